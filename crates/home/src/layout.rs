@@ -1,0 +1,97 @@
+//! The folders of one installation.
+
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+/// The folder of one installation: one agent, one proxy and their state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// The home of a host's containers where `CUTOVER_HOME` is not set. It belongs to no user, so
+    /// that all who may use the engine share its locks and history.
+    pub const SHARED: &str = "/var/lib/cutover";
+
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Tells this installation's containers, networks and units from those of another on the same
+    /// machine. The shared one has none.
+    pub fn mark(&self) -> Option<String> {
+        (self.0 != Path::new(Self::SHARED))
+            .then(|| blake3::hash(self.0.as_os_str().as_encoded_bytes()).to_hex()[..8].to_owned())
+    }
+
+    /// `name`, made unique to this installation.
+    pub fn marked(&self, name: &str) -> String {
+        self.mark().map_or_else(|| name.to_owned(), |mark| format!("{name}.{mark}"))
+    }
+
+    pub fn agent_socket(&self) -> PathBuf {
+        self.0.join("agent.sock")
+    }
+
+    /// Locked by the running agent.
+    pub fn agent_lock(&self) -> PathBuf {
+        self.0.join("agent.lock")
+    }
+
+    /// One state file for each service.
+    pub fn services(&self) -> PathBuf {
+        self.0.join("services")
+    }
+
+    /// The runtime's own state.
+    pub fn runtime(&self) -> PathBuf {
+        self.0.join("runtime")
+    }
+
+    pub fn proxy(&self) -> ProxyHome {
+        ProxyHome(self.0.join("proxy"))
+    }
+}
+
+/// The only folder that the proxy sees. It holds no secret of a service.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProxyHome(PathBuf);
+
+impl ProxyHome {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// One file for each service's route.
+    pub fn routes(&self) -> PathBuf {
+        self.0.join("routes")
+    }
+
+    /// The control socket of the proxy of one build. During an upgrade two builds run.
+    pub fn socket(&self, build: &str) -> PathBuf {
+        self.0.join(format!("{build}.sock"))
+    }
+
+    /// The builds that have a control socket here, running or not.
+    pub fn builds(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".sock")?.to_owned()))
+            .collect()
+    }
+}
+
+/// Creates a folder, and those above it, for its owner alone.
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
+        io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
+    })
+}

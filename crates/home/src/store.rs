@@ -1,0 +1,148 @@
+//! Versioned JSON files that are whole after any crash.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A type that is kept in a file of its own, as `{"format": N, "data": …}`.
+pub trait Stored: Serialize + DeserializeOwned {
+    /// Raise it whenever an older binary would misread or lose a part of the file.
+    const FORMAT: u32;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The parser's own message is left out, because it may quote a secret.
+    #[error("{} is damaged at line {line}, column {column}", path.display())]
+    Damaged { path: PathBuf, line: usize, column: usize },
+    #[error("{} has state format {found}, and this cutover reads up to format {known}", path.display())]
+    Newer { path: PathBuf, found: u32, known: u32 },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    data: T,
+}
+
+/// Reads a file, or `None` where there is none.
+pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
+    let bytes = match fs_err::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let damaged = |error: serde_json::Error| Error::Damaged {
+        path: path.to_owned(),
+        line: error.line(),
+        column: error.column(),
+    };
+    let outline: Envelope<serde::de::IgnoredAny> =
+        serde_json::from_slice(&bytes).map_err(damaged)?;
+    if outline.format > T::FORMAT {
+        return Err(Error::Newer {
+            path: path.to_owned(),
+            found: outline.format,
+            known: T::FORMAT,
+        });
+    }
+    Ok(Some(serde_json::from_slice::<Envelope<T>>(&bytes).map_err(damaged)?.data))
+}
+
+/// Replaces a file, durably and at once. Only one writer may work on a path at a time.
+pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
+    let bytes = serde_json::to_vec_pretty(&Envelope { format: T::FORMAT, data })?;
+    let draft = path.with_extension("draft");
+    let written = (|| {
+        let mut file = fs_err::OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)?;
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        fs_err::rename(&draft, path)
+    })();
+    if written.is_err() {
+        let _ = std::fs::remove_file(&draft);
+    }
+    written.and_then(|()| sync_parent(path))
+}
+
+/// Removes a file durably, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match fs_err::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.and_then(|()| sync_parent(path)),
+    }
+}
+
+/// The `.json` files of a folder, each with its name less the ending.
+pub fn list(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs_err::read_dir(folder)? {
+        let entry = entry?;
+        if let Some(name) = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")) {
+            files.push((name.to_owned(), entry.path()));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| fs_err::File::open(parent)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Count(u32);
+
+    impl Stored for Count {
+        const FORMAT: u32 = 1;
+    }
+
+    fn read_text(text: &str) -> Result<Option<Count>, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("count.json");
+        std::fs::write(&path, text).unwrap();
+        read(&path)
+    }
+
+    #[test]
+    fn what_is_written_is_read_back_and_private() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.b.json");
+        assert_eq!(read::<Count>(&path).unwrap(), None);
+        write(&path, &Count(7)).unwrap();
+        assert_eq!(read(&path).unwrap(), Some(Count(7)));
+        assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(list(folder.path()).unwrap(), [("a.b".to_owned(), path)]);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let error = read_text(r#"{"format": 2, "data": {"other": "shape"}}"#).unwrap_err();
+        assert!(error.to_string().contains("count.json has state format 2"), "{error}");
+    }
+
+    #[test]
+    fn damage_is_an_error_that_quotes_nothing() {
+        for text in ["", "{", r#"{"format": 1, "data": "hunter2"}"#] {
+            let error = read_text(text).unwrap_err();
+            assert!(
+                matches!(error, Error::Damaged { .. }) && !error.to_string().contains("hunter2")
+            );
+        }
+    }
+}

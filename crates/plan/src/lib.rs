@@ -1,0 +1,1 @@
+//! cutover's pure planner: desired and observed state in, next actions out.

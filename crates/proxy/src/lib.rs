@@ -1,0 +1,1 @@
+//! cutover's reverse proxy.

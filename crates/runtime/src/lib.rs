@@ -1,0 +1,1 @@
+//! Starts, stops, lists and watches cutover's replicas.

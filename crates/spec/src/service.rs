@@ -1,0 +1,38 @@
+//! One service, as its file declares it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::{Host, Pull, Revision, SecretSource, ServiceName, Ssh, Template};
+
+/// The most hosts that one file may list.
+pub const MAX_HOSTS: usize = 1000;
+/// The most replicas of one service on one host. Twice as many, in a rollout, fit on one bridge.
+pub const MAX_REPLICAS: u32 = 500;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Service {
+    pub name: ServiceName,
+    /// The absolute path of the file's folder.
+    pub folder: PathBuf,
+    pub hosts: Vec<Host>,
+    pub ssh: Ssh,
+    /// On each host.
+    pub replicas: u32,
+    pub pull: Pull,
+    pub revision: RevisionSource,
+    /// A hash of the file as written.
+    pub content_revision: Revision,
+    /// How many earlier revisions stay on a host for rollback.
+    pub keep: u32,
+    /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
+    pub template: Template,
+    pub secret_sources: BTreeMap<String, SecretSource>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RevisionSource {
+    /// Git's HEAD, or the content where there is no git.
+    Git,
+    Content,
+}

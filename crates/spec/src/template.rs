@@ -1,0 +1,250 @@
+//! All that is needed to run one replica. Hosts store this, so its serialized form is a released
+//! format: add fields with defaults, and change none.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Group, ImageRef, Secret};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub runtime: RuntimeKind,
+    /// Present unless the runtime is `process`.
+    pub image: Option<ImageRef>,
+    /// Empty for the image's own command.
+    pub command: Vec<String>,
+    /// Where a process runs: the file's folder on `local`. Otherwise it runs in the user's home.
+    pub workdir: Option<PathBuf>,
+    /// No name is in both `vars` and `secrets`.
+    pub vars: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, Secret>,
+    pub mounts: Vec<Mount>,
+    pub ports: Vec<Port>,
+    pub resources: Resources,
+    pub stop: Stop,
+    pub health: Health,
+    pub proxy: Option<Proxy>,
+    /// How long a new replica must stay ready to pass the gate.
+    pub min_ready: Duration,
+}
+
+impl Template {
+    /// How long a replica with no check must stay up to pass the gate.
+    pub const MIN_UPTIME: Duration = Duration::from_secs(5);
+
+    /// The environment of a replica.
+    pub fn env(&self) -> impl Iterator<Item = (&str, &str)> {
+        let vars = self.vars.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        vars.chain(self.secrets.iter().map(|(name, value)| (name.as_str(), value.expose())))
+    }
+
+    /// A port of the host that a replica holds, so that no second one can run beside it.
+    pub fn fixed_port(&self) -> Option<u16> {
+        self.ports.iter().find_map(|port| port.host)
+    }
+
+    /// How long a new replica must stay ready to pass the gate, with or without a check.
+    pub fn proving_time(&self) -> Duration {
+        match self.health.check {
+            Some(_) => self.min_ready,
+            None => self.min_ready.max(Self::MIN_UPTIME),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuntimeKind {
+    Docker,
+    Process,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: MountSource,
+    /// An absolute path in the container.
+    pub target: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MountSource {
+    /// A volume of the group, by its bare name.
+    Volume(String),
+    /// A volume that exists already, by its whole name.
+    External(String),
+    /// An absolute path on the host.
+    Path(String),
+}
+
+impl MountSource {
+    /// The name or path that the engine knows it by.
+    pub fn on_host(&self, group: &Group) -> String {
+        match self {
+            Self::Volume(name) => format!("{group}.{name}"),
+            Self::External(name) | Self::Path(name) => name.clone(),
+        }
+    }
+}
+
+/// A port of the container, published on the host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    /// Loopback, unless the file says otherwise.
+    pub address: IpAddr,
+    /// The engine picks a free one where there is none.
+    pub host: Option<u16>,
+    pub container: u16,
+    pub protocol: Protocol,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// Thousandths of a core.
+    pub millicpus: Option<u32>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    /// Where there is none: the image's own stop signal, or TERM.
+    pub signal: Option<Signal>,
+    /// How long after the signal a replica is killed.
+    pub timeout: Duration,
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        Self { signal: None, timeout: Duration::from_secs(30) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Signal {
+    Term,
+    Int,
+    Quit,
+    Hup,
+    Usr1,
+    Usr2,
+    Winch,
+    Kill,
+}
+
+impl Signal {
+    pub const ALL: [Self; 8] = [
+        Self::Term,
+        Self::Int,
+        Self::Quit,
+        Self::Hup,
+        Self::Usr1,
+        Self::Usr2,
+        Self::Winch,
+        Self::Kill,
+    ];
+
+    /// Its name, without `SIG`.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_uppercase()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Where there is none, a replica is ready while it runs.
+    pub check: Option<Check>,
+    /// How long a new replica has to pass its check.
+    pub timeout: Duration,
+    pub probe_timeout: Duration,
+    /// The time between probes once a replica has passed.
+    pub interval: Duration,
+    /// After this many failures in a row a replica leaves the route.
+    pub unready_after: u32,
+    /// After failing for this long a replica is replaced.
+    pub restart_after: Duration,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            check: None,
+            timeout: Duration::from_secs(30),
+            probe_timeout: Duration::from_secs(2),
+            interval: Duration::from_secs(1),
+            unready_after: 3,
+            restart_after: Duration::from_secs(60),
+        }
+    }
+}
+
+/// A process has the one port that it is told in `$PORT`, and every check goes there.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// Passes on a 2xx answer to a GET.
+    Http {
+        path: String,
+        port: u16,
+        headers: BTreeMap<String, String>,
+    },
+    Tcp {
+        port: u16,
+    },
+    /// Runs inside the replica, and passes on exit code 0.
+    Command(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proxy {
+    /// In lower case, with no port and no final dot: a name, `*.suffix`, or `*` for any.
+    pub hosts: Vec<String>,
+    /// The app's port.
+    pub port: u16,
+    /// Where there is none, [`Listen::default_on`] decides for each host.
+    pub listen: Option<Listen>,
+    pub drain_timeout: Duration,
+}
+
+/// Where the proxy accepts a route's requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Listen {
+    /// Where there is none: every address of the host, IPv4 and IPv6.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl Listen {
+    pub const PUBLIC: Self = Self { address: None, port: 80 };
+    pub const LOCAL: Self =
+        Self { address: Some(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST)), port: 8080 };
+
+    pub fn default_on(host: &crate::Host) -> Self {
+        match host {
+            crate::Host::Local => Self::LOCAL,
+            crate::Host::Remote { .. } => Self::PUBLIC,
+        }
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            Some(address) => SocketAddr::new(address, self.port).fmt(f),
+            None => write!(f, "port {}", self.port),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Real hosts, a test app and a strict client for cutover's tests.

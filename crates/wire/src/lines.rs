@@ -1,0 +1,43 @@
+//! The framing of every stream: one JSON value on each line.
+
+use std::io;
+
+use futures_util::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+const MAX_LINE: usize = 16 << 20;
+
+pub struct Reader<R>(FramedRead<R, LinesCodec>);
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    pub fn new(stream: R) -> Self {
+        Self(FramedRead::new(stream, LinesCodec::new_with_max_length(MAX_LINE)))
+    }
+
+    /// The next message, or `None` at the end of the stream. Cancelling it loses nothing.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some(line) = self.0.next().await.transpose().map_err(io::Error::other)? else {
+            return Ok(None);
+        };
+        // The parser's own message may quote a secret.
+        let unreadable = |_| io::Error::new(io::ErrorKind::InvalidData, "an unreadable message");
+        serde_json::from_str(&line).map(Some).map_err(unreadable)
+    }
+}
+
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    stream.write_all(&encode(message)?).await?;
+    stream.flush().await
+}

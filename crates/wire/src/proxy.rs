@@ -1,0 +1,78 @@
+//! What the agent, or a newer proxy, says to a proxy.
+//!
+//! Each call is one connection to the proxy's control socket: a [`Request`] on one line, then a
+//! `Result<_, Failure>` on one line.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use cutover_spec::{Listen, ReplicaName, ServiceName};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Failure, lines};
+
+/// Where the requests for one service go.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub service: ServiceName,
+    pub listen: Listen,
+    /// In lower case: a name, `*.suffix`, or `*` for any. The most exact match wins.
+    pub hosts: Vec<String>,
+    pub targets: Vec<Target>,
+    /// How long a request waits for a target while there is none, before it gets a 503.
+    pub hold: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub name: ReplicaName,
+    pub address: SocketAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answers with a [`Description`].
+    Describe,
+    /// Changes nothing, and fails where `Set` would: the port is taken, or another service has one
+    /// of the names on that listener.
+    Check(Route),
+    /// Replaces the service's route at once. After the answer no new request starts on a target that
+    /// left it.
+    Set(Route),
+    /// Removes the service's route, if it has one. Requests in flight go on.
+    Remove(ServiceName),
+    /// Answers once nothing is in flight to a replica that has left its route. What remains after
+    /// `timeout` is closed. A replica that returns to its route ends the drain, and nothing is closed.
+    Drain { replica: ReplicaName, timeout: Duration },
+    /// Never answers: the connection ends when the proxy does.
+    Watch,
+    /// From a newer proxy: passes it the listening sockets and the routes.
+    Handover,
+    /// To a proxy that has handed over: answers once its last client has gone. Those that remain
+    /// after `timeout` are closed.
+    Retire { timeout: Duration },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub pid: u32,
+    /// Another proxy accepts in its place; it only finishes the connections that it has.
+    pub handed_over: bool,
+    pub routes: Vec<Route>,
+}
+
+/// Makes one call to the proxy that listens at `socket`.
+pub async fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Failure> {
+    let exchange = async {
+        let mut stream = cutover_home::socket::connect(socket).await?;
+        lines::send(&mut stream, request).await?;
+        let answer = lines::Reader::new(stream).next::<Result<T, Failure>>().await?;
+        answer.ok_or_else(|| std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
+    };
+    exchange.await.map_err(|error| {
+        Failure::new(Code::ProxyDown, format!("the proxy does not answer: {error}"))
+    })?
+}
