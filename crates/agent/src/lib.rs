@@ -1,1 +1,22 @@
-//! Makes one host match its desired state.
+//! Makes one host match its desired state, for ever.
+//!
+//! The agent runs on one thread. No lock is held across an `await`, so whatever happens between two
+//! of them happens at once.
+
+pub mod bridge;
+mod daemon;
+mod leases;
+mod logs;
+mod probe;
+mod proxies;
+mod redact;
+mod service;
+mod services;
+mod session;
+
+pub use daemon::run;
+
+/// A panic ends the agent, so no lock is ever seen poisoned.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -42,6 +42,11 @@ impl Home {
         self.0.join("agent.lock")
     }
 
+    /// The version of the agent that ran last, for all to read.
+    pub fn version(&self) -> PathBuf {
+        self.0.join("version")
+    }
+
     /// One state file for each service.
     pub fn services(&self) -> PathBuf {
         self.0.join("services")
@@ -54,6 +59,26 @@ impl Home {
 
     pub fn proxy(&self) -> ProxyHome {
         ProxyHome(self.0.join("proxy"))
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.agent_lock().exists() || self.runtime().exists()
+    }
+
+    /// Removes cutover's files by name, so that a home in a folder of the user's loses nothing else.
+    pub fn remove(&self) -> io::Result<()> {
+        for folder in [self.services(), self.proxy().0, self.runtime()] {
+            if folder.exists() {
+                fs_err::remove_dir_all(folder)?;
+            }
+        }
+        for file in [self.agent_socket(), self.version(), self.agent_lock()] {
+            if file.exists() {
+                fs_err::remove_file(file)?;
+            }
+        }
+        std::fs::remove_dir(&self.0).ok();
+        Ok(())
     }
 }
 

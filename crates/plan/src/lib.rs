@@ -1,1 +1,15 @@
-//! cutover's pure planner: desired and observed state in, next actions out.
+//! cutover's pure planner: desired state, observed state and the time in; the route, the next
+//! actions and the reasons for waiting out. It does no I/O and remembers nothing.
+
+mod backoff;
+mod desired;
+mod gate;
+mod headcount;
+mod observed;
+mod plan;
+pub mod revision;
+
+pub use desired::{Budget, Desired, Goal, Stage};
+pub use gate::{Gate, Refusal, gate};
+pub use observed::{Condition, Moment, Observed, Replica, Streak, Traffic};
+pub use plan::{Action, Plan, Wait, plan};

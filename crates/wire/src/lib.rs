@@ -2,8 +2,13 @@
 //!
 //! Both ends may be of different builds, so a message only ever gains optional fields.
 
+pub mod agent;
+pub mod bridge;
 mod failure;
 pub mod lines;
+mod progress;
 pub mod proxy;
+pub mod report;
 
 pub use failure::{Code, Failure};
+pub use progress::Progress;

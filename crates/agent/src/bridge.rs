@@ -1,0 +1,193 @@
+//! What `ssh` runs on a host: it finds or starts the agent, and joins it to its own input and output.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cutover_home::{Home, socket};
+use cutover_runtime::docker::Docker;
+use cutover_runtime::process::Processes;
+use cutover_runtime::{Bundle, Installation};
+use cutover_spec::RuntimeKind;
+use cutover_wire::agent::{Answer, Body, Call, Method, Ping, Retire};
+use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
+use cutover_wire::{Code, Failure, Progress, lines};
+use semver::Version;
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep, timeout};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+/// Other operators' builds stay, so that they need not be uploaded each time.
+const KEPT_BUNDLES: usize = 3;
+
+/// An install goes on when the CLI has gone, so a closed output is no error.
+fn say(opening: &Opening) {
+    if let Ok(line) = lines::encode(opening) {
+        std::io::stdout().write_all(&line).ok();
+    }
+}
+
+pub async fn run(errand: Errand) -> Result<(), Failure> {
+    let bridge = Bridge { bundle: Bundle::of_this_process()? };
+    writeln!(std::io::stdout(), "\n{MARKER}").ok();
+    let opened = match errand.access {
+        Access::Reset => bridge.reset().await.map(|()| None),
+        _ => bridge.open(errand).await,
+    };
+    match opened {
+        Err(failure) => say(&Opening::Failed(failure)),
+        Ok(None) => say(&Opening::Absent),
+        Ok(Some(mut agent)) => {
+            say(&Opening::Ready);
+            let (mut from_agent, mut to_agent) = agent.split();
+            let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+            tokio::select! {
+                _ = tokio::io::copy(&mut input, &mut to_agent) => {}
+                _ = tokio::io::copy(&mut from_agent, &mut output) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Reply> {
+    let call = Call { id: 0, request: serde_json::to_value(method.into()).ok()? };
+    lines::send(agent, &call).await.ok()?;
+    match timeout(ANSWER_TIMEOUT, lines::Reader::new(agent).next::<Answer>())
+        .await
+        .ok()?
+        .ok()??
+        .body
+    {
+        Body::Done(Ok(reply)) => serde_json::from_value(reply).ok(),
+        _ => None,
+    }
+}
+
+/// A connection to the agent, and its build.
+async fn greet(home: &Home) -> Option<(UnixStream, String)> {
+    let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
+    let build = ask(&mut agent, Ping {}).await?.build;
+    Some((agent, build))
+}
+
+fn refuse_downgrade(home: &Home) -> Result<(), Failure> {
+    let own = env!("CARGO_PKG_VERSION");
+    let found = std::fs::read_to_string(home.version()).unwrap_or_default();
+    match (Version::parse(found.trim()), Version::parse(own)) {
+        (Ok(found), Ok(own)) if found > own => Err(Failure::new(
+            Code::NewerVersion,
+            format!("the host has cutover {found}, and this is {own}"),
+        )
+        .hint(format!("upgrade cutover to {found} or later"))),
+        _ => Ok(()),
+    }
+}
+
+struct Bridge {
+    bundle: Bundle,
+}
+
+impl Bridge {
+    /// The folder of all bundles, which is `bin` in the user's own folder.
+    fn bundles(&self) -> &Path {
+        self.bundle.folder.parent().unwrap_or(&self.bundle.folder)
+    }
+
+    fn home(&self, kind: RuntimeKind) -> Home {
+        let own = self.bundles().parent().unwrap_or(self.bundles());
+        let is_moved = std::env::var_os("CUTOVER_HOME").is_some_and(|path| !path.is_empty());
+        match kind {
+            RuntimeKind::Process => Home::new(own.join("processes")),
+            RuntimeKind::Docker if is_moved => Home::new(own.join("engine")),
+            RuntimeKind::Docker => Home::new(Home::SHARED),
+        }
+    }
+
+    fn processes(&self) -> Processes {
+        Processes::new(self.home(RuntimeKind::Process), self.bundle.clone())
+    }
+
+    async fn installation(&self, kind: RuntimeKind) -> Result<Box<dyn Installation>, Failure> {
+        Ok(match kind {
+            RuntimeKind::Docker => Box::new(Docker::connect(self.home(kind)).await?),
+            RuntimeKind::Process => Box::new(self.processes()),
+        })
+    }
+
+    async fn open(
+        &self,
+        Errand { access, runtime }: Errand,
+    ) -> Result<Option<UnixStream>, Failure> {
+        let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process].into_iter();
+        let Some(kind) =
+            kinds.find(|kind| access == Access::Deploy || self.home(*kind).is_installed())
+        else {
+            return Ok(None);
+        };
+        let home = self.home(kind);
+        let mut retiring = None;
+        if let Some((mut agent, build)) = greet(&home).await {
+            if build == self.bundle.build || access != Access::Deploy {
+                return Ok(Some(agent));
+            }
+            refuse_downgrade(&home)?;
+            if ask(&mut agent, Retire {}).await == Some(false) {
+                say(&Opening::Progress(Progress::UpgradePostponed));
+                return Ok(Some(agent));
+            }
+            retiring = Some(agent);
+        }
+        let installation = self.installation(kind).await?;
+        if access == Access::Look {
+            return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
+                .details(installation.agent_log().await)
+                .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));
+        }
+        refuse_downgrade(&home)?;
+        installation.start_agent(&self.bundle).await?;
+        let deadline = Instant::now() + START_TIMEOUT;
+        while Instant::now() < deadline {
+            if let Some((agent, _)) = greet(&home).await {
+                say(&Opening::Progress(Progress::Installed { replaced: retiring.is_some() }));
+                self.remove_bundles(KEPT_BUNDLES);
+                return Ok(Some(agent));
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        let log = installation.agent_log().await;
+        let last = log.last().map_or("it said nothing", String::as_str);
+        Err(Failure::reported(Code::AgentDown, format!("cutover's agent did not start: {last}"))
+            .details(log))
+    }
+
+    async fn reset(&self) -> Result<(), Failure> {
+        self.processes().remove_all(&self.bundle).await?;
+        match self.installation(RuntimeKind::Docker).await {
+            Ok(engine) => engine.remove_all(&self.bundle).await?,
+            Err(failure) if self.home(RuntimeKind::Docker).is_installed() => return Err(failure),
+            Err(_) => {}
+        }
+        self.remove_bundles(0);
+        for folder in self.bundles().ancestors().take(2) {
+            std::fs::remove_dir(folder).ok();
+        }
+        Ok(())
+    }
+
+    /// Removes all but the newest bundles, and never the one that processes are started from.
+    fn remove_bundles(&self, keep: usize) {
+        let in_use = std::fs::read_link(self.processes().bundle_link()).ok();
+        let entries = std::fs::read_dir(self.bundles()).into_iter().flatten().flatten();
+        let is_bundle =
+            |path: &PathBuf| path.join("root/cutover").exists() && Some(path) != in_use.as_ref();
+        let mut bundles: Vec<_> = entries.map(|entry| entry.path()).filter(is_bundle).collect();
+        bundles.sort_by_key(|path| {
+            (*path == self.bundle.folder, path.metadata().and_then(|it| it.modified()).ok())
+        });
+        for bundle in bundles.iter().rev().skip(keep) {
+            std::fs::remove_dir_all(bundle).ok();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The agent's start, and the loop that accepts connections.
+
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_home::{Home, private_dir, socket};
+use cutover_runtime::docker::Docker;
+use cutover_runtime::process::{self, Processes};
+use cutover_runtime::{Bundle, Installation, Runtime};
+use cutover_spec::RuntimeKind;
+use cutover_wire::Failure;
+use tokio::net::UnixListener;
+
+use crate::leases::Leases;
+use crate::proxies::Proxies;
+use crate::services::Services;
+use crate::session::{self, Agent};
+
+/// Runs the agent of a home, unless one runs already. It returns when it has lost its runtime, to be
+/// started afresh.
+pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
+    let bundle = Bundle::of_this_process()?;
+    for folder in [home.services(), home.runtime(), home.proxy().routes()] {
+        private_dir(&folder)?;
+    }
+    let sole = fs_err::File::create(home.agent_lock())?.into_parts().0;
+    if sole.try_lock().is_err() {
+        return Ok(());
+    }
+    record_version(&home);
+    match kind {
+        RuntimeKind::Docker => {
+            let docker = Arc::new(Docker::connect(home.clone()).await?);
+            let engine_socket = docker.socket().to_owned();
+            serve(&home, bundle, docker, Some(&engine_socket)).await
+        }
+        RuntimeKind::Process => {
+            process::detach();
+            serve(&home, bundle.clone(), Arc::new(Processes::new(home.clone(), bundle)), None).await
+        }
+    }
+}
+
+/// A full disk must not keep the agent from looking after what runs.
+fn record_version(home: &Home) {
+    let written = fs_err::write(home.version(), env!("CARGO_PKG_VERSION"))
+        .and_then(|()| fs_err::set_permissions(home.version(), Permissions::from_mode(0o644)));
+    if let Err(error) = written {
+        tracing::warn!("{error}");
+    }
+}
+
+async fn serve<R: Runtime + Installation + 'static>(
+    home: &Home,
+    bundle: Bundle,
+    runtime: Arc<R>,
+    engine_socket: Option<&Path>,
+) -> Result<(), Failure> {
+    let build = bundle.build.clone();
+    let proxies = Arc::new(Proxies::new(home.proxy(), bundle, runtime.clone()));
+    let changes = runtime.watch();
+    let services = Services::adopt(home.clone(), runtime, proxies.clone()).await?;
+
+    let listener = socket::listen(&home.agent_socket())?;
+    if let Some(engine_socket) = engine_socket {
+        // Whoever may use the engine may use the agent, and nobody else.
+        let engine = fs_err::metadata(engine_socket)?;
+        std::os::unix::fs::chown(home.agent_socket(), Some(engine.uid()), Some(engine.gid()))?;
+        fs_err::set_permissions(
+            home.agent_socket(),
+            Permissions::from_mode(engine.mode() & 0o666),
+        )?;
+    }
+    tracing::info!("agent {build} is up");
+    let agent = Arc::new(Agent { build, services: services.clone(), leases: Leases::default() });
+    tokio::select! {
+        () = accept(listener, agent) => Ok(()),
+        () = proxies.supervise(&services) => Ok(()),
+        lost = services.observe(changes) => Err(lost),
+    }
+}
+
+async fn accept(listener: UnixListener, agent: Arc<Agent>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(session::serve(agent.clone(), stream))),
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}

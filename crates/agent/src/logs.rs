@@ -1,0 +1,74 @@
+//! The output of replicas, with its secrets masked.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use cutover_runtime::LogSpan;
+use cutover_spec::ReplicaName;
+use cutover_wire::agent::{Follow, Logs};
+use cutover_wire::report::LogLine;
+use futures_util::StreamExt;
+use futures_util::stream::{self, SelectAll};
+use jiff::Timestamp;
+
+use crate::services::Services;
+use crate::session::Items;
+
+/// How often a follower looks for replicas that have started.
+const LOOKOUT: Duration = Duration::from_millis(200);
+
+/// Sends the last lines, and gives the time up to which they go.
+pub async fn recent(services: &Services, call: &Logs, items: &Items) -> Timestamp {
+    let until = Timestamp::now();
+    for service in services.select(&call.selector) {
+        for (name, _) in service.runs() {
+            let mut lines = service.logs(&name, LogSpan::Last(call.tail));
+            while let Some(line) = lines.next().await.filter(|line| line.time <= until) {
+                items.send(line).await;
+            }
+        }
+    }
+    until
+}
+
+enum Read {
+    Line(LogLine),
+    End(ReplicaName),
+}
+
+struct Followed {
+    /// The start of the run that was last opened.
+    run: Option<Timestamp>,
+    seen: Timestamp,
+    is_open: bool,
+}
+
+pub async fn follow(services: &Services, call: &Follow, items: &Items) -> ! {
+    let mut followed: HashMap<ReplicaName, Followed> = HashMap::new();
+    let mut streams = SelectAll::new();
+    let mut lookout = tokio::time::interval(LOOKOUT);
+    loop {
+        tokio::select! {
+            _ = lookout.tick() => {
+                for service in services.select(&call.selector) {
+                    for (name, run) in service.runs() {
+                        let fresh = Followed { run: None, seen: call.after, is_open: false };
+                        let state = followed.entry(name.clone()).or_insert(fresh);
+                        if !state.is_open && state.run != run {
+                            (state.run, state.is_open) = (run, true);
+                            let lines = service.logs(&name, LogSpan::Follow(state.seen)).map(Read::Line);
+                            streams.push(lines.chain(stream::iter([Read::End(name)])));
+                        }
+                    }
+                }
+            }
+            Some(read) = streams.next() => match read {
+                Read::Line(line) => {
+                    followed.entry(line.replica.clone()).and_modify(|state| state.seen = state.seen.max(line.time));
+                    items.send(line).await;
+                }
+                Read::End(name) => drop(followed.entry(name).and_modify(|state| state.is_open = false)),
+            },
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! One replica's health check, and the rhythm in which it runs.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cutover_runtime::{Address, Runtime};
+use cutover_spec::{Check, Health, ReplicaName, Template};
+use http_body_util::Empty;
+use hyper::header::{self, HeaderName};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+/// What a check has come to. A replica that was never ready has no count of failures to reach.
+pub enum Verdict {
+    Ready,
+    NotYet,
+    Unready,
+}
+
+pub struct Probe {
+    runtime: Arc<dyn Runtime>,
+    replica: ReplicaName,
+    address: Option<Address>,
+    check: Check,
+    health: Health,
+    /// The route's name, which many apps insist on.
+    host: Option<String>,
+}
+
+impl Probe {
+    pub fn new(
+        runtime: Arc<dyn Runtime>,
+        replica: ReplicaName,
+        address: Option<Address>,
+        template: &Template,
+    ) -> Option<Self> {
+        let hosts =
+            template.proxy.iter().flat_map(|proxy| &proxy.hosts).filter(|host| *host != "*");
+        let host =
+            hosts.min_by_key(|host| host.starts_with('*')).map(|host| host.replace('*', "www"));
+        Some(Self {
+            runtime,
+            replica,
+            address,
+            check: template.health.check.clone()?,
+            health: template.health.clone(),
+            host,
+        })
+    }
+
+    /// Probes for ever, and tells each result. Until the first pass it probes far more often than
+    /// the interval, since a deploy is waiting.
+    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, String)) {
+        let began = Instant::now();
+        let (shortest, longest) = match self.check {
+            Check::Command(_) => (50, 500),
+            Check::Http { .. } | Check::Tcp { .. } => (2, 100),
+        };
+        let mut failures = 0;
+        loop {
+            let (passed, result) = self.once().await;
+            failures = if passed { 0 } else { failures + 1 };
+            was_ready |= passed;
+            let verdict = match failures {
+                0 => Verdict::Ready,
+                _ if was_ready && failures >= self.health.unready_after => Verdict::Unready,
+                _ => Verdict::NotYet,
+            };
+            tell(verdict, result);
+            let mut pause = self.health.interval;
+            if !was_ready && began.elapsed() < self.health.timeout {
+                let eager = (began.elapsed() / 8)
+                    .clamp(Duration::from_millis(shortest), Duration::from_millis(longest));
+                pause = pause.min(eager);
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Whether it passed, and "what was asked: what came back".
+    async fn once(&self) -> (bool, String) {
+        let socket = |port: &u16| self.address.map(|address| address.socket(*port));
+        let (asked, answer) = match &self.check {
+            Check::Http { path, port, headers } => {
+                let Some(socket) = socket(port) else {
+                    return (false, "it has no address".to_owned());
+                };
+                let host =
+                    self.host.as_ref().map(|host| format!(" (Host: {host})")).unwrap_or_default();
+                (
+                    format!("GET http://{socket}{path}{host}"),
+                    self.timed(self.get(socket, path, headers)).await,
+                )
+            }
+            Check::Tcp { port } => {
+                let Some(socket) = socket(port) else {
+                    return (false, "it has no address".to_owned());
+                };
+                let connected = async { connect(socket).await.map(|_| "open".to_owned()) };
+                (format!("tcp {socket}"), self.timed(connected).await)
+            }
+            Check::Command(command) => {
+                (format!("`{}`", command.join(" ")), self.timed(self.run(command)).await)
+            }
+        };
+        (answer.is_ok(), format!("{asked}: {}", answer.unwrap_or_else(|why| why)))
+    }
+
+    async fn timed(
+        &self,
+        check: impl Future<Output = Result<String, String>>,
+    ) -> Result<String, String> {
+        let limit = self.health.probe_timeout;
+        tokio::time::timeout(limit, check)
+            .await
+            .unwrap_or_else(|_| Err(format!("timed out after {limit:?}")))
+    }
+
+    async fn get(
+        &self,
+        socket: SocketAddr,
+        path: &str,
+        headers: &BTreeMap<String, String>,
+    ) -> Result<String, String> {
+        fn words(error: impl ToString) -> String {
+            error.to_string()
+        }
+        let mut request = hyper::Request::get(path)
+            .header(header::HOST, self.host.clone().unwrap_or_else(|| socket.to_string()))
+            .header(header::USER_AGENT, "cutover-health")
+            .header(header::CONNECTION, "close")
+            .header("x-forwarded-proto", "http")
+            .body(Empty::<Bytes>::new())
+            .map_err(words)?;
+        for (name, value) in headers {
+            request
+                .headers_mut()
+                .insert(name.parse::<HeaderName>().map_err(words)?, value.parse().map_err(words)?);
+        }
+        let stream = TokioIo::new(connect(socket).await?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(stream).await.map_err(words)?;
+        // The body is read to its end, so that the app logs no broken pipe.
+        let exchange = async move {
+            let (head, mut body) = sender.send_request(request).await?.into_parts();
+            let read = async {
+                while let Some(Ok(_)) = http_body_util::BodyExt::frame(&mut body).await {}
+            };
+            tokio::time::timeout(self.health.probe_timeout / 4, read).await.ok();
+            Ok::<_, hyper::Error>(head)
+        };
+        let head = tokio::join!(exchange, connection).0.map_err(words)?;
+        let mut result = format!("HTTP {}", head.status.as_u16());
+        if let Some(location) =
+            head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok())
+        {
+            result += &format!(" to {location}");
+        }
+        if head.status.is_success() { Ok(result) } else { Err(result) }
+    }
+
+    async fn run(&self, command: &[String]) -> Result<String, String> {
+        match self.runtime.exec(&self.replica, command).await.map_err(|failure| failure.message)? {
+            (0, _) => Ok("exit code 0".to_owned()),
+            (code, said) => Err(match said.lines().rfind(|line| !line.trim().is_empty()) {
+                Some(last) => format!("exit code {code} ({last})"),
+                None => format!("exit code {code}"),
+            }),
+        }
+    }
+}
+
+async fn connect(socket: SocketAddr) -> Result<TcpStream, String> {
+    TcpStream::connect(socket).await.map_err(|error| error.kind().to_string())
+}

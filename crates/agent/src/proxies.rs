@@ -1,0 +1,161 @@
+//! Keeping the proxy running, and telling it the routes.
+//!
+//! After an upgrade the old proxy finishes its connections beside the new one. Until it has, every
+//! change and every drain goes to both.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_home::ProxyHome;
+use cutover_runtime::{Bundle, Installation};
+use cutover_spec::ReplicaName;
+use cutover_wire::proxy::{self, Description, Request, Route};
+use cutover_wire::{Code, Failure};
+use futures_util::future::join_all;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::RwLock;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::services::Services;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a proxy of another build serves before this build's is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const MIN_RETIREMENT: Duration = Duration::from_secs(30);
+
+pub struct Proxies {
+    home: ProxyHome,
+    bundle: Bundle,
+    installation: Arc<dyn Installation>,
+    /// The build that accepts connections. It is locked for writing during a hand-over, so that no
+    /// change falls between two proxies.
+    active: RwLock<Result<String, Failure>>,
+}
+
+impl Proxies {
+    pub fn new(home: ProxyHome, bundle: Bundle, installation: Arc<dyn Installation>) -> Self {
+        let active = RwLock::new(Ok(bundle.build.clone()));
+        Self { home, bundle, installation, active }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        build: &str,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<T, Failure> {
+        let answer = timeout(patience, proxy::call(&self.home.socket(build), request)).await;
+        answer.unwrap_or_else(|_| Err(Failure::new(Code::ProxyDown, "the proxy does not answer")))
+    }
+
+    async fn describe(&self, build: &str) -> Option<Description> {
+        self.call(build, &Request::Describe, CALL_TIMEOUT).await.ok()
+    }
+
+    /// Asks or tells every proxy. The answer is that of the active one.
+    pub async fn send(&self, request: &Request) -> Result<(), Failure> {
+        let active = self.active.read().await;
+        let active = active.as_ref().map_err(Failure::clone)?;
+        self.call::<IgnoredAny>(active, request, CALL_TIMEOUT).await?;
+        for build in self.home.builds().iter().filter(|build| *build != active) {
+            self.call::<IgnoredAny>(build, request, CALL_TIMEOUT).await.ok();
+        }
+        Ok(())
+    }
+
+    /// A proxy that is down has nothing in flight.
+    pub async fn drain(&self, replica: ReplicaName, timeout: Duration) {
+        let request = Request::Drain { replica, timeout };
+        let builds = self.home.builds();
+        join_all(
+            builds
+                .iter()
+                .map(|build| self.call::<IgnoredAny>(build, &request, timeout + CALL_TIMEOUT)),
+        )
+        .await;
+    }
+
+    /// Has this build's proxy serve, or failing that any other, and gives the routes that it has.
+    pub async fn elect(&self) -> Vec<Route> {
+        let mut active = self.active.write().await;
+        let own = &self.bundle.build;
+        let started = match self.describe(own).await {
+            Some(_) => Ok(()),
+            None => self.start().await,
+        };
+        for build in [own.clone()].into_iter().chain(self.home.builds()) {
+            if let Some(description) = self.describe(&build).await.filter(|it| !it.handed_over) {
+                *active = Ok(build);
+                return description.routes;
+            }
+        }
+        let failure = started
+            .err()
+            .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy is being replaced"));
+        tracing::warn!("{failure}");
+        *active = Err(failure);
+        Vec::new()
+    }
+
+    async fn start(&self) -> Result<(), Failure> {
+        self.installation.start_proxy(&self.bundle).await?;
+        let deadline = Instant::now() + START_TIMEOUT;
+        while self.describe(&self.bundle.build).await.is_none() {
+            if Instant::now() > deadline {
+                return Err(Failure::new(Code::ProxyDown, "the proxy did not start")
+                    .hint("its log says why: `docker logs` of cutover-proxy-…, or runtime/proxy.log in the home"));
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    pub async fn supervise(self: &Arc<Self>, services: &Services) {
+        let mut retiring: HashMap<String, JoinHandle<()>> = HashMap::new();
+        loop {
+            let active = self.active.read().await.clone().ok();
+            retiring.retain(|_, task| !task.is_finished());
+            for build in
+                self.home.builds().into_iter().filter(|build| Some(build) != active.as_ref())
+            {
+                let drains =
+                    services.all().into_iter().filter_map(|service| service.drain_timeout());
+                let patience = drains.fold(MIN_RETIREMENT, Duration::max);
+                retiring
+                    .entry(build.clone())
+                    .or_insert_with(|| tokio::spawn(self.clone().retire(build, patience)));
+            }
+            if let Some(build) = active {
+                let patience =
+                    if build == self.bundle.build { Duration::MAX } else { RETRY_INTERVAL };
+                self.call::<IgnoredAny>(&build, &Request::Watch, patience).await.ok();
+            } else {
+                sleep(Duration::from_secs(1)).await;
+            }
+            self.elect().await;
+            services.all().iter().for_each(|service| service.resend_route());
+        }
+    }
+
+    async fn retire(self: Arc<Self>, build: String, timeout: Duration) {
+        match self.describe(&build).await {
+            Some(description)
+                if !description.handed_over && self.active.read().await.as_ref() == Ok(&build) =>
+            {
+                return;
+            }
+            None if build == self.bundle.build => return,
+            _ => {}
+        }
+        self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout + CALL_TIMEOUT)
+            .await
+            .ok();
+        match self.installation.remove_proxy(&build).await {
+            Ok(()) => drop(std::fs::remove_file(self.home.socket(&build))),
+            Err(failure) => tracing::warn!("{failure}"),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A change that is provisional until the CLI commits it. It lives in memory alone, so an agent that
+//! restarts goes back by itself.
+
+use std::time::Duration;
+
+use cutover_plan::revision::Standing;
+use cutover_plan::{Gate, Moment, Refusal, Stage};
+use cutover_spec::Host;
+use cutover_wire::report::{Action, Entry, Intent, Outcome};
+use cutover_wire::{Code, Failure};
+
+use super::ledger::{Ledger, Release};
+use super::tracked::Tracked;
+
+pub struct Attempt {
+    pub intent: Intent,
+    pub release: Release,
+    pub keep: u32,
+    pub hosts: Vec<Host>,
+    pub phase: Phase,
+}
+
+pub enum Phase {
+    Prepared,
+    Staged {
+        began: Moment,
+        stage: Stage,
+        gate: Gate,
+    },
+    /// The agent has gone back already.
+    Failed(Failure),
+}
+
+impl Attempt {
+    pub fn entry(&self, outcome: Outcome, reason: Option<String>) -> Entry {
+        let Release { revision, template, replicas, .. } = self.release.clone();
+        Entry {
+            intent: self.intent.clone(),
+            revision,
+            image: template.image,
+            replicas,
+            outcome,
+            reason,
+        }
+    }
+
+    pub fn keeps_revision(&self, ledger: &Ledger) -> bool {
+        ledger.current().is_some_and(|current| current.revision == self.release.revision)
+    }
+
+    /// Whether a commit would leave the ledger as it is, but for its history.
+    pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
+        let release = Release { standing: Standing::Current, ..self.release.clone() };
+        ledger.current() == Some(&release)
+            && (self.keep, &self.hosts) == (ledger.keep, &ledger.hosts)
+    }
+
+    /// A scale down must work on a service that is sick.
+    pub fn needs_gate(&self, ledger: &Ledger) -> bool {
+        let shrinks =
+            ledger.current().is_some_and(|current| self.release.replicas < current.replicas);
+        !(self.intent.action == Action::Scale && shrinks)
+    }
+
+    /// The longest that a gate can honestly take: the earlier replicas leave, then the new ones start.
+    pub fn patience(&self, ledger: &Ledger) -> Duration {
+        let starting = self.release.template.health.timeout + self.release.template.proving_time();
+        let creating = Duration::from_secs(60 + u64::from(self.release.replicas));
+        time_to_leave(ledger) + starting + creating
+    }
+
+    /// Says why a replica did not pass the gate.
+    pub fn refusal(&self, replica: &Tracked, why: Refusal, log: Vec<String>) -> Failure {
+        if let Some(failure) = &replica.start_failure {
+            return failure.clone();
+        }
+        let (name, template) = (&replica.planned.name, &self.release.template);
+        let (what, hint) = match why {
+            Refusal::Exited => (
+                replica.exit.unwrap_or_default().to_string(),
+                "see its last lines above, and check `command` and `env`",
+            ),
+            Refusal::Relapsed => {
+                ("passed its check, then failed it".to_owned(), "see its last lines above")
+            }
+            Refusal::TimedOut => (
+                format!("was not ready within {:?}", template.health.timeout),
+                "a check needs a 2xx answer, an open port or exit code 0: mend the app or `healthcheck`, or raise `healthcheck.timeout`",
+            ),
+        };
+        let check = replica.last_check.iter().map(|result| format!("last check: {result}"));
+        let heading = if log.is_empty() { "it printed nothing" } else { "its last lines:" };
+        Failure::new(Code::GateFailed, format!("health gate failed: {name} {what}"))
+            .details(
+                check.chain([heading.to_owned()]).chain(log.iter().map(|line| format!("  {line}"))),
+            )
+            .hint(hint)
+    }
+}
+
+/// The longest that a replica of any known revision may take to drain and stop.
+pub fn time_to_leave(ledger: &Ledger) -> Duration {
+    let of = |release: &Release| {
+        release.template.stop.timeout
+            + release.template.proxy.as_ref().map(|it| it.drain_timeout).unwrap_or_default()
+    };
+    ledger.releases.iter().map(of).max().unwrap_or_default()
+}

@@ -1,0 +1,172 @@
+//! Carrying out the planner's actions. Each runs beside the loop, and reports back through the picture.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_plan::{Action, Condition, Streak, Traffic};
+use cutover_runtime::{Address, Exit, Launch};
+use cutover_spec::{ReplicaName, Stop, Template};
+use cutover_wire::Failure;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Service;
+use super::picture::Picture;
+use super::tracked::Tracked;
+use crate::probe::{Probe, Verdict};
+
+/// For a replica whose revision is not known.
+const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
+/// A stray was never ours to wait for.
+const STRAY_STOP: Stop = Stop { signal: None, timeout: Duration::from_secs(1) };
+
+impl Service {
+    pub(super) fn carry_out(self: &Arc<Self>, picture: &mut Picture, actions: Vec<Action>) {
+        if actions.iter().any(|action| matches!(action, Action::Create { .. })) {
+            let count = picture.futile.map_or(0, |futile| futile.count) + 1;
+            picture.futile = Some(Streak { count, last: self.now() });
+        }
+        for action in actions {
+            tracing::info!("{action:?}");
+            match action {
+                Action::Create { name, revision, index } => {
+                    picture
+                        .replicas
+                        .insert(name.clone(), Tracked::new(name.clone(), Some(revision), index));
+                    self.launch(picture, name, false)
+                }
+                Action::Restart(name) => self.launch(picture, name, true),
+                Action::Drain(name) => self.drain(picture, name),
+                Action::Remove(name) => self.remove(picture, name),
+            };
+        }
+    }
+
+    fn update(&self, name: &ReplicaName, change: impl FnOnce(&mut Tracked)) {
+        self.amend(|picture| picture.replicas.get_mut(name).map(change));
+    }
+
+    /// A replica that has exited is started again where it is, so that its log is kept. Where that
+    /// fails, it is made anew.
+    fn launch(
+        self: &Arc<Self>,
+        picture: &mut Picture,
+        name: ReplicaName,
+        exists: bool,
+    ) -> Option<()> {
+        let tracked = picture.replicas.get_mut(&name)?;
+        let release = picture.ledger.release(tracked.planned.revision.as_ref()?)?;
+        (tracked.is_busy, tracked.planned.condition, tracked.start_failure) =
+            (true, Condition::Creating, None);
+        let launch = Launch {
+            name,
+            service: self.name.clone(),
+            revision: release.revision.clone(),
+            index: tracked.planned.index,
+            template: release.template.clone(),
+            image: release.image.clone(),
+        };
+        let service = self.clone();
+        tokio::spawn(async move {
+            let (runtime, name) = (&service.around.runtime, &launch.name);
+            let started = async {
+                if exists {
+                    if runtime.start(name).await.is_ok() {
+                        return Ok(());
+                    }
+                    runtime.remove(name).await?;
+                }
+                runtime.create(&launch).await
+            };
+            let failure = started.await.err().map(|failure| Failure {
+                message: service.look().redactor().apply(failure.message),
+                ..failure
+            });
+            service.update(name, |tracked| {
+                (tracked.is_busy, tracked.start_failure) = (false, failure)
+            });
+            service.suspect([launch.name]);
+        });
+        Some(())
+    }
+
+    fn drain(self: &Arc<Self>, picture: &mut Picture, name: ReplicaName) -> Option<()> {
+        let tracked = picture.replicas.get_mut(&name)?;
+        let release =
+            tracked.planned.revision.as_ref().and_then(|revision| picture.ledger.release(revision));
+        let proxy = release.and_then(|release| release.template.proxy.as_ref());
+        let patience = proxy.map_or(DEFAULT_DRAIN, |proxy| proxy.drain_timeout);
+        let service = self.clone();
+        tracked.planned.traffic = Traffic::Draining;
+        tracked.draining = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            service.around.proxies.drain(name.clone(), patience).await;
+            service.update(&name, |tracked| tracked.planned.traffic = Traffic::Idle);
+        })));
+        Some(())
+    }
+
+    /// Tries until it works. Once stopped, the replica holds no room.
+    fn remove(self: &Arc<Self>, picture: &mut Picture, name: ReplicaName) -> Option<()> {
+        let tracked = picture.replicas.get_mut(&name)?;
+        (tracked.is_busy, tracked.planned.removing, tracked.probing) = (true, true, None);
+        let stop = tracked.planned.revision.as_ref().map_or(STRAY_STOP, |revision| {
+            picture
+                .ledger
+                .release(revision)
+                .map(|release| release.template.stop)
+                .unwrap_or_default()
+        });
+        let service = self.clone();
+        tokio::spawn(async move {
+            let once = || async {
+                service.around.runtime.stop(&name, stop).await?;
+                service.update(&name, |tracked| tracked.ended(Exit::default(), service.now()));
+                service.around.runtime.remove(&name).await
+            };
+            let mut pause = Duration::from_millis(250);
+            while let Err(failure) = once().await {
+                tracing::warn!("{failure}");
+                service.update(&name, |tracked| tracked.removal_failure = Some(failure));
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_secs(10));
+            }
+            service.amend(|picture| {
+                picture.replicas.remove(&name);
+                picture.is_untidy = true;
+            });
+        });
+        Some(())
+    }
+
+    /// None where the template has no check.
+    pub(super) fn probe(
+        self: &Arc<Self>,
+        name: &ReplicaName,
+        address: Option<Address>,
+        template: &Template,
+        is_ready: bool,
+    ) -> Option<AbortOnDropHandle<()>> {
+        let probe = Probe::new(self.around.runtime.clone(), name.clone(), address, template)?;
+        let (service, name) = (self.clone(), name.clone());
+        let tell = move |verdict, result| service.heed(&name, verdict, result).unwrap_or_default();
+        Some(AbortOnDropHandle::new(tokio::spawn(probe.watch(is_ready, tell))))
+    }
+
+    fn heed(&self, name: &ReplicaName, verdict: Verdict, result: String) -> Option<()> {
+        let since = self.now();
+        let condition = {
+            let mut picture = self.look();
+            let result = picture.redactor().apply(result);
+            let tracked = picture.replicas.get_mut(name)?;
+            tracked.last_check = Some(result);
+            match (verdict, tracked.planned.is_ready()) {
+                (Verdict::Ready, false) => Condition::Ready { since },
+                (Verdict::Unready, true) => Condition::Unready { since },
+                _ => return None,
+            }
+        };
+        self.amend(|picture| {
+            picture.futile.take_if(|_| matches!(condition, Condition::Ready { .. }));
+            picture.replicas.get_mut(name).map(|tracked| tracked.planned.condition = condition)
+        })
+    }
+}

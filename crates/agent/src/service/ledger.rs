@@ -1,0 +1,123 @@
+//! What a host stores of one service. This is a released format: add fields with defaults, change
+//! none, and raise `FORMAT` where an older agent would lose them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use cutover_home::store::Stored;
+use cutover_plan::Goal;
+use cutover_plan::revision::Standing;
+use cutover_spec::{Host, Revision, Template};
+use cutover_wire::report::{Entry, Image, Outcome};
+use serde::{Deserialize, Serialize};
+
+const MAX_HISTORY: usize = 100;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Counts the commits.
+    pub generation: u64,
+    pub releases: Vec<Release>,
+    pub keep: u32,
+    /// The hosts of the file that was last deployed.
+    pub hosts: Vec<Host>,
+    /// Oldest first.
+    pub history: Vec<Entry>,
+}
+
+impl Stored for Ledger {
+    const FORMAT: u32 = 1;
+}
+
+/// A revision, with all that is needed to run it again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub revision: Revision,
+    /// The revision that was asked for, before any suffix.
+    pub base: Revision,
+    pub sequence: u64,
+    pub standing: Standing,
+    pub template: Template,
+    pub image: Option<Image>,
+    /// The count in its file.
+    pub declared: u32,
+    /// The count that it last ran with.
+    pub replicas: u32,
+}
+
+impl Release {
+    pub fn goal(&self) -> Goal {
+        Goal::new(self.revision.clone(), &self.template, self.replicas, self.declared)
+    }
+
+    /// The image counts by its ID, whatever tag led to it.
+    pub fn has_same_spec(&self, other: &Self) -> bool {
+        let spec = |it: &Self| {
+            (
+                it.image.clone().map(|image| image.id),
+                Template { image: None, ..it.template.clone() },
+            )
+        };
+        spec(self) == spec(other)
+    }
+}
+
+impl Ledger {
+    pub fn current(&self) -> Option<&Release> {
+        self.releases.iter().find(|release| release.standing == Standing::Current)
+    }
+
+    pub fn release(&self, revision: &Revision) -> Option<&Release> {
+        self.releases.iter().find(|release| release.revision == *revision)
+    }
+
+    /// The revisions that a rollback can return to: the good ones first, and the newest first.
+    pub fn kept(&self) -> Vec<&Release> {
+        let is_kept =
+            |release: &&Release| matches!(release.standing, Standing::Kept | Standing::RolledBack);
+        let mut kept: Vec<_> = self.releases.iter().filter(is_kept).collect();
+        kept.sort_by_key(|release| {
+            (release.standing == Standing::RolledBack, Reverse(release.sequence))
+        });
+        kept
+    }
+
+    /// Makes a release the current one. The one before it is left in `standing`.
+    pub fn commit(&mut self, release: Release, standing: Standing) {
+        self.generation += 1;
+        self.releases.retain(|held| held.revision != release.revision);
+        self.restand(|held| held.standing == Standing::Current, standing);
+        self.releases.push(Release { standing: Standing::Current, ..release });
+        let surplus: BTreeSet<_> =
+            self.kept().iter().skip(self.keep as usize).map(|it| it.revision.clone()).collect();
+        self.restand(|held| surplus.contains(&held.revision), Standing::Abandoned);
+    }
+
+    /// Leaves nothing but what is needed to stop the replicas.
+    pub fn delete(&mut self) {
+        self.generation += 1;
+        self.restand(|_| true, Standing::Abandoned);
+        self.history.clear();
+    }
+
+    fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: Standing) {
+        self.releases
+            .iter_mut()
+            .filter(|release| chosen(release))
+            .for_each(|release| release.standing = standing);
+    }
+
+    /// Adds an entry, or replaces the one of the same command.
+    pub fn record(&mut self, entry: Entry) {
+        self.history.retain(|earlier| earlier.intent != entry.intent);
+        self.history.push(entry);
+        self.history.drain(..self.history.len().saturating_sub(MAX_HISTORY));
+    }
+
+    /// No change outlives the agent that made it.
+    pub fn close_history(&mut self) {
+        for entry in self.history.iter_mut().filter(|entry| entry.outcome == Outcome::Running) {
+            entry.outcome = Outcome::Interrupted;
+        }
+    }
+}

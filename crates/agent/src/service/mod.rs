@@ -1,0 +1,128 @@
+//! One service on this host.
+//!
+//! Calls from a CLI change what is desired, and then wait. One loop, in `reconcile`, does all the
+//! work, through the planner.
+
+mod attempt;
+mod change;
+mod effects;
+mod ledger;
+mod picture;
+mod prepare;
+mod reconcile;
+mod status;
+mod tidy;
+mod tracked;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use cutover_home::Home;
+use cutover_plan::Moment;
+use cutover_runtime::{LogSpan, Runtime};
+use cutover_spec::{ReplicaName, ServiceName};
+use cutover_wire::report::LogLine;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use jiff::Timestamp;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use self::picture::Picture;
+use crate::locked;
+use crate::proxies::Proxies;
+
+#[derive(Clone)]
+pub struct Surroundings {
+    pub home: Home,
+    pub runtime: Arc<dyn Runtime>,
+    pub proxies: Arc<Proxies>,
+    /// The planner's time counts from here.
+    pub epoch: Instant,
+}
+
+pub struct Service {
+    pub name: ServiceName,
+    around: Surroundings,
+    picture: Mutex<Picture>,
+    /// Wakes the loop.
+    changed: Notify,
+    /// Ticks after each pass of the loop.
+    passes: watch::Sender<()>,
+    /// Keeps the release of images from overtaking the pin of a new one.
+    images: tokio::sync::Mutex<()>,
+}
+
+impl Service {
+    pub fn load(name: ServiceName, around: Surroundings) -> Arc<Self> {
+        let picture = Picture::load(around.home.services().join(format!("{name}.json")));
+        Arc::new(Self {
+            name,
+            around,
+            picture: Mutex::new(picture),
+            changed: Notify::new(),
+            passes: watch::Sender::new(()),
+            images: tokio::sync::Mutex::new(()),
+        })
+    }
+
+    fn now(&self) -> Moment {
+        self.around.epoch.elapsed()
+    }
+
+    fn look(&self) -> MutexGuard<'_, Picture> {
+        locked(&self.picture)
+    }
+
+    /// Changes the picture, and has the loop plan again.
+    fn amend<T>(&self, change: impl FnOnce(&mut Picture) -> T) -> T {
+        let mut picture = self.look();
+        picture.is_planned = false;
+        self.changed.notify_one();
+        change(&mut picture)
+    }
+
+    /// Waits until the loop has seen every change so far and `test` gives a value, or for `patience`.
+    async fn until<T>(
+        &self,
+        patience: Duration,
+        mut test: impl FnMut(&Picture) -> Option<T>,
+    ) -> Option<T> {
+        let mut passes = self.passes.subscribe();
+        let wait = async {
+            loop {
+                if let Some(value) =
+                    Some(self.look()).filter(|it| it.is_planned).and_then(|it| test(&it))
+                {
+                    return Some(value);
+                }
+                passes.changed().await.ok()?;
+            }
+        };
+        tokio::time::timeout(patience, wait).await.ok().flatten()
+    }
+
+    /// Has the loop ask the runtime about these replicas.
+    pub fn suspect(&self, names: impl IntoIterator<Item = ReplicaName>) {
+        self.amend(|picture| picture.suspects.extend(names));
+    }
+
+    pub fn resend_route(&self) {
+        self.amend(|picture| picture.sent_route = None);
+    }
+
+    pub fn drain_timeout(&self) -> Option<Duration> {
+        Some(self.look().ledger.current()?.template.proxy.as_ref()?.drain_timeout)
+    }
+
+    /// Each replica, with the start of its latest run.
+    pub fn runs(&self) -> Vec<(ReplicaName, Option<Timestamp>)> {
+        self.look().replicas.iter().map(|(name, tracked)| (name.clone(), tracked.run)).collect()
+    }
+
+    pub fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
+        let redactor = self.look().redactor();
+        let lines = self.around.runtime.logs(name, span);
+        lines.map(move |line| LogLine { text: redactor.apply(line.text), ..line }).boxed()
+    }
+}

@@ -1,0 +1,191 @@
+//! The first step of a change: everything that can fail before anything starts.
+
+use std::net::{TcpListener, UdpSocket};
+
+use cutover_plan::revision::{Held, Standing};
+use cutover_runtime::{ImageWish, Report};
+use cutover_spec::{Port, Protocol, Revision};
+use cutover_wire::agent::{Prepare, Prepared, Source, Turn};
+use cutover_wire::proxy::Request;
+use cutover_wire::{Code, Failure};
+
+use super::Service;
+use super::attempt::{Attempt, Phase};
+use super::ledger::{Ledger, Release};
+use super::picture::{Custody, Picture, empty_route};
+
+impl Picture {
+    pub fn check_turn(&self, turn: &Turn) -> Result<(), Failure> {
+        if let Custody::Unreadable(failure) = &self.custody {
+            return Err(failure.clone());
+        }
+        let next = self.ledger.generation + 1;
+        if turn.generation != next {
+            let message = format!(
+                "a call for generation {} of {} came at generation {next}",
+                turn.generation, turn.service
+            );
+            return Err(Failure::new(Code::Internal, message));
+        }
+        Ok(())
+    }
+}
+
+impl Service {
+    /// What a new holder of the lease needs to know.
+    pub fn next_turn(&self) -> Result<(Turn, Vec<Held>), Failure> {
+        self.amend(|picture| {
+            if matches!(picture.custody, Custody::Unreadable(_)) {
+                picture.read();
+            }
+            let turn =
+                Turn { service: self.name.clone(), generation: picture.ledger.generation + 1 };
+            picture.check_turn(&turn)?;
+            Ok((turn, picture.held(None)))
+        })
+    }
+
+    pub async fn prepare(&self, call: Prepare, report: Report<'_>) -> Result<Prepared, Failure> {
+        let _images = self.images.lock().await;
+        let (mut release, wish, differing_secrets, held_ports) = {
+            let mut picture = self.look();
+            picture.check_turn(&call.turn)?;
+            if picture.staged().is_some() {
+                return Err(Failure::new(Code::Internal, "another change is staged"));
+            }
+            let ledger = &picture.ledger;
+            let (keep, hosts) = match &call.source {
+                Source::File(declared) => (declared.keep, declared.hosts.clone()),
+                _ => (ledger.keep, ledger.hosts.clone()),
+            };
+            let (release, wish, differing) = self.resolve(ledger, call.source)?;
+            let held_ports: Vec<_> =
+                ledger.releases.iter().flat_map(|it| it.template.ports.clone()).collect();
+            picture.attempt = Some(Attempt {
+                intent: call.intent,
+                release: release.clone(),
+                keep,
+                hosts,
+                phase: Phase::Prepared,
+            });
+            (release, wish, differing, held_ports)
+        };
+
+        if let Some(proxy) = &release.template.proxy {
+            self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await?;
+        }
+        let is_ours = |port: &&Port| held_ports.iter().any(|held| held.host == port.host);
+        release.template.ports.iter().filter(|port| !is_ours(port)).try_for_each(check_port)?;
+        release.image = self
+            .around
+            .runtime
+            .prepare(&self.name, &release.template, wish, report)
+            .await?
+            .or(release.image);
+
+        let mut picture = self.look();
+        let held = picture.held(Some(&release));
+        let prepared = Prepared {
+            image: release.image.clone(),
+            held,
+            replicas: release.replicas,
+            differing_secrets,
+        };
+        picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
+        Ok(prepared)
+    }
+
+    /// The release that a source stands for, the image to get, and the secrets that differ.
+    fn resolve(
+        &self,
+        ledger: &Ledger,
+        source: Source,
+    ) -> Result<(Release, Option<ImageWish>, Vec<String>), Failure> {
+        let current = || {
+            let failure =
+                || Failure::new(Code::NotDeployed, format!("{} is not deployed", self.name));
+            ledger.current().ok_or_else(|| failure().hint("run `cutover deploy` first"))
+        };
+        Ok(match source {
+            Source::File(declared) => {
+                let tag = declared
+                    .template
+                    .image
+                    .clone()
+                    .map(|image| ImageWish::Tag { image, pull: declared.pull });
+                let release = Release {
+                    base: declared.revision.clone(),
+                    revision: declared.revision,
+                    sequence: 0,
+                    standing: Standing::Abandoned,
+                    template: declared.template,
+                    image: None,
+                    declared: declared.replicas,
+                    replicas: declared.replicas,
+                };
+                (release, declared.exact_image.map(ImageWish::Exact).or(tag), Vec::new())
+            }
+            Source::Running { replicas } => {
+                (Release { replicas, ..current()?.clone() }, None, Vec::new())
+            }
+            Source::Kept { revision, current_secrets } => {
+                let mut release = self.kept(ledger, &revision)?.clone();
+                if release.replicas == 0 {
+                    release.replicas = release.declared;
+                }
+                let (then, now) = (&mut release.template.secrets, &current()?.template.secrets);
+                let mut differing: Vec<_> = then
+                    .keys()
+                    .chain(now.keys())
+                    .filter(|name| then.get(*name) != now.get(*name))
+                    .cloned()
+                    .collect();
+                differing.sort();
+                differing.dedup();
+                if current_secrets {
+                    then.extend(now.clone());
+                    release.template.vars.retain(|name, _| !now.contains_key(name));
+                }
+                let wish = release.image.clone().map(ImageWish::Exact);
+                (release, wish, differing)
+            }
+        })
+    }
+
+    fn kept<'a>(&self, ledger: &'a Ledger, revision: &Revision) -> Result<&'a Release, Failure> {
+        ledger
+            .release(revision)
+            .filter(|release| release.standing != Standing::Abandoned)
+            .ok_or_else(|| {
+                let kept: Vec<_> =
+                    ledger.kept().iter().map(|release| release.revision.as_str()).collect();
+                let hint = match kept.is_empty() {
+                    true => {
+                        "no earlier revision is kept here; deploy the one that you want".to_owned()
+                    }
+                    false => format!("the kept revisions are {}", kept.join(", ")),
+                };
+                Failure::new(
+                    Code::NoSuchRevision,
+                    format!("revision {revision} of {} is not kept", self.name),
+                )
+                .hint(hint)
+            })
+    }
+}
+
+/// A service that stops first must not be stopped for a port that it cannot have.
+fn check_port(port: &Port) -> Result<(), Failure> {
+    let Some(number) = port.host else { return Ok(()) };
+    let bound = match port.protocol {
+        Protocol::Tcp => TcpListener::bind((port.address, number)).map(drop),
+        Protocol::Udp => UdpSocket::bind((port.address, number)).map(drop),
+    };
+    bound.map_err(|error| {
+        Failure::new(
+            Code::PortTaken,
+            format!("port {number} of {} cannot be published: {}", port.address, error.kind()),
+        )
+        .hint("stop what listens there (`ss -ltnp` shows it), or change `ports`")
+    })
+}

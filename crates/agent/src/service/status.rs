@@ -1,0 +1,100 @@
+//! The picture of a service, as a user sees it.
+
+use cutover_plan::{Condition, Moment, Traffic, Wait};
+use cutover_spec::{Check, ServiceName};
+use cutover_wire::report::{Entry, Health, ReplicaState, ReplicaStatus, ServiceStatus};
+
+use super::Service;
+use super::picture::{Custody, Picture};
+use super::tracked::Tracked;
+
+/// One that has stopped and is being removed is as good as gone.
+fn is_shown(tracked: &&Tracked) -> bool {
+    !(tracked.planned.removing && tracked.planned.has_exited()) || tracked.removal_failure.is_some()
+}
+
+impl Service {
+    pub fn is_present(&self) -> bool {
+        let picture = self.look();
+        matches!(picture.custody, Custody::Unreadable(_))
+            || picture.ledger.current().is_some()
+            || picture.attempt.is_some()
+            || picture.replicas.values().any(|tracked| is_shown(&tracked))
+    }
+
+    pub fn history(&self) -> Vec<(ServiceName, Entry)> {
+        self.look().ledger.history.iter().map(|entry| (self.name.clone(), entry.clone())).collect()
+    }
+
+    pub fn status(&self) -> ServiceStatus {
+        let picture = self.look();
+        let current = picture.ledger.current();
+        let (live, desired) =
+            (picture.serving().count() as u32, current.map_or(0, |it| it.replicas));
+        let trouble = match &picture.custody {
+            Custody::Unreadable(failure) => Some(failure.clone()),
+            _ => picture.route_failure.clone().or(picture.runtime_failure.clone()),
+        };
+        let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
+        replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
+        let is_looping =
+            replicas.iter().any(|it| it.is_crash_looping(self.now()) && !it.planned.removing);
+        ServiceStatus {
+            service: self.name.clone(),
+            revision: current.map(|release| release.revision.clone()),
+            image: current.and_then(|release| release.template.image.clone()),
+            live,
+            desired,
+            declared: current.map_or(0, |release| release.declared),
+            health: match live {
+                0 if current.is_some() && desired == 0 => Health::Stopped,
+                0 => Health::Down,
+                _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
+                _ => Health::Healthy,
+            },
+            locked_by: None,
+            kept: picture.ledger.kept().iter().map(|release| release.revision.clone()).collect(),
+            replicas: replicas
+                .into_iter()
+                .map(|tracked| replica(&picture, tracked, self.now()))
+                .collect(),
+            deployed_to: picture.ledger.hosts.clone(),
+            trouble,
+        }
+    }
+}
+
+fn replica(picture: &Picture, tracked: &Tracked, now: Moment) -> ReplicaStatus {
+    let planned = &tracked.planned;
+    let state = match planned.condition {
+        _ if planned.removing => ReplicaState::Stopping,
+        _ if picture.waits.contains(&Wait::Leaving(planned.name.clone())) => ReplicaState::Draining,
+        Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
+        Condition::Ready { .. } => ReplicaState::Waiting,
+        _ if tracked.is_crash_looping(now) => ReplicaState::CrashLoop,
+        Condition::Creating | Condition::Starting { .. } => ReplicaState::Starting,
+        Condition::Unready { .. } => ReplicaState::Unready,
+        Condition::Exited { .. } => ReplicaState::Exited,
+    };
+    let failure = tracked.removal_failure.as_ref().or(tracked.start_failure.as_ref());
+    let exit =
+        tracked.exit.filter(|_| matches!(state, ReplicaState::Exited | ReplicaState::CrashLoop));
+    let port = picture.release_of(planned.revision.as_ref()).and_then(|release| {
+        match (&release.template.proxy, &release.template.health.check) {
+            (Some(proxy), _) => Some(proxy.port),
+            (_, Some(Check::Http { port, .. } | Check::Tcp { port })) => Some(*port),
+            _ => None,
+        }
+    });
+    ReplicaStatus {
+        name: planned.name.clone(),
+        revision: planned.revision.clone(),
+        state,
+        address: tracked.address.zip(port).map(|(address, port)| address.socket(port)),
+        restarts: tracked.restarts,
+        detail: failure
+            .map(|it| it.message.clone())
+            .or(exit.map(|it| it.to_string()))
+            .or(tracked.last_check.clone()),
+    }
+}

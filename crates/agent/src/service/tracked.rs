@@ -1,0 +1,89 @@
+//! What the agent knows of one replica.
+
+use std::time::Duration;
+
+use cutover_plan::{Condition, Moment, Replica, Traffic};
+use cutover_runtime::{Address, Exit};
+use cutover_spec::{ReplicaName, Revision};
+use cutover_wire::Failure;
+use jiff::Timestamp;
+use tokio_util::task::AbortOnDropHandle;
+
+/// An exit after a longer run is no part of a crash loop.
+const STABLE_UPTIME: Duration = Duration::from_secs(10);
+
+pub struct Tracked {
+    /// The part that the planner sees.
+    pub planned: Replica,
+    /// A start or a removal is under way, so what the runtime says of it is not final.
+    pub is_busy: bool,
+    /// The start of its latest run, by the runtime's clock.
+    pub run: Option<Timestamp>,
+    running_since: Option<Moment>,
+    pub address: Option<Address>,
+    pub restarts: u32,
+    pub last_check: Option<String>,
+    /// How its last run ended.
+    pub exit: Option<Exit>,
+    pub start_failure: Option<Failure>,
+    pub removal_failure: Option<Failure>,
+    pub probing: Option<AbortOnDropHandle<()>>,
+    pub draining: Option<AbortOnDropHandle<()>>,
+}
+
+impl Tracked {
+    pub fn new(name: ReplicaName, revision: Option<Revision>, index: u32) -> Self {
+        let (condition, traffic) = (Condition::Creating, Traffic::Idle);
+        Self {
+            planned: Replica {
+                name,
+                revision,
+                index,
+                condition,
+                traffic,
+                removing: false,
+                crashes: 0,
+            },
+            is_busy: false,
+            run: None,
+            running_since: None,
+            address: None,
+            restarts: 0,
+            last_check: None,
+            exit: None,
+            start_failure: None,
+            removal_failure: None,
+            probing: None,
+            draining: None,
+        }
+    }
+
+    pub fn is_in_run(&self, run: Timestamp, address: Option<Address>) -> bool {
+        self.running_since.is_some() && (self.run, self.address) == (Some(run), address)
+    }
+
+    pub fn began(&mut self, run: Timestamp, address: Option<Address>, now: Moment) {
+        self.restarts +=
+            u32::from(self.run.is_some_and(|earlier| earlier != run) || self.exit.is_some());
+        (self.run, self.running_since, self.address) = (Some(run), Some(now), address);
+        (self.last_check, self.start_failure) = (None, None);
+        self.planned.condition = Condition::Starting { since: now };
+    }
+
+    pub fn ended(&mut self, exit: Exit, now: Moment) {
+        if self.planned.has_exited() {
+            return;
+        }
+        let was_stable =
+            self.running_since.take().is_some_and(|since| now >= since + STABLE_UPTIME);
+        self.planned.crashes = if was_stable { 1 } else { self.planned.crashes + 1 };
+        self.planned.condition = Condition::Exited { at: now };
+        (self.exit, self.address, self.probing) = (Some(exit), None, None);
+    }
+
+    /// Three quick exits make a loop, and a run that lasts ends it.
+    pub fn is_crash_looping(&self, now: Moment) -> bool {
+        self.planned.crashes >= 3
+            && self.running_since.is_none_or(|since| now < since + STABLE_UPTIME)
+    }
+}

@@ -1,0 +1,166 @@
+//! One connection of a CLI: its calls, and the leases that end with it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use cutover_spec::ServiceName;
+use cutover_wire::agent::{
+    Answer, Body, Call, Greeting, Lock, Locked, Request, SILENCE_LIMIT, Turn,
+};
+use cutover_wire::report::ServiceStatus;
+use cutover_wire::{Code, Failure, lines};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::leases::{Lease, Leases, Retirement};
+use crate::service::Service;
+use crate::services::Services;
+use crate::{locked, logs};
+
+pub struct Agent {
+    pub build: String,
+    pub services: Arc<Services>,
+    pub leases: Leases,
+}
+
+struct Session {
+    agent: Arc<Agent>,
+    leases: Mutex<BTreeMap<ServiceName, Lease>>,
+    retirement: Mutex<Option<Retirement>>,
+}
+
+/// Where the items of one call go.
+pub struct Items {
+    id: u64,
+    answers: mpsc::Sender<Answer>,
+}
+
+impl Items {
+    fn answer(&self, item: impl Serialize) -> Answer {
+        Answer { id: self.id, body: Body::Item(serde_json::to_value(item).unwrap_or_default()) }
+    }
+
+    /// Waits for a slow reader.
+    pub async fn send(&self, item: impl Serialize) {
+        self.answers.send(self.answer(item)).await.ok();
+    }
+}
+
+pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
+    let (reader, mut writer) = stream.into_split();
+    let mut reader = lines::Reader::new(reader);
+    let (answers, mut outbox) = mpsc::channel::<Answer>(1024);
+    let _writing = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(answer) = outbox.recv().await {
+            lines::send(&mut writer, &answer).await.ok();
+        }
+    }));
+    let session =
+        Arc::new(Session { agent, leases: Mutex::default(), retirement: Mutex::default() });
+    let mut calls = JoinSet::new();
+    while let Ok(Ok(Some(Call { id, request }))) =
+        tokio::time::timeout(SILENCE_LIMIT, reader.next()).await
+    {
+        while calls.try_join_next().is_some() {}
+        let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
+        calls.spawn(async move {
+            let result = session.answer(request, &items).await;
+            items.answers.send(Answer { id, body: Body::Done(result) }).await.ok();
+        });
+    }
+    // The calls end before the leases do, so that none goes on without its lease.
+    calls.shutdown().await;
+}
+
+fn reply(value: impl Serialize) -> Result<Value, Failure> {
+    serde_json::to_value(value).map_err(|error| Failure::new(Code::Internal, error.to_string()))
+}
+
+impl Session {
+    async fn answer(&self, request: Value, items: &Items) -> Result<Value, Failure> {
+        let request = serde_json::from_value(request).map_err(|_| {
+            Failure::new(
+                Code::NewerVersion,
+                "the host's agent is older than this command, and does not know it",
+            )
+            .hint("a deploy upgrades the agent")
+        })?;
+        let services = &self.agent.services;
+        let report = &|progress: cutover_wire::Progress| {
+            drop(items.answers.try_send(items.answer(progress)))
+        };
+        match request {
+            Request::Ping(_) => reply(Greeting { build: self.agent.build.clone() }),
+            Request::Retire(_) => {
+                let mut retirement = locked(&self.retirement);
+                *retirement = retirement.take().or_else(|| self.agent.leases.retire());
+                reply(retirement.is_some())
+            }
+            Request::Status(call) => {
+                let selected = services.select(&call.selector);
+                reply(
+                    selected
+                        .iter()
+                        .filter(|it| it.is_present())
+                        .map(|it| self.status(it))
+                        .collect::<Vec<_>>(),
+                )
+            }
+            Request::History(call) => reply(
+                services
+                    .select(&call.selector)
+                    .iter()
+                    .flat_map(|it| it.history())
+                    .collect::<Vec<_>>(),
+            ),
+            Request::Logs(call) => reply(logs::recent(services, &call, items).await),
+            Request::Follow(call) => logs::follow(services, &call, items).await,
+            Request::Lock(call) => reply(self.lock(&call, report).await?),
+            Request::Unlock(call) => reply(locked(&self.leases).remove(&call.service).map(drop)),
+            Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
+            Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
+            Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
+            Request::Commit(call) => {
+                reply(self.leased(&call.turn)?.commit(&call.turn, report).await?)
+            }
+            Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
+            Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
+            Request::Delete(call) => {
+                reply(self.leased(&call.turn)?.delete(&call.turn, report).await?)
+            }
+        }
+    }
+
+    fn status(&self, service: &Service) -> ServiceStatus {
+        ServiceStatus { locked_by: self.agent.leases.holder(&service.name), ..service.status() }
+    }
+
+    async fn lock(
+        &self,
+        call: &Lock,
+        report: cutover_runtime::Report<'_>,
+    ) -> Result<Locked, Failure> {
+        let service = self.agent.services.get(&call.service);
+        if !locked(&self.leases).contains_key(&call.service) {
+            let lease =
+                self.agent.leases.acquire(service.clone(), &call.holder, call.wait, report).await?;
+            locked(&self.leases).insert(call.service.clone(), lease);
+        }
+        let (turn, held) = service.next_turn()?;
+        Ok(Locked { turn, held, status: self.status(&service) })
+    }
+
+    fn leased(&self, turn: &Turn) -> Result<Arc<Service>, Failure> {
+        let service = locked(&self.leases).get(&turn.service).map(|lease| lease.service.clone());
+        service.ok_or_else(|| {
+            Failure::new(
+                Code::Internal,
+                format!("this connection has no lease of {}", turn.service),
+            )
+        })
+    }
+}

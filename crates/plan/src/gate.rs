@@ -1,0 +1,52 @@
+//! Whether the new replicas of a rollout may be given traffic.
+
+use cutover_spec::ReplicaName;
+
+use crate::{Condition, Goal, Moment, Observed};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Gate {
+    Pending { ready: u32, wake_at: Option<Moment> },
+    Passed { ready: u32 },
+    Failed { replica: ReplicaName, why: Refusal },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    Exited,
+    /// It passed its check, and then failed it.
+    Relapsed,
+    TimedOut,
+}
+
+/// Judges the replicas of `goal` by what they have done since the rollout `began`.
+pub fn gate(goal: &Goal, began: Moment, observed: &Observed, now: Moment) -> Gate {
+    let (mut ready, mut proven, mut wakes) = (0, 0, Vec::new());
+    for replica in observed.replicas.iter().filter(|replica| replica.belongs_to(&goal.revision)) {
+        let failed = |why| Gate::Failed { replica: replica.name.clone(), why };
+        match replica.condition {
+            Condition::Exited { at } if at >= began => return failed(Refusal::Exited),
+            Condition::Unready { since } if since >= began => return failed(Refusal::Relapsed),
+            Condition::Starting { since } | Condition::Unready { since } => {
+                wakes.push((since.max(began) + goal.start_timeout, Some(replica)));
+            }
+            Condition::Ready { since } if since + goal.proving_time <= now => {
+                (ready, proven) = (ready + 1, proven + 1);
+            }
+            Condition::Ready { since } => {
+                ready += 1;
+                wakes.push((since + goal.proving_time, None));
+            }
+            Condition::Creating | Condition::Exited { .. } => {}
+        }
+    }
+    if proven >= goal.count.min(goal.budget.surge + goal.budget.unavailable) {
+        return Gate::Passed { ready: proven.min(goal.count) };
+    }
+    match wakes.into_iter().min_by_key(|(at, _)| *at) {
+        Some((deadline, Some(late))) if deadline <= now => {
+            Gate::Failed { replica: late.name.clone(), why: Refusal::TimedOut }
+        }
+        next => Gate::Pending { ready, wake_at: next.map(|(at, _)| at) },
+    }
+}

@@ -1,0 +1,73 @@
+//! The one rule for the replicas of a revision: too few, create; too many, remove, unready first.
+
+use std::cmp::Reverse;
+
+use crate::{Condition, Goal, Moment, Observed, Replica, Traffic, backoff};
+
+pub struct Headcount<'a> {
+    pub goal: &'a Goal,
+    pub kept: Vec<&'a Replica>,
+    pub missing: u32,
+    /// The next moment at which the count could come out otherwise.
+    pub wake_at: Option<Moment>,
+}
+
+/// When a replica that goes on as it is will be due for replacement.
+fn sick_at(replica: &Replica, goal: &Goal) -> Option<Moment> {
+    match replica.condition {
+        Condition::Starting { since } => Some(since + goal.start_timeout.max(goal.restart_after)),
+        Condition::Unready { since } => Some(since + goal.restart_after),
+        Condition::Creating | Condition::Ready { .. } | Condition::Exited { .. } => None,
+    }
+}
+
+/// The least useful replica comes first.
+fn usefulness(replica: &Replica) -> impl Ord {
+    let condition = match replica.condition {
+        Condition::Exited { .. } => 0,
+        Condition::Creating | Condition::Starting { .. } => 1,
+        Condition::Unready { .. } => 2,
+        Condition::Ready { .. } => 3,
+    };
+    (condition, replica.traffic == Traffic::Serving, Reverse(replica.index))
+}
+
+/// Decides which of a revision's replicas stay, and how many more it needs.
+///
+/// Sick replicas are replaced one at a time, the new one first. With 3 wanted and `.2` sick, one is
+/// missing; while `.4` starts, nothing is surplus; once it is ready, `.2` is the least useful and
+/// goes. If `.4` never gets ready, it is the one to go, and the next try waits longer.
+pub fn count<'a>(
+    goal: &'a Goal,
+    wanted: u32,
+    observed: &'a Observed,
+    now: Moment,
+) -> Headcount<'a> {
+    let mut kept: Vec<_> =
+        observed.replicas.iter().filter(|r| r.belongs_to(&goal.revision)).collect();
+    kept.sort_by_key(|replica| usefulness(replica));
+
+    let is_sick = |replica: &Replica| sick_at(replica, goal).is_some_and(|at| at <= now);
+    let first_sick = kept.iter().position(|replica| is_sick(replica));
+    let is_on_its_way = |replica: &&Replica| {
+        matches!(replica.condition, Condition::Creating | Condition::Starting { .. })
+            && !is_sick(replica)
+    };
+    let replace_at = observed
+        .futile
+        .map_or(now, |futile| futile.last + backoff::after_futile_starts(goal, futile.count));
+    let due = kept.iter().filter_map(|replica| sick_at(replica, goal));
+    let wake_at = due.chain(first_sick.map(|_| replace_at)).filter(|at| *at > now).min();
+
+    let mut wanted = wanted as usize;
+    if let Some(sick) = first_sick.filter(|_| wanted > 0) {
+        let may_replace = kept.len() == wanted && replace_at <= now;
+        if goal.budget.surge == 0 && may_replace {
+            kept.remove(sick);
+        } else if may_replace || (kept.len() > wanted && kept.iter().any(is_on_its_way)) {
+            wanted += 1;
+        }
+    }
+    kept.drain(..kept.len().saturating_sub(wanted));
+    Headcount { goal, missing: (wanted - kept.len()) as u32, kept, wake_at }
+}

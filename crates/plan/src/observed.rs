@@ -1,0 +1,88 @@
+//! What runs of one service on one host.
+
+use std::time::Duration;
+
+use cutover_spec::{ReplicaName, Revision};
+
+/// The time since any fixed instant.
+pub type Moment = Duration;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Observed {
+    pub replicas: Vec<Replica>,
+    /// The passes that created replicas since one last became ready.
+    pub futile: Option<Streak>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Streak {
+    pub count: u32,
+    pub last: Moment,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Replica {
+    pub name: ReplicaName,
+    /// A stray has none.
+    pub revision: Option<Revision>,
+    pub index: u32,
+    pub condition: Condition,
+    pub traffic: Traffic,
+    /// It is being stopped and removed, which cannot be taken back.
+    pub removing: bool,
+    /// Its exits in a row, each soon after a start.
+    pub crashes: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Creating,
+    /// It runs, and has not passed its check yet.
+    Starting {
+        since: Moment,
+    },
+    Ready {
+        since: Moment,
+    },
+    /// It was ready, and now fails its check.
+    Unready {
+        since: Moment,
+    },
+    Exited {
+        at: Moment,
+    },
+}
+
+/// A worker has no route, but is "serving" all the same while it counts as capacity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    /// Nothing is in flight, and nothing is sent.
+    Idle,
+    Serving,
+    /// Out of the route, perhaps with requests in flight.
+    Left,
+    Draining,
+}
+
+impl Replica {
+    pub fn is_ready(&self) -> bool {
+        matches!(self.condition, Condition::Ready { .. })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        matches!(self.condition, Condition::Exited { .. })
+    }
+
+    /// Whether it is of that revision, and may still serve it.
+    pub fn belongs_to(&self, revision: &Revision) -> bool {
+        !self.removing && self.revision.as_ref() == Some(revision)
+    }
+
+    /// When it will have been ready for `proving_time`, if it is ready.
+    pub(crate) fn proven_at(&self, proving_time: Duration) -> Option<Moment> {
+        match self.condition {
+            Condition::Ready { since } => Some(since + proving_time),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! One safe step from what is observed towards what is desired.
+
+use std::collections::BTreeSet;
+
+use cutover_spec::{ReplicaName, Revision, ServiceName};
+
+use crate::headcount::{Headcount, count};
+use crate::{Condition, Desired, Goal, Moment, Observed, Replica, Stage, Traffic, backoff};
+
+/// The route takes effect first. No `Drain` may start before it has.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    /// The replicas that get traffic, sorted.
+    pub route: Vec<ReplicaName>,
+    pub actions: Vec<Action>,
+    pub waits: Vec<Wait>,
+    /// When to plan again if nothing happens before.
+    pub wake_at: Option<Moment>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Create {
+        name: ReplicaName,
+        revision: Revision,
+        index: u32,
+    },
+    /// Start a replica that has exited.
+    Restart(ReplicaName),
+    Drain(ReplicaName),
+    /// Stop and remove a replica that has nothing in flight.
+    Remove(ReplicaName),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Wait {
+    /// So many replicas cannot be created until others have gone.
+    Room {
+        missing: u32,
+    },
+    Backoff {
+        replica: ReplicaName,
+        until: Moment,
+    },
+    /// A replica is on its way out.
+    Leaving(ReplicaName),
+}
+
+pub fn plan(service: &ServiceName, desired: &Desired, observed: &Observed, now: Moment) -> Plan {
+    let mut pass = Pass { service, observed, now, staying: BTreeSet::new(), plan: Plan::default() };
+    match desired {
+        Desired::Absent => {}
+        Desired::Steady(goal) => pass.converge(goal, goal.count, None),
+        // A scale: nothing goes before the commit, and what comes serves as soon as it is ready.
+        Desired::Rollout { from: Some(from), to, .. } if from.revision == to.revision => {
+            pass.converge(to, to.count.max(from.count), None);
+        }
+        Desired::Rollout { from, to, stage: Stage::Gating } => pass.gate(from.as_ref(), to),
+        Desired::Rollout { from, to, stage: Stage::Serving } => {
+            pass.converge(to, to.count, from.as_ref())
+        }
+    }
+    pass.finish()
+}
+
+struct Pass<'a> {
+    service: &'a ServiceName,
+    observed: &'a Observed,
+    now: Moment,
+    /// Every replica that is not named here is sent away.
+    staying: BTreeSet<&'a ReplicaName>,
+    plan: Plan,
+}
+
+impl<'a> Pass<'a> {
+    /// Gives `goal` the traffic. The replicas of `spared` stay, unrouted, unless their room is needed.
+    fn converge(&mut self, goal: &'a Goal, wanted: u32, spared: Option<&Goal>) {
+        let new = count(goal, wanted, self.observed, self.now);
+        let floor = wanted.saturating_sub(goal.budget.unavailable);
+        self.route(Some(&new), floor, None);
+        if let Some(spared) = spared.filter(|_| new.missing == 0) {
+            let replicas = self.observed.replicas.iter();
+            self.staying
+                .extend(replicas.filter(|r| r.belongs_to(&spared.revision)).map(|r| &r.name));
+        }
+        let ceiling = wanted.max(spared.map_or(0, |spared| spared.count)) + goal.budget.surge;
+        self.fill(&[new], ceiling);
+    }
+
+    /// Starts `to` beside `from`, which keeps the traffic and goes on healing.
+    fn gate(&mut self, from: Option<&'a Goal>, to: &'a Goal) {
+        let floor = from.map_or(to.count, |from| from.count).saturating_sub(to.budget.unavailable);
+        let old = from.map(|from| count(from, floor, self.observed, self.now));
+        let new = count(to, to.count, self.observed, self.now);
+        self.route(old.as_ref(), floor, Some(&to.revision));
+        let ceiling = to.count.max(from.map_or(0, |from| from.count)) + to.budget.surge;
+        self.fill(&old.into_iter().chain([new]).collect::<Vec<_>>(), ceiling);
+    }
+
+    /// Routes the ready replicas of `main`. Replicas of other revisions that serve already go on
+    /// serving while fewer than `floor` of those have proven themselves.
+    fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32, gated: Option<&Revision>) {
+        let kept = main.map_or(&[][..], |main| &main.kept);
+        let proving_time = main.map(|main| main.goal.proving_time).unwrap_or_default();
+        let proofs = || kept.iter().filter_map(|replica| replica.proven_at(proving_time));
+        let proven = proofs().filter(|at| *at <= self.now).count();
+
+        let own = [main.map(|main| &main.goal.revision), gated];
+        let stand_ins: Vec<_> = (self.observed.replicas.iter())
+            .filter(|r| r.traffic == Traffic::Serving && r.is_ready() && !r.removing)
+            .filter(|r| r.revision.is_some() && !own.contains(&r.revision.as_ref()))
+            .take((floor as usize).saturating_sub(proven))
+            .collect();
+        if !stand_ins.is_empty() {
+            proofs().for_each(|at| self.wake_at(at));
+        }
+        self.staying.extend(stand_ins.iter().map(|replica| &replica.name));
+
+        let mut route: Vec<_> = kept.iter().filter(|r| r.is_ready()).chain(&stand_ins).collect();
+        if route.is_empty() {
+            // When all fail at once the cause is seldom theirs, and some requests may still work.
+            route.extend(kept.iter().filter(|r| matches!(r.condition, Condition::Unready { .. })));
+        }
+        self.plan.route = route.iter().map(|replica| replica.name.clone()).collect();
+        self.plan.route.sort();
+    }
+
+    /// Restarts what has exited, and creates what is missing as far as `ceiling` leaves room.
+    fn fill(&mut self, counts: &[Headcount<'a>], ceiling: u32) {
+        self.staying
+            .extend(counts.iter().flat_map(|count| &count.kept).map(|replica| &replica.name));
+        let present = (self.observed.replicas.iter())
+            .filter(|replica| !replica.has_exited() || self.staying.contains(&replica.name))
+            .count();
+        let mut room = ceiling.saturating_sub(present as u32);
+        for count in counts {
+            count.wake_at.into_iter().for_each(|at| self.wake_at(at));
+            count.kept.iter().for_each(|replica| self.restart_if_exited(replica));
+            let created = self.create(count, count.missing.min(room));
+            room -= created;
+            if created < count.missing {
+                self.plan.waits.push(Wait::Room { missing: count.missing - created });
+            }
+        }
+    }
+
+    fn restart_if_exited(&mut self, replica: &Replica) {
+        let Condition::Exited { at } = replica.condition else { return };
+        let until = at + backoff::after_crashes(replica.crashes);
+        if until <= self.now {
+            self.plan.actions.push(Action::Restart(replica.name.clone()));
+        } else {
+            self.plan.waits.push(Wait::Backoff { replica: replica.name.clone(), until });
+            self.wake_at(until);
+        }
+    }
+
+    /// Creates up to `most` replicas at the lowest indexes that no kept one has, and says how many.
+    /// An index whose last holder is still leaving is waited for, so that the names stay 1 to N.
+    fn create(&mut self, count: &Headcount<'a>, most: u32) -> u32 {
+        let Goal { revision, declared, .. } = count.goal;
+        let kept: BTreeSet<_> = count.kept.iter().map(|replica| replica.index).collect();
+        let taken: BTreeSet<_> =
+            self.observed.replicas.iter().map(|replica| &replica.name).collect();
+        let creations: Vec<_> = (1..)
+            .filter(|index| !kept.contains(index))
+            .take(count.missing as usize)
+            .map(|index| (self.service.replica(revision, index, *declared), index))
+            .filter(|(name, _)| !taken.contains(name))
+            .take(most as usize)
+            .map(|(name, index)| Action::Create { name, revision: revision.clone(), index })
+            .collect();
+        let created = creations.len() as u32;
+        self.plan.actions.extend(creations);
+        created
+    }
+
+    fn wake_at(&mut self, at: Moment) {
+        if at > self.now {
+            self.plan.wake_at = Some(self.plan.wake_at.map_or(at, |earlier| earlier.min(at)));
+        }
+    }
+
+    fn finish(mut self) -> Plan {
+        for replica in self.observed.replicas.iter().filter(|r| !self.staying.contains(&r.name)) {
+            let name = replica.name.clone();
+            self.plan.waits.push(Wait::Leaving(name.clone()));
+            if replica.removing || replica.condition == Condition::Creating {
+                continue;
+            }
+            match replica.traffic {
+                Traffic::Serving | Traffic::Left => self.plan.actions.push(Action::Drain(name)),
+                Traffic::Draining => {}
+                Traffic::Idle => self.plan.actions.push(Action::Remove(name)),
+            }
+        }
+        self.plan
+    }
+}

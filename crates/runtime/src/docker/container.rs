@@ -1,0 +1,90 @@
+//! The engine's description of a replica, in both directions.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigLogConfig, PortBinding,
+    PortMap,
+};
+use cutover_home::Home;
+use cutover_spec::{Protocol, ReplicaName};
+use cutover_wire::Failure;
+
+use super::{Docker, labels, network, volumes};
+use crate::{Address, Exit, Instance, Launch, Life};
+
+impl Docker {
+    /// It has no restart policy: the agent alone starts replicas, after it has mended the routes.
+    pub(super) async fn describe(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
+        let template = &launch.template;
+        let mut ports = PortMap::new();
+        for port in &template.ports {
+            let protocol = match port.protocol {
+                Protocol::Tcp => "tcp",
+                Protocol::Udp => "udp",
+            };
+            let bindings = ports.entry(format!("{}/{protocol}", port.container)).or_default();
+            bindings.get_or_insert_default().push(PortBinding {
+                host_ip: Some(port.address.to_string()),
+                host_port: port.host.map(|port| port.to_string()),
+            });
+        }
+        let (mounts, binds) = volumes::mounts(&self.home, &launch.service, template);
+        Ok(ContainerCreateBody {
+            image: launch.image.as_ref().map(|image| image.id.clone()),
+            cmd: (!template.command.is_empty()).then(|| template.command.clone()),
+            env: Some(template.env().map(|(name, value)| format!("{name}={value}")).collect()),
+            labels: Some(labels::of_replica(&self.home, launch)),
+            exposed_ports: Some(ports.keys().cloned().collect()),
+            stop_signal: template.stop.signal.map(|signal| format!("SIG{}", signal.name())),
+            stop_timeout: Some(template.stop.timeout.as_secs_f64().ceil() as i64),
+            host_config: Some(HostConfig {
+                network_mode: Some(network::name(&self.home, &launch.service.group)),
+                port_bindings: Some(ports),
+                mounts: Some(mounts),
+                binds: Some(binds),
+                nano_cpus: template.resources.millicpus.map(|millis| i64::from(millis) * 1_000_000),
+                memory: template.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
+                log_config: self.bounded_logs().await?,
+                ..HostConfig::default()
+            }),
+            ..ContainerCreateBody::default()
+        })
+    }
+
+    /// The engine's default driver grows without end. Any other is the operator's own choice.
+    pub(super) async fn bounded_logs(&self) -> Result<Option<HostConfigLogConfig>, Failure> {
+        let driver =
+            self.info().await?.logging_driver.clone().filter(|driver| driver == "json-file");
+        let limits = [("max-size", "10m"), ("max-file", "3")]
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        Ok(driver.map(|driver| HostConfigLogConfig {
+            typ: Some(driver),
+            config: Some(HashMap::from(limits)),
+        }))
+    }
+}
+
+/// None for a container that is not of a service of this installation.
+pub fn instance(home: &Home, container: ContainerInspectResponse) -> Option<Instance> {
+    let name = ReplicaName::observed(container.name?.trim_start_matches('/'));
+    let labels = container.config?.labels?;
+    let service = labels::service(home, &labels)?;
+    let (revision, index) = labels::place(&service, &name, &labels).unzip();
+    let state = container.state?;
+    let life = if state.running == Some(true) {
+        let networks = container.network_settings.and_then(|settings| settings.networks);
+        let endpoint =
+            networks.and_then(|mut networks| networks.remove(&network::name(home, &service.group)));
+        Life::Running {
+            started: state.started_at.and_then(|time| time.parse().ok()).unwrap_or_default(),
+            address: endpoint.and_then(|it| it.ip_address?.parse().ok()).map(Address::Container),
+        }
+    } else {
+        Life::Exited(Exit {
+            code: state.exit_code.and_then(|code| code.try_into().ok()),
+            out_of_memory: state.oom_killed == Some(true),
+        })
+    };
+    Some(Instance { name, service, revision, index: index.unwrap_or(0), life })
+}

@@ -1,0 +1,99 @@
+//! The connection to the engine, and what its errors mean to a user.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bollard::errors::Error;
+use bollard::models::SystemInfo;
+use cutover_home::Home;
+use cutover_wire::{Code, Failure};
+use tokio::sync::{Mutex, OnceCell};
+
+pub(super) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+const CALL_TIMEOUT_SECONDS: u64 = 120;
+
+pub struct Docker {
+    pub(super) api: bollard::Docker,
+    pub(super) socket: PathBuf,
+    pub(super) home: Home,
+    info: OnceCell<SystemInfo>,
+    /// Held from finding an image to pinning it, and while images are removed.
+    pub(super) image_turn: Mutex<()>,
+    /// The engine lets two networks be created under one name.
+    pub(super) network_turn: Mutex<()>,
+}
+
+impl Docker {
+    /// Finds the engine of this machine, and says exactly why it cannot be used.
+    pub async fn connect(home: Home) -> Result<Self, Failure> {
+        let named = std::env::var("DOCKER_HOST").unwrap_or_default();
+        let socket = named.strip_prefix("unix://").unwrap_or(DEFAULT_SOCKET);
+        let missing =
+            |what: &str| Failure::new(Code::NoEngine, format!("no container engine: {what}"));
+        if let Err(error) = tokio::net::UnixStream::connect(socket).await {
+            return Err(match error.kind() {
+                ErrorKind::PermissionDenied => {
+                    Failure::new(Code::EngineDenied, format!("this user may not use the engine at {socket}"))
+                        .hint("add the user to the socket's group (`sudo usermod -aG docker USER`), or connect as root")
+                }
+                ErrorKind::NotFound => missing(&format!("{socket} does not exist"))
+                    .hint("install and start Docker on the host, or use `runtime: process`"),
+                _ => missing(&format!("nothing answers at {socket}"))
+                    .hint("start Docker on the host (`sudo systemctl start docker`)"),
+            });
+        }
+        let api = bollard::Docker::connect_with_unix(
+            socket,
+            CALL_TIMEOUT_SECONDS,
+            bollard::API_DEFAULT_VERSION,
+        )
+        .map_err(|error| missing(&error.to_string()))?;
+        Ok(Self {
+            api,
+            socket: socket.into(),
+            home,
+            info: OnceCell::new(),
+            image_turn: Mutex::new(()),
+            network_turn: Mutex::new(()),
+        })
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    pub(super) async fn info(&self) -> Result<&SystemInfo, Failure> {
+        self.info.get_or_try_init(|| self.api.info()).await.map_err(refused("describe itself"))
+    }
+}
+
+pub(super) fn words(error: Error) -> String {
+    match error {
+        Error::DockerResponseServerError { message, .. }
+        | Error::DockerStreamError { error: message } => message,
+        // These quote the answer, and a container's description holds its secrets.
+        Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
+            "its answer could not be read".to_owned()
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Words an error as "the engine could not <verb>".
+pub(super) fn refused(verb: impl std::fmt::Display) -> impl FnOnce(Error) -> Failure {
+    move |error| {
+        Failure::reported(Code::Engine, format!("the engine could not {verb}: {}", words(error)))
+    }
+}
+
+pub(super) fn has_status(error: &Error, status: u16) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == status)
+}
+
+/// Turns "not found" into `None`.
+pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if has_status(&error, 404) => Ok(None),
+        other => other.map(Some),
+    }
+}

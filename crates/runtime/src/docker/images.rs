@@ -1,0 +1,233 @@
+//! Getting images, and keeping them for as long as a revision needs them.
+//!
+//! A service pins an image with a tag of its own, so that the image outlives a moved tag and
+//! `docker image prune`. A tag that cutover pulled goes with the last pin; any other tag stays.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{
+    CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
+};
+use cutover_home::store::{self, Stored};
+use cutover_spec::{ImageRef, Pull, ServiceName};
+use cutover_wire::report::Image;
+use cutover_wire::{Code, Failure, Progress};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::Docker;
+use super::engine::{found, refused, words};
+use crate::{ImageWish, Report};
+
+const PIN_REPOSITORY: &str = "localhost/cutover-kept";
+/// A pull that reports nothing for this long has stalled.
+const PULL_SILENCE: Duration = Duration::from_secs(300);
+
+/// The references that cutover brought to this host, each with the ID that it led to.
+#[derive(Default, Serialize, Deserialize)]
+struct Pulled(Vec<(ImageRef, String)>);
+
+impl Stored for Pulled {
+    const FORMAT: u32 = 1;
+}
+
+fn short_id(id: &str) -> &str {
+    let hex = id.rsplit(':').next().unwrap_or(id);
+    hex.get(..12).unwrap_or(hex)
+}
+
+fn image(inspected: ImageInspect) -> Image {
+    let digests = inspected.repo_digests.unwrap_or_default();
+    let layers = inspected.root_fs.and_then(|root| root.layers);
+    let config = inspected.config.unwrap_or_default();
+    let content = serde_json::json!([
+        layers,
+        config.entrypoint,
+        config.cmd,
+        config.env,
+        config.user,
+        config.working_dir
+    ]);
+    Image {
+        content: blake3::hash(content.to_string().as_bytes()).to_hex().to_string(),
+        id: inspected.id.unwrap_or_default(),
+        digests: digests.iter().filter_map(|digest| digest.parse().ok()).collect(),
+        architecture: inspected.architecture.unwrap_or_default(),
+    }
+}
+
+impl Docker {
+    pub(super) async fn obtain(
+        &self,
+        service: &ServiceName,
+        wish: ImageWish,
+        report: Report<'_>,
+    ) -> Result<Image, Failure> {
+        let unavailable = |message: String| Failure::new(Code::ImageUnavailable, message);
+        let reference = match wish {
+            ImageWish::Tag { image, pull: Pull::Always } => image,
+            ImageWish::Tag { image, pull } => match self.pin(service, &image.to_string()).await? {
+                Some(present) => {
+                    report(Progress::PullSkipped { policy: pull });
+                    return Ok(present);
+                }
+                None if pull == Pull::Never => {
+                    return Err(unavailable(format!(
+                        "the image {image} is not on the host, and `pull` is never"
+                    ))
+                    .hint("load it there, or set `pull: missing`"));
+                }
+                None => image,
+            },
+            ImageWish::Exact(exact) => match self.pin(service, &exact.id).await? {
+                Some(present) => return Ok(present),
+                None => exact.digests.into_iter().next().ok_or_else(|| {
+                    unavailable(format!(
+                        "the image {} is not on the host, and came from no registry",
+                        short_id(&exact.id)
+                    ))
+                    .hint(
+                        "load that image there, or push it to a registry and deploy it from there",
+                    )
+                })?,
+            },
+        };
+        let before = self.look_up(&reference.to_string()).await?.and_then(|image| image.id);
+        report(Progress::Pulling { image: reference.clone() });
+        self.pull(&reference).await?;
+        let pinned = self.pin(service, &reference.to_string()).await?;
+        let image = pinned.ok_or_else(|| {
+            unavailable(format!("the image {reference} was removed as it arrived"))
+        })?;
+        if before.as_ref() != Some(&image.id) {
+            let _turn = self.image_turn.lock().await;
+            let mut pulled = self.pulled();
+            pulled.0.push((reference.clone(), image.id.clone()));
+            store::write(&self.pulled_path(), &pulled)?;
+        }
+        report(Progress::Pulled { image: reference });
+        Ok(image)
+    }
+
+    async fn pull(&self, image: &ImageRef) -> Result<(), Failure> {
+        let options = CreateImageOptions {
+            from_image: Some(image.repository().to_owned()),
+            tag: Some(image.version().to_owned()),
+            ..CreateImageOptions::default()
+        };
+        let failed = |why: String| {
+            Failure::reported(Code::ImageUnavailable, format!("could not pull {image}: {why}"))
+                .or_hint("check the name and tag, and that the host reaches the registry; a private image must be on the host already")
+        };
+        let mut steps = self.api.create_image(Some(options), None, None);
+        loop {
+            match tokio::time::timeout(PULL_SILENCE, steps.next()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(step)) => drop(step.map_err(|error| failed(words(error)))?),
+                Err(_) => return Err(failed("the registry stopped answering".to_owned())),
+            }
+        }
+    }
+
+    pub(super) async fn look_up(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
+        found(self.api.inspect_image(name).await)
+            .map_err(refused(format!("look for the image {name}")))
+    }
+
+    fn pin_repository(&self) -> String {
+        self.home.marked(PIN_REPOSITORY)
+    }
+
+    /// A tag has room for 128 characters, and a service's name may have more.
+    fn pin_prefix(service: &ServiceName) -> String {
+        let name = service.to_string();
+        format!("{name:.100}-{:.8}-", blake3::hash(name.as_bytes()).to_hex().as_str())
+    }
+
+    /// Finds an image that is present, and keeps it for the service.
+    async fn pin(&self, service: &ServiceName, name: &str) -> Result<Option<Image>, Failure> {
+        let _turn = self.image_turn.lock().await;
+        let Some(inspected) = self.look_up(name).await? else { return Ok(None) };
+        let tags = inspected.repo_tags.clone().unwrap_or_default();
+        let image = image(inspected);
+        let (repository, tag) =
+            (self.pin_repository(), Self::pin_prefix(service) + short_id(&image.id));
+        if !tags.contains(&format!("{repository}:{tag}")) {
+            let options = TagImageOptions { repo: Some(repository), tag: Some(tag) };
+            self.api
+                .tag_image(&image.id, Some(options))
+                .await
+                .map_err(refused(format!("tag {name}")))?;
+        }
+        Ok(Some(image))
+    }
+
+    /// Unpins the images of one service, or of all, that are not in `kept`.
+    pub(super) async fn unpin(
+        &self,
+        service: Option<&ServiceName>,
+        kept: &[Image],
+    ) -> Result<Vec<String>, Failure> {
+        let _turn = self.image_turn.lock().await;
+        let repository = self.pin_repository();
+        let prefix = format!("{repository}:{}", service.map(Self::pin_prefix).unwrap_or_default());
+        let mut pulled = self.pulled();
+        let mut removed = Vec::new();
+        let unneeded = |id: &str| kept.iter().all(|image| image.id != id);
+        for (id, tags) in
+            self.tagged_in(&repository).await?.into_iter().filter(|(id, _)| unneeded(id))
+        {
+            let (own, others): (Vec<_>, Vec<_>) =
+                tags.into_iter().partition(|tag| tag.starts_with(&prefix));
+            if !own.is_empty() && !others.iter().any(|tag| tag.starts_with(&repository)) {
+                for (reference, _) in pulled.0.extract_if(.., |(_, pulled)| *pulled == id) {
+                    let reference = reference.to_string();
+                    if self
+                        .look_up(&reference)
+                        .await?
+                        .is_some_and(|image| image.id.as_ref() == Some(&id))
+                    {
+                        self.untag(&reference).await;
+                    }
+                }
+                store::write(&self.pulled_path(), &pulled).ok();
+            }
+            for pin in &own {
+                if self.untag(pin).await {
+                    removed.push(short_id(&id).to_owned());
+                }
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The ID and tags of each image that has a tag in the repository.
+    pub(super) async fn tagged_in(
+        &self,
+        repository: &str,
+    ) -> Result<Vec<(String, Vec<String>)>, Failure> {
+        let filters = HashMap::from([("reference".to_owned(), vec![repository.to_owned()])]);
+        let options = ListImagesOptions { filters: Some(filters), ..ListImagesOptions::default() };
+        let images = self.api.list_images(Some(options)).await.map_err(refused("list images"))?;
+        Ok(images.into_iter().map(|image| (image.id, image.repo_tags)).collect())
+    }
+
+    /// Says whether the image went with the tag. The engine refuses where a container uses it, and
+    /// then it is not ours to remove.
+    pub(super) async fn untag(&self, tag: &str) -> bool {
+        let outcome = self.api.remove_image(tag, None::<RemoveImageOptions>, None).await;
+        outcome.is_ok_and(|items| items.iter().any(|item| item.deleted.is_some()))
+    }
+
+    fn pulled_path(&self) -> PathBuf {
+        self.home.runtime().join("pulled.json")
+    }
+
+    /// Without the record no pulled tag is removed, which loses nothing.
+    fn pulled(&self) -> Pulled {
+        store::read(&self.pulled_path()).ok().flatten().unwrap_or_default()
+    }
+}

@@ -1,0 +1,12 @@
+//! Replicas as containers, through the Engine API.
+
+mod container;
+mod engine;
+mod images;
+mod installation;
+mod labels;
+mod network;
+mod replicas;
+mod volumes;
+
+pub use engine::Docker;

@@ -1,0 +1,229 @@
+//! The life of a container.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::exec::{CreateExecOptions, StartExecResults};
+use bollard::query_parameters::{
+    CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
+    RemoveContainerOptions, StopContainerOptions,
+};
+use cutover_spec::{ReplicaName, ServiceName, Stop, Template};
+use cutover_wire::report::{Image, LogLine};
+use cutover_wire::{Code, Failure};
+use futures_util::future::ready;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::engine::{found, has_status, refused, words};
+use super::{Docker, container, labels};
+use crate::replicas::log_line;
+use crate::{Change, ImageWish, Instance, Launch, LogSpan, Report, Runtime};
+
+const MAX_EXEC_OUTPUT: usize = 4096;
+
+impl Docker {
+    /// The names and labels of this installation's containers that carry `label`.
+    pub(super) async fn containers(
+        &self,
+        label: &str,
+    ) -> Result<Vec<(String, labels::Labels)>, Failure> {
+        let options = ListContainersOptions {
+            all: true,
+            filters: Some(labels::filter(label)),
+            ..Default::default()
+        };
+        let listed =
+            self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
+        Ok(listed
+            .into_iter()
+            .filter_map(|it| {
+                Some((it.names?.first()?.trim_start_matches('/').to_owned(), it.labels?))
+            })
+            .filter(|(_, labels)| labels::are_ours(&self.home, labels))
+            .collect())
+    }
+
+    /// Kills and removes a container. Where somebody else is at it, this waits for them.
+    pub(super) async fn remove_container(&self, name: &str) -> Result<(), Failure> {
+        let mut patience = 0..200;
+        loop {
+            let options = RemoveContainerOptions { force: true, v: false, link: false };
+            match found(self.api.remove_container(name, Some(options)).await) {
+                Err(error) if has_status(&error, 409) && patience.next().is_some() => {
+                    tokio::time::sleep(Duration::from_millis(25)).await;
+                }
+                other => return other.map(drop).map_err(refused(format!("remove {name}"))),
+            }
+        }
+    }
+}
+
+fn start_failure(name: &ReplicaName, error: bollard::errors::Error) -> Failure {
+    let words = words(error);
+    if words.contains("port is already allocated") || words.contains("address already in use") {
+        return Failure::new(Code::PortTaken, format!("a port of {name} is taken: {words}"))
+            .hint("stop what listens there (`ss -ltnp` shows it), or change `ports`");
+    }
+    Failure::reported(Code::StartFailed, format!("{name} could not start: {words}"))
+}
+
+#[async_trait]
+impl Runtime for Docker {
+    async fn prepare(
+        &self,
+        service: &ServiceName,
+        template: &Template,
+        wish: Option<ImageWish>,
+        report: Report<'_>,
+    ) -> Result<Option<Image>, Failure> {
+        self.check_volumes(service, template).await?;
+        match wish {
+            Some(wish) => self.obtain(service, wish, report).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn release_images(
+        &self,
+        service: &ServiceName,
+        kept: &[Image],
+    ) -> Result<Vec<String>, Failure> {
+        self.unpin(Some(service), kept).await
+    }
+
+    async fn create(&self, launch: &Launch) -> Result<(), Failure> {
+        let name = &launch.name;
+        self.ensure_network(&launch.service.group).await?;
+        let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
+        match self.api.create_container(Some(options), self.describe(launch).await?).await {
+            Ok(_) => {}
+            Err(error) if has_status(&error, 409) => {
+                if self.inspect(name).await?.is_none() {
+                    return Err(Failure::new(
+                        Code::NameTaken,
+                        format!("a container that is not this installation's is named {name}"),
+                    )
+                    .hint("remove or rename that container, or deploy with another `--rev`"));
+                }
+            }
+            Err(error) => return Err(start_failure(name, error)),
+        }
+        self.start(name).await
+    }
+
+    async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
+        self.api
+            .start_container(name.as_str(), None)
+            .await
+            .map_err(|error| start_failure(name, error))
+    }
+
+    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+        let options = StopContainerOptions {
+            signal: None,
+            t: Some(stop.timeout.as_secs_f64().ceil() as i32),
+        };
+        let api = self.api.clone().with_timeout(self.api.timeout() + stop.timeout);
+        let stopped = found(api.stop_container(name.as_str(), Some(options)).await);
+        stopped.map(drop).map_err(refused(format!("stop {name}")))
+    }
+
+    async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
+        match self.inspect(name).await? {
+            Some(_) => self.remove_container(name.as_str()).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
+        let inspected = found(self.api.inspect_container(name.as_str(), None).await);
+        let container = inspected.map_err(refused(format!("describe {name}")))?;
+        Ok(container.and_then(|container| container::instance(&self.home, container)))
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, Failure> {
+        stream::iter(self.containers(labels::GROUP).await?)
+            .map(|(name, _)| async move { self.inspect(&ReplicaName::observed(name)).await })
+            .buffered(8)
+            .try_filter_map(|instance| ready(Ok(instance)))
+            .try_collect()
+            .await
+    }
+
+    fn watch(&self) -> BoxStream<'static, Change> {
+        let mut filters = labels::filter(labels::GROUP);
+        filters.insert("type".to_owned(), vec!["container".to_owned()]);
+        filters.insert(
+            "event".to_owned(),
+            ["create", "start", "die", "destroy"].map(str::to_owned).into(),
+        );
+        // The request is sent when the stream is first polled; `since` covers the time until then.
+        let since = Some(Timestamp::now().as_second().to_string());
+        let home = self.home.clone();
+        (self.api.events(Some(EventsOptions { since, until: None, filters: Some(filters) })))
+            .take_while(|event| ready(event.is_ok()))
+            .filter_map(move |event| {
+                let attributes = event.ok().and_then(|event| event.actor?.attributes);
+                ready(attributes.and_then(|attributes| {
+                    let name = ReplicaName::observed(attributes.get("name")?);
+                    Some(Change { service: labels::service(&home, &attributes)?, name })
+                }))
+            })
+            .boxed()
+    }
+
+    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure> {
+        let run = async {
+            let options = CreateExecOptions {
+                cmd: Some(command.to_vec()),
+                attach_stdout: Some(true),
+                attach_stderr: Some(true),
+                ..CreateExecOptions::default()
+            };
+            let id = self.api.create_exec(name.as_str(), options).await?.id;
+            let mut said = Vec::new();
+            if let StartExecResults::Attached { mut output, .. } =
+                self.api.start_exec(&id, None).await?
+            {
+                while let Some(chunk) = output.try_next().await? {
+                    if said.len() < MAX_EXEC_OUTPUT {
+                        said.extend_from_slice(chunk.as_ref());
+                    }
+                }
+            }
+            // The output may end a moment before the engine knows the exit code.
+            loop {
+                match self.api.inspect_exec(&id).await?.exit_code {
+                    Some(code) => {
+                        return Ok((code as i32, String::from_utf8_lossy(&said).into_owned()));
+                    }
+                    None => tokio::time::sleep(Duration::from_millis(5)).await,
+                }
+            }
+        };
+        run.await.map_err(refused(format!("run a command in {name}")))
+    }
+
+    fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
+        let all =
+            LogsOptions { stdout: true, stderr: true, timestamps: true, ..LogsOptions::default() };
+        let (options, after) = match span {
+            LogSpan::Last(count) => {
+                (LogsOptions { tail: count.to_string(), ..all }, Timestamp::MIN)
+            }
+            LogSpan::Follow(after) => {
+                (LogsOptions { follow: true, since: after.as_second() as i32, ..all }, after)
+            }
+        };
+        let replica = name.clone();
+        (self.api.logs(name.as_str(), Some(options)))
+            .take_while(|chunk| ready(chunk.is_ok()))
+            .filter_map(move |chunk| {
+                ready(chunk.ok().and_then(|chunk| log_line(&replica, chunk.as_ref())))
+            })
+            .filter(move |line| ready(line.time > after))
+            .boxed()
+    }
+}

@@ -1,0 +1,114 @@
+//! The agent and the proxy as detached processes.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cutover_home::{private_dir, socket};
+use cutover_spec::Stop;
+use cutover_wire::Failure;
+use futures_util::future;
+use rustix::process::{Pid, Signal};
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+
+use super::Processes;
+use super::folder::inherited;
+use super::systemd::Unit;
+use crate::{Bundle, Installation, Runtime};
+
+/// Past this size a log of cutover's own starts afresh with its process.
+const MAX_LOG: u64 = 1 << 20;
+
+/// Leaves the session of whoever started this process, so that their hang-up or Ctrl-C passes it by.
+pub fn detach() {
+    rustix::process::setsid().ok();
+}
+
+/// Kills the process that listens at a socket, and waits until it has gone.
+async fn kill_listener(path: &Path) {
+    let Ok(mut stream) = socket::connect(path).await else { return };
+    if let Some(pid) = stream.peer_cred().ok().and_then(|peer| Pid::from_raw(peer.pid()?)) {
+        rustix::process::kill_process(pid, Signal::KILL).ok();
+        tokio::time::timeout(Duration::from_secs(5), stream.read_u8()).await.ok();
+    }
+}
+
+impl Processes {
+    fn log_of(&self, part: &str) -> PathBuf {
+        self.home.runtime().join(format!("{part}.log"))
+    }
+
+    fn spawn(&self, bundle: &Bundle, part: &str, arguments: &[&Path]) -> Result<(), Failure> {
+        let path = self.log_of(part);
+        if path.metadata().is_ok_and(|log| log.len() > MAX_LOG) {
+            fs_err::remove_file(&path)?;
+        }
+        let log = std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
+        let mut command = Command::new(bundle.launcher());
+        command.arg(part).args(arguments).current_dir("/").env_clear().envs(inherited());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()?;
+        Ok(())
+    }
+
+    /// A link to the bundle that the agent runs from, which must not be pruned.
+    pub fn bundle_link(&self) -> PathBuf {
+        self.home.runtime().join("bundle")
+    }
+}
+
+#[async_trait]
+impl Installation for Processes {
+    async fn start_agent(&self, bundle: &Bundle) -> Result<(), Failure> {
+        private_dir(&self.home.runtime())?;
+        // Two commands may install at once, and neither may kill the other's agent.
+        let turn = fs_err::File::create(self.home.runtime().join("install.lock"))?.into_parts().0;
+        turn.lock()?;
+        if std::fs::read_link(self.bundle_link()).ok().as_ref() != Some(&bundle.folder) {
+            kill_listener(&self.home.agent_socket()).await;
+            std::fs::remove_file(self.bundle_link()).ok();
+            fs_err::os::unix::fs::symlink(&bundle.folder, self.bundle_link())?;
+        }
+        let command =
+            [&bundle.launcher(), Path::new("agent"), self.home.path(), Path::new("--processes")];
+        let is_wanted = std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0");
+        match Unit::of(&self.home).filter(|_| is_wanted) {
+            Some(unit) if unit.install(&command).await => Ok(()),
+            _ => self.spawn(bundle, "agent", &command[2..]),
+        }
+    }
+
+    async fn agent_log(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.log_of("agent")).unwrap_or_default();
+        let lines: Vec<_> = log.lines().map(str::to_owned).collect();
+        lines[lines.len().saturating_sub(5)..].to_vec()
+    }
+
+    async fn start_proxy(&self, bundle: &Bundle) -> Result<(), Failure> {
+        self.spawn(bundle, "proxy", &[self.home.proxy().path()])
+    }
+
+    async fn remove_proxy(&self, build: &str) -> Result<(), Failure> {
+        kill_listener(&self.home.proxy().socket(build)).await;
+        Ok(())
+    }
+
+    async fn remove_all(&self, _: &Bundle) -> Result<(), Failure> {
+        if let Some(unit) = Unit::of(&self.home) {
+            unit.remove().await;
+        }
+        kill_listener(&self.home.agent_socket()).await;
+        for build in self.home.proxy().builds() {
+            self.remove_proxy(&build).await?;
+        }
+        let names = self.names();
+        future::try_join_all(names.iter().map(|name| async {
+            self.stop(name, Stop { signal: None, timeout: Duration::from_secs(10) }).await?;
+            self.remove(name).await
+        }))
+        .await?;
+        Ok(self.home.remove()?)
+    }
+}

@@ -1,0 +1,15 @@
+//! Replicas as plain processes.
+//!
+//! Each has a folder and a keeper: a small parent that outlives the agent, bounds the log and
+//! records the exit code.
+
+mod folder;
+mod identity;
+mod installation;
+pub mod keeper;
+mod log;
+mod replicas;
+mod systemd;
+
+pub use installation::detach;
+pub use replicas::Processes;

@@ -1,0 +1,246 @@
+//! The life of a process replica, as the agent sees it.
+
+use std::collections::HashSet;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cutover_home::{Home, private_dir, socket, store};
+use cutover_spec::{ReplicaName, Secret, ServiceName, Signal, Stop, Template};
+use cutover_wire::report::{Image, LogLine};
+use cutover_wire::{Code, Failure, lines};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use rustix::process::Signal as Raw;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+use tokio::sync::broadcast;
+
+use super::folder::{Folder, Recipe, Run};
+use super::log;
+use crate::{
+    Address, Bundle, Change, Exit, ImageWish, Instance, Launch, Life, LogSpan, Report, Runtime,
+};
+
+/// Below the range from which the kernel picks ports for outgoing connections.
+const PORTS: std::ops::Range<u16> = 20000..32000;
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Processes {
+    pub(super) home: Home,
+    bundle: Bundle,
+    changes: broadcast::Sender<Change>,
+    /// Held from choosing a port to recording it.
+    port_turn: Mutex<()>,
+}
+
+fn raw(signal: Signal) -> Raw {
+    match signal {
+        Signal::Term => Raw::TERM,
+        Signal::Int => Raw::INT,
+        Signal::Quit => Raw::QUIT,
+        Signal::Hup => Raw::HUP,
+        Signal::Usr1 => Raw::USR1,
+        Signal::Usr2 => Raw::USR2,
+        Signal::Winch => Raw::WINCH,
+        Signal::Kill => Raw::KILL,
+    }
+}
+
+async fn keeper_gone(folder: Folder) {
+    if let Ok(mut keeper) = socket::connect(&folder.socket()).await {
+        keeper.read_u8().await.ok();
+    }
+}
+
+impl Processes {
+    pub fn new(home: Home, bundle: Bundle) -> Self {
+        Self { home, bundle, changes: broadcast::channel(4096).0, port_turn: Mutex::new(()) }
+    }
+
+    fn root(&self) -> PathBuf {
+        self.home.runtime().join("replicas")
+    }
+
+    fn folder(&self, name: &ReplicaName) -> Folder {
+        Folder(self.root().join(name.as_str()))
+    }
+
+    pub(super) fn names(&self) -> Vec<ReplicaName> {
+        let entries = std::fs::read_dir(self.root()).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .map(ReplicaName::observed)
+            .collect()
+    }
+
+    /// Reports the end of the replica's present run.
+    fn watch_keeper(&self, name: &ReplicaName) {
+        let (folder, changes, name) = (self.folder(name), self.changes.clone(), name.clone());
+        if let Ok(Recipe { service, .. }) = folder.recipe() {
+            tokio::spawn(async move {
+                keeper_gone(folder).await;
+                changes.send(Change { service, name }).ok();
+            });
+        }
+    }
+
+    fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
+        let _turn = self.port_turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let recipes = self.names().into_iter().filter_map(|name| self.folder(&name).recipe().ok());
+        let taken: HashSet<_> = recipes.map(|recipe| recipe.port).collect();
+        let port = (std::iter::repeat_with(|| fastrand::u16(PORTS)).take(1000))
+            .find(|port| !taken.contains(port) && is_free(*port))
+            .ok_or_else(|| Failure::new(Code::PortTaken, "no port is free for a replica"))?;
+        let template = &launch.template;
+        let recipe = Recipe {
+            service: launch.service.clone(),
+            revision: launch.revision.clone(),
+            index: launch.index,
+            port,
+            command: template.command.clone(),
+            env: template
+                .env()
+                .map(|(name, value)| (name.to_owned(), Secret::new(value)))
+                .collect(),
+            workdir: template
+                .workdir
+                .clone()
+                .or_else(std::env::home_dir)
+                .unwrap_or_else(|| "/".into()),
+        };
+        let folder = self.folder(&launch.name);
+        private_dir(&folder.0)?;
+        Ok(store::write(&folder.recipe_path(), &recipe)?)
+    }
+}
+
+fn is_free(port: u16) -> bool {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
+}
+
+#[async_trait]
+impl Runtime for Processes {
+    async fn prepare(
+        &self,
+        _: &ServiceName,
+        _: &Template,
+        _: Option<ImageWish>,
+        _: Report<'_>,
+    ) -> Result<Option<Image>, Failure> {
+        Ok(None)
+    }
+
+    async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+
+    async fn create(&self, launch: &Launch) -> Result<(), Failure> {
+        self.write_recipe(launch)?;
+        self.start(&launch.name).await
+    }
+
+    async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
+        let folder = self.folder(name);
+        let port = folder.recipe()?.port;
+        // Whatever took the port meanwhile would pass the replica's check and get its requests.
+        if !is_free(port) {
+            return Err(Failure::new(Code::PortTaken, format!("port {port} of {name} is taken")));
+        }
+        let mut command = Command::new(self.bundle.launcher());
+        command
+            .arg("keep")
+            .arg(&folder.0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let outcome = match command.spawn()?.stdout.take() {
+            Some(output) => lines::Reader::new(output).next::<Result<(), Failure>>().await?,
+            None => None,
+        };
+        outcome.ok_or_else(|| {
+            Failure::new(Code::StartFailed, format!("the keeper of {name} did not start"))
+        })??;
+        self.watch_keeper(name);
+        Ok(())
+    }
+
+    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+        let folder = self.folder(name);
+        for (signal, patience) in
+            [(stop.signal.map_or(Raw::TERM, raw), stop.timeout), (Raw::KILL, KILL_TIMEOUT)]
+        {
+            if let Some(Run::Started { process, .. }) = folder.run() {
+                // As in a container, the first process hears the signal and passes it on as it likes.
+                if signal == Raw::KILL {
+                    process.signal_group(signal)
+                } else {
+                    process.signal(signal)
+                }
+            }
+            if tokio::time::timeout(patience, keeper_gone(folder.clone())).await.is_ok() {
+                return Ok(());
+            }
+        }
+        Err(Failure::new(Code::Engine, format!("{name} does not end, even when killed")))
+    }
+
+    async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
+        self.stop(name, Stop { signal: Some(Signal::Kill), timeout: KILL_TIMEOUT }).await?;
+        match fs_err::remove_dir_all(self.folder(name).0) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
+        let folder = self.folder(name);
+        let Some(recipe) = store::read::<Recipe>(&folder.recipe_path())? else { return Ok(None) };
+        let is_kept = socket::connect(&folder.socket()).await.is_ok();
+        let address = Some(Address::Loopback(recipe.port));
+        let life = match folder.run() {
+            Some(Run::Ended { code }) => {
+                Life::Exited(Exit { code: Some(code), out_of_memory: false })
+            }
+            Some(Run::Started { at, .. }) if is_kept => Life::Running { started: at, address },
+            None if is_kept => Life::Running { started: jiff::Timestamp::default(), address: None },
+            Some(Run::Started { process, .. }) => {
+                // Without its keeper nothing reads its output or sees it end.
+                process.signal_group(Raw::KILL);
+                Life::Exited(Exit::default())
+            }
+            None => Life::Exited(Exit::default()),
+        };
+        let Recipe { service, revision, index, .. } = recipe;
+        Ok(Some(Instance { name: name.clone(), service, revision: Some(revision), index, life }))
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, Failure> {
+        let mut instances = Vec::new();
+        for name in self.names() {
+            instances.extend(self.inspect(&name).await?);
+        }
+        Ok(instances)
+    }
+
+    fn watch(&self) -> BoxStream<'static, Change> {
+        let changes = self.changes.subscribe();
+        self.names().iter().for_each(|name| self.watch_keeper(name));
+        stream::unfold(changes, |mut changes| async { Some((changes.recv().await.ok()?, changes)) })
+            .boxed()
+    }
+
+    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure> {
+        let mut command = self.folder(name).recipe()?.surround(command, &self.bundle.folder);
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        Ok((output.status.code().unwrap_or(1), said))
+    }
+
+    fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
+        log::read(self.folder(name), name.clone(), span)
+    }
+}

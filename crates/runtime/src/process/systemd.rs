@@ -1,0 +1,103 @@
+//! The unit that brings the agent back after a crash or a reboot, where there is systemd.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use cutover_home::Home;
+use tokio::process::Command;
+
+pub struct Unit {
+    name: String,
+    path: PathBuf,
+    is_users: bool,
+}
+
+/// One word of a unit file, in which nothing is expanded.
+fn quoted(word: &str) -> String {
+    let escaped =
+        word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%");
+    format!("\"{escaped}\"")
+}
+
+impl Unit {
+    pub fn of(home: &Home) -> Option<Self> {
+        Path::new("/run/systemd/system").exists().then_some(())?;
+        let name = format!("{}.service", home.marked("cutover-agent"));
+        let is_users = !rustix::process::geteuid().is_root();
+        let folder = if is_users {
+            std::env::home_dir()?.join(".config/systemd/user")
+        } else {
+            "/etc/systemd/system".into()
+        };
+        Some(Self { path: folder.join(&name), name, is_users })
+    }
+
+    async fn systemctl(&self, arguments: &[&str]) -> bool {
+        succeeds(Command::new("systemctl").args(self.is_users.then_some("--user")).args(arguments))
+            .await
+    }
+
+    /// Says whether systemd runs the command now. A user's session may have no manager.
+    pub async fn install(&self, command: &[&Path]) -> bool {
+        let text = self.text(command, &std::env::var("PATH").unwrap_or_default());
+        let has_folder =
+            self.path.parent().is_some_and(|folder| std::fs::create_dir_all(folder).is_ok());
+        if self.is_users {
+            // Otherwise the user's units end with their last session.
+            succeeds(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).await;
+        }
+        let started = has_folder
+            && std::fs::write(&self.path, text).is_ok()
+            && self.systemctl(&["daemon-reload"]).await
+            && self.systemctl(&["enable", &self.name]).await
+            && self.systemctl(&["restart", &self.name]).await;
+        if !started {
+            self.remove().await;
+        }
+        started
+    }
+
+    pub async fn remove(&self) {
+        if self.path.exists() {
+            self.systemctl(&["disable", "--now", &self.name]).await;
+            std::fs::remove_file(&self.path).ok();
+            self.systemctl(&["daemon-reload"]).await;
+        }
+    }
+
+    /// `KillMode=process` lets the proxy and the replicas outlive the agent.
+    fn text(&self, command: &[&Path], search_path: &str) -> String {
+        let words: Vec<_> =
+            command.iter().map(|word| quoted(&word.to_string_lossy()).replace('$', "$$")).collect();
+        let (target, user) = if self.is_users {
+            ("default.target", "")
+        } else {
+            ("multi-user.target", "User=root\n")
+        };
+        format!(
+            "[Unit]\nDescription=cutover agent\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
+             [Service]\n{user}ExecStart={}\nEnvironment={}\nRestart=always\nRestartSec=1\nKillMode=process\nOOMPolicy=continue\n\n\
+             [Install]\nWantedBy={target}\n",
+            words.join(" "),
+            quoted(&format!("PATH={search_path}")),
+        )
+    }
+}
+
+async fn succeeds(command: &mut Command) -> bool {
+    let status =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().await;
+    status.is_ok_and(|status| status.success())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_one_word_of_text() {
+        let unit = Unit { name: String::new(), path: PathBuf::new(), is_users: true };
+        let text = unit.text(&[Path::new("/a b/cutover"), Path::new("/%h/$X/\"")], "/bin");
+        assert!(text.contains(r#"ExecStart="/a b/cutover" "/%%h/$$X/\"""#), "{text}");
+    }
+}

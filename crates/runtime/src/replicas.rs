@@ -1,0 +1,153 @@
+//! What the agent needs of anything that runs replicas.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use async_trait::async_trait;
+use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template};
+use cutover_wire::report::{Image, LogLine};
+use cutover_wire::{Failure, Progress};
+use futures_util::stream::BoxStream;
+use jiff::Timestamp;
+
+/// Where a slow call tells how it is getting on.
+pub type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
+
+/// Every call may be repeated. A runtime sees only the replicas of its own installation.
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// Gets and keeps the image, if there is one, and checks what a replica will need.
+    async fn prepare(
+        &self,
+        service: &ServiceName,
+        template: &Template,
+        wish: Option<ImageWish>,
+        report: Report<'_>,
+    ) -> Result<Option<Image>, Failure>;
+
+    /// Lets go of the service's images that are not in `kept`, and names those that it removed.
+    async fn release_images(
+        &self,
+        service: &ServiceName,
+        kept: &[Image],
+    ) -> Result<Vec<String>, Failure>;
+
+    /// Creates a replica and starts it.
+    async fn create(&self, launch: &Launch) -> Result<(), Failure>;
+
+    /// Starts a replica that has exited.
+    async fn start(&self, name: &ReplicaName) -> Result<(), Failure>;
+
+    /// Returns once the replica has ended.
+    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure>;
+
+    /// Removes a replica, and no volume.
+    async fn remove(&self, name: &ReplicaName) -> Result<(), Failure>;
+
+    async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure>;
+
+    async fn list(&self) -> Result<Vec<Instance>, Failure>;
+
+    /// Names each replica that starts, ends or goes after this call. The stream ends when the
+    /// runtime is lost, and changes may have been missed by then.
+    fn watch(&self) -> BoxStream<'static, Change>;
+
+    /// Runs a command in a replica, and gives its exit code and the start of its output.
+    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure>;
+
+    fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine>;
+}
+
+#[derive(Debug, Clone)]
+pub enum ImageWish {
+    Tag {
+        image: ImageRef,
+        pull: Pull,
+    },
+    /// This very image: by its ID where it is present, and otherwise by its digest.
+    Exact(Image),
+}
+
+#[derive(Debug, Clone)]
+pub struct Launch {
+    pub name: ReplicaName,
+    pub service: ServiceName,
+    pub revision: Revision,
+    pub index: u32,
+    pub template: Template,
+    pub image: Option<Image>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub service: ServiceName,
+    pub name: ReplicaName,
+}
+
+/// A container or process that carries a service's labels.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Instance {
+    pub name: ReplicaName,
+    pub service: ServiceName,
+    /// None for a stray, whose name and labels are not those of a replica.
+    pub revision: Option<Revision>,
+    pub index: u32,
+    pub life: Life,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Life {
+    /// `started` tells one run from the next.
+    Running {
+        started: Timestamp,
+        address: Option<Address>,
+    },
+    Exited(Exit),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub out_of_memory: bool,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("exited")?;
+        self.code.iter().try_for_each(|code| write!(f, " with code {code}"))?;
+        if self.out_of_memory { f.write_str(" (out of memory)") } else { Ok(()) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Address {
+    /// A container has all the ports of an address.
+    Container(IpAddr),
+    /// A process has one port of loopback.
+    Loopback(u16),
+}
+
+impl Address {
+    /// Where the port that the file names is found.
+    pub fn socket(self, port: u16) -> SocketAddr {
+        match self {
+            Self::Container(address) => (address, port).into(),
+            Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum LogSpan {
+    Last(u32),
+    /// The lines after a time, until the replica ends.
+    Follow(Timestamp),
+}
+
+/// Reads `<time> <text>`, the form of the engine's log lines and of a keeper's.
+pub(crate) fn log_line(replica: &ReplicaName, stamped: &[u8]) -> Option<LogLine> {
+    let stamped = String::from_utf8_lossy(stamped);
+    let (time, text) = stamped.split_once(' ')?;
+    let text = text.trim_end_matches(['\n', '\r']).to_owned();
+    Some(LogLine { time: time.parse().ok()?, replica: replica.clone(), text })
+}

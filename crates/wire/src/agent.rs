@@ -1,0 +1,236 @@
+//! What the CLI says to an agent.
+//!
+//! Calls on one connection run side by side. Each is answered by any number of items, then by its
+//! result. A change is `Lock`, `Prepare`, `Stage`, `Swap`, then `Commit` or `Abort`.
+
+use std::time::Duration;
+
+use cutover_plan::revision::Held;
+use cutover_spec::{Host, Pull, Revision, Selector, ServiceName, Template};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Failure;
+use crate::report::{Entry, Image, Intent, LogLine, ServiceStatus};
+
+/// How often the CLI shows that it is there.
+pub const PING_INTERVAL: Duration = Duration::from_secs(4);
+/// After this long without a message, either end takes the other for gone. That ends its leases.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+
+/// The request stays a `Value`, so that one of a later release is refused and ends no connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: u64,
+    pub request: Value,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub id: u64,
+    pub body: Body,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    Item(Value),
+    Done(Result<Value, Failure>),
+}
+
+/// A request, with the types of what comes back.
+pub trait Method: Into<Request> {
+    type Item: Serialize + DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+macro_rules! methods {
+    ($($method:ident: $item:ty => $reply:ty,)*) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request {
+            $($method(Box<$method>),)*
+        }
+
+        $(
+            impl From<$method> for Request {
+                fn from(method: $method) -> Self {
+                    Self::$method(Box::new(method))
+                }
+            }
+
+            impl Method for $method {
+                type Item = $item;
+                type Reply = $reply;
+            }
+        )*
+    };
+}
+
+methods! {
+    Ping: () => Greeting,
+    Retire: () => bool,
+    Status: () => Vec<ServiceStatus>,
+    History: () => Vec<(ServiceName, Entry)>,
+    Logs: LogLine => Timestamp,
+    Follow: LogLine => (),
+    Lock: crate::Progress => Locked,
+    Unlock: () => (),
+    Prepare: crate::Progress => Prepared,
+    Stage: crate::Progress => (),
+    Swap: crate::Progress => (),
+    Commit: crate::Progress => (),
+    Abort: crate::Progress => (),
+    Prune: () => Vec<String>,
+    Delete: crate::Progress => (),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ping {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub build: String,
+}
+
+/// Asks the agent to grant no lease while this connection lives. It says no while one is held.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Retire {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub selector: Selector,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct History {
+    pub selector: Selector,
+}
+
+/// The last lines of each replica, up to the host's time that it answers with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Logs {
+    pub selector: Selector,
+    pub tail: u32,
+}
+
+/// All lines after a time of the host's, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Follow {
+    pub selector: Selector,
+    pub after: Timestamp,
+}
+
+/// Leases a service to this connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lock {
+    pub service: ServiceName,
+    pub holder: String,
+    pub wait: Duration,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Locked {
+    /// What every call of a change under this lease must carry.
+    pub turn: Turn,
+    pub held: Vec<Held>,
+    pub status: ServiceStatus,
+}
+
+/// A call for another generation than the service's next is refused. Repeating one does no harm.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub service: ServiceName,
+    pub generation: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unlock {
+    pub service: ServiceName,
+}
+
+/// Gets the image, and checks all that can be checked before anything starts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepare {
+    pub turn: Turn,
+    pub intent: Intent,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    File(Box<Declared>),
+    /// A revision that the host keeps, as it ran.
+    Kept {
+        revision: Revision,
+        current_secrets: bool,
+    },
+    /// The running revision, at another count.
+    Running {
+        replicas: u32,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Declared {
+    pub revision: Revision,
+    pub template: Template,
+    pub pull: Pull,
+    /// The image that another host found under the tag, to be used in its place.
+    pub exact_image: Option<Image>,
+    pub replicas: u32,
+    pub keep: u32,
+    pub hosts: Vec<Host>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Prepared {
+    pub image: Option<Image>,
+    /// The host's revisions, compared with the one that was prepared.
+    pub held: Vec<Held>,
+    pub replicas: u32,
+    /// The names of the secrets that a kept revision has otherwise than the running one.
+    pub differing_secrets: Vec<String>,
+}
+
+/// Starts what was prepared, under the name that all hosts share, and answers once it has passed the
+/// gate. It gets no traffic yet, unless it is the running revision.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub turn: Turn,
+    pub revision: Revision,
+    pub sequence: u64,
+}
+
+/// Gives the staged revision the traffic, until the lease ends.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Swap {
+    pub turn: Turn,
+}
+
+/// Makes the change last, and waits a short while for the old replicas to go.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub turn: Turn,
+}
+
+/// Gives the change up, and answers once the committed revision has the traffic again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Abort {
+    pub turn: Turn,
+    pub reason: String,
+}
+
+/// Answers with the images that were removed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prune {
+    pub turn: Turn,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Delete {
+    pub turn: Turn,
+}

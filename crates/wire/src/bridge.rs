@@ -1,0 +1,66 @@
+//! How a connection to a host opens. The bridge is always of the CLI's own build.
+//!
+//! The bridge prints [`MARKER`] on a line of its own, then [`Opening`]s. After `Ready` the stream
+//! belongs to the agent.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cutover_spec::RuntimeKind;
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Progress};
+
+/// Ends whatever a login banner or a shell profile has printed.
+pub const MARKER: &str = "cutover:bridge";
+
+/// Names the folder of the uploaded binary, for every process that is started from it.
+pub const BUNDLE_VARIABLE: &str = "CUTOVER_BUNDLE";
+/// Holds the hash of the uploaded binary.
+pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
+
+/// What the bridge is started for. As its argument it reads `access/runtime`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Errand {
+    pub access: Access,
+    /// A host may have one installation for each runtime. Only `Deploy` insists on this one.
+    pub runtime: RuntimeKind,
+}
+
+impl fmt::Display for Errand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{:?}/{:?}", self.access, self.runtime).to_lowercase())
+    }
+}
+
+impl FromStr for Errand {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (access, runtime) = serde_json::from_value(text.split('/').collect())?;
+        Ok(Self { access, runtime })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Starts nothing.
+    Look,
+    /// Starts the agent if it is installed and down.
+    Change,
+    /// Installs the agent, or replaces one of another build.
+    Deploy,
+    /// Removes everything but volumes.
+    Reset,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Opening {
+    Progress(Progress),
+    Ready,
+    /// Nothing is installed, or nothing is any more.
+    Absent,
+    Failed(Failure),
+}

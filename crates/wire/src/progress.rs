@@ -1,0 +1,58 @@
+//! What happens on one host, as it happens.
+
+use cutover_spec::{ImageRef, Pull, ReplicaName, Revision};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Uploading {
+        bytes: u64,
+    },
+    Installed {
+        replaced: bool,
+    },
+    /// An agent of another build stays, because a command is at work in it.
+    UpgradePostponed,
+    WaitingForLock {
+        holder: String,
+    },
+    Pulling {
+        image: ImageRef,
+    },
+    Pulled {
+        image: ImageRef,
+    },
+    PullSkipped {
+        policy: Pull,
+    },
+    /// The old replica holds this port of the host, so it stops before the new one starts.
+    StopsFirst {
+        port: u16,
+    },
+    /// New replicas cannot start until these have drained and stopped.
+    WaitingForRoom {
+        leaving: Vec<ReplicaName>,
+    },
+    Starting {
+        count: u32,
+    },
+    Running {
+        replicas: Vec<ReplicaName>,
+    },
+    GatePassed {
+        targets: u32,
+    },
+    Swapped,
+    OldStopped,
+    /// The agent goes on with these by itself.
+    OldLeaving {
+        replicas: Vec<ReplicaName>,
+        trouble: Option<String>,
+    },
+    /// The change was given up, and this runs again.
+    WentBack {
+        revision: Option<Revision>,
+    },
+    Deleted,
+}
