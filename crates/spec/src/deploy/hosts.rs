@@ -1,0 +1,114 @@
+//! `hosts`, and `ssh` as a block or a file of its own.
+
+use std::collections::HashSet;
+
+use super::command;
+use crate::host::is_plain_word;
+use crate::units::{not_a, parse_port};
+use crate::yaml::{self, Block, Field};
+use crate::{Host, Invalid, MAX_HOSTS, Ssh};
+
+/// Reads the `a,b` of `--hosts`.
+pub fn parse_hosts(list: &str) -> Result<Vec<Host>, Invalid> {
+    check_count(list.split(',').count())?;
+    let mut seen = Seen::default();
+    list.split(',').map(|text| seen.add(text.trim())).collect()
+}
+
+fn check_count(count: usize) -> Result<(), Invalid> {
+    (count <= MAX_HOSTS).then_some(()).ok_or_else(|| {
+        Invalid::new(format!("{count} hosts are listed"), format!("list at most {MAX_HOSTS}"))
+    })
+}
+
+/// Two users of one machine would share its engine and its ports, so they are one host.
+#[derive(Default)]
+struct Seen(HashSet<(String, Option<u16>)>);
+
+impl Seen {
+    fn add(&mut self, text: &str) -> Result<Host, Invalid> {
+        if text.contains(',') {
+            return Err(not_a("one host", text, "write several as a list, as in `[a, b]`"));
+        }
+        let host: Host = text.parse()?;
+        let port = if let Host::Remote { port, .. } = host { port } else { None };
+        if !self.0.insert((host.name().to_lowercase(), port)) {
+            let problem = format!("the host `{}` is listed twice", host.name());
+            return Err(Invalid::new(problem, "remove one of the two"));
+        }
+        Ok(host)
+    }
+}
+
+pub(super) fn read(file: &Block, given: Option<&[Host]>) -> (Vec<Host>, Ssh) {
+    let own = file.get("hosts").and_then(list);
+    let (mut ssh, pool) = match file.filled("ssh") {
+        // An `ssh` that cannot be read may well list hosts, so they are not reported as missing.
+        Some(field) => ssh(field).unwrap_or((Ssh::default(), Some(Vec::new()))),
+        None => (Ssh::default(), None),
+    };
+    if let Some(field) = file.get("user") {
+        let user = field.parse(parse_user);
+        match ssh.user {
+            Some(_) => field.warn("`user` is overruled by `ssh.user`", "remove it"),
+            None => field.warn("`user` is an old name for `ssh.user`", "move it under `ssh`"),
+        }
+        ssh.user = ssh.user.or(user);
+    }
+    let hosts = given.map(<[Host]>::to_vec).or(own).or(pool);
+    if hosts.is_none() && file.get("kubernetes").is_none() {
+        let mend = "write `hosts: [USER@NAME]`, or `hosts: [local]` for this machine";
+        match file.get("hosts") {
+            Some(field) => field.error("`hosts` is empty", mend),
+            None => file.missing("hosts", mend),
+        }
+    }
+    (hosts.unwrap_or_default(), ssh)
+}
+
+/// The valid hosts, unless none at all is written.
+fn list(field: &Field) -> Option<Vec<Host>> {
+    let items = field.items();
+    field.check(check_count(items.len()));
+    let mut seen = Seen::default();
+    let hosts = items.iter().filter_map(|item| item.parse(|text| seen.add(text))).collect();
+    (!items.is_empty()).then_some(hosts)
+}
+
+fn ssh(field: &Field) -> Option<(Ssh, Option<Vec<Host>>)> {
+    if field.scalar().is_none() {
+        return ssh_block(field);
+    }
+    let root = yaml::parse(field.file()?, field.reader.report)?;
+    ssh_block(&field.reader.root(&root))
+}
+
+fn ssh_block(field: &Field) -> Option<(Ssh, Option<Vec<Host>>)> {
+    let block = field.block("ssh")?;
+    let ssh = Ssh {
+        user: block.parse("user", parse_user),
+        port: block.parse("port", parse_port),
+        identity: block.get("identity").and_then(Field::path),
+        options: block.get("options").and_then(options).unwrap_or_default(),
+    };
+    Some((ssh, block.get("hosts").and_then(list)))
+}
+
+fn parse_user(text: &str) -> Result<String, Invalid> {
+    is_plain_word(text, "@")
+        .then(|| text.to_owned())
+        .ok_or_else(|| not_a("a user name", text, "use letters, digits, `.`, `_`, `-` and `@`"))
+}
+
+fn options(field: &Field) -> Option<Vec<String>> {
+    let words = command::words(field)?;
+    let mut after_flag = false;
+    for word in &words {
+        if !word.starts_with('-') && !after_flag {
+            let message = format!("ssh would take `{}` for the host", word.escape_debug());
+            field.error(&message, "put its flag before it, as in `[-o, ProxyJump=bastion]`");
+        }
+        after_flag = word.starts_with('-');
+    }
+    Some(words)
+}

@@ -1,0 +1,66 @@
+//! Every key of deploy.yml: those that work, and those that are refused by name.
+
+use crate::yaml::Vocabulary;
+
+pub(super) const VOCABULARY: Vocabulary = Vocabulary { blocks: BLOCKS, unsupported: UNSUPPORTED };
+
+#[rustfmt::skip]
+const BLOCKS: &[(&str, &[&str])] = &[
+    ("", &[
+        "version", "service", "role", "kind", "image", "pull", "runtime", "command", "hosts", "ssh",
+        "user", "replicas", "placement", "revision", "env", "volumes", "ports", "resources", "stop",
+        "healthcheck", "proxy", "rollout",
+    ]),
+    ("ssh", &["user", "port", "identity", "options", "hosts"]),
+    ("env", &["file", "vars", "secrets"]),
+    ("env.secrets.NAME", &["env", "file", "command"]),
+    ("volumes", &["name", "path", "external", "read_only"]),
+    ("resources", &["cpus", "memory"]),
+    ("stop", &["signal", "timeout"]),
+    ("healthcheck", &[
+        "path", "tcp", "command", "port", "headers", "timeout", "probe_timeout", "interval",
+        "unready_after", "restart_after",
+    ]),
+    ("proxy", &["enabled", "host", "port", "listen", "drain_timeout", "tls", "image"]),
+    ("rollout", &["keep", "min_ready"]),
+];
+
+#[rustfmt::skip]
+const UNSUPPORTED: &[(&[&str], &str)] = &[
+    (&["group", "services"], "deploy each service from its own file, with `service` at the top"),
+    (&["apiVersion"], "describe the service in a deploy.yml, in place of a Kubernetes manifest"),
+    (&["kind: accessory"], "remove it to run this as a service, which every deploy replaces"),
+    (&["build"], "build and push the image first, and name it in `image`"),
+    (&["registry"], "remove it, and pull the image on each host before the deploy"),
+    (&["files"], "remove it, and copy the files to each host before the deploy"),
+    (&["extends"], "copy the other file's keys into this one"),
+    (&["runtime: podman"], "use `docker` or `process`"),
+    (&["inventory", "kubernetes"], "remove it, and list SSH hosts under `hosts`"),
+    (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
+    (&["singleton"], "remove it, and use one host with `replicas: 1`; two overlap in a deploy"),
+    (&["steps"], "remove it, and run those commands before or after `cutover deploy`"),
+    (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
+    (&["proxy.path"], "remove it, and give the service a host name of its own"),
+    (
+        &[
+            "rollout.max_surge", "rollout.max_unavailable", "rollout.traffic", "rollout.verify",
+            "rollout.on_low_traffic", "rollout.standby",
+        ],
+        "remove it: a rollout starts all new replicas, checks them and swaps once",
+    ),
+    (
+        &[
+            "rollout.serial", "rollout.pause", "rollout.forks", "rollout.strategy",
+            "rollout.min_hosts", "rollout.max_fail_percentage", "rollout.max_fail_hosts",
+            "rollout.any_errors_fatal", "rollout.on_failure",
+        ],
+        "remove it: all hosts go at once, and if one fails, all keep the old revision",
+    ),
+    (
+        &[
+            "networks", "load_balancer", "schedule", "backup", "sidecars", "init", "labels",
+            "notify", "proxy.assets", "proxy.trusted_proxies",
+        ],
+        "remove it",
+    ),
+];

@@ -1,0 +1,71 @@
+//! `proxy`.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use super::ports::parse_address;
+use crate::host::is_plain_word;
+use crate::units::{not_a, parse_duration, parse_port};
+use crate::yaml::{Block, Field};
+use crate::{Host, Invalid, Listen, Proxy};
+
+pub(super) const DEFAULT_PORT: u16 = 80;
+const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
+
+/// The route, and the app's port, which a disabled proxy can still name for the check.
+pub(super) fn read(file: &Block) -> (Option<Proxy>, Option<u16>) {
+    let Some(block) = file.block("proxy") else { return (None, None) };
+    if let Some(field) = block.get("image") {
+        field.warn("`proxy.image` is not used: the proxy is part of cutover", "remove it");
+    }
+    if let Some(field) = block.get("tls")
+        && (field.is_map() || field.boolean() == Some(true))
+    {
+        field.refuse_if_unsupported("proxy.tls");
+    }
+    let port = block.parse("port", parse_port);
+    let names = block.get("host").map(Field::items).unwrap_or_default();
+    let mut hosts: Vec<_> = names.iter().filter_map(|name| name.parse(parse_name)).collect();
+    let mut seen = HashSet::new();
+    hosts.retain(|name| seen.insert(name.clone()));
+    let listen = block.parse("listen", parse_listen);
+    let drain_timeout = block.parse("drain_timeout", parse_duration).unwrap_or(DEFAULT_DRAIN);
+    if block.get("enabled").is_some_and(|field| field.boolean() != Some(true)) {
+        return (None, port);
+    }
+    if names.is_empty() {
+        block.missing("host", "write `host: app.example.com`, or `host: \"*\"` for every name");
+    }
+    let port = port.unwrap_or(DEFAULT_PORT);
+    (Some(Proxy { hosts, port, listen, drain_timeout }), Some(port))
+}
+
+/// The ports that the proxy takes on any of the hosts.
+pub(super) fn listen_ports(proxy: Option<&Proxy>, hosts: &[Host]) -> BTreeSet<u16> {
+    let Some(proxy) = proxy else { return BTreeSet::new() };
+    hosts.iter().map(|host| proxy.listen.unwrap_or(Listen::default_on(host)).port).collect()
+}
+
+fn parse_name(text: &str) -> Result<String, Invalid> {
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| is_plain_word(label, "") && label.len() <= 63;
+    let suffix = name.strip_prefix("*.").unwrap_or(&name);
+    if name == "*" || (name.len() <= 253 && suffix.split('.').all(is_label)) {
+        return Ok(name);
+    }
+    let mend = if text.contains([',', ' ']) {
+        "write several as a list, as in `[a.example.com, b.example.com]`"
+    } else if text.contains([':', '/']) {
+        "write the name alone, with no scheme, port or path; `proxy.listen` sets the port"
+    } else if !text.is_ascii() {
+        "write an international name in its `xn--` form"
+    } else {
+        "write it as `app.example.com`, `*.example.com` or `*`"
+    };
+    Err(not_a("a host name", text, mend))
+}
+
+fn parse_listen(text: &str) -> Result<Listen, Invalid> {
+    let (address, port) = text.rsplit_once(':').map_or((None, text), |(a, port)| (Some(a), port));
+    Ok(Listen { address: address.map(parse_address).transpose()?, port: parse_port(port)? })
+}

@@ -1,0 +1,74 @@
+//! `volumes`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use crate::host::is_plain_word;
+use crate::units::not_a;
+use crate::yaml::{Block, Field};
+use crate::{Invalid, Mount, MountSource};
+
+pub(super) fn read(file: &Block) -> Vec<Mount> {
+    let mut targets = HashSet::new();
+    let mount = |item: &Field| {
+        let mount = if item.is_map() { long_form(item) } else { item.parse(short_form) }?;
+        if !targets.insert(PathBuf::from(&mount.target)) {
+            let message = format!("`{}` is mounted twice", mount.target.escape_debug());
+            item.error(&message, "remove one of the two");
+        }
+        Some(mount)
+    };
+    file.get("volumes").map(Field::items).unwrap_or_default().iter().filter_map(mount).collect()
+}
+
+fn short_form(text: &str) -> Result<Mount, Invalid> {
+    let (source, target, read_only) = match text.split(':').collect::<Vec<_>>()[..] {
+        [source, target] | [source, target, "rw"] => (source, target, false),
+        [source, target, "ro"] => (source, target, true),
+        _ => {
+            let mend = "write NAME:/PATH or /HOST/PATH:/PATH, with `:ro` after it for read-only";
+            return Err(not_a("a volume", text, mend));
+        }
+    };
+    Ok(Mount { source: parse_source(source)?, target: parse_target(target)?, read_only })
+}
+
+fn long_form(item: &Field) -> Option<Mount> {
+    let block = item.block("volumes")?;
+    let external = block.boolean("external").unwrap_or(false);
+    let read_only = block.boolean("read_only").unwrap_or(false);
+    let name = block.require("name", "add the volume's name, or write \"NAME:/PATH\"");
+    let path = block.require("path", "add where it appears in the container");
+    let source = name.and_then(|name| {
+        name.parse(|text| match (parse_source(text)?, external) {
+            (source, false) => Ok(source),
+            (MountSource::Volume(name), true) => Ok(MountSource::External(name)),
+            (_, true) => Err(not_a("a volume's name", text, "remove `external` for a host path")),
+        })
+    });
+    let target = path.and_then(|path| path.parse(parse_target));
+    Some(Mount { source: source?, target: target?, read_only })
+}
+
+fn parse_source(text: &str) -> Result<MountSource, Invalid> {
+    if text.starts_with('/') {
+        Ok(MountSource::Path(text.to_owned()))
+    } else if text.starts_with(['.', '~']) || text.contains('/') {
+        let path = text.escape_debug();
+        Err(Invalid::new(
+            format!("`{path}` is a relative path, but the file's folder is not on the hosts"),
+            "write an absolute path on the host, or a volume's name",
+        ))
+    } else if is_plain_word(text, "") && !text.starts_with('_') {
+        Ok(MountSource::Volume(text.to_owned()))
+    } else {
+        let mend = "start with a letter or digit, and go on with those, `.`, `_` and `-`";
+        Err(not_a("a volume's name", text, mend))
+    }
+}
+
+fn parse_target(text: &str) -> Result<String, Invalid> {
+    (text.starts_with('/') && Path::new(text).parent().is_some())
+        .then(|| text.to_owned())
+        .ok_or_else(|| not_a("a place to mount", text, "write an absolute path other than `/`"))
+}

@@ -1,0 +1,92 @@
+//! What a replica runs, on which runtime, within what limits, and how it is stopped.
+
+use super::{Options, Purpose, command};
+use crate::units::{not_a, parse_cpus, parse_duration, parse_memory};
+use crate::yaml::Block;
+use crate::{ImageRef, Invalid, Pull, Resources, RuntimeKind, Signal, Stop};
+
+/// The keys that only a container can honour, each with the reason.
+const CONTAINER_KEYS: [(&str, &str); 5] = [
+    ("image", "runs `command` straight on the host"),
+    ("pull", "has no image to pull"),
+    ("volumes", "sees the host's own files"),
+    ("ports", "listens on the host itself, on $PORT"),
+    ("resources", "has no container to limit"),
+];
+
+pub(super) struct Workload {
+    pub runtime: RuntimeKind,
+    pub image: Option<ImageRef>,
+    pub pull: Pull,
+    pub command: Vec<String>,
+    pub resources: Resources,
+    pub stop: Stop,
+}
+
+pub(super) fn read(file: &Block, options: &Options) -> Workload {
+    let image = options.image.clone().or(file.parse("image", str::parse));
+    let pulls = [("missing", Pull::Missing), ("always", Pull::Always), ("never", Pull::Never)];
+    let pull = file.choice("pull", &pulls).or(image.as_ref().map(ImageRef::default_pull));
+    let resources = file.block("resources").map(|block| Resources {
+        millicpus: block.parse("cpus", parse_cpus),
+        memory_bytes: block.parse("memory", parse_memory),
+    });
+    let stop = file.block("stop").map(|block| Stop {
+        signal: block.parse("signal", parse_signal),
+        timeout: block.parse("timeout", parse_duration).unwrap_or(Stop::default().timeout),
+    });
+    Workload {
+        runtime: runtime(file, options),
+        image,
+        pull: pull.unwrap_or(Pull::Missing),
+        command: file.get("command").and_then(command::read).unwrap_or_default(),
+        resources: resources.unwrap_or_default(),
+        stop: stop.unwrap_or_default(),
+    }
+}
+
+fn runtime(file: &Block, options: &Options) -> RuntimeKind {
+    let has = |key: &str| file.get(key).is_some();
+    let has_image = options.image.is_some() || has("image") || has("build");
+    let container_keys =
+        || CONTAINER_KEYS.iter().filter_map(|(key, reason)| Some((file.filled(key)?, reason)));
+    // A file whose image always comes from `--image` must still serve `status` and `logs`.
+    let image_left_out = options.purpose == Purpose::Address && container_keys().next().is_some();
+    let runtimes = [("docker", RuntimeKind::Docker), ("process", RuntimeKind::Process)];
+    let runtime = match file.get("runtime") {
+        Some(field) => field.choice(&runtimes).unwrap_or(RuntimeKind::Docker),
+        None if has("command") && !has_image && !image_left_out => RuntimeKind::Process,
+        None => RuntimeKind::Docker,
+    };
+    if runtime == RuntimeKind::Docker {
+        if !has_image && options.purpose == Purpose::Release {
+            let mend =
+                "add `image: NAME:TAG` or pass --image; a plain process needs only `command`";
+            file.missing("image", mend);
+        }
+        return runtime;
+    }
+
+    file.require("command", "add the program that the process runs, as in `command: [./server]`");
+    let mend = match file.get("runtime") {
+        Some(_) => "remove it, or use `runtime: docker`",
+        None => "remove it, or add an `image`: a service without one runs as a process",
+    };
+    for (field, reason) in container_keys() {
+        field
+            .refuse(&format!("{} does not apply to a process, which {reason}", field.name()), mend);
+    }
+    if let (Some(field), Some(_)) = (file.get("runtime"), &options.image) {
+        field.error("--image does not apply to a process", mend);
+    }
+    runtime
+}
+
+fn parse_signal(text: &str) -> Result<Signal, Invalid> {
+    let upper = text.to_ascii_uppercase();
+    let name = upper.strip_prefix("SIG").unwrap_or(&upper);
+    Signal::ALL.into_iter().find(|signal| signal.name() == name).ok_or_else(|| {
+        let mend = format!("use one of: {}", Signal::ALL.map(Signal::name).join(", "));
+        not_a("a stop signal", text, mend)
+    })
+}

@@ -1,0 +1,113 @@
+//! What is wrong with a file, where, and how to mend it.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::excerpt::Excerpt;
+
+/// A file with more errors than this is the wrong file.
+const MAX_PROBLEMS: usize = 200;
+const MAX_MESSAGE: usize = 400;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub file: PathBuf,
+    /// From 1.
+    pub line: Option<usize>,
+    /// From 1, in characters.
+    pub column: Option<usize>,
+    pub message: String,
+    pub mend: String,
+    #[serde(skip)]
+    excerpt: Option<Excerpt>,
+}
+
+impl Problem {
+    pub(crate) fn new(file: &Path, message: impl AsRef<str>, mend: impl AsRef<str>) -> Self {
+        let (message, mend) = (clip(message.as_ref()), clip(mend.as_ref()));
+        Self { file: file.to_owned(), line: None, column: None, message, mend, excerpt: None }
+    }
+
+    pub(crate) fn on_line(self, line: usize) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    pub(crate) fn at_column(self, column: usize, excerpt: Option<Excerpt>) -> Self {
+        Self { column: Some(column), excerpt, ..self }
+    }
+}
+
+/// Messages quote values, and a value can be as long as its file.
+fn clip(text: &str) -> String {
+    match text.char_indices().nth(MAX_MESSAGE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.file.display())?;
+        self.line.iter().chain(&self.column).try_for_each(|number| write!(f, ":{number}"))?;
+        writeln!(f, ": {}", self.message)?;
+        self.excerpt.iter().try_for_each(|excerpt| writeln!(f, "{excerpt}"))?;
+        write!(f, "  mend: {}", self.mend)
+    }
+}
+
+/// Every error of a file and of the files that it names, by file and line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problems(pub Vec<Problem>);
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let problems: Vec<_> = self.0.iter().map(Problem::to_string).collect();
+        f.write_str(&problems.join("\n\n"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// Collects problems, so that reading goes on after each.
+#[derive(Default)]
+pub(crate) struct Report {
+    errors: RefCell<Vec<Problem>>,
+    warnings: RefCell<Vec<Problem>>,
+}
+
+impl Report {
+    /// Takes a closure so that a flood of errors costs nothing once the report is full.
+    pub fn error(&self, problem: impl FnOnce() -> Problem) {
+        let mut errors = self.errors.borrow_mut();
+        if errors.len() <= MAX_PROBLEMS {
+            errors.push(problem());
+        }
+    }
+
+    pub fn warn(&self, problem: Problem) {
+        self.warnings.borrow_mut().push(problem);
+    }
+
+    /// The value and its warnings, if there was no error. Problems of `main` come first.
+    pub fn finish<T>(self, main: &Path, value: Option<T>) -> Result<(T, Vec<Problem>), Problems> {
+        let sorted = |mut problems: Vec<Problem>| {
+            problems.sort_by_key(|it| (it.file != main, it.file.clone(), it.line, it.column));
+            problems.dedup();
+            problems
+        };
+        let mut errors = self.errors.into_inner();
+        let overflow = errors.split_off(errors.len().min(MAX_PROBLEMS));
+        let mut errors = sorted(errors);
+        if !overflow.is_empty() {
+            let message = format!("there are more than {MAX_PROBLEMS} errors");
+            errors.push(Problem::new(main, message, "mend those above to see the rest"));
+        }
+        match value {
+            Some(value) if errors.is_empty() => Ok((value, sorted(self.warnings.into_inner()))),
+            _ => Err(Problems(errors)),
+        }
+    }
+}

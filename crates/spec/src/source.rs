@@ -1,0 +1,85 @@
+//! A file's text: bounded in size, decoded, and with `\n` for every line end.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::excerpt::{Excerpt, showable_lines};
+use crate::{Invalid, Problem};
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub(crate) struct Source {
+    /// As the user would write it.
+    pub path: PathBuf,
+    /// Absolute. The file's own paths are relative to it.
+    pub folder: PathBuf,
+    pub text: String,
+    showable: OnceCell<Vec<bool>>,
+}
+
+pub(crate) enum Unreadable {
+    /// The fault of whoever named the file.
+    Path(Invalid),
+    Content(Box<Problem>),
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Unreadable> {
+        let failed = |error: io::Error| {
+            let (problem, mend) = match error.kind() {
+                io::ErrorKind::NotFound => ("does not exist", "create it, or correct the path"),
+                io::ErrorKind::IsADirectory => ("is a folder", "name a file in it"),
+                _ => (&*format!("cannot be read: {error}"), "check its path and permissions"),
+            };
+            Unreadable::Path(Invalid::new(problem, mend))
+        };
+        // Devices and pipes have no length to ask for.
+        let mut bytes = Vec::new();
+        let file = File::open(path).map_err(failed)?;
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        if bytes.len() > MAX_BYTES {
+            let mend = "check that it is the right file, or make it smaller";
+            let problem = Problem::new(path, "the file is larger than 1 MiB", mend);
+            return Err(Unreadable::Content(problem.into()));
+        }
+        let text = decode(&bytes).map_err(|line| {
+            let problem =
+                Problem::new(path, "this line is not UTF-8 text", "save the file as UTF-8");
+            Unreadable::Content(problem.on_line(line).into())
+        })?;
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let folder = parent.unwrap_or(Path::new(".")).canonicalize().map_err(failed)?;
+        Ok(Self { path: path.to_owned(), folder, text, showable: OnceCell::new() })
+    }
+
+    pub fn excerpt(&self, line: usize, column: usize) -> Option<Excerpt> {
+        let showable = self.showable.get_or_init(|| showable_lines(&self.text));
+        let index = line.checked_sub(1).filter(|index| showable.get(*index) == Some(&true))?;
+        Some(Excerpt::new(self.text.lines().nth(index)?, line, column))
+    }
+}
+
+/// Reads UTF-8, or UTF-16 with a byte order mark. The error is the line of the first bad character.
+fn decode(bytes: &[u8]) -> Result<String, usize> {
+    // NUL is never valid here, so it also stands for what could not be decoded.
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0));
+        char::decode_utf16(units).map(|c| c.unwrap_or('\0')).collect::<String>()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => bytes
+            .utf8_chunks()
+            .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\0" }])
+            .collect(),
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.split_once('\0') {
+        Some((before, _)) => Err(before.matches('\n').count() + 1),
+        None => Ok(text),
+    }
+}

@@ -1,0 +1,72 @@
+//! A map with a fixed set of keys.
+
+use super::field::Field;
+use super::vocabulary::{dotted, nearest, quote_key};
+use crate::Invalid;
+
+pub(crate) struct Block<'a> {
+    pub field: Field<'a>,
+    known: &'static [&'static str],
+    entries: Vec<(&'a str, Field<'a>)>,
+}
+
+impl<'a> Block<'a> {
+    pub(super) fn new(
+        field: Field<'a>,
+        kind: &str,
+        mut entries: Vec<(&'a str, Field<'a>)>,
+    ) -> Self {
+        let vocabulary = field.reader.vocabulary;
+        let known = vocabulary.keys(kind);
+        entries.retain(|(key, _)| !(field.path.is_empty() && key.starts_with("x-")));
+        for (key, entry) in entries.iter().filter(|(key, _)| !known.contains(key)) {
+            if !entry.refuse_if_unsupported(&dotted(kind, key)) {
+                let message = format!("{} is not a key of {}", quote_key(key), field.name());
+                entry.refuse(&message, &vocabulary.unknown_mend(kind, key));
+            }
+        }
+        Self { field, known, entries }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Field<'a>> {
+        self.entries.iter().find(|(name, _)| *name == key).map(|(_, field)| field)
+    }
+
+    /// For a list or a block, which is null when all of its lines are commented out.
+    pub fn filled(&self, key: &str) -> Option<&Field<'a>> {
+        self.get(key).filter(|field| !field.is_null())
+    }
+
+    /// The block under `key`, of the kind that has the same name.
+    pub fn block(&self, key: &str) -> Option<Self> {
+        self.filled(key)?.block(key)
+    }
+
+    pub fn parse<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+        self.get(key)?.parse(parse)
+    }
+
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Option<T> {
+        self.get(key)?.choice(choices)
+    }
+
+    pub fn boolean(&self, key: &str) -> Option<bool> {
+        self.get(key)?.boolean()
+    }
+
+    pub fn require(&self, key: &str, mend: &str) -> Option<&Field<'a>> {
+        let field = self.get(key);
+        if field.is_none() {
+            self.missing(key, mend);
+        }
+        field
+    }
+
+    /// Reports a missing key, unless it was reported already as a misspelt one.
+    pub fn missing(&self, key: &str, mend: &str) {
+        let misspelt = |name: &str| name != key && nearest(name, self.known) == Some(key);
+        if !self.entries.iter().any(|(name, _)| misspelt(name)) {
+            self.field.refuse(&format!("{} has no `{key}`", self.field.name()), mend);
+        }
+    }
+}

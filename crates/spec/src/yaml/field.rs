@@ -1,0 +1,209 @@
+//! Reads one value as a type. A method that returns `None` has reported why, so a caller goes on
+//! with a default and the user gets every error at once.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::block::Block;
+use super::node::{Entry, Node, Place, Value};
+use super::vocabulary::{Vocabulary, dotted, nearest, quote_key};
+use crate::problem::Report;
+use crate::source::{Source, Unreadable};
+use crate::{Invalid, units};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub report: &'a Report,
+    pub vocabulary: &'a Vocabulary,
+}
+
+impl<'a> Reader<'a> {
+    pub fn root(self, node: &'a Node) -> Field<'a> {
+        Field { reader: self, path: String::new(), key: &node.place, node }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Field<'a> {
+    pub reader: Reader<'a>,
+    /// The keys that lead here, joined by dots. The items of a list have the list's path.
+    pub(super) path: String,
+    key: &'a Place,
+    node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    /// How a message calls it.
+    pub fn name(&self) -> String {
+        if self.path.is_empty() { "the file".to_owned() } else { quote_key(&self.path) }
+    }
+
+    /// Reports an error in the value.
+    pub fn error(&self, message: &str, mend: &str) {
+        let has_text = self.scalar().is_some() && self.node.plain() != Some("");
+        self.error_at(if has_text { &self.node.place } else { self.key }, message, mend);
+    }
+
+    /// Reports that the key should not be there.
+    pub fn refuse(&self, message: &str, mend: &str) {
+        self.error_at(self.key, message, mend);
+    }
+
+    fn error_at(&self, place: &Place, message: &str, mend: &str) {
+        self.reader.report.error(|| match self.path.as_str() {
+            "" => place.bare_problem(message, mend),
+            _ => place.problem(message, mend),
+        });
+    }
+
+    pub fn warn(&self, message: &str, mend: &str) {
+        self.reader.report.warn(self.key.problem(message, mend));
+    }
+
+    pub fn check<T>(&self, result: Result<T, Invalid>) -> Option<T> {
+        result.map_err(|invalid| self.error(&invalid.problem, &invalid.mend)).ok()
+    }
+
+    fn wrong_shape<T>(&self, expected: &str, mend: &str) -> Option<T> {
+        let found = match self.node.value {
+            Value::Scalar { .. } => "a single value",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a block of keys",
+        };
+        self.error(&format!("{} has {found} where {expected} belongs", self.name()), mend);
+        None
+    }
+
+    /// The text, if it is a single value. Reports nothing.
+    pub fn scalar(&self) -> Option<&'a str> {
+        if let Value::Scalar { text, .. } = &self.node.value { Some(text) } else { None }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.node.is_null()
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.node.value, Value::Map(_))
+    }
+
+    /// Text that is passed on to the app, where even `null` is only a word.
+    pub fn verbatim(&self) -> Option<&'a str> {
+        let Some(text) = self.scalar() else {
+            let mend = "write one value, in quotes if it holds `: ` or starts with `[` or `{`";
+            return self.wrong_shape("a single value", mend);
+        };
+        if self.node.plain() == Some("") {
+            let mend = "write one, or \"\" for empty text; quote a value that starts with `#`";
+            self.error(&format!("{} has no value", self.name()), mend);
+        } else if text.contains('\0') {
+            self.error(&format!("{} holds a NUL character", self.name()), "remove it");
+        } else {
+            return Some(text);
+        }
+        None
+    }
+
+    pub fn text(&self) -> Option<&'a str> {
+        if self.is_null() || self.scalar() == Some("") {
+            self.error(&format!("{} has no value", self.name()), "write one, or remove it");
+            return None;
+        }
+        self.verbatim()
+    }
+
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+        self.check(parse(self.text()?))
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        self.parse(|text| match text {
+            "true" | "True" | "TRUE" => Ok(true),
+            "false" | "False" | "FALSE" => Ok(false),
+            _ => Err(units::not_a("a boolean", text, "write `true` or `false`")),
+        })
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        if let Some((_, value)) = choices.iter().find(|(name, _)| *name == text) {
+            return Some(*value);
+        }
+        if !self.refuse_if_unsupported(&format!("{}: {text}", self.path)) {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            let mend = match nearest(text, &names).filter(|_| names.len() > 1) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("write `{}`", names.join("` or `")),
+            };
+            self.error(&format!("{} cannot be `{}`", self.name(), text.escape_debug()), &mend);
+        }
+        None
+    }
+
+    /// Refuses `feature` if the vocabulary lists it as not supported, and says whether it did.
+    pub fn refuse_if_unsupported(&self, feature: &str) -> bool {
+        let message = format!("`{feature}` is not supported by this version");
+        let mend = self.reader.vocabulary.unsupported_mend(feature);
+        mend.inspect(|mend| self.refuse(&message, mend)).is_some()
+    }
+
+    /// The items of a list. Anything else but null is a list of one.
+    pub fn items(&self) -> Vec<Self> {
+        match &self.node.value {
+            Value::List(items) => {
+                items.iter().map(|node| Self { key: &node.place, node, ..self.clone() }).collect()
+            }
+            _ if self.is_null() => Vec::new(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// The entries of a map whose keys the user chooses.
+    pub fn entries(&self) -> Option<Vec<(&'a str, Self)>> {
+        let child = |Entry { key, place, node }: &'a Entry| {
+            (&**key, Self { reader: self.reader, path: dotted(&self.path, key), key: place, node })
+        };
+        match &self.node.value {
+            Value::Map(entries) => Some(entries.iter().map(child).collect()),
+            _ if self.is_null() => Some(Vec::new()),
+            _ => self.wrong_shape("a block of keys", "write it as lines of `key: value`"),
+        }
+    }
+
+    /// A map with the keys that the vocabulary gives to `kind`. Other keys are reported.
+    pub fn block(&self, kind: &str) -> Option<Block<'a>> {
+        if self.is_map() || self.is_null() {
+            return Some(Block::new(self.clone(), kind, self.entries()?));
+        }
+        let keys = self.reader.vocabulary.keys(kind).join(", ");
+        self.wrong_shape("a block of keys", &format!("write `key: value` lines, from: {keys}"))
+    }
+
+    /// An absolute path, from one that is relative to the file that holds it or starts with `~/`.
+    pub fn path(&self) -> Option<PathBuf> {
+        self.path_from(&self.node.place.source.folder)
+    }
+
+    fn path_from(&self, folder: &Path) -> Option<PathBuf> {
+        let path = self.parse(|text| match text.strip_prefix("~/") {
+            Some(rest) => std::env::home_dir().map(|home| home.join(rest)).ok_or_else(|| {
+                Invalid::new("there is no home folder for `~`", "set HOME, or write the whole path")
+            }),
+            None => Ok(folder.join(text)),
+        })?;
+        Some(path.components().filter(|part| *part != Component::CurDir).collect())
+    }
+
+    /// Reads the file that the value names.
+    pub fn file(&self) -> Option<Source> {
+        let path = self.path_from(self.node.place.source.path.parent()?)?;
+        match Source::read(&path) {
+            Ok(source) => return Some(source),
+            Err(Unreadable::Content(problem)) => self.reader.report.error(|| *problem),
+            Err(Unreadable::Path(Invalid { problem, mend })) => {
+                let message = format!("{} names {}, which {problem}", self.name(), path.display());
+                self.error(&message, &mend);
+            }
+        }
+        None
+    }
+}

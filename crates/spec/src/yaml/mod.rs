@@ -1,0 +1,13 @@
+//! YAML as a tree of text that knows where it came from, and typed reading of that tree.
+
+mod block;
+mod field;
+mod node;
+mod syntax;
+mod tree;
+mod vocabulary;
+
+pub(crate) use block::Block;
+pub(crate) use field::{Field, Reader};
+pub(crate) use tree::parse;
+pub(crate) use vocabulary::Vocabulary;

@@ -1,0 +1,65 @@
+//! The keys that a format has, and what to say about one that it lacks.
+
+use crate::host::is_plain_word;
+
+const MAX_KEY: usize = 64;
+
+pub(crate) struct Vocabulary {
+    /// Each kind of block with its keys. The top level is `""`.
+    pub blocks: &'static [(&'static str, &'static [&'static str])],
+    /// What the format has and this version lacks, as `block.key` or `block.key: value`, with a
+    /// mend.
+    pub unsupported: &'static [(&'static [&'static str], &'static str)],
+}
+
+impl Vocabulary {
+    pub fn keys(&self, block: &str) -> &'static [&'static str] {
+        self.blocks.iter().find(|(name, _)| *name == block).map_or(&[], |(_, keys)| keys)
+    }
+
+    pub fn unsupported_mend(&self, feature: &str) -> Option<&'static str> {
+        self.unsupported.iter().find(|(names, _)| names.contains(&feature)).map(|(_, mend)| *mend)
+    }
+
+    pub fn unknown_mend(&self, block: &str, key: &str) -> String {
+        let homes: Vec<_> = (self.blocks.iter())
+            .filter(|(_, keys)| keys.contains(&key))
+            .map(|(name, _)| match *name {
+                "" => "to the top level".to_owned(),
+                _ => format!("under `{name}`"),
+            })
+            .collect();
+        // `host` at the top level is more likely `hosts` than `proxy.host`, but may be either.
+        match (nearest(key, self.keys(block)), homes.join(" or ")) {
+            _ if key.starts_with(|c: char| c.is_whitespace()) => {
+                "indent with plain spaces, not no-break ones".to_owned()
+            }
+            (Some(near), homes) if homes.is_empty() => format!("did you mean `{near}`?"),
+            (Some(near), homes) => format!("did you mean `{near}`? If not, move it {homes}"),
+            (None, homes) if !homes.is_empty() => format!("move it {homes}"),
+            (None, _) => format!("use one of: {}", self.keys(block).join(", ")),
+        }
+    }
+}
+
+/// The word that `typed` is most likely a slip for.
+pub(super) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
+    if typed.len() > MAX_KEY {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let distances = words.iter().map(|word| (strsim::osa_distance(&typed, word), *word));
+    let close = |(distance, word): &(usize, &str)| {
+        *distance <= (word.len() / 3).max(1) || typed.starts_with(word)
+    };
+    distances.filter(close).min().map(|(_, word)| word)
+}
+
+pub(super) fn dotted(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}
+
+/// A key that is more than a word is often a slip such as `PASSWORD=value`, so it is not repeated.
+pub(super) fn quote_key(key: &str) -> String {
+    if key == "<<" || is_plain_word(key, "") { format!("`{key}`") } else { "this key".to_owned() }
+}
