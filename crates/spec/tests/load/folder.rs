@@ -1,0 +1,68 @@
+//! A temporary folder with a deploy.yml.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::PathBuf;
+
+use cutover_spec::{Loaded, Options, Problem, Problems, Purpose, Service, load};
+use tempfile::TempDir;
+
+pub const RELEASE: Options = Options { image: None, hosts: None, purpose: Purpose::Release };
+pub const ADDRESS: Options = Options { image: None, hosts: None, purpose: Purpose::Address };
+
+/// Four lines each.
+pub const CONTAINER: &str = "version: 2\nservice: app\nimage: app:1\nhosts: [h1]\n";
+pub const PROCESS: &str = "version: 2\nservice: app\ncommand: ./app\nhosts: [local]\n";
+
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new(deploy: impl AsRef<[u8]>) -> Self {
+        Self(TempDir::new().unwrap()).with("deploy.yml", deploy)
+    }
+
+    /// A valid file with more lines, from line 5.
+    pub fn container(more: &str) -> Self {
+        Self::new(format!("{CONTAINER}{more}\n"))
+    }
+
+    pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn load(&self, options: &Options) -> Result<Loaded, Problems> {
+        load(&self.path("deploy.yml"), options)
+    }
+
+    #[track_caller]
+    pub fn service(&self) -> Service {
+        self.load(&RELEASE).unwrap().service
+    }
+
+    #[track_caller]
+    pub fn problems(&self) -> Vec<Problem> {
+        self.load(&RELEASE).unwrap_err().0
+    }
+
+    /// The errors, or else the warnings, as a user in this folder sees them.
+    pub fn messages(&self) -> String {
+        self.relative(self.load(&RELEASE).map_or_else(|all| all, |it| Problems(it.warnings)))
+    }
+
+    fn relative(&self, text: impl Display) -> String {
+        text.to_string().replace(self.path("").to_str().unwrap(), "")
+    }
+
+    #[track_caller]
+    pub fn assert_only_error(&self, line: usize, part: &str) {
+        let (problems, all) = (self.problems(), self.messages());
+        assert!(problems.len() == 1 && problems[0].line == Some(line), "{part}: {all}");
+        assert!(problems[0].message.contains(part) || problems[0].mend.contains(part), "{all}");
+    }
+}
