@@ -1,1 +1,47 @@
 //! cutover's reverse proxy.
+//!
+//! - `control` runs on the calling thread. It answers the control socket, owns the listeners, and
+//!   deals each new connection to a worker.
+//! - `traffic` is the workers: a thread for each core, each with its own connections to the apps.
+//! - `routing` is all that the two share: a table that is swapped whole, and a few atomics for each
+//!   target. A request takes no lock that another thread wants.
+
+mod control;
+mod routing;
+mod traffic;
+
+use cutover_home::ProxyHome;
+use cutover_wire::Failure;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Serves until a fatal error. Returns `Ok` at once if a proxy of this build already runs in `home`.
+pub fn run(home: ProxyHome, build: &str) -> Result<(), Failure> {
+    run_until(home, build, std::future::pending())
+}
+
+/// As [`run`], but drops every connection and returns when `stop` completes, as if it were killed.
+pub fn run_until(
+    home: ProxyHome,
+    build: &str,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    raise_file_limit();
+    cutover_home::private_dir(home.path())?;
+    let Some(_running) = control::lock_build(&home, build)? else {
+        return Ok(());
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        tokio::select! {
+            failure = control::serve(home, build) => failure.map(|never| match never {}),
+            () = stop => Ok(()),
+        }
+    })
+}
+
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("failed to raise the limit on open files: {error}");
+    }
+}

@@ -49,7 +49,7 @@ pub enum Request {
     Drain { replica: ReplicaName, timeout: Duration },
     /// Never answers: the connection ends when the proxy does.
     Watch,
-    /// From a newer proxy: passes it the listening sockets and the routes.
+    /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].
     Handover,
     /// To a proxy that has handed over: answers once its last client has gone. Those that remain
     /// after `timeout` are closed.
@@ -62,6 +62,33 @@ pub struct Description {
     /// Another proxy accepts in its place; it only finishes the connections that it has.
     pub handed_over: bool,
     pub routes: Vec<Route>,
+}
+
+/// The answer to [`Request::Handover`]. Every later release must read it, so it only ever gains
+/// fields that have a default.
+///
+/// 1. The old proxy sends one space for each listener, with the socket attached (`SCM_RIGHTS`), and
+///    then the answer's line. It goes on accepting, and holds back every change.
+/// 2. The new proxy starts to accept, and sends [`Accepting`].
+/// 3. The old one stops accepting and answers `Ok(())`, or a failure if it had given up waiting.
+/// 4. The connection stays open. The old proxy repeats on it each `Set` and `Remove` that it gets,
+///    and awaits the answer, since the caller may not know of the new proxy yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// In the order of the sockets.
+    pub listeners: Vec<OfferedListener>,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfferedListener {
+    pub listen: Listen,
+}
+
+/// From the new proxy: it accepts on every socket of the [`Offer`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepting {
+    pub pid: u32,
 }
 
 /// Makes one call to the proxy that listens at `socket`.

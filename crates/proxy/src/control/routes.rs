@@ -1,0 +1,134 @@
+//! The routes in memory, and the life of their targets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cutover_spec::{Listen, ReplicaName, ServiceName};
+use cutover_wire::proxy::{self, Route};
+use cutover_wire::{Code, Failure};
+
+use super::listener;
+use crate::routing::{Routing, Service, Table, Target};
+
+pub struct Routes {
+    routing: Arc<Routing>,
+    services: BTreeMap<ServiceName, (Route, Arc<Service>)>,
+    /// Targets that have left their route and may have requests in flight.
+    left: Vec<Arc<Target>>,
+    epoch: Instant,
+}
+
+impl Routes {
+    pub fn new(routing: Arc<Routing>) -> Self {
+        Self { routing, services: BTreeMap::new(), left: Vec::new(), epoch: Instant::now() }
+    }
+
+    pub fn routing(&self) -> &Routing {
+        &self.routing
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Route> {
+        self.services.values().map(|(route, _)| route)
+    }
+
+    pub fn uses(&self, listen: Listen) -> bool {
+        self.all().any(|route| route.listen == listen)
+    }
+
+    /// Fails if the route cannot stand beside those that are here.
+    pub fn check(&self, route: &Route) -> Result<(), Failure> {
+        for other in self.all() {
+            if listener::overlap(route.listen, other.listen) {
+                return Err(overlapping(route, other));
+            }
+            if other.listen == route.listen
+                && other.service != route.service
+                && let Some(host) = route.hosts.iter().find(|host| other.hosts.contains(host))
+            {
+                let Route { service, listen, .. } = other;
+                let message = format!("`{host}` on {listen} is already routed to {service}");
+                let hint = format!("use another `proxy.host`, or delete {service} first");
+                return Err(Failure::new(Code::RouteTaken, message).hint(hint));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set(&mut self, route: Route) {
+        let mut known = self.take(&route.service);
+        known.append(&mut self.left);
+        let mut adopt = |wanted: &proxy::Target| {
+            let same = |old: &Arc<Target>| old.name == wanted.name && old.address == wanted.address;
+            let target = match known.iter().position(same) {
+                Some(index) => known.swap_remove(index),
+                None => Arc::new(Target::new(wanted.name.clone(), wanted.address, self.epoch)),
+            };
+            target.set_routed(true);
+            target
+        };
+        let targets = route.targets.iter().map(&mut adopt).collect();
+        let service = Arc::new(Service { targets, hold: route.hold });
+        self.services.insert(route.service.clone(), (route, service));
+        self.left = known;
+        self.publish();
+    }
+
+    pub fn remove(&mut self, service: &ServiceName) {
+        let targets = self.take(service);
+        self.left.extend(targets);
+        self.publish();
+    }
+
+    /// A target of this replica that has requests in flight, unless the replica is in a route.
+    pub fn draining(&self, replica: &ReplicaName) -> Option<Arc<Target>> {
+        if self.all().flat_map(|route| &route.targets).any(|target| target.name == *replica) {
+            return None;
+        }
+        self.left.iter().find(|target| target.name == *replica && target.in_flight() > 0).cloned()
+    }
+
+    /// Closes what is in flight to a replica, unless it is in a route.
+    pub fn cut(&mut self, replica: &ReplicaName) {
+        if self.draining(replica).is_none() {
+            return;
+        }
+        for target in self.left.extract_if(.., |target| target.name == *replica) {
+            tracing::warn!("closing {} request(s) to {replica}", target.in_flight());
+            target.cut();
+        }
+        self.routing.announce();
+    }
+
+    fn take(&mut self, service: &ServiceName) -> Vec<Arc<Target>> {
+        self.services.remove(service).map(|(_, old)| old.targets.clone()).unwrap_or_default()
+    }
+
+    fn publish(&mut self) {
+        let mut table = Table::default();
+        for (route, service) in self.services.values() {
+            table.insert(route.listen, &route.hosts, service);
+        }
+        self.routing.swap(table);
+        // In this order: a request that finds its target gone looks again at the table, and a count
+        // of 0 is final only once the target is marked.
+        self.left.retain(|target| {
+            target.set_routed(false);
+            target.in_flight() > 0
+        });
+        self.routing.announce();
+    }
+}
+
+fn overlapping(route: &Route, other: &Route) -> Failure {
+    let (service, wanted, held) = (&other.service, route.listen, other.listen);
+    if route.service == *service {
+        let message = format!("{service} cannot move from {held} to {wanted}: the two overlap");
+        return Failure::new(Code::PortTaken, message).hint(
+            "deploy once with another port in `proxy.listen`, or delete the service and deploy again",
+        );
+    }
+    let message = format!("cannot listen on {wanted}: it overlaps {held}, which {service} uses");
+    Failure::new(Code::PortTaken, message)
+        .hint("give both services the same `proxy.listen`, or different ports")
+}

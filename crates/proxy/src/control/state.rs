@@ -1,0 +1,173 @@
+//! Keeps the routes, the listeners and the saved files in step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use cutover_spec::{Listen, ServiceName};
+use cutover_wire::Failure;
+use cutover_wire::proxy::Route;
+
+use super::handover::Successor;
+use super::listener::{self, Listener};
+use super::routes::Routes;
+use super::saved::Saved;
+use crate::traffic::Workers;
+
+pub struct State {
+    pub routes: Routes,
+    pub workers: Arc<Workers>,
+    pub listeners: BTreeMap<Listen, Listener>,
+    saved: Saved,
+    role: Role,
+    /// While the previous proxy runs: the services whose changes have come here directly.
+    told: Option<BTreeSet<ServiceName>>,
+}
+
+enum Role {
+    Accepting,
+    /// The ports and the files are another proxy's.
+    HandedOver(Successor),
+}
+
+pub enum Change {
+    Set(Route),
+    Remove(ServiceName),
+}
+
+impl Change {
+    fn service(&self) -> &ServiceName {
+        match self {
+            Self::Set(route) => &route.service,
+            Self::Remove(service) => service,
+        }
+    }
+}
+
+impl State {
+    pub fn new(saved: Saved) -> io::Result<Self> {
+        let routing = Arc::default();
+        Ok(Self {
+            workers: Arc::new(Workers::start(&routing)?),
+            routes: Routes::new(routing),
+            listeners: BTreeMap::new(),
+            saved,
+            role: Role::Accepting,
+            told: None,
+        })
+    }
+
+    /// Never waits, so nothing is accepted before every route is in place.
+    pub fn restore(&mut self) -> Result<(), Failure> {
+        for route in self.saved.load()? {
+            match self.make_room(&route) {
+                Ok(()) => self.routes.set(route),
+                Err(failure) => {
+                    tracing::error!("skipped the route of {}: {failure}", route.service)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves with the sockets and routes of the previous proxy.
+    pub fn inherit(
+        &mut self,
+        sockets: impl Iterator<Item = (Listen, TcpListener)>,
+        routes: Vec<Route>,
+    ) -> io::Result<()> {
+        routes.into_iter().for_each(|route| self.routes.set(route));
+        self.told = Some(BTreeSet::new());
+        sockets.into_iter().try_for_each(|(listen, socket)| self.accept_on(listen, socket))
+    }
+
+    pub fn check(&self, route: &Route) -> Result<(), Failure> {
+        self.bind_for(route).map(drop)
+    }
+
+    pub async fn change(&mut self, change: Change) -> Result<(), Failure> {
+        let service = change.service().clone();
+        self.apply(change).await?;
+        if let Some(told) = &mut self.told {
+            told.insert(service);
+        }
+        Ok(())
+    }
+
+    /// Takes a change that the previous proxy passes on. Once the agent has spoken here of a
+    /// service, it sends all of that service's changes here, and a copy could only be stale.
+    pub async fn change_at_second_hand(&mut self, change: Change) -> Result<(), Failure> {
+        if self.told.as_ref().is_some_and(|told| told.contains(change.service())) {
+            return Ok(());
+        }
+        self.apply(change).await
+    }
+
+    pub fn forget_predecessor(&mut self) {
+        self.told = None;
+    }
+
+    pub fn has_handed_over(&self) -> bool {
+        matches!(self.role, Role::HandedOver(_))
+    }
+
+    pub async fn stop_accepting(&mut self) {
+        while let Some((_, listener)) = self.listeners.pop_first() {
+            listener.close().await;
+        }
+        self.workers.hand_over();
+    }
+
+    pub fn succeeded_by(&mut self, successor: Successor) {
+        self.role = Role::HandedOver(successor);
+    }
+
+    async fn apply(&mut self, change: Change) -> Result<(), Failure> {
+        if let Role::HandedOver(successor) = &mut self.role {
+            successor.pass_on(&change).await?;
+            match change {
+                Change::Set(route) => self.routes.set(route),
+                Change::Remove(service) => self.routes.remove(&service),
+            }
+            return Ok(());
+        }
+        match change {
+            Change::Set(route) => {
+                self.make_room(&route)?;
+                self.routes.set(route.clone());
+                self.saved.save(route).await;
+            }
+            Change::Remove(service) => {
+                self.routes.remove(&service);
+                self.saved.remove(&service).await;
+            }
+        }
+        let unused = self.listeners.extract_if(.., |listen, _| !self.routes.uses(*listen));
+        for (_, listener) in unused.collect::<Vec<_>>() {
+            listener.close().await;
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, route: &Route) -> Result<(), Failure> {
+        match self.bind_for(route)? {
+            Some(socket) => Ok(self.accept_on(route.listen, socket)?),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks a route, and binds its listener if it needs a new one.
+    fn bind_for(&self, route: &Route) -> Result<Option<TcpListener>, Failure> {
+        self.routes.check(route)?;
+        if self.has_handed_over() || self.listeners.contains_key(&route.listen) {
+            return Ok(None);
+        }
+        listener::bind(route.listen).map(Some)
+    }
+
+    fn accept_on(&mut self, listen: Listen, socket: TcpListener) -> io::Result<()> {
+        self.listeners.insert(listen, Listener::start(listen, socket, self.workers.clone())?);
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! Where a request goes. The control thread writes it, and the workers read it.
+
+mod table;
+mod target;
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use tokio::sync::watch;
+
+pub use table::{Service, Table};
+pub use target::{Target, TargetId};
+
+#[derive(Default)]
+pub struct Routing {
+    table: ArcSwap<Table>,
+    changes: watch::Sender<()>,
+}
+
+impl Routing {
+    /// Not to be held across an `await`.
+    pub fn table(&self) -> Guard<Arc<Table>> {
+        self.table.load()
+    }
+
+    /// Takes a shared lock, so it is only for those who must wait. Subscribe first and look second,
+    /// or a change can fall between the two.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn swap(&self, table: Table) {
+        self.table.store(Arc::new(table));
+    }
+
+    /// Wakes those who wait for a change of the table, or of a target's state.
+    pub fn announce(&self) {
+        self.changes.send_replace(());
+    }
+}

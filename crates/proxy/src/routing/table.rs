@@ -1,0 +1,91 @@
+//! From a listener and a host name to a service, and from a service to a target.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cutover_spec::Listen;
+
+use super::{Target, TargetId};
+
+#[derive(Default)]
+pub struct Table(BTreeMap<Listen, Names>);
+
+#[derive(Default)]
+struct Names {
+    exact: HashMap<String, Arc<Service>>,
+    /// Each key starts with its dot.
+    suffixes: HashMap<String, Arc<Service>>,
+    any: Option<Arc<Service>>,
+}
+
+pub struct Service {
+    pub targets: Vec<Arc<Target>>,
+    pub hold: Duration,
+}
+
+impl Table {
+    pub fn insert(&mut self, listen: Listen, hosts: &[String], service: &Arc<Service>) {
+        let names = self.0.entry(listen).or_default();
+        for host in hosts {
+            match host.strip_prefix('*') {
+                Some("") => names.any.replace(service.clone()),
+                Some(suffix) => names.suffixes.insert(suffix.to_owned(), service.clone()),
+                None => names.exact.insert(host.clone(), service.clone()),
+            };
+        }
+    }
+
+    /// `host` is the value of a `Host` header.
+    pub fn find(&self, listen: Listen, host: &str) -> Option<&Service> {
+        let names = self.0.get(&listen)?;
+        let name = bare_name(host);
+        let longest_suffix =
+            || name.match_indices('.').find_map(|(dot, _)| names.suffixes.get(&name[dot..]));
+        names.exact.get(&*name).or_else(longest_suffix).or(names.any.as_ref()).map(Arc::as_ref)
+    }
+}
+
+impl Service {
+    /// The least busy target, and among equals the one whose turn is longest ago. One that has just
+    /// failed comes last, since it would always be the least busy.
+    pub fn choose(&self, except: &[TargetId], now: Instant) -> Option<&Arc<Target>> {
+        self.targets
+            .iter()
+            .filter(|target| !except.contains(&target.id))
+            .min_by_key(|target| (target.is_avoided(now), target.in_flight(), target.last_turn()))
+    }
+}
+
+fn bare_name(host: &str) -> Cow<'_, str> {
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if !port.ends_with(']') => name,
+        _ => host,
+    };
+    let name = name.strip_suffix('.').unwrap_or(name);
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        name.to_ascii_lowercase().into()
+    } else {
+        name.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_loses_its_port_its_final_dot_and_its_case() {
+        for (host, name) in [
+            ("a.test", "a.test"),
+            ("A.Test.:8080", "a.test"),
+            ("a.test:", "a.test"),
+            ("[::1]", "[::1]"),
+            ("[::1]:80", "[::1]"),
+            ("", ""),
+        ] {
+            assert_eq!(bare_name(host), name);
+        }
+    }
+}

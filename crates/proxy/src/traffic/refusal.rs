@@ -1,0 +1,42 @@
+//! The answers that the proxy gives itself.
+
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{Response, StatusCode};
+
+use super::body::Download;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    BadHost,
+    BadBody,
+    UnknownHost,
+    Unsupported,
+    NoTarget,
+    Unreachable,
+    NoAnswer,
+    Cut,
+}
+
+impl Refusal {
+    pub fn response(self) -> Response<Download> {
+        let (status, text) = match self {
+            Self::BadHost => (StatusCode::BAD_REQUEST, "The request needs one valid Host.\n"),
+            Self::BadBody => (StatusCode::BAD_REQUEST, "The request's body is incomplete.\n"),
+            Self::UnknownHost => (StatusCode::NOT_FOUND, "No service has this host name.\n"),
+            Self::Unsupported => {
+                (StatusCode::NOT_IMPLEMENTED, "This method or transfer coding is not supported.\n")
+            }
+            Self::NoTarget => (StatusCode::SERVICE_UNAVAILABLE, "No replica is ready.\n"),
+            Self::Unreachable => (StatusCode::BAD_GATEWAY, "No replica can be reached.\n"),
+            Self::NoAnswer => (StatusCode::BAD_GATEWAY, "The replica gave no valid answer.\n"),
+            Self::Cut => {
+                (StatusCode::GATEWAY_TIMEOUT, "The replica was replaced before it answered.\n")
+            }
+        };
+        let mut response = Response::new(Download::text(text));
+        *response.status_mut() = status;
+        let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+        response.headers_mut().insert(CONTENT_TYPE, plain);
+        response
+    }
+}

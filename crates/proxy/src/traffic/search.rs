@@ -1,0 +1,165 @@
+//! Finds a request a connection to a target. Nothing is sent here, so any request may try them all.
+
+use std::io;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+
+use super::client::Client;
+use super::pool::{Connection, Flight, Lease};
+use super::refusal::Refusal;
+use super::upstream::{self, Sender};
+use crate::routing::{Target, TargetId};
+
+/// Just over the second after which a lost SYN is sent again.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1100);
+/// With no other target to turn to, a connect has this long, or `hold` if that is longer.
+const SOLE_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const AVOID_REFUSING: Duration = Duration::from_secs(1);
+/// Longer, because each try of a silent target delays a request.
+const AVOID_SILENT: Duration = Duration::from_secs(5);
+/// The pause between rounds over targets that all refuse.
+const ROUND_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Search<'a> {
+    client: &'a Client,
+    host: &'a str,
+    started: Instant,
+    /// The targets that have failed in this round.
+    failed: Vec<TargetId>,
+}
+
+enum Choice {
+    Target(Flight),
+    Wait { hold: Duration, then: Refusal },
+}
+
+impl<'a> Search<'a> {
+    pub fn new(client: &'a Client, host: &'a str) -> Self {
+        Self { client, host, started: Instant::now(), failed: Vec::new() }
+    }
+
+    /// Takes a pooled connection only if it has been idle for less than `max_idle`.
+    pub async fn lease(&mut self, max_idle: Duration) -> Result<Lease, Refusal> {
+        let now = Instant::now();
+        let mut chosen = None;
+        if let Choice::Target(flight) = self.choose(now)? {
+            match flight.reuse(max_idle, now) {
+                Some(connection) => return Ok(Lease { flight, connection }),
+                None => chosen = Some(flight),
+            }
+        }
+        // Boxed, since every client's connection would otherwise carry room for it.
+        Box::pin(self.lease_slowly(chosen, max_idle)).await
+    }
+
+    /// Leaves a target out until all others have failed too.
+    pub fn pass_over(&mut self, target: &Target) {
+        self.failed.push(target.id);
+    }
+
+    /// Starts the `hold` anew, for a request that has spent its time with an app.
+    pub fn restart(&mut self) {
+        self.started = Instant::now();
+    }
+
+    async fn lease_slowly(
+        &mut self,
+        mut chosen: Option<Flight>,
+        max_idle: Duration,
+    ) -> Result<Lease, Refusal> {
+        loop {
+            let flight = match chosen.take() {
+                Some(flight) => flight,
+                None => {
+                    let flight = self.wait_for_target().await?;
+                    if let Some(connection) = flight.reuse(max_idle, Instant::now()) {
+                        return Ok(Lease { flight, connection });
+                    }
+                    flight
+                }
+            };
+            let target = flight.target();
+            match self.connect(&flight).await {
+                _ if !target.is_routed() => {}
+                Ok(sender) => {
+                    return Ok(Lease { flight, connection: Connection { sender, answered: None } });
+                }
+                Err(error) => {
+                    if !target.is_avoided(Instant::now()) {
+                        let Target { name, address, .. } = target;
+                        tracing::warn!("failed to connect to {name} at {address}: {error}");
+                    }
+                    let silent = error.kind() != io::ErrorKind::ConnectionRefused;
+                    target.avoid_for(if silent { AVOID_SILENT } else { AVOID_REFUSING });
+                    self.pass_over(target);
+                }
+            }
+        }
+    }
+
+    fn choose(&self, now: Instant) -> Result<Choice, Refusal> {
+        let worker = &self.client.worker;
+        // A target is marked as having left only after the swap, so a second look finds a new table.
+        loop {
+            let table = worker.routing.table();
+            let service = table.find(self.client.listen, self.host).ok_or(Refusal::UnknownHost)?;
+            let Some(target) = service.choose(&self.failed, now) else {
+                let none = service.targets.is_empty();
+                let then = if none { Refusal::NoTarget } else { Refusal::Unreachable };
+                return Ok(Choice::Wait { hold: service.hold, then });
+            };
+            if let Some(flight) = worker.pool.enter(target, now) {
+                return Ok(Choice::Target(flight));
+            }
+        }
+    }
+
+    async fn wait_for_target(&mut self) -> Result<Flight, Refusal> {
+        let mut changes = self.client.worker.routing.changes();
+        loop {
+            let (hold, then) = match self.choose(Instant::now())? {
+                Choice::Target(flight) => return Ok(flight),
+                Choice::Wait { hold, then } => (hold, then),
+            };
+            let left = hold.saturating_sub(self.started.elapsed());
+            if left.is_zero() {
+                return Err(then);
+            }
+            let pause = if then == Refusal::Unreachable { left.min(ROUND_PAUSE) } else { left };
+            let _ = timeout(pause, changes.changed()).await;
+            self.failed.clear();
+        }
+    }
+
+    /// Gives up early if the target leaves its route.
+    async fn connect(&self, flight: &Flight) -> io::Result<Sender> {
+        let target = flight.target();
+        let mut changes = self.client.worker.routing.changes();
+        let mut connect = pin!(upstream::connect(target.address, flight.cut().clone()));
+        let begun = Instant::now();
+        loop {
+            let left = self.patience(begun).saturating_sub(begun.elapsed());
+            if left.is_zero() || !target.is_routed() {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            tokio::select! {
+                biased;
+                connected = &mut connect => return connected,
+                _ = changes.changed() => {}
+                () = sleep(left) => {}
+            }
+        }
+    }
+
+    /// How long a connect that began at `begun` may take.
+    fn patience(&self, begun: Instant) -> Duration {
+        match self.client.worker.routing.table().find(self.client.listen, self.host) {
+            Some(service) if service.targets.len() == 1 => {
+                service.hold.saturating_sub(begun - self.started).max(SOLE_CONNECT_TIMEOUT)
+            }
+            _ => CONNECT_TIMEOUT,
+        }
+    }
+}

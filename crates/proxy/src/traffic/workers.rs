@@ -1,0 +1,149 @@
+//! A thread for each core, and the count of their clients.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::num::NonZero;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use cutover_spec::Listen;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{LocalSet, spawn_local};
+use tokio_util::sync::CancellationToken;
+
+use super::client;
+use super::pool::Pool;
+use crate::routing::Routing;
+
+/// The threads end when this is dropped.
+pub struct Workers(Vec<(mpsc::UnboundedSender<Arrival>, Arc<Status>)>);
+
+/// What the control thread sees of one worker.
+#[derive(Default)]
+struct Status {
+    clients: AtomicUsize,
+    handed_over: AtomicBool,
+    emptied: Notify,
+    closing: CancellationToken,
+}
+
+/// Counts a client from the moment that it is accepted, so that one that has yet to be read is
+/// waited for too.
+pub struct Presence(Arc<Status>);
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        if self.0.clients.fetch_sub(1, SeqCst) == 1 && self.0.handed_over.load(SeqCst) {
+            self.0.emptied.notify_waiters();
+        }
+    }
+}
+
+pub struct Arrival {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub listen: Listen,
+    pub presence: Presence,
+}
+
+/// What the tasks of one thread share.
+pub struct Worker {
+    pub routing: Arc<Routing>,
+    pub pool: Pool,
+    status: Arc<Status>,
+}
+
+impl Worker {
+    pub fn has_handed_over(&self) -> bool {
+        self.status.handed_over.load(SeqCst)
+    }
+
+    /// Cancelled when the remaining clients must go.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.status.closing
+    }
+}
+
+impl Workers {
+    pub fn start(routing: &Arc<Routing>) -> io::Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let start_one = |index| {
+            let (sender, arrivals) = mpsc::unbounded_channel();
+            let status = Arc::<Status>::default();
+            let (started, outcome) = std::sync::mpsc::channel();
+            let (routing, own_status) = (routing.clone(), status.clone());
+            std::thread::Builder::new().name(format!("proxy-{index}")).spawn(move || {
+                match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                    Ok(runtime) => {
+                        let _ = started.send(Ok(()));
+                        LocalSet::new().block_on(&runtime, work(routing, own_status, arrivals));
+                    }
+                    Err(error) => drop(started.send(Err(error))),
+                }
+            })?;
+            outcome.recv().map_err(io::Error::other)??;
+            Ok((sender, status))
+        };
+        (0..cores).map(start_one).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Gives a connection to the worker that has the fewest.
+    pub fn deal(&self, stream: TcpStream, peer: SocketAddr, listen: Listen) {
+        let least_busy = self.0.iter().min_by_key(|(_, status)| status.clients.load(SeqCst));
+        if let Some((sender, status)) = least_busy {
+            status.clients.fetch_add(1, SeqCst);
+            let presence = Presence(status.clone());
+            let _ = sender.send(Arrival { stream, peer, listen, presence });
+        }
+    }
+
+    /// From now on every answer ends its connection, which moves the client to the other proxy.
+    pub fn hand_over(&self) {
+        for (_, status) in &self.0 {
+            status.handed_over.store(true, SeqCst);
+        }
+    }
+
+    /// After [`Self::hand_over`], waits until no client is left. Closes those that outstay `timeout`.
+    pub async fn retire(&self, timeout: Duration) {
+        if tokio::time::timeout(timeout, self.emptied()).await.is_err() {
+            for (_, status) in &self.0 {
+                status.closing.cancel();
+            }
+            self.emptied().await;
+        }
+    }
+
+    async fn emptied(&self) {
+        for (_, status) in &self.0 {
+            loop {
+                let emptied = status.emptied.notified();
+                if status.clients.load(SeqCst) == 0 {
+                    break;
+                }
+                emptied.await;
+            }
+        }
+    }
+}
+
+async fn work(
+    routing: Arc<Routing>,
+    status: Arc<Status>,
+    mut arrivals: mpsc::UnboundedReceiver<Arrival>,
+) {
+    let mut changes = routing.changes();
+    let worker = Rc::new(Worker { routing, pool: Pool::new(status.closing.clone()), status });
+    let pruner = worker.clone();
+    spawn_local(async move {
+        while changes.changed().await.is_ok() {
+            pruner.pool.prune();
+        }
+    });
+    while let Some(arrival) = arrivals.recv().await {
+        spawn_local(client::serve(worker.clone(), arrival));
+    }
+}
