@@ -1,0 +1,12 @@
+//! The proxy between real clients and real apps, on loopback.
+
+mod balancing;
+mod draining;
+mod failures;
+mod handover;
+mod listeners;
+mod messages;
+mod restart;
+mod rig;
+mod routing;
+mod streams;

@@ -1,0 +1,41 @@
+//! A proxy, apps and clients, each on threads of the test's process.
+
+mod app;
+mod client;
+mod load;
+mod message;
+mod proxy;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub use app::App;
+pub use client::Client;
+pub use load::Load;
+pub use proxy::{Site, target};
+
+/// Longer than any test may take.
+pub const LONG: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(20);
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < DEADLINE, "the condition never held");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Below the range from which the kernel picks ports, so that it stays free.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let offset = std::process::id() % 40 * 250 + NEXT.fetch_add(1, Ordering::Relaxed);
+        let address = SocketAddr::from(([127, 0, 0, 1], 21000 + offset as u16));
+        if TcpListener::bind(address).is_ok() {
+            return address;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The proxy under test, and the agent's calls to it.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use cutover_home::ProxyHome;
+use cutover_spec::{Listen, ReplicaName};
+use cutover_wire::Failure;
+use cutover_wire::proxy::{self, Description, Request, Route, Target};
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::{App, Client, LONG, free_address, wait_until};
+
+pub fn target(name: &str, address: SocketAddr) -> Target {
+    Target { name: ReplicaName::observed(name), address }
+}
+
+/// A home and a port.
+pub struct Site {
+    pub home: ProxyHome,
+    pub address: SocketAddr,
+    _folder: tempfile::TempDir,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let home = ProxyHome::new(folder.path().join("proxy"));
+        Self { home, address: free_address(), _folder: folder }
+    }
+
+    /// A proxy that routes `a.test` to `apps`.
+    pub fn serving(apps: &[&App]) -> (Self, Proxy) {
+        let site = Self::new();
+        let proxy = site.start("one");
+        proxy.set(site.route("a", apps));
+        (site, proxy)
+    }
+
+    pub fn start(&self, build: &str) -> Proxy {
+        let (stop, stopped) = oneshot::channel::<()>();
+        let (home, own_build) = (self.home.clone(), build.to_owned());
+        let thread = thread::spawn(move || {
+            cutover_proxy::run_until(home, &own_build, async { drop(stopped.await) }).unwrap();
+        });
+        let socket = self.home.socket(build);
+        wait_until(|| {
+            assert!(!thread.is_finished(), "the proxy did not start");
+            call::<Description>(&socket, &Request::Describe).is_ok()
+        });
+        Proxy { socket, running: Some((stop, thread)) }
+    }
+
+    /// Routes `<name>.test`, with no hold.
+    pub fn route(&self, name: &str, apps: &[&App]) -> Route {
+        Route {
+            service: format!("default.{name}.web").parse().unwrap(),
+            listen: Listen { address: Some(self.address.ip()), port: self.address.port() },
+            hosts: vec![format!("{name}.test")],
+            targets: apps.iter().map(|app| app.target.clone()).collect(),
+            hold: Duration::ZERO,
+        }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn saved(&self, name: &str) -> PathBuf {
+        self.home.routes().join(format!("default.{name}.web.json"))
+    }
+}
+
+/// Dies at once when it is dropped.
+pub struct Proxy {
+    pub socket: PathBuf,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+fn call<T: DeserializeOwned>(socket: &std::path::Path, request: &Request) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        tokio::time::timeout(super::DEADLINE, proxy::call(socket, request)).await.unwrap()
+    })
+}
+
+impl Proxy {
+    pub fn call(&self, request: Request) -> Result<(), Failure> {
+        call(&self.socket, &request)
+    }
+
+    /// Makes a call on another thread.
+    pub fn begin(&self, request: Request) -> JoinHandle<Result<(), Failure>> {
+        let socket = self.socket.clone();
+        thread::spawn(move || call(&socket, &request))
+    }
+
+    pub fn set(&self, route: Route) {
+        self.call(Request::Set(route)).unwrap();
+    }
+
+    pub fn describe(&self) -> Description {
+        call(&self.socket, &Request::Describe).unwrap()
+    }
+
+    pub fn begin_drain(&self, app: &App) -> JoinHandle<Result<(), Failure>> {
+        self.begin(Request::Drain { replica: app.target.name.clone(), timeout: LONG })
+    }
+
+    pub fn drain(&self, app: &App, timeout: Duration) {
+        self.call(Request::Drain { replica: app.target.name.clone(), timeout }).unwrap();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let (stop, thread) = self.running.take().unwrap();
+        drop(stop);
+        assert!(thread.join().is_ok() || thread::panicking());
+    }
+}
