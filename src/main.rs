@@ -1,1 +1,30 @@
-fn main() {}
+//! The command line.
+
+mod arguments;
+mod commands;
+mod demo;
+mod on_host;
+mod output;
+mod scope;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command};
+use crate::output::Output;
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return output::usage(&error),
+    };
+    match arguments.command {
+        Command::OnHost(part) => on_host::run(part),
+        Command::Operator(command) => {
+            let output = Output::new(command.name(), arguments.options.json);
+            let outcome = commands::run(command, &arguments.options, &output);
+            output.finish(outcome)
+        }
+    }
+}

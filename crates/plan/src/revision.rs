@@ -57,12 +57,27 @@ pub fn name(base: &Revision, hosts: &[Vec<Held>]) -> Revision {
     }
 }
 
+/// The place of a deploy in the order of releases: the last, unless it is the newest that runs already.
+pub fn sequence(revision: &Revision, hosts: &[Vec<Held>]) -> u64 {
+    match newest_running(hosts) {
+        Some(newest) if newest.revision == *revision => newest.sequence,
+        _ => hosts.iter().flatten().map(|held| held.sequence).max().unwrap_or(0) + 1,
+    }
+}
+
+fn newest_running(hosts: &[Vec<Held>]) -> Option<&Held> {
+    hosts
+        .iter()
+        .flatten()
+        .filter(|held| held.standing == Standing::Current)
+        .max_by_key(|held| held.sequence)
+}
+
 /// The newest revision that every host keeps, that is older than the newest running one and that no
 /// rollback has left. Where an interrupted run left hosts mixed, that is the older of the two.
 pub fn to_roll_back_to(hosts: &[Vec<Held>]) -> Option<Revision> {
     let all = || hosts.iter().flatten();
-    let newest =
-        all().filter(|held| held.standing == Standing::Current).max_by_key(|held| held.sequence)?;
+    let newest = newest_running(hosts)?;
     let is_good = |held: &Held| matches!(held.standing, Standing::Current | Standing::Kept);
     let is_everywhere = |revision: &Revision| {
         hosts.iter().all(|host| host.iter().any(|held| held.revision == *revision && is_good(held)))

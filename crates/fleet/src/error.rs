@@ -1,0 +1,66 @@
+//! The failure of a command, and of each host in it.
+
+use cutover_spec::Host;
+use cutover_wire::{Code, Failure};
+use serde::Serialize;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct HostFailure {
+    pub host: Host,
+    #[serde(flatten)]
+    pub failure: Box<Failure>,
+}
+
+impl HostFailure {
+    pub(crate) fn new(host: &Host, failure: Failure) -> Self {
+        Self { host: host.clone(), failure: Box::new(failure) }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Error {
+    /// What is to be said of the whole, beyond what the hosts say.
+    pub overall: Option<Box<Failure>>,
+    pub hosts: Vec<HostFailure>,
+}
+
+impl Error {
+    pub(crate) fn mixed(message: String, hosts: Vec<HostFailure>) -> Self {
+        let hint = "`cutover status` shows each host; running the command again finishes it";
+        Self { overall: Some(Box::new(Failure::new(Code::Mixed, message).hint(hint))), hosts }
+    }
+
+    /// One failure that stands for all.
+    pub fn summary(&self) -> Failure {
+        match (&self.overall, self.hosts.first()) {
+            (Some(overall), _) => *overall.clone(),
+            (None, Some(HostFailure { host, failure })) => {
+                Failure { message: format!("[{host}] {}", failure.message), ..*failure.clone() }
+            }
+            (None, None) => Failure::new(Code::Internal, "the command failed"),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self { overall: Some(Box::new(failure)), hosts: Vec::new() }
+    }
+}
+
+impl From<HostFailure> for Error {
+    fn from(failure: HostFailure) -> Self {
+        vec![failure].into()
+    }
+}
+
+impl From<Vec<HostFailure>> for Error {
+    fn from(hosts: Vec<HostFailure>) -> Self {
+        Self { overall: None, hosts }
+    }
+}
+
+/// The items, with commas between them.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,169 @@
+//! Calls to one host's agent, over one connection.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cutover_spec::Host;
+use cutover_wire::agent::{
+    Answer, Body, Call, Method, PING_INTERVAL, Ping, Request, SILENCE_LIMIT,
+};
+use cutover_wire::{Code, Failure, Progress, lines};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::connect::Connection;
+use crate::{Event, HostFailure, Sink};
+
+/// No call has this number, so the answers to pings go nowhere.
+const PING_ID: u64 = 0;
+
+type Callers = HashMap<u64, mpsc::Sender<Body>>;
+
+/// The open calls, or `None` once the connection is lost.
+#[derive(Clone)]
+struct Calls(Arc<Mutex<Option<Callers>>>);
+
+impl Calls {
+    fn with<T>(&self, act: impl FnOnce(&mut Option<Callers>) -> T) -> T {
+        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Dropping it closes the connection, which ends its leases.
+pub struct Link {
+    pub host: Host,
+    sink: Sink,
+    calls: Calls,
+    outbox: mpsc::UnboundedSender<Call>,
+    next_id: AtomicU64,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+fn call(id: u64, request: Request) -> Call {
+    Call { id, request: serde_json::to_value(request).unwrap_or_default() }
+}
+
+impl Link {
+    pub fn new(host: Host, connection: Connection, sink: Sink) -> Self {
+        let Connection { child, mut input, mut output } = connection;
+        let calls = Calls(Arc::new(Mutex::new(Some(HashMap::new()))));
+        let (outbox, mut queue) = mpsc::unbounded_channel();
+        let write = async move {
+            loop {
+                let ping = || Some(call(PING_ID, Ping {}.into()));
+                let Some(next) =
+                    timeout(PING_INTERVAL, queue.recv()).await.unwrap_or_else(|_| ping())
+                else {
+                    break;
+                };
+                if lines::send(&mut input, &next).await.is_err() {
+                    break;
+                }
+            }
+        };
+        let open = calls.clone();
+        let read = async move {
+            while let Ok(Ok(Some(Answer { id, body }))) =
+                timeout(SILENCE_LIMIT, output.next()).await
+            {
+                if let Some(caller) = open.with(|calls| calls.as_ref()?.get(&id).cloned()) {
+                    caller.send(body).await.ok();
+                }
+            }
+            open.with(Option::take);
+            drop(child);
+        };
+        let tasks = [tokio::spawn(write), tokio::spawn(read)].map(AbortOnDropHandle::new);
+        Self { host, sink, calls, outbox, next_id: AtomicU64::new(PING_ID + 1), _tasks: tasks }
+    }
+
+    pub fn blame(&self, failure: Failure) -> HostFailure {
+        HostFailure::new(&self.host, failure)
+    }
+
+    pub fn start<M: Method>(&self, method: M) -> Pending<'_, M> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, bodies) = mpsc::channel(64);
+        self.calls.with(|calls| calls.as_mut().map(|calls| calls.insert(id, sender)));
+        self.outbox.send(call(id, method.into())).ok();
+        Pending { link: self, id, bodies, method: PhantomData }
+    }
+
+    /// Makes a call, and hands each of its items to `each`.
+    pub async fn stream<M: Method>(
+        &self,
+        method: M,
+        mut each: impl FnMut(M::Item),
+    ) -> Result<M::Reply, HostFailure> {
+        let mut pending = self.start(method);
+        loop {
+            match pending.next().await? {
+                Step::Item(item) => each(item),
+                Step::Done(reply) => return Ok(reply),
+            }
+        }
+    }
+
+    pub async fn ask<M: Method<Item = ()>>(&self, method: M) -> Result<M::Reply, HostFailure> {
+        self.stream(method, drop).await
+    }
+
+    /// Makes a call, and shows its progress.
+    pub async fn run<M: Method<Item = Progress>>(
+        &self,
+        method: M,
+    ) -> Result<M::Reply, HostFailure> {
+        self.stream(method, |progress| (self.sink)(Event::Host(self.host.clone(), progress))).await
+    }
+}
+
+pub enum Step<M: Method> {
+    Item(M::Item),
+    Done(M::Reply),
+}
+
+pub struct Pending<'a, M> {
+    link: &'a Link,
+    id: u64,
+    bodies: mpsc::Receiver<Body>,
+    method: PhantomData<fn() -> M>,
+}
+
+impl<M: Method> Pending<'_, M> {
+    pub async fn next(&mut self) -> Result<Step<M>, HostFailure> {
+        let failure = loop {
+            match self.bodies.recv().await {
+                // An item of a later release is passed over.
+                Some(Body::Item(item)) => match serde_json::from_value(item) {
+                    Ok(item) => return Ok(Step::Item(item)),
+                    Err(_) => continue,
+                },
+                Some(Body::Done(Ok(reply))) => match serde_json::from_value(reply) {
+                    Ok(reply) => return Ok(Step::Done(reply)),
+                    Err(_) => {
+                        break Failure::new(
+                            Code::NewerVersion,
+                            "the agent's answer is of a later release",
+                        )
+                        .hint("upgrade cutover");
+                    }
+                },
+                Some(Body::Done(Err(failure))) => break failure,
+                None => {
+                    break Failure::new(Code::LinkLost, "the connection to the agent was lost")
+                        .hint("the host gives up an uncommitted change by itself; run the command again");
+                }
+            }
+        };
+        Err(self.link.blame(failure))
+    }
+}
+
+impl<M> Drop for Pending<'_, M> {
+    fn drop(&mut self) {
+        self.link.calls.with(|calls| calls.as_mut().map(|calls| calls.remove(&self.id)));
+    }
+}

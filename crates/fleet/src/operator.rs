@@ -1,0 +1,139 @@
+//! What only the operator's machine knows: who they are, the revision, and the secrets.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use cutover_spec::{Revision, RevisionSource, Secret, SecretSource, Service, Template};
+use cutover_wire::report::{Action, Intent};
+use cutover_wire::{Code, Failure};
+use jiff::Timestamp;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use crate::{Event, Sink};
+
+/// The kernel's limit on one variable.
+const MAX_SECRET: u64 = 128 << 10;
+/// Room for a password manager to ask its questions.
+const SECRET_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Operator(String);
+
+impl Operator {
+    pub fn of_this_machine() -> Self {
+        let named = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let name = named("CUTOVER_USER").unwrap_or_else(|| {
+            let uid = rustix::process::getuid();
+            let by_number =
+                || if uid.is_root() { "root".to_owned() } else { format!("uid{}", uid.as_raw()) };
+            let user = named("USER").or_else(|| named("LOGNAME")).unwrap_or_else(by_number);
+            format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+        });
+        Self(name.chars().filter(|c| !c.is_control()).take(200).collect())
+    }
+
+    /// How others are told who holds a lock.
+    pub(crate) fn holding(&self, command: &str) -> String {
+        format!("{} ({command}, pid {})", self.0, std::process::id())
+    }
+
+    pub(crate) fn intent(&self, action: Action) -> Intent {
+        Intent { time: Timestamp::now(), action, user: self.0.clone() }
+    }
+}
+
+pub(crate) async fn revision(service: &Service) -> Revision {
+    let head = async {
+        let mut git = Command::new("git");
+        git.args(["rev-parse", "--verify", "--quiet", "--short", "HEAD"])
+            .current_dir(&service.folder);
+        let output = git.stdin(Stdio::null()).output().await.ok()?;
+        Revision::requested(String::from_utf8_lossy(&output.stdout).trim()).ok()
+    };
+    match service.revision {
+        RevisionSource::Git => head.await.unwrap_or_else(|| service.content_revision.clone()),
+        RevisionSource::Content => service.content_revision.clone(),
+    }
+}
+
+/// The template, with every secret fetched. All that fail are reported together.
+pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Template, Failure> {
+    let mut template = service.template.clone();
+    let mut failures = Vec::new();
+    for (name, source) in &service.secret_sources {
+        match fetch(source, &service.folder).await {
+            Ok(value) => {
+                if value.is_empty() {
+                    sink(Event::EmptySecret { name: name.clone() });
+                }
+                template.secrets.insert(name.clone(), Secret::new(value));
+            }
+            Err(why) => failures.push(format!("{name} ({why})")),
+        }
+    }
+    if failures.is_empty() {
+        return Ok(template);
+    }
+    Err(Failure::new(
+        Code::SecretUnavailable,
+        format!("could not fetch the secret {}", failures.join(", ")),
+    )
+    .hint("check its source under `env.secrets`; run a command by hand to see what it says"))
+}
+
+/// An error never quotes the value, nor a command's arguments or output, which may hold it.
+async fn fetch(source: &SecretSource, folder: &Path) -> Result<String, String> {
+    match source {
+        SecretSource::Env(name) => {
+            std::env::var(name).map_err(|_| format!("${name} is not set, or is not text"))
+        }
+        SecretSource::File(path) => {
+            read(
+                tokio::fs::File::open(path)
+                    .await
+                    .map_err(|error| format!("{}: {error}", path.display()))?,
+            )
+            .await
+        }
+        SecretSource::Command(words) => {
+            let (program, arguments) = words.split_first().ok_or("its command is empty")?;
+            // A prompt must be seen on a terminal, and nothing may reach a CI log.
+            let errors =
+                if std::io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() };
+            let mut command = Command::new(program);
+            command
+                .args(arguments)
+                .current_dir(folder)
+                .stdout(Stdio::piped())
+                .stderr(errors)
+                .kill_on_drop(true);
+            let run = async {
+                let mut child = command
+                    .spawn()
+                    .map_err(|error| format!("could not run `{program}`: {error}"))?;
+                let value = read(child.stdout.take().ok_or("it has no output")?).await?;
+                match child.wait().await.map_err(|error| error.to_string())? {
+                    status if status.success() => Ok(value),
+                    status => Err(format!("`{program}` ended with {status}")),
+                }
+            };
+            let late = |_| Err(format!("`{program}` did not end within {SECRET_TIMEOUT:?}"));
+            tokio::time::timeout(SECRET_TIMEOUT, run).await.unwrap_or_else(late)
+        }
+    }
+}
+
+async fn read(source: impl AsyncRead + Unpin) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    source.take(MAX_SECRET).read_to_end(&mut bytes).await.map_err(|error| error.to_string())?;
+    if bytes.len() as u64 == MAX_SECRET {
+        return Err("it has 128 KiB or more".to_owned());
+    }
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or("it is not text")?;
+    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).to_owned())
+}

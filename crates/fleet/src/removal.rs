@@ -1,0 +1,98 @@
+//! The commands that take things away. None removes a volume.
+
+use cutover_spec::{Host, Selector, ServiceName};
+use cutover_wire::agent::{Delete, Prune};
+use cutover_wire::bridge::Access;
+use serde::Serialize;
+
+use crate::error::listed;
+use crate::fleet::selected;
+use crate::link::Link;
+use crate::lock::{Lease, lock_all};
+use crate::{Error, Operator, Partial, Reach};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Removed {
+    pub host: Host,
+    pub service: ServiceName,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Pruned {
+    #[serde(flatten)]
+    pub place: Removed,
+    pub images: Vec<String>,
+}
+
+fn place(lease: &Lease) -> Removed {
+    Removed { host: lease.link.host.clone(), service: lease.locked.turn.service.clone() }
+}
+
+/// Leases every selected service before anything is changed.
+async fn lease_selected<'a>(
+    links: &'a [Link],
+    reach: &Reach,
+    holder: &str,
+    selector: &Selector,
+) -> Result<Vec<Lease<'a>>, Error> {
+    // A service that never got past its first deploy shows in no status, but has a history to remove.
+    let services = match selector.to_string().parse() {
+        Ok(name) => [name].into(),
+        Err(_) => selected(links, selector).await?,
+    };
+    let mut leases = Vec::new();
+    for service in services {
+        leases.extend(lock_all(links, &service, holder, reach.wait_lock).await?);
+    }
+    Ok(leases)
+}
+
+fn is_present(lease: &Lease) -> bool {
+    lease.locked.status.revision.is_some() || !lease.locked.status.replicas.is_empty()
+}
+
+pub async fn prune(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+) -> Result<Vec<Pruned>, Error> {
+    let links = reach.connect(Access::Change).await?.whole()?;
+    let leases = lease_selected(&links, reach, &operator.holding("prune"), selector).await?;
+    let prune = async |lease: &Lease| {
+        Ok(Pruned {
+            images: lease.link.ask(Prune { turn: lease.turn() }).await?,
+            place: place(lease),
+        })
+    };
+    Partial::of(leases.iter().filter(|lease| is_present(lease)).map(prune)).await.whole()
+}
+
+pub async fn delete(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+) -> Result<Vec<Removed>, Error> {
+    let links = reach.connect(Access::Change).await?.whole()?;
+    let leases = lease_selected(&links, reach, &operator.holding("delete"), selector).await?;
+    let deletions =
+        Partial::of(leases.iter().map(|lease| lease.link.run(Delete { turn: lease.turn() }))).await;
+    if !deletions.failures.is_empty() {
+        let hosts = listed(deletions.failures.iter().map(|it| &it.host));
+        return Err(Error::mixed(
+            format!("something may still run on {hosts}"),
+            deletions.failures,
+        ));
+    }
+    Ok(leases.iter().filter(|lease| is_present(lease)).map(place).collect())
+}
+
+pub async fn reset(reach: &Reach) -> Result<(), Error> {
+    let failures = reach.connect(Access::Reset).await?.failures;
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let is_mixed = failures.len() < reach.hosts.len();
+    let message =
+        format!("not all hosts were reset: {} failed", listed(failures.iter().map(|it| &it.host)));
+    Err(if is_mixed { Error::mixed(message, failures) } else { failures.into() })
+}

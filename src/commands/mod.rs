@@ -1,0 +1,48 @@
+//! Each command: its arguments in, one call to the fleet, and its outcome out.
+
+mod change;
+mod history;
+mod logs;
+mod removal;
+mod status;
+mod validate;
+
+use cutover_wire::Failure;
+
+use crate::arguments::{HostCommand, OperatorCommand, Options};
+use crate::output::{Done, Failed, Output};
+
+pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Result<Done, Failed> {
+    // The connections are tended on a thread of their own, so that leases are renewed while this one
+    // waits for a reader of its output.
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).enable_all().build().map_err(Failure::from)?;
+    allow_many_files();
+    runtime.block_on(async {
+        match command {
+            OperatorCommand::Validate(arguments) => validate::run(arguments, options, output),
+            OperatorCommand::Deploy(arguments) => change::deploy(arguments, options, output).await,
+            OperatorCommand::Scale(arguments) => change::scale(arguments, options, output).await,
+            OperatorCommand::Rollback(arguments) => {
+                change::rollback(arguments, options, output).await
+            }
+            OperatorCommand::Status(arguments) => status::run(arguments, options, output).await,
+            OperatorCommand::History(selection) => history::run(selection, options, output).await,
+            OperatorCommand::Logs(arguments) => logs::run(arguments, options, output).await,
+            OperatorCommand::Prune(arguments) => removal::prune(arguments, options, output).await,
+            OperatorCommand::Delete(arguments) => removal::delete(arguments, options, output).await,
+            OperatorCommand::Host(HostCommand::Reset(consent)) => {
+                removal::reset(consent, options, output).await
+            }
+        }
+    })
+}
+
+/// Each host takes four descriptors, and some systems allow only 256 unless asked.
+fn allow_many_files() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current =
+        limit.current.map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(10_240)));
+    setrlimit(Resource::Nofile, limit).ok();
+}

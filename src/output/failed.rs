@@ -1,0 +1,93 @@
+//! A command's failure: its text, its JSON and its exit code.
+
+use cutover_fleet::{Error, HostFailure};
+use cutover_spec::{Problem, Problems};
+use cutover_wire::{Code, Failure};
+use serde_json::{Value, json};
+
+use super::Done;
+
+pub struct Failed {
+    error: Error,
+    problems: Vec<Problem>,
+    /// What the hosts that answered said.
+    pub partial: Option<Box<Done>>,
+}
+
+impl Failed {
+    /// `done`, unless some hosts failed.
+    pub fn unless_empty(failures: Vec<HostFailure>, done: Done) -> Result<Done, Self> {
+        if failures.is_empty() {
+            Ok(done)
+        } else {
+            Err(Self::from(Error::from(failures)).with(done))
+        }
+    }
+
+    pub fn with(self, partial: Done) -> Self {
+        Self { partial: Some(Box::new(partial)), ..self }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.error.summary().code {
+            Code::Usage | Code::InvalidFile => 2,
+            Code::Locked => 3,
+            Code::Mixed => 4,
+            _ => 1,
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let mut error = json!(self.error.summary());
+        if !self.error.hosts.is_empty() {
+            error["hosts"] = json!(self.error.hosts);
+        }
+        if !self.problems.is_empty() {
+            error["problems"] = json!(self.problems);
+        }
+        if let Some(partial) = &self.partial {
+            error["data"] = partial.data.clone();
+        }
+        error
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        if !self.problems.is_empty() {
+            let problems = self.problems.iter().map(|problem| format!("error: {problem}\n"));
+            return problems
+                .chain([format!("{} error(s); nothing was changed", self.problems.len())])
+                .collect();
+        }
+        let hosts = self.error.hosts.iter().map(|it| (format!("[{}] ", it.host), &*it.failure));
+        let all = hosts.chain(self.error.overall.iter().map(|overall| (String::new(), &**overall)));
+        all.flat_map(|(place, failure)| {
+            let details = failure.details.iter().map(|line| format!("  {line}"));
+            let hint = failure.hint.iter().map(|hint| format!("  hint: {hint}"));
+            [format!("error: {place}{}", failure.message)].into_iter().chain(details).chain(hint)
+        })
+        .collect()
+    }
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        Self { error, problems: Vec::new(), partial: None }
+    }
+}
+
+impl From<Failure> for Failed {
+    fn from(failure: Failure) -> Self {
+        Error::from(failure).into()
+    }
+}
+
+impl From<Problems> for Failed {
+    fn from(Problems(problems): Problems) -> Self {
+        let place = |problem: &Problem| {
+            let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();
+            format!("{}{line}: {}", problem.file.display(), problem.message)
+        };
+        let message = problems.iter().map(place).collect::<Vec<_>>().join("; ");
+        Self { problems, ..Failure::new(Code::InvalidFile, message).into() }
+    }
+}

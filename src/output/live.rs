@@ -1,0 +1,75 @@
+//! On a terminal: each finished phase scrolls up, above one spinning line for each host that says what
+//! it is doing now.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cutover_spec::Host;
+use cutover_wire::Progress;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::wording;
+
+#[derive(Default)]
+pub struct Live {
+    display: MultiProgress,
+    /// A host gets its line with its first event, so that nothing draws over a prompt of `ssh`.
+    lines: Mutex<BTreeMap<Host, ProgressBar>>,
+}
+
+/// What a host goes on to after a phase, or None if the event is itself a phase under way.
+fn next_phase(progress: &Progress) -> Option<&'static str> {
+    Some(match progress {
+        Progress::Uploading { .. }
+        | Progress::WaitingForLock { .. }
+        | Progress::Pulling { .. }
+        | Progress::WaitingForRoom { .. }
+        | Progress::Starting { .. } => return None,
+        Progress::Running { .. } => "health gate",
+        Progress::Swapped => "draining the old replicas",
+        Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
+        Progress::OldStopped | Progress::WentBack { .. } | Progress::Deleted => "done",
+        _ => "waiting for the other hosts",
+    })
+}
+
+impl Live {
+    fn lines(&self) -> MutexGuard<'_, BTreeMap<Host, ProgressBar>> {
+        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn show(&self, host: &Host, progress: &Progress) {
+        let mut lines = self.lines();
+        let is_alone = lines.keys().all(|other| other == host);
+        let line = lines.entry(host.clone()).or_insert_with(|| {
+            let style = ProgressStyle::with_template(
+                "{spinner:.cyan} [{prefix:.bold}] {elapsed:>3.dim} {wide_msg}",
+            );
+            let line = self.display.add(ProgressBar::new_spinner().with_prefix(host.to_string()));
+            line.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            line.enable_steady_tick(Duration::from_millis(80));
+            line
+        });
+        line.reset_elapsed();
+        match next_phase(progress) {
+            None => line.set_message(wording::progress(progress)),
+            Some(next) => {
+                line.set_message(if is_alone && next.starts_with("waiting") {
+                    "working"
+                } else {
+                    next
+                });
+                self.above(&format!("[{host}] {}", wording::progress(progress)));
+            }
+        }
+    }
+
+    pub fn above(&self, text: &str) {
+        self.display.suspend(|| super::tell(text));
+    }
+
+    pub fn end(&self) {
+        std::mem::take(&mut *self.lines()).values().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns a command's events and outcome into a live display, plain lines or JSON.
+
+mod failed;
+mod live;
+mod table;
+mod wording;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use cutover_fleet::{Event, Sink};
+use cutover_wire::{Code, Failure};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::failed::Failed;
+use self::live::Live;
+pub use self::table::table;
+pub use self::wording::word;
+pub use cutover_fleet::listed;
+
+/// What a command found or did, for programs and for people.
+#[derive(Default)]
+pub struct Done {
+    pub data: Value,
+    pub lines: Vec<String>,
+}
+
+impl Done {
+    pub fn new(data: impl Serialize, lines: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            data: serde_json::to_value(data).unwrap_or_default(),
+            lines: lines.into_iter().collect(),
+        }
+    }
+}
+
+pub struct Output {
+    command: &'static str,
+    pub is_json: bool,
+    live: Option<Arc<Live>>,
+}
+
+/// Prints data, and says whether anybody still reads it.
+pub fn print(line: impl std::fmt::Display) -> bool {
+    writeln!(std::io::stdout(), "{line}").is_ok()
+}
+
+/// A closed error stream must not end a deploy.
+fn tell(line: impl std::fmt::Display) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+}
+
+impl Output {
+    pub fn new(command: &'static str, is_json: bool) -> Self {
+        let can_draw = std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        Self { command, is_json, live: can_draw.then(Arc::default) }
+    }
+
+    pub fn sink(&self) -> Sink {
+        let live = self.live.clone();
+        Arc::new(move |event| match (&live, &event) {
+            (Some(live), Event::Host(host, progress)) => live.show(host, progress),
+            (Some(live), _) => live.above(&wording::event(&event)),
+            (None, _) => tell(wording::event(&event)),
+        })
+    }
+
+    /// A line for the user that is not data.
+    pub fn note(&self, line: impl std::fmt::Display) {
+        self.live.iter().for_each(|live| live.end());
+        tell(line);
+    }
+
+    pub fn finish(self, outcome: Result<Done, Failed>) -> ExitCode {
+        self.live.iter().for_each(|live| live.end());
+        if self.is_json {
+            print(match &outcome {
+                Ok(done) => json!({"ok": true, "command": self.command, "data": done.data}),
+                Err(failed) => {
+                    json!({"ok": false, "command": self.command, "error": failed.json()})
+                }
+            });
+        } else {
+            let done = outcome.as_ref().map_or_else(|failed| failed.partial.as_deref(), Some);
+            done.iter().flat_map(|done| &done.lines).all(print);
+            outcome.as_ref().err().iter().flat_map(|failed| failed.lines()).for_each(tell);
+        }
+        ExitCode::from(outcome.map_or_else(|failed| failed.exit_code(), |_| 0))
+    }
+}
+
+/// Shows help, or an error in the arguments, as JSON where that was asked for.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    let words: Vec<_> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    if !error.use_stderr() || !words.iter().any(|word| word == "--json") {
+        error.exit();
+    }
+    let known = <crate::arguments::Arguments as clap::CommandFactory>::command();
+    let command = words.iter().find(|word| known.find_subcommand(word).is_some());
+    let text = error.to_string();
+    let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let failed = Failed::from(Failure::new(
+        Code::Usage,
+        message.split_whitespace().collect::<Vec<_>>().join(" "),
+    ));
+    print(json!({"ok": false, "command": command, "error": failed.json()}));
+    ExitCode::from(failed.exit_code())
+}
