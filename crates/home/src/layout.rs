@@ -100,6 +100,15 @@ impl ProxyHome {
         self.0.join("routes")
     }
 
+    /// The folder of a group's gateway.
+    pub fn gateway(&self, group: &str) -> PathBuf {
+        self.0.join("gateways").join(group)
+    }
+
+    pub fn gateway_socket(&self, group: &str) -> PathBuf {
+        self.gateway(group).join("gateway.sock")
+    }
+
     /// The control socket of the proxy of one build. During an upgrade two builds run.
     pub fn socket(&self, build: &str) -> PathBuf {
         self.0.join(format!("{build}.sock"))

@@ -7,6 +7,7 @@ mod host;
 mod image;
 mod names;
 mod problem;
+mod schedule;
 mod secret;
 mod selector;
 mod service;
@@ -20,11 +21,12 @@ pub use host::{Host, Ssh};
 pub use image::{ImageRef, Pull};
 pub use names::{Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
 pub use problem::{Problem, Problems};
+pub use schedule::Schedule;
 pub use secret::{Secret, SecretSource};
 pub use selector::Selector;
-pub use service::{MAX_HOSTS, MAX_REPLICAS, RevisionSource, Service};
+pub use service::{Backup, MAX_HOSTS, MAX_REPLICAS, Membership, RevisionSource, Service};
 pub use template::{
-    Check, Health, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
+    Check, Duty, Health, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
     Signal, Stop, Template,
 };
 pub use units::parse_duration;

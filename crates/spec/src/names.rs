@@ -109,6 +109,13 @@ segment!(
     "revision"
 );
 
+impl Group {
+    /// Whether a group file declares it.
+    pub fn is_named(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
 impl Default for Group {
     fn default() -> Self {
         Self("default".to_owned())
@@ -141,18 +148,30 @@ impl Revision {
     }
 }
 
-/// `<group>.<service>.<role>`
+/// `<group>.<service>.<role>`, or `<group>.<service>` for an accessory.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceName {
     pub group: Group,
     pub service: ShortName,
-    pub role: Role,
+    /// An accessory has none.
+    pub role: Option<Role>,
 }
 
 impl ServiceName {
-    /// Names a replica. The first one goes without its index where only one was declared.
+    pub fn is_accessory(&self) -> bool {
+        self.role.is_none()
+    }
+
+    /// `<group>.<service>`: what the containers of its group call it.
+    pub fn internal(&self) -> String {
+        format!("{}.{}", self.group, self.service)
+    }
+
+    /// Names a replica. The first one goes without its index where only one was declared, and an
+    /// accessory's has the accessory's own name.
     pub fn replica(&self, revision: &Revision, index: u32, declared: u32) -> ReplicaName {
         ReplicaName(match (index, declared) {
+            _ if self.is_accessory() => self.to_string(),
             (1, 1) => format!("{self}.{revision}"),
             _ => format!("{self}.{revision}.{index}"),
         })
@@ -161,7 +180,8 @@ impl ServiceName {
 
 impl fmt::Display for ServiceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.group, self.service, self.role)
+        write!(f, "{}.{}", self.group, self.service)?;
+        self.role.iter().try_for_each(|role| write!(f, ".{role}"))
     }
 }
 
@@ -170,12 +190,13 @@ impl FromStr for ServiceName {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.split('.').collect::<Vec<_>>()[..] {
-            [group, service, role] => {
-                Ok(Self { group: group.parse()?, service: service.parse()?, role: role.parse()? })
+            [group, service, ref role @ ..] if role.len() < 2 => {
+                let role = role.first().map(|role| role.parse()).transpose()?;
+                Ok(Self { group: group.parse()?, service: service.parse()?, role })
             }
             _ => Err(Invalid::new(
                 format!("`{}` is not a service's full name", text.escape_debug()),
-                "write GROUP.SERVICE.ROLE",
+                "write GROUP.SERVICE.ROLE, or GROUP.SERVICE for an accessory",
             )),
         }
     }

@@ -20,7 +20,7 @@ impl Selector {
 
     pub fn matches(&self, name: &ServiceName) -> bool {
         WildMatch::new(&self.0).matches(&name.to_string())
-            || self.0 == format!("{}.{}", name.group, name.service)
+            || self.0 == name.internal()
             || self.0 == name.service.as_str()
     }
 }

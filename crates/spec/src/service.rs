@@ -1,9 +1,11 @@
 //! One service, as its file declares it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use crate::{Host, Pull, Revision, SecretSource, ServiceName, Ssh, Template};
+use serde::{Deserialize, Serialize};
+
+use crate::{Host, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template};
 
 /// The most hosts that one file may list.
 pub const MAX_HOSTS: usize = 1000;
@@ -28,6 +30,27 @@ pub struct Service {
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
     pub template: Template,
     pub secret_sources: BTreeMap<String, SecretSource>,
+    pub membership: Membership,
+    /// Only an accessory has one.
+    pub backup: Option<Backup>,
+}
+
+/// What a group file says of a member. It is empty outside a group. Hosts store it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// The `service` of every member, this one included.
+    pub declared: BTreeSet<ShortName>,
+    /// The members that it needs, directly or through others.
+    pub needs: BTreeSet<ServiceName>,
+}
+
+/// Commands that run in the accessory's container.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Backup {
+    /// Writes the backup to its standard output.
+    pub dump: Vec<String>,
+    /// Reads it from its standard input.
+    pub restore: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, ImageRef, Secret};
+use crate::{Group, ImageRef, Schedule, Secret};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
@@ -31,6 +31,19 @@ pub struct Template {
     pub proxy: Option<Proxy>,
     /// How long a new replica must stay ready to pass the gate.
     pub min_ready: Duration,
+    pub duty: Duty,
+}
+
+/// Where and when a service runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    /// Its replicas run on every host.
+    Replicated,
+    /// One copy runs in the whole fleet, and stops before its replacement starts.
+    Singleton,
+    /// A one-off copy runs on one host at these times.
+    Scheduled(Schedule),
 }
 
 impl Template {
@@ -210,7 +223,8 @@ pub enum Check {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proxy {
-    /// In lower case, with no port and no final dot: a name, `*.suffix`, or `*` for any.
+    /// In lower case, with no port and no final dot: a name, `*.suffix`, or `*` for any. A service
+    /// with none is reached only from its group.
     pub hosts: Vec<String>,
     /// The app's port.
     pub port: u16,

@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod bridge;
 mod failure;
+pub mod gateway;
 pub mod lines;
 mod progress;
 pub mod proxy;

@@ -17,7 +17,8 @@ use crate::{Code, Failure, lines};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub service: ServiceName,
-    pub listen: Listen,
+    /// None for a service that is reached only from its group.
+    pub listen: Option<Listen>,
     /// In lower case: a name, `*.suffix`, or `*` for any. The most exact match wins.
     pub hosts: Vec<String>,
     pub targets: Vec<Target>,

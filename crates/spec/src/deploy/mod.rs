@@ -97,6 +97,7 @@ fn service(source: Source, options: &Options, report: &Report) -> Option<Service
         health: health::read(&file, proxy.is_some(), app_port),
         proxy,
         min_ready: min_ready.unwrap_or_default(),
+        duty: crate::Duty::Replicated,
     };
     Some(Service {
         name: name?,
@@ -110,6 +111,8 @@ fn service(source: Source, options: &Options, report: &Report) -> Option<Service
         keep: keep.unwrap_or(DEFAULT_KEEP),
         template,
         secret_sources: env.sources,
+        membership: crate::Membership::default(),
+        backup: None,
     })
 }
 
@@ -138,5 +141,5 @@ fn top_level<'a>(root: &Field<'a>) -> Option<Block<'a>> {
 fn name(file: &Block) -> Option<ServiceName> {
     let role = file.parse("role", str::parse).unwrap_or_default();
     let service = file.require("service", "add `service: NAME`")?.parse(str::parse)?;
-    Some(ServiceName { group: Group::default(), service, role })
+    Some(ServiceName { group: Group::default(), service, role: Some(role) })
 }

@@ -1,0 +1,1 @@
+//! Archives the volumes of an accessory, and restores them.

@@ -1,0 +1,28 @@
+//! What the agent says to a group's gateway.
+//!
+//! Each call is one connection to the gateway's socket: a [`Request`] on one line, then a
+//! `Result<_, Failure>` on one line. A gateway outlives upgrades, so later agents speak this too.
+
+use std::collections::BTreeSet;
+
+use cutover_spec::{ServiceName, ShortName};
+use serde::{Deserialize, Serialize};
+
+/// What one service asks of its group's gateway.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// Each `<group>.<name>` is answered by the gateway, and never asked of outside DNS. The
+    /// service's own name is among them.
+    pub names: BTreeSet<ShortName>,
+    /// The ports of its own name whose connections go to the service's route in the proxy.
+    pub ports: BTreeSet<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Replaces or removes a service's listing. Answers with the number of services that have one.
+    Set { service: ServiceName, listing: Option<Listing> },
+    /// Never answers: the connection ends when the gateway does.
+    Watch,
+}
