@@ -111,7 +111,7 @@ impl Bridge {
 
     async fn installation(&self, kind: RuntimeKind) -> Result<Box<dyn Installation>, Failure> {
         Ok(match kind {
-            RuntimeKind::Docker => Box::new(Docker::connect(self.home(kind)).await?),
+            RuntimeKind::Docker => Box::new(Docker::connect(self.home(kind), self.bundle.clone()).await?),
             RuntimeKind::Process => Box::new(self.processes()),
         })
     }
@@ -146,7 +146,7 @@ impl Bridge {
                 .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));
         }
         refuse_downgrade(&home)?;
-        installation.start_agent(&self.bundle).await?;
+        installation.start_agent().await?;
         let deadline = Instant::now() + START_TIMEOUT;
         while Instant::now() < deadline {
             if let Some((agent, _)) = greet(&home).await {
@@ -163,9 +163,9 @@ impl Bridge {
     }
 
     async fn reset(&self) -> Result<(), Failure> {
-        self.processes().remove_all(&self.bundle).await?;
+        self.processes().remove_all().await?;
         match self.installation(RuntimeKind::Docker).await {
-            Ok(engine) => engine.remove_all(&self.bundle).await?,
+            Ok(engine) => engine.remove_all().await?,
             Err(failure) if self.home(RuntimeKind::Docker).is_installed() => return Err(failure),
             Err(_) => {}
         }

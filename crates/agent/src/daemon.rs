@@ -13,7 +13,11 @@ use cutover_runtime::{Bundle, Installation, Runtime};
 use cutover_spec::RuntimeKind;
 use cutover_wire::Failure;
 use tokio::net::UnixListener;
+use tokio::time::Instant;
 
+use crate::gateways::Gateways;
+use crate::journal::{Journal, Kind};
+use crate::service::Surroundings;
 use crate::leases::Leases;
 use crate::proxies::Proxies;
 use crate::services::Services;
@@ -23,7 +27,7 @@ use crate::session::{self, Agent};
 /// started afresh.
 pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
     let bundle = Bundle::of_this_process()?;
-    for folder in [home.services(), home.runtime(), home.proxy().routes()] {
+    for folder in [home.services(), home.journal(), home.runtime(), home.proxy().routes()] {
         private_dir(&folder)?;
     }
     let sole = fs_err::File::create(home.agent_lock())?.into_parts().0;
@@ -33,13 +37,14 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
     record_version(&home);
     match kind {
         RuntimeKind::Docker => {
-            let docker = Arc::new(Docker::connect(home.clone()).await?);
+            let docker = Arc::new(Docker::connect(home.clone(), bundle.clone()).await?);
+ docker.remove_one_offs().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
             let engine_socket = docker.socket().to_owned();
-            serve(&home, bundle, docker, Some(&engine_socket)).await
+            serve(&home, bundle.build, docker, Some(&engine_socket)).await
         }
         RuntimeKind::Process => {
             process::detach();
-            serve(&home, bundle.clone(), Arc::new(Processes::new(home.clone(), bundle)), None).await
+            serve(&home, bundle.build.clone(), Arc::new(Processes::new(home.clone(), bundle)), None).await
         }
     }
 }
@@ -55,14 +60,23 @@ fn record_version(home: &Home) {
 
 async fn serve<R: Runtime + Installation + 'static>(
     home: &Home,
-    bundle: Bundle,
+    build: String,
     runtime: Arc<R>,
     engine_socket: Option<&Path>,
 ) -> Result<(), Failure> {
-    let build = bundle.build.clone();
-    let proxies = Arc::new(Proxies::new(home.proxy(), bundle, runtime.clone()));
+    let proxies = Arc::new(Proxies::new(home.proxy(), build.clone(), runtime.clone()));
+    let journal = Journal::new(home.journal());
+    journal.note(Kind::Agent, None, format!("the agent of build {build} started, and adopts what runs"));
     let changes = runtime.watch();
-    let services = Services::adopt(home.clone(), runtime, proxies.clone()).await?;
+    let services = Services::adopt(Surroundings {
+        home: home.clone(),
+        gateways: Arc::new(Gateways::new(home.proxy(), runtime.clone())),
+        runtime,
+        proxies: proxies.clone(),
+        journal,
+        epoch: Instant::now(),
+    })
+    .await?;
 
     let listener = socket::listen(&home.agent_socket())?;
     if let Some(engine_socket) = engine_socket {
@@ -74,7 +88,6 @@ async fn serve<R: Runtime + Installation + 'static>(
             Permissions::from_mode(engine.mode() & 0o666),
         )?;
     }
-    tracing::info!("agent {build} is up");
     let agent = Arc::new(Agent { build, services: services.clone(), leases: Leases::default() });
     tokio::select! {
         () = accept(listener, agent) => Ok(()),

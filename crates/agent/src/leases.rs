@@ -1,11 +1,12 @@
-//! Who may change a service. A lease is a value that a connection owns, so it cannot outlive it.
+//! Who may change a service or a group. A lease is a value that a connection owns, so it cannot
+//! outlive it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use cutover_runtime::Report;
-use cutover_spec::ServiceName;
+use cutover_wire::agent::Subject;
 use cutover_wire::{Code, Failure, Progress};
 use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
@@ -18,7 +19,7 @@ const PARTING: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Leases {
-    slots: Mutex<BTreeMap<ServiceName, Slot>>,
+    slots: Mutex<BTreeMap<Subject, Slot>>,
     retirement: Mutex<Weak<()>>,
 }
 
@@ -26,18 +27,20 @@ pub struct Leases {
 struct Slot {
     /// Waiters are served in order.
     turn: Arc<tokio::sync::Mutex<()>>,
-    holder: Weak<String>,
+    lease: Weak<Lease>,
 }
 
 pub struct Lease {
-    pub service: Arc<Service>,
-    _holder: Arc<String>,
+    /// None for a group.
+    pub service: Option<Arc<Service>>,
+    holder: String,
+    since: Timestamp,
     _turn: OwnedMutexGuard<()>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.service.interrupt();
+        self.service.iter().for_each(|service| service.interrupt());
     }
 }
 
@@ -49,33 +52,45 @@ pub struct Retirement {
 impl Leases {
     pub async fn acquire(
         &self,
-        service: Arc<Service>,
+        subject: &Subject,
+        service: Option<Arc<Service>>,
         holder: &str,
         wait: Duration,
         report: Report<'_>,
-    ) -> Result<Lease, Failure> {
-        let name = &service.name;
+    ) -> Result<Arc<Lease>, Failure> {
         let held_by = |holder: &str| {
-            Failure::new(Code::Locked, format!("{name} is locked by {holder}"))
+            let what = match subject {
+                Subject::Group(group) => format!("the group {group}"),
+                Subject::Service(service) => service.to_string(),
+            };
+            Failure::new(Code::Locked, format!("{what} is locked by {holder}"))
                 .hint("try again when that command has ended, or wait for it with `--wait-lock 5m`")
         };
         if locked(&self.retirement).strong_count() > 0 {
             return Err(held_by("an upgrade of the agent"));
         }
-        let turn = locked(&self.slots).entry(name.clone()).or_default().turn.clone();
-        if let Some(holder) = self.holder(name).filter(|_| !wait.is_zero()) {
+        // The members of a group may reach one host as different users.
+        if let Some(own) = self.lease(subject).filter(|lease| service.is_none() && lease.holder == holder) {
+            return Ok(own);
+        }
+        let turn = locked(&self.slots).entry(subject.clone()).or_default().turn.clone();
+        if let Some(holder) = self.holder(subject).filter(|_| !wait.is_zero()) {
             report(Progress::WaitingForLock { holder });
         }
         let Ok(turn) = tokio::time::timeout(wait.max(PARTING), turn.lock_owned()).await else {
-            return Err(held_by(self.holder(name).as_deref().unwrap_or("another command")));
+            return Err(held_by(self.holder(subject).as_deref().unwrap_or("another command")));
         };
-        let holder = Arc::new(format!("{holder} since {:.0}", Timestamp::now()));
-        locked(&self.slots).entry(name.clone()).or_default().holder = Arc::downgrade(&holder);
-        Ok(Lease { service, _holder: holder, _turn: turn })
+        let lease = Arc::new(Lease { service, holder: holder.to_owned(), since: Timestamp::now(), _turn: turn });
+        locked(&self.slots).entry(subject.clone()).or_default().lease = Arc::downgrade(&lease);
+        Ok(lease)
     }
 
-    pub fn holder(&self, service: &ServiceName) -> Option<String> {
-        Some(locked(&self.slots).get(service)?.holder.upgrade()?.to_string())
+    fn lease(&self, subject: &Subject) -> Option<Arc<Lease>> {
+        locked(&self.slots).get(subject)?.lease.upgrade()
+    }
+
+    pub fn holder(&self, subject: &Subject) -> Option<String> {
+        self.lease(subject).map(|lease| format!("{} since {:.0}", lease.holder, lease.since))
     }
 
     /// None while a lease is held, or another command is replacing the agent.

@@ -4,7 +4,10 @@
 //! of them happens at once.
 
 pub mod bridge;
+mod console;
 mod daemon;
+mod gateways;
+mod journal;
 mod leases;
 mod logs;
 mod probe;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cutover_runtime::{Address, Runtime};
+use cutover_runtime::{Address, Errand, Runtime};
 use cutover_spec::{Check, Health, ReplicaName, Template};
 use http_body_util::Empty;
 use hyper::header::{self, HeaderName};
@@ -164,7 +164,9 @@ impl Probe {
     }
 
     async fn run(&self, command: &[String]) -> Result<String, String> {
-        match self.runtime.exec(&self.replica, command).await.map_err(|failure| failure.message)? {
+        let errand = Errand::Inside { replica: self.replica.clone(), command: command.to_vec() };
+        let ran = async { self.runtime.open(errand, None).await?.finish().await };
+        match ran.await.map_err(|failure| failure.message)? {
             (0, _) => Ok("exit code 0".to_owned()),
             (code, said) => Err(match said.lines().rfind(|line| !line.trim().is_empty()) {
                 Some(last) => format!("exit code {code} ({last})"),

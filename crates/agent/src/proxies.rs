@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_home::ProxyHome;
-use cutover_runtime::{Bundle, Installation};
+use cutover_runtime::Installation;
 use cutover_spec::ReplicaName;
 use cutover_wire::proxy::{self, Description, Request, Route};
 use cutover_wire::{Code, Failure};
@@ -18,6 +18,7 @@ use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::journal::Kind;
 use crate::services::Services;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,7 +29,7 @@ const MIN_RETIREMENT: Duration = Duration::from_secs(30);
 
 pub struct Proxies {
     home: ProxyHome,
-    bundle: Bundle,
+    build: String,
     installation: Arc<dyn Installation>,
     /// The build that accepts connections. It is locked for writing during a hand-over, so that no
     /// change falls between two proxies.
@@ -36,9 +37,9 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    pub fn new(home: ProxyHome, bundle: Bundle, installation: Arc<dyn Installation>) -> Self {
-        let active = RwLock::new(Ok(bundle.build.clone()));
-        Self { home, bundle, installation, active }
+    pub fn new(home: ProxyHome, build: String, installation: Arc<dyn Installation>) -> Self {
+        let active = RwLock::new(Ok(build.clone()));
+        Self { home, build, installation, active }
     }
 
     async fn call<T: DeserializeOwned>(
@@ -81,7 +82,7 @@ impl Proxies {
     /// Has this build's proxy serve, or failing that any other, and gives the routes that it has.
     pub async fn elect(&self) -> Vec<Route> {
         let mut active = self.active.write().await;
-        let own = &self.bundle.build;
+        let own = &self.build;
         let started = match self.describe(own).await {
             Some(_) => Ok(()),
             None => self.start().await,
@@ -101,9 +102,9 @@ impl Proxies {
     }
 
     async fn start(&self) -> Result<(), Failure> {
-        self.installation.start_proxy(&self.bundle).await?;
+        self.installation.start_proxy().await?;
         let deadline = Instant::now() + START_TIMEOUT;
-        while self.describe(&self.bundle.build).await.is_none() {
+        while self.describe(&self.build).await.is_none() {
             if Instant::now() > deadline {
                 return Err(Failure::new(Code::ProxyDown, "the proxy did not start")
                     .hint("its log says why: `docker logs` of cutover-proxy-…, or runtime/proxy.log in the home"));
@@ -130,8 +131,10 @@ impl Proxies {
             }
             if let Some(build) = active {
                 let patience =
-                    if build == self.bundle.build { Duration::MAX } else { RETRY_INTERVAL };
+                    if build == self.build { Duration::MAX } else { RETRY_INTERVAL };
                 self.call::<IgnoredAny>(&build, &Request::Watch, patience).await.ok();
+                let why = if build == self.build { "the proxy ended" } else { "an older proxy still serves" };
+                services.journal().note(Kind::Proxy, None, format!("{why}; starting that of build {}", self.build));
             } else {
                 sleep(Duration::from_secs(1)).await;
             }
@@ -147,7 +150,7 @@ impl Proxies {
             {
                 return;
             }
-            None if build == self.bundle.build => return,
+            None if build == self.build => return,
             _ => {}
         }
         self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout + CALL_TIMEOUT)

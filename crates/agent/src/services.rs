@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_home::{Home, store};
+use cutover_home::store;
 use cutover_runtime::{Change, Runtime};
 use cutover_spec::{Selector, ServiceName};
 use cutover_wire::{Code, Failure};
@@ -13,7 +13,7 @@ use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::locked;
-use crate::proxies::Proxies;
+use crate::journal::Journal;
 use crate::service::{Service, Surroundings};
 
 /// The events do the work; this only catches one that was lost.
@@ -26,11 +26,8 @@ pub struct Services {
 
 impl Services {
     /// Takes over what runs, and restarts none of it.
-    pub async fn adopt(
-        home: Home,
-        runtime: Arc<dyn Runtime>,
-        proxies: Arc<Proxies>,
-    ) -> Result<Arc<Self>, Failure> {
+    pub async fn adopt(surroundings: Surroundings) -> Result<Arc<Self>, Failure> {
+        let Surroundings { home, runtime, proxies, .. } = &surroundings;
         let routes = proxies.elect().await;
         let instances = runtime.list().await?;
         let stored =
@@ -40,7 +37,6 @@ impl Services {
             .chain(routes.iter().map(|route| route.service.clone()))
             .collect();
 
-        let surroundings = Surroundings { home, runtime, proxies, epoch: Instant::now() };
         let mut by_name = BTreeMap::new();
         for name in names {
             let service = Service::load(name.clone(), surroundings.clone());
@@ -49,7 +45,9 @@ impl Services {
             by_name.insert(name, service);
         }
         // Only now that no route leads to an address that is free may anything start and take one.
-        by_name.values().for_each(Service::start);
+        for service in by_name.values() {
+            service.start(service.waits_for().iter().filter_map(|need| by_name.get(need).cloned()).collect());
+        }
         Ok(Arc::new(Self { surroundings, by_name: Mutex::new(by_name) }))
     }
 
@@ -57,10 +55,14 @@ impl Services {
         &*self.surroundings.runtime
     }
 
+    pub fn journal(&self) -> &Journal {
+ &self.surroundings.journal
+ }
+
     pub fn get(&self, name: &ServiceName) -> Arc<Service> {
         let start = || {
             let service = Service::load(name.clone(), self.surroundings.clone());
-            service.start();
+            service.start(Vec::new());
             service
         };
         locked(&self.by_name).entry(name.clone()).or_insert_with(start).clone()

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use cutover_spec::ServiceName;
-use cutover_wire::agent::{
-    Answer, Body, Call, Greeting, Lock, Locked, Request, SILENCE_LIMIT, Turn,
-};
+use cutover_runtime::Report;
+use cutover_wire::agent::{Answer, Body, Call, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn};
 use cutover_wire::report::ServiceStatus;
-use cutover_wire::{Code, Failure, lines};
+use cutover_wire::{Code, Failure, Progress, lines};
+use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::net::UnixStream;
@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::console::{self, Feeds};
 use crate::leases::{Lease, Leases, Retirement};
 use crate::service::Service;
 use crate::services::Services;
@@ -29,11 +30,12 @@ pub struct Agent {
 
 struct Session {
     agent: Arc<Agent>,
-    leases: Mutex<BTreeMap<ServiceName, Lease>>,
+    leases: Mutex<BTreeMap<Subject, Arc<Lease>>>,
     retirement: Mutex<Option<Retirement>>,
+    feeds: tokio::sync::Mutex<Feeds>,
 }
 
-/// Where the items of one call go.
+/// Where the items and the result of one call go.
 pub struct Items {
     id: u64,
     answers: mpsc::Sender<Answer>,
@@ -48,29 +50,35 @@ impl Items {
     pub async fn send(&self, item: impl Serialize) {
         self.answers.send(self.answer(item)).await.ok();
     }
+
+    pub async fn finish(self, result: Result<Value, Failure>) {
+        self.answers.send(Answer { id: self.id, body: Body::Done(result) }).await.ok();
+    }
 }
 
 pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
     let (reader, mut writer) = stream.into_split();
     let mut reader = lines::Reader::new(reader);
-    let (answers, mut outbox) = mpsc::channel::<Answer>(1024);
+    let (answers, mut outbox) = mpsc::channel::<Answer>(128);
     let _writing = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(answer) = outbox.recv().await {
             lines::send(&mut writer, &answer).await.ok();
         }
     }));
-    let session =
-        Arc::new(Session { agent, leases: Mutex::default(), retirement: Mutex::default() });
+    let (feed, feeds) = mpsc::unbounded_channel();
+    let session = Arc::new(Session { agent, leases: Mutex::default(), retirement: Mutex::default(), feeds: feeds.into() });
     let mut calls = JoinSet::new();
-    while let Ok(Ok(Some(Call { id, request }))) =
-        tokio::time::timeout(SILENCE_LIMIT, reader.next()).await
-    {
+    while let Ok(Ok(Some(Call { id, request }))) = tokio::time::timeout(SILENCE_LIMIT, reader.next()).await {
         while calls.try_join_next().is_some() {}
         let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
-        calls.spawn(async move {
-            let result = session.answer(request, &items).await;
-            items.answers.send(Answer { id, body: Body::Done(result) }).await.ok();
-        });
+        match serde_json::from_value(request).ok() {
+            // Queued here, because calls run in no fixed order.
+            Some(Request::Feed(input)) => drop(feed.send((input.0, items))),
+            request => drop(calls.spawn(async move {
+                let result = session.answer(request, &items).await;
+                items.finish(result).await;
+            })),
+        }
     }
     // The calls end before the leases do, so that none goes on without its lease.
     calls.shutdown().await;
@@ -80,20 +88,16 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
     serde_json::to_value(value).map_err(|error| Failure::new(Code::Internal, error.to_string()))
 }
 
+fn unknown() -> Failure {
+    Failure::new(Code::NewerVersion, "the host's agent is older than this command, and does not know it")
+        .hint("a deploy upgrades the agent")
+}
+
 impl Session {
-    async fn answer(&self, request: Value, items: &Items) -> Result<Value, Failure> {
-        let request = serde_json::from_value(request).map_err(|_| {
-            Failure::new(
-                Code::NewerVersion,
-                "the host's agent is older than this command, and does not know it",
-            )
-            .hint("a deploy upgrades the agent")
-        })?;
+    async fn answer(&self, request: Option<Request>, items: &Items) -> Result<Value, Failure> {
         let services = &self.agent.services;
-        let report = &|progress: cutover_wire::Progress| {
-            drop(items.answers.try_send(items.answer(progress)))
-        };
-        match request {
+        let report = &|progress: Progress| drop(items.answers.try_send(items.answer(progress)));
+        match request.ok_or_else(unknown)? {
             Request::Ping(_) => reply(Greeting { build: self.agent.build.clone() }),
             Request::Retire(_) => {
                 let mut retirement = locked(&self.retirement);
@@ -102,65 +106,68 @@ impl Session {
             }
             Request::Status(call) => {
                 let selected = services.select(&call.selector);
-                reply(
-                    selected
-                        .iter()
-                        .filter(|it| it.is_present())
-                        .map(|it| self.status(it))
-                        .collect::<Vec<_>>(),
-                )
+                reply(selected.iter().filter(|it| it.is_present()).map(|it| self.status(it)).collect::<Vec<_>>())
             }
-            Request::History(call) => reply(
-                services
-                    .select(&call.selector)
-                    .iter()
-                    .flat_map(|it| it.history())
-                    .collect::<Vec<_>>(),
-            ),
+            Request::History(call) => {
+                reply(services.select(&call.selector).iter().flat_map(|it| it.history()).collect::<Vec<_>>())
+            }
             Request::Logs(call) => reply(logs::recent(services, &call, items).await),
             Request::Follow(call) => logs::follow(services, &call, items).await,
+            Request::Events(call) => {
+                services.journal().tell(&call, items).await;
+                reply(())
+            }
+            Request::Stats(call) => reply(join_all(services.select(&call.selector).iter().map(|it| it.usage())).await.concat()),
+            Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
+            Request::Open(call) => reply(self.open(*call, items).await?),
+            Request::Feed(_) => Err(unknown()),
+            Request::LockGroup(call) => reply(self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?),
             Request::Lock(call) => reply(self.lock(&call, report).await?),
-            Request::Unlock(call) => reply(locked(&self.leases).remove(&call.service).map(drop)),
+            Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
             Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
             Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
-            Request::Commit(call) => {
-                reply(self.leased(&call.turn)?.commit(&call.turn, report).await?)
-            }
+            Request::Commit(call) => reply(self.leased(&call.turn)?.commit(&call.turn, report).await?),
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
-            Request::Delete(call) => {
-                reply(self.leased(&call.turn)?.delete(&call.turn, report).await?)
-            }
+            Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
+            Request::Replace(call) => reply(self.leased(&call.turn)?.replace(&call, report).await?),
+            Request::Pause(call) => reply(self.leased(&call.turn)?.pause(report).await?),
+            Request::Resume(call) => reply(self.leased(&call.turn)?.resume(report).await?),
         }
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
-        ServiceStatus { locked_by: self.agent.leases.holder(&service.name), ..service.status() }
+        ServiceStatus { locked_by: self.agent.leases.holder(&Subject::Service(service.name.clone())), ..service.status() }
     }
 
-    async fn lock(
-        &self,
-        call: &Lock,
-        report: cutover_runtime::Report<'_>,
-    ) -> Result<Locked, Failure> {
-        let service = self.agent.services.get(&call.service);
-        if !locked(&self.leases).contains_key(&call.service) {
-            let lease =
-                self.agent.leases.acquire(service.clone(), &call.holder, call.wait, report).await?;
-            locked(&self.leases).insert(call.service.clone(), lease);
+    async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
+        let mut feeds = self.feeds.lock().await;
+        let console = self.agent.services.get(&call.service).open(call.job, call.terminal).await?;
+        console::attend(console, &mut feeds, items).await
+    }
+
+    async fn lease(&self, subject: Subject, holder: &str, wait: Duration, report: Report<'_>) -> Result<(), Failure> {
+        if !locked(&self.leases).contains_key(&subject) {
+            let service = match &subject {
+                Subject::Service(name) => Some(self.agent.services.get(name)),
+                Subject::Group(_) => None,
+            };
+            let lease = self.agent.leases.acquire(&subject, service, holder, wait, report).await?;
+            locked(&self.leases).insert(subject, lease);
         }
+        Ok(())
+    }
+
+    async fn lock(&self, call: &Lock, report: Report<'_>) -> Result<Locked, Failure> {
+        self.lease(Subject::Service(call.service.clone()), &call.holder, call.wait, report).await?;
+        let service = self.agent.services.get(&call.service);
         let (turn, held) = service.next_turn()?;
         Ok(Locked { turn, held, status: self.status(&service) })
     }
 
     fn leased(&self, turn: &Turn) -> Result<Arc<Service>, Failure> {
-        let service = locked(&self.leases).get(&turn.service).map(|lease| lease.service.clone());
-        service.ok_or_else(|| {
-            Failure::new(
-                Code::Internal,
-                format!("this connection has no lease of {}", turn.service),
-            )
-        })
+        let service = locked(&self.leases).get(&Subject::Service(turn.service.clone())).and_then(|lease| lease.service.clone());
+        service.ok_or_else(|| Failure::new(Code::Internal, format!("this connection has no lease of {}", turn.service)))
     }
 }

@@ -52,6 +52,11 @@ impl Home {
         self.0.join("services")
     }
 
+    /// What happened on the host.
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("journal")
+    }
+
     /// The runtime's own state.
     pub fn runtime(&self) -> PathBuf {
         self.0.join("runtime")
@@ -67,7 +72,7 @@ impl Home {
 
     /// Removes cutover's files by name, so that a home in a folder of the user's loses nothing else.
     pub fn remove(&self) -> io::Result<()> {
-        for folder in [self.services(), self.proxy().0, self.runtime()] {
+        for folder in [self.services(), self.journal(), self.proxy().0, self.runtime()] {
             if folder.exists() {
                 fs_err::remove_dir_all(folder)?;
             }

@@ -17,6 +17,6 @@ pub fn after_crashes(crashes: u32) -> Duration {
 
 /// The time between replacements while none of them becomes ready.
 pub fn after_futile_starts(goal: &Goal, starts: u32) -> Duration {
-    let first = goal.start_timeout + goal.restart_after;
+    let first = goal.start_timeout + goal.restart_after.unwrap_or_default();
     doubled(first, starts.saturating_sub(1), first.max(Duration::from_secs(600)))
 }

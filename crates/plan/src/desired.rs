@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Revision, Template};
+use cutover_spec::{Duty, Revision, ServiceName, Template};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Desired {
@@ -37,16 +37,16 @@ pub struct Goal {
     pub start_timeout: Duration,
     /// How long a replica must stay ready before another is given up for it.
     pub proving_time: Duration,
-    /// How long a replica may fail its check before it is replaced.
-    pub restart_after: Duration,
+    /// How long a replica may fail its check before it is replaced. An accessory never is.
+    pub restart_after: Option<Duration>,
+    /// Its replicas stay, drained and not running.
+    pub is_stopped: bool,
 }
 
 impl Goal {
-    pub fn new(revision: Revision, template: &Template, count: u32, declared: u32) -> Self {
-        let budget = match template.fixed_port() {
-            Some(_) => Budget::stop_first(count),
-            None => Budget::start_first(count),
-        };
+    pub fn new(service: &ServiceName, revision: Revision, template: &Template, count: u32, declared: u32) -> Self {
+        let runs_once = service.is_accessory() || template.duty == Duty::Singleton || template.fixed_port().is_some();
+        let budget = if runs_once { Budget::stop_first(count) } else { Budget::start_first(count) };
         Self {
             revision,
             count,
@@ -54,7 +54,8 @@ impl Goal {
             budget,
             start_timeout: template.health.timeout,
             proving_time: template.proving_time(),
-            restart_after: template.health.restart_after,
+            restart_after: (!service.is_accessory()).then_some(template.health.restart_after),
+ is_stopped: false,
         }
     }
 }

@@ -37,7 +37,7 @@ pub fn gate(goal: &Goal, began: Moment, observed: &Observed, now: Moment) -> Gat
                 ready += 1;
                 wakes.push((since + goal.proving_time, None));
             }
-            Condition::Creating | Condition::Exited { .. } => {}
+            Condition::Creating | Condition::Halting | Condition::Exited { .. } => {}
         }
     }
     if proven >= goal.count.min(goal.budget.surge + goal.budget.unavailable) {

@@ -15,21 +15,23 @@ pub struct Headcount<'a> {
 /// When a replica that goes on as it is will be due for replacement.
 fn sick_at(replica: &Replica, goal: &Goal) -> Option<Moment> {
     match replica.condition {
-        Condition::Starting { since } => Some(since + goal.start_timeout.max(goal.restart_after)),
-        Condition::Unready { since } => Some(since + goal.restart_after),
-        Condition::Creating | Condition::Ready { .. } | Condition::Exited { .. } => None,
+        _ if goal.is_stopped => None,
+        _ if replica.is_condemned => Some(Moment::ZERO),
+        Condition::Starting { since } => Some(since + goal.start_timeout.max(goal.restart_after?)),
+        Condition::Unready { since } => Some(since + goal.restart_after?),
+        _ => None,
     }
 }
 
 /// The least useful replica comes first.
 fn usefulness(replica: &Replica) -> impl Ord {
     let condition = match replica.condition {
-        Condition::Exited { .. } => 0,
+        Condition::Halting | Condition::Exited { .. } => 0,
         Condition::Creating | Condition::Starting { .. } => 1,
         Condition::Unready { .. } => 2,
         Condition::Ready { .. } => 3,
     };
-    (condition, replica.traffic == Traffic::Serving, Reverse(replica.index))
+    (condition, !replica.is_condemned, replica.traffic == Traffic::Serving, Reverse(replica.index))
 }
 
 /// Decides which of a revision's replicas stay, and how many more it needs.
@@ -49,14 +51,17 @@ pub fn count<'a>(
 
     let is_sick = |replica: &Replica| sick_at(replica, goal).is_some_and(|at| at <= now);
     let first_sick = kept.iter().position(|replica| is_sick(replica));
+    // A condemned replica is well, so it is given up only for one that has proven itself.
+    let any_condemned = kept.iter().any(|replica| replica.is_condemned);
+    let proof = |replica: &Replica| replica.proven_at(goal.proving_time).filter(|at| any_condemned && *at > now);
     let is_on_its_way = |replica: &&Replica| {
-        matches!(replica.condition, Condition::Creating | Condition::Starting { .. })
-            && !is_sick(replica)
+        let is_starting = matches!(replica.condition, Condition::Creating | Condition::Starting { .. });
+        (is_starting || proof(replica).is_some()) && !is_sick(replica)
     };
     let replace_at = observed
         .futile
         .map_or(now, |futile| futile.last + backoff::after_futile_starts(goal, futile.count));
-    let due = kept.iter().filter_map(|replica| sick_at(replica, goal));
+    let due = kept.iter().flat_map(|replica| [sick_at(replica, goal), proof(replica)]).flatten();
     let wake_at = due.chain(first_sick.map(|_| replace_at)).filter(|at| *at > now).min();
 
     let mut wanted = wanted as usize;
@@ -69,5 +74,6 @@ pub fn count<'a>(
         }
     }
     kept.drain(..kept.len().saturating_sub(wanted));
-    Headcount { goal, missing: (wanted - kept.len()) as u32, kept, wake_at }
+    let missing = if goal.is_stopped { 0 } else { (wanted - kept.len()) as u32 };
+    Headcount { goal, missing, kept, wake_at }
 }

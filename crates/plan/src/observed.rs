@@ -32,11 +32,15 @@ pub struct Replica {
     pub removing: bool,
     /// Its exits in a row, each soon after a start.
     pub crashes: u32,
+    /// The operator wants it replaced, however well it is.
+    pub is_condemned: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
     Creating,
+    /// It is being stopped, and will stay.
+    Halting,
     /// It runs, and has not passed its check yet.
     Starting {
         since: Moment,

@@ -28,6 +28,8 @@ pub enum Action {
     /// Start a replica that has exited.
     Restart(ReplicaName),
     Drain(ReplicaName),
+    /// Stop a replica that has nothing in flight, and keep it.
+    Halt(ReplicaName),
     /// Stop and remove a replica that has nothing in flight.
     Remove(ReplicaName),
 }
@@ -51,9 +53,9 @@ pub fn plan(service: &ServiceName, desired: &Desired, observed: &Observed, now: 
     match desired {
         Desired::Absent => {}
         Desired::Steady(goal) => pass.converge(goal, goal.count, None),
-        // A scale: nothing goes before the commit, and what comes serves as soon as it is ready.
+        // A scale, a stop or a start: nothing goes before the commit, and what comes serves as soon as it is ready.
         Desired::Rollout { from: Some(from), to, .. } if from.revision == to.revision => {
-            pass.converge(to, to.count.max(from.count), None);
+            pass.converge(if to.is_stopped { from } else { to }, to.count.max(from.count), None);
         }
         Desired::Rollout { from, to, stage: Stage::Gating } => pass.gate(from.as_ref(), to),
         Desired::Rollout { from, to, stage: Stage::Serving } => {
@@ -100,7 +102,10 @@ impl<'a> Pass<'a> {
     /// Routes the ready replicas of `main`. Replicas of other revisions that serve already go on
     /// serving while fewer than `floor` of those have proven themselves.
     fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32, gated: Option<&Revision>) {
-        let kept = main.map_or(&[][..], |main| &main.kept);
+        if main.is_some_and(|main| main.goal.is_stopped) {
+ return;
+ }
+ let kept = main.map_or(&[][..], |main| &main.kept);
         let proving_time = main.map(|main| main.goal.proving_time).unwrap_or_default();
         let proofs = || kept.iter().filter_map(|replica| replica.proven_at(proving_time));
         let proven = proofs().filter(|at| *at <= self.now).count();
@@ -135,7 +140,13 @@ impl<'a> Pass<'a> {
         let mut room = ceiling.saturating_sub(present as u32);
         for count in counts {
             count.wake_at.into_iter().for_each(|at| self.wake_at(at));
-            count.kept.iter().for_each(|replica| self.restart_if_exited(replica));
+            for replica in &count.kept {
+                match count.goal.is_stopped {
+                    true if replica.has_exited() => {}
+                    true => self.send_off(replica, Action::Halt),
+                    false => self.restart_if_exited(replica),
+                }
+            }
             let created = self.create(count, count.missing.min(room));
             room -= created;
             if created < count.missing {
@@ -181,17 +192,24 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Drains a replica, and then does `last` to it.
+    fn send_off(&mut self, replica: &Replica, last: fn(ReplicaName) -> Action) {
+        let name = replica.name.clone();
+        self.plan.waits.push(Wait::Leaving(name.clone()));
+        if replica.removing || matches!(replica.condition, Condition::Creating | Condition::Halting) {
+            return;
+        }
+        match replica.traffic {
+            Traffic::Serving | Traffic::Left => self.plan.actions.push(Action::Drain(name)),
+            Traffic::Draining => {}
+            Traffic::Idle => self.plan.actions.push(last(name)),
+        }
+    }
+
     fn finish(mut self) -> Plan {
-        for replica in self.observed.replicas.iter().filter(|r| !self.staying.contains(&r.name)) {
-            let name = replica.name.clone();
-            self.plan.waits.push(Wait::Leaving(name.clone()));
-            if replica.removing || replica.condition == Condition::Creating {
-                continue;
-            }
-            match replica.traffic {
-                Traffic::Serving | Traffic::Left => self.plan.actions.push(Action::Drain(name)),
-                Traffic::Draining => {}
-                Traffic::Idle => self.plan.actions.push(Action::Remove(name)),
+        for replica in &self.observed.replicas {
+            if !self.staying.contains(&replica.name) {
+                self.send_off(replica, Action::Remove);
             }
         }
         self.plan

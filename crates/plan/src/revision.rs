@@ -57,15 +57,21 @@ pub fn name(base: &Revision, hosts: &[Vec<Held>]) -> Revision {
     }
 }
 
-/// The place of a deploy in the order of releases: the last, unless it is the newest that runs already.
-pub fn sequence(revision: &Revision, hosts: &[Vec<Held>]) -> u64 {
+/// A place after every release so far. The clock's reading makes the releases of a group's members
+/// comparable; a clock that is behind does no harm.
+pub fn next_sequence<'a>(held: impl Iterator<Item = &'a Held>, clock: u64) -> u64 {
+    held.map(|held| held.sequence + 1).fold(clock, u64::max)
+}
+
+/// The place of a deploy in the order of releases: `next`, unless it is the newest that runs already.
+pub fn sequence(revision: &Revision, hosts: &[Vec<Held>], next: u64) -> u64 {
     match newest_running(hosts) {
         Some(newest) if newest.revision == *revision => newest.sequence,
-        _ => hosts.iter().flatten().map(|held| held.sequence).max().unwrap_or(0) + 1,
+        _ => next,
     }
 }
 
-fn newest_running(hosts: &[Vec<Held>]) -> Option<&Held> {
+pub fn newest_running(hosts: &[Vec<Held>]) -> Option<&Held> {
     hosts
         .iter()
         .flatten()

@@ -16,7 +16,8 @@ fn goal(revision: &str, count: u32) -> Goal {
         budget: Budget::start_first(count),
         start_timeout: 30 * SECOND,
         proving_time: Duration::ZERO,
-        restart_after: 60 * SECOND,
+        restart_after: Some(60 * SECOND),
+ is_stopped: false,
     }
 }
 
@@ -74,7 +75,8 @@ impl Model {
         for replica in &mut self.observed.replicas {
             match replica.condition {
                 Condition::Creating => replica.condition = Condition::Starting { since: self.now },
-                Condition::Starting { .. } if !self.outage => {
+                Condition::Halting => replica.condition = Condition::Exited { at: Moment::ZERO },
+ Condition::Starting { .. } if !self.outage => {
                     replica.condition = Condition::Ready { since: self.now };
                     self.observed.futile = None;
                 }
@@ -118,12 +120,17 @@ impl Model {
                     traffic: Traffic::Idle,
                     removing: false,
                     crashes: 0,
+ is_condemned: false,
                 });
             }
             Action::Restart(name) => self.replica(short(name)).condition = Condition::Creating,
             Action::Drain(name) => {
                 assert_eq!(self.replica(short(name)).traffic, Traffic::Left, "{name} is routed");
                 self.replica(short(name)).traffic = Traffic::Draining;
+            }
+            Action::Halt(name) => {
+                assert_eq!(self.replica(short(name)).traffic, Traffic::Idle, "{name} is not drained");
+                self.replica(short(name)).condition = Condition::Halting;
             }
             Action::Remove(name) => {
                 assert_eq!(
@@ -267,6 +274,38 @@ fn when_all_fail_they_stay_routed_and_replacements_come_singly_and_ever_slower()
         assert!(host.all().len() <= 4);
     }
     assert_eq!(starts.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>(), [90, 180, 360]);
+}
+
+#[test]
+fn a_stopped_service_keeps_its_replicas_and_is_not_healed() {
+    let (running, stopped) = (goal("a", 2), Goal { is_stopped: true, ..goal("a", 2) });
+    let mut host = Model::running(&running);
+    host.settle(&rollout(&running, &stopped, Stage::Serving));
+    assert_eq!(host.route().len(), 2, "nothing stops before the commit");
+    host.settle(&Desired::Steady(stopped.clone()));
+    assert_eq!((host.route(), host.names(Replica::has_exited)), (vec![], vec!["a.1", "a.2"]));
+    host.settle(&rollout(&stopped, &running, Stage::Gating));
+    assert_eq!((host.route(), host.created), (vec!["a.1", "a.2"], 2));
+}
+
+#[test]
+fn a_condemned_replica_serves_until_its_replacement_has_proven_itself() {
+    let a = Goal { proving_time: 5 * SECOND, ..goal("a", 2) };
+    let mut host = Model::running(&a);
+    host.replica("a.1").is_condemned = true;
+    (0..6).for_each(|_| drop(host.step(&Desired::Steady(a.clone()))));
+    assert_eq!(host.route(), ["a.1", "a.2", "a.3"]);
+    host.settle(&Desired::Steady(a));
+    assert_eq!(host.all(), ["a.2", "a.3"]);
+}
+
+#[test]
+fn an_accessory_is_never_replaced_for_its_check() {
+    let db = Goal { restart_after: None, budget: Budget::stop_first(1), ..goal("a", 1) };
+    let mut host = Model::running(&db);
+    host.replica("a.1").condition = Condition::Unready { since: host.now };
+    host.now += 1000 * SECOND;
+    assert_eq!(host.plan(&Desired::Steady(db)).actions, []);
 }
 
 #[derive(Debug, Clone)]

@@ -1,25 +1,30 @@
 //! What it takes to keep cutover's own two processes on a host.
 
 use async_trait::async_trait;
+use cutover_spec::Group;
 use cutover_wire::Failure;
 
-use crate::Bundle;
 
 /// Every call may be repeated.
 #[async_trait]
 pub trait Installation: Send + Sync {
-    /// Starts the agent of this bundle, in place of one of another build.
-    async fn start_agent(&self, bundle: &Bundle) -> Result<(), Failure>;
+    /// Starts the agent of this build, in place of one of another build.
+    async fn start_agent(&self) -> Result<(), Failure>;
 
     /// The agent's last words, for when it does not come up.
     async fn agent_log(&self) -> Vec<String>;
 
-    /// Starts the proxy of the agent's own build, beside any other.
-    async fn start_proxy(&self, bundle: &Bundle) -> Result<(), Failure>;
+    /// Starts the proxy of this build, beside any other.
+    async fn start_proxy(&self) -> Result<(), Failure>;
 
     /// Ends the proxy of a build for good.
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure>;
 
+    /// Starts the gateway of a named group.
+    async fn start_gateway(&self, group: &Group) -> Result<(), Failure>;
+
+    async fn remove_gateway(&self, group: &Group) -> Result<(), Failure>;
+
     /// Removes the agent, the proxy, every replica and all state. Volumes stay.
-    async fn remove_all(&self, bundle: &Bundle) -> Result<(), Failure>;
+    async fn remove_all(&self) -> Result<(), Failure>;
 }

@@ -1,13 +1,15 @@
 //! Starts, stops, lists and watches replicas, and cutover's own two processes.
 
 mod bundle;
+mod console;
 pub mod docker;
 mod installation;
 pub mod process;
 mod replicas;
 
 pub use bundle::Bundle;
+pub use console::{Console, Control, Errand, VolumeWork};
 pub use installation::Installation;
 pub use replicas::{
-    Address, Change, Exit, ImageWish, Instance, Launch, Life, LogSpan, Report, Runtime,
+    Address, Change, Exit, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter, Report, Runtime,
 };

@@ -2,13 +2,18 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template};
+use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Failure, Progress};
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Console, Errand};
 
 /// Where a slow call tells how it is getting on.
 pub type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
@@ -52,8 +57,13 @@ pub trait Runtime: Send + Sync {
     /// runtime is lost, and changes may have been missed by then.
     fn watch(&self) -> BoxStream<'static, Change>;
 
-    /// Runs a command in a replica, and gives its exit code and the start of its output.
-    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure>;
+    /// Starts a command whose input and output the caller holds.
+    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure>;
+
+    async fn meter(&self, name: &ReplicaName) -> Option<Meter>;
+
+    /// Removes the volumes that were created for a service, and names them.
+    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine>;
 }
@@ -68,9 +78,25 @@ pub enum ImageWish {
     Exact(Image),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Replica,
+    /// It runs once, and publishes no port.
+    Job,
+}
+
+/// What a replica has used so far.
+#[derive(Debug, Clone, Copy)]
+pub struct Meter {
+    pub cpu_time: Duration,
+    pub memory_bytes: u64,
+}
+
 #[derive(Debug, Clone)]
 pub struct Launch {
     pub name: ReplicaName,
+    pub kind: Kind,
     pub service: ServiceName,
     pub revision: Revision,
     pub index: u32,
@@ -88,6 +114,7 @@ pub struct Change {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Instance {
     pub name: ReplicaName,
+    pub kind: Kind,
     pub service: ServiceName,
     /// None for a stray, whose name and labels are not those of a replica.
     pub revision: Option<Revision>,

@@ -5,35 +5,52 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use crate::ServiceName;
+use crate::{Group, ServiceName};
 
-/// A glob (`*`, `?`) over `<group>.<service>.<role>`. A plain name may leave out the role, or the
-/// group and the role.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Selector(String);
+#[serde(rename_all = "snake_case")]
+pub enum Selector {
+    Exactly(ServiceName),
+    /// A glob (`*`, `?`) over whole names. A plain name may leave out the role, or the group and
+    /// the role.
+    Pattern(String),
+}
 
 impl Selector {
     pub fn new(pattern: impl Into<String>) -> Self {
-        Self(pattern.into())
+        let pattern = pattern.into();
+        let whole = pattern.parse().ok().filter(|name: &ServiceName| !name.is_accessory());
+        whole.map_or(Self::Pattern(pattern), Self::Exactly)
+    }
+
+    pub fn of_group(group: &Group) -> Self {
+        Self::Pattern(format!("{group}.*"))
     }
 
     pub fn matches(&self, name: &ServiceName) -> bool {
-        WildMatch::new(&self.0).matches(&name.to_string())
-            || self.0 == name.internal()
-            || self.0 == name.service.as_str()
+        match self {
+            Self::Exactly(own) => own == name,
+            Self::Pattern(pattern) => {
+                WildMatch::new(pattern).matches(&name.to_string())
+                    || *pattern == name.internal()
+                    || pattern == name.service.as_str()
+            }
+        }
     }
 }
 
 impl From<&ServiceName> for Selector {
     fn from(name: &ServiceName) -> Self {
-        Self(name.to_string())
+        Self::Exactly(name.clone())
     }
 }
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        match self {
+            Self::Exactly(name) => name.fmt(f),
+            Self::Pattern(pattern) => f.write_str(pattern),
+        }
     }
 }
 

@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use cutover_plan::revision::Held;
-use cutover_spec::{Host, Pull, Revision, Selector, ServiceName, Template};
+use cutover_spec::{Group, Host, Membership, Pull, Revision, Selector, ServiceName, Template};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Failure;
-use crate::report::{Entry, Image, Intent, LogLine, ServiceStatus};
+use crate::console::{Chunk, Input, Job, Size};
+use crate::report::{Entry, Happening, Image, Intent, LogLine, ServiceStatus, Usage};
 
 /// How often the CLI shows that it is there.
 pub const PING_INTERVAL: Duration = Duration::from_secs(4);
@@ -76,6 +77,12 @@ methods! {
     History: () => Vec<(ServiceName, Entry)>,
     Logs: LogLine => Timestamp,
     Follow: LogLine => (),
+    Events: Happening => (),
+    Stats: () => Vec<Usage>,
+    Compare: () => Vec<String>,
+    Open: Chunk => i32,
+    Feed: () => (),
+    LockGroup: crate::Progress => (),
     Lock: crate::Progress => Locked,
     Unlock: () => (),
     Prepare: crate::Progress => Prepared,
@@ -85,6 +92,9 @@ methods! {
     Abort: crate::Progress => (),
     Prune: () => Vec<String>,
     Delete: crate::Progress => (),
+    Replace: crate::Progress => (),
+    Pause: crate::Progress => (),
+    Resume: crate::Progress => (),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -123,6 +133,56 @@ pub struct Follow {
     pub after: Timestamp,
 }
 
+/// What happened after a time, or the last of it; with `follow`, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Events {
+    pub selector: Selector,
+    pub since: Option<Since>,
+    pub tail: u32,
+    pub follow: bool,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Since {
+    Time(Timestamp),
+    Ago(Duration),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stats {
+    pub selector: Selector,
+}
+
+/// Answers with the keys in which the running revision differs from a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compare {
+    pub service: ServiceName,
+    pub template: Template,
+    /// Secrets that the file names, and whose values are not at hand.
+    pub unfetched: Vec<String>,
+}
+
+/// Runs a command, and answers with its exit code. A connection has one at a time.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub service: ServiceName,
+    pub job: Job,
+    pub terminal: Option<Size>,
+}
+
+/// Input for the command of `Open`. It is answered once the command has taken it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Feed(pub Input);
+
+/// Leases a group to this connection. One holder may do so through several.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LockGroup {
+    pub group: Group,
+    pub holder: String,
+    pub wait: Duration,
+}
+
 /// Leases a service to this connection.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lock {
@@ -147,8 +207,14 @@ pub struct Turn {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Unlock {
-    pub service: ServiceName,
+pub struct Unlock(pub Subject);
+
+/// What a lease is of.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Group(Group),
+    Service(ServiceName),
 }
 
 /// Gets the image, and checks all that can be checked before anything starts.
@@ -169,9 +235,11 @@ pub enum Source {
         current_secrets: bool,
     },
     /// The running revision, at another count.
-    Running {
-        replicas: u32,
-    },
+    Scaled { replicas: u32 },
+    /// The running revision, stopped or started.
+    Switched { is_stopped: bool },
+    /// The running revision, to be rolled under another name.
+    Restarted,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -182,8 +250,19 @@ pub struct Declared {
     /// The image that another host found under the tag, to be used in its place.
     pub exact_image: Option<Image>,
     pub replicas: u32,
+    pub settings: Settings,
+}
+
+/// What a file says beyond its revision. A change to it rolls nothing. Hosts store it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
     pub keep: u32,
     pub hosts: Vec<Host>,
+    /// The one host that runs a singleton or a schedule.
+    pub lead: Option<Host>,
+    /// Whether that is this host.
+    pub is_lead: bool,
+    pub membership: Membership,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -232,5 +311,27 @@ pub struct Prune {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delete {
+    pub turn: Turn,
+    /// Also removes the volumes that were created for the service.
+    pub volumes: bool,
+}
+
+/// Replaces one replica, the new one first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replace {
+    pub turn: Turn,
+    pub intent: Intent,
+    pub index: u32,
+}
+
+/// Stops an accessory for as long as the lease lasts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub turn: Turn,
+}
+
+/// Ends a pause, and answers once the accessory is as it was before.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resume {
     pub turn: Turn,
 }

@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod bridge;
+pub mod console;
 mod failure;
 pub mod gateway;
 pub mod lines;

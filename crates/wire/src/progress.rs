@@ -26,10 +26,11 @@ pub enum Progress {
     PullSkipped {
         policy: Pull,
     },
-    /// The old replica holds this port of the host, so it stops before the new one starts.
-    StopsFirst {
-        port: u16,
-    },
+    /// The old replica stops before the new one starts: it holds this port of the host, or may run
+    /// only once.
+    StopsFirst { port: Option<u16> },
+    /// The image declares a volume that the file does not mount.
+    UncoveredVolume { path: String, volume: String },
     /// New replicas cannot start until these have drained and stopped.
     WaitingForRoom {
         leaving: Vec<ReplicaName>,
@@ -51,8 +52,9 @@ pub enum Progress {
         trouble: Option<String>,
     },
     /// The change was given up, and this runs again.
-    WentBack {
-        revision: Option<Revision>,
-    },
+    WentBack { revision: Option<Revision>, is_deployed: bool },
+    Halted,
+    Transferred { bytes: u64 },
+    VolumesRemoved { volumes: Vec<String> },
     Deleted,
 }

@@ -1,5 +1,6 @@
 //! What an agent tells of its services. None of it holds a secret.
 
+use std::fmt;
 use std::net::SocketAddr;
 
 use cutover_spec::{Host, ImageRef, ReplicaName, Revision, ServiceName};
@@ -11,7 +12,8 @@ use crate::Failure;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServiceStatus {
     pub service: ServiceName,
-    /// The committed revision.
+    pub is_deployed: bool,
+    /// The committed revision. An accessory has none.
     pub revision: Option<Revision>,
     pub image: Option<ImageRef>,
     /// The ready replicas that get traffic.
@@ -26,6 +28,12 @@ pub struct ServiceStatus {
     pub replicas: Vec<ReplicaStatus>,
     /// The hosts of the file that was deployed.
     pub deployed_to: Vec<Host>,
+    /// The one host that runs a singleton or a schedule.
+    pub lead: Option<Host>,
+    pub is_singleton: bool,
+    pub next_run: Option<Timestamp>,
+    /// The names of its volumes, as the file has them.
+    pub volumes: Vec<String>,
     /// What keeps the agent from looking after the service.
     pub trouble: Option<Failure>,
 }
@@ -37,6 +45,8 @@ pub enum Health {
     Degraded,
     Down,
     Stopped,
+    /// It runs on a schedule, or on another host.
+    Idle,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,7 +55,10 @@ pub struct ReplicaStatus {
     pub revision: Option<Revision>,
     pub state: ReplicaState,
     pub address: Option<SocketAddr>,
+    pub index: u32,
     pub restarts: u32,
+    /// The start of its present run.
+    pub started: Option<Timestamp>,
     /// The last result of its check, or how it ended.
     pub detail: Option<String>,
 }
@@ -62,6 +75,7 @@ pub enum ReplicaState {
     CrashLoop,
     Draining,
     Stopping,
+    Stopped,
 }
 
 /// One line of a service's history. Hosts store it.
@@ -69,7 +83,7 @@ pub enum ReplicaState {
 pub struct Entry {
     #[serde(flatten)]
     pub intent: Intent,
-    pub revision: Revision,
+    pub revision: Option<Revision>,
     pub image: Option<ImageRef>,
     pub replicas: u32,
     pub outcome: Outcome,
@@ -90,6 +104,9 @@ pub enum Action {
     Deploy,
     Scale,
     Rollback,
+    Restart,
+    Start,
+    Stop,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +125,28 @@ pub struct LogLine {
     pub text: String,
 }
 
+/// One line of a host's journal. Hosts store it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Happening {
+    pub time: Timestamp,
+    /// None for what concerns the whole host.
+    pub service: Option<ServiceName>,
+    pub replica: Option<ReplicaName>,
+    /// One word. Later releases may add others.
+    pub kind: String,
+    /// What happened, and why.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub replica: ReplicaName,
+    /// 100 is one whole core.
+    pub cpu_percent: f64,
+    pub memory_bytes: u64,
+    pub memory_limit: Option<u64>,
+}
+
 /// An image as one host's engine knows it. Hosts store it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
@@ -117,6 +156,12 @@ pub struct Image {
     pub architecture: String,
     /// A hash of its layers and settings. Two imports of one archive differ in their IDs alone.
     pub content: String,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 impl Image {

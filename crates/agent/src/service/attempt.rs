@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cutover_plan::revision::Standing;
 use cutover_plan::{Gate, Moment, Refusal, Stage};
-use cutover_spec::Host;
-use cutover_wire::report::{Action, Entry, Intent, Outcome};
+use cutover_wire::agent::Settings;
+use cutover_wire::report::{Action, Intent};
 use cutover_wire::{Code, Failure};
 
 use super::ledger::{Ledger, Release};
@@ -15,8 +15,7 @@ use super::tracked::Tracked;
 pub struct Attempt {
     pub intent: Intent,
     pub release: Release,
-    pub keep: u32,
-    pub hosts: Vec<Host>,
+    pub settings: Settings,
     pub phase: Phase,
 }
 
@@ -32,18 +31,6 @@ pub enum Phase {
 }
 
 impl Attempt {
-    pub fn entry(&self, outcome: Outcome, reason: Option<String>) -> Entry {
-        let Release { revision, template, replicas, .. } = self.release.clone();
-        Entry {
-            intent: self.intent.clone(),
-            revision,
-            image: template.image,
-            replicas,
-            outcome,
-            reason,
-        }
-    }
-
     pub fn keeps_revision(&self, ledger: &Ledger) -> bool {
         ledger.current().is_some_and(|current| current.revision == self.release.revision)
     }
@@ -52,14 +39,24 @@ impl Attempt {
     pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
         let release = Release { standing: Standing::Current, ..self.release.clone() };
         ledger.current() == Some(&release)
-            && (self.keep, &self.hosts) == (ledger.keep, &ledger.hosts)
+            && self.settings == ledger.settings
     }
 
-    /// A scale down must work on a service that is sick.
+    /// A scale down or a stop must work on a service that is sick.
     pub fn needs_gate(&self, ledger: &Ledger) -> bool {
         let shrinks =
             ledger.current().is_some_and(|current| self.release.replicas < current.replicas);
-        !(self.intent.action == Action::Scale && shrinks)
+        !(self.release.is_stopped || (self.intent.action == Action::Scale && shrinks))
+    }
+
+    /// What becomes of the revision that ran before.
+    pub fn standing_left(&self, ledger: &Ledger) -> Standing {
+        match ledger.current() {
+            // It is the same spec, and would only crowd out a revision that is worth keeping.
+            _ if self.intent.action == Action::Restart => Standing::Abandoned,
+            Some(current) if self.release.sequence < current.sequence => Standing::RolledBack,
+            _ => Standing::Kept,
+        }
     }
 
     /// The longest that a gate can honestly take: the earlier replicas leave, then the new ones start.

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use cutover_plan::revision::Standing;
-use cutover_plan::{Condition, Gate, Stage, Wait};
+use cutover_plan::{Gate, Stage};
 use cutover_runtime::Report;
-use cutover_spec::{ReplicaName, Revision};
+use cutover_spec::Revision;
 use cutover_wire::agent::{self, Abort, Turn};
-use cutover_wire::report::Outcome;
+use cutover_wire::report::{Entry, Outcome};
 use cutover_wire::{Code, Failure, Progress};
 
 use super::Service;
 use super::attempt::{Attempt, Phase, time_to_leave};
 use super::ledger::Release;
-use super::picture::{Custody, Picture};
-use super::tracked::Tracked;
+use super::narrator::{Narrator, names};
+use super::picture::Picture;
 
 /// How long the CLI is kept waiting for old replicas to go.
-const LAST_DRAIN: Duration = Duration::from_secs(2);
+pub const LAST_DRAIN: Duration = Duration::from_secs(2);
 /// Long enough for a proxy that has crashed to be back.
 const SWAP_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -25,26 +25,12 @@ fn out_of_order() -> Failure {
     Failure::new(Code::Internal, "the steps of a change came out of order")
 }
 
-fn names(replicas: &[&Tracked]) -> Vec<ReplicaName> {
-    replicas.iter().map(|tracked| tracked.planned.name.clone()).collect()
-}
-
 impl Picture {
-    /// Goes back to the committed revision. That needs no disk, so a full one loses only the record.
+    /// Goes back to the committed revision. That needs no disk.
     pub fn give_up(&mut self, outcome: Outcome, failure: Failure) {
-        let Some(attempt) =
-            self.attempt.as_mut().filter(|it| !matches!(it.phase, Phase::Failed(_)))
-        else {
-            return;
-        };
-        let entry =
-            attempt.entry(outcome, (outcome == Outcome::Failed).then(|| failure.message.clone()));
-        attempt.phase = Phase::Failed(failure);
-        // A ledger that says "nothing should run" is not started over replicas that it never knew.
-        if self.custody == Custody::Ours || self.replicas.is_empty() {
-            self.ledger.record(entry);
-            self.write(|_| ()).unwrap_or_else(|failure| tracing::warn!("{failure}"));
-        }
+        let Ok(entry) = self.attempt().map(|attempt| self.entry(attempt)) else { return };
+        self.record(entry, outcome, (outcome == Outcome::Failed).then(|| failure.message.clone()));
+        self.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Failed(failure.clone()));
     }
 
     fn end_attempt(&mut self, outcome: Outcome, reason: String) {
@@ -65,11 +51,6 @@ impl Picture {
             && self.serving().all(|it| it.planned.revision.as_ref() == revision)
     }
 
-    /// Why nothing moves, as far as is known.
-    fn obstacle(&self) -> Option<Failure> {
-        let removal = self.replicas.values().find_map(|tracked| tracked.removal_failure.clone());
-        self.route_failure.clone().or(self.runtime_failure.clone()).or(removal)
-    }
 }
 
 impl Service {
@@ -122,9 +103,11 @@ impl Service {
             (attempt.release.revision, attempt.release.sequence) =
                 (call.revision.clone(), call.sequence);
             if !attempt.changes_nothing(&picture.ledger) {
+                let entry = picture.entry(&attempt);
+ picture.announce(&entry);
                 // The spec is stored before a replica starts, so that any later agent can stop it properly.
                 recorded = picture.write(|ledger| {
-                    ledger.record(attempt.entry(Outcome::Running, None));
+                    ledger.record(entry);
                     if ledger.release(&call.revision).is_none() {
                         ledger.releases.push(Release {
                             standing: Standing::Abandoned,
@@ -140,8 +123,8 @@ impl Service {
                 picture.replicas.values_mut().for_each(|tracked| tracked.planned.crashes = 0);
                 let replaces =
                     picture.ledger.current().is_some() && !attempt.keeps_revision(&picture.ledger);
-                if let Some(port) = attempt.release.template.fixed_port().filter(|_| replaces) {
-                    report(Progress::StopsFirst { port });
+                if replaces && attempt.release.goal(&self.name).budget.unavailable > 0 {
+                    report(Progress::StopsFirst { port: attempt.release.template.fixed_port() });
                 }
             }
         }
@@ -150,14 +133,13 @@ impl Service {
     }
 
     pub async fn swap(&self, turn: &Turn, report: Report<'_>) -> Result<(), Failure> {
-        self.amend(|picture| {
+        let was = self.amend(|picture| {
             picture.check_turn(turn)?;
             picture.attempt()?;
             match picture.attempt.as_mut().map(|attempt| &mut attempt.phase) {
-                Some(Phase::Staged { stage, .. }) => *stage = Stage::Serving,
-                _ => return Err(out_of_order()),
+                Some(Phase::Staged { stage, .. }) => Ok(std::mem::replace(stage, Stage::Serving)),
+                _ => Err(out_of_order()),
             }
-            Ok(())
         })?;
         let swapped = self.until(SWAP_TIMEOUT, |picture| {
             let refused =
@@ -169,8 +151,8 @@ impl Service {
             let has_passed =
                 matches!(attempt.phase, Phase::Staged { gate: Gate::Passed { .. }, .. });
             (has_passed && picture.serves_only(Some(&attempt.release.revision))).then(|| {
-                if attempt.release.template.proxy.is_some()
-                    && !attempt.keeps_revision(&picture.ledger)
+                let is_news = was == Stage::Gating && !attempt.keeps_revision(&picture.ledger);
+ if is_news && attempt.release.template.proxy.is_some()
                 {
                     report(Progress::Swapped);
                 }
@@ -194,29 +176,27 @@ impl Service {
             if !matches!(attempt.phase, Phase::Staged { stage: Stage::Serving, .. }) {
                 return Err(out_of_order());
             }
-            let had_old = picture.replicas.len() > attempt.release.replicas as usize
-                || !attempt.keeps_revision(&picture.ledger);
+            let is_replacement = !attempt.keeps_revision(&picture.ledger) && attempt.release.replicas > 0 && !self.name.is_accessory();
+            let had_old = is_replacement || picture.replicas.len() > attempt.release.replicas as usize;
             if attempt.changes_nothing(&picture.ledger) {
                 picture.ledger.generation += 1;
             } else {
-                let goes_back = picture
-                    .ledger
-                    .current()
-                    .is_some_and(|it| attempt.release.sequence < it.sequence);
-                let left = if goes_back { Standing::RolledBack } else { Standing::Kept };
-                let (entry, release) =
-                    (attempt.entry(Outcome::Succeeded, None), attempt.release.clone());
-                let settings = (attempt.keep, attempt.hosts.clone());
+                let entry = Entry { outcome: Outcome::Succeeded, ..picture.entry(attempt) };
+                let (release, settings, left) = (attempt.release.clone(), attempt.settings.clone(), attempt.standing_left(&picture.ledger));
                 picture.write(|ledger| {
-                    (ledger.keep, ledger.hosts) = settings;
+                    ledger.settings = settings;
                     ledger.commit(release, left);
-                    ledger.record(entry);
+                    ledger.record(entry.clone());
                 })?;
+                picture.announce(&entry);
                 picture.is_untidy = true;
             }
             picture.attempt = None;
             Ok(had_old)
         })?;
+        if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
+            return self.halted(report).await;
+        }
         match self.leaving_after(LAST_DRAIN).await {
             Some(progress) => report(progress),
             None if had_old => report(Progress::OldStopped),
@@ -225,8 +205,17 @@ impl Service {
         Ok(())
     }
 
+    /// A stop is done only when nothing runs.
+    pub(super) async fn halted(&self, report: Report<'_>) -> Result<(), Failure> {
+        let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
+        let stopped = self.until(patience, |picture| picture.is_at_rest().then_some(())).await;
+        stopped.ok_or_else(|| self.look().obstacle().unwrap_or_else(|| Failure::new(Code::Engine, format!("{} does not stop", self.name))))?;
+        report(Progress::Halted);
+        Ok(())
+    }
+
     /// Waits for the replicas that are leaving, and tells of those that still are.
-    async fn leaving_after(&self, patience: Duration) -> Option<Progress> {
+    pub(super) async fn leaving_after(&self, patience: Duration) -> Option<Progress> {
         let is_done = |picture: &Picture| {
             picture.leaving().iter().all(|it| it.removal_failure.is_some()).then_some(())
         };
@@ -247,9 +236,9 @@ impl Service {
                 .as_ref()
                 .filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
             let was_staged = staged.is_some();
-            let stopped_first = staged.is_some_and(|it| it.release.goal().budget.unavailable > 0);
+            let stopped_first = staged.is_some_and(|it| it.release.goal(&self.name).budget.unavailable > 0);
             picture.end_attempt(Outcome::Failed, call.reason);
-            let current = picture.ledger.current().map(Release::goal);
+            let current = picture.ledger.current().map(|release| release.goal(&self.name));
             let starting = current
                 .as_ref()
                 .map(|goal| goal.start_timeout + goal.proving_time)
@@ -265,7 +254,7 @@ impl Service {
             return Ok(());
         }
         let revision = current.as_ref().map(|goal| goal.revision.clone());
-        let restarted = current.filter(|_| stopped_first).map_or(0, |goal| goal.count as usize);
+        let restarted = current.filter(|goal| stopped_first && !goal.is_stopped).map_or(0, |goal| goal.count as usize);
         let is_back = |picture: &Picture| {
             (picture.serves_only(revision.as_ref()) && picture.serving().count() >= restarted)
                 .then_some(())
@@ -276,78 +265,16 @@ impl Service {
                 .hint("the agent keeps trying; `cutover status` shows how far it is"));
         }
         self.leaving_after(LAST_DRAIN).await;
-        report(Progress::WentBack { revision });
+        report(Progress::WentBack { is_deployed: revision.is_some(), revision: revision.filter(|_| !self.name.is_accessory()) });
         Ok(())
     }
 
     /// The lease has ended.
     pub fn interrupt(&self) {
-        if self.look().attempt.is_some() {
-            self.amend(|picture| picture.end_attempt(Outcome::Interrupted, String::new()));
-        }
-    }
-
-    pub async fn delete(&self, turn: &Turn, report: Report<'_>) -> Result<(), Failure> {
-        let patience = self.amend(|picture| {
-            if picture.ledger.generation != turn.generation {
-                picture.check_turn(turn)?;
-                picture.write(|ledger| ledger.delete())?;
-            }
-            picture.attempt = None;
-            Ok::<_, Failure>(time_to_leave(&picture.ledger) + Duration::from_secs(60))
-        })?;
-        if let Some(progress) = self.leaving_after(LAST_DRAIN).await {
-            report(progress);
-        }
-        let is_gone = |picture: &Picture| {
-            (picture.replicas.is_empty() && picture.route_failure.is_none()).then_some(())
-        };
-        if self.until(patience, is_gone).await.is_none() {
-            let failure = self
-                .look()
-                .obstacle()
-                .unwrap_or_else(|| Failure::new(Code::Engine, "a replica does not stop"));
-            return Err(
-                failure.or_hint("the agent keeps trying; `cutover status` shows what is left")
-            );
-        }
-        self.tidy().await?;
-        report(Progress::Deleted);
-        Ok(())
-    }
-}
-
-/// Tells each turn of a gate once.
-#[derive(Default)]
-struct Narrator {
-    told_waiting: bool,
-    told_starting: bool,
-    told_running: bool,
-}
-
-impl Narrator {
-    fn tell(&mut self, picture: &Picture, release: &Release, report: Report<'_>) {
-        let is_blocked = picture.waits.iter().any(|wait| matches!(wait, Wait::Room { .. }));
-        let leaving = names(&picture.leaving());
-        if is_blocked && !leaving.is_empty() && !std::mem::replace(&mut self.told_waiting, true) {
-            report(Progress::WaitingForRoom { leaving });
-        }
-        let mut own: Vec<_> = picture
-            .replicas
-            .values()
-            .filter(|it| it.planned.belongs_to(&release.revision))
-            .collect();
-        own.sort_by_key(|tracked| tracked.planned.index);
-        let creating =
-            own.iter().filter(|it| it.planned.condition == Condition::Creating).count() as u32;
-        if creating > 0 && !std::mem::replace(&mut self.told_starting, true) {
-            report(Progress::Starting { count: creating });
-        }
-        let is_new = self.told_starting
-            || picture.ledger.current().is_none_or(|it| it.revision != release.revision);
-        let all_run = creating == 0 && own.len() >= release.replicas.max(1) as usize;
-        if is_new && all_run && !std::mem::replace(&mut self.told_running, true) {
-            report(Progress::Running { replicas: names(&own) });
-        }
+        self.amend(|picture| {
+            picture.end_attempt(Outcome::Interrupted, String::new());
+            picture.pardon();
+            picture.is_paused = false;
+        });
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_plan::{Action, Condition, Streak, Traffic};
-use cutover_runtime::{Address, Exit, Launch};
+use cutover_plan::{Action, Condition, Replica, Streak, Traffic};
+use cutover_runtime::{Address, Exit};
 use cutover_spec::{ReplicaName, Stop, Template};
 use cutover_wire::Failure;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Service;
+use super::ledger::Ledger;
+use crate::journal::Kind;
 use super::picture::Picture;
 use super::tracked::Tracked;
 use crate::probe::{Probe, Verdict};
@@ -19,6 +21,11 @@ const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 /// A stray was never ours to wait for.
 const STRAY_STOP: Stop = Stop { signal: None, timeout: Duration::from_secs(1) };
 
+fn stop_of(ledger: &Ledger, replica: &Replica) -> Stop {
+    let of = |revision| ledger.release(revision).map(|release| release.template.stop).unwrap_or_default();
+    replica.revision.as_ref().map_or(STRAY_STOP, of)
+}
+
 impl Service {
     pub(super) fn carry_out(self: &Arc<Self>, picture: &mut Picture, actions: Vec<Action>) {
         if actions.iter().any(|action| matches!(action, Action::Create { .. })) {
@@ -26,7 +33,7 @@ impl Service {
             picture.futile = Some(Streak { count, last: self.now() });
         }
         for action in actions {
-            tracing::info!("{action:?}");
+            self.explain(picture, &action);
             match action {
                 Action::Create { name, revision, index } => {
                     picture
@@ -36,9 +43,43 @@ impl Service {
                 }
                 Action::Restart(name) => self.launch(picture, name, true),
                 Action::Drain(name) => self.drain(picture, name),
-                Action::Remove(name) => self.remove(picture, name),
+                Action::Halt(name) => self.halt(picture, name),
+ Action::Remove(name) => self.remove(picture, name),
             };
         }
+    }
+
+    fn explain(&self, picture: &Picture, action: &Action) {
+        let current = picture.ledger.current();
+        let (kind, name, why) = match action {
+            Action::Create { name, revision, .. } => {
+                let present = picture.replicas.values().filter(|it| it.planned.belongs_to(revision)).count();
+                let why = match (&picture.attempt, current) {
+                    (Some(attempt), _) if attempt.release.revision == *revision => format!("for the {}", attempt.intent.action),
+                    (_, Some(current)) if present >= current.replicas as usize => "to take the place of another".to_owned(),
+                    _ => "there were too few".to_owned(),
+                };
+                (Kind::Created, name, why)
+            }
+            Action::Restart(name) => {
+                let crashes = picture.replicas.get(name).map_or(0, |it| it.planned.crashes);
+                let why = if crashes > 1 { format!("after {crashes} exits in a row") } else { "it was not running".to_owned() };
+                (Kind::Restarted, name, why)
+            }
+            Action::Halt(name) => (Kind::Stopped, name, if picture.is_paused { "for a backup or restore" } else { "as asked" }.to_owned()),
+            Action::Remove(name) => {
+                let why = match picture.replicas.get(name).map(|it| &it.planned) {
+                    None | Some(Replica { revision: None, .. }) => "a stray with the service's labels",
+                    Some(it) if it.revision.as_ref() != current.map(|it| &it.revision) => "its revision is not the one to run",
+                    Some(it) if it.is_condemned => "it is replaced, as asked",
+                    Some(it) if !it.is_ready() => "there were too many, and it was not ready",
+                    Some(_) => "there were too many",
+                };
+                (Kind::Removed, name, why.to_owned())
+            }
+            Action::Drain(_) => return,
+        };
+        self.journal.note(kind, Some(name), why);
     }
 
     fn update(&self, name: &ReplicaName, change: impl FnOnce(&mut Tracked)) {
@@ -57,14 +98,7 @@ impl Service {
         let release = picture.ledger.release(tracked.planned.revision.as_ref()?)?;
         (tracked.is_busy, tracked.planned.condition, tracked.start_failure) =
             (true, Condition::Creating, None);
-        let launch = Launch {
-            name,
-            service: self.name.clone(),
-            revision: release.revision.clone(),
-            index: tracked.planned.index,
-            template: release.template.clone(),
-            image: release.image.clone(),
-        };
+        let launch = release.launch(&self.name, name, tracked.planned.index);
         let service = self.clone();
         tokio::spawn(async move {
             let (runtime, name) = (&service.around.runtime, &launch.name);
@@ -73,7 +107,10 @@ impl Service {
                     if runtime.start(name).await.is_ok() {
                         return Ok(());
                     }
-                    runtime.remove(name).await?;
+                    // What an accessory wrote outside its volumes is data too.
+                    if !service.name.is_accessory() {
+                        runtime.remove(name).await?;
+                    }
                 }
                 runtime.create(&launch).await
             };
@@ -104,17 +141,26 @@ impl Service {
         Some(())
     }
 
+    /// Where it fails, the replica is found running, and is halted again.
+    fn halt(self: &Arc<Self>, picture: &mut Picture, name: ReplicaName) -> Option<()> {
+        let tracked = picture.replicas.get_mut(&name)?;
+        (tracked.is_busy, tracked.planned.condition, tracked.probing) = (true, Condition::Halting, None);
+        let (service, stop) = (self.clone(), stop_of(&picture.ledger, &tracked.planned));
+        tokio::spawn(async move {
+            if service.around.runtime.stop(&name, stop).await.is_err() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            service.update(&name, |tracked| tracked.is_busy = false);
+            service.suspect([name]);
+        });
+        Some(())
+    }
+
     /// Tries until it works. Once stopped, the replica holds no room.
     fn remove(self: &Arc<Self>, picture: &mut Picture, name: ReplicaName) -> Option<()> {
         let tracked = picture.replicas.get_mut(&name)?;
         (tracked.is_busy, tracked.planned.removing, tracked.probing) = (true, true, None);
-        let stop = tracked.planned.revision.as_ref().map_or(STRAY_STOP, |revision| {
-            picture
-                .ledger
-                .release(revision)
-                .map(|release| release.template.stop)
-                .unwrap_or_default()
-        });
+        let stop = stop_of(&picture.ledger, &tracked.planned);
         let service = self.clone();
         tokio::spawn(async move {
             let once = || async {
@@ -157,12 +203,14 @@ impl Service {
             let mut picture = self.look();
             let result = picture.redactor().apply(result);
             let tracked = picture.replicas.get_mut(name)?;
-            tracked.last_check = Some(result);
-            match (verdict, tracked.planned.is_ready()) {
-                (Verdict::Ready, false) => Condition::Ready { since },
-                (Verdict::Unready, true) => Condition::Unready { since },
+            tracked.last_check = Some(result.clone());
+            let (kind, condition) = match (verdict, tracked.planned.is_ready()) {
+                (Verdict::Ready, false) => (Kind::Ready, Condition::Ready { since }),
+                (Verdict::Unready, true) => (Kind::Unready, Condition::Unready { since }),
                 _ => return None,
-            }
+            };
+            self.journal.note(kind, Some(name), result);
+            condition
         };
         self.amend(|picture| {
             picture.futile.take_if(|_| matches!(condition, Condition::Ready { .. }));

@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 use cutover_home::store::Stored;
 use cutover_plan::Goal;
 use cutover_plan::revision::Standing;
-use cutover_spec::{Host, Revision, Template};
-use cutover_wire::report::{Entry, Image, Outcome};
+use cutover_runtime::{Kind, Launch};
+use cutover_spec::{ReplicaName, Revision, ServiceName, Template};
+use cutover_wire::agent::Settings;
+use cutover_wire::report::{Entry, Image, Intent, Outcome};
 use serde::{Deserialize, Serialize};
 
 const MAX_HISTORY: usize = 100;
@@ -18,9 +20,10 @@ pub struct Ledger {
     /// Counts the commits.
     pub generation: u64,
     pub releases: Vec<Release>,
-    pub keep: u32,
-    /// The hosts of the file that was last deployed.
-    pub hosts: Vec<Host>,
+    /// Of the file that was last deployed.
+    pub settings: Settings,
+    /// The volumes may hold a restore that must be settled before anything uses them.
+    pub is_restoring: bool,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
@@ -43,11 +46,35 @@ pub struct Release {
     pub declared: u32,
     /// The count that it last ran with.
     pub replicas: u32,
+    pub is_stopped: bool,
 }
 
 impl Release {
-    pub fn goal(&self) -> Goal {
-        Goal::new(self.revision.clone(), &self.template, self.replicas, self.declared)
+    pub fn goal(&self, service: &ServiceName) -> Goal {
+        let goal = Goal::new(service, self.revision.clone(), &self.template, self.replicas, self.declared);
+        Goal { is_stopped: self.is_stopped, ..goal }
+    }
+
+    pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
+        let Self { revision, template, image, .. } = self.clone();
+        Launch { name, kind: Kind::Replica, service: service.clone(), revision, index, template, image }
+    }
+
+    /// An accessory's specs have names too, but only to tell them apart.
+    pub fn shown_revision(&self, service: &ServiceName) -> Option<Revision> {
+        (!service.is_accessory()).then(|| self.revision.clone())
+    }
+
+    /// The history's line for a command that is under way.
+    pub fn entry(&self, service: &ServiceName, intent: &Intent) -> Entry {
+        Entry {
+            intent: intent.clone(),
+            revision: self.shown_revision(service),
+            image: self.template.image.clone(),
+            replicas: self.replicas,
+            outcome: Outcome::Running,
+            reason: None,
+        }
     }
 
     /// The image counts by its ID, whatever tag led to it.
@@ -89,7 +116,7 @@ impl Ledger {
         self.restand(|held| held.standing == Standing::Current, standing);
         self.releases.push(Release { standing: Standing::Current, ..release });
         let surplus: BTreeSet<_> =
-            self.kept().iter().skip(self.keep as usize).map(|it| it.revision.clone()).collect();
+            self.kept().iter().skip(self.settings.keep as usize).map(|it| it.revision.clone()).collect();
         self.restand(|held| surplus.contains(&held.revision), Standing::Abandoned);
     }
 
@@ -98,6 +125,7 @@ impl Ledger {
         self.generation += 1;
         self.restand(|_| true, Standing::Abandoned);
         self.history.clear();
+ self.is_restoring = false;
     }
 
     fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: Standing) {

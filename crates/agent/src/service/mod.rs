@@ -5,14 +5,21 @@
 
 mod attempt;
 mod change;
+mod delete;
 mod effects;
 mod ledger;
+mod narrator;
+mod observe;
+mod pause;
 mod picture;
 mod prepare;
 mod reconcile;
+mod replace;
+mod schedule;
 mod status;
 mod tidy;
 mod tracked;
+mod visit;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -29,6 +36,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::picture::Picture;
+use crate::gateways::Gateways;
+use crate::journal::Journal;
 use crate::locked;
 use crate::proxies::Proxies;
 
@@ -37,6 +46,8 @@ pub struct Surroundings {
     pub home: Home,
     pub runtime: Arc<dyn Runtime>,
     pub proxies: Arc<Proxies>,
+    pub gateways: Arc<Gateways>,
+    pub journal: Journal,
     /// The planner's time counts from here.
     pub epoch: Instant,
 }
@@ -44,6 +55,7 @@ pub struct Surroundings {
 pub struct Service {
     pub name: ServiceName,
     around: Surroundings,
+    journal: Journal,
     picture: Mutex<Picture>,
     /// Wakes the loop.
     changed: Notify,
@@ -55,10 +67,12 @@ pub struct Service {
 
 impl Service {
     pub fn load(name: ServiceName, around: Surroundings) -> Arc<Self> {
-        let picture = Picture::load(around.home.services().join(format!("{name}.json")));
+        let journal = around.journal.of(&name);
+ let picture = Picture::load(name.clone(), around.home.services().join(format!("{name}.json")), journal.clone());
         Arc::new(Self {
             name,
             around,
+            journal,
             picture: Mutex::new(picture),
             changed: Notify::new(),
             passes: watch::Sender::new(()),
@@ -115,9 +129,11 @@ impl Service {
         Some(self.look().ledger.current()?.template.proxy.as_ref()?.drain_timeout)
     }
 
-    /// Each replica, with the start of its latest run.
+    /// Each replica and job, with the start of its latest run.
     pub fn runs(&self) -> Vec<(ReplicaName, Option<Timestamp>)> {
-        self.look().replicas.iter().map(|(name, tracked)| (name.clone(), tracked.run)).collect()
+        let picture = self.look();
+        let job = picture.job.map(|started| (self.job_name(), Some(started)));
+        picture.replicas.iter().map(|(name, tracked)| (name.clone(), tracked.run)).chain(job).collect()
     }
 
     pub fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -6,14 +6,18 @@ use std::time::Duration;
 
 use cutover_home::store;
 use cutover_plan::revision::{Held, Standing};
-use cutover_plan::{Desired, Observed, Stage, Streak, Traffic, Wait};
-use cutover_spec::{Listen, Proxy, ReplicaName, Revision, ServiceName};
+use cutover_plan::{Desired, Goal, Observed, Stage, Streak, Traffic, Wait};
+use cutover_spec::{Listen, Proxy, ReplicaName, Revision, RuntimeKind, ServiceName};
 use cutover_wire::Failure;
+use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::{Route, Target};
+use cutover_wire::report::{Entry, Outcome};
+use jiff::Timestamp;
 
 use super::attempt::{Attempt, Phase};
 use super::ledger::{Ledger, Release};
 use super::tracked::Tracked;
+use crate::journal::{Journal, Kind};
 use crate::redact::Redactor;
 
 /// How long a request waits while a service that should run has no replica: enough for a restart.
@@ -22,18 +26,29 @@ const HOLD: Duration = Duration::from_secs(5);
 const STOP_FIRST_HOLD: Duration = Duration::from_secs(30);
 
 pub struct Picture {
+    name: ServiceName,
     path: PathBuf,
+    journal: Journal,
     pub custody: Custody,
     pub ledger: Ledger,
     pub attempt: Option<Attempt>,
+    /// Stopped for as long as a lease lasts.
+    pub is_paused: bool,
+    pub is_settling: bool,
+    pub settle_failure: Option<Failure>,
 
     pub replicas: BTreeMap<ReplicaName, Tracked>,
     /// The replicas that the runtime must be asked about.
     pub suspects: BTreeSet<ReplicaName>,
     pub futile: Option<Streak>,
+    /// When the scheduled job that exists was started or found.
+    pub job: Option<Timestamp>,
 
     /// What the proxy is known to have: `Some(None)` is no route.
     pub sent_route: Option<Option<Route>>,
+    /// The same for the group's gateway.
+    pub sent_listing: Option<Option<Listing>>,
+    pub listing_failure: Option<Failure>,
     pub route_failure: Option<Failure>,
     pub runtime_failure: Option<Failure>,
     /// The last plan has seen everything above.
@@ -52,9 +67,17 @@ pub enum Custody {
 }
 
 impl Picture {
-    pub fn load(path: PathBuf) -> Self {
+    pub fn load(name: ServiceName, path: PathBuf, journal: Journal) -> Self {
         let mut picture = Self {
-            path,
+            name,
+ path,
+ journal,
+ is_paused: false,
+ is_settling: false,
+ settle_failure: None,
+ job: None,
+ sent_listing: None,
+ listing_failure: None,
             custody: Custody::Unknown,
             ledger: Ledger::default(),
             attempt: None,
@@ -90,6 +113,29 @@ impl Picture {
         Ok(())
     }
 
+    /// Ends a line of the history. A full disk loses only the record.
+    pub fn record(&mut self, entry: Entry, outcome: Outcome, reason: Option<String>) {
+        let entry = Entry { outcome, reason, ..entry };
+        self.announce(&entry);
+        // A ledger that says "nothing should run" is not started over replicas that it never knew.
+        if self.custody == Custody::Ours || self.replicas.is_empty() {
+            self.ledger.record(entry);
+            self.write(|_| ()).unwrap_or_else(|failure| tracing::warn!("{failure}"));
+        }
+    }
+
+    pub fn announce(&self, Entry { intent, revision, replicas, outcome, reason, .. }: &Entry) {
+        let revision = revision.as_ref().map(|revision| format!("rev={revision}, ")).unwrap_or_default();
+        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let outcome = format!("{outcome:?}").to_lowercase().replace("running", "began");
+        let message = format!("{} by {} ({revision}{replicas} replica(s)) {outcome}{reason}", intent.action, intent.user);
+        self.journal.note(Kind::Change, None, message);
+    }
+
+    pub fn entry(&self, attempt: &Attempt) -> Entry {
+        attempt.release.entry(&self.name, &attempt.intent)
+    }
+
     pub fn forget(&mut self) -> Result<(), Failure> {
         store::remove(&self.path)?;
         self.custody = Custody::Unknown;
@@ -111,9 +157,11 @@ impl Picture {
     }
 
     pub fn desired(&self) -> Option<Desired> {
-        let from = self.ledger.current().map(Release::goal);
+        let is_held = self.is_paused || self.ledger.is_restoring;
+        let from = self.ledger.current().map(|release| release.goal(&self.name));
+        let from = from.map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
         (self.custody == Custody::Ours).then(|| match self.staged() {
-            Some((release, stage)) => Desired::Rollout { from, to: release.goal(), stage },
+            Some((release, stage)) => Desired::Rollout { from, to: release.goal(&self.name), stage },
             None => from.map_or(Desired::Absent, Desired::Steady),
         })
     }
@@ -126,7 +174,7 @@ impl Picture {
     }
 
     /// The proxy's route for the replicas that the planner chose.
-    pub fn route(&self, service: &ServiceName, chosen: &[ReplicaName]) -> Option<Route> {
+    pub fn route(&self, chosen: &[ReplicaName]) -> Option<Route> {
         let staged = self.staged();
         let release = match (staged, self.ledger.current()) {
             (Some((release, Stage::Serving)), _) | (_, Some(release)) => release,
@@ -143,16 +191,45 @@ impl Picture {
             })
         };
         let involved = [Some(release), staged.map(|(release, _)| release)];
-        let hold_of = |release: &Release| match release.template.fixed_port() {
-            _ if release.replicas == 0 => Duration::ZERO,
-            Some(_) => STOP_FIRST_HOLD,
-            None => HOLD,
+        let hold_of = |release: &Release| match release.goal(&self.name) {
+            Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
+            goal if goal.budget.unavailable > 0 => STOP_FIRST_HOLD,
+            _ => HOLD,
         };
         Some(Route {
             targets: chosen.iter().filter_map(target).collect(),
             hold: involved.into_iter().flatten().map(hold_of).max().unwrap_or_default(),
-            ..empty_route(service, proxy)
+            ..empty_route(&self.name, proxy)
         })
+    }
+
+    /// What the group's gateway must know for as long as anything of the service may run.
+    pub fn listing(&self) -> Option<Listing> {
+        let in_use = self.revisions_in_use();
+        let releases: Vec<_> = (self.ledger.releases.iter())
+            .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
+            .chain(self.staged().map(|(release, _)| release))
+            .filter(|it| it.template.runtime == RuntimeKind::Docker)
+            .collect();
+        let staged = self.attempt.as_ref().filter(|_| self.staged().is_some());
+        let mut names = staged.map_or(&self.ledger.settings, |it| &it.settings).membership.declared.clone();
+        names.insert(self.name.service.clone());
+        let ports = releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
+        (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
+    }
+
+    /// Why nothing moves, as far as is known.
+    pub fn obstacle(&self) -> Option<Failure> {
+        let removal = self.replicas.values().find_map(|tracked| tracked.removal_failure.as_ref());
+        self.trouble().or(removal).cloned()
+    }
+
+    /// What keeps the agent from looking after the service as a whole.
+    pub fn trouble(&self) -> Option<&Failure> {
+        match &self.custody {
+            Custody::Unreadable(failure) => Some(failure),
+            _ => [&self.route_failure, &self.listing_failure, &self.runtime_failure, &self.settle_failure].into_iter().flatten().next(),
+        }
     }
 
     /// Every revision whose name is in use, compared with `candidate`.
@@ -208,7 +285,7 @@ impl Picture {
 pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
     Route {
         service: service.clone(),
-        listen: proxy.listen.unwrap_or(Listen::PUBLIC),
+        listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
         hosts: proxy.hosts.clone(),
         targets: Vec::new(),
         hold: Duration::ZERO,

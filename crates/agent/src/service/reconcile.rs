@@ -1,60 +1,34 @@
 //! The loop: observe, judge, plan, route, act.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_plan::{Action, Condition, Gate, Moment, Traffic};
-use cutover_runtime::{Exit, Instance, Life, LogSpan};
-use cutover_spec::ReplicaName;
+use cutover_plan::{Action, Gate, Moment, Traffic};
+use cutover_runtime::LogSpan;
+use cutover_spec::{ReplicaName, ServiceName};
 use cutover_wire::proxy::{Request, Route};
 use cutover_wire::report::Outcome;
-use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::Service;
 use super::attempt::{Attempt, Phase};
-use super::picture::Picture;
-use super::tracked::Tracked;
+use super::observe::INSPECT_TIMEOUT;
+use super::picture::{Custody, Picture};
 
 /// After the runtime or the proxy has failed to answer.
 const RETRY: Duration = Duration::from_millis(500);
-const INSPECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_LINES: u32 = 20;
 
 impl Service {
-    /// Takes over the replicas and the route that an earlier agent left. A target stays, as ready,
-    /// only if its replica still runs at that very address.
-    pub async fn adopt(
-        self: &Arc<Self>,
-        instances: impl Iterator<Item = &Instance>,
-        route: Option<&Route>,
-    ) {
-        let mut mended = route.cloned().map(|route| Route { targets: Vec::new(), ..route });
-        for instance in instances {
-            let target = route.iter().flat_map(|route| &route.targets).find(|target| {
-                matches!(instance.life, Life::Running { address: Some(address), .. }
-                    if target.name == instance.name && address.socket(target.address.port()) == target.address)
-            });
-            mended.iter_mut().for_each(|route| route.targets.extend(target.cloned()));
-            let mut picture = self.look();
-            self.observe(&mut picture, &instance.name, Some(instance.clone()), target.is_some());
-            if let Some(tracked) = picture.replicas.get_mut(&instance.name) {
-                tracked.planned.traffic =
-                    if target.is_some() { Traffic::Serving } else { Traffic::Left };
-            }
-        }
-        if let Some(mended) =
-            mended.filter(|mended| Some(mended.targets.len()) != route.map(|it| it.targets.len()))
-        {
-            self.around.proxies.send(&Request::Set(mended)).await.ok();
-        }
-    }
-
-    pub fn start(self: &Arc<Self>) {
+    /// Starts the loop, once the services that this one needs are ready or have had their time.
+    pub fn start(self: &Arc<Self>, needs: Vec<Arc<Service>>) {
         let service = self.clone();
+        tokio::spawn(self.clone().keep_schedule());
         tokio::spawn(async move {
+            join_all(needs.iter().map(|need| need.comes_up())).await;
             loop {
                 let wake_at = service.pass().await;
                 service.passes.send_replace(());
@@ -64,10 +38,24 @@ impl Service {
         });
     }
 
+    /// After a power cut nothing runs, and then the group's order holds again.
+    pub fn waits_for(&self) -> BTreeSet<ServiceName> {
+        let picture = self.look();
+        if picture.is_at_rest() { picture.ledger.settings.membership.needs.clone() } else { BTreeSet::new() }
+    }
+
+    async fn comes_up(&self) {
+        let goal = self.look().ledger.current().map(|release| release.goal(&self.name));
+        if let Some(goal) = goal.filter(|goal| goal.count > 0 && !goal.is_stopped) {
+            self.until(goal.start_timeout, |picture| picture.serving().next().map(drop)).await;
+        }
+    }
+
     /// One pass. It gives the time of the next one, should nothing happen before.
     async fn pass(self: &Arc<Self>) -> Option<Moment> {
         self.inspect_suspects().await;
         loop {
+            self.send_listing().await;
             let gate_wake = self.judge().await;
             let (plan, route) = {
                 let mut picture = self.look();
@@ -77,7 +65,7 @@ impl Service {
                 };
                 let plan =
                     cutover_plan::plan(&self.name, &desired, &picture.observed(), self.now());
-                let route = picture.route(&self.name, &plan.route);
+                let route = picture.route(&plan.route);
                 (plan, route)
             };
             let is_routed = self.look().sent_route.as_ref() == Some(&route);
@@ -100,17 +88,36 @@ impl Service {
         if is_routed {
             mark_route(&mut picture, &plan.route);
         }
-        let is_safe =
-            |action: &Action| is_fresh && (is_routed || !matches!(action, Action::Drain(_)));
+        // Without the gateway a replica could resolve no name.
+        let is_listed = picture.sent_listing == Some(picture.listing());
+        let is_safe = |action: &Action| match action {
+            Action::Drain(_) => is_routed,
+            Action::Create { .. } | Action::Restart(_) => is_fresh && is_listed,
+            Action::Halt(_) | Action::Remove(_) => is_fresh,
+        };
         self.carry_out(&mut picture, plan.actions.into_iter().filter(is_safe).collect());
+        self.settle_if_due(&mut picture);
         picture.waits = plan.waits;
         picture.is_planned = true;
         if picture.is_untidy && picture.attempt.is_none() && picture.leaving().is_empty() {
             picture.is_untidy = false;
             self.tidy_soon();
         }
-        let retry = (!is_routed || picture.runtime_failure.is_some()).then(|| self.now() + RETRY);
+        let retry = (!is_routed || !is_listed || picture.runtime_failure.is_some()).then(|| self.now() + RETRY);
         plan.wake_at.into_iter().chain(retry).min()
+    }
+
+    async fn send_listing(&self) {
+        let listing = {
+            let picture = self.look();
+            Some(picture.listing()).filter(|it| picture.custody == Custody::Ours && picture.sent_listing.as_ref() != Some(it))
+        };
+        if let Some(listing) = listing {
+            let failure = self.around.gateways.list(&self.name, listing.clone()).await.err();
+            let mut picture = self.look();
+            picture.sent_listing = failure.is_none().then_some(listing);
+            picture.listing_failure = failure;
+        }
     }
 
     /// Says whether the proxy took it.
@@ -141,81 +148,6 @@ impl Service {
         picture.route_failure.is_none()
     }
 
-    /// Only this loop starts work on a replica, so none starts or ends on one that is being asked about.
-    async fn inspect_suspects(self: &Arc<Self>) {
-        let names: Vec<_> = {
-            let mut picture = self.look();
-            let suspects = std::mem::take(&mut picture.suspects);
-            suspects
-                .into_iter()
-                .filter(|name| picture.replicas.get(name).is_none_or(|it| !it.is_busy))
-                .collect()
-        };
-        let ask = |name| async move {
-            let silent = || Err(Failure::new(Code::Engine, "the engine does not answer"));
-            timeout(INSPECT_TIMEOUT, self.around.runtime.inspect(name))
-                .await
-                .unwrap_or_else(|_| silent())
-        };
-        let answers = join_all(names.iter().map(ask)).await;
-        let mut picture = self.look();
-        picture.runtime_failure = None;
-        for (name, answer) in names.into_iter().zip(answers) {
-            match answer {
-                Ok(instance) => self.observe(
-                    &mut picture,
-                    &name,
-                    instance.filter(|it| it.service == self.name),
-                    false,
-                ),
-                Err(failure) => {
-                    picture.runtime_failure = Some(failure);
-                    picture.suspects.insert(name);
-                }
-            }
-        }
-    }
-
-    fn observe(
-        self: &Arc<Self>,
-        picture: &mut Picture,
-        name: &ReplicaName,
-        instance: Option<Instance>,
-        is_ready: bool,
-    ) {
-        let now = self.now();
-        let Some(Instance { revision, index, life, .. }) = instance else {
-            match picture.replicas.get_mut(name) {
-                // It stays in the picture, to carry its failure and its back-off.
-                Some(tracked) if tracked.start_failure.is_some() => {
-                    tracked.ended(Exit::default(), now)
-                }
-                _ => drop(picture.replicas.remove(name)),
-            }
-            return;
-        };
-        let template =
-            picture.release_of(revision.as_ref()).map(|release| release.template.clone());
-        let tracked = picture
-            .replicas
-            .entry(name.clone())
-            .or_insert_with(|| Tracked::new(name.clone(), revision, index));
-        match life {
-            Life::Exited(exit) => tracked.ended(exit, now),
-            Life::Running { started, address } if !tracked.is_in_run(started, address) => {
-                tracked.began(started, address, now);
-                tracked.probing = template
-                    .as_ref()
-                    .and_then(|template| self.probe(name, address, template, is_ready));
-                if is_ready || (template.is_some() && tracked.probing.is_none()) {
-                    tracked.planned.condition = Condition::Ready { since: now };
-                    picture.futile = None;
-                }
-            }
-            Life::Running { .. } => {}
-        }
-    }
-
     /// Holds a staged release against the gate, up to its commit. One that fails is given up here,
     /// with its last lines read before its replicas go.
     async fn judge(&self) -> Option<Moment> {
@@ -223,7 +155,7 @@ impl Service {
             let picture = &mut *self.look();
             let observed = picture.observed();
             let attempt = picture.attempt.as_mut()?;
-            let (goal, needs_gate) = (attempt.release.goal(), attempt.needs_gate(&picture.ledger));
+            let (goal, needs_gate) = (attempt.release.goal(&self.name), attempt.needs_gate(&picture.ledger));
             let Phase::Staged { began, gate, .. } = &mut attempt.phase else { return None };
             *gate = match needs_gate {
                 true => cutover_plan::gate(&goal, *began, &observed, self.now()),

@@ -1,8 +1,9 @@
 //! The picture of a service, as a user sees it.
 
 use cutover_plan::{Condition, Moment, Traffic, Wait};
-use cutover_spec::{Check, ServiceName};
+use cutover_spec::{Check, Duty, MountSource, ServiceName};
 use cutover_wire::report::{Entry, Health, ReplicaState, ReplicaStatus, ServiceStatus};
+use jiff::Timestamp;
 
 use super::Service;
 use super::picture::{Custody, Picture};
@@ -31,23 +32,25 @@ impl Service {
         let current = picture.ledger.current();
         let (live, desired) =
             (picture.serving().count() as u32, current.map_or(0, |it| it.replicas));
-        let trouble = match &picture.custody {
-            Custody::Unreadable(failure) => Some(failure.clone()),
-            _ => picture.route_failure.clone().or(picture.runtime_failure.clone()),
-        };
+        let trouble = picture.trouble().cloned();
+        let duty = current.map(|release| &release.template.duty).filter(|duty| **duty != Duty::Replicated);
+        let mounts = current.iter().flat_map(|release| &release.template.mounts);
         let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
         replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
         let is_looping =
             replicas.iter().any(|it| it.is_crash_looping(self.now()) && !it.planned.removing);
         ServiceStatus {
             service: self.name.clone(),
-            revision: current.map(|release| release.revision.clone()),
+            is_deployed: current.is_some(),
+ revision: current.and_then(|release| release.shown_revision(&self.name)),
             image: current.and_then(|release| release.template.image.clone()),
             live,
             desired,
             declared: current.map_or(0, |release| release.declared),
             health: match live {
-                0 if current.is_some() && desired == 0 => Health::Stopped,
+                0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
+ 0 if desired == 0 && duty.is_some() => Health::Idle,
+ 0 if desired == 0 && current.is_some() => Health::Stopped,
                 0 => Health::Down,
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
                 _ => Health::Healthy,
@@ -56,18 +59,28 @@ impl Service {
             kept: picture.ledger.kept().iter().map(|release| release.revision.clone()).collect(),
             replicas: replicas
                 .into_iter()
-                .map(|tracked| replica(&picture, tracked, self.now()))
+                .map(|tracked| replica(&picture, tracked, self.name.is_accessory(), self.now()))
                 .collect(),
-            deployed_to: picture.ledger.hosts.clone(),
+            deployed_to: picture.ledger.settings.hosts.clone(),
+            lead: duty.and(picture.ledger.settings.lead.clone()),
+            is_singleton: duty == Some(&Duty::Singleton),
+            next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
+            volumes: mounts
+                .map(|mount| match &mount.source {
+                    MountSource::Volume(name) | MountSource::External(name) | MountSource::Path(name) => name.clone(),
+                })
+                .collect(),
             trouble,
         }
     }
 }
 
-fn replica(picture: &Picture, tracked: &Tracked, now: Moment) -> ReplicaStatus {
+fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment) -> ReplicaStatus {
     let planned = &tracked.planned;
     let state = match planned.condition {
         _ if planned.removing => ReplicaState::Stopping,
+ Condition::Halting => ReplicaState::Stopping,
+ Condition::Exited { .. } if picture.ledger.current().is_some_and(|it| it.is_stopped) || picture.is_paused => ReplicaState::Stopped,
         _ if picture.waits.contains(&Wait::Leaving(planned.name.clone())) => ReplicaState::Draining,
         Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
         Condition::Ready { .. } => ReplicaState::Waiting,
@@ -88,13 +101,15 @@ fn replica(picture: &Picture, tracked: &Tracked, now: Moment) -> ReplicaStatus {
     });
     ReplicaStatus {
         name: planned.name.clone(),
-        revision: planned.revision.clone(),
+        revision: planned.revision.clone().filter(|_| !is_accessory),
+ index: planned.index,
+ started: tracked.run.filter(|_| tracked.address.is_some()),
         state,
         address: tracked.address.zip(port).map(|(address, port)| address.socket(port)),
         restarts: tracked.restarts,
         detail: failure
             .map(|it| it.message.clone())
             .or(exit.map(|it| it.to_string()))
-            .or(tracked.last_check.clone()),
+            .or(tracked.last_check.clone().filter(|_| state != ReplicaState::Stopped)),
     }
 }

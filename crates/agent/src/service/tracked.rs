@@ -42,7 +42,7 @@ impl Tracked {
                 condition,
                 traffic,
                 removing: false,
-                crashes: 0,
+                crashes: 0, is_condemned: false,
             },
             is_busy: false,
             run: None,
@@ -59,12 +59,12 @@ impl Tracked {
     }
 
     pub fn is_in_run(&self, run: Timestamp, address: Option<Address>) -> bool {
-        self.running_since.is_some() && (self.run, self.address) == (Some(run), address)
+        let is_watched = !matches!(self.planned.condition, Condition::Creating | Condition::Halting);
+ is_watched && self.running_since.is_some() && (self.run, self.address) == (Some(run), address)
     }
 
     pub fn began(&mut self, run: Timestamp, address: Option<Address>, now: Moment) {
-        self.restarts +=
-            u32::from(self.run.is_some_and(|earlier| earlier != run) || self.exit.is_some());
+        self.restarts += u32::from(self.run.is_some_and(|earlier| earlier != run) || self.exit.is_some());
         (self.run, self.running_since, self.address) = (Some(run), Some(now), address);
         (self.last_check, self.start_failure) = (None, None);
         self.planned.condition = Condition::Starting { since: now };
@@ -74,10 +74,14 @@ impl Tracked {
         if self.planned.has_exited() {
             return;
         }
+        // A halt is no crash: it counts against no gate, and causes no back-off.
+        let was_halted = self.planned.condition == Condition::Halting;
         let was_stable =
             self.running_since.take().is_some_and(|since| now >= since + STABLE_UPTIME);
-        self.planned.crashes = if was_stable { 1 } else { self.planned.crashes + 1 };
-        self.planned.condition = Condition::Exited { at: now };
+        (self.planned.crashes, self.planned.condition) = match was_halted {
+            true => (0, Condition::Exited { at: Moment::ZERO }),
+            false => (if was_stable { 1 } else { self.planned.crashes + 1 }, Condition::Exited { at: now }),
+        };
         (self.exit, self.address, self.probing) = (Some(exit), None, None);
     }
 

@@ -11,14 +11,14 @@ use cutover_spec::{Protocol, ReplicaName};
 use cutover_wire::Failure;
 
 use super::{Docker, labels, network, volumes};
-use crate::{Address, Exit, Instance, Launch, Life};
+use crate::{Address, Exit, Instance, Kind, Launch, Life};
 
 impl Docker {
     /// It has no restart policy: the agent alone starts replicas, after it has mended the routes.
     pub(super) async fn describe(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
         let template = &launch.template;
         let mut ports = PortMap::new();
-        for port in &template.ports {
+        for port in template.ports.iter().filter(|_| launch.kind == Kind::Replica) {
             let protocol = match port.protocol {
                 Protocol::Tcp => "tcp",
                 Protocol::Udp => "udp",
@@ -29,18 +29,20 @@ impl Docker {
                 host_port: port.host.map(|port| port.to_string()),
             });
         }
-        let (mounts, binds) = volumes::mounts(&self.home, &launch.service, template);
+        let gateway = self.ensure_network(&launch.service.group).await?;
+        let (mounts, binds) = volumes::mounts(&self.home, &launch.service, &self.all_mounts(launch).await?);
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.command.is_empty()).then(|| template.command.clone()),
             env: Some(template.env().map(|(name, value)| format!("{name}={value}")).collect()),
-            labels: Some(labels::of_replica(&self.home, launch)),
+            labels: Some(labels::of_launch(&self.home, launch)),
             exposed_ports: Some(ports.keys().cloned().collect()),
             stop_signal: template.stop.signal.map(|signal| format!("SIG{}", signal.name())),
             stop_timeout: Some(template.stop.timeout.as_secs_f64().ceil() as i64),
             host_config: Some(HostConfig {
                 network_mode: Some(network::name(&self.home, &launch.service.group)),
-                port_bindings: Some(ports),
+                dns: gateway.map(|gateway| vec![gateway.address.to_string()]),
+ port_bindings: Some(ports),
                 mounts: Some(mounts),
                 binds: Some(binds),
                 nano_cpus: template.resources.millicpus.map(|millis| i64::from(millis) * 1_000_000),
@@ -69,7 +71,7 @@ impl Docker {
 pub fn instance(home: &Home, container: ContainerInspectResponse) -> Option<Instance> {
     let name = ReplicaName::observed(container.name?.trim_start_matches('/'));
     let labels = container.config?.labels?;
-    let service = labels::service(home, &labels)?;
+    let (service, kind) = labels::service(home, &labels)?;
     let (revision, index) = labels::place(&service, &name, &labels).unzip();
     let state = container.state?;
     let life = if state.running == Some(true) {
@@ -86,5 +88,5 @@ pub fn instance(home: &Home, container: ContainerInspectResponse) -> Option<Inst
             out_of_memory: state.oom_killed == Some(true),
         })
     };
-    Some(Instance { name, service, revision, index: index.unwrap_or(0), life })
+    Some(Instance { name, kind, service, revision, index: index.unwrap_or(0), life })
 }

@@ -9,6 +9,8 @@ use cutover_home::Home;
 use cutover_wire::{Code, Failure};
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::Bundle;
+
 pub(super) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const CALL_TIMEOUT_SECONDS: u64 = 120;
 
@@ -16,6 +18,7 @@ pub struct Docker {
     pub(super) api: bollard::Docker,
     pub(super) socket: PathBuf,
     pub(super) home: Home,
+    pub(super) bundle: Bundle,
     info: OnceCell<SystemInfo>,
     /// Held from finding an image to pinning it, and while images are removed.
     pub(super) image_turn: Mutex<()>,
@@ -25,7 +28,7 @@ pub struct Docker {
 
 impl Docker {
     /// Finds the engine of this machine, and says exactly why it cannot be used.
-    pub async fn connect(home: Home) -> Result<Self, Failure> {
+    pub async fn connect(home: Home, bundle: Bundle) -> Result<Self, Failure> {
         let named = std::env::var("DOCKER_HOST").unwrap_or_default();
         let socket = named.strip_prefix("unix://").unwrap_or(DEFAULT_SOCKET);
         let missing =
@@ -52,6 +55,7 @@ impl Docker {
             api,
             socket: socket.into(),
             home,
+            bundle,
             info: OnceCell::new(),
             image_turn: Mutex::new(()),
             network_turn: Mutex::new(()),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cutover_home::Home;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 
-use crate::Launch;
+use crate::{Kind, Launch};
 
 pub type Labels = HashMap<String, String>;
 
@@ -15,7 +15,16 @@ const ROLE: &str = "cutover.role";
 const REVISION: &str = "cutover.revision";
 const REPLICA: &str = "cutover.replica";
 pub const KIND: &str = "cutover.kind";
+/// In place of a revision: which of an accessory's stored specs it runs.
+const SPEC: &str = "cutover.spec";
+/// The service that a volume was created for.
+pub const OWNER: &str = "cutover.owner";
 const INSTALLATION: &str = "cutover.installation";
+
+pub const ACCESSORY: &str = "accessory";
+const JOB: &str = "job";
+/// The kind of a container that lives as long as one command's connection.
+pub const ONE_OFF: &str = "one-off";
 
 /// The labels of anything of one kind that an installation creates.
 pub fn of_kind(home: &Home, kind: &str) -> Labels {
@@ -24,48 +33,48 @@ pub fn of_kind(home: &Home, kind: &str) -> Labels {
     labels
 }
 
-pub fn of_replica(home: &Home, launch: &Launch) -> Labels {
-    let mut labels = of_kind(home, "service");
-    let own = [
-        (GROUP, launch.service.group.to_string()),
-        (SERVICE, launch.service.service.to_string()),
-        (ROLE, launch.service.role.to_string()),
-        (REVISION, launch.revision.to_string()),
-        (REPLICA, launch.index.to_string()),
-    ];
-    labels.extend(own.map(|(key, value)| (key.to_owned(), value)));
-    labels
+pub fn of_launch(home: &Home, launch: &Launch) -> Labels {
+    let Launch { service, revision, index, .. } = launch;
+    let kind = match launch.kind {
+        Kind::Job => JOB,
+        Kind::Replica if service.is_accessory() => ACCESSORY,
+        Kind::Replica => "service",
+    };
+    let mut own = vec![(GROUP, service.group.to_string()), (SERVICE, service.service.to_string())];
+    match &service.role {
+        Some(role) => own.extend([(ROLE, role.to_string()), (REVISION, revision.to_string()), (REPLICA, index.to_string())]),
+        None => own.push((SPEC, revision.to_string())),
+    }
+    of_kind(home, kind).into_iter().chain(own.into_iter().map(|(key, value)| (key.to_owned(), value))).collect()
 }
 
-/// A filter for whatever has a label, of any value.
+/// A filter for whatever has a label, as `NAME` or `NAME=VALUE`.
 pub fn filter(label: &str) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".to_owned(), vec![label.to_owned()])])
 }
 
 pub fn are_ours(home: &Home, labels: &Labels) -> bool {
-    (labels.contains_key(KIND) || labels.contains_key(GROUP))
-        && labels.get(INSTALLATION) == home.mark().as_ref()
+    (labels.contains_key(KIND) || labels.contains_key(GROUP)) && labels.get(INSTALLATION) == home.mark().as_ref()
 }
 
-pub fn service(home: &Home, labels: &Labels) -> Option<ServiceName> {
+/// The service of a replica, an accessory, a job or a stray.
+pub fn service(home: &Home, labels: &Labels) -> Option<(ServiceName, Kind)> {
     are_ours(home, labels).then_some(())?;
-    Some(ServiceName {
-        group: labels.get(GROUP)?.parse().ok()?,
-        service: labels.get(SERVICE)?.parse().ok()?,
-        role: labels.get(ROLE)?.parse().ok()?,
-    })
+    let role = || labels.get(ROLE)?.parse().ok();
+    let (role, kind) = match labels.get(KIND).map(String::as_str) {
+        Some(ACCESSORY) => (None, Kind::Replica),
+        Some(JOB) => (Some(role()?), Kind::Job),
+        Some(ONE_OFF) => return None,
+        _ => (Some(role()?), Kind::Replica),
+    };
+    Some((ServiceName { group: labels.get(GROUP)?.parse().ok()?, service: labels.get(SERVICE)?.parse().ok()?, role }, kind))
 }
 
 /// The revision and index of a replica, where its name bears them out.
-pub fn place(
-    service: &ServiceName,
-    name: &ReplicaName,
-    labels: &Labels,
-) -> Option<(Revision, u32)> {
-    let revision = labels.get(REVISION)?.parse().ok()?;
-    let index = labels.get(REPLICA)?.parse().ok()?;
-    [1, 2]
-        .iter()
-        .any(|declared| service.replica(&revision, index, *declared) == *name)
-        .then_some((revision, index))
+pub fn place(service: &ServiceName, name: &ReplicaName, labels: &Labels) -> Option<(Revision, u32)> {
+    let (revision, index) = match service.is_accessory() {
+        true => (labels.get(SPEC)?.parse().ok()?, 1),
+        false => (labels.get(REVISION)?.parse().ok()?, labels.get(REPLICA)?.parse().ok()?),
+    };
+    [1, 2].iter().any(|declared| service.replica(&revision, index, *declared) == *name).then_some((revision, index))
 }

@@ -1,11 +1,13 @@
 //! Replicas as containers, through the Engine API.
 
+mod console;
 mod container;
 mod engine;
 mod images;
 mod installation;
 mod labels;
 mod network;
+mod own;
 mod replicas;
 mod volumes;
 

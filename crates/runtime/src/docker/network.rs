@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
+use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
 use cutover_home::Home;
 use cutover_spec::Group;
 use cutover_wire::{Code, Failure};
@@ -14,49 +14,111 @@ pub fn name(home: &Home, group: &Group) -> String {
     home.marked(&format!("cutover.{group}"))
 }
 
-impl Docker {
-    pub(super) async fn ensure_network(&self, group: &Group) -> Result<(), Failure> {
-        let name = name(&self.home, group);
-        let _turn = self.network_turn.lock().await;
-        let existing = found(self.api.inspect_network(&name, None).await);
-        match existing.map_err(refused(format!("look for the network {name}")))? {
-            Some(network)
-                if labels::are_ours(&self.home, &network.labels.clone().unwrap_or_default()) =>
-            {
-                return Ok(());
-            }
-            Some(_) => {
-                return Err(Failure::new(
-                    Code::NameTaken,
-                    format!("the network {name} is not cutover's"),
-                )
-                .hint("remove that network, or use another group"));
-            }
-            None => {}
+/// The fixed address of a named group's gateway. The addresses after it are the gateway's too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gateway {
+    pub address: Ipv4Addr,
+    pub prefix: u32,
+}
+
+/// A subnet whose lower half holds the bridge, the gateway and its 120 names.
+#[derive(Debug, Clone, Copy)]
+struct Subnet {
+    base: u32,
+    prefix: u32,
+}
+
+impl Subnet {
+    fn of(network: &NetworkInspect) -> Option<Self> {
+        network.ipam.as_ref()?.config.iter().flatten().find_map(|config| {
+            let (base, prefix) = config.subnet.as_ref()?.split_once('/')?;
+            let prefix = prefix.parse().ok().filter(|prefix| (1..=24).contains(prefix))?;
+            Some(Self { base: base.parse::<Ipv4Addr>().ok()?.to_bits(), prefix })
+        })
+    }
+
+    fn at(self, offset: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.base + offset)
+    }
+
+    fn config(self, group: &Group) -> IpamConfig {
+        let upper_half = format!("{}/{}", self.at(1 << (31 - self.prefix)), self.prefix + 1);
+        IpamConfig {
+            subnet: Some(format!("{}/{}", self.at(0), self.prefix)),
+            gateway: Some(self.at(1).to_string()),
+            ip_range: group.is_named().then_some(upper_half),
+            auxiliary_addresses: None,
         }
-        let create = |subnet: Option<String>| {
+    }
+}
+
+impl Docker {
+    /// Gives the place of the gateway, where the group has one.
+    pub(super) async fn ensure_network(&self, group: &Group) -> Result<Option<Gateway>, Failure> {
+        let _turn = self.network_turn.lock().await;
+        let is_halved = |network: &NetworkInspect| {
+            network.ipam.iter().flat_map(|ipam| ipam.config.iter().flatten()).any(|it| it.ip_range.as_ref().is_some_and(|range| !range.is_empty()))
+        };
+        let mut network = match self.network(group).await? {
+            Some(network) => network,
+            None => self.create_network(group, None).await?,
+        };
+        if !group.is_named() {
+            return Ok(None);
+        }
+        // The engine chooses a subnet from the operator's pools, but allows fixed addresses only in
+        // one that was asked for by name.
+        if !is_halved(&network) {
+            let subnet = Subnet::of(&network).or_else(spare).ok_or_else(no_subnet)?;
+            let name = name(&self.home, group);
+            self.api.remove_network(&name).await.map_err(refused(format!("remove the network {name}")))?;
+            network = self.create_network(group, Some(subnet)).await?;
+        }
+        let subnet = Subnet::of(&network).ok_or_else(no_subnet)?;
+        Ok(Some(Gateway { address: subnet.at(2), prefix: subnet.prefix }))
+    }
+
+    async fn network(&self, group: &Group) -> Result<Option<NetworkInspect>, Failure> {
+        let name = name(&self.home, group);
+        let network = found(self.api.inspect_network(&name, None).await).map_err(refused(format!("look for the network {name}")))?;
+        if network.as_ref().is_some_and(|it| !labels::are_ours(&self.home, &it.labels.clone().unwrap_or_default())) {
+            return Err(Failure::new(Code::NameTaken, format!("the network {name} is not cutover's"))
+                .hint("remove that network, or use another group"));
+        }
+        Ok(network)
+    }
+
+    async fn create_network(&self, group: &Group, subnet: Option<Subnet>) -> Result<NetworkInspect, Failure> {
+        let name = name(&self.home, group);
+        let create = |subnet: Option<Subnet>| {
             let mut labels = labels::of_kind(&self.home, "network");
             labels.insert(labels::GROUP.to_owned(), group.to_string());
-            let config = subnet
-                .map(|subnet| vec![IpamConfig { subnet: Some(subnet), ..Default::default() }]);
             self.api.create_network(NetworkCreateRequest {
                 name: name.clone(),
                 driver: Some("bridge".to_owned()),
                 labels: Some(labels),
-                ipam: Some(Ipam { config, ..Ipam::default() }),
+                ipam: Some(Ipam { config: subnet.map(|it| vec![it.config(group)]), ..Ipam::default() }),
                 ..NetworkCreateRequest::default()
             })
         };
-        let mut created = create(None).await;
+        let mut created = create(subnet).await;
         // The engine's own pools end at about 30 networks.
         if created.as_ref().is_err_and(|error| error.to_string().contains("address pool")) {
-            let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-            if let Some(subnet) = spare_subnet(&routes) {
-                created = create(Some(format!("{subnet}/{SPARE_PREFIX}"))).await;
-            }
+            created = create(Some(spare().ok_or_else(no_subnet)?)).await;
         }
-        created.map(drop).map_err(refused(format!("create the network {name}")))
+        created.map_err(refused(format!("create the network {name}")))?;
+        self.network(group).await?.ok_or_else(no_subnet)
     }
+}
+
+fn no_subnet() -> Failure {
+    Failure::new(Code::Engine, "no subnet is free for the group's network")
+        .hint("remove unused networks (`docker network prune`), or widen the engine's `default-address-pools`")
+}
+
+fn spare() -> Option<Subnet> {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    Some(Subnet { base: spare_subnet(&routes)?.to_bits(), prefix: SPARE_PREFIX })
 }
 
 const SPARE_PREFIX: u32 = 22;

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::exec::{CreateExecOptions, StartExecResults};
 use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
-    RemoveContainerOptions, StopContainerOptions,
+    RemoveContainerOptions, StatsOptions, StopContainerOptions,
 };
 use cutover_spec::{ReplicaName, ServiceName, Stop, Template};
+use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
-use cutover_wire::{Code, Failure};
+use cutover_wire::{Code, Failure, Progress};
 use futures_util::future::ready;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -19,9 +19,8 @@ use jiff::Timestamp;
 use super::engine::{found, has_status, refused, words};
 use super::{Docker, container, labels};
 use crate::replicas::log_line;
-use crate::{Change, ImageWish, Instance, Launch, LogSpan, Report, Runtime};
+use crate::{Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report, Runtime};
 
-const MAX_EXEC_OUTPUT: usize = 4096;
 
 impl Docker {
     /// The names and labels of this installation's containers that carry `label`.
@@ -60,7 +59,7 @@ impl Docker {
     }
 }
 
-fn start_failure(name: &ReplicaName, error: bollard::errors::Error) -> Failure {
+pub fn start_failure(name: &ReplicaName, error: bollard::errors::Error) -> Failure {
     let words = words(error);
     if words.contains("port is already allocated") || words.contains("address already in use") {
         return Failure::new(Code::PortTaken, format!("a port of {name} is taken: {words}"))
@@ -79,10 +78,12 @@ impl Runtime for Docker {
         report: Report<'_>,
     ) -> Result<Option<Image>, Failure> {
         self.check_volumes(service, template).await?;
-        match wish {
-            Some(wish) => self.obtain(service, wish, report).await.map(Some),
-            None => Ok(None),
+        let Some(wish) = wish else { return Ok(None) };
+        let image = self.obtain(service, wish, report).await?;
+        for mount in self.uncovered(service, template, &image).await? {
+            report(Progress::UncoveredVolume { volume: mount.source.on_host(&service.group), path: mount.target });
         }
+        Ok(Some(image))
     }
 
     async fn release_images(
@@ -95,7 +96,6 @@ impl Runtime for Docker {
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
         let name = &launch.name;
-        self.ensure_network(&launch.service.group).await?;
         let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
         match self.api.create_container(Some(options), self.describe(launch).await?).await {
             Ok(_) => {}
@@ -157,7 +157,7 @@ impl Runtime for Docker {
         filters.insert("type".to_owned(), vec!["container".to_owned()]);
         filters.insert(
             "event".to_owned(),
-            ["create", "start", "die", "destroy"].map(str::to_owned).into(),
+            ["start", "die", "destroy"].map(str::to_owned).into(),
         );
         // The request is sent when the stream is first polled; `since` covers the time until then.
         let since = Some(Timestamp::now().as_second().to_string());
@@ -168,42 +168,31 @@ impl Runtime for Docker {
                 let attributes = event.ok().and_then(|event| event.actor?.attributes);
                 ready(attributes.and_then(|attributes| {
                     let name = ReplicaName::observed(attributes.get("name")?);
-                    Some(Change { service: labels::service(&home, &attributes)?, name })
+                    Some(Change { service: labels::service(&home, &attributes)?.0, name })
                 }))
             })
             .boxed()
     }
 
-    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure> {
-        let run = async {
-            let options = CreateExecOptions {
-                cmd: Some(command.to_vec()),
-                attach_stdout: Some(true),
-                attach_stderr: Some(true),
-                ..CreateExecOptions::default()
-            };
-            let id = self.api.create_exec(name.as_str(), options).await?.id;
-            let mut said = Vec::new();
-            if let StartExecResults::Attached { mut output, .. } =
-                self.api.start_exec(&id, None).await?
-            {
-                while let Some(chunk) = output.try_next().await? {
-                    if said.len() < MAX_EXEC_OUTPUT {
-                        said.extend_from_slice(chunk.as_ref());
-                    }
-                }
-            }
-            // The output may end a moment before the engine knows the exit code.
-            loop {
-                match self.api.inspect_exec(&id).await?.exit_code {
-                    Some(code) => {
-                        return Ok((code as i32, String::from_utf8_lossy(&said).into_owned()));
-                    }
-                    None => tokio::time::sleep(Duration::from_millis(5)).await,
-                }
-            }
-        };
-        run.await.map_err(refused(format!("run a command in {name}")))
+    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
+        self.open_console(errand, terminal).await
+    }
+
+    async fn meter(&self, name: &ReplicaName) -> Option<Meter> {
+        let options = StatsOptions { stream: false, one_shot: true };
+        let stats = self.api.stats(name.as_str(), Some(options)).next().await?.ok()?;
+        let memory = stats.memory_stats?;
+        // As `docker stats` does, this leaves out the cache that the kernel can take back.
+        let parts = memory.stats.unwrap_or_default();
+        let cache = parts.get("total_inactive_file").or(parts.get("inactive_file")).copied().unwrap_or(0);
+        Some(Meter {
+            cpu_time: Duration::from_nanos(stats.cpu_stats?.cpu_usage?.total_usage?),
+            memory_bytes: memory.usage?.saturating_sub(cache),
+        })
+    }
+
+    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
+        self.remove_owned_volumes(service).await
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -1,79 +1,125 @@
-//! A service's volumes. Nothing here removes one.
+//! A service's volumes. Only `remove_owned_volumes` removes any.
 
-use bollard::models::{Mount, MountType, MountVolumeOptions};
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::{self, MountType, MountVolumeOptions, Volume};
+use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
 use cutover_home::Home;
-use cutover_spec::{MountSource, ServiceName, Template};
+use cutover_spec::{Mount, MountSource, ServiceName, Template};
+use cutover_wire::report::Image;
 use cutover_wire::{Code, Failure};
 
 use super::engine::{found, refused};
 use super::{Docker, labels};
+use crate::Launch;
 
 /// Volumes as mounts, which label what they create, and the host's paths as binds, which create a
 /// missing folder.
-pub fn mounts(
-    home: &Home,
-    service: &ServiceName,
-    template: &Template,
-) -> (Vec<Mount>, Vec<String>) {
+pub fn mounts(home: &Home, service: &ServiceName, all: &[Mount]) -> (Vec<models::Mount>, Vec<String>) {
     let (mut mounts, mut binds) = (Vec::new(), Vec::new());
-    for mount in &template.mounts {
+    for mount in all {
         let source = mount.source.on_host(&service.group);
         if let MountSource::Path(_) = mount.source {
-            binds.push(format!(
-                "{source}:{}:{}",
-                mount.target,
-                if mount.read_only { "ro" } else { "rw" }
-            ));
+            binds.push(format!("{source}:{}:{}", mount.target, if mount.read_only { "ro" } else { "rw" }));
             continue;
         }
         let mut labels = labels::of_kind(home, "volume");
         labels.insert(labels::GROUP.to_owned(), service.group.to_string());
-        mounts.push(Mount {
+        labels.insert(labels::OWNER.to_owned(), service.to_string());
+        mounts.push(models::Mount {
             typ: Some(MountType::VOLUME),
             source: Some(source),
             target: Some(mount.target.clone()),
             read_only: Some(mount.read_only),
             volume_options: Some(MountVolumeOptions { labels: Some(labels), ..Default::default() }),
-            ..Mount::default()
+            ..models::Mount::default()
         });
     }
     (mounts, binds)
 }
 
+fn mismatch(message: String, hint: String) -> Result<(), Failure> {
+    Err(Failure::new(Code::VolumeMismatch, message).hint(hint))
+}
+
 impl Docker {
-    /// Refuses to start with an empty volume where the user's data is likely to be in another.
-    pub(super) async fn check_volumes(
-        &self,
-        service: &ServiceName,
-        template: &Template,
-    ) -> Result<(), Failure> {
-        for mount in &template.mounts {
-            let whole = mount.source.on_host(&service.group);
-            let mismatch = |message: String| Failure::new(Code::VolumeMismatch, message);
-            match &mount.source {
-                MountSource::External(_) if !self.has_volume(&whole).await? => {
-                    return Err(mismatch(format!("the external volume {whole} does not exist"))
-                        .hint(format!(
-                            "create it (`docker volume create {whole}`), or drop `external: true`"
-                        )));
+    /// Refuses to start with an empty volume where the user's data is likely to be in another, and to
+    /// write to an accessory's data beside it.
+    pub(super) async fn check_volumes(&self, service: &ServiceName, template: &Template) -> Result<(), Failure> {
+        for Mount { source, target, read_only } in &template.mounts {
+            let (MountSource::Volume(bare) | MountSource::External(bare)) = source else { continue };
+            let (whole, is_external) = (source.on_host(&service.group), matches!(source, MountSource::External(_)));
+            let external = |name: &str| format!("`{{name: {name}, path: {target}, external: true}}`");
+            let Some(volume) = self.volume(&whole).await? else {
+                let create = format!("`docker volume create {whole}`");
+                if is_external {
+                    return mismatch(format!("the external volume {whole} does not exist"), format!("create it ({create}), or drop `external: true`"));
                 }
-                MountSource::Volume(bare)
-                    if !self.has_volume(&whole).await? && self.has_volume(bare).await? =>
-                {
-                    let target = &mount.target;
-                    return Err(mismatch(format!("the volume {whole} does not exist, but {bare} does")).hint(format!(
-                        "to use its data, write `{{name: {bare}, path: {target}, external: true}}`; \
-                         to start empty, run `docker volume create {whole}` on the host"
-                    )));
+                if self.volume(bare).await?.is_some() {
+                    let hint = format!("to use its data, write {}; to start empty, run {create} on the host", external(bare));
+                    return mismatch(format!("the volume {whole} does not exist, but {bare} does"), hint);
                 }
-                _ => {}
+                continue;
+            };
+            if *read_only && !service.is_accessory() {
+                continue;
+            }
+            let is_another = |owner: &ServiceName| owner.is_accessory() && owner != service;
+            let creator = volume.labels.get(labels::OWNER).and_then(|owner| owner.parse().ok()).filter(|_| !is_external);
+            if let Some(owner) = self.users_of(&whole).await?.into_iter().chain(creator).find(is_another) {
+                let hint = format!("use another volume; to take this one over, delete {owner} and write {}", external(&whole));
+                return mismatch(format!("the volume {whole} belongs to the accessory {owner}"), hint);
             }
         }
         Ok(())
     }
 
-    async fn has_volume(&self, name: &str) -> Result<bool, Failure> {
-        let volume = found(self.api.inspect_volume(name).await);
-        Ok(volume.map_err(refused(format!("look for the volume {name}")))?.is_some())
+    async fn volume(&self, name: &str) -> Result<Option<Volume>, Failure> {
+        found(self.api.inspect_volume(name).await).map_err(refused(format!("look for the volume {name}")))
+    }
+
+    async fn users_of(&self, volume: &str) -> Result<Vec<ServiceName>, Failure> {
+        let filters = HashMap::from([("volume".to_owned(), vec![volume.to_owned()])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let containers = self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
+        Ok(containers.into_iter().filter_map(|it| Some(labels::service(&self.home, &it.labels?)?.0)).collect())
+    }
+
+    /// A named volume for each `VOLUME` of an accessory's image that its file does not mount. The
+    /// engine's anonymous one would be left behind when the accessory is recreated.
+    pub(super) async fn uncovered(&self, service: &ServiceName, template: &Template, image: &Image) -> Result<Vec<Mount>, Failure> {
+        if !service.is_accessory() {
+            return Ok(Vec::new());
+        }
+        let mut paths = self.look_up(&image.id).await?.and_then(|image| image.config?.volumes).unwrap_or_default();
+        paths.retain(|path| template.mounts.iter().all(|mount| Path::new(&mount.target) != Path::new(path)));
+        paths.sort();
+        let mount = |path: String| {
+            let words: Vec<_> = path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+            let source = MountSource::Volume(format!("{}.{}", service.service, words.join("-")));
+            Mount { source, target: path, read_only: false }
+        };
+        Ok(paths.into_iter().map(mount).collect())
+    }
+
+    pub(super) async fn all_mounts(&self, launch: &Launch) -> Result<Vec<Mount>, Failure> {
+        let mut mounts = launch.template.mounts.clone();
+        if let Some(image) = &launch.image {
+            mounts.extend(self.uncovered(&launch.service, &launch.template, image).await?);
+        }
+        Ok(mounts)
+    }
+
+    pub(super) async fn remove_owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
+        let options = ListVolumesOptions { filters: Some(labels::filter(&format!("{}={service}", labels::OWNER))) };
+        let listed = self.api.list_volumes(Some(options)).await.map_err(refused("list volumes"))?;
+        let mut removed = Vec::new();
+        for Volume { name, .. } in listed.volumes.into_iter().flatten().filter(|it| labels::are_ours(&self.home, &it.labels)) {
+            let outcome = self.api.remove_volume(&name, None::<RemoveVolumeOptions>).await;
+            outcome.map_err(|error| refused(format!("remove the volume {name}"))(error).hint("delete what else uses it, then run the command again"))?;
+            removed.push(name);
+        }
+        Ok(removed)
     }
 }

@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use super::identity::Identity;
+use crate::{Kind, Launch};
 
 /// Written by the agent, once.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     pub service: ServiceName,
+    pub kind: Kind,
     pub revision: Revision,
     pub index: u32,
     pub port: u16,
@@ -30,16 +32,44 @@ impl Stored for Recipe {
 }
 
 impl Recipe {
-    /// A command in the replica's folder and environment. It inherits only what names the user, and
-    /// finds the `cutover` of `bundle` on its path.
-    pub fn surround(&self, command: &[String], bundle: &Path) -> Command {
-        let mut words = command.iter();
-        let mut command = Command::new(words.next().map_or("", String::as_str));
-        command.args(words).current_dir(&self.workdir).env_clear();
-        command.envs(inherited()).env("PATH", search_path(bundle));
-        command.envs(self.env.iter().map(|(name, value)| (name, value.expose())));
-        command.env("PORT", self.port.to_string());
+    pub fn new(launch: &Launch, port: u16) -> Self {
+        let template = &launch.template;
+        Self {
+            service: launch.service.clone(),
+            kind: launch.kind,
+            revision: launch.revision.clone(),
+            index: launch.index,
+            port,
+            command: template.command.clone(),
+            env: template.env().map(|(name, value)| (name.to_owned(), Secret::new(value))).collect(),
+            workdir: template.workdir.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into()),
+        }
+    }
+
+    /// The replica's whole environment, with the `cutover` of `bundle` on its path.
+    pub fn environment(&self, bundle: &Path) -> BTreeMap<&str, OsString> {
+        let own = self.env.iter().map(|(name, value)| (name.as_str(), value.expose().into()));
+        let mut all: BTreeMap<&str, OsString> = inherited().collect();
+        all.insert("PATH", search_path(bundle).into());
+        all.extend(own.chain([("PORT", self.port.to_string().into())]));
+        all
+    }
+
+    /// The recipe's command, as the leader of a group of its own.
+    pub fn command(&self, bundle: &Path) -> Command {
+        let mut command = Command::new(self.program());
+        command.args(self.command.iter().skip(1)).current_dir(&self.workdir).env_clear();
+        command.envs(self.environment(bundle)).process_group(0).kill_on_drop(true);
         command
+    }
+
+    pub fn program(&self) -> &str {
+        self.command.first().map_or("", String::as_str)
+    }
+
+    pub fn not_started(&self, error: impl std::fmt::Display) -> Failure {
+        let message = format!("could not run `{}` in {}: {error}", self.program(), self.workdir.display());
+        Failure::new(Code::StartFailed, message).hint("check the command: the program must be on the host, and executable")
     }
 }
 

@@ -32,6 +32,10 @@ impl Identity {
         Some(Self { pid, birth: birth(pid)? })
     }
 
+    pub fn pid(&self) -> u32 {
+ self.pid
+ }
+
     pub fn is_alive(&self) -> bool {
         birth(self.pid).as_ref() == Some(&self.birth)
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{private_dir, socket};
-use cutover_spec::Stop;
-use cutover_wire::Failure;
+use cutover_spec::{Group, Stop};
+use cutover_wire::{Code, Failure};
 use futures_util::future;
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
@@ -17,7 +17,7 @@ use tokio::process::Command;
 use super::Processes;
 use super::folder::inherited;
 use super::systemd::Unit;
-use crate::{Bundle, Installation, Runtime};
+use crate::{Installation, Runtime};
 
 /// Past this size a log of cutover's own starts afresh with its process.
 const MAX_LOG: u64 = 1 << 20;
@@ -41,13 +41,13 @@ impl Processes {
         self.home.runtime().join(format!("{part}.log"))
     }
 
-    fn spawn(&self, bundle: &Bundle, part: &str, arguments: &[&Path]) -> Result<(), Failure> {
+    fn spawn(&self, part: &str, arguments: &[&Path]) -> Result<(), Failure> {
         let path = self.log_of(part);
         if path.metadata().is_ok_and(|log| log.len() > MAX_LOG) {
             fs_err::remove_file(&path)?;
         }
         let log = std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
-        let mut command = Command::new(bundle.launcher());
+        let mut command = Command::new(self.bundle.launcher());
         command.arg(part).args(arguments).current_dir("/").env_clear().envs(inherited());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()?;
         Ok(())
@@ -61,22 +61,22 @@ impl Processes {
 
 #[async_trait]
 impl Installation for Processes {
-    async fn start_agent(&self, bundle: &Bundle) -> Result<(), Failure> {
+    async fn start_agent(&self) -> Result<(), Failure> {
         private_dir(&self.home.runtime())?;
         // Two commands may install at once, and neither may kill the other's agent.
         let turn = fs_err::File::create(self.home.runtime().join("install.lock"))?.into_parts().0;
         turn.lock()?;
-        if std::fs::read_link(self.bundle_link()).ok().as_ref() != Some(&bundle.folder) {
+        if std::fs::read_link(self.bundle_link()).ok().as_ref() != Some(&self.bundle.folder) {
             kill_listener(&self.home.agent_socket()).await;
             std::fs::remove_file(self.bundle_link()).ok();
-            fs_err::os::unix::fs::symlink(&bundle.folder, self.bundle_link())?;
+            fs_err::os::unix::fs::symlink(&self.bundle.folder, self.bundle_link())?;
         }
         let command =
-            [&bundle.launcher(), Path::new("agent"), self.home.path(), Path::new("--processes")];
+            [&self.bundle.launcher(), Path::new("agent"), self.home.path(), Path::new("--processes")];
         let is_wanted = std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0");
         match Unit::of(&self.home).filter(|_| is_wanted) {
             Some(unit) if unit.install(&command).await => Ok(()),
-            _ => self.spawn(bundle, "agent", &command[2..]),
+            _ => self.spawn("agent", &command[2..]),
         }
     }
 
@@ -86,8 +86,8 @@ impl Installation for Processes {
         lines[lines.len().saturating_sub(5)..].to_vec()
     }
 
-    async fn start_proxy(&self, bundle: &Bundle) -> Result<(), Failure> {
-        self.spawn(bundle, "proxy", &[self.home.proxy().path()])
+    async fn start_proxy(&self) -> Result<(), Failure> {
+        self.spawn("proxy", &[self.home.proxy().path()])
     }
 
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure> {
@@ -95,7 +95,15 @@ impl Installation for Processes {
         Ok(())
     }
 
-    async fn remove_all(&self, _: &Bundle) -> Result<(), Failure> {
+    async fn start_gateway(&self, group: &Group) -> Result<(), Failure> {
+        Err(Failure::new(Code::Internal, format!("the processes of {group} have no network of their own")))
+    }
+
+    async fn remove_gateway(&self, _: &Group) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn remove_all(&self) -> Result<(), Failure> {
         if let Some(unit) = Unit::of(&self.home) {
             unit.remove().await;
         }

@@ -3,11 +3,11 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use cutover_home::{socket, store};
-use cutover_wire::{Code, Failure, lines};
+use cutover_wire::{Failure, lines};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -61,8 +61,12 @@ pub async fn keep(folder: PathBuf, bundle: &Bundle) -> Result<(), Failure> {
         rustix::process::kill_process_group(group, Signal::KILL).ok();
     }
     tokio::time::timeout(LAST_WORDS, copy).await.ok();
-    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    Ok(store::write(&folder.run_path(), &Run::Ended { code })?)
+    Ok(store::write(&folder.run_path(), &Run::Ended { code: exit_code(status) })?)
+}
+
+/// As a shell reports it.
+pub(super) fn exit_code(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
 }
 
 fn start(
@@ -72,21 +76,9 @@ fn start(
     let recipe = folder.recipe()?;
     let listener = socket::listen(&folder.socket())?;
     let (output, input) = std::io::pipe()?;
-    let mut command = recipe.surround(&recipe.command, &bundle.folder);
-    command
-        .stdin(Stdio::null())
-        .stdout(input.try_clone()?)
-        .stderr(input)
-        .process_group(0)
-        .kill_on_drop(true);
-    let child = command.spawn().map_err(|error| {
-        let program = recipe.command.first().map_or("", String::as_str);
-        Failure::new(
-            Code::StartFailed,
-            format!("could not run `{program}` in {}: {error}", recipe.workdir.display()),
-        )
-        .hint("check `command`: the program must be on the host, and executable")
-    })?;
+    let mut command = recipe.command(&bundle.folder);
+    command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+    let child = command.spawn().map_err(|error| recipe.not_started(error))?;
     // A process that has ended already has no identity; its exit code follows.
     match child.id().and_then(Identity::of) {
         Some(process) => {

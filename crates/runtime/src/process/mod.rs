@@ -3,11 +3,13 @@
 //! Each has a folder and a keeper: a small parent that outlives the agent, bounds the log and
 //! records the exit code.
 
+mod console;
 mod folder;
 mod identity;
 mod installation;
 pub mod keeper;
 mod log;
+mod meter;
 mod replicas;
 mod systemd;
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{ReplicaName, Secret, ServiceName, Signal, Stop, Template};
+use cutover_spec::{ReplicaName, ServiceName, Signal, Stop, Template};
+use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, lines};
 use futures_util::StreamExt;
@@ -20,9 +21,9 @@ use tokio::process::Command;
 use tokio::sync::broadcast;
 
 use super::folder::{Folder, Recipe, Run};
-use super::log;
+use super::{console, log, meter};
 use crate::{
-    Address, Bundle, Change, Exit, ImageWish, Instance, Launch, Life, LogSpan, Report, Runtime,
+    Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan, Meter, Report, Runtime,
 };
 
 /// Below the range from which the kernel picks ports for outgoing connections.
@@ -31,7 +32,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Processes {
     pub(super) home: Home,
-    bundle: Bundle,
+    pub(super) bundle: Bundle,
     changes: broadcast::Sender<Change>,
     /// Held from choosing a port to recording it.
     port_turn: Mutex<()>,
@@ -88,33 +89,20 @@ impl Processes {
         }
     }
 
-    fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
-        let _turn = self.port_turn.lock().unwrap_or_else(PoisonError::into_inner);
+    /// A port that nothing listens on, and that no replica will want back.
+    fn free_port(&self) -> Result<u16, Failure> {
         let recipes = self.names().into_iter().filter_map(|name| self.folder(&name).recipe().ok());
         let taken: HashSet<_> = recipes.map(|recipe| recipe.port).collect();
-        let port = (std::iter::repeat_with(|| fastrand::u16(PORTS)).take(1000))
+        (std::iter::repeat_with(|| fastrand::u16(PORTS)).take(1000))
             .find(|port| !taken.contains(port) && is_free(*port))
-            .ok_or_else(|| Failure::new(Code::PortTaken, "no port is free for a replica"))?;
-        let template = &launch.template;
-        let recipe = Recipe {
-            service: launch.service.clone(),
-            revision: launch.revision.clone(),
-            index: launch.index,
-            port,
-            command: template.command.clone(),
-            env: template
-                .env()
-                .map(|(name, value)| (name.to_owned(), Secret::new(value)))
-                .collect(),
-            workdir: template
-                .workdir
-                .clone()
-                .or_else(std::env::home_dir)
-                .unwrap_or_else(|| "/".into()),
-        };
+            .ok_or_else(|| Failure::new(Code::PortTaken, "no port is free for a replica"))
+    }
+
+    fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
+        let _turn = self.port_turn.lock().unwrap_or_else(PoisonError::into_inner);
         let folder = self.folder(&launch.name);
         private_dir(&folder.0)?;
-        Ok(store::write(&folder.recipe_path(), &recipe)?)
+        Ok(store::write(&folder.recipe_path(), &Recipe::new(launch, self.free_port()?))?)
     }
 }
 
@@ -214,8 +202,8 @@ impl Runtime for Processes {
             }
             None => Life::Exited(Exit::default()),
         };
-        let Recipe { service, revision, index, .. } = recipe;
-        Ok(Some(Instance { name: name.clone(), service, revision: Some(revision), index, life }))
+        let Recipe { service, kind, revision, index, .. } = recipe;
+        Ok(Some(Instance { name: name.clone(), kind, service, revision: Some(revision), index, life }))
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Failure> {
@@ -233,11 +221,24 @@ impl Runtime for Processes {
             .boxed()
     }
 
-    async fn exec(&self, name: &ReplicaName, command: &[String]) -> Result<(i32, String), Failure> {
-        let mut command = self.folder(name).recipe()?.surround(command, &self.bundle.folder);
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        Ok((output.status.code().unwrap_or(1), said))
+    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
+        let recipe = match errand {
+            Errand::Inside { replica, command } => Recipe { command, ..self.folder(&replica).recipe()? },
+            Errand::OneOff(launch) => Recipe::new(&launch, self.free_port()?),
+            Errand::Volumes(..) => return Err(Failure::new(Code::Usage, "a process has no volumes")),
+        };
+        console::open(&recipe, &self.bundle.folder, terminal)
+    }
+
+    async fn meter(&self, name: &ReplicaName) -> Option<Meter> {
+        match self.folder(name).run()? {
+            Run::Started { process, .. } if process.is_alive() => meter::of_group(process.pid()),
+            _ => None,
+        }
+    }
+
+    async fn remove_volumes(&self, _: &ServiceName) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -1,0 +1,91 @@
+//! Keeping a gateway running for each named group that has a service here.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cutover_home::{ProxyHome, socket};
+use cutover_runtime::Installation;
+use cutover_spec::{Group, ServiceName};
+use cutover_wire::gateway::{Listing, Request};
+use cutover_wire::{Code, Failure, lines};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::locked;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The task that starts a group's gateway again whenever it ends.
+type Keeper = Arc<tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>>;
+
+pub struct Gateways {
+    home: ProxyHome,
+    installation: Arc<dyn Installation>,
+    keepers: Mutex<BTreeMap<Group, Keeper>>,
+}
+
+fn down(group: &Group) -> Failure {
+    Failure::new(Code::ProxyDown, format!("the gateway of the group {group} does not answer"))
+        .hint(format!("`docker logs cutover-gateway-{group}` says why"))
+}
+
+impl Gateways {
+    pub fn new(home: ProxyHome, installation: Arc<dyn Installation>) -> Self {
+        Self { home, installation, keepers: Mutex::default() }
+    }
+
+    /// Tells the gateway a service's names and ports. The gateway comes with the group's first listing,
+    /// and goes with its last.
+    pub async fn list(self: &Arc<Self>, service: &ServiceName, listing: Option<Listing>) -> Result<(), Failure> {
+        let group = &service.group;
+        let keeper = locked(&self.keepers).entry(group.clone()).or_default().clone();
+        let mut keeper = keeper.lock().await;
+        let folder = self.home.gateway(group.as_str());
+        if listing.is_none() && !folder.exists() {
+            return Ok(());
+        }
+        self.ensure(group).await?;
+        let request = Request::Set { service: service.clone(), listing };
+        let listed = timeout(PATIENCE, self.call(group, &request)).await.ok().flatten().ok_or_else(|| down(group))??;
+        if listed > 0 {
+            keeper.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(self.clone().keep(group.clone()))));
+            return Ok(());
+        }
+        *keeper = None;
+        self.installation.remove_gateway(group).await?;
+        Ok(fs_err::remove_dir_all(folder)?)
+    }
+
+    async fn call(&self, group: &Group, request: &Request) -> Option<Result<usize, Failure>> {
+        let mut stream = socket::connect(&self.home.gateway_socket(group.as_str())).await.ok()?;
+        lines::send(&mut stream, request).await.ok()?;
+        lines::Reader::new(stream).next().await.ok()?
+    }
+
+    async fn ensure(&self, group: &Group) -> Result<(), Failure> {
+        let path = self.home.gateway_socket(group.as_str());
+        let mut deadline = None;
+        while socket::connect(&path).await.is_err() {
+            match deadline {
+                None => {
+                    self.installation.start_gateway(group).await?;
+                    deadline = Some(Instant::now() + PATIENCE);
+                }
+                Some(deadline) if Instant::now() > deadline => return Err(down(group)),
+                Some(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep(self: Arc<Self>, group: Group) {
+        loop {
+            self.call(&group, &Request::Watch).await;
+            sleep(Duration::from_millis(300)).await;
+            if let Err(failure) = self.ensure(&group).await {
+                tracing::warn!("{failure}");
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What happened on this host, and why: lines of JSON in two files of bounded size.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cutover_spec::{ReplicaName, ServiceName};
+use cutover_wire::agent::{Events, Since};
+use cutover_wire::lines;
+use cutover_wire::report::Happening;
+use jiff::Timestamp;
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use crate::session::Items;
+
+const MAX_FILE: u64 = 2 << 20;
+const MAX_MESSAGE: usize = 2000;
+/// The number is the format's version: a release that changes the lines starts other files.
+const FILES: [&str; 2] = ["older.1.jsonl", "newer.1.jsonl"];
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Agent,
+    Proxy,
+    Change,
+    Created,
+    Restarted,
+    Ready,
+    Unready,
+    Exited,
+    Lost,
+    Stopped,
+    Removed,
+    Job,
+    Restore,
+}
+
+impl Kind {
+    pub fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// Writes for the host, or for one of its services.
+#[derive(Clone)]
+pub struct Journal {
+    folder: Arc<PathBuf>,
+    news: broadcast::Sender<Happening>,
+    service: Option<ServiceName>,
+}
+
+impl Journal {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder: Arc::new(folder), news: broadcast::channel(256).0, service: None }
+    }
+
+    pub fn of(&self, service: &ServiceName) -> Self {
+        Self { service: Some(service.clone()), ..self.clone() }
+    }
+
+    /// A line that does not fit on the disk is lost; the work goes on.
+    pub fn note(&self, kind: Kind, replica: Option<&ReplicaName>, message: impl Into<String>) {
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        let (service, replica) = (self.service.clone(), replica.cloned());
+        let happening = Happening { time: Timestamp::now(), service, replica, kind: kind.word(), message };
+        if let Err(error) = self.append(&happening) {
+            tracing::warn!("failed to write the journal: {error}");
+        }
+        self.news.send(happening).ok();
+    }
+
+    fn append(&self, happening: &Happening) -> std::io::Result<()> {
+        let [older, newer] = FILES.map(|name| self.folder.join(name));
+        if newer.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
+            std::fs::rename(&newer, older)?;
+        }
+        // The newline comes first too, so that a line cut short by a power cut spoils no other.
+        let line = [&b"\n"[..], &lines::encode(happening)?].concat();
+        std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(newer)?.write_all(&line)
+    }
+
+    /// Oldest first.
+    pub fn read(&self) -> impl Iterator<Item = Happening> + use<> {
+        let files = FILES.map(|name| std::fs::File::open(self.folder.join(name)));
+        let lines = files.into_iter().flatten().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        lines.filter_map(|line| serde_json::from_slice(&line).ok())
+    }
+
+    pub async fn tell(&self, call: &Events, items: &Items) {
+        let since = match call.since {
+            Some(Since::Time(time)) => time,
+            Some(Since::Ago(age)) => Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN),
+            None => Timestamp::MIN,
+        };
+        let is_wanted = |it: &Happening| it.time > since && it.service.as_ref().is_none_or(|name| call.selector.matches(name));
+        let mut news = self.news.subscribe();
+        let mut past = VecDeque::new();
+        for happening in self.read().filter(is_wanted) {
+            past.push_back(happening);
+            past.drain(..past.len().saturating_sub(call.tail as usize));
+        }
+        for happening in past {
+            items.send(happening).await;
+        }
+        if !call.follow {
+            return;
+        }
+        loop {
+            match news.recv().await {
+                Ok(happening) if is_wanted(&happening) => items.send(happening).await,
+                Ok(_) | Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_journal_is_bounded_and_survives_a_torn_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::new(folder.path().to_owned());
+        (0..3000).for_each(|_| journal.note(Kind::Agent, None, "x".repeat(5000)));
+        let size: u64 = FILES.iter().map(|name| folder.path().join(name).metadata().unwrap().len()).sum();
+        assert!((MAX_FILE..2 * MAX_FILE + 8192).contains(&size), "{size}");
+
+        let mut newer = std::fs::OpenOptions::new().append(true).open(folder.path().join(FILES[1])).unwrap();
+        newer.write_all(b"{\"time\":").unwrap();
+        journal.note(Kind::Agent, None, "last");
+        assert_eq!(journal.read().last().unwrap().message, "last");
+    }
+}

@@ -1,0 +1,113 @@
+//! Running a scheduled service's job. The job has one fixed name, so two can never overlap, whichever
+//! agent started them. It stays, with its log, until the next one starts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_runtime::{Exit, Kind, Launch, Life, LogSpan};
+use cutover_spec::{Duty, ReplicaName, Schedule, Stop};
+use cutover_wire::Failure;
+use futures_util::StreamExt;
+use jiff::Timestamp;
+
+use super::Service;
+use super::picture::{Custody, Picture};
+use crate::journal::Kind::Job;
+
+/// The longest sleep, since the host's clock may be set meanwhile.
+const LONGEST_REST: Duration = Duration::from_secs(30);
+const STARTED: &str = "started";
+
+impl Picture {
+    /// The schedule, if it is this host's to keep.
+    pub fn schedule(&self) -> Option<&Schedule> {
+        match self.ledger.current().filter(|it| self.ledger.settings.is_lead && !it.is_stopped).map(|it| &it.template.duty) {
+            Some(Duty::Scheduled(schedule)) => Some(schedule),
+            _ => None,
+        }
+    }
+}
+
+impl Service {
+    pub(super) fn job_name(&self) -> ReplicaName {
+        ReplicaName::observed(format!("{}.scheduled.job", self.name))
+    }
+
+    /// A time that passes while the agent is down is not made up for.
+    pub(super) async fn keep_schedule(self: Arc<Self>) {
+        let mut passes = self.passes.subscribe();
+        let mut is_running = self.look().job.is_some() && self.job_was_running();
+        let mut due: Option<(Schedule, Timestamp)> = None;
+        loop {
+            if is_running && let Some(exit) = self.job_exit().await {
+                is_running = false;
+                self.report_job(exit).await;
+            }
+            let (schedule, now) = (self.look().schedule().cloned(), Timestamp::now());
+            due.take_if(|(planned, _)| Some(&*planned) != schedule.as_ref());
+            if due.take_if(|(_, at)| *at <= now).is_some() {
+                match is_running {
+                    true => self.journal.note(Job, None, "skipped: the last run has not ended"),
+                    false => is_running = self.start_job().await,
+                }
+            }
+            due = due.or_else(|| Some((schedule.clone()?, schedule?.next_after(now)?)));
+            let rest = due.as_ref().map(|(_, at)| Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default());
+            let rest = rest.or(is_running.then_some(LONGEST_REST)).map_or(Duration::MAX, |rest| rest.min(LONGEST_REST));
+            tokio::time::timeout(rest, passes.changed()).await.ok();
+        }
+    }
+
+    /// Whether an earlier agent started a run and did not see it end. In doubt, it did.
+    fn job_was_running(&self) -> bool {
+        let own = self.journal.read().filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == Job.word());
+        own.filter(|it| it.replica.is_some()).last().is_none_or(|last| last.message.starts_with(STARTED))
+    }
+
+    /// None while it runs, or the runtime does not say.
+    async fn job_exit(&self) -> Option<Exit> {
+        match self.around.runtime.inspect(&self.job_name()).await.ok()?.map(|job| job.life) {
+            Some(Life::Running { .. }) => None,
+            Some(Life::Exited(exit)) => Some(exit),
+            None => Some(Exit::default()),
+        }
+    }
+
+    async fn report_job(&self, exit: Exit) {
+        let name = self.job_name();
+        let last: Vec<_> = self.logs(&name, LogSpan::Last(3)).map(|line| line.text).collect().await;
+        let verdict = if exit.code == Some(0) { "succeeded" } else { "failed" };
+        let said = if last.is_empty() { String::new() } else { format!("; it last said: {}", last.join(" / ")) };
+        self.journal.note(Job, Some(&name), format!("{verdict}: {exit}{said}"));
+    }
+
+    async fn start_job(&self) -> bool {
+        let name = self.job_name();
+        let Some(launch) = self.look().ledger.current().map(|it| Launch { kind: Kind::Job, ..it.launch(&self.name, name.clone(), 1) }) else {
+            return false;
+        };
+        let runtime = &self.around.runtime;
+        let started = async {
+            runtime.remove(&name).await?;
+            runtime.create(&launch).await
+        };
+        let started = started.await;
+        let mut picture = self.look();
+        let message = match &started {
+            Ok(()) => format!("{STARTED} on schedule, at rev={}", launch.revision),
+            Err(failure) => picture.redactor().apply(format!("failed: {failure}")),
+        };
+        picture.job = Some(Timestamp::now());
+        self.journal.note(Job, Some(&name), message);
+        started.is_ok()
+    }
+
+    pub(super) async fn remove_job(&self, stop: Stop) -> Result<(), Failure> {
+        if self.look().custody == Custody::Ours && self.look().job.is_some() {
+            self.around.runtime.stop(&self.job_name(), stop).await?;
+            self.around.runtime.remove(&self.job_name()).await?;
+            self.look().job = None;
+        }
+        Ok(())
+    }
+}

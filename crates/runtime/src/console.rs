@@ -1,0 +1,63 @@
+//! A command whose input and output the agent holds.
+
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use cutover_spec::ReplicaName;
+use cutover_wire::Failure;
+use cutover_wire::console::{Chunk, Size};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::Launch;
+
+const MAX_KEPT_OUTPUT: usize = 4096;
+
+pub enum Errand {
+    Inside { replica: ReplicaName, command: Vec<String> },
+    /// It ends when its console is dropped.
+    OneOff(Box<Launch>),
+    /// On the volumes that this launch would mount.
+    Volumes(Box<Launch>, VolumeWork),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum VolumeWork {
+    Pack,
+    Unpack,
+    /// Finishes a whole restore, or discards a partial one.
+    Settle,
+}
+
+pub struct Console {
+    /// The command's input ends when this is shut down and dropped.
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    /// It ends with an error where a part may be missing.
+    pub output: BoxStream<'static, Result<Chunk, Failure>>,
+    pub control: Box<dyn Control>,
+}
+
+#[async_trait]
+pub trait Control: Send + Sync {
+    async fn resize(&self, size: Size);
+
+    /// Waits for the command to end.
+    async fn exit_code(&self) -> Result<i32, Failure>;
+}
+
+impl Console {
+    /// Runs the command with no input, and gives its exit code and the start of its output.
+    pub async fn finish(self) -> Result<(i32, String), Failure> {
+        let Self { mut input, mut output, control } = self;
+        input.shutdown().await.ok();
+        drop(input);
+        let mut said = Vec::new();
+        while let Some(Chunk::Output(data) | Chunk::Error(data)) = output.next().await.transpose()? {
+            if said.len() < MAX_KEPT_OUTPUT {
+                said.extend(data.0);
+            }
+        }
+        Ok((control.exit_code().await?, String::from_utf8_lossy(&said).into_owned()))
+    }
+}

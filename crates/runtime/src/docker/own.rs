@@ -1,0 +1,160 @@
+//! The containers that run cutover's own binary.
+//!
+//! The agent and the proxy run on the host's network. From there they reach every group's bridge
+//! without joining it, a new listener is a plain `bind`, and sockets pass from one proxy to the next.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::{
+    ContainerCreateBody, EndpointIpamConfig, EndpointSettings, HostConfig, NetworkingConfig, RestartPolicy, RestartPolicyNameEnum,
+};
+use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
+use cutover_spec::Group;
+use cutover_wire::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
+use cutover_wire::{Code, Failure};
+use futures_util::{TryStreamExt, future};
+
+use super::engine::{DEFAULT_SOCKET, found, has_status, refused};
+use super::{Docker, labels, network};
+
+pub const REPOSITORY: &str = "localhost/cutover";
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Agent,
+    Proxy { build: &'a str },
+    Gateway(&'a Group),
+    /// Removes what only root may: the SSH user need not be root, but the state is root's.
+    Wipe,
+}
+
+impl Part<'_> {
+    fn subcommand(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Proxy { .. } => "proxy",
+            Self::Gateway(_) => "gateway",
+            Self::Wipe => "wipe",
+        }
+    }
+}
+
+fn words<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
+    Some(words.map(str::to_owned).into())
+}
+
+impl Docker {
+    pub(super) fn own_image(&self, build: &str) -> String {
+        format!("{}:{build}", self.home.marked(REPOSITORY))
+    }
+
+    pub(super) fn own_name(&self, part: Part) -> String {
+        self.home.marked(&match part {
+            Part::Proxy { build } => format!("cutover-proxy-{build}"),
+            Part::Gateway(group) => format!("cutover-gateway-{group}"),
+            other => format!("cutover-{}", other.subcommand()),
+        })
+    }
+
+    pub(super) async fn import(&self) -> Result<(), Failure> {
+        if self.look_up(&self.own_image(&self.bundle.build)).await?.is_some() {
+            return Ok(());
+        }
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.mode(tar::HeaderMode::Deterministic);
+        archive.append_dir_all(".", self.bundle.root())?;
+        let options = CreateImageOptions {
+            from_src: Some("-".to_owned()),
+            repo: Some(self.home.marked(REPOSITORY)),
+            tag: Some(self.bundle.build.clone()),
+            ..CreateImageOptions::default()
+        };
+        let body = bollard::body_full(archive.into_inner()?.into());
+        let steps = self.api.create_image(Some(options), Some(body), None);
+        steps.try_for_each(|_| future::ok(())).await.map_err(refused("import cutover's own image"))
+    }
+
+    /// Any container of cutover's own binary.
+    pub(super) fn own_body(&self, kind: &str, arguments: Vec<String>, host: HostConfig) -> ContainerCreateBody {
+        let build = &self.bundle.build;
+        ContainerCreateBody {
+            image: Some(self.own_image(build)),
+            entrypoint: words(["/cutover"]),
+            cmd: Some(arguments),
+            env: words(["LD_LIBRARY_PATH=/lib", &format!("{BUNDLE_VARIABLE}=/"), &format!("{BUILD_VARIABLE}={build}")]),
+            labels: Some(labels::of_kind(&self.home, kind)),
+            // It has nothing to save, and as a container's first process it would not hear TERM.
+            stop_signal: Some("SIGKILL".to_owned()),
+            host_config: Some(HostConfig {
+                userns_mode: Some("host".to_owned()),
+                readonly_rootfs: Some(true),
+                security_opt: words(["label=disable", "no-new-privileges"]),
+                ..host
+            }),
+            ..ContainerCreateBody::default()
+        }
+    }
+
+    /// What faces traffic sees only the proxy's folder, and not the engine.
+    async fn part_body(&self, part: Part<'_>) -> Result<ContainerCreateBody, Failure> {
+        let bind = |from: &Path, to: &Path| format!("{}:{}", from.display(), to.display());
+        let proxy_home = self.home.proxy();
+        let (home, capabilities) = match part {
+            Part::Agent | Part::Wipe => (self.home.path(), None),
+            Part::Proxy { .. } => (proxy_home.path(), words(["NET_BIND_SERVICE"])),
+            Part::Gateway(_) => (proxy_home.path(), words(["NET_BIND_SERVICE", "NET_ADMIN"])),
+        };
+        let engine = capabilities.is_none().then(|| bind(&self.socket, Path::new(DEFAULT_SOCKET)));
+        let always = RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), maximum_retry_count: None };
+        let mut host = HostConfig {
+            binds: Some([bind(home, home)].into_iter().chain(engine).collect()),
+            network_mode: Some("host".to_owned()),
+            log_config: self.bounded_logs().await?,
+            restart_policy: (!matches!(part, Part::Wipe)).then_some(always),
+            cap_drop: capabilities.as_ref().and(words(["ALL"])),
+            cap_add: capabilities,
+            ..HostConfig::default()
+        };
+        let mut arguments = vec![part.subcommand().to_owned(), home.display().to_string()];
+        let Part::Gateway(group) = part else { return Ok(self.own_body(part.subcommand(), arguments, host)) };
+
+        let place = self.ensure_network(group).await?.ok_or_else(|| Failure::new(Code::Internal, format!("{group} has no gateway")))?;
+        arguments.extend([group.to_string(), place.address.to_string(), place.prefix.to_string()]);
+        let network = network::name(&self.home, group);
+        host.network_mode = Some(network.clone());
+        // With the same hardware address after a restart, its neighbours need not find it again.
+        let [a, b, c, d] = place.address.octets();
+        let endpoint = EndpointSettings {
+            ipam_config: Some(EndpointIpamConfig { ipv4_address: Some(place.address.to_string()), ..Default::default() }),
+            mac_address: Some(format!("02:42:{a:02x}:{b:02x}:{c:02x}:{d:02x}")),
+            ..EndpointSettings::default()
+        };
+        Ok(ContainerCreateBody {
+            networking_config: Some(NetworkingConfig { endpoints_config: Some(HashMap::from([(network, endpoint)])) }),
+            ..self.own_body(part.subcommand(), arguments, host)
+        })
+    }
+
+    /// Starts one of cutover's own containers, in place of one of another build.
+    pub(super) async fn run(&self, part: Part<'_>) -> Result<(), Failure> {
+        let name = self.own_name(part);
+        let existing = found(self.api.inspect_container(&name, None).await).map_err(refused(format!("describe {name}")))?;
+        if let Some(config) = existing.and_then(|container| container.config) {
+            if !labels::are_ours(&self.home, &config.labels.unwrap_or_default()) {
+                return Err(Failure::new(Code::NameTaken, format!("a container that is not cutover's is named {name}"))
+                    .hint("remove or rename that container"));
+            }
+            if config.image != Some(self.own_image(&self.bundle.build)) {
+                self.remove_container(&name).await?;
+            }
+        }
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        match self.api.create_container(Some(options), self.part_body(part).await?).await {
+            Err(error) if !has_status(&error, 409) => return Err(refused(format!("create {name}"))(error)),
+            _ => {}
+        }
+        // A name is taken a moment before its container exists, when two commands install at once.
+        found(self.api.start_container(&name, None).await).map(drop).map_err(refused(format!("start {name}")))
+    }
+}

@@ -1,0 +1,81 @@
+//! A command in a replica's environment, on pipes or on a terminal.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::Stdio;
+
+use async_trait::async_trait;
+use cutover_wire::console::{Chunk, Data, Size};
+use cutover_wire::{Code, Failure};
+use futures_util::future::ready;
+use futures_util::{Stream, StreamExt, stream};
+use rustix::process::{Pid, Signal};
+use rustix::termios::Winsize;
+use tokio::io::AsyncRead;
+use tokio::process::Child;
+use tokio::sync::Mutex;
+use tokio_util::io::ReaderStream;
+
+use super::folder::Recipe;
+use super::keeper::exit_code;
+use crate::{Console, Control};
+
+/// A terminal reports its end as an error.
+fn chunks(source: impl AsyncRead + Send + 'static, kind: fn(Data) -> Chunk) -> impl Stream<Item = Result<Chunk, Failure>> {
+    ReaderStream::new(source).filter_map(move |read| ready(read.ok().map(|bytes| Ok(kind(Data(bytes.into()))))))
+}
+
+pub fn open(recipe: &Recipe, bundle: &Path, terminal: Option<Size>) -> Result<Console, Failure> {
+    if let Some(size) = terminal {
+        return on_terminal(recipe, bundle, size).map_err(|error| recipe.not_started(error));
+    }
+    let mut command = recipe.command(bundle);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|error| recipe.not_started(error))?;
+    let (Some(input), Some(output), Some(errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
+        return Err(Failure::new(Code::Internal, "a child has no pipes"));
+    };
+    Ok(Console {
+        input: Box::pin(input),
+        output: stream::select(chunks(output, Chunk::Output), chunks(errors, Chunk::Error)).boxed(),
+        control: Box::new(Running { child: Mutex::new(child), terminal: None }),
+    })
+}
+
+fn on_terminal(recipe: &Recipe, bundle: &Path, size: Size) -> pty_process::Result<Console> {
+    let (ours, theirs) = pty_process::open()?;
+    ours.resize(pty_process::Size::new(size.rows, size.columns))?;
+    let command = pty_process::Command::new(recipe.program()).args(recipe.command.iter().skip(1));
+    let command = command.current_dir(&recipe.workdir).env_clear().env("TERM", "xterm").envs(recipe.environment(bundle));
+    let child = Mutex::new(command.spawn(theirs)?);
+    let terminal = Some(ours.as_fd().try_clone_to_owned()?);
+    let (output, input) = ours.into_split();
+    Ok(Console { input: Box::pin(input), output: chunks(output, Chunk::Output).boxed(), control: Box::new(Running { child, terminal }) })
+}
+
+struct Running {
+    child: Mutex<Child>,
+    terminal: Option<OwnedFd>,
+}
+
+#[async_trait]
+impl Control for Running {
+    async fn resize(&self, size: Size) {
+        if let Some(terminal) = &self.terminal {
+            let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+            rustix::termios::tcsetwinsize(terminal, size).ok();
+        }
+    }
+
+    async fn exit_code(&self) -> Result<i32, Failure> {
+        Ok(exit_code(self.child.lock().await.wait().await?))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(group) = self.child.get_mut().id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+            rustix::process::kill_process_group(group, Signal::KILL).ok();
+        }
+    }
+}
