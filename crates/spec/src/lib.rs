@@ -1,10 +1,13 @@
 //! Reads cutover's files into one validated model.
 
 mod deploy;
+mod differences;
 mod dotenv;
 mod excerpt;
+mod group;
 mod host;
 mod image;
+mod load;
 mod names;
 mod problem;
 mod schedule;
@@ -16,9 +19,11 @@ mod template;
 mod units;
 mod yaml;
 
-pub use deploy::{Loaded, Options, Purpose, load, parse_hosts};
+pub use deploy::parse_hosts;
+pub use group::{GroupFile, MAX_MEMBERS, Member};
 pub use host::{Host, Ssh};
 pub use image::{ImageRef, Pull};
+pub use load::{File, Loaded, LoadedGroup, Options, Purpose, load, load_any, load_group};
 pub use names::{Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
 pub use problem::{Problem, Problems};
 pub use schedule::Schedule;

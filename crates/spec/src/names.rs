@@ -110,6 +110,11 @@ segment!(
 );
 
 impl Group {
+    /// Stands in for a name that could not be read, so that the members can still be checked.
+    pub(crate) fn unknown() -> Self {
+        Self("GROUP".to_owned())
+    }
+
     /// Whether a group file declares it.
     pub fn is_named(&self) -> bool {
         *self != Self::default()

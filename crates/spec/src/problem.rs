@@ -91,6 +91,15 @@ impl Report {
         self.warnings.borrow_mut().push(problem);
     }
 
+    pub fn has_errors(&self) -> bool {
+        !self.errors.borrow().is_empty()
+    }
+
+    /// Takes the errors of a report that was kept apart until it was known to matter.
+    pub fn adopt_errors(&self, other: Self) {
+        other.errors.into_inner().into_iter().for_each(|problem| self.error(|| problem));
+    }
+
     /// The value and its warnings, if there was no error. Problems of `main` come first.
     pub fn finish<T>(self, main: &Path, value: Option<T>) -> Result<(T, Vec<Problem>), Problems> {
         let sorted = |mut problems: Vec<Problem>| {

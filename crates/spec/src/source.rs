@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::excerpt::{Excerpt, showable_lines};
 use crate::{Invalid, Problem};
@@ -54,11 +54,33 @@ impl Source {
         Ok(Self { path: path.to_owned(), folder, text, showable: OnceCell::new() })
     }
 
+    /// The same file with the other lines left empty.
+    pub fn only_lines(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let lines = self.text.lines().flat_map(|line| [if keep(line) { line } else { "" }, "\n"]);
+        let (path, folder) = (self.path.clone(), self.folder.clone());
+        Self { path, folder, text: lines.collect(), showable: OnceCell::new() }
+    }
+
     pub fn excerpt(&self, line: usize, column: usize) -> Option<Excerpt> {
         let showable = self.showable.get_or_init(|| showable_lines(&self.text));
         let index = line.checked_sub(1).filter(|index| showable.get(*index) == Some(&true))?;
         Some(Excerpt::new(self.text.lines().nth(index)?, line, column))
     }
+}
+
+/// Drops `.` and `name/..`, but not where `name` is a link, whose parent is somewhere else.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() && !normal.is_symlink() => {
+                normal.pop();
+            }
+            _ => normal.push(part),
+        }
+    }
+    normal
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark. The error is the line of the first bad character.

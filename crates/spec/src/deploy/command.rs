@@ -10,6 +10,13 @@ pub(super) fn words(field: &Field) -> Option<Vec<String>> {
         return items.into_iter().map(|word| word.map(str::to_owned)).collect();
     }
     field.parse(|text| {
+        if text.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            let problem = format!("{} has a no-break space, which parts no words", field.name());
+            return Err(Invalid::new(
+                problem,
+                "use plain spaces, or write the arguments as a list",
+            ));
+        }
         shell_words::split(text).map_err(|_| {
             let problem = format!("{} has a quote that is never closed", field.name());
             Invalid::new(problem, "close it, or write the arguments as a list")
@@ -25,7 +32,7 @@ pub(super) fn read(field: &Field) -> Option<Vec<String>> {
         Some("CMD") => "remove `CMD`, which is Compose's notation",
         Some("CMD-SHELL") => "write `sh, -c` in place of Compose's `CMD-SHELL`",
         Some(_) => {
-            let operators = ["&&", "||", "|", ">", ">>", "2>&1"];
+            let operators = ["&&", "||", "|", ">", ">>", "<", "2>&1"];
             if field.scalar().is_some() && words.iter().any(|word| operators.contains(&&**word)) {
                 field.warn(
                     &format!("{} has shell operators, but no shell runs it", field.name()),

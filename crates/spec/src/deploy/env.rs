@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Purpose, command};
+use super::command;
 use crate::dotenv::{self, check_name, check_size};
 use crate::yaml::{Block, Field};
-use crate::{Problem, RuntimeKind, Secret, SecretSource};
+use crate::{Problem, Purpose, RuntimeKind, Secret, SecretSource};
 
 const PORT_IS_TAKEN: &str = "cutover gives each process its own PORT";
 

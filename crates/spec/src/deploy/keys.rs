@@ -9,7 +9,7 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ("", &[
         "version", "service", "role", "kind", "image", "pull", "runtime", "command", "hosts", "ssh",
         "user", "replicas", "placement", "revision", "env", "volumes", "ports", "resources", "stop",
-        "healthcheck", "proxy", "rollout",
+        "healthcheck", "proxy", "rollout", "singleton", "schedule", "backup",
     ]),
     ("ssh", &["user", "port", "identity", "options", "hosts"]),
     ("env", &["file", "vars", "secrets"]),
@@ -23,13 +23,15 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ]),
     ("proxy", &["enabled", "host", "port", "listen", "drain_timeout", "tls", "image"]),
     ("rollout", &["keep", "min_ready"]),
+    ("schedule", &["cron", "timezone"]),
+    ("backup", &["dump", "restore"]),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&[&str], &str)] = &[
-    (&["group", "services"], "deploy each service from its own file, with `service` at the top"),
+    (&["group"], "remove it, and list this file in a group.yml in its own or its parent folder"),
+    (&["services"], "give each service its own file, and list those in a group.yml"),
     (&["apiVersion"], "describe the service in a deploy.yml, in place of a Kubernetes manifest"),
-    (&["kind: accessory"], "remove it to run this as a service, which every deploy replaces"),
     (&["build"], "build and push the image first, and name it in `image`"),
     (&["registry"], "remove it, and pull the image on each host before the deploy"),
     (&["files"], "remove it, and copy the files to each host before the deploy"),
@@ -37,7 +39,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["runtime: podman"], "use `docker` or `process`"),
     (&["inventory", "kubernetes"], "remove it, and list SSH hosts under `hosts`"),
     (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
-    (&["singleton"], "remove it, and use one host with `replicas: 1`; two overlap in a deploy"),
     (&["steps"], "remove it, and run those commands before or after `cutover deploy`"),
     (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
     (&["proxy.path"], "remove it, and give the service a host name of its own"),
@@ -58,8 +59,8 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     ),
     (
         &[
-            "networks", "load_balancer", "schedule", "backup", "sidecars", "init", "labels",
-            "notify", "proxy.assets", "proxy.trusted_proxies",
+            "networks", "load_balancer", "sidecars", "init", "labels", "notify",
+            "proxy.assets", "proxy.trusted_proxies",
         ],
         "remove it",
     ),

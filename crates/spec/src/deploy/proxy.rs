@@ -12,8 +12,16 @@ use crate::{Host, Invalid, Listen, Proxy};
 pub(super) const DEFAULT_PORT: u16 = 80;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 
+/// Refuses a proxy, unless it is disabled.
+pub(super) fn forbid(file: &mut Block, message: &str, mend: &str) {
+    let enabled = |block: Block| block.get("enabled").is_none_or(|it| it.boolean() == Some(true));
+    if file.block("proxy").is_some_and(enabled) {
+        file.forbid("proxy", message, mend);
+    }
+}
+
 /// The route, and the app's port, which a disabled proxy can still name for the check.
-pub(super) fn read(file: &Block) -> (Option<Proxy>, Option<u16>) {
+pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Option<u16>) {
     let Some(block) = file.block("proxy") else { return (None, None) };
     if let Some(field) = block.get("image") {
         field.warn("`proxy.image` is not used: the proxy is part of cutover", "remove it");
@@ -33,8 +41,11 @@ pub(super) fn read(file: &Block) -> (Option<Proxy>, Option<u16>) {
     if block.get("enabled").is_some_and(|field| field.boolean() != Some(true)) {
         return (None, port);
     }
-    if names.is_empty() {
+    if names.is_empty() && !has_internal_name {
         block.missing("host", "write `host: app.example.com`, or `host: \"*\"` for every name");
+    } else if let Some(field) = block.get("listen").filter(|_| names.is_empty()) {
+        let message = "`proxy.listen` has no `host` to route";
+        field.refuse(message, "add `host`, or remove it to be reached only from the group");
     }
     let port = port.unwrap_or(DEFAULT_PORT);
     (Some(Proxy { hosts, port, listen, drain_timeout }), Some(port))
@@ -42,7 +53,7 @@ pub(super) fn read(file: &Block) -> (Option<Proxy>, Option<u16>) {
 
 /// The ports that the proxy takes on any of the hosts.
 pub(super) fn listen_ports(proxy: Option<&Proxy>, hosts: &[Host]) -> BTreeSet<u16> {
-    let Some(proxy) = proxy else { return BTreeSet::new() };
+    let Some(proxy) = proxy.filter(|it| !it.hosts.is_empty()) else { return BTreeSet::new() };
     hosts.iter().map(|host| proxy.listen.unwrap_or(Listen::default_on(host)).port).collect()
 }
 

@@ -1,9 +1,9 @@
 //! What a replica runs, on which runtime, within what limits, and how it is stopped.
 
-use super::{Options, Purpose, command};
+use super::command;
 use crate::units::{not_a, parse_cpus, parse_duration, parse_memory};
 use crate::yaml::Block;
-use crate::{ImageRef, Invalid, Pull, Resources, RuntimeKind, Signal, Stop};
+use crate::{ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, Stop};
 
 /// The keys that only a container can honour, each with the reason.
 const CONTAINER_KEYS: [(&str, &str); 5] = [
@@ -23,10 +23,12 @@ pub(super) struct Workload {
     pub stop: Stop,
 }
 
-pub(super) fn read(file: &Block, options: &Options) -> Workload {
+pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workload {
     let image = options.image.clone().or(file.parse("image", str::parse));
     let pulls = [("missing", Pull::Missing), ("always", Pull::Always), ("never", Pull::Never)];
-    let pull = file.choice("pull", &pulls).or(image.as_ref().map(ImageRef::default_pull));
+    // A moved `latest` must not upgrade a database that was only to be restarted.
+    let default_pull = image.as_ref().filter(|_| !is_accessory).map(ImageRef::default_pull);
+    let pull = file.choice("pull", &pulls).or(default_pull);
     let resources = file.block("resources").map(|block| Resources {
         millicpus: block.parse("cpus", parse_cpus),
         memory_bytes: block.parse("memory", parse_memory),
@@ -36,7 +38,7 @@ pub(super) fn read(file: &Block, options: &Options) -> Workload {
         timeout: block.parse("timeout", parse_duration).unwrap_or(Stop::default().timeout),
     });
     Workload {
-        runtime: runtime(file, options),
+        runtime: if is_accessory { container(file, options) } else { runtime(file, options) },
         image,
         pull: pull.unwrap_or(Pull::Missing),
         command: file.get("command").and_then(command::read).unwrap_or_default(),
@@ -45,9 +47,29 @@ pub(super) fn read(file: &Block, options: &Options) -> Workload {
     }
 }
 
+/// The runtime of an accessory.
+fn container(file: &Block, options: &Options) -> RuntimeKind {
+    if let Some(field) = file.get("runtime") {
+        if field.scalar() == Some("process") {
+            let message = "an accessory cannot be a process, which has no volumes and no address";
+            field.error(message, "remove `runtime`, and name an `image`");
+            return RuntimeKind::Docker;
+        }
+        field.choice(&[("docker", ())]);
+    }
+    if !has_image(file, options) && options.purpose == Purpose::Release {
+        file.missing("image", "add `image: NAME:TAG`: an accessory is always a container");
+    }
+    RuntimeKind::Docker
+}
+
+fn has_image(file: &Block, options: &Options) -> bool {
+    options.image.is_some() || file.get("image").is_some() || file.get("build").is_some()
+}
+
 fn runtime(file: &Block, options: &Options) -> RuntimeKind {
     let has = |key: &str| file.get(key).is_some();
-    let has_image = options.image.is_some() || has("image") || has("build");
+    let has_image = has_image(file, options);
     let container_keys =
         || CONTAINER_KEYS.iter().filter_map(|(key, reason)| Some((file.filled(key)?, reason)));
     // A file whose image always comes from `--image` must still serve `status` and `logs`.

@@ -37,6 +37,14 @@ impl<'a> Block<'a> {
         self.get(key).filter(|field| !field.is_null())
     }
 
+    /// Refuses a key that is there, and takes it out, so that its value causes no more errors.
+    pub fn forbid(&mut self, key: &str, message: &str, mend: &str) {
+        if let Some(field) = self.filled(key) {
+            field.refuse(message, mend);
+        }
+        self.entries.retain(|(name, _)| *name != key);
+    }
+
     /// The block under `key`, of the kind that has the same name.
     pub fn block(&self, key: &str) -> Option<Self> {
         self.filled(key)?.block(key)

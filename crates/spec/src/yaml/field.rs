@@ -7,7 +7,7 @@ use super::block::Block;
 use super::node::{Entry, Node, Place, Value};
 use super::vocabulary::{Vocabulary, dotted, nearest, quote_key};
 use crate::problem::Report;
-use crate::source::{Source, Unreadable};
+use crate::source::{Source, normalize};
 use crate::{Invalid, units};
 
 #[derive(Clone, Copy)]
@@ -35,6 +35,11 @@ impl<'a> Field<'a> {
     /// How a message calls it.
     pub fn name(&self) -> String {
         if self.path.is_empty() { "the file".to_owned() } else { quote_key(&self.path) }
+    }
+
+    /// Where the value is, for errors that only other files will show.
+    pub fn place(&self) -> Place {
+        self.node.place.clone()
     }
 
     /// Reports an error in the value.
@@ -75,7 +80,7 @@ impl<'a> Field<'a> {
 
     /// The text, if it is a single value. Reports nothing.
     pub fn scalar(&self) -> Option<&'a str> {
-        if let Value::Scalar { text, .. } = &self.node.value { Some(text) } else { None }
+        self.node.text()
     }
 
     pub fn is_null(&self) -> bool {
@@ -183,6 +188,11 @@ impl<'a> Field<'a> {
         self.path_from(&self.node.place.source.folder)
     }
 
+    /// The same path, as the user would write it from the working directory.
+    pub fn typed_path(&self) -> Option<PathBuf> {
+        self.path_from(self.node.place.source.path.parent()?).map(|path| normalize(&path))
+    }
+
     fn path_from(&self, folder: &Path) -> Option<PathBuf> {
         let path = self.parse(|text| match text.strip_prefix("~/") {
             Some(rest) => std::env::home_dir().map(|home| home.join(rest)).ok_or_else(|| {
@@ -195,15 +205,6 @@ impl<'a> Field<'a> {
 
     /// Reads the file that the value names.
     pub fn file(&self) -> Option<Source> {
-        let path = self.path_from(self.node.place.source.path.parent()?)?;
-        match Source::read(&path) {
-            Ok(source) => return Some(source),
-            Err(Unreadable::Content(problem)) => self.reader.report.error(|| *problem),
-            Err(Unreadable::Path(Invalid { problem, mend })) => {
-                let message = format!("{} names {}, which {problem}", self.name(), path.display());
-                self.error(&message, &mend);
-            }
-        }
-        None
+        self.place().open(&self.name(), &self.typed_path()?, self.reader.report)
     }
 }

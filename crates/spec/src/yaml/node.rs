@@ -1,9 +1,11 @@
 //! The tree. Each node knows its own file, so that trees of several files can be merged.
 
+use std::path::Path;
 use std::rc::Rc;
 
-use crate::Problem;
-use crate::source::Source;
+use crate::problem::Report;
+use crate::source::{Source, Unreadable};
+use crate::{Invalid, Problem};
 
 #[derive(Clone)]
 pub(crate) struct Place {
@@ -16,6 +18,17 @@ impl Place {
     pub fn problem(&self, message: &str, mend: &str) -> Problem {
         self.bare_problem(message, mend)
             .at_column(self.column, self.source.excerpt(self.line, self.column))
+    }
+
+    /// Reads the file that `key` names here.
+    pub fn open(&self, key: &str, path: &Path, report: &Report) -> Option<Source> {
+        let problem = |unreadable| match unreadable {
+            Unreadable::Content(problem) => *problem,
+            Unreadable::Path(Invalid { problem, mend }) => {
+                self.problem(&format!("{key} names {}, which {problem}", path.display()), &mend)
+            }
+        };
+        Source::read(path).map_err(|unreadable| report.error(|| problem(unreadable))).ok()
     }
 
     /// A problem that does not show its line.
@@ -53,12 +66,26 @@ pub(crate) struct Entry {
 }
 
 impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }
+    }
+
     /// The text of an unquoted scalar.
     pub fn plain(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar { text, plain: true } => Some(text),
             _ => None,
         }
+    }
+
+    /// A value of a map. Unlike a `Block`, it reports nothing.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|entry| *entry.key == *key).map(|entry| &entry.node)
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
     }
 
     pub fn is_null(&self) -> bool {

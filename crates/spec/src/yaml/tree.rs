@@ -1,6 +1,7 @@
 //! Builds the tree from the parser's events, within limits.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::slice;
 
@@ -11,13 +12,24 @@ use super::syntax;
 use super::vocabulary::quote_key;
 use crate::Problem;
 use crate::problem::Report;
-use crate::source::Source;
+use crate::source::{Source, Unreadable};
 
 pub(super) const MAX_DEPTH: usize = 64;
 /// Counted with every alias expanded.
 const MAX_NODES: usize = 1_000_000;
 /// Long text counts as several nodes, or aliases of one large scalar could fill the memory.
 const BYTES_PER_NODE: usize = 64;
+
+/// Reads a file that no other file names.
+pub(crate) fn read(path: &Path, report: &Report) -> Option<Node> {
+    let source = Source::read(path).map_err(|unreadable| {
+        report.error(|| match unreadable {
+            Unreadable::Content(problem) => *problem,
+            Unreadable::Path(it) => Problem::new(path, format!("the file {}", it.problem), it.mend),
+        });
+    });
+    parse(source.ok()?, report)
+}
 
 /// Reads a file of one document. Errors that leave a tree, such as a duplicate key, do not stop it.
 pub(crate) fn parse(source: Source, report: &Report) -> Option<Node> {

@@ -43,12 +43,13 @@ impl Vocabulary {
 }
 
 /// The word that `typed` is most likely a slip for.
-pub(super) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     if typed.len() > MAX_KEY {
         return None;
     }
     let typed = typed.to_lowercase();
-    let distances = words.iter().map(|word| (strsim::osa_distance(&typed, word), *word));
+    let distances =
+        words.iter().map(|word| (strsim::osa_distance(&typed, &word.to_lowercase()), *word));
     let close = |(distance, word): &(usize, &str)| {
         *distance <= (word.len() / 3).max(1) || typed.starts_with(word)
     };

@@ -1,10 +1,12 @@
-//! A temporary folder with a deploy.yml.
+//! A temporary folder with a deploy.yml or a group.yml.
 
 use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 
-use cutover_spec::{Loaded, Options, Problem, Problems, Purpose, Service, load};
+use cutover_spec::{
+    Loaded, LoadedGroup, Options, Problem, Problems, Purpose, Service, load, load_group,
+};
 use tempfile::TempDir;
 
 pub const RELEASE: Options = Options { image: None, hosts: None, purpose: Purpose::Release };
@@ -26,14 +28,39 @@ impl Folder {
         Self::new(format!("{CONTAINER}{more}\n"))
     }
 
+    /// The group `shop`, with its entries from line 4.
+    pub fn group(entries: &[&str]) -> Self {
+        let entries: String = entries.iter().map(|entry| format!("  - {{{entry}}}\n")).collect();
+        let file = format!("version: 2\ngroup: shop\nservices:\n{entries}");
+        Self(TempDir::new().unwrap()).with("group.yml", file)
+    }
+
+    /// Adds a valid file with more lines, from line 5.
+    pub fn member(self, file: &str, service: &str, more: &str) -> Self {
+        self.with(file, format!("version: 2\nservice: {service}\nimage: a:1\nhosts: h1\n{more}\n"))
+    }
+
+    pub fn load_group(&self) -> Result<LoadedGroup, Problems> {
+        load_group(&self.path("group.yml"), &RELEASE)
+    }
+
+    pub fn group_messages(&self) -> String {
+        self.relative(self.load_group().map_or_else(|all| all, |it| Problems(it.warnings)))
+    }
+
+    pub fn load_file(&self, name: &str) -> Result<Loaded, Problems> {
+        load(&self.path(name), &RELEASE)
+    }
+
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
         self
     }
 
+    /// One level down, so that no stray group.yml is in the parent folder.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().canonicalize().unwrap().join(name)
+        self.0.path().canonicalize().unwrap().join("app").join(name)
     }
 
     pub fn load(&self, options: &Options) -> Result<Loaded, Problems> {
@@ -55,7 +82,7 @@ impl Folder {
         self.relative(self.load(&RELEASE).map_or_else(|all| all, |it| Problems(it.warnings)))
     }
 
-    fn relative(&self, text: impl Display) -> String {
+    pub fn relative(&self, text: impl Display) -> String {
         text.to_string().replace(self.path("").to_str().unwrap(), "")
     }
 

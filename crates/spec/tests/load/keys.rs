@@ -58,6 +58,7 @@ proxy:
             drain_timeout: Duration::from_secs(30),
         }),
         min_ready: Duration::ZERO,
+        duty: Duty::Replicated,
     };
     assert_eq!(service.template, template);
 }
@@ -187,6 +188,7 @@ fn a_bad_value_is_one_error() {
         ("role: a.b", "`a-b`"),
         ("pull: alway", "did you mean `always`"),
         ("command: []", "does not start with a program"),
+        ("command: echo\u{a0}a", "no-break space"),
         ("command: echo 'a", "never closed"),
         ("command: [a, [b]]", "a list where a single value belongs"),
         ("ssh: {user: -oX}", "not a user name"),
@@ -238,7 +240,7 @@ fn a_bad_value_is_one_error() {
 fn what_is_not_built_is_refused_by_name() {
     for (line, name) in [
         ("build: {context: .}", "build"),
-        ("kind: accessory", "kind: accessory"),
+        ("group: shop", "group"),
         ("runtime: podman", "runtime: podman"),
         ("inventory: hosts.ini", "inventory"),
         ("placement: spread", "placement: spread"),
@@ -253,6 +255,6 @@ fn what_is_not_built_is_refused_by_name() {
         let message = format!("`{name}` is not supported by this version");
         Folder::container(line).assert_only_error(5, &message);
     }
-    Folder::new("version: 2\ngroup: shop\nservices: []").assert_only_error(2, "`group` is not");
+    Folder::new("services: {web: {image: a}}").assert_only_error(1, "its own file");
     Folder::new("apiVersion: v1\nkind: Pod").assert_only_error(1, "Kubernetes manifest");
 }

@@ -1,9 +1,15 @@
 //! `load`, from files on disk to the model or its problems.
 
+mod accessory;
+mod differences;
 mod dotenv;
+mod duty;
 mod folder;
+mod group;
 mod keys;
 mod limits;
+mod membership;
 mod messages;
+mod schedule;
 mod secrecy;
 mod yaml;

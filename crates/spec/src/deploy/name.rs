@@ -1,0 +1,37 @@
+//! `service`, `role` and `kind`, which make the name.
+
+use super::keys::VOCABULARY;
+use crate::problem::Report;
+use crate::source::Source;
+use crate::yaml::{self, Block, Reader};
+use crate::{Group, Role, ServiceName};
+
+pub(super) fn is_accessory(file: &Block) -> Option<bool> {
+    let kinds = [("service", false), ("accessory", true)];
+    file.get("kind").map_or(Some(false), |field| field.choice(&kinds))
+}
+
+pub(super) fn read(file: &Block, group: &Group, is_accessory: Option<bool>) -> Option<ServiceName> {
+    let service =
+        file.require("service", "add `service: NAME`").and_then(|it| it.parse(str::parse));
+    let role = match (is_accessory, file.get("role")) {
+        (Some(true), _) => None,
+        (_, Some(field)) => Some(field.parse(str::parse)?),
+        (_, None) => Some(Role::default()),
+    };
+    is_accessory.and(Some(ServiceName { group: group.clone(), service: service?, role }))
+}
+
+/// The name that a file declares, whatever else is wrong with it.
+pub(crate) fn identify(source: Source, group: &Group) -> Option<ServiceName> {
+    // A syntax error anywhere leaves no tree, but these lines may still make one. A merge may bring
+    // any of the keys, so it stays, and fails for want of its anchor.
+    let naming_lines = source.only_lines(|line| {
+        let key = line.split(':').next().unwrap_or_default().trim_end().trim_matches(['"', '\'']);
+        ["service", "role", "kind", "<<"].contains(&key)
+    });
+    let report = &Report::default();
+    let root = yaml::parse(source, report).or_else(|| yaml::parse(naming_lines, report))?;
+    let file = Reader { report, vocabulary: &VOCABULARY }.root(&root).block("")?;
+    read(&file, group, is_accessory(&file))
+}

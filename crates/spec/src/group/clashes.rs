@@ -1,0 +1,59 @@
+//! What two members of a group cannot share. Each list here has one item for each entry.
+
+use std::collections::HashMap;
+
+use super::listing::{Listing, MemberFile};
+use crate::problem::Report;
+use crate::{MountSource, Service, ServiceName};
+
+pub(super) fn check_names(listing: &Listing, names: &[Option<ServiceName>], report: &Report) {
+    let members = with_files(listing, names);
+    for (index, (file, name)) in members.iter().enumerate() {
+        let found = members[..index].iter().find_map(|(it, other)| Some((it, clash(name, other)?)));
+        if let Some((other, (what, mend))) = found {
+            report_pair(other, file, &what, mend, report);
+        }
+    }
+}
+
+/// DNS ignores case, so these names do too.
+fn clash(a: &ServiceName, b: &ServiceName) -> Option<(String, &'static str)> {
+    let rename = "change `service` in one of the two";
+    if a == b {
+        Some((format!("are both `{a}`"), "change `service` or `role` in one of the two"))
+    } else if !a.internal().eq_ignore_ascii_case(&b.internal()) {
+        None
+    } else if a.service != b.service || a.to_string().eq_ignore_ascii_case(&b.to_string()) {
+        Some((format!("have names that differ only in case, `{b}` and `{a}`"), rename))
+    } else if a.is_accessory() || b.is_accessory() {
+        Some((format!("would share the DNS name `{}`", a.internal()), rename))
+    } else {
+        None
+    }
+}
+
+pub(super) fn check_volumes(listing: &Listing, services: &[Option<Service>], report: &Report) {
+    let mut owners = HashMap::new();
+    let members = with_files(listing, services);
+    for (file, accessory) in members.into_iter().filter(|(_, it)| it.name.is_accessory()) {
+        let sources = accessory.template.mounts.iter().map(|mount| &mount.source);
+        for source in sources.filter(|source| !matches!(source, MountSource::Path(_))) {
+            let volume = source.on_host(&listing.group);
+            let owner = *owners.entry(volume.clone()).or_insert(file);
+            if owner.path != file.path {
+                let what = format!("both mount the volume `{volume}`");
+                report_pair(owner, file, &what, "give each accessory a volume of its own", report);
+            }
+        }
+    }
+}
+
+fn with_files<'a, T>(listing: &'a Listing, items: &'a [Option<T>]) -> Vec<(&'a MemberFile, &'a T)> {
+    let pairs = listing.entries.iter().zip(items);
+    pairs.filter_map(|(entry, item)| entry.file.as_ref().zip(item.as_ref())).collect()
+}
+
+fn report_pair(first: &MemberFile, second: &MemberFile, what: &str, mend: &str, report: &Report) {
+    let message = format!("{} and {} {what}", first.path.display(), second.path.display());
+    report.error(|| second.place.problem(&message, mend));
+}

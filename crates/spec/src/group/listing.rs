@@ -1,0 +1,159 @@
+//! What group.yml says by itself, before any member's file is read.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::{MAX_MEMBERS, order};
+use crate::problem::Report;
+use crate::source::Source;
+use crate::yaml::{Block, Field, Node, Place, Reader, Vocabulary, nearest};
+use crate::{Group, Invalid, Membership, ServiceName, ShortName};
+
+const VOCABULARY: Vocabulary = Vocabulary {
+    blocks: &[("", &["version", "group", "services"]), ("services", &["name", "file", "needs"])],
+    unsupported: &[],
+};
+
+/// What could not be read is `None` or left out, and has been reported.
+pub(super) struct Listing {
+    pub group: Group,
+    pub entries: Vec<Entry>,
+    /// Indexes of `entries`, in install order.
+    pub order: Vec<usize>,
+}
+
+pub(super) struct Entry {
+    pub name: Option<ShortName>,
+    pub file: Option<MemberFile>,
+    /// Indexes of other entries.
+    pub needs: Vec<usize>,
+}
+
+pub(super) struct MemberFile {
+    pub path: PathBuf,
+    /// There is none if the file does not exist.
+    pub canonical: Option<PathBuf>,
+    /// Where the group file names it.
+    pub place: Place,
+}
+
+impl MemberFile {
+    pub fn open(&self, report: &Report) -> Option<Source> {
+        self.place.open("`services.file`", &self.path, report)
+    }
+}
+
+impl Listing {
+    pub fn read(root: &Node, report: &Report) -> Option<Self> {
+        let file = Reader { report, vocabulary: &VOCABULARY }.root(root).block("")?;
+        version(&file);
+        let group = file.require("group", "add `group: NAME`").and_then(|it| it.parse(parse_group));
+        let blocks = blocks(&file)?;
+        let mut entries = Vec::new();
+        for block in &blocks {
+            let (name, file) = (name(block, &entries), member_file(block, &entries));
+            entries.push(Entry { name, file, needs: Vec::new() });
+        }
+        let names: Vec<_> =
+            blocks.iter().map(|it| it.get("name").and_then(Field::scalar)).collect();
+        for (entry, block) in entries.iter_mut().zip(&blocks) {
+            entry.needs = needs(block, &names);
+        }
+        let needs: Vec<_> = entries.iter().map(|entry| entry.needs.as_slice()).collect();
+        let order = order::sort(&needs, |cycle| {
+            let path: Vec<_> = cycle.iter().filter_map(|&index| names[index]).collect();
+            let message = format!("`needs` goes in a circle: {}", path.join(" -> ").escape_debug());
+            let block = &blocks[cycle[0]];
+            block
+                .get("needs")
+                .unwrap_or(&block.field)
+                .refuse(&message, "remove one of these needs");
+        });
+        Some(Self { group: group.unwrap_or_else(Group::unknown), entries, order })
+    }
+
+    /// `names` has the full name of each entry.
+    pub fn membership(&self, index: usize, names: &[ServiceName]) -> Membership {
+        let (mut needed, mut pending) = (BTreeSet::new(), vec![index]);
+        while let Some(next) = pending.pop() {
+            pending.extend(self.entries[next].needs.iter().filter(|need| needed.insert(**need)));
+        }
+        Membership {
+            declared: names.iter().map(|name| name.service.clone()).collect(),
+            needs: needed.into_iter().map(|need| names[need].clone()).collect(),
+        }
+    }
+}
+
+/// bundant's version 1 has the same keys, and may leave its number out.
+fn version(file: &Block) {
+    match file.get("version") {
+        Some(field) if field.scalar() == Some("1") => {
+            field.warn("version 1 is read as version 2", "write `version: 2`");
+        }
+        Some(field) => _ = field.choice(&[("2", ())]),
+        None => {
+            file.field.warn("with no `version`, the file is read as version 2", "add `version: 2`")
+        }
+    }
+}
+
+fn parse_group(text: &str) -> Result<Group, Invalid> {
+    if text.eq_ignore_ascii_case(Group::default().as_str()) {
+        let problem = format!("`{text}` is the group of every service that is in no group file");
+        return Err(Invalid::new(problem, "choose another name"));
+    }
+    text.parse()
+}
+
+fn blocks<'a>(file: &Block<'a>) -> Option<Vec<Block<'a>>> {
+    let mend = "list the members, each as `- {name: web, file: web/deploy.yml}`";
+    let field = file.require("services", mend)?;
+    let items = field.items();
+    if items.is_empty() {
+        field.error("`services` is empty", mend);
+    } else if items.len() > MAX_MEMBERS {
+        let message = format!("{} members are listed", items.len());
+        field.error(&message, &format!("list at most {MAX_MEMBERS}"));
+        return None;
+    }
+    Some(items.iter().filter_map(|item| item.block("services")).collect())
+}
+
+fn name(block: &Block, earlier: &[Entry]) -> Option<ShortName> {
+    let field = block.require("name", "add `name: NAME`, by which `needs` refers to it")?;
+    let name = field.parse(str::parse)?;
+    if earlier.iter().any(|entry| entry.name.as_ref() == Some(&name)) {
+        field.error(&format!("two members are named `{name}`"), "rename one of the two");
+    }
+    Some(name)
+}
+
+fn member_file(block: &Block, earlier: &[Entry]) -> Option<MemberFile> {
+    let field = block.require("file", "add the path of its file, as in `file: web/deploy.yml`")?;
+    let path = field.typed_path()?;
+    let canonical = path.canonicalize().ok();
+    let mut earlier = earlier.iter().filter_map(|entry| entry.file.as_ref());
+    if canonical.is_some() && earlier.any(|file| file.canonical == canonical) {
+        field.error(&format!("{} is listed twice", path.display()), "remove one of the two");
+        return None;
+    }
+    Some(MemberFile { path, canonical, place: field.place() })
+}
+
+fn needs(block: &Block, names: &[Option<&str>]) -> Vec<usize> {
+    let find = |text: &str| {
+        names.iter().position(|name| *name == Some(text)).ok_or_else(|| {
+            let names: Vec<_> = names.iter().flatten().copied().collect();
+            let mend = match nearest(text, &names) {
+                _ if text.contains([',', ' ']) => "write several as a list, as in `[a, b]`".into(),
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("use one of: {}", names.join(", ")),
+            };
+            Invalid::new(format!("no member is named `{}`", text.escape_debug()), mend)
+        })
+    };
+    let items = block.get("needs").map(Field::items).unwrap_or_default();
+    let mut seen = BTreeSet::new();
+    items.iter().filter_map(|item| item.parse(find)).filter(|need| seen.insert(*need)).collect()
+}

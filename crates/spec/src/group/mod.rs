@@ -1,0 +1,85 @@
+//! group.yml and its members' files, read into a [`GroupFile`].
+
+mod clashes;
+mod listing;
+mod order;
+mod search;
+
+use std::path::PathBuf;
+
+use listing::{Entry, Listing};
+pub(crate) use search::find;
+
+use crate::problem::Report;
+use crate::yaml::{self, Node};
+use crate::{Group, Options, Service, ShortName, deploy};
+
+/// The most members that one group may have.
+pub const MAX_MEMBERS: usize = 100;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct GroupFile {
+    pub name: Group,
+    /// The absolute path of the file's folder.
+    pub folder: PathBuf,
+    /// In install order: each after those that it needs, and otherwise as listed.
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    /// What the group file calls it, which need not be its `service`.
+    pub name: ShortName,
+    /// Its file, as the user would write it from the working directory.
+    pub path: PathBuf,
+    /// The members that it needs directly, by their `name`.
+    pub needs: Vec<ShortName>,
+    pub service: Service,
+}
+
+/// A `service` that is no single value is rather a slip for `services`.
+pub(crate) fn is_service_file(root: &Node) -> bool {
+    root.get("service").and_then(Node::text).is_some()
+}
+
+/// A Compose file has `services` too, but as a block.
+pub(crate) fn is_group_file(root: &Node) -> bool {
+    !is_service_file(root)
+        && (root.get("group").is_some() || root.get("services").is_some_and(Node::is_list))
+}
+
+pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<GroupFile> {
+    let listing = Listing::read(root, report)?;
+    let read = |entry| member(entry, &listing.group, options, report);
+    let services: Vec<_> = listing.entries.iter().map(read).collect();
+    let names: Vec<_> = services.iter().map(|it| it.as_ref().map(|it| it.name.clone())).collect();
+    clashes::check_names(&listing, &names, report);
+    clashes::check_volumes(&listing, &services, report);
+    search::warn_if_hidden(&root.place.source.path, &listing, report);
+
+    let names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
+    let member = |&index: &usize| {
+        let entry = &listing.entries[index];
+        let needs = entry.needs.iter().map(|&need| listing.entries[need].name.clone());
+        let membership = listing.membership(index, &names);
+        Some(Member {
+            name: entry.name.clone()?,
+            path: entry.file.as_ref()?.path.clone(),
+            needs: needs.collect::<Option<_>>()?,
+            service: Service { membership, ..services[index].clone()? },
+        })
+    };
+    let members = listing.order.iter().map(member).collect::<Option<_>>()?;
+    Some(GroupFile { name: listing.group, folder: root.place.source.folder.clone(), members })
+}
+
+fn member(entry: &Entry, group: &Group, options: &Options, report: &Report) -> Option<Service> {
+    let file = entry.file.as_ref()?;
+    let root = yaml::parse(file.open(report)?, report)?;
+    if is_group_file(&root) {
+        let message = format!("{} is a group's file, and groups do not nest", file.path.display());
+        report.error(|| file.place.problem(&message, "list the file of each service"));
+        return None;
+    }
+    deploy::read(&root, group, options, report)
+}

@@ -1,0 +1,108 @@
+//! From a path to the model. Loading runs nothing and fetches no secret.
+
+use std::path::Path;
+
+use crate::problem::Report;
+use crate::yaml::{self, Node};
+use crate::{GroupFile, Host, ImageRef, Problem, Problems, Service, deploy, group};
+
+/// What the command line adds. `image` and `hosts` win over the file.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Not used for a group.
+    pub image: Option<ImageRef>,
+    /// For a group, the hosts of every member.
+    pub hosts: Option<Vec<Host>>,
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The file is to be deployed.
+    Release,
+    /// The file only says which service and hosts are meant. `env.file` is not read, and the image
+    /// may be missing, so the template must not be run.
+    Address,
+}
+
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub service: Service,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Debug, Clone)]
+pub struct LoadedGroup {
+    pub group: GroupFile,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Debug, Clone)]
+pub enum File {
+    Service(Box<Loaded>),
+    Group(LoadedGroup),
+}
+
+/// Reads the file of a service or an accessory, the files that it names, and its group's.
+pub fn load(path: &Path, options: &Options) -> Result<Loaded, Problems> {
+    let report = Report::default();
+    let root = yaml::read(path, &report);
+    if root.as_ref().is_some_and(group::is_group_file) {
+        return Err(wrong_kind(path, "a group's file, not a service's", "group install"));
+    }
+    finish_service(path, root, options, report)
+}
+
+/// Reads a group file and the file of every member.
+pub fn load_group(path: &Path, options: &Options) -> Result<LoadedGroup, Problems> {
+    let report = Report::default();
+    let root = yaml::read(path, &report);
+    if let Some(root) = root.as_ref().filter(|root| group::is_service_file(root)) {
+        return Err(match root.get("kind").and_then(Node::text) {
+            Some("accessory") => wrong_kind(path, "an accessory's file, not a group's", "start"),
+            _ => wrong_kind(path, "a service's file, not a group's", "deploy"),
+        });
+    }
+    finish_group(path, root, options, report)
+}
+
+/// Reads a file as whichever of the two it is.
+pub fn load_any(path: &Path, options: &Options) -> Result<File, Problems> {
+    let report = Report::default();
+    let root = yaml::read(path, &report);
+    if root.as_ref().is_some_and(group::is_group_file) {
+        finish_group(path, root, options, report).map(File::Group)
+    } else {
+        finish_service(path, root, options, report).map(|loaded| File::Service(loaded.into()))
+    }
+}
+
+fn finish_service(
+    path: &Path,
+    root: Option<Node>,
+    options: &Options,
+    report: Report,
+) -> Result<Loaded, Problems> {
+    let service = root.and_then(|root| {
+        let (group, membership) = group::find(path, &report);
+        Some(Service { membership, ..deploy::read(&root, &group, options, &report)? })
+    });
+    report.finish(path, service).map(|(service, warnings)| Loaded { service, warnings })
+}
+
+fn finish_group(
+    path: &Path,
+    root: Option<Node>,
+    options: &Options,
+    report: Report,
+) -> Result<LoadedGroup, Problems> {
+    let options = Options { image: None, ..options.clone() };
+    let group = root.and_then(|root| group::read(&root, &options, &report));
+    report.finish(path, group).map(|(group, warnings)| LoadedGroup { group, warnings })
+}
+
+fn wrong_kind(path: &Path, what: &str, command: &str) -> Problems {
+    let typed = path.to_string_lossy();
+    let mend = format!("use `cutover {command} -f {}`", shell_words::quote(&typed));
+    Problems(vec![Problem::new(path, format!("this is {what}"), mend)])
+}

@@ -1,0 +1,63 @@
+//! `singleton` and `schedule`.
+
+use cutover_spec::{Duty, Schedule};
+
+use crate::folder::Folder;
+
+fn scheduled(cron: &str, timezone: &str) -> Duty {
+    Duty::Scheduled(Schedule { cron: cron.into(), timezone: timezone.into() })
+}
+
+#[test]
+fn the_duty_sets_the_replicas() {
+    for (more, duty, replicas) in [
+        ("singleton: false\nreplicas: 2", Duty::Replicated, 2),
+        ("singleton: true", Duty::Singleton, 1),
+        ("singleton: true\nreplicas: 1\nproxy: {host: a}", Duty::Singleton, 1),
+        ("schedule: 0  3 * * *", scheduled("0 3 * * *", "UTC"), 0),
+        ("schedule: {cron: '@daily'}\nsingleton: true", scheduled("@daily", "UTC"), 0),
+        ("schedule: '@daily'\nproxy: {enabled: false}", scheduled("@daily", "UTC"), 0),
+        ("schedule: {cron: '@daily', timezone: asia/tokyo}", scheduled("@daily", "Asia/Tokyo"), 0),
+    ] {
+        let service = Folder::container(more).service();
+        assert_eq!((service.template.duty, service.replicas), (duty, replicas), "{more}");
+    }
+}
+
+#[test]
+fn a_singleton_on_several_hosts_has_no_proxy() {
+    let file = "version: 2\nservice: a\nimage: a\nhosts: [h1, h2]\nsingleton: true\n";
+    assert_eq!(Folder::new(file).service().template.duty, Duty::Singleton);
+    Folder::new(format!("{file}proxy: {{host: a}}")).assert_only_error(6, "nothing to route to");
+}
+
+#[test]
+fn a_bad_duty_is_one_error() {
+    for (more, part) in [
+        ("replicas: 2\nsingleton: true", "one replica, not 2"),
+        ("replicas: 0\nsingleton: true", "one replica, not 0"),
+        ("replicas: 1\nschedule: '@daily'", "`replicas` does not apply"),
+        ("proxy: {port: 80}\nschedule: '@daily'", "`proxy` does not apply"),
+        ("healthcheck: {tcp: 1}\nschedule: '@daily'", "`healthcheck` does not apply"),
+        ("ports: ['80']\nschedule: '@daily'", "`ports` does not apply"),
+        ("schedule:", "has no value"),
+        ("schedule: */5 * * * *", "quote"),
+        ("schedule: {timezone: UTC}", "has no `cron`"),
+        ("schedule: '* * * *'", "MINUTE HOUR"),
+        ("schedule: '0 0 0 * * * 2030'", "MINUTE HOUR"),
+        ("schedule: '60 * * * *'", "minute 0-59"),
+        ("schedule: '*/0 * * * *'", "minute 0-59"),
+        ("schedule: '0 0 0 * *'", "day 1-31"),
+        ("schedule: '0 0 * * 8'", "weekday 0-7"),
+        ("schedule: '0 0 * * é'", "weekday 0-7"),
+        ("schedule: '@reboot'", "@hourly"),
+        ("schedule: 0 0 30 2 *", "never fires"),
+        ("schedule: 0 0 31 4,6 *", "never fires"),
+        ("schedule: {cron: '@daily', timezone: Europe/Berln}", "`Europe/Berlin`?"),
+        ("schedule: {cron: '@daily', timezone: new york}", "`America/New_York`?"),
+        ("schedule: {cron: '@daily', timezone: GMT+2}", "IANA name"),
+        ("schedule: {cron: '@daily', timezone: Etc/Unknown}", "not a time zone"),
+    ] {
+        Folder::container(more).assert_only_error(5, part);
+    }
+}
