@@ -1,4 +1,4 @@
-//! What the agent, or a newer proxy, says to a proxy.
+//! What the agent, a gateway or a newer proxy says to a proxy.
 //!
 //! Each call is one connection to the proxy's control socket: a [`Request`] on one line, then a
 //! `Result<_, Failure>` on one line.
@@ -48,6 +48,14 @@ pub enum Request {
     /// Answers once nothing is in flight to a replica that has left its route. What remains after
     /// `timeout` is closed. A replica that returns to its route ends the drain, and nothing is closed.
     Drain { replica: ReplicaName, timeout: Duration },
+    /// From a gateway, after a space with a client's TCP connection attached (`SCM_RIGHTS`): serves
+    /// it from this service's route, whatever host its requests name. A proxy that has handed over
+    /// refuses.
+    ///
+    /// The proxy touches the connection only once it has written `Ok`, so after a refusal, or an end
+    /// with no answer, another proxy may have it. A gateway outlives upgrades, so every later
+    /// release must take this request.
+    Serve(ServiceName),
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

@@ -2,34 +2,44 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_spec::ServiceName;
 use cutover_wire::proxy::{Description, Request};
 use cutover_wire::{Code, Failure};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
 
-use super::link::Link;
-use super::listener::ACCEPT_PAUSE;
 use super::state::{Change, State};
 use super::{drain, handover};
+use crate::link::Link;
+use crate::routing::Entrance;
+use crate::sockets::ACCEPT_PAUSE;
+use crate::traffic::Workers;
 
 pub async fn serve(socket: UnixListener, state: Arc<Mutex<State>>) -> Infallible {
+    let workers = state.lock().await.workers.clone();
     loop {
         match socket.accept().await {
             // A call runs to its end even if its caller goes, so no change is left half made.
-            Ok((stream, _)) => drop(tokio::spawn(answer(stream, state.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(answer(stream, state.clone(), workers.clone()))),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
 }
 
-async fn answer(stream: UnixStream, state: Arc<Mutex<State>>) -> io::Result<()> {
+async fn answer(
+    stream: UnixStream,
+    state: Arc<Mutex<State>>,
+    workers: Arc<Workers>,
+) -> io::Result<()> {
     let mut link = Link::new(stream);
-    let request = match link.next::<Request>().await {
-        Ok(Some(request)) => request,
-        Ok(None) => return Ok(()),
+    let (request, mut sockets) = match link.next_with_sockets::<Request>().await {
+        Ok(received) => received,
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
         Err(_) => return link.send(&Err::<(), _>(unknown_request())).await,
     };
     let outcome = match request {
@@ -44,6 +54,7 @@ async fn answer(stream: UnixStream, state: Arc<Mutex<State>>) -> io::Result<()> 
             drain::drain(&state, &replica, timeout).await;
             Ok(())
         }
+        Request::Serve(service) => return admit(link, &workers, service, sockets.pop()).await,
         Request::Watch => return link.next::<Request>().await.map(drop),
         Request::Handover => return handover::offer(&mut *state.lock().await, link).await,
         Request::Retire { timeout } => retire(&state, timeout).await,
@@ -61,6 +72,29 @@ fn describe(state: &State) -> Description {
         handed_over: state.has_handed_over(),
         routes: state.routes.all().cloned().collect(),
     }
+}
+
+/// Takes no lock on the state, which a hand-over or a slow disk can hold for seconds.
+async fn admit(
+    mut link: Link,
+    workers: &Workers,
+    service: ServiceName,
+    socket: Option<OwnedFd>,
+) -> io::Result<()> {
+    let refusal = |reason| Err::<(), _>(Failure::new(Code::ProxyDown, reason));
+    // The kernel drops an attached socket where no file descriptor is left.
+    let Some(stream) = socket.map(TcpStream::from) else {
+        return link.send(&refusal("the connection did not arrive")).await;
+    };
+    if workers.have_handed_over() {
+        return link.send(&refusal("the proxy has handed over")).await;
+    }
+    // Before any `await`, so that a retirement that begins during the answer waits for this client.
+    let seat = workers.seat();
+    link.send(&Ok::<(), Failure>(())).await?;
+    let peer = stream.peer_addr()?;
+    seat.fill(stream, peer, Entrance::Internal(Box::new(service)));
+    Ok(())
 }
 
 async fn retire(state: &Mutex<State>, timeout: Duration) -> Result<(), Failure> {

@@ -7,8 +7,8 @@ use cutover_wire::proxy::{Accepting, Offer, OfferedListener, Request};
 use cutover_wire::{Code, Failure};
 use tokio::time::timeout;
 
-use super::link::Link;
 use super::state::{Change, State};
+use crate::link::Link;
 
 /// How long a successor that has gone silent can hold up changes. It never holds up traffic.
 pub const PATIENCE: Duration = Duration::from_secs(10);

@@ -4,20 +4,14 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use cutover_spec::Listen;
 use cutover_wire::{Code, Failure};
-use rustix::net::{AddressFamily, SocketType, sockopt};
 use tokio::task::JoinHandle;
 
+use crate::routing::Entrance;
+use crate::sockets;
 use crate::traffic::Workers;
-
-/// After a failed accept, as when no file descriptor is left. Clients wait in the backlog.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// The kernel lowers it to `net.core.somaxconn`.
-const BACKLOG: i32 = 65535;
 
 pub struct Listener {
     socket: Arc<tokio::net::TcpListener>,
@@ -26,8 +20,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn start(listen: Listen, socket: TcpListener, workers: Arc<Workers>) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        let socket = Arc::new(tokio::net::TcpListener::from_std(socket)?);
+        let socket = Arc::new(sockets::register(socket)?);
         Ok(Self { accepting: tokio::spawn(accept(socket.clone(), listen, workers)), socket })
     }
 
@@ -44,26 +37,19 @@ impl Listener {
 
 /// Has no `await` between accepting a connection and dealing it, so an abort loses none.
 async fn accept(socket: Arc<tokio::net::TcpListener>, listen: Listen, workers: Arc<Workers>) {
-    let mut failing = false;
     loop {
-        match socket.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-            Ok((stream, peer)) => {
-                failing = false;
-                workers.deal(stream, peer, listen);
-            }
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("failed to accept on {listen}: {error}");
-                }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+        let (stream, peer) = sockets::accept(&socket).await;
+        match stream.into_std() {
+            Ok(stream) => workers.seat().fill(stream, peer, Entrance::Public(listen)),
+            Err(error) => tracing::warn!("failed to take a connection on {listen}: {error}"),
         }
     }
 }
 
 pub fn bind(listen: Listen) -> Result<TcpListener, Failure> {
-    let at = |address: IpAddr| bind_at(SocketAddr::new(address, listen.port), listen);
+    let at = |address: IpAddr| {
+        sockets::listen(SocketAddr::new(address, listen.port), listen.address.is_none())
+    };
     let bound = match listen.address {
         Some(address) => at(address),
         None => at(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
@@ -72,22 +58,6 @@ pub fn bind(listen: Listen) -> Result<TcpListener, Failure> {
         }),
     };
     bound.map_err(|error| explain(listen, &error))
-}
-
-/// Without `SO_REUSEPORT`, which would quietly share a port that another program holds.
-fn bind_at(address: SocketAddr, listen: Listen) -> io::Result<TcpListener> {
-    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
-    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
-    sockopt::set_socket_reuseaddr(&socket, true)?;
-    // Connections inherit it. It ends the silent streams of clients that have vanished.
-    sockopt::set_socket_keepalive(&socket, true)?;
-    if address.is_ipv6() {
-        sockopt::set_ipv6_v6only(&socket, listen.address.is_some())?;
-    }
-    rustix::net::bind(&socket, &address)?;
-    rustix::net::listen(&socket, BACKLOG)?;
-    Ok(socket.into())
 }
 
 fn explain(listen: Listen, error: &io::Error) -> Failure {

@@ -3,7 +3,6 @@
 mod calls;
 mod drain;
 mod handover;
-mod link;
 mod listener;
 mod routes;
 mod saved;
@@ -11,4 +10,4 @@ mod start;
 mod state;
 mod takeover;
 
-pub use start::{lock_build, serve};
+pub use start::{lock_build, open_lock, serve};

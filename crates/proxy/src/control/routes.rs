@@ -33,21 +33,23 @@ impl Routes {
     }
 
     pub fn uses(&self, listen: Listen) -> bool {
-        self.all().any(|route| route.listen == listen)
+        self.all().any(|route| route.listen == Some(listen))
     }
 
     /// Fails if the route cannot stand beside those that are here.
     pub fn check(&self, route: &Route) -> Result<(), Failure> {
+        let Some(wanted) = route.listen else { return Ok(()) };
         for other in self.all() {
-            if listener::overlap(route.listen, other.listen) {
-                return Err(overlapping(route, other));
+            let Some(held) = other.listen else { continue };
+            if listener::overlap(wanted, held) {
+                return Err(overlapping(route, wanted, &other.service, held));
             }
-            if other.listen == route.listen
+            if held == wanted
                 && other.service != route.service
                 && let Some(host) = route.hosts.iter().find(|host| other.hosts.contains(host))
             {
-                let Route { service, listen, .. } = other;
-                let message = format!("`{host}` on {listen} is already routed to {service}");
+                let service = &other.service;
+                let message = format!("`{host}` on {held} is already routed to {service}");
                 let hint = format!("use another `proxy.host`, or delete {service} first");
                 return Err(Failure::new(Code::RouteTaken, message).hint(hint));
             }
@@ -107,7 +109,7 @@ impl Routes {
     fn publish(&mut self) {
         let mut table = Table::default();
         for (route, service) in self.services.values() {
-            table.insert(route.listen, &route.hosts, service);
+            table.insert(route, service);
         }
         self.routing.swap(table);
         // In this order: a request that finds its target gone looks again at the table, and a count
@@ -120,8 +122,7 @@ impl Routes {
     }
 }
 
-fn overlapping(route: &Route, other: &Route) -> Failure {
-    let (service, wanted, held) = (&other.service, route.listen, other.listen);
+fn overlapping(route: &Route, wanted: Listen, service: &ServiceName, held: Listen) -> Failure {
     if route.service == *service {
         let message = format!("{service} cannot move from {held} to {wanted}: the two overlap");
         return Failure::new(Code::PortTaken, message).hint(

@@ -61,6 +61,6 @@ pub async fn serve(home: ProxyHome, build: &str) -> Result<Infallible, Failure> 
     Ok(calls::serve(socket, state).await)
 }
 
-fn open_lock(path: &Path) -> io::Result<File> {
+pub fn open_lock(path: &Path) -> io::Result<File> {
     Ok(fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file())
 }

@@ -152,18 +152,19 @@ impl State {
 
     fn make_room(&mut self, route: &Route) -> Result<(), Failure> {
         match self.bind_for(route)? {
-            Some(socket) => Ok(self.accept_on(route.listen, socket)?),
+            Some((listen, socket)) => Ok(self.accept_on(listen, socket)?),
             None => Ok(()),
         }
     }
 
     /// Checks a route, and binds its listener if it needs a new one.
-    fn bind_for(&self, route: &Route) -> Result<Option<TcpListener>, Failure> {
+    fn bind_for(&self, route: &Route) -> Result<Option<(Listen, TcpListener)>, Failure> {
         self.routes.check(route)?;
-        if self.has_handed_over() || self.listeners.contains_key(&route.listen) {
+        let Some(listen) = route.listen else { return Ok(None) };
+        if self.has_handed_over() || self.listeners.contains_key(&listen) {
             return Ok(None);
         }
-        listener::bind(route.listen).map(Some)
+        Ok(Some((listen, listener::bind(listen)?)))
     }
 
     fn accept_on(&mut self, listen: Listen, socket: TcpListener) -> io::Result<()> {

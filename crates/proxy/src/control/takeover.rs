@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::calls::unknown_request;
 use super::handover::PATIENCE;
-use super::link::Link;
 use super::state::{Change, State};
+use crate::link::Link;
 
 /// The old proxy may first have to wait out another successor.
 const OFFER_TIMEOUT: Duration = PATIENCE.saturating_mul(2);

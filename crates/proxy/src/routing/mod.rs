@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use tokio::sync::watch;
 
-pub use table::{Service, Table};
+pub use table::{Entrance, Service, Table};
 pub use target::{Target, TargetId};
 
 #[derive(Default)]

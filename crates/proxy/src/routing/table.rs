@@ -1,16 +1,27 @@
-//! From a listener and a host name to a service, and from a service to a target.
+//! From an entrance and a host name to a service, and from a service to a target.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cutover_spec::Listen;
+use cutover_spec::{Listen, ServiceName};
+use cutover_wire::proxy::Route;
 
 use super::{Target, TargetId};
 
+/// How a client came in, which bounds what it can reach.
+pub enum Entrance {
+    Public(Listen),
+    /// Through a gateway, to this service alone.
+    Internal(Box<ServiceName>),
+}
+
 #[derive(Default)]
-pub struct Table(BTreeMap<Listen, Names>);
+pub struct Table {
+    public: BTreeMap<Listen, Names>,
+    internal: HashMap<ServiceName, Arc<Service>>,
+}
 
 #[derive(Default)]
 struct Names {
@@ -26,9 +37,11 @@ pub struct Service {
 }
 
 impl Table {
-    pub fn insert(&mut self, listen: Listen, hosts: &[String], service: &Arc<Service>) {
-        let names = self.0.entry(listen).or_default();
-        for host in hosts {
+    pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
+        self.internal.insert(route.service.clone(), service.clone());
+        let Some(listen) = route.listen else { return };
+        let names = self.public.entry(listen).or_default();
+        for host in &route.hosts {
             match host.strip_prefix('*') {
                 Some("") => names.any.replace(service.clone()),
                 Some(suffix) => names.suffixes.insert(suffix.to_owned(), service.clone()),
@@ -38,8 +51,11 @@ impl Table {
     }
 
     /// `host` is the value of a `Host` header.
-    pub fn find(&self, listen: Listen, host: &str) -> Option<&Service> {
-        let names = self.0.get(&listen)?;
+    pub fn find(&self, entrance: &Entrance, host: &str) -> Option<&Service> {
+        let names = match entrance {
+            Entrance::Public(listen) => self.public.get(listen)?,
+            Entrance::Internal(service) => return self.internal.get(service).map(Arc::as_ref),
+        };
         let name = bare_name(host);
         let longest_suffix =
             || name.match_indices('.').find_map(|(dot, _)| names.suffixes.get(&name[dot..]));

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
-use cutover_spec::Listen;
 use hyper::header::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -16,6 +15,7 @@ use tokio::time::timeout;
 
 use super::exchange;
 use super::workers::{Arrival, Presence, Worker};
+use crate::routing::Entrance;
 
 /// hyper counts the idle time before a request too. Closing an idle connection can lose a request,
 /// so this is longer than the 10 minutes for which some load balancers keep theirs.
@@ -29,21 +29,21 @@ const LINGER_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Client {
     pub worker: Rc<Worker>,
-    pub listen: Listen,
+    pub entrance: Entrance,
     /// As `X-Forwarded-For` gives it.
     pub address: HeaderValue,
     _presence: Presence,
 }
 
 pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
-    let Arrival { stream, peer, listen, presence } = arrival;
+    let Arrival { stream, peer, entrance, presence } = arrival;
     let stream = match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
         Ok(stream) => stream,
         Err(error) => return tracing::warn!("failed to take a connection: {error}"),
     };
     let _ = stream.set_nodelay(true);
     let Ok(address) = HeaderValue::try_from(peer.ip().to_canonical().to_string()) else { return };
-    let client = Rc::new(Client { worker, listen, address, _presence: presence });
+    let client = Rc::new(Client { worker, entrance, address, _presence: presence });
 
     let service = service_fn(|request| {
         let client = &client;

@@ -10,7 +10,7 @@ use super::client::Client;
 use super::pool::{Connection, Flight, Lease};
 use super::refusal::Refusal;
 use super::upstream::{self, Sender};
-use crate::routing::{Target, TargetId};
+use crate::routing::{Entrance, Target, TargetId};
 
 /// Just over the second after which a lost SYN is sent again.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1100);
@@ -100,11 +100,14 @@ impl<'a> Search<'a> {
     }
 
     fn choose(&self, now: Instant) -> Result<Choice, Refusal> {
-        let worker = &self.client.worker;
+        let Client { worker, entrance, .. } = self.client;
         // A target is marked as having left only after the swap, so a second look finds a new table.
         loop {
             let table = worker.routing.table();
-            let service = table.find(self.client.listen, self.host).ok_or(Refusal::UnknownHost)?;
+            let service = table.find(entrance, self.host).ok_or(match entrance {
+                Entrance::Public(_) => Refusal::UnknownHost,
+                Entrance::Internal(_) => Refusal::NoTarget,
+            })?;
             let Some(target) = service.choose(&self.failed, now) else {
                 let none = service.targets.is_empty();
                 let then = if none { Refusal::NoTarget } else { Refusal::Unreachable };
@@ -155,7 +158,7 @@ impl<'a> Search<'a> {
 
     /// How long a connect that began at `begun` may take.
     fn patience(&self, begun: Instant) -> Duration {
-        match self.client.worker.routing.table().find(self.client.listen, self.host) {
+        match self.client.worker.routing.table().find(&self.client.entrance, self.host) {
             Some(service) if service.targets.len() == 1 => {
                 service.hold.saturating_sub(begun - self.started).max(SOLE_CONNECT_TIMEOUT)
             }

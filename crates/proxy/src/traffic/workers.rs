@@ -9,14 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use cutover_spec::Listen;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{LocalSet, spawn_local};
 use tokio_util::sync::CancellationToken;
 
 use super::client;
 use super::pool::Pool;
-use crate::routing::Routing;
+use crate::routing::{Entrance, Routing};
 
 /// The threads end when this is dropped.
 pub struct Workers(Vec<(mpsc::UnboundedSender<Arrival>, Arc<Status>)>);
@@ -42,10 +41,21 @@ impl Drop for Presence {
     }
 }
 
+/// A place with a worker, for a client that is on its way.
+pub struct Seat<'a>(Option<(&'a mpsc::UnboundedSender<Arrival>, Presence)>);
+
+impl Seat<'_> {
+    pub fn fill(self, stream: TcpStream, peer: SocketAddr, entrance: Entrance) {
+        if let Some((sender, presence)) = self.0 {
+            let _ = sender.send(Arrival { stream, peer, entrance, presence });
+        }
+    }
+}
+
 pub struct Arrival {
     pub stream: TcpStream,
     pub peer: SocketAddr,
-    pub listen: Listen,
+    pub entrance: Entrance,
     pub presence: Presence,
 }
 
@@ -90,14 +100,17 @@ impl Workers {
         (0..cores).map(start_one).collect::<io::Result<_>>().map(Self)
     }
 
-    /// Gives a connection to the worker that has the fewest.
-    pub fn deal(&self, stream: TcpStream, peer: SocketAddr, listen: Listen) {
+    /// Counts a client with the worker that has the fewest.
+    pub fn seat(&self) -> Seat<'_> {
         let least_busy = self.0.iter().min_by_key(|(_, status)| status.clients.load(SeqCst));
-        if let Some((sender, status)) = least_busy {
+        Seat(least_busy.map(|(sender, status)| {
             status.clients.fetch_add(1, SeqCst);
-            let presence = Presence(status.clone());
-            let _ = sender.send(Arrival { stream, peer, listen, presence });
-        }
+            (sender, Presence(status.clone()))
+        }))
+    }
+
+    pub fn have_handed_over(&self) -> bool {
+        self.0.iter().any(|(_, status)| status.handed_over.load(SeqCst))
     }
 
     /// From now on every answer ends its connection, which moves the client to the other proxy.

@@ -29,7 +29,7 @@ fn every_listener_is_handed_over_and_the_old_proxy_keeps_none() {
     let (site, old) = Site::serving(&[&app]);
     let address = free_address();
     let listen = Listen { address: Some(address.ip()), port: address.port() };
-    let second = Route { listen, ..site.route("b", &[&app]) };
+    let second = Route { listen: Some(listen), ..site.route("b", &[&app]) };
     old.set(second.clone());
 
     let new = site.start("two");

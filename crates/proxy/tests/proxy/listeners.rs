@@ -45,7 +45,7 @@ fn a_listener_with_no_address_serves_both_families() {
     let (app, site) = (App::start("one"), Site::new());
     let proxy = site.start("one");
     let port = site.address.port();
-    proxy.set(Route { listen: Listen { address: None, port }, ..site.route("a", &[&app]) });
+    proxy.set(Route { listen: Some(Listen { address: None, port }), ..site.route("a", &[&app]) });
     site.client().get("/");
     assert_eq!(app.requests()[0].header("x-forwarded-for"), Some("127.0.0.1"));
     if TcpListener::bind("[::1]:0").is_ok() {
@@ -59,7 +59,9 @@ fn a_move_to_an_overlapping_listener_is_refused() {
     let app = App::start("one");
     let (site, proxy) = Site::serving(&[&app]);
     let listen = Listen { address: None, port: site.address.port() };
-    let failure = proxy.call(Request::Set(Route { listen, ..site.route("a", &[]) })).unwrap_err();
+    let failure = proxy
+        .call(Request::Set(Route { listen: Some(listen), ..site.route("a", &[]) }))
+        .unwrap_err();
     assert!(failure.message.starts_with("default.a.web cannot move from 127.0.0.1:"), "{failure}");
     assert_eq!(site.client().get("/").body, "one");
 }

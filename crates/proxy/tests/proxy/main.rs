@@ -3,6 +3,8 @@
 mod balancing;
 mod draining;
 mod failures;
+#[cfg(target_os = "linux")]
+mod gateway;
 mod handover;
 mod listeners;
 mod messages;

@@ -58,7 +58,7 @@ impl Site {
     pub fn route(&self, name: &str, apps: &[&App]) -> Route {
         Route {
             service: format!("default.{name}.web").parse().unwrap(),
-            listen: Listen { address: Some(self.address.ip()), port: self.address.port() },
+            listen: Some(Listen { address: Some(self.address.ip()), port: self.address.port() }),
             hosts: vec![format!("{name}.test")],
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,

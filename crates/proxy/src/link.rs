@@ -15,6 +15,8 @@ use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
+const MAX_LINE: usize = 16 << 20;
+
 pub struct Link {
     reader: lines::Reader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
@@ -69,6 +71,9 @@ impl Link {
             };
             if stream.async_io(Interest::READABLE, receive).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if line.len() > MAX_LINE {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "too long a message"));
             }
         }
         let message = serde_json::from_slice(&line).map_err(io::Error::other)?;

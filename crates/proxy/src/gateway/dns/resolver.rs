@@ -1,0 +1,83 @@
+//! From a query to its answer.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use cutover_spec::Group;
+use domain::base::iana::{Class, Rcode, Rtype};
+use domain::base::{Message, MessageBuilder, Ttl};
+use domain::rdata::A;
+
+use super::upstream::{Transport, Upstreams};
+use super::{Dns, Names};
+
+pub struct Resolver {
+    group: Group,
+    names: Arc<Names>,
+    search: Vec<String>,
+    upstreams: Upstreams,
+}
+
+enum Kind {
+    Listed(Ipv4Addr),
+    /// A listed name with a search domain appended.
+    Searched,
+    Foreign,
+}
+
+impl Resolver {
+    pub fn new(group: &Group, names: Arc<Names>, settings: Dns) -> Self {
+        let Dns { search, upstreams, .. } = settings;
+        Self { group: group.clone(), names, search, upstreams: Upstreams::new(upstreams) }
+    }
+
+    /// `None` for all but a whole query with one question. A listed name might hide in any other.
+    pub async fn answer(&self, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let query = Message::from_slice(bytes).ok()?;
+        let question = query.sole_question().ok()?;
+        if query.header().qr() || query.iter().any(|record| record.is_err()) {
+            return None;
+        }
+        let labels = question.qname().iter().filter(|label| !label.is_root());
+        match self.kind(&labels.map(|label| label.as_slice()).collect::<Vec<_>>()) {
+            Kind::Listed(address) => {
+                let wanted = (question.qtype(), question.qclass()) == (Rtype::A, Class::IN);
+                reply(query, Rcode::NOERROR, wanted.then_some(address))
+            }
+            // The client goes on to the bare name. An address here would hide a running accessory,
+            // which the engine knows by that name only.
+            Kind::Searched => reply(query, Rcode::NXDOMAIN, None),
+            Kind::Foreign => {
+                let answer = self.upstreams.ask(bytes, transport).await;
+                answer.or_else(|| reply(query, Rcode::SERVFAIL, None))
+            }
+        }
+    }
+
+    fn kind(&self, labels: &[&[u8]]) -> Kind {
+        let [group, name, rest @ ..] = labels else { return Kind::Foreign };
+        if !group.eq_ignore_ascii_case(self.group.as_str().as_bytes()) {
+            return Kind::Foreign;
+        }
+        let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+        let suffix = rest.join(&b'.');
+        let is_suffix =
+            |domain: &String| suffix.eq_ignore_ascii_case(domain.trim_matches('.').as_bytes());
+        match self.names.load().get(&name) {
+            Some(address) if rest.is_empty() => Kind::Listed(*address),
+            Some(_) if self.search.iter().any(is_suffix) => Kind::Searched,
+            _ => Kind::Foreign,
+        }
+    }
+}
+
+fn reply(query: &Message<[u8]>, code: Rcode, address: Option<Ipv4Addr>) -> Option<Vec<u8>> {
+    let mut reply = MessageBuilder::new_vec().start_answer(query, code).ok()?;
+    // Some resolvers take an empty answer with neither flag for a referral, and fail.
+    reply.header_mut().set_ra(true);
+    reply.header_mut().set_aa(code != Rcode::SERVFAIL);
+    if let Some(address) = address {
+        reply.push((query.first_question()?.qname(), Ttl::ZERO, A::new(address))).ok()?;
+    }
+    Some(reply.finish())
+}

@@ -1,0 +1,78 @@
+//! Asks outside DNS, passing query and answer on as they are.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use domain::base::Message;
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{MAX_DATAGRAM, frame};
+
+/// For all servers together. Docker's resolver, which asks the gateway, waits 4 s.
+const TIMEOUT: Duration = Duration::from_millis(3500);
+const MAX_IN_FLIGHT: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
+
+pub struct Upstreams {
+    servers: Vec<SocketAddr>,
+    in_flight: Semaphore,
+}
+
+impl Upstreams {
+    pub fn new(servers: Vec<SocketAddr>) -> Self {
+        Self { servers, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    }
+
+    /// `None` if no server answers, or at once if too many queries wait already.
+    pub async fn ask(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let _place = self.in_flight.try_acquire().ok()?;
+        for server in &self.servers {
+            let exchange = async {
+                match transport {
+                    Transport::Udp => ask_by_udp(*server, query).await,
+                    Transport::Tcp => ask_by_tcp(*server, query).await,
+                }
+            };
+            if let Ok(Ok(answer)) = timeout(TIMEOUT / self.servers.len() as u32, exchange).await {
+                return Some(answer);
+            }
+        }
+        None
+    }
+}
+
+/// A socket for each query keeps apart those with the same ID, and makes an answer hard to forge.
+async fn ask_by_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(server).await?;
+    socket.send(query).await?;
+    let mut answer = Vec::with_capacity(MAX_DATAGRAM);
+    while !answers(&answer, query) {
+        answer.clear();
+        socket.recv_buf(&mut answer).await?;
+    }
+    Ok(answer)
+}
+
+async fn ask_by_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(server).await?;
+    frame::write(&mut stream, query).await?;
+    let answer = frame::read(&mut stream).await?;
+    if answers(&answer, query) { Ok(answer) } else { Err(io::ErrorKind::InvalidData.into()) }
+}
+
+/// By the header alone, since a server may leave the question out of an error.
+fn answers(answer: &[u8], query: &[u8]) -> bool {
+    let header = |bytes| Message::from_slice(bytes).ok().map(Message::header);
+    header(answer).zip(header(query)).is_some_and(|(it, query)| it.qr() && it.id() == query.id())
+}

@@ -1,0 +1,75 @@
+use std::io::ErrorKind;
+use std::net::{IpAddr, TcpListener, TcpStream};
+
+use cutover_wire::Code;
+use cutover_wire::gateway::Listing;
+
+use super::rig::{A, AAAA, Answer, NXDOMAIN, Network, TLSA, TRANSPORTS, Transport};
+
+#[test]
+fn each_listed_name_has_an_address_of_its_own_after_the_gateways() {
+    let network = Network::new();
+    let gateway = network.start();
+    gateway.list("api.web", &["db", "My_Cache"]);
+    let mut found = ["api", "db", "my_cache"].map(|name| gateway.place(name).ip());
+    found.sort();
+    let [a, b, c, _] = network.address.octets();
+    assert_eq!(found, [2, 3, 4].map(|d| IpAddr::from([a, b, c, d])));
+}
+
+#[test]
+fn a_listed_name_is_never_forwarded_in_any_case_type_or_search_domain() {
+    let network = Network::new();
+    let gateway = network.start();
+    gateway.list("api.web", &["store"]);
+    let IpAddr::V4(address) = gateway.place("store").ip() else { unreachable!() };
+    for transport in TRANSPORTS {
+        assert_eq!(gateway.ask(transport, "sHoP.STORE", A), Answer::Address(address));
+        for kind in [AAAA, TLSA, 15, 65, 255, 65000] {
+            assert_eq!(gateway.ask(transport, "shop.store", kind), Answer::Empty);
+        }
+        assert_eq!(gateway.ask(transport, "shop.store.corp.TEST", A), Answer::Error(NXDOMAIN));
+    }
+    assert_eq!(network.outside.heard(), []);
+}
+
+#[test]
+fn a_name_with_no_port_refuses_connections() {
+    let network = Network::new();
+    let gateway = network.start();
+    gateway.list("api.web", &["db"]);
+    let refusal = TcpStream::connect(gateway.place("db")).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
+}
+
+#[test]
+fn a_name_goes_with_its_last_listing_and_its_address_is_not_the_next_ones() {
+    let network = Network::new();
+    let gateway = network.start();
+    let api = gateway.list("api.web", &[]);
+    gateway.list("front.web", &["api"]);
+    assert_eq!(gateway.set("shop.api.web", None), Ok(1));
+    assert_eq!(gateway.place("api"), api);
+    assert!(TcpStream::connect(api).is_err());
+
+    assert_eq!(gateway.set("shop.front.web", None), Ok(0));
+    assert_eq!(gateway.ask(Transport::Udp, "shop.api", A), Answer::Outside);
+    assert_ne!(gateway.list("next.web", &[]), api);
+}
+
+#[test]
+fn a_listing_that_is_refused_changes_nothing() {
+    let network = Network::new();
+    let gateway = network.start();
+    let api = gateway.list("api.web", &[]);
+    let holder = TcpListener::bind((api.ip(), 0)).unwrap();
+    let ports = [holder.local_addr().unwrap().port()].into();
+    let listing = Listing { names: ["db".parse().unwrap()].into(), ports };
+
+    let taken = gateway.set("shop.api.web", Some(listing.clone())).unwrap_err();
+    assert_eq!(taken.code, Code::PortTaken);
+    let foreign = gateway.set("bank.other.web", Some(listing)).unwrap_err();
+    assert_eq!(foreign.message, "bank.other.web is not in the group shop");
+    assert_eq!(gateway.ask(Transport::Udp, "shop.db", A), Answer::Outside);
+    assert!(TcpStream::connect(api).is_ok());
+}
