@@ -1,1 +1,28 @@
 //! Archives the volumes of an accessory, and restores them.
+//!
+//! Every function takes a `root` whose sub-folders are the volumes, each named by its bare name.
+//! They may be mount points: nothing is written to `root` itself or renamed from one volume to
+//! another. The caller runs as root, keeps the accessory stopped, and makes one call at a time.
+//!
+//! A restore is [`unpack`] and then [`settle`]. Wherever either is killed, the next `settle` ends
+//! with all of the old data or all of the new.
+
+mod attributes;
+mod extract;
+mod format;
+mod pack;
+mod refusal;
+mod settle;
+mod source;
+mod unpack;
+mod volume;
+
+#[cfg(test)]
+mod tests;
+
+pub use pack::pack;
+pub use settle::settle;
+pub use unpack::unpack;
+
+/// Called between the file-system steps of a restore, so that tests can stop it at each.
+type Step<'a> = &'a mut dyn FnMut();

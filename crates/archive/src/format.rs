@@ -1,0 +1,52 @@
+//! The archive is a GNU tar with, in this order:
+//!
+//! 1. `.cutover-manifest`: JSON that names the format and the volumes.
+//! 2. Each volume under its name, in the manifest's order, depth first, a folder before its content.
+//! 3. `.cutover-checksum`: a line with the blake3 of every byte before that line.
+//!
+//! A volume's name cannot start with a dot, so neither entry can be taken for one.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::refusal;
+
+pub const VERSION: u64 = 1;
+pub const MANIFEST: &str = ".cutover-manifest";
+pub const CHECKSUM: &str = ".cutover-checksum";
+pub const BLOCK: usize = 512;
+/// Two blocks of zeros end a tar.
+pub const END: usize = 2 * BLOCK;
+pub const BUFFER: usize = 256 * 1024;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u64,
+    pub volumes: Vec<String>,
+}
+
+impl Manifest {
+    pub fn parse(text: &[u8]) -> io::Result<Self> {
+        // The version is read alone, since a newer format may have changed every other field.
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u64,
+        }
+        let unreadable = |_| refusal::damaged("its manifest cannot be read");
+        match serde_json::from_slice::<Versioned>(text).map_err(unreadable)?.format {
+            0 => Err(refusal::damaged("its manifest names format 0")),
+            VERSION => serde_json::from_slice(text).map_err(unreadable),
+            newer => Err(refusal::newer_format(newer)),
+        }
+    }
+}
+
+pub fn checksum_line(hasher: &blake3::Hasher) -> String {
+    format!("{}\n", hasher.finalize().to_hex())
+}
+
+/// How many zeros follow an entry's data, to fill its last block.
+pub fn padding(size: u64) -> usize {
+    (size.wrapping_neg() % BLOCK as u64) as usize
+}

@@ -1,0 +1,4 @@
+mod interruption;
+mod refusals;
+mod round_trip;
+mod trees;

@@ -1,0 +1,113 @@
+//! The first half of a restore: stage the archive beside the live data, and mark it whole.
+
+use std::fs::Permissions;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use fs_err as fs;
+
+use crate::extract::Extraction;
+use crate::format::{CHECKSUM, Manifest};
+use crate::source::Source;
+use crate::volume::{Stage, Volume, sync_folder};
+use crate::{Step, refusal};
+
+const MANIFEST_LIMIT: u64 = 1024 * 1024;
+
+/// Renames make folders grow. A restore that only just fits must fail while it can still be
+/// dropped, and not in the middle of the swap.
+const RESERVE: usize = 1024 * 1024;
+
+/// Stages an archive from [`pack`](crate::pack) in the volumes under `root`, leaving the live data
+/// alone. It reads `input` to its end. Run [`settle`](crate::settle) next, whatever the result.
+///
+/// An input that is refused gives [`ErrorKind::InvalidData`], with the mend in the message.
+pub fn unpack(root: &Path, input: impl Read) -> io::Result<()> {
+    unpack_in_steps(root, input, &mut || {})
+}
+
+pub(crate) fn unpack_in_steps(root: &Path, input: impl Read, step: Step) -> io::Result<()> {
+    let volumes = Volume::settled(root)?;
+    let first = volumes.first().ok_or_else(refusal::no_volumes)?;
+    let marked = stage(&volumes, input, step)
+        .and_then(|()| first.change_stage(Stage::Incoming, Stage::Whole));
+    if let Err(error) = marked {
+        return Err(abandon(&volumes, error, step));
+    }
+    step();
+    if let Err(error) = sync_folder(&first.staging()) {
+        // Staging may only go once the mark has gone for good, or half of it could be put in place.
+        first.change_stage(Stage::Whole, Stage::Incoming)?;
+        sync_folder(&first.staging())?;
+        return Err(abandon(&volumes, error, step));
+    }
+    Ok(())
+}
+
+fn stage(volumes: &[Volume], input: impl Read, step: Step) -> io::Result<()> {
+    let source = Source::open(input)?;
+    let mut archive = tar::Archive::new(&source);
+    let mut entries = archive.entries()?;
+    let mut next = || match entries.next() {
+        Some(entry) => entry.map_err(|error| source.explain(error)),
+        None => Err(refusal::damaged("it ends without a checksum")),
+    };
+
+    let mut manifest = Vec::new();
+    next()?.take(MANIFEST_LIMIT).read_to_end(&mut manifest)?;
+    let archived = Manifest::parse(&manifest)?.volumes;
+    let present: Vec<_> = volumes.iter().map(|volume| volume.name.clone()).collect();
+    if archived != present {
+        return Err(refusal::other_volumes(&archived, &present));
+    }
+
+    for volume in volumes {
+        volume.remove_staging(step)?;
+        fs::create_dir(volume.staging())?;
+        step();
+        fs::set_permissions(volume.staging(), Permissions::from_mode(0o700))?;
+        fs::create_dir(volume.old_data())?;
+        step();
+    }
+    let mut extraction = Extraction::new(volumes);
+    loop {
+        let mut entry = next()?;
+        if *entry.path_bytes() == *CHECKSUM.as_bytes() {
+            break;
+        }
+        extraction.add(&mut entry)?;
+        step();
+    }
+    source.verify()?;
+    extraction.finish()?;
+
+    for volume in volumes {
+        fs::write(volume.reserve(), vec![0; RESERVE])?;
+        step();
+        sync_file_system(&volume.path)?;
+    }
+    Ok(())
+}
+
+fn abandon(volumes: &[Volume], error: io::Error, step: Step) -> io::Error {
+    for volume in volumes {
+        // The first error is the one to show. `settle` tries this again, and reports it.
+        let _ = volume.remove_staging(step);
+    }
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => refusal::no_room(error),
+        _ => error,
+    }
+}
+
+fn sync_file_system(path: &Path) -> io::Result<()> {
+    let folder = fs::File::open(path)?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(folder.file()).map_err(|error| {
+        io::Error::new(error.kind(), format!("failed to write {path:?} to disk: {error}"))
+    })?;
+    #[cfg(not(target_os = "linux"))]
+    rustix::fs::sync();
+    folder.sync_all()
+}

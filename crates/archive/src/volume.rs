@@ -1,0 +1,148 @@
+//! A volume, and the hidden folder in it where a restore is staged.
+//!
+//! ```text
+//! .cutover-restore/
+//!     incoming | whole | placing   the new data; its name is the stage, so a rename advances it
+//!     old                          the data that was live
+//!     reserve                      disk space that is kept for the swap
+//! ```
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use crate::{Step, refusal};
+
+pub const STAGING: &str = ".cutover-restore";
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    /// Worthless, unless another volume has reached a later stage.
+    Incoming,
+    /// Whatever is live is old data.
+    Whole,
+    /// Whatever is live is new data.
+    Placing,
+}
+
+pub struct Volume {
+    pub name: String,
+    pub path: PathBuf,
+}
+
+impl Volume {
+    /// Sorted by name.
+    pub fn all(root: &Path) -> io::Result<Vec<Self>> {
+        let mut volumes = Vec::new();
+        for path in children(root)? {
+            if is_folder(&path)? {
+                let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                volumes.push(Self { name, path });
+            }
+        }
+        Ok(volumes)
+    }
+
+    /// All volumes, provided that there are some and that their live data is not half replaced.
+    pub fn settled(root: &Path) -> io::Result<Vec<Self>> {
+        let volumes = Self::all(root)?;
+        if volumes.is_empty() {
+            return Err(refusal::no_volumes());
+        }
+        if marked_whole(&volumes)? {
+            return Err(refusal::unsettled());
+        }
+        Ok(volumes)
+    }
+
+    pub fn staging(&self) -> PathBuf {
+        self.path.join(STAGING)
+    }
+
+    pub fn new_data(&self, stage: Stage) -> PathBuf {
+        self.staging().join(match stage {
+            Stage::Incoming => "incoming",
+            Stage::Whole => "whole",
+            Stage::Placing => "placing",
+        })
+    }
+
+    pub fn old_data(&self) -> PathBuf {
+        self.staging().join("old")
+    }
+
+    pub fn reserve(&self) -> PathBuf {
+        self.staging().join("reserve")
+    }
+
+    pub fn live_entries(&self) -> io::Result<Vec<PathBuf>> {
+        let mut entries = children(&self.path)?;
+        entries.retain(|path| !path.ends_with(STAGING));
+        Ok(entries)
+    }
+
+    pub fn is_at(&self, stage: Stage) -> io::Result<bool> {
+        Ok(is_folder(&self.staging())? && is_folder(&self.new_data(stage))?)
+    }
+
+    pub fn change_stage(&self, from: Stage, to: Stage) -> io::Result<()> {
+        fs::rename(self.new_data(from), self.new_data(to))
+    }
+
+    pub fn remove_staging(&self, step: Step) -> io::Result<()> {
+        let staging = self.staging();
+        if is_folder(&staging)? {
+            for path in children(&staging)? {
+                remove(&path)?;
+                step();
+            }
+        }
+        if remove(&staging)? {
+            step();
+            sync_folder(&self.path)?;
+        }
+        Ok(())
+    }
+}
+
+/// One volume past `Incoming` speaks for all, which is what makes the mark a single rename.
+pub fn marked_whole(volumes: &[Volume]) -> io::Result<bool> {
+    for volume in volumes {
+        if volume.is_at(Stage::Whole)? || volume.is_at(Stage::Placing)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Sorted, and read in full so that the caller may change the folder.
+pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// A symlink to a folder is not one.
+pub fn is_folder(path: &Path) -> io::Result<bool> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) => Ok(metadata.is_dir()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    fs::File::open(path)?.sync_all()
+}
+
+/// Tells whether there was anything to remove.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    let removed = if is_folder(path)? { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
