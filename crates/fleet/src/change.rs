@@ -1,172 +1,142 @@
-//! Deploy, scale and rollback. They differ only in what each host is to prepare.
+//! The commands that change one service. They differ only in what each host is to prepare.
 
 use std::collections::BTreeSet;
 
-use cutover_plan::revision::{self, Held, Standing};
-use cutover_spec::{Host, Listen, Revision, RuntimeKind, Selector, Service, ServiceName, Template};
-use cutover_wire::agent::{Declared, Prepared, Source};
+use cutover_plan::revision::{self, Held};
+use cutover_spec::{Revision, Selector, Service, ServiceName};
+use cutover_wire::agent::{Replace, Source};
 use cutover_wire::bridge::Access;
-use cutover_wire::report::{Action, Image};
+use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
-use futures_util::future::try_join_all;
 
 use crate::error::listed;
-use crate::fleet::not_deployed;
 use crate::link::Link;
-use crate::lock::lock_all;
-use crate::rollout::{Choice, Rollout};
-use crate::{Error, Event, HostFailure, Operator, Reach, Rolled, left_behind, operator};
+use crate::release::{Release, compared, next_sequence};
+use crate::rollout::{Pick, Rollout};
+use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
 
 impl<'a> Rollout<'a> {
-    async fn begin(
-        links: &'a [Link],
-        service: ServiceName,
-        action: Action,
-        reach: &Reach,
-        operator: &Operator,
-    ) -> Result<Self, Error> {
-        let holder = operator.holding(&format!("{action:?}").to_lowercase());
-        let leases = lock_all(links, &service, &holder, reach.wait_lock).await?;
+    async fn begin(links: &'a [Link], service: ServiceName, action: Action, reach: &Reach, operator: &Operator) -> Result<Self, Error> {
+        let leases = operator.claim(action, reach).service(links, &service, None).await?;
         Ok(Self { service, intent: operator.intent(action), leases })
     }
 
-    fn held(&self) -> Vec<Vec<Held>> {
-        self.leases.iter().map(|lease| lease.locked.held.clone()).collect()
-    }
-
-    /// Each host's current revision. It fails where a host has none.
-    fn current(&self) -> Result<Vec<&Held>, HostFailure> {
-        (self.leases.iter())
-            .map(|lease| {
-                let current =
-                    lease.locked.held.iter().find(|held| held.standing == Standing::Current);
-                current.ok_or_else(|| lease.link.blame(not_deployed(&self.service)))
-            })
-            .collect()
-    }
-}
-
-fn compared(prepared: &[Prepared]) -> Vec<Vec<Held>> {
-    prepared.iter().map(|prepared| prepared.held.clone()).collect()
-}
-
-/// Fills in what depends on the host.
-fn template_on(host: &Host, template: &Template, service: &Service) -> Template {
-    let mut template = template.clone();
-    if let Some(proxy) = &mut template.proxy {
-        proxy.listen.get_or_insert(Listen::default_on(host));
-    }
-    if *host == Host::Local && template.runtime == RuntimeKind::Process {
-        template.workdir = Some(service.folder.clone());
-    }
-    template
-}
-
-pub async fn deploy(
-    reach: &Reach,
-    operator: &Operator,
-    service: &Service,
-    base: Option<Revision>,
-) -> Result<Rolled, Error> {
-    let template = operator::with_secrets(service, &reach.sink).await?;
-    let base = match base {
-        Some(base) => base,
-        None => operator::revision(service).await,
-    };
-    let links = reach.connect(Access::Deploy).await?.whole()?;
-    let rollout =
-        Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
-
-    let before = || rollout.leases.iter().map(|lease| &lease.locked.status);
-    if let Some(scaled) =
-        before().find(|it| it.desired != it.declared && it.desired != service.replicas)
-    {
-        (reach.sink)(Event::CountRestored { from: scaled.desired, to: service.replicas });
-    }
-    left_behind(service, before()).into_iter().for_each(&*reach.sink);
-
-    let source = |host: &Host, exact_image: Option<Image>| {
-        Source::File(Box::new(Declared {
-            revision: base.clone(),
-            template: template_on(host, &template, service),
-            pull: service.pull,
-            exact_image,
-            replicas: service.replicas,
-            keep: service.keep,
-            hosts: service.hosts.clone(),
-        }))
-    };
-    let choice = async {
-        let prepared = rollout.prepare(|host| source(host, None)).await?;
-        let prepared = agree_on_image(&rollout, prepared, source).await?;
-        let held = compared(&prepared);
-        let revision = revision::name(&base, &held);
-        if revision != base && before().all(|status| status.revision.as_ref() != Some(&revision)) {
-            (reach.sink)(Event::Suffixed { base: base.clone(), revision: revision.clone() });
+    /// The one revision that all hosts run.
+    fn running(&self) -> Result<&Held, Error> {
+        let current = self.current()?;
+        match current.split_first() {
+            Some((first, rest)) if rest.iter().all(|held| held.revision == first.revision) => Ok(first),
+            _ => {
+                let hosts = self.leases.iter().zip(&current).map(|(lease, held)| format!("{} runs {}", lease.link.host(), held.revision));
+                let failure = Failure::new(Code::Mixed, format!("hosts are mixed: {}", listed(hosts)));
+                Err(failure.hint("deploy or roll back first, or choose hosts with `--limit`").into())
+            }
         }
-        Ok(Choice { sequence: revision::sequence(&revision, &held), revision, prepared })
-    };
-    rollout.finish(choice.await).await
-}
+    }
 
-/// A tag may lead to different images on different hosts. All then take the first host's.
-async fn agree_on_image(
-    rollout: &Rollout<'_>,
-    prepared: Vec<Prepared>,
-    source: impl Fn(&Host, Option<Image>) -> Source,
-) -> Result<Vec<Prepared>, HostFailure> {
-    let (Some(first), Some(chosen)) =
-        (rollout.leases.first(), prepared.first().and_then(|it| it.image.clone()))
-    else {
-        return Ok(prepared);
-    };
-    let (chosen, source) = (&chosen, &source);
-    try_join_all(rollout.leases.iter().zip(prepared).map(|(lease, prepared)| async move {
-        if prepared.image.as_ref().is_some_and(|image| chosen.is_same_release(image)) {
-            return Ok(prepared);
+    /// Changes each host's current revision, whichever that is.
+    async fn adjust(&self, source: Source) -> Result<Rolled, Error> {
+        let current = self.current()?;
+        let prepared = self.prepare(|_| source.clone()).await;
+        let pick = |(prepared, held): (_, &Held)| Pick { revision: held.revision.clone(), sequence: held.sequence, prepared };
+        self.finish(prepared.map(|prepared| prepared.into_iter().zip(current).map(pick).collect())).await
+    }
+
+    pub(crate) async fn prepare_rollback(&self, target: &Revision, current_secrets: bool, sink: &Sink) -> Result<Vec<Pick>, HostFailure> {
+        let held = self.held();
+        let stored = held.iter().flatten().filter(|held| held.revision == *target).max_by_key(|held| held.sequence);
+        let (base, sequence) = stored.map_or((target, 0), |held| (&held.base, held.sequence));
+        let prepared = self.prepare(|_| Source::Kept { revision: target.clone(), current_secrets }).await?;
+        let names: BTreeSet<_> = prepared.iter().flat_map(|it| it.differing_secrets.clone()).collect();
+        let is_altered = current_secrets && !names.is_empty();
+        if !names.is_empty() {
+            sink(Event::SecretsDiffer { revision: target.clone(), names: names.into_iter().collect(), keeps_current: current_secrets });
         }
-        let again = rollout.prepare_one(lease, source(&lease.link.host, Some(chosen.clone()))).await;
-        again.map_err(|failed| match failed.failure.code {
-            Code::ImageUnavailable => lease.link.blame(
-                Failure::new(Code::ImageMismatch, format!("the tag stands for another image here than on {}", first.link.host))
-                    .details([failed.failure.message])
-                    .hint("use a new tag for each build, or `pull: always`, or load the same image on every host"),
-            ),
-            _ => failed,
+        let revision = if is_altered { revision::name(base, &compared(&prepared)) } else { target.clone() };
+        Ok(Pick::all(prepared, &revision, sequence))
+    }
+
+    pub(crate) fn nothing_earlier(&self) -> Failure {
+        let kept: BTreeSet<_> = self.before().flat_map(|status| &status.kept).collect();
+        let failure = Failure::new(Code::NoSuchRevision, format!("no earlier revision of {} is kept on every host", self.service));
+        failure.hint(match kept.is_empty() {
+            true => "deploy the one that you want".to_owned(),
+            false => format!("name one with `--to-revision`: {}", listed(kept)),
         })
-    }))
-    .await
+    }
 }
 
-pub async fn scale(
-    reach: &Reach,
-    operator: &Operator,
-    selector: &Selector,
-    replicas: u32,
-) -> Result<Rolled, Error> {
-    let (links, service) = reach.connect_to_service(selector).await?;
-    let rollout = Rollout::begin(&links, service, Action::Scale, reach, operator).await?;
-    let current = rollout.current()?;
-    let revisions: BTreeSet<_> = current.iter().map(|held| &held.revision).collect();
-    let ([running, ..], 1) = (&current[..], revisions.len()) else {
-        let hosts = rollout
-            .leases
-            .iter()
-            .zip(&current)
-            .map(|(lease, held)| format!("{} runs {}", lease.link.host, held.revision));
-        let failure = Failure::new(Code::Mixed, format!("hosts are mixed: {}", listed(hosts)));
-        return Err(failure
-            .hint("deploy or roll back first, or scale some of them with `--limit`")
-            .into());
+fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), Failure> {
+    let refusal = || {
+        Failure::new(Code::Usage, format!("{service} is an accessory, and {what}"))
+            .hint("`cutover start` creates or starts it, and `cutover restart` applies a change to its file")
     };
-    let prepared = rollout.prepare(|_| Source::Running { replicas }).await;
-    rollout
-        .finish(prepared.map(|prepared| Choice {
-            revision: running.revision.clone(),
-            sequence: running.sequence,
-            prepared,
-        }))
-        .await
+    if service.is_accessory() { Err(refusal()) } else { Ok(()) }
+}
+
+pub async fn deploy(reach: &Reach, operator: &Operator, service: &Service, base: Option<Revision>) -> Result<Rolled, Error> {
+    refuse_accessory(&service.name, "no deploy recreates one")?;
+    let release = Release::fetch(service, base, &reach.sink).await?;
+    let links = reach.connect(Access::Deploy).await?.whole()?;
+    let rollout = Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
+    let lead = release.lead(&rollout, reach).await?;
+    rollout.finish(release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await).await
+}
+
+/// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
+pub async fn apply_accessory(reach: &Reach, operator: &Operator, accessory: &Service, action: Action) -> Result<Rolled, Error> {
+    let release = Release::fetch(accessory, None, &reach.sink).await?;
+    let links = reach.connect(Access::Deploy).await?.whole()?;
+    let rollout = Rollout::begin(&links, accessory.name.clone(), action, reach, operator).await?;
+    if action == Action::Restart {
+        rollout.current()?;
+    }
+    rollout.finish(release.prepare_accessory(&rollout, &reach.sink).await).await
+}
+
+pub async fn scale(reach: &Reach, operator: &Operator, selector: &Selector, replicas: u32) -> Result<Rolled, Error> {
+    let (links, service) = reach.connect_to_service(selector).await?;
+    refuse_accessory(&service, "has no replicas")?;
+    let rollout = Rollout::begin(&links, service, Action::Scale, reach, operator).await?;
+    rollout.running()?;
+    rollout.adjust(Source::Scaled { replicas }).await
+}
+
+/// Stops or starts what is deployed.
+pub async fn switch(reach: &Reach, operator: &Operator, selector: &Selector, is_stopped: bool) -> Result<Rolled, Error> {
+    let (links, service) = reach.connect_to_service(selector).await?;
+    let action = if is_stopped { Action::Stop } else { Action::Start };
+    Rollout::begin(&links, service, action, reach, operator).await?.adjust(Source::Switched { is_stopped }).await
+}
+
+/// Rolls the running revision, as it is stored, under a suffix.
+pub async fn restart(reach: &Reach, operator: &Operator, selector: &Selector) -> Result<Rolled, Error> {
+    let (links, service) = reach.connect_to_service(selector).await?;
+    let rollout = Rollout::begin(&links, service, Action::Restart, reach, operator).await?;
+    let current = rollout.current()?;
+    let running = match current.first() {
+        Some(first) if rollout.service.is_accessory() => first,
+        _ => rollout.running()?,
+    };
+    let name = |prepared: Vec<_>| {
+        let revision = revision::name(&running.base, &compared(&prepared));
+        Pick::all(prepared, &revision, running.sequence)
+    };
+    rollout.finish(rollout.prepare(|_| Source::Restarted).await.map(name)).await
+}
+
+/// Replaces the replica of one index on each host, and gives the service's name.
+pub async fn replace(reach: &Reach, operator: &Operator, selector: &Selector, index: u32) -> Result<ServiceName, Error> {
+    let (links, service) = reach.connect_to_service(selector).await?;
+    refuse_accessory(&service, "has no replicas")?;
+    let rollout = Rollout::begin(&links, service, Action::Restart, reach, operator).await?;
+    let mut leases: Vec<_> = rollout.leases.iter().collect();
+    if rollout.before().any(|status| status.is_singleton) {
+        leases.retain(|lease| lease.locked.status.desired > 0);
+    }
+    let replace = leases.iter().map(|lease| lease.run(Replace { turn: lease.turn(), intent: rollout.intent.clone(), index }));
+    Partial::of(replace).await.whole()?;
+    Ok(rollout.service.clone())
 }
 
 pub async fn rollback(
@@ -177,49 +147,9 @@ pub async fn rollback(
     current_secrets: bool,
 ) -> Result<Rolled, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
+    refuse_accessory(&service, "has no revisions")?;
     let rollout = Rollout::begin(&links, service, Action::Rollback, reach, operator).await?;
     rollout.current()?;
-    let held = rollout.held();
-    let target = to_revision
-        .or_else(|| revision::to_roll_back_to(&held))
-        .ok_or_else(|| nothing_earlier(&rollout))?;
-    let stored = held
-        .iter()
-        .flatten()
-        .filter(|held| held.revision == target)
-        .max_by_key(|held| held.sequence);
-    let (base, sequence) = stored.map_or((&target, 0), |held| (&held.base, held.sequence));
-
-    let prepared =
-        rollout.prepare(|_| Source::Kept { revision: target.clone(), current_secrets }).await;
-    let choice = prepared.map(|prepared| {
-        let names: BTreeSet<_> =
-            prepared.iter().flat_map(|it| it.differing_secrets.clone()).collect();
-        let is_altered = current_secrets && !names.is_empty();
-        if !names.is_empty() {
-            let names = names.into_iter().collect();
-            (reach.sink)(Event::SecretsDiffer {
-                revision: target.clone(),
-                names,
-                keeps_current: current_secrets,
-            });
-        }
-        let revision =
-            if is_altered { revision::name(base, &compared(&prepared)) } else { target.clone() };
-        Choice { revision, sequence, prepared }
-    });
-    rollout.finish(choice).await
-}
-
-fn nothing_earlier(rollout: &Rollout) -> Failure {
-    let kept: BTreeSet<_> =
-        rollout.leases.iter().flat_map(|lease| &lease.locked.status.kept).collect();
-    let failure = Failure::new(
-        Code::NoSuchRevision,
-        format!("no earlier revision of {} is kept on every host", rollout.service),
-    );
-    failure.hint(match kept.is_empty() {
-        true => "deploy the one that you want".to_owned(),
-        false => format!("name one with `--to-revision`: {}", listed(kept)),
-    })
+    let target = to_revision.or_else(|| revision::to_roll_back_to(&rollout.held())).ok_or_else(|| rollout.nothing_earlier())?;
+    rollout.finish(rollout.prepare_rollback(&target, current_secrets, &reach.sink).await).await
 }

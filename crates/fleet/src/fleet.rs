@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cutover_spec::{Host, RuntimeKind, Selector, ServiceName, Ssh};
+use cutover_spec::{Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
 use cutover_wire::agent::Status;
-use cutover_wire::bridge::{Access, Errand};
+use cutover_wire::bridge::Access;
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -15,12 +15,39 @@ use crate::error::listed;
 use crate::link::Link;
 use crate::{Error, Event, HostFailure, Sink};
 
+/// One installation of cutover, and the way to it.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub host: Host,
+    pub ssh: Ssh,
+    pub runtime: RuntimeKind,
+}
+
+impl Target {
+    /// The targets of all these services, each once.
+    pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
+        let mut targets: Vec<Self> = Vec::new();
+        for service in services {
+            let known: BTreeSet<_> = targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
+            let new = service.hosts.iter().filter(|host| !known.contains(host));
+            targets.extend(new.map(|host| Self { host: host.clone(), ssh: service.ssh.clone(), runtime: service.template.runtime }));
+        }
+        targets
+    }
+
+    pub fn serves(&self, service: &Service) -> bool {
+        self.runtime == service.template.runtime && service.hosts.contains(&self.host)
+    }
+
+    pub(crate) fn is_reached_by(&self, link: &Link) -> bool {
+        (&self.host, self.runtime) == (&link.target.host, link.target.runtime)
+    }
+}
+
 /// Which hosts a command works on, and how.
 #[derive(Clone)]
 pub struct Reach {
-    pub hosts: Vec<Host>,
-    pub ssh: Ssh,
-    pub runtime: RuntimeKind,
+    pub targets: Vec<Target>,
     /// How long to wait for another holder of a lock.
     pub wait_lock: Duration,
     pub sink: Sink,
@@ -55,9 +82,7 @@ impl<T> FromIterator<Result<T, HostFailure>> for Partial<T> {
 
 impl<T> Partial<T> {
     /// Runs all to their end, side by side.
-    pub(crate) async fn of(
-        calls: impl IntoIterator<Item = impl Future<Output = Result<T, HostFailure>>>,
-    ) -> Self {
+    pub(crate) async fn of(calls: impl IntoIterator<Item = impl Future<Output = Result<T, HostFailure>>>) -> Self {
         join_all(calls).await.into_iter().collect()
     }
 
@@ -67,72 +92,60 @@ impl<T> Partial<T> {
 }
 
 impl Reach {
+    /// Each once, in the order given.
+    pub fn hosts(&self) -> Vec<&Host> {
+        let mut seen = BTreeSet::new();
+        self.targets.iter().map(|target| &target.host).filter(|host| seen.insert(*host)).collect()
+    }
+
+    pub(crate) fn with(&self, targets: Vec<Target>) -> Self {
+        Self { targets, wait_lock: self.wait_lock, sink: self.sink.clone() }
+    }
+
+    /// The targets where nothing is installed.
+    pub(crate) fn unlinked<'a>(&'a self, links: &'a [Link]) -> impl Iterator<Item = &'a Target> {
+        self.targets.iter().filter(|target| !links.iter().any(|link| target.is_reached_by(link)))
+    }
+
     /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
     pub(crate) async fn connect(&self, access: Access) -> Result<Partial<Link>, Error> {
-        let connector = Connector::new(
-            self.ssh.clone(),
-            Errand { access, runtime: self.runtime },
-            &self.hosts,
-        )?;
-        let open = |host: &Host| {
-            let (host, connector) = (host.clone(), &connector);
-            async move {
-                match connector
-                    .open(&host, |progress| (self.sink)(Event::Host(host.clone(), progress)))
-                    .await
-                {
-                    Ok(connection) => {
-                        connection.map(|it| Ok(Link::new(host, it, self.sink.clone())))
-                    }
-                    Err(failure) => Some(Err(HostFailure::new(&host, failure))),
-                }
+        let connector = Connector::new(access, &self.hosts())?;
+        let open = async |target: &Target| {
+            match connector.open(target, |progress| (self.sink)(Event::on(&target.host, None, progress))).await {
+                Ok(connection) => connection.map(|it| Ok(Link::new(target.clone(), it, self.sink.clone()))),
+                Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
             }
         };
-        Ok(join_all(self.hosts.iter().map(open)).await.into_iter().flatten().collect())
+        Ok(join_all(self.targets.iter().map(open)).await.into_iter().flatten().collect())
     }
 
     /// Connects to all hosts, and finds the one service that a selector means. It must be on each.
-    pub(crate) async fn connect_to_service(
-        &self,
-        selector: &Selector,
-    ) -> Result<(Vec<Link>, ServiceName), Error> {
+    pub(crate) async fn connect_to_service(&self, selector: &Selector) -> Result<(Vec<Link>, ServiceName), Error> {
         let links = self.connect(Access::Change).await?.whole()?;
-        let service = match selector.to_string().parse() {
-            Ok(name) => name,
-            Err(_) => the_only(selector, selected(&links, selector).await?)?,
-        };
-        let bare = self.hosts.iter().filter(|host| links.iter().all(|link| link.host != **host));
-        let failures: Vec<_> =
-            bare.map(|host| HostFailure::new(host, not_deployed(&service))).collect();
+        let service = the_only(selector, selected(&links, selector).await?)?;
+        let failures: Vec<_> = self.unlinked(&links).map(|it| HostFailure::new(&it.host, not_deployed(&service))).collect();
         if failures.is_empty() { Ok((links, service)) } else { Err(failures.into()) }
     }
 }
 
 pub(crate) fn not_deployed(service: impl std::fmt::Display) -> Failure {
     Failure::new(Code::NotDeployed, format!("{service} is not deployed"))
-        .hint("run `cutover deploy` first, or name the hosts that have it with `--limit`")
+        .hint("deploy it first (an accessory: `cutover start`), or name the hosts that have it with `--limit`")
 }
 
-/// The services that a selector means on any of the hosts.
-pub(crate) async fn selected(
-    links: &[Link],
-    selector: &Selector,
-) -> Result<BTreeSet<ServiceName>, Error> {
-    let statuses =
-        Partial::of(links.iter().map(|link| link.ask(Status { selector: selector.clone() }))).await;
+/// The services that a selector means on any of the hosts. A whole name means itself, even where
+/// only its history or its volumes are left.
+pub(crate) async fn selected(links: &[Link], selector: &Selector) -> Result<BTreeSet<ServiceName>, Error> {
+    if let Selector::Exactly(name) = selector {
+        return Ok([name.clone()].into());
+    }
+    let statuses = Partial::of(links.iter().map(|link| link.ask(Status { selector: selector.clone() }))).await;
     Ok(statuses.whole()?.into_iter().flatten().map(|status| status.service).collect())
 }
 
-fn the_only(
-    selector: &Selector,
-    mut services: BTreeSet<ServiceName>,
-) -> Result<ServiceName, Failure> {
+pub(crate) fn the_only(selector: &Selector, mut services: BTreeSet<ServiceName>) -> Result<ServiceName, Failure> {
     if services.len() > 1 {
-        return Err(Failure::new(
-            Code::Usage,
-            format!("`{selector}` matches {}", listed(&services)),
-        )
-        .hint("name one of them"));
+        return Err(Failure::new(Code::Usage, format!("`{selector}` matches {}", listed(&services))).hint("name one of them"));
     }
     services.pop_first().ok_or_else(|| not_deployed(format!("`{selector}`")))
 }

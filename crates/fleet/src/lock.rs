@@ -1,15 +1,15 @@
-//! Leasing a service on all of a command's hosts.
+//! Leasing a service or a group on all of a command's hosts.
 
 use std::time::Duration;
 
-use cutover_spec::ServiceName;
-use cutover_wire::Code;
-use cutover_wire::agent::{Lock, Locked, Unlock};
+use cutover_spec::{Group, ServiceName, ShortName};
+use cutover_wire::agent::{Lock, LockGroup, Locked, Method, Subject, Turn, Unlock};
+use cutover_wire::{Code, Progress};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::link::Link;
-use crate::{Error, Partial};
+use crate::{Error, HostFailure, Partial};
 
 /// How long the holder of the first host waits for a rival that started at the same moment to give way.
 const TIE_BREAK: Duration = Duration::from_secs(3);
@@ -18,39 +18,67 @@ const TIE_BREAK: Duration = Duration::from_secs(3);
 pub struct Lease<'a> {
     pub link: &'a Link,
     pub locked: Locked,
+    /// In a command on a group, the member that its progress is shown under.
+    member: Option<ShortName>,
 }
 
-/// Asks all hosts at once. Where one is held, it keeps only the hosts that sort before that one and
-/// takes the rest in order, so that two commands never wait for each other.
-pub async fn lock_all<'a>(
-    links: &'a [Link],
-    service: &ServiceName,
-    holder: &str,
-    wait: Duration,
-) -> Result<Vec<Lease<'a>>, Error> {
-    let deadline = Instant::now() + wait;
-    let lock = |link: &'a Link, wait| async move {
-        let locked =
-            link.run(Lock { service: service.clone(), holder: holder.to_owned(), wait }).await?;
-        Ok(Lease { link, locked })
-    };
-    let mut ordered: Vec<_> = links.iter().enumerate().collect();
-    ordered.sort_by_key(|(_, link)| &link.host);
-    let mut leases = join_all(links.iter().map(|link| lock(link, Duration::ZERO))).await;
-
-    let is_held = |at: &usize| {
-        leases[*at].as_ref().is_err_and(|it: &crate::HostFailure| it.failure.code == Code::Locked)
-    };
-    let first_held = ordered.iter().position(|(at, _)| is_held(at));
-    if let Some(first) = first_held.filter(|first| *first > 0 || !wait.is_zero()) {
-        join_all(
-            ordered[first..].iter().map(|(_, link)| link.ask(Unlock { service: service.clone() })),
-        )
-        .await;
-        let deadline = if first > 0 { deadline.max(Instant::now() + TIE_BREAK) } else { deadline };
-        for (at, link) in &ordered[first..] {
-            leases[*at] = Ok(lock(link, deadline.saturating_duration_since(Instant::now())).await?);
-        }
+impl Lease<'_> {
+    pub fn turn(&self) -> Turn {
+        self.locked.turn.clone()
     }
-    leases.into_iter().collect::<Partial<_>>().whole()
+
+    pub async fn run<M: Method<Item = Progress>>(&self, method: M) -> Result<M::Reply, HostFailure> {
+        self.link.run(method, self.member.as_ref()).await
+    }
+}
+
+/// Who asks for leases, and how long they wait.
+pub struct Claim {
+    pub holder: String,
+    pub wait: Duration,
+}
+
+impl Claim {
+    pub async fn service<'a>(
+        &self,
+        links: impl IntoIterator<Item = &'a Link>,
+        service: &ServiceName,
+        member: Option<&ShortName>,
+    ) -> Result<Vec<Lease<'a>>, Error> {
+        let lock = async |link: &'a Link, wait| {
+            let locked = link.run(Lock { service: service.clone(), holder: self.holder.clone(), wait }, member).await?;
+            Ok(Lease { link, locked, member: member.cloned() })
+        };
+        self.on_all(links.into_iter().collect(), Subject::Service(service.clone()), lock).await
+    }
+
+    pub async fn group(&self, links: &[Link], group: &Group) -> Result<(), Error> {
+        let lock = async |link: &Link, wait| link.run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None).await;
+        self.on_all(links.iter().collect(), Subject::Group(group.clone()), lock).await.map(drop)
+    }
+
+    /// Asks all hosts at once. Where one is held, it keeps only the hosts that sort before that one
+    /// and takes the rest in order, so that two commands never wait for each other.
+    async fn on_all<'a, T>(
+        &self,
+        links: Vec<&'a Link>,
+        subject: Subject,
+        lock: impl AsyncFn(&'a Link, Duration) -> Result<T, HostFailure>,
+    ) -> Result<Vec<T>, Error> {
+        let deadline = Instant::now() + self.wait;
+        let mut leases = join_all(links.iter().map(|link| lock(link, Duration::ZERO))).await;
+        let mut ordered: Vec<_> = links.into_iter().enumerate().collect();
+        ordered.sort_by_key(|(_, link)| link.host());
+
+        let is_held = |at: &usize| leases[*at].as_ref().is_err_and(|it| it.failure.code == Code::Locked);
+        let first_held = ordered.iter().position(|(at, _)| is_held(at));
+        if let Some(first) = first_held.filter(|first| *first > 0 || !self.wait.is_zero()) {
+            join_all(ordered[first..].iter().map(|(_, link)| link.ask(Unlock(subject.clone())))).await;
+            let deadline = if first > 0 { deadline.max(Instant::now() + TIE_BREAK) } else { deadline };
+            for (at, link) in &ordered[first..] {
+                leases[*at] = Ok(lock(link, deadline.saturating_duration_since(Instant::now())).await?);
+            }
+        }
+        leases.into_iter().collect::<Partial<_>>().whole()
+    }
 }

@@ -1,0 +1,88 @@
+//! `group install`
+
+use cutover_plan::waves::{self, Kind};
+use cutover_spec::{GroupFile, Host, Member, Revision};
+use cutover_wire::bridge::Access;
+use cutover_wire::report::{Action, Health};
+use cutover_wire::{Code, Failure};
+
+use super::together::Together;
+use super::{Fate, Report, lock, tell_of_strangers};
+use crate::link::Link;
+use crate::release::{Release, next_sequence};
+use crate::{Error, HostFailure, Operator, Partial, Reach};
+
+pub async fn install(reach: &Reach, operator: &Operator, group: &GroupFile, base: Option<Revision>, start_accessories: bool) -> Result<Report, Error> {
+    let mut releases = Vec::new();
+    for member in &group.members {
+        releases.push(Release::fetch(&member.service, base.clone(), &reach.sink).await?);
+    }
+    // Nothing is put on a bare host before the accessories are known to be there.
+    let mut links = reach.connect(Access::Upgrade).await?.whole()?;
+    if !start_accessories && let Some(report) = check_accessories(reach, &links, group).await? {
+        return Ok(report);
+    }
+    let bare = reach.with(reach.unlinked(&links).cloned().collect());
+    links.extend(bare.connect(Access::Deploy).await?.whole()?);
+
+    let rollouts = lock(&links, group, "install", Action::Deploy, reach, operator).await?;
+    tell_of_strangers(&links, group, reach).await?;
+    let mut leads = Vec::new();
+    for (release, rollout) in releases.iter().zip(&rollouts) {
+        leads.push(if rollout.leases.is_empty() { None } else { release.lead(rollout, reach).await? });
+    }
+    let next = next_sequence(&rollouts);
+    let prepare = async |at: usize| match rollouts[at].service.is_accessory() {
+        true => releases[at].prepare_accessory(&rollouts[at], &reach.sink).await,
+        false => releases[at].prepare(&rollouts[at], leads[at].as_ref(), next, &reach.sink).await,
+    };
+
+    let mut together = Together::new(&rollouts);
+    let went = async {
+        together.prepare((0..rollouts.len()).filter(|at| !rollouts[*at].leases.is_empty()), prepare).await?;
+        for wave in waves(group) {
+            together.go_live(&wave).await?;
+        }
+        Ok(())
+    };
+    let went = went.await;
+    let error = together.end(went).await;
+    Ok(Report::new(group, &together.fates, error))
+}
+
+fn waves(group: &GroupFile) -> Vec<Vec<usize>> {
+    let member = |Member { service, .. }: &Member| waves::Member {
+        needs: (0..group.members.len()).filter(|at| service.membership.needs.contains(&group.members[*at].service.name)).collect(),
+        kind: match &service.template.proxy {
+            _ if service.name.is_accessory() => Kind::Accessory,
+            Some(_) => Kind::Proxied,
+            None => Kind::Worker,
+        },
+    };
+    waves::waves(&group.members.iter().map(member).collect::<Vec<_>>())
+}
+
+/// The report of an install that cannot begin, because an accessory is absent or stopped.
+async fn check_accessories(reach: &Reach, links: &[Link], group: &GroupFile) -> Result<Option<Report>, Error> {
+    let (mut fates, mut failures) = (Vec::new(), Vec::new());
+    for Member { service, path, .. } in &group.members {
+        let targets = reach.targets.iter().filter(|target| service.name.is_accessory() && target.serves(service));
+        let lacking = Partial::of(targets.map(async |target| {
+            let Some(link) = links.iter().find(|link| target.is_reached_by(link)) else { return Ok(Some((&target.host, "is absent"))) };
+            let statuses = link.ask(cutover_wire::agent::Status { selector: (&service.name).into() }).await?;
+            Ok(match statuses.first().filter(|status| status.is_deployed) {
+                None => Some((&target.host, "is absent")),
+                Some(status) => (status.health == Health::Stopped).then_some((&target.host, "is stopped")),
+            })
+        }));
+        let lacking: Vec<(&Host, &str)> = lacking.await.whole()?.into_iter().flatten().collect();
+        fates.push(if lacking.is_empty() { Fate::Skipped } else { Fate::Failed });
+        failures.extend(lacking.into_iter().map(|(host, state)| {
+            let hosts = reach.named_hosts.then(|| format!(" --hosts {}", shell_words::quote(&host.to_string()))).unwrap_or_default();
+            let start = format!("cutover start -f {}{hosts}", shell_words::quote(&path.to_string_lossy()));
+            let failure = Failure::new(Code::AccessoryAbsent, format!("the accessory {} {state}, so nothing was changed", service.name));
+            HostFailure::new(host, failure.hint(format!("run `{start}`, or install with `--start-accessories`")))
+        }));
+    }
+    Ok((!failures.is_empty()).then(|| Report::new(group, &fates, Some(failures.into()))))
+}

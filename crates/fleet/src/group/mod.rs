@@ -1,0 +1,84 @@
+//! The commands on a whole group.
+//!
+//! Members go live in order, but all stay provisional until the last has. So a failure, or the end of
+//! the CLI, leaves every service of the group as it was.
+
+mod install;
+mod together;
+mod undo;
+
+use cutover_spec::{GroupFile, Member, Selector, ShortName};
+use cutover_wire::agent::Status;
+use cutover_wire::report::{Action, ServiceStatus};
+use serde::Serialize;
+
+pub use self::install::install;
+pub use self::undo::{rollback, uninstall};
+use crate::link::Link;
+use crate::rollout::Rollout;
+use crate::{Error, Event, OnHost, Operator, Partial, Reach};
+
+/// What became of each member. They are in install order.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub applied: Vec<ShortName>,
+    pub failed: Vec<ShortName>,
+    pub skipped: Vec<ShortName>,
+    pub rolled_back: Vec<ShortName>,
+    #[serde(skip)]
+    pub error: Option<Error>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Applied,
+    Failed,
+    Skipped,
+    RolledBack,
+}
+
+impl Report {
+    fn new(group: &GroupFile, fates: &[Fate], error: Option<Error>) -> Self {
+        let with = |fate| group.members.iter().zip(fates).filter(|(_, it)| **it == fate).map(|(it, _)| it.name.clone()).collect();
+        Self {
+            applied: with(Fate::Applied),
+            failed: with(Fate::Failed),
+            skipped: with(Fate::Skipped),
+            rolled_back: with(Fate::RolledBack),
+            error,
+        }
+    }
+}
+
+/// Takes the group's lock, then each member's, and gives a rollout for each member.
+async fn lock<'a>(links: &'a [Link], group: &GroupFile, command: &str, action: Action, reach: &Reach, operator: &Operator) -> Result<Vec<Rollout<'a>>, Error> {
+    let claim = operator.claim(format!("group {command}"), reach);
+    claim.group(links, &group.name).await?;
+    let mut rollouts = Vec::new();
+    for Member { name, service, .. } in &group.members {
+        // In the order of the member's own file, whose first host decides on the image.
+        let own = service.hosts.iter().filter_map(|host| links.iter().find(|it| it.host() == host && it.target.serves(service)));
+        let leases = claim.service(own, &service.name, Some(name)).await?;
+        let action = if service.name.is_accessory() { Action::Start } else { action };
+        rollouts.push(Rollout { service: service.name.clone(), intent: operator.intent(action), leases });
+    }
+    Ok(rollouts)
+}
+
+/// What runs in the group's name, and is no member's any more.
+pub fn strangers(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<Event> {
+    let mut by_service = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for OnHost { host, value } in statuses {
+        if group.members.iter().all(|member| member.service.name != value.service) {
+            by_service.entry(value.service.clone()).or_default().push(host.clone());
+        }
+    }
+    by_service.into_iter().map(|(service, hosts)| Event::NoMember { service, hosts }).collect()
+}
+
+async fn tell_of_strangers(links: &[Link], group: &GroupFile, reach: &Reach) -> Result<(), Error> {
+    let ask = async |link: &Link| Ok(link.tag(link.ask(Status { selector: Selector::of_group(&group.name) }).await?));
+    let statuses = Partial::of(links.iter().map(ask)).await.whole()?.concat();
+    strangers(group, &statuses).into_iter().for_each(&*reach.sink);
+    Ok(())
+}

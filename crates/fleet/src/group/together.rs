@@ -1,0 +1,97 @@
+//! Taking several members live, and committing all or none.
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::Fate;
+use crate::error::listed;
+use crate::rollout::{Pick, Rollout, unless_unsure};
+use crate::{Error, HostFailure};
+
+/// A failure, and the place of the member that it is of.
+pub type Blame = (usize, HostFailure);
+
+pub struct Together<'a> {
+    pub rollouts: &'a [Rollout<'a>],
+    /// None for a member that is left alone.
+    pub picks: Vec<Option<Vec<Pick>>>,
+    pub fates: Vec<Fate>,
+}
+
+impl<'a> Together<'a> {
+    pub fn new(rollouts: &'a [Rollout<'a>]) -> Self {
+        Self { rollouts, picks: rollouts.iter().map(|_| None).collect(), fates: vec![Fate::Skipped; rollouts.len()] }
+    }
+
+    fn picked(&self) -> impl DoubleEndedIterator<Item = (usize, &Rollout<'a>, &[Pick])> {
+        let all = self.rollouts.iter().zip(&self.picks).enumerate();
+        all.filter_map(|(at, (rollout, picks))| Some((at, rollout, picks.as_deref()?)))
+    }
+
+    /// Prepares the chosen members side by side, so that what can fail early fails before any starts.
+    pub async fn prepare(
+        &mut self,
+        chosen: impl Iterator<Item = usize>,
+        prepare: impl AsyncFn(usize) -> Result<Vec<Pick>, HostFailure>,
+    ) -> Result<(), Blame> {
+        let one = async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, failure));
+        for (at, picks) in try_join_all(chosen.map(one)).await? {
+            self.picks[at] = Some(picks);
+        }
+        Ok(())
+    }
+
+    /// Takes the members of one wave live. An accessory is committed at once, because it stays
+    /// whatever becomes of the others.
+    pub async fn go_live(&mut self, wave: &[usize]) -> Result<(), Blame> {
+        let members: Vec<_> = self.picked().filter(|(at, ..)| wave.contains(at)).collect();
+        let fates: Vec<_> = members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
+        let one = async |(at, rollout, picks): (usize, &Rollout, &[Pick])| {
+            rollout.go_live(picks).await.map_err(|failure| (at, failure))?;
+            if rollout.service.is_accessory() {
+                rollout.commit(picks).await.map_err(|error| error.hosts.into_iter().next()).map(drop).or_else(|failure| {
+                    failure.map_or(Ok(()), |failure| Err((at, failure)))
+                })?;
+            }
+            Ok(())
+        };
+        let went = try_join_all(members.into_iter().map(one)).await;
+        for (at, changes) in fates {
+            let is_final = went.is_ok() && self.rollouts[at].service.is_accessory();
+            if is_final {
+                self.picks[at] = None;
+            }
+            self.fates[at] = if changes && !is_final { Fate::RolledBack } else { Fate::Applied };
+        }
+        went.map(drop)
+    }
+
+    /// Commits all if all are still well, and otherwise takes all back, the last first.
+    pub async fn end(&mut self, went: Result<(), Blame>) -> Option<Error> {
+        let confirm = async |(at, rollout, _): (usize, &Rollout, _)| rollout.swap().await.map_err(|failure| (at, failure));
+        let confirmed = async { went?; try_join_all(self.picked().map(confirm)).await };
+        let Err((culprit, cause)) = confirmed.await else { return self.commit().await };
+
+        let mut unsure = Vec::new();
+        for (at, rollout) in self.rollouts.iter().enumerate().rev() {
+            // One that never started has nothing to undo, and no failure for its history.
+            if at == culprit || (self.picks[at].is_some() && self.fates[at] == Fate::RolledBack) {
+                unsure.extend(rollout.abort(&cause).await);
+            }
+        }
+        self.fates[culprit] = Fate::Failed;
+        Some(unless_unsure(vec![cause], unsure))
+    }
+
+    async fn commit(&mut self) -> Option<Error> {
+        let commits = join_all(self.picked().map(async |(at, rollout, picks)| (at, rollout.commit(picks).await))).await;
+        let (mut failed, mut failures) = (Vec::new(), Vec::new());
+        for (at, outcome) in commits {
+            self.fates[at] = if outcome.is_ok() { Fate::Applied } else { Fate::Failed };
+            if let Err(error) = outcome {
+                failed.push(&self.rollouts[at].service);
+                failures.extend(error.hosts);
+            }
+        }
+        (!failed.is_empty()).then(|| Error::mixed(format!("the group is mixed: {} is not confirmed", listed(failed)), failures))
+    }
+}

@@ -1,0 +1,74 @@
+//! Logs and events: the recent lines of all hosts, merged by time, and then those that follow.
+
+use cutover_spec::Selector;
+use cutover_wire::agent::{Events, Follow, Logs, Method, Since, Status};
+use cutover_wire::bridge::Access;
+use cutover_wire::report::{Happening, LogLine};
+use jiff::Timestamp;
+
+use crate::fleet::not_deployed;
+use crate::link::Link;
+use crate::{Error, HostFailure, OnHost, Partial, Reach};
+
+pub struct Tail<T> {
+    pub recent: Partial<OnHost<T>>,
+    selector: Selector,
+    /// Each host, with its own time up to which `recent` goes.
+    sources: Vec<(Link, Timestamp)>,
+}
+
+impl<T> Tail<T> {
+    async fn open<M>(reach: &Reach, selector: &Selector, method: impl Fn() -> M, time: fn(&T) -> Timestamp) -> Result<Self, Error>
+    where
+        M: Method<Item = T, Reply = Timestamp>,
+    {
+        let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
+        let read = async |link: Link| {
+            let mut lines = Vec::new();
+            let until = link.stream(method(), |line| lines.push(line)).await?;
+            Ok((link.tag(lines), (link, until)))
+        };
+        let read = Partial::of(links.into_iter().map(read)).await;
+        failures.extend(read.failures);
+        let (lines, sources): (Vec<_>, _) = read.answers.into_iter().unzip();
+        let mut answers: Vec<_> = lines.into_iter().flatten().collect();
+        answers.sort_by_key(|line| time(&line.value));
+        Ok(Self { recent: Partial { answers, failures }, selector: selector.clone(), sources })
+    }
+
+    /// Hands on each new line, and the loss of each host, until no host is left.
+    async fn go_on<M: Method<Item = T>>(&self, method: impl Fn(Timestamp) -> M, each: impl Fn(Result<OnHost<T>, &HostFailure>)) -> Error {
+        let follow = async |(link, after): &(Link, Timestamp)| {
+            let ended = link.stream(method(*after), |value| each(Ok(OnHost { host: link.host().clone(), value }))).await;
+            ended.inspect_err(|failure| each(Err(failure)))
+        };
+        let failures = [self.recent.failures.clone(), Partial::of(self.sources.iter().map(follow)).await.failures].concat();
+        if failures.is_empty() { not_deployed(&self.selector).into() } else { failures.into() }
+    }
+}
+
+impl Tail<LogLine> {
+    pub async fn of_logs(reach: &Reach, selector: &Selector, tail: u32) -> Result<Self, Error> {
+        let logs = Self::open(reach, selector, || Logs { selector: selector.clone(), tail }, |line| line.time).await?;
+        if logs.recent.answers.is_empty() && logs.recent.failures.is_empty() {
+            let statuses = Partial::of(logs.sources.iter().map(|(link, _)| link.ask(Status { selector: selector.clone() }))).await;
+            statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
+        }
+        Ok(logs)
+    }
+
+    pub async fn follow(&self, each: impl Fn(Result<OnHost<LogLine>, &HostFailure>)) -> Error {
+        self.go_on(|after| Follow { selector: self.selector.clone(), after }, each).await
+    }
+}
+
+impl Tail<Happening> {
+    pub async fn of_events(reach: &Reach, selector: &Selector, since: Option<Since>, tail: u32) -> Result<Self, Error> {
+        Self::open(reach, selector, || Events { selector: selector.clone(), since, tail, follow: false }, |it| it.time).await
+    }
+
+    pub async fn follow(&self, each: impl Fn(Result<OnHost<Happening>, &HostFailure>)) -> Error {
+        let method = |after| Events { selector: self.selector.clone(), since: Some(Since::Time(after)), tail: u32::MAX, follow: true };
+        self.go_on(method, each).await
+    }
+}
