@@ -1,1 +1,31 @@
 //! Real hosts, a test app and a strict client for cutover's tests.
+//!
+//! A test gets a [`Project`] from [`Local`] (plain processes on loopback) or from a [`Fleet`] (sshd
+//! and dockerd in sealed namespaces), runs the real binary in it, and looks at the result through an
+//! [`Endpoint`] or under [`Load`]. Whatever goes wrong in here panics, and so fails the test.
+
+mod artifacts;
+mod fleet;
+mod http;
+mod janitor;
+mod load;
+mod local;
+mod marker;
+mod namespaces;
+mod outcome;
+mod project;
+mod running;
+mod wait;
+
+pub use artifacts::Artifacts;
+pub use fleet::{Fleet, Host};
+pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
+pub use load::{Load, Report};
+pub use local::{FreePort, Local};
+pub use marker::{MARKER, assert_no_marker};
+pub use outcome::Outcome;
+pub use project::Project;
+pub use running::Running;
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+pub use wait::{until, until_eq};

@@ -1,0 +1,194 @@
+//! The app that the tests deploy. It needs only `std`, so that `rustc` alone can link it statically.
+//! It handles no signal: SIGTERM ends it at once, with every request in flight.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `PORT` | Listen here, in place of 80 |
+//! | `LOOPBACK` | Listen on 127.0.0.1 alone |
+//! | `VERSION` | Sent in `X-Version` |
+//! | `NO_LISTEN` | Open no port |
+//! | `UNREADY_WHILE` | Answer 503 while this path exists |
+//! | `UNREADY_MS` | Answer 503 for this long after the start |
+//! | `HEALTH` | The status of `/health`, or `hang` |
+//! | `EXIT_AFTER_MS` | Exit with code 7 |
+//! | `IDLE_CLOSE_MS` | Close idle connections without notice |
+//! | `PRINT_ENV` | Print the environment at the start |
+//! | `ROSTER` | Keep a locked file, named `VERSION.PID`, in this folder while running |
+//!
+//! | Path | Answer |
+//! |---|---|
+//! | `/env/NAME` | That variable |
+//! | `/head` | The request's header lines |
+//! | `/say/TEXT` | Prints the text |
+//! | `/sleep/MS` | The request's body, that much later |
+//! | `/drop` | None: reads the request and hangs up |
+//! | `/posts` | How many POSTs have begun |
+//! | `/events` | An endless event stream |
+//! | `/socket` | A WebSocket that echoes short frames |
+//! | any other | The request's body |
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, process, thread};
+
+static POSTS: AtomicUsize = AtomicUsize::new(0);
+
+type Peer = BufReader<TcpStream>;
+
+fn var(name: &str) -> Option<String> {
+    env::var(name).ok()
+}
+
+fn millis(name: &str) -> Option<Duration> {
+    var(name).map(|text| Duration::from_millis(text.parse().unwrap()))
+}
+
+fn version() -> String {
+    var("VERSION").unwrap_or_else(|| "none".into())
+}
+
+fn main() {
+    let started = Instant::now();
+    let _entry = var("ROSTER").map(|folder| {
+        let file = File::create(format!("{folder}/{}.{}", version(), process::id())).unwrap();
+        file.lock().unwrap();
+        file
+    });
+    println!("started {}", version());
+    if var("PRINT_ENV").is_some() {
+        env::vars().for_each(|(name, value)| println!("{name}={value}"));
+    }
+    if var("NO_LISTEN").is_none() {
+        let port = var("PORT").map_or(80, |port| port.parse().unwrap());
+        let address = if var("LOOPBACK").is_some() { "127.0.0.1" } else { "0.0.0.0" };
+        let listener = TcpListener::bind((address, port)).unwrap();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                thread::spawn(move || serve(stream, started));
+            }
+        });
+    }
+    thread::sleep(millis("EXIT_AFTER_MS").unwrap_or(Duration::MAX));
+    eprintln!("giving up, as told");
+    process::exit(7);
+}
+
+fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut peer = BufReader::new(stream);
+    loop {
+        peer.get_ref().set_read_timeout(millis("IDLE_CLOSE_MS"))?;
+        let first = line(&mut peer)?;
+        peer.get_ref().set_read_timeout(None)?;
+        let mut head = String::new();
+        while let header = line(&mut peer)?
+            && !header.is_empty()
+        {
+            head += &(header.to_lowercase() + "\n");
+        }
+        if first.starts_with("POST ") {
+            POSTS.fetch_add(1, Ordering::SeqCst);
+        }
+        let body = body(&mut peer, &head)?;
+        let path = first.split(' ').nth(1).unwrap_or("/").trim_start_matches('/');
+        let unready = millis("UNREADY_MS").is_some_and(|time| started.elapsed() < time)
+            || var("UNREADY_WHILE").is_some_and(|path| Path::new(&path).exists());
+        let (status, body) = match path.split_once('/').unwrap_or((path, "")) {
+            _ if unready => (503, "not ready".into()),
+            ("health", _) => (health(), Vec::new()),
+            ("env", name) => var(name).map_or((404, Vec::new()), |value| (200, value.into())),
+            ("head", _) => (200, head.clone().into()),
+            ("posts", _) => (200, POSTS.load(Ordering::SeqCst).to_string().into()),
+            ("say", text) => {
+                println!("{text}");
+                (200, body)
+            }
+            ("sleep", time) => {
+                thread::sleep(Duration::from_millis(time.parse().unwrap()));
+                (200, body)
+            }
+            ("drop", _) => return Ok(()),
+            ("events", _) => return events(peer.get_mut()),
+            ("socket", _) => return websocket(&mut peer),
+            _ => (200, body),
+        };
+        let length = format!("Content-Length: {}", body.len());
+        peer.get_mut().write_all(&[reply_head(status, &length).into_bytes(), body].concat())?;
+        if head.contains("connection: close") {
+            return Ok(());
+        }
+    }
+}
+
+fn health() -> u16 {
+    match var("HEALTH").as_deref() {
+        None => 200,
+        Some("hang") => loop {
+            thread::park();
+        },
+        Some(status) => status.parse().unwrap(),
+    }
+}
+
+fn line(peer: &mut Peer) -> io::Result<String> {
+    let mut line = String::new();
+    match peer.read_line(&mut line)? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(line.trim_end().to_owned()),
+    }
+}
+
+fn bytes(peer: &mut Peer, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    peer.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn body(peer: &mut Peer, head: &str) -> io::Result<Vec<u8>> {
+    if !head.contains("transfer-encoding: chunked") {
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        return bytes(peer, length.map_or(0, |length| length.parse().unwrap()));
+    }
+    let mut body = Vec::new();
+    loop {
+        let size = usize::from_str_radix(&line(peer)?, 16).unwrap();
+        body.extend(bytes(peer, size)?);
+        line(peer)?;
+        if size == 0 {
+            return Ok(body);
+        }
+    }
+}
+
+fn reply_head(status: u16, headers: &str) -> String {
+    let instance = format!("{}/{}", var("HOSTNAME").unwrap_or_default(), process::id());
+    let identity = format!("X-Version: {}\r\nX-Instance: {instance}", version());
+    format!("HTTP/1.1 {status} Status\r\n{identity}\r\n{headers}\r\n\r\n")
+}
+
+fn events(stream: &mut TcpStream) -> io::Result<()> {
+    let headers = "Content-Type: text/event-stream\r\nTransfer-Encoding: chunked";
+    stream.write_all(reply_head(200, headers).as_bytes())?;
+    loop {
+        let event = format!("data: {}\n\n", version());
+        stream.write_all(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes())?;
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// The handshake has no `Sec-WebSocket-Accept`, which needs SHA-1 and which no proxy reads.
+fn websocket(peer: &mut Peer) -> io::Result<()> {
+    let head = reply_head(101, "Connection: Upgrade\r\nUpgrade: websocket");
+    peer.get_mut().write_all(head.as_bytes())?;
+    loop {
+        let start = bytes(peer, 6)?;
+        let (length, mask) = (start[1] & 0x7f, &start[2..]);
+        let masked = bytes(peer, length.into())?;
+        let mut frame = vec![start[0], length];
+        frame.extend(masked.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask));
+        peer.get_mut().write_all(&frame)?;
+    }
+}

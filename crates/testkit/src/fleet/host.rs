@@ -1,0 +1,139 @@
+//! A server of the fleet, with sshd and Docker.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::machine::{self, Machine};
+use crate::namespaces::Namespaces;
+use crate::{Endpoint, Outcome, until};
+
+/// The operator's key opens three accounts: `root`, `deploy` (in the group `docker`) and `guest`.
+pub struct Host {
+    /// `h1`, `h2` and so on.
+    pub name: String,
+    pub address: Ipv4Addr,
+    fleet: PathBuf,
+    operator: Namespaces,
+    machine: Mutex<Option<Machine>>,
+}
+
+impl Host {
+    pub(super) fn address_of(number: u8) -> Ipv4Addr {
+        Ipv4Addr::new(10, 77, 0, 10 + number)
+    }
+
+    pub(super) fn new(fleet: &Path, operator: &Namespaces, number: u8) -> Self {
+        Self {
+            name: format!("h{number}"),
+            address: Self::address_of(number),
+            fleet: fleet.to_owned(),
+            operator: operator.clone(),
+            machine: Mutex::default(),
+        }
+    }
+
+    /// Switches it on, with its disk as it was left.
+    pub fn boot(&self) {
+        let Self { name, address, .. } = self;
+        let machine = Machine::switch_on(&self.fleet, name);
+        // With the same hardware address at every boot, no neighbour's ARP cache goes stale.
+        let peer = format!("eth0 address 02:77:00:00:00:{:02x}", address.octets()[3]);
+        let init = machine.namespaces.init;
+        machine::ip(
+            &self.operator,
+            &format!("link add {name} up type veth peer name {peer} netns {init}"),
+        );
+        *self.machine.lock().unwrap() = Some(machine);
+        self.join();
+        self.run(&format!(
+            "ip address add {address}/24 dev eth0
+             ip link set eth0 up
+             ip route add default via 10.77.0.1
+             /usr/sbin/sshd -E /var/log/sshd.log"
+        ));
+        self.start_engine();
+    }
+
+    /// Kills everything on it at once, with no goodbye on any connection.
+    pub fn power_off(&self) {
+        machine::ip(&self.operator, &format!("link delete {}", self.name));
+        self.machine.lock().unwrap().take();
+    }
+
+    /// Unplugs its cable: packets vanish, and neither side is told.
+    pub fn cut(&self) {
+        machine::ip(&self.operator, &format!("link set {} nomaster", self.name));
+    }
+
+    pub fn join(&self) {
+        machine::ip(&self.operator, &format!("link set {} master switch", self.name));
+    }
+
+    pub fn start_engine(&self) {
+        self.run("setsid dockerd >>/var/log/dockerd.log 2>&1 & echo $! >/run/engine.pid");
+        until("the engine answers", || {
+            self.run("kill -0 $(cat /run/engine.pid) || { tail /var/log/dockerd.log; exit 1; }");
+            self.sh("docker version").code == Some(0)
+        });
+    }
+
+    pub fn stop_engine(&self) {
+        self.run("kill $(cat /run/engine.pid)");
+        until("the engine ends", || self.sh("kill -0 $(cat /run/engine.pid)").code != Some(0));
+    }
+
+    pub fn restart_engine(&self) {
+        self.stop_engine();
+        self.start_engine();
+    }
+
+    /// Runs a script as root, with no need of the network. It stops at the first command that fails.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        machine::sh(&self.namespaces(), script)
+    }
+
+    /// The output of a script that must succeed, trimmed.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> String {
+        self.sh(script).ok().stdout.trim().to_owned()
+    }
+
+    /// The sorted names of the service's containers, whether they run or not.
+    #[track_caller]
+    pub fn replicas(&self, service: &str) -> Vec<String> {
+        let filters = format!("-f label=cutover.kind=service -f label=cutover.service={service}");
+        let mut names =
+            self.sh(&format!("docker ps -a {filters} --format {{{{.Names}}}}")).ok().lines();
+        names.sort();
+        names
+    }
+
+    /// A Go template over `docker inspect`, such as `.State.Status`.
+    #[track_caller]
+    pub fn inspect(&self, object: &str, field: &str) -> String {
+        self.run(&format!("docker inspect -f '{{{{{field}}}}}' {object}"))
+    }
+
+    /// The service through this host's proxy, as the operator reaches it.
+    pub fn endpoint(&self, service: &str) -> Endpoint {
+        let endpoint = Endpoint::new((self.address, 80).into(), &format!("{service}.test"));
+        endpoint.seen_from(self.operator.clone())
+    }
+
+    /// A port of its loopback, as its own programs reach it.
+    pub fn loopback(&self, port: u16) -> Endpoint {
+        Endpoint::new((Ipv4Addr::LOCALHOST, port).into(), "localhost").seen_from(self.namespaces())
+    }
+
+    /// A path at which this process reaches a file of the host.
+    pub fn file(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.namespaces().init).into()
+    }
+
+    fn namespaces(&self) -> Namespaces {
+        let machine = self.machine.lock().unwrap();
+        machine.as_ref().expect("the host is switched on").namespaces.clone()
+    }
+}

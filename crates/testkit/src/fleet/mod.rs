@@ -1,0 +1,151 @@
+//! Linux hosts on one machine, each with its own sshd, dockerd, address and disk.
+//!
+//! ```text
+//! operator, 10.77.0.1: ssh, cutover, the tests' sockets, the registry
+//!   └─ switch ─┬─ h1, 10.77.0.11
+//!              └─ h2, 10.77.0.12 …
+//! ```
+//!
+//! The network has no way out, and its namespaces have no names, so any number of fleets can stand
+//! side by side, and none outlives its process.
+
+mod host;
+mod images;
+mod machine;
+mod packages;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, thread};
+
+pub use host::Host;
+use machine::Machine;
+
+use crate::janitor::Janitor;
+use crate::namespaces::PATH;
+use crate::{Artifacts, Endpoint, Outcome, Project, Running, until};
+
+/// Fields drop in order: the machines end before their disks are removed.
+pub struct Fleet {
+    pub hosts: Vec<Host>,
+    operator: Machine,
+    _janitor: Janitor,
+    artifacts: Artifacts,
+    folder: PathBuf,
+}
+
+impl Fleet {
+    pub const REGISTRY: &str = "registry.test:5000";
+    /// The image of the test app that every host has from the start.
+    pub const IMAGE: &str = "app:1";
+
+    /// Why no fleet can run here, if none can.
+    pub fn obstacle() -> Option<&'static str> {
+        let succeeds = |program: &str, arguments: &[&str]| {
+            Command::new(program)
+                .args(arguments)
+                .output()
+                .is_ok_and(|output| output.status.success())
+        };
+        if !cfg!(target_os = "linux") {
+            Some("they need Linux")
+        } else if !rustix::process::geteuid().is_root() {
+            Some("they need root, to make namespaces and start engines")
+        } else if !succeeds("unshare", &["--net", "--mount", "--pid", "--fork", "true"]) {
+            Some("root may not make namespaces here, as in an unprivileged container")
+        } else if !succeeds("dpkg-query", &["--version"]) {
+            Some("they are made of Debian's packages, and there is no dpkg here")
+        } else {
+            None
+        }
+    }
+
+    /// Installs Debian packages for a test that needs more than sshd and Docker. Call it before
+    /// [`Self::boot`]: hosts see this machine's programs as they were then.
+    pub fn install(packages: &[&str]) {
+        packages::install(packages.iter().copied());
+    }
+
+    pub fn boot(artifacts: Artifacts, count: u8) -> Self {
+        packages::install(packages::FLEET.lines());
+        let folder =
+            tempfile::Builder::new().prefix("cutover-fleet-").tempdir_in("/tmp").unwrap().keep();
+        let janitor = Janitor::hire(include_str!("sweep.sh"), |shell| {
+            shell.arg(&folder).env("PATH", PATH);
+        });
+        for key in ["user_key", "host_key"] {
+            let mut keygen = Command::new("ssh-keygen");
+            keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(folder.join(key));
+            Running::start(&mut keygen).finish().ok();
+        }
+        let names: String =
+            (1..=count).map(|n| format!("{} h{n}\n", Host::address_of(n))).collect();
+        let names = format!("127.0.0.1 localhost\n10.77.0.1 operator registry.test\n{names}");
+        fs::write(folder.join("hosts"), names).unwrap();
+
+        let operator = Machine::switch_on(&folder, "operator");
+        machine::ip(
+            &operator.namespaces,
+            "link add switch address 02:77:00:00:00:01 up type bridge",
+        );
+        machine::ip(&operator.namespaces, "address add 10.77.0.1/24 dev switch");
+        let hosts = (1..=count).map(|n| Host::new(&folder, &operator.namespaces, n)).collect();
+        let fleet = Self { hosts, operator, _janitor: janitor, artifacts, folder };
+        thread::scope(|scope| {
+            for host in &fleet.hosts {
+                scope.spawn(|| host.boot());
+            }
+        });
+        fleet.image(Self::IMAGE, "none");
+        fleet
+    }
+
+    /// One replica of the test app on every host, as `default.SERVICE.web`, deployed as root.
+    pub fn project(&self, service: &str) -> Project {
+        let operator = Some(self.operator.namespaces.clone());
+        let mut project = Project::new(&self.folder, service, self.artifacts.cutover, operator);
+        let hosts: Vec<_> = self.hosts.iter().map(|host| format!("root@{}", host.name)).collect();
+        project.env("HOME", self.home());
+        project.set("hosts", format!("[{}]", hosts.join(", "))).set("image", Self::IMAGE);
+        project
+    }
+
+    /// The service through each host's proxy.
+    pub fn endpoints(&self, service: &str) -> Vec<Endpoint> {
+        self.hosts.iter().map(|host| host.endpoint(service)).collect()
+    }
+
+    /// The operator's home, whose `.ssh` has the key and knows the hosts.
+    pub fn home(&self) -> PathBuf {
+        self.folder.join("home")
+    }
+
+    /// Runs a script on the operator's machine.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        machine::sh(&self.operator.namespaces, script)
+    }
+
+    /// Makes `name` resolve to a host, for the operator.
+    pub fn alias(&self, name: &str, host: &Host) {
+        self.sh(&format!("echo '{} {name}' >>/etc/hosts", host.address)).ok();
+    }
+
+    /// It serves at [`Self::REGISTRY`] until the result is dropped. Its images stay for the next one.
+    pub fn start_registry(&self) -> Running {
+        let settings = format!(
+            "version: 0.1\nlog: {{level: error, accesslog: {{disabled: true}}}}\n\
+             http: {{addr: '10.77.0.1:5000'}}\n\
+             storage: {{filesystem: {{rootdirectory: {}/registry}}}}\n",
+            self.folder.display()
+        );
+        fs::write(self.folder.join("registry.yml"), settings).unwrap();
+        let operator = &self.operator.namespaces;
+        let mut command = operator.command(&self.folder, "docker-registry");
+        let registry = operator.start(command.args(["serve", "registry.yml"]));
+        let endpoint = Endpoint::new(([10, 77, 0, 1], 5000).into(), Self::REGISTRY);
+        let endpoint = endpoint.seen_from(operator.clone());
+        until("the registry answers", || endpoint.try_get("/v2/").is_ok());
+        registry
+    }
+}

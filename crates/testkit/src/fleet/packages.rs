@@ -1,0 +1,32 @@
+//! The Debian packages that a fleet is made of.
+
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::Running;
+
+pub(super) const FLEET: &str = include_str!("packages.txt");
+
+fn is_installed(package: &str) -> bool {
+    let query = Command::new("dpkg-query").args(["-Wf", "${db:Status-Status}", package]).output();
+    query.is_ok_and(|output| output.stdout == b"installed")
+}
+
+/// Installs those that are missing.
+pub(super) fn install<'a>(packages: impl IntoIterator<Item = &'a str>) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let missing: Vec<_> = packages.into_iter().filter(|package| !is_installed(package)).collect();
+    if missing.is_empty() {
+        return;
+    }
+    eprintln!("installing {}", missing.join(", "));
+    let apt_get = |arguments: &[&str]| {
+        let mut command = Command::new("apt-get");
+        command.env("DEBIAN_FRONTEND", "noninteractive").arg("-oDPkg::Lock::Timeout=600");
+        Running::start(command.args(arguments)).within(Duration::from_secs(900)).finish().ok();
+    };
+    apt_get(&["update"]);
+    apt_get(&[&["install", "--yes", "--no-install-recommends"], &missing[..]].concat());
+}

@@ -1,0 +1,181 @@
+//! Steady traffic from clients that never retry, so that every lost request is counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::{Connection, Endpoint, Reply, until};
+
+/// The pause between one client's requests, which leaves the cores to what is being tested.
+const PACE: Duration = Duration::from_millis(15);
+const MAX_REQUESTS: usize = 40_000;
+const MAX_TIME: Duration = Duration::from_secs(600);
+const SLOW: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Get,
+    /// On a new connection each time.
+    LoneGet,
+    Post,
+    /// The app takes 3 s to answer.
+    SlowReply,
+    /// The client takes 3 s to send the body.
+    SlowUpload,
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Report {
+    /// Good answers, by the version that gave them.
+    pub answers: BTreeMap<String, usize>,
+    /// When, where and why each request failed.
+    pub failures: Vec<String>,
+    /// For each client, how many requests have ended.
+    ended: Vec<usize>,
+}
+
+impl Report {
+    pub fn versions(&self) -> BTreeSet<&str> {
+        self.answers.keys().map(String::as_str).collect()
+    }
+
+    #[track_caller]
+    pub fn none_failed(self) -> Self {
+        let (count, answers) = (self.failures.len(), &self.answers);
+        let first = self.failures[..count.min(20)].join("\n");
+        assert!(count == 0, "{count} request(s) failed, beside {answers:?}:\n{first}");
+        self
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    report: Mutex<Report>,
+    stop: AtomicBool,
+}
+
+/// It ends on drop, and by itself after 10 minutes or 40,000 requests of one client.
+pub struct Load {
+    shared: Arc<Shared>,
+    clients: Vec<JoinHandle<()>>,
+}
+
+impl Load {
+    /// GETs and POSTs on kept connections, and GETs on new ones.
+    pub fn quick(endpoints: &[Endpoint]) -> Self {
+        Self::start(endpoints, &[Kind::Get, Kind::LoneGet, Kind::Post])
+    }
+
+    /// The same, and POSTs that take 3 s, so that every drain has something to wait for.
+    pub fn with_slow_posts(endpoints: &[Endpoint]) -> Self {
+        use Kind::*;
+        Self::start(endpoints, &[Get, Get, LoneGet, Post, SlowReply, SlowUpload])
+    }
+
+    /// Returns once traffic flows.
+    fn start(endpoints: &[Endpoint], kinds: &[Kind]) -> Self {
+        let mut load = Self { shared: Arc::default(), clients: Vec::new() };
+        for endpoint in endpoints {
+            for &kind in kinds {
+                let (endpoint, shared, index) =
+                    (endpoint.clone(), load.shared.clone(), load.clients.len());
+                shared.report.lock().unwrap().ended.push(0);
+                load.clients.push(thread::spawn(move || client(&endpoint, kind, index, &shared)));
+            }
+        }
+        until("traffic flows", || load.report().ended.iter().step_by(kinds.len()).all(|n| *n > 0));
+        load
+    }
+
+    pub fn report(&self) -> Report {
+        self.shared.report.lock().unwrap().clone()
+    }
+
+    /// Waits until `version` has answered, lets the requests in flight end, and reports.
+    #[track_caller]
+    pub fn finish_on(mut self, version: &str) -> Report {
+        until(&format!("{version} answers"), || {
+            let report = self.report();
+            report.answers.contains_key(version) || !report.failures.is_empty()
+        });
+        self.stop();
+        self.report()
+    }
+
+    fn stop(&mut self) {
+        self.shared.stop.store(true, Ordering::SeqCst);
+        self.clients.drain(..).for_each(|client| client.join().unwrap());
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn client(endpoint: &Endpoint, kind: Kind, index: usize, shared: &Shared) {
+    let start = Instant::now();
+    let mut kept = None;
+    for _ in (0..MAX_REQUESTS).take_while(|_| start.elapsed() < MAX_TIME) {
+        if shared.stop.load(Ordering::SeqCst) {
+            return;
+        }
+        let result = exchange(endpoint, kind, &mut kept);
+        let mut report = shared.report.lock().unwrap();
+        report.ended[index] += 1;
+        match result {
+            Ok(reply) => *report.answers.entry(reply.header("x-version").into()).or_default() += 1,
+            Err(cause) => {
+                let (time, address) = (start.elapsed(), endpoint.address);
+                report.failures.push(format!("at {time:.2?}, {kind:?} to {address}: {cause}"));
+            }
+        }
+        drop(report);
+        thread::sleep(PACE);
+    }
+    let failure = "the load reached its bound before the test was over";
+    shared.report.lock().unwrap().failures.push(failure.into());
+}
+
+/// A kept connection is used again unless its last reply said `Connection: close`. One that was
+/// closed without that notice fails the next request, as it would a real POST.
+fn exchange(endpoint: &Endpoint, kind: Kind, kept: &mut Option<Connection>) -> io::Result<Reply> {
+    let mut connection = kept.take().map_or_else(|| endpoint.connect(), Ok)?;
+    let body = match kind {
+        Kind::Get | Kind::LoneGet => Vec::new(),
+        _ => std::iter::repeat_with(|| fastrand::u8(..)).take(1000).collect(),
+    };
+    let reply = match kind {
+        Kind::Get | Kind::LoneGet => connection.request("GET", "/", &body),
+        Kind::Post => connection.request("POST", "/", &body),
+        Kind::SlowReply => {
+            connection.request("POST", &format!("/sleep/{}", SLOW.as_millis()), &body)
+        }
+        Kind::SlowUpload => {
+            connection.send_head("POST", "/", &format!("Content-Length: {}", body.len()))?;
+            for piece in body.chunks(body.len() / 10) {
+                thread::sleep(SLOW / 10);
+                connection.send(piece)?;
+            }
+            connection.read_reply()
+        }
+    }?;
+    if reply.status != 200 {
+        let (status, version) = (reply.status, reply.header("x-version"));
+        return Err(io::Error::other(format!(
+            "{status} from `{version}`: {}",
+            reply.text().trim()
+        )));
+    }
+    if reply.body != body {
+        return Err(io::Error::other("the echo differs from what was sent"));
+    }
+    if kind != Kind::LoneGet && !reply.header("connection").eq_ignore_ascii_case("close") {
+        *kept = Some(connection);
+    }
+    Ok(reply)
+}

@@ -1,0 +1,103 @@
+//! An installation of its own on this machine: plain processes on loopback, with no root or engine.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::janitor::Janitor;
+use crate::{Artifacts, Endpoint, Project};
+
+/// A TCP port of loopback that nothing listens on, and that no other test will be given.
+pub struct FreePort(UdpSocket);
+
+impl FreePort {
+    /// It lies below the range that outgoing connections use. Holding the UDP port of the same
+    /// number keeps other test processes off it.
+    pub fn reserve() -> Self {
+        loop {
+            let address = (Ipv4Addr::LOCALHOST, fastrand::u16(20_000..30_000));
+            if let Ok(claim) = UdpSocket::bind(address)
+                && TcpStream::connect(address).is_err()
+            {
+                return Self(claim);
+            }
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
+    /// Stands in for another program that has the port.
+    pub fn occupy(&self) -> TcpListener {
+        TcpListener::bind(self.address()).unwrap()
+    }
+}
+
+/// On drop, or when the test is killed, `host reset` runs and the folder goes.
+pub struct Local {
+    artifacts: Artifacts,
+    root: PathBuf,
+    janitor: Option<Janitor>,
+    listen: FreePort,
+}
+
+impl Local {
+    pub fn new(artifacts: Artifacts) -> Self {
+        let folder = tempfile::Builder::new().prefix("cutover-local-").tempdir().unwrap();
+        let root = folder.keep().canonicalize().unwrap();
+        let mut local = Self { artifacts, root, janitor: None, listen: FreePort::reserve() };
+        let project = local.project("janitor");
+        let script = r#""$1" host reset --yes; rm -rf "$2""#;
+        local.janitor = Some(Janitor::hire(script, |shell| {
+            shell.arg(artifacts.cutover).arg(&local.root).current_dir(project.path("."));
+            shell.env_clear().envs(project.environment());
+        }));
+        local
+    }
+
+    /// One replica of the test app, as `default.SERVICE.web`.
+    pub fn project(&self, service: &str) -> Project {
+        let mut project = Project::new(&self.root, service, self.artifacts.cutover, None);
+        project.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &self.root);
+        project.env("CUTOVER_HOME", self.home());
+        // This machine's own engine must stay out of it.
+        project.env("DOCKER_HOST", format!("unix://{}/no-engine.sock", self.root.display()));
+        fs::create_dir_all(self.roster(service)).unwrap();
+        project.set("hosts", "[local]").set("command", json!([self.artifacts.app()]));
+        project.set("proxy.listen", self.listen()).var("ROSTER", self.roster(service).display());
+        project.var("LOOPBACK", 1);
+        project
+    }
+
+    /// `CUTOVER_HOME`
+    pub fn home(&self) -> PathBuf {
+        self.root.join("home")
+    }
+
+    pub fn listen(&self) -> SocketAddr {
+        self.listen.address()
+    }
+
+    /// The service, through the proxy.
+    pub fn endpoint(&self, service: &str) -> Endpoint {
+        Endpoint::new(self.listen(), &format!("{service}.test"))
+    }
+
+    /// The sorted versions of the service's live processes, by their own account.
+    pub fn running(&self, service: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.roster(service)).unwrap().map(Result::unwrap);
+        let mut versions: Vec<_> = entries
+            .filter(|entry| File::open(entry.path()).unwrap().try_lock_shared().is_err())
+            .map(|entry| entry.path().file_stem().unwrap().to_str().unwrap().to_owned())
+            .collect();
+        versions.sort();
+        versions
+    }
+
+    fn roster(&self, service: &str) -> PathBuf {
+        self.root.join("rosters").join(service)
+    }
+}

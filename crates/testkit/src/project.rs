@@ -1,0 +1,180 @@
+//! A folder with a `deploy.yml`, and the operator who runs cutover in it.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::namespaces::Namespaces;
+use crate::{Outcome, Running};
+
+/// A clone works in the same folder, as a second operator would.
+#[derive(Debug, Clone)]
+pub struct Project {
+    folder: PathBuf,
+    cutover: PathBuf,
+    operator: Option<Namespaces>,
+    env: BTreeMap<String, OsString>,
+    /// The file's values as YAML, by their path of keys.
+    keys: BTreeMap<Vec<String>, String>,
+}
+
+impl Project {
+    /// A service behind the proxy as `SERVICE.test`, which lacks only its hosts and what to run.
+    pub(crate) fn new(
+        root: &Path,
+        service: &str,
+        cutover: &str,
+        operator: Option<Namespaces>,
+    ) -> Self {
+        let folder = root.join("projects").join(service);
+        fs::create_dir_all(&folder).unwrap();
+        let (env, keys) = Default::default();
+        let mut project = Self { folder, cutover: cutover.into(), operator, env, keys };
+        project.env("CUTOVER_USER", "alice").env("CUTOVER_SYSTEMD", "0");
+        project.env("GIT_CEILING_DIRECTORIES", root);
+        project.set("version", "2").set("service", service).set("healthcheck.path", "/health");
+        project.set("proxy.host", format!("{service}.test"));
+        project
+    }
+
+    /// Sets a key of `deploy.yml`, such as `proxy.drain_timeout`, to a line of YAML.
+    pub fn set(&mut self, key: &str, yaml: impl ToString) -> &mut Self {
+        self.unset(key).keys.insert(key.split('.').map(str::to_owned).collect(), yaml.to_string());
+        self.save()
+    }
+
+    /// Removes a key with all that is below it.
+    pub fn unset(&mut self, key: &str) -> &mut Self {
+        let key: Vec<_> = key.split('.').map(str::to_owned).collect();
+        self.keys.retain(|path, _| !path.starts_with(&key));
+        self.save()
+    }
+
+    /// Sets a variable of the app.
+    pub fn var(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        self.set(&format!("env.vars.{name}"), Value::from(value.to_string()))
+    }
+
+    pub fn unset_var(&mut self, name: &str) -> &mut Self {
+        self.unset(&format!("env.vars.{name}"))
+    }
+
+    fn save(&mut self) -> &mut Self {
+        let mut text = String::new();
+        let mut previous: &[String] = &[];
+        for (path, value) in &self.keys {
+            let shared = path.iter().zip(previous).take_while(|(a, b)| a == b).count();
+            for (depth, key) in path.iter().enumerate().skip(shared) {
+                let value = if depth + 1 == path.len() { &format!(" {value}") } else { "" };
+                text += &format!("{}{key}:{value}\n", "  ".repeat(depth));
+            }
+            previous = path;
+        }
+        self.write("deploy.yml", &text);
+        self
+    }
+
+    /// Sets a variable of the operator's shell.
+    pub fn env(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.env.insert(name.to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    pub(crate) fn environment(&self) -> &BTreeMap<String, OsString> {
+        &self.env
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    pub fn use_binary(&mut self, cutover: impl Into<PathBuf>) -> &mut Self {
+        self.cutover = cutover.into();
+        self
+    }
+
+    /// Goes on with a binary that works alike but has another hash, as a later release would.
+    pub fn use_another_build(&mut self) -> &mut Self {
+        let copy = format!("build-{}", fastrand::u32(..));
+        // Were this process to write it, a fork on another thread could hold it open: ETXTBSY.
+        self.sh(&format!(
+            "mkdir {copy} && cp \"$CUTOVER\" {copy}/cutover && echo >>{copy}/cutover"
+        ))
+        .ok();
+        self.use_binary(self.path(&copy).join("cutover"))
+    }
+
+    /// Commits the folder to git, and returns the short hash.
+    pub fn commit(&self) -> String {
+        let commit = "git -c user.name=t -c user.email=t@example.test commit -q --allow-empty -m t";
+        let script =
+            format!("git init -q && git add . && {commit} && git rev-parse --short=7 HEAD");
+        self.sh(&script).ok().stdout.trim().to_owned()
+    }
+
+    /// Starts cutover. The arguments are split as a shell would.
+    pub fn start(&self, arguments: &str) -> Running {
+        self.launch(self.command(&self.cutover).args(shell_words::split(arguments).unwrap()))
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Outcome {
+        self.start(arguments).finish()
+    }
+
+    /// Starts a deploy whose revision is also the version that the app reports.
+    pub fn start_deploy(&mut self, version: &str) -> Running {
+        self.var("VERSION", version).start(&format!("deploy --rev {version}"))
+    }
+
+    #[track_caller]
+    pub fn deploy(&mut self, version: &str) -> Outcome {
+        self.start_deploy(version).finish()
+    }
+
+    /// Runs a script in the folder, with the binary's path in `$CUTOVER`.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        let mut shell = self.command("/bin/sh");
+        self.launch(shell.args(["-ec", script]).env("CUTOVER", &self.cutover)).finish()
+    }
+
+    /// One field of each entry in the list that `--json` prints, such as `("history", "outcome")`.
+    #[track_caller]
+    pub fn column(&self, arguments: &str, field: &str) -> Vec<Value> {
+        let data = self.run(&format!("{arguments} --json")).data();
+        let list = data.as_object().unwrap().values().find_map(Value::as_array);
+        list.expect("a list in `data`").iter().map(|entry| entry[field].clone()).collect()
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = match &self.operator {
+            Some(operator) => operator.command(&self.folder, program),
+            None => {
+                let mut command = Command::new(program);
+                command.current_dir(&self.folder).env_clear();
+                command
+            }
+        };
+        command.envs(&self.env);
+        command
+    }
+
+    fn launch(&self, command: &mut Command) -> Running {
+        match &self.operator {
+            Some(operator) => operator.start(command),
+            None => Running::start(command),
+        }
+    }
+}
