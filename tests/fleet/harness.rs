@@ -1,0 +1,40 @@
+//! The fleet itself does what the other tests rely on.
+
+use cutover_testkit::{Fleet, until};
+
+use crate::ARTIFACTS;
+
+pub fn hosts_are_separate_sealed_and_can_be_switched_off() {
+    let fleet = Fleet::boot(ARTIFACTS, 2);
+    let [h1, h2] = &fleet.hosts[..] else { unreachable!() };
+    assert_eq!(fleet.sh("ssh root@h1 hostname; ssh deploy@h2 hostname").ok().lines(), ["h1", "h2"]);
+    assert_eq!(fleet.sh("ip route | cut -d' ' -f1").ok().lines(), ["10.77.0.0/24"]);
+    fleet.sh("ssh deploy@h1 docker ps").ok();
+    fleet.sh("ssh guest@h1 docker ps").exits(1).says("permission denied");
+    assert_eq!(h1.inspect(Fleet::IMAGE, ".Id"), h2.inspect(Fleet::IMAGE, ".Id"));
+
+    let files = "/etc/mark /root/mark /home/mark /tmp/mark /var/lib/mark";
+    h1.run(&format!("touch {files}"));
+    h2.run(&format!("for file in {files}; do test ! -e $file; done"));
+
+    h1.run("docker run -d --name web --restart always -p 80:80 -e VERSION=v1 app:1");
+    let answers = || h1.endpoint("web").try_get("/").is_ok();
+    until("the app answers", answers);
+    h1.cut();
+    fleet.sh("ssh -o ConnectTimeout=1 root@h1 true").exits(255);
+    h1.join();
+    until("the cable carries again", answers);
+    h1.restart_engine();
+    until("the app is back after the engine", answers);
+    h1.power_off();
+    h1.boot();
+    until("the app is back after the boot", answers);
+    h1.run(&format!("ls {files}"));
+
+    h1.run("docker stop web");
+    assert_eq!(h1.inspect("web", ".State.ExitCode"), "143", "SIGTERM ends the app");
+
+    let home = fleet.home();
+    drop(fleet);
+    assert!(!home.parent().unwrap().exists());
+}

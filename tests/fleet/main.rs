@@ -1,0 +1,81 @@
+//! The real binary against hosts with sshd and Docker. Each test boots a fleet of its own.
+//!
+//! `cargo test --test fleet -- --ignored` runs the one that builds a release.
+
+mod cleanup;
+mod containers;
+mod diagnosis;
+mod first_deploy;
+mod harness;
+mod hosts;
+mod images;
+mod install;
+mod interruption;
+mod secrets;
+mod ssh;
+mod traffic;
+mod users;
+
+use std::process::ExitCode;
+
+use cutover_testkit::{Artifacts, Fleet};
+use libtest_mimic::{Arguments, Trial};
+
+const ARTIFACTS: Artifacts =
+    Artifacts { cutover: env!("CARGO_BIN_EXE_cutover"), cache: env!("CARGO_TARGET_TMPDIR") };
+
+/// A test that is missing from this list is dead code, which the lints refuse.
+macro_rules! trials {
+    ($($topic:ident::$test:ident,)*) => {
+        vec![$(Trial::test(concat!(stringify!($topic), "::", stringify!($test)), || {
+            $topic::$test();
+            Ok(())
+        })),*]
+    };
+}
+
+fn main() -> ExitCode {
+    // The longest come first, so that none is left to run alone at the end.
+    let mut trials = trials![
+        traffic::twenty_changes_on_three_hosts_fail_no_request,
+        traffic::a_deploy_by_another_build_fails_no_request,
+        interruption::sigkill_at_every_phase_leaves_traffic_whole_and_one_rerun_finishes,
+        interruption::sigkill_during_the_installation_needs_only_a_rerun,
+        interruption::a_link_that_goes_silent_frees_the_lock_and_undoes_the_rollout,
+        ssh::a_noisy_host_behind_a_jump_host_is_known_only_from_an_included_file,
+        ssh::thirty_hosts_behind_a_bastion_with_a_low_max_startups_are_each_deployed_once,
+        cleanup::a_removal_that_fails_after_the_swap_is_tried_again,
+        cleanup::twelve_deploys_leave_only_the_kept_revisions,
+        cleanup::host_reset_leaves_only_volumes_and_what_is_not_ours,
+        hosts::no_host_swaps_unless_all_pass_the_gate,
+        hosts::hosts_that_differ_are_reported_and_brought_together,
+        images::images_come_by_the_pull_policy_and_a_rollback_needs_no_registry,
+        images::hosts_never_run_different_images_under_one_tag,
+        containers::volumes_resources_and_stop_settings_reach_the_engine,
+        containers::a_fixed_port_is_bound_to_loopback_and_its_service_stops_first,
+        containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,
+        diagnosis::each_fault_of_a_host_has_its_own_code_message_and_mend,
+        first_deploy::a_plain_file_deploys_scales_and_rolls_back,
+        users::a_member_of_the_docker_group_deploys_and_shares_locks_with_root,
+        users::cutover_home_makes_a_separate_installation,
+        secrets::a_secret_is_in_no_output_label_event_or_process_list,
+        harness::hosts_are_separate_sealed_and_can_be_switched_off,
+    ];
+    let slow = trials![install::the_installed_binary_deploys_from_outside_the_checkout,];
+    trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));
+
+    let mut arguments = Arguments::from_args();
+    if let Some(obstacle) = Fleet::obstacle() {
+        eprintln!(
+            "The {} tests on real sshd and Docker hosts were left out: {obstacle}.",
+            trials.len()
+        );
+        if std::env::var("CI").is_ok_and(|value| value == "true") {
+            eprintln!("With CI=true, that is a failure.");
+            return ExitCode::FAILURE;
+        }
+        (arguments.ignored, arguments.include_ignored) = (false, false);
+        trials = trials.into_iter().map(|trial| trial.with_ignored_flag(true)).collect();
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

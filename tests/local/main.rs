@@ -1,0 +1,22 @@
+//! The real binary with plain processes on loopback. These tests need no root, Docker or network.
+
+mod deploy;
+mod drain;
+mod example;
+mod files;
+mod gate;
+mod history;
+mod interruption;
+mod json;
+mod leases;
+mod logs;
+mod proxy;
+mod removal;
+mod rollback;
+mod scale;
+mod secrets;
+
+use cutover_testkit::Artifacts;
+
+const ARTIFACTS: Artifacts =
+    Artifacts { cutover: env!("CARGO_BIN_EXE_cutover"), cache: env!("CARGO_TARGET_TMPDIR") };
