@@ -58,7 +58,7 @@ fn a_closed_port_fails_the_gate_and_is_shown() {
 
 #[test]
 fn a_check_that_hangs_fails_the_gate_and_is_shown() {
-    failed_gate("HEALTH", "hang").says("no answer");
+    failed_gate("HEALTH", "hang").says("timed out");
 }
 
 #[test]
