@@ -58,7 +58,8 @@ pub fn a_fixed_port_is_bound_to_loopback_and_its_service_stops_first() {
 
     project.var("EXIT_AFTER_MS", 0).var("NO_LISTEN", 1).deploy("v3").exits(1);
     assert_eq!(host.loopback(5432).version(), "v2", "exit 1 means that the old revision runs");
-    project.run("scale --replicas 2").says("5432").never_says("scaled to");
+    let twice = project.run("scale --replicas 2").never_says("starting").says("5432");
+    assert!(matches!(twice.code, Some(1 | 2)), "{twice}");
     until_eq(|| host.replicas("db"), ["default.db.web.v2"]);
 }
 

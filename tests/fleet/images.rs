@@ -57,7 +57,7 @@ pub fn hosts_never_run_different_images_under_one_tag() {
     assert_eq!([h1, h2].map(|host| host.endpoint("hello").version()), ["first"; 2]);
 
     fleet.image("unpublished:1", "third");
-    h2.run(&format!("docker tag {} unpublished:1", Fleet::IMAGE));
+    h2.run(&format!("docker rmi unpublished:1 && docker tag {} unpublished:1", Fleet::IMAGE));
     project.set("image", "unpublished:1").run("deploy --rev r2 --json").error(1, "image_mismatch");
     assert_eq!([h1, h2].map(|host| host.endpoint("hello").version()), ["first"; 2]);
 }

@@ -91,7 +91,7 @@ impl Host {
     /// Runs a script as root, with no need of the network. It stops at the first command that fails.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Outcome {
-        machine::sh(&self.namespaces(), script)
+        machine::sh(&self.namespaces(), Path::new("/root"), script)
     }
 
     /// The output of a script that must succeed, trimmed.

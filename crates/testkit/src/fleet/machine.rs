@@ -48,9 +48,9 @@ impl Drop for Machine {
 
 /// Runs a script as root on a machine. It stops at the first command that fails.
 #[track_caller]
-pub(super) fn sh(machine: &Namespaces, script: &str) -> Outcome {
+pub(super) fn sh(machine: &Namespaces, home: &Path, script: &str) -> Outcome {
     let mut shell = machine.command(Path::new("/"), "sh");
-    machine.start(shell.args(["-ec", script]).env("HOME", "/root")).finish()
+    machine.start(shell.args(["-ec", script]).env("HOME", home)).finish()
 }
 
 /// Runs `ip` in a machine's network, but where process IDs mean what they mean to us.

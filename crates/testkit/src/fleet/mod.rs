@@ -123,7 +123,7 @@ impl Fleet {
     /// Runs a script on the operator's machine.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Outcome {
-        machine::sh(&self.operator.namespaces, script)
+        machine::sh(&self.operator.namespaces, &self.home(), script)
     }
 
     /// Makes `name` resolve to a host, for the operator.
