@@ -82,8 +82,7 @@ pub fn host_reset_leaves_only_volumes_and_what_is_not_ours() {
     host.run("docker exec default.hello.web.v1 touch /data/row");
 
     project.run("host reset --yes").ok();
-    // An empty mount point cannot be removed from inside a container.
-    assert_eq!(inventory().trim_end_matches("\n/var/lib/cutover"), before);
+    assert_eq!(inventory(), before);
     assert_eq!(host.run("docker volume ls -q"), "default.data");
 
     project.deploy("v2").ok();
