@@ -1,13 +1,17 @@
 //! The commands that cutover runs itself, on a host.
 
+use std::fs::File;
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
 use cutover_home::{Home, ProxyHome};
 use cutover_runtime::docker::Docker;
 use cutover_runtime::{Bundle, process};
-use cutover_spec::RuntimeKind;
+use cutover_spec::{Group, RuntimeKind};
 use cutover_wire::Failure;
 use cutover_wire::bridge::Errand;
 
@@ -26,9 +30,20 @@ pub enum Part {
     #[command(hide = true)]
     Proxy { home: PathBuf },
     #[command(hide = true)]
+    Gateway { home: PathBuf, group: Group, address: Ipv4Addr, prefix: u8 },
+    #[command(hide = true)]
+    Volumes { work: VolumeWork, root: PathBuf },
+    #[command(hide = true)]
     Keep { folder: PathBuf },
     #[command(hide = true)]
     Wipe { home: PathBuf },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum VolumeWork {
+    Pack,
+    Unpack,
+    Settle,
 }
 
 pub fn run(part: Part) -> ExitCode {
@@ -48,7 +63,7 @@ pub fn run(part: Part) -> ExitCode {
     match start(part) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            tracing::error!("{failure}");
+            writeln!(std::io::stderr(), "{failure}").ok();
             ExitCode::FAILURE
         }
     }
@@ -66,12 +81,24 @@ fn start(part: Part) -> Result<(), Failure> {
             process::detach();
             cutover_proxy::run(ProxyHome::new(home), &Bundle::of_this_process()?.build)
         }
+        Part::Gateway { home, group, address, prefix } => {
+            on_one_thread(cutover_proxy::gateway::run(ProxyHome::new(home), group, address, prefix))
+        }
+        Part::Volumes { work, root } => match work {
+            VolumeWork::Pack => cutover_archive::pack(
+                &root,
+                File::from(std::io::stdout().as_fd().try_clone_to_owned()?),
+            ),
+            VolumeWork::Unpack => cutover_archive::unpack(&root, std::io::stdin().lock()),
+            VolumeWork::Settle => cutover_archive::settle(&root),
+        }
+        .map_err(Failure::from),
         Part::Keep { folder } => {
             on_one_thread(process::keeper::keep(folder, &Bundle::of_this_process()?))
         }
-        Part::Wipe { home } => {
-            on_one_thread(async { Docker::connect(Home::new(home)).await?.wipe().await })
-        }
+        Part::Wipe { home } => on_one_thread(async {
+            Docker::connect(Home::new(home), Bundle::of_this_process()?).await?.wipe().await
+        }),
     }
 }
 

@@ -3,93 +3,155 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_fleet::Reach;
-use cutover_spec::{Host, ImageRef, Loaded, Purpose, RuntimeKind, Selector, Service};
+use cutover_fleet::{Reach, Target};
+use cutover_spec::{
+    File, GroupFile, Host, ImageRef, Problem, Purpose, RuntimeKind, Selector, Service, Ssh,
+};
 use cutover_wire::{Code, Failure};
 
 use crate::arguments::{Options, Selection};
 use crate::output::{Failed, Output, listed};
 
-const DEFAULT_FILE: &str = "deploy.yml";
+const SERVICE_FILE: &str = "deploy.yml";
+const GROUP_FILE: &str = "group.yml";
+
+pub fn warn(warnings: &[Problem], output: &Output) {
+    warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
+}
+
+pub fn members(group: &GroupFile) -> impl Iterator<Item = &Service> {
+    group.members.iter().map(|member| &member.service)
+}
 
 impl Options {
+    /// Without `-f`: the service's file here, or else the group's.
     pub fn path(&self) -> &Path {
-        self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+        let found =
+            [SERVICE_FILE, GROUP_FILE].map(Path::new).into_iter().find(|path| path.exists());
+        self.file.as_deref().or(found).unwrap_or(Path::new(SERVICE_FILE))
     }
 
-    pub fn load(&self, purpose: Purpose, image: Option<ImageRef>) -> Result<Loaded, Failed> {
-        Ok(cutover_spec::load(
-            self.path(),
-            &cutover_spec::Options { image, hosts: self.hosts.clone(), purpose },
-        )?)
+    pub fn loading(&self, purpose: Purpose, image: Option<ImageRef>) -> cutover_spec::Options {
+        cutover_spec::Options { image, hosts: self.hosts.clone(), purpose }
     }
 
-    pub fn reach(
+    /// A service's file, in full.
+    pub fn release(&self, image: Option<ImageRef>, output: &Output) -> Result<Service, Failed> {
+        let loaded = cutover_spec::load(self.path(), &self.loading(Purpose::Release, image))?;
+        warn(&loaded.warnings, output);
+        Ok(loaded.service)
+    }
+
+    pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, Failed> {
+        let path = self.file.as_deref().unwrap_or(Path::new(GROUP_FILE));
+        let loaded = cutover_spec::load_group(path, &self.loading(purpose, None))?;
+        if purpose == Purpose::Release {
+            warn(&loaded.warnings, output);
+        }
+        Ok(loaded.group)
+    }
+
+    /// The hosts of these services, or where there are none, those of `--hosts`.
+    pub fn reach<'a>(
         &self,
-        file: Option<&Service>,
+        services: impl IntoIterator<Item = &'a Service>,
         wait_lock: Duration,
         output: &Output,
-    ) -> Result<Reach, Failed> {
-        let hosts = file.map(|service| &service.hosts).or(self.hosts.as_ref());
-        Ok(Reach {
-            hosts: narrow(hosts.map_or(&[], Vec::as_slice), &self.limit)?,
-            ssh: file.map(|service| service.ssh.clone()).unwrap_or_default(),
-            runtime: file.map_or(RuntimeKind::Docker, |service| service.template.runtime),
-            wait_lock,
-            sink: output.sink(),
-        })
+    ) -> Result<Reach, Failure> {
+        let mut targets = Target::of(services);
+        if targets.is_empty() {
+            let bare = |host: &Host| Target {
+                host: host.clone(),
+                ssh: Ssh::default(),
+                runtime: RuntimeKind::Docker,
+            };
+            targets.extend(self.hosts.iter().flatten().map(bare));
+        }
+        let means = |word: &String, Target { host, .. }: &Target| {
+            word.trim() == host.name() || word.trim() == host.to_string()
+        };
+        if let Some(unknown) =
+            self.limit.iter().find(|word| !targets.iter().any(|target| means(word, target)))
+        {
+            return Err(Failure::new(
+                Code::Usage,
+                format!("--limit names `{unknown}`, which is not one of the hosts"),
+            )
+            .hint(format!("the hosts are {}", listed(targets.iter().map(|target| &target.host)))));
+        }
+        targets.retain(|target| {
+            self.limit.is_empty() || self.limit.iter().any(|word| means(word, target))
+        });
+        Ok(Reach { targets, overrides_hosts: self.hosts.is_some(), wait_lock, sink: output.sink() })
+    }
+
+    /// The accessories among these, read in full so that they can be compared with what runs. One
+    /// whose files are not all at hand is left out.
+    pub fn accessories<'a>(&self, services: impl IntoIterator<Item = &'a Service>) -> Vec<Service> {
+        let in_full = |file: &Service| {
+            let loaded =
+                cutover_spec::load(&file.path, &self.loading(Purpose::Release, None)).ok()?;
+            Some(Service { name: file.name.clone(), ..loaded.service })
+        };
+        services.into_iter().filter(|file| file.name.is_accessory()).filter_map(in_full).collect()
     }
 }
 
 /// For a command on what is deployed already. With `--hosts` it needs no file.
 pub struct Scope {
-    pub file: Option<Service>,
+    file: Option<File>,
     pub reach: Reach,
+}
+
+fn services(file: Option<&File>) -> Vec<&Service> {
+    match file {
+        Some(File::Service(loaded)) => vec![&loaded.service],
+        Some(File::Group(loaded)) => members(&loaded.group).collect(),
+        None => Vec::new(),
+    }
 }
 
 impl Scope {
     pub fn new(options: &Options, wait_lock: Duration, output: &Output) -> Result<Self, Failed> {
         let has_file = options.hosts.is_none() || options.file.is_some() || options.path().exists();
         let file = has_file
-            .then(|| options.load(Purpose::Address, None))
-            .transpose()?
-            .map(|loaded| loaded.service);
-        Ok(Self { reach: options.reach(file.as_ref(), wait_lock, output)?, file })
+            .then(|| {
+                cutover_spec::load_any(options.path(), &options.loading(Purpose::Address, None))
+            })
+            .transpose()?;
+        Ok(Self { reach: options.reach(services(file.as_ref()), wait_lock, output)?, file })
     }
 
-    fn named(&self, selection: Selection) -> Option<Selector> {
-        selection
-            .selector
-            .or_else(|| self.file.as_ref().map(|service| Selector::from(&service.name)))
+    /// All that the file describes.
+    pub fn services(&self) -> Vec<&Service> {
+        services(self.file.as_ref())
+    }
+
+    /// None unless the file is one service's.
+    pub fn service(&self) -> Option<&Service> {
+        match &self.file {
+            Some(File::Service(loaded)) => Some(&loaded.service),
+            _ => None,
+        }
     }
 
     /// The services to look at: without a file or a selector, all.
     pub fn to_look_at(&self, selection: Selection) -> Selector {
-        self.named(selection).unwrap_or_else(|| Selector::new("*"))
+        selection.selector.unwrap_or_else(|| match &self.file {
+            Some(File::Service(loaded)) => Selector::from(&loaded.service.name),
+            Some(File::Group(loaded)) => Selector::of_group(&loaded.group.name),
+            None => Selector::new("*"),
+        })
     }
 
     /// The services to change, which are never guessed.
     pub fn to_change(&self, selection: Selection) -> Result<Selector, Failure> {
-        self.named(selection).ok_or_else(|| {
-            Failure::new(Code::Usage, "no service is named")
-                .hint("give a selector, such as `hello`, or a file with `-f`")
-        })
+        selection
+            .selector
+            .or_else(|| self.service().map(|service| Selector::from(&service.name)))
+            .ok_or_else(|| {
+                Failure::new(Code::Usage, "no service is named")
+                    .hint("give a selector, such as `hello`, or a service's file with `-f`")
+            })
     }
-}
-
-fn narrow(hosts: &[Host], limit: &[String]) -> Result<Vec<Host>, Failure> {
-    let means =
-        |word: &String, host: &Host| word.trim() == host.name() || word.trim() == host.to_string();
-    if let Some(unknown) = limit.iter().find(|word| !hosts.iter().any(|host| means(word, host))) {
-        return Err(Failure::new(
-            Code::Usage,
-            format!("--limit names `{unknown}`, which is not one of the hosts"),
-        )
-        .hint(format!("the hosts are {}", listed(hosts))));
-    }
-    Ok(hosts
-        .iter()
-        .filter(|host| limit.is_empty() || limit.iter().any(|word| means(word, host)))
-        .cloned()
-        .collect())
 }

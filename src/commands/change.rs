@@ -1,37 +1,43 @@
-//! `deploy`, `scale` and `rollback`
+//! `deploy`, `scale`, `stop`, `start`, `restart` and `rollback`
 
 use std::net::{Ipv4Addr, SocketAddr};
 
 use cutover_fleet::{Operator, Rolled};
-use cutover_spec::{Host, Listen, Loaded, Purpose, Service};
+use cutover_spec::{Host, Listen, Selector, Service};
 
-use super::validate::warn;
-use crate::arguments::{Deploy, Options, Rollback, Scale};
+use cutover_wire::report::Action;
+use serde_json::json;
+
+use crate::arguments::{Deploy, Options, Restart, Rollback, Scale, Switch};
 use crate::output::{Done, Failed, Output};
 use crate::scope::Scope;
 
-fn summary(verb: &str, rolled: &Rolled) -> String {
+/// Such as `default.hello.web rev=7db591d on 3 host(s)`.
+fn subject(rolled: &Rolled, before_revision: &str) -> String {
+    let revision = rolled
+        .revision
+        .as_ref()
+        .map(|revision| format!(" {before_revision}rev={revision}"))
+        .unwrap_or_default();
+    format!("{}{revision} on {} host(s)", rolled.service, rolled.hosts.len())
+}
+
+fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
     let unchanged = if rolled.changed { "" } else { " (no change)" };
-    format!(
-        "{verb} {} rev={} on {} host(s){unchanged}",
-        rolled.service,
-        rolled.revision,
-        rolled.hosts.len()
-    )
+    Done::new(rolled, [format!("{verb} {}{unchanged}", subject(rolled, before_revision))])
 }
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let Loaded { service, warnings } = options.load(Purpose::Release, arguments.image)?;
-    warn(&warnings, output);
-    let reach = options.reach(Some(&service), arguments.locking.wait_lock, output)?;
+    let service = options.release(arguments.image, output)?;
+    let reach = options.reach([&service], arguments.locking.wait_lock, output)?;
     let rolled =
         cutover_fleet::deploy(&reach, &Operator::of_this_machine(), &service, arguments.rev)
             .await?;
     let is_first = rolled.hosts.iter().all(|host| host.previous.is_none());
-    if is_first && reach.hosts == [Host::Local] && !output.is_json {
+    if is_first && reach.hosts() == [&Host::Local] && !output.is_json {
         output.note(first_steps(&service, options));
     }
-    Ok(Done::new(&rolled, [summary("deployed", &rolled)]))
+    Ok(done("deployed", "", &rolled))
 }
 
 /// Commands that can be pasted, with the program named as the user called it.
@@ -76,16 +82,12 @@ pub async fn scale(arguments: Scale, options: &Options, output: &Output) -> Resu
         cutover_fleet::scale(&scope.reach, &Operator::of_this_machine(), &selector, replicas)
             .await?;
     let declared = scope
-        .file
-        .filter(|file| file.name == rolled.service)
+        .services()
+        .into_iter()
+        .find(|file| file.name == rolled.service)
         .map_or(rolled.declared, |file| file.replicas);
     let lines = [
-        format!(
-            "{} rev={} on {} host(s) scaled to {replicas} replica(s)",
-            rolled.service,
-            rolled.revision,
-            rolled.hosts.len()
-        ),
+        format!("{} scaled to {replicas} replica(s)", subject(&rolled, "")),
         format!("the next deploy restores the file's count of {declared}"),
     ];
     Ok(Done::new(&rolled, lines))
@@ -96,15 +98,81 @@ pub async fn rollback(
     options: &Options,
     output: &Output,
 ) -> Result<Done, Failed> {
-    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
+    let scope = Scope::new(options, arguments.to.locking.wait_lock, output)?;
     let (selector, operator) = (scope.to_change(arguments.selection)?, Operator::of_this_machine());
     let rolled = cutover_fleet::rollback(
         &scope.reach,
         &operator,
         &selector,
-        arguments.to_revision,
-        arguments.current_secrets,
+        arguments.to.to_revision,
+        arguments.to.current_secrets,
     )
     .await?;
-    Ok(Done::new(&rolled, [summary("rolled back", &rolled).replacen(" rev=", " to rev=", 1)]))
+    Ok(done("rolled back", "to ", &rolled))
+}
+
+pub async fn stop(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
+    let selector = scope.to_change(arguments.selection)?;
+    Ok(done(
+        "stopped",
+        "",
+        &cutover_fleet::switch(&scope.reach, &Operator::of_this_machine(), &selector, true).await?,
+    ))
+}
+
+/// The accessory's file, read in full, if the selector means the accessory that `-f` describes.
+fn accessory(
+    scope: &Scope,
+    selector: &Selector,
+    options: &Options,
+    output: &Output,
+) -> Result<Option<Service>, Failed> {
+    let is_meant = |file: &&Service| {
+        file.name.is_accessory()
+            && selector.matches(&file.name)
+            && !selector.to_string().contains('*')
+    };
+    scope.service().filter(is_meant).map(|_| options.release(None, output)).transpose()
+}
+
+pub async fn start(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
+    let (selector, operator) = (scope.to_change(arguments.selection)?, Operator::of_this_machine());
+    let rolled = match accessory(&scope, &selector, options, output)? {
+        Some(accessory) => {
+            cutover_fleet::apply_accessory(&scope.reach, &operator, &accessory, Action::Start)
+                .await?
+        }
+        None => cutover_fleet::switch(&scope.reach, &operator, &selector, false).await?,
+    };
+    if rolled.declared > 0 && rolled.hosts.iter().all(|host| host.replicas == 0) {
+        output.note("note: it is scaled to 0, so nothing runs until `cutover scale` or a deploy");
+    }
+    Ok(done("started", "", &rolled))
+}
+
+pub async fn restart(
+    arguments: Restart,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
+    let scope = Scope::new(options, arguments.switch.locking.wait_lock, output)?;
+    let (selector, operator) =
+        (scope.to_change(arguments.switch.selection)?, Operator::of_this_machine());
+    if let Some(index) = arguments.replica {
+        let service = cutover_fleet::replace(&scope.reach, &operator, &selector, index).await?;
+        return Ok(Done::new(
+            json!({"service": service, "replica": index}),
+            [format!("restarted replica {index} of {service}")],
+        ));
+    }
+    let rolled = match accessory(&scope, &selector, options, output)? {
+        Some(accessory) => {
+            cutover_fleet::apply_accessory(&scope.reach, &operator, &accessory, Action::Restart)
+                .await?
+        }
+        None => cutover_fleet::restart(&scope.reach, &operator, &selector).await?,
+    };
+    Ok(done("restarted", "", &rolled))
 }

@@ -14,14 +14,14 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Re
     let selector = scope.to_look_at(selection);
     let Partial { answers, failures } = cutover_fleet::history(&scope.reach, &selector).await?;
     let row = |Record { service, entry, hosts }: &Record| {
-        let is_everywhere = hosts.len() == scope.reach.hosts.len();
+        let is_everywhere = hosts.len() == scope.reach.hosts().len();
         let place = if is_everywhere { String::new() } else { format!(" on {}", listed(hosts)) };
         let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         [
             format!("{:.0}", entry.intent.time),
             service.to_string(),
             word(entry.intent.action),
-            entry.revision.to_string(),
+            entry.revision.as_ref().map_or("-".to_owned(), ToString::to_string),
             entry.image.as_ref().map_or("-".to_owned(), ToString::to_string),
             entry.replicas.to_string(),
             entry.intent.user.clone(),

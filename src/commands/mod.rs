@@ -1,10 +1,14 @@
 //! Each command: its arguments in, one call to the fleet, and its outcome out.
 
+mod backup;
 mod change;
+mod console;
+mod group;
 mod history;
-mod logs;
 mod removal;
+mod stats;
 mod status;
+mod tail;
 mod validate;
 
 use cutover_wire::Failure;
@@ -18,9 +22,9 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).enable_all().build().map_err(Failure::from)?;
     allow_many_files();
-    runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         match command {
-            OperatorCommand::Validate(arguments) => validate::run(arguments, options, output),
+            OperatorCommand::Validate(arguments) => validate::run(arguments, options, output).await,
             OperatorCommand::Deploy(arguments) => change::deploy(arguments, options, output).await,
             OperatorCommand::Scale(arguments) => change::scale(arguments, options, output).await,
             OperatorCommand::Rollback(arguments) => {
@@ -28,14 +32,31 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
             }
             OperatorCommand::Status(arguments) => status::run(arguments, options, output).await,
             OperatorCommand::History(selection) => history::run(selection, options, output).await,
-            OperatorCommand::Logs(arguments) => logs::run(arguments, options, output).await,
+            OperatorCommand::Logs(arguments) => tail::logs(arguments, options, output).await,
+            OperatorCommand::Stop(arguments) => change::stop(arguments, options, output).await,
+            OperatorCommand::Start(arguments) => change::start(arguments, options, output).await,
+            OperatorCommand::Restart(arguments) => {
+                change::restart(arguments, options, output).await
+            }
+            OperatorCommand::Events(arguments) => tail::events(arguments, options, output).await,
+            OperatorCommand::Stats(selection) => stats::run(selection, options, output).await,
+            OperatorCommand::Exec(arguments) => console::exec(arguments, options, output).await,
+            OperatorCommand::Run(arguments) => console::run(arguments, options, output).await,
+            OperatorCommand::Backup(arguments) => backup::backup(arguments, options, output).await,
+            OperatorCommand::Restore(arguments) => {
+                backup::restore(arguments, options, output).await
+            }
+            OperatorCommand::Group(command) => group::run(command, options, output).await,
             OperatorCommand::Prune(arguments) => removal::prune(arguments, options, output).await,
             OperatorCommand::Delete(arguments) => removal::delete(arguments, options, output).await,
             OperatorCommand::Host(HostCommand::Reset(consent)) => {
                 removal::reset(consent, options, output).await
             }
         }
-    })
+    });
+    // A read of standard input cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Each host takes four descriptors, and some systems allow only 256 unless asked.

@@ -12,10 +12,9 @@ use crate::output::{Done, Failed, Output, listed};
 use crate::scope::Scope;
 
 impl Consent {
-    fn require(&self, what: String) -> Result<(), Failure> {
+    pub fn require(&self, what: String) -> Result<(), Failure> {
         let refusal = || {
-            Failure::new(Code::Usage, format!("this would remove {what}"))
-                .hint("add `--yes` to go ahead; volumes stay")
+            Failure::new(Code::Usage, format!("this would {what}")).hint("add `--yes` to go ahead")
         };
         self.yes.then_some(()).ok_or_else(refusal)
     }
@@ -39,23 +38,35 @@ pub async fn prune(arguments: Prune, options: &Options, output: &Output) -> Resu
 pub async fn delete(arguments: Delete, options: &Options, output: &Output) -> Result<Done, Failed> {
     let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
     let selector = scope.to_change(arguments.selection)?;
-    arguments.consent.require(format!("{selector} from {}", listed(&scope.reach.hosts)))?;
-    let deleted =
-        cutover_fleet::delete(&scope.reach, &Operator::of_this_machine(), &selector).await?;
+    let volumes =
+        if arguments.volumes { "with all the data in its volumes" } else { "but not its volumes" };
+    arguments
+        .consent
+        .require(format!("remove {selector} from {}, {volumes}", listed(scope.reach.hosts())))?;
+    let deleted = cutover_fleet::delete(
+        &scope.reach,
+        &Operator::of_this_machine(),
+        &selector,
+        arguments.volumes,
+    )
+    .await?;
     let mut counts = BTreeMap::new();
     deleted.iter().for_each(|it| *counts.entry(&it.service).or_insert(0) += 1);
     let lines =
         counts.iter().map(|(service, hosts)| format!("deleted {service} on {hosts} host(s)"));
-    let none = deleted.is_empty().then(|| format!("{selector} is not deployed; nothing to delete"));
+    let none = deleted.is_empty().then(|| format!("{selector} is not deployed"));
     Ok(Done::new(json!({"deleted": deleted}), lines.chain(none)))
 }
 
 pub async fn reset(consent: Consent, options: &Options, output: &Output) -> Result<Done, Failed> {
     let Scope { reach, .. } = Scope::new(options, Duration::ZERO, output)?;
-    consent.require(format!("every service, and cutover itself, from {}", listed(&reach.hosts)))?;
+    consent.require(format!(
+        "remove every service, and cutover itself, from {}; volumes stay",
+        listed(reach.hosts())
+    ))?;
     cutover_fleet::reset(&reach).await?;
     Ok(Done::new(
-        json!({"hosts": reach.hosts}),
-        [format!("reset {} host(s); volumes stay", reach.hosts.len())],
+        json!({"hosts": reach.hosts()}),
+        [format!("reset {} host(s); volumes stay", reach.hosts().len())],
     ))
 }

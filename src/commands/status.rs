@@ -4,42 +4,67 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cutover_fleet::{OnHost, Partial};
-use cutover_spec::{Host, Selector};
+use cutover_spec::{Host, Selector, Service};
 use cutover_wire::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Status};
-use crate::output::{Done, Failed, Output, listed, word};
+use crate::output::{Done, Failed, Output, age, file_changed, listed, table, word};
 use crate::scope::Scope;
 
 pub async fn run(arguments: Status, options: &Options, output: &Output) -> Result<Done, Failed> {
     let scope = Scope::new(options, Duration::ZERO, output)?;
     let selector = scope.to_look_at(arguments.selection);
-    let Partial { answers, failures } = cutover_fleet::status(&scope.reach, &selector).await?;
-    if let Some(file) = scope.file.as_ref().filter(|_| options.hosts.is_none()) {
+    let files = scope.services();
+    let accessories = options.accessories(files.iter().copied());
+    let Partial { answers, failures } =
+        cutover_fleet::status(&scope.reach, &selector, &accessories).await?;
+    for file in files.iter().filter(|_| options.hosts.is_none()) {
         cutover_fleet::left_behind(file, answers.iter().map(|it| &it.value))
             .into_iter()
             .for_each(&*scope.reach.sink);
     }
 
-    let answered: Vec<_> = scope
-        .reach
-        .hosts
-        .iter()
-        .filter(|host| failures.iter().all(|it| it.host != **host))
-        .collect();
-    let lines = answered.iter().flat_map(|host| {
+    let mut answered = scope.reach.hosts();
+    answered.retain(|host| failures.iter().all(|it| it.host != **host));
+    let describe = |it: &OnHost<ServiceStatus>| {
+        describe(it, files.iter().copied().find(|file| file.name == it.value.service))
+    };
+    let by_host = answered.iter().flat_map(|host| {
         let own: Vec<_> =
             answers.iter().filter(|it| it.host == **host).flat_map(describe).collect();
         if own.is_empty() { vec![format!("[{host}] {}", nothing(&selector))] } else { own }
     });
+    let has_replicas = answers.iter().any(|it| !it.value.replicas.is_empty());
+    let lines = if arguments.wide && has_replicas { rows(&answers) } else { by_host.collect() };
     let done = Failed::unless_empty(failures, Done::new(json!({"services": answers}), lines))?;
-    let findings = findings(&answered, &answers, &selector);
-    if arguments.check && !findings.is_empty() {
+    conclude(done, arguments.check.check, &findings(&answered, &answers, &selector))
+}
+
+pub fn conclude(done: Done, checks: bool, findings: &[String]) -> Result<Done, Failed> {
+    if checks && !findings.is_empty() {
         return Err(Failed::from(Failure::new(Code::Degraded, findings.join("; "))).with(done));
     }
     Ok(done)
+}
+
+fn rows(statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
+    let replicas = statuses
+        .iter()
+        .flat_map(|it| it.value.replicas.iter().map(move |replica| (&it.host, replica)));
+    let row = |(host, replica): (&Host, &ReplicaStatus)| {
+        [
+            replica.name.to_string(),
+            if replica.state == ReplicaState::Ready { "yes" } else { "no" }.to_owned(),
+            word(replica.state),
+            replica.restarts.to_string(),
+            replica.started.map_or("-".to_owned(), age),
+            replica.address.map_or("-".to_owned(), |address| address.to_string()),
+            host.to_string(),
+        ]
+    };
+    table(["REPLICA", "READY", "STATE", "RESTARTS", "AGE", "ADDRESS", "HOST"], replicas.map(row))
 }
 
 fn nothing(selector: &Selector) -> String {
@@ -49,30 +74,46 @@ fn nothing(selector: &Selector) -> String {
     }
 }
 
-fn describe(OnHost { host, value: status }: &OnHost<ServiceStatus>) -> Vec<String> {
+fn describe(
+    OnHost { host, value: status }: &OnHost<ServiceStatus>,
+    file: Option<&Service>,
+) -> Vec<String> {
     let ServiceStatus { service, live, declared, .. } = status;
-    let revision = status.revision.as_ref().map_or("none", |revision| revision.as_str());
+    let revision = match &status.revision {
+        _ if service.is_accessory() => "(accessory)".to_owned(),
+        Some(revision) => format!("rev={revision}"),
+        None => "rev=none".to_owned(),
+    };
     let (ready, others): (Vec<_>, Vec<_>) =
         status.replicas.iter().partition(|it| it.state == ReplicaState::Ready);
     let names = listed(ready.iter().map(|replica| &replica.name));
-    let mut lines = vec![format!(
-        "[{host}] {service} rev={revision} live={live}/{declared} [{names}] health={}",
+    let heading = format!(
+        "[{host}] {service} {revision} live={live}/{declared} [{names}] health={}",
         word(status.health)
-    )];
-    lines.extend(others.into_iter().map(explain));
-    if status.desired != *declared {
-        lines.push(format!(
-            "  scaled to {}; the next deploy restores the file's count",
-            status.desired
-        ));
-    }
-    lines.extend(status.trouble.iter().map(|trouble| format!("  trouble: {trouble}")));
-    lines.extend(status.locked_by.iter().map(|holder| format!("  locked by {holder}")));
-    lines
+    );
+    let below = others.into_iter().map(explain).chain(remarks(status, file));
+    [heading].into_iter().chain(below.map(|line| format!("  {line}"))).collect()
+}
+
+/// What else there is to say of a service.
+pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
+    let is_elsewhere = status.health == Health::Idle && status.next_run.is_none();
+    let remarks = [
+        (status.desired != status.declared).then(|| {
+            format!("scaled to {}; the next deploy restores the file's count", status.desired)
+        }),
+        status.lead.as_ref().filter(|_| is_elsewhere).map(|lead| format!("it runs on {lead}")),
+        status.next_run.map(|time| format!("next run: {time:.0}")),
+        file.filter(|_| !status.differences.is_empty())
+            .map(|file| file_changed(&status.differences, &file.path)),
+        status.trouble.as_ref().map(|trouble| format!("trouble: {trouble}")),
+        status.locked_by.as_ref().map(|holder| format!("locked by {holder}")),
+    ];
+    remarks.into_iter().flatten().collect()
 }
 
 fn explain(replica: &ReplicaStatus) -> String {
-    let mut line = format!("  {}: {}", replica.name, word(replica.state).replace('_', " "));
+    let mut line = format!("{}: {}", replica.name, word(replica.state).replace('_', " "));
     if replica.restarts > 0 {
         line += &format!(", {} restart(s)", replica.restarts);
     }
@@ -80,7 +121,7 @@ fn explain(replica: &ReplicaStatus) -> String {
 }
 
 /// All that `--check` holds against the hosts.
-fn findings(
+pub fn findings(
     hosts: &[&Host],
     statuses: &[OnHost<ServiceStatus>],
     selector: &Selector,

@@ -1,25 +1,42 @@
 //! `validate`
 
-use cutover_spec::{Loaded, Problem, Purpose};
+use std::collections::BTreeSet;
+
+use cutover_spec::{File, Loaded, LoadedGroup, Purpose};
 use serde_json::json;
 
 use crate::arguments::{Options, Validate};
 use crate::output::{Done, Failed, Output, listed, word};
+use crate::scope::warn;
 
-pub fn warn(warnings: &[Problem], output: &Output) {
-    warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
+pub async fn run(arguments: Validate, options: &Options, output: &Output) -> Result<Done, Failed> {
+    Ok(
+        match cutover_spec::load_any(
+            options.path(),
+            &options.loading(Purpose::Release, arguments.image),
+        )? {
+            File::Service(loaded) => service(*loaded, output),
+            File::Group(loaded) => group(loaded, options, output).await,
+        },
+    )
 }
 
-pub fn run(arguments: Validate, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let Loaded { service, warnings } = options.load(Purpose::Release, arguments.image)?;
+fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
     warn(&warnings, output);
     let template = &service.template;
     let runs = template.image.as_ref().map_or_else(|| word(template.runtime), ToString::to_string);
+    let count = match &template.duty {
+        _ if service.name.is_accessory() => "an accessory".to_owned(),
+        cutover_spec::Duty::Replicated => format!("{} replica(s)", service.replicas),
+        cutover_spec::Duty::Singleton => "a singleton".to_owned(),
+        cutover_spec::Duty::Scheduled(schedule) => {
+            format!("at `{}` ({})", schedule.cron, schedule.timezone)
+        }
+    };
     let line = format!(
-        "{} is valid: {} ({runs}), {} replica(s) on {}",
-        options.path().display(),
+        "{} is valid: {} ({runs}), {count} on {}",
+        service.path.display(),
         service.name,
-        service.replicas,
         listed(&service.hosts)
     );
     let data = json!({
@@ -30,5 +47,33 @@ pub fn run(arguments: Validate, options: &Options, output: &Output) -> Result<Do
         "hosts": service.hosts,
         "warnings": warnings,
     });
-    Ok(Done::new(data, [line]))
+    Done::new(data, [line])
+}
+
+async fn group(
+    LoadedGroup { group, warnings }: LoadedGroup,
+    options: &Options,
+    output: &Output,
+) -> Done {
+    warn(&warnings, output);
+    let (mut revisions, mut members, mut rows) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for member in &group.members {
+        let service = &member.service;
+        let revision = cutover_fleet::revision(service).await;
+        let full_name = service.name.replica(&revision, 1, 1);
+        let kind = if service.name.is_accessory() { "accessory" } else { "service" };
+        revisions.extend((!service.name.is_accessory()).then_some(revision));
+        rows.push(format!("  {}: {full_name} ({kind})", member.name));
+        members.push(json!({"name": member.name, "service": service.name, "full_name": full_name, "file": service.path}));
+    }
+    let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
+    let shared = revisions.first().filter(|_| revisions.len() == 1);
+    let lines = [
+        format!("{} is valid", options.path().display()),
+        format!("group: {}", group.name),
+        format!("revision: {}", shared.map_or("each member's own", |revision| revision.as_str())),
+        format!("order: {}", order.join(" -> ")),
+    ];
+    let data = json!({"group": group.name, "revision": shared, "order": order, "members": members, "warnings": warnings});
+    Done::new(data, lines.into_iter().chain(rows))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cutover_spec::Host;
+use cutover_fleet::Place;
 use cutover_wire::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -15,7 +15,7 @@ use super::wording;
 pub struct Live {
     display: MultiProgress,
     /// A host gets its line with its first event, so that nothing draws over a prompt of `ssh`.
-    lines: Mutex<BTreeMap<Host, ProgressBar>>,
+    lines: Mutex<BTreeMap<Place, ProgressBar>>,
 }
 
 /// What a host goes on to after a phase, or None if the event is itself a phase under way.
@@ -25,28 +25,32 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::WaitingForLock { .. }
         | Progress::Pulling { .. }
         | Progress::WaitingForRoom { .. }
+        | Progress::Transferred { .. }
         | Progress::Starting { .. } => return None,
         Progress::Running { .. } => "health gate",
         Progress::Swapped => "draining the old replicas",
         Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
-        Progress::OldStopped | Progress::WentBack { .. } | Progress::Deleted => "done",
-        _ => "waiting for the other hosts",
+        Progress::OldStopped | Progress::WentBack { .. } | Progress::Halted | Progress::Deleted => {
+            "done"
+        }
+        _ => "waiting for the others",
     })
 }
 
 impl Live {
-    fn lines(&self) -> MutexGuard<'_, BTreeMap<Host, ProgressBar>> {
+    fn lines(&self) -> MutexGuard<'_, BTreeMap<Place, ProgressBar>> {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn show(&self, host: &Host, progress: &Progress) {
+    pub fn show(&self, place: &Place, progress: &Progress) {
         let mut lines = self.lines();
-        let is_alone = lines.keys().all(|other| other == host);
-        let line = lines.entry(host.clone()).or_insert_with(|| {
+        let is_alone = lines.keys().all(|other| other == place);
+        let line = lines.entry(place.clone()).or_insert_with(|| {
             let style = ProgressStyle::with_template(
-                "{spinner:.cyan} [{prefix:.bold}] {elapsed:>3.dim} {wide_msg}",
+                "{spinner:.cyan} {prefix:.bold} {elapsed:>3.dim} {wide_msg}",
             );
-            let line = self.display.add(ProgressBar::new_spinner().with_prefix(host.to_string()));
+            let line =
+                self.display.add(ProgressBar::new_spinner().with_prefix(wording::place(place)));
             line.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
             line.enable_steady_tick(Duration::from_millis(80));
             line
@@ -60,7 +64,7 @@ impl Live {
                 } else {
                     next
                 });
-                self.above(&format!("[{host}] {}", wording::progress(progress)));
+                self.above(&format!("{} {}", wording::place(place), wording::progress(progress)));
             }
         }
     }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub use self::failed::Failed;
 use self::live::Live;
 pub use self::table::table;
-pub use self::wording::word;
+pub use self::wording::{age, file_changed, size, word};
 pub use cutover_fleet::listed;
 
 /// What a command found or did, for programs and for people.
@@ -25,6 +25,8 @@ pub use cutover_fleet::listed;
 pub struct Done {
     pub data: Value,
     pub lines: Vec<String>,
+    /// That of the user's own command, for `exec` and `run`.
+    pub exit_code: u8,
 }
 
 impl Done {
@@ -32,6 +34,7 @@ impl Done {
         Self {
             data: serde_json::to_value(data).unwrap_or_default(),
             lines: lines.into_iter().collect(),
+            exit_code: 0,
         }
     }
 }
@@ -62,20 +65,25 @@ impl Output {
     pub fn sink(&self) -> Sink {
         let live = self.live.clone();
         Arc::new(move |event| match (&live, &event) {
-            (Some(live), Event::Host(host, progress)) => live.show(host, progress),
+            (Some(live), Event::Host(place, progress)) => live.show(place, progress),
             (Some(live), _) => live.above(&wording::event(&event)),
             (None, _) => tell(wording::event(&event)),
         })
     }
 
+    /// Takes the live display off the terminal.
+    pub fn clear(&self) {
+        self.live.iter().for_each(|live| live.end());
+    }
+
     /// A line for the user that is not data.
     pub fn note(&self, line: impl std::fmt::Display) {
-        self.live.iter().for_each(|live| live.end());
+        self.clear();
         tell(line);
     }
 
     pub fn finish(self, outcome: Result<Done, Failed>) -> ExitCode {
-        self.live.iter().for_each(|live| live.end());
+        self.clear();
         if self.is_json {
             print(match &outcome {
                 Ok(done) => json!({"ok": true, "command": self.command, "data": done.data}),
@@ -85,10 +93,11 @@ impl Output {
             });
         } else {
             let done = outcome.as_ref().map_or_else(|failed| failed.partial.as_deref(), Some);
-            done.iter().flat_map(|done| &done.lines).all(print);
+            // What was found or done comes last, so that a group's report ends the output.
             outcome.as_ref().err().iter().flat_map(|failed| failed.lines()).for_each(tell);
+            done.iter().flat_map(|done| &done.lines).all(print);
         }
-        ExitCode::from(outcome.map_or_else(|failed| failed.exit_code(), |_| 0))
+        ExitCode::from(outcome.map_or_else(|failed| failed.exit_code(), |done| done.exit_code))
     }
 }
 

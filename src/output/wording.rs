@@ -1,7 +1,11 @@
 //! The plain line for each event. Scripts read these, so their beginnings stay as they are.
 
-use cutover_fleet::{Event, listed};
+use std::path::Path;
+
+use cutover_fleet::{Event, Place, listed};
+use cutover_spec::{Host, ServiceName};
 use cutover_wire::Progress;
+use jiff::Timestamp;
 use serde::Serialize;
 
 /// The word that stands for a state in JSON.
@@ -12,9 +16,39 @@ pub fn word(state: impl Serialize) -> String {
         .unwrap_or_default()
 }
 
+pub fn size(bytes: u64) -> String {
+    indicatif::BinaryBytes(bytes).to_string()
+}
+
+/// In its largest unit. A host's clock may be ahead of ours.
+pub fn age(since: Timestamp) -> String {
+    match Timestamp::now().duration_since(since).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn place(Place { host, member }: &Place) -> String {
+    format!("[{host}]{}", member.as_ref().map(|member| format!(" {member}:")).unwrap_or_default())
+}
+
+pub fn file_changed(keys: &[String], file: &Path) -> String {
+    let file = shell_words::quote(&file.to_string_lossy()).into_owned();
+    format!("its file has changed ({}); `cutover restart -f {file}` applies that", listed(keys))
+}
+
+fn removal(service: &ServiceName, hosts: &[Host]) -> String {
+    format!(
+        "  to remove it: cutover delete {service} --hosts {} --yes",
+        shell_words::quote(&listed(hosts).replace(", ", ","))
+    )
+}
+
 pub fn event(event: &Event) -> String {
     match event {
-        Event::Host(host, step) => format!("[{host}] {}", progress(step)),
+        Event::Host(at, step) => format!("{} {}", place(at), progress(step)),
         Event::Suffixed { base, revision } => {
             format!(
                 "note: revision {base} is in use for another image or other settings, so this one is {revision}"
@@ -25,12 +59,23 @@ pub fn event(event: &Event) -> String {
                 "note: the service was scaled to {from}; this deploy restores the file's count of {to}"
             )
         }
-        Event::LeftBehind { service, hosts } => format!(
-            "warning: {service} may still run on {}, which the file no longer lists\n  \
-             to remove it: cutover delete {service} --hosts {} --yes",
-            listed(hosts),
-            shell_words::quote(&listed(hosts).replace(", ", ",")),
-        ),
+        Event::LeftBehind { service, hosts } => {
+            format!(
+                "warning: {service} may still run on {}, which the file no longer lists\n{}",
+                listed(hosts),
+                removal(service, hosts)
+            )
+        }
+        Event::NoMember { service, hosts } => {
+            format!(
+                "warning: {service} is still on {}, and the group no longer lists it\n{}",
+                listed(hosts),
+                removal(service, hosts)
+            )
+        }
+        Event::FileChanged { host, service, keys, file } => {
+            format!("warning: [{host}] {service}: {}", file_changed(keys, file))
+        }
         Event::SecretsDiffer { revision, names, keeps_current: true } => {
             format!(
                 "note: keeping the current secrets in place of those of {revision}: {}",
@@ -60,7 +105,13 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Pulling { image } => format!("pulling {image}"),
         Progress::Pulled { image } => format!("pull ok: {image}"),
         Progress::PullSkipped { policy } => format!("pull skipped (present, policy={policy})"),
-        Progress::StopsFirst { port } => {
+        Progress::StopsFirst { port: None } => {
+            "stop-first: it runs only once, so the old one stops first".to_owned()
+        }
+        Progress::UncoveredVolume { path, volume } => format!(
+            "warning: the image keeps data in {path}, which no entry of `volumes` covers; the volume {volume} holds it"
+        ),
+        Progress::StopsFirst { port: Some(port) } => {
             format!(
                 "stop-first: host port {port} can be bound only once, so the old replica stops first"
             )
@@ -79,10 +130,19 @@ pub fn progress(progress: &Progress) -> String {
         Progress::OldLeaving { trouble: Some(trouble), .. } => {
             format!("stop-old pending: {trouble}; the agent keeps trying")
         }
-        Progress::WentBack { revision: Some(revision) } => {
+        Progress::WentBack { revision: Some(revision), .. } => {
             format!("given up: rev={revision} stays")
         }
-        Progress::WentBack { revision: None } => "given up: nothing is deployed".to_owned(),
+        Progress::WentBack { is_deployed: true, .. } => "given up: it stays as it was".to_owned(),
+        Progress::Halted => "stop ok".to_owned(),
+        Progress::Transferred { bytes } => format!("transferred {}", size(*bytes)),
+        Progress::VolumesRemoved { volumes } if volumes.is_empty() => {
+            "no volume was created for it".to_owned()
+        }
+        Progress::VolumesRemoved { volumes } => {
+            format!("removed the volume(s) {}", listed(volumes))
+        }
+        Progress::WentBack { .. } => "given up: nothing is deployed".to_owned(),
         Progress::Deleted => "delete ok".to_owned(),
     }
 }

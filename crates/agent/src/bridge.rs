@@ -111,7 +111,9 @@ impl Bridge {
 
     async fn installation(&self, kind: RuntimeKind) -> Result<Box<dyn Installation>, Failure> {
         Ok(match kind {
-            RuntimeKind::Docker => Box::new(Docker::connect(self.home(kind), self.bundle.clone()).await?),
+            RuntimeKind::Docker => {
+                Box::new(Docker::connect(self.home(kind), self.bundle.clone()).await?)
+            }
             RuntimeKind::Process => Box::new(self.processes()),
         })
     }
@@ -120,7 +122,10 @@ impl Bridge {
         &self,
         Errand { access, runtime }: Errand,
     ) -> Result<Option<UnixStream>, Failure> {
-        let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process].into_iter();
+        let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
+        let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process]
+            .into_iter()
+            .take(if brings_build { 1 } else { 3 });
         let Some(kind) =
             kinds.find(|kind| access == Access::Deploy || self.home(*kind).is_installed())
         else {
@@ -129,7 +134,7 @@ impl Bridge {
         let home = self.home(kind);
         let mut retiring = None;
         if let Some((mut agent, build)) = greet(&home).await {
-            if build == self.bundle.build || access != Access::Deploy {
+            if build == self.bundle.build || !brings_build {
                 return Ok(Some(agent));
             }
             refuse_downgrade(&home)?;

@@ -17,9 +17,9 @@ use tokio::time::Instant;
 
 use crate::gateways::Gateways;
 use crate::journal::{Journal, Kind};
-use crate::service::Surroundings;
 use crate::leases::Leases;
 use crate::proxies::Proxies;
+use crate::service::Surroundings;
 use crate::services::Services;
 use crate::session::{self, Agent};
 
@@ -38,13 +38,14 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
     match kind {
         RuntimeKind::Docker => {
             let docker = Arc::new(Docker::connect(home.clone(), bundle.clone()).await?);
- docker.remove_one_offs().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+            docker.remove_one_offs().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
             let engine_socket = docker.socket().to_owned();
             serve(&home, bundle.build, docker, Some(&engine_socket)).await
         }
         RuntimeKind::Process => {
             process::detach();
-            serve(&home, bundle.build.clone(), Arc::new(Processes::new(home.clone(), bundle)), None).await
+            serve(&home, bundle.build.clone(), Arc::new(Processes::new(home.clone(), bundle)), None)
+                .await
         }
     }
 }
@@ -66,7 +67,11 @@ async fn serve<R: Runtime + Installation + 'static>(
 ) -> Result<(), Failure> {
     let proxies = Arc::new(Proxies::new(home.proxy(), build.clone(), runtime.clone()));
     let journal = Journal::new(home.journal());
-    journal.note(Kind::Agent, None, format!("the agent of build {build} started, and adopts what runs"));
+    journal.note(
+        Kind::Agent,
+        None,
+        format!("the agent of build {build} started, and adopts what runs"),
+    );
     let changes = runtime.watch();
     let services = Services::adopt(Surroundings {
         home: home.clone(),

@@ -37,7 +37,11 @@ impl Gateways {
 
     /// Tells the gateway a service's names and ports. The gateway comes with the group's first listing,
     /// and goes with its last.
-    pub async fn list(self: &Arc<Self>, service: &ServiceName, listing: Option<Listing>) -> Result<(), Failure> {
+    pub async fn list(
+        self: &Arc<Self>,
+        service: &ServiceName,
+        listing: Option<Listing>,
+    ) -> Result<(), Failure> {
         let group = &service.group;
         let keeper = locked(&self.keepers).entry(group.clone()).or_default().clone();
         let mut keeper = keeper.lock().await;
@@ -47,9 +51,15 @@ impl Gateways {
         }
         self.ensure(group).await?;
         let request = Request::Set { service: service.clone(), listing };
-        let listed = timeout(PATIENCE, self.call(group, &request)).await.ok().flatten().ok_or_else(|| down(group))??;
+        let listed = timeout(PATIENCE, self.call(group, &request))
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(|| down(group))??;
         if listed > 0 {
-            keeper.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(self.clone().keep(group.clone()))));
+            keeper.get_or_insert_with(|| {
+                AbortOnDropHandle::new(tokio::spawn(self.clone().keep(group.clone())))
+            });
             return Ok(());
         }
         *keeper = None;

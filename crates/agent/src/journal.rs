@@ -65,7 +65,8 @@ impl Journal {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let (service, replica) = (self.service.clone(), replica.cloned());
-        let happening = Happening { time: Timestamp::now(), service, replica, kind: kind.word(), message };
+        let happening =
+            Happening { time: Timestamp::now(), service, replica, kind: kind.word(), message };
         if let Err(error) = self.append(&happening) {
             tracing::warn!("failed to write the journal: {error}");
         }
@@ -79,24 +80,34 @@ impl Journal {
         }
         // The newline comes first too, so that a line cut short by a power cut spoils no other.
         let line = [&b"\n"[..], &lines::encode(happening)?].concat();
-        std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(newer)?.write_all(&line)
+        std::fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(newer)?
+            .write_all(&line)
     }
 
     /// Oldest first.
     pub fn read(&self) -> impl Iterator<Item = Happening> + use<> {
         let files = FILES.map(|name| std::fs::File::open(self.folder.join(name)));
-        let lines = files.into_iter().flatten().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        let lines = files
+            .into_iter()
+            .flatten()
+            .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
         lines.filter_map(|line| serde_json::from_slice(&line).ok())
     }
 
-    pub async fn tell(&self, call: &Events, items: &Items) {
+    pub async fn tell(&self, call: &Events, items: &Items) -> Timestamp {
         let since = match call.since {
             Some(Since::Time(time)) => time,
             Some(Since::Ago(age)) => Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN),
             None => Timestamp::MIN,
         };
-        let is_wanted = |it: &Happening| it.time > since && it.service.as_ref().is_none_or(|name| call.selector.matches(name));
-        let mut news = self.news.subscribe();
+        let is_wanted = |it: &Happening| {
+            it.time > since && it.service.as_ref().is_none_or(|name| call.selector.matches(name))
+        };
+        let (mut news, until) = (self.news.subscribe(), Timestamp::now());
         let mut past = VecDeque::new();
         for happening in self.read().filter(is_wanted) {
             past.push_back(happening);
@@ -106,13 +117,13 @@ impl Journal {
             items.send(happening).await;
         }
         if !call.follow {
-            return;
+            return until;
         }
         loop {
             match news.recv().await {
                 Ok(happening) if is_wanted(&happening) => items.send(happening).await,
                 Ok(_) | Err(RecvError::Lagged(_)) => {}
-                Err(RecvError::Closed) => return,
+                Err(RecvError::Closed) => return until,
             }
         }
     }
@@ -127,10 +138,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::new(folder.path().to_owned());
         (0..3000).for_each(|_| journal.note(Kind::Agent, None, "x".repeat(5000)));
-        let size: u64 = FILES.iter().map(|name| folder.path().join(name).metadata().unwrap().len()).sum();
+        let size: u64 =
+            FILES.iter().map(|name| folder.path().join(name).metadata().unwrap().len()).sum();
         assert!((MAX_FILE..2 * MAX_FILE + 8192).contains(&size), "{size}");
 
-        let mut newer = std::fs::OpenOptions::new().append(true).open(folder.path().join(FILES[1])).unwrap();
+        let mut newer =
+            std::fs::OpenOptions::new().append(true).open(folder.path().join(FILES[1])).unwrap();
         newer.write_all(b"{\"time\":").unwrap();
         journal.note(Kind::Agent, None, "last");
         assert_eq!(journal.read().last().unwrap().message, "last");

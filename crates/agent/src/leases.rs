@@ -70,7 +70,9 @@ impl Leases {
             return Err(held_by("an upgrade of the agent"));
         }
         // The members of a group may reach one host as different users.
-        if let Some(own) = self.lease(subject).filter(|lease| service.is_none() && lease.holder == holder) {
+        if let Some(own) =
+            self.lease(subject).filter(|lease| service.is_none() && lease.holder == holder)
+        {
             return Ok(own);
         }
         let turn = locked(&self.slots).entry(subject.clone()).or_default().turn.clone();
@@ -80,7 +82,12 @@ impl Leases {
         let Ok(turn) = tokio::time::timeout(wait.max(PARTING), turn.lock_owned()).await else {
             return Err(held_by(self.holder(subject).as_deref().unwrap_or("another command")));
         };
-        let lease = Arc::new(Lease { service, holder: holder.to_owned(), since: Timestamp::now(), _turn: turn });
+        let lease = Arc::new(Lease {
+            service,
+            holder: holder.to_owned(),
+            since: Timestamp::now(),
+            _turn: turn,
+        });
         locked(&self.slots).entry(subject.clone()).or_default().lease = Arc::downgrade(&lease);
         Ok(lease)
     }

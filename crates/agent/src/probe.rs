@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cutover_runtime::{Address, Errand, Runtime};
-use cutover_spec::{Check, Health, ReplicaName, Template};
+use cutover_spec::{Check, Health, ReplicaName, ServiceName, Template};
 use http_body_util::Empty;
 use hyper::header::{self, HeaderName};
 use hyper_util::rt::TokioIo;
@@ -19,6 +19,18 @@ pub enum Verdict {
     Ready,
     NotYet,
     Unready,
+}
+
+#[derive(Clone)]
+pub struct Reading {
+    pub asked: String,
+    pub answer: String,
+}
+
+impl std::fmt::Display for Reading {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.asked, self.answer)
+    }
 }
 
 pub struct Probe {
@@ -34,6 +46,7 @@ pub struct Probe {
 impl Probe {
     pub fn new(
         runtime: Arc<dyn Runtime>,
+        service: &ServiceName,
         replica: ReplicaName,
         address: Option<Address>,
         template: &Template,
@@ -42,6 +55,12 @@ impl Probe {
             template.proxy.iter().flat_map(|proxy| &proxy.hosts).filter(|host| *host != "*");
         let host =
             hosts.min_by_key(|host| host.starts_with('*')).map(|host| host.replace('*', "www"));
+        let internal = template
+            .proxy
+            .as_ref()
+            .filter(|proxy| proxy.hosts.is_empty())
+            .map(|_| service.internal());
+        let host = host.or(internal);
         Some(Self {
             runtime,
             replica,
@@ -54,7 +73,7 @@ impl Probe {
 
     /// Probes for ever, and tells each result. Until the first pass it probes far more often than
     /// the interval, since a deploy is waiting.
-    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, String)) {
+    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, Reading)) {
         let began = Instant::now();
         let (shortest, longest) = match self.check {
             Check::Command(_) => (50, 500),
@@ -81,14 +100,17 @@ impl Probe {
         }
     }
 
-    /// Whether it passed, and "what was asked: what came back".
-    async fn once(&self) -> (bool, String) {
-        let socket = |port: &u16| self.address.map(|address| address.socket(*port));
-        let (asked, answer) = match &self.check {
-            Check::Http { path, port, headers } => {
-                let Some(socket) = socket(port) else {
-                    return (false, "it has no address".to_owned());
-                };
+    /// Whether it passed, and what came back.
+    async fn once(&self) -> (bool, Reading) {
+        let (asked, answer) = match (&self.check, self.address) {
+            (Check::Command(command), _) => {
+                (format!("`{}`", command.join(" ")), self.timed(self.run(command)).await)
+            }
+            (_, None) => {
+                ("its address".to_owned(), Err("it has none on the group's network".to_owned()))
+            }
+            (Check::Http { path, port, headers }, Some(address)) => {
+                let socket = address.socket(*port);
                 let host =
                     self.host.as_ref().map(|host| format!(" (Host: {host})")).unwrap_or_default();
                 (
@@ -96,18 +118,15 @@ impl Probe {
                     self.timed(self.get(socket, path, headers)).await,
                 )
             }
-            Check::Tcp { port } => {
-                let Some(socket) = socket(port) else {
-                    return (false, "it has no address".to_owned());
-                };
-                let connected = async { connect(socket).await.map(|_| "open".to_owned()) };
-                (format!("tcp {socket}"), self.timed(connected).await)
-            }
-            Check::Command(command) => {
-                (format!("`{}`", command.join(" ")), self.timed(self.run(command)).await)
+            (Check::Tcp { port }, Some(address)) => {
+                let socket = address.socket(*port);
+                (
+                    format!("tcp {socket}"),
+                    self.timed(async { connect(socket).await.map(|_| "open".to_owned()) }).await,
+                )
             }
         };
-        (answer.is_ok(), format!("{asked}: {}", answer.unwrap_or_else(|why| why)))
+        (answer.is_ok(), Reading { asked, answer: answer.unwrap_or_else(|why| why) })
     }
 
     async fn timed(

@@ -130,11 +130,18 @@ impl Proxies {
                     .or_insert_with(|| tokio::spawn(self.clone().retire(build, patience)));
             }
             if let Some(build) = active {
-                let patience =
-                    if build == self.build { Duration::MAX } else { RETRY_INTERVAL };
+                let patience = if build == self.build { Duration::MAX } else { RETRY_INTERVAL };
                 self.call::<IgnoredAny>(&build, &Request::Watch, patience).await.ok();
-                let why = if build == self.build { "the proxy ended" } else { "an older proxy still serves" };
-                services.journal().note(Kind::Proxy, None, format!("{why}; starting that of build {}", self.build));
+                let why = if build == self.build {
+                    "the proxy ended"
+                } else {
+                    "an older proxy still serves"
+                };
+                services.journal().note(
+                    Kind::Proxy,
+                    None,
+                    format!("{why}; starting that of build {}", self.build),
+                );
             } else {
                 sleep(Duration::from_secs(1)).await;
             }

@@ -12,8 +12,8 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::locked;
 use crate::journal::Journal;
+use crate::locked;
 use crate::service::{Service, Surroundings};
 
 /// The events do the work; this only catches one that was lost.
@@ -46,7 +46,9 @@ impl Services {
         }
         // Only now that no route leads to an address that is free may anything start and take one.
         for service in by_name.values() {
-            service.start(service.waits_for().iter().filter_map(|need| by_name.get(need).cloned()).collect());
+            service.start(
+                service.waits_for().iter().filter_map(|need| by_name.get(need).cloned()).collect(),
+            );
         }
         Ok(Arc::new(Self { surroundings, by_name: Mutex::new(by_name) }))
     }
@@ -56,8 +58,8 @@ impl Services {
     }
 
     pub fn journal(&self) -> &Journal {
- &self.surroundings.journal
- }
+        &self.surroundings.journal
+    }
 
     pub fn get(&self, name: &ServiceName) -> Arc<Service> {
         let start = || {

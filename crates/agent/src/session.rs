@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cutover_runtime::Report;
-use cutover_wire::agent::{Answer, Body, Call, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn};
+use cutover_wire::agent::{
+    Answer, Body, Call, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn,
+};
 use cutover_wire::report::ServiceStatus;
 use cutover_wire::{Code, Failure, Progress, lines};
 use futures_util::future::join_all;
@@ -66,9 +68,16 @@ pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
         }
     }));
     let (feed, feeds) = mpsc::unbounded_channel();
-    let session = Arc::new(Session { agent, leases: Mutex::default(), retirement: Mutex::default(), feeds: feeds.into() });
+    let session = Arc::new(Session {
+        agent,
+        leases: Mutex::default(),
+        retirement: Mutex::default(),
+        feeds: feeds.into(),
+    });
     let mut calls = JoinSet::new();
-    while let Ok(Ok(Some(Call { id, request }))) = tokio::time::timeout(SILENCE_LIMIT, reader.next()).await {
+    while let Ok(Ok(Some(Call { id, request }))) =
+        tokio::time::timeout(SILENCE_LIMIT, reader.next()).await
+    {
         while calls.try_join_next().is_some() {}
         let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
         match serde_json::from_value(request).ok() {
@@ -89,8 +98,11 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
 }
 
 fn unknown() -> Failure {
-    Failure::new(Code::NewerVersion, "the host's agent is older than this command, and does not know it")
-        .hint("a deploy upgrades the agent")
+    Failure::new(
+        Code::NewerVersion,
+        "the host's agent is older than this command, and does not know it",
+    )
+    .hint("a deploy upgrades the agent")
 }
 
 impl Session {
@@ -106,28 +118,43 @@ impl Session {
             }
             Request::Status(call) => {
                 let selected = services.select(&call.selector);
-                reply(selected.iter().filter(|it| it.is_present()).map(|it| self.status(it)).collect::<Vec<_>>())
+                reply(
+                    selected
+                        .iter()
+                        .filter(|it| it.is_present())
+                        .map(|it| self.status(it))
+                        .collect::<Vec<_>>(),
+                )
             }
-            Request::History(call) => {
-                reply(services.select(&call.selector).iter().flat_map(|it| it.history()).collect::<Vec<_>>())
-            }
+            Request::History(call) => reply(
+                services
+                    .select(&call.selector)
+                    .iter()
+                    .flat_map(|it| it.history())
+                    .collect::<Vec<_>>(),
+            ),
             Request::Logs(call) => reply(logs::recent(services, &call, items).await),
             Request::Follow(call) => logs::follow(services, &call, items).await,
-            Request::Events(call) => {
-                services.journal().tell(&call, items).await;
-                reply(())
-            }
-            Request::Stats(call) => reply(join_all(services.select(&call.selector).iter().map(|it| it.usage())).await.concat()),
+            Request::Events(call) => reply(services.journal().tell(&call, items).await),
+            Request::Stats(call) => reply(
+                join_all(services.select(&call.selector).iter().map(|it| it.usage()))
+                    .await
+                    .concat(),
+            ),
             Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
             Request::Open(call) => reply(self.open(*call, items).await?),
             Request::Feed(_) => Err(unknown()),
-            Request::LockGroup(call) => reply(self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?),
+            Request::LockGroup(call) => reply(
+                self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?,
+            ),
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
             Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
             Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
-            Request::Commit(call) => reply(self.leased(&call.turn)?.commit(&call.turn, report).await?),
+            Request::Commit(call) => {
+                reply(self.leased(&call.turn)?.commit(&call.turn, report).await?)
+            }
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
             Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
@@ -138,16 +165,29 @@ impl Session {
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
-        ServiceStatus { locked_by: self.agent.leases.holder(&Subject::Service(service.name.clone())), ..service.status() }
+        ServiceStatus {
+            locked_by: self.agent.leases.holder(&Subject::Service(service.name.clone())),
+            ..service.status()
+        }
     }
 
     async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
         let mut feeds = self.feeds.lock().await;
-        let console = self.agent.services.get(&call.service).open(call.job, call.terminal).await?;
+        let service = self.agent.services.get(&call.service);
+        let mut console = service.open(call.job, call.terminal).await?;
+        if call.masks_errors {
+            console.output = service.masking_errors(console.output);
+        }
         console::attend(console, &mut feeds, items).await
     }
 
-    async fn lease(&self, subject: Subject, holder: &str, wait: Duration, report: Report<'_>) -> Result<(), Failure> {
+    async fn lease(
+        &self,
+        subject: Subject,
+        holder: &str,
+        wait: Duration,
+        report: Report<'_>,
+    ) -> Result<(), Failure> {
         if !locked(&self.leases).contains_key(&subject) {
             let service = match &subject {
                 Subject::Service(name) => Some(self.agent.services.get(name)),
@@ -167,7 +207,14 @@ impl Session {
     }
 
     fn leased(&self, turn: &Turn) -> Result<Arc<Service>, Failure> {
-        let service = locked(&self.leases).get(&Subject::Service(turn.service.clone())).and_then(|lease| lease.service.clone());
-        service.ok_or_else(|| Failure::new(Code::Internal, format!("this connection has no lease of {}", turn.service)))
+        let service = locked(&self.leases)
+            .get(&Subject::Service(turn.service.clone()))
+            .and_then(|lease| lease.service.clone());
+        service.ok_or_else(|| {
+            Failure::new(
+                Code::Internal,
+                format!("this connection has no lease of {}", turn.service),
+            )
+        })
     }
 }

@@ -26,3 +26,8 @@ pub use unpack::unpack;
 
 /// Called between the file-system steps of a restore, so that tests can stop it at each.
 type Step<'a> = &'a mut dyn FnMut();
+
+/// Whether a file that starts with these bytes was written by [`pack`].
+pub fn is_archive(start: &[u8]) -> bool {
+    start.strip_prefix(format::MANIFEST.as_bytes()).is_some_and(|rest| rest.starts_with(b"\0"))
+}

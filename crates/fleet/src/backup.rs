@@ -38,17 +38,31 @@ fn usage(message: String, hint: impl Into<String>) -> Failure {
     Failure::new(Code::Usage, message).hint(hint)
 }
 
-fn job(reach: &Reach, accessory: &Service, method: Method, command: fn(&Backup) -> &Vec<String>, archive: Job) -> Result<Job, Failure> {
+fn job(
+    reach: &Reach,
+    accessory: &Service,
+    method: Method,
+    command: fn(&Backup) -> &Vec<String>,
+    archive: Job,
+) -> Result<Job, Failure> {
     let name = &accessory.name;
     if !name.is_accessory() {
-        return Err(usage(format!("{name} is not an accessory"), "name an accessory's file with `-f`"));
+        return Err(usage(
+            format!("{name} is not an accessory"),
+            "name an accessory's file with `-f`",
+        ));
     }
     if reach.targets.len() > 1 {
-        return Err(usage(format!("{name} is a separate one on each of {}", listed(reach.hosts())), "choose one with `--limit`"));
+        return Err(usage(
+            format!("{name} is a separate one on each of {}", listed(reach.hosts())),
+            "choose one with `--limit`",
+        ));
     }
     match (method, &accessory.backup) {
         (Method::Volumes, _) => Ok(archive),
-        (Method::Commands, Some(backup)) => Ok(Job::Exec { index: None, command: command(backup).clone() }),
+        (Method::Commands, Some(backup)) => {
+            Ok(Job::Exec { index: None, command: command(backup).clone() })
+        }
         (Method::Commands, None) => Err(usage(
             format!("the file of {name} has no `backup` commands, and live files are never copied"),
             "add `backup: {dump: …, restore: …}`, or use `--stop` for an archive of its volumes",
@@ -72,7 +86,7 @@ impl<'a> Tally<'a> {
         self.bytes += bytes as u64;
         if self.told.elapsed() > REPORT_INTERVAL {
             self.told = Instant::now();
-            self.link.tell(Progress::Transferred { bytes: self.bytes });
+            self.link.report(None, Progress::Transferred { bytes: self.bytes });
         }
     }
 }
@@ -93,7 +107,11 @@ async fn locked(
         lease.run(Pause { turn: lease.turn() }).await?;
     }
     let done = work(lease.link).await;
-    let resumed = if method == Method::Volumes { lease.run(Resume { turn: lease.turn() }).await } else { Ok(()) };
+    let resumed = if method == Method::Volumes {
+        lease.run(Resume { turn: lease.turn() }).await
+    } else {
+        Ok(())
+    };
     match (done, resumed) {
         (Ok(bytes), Ok(())) => Ok(Transfer { host: lease.link.host().clone(), bytes }),
         (Err(failure), Ok(())) => Err(failure.into()),
@@ -106,7 +124,13 @@ async fn locked(
 }
 
 /// Runs the job, and fails with its last words unless it ends with 0.
-async fn run(link: &Link, accessory: &Service, job: Job, input: mpsc::Receiver<Input>, mut data: impl FnMut(&[u8]) -> Result<(), Failure>) -> Result<(), HostFailure> {
+async fn run(
+    link: &Link,
+    accessory: &Service,
+    job: Job,
+    input: mpsc::Receiver<Input>,
+    mut data: impl FnMut(&[u8]) -> Result<(), Failure>,
+) -> Result<(), HostFailure> {
     let mut complaint = Vec::new();
     let output = |chunk| match chunk {
         Chunk::Output(bytes) => data(&bytes.0),
@@ -122,22 +146,45 @@ async fn run(link: &Link, accessory: &Service, job: Job, input: mpsc::Receiver<I
         code => {
             let said = String::from_utf8_lossy(&complaint);
             let lines: Vec<_> = said.lines().map(str::to_owned).collect();
-            let failure = Failure::new(Code::BackupFailed, format!("the command on {} ended with code {code}", accessory.name));
+            let failure = Failure::new(
+                Code::BackupFailed,
+                format!("the command on {} ended with code {code}", accessory.name),
+            );
             Err(link.blame(failure.details(lines[lines.len().saturating_sub(10)..].to_vec())))
         }
     }
 }
 
 /// The file appears, or is replaced, only once it is whole.
-pub async fn backup(reach: &Reach, operator: &Operator, accessory: &Service, path: &Path, method: Method) -> Result<Transfer, Error> {
+pub async fn backup(
+    reach: &Reach,
+    operator: &Operator,
+    accessory: &Service,
+    path: &Path,
+    method: Method,
+) -> Result<Transfer, Error> {
     let job = job(reach, accessory, method, |backup| &backup.dump, Job::Pack)?;
-    let unwritable = |why: &dyn std::fmt::Display| usage(format!("cannot write {}: {why}", path.display()), "name a file in a folder that you may write to");
+    let unwritable = |why: &dyn std::fmt::Display| {
+        usage(
+            format!("cannot write {}: {why}", path.display()),
+            "name a file in a folder that you may write to",
+        )
+    };
     if path.exists() && !path.is_file() {
         return Err(unwritable(&"it is not a regular file").into());
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new().prefix(".cutover-backup-").tempfile_in(folder).map_err(|error| unwritable(&error))?;
-    let local = |error: std::io::Error| Failure::new(Code::BackupFailed, format!("could not write {} here: {error}", path.display()));
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new()
+        .prefix(".cutover-backup-")
+        .tempfile_in(folder)
+        .map_err(|error| unwritable(&error))?;
+    let local = |error: std::io::Error| {
+        Failure::new(
+            Code::BackupFailed,
+            format!("could not write {} here: {error}", path.display()),
+        )
+    };
     locked(reach, operator, accessory, ("backup", method), async move |link| {
         let (input, receiver) = mpsc::channel(1);
         input.try_send(Input::End).ok();
@@ -148,7 +195,8 @@ pub async fn backup(reach: &Reach, operator: &Operator, accessory: &Service, pat
         })
         .await?;
         if tally.bytes == 0 {
-            let failure = Failure::new(Code::BackupFailed, "the backup is empty").hint("`backup.dump` must write it to its standard output");
+            let failure = Failure::new(Code::BackupFailed, "the backup is empty")
+                .hint("`backup.dump` must write it to its standard output");
             return Err(link.blame(failure));
         }
         let kept = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(path)?));
@@ -157,16 +205,30 @@ pub async fn backup(reach: &Reach, operator: &Operator, accessory: &Service, pat
     .await
 }
 
-pub async fn restore(reach: &Reach, operator: &Operator, accessory: &Service, path: &Path, method: Method) -> Result<Transfer, Error> {
+pub async fn restore(
+    reach: &Reach,
+    operator: &Operator,
+    accessory: &Service,
+    path: &Path,
+    method: Method,
+) -> Result<Transfer, Error> {
     let job = job(reach, accessory, method, |backup| &backup.restore, Job::Unpack)?;
     let mut start = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
     let shown = path.display();
-    read.map_err(|error| usage(format!("cannot read {shown}: {error}"), "name a file that `cutover backup` wrote"))?;
+    read.map_err(|error| {
+        usage(format!("cannot read {shown}: {error}"), "name a file that `cutover backup` wrote")
+    })?;
     match (method, cutover_archive::is_archive(&start)) {
-        _ if start.is_empty() => Err(usage(format!("{shown} is empty"), "name a file that `cutover backup` wrote")),
-        (Method::Commands, true) => Err(usage(format!("{shown} is an archive of volumes"), "add `--stop`")),
-        (Method::Volumes, false) => Err(usage(format!("{shown} is not an archive of volumes"), "leave out `--stop`")),
+        _ if start.is_empty() => {
+            Err(usage(format!("{shown} is empty"), "name a file that `cutover backup` wrote"))
+        }
+        (Method::Commands, true) => {
+            Err(usage(format!("{shown} is an archive of volumes"), "add `--stop`"))
+        }
+        (Method::Volumes, false) => {
+            Err(usage(format!("{shown} is not an archive of volumes"), "leave out `--stop`"))
+        }
         _ => Ok(()),
     }?;
     locked(reach, operator, accessory, ("restore", method), async |link| {

@@ -16,7 +16,13 @@ use crate::rollout::{Pick, Rollout};
 use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
 
 impl<'a> Rollout<'a> {
-    async fn begin(links: &'a [Link], service: ServiceName, action: Action, reach: &Reach, operator: &Operator) -> Result<Self, Error> {
+    async fn begin(
+        links: &'a [Link],
+        service: ServiceName,
+        action: Action,
+        reach: &Reach,
+        operator: &Operator,
+    ) -> Result<Self, Error> {
         let leases = operator.claim(action, reach).service(links, &service, None).await?;
         Ok(Self { service, intent: operator.intent(action), leases })
     }
@@ -25,11 +31,19 @@ impl<'a> Rollout<'a> {
     fn running(&self) -> Result<&Held, Error> {
         let current = self.current()?;
         match current.split_first() {
-            Some((first, rest)) if rest.iter().all(|held| held.revision == first.revision) => Ok(first),
+            Some((first, rest)) if rest.iter().all(|held| held.revision == first.revision) => {
+                Ok(first)
+            }
             _ => {
-                let hosts = self.leases.iter().zip(&current).map(|(lease, held)| format!("{} runs {}", lease.link.host(), held.revision));
-                let failure = Failure::new(Code::Mixed, format!("hosts are mixed: {}", listed(hosts)));
-                Err(failure.hint("deploy or roll back first, or choose hosts with `--limit`").into())
+                let hosts =
+                    self.leases.iter().zip(&current).map(|(lease, held)| {
+                        format!("{} runs {}", lease.link.host(), held.revision)
+                    });
+                let failure =
+                    Failure::new(Code::Mixed, format!("hosts are mixed: {}", listed(hosts)));
+                Err(failure
+                    .hint("deploy or roll back first, or choose hosts with `--limit`")
+                    .into())
             }
         }
     }
@@ -38,27 +52,51 @@ impl<'a> Rollout<'a> {
     async fn adjust(&self, source: Source) -> Result<Rolled, Error> {
         let current = self.current()?;
         let prepared = self.prepare(|_| source.clone()).await;
-        let pick = |(prepared, held): (_, &Held)| Pick { revision: held.revision.clone(), sequence: held.sequence, prepared };
-        self.finish(prepared.map(|prepared| prepared.into_iter().zip(current).map(pick).collect())).await
+        let pick = |(prepared, held): (_, &Held)| Pick {
+            revision: held.revision.clone(),
+            sequence: held.sequence,
+            prepared,
+        };
+        self.finish(prepared.map(|prepared| prepared.into_iter().zip(current).map(pick).collect()))
+            .await
     }
 
-    pub(crate) async fn prepare_rollback(&self, target: &Revision, current_secrets: bool, sink: &Sink) -> Result<Vec<Pick>, HostFailure> {
+    pub(crate) async fn prepare_rollback(
+        &self,
+        target: &Revision,
+        current_secrets: bool,
+        sink: &Sink,
+    ) -> Result<Vec<Pick>, HostFailure> {
         let held = self.held();
-        let stored = held.iter().flatten().filter(|held| held.revision == *target).max_by_key(|held| held.sequence);
+        let stored = held
+            .iter()
+            .flatten()
+            .filter(|held| held.revision == *target)
+            .max_by_key(|held| held.sequence);
         let (base, sequence) = stored.map_or((target, 0), |held| (&held.base, held.sequence));
-        let prepared = self.prepare(|_| Source::Kept { revision: target.clone(), current_secrets }).await?;
-        let names: BTreeSet<_> = prepared.iter().flat_map(|it| it.differing_secrets.clone()).collect();
+        let prepared =
+            self.prepare(|_| Source::Kept { revision: target.clone(), current_secrets }).await?;
+        let names: BTreeSet<_> =
+            prepared.iter().flat_map(|it| it.differing_secrets.clone()).collect();
         let is_altered = current_secrets && !names.is_empty();
         if !names.is_empty() {
-            sink(Event::SecretsDiffer { revision: target.clone(), names: names.into_iter().collect(), keeps_current: current_secrets });
+            sink(Event::SecretsDiffer {
+                revision: target.clone(),
+                names: names.into_iter().collect(),
+                keeps_current: current_secrets,
+            });
         }
-        let revision = if is_altered { revision::name(base, &compared(&prepared)) } else { target.clone() };
+        let revision =
+            if is_altered { revision::name(base, &compared(&prepared)) } else { target.clone() };
         Ok(Pick::all(prepared, &revision, sequence))
     }
 
     pub(crate) fn nothing_earlier(&self) -> Failure {
         let kept: BTreeSet<_> = self.before().flat_map(|status| &status.kept).collect();
-        let failure = Failure::new(Code::NoSuchRevision, format!("no earlier revision of {} is kept on every host", self.service));
+        let failure = Failure::new(
+            Code::NoSuchRevision,
+            format!("no earlier revision of {} is kept on every host", self.service),
+        );
         failure.hint(match kept.is_empty() {
             true => "deploy the one that you want".to_owned(),
             false => format!("name one with `--to-revision`: {}", listed(kept)),
@@ -74,17 +112,32 @@ fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), Failure> {
     if service.is_accessory() { Err(refusal()) } else { Ok(()) }
 }
 
-pub async fn deploy(reach: &Reach, operator: &Operator, service: &Service, base: Option<Revision>) -> Result<Rolled, Error> {
+pub async fn deploy(
+    reach: &Reach,
+    operator: &Operator,
+    service: &Service,
+    base: Option<Revision>,
+) -> Result<Rolled, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let release = Release::fetch(service, base, &reach.sink).await?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
-    let rollout = Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
+    let rollout =
+        Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
     let lead = release.lead(&rollout, reach).await?;
-    rollout.finish(release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await).await
+    rollout
+        .finish(
+            release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await,
+        )
+        .await
 }
 
 /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
-pub async fn apply_accessory(reach: &Reach, operator: &Operator, accessory: &Service, action: Action) -> Result<Rolled, Error> {
+pub async fn apply_accessory(
+    reach: &Reach,
+    operator: &Operator,
+    accessory: &Service,
+    action: Action,
+) -> Result<Rolled, Error> {
     let release = Release::fetch(accessory, None, &reach.sink).await?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
     let rollout = Rollout::begin(&links, accessory.name.clone(), action, reach, operator).await?;
@@ -94,7 +147,12 @@ pub async fn apply_accessory(reach: &Reach, operator: &Operator, accessory: &Ser
     rollout.finish(release.prepare_accessory(&rollout, &reach.sink).await).await
 }
 
-pub async fn scale(reach: &Reach, operator: &Operator, selector: &Selector, replicas: u32) -> Result<Rolled, Error> {
+pub async fn scale(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+    replicas: u32,
+) -> Result<Rolled, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     refuse_accessory(&service, "has no replicas")?;
     let rollout = Rollout::begin(&links, service, Action::Scale, reach, operator).await?;
@@ -103,14 +161,26 @@ pub async fn scale(reach: &Reach, operator: &Operator, selector: &Selector, repl
 }
 
 /// Stops or starts what is deployed.
-pub async fn switch(reach: &Reach, operator: &Operator, selector: &Selector, is_stopped: bool) -> Result<Rolled, Error> {
+pub async fn switch(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+    is_stopped: bool,
+) -> Result<Rolled, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     let action = if is_stopped { Action::Stop } else { Action::Start };
-    Rollout::begin(&links, service, action, reach, operator).await?.adjust(Source::Switched { is_stopped }).await
+    Rollout::begin(&links, service, action, reach, operator)
+        .await?
+        .adjust(Source::Switched { is_stopped })
+        .await
 }
 
 /// Rolls the running revision, as it is stored, under a suffix.
-pub async fn restart(reach: &Reach, operator: &Operator, selector: &Selector) -> Result<Rolled, Error> {
+pub async fn restart(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+) -> Result<Rolled, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     let rollout = Rollout::begin(&links, service, Action::Restart, reach, operator).await?;
     let current = rollout.current()?;
@@ -126,7 +196,12 @@ pub async fn restart(reach: &Reach, operator: &Operator, selector: &Selector) ->
 }
 
 /// Replaces the replica of one index on each host, and gives the service's name.
-pub async fn replace(reach: &Reach, operator: &Operator, selector: &Selector, index: u32) -> Result<ServiceName, Error> {
+pub async fn replace(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+    index: u32,
+) -> Result<ServiceName, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     refuse_accessory(&service, "has no replicas")?;
     let rollout = Rollout::begin(&links, service, Action::Restart, reach, operator).await?;
@@ -134,7 +209,9 @@ pub async fn replace(reach: &Reach, operator: &Operator, selector: &Selector, in
     if rollout.before().any(|status| status.is_singleton) {
         leases.retain(|lease| lease.locked.status.desired > 0);
     }
-    let replace = leases.iter().map(|lease| lease.run(Replace { turn: lease.turn(), intent: rollout.intent.clone(), index }));
+    let replace = leases.iter().map(|lease| {
+        lease.run(Replace { turn: lease.turn(), intent: rollout.intent.clone(), index })
+    });
     Partial::of(replace).await.whole()?;
     Ok(rollout.service.clone())
 }
@@ -150,6 +227,8 @@ pub async fn rollback(
     refuse_accessory(&service, "has no revisions")?;
     let rollout = Rollout::begin(&links, service, Action::Rollback, reach, operator).await?;
     rollout.current()?;
-    let target = to_revision.or_else(|| revision::to_roll_back_to(&rollout.held())).ok_or_else(|| rollout.nothing_earlier())?;
+    let target = to_revision
+        .or_else(|| revision::to_roll_back_to(&rollout.held()))
+        .ok_or_else(|| rollout.nothing_earlier())?;
     rollout.finish(rollout.prepare_rollback(&target, current_secrets, &reach.sink).await).await
 }

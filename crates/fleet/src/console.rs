@@ -1,11 +1,11 @@
 //! Running a command on a host, with its input and output here.
 
 use cutover_spec::{Host, Selector};
+use cutover_wire::Failure;
 use cutover_wire::agent::{Feed, Open, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::console::{Chunk, Input, Job, Size};
 use cutover_wire::report::ServiceStatus;
-use cutover_wire::{Failure, Progress};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
@@ -26,8 +26,12 @@ impl Link {
     ) -> Result<i32, HostFailure> {
         let mut command = self.start(open);
         // Each call is sent as it is made, so their order is that of the input.
-        let calls = stream::poll_fn(|context| input.poll_recv(context)).map(|next| self.start(Feed(next)));
-        let feed = calls.map(async |mut call| drop(call.next().await)).buffered(WINDOW).for_each(async |()| ());
+        let calls =
+            stream::poll_fn(|context| input.poll_recv(context)).map(|next| self.start(Feed(next)));
+        let feed = calls
+            .map(async |mut call| drop(call.next().await))
+            .buffered(WINDOW)
+            .for_each(async |()| ());
         let relay = async {
             loop {
                 match command.next().await? {
@@ -42,10 +46,6 @@ impl Link {
             () = feed => relay.await,
         }
     }
-
-    pub(crate) fn tell(&self, progress: Progress) {
-        self.report(None, progress);
-    }
 }
 
 /// The host on which a command is to run.
@@ -59,13 +59,23 @@ impl Visit {
     /// matter only if no other has it.
     pub async fn find(reach: &Reach, selector: &Selector) -> Result<Self, Error> {
         let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
-        let asked = Partial::of(links.into_iter().map(async |link| Ok((link.ask(Status { selector: selector.clone() }).await?, link)))).await;
+        let asked =
+            Partial::of(links.into_iter().map(async |link| {
+                Ok((link.ask(Status { selector: selector.clone() }).await?, link))
+            }))
+            .await;
         failures.extend(asked.failures);
-        let names = asked.answers.iter().flat_map(|(statuses, _)| statuses).map(|status| status.service.clone());
+        let names = asked
+            .answers
+            .iter()
+            .flat_map(|(statuses, _)| statuses)
+            .map(|status| status.service.clone());
         if names.clone().next().is_some() {
             the_only(selector, names.collect())?;
         }
-        let visits = asked.answers.into_iter().filter_map(|(statuses, link)| Some(Self { status: statuses.into_iter().next()?, link }));
+        let visits = asked.answers.into_iter().filter_map(|(statuses, link)| {
+            Some(Self { status: statuses.into_iter().next()?, link })
+        });
         visits.min_by_key(|visit| visit.status.live == 0).ok_or_else(|| match failures.is_empty() {
             true => not_deployed(selector).into(),
             false => failures.into(),
@@ -83,19 +93,25 @@ impl Visit {
         input: mpsc::Receiver<Input>,
         output: impl FnMut(Chunk) -> Result<(), Failure>,
     ) -> Result<i32, Error> {
-        let open = Open { service: self.status.service.clone(), job, terminal, masks_errors: false };
+        let open =
+            Open { service: self.status.service.clone(), job, terminal, masks_errors: false };
         Ok(self.link.attend(open, input, output).await?)
     }
 }
 
 /// Reads a stream into pieces of input, up to its end. An error leaves the input open, so that the
 /// command does not take what it has for the whole.
-pub async fn feed(mut source: impl tokio::io::AsyncRead + Unpin, input: &mpsc::Sender<Input>, mut count: impl FnMut(usize)) -> std::io::Result<()> {
+pub async fn feed(
+    mut source: impl tokio::io::AsyncRead + Unpin,
+    input: &mpsc::Sender<Input>,
+    mut count: impl FnMut(usize),
+) -> std::io::Result<()> {
     loop {
         let mut piece = Vec::with_capacity(64 << 10);
         let read = tokio::io::AsyncReadExt::read_buf(&mut source, &mut piece).await?;
         count(read);
-        let next = if read == 0 { Input::End } else { Input::Data(cutover_wire::console::Data(piece)) };
+        let next =
+            if read == 0 { Input::End } else { Input::Data(cutover_wire::console::Data(piece)) };
         if input.send(next).await.is_err() || read == 0 {
             return Ok(());
         }

@@ -1,15 +1,23 @@
 //! What a command tells while it runs.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use cutover_spec::{Host, Revision, ServiceName};
+use cutover_spec::{Host, Revision, ServiceName, ShortName};
 use cutover_wire::Progress;
 
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
 
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub host: Host,
+    /// In a command on a group.
+    pub member: Option<ShortName>,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
-    Host(Host, Progress),
+    Host(Place, Progress),
     /// The revision is in use for another spec.
     Suffixed {
         base: Revision,
@@ -25,6 +33,18 @@ pub enum Event {
         service: ServiceName,
         hosts: Vec<Host>,
     },
+    /// It runs in a group's name, and the group's file no longer lists it.
+    NoMember {
+        service: ServiceName,
+        hosts: Vec<Host>,
+    },
+    /// An accessory runs with other settings than its file has.
+    FileChanged {
+        host: Host,
+        service: ServiceName,
+        keys: Vec<String>,
+        file: PathBuf,
+    },
     SecretsDiffer {
         revision: Revision,
         names: Vec<String>,
@@ -33,4 +53,10 @@ pub enum Event {
     EmptySecret {
         name: String,
     },
+}
+
+impl Event {
+    pub(crate) fn on(host: &Host, member: Option<&ShortName>, progress: Progress) -> Self {
+        Self::Host(Place { host: host.clone(), member: member.cloned() }, progress)
+    }
 }

@@ -28,9 +28,14 @@ impl Target {
     pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
         let mut targets: Vec<Self> = Vec::new();
         for service in services {
-            let known: BTreeSet<_> = targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
+            let known: BTreeSet<_> =
+                targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
             let new = service.hosts.iter().filter(|host| !known.contains(host));
-            targets.extend(new.map(|host| Self { host: host.clone(), ssh: service.ssh.clone(), runtime: service.template.runtime }));
+            targets.extend(new.map(|host| Self {
+                host: host.clone(),
+                ssh: service.ssh.clone(),
+                runtime: service.template.runtime,
+            }));
         }
         targets
     }
@@ -48,6 +53,8 @@ impl Target {
 #[derive(Clone)]
 pub struct Reach {
     pub targets: Vec<Target>,
+    /// The hosts come from `--hosts`, so a command that is suggested must name them too.
+    pub overrides_hosts: bool,
     /// How long to wait for another holder of a lock.
     pub wait_lock: Duration,
     pub sink: Sink,
@@ -82,7 +89,9 @@ impl<T> FromIterator<Result<T, HostFailure>> for Partial<T> {
 
 impl<T> Partial<T> {
     /// Runs all to their end, side by side.
-    pub(crate) async fn of(calls: impl IntoIterator<Item = impl Future<Output = Result<T, HostFailure>>>) -> Self {
+    pub(crate) async fn of(
+        calls: impl IntoIterator<Item = impl Future<Output = Result<T, HostFailure>>>,
+    ) -> Self {
         join_all(calls).await.into_iter().collect()
     }
 
@@ -99,7 +108,7 @@ impl Reach {
     }
 
     pub(crate) fn with(&self, targets: Vec<Target>) -> Self {
-        Self { targets, wait_lock: self.wait_lock, sink: self.sink.clone() }
+        Self { targets, ..self.clone() }
     }
 
     /// The targets where nothing is installed.
@@ -110,20 +119,29 @@ impl Reach {
     /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
     pub(crate) async fn connect(&self, access: Access) -> Result<Partial<Link>, Error> {
         let connector = Connector::new(access, &self.hosts())?;
-        let open = async |target: &Target| {
-            match connector.open(target, |progress| (self.sink)(Event::on(&target.host, None, progress))).await {
-                Ok(connection) => connection.map(|it| Ok(Link::new(target.clone(), it, self.sink.clone()))),
-                Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
+        let open = async |target: &Target| match connector
+            .open(target, |progress| (self.sink)(Event::on(&target.host, None, progress)))
+            .await
+        {
+            Ok(connection) => {
+                connection.map(|it| Ok(Link::new(target.clone(), it, self.sink.clone())))
             }
+            Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
         };
         Ok(join_all(self.targets.iter().map(open)).await.into_iter().flatten().collect())
     }
 
     /// Connects to all hosts, and finds the one service that a selector means. It must be on each.
-    pub(crate) async fn connect_to_service(&self, selector: &Selector) -> Result<(Vec<Link>, ServiceName), Error> {
+    pub(crate) async fn connect_to_service(
+        &self,
+        selector: &Selector,
+    ) -> Result<(Vec<Link>, ServiceName), Error> {
         let links = self.connect(Access::Change).await?.whole()?;
         let service = the_only(selector, selected(&links, selector).await?)?;
-        let failures: Vec<_> = self.unlinked(&links).map(|it| HostFailure::new(&it.host, not_deployed(&service))).collect();
+        let failures: Vec<_> = self
+            .unlinked(&links)
+            .map(|it| HostFailure::new(&it.host, not_deployed(&service)))
+            .collect();
         if failures.is_empty() { Ok((links, service)) } else { Err(failures.into()) }
     }
 }
@@ -135,17 +153,28 @@ pub(crate) fn not_deployed(service: impl std::fmt::Display) -> Failure {
 
 /// The services that a selector means on any of the hosts. A whole name means itself, even where
 /// only its history or its volumes are left.
-pub(crate) async fn selected(links: &[Link], selector: &Selector) -> Result<BTreeSet<ServiceName>, Error> {
+pub(crate) async fn selected(
+    links: &[Link],
+    selector: &Selector,
+) -> Result<BTreeSet<ServiceName>, Error> {
     if let Selector::Exactly(name) = selector {
         return Ok([name.clone()].into());
     }
-    let statuses = Partial::of(links.iter().map(|link| link.ask(Status { selector: selector.clone() }))).await;
+    let statuses =
+        Partial::of(links.iter().map(|link| link.ask(Status { selector: selector.clone() }))).await;
     Ok(statuses.whole()?.into_iter().flatten().map(|status| status.service).collect())
 }
 
-pub(crate) fn the_only(selector: &Selector, mut services: BTreeSet<ServiceName>) -> Result<ServiceName, Failure> {
+pub(crate) fn the_only(
+    selector: &Selector,
+    mut services: BTreeSet<ServiceName>,
+) -> Result<ServiceName, Failure> {
     if services.len() > 1 {
-        return Err(Failure::new(Code::Usage, format!("`{selector}` matches {}", listed(&services))).hint("name one of them"));
+        return Err(Failure::new(
+            Code::Usage,
+            format!("`{selector}` matches {}", listed(&services)),
+        )
+        .hint("name one of them"));
     }
     services.pop_first().ok_or_else(|| not_deployed(format!("`{selector}`")))
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use cutover_spec::Host;
+use cutover_spec::{Host, ShortName};
 use cutover_wire::agent::{
     Answer, Body, Call, Method, PING_INTERVAL, Ping, Request, SILENCE_LIMIT,
 };
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::connect::Connection;
-use crate::{Event, HostFailure, Sink};
+use crate::{Event, HostFailure, OnHost, Sink, Target};
 
 /// No call has this number, so the answers to pings go nowhere.
 const PING_ID: u64 = 0;
@@ -34,7 +34,7 @@ impl Calls {
 
 /// Dropping it closes the connection, which ends its leases.
 pub struct Link {
-    pub host: Host,
+    pub target: Target,
     sink: Sink,
     calls: Calls,
     outbox: mpsc::UnboundedSender<Call>,
@@ -47,7 +47,7 @@ fn call(id: u64, request: Request) -> Call {
 }
 
 impl Link {
-    pub fn new(host: Host, connection: Connection, sink: Sink) -> Self {
+    pub fn new(target: Target, connection: Connection, sink: Sink) -> Self {
         let Connection { child, mut input, mut output } = connection;
         let calls = Calls(Arc::new(Mutex::new(Some(HashMap::new()))));
         let (outbox, mut queue) = mpsc::unbounded_channel();
@@ -77,11 +77,23 @@ impl Link {
             drop(child);
         };
         let tasks = [tokio::spawn(write), tokio::spawn(read)].map(AbortOnDropHandle::new);
-        Self { host, sink, calls, outbox, next_id: AtomicU64::new(PING_ID + 1), _tasks: tasks }
+        Self { target, sink, calls, outbox, next_id: AtomicU64::new(PING_ID + 1), _tasks: tasks }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.target.host
+    }
+
+    pub fn tag<T>(&self, values: Vec<T>) -> Vec<OnHost<T>> {
+        values.into_iter().map(|value| OnHost { host: self.host().clone(), value }).collect()
+    }
+
+    pub fn report(&self, member: Option<&ShortName>, progress: Progress) {
+        (self.sink)(Event::on(self.host(), member, progress));
     }
 
     pub fn blame(&self, failure: Failure) -> HostFailure {
-        HostFailure::new(&self.host, failure)
+        HostFailure::new(self.host(), failure)
     }
 
     pub fn start<M: Method>(&self, method: M) -> Pending<'_, M> {
@@ -115,8 +127,9 @@ impl Link {
     pub async fn run<M: Method<Item = Progress>>(
         &self,
         method: M,
+        member: Option<&ShortName>,
     ) -> Result<M::Reply, HostFailure> {
-        self.stream(method, |progress| (self.sink)(Event::Host(self.host.clone(), progress))).await
+        self.stream(method, |progress| self.report(member, progress)).await
     }
 }
 

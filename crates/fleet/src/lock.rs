@@ -27,7 +27,10 @@ impl Lease<'_> {
         self.locked.turn.clone()
     }
 
-    pub async fn run<M: Method<Item = Progress>>(&self, method: M) -> Result<M::Reply, HostFailure> {
+    pub async fn run<M: Method<Item = Progress>>(
+        &self,
+        method: M,
+    ) -> Result<M::Reply, HostFailure> {
         self.link.run(method, self.member.as_ref()).await
     }
 }
@@ -46,14 +49,19 @@ impl Claim {
         member: Option<&ShortName>,
     ) -> Result<Vec<Lease<'a>>, Error> {
         let lock = async |link: &'a Link, wait| {
-            let locked = link.run(Lock { service: service.clone(), holder: self.holder.clone(), wait }, member).await?;
+            let locked = link
+                .run(Lock { service: service.clone(), holder: self.holder.clone(), wait }, member)
+                .await?;
             Ok(Lease { link, locked, member: member.cloned() })
         };
         self.on_all(links.into_iter().collect(), Subject::Service(service.clone()), lock).await
     }
 
     pub async fn group(&self, links: &[Link], group: &Group) -> Result<(), Error> {
-        let lock = async |link: &Link, wait| link.run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None).await;
+        let lock = async |link: &Link, wait| {
+            link.run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None)
+                .await
+        };
         self.on_all(links.iter().collect(), Subject::Group(group.clone()), lock).await.map(drop)
     }
 
@@ -70,13 +78,17 @@ impl Claim {
         let mut ordered: Vec<_> = links.into_iter().enumerate().collect();
         ordered.sort_by_key(|(_, link)| link.host());
 
-        let is_held = |at: &usize| leases[*at].as_ref().is_err_and(|it| it.failure.code == Code::Locked);
+        let is_held =
+            |at: &usize| leases[*at].as_ref().is_err_and(|it| it.failure.code == Code::Locked);
         let first_held = ordered.iter().position(|(at, _)| is_held(at));
         if let Some(first) = first_held.filter(|first| *first > 0 || !self.wait.is_zero()) {
-            join_all(ordered[first..].iter().map(|(_, link)| link.ask(Unlock(subject.clone())))).await;
-            let deadline = if first > 0 { deadline.max(Instant::now() + TIE_BREAK) } else { deadline };
+            join_all(ordered[first..].iter().map(|(_, link)| link.ask(Unlock(subject.clone()))))
+                .await;
+            let deadline =
+                if first > 0 { deadline.max(Instant::now() + TIE_BREAK) } else { deadline };
             for (at, link) in &ordered[first..] {
-                leases[*at] = Ok(lock(link, deadline.saturating_duration_since(Instant::now())).await?);
+                leases[*at] =
+                    Ok(lock(link, deadline.saturating_duration_since(Instant::now())).await?);
             }
         }
         leases.into_iter().collect::<Partial<_>>().whole()

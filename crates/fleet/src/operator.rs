@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use crate::{Event, Sink};
+use crate::lock::Claim;
+use crate::{Event, Reach, Sink};
 
 /// The kernel's limit on one variable.
 const MAX_SECRET: u64 = 128 << 10;
@@ -34,9 +35,11 @@ impl Operator {
         Self(name.chars().filter(|c| !c.is_control()).take(200).collect())
     }
 
-    /// How others are told who holds a lock.
-    pub(crate) fn holding(&self, command: &str) -> String {
-        format!("{} ({command}, pid {})", self.0, std::process::id())
+    pub(crate) fn claim(&self, command: impl std::fmt::Display, reach: &Reach) -> Claim {
+        Claim {
+            holder: format!("{} ({command}, pid {})", self.0, std::process::id()),
+            wait: reach.wait_lock,
+        }
     }
 
     pub(crate) fn intent(&self, action: Action) -> Intent {
@@ -44,7 +47,8 @@ impl Operator {
     }
 }
 
-pub(crate) async fn revision(service: &Service) -> Revision {
+/// The revision that a deploy of the file gets, unless `--rev` names one.
+pub async fn revision(service: &Service) -> Revision {
     let head = async {
         let mut git = Command::new("git");
         git.args(["rev-parse", "--verify", "--quiet", "--short", "HEAD"])

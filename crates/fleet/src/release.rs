@@ -26,7 +26,10 @@ pub fn compared(prepared: &[Prepared]) -> Vec<Vec<Held>> {
 
 /// A place after all that these rollouts' hosts hold.
 pub fn next_sequence<'a>(rollouts: impl IntoIterator<Item = &'a Rollout<'a>>) -> u64 {
-    let held = rollouts.into_iter().flat_map(|rollout| &rollout.leases).flat_map(|lease| &lease.locked.held);
+    let held = rollouts
+        .into_iter()
+        .flat_map(|rollout| &rollout.leases)
+        .flat_map(|lease| &lease.locked.held);
     revision::next_sequence(held, jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0))
 }
 
@@ -44,13 +47,31 @@ fn template_on(host: &Host, template: &Template, service: &Service) -> Template 
 
 /// The keys in which what runs on a host differs from a file. Secrets that `template` lacks count as
 /// unchanged.
-pub async fn differences(link: &Link, service: &Service, template: &Template) -> Result<Vec<String>, HostFailure> {
-    let unfetched = service.secret_sources.keys().filter(|name| !template.secrets.contains_key(*name)).cloned().collect();
-    link.ask(Compare { service: service.name.clone(), template: template_on(link.host(), template, service), unfetched }).await
+pub async fn differences(
+    link: &Link,
+    service: &Service,
+    template: &Template,
+) -> Result<Vec<String>, HostFailure> {
+    let unfetched = service
+        .secret_sources
+        .keys()
+        .filter(|name| !template.secrets.contains_key(*name))
+        .cloned()
+        .collect();
+    link.ask(Compare {
+        service: service.name.clone(),
+        template: template_on(link.host(), template, service),
+        unfetched,
+    })
+    .await
 }
 
 impl<'a> Release<'a> {
-    pub async fn fetch(service: &'a Service, base: Option<Revision>, sink: &Sink) -> Result<Self, Failure> {
+    pub async fn fetch(
+        service: &'a Service,
+        base: Option<Revision>,
+        sink: &Sink,
+    ) -> Result<Self, Failure> {
         let template = operator::with_secrets(service, sink).await?;
         let base = match base.filter(|_| !service.name.is_accessory()) {
             Some(base) => base,
@@ -62,14 +83,21 @@ impl<'a> Release<'a> {
     fn source(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Source {
         let Service { pull, replicas, keep, hosts, membership, name, .. } = self.service;
         let keep = if name.is_accessory() { 0 } else { *keep };
-        let (lead, is_lead) = (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
+        let (lead, is_lead) =
+            (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
         Source::File(Box::new(Declared {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
             exact_image,
             replicas: *replicas,
-            settings: Settings { keep, hosts: hosts.clone(), lead, is_lead, membership: membership.clone() },
+            settings: Settings {
+                keep,
+                hosts: hosts.clone(),
+                lead,
+                is_lead,
+                membership: membership.clone(),
+            },
         }))
     }
 
@@ -78,21 +106,40 @@ impl<'a> Release<'a> {
     pub async fn lead(&self, rollout: &Rollout<'_>, reach: &Reach) -> Result<Option<Host>, Error> {
         let service = self.service;
         let known = rollout.before().find_map(|status| status.lead.as_ref());
-        let listed = known.and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
+        let listed = known
+            .and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
         if listed.is_some() || self.template.duty == Duty::Replicated {
             return Ok(listed.or(service.hosts.first()).cloned());
         }
         if rollout.leases.len() < service.hosts.len() {
-            let message = format!("{} runs on one host, and those of --limit do not know which", service.name);
-            return Err(Failure::new(Code::Usage, message).hint("deploy it without `--limit`").into());
+            let message = format!(
+                "{} runs on one host, and those of --limit do not know which",
+                service.name
+            );
+            return Err(Failure::new(Code::Usage, message)
+                .hint("deploy it without `--limit`")
+                .into());
         }
         if let Some(old) = known {
-            let target = Target { host: old.clone(), ssh: service.ssh.clone(), runtime: self.template.runtime };
+            let target = Target {
+                host: old.clone(),
+                ssh: service.ssh.clone(),
+                runtime: self.template.runtime,
+            };
             for link in reach.with(vec![target]).connect(Access::Look).await?.answers {
                 let statuses = link.ask(Status { selector: (&service.name).into() }).await?;
-                if statuses.iter().any(|status| status.is_deployed && status.health != Health::Stopped) {
-                    let message = format!("{} still runs on {old}, which the file no longer lists", service.name);
-                    let hint = format!("remove it there first: cutover delete {} --hosts {old} --yes", service.name);
+                if statuses
+                    .iter()
+                    .any(|status| status.is_deployed && status.health != Health::Stopped)
+                {
+                    let message = format!(
+                        "{} still runs on {old}, which the file no longer lists",
+                        service.name
+                    );
+                    let hint = format!(
+                        "remove it there first: cutover delete {} --hosts {old} --yes",
+                        service.name
+                    );
                     return Err(Failure::new(Code::SingletonElsewhere, message).hint(hint).into());
                 }
             }
@@ -100,9 +147,17 @@ impl<'a> Release<'a> {
         Ok(service.hosts.first().cloned())
     }
 
-    pub async fn prepare(&self, rollout: &Rollout<'_>, lead: Option<&Host>, next: u64, sink: &Sink) -> Result<Vec<Pick>, HostFailure> {
+    pub async fn prepare(
+        &self,
+        rollout: &Rollout<'_>,
+        lead: Option<&Host>,
+        next: u64,
+        sink: &Sink,
+    ) -> Result<Vec<Pick>, HostFailure> {
         let replicas = self.service.replicas;
-        if let Some(scaled) = rollout.before().find(|it| it.desired != it.declared && it.desired != replicas) {
+        if let Some(scaled) =
+            rollout.before().find(|it| it.desired != it.declared && it.desired != replicas)
+        {
             sink(Event::CountRestored { from: scaled.desired, to: replicas });
         }
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
@@ -111,22 +166,33 @@ impl<'a> Release<'a> {
         let prepared = self.agree_on_image(rollout, lead, prepared).await?;
         let held = compared(&prepared);
         let revision = revision::name(&self.base, &held);
-        if revision != self.base && rollout.before().all(|status| status.revision.as_ref() != Some(&revision)) {
+        if revision != self.base
+            && rollout.before().all(|status| status.revision.as_ref() != Some(&revision))
+        {
             sink(Event::Suffixed { base: self.base.clone(), revision: revision.clone() });
         }
         Ok(Pick::all(prepared, &revision, revision::sequence(&revision, &held, next)))
     }
 
     /// A tag may lead to different images on different hosts. All then take the first host's.
-    async fn agree_on_image(&self, rollout: &Rollout<'_>, lead: Option<&Host>, prepared: Vec<Prepared>) -> Result<Vec<Prepared>, HostFailure> {
-        let (Some(first), Some(chosen)) = (rollout.leases.first(), prepared.first().and_then(|it| it.image.clone())) else {
+    async fn agree_on_image(
+        &self,
+        rollout: &Rollout<'_>,
+        lead: Option<&Host>,
+        prepared: Vec<Prepared>,
+    ) -> Result<Vec<Prepared>, HostFailure> {
+        let (Some(first), Some(chosen)) =
+            (rollout.leases.first(), prepared.first().and_then(|it| it.image.clone()))
+        else {
             return Ok(prepared);
         };
         let agree = async |(lease, prepared): (&Lease<'_>, Prepared)| {
             if prepared.image.as_ref().is_some_and(|image| chosen.is_same_release(image)) {
                 return Ok(prepared);
             }
-            let again = rollout.prepare_one(lease, self.source(lease.link.host(), lead, Some(chosen.clone()))).await;
+            let again = rollout
+                .prepare_one(lease, self.source(lease.link.host(), lead, Some(chosen.clone())))
+                .await;
             again.map_err(|failed| match failed.failure.code {
                 Code::ImageUnavailable => lease.link.blame(
                     Failure::new(Code::ImageMismatch, format!("the tag stands for another image here than on {}", first.link.host()))
@@ -141,17 +207,33 @@ impl<'a> Release<'a> {
 
     /// Each host's accessory is a separate one. Only a restart recreates one that exists; anything
     /// else starts it as it is, and tells how its file has changed.
-    pub async fn prepare_accessory(&self, rollout: &Rollout<'_>, sink: &Sink) -> Result<Vec<Pick>, HostFailure> {
+    pub async fn prepare_accessory(
+        &self,
+        rollout: &Rollout<'_>,
+        sink: &Sink,
+    ) -> Result<Vec<Pick>, HostFailure> {
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
         let pick = async |lease: &Lease<'_>| {
             let host = lease.link.host();
-            if let Some(current) = lease.current().filter(|_| rollout.intent.action != Action::Restart) {
+            if let Some(current) =
+                lease.current().filter(|_| rollout.intent.action != Action::Restart)
+            {
                 let keys = differences(lease.link, self.service, &self.template).await?;
                 if !keys.is_empty() {
-                    sink(Event::FileChanged { host: host.clone(), service: rollout.service.clone(), keys, file: self.service.path.clone() });
+                    sink(Event::FileChanged {
+                        host: host.clone(),
+                        service: rollout.service.clone(),
+                        keys,
+                        file: self.service.path.clone(),
+                    });
                 }
-                let prepared = rollout.prepare_one(lease, Source::Switched { is_stopped: false }).await?;
-                return Ok(Pick { revision: current.revision.clone(), sequence: current.sequence, prepared });
+                let prepared =
+                    rollout.prepare_one(lease, Source::Switched { is_stopped: false }).await?;
+                return Ok(Pick {
+                    revision: current.revision.clone(),
+                    sequence: current.sequence,
+                    prepared,
+                });
             }
             let prepared = rollout.prepare_one(lease, self.source(host, None, None)).await?;
             let revision = revision::name(&self.base, std::slice::from_ref(&prepared.held));

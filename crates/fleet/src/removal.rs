@@ -1,4 +1,4 @@
-//! The commands that take things away. None removes a volume.
+//! The commands that take things away. Only `delete`, when asked, removes a volume.
 
 use cutover_spec::{Host, Selector, ServiceName};
 use cutover_wire::agent::{Delete, Prune};
@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::error::listed;
 use crate::fleet::selected;
 use crate::link::Link;
-use crate::lock::{Lease, lock_all};
+use crate::lock::{Claim, Lease};
 use crate::{Error, Operator, Partial, Reach};
 
 #[derive(Debug, Clone, Serialize)]
@@ -25,30 +25,24 @@ pub struct Pruned {
 }
 
 fn place(lease: &Lease) -> Removed {
-    Removed { host: lease.link.host.clone(), service: lease.locked.turn.service.clone() }
+    Removed { host: lease.link.host().clone(), service: lease.locked.turn.service.clone() }
 }
 
 /// Leases every selected service before anything is changed.
 async fn lease_selected<'a>(
     links: &'a [Link],
-    reach: &Reach,
-    holder: &str,
+    claim: Claim,
     selector: &Selector,
 ) -> Result<Vec<Lease<'a>>, Error> {
-    // A service that never got past its first deploy shows in no status, but has a history to remove.
-    let services = match selector.to_string().parse() {
-        Ok(name) => [name].into(),
-        Err(_) => selected(links, selector).await?,
-    };
     let mut leases = Vec::new();
-    for service in services {
-        leases.extend(lock_all(links, &service, holder, reach.wait_lock).await?);
+    for service in selected(links, selector).await? {
+        leases.extend(claim.service(links, &service, None).await?);
     }
     Ok(leases)
 }
 
 fn is_present(lease: &Lease) -> bool {
-    lease.locked.status.revision.is_some() || !lease.locked.status.replicas.is_empty()
+    lease.locked.status.is_deployed || !lease.locked.status.replicas.is_empty()
 }
 
 pub async fn prune(
@@ -57,7 +51,7 @@ pub async fn prune(
     selector: &Selector,
 ) -> Result<Vec<Pruned>, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
-    let leases = lease_selected(&links, reach, &operator.holding("prune"), selector).await?;
+    let leases = lease_selected(&links, operator.claim("prune", reach), selector).await?;
     let prune = async |lease: &Lease| {
         Ok(Pruned {
             images: lease.link.ask(Prune { turn: lease.turn() }).await?,
@@ -71,11 +65,13 @@ pub async fn delete(
     reach: &Reach,
     operator: &Operator,
     selector: &Selector,
+    volumes: bool,
 ) -> Result<Vec<Removed>, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
-    let leases = lease_selected(&links, reach, &operator.holding("delete"), selector).await?;
+    let leases = lease_selected(&links, operator.claim("delete", reach), selector).await?;
     let deletions =
-        Partial::of(leases.iter().map(|lease| lease.link.run(Delete { turn: lease.turn() }))).await;
+        Partial::of(leases.iter().map(|lease| lease.run(Delete { turn: lease.turn(), volumes })))
+            .await;
     if !deletions.failures.is_empty() {
         let hosts = listed(deletions.failures.iter().map(|it| &it.host));
         return Err(Error::mixed(
@@ -91,7 +87,7 @@ pub async fn reset(reach: &Reach) -> Result<(), Error> {
     if failures.is_empty() {
         return Ok(());
     }
-    let is_mixed = failures.len() < reach.hosts.len();
+    let is_mixed = failures.len() < reach.targets.len();
     let message =
         format!("not all hosts were reset: {} failed", listed(failures.iter().map(|it| &it.host)));
     Err(if is_mixed { Error::mixed(message, failures) } else { failures.into() })

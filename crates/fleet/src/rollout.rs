@@ -42,7 +42,10 @@ pub struct Pick {
 impl Pick {
     /// One name for all hosts.
     pub fn all(prepared: Vec<Prepared>, revision: &Revision, sequence: u64) -> Vec<Self> {
-        prepared.into_iter().map(|prepared| Self { revision: revision.clone(), sequence, prepared }).collect()
+        prepared
+            .into_iter()
+            .map(|prepared| Self { revision: revision.clone(), sequence, prepared })
+            .collect()
     }
 }
 
@@ -69,15 +72,27 @@ impl<'a> Rollout<'a> {
 
     /// Each host's current revision. It fails where a host has none.
     pub fn current(&self) -> Result<Vec<&Held>, HostFailure> {
-        self.leases.iter().map(|lease| lease.current().ok_or_else(|| lease.link.blame(not_deployed(&self.service)))).collect()
+        self.leases
+            .iter()
+            .map(|lease| {
+                lease.current().ok_or_else(|| lease.link.blame(not_deployed(&self.service)))
+            })
+            .collect()
     }
 
-    pub async fn prepare_one(&self, lease: &Lease<'_>, source: Source) -> Result<Prepared, HostFailure> {
+    pub async fn prepare_one(
+        &self,
+        lease: &Lease<'_>,
+        source: Source,
+    ) -> Result<Prepared, HostFailure> {
         lease.run(Prepare { turn: lease.turn(), intent: self.intent.clone(), source }).await
     }
 
     /// The first failure ends the step, since the others' work will be given up anyway.
-    pub async fn prepare(&self, source: impl Fn(&Lease) -> Source) -> Result<Vec<Prepared>, HostFailure> {
+    pub async fn prepare(
+        &self,
+        source: impl Fn(&Lease) -> Source,
+    ) -> Result<Vec<Prepared>, HostFailure> {
         try_join_all(self.leases.iter().map(|lease| self.prepare_one(lease, source(lease)))).await
     }
 
@@ -101,7 +116,13 @@ impl<'a> Rollout<'a> {
     /// Gates on all hosts, and then gives the traffic, for as long as the leases last.
     pub async fn go_live(&self, picks: &[Pick]) -> Result<(), HostFailure> {
         let stage = async |(lease, pick): (&Lease<'a>, &Pick)| {
-            lease.run(Stage { turn: lease.turn(), revision: pick.revision.clone(), sequence: pick.sequence }).await
+            lease
+                .run(Stage {
+                    turn: lease.turn(),
+                    revision: pick.revision.clone(),
+                    sequence: pick.sequence,
+                })
+                .await
         };
         try_join_all(self.leases.iter().zip(picks).map(stage)).await?;
         self.swap().await
@@ -109,13 +130,18 @@ impl<'a> Rollout<'a> {
 
     /// Repeated, it shows that the new revision is still well.
     pub async fn swap(&self) -> Result<(), HostFailure> {
-        try_join_all(self.leases.iter().map(|lease| lease.run(Swap { turn: lease.turn() }))).await.map(drop)
+        try_join_all(self.leases.iter().map(|lease| lease.run(Swap { turn: lease.turn() })))
+            .await
+            .map(drop)
     }
 
     pub async fn commit(&self, picks: &[Pick]) -> Result<Rolled, Error> {
-        let commits = Partial::of(self.leases.iter().map(|lease| lease.run(Commit { turn: lease.turn() }))).await;
+        let commits =
+            Partial::of(self.leases.iter().map(|lease| lease.run(Commit { turn: lease.turn() })))
+                .await;
         let Some(cause) = commits.failures.first() else { return Ok(self.outcome(picks)) };
-        let has_failed = |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.link.host());
+        let has_failed =
+            |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.link.host());
         let (failed, committed): (Vec<_>, Vec<_>) = self.leases.iter().partition(has_failed);
         let unsure = abort(failed.iter().copied(), cause).await;
         if committed.is_empty() {
@@ -123,7 +149,11 @@ impl<'a> Rollout<'a> {
         }
         let hosts = |leases: Vec<&Lease>| listed(leases.iter().map(|lease| lease.link.host()));
         let (action, service) = (self.intent.action, &self.service);
-        let message = format!("hosts are mixed: the {action} of {service} is live on {}, but not confirmed on {}", hosts(committed), hosts(failed));
+        let message = format!(
+            "hosts are mixed: the {action} of {service} is live on {}, but not confirmed on {}",
+            hosts(committed),
+            hosts(failed)
+        );
         Err(Error::mixed(message, commits.failures))
     }
 
@@ -145,7 +175,10 @@ impl<'a> Rollout<'a> {
         });
         Rolled {
             service: self.service.clone(),
-            revision: picks.first().filter(|_| !self.service.is_accessory()).map(|pick| pick.revision.clone()),
+            revision: picks
+                .first()
+                .filter(|_| !self.service.is_accessory())
+                .map(|pick| pick.revision.clone()),
             changed: self.changes(picks),
             hosts: hosts.collect(),
             declared: self.before().map(|status| status.declared).max().unwrap_or(0),
@@ -158,9 +191,14 @@ impl<'a> Rollout<'a> {
     }
 }
 
-async fn abort<'a>(leases: impl Iterator<Item = &'a Lease<'a>>, cause: &HostFailure) -> Vec<HostFailure> {
+async fn abort<'a>(
+    leases: impl Iterator<Item = &'a Lease<'a>>,
+    cause: &HostFailure,
+) -> Vec<HostFailure> {
     let reason = format!("[{}] {}", cause.host, cause.failure.message);
-    Partial::of(leases.map(|lease| lease.run(Abort { turn: lease.turn(), reason: reason.clone() }))).await.failures
+    Partial::of(leases.map(|lease| lease.run(Abort { turn: lease.turn(), reason: reason.clone() })))
+        .await
+        .failures
 }
 
 /// The causes alone where every host is known to have gone back.
@@ -171,7 +209,10 @@ pub fn unless_unsure(mut causes: Vec<HostFailure>, unsure: Vec<HostFailure>) -> 
     let hosts: std::collections::BTreeSet<_> = unsure.iter().map(|it| &it.host).collect();
     let message = format!("it is not known what runs on {}", listed(hosts));
     for failure in unsure {
-        if !causes.iter().any(|cause| cause.host == failure.host && cause.failure == failure.failure) {
+        if !causes
+            .iter()
+            .any(|cause| cause.host == failure.host && cause.failure == failure.failure)
+        {
             causes.push(failure);
         }
     }

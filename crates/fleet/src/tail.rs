@@ -18,7 +18,12 @@ pub struct Tail<T> {
 }
 
 impl<T> Tail<T> {
-    async fn open<M>(reach: &Reach, selector: &Selector, method: impl Fn() -> M, time: fn(&T) -> Timestamp) -> Result<Self, Error>
+    async fn open<M>(
+        reach: &Reach,
+        selector: &Selector,
+        method: impl Fn() -> M,
+        time: fn(&T) -> Timestamp,
+    ) -> Result<Self, Error>
     where
         M: Method<Item = T, Reply = Timestamp>,
     {
@@ -37,21 +42,44 @@ impl<T> Tail<T> {
     }
 
     /// Hands on each new line, and the loss of each host, until no host is left.
-    async fn go_on<M: Method<Item = T>>(&self, method: impl Fn(Timestamp) -> M, each: impl Fn(Result<OnHost<T>, &HostFailure>)) -> Error {
+    async fn go_on<M: Method<Item = T>>(
+        &self,
+        method: impl Fn(Timestamp) -> M,
+        each: impl Fn(Result<OnHost<T>, &HostFailure>),
+    ) -> Error {
         let follow = async |(link, after): &(Link, Timestamp)| {
-            let ended = link.stream(method(*after), |value| each(Ok(OnHost { host: link.host().clone(), value }))).await;
+            let ended = link
+                .stream(method(*after), |value| {
+                    each(Ok(OnHost { host: link.host().clone(), value }))
+                })
+                .await;
             ended.inspect_err(|failure| each(Err(failure)))
         };
-        let failures = [self.recent.failures.clone(), Partial::of(self.sources.iter().map(follow)).await.failures].concat();
+        let failures = [
+            self.recent.failures.clone(),
+            Partial::of(self.sources.iter().map(follow)).await.failures,
+        ]
+        .concat();
         if failures.is_empty() { not_deployed(&self.selector).into() } else { failures.into() }
     }
 }
 
 impl Tail<LogLine> {
     pub async fn of_logs(reach: &Reach, selector: &Selector, tail: u32) -> Result<Self, Error> {
-        let logs = Self::open(reach, selector, || Logs { selector: selector.clone(), tail }, |line| line.time).await?;
+        let logs = Self::open(
+            reach,
+            selector,
+            || Logs { selector: selector.clone(), tail },
+            |line| line.time,
+        )
+        .await?;
         if logs.recent.answers.is_empty() && logs.recent.failures.is_empty() {
-            let statuses = Partial::of(logs.sources.iter().map(|(link, _)| link.ask(Status { selector: selector.clone() }))).await;
+            let statuses = Partial::of(
+                logs.sources
+                    .iter()
+                    .map(|(link, _)| link.ask(Status { selector: selector.clone() })),
+            )
+            .await;
             statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
         }
         Ok(logs)
@@ -63,12 +91,28 @@ impl Tail<LogLine> {
 }
 
 impl Tail<Happening> {
-    pub async fn of_events(reach: &Reach, selector: &Selector, since: Option<Since>, tail: u32) -> Result<Self, Error> {
-        Self::open(reach, selector, || Events { selector: selector.clone(), since, tail, follow: false }, |it| it.time).await
+    pub async fn of_events(
+        reach: &Reach,
+        selector: &Selector,
+        since: Option<Since>,
+        tail: u32,
+    ) -> Result<Self, Error> {
+        Self::open(
+            reach,
+            selector,
+            || Events { selector: selector.clone(), since, tail, follow: false },
+            |it| it.time,
+        )
+        .await
     }
 
     pub async fn follow(&self, each: impl Fn(Result<OnHost<Happening>, &HostFailure>)) -> Error {
-        let method = |after| Events { selector: self.selector.clone(), since: Some(Since::Time(after)), tail: u32::MAX, follow: true };
+        let method = |after| Events {
+            selector: self.selector.clone(),
+            since: Some(Since::Time(after)),
+            tail: u32::MAX,
+            follow: true,
+        };
         self.go_on(method, each).await
     }
 }

@@ -44,8 +44,16 @@ pub struct Goal {
 }
 
 impl Goal {
-    pub fn new(service: &ServiceName, revision: Revision, template: &Template, count: u32, declared: u32) -> Self {
-        let runs_once = service.is_accessory() || template.duty == Duty::Singleton || template.fixed_port().is_some();
+    pub fn new(
+        service: &ServiceName,
+        revision: Revision,
+        template: &Template,
+        count: u32,
+        declared: u32,
+    ) -> Self {
+        let runs_once = service.is_accessory()
+            || template.duty == Duty::Singleton
+            || template.fixed_port().is_some();
         let budget = if runs_once { Budget::stop_first(count) } else { Budget::start_first(count) };
         Self {
             revision,
@@ -55,7 +63,7 @@ impl Goal {
             start_timeout: template.health.timeout,
             proving_time: template.proving_time(),
             restart_after: (!service.is_accessory()).then_some(template.health.restart_after),
- is_stopped: false,
+            is_stopped: false,
         }
     }
 }

@@ -53,9 +53,12 @@ pub fn count<'a>(
     let first_sick = kept.iter().position(|replica| is_sick(replica));
     // A condemned replica is well, so it is given up only for one that has proven itself.
     let any_condemned = kept.iter().any(|replica| replica.is_condemned);
-    let proof = |replica: &Replica| replica.proven_at(goal.proving_time).filter(|at| any_condemned && *at > now);
+    let proof = |replica: &Replica| {
+        replica.proven_at(goal.proving_time).filter(|at| any_condemned && *at > now)
+    };
     let is_on_its_way = |replica: &&Replica| {
-        let is_starting = matches!(replica.condition, Condition::Creating | Condition::Starting { .. });
+        let is_starting =
+            matches!(replica.condition, Condition::Creating | Condition::Starting { .. });
         (is_starting || proof(replica).is_some()) && !is_sick(replica)
     };
     let replace_at = observed

@@ -103,9 +103,9 @@ impl<'a> Pass<'a> {
     /// serving while fewer than `floor` of those have proven themselves.
     fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32, gated: Option<&Revision>) {
         if main.is_some_and(|main| main.goal.is_stopped) {
- return;
- }
- let kept = main.map_or(&[][..], |main| &main.kept);
+            return;
+        }
+        let kept = main.map_or(&[][..], |main| &main.kept);
         let proving_time = main.map(|main| main.goal.proving_time).unwrap_or_default();
         let proofs = || kept.iter().filter_map(|replica| replica.proven_at(proving_time));
         let proven = proofs().filter(|at| *at <= self.now).count();
@@ -196,7 +196,8 @@ impl<'a> Pass<'a> {
     fn send_off(&mut self, replica: &Replica, last: fn(ReplicaName) -> Action) {
         let name = replica.name.clone();
         self.plan.waits.push(Wait::Leaving(name.clone()));
-        if replica.removing || matches!(replica.condition, Condition::Creating | Condition::Halting) {
+        if replica.removing || matches!(replica.condition, Condition::Creating | Condition::Halting)
+        {
             return;
         }
         match replica.traffic {

@@ -26,11 +26,18 @@ pub fn waves(members: &[Member]) -> Vec<Vec<usize>> {
     loop {
         let open = || members.iter().enumerate().filter(|(at, _)| !done.contains(at));
         let able = || open().filter(|(_, member)| member.needs.is_subset(&done));
-        let is_held_back = |at: usize| open().any(|(_, other)| other.kind == Kind::Proxied && !other.needs.contains(&at));
-        let mut wave: Vec<_> = able().filter(|(at, it)| it.kind != Kind::Worker || !is_held_back(*at)).map(|(at, _)| at).collect();
+        let is_held_back = |at: usize| {
+            open().any(|(_, other)| other.kind == Kind::Proxied && !other.needs.contains(&at))
+        };
+        let mut wave: Vec<_> = able()
+            .filter(|(at, it)| it.kind != Kind::Worker || !is_held_back(*at))
+            .map(|(at, _)| at)
+            .collect();
         if wave.is_empty() {
             // Each worker is held back by a member that needs another, so one of those must go first.
-            let is_needed = |at: &usize| open().any(|(_, other)| other.kind == Kind::Proxied && other.needs.contains(at));
+            let is_needed = |at: &usize| {
+                open().any(|(_, other)| other.kind == Kind::Proxied && other.needs.contains(at))
+            };
             wave.extend(able().map(|(at, _)| at).find(is_needed));
         }
         if wave.is_empty() {

@@ -17,7 +17,7 @@ fn goal(revision: &str, count: u32) -> Goal {
         start_timeout: 30 * SECOND,
         proving_time: Duration::ZERO,
         restart_after: Some(60 * SECOND),
- is_stopped: false,
+        is_stopped: false,
     }
 }
 
@@ -76,7 +76,7 @@ impl Model {
             match replica.condition {
                 Condition::Creating => replica.condition = Condition::Starting { since: self.now },
                 Condition::Halting => replica.condition = Condition::Exited { at: Moment::ZERO },
- Condition::Starting { .. } if !self.outage => {
+                Condition::Starting { .. } if !self.outage => {
                     replica.condition = Condition::Ready { since: self.now };
                     self.observed.futile = None;
                 }
@@ -120,7 +120,7 @@ impl Model {
                     traffic: Traffic::Idle,
                     removing: false,
                     crashes: 0,
- is_condemned: false,
+                    is_condemned: false,
                 });
             }
             Action::Restart(name) => self.replica(short(name)).condition = Condition::Creating,
@@ -129,7 +129,11 @@ impl Model {
                 self.replica(short(name)).traffic = Traffic::Draining;
             }
             Action::Halt(name) => {
-                assert_eq!(self.replica(short(name)).traffic, Traffic::Idle, "{name} is not drained");
+                assert_eq!(
+                    self.replica(short(name)).traffic,
+                    Traffic::Idle,
+                    "{name} is not drained"
+                );
                 self.replica(short(name)).condition = Condition::Halting;
             }
             Action::Remove(name) => {

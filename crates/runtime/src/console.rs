@@ -15,7 +15,10 @@ use crate::Launch;
 const MAX_KEPT_OUTPUT: usize = 4096;
 
 pub enum Errand {
-    Inside { replica: ReplicaName, command: Vec<String> },
+    Inside {
+        replica: ReplicaName,
+        command: Vec<String>,
+    },
     /// It ends when its console is dropped.
     OneOff(Box<Launch>),
     /// On the volumes that this launch would mount.
@@ -30,11 +33,13 @@ pub enum VolumeWork {
     Settle,
 }
 
+/// It ends with an error where a part may be missing.
+pub type Output = BoxStream<'static, Result<Chunk, Failure>>;
+
 pub struct Console {
     /// The command's input ends when this is shut down and dropped.
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    /// It ends with an error where a part may be missing.
-    pub output: BoxStream<'static, Result<Chunk, Failure>>,
+    pub output: Output,
     pub control: Box<dyn Control>,
 }
 
@@ -53,7 +58,9 @@ impl Console {
         input.shutdown().await.ok();
         drop(input);
         let mut said = Vec::new();
-        while let Some(Chunk::Output(data) | Chunk::Error(data)) = output.next().await.transpose()? {
+        while let Some(Chunk::Output(data) | Chunk::Error(data)) =
+            output.next().await.transpose()?
+        {
             if said.len() < MAX_KEPT_OUTPUT {
                 said.extend(data.0);
             }

@@ -4,7 +4,6 @@ use async_trait::async_trait;
 use cutover_spec::Group;
 use cutover_wire::Failure;
 
-
 /// Every call may be repeated.
 #[async_trait]
 pub trait Installation: Send + Sync {

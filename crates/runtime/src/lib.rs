@@ -8,7 +8,7 @@ pub mod process;
 mod replicas;
 
 pub use bundle::Bundle;
-pub use console::{Console, Control, Errand, VolumeWork};
+pub use console::{Console, Control, Errand, Output, VolumeWork};
 pub use installation::Installation;
 pub use replicas::{
     Address, Change, Exit, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter, Report, Runtime,

@@ -15,6 +15,8 @@ pub const MAX_REPLICAS: u32 = 500;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Service {
     pub name: ServiceName,
+    /// The file, as the user would write it from the working directory.
+    pub path: PathBuf,
     /// The absolute path of the file's folder.
     pub folder: PathBuf,
     pub hosts: Vec<Host>,
@@ -33,6 +35,17 @@ pub struct Service {
     pub membership: Membership,
     /// Only an accessory has one.
     pub backup: Option<Backup>,
+}
+
+impl Service {
+    /// Whether two entries of `hosts` mean one machine, whoever logs in there.
+    pub fn is_same_host(&self, one: &Host, other: &Host) -> bool {
+        let port = |host: &Host| match host {
+            Host::Remote { port, .. } => Some(port.or(self.ssh.port).unwrap_or(22)),
+            Host::Local => None,
+        };
+        (one.name(), port(one)) == (other.name(), port(other))
+    }
 }
 
 /// What a group file says of a member. It is empty outside a group. Hosts store it.

@@ -77,7 +77,7 @@ methods! {
     History: () => Vec<(ServiceName, Entry)>,
     Logs: LogLine => Timestamp,
     Follow: LogLine => (),
-    Events: Happening => (),
+    Events: Happening => Timestamp,
     Stats: () => Vec<Usage>,
     Compare: () => Vec<String>,
     Open: Chunk => i32,
@@ -133,7 +133,7 @@ pub struct Follow {
     pub after: Timestamp,
 }
 
-/// What happened after a time, or the last of it; with `follow`, without end.
+/// What happened, up to the host's time that it answers with; with `follow`, without end.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Events {
     pub selector: Selector,
@@ -169,6 +169,8 @@ pub struct Open {
     pub service: ServiceName,
     pub job: Job,
     pub terminal: Option<Size>,
+    /// Masks secrets in what the command says on its error stream.
+    pub masks_errors: bool,
 }
 
 /// Input for the command of `Open`. It is answered once the command has taken it.
@@ -235,9 +237,13 @@ pub enum Source {
         current_secrets: bool,
     },
     /// The running revision, at another count.
-    Scaled { replicas: u32 },
+    Scaled {
+        replicas: u32,
+    },
     /// The running revision, stopped or started.
-    Switched { is_stopped: bool },
+    Switched {
+        is_stopped: bool,
+    },
     /// The running revision, to be rolled under another name.
     Restarted,
 }
@@ -271,6 +277,7 @@ pub struct Prepared {
     /// The host's revisions, compared with the one that was prepared.
     pub held: Vec<Held>,
     pub replicas: u32,
+    pub is_stopped: bool,
     /// The names of the secrets that a kept revision has otherwise than the running one.
     pub differing_secrets: Vec<String>,
 }

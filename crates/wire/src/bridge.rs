@@ -23,7 +23,7 @@ pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Errand {
     pub access: Access,
-    /// A host may have one installation for each runtime. Only `Deploy` insists on this one.
+    /// A host may have one installation for each runtime. Only `Deploy` and `Upgrade` insist on this one.
     pub runtime: RuntimeKind,
 }
 
@@ -51,6 +51,8 @@ pub enum Access {
     Change,
     /// Installs the agent, or replaces one of another build.
     Deploy,
+    /// Like `Deploy` where the agent is installed, and installs nothing elsewhere.
+    Upgrade,
     /// Removes everything but volumes.
     Reset,
 }

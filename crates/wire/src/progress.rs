@@ -28,9 +28,14 @@ pub enum Progress {
     },
     /// The old replica stops before the new one starts: it holds this port of the host, or may run
     /// only once.
-    StopsFirst { port: Option<u16> },
+    StopsFirst {
+        port: Option<u16>,
+    },
     /// The image declares a volume that the file does not mount.
-    UncoveredVolume { path: String, volume: String },
+    UncoveredVolume {
+        path: String,
+        volume: String,
+    },
     /// New replicas cannot start until these have drained and stopped.
     WaitingForRoom {
         leaving: Vec<ReplicaName>,
@@ -52,9 +57,16 @@ pub enum Progress {
         trouble: Option<String>,
     },
     /// The change was given up, and this runs again.
-    WentBack { revision: Option<Revision>, is_deployed: bool },
+    WentBack {
+        revision: Option<Revision>,
+        is_deployed: bool,
+    },
     Halted,
-    Transferred { bytes: u64 },
-    VolumesRemoved { volumes: Vec<String> },
+    Transferred {
+        bytes: u64,
+    },
+    VolumesRemoved {
+        volumes: Vec<String>,
+    },
     Deleted,
 }

@@ -34,6 +34,8 @@ pub struct ServiceStatus {
     pub next_run: Option<Timestamp>,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
+    /// The keys in which an accessory's file differs from it. The CLI fills this in.
+    pub differences: Vec<String>,
     /// What keeps the agent from looking after the service.
     pub trouble: Option<Failure>,
 }
@@ -59,7 +61,9 @@ pub struct ReplicaStatus {
     pub restarts: u32,
     /// The start of its present run.
     pub started: Option<Timestamp>,
-    /// The last result of its check, or how it ended.
+    /// What its check last answered.
+    pub check: Option<String>,
+    /// The last check in full, or how it ended.
     pub detail: Option<String>,
 }
 

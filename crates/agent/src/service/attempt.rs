@@ -38,8 +38,7 @@ impl Attempt {
     /// Whether a commit would leave the ledger as it is, but for its history.
     pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
         let release = Release { standing: Standing::Current, ..self.release.clone() };
-        ledger.current() == Some(&release)
-            && self.settings == ledger.settings
+        ledger.current() == Some(&release) && self.settings == ledger.settings
     }
 
     /// A scale down or a stop must work on a service that is sick.

@@ -50,7 +50,6 @@ impl Picture {
         self.route_failure.is_none()
             && self.serving().all(|it| it.planned.revision.as_ref() == revision)
     }
-
 }
 
 impl Service {
@@ -104,7 +103,7 @@ impl Service {
                 (call.revision.clone(), call.sequence);
             if !attempt.changes_nothing(&picture.ledger) {
                 let entry = picture.entry(&attempt);
- picture.announce(&entry);
+                picture.announce(&entry);
                 // The spec is stored before a replica starts, so that any later agent can stop it properly.
                 recorded = picture.write(|ledger| {
                     ledger.record(entry);
@@ -152,8 +151,7 @@ impl Service {
                 matches!(attempt.phase, Phase::Staged { gate: Gate::Passed { .. }, .. });
             (has_passed && picture.serves_only(Some(&attempt.release.revision))).then(|| {
                 let is_news = was == Stage::Gating && !attempt.keeps_revision(&picture.ledger);
- if is_news && attempt.release.template.proxy.is_some()
-                {
+                if is_news && attempt.release.template.proxy.is_some() {
                     report(Progress::Swapped);
                 }
                 Ok(())
@@ -176,13 +174,20 @@ impl Service {
             if !matches!(attempt.phase, Phase::Staged { stage: Stage::Serving, .. }) {
                 return Err(out_of_order());
             }
-            let is_replacement = !attempt.keeps_revision(&picture.ledger) && attempt.release.replicas > 0 && !self.name.is_accessory();
-            let had_old = is_replacement || picture.replicas.len() > attempt.release.replicas as usize;
+            let is_replacement = !attempt.keeps_revision(&picture.ledger)
+                && attempt.release.replicas > 0
+                && !self.name.is_accessory();
+            let had_old =
+                is_replacement || picture.replicas.len() > attempt.release.replicas as usize;
             if attempt.changes_nothing(&picture.ledger) {
                 picture.ledger.generation += 1;
             } else {
                 let entry = Entry { outcome: Outcome::Succeeded, ..picture.entry(attempt) };
-                let (release, settings, left) = (attempt.release.clone(), attempt.settings.clone(), attempt.standing_left(&picture.ledger));
+                let (release, settings, left) = (
+                    attempt.release.clone(),
+                    attempt.settings.clone(),
+                    attempt.standing_left(&picture.ledger),
+                );
                 picture.write(|ledger| {
                     ledger.settings = settings;
                     ledger.commit(release, left);
@@ -209,7 +214,11 @@ impl Service {
     pub(super) async fn halted(&self, report: Report<'_>) -> Result<(), Failure> {
         let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
         let stopped = self.until(patience, |picture| picture.is_at_rest().then_some(())).await;
-        stopped.ok_or_else(|| self.look().obstacle().unwrap_or_else(|| Failure::new(Code::Engine, format!("{} does not stop", self.name))))?;
+        stopped.ok_or_else(|| {
+            self.look().obstacle().unwrap_or_else(|| {
+                Failure::new(Code::Engine, format!("{} does not stop", self.name))
+            })
+        })?;
         report(Progress::Halted);
         Ok(())
     }
@@ -236,7 +245,8 @@ impl Service {
                 .as_ref()
                 .filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
             let was_staged = staged.is_some();
-            let stopped_first = staged.is_some_and(|it| it.release.goal(&self.name).budget.unavailable > 0);
+            let stopped_first =
+                staged.is_some_and(|it| it.release.goal(&self.name).budget.unavailable > 0);
             picture.end_attempt(Outcome::Failed, call.reason);
             let current = picture.ledger.current().map(|release| release.goal(&self.name));
             let starting = current
@@ -254,7 +264,9 @@ impl Service {
             return Ok(());
         }
         let revision = current.as_ref().map(|goal| goal.revision.clone());
-        let restarted = current.filter(|goal| stopped_first && !goal.is_stopped).map_or(0, |goal| goal.count as usize);
+        let restarted = current
+            .filter(|goal| stopped_first && !goal.is_stopped)
+            .map_or(0, |goal| goal.count as usize);
         let is_back = |picture: &Picture| {
             (picture.serves_only(revision.as_ref()) && picture.serving().count() >= restarted)
                 .then_some(())
@@ -265,7 +277,10 @@ impl Service {
                 .hint("the agent keeps trying; `cutover status` shows how far it is"));
         }
         self.leaving_after(LAST_DRAIN).await;
-        report(Progress::WentBack { is_deployed: revision.is_some(), revision: revision.filter(|_| !self.name.is_accessory()) });
+        report(Progress::WentBack {
+            is_deployed: revision.is_some(),
+            revision: revision.filter(|_| !self.name.is_accessory()),
+        });
         Ok(())
     }
 

@@ -19,25 +19,39 @@ impl Service {
             if picture.ledger.generation != call.turn.generation {
                 picture.check_turn(&call.turn)?;
                 // Half-swapped volumes must not be left to a later accessory of this name.
-                picture.check_settled().or_else(|failure| if call.volumes { Ok(()) } else { Err(failure) })?;
+                picture
+                    .check_settled()
+                    .or_else(|failure| if call.volumes { Ok(()) } else { Err(failure) })?;
                 picture.write(|ledger| ledger.delete())?;
             }
             stop.iter().for_each(|_| self.journal.note(Kind::Change, None, "deleted"));
             picture.attempt = None;
-            Ok::<_, Failure>((time_to_leave(&picture.ledger) + Duration::from_secs(60), stop.unwrap_or_default()))
+            Ok::<_, Failure>((
+                time_to_leave(&picture.ledger) + Duration::from_secs(60),
+                stop.unwrap_or_default(),
+            ))
         })?;
         self.remove_job(stop).await?;
         if let Some(progress) = self.leaving_after(LAST_DRAIN).await {
             report(progress);
         }
-        let is_gone = |picture: &Picture| (picture.replicas.is_empty() && picture.obstacle().is_none()).then_some(());
+        let is_gone = |picture: &Picture| {
+            (picture.replicas.is_empty() && picture.obstacle().is_none()).then_some(())
+        };
         if self.until(patience, is_gone).await.is_none() {
-            let failure = self.look().obstacle().unwrap_or_else(|| Failure::new(Code::Engine, "a replica does not stop"));
-            return Err(failure.or_hint("the agent keeps trying; `cutover status` shows what is left"));
+            let failure = self
+                .look()
+                .obstacle()
+                .unwrap_or_else(|| Failure::new(Code::Engine, "a replica does not stop"));
+            return Err(
+                failure.or_hint("the agent keeps trying; `cutover status` shows what is left")
+            );
         }
         self.tidy().await?;
         if call.volumes {
-            report(Progress::VolumesRemoved { volumes: self.around.runtime.remove_volumes(&self.name).await? });
+            report(Progress::VolumesRemoved {
+                volumes: self.around.runtime.remove_volumes(&self.name).await?,
+            });
         }
         report(Progress::Deleted);
         Ok(())

@@ -11,10 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Service;
 use super::ledger::Ledger;
-use crate::journal::Kind;
 use super::picture::Picture;
 use super::tracked::Tracked;
-use crate::probe::{Probe, Verdict};
+use crate::journal::Kind;
+use crate::probe::{Probe, Reading, Verdict};
 
 /// For a replica whose revision is not known.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -22,7 +22,9 @@ const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 const STRAY_STOP: Stop = Stop { signal: None, timeout: Duration::from_secs(1) };
 
 fn stop_of(ledger: &Ledger, replica: &Replica) -> Stop {
-    let of = |revision| ledger.release(revision).map(|release| release.template.stop).unwrap_or_default();
+    let of = |revision| {
+        ledger.release(revision).map(|release| release.template.stop).unwrap_or_default()
+    };
     replica.revision.as_ref().map_or(STRAY_STOP, of)
 }
 
@@ -44,7 +46,7 @@ impl Service {
                 Action::Restart(name) => self.launch(picture, name, true),
                 Action::Drain(name) => self.drain(picture, name),
                 Action::Halt(name) => self.halt(picture, name),
- Action::Remove(name) => self.remove(picture, name),
+                Action::Remove(name) => self.remove(picture, name),
             };
         }
     }
@@ -53,24 +55,41 @@ impl Service {
         let current = picture.ledger.current();
         let (kind, name, why) = match action {
             Action::Create { name, revision, .. } => {
-                let present = picture.replicas.values().filter(|it| it.planned.belongs_to(revision)).count();
+                let present =
+                    picture.replicas.values().filter(|it| it.planned.belongs_to(revision)).count();
                 let why = match (&picture.attempt, current) {
-                    (Some(attempt), _) if attempt.release.revision == *revision => format!("for the {}", attempt.intent.action),
-                    (_, Some(current)) if present >= current.replicas as usize => "to take the place of another".to_owned(),
+                    (Some(attempt), _) if attempt.release.revision == *revision => {
+                        format!("for the {}", attempt.intent.action)
+                    }
+                    (_, Some(current)) if present >= current.replicas as usize => {
+                        "to take the place of another".to_owned()
+                    }
                     _ => "there were too few".to_owned(),
                 };
                 (Kind::Created, name, why)
             }
             Action::Restart(name) => {
                 let crashes = picture.replicas.get(name).map_or(0, |it| it.planned.crashes);
-                let why = if crashes > 1 { format!("after {crashes} exits in a row") } else { "it was not running".to_owned() };
+                let why = if crashes > 1 {
+                    format!("after {crashes} exits in a row")
+                } else {
+                    "it was not running".to_owned()
+                };
                 (Kind::Restarted, name, why)
             }
-            Action::Halt(name) => (Kind::Stopped, name, if picture.is_paused { "for a backup or restore" } else { "as asked" }.to_owned()),
+            Action::Halt(name) => (
+                Kind::Stopped,
+                name,
+                if picture.is_paused { "for a backup or restore" } else { "as asked" }.to_owned(),
+            ),
             Action::Remove(name) => {
                 let why = match picture.replicas.get(name).map(|it| &it.planned) {
-                    None | Some(Replica { revision: None, .. }) => "a stray with the service's labels",
-                    Some(it) if it.revision.as_ref() != current.map(|it| &it.revision) => "its revision is not the one to run",
+                    None | Some(Replica { revision: None, .. }) => {
+                        "a stray with the service's labels"
+                    }
+                    Some(it) if it.revision.as_ref() != current.map(|it| &it.revision) => {
+                        "its revision is not the one to run"
+                    }
                     Some(it) if it.is_condemned => "it is replaced, as asked",
                     Some(it) if !it.is_ready() => "there were too many, and it was not ready",
                     Some(_) => "there were too many",
@@ -118,6 +137,9 @@ impl Service {
                 message: service.look().redactor().apply(failure.message),
                 ..failure
             });
+            failure.iter().for_each(|failure| {
+                service.journal.note(Kind::Exited, Some(name), &failure.message)
+            });
             service.update(name, |tracked| {
                 (tracked.is_busy, tracked.start_failure) = (false, failure)
             });
@@ -144,7 +166,8 @@ impl Service {
     /// Where it fails, the replica is found running, and is halted again.
     fn halt(self: &Arc<Self>, picture: &mut Picture, name: ReplicaName) -> Option<()> {
         let tracked = picture.replicas.get_mut(&name)?;
-        (tracked.is_busy, tracked.planned.condition, tracked.probing) = (true, Condition::Halting, None);
+        (tracked.is_busy, tracked.planned.condition, tracked.probing) =
+            (true, Condition::Halting, None);
         let (service, stop) = (self.clone(), stop_of(&picture.ledger, &tracked.planned));
         tokio::spawn(async move {
             if service.around.runtime.stop(&name, stop).await.is_err() {
@@ -191,17 +214,22 @@ impl Service {
         template: &Template,
         is_ready: bool,
     ) -> Option<AbortOnDropHandle<()>> {
-        let probe = Probe::new(self.around.runtime.clone(), name.clone(), address, template)?;
+        let probe =
+            Probe::new(self.around.runtime.clone(), &self.name, name.clone(), address, template)?;
         let (service, name) = (self.clone(), name.clone());
         let tell = move |verdict, result| service.heed(&name, verdict, result).unwrap_or_default();
         Some(AbortOnDropHandle::new(tokio::spawn(probe.watch(is_ready, tell))))
     }
 
-    fn heed(&self, name: &ReplicaName, verdict: Verdict, result: String) -> Option<()> {
+    fn heed(&self, name: &ReplicaName, verdict: Verdict, result: Reading) -> Option<()> {
         let since = self.now();
         let condition = {
             let mut picture = self.look();
-            let result = picture.redactor().apply(result);
+            let redactor = picture.redactor();
+            let result = Reading {
+                asked: redactor.apply(result.asked),
+                answer: redactor.apply(result.answer),
+            };
             let tracked = picture.replicas.get_mut(name)?;
             tracked.last_check = Some(result.clone());
             let (kind, condition) = match (verdict, tracked.planned.is_ready()) {
@@ -209,7 +237,7 @@ impl Service {
                 (Verdict::Unready, true) => (Kind::Unready, Condition::Unready { since }),
                 _ => return None,
             };
-            self.journal.note(kind, Some(name), result);
+            self.journal.note(kind, Some(name), result.to_string());
             condition
         };
         self.amend(|picture| {

@@ -51,13 +51,22 @@ pub struct Release {
 
 impl Release {
     pub fn goal(&self, service: &ServiceName) -> Goal {
-        let goal = Goal::new(service, self.revision.clone(), &self.template, self.replicas, self.declared);
+        let goal =
+            Goal::new(service, self.revision.clone(), &self.template, self.replicas, self.declared);
         Goal { is_stopped: self.is_stopped, ..goal }
     }
 
     pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
         let Self { revision, template, image, .. } = self.clone();
-        Launch { name, kind: Kind::Replica, service: service.clone(), revision, index, template, image }
+        Launch {
+            name,
+            kind: Kind::Replica,
+            service: service.clone(),
+            revision,
+            index,
+            template,
+            image,
+        }
     }
 
     /// An accessory's specs have names too, but only to tell them apart.
@@ -115,8 +124,12 @@ impl Ledger {
         self.releases.retain(|held| held.revision != release.revision);
         self.restand(|held| held.standing == Standing::Current, standing);
         self.releases.push(Release { standing: Standing::Current, ..release });
-        let surplus: BTreeSet<_> =
-            self.kept().iter().skip(self.settings.keep as usize).map(|it| it.revision.clone()).collect();
+        let surplus: BTreeSet<_> = self
+            .kept()
+            .iter()
+            .skip(self.settings.keep as usize)
+            .map(|it| it.revision.clone())
+            .collect();
         self.restand(|held| surplus.contains(&held.revision), Standing::Abandoned);
     }
 
@@ -125,7 +138,7 @@ impl Ledger {
         self.generation += 1;
         self.restand(|_| true, Standing::Abandoned);
         self.history.clear();
- self.is_restoring = false;
+        self.is_restoring = false;
     }
 
     fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: Standing) {

@@ -68,7 +68,11 @@ pub struct Service {
 impl Service {
     pub fn load(name: ServiceName, around: Surroundings) -> Arc<Self> {
         let journal = around.journal.of(&name);
- let picture = Picture::load(name.clone(), around.home.services().join(format!("{name}.json")), journal.clone());
+        let picture = Picture::load(
+            name.clone(),
+            around.home.services().join(format!("{name}.json")),
+            journal.clone(),
+        );
         Arc::new(Self {
             name,
             around,
@@ -133,7 +137,12 @@ impl Service {
     pub fn runs(&self) -> Vec<(ReplicaName, Option<Timestamp>)> {
         let picture = self.look();
         let job = picture.job.map(|started| (self.job_name(), Some(started)));
-        picture.replicas.iter().map(|(name, tracked)| (name.clone(), tracked.run)).chain(job).collect()
+        picture
+            .replicas
+            .iter()
+            .map(|(name, tracked)| (name.clone(), tracked.run))
+            .chain(job)
+            .collect()
     }
 
     pub fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -112,12 +112,15 @@ impl Service {
         let template =
             picture.release_of(revision.as_ref()).map(|release| release.template.clone());
         let was_tracked = picture.replicas.contains_key(name);
-        let tracked = picture.replicas.entry(name.clone())
+        let tracked = picture
+            .replicas
+            .entry(name.clone())
             .or_insert_with(|| Tracked::new(name.clone(), revision, index));
         match life {
             Life::Exited(exit) => {
                 let was_expected = !was_tracked || tracked.planned.condition == Condition::Halting;
-                if !was_expected && !tracked.planned.has_exited() && tracked.start_failure.is_none() {
+                if !was_expected && !tracked.planned.has_exited() && tracked.start_failure.is_none()
+                {
                     self.journal.note(Exited, Some(name), exit.to_string());
                 }
                 tracked.ended(exit, now);

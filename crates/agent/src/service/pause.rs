@@ -22,8 +22,13 @@ impl Picture {
         if !self.ledger.is_restoring {
             return Ok(());
         }
-        let unfinished = || Failure::new(Code::BackupFailed, "a restore of the volumes is being finished");
-        Err(self.settle_failure.clone().unwrap_or_else(unfinished).or_hint("the agent keeps at it; try again later"))
+        let unfinished =
+            || Failure::new(Code::BackupFailed, "a restore of the volumes is being finished");
+        Err(self
+            .settle_failure
+            .clone()
+            .unwrap_or_else(unfinished)
+            .or_hint("the agent keeps at it; try again later"))
     }
 }
 
@@ -43,7 +48,9 @@ impl Service {
     }
 
     async fn settled(&self) -> Result<(), Failure> {
-        let is_over = |picture: &Picture| (!picture.ledger.is_restoring || picture.settle_failure.is_some()).then_some(());
+        let is_over = |picture: &Picture| {
+            (!picture.ledger.is_restoring || picture.settle_failure.is_some()).then_some(())
+        };
         self.until(SETTLE_TIMEOUT, is_over).await;
         self.look().check_settled()
     }
@@ -51,13 +58,26 @@ impl Service {
     pub async fn resume(&self, report: Report<'_>) -> Result<(), Failure> {
         self.amend(|picture| picture.is_paused = false);
         self.settled().await?;
-        let Some(goal) = self.look().ledger.current().map(|it| it.goal(&self.name)).filter(|goal| !goal.is_stopped) else {
+        let Some(goal) = self
+            .look()
+            .ledger
+            .current()
+            .map(|it| it.goal(&self.name))
+            .filter(|goal| !goal.is_stopped)
+        else {
             return Ok(());
         };
-        let ready = self.until(goal.start_timeout + Duration::from_secs(10), |picture| picture.serving().next().map(drop)).await;
+        let ready = self
+            .until(goal.start_timeout + Duration::from_secs(10), |picture| {
+                picture.serving().next().map(drop)
+            })
+            .await;
         ready.ok_or_else(|| {
-            Failure::new(Code::GateFailed, format!("{} was started again, but is not ready", self.name))
-                .hint("`cutover logs` and `cutover status` say why")
+            Failure::new(
+                Code::GateFailed,
+                format!("{} was started again, but is not ready", self.name),
+            )
+            .hint("`cutover logs` and `cutover status` say why")
         })?;
         report(Progress::GatePassed { targets: 1 });
         Ok(())
@@ -66,21 +86,36 @@ impl Service {
     /// Once the pause is over, finishes or discards a restore. The accessory stays stopped until then,
     /// also after a power cut, because the mark is in the ledger.
     pub(super) fn settle_if_due(self: &Arc<Self>, picture: &mut Picture) {
-        if !picture.ledger.is_restoring || picture.is_paused || picture.is_settling || !picture.is_at_rest() {
+        if !picture.ledger.is_restoring
+            || picture.is_paused
+            || picture.is_settling
+            || !picture.is_at_rest()
+        {
             return;
         }
         let (service, launch) = (self.clone(), self.volume_launch(picture));
         picture.is_settling = true;
         tokio::spawn(async move {
             let settled = async {
-                let console = service.around.runtime.open(Errand::Volumes(launch?, VolumeWork::Settle), None).await?;
+                let console = service
+                    .around
+                    .runtime
+                    .open(Errand::Volumes(launch?, VolumeWork::Settle), None)
+                    .await?;
                 match console.finish().await? {
                     (0, _) => service.look().write(|ledger| ledger.is_restoring = false),
-                    (_, said) => Err(Failure::reported(Code::BackupFailed, format!("a restore cannot be finished: {}", said.trim()))),
+                    (_, said) => Err(Failure::reported(
+                        Code::BackupFailed,
+                        format!("a restore cannot be finished: {}", said.trim()),
+                    )),
                 }
             };
             let failure = settled.await.err();
-            service.journal.note(Kind::Restore, None, failure.as_ref().map_or("the volumes are whole", |it| &it.message));
+            service.journal.note(
+                Kind::Restore,
+                None,
+                failure.as_ref().map_or("the volumes are whole", |it| &it.message),
+            );
             let has_failed = failure.is_some();
             service.amend(|picture| picture.settle_failure = failure);
             if has_failed {

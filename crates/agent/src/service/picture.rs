@@ -70,14 +70,14 @@ impl Picture {
     pub fn load(name: ServiceName, path: PathBuf, journal: Journal) -> Self {
         let mut picture = Self {
             name,
- path,
- journal,
- is_paused: false,
- is_settling: false,
- settle_failure: None,
- job: None,
- sent_listing: None,
- listing_failure: None,
+            path,
+            journal,
+            is_paused: false,
+            is_settling: false,
+            settle_failure: None,
+            job: None,
+            sent_listing: None,
+            listing_failure: None,
             custody: Custody::Unknown,
             ledger: Ledger::default(),
             attempt: None,
@@ -125,10 +125,14 @@ impl Picture {
     }
 
     pub fn announce(&self, Entry { intent, revision, replicas, outcome, reason, .. }: &Entry) {
-        let revision = revision.as_ref().map(|revision| format!("rev={revision}, ")).unwrap_or_default();
+        let revision =
+            revision.as_ref().map(|revision| format!("rev={revision}, ")).unwrap_or_default();
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let outcome = format!("{outcome:?}").to_lowercase().replace("running", "began");
-        let message = format!("{} by {} ({revision}{replicas} replica(s)) {outcome}{reason}", intent.action, intent.user);
+        let message = format!(
+            "{} by {} ({revision}{replicas} replica(s)) {outcome}{reason}",
+            intent.action, intent.user
+        );
         self.journal.note(Kind::Change, None, message);
     }
 
@@ -161,7 +165,9 @@ impl Picture {
         let from = self.ledger.current().map(|release| release.goal(&self.name));
         let from = from.map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
         (self.custody == Custody::Ours).then(|| match self.staged() {
-            Some((release, stage)) => Desired::Rollout { from, to: release.goal(&self.name), stage },
+            Some((release, stage)) => {
+                Desired::Rollout { from, to: release.goal(&self.name), stage }
+            }
             None => from.map_or(Desired::Absent, Desired::Steady),
         })
     }
@@ -212,9 +218,11 @@ impl Picture {
             .filter(|it| it.template.runtime == RuntimeKind::Docker)
             .collect();
         let staged = self.attempt.as_ref().filter(|_| self.staged().is_some());
-        let mut names = staged.map_or(&self.ledger.settings, |it| &it.settings).membership.declared.clone();
+        let mut names =
+            staged.map_or(&self.ledger.settings, |it| &it.settings).membership.declared.clone();
         names.insert(self.name.service.clone());
-        let ports = releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
+        let ports =
+            releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
         (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
     }
 
@@ -228,7 +236,15 @@ impl Picture {
     pub fn trouble(&self) -> Option<&Failure> {
         match &self.custody {
             Custody::Unreadable(failure) => Some(failure),
-            _ => [&self.route_failure, &self.listing_failure, &self.runtime_failure, &self.settle_failure].into_iter().flatten().next(),
+            _ => [
+                &self.route_failure,
+                &self.listing_failure,
+                &self.runtime_failure,
+                &self.settle_failure,
+            ]
+            .into_iter()
+            .flatten()
+            .next(),
         }
     }
 

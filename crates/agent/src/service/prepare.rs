@@ -6,8 +6,8 @@ use cutover_plan::revision::{Held, Standing};
 use cutover_runtime::{ImageWish, Report};
 use cutover_spec::{Duty, Port, Protocol, Revision};
 use cutover_wire::agent::{Prepare, Prepared, Settings, Source, Turn};
-use cutover_wire::report::Action;
 use cutover_wire::proxy::Request;
+use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
 use super::Service;
@@ -48,7 +48,7 @@ impl Service {
 
     pub async fn prepare(&self, call: Prepare, report: Report<'_>) -> Result<Prepared, Failure> {
         let _images = self.images.lock().await;
- let is_restart = call.intent.action == Action::Restart;
+        let is_restart = call.intent.action == Action::Restart;
         let (mut release, wish, differing_secrets, held_ports) = {
             let mut picture = self.look();
             picture.check_turn(&call.turn)?;
@@ -62,13 +62,14 @@ impl Service {
                 _ => ledger.settings.clone(),
             };
             let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
- self.fit_count(&mut release, &settings, call.intent.action)?;
+            self.fit_count(&mut release, &settings, call.intent.action)?;
             let held_ports: Vec<_> =
                 ledger.releases.iter().flat_map(|it| it.template.ports.clone()).collect();
             picture.attempt = Some(Attempt {
                 intent: call.intent,
                 release: release.clone(),
-                settings, phase: Phase::Prepared,
+                settings,
+                phase: Phase::Prepared,
             });
             (release, wish, differing, held_ports)
         };
@@ -87,11 +88,12 @@ impl Service {
 
         let mut picture = self.look();
         // A restart rolls the same spec, so it needs a name that nothing has.
- let held = picture.held(Some(&release).filter(|_| !is_restart));
+        let held = picture.held(Some(&release).filter(|_| !is_restart));
         let prepared = Prepared {
             image: release.image.clone(),
             held,
             replicas: release.replicas,
+            is_stopped: release.is_stopped,
             differing_secrets,
         };
         picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
@@ -99,17 +101,27 @@ impl Service {
     }
 
     /// Some services have no count to choose.
-    fn fit_count(&self, release: &mut Release, settings: &Settings, action: Action) -> Result<(), Failure> {
+    fn fit_count(
+        &self,
+        release: &mut Release,
+        settings: &Settings,
+        action: Action,
+    ) -> Result<(), Failure> {
         let (count, reason) = match (&release.template.duty, release.template.fixed_port()) {
             _ if self.name.is_accessory() => (1, "is an accessory".to_owned()),
             (Duty::Singleton, _) => (u32::from(settings.is_lead), "is a singleton".to_owned()),
             (Duty::Scheduled(_), _) => (0, "runs on a schedule".to_owned()),
-            (Duty::Replicated, Some(port)) if release.replicas > 1 => (1, format!("has the fixed host port {port}, so it cannot run twice")),
+            (Duty::Replicated, Some(port)) if release.replicas > 1 => {
+                (1, format!("has the fixed host port {port}, so it cannot run twice"))
+            }
             (Duty::Replicated, _) => return Ok(()),
         };
         if action == Action::Scale {
-            return Err(Failure::new(Code::Usage, format!("{} cannot be scaled to {}: it {reason}", self.name, release.replicas))
-                .hint("`cutover stop` and `cutover start` switch it off and on"));
+            return Err(Failure::new(
+                Code::Usage,
+                format!("{} cannot be scaled to {}: it {reason}", self.name, release.replicas),
+            )
+            .hint("`cutover stop` and `cutover start` switch it off and on"));
         }
         (release.replicas, release.declared) = (count, count);
         Ok(())
@@ -138,15 +150,22 @@ impl Service {
                     image: None,
                     declared: declared.replicas,
                     replicas: declared.replicas,
- is_stopped: false,
+                    is_stopped: false,
                 };
                 (release, declared.exact_image.map(ImageWish::Exact).or(tag), Vec::new())
             }
-            Source::Scaled { replicas } => (Release { replicas, is_stopped: false, ..current()?.clone() }, None, Vec::new()),
-            Source::Switched { is_stopped } => (Release { is_stopped, ..current()?.clone() }, None, Vec::new()),
-            Source::Restarted => (Release { is_stopped: false, ..current()?.clone() }, None, Vec::new()),
+            Source::Scaled { replicas } => {
+                (Release { replicas, is_stopped: false, ..current()?.clone() }, None, Vec::new())
+            }
+            Source::Switched { is_stopped } => {
+                (Release { is_stopped, ..current()?.clone() }, None, Vec::new())
+            }
+            Source::Restarted => {
+                (Release { is_stopped: false, ..current()?.clone() }, None, Vec::new())
+            }
             Source::Kept { revision, current_secrets } => {
-                let mut release = Release { is_stopped: false, ..self.kept(ledger, &revision)?.clone() };
+                let mut release =
+                    Release { is_stopped: false, ..self.kept(ledger, &revision)?.clone() };
                 if release.replicas == 0 {
                     release.replicas = release.declared;
                 }

@@ -41,7 +41,11 @@ impl Service {
     /// After a power cut nothing runs, and then the group's order holds again.
     pub fn waits_for(&self) -> BTreeSet<ServiceName> {
         let picture = self.look();
-        if picture.is_at_rest() { picture.ledger.settings.membership.needs.clone() } else { BTreeSet::new() }
+        if picture.is_at_rest() {
+            picture.ledger.settings.membership.needs.clone()
+        } else {
+            BTreeSet::new()
+        }
     }
 
     async fn comes_up(&self) {
@@ -103,14 +107,17 @@ impl Service {
             picture.is_untidy = false;
             self.tidy_soon();
         }
-        let retry = (!is_routed || !is_listed || picture.runtime_failure.is_some()).then(|| self.now() + RETRY);
+        let retry = (!is_routed || !is_listed || picture.runtime_failure.is_some())
+            .then(|| self.now() + RETRY);
         plan.wake_at.into_iter().chain(retry).min()
     }
 
     async fn send_listing(&self) {
         let listing = {
             let picture = self.look();
-            Some(picture.listing()).filter(|it| picture.custody == Custody::Ours && picture.sent_listing.as_ref() != Some(it))
+            Some(picture.listing()).filter(|it| {
+                picture.custody == Custody::Ours && picture.sent_listing.as_ref() != Some(it)
+            })
         };
         if let Some(listing) = listing {
             let failure = self.around.gateways.list(&self.name, listing.clone()).await.err();
@@ -155,7 +162,8 @@ impl Service {
             let picture = &mut *self.look();
             let observed = picture.observed();
             let attempt = picture.attempt.as_mut()?;
-            let (goal, needs_gate) = (attempt.release.goal(&self.name), attempt.needs_gate(&picture.ledger));
+            let (goal, needs_gate) =
+                (attempt.release.goal(&self.name), attempt.needs_gate(&picture.ledger));
             let Phase::Staged { began, gate, .. } = &mut attempt.phase else { return None };
             *gate = match needs_gate {
                 true => cutover_plan::gate(&goal, *began, &observed, self.now()),

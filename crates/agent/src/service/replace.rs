@@ -30,15 +30,27 @@ impl Service {
         let (goal, entry, others, victim) = {
             let picture = self.look();
             picture.check_turn(&call.turn)?;
-            let current = picture.ledger.current().filter(|it| !it.is_stopped).ok_or_else(|| self.not_running())?;
+            let current = picture
+                .ledger
+                .current()
+                .filter(|it| !it.is_stopped)
+                .ok_or_else(|| self.not_running())?;
             let goal = current.goal(&self.name);
             let victim = self.replica_at(&picture, Some(call.index))?;
-            let others: Vec<_> = picture.of_goal(&goal).map(|it| it.planned.index).filter(|it| *it != call.index).collect();
+            let others: Vec<_> = picture
+                .of_goal(&goal)
+                .map(|it| it.planned.index)
+                .filter(|it| *it != call.index)
+                .collect();
             (goal.clone(), current.entry(&self.name, &call.intent), others, victim)
         };
         let replaced = async {
             self.condemn(&goal, &victim).await?;
-            let spare = self.look().of_goal(&goal).find(|it| !others.contains(&it.planned.index)).map(|it| it.planned.clone());
+            let spare = self
+                .look()
+                .of_goal(&goal)
+                .find(|it| !others.contains(&it.planned.index))
+                .map(|it| it.planned.clone());
             match spare.filter(|spare| spare.index > call.index) {
                 Some(spare) => self.condemn(&goal, &spare.name).await,
                 None => Ok(()),
@@ -61,25 +73,46 @@ impl Service {
     async fn condemn(&self, goal: &Goal, victim: &ReplicaName) -> Result<(), Failure> {
         let patience = self.amend(|picture| {
             picture.futile = None;
-            picture.replicas.entry(victim.clone()).and_modify(|tracked| tracked.planned.is_condemned = true);
-            time_to_leave(&picture.ledger) + goal.start_timeout + goal.proving_time + Duration::from_secs(10)
+            picture
+                .replicas
+                .entry(victim.clone())
+                .and_modify(|tracked| tracked.planned.is_condemned = true);
+            time_to_leave(&picture.ledger)
+                + goal.start_timeout
+                + goal.proving_time
+                + Duration::from_secs(10)
         });
         let mut last_word = None;
         let outcome = self.until(patience, |picture| {
-            let newcomer = picture.replicas.values().find(|it| !it.planned.is_ready() && !it.planned.is_condemned);
-            let exit = newcomer.filter(|it| it.planned.has_exited()).and_then(|it| it.exit).map(|exit| exit.to_string());
-            last_word = exit.clone().or(newcomer.and_then(|it| it.last_check.clone())).or(last_word.take());
+            let newcomer = picture
+                .replicas
+                .values()
+                .find(|it| !it.planned.is_ready() && !it.planned.is_condemned);
+            let exit = newcomer
+                .filter(|it| it.planned.has_exited())
+                .and_then(|it| it.exit)
+                .map(|exit| exit.to_string());
+            last_word = exit
+                .clone()
+                .or(newcomer.and_then(|it| Some(it.last_check.as_ref()?.to_string())))
+                .or(last_word.take());
             let stays = picture.replicas.get(victim).is_some_and(|it| it.planned.is_condemned);
             let is_leaving = picture.waits.contains(&Wait::Leaving(victim.clone()));
-            let has_given_up = stays && !is_leaving && picture.of_goal(goal).count() <= goal.count as usize && picture.futile.is_some();
+            let has_given_up = stays
+                && !is_leaving
+                && picture.of_goal(goal).count() <= goal.count as usize
+                && picture.futile.is_some();
             let is_whole = !stays && picture.serving().count() >= goal.count as usize;
             (is_whole || has_given_up).then_some(is_whole)
         });
         match outcome.await {
             Some(true) => Ok(()),
-            _ => Err(Failure::new(Code::GateFailed, format!("no replacement for {victim} became ready"))
-                .details(last_word)
-                .hint("`cutover events` says what became of it")),
+            _ => Err(Failure::new(
+                Code::GateFailed,
+                format!("no replacement for {victim} became ready"),
+            )
+            .details(last_word)
+            .hint("`cutover events` says what became of it")),
         }
     }
 }

@@ -21,7 +21,12 @@ const STARTED: &str = "started";
 impl Picture {
     /// The schedule, if it is this host's to keep.
     pub fn schedule(&self) -> Option<&Schedule> {
-        match self.ledger.current().filter(|it| self.ledger.settings.is_lead && !it.is_stopped).map(|it| &it.template.duty) {
+        match self
+            .ledger
+            .current()
+            .filter(|it| self.ledger.settings.is_lead && !it.is_stopped)
+            .map(|it| &it.template.duty)
+        {
             Some(Duty::Scheduled(schedule)) => Some(schedule),
             _ => None,
         }
@@ -52,16 +57,25 @@ impl Service {
                 }
             }
             due = due.or_else(|| Some((schedule.clone()?, schedule?.next_after(now)?)));
-            let rest = due.as_ref().map(|(_, at)| Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default());
-            let rest = rest.or(is_running.then_some(LONGEST_REST)).map_or(Duration::MAX, |rest| rest.min(LONGEST_REST));
+            let rest = due.as_ref().map(|(_, at)| {
+                Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default()
+            });
+            let rest = rest
+                .or(is_running.then_some(LONGEST_REST))
+                .map_or(Duration::MAX, |rest| rest.min(LONGEST_REST));
             tokio::time::timeout(rest, passes.changed()).await.ok();
         }
     }
 
     /// Whether an earlier agent started a run and did not see it end. In doubt, it did.
     fn job_was_running(&self) -> bool {
-        let own = self.journal.read().filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == Job.word());
-        own.filter(|it| it.replica.is_some()).last().is_none_or(|last| last.message.starts_with(STARTED))
+        let own = self
+            .journal
+            .read()
+            .filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == Job.word());
+        own.filter(|it| it.replica.is_some())
+            .last()
+            .is_none_or(|last| last.message.starts_with(STARTED))
     }
 
     /// None while it runs, or the runtime does not say.
@@ -77,13 +91,22 @@ impl Service {
         let name = self.job_name();
         let last: Vec<_> = self.logs(&name, LogSpan::Last(3)).map(|line| line.text).collect().await;
         let verdict = if exit.code == Some(0) { "succeeded" } else { "failed" };
-        let said = if last.is_empty() { String::new() } else { format!("; it last said: {}", last.join(" / ")) };
+        let said = if last.is_empty() {
+            String::new()
+        } else {
+            format!("; it last said: {}", last.join(" / "))
+        };
         self.journal.note(Job, Some(&name), format!("{verdict}: {exit}{said}"));
     }
 
     async fn start_job(&self) -> bool {
         let name = self.job_name();
-        let Some(launch) = self.look().ledger.current().map(|it| Launch { kind: Kind::Job, ..it.launch(&self.name, name.clone(), 1) }) else {
+        let Some(launch) = self
+            .look()
+            .ledger
+            .current()
+            .map(|it| Launch { kind: Kind::Job, ..it.launch(&self.name, name.clone(), 1) })
+        else {
             return false;
         };
         let runtime = &self.around.runtime;

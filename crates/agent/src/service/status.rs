@@ -33,7 +33,8 @@ impl Service {
         let (live, desired) =
             (picture.serving().count() as u32, current.map_or(0, |it| it.replicas));
         let trouble = picture.trouble().cloned();
-        let duty = current.map(|release| &release.template.duty).filter(|duty| **duty != Duty::Replicated);
+        let duty =
+            current.map(|release| &release.template.duty).filter(|duty| **duty != Duty::Replicated);
         let mounts = current.iter().flat_map(|release| &release.template.mounts);
         let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
         replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
@@ -42,20 +43,21 @@ impl Service {
         ServiceStatus {
             service: self.name.clone(),
             is_deployed: current.is_some(),
- revision: current.and_then(|release| release.shown_revision(&self.name)),
+            revision: current.and_then(|release| release.shown_revision(&self.name)),
             image: current.and_then(|release| release.template.image.clone()),
             live,
             desired,
             declared: current.map_or(0, |release| release.declared),
             health: match live {
                 0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
- 0 if desired == 0 && duty.is_some() => Health::Idle,
- 0 if desired == 0 && current.is_some() => Health::Stopped,
+                0 if desired == 0 && duty.is_some() => Health::Idle,
+                0 if desired == 0 && current.is_some() => Health::Stopped,
                 0 => Health::Down,
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
                 _ => Health::Healthy,
             },
             locked_by: None,
+            differences: Vec::new(),
             kept: picture.ledger.kept().iter().map(|release| release.revision.clone()).collect(),
             replicas: replicas
                 .into_iter()
@@ -67,7 +69,9 @@ impl Service {
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: mounts
                 .map(|mount| match &mount.source {
-                    MountSource::Volume(name) | MountSource::External(name) | MountSource::Path(name) => name.clone(),
+                    MountSource::Volume(name)
+                    | MountSource::External(name)
+                    | MountSource::Path(name) => name.clone(),
                 })
                 .collect(),
             trouble,
@@ -79,8 +83,12 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
     let planned = &tracked.planned;
     let state = match planned.condition {
         _ if planned.removing => ReplicaState::Stopping,
- Condition::Halting => ReplicaState::Stopping,
- Condition::Exited { .. } if picture.ledger.current().is_some_and(|it| it.is_stopped) || picture.is_paused => ReplicaState::Stopped,
+        Condition::Halting => ReplicaState::Stopping,
+        Condition::Exited { .. }
+            if picture.ledger.current().is_some_and(|it| it.is_stopped) || picture.is_paused =>
+        {
+            ReplicaState::Stopped
+        }
         _ if picture.waits.contains(&Wait::Leaving(planned.name.clone())) => ReplicaState::Draining,
         Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
         Condition::Ready { .. } => ReplicaState::Waiting,
@@ -92,6 +100,7 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
     let failure = tracked.removal_failure.as_ref().or(tracked.start_failure.as_ref());
     let exit =
         tracked.exit.filter(|_| matches!(state, ReplicaState::Exited | ReplicaState::CrashLoop));
+    let reading = tracked.last_check.as_ref().filter(|_| !planned.has_exited());
     let port = picture.release_of(planned.revision.as_ref()).and_then(|release| {
         match (&release.template.proxy, &release.template.health.check) {
             (Some(proxy), _) => Some(proxy.port),
@@ -102,14 +111,15 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
     ReplicaStatus {
         name: planned.name.clone(),
         revision: planned.revision.clone().filter(|_| !is_accessory),
- index: planned.index,
- started: tracked.run.filter(|_| tracked.address.is_some()),
+        index: planned.index,
+        started: tracked.run.filter(|_| tracked.address.is_some()),
         state,
         address: tracked.address.zip(port).map(|(address, port)| address.socket(port)),
         restarts: tracked.restarts,
+        check: reading.map(|reading| reading.answer.clone()),
         detail: failure
             .map(|it| it.message.clone())
             .or(exit.map(|it| it.to_string()))
-            .or(tracked.last_check.clone().filter(|_| state != ReplicaState::Stopped)),
+            .or(reading.map(ToString::to_string)),
     }
 }

@@ -30,7 +30,11 @@ impl Service {
 
         let mut picture = self.look();
         let is_deleted = picture.ledger.releases.is_empty() && picture.ledger.history.is_empty();
-        if is_deleted && picture.replicas.is_empty() && picture.sent_route == Some(None) && picture.sent_listing == Some(None) {
+        if is_deleted
+            && picture.replicas.is_empty()
+            && picture.sent_route == Some(None)
+            && picture.sent_listing == Some(None)
+        {
             picture.forget()?;
         }
         Ok(removed)

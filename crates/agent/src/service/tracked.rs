@@ -9,6 +9,8 @@ use cutover_wire::Failure;
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::probe::Reading;
+
 /// An exit after a longer run is no part of a crash loop.
 const STABLE_UPTIME: Duration = Duration::from_secs(10);
 
@@ -22,7 +24,7 @@ pub struct Tracked {
     running_since: Option<Moment>,
     pub address: Option<Address>,
     pub restarts: u32,
-    pub last_check: Option<String>,
+    pub last_check: Option<Reading>,
     /// How its last run ended.
     pub exit: Option<Exit>,
     pub start_failure: Option<Failure>,
@@ -42,7 +44,8 @@ impl Tracked {
                 condition,
                 traffic,
                 removing: false,
-                crashes: 0, is_condemned: false,
+                crashes: 0,
+                is_condemned: false,
             },
             is_busy: false,
             run: None,
@@ -59,12 +62,16 @@ impl Tracked {
     }
 
     pub fn is_in_run(&self, run: Timestamp, address: Option<Address>) -> bool {
-        let is_watched = !matches!(self.planned.condition, Condition::Creating | Condition::Halting);
- is_watched && self.running_since.is_some() && (self.run, self.address) == (Some(run), address)
+        let is_watched =
+            !matches!(self.planned.condition, Condition::Creating | Condition::Halting);
+        is_watched
+            && self.running_since.is_some()
+            && (self.run, self.address) == (Some(run), address)
     }
 
     pub fn began(&mut self, run: Timestamp, address: Option<Address>, now: Moment) {
-        self.restarts += u32::from(self.run.is_some_and(|earlier| earlier != run) || self.exit.is_some());
+        self.restarts +=
+            u32::from(self.run.is_some_and(|earlier| earlier != run) || self.exit.is_some());
         (self.run, self.running_since, self.address) = (Some(run), Some(now), address);
         (self.last_check, self.start_failure) = (None, None);
         self.planned.condition = Condition::Starting { since: now };
@@ -80,7 +87,10 @@ impl Tracked {
             self.running_since.take().is_some_and(|since| now >= since + STABLE_UPTIME);
         (self.planned.crashes, self.planned.condition) = match was_halted {
             true => (0, Condition::Exited { at: Moment::ZERO }),
-            false => (if was_stable { 1 } else { self.planned.crashes + 1 }, Condition::Exited { at: now }),
+            false => (
+                if was_stable { 1 } else { self.planned.crashes + 1 },
+                Condition::Exited { at: now },
+            ),
         };
         (self.exit, self.address, self.probing) = (Some(exit), None, None);
     }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use cutover_runtime::{Console, Errand, Kind, Launch, VolumeWork};
+use cutover_runtime::{Console, Errand, Kind, Launch, Output, VolumeWork};
 use cutover_spec::ReplicaName;
 use cutover_wire::agent::Compare;
-use cutover_wire::console::{Job, Size};
+use cutover_wire::console::{Chunk, Data, Job, Size};
 use cutover_wire::report::Usage;
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
 use super::Service;
@@ -19,7 +20,11 @@ const SAMPLE: Duration = Duration::from_millis(500);
 
 impl Service {
     pub(super) fn not_deployed(&self) -> Failure {
-        let mend = if self.name.is_accessory() { "run `cutover start` on its file" } else { "run `cutover deploy` first" };
+        let mend = if self.name.is_accessory() {
+            "run `cutover start` on its file"
+        } else {
+            "run `cutover deploy` first"
+        };
         Failure::new(Code::NotDeployed, format!("{} is not deployed", self.name)).hint(mend)
     }
 
@@ -29,14 +34,29 @@ impl Service {
     }
 
     /// The current revision's replica of an index, or else its best one that runs.
-    pub(super) fn replica_at(&self, picture: &Picture, index: Option<u32>) -> Result<ReplicaName, Failure> {
+    pub(super) fn replica_at(
+        &self,
+        picture: &Picture,
+        index: Option<u32>,
+    ) -> Result<ReplicaName, Failure> {
         let current = picture.ledger.current().ok_or_else(|| self.not_deployed())?;
-        let mut own: Vec<_> = picture.replicas.values().map(|it| &it.planned).filter(|it| it.belongs_to(&current.revision)).collect();
+        let mut own: Vec<_> = picture
+            .replicas
+            .values()
+            .map(|it| &it.planned)
+            .filter(|it| it.belongs_to(&current.revision))
+            .collect();
         own.sort_by_key(|it| (!it.is_ready(), it.index));
         let found = own.iter().find(|it| index.map_or(!it.has_exited(), |index| it.index == index));
         found.map(|it| it.name.clone()).ok_or_else(|| match index.filter(|_| !own.is_empty()) {
-            Some(index) => Failure::new(Code::NoReplica, format!("{} has no replica {index}", self.name))
-                .hint(format!("it has {}", own.iter().map(|it| it.index.to_string()).collect::<Vec<_>>().join(", "))),
+            Some(index) => {
+                Failure::new(Code::NoReplica, format!("{} has no replica {index}", self.name)).hint(
+                    format!(
+                        "it has {}",
+                        own.iter().map(|it| it.index.to_string()).collect::<Vec<_>>().join(", ")
+                    ),
+                )
+            }
             None => self.not_running(),
         })
     }
@@ -45,10 +65,15 @@ impl Service {
         let errand = {
             let mut picture = self.look();
             match job {
-                Job::Exec { index, command } => Errand::Inside { replica: self.replica_at(&picture, index)?, command },
+                Job::Exec { index, command } => {
+                    Errand::Inside { replica: self.replica_at(&picture, index)?, command }
+                }
                 Job::Run { command } => Errand::OneOff(Box::new(self.one_off(&picture, command)?)),
                 Job::Pack | Job::Unpack if !picture.is_paused || !picture.is_at_rest() => {
-                    return Err(Failure::new(Code::Internal, "the volumes of a running accessory are never copied"));
+                    return Err(Failure::new(
+                        Code::Internal,
+                        "the volumes of a running accessory are never copied",
+                    ));
                 }
                 Job::Pack => Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Pack),
                 Job::Unpack => {
@@ -60,13 +85,32 @@ impl Service {
         self.around.runtime.open(errand, terminal).await
     }
 
+    pub fn masking_errors(&self, output: Output) -> Output {
+        let redactor = self.look().redactor();
+        let mask = move |chunk| match chunk {
+            Chunk::Error(data) => Chunk::Error(Data(
+                redactor.apply(String::from_utf8_lossy(&data.0).into_owned()).into(),
+            )),
+            other => other,
+        };
+        output.map_ok(mask).boxed()
+    }
+
     fn one_off(&self, picture: &Picture, command: Vec<String>) -> Result<Launch, Failure> {
         if self.name.is_accessory() {
-            return Err(Failure::new(Code::Usage, format!("a second copy of {} would share its data", self.name))
-                .hint("use `cutover exec`"));
+            return Err(Failure::new(
+                Code::Usage,
+                format!("a second copy of {} would share its data", self.name),
+            )
+            .hint("use `cutover exec`"));
         }
         let current = picture.ledger.current().ok_or_else(|| self.not_deployed())?;
-        let name = ReplicaName::observed(format!("{}.{}.run-{:06x}", self.name, current.revision, fastrand::u32(..1 << 24)));
+        let name = ReplicaName::observed(format!(
+            "{}.{}.run-{:06x}",
+            self.name,
+            current.revision,
+            fastrand::u32(..1 << 24)
+        ));
         let mut launch = Launch { kind: Kind::Job, ..current.launch(&self.name, name, 1) };
         if !command.is_empty() {
             launch.template.command = command;
@@ -79,13 +123,20 @@ impl Service {
             let (before, began) = (self.around.runtime.meter(&replica).await?, Instant::now());
             tokio::time::sleep(SAMPLE).await;
             let after = self.around.runtime.meter(&replica).await?;
-            let share = after.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(began.elapsed());
-            Some(Usage { replica, cpu_percent: (share * 1000.0).round() / 10.0, memory_bytes: after.memory_bytes, memory_limit })
+            let share =
+                after.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(began.elapsed());
+            Some(Usage {
+                replica,
+                cpu_percent: (share * 1000.0).round() / 10.0,
+                memory_bytes: after.memory_bytes,
+                memory_limit,
+            })
         };
         let running: Vec<_> = {
             let picture = self.look();
             let limit = |revision| picture.release_of(revision)?.template.resources.memory_bytes;
-            let running = picture.replicas.values().map(|it| &it.planned).filter(|it| !it.has_exited());
+            let running =
+                picture.replicas.values().map(|it| &it.planned).filter(|it| !it.has_exited());
             running.map(|it| (it.name.clone(), limit(it.revision.as_ref()))).collect()
         };
         join_all(running.into_iter().map(measure)).await.into_iter().flatten().collect()
@@ -94,9 +145,15 @@ impl Service {
     pub fn differences(&self, call: Compare) -> Vec<String> {
         let Compare { mut template, unfetched, .. } = call;
         let picture = self.look();
-        let Some(running) = picture.ledger.current().map(|release| &release.template) else { return Vec::new() };
+        let Some(running) = picture.ledger.current().map(|release| &release.template) else {
+            return Vec::new();
+        };
         for name in unfetched {
-            let value = running.secrets.get(&name).cloned().unwrap_or_else(|| cutover_spec::Secret::new(""));
+            let value = running
+                .secrets
+                .get(&name)
+                .cloned()
+                .unwrap_or_else(|| cutover_spec::Secret::new(""));
             template.secrets.insert(name, value);
         }
         running.differences(&template)

@@ -10,7 +10,7 @@ use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use cutover_spec::{Host, Ssh};
+use cutover_spec::Host;
 use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
 use cutover_wire::{Code, Failure, Progress, lines};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -19,6 +19,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
 use self::payload::Payloads;
+use crate::Target;
 
 /// The most logins at once.
 const MAX_LOGINS: usize = 32;
@@ -34,8 +35,7 @@ pub struct Connection {
 }
 
 pub struct Connector {
-    ssh: Ssh,
-    errand: Errand,
+    access: Access,
     home: Option<PathBuf>,
     payloads: Payloads,
     logins: Semaphore,
@@ -43,10 +43,9 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(ssh: Ssh, errand: Errand, hosts: &[Host]) -> Result<Self, Failure> {
+    pub fn new(access: Access, hosts: &[&Host]) -> Result<Self, Failure> {
         Ok(Self {
-            ssh,
-            errand,
+            access,
             home: moved_home(hosts)?,
             payloads: Payloads::of_this_binary()?,
             logins: Semaphore::new(MAX_LOGINS),
@@ -57,14 +56,12 @@ impl Connector {
     /// None where nothing is installed.
     pub async fn open(
         &self,
-        host: &Host,
+        target: &Target,
         report: impl Fn(Progress),
     ) -> Result<Option<Connection>, Failure> {
-        let (mut shell, mut word) = self.log_in(host).await?;
+        let (mut shell, mut word) = self.log_in(target).await?;
         if let Some(missing) = scripts::Missing::read(&word) {
-            if !missing.is_installed
-                && self.errand.access != Access::Deploy
-                && !self.is_reset_of(&missing)
+            if !missing.is_installed && self.access != Access::Deploy && !self.is_reset_of(&missing)
             {
                 return Ok(None);
             }
@@ -106,18 +103,22 @@ impl Connector {
     }
 
     fn is_reset_of(&self, missing: &scripts::Missing) -> bool {
-        self.errand.access == Access::Reset && missing.has_other_builds
+        self.access == Access::Reset && missing.has_other_builds
     }
 
     /// Gives the shell and the first word of ours that it said. Nothing has changed on a host before
     /// that word, so a login that a busy server turned away is safe to repeat.
-    async fn log_in(&self, host: &Host) -> Result<(Shell, String), Failure> {
+    async fn log_in(&self, target: &Target) -> Result<(Shell, String), Failure> {
         let last_login = || self.last_login.lock().unwrap_or_else(PoisonError::into_inner);
-        let arguments = scripts::opening(&self.payloads.key, self.errand, self.home.as_deref());
+        let arguments = scripts::opening(
+            &self.payloads.key,
+            Errand { access: self.access, runtime: target.runtime },
+            self.home.as_deref(),
+        );
         let mut pause = Duration::from_millis(100);
         loop {
             let turn = self.logins.acquire().await;
-            let mut shell = Shell::start(ssh::command(host, &self.ssh, &arguments))?;
+            let mut shell = Shell::start(ssh::command(&target.host, &target.ssh, &arguments))?;
             if let Some(word) = shell.next_word().await {
                 *last_login() = Instant::now();
                 return Ok((shell, word));
@@ -125,7 +126,7 @@ impl Connector {
             drop(turn);
             let said = shell.last_words().await;
             if !diagnosis::was_turned_away(&said) || last_login().elapsed() > RETRY_WINDOW {
-                return Err(diagnosis::of_login(host, &said));
+                return Err(diagnosis::of_login(&target.host, &said));
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = (pause * 2).min(Duration::from_secs(1));
@@ -134,14 +135,14 @@ impl Connector {
 }
 
 /// `CUTOVER_HOME` names a folder on every host, so only for `local` can it be relative.
-fn moved_home(hosts: &[Host]) -> Result<Option<PathBuf>, Failure> {
+fn moved_home(hosts: &[&Host]) -> Result<Option<PathBuf>, Failure> {
     let Some(path) =
         std::env::var_os("CUTOVER_HOME").filter(|path| !path.is_empty()).map(PathBuf::from)
     else {
         return Ok(None);
     };
     let is_plain = path.to_str().is_some_and(|text| !text.contains([':', ';', '\n']));
-    if !is_plain || (path.is_relative() && hosts.iter().any(|host| *host != Host::Local)) {
+    if !is_plain || (path.is_relative() && hosts.iter().any(|host| **host != Host::Local)) {
         return Err(Failure::new(Code::Usage, format!("CUTOVER_HOME is `{}`", path.display()))
             .hint("use an absolute path, with no `:` or `;`"));
     }

@@ -12,7 +12,13 @@ use crate::link::Link;
 use crate::release::{Release, next_sequence};
 use crate::{Error, HostFailure, Operator, Partial, Reach};
 
-pub async fn install(reach: &Reach, operator: &Operator, group: &GroupFile, base: Option<Revision>, start_accessories: bool) -> Result<Report, Error> {
+pub async fn install(
+    reach: &Reach,
+    operator: &Operator,
+    group: &GroupFile,
+    base: Option<Revision>,
+    start_accessories: bool,
+) -> Result<Report, Error> {
     let mut releases = Vec::new();
     for member in &group.members {
         releases.push(Release::fetch(&member.service, base.clone(), &reach.sink).await?);
@@ -29,7 +35,11 @@ pub async fn install(reach: &Reach, operator: &Operator, group: &GroupFile, base
     tell_of_strangers(&links, group, reach).await?;
     let mut leads = Vec::new();
     for (release, rollout) in releases.iter().zip(&rollouts) {
-        leads.push(if rollout.leases.is_empty() { None } else { release.lead(rollout, reach).await? });
+        leads.push(if rollout.leases.is_empty() {
+            None
+        } else {
+            release.lead(rollout, reach).await?
+        });
     }
     let next = next_sequence(&rollouts);
     let prepare = async |at: usize| match rollouts[at].service.is_accessory() {
@@ -39,7 +49,9 @@ pub async fn install(reach: &Reach, operator: &Operator, group: &GroupFile, base
 
     let mut together = Together::new(&rollouts);
     let went = async {
-        together.prepare((0..rollouts.len()).filter(|at| !rollouts[*at].leases.is_empty()), prepare).await?;
+        together
+            .prepare((0..rollouts.len()).filter(|at| !rollouts[*at].leases.is_empty()), prepare)
+            .await?;
         for wave in waves(group) {
             together.go_live(&wave).await?;
         }
@@ -52,7 +64,9 @@ pub async fn install(reach: &Reach, operator: &Operator, group: &GroupFile, base
 
 fn waves(group: &GroupFile) -> Vec<Vec<usize>> {
     let member = |Member { service, .. }: &Member| waves::Member {
-        needs: (0..group.members.len()).filter(|at| service.membership.needs.contains(&group.members[*at].service.name)).collect(),
+        needs: (0..group.members.len())
+            .filter(|at| service.membership.needs.contains(&group.members[*at].service.name))
+            .collect(),
         kind: match &service.template.proxy {
             _ if service.name.is_accessory() => Kind::Accessory,
             Some(_) => Kind::Proxied,
@@ -63,25 +77,50 @@ fn waves(group: &GroupFile) -> Vec<Vec<usize>> {
 }
 
 /// The report of an install that cannot begin, because an accessory is absent or stopped.
-async fn check_accessories(reach: &Reach, links: &[Link], group: &GroupFile) -> Result<Option<Report>, Error> {
+async fn check_accessories(
+    reach: &Reach,
+    links: &[Link],
+    group: &GroupFile,
+) -> Result<Option<Report>, Error> {
     let (mut fates, mut failures) = (Vec::new(), Vec::new());
-    for Member { service, path, .. } in &group.members {
-        let targets = reach.targets.iter().filter(|target| service.name.is_accessory() && target.serves(service));
+    for Member { service, .. } in &group.members {
+        let targets = reach
+            .targets
+            .iter()
+            .filter(|target| service.name.is_accessory() && target.serves(service));
         let lacking = Partial::of(targets.map(async |target| {
-            let Some(link) = links.iter().find(|link| target.is_reached_by(link)) else { return Ok(Some((&target.host, "is absent"))) };
-            let statuses = link.ask(cutover_wire::agent::Status { selector: (&service.name).into() }).await?;
+            let Some(link) = links.iter().find(|link| target.is_reached_by(link)) else {
+                return Ok(Some((&target.host, "is absent")));
+            };
+            let statuses =
+                link.ask(cutover_wire::agent::Status { selector: (&service.name).into() }).await?;
             Ok(match statuses.first().filter(|status| status.is_deployed) {
                 None => Some((&target.host, "is absent")),
-                Some(status) => (status.health == Health::Stopped).then_some((&target.host, "is stopped")),
+                Some(status) => {
+                    (status.health == Health::Stopped).then_some((&target.host, "is stopped"))
+                }
             })
         }));
         let lacking: Vec<(&Host, &str)> = lacking.await.whole()?.into_iter().flatten().collect();
         fates.push(if lacking.is_empty() { Fate::Skipped } else { Fate::Failed });
         failures.extend(lacking.into_iter().map(|(host, state)| {
-            let hosts = reach.named_hosts.then(|| format!(" --hosts {}", shell_words::quote(&host.to_string()))).unwrap_or_default();
-            let start = format!("cutover start -f {}{hosts}", shell_words::quote(&path.to_string_lossy()));
-            let failure = Failure::new(Code::AccessoryAbsent, format!("the accessory {} {state}, so nothing was changed", service.name));
-            HostFailure::new(host, failure.hint(format!("run `{start}`, or install with `--start-accessories`")))
+            let hosts = if reach.overrides_hosts {
+                format!(" --hosts {}", shell_words::quote(&host.to_string()))
+            } else {
+                String::new()
+            };
+            let start = format!(
+                "cutover start -f {}{hosts}",
+                shell_words::quote(&service.path.to_string_lossy())
+            );
+            let failure = Failure::new(
+                Code::AccessoryAbsent,
+                format!("the accessory {} {state}, so nothing was changed", service.name),
+            );
+            HostFailure::new(
+                host,
+                failure.hint(format!("run `{start}`, or install with `--start-accessories`")),
+            )
         }));
     }
     Ok((!failures.is_empty()).then(|| Report::new(group, &fates, Some(failures.into()))))

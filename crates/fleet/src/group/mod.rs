@@ -39,7 +39,15 @@ enum Fate {
 
 impl Report {
     fn new(group: &GroupFile, fates: &[Fate], error: Option<Error>) -> Self {
-        let with = |fate| group.members.iter().zip(fates).filter(|(_, it)| **it == fate).map(|(it, _)| it.name.clone()).collect();
+        let with = |fate| {
+            group
+                .members
+                .iter()
+                .zip(fates)
+                .filter(|(_, it)| **it == fate)
+                .map(|(it, _)| it.name.clone())
+                .collect()
+        };
         Self {
             applied: with(Fate::Applied),
             failed: with(Fate::Failed),
@@ -51,16 +59,29 @@ impl Report {
 }
 
 /// Takes the group's lock, then each member's, and gives a rollout for each member.
-async fn lock<'a>(links: &'a [Link], group: &GroupFile, command: &str, action: Action, reach: &Reach, operator: &Operator) -> Result<Vec<Rollout<'a>>, Error> {
+async fn lock<'a>(
+    links: &'a [Link],
+    group: &GroupFile,
+    command: &str,
+    action: Action,
+    reach: &Reach,
+    operator: &Operator,
+) -> Result<Vec<Rollout<'a>>, Error> {
     let claim = operator.claim(format!("group {command}"), reach);
     claim.group(links, &group.name).await?;
     let mut rollouts = Vec::new();
     for Member { name, service, .. } in &group.members {
         // In the order of the member's own file, whose first host decides on the image.
-        let own = service.hosts.iter().filter_map(|host| links.iter().find(|it| it.host() == host && it.target.serves(service)));
+        let own = service.hosts.iter().filter_map(|host| {
+            links.iter().find(|it| it.host() == host && it.target.serves(service))
+        });
         let leases = claim.service(own, &service.name, Some(name)).await?;
         let action = if service.name.is_accessory() { Action::Start } else { action };
-        rollouts.push(Rollout { service: service.name.clone(), intent: operator.intent(action), leases });
+        rollouts.push(Rollout {
+            service: service.name.clone(),
+            intent: operator.intent(action),
+            leases,
+        });
     }
     Ok(rollouts)
 }
@@ -77,7 +98,9 @@ pub fn strangers(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<E
 }
 
 async fn tell_of_strangers(links: &[Link], group: &GroupFile, reach: &Reach) -> Result<(), Error> {
-    let ask = async |link: &Link| Ok(link.tag(link.ask(Status { selector: Selector::of_group(&group.name) }).await?));
+    let ask = async |link: &Link| {
+        Ok(link.tag(link.ask(Status { selector: Selector::of_group(&group.name) }).await?))
+    };
     let statuses = Partial::of(links.iter().map(ask)).await.whole()?.concat();
     strangers(group, &statuses).into_iter().for_each(&*reach.sink);
     Ok(())

@@ -19,7 +19,11 @@ pub struct Together<'a> {
 
 impl<'a> Together<'a> {
     pub fn new(rollouts: &'a [Rollout<'a>]) -> Self {
-        Self { rollouts, picks: rollouts.iter().map(|_| None).collect(), fates: vec![Fate::Skipped; rollouts.len()] }
+        Self {
+            rollouts,
+            picks: rollouts.iter().map(|_| None).collect(),
+            fates: vec![Fate::Skipped; rollouts.len()],
+        }
     }
 
     fn picked(&self) -> impl DoubleEndedIterator<Item = (usize, &Rollout<'a>, &[Pick])> {
@@ -33,7 +37,8 @@ impl<'a> Together<'a> {
         chosen: impl Iterator<Item = usize>,
         prepare: impl AsyncFn(usize) -> Result<Vec<Pick>, HostFailure>,
     ) -> Result<(), Blame> {
-        let one = async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, failure));
+        let one =
+            async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, failure));
         for (at, picks) in try_join_all(chosen.map(one)).await? {
             self.picks[at] = Some(picks);
         }
@@ -44,37 +49,53 @@ impl<'a> Together<'a> {
     /// whatever becomes of the others.
     pub async fn go_live(&mut self, wave: &[usize]) -> Result<(), Blame> {
         let members: Vec<_> = self.picked().filter(|(at, ..)| wave.contains(at)).collect();
-        let fates: Vec<_> = members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
+        let fates: Vec<_> =
+            members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
         let one = async |(at, rollout, picks): (usize, &Rollout, &[Pick])| {
             rollout.go_live(picks).await.map_err(|failure| (at, failure))?;
-            if rollout.service.is_accessory() {
-                rollout.commit(picks).await.map_err(|error| error.hosts.into_iter().next()).map(drop).or_else(|failure| {
-                    failure.map_or(Ok(()), |failure| Err((at, failure)))
-                })?;
-            }
-            Ok(())
+            let committed = if rollout.service.is_accessory() {
+                rollout.commit(picks).await.err()
+            } else {
+                None
+            };
+            committed
+                .and_then(|error| error.hosts.into_iter().next())
+                .map_or(Ok(()), |failure| Err((at, failure)))
         };
-        let went = try_join_all(members.into_iter().map(one)).await;
+        // A failure ends the wait for the other services, but an accessory is never left half started.
+        let (accessories, services): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|(_, it, _)| it.service.is_accessory());
+        let (started, went) = tokio::join!(
+            join_all(accessories.into_iter().map(one)),
+            try_join_all(services.into_iter().map(one))
+        );
         for (at, changes) in fates {
-            let is_final = went.is_ok() && self.rollouts[at].service.is_accessory();
-            if is_final {
-                self.picks[at] = None;
-            }
-            self.fates[at] = if changes && !is_final { Fate::RolledBack } else { Fate::Applied };
+            let is_accessory = self.rollouts[at].service.is_accessory();
+            self.picks[at].take_if(|_| is_accessory);
+            self.fates[at] =
+                if changes && !is_accessory { Fate::RolledBack } else { Fate::Applied };
         }
-        went.map(drop)
+        let mut blames = started.into_iter().filter_map(Result::err).chain(went.err());
+        let first = blames.next();
+        blames.for_each(|(at, _)| self.fates[at] = Fate::Failed);
+        first.map_or(Ok(()), Err)
     }
 
     /// Commits all if all are still well, and otherwise takes all back, the last first.
     pub async fn end(&mut self, went: Result<(), Blame>) -> Option<Error> {
-        let confirm = async |(at, rollout, _): (usize, &Rollout, _)| rollout.swap().await.map_err(|failure| (at, failure));
-        let confirmed = async { went?; try_join_all(self.picked().map(confirm)).await };
+        let confirm = async |(at, rollout, _): (usize, &Rollout, _)| {
+            rollout.swap().await.map_err(|failure| (at, failure))
+        };
+        let confirmed = async {
+            went?;
+            try_join_all(self.picked().map(confirm)).await
+        };
         let Err((culprit, cause)) = confirmed.await else { return self.commit().await };
 
         let mut unsure = Vec::new();
         for (at, rollout) in self.rollouts.iter().enumerate().rev() {
             // One that never started has nothing to undo, and no failure for its history.
-            if at == culprit || (self.picks[at].is_some() && self.fates[at] == Fate::RolledBack) {
+            if at == culprit || matches!(self.fates[at], Fate::RolledBack | Fate::Failed) {
                 unsure.extend(rollout.abort(&cause).await);
             }
         }
@@ -83,7 +104,10 @@ impl<'a> Together<'a> {
     }
 
     async fn commit(&mut self) -> Option<Error> {
-        let commits = join_all(self.picked().map(async |(at, rollout, picks)| (at, rollout.commit(picks).await))).await;
+        let commits = join_all(
+            self.picked().map(async |(at, rollout, picks)| (at, rollout.commit(picks).await)),
+        )
+        .await;
         let (mut failed, mut failures) = (Vec::new(), Vec::new());
         for (at, outcome) in commits {
             self.fates[at] = if outcome.is_ok() { Fate::Applied } else { Fate::Failed };
@@ -92,6 +116,11 @@ impl<'a> Together<'a> {
                 failures.extend(error.hosts);
             }
         }
-        (!failed.is_empty()).then(|| Error::mixed(format!("the group is mixed: {} is not confirmed", listed(failed)), failures))
+        (!failed.is_empty()).then(|| {
+            Error::mixed(
+                format!("the group is mixed: {} is not confirmed", listed(failed)),
+                failures,
+            )
+        })
     }
 }

@@ -13,26 +13,40 @@ use crate::rollout::Rollout;
 use crate::{Error, Operator, Partial, Reach};
 
 /// Undoes the group's last change: the members that it deployed return to what they ran before.
-pub async fn rollback(reach: &Reach, operator: &Operator, group: &GroupFile, to_revision: Option<Revision>, current_secrets: bool) -> Result<Report, Error> {
+pub async fn rollback(
+    reach: &Reach,
+    operator: &Operator,
+    group: &GroupFile,
+    to_revision: Option<Revision>,
+    current_secrets: bool,
+) -> Result<Report, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
     let rollouts = lock(&links, group, "rollback", Action::Rollback, reach, operator).await?;
     let sequence = |rollout: &Rollout| {
-        revision::newest_running(&rollout.held()).filter(|_| !rollout.service.is_accessory()).map(|held| held.sequence)
+        revision::newest_running(&rollout.held())
+            .filter(|_| !rollout.service.is_accessory())
+            .map(|held| held.sequence)
     };
     let last = rollouts.iter().filter_map(sequence).max().ok_or_else(|| {
-        Failure::new(Code::NotDeployed, format!("no service of {} is deployed", group.name)).hint("run `cutover group install` first")
+        Failure::new(Code::NotDeployed, format!("no service of {} is deployed", group.name))
+            .hint("run `cutover group install` first")
     })?;
     let target = |rollout: &Rollout| match (sequence(rollout)?, &to_revision) {
         (_, Some(named)) => Some(named.clone()),
         (own, None) => revision::to_roll_back_to(&rollout.held()).filter(|_| own == last),
     };
-    let targets: Vec<_> = rollouts.iter().enumerate().filter_map(|(at, it)| Some((at, target(it)?))).collect();
-    if let Some(newest) = rollouts.iter().find(|it| targets.is_empty() && sequence(it) == Some(last)) {
+    let targets: Vec<_> =
+        rollouts.iter().enumerate().filter_map(|(at, it)| Some((at, target(it)?))).collect();
+    if let Some(newest) =
+        rollouts.iter().find(|it| targets.is_empty() && sequence(it) == Some(last))
+    {
         return Err(newest.nothing_earlier().into());
     }
 
     let prepare = async |at: usize| match targets.iter().find(|(place, _)| *place == at) {
-        Some((_, target)) => rollouts[at].prepare_rollback(target, current_secrets, &reach.sink).await,
+        Some((_, target)) => {
+            rollouts[at].prepare_rollback(target, current_secrets, &reach.sink).await
+        }
         None => Ok(Vec::new()),
     };
     let mut together = Together::new(&rollouts);
@@ -48,17 +62,30 @@ pub async fn rollback(reach: &Reach, operator: &Operator, group: &GroupFile, to_
     Ok(Report::new(group, &together.fates, error))
 }
 
-pub async fn uninstall(reach: &Reach, operator: &Operator, group: &GroupFile) -> Result<Report, Error> {
+pub async fn uninstall(
+    reach: &Reach,
+    operator: &Operator,
+    group: &GroupFile,
+) -> Result<Report, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
     let rollouts = lock(&links, group, "uninstall", Action::Stop, reach, operator).await?;
     tell_of_strangers(&links, group, reach).await?;
     let mut fates = vec![Fate::Skipped; rollouts.len()];
-    for (at, rollout) in rollouts.iter().enumerate().rev().filter(|(_, it)| !it.service.is_accessory()) {
-        let deletions = rollout.leases.iter().map(|lease| lease.run(Delete { turn: lease.turn(), volumes: false }));
+    for (at, rollout) in
+        rollouts.iter().enumerate().rev().filter(|(_, it)| !it.service.is_accessory())
+    {
+        let deletions = rollout
+            .leases
+            .iter()
+            .map(|lease| lease.run(Delete { turn: lease.turn(), volumes: false }));
         let failures = Partial::of(deletions).await.failures;
         if !failures.is_empty() {
             fates[at] = Fate::Failed;
-            return Ok(Report::new(group, &fates, Some(Error::mixed(format!("{} may still run", rollout.service), failures))));
+            return Ok(Report::new(
+                group,
+                &fates,
+                Some(Error::mixed(format!("{} may still run", rollout.service), failures)),
+            ));
         }
         fates[at] = Fate::Applied;
     }

@@ -8,22 +8,22 @@ use bollard::errors::Error;
 use bollard::exec::{CreateExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, ResizeContainerTTYOptions, ResizeExecOptions,
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
+    ResizeContainerTTYOptions, ResizeExecOptions,
 };
 use cutover_spec::{Mount, MountSource, ReplicaName};
 use cutover_wire::console::{Chunk, Data, Size};
 use cutover_wire::{Code, Failure};
-use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 
 use super::engine::refused;
 use super::replicas::start_failure;
 use super::{Docker, labels, volumes};
-use crate::{Console, Control, Errand, Launch, VolumeWork};
+use crate::{Console, Control, Errand, Launch, Output, VolumeWork};
 
 const VOLUME_ROOT: &str = "/volumes";
 
-fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> BoxStream<'static, Result<Chunk, Failure>> {
+fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Output {
     let chunk = |read: Result<_, _>| match read.map_err(refused("pass on a command's output"))? {
         LogOutput::StdErr { message } => Ok(Chunk::Error(Data(message.into()))),
         other => Ok(Chunk::Output(Data(other.into_bytes().into()))),
@@ -32,17 +32,27 @@ fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static)
 }
 
 impl Docker {
-    pub(super) async fn open_console(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
+    pub(super) async fn open_console(
+        &self,
+        errand: Errand,
+        terminal: Option<Size>,
+    ) -> Result<Console, Failure> {
         let console = match errand {
-            Errand::Inside { replica, command } => self.exec(&replica, command, terminal.is_some()).await?,
+            Errand::Inside { replica, command } => {
+                self.exec(&replica, command, terminal.is_some()).await?
+            }
             Errand::OneOff(launch) => {
                 let mut body = self.describe(&launch).await?;
-                body.labels.get_or_insert_default().insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
+                body.labels
+                    .get_or_insert_default()
+                    .insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
                 self.one_off(&launch.name, body, terminal.is_some()).await?
             }
             Errand::Volumes(launch, work) => {
                 // The name is the same each time, so that two never work on the volumes at once.
-                let name = ReplicaName::observed(self.home.marked(&format!("cutover-volumes-{}", launch.service)));
+                let name = ReplicaName::observed(
+                    self.home.marked(&format!("cutover-volumes-{}", launch.service)),
+                );
                 self.remove_container(name.as_str()).await?;
                 self.one_off(&name, self.volume_worker(&launch, work).await?, false).await?
             }
@@ -53,7 +63,12 @@ impl Docker {
         Ok(console)
     }
 
-    async fn exec(&self, replica: &ReplicaName, command: Vec<String>, tty: bool) -> Result<Console, Failure> {
+    async fn exec(
+        &self,
+        replica: &ReplicaName,
+        command: Vec<String>,
+        tty: bool,
+    ) -> Result<Console, Failure> {
         let failed = || refused(format!("run a command in {replica}"));
         let options = CreateExecOptions {
             cmd: Some(command),
@@ -64,47 +79,95 @@ impl Docker {
             ..CreateExecOptions::default()
         };
         let id = self.api.create_exec(replica.as_str(), options).await.map_err(failed())?.id;
-        match self.api.start_exec(&id, Some(StartExecOptions { tty, ..Default::default() })).await.map_err(failed())? {
-            StartExecResults::Attached { output, input } => {
-                Ok(Console { input, output: chunks(output), control: Box::new(Exec { api: self.api.clone(), id }) })
+        match self
+            .api
+            .start_exec(&id, Some(StartExecOptions { tty, ..Default::default() }))
+            .await
+            .map_err(failed())?
+        {
+            StartExecResults::Attached { output, input } => Ok(Console {
+                input,
+                output: chunks(output),
+                control: Box::new(Exec { api: self.api.clone(), id }),
+            }),
+            StartExecResults::Detached => {
+                Err(Failure::new(Code::Engine, "the engine detached from the command"))
             }
-            StartExecResults::Detached => Err(Failure::new(Code::Engine, "the engine detached from the command")),
         }
     }
 
-    async fn volume_worker(&self, launch: &Launch, work: VolumeWork) -> Result<ContainerCreateBody, Failure> {
+    async fn volume_worker(
+        &self,
+        launch: &Launch,
+        work: VolumeWork,
+    ) -> Result<ContainerCreateBody, Failure> {
         let mut places: Vec<Mount> = Vec::new();
         for mount in self.all_mounts(launch).await?.into_iter().filter(|mount| !mount.read_only) {
-            let (MountSource::Volume(name) | MountSource::External(name)) = &mount.source else { continue };
+            let (MountSource::Volume(name) | MountSource::External(name)) = &mount.source else {
+                continue;
+            };
             let target = format!("{VOLUME_ROOT}/{name}");
             if places.iter().all(|place| place.target != target) {
                 places.push(Mount { target, ..mount });
             }
         }
         if places.is_empty() {
-            return Err(Failure::new(Code::BackupFailed, format!("{} has no volume", launch.service))
-                .hint("a folder of the host is not archived; copy it while the accessory is stopped"));
+            return Err(Failure::new(
+                Code::BackupFailed,
+                format!("{} has no volume", launch.service),
+            )
+            .hint("a folder of the host is not archived; copy it while the accessory is stopped"));
         }
         let host = HostConfig {
             mounts: Some(volumes::mounts(&self.home, &launch.service, &places).0),
             network_mode: Some("none".to_owned()),
             ..HostConfig::default()
         };
-        let arguments = vec!["volumes".to_owned(), format!("{work:?}").to_lowercase(), VOLUME_ROOT.to_owned()];
+        let arguments =
+            vec!["volumes".to_owned(), format!("{work:?}").to_lowercase(), VOLUME_ROOT.to_owned()];
         Ok(self.own_body(labels::ONE_OFF, arguments, host))
     }
 
-    async fn one_off(&self, name: &ReplicaName, mut body: ContainerCreateBody, tty: bool) -> Result<Console, Failure> {
-        (body.open_stdin, body.stdin_once, body.attach_stdin, body.tty) = (Some(true), Some(true), Some(true), Some(tty));
+    async fn one_off(
+        &self,
+        name: &ReplicaName,
+        mut body: ContainerCreateBody,
+        tty: bool,
+    ) -> Result<Console, Failure> {
+        (body.open_stdin, body.stdin_once, body.attach_stdin, body.tty) =
+            (Some(true), Some(true), Some(true), Some(tty));
         // Its output may be a whole database.
-        body.host_config.get_or_insert_default().log_config = Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None });
+        body.host_config.get_or_insert_default().log_config =
+            Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None });
         let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
-        let id = self.api.create_container(Some(options), body).await.map_err(|error| start_failure(name, error))?.id;
+        let id = self
+            .api
+            .create_container(Some(options), body)
+            .await
+            .map_err(|error| start_failure(name, error))?
+            .id;
         let control = OneOff { api: self.api.clone(), id };
-        let all = AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
-        let attached = self.api.attach_container(&control.id, Some(all)).await.map_err(refused(format!("attach to {name}")))?;
-        self.api.start_container(&control.id, None).await.map_err(|error| start_failure(name, error))?;
-        Ok(Console { input: attached.input, output: chunks(attached.output), control: Box::new(control) })
+        let all = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = self
+            .api
+            .attach_container(&control.id, Some(all))
+            .await
+            .map_err(refused(format!("attach to {name}")))?;
+        self.api
+            .start_container(&control.id, None)
+            .await
+            .map_err(|error| start_failure(name, error))?;
+        Ok(Console {
+            input: attached.input,
+            output: chunks(attached.output),
+            control: Box::new(control),
+        })
     }
 }
 
@@ -116,13 +179,25 @@ struct Exec {
 #[async_trait]
 impl Control for Exec {
     async fn resize(&self, size: Size) {
-        self.api.resize_exec(&self.id, ResizeExecOptions { h: size.rows.into(), w: size.columns.into() }).await.ok();
+        self.api
+            .resize_exec(
+                &self.id,
+                ResizeExecOptions { h: size.rows.into(), w: size.columns.into() },
+            )
+            .await
+            .ok();
     }
 
     async fn exit_code(&self) -> Result<i32, Failure> {
         // The output may end a moment before the engine knows the exit code.
         loop {
-            match self.api.inspect_exec(&self.id).await.map_err(refused("say how a command ended"))?.exit_code {
+            match self
+                .api
+                .inspect_exec(&self.id)
+                .await
+                .map_err(refused("say how a command ended"))?
+                .exit_code
+            {
                 Some(code) => return Ok(code as i32),
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }

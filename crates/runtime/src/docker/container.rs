@@ -30,7 +30,8 @@ impl Docker {
             });
         }
         let gateway = self.ensure_network(&launch.service.group).await?;
-        let (mounts, binds) = volumes::mounts(&self.home, &launch.service, &self.all_mounts(launch).await?);
+        let (mounts, binds) =
+            volumes::mounts(&self.home, &launch.service, &self.all_mounts(launch).await?);
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.command.is_empty()).then(|| template.command.clone()),
@@ -42,7 +43,7 @@ impl Docker {
             host_config: Some(HostConfig {
                 network_mode: Some(network::name(&self.home, &launch.service.group)),
                 dns: gateway.map(|gateway| vec![gateway.address.to_string()]),
- port_bindings: Some(ports),
+                port_bindings: Some(ports),
                 mounts: Some(mounts),
                 binds: Some(binds),
                 nano_cpus: template.resources.millicpus.map(|millis| i64::from(millis) * 1_000_000),

@@ -42,10 +42,17 @@ pub fn of_launch(home: &Home, launch: &Launch) -> Labels {
     };
     let mut own = vec![(GROUP, service.group.to_string()), (SERVICE, service.service.to_string())];
     match &service.role {
-        Some(role) => own.extend([(ROLE, role.to_string()), (REVISION, revision.to_string()), (REPLICA, index.to_string())]),
+        Some(role) => own.extend([
+            (ROLE, role.to_string()),
+            (REVISION, revision.to_string()),
+            (REPLICA, index.to_string()),
+        ]),
         None => own.push((SPEC, revision.to_string())),
     }
-    of_kind(home, kind).into_iter().chain(own.into_iter().map(|(key, value)| (key.to_owned(), value))).collect()
+    of_kind(home, kind)
+        .into_iter()
+        .chain(own.into_iter().map(|(key, value)| (key.to_owned(), value)))
+        .collect()
 }
 
 /// A filter for whatever has a label, as `NAME` or `NAME=VALUE`.
@@ -54,7 +61,8 @@ pub fn filter(label: &str) -> HashMap<String, Vec<String>> {
 }
 
 pub fn are_ours(home: &Home, labels: &Labels) -> bool {
-    (labels.contains_key(KIND) || labels.contains_key(GROUP)) && labels.get(INSTALLATION) == home.mark().as_ref()
+    (labels.contains_key(KIND) || labels.contains_key(GROUP))
+        && labels.get(INSTALLATION) == home.mark().as_ref()
 }
 
 /// The service of a replica, an accessory, a job or a stray.
@@ -67,14 +75,28 @@ pub fn service(home: &Home, labels: &Labels) -> Option<(ServiceName, Kind)> {
         Some(ONE_OFF) => return None,
         _ => (Some(role()?), Kind::Replica),
     };
-    Some((ServiceName { group: labels.get(GROUP)?.parse().ok()?, service: labels.get(SERVICE)?.parse().ok()?, role }, kind))
+    Some((
+        ServiceName {
+            group: labels.get(GROUP)?.parse().ok()?,
+            service: labels.get(SERVICE)?.parse().ok()?,
+            role,
+        },
+        kind,
+    ))
 }
 
 /// The revision and index of a replica, where its name bears them out.
-pub fn place(service: &ServiceName, name: &ReplicaName, labels: &Labels) -> Option<(Revision, u32)> {
+pub fn place(
+    service: &ServiceName,
+    name: &ReplicaName,
+    labels: &Labels,
+) -> Option<(Revision, u32)> {
     let (revision, index) = match service.is_accessory() {
         true => (labels.get(SPEC)?.parse().ok()?, 1),
         false => (labels.get(REVISION)?.parse().ok()?, labels.get(REPLICA)?.parse().ok()?),
     };
-    [1, 2].iter().any(|declared| service.replica(&revision, index, *declared) == *name).then_some((revision, index))
+    [1, 2]
+        .iter()
+        .any(|declared| service.replica(&revision, index, *declared) == *name)
+        .then_some((revision, index))
 }

@@ -57,7 +57,11 @@ impl Docker {
     pub(super) async fn ensure_network(&self, group: &Group) -> Result<Option<Gateway>, Failure> {
         let _turn = self.network_turn.lock().await;
         let is_halved = |network: &NetworkInspect| {
-            network.ipam.iter().flat_map(|ipam| ipam.config.iter().flatten()).any(|it| it.ip_range.as_ref().is_some_and(|range| !range.is_empty()))
+            network
+                .ipam
+                .iter()
+                .flat_map(|ipam| ipam.config.iter().flatten())
+                .any(|it| it.ip_range.as_ref().is_some_and(|range| !range.is_empty()))
         };
         let mut network = match self.network(group).await? {
             Some(network) => network,
@@ -71,7 +75,10 @@ impl Docker {
         if !is_halved(&network) {
             let subnet = Subnet::of(&network).or_else(spare).ok_or_else(no_subnet)?;
             let name = name(&self.home, group);
-            self.api.remove_network(&name).await.map_err(refused(format!("remove the network {name}")))?;
+            self.api
+                .remove_network(&name)
+                .await
+                .map_err(refused(format!("remove the network {name}")))?;
             network = self.create_network(group, Some(subnet)).await?;
         }
         let subnet = Subnet::of(&network).ok_or_else(no_subnet)?;
@@ -80,15 +87,26 @@ impl Docker {
 
     async fn network(&self, group: &Group) -> Result<Option<NetworkInspect>, Failure> {
         let name = name(&self.home, group);
-        let network = found(self.api.inspect_network(&name, None).await).map_err(refused(format!("look for the network {name}")))?;
-        if network.as_ref().is_some_and(|it| !labels::are_ours(&self.home, &it.labels.clone().unwrap_or_default())) {
-            return Err(Failure::new(Code::NameTaken, format!("the network {name} is not cutover's"))
-                .hint("remove that network, or use another group"));
+        let network = found(self.api.inspect_network(&name, None).await)
+            .map_err(refused(format!("look for the network {name}")))?;
+        if network
+            .as_ref()
+            .is_some_and(|it| !labels::are_ours(&self.home, &it.labels.clone().unwrap_or_default()))
+        {
+            return Err(Failure::new(
+                Code::NameTaken,
+                format!("the network {name} is not cutover's"),
+            )
+            .hint("remove that network, or use another group"));
         }
         Ok(network)
     }
 
-    async fn create_network(&self, group: &Group, subnet: Option<Subnet>) -> Result<NetworkInspect, Failure> {
+    async fn create_network(
+        &self,
+        group: &Group,
+        subnet: Option<Subnet>,
+    ) -> Result<NetworkInspect, Failure> {
         let name = name(&self.home, group);
         let create = |subnet: Option<Subnet>| {
             let mut labels = labels::of_kind(&self.home, "network");
@@ -97,7 +115,10 @@ impl Docker {
                 name: name.clone(),
                 driver: Some("bridge".to_owned()),
                 labels: Some(labels),
-                ipam: Some(Ipam { config: subnet.map(|it| vec![it.config(group)]), ..Ipam::default() }),
+                ipam: Some(Ipam {
+                    config: subnet.map(|it| vec![it.config(group)]),
+                    ..Ipam::default()
+                }),
                 ..NetworkCreateRequest::default()
             })
         };

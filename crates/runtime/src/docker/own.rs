@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, EndpointIpamConfig, EndpointSettings, HostConfig, NetworkingConfig, RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, EndpointIpamConfig, EndpointSettings, HostConfig, NetworkingConfig,
+    RestartPolicy, RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
 use cutover_spec::Group;
@@ -23,7 +24,9 @@ pub const REPOSITORY: &str = "localhost/cutover";
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
     Agent,
-    Proxy { build: &'a str },
+    Proxy {
+        build: &'a str,
+    },
     Gateway(&'a Group),
     /// Removes what only root may: the SSH user need not be root, but the state is root's.
     Wipe,
@@ -76,13 +79,22 @@ impl Docker {
     }
 
     /// Any container of cutover's own binary.
-    pub(super) fn own_body(&self, kind: &str, arguments: Vec<String>, host: HostConfig) -> ContainerCreateBody {
+    pub(super) fn own_body(
+        &self,
+        kind: &str,
+        arguments: Vec<String>,
+        host: HostConfig,
+    ) -> ContainerCreateBody {
         let build = &self.bundle.build;
         ContainerCreateBody {
             image: Some(self.own_image(build)),
             entrypoint: words(["/cutover"]),
             cmd: Some(arguments),
-            env: words(["LD_LIBRARY_PATH=/lib", &format!("{BUNDLE_VARIABLE}=/"), &format!("{BUILD_VARIABLE}={build}")]),
+            env: words([
+                "LD_LIBRARY_PATH=/lib",
+                &format!("{BUNDLE_VARIABLE}=/"),
+                &format!("{BUILD_VARIABLE}={build}"),
+            ]),
             labels: Some(labels::of_kind(&self.home, kind)),
             // It has nothing to save, and as a container's first process it would not hear TERM.
             stop_signal: Some("SIGKILL".to_owned()),
@@ -106,7 +118,8 @@ impl Docker {
             Part::Gateway(_) => (proxy_home.path(), words(["NET_BIND_SERVICE", "NET_ADMIN"])),
         };
         let engine = capabilities.is_none().then(|| bind(&self.socket, Path::new(DEFAULT_SOCKET)));
-        let always = RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), maximum_retry_count: None };
+        let always =
+            RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), maximum_retry_count: None };
         let mut host = HostConfig {
             binds: Some([bind(home, home)].into_iter().chain(engine).collect()),
             network_mode: Some("host".to_owned()),
@@ -117,21 +130,31 @@ impl Docker {
             ..HostConfig::default()
         };
         let mut arguments = vec![part.subcommand().to_owned(), home.display().to_string()];
-        let Part::Gateway(group) = part else { return Ok(self.own_body(part.subcommand(), arguments, host)) };
+        let Part::Gateway(group) = part else {
+            return Ok(self.own_body(part.subcommand(), arguments, host));
+        };
 
-        let place = self.ensure_network(group).await?.ok_or_else(|| Failure::new(Code::Internal, format!("{group} has no gateway")))?;
+        let place = self
+            .ensure_network(group)
+            .await?
+            .ok_or_else(|| Failure::new(Code::Internal, format!("{group} has no gateway")))?;
         arguments.extend([group.to_string(), place.address.to_string(), place.prefix.to_string()]);
         let network = network::name(&self.home, group);
         host.network_mode = Some(network.clone());
         // With the same hardware address after a restart, its neighbours need not find it again.
         let [a, b, c, d] = place.address.octets();
         let endpoint = EndpointSettings {
-            ipam_config: Some(EndpointIpamConfig { ipv4_address: Some(place.address.to_string()), ..Default::default() }),
+            ipam_config: Some(EndpointIpamConfig {
+                ipv4_address: Some(place.address.to_string()),
+                ..Default::default()
+            }),
             mac_address: Some(format!("02:42:{a:02x}:{b:02x}:{c:02x}:{d:02x}")),
             ..EndpointSettings::default()
         };
         Ok(ContainerCreateBody {
-            networking_config: Some(NetworkingConfig { endpoints_config: Some(HashMap::from([(network, endpoint)])) }),
+            networking_config: Some(NetworkingConfig {
+                endpoints_config: Some(HashMap::from([(network, endpoint)])),
+            }),
             ..self.own_body(part.subcommand(), arguments, host)
         })
     }
@@ -139,11 +162,15 @@ impl Docker {
     /// Starts one of cutover's own containers, in place of one of another build.
     pub(super) async fn run(&self, part: Part<'_>) -> Result<(), Failure> {
         let name = self.own_name(part);
-        let existing = found(self.api.inspect_container(&name, None).await).map_err(refused(format!("describe {name}")))?;
+        let existing = found(self.api.inspect_container(&name, None).await)
+            .map_err(refused(format!("describe {name}")))?;
         if let Some(config) = existing.and_then(|container| container.config) {
             if !labels::are_ours(&self.home, &config.labels.unwrap_or_default()) {
-                return Err(Failure::new(Code::NameTaken, format!("a container that is not cutover's is named {name}"))
-                    .hint("remove or rename that container"));
+                return Err(Failure::new(
+                    Code::NameTaken,
+                    format!("a container that is not cutover's is named {name}"),
+                )
+                .hint("remove or rename that container"));
             }
             if config.image != Some(self.own_image(&self.bundle.build)) {
                 self.remove_container(&name).await?;
@@ -151,10 +178,14 @@ impl Docker {
         }
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         match self.api.create_container(Some(options), self.part_body(part).await?).await {
-            Err(error) if !has_status(&error, 409) => return Err(refused(format!("create {name}"))(error)),
+            Err(error) if !has_status(&error, 409) => {
+                return Err(refused(format!("create {name}"))(error));
+            }
             _ => {}
         }
         // A name is taken a moment before its container exists, when two commands install at once.
-        found(self.api.start_container(&name, None).await).map(drop).map_err(refused(format!("start {name}")))
+        found(self.api.start_container(&name, None).await)
+            .map(drop)
+            .map_err(refused(format!("start {name}")))
     }
 }

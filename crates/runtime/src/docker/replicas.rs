@@ -19,8 +19,9 @@ use jiff::Timestamp;
 use super::engine::{found, has_status, refused, words};
 use super::{Docker, container, labels};
 use crate::replicas::log_line;
-use crate::{Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report, Runtime};
-
+use crate::{
+    Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report, Runtime,
+};
 
 impl Docker {
     /// The names and labels of this installation's containers that carry `label`.
@@ -81,7 +82,10 @@ impl Runtime for Docker {
         let Some(wish) = wish else { return Ok(None) };
         let image = self.obtain(service, wish, report).await?;
         for mount in self.uncovered(service, template, &image).await? {
-            report(Progress::UncoveredVolume { volume: mount.source.on_host(&service.group), path: mount.target });
+            report(Progress::UncoveredVolume {
+                volume: mount.source.on_host(&service.group),
+                path: mount.target,
+            });
         }
         Ok(Some(image))
     }
@@ -155,10 +159,7 @@ impl Runtime for Docker {
     fn watch(&self) -> BoxStream<'static, Change> {
         let mut filters = labels::filter(labels::GROUP);
         filters.insert("type".to_owned(), vec!["container".to_owned()]);
-        filters.insert(
-            "event".to_owned(),
-            ["start", "die", "destroy"].map(str::to_owned).into(),
-        );
+        filters.insert("event".to_owned(), ["start", "die", "destroy"].map(str::to_owned).into());
         // The request is sent when the stream is first polled; `since` covers the time until then.
         let since = Some(Timestamp::now().as_second().to_string());
         let home = self.home.clone();
@@ -184,7 +185,8 @@ impl Runtime for Docker {
         let memory = stats.memory_stats?;
         // As `docker stats` does, this leaves out the cache that the kernel can take back.
         let parts = memory.stats.unwrap_or_default();
-        let cache = parts.get("total_inactive_file").or(parts.get("inactive_file")).copied().unwrap_or(0);
+        let cache =
+            parts.get("total_inactive_file").or(parts.get("inactive_file")).copied().unwrap_or(0);
         Some(Meter {
             cpu_time: Duration::from_nanos(stats.cpu_stats?.cpu_usage?.total_usage?),
             memory_bytes: memory.usage?.saturating_sub(cache),

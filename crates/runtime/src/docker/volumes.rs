@@ -16,12 +16,20 @@ use crate::Launch;
 
 /// Volumes as mounts, which label what they create, and the host's paths as binds, which create a
 /// missing folder.
-pub fn mounts(home: &Home, service: &ServiceName, all: &[Mount]) -> (Vec<models::Mount>, Vec<String>) {
+pub fn mounts(
+    home: &Home,
+    service: &ServiceName,
+    all: &[Mount],
+) -> (Vec<models::Mount>, Vec<String>) {
     let (mut mounts, mut binds) = (Vec::new(), Vec::new());
     for mount in all {
         let source = mount.source.on_host(&service.group);
         if let MountSource::Path(_) = mount.source {
-            binds.push(format!("{source}:{}:{}", mount.target, if mount.read_only { "ro" } else { "rw" }));
+            binds.push(format!(
+                "{source}:{}:{}",
+                mount.target,
+                if mount.read_only { "ro" } else { "rw" }
+            ));
             continue;
         }
         let mut labels = labels::of_kind(home, "volume");
@@ -46,19 +54,36 @@ fn mismatch(message: String, hint: String) -> Result<(), Failure> {
 impl Docker {
     /// Refuses to start with an empty volume where the user's data is likely to be in another, and to
     /// write to an accessory's data beside it.
-    pub(super) async fn check_volumes(&self, service: &ServiceName, template: &Template) -> Result<(), Failure> {
+    pub(super) async fn check_volumes(
+        &self,
+        service: &ServiceName,
+        template: &Template,
+    ) -> Result<(), Failure> {
         for Mount { source, target, read_only } in &template.mounts {
-            let (MountSource::Volume(bare) | MountSource::External(bare)) = source else { continue };
-            let (whole, is_external) = (source.on_host(&service.group), matches!(source, MountSource::External(_)));
-            let external = |name: &str| format!("`{{name: {name}, path: {target}, external: true}}`");
+            let (MountSource::Volume(bare) | MountSource::External(bare)) = source else {
+                continue;
+            };
+            let (whole, is_external) =
+                (source.on_host(&service.group), matches!(source, MountSource::External(_)));
+            let external =
+                |name: &str| format!("`{{name: {name}, path: {target}, external: true}}`");
             let Some(volume) = self.volume(&whole).await? else {
                 let create = format!("`docker volume create {whole}`");
                 if is_external {
-                    return mismatch(format!("the external volume {whole} does not exist"), format!("create it ({create}), or drop `external: true`"));
+                    return mismatch(
+                        format!("the external volume {whole} does not exist"),
+                        format!("create it ({create}), or drop `external: true`"),
+                    );
                 }
                 if self.volume(bare).await?.is_some() {
-                    let hint = format!("to use its data, write {}; to start empty, run {create} on the host", external(bare));
-                    return mismatch(format!("the volume {whole} does not exist, but {bare} does"), hint);
+                    let hint = format!(
+                        "to use its data, write {}; to start empty, run {create} on the host",
+                        external(bare)
+                    );
+                    return mismatch(
+                        format!("the volume {whole} does not exist, but {bare} does"),
+                        hint,
+                    );
                 }
                 continue;
             };
@@ -66,37 +91,69 @@ impl Docker {
                 continue;
             }
             let is_another = |owner: &ServiceName| owner.is_accessory() && owner != service;
-            let creator = volume.labels.get(labels::OWNER).and_then(|owner| owner.parse().ok()).filter(|_| !is_external);
-            if let Some(owner) = self.users_of(&whole).await?.into_iter().chain(creator).find(is_another) {
-                let hint = format!("use another volume; to take this one over, delete {owner} and write {}", external(&whole));
-                return mismatch(format!("the volume {whole} belongs to the accessory {owner}"), hint);
+            let creator = volume
+                .labels
+                .get(labels::OWNER)
+                .and_then(|owner| owner.parse().ok())
+                .filter(|_| !is_external);
+            if let Some(owner) =
+                self.users_of(&whole).await?.into_iter().chain(creator).find(is_another)
+            {
+                let hint = format!(
+                    "use another volume; to take this one over, delete {owner} and write {}",
+                    external(&whole)
+                );
+                return mismatch(
+                    format!("the volume {whole} belongs to the accessory {owner}"),
+                    hint,
+                );
             }
         }
         Ok(())
     }
 
     async fn volume(&self, name: &str) -> Result<Option<Volume>, Failure> {
-        found(self.api.inspect_volume(name).await).map_err(refused(format!("look for the volume {name}")))
+        found(self.api.inspect_volume(name).await)
+            .map_err(refused(format!("look for the volume {name}")))
     }
 
     async fn users_of(&self, volume: &str) -> Result<Vec<ServiceName>, Failure> {
         let filters = HashMap::from([("volume".to_owned(), vec![volume.to_owned()])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let containers = self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
-        Ok(containers.into_iter().filter_map(|it| Some(labels::service(&self.home, &it.labels?)?.0)).collect())
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let containers =
+            self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
+        Ok(containers
+            .into_iter()
+            .filter_map(|it| Some(labels::service(&self.home, &it.labels?)?.0))
+            .collect())
     }
 
     /// A named volume for each `VOLUME` of an accessory's image that its file does not mount. The
     /// engine's anonymous one would be left behind when the accessory is recreated.
-    pub(super) async fn uncovered(&self, service: &ServiceName, template: &Template, image: &Image) -> Result<Vec<Mount>, Failure> {
+    pub(super) async fn uncovered(
+        &self,
+        service: &ServiceName,
+        template: &Template,
+        image: &Image,
+    ) -> Result<Vec<Mount>, Failure> {
         if !service.is_accessory() {
             return Ok(Vec::new());
         }
-        let mut paths = self.look_up(&image.id).await?.and_then(|image| image.config?.volumes).unwrap_or_default();
-        paths.retain(|path| template.mounts.iter().all(|mount| Path::new(&mount.target) != Path::new(path)));
+        let mut paths = self
+            .look_up(&image.id)
+            .await?
+            .and_then(|image| image.config?.volumes)
+            .unwrap_or_default();
+        paths.retain(|path| {
+            template.mounts.iter().all(|mount| Path::new(&mount.target) != Path::new(path))
+        });
         paths.sort();
         let mount = |path: String| {
-            let words: Vec<_> = path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+            let words: Vec<_> = path
+                .split(|c: char| !c.is_ascii_alphanumeric())
+                .filter(|it| !it.is_empty())
+                .collect();
             let source = MountSource::Volume(format!("{}.{}", service.service, words.join("-")));
             Mount { source, target: path, read_only: false }
         };
@@ -111,13 +168,26 @@ impl Docker {
         Ok(mounts)
     }
 
-    pub(super) async fn remove_owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
-        let options = ListVolumesOptions { filters: Some(labels::filter(&format!("{}={service}", labels::OWNER))) };
+    pub(super) async fn remove_owned_volumes(
+        &self,
+        service: &ServiceName,
+    ) -> Result<Vec<String>, Failure> {
+        let options = ListVolumesOptions {
+            filters: Some(labels::filter(&format!("{}={service}", labels::OWNER))),
+        };
         let listed = self.api.list_volumes(Some(options)).await.map_err(refused("list volumes"))?;
         let mut removed = Vec::new();
-        for Volume { name, .. } in listed.volumes.into_iter().flatten().filter(|it| labels::are_ours(&self.home, &it.labels)) {
+        for Volume { name, .. } in listed
+            .volumes
+            .into_iter()
+            .flatten()
+            .filter(|it| labels::are_ours(&self.home, &it.labels))
+        {
             let outcome = self.api.remove_volume(&name, None::<RemoveVolumeOptions>).await;
-            outcome.map_err(|error| refused(format!("remove the volume {name}"))(error).hint("delete what else uses it, then run the command again"))?;
+            outcome.map_err(|error| {
+                refused(format!("remove the volume {name}"))(error)
+                    .hint("delete what else uses it, then run the command again")
+            })?;
             removed.push(name);
         }
         Ok(removed)

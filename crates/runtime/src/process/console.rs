@@ -21,8 +21,12 @@ use super::keeper::exit_code;
 use crate::{Console, Control};
 
 /// A terminal reports its end as an error.
-fn chunks(source: impl AsyncRead + Send + 'static, kind: fn(Data) -> Chunk) -> impl Stream<Item = Result<Chunk, Failure>> {
-    ReaderStream::new(source).filter_map(move |read| ready(read.ok().map(|bytes| Ok(kind(Data(bytes.into()))))))
+fn chunks(
+    source: impl AsyncRead + Send + 'static,
+    kind: fn(Data) -> Chunk,
+) -> impl Stream<Item = Result<Chunk, Failure>> {
+    ReaderStream::new(source)
+        .filter_map(move |read| ready(read.ok().map(|bytes| Ok(kind(Data(bytes.into()))))))
 }
 
 pub fn open(recipe: &Recipe, bundle: &Path, terminal: Option<Size>) -> Result<Console, Failure> {
@@ -32,7 +36,9 @@ pub fn open(recipe: &Recipe, bundle: &Path, terminal: Option<Size>) -> Result<Co
     let mut command = recipe.command(bundle);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| recipe.not_started(error))?;
-    let (Some(input), Some(output), Some(errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
+    let (Some(input), Some(output), Some(errors)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
         return Err(Failure::new(Code::Internal, "a child has no pipes"));
     };
     Ok(Console {
@@ -46,11 +52,19 @@ fn on_terminal(recipe: &Recipe, bundle: &Path, size: Size) -> pty_process::Resul
     let (ours, theirs) = pty_process::open()?;
     ours.resize(pty_process::Size::new(size.rows, size.columns))?;
     let command = pty_process::Command::new(recipe.program()).args(recipe.command.iter().skip(1));
-    let command = command.current_dir(&recipe.workdir).env_clear().env("TERM", "xterm").envs(recipe.environment(bundle));
+    let command = command
+        .current_dir(&recipe.workdir)
+        .env_clear()
+        .env("TERM", "xterm")
+        .envs(recipe.environment(bundle));
     let child = Mutex::new(command.spawn(theirs)?);
     let terminal = Some(ours.as_fd().try_clone_to_owned()?);
     let (output, input) = ours.into_split();
-    Ok(Console { input: Box::pin(input), output: chunks(output, Chunk::Output).boxed(), control: Box::new(Running { child, terminal }) })
+    Ok(Console {
+        input: Box::pin(input),
+        output: chunks(output, Chunk::Output).boxed(),
+        control: Box::new(Running { child, terminal }),
+    })
 }
 
 struct Running {
@@ -62,7 +76,8 @@ struct Running {
 impl Control for Running {
     async fn resize(&self, size: Size) {
         if let Some(terminal) = &self.terminal {
-            let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+            let size =
+                Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
             rustix::termios::tcsetwinsize(terminal, size).ok();
         }
     }
@@ -74,7 +89,9 @@ impl Control for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Some(group) = self.child.get_mut().id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        if let Some(group) =
+            self.child.get_mut().id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+        {
             rustix::process::kill_process_group(group, Signal::KILL).ok();
         }
     }

@@ -41,8 +41,15 @@ impl Recipe {
             index: launch.index,
             port,
             command: template.command.clone(),
-            env: template.env().map(|(name, value)| (name.to_owned(), Secret::new(value))).collect(),
-            workdir: template.workdir.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into()),
+            env: template
+                .env()
+                .map(|(name, value)| (name.to_owned(), Secret::new(value)))
+                .collect(),
+            workdir: template
+                .workdir
+                .clone()
+                .or_else(std::env::home_dir)
+                .unwrap_or_else(|| "/".into()),
         }
     }
 
@@ -68,8 +75,10 @@ impl Recipe {
     }
 
     pub fn not_started(&self, error: impl std::fmt::Display) -> Failure {
-        let message = format!("could not run `{}` in {}: {error}", self.program(), self.workdir.display());
-        Failure::new(Code::StartFailed, message).hint("check the command: the program must be on the host, and executable")
+        let message =
+            format!("could not run `{}` in {}: {error}", self.program(), self.workdir.display());
+        Failure::new(Code::StartFailed, message)
+            .hint("check the command: the program must be on the host, and executable")
     }
 }
 

@@ -33,8 +33,8 @@ impl Identity {
     }
 
     pub fn pid(&self) -> u32 {
- self.pid
- }
+        self.pid
+    }
 
     pub fn is_alive(&self) -> bool {
         birth(self.pid).as_ref() == Some(&self.birth)

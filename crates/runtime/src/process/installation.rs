@@ -71,8 +71,12 @@ impl Installation for Processes {
             std::fs::remove_file(self.bundle_link()).ok();
             fs_err::os::unix::fs::symlink(&self.bundle.folder, self.bundle_link())?;
         }
-        let command =
-            [&self.bundle.launcher(), Path::new("agent"), self.home.path(), Path::new("--processes")];
+        let command = [
+            &self.bundle.launcher(),
+            Path::new("agent"),
+            self.home.path(),
+            Path::new("--processes"),
+        ];
         let is_wanted = std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0");
         match Unit::of(&self.home).filter(|_| is_wanted) {
             Some(unit) if unit.install(&command).await => Ok(()),
@@ -96,7 +100,10 @@ impl Installation for Processes {
     }
 
     async fn start_gateway(&self, group: &Group) -> Result<(), Failure> {
-        Err(Failure::new(Code::Internal, format!("the processes of {group} have no network of their own")))
+        Err(Failure::new(
+            Code::Internal,
+            format!("the processes of {group} have no network of their own"),
+        ))
     }
 
     async fn remove_gateway(&self, _: &Group) -> Result<(), Failure> {

@@ -23,7 +23,8 @@ use tokio::sync::broadcast;
 use super::folder::{Folder, Recipe, Run};
 use super::{console, log, meter};
 use crate::{
-    Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan, Meter, Report, Runtime,
+    Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
+    Meter, Report, Runtime,
 };
 
 /// Below the range from which the kernel picks ports for outgoing connections.
@@ -203,7 +204,14 @@ impl Runtime for Processes {
             None => Life::Exited(Exit::default()),
         };
         let Recipe { service, kind, revision, index, .. } = recipe;
-        Ok(Some(Instance { name: name.clone(), kind, service, revision: Some(revision), index, life }))
+        Ok(Some(Instance {
+            name: name.clone(),
+            kind,
+            service,
+            revision: Some(revision),
+            index,
+            life,
+        }))
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Failure> {
@@ -223,9 +231,13 @@ impl Runtime for Processes {
 
     async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
         let recipe = match errand {
-            Errand::Inside { replica, command } => Recipe { command, ..self.folder(&replica).recipe()? },
+            Errand::Inside { replica, command } => {
+                Recipe { command, ..self.folder(&replica).recipe()? }
+            }
             Errand::OneOff(launch) => Recipe::new(&launch, self.free_port()?),
-            Errand::Volumes(..) => return Err(Failure::new(Code::Usage, "a process has no volumes")),
+            Errand::Volumes(..) => {
+                return Err(Failure::new(Code::Usage, "a process has no volumes"));
+            }
         };
         console::open(&recipe, &self.bundle.folder, terminal)
     }

@@ -80,6 +80,7 @@ pub(crate) fn read(
     };
     Some(Service {
         name: name?,
+        path: source.path.clone(),
         folder: source.folder.clone(),
         hosts,
         ssh,

@@ -30,8 +30,6 @@ pub struct GroupFile {
 pub struct Member {
     /// What the group file calls it, which need not be its `service`.
     pub name: ShortName,
-    /// Its file, as the user would write it from the working directory.
-    pub path: PathBuf,
     /// The members that it needs directly, by their `name`.
     pub needs: Vec<ShortName>,
     pub service: Service,
@@ -64,7 +62,6 @@ pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<Gr
         let membership = listing.membership(index, &names);
         Some(Member {
             name: entry.name.clone()?,
-            path: entry.file.as_ref()?.path.clone(),
             needs: needs.collect::<Option<_>>()?,
             service: Service { membership, ..services[index].clone()? },
         })

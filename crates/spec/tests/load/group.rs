@@ -38,7 +38,7 @@ fn a_path_is_given_as_the_user_would_write_it() {
     let relative =
         PathBuf::from("../".repeat(depth)).join(folder.path("").strip_prefix("/").unwrap());
     let group = load_group(&Path::new(".").join(&relative).join("group.yml"), &RELEASE).unwrap();
-    assert_eq!(group.group.members[0].path.as_os_str(), relative.join("db/a.yml"));
+    assert_eq!(group.group.members[0].service.path.as_os_str(), relative.join("db/a.yml"));
 }
 
 #[test]

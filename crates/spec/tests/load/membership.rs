@@ -36,7 +36,10 @@ fn a_member_is_the_same_either_way() {
     let folder = shop();
     let members = folder.load_group().unwrap().group.members;
     for member in &members {
-        assert_eq!(cutover_spec::load(&member.path, &RELEASE).unwrap().service, member.service);
+        assert_eq!(
+            cutover_spec::load(&member.service.path, &RELEASE).unwrap().service,
+            member.service
+        );
     }
     let membership = Membership {
         declared: ["app", "db"].map(|name| name.parse().unwrap()).into(),

@@ -1,0 +1,247 @@
+//! Each command's own arguments.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use cutover_spec::{ImageRef, MAX_REPLICAS, Revision, Selector, parse_duration};
+use cutover_wire::agent::Since;
+use jiff::{Span, SpanRelativeTo};
+
+#[derive(Args)]
+pub struct Selection {
+    /// A glob over GROUP.SERVICE.ROLE, or a service's name [default: the file's service]
+    #[arg(value_parser = |text: &str| Ok::<_, std::convert::Infallible>(Selector::new(text)))]
+    pub selector: Option<Selector>,
+}
+
+#[derive(Args)]
+pub struct Locking {
+    /// Wait this long for another holder of the lock, such as 30s or 5m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "0", hide_default_value = true)]
+    pub wait_lock: Duration,
+}
+
+#[derive(Args)]
+pub struct Consent {
+    /// Confirm it
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Validate {
+    /// The image that the deploy will name
+    #[arg(long)]
+    pub image: Option<ImageRef>,
+}
+
+#[derive(Args)]
+pub struct Deploy {
+    /// The image to run, in place of the file's
+    #[arg(long)]
+    pub image: Option<ImageRef>,
+    /// The revision's name [default: git's HEAD, or a hash of the file]
+    #[arg(long, value_name = "REVISION", value_parser = Revision::requested)]
+    pub rev: Option<Revision>,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Scale {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// The number of replicas on each host
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)))]
+    pub replicas: u32,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub to: Return,
+}
+
+#[derive(Args)]
+pub struct Return {
+    /// The revision to return to [default: the one before the running one]
+    #[arg(long, value_name = "REVISION")]
+    pub to_revision: Option<Revision>,
+    /// Keep the running revision's secrets
+    #[arg(long)]
+    pub current_secrets: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Show a row for each replica
+    #[arg(long)]
+    pub wide: bool,
+    #[command(flatten)]
+    pub check: Check,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Exit 1 where anything is degraded or missing, or hosts are mixed
+    #[arg(long)]
+    pub check: bool,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// How many recent lines of each replica
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=100_000))]
+    pub tail: u32,
+    /// Go on as new lines come
+    #[arg(short = 'F', long)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct Prune {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Also remove the volumes that were created for it, with all their data
+    #[arg(long)]
+    pub volumes: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Switch {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub switch: Switch,
+    /// Replace only the replica of this index
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub replica: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Events {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// An age, such as 10m or 2d, or a time, such as 2026-01-31T12:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    pub since: Option<Since>,
+    /// How many recent events of each host [default: 100, or all with --since]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub tail: Option<u32>,
+    /// Go on as new events come
+    #[arg(short = 'F', long)]
+    pub follow: bool,
+}
+
+fn since(text: &str) -> Result<Since, &'static str> {
+    let span = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let age = || parse_duration(text).ok().or_else(|| Some(span()?.unsigned_abs()));
+    let since = text.parse().ok().map(Since::Time).or_else(|| age().map(Since::Ago));
+    since.ok_or(
+        "write an age, such as 10m or 2d, or a time with its zone, such as 2026-01-31T12:00:00Z",
+    )
+}
+
+#[derive(Args)]
+pub struct Terminal {
+    /// Give the command a terminal [default: where input and output are one]
+    #[arg(short = 't', long)]
+    pub tty: bool,
+    /// Give the command no terminal
+    #[arg(short = 'T', long, conflicts_with = "tty")]
+    pub no_tty: bool,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// The index of the replica [default: the first that is ready]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub replica: Option<u32>,
+    #[command(flatten)]
+    pub terminal: Terminal,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub terminal: Terminal,
+    /// The command and its arguments [default: the service's own]
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// The file on this machine
+    pub path: PathBuf,
+    /// Stop the accessory and use an archive of its volumes, in place of its `backup` commands
+    #[arg(long)]
+    pub stop: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    #[command(flatten)]
+    pub backup: Backup,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Install {
+    /// The name of every member's revision [default: git's HEAD, or a hash of each file]
+    #[arg(long, value_name = "REVISION", value_parser = Revision::requested)]
+    pub rev: Option<Revision>,
+    /// Create or start the accessories that are absent or stopped
+    #[arg(long)]
+    pub start_accessories: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// Accepted as for `delete`, and not needed
+    #[arg(short, long, hide = true)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+}

@@ -1,0 +1,143 @@
+//! The commands, and the options that they share.
+
+mod flags;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use cutover_spec::{Host, parse_hosts};
+
+pub use self::flags::*;
+use crate::on_host::Part;
+
+/// Deploy replicas to your own servers over SSH, and replace them without failing a request.
+#[derive(Parser)]
+#[command(name = "cutover", bin_name = "cutover", version)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// Named, so that clap takes the list for one value.
+type Hosts = Vec<Host>;
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Options {
+    /// The service's file [default: ./deploy.yml, or ./group.yml for `group`]
+    #[arg(short, long, global = true)]
+    pub file: Option<PathBuf>,
+    /// Work on these hosts, in place of the file's
+    #[arg(long, global = true, value_name = "A,B", value_parser = parse_hosts)]
+    pub hosts: Option<Hosts>,
+    /// Work on some of the file's hosts
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',')]
+    pub limit: Vec<String>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Operator(OperatorCommand),
+    #[command(flatten)]
+    OnHost(Part),
+}
+
+#[derive(Subcommand)]
+pub enum OperatorCommand {
+    /// Check the file, without connecting to anything
+    Validate(Validate),
+    /// Start the file's revision beside the running one, and swap once it is healthy
+    Deploy(Deploy),
+    /// Change the number of replicas of the running revision
+    Scale(Scale),
+    /// Drain and stop the replicas, and keep them stopped
+    Stop(Switch),
+    /// Start what is stopped, or create an accessory from its file
+    Start(Switch),
+    /// Roll the running revision again, or apply a change to an accessory's file
+    Restart(Restart),
+    /// Return every host to an earlier revision
+    Rollback(Rollback),
+    /// Show what runs on each host
+    Status(Status),
+    /// Show who changed what, when, and how it ended
+    History(Selection),
+    /// Show the output of all replicas, merged
+    Logs(Logs),
+    /// Show what the agents saw and did, and why
+    Events(Events),
+    /// Show the CPU and memory of each replica
+    Stats(Selection),
+    /// Run a command in a replica
+    Exec(Exec),
+    /// Run a command in a one-off copy of the running revision
+    Run(Run),
+    /// Write an accessory's data to a local file
+    Backup(Backup),
+    /// Replace an accessory's data with that of a local file
+    Restore(Restore),
+    /// Remove the revisions and images that are no longer kept
+    Prune(Prune),
+    /// Drain and remove a service
+    Delete(Delete),
+    /// Work on all members of a group
+    #[command(subcommand)]
+    Group(GroupCommand),
+    /// Work on whole hosts
+    #[command(subcommand)]
+    Host(HostCommand),
+}
+
+impl OperatorCommand {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Validate(_) => "validate",
+            Self::Deploy(_) => "deploy",
+            Self::Scale(_) => "scale",
+            Self::Rollback(_) => "rollback",
+            Self::Status(_) => "status",
+            Self::History(_) => "history",
+            Self::Logs(_) => "logs",
+            Self::Stop(_) => "stop",
+            Self::Start(_) => "start",
+            Self::Restart(_) => "restart",
+            Self::Events(_) => "events",
+            Self::Stats(_) => "stats",
+            Self::Exec(_) => "exec",
+            Self::Run(_) => "run",
+            Self::Backup(_) => "backup",
+            Self::Restore(_) => "restore",
+            Self::Group(GroupCommand::Install(_)) => "group install",
+            Self::Group(GroupCommand::Status(_)) => "group status",
+            Self::Group(GroupCommand::Rollback(_)) => "group rollback",
+            Self::Group(GroupCommand::Uninstall(_)) => "group uninstall",
+            Self::Prune(_) => "prune",
+            Self::Delete(_) => "delete",
+            Self::Host(HostCommand::Reset(_)) => "host reset",
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum GroupCommand {
+    /// Deploy every member, in the order of their needs; if one fails, all stay as they were
+    Install(Install),
+    /// Show each member
+    Status(Check),
+    /// Undo the group's last change
+    Rollback(Return),
+    /// Delete the services, in reverse order; accessories stay
+    Uninstall(Uninstall),
+}
+
+#[derive(Subcommand)]
+pub enum HostCommand {
+    /// Remove everything of cutover's from the hosts, with no drain; volumes stay
+    Reset(Consent),
+}

@@ -1,0 +1,124 @@
+//! `exec` and `run`
+
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::time::Duration;
+
+use cutover_fleet::Visit;
+use cutover_wire::console::{Chunk, Input, Job, Size};
+use cutover_wire::{Code, Failure};
+use rustix::termios::{self, OptionalActions, Termios};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::arguments::{Exec, Options, Run, Selection, Terminal};
+use crate::output::{Done, Failed, Output};
+use crate::scope::Scope;
+
+pub async fn exec(arguments: Exec, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let job = Job::Exec { index: arguments.replica, command: arguments.command };
+    attend(job, arguments.selection, arguments.terminal, options, output).await
+}
+
+pub async fn run(arguments: Run, options: &Options, output: &Output) -> Result<Done, Failed> {
+    attend(
+        Job::Run { command: arguments.command },
+        arguments.selection,
+        arguments.terminal,
+        options,
+        output,
+    )
+    .await
+}
+
+async fn attend(
+    job: Job,
+    selection: Selection,
+    terminal: Terminal,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
+    let scope = Scope::new(options, Duration::ZERO, output)?;
+    let visit = Visit::find(&scope.reach, &scope.to_change(selection)?).await?;
+    output.clear();
+    let is_interactive = stdin().is_terminal() && stdout().is_terminal() && !output.is_json;
+    let size = (terminal.tty || (is_interactive && !terminal.no_tty)).then(window_size);
+    let _raw = size.and_then(|_| RawMode::enter());
+
+    let (input, receiver) = mpsc::channel(1);
+    if size.is_some() {
+        tokio::spawn(follow_window(input.clone()));
+    }
+    tokio::spawn(async move {
+        if size.is_some() && !stdin().is_terminal() {
+            // A terminal's input has no end, and an engine would close its output too.
+            let (typed, mut keys) = mpsc::channel(1);
+            let pass_on = async {
+                while let Some(key @ Input::Data(_)) = keys.recv().await {
+                    input.send(key).await.ok();
+                }
+            };
+            tokio::join!(cutover_fleet::feed(tokio::io::stdin(), &typed, drop), pass_on).0.ok();
+        } else if cutover_fleet::feed(tokio::io::stdin(), &input, drop).await.is_err() {
+            input.send(Input::End).await.ok();
+        }
+    });
+
+    let (mut out, mut errors) = (Vec::new(), Vec::new());
+    let show = |chunk| {
+        let (sink, data): (&mut dyn Write, _) = match (chunk, output.is_json) {
+            (Chunk::Output(data), true) => (&mut out, data),
+            (Chunk::Error(data), true) => (&mut errors, data),
+            (Chunk::Output(data), false) => (&mut stdout(), data),
+            (Chunk::Error(data), false) => (&mut stderr(), data),
+        };
+        let written = sink.write_all(&data.0).and_then(|()| sink.flush());
+        written.map_err(|error| {
+            Failure::new(
+                Code::Internal,
+                format!("the command's output could not be written here: {error}"),
+            )
+        })
+    };
+    let code = visit.run(job, size, receiver, show).await?;
+    let text = String::from_utf8_lossy;
+    let data = json!({"host": visit.host(), "exit_code": code, "stdout": text(&out), "stderr": text(&errors)});
+    Ok(Done { exit_code: code.try_into().unwrap_or(1), ..Done::new(data, []) })
+}
+
+fn window_size() -> Size {
+    let window = termios::tcgetwinsize(stdout())
+        .or_else(|_| termios::tcgetwinsize(stdin()))
+        .ok()
+        .filter(|it| it.ws_row > 0);
+    window.map_or(Size { rows: 24, columns: 80 }, |window| Size {
+        rows: window.ws_row,
+        columns: window.ws_col,
+    })
+}
+
+async fn follow_window(input: mpsc::Sender<Input>) -> Option<()> {
+    let mut changes = signal(SignalKind::window_change()).ok()?;
+    loop {
+        changes.recv().await?;
+        input.send(Input::Resize(window_size())).await.ok()?;
+    }
+}
+
+/// While it lives, every key goes to the command, Ctrl-C included.
+struct RawMode(Termios);
+
+impl RawMode {
+    fn enter() -> Option<Self> {
+        let before = termios::tcgetattr(stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        termios::tcsetattr(stdin(), OptionalActions::Now, &raw).ok().map(|()| Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        termios::tcsetattr(stdin(), OptionalActions::Now, &self.0).ok();
+    }
+}

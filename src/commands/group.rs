@@ -1,0 +1,152 @@
+//! `group install`, `status`, `rollback` and `uninstall`
+
+use std::time::Duration;
+
+use cutover_fleet::group::{self, Report};
+use cutover_fleet::{OnHost, Operator, Partial};
+use cutover_spec::{GroupFile, Host, Member, Purpose, Selector};
+use cutover_wire::report::{Health, ReplicaState, ServiceStatus};
+use serde_json::json;
+
+use super::status::{conclude, findings, remarks};
+use crate::arguments::{GroupCommand, Options};
+use crate::output::{Done, Failed, Output, listed, word};
+use crate::scope::members;
+
+pub async fn run(
+    command: GroupCommand,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
+    let purpose = if matches!(command, GroupCommand::Install(_)) {
+        Purpose::Release
+    } else {
+        Purpose::Address
+    };
+    let (file, operator) = (options.group(purpose, output)?, Operator::of_this_machine());
+    let reach = |wait_lock| options.reach(members(&file), wait_lock, output);
+    let (verb, report) = match command {
+        GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
+        GroupCommand::Install(it) => (
+            "install",
+            group::install(
+                &reach(it.locking.wait_lock)?,
+                &operator,
+                &file,
+                it.rev,
+                it.start_accessories,
+            )
+            .await?,
+        ),
+        GroupCommand::Rollback(it) => (
+            "rollback",
+            group::rollback(
+                &reach(it.locking.wait_lock)?,
+                &operator,
+                &file,
+                it.to_revision,
+                it.current_secrets,
+            )
+            .await?,
+        ),
+        GroupCommand::Uninstall(it) => {
+            ("uninstall", group::uninstall(&reach(it.locking.wait_lock)?, &operator, &file).await?)
+        }
+    };
+    let mut data = json!(report);
+    data["group"] = json!(file.name);
+    let done = Done::new(data, [format!("group {verb} report: {}", summary(&report))]);
+    match report.error {
+        Some(error) => Err(Failed::from(error).with(done)),
+        None => Ok(done),
+    }
+}
+
+fn summary(report: &Report) -> String {
+    let has_failed = report.error.is_some();
+    let parts = [
+        ("applied", &report.applied, true),
+        ("failed", &report.failed, has_failed),
+        ("skipped", &report.skipped, has_failed),
+        ("rolled back", &report.rolled_back, false),
+    ];
+    let shown = parts.iter().filter(|(_, names, always)| *always || !names.is_empty());
+    shown
+        .map(|(label, names, _)| format!("{label} [{}]", listed(*names)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+async fn status(
+    file: &GroupFile,
+    checks: bool,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
+    let reach = options.reach(members(file), Duration::ZERO, output)?;
+    let selector = Selector::of_group(&file.name);
+    let Partial { answers, failures } =
+        cutover_fleet::status(&reach, &selector, &options.accessories(members(file))).await?;
+    group::strangers(file, &answers).into_iter().for_each(&*reach.sink);
+
+    let (mut lines, mut found) = (Vec::new(), Vec::new());
+    for member @ Member { name, service, .. } in &file.members {
+        if options.hosts.is_none() {
+            cutover_fleet::left_behind(service, answers.iter().map(|it| &it.value))
+                .into_iter()
+                .for_each(&*reach.sink);
+        }
+        let own: Vec<_> =
+            answers.iter().filter(|it| it.value.service == service.name).cloned().collect();
+        let hosts: Vec<&Host> =
+            reach.targets.iter().filter(|it| it.serves(service)).map(|it| &it.host).collect();
+        let kind = if service.name.is_accessory() { "accessory" } else { "service" };
+        lines.extend((!lines.is_empty()).then(String::new));
+        lines.push(format!("=== {}/{name} ({kind}) ===", file.name));
+        for host in &hosts {
+            lines.push(format!("host: {host}"));
+            match own.iter().find(|it| it.host == **host) {
+                Some(OnHost { value, .. }) => lines.extend(block(member, value)),
+                None if failures.iter().any(|it| it.host == **host) => {
+                    lines.push("the host did not answer".to_owned())
+                }
+                None => lines.push("not installed".to_owned()),
+            }
+        }
+        found.extend(
+            findings(&hosts, &own, &Selector::from(&service.name))
+                .into_iter()
+                .filter(|_| !hosts.is_empty()),
+        );
+    }
+    conclude(
+        Failed::unless_empty(failures, Done::new(json!({"services": answers}), lines))?,
+        checks,
+        &found,
+    )
+}
+
+fn block(member: &Member, status: &ServiceStatus) -> Vec<String> {
+    let is_remarkable = matches!(status.health, Health::Stopped | Health::Idle);
+    let state = if is_remarkable { format!(" ({})", word(status.health)) } else { String::new() };
+    let mut lines =
+        vec![format!("replicas: live {} / expected {}{state}", status.live, status.desired)];
+    lines.extend(
+        status.revision.iter().map(|revision| format!("revision: {}.{revision}", status.service)),
+    );
+    lines.extend(
+        (!status.volumes.is_empty()).then(|| format!("volumes: {}", listed(&status.volumes))),
+    );
+    lines.extend(status.replicas.iter().map(|replica| {
+        let state = word(replica.state).replace('_', " ");
+        let health = match (replica.state, &replica.check, &replica.detail) {
+            (ReplicaState::Ready, Some(answer), _) => answer.clone(),
+            (ReplicaState::Ready, None, _) => "running".to_owned(),
+            (_, _, Some(detail)) => format!("{state} ({detail})"),
+            (_, _, None) => state,
+        };
+        format!("health({}): {health}", replica.name)
+    }));
+    lines.extend(remarks(status, Some(&member.service)));
+    lines
+}

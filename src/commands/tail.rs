@@ -1,0 +1,80 @@
+//! `logs` and `events`
+
+use std::time::Duration;
+
+use cutover_fleet::{Error, HostFailure, OnHost, Partial, Tail};
+use cutover_wire::report::{Happening, LogLine};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::arguments::{Events, Logs, Options};
+use crate::output::{Done, Failed, Output, print};
+use crate::scope::Scope;
+
+type Each<'a, T> = &'a dyn Fn(Result<OnHost<T>, &HostFailure>);
+
+pub async fn logs(arguments: Logs, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, Duration::ZERO, output)?;
+    let tail =
+        Tail::of_logs(&scope.reach, &scope.to_look_at(arguments.selection), arguments.tail).await?;
+    let text = |OnHost { host, value: line }: &OnHost<LogLine>| {
+        format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text)
+    };
+    let follow =
+        arguments.follow.then_some(async |each: Each<'_, LogLine>| tail.follow(each).await);
+    show("lines", &tail.recent, text, follow, output).await
+}
+
+pub async fn events(arguments: Events, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, Duration::ZERO, output)?;
+    let count = arguments.tail.unwrap_or(if arguments.since.is_some() { u32::MAX } else { 100 });
+    let tail = Tail::of_events(
+        &scope.reach,
+        &scope.to_look_at(arguments.selection),
+        arguments.since,
+        count,
+    )
+    .await?;
+    let text = |OnHost { host, value: event }: &OnHost<Happening>| {
+        let subject = event
+            .replica
+            .as_ref()
+            .map(ToString::to_string)
+            .or(event.service.as_ref().map(ToString::to_string));
+        format!(
+            "{:.3} [{host}] {}{}: {}",
+            event.time,
+            subject.map(|it| it + " ").unwrap_or_default(),
+            event.kind,
+            event.message
+        )
+    };
+    let follow =
+        arguments.follow.then_some(async |each: Each<'_, Happening>| tail.follow(each).await);
+    show("events", &tail.recent, text, follow, output).await
+}
+
+/// Following ends only when no host or no reader is left.
+async fn show<T: Serialize>(
+    key: &str,
+    recent: &Partial<OnHost<T>>,
+    text: impl Fn(&OnHost<T>) -> String,
+    follow: Option<impl AsyncFnOnce(Each<'_, T>) -> Error>,
+    output: &Output,
+) -> Result<Done, Failed> {
+    let Some(follow) = follow else {
+        let done = Done::new(json!({key: recent.answers}), recent.answers.iter().map(text));
+        return Failed::unless_empty(recent.failures.clone(), done);
+    };
+    let show = |line: &OnHost<T>| {
+        let is_read = if output.is_json { print(json!(line)) } else { print(text(line)) };
+        if !is_read {
+            std::process::exit(0);
+        }
+    };
+    let warn =
+        |lost: &HostFailure| output.note(format!("warning: [{}] {}", lost.host, lost.failure));
+    recent.failures.iter().for_each(warn);
+    recent.answers.iter().for_each(show);
+    Err(follow(&|line| line.map_or_else(warn, |line| show(&line))).await.into())
+}
