@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Duty, Revision, ServiceName, Template};
+use cutover_spec::{Amount, Policy, Revision, ServiceName, Template};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Desired {
@@ -19,7 +19,7 @@ pub enum Desired {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
-    /// The new revision starts, and gets no traffic.
+    /// The first replicas of the new revision start. They get only the traffic of a trial.
     Gating,
     /// The new revision gets traffic.
     Serving,
@@ -41,6 +41,8 @@ pub struct Goal {
     pub restart_after: Option<Duration>,
     /// Its replicas stay, drained and not running.
     pub is_stopped: bool,
+    /// An earlier revision whose replicas stay, unrouted, as far as the surge leaves room.
+    pub standby: Option<Revision>,
 }
 
 impl Goal {
@@ -48,13 +50,15 @@ impl Goal {
         service: &ServiceName,
         revision: Revision,
         template: &Template,
+        policy: &Policy,
         count: u32,
         declared: u32,
     ) -> Self {
-        let runs_once = service.is_accessory()
-            || template.duty == Duty::Singleton
-            || template.fixed_port().is_some();
-        let budget = if runs_once { Budget::stop_first(count) } else { Budget::start_first(count) };
+        let budget = if template.runs_once(service) {
+            Budget::stop_first(count)
+        } else {
+            Budget::of(policy.max_surge, policy.max_unavailable, count)
+        };
         Self {
             revision,
             count,
@@ -64,6 +68,7 @@ impl Goal {
             proving_time: template.proving_time(),
             restart_after: (!service.is_accessory()).then_some(template.health.restart_after),
             is_stopped: false,
+            standby: None,
         }
     }
 }
@@ -76,6 +81,32 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// As in Kubernetes, a surge rounds up and the unavailable down: 25% of 6 is 2 and 1. Where both
+    /// come to 0, one may be unavailable, or nothing could move.
+    pub fn of(max_surge: Amount, max_unavailable: Amount, count: u32) -> Self {
+        let hundredths = |amount| match amount {
+            Amount::Count(replicas) => u64::from(replicas) * 100,
+            Amount::Percent(percent) => u64::from(percent) * u64::from(count),
+        };
+        let at_most_count = |replicas: u64| replicas.min(count.into()) as u32;
+        let surge = at_most_count(hundredths(max_surge).div_ceil(100));
+        let unavailable = at_most_count(hundredths(max_unavailable) / 100);
+        Self {
+            surge,
+            unavailable: if surge == 0 { unavailable.max(count.min(1)) } else { unavailable },
+        }
+    }
+
+    /// Whether all old replicas stay until all new ones are ready.
+    pub fn keeps_all(self, count: u32) -> bool {
+        self.surge >= count && self.unavailable == 0
+    }
+
+    /// Whether there may be a time with no replica at all.
+    pub fn allows_none(self, count: u32) -> bool {
+        count > 0 && self.unavailable >= count
+    }
+
     /// Start all, swap once.
     pub fn start_first(count: u32) -> Self {
         Self { surge: count, unavailable: 0 }

@@ -2,7 +2,7 @@
 
 use cutover_spec::ReplicaName;
 
-use crate::{Condition, Goal, Moment, Observed};
+use crate::{Condition, Goal, Moment, Observed, Stage};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Gate {
@@ -19,8 +19,9 @@ pub enum Refusal {
     TimedOut,
 }
 
-/// Judges the replicas of `goal` by what they have done since the rollout `began`.
-pub fn gate(goal: &Goal, began: Moment, observed: &Observed, now: Moment) -> Gate {
+/// Judges the replicas of `goal` by what they have done since the rollout `began`. While it is gated,
+/// as many must pass as the budget has room for; after that, all.
+pub fn gate(goal: &Goal, stage: Stage, began: Moment, observed: &Observed, now: Moment) -> Gate {
     let (mut ready, mut proven, mut wakes) = (0, 0, Vec::new());
     for replica in observed.replicas.iter().filter(|replica| replica.belongs_to(&goal.revision)) {
         let failed = |why| Gate::Failed { replica: replica.name.clone(), why };
@@ -40,7 +41,11 @@ pub fn gate(goal: &Goal, began: Moment, observed: &Observed, now: Moment) -> Gat
             Condition::Creating | Condition::Halting | Condition::Exited { .. } => {}
         }
     }
-    if proven >= goal.count.min(goal.budget.surge + goal.budget.unavailable) {
+    let needed = match stage {
+        Stage::Gating => goal.count.min(goal.budget.surge + goal.budget.unavailable),
+        Stage::Serving => goal.count,
+    };
+    if proven >= needed {
         return Gate::Passed { ready: proven.min(goal.count) };
     }
     match wakes.into_iter().min_by_key(|(at, _)| *at) {

@@ -8,6 +8,7 @@ mod headcount;
 mod observed;
 mod plan;
 pub mod revision;
+pub mod tally;
 pub mod waves;
 
 pub use desired::{Budget, Desired, Goal, Stage};

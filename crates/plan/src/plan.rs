@@ -12,6 +12,8 @@ use crate::{Condition, Desired, Goal, Moment, Observed, Replica, Stage, Traffic,
 pub struct Plan {
     /// The replicas that get traffic, sorted.
     pub route: Vec<ReplicaName>,
+    /// The ready replicas of a revision that is being gated, which may get the traffic of a trial.
+    pub candidates: Vec<ReplicaName>,
     pub actions: Vec<Action>,
     pub waits: Vec<Wait>,
     /// When to plan again if nothing happens before.
@@ -75,17 +77,31 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// Gives `goal` the traffic. The replicas of `spared` stay, unrouted, unless their room is needed.
-    fn converge(&mut self, goal: &'a Goal, wanted: u32, spared: Option<&Goal>) {
+    /// Gives `goal` the traffic. The replicas of `from`, or of the standby, stay unless their room is
+    /// needed.
+    fn converge(&mut self, goal: &'a Goal, wanted: u32, from: Option<&'a Goal>) {
         let new = count(goal, wanted, self.observed, self.now);
-        let floor = wanted.saturating_sub(goal.budget.unavailable);
-        self.route(Some(&new), floor, None);
-        if let Some(spared) = spared.filter(|_| new.missing == 0) {
-            let replicas = self.observed.replicas.iter();
-            self.staying
-                .extend(replicas.filter(|r| r.belongs_to(&spared.revision)).map(|r| &r.name));
+        let ceiling = wanted.max(from.map_or(0, |from| from.count)) + goal.budget.surge;
+        // An old replica that stays anyway may as well serve.
+        let is_sparing = from.is_some() && new.missing == 0;
+        let floor =
+            if is_sparing { wanted } else { wanted.saturating_sub(goal.budget.unavailable) };
+        self.route(Some(&new), floor);
+
+        let spared =
+            from.map(|from| &from.revision).filter(|_| is_sparing).or(goal.standby.as_ref());
+        if let Some(spared) = spared.filter(|_| !goal.is_stopped) {
+            let room = (ceiling as usize)
+                .saturating_sub(self.staying.len() + new.kept.len() + new.missing as usize);
+            let is_spare = |r: &&Replica| {
+                r.belongs_to(spared)
+                    && !self.staying.contains(&r.name)
+                    && (is_sparing || !r.has_exited())
+            };
+            let mut spares: Vec<_> = self.observed.replicas.iter().filter(is_spare).collect();
+            spares.sort_by_key(|replica| (!replica.is_ready(), replica.index));
+            self.staying.extend(spares.into_iter().take(room).map(|replica| &replica.name));
         }
-        let ceiling = wanted.max(spared.map_or(0, |spared| spared.count)) + goal.budget.surge;
         self.fill(&[new], ceiling);
     }
 
@@ -94,14 +110,18 @@ impl<'a> Pass<'a> {
         let floor = from.map_or(to.count, |from| from.count).saturating_sub(to.budget.unavailable);
         let old = from.map(|from| count(from, floor, self.observed, self.now));
         let new = count(to, to.count, self.observed, self.now);
-        self.route(old.as_ref(), floor, Some(&to.revision));
+        self.route(old.as_ref(), floor);
+        let candidates =
+            new.kept.iter().filter(|r| r.is_ready() && !self.plan.route.contains(&r.name));
+        self.plan.candidates = candidates.map(|replica| replica.name.clone()).collect();
+        self.plan.candidates.sort();
         let ceiling = to.count.max(from.map_or(0, |from| from.count)) + to.budget.surge;
         self.fill(&old.into_iter().chain([new]).collect::<Vec<_>>(), ceiling);
     }
 
     /// Routes the ready replicas of `main`. Replicas of other revisions that serve already go on
     /// serving while fewer than `floor` of those have proven themselves.
-    fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32, gated: Option<&Revision>) {
+    fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32) {
         if main.is_some_and(|main| main.goal.is_stopped) {
             return;
         }
@@ -110,10 +130,10 @@ impl<'a> Pass<'a> {
         let proofs = || kept.iter().filter_map(|replica| replica.proven_at(proving_time));
         let proven = proofs().filter(|at| *at <= self.now).count();
 
-        let own = [main.map(|main| &main.goal.revision), gated];
+        let own = main.map(|main| &main.goal.revision);
         let stand_ins: Vec<_> = (self.observed.replicas.iter())
             .filter(|r| r.traffic == Traffic::Serving && r.is_ready() && !r.removing)
-            .filter(|r| r.revision.is_some() && !own.contains(&r.revision.as_ref()))
+            .filter(|r| r.revision.is_some() && r.revision.as_ref() != own)
             .take((floor as usize).saturating_sub(proven))
             .collect();
         if !stand_ins.is_empty() {

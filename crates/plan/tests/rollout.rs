@@ -18,6 +18,7 @@ fn goal(revision: &str, count: u32) -> Goal {
         proving_time: Duration::ZERO,
         restart_after: Some(60 * SECOND),
         is_stopped: false,
+        standby: None,
     }
 }
 
@@ -158,7 +159,10 @@ fn a_rollout_starts_all_swaps_once_and_stops_the_old_after_the_commit() {
     let mut host = Model::running(&a);
     host.settle(&rollout(&a, &b, Stage::Gating));
     assert_eq!(host.route(), ["a.1", "a.2", "a.3"]);
-    assert_eq!(gate(&b, Moment::ZERO, &host.observed, host.now), Gate::Passed { ready: 3 });
+    assert_eq!(
+        gate(&b, Stage::Gating, Moment::ZERO, &host.observed, host.now),
+        Gate::Passed { ready: 3 }
+    );
 
     host.step(&rollout(&a, &b, Stage::Serving));
     assert_eq!(host.route(), ["b.1", "b.2", "b.3"]);
@@ -230,7 +234,11 @@ fn the_gate_fails_on_an_exit_a_relapse_or_the_deadline() {
     ] {
         let mut host = Model::running(&b);
         host.replica("b.1").condition = condition;
-        assert_eq!(gate(&b, began, &host.observed, now * SECOND), expected, "{condition:?}");
+        assert_eq!(
+            gate(&b, Stage::Gating, began, &host.observed, now * SECOND),
+            expected,
+            "{condition:?}"
+        );
     }
 }
 
@@ -312,6 +320,25 @@ fn an_accessory_is_never_replaced_for_its_check() {
     assert_eq!(host.plan(&Desired::Steady(db)).actions, []);
 }
 
+#[test]
+fn a_standby_makes_a_rollback_one_swap_and_gives_way_to_a_new_rollout() {
+    let (a, c) = (goal("a", 2), goal("c", 2));
+    let b = Goal { standby: Some(a.revision.clone()), ..goal("b", 2) };
+    let on_standby = || {
+        let mut host = Model::running(&a);
+        host.settle(&Desired::Steady(b.clone()));
+        assert_eq!((host.route(), host.all().len()), (vec!["b.1", "b.2"], 4));
+        host
+    };
+    let mut host = on_standby();
+    host.step(&rollout(&b, &a, Stage::Serving));
+    assert_eq!((host.route(), host.created), (vec!["a.1", "a.2"], 4));
+
+    let mut host = on_standby();
+    host.settle(&rollout(&b, &c, Stage::Gating));
+    assert_eq!(host.all(), ["b.1", "b.2", "c.1", "c.2"]);
+}
+
 #[derive(Debug, Clone)]
 enum Turn {
     Step,
@@ -346,7 +373,7 @@ proptest! {
                     attempt = Some((goal(&format!("r{revision}"), count), Stage::Gating));
                 }
                 (Turn::Advance, Some((to, Stage::Gating))) => {
-                    if matches!(gate(&to, host.now, &host.observed, host.now), Gate::Passed { .. }) {
+                    if matches!(gate(&to, Stage::Gating, host.now, &host.observed, host.now), Gate::Passed { .. }) {
                         attempt = Some((to, Stage::Serving));
                     }
                 }
@@ -366,10 +393,10 @@ proptest! {
             };
             let is_capacity = |r: &Replica| r.traffic == Traffic::Serving && r.is_ready();
             let is_gated = |r: &Replica| gated.is_some() && r.revision.as_ref() == gated;
-            let before = host.names(|r| is_capacity(r) && !is_gated(r)).len();
+            let (before, gated_before) = (host.names(is_capacity).len(), host.names(|r| is_capacity(r) && is_gated(r)).len());
             host.step(&desired);
             prop_assert!(host.names(is_capacity).len() >= before.min(wanted as usize));
-            prop_assert!(host.names(|r| is_capacity(r) && is_gated(r)).is_empty());
+            prop_assert!(host.names(|r| is_capacity(r) && is_gated(r)).len() <= gated_before);
         }
         let desired = Desired::Steady(committed.clone());
         host.settle(&desired);

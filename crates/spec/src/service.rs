@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template};
+use crate::{Host, Policy, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template};
 
 /// The most hosts that one file may list.
 pub const MAX_HOSTS: usize = 1000;
@@ -29,6 +29,7 @@ pub struct Service {
     pub content_revision: Revision,
     /// How many earlier revisions stay on a host for rollback.
     pub keep: u32,
+    pub policy: Policy,
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
     pub template: Template,
     pub secret_sources: BTreeMap<String, SecretSource>,

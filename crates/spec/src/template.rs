@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, ImageRef, Schedule, Secret};
+use crate::{Group, ImageRef, Schedule, Secret, ServiceName};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
@@ -59,6 +59,11 @@ impl Template {
     /// A port of the host that a replica holds, so that no second one can run beside it.
     pub fn fixed_port(&self) -> Option<u16> {
         self.ports.iter().find_map(|port| port.host)
+    }
+
+    /// Whether no second copy may run beside the first, so that the old one must stop first.
+    pub fn runs_once(&self, service: &ServiceName) -> bool {
+        service.is_accessory() || self.duty == Duty::Singleton || self.fixed_port().is_some()
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.

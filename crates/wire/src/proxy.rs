@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_spec::{Listen, ReplicaName, ServiceName};
+use cutover_spec::{Listen, ReplicaName, Revision, ServiceName, Share};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,11 +24,26 @@ pub struct Route {
     pub targets: Vec<Target>,
     /// How long a request waits for a target while there is none, before it gets a 503.
     pub hold: Duration,
+    /// A new revision that gets a part of the requests. `targets` get the rest.
+    pub trial: Option<Trial>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub revision: Revision,
+    pub targets: Vec<Target>,
+    pub share: Share,
+    /// A request that carries it goes to the trial, whatever the share.
+    pub preview_token: Option<String>,
+    /// Once so many of its requests have failed since the last `Tallies`, and they are at least half,
+    /// it gets no more until the next. So a bad release meets few requests while its verdict travels.
+    pub fuse: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub name: ReplicaName,
+    pub revision: Revision,
     pub address: SocketAddr,
 }
 
@@ -56,6 +71,9 @@ pub enum Request {
     /// with no answer, another proxy may have it. A gateway outlives upgrades, so every later
     /// release must take this request.
     Serve(ServiceName),
+    /// Answers with a `BTreeMap<Revision, Tally>` of the revisions that the service has targets of,
+    /// counted from when each came into the route.
+    Tallies(ServiceName),
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

@@ -80,6 +80,7 @@ pub(crate) fn read(
     };
     Some(Service {
         name: name?,
+        policy: crate::Policy::default(),
         path: source.path.clone(),
         folder: source.folder.clone(),
         hosts,

@@ -1,0 +1,92 @@
+//! How a service is rolled. None of it is part of a revision, so a change to it rolls nothing. Hosts
+//! store it.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub max_surge: Amount,
+    pub max_unavailable: Amount,
+    /// Rising shares of the traffic, each verified, before the full swap.
+    pub traffic: Vec<Share>,
+    /// Present wherever there are `traffic` steps.
+    pub verify: Option<Verify>,
+    /// How long the old replicas stay, unrouted, after a deploy.
+    pub standby: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            max_surge: Amount::Percent(100),
+            max_unavailable: Amount::Count(0),
+            traffic: Vec::new(),
+            verify: None,
+            standby: Duration::ZERO,
+        }
+    }
+}
+
+/// A number of replicas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    Count(u32),
+    Percent(u32),
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+/// A part of all requests, in hundredths of a percent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Share(pub u16);
+
+impl Share {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(10_000);
+
+    pub fn fraction(self) -> f64 {
+        f64::from(self.0) / f64::from(Self::ALL.0)
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", f64::from(self.0) / 100.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Verify {
+    /// The file's `for`: how long each step is watched.
+    pub duration: Duration,
+    pub max_error_rate: Share,
+    pub max_p99: Option<Duration>,
+    /// With fewer requests to the new revision, over all hosts, there is no verdict.
+    pub min_requests: u32,
+    /// `on_low_traffic: fail`
+    pub needs_traffic: bool,
+}
+
+impl Default for Verify {
+    fn default() -> Self {
+        Self {
+            duration: Duration::from_secs(30),
+            max_error_rate: Share(100),
+            max_p99: None,
+            min_requests: 20,
+            needs_traffic: false,
+        }
+    }
+}
