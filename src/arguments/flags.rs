@@ -37,13 +37,25 @@ pub struct Validate {
 }
 
 #[derive(Args)]
-pub struct Deploy {
+pub struct Plan {
     /// The image to run, in place of the file's
     #[arg(long)]
     pub image: Option<ImageRef>,
     /// The revision's name [default: git's HEAD, or a hash of the file]
     #[arg(long, value_name = "REVISION", value_parser = Revision::requested)]
     pub rev: Option<Revision>,
+    /// Start and gate it, but give it only requests with a preview token, until `promote` or `abort`
+    #[arg(long)]
+    pub hold: bool,
+}
+
+#[derive(Args)]
+pub struct Deploy {
+    #[command(flatten)]
+    pub release: Plan,
+    /// Show what would be done, as `plan` does
+    #[arg(long)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub locking: Locking,
 }

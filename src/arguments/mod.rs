@@ -52,8 +52,14 @@ pub enum Command {
 pub enum OperatorCommand {
     /// Check the file, without connecting to anything
     Validate(Validate),
+    /// Show what a deploy would do on the live hosts, and change nothing
+    Plan(Plan),
     /// Start the file's revision beside the running one, and swap once it is healthy
     Deploy(Deploy),
+    /// Give the held revision the traffic
+    Promote(Switch),
+    /// Remove the held revision
+    Abort(Switch),
     /// Change the number of replicas of the running revision
     Scale(Scale),
     /// Drain and stop the replicas, and keep them stopped
@@ -99,6 +105,9 @@ impl OperatorCommand {
         match self {
             Self::Validate(_) => "validate",
             Self::Deploy(_) => "deploy",
+            Self::Plan(_) => "plan",
+ Self::Promote(_) => "promote",
+ Self::Abort(_) => "abort",
             Self::Scale(_) => "scale",
             Self::Rollback(_) => "rollback",
             Self::Status(_) => "status",

@@ -1,8 +1,8 @@
-//! `deploy`, `scale`, `stop`, `start`, `restart` and `rollback`
+//! `deploy`, `promote`, `abort`, `scale`, `stop`, `start`, `restart` and `rollback`
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use cutover_fleet::{Operator, Rolled};
+use cutover_fleet::{Operator, Rolled, Verdict};
 use cutover_spec::{Host, Listen, Selector, Service};
 
 use cutover_wire::report::Action;
@@ -23,16 +23,30 @@ fn subject(rolled: &Rolled, before_revision: &str) -> String {
 }
 
 fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
-    let unchanged = if rolled.changed { "" } else { " (no change)" };
-    Done::new(rolled, [format!("{verb} {}{unchanged}", subject(rolled, before_revision))])
+    let is_unverified = rolled.verification.iter().any(|step| step.verdict == Verdict::Unverified);
+    let remark = match rolled.changed {
+        true if is_unverified => " (unverified: too little traffic)",
+        true => "",
+        false => " (no change)",
+    };
+    Done::new(rolled, [format!("{verb} {}{remark}", subject(rolled, before_revision))])
 }
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let service = options.release(arguments.image, output)?;
+    let service = options.release(arguments.release.image, output)?;
     let reach = options.reach([&service], arguments.locking.wait_lock, output)?;
     let rolled =
-        cutover_fleet::deploy(&reach, &Operator::of_this_machine(), &service, arguments.rev)
+        cutover_fleet::deploy(&reach, &Operator::of_this_machine(), &service, arguments.release.rev, arguments.release.hold)
             .await?;
+    if let Some(token) = &rolled.preview_token {
+        let lines = [
+            format!("preview token: {token}"),
+            format!("  send it in the header `Cutover-Preview`, or open any page with ?cutover_preview={token}"),
+            "  `cutover promote` or `cutover abort` ends the hold".to_owned(),
+            format!("held {}", subject(&rolled, "")),
+        ];
+        return Ok(Done::new(&rolled, lines));
+    }
     let is_first = rolled.hosts.iter().all(|host| host.previous.is_none());
     if is_first && reach.hosts() == [&Host::Local] && !output.is_json {
         output.note(first_steps(&service, options));
@@ -175,4 +189,21 @@ pub async fn restart(
         None => cutover_fleet::restart(&scope.reach, &operator, &selector).await?,
     };
     Ok(done("restarted", "", &rolled))
+}
+
+pub async fn promote(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
+    let selector = scope.to_change(arguments.selection)?;
+    Ok(done("promoted", "", &cutover_fleet::promote(&scope.reach, &Operator::of_this_machine(), &selector).await?))
+}
+
+pub async fn abort(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
+    let selector = scope.to_change(arguments.selection)?;
+    let aborted = cutover_fleet::abort(&scope.reach, &Operator::of_this_machine(), &selector).await?;
+    let line = match &aborted.revision {
+        Some(revision) => format!("aborted {} rev={revision} on {} host(s)", aborted.service, aborted.hosts.len()),
+        None => format!("no revision of {} is held", aborted.service),
+    };
+    Ok(Done::new(&aborted, [line]))
 }

@@ -6,6 +6,7 @@ mod console;
 mod group;
 mod history;
 mod removal;
+mod plan;
 mod stats;
 mod status;
 mod tail;
@@ -13,7 +14,7 @@ mod validate;
 
 use cutover_wire::Failure;
 
-use crate::arguments::{HostCommand, OperatorCommand, Options};
+use crate::arguments::{Deploy, HostCommand, OperatorCommand, Options};
 use crate::output::{Done, Failed, Output};
 
 pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -25,6 +26,9 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
     let outcome = runtime.block_on(async {
         match command {
             OperatorCommand::Validate(arguments) => validate::run(arguments, options, output).await,
+            OperatorCommand::Plan(release) | OperatorCommand::Deploy(Deploy { release, dry_run: true, .. }) => plan::run(release, options, output).await,
+            OperatorCommand::Promote(arguments) => change::promote(arguments, options, output).await,
+            OperatorCommand::Abort(arguments) => change::abort(arguments, options, output).await,
             OperatorCommand::Deploy(arguments) => change::deploy(arguments, options, output).await,
             OperatorCommand::Scale(arguments) => change::scale(arguments, options, output).await,
             OperatorCommand::Rollback(arguments) => {

@@ -25,12 +25,14 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::WaitingForLock { .. }
         | Progress::Pulling { .. }
         | Progress::WaitingForRoom { .. }
-        | Progress::Transferred { .. }
+        | Progress::Rolling { .. }
+| Progress::Transferred { .. }
         | Progress::Starting { .. } => return None,
         Progress::Running { .. } => "health gate",
+        Progress::Shifted { .. } => "verifying",
         Progress::Swapped => "draining the old replicas",
         Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
-        Progress::OldStopped | Progress::WentBack { .. } | Progress::Halted | Progress::Deleted => {
+        Progress::OldStopped | Progress::WentBack { .. } | Progress::Held | Progress::OnStandby { .. } | Progress::Halted | Progress::Deleted => {
             "done"
         }
         _ => "waiting for the others",

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub use self::failed::Failed;
 use self::live::Live;
 pub use self::table::table;
-pub use self::wording::{age, file_changed, size, word};
+pub use self::wording::{age, file_changed, size, time, word};
 pub use cutover_fleet::listed;
 
 /// What a command found or did, for programs and for people.

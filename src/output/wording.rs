@@ -1,8 +1,9 @@
 //! The plain line for each event. Scripts read these, so their beginnings stay as they are.
 
 use std::path::Path;
+use std::time::Duration;
 
-use cutover_fleet::{Event, Place, listed};
+use cutover_fleet::{Event, Judged, Place, Verdict, figures_in_words, listed};
 use cutover_spec::{Host, ServiceName};
 use cutover_wire::Progress;
 use jiff::Timestamp;
@@ -27,6 +28,27 @@ pub fn age(since: Timestamp) -> String {
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// Such as `0.4s`, `30s` or `2m 30s`.
+pub fn time(duration: Duration) -> String {
+    match (duration.as_secs() / 60, duration.as_secs() % 60) {
+        (0, ..10) => format!("{}s", (duration.as_secs_f64() * 10.0).ceil() / 10.0),
+        (0, seconds) => format!("{seconds}s"),
+        (minutes, 0) => format!("{minutes}m"),
+        (minutes, seconds) => format!("{minutes}m {seconds}s"),
+    }
+}
+
+fn judged(service: &ServiceName, Judged { share, verdict, new, old }: &Judged, min_requests: u32) -> String {
+    let figures = format!("\n  new: {}\n  old: {}", figures_in_words(new), figures_in_words(old));
+    match verdict {
+        Verdict::Unverified => format!("warning: {service} is unverified at {share}: {} request(s), fewer than {min_requests}", new.requests),
+        Verdict::Shared(fault) => {
+            format!("warning: {service} is over its limit on {} at {share}, but the old revision is no better{figures}", word(fault))
+        }
+        _ => format!("verified {service} at {share}{figures}"),
     }
 }
 
@@ -87,6 +109,10 @@ pub fn event(event: &Event) -> String {
              it runs with its own; `--current-secrets` keeps the current ones",
             listed(names)
         ),
+        Event::HoldEnds { revision } => format!("note: this takes the place of the held rev={revision}"),
+        Event::Verifying { service, share: Some(share), duration } => format!("verifying {service} at {share} of the traffic for {}", time(*duration)),
+        Event::Verifying { service, share: None, duration } => format!("watching {service} for crashes for {}", time(*duration)),
+        Event::Judged { service, step, min_requests } => judged(service, step, *min_requests),
         Event::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
 }
@@ -106,7 +132,7 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Pulled { image } => format!("pull ok: {image}"),
         Progress::PullSkipped { policy } => format!("pull skipped (present, policy={policy})"),
         Progress::StopsFirst { port: None } => {
-            "stop-first: it runs only once, so the old one stops first".to_owned()
+            "stop-first: the old one stops before the new one starts".to_owned()
         }
         Progress::UncoveredVolume { path, volume } => format!(
             "warning: the image keeps data in {path}, which no entry of `volumes` covers; the volume {volume} holds it"
@@ -122,6 +148,10 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Starting { count } => format!("starting {count} replica(s)"),
         Progress::Running { replicas } => format!("run ok: {}", listed(replicas)),
         Progress::GatePassed { targets } => format!("health gate passed ({targets} target(s))"),
+        Progress::Shifted { share } => format!("traffic {share} ok"),
+        Progress::Held => "hold ok".to_owned(),
+        Progress::Rolling { ready, of } => format!("rolling: {ready} of {of} new replica(s) serve"),
+        Progress::OnStandby { count, duration } => format!("standby: {count} old replica(s) stay for {}", time(*duration)),
         Progress::Swapped => "proxy-swap ok".to_owned(),
         Progress::OldStopped => "stop-old ok".to_owned(),
         Progress::OldLeaving { replicas, trouble: None } => {

@@ -3,13 +3,14 @@
 //! After an upgrade the old proxy finishes its connections beside the new one. Until it has, every
 //! change and every drain goes to both.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_home::ProxyHome;
 use cutover_runtime::Installation;
-use cutover_spec::ReplicaName;
+use cutover_plan::tally::Tally;
+use cutover_spec::{ReplicaName, Revision, ServiceName};
 use cutover_wire::proxy::{self, Description, Request, Route};
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
@@ -65,6 +66,16 @@ impl Proxies {
             self.call::<IgnoredAny>(build, request, CALL_TIMEOUT).await.ok();
         }
         Ok(())
+    }
+
+    /// What all proxies have counted. One that is down has counted nothing.
+    pub async fn tallies(&self, service: &ServiceName) -> BTreeMap<Revision, Tally> {
+        let mut all = BTreeMap::<_, Tally>::new();
+        for build in self.home.builds() {
+            let counted = self.call::<BTreeMap<Revision, Tally>>(&build, &Request::Tallies(service.clone()), CALL_TIMEOUT).await;
+            counted.into_iter().flatten().for_each(|(revision, tally)| all.entry(revision).or_default().add(&tally));
+        }
+        all
     }
 
     /// A proxy that is down has nothing in flight.

@@ -142,6 +142,10 @@ impl Session {
                     .concat(),
             ),
             Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
+            Request::Preview(call) => {
+                let service = services.get(&call.service);
+                reply(service.preview(call.declared, self.status(&service)).await?)
+            }
             Request::Open(call) => reply(self.open(*call, items).await?),
             Request::Feed(_) => Err(unknown()),
             Request::LockGroup(call) => reply(
@@ -151,6 +155,10 @@ impl Session {
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
             Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
             Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
+            Request::Shift(call) => reply(self.leased(&call.turn)?.shift(&call, report).await?),
+            Request::Measure(call) => reply(self.leased(&call.turn)?.measure(&call.turn).await?),
+            Request::Hold(call) => reply(self.leased(&call.turn)?.hold(&call, report).await?),
+            Request::Discard(call) => reply(self.leased(&call.turn)?.discard(&call, report).await?),
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
             Request::Commit(call) => {
                 reply(self.leased(&call.turn)?.commit(&call.turn, report).await?)

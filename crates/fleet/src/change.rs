@@ -16,7 +16,7 @@ use crate::rollout::{Pick, Rollout};
 use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
 
 impl<'a> Rollout<'a> {
-    async fn begin(
+    pub(crate) async fn begin(
         links: &'a [Link],
         service: ServiceName,
         action: Action,
@@ -24,7 +24,7 @@ impl<'a> Rollout<'a> {
         operator: &Operator,
     ) -> Result<Self, Error> {
         let leases = operator.claim(action, reach).service(links, &service, None).await?;
-        Ok(Self { service, intent: operator.intent(action), leases })
+        Ok(Self { service, intent: operator.intent(action), leases, policy: None })
     }
 
     /// The one revision that all hosts run.
@@ -104,7 +104,7 @@ impl<'a> Rollout<'a> {
     }
 }
 
-fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), Failure> {
+pub(crate) fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), Failure> {
     let refusal = || {
         Failure::new(Code::Usage, format!("{service} is an accessory, and {what}"))
             .hint("`cutover start` creates or starts it, and `cutover restart` applies a change to its file")
@@ -115,20 +115,16 @@ fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), Failure> {
 pub async fn deploy(
     reach: &Reach,
     operator: &Operator,
-    service: &Service,
-    base: Option<Revision>,
-) -> Result<Rolled, Error> {
+    service: &Service, base: Option<Revision>, holds: bool) -> Result<Rolled, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let release = Release::fetch(service, base, &reach.sink).await?;
+    release.check_hold(holds)?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
-    let rollout =
-        Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
+    let mut rollout = Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
+    rollout.policy = Some(service.policy.clone());
     let lead = release.lead(&rollout, reach).await?;
-    rollout
-        .finish(
-            release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await,
-        )
-        .await
+    let picks = rollout.picked(release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await).await?;
+    if holds && rollout.replaces(&picks) { rollout.hold(&picks).await } else { rollout.finish(Ok(picks)).await }
 }
 
 /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.

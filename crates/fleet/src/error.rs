@@ -1,5 +1,7 @@
 //! The failure of a command, and of each host in it.
 
+use std::collections::BTreeSet;
+
 use cutover_spec::Host;
 use cutover_wire::{Code, Failure};
 use serde::Serialize;
@@ -28,6 +30,22 @@ impl Error {
     pub(crate) fn mixed(message: String, hosts: Vec<HostFailure>) -> Self {
         let hint = "`cutover status` shows each host; running the command again finishes it";
         Self { overall: Some(Box::new(Failure::new(Code::Mixed, message).hint(hint))), hosts }
+    }
+
+    /// This failure, where every host is known to have gone back from it.
+    pub(crate) fn unless_unsure(mut self, unsure: Vec<HostFailure>) -> Self {
+        if unsure.is_empty() {
+            return self;
+        }
+        let hosts: BTreeSet<_> = unsure.iter().map(|it| &it.host).collect();
+        let cause = self.overall.map(|overall| format!("{overall}; ")).unwrap_or_default();
+        let message = format!("{cause}it is not known what runs on {}", listed(hosts));
+        for failure in unsure {
+            if !self.hosts.iter().any(|cause| cause.host == failure.host && cause.failure == failure.failure) {
+                self.hosts.push(failure);
+            }
+        }
+        Self::mixed(message, self.hosts)
     }
 
     /// One failure that stands for all.

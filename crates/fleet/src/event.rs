@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use cutover_spec::{Host, Revision, ServiceName, ShortName};
+use cutover_spec::{Host, Revision, ServiceName, Share, ShortName};
 use cutover_wire::Progress;
+
+use crate::Judged;
 
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -50,6 +53,11 @@ pub enum Event {
         names: Vec<String>,
         keeps_current: bool,
     },
+    /// A new change takes the place of a held one.
+    HoldEnds { revision: Revision },
+    /// A service with no proxy has no share, and is watched for crashes alone.
+    Verifying { service: ServiceName, share: Option<Share>, duration: Duration },
+    Judged { service: ServiceName, step: Judged, min_requests: u32 },
     EmptySecret {
         name: String,
     },

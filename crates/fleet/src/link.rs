@@ -35,7 +35,7 @@ impl Calls {
 /// Dropping it closes the connection, which ends its leases.
 pub struct Link {
     pub target: Target,
-    sink: Sink,
+    pub sink: Sink,
     calls: Calls,
     outbox: mpsc::UnboundedSender<Call>,
     next_id: AtomicU64,

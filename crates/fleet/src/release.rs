@@ -1,5 +1,6 @@
 //! Preparing what a file declares, on all its hosts, under one name and with one image.
 
+use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
 use cutover_spec::{Duty, Host, Listen, Revision, RuntimeKind, Service, Template};
 use cutover_wire::agent::{Compare, Declared, Prepared, Settings, Source, Status};
@@ -80,25 +81,39 @@ impl<'a> Release<'a> {
         Ok(Self { service, template, base })
     }
 
-    fn source(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Source {
-        let Service { pull, replicas, keep, hosts, membership, name, .. } = self.service;
+    pub fn base(&self) -> &Revision {
+        &self.base
+    }
+
+    pub fn check_hold(&self, holds: bool) -> Result<(), Failure> {
+        let (name, count) = (&self.service.name, self.service.replicas);
+        let goal = Goal::new(name, self.base.clone(), &self.template, &self.service.policy, count, count);
+        let why = match &self.template.proxy {
+            _ if !holds => return Ok(()),
+            None => "has no proxy, so nothing keeps work from a held replica",
+            Some(_) if count == 0 => "has no replicas",
+            Some(_) if goal.budget.allows_none(count) => "stops its old replicas first, so nothing would serve meanwhile",
+            Some(_) => return Ok(()),
+        };
+        Err(Failure::new(Code::Usage, format!("{name} cannot be held: it {why}")).hint("deploy it without `--hold`"))
+    }
+
+    pub fn declared(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Declared {
+        let Service { pull, replicas, keep, hosts, membership, policy, name, .. } = self.service;
         let keep = if name.is_accessory() { 0 } else { *keep };
-        let (lead, is_lead) =
-            (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
-        Source::File(Box::new(Declared {
+        let (lead, is_lead) = (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
+        Declared {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
             exact_image,
             replicas: *replicas,
-            settings: Settings {
-                keep,
-                hosts: hosts.clone(),
-                lead,
-                is_lead,
-                membership: membership.clone(),
-            },
-        }))
+            settings: Settings { keep, hosts: hosts.clone(), lead, is_lead, membership: membership.clone(), policy: policy.clone() },
+        }
+    }
+
+    fn source(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Source {
+        Source::File(Box::new(self.declared(host, lead, exact_image)))
     }
 
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves

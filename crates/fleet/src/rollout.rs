@@ -1,7 +1,7 @@
 //! One change of one service on all its hosts: every host finishes a step before any takes the next.
 
 use cutover_plan::revision::{Held, Standing};
-use cutover_spec::{Host, Revision, ServiceName};
+use cutover_spec::{Host, Policy, Revision, ServiceName};
 use cutover_wire::agent::{Abort, Commit, Prepare, Prepared, Source, Stage, Swap};
 use cutover_wire::report::{Health, Intent, ServiceStatus};
 use futures_util::future::try_join_all;
@@ -10,7 +10,8 @@ use serde::Serialize;
 use crate::error::listed;
 use crate::fleet::not_deployed;
 use crate::lock::Lease;
-use crate::{Error, HostFailure, Partial};
+use crate::verify::Judge;
+use crate::{Error, Event, HostFailure, Judged, Partial};
 
 /// A change that is live on all hosts.
 #[derive(Debug, Clone, Serialize)]
@@ -20,6 +21,11 @@ pub struct Rolled {
     pub revision: Option<Revision>,
     pub changed: bool,
     pub hosts: Vec<HostChange>,
+    /// How each verified step ended.
+    pub verification: Vec<Judged>,
+    /// Present where the revision is held, and not live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview_token: Option<String>,
     /// The count in the file that the revision came from, as it was before this change.
     #[serde(skip)]
     pub declared: u32,
@@ -53,6 +59,8 @@ pub struct Rollout<'a> {
     pub service: ServiceName,
     pub intent: Intent,
     pub leases: Vec<Lease<'a>>,
+    /// For a deploy or a promotion, which are judged by their traffic where this says so.
+    pub policy: Option<Policy>,
 }
 
 impl Lease<'_> {
@@ -99,33 +107,53 @@ impl<'a> Rollout<'a> {
     /// Gates, swaps and commits what was picked. If anything fails before the commit, the picking
     /// included, all hosts go back.
     pub async fn finish(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Rolled, Error> {
-        let picks = match picks {
-            Ok(picks) => picks,
-            Err(cause) => {
-                self.abort(&cause).await;
-                return Err(cause.into());
-            }
-        };
-        if let Err(cause) = self.go_live(&picks).await {
-            let unsure = self.abort(&cause).await;
-            return Err(unless_unsure(vec![cause], unsure));
+        let picks = self.picked(picks).await?;
+        match self.go_live(&picks).await {
+            Ok(verification) => Ok(Rolled { verification, ..self.commit(&picks).await? }),
+            Err(cause) => Err(self.give_up(cause).await),
         }
-        self.commit(&picks).await
     }
 
-    /// Gates on all hosts, and then gives the traffic, for as long as the leases last.
-    pub async fn go_live(&self, picks: &[Pick]) -> Result<(), HostFailure> {
+    /// Nothing has started when the picking fails, so every host is as it was.
+    pub async fn picked(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Vec<Pick>, Error> {
+        let picks = picks.map_err(Error::from);
+        if let Err(cause) = &picks {
+            self.abort(cause).await;
+        }
+        picks
+    }
+
+    pub async fn give_up(&self, cause: Error) -> Error {
+        let unsure = self.abort(&cause).await;
+        cause.unless_unsure(unsure)
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.leases.first().into_iter().for_each(|lease| (lease.link.sink)(event.clone()));
+    }
+
+    pub async fn stage(&self, picks: &[Pick]) -> Result<(), HostFailure> {
+        let ended = self.before().filter_map(|it| it.hold.as_ref()).find(|hold| picks.iter().any(|it| it.revision != hold.revision));
+        ended.into_iter().for_each(|hold| self.tell(Event::HoldEnds { revision: hold.revision.clone() }));
         let stage = async |(lease, pick): (&Lease<'a>, &Pick)| {
-            lease
-                .run(Stage {
-                    turn: lease.turn(),
-                    revision: pick.revision.clone(),
-                    sequence: pick.sequence,
-                })
-                .await
+            lease.run(Stage { turn: lease.turn(), revision: pick.revision.clone(), sequence: pick.sequence }).await
         };
-        try_join_all(self.leases.iter().zip(picks).map(stage)).await?;
-        self.swap().await
+        try_join_all(self.leases.iter().zip(picks).map(stage)).await.map(drop)
+    }
+
+    /// Gates on all hosts, verifies, and gives the traffic, for as long as the leases last.
+    pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<Judged>, Error> {
+        self.stage(picks).await?;
+        let judging = self.policy.as_ref().and_then(|policy| Some((policy, policy.verify?)));
+        match judging.filter(|_| self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0)) {
+            Some((policy, verify)) => Judge::swap(self, policy, verify, picks).await,
+            None => Ok(self.swap().await.map(|()| Vec::new())?),
+        }
+    }
+
+    /// Whether any host gets a revision that it does not run.
+    pub fn replaces(&self, picks: &[Pick]) -> bool {
+        self.leases.iter().zip(picks).any(|(lease, pick)| lease.current().is_none_or(|held| held.revision != pick.revision))
     }
 
     /// Repeated, it shows that the new revision is still well.
@@ -139,13 +167,16 @@ impl<'a> Rollout<'a> {
         let commits =
             Partial::of(self.leases.iter().map(|lease| lease.run(Commit { turn: lease.turn() })))
                 .await;
-        let Some(cause) = commits.failures.first() else { return Ok(self.outcome(picks)) };
+        if commits.failures.is_empty() {
+ return Ok(self.outcome(picks));
+ }
+ let cause = Error::from(commits.failures.clone());
         let has_failed =
             |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.link.host());
         let (failed, committed): (Vec<_>, Vec<_>) = self.leases.iter().partition(has_failed);
-        let unsure = abort(failed.iter().copied(), cause).await;
+        let unsure = abort(failed.iter().copied(), &cause).await;
         if committed.is_empty() {
-            return Err(unless_unsure(commits.failures, unsure));
+            return Err(cause.unless_unsure(unsure));
         }
         let hosts = |leases: Vec<&Lease>| listed(leases.iter().map(|lease| lease.link.host()));
         let (action, service) = (self.intent.action, &self.service);
@@ -167,7 +198,7 @@ impl<'a> Rollout<'a> {
         })
     }
 
-    fn outcome(&self, picks: &[Pick]) -> Rolled {
+    pub fn outcome(&self, picks: &[Pick]) -> Rolled {
         let hosts = self.leases.iter().zip(picks).map(|(lease, pick)| HostChange {
             host: lease.link.host().clone(),
             previous: lease.locked.status.revision.clone(),
@@ -181,40 +212,24 @@ impl<'a> Rollout<'a> {
                 .map(|pick| pick.revision.clone()),
             changed: self.changes(picks),
             hosts: hosts.collect(),
+ verification: Vec::new(),
+ preview_token: None,
             declared: self.before().map(|status| status.declared).max().unwrap_or(0),
         }
     }
 
     /// Gives the hosts that did not confirm that they went back.
-    pub async fn abort(&self, cause: &HostFailure) -> Vec<HostFailure> {
+    pub async fn abort(&self, cause: &Error) -> Vec<HostFailure> {
         abort(self.leases.iter(), cause).await
     }
 }
 
 async fn abort<'a>(
     leases: impl Iterator<Item = &'a Lease<'a>>,
-    cause: &HostFailure,
+    cause: &Error,
 ) -> Vec<HostFailure> {
-    let reason = format!("[{}] {}", cause.host, cause.failure.message);
+    let reason = cause.summary().message;
     Partial::of(leases.map(|lease| lease.run(Abort { turn: lease.turn(), reason: reason.clone() })))
         .await
         .failures
-}
-
-/// The causes alone where every host is known to have gone back.
-pub fn unless_unsure(mut causes: Vec<HostFailure>, unsure: Vec<HostFailure>) -> Error {
-    if unsure.is_empty() {
-        return causes.into();
-    }
-    let hosts: std::collections::BTreeSet<_> = unsure.iter().map(|it| &it.host).collect();
-    let message = format!("it is not known what runs on {}", listed(hosts));
-    for failure in unsure {
-        if !causes
-            .iter()
-            .any(|cause| cause.host == failure.host && cause.failure == failure.failure)
-        {
-            causes.push(failure);
-        }
-    }
-    Error::mixed(message, causes)
 }

@@ -74,7 +74,7 @@ impl Goal {
 }
 
 /// How far a rollout may stray from the count.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
     pub surge: u32,
     pub unavailable: u32,

@@ -9,6 +9,7 @@ mod observed;
 mod plan;
 pub mod revision;
 pub mod tally;
+pub mod verdict;
 pub mod waves;
 
 pub use desired::{Budget, Desired, Goal, Stage};

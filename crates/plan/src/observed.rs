@@ -83,7 +83,7 @@ impl Replica {
     }
 
     /// When it will have been ready for `proving_time`, if it is ready.
-    pub(crate) fn proven_at(&self, proving_time: Duration) -> Option<Moment> {
+    pub fn proven_at(&self, proving_time: Duration) -> Option<Moment> {
         match self.condition {
             Condition::Ready { since } => Some(since + proving_time),
             _ => None,

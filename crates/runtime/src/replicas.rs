@@ -30,6 +30,9 @@ pub trait Runtime: Send + Sync {
         report: Report<'_>,
     ) -> Result<Option<Image>, Failure>;
 
+    /// The image that a reference stands for, if it is present. Nothing is changed.
+    async fn find_image(&self, image: &ImageRef) -> Result<Option<Image>, Failure>;
+
     /// Lets go of the service's images that are not in `kept`, and names those that it removed.
     async fn release_images(
         &self,

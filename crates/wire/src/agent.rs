@@ -1,12 +1,15 @@
 //! What the CLI says to an agent.
 //!
 //! Calls on one connection run side by side. Each is answered by any number of items, then by its
-//! result. A change is `Lock`, `Prepare`, `Stage`, `Swap`, then `Commit` or `Abort`.
+//! result. A change is `Lock`, `Prepare`, `Stage`, any `Shift`s, `Swap`, then `Commit` or `Abort`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use cutover_plan::Budget;
 use cutover_plan::revision::Held;
-use cutover_spec::{Group, Host, Membership, Pull, Revision, Selector, ServiceName, Template};
+use cutover_plan::tally::Tally;
+use cutover_spec::{Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share, Template};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -80,6 +83,7 @@ methods! {
     Events: Happening => Timestamp,
     Stats: () => Vec<Usage>,
     Compare: () => Vec<String>,
+    Preview: () => Previewed,
     Open: Chunk => i32,
     Feed: () => (),
     LockGroup: crate::Progress => (),
@@ -87,6 +91,10 @@ methods! {
     Unlock: () => (),
     Prepare: crate::Progress => Prepared,
     Stage: crate::Progress => (),
+    Shift: crate::Progress => (),
+    Measure: () => BTreeMap<Revision, Tally>,
+    Hold: crate::Progress => (),
+    Discard: crate::Progress => (),
     Swap: crate::Progress => (),
     Commit: crate::Progress => (),
     Abort: crate::Progress => (),
@@ -246,6 +254,8 @@ pub enum Source {
     },
     /// The running revision, to be rolled under another name.
     Restarted,
+    /// The revision that is held.
+    Held,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -269,6 +279,7 @@ pub struct Settings {
     /// Whether that is this host.
     pub is_lead: bool,
     pub membership: Membership,
+    pub policy: Policy,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -278,6 +289,8 @@ pub struct Prepared {
     pub held: Vec<Held>,
     pub replicas: u32,
     pub is_stopped: bool,
+    pub is_proxied: bool,
+    pub budget: Budget,
     /// The names of the secrets that a kept revision has otherwise than the running one.
     pub differing_secrets: Vec<String>,
 }
@@ -289,6 +302,60 @@ pub struct Stage {
     pub turn: Turn,
     pub revision: Revision,
     pub sequence: u64,
+}
+
+/// Gives the gated revision a part of the traffic, until the lease ends.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shift {
+    pub turn: Turn,
+    pub split: Split,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Split {
+    pub share: Share,
+    /// See [`crate::proxy::Trial::fuse`].
+    pub fuse: u32,
+}
+
+/// What the proxy has counted so far. It fails once a new replica has.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Measure {
+    pub turn: Turn,
+}
+
+/// In place of `Swap` and `Commit`: the gated revision stays, for requests that carry the token.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub turn: Turn,
+    pub token: String,
+}
+
+/// Ends a hold without its revision.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Discard {
+    pub turn: Turn,
+    pub intent: Intent,
+}
+
+/// What `Prepare` would find, with nothing pulled, pinned or leased.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub service: ServiceName,
+    pub declared: Declared,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Previewed {
+    pub status: ServiceStatus,
+    pub held: Vec<Held>,
+    pub has_image: bool,
+    /// The running revision's, with the values of its secrets blanked.
+    pub running: Option<Template>,
+    pub differences: Vec<String>,
+    /// How long its last few starts took.
+    pub startups: Vec<Duration>,
+    pub obstacle: Option<Failure>,
 }
 
 /// Gives the staged revision the traffic, until the lease ends.

@@ -1,6 +1,6 @@
 //! What happens on one host, as it happens.
 
-use cutover_spec::{ImageRef, Pull, ReplicaName, Revision};
+use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, Share};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,12 @@ pub enum Progress {
     GatePassed {
         targets: u32,
     },
+    Shifted { share: Share },
+    Held,
+    /// So many of the new replicas serve.
+    Rolling { ready: u32, of: u32 },
     Swapped,
+    OnStandby { count: u32, duration: std::time::Duration },
     OldStopped,
     /// The agent goes on with these by itself.
     OldLeaving {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use cutover_spec::{Host, ImageRef, ReplicaName, Revision, ServiceName};
+use cutover_spec::{Host, ImageRef, Policy, ReplicaName, Revision, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,9 @@ pub struct ServiceStatus {
     /// The one host that runs a singleton or a schedule.
     pub lead: Option<Host>,
     pub is_singleton: bool,
+    pub hold: Option<HoldStatus>,
+    /// Until when a rollback finds old replicas on standby.
+    pub standby_until: Option<Timestamp>,
     pub next_run: Option<Timestamp>,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
@@ -38,6 +41,14 @@ pub struct ServiceStatus {
     pub differences: Vec<String>,
     /// What keeps the agent from looking after the service.
     pub trouble: Option<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HoldStatus {
+    pub revision: Revision,
+    pub token: String,
+    pub sequence: u64,
+    pub policy: Policy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +85,8 @@ pub enum ReplicaState {
     Ready,
     /// Ready, and out of the route until a rollout is decided.
     Waiting,
+    /// Ready, and out of the route until a rollback.
+    Standby,
     Unready,
     Exited,
     CrashLoop,
@@ -92,6 +105,8 @@ pub struct Entry {
     pub replicas: u32,
     pub outcome: Outcome,
     pub reason: Option<String>,
+    /// How many seconds the slowest new replica took from its creation to passing its check.
+    pub startup: Option<f64>,
 }
 
 /// Who set out to do what. The time is the CLI's, so it tells one command apart on all hosts.
@@ -108,6 +123,8 @@ pub enum Action {
     Deploy,
     Scale,
     Rollback,
+    Promote,
+    Abort,
     Restart,
     Start,
     Stop,
@@ -120,6 +137,7 @@ pub enum Outcome {
     Succeeded,
     Failed,
     Interrupted,
+    Held,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use cutover_plan::revision::Standing;
 use cutover_plan::{Gate, Moment, Refusal, Stage};
-use cutover_wire::agent::Settings;
+use cutover_wire::agent::{Settings, Split};
 use cutover_wire::report::{Action, Intent};
 use cutover_wire::{Code, Failure};
 
-use super::ledger::{Ledger, Release};
+use super::ledger::{Ledger, Release, Standby};
 use super::tracked::Tracked;
 
 pub struct Attempt {
@@ -17,6 +17,10 @@ pub struct Attempt {
     pub release: Release,
     pub settings: Settings,
     pub phase: Phase,
+    /// Its part of the traffic while it is gated.
+    pub split: Option<Split>,
+    /// How many replicas served when it began.
+    pub live_before: u32,
 }
 
 pub enum Phase {
@@ -38,7 +42,7 @@ impl Attempt {
     /// Whether a commit would leave the ledger as it is, but for its history.
     pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
         let release = Release { standing: Standing::Current, ..self.release.clone() };
-        ledger.current() == Some(&release) && self.settings == ledger.settings
+        ledger.current() == Some(&release) && self.settings == ledger.settings && ledger.hold.is_none()
     }
 
     /// A scale down or a stop must work on a service that is sick.
@@ -56,6 +60,19 @@ impl Attempt {
             Some(current) if self.release.sequence < current.sequence => Standing::RolledBack,
             _ => Standing::Kept,
         }
+    }
+
+    /// What is on standby once it is committed.
+    pub fn standby_left(&self, ledger: &Ledger) -> Option<Standby> {
+        let duration = self.settings.policy.standby;
+        if duration.is_zero() || self.release.is_stopped {
+            return None;
+        }
+        if self.keeps_revision(ledger) {
+            return ledger.standby.clone();
+        }
+        let old = ledger.current().filter(|old| old.template.proxy.is_some() && self.standing_left(ledger) == Standing::Kept)?;
+        Some(Standby { revision: old.revision.clone(), until: jiff::Timestamp::now().checked_add(duration).ok()? })
     }
 
     /// The longest that a gate can honestly take: the earlier replicas leave, then the new ones start.

@@ -7,7 +7,7 @@ use cutover_plan::{Gate, Stage};
 use cutover_runtime::Report;
 use cutover_spec::Revision;
 use cutover_wire::agent::{self, Abort, Turn};
-use cutover_wire::report::{Entry, Outcome};
+use cutover_wire::report::{Action, Entry, Outcome};
 use cutover_wire::{Code, Failure, Progress};
 
 use super::Service;
@@ -19,9 +19,9 @@ use super::picture::Picture;
 /// How long the CLI is kept waiting for old replicas to go.
 pub const LAST_DRAIN: Duration = Duration::from_secs(2);
 /// Long enough for a proxy that has crashed to be back.
-const SWAP_TIMEOUT: Duration = Duration::from_secs(15);
+pub const SWAP_TIMEOUT: Duration = Duration::from_secs(15);
 
-fn out_of_order() -> Failure {
+pub fn out_of_order() -> Failure {
     Failure::new(Code::Internal, "the steps of a change came out of order")
 }
 
@@ -29,6 +29,10 @@ impl Picture {
     /// Goes back to the committed revision. That needs no disk.
     pub fn give_up(&mut self, outcome: Outcome, failure: Failure) {
         let Ok(entry) = self.attempt().map(|attempt| self.entry(attempt)) else { return };
+        if self.is_staged() {
+            self.return_policy = self.attempt.as_ref().map(|attempt| attempt.settings.policy.clone());
+            self.ledger.hold.take_if(|_| entry.intent.action == Action::Promote && outcome == Outcome::Failed);
+        }
         self.record(entry, outcome, (outcome == Outcome::Failed).then(|| failure.message.clone()));
         self.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Failed(failure.clone()));
     }
@@ -39,7 +43,7 @@ impl Picture {
     }
 
     /// The attempt, unless it has failed.
-    fn attempt(&self) -> Result<&Attempt, Failure> {
+    pub fn attempt(&self) -> Result<&Attempt, Failure> {
         match &self.attempt {
             Some(Attempt { phase: Phase::Failed(failure), .. }) => Err(failure.clone()),
             other => other.as_ref().ok_or_else(out_of_order),
@@ -122,7 +126,8 @@ impl Service {
                 picture.replicas.values_mut().for_each(|tracked| tracked.planned.crashes = 0);
                 let replaces =
                     picture.ledger.current().is_some() && !attempt.keeps_revision(&picture.ledger);
-                if replaces && attempt.release.goal(&self.name).budget.unavailable > 0 {
+                let goal = picture.goal_under(&attempt.release, &attempt.settings.policy);
+ if replaces && goal.budget.allows_none(goal.count) {
                     report(Progress::StopsFirst { port: attempt.release.template.fixed_port() });
                 }
             }
@@ -140,7 +145,19 @@ impl Service {
                 _ => Err(out_of_order()),
             }
         })?;
-        let swapped = self.until(SWAP_TIMEOUT, |picture| {
+        // Under a small budget the rest of the rollout happens here, replica by replica.
+        let (goal, each) = {
+            let picture = self.look();
+            let attempt = picture.attempt()?;
+            (picture.goal(&attempt.release), attempt.patience(&picture.ledger))
+        };
+        let is_gradual = was == Stage::Gating && !goal.budget.keeps_all(goal.count);
+        let mut told = 0;
+        let swapped = self.until(if is_gradual { each * goal.count.max(1) } else { SWAP_TIMEOUT }, |picture| {
+            let ready = picture.serving().filter(|it| it.planned.belongs_to(&goal.revision)).count() as u32;
+            if is_gradual && ready < goal.count && ready != std::mem::replace(&mut told, ready) {
+                report(Progress::Rolling { ready, of: goal.count });
+            }
             let refused =
                 picture.route_failure.clone().filter(|failure| failure.code != Code::ProxyDown);
             let attempt = match refused.map_or_else(|| picture.attempt(), Err) {
@@ -165,7 +182,8 @@ impl Service {
     }
 
     pub async fn commit(&self, turn: &Turn, report: Report<'_>) -> Result<(), Failure> {
-        let had_old = self.amend(|picture| {
+        let mut last_drain = LAST_DRAIN;
+ let had_old = self.amend(|picture| {
             if picture.attempt.is_none() && picture.ledger.generation == turn.generation {
                 return Ok(false);
             }
@@ -182,31 +200,37 @@ impl Service {
             if attempt.changes_nothing(&picture.ledger) {
                 picture.ledger.generation += 1;
             } else {
-                let entry = Entry { outcome: Outcome::Succeeded, ..picture.entry(attempt) };
+                let entry = Entry { outcome: Outcome::Succeeded, startup: picture.startup(), ..picture.entry(attempt) };
+                // A return to the standby is meant to be instant, and is done once it is stored.
+                if picture.standby().is_some_and(|standby| standby.revision == attempt.release.revision) {
+                    last_drain = Duration::ZERO;
+                }
+                let standby = attempt.standby_left(&picture.ledger);
                 let (release, settings, left) = (
                     attempt.release.clone(),
                     attempt.settings.clone(),
                     attempt.standing_left(&picture.ledger),
                 );
                 picture.write(|ledger| {
-                    ledger.settings = settings;
+                    (ledger.settings, ledger.standby) = (settings, standby);
                     ledger.commit(release, left);
                     ledger.record(entry.clone());
                 })?;
                 picture.announce(&entry);
                 picture.is_untidy = true;
             }
-            picture.attempt = None;
+            (picture.attempt, picture.return_policy) = (None, None);
             Ok(had_old)
         })?;
         if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
             return self.halted(report).await;
         }
-        match self.leaving_after(LAST_DRAIN).await {
-            Some(progress) => report(progress),
-            None if had_old => report(Progress::OldStopped),
-            None => {}
-        }
+        let leaving = self.leaving_after(last_drain).await;
+        let picture = self.look();
+        let (count, duration) = (picture.on_standby().count() as u32, picture.ledger.settings.policy.standby);
+        let standby = (had_old && count > 0).then_some(Progress::OnStandby { count, duration });
+        let stopped = (had_old && standby.is_none()).then_some(Progress::OldStopped);
+        standby.into_iter().chain(leaving.or(stopped)).for_each(report);
         Ok(())
     }
 
@@ -228,6 +252,7 @@ impl Service {
         let is_done = |picture: &Picture| {
             picture.leaving().iter().all(|it| it.removal_failure.is_some()).then_some(())
         };
+        self.until(SWAP_TIMEOUT, |_| Some(())).await;
         self.until(patience, is_done).await;
         let picture = self.look();
         let replicas = names(&picture.leaving());
@@ -238,35 +263,35 @@ impl Service {
     }
 
     pub async fn abort(&self, call: Abort, report: Report<'_>) -> Result<(), Failure> {
-        let (was_staged, stopped_first, current, patience) = self.amend(|picture| {
+        let live = self.amend(|picture| {
             picture.check_turn(&call.turn)?;
-            let staged = picture
-                .attempt
-                .as_ref()
-                .filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
-            let was_staged = staged.is_some();
-            let stopped_first =
-                staged.is_some_and(|it| it.release.goal(&self.name).budget.unavailable > 0);
+            let staged = picture.attempt.as_ref().filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
+            // Only where the budget let old replicas go must any come back.
+            let live = staged.map(|attempt| {
+                let goal = picture.goal_under(&attempt.release, &attempt.settings.policy);
+                if goal.budget.keeps_all(goal.count) { 0 } else { attempt.live_before }
+            });
             picture.end_attempt(Outcome::Failed, call.reason);
-            let current = picture.ledger.current().map(|release| release.goal(&self.name));
-            let starting = current
-                .as_ref()
-                .map(|goal| goal.start_timeout + goal.proving_time)
-                .unwrap_or_default();
-            Ok::<_, Failure>((
-                was_staged,
-                stopped_first,
-                current,
-                time_to_leave(&picture.ledger) + starting + SWAP_TIMEOUT,
-            ))
+            Ok::<_, Failure>(live)
         })?;
-        if !was_staged {
-            return Ok(());
+        match live {
+            Some(live) => self.went_back(live, report).await,
+            None => Ok(()),
         }
+    }
+
+    /// Waits until only the committed revision serves, with at least `live` replicas.
+    pub(super) async fn went_back(&self, live: u32, report: Report<'_>) -> Result<(), Failure> {
+        let (current, held_out, leaving) = {
+            let picture = self.look();
+            let held_out = picture.incoming().map_or(0, |held| picture.goal(held.release).budget.unavailable);
+            (picture.current_goal(), held_out, time_to_leave(&picture.ledger))
+        };
         let revision = current.as_ref().map(|goal| goal.revision.clone());
-        let restarted = current
-            .filter(|goal| stopped_first && !goal.is_stopped)
-            .map_or(0, |goal| goal.count as usize);
+        let running = current.filter(|goal| !goal.is_stopped);
+        let restarted = running.as_ref().map_or(0, |goal| live.min(goal.count.saturating_sub(held_out))) as usize;
+        let each = leaving + running.map(|goal| goal.start_timeout + goal.proving_time).unwrap_or_default();
+        let patience = each * restarted.max(1) as u32 + SWAP_TIMEOUT;
         let is_back = |picture: &Picture| {
             (picture.serves_only(revision.as_ref()) && picture.serving().count() >= restarted)
                 .then_some(())

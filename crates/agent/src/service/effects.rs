@@ -117,7 +117,8 @@ impl Service {
         let release = picture.ledger.release(tracked.planned.revision.as_ref()?)?;
         (tracked.is_busy, tracked.planned.condition, tracked.start_failure) =
             (true, Condition::Creating, None);
-        let launch = release.launch(&self.name, name, tracked.planned.index);
+        tracked.launched = Some(self.now());
+ let launch = release.launch(&self.name, name, tracked.planned.index);
         let service = self.clone();
         tokio::spawn(async move {
             let (runtime, name) = (&service.around.runtime, &launch.name);

@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use cutover_home::store::Stored;
-use cutover_plan::Goal;
 use cutover_plan::revision::Standing;
 use cutover_runtime::{Kind, Launch};
 use cutover_spec::{ReplicaName, Revision, ServiceName, Template};
 use cutover_wire::agent::Settings;
 use cutover_wire::report::{Entry, Image, Intent, Outcome};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 const MAX_HISTORY: usize = 100;
@@ -24,12 +24,28 @@ pub struct Ledger {
     pub settings: Settings,
     /// The volumes may hold a restore that must be settled before anything uses them.
     pub is_restoring: bool,
+    pub hold: Option<Hold>,
+    pub standby: Option<Standby>,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
 
 impl Stored for Ledger {
     const FORMAT: u32 = 1;
+}
+
+/// A gated revision that runs beside the current one, for requests that carry the token.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub release: Release,
+    pub settings: Settings,
+    pub token: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standby {
+    pub revision: Revision,
+    pub until: Timestamp,
 }
 
 /// A revision, with all that is needed to run it again.
@@ -50,12 +66,6 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn goal(&self, service: &ServiceName) -> Goal {
-        let goal =
-            Goal::new(service, self.revision.clone(), &self.template, self.replicas, self.declared);
-        Goal { is_stopped: self.is_stopped, ..goal }
-    }
-
     pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
         let Self { revision, template, image, .. } = self.clone();
         Launch {
@@ -83,6 +93,7 @@ impl Release {
             replicas: self.replicas,
             outcome: Outcome::Running,
             reason: None,
+ startup: None,
         }
     }
 
@@ -120,7 +131,7 @@ impl Ledger {
 
     /// Makes a release the current one. The one before it is left in `standing`.
     pub fn commit(&mut self, release: Release, standing: Standing) {
-        self.generation += 1;
+        (self.generation, self.hold) = (self.generation + 1, None);
         self.releases.retain(|held| held.revision != release.revision);
         self.restand(|held| held.standing == Standing::Current, standing);
         self.releases.push(Release { standing: Standing::Current, ..release });
@@ -138,7 +149,7 @@ impl Ledger {
         self.generation += 1;
         self.restand(|_| true, Standing::Abandoned);
         self.history.clear();
-        self.is_restoring = false;
+        (self.is_restoring, self.hold, self.standby) = (false, None, None);
     }
 
     fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: Standing) {

@@ -15,10 +15,12 @@ mod picture;
 mod prepare;
 mod reconcile;
 mod replace;
+mod routing;
 mod schedule;
 mod status;
 mod tidy;
 mod tracked;
+mod trial;
 mod visit;
 
 use std::sync::{Arc, Mutex, MutexGuard};

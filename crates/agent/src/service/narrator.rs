@@ -39,9 +39,10 @@ impl Narrator {
         if creating > 0 && !std::mem::replace(&mut self.told_starting, true) {
             report(Progress::Starting { count: creating });
         }
+        let budget = picture.goal(release).budget;
         let is_new = self.told_starting
             || picture.ledger.current().is_none_or(|it| it.revision != release.revision);
-        let all_run = creating == 0 && own.len() >= release.replicas.max(1) as usize;
+        let all_run = creating == 0 && !own.is_empty() && (own.len() >= release.replicas as usize || own.len() as u32 >= budget.surge + budget.unavailable);
         if is_new && all_run && !std::mem::replace(&mut self.told_running, true) {
             report(Progress::Running { replicas: names(&own) });
         }

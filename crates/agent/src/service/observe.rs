@@ -27,7 +27,7 @@ impl Service {
         instances: impl Iterator<Item = &Instance>,
         route: Option<&Route>,
     ) {
-        let mut mended = route.cloned().map(|route| Route { targets: Vec::new(), ..route });
+        let mut mended = route.cloned().map(|route| Route { targets: Vec::new(), trial: None, ..route });
         for instance in instances {
             let target = route.iter().flat_map(|route| &route.targets).find(|target| {
                 matches!(instance.life, Life::Running { address: Some(address), .. }
@@ -42,7 +42,7 @@ impl Service {
             }
         }
         if let Some(mended) =
-            mended.filter(|mended| Some(mended.targets.len()) != route.map(|it| it.targets.len()))
+            mended.filter(|mended| route.is_some_and(|it| it.trial.is_some() || it.targets.len() != mended.targets.len()))
         {
             self.around.proxies.send(&Request::Set(mended)).await.ok();
         }

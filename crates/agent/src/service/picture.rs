@@ -7,31 +7,29 @@ use std::time::Duration;
 use cutover_home::store;
 use cutover_plan::revision::{Held, Standing};
 use cutover_plan::{Desired, Goal, Observed, Stage, Streak, Traffic, Wait};
-use cutover_spec::{Listen, Proxy, ReplicaName, Revision, RuntimeKind, ServiceName};
+use cutover_spec::{Policy, ReplicaName, Revision, ServiceName};
 use cutover_wire::Failure;
 use cutover_wire::gateway::Listing;
-use cutover_wire::proxy::{Route, Target};
+use cutover_wire::proxy::Route;
+use cutover_wire::agent::{Settings, Split};
 use cutover_wire::report::{Entry, Outcome};
 use jiff::Timestamp;
 
 use super::attempt::{Attempt, Phase};
-use super::ledger::{Ledger, Release};
+use super::ledger::{Hold, Ledger, Release, Standby};
 use super::tracked::Tracked;
 use crate::journal::{Journal, Kind};
 use crate::redact::Redactor;
 
-/// How long a request waits while a service that should run has no replica: enough for a restart.
-const HOLD: Duration = Duration::from_secs(5);
-/// The same, for a service that stops before it starts.
-const STOP_FIRST_HOLD: Duration = Duration::from_secs(30);
-
 pub struct Picture {
-    name: ServiceName,
+    pub name: ServiceName,
     path: PathBuf,
     journal: Journal,
     pub custody: Custody,
     pub ledger: Ledger,
     pub attempt: Option<Attempt>,
+    /// The budgets of a change that was given up, until its replicas have gone.
+    pub return_policy: Option<Policy>,
     /// Stopped for as long as a lease lasts.
     pub is_paused: bool,
     pub is_settling: bool,
@@ -58,6 +56,13 @@ pub struct Picture {
     pub is_untidy: bool,
 }
 
+pub struct Incoming<'a> {
+    pub release: &'a Release,
+    pub settings: &'a Settings,
+    pub stage: Stage,
+    pub split: Option<Split>,
+}
+
 /// Only a ledger that was read says what should run. Without one, what runs is left alone.
 #[derive(PartialEq)]
 pub enum Custody {
@@ -81,6 +86,7 @@ impl Picture {
             custody: Custody::Unknown,
             ledger: Ledger::default(),
             attempt: None,
+ return_policy: None,
             replicas: BTreeMap::new(),
             suspects: BTreeSet::new(),
             futile: None,
@@ -146,14 +152,61 @@ impl Picture {
         Ok(())
     }
 
-    /// The release that is being rolled out, and how far it is.
-    pub fn staged(&self) -> Option<(&Release, Stage)> {
-        match &self.attempt {
-            Some(Attempt { release, phase: Phase::Staged { stage, .. }, .. }) => {
-                Some((release, *stage))
+    pub fn is_staged(&self) -> bool {
+        matches!(self.attempt, Some(Attempt { phase: Phase::Staged { .. }, .. }))
+    }
+
+    /// The release that is being rolled out, or else the one that is held.
+    pub fn incoming(&self) -> Option<Incoming<'_>> {
+        match (&self.attempt, &self.ledger.hold) {
+            (Some(Attempt { release, settings, split, phase: Phase::Staged { stage, .. }, .. }), _) => {
+                Some(Incoming { release, settings, stage: *stage, split: *split })
             }
+            (_, Some(Hold { release, settings, .. })) => Some(Incoming { release, settings, stage: Stage::Gating, split: None }),
             _ => None,
         }
+    }
+
+    /// Under the budgets of the change that is under way, or that is being undone.
+    pub fn goal(&self, release: &Release) -> Goal {
+        let ongoing = self.incoming().map(|it| &it.settings.policy).or(self.return_policy.as_ref());
+        self.goal_under(release, ongoing.unwrap_or(&self.ledger.settings.policy))
+    }
+
+    pub fn goal_under(&self, release: &Release, policy: &Policy) -> Goal {
+        let Release { revision, template, replicas, declared, is_stopped, .. } = release;
+        let is_current = self.ledger.current().is_some_and(|current| current.revision == *revision);
+        Goal {
+            is_stopped: *is_stopped,
+            standby: self.standby().filter(|_| is_current).map(|standby| standby.revision.clone()),
+            ..Goal::new(&self.name, revision.clone(), template, policy, *replicas, *declared)
+        }
+    }
+
+    pub fn current_goal(&self) -> Option<Goal> {
+        self.ledger.current().map(|release| self.goal(release))
+    }
+
+    pub fn standby(&self) -> Option<&Standby> {
+        self.ledger.standby.as_ref().filter(|standby| Timestamp::now() < standby.until)
+    }
+
+    /// The replicas that a rollback would find running.
+    pub fn on_standby(&self) -> impl Iterator<Item = &Tracked> {
+        let is_spare = |it: &&Tracked| self.standby().is_some_and(|standby| it.planned.belongs_to(&standby.revision));
+        self.replicas.values().filter(is_spare).filter(|it| it.planned.traffic != Traffic::Serving && !self.is_leaving(it))
+    }
+
+    pub fn is_leaving(&self, tracked: &Tracked) -> bool {
+        self.waits.iter().any(|wait| matches!(wait, Wait::Leaving(name) if *name == tracked.planned.name))
+    }
+
+    /// In seconds, the longest that a replica of the attempt took to become ready, if any was created for it.
+    pub fn startup(&self) -> Option<f64> {
+        let Attempt { release, phase: Phase::Staged { began, .. }, .. } = self.attempt.as_ref()? else { return None };
+        let own = self.replicas.values().filter(|it| it.planned.belongs_to(&release.revision));
+        let took = own.filter_map(|it| it.planned.proven_at(Duration::ZERO)?.checked_sub(it.launched.filter(|at| at >= began)?));
+        took.max().map(|took| took.as_millis() as f64 / 1000.0)
     }
 
     pub fn release_of(&self, revision: Option<&Revision>) -> Option<&Release> {
@@ -162,12 +215,9 @@ impl Picture {
 
     pub fn desired(&self) -> Option<Desired> {
         let is_held = self.is_paused || self.ledger.is_restoring;
-        let from = self.ledger.current().map(|release| release.goal(&self.name));
-        let from = from.map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
-        (self.custody == Custody::Ours).then(|| match self.staged() {
-            Some((release, stage)) => {
-                Desired::Rollout { from, to: release.goal(&self.name), stage }
-            }
+        let from = self.current_goal().map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
+        (self.custody == Custody::Ours).then(|| match self.incoming() {
+            Some(Incoming { release, stage, .. }) => Desired::Rollout { from, to: self.goal(release), stage },
             None => from.map_or(Desired::Absent, Desired::Steady),
         })
     }
@@ -177,53 +227,6 @@ impl Picture {
             replicas: self.replicas.values().map(|it| it.planned.clone()).collect(),
             futile: self.futile,
         }
-    }
-
-    /// The proxy's route for the replicas that the planner chose.
-    pub fn route(&self, chosen: &[ReplicaName]) -> Option<Route> {
-        let staged = self.staged();
-        let release = match (staged, self.ledger.current()) {
-            (Some((release, Stage::Serving)), _) | (_, Some(release)) => release,
-            (Some((release, Stage::Gating)), None) if !chosen.is_empty() => release,
-            _ => return None,
-        };
-        let proxy = release.template.proxy.as_ref()?;
-        let target = |name: &ReplicaName| {
-            let tracked = self.replicas.get(name)?;
-            let own = self.release_of(tracked.planned.revision.as_ref()).unwrap_or(release);
-            Some(Target {
-                name: name.clone(),
-                address: tracked.address?.socket(own.template.proxy.as_ref()?.port),
-            })
-        };
-        let involved = [Some(release), staged.map(|(release, _)| release)];
-        let hold_of = |release: &Release| match release.goal(&self.name) {
-            Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
-            goal if goal.budget.unavailable > 0 => STOP_FIRST_HOLD,
-            _ => HOLD,
-        };
-        Some(Route {
-            targets: chosen.iter().filter_map(target).collect(),
-            hold: involved.into_iter().flatten().map(hold_of).max().unwrap_or_default(),
-            ..empty_route(&self.name, proxy)
-        })
-    }
-
-    /// What the group's gateway must know for as long as anything of the service may run.
-    pub fn listing(&self) -> Option<Listing> {
-        let in_use = self.revisions_in_use();
-        let releases: Vec<_> = (self.ledger.releases.iter())
-            .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
-            .chain(self.staged().map(|(release, _)| release))
-            .filter(|it| it.template.runtime == RuntimeKind::Docker)
-            .collect();
-        let staged = self.attempt.as_ref().filter(|_| self.staged().is_some());
-        let mut names =
-            staged.map_or(&self.ledger.settings, |it| &it.settings).membership.declared.clone();
-        names.insert(self.name.service.clone());
-        let ports =
-            releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
-        (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
     }
 
     /// Why nothing moves, as far as is known.
@@ -295,15 +298,5 @@ impl Picture {
         let releases =
             self.ledger.releases.iter().chain(self.attempt.as_ref().map(|it| &it.release));
         Redactor::new(releases.flat_map(|release| release.template.secrets.values()))
-    }
-}
-
-pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
-    Route {
-        service: service.clone(),
-        listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
-        hosts: proxy.hosts.clone(),
-        targets: Vec::new(),
-        hold: Duration::ZERO,
     }
 }

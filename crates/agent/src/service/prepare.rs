@@ -1,19 +1,23 @@
 //! The first step of a change: everything that can fail before anything starts.
 
 use std::net::{TcpListener, UdpSocket};
+use std::time::Duration;
 
 use cutover_plan::revision::{Held, Standing};
 use cutover_runtime::{ImageWish, Report};
-use cutover_spec::{Duty, Port, Protocol, Revision};
-use cutover_wire::agent::{Prepare, Prepared, Settings, Source, Turn};
+use cutover_spec::{Duty, Port, Protocol, Pull, Revision, Secret};
+use cutover_wire::agent::{Declared, Prepare, Prepared, Previewed, Settings, Source, Turn};
 use cutover_wire::proxy::Request;
-use cutover_wire::report::Action;
+use cutover_wire::report::{Action, ServiceStatus};
 use cutover_wire::{Code, Failure};
 
 use super::Service;
 use super::attempt::{Attempt, Phase};
 use super::ledger::{Ledger, Release};
-use super::picture::{Custody, Picture, empty_route};
+use super::picture::{Custody, Picture};
+use super::routing::empty_route;
+
+const RECENT_STARTS: usize = 5;
 
 impl Picture {
     pub fn check_turn(&self, turn: &Turn) -> Result<(), Failure> {
@@ -52,20 +56,27 @@ impl Service {
         let (mut release, wish, differing_secrets, held_ports) = {
             let mut picture = self.look();
             picture.check_turn(&call.turn)?;
-            if picture.staged().is_some() {
+            if picture.is_staged() {
                 return Err(Failure::new(Code::Internal, "another change is staged"));
             }
             let ledger = &picture.ledger;
             picture.check_settled()?;
+            if let Some(hold) = ledger.hold.as_ref().filter(|_| !matches!(call.intent.action, Action::Deploy | Action::Rollback | Action::Promote)) {
+                return Err(Failure::new(Code::Held, format!("rev={} of {} is held", hold.release.revision, self.name))
+                    .hint("end the hold first, with `cutover promote` or `cutover abort`"));
+            }
             let settings = match &call.source {
                 Source::File(declared) => declared.settings.clone(),
+                Source::Held => ledger.hold.as_ref().map_or(&ledger.settings, |hold| &hold.settings).clone(),
                 _ => ledger.settings.clone(),
             };
             let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
             self.fit_count(&mut release, &settings, call.intent.action)?;
             let held_ports: Vec<_> =
                 ledger.releases.iter().flat_map(|it| it.template.ports.clone()).collect();
+            let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
+ split: None, live_before,
                 intent: call.intent,
                 release: release.clone(),
                 settings,
@@ -89,7 +100,9 @@ impl Service {
         let mut picture = self.look();
         // A restart rolls the same spec, so it needs a name that nothing has.
         let held = picture.held(Some(&release).filter(|_| !is_restart));
+        let policy = picture.attempt.as_ref().map_or(&picture.ledger.settings, |it| &it.settings).policy.clone();
         let prepared = Prepared {
+ is_proxied: release.template.proxy.is_some(), budget: picture.goal_under(&release, &policy).budget,
             image: release.image.clone(),
             held,
             replicas: release.replicas,
@@ -98,6 +111,42 @@ impl Service {
         };
         picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
         Ok(prepared)
+    }
+
+    pub async fn preview(&self, declared: Declared, status: ServiceStatus) -> Result<Previewed, Failure> {
+        let image = match &declared.template.image {
+            Some(image) => self.around.runtime.find_image(image).await?,
+            None => None,
+        };
+        let refusal = match &declared.template.proxy {
+            Some(proxy) => self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await.err(),
+            None => None,
+        };
+        let absent = (declared.pull == Pull::Never && image.is_none() && declared.template.image.is_some())
+            .then(|| Failure::new(Code::ImageUnavailable, "the image is not on the host, and `pull` is never"));
+        let picture = self.look();
+        let release = Release { image, ..self.resolve(&picture.ledger, Source::File(Box::new(declared)))?.0 };
+        let current = picture.ledger.current();
+        let mut differences = current.map(|it| it.template.differences(&release.template)).unwrap_or_default();
+        let id = |release: &Release| release.image.as_ref().map(|image| image.id.clone());
+        if current.is_some_and(|it| id(it) != id(&release) && it.template.image == release.template.image) {
+            differences.insert(0, "image".to_owned());
+        }
+        let blanked = |release: &Release| {
+            let mut template = release.template.clone();
+            template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
+            template
+        };
+        let startups = picture.ledger.history.iter().rev().filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
+        Ok(Previewed {
+            obstacle: status.trouble.clone().or(refusal).or(absent),
+            status,
+            held: picture.held(Some(&release)),
+            has_image: release.image.is_some(),
+            running: current.map(blanked),
+            differences,
+            startups: startups.take(RECENT_STARTS).collect(),
+        })
     }
 
     /// Some services have no count to choose.
@@ -159,6 +208,10 @@ impl Service {
             }
             Source::Switched { is_stopped } => {
                 (Release { is_stopped, ..current()?.clone() }, None, Vec::new())
+            }
+            Source::Held => {
+                let hold = ledger.hold.as_ref().ok_or_else(|| Failure::new(Code::NotHeld, format!("no revision of {} is held", self.name)))?;
+                (hold.release.clone(), None, Vec::new())
             }
             Source::Restarted => {
                 (Release { is_stopped: false, ..current()?.clone() }, None, Vec::new())

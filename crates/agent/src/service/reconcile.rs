@@ -11,6 +11,7 @@ use cutover_wire::proxy::{Request, Route};
 use cutover_wire::report::Outcome;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::Service;
@@ -49,7 +50,7 @@ impl Service {
     }
 
     async fn comes_up(&self) {
-        let goal = self.look().ledger.current().map(|release| release.goal(&self.name));
+        let goal = self.look().current_goal();
         if let Some(goal) = goal.filter(|goal| goal.count > 0 && !goal.is_stopped) {
             self.until(goal.start_timeout, |picture| picture.serving().next().map(drop)).await;
         }
@@ -69,7 +70,7 @@ impl Service {
                 };
                 let plan =
                     cutover_plan::plan(&self.name, &desired, &picture.observed(), self.now());
-                let route = picture.route(&plan.route);
+                let route = picture.route(&plan);
                 (plan, route)
             };
             let is_routed = self.look().sent_route.as_ref() == Some(&route);
@@ -109,7 +110,12 @@ impl Service {
         }
         let retry = (!is_routed || !is_listed || picture.runtime_failure.is_some())
             .then(|| self.now() + RETRY);
-        plan.wake_at.into_iter().chain(retry).min()
+        let current = picture.ledger.current().map(|release| &release.revision);
+        if picture.replicas.values().all(|it| it.planned.revision.as_ref() == current) {
+            picture.return_policy = None;
+        }
+        let standby_left = picture.standby().and_then(|it| Duration::try_from(it.until.duration_since(Timestamp::now())).ok());
+        plan.wake_at.into_iter().chain(retry).chain(standby_left.map(|left| self.now() + left)).min()
     }
 
     async fn send_listing(&self) {
@@ -131,10 +137,11 @@ impl Service {
     async fn send_route(&self, route: Option<Route>, chosen: &[ReplicaName]) -> bool {
         let was_unrouted = {
             let mut picture = self.look();
-            // Whatever the answer, these may get requests from now on.
-            for tracked in
-                picture.replicas.values_mut().filter(|it| chosen.contains(&it.planned.name))
-            {
+            // Whatever the answer, these may get requests from now on. Those of a trial stay marked so:
+            // they must be drained, and are no capacity.
+            let on_trial = route.iter().flat_map(|route| &route.trial).flat_map(|trial| &trial.targets);
+            let exposed: BTreeSet<_> = on_trial.map(|target| &target.name).chain(chosen).collect();
+            for tracked in picture.replicas.values_mut().filter(|it| exposed.contains(&it.planned.name)) {
                 if tracked.planned.traffic != Traffic::Serving {
                     (tracked.planned.traffic, tracked.draining) = (Traffic::Left, None);
                 }
@@ -161,12 +168,12 @@ impl Service {
         let (replica, why) = {
             let picture = &mut *self.look();
             let observed = picture.observed();
-            let attempt = picture.attempt.as_mut()?;
-            let (goal, needs_gate) =
-                (attempt.release.goal(&self.name), attempt.needs_gate(&picture.ledger));
-            let Phase::Staged { began, gate, .. } = &mut attempt.phase else { return None };
+            let attempt = picture.attempt.as_ref()?;
+ let (goal, needs_gate) = (picture.goal(&attempt.release), attempt.needs_gate(&picture.ledger));
+ let attempt = picture.attempt.as_mut()?;
+            let Phase::Staged { began, stage, gate } = &mut attempt.phase else { return None };
             *gate = match needs_gate {
-                true => cutover_plan::gate(&goal, *began, &observed, self.now()),
+                true => cutover_plan::gate(&goal, *stage, *began, &observed, self.now()),
                 false => Gate::Passed { ready: goal.count },
             };
             match gate.clone() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_plan::{Goal, Wait};
+use cutover_plan::Goal;
 use cutover_runtime::Report;
 use cutover_spec::ReplicaName;
 use cutover_wire::agent::Replace;
@@ -35,7 +35,7 @@ impl Service {
                 .current()
                 .filter(|it| !it.is_stopped)
                 .ok_or_else(|| self.not_running())?;
-            let goal = current.goal(&self.name);
+            let goal = picture.goal(current);
             let victim = self.replica_at(&picture, Some(call.index))?;
             let others: Vec<_> = picture
                 .of_goal(&goal)
@@ -97,7 +97,7 @@ impl Service {
                 .or(newcomer.and_then(|it| Some(it.last_check.as_ref()?.to_string())))
                 .or(last_word.take());
             let stays = picture.replicas.get(victim).is_some_and(|it| it.planned.is_condemned);
-            let is_leaving = picture.waits.contains(&Wait::Leaving(victim.clone()));
+            let is_leaving = picture.replicas.get(victim).is_some_and(|it| picture.is_leaving(it));
             let has_given_up = stays
                 && !is_leaving
                 && picture.of_goal(goal).count() <= goal.count as usize

@@ -1,11 +1,12 @@
 //! The picture of a service, as a user sees it.
 
-use cutover_plan::{Condition, Moment, Traffic, Wait};
+use cutover_plan::{Condition, Moment, Traffic};
 use cutover_spec::{Check, Duty, MountSource, ServiceName};
-use cutover_wire::report::{Entry, Health, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_wire::report::{Entry, Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
 use jiff::Timestamp;
 
 use super::Service;
+use super::ledger::Hold;
 use super::picture::{Custody, Picture};
 use super::tracked::Tracked;
 
@@ -20,6 +21,7 @@ impl Service {
         matches!(picture.custody, Custody::Unreadable(_))
             || picture.ledger.current().is_some()
             || picture.attempt.is_some()
+ || picture.ledger.hold.is_some()
             || picture.replicas.values().any(|tracked| is_shown(&tracked))
     }
 
@@ -50,7 +52,7 @@ impl Service {
             declared: current.map_or(0, |release| release.declared),
             health: match live {
                 0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
-                0 if desired == 0 && duty.is_some() => Health::Idle,
+                0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => Health::Idle,
                 0 if desired == 0 && current.is_some() => Health::Stopped,
                 0 => Health::Down,
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
@@ -65,6 +67,8 @@ impl Service {
                 .collect(),
             deployed_to: picture.ledger.settings.hosts.clone(),
             lead: duty.and(picture.ledger.settings.lead.clone()),
+            hold: picture.ledger.hold.clone().map(|Hold { release, settings, token }| HoldStatus { revision: release.revision, sequence: release.sequence, token, policy: settings.policy }),
+            standby_until: picture.on_standby().next().and(picture.standby()).map(|standby| standby.until),
             is_singleton: duty == Some(&Duty::Singleton),
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: mounts
@@ -89,8 +93,9 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
         {
             ReplicaState::Stopped
         }
-        _ if picture.waits.contains(&Wait::Leaving(planned.name.clone())) => ReplicaState::Draining,
+        _ if picture.is_leaving(tracked) => ReplicaState::Draining,
         Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
+        Condition::Ready { .. } if picture.on_standby().any(|it| it.planned.name == planned.name) => ReplicaState::Standby,
         Condition::Ready { .. } => ReplicaState::Waiting,
         _ if tracked.is_crash_looping(now) => ReplicaState::CrashLoop,
         Condition::Creating | Condition::Starting { .. } => ReplicaState::Starting,

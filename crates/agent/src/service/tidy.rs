@@ -18,7 +18,8 @@ impl Service {
             if picture.custody != Custody::Ours || picture.attempt.is_some() {
                 return Ok(Vec::new());
             }
-            let in_use = picture.revisions_in_use();
+            let mut in_use = picture.revisions_in_use();
+ in_use.extend(picture.ledger.hold.as_ref().map(|hold| hold.release.revision.clone()));
             let is_needed =
                 |it: &Release| it.standing != Standing::Abandoned || in_use.contains(&it.revision);
             if !picture.ledger.releases.iter().all(is_needed) {

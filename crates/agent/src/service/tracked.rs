@@ -21,6 +21,8 @@ pub struct Tracked {
     pub is_busy: bool,
     /// The start of its latest run, by the runtime's clock.
     pub run: Option<Timestamp>,
+    /// When the agent last set out to start it.
+    pub launched: Option<Moment>,
     running_since: Option<Moment>,
     pub address: Option<Address>,
     pub restarts: u32,
@@ -49,6 +51,7 @@ impl Tracked {
             },
             is_busy: false,
             run: None,
+ launched: None,
             running_since: None,
             address: None,
             restarts: 0,

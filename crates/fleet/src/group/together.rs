@@ -4,11 +4,11 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::Fate;
 use crate::error::listed;
-use crate::rollout::{Pick, Rollout, unless_unsure};
+use crate::rollout::{Pick, Rollout};
 use crate::{Error, HostFailure};
 
 /// A failure, and the place of the member that it is of.
-pub type Blame = (usize, HostFailure);
+pub type Blame = (usize, Error);
 
 pub struct Together<'a> {
     pub rollouts: &'a [Rollout<'a>],
@@ -38,7 +38,7 @@ impl<'a> Together<'a> {
         prepare: impl AsyncFn(usize) -> Result<Vec<Pick>, HostFailure>,
     ) -> Result<(), Blame> {
         let one =
-            async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, failure));
+            async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, Error::from(failure)));
         for (at, picks) in try_join_all(chosen.map(one)).await? {
             self.picks[at] = Some(picks);
         }
@@ -52,15 +52,13 @@ impl<'a> Together<'a> {
         let fates: Vec<_> =
             members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
         let one = async |(at, rollout, picks): (usize, &Rollout, &[Pick])| {
-            rollout.go_live(picks).await.map_err(|failure| (at, failure))?;
+            rollout.go_live(picks).await.map_err(|error| (at, error))?;
             let committed = if rollout.service.is_accessory() {
                 rollout.commit(picks).await.err()
             } else {
                 None
             };
-            committed
-                .and_then(|error| error.hosts.into_iter().next())
-                .map_or(Ok(()), |failure| Err((at, failure)))
+            committed.map_or(Ok(()), |error| Err((at, error)))
         };
         // A failure ends the wait for the other services, but an accessory is never left half started.
         let (accessories, services): (Vec<_>, Vec<_>) =
@@ -84,7 +82,7 @@ impl<'a> Together<'a> {
     /// Commits all if all are still well, and otherwise takes all back, the last first.
     pub async fn end(&mut self, went: Result<(), Blame>) -> Option<Error> {
         let confirm = async |(at, rollout, _): (usize, &Rollout, _)| {
-            rollout.swap().await.map_err(|failure| (at, failure))
+            rollout.swap().await.map_err(|failure| (at, Error::from(failure)))
         };
         let confirmed = async {
             went?;
@@ -100,7 +98,7 @@ impl<'a> Together<'a> {
             }
         }
         self.fates[culprit] = Fate::Failed;
-        Some(unless_unsure(vec![cause], unsure))
+        Some(cause.unless_unsure(unsure))
     }
 
     async fn commit(&mut self) -> Option<Error> {

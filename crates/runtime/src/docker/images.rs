@@ -39,7 +39,7 @@ fn short_id(id: &str) -> &str {
     hex.get(..12).unwrap_or(hex)
 }
 
-fn image(inspected: ImageInspect) -> Image {
+pub fn image(inspected: ImageInspect) -> Image {
     let digests = inspected.repo_digests.unwrap_or_default();
     let layers = inspected.root_fs.and_then(|root| root.layers);
     let config = inspected.config.unwrap_or_default();

@@ -7,7 +7,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
     RemoveContainerOptions, StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{ReplicaName, ServiceName, Stop, Template};
+use cutover_spec::{ImageRef, ReplicaName, ServiceName, Stop, Template};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, Progress};
@@ -89,6 +89,10 @@ impl Runtime for Docker {
         }
         Ok(Some(image))
     }
+
+    async fn find_image(&self, image: &ImageRef) -> Result<Option<Image>, Failure> {
+ Ok(self.look_up(&image.to_string()).await?.map(super::images::image))
+ }
 
     async fn release_images(
         &self,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{ReplicaName, ServiceName, Signal, Stop, Template};
+use cutover_spec::{ImageRef, ReplicaName, ServiceName, Signal, Stop, Template};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, lines};
@@ -122,6 +122,10 @@ impl Runtime for Processes {
     ) -> Result<Option<Image>, Failure> {
         Ok(None)
     }
+
+    async fn find_image(&self, _: &ImageRef) -> Result<Option<Image>, Failure> {
+ Ok(None)
+ }
 
     async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
         Ok(Vec::new())

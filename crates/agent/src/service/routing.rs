@@ -1,0 +1,93 @@
+//! What the proxy and the group's gateway must be told of a service.
+
+use std::time::Duration;
+
+use cutover_plan::revision::Standing;
+use cutover_plan::{Goal, Plan, Stage};
+use cutover_spec::{Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share};
+use cutover_wire::gateway::Listing;
+use cutover_wire::proxy::{Route, Target, Trial};
+
+use super::ledger::Release;
+use super::picture::{Incoming, Picture};
+
+/// How long a request waits while a service that should run has no replica: enough for a restart.
+const HOLD: Duration = Duration::from_secs(5);
+/// The same, for a service that stops before it starts.
+const STOP_FIRST_HOLD: Duration = Duration::from_secs(30);
+
+pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
+    Route {
+        service: service.clone(),
+        listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
+        hosts: proxy.hosts.clone(),
+        targets: Vec::new(),
+        hold: Duration::ZERO,
+        trial: None,
+    }
+}
+
+impl Picture {
+    /// The proxy's route for the replicas that the planner chose.
+    pub fn route(&self, plan: &Plan) -> Option<Route> {
+        let incoming = self.incoming();
+        let trial = incoming.as_ref().and_then(|incoming| self.trial(incoming, &plan.candidates));
+        let current = self.ledger.current().filter(|it| trial.is_none() || it.template.proxy.is_some());
+        let release = match (&incoming, current) {
+            (Some(Incoming { release, stage: Stage::Serving, .. }), _) => release,
+            (_, Some(release)) => release,
+            (Some(Incoming { release, .. }), None) if !plan.route.is_empty() || trial.is_some() => release,
+            _ => return None,
+        };
+        let hold_of = |release: &Release| match self.goal(release) {
+            Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
+            goal if goal.budget.allows_none(goal.count) => STOP_FIRST_HOLD,
+            _ => HOLD,
+        };
+        let involved = [Some(release), incoming.as_ref().map(|incoming| incoming.release)];
+        Some(Route {
+            targets: self.targets(&plan.route, release),
+            hold: involved.into_iter().flatten().map(hold_of).max().unwrap_or_default(),
+            trial,
+            ..empty_route(&self.name, release.template.proxy.as_ref()?)
+        })
+    }
+
+    /// A replica whose spec is not stored is taken to listen where those of `usual` do.
+    fn targets(&self, names: &[ReplicaName], usual: &Release) -> Vec<Target> {
+        let target = |name: &ReplicaName| {
+            let tracked = self.replicas.get(name)?;
+            let revision = tracked.planned.revision.clone()?;
+            let port = self.ledger.release(&revision).unwrap_or(usual).template.proxy.as_ref()?.port;
+            Some(Target { name: name.clone(), revision, address: tracked.address?.socket(port) })
+        };
+        names.iter().filter_map(target).collect()
+    }
+
+    fn trial(&self, incoming: &Incoming, candidates: &[ReplicaName]) -> Option<Trial> {
+        let Incoming { release, stage, split, .. } = incoming;
+        let hold = self.ledger.hold.as_ref().filter(|hold| hold.release.revision == release.revision);
+        let is_new = self.ledger.current().is_none_or(|current| current.revision != release.revision);
+        (*stage == Stage::Gating && is_new && (split.is_some() || hold.is_some())).then(|| Trial {
+            revision: release.revision.clone(),
+            targets: self.targets(candidates, release),
+            share: split.map_or(Share::NONE, |split| split.share),
+            preview_token: hold.map(|hold| hold.token.clone()),
+            fuse: split.map(|split| split.fuse),
+        })
+    }
+
+    /// What the group's gateway must know for as long as anything of the service may run.
+    pub fn listing(&self) -> Option<Listing> {
+        let (in_use, incoming) = (self.revisions_in_use(), self.incoming());
+        let releases: Vec<_> = (self.ledger.releases.iter())
+            .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
+            .chain(incoming.as_ref().map(|incoming| incoming.release))
+            .filter(|it| it.template.runtime == RuntimeKind::Docker)
+            .collect();
+        let mut names = incoming.map_or(&self.ledger.settings, |it| it.settings).membership.declared.clone();
+        names.insert(self.name.service.clone());
+        let ports = releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
+        (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
+    }
+}

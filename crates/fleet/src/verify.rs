@@ -1,0 +1,188 @@
+//! Moving traffic to a gated revision in steps, and judging it over all hosts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cutover_plan::Budget;
+use cutover_plan::tally::Tally;
+use cutover_plan::verdict::{Fault, Figures, Verdict, judge};
+use cutover_spec::{Policy, Revision, Share, Verify};
+use cutover_wire::agent::{Measure, Shift, Split};
+use cutover_wire::{Code, Failure};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::rollout::{Pick, Rollout};
+use crate::{Error, Event};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// How many requests may fail between two looks, over all hosts, before the proxies stop sending more.
+const FUSE: u32 = 18;
+/// A revision that looks bad with all the traffic shares it with the old one, to tell whose fault it is.
+const CONTROL: Share = Share(5000);
+const CONTROL_TIME: Duration = Duration::from_secs(10);
+
+/// How one step ended.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Judged {
+    #[serde(serialize_with = "as_percent")]
+    pub share: Share,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    pub new: Figures,
+    pub old: Figures,
+}
+
+fn as_percent<S: serde::Serializer>(share: &Share, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(f64::from(share.0) / 100.0)
+}
+
+pub fn figures_in_words(figures: &Figures) -> String {
+    let Figures { requests, server_errors, unanswered, p99_ms, .. } = figures;
+    let rate = 100.0 * figures.errors() as f64 / (*requests).max(1) as f64;
+    let p99 = p99_ms.map(|p99| format!(", p99 {p99:.0$} ms", usize::from(p99 < 10.0))).unwrap_or_default();
+    format!("{requests} request(s), {rate:.1}% failed ({server_errors} 5xx, {unanswered} unanswered){p99}")
+}
+
+/// The shares at which a revision is judged before its swap. With none, it is judged from its swap on,
+/// since the old one does not stay whole beside it.
+pub fn shares(policy: &Policy, budget: Budget, count: u32, has_old: bool) -> Vec<Share> {
+    match &policy.traffic[..] {
+        _ if !has_old || policy.verify.is_none() => Vec::new(),
+        [] => Vec::from_iter(budget.keeps_all(count).then_some(Share::ALL)),
+        steps => steps.to_vec(),
+    }
+}
+
+pub struct Judge<'a> {
+    rollout: &'a Rollout<'a>,
+    verify: Verify,
+    revision: &'a Revision,
+    is_proxied: bool,
+    /// Each host's last reading.
+    readings: Vec<BTreeMap<Revision, Tally>>,
+    new: Tally,
+    old: Tally,
+}
+
+impl<'a> Judge<'a> {
+    /// Swaps, after or under a verification. It gives how each step ended.
+    pub async fn swap(rollout: &'a Rollout<'a>, policy: &Policy, verify: Verify, picks: &'a [Pick]) -> Result<Vec<Judged>, Error> {
+        let Some(pick) = picks.iter().max_by_key(|pick| pick.prepared.replicas) else { return Ok(Vec::new()) };
+        let (revision, is_proxied) = (&pick.revision, pick.prepared.is_proxied);
+        let readings = vec![BTreeMap::new(); picks.len()];
+        let mut judge = Self { rollout, verify, revision, is_proxied, readings, new: Tally::default(), old: Tally::default() };
+        let has_old = is_proxied && rollout.before().any(|it| it.live > 0 && it.revision.as_ref() != Some(revision));
+        let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
+        if shares.is_empty() {
+            return judge.during_swap().await.map(Vec::from_iter);
+        }
+        let mut steps = Vec::new();
+        for share in shares {
+            steps.push(judge.step(share).await?);
+        }
+        rollout.swap().await?;
+        Ok(steps)
+    }
+
+    async fn step(&mut self, share: Share) -> Result<Judged, Error> {
+        self.shift(share, self.verify.duration).await?;
+        let is_final = |verdict| matches!((verdict, share), (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Share::ALL));
+        let (began, duration) = (Instant::now(), self.verify.duration);
+        let judged = self.watch(share, || Some(began + duration), is_final).await?;
+        if share != Share::ALL || !matches!(judged.verdict, Verdict::Suspect(_)) {
+            return self.conclude(judged);
+        }
+        let time = self.verify.duration.saturating_sub(began.elapsed()).max(CONTROL_TIME.min(self.verify.duration));
+        self.shift(CONTROL, time).await?;
+        let end = Instant::now() + time;
+        let control = self.watch(CONTROL, || Some(end), |verdict| matches!(verdict, Verdict::Condemned(_))).await?;
+        self.conclude(if control.verdict == Verdict::Unverified { judged } else { control })
+    }
+
+    /// Watches from the start of the swap until `for` after its end.
+    async fn during_swap(&mut self) -> Result<Option<Judged>, Error> {
+        self.begin(Share::ALL, self.verify.duration).await?;
+        let (rollout, duration, end) = (self.rollout, self.verify.duration, std::cell::Cell::new(None));
+        let swap = async {
+            rollout.swap().await?;
+            end.set(Some(Instant::now() + duration));
+            std::future::pending().await
+        };
+        // While old replicas still serve, their figures may yet come.
+        let is_final = |verdict| matches!((verdict, end.get()), (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Some(_)));
+        let judged = tokio::select! {
+            failed = swap => return failed,
+            judged = self.watch(Share::ALL, || end.get(), is_final) => judged?,
+        };
+        if self.is_proxied { self.conclude(judged).map(Some) } else { Ok(None) }
+    }
+
+    async fn begin(&mut self, share: Share, duration: Duration) -> Result<(), Error> {
+        self.look().await?;
+        (self.new, self.old) = Default::default();
+        let share = Some(share).filter(|_| self.is_proxied);
+        self.rollout.tell(Event::Verifying { service: self.rollout.service.clone(), share, duration });
+        Ok(())
+    }
+
+    async fn shift(&mut self, share: Share, duration: Duration) -> Result<(), Error> {
+        self.begin(share, duration).await?;
+        let leases = &self.rollout.leases;
+        let split = Split { share, fuse: (FUSE / leases.len() as u32).max(2) };
+        try_join_all(leases.iter().map(|lease| lease.run(Shift { turn: lease.turn(), split }))).await?;
+        Ok(())
+    }
+
+    /// Adds what each host has seen since the last look. It fails where a new replica has.
+    async fn look(&mut self) -> Result<(), Error> {
+        let readings = try_join_all(self.rollout.leases.iter().map(|lease| lease.link.ask(Measure { turn: lease.turn() }))).await?;
+        self.new.waiting.clear();
+        self.old.waiting.clear();
+        for (now, before) in readings.iter().zip(&self.readings) {
+            for (revision, tally) in now {
+                let side = if revision == self.revision { &mut self.new } else { &mut self.old };
+                side.add(&tally.since(before.get(revision).unwrap_or(&Tally::default())));
+            }
+        }
+        // A proxy that did not answer this time must not have its counts taken for new ones next time.
+        self.readings.iter_mut().zip(readings).filter(|(_, now)| !now.is_empty()).for_each(|(before, now)| *before = now);
+        Ok(())
+    }
+
+    async fn watch(&mut self, share: Share, end: impl Fn() -> Option<Instant>, is_final: impl Fn(Verdict) -> bool) -> Result<Judged, Error> {
+        loop {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            let is_over = end().is_some_and(|end| Instant::now() >= end);
+            self.look().await?;
+            let (new, old) = (Figures::of(&self.new, &self.verify), Figures::of(&self.old, &self.verify));
+            let verdict = judge(&self.verify, &new, &old, is_over);
+            if is_over || is_final(verdict) {
+                return Ok(Judged { share, verdict, new, old });
+            }
+        }
+    }
+
+    fn conclude(&self, judged: Judged) -> Result<Judged, Error> {
+        let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) = (&self.rollout.service, self.revision, self.verify);
+        let (code, why, hint) = match judged.verdict {
+            Verdict::Condemned(Fault::Errors) | Verdict::Suspect(Fault::Errors) => {
+                (Code::VerifyFailed, format!("more than {max_error_rate} of its requests failed"), "its check passes, so try its real paths: `deploy --hold` lets you")
+            }
+            Verdict::Condemned(Fault::Latency) | Verdict::Suspect(Fault::Latency) => {
+                (Code::VerifyFailed, format!("its p99 is above {:?}", max_p99.unwrap_or_default()), "mend the app, or raise `rollout.verify.max_p99`")
+            }
+            Verdict::Unverified if self.verify.needs_traffic => {
+                (Code::LowTraffic, format!("it had fewer than {min_requests} requests"), "send it traffic, lengthen `for`, or drop `on_low_traffic: fail`")
+            }
+            _ => {
+                self.rollout.tell(Event::Judged { service: service.clone(), step: judged.clone(), min_requests });
+                return Ok(judged);
+            }
+        };
+        let message = format!("verification failed: {service} rev={revision} at {} of the traffic: {why}", judged.share);
+        let figures = [format!("new: {}", figures_in_words(&judged.new)), format!("old: {}", figures_in_words(&judged.old))];
+        Err(Failure::new(code, message).details(figures).hint(hint).into())
+    }
+}
