@@ -5,6 +5,7 @@ mod backoff;
 mod desired;
 mod gate;
 mod headcount;
+pub mod model;
 mod observed;
 mod plan;
 pub mod revision;

@@ -1,0 +1,12 @@
+//! The planner on a model of one host, in rounds.
+//!
+//! In each round the pending replicas advance, and then the planner sees that snapshot once. A
+//! removal ends within the round, so the room that it makes is used in the next one. Replicas are
+//! counted after the round's actions.
+
+mod host;
+mod reconciliation;
+mod rollout;
+
+pub use reconciliation::{Change, Event, Reconciliation, Step, reconcile};
+pub use rollout::{Round, Run, Setting, rollout};
