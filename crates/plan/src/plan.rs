@@ -154,8 +154,10 @@ impl<'a> Pass<'a> {
     fn fill(&mut self, counts: &[Headcount<'a>], ceiling: u32) {
         self.staying
             .extend(counts.iter().flat_map(|count| &count.kept).map(|replica| &replica.name));
+        // Until its removal is certain, a change of mind could restart a replica that has exited.
+        let is_gone = |r: &Replica| r.has_exited() && (r.removing || r.traffic == Traffic::Idle);
         let present = (self.observed.replicas.iter())
-            .filter(|replica| !replica.has_exited() || self.staying.contains(&replica.name))
+            .filter(|replica| !is_gone(replica) || self.staying.contains(&replica.name))
             .count();
         let mut room = ceiling.saturating_sub(present as u32);
         for count in counts {
