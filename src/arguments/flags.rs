@@ -56,6 +56,9 @@ pub struct Deploy {
     /// Show what would be done, as `plan` does
     #[arg(long)]
     pub dry_run: bool,
+    /// Move a singleton or a schedule off a dropped host that does not answer
+    #[arg(long)]
+    pub assume_gone: bool,
     #[command(flatten)]
     pub locking: Locking,
 }
@@ -245,6 +248,9 @@ pub struct Install {
     /// Create or start the accessories that are absent or stopped
     #[arg(long)]
     pub start_accessories: bool,
+    /// Move a singleton or a schedule off a dropped host that does not answer
+    #[arg(long)]
+    pub assume_gone: bool,
     #[command(flatten)]
     pub locking: Locking,
 }

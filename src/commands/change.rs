@@ -34,7 +34,8 @@ fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
     let service = options.release(arguments.release.image, output)?;
-    let reach = options.reach([&service], arguments.locking.wait_lock, output)?;
+    let mut reach = options.reach([&service], arguments.locking.wait_lock, output)?;
+ reach.assumes_gone = arguments.assume_gone;
     let rolled =
         cutover_fleet::deploy(&reach, &Operator::of_this_machine(), &service, arguments.release.rev, arguments.release.hold)
             .await?;
@@ -145,7 +146,7 @@ fn accessory(
     let is_meant = |file: &&Service| {
         file.name.is_accessory()
             && selector.matches(&file.name)
-            && !selector.to_string().contains('*')
+            && !selector.is_glob()
     };
     scope.service().filter(is_meant).map(|_| options.release(None, output)).transpose()
 }

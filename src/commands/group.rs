@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_fleet::group::{self, Report};
-use cutover_fleet::{OnHost, Operator, Partial};
+use cutover_fleet::{OnHost, Operator, Partial, Reach};
 use cutover_spec::{GroupFile, Host, Member, Purpose, Selector};
 use cutover_wire::report::{Health, ReplicaState, ServiceStatus};
 use serde_json::json;
@@ -27,17 +27,10 @@ pub async fn run(
     let reach = |wait_lock| options.reach(members(&file), wait_lock, output);
     let (verb, report) = match command {
         GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
-        GroupCommand::Install(it) => (
-            "install",
-            group::install(
-                &reach(it.locking.wait_lock)?,
-                &operator,
-                &file,
-                it.rev,
-                it.start_accessories,
-            )
-            .await?,
-        ),
+        GroupCommand::Install(it) => {
+            let reach = Reach { assumes_gone: it.assume_gone, ..reach(it.locking.wait_lock)? };
+            ("install", group::install(&reach, &operator, &file, it.rev, it.start_accessories).await?)
+        }
         GroupCommand::Rollback(it) => (
             "rollback",
             group::rollback(

@@ -113,6 +113,7 @@ pub fn event(event: &Event) -> String {
         Event::Verifying { service, share: Some(share), duration } => format!("verifying {service} at {share} of the traffic for {}", time(*duration)),
         Event::Verifying { service, share: None, duration } => format!("watching {service} for crashes for {}", time(*duration)),
         Event::Judged { service, step, min_requests } => judged(service, step, *min_requests),
+        Event::Placed { service, host } => format!("note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"),
         Event::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
 }

@@ -21,6 +21,7 @@ const PARTING: Duration = Duration::from_millis(300);
 pub struct Leases {
     slots: Mutex<BTreeMap<Subject, Slot>>,
     retirement: Mutex<Weak<()>>,
+    visitors: Arc<()>,
 }
 
 #[derive(Default)]
@@ -100,11 +101,16 @@ impl Leases {
         self.lease(subject).map(|lease| format!("{} since {:.0}", lease.holder, lease.since))
     }
 
-    /// None while a lease is held, or another command is replacing the agent.
+    /// While the token lives, the agent is not replaced: a user's command runs under it.
+    pub fn visit(&self) -> Arc<()> {
+        self.visitors.clone()
+    }
+
+    /// None while a lease is held, a user's command runs, or another command is replacing the agent.
     pub fn retire(&self) -> Option<Retirement> {
         let mut retirement = locked(&self.retirement);
         let is_idle = locked(&self.slots).values().all(|slot| slot.turn.try_lock().is_ok());
-        (is_idle && retirement.strong_count() == 0).then(|| {
+        (is_idle && Arc::strong_count(&self.visitors) == 1 && retirement.strong_count() == 0).then(|| {
             let token = Arc::new(());
             *retirement = Arc::downgrade(&token);
             Retirement { _token: token }

@@ -12,7 +12,12 @@ use http_body_util::Empty;
 use hyper::header::{self, HeaderName};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
+
+/// How many check commands may hang in a replica at once, and for how long each counts.
+const MAX_COMMANDS: usize = 3;
+const COMMAND_MEMORY: Duration = Duration::from_secs(300);
 
 /// What a check has come to. A replica that was never ready has no count of failures to reach.
 pub enum Verdict {
@@ -41,6 +46,7 @@ pub struct Probe {
     health: Health,
     /// The route's name, which many apps insist on.
     host: Option<String>,
+    commands: Arc<Semaphore>,
 }
 
 impl Probe {
@@ -67,6 +73,7 @@ impl Probe {
             address,
             check: template.health.check.clone()?,
             health: template.health.clone(),
+ commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host,
         })
     }
@@ -184,8 +191,14 @@ impl Probe {
 
     async fn run(&self, command: &[String]) -> Result<String, String> {
         let errand = Errand::Inside { replica: self.replica.clone(), command: command.to_vec() };
-        let ran = async { self.runtime.open(errand, None).await?.finish().await };
-        match ran.await.map_err(|failure| failure.message)? {
+        let (runtime, turn) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
+        // It goes on when the probe has timed out, because an engine cannot end it.
+        let ran = tokio::spawn(tokio::time::timeout(COMMAND_MEMORY, async move {
+            let _turn = turn;
+            runtime.open(errand, None).await?.finish().await
+        }));
+        let Ok(Ok(ran)) = ran.await else { return Err("it did not end".to_owned()) };
+        match ran.map_err(|failure| failure.message)? {
             (0, _) => Ok("exit code 0".to_owned()),
             (code, said) => Err(match said.lines().rfind(|line| !line.trim().is_empty()) {
                 Some(last) => format!("exit code {code} ({last})"),

@@ -26,6 +26,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a proxy of another build serves before this build's is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A proxy that leaves so many calls in a row unanswered has hung.
+const MAX_MISSES: u32 = 3;
 const MIN_RETIREMENT: Duration = Duration::from_secs(30);
 
 pub struct Proxies {
@@ -141,13 +144,7 @@ impl Proxies {
                     .or_insert_with(|| tokio::spawn(self.clone().retire(build, patience)));
             }
             if let Some(build) = active {
-                let patience = if build == self.build { Duration::MAX } else { RETRY_INTERVAL };
-                self.call::<IgnoredAny>(&build, &Request::Watch, patience).await.ok();
-                let why = if build == self.build {
-                    "the proxy ended"
-                } else {
-                    "an older proxy still serves"
-                };
+                let why = self.attend(&build).await;
                 services.journal().note(
                     Kind::Proxy,
                     None,
@@ -159,6 +156,26 @@ impl Proxies {
             self.elect().await;
             services.all().iter().for_each(|service| service.resend_route());
         }
+    }
+
+    /// Returns, with the reason, when the active proxy needs a successor. One that hangs is ended.
+    async fn attend(&self, build: &str) -> &'static str {
+        let (began, mut misses) = (Instant::now(), 0);
+        let checks = async {
+            while misses < MAX_MISSES && (build == self.build || began.elapsed() < RETRY_INTERVAL) {
+                sleep(CHECK_INTERVAL).await;
+                misses = if self.describe(build).await.is_some() { 0 } else { misses + 1 };
+            }
+        };
+        tokio::select! {
+            _ = self.call::<IgnoredAny>(build, &Request::Watch, Duration::MAX) => return "the proxy ended",
+            () = checks => {}
+        }
+        if misses < MAX_MISSES {
+            return "an older proxy still serves";
+        }
+        self.installation.remove_proxy(build).await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+        "the proxy hung"
     }
 
     async fn retire(self: Arc<Self>, build: String, timeout: Duration) {

@@ -180,6 +180,7 @@ impl Session {
     }
 
     async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
+        let _visit = self.agent.leases.visit();
         let mut feeds = self.feeds.lock().await;
         let service = self.agent.services.get(&call.service);
         let mut console = service.open(call.job, call.terminal).await?;

@@ -223,8 +223,9 @@ pub async fn rollback(
     refuse_accessory(&service, "has no revisions")?;
     let rollout = Rollout::begin(&links, service, Action::Rollback, reach, operator).await?;
     rollout.current()?;
-    let target = to_revision
-        .or_else(|| revision::to_roll_back_to(&rollout.held()))
+    // The rerun of a rollback that was cut short after its commit must not go a step further.
+ let untold = rollout.before().find(|status| status.has_untold_rollback).and_then(|status| status.revision.clone());
+ let target = to_revision.or(untold).or_else(|| revision::to_roll_back_to(&rollout.held()))
         .ok_or_else(|| rollout.nothing_earlier())?;
     rollout.finish(rollout.prepare_rollback(&target, current_secrets, &reach.sink).await).await
 }

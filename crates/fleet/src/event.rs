@@ -58,6 +58,8 @@ pub enum Event {
     /// A service with no proxy has no share, and is watched for crashes alone.
     Verifying { service: ServiceName, share: Option<Share>, duration: Duration },
     Judged { service: ServiceName, step: Judged, min_requests: u32 },
+    /// A singleton or a schedule gets its host. None of these hosts knows of one that it had before.
+    Placed { service: ServiceName, host: Host },
     EmptySecret {
         name: String,
     },

@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use crate::link::Link;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, Event, HostFailure, Reach, Sink, Target, left_behind, operator};
+use crate::{Error, Event, HostFailure, Partial, Reach, Sink, Target, left_behind, operator};
 
 /// A file, with its secrets fetched and its revision known.
 pub struct Release<'a> {
@@ -117,7 +117,7 @@ impl<'a> Release<'a> {
     }
 
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves
-    /// while the old one is known to run it.
+    /// while the old one may still run it.
     pub async fn lead(&self, rollout: &Rollout<'_>, reach: &Reach) -> Result<Option<Host>, Error> {
         let service = self.service;
         let known = rollout.before().find_map(|status| status.lead.as_ref());
@@ -141,7 +141,13 @@ impl<'a> Release<'a> {
                 ssh: service.ssh.clone(),
                 runtime: self.template.runtime,
             };
-            for link in reach.with(vec![target]).connect(Access::Look).await?.answers {
+            let Partial { answers, failures } = reach.with(vec![target]).connect(Access::Look).await?;
+            if let Some(silent) = failures.first().filter(|_| !reach.assumes_gone) {
+                let message = format!("{} may still run on {old}, which the file no longer lists", service.name);
+                let hint = "delete it there first; if that host is down for good, add `--assume-gone`";
+                return Err(Failure::new(Code::SingletonElsewhere, message).details([silent.failure.message.clone()]).hint(hint).into());
+            }
+            for link in answers {
                 let statuses = link.ask(Status { selector: (&service.name).into() }).await?;
                 if statuses
                     .iter()
@@ -159,7 +165,9 @@ impl<'a> Release<'a> {
                 }
             }
         }
-        Ok(service.hosts.first().cloned())
+        let first = service.hosts.first().cloned();
+        first.iter().for_each(|host| (reach.sink)(Event::Placed { service: service.name.clone(), host: host.clone() }));
+        Ok(first)
     }
 
     pub async fn prepare(

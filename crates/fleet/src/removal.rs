@@ -6,7 +6,7 @@ use cutover_wire::bridge::Access;
 use serde::Serialize;
 
 use crate::error::listed;
-use crate::fleet::selected;
+use crate::fleet::{selected, the_only};
 use crate::link::Link;
 use crate::lock::{Claim, Lease};
 use crate::{Error, Operator, Partial, Reach};
@@ -35,7 +35,14 @@ async fn lease_selected<'a>(
     selector: &Selector,
 ) -> Result<Vec<Lease<'a>>, Error> {
     let mut leases = Vec::new();
-    for service in selected(links, selector).await? {
+    let mut services = selected(links, selector).await?;
+    match services.len() {
+        // Of an accessory that was deleted, only volumes are left, and no status shows those.
+        0 => services.extend(selector.to_string().parse()),
+        _ if selector.is_glob() => {}
+        _ => services = [the_only(selector, services)?].into(),
+    }
+    for service in services {
         leases.extend(claim.service(links, &service, None).await?);
     }
     Ok(leases)

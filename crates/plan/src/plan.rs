@@ -57,7 +57,8 @@ pub fn plan(service: &ServiceName, desired: &Desired, observed: &Observed, now: 
         Desired::Steady(goal) => pass.converge(goal, goal.count, None),
         // A scale, a stop or a start: nothing goes before the commit, and what comes serves as soon as it is ready.
         Desired::Rollout { from: Some(from), to, .. } if from.revision == to.revision => {
-            pass.converge(if to.is_stopped { from } else { to }, to.count.max(from.count), None);
+            let running = if from.is_stopped { 0 } else { from.count };
+ pass.converge(if to.is_stopped { from } else { to }, to.count.max(running), None);
         }
         Desired::Rollout { from, to, stage: Stage::Gating } => pass.gate(from.as_ref(), to),
         Desired::Rollout { from, to, stage: Stage::Serving } => {
@@ -159,6 +160,7 @@ impl<'a> Pass<'a> {
         let present = (self.observed.replicas.iter())
             .filter(|replica| !is_gone(replica) || self.staying.contains(&replica.name))
             .count();
+        let running = self.observed.replicas.iter().filter(|it| !it.has_exited()).count() as u32;
         let mut room = ceiling.saturating_sub(present as u32);
         for count in counts {
             count.wake_at.into_iter().for_each(|at| self.wake_at(at));
@@ -166,7 +168,9 @@ impl<'a> Pass<'a> {
                 match count.goal.is_stopped {
                     true if replica.has_exited() => {}
                     true => self.send_off(replica, Action::Halt),
-                    false => self.restart_if_exited(replica),
+                    // One that may run only once is not started beside another that is still leaving.
+ false if count.goal.budget.allows_none(count.goal.count) && running >= ceiling => {}
+ false => self.restart_if_exited(replica),
                 }
             }
             let created = self.create(count, count.missing.min(room));

@@ -27,6 +27,19 @@ impl Selector {
         Self::Pattern(format!("{group}.*"))
     }
 
+    /// Whether the user has asked for several services at once.
+    pub fn is_glob(&self) -> bool {
+        matches!(self, Self::Pattern(pattern) if pattern.contains(['*', '?']))
+    }
+
+    /// Beside a group's file, a bare name means that group's member.
+    pub fn within(self, group: &Group) -> Self {
+        match &self {
+            Self::Pattern(name) if group.is_named() && !self.is_glob() && !name.contains('.') => Self::Pattern(format!("{group}.{name}")),
+            _ => self,
+        }
+    }
+
     pub fn matches(&self, name: &ServiceName) -> bool {
         match self {
             Self::Exactly(own) => own == name,

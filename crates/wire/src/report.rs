@@ -35,6 +35,10 @@ pub struct ServiceStatus {
     /// Until when a rollback finds old replicas on standby.
     pub standby_until: Option<Timestamp>,
     pub next_run: Option<Timestamp>,
+    /// How the latest scheduled run is going, or how it ended.
+    pub last_run: Option<String>,
+    /// A rollback was committed, and its command did not live to say so.
+    pub has_untold_rollback: bool,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
     /// The keys in which an accessory's file differs from it. The CLI fills this in.

@@ -48,7 +48,7 @@ impl Attempt {
     /// A scale down or a stop must work on a service that is sick.
     pub fn needs_gate(&self, ledger: &Ledger) -> bool {
         let shrinks =
-            ledger.current().is_some_and(|current| self.release.replicas < current.replicas);
+            ledger.current().is_some_and(|current| !current.is_stopped && self.release.replicas < current.replicas);
         !(self.release.is_stopped || (self.intent.action == Action::Scale && shrinks))
     }
 

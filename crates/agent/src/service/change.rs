@@ -219,14 +219,16 @@ impl Service {
                 picture.announce(&entry);
                 picture.is_untidy = true;
             }
-            (picture.attempt, picture.return_policy) = (None, None);
+            picture.has_untold_rollback = picture.attempt.take().is_some_and(|attempt| attempt.intent.action == Action::Rollback);
+ picture.return_policy = None;
             Ok(had_old)
         })?;
         if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
             return self.halted(report).await;
         }
         let leaving = self.leaving_after(last_drain).await;
-        let picture = self.look();
+        let mut picture = self.look();
+        picture.has_untold_rollback = false;
         let (count, duration) = (picture.on_standby().count() as u32, picture.ledger.settings.policy.standby);
         let standby = (had_old && count > 0).then_some(Progress::OnStandby { count, duration });
         let stopped = (had_old && standby.is_none()).then_some(Progress::OldStopped);
@@ -237,7 +239,7 @@ impl Service {
     /// A stop is done only when nothing runs.
     pub(super) async fn halted(&self, report: Report<'_>) -> Result<(), Failure> {
         let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
-        let stopped = self.until(patience, |picture| picture.is_at_rest().then_some(())).await;
+        let stopped = self.until(patience, |picture| (picture.is_at_rest() && !picture.has_running_job()).then_some(())).await;
         stopped.ok_or_else(|| {
             self.look().obstacle().unwrap_or_else(|| {
                 Failure::new(Code::Engine, format!("{} does not stop", self.name))

@@ -138,7 +138,7 @@ impl Service {
     /// Each replica and job, with the start of its latest run.
     pub fn runs(&self) -> Vec<(ReplicaName, Option<Timestamp>)> {
         let picture = self.look();
-        let job = picture.job.map(|started| (self.job_name(), Some(started)));
+        let job = picture.job.as_ref().map(|job| (self.job_name(), Some(job.started)));
         picture
             .replicas
             .iter()

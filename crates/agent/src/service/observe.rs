@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::Service;
 use super::picture::Picture;
+use super::schedule::Job;
 use super::tracked::Tracked;
 use crate::journal::Kind::{Exited, Lost};
 
@@ -27,6 +28,7 @@ impl Service {
         instances: impl Iterator<Item = &Instance>,
         route: Option<&Route>,
     ) {
+        self.look().inherited_route = route.cloned();
         let mut mended = route.cloned().map(|route| Route { targets: Vec::new(), trial: None, ..route });
         for instance in instances {
             let target = route.iter().flat_map(|route| &route.targets).find(|target| {
@@ -91,8 +93,12 @@ impl Service {
         is_ready: bool,
     ) {
         let now = self.now();
-        if instance.as_ref().is_some_and(|instance| instance.kind == Kind::Job) {
-            picture.job.get_or_insert_with(Timestamp::now);
+        if let Some(Instance { kind: Kind::Job, revision, life, .. }) = instance {
+            let (started, exit) = match life {
+                Life::Running { started, .. } => (started, None),
+                Life::Exited(exit) => (Timestamp::now(), Some(exit)),
+            };
+            picture.job.get_or_insert(Job { started, revision, exit });
             return;
         }
         let Some(Instance { revision, index, life, .. }) = instance else {

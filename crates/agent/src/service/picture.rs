@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_home::store;
 use cutover_plan::revision::{Held, Standing};
-use cutover_plan::{Desired, Goal, Observed, Stage, Streak, Traffic, Wait};
+use cutover_plan::{Desired, Goal, Moment, Observed, Plan, Stage, Streak, Traffic, Wait};
 use cutover_spec::{Policy, ReplicaName, Revision, ServiceName};
 use cutover_wire::Failure;
 use cutover_wire::gateway::Listing;
@@ -17,6 +17,7 @@ use jiff::Timestamp;
 
 use super::attempt::{Attempt, Phase};
 use super::ledger::{Hold, Ledger, Release, Standby};
+use super::schedule::Job;
 use super::tracked::Tracked;
 use crate::journal::{Journal, Kind};
 use crate::redact::Redactor;
@@ -30,6 +31,7 @@ pub struct Picture {
     pub attempt: Option<Attempt>,
     /// The budgets of a change that was given up, until its replicas have gone.
     pub return_policy: Option<Policy>,
+    pub has_untold_rollback: bool,
     /// Stopped for as long as a lease lasts.
     pub is_paused: bool,
     pub is_settling: bool,
@@ -39,9 +41,11 @@ pub struct Picture {
     /// The replicas that the runtime must be asked about.
     pub suspects: BTreeSet<ReplicaName>,
     pub futile: Option<Streak>,
-    /// When the scheduled job that exists was started or found.
-    pub job: Option<Timestamp>,
+    /// The scheduled job that exists.
+    pub job: Option<Job>,
 
+    /// The route that the agent found when it started.
+    pub inherited_route: Option<Route>,
     /// What the proxy is known to have: `Some(None)` is no route.
     pub sent_route: Option<Option<Route>>,
     /// The same for the group's gateway.
@@ -91,6 +95,8 @@ impl Picture {
             suspects: BTreeSet::new(),
             futile: None,
             sent_route: None,
+ inherited_route: None,
+ has_untold_rollback: false,
             route_failure: None,
             runtime_failure: None,
             is_planned: false,
@@ -213,20 +219,34 @@ impl Picture {
         self.ledger.release(revision?)
     }
 
-    pub fn desired(&self) -> Option<Desired> {
+    /// Without a commit or a delete in the ledger, nothing says that the replicas which it never knew
+    /// should go. They stay, with their route, for as long as they run.
+    pub fn plan(&self, now: Moment) -> (Plan, Option<Route>) {
+        let is_adrift = self.custody != Custody::Ours || (self.ledger.generation == 0 && self.incoming().is_none());
+        let mut observed = self.observed();
+        if !is_adrift {
+            let plan = cutover_plan::plan(&self.name, &self.desired(), &observed, now);
+            let route = self.route(&plan);
+            return (plan, route);
+        }
+        observed.replicas.retain(|replica| self.custody == Custody::Ours && self.release_of(replica.revision.as_ref()).is_some());
+        let route = self.surviving_route();
+        let mut names: Vec<_> = route.iter().flat_map(|route| &route.targets).map(|target| target.name.clone()).collect();
+        names.sort();
+        (Plan { route: names, ..cutover_plan::plan(&self.name, &Desired::Absent, &observed, now) }, route)
+    }
+
+    fn desired(&self) -> Desired {
         let is_held = self.is_paused || self.ledger.is_restoring;
         let from = self.current_goal().map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
-        (self.custody == Custody::Ours).then(|| match self.incoming() {
+        match self.incoming() {
             Some(Incoming { release, stage, .. }) => Desired::Rollout { from, to: self.goal(release), stage },
             None => from.map_or(Desired::Absent, Desired::Steady),
-        })
+        }
     }
 
     pub fn observed(&self) -> Observed {
-        Observed {
-            replicas: self.replicas.values().map(|it| it.planned.clone()).collect(),
-            futile: self.futile,
-        }
+        Observed { replicas: self.replicas.values().map(|it| it.planned.clone()).collect(), futile: self.futile }
     }
 
     /// Why nothing moves, as far as is known.
@@ -274,7 +294,8 @@ impl Picture {
     }
 
     pub fn revisions_in_use(&self) -> BTreeSet<Revision> {
-        self.replicas.values().filter_map(|tracked| tracked.planned.revision.clone()).collect()
+        let job = self.job.as_ref().and_then(|job| job.revision.clone());
+ self.replicas.values().filter_map(|tracked| tracked.planned.revision.clone()).chain(job).collect()
     }
 
     /// The replicas on their way out. One that has stopped counts only if it cannot be removed.

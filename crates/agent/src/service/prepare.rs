@@ -72,8 +72,9 @@ impl Service {
             };
             let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
             self.fit_count(&mut release, &settings, call.intent.action)?;
-            let held_ports: Vec<_> =
-                ledger.releases.iter().flat_map(|it| it.template.ports.clone()).collect();
+            let running = picture.replicas.values().filter(|it| !it.planned.has_exited());
+            let running = running.filter_map(|it| picture.release_of(it.planned.revision.as_ref()));
+            let held_ports: Vec<_> = running.flat_map(|it| it.template.ports.clone()).collect();
             let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
  split: None, live_before,

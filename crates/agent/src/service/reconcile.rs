@@ -62,17 +62,7 @@ impl Service {
         loop {
             self.send_listing().await;
             let gate_wake = self.judge().await;
-            let (plan, route) = {
-                let mut picture = self.look();
-                let Some(desired) = picture.desired() else {
-                    picture.is_planned = true;
-                    return None;
-                };
-                let plan =
-                    cutover_plan::plan(&self.name, &desired, &picture.observed(), self.now());
-                let route = picture.route(&plan);
-                (plan, route)
-            };
+            let (plan, route) = self.look().plan(self.now());
             let is_routed = self.look().sent_route.as_ref() == Some(&route);
             if !is_routed && self.send_route(route, &plan.route).await {
                 // Time has passed, so the actions come from a fresh plan.
@@ -85,16 +75,12 @@ impl Service {
     fn act(self: &Arc<Self>, plan: cutover_plan::Plan, is_routed: bool) -> Option<Moment> {
         let mut picture = self.look();
         // What changed while the proxy was failing is for the next pass.
-        let is_fresh = is_routed
-            || picture.desired().is_some_and(|desired| {
-                cutover_plan::plan(&self.name, &desired, &picture.observed(), self.now()).actions
-                    == plan.actions
-            });
+        let is_fresh = is_routed || picture.plan(self.now()).0.actions == plan.actions;
         if is_routed {
             mark_route(&mut picture, &plan.route);
         }
         // Without the gateway a replica could resolve no name.
-        let is_listed = picture.sent_listing == Some(picture.listing());
+        let is_listed = picture.custody != Custody::Ours || picture.sent_listing == Some(picture.listing());
         let is_safe = |action: &Action| match action {
             Action::Drain(_) => is_routed,
             Action::Create { .. } | Action::Restart(_) => is_fresh && is_listed,

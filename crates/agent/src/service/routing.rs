@@ -8,13 +8,12 @@ use cutover_spec::{Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share};
 use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::{Route, Target, Trial};
 
+use super::attempt::time_to_leave;
 use super::ledger::Release;
-use super::picture::{Incoming, Picture};
+use super::picture::{Custody, Incoming, Picture};
 
 /// How long a request waits while a service that should run has no replica: enough for a restart.
 const HOLD: Duration = Duration::from_secs(5);
-/// The same, for a service that stops before it starts.
-const STOP_FIRST_HOLD: Duration = Duration::from_secs(30);
 
 pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
     Route {
@@ -41,7 +40,8 @@ impl Picture {
         };
         let hold_of = |release: &Release| match self.goal(release) {
             Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
-            goal if goal.budget.allows_none(goal.count) => STOP_FIRST_HOLD,
+            // The old one must drain and stop, and the new one pass its gate.
+ goal if goal.budget.allows_none(goal.count) => HOLD + time_to_leave(&self.ledger) + goal.start_timeout + goal.proving_time,
             _ => HOLD,
         };
         let involved = [Some(release), incoming.as_ref().map(|incoming| incoming.release)];
@@ -51,6 +51,17 @@ impl Picture {
             trial,
             ..empty_route(&self.name, release.template.proxy.as_ref()?)
         })
+    }
+
+    /// What is left of the inherited route: the targets that still run at that very address, and that
+    /// no ledger speaks for.
+    pub fn surviving_route(&self) -> Option<Route> {
+        let mut route = Route { trial: None, ..self.inherited_route.clone()? };
+        route.targets.retain(|target| {
+            let address = self.replicas.get(&target.name).and_then(|tracked| tracked.address);
+            address.is_some_and(|it| it.socket(target.address.port()) == target.address) && self.ledger.release(&target.revision).is_none()
+        });
+        Some(route).filter(|route| !route.targets.is_empty() || matches!(self.custody, Custody::Unreadable(_)))
     }
 
     /// A replica whose spec is not stored is taken to listen where those of `usual` do.

@@ -5,20 +5,41 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_runtime::{Exit, Kind, Launch, Life, LogSpan};
-use cutover_spec::{Duty, ReplicaName, Schedule, Stop};
+use cutover_spec::{Duty, ReplicaName, Revision, Schedule, Stop};
 use cutover_wire::Failure;
 use futures_util::StreamExt;
 use jiff::Timestamp;
 
 use super::Service;
 use super::picture::{Custody, Picture};
-use crate::journal::Kind::Job;
+use crate::journal;
 
 /// The longest sleep, since the host's clock may be set meanwhile.
 const LONGEST_REST: Duration = Duration::from_secs(30);
 const STARTED: &str = "started";
 
+pub struct Job {
+    pub started: Timestamp,
+    pub revision: Option<Revision>,
+    /// None while it runs.
+    pub exit: Option<Exit>,
+}
+
+impl Job {
+    pub fn has_failed(&self) -> bool {
+        self.exit.is_some_and(|exit| exit.code != Some(0))
+    }
+
+    pub fn describe(&self) -> String {
+        self.exit.map_or_else(|| format!("running since {:.0}", self.started), |exit| exit.to_string())
+    }
+}
+
 impl Picture {
+    pub fn has_running_job(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.exit.is_none())
+    }
+
     /// The schedule, if it is this host's to keep.
     pub fn schedule(&self) -> Option<&Schedule> {
         match self
@@ -41,18 +62,26 @@ impl Service {
     /// A time that passes while the agent is down is not made up for.
     pub(super) async fn keep_schedule(self: Arc<Self>) {
         let mut passes = self.passes.subscribe();
-        let mut is_running = self.look().job.is_some() && self.job_was_running();
+        let (exists, runs) = { let picture = self.look(); (picture.job.is_some(), picture.has_running_job()) };
+ let mut is_running = runs || (exists && self.job_was_running());
         let mut due: Option<(Schedule, Timestamp)> = None;
         loop {
             if is_running && let Some(exit) = self.job_exit().await {
                 is_running = false;
+                self.amend(|picture| picture.job.iter_mut().for_each(|job| job.exit = Some(exit)));
                 self.report_job(exit).await;
             }
             let (schedule, now) = (self.look().schedule().cloned(), Timestamp::now());
+            if is_running && schedule.is_none() && self.look().custody == Custody::Ours {
+                let stop = self.look().ledger.current().map(|current| current.template.stop).unwrap_or_default();
+                if self.around.runtime.stop(&self.job_name(), stop).await.is_ok() {
+                    continue;
+                }
+            }
             due.take_if(|(planned, _)| Some(&*planned) != schedule.as_ref());
             if due.take_if(|(_, at)| *at <= now).is_some() {
                 match is_running {
-                    true => self.journal.note(Job, None, "skipped: the last run has not ended"),
+                    true => self.journal.note(journal::Kind::Job, None, "skipped: the last run has not ended"),
                     false => is_running = self.start_job().await,
                 }
             }
@@ -72,7 +101,7 @@ impl Service {
         let own = self
             .journal
             .read()
-            .filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == Job.word());
+            .filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == journal::Kind::Job.word());
         own.filter(|it| it.replica.is_some())
             .last()
             .is_none_or(|last| last.message.starts_with(STARTED))
@@ -96,7 +125,7 @@ impl Service {
         } else {
             format!("; it last said: {}", last.join(" / "))
         };
-        self.journal.note(Job, Some(&name), format!("{verdict}: {exit}{said}"));
+        self.journal.note(journal::Kind::Job, Some(&name), format!("{verdict}: {exit}{said}"));
     }
 
     async fn start_job(&self) -> bool {
@@ -120,8 +149,8 @@ impl Service {
             Ok(()) => format!("{STARTED} on schedule, at rev={}", launch.revision),
             Err(failure) => picture.redactor().apply(format!("failed: {failure}")),
         };
-        picture.job = Some(Timestamp::now());
-        self.journal.note(Job, Some(&name), message);
+        picture.job = Some(Job { started: Timestamp::now(), revision: Some(launch.revision), exit: started.is_err().then(Exit::default) });
+        self.journal.note(journal::Kind::Job, Some(&name), message);
         started.is_ok()
     }
 

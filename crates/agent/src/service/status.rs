@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::Service;
 use super::ledger::Hold;
 use super::picture::{Custody, Picture};
+use super::schedule::Job;
 use super::tracked::Tracked;
 
 /// One that has stopped and is being removed is as good as gone.
@@ -37,6 +38,7 @@ impl Service {
         let trouble = picture.trouble().cloned();
         let duty =
             current.map(|release| &release.template.duty).filter(|duty| **duty != Duty::Replicated);
+        let job = picture.job.as_ref().filter(|_| picture.schedule().is_some());
         let mounts = current.iter().flat_map(|release| &release.template.mounts);
         let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
         replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
@@ -52,7 +54,8 @@ impl Service {
             declared: current.map_or(0, |release| release.declared),
             health: match live {
                 0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
-                0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => Health::Idle,
+                0 if job.is_some_and(Job::has_failed) => Health::Degraded,
+ 0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => Health::Idle,
                 0 if desired == 0 && current.is_some() => Health::Stopped,
                 0 => Health::Down,
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
@@ -69,6 +72,8 @@ impl Service {
             lead: duty.and(picture.ledger.settings.lead.clone()),
             hold: picture.ledger.hold.clone().map(|Hold { release, settings, token }| HoldStatus { revision: release.revision, sequence: release.sequence, token, policy: settings.policy }),
             standby_until: picture.on_standby().next().and(picture.standby()).map(|standby| standby.until),
+            last_run: job.map(Job::describe),
+ has_untold_rollback: picture.has_untold_rollback,
             is_singleton: duty == Some(&Duty::Singleton),
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: mounts

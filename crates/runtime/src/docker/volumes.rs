@@ -47,6 +47,12 @@ pub fn mounts(
     (mounts, binds)
 }
 
+/// The volume that holds a path of an accessory's image for which the file names none.
+fn automatic(service: &ServiceName, path: &str) -> MountSource {
+    let words: Vec<_> = path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    MountSource::Volume(format!("{}.{}", service.service, words.join("-")))
+}
+
 fn mismatch(message: String, hint: String) -> Result<(), Failure> {
     Err(Failure::new(Code::VolumeMismatch, message).hint(hint))
 }
@@ -75,15 +81,12 @@ impl Docker {
                         format!("create it ({create}), or drop `external: true`"),
                     );
                 }
-                if self.volume(bare).await?.is_some() {
-                    let hint = format!(
-                        "to use its data, write {}; to start empty, run {create} on the host",
-                        external(bare)
-                    );
-                    return mismatch(
-                        format!("the volume {whole} does not exist, but {bare} does"),
-                        hint,
-                    );
+                let automatic = automatic(service, target).on_host(&service.group);
+                for other in [bare, &automatic] {
+                    if self.volume(other).await?.is_some() {
+                        let hint = format!("to use its data, write {}; to start empty, run {create} on the host", external(other));
+                        return mismatch(format!("the volume {whole} does not exist, but {other} does"), hint);
+                    }
                 }
                 continue;
             };
@@ -149,14 +152,7 @@ impl Docker {
             template.mounts.iter().all(|mount| Path::new(&mount.target) != Path::new(path))
         });
         paths.sort();
-        let mount = |path: String| {
-            let words: Vec<_> = path
-                .split(|c: char| !c.is_ascii_alphanumeric())
-                .filter(|it| !it.is_empty())
-                .collect();
-            let source = MountSource::Volume(format!("{}.{}", service.service, words.join("-")));
-            Mount { source, target: path, read_only: false }
-        };
+        let mount = |path: String| Mount { source: automatic(service, &path), target: path, read_only: false };
         Ok(paths.into_iter().map(mount).collect())
     }
 
