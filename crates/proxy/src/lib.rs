@@ -4,7 +4,7 @@
 //!   deals each new connection to a worker.
 //! - `traffic` is the workers: a thread for each core, each with its own connections to the apps.
 //! - `routing` is all that the two share: a table that is swapped whole, and a few atomics for each
-//!   target. A request takes no lock that another thread wants.
+//!   target and revision. A request takes no lock that another thread wants.
 //! - [`gateway`] is a process of its own, one for each group. It answers the group's names, and
 //!   passes their connections to the proxy.
 

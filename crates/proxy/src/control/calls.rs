@@ -55,6 +55,10 @@ async fn answer(
             Ok(())
         }
         Request::Serve(service) => return admit(link, &workers, service, sockets.pop()).await,
+        Request::Tallies(service) => {
+            let tallies = state.lock().await.routes.report(&service);
+            return link.send(&Ok::<_, Failure>(tallies)).await;
+        }
         Request::Watch => return link.next::<Request>().await.map(drop),
         Request::Handover => return handover::offer(&mut *state.lock().await, link).await,
         Request::Retire { timeout } => retire(&state, timeout).await,

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cutover_spec::{Listen, ReplicaName, ServiceName};
+use cutover_plan::tally::Tally;
+use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
 use cutover_wire::proxy::{self, Route};
 use cutover_wire::{Code, Failure};
 
 use super::listener;
-use crate::routing::{Routing, Service, Table, Target};
+use crate::routing::{Counters, Routing, Service, Table, Target, Trial};
 
 pub struct Routes {
     routing: Arc<Routing>,
@@ -58,19 +59,47 @@ impl Routes {
     }
 
     pub fn set(&mut self, route: Route) {
+        // An idle target would bring old counters back, beside the new ones of its siblings.
+        self.left.retain(|target| target.in_flight() > 0);
+        let mut counters = self.counters(&route.service, self.left.iter());
+        let mut counters_of = |revision: &Revision| {
+            let fresh = || Arc::new(Counters::new(route.service.clone(), revision.clone()));
+            counters.entry(revision.clone()).or_insert_with(fresh).clone()
+        };
+        let on_trial = route.trial.as_ref().map(|trial| (trial, counters_of(&trial.revision)));
+
         let mut known = self.take(&route.service);
         known.append(&mut self.left);
         let mut adopt = |wanted: &proxy::Target| {
-            let same = |old: &Arc<Target>| old.name == wanted.name && old.address == wanted.address;
+            let counters = counters_of(&wanted.revision);
+            let same = |old: &Arc<Target>| {
+                old.name == wanted.name
+                    && old.address == wanted.address
+                    && Arc::ptr_eq(&old.counters, &counters)
+            };
             let target = match known.iter().position(same) {
                 Some(index) => known.swap_remove(index),
-                None => Arc::new(Target::new(wanted.name.clone(), wanted.address, self.epoch)),
+                None => {
+                    Arc::new(Target::new(wanted.name.clone(), wanted.address, counters, self.epoch))
+                }
             };
             target.set_routed(true);
             target
         };
         let targets = route.targets.iter().map(&mut adopt).collect();
-        let service = Arc::new(Service { targets, hold: route.hold });
+        let trial = on_trial.map(|(trial, counters)| {
+            Arc::new(Trial {
+                targets: trial.targets.iter().map(&mut adopt).collect(),
+                counters,
+                share: trial.share,
+                preview_token: trial.preview_token.clone().filter(|token| !token.is_empty()),
+            })
+        });
+        for (revision, counters) in &counters {
+            let trial = route.trial.as_ref().filter(|trial| trial.revision == *revision);
+            counters.fuse.set_limit(trial.and_then(|trial| trial.fuse));
+        }
+        let service = Arc::new(Service { targets, hold: route.hold, trial });
         self.services.insert(route.service.clone(), (route, service));
         self.left = known;
         self.publish();
@@ -82,9 +111,21 @@ impl Routes {
         self.publish();
     }
 
+    /// Resets the fuse, since the caller now knows what blew it.
+    pub fn report(&self, service: &ServiceName) -> BTreeMap<Revision, Tally> {
+        let busy = self.left.iter().filter(|target| target.in_flight() > 0);
+        let read = |(revision, counters): (Revision, Arc<Counters>)| {
+            let tally = counters.read();
+            counters.fuse.reset();
+            (revision, tally)
+        };
+        self.counters(service, busy).into_iter().map(read).collect()
+    }
+
     /// A target of this replica that has requests in flight, unless the replica is in a route.
     pub fn draining(&self, replica: &ReplicaName) -> Option<Arc<Target>> {
-        if self.all().flat_map(|route| &route.targets).any(|target| target.name == *replica) {
+        let mut routed = self.services.values().flat_map(|(_, service)| service.all_targets());
+        if routed.any(|target| target.name == *replica) {
             return None;
         }
         self.left.iter().find(|target| target.name == *replica && target.in_flight() > 0).cloned()
@@ -102,8 +143,25 @@ impl Routes {
         self.routing.announce();
     }
 
+    /// Those of the service's route and of its targets among `left`. A trial keeps its counters with
+    /// no target, or a crash would take its own evidence with it.
+    fn counters<'a>(
+        &'a self,
+        service: &ServiceName,
+        left: impl Iterator<Item = &'a Arc<Target>>,
+    ) -> BTreeMap<Revision, Arc<Counters>> {
+        let routed = self.services.get(service).map(|(_, routed)| routed);
+        let targets = routed.into_iter().flat_map(|routed| routed.all_targets()).chain(left);
+        let trial = routed.and_then(|routed| routed.trial.as_ref()).map(|trial| &trial.counters);
+        (targets.map(|target| &target.counters).chain(trial))
+            .filter(|counters| counters.service == *service)
+            .map(|counters| (counters.revision.clone(), counters.clone()))
+            .collect()
+    }
+
     fn take(&mut self, service: &ServiceName) -> Vec<Arc<Target>> {
-        self.services.remove(service).map(|(_, old)| old.targets.clone()).unwrap_or_default()
+        let old = self.services.remove(service);
+        old.map(|(_, old)| old.all_targets().cloned().collect()).unwrap_or_default()
     }
 
     fn publish(&mut self) {

@@ -46,6 +46,7 @@ impl Saved {
                 {
                     if boot_id != self.boot_id {
                         route.targets.clear();
+                        route.trial.iter_mut().for_each(|trial| trial.targets.clear());
                     }
                     routes.push(route);
                 }

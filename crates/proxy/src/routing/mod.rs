@@ -1,15 +1,21 @@
 //! Where a request goes. The control thread writes it, and the workers read it.
 
+mod counters;
+mod fuse;
 mod table;
 mod target;
+mod trial;
+mod waiting;
 
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use tokio::sync::watch;
 
+pub use counters::Counters;
 pub use table::{Entrance, Service, Table};
 pub use target::{Target, TargetId};
+pub use trial::{Placement, Side, Trial};
 
 #[derive(Default)]
 pub struct Routing {

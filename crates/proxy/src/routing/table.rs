@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cutover_spec::{Listen, ServiceName};
 use cutover_wire::proxy::Route;
 
-use super::{Target, TargetId};
+use super::{Placement, Target, TargetId, Trial};
 
 /// How a client came in, which bounds what it can reach.
 pub enum Entrance {
@@ -21,6 +21,7 @@ pub enum Entrance {
 pub struct Table {
     public: BTreeMap<Listen, Names>,
     internal: HashMap<ServiceName, Arc<Service>>,
+    has_trials: bool,
 }
 
 #[derive(Default)]
@@ -34,11 +35,13 @@ struct Names {
 pub struct Service {
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
+    pub trial: Option<Arc<Trial>>,
 }
 
 impl Table {
     pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
         self.internal.insert(route.service.clone(), service.clone());
+        self.has_trials |= service.trial.is_some();
         let Some(listen) = route.listen else { return };
         let names = self.public.entry(listen).or_default();
         for host in &route.hosts {
@@ -48,6 +51,10 @@ impl Table {
                 None => names.exact.insert(host.clone(), service.clone()),
             };
         }
+    }
+
+    pub fn trial(&self, entrance: &Entrance, host: &str) -> Option<&Arc<Trial>> {
+        if self.has_trials { self.find(entrance, host)?.trial.as_ref() } else { None }
     }
 
     /// `host` is the value of a `Host` header.
@@ -66,11 +73,27 @@ impl Table {
 impl Service {
     /// The least busy target, and among equals the one whose turn is longest ago. One that has just
     /// failed comes last, since it would always be the least busy.
-    pub fn choose(&self, except: &[TargetId], now: Instant) -> Option<&Arc<Target>> {
-        self.targets
-            .iter()
-            .filter(|target| !except.contains(&target.id))
-            .min_by_key(|target| (target.is_avoided(now), target.in_flight(), target.last_turn()))
+    pub fn choose(
+        &self,
+        placement: &Placement,
+        except: &[TargetId],
+        now: Instant,
+    ) -> Option<&Arc<Target>> {
+        self.sides(placement).into_iter().find_map(|side| {
+            side.iter().filter(|target| !except.contains(&target.id)).min_by_key(|target| {
+                (target.is_avoided(now), target.in_flight(), target.last_turn())
+            })
+        })
+    }
+
+    /// How many targets a request may try.
+    pub fn choices(&self, placement: &Placement) -> usize {
+        self.sides(placement).iter().map(|side| side.len()).sum()
+    }
+
+    /// Those of the trial too.
+    pub fn all_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+        self.targets.iter().chain(self.trial.iter().flat_map(|trial| &trial.targets))
     }
 }
 

@@ -1,12 +1,15 @@
 //! One replica's address, and what is in flight to it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use cutover_spec::ReplicaName;
 use tokio::sync::Notify;
+
+use super::Counters;
 
 /// Never used twice, even where a name or an address is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +21,7 @@ pub struct Target {
     pub id: TargetId,
     pub name: ReplicaName,
     pub address: SocketAddr,
+    pub counters: Arc<Counters>,
     in_flight: AtomicUsize,
     routed: AtomicBool,
     cut: AtomicBool,
@@ -30,12 +34,18 @@ pub struct Target {
 
 impl Target {
     /// The targets of one route must share their `epoch`.
-    pub fn new(name: ReplicaName, address: SocketAddr, epoch: Instant) -> Self {
+    pub fn new(
+        name: ReplicaName,
+        address: SocketAddr,
+        counters: Arc<Counters>,
+        epoch: Instant,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: TargetId(NEXT_ID.fetch_add(1, Relaxed)),
             name,
             address,
+            counters,
             in_flight: AtomicUsize::new(0),
             routed: AtomicBool::new(true),
             cut: AtomicBool::new(false),

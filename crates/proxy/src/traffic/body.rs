@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -27,11 +27,36 @@ fn is_last(frame: &Polled, body: &Incoming) -> bool {
 pub struct Upload(Option<(Incoming, Progress)>);
 
 #[derive(Clone, Default)]
-pub struct Progress(Rc<Cell<bool>>);
+pub struct Progress(Rc<Ending>);
+
+#[derive(Default)]
+struct Ending {
+    has_come: Cell<bool>,
+    waiter: Cell<Option<Waker>>,
+}
 
 impl Progress {
     pub fn is_complete(&self) -> bool {
-        self.0.get()
+        self.0.has_come.get()
+    }
+
+    /// Only one task may wait.
+    pub async fn completed(&self) {
+        std::future::poll_fn(|cx| {
+            if self.is_complete() {
+                return Poll::Ready(());
+            }
+            self.0.waiter.set(Some(cx.waker().clone()));
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn complete(&self) {
+        self.0.has_come.set(true);
+        if let Some(waiter) = self.0.waiter.take() {
+            waiter.wake();
+        }
     }
 }
 
@@ -56,7 +81,9 @@ impl Body for Upload {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
         let Some((body, progress)) = &mut self.0 else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-        progress.0.set(is_last(&frame, body));
+        if is_last(&frame, body) {
+            progress.complete();
+        }
         Poll::Ready(frame)
     }
 

@@ -4,7 +4,7 @@
 //! body. Any other keeps off connections that the app might be closing.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
@@ -16,7 +16,7 @@ use super::client::Client;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
 use super::search::Search;
-use super::{headers, tunnel};
+use super::{attempt, headers, placement, tunnel};
 
 /// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
 /// nothing tells whether the app has read it.
@@ -53,11 +53,13 @@ async fn forward(
     let client_side =
         head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(UPGRADE));
 
-    let (response, lease) =
-        send(Search::new(client, host), Request::from_parts(head, body)).await?;
+    let placed = placement::place(client, host, &mut head);
+    let search = Search::new(client, host, &placed.placement);
+    let (response, lease) = send(search, Request::from_parts(head, body)).await?;
 
     let (mut head, body) = response.into_parts();
     headers::for_client(&mut head);
+    placed.set_cookie(lease.flight.target(), &mut head.headers);
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         let sides = client_side.zip(head.extensions.remove()).ok_or(Refusal::NoAnswer)?;
         let websocket = headers::is_websocket(&head.headers);
@@ -81,11 +83,8 @@ async fn send(
             other => other?,
         };
         let spare = (replayable && sends + 1 < MAX_SENDS).then(|| copy_head(&request));
-        let mut failure = match lease.connection.sender.try_send_request(request).await {
-            Ok(response) => {
-                lease.connection.answered = Some(Instant::now());
-                return Ok((response, lease));
-            }
+        let mut failure = match attempt::send(&mut lease, request).await {
+            Ok(response) => return Ok((response, lease)),
             Err(_) if lease.flight.is_cut() => return Err(Refusal::Cut),
             Err(failure) => failure,
         };
@@ -100,6 +99,7 @@ async fn send(
             }
             (None, _) => {
                 tracing::warn!("{} gave no valid answer: {}", target.name, failure.error());
+                target.counters.count_failure();
                 return Err(Refusal::NoAnswer);
             }
         };

@@ -1,10 +1,13 @@
-//! The path of a request: `client` reads it, `exchange` sends it on the connection that `search`
-//! finds in the `pool`, and `body` or `tunnel` carries the rest.
+//! The path of a request: `client` reads it, `placement` gives it its side of a trial, `exchange`
+//! makes an `attempt` on the connection that `search` finds in the `pool`, and `body` or `tunnel`
+//! carries the rest.
 
+mod attempt;
 mod body;
 mod client;
 mod exchange;
 mod headers;
+mod placement;
 mod pool;
 mod refusal;
 mod search;

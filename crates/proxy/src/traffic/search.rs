@@ -10,7 +10,7 @@ use super::client::Client;
 use super::pool::{Connection, Flight, Lease};
 use super::refusal::Refusal;
 use super::upstream::{self, Sender};
-use crate::routing::{Entrance, Target, TargetId};
+use crate::routing::{Entrance, Placement, Service, Target, TargetId};
 
 /// Just over the second after which a lost SYN is sent again.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1100);
@@ -25,9 +25,12 @@ const ROUND_PAUSE: Duration = Duration::from_millis(100);
 pub struct Search<'a> {
     client: &'a Client,
     host: &'a str,
+    placement: &'a Placement,
     started: Instant,
     /// The targets that have failed in this round.
     failed: Vec<TargetId>,
+    /// Those that have failed in any round. A request that is held counts against each only once.
+    blamed: Vec<TargetId>,
 }
 
 enum Choice {
@@ -36,8 +39,15 @@ enum Choice {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(client: &'a Client, host: &'a str) -> Self {
-        Self { client, host, started: Instant::now(), failed: Vec::new() }
+    pub fn new(client: &'a Client, host: &'a str, placement: &'a Placement) -> Self {
+        Self {
+            client,
+            host,
+            placement,
+            started: Instant::now(),
+            failed: Vec::new(),
+            blamed: Vec::new(),
+        }
     }
 
     /// Takes a pooled connection only if it has been idle for less than `max_idle`.
@@ -54,9 +64,13 @@ impl<'a> Search<'a> {
         Box::pin(self.lease_slowly(chosen, max_idle)).await
     }
 
-    /// Leaves a target out until all others have failed too.
+    /// Counts a failure of the target, and leaves it out until all others have failed too.
     pub fn pass_over(&mut self, target: &Target) {
         self.failed.push(target.id);
+        if !self.blamed.contains(&target.id) {
+            self.blamed.push(target.id);
+            target.counters.count_failure();
+        }
     }
 
     /// Starts the `hold` anew, for a request that has spent its time with an app.
@@ -108,10 +122,10 @@ impl<'a> Search<'a> {
                 Entrance::Public(_) => Refusal::UnknownHost,
                 Entrance::Internal(_) => Refusal::NoTarget,
             })?;
-            let Some(target) = service.choose(&self.failed, now) else {
-                let none = service.targets.is_empty();
+            let Some(target) = service.choose(self.placement, &self.failed, now) else {
+                let none = service.choices(self.placement) == 0;
                 let then = if none { Refusal::NoTarget } else { Refusal::Unreachable };
-                return Ok(Choice::Wait { hold: service.hold, then });
+                return Ok(Choice::Wait { hold: self.hold(service), then });
             };
             if let Some(flight) = worker.pool.enter(target, now) {
                 return Ok(Choice::Target(flight));
@@ -156,11 +170,16 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Whoever previews a trial wants to know at once that it is down.
+    fn hold(&self, service: &Service) -> Duration {
+        if matches!(self.placement, Placement::Preview(_)) { Duration::ZERO } else { service.hold }
+    }
+
     /// How long a connect that began at `begun` may take.
     fn patience(&self, begun: Instant) -> Duration {
         match self.client.worker.routing.table().find(&self.client.entrance, self.host) {
-            Some(service) if service.targets.len() == 1 => {
-                service.hold.saturating_sub(begun - self.started).max(SOLE_CONNECT_TIMEOUT)
+            Some(service) if service.choices(self.placement) == 1 => {
+                self.hold(service).saturating_sub(begun - self.started).max(SOLE_CONNECT_TIMEOUT)
             }
             _ => CONNECT_TIMEOUT,
         }

@@ -24,6 +24,17 @@ fn upgrades_under_load_fail_no_request() {
 }
 
 #[test]
+fn a_trial_is_handed_over() {
+    let (main, trial) = (App::start("old"), App::start("new"));
+    let (site, old) = Site::serving(&[]);
+    let route = site.trial(&[&main], &[&trial], 100, Some(3));
+    old.set(route.clone());
+    let new = site.start("two");
+    assert_eq!(new.describe().routes, [route]);
+    assert_eq!(site.client().get("/").body, "new");
+}
+
+#[test]
 fn every_listener_is_handed_over_and_the_old_proxy_keeps_none() {
     let app = App::start("one");
     let (site, old) = Site::serving(&[&app]);

@@ -12,3 +12,5 @@ mod restart;
 mod rig;
 mod routing;
 mod streams;
+mod tallies;
+mod trials;

@@ -135,6 +135,7 @@ impl Shared {
                 send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")?;
                 return Ok(false);
             }
+            "/error" => send("HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n")?,
             "/old" => return send("HTTP/1.0 200 OK\r\n\r\nto the end").map(|()| false),
             "/hop" => send(concat!(
                 "HTTP/1.1 200 OK\r\nConnection: x-private\r\nX-Private: 1\r\nKeep-Alive: timeout=5\r\n",

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use app::App;
 pub use client::Client;
 pub use load::Load;
-pub use proxy::{Site, target};
+pub use proxy::{Proxy, Site, target};
 
 /// Longer than any test may take.
 pub const LONG: Duration = Duration::from_secs(60);

@@ -1,21 +1,25 @@
 //! The proxy under test, and the agent's calls to it.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use cutover_home::ProxyHome;
-use cutover_spec::{Listen, ReplicaName};
+use cutover_plan::tally::Tally;
+use cutover_spec::{Listen, ReplicaName, Share};
 use cutover_wire::Failure;
-use cutover_wire::proxy::{self, Description, Request, Route, Target};
+use cutover_wire::proxy::{self, Description, Request, Route, Target, Trial};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::{App, Client, LONG, free_address, wait_until};
 
+/// Its revision is its name, up to the first dot.
 pub fn target(name: &str, address: SocketAddr) -> Target {
-    Target { name: ReplicaName::observed(name), address }
+    let revision = name.split('.').find(|part| !part.is_empty()).unwrap_or("none").parse().unwrap();
+    Target { name: ReplicaName::observed(name), revision, address }
 }
 
 /// A home and a port.
@@ -62,7 +66,20 @@ impl Site {
             hosts: vec![format!("{name}.test")],
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,
+            trial: None,
         }
+    }
+
+    /// Routes `a.test`, with the revision `new` on trial. The preview token is `sesame`.
+    pub fn trial(&self, main: &[&App], new: &[&App], percent: u16, fuse: Option<u32>) -> Route {
+        let trial = Trial {
+            revision: "new".parse().unwrap(),
+            targets: new.iter().map(|app| app.target.clone()).collect(),
+            share: Share(percent * 100),
+            preview_token: Some("sesame".into()),
+            fuse,
+        };
+        Route { trial: Some(trial), ..self.route("a", main) }
     }
 
     pub fn client(&self) -> Client {
@@ -104,6 +121,11 @@ impl Proxy {
 
     pub fn describe(&self) -> Description {
         call(&self.socket, &Request::Describe).unwrap()
+    }
+
+    /// Those of the service `a`, by revision.
+    pub fn tallies(&self) -> BTreeMap<String, Tally> {
+        call(&self.socket, &Request::Tallies("default.a.web".parse().unwrap())).unwrap()
     }
 
     pub fn begin_drain(&self, app: &App) -> JoinHandle<Result<(), Failure>> {

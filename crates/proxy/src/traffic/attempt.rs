@@ -1,0 +1,69 @@
+//! Sends a request once, and counts how long the app takes and how it answers.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
+use hyper::{Request, Response};
+
+use super::body::Upload;
+use super::pool::{Flight, Lease};
+
+/// A client that leaves sooner says nothing of the app.
+const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
+
+/// The caller counts an error, since only it knows whose fault that is.
+pub async fn send(
+    lease: &mut Lease,
+    request: Request<Upload>,
+) -> Result<Response<Incoming>, TrySendError<Request<Upload>>> {
+    let upload = request.body().progress();
+    let mut sent = pin!(lease.connection.sender.try_send_request(request));
+    // The app's time begins where the client's ends.
+    let early = match upload {
+        Some(upload) => tokio::select! {
+            biased;
+            outcome = &mut sent => Some(outcome),
+            () = upload.completed() => None,
+        },
+        None => None,
+    };
+    let mut wait = Wait::begin(&lease.flight);
+    let outcome = match early {
+        Some(outcome) => outcome,
+        None => sent.await,
+    };
+    wait.is_over = true;
+    if let Ok(response) = &outcome {
+        let (now, counters) = (Instant::now(), &lease.flight.target().counters);
+        counters.count_answer(now - wait.since, response.status().is_server_error());
+        lease.connection.answered = Some(now);
+    }
+    outcome
+}
+
+/// Counts a request as waiting. It is dropped before it is over where the client has gone.
+struct Wait<'a> {
+    flight: &'a Flight,
+    since: Instant,
+    is_over: bool,
+}
+
+impl<'a> Wait<'a> {
+    fn begin(flight: &'a Flight) -> Self {
+        let since = Instant::now();
+        flight.target().counters.waiting.begin(since);
+        Self { flight, since, is_over: false }
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        let counters = &self.flight.target().counters;
+        counters.waiting.end(self.since);
+        if !self.is_over && !self.flight.is_cut() && self.since.elapsed() >= GIVEN_UP_AFTER {
+            counters.count_failure();
+        }
+    }
+}
