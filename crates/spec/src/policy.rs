@@ -2,9 +2,13 @@
 //! store it.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
+use crate::units::{not_a, parse_count};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -36,6 +40,25 @@ impl Default for Policy {
 pub enum Amount {
     Count(u32),
     Percent(u32),
+}
+
+impl Amount {
+    /// Whether it is written as 0 or 0%. A small percentage may still round to 0.
+    pub fn is_zero(self) -> bool {
+        matches!(self, Self::Count(0) | Self::Percent(0))
+    }
+}
+
+impl FromStr for Amount {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let amount = match text.strip_suffix('%') {
+            Some(number) => parse_count(number, 0..=u32::MAX).map(Self::Percent),
+            None => parse_count(text, 0..=u32::MAX).map(Self::Count),
+        };
+        amount.map_err(|_| not_a("a count or a whole percentage", text, "write it as `2` or `25%`"))
+    }
 }
 
 impl fmt::Display for Amount {

@@ -63,7 +63,12 @@ impl Template {
 
     /// Whether no second copy may run beside the first, so that the old one must stop first.
     pub fn runs_once(&self, service: &ServiceName) -> bool {
-        service.is_accessory() || self.duty == Duty::Singleton || self.fixed_port().is_some()
+        service.is_accessory() || self.must_be_alone()
+    }
+
+    /// The part of [`Self::runs_once`] that does not depend on the name.
+    pub(crate) fn must_be_alone(&self) -> bool {
+        self.duty == Duty::Singleton || self.fixed_port().is_some()
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.

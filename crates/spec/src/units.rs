@@ -1,9 +1,9 @@
-//! Numbers with a meaning: durations, sizes, cores and ports.
+//! Numbers with a meaning: durations, sizes, cores, shares and ports.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::Invalid;
+use crate::{Invalid, Share};
 
 const MIB: u64 = 1 << 20;
 
@@ -52,6 +52,26 @@ pub(crate) fn parse_cpus(text: &str) -> Result<u32, Invalid> {
         .and_then(|millicpus| u32::try_from(millicpus).ok())
         .filter(|millicpus| *millicpus >= 10)
         .ok_or_else(|| not_a("a number of cores", text, "write 0.01 or more, as in `0.5` or `2`"))
+}
+
+/// A bare number is refused: `0.5` could mean a half, or half a percent.
+pub(crate) fn parse_share(text: &str, example: &str) -> Result<Share, Invalid> {
+    let decimals = text.split_once('.').map_or("", |(_, rest)| rest.trim_end_matches(['%', ' ']));
+    quantity(text, |unit| (unit == "%").then_some(100))
+        .and_then(|hundredths| u16::try_from(hundredths).ok().map(Share))
+        .filter(|share| *share <= Share::ALL && decimals.len() <= 2)
+        .ok_or_else(|| {
+            let mend = format!("write it as `{example}`, with the sign and at most two decimals");
+            not_a("a percentage from 0% to 100%", text, mend)
+        })
+}
+
+pub(crate) fn parse_boolean(text: &str) -> Result<bool, Invalid> {
+    match text {
+        "true" | "True" | "TRUE" => Ok(true),
+        "false" | "False" | "FALSE" => Ok(false),
+        _ => Err(not_a("a boolean", text, "write `true` or `false`")),
+    }
 }
 
 pub(crate) fn parse_port(text: &str) -> Result<u16, Invalid> {

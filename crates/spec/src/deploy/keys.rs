@@ -22,7 +22,11 @@ const BLOCKS: &[(&str, &[&str])] = &[
         "unready_after", "restart_after",
     ]),
     ("proxy", &["enabled", "host", "port", "listen", "drain_timeout", "tls", "image"]),
-    ("rollout", &["keep", "min_ready"]),
+    ("rollout", &[
+        "keep", "min_ready", "max_surge", "max_unavailable", "traffic", "verify", "on_low_traffic",
+        "standby",
+    ]),
+    ("rollout.verify", &["for", "max_error_rate", "max_p99", "min_requests", "on_low_traffic"]),
     ("schedule", &["cron", "timezone"]),
     ("backup", &["dump", "restore"]),
 ];
@@ -42,13 +46,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["steps"], "remove it, and run those commands before or after `cutover deploy`"),
     (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
     (&["proxy.path"], "remove it, and give the service a host name of its own"),
-    (
-        &[
-            "rollout.max_surge", "rollout.max_unavailable", "rollout.traffic", "rollout.verify",
-            "rollout.on_low_traffic", "rollout.standby",
-        ],
-        "remove it: a rollout starts all new replicas, checks them and swaps once",
-    ),
     (
         &[
             "rollout.serial", "rollout.pause", "rollout.forks", "rollout.strategy",

@@ -10,6 +10,8 @@ mod keys;
 mod name;
 mod ports;
 mod proxy;
+mod rollout;
+mod verify;
 mod volumes;
 mod workload;
 
@@ -56,7 +58,8 @@ pub(crate) fn read(
     let revision = file.choice("revision", &revisions).unwrap_or(RevisionSource::Git);
     let rollout = file.block("rollout");
     let keep = rollout.as_ref().and_then(|it| it.parse("keep", |n| parse_count(n, 0..=MAX_KEEP)));
-    let min_ready = rollout.and_then(|it| it.parse("min_ready", parse_duration));
+    let keep = keep.unwrap_or(DEFAULT_KEEP);
+    let min_ready = rollout.as_ref().and_then(|it| it.parse("min_ready", parse_duration));
     let workload = workload::read(&file, options, is_accessory == Some(true));
     let env = env::read(&file, workload.runtime, options.purpose);
     let has_internal_name = group.is_named() && workload.runtime == RuntimeKind::Docker;
@@ -78,9 +81,12 @@ pub(crate) fn read(
         min_ready: min_ready.unwrap_or_default(),
         duty,
     };
+    let is_scheduled = file.get("schedule").is_some();
+    let subject = rollout::Subject { template: &template, replicas, keep, is_scheduled };
+    let policy = rollout.map(|block| rollout::read(block, &subject)).unwrap_or_default();
     Some(Service {
         name: name?,
-        policy: crate::Policy::default(),
+        policy,
         path: source.path.clone(),
         folder: source.folder.clone(),
         hosts,
@@ -89,7 +95,7 @@ pub(crate) fn read(
         pull: workload.pull,
         revision,
         content_revision: Revision::of_content(source.text.as_bytes()),
-        keep: keep.unwrap_or(DEFAULT_KEEP),
+        keep,
         template,
         secret_sources: env.sources,
         membership: Membership::default(),

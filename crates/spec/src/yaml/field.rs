@@ -121,11 +121,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn boolean(&self) -> Option<bool> {
-        self.parse(|text| match text {
-            "true" | "True" | "TRUE" => Ok(true),
-            "false" | "False" | "FALSE" => Ok(false),
-            _ => Err(units::not_a("a boolean", text, "write `true` or `false`")),
-        })
+        self.parse(units::parse_boolean)
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {

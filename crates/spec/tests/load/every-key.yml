@@ -61,3 +61,9 @@ proxy:
 rollout:
   keep: 5
   min_ready: 5s
+  verify:
+    for: 1m
+    max_error_rate: 0.5%
+    max_p99: 500ms
+    min_requests: 50
+    on_low_traffic: fail

@@ -249,7 +249,6 @@ fn what_is_not_built_is_refused_by_name() {
         ("proxy: {host: a, path: /api}", "proxy.path"),
         ("proxy: {host: a, tls: true}", "proxy.tls"),
         ("proxy: {host: a, tls: {cert: a, key: b}}", "proxy.tls"),
-        ("rollout: {max_surge: 100%}", "rollout.max_surge"),
         ("rollout: {serial: [1]}", "rollout.serial"),
     ] {
         let message = format!("`{name}` is not supported by this version");

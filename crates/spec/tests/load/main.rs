@@ -10,6 +10,7 @@ mod keys;
 mod limits;
 mod membership;
 mod messages;
+mod rollout;
 mod schedule;
 mod secrecy;
 mod yaml;
