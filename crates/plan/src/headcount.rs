@@ -8,6 +8,8 @@ pub struct Headcount<'a> {
     pub goal: &'a Goal,
     pub kept: Vec<&'a Replica>,
     pub missing: u32,
+    /// A kept replica that is due for replacement and not ready, so its room costs no capacity.
+    pub expendable: Option<&'a Replica>,
     /// The next moment at which the count could come out otherwise.
     pub wake_at: Option<Moment>,
 }
@@ -78,5 +80,7 @@ pub fn count<'a>(
     }
     kept.drain(..kept.len().saturating_sub(wanted));
     let missing = if goal.is_stopped { 0 } else { (wanted - kept.len()) as u32 };
-    Headcount { goal, missing, kept, wake_at }
+    let is_due = |replica: &&Replica| is_sick(replica) && !replica.is_ready() && replace_at <= now;
+    let expendable = kept.iter().copied().find(is_due);
+    Headcount { goal, missing, expendable, kept, wake_at }
 }

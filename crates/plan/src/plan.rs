@@ -177,7 +177,16 @@ impl<'a> Pass<'a> {
             room -= created;
             if created < count.missing {
                 self.plan.waits.push(Wait::Room { missing: count.missing - created });
+                count.expendable.into_iter().for_each(|sick| self.give_up_for_room(sick));
             }
+        }
+    }
+
+    /// Where other revisions hold the surge and nothing is leaving, no room would ever come.
+    fn give_up_for_room(&mut self, sick: &Replica) {
+        let is_any_leaving = self.staying.len() < self.observed.replicas.len();
+        if !is_any_leaving && !self.plan.route.contains(&sick.name) {
+            self.staying.remove(&sick.name);
         }
     }
 
