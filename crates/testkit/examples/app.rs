@@ -12,6 +12,7 @@
 //! | `HEALTH` | The status of `/health`, or `hang` |
 //! | `EXIT_AFTER_MS` | Exit with code 7 |
 //! | `IDLE_CLOSE_MS` | Close idle connections without notice |
+//! | `CALL` | Keep calling this `NAME:PORT`, with no retry; print each failure and each new version |
 //! | `PRINT_ENV` | Print the environment at the start |
 //! | `ROSTER` | Keep a locked file, named `VERSION.PID`, in this folder while running |
 //!
@@ -72,6 +73,12 @@ fn main() {
             }
         });
     }
+    if let Some(target) = var("CALL") {
+        for style in ["kept", "new", "slow"] {
+            let target = target.clone();
+            thread::spawn(move || keep_calling(&target, style));
+        }
+    }
     thread::sleep(millis("EXIT_AFTER_MS").unwrap_or(Duration::MAX));
     eprintln!("giving up, as told");
     process::exit(7);
@@ -122,6 +129,41 @@ fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
             return Ok(());
         }
     }
+}
+
+fn keep_calling(target: &str, style: &str) {
+    let (mut kept, mut last) = (None, String::new());
+    for _ in 0..20_000 {
+        match call(target, style, &mut kept) {
+            Ok(version) if version == last => {}
+            Ok(version) => {
+                println!("{style} call reached {version}");
+                last = version;
+            }
+            Err(error) => println!("{style} call failed: {error}"),
+        }
+        thread::sleep(Duration::from_millis(15));
+    }
+    println!("{style} call failed: the loop reached its bound");
+}
+
+/// A `new` call looks the name up and connects each time, and a `slow` one is always in flight.
+fn call(target: &str, style: &str, kept: &mut Option<Peer>) -> io::Result<String> {
+    let mut peer = kept.take().map_or_else(|| TcpStream::connect(target).map(Peer::new), Ok)?;
+    let path = if style == "slow" { "/sleep/700" } else { "/" };
+    let request = format!("POST {path} HTTP/1.1\r\nHost: {target}\r\nContent-Length: 3\r\n\r\njob");
+    peer.get_mut().write_all(request.as_bytes())?;
+    let mut head = String::new();
+    while let header = line(&mut peer)?
+        && !header.is_empty()
+    {
+        head += &(header.to_lowercase() + "\n");
+    }
+    if body(&mut peer, &head)? != b"job" || !head.starts_with("http/1.1 200") {
+        return Err(io::Error::other(format!("{head:?}")));
+    }
+    *kept = (style != "new" && !head.contains("connection: close")).then_some(peer);
+    Ok(head.lines().find_map(|line| line.strip_prefix("x-version: ")).unwrap_or_default().into())
 }
 
 fn health() -> u16 {

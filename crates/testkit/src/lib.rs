@@ -18,7 +18,7 @@ mod running;
 mod wait;
 
 pub use artifacts::Artifacts;
-pub use fleet::{Fleet, Host};
+pub use fleet::{Fleet, Host, Nameserver};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Load, Report};
 pub use local::{FreePort, Local};

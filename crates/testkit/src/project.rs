@@ -78,6 +78,20 @@ impl Project {
         self
     }
 
+    /// The folder above, with a `group.yml` of the projects in it. A member is its name, then those
+    /// that it needs: `"web db cache"`.
+    pub fn group(&self, name: &str, members: &[&str]) -> Self {
+        let mut text = format!("version: 2\ngroup: {name}\nservices:\n");
+        for member in members {
+            let (name, needs) = member.split_once(' ').unwrap_or((member, ""));
+            let needs = needs.replace(' ', ", ");
+            text += &format!("  - {{name: {name}, file: {name}/deploy.yml, needs: [{needs}]}}\n");
+        }
+        let group = Self { folder: self.folder.parent().unwrap().to_owned(), ..self.clone() };
+        group.write("group.yml", &text);
+        group
+    }
+
     /// Sets a variable of the operator's shell.
     pub fn env(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
         self.env.insert(name.to_owned(), value.as_ref().to_owned());

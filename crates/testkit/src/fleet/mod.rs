@@ -12,7 +12,9 @@
 mod host;
 mod images;
 mod machine;
+mod nameserver;
 mod packages;
+mod stand_ins;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -20,6 +22,7 @@ use std::{fs, thread};
 
 pub use host::Host;
 use machine::Machine;
+pub use nameserver::Nameserver;
 
 use crate::janitor::Janitor;
 use crate::namespaces::PATH;

@@ -1,0 +1,52 @@
+#!/bin/sh
+# Makes an image of this machine's own programs: import.sh postgres|python TAG
+set -eu
+tree=$(mktemp -d)
+chmod 755 "$tree"
+cd "$tree"
+mkdir -p bin etc
+mkdir -m 1777 tmp
+cp /bin/busybox bin/
+for name in $(busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done
+printf '%s\n' root:x:0:0::/:/bin/sh postgres:x:999:999::/:/bin/sh nobody:x:65534:65534::/:/bin/sh >etc/passwd
+printf '%s\n' root:x:0: postgres:x:999: nogroup:x:65534: >etc/group
+
+copy() {
+  tar -chP --hard-dereference --ignore-failed-read --exclude='config-3*' --exclude=test "$@" | tar -x
+}
+
+# With the libraries that they load.
+copy_programs() {
+  # shellcheck disable=SC2046 # No library has a space in its path.
+  copy "$@" $(ldd "$@" | awk '/^\t/ { for (i = 1; i <= NF; i++) if ($i ~ /^\//) print $i }' | sort -u)
+}
+
+case $1 in
+postgres)
+  home=$(printf '%s\n' /usr/lib/postgresql/* | sort -V | tail -n 1)
+  for name in postgres initdb pg_ctl psql pg_dump pg_restore; do copy_programs "$home/bin/$name"; done
+  copy_programs "$home/lib/plpgsql.so" "$home/lib/dict_snowball.so"
+  copy "/usr/share/postgresql/${home##*/}" /usr/share/zoneinfo/UTC
+  install -m 755 "$(dirname "$0")/postgres.sh" bin/docker-entrypoint.sh
+  install -d -o 999 -g 999 var/lib/postgresql/data var/run/postgresql
+  # An import cannot set STOPSIGNAL.
+  base=$(tar -c . | docker import -)
+  docker build -q -t "$2" - <<DOCKERFILE
+FROM $base
+ENV PATH=$home/bin:/bin PGDATA=/var/lib/postgresql/data
+VOLUME /var/lib/postgresql/data
+STOPSIGNAL SIGINT
+ENTRYPOINT ["docker-entrypoint.sh"]
+CMD ["postgres"]
+DOCKERFILE
+  ;;
+python)
+  library=$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+  copy_programs /usr/bin/python3 /usr/lib/*/libpq.so.5 "$library"/lib-dynload/*.so
+  copy "$library" /usr/lib/python3/dist-packages/psycopg /usr/lib/python3/dist-packages/typing_extensions.py
+  # Python asks ldconfig where libpq is.
+  copy /sbin/ldconfig /etc/ld.so.cache
+  tar -c . | docker import -c 'ENV PATH=/usr/bin:/bin' - "$2"
+  ;;
+esac
+rm -rf "$tree"
