@@ -2,16 +2,21 @@
 //!
 //! `cargo test --test fleet -- --ignored` runs the one that builds a release.
 
+mod accessories;
+mod backups;
 mod cleanup;
 mod containers;
 mod diagnosis;
 mod first_deploy;
+mod groups;
 mod harness;
 mod hosts;
 mod images;
 mod install;
+mod internal_names;
 mod interruption;
 mod secrets;
+mod shop;
 mod ssh;
 mod traffic;
 mod users;
@@ -38,6 +43,15 @@ fn main() -> ExitCode {
     // The longest come first, so that none is left to run alone at the end.
     let mut trials = trials![
         traffic::twenty_changes_on_three_hosts_fail_no_request,
+        shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,
+        internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
+        internal_names::no_other_group_and_no_outsider_reaches_a_member,
+        internal_names::a_declared_name_is_never_asked_of_outside_dns,
+        accessories::an_accessory_is_restarted_but_only_restart_recreates_it,
+        accessories::volumes_have_one_owner_and_go_only_when_that_is_spelled_out,
+        backups::a_restore_of_volumes_that_breaks_off_keeps_the_old_data,
+        backups::a_backup_appears_only_when_it_is_whole,
+        groups::install_checks_accessories_and_every_group_command_leaves_them_alone,
         traffic::a_deploy_by_another_build_fails_no_request,
         interruption::sigkill_at_every_phase_leaves_traffic_whole_and_one_rerun_finishes,
         interruption::sigkill_during_the_installation_needs_only_a_rerun,

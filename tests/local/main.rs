@@ -5,6 +5,7 @@ mod drain;
 mod example;
 mod files;
 mod gate;
+mod groups;
 mod history;
 mod interruption;
 mod json;

@@ -1,0 +1,85 @@
+//! A backup or a restore that goes wrong costs no data.
+
+use std::fs;
+
+use cutover_testkit::{Fleet, Signal, until, until_eq};
+
+use crate::ARTIFACTS;
+use crate::accessories::{accessory, life};
+
+pub fn a_backup_appears_only_when_it_is_whole() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut db = accessory(&fleet, "db");
+    db.run("start").ok();
+    let data = host.inspect("default.db-data", ".Mountpoint");
+    host.run(&format!("head -c 1M /dev/urandom >{data}/rows"));
+    let read = || fs::read(host.file(&format!("{data}/rows"))).unwrap();
+    let (rows, before) = (read(), life(host, "default.db"));
+
+    db.run("backup out").exits(2).says("live files are never copied").says("--stop");
+    assert!(!db.path("out").exists());
+    db.set("backup.dump", "cat /data/rows").set("backup.restore", "[sh, -c, 'cat >/data/rows']");
+    assert_eq!(db.run("backup out --json").data()["bytes"], rows.len());
+    assert_eq!(db.sh("stat -c %a out").ok().lines(), ["600"]);
+
+    db.set("backup.dump", "[sh, -c, 'echo half; echo no more >&2; exit 3']");
+    db.run("backup out").exits(1).says("code 3").says("no more");
+    assert!(fs::read(db.path("out")).unwrap() == rows);
+    assert_eq!(db.sh("ls -A").ok().lines(), ["deploy.yml", "out"]);
+
+    host.run(&format!("echo later >{data}/rows"));
+    db.run("restore out").exits(2).says("--yes");
+    db.run("restore out --stop --yes").exits(2).says("not an archive");
+    assert_eq!(read(), b"later\n");
+    db.run("restore out --yes").ok();
+    assert!(read() == rows);
+    assert_eq!(life(host, "default.db"), before, "it kept running");
+}
+
+pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut db = accessory(&fleet, "db");
+    let script = "rm -f /data/closed; trap 'touch /data/closed; exit' TERM; /app & wait";
+    db.set("command", format!("[sh, -c, \"{script}\"]")).run("start").ok();
+    let data = host.inspect("default.db-data", ".Mountpoint");
+    host.run(&format!(
+        "cd {data}; head -c 8M /dev/urandom >big; echo saved >row; ln -s row link
+         chown 999:998 row; chmod 640 row"
+    ));
+    let contents =
+        || host.run(&format!("cd {data}; ls -A; stat -c '%N %u:%g %a %Y' *; cat * | cksum"));
+    let saved = contents();
+    db.run("backup all.tar --stop").ok();
+    db.run("status --check").ok();
+    db.sh("tar -tf all.tar").ok().says("/row").says("/closed");
+
+    host.run(&format!("cd {data}; echo newer >row; echo more >added; rm big"));
+    let newer = contents();
+    db.sh("head -c 4M all.tar >short.tar; cp all.tar flipped.tar
+           printf damage | dd of=flipped.tar bs=1 seek=4000000 conv=notrunc")
+        .ok();
+    db.run("restore all.tar --yes").exits(2).says("--stop");
+    for file in ["short.tar", "flipped.tar"] {
+        db.run(&format!("restore {file} --stop --yes --json")).error(1, "backup_failed");
+        db.run("status --check").ok();
+        assert_eq!(contents(), newer, "after {file}");
+    }
+
+    // At this rate the archive takes half a minute, so the CLI is killed in the middle of it.
+    fleet.sh("tc qdisc add dev h1 root tbf rate 2mbit burst 32k latency 50ms").ok();
+    let restore = db.start("restore all.tar --stop --yes");
+    until("new data arrives", || !host.run(&format!("find {data} -name big -size +0")).is_empty());
+    assert_eq!(host.inspect("default.db", ".State.Running"), "false");
+    db.run("restart").exits(3).says("restore");
+    restore.end_with(Signal::KILL);
+    fleet.sh("tc qdisc delete dev h1 root").ok();
+    until_eq(|| db.column("status", "health"), ["healthy"]);
+    assert_eq!(host.inspect("default.db", ".State.Running"), "true");
+    assert_eq!(contents(), newer);
+
+    db.run("restore all.tar --stop --yes").ok();
+    db.run("status --check").ok();
+    assert_eq!(contents(), saved);
+}

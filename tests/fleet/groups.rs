@@ -1,0 +1,57 @@
+//! Groups with accessories. What needs none is among the local tests.
+
+use cutover_testkit::{Fleet, until_eq};
+
+use crate::ARTIFACTS;
+use crate::accessories::{accessory, life};
+
+pub fn install_checks_accessories_and_every_group_command_leaves_them_alone() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let (mut db, mut web) = (accessory(&fleet, "db"), fleet.project("web"));
+    let shop = web.group("shop", &["web db", "db"]);
+    let is_refused = |state: &str| {
+        let outcome = shop.sh("\"$CUTOVER\" group install --rev v0 2>&1").exits(1);
+        let report = "group install report: applied [] failed [db] skipped [web]";
+        assert_eq!(outcome.lines().last().unwrap(), report, "{outcome}");
+        outcome.says(state).says("`cutover start -f db/deploy.yml`");
+    };
+
+    let everything = "docker ps -aq; docker images -q; docker network ls -q; docker volume ls -q
+                      find /root /var/lib -maxdepth 3 -name '*cutover*'";
+    let bare = host.run(everything);
+    is_refused("absent");
+    assert_eq!(host.run(everything), bare);
+    shop.run("group status --check").exits(1).says("not installed");
+
+    web.var("HEALTH", 500).set("healthcheck.timeout", 1);
+    let failed = shop.run("group install --rev v0 --start-accessories").exits(1);
+    assert_eq!(failed.lines(), ["group install report: applied [db] failed [web] skipped []"]);
+    let first = life(host, "shop.db");
+    web.unset_var("HEALTH").unset("healthcheck.timeout").var("VERSION", "v1");
+    let installed = shop.run("group install --rev v1").ok();
+    assert_eq!(installed.lines(), ["group install report: applied [db, web]"]);
+
+    db.var("CACHE", "large");
+    web.var("VERSION", "v2");
+    for command in ["group install --rev v2 --start-accessories", "group status"] {
+        shop.run(command).ok().says("CACHE").says("`cutover restart -f db/deploy.yml`");
+    }
+    assert_eq!(host.endpoint("web").version(), "v2");
+    shop.run("group rollback").ok();
+    assert_eq!(host.endpoint("web").version(), "v1");
+    assert_eq!(life(host, "shop.db"), first);
+
+    db.run("stop").ok();
+    is_refused("stopped");
+    until_eq(|| host.replicas("web"), ["shop.web.web.v1"]);
+    shop.run("start -f db/deploy.yml").ok();
+    let second = life(host, "shop.db");
+    assert_eq!(second.0, first.0);
+
+    shop.run("group uninstall").ok().says("group uninstall report: applied [web]");
+    assert!(host.replicas("web").is_empty());
+    db.run("status --check").ok();
+    assert_eq!(life(host, "shop.db"), second);
+    assert_eq!(host.run("docker volume ls -q"), "shop.db-data");
+}

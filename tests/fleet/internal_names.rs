@@ -1,0 +1,167 @@
+//! `GROUP.SERVICE` reaches a member from inside its group, and from nowhere else.
+
+use cutover_testkit::{Fleet, Host, Outcome, Project, until, until_eq};
+
+use crate::ARTIFACTS;
+use crate::accessories::accessory;
+
+const WORKER: &str = "shop.worker.web.v1";
+
+/// A service with no public name.
+fn api(fleet: &Fleet) -> Project {
+    let mut api = fleet.project("api");
+    api.unset("proxy").set("proxy.port", 8000).var("PORT", 8000).var("VERSION", "v1");
+    api
+}
+
+fn worker(fleet: &Fleet) -> Project {
+    let mut worker = fleet.project("worker");
+    worker.unset("proxy");
+    worker
+}
+
+/// Asks for the version at `address`, from inside a container.
+fn fetch(host: &Host, container: &str, address: &str, host_header: &str) -> Outcome {
+    let wget = format!("wget -qO- --header 'Host: {host_header}' http://{address}/env/VERSION");
+    host.sh(&format!("docker exec {container} busybox {wget}"))
+}
+
+pub fn a_worker_sees_no_failure_while_the_api_is_replaced() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut api = api(&fleet);
+    api.set("replicas", 2).var("UNREADY_MS", 200);
+    let shop = worker(&fleet).var("CALL", "shop.api:8000").group("shop", &["worker", "api"]);
+    shop.run("group install --rev v1").ok();
+    let log = || host.sh(&format!("docker logs {WORKER}")).ok().never_says("failed").stdout;
+    let all_reach = |version: &str| {
+        for style in ["kept", "new", "slow"] {
+            let last = || log().lines().rfind(|line| line.starts_with(style)).map(str::to_owned);
+            until_eq(last, Some(format!("{style} call reached {version}")));
+        }
+    };
+    all_reach("v1");
+
+    for version in ["v2", "v3", "v4"] {
+        api.deploy(version).ok();
+        all_reach(version);
+    }
+    api.run("rollback").ok();
+    all_reach("v3");
+    for command in ["scale --replicas 1", "restart", "restart --replica 1"] {
+        api.run(command).ok();
+    }
+    api.use_another_build().deploy("v5").ok();
+    all_reach("v5");
+    until_eq(|| host.replicas("api"), ["shop.api.web.v5.1", "shop.api.web.v5.2"]);
+    api.deploy("v6").ok();
+    all_reach("v6");
+    assert_eq!(log().matches("started").count(), 1, "the same worker saw it all");
+}
+
+pub fn no_other_group_and_no_outsider_reaches_a_member() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    api(&fleet);
+    accessory(&fleet, "db").var("VERSION", "db");
+    fleet.project("web").var("VERSION", "public");
+    let shop = worker(&fleet).group("shop", &["db", "api", "web", "worker"]);
+    shop.run("group install --rev v1 --start-accessories").ok();
+    let mut blog = fleet.project("blog");
+    blog.var("VERSION", "blog");
+    blog.write("group.yml", "{version: 2, group: blog, services: [{name: a, file: deploy.yml}]}");
+    blog.run("group install --rev v1").ok();
+
+    let names = ["shop.api", "shop.api:8000", "SHOP.API.", "shop.api.web", "shop.db", "shop.web"];
+    for name in names.iter().chain(&["web.test", "blog.test"]) {
+        assert_eq!(fetch(host, WORKER, "shop.api:8000", name).ok().stdout, "v1", "as {name}");
+    }
+    assert_eq!(fetch(host, WORKER, "shop.db", "shop.db").ok().stdout, "db");
+    assert_eq!(fetch(host, WORKER, "shop.web", "shop.web").ok().stdout, "public");
+
+    assert_eq!(host.endpoint("web").version(), "public");
+    assert!(host.endpoint("api").port(8000).connect().is_err());
+    let neighbour = "blog.blog.web.v1";
+    assert_eq!(fetch(host, neighbour, "blog.blog", "shop.api").ok().stdout, "blog");
+    for name in names {
+        assert_eq!(host.endpoint("web").named(name).get("/").status, 404, "as {name}");
+        assert_eq!(host.loopback(80).named(name).get("/").status, 404, "as {name}");
+        fetch(host, neighbour, &host.address.to_string(), name).exits(1).says("404");
+    }
+    for address in ["shop.api:8000", "shop.db"] {
+        fetch(host, neighbour, address, address).exits(1).says("bad address");
+    }
+
+    // Knowing the address does not help. The engine drops such packets, so only a time-out shows it.
+    let lookup = host.run(&format!("docker exec {WORKER} busybox nslookup -type=a shop.api"));
+    let address = format!("{}:8000", lookup.split_whitespace().last().unwrap());
+    assert_eq!(fetch(host, WORKER, &address, "shop.api").ok().stdout, "v1");
+    let wget = format!("busybox wget -qO- http://{address}/env/VERSION");
+    let tried =
+        host.sh(&format!("docker exec {neighbour} sh -c 'busybox timeout 2 {wget}; echo $?'"));
+    assert!(matches!(tried.stdout.trim(), "1" | "143"), "{tried}");
+}
+
+pub fn a_declared_name_is_never_asked_of_outside_dns() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let outside = fleet.start_nameserver();
+    let (api, mut store, mut worker) = (api(&fleet), accessory(&fleet, "store"), worker(&fleet));
+    store.var("VERSION", "store");
+    worker.group("shop", &["store", "api", "worker"]);
+    let get = |address: &str| {
+        let outcome = fetch(host, WORKER, address, address);
+        let asked = outside.asked();
+        let is_declared = |name: &String| name.starts_with("shop.store") || name == "shop.api";
+        assert!(!asked.iter().any(is_declared), "the outside was asked for {asked:?}\n{outcome}");
+        outcome
+    };
+    let outside_answers = |name: &str| {
+        let lookup = host.sh(&format!("docker exec {WORKER} busybox nslookup -type=a {name}"));
+        lookup.stdout.contains("10.77.0.1\n") && outside.asked().iter().any(|it| it == name)
+    };
+    let both_are_away = || {
+        get("shop.store").exits(1).says("refused");
+        get("SHOP.Store.").exits(1).says("refused");
+        let reply = get("shop.api:8000").exits(1);
+        assert!(reply.stderr.contains("503") || reply.stderr.contains("refused"), "{reply}");
+    };
+
+    worker.deploy("v1").ok();
+    both_are_away();
+    assert!(outside_answers("payments.test") && outside_answers("shop.undeclared"));
+
+    store.run("start").ok();
+    api.run("deploy --rev v1").ok();
+    assert_eq!(get("shop.store").ok().stdout, "store");
+    assert_eq!(get("shop.api:8000").ok().stdout, "v1");
+    for member in [&store, &api] {
+        member.run("stop").ok();
+    }
+    both_are_away();
+    for member in [&store, &api] {
+        member.run("start").ok();
+    }
+
+    // With the agent frozen, the killed accessory stays dead for as long as the test looks.
+    let agent = host.run("docker ps -q -f label=cutover.kind=agent");
+    host.run(&format!("docker pause {agent}; docker kill shop.store"));
+    get("shop.store").exits(1);
+    let remove_gateway = "docker rm -f $(docker ps -q -f label=cutover.kind=gateway)";
+    host.run(remove_gateway);
+    host.sh(&format!("docker exec {WORKER} busybox timeout 1 busybox nslookup shop.store"))
+        .never_says("10.77.0.1\n");
+    host.run(&format!("docker unpause {agent}"));
+    until_eq(|| get("shop.store").stdout, "store");
+    until_eq(|| get("shop.api:8000").stdout, "v1");
+
+    host.run(remove_gateway);
+    until_eq(|| get("shop.api:8000").stdout, "v1");
+    until("other names resolve again", || outside_answers("later.test"));
+    assert_eq!(host.sh("docker ps -aq -f label=cutover.kind=gateway").ok().lines().len(), 1);
+
+    for member in [&store, &api] {
+        member.run("delete --yes").ok();
+    }
+    both_are_away();
+}
