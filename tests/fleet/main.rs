@@ -4,17 +4,24 @@
 
 mod accessories;
 mod backups;
+#[path = "../any_runtime/mod.rs"]
+mod any_runtime;
 mod cleanup;
 mod containers;
+mod daily;
+mod desired;
 mod diagnosis;
 mod first_deploy;
 mod groups;
 mod harness;
+mod healing;
 mod hosts;
 mod images;
 mod install;
 mod internal_names;
 mod interruption;
+mod jobs;
+mod outages;
 mod secrets;
 mod shop;
 mod ssh;
@@ -58,6 +65,19 @@ fn main() -> ExitCode {
         interruption::a_link_that_goes_silent_frees_the_lock_and_undoes_the_rollout,
         ssh::a_noisy_host_behind_a_jump_host_is_known_only_from_an_included_file,
         ssh::thirty_hosts_behind_a_bastion_with_a_low_max_startups_are_each_deployed_once,
+        outages::no_name_reaches_another_service_when_containers_swap_addresses,
+        outages::the_proxy_serves_without_the_agent_and_each_comes_back,
+        outages::a_damaged_state_file_is_reported_and_what_runs_is_left_alone,
+        jobs::a_singleton_never_runs_twice,
+        jobs::a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps,
+        desired::scale_stop_and_start_hold_through_healing_and_a_reboot,
+        desired::restarts_fail_no_request,
+        healing::a_lost_replica_returns_while_the_others_serve_and_a_stray_goes,
+        healing::an_unready_replica_leaves_the_route_and_is_replaced_only_if_it_stays_so,
+        healing::a_crash_loop_backs_off_and_shows_its_exit_code,
+        healing::replicas_that_all_fail_their_check_keep_serving,
+        daily::status_events_and_stats_describe_containers,
+        daily::exec_and_run_work_in_containers,
         cleanup::a_removal_that_fails_after_the_swap_is_tried_again,
         cleanup::twelve_deploys_leave_only_the_kept_revisions,
         cleanup::host_reset_leaves_only_volumes_and_what_is_not_ours,

@@ -1,5 +1,8 @@
 //! The real binary with plain processes on loopback. These tests need no root, Docker or network.
 
+#[path = "../any_runtime/mod.rs"]
+mod any_runtime;
+mod daily;
 mod deploy;
 mod drain;
 mod example;

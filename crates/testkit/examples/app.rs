@@ -10,6 +10,7 @@
 //! | `UNREADY_WHILE` | Answer 503 while this path exists |
 //! | `UNREADY_MS` | Answer 503 for this long after the start |
 //! | `HEALTH` | The status of `/health`, or `hang` |
+//! | `SICK_WHILE` | Answer 503 to `/health` alone while this path exists |
 //! | `EXIT_AFTER_MS` | Exit with code 7 |
 //! | `IDLE_CLOSE_MS` | Close idle connections without notice |
 //! | `CALL` | Keep calling this `NAME:PORT`, with no retry; print each failure and each new version |
@@ -23,6 +24,7 @@
 //! | `/say/TEXT` | Prints the text |
 //! | `/sleep/MS` | The request's body, that much later |
 //! | `/drop` | None: reads the request and hangs up |
+//! | `/exit` | None: exits with code 7 |
 //! | `/posts` | How many POSTs have begun |
 //! | `/events` | An endless event stream |
 //! | `/socket` | A WebSocket that echoes short frames |
@@ -119,6 +121,7 @@ fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
                 (200, body)
             }
             ("drop", _) => return Ok(()),
+            ("exit", _) => process::exit(7),
             ("events", _) => return events(peer.get_mut()),
             ("socket", _) => return websocket(&mut peer),
             _ => (200, body),
@@ -168,6 +171,7 @@ fn call(target: &str, style: &str, kept: &mut Option<Peer>) -> io::Result<String
 
 fn health() -> u16 {
     match var("HEALTH").as_deref() {
+        _ if var("SICK_WHILE").is_some_and(|path| Path::new(&path).exists()) => 503,
         None => 200,
         Some("hang") => loop {
             thread::park();

@@ -42,6 +42,11 @@ impl Namespaces {
         Running::watch(command, child)
     }
 
+    /// For a [`Self::command`] that `spawn` starts in its own way. It can start no thread.
+    pub fn among_processes<T: Send>(&self, spawn: impl FnOnce() -> T + Send) -> T {
+        within(&self.processes, spawn)
+    }
+
     /// Sockets that `work` opens stay in the machine's network, whichever thread uses them later.
     pub fn in_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         within(&self.network, work)

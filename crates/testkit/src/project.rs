@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::namespaces::Namespaces;
-use crate::{Outcome, Running};
+use crate::{Outcome, Running, Terminal};
 
 /// A clone works in the same folder, as a second operator would.
 #[derive(Debug, Clone)]
@@ -145,6 +145,13 @@ impl Project {
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Outcome {
         self.start(arguments).finish()
+    }
+
+    /// Starts cutover on a terminal of this size.
+    pub fn start_on_terminal(&self, arguments: &str, rows: u16, columns: u16) -> Terminal {
+        let mut command = self.command(&self.cutover);
+        command.args(shell_words::split(arguments).unwrap());
+        Terminal::start(&command, self.operator.as_ref(), rows, columns)
     }
 
     /// Starts a deploy whose revision is also the version that the app reports.

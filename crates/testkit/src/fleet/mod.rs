@@ -9,6 +9,7 @@
 //! The network has no way out, and its namespaces have no names, so any number of fleets can stand
 //! side by side, and none outlives its process.
 
+mod containers;
 mod host;
 mod images;
 mod machine;

@@ -1,0 +1,50 @@
+//! What a host's engine says of its containers, with no word from cutover.
+
+use std::time::Duration;
+
+use super::Host;
+use crate::Endpoint;
+
+impl Host {
+    /// The name of the one container of this `cutover.kind`, such as `agent`.
+    #[track_caller]
+    pub fn own_container(&self, kind: &str) -> String {
+        let name =
+            self.run(&format!("docker ps -a -f label=cutover.kind={kind} --format {{{{.Names}}}}"));
+        assert_eq!(name.lines().count(), 1, "expected one {kind}: {name}");
+        name
+    }
+
+    /// The sorted names of all of the service's containers that run, of whatever kind.
+    #[track_caller]
+    pub fn running(&self, service: &str) -> Vec<String> {
+        let list = format!("docker ps -f label=cutover.service={service} --format {{{{.Names}}}}");
+        let mut names = self.sh(&list).ok().lines();
+        names.sort();
+        names
+    }
+
+    /// Port 80 of a running container, past the proxy.
+    #[track_caller]
+    pub fn direct(&self, container: &str) -> Endpoint {
+        let template = "range .NetworkSettings.Networks}}{{.IPAddress}}{{end";
+        let mut endpoint = self.loopback(80);
+        endpoint.address.set_ip(self.inspect(container, template).parse().unwrap());
+        endpoint
+    }
+
+    /// Each `start` and `die` of the service's containers, with its time since 1970, oldest first.
+    /// The engine remembers 256 events of all kinds, and none from before its own start.
+    #[track_caller]
+    pub fn starts_and_deaths(&self, service: &str) -> Vec<(Duration, String)> {
+        let events = self.run(&format!(
+            "docker events --since 1 --until $(date +%s.%N) -f label=cutover.service={service} \
+             -f event=start -f event=die --format '{{{{.TimeNano}}}} {{{{.Action}}}}'"
+        ));
+        let parse = |line: &str| {
+            let (time, action) = line.split_once(' ').unwrap();
+            (Duration::from_nanos(time.parse().unwrap()), action.to_owned())
+        };
+        events.lines().map(parse).collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! The commands of daily work, on containers.
+
+use cutover_testkit::Fleet;
+
+use crate::ARTIFACTS;
+use crate::any_runtime::{console, looking};
+
+pub fn status_events_and_stats_describe_containers() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut project = fleet.project("hello");
+    project.set("volumes", "['/srv:/host:ro']").var("SICK_WHILE", "/host/sick");
+    looking::deploy(project.set("resources.memory", "64M"));
+    looking::check_fails_while_a_service_is_unwell(&project, &host.endpoint("hello"), |is_sick| {
+        host.run(if is_sick { "touch /srv/sick" } else { "rm /srv/sick" });
+    });
+    looking::a_crash_shows_in_wide_status_and_events(&project, "root@h1", |address| {
+        let mut endpoint = host.loopback(80);
+        endpoint.address = address.parse().unwrap();
+        endpoint
+    });
+    looking::stats_has_a_row_for_each_replica(&project, Some(64 << 20));
+    looking::events_hold_no_secret(&mut project);
+}
+
+pub fn exec_and_run_work_in_containers() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut project = fleet.project("hello");
+    console::deploy(&mut project);
+    for verb in ["exec", "run"] {
+        console::streams_and_the_exit_code_pass_unchanged(&project, verb);
+        console::a_terminal_carries_keys_and_follows_its_size(&project, verb);
+    }
+
+    project.run("exec --replica 2 -- touch /mark").ok();
+    host.run("docker exec default.hello.web.v2.2 test -e /mark");
+    project.run("exec --replica 1 -- test -e /mark").exits(1);
+    project.run("run -- test -e /mark").exits(1);
+    project.run("exec --replica 3 --json -- true").error(1, "no_replica");
+
+    // Stopped containers count too, whatever their labels.
+    let containers = || host.sh("docker ps -aq -f ancestor=app:1").ok().lines().len();
+    console::a_one_off_copy_ends_with_its_cli(&project, "/app", containers);
+}

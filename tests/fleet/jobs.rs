@@ -1,0 +1,107 @@
+//! Singletons and schedules.
+
+use std::fs;
+
+use cutover_testkit::{Fleet, Host, Project, until, until_eq};
+
+use crate::ARTIFACTS;
+use crate::any_runtime::events;
+
+pub fn a_singleton_never_runs_twice() {
+    let fleet = Fleet::boot(ARTIFACTS, 3);
+    let mut project = fleet.project("clock");
+    project.unset("proxy").set("singleton", true).deploy("v1").ok();
+    let runs_only = |host: usize, revision: &str| {
+        let mut expected = vec![Vec::new(); 3];
+        expected[host].push(format!("default.clock.web.{revision}"));
+        let running: Vec<_> = fleet.hosts.iter().map(|host| host.running("clock")).collect();
+        assert_eq!(running, expected);
+    };
+    runs_only(0, "v1");
+    project.run("status --check").ok().says("it runs on root@h1");
+
+    project.deploy("v2").ok();
+    runs_only(0, "v2");
+    project.run("restart").ok();
+    runs_only(0, "v2-2");
+    project.run("restart --replica 1").ok();
+    runs_only(0, "v2-2");
+    assert_ne!(project.run("scale --replicas 2").code, Some(0));
+    project.set("hosts", "[root@h3, root@h2, root@h1]").deploy("v3").ok();
+    runs_only(0, "v3");
+
+    project.set("hosts", "[root@h3, root@h2]").var("VERSION", "v4");
+    let refusal = project.run("deploy --rev v4 --json").error(1, "singleton_elsewhere");
+    runs_only(0, "v3");
+    let hint = refusal["hint"].as_str().unwrap();
+    let mend = hint.split_once("cutover ").unwrap().1;
+    project.run(mend).ok();
+    project.deploy("v4").ok();
+    runs_only(2, "v4");
+
+    // The hosts share one clock, so their engines' accounts can be merged.
+    let mut all: Vec<_> = fleet.hosts.iter().flat_map(|it| it.starts_and_deaths("clock")).collect();
+    all.sort();
+    let actions: Vec<_> = all.into_iter().map(|(_, action)| action).collect();
+    assert_eq!(actions, ["start", "die"].repeat(6)[..11]);
+}
+
+/// Each second. A run notes its begin and end on the host, and lasts while `/srv/SERVICE.hold` exists.
+fn scheduled(fleet: &Fleet, service: &str) -> Project {
+    let script = format!(
+        "echo begin $VERSION >>/host/{service}; while test -e /host/{service}.hold; do sleep 0.1; done; \
+         echo end $VERSION >>/host/{service}; echo done by $VERSION; exit $CODE"
+    );
+    let mut project = fleet.project(service);
+    project.unset("proxy").unset("healthcheck").set("volumes", "['/srv:/host']").var("CODE", 0);
+    project.set("command", format!("[sh, -c, '{script}']"));
+    project.set("schedule", "{cron: '* * * * * *', timezone: Europe/Berlin}");
+    project
+}
+
+fn notes(host: &Host, service: &str) -> Vec<String> {
+    let text = fs::read_to_string(host.file(&format!("/srv/{service}"))).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+pub fn a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps() {
+    let fleet = Fleet::boot(ARTIFACTS, 2);
+    let [h1, h2] = &fleet.hosts[..] else { unreachable!() };
+    let mut project = scheduled(&fleet, "report");
+    let count = |project: &Project, words: &[&str]| {
+        let all = events(project, "job");
+        all.iter().filter(|event| words.iter().all(|word| event.contains(word))).count()
+    };
+
+    h1.run("touch /srv/report.hold");
+    project.deploy("v1").ok();
+    until("a time is skipped", || count(&project, &["skipped"]) > 0);
+    project.run("status --check").ok().says("health=idle").says("next run");
+    h1.run(&format!("docker restart -t 0 {}", h1.own_container("agent")));
+    until_eq(|| project.run("status --check").code, Some(0));
+    let skipped = count(&project, &["skipped"]);
+    until("the next agent skips too", || count(&project, &["skipped"]) >= skipped + 2);
+    until_eq(|| notes(h1, "report"), ["begin v1"]);
+
+    h1.run("rm /srv/report.hold");
+    until("two runs have ended", || count(&project, &["succeeded", "done by v1"]) >= 2);
+    assert_eq!(notes(h1, "report")[..4], ["begin v1", "end v1"].repeat(2));
+
+    project.var("CODE", 9).deploy("v2").ok();
+    until("the new revision has run", || count(&project, &["failed", "code 9", "done by v2"]) > 0);
+    until("its output is in the log", || project.run("logs").ok().stdout.contains("done by v2"));
+
+    // Another schedule shows that times have come and gone.
+    project.run("stop").ok();
+    until_eq(|| h1.running("report").len(), 0);
+    let before = notes(h1, "report");
+    scheduled(&fleet, "witness").deploy("v1").ok();
+    until("three times have passed", || notes(h1, "witness").len() >= 6);
+    assert_eq!(notes(h1, "report"), before);
+    project.run("status").ok().says("health=stopped").never_says("next run");
+
+    project.run("start").ok();
+    until("it runs again", || notes(h1, "report").len() > before.len());
+    assert_eq!(notes(h1, "report")[before.len()], "begin v2");
+    assert_eq!(h2.starts_and_deaths("report"), []);
+}
