@@ -1,6 +1,6 @@
 //! The commands of daily work, on containers.
 
-use cutover_testkit::Fleet;
+use cutover_testkit::{Fleet, until};
 
 use crate::ARTIFACTS;
 use crate::any_runtime::{console, looking};
@@ -21,6 +21,12 @@ pub fn status_events_and_stats_describe_containers() {
     });
     looking::stats_has_a_row_for_each_replica(&project, Some(64 << 20));
     looking::events_hold_no_secret(&mut project);
+
+    host.run("docker exec -d default.hello.web.v1.2 sh -c 'while :; do :; done'");
+    until("the busy replica stands out", || {
+        let shares = project.column("stats default.hello.web", "cpu_percent");
+        shares[1].as_f64().unwrap() > shares[0].as_f64().unwrap() + 5.0
+    });
 }
 
 pub fn exec_and_run_work_in_containers() {

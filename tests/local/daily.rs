@@ -43,3 +43,12 @@ fn run_starts_a_process_of_the_current_revision() {
     let app = ARTIFACTS.app().display().to_string();
     console::a_one_off_copy_ends_with_its_cli(&project, &app, || local.running("hello").len());
 }
+
+/// A script's `cutover deploy &` ignores SIGINT, and the agent that it starts outlives it.
+#[test]
+fn a_signal_that_the_first_deploy_ignored_still_reaches_commands() {
+    let local = Local::new(ARTIFACTS);
+    let project = local.project("hello");
+    project.sh("trap '' INT; \"$CUTOVER\" deploy").ok();
+    project.run("exec -- sh -c 'kill -INT $$; echo survived'").exits(130).never_says("survived\n");
+}
