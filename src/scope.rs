@@ -82,7 +82,13 @@ impl Options {
         targets.retain(|target| {
             self.limit.is_empty() || self.limit.iter().any(|word| means(word, target))
         });
-        Ok(Reach { targets, assumes_gone: false, overrides_hosts: self.hosts.is_some(), wait_lock, sink: output.sink() })
+        Ok(Reach {
+            targets,
+            assumes_gone: false,
+            overrides_hosts: self.hosts.is_some(),
+            wait_lock,
+            sink: output.sink(),
+        })
     }
 
     /// The accessories among these, read in full so that they can be compared with what runs. One
@@ -146,8 +152,12 @@ impl Scope {
 
     /// The services to change, which are never guessed.
     pub fn to_change(&self, selection: Selection) -> Result<Selector, Failure> {
-        let group = self.services().first().map(|service| service.name.group.clone()).unwrap_or_default();
- selection.selector.map(|selector| selector.within(&group)).or_else(|| self.service().map(|service| Selector::from(&service.name)))
+        let group =
+            self.services().first().map(|service| service.name.group.clone()).unwrap_or_default();
+        selection
+            .selector
+            .map(|selector| selector.within(&group))
+            .or_else(|| self.service().map(|service| Selector::from(&service.name)))
             .ok_or_else(|| {
                 Failure::new(Code::Usage, "no service is named")
                     .hint("give a selector, such as `hello`, or a service's file with `-f`")

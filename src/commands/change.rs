@@ -35,14 +35,21 @@ fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
     let service = options.release(arguments.release.image, output)?;
     let mut reach = options.reach([&service], arguments.locking.wait_lock, output)?;
- reach.assumes_gone = arguments.assume_gone;
-    let rolled =
-        cutover_fleet::deploy(&reach, &Operator::of_this_machine(), &service, arguments.release.rev, arguments.release.hold)
-            .await?;
+    reach.assumes_gone = arguments.assume_gone;
+    let rolled = cutover_fleet::deploy(
+        &reach,
+        &Operator::of_this_machine(),
+        &service,
+        arguments.release.rev,
+        arguments.release.hold,
+    )
+    .await?;
     if let Some(token) = &rolled.preview_token {
         let lines = [
             format!("preview token: {token}"),
-            format!("  send it in the header `Cutover-Preview`, or open any page with ?cutover_preview={token}"),
+            format!(
+                "  send it in the header `Cutover-Preview`, or open any page with ?cutover_preview={token}"
+            ),
             "  `cutover promote` or `cutover abort` ends the hold".to_owned(),
             format!("held {}", subject(&rolled, "")),
         ];
@@ -144,9 +151,7 @@ fn accessory(
     output: &Output,
 ) -> Result<Option<Service>, Failed> {
     let is_meant = |file: &&Service| {
-        file.name.is_accessory()
-            && selector.matches(&file.name)
-            && !selector.is_glob()
+        file.name.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
     };
     scope.service().filter(is_meant).map(|_| options.release(None, output)).transpose()
 }
@@ -192,18 +197,29 @@ pub async fn restart(
     Ok(done("restarted", "", &rolled))
 }
 
-pub async fn promote(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn promote(
+    arguments: Switch,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
     let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
     let selector = scope.to_change(arguments.selection)?;
-    Ok(done("promoted", "", &cutover_fleet::promote(&scope.reach, &Operator::of_this_machine(), &selector).await?))
+    Ok(done(
+        "promoted",
+        "",
+        &cutover_fleet::promote(&scope.reach, &Operator::of_this_machine(), &selector).await?,
+    ))
 }
 
 pub async fn abort(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
     let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
     let selector = scope.to_change(arguments.selection)?;
-    let aborted = cutover_fleet::abort(&scope.reach, &Operator::of_this_machine(), &selector).await?;
+    let aborted =
+        cutover_fleet::abort(&scope.reach, &Operator::of_this_machine(), &selector).await?;
     let line = match &aborted.revision {
-        Some(revision) => format!("aborted {} rev={revision} on {} host(s)", aborted.service, aborted.hosts.len()),
+        Some(revision) => {
+            format!("aborted {} rev={revision} on {} host(s)", aborted.service, aborted.hosts.len())
+        }
         None => format!("no revision of {} is held", aborted.service),
     };
     Ok(Done::new(&aborted, [line]))

@@ -29,7 +29,10 @@ pub async fn run(
         GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
         GroupCommand::Install(it) => {
             let reach = Reach { assumes_gone: it.assume_gone, ..reach(it.locking.wait_lock)? };
-            ("install", group::install(&reach, &operator, &file, it.rev, it.start_accessories).await?)
+            (
+                "install",
+                group::install(&reach, &operator, &file, it.rev, it.start_accessories).await?,
+            )
         }
         GroupCommand::Rollback(it) => (
             "rollback",

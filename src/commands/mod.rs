@@ -5,8 +5,8 @@ mod change;
 mod console;
 mod group;
 mod history;
-mod removal;
 mod plan;
+mod removal;
 mod stats;
 mod status;
 mod tail;
@@ -26,8 +26,13 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
     let outcome = runtime.block_on(async {
         match command {
             OperatorCommand::Validate(arguments) => validate::run(arguments, options, output).await,
-            OperatorCommand::Plan(release) | OperatorCommand::Deploy(Deploy { release, dry_run: true, .. }) => plan::run(release, options, output).await,
-            OperatorCommand::Promote(arguments) => change::promote(arguments, options, output).await,
+            OperatorCommand::Plan(release)
+            | OperatorCommand::Deploy(Deploy { release, dry_run: true, .. }) => {
+                plan::run(release, options, output).await
+            }
+            OperatorCommand::Promote(arguments) => {
+                change::promote(arguments, options, output).await
+            }
             OperatorCommand::Abort(arguments) => change::abort(arguments, options, output).await,
             OperatorCommand::Deploy(arguments) => change::deploy(arguments, options, output).await,
             OperatorCommand::Scale(arguments) => change::scale(arguments, options, output).await,

@@ -103,8 +103,12 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
             format!("scaled to {}; the next deploy restores the file's count", status.desired)
         }),
         status.lead.as_ref().filter(|_| is_elsewhere).map(|lead| format!("it runs on {lead}")),
-        status.hold.as_ref().map(|hold| format!("rev={} is held, with the preview token {}", hold.revision, hold.token)),
-        status.standby_until.map(|time| format!("a rollback finds the standby running until {time:.0}")),
+        status.hold.as_ref().map(|hold| {
+            format!("rev={} is held, with the preview token {}", hold.revision, hold.token)
+        }),
+        status
+            .standby_until
+            .map(|time| format!("a rollback finds the standby running until {time:.0}")),
         status.last_run.as_ref().map(|run| format!("last run: {run}")),
         status.next_run.map(|time| format!("next run: {time:.0}")),
         file.filter(|_| !status.differences.is_empty())

@@ -26,15 +26,18 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::Pulling { .. }
         | Progress::WaitingForRoom { .. }
         | Progress::Rolling { .. }
-| Progress::Transferred { .. }
+        | Progress::Transferred { .. }
         | Progress::Starting { .. } => return None,
         Progress::Running { .. } => "health gate",
         Progress::Shifted { .. } => "verifying",
         Progress::Swapped => "draining the old replicas",
         Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
-        Progress::OldStopped | Progress::WentBack { .. } | Progress::Held | Progress::OnStandby { .. } | Progress::Halted | Progress::Deleted => {
-            "done"
-        }
+        Progress::OldStopped
+        | Progress::WentBack { .. }
+        | Progress::Held
+        | Progress::OnStandby { .. }
+        | Progress::Halted
+        | Progress::Deleted => "done",
         _ => "waiting for the others",
     })
 }

@@ -41,12 +41,22 @@ pub fn time(duration: Duration) -> String {
     }
 }
 
-fn judged(service: &ServiceName, Judged { share, verdict, new, old }: &Judged, min_requests: u32) -> String {
+fn judged(
+    service: &ServiceName,
+    Judged { share, verdict, new, old }: &Judged,
+    min_requests: u32,
+) -> String {
     let figures = format!("\n  new: {}\n  old: {}", figures_in_words(new), figures_in_words(old));
     match verdict {
-        Verdict::Unverified => format!("warning: {service} is unverified at {share}: {} request(s), fewer than {min_requests}", new.requests),
+        Verdict::Unverified => format!(
+            "warning: {service} is unverified at {share}: {} request(s), fewer than {min_requests}",
+            new.requests
+        ),
         Verdict::Shared(fault) => {
-            format!("warning: {service} is over its limit on {} at {share}, but the old revision is no better{figures}", word(fault))
+            format!(
+                "warning: {service} is over its limit on {} at {share}, but the old revision is no better{figures}",
+                word(fault)
+            )
         }
         _ => format!("verified {service} at {share}{figures}"),
     }
@@ -109,11 +119,19 @@ pub fn event(event: &Event) -> String {
              it runs with its own; `--current-secrets` keeps the current ones",
             listed(names)
         ),
-        Event::HoldEnds { revision } => format!("note: this takes the place of the held rev={revision}"),
-        Event::Verifying { service, share: Some(share), duration } => format!("verifying {service} at {share} of the traffic for {}", time(*duration)),
-        Event::Verifying { service, share: None, duration } => format!("watching {service} for crashes for {}", time(*duration)),
+        Event::HoldEnds { revision } => {
+            format!("note: this takes the place of the held rev={revision}")
+        }
+        Event::Verifying { service, share: Some(share), duration } => {
+            format!("verifying {service} at {share} of the traffic for {}", time(*duration))
+        }
+        Event::Verifying { service, share: None, duration } => {
+            format!("watching {service} for crashes for {}", time(*duration))
+        }
         Event::Judged { service, step, min_requests } => judged(service, step, *min_requests),
-        Event::Placed { service, host } => format!("note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"),
+        Event::Placed { service, host } => format!(
+            "note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"
+        ),
         Event::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
 }
@@ -152,7 +170,9 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Shifted { share } => format!("traffic {share} ok"),
         Progress::Held => "hold ok".to_owned(),
         Progress::Rolling { ready, of } => format!("rolling: {ready} of {of} new replica(s) serve"),
-        Progress::OnStandby { count, duration } => format!("standby: {count} old replica(s) stay for {}", time(*duration)),
+        Progress::OnStandby { count, duration } => {
+            format!("standby: {count} old replica(s) stay for {}", time(*duration))
+        }
         Progress::Swapped => "proxy-swap ok".to_owned(),
         Progress::OldStopped => "stop-old ok".to_owned(),
         Progress::OldLeaving { replicas, trouble: None } => {

@@ -3,9 +3,9 @@
 //! `cargo test --test fleet -- --ignored` runs the one that builds a release.
 
 mod accessories;
-mod backups;
 #[path = "../any_runtime/mod.rs"]
 mod any_runtime;
+mod backups;
 mod cleanup;
 mod containers;
 mod daily;

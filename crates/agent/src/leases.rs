@@ -110,10 +110,12 @@ impl Leases {
     pub fn retire(&self) -> Option<Retirement> {
         let mut retirement = locked(&self.retirement);
         let is_idle = locked(&self.slots).values().all(|slot| slot.turn.try_lock().is_ok());
-        (is_idle && Arc::strong_count(&self.visitors) == 1 && retirement.strong_count() == 0).then(|| {
-            let token = Arc::new(());
-            *retirement = Arc::downgrade(&token);
-            Retirement { _token: token }
-        })
+        (is_idle && Arc::strong_count(&self.visitors) == 1 && retirement.strong_count() == 0).then(
+            || {
+                let token = Arc::new(());
+                *retirement = Arc::downgrade(&token);
+                Retirement { _token: token }
+            },
+        )
     }
 }

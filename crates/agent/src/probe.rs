@@ -73,7 +73,7 @@ impl Probe {
             address,
             check: template.health.check.clone()?,
             health: template.health.clone(),
- commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
+            commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host,
         })
     }

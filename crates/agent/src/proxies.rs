@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_home::ProxyHome;
-use cutover_runtime::Installation;
 use cutover_plan::tally::Tally;
+use cutover_runtime::Installation;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 use cutover_wire::proxy::{self, Description, Request, Route};
 use cutover_wire::{Code, Failure};
@@ -75,8 +75,17 @@ impl Proxies {
     pub async fn tallies(&self, service: &ServiceName) -> BTreeMap<Revision, Tally> {
         let mut all = BTreeMap::<_, Tally>::new();
         for build in self.home.builds() {
-            let counted = self.call::<BTreeMap<Revision, Tally>>(&build, &Request::Tallies(service.clone()), CALL_TIMEOUT).await;
-            counted.into_iter().flatten().for_each(|(revision, tally)| all.entry(revision).or_default().add(&tally));
+            let counted = self
+                .call::<BTreeMap<Revision, Tally>>(
+                    &build,
+                    &Request::Tallies(service.clone()),
+                    CALL_TIMEOUT,
+                )
+                .await;
+            counted
+                .into_iter()
+                .flatten()
+                .for_each(|(revision, tally)| all.entry(revision).or_default().add(&tally));
         }
         all
     }
@@ -174,7 +183,10 @@ impl Proxies {
         if misses < MAX_MISSES {
             return "an older proxy still serves";
         }
-        self.installation.remove_proxy(build).await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+        self.installation
+            .remove_proxy(build)
+            .await
+            .unwrap_or_else(|failure| tracing::warn!("{failure}"));
         "the proxy hung"
     }
 

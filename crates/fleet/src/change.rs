@@ -115,16 +115,28 @@ pub(crate) fn refuse_accessory(service: &ServiceName, what: &str) -> Result<(), 
 pub async fn deploy(
     reach: &Reach,
     operator: &Operator,
-    service: &Service, base: Option<Revision>, holds: bool) -> Result<Rolled, Error> {
+    service: &Service,
+    base: Option<Revision>,
+    holds: bool,
+) -> Result<Rolled, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
-    let mut rollout = Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
+    let mut rollout =
+        Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
     rollout.policy = Some(service.policy.clone());
     let lead = release.lead(&rollout, reach).await?;
-    let picks = rollout.picked(release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await).await?;
-    if holds && rollout.replaces(&picks) { rollout.hold(&picks).await } else { rollout.finish(Ok(picks)).await }
+    let picks = rollout
+        .picked(
+            release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await,
+        )
+        .await?;
+    if holds && rollout.replaces(&picks) {
+        rollout.hold(&picks).await
+    } else {
+        rollout.finish(Ok(picks)).await
+    }
 }
 
 /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
@@ -224,8 +236,13 @@ pub async fn rollback(
     let rollout = Rollout::begin(&links, service, Action::Rollback, reach, operator).await?;
     rollout.current()?;
     // The rerun of a rollback that was cut short after its commit must not go a step further.
- let untold = rollout.before().find(|status| status.has_untold_rollback).and_then(|status| status.revision.clone());
- let target = to_revision.or(untold).or_else(|| revision::to_roll_back_to(&rollout.held()))
+    let untold = rollout
+        .before()
+        .find(|status| status.has_untold_rollback)
+        .and_then(|status| status.revision.clone());
+    let target = to_revision
+        .or(untold)
+        .or_else(|| revision::to_roll_back_to(&rollout.held()))
         .ok_or_else(|| rollout.nothing_earlier())?;
     rollout.finish(rollout.prepare_rollback(&target, current_secrets, &reach.sink).await).await
 }

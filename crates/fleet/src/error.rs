@@ -41,7 +41,11 @@ impl Error {
         let cause = self.overall.map(|overall| format!("{overall}; ")).unwrap_or_default();
         let message = format!("{cause}it is not known what runs on {}", listed(hosts));
         for failure in unsure {
-            if !self.hosts.iter().any(|cause| cause.host == failure.host && cause.failure == failure.failure) {
+            if !self
+                .hosts
+                .iter()
+                .any(|cause| cause.host == failure.host && cause.failure == failure.failure)
+            {
                 self.hosts.push(failure);
             }
         }

@@ -54,12 +54,25 @@ pub enum Event {
         keeps_current: bool,
     },
     /// A new change takes the place of a held one.
-    HoldEnds { revision: Revision },
+    HoldEnds {
+        revision: Revision,
+    },
     /// A service with no proxy has no share, and is watched for crashes alone.
-    Verifying { service: ServiceName, share: Option<Share>, duration: Duration },
-    Judged { service: ServiceName, step: Judged, min_requests: u32 },
+    Verifying {
+        service: ServiceName,
+        share: Option<Share>,
+        duration: Duration,
+    },
+    Judged {
+        service: ServiceName,
+        step: Judged,
+        min_requests: u32,
+    },
     /// A singleton or a schedule gets its host. None of these hosts knows of one that it had before.
-    Placed { service: ServiceName, host: Host },
+    Placed {
+        service: ServiceName,
+        host: Host,
+    },
     EmptySecret {
         name: String,
     },

@@ -34,15 +34,25 @@ impl Rollout<'_> {
 
     /// Gates what was picked, and leaves it held. A rerun keeps the token.
     pub(crate) async fn hold(&self, picks: &[Pick]) -> Result<Rolled, Error> {
-        let same = self.holds().find(|hold| picks.iter().all(|pick| pick.revision == hold.revision));
+        let same =
+            self.holds().find(|hold| picks.iter().all(|pick| pick.revision == hold.revision));
         let token = same.map_or_else(new_token, |hold| Ok(hold.token.clone()))?;
         if let Err(cause) = self.stage(picks).await {
             return Err(self.give_up(cause.into()).await);
         }
-        let holds = self.leases.iter().map(|lease| lease.run(Hold { turn: lease.turn(), token: token.clone() }));
+        let holds = self
+            .leases
+            .iter()
+            .map(|lease| lease.run(Hold { turn: lease.turn(), token: token.clone() }));
         let failures = Partial::of(holds).await.failures;
         if !failures.is_empty() {
-            return Err(Error::mixed(format!("the hold is not confirmed on {}", listed(failures.iter().map(|it| &it.host))), failures));
+            return Err(Error::mixed(
+                format!(
+                    "the hold is not confirmed on {}",
+                    listed(failures.iter().map(|it| &it.host))
+                ),
+                failures,
+            ));
         }
         Ok(Rolled { preview_token: Some(token), ..self.outcome(picks) })
     }
@@ -50,19 +60,33 @@ impl Rollout<'_> {
 
 /// Takes the held revision through its traffic steps and its swap. Interrupted, it stays held; judged
 /// bad, it goes.
-pub async fn promote(reach: &Reach, operator: &Operator, selector: &Selector) -> Result<Rolled, Error> {
+pub async fn promote(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+) -> Result<Rolled, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     let mut rollout = Rollout::begin(&links, service, Action::Promote, reach, operator).await?;
     let hold = rollout.holds().next().cloned().ok_or_else(|| {
-        Failure::new(Code::NotHeld, format!("no revision of {} is held", rollout.service)).hint("`cutover deploy --hold` holds one")
+        Failure::new(Code::NotHeld, format!("no revision of {} is held", rollout.service))
+            .hint("`cutover deploy --hold` holds one")
     })?;
     // A host that has it as its current revision was promoted by an earlier, interrupted run.
     let has_it = |status: &&cutover_wire::report::ServiceStatus| {
-        status.hold.as_ref().map(|it| &it.revision).or(status.revision.as_ref()) == Some(&hold.revision)
+        status.hold.as_ref().map(|it| &it.revision).or(status.revision.as_ref())
+            == Some(&hold.revision)
     };
-    let others: BTreeSet<_> = rollout.leases.iter().filter(|it| !has_it(&&it.locked.status)).map(|it| it.link.host()).collect();
+    let others: BTreeSet<_> = rollout
+        .leases
+        .iter()
+        .filter(|it| !has_it(&&it.locked.status))
+        .map(|it| it.link.host())
+        .collect();
     if !others.is_empty() {
-        let failure = Failure::new(Code::Mixed, format!("hosts are mixed: rev={} is not held on {}", hold.revision, listed(others)));
+        let failure = Failure::new(
+            Code::Mixed,
+            format!("hosts are mixed: rev={} is not held on {}", hold.revision, listed(others)),
+        );
         return Err(failure.hint("run `cutover deploy --hold` again, or `cutover abort`").into());
     }
     rollout.policy = Some(hold.policy);
@@ -70,17 +94,34 @@ pub async fn promote(reach: &Reach, operator: &Operator, selector: &Selector) ->
         Some(_) => Source::Held,
         None => Source::Switched { is_stopped: false },
     };
-    rollout.finish(rollout.prepare(source).await.map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence))).await
+    rollout
+        .finish(
+            rollout
+                .prepare(source)
+                .await
+                .map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence)),
+        )
+        .await
 }
 
-pub async fn abort(reach: &Reach, operator: &Operator, selector: &Selector) -> Result<Aborted, Error> {
+pub async fn abort(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+) -> Result<Aborted, Error> {
     let (links, service) = reach.connect_to_service(selector).await?;
     let rollout = Rollout::begin(&links, service, Action::Abort, reach, operator).await?;
-    let holding: Vec<_> = rollout.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
-    let discards = holding.iter().map(|lease| lease.run(Discard { turn: lease.turn(), intent: rollout.intent.clone() }));
+    let holding: Vec<_> =
+        rollout.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
+    let discards = holding
+        .iter()
+        .map(|lease| lease.run(Discard { turn: lease.turn(), intent: rollout.intent.clone() }));
     let failures = Partial::of(discards).await.failures;
     if !failures.is_empty() {
-        return Err(Error::mixed(format!("it is not known what runs on {}", listed(failures.iter().map(|it| &it.host))), failures));
+        return Err(Error::mixed(
+            format!("it is not known what runs on {}", listed(failures.iter().map(|it| &it.host))),
+            failures,
+        ));
     }
     Ok(Aborted {
         service: rollout.service.clone(),

@@ -87,28 +87,45 @@ impl<'a> Release<'a> {
 
     pub fn check_hold(&self, holds: bool) -> Result<(), Failure> {
         let (name, count) = (&self.service.name, self.service.replicas);
-        let goal = Goal::new(name, self.base.clone(), &self.template, &self.service.policy, count, count);
+        let goal =
+            Goal::new(name, self.base.clone(), &self.template, &self.service.policy, count, count);
         let why = match &self.template.proxy {
             _ if !holds => return Ok(()),
             None => "has no proxy, so nothing keeps work from a held replica",
             Some(_) if count == 0 => "has no replicas",
-            Some(_) if goal.budget.allows_none(count) => "stops its old replicas first, so nothing would serve meanwhile",
+            Some(_) if goal.budget.allows_none(count) => {
+                "stops its old replicas first, so nothing would serve meanwhile"
+            }
             Some(_) => return Ok(()),
         };
-        Err(Failure::new(Code::Usage, format!("{name} cannot be held: it {why}")).hint("deploy it without `--hold`"))
+        Err(Failure::new(Code::Usage, format!("{name} cannot be held: it {why}"))
+            .hint("deploy it without `--hold`"))
     }
 
-    pub fn declared(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Declared {
+    pub fn declared(
+        &self,
+        host: &Host,
+        lead: Option<&Host>,
+        exact_image: Option<Image>,
+    ) -> Declared {
         let Service { pull, replicas, keep, hosts, membership, policy, name, .. } = self.service;
         let keep = if name.is_accessory() { 0 } else { *keep };
-        let (lead, is_lead) = (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
+        let (lead, is_lead) =
+            (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
         Declared {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
             exact_image,
             replicas: *replicas,
-            settings: Settings { keep, hosts: hosts.clone(), lead, is_lead, membership: membership.clone(), policy: policy.clone() },
+            settings: Settings {
+                keep,
+                hosts: hosts.clone(),
+                lead,
+                is_lead,
+                membership: membership.clone(),
+                policy: policy.clone(),
+            },
         }
     }
 
@@ -141,11 +158,19 @@ impl<'a> Release<'a> {
                 ssh: service.ssh.clone(),
                 runtime: self.template.runtime,
             };
-            let Partial { answers, failures } = reach.with(vec![target]).connect(Access::Look).await?;
+            let Partial { answers, failures } =
+                reach.with(vec![target]).connect(Access::Look).await?;
             if let Some(silent) = failures.first().filter(|_| !reach.assumes_gone) {
-                let message = format!("{} may still run on {old}, which the file no longer lists", service.name);
-                let hint = "delete it there first; if that host is down for good, add `--assume-gone`";
-                return Err(Failure::new(Code::SingletonElsewhere, message).details([silent.failure.message.clone()]).hint(hint).into());
+                let message = format!(
+                    "{} may still run on {old}, which the file no longer lists",
+                    service.name
+                );
+                let hint =
+                    "delete it there first; if that host is down for good, add `--assume-gone`";
+                return Err(Failure::new(Code::SingletonElsewhere, message)
+                    .details([silent.failure.message.clone()])
+                    .hint(hint)
+                    .into());
             }
             for link in answers {
                 let statuses = link.ask(Status { selector: (&service.name).into() }).await?;
@@ -166,7 +191,9 @@ impl<'a> Release<'a> {
             }
         }
         let first = service.hosts.first().cloned();
-        first.iter().for_each(|host| (reach.sink)(Event::Placed { service: service.name.clone(), host: host.clone() }));
+        first.iter().for_each(|host| {
+            (reach.sink)(Event::Placed { service: service.name.clone(), host: host.clone() })
+        });
         Ok(first)
     }
 

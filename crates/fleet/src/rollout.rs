@@ -133,10 +133,21 @@ impl<'a> Rollout<'a> {
     }
 
     pub async fn stage(&self, picks: &[Pick]) -> Result<(), HostFailure> {
-        let ended = self.before().filter_map(|it| it.hold.as_ref()).find(|hold| picks.iter().any(|it| it.revision != hold.revision));
-        ended.into_iter().for_each(|hold| self.tell(Event::HoldEnds { revision: hold.revision.clone() }));
+        let ended = self
+            .before()
+            .filter_map(|it| it.hold.as_ref())
+            .find(|hold| picks.iter().any(|it| it.revision != hold.revision));
+        ended
+            .into_iter()
+            .for_each(|hold| self.tell(Event::HoldEnds { revision: hold.revision.clone() }));
         let stage = async |(lease, pick): (&Lease<'a>, &Pick)| {
-            lease.run(Stage { turn: lease.turn(), revision: pick.revision.clone(), sequence: pick.sequence }).await
+            lease
+                .run(Stage {
+                    turn: lease.turn(),
+                    revision: pick.revision.clone(),
+                    sequence: pick.sequence,
+                })
+                .await
         };
         try_join_all(self.leases.iter().zip(picks).map(stage)).await.map(drop)
     }
@@ -145,7 +156,9 @@ impl<'a> Rollout<'a> {
     pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<Judged>, Error> {
         self.stage(picks).await?;
         let judging = self.policy.as_ref().and_then(|policy| Some((policy, policy.verify?)));
-        match judging.filter(|_| self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0)) {
+        match judging
+            .filter(|_| self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0))
+        {
             Some((policy, verify)) => Judge::swap(self, policy, verify, picks).await,
             None => Ok(self.swap().await.map(|()| Vec::new())?),
         }
@@ -153,7 +166,10 @@ impl<'a> Rollout<'a> {
 
     /// Whether any host gets a revision that it does not run.
     pub fn replaces(&self, picks: &[Pick]) -> bool {
-        self.leases.iter().zip(picks).any(|(lease, pick)| lease.current().is_none_or(|held| held.revision != pick.revision))
+        self.leases
+            .iter()
+            .zip(picks)
+            .any(|(lease, pick)| lease.current().is_none_or(|held| held.revision != pick.revision))
     }
 
     /// Repeated, it shows that the new revision is still well.
@@ -168,9 +184,9 @@ impl<'a> Rollout<'a> {
             Partial::of(self.leases.iter().map(|lease| lease.run(Commit { turn: lease.turn() })))
                 .await;
         if commits.failures.is_empty() {
- return Ok(self.outcome(picks));
- }
- let cause = Error::from(commits.failures.clone());
+            return Ok(self.outcome(picks));
+        }
+        let cause = Error::from(commits.failures.clone());
         let has_failed =
             |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.link.host());
         let (failed, committed): (Vec<_>, Vec<_>) = self.leases.iter().partition(has_failed);
@@ -212,8 +228,8 @@ impl<'a> Rollout<'a> {
                 .map(|pick| pick.revision.clone()),
             changed: self.changes(picks),
             hosts: hosts.collect(),
- verification: Vec::new(),
- preview_token: None,
+            verification: Vec::new(),
+            preview_token: None,
             declared: self.before().map(|status| status.declared).max().unwrap_or(0),
         }
     }
@@ -224,10 +240,7 @@ impl<'a> Rollout<'a> {
     }
 }
 
-async fn abort<'a>(
-    leases: impl Iterator<Item = &'a Lease<'a>>,
-    cause: &Error,
-) -> Vec<HostFailure> {
+async fn abort<'a>(leases: impl Iterator<Item = &'a Lease<'a>>, cause: &Error) -> Vec<HostFailure> {
     let reason = cause.summary().message;
     Partial::of(leases.map(|lease| lease.run(Abort { turn: lease.turn(), reason: reason.clone() })))
         .await

@@ -41,8 +41,12 @@ fn as_percent<S: serde::Serializer>(share: &Share, serializer: S) -> Result<S::O
 pub fn figures_in_words(figures: &Figures) -> String {
     let Figures { requests, server_errors, unanswered, p99_ms, .. } = figures;
     let rate = 100.0 * figures.errors() as f64 / (*requests).max(1) as f64;
-    let p99 = p99_ms.map(|p99| format!(", p99 {p99:.0$} ms", usize::from(p99 < 10.0))).unwrap_or_default();
-    format!("{requests} request(s), {rate:.1}% failed ({server_errors} 5xx, {unanswered} unanswered){p99}")
+    let p99 = p99_ms
+        .map(|p99| format!(", p99 {p99:.0$} ms", usize::from(p99 < 10.0)))
+        .unwrap_or_default();
+    format!(
+        "{requests} request(s), {rate:.1}% failed ({server_errors} 5xx, {unanswered} unanswered){p99}"
+    )
 }
 
 /// The shares at which a revision is judged before its swap. With none, it is judged from its swap on,
@@ -68,12 +72,28 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     /// Swaps, after or under a verification. It gives how each step ended.
-    pub async fn swap(rollout: &'a Rollout<'a>, policy: &Policy, verify: Verify, picks: &'a [Pick]) -> Result<Vec<Judged>, Error> {
-        let Some(pick) = picks.iter().max_by_key(|pick| pick.prepared.replicas) else { return Ok(Vec::new()) };
+    pub async fn swap(
+        rollout: &'a Rollout<'a>,
+        policy: &Policy,
+        verify: Verify,
+        picks: &'a [Pick],
+    ) -> Result<Vec<Judged>, Error> {
+        let Some(pick) = picks.iter().max_by_key(|pick| pick.prepared.replicas) else {
+            return Ok(Vec::new());
+        };
         let (revision, is_proxied) = (&pick.revision, pick.prepared.is_proxied);
         let readings = vec![BTreeMap::new(); picks.len()];
-        let mut judge = Self { rollout, verify, revision, is_proxied, readings, new: Tally::default(), old: Tally::default() };
-        let has_old = is_proxied && rollout.before().any(|it| it.live > 0 && it.revision.as_ref() != Some(revision));
+        let mut judge = Self {
+            rollout,
+            verify,
+            revision,
+            is_proxied,
+            readings,
+            new: Tally::default(),
+            old: Tally::default(),
+        };
+        let has_old = is_proxied
+            && rollout.before().any(|it| it.live > 0 && it.revision.as_ref() != Some(revision));
         let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
         if shares.is_empty() {
             return judge.during_swap().await.map(Vec::from_iter);
@@ -88,30 +108,47 @@ impl<'a> Judge<'a> {
 
     async fn step(&mut self, share: Share) -> Result<Judged, Error> {
         self.shift(share, self.verify.duration).await?;
-        let is_final = |verdict| matches!((verdict, share), (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Share::ALL));
+        let is_final = |verdict| {
+            matches!(
+                (verdict, share),
+                (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Share::ALL)
+            )
+        };
         let (began, duration) = (Instant::now(), self.verify.duration);
         let judged = self.watch(share, || Some(began + duration), is_final).await?;
         if share != Share::ALL || !matches!(judged.verdict, Verdict::Suspect(_)) {
             return self.conclude(judged);
         }
-        let time = self.verify.duration.saturating_sub(began.elapsed()).max(CONTROL_TIME.min(self.verify.duration));
+        let time = self
+            .verify
+            .duration
+            .saturating_sub(began.elapsed())
+            .max(CONTROL_TIME.min(self.verify.duration));
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
-        let control = self.watch(CONTROL, || Some(end), |verdict| matches!(verdict, Verdict::Condemned(_))).await?;
+        let control = self
+            .watch(CONTROL, || Some(end), |verdict| matches!(verdict, Verdict::Condemned(_)))
+            .await?;
         self.conclude(if control.verdict == Verdict::Unverified { judged } else { control })
     }
 
     /// Watches from the start of the swap until `for` after its end.
     async fn during_swap(&mut self) -> Result<Option<Judged>, Error> {
         self.begin(Share::ALL, self.verify.duration).await?;
-        let (rollout, duration, end) = (self.rollout, self.verify.duration, std::cell::Cell::new(None));
+        let (rollout, duration, end) =
+            (self.rollout, self.verify.duration, std::cell::Cell::new(None));
         let swap = async {
             rollout.swap().await?;
             end.set(Some(Instant::now() + duration));
             std::future::pending().await
         };
         // While old replicas still serve, their figures may yet come.
-        let is_final = |verdict| matches!((verdict, end.get()), (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Some(_)));
+        let is_final = |verdict| {
+            matches!(
+                (verdict, end.get()),
+                (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Some(_))
+            )
+        };
         let judged = tokio::select! {
             failed = swap => return failed,
             judged = self.watch(Share::ALL, || end.get(), is_final) => judged?,
@@ -123,7 +160,11 @@ impl<'a> Judge<'a> {
         self.look().await?;
         (self.new, self.old) = Default::default();
         let share = Some(share).filter(|_| self.is_proxied);
-        self.rollout.tell(Event::Verifying { service: self.rollout.service.clone(), share, duration });
+        self.rollout.tell(Event::Verifying {
+            service: self.rollout.service.clone(),
+            share,
+            duration,
+        });
         Ok(())
     }
 
@@ -131,13 +172,17 @@ impl<'a> Judge<'a> {
         self.begin(share, duration).await?;
         let leases = &self.rollout.leases;
         let split = Split { share, fuse: (FUSE / leases.len() as u32).max(2) };
-        try_join_all(leases.iter().map(|lease| lease.run(Shift { turn: lease.turn(), split }))).await?;
+        try_join_all(leases.iter().map(|lease| lease.run(Shift { turn: lease.turn(), split })))
+            .await?;
         Ok(())
     }
 
     /// Adds what each host has seen since the last look. It fails where a new replica has.
     async fn look(&mut self) -> Result<(), Error> {
-        let readings = try_join_all(self.rollout.leases.iter().map(|lease| lease.link.ask(Measure { turn: lease.turn() }))).await?;
+        let readings = try_join_all(
+            self.rollout.leases.iter().map(|lease| lease.link.ask(Measure { turn: lease.turn() })),
+        )
+        .await?;
         self.new.waiting.clear();
         self.old.waiting.clear();
         for (now, before) in readings.iter().zip(&self.readings) {
@@ -147,16 +192,26 @@ impl<'a> Judge<'a> {
             }
         }
         // A proxy that did not answer this time must not have its counts taken for new ones next time.
-        self.readings.iter_mut().zip(readings).filter(|(_, now)| !now.is_empty()).for_each(|(before, now)| *before = now);
+        self.readings
+            .iter_mut()
+            .zip(readings)
+            .filter(|(_, now)| !now.is_empty())
+            .for_each(|(before, now)| *before = now);
         Ok(())
     }
 
-    async fn watch(&mut self, share: Share, end: impl Fn() -> Option<Instant>, is_final: impl Fn(Verdict) -> bool) -> Result<Judged, Error> {
+    async fn watch(
+        &mut self,
+        share: Share,
+        end: impl Fn() -> Option<Instant>,
+        is_final: impl Fn(Verdict) -> bool,
+    ) -> Result<Judged, Error> {
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let is_over = end().is_some_and(|end| Instant::now() >= end);
             self.look().await?;
-            let (new, old) = (Figures::of(&self.new, &self.verify), Figures::of(&self.old, &self.verify));
+            let (new, old) =
+                (Figures::of(&self.new, &self.verify), Figures::of(&self.old, &self.verify));
             let verdict = judge(&self.verify, &new, &old, is_over);
             if is_over || is_final(verdict) {
                 return Ok(Judged { share, verdict, new, old });
@@ -165,24 +220,41 @@ impl<'a> Judge<'a> {
     }
 
     fn conclude(&self, judged: Judged) -> Result<Judged, Error> {
-        let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) = (&self.rollout.service, self.revision, self.verify);
+        let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
+            (&self.rollout.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
-            Verdict::Condemned(Fault::Errors) | Verdict::Suspect(Fault::Errors) => {
-                (Code::VerifyFailed, format!("more than {max_error_rate} of its requests failed"), "its check passes, so try its real paths: `deploy --hold` lets you")
-            }
-            Verdict::Condemned(Fault::Latency) | Verdict::Suspect(Fault::Latency) => {
-                (Code::VerifyFailed, format!("its p99 is above {:?}", max_p99.unwrap_or_default()), "mend the app, or raise `rollout.verify.max_p99`")
-            }
-            Verdict::Unverified if self.verify.needs_traffic => {
-                (Code::LowTraffic, format!("it had fewer than {min_requests} requests"), "send it traffic, lengthen `for`, or drop `on_low_traffic: fail`")
-            }
+            Verdict::Condemned(Fault::Errors) | Verdict::Suspect(Fault::Errors) => (
+                Code::VerifyFailed,
+                format!("more than {max_error_rate} of its requests failed"),
+                "its check passes, so try its real paths: `deploy --hold` lets you",
+            ),
+            Verdict::Condemned(Fault::Latency) | Verdict::Suspect(Fault::Latency) => (
+                Code::VerifyFailed,
+                format!("its p99 is above {:?}", max_p99.unwrap_or_default()),
+                "mend the app, or raise `rollout.verify.max_p99`",
+            ),
+            Verdict::Unverified if self.verify.needs_traffic => (
+                Code::LowTraffic,
+                format!("it had fewer than {min_requests} requests"),
+                "send it traffic, lengthen `for`, or drop `on_low_traffic: fail`",
+            ),
             _ => {
-                self.rollout.tell(Event::Judged { service: service.clone(), step: judged.clone(), min_requests });
+                self.rollout.tell(Event::Judged {
+                    service: service.clone(),
+                    step: judged.clone(),
+                    min_requests,
+                });
                 return Ok(judged);
             }
         };
-        let message = format!("verification failed: {service} rev={revision} at {} of the traffic: {why}", judged.share);
-        let figures = [format!("new: {}", figures_in_words(&judged.new)), format!("old: {}", figures_in_words(&judged.old))];
+        let message = format!(
+            "verification failed: {service} rev={revision} at {} of the traffic: {why}",
+            judged.share
+        );
+        let figures = [
+            format!("new: {}", figures_in_words(&judged.new)),
+            format!("old: {}", figures_in_words(&judged.old)),
+        ];
         Err(Failure::new(code, message).details(figures).hint(hint).into())
     }
 }

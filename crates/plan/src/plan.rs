@@ -58,7 +58,7 @@ pub fn plan(service: &ServiceName, desired: &Desired, observed: &Observed, now: 
         // A scale, a stop or a start: nothing goes before the commit, and what comes serves as soon as it is ready.
         Desired::Rollout { from: Some(from), to, .. } if from.revision == to.revision => {
             let running = if from.is_stopped { 0 } else { from.count };
- pass.converge(if to.is_stopped { from } else { to }, to.count.max(running), None);
+            pass.converge(if to.is_stopped { from } else { to }, to.count.max(running), None);
         }
         Desired::Rollout { from, to, stage: Stage::Gating } => pass.gate(from.as_ref(), to),
         Desired::Rollout { from, to, stage: Stage::Serving } => {
@@ -169,8 +169,10 @@ impl<'a> Pass<'a> {
                     true if replica.has_exited() => {}
                     true => self.send_off(replica, Action::Halt),
                     // One that may run only once is not started beside another that is still leaving.
- false if count.goal.budget.allows_none(count.goal.count) && running >= ceiling => {}
- false => self.restart_if_exited(replica),
+                    false
+                        if count.goal.budget.allows_none(count.goal.count)
+                            && running >= ceiling => {}
+                    false => self.restart_if_exited(replica),
                 }
             }
             let created = self.create(count, count.missing.min(room));

@@ -80,8 +80,11 @@ impl Sample {
 
     /// The evidence that its true rate is not `rate`.
     fn against(self, rate: f64) -> f64 {
-        let term = |count: u64, seen: f64, assumed: f64| if count == 0 { 0.0 } else { count as f64 * (seen / assumed).ln() };
-        term(self.0, self.rate(), rate) + term(self.1.saturating_sub(self.0), 1.0 - self.rate(), 1.0 - rate)
+        let term = |count: u64, seen: f64, assumed: f64| {
+            if count == 0 { 0.0 } else { count as f64 * (seen / assumed).ln() }
+        };
+        term(self.0, self.rate(), rate)
+            + term(self.1.saturating_sub(self.0), 1.0 - self.rate(), 1.0 - rate)
     }
 
     fn is_worse_than(self, other: Self, evidence: f64) -> bool {
@@ -102,7 +105,9 @@ pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Ve
         match () {
             () if new.rate() <= limit || new.against(limit) < evidence => (0, Verdict::Passed),
             () if old.1 < enough => (2, Verdict::Suspect(fault)),
-            () if new.is_worse_than(old, evidence) || (is_over && old.rate() <= limit) => (3, Verdict::Condemned(fault)),
+            () if new.is_worse_than(old, evidence) || (is_over && old.rate() <= limit) => {
+                (3, Verdict::Condemned(fault))
+            }
             () => (1, Verdict::Shared(fault)),
         }
     };

@@ -21,10 +21,17 @@ fn a_release_is_condemned_only_for_what_is_its_own_fault() {
         ((100, 100), (50, 1000), false, Verdict::Condemned(errors)),
         ((20, 20), (0, 0), false, Verdict::Suspect(errors)),
     ] {
-        assert_eq!(judge(&Verify::default(), &figures(new), &figures(old), is_over), expected, "{new:?} {old:?}");
+        assert_eq!(
+            judge(&Verify::default(), &figures(new), &figures(old), is_over),
+            expected,
+            "{new:?} {old:?}"
+        );
     }
     let slow = Figures { slow: 50, ..figures((0, 100)) };
-    assert_eq!(judge(&Verify::default(), &slow, &figures((0, 100)), false), Verdict::Condemned(Fault::Latency));
+    assert_eq!(
+        judge(&Verify::default(), &slow, &figures((0, 100)), false),
+        Verdict::Condemned(Fault::Latency)
+    );
 }
 
 /// How many of 1,000 releases are undone. Each has two steps of 300 looks, at 1 to 300 requests a
@@ -37,11 +44,18 @@ fn undone(new_rate: f64, old_rate: f64) -> usize {
             let (mut new, mut old) = (Figures::default(), Figures::default());
             (1..=300).any(|look| {
                 for _ in 0..(per_look + random.f64()) as u32 {
-                    let (side, rate) = if random.f64() < share { (&mut new, new_rate) } else { (&mut old, old_rate) };
+                    let (side, rate) = if random.f64() < share {
+                        (&mut new, new_rate)
+                    } else {
+                        (&mut old, old_rate)
+                    };
                     side.requests += 1;
                     side.server_errors += u64::from(random.f64() < rate);
                 }
-                matches!(judge(&Verify::default(), &new, &old, look == 300), Verdict::Condemned(_) | Verdict::Suspect(_))
+                matches!(
+                    judge(&Verify::default(), &new, &old, look == 300),
+                    Verdict::Condemned(_) | Verdict::Suspect(_)
+                )
             })
         })
     };

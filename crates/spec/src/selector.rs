@@ -35,7 +35,9 @@ impl Selector {
     /// Beside a group's file, a bare name means that group's member.
     pub fn within(self, group: &Group) -> Self {
         match &self {
-            Self::Pattern(name) if group.is_named() && !self.is_glob() && !name.contains('.') => Self::Pattern(format!("{group}.{name}")),
+            Self::Pattern(name) if group.is_named() && !self.is_glob() && !name.contains('.') => {
+                Self::Pattern(format!("{group}.{name}"))
+            }
             _ => self,
         }
     }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use cutover_plan::Budget;
 use cutover_plan::revision::Held;
 use cutover_plan::tally::Tally;
-use cutover_spec::{Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share, Template};
+use cutover_spec::{
+    Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share, Template,
+};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

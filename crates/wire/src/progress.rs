@@ -49,12 +49,20 @@ pub enum Progress {
     GatePassed {
         targets: u32,
     },
-    Shifted { share: Share },
+    Shifted {
+        share: Share,
+    },
     Held,
     /// So many of the new replicas serve.
-    Rolling { ready: u32, of: u32 },
+    Rolling {
+        ready: u32,
+        of: u32,
+    },
     Swapped,
-    OnStandby { count: u32, duration: std::time::Duration },
+    OnStandby {
+        count: u32,
+        duration: std::time::Duration,
+    },
     OldStopped,
     /// The agent goes on with these by itself.
     OldLeaving {

@@ -42,13 +42,16 @@ impl Attempt {
     /// Whether a commit would leave the ledger as it is, but for its history.
     pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
         let release = Release { standing: Standing::Current, ..self.release.clone() };
-        ledger.current() == Some(&release) && self.settings == ledger.settings && ledger.hold.is_none()
+        ledger.current() == Some(&release)
+            && self.settings == ledger.settings
+            && ledger.hold.is_none()
     }
 
     /// A scale down or a stop must work on a service that is sick.
     pub fn needs_gate(&self, ledger: &Ledger) -> bool {
-        let shrinks =
-            ledger.current().is_some_and(|current| !current.is_stopped && self.release.replicas < current.replicas);
+        let shrinks = ledger
+            .current()
+            .is_some_and(|current| !current.is_stopped && self.release.replicas < current.replicas);
         !(self.release.is_stopped || (self.intent.action == Action::Scale && shrinks))
     }
 
@@ -71,8 +74,13 @@ impl Attempt {
         if self.keeps_revision(ledger) {
             return ledger.standby.clone();
         }
-        let old = ledger.current().filter(|old| old.template.proxy.is_some() && self.standing_left(ledger) == Standing::Kept)?;
-        Some(Standby { revision: old.revision.clone(), until: jiff::Timestamp::now().checked_add(duration).ok()? })
+        let old = ledger.current().filter(|old| {
+            old.template.proxy.is_some() && self.standing_left(ledger) == Standing::Kept
+        })?;
+        Some(Standby {
+            revision: old.revision.clone(),
+            until: jiff::Timestamp::now().checked_add(duration).ok()?,
+        })
     }
 
     /// The longest that a gate can honestly take: the earlier replicas leave, then the new ones start.

@@ -30,8 +30,11 @@ impl Picture {
     pub fn give_up(&mut self, outcome: Outcome, failure: Failure) {
         let Ok(entry) = self.attempt().map(|attempt| self.entry(attempt)) else { return };
         if self.is_staged() {
-            self.return_policy = self.attempt.as_ref().map(|attempt| attempt.settings.policy.clone());
-            self.ledger.hold.take_if(|_| entry.intent.action == Action::Promote && outcome == Outcome::Failed);
+            self.return_policy =
+                self.attempt.as_ref().map(|attempt| attempt.settings.policy.clone());
+            self.ledger
+                .hold
+                .take_if(|_| entry.intent.action == Action::Promote && outcome == Outcome::Failed);
         }
         self.record(entry, outcome, (outcome == Outcome::Failed).then(|| failure.message.clone()));
         self.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Failed(failure.clone()));
@@ -127,7 +130,7 @@ impl Service {
                 let replaces =
                     picture.ledger.current().is_some() && !attempt.keeps_revision(&picture.ledger);
                 let goal = picture.goal_under(&attempt.release, &attempt.settings.policy);
- if replaces && goal.budget.allows_none(goal.count) {
+                if replaces && goal.budget.allows_none(goal.count) {
                     report(Progress::StopsFirst { port: attempt.release.template.fixed_port() });
                 }
             }
@@ -153,27 +156,33 @@ impl Service {
         };
         let is_gradual = was == Stage::Gating && !goal.budget.keeps_all(goal.count);
         let mut told = 0;
-        let swapped = self.until(if is_gradual { each * goal.count.max(1) } else { SWAP_TIMEOUT }, |picture| {
-            let ready = picture.serving().filter(|it| it.planned.belongs_to(&goal.revision)).count() as u32;
-            if is_gradual && ready < goal.count && ready != std::mem::replace(&mut told, ready) {
-                report(Progress::Rolling { ready, of: goal.count });
-            }
-            let refused =
-                picture.route_failure.clone().filter(|failure| failure.code != Code::ProxyDown);
-            let attempt = match refused.map_or_else(|| picture.attempt(), Err) {
-                Ok(attempt) => attempt,
-                Err(failure) => return Some(Err(failure)),
-            };
-            let has_passed =
-                matches!(attempt.phase, Phase::Staged { gate: Gate::Passed { .. }, .. });
-            (has_passed && picture.serves_only(Some(&attempt.release.revision))).then(|| {
-                let is_news = was == Stage::Gating && !attempt.keeps_revision(&picture.ledger);
-                if is_news && attempt.release.template.proxy.is_some() {
-                    report(Progress::Swapped);
+        let swapped = self.until(
+            if is_gradual { each * goal.count.max(1) } else { SWAP_TIMEOUT },
+            |picture| {
+                let ready =
+                    picture.serving().filter(|it| it.planned.belongs_to(&goal.revision)).count()
+                        as u32;
+                if is_gradual && ready < goal.count && ready != std::mem::replace(&mut told, ready)
+                {
+                    report(Progress::Rolling { ready, of: goal.count });
                 }
-                Ok(())
-            })
-        });
+                let refused =
+                    picture.route_failure.clone().filter(|failure| failure.code != Code::ProxyDown);
+                let attempt = match refused.map_or_else(|| picture.attempt(), Err) {
+                    Ok(attempt) => attempt,
+                    Err(failure) => return Some(Err(failure)),
+                };
+                let has_passed =
+                    matches!(attempt.phase, Phase::Staged { gate: Gate::Passed { .. }, .. });
+                (has_passed && picture.serves_only(Some(&attempt.release.revision))).then(|| {
+                    let is_news = was == Stage::Gating && !attempt.keeps_revision(&picture.ledger);
+                    if is_news && attempt.release.template.proxy.is_some() {
+                        report(Progress::Swapped);
+                    }
+                    Ok(())
+                })
+            },
+        );
         swapped.await.unwrap_or_else(|| {
             Err(self.look().obstacle().unwrap_or_else(|| {
                 Failure::new(Code::GateFailed, "a new replica was lost after the gate")
@@ -183,7 +192,7 @@ impl Service {
 
     pub async fn commit(&self, turn: &Turn, report: Report<'_>) -> Result<(), Failure> {
         let mut last_drain = LAST_DRAIN;
- let had_old = self.amend(|picture| {
+        let had_old = self.amend(|picture| {
             if picture.attempt.is_none() && picture.ledger.generation == turn.generation {
                 return Ok(false);
             }
@@ -200,9 +209,16 @@ impl Service {
             if attempt.changes_nothing(&picture.ledger) {
                 picture.ledger.generation += 1;
             } else {
-                let entry = Entry { outcome: Outcome::Succeeded, startup: picture.startup(), ..picture.entry(attempt) };
+                let entry = Entry {
+                    outcome: Outcome::Succeeded,
+                    startup: picture.startup(),
+                    ..picture.entry(attempt)
+                };
                 // A return to the standby is meant to be instant, and is done once it is stored.
-                if picture.standby().is_some_and(|standby| standby.revision == attempt.release.revision) {
+                if picture
+                    .standby()
+                    .is_some_and(|standby| standby.revision == attempt.release.revision)
+                {
                     last_drain = Duration::ZERO;
                 }
                 let standby = attempt.standby_left(&picture.ledger);
@@ -219,8 +235,11 @@ impl Service {
                 picture.announce(&entry);
                 picture.is_untidy = true;
             }
-            picture.has_untold_rollback = picture.attempt.take().is_some_and(|attempt| attempt.intent.action == Action::Rollback);
- picture.return_policy = None;
+            picture.has_untold_rollback = picture
+                .attempt
+                .take()
+                .is_some_and(|attempt| attempt.intent.action == Action::Rollback);
+            picture.return_policy = None;
             Ok(had_old)
         })?;
         if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
@@ -229,7 +248,8 @@ impl Service {
         let leaving = self.leaving_after(last_drain).await;
         let mut picture = self.look();
         picture.has_untold_rollback = false;
-        let (count, duration) = (picture.on_standby().count() as u32, picture.ledger.settings.policy.standby);
+        let (count, duration) =
+            (picture.on_standby().count() as u32, picture.ledger.settings.policy.standby);
         let standby = (had_old && count > 0).then_some(Progress::OnStandby { count, duration });
         let stopped = (had_old && standby.is_none()).then_some(Progress::OldStopped);
         standby.into_iter().chain(leaving.or(stopped)).for_each(report);
@@ -239,7 +259,11 @@ impl Service {
     /// A stop is done only when nothing runs.
     pub(super) async fn halted(&self, report: Report<'_>) -> Result<(), Failure> {
         let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
-        let stopped = self.until(patience, |picture| (picture.is_at_rest() && !picture.has_running_job()).then_some(())).await;
+        let stopped = self
+            .until(patience, |picture| {
+                (picture.is_at_rest() && !picture.has_running_job()).then_some(())
+            })
+            .await;
         stopped.ok_or_else(|| {
             self.look().obstacle().unwrap_or_else(|| {
                 Failure::new(Code::Engine, format!("{} does not stop", self.name))
@@ -267,7 +291,10 @@ impl Service {
     pub async fn abort(&self, call: Abort, report: Report<'_>) -> Result<(), Failure> {
         let live = self.amend(|picture| {
             picture.check_turn(&call.turn)?;
-            let staged = picture.attempt.as_ref().filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
+            let staged = picture
+                .attempt
+                .as_ref()
+                .filter(|attempt| !matches!(attempt.phase, Phase::Prepared));
             // Only where the budget let old replicas go must any come back.
             let live = staged.map(|attempt| {
                 let goal = picture.goal_under(&attempt.release, &attempt.settings.policy);
@@ -286,13 +313,17 @@ impl Service {
     pub(super) async fn went_back(&self, live: u32, report: Report<'_>) -> Result<(), Failure> {
         let (current, held_out, leaving) = {
             let picture = self.look();
-            let held_out = picture.incoming().map_or(0, |held| picture.goal(held.release).budget.unavailable);
+            let held_out =
+                picture.incoming().map_or(0, |held| picture.goal(held.release).budget.unavailable);
             (picture.current_goal(), held_out, time_to_leave(&picture.ledger))
         };
         let revision = current.as_ref().map(|goal| goal.revision.clone());
         let running = current.filter(|goal| !goal.is_stopped);
-        let restarted = running.as_ref().map_or(0, |goal| live.min(goal.count.saturating_sub(held_out))) as usize;
-        let each = leaving + running.map(|goal| goal.start_timeout + goal.proving_time).unwrap_or_default();
+        let restarted =
+            running.as_ref().map_or(0, |goal| live.min(goal.count.saturating_sub(held_out)))
+                as usize;
+        let each = leaving
+            + running.map(|goal| goal.start_timeout + goal.proving_time).unwrap_or_default();
         let patience = each * restarted.max(1) as u32 + SWAP_TIMEOUT;
         let is_back = |picture: &Picture| {
             (picture.serves_only(revision.as_ref()) && picture.serving().count() >= restarted)

@@ -31,7 +31,9 @@ fn stop_of(ledger: &Ledger, replica: &Replica) -> Stop {
 impl Service {
     pub(super) fn carry_out(self: &Arc<Self>, picture: &mut Picture, actions: Vec<Action>) {
         let current = picture.ledger.current().map(|release| &release.revision);
- if actions.iter().any(|action| matches!(action, Action::Create { revision, .. } if Some(revision) == current)) {
+        if actions.iter().any(
+            |action| matches!(action, Action::Create { revision, .. } if Some(revision) == current),
+        ) {
             let count = picture.futile.map_or(0, |futile| futile.count) + 1;
             picture.futile = Some(Streak { count, last: self.now() });
         }
@@ -119,7 +121,7 @@ impl Service {
         (tracked.is_busy, tracked.planned.condition, tracked.start_failure) =
             (true, Condition::Creating, None);
         tracked.launched = Some(self.now());
- let launch = release.launch(&self.name, name, tracked.planned.index);
+        let launch = release.launch(&self.name, name, tracked.planned.index);
         let service = self.clone();
         tokio::spawn(async move {
             let (runtime, name) = (&service.around.runtime, &launch.name);
@@ -128,7 +130,11 @@ impl Service {
                     if runtime.start(name).await.is_ok() {
                         return Ok(());
                     }
-                    service.journal.note(Kind::Lost, Some(name), "it could not be started again, as after a `docker rm`");
+                    service.journal.note(
+                        Kind::Lost,
+                        Some(name),
+                        "it could not be started again, as after a `docker rm`",
+                    );
                     service.journal.note(Kind::Created, Some(name), "there were too few");
                     // What an accessory wrote outside its volumes is data too.
                     if !service.name.is_accessory() {

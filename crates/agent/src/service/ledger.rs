@@ -93,7 +93,7 @@ impl Release {
             replicas: self.replicas,
             outcome: Outcome::Running,
             reason: None,
- startup: None,
+            startup: None,
         }
     }
 

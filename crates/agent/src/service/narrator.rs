@@ -42,7 +42,10 @@ impl Narrator {
         let budget = picture.goal(release).budget;
         let is_new = self.told_starting
             || picture.ledger.current().is_none_or(|it| it.revision != release.revision);
-        let all_run = creating == 0 && !own.is_empty() && (own.len() >= release.replicas as usize || own.len() as u32 >= budget.surge + budget.unavailable);
+        let all_run = creating == 0
+            && !own.is_empty()
+            && (own.len() >= release.replicas as usize
+                || own.len() as u32 >= budget.surge + budget.unavailable);
         if is_new && all_run && !std::mem::replace(&mut self.told_running, true) {
             report(Progress::Running { replicas: names(&own) });
         }

@@ -29,7 +29,8 @@ impl Service {
         route: Option<&Route>,
     ) {
         self.look().inherited_route = route.cloned();
-        let mut mended = route.cloned().map(|route| Route { targets: Vec::new(), trial: None, ..route });
+        let mut mended =
+            route.cloned().map(|route| Route { targets: Vec::new(), trial: None, ..route });
         for instance in instances {
             let target = route.iter().flat_map(|route| &route.targets).find(|target| {
                 matches!(instance.life, Life::Running { address: Some(address), .. }
@@ -43,9 +44,9 @@ impl Service {
                     if target.is_some() { Traffic::Serving } else { Traffic::Left };
             }
         }
-        if let Some(mended) =
-            mended.filter(|mended| route.is_some_and(|it| it.trial.is_some() || it.targets.len() != mended.targets.len()))
-        {
+        if let Some(mended) = mended.filter(|mended| {
+            route.is_some_and(|it| it.trial.is_some() || it.targets.len() != mended.targets.len())
+        }) {
             self.around.proxies.send(&Request::Set(mended)).await.ok();
         }
     }

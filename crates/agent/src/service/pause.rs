@@ -58,9 +58,7 @@ impl Service {
     pub async fn resume(&self, report: Report<'_>) -> Result<(), Failure> {
         self.amend(|picture| picture.is_paused = false);
         self.settled().await?;
-        let Some(goal) = self.look().current_goal()
-            .filter(|goal| !goal.is_stopped)
-        else {
+        let Some(goal) = self.look().current_goal().filter(|goal| !goal.is_stopped) else {
             return Ok(());
         };
         let ready = self

@@ -9,9 +9,9 @@ use cutover_plan::revision::{Held, Standing};
 use cutover_plan::{Desired, Goal, Moment, Observed, Plan, Stage, Streak, Traffic, Wait};
 use cutover_spec::{Policy, ReplicaName, Revision, ServiceName};
 use cutover_wire::Failure;
+use cutover_wire::agent::{Settings, Split};
 use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::Route;
-use cutover_wire::agent::{Settings, Split};
 use cutover_wire::report::{Entry, Outcome};
 use jiff::Timestamp;
 
@@ -90,13 +90,13 @@ impl Picture {
             custody: Custody::Unknown,
             ledger: Ledger::default(),
             attempt: None,
- return_policy: None,
+            return_policy: None,
             replicas: BTreeMap::new(),
             suspects: BTreeSet::new(),
             futile: None,
             sent_route: None,
- inherited_route: None,
- has_untold_rollback: false,
+            inherited_route: None,
+            has_untold_rollback: false,
             route_failure: None,
             runtime_failure: None,
             is_planned: false,
@@ -165,10 +165,15 @@ impl Picture {
     /// The release that is being rolled out, or else the one that is held.
     pub fn incoming(&self) -> Option<Incoming<'_>> {
         match (&self.attempt, &self.ledger.hold) {
-            (Some(Attempt { release, settings, split, phase: Phase::Staged { stage, .. }, .. }), _) => {
-                Some(Incoming { release, settings, stage: *stage, split: *split })
+            (
+                Some(Attempt {
+                    release, settings, split, phase: Phase::Staged { stage, .. }, ..
+                }),
+                _,
+            ) => Some(Incoming { release, settings, stage: *stage, split: *split }),
+            (_, Some(Hold { release, settings, .. })) => {
+                Some(Incoming { release, settings, stage: Stage::Gating, split: None })
             }
-            (_, Some(Hold { release, settings, .. })) => Some(Incoming { release, settings, stage: Stage::Gating, split: None }),
             _ => None,
         }
     }
@@ -199,19 +204,31 @@ impl Picture {
 
     /// The replicas that a rollback would find running.
     pub fn on_standby(&self) -> impl Iterator<Item = &Tracked> {
-        let is_spare = |it: &&Tracked| self.standby().is_some_and(|standby| it.planned.belongs_to(&standby.revision));
-        self.replicas.values().filter(is_spare).filter(|it| it.planned.traffic != Traffic::Serving && !self.is_leaving(it))
+        let is_spare = |it: &&Tracked| {
+            self.standby().is_some_and(|standby| it.planned.belongs_to(&standby.revision))
+        };
+        self.replicas
+            .values()
+            .filter(is_spare)
+            .filter(|it| it.planned.traffic != Traffic::Serving && !self.is_leaving(it))
     }
 
     pub fn is_leaving(&self, tracked: &Tracked) -> bool {
-        self.waits.iter().any(|wait| matches!(wait, Wait::Leaving(name) if *name == tracked.planned.name))
+        self.waits
+            .iter()
+            .any(|wait| matches!(wait, Wait::Leaving(name) if *name == tracked.planned.name))
     }
 
     /// In seconds, the longest that a replica of the attempt took to become ready, if any was created for it.
     pub fn startup(&self) -> Option<f64> {
-        let Attempt { release, phase: Phase::Staged { began, .. }, .. } = self.attempt.as_ref()? else { return None };
+        let Attempt { release, phase: Phase::Staged { began, .. }, .. } = self.attempt.as_ref()?
+        else {
+            return None;
+        };
         let own = self.replicas.values().filter(|it| it.planned.belongs_to(&release.revision));
-        let took = own.filter_map(|it| it.planned.proven_at(Duration::ZERO)?.checked_sub(it.launched.filter(|at| at >= began)?));
+        let took = own.filter_map(|it| {
+            it.planned.proven_at(Duration::ZERO)?.checked_sub(it.launched.filter(|at| at >= began)?)
+        });
         took.max().map(|took| took.as_millis() as f64 / 1000.0)
     }
 
@@ -222,31 +239,50 @@ impl Picture {
     /// Without a commit or a delete in the ledger, nothing says that the replicas which it never knew
     /// should go. They stay, with their route, for as long as they run.
     pub fn plan(&self, now: Moment) -> (Plan, Option<Route>) {
-        let is_adrift = self.custody != Custody::Ours || (self.ledger.generation == 0 && self.incoming().is_none());
+        let is_adrift = self.custody != Custody::Ours
+            || (self.ledger.generation == 0 && self.incoming().is_none());
         let mut observed = self.observed();
         if !is_adrift {
             let plan = cutover_plan::plan(&self.name, &self.desired(), &observed, now);
             let route = self.route(&plan);
             return (plan, route);
         }
-        observed.replicas.retain(|replica| self.custody == Custody::Ours && self.release_of(replica.revision.as_ref()).is_some());
+        observed.replicas.retain(|replica| {
+            self.custody == Custody::Ours && self.release_of(replica.revision.as_ref()).is_some()
+        });
         let route = self.surviving_route();
-        let mut names: Vec<_> = route.iter().flat_map(|route| &route.targets).map(|target| target.name.clone()).collect();
+        let mut names: Vec<_> = route
+            .iter()
+            .flat_map(|route| &route.targets)
+            .map(|target| target.name.clone())
+            .collect();
         names.sort();
-        (Plan { route: names, ..cutover_plan::plan(&self.name, &Desired::Absent, &observed, now) }, route)
+        (
+            Plan {
+                route: names,
+                ..cutover_plan::plan(&self.name, &Desired::Absent, &observed, now)
+            },
+            route,
+        )
     }
 
     fn desired(&self) -> Desired {
         let is_held = self.is_paused || self.ledger.is_restoring;
-        let from = self.current_goal().map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
+        let from =
+            self.current_goal().map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
         match self.incoming() {
-            Some(Incoming { release, stage, .. }) => Desired::Rollout { from, to: self.goal(release), stage },
+            Some(Incoming { release, stage, .. }) => {
+                Desired::Rollout { from, to: self.goal(release), stage }
+            }
             None => from.map_or(Desired::Absent, Desired::Steady),
         }
     }
 
     pub fn observed(&self) -> Observed {
-        Observed { replicas: self.replicas.values().map(|it| it.planned.clone()).collect(), futile: self.futile }
+        Observed {
+            replicas: self.replicas.values().map(|it| it.planned.clone()).collect(),
+            futile: self.futile,
+        }
     }
 
     /// Why nothing moves, as far as is known.
@@ -295,7 +331,11 @@ impl Picture {
 
     pub fn revisions_in_use(&self) -> BTreeSet<Revision> {
         let job = self.job.as_ref().and_then(|job| job.revision.clone());
- self.replicas.values().filter_map(|tracked| tracked.planned.revision.clone()).chain(job).collect()
+        self.replicas
+            .values()
+            .filter_map(|tracked| tracked.planned.revision.clone())
+            .chain(job)
+            .collect()
     }
 
     /// The replicas on their way out. One that has stopped counts only if it cannot be removed.

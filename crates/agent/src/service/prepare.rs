@@ -61,13 +61,20 @@ impl Service {
             }
             let ledger = &picture.ledger;
             picture.check_settled()?;
-            if let Some(hold) = ledger.hold.as_ref().filter(|_| !matches!(call.intent.action, Action::Deploy | Action::Rollback | Action::Promote)) {
-                return Err(Failure::new(Code::Held, format!("rev={} of {} is held", hold.release.revision, self.name))
-                    .hint("end the hold first, with `cutover promote` or `cutover abort`"));
+            if let Some(hold) = ledger.hold.as_ref().filter(|_| {
+                !matches!(call.intent.action, Action::Deploy | Action::Rollback | Action::Promote)
+            }) {
+                return Err(Failure::new(
+                    Code::Held,
+                    format!("rev={} of {} is held", hold.release.revision, self.name),
+                )
+                .hint("end the hold first, with `cutover promote` or `cutover abort`"));
             }
             let settings = match &call.source {
                 Source::File(declared) => declared.settings.clone(),
-                Source::Held => ledger.hold.as_ref().map_or(&ledger.settings, |hold| &hold.settings).clone(),
+                Source::Held => {
+                    ledger.hold.as_ref().map_or(&ledger.settings, |hold| &hold.settings).clone()
+                }
                 _ => ledger.settings.clone(),
             };
             let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
@@ -77,7 +84,8 @@ impl Service {
             let held_ports: Vec<_> = running.flat_map(|it| it.template.ports.clone()).collect();
             let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
- split: None, live_before,
+                split: None,
+                live_before,
                 intent: call.intent,
                 release: release.clone(),
                 settings,
@@ -101,9 +109,15 @@ impl Service {
         let mut picture = self.look();
         // A restart rolls the same spec, so it needs a name that nothing has.
         let held = picture.held(Some(&release).filter(|_| !is_restart));
-        let policy = picture.attempt.as_ref().map_or(&picture.ledger.settings, |it| &it.settings).policy.clone();
+        let policy = picture
+            .attempt
+            .as_ref()
+            .map_or(&picture.ledger.settings, |it| &it.settings)
+            .policy
+            .clone();
         let prepared = Prepared {
- is_proxied: release.template.proxy.is_some(), budget: picture.goal_under(&release, &policy).budget,
+            is_proxied: release.template.proxy.is_some(),
+            budget: picture.goal_under(&release, &policy).budget,
             image: release.image.clone(),
             held,
             replicas: release.replicas,
@@ -114,23 +128,42 @@ impl Service {
         Ok(prepared)
     }
 
-    pub async fn preview(&self, declared: Declared, status: ServiceStatus) -> Result<Previewed, Failure> {
+    pub async fn preview(
+        &self,
+        declared: Declared,
+        status: ServiceStatus,
+    ) -> Result<Previewed, Failure> {
         let image = match &declared.template.image {
             Some(image) => self.around.runtime.find_image(image).await?,
             None => None,
         };
         let refusal = match &declared.template.proxy {
-            Some(proxy) => self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await.err(),
+            Some(proxy) => self
+                .around
+                .proxies
+                .send(&Request::Check(empty_route(&self.name, proxy)))
+                .await
+                .err(),
             None => None,
         };
-        let absent = (declared.pull == Pull::Never && image.is_none() && declared.template.image.is_some())
-            .then(|| Failure::new(Code::ImageUnavailable, "the image is not on the host, and `pull` is never"));
+        let absent =
+            (declared.pull == Pull::Never && image.is_none() && declared.template.image.is_some())
+                .then(|| {
+                    Failure::new(
+                        Code::ImageUnavailable,
+                        "the image is not on the host, and `pull` is never",
+                    )
+                });
         let picture = self.look();
-        let release = Release { image, ..self.resolve(&picture.ledger, Source::File(Box::new(declared)))?.0 };
+        let release =
+            Release { image, ..self.resolve(&picture.ledger, Source::File(Box::new(declared)))?.0 };
         let current = picture.ledger.current();
-        let mut differences = current.map(|it| it.template.differences(&release.template)).unwrap_or_default();
+        let mut differences =
+            current.map(|it| it.template.differences(&release.template)).unwrap_or_default();
         let id = |release: &Release| release.image.as_ref().map(|image| image.id.clone());
-        if current.is_some_and(|it| id(it) != id(&release) && it.template.image == release.template.image) {
+        if current
+            .is_some_and(|it| id(it) != id(&release) && it.template.image == release.template.image)
+        {
             differences.insert(0, "image".to_owned());
         }
         let blanked = |release: &Release| {
@@ -138,7 +171,12 @@ impl Service {
             template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
             template
         };
-        let startups = picture.ledger.history.iter().rev().filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
+        let startups = picture
+            .ledger
+            .history
+            .iter()
+            .rev()
+            .filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
         Ok(Previewed {
             obstacle: status.trouble.clone().or(refusal).or(absent),
             status,
@@ -211,7 +249,9 @@ impl Service {
                 (Release { is_stopped, ..current()?.clone() }, None, Vec::new())
             }
             Source::Held => {
-                let hold = ledger.hold.as_ref().ok_or_else(|| Failure::new(Code::NotHeld, format!("no revision of {} is held", self.name)))?;
+                let hold = ledger.hold.as_ref().ok_or_else(|| {
+                    Failure::new(Code::NotHeld, format!("no revision of {} is held", self.name))
+                })?;
                 (hold.release.clone(), None, Vec::new())
             }
             Source::Restarted => {

@@ -80,7 +80,8 @@ impl Service {
             mark_route(&mut picture, &plan.route);
         }
         // Without the gateway a replica could resolve no name.
-        let is_listed = picture.custody != Custody::Ours || picture.sent_listing == Some(picture.listing());
+        let is_listed =
+            picture.custody != Custody::Ours || picture.sent_listing == Some(picture.listing());
         let is_safe = |action: &Action| match action {
             Action::Drain(_) => is_routed,
             Action::Create { .. } | Action::Restart(_) => is_fresh && is_listed,
@@ -100,8 +101,14 @@ impl Service {
         if picture.replicas.values().all(|it| it.planned.revision.as_ref() == current) {
             picture.return_policy = None;
         }
-        let standby_left = picture.standby().and_then(|it| Duration::try_from(it.until.duration_since(Timestamp::now())).ok());
-        plan.wake_at.into_iter().chain(retry).chain(standby_left.map(|left| self.now() + left)).min()
+        let standby_left = picture
+            .standby()
+            .and_then(|it| Duration::try_from(it.until.duration_since(Timestamp::now())).ok());
+        plan.wake_at
+            .into_iter()
+            .chain(retry)
+            .chain(standby_left.map(|left| self.now() + left))
+            .min()
     }
 
     async fn send_listing(&self) {
@@ -125,9 +132,12 @@ impl Service {
             let mut picture = self.look();
             // Whatever the answer, these may get requests from now on. Those of a trial stay marked so:
             // they must be drained, and are no capacity.
-            let on_trial = route.iter().flat_map(|route| &route.trial).flat_map(|trial| &trial.targets);
+            let on_trial =
+                route.iter().flat_map(|route| &route.trial).flat_map(|trial| &trial.targets);
             let exposed: BTreeSet<_> = on_trial.map(|target| &target.name).chain(chosen).collect();
-            for tracked in picture.replicas.values_mut().filter(|it| exposed.contains(&it.planned.name)) {
+            for tracked in
+                picture.replicas.values_mut().filter(|it| exposed.contains(&it.planned.name))
+            {
                 if tracked.planned.traffic != Traffic::Serving {
                     (tracked.planned.traffic, tracked.draining) = (Traffic::Left, None);
                 }
@@ -155,8 +165,9 @@ impl Service {
             let picture = &mut *self.look();
             let observed = picture.observed();
             let attempt = picture.attempt.as_ref()?;
- let (goal, needs_gate) = (picture.goal(&attempt.release), attempt.needs_gate(&picture.ledger));
- let attempt = picture.attempt.as_mut()?;
+            let (goal, needs_gate) =
+                (picture.goal(&attempt.release), attempt.needs_gate(&picture.ledger));
+            let attempt = picture.attempt.as_mut()?;
             let Phase::Staged { began, stage, gate } = &mut attempt.phase else { return None };
             *gate = match needs_gate {
                 true => cutover_plan::gate(&goal, *stage, *began, &observed, self.now()),

@@ -37,7 +37,8 @@ impl Service {
                 .ok_or_else(|| self.not_running())?;
             let goal = picture.goal(current);
             // Where healing or an interrupted run left a gap, the spare that stands in for it goes.
-            let is_gap = call.index <= goal.count && picture.of_goal(&goal).all(|it| it.planned.index != call.index);
+            let is_gap = call.index <= goal.count
+                && picture.of_goal(&goal).all(|it| it.planned.index != call.index);
             let spare = picture.of_goal(&goal).map(|it| it.planned.index).max().filter(|_| is_gap);
             let index = spare.unwrap_or(call.index);
             let victim = self.replica_at(&picture, Some(index))?;

@@ -31,17 +31,22 @@ impl Picture {
     pub fn route(&self, plan: &Plan) -> Option<Route> {
         let incoming = self.incoming();
         let trial = incoming.as_ref().and_then(|incoming| self.trial(incoming, &plan.candidates));
-        let current = self.ledger.current().filter(|it| trial.is_none() || it.template.proxy.is_some());
+        let current =
+            self.ledger.current().filter(|it| trial.is_none() || it.template.proxy.is_some());
         let release = match (&incoming, current) {
             (Some(Incoming { release, stage: Stage::Serving, .. }), _) => release,
             (_, Some(release)) => release,
-            (Some(Incoming { release, .. }), None) if !plan.route.is_empty() || trial.is_some() => release,
+            (Some(Incoming { release, .. }), None) if !plan.route.is_empty() || trial.is_some() => {
+                release
+            }
             _ => return None,
         };
         let hold_of = |release: &Release| match self.goal(release) {
             Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
             // The old one must drain and stop, and the new one pass its gate.
- goal if goal.budget.allows_none(goal.count) => HOLD + time_to_leave(&self.ledger) + goal.start_timeout + goal.proving_time,
+            goal if goal.budget.allows_none(goal.count) => {
+                HOLD + time_to_leave(&self.ledger) + goal.start_timeout + goal.proving_time
+            }
             _ => HOLD,
         };
         let involved = [Some(release), incoming.as_ref().map(|incoming| incoming.release)];
@@ -59,9 +64,12 @@ impl Picture {
         let mut route = Route { trial: None, ..self.inherited_route.clone()? };
         route.targets.retain(|target| {
             let address = self.replicas.get(&target.name).and_then(|tracked| tracked.address);
-            address.is_some_and(|it| it.socket(target.address.port()) == target.address) && self.ledger.release(&target.revision).is_none()
+            address.is_some_and(|it| it.socket(target.address.port()) == target.address)
+                && self.ledger.release(&target.revision).is_none()
         });
-        Some(route).filter(|route| !route.targets.is_empty() || matches!(self.custody, Custody::Unreadable(_)))
+        Some(route).filter(|route| {
+            !route.targets.is_empty() || matches!(self.custody, Custody::Unreadable(_))
+        })
     }
 
     /// A replica whose spec is not stored is taken to listen where those of `usual` do.
@@ -69,7 +77,8 @@ impl Picture {
         let target = |name: &ReplicaName| {
             let tracked = self.replicas.get(name)?;
             let revision = tracked.planned.revision.clone()?;
-            let port = self.ledger.release(&revision).unwrap_or(usual).template.proxy.as_ref()?.port;
+            let port =
+                self.ledger.release(&revision).unwrap_or(usual).template.proxy.as_ref()?.port;
             Some(Target { name: name.clone(), revision, address: tracked.address?.socket(port) })
         };
         names.iter().filter_map(target).collect()
@@ -77,8 +86,10 @@ impl Picture {
 
     fn trial(&self, incoming: &Incoming, candidates: &[ReplicaName]) -> Option<Trial> {
         let Incoming { release, stage, split, .. } = incoming;
-        let hold = self.ledger.hold.as_ref().filter(|hold| hold.release.revision == release.revision);
-        let is_new = self.ledger.current().is_none_or(|current| current.revision != release.revision);
+        let hold =
+            self.ledger.hold.as_ref().filter(|hold| hold.release.revision == release.revision);
+        let is_new =
+            self.ledger.current().is_none_or(|current| current.revision != release.revision);
         (*stage == Stage::Gating && is_new && (split.is_some() || hold.is_some())).then(|| Trial {
             revision: release.revision.clone(),
             targets: self.targets(candidates, release),
@@ -96,9 +107,11 @@ impl Picture {
             .chain(incoming.as_ref().map(|incoming| incoming.release))
             .filter(|it| it.template.runtime == RuntimeKind::Docker)
             .collect();
-        let mut names = incoming.map_or(&self.ledger.settings, |it| it.settings).membership.declared.clone();
+        let mut names =
+            incoming.map_or(&self.ledger.settings, |it| it.settings).membership.declared.clone();
         names.insert(self.name.service.clone());
-        let ports = releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
+        let ports =
+            releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
         (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
     }
 }

@@ -31,7 +31,8 @@ impl Job {
     }
 
     pub fn describe(&self) -> String {
-        self.exit.map_or_else(|| format!("running since {:.0}", self.started), |exit| exit.to_string())
+        self.exit
+            .map_or_else(|| format!("running since {:.0}", self.started), |exit| exit.to_string())
     }
 }
 
@@ -62,8 +63,11 @@ impl Service {
     /// A time that passes while the agent is down is not made up for.
     pub(super) async fn keep_schedule(self: Arc<Self>) {
         let mut passes = self.passes.subscribe();
-        let (exists, runs) = { let picture = self.look(); (picture.job.is_some(), picture.has_running_job()) };
- let mut is_running = runs || (exists && self.job_was_running());
+        let (exists, runs) = {
+            let picture = self.look();
+            (picture.job.is_some(), picture.has_running_job())
+        };
+        let mut is_running = runs || (exists && self.job_was_running());
         let mut due: Option<(Schedule, Timestamp)> = None;
         loop {
             if is_running && let Some(exit) = self.job_exit().await {
@@ -73,7 +77,12 @@ impl Service {
             }
             let (schedule, now) = (self.look().schedule().cloned(), Timestamp::now());
             if is_running && schedule.is_none() && self.look().custody == Custody::Ours {
-                let stop = self.look().ledger.current().map(|current| current.template.stop).unwrap_or_default();
+                let stop = self
+                    .look()
+                    .ledger
+                    .current()
+                    .map(|current| current.template.stop)
+                    .unwrap_or_default();
                 if self.around.runtime.stop(&self.job_name(), stop).await.is_ok() {
                     continue;
                 }
@@ -81,7 +90,11 @@ impl Service {
             due.take_if(|(planned, _)| Some(&*planned) != schedule.as_ref());
             if due.take_if(|(_, at)| *at <= now).is_some() {
                 match is_running {
-                    true => self.journal.note(journal::Kind::Job, None, "skipped: the last run has not ended"),
+                    true => self.journal.note(
+                        journal::Kind::Job,
+                        None,
+                        "skipped: the last run has not ended",
+                    ),
                     false => is_running = self.start_job().await,
                 }
             }
@@ -98,10 +111,9 @@ impl Service {
 
     /// Whether an earlier agent started a run and did not see it end. In doubt, it did.
     fn job_was_running(&self) -> bool {
-        let own = self
-            .journal
-            .read()
-            .filter(|it| it.service.as_ref() == Some(&self.name) && it.kind == journal::Kind::Job.word());
+        let own = self.journal.read().filter(|it| {
+            it.service.as_ref() == Some(&self.name) && it.kind == journal::Kind::Job.word()
+        });
         own.filter(|it| it.replica.is_some())
             .last()
             .is_none_or(|last| last.message.starts_with(STARTED))
@@ -149,7 +161,11 @@ impl Service {
             Ok(()) => format!("{STARTED} on schedule, at rev={}", launch.revision),
             Err(failure) => picture.redactor().apply(format!("failed: {failure}")),
         };
-        picture.job = Some(Job { started: Timestamp::now(), revision: Some(launch.revision), exit: started.is_err().then(Exit::default) });
+        picture.job = Some(Job {
+            started: Timestamp::now(),
+            revision: Some(launch.revision),
+            exit: started.is_err().then(Exit::default),
+        });
         self.journal.note(journal::Kind::Job, Some(&name), message);
         started.is_ok()
     }

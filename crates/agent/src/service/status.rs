@@ -22,7 +22,7 @@ impl Service {
         matches!(picture.custody, Custody::Unreadable(_))
             || picture.ledger.current().is_some()
             || picture.attempt.is_some()
- || picture.ledger.hold.is_some()
+            || picture.ledger.hold.is_some()
             || picture.replicas.values().any(|tracked| is_shown(&tracked))
     }
 
@@ -55,7 +55,9 @@ impl Service {
             health: match live {
                 0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
                 0 if job.is_some_and(Job::has_failed) => Health::Degraded,
- 0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => Health::Idle,
+                0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => {
+                    Health::Idle
+                }
                 0 if desired == 0 && current.is_some() => Health::Stopped,
                 0 => Health::Down,
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
@@ -70,10 +72,19 @@ impl Service {
                 .collect(),
             deployed_to: picture.ledger.settings.hosts.clone(),
             lead: duty.and(picture.ledger.settings.lead.clone()),
-            hold: picture.ledger.hold.clone().map(|Hold { release, settings, token }| HoldStatus { revision: release.revision, sequence: release.sequence, token, policy: settings.policy }),
-            standby_until: picture.on_standby().next().and(picture.standby()).map(|standby| standby.until),
+            hold: picture.ledger.hold.clone().map(|Hold { release, settings, token }| HoldStatus {
+                revision: release.revision,
+                sequence: release.sequence,
+                token,
+                policy: settings.policy,
+            }),
+            standby_until: picture
+                .on_standby()
+                .next()
+                .and(picture.standby())
+                .map(|standby| standby.until),
             last_run: job.map(Job::describe),
- has_untold_rollback: picture.has_untold_rollback,
+            has_untold_rollback: picture.has_untold_rollback,
             is_singleton: duty == Some(&Duty::Singleton),
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: mounts
@@ -100,7 +111,11 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
         }
         _ if picture.is_leaving(tracked) => ReplicaState::Draining,
         Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
-        Condition::Ready { .. } if picture.on_standby().any(|it| it.planned.name == planned.name) => ReplicaState::Standby,
+        Condition::Ready { .. }
+            if picture.on_standby().any(|it| it.planned.name == planned.name) =>
+        {
+            ReplicaState::Standby
+        }
         Condition::Ready { .. } => ReplicaState::Waiting,
         _ if tracked.is_crash_looping(now) => ReplicaState::CrashLoop,
         Condition::Creating | Condition::Starting { .. } => ReplicaState::Starting,

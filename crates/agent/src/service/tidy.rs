@@ -19,7 +19,7 @@ impl Service {
                 return Ok(Vec::new());
             }
             let mut in_use = picture.revisions_in_use();
- in_use.extend(picture.ledger.hold.as_ref().map(|hold| hold.release.revision.clone()));
+            in_use.extend(picture.ledger.hold.as_ref().map(|hold| hold.release.revision.clone()));
             let is_needed =
                 |it: &Release| it.standing != Standing::Abandoned || in_use.contains(&it.revision);
             if !picture.ledger.releases.iter().all(is_needed) {

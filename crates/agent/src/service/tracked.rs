@@ -51,7 +51,7 @@ impl Tracked {
             },
             is_busy: false,
             run: None,
- launched: None,
+            launched: None,
             running_since: None,
             address: None,
             restarts: 0,

@@ -31,8 +31,13 @@ impl Service {
 
     /// Waits until the proxy has the route that is now desired.
     async fn routed(&self) -> Result<(), Failure> {
-        let routed = self.until(SWAP_TIMEOUT, |picture| picture.route_failure.is_none().then_some(())).await;
-        routed.ok_or_else(|| self.look().obstacle().unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy does not answer")))
+        let routed =
+            self.until(SWAP_TIMEOUT, |picture| picture.route_failure.is_none().then_some(())).await;
+        routed.ok_or_else(|| {
+            self.look()
+                .obstacle()
+                .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy does not answer"))
+        })
     }
 
     /// Fails once a new replica has.
@@ -50,14 +55,26 @@ impl Service {
             }
             picture.check_turn(&call.turn)?;
             let attempt = picture.attempt()?;
-            if !matches!(attempt.phase, Phase::Staged { stage: Stage::Gating, gate: Gate::Passed { .. }, .. }) {
+            if !matches!(
+                attempt.phase,
+                Phase::Staged { stage: Stage::Gating, gate: Gate::Passed { .. }, .. }
+            ) {
                 return Err(out_of_order());
             }
-            let entry = Entry { outcome: Outcome::Held, startup: picture.startup(), ..picture.entry(attempt) };
-            let hold = Hold { release: attempt.release.clone(), settings: attempt.settings.clone(), token: call.token.clone() };
+            let entry = Entry {
+                outcome: Outcome::Held,
+                startup: picture.startup(),
+                ..picture.entry(attempt)
+            };
+            let hold = Hold {
+                release: attempt.release.clone(),
+                settings: attempt.settings.clone(),
+                token: call.token.clone(),
+            };
             let hold = Some(hold).filter(|_| !attempt.keeps_revision(&picture.ledger));
             picture.write(|ledger| {
-                (ledger.generation, ledger.hold, ledger.standby) = (ledger.generation + 1, hold, None);
+                (ledger.generation, ledger.hold, ledger.standby) =
+                    (ledger.generation + 1, hold, None);
                 ledger.record(entry.clone());
             })?;
             picture.announce(&entry);

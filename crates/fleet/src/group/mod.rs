@@ -79,7 +79,10 @@ async fn lock<'a>(
         let action = if service.name.is_accessory() { Action::Start } else { action };
         rollouts.push(Rollout {
             service: service.name.clone(),
-            intent: operator.intent(action), leases, policy: (action == Action::Deploy).then(|| service.policy.clone()) });
+            intent: operator.intent(action),
+            leases,
+            policy: (action == Action::Deploy).then(|| service.policy.clone()),
+        });
     }
     Ok(rollouts)
 }

@@ -37,8 +37,9 @@ impl<'a> Together<'a> {
         chosen: impl Iterator<Item = usize>,
         prepare: impl AsyncFn(usize) -> Result<Vec<Pick>, HostFailure>,
     ) -> Result<(), Blame> {
-        let one =
-            async |at| prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, Error::from(failure)));
+        let one = async |at| {
+            prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, Error::from(failure)))
+        };
         for (at, picks) in try_join_all(chosen.map(one)).await? {
             self.picks[at] = Some(picks);
         }

@@ -95,6 +95,7 @@ pub fn place(
         true => (labels.get(SPEC)?.parse().ok()?, 1),
         false => (labels.get(REVISION)?.parse().ok()?, labels.get(REPLICA)?.parse().ok()?),
     };
-    let is_named_so = [1, 2].iter().any(|declared| service.replica(&revision, index, *declared) == *name);
- (is_named_so || labels.get(KIND).is_some_and(|kind| kind == JOB)).then_some((revision, index))
+    let is_named_so =
+        [1, 2].iter().any(|declared| service.replica(&revision, index, *declared) == *name);
+    (is_named_so || labels.get(KIND).is_some_and(|kind| kind == JOB)).then_some((revision, index))
 }

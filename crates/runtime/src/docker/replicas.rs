@@ -91,8 +91,8 @@ impl Runtime for Docker {
     }
 
     async fn find_image(&self, image: &ImageRef) -> Result<Option<Image>, Failure> {
- Ok(self.look_up(&image.to_string()).await?.map(super::images::image))
- }
+        Ok(self.look_up(&image.to_string()).await?.map(super::images::image))
+    }
 
     async fn release_images(
         &self,

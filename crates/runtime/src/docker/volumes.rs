@@ -49,7 +49,8 @@ pub fn mounts(
 
 /// The volume that holds a path of an accessory's image for which the file names none.
 fn automatic(service: &ServiceName, path: &str) -> MountSource {
-    let words: Vec<_> = path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let words: Vec<_> =
+        path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
     MountSource::Volume(format!("{}.{}", service.service, words.join("-")))
 }
 
@@ -84,8 +85,14 @@ impl Docker {
                 let automatic = automatic(service, target).on_host(&service.group);
                 for other in [bare, &automatic] {
                     if self.volume(other).await?.is_some() {
-                        let hint = format!("to use its data, write {}; to start empty, run {create} on the host", external(other));
-                        return mismatch(format!("the volume {whole} does not exist, but {other} does"), hint);
+                        let hint = format!(
+                            "to use its data, write {}; to start empty, run {create} on the host",
+                            external(other)
+                        );
+                        return mismatch(
+                            format!("the volume {whole} does not exist, but {other} does"),
+                            hint,
+                        );
                     }
                 }
                 continue;
@@ -152,7 +159,11 @@ impl Docker {
             template.mounts.iter().all(|mount| Path::new(&mount.target) != Path::new(path))
         });
         paths.sort();
-        let mount = |path: String| Mount { source: automatic(service, &path), target: path, read_only: false };
+        let mount = |path: String| Mount {
+            source: automatic(service, &path),
+            target: path,
+            read_only: false,
+        };
         Ok(paths.into_iter().map(mount).collect())
     }
 

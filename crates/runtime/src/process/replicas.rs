@@ -124,8 +124,8 @@ impl Runtime for Processes {
     }
 
     async fn find_image(&self, _: &ImageRef) -> Result<Option<Image>, Failure> {
- Ok(None)
- }
+        Ok(None)
+    }
 
     async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
         Ok(Vec::new())
