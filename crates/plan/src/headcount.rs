@@ -14,6 +14,15 @@ pub struct Headcount<'a> {
     pub wake_at: Option<Moment>,
 }
 
+impl Headcount<'_> {
+    /// Does without the missing and the unready replicas beyond `wanted`.
+    pub fn settle_for(&mut self, wanted: usize) {
+        let unready = self.kept.iter().take_while(|replica| !replica.is_ready()).count();
+        self.kept.drain(..unready.min(self.kept.len().saturating_sub(wanted)));
+        self.missing = self.missing.min(wanted.saturating_sub(self.kept.len()) as u32);
+    }
+}
+
 /// When a replica that goes on as it is will be due for replacement.
 fn sick_at(replica: &Replica, goal: &Goal) -> Option<Moment> {
     match replica.condition {

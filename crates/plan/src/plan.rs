@@ -109,9 +109,15 @@ impl<'a> Pass<'a> {
     /// Starts `to` beside `from`, which keeps the traffic and goes on healing.
     fn gate(&mut self, from: Option<&'a Goal>, to: &'a Goal) {
         let floor = from.map_or(to.count, |from| from.count).saturating_sub(to.budget.unavailable);
-        let old = from.map(|from| count(from, floor, self.observed, self.now));
+        let mut old = from.map(|from| count(from, floor, self.observed, self.now));
         let new = count(to, to.count, self.observed, self.now);
         self.route(old.as_ref(), floor);
+        // What stand-ins cover is not healed: that would take the room of `to`, and for good if `from`
+        // can no longer start.
+        let stand_ins = self.staying.len();
+        if let Some(old) = old.as_mut().filter(|_| stand_ins > 0) {
+            old.settle_for(floor as usize - stand_ins);
+        }
         let candidates =
             new.kept.iter().filter(|r| r.is_ready() && !self.plan.route.contains(&r.name));
         self.plan.candidates = candidates.map(|replica| replica.name.clone()).collect();
