@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use cutover_spec::{Host, parse_hosts};
 
 pub use self::flags::*;
+use crate::commands::Simulate;
 use crate::on_host::Part;
 
 /// Deploy replicas to your own servers over SSH, and replace them without failing a request.
@@ -92,6 +93,8 @@ pub enum OperatorCommand {
     Prune(Prune),
     /// Drain and remove a service
     Delete(Delete),
+    /// Run the planner on a model, to see what a budget does to a rollout
+    Simulate(Simulate),
     /// Work on all members of a group
     #[command(subcommand)]
     Group(GroupCommand),
@@ -128,6 +131,7 @@ impl OperatorCommand {
             Self::Group(GroupCommand::Uninstall(_)) => "group uninstall",
             Self::Prune(_) => "prune",
             Self::Delete(_) => "delete",
+            Self::Simulate(_) => "simulate",
             Self::Host(HostCommand::Reset(_)) => "host reset",
         }
     }

@@ -7,6 +7,7 @@ mod group;
 mod history;
 mod plan;
 mod removal;
+mod simulate;
 mod stats;
 mod status;
 mod tail;
@@ -14,6 +15,7 @@ mod validate;
 
 use cutover_wire::Failure;
 
+pub use self::simulate::Simulate;
 use crate::arguments::{Deploy, HostCommand, OperatorCommand, Options};
 use crate::output::{Done, Failed, Output};
 
@@ -55,6 +57,7 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
             OperatorCommand::Restore(arguments) => {
                 backup::restore(arguments, options, output).await
             }
+            OperatorCommand::Simulate(arguments) => simulate::run(arguments, output),
             OperatorCommand::Group(command) => group::run(command, options, output).await,
             OperatorCommand::Prune(arguments) => removal::prune(arguments, options, output).await,
             OperatorCommand::Delete(arguments) => removal::delete(arguments, options, output).await,

@@ -1,0 +1,112 @@
+//! The arguments of `simulate`, and their limits.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use clap::{Args, value_parser};
+use cutover_plan::Budget;
+use cutover_plan::model::{Change, Event};
+use cutover_spec::{Amount, Invalid, MAX_REPLICAS, Policy};
+
+pub const MAX_ROUNDS: u32 = 1000;
+pub const MAX_READY_ROUNDS: u32 = 100;
+pub const MAX_SETTINGS: usize = 12;
+pub const MAX_EVENTS: usize = 100;
+
+#[derive(Args)]
+pub struct Simulate {
+    /// The number of replicas, up to 500
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    pub replicas: u32,
+    /// The rounds that a new replica needs to get ready, up to 100
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..=i64::from(MAX_READY_ROUNDS)))]
+    pub ready_rounds: u32,
+    /// How many more replicas may run: a count or a percentage
+    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_surge)]
+    pub max_surge: Amount,
+    /// How many fewer replicas may serve: a count or a percentage
+    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_unavailable)]
+    pub max_unavailable: Amount,
+    /// Find the release broken after this round, and go back
+    #[arg(long, value_name = "ROUND", value_parser = value_parser!(u32).range(1..))]
+    pub broken_after: Option<u32>,
+    /// Set up to 12 budgets side by side, each SURGE/UNAVAILABLE [default: 0/1,1/0,1/1,2/2,REPLICAS/0]
+    #[arg(long, value_name = "S/U", num_args = 0.., value_delimiter = ',', value_parser = written,
+        conflicts_with_all = ["max_surge", "max_unavailable"])]
+    pub compare: Option<Vec<Written>>,
+    /// Reconcile from cold instead, through up to 100 events: ROUND:crash=N, ROUND:desired=N, ROUND:add=N
+    #[arg(long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = event,
+        conflicts_with_all = ROLLOUT_FLAGS)]
+    pub events: Vec<Event>,
+    /// The rounds to reconcile for, up to 1000 [default: until the last event is made good]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)),
+        conflicts_with_all = ROLLOUT_FLAGS)]
+    pub rounds: Option<u32>,
+    /// Also draw it into this file
+    #[arg(long, value_name = "FILE")]
+    pub svg: Option<PathBuf>,
+}
+
+const ROLLOUT_FLAGS: [&str; 4] = ["max_surge", "max_unavailable", "broken_after", "compare"];
+
+/// A budget before it is rounded.
+#[derive(Clone, Copy)]
+pub struct Written {
+    pub surge: Amount,
+    pub unavailable: Amount,
+}
+
+impl Written {
+    /// From the most frugal to the fastest.
+    pub fn usual(replicas: u32) -> Vec<Self> {
+        let counts = |(surge, unavailable)| Self {
+            surge: Amount::Count(surge),
+            unavailable: Amount::Count(unavailable),
+        };
+        [(0, 1), (1, 0), (1, 1), (2, 2), (replicas, 0)].map(counts).into()
+    }
+
+    /// None where both are written as 0.
+    pub fn budget(self, replicas: u32) -> Option<Budget> {
+        let is_zero = |amount| matches!(amount, Amount::Count(0) | Amount::Percent(0));
+        let can_move = !is_zero(self.surge) || !is_zero(self.unavailable);
+        can_move.then(|| Budget::of(self.surge, self.unavailable, replicas))
+    }
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.surge, self.unavailable)
+    }
+}
+
+fn written(text: &str) -> Result<Written, Invalid> {
+    let malformed =
+        || Invalid::new("this is not a budget", "write SURGE/UNAVAILABLE, such as 1/0 or 25%/25%");
+    let (surge, unavailable) = text.split_once('/').ok_or_else(malformed)?;
+    Ok(Written { surge: surge.trim().parse()?, unavailable: unavailable.trim().parse()? })
+}
+
+fn event(text: &str) -> Result<Event, Invalid> {
+    let malformed = || {
+        Invalid::new("this is not an event", "write ROUND:crash=N, ROUND:desired=N or ROUND:add=N")
+    };
+    let number = |text: &str, what: &str, least: u32, most: u32| {
+        text.parse().ok().filter(|number| (least..=most).contains(number)).ok_or_else(|| {
+            let mend = format!("write a whole number from {least} to {most}");
+            Invalid::new(format!("`{text}` is not {what}"), mend)
+        })
+    };
+    let (round, change) = text.trim().split_once(':').ok_or_else(malformed)?;
+    let (kind, count) = change.split_once('=').ok_or_else(malformed)?;
+    let change = match kind {
+        "crash" => Change::Crash,
+        "desired" => Change::Desired,
+        "add" => Change::Add,
+        _ => return Err(malformed()),
+    };
+    Ok(Event {
+        round: number(round, "a round", 1, MAX_ROUNDS)?,
+        change: change(number(count, "a number of replicas", 0, MAX_REPLICAS)?),
+    })
+}
