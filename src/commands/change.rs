@@ -23,8 +23,11 @@ fn subject(rolled: &Rolled, before_revision: &str) -> String {
 }
 
 fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
-    let is_unverified = rolled.verification.iter().any(|step| step.verdict == Verdict::Unverified);
+    let verdicts = || rolled.verification.iter().map(|step| step.verdict);
+    let is_unverified = verdicts().any(|verdict| verdict == Verdict::Unverified);
+    let is_shared = verdicts().any(|verdict| matches!(verdict, Verdict::Shared(_)));
     let remark = match rolled.changed {
+        true if is_shared => " (over a limit, as the old revision was)",
         true if is_unverified => " (unverified: too little traffic)",
         true => "",
         false => " (no change)",

@@ -42,6 +42,9 @@ impl Failed {
         if !self.error.hosts.is_empty() {
             error["hosts"] = json!(self.error.hosts);
         }
+        if !self.error.verification.is_empty() {
+            error["verification"] = json!(self.error.verification);
+        }
         if !self.problems.is_empty() {
             error["problems"] = json!(self.problems);
         }

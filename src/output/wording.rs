@@ -49,8 +49,7 @@ fn judged(
     let figures = format!("\n  new: {}\n  old: {}", figures_in_words(new), figures_in_words(old));
     match verdict {
         Verdict::Unverified => format!(
-            "warning: {service} is unverified at {share}: {} request(s), fewer than {min_requests}",
-            new.requests
+            "warning: {service} is unverified at {share}: fewer than {min_requests} requests{figures}"
         ),
         Verdict::Shared(fault) => {
             format!(
@@ -128,6 +127,10 @@ pub fn event(event: &Event) -> String {
         Event::Verifying { service, share: None, duration } => {
             format!("watching {service} for crashes for {}", time(*duration))
         }
+        Event::Doubted { service, new } => format!(
+            "note: {service} is over a limit, so the old revision gets traffic to compare\n  new: {}",
+            figures_in_words(new)
+        ),
         Event::Judged { service, step, min_requests } => judged(service, step, *min_requests),
         Event::Placed { service, host } => format!(
             "note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"

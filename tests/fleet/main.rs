@@ -21,6 +21,7 @@ mod install;
 mod internal_names;
 mod interruption;
 mod jobs;
+mod judging;
 mod outages;
 mod secrets;
 mod shop;
@@ -70,6 +71,8 @@ fn main() -> ExitCode {
         outages::a_damaged_state_file_is_reported_and_what_runs_is_left_alone,
         jobs::a_singleton_never_runs_twice,
         jobs::a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps,
+        judging::a_release_that_fails_real_requests_is_undone_everywhere_before_100_meet_it,
+        judging::a_hold_survives_a_power_cut,
         desired::scale_stop_and_start_hold_through_healing_and_a_reboot,
         desired::restarts_fail_no_request,
         healing::a_lost_replica_returns_while_the_others_serve_and_a_stray_goes,

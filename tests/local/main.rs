@@ -10,6 +10,7 @@ mod files;
 mod gate;
 mod groups;
 mod history;
+mod hold;
 mod interruption;
 mod json;
 mod leases;
@@ -19,6 +20,9 @@ mod removal;
 mod rollback;
 mod scale;
 mod secrets;
+mod standby;
+mod steps;
+mod verify;
 
 use cutover_testkit::Artifacts;
 

@@ -6,6 +6,8 @@ use cutover_spec::Host;
 use cutover_wire::{Code, Failure};
 use serde::Serialize;
 
+use crate::Judged;
+
 #[derive(Debug, Clone, Serialize)]
 pub struct HostFailure {
     pub host: Host,
@@ -24,12 +26,14 @@ pub struct Error {
     /// What is to be said of the whole, beyond what the hosts say.
     pub overall: Option<Box<Failure>>,
     pub hosts: Vec<HostFailure>,
+    /// How each verified step ended, the one that failed included.
+    pub verification: Vec<Judged>,
 }
 
 impl Error {
     pub(crate) fn mixed(message: String, hosts: Vec<HostFailure>) -> Self {
         let hint = "`cutover status` shows each host; running the command again finishes it";
-        Self { overall: Some(Box::new(Failure::new(Code::Mixed, message).hint(hint))), hosts }
+        Self { hosts, ..Failure::new(Code::Mixed, message).hint(hint).into() }
     }
 
     /// This failure, where every host is known to have gone back from it.
@@ -49,7 +53,7 @@ impl Error {
                 self.hosts.push(failure);
             }
         }
-        Self::mixed(message, self.hosts)
+        Self { verification: self.verification, ..Self::mixed(message, self.hosts) }
     }
 
     /// One failure that stands for all.
@@ -66,7 +70,7 @@ impl Error {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self { overall: Some(Box::new(failure)), hosts: Vec::new() }
+        Self { overall: Some(Box::new(failure)), hosts: Vec::new(), verification: Vec::new() }
     }
 }
 
@@ -78,7 +82,7 @@ impl From<HostFailure> for Error {
 
 impl From<Vec<HostFailure>> for Error {
     fn from(hosts: Vec<HostFailure>) -> Self {
-        Self { overall: None, hosts }
+        Self { overall: None, hosts, verification: Vec::new() }
     }
 }
 

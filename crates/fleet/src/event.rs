@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_plan::verdict::Figures;
 use cutover_spec::{Host, Revision, ServiceName, Share, ShortName};
 use cutover_wire::Progress;
 
@@ -62,6 +63,11 @@ pub enum Event {
         service: ServiceName,
         share: Option<Share>,
         duration: Duration,
+    },
+    /// It looks bad with all the traffic, so the old revision gets some back, for comparison.
+    Doubted {
+        service: ServiceName,
+        new: Figures,
     },
     Judged {
         service: ServiceName,

@@ -40,7 +40,10 @@ fn as_percent<S: serde::Serializer>(share: &Share, serializer: S) -> Result<S::O
 
 pub fn figures_in_words(figures: &Figures) -> String {
     let Figures { requests, server_errors, unanswered, p99_ms, .. } = figures;
-    let rate = 100.0 * figures.errors() as f64 / (*requests).max(1) as f64;
+    if *requests == 0 {
+        return "no requests".to_owned();
+    }
+    let rate = 100.0 * figures.errors() as f64 / *requests as f64;
     let p99 = p99_ms
         .map(|p99| format!(", p99 {p99:.0$} ms", usize::from(p99 < 10.0)))
         .unwrap_or_default();
@@ -59,6 +62,10 @@ pub fn shares(policy: &Policy, budget: Budget, count: u32, has_old: bool) -> Vec
     }
 }
 
+fn is_condemned(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Condemned(_))
+}
+
 pub struct Judge<'a> {
     rollout: &'a Rollout<'a>,
     verify: Verify,
@@ -68,6 +75,7 @@ pub struct Judge<'a> {
     readings: Vec<BTreeMap<Revision, Tally>>,
     new: Tally,
     old: Tally,
+    steps: Vec<Judged>,
 }
 
 impl<'a> Judge<'a> {
@@ -91,49 +99,52 @@ impl<'a> Judge<'a> {
             readings,
             new: Tally::default(),
             old: Tally::default(),
+            steps: Vec::new(),
         };
         let has_old = is_proxied
             && rollout.before().any(|it| it.live > 0 && it.revision.as_ref() != Some(revision));
         let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
+        match judge.run(&shares).await {
+            Ok(()) => Ok(judge.steps),
+            Err(error) => Err(Error { verification: judge.steps, ..error }),
+        }
+    }
+
+    async fn run(&mut self, shares: &[Share]) -> Result<(), Error> {
         if shares.is_empty() {
-            return judge.during_swap().await.map(Vec::from_iter);
+            return self.during_swap().await;
         }
-        let mut steps = Vec::new();
         for share in shares {
-            steps.push(judge.step(share).await?);
+            let judged = self.step(*share).await?;
+            self.conclude(judged)?;
         }
-        rollout.swap().await?;
-        Ok(steps)
+        Ok(self.rollout.swap().await?)
     }
 
     async fn step(&mut self, share: Share) -> Result<Judged, Error> {
-        self.shift(share, self.verify.duration).await?;
-        let is_final = |verdict| {
-            matches!(
-                (verdict, share),
-                (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Share::ALL)
-            )
+        let duration = self.verify.duration;
+        self.shift(share, duration).await?;
+        // With no share of its own, the old revision's figures may date from before an outage.
+        let needs_control = |verdict| {
+            share == Share::ALL && matches!(verdict, Verdict::Suspect(_) | Verdict::Condemned(_))
         };
-        let (began, duration) = (Instant::now(), self.verify.duration);
-        let judged = self.watch(share, || Some(began + duration), is_final).await?;
-        if share != Share::ALL || !matches!(judged.verdict, Verdict::Suspect(_)) {
-            return self.conclude(judged);
+        let is_final = |verdict| is_condemned(verdict) || needs_control(verdict);
+        let end = Instant::now() + duration;
+        let judged = self.watch(share, || Some(end), is_final).await?;
+        if !needs_control(judged.verdict) {
+            return Ok(judged);
         }
-        let time = self
-            .verify
-            .duration
-            .saturating_sub(began.elapsed())
-            .max(CONTROL_TIME.min(self.verify.duration));
+        let time = end.saturating_duration_since(Instant::now()).max(CONTROL_TIME.min(duration));
+        self.rollout
+            .tell(Event::Doubted { service: self.rollout.service.clone(), new: judged.new });
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
-        let control = self
-            .watch(CONTROL, || Some(end), |verdict| matches!(verdict, Verdict::Condemned(_)))
-            .await?;
-        self.conclude(if control.verdict == Verdict::Unverified { judged } else { control })
+        let control = self.watch(CONTROL, || Some(end), is_condemned).await?;
+        Ok(if control.verdict == Verdict::Unverified { judged } else { control })
     }
 
     /// Watches from the start of the swap until `for` after its end.
-    async fn during_swap(&mut self) -> Result<Option<Judged>, Error> {
+    async fn during_swap(&mut self) -> Result<(), Error> {
         self.begin(Share::ALL, self.verify.duration).await?;
         let (rollout, duration, end) =
             (self.rollout, self.verify.duration, std::cell::Cell::new(None));
@@ -144,16 +155,13 @@ impl<'a> Judge<'a> {
         };
         // While old replicas still serve, their figures may yet come.
         let is_final = |verdict| {
-            matches!(
-                (verdict, end.get()),
-                (Verdict::Condemned(_), _) | (Verdict::Suspect(_), Some(_))
-            )
+            is_condemned(verdict) || (matches!(verdict, Verdict::Suspect(_)) && end.get().is_some())
         };
         let judged = tokio::select! {
             failed = swap => return failed,
             judged = self.watch(Share::ALL, || end.get(), is_final) => judged?,
         };
-        if self.is_proxied { self.conclude(judged).map(Some) } else { Ok(None) }
+        if self.is_proxied { self.conclude(judged) } else { Ok(()) }
     }
 
     async fn begin(&mut self, share: Share, duration: Duration) -> Result<(), Error> {
@@ -219,7 +227,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn conclude(&self, judged: Judged) -> Result<Judged, Error> {
+    fn conclude(&mut self, judged: Judged) -> Result<(), Error> {
+        self.steps.push(judged.clone());
         let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
             (&self.rollout.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
@@ -241,10 +250,10 @@ impl<'a> Judge<'a> {
             _ => {
                 self.rollout.tell(Event::Judged {
                     service: service.clone(),
-                    step: judged.clone(),
+                    step: judged,
                     min_requests,
                 });
-                return Ok(judged);
+                return Ok(());
             }
         };
         let message = format!(

@@ -87,6 +87,10 @@ impl Sample {
             + term(self.1.saturating_sub(self.0), 1.0 - self.rate(), 1.0 - rate)
     }
 
+    fn exceeds(self, limit: f64, evidence: f64) -> bool {
+        self.rate() > limit && self.against(limit) >= evidence
+    }
+
     fn is_worse_than(self, other: Self, evidence: f64) -> bool {
         let pooled = Self(self.0 + other.0, self.1 + other.1).rate();
         self.rate() > other.rate() && self.against(pooled) + other.against(pooled) >= evidence
@@ -102,9 +106,12 @@ pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Ve
     let evidence = if is_over { FINAL_EVIDENCE } else { EARLY_EVIDENCE };
     let weigh = |fault, limit: f64, bad: fn(&Figures) -> u64| {
         let (new, old) = (Sample(bad(new), new.requests), Sample(bad(old), old.requests));
+        // A few requests are enough to show an outage, though not to show health.
+        let is_old_as_bad =
+            old.exceeds(limit, EARLY_EVIDENCE) && !new.is_worse_than(old, FINAL_EVIDENCE);
         match () {
-            () if new.rate() <= limit || new.against(limit) < evidence => (0, Verdict::Passed),
-            () if old.1 < enough => (2, Verdict::Suspect(fault)),
+            () if !new.exceeds(limit, evidence) => (0, Verdict::Passed),
+            () if old.1 < enough && !is_old_as_bad => (2, Verdict::Suspect(fault)),
             () if new.is_worse_than(old, evidence) || (is_over && old.rate() <= limit) => {
                 (3, Verdict::Condemned(fault))
             }

@@ -20,6 +20,8 @@ fn a_release_is_condemned_only_for_what_is_its_own_fault() {
         ((55, 100), (500, 1000), true, Verdict::Shared(errors)),
         ((100, 100), (50, 1000), false, Verdict::Condemned(errors)),
         ((20, 20), (0, 0), false, Verdict::Suspect(errors)),
+        ((90, 90), (1, 1), true, Verdict::Suspect(errors)),
+        ((90, 90), (10, 10), true, Verdict::Shared(errors)),
     ] {
         assert_eq!(
             judge(&Verify::default(), &figures(new), &figures(old), is_over),

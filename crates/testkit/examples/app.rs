@@ -11,6 +11,8 @@
 //! | `UNREADY_MS` | Answer 503 for this long after the start |
 //! | `HEALTH` | The status of `/health`, or `hang` |
 //! | `SICK_WHILE` | Answer 503 to `/health` alone while this path exists |
+//! | `BROKEN_WHILE` | Answer 500 to all but `/health` while this path exists |
+//! | `SLOW_MS` | Take this long over all but `/health` |
 //! | `EXIT_AFTER_MS` | Exit with code 7 |
 //! | `IDLE_CLOSE_MS` | Close idle connections without notice |
 //! | `CALL` | Keep calling this `NAME:PORT`, with no retry; print each failure and each new version |
@@ -48,6 +50,10 @@ fn var(name: &str) -> Option<String> {
 
 fn millis(name: &str) -> Option<Duration> {
     var(name).map(|text| Duration::from_millis(text.parse().unwrap()))
+}
+
+fn exists(name: &str) -> bool {
+    var(name).is_some_and(|path| Path::new(&path).exists())
 }
 
 fn version() -> String {
@@ -105,10 +111,14 @@ fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
         let body = body(&mut peer, &head)?;
         let path = first.split(' ').nth(1).unwrap_or("/").trim_start_matches('/');
         let unready = millis("UNREADY_MS").is_some_and(|time| started.elapsed() < time)
-            || var("UNREADY_WHILE").is_some_and(|path| Path::new(&path).exists());
+            || exists("UNREADY_WHILE");
+        if let Some(time) = millis("SLOW_MS").filter(|_| path != "health") {
+            thread::sleep(time);
+        }
         let (status, body) = match path.split_once('/').unwrap_or((path, "")) {
             _ if unready => (503, "not ready".into()),
             ("health", _) => (health(), Vec::new()),
+            _ if exists("BROKEN_WHILE") => (500, "broken".into()),
             ("env", name) => var(name).map_or((404, Vec::new()), |value| (200, value.into())),
             ("head", _) => (200, head.clone().into()),
             ("posts", _) => (200, POSTS.load(Ordering::SeqCst).to_string().into()),
@@ -171,7 +181,7 @@ fn call(target: &str, style: &str, kept: &mut Option<Peer>) -> io::Result<String
 
 fn health() -> u16 {
     match var("HEALTH").as_deref() {
-        _ if var("SICK_WHILE").is_some_and(|path| Path::new(&path).exists()) => 503,
+        _ if exists("SICK_WHILE") => 503,
         None => 200,
         Some("hang") => loop {
             thread::park();

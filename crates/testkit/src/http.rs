@@ -54,6 +54,14 @@ impl Endpoint {
         self.try_get(path).unwrap()
     }
 
+    /// A GET with one more header line.
+    #[track_caller]
+    pub fn get_with(&self, path: &str, header: &str) -> Reply {
+        let mut connection = self.connect().unwrap();
+        connection.send_head("GET", path, header).unwrap();
+        connection.read_reply().unwrap()
+    }
+
     /// The version that answers now.
     #[track_caller]
     pub fn version(&self) -> String {

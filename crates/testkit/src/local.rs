@@ -2,12 +2,15 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use crate::janitor::Janitor;
-use crate::{Artifacts, Endpoint, Project};
+use crate::{Artifacts, Endpoint, Project, until};
 
 /// A TCP port of loopback that nothing listens on, and that no other test will be given.
 pub struct FreePort(UdpSocket);
@@ -75,6 +78,14 @@ impl Local {
     /// `CUTOVER_HOME`
     pub fn home(&self) -> PathBuf {
         self.root.join("home")
+    }
+
+    /// Ends this installation's agent with SIGKILL. The next command that changes something starts one.
+    pub fn kill_agent(&self) {
+        let socket = self.home().join("processes/agent.sock");
+        let agent = socket_peercred(UnixStream::connect(&socket).unwrap()).unwrap().pid;
+        kill_process(agent, Signal::KILL).unwrap();
+        until("the agent is gone", || UnixStream::connect(&socket).is_err());
     }
 
     pub fn listen(&self) -> SocketAddr {

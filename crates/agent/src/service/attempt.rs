@@ -19,6 +19,8 @@ pub struct Attempt {
     pub phase: Phase,
     /// Its part of the traffic while it is gated.
     pub split: Option<Split>,
+    /// Its traffic is being judged.
+    pub is_judged: bool,
     /// How many replicas served when it began.
     pub live_before: u32,
 }
@@ -111,7 +113,11 @@ impl Attempt {
         };
         let check = replica.last_check.iter().map(|result| format!("last check: {result}"));
         let heading = if log.is_empty() { "it printed nothing" } else { "its last lines:" };
-        Failure::new(Code::GateFailed, format!("health gate failed: {name} {what}"))
+        let (code, test) = match self.is_judged && why != Refusal::TimedOut {
+            true => (Code::VerifyFailed, "verification"),
+            false => (Code::GateFailed, "health gate"),
+        };
+        Failure::new(code, format!("{test} failed: {name} {what}"))
             .details(
                 check.chain([heading.to_owned()]).chain(log.iter().map(|line| format!("  {line}"))),
             )

@@ -85,6 +85,7 @@ impl Service {
             let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
                 split: None,
+                is_judged: false,
                 live_before,
                 intent: call.intent,
                 release: release.clone(),

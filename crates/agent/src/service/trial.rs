@@ -42,8 +42,12 @@ impl Service {
 
     /// Fails once a new replica has.
     pub async fn measure(&self, turn: &Turn) -> Result<BTreeMap<Revision, Tally>, Failure> {
-        self.look().check_turn(turn)?;
-        self.look().attempt()?;
+        {
+            let mut picture = self.look();
+            picture.check_turn(turn)?;
+            picture.attempt()?;
+            picture.attempt.iter_mut().for_each(|attempt| attempt.is_judged = true);
+        }
         Ok(self.around.proxies.tallies(&self.name).await)
     }
 
