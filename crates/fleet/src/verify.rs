@@ -124,9 +124,10 @@ impl<'a> Judge<'a> {
     async fn step(&mut self, share: Share) -> Result<Judged, Error> {
         let duration = self.verify.duration;
         self.shift(share, duration).await?;
-        // With no share of its own, the old revision's figures may date from before an outage.
+        // With no share of its own, the old revision's figures are from stray moments, and can
+        // neither condemn nor excuse the new one.
         let needs_control = |verdict| {
-            share == Share::ALL && matches!(verdict, Verdict::Suspect(_) | Verdict::Condemned(_))
+            share == Share::ALL && !matches!(verdict, Verdict::Passed | Verdict::Unverified)
         };
         let is_final = |verdict| is_condemned(verdict) || needs_control(verdict);
         let end = Instant::now() + duration;
