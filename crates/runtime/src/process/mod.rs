@@ -10,6 +10,7 @@ mod installation;
 pub mod keeper;
 mod log;
 mod meter;
+mod ports;
 mod replicas;
 mod systemd;
 

@@ -1,7 +1,6 @@
 //! The life of a process replica, as the agent sees it.
 
 use std::collections::HashSet;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
@@ -21,22 +20,20 @@ use tokio::process::Command;
 use tokio::sync::broadcast;
 
 use super::folder::{Folder, Recipe, Run};
+use super::ports::{Ports, is_free};
 use super::{console, log, meter};
 use crate::{
     Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
     Meter, Report, Runtime,
 };
 
-/// Below the range from which the kernel picks ports for outgoing connections.
-const PORTS: std::ops::Range<u16> = 20000..32000;
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Processes {
     pub(super) home: Home,
     pub(super) bundle: Bundle,
     changes: broadcast::Sender<Change>,
-    /// Held from choosing a port to recording it.
-    port_turn: Mutex<()>,
+    ports: Mutex<Ports>,
 }
 
 fn raw(signal: Signal) -> Raw {
@@ -60,7 +57,7 @@ async fn keeper_gone(folder: Folder) {
 
 impl Processes {
     pub fn new(home: Home, bundle: Bundle) -> Self {
-        Self { home, bundle, changes: broadcast::channel(4096).0, port_turn: Mutex::new(()) }
+        Self { home, bundle, changes: broadcast::channel(4096).0, ports: Mutex::default() }
     }
 
     fn root(&self) -> PathBuf {
@@ -94,21 +91,14 @@ impl Processes {
     fn free_port(&self) -> Result<u16, Failure> {
         let recipes = self.names().into_iter().filter_map(|name| self.folder(&name).recipe().ok());
         let taken: HashSet<_> = recipes.map(|recipe| recipe.port).collect();
-        (std::iter::repeat_with(|| fastrand::u16(PORTS)).take(1000))
-            .find(|port| !taken.contains(port) && is_free(*port))
-            .ok_or_else(|| Failure::new(Code::PortTaken, "no port is free for a replica"))
+        self.ports.lock().unwrap_or_else(PoisonError::into_inner).choose(&taken)
     }
 
     fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
-        let _turn = self.port_turn.lock().unwrap_or_else(PoisonError::into_inner);
         let folder = self.folder(&launch.name);
         private_dir(&folder.0)?;
         Ok(store::write(&folder.recipe_path(), &Recipe::new(launch, self.free_port()?))?)
     }
-}
-
-fn is_free(port: u16) -> bool {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
 #[async_trait]
