@@ -26,6 +26,8 @@ pub struct Route {
     pub hold: Duration,
     /// A new revision that gets a part of the requests. `targets` get the rest.
     pub trial: Option<Trial>,
+    /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
+    pub is_withdrawn: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,6 +23,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
         targets: Vec::new(),
         hold: Duration::ZERO,
         trial: None,
+        is_withdrawn: false,
     }
 }
 

@@ -99,7 +99,12 @@ impl Routes {
             let trial = route.trial.as_ref().filter(|trial| trial.revision == *revision);
             counters.fuse.set_limit(trial.and_then(|trial| trial.fuse));
         }
-        let service = Arc::new(Service { targets, hold: route.hold, trial });
+        let service = Arc::new(Service {
+            targets,
+            hold: route.hold,
+            trial,
+            is_withdrawn: route.is_withdrawn,
+        });
         self.services.insert(route.service.clone(), (route, service));
         self.left = known;
         self.publish();

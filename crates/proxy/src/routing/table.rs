@@ -30,12 +30,14 @@ struct Names {
     /// Each key starts with its dot.
     suffixes: HashMap<String, Arc<Service>>,
     any: Option<Arc<Service>>,
+    by_service: HashMap<ServiceName, Arc<Service>>,
 }
 
 pub struct Service {
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
     pub trial: Option<Arc<Trial>>,
+    pub is_withdrawn: bool,
 }
 
 impl Table {
@@ -44,6 +46,7 @@ impl Table {
         self.has_trials |= service.trial.is_some();
         let Some(listen) = route.listen else { return };
         let names = self.public.entry(listen).or_default();
+        names.by_service.insert(route.service.clone(), service.clone());
         for host in &route.hosts {
             match host.strip_prefix('*') {
                 Some("") => names.any.replace(service.clone()),
@@ -55,6 +58,11 @@ impl Table {
 
     pub fn trial(&self, entrance: &Entrance, host: &str) -> Option<&Arc<Trial>> {
         if self.has_trials { self.find(entrance, host)?.trial.as_ref() } else { None }
+    }
+
+    /// A service of a public listener, whatever its host names.
+    pub fn named(&self, listen: Listen, name: &ServiceName) -> Option<&Service> {
+        self.public.get(&listen)?.by_service.get(name).map(Arc::as_ref)
     }
 
     /// `host` is the value of a `Host` header.

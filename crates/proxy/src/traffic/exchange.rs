@@ -16,7 +16,7 @@ use super::client::Client;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
 use super::search::Search;
-use super::{attempt, headers, placement, tunnel};
+use super::{attempt, headers, placement, readiness, tunnel};
 
 /// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
 /// nothing tells whether the app has read it.
@@ -29,7 +29,10 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
     let version = request.version();
     let request = request.map(Upload::new);
     let upload = request.body().progress();
-    let mut response = forward(client, request).await.unwrap_or_else(Refusal::response);
+    let mut response = match readiness::answer(client, &request) {
+        Some(response) => response,
+        None => forward(client, request).await.unwrap_or_else(Refusal::response),
+    };
 
     // The client must hear of each reason to close, or it sends a next request that is then lost.
     let closes = client.worker.has_handed_over()

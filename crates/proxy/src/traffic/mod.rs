@@ -9,6 +9,7 @@ mod exchange;
 mod headers;
 mod placement;
 mod pool;
+mod readiness;
 mod refusal;
 mod search;
 mod tunnel;

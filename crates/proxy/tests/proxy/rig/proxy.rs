@@ -67,6 +67,7 @@ impl Site {
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,
             trial: None,
+            is_withdrawn: false,
         }
     }
 
