@@ -43,6 +43,7 @@ impl Running {
     }
 
     pub(crate) fn spawn(command: &mut Command) -> Child {
+        heed_interrupts();
         let child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"))
@@ -133,4 +134,14 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Tests that are started in a script's background ignore SIGINT, and so would all that they start.
+pub(crate) fn heed_interrupts() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let always = Arc::new(true.into());
+        signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, always)
+            .unwrap();
+    });
 }

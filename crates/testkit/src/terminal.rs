@@ -26,6 +26,7 @@ impl Terminal {
         rows: u16,
         columns: u16,
     ) -> Self {
+        crate::running::heed_interrupts();
         let (pty, pts) = blocking::open().unwrap();
         pty.resize(Size::new(rows, columns)).unwrap();
         let spawn = || {

@@ -3,6 +3,7 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use cutover_spec::{Group, Stop};
 use cutover_wire::{Code, Failure};
 use futures_util::future;
 use rustix::process::{Pid, Signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
@@ -25,6 +27,11 @@ const MAX_LOG: u64 = 1 << 20;
 /// Leaves the session of whoever started this process, so that their hang-up or Ctrl-C passes it by.
 pub fn detach() {
     rustix::process::setsid().ok();
+    // A signal that `nohup` or a script's `&` has ignored would stay so in every replica. One with a
+    // handler is reset when a program starts, and this handler does what the default would.
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into())).ok();
+    }
 }
 
 /// Kills the process that listens at a socket, and waits until it has gone.
