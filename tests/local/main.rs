@@ -20,6 +20,7 @@ mod removal;
 mod rollback;
 mod scale;
 mod secrets;
+mod simulate;
 mod standby;
 mod steps;
 mod verify;

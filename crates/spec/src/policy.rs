@@ -43,6 +43,17 @@ pub enum Amount {
 }
 
 impl Amount {
+    /// A surge may be over 100%, but no more than all replicas can be unavailable.
+    pub fn parse_unavailable(text: &str) -> Result<Self, Invalid> {
+        match text.parse()? {
+            Self::Percent(101..) => Err(Invalid::new(
+                format!("`{text}` is more than all replicas"),
+                "use at most `100%`",
+            )),
+            amount => Ok(amount),
+        }
+    }
+
     /// Whether it is written as 0 or 0%. A small percentage may still round to 0.
     pub fn is_zero(self) -> bool {
         matches!(self, Self::Count(0) | Self::Percent(0))

@@ -24,8 +24,9 @@ pub struct Simulate {
     /// How many more replicas may run: a count or a percentage
     #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_surge)]
     pub max_surge: Amount,
-    /// How many fewer replicas may serve: a count or a percentage
-    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_unavailable)]
+    /// How many fewer replicas may serve: a count or a percentage, up to 100%
+    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_unavailable,
+        value_parser = Amount::parse_unavailable)]
     pub max_unavailable: Amount,
     /// Find the release broken after this round, and go back
     #[arg(long, value_name = "ROUND", value_parser = value_parser!(u32).range(1..))]
@@ -68,8 +69,7 @@ impl Written {
 
     /// None where both are written as 0.
     pub fn budget(self, replicas: u32) -> Option<Budget> {
-        let is_zero = |amount| matches!(amount, Amount::Count(0) | Amount::Percent(0));
-        let can_move = !is_zero(self.surge) || !is_zero(self.unavailable);
+        let can_move = !self.surge.is_zero() || !self.unavailable.is_zero();
         can_move.then(|| Budget::of(self.surge, self.unavailable, replicas))
     }
 }
@@ -84,7 +84,10 @@ fn written(text: &str) -> Result<Written, Invalid> {
     let malformed =
         || Invalid::new("this is not a budget", "write SURGE/UNAVAILABLE, such as 1/0 or 25%/25%");
     let (surge, unavailable) = text.split_once('/').ok_or_else(malformed)?;
-    Ok(Written { surge: surge.trim().parse()?, unavailable: unavailable.trim().parse()? })
+    Ok(Written {
+        surge: surge.trim().parse()?,
+        unavailable: Amount::parse_unavailable(unavailable.trim())?,
+    })
 }
 
 fn event(text: &str) -> Result<Event, Invalid> {

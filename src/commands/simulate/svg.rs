@@ -50,9 +50,9 @@ fn legend(charts: &[Chart]) -> Vec<String> {
     let lines = [("all ready", READY_LINE.to_owned()), ("desired", DESIRED_LINE.to_owned())];
     let mut x = LEFT;
     let entry = |(label, style): (&str, String)| {
-        let entry = format!(r#"<path d="M{x} 22h18" {style}/>"#);
+        let entry = format!(r#"<path d="M{x:.1} 22h18" {style}/>"#);
         let entry = entry + &text(x + 24.0, 26.0, "start", label);
-        x += 40.0 + 6.0 * label.len() as f64;
+        x += 42.0 + 6.2 * label.len() as f64;
         entry
     };
     LAYERS.into_iter().zip(FILLS).filter_map(swatch).chain(lines).map(entry).collect()

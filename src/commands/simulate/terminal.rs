@@ -14,12 +14,13 @@ pub fn draw(chart: &Chart) -> Vec<String> {
     let step = round_step(chart.top(), ROWS);
 
     let row = |row: u32| {
+        let replica = chart.top().min(row * step);
         let cell = |bar| {
-            let glyph = glyph(bar, row, step).to_string();
+            let glyph = glyph(bar, replica).to_string();
             if width == 3 { glyph.repeat(2) + " " } else { glyph.repeat(width) }
         };
         let cells: String = bars.iter().map(cell).collect();
-        format!("{:>5} │{cells}", row * step).trim_end().to_owned()
+        format!("{replica:>5} │{cells}").trim_end().to_owned()
     };
     let mut lines: Vec<_> = (1..=chart.top().div_ceil(step)).rev().map(row).collect();
 
@@ -38,9 +39,8 @@ pub fn draw(chart: &Chart) -> Vec<String> {
     lines
 }
 
-/// A row of several replicas shows the one in its middle.
-fn glyph(bar: &Bar, row: u32, step: u32) -> char {
-    let replica = row * step - step / 2;
+/// What the bar holds at that height.
+fn glyph(bar: &Bar, replica: u32) -> char {
     let mut below = 0;
     let layer = bar.counts.iter().position(|count| {
         below += count;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::verify;
 use crate::units::{parse_duration, parse_share};
 use crate::yaml::{Block, Field};
-use crate::{Amount, Invalid, Policy, Share, Template};
+use crate::{Amount, Policy, Share, Template};
 
 const MAX_STEPS: usize = 20;
 /// These need the old and the new revision to run side by side.
@@ -69,7 +69,7 @@ fn forbid_what_cannot_apply(block: &mut Block, subject: &Subject) {
 fn read_budget(block: &Block, policy: &mut Policy) -> bool {
     let surge = block.get("max_surge").map_or(Some(policy.max_surge), |it| it.parse(str::parse));
     let unavailable = (block.get("max_unavailable"))
-        .map_or(Some(policy.max_unavailable), |it| it.parse(parse_unavailable));
+        .map_or(Some(policy.max_unavailable), |it| it.parse(Amount::parse_unavailable));
     let (Some(surge), Some(unavailable)) = (surge, unavailable) else { return false };
     if let Some(field) = block.get("max_surge").filter(|_| surge.is_zero() && unavailable.is_zero())
     {
@@ -83,15 +83,6 @@ fn read_budget(block: &Block, policy: &mut Policy) -> bool {
     }
     (policy.max_surge, policy.max_unavailable) = (surge, unavailable);
     true
-}
-
-fn parse_unavailable(text: &str) -> Result<Amount, Invalid> {
-    match text.parse()? {
-        Amount::Percent(101..) => {
-            Err(Invalid::new(format!("`{text}` is more than all replicas"), "use at most `100%`"))
-        }
-        amount => Ok(amount),
-    }
 }
 
 /// Rounds as the planner does: down, but to at least 1 where there is no surge.
