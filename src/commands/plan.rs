@@ -12,34 +12,32 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<
     let reach = options.reach([&service], Duration::ZERO, output)?;
     let forecast = cutover_fleet::plan(&reach, &service, arguments.rev, arguments.hold).await?;
 
-    // Hosts that are alike are told of together.
-    let mut blocks: Vec<(Vec<_>, Vec<String>)> = Vec::new();
-    for host in &forecast.hosts {
-        let lines = block(host, &forecast);
-        match blocks.iter_mut().find(|(_, earlier)| *earlier == lines) {
-            Some((hosts, _)) => hosts.push(&host.host),
-            None => blocks.push((vec![&host.host], lines)),
-        }
+    let Forecast { service, revision, hosts, .. } = &forecast;
+    let mut lines = vec![format!("plan for {service} rev={revision} on {} host(s)", hosts.len())];
+    for (hosts, block) in blocks(&forecast) {
+        lines.extend([String::new(), format!("[{}]", listed(hosts.iter().map(|it| &it.host)))]);
+        lines.extend(block.iter().map(|line| format!("  {line}")));
     }
-    let heading = format!(
-        "plan for {} rev={} on {} host(s)",
-        forecast.service,
-        forecast.revision,
-        forecast.hosts.len()
-    );
-    let blocks = blocks.into_iter().flat_map(|(hosts, lines)| {
-        [String::new(), format!("[{}]", listed(hosts))]
-            .into_iter()
-            .chain(lines.into_iter().map(|line| format!("  {line}")))
-    });
-    Ok(Done::new(
-        &forecast,
-        [heading].into_iter().chain(blocks).chain([String::new()]).chain(outlook(&forecast)),
-    ))
+    lines.push(String::new());
+    lines.extend(outlook(&forecast));
+    Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines))
 }
 
-fn seconds(seconds: f64) -> String {
+fn duration(seconds: f64) -> String {
     time(Duration::from_secs_f64(seconds))
+}
+
+/// Hosts that are alike are told of together.
+fn blocks(forecast: &Forecast) -> Vec<(Vec<&HostForecast>, Vec<String>)> {
+    let mut blocks: Vec<(Vec<_>, _)> = Vec::new();
+    for host in &forecast.hosts {
+        let lines = block(host, forecast);
+        match blocks.iter_mut().find(|(_, earlier)| *earlier == lines) {
+            Some((hosts, _)) => hosts.push(host),
+            None => blocks.push((vec![host], lines)),
+        }
+    }
+    blocks
 }
 
 fn block(host: &HostForecast, forecast: &Forecast) -> Vec<String> {
@@ -48,77 +46,84 @@ fn block(host: &HostForecast, forecast: &Forecast) -> Vec<String> {
         Some(current) if *current == forecast.revision => format!("runs rev={current} already"),
         Some(current) => format!("revision: {current} -> {}", forecast.revision),
     }];
-    lines.extend(host.differences.iter().map(|Difference { key, from, to }| {
-        match from.as_ref().zip(to.as_ref()) {
-            Some((from, to)) => format!("{key}: {from} -> {to}"),
-            None => format!("{key}: changed"),
-        }
-    }));
+    lines.extend(host.differences.iter().map(difference));
     if !host.steps.is_empty() {
+        let HostForecast { steps, peak, lowest, replicas, .. } = host;
         lines.push("steps:".to_owned());
-        lines.extend(
-            host.steps.iter().zip(1..).map(|(it, number)| format!("  {number}. {}", step(it))),
-        );
-        lines.push(format!(
-            "peak: {} replica(s); lowest capacity: {} of {}",
-            host.peak, host.lowest, host.replicas
-        ));
+        lines.extend(steps.iter().zip(1..).map(|(it, number)| format!("  {number}. {}", step(it))));
+        lines.push(format!("peak: {peak} replica(s); lowest capacity: {lowest} of {replicas}"));
     }
     lines.extend(host.locked_by.iter().map(|holder| format!("locked by {holder}")));
-    lines.extend(host.obstacle.iter().map(|obstacle| format!("the deploy would fail: {obstacle}")));
     lines
+}
+
+fn difference(Difference { key, from, to }: &Difference) -> String {
+    match (from, to) {
+        (Some(from), Some(to)) => format!("{key}: {from} -> {to}"),
+        _ => format!("{key}: changed"),
+    }
 }
 
 fn step(step: &Step) -> String {
     match step {
-        Step::Install => "install the agent and the proxy".to_owned(),
-        Step::Pull => "pull the image; another build under its tag is rolled out too".to_owned(),
+        Step::Install => "install cutover".to_owned(),
+        Step::Pull => "pull the image".to_owned(),
         Step::EndHold { revision } => format!("end the hold of rev={revision}"),
         Step::StopOld { count } => format!("drain and stop {count} old replica(s)"),
         Step::Start { count } => format!("start {count} new replica(s)"),
         Step::Gate => "pass the health gate, on all hosts".to_owned(),
-        Step::Traffic { percent, seconds: time } => {
-            format!("give them {percent}% of the traffic, and verify for {}", seconds(*time))
+        Step::Traffic { percent, seconds } => {
+            format!("give them {percent}% of the traffic, and verify for {}", duration(*seconds))
         }
         Step::Hold => "hold, for requests with the preview token".to_owned(),
-        Step::Roll { count, max_surge, max_unavailable } => {
-            format!(
-                "route to them, and replace {count} more, with at most {max_surge} extra and {max_unavailable} unavailable"
-            )
-        }
-        Step::Swap => "swap".to_owned(),
-        Step::Verify { seconds: time } => format!("verify for {}", seconds(*time)),
-        Step::Standby { count, seconds: time } => {
-            format!("keep {count} old replica(s) on standby for {}", seconds(*time))
+        Step::Swap => "route to the new replicas".to_owned(),
+        Step::Roll { count, max_surge, max_unavailable } => format!(
+            "replace {count} more, with at most {max_surge} extra and {max_unavailable} unavailable"
+        ),
+        Step::Verify { seconds } => format!("verify for {}", duration(*seconds)),
+        Step::Commit => "commit the revision".to_owned(),
+        Step::Standby { count, seconds } => {
+            format!("keep {count} old replica(s) on standby for {}", duration(*seconds))
         }
         Step::Scale { from, to } => format!("go from {from} to {to} running replica(s)"),
     }
 }
 
 fn outlook(forecast: &Forecast) -> Vec<String> {
-    if !forecast.changed {
-        return vec!["a deploy would change nothing".to_owned()];
+    let has_step = |step| forecast.hosts.iter().any(|host| host.steps.contains(&step));
+    if !forecast.obstacles().is_empty() {
+        return vec!["the deploy would fail; nothing was changed".to_owned()];
     }
-    let duration = match (forecast.expected_seconds, forecast.startup_seconds) {
+    if !forecast.changed {
+        let unless = if has_step(Step::Pull) { ", unless the tag has moved" } else { "" };
+        return vec![format!("a deploy would change nothing{unless}")];
+    }
+    let mut lines = vec![format!("expected duration: {}", expected_duration(forecast))];
+    let is_replaced =
+        |host: &HostForecast| host.current.is_some() && host.steps.contains(&Step::Commit);
+    if forecast.hosts.iter().any(is_replaced) {
+        lines.push(format!("instant rollback: {}", rollback_window(forecast)));
+    }
+    lines.push("nothing was changed".to_owned());
+    lines
+}
+
+fn expected_duration(forecast: &Forecast) -> String {
+    match (forecast.expected_seconds, forecast.startup_seconds) {
+        (None, _) => "not known, since it has never started on these hosts".to_owned(),
+        (Some(0.0), _) => "only that of any pulls and drains".to_owned(),
+        (Some(all), None) => format!("about {}", duration(all)),
         (Some(all), Some(startup)) => format!(
             "about {}, at {} for a start; pulls and drains add to it",
-            seconds(all),
-            seconds(startup)
+            duration(all),
+            duration(startup)
         ),
-        (Some(all), None) => format!("about {}", seconds(all)),
-        (None, _) => "not known, since it has never started on these hosts".to_owned(),
-    };
-    let replaces = forecast
-        .hosts
-        .iter()
-        .any(|host| host.current.as_ref().is_some_and(|it| *it != forecast.revision));
-    let rollback = match forecast.instant_rollback_seconds {
-        0.0 => "not after the deploy; `rollout.standby`, with a full surge, keeps the old replicas for one".to_owned(),
-        window => format!("for {} after the deploy", seconds(window)),
-    };
-    let lines = [
-        Some(format!("expected duration: {duration}")),
-        replaces.then(|| format!("instant rollback: {rollback}")),
-    ];
-    lines.into_iter().flatten().chain(["nothing was changed".to_owned()]).collect()
+    }
+}
+
+fn rollback_window(forecast: &Forecast) -> String {
+    match forecast.instant_rollback_seconds {
+        0.0 => "not after the deploy, since the old replicas do not all stay on standby".to_owned(),
+        window => format!("for {} after the deploy", duration(window)),
+    }
 }

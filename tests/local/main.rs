@@ -15,6 +15,7 @@ mod interruption;
 mod json;
 mod leases;
 mod logs;
+mod plan;
 mod proxy;
 mod removal;
 mod rollback;

@@ -125,7 +125,7 @@ impl Bridge {
         let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
         let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process]
             .into_iter()
-            .take(if brings_build { 1 } else { 3 });
+            .take(if brings_build || access == Access::Preview { 1 } else { 3 });
         let Some(kind) =
             kinds.find(|kind| access == Access::Deploy || self.home(*kind).is_installed())
         else {
@@ -145,7 +145,7 @@ impl Bridge {
             retiring = Some(agent);
         }
         let installation = self.installation(kind).await?;
-        if access == Access::Look {
+        if matches!(access, Access::Look | Access::Preview) {
             return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
                 .details(installation.agent_log().await)
                 .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));

@@ -1,7 +1,7 @@
 //! The figures that the planner gives on the model.
 
 use cutover_plan::Budget;
-use cutover_plan::model::{Change, Event, Setting, reconcile, rollout};
+use cutover_plan::model::{Change, Deploy, Event, Setting, reconcile, rehearse, rollout};
 
 fn six(surge: u32, unavailable: u32) -> Setting {
     let budget = Budget { surge, unavailable };
@@ -114,4 +114,18 @@ fn reconciliation_answers_crashes_a_scale_and_replicas_added_by_hand() {
 fn no_more_replicas_crash_than_there_are() {
     let run = reconcile(2, 2, &[Event { round: 2, change: Change::Crash(9) }], 4);
     assert_eq!((run.created, run.trace[1].pending, run.trace[3].ready), (4, 2, 2));
+}
+
+#[test]
+fn a_gated_deploy_has_the_peak_and_the_low_of_a_plain_rollout() {
+    for (surge, unavailable, waves) in [(0, 1, 6), (1, 0, 6), (1, 1, 3), (2, 2, 2), (6, 0, 1)] {
+        let setting = six(surge, unavailable);
+        let run = rollout(&setting);
+        let it = rehearse(&Deploy { old: 6, new: 6, budget: setting.budget, has_standby: true });
+        assert_eq!(it.gating.peak.max(it.serving.peak), run.peak, "{setting:?}");
+        assert_eq!(it.gating.lowest.min(it.serving.lowest), run.lowest, "{setting:?}");
+        assert_eq!(it.gating.waves + it.serving.waves, waves, "{setting:?}");
+        assert_eq!(it.gating.created + it.serving.created, 6, "{setting:?}");
+        assert!(it.standby <= surge && (surge < 6 || it.standby == 6), "{it:?}");
+    }
 }

@@ -23,7 +23,7 @@ pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Errand {
     pub access: Access,
-    /// A host may have one installation for each runtime. Only `Deploy` and `Upgrade` insist on this one.
+    /// A host may have one installation for each runtime. `Look` and `Change` make do with another.
     pub runtime: RuntimeKind,
 }
 
@@ -47,6 +47,8 @@ impl FromStr for Errand {
 pub enum Access {
     /// Starts nothing.
     Look,
+    /// Like `Look`, at the installation that a deploy would use.
+    Preview,
     /// Starts the agent if it is installed and down.
     Change,
     /// Installs the agent, or replaces one of another build.

@@ -13,6 +13,7 @@ mod observe;
 mod pause;
 mod picture;
 mod prepare;
+mod preview;
 mod reconcile;
 mod replace;
 mod routing;

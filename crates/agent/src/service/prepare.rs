@@ -1,14 +1,13 @@
 //! The first step of a change: everything that can fail before anything starts.
 
 use std::net::{TcpListener, UdpSocket};
-use std::time::Duration;
 
 use cutover_plan::revision::{Held, Standing};
 use cutover_runtime::{ImageWish, Report};
-use cutover_spec::{Duty, Port, Protocol, Pull, Revision, Secret};
-use cutover_wire::agent::{Declared, Prepare, Prepared, Previewed, Settings, Source, Turn};
+use cutover_spec::{Duty, Port, Protocol, Revision, Template};
+use cutover_wire::agent::{Prepare, Prepared, Settings, Source, Turn};
 use cutover_wire::proxy::Request;
-use cutover_wire::report::{Action, ServiceStatus};
+use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
 use super::Service;
@@ -16,8 +15,6 @@ use super::attempt::{Attempt, Phase};
 use super::ledger::{Ledger, Release};
 use super::picture::{Custody, Picture};
 use super::routing::empty_route;
-
-const RECENT_STARTS: usize = 5;
 
 impl Picture {
     pub fn check_turn(&self, turn: &Turn) -> Result<(), Failure> {
@@ -53,7 +50,7 @@ impl Service {
     pub async fn prepare(&self, call: Prepare, report: Report<'_>) -> Result<Prepared, Failure> {
         let _images = self.images.lock().await;
         let is_restart = call.intent.action == Action::Restart;
-        let (mut release, wish, differing_secrets, held_ports) = {
+        let (mut release, wish, differing_secrets) = {
             let mut picture = self.look();
             picture.check_turn(&call.turn)?;
             if picture.is_staged() {
@@ -79,9 +76,6 @@ impl Service {
             };
             let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
             self.fit_count(&mut release, &settings, call.intent.action)?;
-            let running = picture.replicas.values().filter(|it| !it.planned.has_exited());
-            let running = running.filter_map(|it| picture.release_of(it.planned.revision.as_ref()));
-            let held_ports: Vec<_> = running.flat_map(|it| it.template.ports.clone()).collect();
             let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
                 split: None,
@@ -92,14 +86,10 @@ impl Service {
                 settings,
                 phase: Phase::Prepared,
             });
-            (release, wish, differing, held_ports)
+            (release, wish, differing)
         };
 
-        if let Some(proxy) = &release.template.proxy {
-            self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await?;
-        }
-        let is_ours = |port: &&Port| held_ports.iter().any(|held| held.host == port.host);
-        release.template.ports.iter().filter(|port| !is_ours(port)).try_for_each(check_port)?;
+        self.check_route_and_ports(&release.template).await?;
         release.image = self
             .around
             .runtime
@@ -129,64 +119,16 @@ impl Service {
         Ok(prepared)
     }
 
-    pub async fn preview(
-        &self,
-        declared: Declared,
-        status: ServiceStatus,
-    ) -> Result<Previewed, Failure> {
-        let image = match &declared.template.image {
-            Some(image) => self.around.runtime.find_image(image).await?,
-            None => None,
-        };
-        let refusal = match &declared.template.proxy {
-            Some(proxy) => self
-                .around
-                .proxies
-                .send(&Request::Check(empty_route(&self.name, proxy)))
-                .await
-                .err(),
-            None => None,
-        };
-        let absent =
-            (declared.pull == Pull::Never && image.is_none() && declared.template.image.is_some())
-                .then(|| {
-                    Failure::new(
-                        Code::ImageUnavailable,
-                        "the image is not on the host, and `pull` is never",
-                    )
-                });
-        let picture = self.look();
-        let release =
-            Release { image, ..self.resolve(&picture.ledger, Source::File(Box::new(declared)))?.0 };
-        let current = picture.ledger.current();
-        let mut differences =
-            current.map(|it| it.template.differences(&release.template)).unwrap_or_default();
-        let id = |release: &Release| release.image.as_ref().map(|image| image.id.clone());
-        if current
-            .is_some_and(|it| id(it) != id(&release) && it.template.image == release.template.image)
-        {
-            differences.insert(0, "image".to_owned());
+    pub(super) async fn check_route_and_ports(&self, template: &Template) -> Result<(), Failure> {
+        if let Some(proxy) = &template.proxy {
+            self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await?;
         }
-        let blanked = |release: &Release| {
-            let mut template = release.template.clone();
-            template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
-            template
-        };
-        let startups = picture
-            .ledger
-            .history
-            .iter()
-            .rev()
-            .filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
-        Ok(Previewed {
-            obstacle: status.trouble.clone().or(refusal).or(absent),
-            status,
-            held: picture.held(Some(&release)),
-            has_image: release.image.is_some(),
-            running: current.map(blanked),
-            differences,
-            startups: startups.take(RECENT_STARTS).collect(),
-        })
+        let picture = self.look();
+        let running = picture.replicas.values().filter(|it| !it.planned.has_exited());
+        let running = running.filter_map(|it| picture.release_of(it.planned.revision.as_ref()));
+        let held_ports: Vec<_> = running.flat_map(|it| &it.template.ports).collect();
+        let is_ours = |port: &&Port| held_ports.iter().any(|held| held.host == port.host);
+        template.ports.iter().filter(|port| !is_ours(port)).try_for_each(check_port)
     }
 
     /// Some services have no count to choose.
@@ -217,7 +159,7 @@ impl Service {
     }
 
     /// The release that a source stands for, the image to get, and the secrets that differ.
-    fn resolve(
+    pub(super) fn resolve(
         &self,
         ledger: &Ledger,
         source: Source,

@@ -36,9 +36,9 @@ pub struct Host {
     ready_rounds: u32,
     /// The rounds that each pending replica still needs.
     pending: BTreeMap<ReplicaName, u32>,
-    /// The goal for which the planner had nothing to do, while no replica has changed since. It is
+    /// The state for which the planner had nothing to do, while no replica has changed since. It is
     /// pure, so it is not asked again; that keeps slow starts cheap.
-    idle_for: Option<Goal>,
+    idle_for: Option<Desired>,
 }
 
 impl Host {
@@ -75,26 +75,32 @@ impl Host {
         self.idle_for = None;
     }
 
-    pub fn advance(&mut self) {
-        for replica in self.observed.replicas.iter_mut().filter(|replica| !replica.is_ready()) {
-            match self.pending.get_mut(&replica.name) {
-                Some(rounds) if *rounds > 1 => *rounds -= 1,
-                _ => {
-                    self.pending.remove(&replica.name);
-                    replica.condition = Condition::Ready { since: NOW };
-                    self.idle_for = None;
-                }
+    /// Says whether any replica has become ready.
+    pub fn advance(&mut self) -> bool {
+        let before = self.pending.len();
+        self.pending.retain(|_, rounds| {
+            *rounds = rounds.saturating_sub(1);
+            *rounds > 0
+        });
+        if self.pending.len() == before {
+            return false;
+        }
+        for replica in &mut self.observed.replicas {
+            if !self.pending.contains_key(&replica.name) {
+                replica.condition = Condition::Ready { since: NOW };
             }
         }
+        self.idle_for = None;
+        true
     }
 
     /// Shows the planner the replicas once, and does all that it says.
-    pub fn follow(&mut self, goal: &Goal) -> Done {
-        if self.idle_for.as_ref() == Some(goal) {
+    pub fn follow(&mut self, desired: &Desired) -> Done {
+        if self.idle_for.as_ref() == Some(desired) {
             return Done::default();
         }
-        let plan = plan(&self.service, &Desired::Steady(goal.clone()), &self.observed, NOW);
-        self.idle_for = plan.actions.is_empty().then(|| goal.clone());
+        let plan = plan(&self.service, desired, &self.observed, NOW);
+        self.idle_for = plan.actions.is_empty().then(|| desired.clone());
         for replica in &mut self.observed.replicas {
             let is_routed = plan.route.binary_search(&replica.name).is_ok();
             replica.traffic = if is_routed { Traffic::Serving } else { Traffic::Idle };
@@ -121,6 +127,10 @@ impl Host {
 
     pub fn of(&self, goal: &Goal) -> u32 {
         self.count(|replica| replica.belongs_to(&goal.revision))
+    }
+
+    pub fn total(&self) -> u32 {
+        self.observed.replicas.len() as u32
     }
 
     pub fn serving(&self) -> u32 {

@@ -6,7 +6,9 @@
 
 mod host;
 mod reconciliation;
+mod rehearsal;
 mod rollout;
 
 pub use reconciliation::{Change, Event, Reconciliation, Step, reconcile};
+pub use rehearsal::{Deploy, Phase, Rehearsal, rehearse};
 pub use rollout::{Round, Run, Setting, rollout};

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::host::{Done, Host, goal};
-use crate::Budget;
+use crate::{Budget, Desired};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Event {
@@ -74,7 +74,7 @@ pub fn reconcile(
                 Change::Add(count) => host.add(&goal, count),
             }
         }
-        let Done { created, removed } = host.follow(&goal);
+        let Done { created, removed } = host.follow(&Desired::Steady(goal.clone()));
         let (desired, ready, pending) = (goal.count, host.serving(), host.pending());
         Step { round, events, desired, ready, pending, created, removed }
     };

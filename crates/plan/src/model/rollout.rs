@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::host::{Done, Host, goal};
-use crate::{Budget, Goal};
+use crate::{Budget, Desired, Goal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Setting {
@@ -68,12 +68,18 @@ pub fn rollout(setting: &Setting) -> Run {
     let mut host = Host::new(setting.ready_rounds);
     host.add(&old, setting.old);
 
-    let (mut trace, mut is_stuck) = (Vec::new(), false);
+    let (mut trace, mut is_stuck) = (Vec::<Round>::new(), false);
     for round in 1.. {
         let back = setting.broken_after.is_some_and(|last| round > last);
         let (from, to) = if back { (&new, &old) } else { (&old, &new) };
-        host.advance();
-        let done = host.follow(to);
+        let is_any_ready = host.advance();
+        let done = host.follow(&Desired::Steady(to.clone()));
+        let is_waiting = !is_any_ready && done == Done::default() && host.pending() > 0;
+        // With slow starts most rounds only wait, and need no counting.
+        if let Some(last) = trace.last().filter(|last| is_waiting && last.back == back) {
+            trace.push(Round { round, created: 0, removed: 0, ..*last });
+            continue;
+        }
         trace.push(Round { round, back, ..counted(&host, &old, &new, done) });
         if host.of(from) == 0 && host.serving() == to.count {
             break;

@@ -1,0 +1,65 @@
+//! What `prepare` would find, with nothing pulled, pinned or leased.
+
+use std::time::Duration;
+
+use cutover_spec::{Pull, Secret, Template};
+use cutover_wire::agent::{Declared, Previewed, Source};
+use cutover_wire::report::ServiceStatus;
+use cutover_wire::{Code, Failure};
+
+use super::Service;
+use super::ledger::{Ledger, Release};
+
+const RECENT_STARTS: usize = 5;
+
+impl Service {
+    pub async fn preview(
+        &self,
+        declared: Declared,
+        status: ServiceStatus,
+    ) -> Result<Previewed, Failure> {
+        let mut obstacle = self.check_route_and_ports(&declared.template).await.err();
+        let mut image = None;
+        if let Some(wanted) = &declared.template.image {
+            image = self.around.runtime.find_image(wanted).await?;
+            if image.is_none() && declared.pull == Pull::Never {
+                let message = format!("{wanted} is not on the host, and `pull` is never");
+                obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));
+            }
+        }
+        let picture = self.look();
+        let (release, ..) = self.resolve(&picture.ledger, Source::File(Box::new(declared)))?;
+        let release = Release { image, ..release };
+        let current = picture.ledger.current();
+        Ok(Previewed {
+            obstacle: status.trouble.clone().or(obstacle),
+            status,
+            held: picture.held(Some(&release)),
+            has_image: release.image.is_some(),
+            running: current.map(|it| without_secrets(&it.template)),
+            differences: current.map(|it| differences(it, &release)).unwrap_or_default(),
+            startups: recent_startups(&picture.ledger),
+        })
+    }
+}
+
+/// An image differs too where its tag has moved.
+fn differences(running: &Release, next: &Release) -> Vec<String> {
+    let mut keys = running.template.differences(&next.template);
+    let id = |release: &Release| release.image.as_ref().map(|image| image.id.clone());
+    if running.template.image == next.template.image && id(running) != id(next) {
+        keys.insert(0, "image".to_owned());
+    }
+    keys
+}
+
+fn without_secrets(template: &Template) -> Template {
+    let mut template = template.clone();
+    template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
+    template
+}
+
+fn recent_startups(ledger: &Ledger) -> Vec<Duration> {
+    let seconds = ledger.history.iter().rev().filter_map(|entry| entry.startup);
+    seconds.filter_map(|it| Duration::try_from_secs_f64(it).ok()).take(RECENT_STARTS).collect()
+}
