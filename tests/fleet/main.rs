@@ -6,6 +6,7 @@ mod accessories;
 #[path = "../any_runtime/mod.rs"]
 mod any_runtime;
 mod backups;
+mod budgets;
 mod cleanup;
 mod containers;
 mod daily;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
     // The longest come first, so that none is left to run alone at the end.
     let mut trials = trials![
         traffic::twenty_changes_on_three_hosts_fail_no_request,
+        budgets::the_peak_and_the_lowest_ready_count_are_those_of_the_simulation,
         shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
         internal_names::no_other_group_and_no_outsider_reaches_a_member,

@@ -2,6 +2,7 @@
 
 #[path = "../any_runtime/mod.rs"]
 mod any_runtime;
+mod budgets;
 mod daily;
 mod deploy;
 mod drain;

@@ -131,7 +131,7 @@ impl Connection {
         self.read_reply()
     }
 
-    pub(crate) fn send_head(&mut self, method: &str, path: &str, headers: &str) -> io::Result<()> {
+    pub fn send_head(&mut self, method: &str, path: &str, headers: &str) -> io::Result<()> {
         let head = format!("{method} {path} HTTP/1.1\r\nHost: {}\r\n{headers}\r\n\r\n", self.host);
         self.send(head.as_bytes())
     }
@@ -140,7 +140,7 @@ impl Connection {
         self.stream.get_mut().write_all(bytes)
     }
 
-    pub(crate) fn read_reply(&mut self) -> io::Result<Reply> {
+    pub fn read_reply(&mut self) -> io::Result<Reply> {
         let mut reply = self.read_head()?;
         if reply.header("transfer-encoding") == "chunked" {
             while let Some(chunk) = self.read_chunk()? {
