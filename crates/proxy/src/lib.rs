@@ -5,6 +5,7 @@
 //! - `traffic` is the workers: a thread for each core, each with its own connections to the apps.
 //! - `routing` is all that the two share: a table that is swapped whole, and a few atomics for each
 //!   target and revision. A request takes no lock that another thread wants.
+//! - `tls` ends TLS on a worker, with the certificates that came in the routes.
 //! - [`gateway`] is a process of its own, one for each group. It answers the group's names, and
 //!   passes their connections to the proxy.
 
@@ -13,6 +14,7 @@ pub mod gateway;
 mod link;
 mod routing;
 mod sockets;
+mod tls;
 mod traffic;
 
 use cutover_home::ProxyHome;

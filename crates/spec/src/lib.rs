@@ -17,6 +17,7 @@ mod selector;
 mod service;
 mod source;
 mod template;
+mod tls;
 mod units;
 mod yaml;
 
@@ -36,4 +37,5 @@ pub use template::{
     Check, Duty, Health, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
     Signal, Stop, Template,
 };
+pub use tls::{Acme, Certificate, CertificateSource, Tls, crypto};
 pub use units::parse_duration;

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_spec::{Listen, ReplicaName, Revision, ServiceName, Share};
+use cutover_spec::{Certificate, Listen, ReplicaName, Revision, ServiceName, Share};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,33 @@ pub struct Route {
     pub trial: Option<Trial>,
     /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
     pub is_withdrawn: bool,
+    #[serde(default)]
+    pub https: Option<Https>,
+}
+
+impl Route {
+    pub fn https_listen(&self) -> Option<Listen> {
+        Some(Listen { port: self.https.as_ref()?.port, ..self.listen? })
+    }
+
+    /// Its plain listener and its HTTPS one.
+    pub fn listens(&self) -> impl Iterator<Item = Listen> + use<> {
+        self.listen.into_iter().chain(self.https_listen())
+    }
+}
+
+/// A second listener for a route, which ends TLS.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Https {
+    /// On the address of the route's `listen`.
+    pub port: u16,
+    /// Whether plain HTTP is sent here, for the names that have a certificate.
+    pub redirect: bool,
+    /// Each of the route's names gets the first that covers it.
+    pub certificates: Vec<Certificate>,
+    /// That of the ACME account's key. It is all that the answer to a challenge needs, so any proxy
+    /// that has the route can give one.
+    pub thumbprint: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,6 +24,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
         hold: Duration::ZERO,
         trial: None,
         is_withdrawn: false,
+        https: None,
     }
 }
 

@@ -46,7 +46,8 @@ async fn accept(socket: Arc<tokio::net::TcpListener>, listen: Listen, workers: A
     }
 }
 
-pub fn bind(listen: Listen) -> Result<TcpListener, Failure> {
+/// `key` is the setting that chose the port.
+pub fn bind(listen: Listen, key: &str) -> Result<TcpListener, Failure> {
     let at = |address: IpAddr| {
         sockets::listen(SocketAddr::new(address, listen.port), listen.address.is_none())
     };
@@ -57,23 +58,23 @@ pub fn bind(listen: Listen) -> Result<TcpListener, Failure> {
             _ => at(Ipv4Addr::UNSPECIFIED.into()),
         }),
     };
-    bound.map_err(|error| explain(listen, &error))
+    bound.map_err(|error| explain(listen, key, &error))
 }
 
-fn explain(listen: Listen, error: &io::Error) -> Failure {
+fn explain(listen: Listen, key: &str, error: &io::Error) -> Failure {
     let port = listen.port;
     let (reason, hint) = match error.kind() {
         ErrorKind::AddrInUse => (
             "another program is using it",
             format!(
                 "free the port (`ss -ltnp 'sport = :{port}'` shows who holds it), or choose \
-                 another with `proxy.listen`"
+                 another with `{key}`"
             ),
         ),
         ErrorKind::PermissionDenied => (
             "this user may not open that port",
             format!(
-                "choose a port from 1024 up with `proxy.listen`, or allow it with \
+                "choose a port from 1024 up with `{key}`, or allow it with \
                  `sysctl net.ipv4.ip_unprivileged_port_start={port}`"
             ),
         ),
@@ -109,7 +110,7 @@ mod tests {
             (ErrorKind::PermissionDenied, "this user may not open that port"),
             (ErrorKind::AddrNotAvailable, "the host has no such address"),
         ] {
-            let failure = explain(Listen::PUBLIC, &kind.into());
+            let failure = explain(Listen::PUBLIC, "proxy.listen", &kind.into());
             assert_eq!(failure.message, format!("cannot listen on port 80: {reason}"));
             assert!(failure.hint.unwrap().contains("`proxy.listen`"));
         }

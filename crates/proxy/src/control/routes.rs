@@ -34,14 +34,21 @@ impl Routes {
     }
 
     pub fn uses(&self, listen: Listen) -> bool {
-        self.all().any(|route| route.listen == Some(listen))
+        self.all().any(|route| route.listens().any(|it| it == listen))
     }
 
     /// Fails if the route cannot stand beside those that are here.
     pub fn check(&self, route: &Route) -> Result<(), Failure> {
-        let Some(wanted) = route.listen else { return Ok(()) };
-        for other in self.all() {
-            let Some(held) = other.listen else { continue };
+        route.listens().try_for_each(|wanted| self.check_on(wanted, route))
+    }
+
+    fn check_on(&self, wanted: Listen, route: &Route) -> Result<(), Failure> {
+        let all_held = self.all().flat_map(|other| other.listens().map(move |held| (other, held)));
+        for (other, held) in all_held {
+            let is_tls = |route: &Route| route.https_listen() == Some(wanted);
+            if held == wanted && other.service != route.service && is_tls(route) != is_tls(other) {
+                return Err(mixed(wanted, &other.service, is_tls(other)));
+            }
             if listener::overlap(wanted, held) {
                 return Err(overlapping(route, wanted, &other.service, held));
             }
@@ -104,6 +111,7 @@ impl Routes {
             hold: route.hold,
             trial,
             is_withdrawn: route.is_withdrawn,
+            https: route.https.clone(),
         });
         self.services.insert(route.service.clone(), (route, service));
         self.left = known;
@@ -174,6 +182,7 @@ impl Routes {
         for (route, service) in self.services.values() {
             table.insert(route, service);
         }
+        self.routing.tls.update(self.all());
         self.routing.swap(table);
         // In this order: a request that finds its target gone looks again at the table, and a count
         // of 0 is final only once the target is marked.
@@ -195,4 +204,10 @@ fn overlapping(route: &Route, wanted: Listen, service: &ServiceName, held: Liste
     let message = format!("cannot listen on {wanted}: it overlaps {held}, which {service} uses");
     Failure::new(Code::PortTaken, message)
         .hint("give both services the same `proxy.listen`, or different ports")
+}
+
+fn mixed(listen: Listen, service: &ServiceName, is_tls: bool) -> Failure {
+    let scheme = if is_tls { "HTTPS" } else { "plain HTTP" };
+    Failure::new(Code::PortTaken, format!("{listen} already speaks {scheme}, for {service}"))
+        .hint("choose another port with `proxy.listen` or `proxy.tls.port`")
 }

@@ -31,6 +31,7 @@ enum Role {
     HandedOver(Successor),
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every change is a `Set`")]
 pub enum Change {
     Set(Route),
     Remove(ServiceName),
@@ -151,20 +152,23 @@ impl State {
     }
 
     fn make_room(&mut self, route: &Route) -> Result<(), Failure> {
-        match self.bind_for(route)? {
-            Some((listen, socket)) => Ok(self.accept_on(listen, socket)?),
-            None => Ok(()),
+        for (listen, socket) in self.bind_for(route)? {
+            self.accept_on(listen, socket)?;
         }
+        Ok(())
     }
 
-    /// Checks a route, and binds its listener if it needs a new one.
-    fn bind_for(&self, route: &Route) -> Result<Option<(Listen, TcpListener)>, Failure> {
+    /// Checks a route, and binds the listeners that it lacks.
+    fn bind_for(&self, route: &Route) -> Result<Vec<(Listen, TcpListener)>, Failure> {
         self.routes.check(route)?;
-        let Some(listen) = route.listen else { return Ok(None) };
-        if self.has_handed_over() || self.listeners.contains_key(&listen) {
-            return Ok(None);
-        }
-        Ok(Some((listen, listener::bind(listen)?)))
+        let is_lacking =
+            |listen: &Listen| !self.has_handed_over() && !self.listeners.contains_key(listen);
+        let bind = |listen| {
+            let is_tls = route.https_listen() == Some(listen);
+            let key = if is_tls { "proxy.tls.port" } else { "proxy.listen" };
+            Ok((listen, listener::bind(listen, key)?))
+        };
+        route.listens().filter(is_lacking).map(bind).collect()
     }
 
     fn accept_on(&mut self, listen: Listen, socket: TcpListener) -> io::Result<()> {

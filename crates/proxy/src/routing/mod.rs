@@ -12,8 +12,10 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use tokio::sync::watch;
 
+use crate::tls::Front;
+
 pub use counters::Counters;
-pub use table::{Entrance, Service, Table};
+pub use table::{Entrance, Service, Table, bare_name};
 pub use target::{Target, TargetId};
 pub use trial::{Placement, Side, Trial};
 
@@ -21,6 +23,7 @@ pub use trial::{Placement, Side, Trial};
 pub struct Routing {
     table: ArcSwap<Table>,
     changes: watch::Sender<()>,
+    pub tls: Front,
 }
 
 impl Routing {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cutover_spec::{Listen, ServiceName};
-use cutover_wire::proxy::Route;
+use cutover_wire::proxy::{Https, Route};
 
 use super::{Placement, Target, TargetId, Trial};
 
@@ -22,6 +22,7 @@ pub struct Table {
     public: BTreeMap<Listen, Names>,
     internal: HashMap<ServiceName, Arc<Service>>,
     has_trials: bool,
+    has_https: bool,
 }
 
 #[derive(Default)]
@@ -38,13 +39,22 @@ pub struct Service {
     pub hold: Duration,
     pub trial: Option<Arc<Trial>>,
     pub is_withdrawn: bool,
+    pub https: Option<Https>,
 }
 
 impl Table {
     pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
         self.internal.insert(route.service.clone(), service.clone());
         self.has_trials |= service.trial.is_some();
-        let Some(listen) = route.listen else { return };
+        self.has_https |= service.https.is_some();
+        route.listens().for_each(|listen| self.insert_on(listen, route, service));
+    }
+
+    pub fn has_https(&self) -> bool {
+        self.has_https
+    }
+
+    fn insert_on(&mut self, listen: Listen, route: &Route, service: &Arc<Service>) {
         let names = self.public.entry(listen).or_default();
         names.by_service.insert(route.service.clone(), service.clone());
         for host in &route.hosts {
@@ -105,7 +115,7 @@ impl Service {
     }
 }
 
-fn bare_name(host: &str) -> Cow<'_, str> {
+pub fn bare_name(host: &str) -> Cow<'_, str> {
     let name = match host.rsplit_once(':') {
         Some((name, port)) if !port.ends_with(']') => name,
         _ => host,

@@ -103,8 +103,8 @@ pub enum Download {
 }
 
 impl Download {
-    pub fn text(text: &'static str) -> Self {
-        Self::Text(Full::from(text))
+    pub fn text(text: impl Into<Bytes>) -> Self {
+        Self::Text(Full::new(text.into()))
     }
 
     /// `events` says that it is an event stream.

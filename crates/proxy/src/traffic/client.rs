@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::exchange;
 use super::workers::{Arrival, Presence, Worker};
 use crate::routing::Entrance;
+use crate::tls::Stream;
 
 /// hyper counts the idle time before a request too. Closing an idle connection can lose a request,
 /// so this is longer than the 10 minutes for which some load balancers keep theirs.
@@ -32,6 +33,7 @@ pub struct Client {
     pub entrance: Entrance,
     /// As `X-Forwarded-For` gives it.
     pub address: HeaderValue,
+    pub is_tls: bool,
     _presence: Presence,
 }
 
@@ -43,7 +45,10 @@ pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     };
     let _ = stream.set_nodelay(true);
     let Ok(address) = HeaderValue::try_from(peer.ip().to_canonical().to_string()) else { return };
-    let client = Rc::new(Client { worker, entrance, address, _presence: presence });
+    let opening = Stream::open(&worker.routing.tls, &entrance, stream);
+    let Some(Some(stream)) = worker.closing().run_until_cancelled(opening).await else { return };
+    let is_tls = stream.is_tls();
+    let client = Rc::new(Client { worker, entrance, address, is_tls, _presence: presence });
 
     let service = service_fn(|request| {
         let client = &client;
@@ -66,8 +71,9 @@ pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
 
 /// Reads until the client has closed. To close with unread bytes sends a reset, which can destroy
 /// the answer to a client that is still uploading.
-async fn linger(mut stream: TcpStream) {
+async fn linger(mut stream: Stream) {
     let _ = stream.shutdown().await;
+    let stream = stream.into_tcp();
     while let Ok(Ok(())) = timeout(LINGER_SILENCE, stream.readable()).await {
         match stream.try_read(&mut [0; 16 << 10]) {
             Ok(1..) => tokio::task::coop::consume_budget().await,

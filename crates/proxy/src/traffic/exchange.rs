@@ -16,7 +16,7 @@ use super::client::Client;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
 use super::search::Search;
-use super::{attempt, headers, placement, readiness, tunnel};
+use super::{attempt, headers, https, placement, readiness, tunnel};
 
 /// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
 /// nothing tells whether the app has read it.
@@ -29,7 +29,8 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
     let version = request.version();
     let request = request.map(Upload::new);
     let upload = request.body().progress();
-    let mut response = match readiness::answer(client, &request) {
+    let own = readiness::answer(client, &request).or_else(|| https::answer(client, &request));
+    let mut response = match own {
         Some(response) => response,
         None => forward(client, request).await.unwrap_or_else(Refusal::response),
     };
@@ -51,7 +52,7 @@ async fn forward(
     request: Request<Upload>,
 ) -> Result<Response<Download>, Refusal> {
     let (mut head, body) = request.into_parts();
-    let host = headers::for_app(&mut head, &client.address)?;
+    let host = headers::for_app(&mut head, &client.address, client.is_tls)?;
     let host = host.to_str().map_err(|_| Refusal::BadHost)?;
     let client_side =
         head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(UPGRADE));

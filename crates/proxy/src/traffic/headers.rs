@@ -14,7 +14,11 @@ const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Turns a client's request into the one for the app, and returns its `Host`.
-pub fn for_app(head: &mut request::Parts, client: &HeaderValue) -> Result<HeaderValue, Refusal> {
+pub fn for_app(
+    head: &mut request::Parts,
+    client: &HeaderValue,
+    is_tls: bool,
+) -> Result<HeaderValue, Refusal> {
     if head.method == Method::CONNECT {
         return Err(Refusal::Unsupported);
     }
@@ -49,7 +53,8 @@ pub fn for_app(head: &mut request::Parts, client: &HeaderValue) -> Result<Header
     headers.insert(HOST, host.clone());
     headers.insert(FORWARDED_FOR, client.clone());
     headers.insert(FORWARDED_HOST, host.clone());
-    headers.insert(FORWARDED_PROTO, HeaderValue::from_static("http"));
+    headers
+        .insert(FORWARDED_PROTO, HeaderValue::from_static(if is_tls { "https" } else { "http" }));
     head.version = Version::HTTP_11;
     Ok(host)
 }

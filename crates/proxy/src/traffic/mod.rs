@@ -7,6 +7,7 @@ mod body;
 mod client;
 mod exchange;
 mod headers;
+mod https;
 mod placement;
 mod pool;
 mod readiness;

@@ -75,6 +75,7 @@ async fn carry_down(
             frames.follow(&buffer[..length]);
         }
         client.write_all(&buffer[..length]).await?;
+        client.flush().await?;
     }
     if websocket && flight.is_cut() && frames.is_between() {
         client.write_all(&GOING_AWAY).await?;

@@ -48,7 +48,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
         field.refuse(message, "add `host`, or remove it to be reached only from the group");
     }
     let port = port.unwrap_or(DEFAULT_PORT);
-    (Some(Proxy { hosts, port, listen, drain_timeout }), Some(port))
+    (Some(Proxy { hosts, port, listen, drain_timeout, tls: None }), Some(port))
 }
 
 /// The ports that the proxy takes on any of the hosts.

@@ -52,6 +52,7 @@ proxy:
         stop: Stop::default(),
         health: Health { check: get("/", 80), ..Health::default() },
         proxy: Some(Proxy {
+            tls: None,
             hosts: vec!["hello.example.test".into()],
             port: 80,
             listen: None,

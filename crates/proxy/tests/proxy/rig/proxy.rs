@@ -68,6 +68,7 @@ impl Site {
             hold: Duration::ZERO,
             trial: None,
             is_withdrawn: false,
+            https: None,
         }
     }
 
