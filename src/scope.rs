@@ -58,7 +58,8 @@ impl Options {
         wait_lock: Duration,
         output: &Output,
     ) -> Result<Reach, Failure> {
-        let mut targets = Target::of(services);
+        let services: Vec<_> = services.into_iter().collect();
+        let mut targets = Target::of(services.iter().copied());
         if targets.is_empty() {
             let bare = |host: &Host| Target {
                 host: host.clone(),
@@ -67,15 +68,17 @@ impl Options {
             };
             targets.extend(self.hosts.iter().flatten().map(bare));
         }
-        let means = |word: &String, Target { host, .. }: &Target| {
-            word.trim() == host.name() || word.trim() == host.to_string()
+        let means = |word: &String, target: &Target| {
+            // Members of a group may each have an inventory of their own.
+            let own = services.iter().filter(|it| target.serves(it)).map(|it| &it.ssh);
+            own.chain([&target.ssh]).any(|ssh| ssh.is_called(&target.host, word.trim()))
         };
         if let Some(unknown) =
             self.limit.iter().find(|word| !targets.iter().any(|target| means(word, target)))
         {
             return Err(Failure::new(
                 Code::Usage,
-                format!("--limit names `{unknown}`, which is not one of the hosts"),
+                format!("--limit names `{unknown}`, which matches none of the hosts"),
             )
             .hint(format!("the hosts are {}", listed(targets.iter().map(|target| &target.host)))));
         }

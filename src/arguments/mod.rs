@@ -33,7 +33,7 @@ pub struct Options {
     /// Work on these hosts, in place of the file's
     #[arg(long, global = true, value_name = "A,B", value_parser = parse_hosts)]
     pub hosts: Option<Hosts>,
-    /// Work on some of the file's hosts
+    /// Work on some of the file's hosts: names, groups of the inventory, or globs
     #[arg(long, global = true, value_name = "A,B", value_delimiter = ',')]
     pub limit: Vec<String>,
     /// Print one JSON object

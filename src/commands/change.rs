@@ -9,7 +9,7 @@ use cutover_wire::report::Action;
 use serde_json::json;
 
 use crate::arguments::{Deploy, Options, Restart, Rollback, Scale, Switch};
-use crate::output::{Done, Failed, Output};
+use crate::output::{Done, Failed, Output, host_table};
 use crate::scope::Scope;
 
 /// Such as `default.hello.web rev=7db591d on 3 host(s)`.
@@ -32,7 +32,8 @@ fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
         true => "",
         false => " (no change)",
     };
-    Done::new(rolled, [format!("{verb} {}{remark}", subject(rolled, before_revision))])
+    let last = format!("{verb} {}{remark}", subject(rolled, before_revision));
+    Done::new(rolled, host_table(&rolled.report).into_iter().chain([last]))
 }
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -127,6 +128,7 @@ pub async fn rollback(
     let (selector, operator) = (scope.to_change(arguments.selection)?, Operator::of_this_machine());
     let rolled = cutover_fleet::rollback(
         &scope.reach,
+        &scope.services(),
         &operator,
         &selector,
         arguments.to.to_revision,
@@ -195,7 +197,9 @@ pub async fn restart(
             cutover_fleet::apply_accessory(&scope.reach, &operator, &accessory, Action::Restart)
                 .await?
         }
-        None => cutover_fleet::restart(&scope.reach, &operator, &selector).await?,
+        None => {
+            cutover_fleet::restart(&scope.reach, &scope.services(), &operator, &selector).await?
+        }
     };
     Ok(done("restarted", "", &rolled))
 }
@@ -210,7 +214,13 @@ pub async fn promote(
     Ok(done(
         "promoted",
         "",
-        &cutover_fleet::promote(&scope.reach, &Operator::of_this_machine(), &selector).await?,
+        &cutover_fleet::promote(
+            &scope.reach,
+            &scope.services(),
+            &Operator::of_this_machine(),
+            &selector,
+        )
+        .await?,
     ))
 }
 

@@ -8,7 +8,7 @@ use cutover_spec::{GroupFile, Host, Member, Purpose, Selector};
 use cutover_wire::report::{Health, ReplicaState, ServiceStatus};
 use serde_json::json;
 
-use super::status::{conclude, findings, remarks};
+use super::status::{Out, conclude, findings, remarks};
 use crate::arguments::{GroupCommand, Options};
 use crate::output::{Done, Failed, Output, listed, word};
 use crate::scope::members;
@@ -115,11 +115,11 @@ async fn status(
                 .filter(|_| !hosts.is_empty()),
         );
     }
-    conclude(
-        Failed::unless_empty(failures, Done::new(json!({"services": answers}), lines))?,
-        checks,
-        &found,
-    )
+    let out = Out::find(&reach, &members(file).collect::<Vec<_>>()).await?;
+    lines.extend(out.lines.clone());
+    found.extend(out.lines);
+    let done = Done::new(json!({"services": answers, "still_out": out.debts}), lines);
+    conclude(Failed::unless_empty(failures, done)?, checks, &found)
 }
 
 fn block(member: &Member, status: &ServiceStatus) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{Difference, Forecast, HostForecast, Step};
+use cutover_fleet::{BatchForecast, Difference, Forecast, HostForecast, Step, StepForecast};
 
 use crate::arguments::{Options, Plan};
 use crate::output::{Done, Failed, Output, listed, time};
@@ -19,6 +19,7 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<
         lines.extend(block.iter().map(|line| format!("  {line}")));
     }
     lines.push(String::new());
+    lines.extend(course(&forecast));
     lines.extend(outlook(&forecast));
     Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines))
 }
@@ -71,7 +72,7 @@ fn step(step: &Step) -> String {
         Step::EndHold { revision } => format!("end the hold of rev={revision}"),
         Step::StopOld { count } => format!("drain and stop {count} old replica(s)"),
         Step::Start { count } => format!("start {count} new replica(s)"),
-        Step::Gate => "pass the health gate, on all hosts".to_owned(),
+        Step::Gate => "pass the health gate, on all hosts of the batch".to_owned(),
         Step::Traffic { percent, seconds } => {
             format!("give them {percent}% of the traffic, and verify for {}", duration(*seconds))
         }
@@ -86,6 +87,41 @@ fn step(step: &Step) -> String {
             format!("keep {count} old replica(s) on standby for {}", duration(*seconds))
         }
         Step::Scale { from, to } => format!("go from {from} to {to} running replica(s)"),
+    }
+}
+
+/// The batches and the file's steps, where there are any.
+fn course(forecast: &Forecast) -> Vec<String> {
+    let mut lines = Vec::new();
+    let most_out = forecast.batches.iter().max_by_key(|batch| batch.at_once);
+    let is_batched =
+        forecast.batches.len() > 1 || most_out.is_some_and(|it| it.at_once < it.changing.len());
+    if let Some(BatchForecast { at_once, out_percent, .. }) = most_out.filter(|_| is_batched) {
+        lines.push("batches:".to_owned());
+        lines.extend(
+            forecast
+                .batches
+                .iter()
+                .zip(1..)
+                .map(|(it, number)| format!("  {number}. {}", batch(it))),
+        );
+        lines.push(format!("out at once: {at_once} host(s), {out_percent}% of the capacity"));
+    }
+    for StepForecast { hook, name, delegates } in &forecast.steps {
+        let place =
+            if delegates.is_empty() { String::new() } else { format!(" -> {}", listed(delegates)) };
+        lines.push(format!("{hook}: {name}{place}"));
+    }
+    lines.extend((!lines.is_empty()).then(String::new));
+    lines
+}
+
+fn batch(BatchForecast { hosts, changing, at_once, out_percent }: &BatchForecast) -> String {
+    let hosts = listed(hosts);
+    match changing.len() {
+        0 => format!("{hosts} (done already)"),
+        count if count > *at_once => format!("{hosts} ({at_once} at a time, {out_percent}% out)"),
+        _ => format!("{hosts} ({out_percent}% out)"),
     }
 }
 
@@ -114,7 +150,7 @@ fn expected_duration(forecast: &Forecast) -> String {
         (Some(0.0), _) => "only that of any pulls and drains".to_owned(),
         (Some(all), None) => format!("about {}", duration(all)),
         (Some(all), Some(startup)) => format!(
-            "about {}, at {} for a start; pulls and drains add to it",
+            "about {}, at {} for a start; pulls, drains and steps add to it",
             duration(all),
             duration(startup)
         ),

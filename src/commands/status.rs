@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cutover_fleet::{OnHost, Partial};
+use cutover_fleet::{HostFailure, OnHost, Partial, Reach};
 use cutover_spec::{Host, Selector, Service};
 use cutover_wire::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_wire::runner::Owed;
 use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Status};
-use crate::output::{Done, Failed, Output, age, file_changed, listed, table, word};
+use crate::output::{Done, Failed, Output, age, file_changed, listed, owed, table, word};
 use crate::scope::Scope;
 
 pub async fn run(arguments: Status, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -18,8 +19,13 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
     let selector = scope.to_look_at(arguments.selection);
     let files = scope.services();
     let accessories = options.accessories(files.iter().copied());
-    let Partial { answers, failures } =
-        cutover_fleet::status(&scope.reach, &selector, &accessories).await?;
+    let selected: Vec<_> =
+        files.iter().copied().filter(|file| selector.matches(&file.name)).collect();
+    let (found, out) = tokio::join!(
+        cutover_fleet::status(&scope.reach, &selector, &accessories),
+        Out::find(&scope.reach, &selected)
+    );
+    let (Partial { answers, failures }, out) = (found?, out?);
     for file in files.iter().filter(|_| options.hosts.is_none()) {
         cutover_fleet::left_behind(file, answers.iter().map(|it| &it.value))
             .into_iter()
@@ -37,9 +43,39 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
         if own.is_empty() { vec![format!("[{host}] {}", nothing(&selector))] } else { own }
     });
     let has_replicas = answers.iter().any(|it| !it.value.replicas.is_empty());
-    let lines = if arguments.wide && has_replicas { rows(&answers) } else { by_host.collect() };
-    let done = Failed::unless_empty(failures, Done::new(json!({"services": answers}), lines))?;
-    conclude(done, arguments.check.check, &findings(&answered, &answers, &selector))
+    let mut lines = if arguments.wide && has_replicas { rows(&answers) } else { by_host.collect() };
+    lines.extend(out.lines.clone());
+    let done = Failed::unless_empty(
+        failures,
+        Done::new(json!({"services": answers, "still_out": out.debts}), lines),
+    )?;
+    conclude(
+        done,
+        arguments.check.check,
+        &[findings(&answered, &answers, &selector), out.lines].concat(),
+    )
+}
+
+/// The hosts that a step has taken out, and whose undo has not run.
+pub struct Out {
+    pub debts: Vec<serde_json::Value>,
+    pub lines: Vec<String>,
+}
+
+impl Out {
+    pub async fn find(reach: &Reach, files: &[&Service]) -> Result<Self, Failed> {
+        let Partial { answers, failures } = cutover_fleet::outstanding(reach, files).await?;
+        let unknown = failures.iter().map(|HostFailure { host, failure }| {
+            format!("it is not known whether {host} has an undo to run: {failure}")
+        });
+        let debt = |(on, owed): &(Host, Owed)| {
+            let mut debt = json!(owed);
+            debt["on"] = json!(on);
+            debt
+        };
+        let lines = answers.iter().map(|(on, it)| owed(on, it)).chain(unknown).collect();
+        Ok(Self { debts: answers.iter().map(debt).collect(), lines })
+    }
 }
 
 pub fn conclude(done: Done, checks: bool, findings: &[String]) -> Result<Done, Failed> {
@@ -109,6 +145,7 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
         status
             .standby_until
             .map(|time| format!("a rollback finds the standby running until {time:.0}")),
+        status.is_withdrawn.then(|| "out of its balancer: its readiness URL fails".to_owned()),
         status.last_run.as_ref().map(|run| format!("last run: {run}")),
         status.next_run.map(|time| format!("next run: {time:.0}")),
         file.filter(|_| !status.differences.is_empty())

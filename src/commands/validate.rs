@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cutover_spec::{File, Loaded, LoadedGroup, Purpose};
-use serde_json::json;
+use cutover_spec::{File, Loaded, LoadedGroup, Purpose, Service};
+use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
 use crate::output::{Done, Failed, Output, listed, word};
@@ -45,9 +45,35 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
         "image": template.image,
         "replicas": service.replicas,
         "hosts": service.hosts,
+        "logins": logins(&service),
         "warnings": warnings,
     });
-    Done::new(data, [line])
+    Done::new(data, [line].into_iter().chain(resolved(&service, "  ")))
+}
+
+/// Where each host is, if an inventory has a say in that.
+fn resolved(Service { hosts, ssh, .. }: &Service, indent: &str) -> Vec<String> {
+    let line = |host| match ssh.login(host) {
+        Some(login) => format!("{indent}{host}: {login}"),
+        None => format!("{indent}{host}: this machine"),
+    };
+    hosts.iter().filter(|_| ssh.inventory.is_some()).map(line).collect()
+}
+
+/// Without the raw options, which may hold a password.
+fn logins(Service { hosts, ssh, .. }: &Service) -> Vec<Value> {
+    let login = |host| {
+        let it = ssh.login(host)?;
+        let identity = it.identity.as_ref().map(|path| path.to_string_lossy());
+        Some(json!({
+            "host": host,
+            "address": it.address,
+            "user": it.user,
+            "port": it.port,
+            "identity": identity,
+        }))
+    };
+    hosts.iter().filter_map(login).collect()
 }
 
 async fn group(
@@ -64,7 +90,15 @@ async fn group(
         let kind = if service.name.is_accessory() { "accessory" } else { "service" };
         revisions.extend((!service.name.is_accessory()).then_some(revision));
         rows.push(format!("  {}: {full_name} ({kind})", member.name));
-        members.push(json!({"name": member.name, "service": service.name, "full_name": full_name, "file": service.path}));
+        rows.extend(resolved(service, "    "));
+        members.push(json!({
+            "name": member.name,
+            "service": service.name,
+            "full_name": full_name,
+            "file": service.path,
+            "hosts": service.hosts,
+            "logins": logins(service),
+        }));
     }
     let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
     let shared = revisions.first().filter(|_| revisions.len() == 1);

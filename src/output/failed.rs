@@ -5,13 +5,13 @@ use cutover_spec::{Problem, Problems};
 use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
-use super::Done;
+use super::{Done, host_table};
 
 pub struct Failed {
     error: Error,
     problems: Vec<Problem>,
     /// What the hosts that answered said.
-    pub partial: Option<Box<Done>>,
+    partial: Option<Box<Done>>,
 }
 
 impl Failed {
@@ -33,6 +33,7 @@ impl Failed {
             Code::Usage | Code::InvalidFile => 2,
             Code::Locked => 3,
             Code::Mixed => 4,
+            Code::LateStepFailed => 5,
             _ => 1,
         }
     }
@@ -45,6 +46,9 @@ impl Failed {
         if !self.error.verification.is_empty() {
             error["verification"] = json!(self.error.verification);
         }
+        if !self.error.report.is_empty() {
+            error["report"] = json!(self.error.report);
+        }
         if !self.problems.is_empty() {
             error["problems"] = json!(self.problems);
         }
@@ -52,6 +56,12 @@ impl Failed {
             error["data"] = partial.data.clone();
         }
         error
+    }
+
+    /// What was found or done in spite of it.
+    pub fn findings(&self) -> Vec<String> {
+        let partial = self.partial.iter().flat_map(|done| done.lines.clone());
+        host_table(&self.error.report).into_iter().chain(partial).collect()
     }
 
     pub fn lines(&self) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cutover_fleet::Place;
+use cutover_fleet::{Place, StepNews};
 use cutover_wire::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -47,9 +47,9 @@ impl Live {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn show(&self, place: &Place, progress: &Progress) {
+    /// The host's line, with its clock reset.
+    fn line(&self, place: &Place) -> ProgressBar {
         let mut lines = self.lines();
-        let is_alone = lines.keys().all(|other| other == place);
         let line = lines.entry(place.clone()).or_insert_with(|| {
             let style = ProgressStyle::with_template(
                 "{spinner:.cyan} {prefix:.bold} {elapsed:>3.dim} {wide_msg}",
@@ -61,6 +61,22 @@ impl Live {
             line
         });
         line.reset_elapsed();
+        line.clone()
+    }
+
+    pub fn show_step(&self, place: &Place, step: &str, news: &StepNews) {
+        match news {
+            StepNews::Said(_) => {}
+            StepNews::Done | StepNews::DoneEarlier(_) | StepNews::Undone | StepNews::Skipped => {
+                self.line(place).set_message("");
+            }
+            _ => self.line(place).set_message(step.to_owned()),
+        }
+    }
+
+    pub fn show(&self, place: &Place, progress: &Progress) {
+        let line = self.line(place);
+        let is_alone = self.lines().len() == 1;
         match next_phase(progress) {
             None => line.set_message(wording::progress(progress)),
             Some(next) => {

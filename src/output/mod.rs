@@ -1,5 +1,6 @@
 //! Turns a command's events and outcome into a live display, plain lines or JSON.
 
+mod crossing;
 mod failed;
 mod live;
 mod table;
@@ -14,6 +15,7 @@ use cutover_wire::{Code, Failure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::crossing::{host_table, owed};
 pub use self::failed::Failed;
 use self::live::Live;
 pub use self::table::table;
@@ -66,6 +68,10 @@ impl Output {
         let live = self.live.clone();
         Arc::new(move |event| match (&live, &event) {
             (Some(live), Event::Host(place, progress)) => live.show(place, progress),
+            (Some(live), Event::Step { place, step, news, .. }) => {
+                live.show_step(place, step, news);
+                live.above(&wording::event(&event));
+            }
             (Some(live), _) => live.above(&wording::event(&event)),
             (None, _) => tell(wording::event(&event)),
         })
@@ -92,10 +98,10 @@ impl Output {
                 }
             });
         } else {
-            let done = outcome.as_ref().map_or_else(|failed| failed.partial.as_deref(), Some);
+            let lines = outcome.as_ref().map_or_else(Failed::findings, |done| done.lines.clone());
             // What was found or done comes last, so that a group's report ends the output.
             outcome.as_ref().err().iter().flat_map(|failed| failed.lines()).for_each(tell);
-            done.iter().flat_map(|done| &done.lines).all(print);
+            lines.iter().all(print);
         }
         ExitCode::from(outcome.map_or_else(|failed| failed.exit_code(), |done| done.exit_code))
     }

@@ -9,6 +9,8 @@ use cutover_wire::Progress;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::crossing;
+
 /// The word that stands for a state in JSON.
 pub fn word(state: impl Serialize) -> String {
     serde_json::to_value(state)
@@ -135,6 +137,23 @@ pub fn event(event: &Event) -> String {
         Event::Placed { service, host } => format!(
             "note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"
         ),
+        Event::Batch { number, of, hosts } => format!("batch {number} of {of}: {}", listed(hosts)),
+        Event::Pausing { duration } => format!("pausing for {}", time(*duration)),
+        Event::Step { place, delegate, step, news } => {
+            crossing::step(place, delegate.as_ref(), step, news)
+        }
+        Event::HostFailed { host, why } => format!("[{host}] failed: {why}"),
+        Event::TooManyFailed(excess) => format!("stopping: {}", crossing::excess(excess)),
+        Event::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
+        Event::SchemaStays { steps } => format!(
+            "note: the schema stayed as it is: a rollback neither runs nor undoes `{}`",
+            steps.join("`, `")
+        ),
+        Event::Recovered { on, owed } => {
+            let host = owed.host.as_ref().map(|host| format!(" for {host}")).unwrap_or_default();
+            format!("[{on}] ran the undo of `{}`{host}, which an earlier command left", owed.step)
+        }
+        Event::StillOwed(on, why) => format!("warning: [{on}] {why}"),
         Event::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
 }

@@ -1,6 +1,6 @@
 //! The fleet itself does what the other tests rely on.
 
-use cutover_testkit::{Fleet, until};
+use cutover_testkit::{Fleet, Haproxy, json, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -37,4 +37,29 @@ pub fn hosts_are_separate_sealed_and_can_be_switched_off() {
     let home = fleet.home();
     drop(fleet);
     assert!(!home.parent().unwrap().exists());
+}
+
+pub fn haproxy_balances_over_hosts_and_hides_no_failure() {
+    let fleet = Fleet::boot(ARTIFACTS, 2);
+    let [h1, h2] = &fleet.hosts[..] else { unreachable!() };
+    fleet.project("shop").run("deploy").ok();
+    let haproxy = Haproxy::start(h1, &fleet.hosts, "shop", "/");
+    until_eq(|| haproxy.states(), ["UP", "UP"]);
+    let statuses = || [(); 2].map(|()| haproxy.endpoint().get("/").status);
+    assert_eq!(statuses(), [200, 200]);
+
+    let survey = json!({"survey": {"socket": Haproxy::SOCKET, "backend": Haproxy::BACKEND}});
+    let call = json!({"id": 1, "request": survey});
+    h1.run("cp -r ~/.local/share/cutover/bin /srv && chmod -R a+rX /srv");
+    let survey_as = |user: &str| {
+        h1.sh(&format!("echo '{call}' | runuser -u {user} /srv/bin/*/cutover bridge steps/docker"))
+    };
+    survey_as("deploy").ok().says(&h2.address.to_string());
+    survey_as("guest").ok().says("this user may not use HAProxy's socket");
+
+    haproxy.ask("disable health web/h2");
+    h2.run("iptables -I INPUT -p tcp --dport 80 -j REJECT --reject-with tcp-reset");
+    assert_ne!(statuses(), [200, 200]);
+    haproxy.ask("enable health web/h2; set server web/h1 state drain");
+    until_eq(|| haproxy.states(), ["DRAIN", "DOWN"]);
 }

@@ -6,6 +6,8 @@ mod accessories;
 #[path = "../any_runtime/mod.rs"]
 mod any_runtime;
 mod backups;
+mod balancers;
+mod batches;
 mod budgets;
 mod cleanup;
 mod containers;
@@ -21,6 +23,7 @@ mod images;
 mod install;
 mod internal_names;
 mod interruption;
+mod inventory;
 mod jobs;
 mod judging;
 mod outages;
@@ -54,6 +57,12 @@ fn main() -> ExitCode {
         traffic::twenty_changes_on_three_hosts_fail_no_request,
         budgets::the_peak_and_the_lowest_ready_count_are_those_of_the_simulation,
         shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,
+        balancers::hosts_roll_behind_haproxy_and_all_return_when_the_middle_one_fails,
+        balancers::a_host_that_is_out_returns_when_the_command_dies_or_its_cable_is_cut,
+        balancers::a_canary_is_judged_once_it_is_back_in_the_balancer,
+        batches::limits_decide_whether_a_failure_stops_the_rollout_and_a_rerun_skips_what_is_done,
+        batches::a_window_slides_past_a_slow_host_and_a_fatal_error_stops_those_in_flight,
+        batches::delegates_need_only_sshd_and_a_migration_runs_in_a_container_on_one_host,
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
         internal_names::no_other_group_and_no_outsider_reaches_a_member,
         internal_names::a_declared_name_is_never_asked_of_outside_dns,
@@ -95,10 +104,13 @@ fn main() -> ExitCode {
         containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,
         diagnosis::each_fault_of_a_host_has_its_own_code_message_and_mend,
         first_deploy::a_plain_file_deploys_scales_and_rolls_back,
+        inventory::a_deploy_logs_in_as_the_inventory_says_and_a_group_limits_it,
+        inventory::inventories_are_read_as_ansible_reads_them,
         users::a_member_of_the_docker_group_deploys_and_shares_locks_with_root,
         users::cutover_home_makes_a_separate_installation,
         secrets::a_secret_is_in_no_output_label_event_or_process_list,
         harness::hosts_are_separate_sealed_and_can_be_switched_off,
+        harness::haproxy_balances_over_hosts_and_hides_no_failure,
     ];
     let slow = trials![install::the_installed_binary_deploys_from_outside_the_checkout,];
     trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));

@@ -23,7 +23,7 @@ fn every_command_prints_one_object_with_the_documented_fields() {
         outcome.data()
     };
 
-    assert_fields(&data("validate", ""), "service runtime image replicas hosts warnings");
+    assert_fields(&data("validate", ""), "service runtime image replicas hosts logins warnings");
     for (command, options, revision, previous, changed) in [
         ("deploy", "--rev v2", "v2", "v1", true),
         ("deploy", "--rev v2", "v2", "v2", false),

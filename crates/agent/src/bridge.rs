@@ -1,4 +1,5 @@
 //! What `ssh` runs on a host: it finds or starts the agent, and joins it to its own input and output.
+//! For steps, it is the runner itself.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,12 @@ pub async fn run(errand: Errand) -> Result<(), Failure> {
     writeln!(std::io::stdout(), "\n{MARKER}").ok();
     let opened = match errand.access {
         Access::Reset => bridge.reset().await.map(|()| None),
+        Access::Steps | Access::Debts => {
+            bridge.remove_bundles(KEPT_BUNDLES);
+            say(&Opening::Ready);
+            cutover_runner::serve(&bridge.debts(), tokio::io::stdin(), tokio::io::stdout()).await;
+            return Ok(());
+        }
         _ => bridge.open(errand).await,
     };
     match opened {
@@ -52,7 +59,7 @@ pub async fn run(errand: Errand) -> Result<(), Failure> {
 }
 
 async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Reply> {
-    let call = Call { id: 0, request: serde_json::to_value(method.into()).ok()? };
+    let call = Call { id: 0, request: method.into_request() };
     lines::send(agent, &call).await.ok()?;
     match timeout(ANSWER_TIMEOUT, lines::Reader::new(agent).next::<Answer>())
         .await
@@ -95,8 +102,16 @@ impl Bridge {
         self.bundle.folder.parent().unwrap_or(&self.bundle.folder)
     }
 
+    fn own_folder(&self) -> &Path {
+        self.bundles().parent().unwrap_or(self.bundles())
+    }
+
+    fn debts(&self) -> PathBuf {
+        self.own_folder().join("steps")
+    }
+
     fn home(&self, kind: RuntimeKind) -> Home {
-        let own = self.bundles().parent().unwrap_or(self.bundles());
+        let own = self.own_folder();
         let is_moved = std::env::var_os("CUTOVER_HOME").is_some_and(|path| !path.is_empty());
         match kind {
             RuntimeKind::Process => Home::new(own.join("processes")),
@@ -168,6 +183,7 @@ impl Bridge {
     }
 
     async fn reset(&self) -> Result<(), Failure> {
+        cutover_runner::wind_up(&self.debts()).await?;
         self.processes().remove_all().await?;
         match self.installation(RuntimeKind::Docker).await {
             Ok(engine) => engine.remove_all().await?,

@@ -34,6 +34,7 @@ pub enum Kind {
     Stopped,
     Removed,
     Job,
+    Step,
     Restore,
 }
 

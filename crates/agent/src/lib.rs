@@ -12,7 +12,6 @@ mod leases;
 mod logs;
 mod probe;
 mod proxies;
-mod redact;
 mod service;
 mod services;
 mod session;

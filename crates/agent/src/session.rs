@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cutover_runtime::Report;
 use cutover_wire::agent::{
@@ -154,15 +154,18 @@ impl Session {
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
             Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
+            Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, items).await?),
+            Request::Join(call) => reply(self.leased(&call.turn)?.join_step(items).await?),
+            Request::Withdraw(call) => {
+                reply(self.leased(&call.turn)?.withdraw(call.is_withdrawn).await?)
+            }
             Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
             Request::Shift(call) => reply(self.leased(&call.turn)?.shift(&call, report).await?),
             Request::Measure(call) => reply(self.leased(&call.turn)?.measure(&call.turn).await?),
             Request::Hold(call) => reply(self.leased(&call.turn)?.hold(&call, report).await?),
             Request::Discard(call) => reply(self.leased(&call.turn)?.discard(&call, report).await?),
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
-            Request::Commit(call) => {
-                reply(self.leased(&call.turn)?.commit(&call.turn, report).await?)
-            }
+            Request::Commit(call) => reply(self.leased(&call.turn)?.commit(&call, report).await?),
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
             Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
@@ -173,10 +176,9 @@ impl Session {
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
-        ServiceStatus {
-            locked_by: self.agent.leases.holder(&Subject::Service(service.name.clone())),
-            ..service.status()
-        }
+        let status = service.status();
+        let holder = self.agent.leases.holder(&Subject::Service(service.name.clone()));
+        ServiceStatus { locked_by: holder.or(status.locked_by), ..status }
     }
 
     async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
@@ -209,8 +211,15 @@ impl Session {
     }
 
     async fn lock(&self, call: &Lock, report: Report<'_>) -> Result<Locked, Failure> {
-        self.lease(Subject::Service(call.service.clone()), &call.holder, call.wait, report).await?;
+        let (subject, began) = (Subject::Service(call.service.clone()), Instant::now());
+        let is_new = !locked(&self.leases).contains_key(&subject);
+        self.lease(subject.clone(), &call.holder, call.wait, report).await?;
         let service = self.agent.services.get(&call.service);
+        let wait = call.wait.saturating_sub(began.elapsed());
+        if is_new && let Err(failure) = service.admit(call.resumes.as_ref(), wait, report).await {
+            locked(&self.leases).remove(&subject);
+            return Err(failure);
+        }
         let (turn, held) = service.next_turn()?;
         Ok(Locked { turn, held, status: self.status(&service) })
     }

@@ -101,7 +101,7 @@ async fn locked(
     work: impl AsyncFnOnce(&Link) -> Result<u64, HostFailure>,
 ) -> Result<Transfer, Error> {
     let (links, service) = reach.connect_to_service(&(&accessory.name).into()).await?;
-    let leases = operator.claim(command, reach).service(&links, &service, None).await?;
+    let leases = operator.claim(command, reach).service(&links, &service, None, None).await?;
     let lease = leases.first().ok_or_else(|| crate::fleet::not_deployed(&service))?;
     if method == Method::Volumes {
         lease.run(Pause { turn: lease.turn() }).await?;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Revision, Selector, Service, ServiceName};
+use cutover_spec::{Redactor, Revision, Selector, Service, ServiceName};
 use cutover_wire::agent::{Replace, Source};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
+use crate::crossing::{self, Crossing, Departure};
 use crate::error::listed;
 use crate::link::Link;
 use crate::release::{Release, compared, next_sequence};
@@ -23,8 +24,37 @@ impl<'a> Rollout<'a> {
         reach: &Reach,
         operator: &Operator,
     ) -> Result<Self, Error> {
-        let leases = operator.claim(action, reach).service(links, &service, None).await?;
+        let leases = operator.claim(action, reach).service(links, &service, None, None).await?;
         Ok(Self { service, intent: operator.intent(action), leases, policy: None })
+    }
+
+    pub(crate) async fn of_release(
+        links: &'a [Link],
+        release: &Release<'_>,
+        reach: &Reach,
+        operator: &Operator,
+    ) -> Result<Self, Error> {
+        let (file, claim) = (release.service, operator.claim(Action::Deploy, reach));
+        let leases = claim.service(links, &file.name, None, Some(release.base())).await?;
+        let (intent, policy) = (operator.intent(Action::Deploy), Some(file.policy.clone()));
+        Ok(Self { service: file.name.clone(), intent, leases, policy })
+    }
+
+    /// Finishes in the batches and with the steps of the service's file, if that is among `files`.
+    pub(crate) async fn finish_as_filed(
+        self,
+        picks: Result<Vec<Pick>, HostFailure>,
+        files: &[&'a Service],
+        reach: &Reach,
+    ) -> Result<Rolled, Error> {
+        let Some(file) = files.iter().find(|it| it.name == self.service && !it.course.is_plain())
+        else {
+            return self.finish(picks).await;
+        };
+        let picks = self.picked(picks).await?;
+        let redactor = Redactor::new(file.template.secrets.values());
+        let departure = Departure { file, rollout: self, picks, lost: Vec::new(), redactor };
+        Crossing::begin(departure, reach).await?.run().await
     }
 
     /// The one revision that all hosts run.
@@ -122,10 +152,11 @@ pub async fn deploy(
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
+    if !service.course.is_plain() {
+        return crossing::deploy(&release, reach, operator, holds).await;
+    }
     let links = reach.connect(Access::Deploy).await?.whole()?;
-    let mut rollout =
-        Rollout::begin(&links, service.name.clone(), Action::Deploy, reach, operator).await?;
-    rollout.policy = Some(service.policy.clone());
+    let rollout = Rollout::of_release(&links, &release, reach, operator).await?;
     let lead = release.lead(&rollout, reach).await?;
     let picks = rollout
         .picked(
@@ -186,6 +217,7 @@ pub async fn switch(
 /// Rolls the running revision, as it is stored, under a suffix.
 pub async fn restart(
     reach: &Reach,
+    files: &[&Service],
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Rolled, Error> {
@@ -200,7 +232,8 @@ pub async fn restart(
         let revision = revision::name(&running.base, &compared(&prepared));
         Pick::all(prepared, &revision, running.sequence)
     };
-    rollout.finish(rollout.prepare(|_| Source::Restarted).await.map(name)).await
+    let picks = rollout.prepare(|_| Source::Restarted).await.map(name);
+    rollout.finish_as_filed(picks, files, reach).await
 }
 
 /// Replaces the replica of one index on each host, and gives the service's name.
@@ -226,6 +259,7 @@ pub async fn replace(
 
 pub async fn rollback(
     reach: &Reach,
+    files: &[&Service],
     operator: &Operator,
     selector: &Selector,
     to_revision: Option<Revision>,
@@ -244,5 +278,6 @@ pub async fn rollback(
         .or(untold)
         .or_else(|| revision::to_roll_back_to(&rollout.held()))
         .ok_or_else(|| rollout.nothing_earlier())?;
-    rollout.finish(rollout.prepare_rollback(&target, current_secrets, &reach.sink).await).await
+    let picks = rollout.prepare_rollback(&target, current_secrets, &reach.sink).await;
+    rollout.finish_as_filed(picks, files, reach).await
 }

@@ -6,7 +6,7 @@ use cutover_spec::Host;
 use cutover_wire::{Code, Failure};
 use serde::Serialize;
 
-use crate::Judged;
+use crate::{HostReport, Judged};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct HostFailure {
@@ -21,19 +21,34 @@ impl HostFailure {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Error {
     /// What is to be said of the whole, beyond what the hosts say.
     pub overall: Option<Box<Failure>>,
     pub hosts: Vec<HostFailure>,
     /// How each verified step ended, the one that failed included.
     pub verification: Vec<Judged>,
+    /// What became of each host, in a rollout with batches or steps.
+    pub report: Vec<HostReport>,
 }
 
 impl Error {
     pub(crate) fn mixed(message: String, hosts: Vec<HostFailure>) -> Self {
+        Self { hosts, ..Self::mixed_failure(message).into() }
+    }
+
+    pub(crate) fn mixed_failure(message: String) -> Failure {
         let hint = "`cutover status` shows each host; running the command again finishes it";
-        Self { hosts, ..Failure::new(Code::Mixed, message).hint(hint).into() }
+        Failure::new(Code::Mixed, message).hint(hint)
+    }
+
+    /// Puts what it has led to in front. What was said of the whole becomes the details.
+    pub(crate) fn explained(self, outcome: Failure) -> Self {
+        let cause = self
+            .overall
+            .iter()
+            .flat_map(|it| [it.message.clone()].into_iter().chain(it.details.clone()));
+        Self { overall: Some(Box::new(outcome.details(cause))), ..self }
     }
 
     /// This failure, where every host is known to have gone back from it.
@@ -53,7 +68,11 @@ impl Error {
                 self.hosts.push(failure);
             }
         }
-        Self { verification: self.verification, ..Self::mixed(message, self.hosts) }
+        Self {
+            verification: self.verification,
+            report: self.report,
+            ..Self::mixed(message, self.hosts)
+        }
     }
 
     /// One failure that stands for all.
@@ -70,7 +89,7 @@ impl Error {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self { overall: Some(Box::new(failure)), hosts: Vec::new(), verification: Vec::new() }
+        Self { overall: Some(Box::new(failure)), ..Self::default() }
     }
 }
 
@@ -82,7 +101,7 @@ impl From<HostFailure> for Error {
 
 impl From<Vec<HostFailure>> for Error {
     fn from(hosts: Vec<HostFailure>) -> Self {
-        Self { overall: None, hosts, verification: Vec::new() }
+        Self { hosts, ..Self::default() }
     }
 }
 

@@ -4,9 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_plan::batches::Excess;
 use cutover_plan::verdict::Figures;
 use cutover_spec::{Host, Revision, ServiceName, Share, ShortName};
 use cutover_wire::Progress;
+use cutover_wire::runner::Owed;
+use jiff::Timestamp;
 
 use crate::Judged;
 
@@ -79,9 +82,63 @@ pub enum Event {
         service: ServiceName,
         host: Host,
     },
+    Batch {
+        number: usize,
+        of: usize,
+        hosts: Vec<Host>,
+    },
+    Pausing {
+        duration: Duration,
+    },
+    Step {
+        place: Place,
+        delegate: Option<Host>,
+        step: String,
+        news: StepNews,
+    },
+    HostFailed {
+        host: Host,
+        why: String,
+    },
+    TooManyFailed(Excess),
+    /// These were committed, and now go back.
+    Returning {
+        hosts: Vec<Host>,
+    },
+    /// A rollback does not undo what these `exec` steps did.
+    SchemaStays {
+        steps: Vec<String>,
+    },
+    /// An undo that an earlier command left has run.
+    Recovered {
+        on: Host,
+        owed: Owed,
+    },
+    /// It has failed again, on this host, for this reason.
+    StillOwed(Host, String),
     EmptySecret {
         name: String,
     },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum StepNews {
+    Began,
+    /// An earlier command started it.
+    Attached,
+    Said(String),
+    Retrying {
+        why: String,
+    },
+    Done,
+    DoneEarlier(Timestamp),
+    Skipped,
+    Undone,
+    /// Somebody has taken the server out of its balancer, so it stays out.
+    FoundDisabled,
+    /// The readiness URL's new state, and how long the balancer gets to see it.
+    Failing(Duration),
+    Passing(Duration),
 }
 
 impl Event {

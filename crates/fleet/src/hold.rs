@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use cutover_spec::{Host, Revision, Selector, ServiceName};
+use cutover_spec::{Host, Revision, Selector, Service, ServiceName};
 use cutover_wire::agent::{Discard, Hold, Source};
 use cutover_wire::report::{Action, HoldStatus};
 use cutover_wire::{Code, Failure};
@@ -62,6 +62,7 @@ impl Rollout<'_> {
 /// bad, it goes.
 pub async fn promote(
     reach: &Reach,
+    files: &[&Service],
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Rolled, Error> {
@@ -94,14 +95,9 @@ pub async fn promote(
         Some(_) => Source::Held,
         None => Source::Switched { is_stopped: false },
     };
-    rollout
-        .finish(
-            rollout
-                .prepare(source)
-                .await
-                .map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence)),
-        )
-        .await
+    let prepared = rollout.prepare(source).await;
+    let picks = prepared.map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence));
+    rollout.finish_as_filed(picks, files, reach).await
 }
 
 pub async fn abort(

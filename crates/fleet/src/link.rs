@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cutover_spec::{Host, ShortName};
-use cutover_wire::agent::{
-    Answer, Body, Call, Method, PING_INTERVAL, Ping, Request, SILENCE_LIMIT,
-};
+use cutover_wire::agent::{Answer, Body, Call, Method, PING_INTERVAL, Ping, SILENCE_LIMIT};
 use cutover_wire::{Code, Failure, Progress, lines};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -42,8 +40,8 @@ pub struct Link {
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
-fn call(id: u64, request: Request) -> Call {
-    Call { id, request: serde_json::to_value(request).unwrap_or_default() }
+fn call(id: u64, method: impl Method) -> Call {
+    Call { id, request: method.into_request() }
 }
 
 impl Link {
@@ -53,7 +51,7 @@ impl Link {
         let (outbox, mut queue) = mpsc::unbounded_channel();
         let write = async move {
             loop {
-                let ping = || Some(call(PING_ID, Ping {}.into()));
+                let ping = || Some(call(PING_ID, Ping {}));
                 let Some(next) =
                     timeout(PING_INTERVAL, queue.recv()).await.unwrap_or_else(|_| ping())
                 else {
@@ -84,6 +82,10 @@ impl Link {
         &self.target.host
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.calls.with(|calls| calls.is_none())
+    }
+
     pub fn tag<T>(&self, values: Vec<T>) -> Vec<OnHost<T>> {
         values.into_iter().map(|value| OnHost { host: self.host().clone(), value }).collect()
     }
@@ -100,7 +102,7 @@ impl Link {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, bodies) = mpsc::channel(64);
         self.calls.with(|calls| calls.as_mut().map(|calls| calls.insert(id, sender)));
-        self.outbox.send(call(id, method.into())).ok();
+        self.outbox.send(call(id, method)).ok();
         Pending { link: self, id, bodies, method: PhantomData }
     }
 

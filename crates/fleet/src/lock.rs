@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Group, ServiceName, ShortName};
+use cutover_spec::{Group, Revision, ServiceName, ShortName};
 use cutover_wire::agent::{Lock, LockGroup, Locked, Method, Subject, Turn, Unlock};
 use cutover_wire::{Code, Progress};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::link::Link;
-use crate::{Error, HostFailure, Partial};
+use crate::{Error, HostFailure, Partial, Place};
 
 /// How long the holder of the first host waits for a rival that started at the same moment to give way.
 const TIE_BREAK: Duration = Duration::from_secs(3);
 
 /// A host whose service is leased.
+#[derive(Clone)]
 pub struct Lease<'a> {
     pub link: &'a Link,
     pub locked: Locked,
@@ -23,6 +24,17 @@ pub struct Lease<'a> {
 }
 
 impl Lease<'_> {
+    pub fn place(&self) -> Place {
+        Place { host: self.link.host().clone(), member: self.member.clone() }
+    }
+
+    /// The same lease, for the change after the one that it has committed.
+    pub async fn renewed(&self) -> Result<Self, HostFailure> {
+        let service = self.locked.turn.service.clone();
+        let lock = Lock { service, holder: String::new(), wait: Duration::ZERO, resumes: None };
+        Ok(Self { locked: self.run(lock).await?, ..self.clone() })
+    }
+
     pub fn turn(&self) -> Turn {
         self.locked.turn.clone()
     }
@@ -47,10 +59,19 @@ impl Claim {
         links: impl IntoIterator<Item = &'a Link>,
         service: &ServiceName,
         member: Option<&ShortName>,
+        resumes: Option<&Revision>,
     ) -> Result<Vec<Lease<'a>>, Error> {
         let lock = async |link: &'a Link, wait| {
             let locked = link
-                .run(Lock { service: service.clone(), holder: self.holder.clone(), wait }, member)
+                .run(
+                    Lock {
+                        service: service.clone(),
+                        holder: self.holder.clone(),
+                        wait,
+                        resumes: resumes.cloned(),
+                    },
+                    member,
+                )
                 .await?;
             Ok(Lease { link, locked, member: member.cloned() })
         };

@@ -2,7 +2,7 @@
 
 use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Duty, Host, Listen, Revision, RuntimeKind, Service, Template};
+use cutover_spec::{Duty, Host, Listen, Redactor, Revision, RuntimeKind, Service, Template};
 use cutover_wire::agent::{Compare, Declared, Prepared, Settings, Source, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::{Action, Health, Image};
@@ -197,6 +197,10 @@ impl<'a> Release<'a> {
         Ok(first)
     }
 
+    pub fn redactor(&self) -> Redactor {
+        Redactor::new(self.template.secrets.values())
+    }
+
     pub async fn prepare(
         &self,
         rollout: &Rollout<'_>,
@@ -204,6 +208,39 @@ impl<'a> Release<'a> {
         next: u64,
         sink: &Sink,
     ) -> Result<Vec<Pick>, HostFailure> {
+        self.tell_what_it_undoes(rollout, sink);
+        let prepared = rollout.prepare(|lease| self.source(lease.link.host(), lead, None)).await?;
+        let prepared = try_join_all(self.agree_on_image(rollout, lead, prepared)).await?;
+        Ok(self.name(rollout, prepared, next, sink))
+    }
+
+    /// Moves the hosts that fail from `rollout` to `lost`. Only a replicated service may lose any.
+    pub async fn prepare_where_possible(
+        &self,
+        rollout: &mut Rollout<'_>,
+        lost: &mut Vec<HostFailure>,
+        next: u64,
+        sink: &Sink,
+    ) -> Vec<Pick> {
+        self.tell_what_it_undoes(rollout, sink);
+        let mut sift = |rollout: &mut Rollout, Partial { answers, failures }: Partial<Prepared>| {
+            rollout.leases.retain(|lease| failures.iter().all(|it| it.host != *lease.link.host()));
+            lost.extend(failures);
+            answers
+        };
+        let lead = self.service.hosts.first();
+        let calls = rollout
+            .leases
+            .iter()
+            .map(|it| rollout.prepare_one(it, self.source(it.link.host(), lead, None)));
+        let prepared = Partial::of(calls).await;
+        let prepared = sift(rollout, prepared);
+        let prepared = Partial::of(self.agree_on_image(rollout, lead, prepared)).await;
+        let prepared = sift(rollout, prepared);
+        self.name(rollout, prepared, next, sink)
+    }
+
+    fn tell_what_it_undoes(&self, rollout: &Rollout, sink: &Sink) {
         let replicas = self.service.replicas;
         if let Some(scaled) =
             rollout.before().find(|it| it.desired != it.declared && it.desired != replicas)
@@ -211,9 +248,15 @@ impl<'a> Release<'a> {
             sink(Event::CountRestored { from: scaled.desired, to: replicas });
         }
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
+    }
 
-        let prepared = rollout.prepare(|lease| self.source(lease.link.host(), lead, None)).await?;
-        let prepared = self.agree_on_image(rollout, lead, prepared).await?;
+    fn name(
+        &self,
+        rollout: &Rollout,
+        prepared: Vec<Prepared>,
+        next: u64,
+        sink: &Sink,
+    ) -> Vec<Pick> {
         let held = compared(&prepared);
         let revision = revision::name(&self.base, &held);
         if revision != self.base
@@ -221,38 +264,31 @@ impl<'a> Release<'a> {
         {
             sink(Event::Suffixed { base: self.base.clone(), revision: revision.clone() });
         }
-        Ok(Pick::all(prepared, &revision, revision::sequence(&revision, &held, next)))
+        Pick::all(prepared, &revision, revision::sequence(&revision, &held, next))
     }
 
     /// A tag may lead to different images on different hosts. All then take the first host's.
-    async fn agree_on_image(
+    fn agree_on_image(
         &self,
         rollout: &Rollout<'_>,
         lead: Option<&Host>,
         prepared: Vec<Prepared>,
-    ) -> Result<Vec<Prepared>, HostFailure> {
-        let (Some(first), Some(chosen)) =
-            (rollout.leases.first(), prepared.first().and_then(|it| it.image.clone()))
-        else {
-            return Ok(prepared);
-        };
-        let agree = async |(lease, prepared): (&Lease<'_>, Prepared)| {
-            if prepared.image.as_ref().is_some_and(|image| chosen.is_same_release(image)) {
-                return Ok(prepared);
+    ) -> Vec<impl Future<Output = Result<Prepared, HostFailure>>> {
+        let first = rollout.leases.first().map(|lease| lease.link.host());
+        let chosen = first.zip(prepared.first().and_then(|it| it.image.clone()));
+        let each = rollout.leases.iter().zip(prepared);
+        each.map(|(lease, prepared)| {
+            let is_own = |image| {
+                prepared.image.as_ref().is_some_and(|own| Image::is_same_release(image, own))
+            };
+            let other = chosen.as_ref().filter(|(_, image)| !is_own(image)).cloned();
+            async move {
+                let Some((first, image)) = other else { return Ok(prepared) };
+                let source = self.source(lease.link.host(), lead, Some(image));
+                rollout.prepare_one(lease, source).await.map_err(|failed| mismatch(failed, first))
             }
-            let again = rollout
-                .prepare_one(lease, self.source(lease.link.host(), lead, Some(chosen.clone())))
-                .await;
-            again.map_err(|failed| match failed.failure.code {
-                Code::ImageUnavailable => lease.link.blame(
-                    Failure::new(Code::ImageMismatch, format!("the tag stands for another image here than on {}", first.link.host()))
-                        .details([failed.failure.message])
-                        .hint("use a new tag for each build, or `pull: always`, or load the same image on every host"),
-                ),
-                _ => failed,
-            })
-        };
-        try_join_all(rollout.leases.iter().zip(prepared).map(agree)).await
+        })
+        .collect()
     }
 
     /// Each host's accessory is a separate one. Only a restart recreates one that exists; anything
@@ -291,4 +327,15 @@ impl<'a> Release<'a> {
         };
         try_join_all(rollout.leases.iter().map(pick)).await
     }
+}
+
+fn mismatch(failed: HostFailure, first: &Host) -> HostFailure {
+    if failed.failure.code != Code::ImageUnavailable {
+        return failed;
+    }
+    let message = format!("the tag stands for another image here than on {first}");
+    let hint =
+        "use a new tag for each build, or `pull: always`, or load the same image on every host";
+    let failure = Failure::new(Code::ImageMismatch, message).details([failed.failure.message]);
+    HostFailure::new(&failed.host, failure.hint(hint))
 }

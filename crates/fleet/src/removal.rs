@@ -43,7 +43,7 @@ async fn lease_selected<'a>(
         _ => services = [the_only(selector, services)?].into(),
     }
     for service in services {
-        leases.extend(claim.service(links, &service, None).await?);
+        leases.extend(claim.service(links, &service, None, None).await?);
     }
     Ok(leases)
 }

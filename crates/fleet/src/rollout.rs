@@ -1,7 +1,7 @@
 //! One change of one service on all its hosts: every host finishes a step before any takes the next.
 
 use cutover_plan::revision::{Held, Standing};
-use cutover_spec::{Host, Policy, Revision, ServiceName};
+use cutover_spec::{Host, Policy, Revision, ServiceName, Verify};
 use cutover_wire::agent::{Abort, Commit, Prepare, Prepared, Source, Stage, Swap};
 use cutover_wire::report::{Health, Intent, ServiceStatus};
 use futures_util::future::try_join_all;
@@ -11,7 +11,7 @@ use crate::error::listed;
 use crate::fleet::not_deployed;
 use crate::lock::Lease;
 use crate::verify::Judge;
-use crate::{Error, Event, HostFailure, Judged, Partial};
+use crate::{Error, Event, HostFailure, HostReport, Judged, Partial};
 
 /// A change that is live on all hosts.
 #[derive(Debug, Clone, Serialize)]
@@ -23,6 +23,9 @@ pub struct Rolled {
     pub hosts: Vec<HostChange>,
     /// How each verified step ended.
     pub verification: Vec<Judged>,
+    /// What became of each host, in a rollout with batches or steps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub report: Vec<HostReport>,
     /// Present where the revision is held, and not live.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview_token: Option<String>,
@@ -39,6 +42,7 @@ pub struct HostChange {
 }
 
 /// What one host has prepared, and the name that it is to run under.
+#[derive(Clone)]
 pub struct Pick {
     pub revision: Revision,
     pub sequence: u64,
@@ -55,6 +59,7 @@ impl Pick {
     }
 }
 
+#[derive(Clone)]
 pub struct Rollout<'a> {
     pub service: ServiceName,
     pub intent: Intent,
@@ -66,6 +71,19 @@ pub struct Rollout<'a> {
 impl Lease<'_> {
     pub fn current(&self) -> Option<&Held> {
         self.locked.held.iter().find(|held| held.standing == Standing::Current)
+    }
+
+    pub fn is_changed_by(&self, Pick { revision, prepared, .. }: &Pick) -> bool {
+        let before = &self.locked.status;
+        let was_stopped = before.health == Health::Stopped && prepared.replicas > 0;
+        self.current().is_none_or(|held| held.revision != *revision)
+            || before.desired != prepared.replicas
+            || (was_stopped != prepared.is_stopped && prepared.replicas > 0)
+    }
+
+    pub async fn stage(&self, pick: &Pick) -> Result<(), HostFailure> {
+        let (revision, sequence) = (pick.revision.clone(), pick.sequence);
+        self.run(Stage { turn: self.turn(), revision, sequence }).await
     }
 }
 
@@ -132,36 +150,40 @@ impl<'a> Rollout<'a> {
         self.leases.first().into_iter().for_each(|lease| (lease.link.sink)(event.clone()));
     }
 
+    /// The same change, on some of its hosts.
+    pub fn part(&self, places: &[usize]) -> Self {
+        let leases = places.iter().map(|place| self.leases[*place].clone()).collect();
+        let (service, intent) = (self.service.clone(), self.intent.clone());
+        Self { service, intent, leases, policy: self.policy.clone() }
+    }
+
+    pub fn tell_of_ended_hold(&self, picks: &[Pick]) {
+        let mut holds = self.before().filter_map(|it| it.hold.as_ref());
+        if let Some(hold) = holds.find(|hold| picks.iter().any(|it| it.revision != hold.revision)) {
+            self.tell(Event::HoldEnds { revision: hold.revision.clone() });
+        }
+    }
+
     pub async fn stage(&self, picks: &[Pick]) -> Result<(), HostFailure> {
-        let ended = self
-            .before()
-            .filter_map(|it| it.hold.as_ref())
-            .find(|hold| picks.iter().any(|it| it.revision != hold.revision));
-        ended
-            .into_iter()
-            .for_each(|hold| self.tell(Event::HoldEnds { revision: hold.revision.clone() }));
-        let stage = async |(lease, pick): (&Lease<'a>, &Pick)| {
-            lease
-                .run(Stage {
-                    turn: lease.turn(),
-                    revision: pick.revision.clone(),
-                    sequence: pick.sequence,
-                })
-                .await
-        };
-        try_join_all(self.leases.iter().zip(picks).map(stage)).await.map(drop)
+        self.tell_of_ended_hold(picks);
+        try_join_all(self.leases.iter().zip(picks).map(|(lease, pick)| lease.stage(pick)))
+            .await
+            .map(drop)
     }
 
     /// Gates on all hosts, verifies, and gives the traffic, for as long as the leases last.
     pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<Judged>, Error> {
         self.stage(picks).await?;
-        let judging = self.policy.as_ref().and_then(|policy| Some((policy, policy.verify?)));
-        match judging
-            .filter(|_| self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0))
-        {
+        match self.judged_by(picks) {
             Some((policy, verify)) => Judge::swap(self, policy, verify, picks).await,
             None => Ok(self.swap().await.map(|()| Vec::new())?),
         }
+    }
+
+    /// None unless a new revision is to run, and to be verified.
+    pub fn judged_by(&self, picks: &[Pick]) -> Option<(&Policy, Verify)> {
+        let is_new = self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0);
+        self.policy.as_ref().filter(|_| is_new).and_then(|policy| Some((policy, policy.verify?)))
     }
 
     /// Whether any host gets a revision that it does not run.
@@ -180,9 +202,12 @@ impl<'a> Rollout<'a> {
     }
 
     pub async fn commit(&self, picks: &[Pick]) -> Result<Rolled, Error> {
-        let commits =
-            Partial::of(self.leases.iter().map(|lease| lease.run(Commit { turn: lease.turn() })))
-                .await;
+        let commits = Partial::of(
+            self.leases
+                .iter()
+                .map(|lease| lease.run(Commit { turn: lease.turn(), awaits_drain: false })),
+        )
+        .await;
         if commits.failures.is_empty() {
             return Ok(self.outcome(picks));
         }
@@ -205,13 +230,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn changes(&self, picks: &[Pick]) -> bool {
-        self.leases.iter().zip(picks).any(|(lease, Pick { revision, prepared, .. })| {
-            let before = &lease.locked.status;
-            let was_stopped = before.health == Health::Stopped && prepared.replicas > 0;
-            lease.current().is_none_or(|held| held.revision != *revision)
-                || before.desired != prepared.replicas
-                || (was_stopped != prepared.is_stopped && prepared.replicas > 0)
-        })
+        self.leases.iter().zip(picks).any(|(lease, pick)| lease.is_changed_by(pick))
     }
 
     pub fn outcome(&self, picks: &[Pick]) -> Rolled {
@@ -229,6 +248,7 @@ impl<'a> Rollout<'a> {
             changed: self.changes(picks),
             hosts: hosts.collect(),
             verification: Vec::new(),
+            report: Vec::new(),
             preview_token: None,
             declared: self.before().map(|status| status.declared).max().unwrap_or(0),
         }

@@ -8,15 +8,18 @@ use cutover_plan::tally::Tally;
 use cutover_plan::verdict::{Fault, Figures, Verdict, judge};
 use cutover_spec::{Policy, Revision, Share, Verify};
 use cutover_wire::agent::{Measure, Shift, Split};
+use cutover_wire::report::ServiceStatus;
 use cutover_wire::{Code, Failure};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 use tokio::time::Instant;
 
+use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
 use crate::{Error, Event};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
 /// How many requests may fail between two looks, over all hosts, before the proxies stop sending more.
 const FUSE: u32 = 18;
 /// A revision that looks bad with all the traffic shares it with the old one, to tell whose fault it is.
@@ -66,8 +69,13 @@ fn is_condemned(verdict: Verdict) -> bool {
     matches!(verdict, Verdict::Condemned(_))
 }
 
+fn largest(picks: &[Pick]) -> Option<&Pick> {
+    picks.iter().max_by_key(|pick| pick.prepared.replicas)
+}
+
 pub struct Judge<'a> {
     rollout: &'a Rollout<'a>,
+    witnesses: &'a [Lease<'a>],
     verify: Verify,
     revision: &'a Revision,
     is_proxied: bool,
@@ -86,27 +94,48 @@ impl<'a> Judge<'a> {
         verify: Verify,
         picks: &'a [Pick],
     ) -> Result<Vec<Judged>, Error> {
-        let Some(pick) = picks.iter().max_by_key(|pick| pick.prepared.replicas) else {
-            return Ok(Vec::new());
-        };
-        let (revision, is_proxied) = (&pick.revision, pick.prepared.is_proxied);
-        let readings = vec![BTreeMap::new(); picks.len()];
-        let mut judge = Self {
+        let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
+        let is_old =
+            |it: &ServiceStatus| it.live > 0 && it.revision.as_ref() != Some(&pick.revision);
+        let has_old = pick.prepared.is_proxied && rollout.before().any(is_old);
+        let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
+        Self::new(rollout, verify, pick, &[]).decide(&shares).await
+    }
+
+    /// Judges hosts that have swapped. `witnesses` still run the old revision, and give its figures.
+    pub async fn after_swap(
+        rollout: &'a Rollout<'a>,
+        verify: Verify,
+        picks: &'a [Pick],
+        witnesses: &'a [Lease<'a>],
+    ) -> Result<Vec<Judged>, Error> {
+        let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
+        Self::new(rollout, verify, pick, witnesses).decide(&[]).await
+    }
+
+    fn new(
+        rollout: &'a Rollout<'a>,
+        verify: Verify,
+        pick: &'a Pick,
+        witnesses: &'a [Lease<'a>],
+    ) -> Self {
+        Self {
             rollout,
+            witnesses,
             verify,
-            revision,
-            is_proxied,
-            readings,
+            revision: &pick.revision,
+            is_proxied: pick.prepared.is_proxied,
+            readings: vec![BTreeMap::new(); rollout.leases.len() + witnesses.len()],
             new: Tally::default(),
             old: Tally::default(),
             steps: Vec::new(),
-        };
-        let has_old = is_proxied
-            && rollout.before().any(|it| it.live > 0 && it.revision.as_ref() != Some(revision));
-        let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
-        match judge.run(&shares).await {
-            Ok(()) => Ok(judge.steps),
-            Err(error) => Err(Error { verification: judge.steps, ..error }),
+        }
+    }
+
+    async fn decide(mut self, shares: &[Share]) -> Result<Vec<Judged>, Error> {
+        match self.run(shares).await {
+            Ok(()) => Ok(self.steps),
+            Err(error) => Err(Error { verification: self.steps, ..error }),
         }
     }
 
@@ -188,10 +217,17 @@ impl<'a> Judge<'a> {
 
     /// Adds what each host has seen since the last look. It fails where a new replica has.
     async fn look(&mut self) -> Result<(), Error> {
-        let readings = try_join_all(
-            self.rollout.leases.iter().map(|lease| lease.link.ask(Measure { turn: lease.turn() })),
-        )
-        .await?;
+        let measure = |lease: &'a Lease<'a>| lease.link.ask(Measure { turn: lease.turn() });
+        // A witness that is silent or lost only makes the old revision's figures fewer.
+        let testify = async |lease| {
+            let reading = tokio::time::timeout(WITNESS_PATIENCE, measure(lease)).await;
+            reading.ok().and_then(Result::ok).unwrap_or_default()
+        };
+        let (readings, testimonies) = tokio::join!(
+            try_join_all(self.rollout.leases.iter().map(measure)),
+            join_all(self.witnesses.iter().map(testify))
+        );
+        let readings = [readings?, testimonies].concat();
         self.new.waiting.clear();
         self.old.waiting.clear();
         for (now, before) in readings.iter().zip(&self.readings) {

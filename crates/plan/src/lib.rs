@@ -2,6 +2,7 @@
 //! actions and the reasons for waiting out. It does no I/O and remembers nothing.
 
 mod backoff;
+pub mod batches;
 mod desired;
 mod gate;
 mod headcount;

@@ -1,5 +1,7 @@
 //! Reads cutover's files into one validated model.
 
+mod balancer;
+mod course;
 mod deploy;
 mod differences;
 mod dotenv;
@@ -7,32 +9,40 @@ mod excerpt;
 mod group;
 mod host;
 mod image;
+mod inventory;
 mod load;
 mod names;
 mod policy;
 mod problem;
+mod redact;
 mod schedule;
 mod secret;
 mod selector;
 mod service;
 mod source;
+mod step;
 mod template;
 mod tls;
 mod units;
 mod yaml;
 
+pub use balancer::{Balancer, Haproxy, Probe};
+pub use course::{Batching, Course, OnFailure, Strategy, Tolerance};
 pub use deploy::parse_hosts;
 pub use group::{GroupFile, MAX_MEMBERS, Member};
-pub use host::{Host, Ssh};
+pub use host::{Host, Login, Ssh};
 pub use image::{ImageRef, Pull};
+pub use inventory::Inventory;
 pub use load::{File, Loaded, LoadedGroup, Options, Purpose, load, load_any, load_group};
 pub use names::{Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
 pub use policy::{Amount, Policy, Share, Verify};
 pub use problem::{Problem, Problems};
+pub use redact::Redactor;
 pub use schedule::Schedule;
 pub use secret::{Secret, SecretSource};
 pub use selector::Selector;
 pub use service::{Backup, MAX_HOSTS, MAX_REPLICAS, Membership, RevisionSource, Service};
+pub use step::{Awaited, Deed, Hook, HttpBody, HttpCall, Step, Steps};
 pub use template::{
     Check, Duty, Health, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
     Signal, Stop, Template,

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Policy, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template};
+use crate::{
+    Course, Host, Policy, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template,
+};
 
 /// The most hosts that one file may list.
 pub const MAX_HOSTS: usize = 1000;
@@ -30,6 +32,7 @@ pub struct Service {
     /// How many earlier revisions stay on a host for rollback.
     pub keep: u32,
     pub policy: Policy,
+    pub course: Course,
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
     pub template: Template,
     pub secret_sources: BTreeMap<String, SecretSource>,
@@ -41,11 +44,7 @@ pub struct Service {
 impl Service {
     /// Whether two entries of `hosts` mean one machine, whoever logs in there.
     pub fn is_same_host(&self, one: &Host, other: &Host) -> bool {
-        let port = |host: &Host| match host {
-            Host::Remote { port, .. } => Some(port.or(self.ssh.port).unwrap_or(22)),
-            Host::Local => None,
-        };
-        (one.name(), port(one)) == (other.name(), port(other))
+        self.ssh.machine(one) == self.ssh.machine(other)
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use crate::excerpt::{Excerpt, showable_lines};
+use crate::problem::Report;
 use crate::{Invalid, Problem};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -52,6 +53,20 @@ impl Source {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         let folder = parent.unwrap_or(Path::new(".")).canonicalize().map_err(failed)?;
         Ok(Self { path: path.to_owned(), folder, text, showable: OnceCell::new() })
+    }
+
+    /// For a file that no other file names.
+    pub fn read_or_report(path: &Path, report: &Report) -> Option<Self> {
+        let problem = |unreadable| match unreadable {
+            Unreadable::Content(problem) => *problem,
+            Unreadable::Path(it) => Problem::new(path, format!("the file {}", it.problem), it.mend),
+        };
+        Self::read(path).map_err(|unreadable| report.error(|| problem(unreadable))).ok()
+    }
+
+    /// The same file, with no line that a problem may show.
+    pub fn hidden(self) -> Self {
+        Self { showable: OnceCell::from(Vec::new()), ..self }
     }
 
     /// The same file with the other lines left empty.

@@ -20,7 +20,7 @@ mod terminal;
 mod wait;
 
 pub use artifacts::Artifacts;
-pub use fleet::{Fleet, Host, Nameserver};
+pub use fleet::{Fleet, Haproxy, Host, Nameserver};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Load, Report};
 pub use local::{FreePort, Local};

@@ -1,7 +1,6 @@
 //! What the CLI says to an agent.
 //!
-//! Calls on one connection run side by side. Each is answered by any number of items, then by its
-//! result. A change is `Lock`, `Prepare`, `Stage`, any `Shift`s, `Swap`, then `Commit` or `Abort`.
+//! A change is `Lock`, `Prepare`, `Stage`, any `Shift`s, `Swap`, then `Commit` or `Abort`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,67 +12,14 @@ use cutover_spec::{
     Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share, Template,
 };
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::Failure;
+use crate::call::methods;
+pub use crate::call::{Answer, Body, Call, Method, PING_INTERVAL, SILENCE_LIMIT};
 use crate::console::{Chunk, Input, Job, Size};
 use crate::report::{Entry, Happening, Image, Intent, LogLine, ServiceStatus, Usage};
-
-/// How often the CLI shows that it is there.
-pub const PING_INTERVAL: Duration = Duration::from_secs(4);
-/// After this long without a message, either end takes the other for gone. That ends its leases.
-pub const SILENCE_LIMIT: Duration = Duration::from_secs(20);
-
-/// The request stays a `Value`, so that one of a later release is refused and ends no connection.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Call {
-    pub id: u64,
-    pub request: Value,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Answer {
-    pub id: u64,
-    pub body: Body,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Body {
-    Item(Value),
-    Done(Result<Value, Failure>),
-}
-
-/// A request, with the types of what comes back.
-pub trait Method: Into<Request> {
-    type Item: Serialize + DeserializeOwned;
-    type Reply: Serialize + DeserializeOwned;
-}
-
-macro_rules! methods {
-    ($($method:ident: $item:ty => $reply:ty,)*) => {
-        #[derive(Debug, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        pub enum Request {
-            $($method(Box<$method>),)*
-        }
-
-        $(
-            impl From<$method> for Request {
-                fn from(method: $method) -> Self {
-                    Self::$method(Box::new(method))
-                }
-            }
-
-            impl Method for $method {
-                type Item = $item;
-                type Reply = $reply;
-            }
-        )*
-    };
-}
+use crate::runner::{Line, Output};
 
 methods! {
     Ping: () => Greeting,
@@ -92,6 +38,9 @@ methods! {
     Lock: crate::Progress => Locked,
     Unlock: () => (),
     Prepare: crate::Progress => Prepared,
+    Exec: Line => Executed,
+    Join: Line => (),
+    Withdraw: () => (),
     Stage: crate::Progress => (),
     Shift: crate::Progress => (),
     Measure: () => BTreeMap<Revision, Tally>,
@@ -201,6 +150,8 @@ pub struct Lock {
     pub service: ServiceName,
     pub holder: String,
     pub wait: Duration,
+    /// A step that outlived its command holds the lock too, against all but a deploy of its revision.
+    pub resumes: Option<Revision>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -258,6 +209,8 @@ pub enum Source {
     Restarted,
     /// The revision that is held.
     Held,
+    /// What ran before the last commit of this lease, exactly.
+    Previous,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -295,6 +248,41 @@ pub struct Prepared {
     pub budget: Budget,
     /// The names of the secrets that a kept revision has otherwise than the running one.
     pub differing_secrets: Vec<String>,
+}
+
+/// Runs a one-off copy of what was prepared, or else of the running revision, after any other has
+/// ended. It runs to its end whatever becomes of the lease.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exec {
+    pub turn: Turn,
+    pub revision: Revision,
+    pub step: String,
+    pub command: Vec<String>,
+    /// Added to the revision's own variables.
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+    /// A success is recorded, and stands for every later call with this spec, step and command.
+    pub is_once: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Executed {
+    pub output: Output,
+    /// When it ran, if that was for an earlier call.
+    pub earlier: Option<Timestamp>,
+}
+
+/// Waits for the step that an earlier command left running, and fails if that does.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Join {
+    pub turn: Turn,
+}
+
+/// Makes the service's readiness URL fail until the lease ends, or pass again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Withdraw {
+    pub turn: Turn,
+    pub is_withdrawn: bool,
 }
 
 /// Starts what was prepared, under the name that all hosts share, and answers once it has passed the
@@ -370,6 +358,8 @@ pub struct Swap {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub turn: Turn,
+    /// Waits until they have gone.
+    pub awaits_drain: bool,
 }
 
 /// Gives the change up, and answers once the committed revision has the traffic again.

@@ -57,6 +57,10 @@ pub enum Access {
     Upgrade,
     /// Removes everything but volumes.
     Reset,
+    /// Needs no agent or engine: the stream belongs to a runner.
+    Steps,
+    /// Like `Steps` where cutover has been before, and uploads nothing elsewhere.
+    Debts,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod bridge;
+pub mod call;
 pub mod console;
 mod failure;
 pub mod gateway;
@@ -11,6 +12,7 @@ pub mod lines;
 mod progress;
 pub mod proxy;
 pub mod report;
+pub mod runner;
 
 pub use failure::{Code, Failure};
 pub use progress::Progress;

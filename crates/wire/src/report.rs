@@ -39,6 +39,10 @@ pub struct ServiceStatus {
     pub last_run: Option<String>,
     /// A rollback was committed, and its command did not live to say so.
     pub has_untold_rollback: bool,
+    /// The name of an `exec` step that runs.
+    pub running_step: Option<String>,
+    /// Its readiness URL fails, for its turn in a rollout.
+    pub is_withdrawn: bool,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
     /// The keys in which an accessory's file differs from it. The CLI fills this in.

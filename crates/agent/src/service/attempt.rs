@@ -62,6 +62,12 @@ impl Attempt {
         match ledger.current() {
             // It is the same spec, and would only crowd out a revision that is worth keeping.
             _ if self.intent.action == Action::Restart => Standing::Abandoned,
+            Some(current)
+                if self.release.sequence == current.sequence
+                    && self.release.has_same_spec(current) =>
+            {
+                Standing::Abandoned
+            }
             Some(current) if self.release.sequence < current.sequence => Standing::RolledBack,
             _ => Standing::Kept,
         }

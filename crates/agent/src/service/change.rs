@@ -6,7 +6,7 @@ use cutover_plan::revision::Standing;
 use cutover_plan::{Gate, Stage};
 use cutover_runtime::Report;
 use cutover_spec::Revision;
-use cutover_wire::agent::{self, Abort, Turn};
+use cutover_wire::agent::{self, Abort, Commit, Turn};
 use cutover_wire::report::{Action, Entry, Outcome};
 use cutover_wire::{Code, Failure, Progress};
 
@@ -154,7 +154,7 @@ impl Service {
             let attempt = picture.attempt()?;
             (picture.goal(&attempt.release), attempt.patience(&picture.ledger))
         };
-        let is_gradual = was == Stage::Gating && !goal.budget.keeps_all(goal.count);
+        let is_gradual = !goal.budget.keeps_all(goal.count);
         let mut told = 0;
         let swapped = self.until(
             if is_gradual { each * goal.count.max(1) } else { SWAP_TIMEOUT },
@@ -190,8 +190,8 @@ impl Service {
         })
     }
 
-    pub async fn commit(&self, turn: &Turn, report: Report<'_>) -> Result<(), Failure> {
-        let mut last_drain = LAST_DRAIN;
+    pub async fn commit(&self, call: &Commit, report: Report<'_>) -> Result<(), Failure> {
+        let (turn, mut last_drain) = (&call.turn, LAST_DRAIN);
         let had_old = self.amend(|picture| {
             if picture.attempt.is_none() && picture.ledger.generation == turn.generation {
                 return Ok(false);
@@ -227,13 +227,15 @@ impl Service {
                     attempt.settings.clone(),
                     attempt.standing_left(&picture.ledger),
                 );
+                let previous =
+                    picture.ledger.current().cloned().zip(Some(picture.ledger.settings.clone()));
                 picture.write(|ledger| {
                     (ledger.settings, ledger.standby) = (settings, standby);
                     ledger.commit(release, left);
                     ledger.record(entry.clone());
                 })?;
                 picture.announce(&entry);
-                picture.is_untidy = true;
+                (picture.previous, picture.is_untidy) = (previous, true);
             }
             picture.has_untold_rollback = picture
                 .attempt
@@ -244,6 +246,9 @@ impl Service {
         })?;
         if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
             return self.halted(report).await;
+        }
+        if call.awaits_drain {
+            last_drain = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
         }
         let leaving = self.leaving_after(last_drain).await;
         let mut picture = self.look();
@@ -303,6 +308,7 @@ impl Service {
             picture.end_attempt(Outcome::Failed, call.reason);
             Ok::<_, Failure>(live)
         })?;
+        self.cancel_step().await;
         match live {
             Some(live) => self.went_back(live, report).await,
             None => Ok(()),
@@ -347,7 +353,8 @@ impl Service {
         self.amend(|picture| {
             picture.end_attempt(Outcome::Interrupted, String::new());
             picture.pardon();
-            picture.is_paused = false;
+            (picture.is_paused, picture.is_withdrawn) = (false, false);
+            picture.is_untidy |= picture.previous.take().is_some();
         });
     }
 }

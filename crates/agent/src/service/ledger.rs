@@ -3,13 +3,16 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use cutover_home::store::Stored;
 use cutover_plan::revision::Standing;
 use cutover_runtime::{Kind, Launch};
 use cutover_spec::{ReplicaName, Revision, ServiceName, Template};
+use cutover_wire::Failure;
 use cutover_wire::agent::Settings;
 use cutover_wire::report::{Entry, Image, Intent, Outcome};
+use cutover_wire::runner::Output;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +29,8 @@ pub struct Ledger {
     pub is_restoring: bool,
     pub hold: Option<Hold>,
     pub standby: Option<Standby>,
+    /// Of the latest spec that ran any. Only the last can be running.
+    pub steps: Vec<StepRun>,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
@@ -46,6 +51,25 @@ pub struct Hold {
 pub struct Standby {
     pub revision: Revision,
     pub until: Timestamp,
+}
+
+/// One run of an `exec` step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StepRun {
+    pub name: String,
+    pub command: Vec<String>,
+    pub release: Release,
+    pub is_once: bool,
+    pub started: Timestamp,
+    pub timeout: Duration,
+    /// None while it runs.
+    pub ending: Option<Result<Output, Failure>>,
+}
+
+impl StepRun {
+    pub fn is_of(&self, release: &Release) -> bool {
+        self.release.base == release.base && self.release.has_same_spec(release)
+    }
 }
 
 /// A revision, with all that is needed to run it again.
@@ -132,6 +156,7 @@ impl Ledger {
     /// Makes a release the current one. The one before it is left in `standing`.
     pub fn commit(&mut self, release: Release, standing: Standing) {
         (self.generation, self.hold) = (self.generation + 1, None);
+        self.steps.retain(|run| run.ending.is_none() || run.is_of(&release));
         self.releases.retain(|held| held.revision != release.revision);
         self.restand(|held| held.standing == Standing::Current, standing);
         self.releases.push(Release { standing: Standing::Current, ..release });
@@ -149,6 +174,7 @@ impl Ledger {
         self.generation += 1;
         self.restand(|_| true, Standing::Abandoned);
         self.history.clear();
+        self.steps.retain(|run| run.ending.is_none());
         (self.is_restoring, self.hold, self.standby) = (false, None, None);
     }
 

@@ -19,6 +19,7 @@ mod replace;
 mod routing;
 mod schedule;
 mod status;
+mod step;
 mod tidy;
 mod tracked;
 mod trial;
@@ -35,7 +36,7 @@ use cutover_wire::report::LogLine;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::Instant;
 
 use self::picture::Picture;
@@ -66,6 +67,11 @@ pub struct Service {
     passes: watch::Sender<()>,
     /// Keeps the release of images from overtaking the pin of a new one.
     images: tokio::sync::Mutex<()>,
+    /// Held by a call for as long as its step runs.
+    step_turn: tokio::sync::Mutex<()>,
+    /// Keeps the removal of one step from overtaking the start of the next.
+    step_files: tokio::sync::Mutex<()>,
+    step_lines: broadcast::Sender<String>,
 }
 
 impl Service {
@@ -84,6 +90,9 @@ impl Service {
             changed: Notify::new(),
             passes: watch::Sender::new(()),
             images: tokio::sync::Mutex::new(()),
+            step_turn: tokio::sync::Mutex::new(()),
+            step_files: tokio::sync::Mutex::new(()),
+            step_lines: broadcast::Sender::new(256),
         })
     }
 

@@ -99,7 +99,9 @@ impl Service {
                 Life::Running { started, .. } => (started, None),
                 Life::Exited(exit) => (Timestamp::now(), Some(exit)),
             };
-            picture.job.get_or_insert(Job { started, revision, exit });
+            if *name == self.job_name() {
+                picture.job.get_or_insert(Job { started, revision, exit });
+            }
             return;
         }
         let Some(Instance { revision, index, life, .. }) = instance else {

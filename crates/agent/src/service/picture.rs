@@ -20,7 +20,7 @@ use super::ledger::{Hold, Ledger, Release, Standby};
 use super::schedule::Job;
 use super::tracked::Tracked;
 use crate::journal::{Journal, Kind};
-use crate::redact::Redactor;
+use cutover_spec::Redactor;
 
 pub struct Picture {
     pub name: ServiceName,
@@ -32,6 +32,10 @@ pub struct Picture {
     /// The budgets of a change that was given up, until its replicas have gone.
     pub return_policy: Option<Policy>,
     pub has_untold_rollback: bool,
+    /// What the last commit replaced, for as long as its lease lasts.
+    pub previous: Option<(Release, Settings)>,
+    /// Its readiness URL fails for as long as a lease lasts.
+    pub is_withdrawn: bool,
     /// Stopped for as long as a lease lasts.
     pub is_paused: bool,
     pub is_settling: bool,
@@ -97,6 +101,8 @@ impl Picture {
             sent_route: None,
             inherited_route: None,
             has_untold_rollback: false,
+            previous: None,
+            is_withdrawn: false,
             route_failure: None,
             runtime_failure: None,
             is_planned: false,
@@ -356,8 +362,12 @@ impl Picture {
     }
 
     pub fn redactor(&self) -> Redactor {
-        let releases =
-            self.ledger.releases.iter().chain(self.attempt.as_ref().map(|it| &it.release));
+        let releases = self
+            .ledger
+            .releases
+            .iter()
+            .chain(self.attempt.as_ref().map(|it| &it.release))
+            .chain(self.ledger.steps.iter().map(|run| &run.release));
         Redactor::new(releases.flat_map(|release| release.template.secrets.values()))
     }
 }

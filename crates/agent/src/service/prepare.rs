@@ -12,11 +12,16 @@ use cutover_wire::{Code, Failure};
 
 use super::Service;
 use super::attempt::{Attempt, Phase};
+use super::change::out_of_order;
 use super::ledger::{Ledger, Release};
 use super::picture::{Custody, Picture};
 use super::routing::empty_route;
 
 impl Picture {
+    fn previous(&self) -> Result<&(Release, Settings), Failure> {
+        self.previous.as_ref().ok_or_else(out_of_order)
+    }
+
     pub fn check_turn(&self, turn: &Turn) -> Result<(), Failure> {
         if let Custody::Unreadable(failure) = &self.custody {
             return Err(failure.clone());
@@ -72,9 +77,10 @@ impl Service {
                 Source::Held => {
                     ledger.hold.as_ref().map_or(&ledger.settings, |hold| &hold.settings).clone()
                 }
+                Source::Previous => picture.previous()?.1.clone(),
                 _ => ledger.settings.clone(),
             };
-            let (mut release, wish, differing) = self.resolve(ledger, call.source)?;
+            let (mut release, wish, differing) = self.resolve(&picture, call.source)?;
             self.fit_count(&mut release, &settings, call.intent.action)?;
             let live_before = picture.serving().count() as u32;
             picture.attempt = Some(Attempt {
@@ -161,9 +167,10 @@ impl Service {
     /// The release that a source stands for, the image to get, and the secrets that differ.
     pub(super) fn resolve(
         &self,
-        ledger: &Ledger,
+        picture: &Picture,
         source: Source,
     ) -> Result<(Release, Option<ImageWish>, Vec<String>), Failure> {
+        let ledger = &picture.ledger;
         let current = || ledger.current().ok_or_else(|| self.not_deployed());
         Ok(match source {
             Source::File(declared) => {
@@ -197,6 +204,7 @@ impl Service {
                 })?;
                 (hold.release.clone(), None, Vec::new())
             }
+            Source::Previous => (picture.previous()?.0.clone(), None, Vec::new()),
             Source::Restarted => {
                 (Release { is_stopped: false, ..current()?.clone() }, None, Vec::new())
             }

@@ -28,7 +28,7 @@ impl Service {
             }
         }
         let picture = self.look();
-        let (release, ..) = self.resolve(&picture.ledger, Source::File(Box::new(declared)))?;
+        let (release, ..) = self.resolve(&picture, Source::File(Box::new(declared)))?;
         let release = Release { image, ..release };
         let current = picture.ledger.current();
         Ok(Previewed {

@@ -28,6 +28,7 @@ impl Service {
     pub fn start(self: &Arc<Self>, needs: Vec<Arc<Service>>) {
         let service = self.clone();
         tokio::spawn(self.clone().keep_schedule());
+        self.resume_step();
         tokio::spawn(async move {
             join_all(needs.iter().map(|need| need.comes_up())).await;
             loop {

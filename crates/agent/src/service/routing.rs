@@ -56,6 +56,7 @@ impl Picture {
             targets: self.targets(&plan.route, release),
             hold: involved.into_iter().flatten().map(hold_of).max().unwrap_or_default(),
             trial,
+            is_withdrawn: self.is_withdrawn,
             ..empty_route(&self.name, release.template.proxy.as_ref()?)
         })
     }
@@ -63,7 +64,7 @@ impl Picture {
     /// What is left of the inherited route: the targets that still run at that very address, and that
     /// no ledger speaks for.
     pub fn surviving_route(&self) -> Option<Route> {
-        let mut route = Route { trial: None, ..self.inherited_route.clone()? };
+        let mut route = Route { trial: None, is_withdrawn: false, ..self.inherited_route.clone()? };
         route.targets.retain(|target| {
             let address = self.replicas.get(&target.name).and_then(|tracked| tracked.address);
             address.is_some_and(|it| it.socket(target.address.port()) == target.address)
@@ -107,10 +108,12 @@ impl Picture {
         let releases: Vec<_> = (self.ledger.releases.iter())
             .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
             .chain(incoming.as_ref().map(|incoming| incoming.release))
+            .chain(self.running_step().map(|run| &run.release))
             .filter(|it| it.template.runtime == RuntimeKind::Docker)
             .collect();
-        let mut names =
-            incoming.map_or(&self.ledger.settings, |it| it.settings).membership.declared.clone();
+        let prepared = self.running_step().and(self.attempt.as_ref()).map(|it| &it.settings);
+        let settings = incoming.map(|it| it.settings).or(prepared).unwrap_or(&self.ledger.settings);
+        let mut names = settings.membership.declared.clone();
         names.insert(self.name.service.clone());
         let ports =
             releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();

@@ -70,7 +70,7 @@ impl Service {
         let mut is_running = runs || (exists && self.job_was_running());
         let mut due: Option<(Schedule, Timestamp)> = None;
         loop {
-            if is_running && let Some(exit) = self.job_exit().await {
+            if is_running && let Some(exit) = self.exit_of(&self.job_name()).await {
                 is_running = false;
                 self.amend(|picture| picture.job.iter_mut().for_each(|job| job.exit = Some(exit)));
                 self.report_job(exit).await;
@@ -120,8 +120,8 @@ impl Service {
     }
 
     /// None while it runs, or the runtime does not say.
-    async fn job_exit(&self) -> Option<Exit> {
-        match self.around.runtime.inspect(&self.job_name()).await.ok()?.map(|job| job.life) {
+    pub(super) async fn exit_of(&self, job: &ReplicaName) -> Option<Exit> {
+        match self.around.runtime.inspect(job).await.ok()?.map(|job| job.life) {
             Some(Life::Running { .. }) => None,
             Some(Life::Exited(exit)) => Some(exit),
             None => Some(Exit::default()),

@@ -6,7 +6,7 @@ use cutover_wire::report::{Entry, Health, HoldStatus, ReplicaState, ReplicaStatu
 use jiff::Timestamp;
 
 use super::Service;
-use super::ledger::Hold;
+use super::ledger::{Hold, StepRun};
 use super::picture::{Custody, Picture};
 use super::schedule::Job;
 use super::tracked::Tracked;
@@ -23,6 +23,7 @@ impl Service {
             || picture.ledger.current().is_some()
             || picture.attempt.is_some()
             || picture.ledger.hold.is_some()
+            || picture.running_step().is_some()
             || picture.replicas.values().any(|tracked| is_shown(&tracked))
     }
 
@@ -63,7 +64,9 @@ impl Service {
                 _ if live < desired || is_looping || trouble.is_some() => Health::Degraded,
                 _ => Health::Healthy,
             },
-            locked_by: None,
+            locked_by: picture.running_step().map(StepRun::holder),
+            running_step: picture.running_step().map(|run| run.name.clone()),
+            is_withdrawn: picture.is_withdrawn,
             differences: Vec::new(),
             kept: picture.ledger.kept().iter().map(|release| release.revision.clone()).collect(),
             replicas: replicas

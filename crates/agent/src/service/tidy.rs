@@ -20,18 +20,25 @@ impl Service {
             }
             let mut in_use = picture.revisions_in_use();
             in_use.extend(picture.ledger.hold.as_ref().map(|hold| hold.release.revision.clone()));
+            in_use.extend(picture.previous.as_ref().map(|(release, _)| release.revision.clone()));
             let is_needed =
                 |it: &Release| it.standing != Standing::Abandoned || in_use.contains(&it.revision);
             if !picture.ledger.releases.iter().all(is_needed) {
                 picture.write(|ledger| ledger.releases.retain(is_needed))?;
             }
-            picture.ledger.releases.iter().filter_map(|release| release.image.clone()).collect()
+            let releases = picture
+                .ledger
+                .releases
+                .iter()
+                .chain(picture.running_step().map(|run| &run.release));
+            releases.filter_map(|release| release.image.clone()).collect()
         };
         let removed = self.around.runtime.release_images(&self.name, &kept).await?;
 
         let mut picture = self.look();
         let is_deleted = picture.ledger.releases.is_empty() && picture.ledger.history.is_empty();
         if is_deleted
+            && picture.ledger.steps.is_empty()
             && picture.replicas.is_empty()
             && picture.sent_route == Some(None)
             && picture.sent_listing == Some(None)

@@ -29,6 +29,11 @@ impl Service {
         Ok(())
     }
 
+    pub async fn withdraw(&self, is_withdrawn: bool) -> Result<(), Failure> {
+        self.amend(|picture| picture.is_withdrawn = is_withdrawn);
+        self.routed().await
+    }
+
     /// Waits until the proxy has the route that is now desired.
     async fn routed(&self) -> Result<(), Failure> {
         let routed =
@@ -46,7 +51,8 @@ impl Service {
             let mut picture = self.look();
             picture.check_turn(turn)?;
             picture.attempt()?;
-            picture.attempt.iter_mut().for_each(|attempt| attempt.is_judged = true);
+            let is_staged = picture.is_staged();
+            picture.attempt.iter_mut().for_each(|attempt| attempt.is_judged = is_staged);
         }
         Ok(self.around.proxies.tallies(&self.name).await)
     }

@@ -1,6 +1,6 @@
 //! What `ssh` and a host's shell meant by their last words.
 
-use cutover_spec::Host;
+use cutover_spec::{Host, Login, Ssh};
 use cutover_wire::{Code, Failure};
 
 /// A server with too many logins under way drops new ones before it has said anything.
@@ -42,17 +42,19 @@ fn last_lines(said: &str) -> Vec<String> {
     lines[lines.len().saturating_sub(4)..].to_vec()
 }
 
-pub fn of_login(host: &Host, said: &str) -> Failure {
-    let by_hand = match host {
-        Host::Remote { name, port, user } => {
-            let port = port.map(|port| format!("-p {port} ")).unwrap_or_default();
-            format!(
-                "`ssh {port}{}{name}`",
-                user.as_ref().map(|user| format!("{user}@")).unwrap_or_default()
-            )
-        }
-        Host::Local => return of_upload(said),
-    };
+/// The options are only mentioned, since a `ProxyCommand` may hold a password.
+fn by_hand(Login { address, user, port, identity, options }: Login) -> String {
+    let port = port.map(|port| format!("-p {port} ")).unwrap_or_default();
+    let key = identity.map(|path| format!("-i {} ", shell_words::quote(&path.to_string_lossy())));
+    let user = user.map(|user| format!("{user}@")).unwrap_or_default();
+    let more = if options.is_empty() { "" } else { " (with your SSH options)" };
+    format!("`ssh {port}{}{user}{address}`{more}", key.unwrap_or_default())
+}
+
+pub fn of_login(host: &Host, ssh: &Ssh, said: &str) -> Failure {
+    let Some(by_hand) = ssh.login(host).map(by_hand) else { return of_upload(said) };
+    let key =
+        if ssh.listed(host).is_some() { "ansible_ssh_private_key_file" } else { "ssh.identity" };
     let Some((code, what, line)) = known_cause(said) else {
         return Failure::new(Code::SshUnreachable, "no shell could be started on the host")
             .details(last_lines(said))
@@ -62,9 +64,9 @@ pub fn of_login(host: &Host, said: &str) -> Failure {
         Code::SshHostKey => {
             format!("check the key's fingerprint and accept it once, with {by_hand}")
         }
-        Code::SshAuth => format!(
-            "check the user and the key (`ssh.identity`, `ssh-add -l`) until {by_hand} works"
-        ),
+        Code::SshAuth => {
+            format!("check the user and the key (`{key}`, `ssh-add -l`) until {by_hand} works")
+        }
         _ => format!(
             "check the name, the port and the firewall, and that sshd runs, until {by_hand} works"
         ),
@@ -90,7 +92,7 @@ mod tests {
             ("ssh: connect to host h1 port 22: Connection refused", Code::SshUnreachable),
             ("No ED25519 host key is known\nHost key verification failed.", Code::SshHostKey),
         ] {
-            assert_eq!(of_login(&host, said).code, code, "{said}");
+            assert_eq!(of_login(&host, &Ssh::default(), said).code, code, "{said}");
         }
         assert_eq!(
             of_upload("head: error writing 'standard output': No space left on device").code,

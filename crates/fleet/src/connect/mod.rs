@@ -61,8 +61,7 @@ impl Connector {
     ) -> Result<Option<Connection>, Failure> {
         let (mut shell, mut word) = self.log_in(target).await?;
         if let Some(missing) = scripts::Missing::read(&word) {
-            if !missing.is_installed && self.access != Access::Deploy && !self.is_reset_of(&missing)
-            {
+            if !self.uploads_to(&missing) {
                 return Ok(None);
             }
             let files = self.payloads.for_platform(&missing.platform).await?;
@@ -102,8 +101,19 @@ impl Connector {
         }
     }
 
-    fn is_reset_of(&self, missing: &scripts::Missing) -> bool {
-        self.access == Access::Reset && missing.has_other_builds
+    fn uploads_to(&self, missing: &scripts::Missing) -> bool {
+        match self.access {
+            Access::Deploy | Access::Steps => true,
+            Access::Reset | Access::Debts => missing.is_installed || missing.has_other_builds,
+            Access::Look | Access::Preview | Access::Change | Access::Upgrade => {
+                missing.is_installed
+            }
+        }
+    }
+
+    /// On `local` the child is the runner itself. It ends with its input, once its debts are paid.
+    fn may_kill_child(&self, host: &Host) -> bool {
+        *host != Host::Local || !matches!(self.access, Access::Steps | Access::Debts)
     }
 
     /// Gives the shell and the first word of ours that it said. Nothing has changed on a host before
@@ -118,7 +128,9 @@ impl Connector {
         let mut pause = Duration::from_millis(100);
         loop {
             let turn = self.logins.acquire().await;
-            let mut shell = Shell::start(ssh::command(&target.host, &target.ssh, &arguments))?;
+            let mut command = ssh::command(&target.host, &target.ssh, &arguments);
+            command.kill_on_drop(self.may_kill_child(&target.host));
+            let mut shell = Shell::start(command)?;
             if let Some(word) = shell.next_word().await {
                 *last_login() = Instant::now();
                 return Ok((shell, word));
@@ -126,7 +138,7 @@ impl Connector {
             drop(turn);
             let said = shell.last_words().await;
             if !diagnosis::was_turned_away(&said) || last_login().elapsed() > RETRY_WINDOW {
-                return Err(diagnosis::of_login(&target.host, &said));
+                return Err(diagnosis::of_login(&target.host, &target.ssh, &said));
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = (pause * 2).min(Duration::from_secs(1));
@@ -159,11 +171,7 @@ struct Shell {
 
 impl Shell {
     fn start(mut command: tokio::process::Command) -> Result<Self, Failure> {
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
             Failure::new(
                 Code::SshUnreachable,

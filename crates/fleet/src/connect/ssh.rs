@@ -1,6 +1,6 @@
 //! The command that runs a shell on a host: the system's `ssh`, with the user's own configuration.
 
-use cutover_spec::{Host, Ssh};
+use cutover_spec::{Host, Login, Ssh};
 use tokio::process::Command;
 
 /// They come after the user's options, because for `ssh` the first value wins.
@@ -13,24 +13,24 @@ const OPTIONS: [&str; 4] = [
 
 /// Runs `sh` with these arguments on the host.
 pub fn command(host: &Host, ssh: &Ssh, arguments: &[String]) -> Command {
-    let Host::Remote { name, port, user } = host else {
+    let Some(Login { address, user, port, identity, options }) = ssh.login(host) else {
         let mut command = Command::new("sh");
         // In a group of its own, Ctrl-C does not stop it in the middle of an install.
         command.args(arguments).process_group(0);
         return command;
     };
     let mut command = Command::new("ssh");
-    if let Some(user) = user.as_ref().or(ssh.user.as_ref()) {
+    if let Some(user) = &user {
         command.args(["-l", user]);
     }
-    if let Some(port) = port.or(ssh.port) {
+    if let Some(port) = port {
         command.args(["-p", &port.to_string()]);
     }
-    if let Some(identity) = &ssh.identity {
+    if let Some(identity) = identity {
         command.arg("-i").arg(identity);
     }
-    command.args(&ssh.options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
-    command.args(["-T", "--", name]).arg(format!("exec sh {}", shell_words::join(arguments)));
+    command.args(options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
+    command.args(["-T", "--", &address]).arg(format!("exec sh {}", shell_words::join(arguments)));
     command
 }
 
@@ -43,8 +43,8 @@ mod tests {
         let ssh = Ssh {
             user: Some("deploy".into()),
             port: Some(22),
-            identity: None,
             options: vec!["-4".into()],
+            ..Ssh::default()
         };
         let command =
             command(&"root@[::1]:2222".parse().unwrap(), &ssh, &["a b; $(id)".to_owned()]);

@@ -1,5 +1,6 @@
 //! What a deploy would do, worked out against the live hosts with nothing changed on them.
 
+mod batch;
 mod difference;
 mod host;
 mod step;
@@ -12,6 +13,7 @@ use cutover_wire::agent::{Preview, Previewed};
 use cutover_wire::bridge::Access;
 use serde::Serialize;
 
+pub use self::batch::{BatchForecast, StepForecast};
 pub use self::difference::Difference;
 pub use self::host::HostForecast;
 use self::host::Order;
@@ -27,6 +29,9 @@ pub struct Forecast {
     pub revision: Revision,
     pub changed: bool,
     pub hosts: Vec<HostForecast>,
+    pub batches: Vec<BatchForecast>,
+    /// The file's own.
+    pub steps: Vec<StepForecast>,
     /// None where replicas must start, and no host has seen one do so.
     pub expected_seconds: Option<f64>,
     /// The median of the slowest host's recent starts.
@@ -62,14 +67,18 @@ pub async fn plan(
     }
     let startup = previews.iter().filter_map(|(_, it)| median(&it.startups)).max();
     let each_wave = startup.map(|startup| startup + service.template.proving_time());
+    let batches = batch::of(service, &hosts);
+    let in_all = |seconds| batch::duration(service, &batches, Duration::from_secs_f64(seconds));
     Ok(Forecast {
         service: service.name.clone(),
         changed: hosts.iter().flat_map(|host| &host.steps).any(|step| *step != Step::Pull),
-        expected_seconds: expected_seconds(&hosts, each_wave),
+        expected_seconds: expected_seconds(&hosts, each_wave).map(|one| in_all(one).as_secs_f64()),
+        steps: batch::steps(service),
         startup_seconds: startup.map(|startup| startup.as_secs_f64()),
         instant_rollback_seconds: instant_rollback(&hosts).as_secs_f64(),
         revision,
         hosts,
+        batches,
     })
 }
 

@@ -31,7 +31,8 @@ pub async fn install(
     let bare = reach.with(reach.unlinked(&links).cloned().collect());
     links.extend(bare.connect(Access::Deploy).await?.whole()?);
 
-    let rollouts = lock(&links, group, "install", Action::Deploy, reach, operator).await?;
+    let rollouts =
+        lock(&links, group, "install", Action::Deploy, &releases, reach, operator).await?;
     tell_of_strangers(&links, group, reach).await?;
     let mut leads = Vec::new();
     for (release, rollout) in releases.iter().zip(&rollouts) {
@@ -52,6 +53,7 @@ pub async fn install(
         together
             .prepare((0..rollouts.len()).filter(|at| !rollouts[*at].leases.is_empty()), prepare)
             .await?;
+        together.plot(group, |at| releases[at].redactor(), reach).await?;
         for wave in waves(group) {
             together.go_live(&wave).await?;
         }

@@ -15,6 +15,7 @@ use serde::Serialize;
 pub use self::install::install;
 pub use self::undo::{rollback, uninstall};
 use crate::link::Link;
+use crate::release::Release;
 use crate::rollout::Rollout;
 use crate::{Error, Event, OnHost, Operator, Partial, Reach};
 
@@ -64,6 +65,7 @@ async fn lock<'a>(
     group: &GroupFile,
     command: &str,
     action: Action,
+    releases: &[Release<'_>],
     reach: &Reach,
     operator: &Operator,
 ) -> Result<Vec<Rollout<'a>>, Error> {
@@ -75,7 +77,9 @@ async fn lock<'a>(
         let own = service.hosts.iter().filter_map(|host| {
             links.iter().find(|it| it.host() == host && it.target.serves(service))
         });
-        let leases = claim.service(own, &service.name, Some(name)).await?;
+        let release = releases.iter().find(|release| release.service.name == service.name);
+        let leases =
+            claim.service(own, &service.name, Some(name), release.map(Release::base)).await?;
         let action = if service.name.is_accessory() { Action::Start } else { action };
         rollouts.push(Rollout {
             service: service.name.clone(),

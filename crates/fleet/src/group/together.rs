@@ -1,11 +1,17 @@
 //! Taking several members live, and committing all or none.
+//!
+//! A member with batches or steps commits as it goes, and is rolled back if a later one fails.
 
+use std::collections::BTreeMap;
+
+use cutover_spec::{GroupFile, Redactor};
 use futures_util::future::{join_all, try_join_all};
 
 use super::Fate;
+use crate::crossing::{Crossing, Departure};
 use crate::error::listed;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, HostFailure};
+use crate::{Error, HostFailure, Reach};
 
 /// A failure, and the place of the member that it is of.
 pub type Blame = (usize, Error);
@@ -15,6 +21,10 @@ pub struct Together<'a> {
     /// None for a member that is left alone.
     pub picks: Vec<Option<Vec<Pick>>>,
     pub fates: Vec<Fate>,
+    /// Of the members with batches or steps, which have no `picks`.
+    crossings: BTreeMap<usize, Crossing<'a>>,
+    /// What went wrong in a member that is live all the same.
+    blemish: Option<Blame>,
 }
 
 impl<'a> Together<'a> {
@@ -23,6 +33,8 @@ impl<'a> Together<'a> {
             rollouts,
             picks: rollouts.iter().map(|_| None).collect(),
             fates: vec![Fate::Skipped; rollouts.len()],
+            crossings: BTreeMap::new(),
+            blemish: None,
         }
     }
 
@@ -46,9 +58,42 @@ impl<'a> Together<'a> {
         Ok(())
     }
 
-    /// Takes the members of one wave live. An accessory is committed at once, because it stays
-    /// whatever becomes of the others.
+    /// Gets the prepared members that have batches or steps ready to set out.
+    pub async fn plot(
+        &mut self,
+        group: &'a GroupFile,
+        redactor: impl Fn(usize) -> Redactor,
+        reach: &Reach,
+    ) -> Result<(), Blame> {
+        for (at, member) in group.members.iter().enumerate() {
+            let file = &member.service;
+            if let Some(picks) = self.picks[at].take_if(|_| !file.course.is_plain()) {
+                let (rollout, redactor) = (self.rollouts[at].clone(), redactor(at));
+                let departure = Departure { file, rollout, picks, lost: Vec::new(), redactor };
+                let crossing =
+                    Crossing::begin(departure, reach).await.map_err(|error| (at, error))?;
+                self.crossings.insert(at, crossing);
+            }
+        }
+        Ok(())
+    }
+
     pub async fn go_live(&mut self, wave: &[usize]) -> Result<(), Blame> {
+        self.swap(wave).await?;
+        for (at, crossing) in self.crossings.iter().filter(|(at, _)| wave.contains(at)) {
+            match crossing.run().await {
+                Err(error) if crossing.has_stopped() => return Err((*at, error)),
+                Err(error) => self.blemish = self.blemish.take().or(Some((*at, error))),
+                Ok(_) => {}
+            }
+            self.fates[*at] = Fate::Applied;
+        }
+        Ok(())
+    }
+
+    /// Takes the plain members of one wave live. An accessory is committed at once, because it stays
+    /// whatever becomes of the others.
+    async fn swap(&mut self, wave: &[usize]) -> Result<(), Blame> {
         let members: Vec<_> = self.picked().filter(|(at, ..)| wave.contains(at)).collect();
         let fates: Vec<_> =
             members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
@@ -89,12 +134,20 @@ impl<'a> Together<'a> {
             went?;
             try_join_all(self.picked().map(confirm)).await
         };
-        let Err((culprit, cause)) = confirmed.await else { return self.commit().await };
+        let Err((culprit, cause)) = confirmed.await else {
+            let blemish = self.blemish.take().inspect(|(at, _)| self.fates[*at] = Fate::Failed);
+            return self.commit().await.or(blemish.map(|(_, error)| error));
+        };
 
         let mut unsure = Vec::new();
         for (at, rollout) in self.rollouts.iter().enumerate().rev() {
+            if let Some(crossing) = self.crossings.get(&at) {
+                if self.fates[at] == Fate::Applied && crossing.has_changed() {
+                    self.fates[at] = Fate::RolledBack;
+                    unsure.extend(crossing.take_back().await);
+                }
             // One that never started has nothing to undo, and no failure for its history.
-            if at == culprit || matches!(self.fates[at], Fate::RolledBack | Fate::Failed) {
+            } else if at == culprit || matches!(self.fates[at], Fate::RolledBack | Fate::Failed) {
                 unsure.extend(rollout.abort(&cause).await);
             }
         }

@@ -1,7 +1,7 @@
 //! `group rollback` and `group uninstall`. Both go in reverse order, and leave accessories alone.
 
 use cutover_plan::revision;
-use cutover_spec::{GroupFile, Revision};
+use cutover_spec::{GroupFile, Redactor, Revision};
 use cutover_wire::agent::Delete;
 use cutover_wire::bridge::Access;
 use cutover_wire::report::Action;
@@ -21,7 +21,7 @@ pub async fn rollback(
     current_secrets: bool,
 ) -> Result<Report, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
-    let rollouts = lock(&links, group, "rollback", Action::Rollback, reach, operator).await?;
+    let rollouts = lock(&links, group, "rollback", Action::Rollback, &[], reach, operator).await?;
     let sequence = |rollout: &Rollout| {
         revision::newest_running(&rollout.held())
             .filter(|_| !rollout.service.is_accessory())
@@ -52,6 +52,7 @@ pub async fn rollback(
     let mut together = Together::new(&rollouts);
     let went = async {
         together.prepare(targets.iter().map(|(at, _)| *at), prepare).await?;
+        together.plot(group, |_| Redactor::new([].iter()), reach).await?;
         for (at, _) in targets.iter().rev() {
             together.go_live(&[*at]).await?;
         }
@@ -68,7 +69,7 @@ pub async fn uninstall(
     group: &GroupFile,
 ) -> Result<Report, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
-    let rollouts = lock(&links, group, "uninstall", Action::Stop, reach, operator).await?;
+    let rollouts = lock(&links, group, "uninstall", Action::Stop, &[], reach, operator).await?;
     tell_of_strangers(&links, group, reach).await?;
     let mut fates = vec![Fate::Skipped; rollouts.len()];
     for (at, rollout) in

@@ -5,9 +5,11 @@ use crate::Backup;
 use crate::yaml::Block;
 
 /// The keys that only a service can honour, each with the reason.
-const SERVICE_KEYS: [(&str, &str); 5] = [
+const SERVICE_KEYS: [(&str, &str); 7] = [
     ("replicas", "is one container, with its own data"),
     ("rollout", "no deploy replaces"),
+    ("steps", "no deploy replaces"),
+    ("load_balancer", "no deploy replaces"),
     ("revision", "has one name for life"),
     ("singleton", "is one container on each of its hosts"),
     ("schedule", "runs all the time"),

@@ -58,7 +58,7 @@ fn check(block: &Block, app_port: Option<u16>) -> Option<Check> {
     })
 }
 
-fn parse_some_time(text: &str) -> Result<Duration, Invalid> {
+pub(super) fn parse_some_time(text: &str) -> Result<Duration, Invalid> {
     Some(parse_duration(text)?)
         .filter(|duration| *duration >= Duration::from_millis(1))
         .ok_or_else(|| not_a("long enough", text, "use at least `1ms`, or leave it to its default"))
@@ -79,7 +79,7 @@ fn parse_path(text: &str) -> Result<String, Invalid> {
 }
 
 /// A header may carry a token, so no message quotes its value.
-fn headers(field: &Field) -> BTreeMap<String, String> {
+pub(super) fn headers(field: &Field) -> BTreeMap<String, String> {
     let mut seen = HashSet::new();
     let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
     let header = |(name, field): (&str, Field)| {

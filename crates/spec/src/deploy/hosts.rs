@@ -1,12 +1,14 @@
-//! `hosts`, and `ssh` as a block or a file of its own.
+//! `hosts`, `inventory`, and `ssh` as a block or a file of its own.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::command;
-use crate::host::is_plain_word;
+use super::selection::{self, Named};
+use crate::host::{is_plain_word, stray_words};
 use crate::units::{not_a, parse_port};
 use crate::yaml::{self, Block, Field};
-use crate::{Host, Invalid, MAX_HOSTS, Ssh};
+use crate::{Host, Invalid, MAX_HOSTS, Ssh, inventory};
 
 /// Reads the `a,b` of `--hosts`.
 pub fn parse_hosts(list: &str) -> Result<Vec<Host>, Invalid> {
@@ -15,7 +17,7 @@ pub fn parse_hosts(list: &str) -> Result<Vec<Host>, Invalid> {
     list.split(',').map(|text| seen.add(text.trim())).collect()
 }
 
-fn check_count(count: usize) -> Result<(), Invalid> {
+pub(super) fn check_count(count: usize) -> Result<(), Invalid> {
     (count <= MAX_HOSTS).then_some(()).ok_or_else(|| {
         Invalid::new(format!("{count} hosts are listed"), format!("list at most {MAX_HOSTS}"))
     })
@@ -55,27 +57,44 @@ pub(super) fn read(file: &Block, given: Option<&[Host]>) -> (Vec<Host>, Ssh) {
         }
         ssh.user = ssh.user.or(user);
     }
-    let hosts = given.map(<[Host]>::to_vec).or(own).or(pool);
+    let inventory = file.get("inventory");
+    ssh.inventory = inventory.and_then(inventory::read).map(Arc::new);
+    let place = inventory.unwrap_or(&file.field).place();
+    let given = given.map(|hosts| hosts.iter().map(|host| (host.clone(), place.clone())).collect());
+    let hosts: Option<Vec<Named>> = given.or(own).or(pool);
     if hosts.is_none() && file.get("kubernetes").is_none() {
-        let mend = "write `hosts: [USER@NAME]`, or `hosts: [local]` for this machine";
+        let mend = match inventory {
+            Some(_) => "name hosts or groups of the inventory, or write `hosts: all`",
+            None => "write `hosts: [USER@NAME]`, or `hosts: [local]` for this machine",
+        };
         match file.get("hosts") {
             Some(field) => field.error("`hosts` is empty", mend),
             None => file.missing("hosts", mend),
         }
     }
-    (hosts.unwrap_or_default(), ssh)
+    (selection::hosts(&hosts.unwrap_or_default(), &ssh, file.field.reader.report), ssh)
+}
+
+/// The hosts that a `delegate_to` names.
+pub(super) fn named(field: &Field, ssh: &Ssh) -> Vec<Host> {
+    let named = list(field).unwrap_or_else(|| {
+        field.error(&format!("{} is empty", field.name()), "name a host, or `local`");
+        Vec::new()
+    });
+    selection::delegates(&named, ssh, field.reader.report)
 }
 
 /// The valid hosts, unless none at all is written.
-fn list(field: &Field) -> Option<Vec<Host>> {
+fn list(field: &Field) -> Option<Vec<Named>> {
     let items = field.items();
     field.check(check_count(items.len()));
     let mut seen = Seen::default();
-    let hosts = items.iter().filter_map(|item| item.parse(|text| seen.add(text))).collect();
+    let named = |item: &Field| Some((item.parse(|text| seen.add(text))?, item.place()));
+    let hosts = items.iter().filter_map(named).collect();
     (!items.is_empty()).then_some(hosts)
 }
 
-fn ssh(field: &Field) -> Option<(Ssh, Option<Vec<Host>>)> {
+fn ssh(field: &Field) -> Option<(Ssh, Option<Vec<Named>>)> {
     if field.scalar().is_none() {
         return ssh_block(field);
     }
@@ -83,13 +102,14 @@ fn ssh(field: &Field) -> Option<(Ssh, Option<Vec<Host>>)> {
     ssh_block(&field.reader.root(&root))
 }
 
-fn ssh_block(field: &Field) -> Option<(Ssh, Option<Vec<Host>>)> {
+fn ssh_block(field: &Field) -> Option<(Ssh, Option<Vec<Named>>)> {
     let block = field.block("ssh")?;
     let ssh = Ssh {
         user: block.parse("user", parse_user),
         port: block.parse("port", parse_port),
         identity: block.get("identity").and_then(Field::path),
         options: block.get("options").and_then(options).unwrap_or_default(),
+        inventory: None,
     };
     Some((ssh, block.get("hosts").and_then(list)))
 }
@@ -102,13 +122,9 @@ fn parse_user(text: &str) -> Result<String, Invalid> {
 
 fn options(field: &Field) -> Option<Vec<String>> {
     let words = command::words(field)?;
-    let mut after_flag = false;
-    for word in &words {
-        if !word.starts_with('-') && !after_flag {
-            let message = format!("ssh would take `{}` for the host", word.escape_debug());
-            field.error(&message, "put its flag before it, as in `[-o, ProxyJump=bastion]`");
-        }
-        after_flag = word.starts_with('-');
+    for word in stray_words(&words) {
+        let message = format!("ssh would take `{}` for the host", word.escape_debug());
+        field.error(&message, "put its flag before it, as in `[-o, ProxyJump=bastion]`");
     }
     Some(words)
 }

@@ -9,7 +9,8 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ("", &[
         "version", "service", "role", "kind", "image", "pull", "runtime", "command", "hosts", "ssh",
         "user", "replicas", "placement", "revision", "env", "volumes", "ports", "resources", "stop",
-        "healthcheck", "proxy", "rollout", "singleton", "schedule", "backup",
+        "healthcheck", "proxy", "rollout", "singleton", "schedule", "backup", "steps",
+        "load_balancer", "inventory",
     ]),
     ("ssh", &["user", "port", "identity", "options", "hosts"]),
     ("env", &["file", "vars", "secrets"]),
@@ -24,8 +25,22 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ("proxy", &["enabled", "host", "port", "listen", "drain_timeout", "tls", "image"]),
     ("rollout", &[
         "keep", "min_ready", "max_surge", "max_unavailable", "traffic", "verify", "on_low_traffic",
-        "standby",
+        "standby", "serial", "pause", "forks", "strategy", "min_hosts", "max_fail_percentage",
+        "max_fail_hosts", "any_errors_fatal", "on_failure",
     ]),
+    ("steps", &[
+        "before_deploy", "before_batch", "before_host", "after_host", "after_batch", "after_deploy",
+        "on_failure",
+    ]),
+    ("steps.STEP", &[
+        "name", "run", "exec", "http", "wait_for", "delegate_to", "timeout", "retries", "delay",
+        "throttle", "when", "register", "delegate_facts", "undo",
+    ]),
+    ("steps.STEP.http", &["url", "method", "headers", "body", "json", "status"]),
+    ("steps.STEP.wait_for", &["port", "host", "path", "state"]),
+    ("load_balancer", &["haproxy", "probe"]),
+    ("load_balancer.haproxy", &["delegate_to", "socket", "backend", "servers", "timeout"]),
+    ("load_balancer.probe", &["before", "after"]),
     ("rollout.verify", &["for", "max_error_rate", "max_p99", "min_requests", "on_low_traffic"]),
     ("schedule", &["cron", "timezone"]),
     ("backup", &["dump", "restore"]),
@@ -41,22 +56,13 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["files"], "remove it, and copy the files to each host before the deploy"),
     (&["extends"], "copy the other file's keys into this one"),
     (&["runtime: podman"], "use `docker` or `process`"),
-    (&["inventory", "kubernetes"], "remove it, and list SSH hosts under `hosts`"),
+    (&["kubernetes"], "remove it, and list SSH hosts under `hosts`"),
     (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
-    (&["steps"], "remove it, and run those commands before or after `cutover deploy`"),
     (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
     (&["proxy.path"], "remove it, and give the service a host name of its own"),
     (
         &[
-            "rollout.serial", "rollout.pause", "rollout.forks", "rollout.strategy",
-            "rollout.min_hosts", "rollout.max_fail_percentage", "rollout.max_fail_hosts",
-            "rollout.any_errors_fatal", "rollout.on_failure",
-        ],
-        "remove it: all hosts go at once, and if one fails, all keep the old revision",
-    ),
-    (
-        &[
-            "networks", "load_balancer", "sidecars", "init", "labels", "notify",
+            "networks", "sidecars", "init", "labels", "notify",
             "proxy.assets", "proxy.trusted_proxies",
         ],
         "remove it",

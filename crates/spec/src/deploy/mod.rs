@@ -1,6 +1,8 @@
 //! The file of a service or an accessory, read into a [`Service`].
 
 mod accessory;
+mod balancer;
+mod batching;
 mod command;
 mod duty;
 mod env;
@@ -9,8 +11,11 @@ mod hosts;
 mod keys;
 mod name;
 mod ports;
+mod probes;
 mod proxy;
 mod rollout;
+mod selection;
+mod steps;
 mod verify;
 mod volumes;
 mod workload;
@@ -22,7 +27,8 @@ use crate::problem::Report;
 use crate::units::{parse_count, parse_duration};
 use crate::yaml::{Block, Field, Node, Reader};
 use crate::{
-    Duty, Group, Membership, Options, Revision, RevisionSource, RuntimeKind, Service, Template,
+    Course, Duty, Group, Membership, Options, Revision, RevisionSource, RuntimeKind, Service,
+    Template,
 };
 
 const DEFAULT_KEEP: u32 = 3;
@@ -56,7 +62,7 @@ pub(crate) fn read(
     file.choice("placement", &[("each", ())]);
     let revisions = [("git", RevisionSource::Git), ("content", RevisionSource::Content)];
     let revision = file.choice("revision", &revisions).unwrap_or(RevisionSource::Git);
-    let rollout = file.block("rollout");
+    let mut rollout = file.block("rollout");
     let keep = rollout.as_ref().and_then(|it| it.parse("keep", |n| parse_count(n, 0..=MAX_KEEP)));
     let keep = keep.unwrap_or(DEFAULT_KEEP);
     let min_ready = rollout.as_ref().and_then(|it| it.parse("min_ready", parse_duration));
@@ -81,12 +87,20 @@ pub(crate) fn read(
         min_ready: min_ready.unwrap_or_default(),
         duty,
     };
+    let course = Course {
+        batching: (rollout.as_mut())
+            .map(|block| batching::read(block, &template.duty, hosts.len()))
+            .unwrap_or_default(),
+        steps: steps::read(&file, &hosts, &ssh),
+        balancer: balancer::read(&file, template.proxy.as_ref(), &ssh),
+    };
     let is_scheduled = file.get("schedule").is_some();
     let subject = rollout::Subject { template: &template, replicas, keep, is_scheduled };
     let policy = rollout.map(|block| rollout::read(block, &subject)).unwrap_or_default();
     Some(Service {
         name: name?,
         policy,
+        course,
         path: source.path.clone(),
         folder: source.folder.clone(),
         hosts,

@@ -48,6 +48,22 @@ pub(super) fn check_volumes(listing: &Listing, services: &[Option<Service>], rep
     }
 }
 
+/// Members share one connection to a host, so its name must lead each to the same machine.
+pub(super) fn check_hosts(listing: &Listing, services: &[Option<Service>], report: &Report) {
+    let mut first_users = HashMap::new();
+    for (file, Service { hosts, ssh, .. }) in with_files(listing, services) {
+        for host in hosts {
+            let (first_file, first) = *first_users.entry(host).or_insert((file, ssh));
+            let is_listed = first.listed(host).or(ssh.listed(host)).is_some();
+            if is_listed && first.machine(host) != ssh.machine(host) {
+                let what = format!("mean different machines by `{host}`");
+                report_pair(first_file, file, &what, "give both the same `inventory`", report);
+                break;
+            }
+        }
+    }
+}
+
 fn with_files<'a, T>(listing: &'a Listing, items: &'a [Option<T>]) -> Vec<(&'a MemberFile, &'a T)> {
     let pairs = listing.entries.iter().zip(items);
     pairs.filter_map(|(entry, item)| entry.file.as_ref().zip(item.as_ref())).collect()

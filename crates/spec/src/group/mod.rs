@@ -53,6 +53,7 @@ pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<Gr
     let names: Vec<_> = services.iter().map(|it| it.as_ref().map(|it| it.name.clone())).collect();
     clashes::check_names(&listing, &names, report);
     clashes::check_volumes(&listing, &services, report);
+    clashes::check_hosts(&listing, &services, report);
     search::warn_if_hidden(&root.place.source.path, &listing, report);
 
     let names: Vec<_> = names.into_iter().collect::<Option<_>>()?;

@@ -9,6 +9,6 @@ mod vocabulary;
 
 pub(crate) use block::Block;
 pub(crate) use field::{Field, Reader};
-pub(crate) use node::{Node, Place};
-pub(crate) use tree::{parse, read};
+pub(crate) use node::{Entry, Node, Place};
+pub(crate) use tree::{parse, parse_ansible, read};
 pub(crate) use vocabulary::{Vocabulary, nearest};

@@ -65,6 +65,13 @@ pub(crate) struct Entry {
     pub node: Node,
 }
 
+impl Entry {
+    pub fn without_value(key: &str, place: &Place) -> Self {
+        let value = Value::Scalar { text: "".into(), plain: true };
+        Self { key: key.into(), place: place.clone(), node: Node { place: place.clone(), value } }
+    }
+}
+
 impl Node {
     pub fn text(&self) -> Option<&str> {
         if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }
@@ -82,6 +89,10 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &self.value else { return None };
         entries.iter().find(|entry| *entry.key == *key).map(|entry| &entry.node)
+    }
+
+    pub fn entries(&self) -> Option<&[Entry]> {
+        if let Value::Map(entries) = &self.value { Some(entries) } else { None }
     }
 
     pub fn is_list(&self) -> bool {

@@ -12,7 +12,7 @@ use super::syntax;
 use super::vocabulary::quote_key;
 use crate::Problem;
 use crate::problem::Report;
-use crate::source::{Source, Unreadable};
+use crate::source::Source;
 
 pub(super) const MAX_DEPTH: usize = 64;
 /// Counted with every alias expanded.
@@ -22,22 +22,33 @@ const BYTES_PER_NODE: usize = 64;
 
 /// Reads a file that no other file names.
 pub(crate) fn read(path: &Path, report: &Report) -> Option<Node> {
-    let source = Source::read(path).map_err(|unreadable| {
-        report.error(|| match unreadable {
-            Unreadable::Content(problem) => *problem,
-            Unreadable::Path(it) => Problem::new(path, format!("the file {}", it.problem), it.mend),
-        });
-    });
-    parse(source.ok()?, report)
+    parse(Source::read_or_report(path, report)?, report)
 }
 
 /// Reads a file of one document. Errors that leave a tree, such as a duplicate key, do not stop it.
 pub(crate) fn parse(source: Source, report: &Report) -> Option<Node> {
+    parse_as(Dialect::Own, source, report)
+}
+
+/// Reads a file of Ansible's, none of whose lines is shown. It may be empty, which gives nothing.
+pub(crate) fn parse_ansible(source: Source, report: &Report) -> Option<Node> {
+    parse_as(Dialect::Ansible, source.hidden(), report)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Own,
+    /// Any value may have a tag. Such a value, as that of `!vault`, reads as an empty list.
+    Ansible,
+}
+
+fn parse_as(dialect: Dialect, source: Source, report: &Report) -> Option<Node> {
     let source = Rc::new(source);
     let options = granit_parser::options! { emit_comments: false };
     let builder = Builder {
         parser: Parser::new_from_str_with_options(&source.text, options),
         source: &source,
+        dialect,
         report,
         anchors: HashMap::new(),
         nodes: 0,
@@ -45,7 +56,7 @@ pub(crate) fn parse(source: Source, report: &Report) -> Option<Node> {
     let documents = builder.documents().map_err(|problem| report.error(|| *problem)).ok()?;
     let mut documents = documents.into_iter().filter(|node| !node.is_null());
     let first = documents.next();
-    if first.is_none() {
+    if first.is_none() && dialect == Dialect::Own {
         let mend = "write its settings, or name another file";
         report.error(|| Problem::new(&source.path, "the file is empty", mend));
     }
@@ -68,6 +79,7 @@ struct Subtree {
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     source: &'a Rc<Source>,
+    dialect: Dialect,
     report: &'a Report,
     /// Each with its number of nodes.
     anchors: HashMap<usize, (Subtree, usize)>,
@@ -96,9 +108,9 @@ impl<'a> Builder<'a> {
 
     fn subtree(&mut self, event: &Event<'a>, span: &Span, depth: usize) -> Built<Subtree> {
         let place = self.place(&span.start);
-        self.check_tag(event, span);
+        let is_opaque = self.check_tag(event, span);
         let nodes_before = self.nodes;
-        let subtree = if let Some(id) = event.alias_id() {
+        let mut subtree = if let Some(id) = event.alias_id() {
             let (subtree, nodes) = self.anchors.get(&id).cloned().ok_or_else(|| {
                 place.problem("this alias is inside its own anchor", "move it out of that block")
             })?;
@@ -118,6 +130,9 @@ impl<'a> Builder<'a> {
         } else {
             return Err(syntax::too_deep(&place).into());
         };
+        if is_opaque {
+            subtree.node.value = Value::List(Rc::new([]));
+        }
         if depth + subtree.height > MAX_DEPTH {
             return Err(syntax::too_deep(&place).into());
         }
@@ -132,14 +147,20 @@ impl<'a> Builder<'a> {
         Ok(subtree)
     }
 
-    fn check_tag(&self, event: &Event<'a>, span: &Span) {
-        let Some(tag) = event.tag() else { return };
+    /// Says whether the tag hides the value's meaning.
+    fn check_tag(&self, event: &Event<'a>, span: &Span) -> bool {
+        let Some(tag) = event.tag() else { return false };
         let known = ["str", "int", "float", "bool", "null", "seq", "map", "merge"];
-        if !known.iter().any(|name| tag.is_yaml_core_schema_tag(name)) {
-            let place = self.place(&span.tag_start().unwrap_or(span.start));
-            let mend = "remove it, or quote a value that starts with `!`";
-            self.report.error(|| place.problem("this YAML tag is not supported", mend));
+        if known.iter().any(|name| tag.is_yaml_core_schema_tag(name)) {
+            return false;
         }
+        if self.dialect == Dialect::Ansible {
+            return tag.to_string() != "!unsafe";
+        }
+        let place = self.place(&span.tag_start().unwrap_or(span.start));
+        let mend = "remove it, or quote a value that starts with `!`";
+        self.report.error(|| place.problem("this YAML tag is not supported", mend));
+        false
     }
 
     fn collection(&mut self, is_map: bool, place: Place, depth: usize) -> Built<Subtree> {

@@ -23,7 +23,8 @@ impl Vocabulary {
 
     pub fn unknown_mend(&self, block: &str, key: &str) -> String {
         let homes: Vec<_> = (self.blocks.iter())
-            .filter(|(_, keys)| keys.contains(&key))
+            // A step's keys are common words, and seldom what a key elsewhere was meant as.
+            .filter(|(name, keys)| keys.contains(&key) && !name.starts_with("steps."))
             .map(|(name, _)| match *name {
                 "" => "to the top level".to_owned(),
                 _ => format!("under `{name}`"),

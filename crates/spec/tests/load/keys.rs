@@ -243,14 +243,11 @@ fn what_is_not_built_is_refused_by_name() {
         ("build: {context: .}", "build"),
         ("group: shop", "group"),
         ("runtime: podman", "runtime: podman"),
-        ("inventory: hosts.ini", "inventory"),
         ("placement: spread", "placement: spread"),
         ("networks: [a]", "networks"),
-        ("steps: {before_deploy: []}", "steps"),
         ("proxy: {host: a, path: /api}", "proxy.path"),
         ("proxy: {host: a, tls: true}", "proxy.tls"),
         ("proxy: {host: a, tls: {cert: a, key: b}}", "proxy.tls"),
-        ("rollout: {serial: [1]}", "rollout.serial"),
     ] {
         let message = format!("`{name}` is not supported by this version");
         Folder::container(line).assert_only_error(5, &message);

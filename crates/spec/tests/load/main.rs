@@ -1,11 +1,13 @@
 //! `load`, from files on disk to the model or its problems.
 
 mod accessory;
+mod course;
 mod differences;
 mod dotenv;
 mod duty;
 mod folder;
 mod group;
+mod inventory;
 mod keys;
 mod limits;
 mod membership;

@@ -10,6 +10,7 @@
 //! side by side, and none outlives its process.
 
 mod containers;
+mod haproxy;
 mod host;
 mod images;
 mod machine;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
 
+pub use haproxy::Haproxy;
 pub use host::Host;
 use machine::Machine;
 pub use nameserver::Nameserver;

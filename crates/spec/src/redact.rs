@@ -1,8 +1,8 @@
-//! Masking secrets in what a replica says.
+//! Masking secrets in what a replica or a step says.
 
 use std::cmp::Reverse;
 
-use cutover_spec::Secret;
+use crate::Secret;
 
 /// Shorter values, such as `true` or a port, would garble most lines and are soon guessed anyway.
 const MIN_LENGTH: usize = 6;

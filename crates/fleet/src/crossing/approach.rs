@@ -1,0 +1,139 @@
+//! All that comes before the first batch: reaching and preparing each host, and the checks.
+
+use cutover_plan::batches::Batch;
+use cutover_spec::Host;
+use cutover_wire::agent::{Abort, Join, Status};
+use cutover_wire::bridge::Access;
+use cutover_wire::report::{Action, Health};
+use cutover_wire::{Code, Failure};
+use futures_util::future::join_all;
+
+use super::{Crossing, Departure, Outcome, Seat};
+use crate::event::StepNews;
+use crate::release::{Release, next_sequence};
+use crate::rollout::Rollout;
+use crate::{Error, HostFailure, Operator, Partial, Reach, Rolled};
+
+/// A deploy whose file has batches or steps. A host that is lost before its turn counts as failed.
+pub async fn deploy(
+    release: &Release<'_>,
+    reach: &Reach,
+    operator: &Operator,
+    holds: bool,
+) -> Result<Rolled, Error> {
+    let file = release.service;
+    let tolerance = file.course.batching.tolerance;
+    let is_strict =
+        holds || tolerance.is_fatal || tolerance.percentage.max(tolerance.hosts) <= Some(0);
+    let Partial { answers: links, failures: mut lost } = reach.connect(Access::Deploy).await?;
+    if links.is_empty() || (is_strict && !lost.is_empty()) {
+        return Err(lost.into());
+    }
+    let mut rollout = Rollout::of_release(&links, release, reach, operator).await?;
+    let lead = release.lead(&rollout, reach).await?;
+    let next = next_sequence([&rollout]);
+    let picks = if is_strict {
+        rollout.picked(release.prepare(&rollout, lead.as_ref(), next, &reach.sink).await).await?
+    } else {
+        release.prepare_where_possible(&mut rollout, &mut lost, next, &reach.sink).await
+    };
+    let holds = holds && rollout.replaces(&picks);
+    let departure = Departure { file, rollout, picks, lost, redactor: release.redactor() };
+    let crossing = Crossing::begin(departure, reach).await?;
+    if holds { crossing.hold().await } else { crossing.run().await }
+}
+
+impl Crossing<'_> {
+    /// Stops the rollout where it is bound to fail. A rollback goes on past anything.
+    pub(super) async fn check(&self, lost: Vec<HostFailure>) {
+        let is_rollback = self.action() == Action::Rollback;
+        for failure in lost.into_iter().chain(self.crew.failures.clone()) {
+            let is_gone = matches!(failure.failure.code, Code::SshUnreachable | Code::LinkLost);
+            if is_rollback {
+                self.board.note(failure);
+            } else if self.hosts.contains(&failure.host) && !self.crew.is_delegate(&failure.host) {
+                self.fail(failure, if is_gone { Outcome::Unreachable } else { Outcome::Failed });
+            } else {
+                self.board.halt(failure.into());
+            }
+        }
+        if self.has_stopped() {
+            return;
+        }
+        let recovered = self.recover().await;
+        if is_rollback {
+            return self.or_note(recovered);
+        }
+        self.or_halt(recovered.and(self.check_balancer().await));
+        self.batches().first().into_iter().for_each(|batch| self.check_capacity(batch));
+        if !self.has_stopped() {
+            join_all((0..self.picks.len()).map(|seat| self.attach(seat))).await;
+        }
+    }
+
+    /// Waits for the step that an interrupted run left on a host.
+    async fn attach(&self, seat: Seat) {
+        let lease = self.lease(seat);
+        let Some(step) = &lease.locked.status.running_step else { return };
+        let tell = |news| self.tell_step(seat, None, step, news);
+        tell(StepNews::Attached);
+        let joined =
+            lease.link.stream(Join { turn: lease.turn() }, |line| tell(StepNews::Said(line.text)));
+        if let Err(failure) = joined.await {
+            self.board.halt(self.blame_step(seat, None, step, *failure.failure).into());
+        }
+    }
+
+    /// Hosts outside `--limit` are taken to be in service.
+    pub(super) fn check_capacity(&self, batch: &Batch) {
+        let serves = |host: &Host| {
+            let lease = self.rollout.leases.iter().find(|lease| lease.link.host() == host);
+            match self.board.outcome(host) {
+                Outcome::Changed | Outcome::Unchanged => true,
+                Outcome::Unknown => false,
+                _ => lease.is_some_and(|lease| lease.locked.status.live > 0),
+            }
+        };
+        let serving =
+            self.file.hosts.len() - self.hosts.iter().filter(|host| !serves(host)).count();
+        let seats = self.seats(&self.hosts[batch.hosts.clone()]).into_iter();
+        let leaving = seats.filter(|seat| self.changes(*seat) && serves(self.host(*seat)));
+        let (leaving, least) =
+            (leaving.count().min(batch.width), self.file.course.batching.min_hosts);
+        if leaving > 0 && serving - leaving < least as usize && !self.has_stopped() {
+            let message = format!(
+                "the next batch would leave {} host(s) in service, and `min_hosts` is {least}",
+                serving - leaving
+            );
+            let hint = "mend the hosts that are down, or deploy to them first with `--limit`";
+            self.board.halt(Failure::new(Code::TooFewHosts, message).hint(hint).into());
+        }
+    }
+
+    /// A pause is for watching the hosts that are done, so one that went down in it has failed.
+    pub(super) async fn look_back(&self) {
+        let done = self.seats(&self.board.hosts_with(&[Outcome::Changed]));
+        let look = async |seat: Seat| {
+            let link = self.lease(seat).link;
+            let statuses = link.ask(Status { selector: (&self.file.name).into() }).await;
+            let failure = match statuses {
+                Ok(statuses) if statuses.iter().all(|it| it.health != Health::Down) => return,
+                Ok(_) => link.blame(Failure::new(Code::Degraded, "it went down during the pause")),
+                Err(failure) => failure,
+            };
+            self.fail(failure, Outcome::Changed);
+        };
+        join_all(done.into_iter().map(look)).await;
+    }
+
+    /// Tells the hosts whose turn never came why, for their history.
+    pub(super) async fn dismiss_untouched(&self) {
+        let reason = format!("not started: {}", self.board.error().summary().message);
+        let untouched = self.seats(&self.board.hosts_with(&[Outcome::Untouched]));
+        let leases = untouched.into_iter().map(|seat| self.lease(seat));
+        join_all(
+            leases.map(|lease| lease.run(Abort { turn: lease.turn(), reason: reason.clone() })),
+        )
+        .await;
+    }
+}

@@ -1,0 +1,284 @@
+//! One change on its way across the fleet: batch by batch, with steps around the whole, each batch
+//! and each host. A batch is provisional until it is committed; after that, only a rollback undoes it.
+
+mod approach;
+mod back;
+mod balancer;
+mod board;
+mod crew;
+mod scope;
+mod steps;
+mod undo;
+mod variables;
+mod wave;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use cutover_plan::batches::{Batch, batches};
+use cutover_spec::{Hook, Host, OnFailure, Redactor, Revision, Service, Strategy};
+use cutover_wire::report::Action;
+use cutover_wire::{Code, Failure};
+use futures_util::{StreamExt, stream};
+
+pub use self::approach::deploy;
+use self::board::Board;
+pub use self::board::{HostReport, Outcome};
+use self::crew::Crew;
+pub use self::crew::outstanding;
+use self::scope::Scope;
+use self::variables::Variables;
+use crate::lock::Lease;
+use crate::rollout::{Pick, Rollout};
+use crate::{Error, Event, HostFailure, Reach, Rolled};
+
+/// A host's place in the rollout's leases and picks.
+type Seat = usize;
+
+pub struct Crossing<'a> {
+    file: &'a Service,
+    rollout: Rollout<'a>,
+    picks: Vec<Pick>,
+    revision: Revision,
+    /// All hosts in the order of their turns, those that were lost on the way here included.
+    hosts: Vec<Host>,
+    crew: Crew,
+    board: Board,
+    redactor: Redactor,
+    /// What steps have registered for all hosts, and for each.
+    shared: RefCell<Variables>,
+    own: RefCell<BTreeMap<Seat, Variables>>,
+    has_migrated: Cell<bool>,
+}
+
+/// What a [`Crossing`] starts from.
+pub struct Departure<'a> {
+    pub file: &'a Service,
+    pub rollout: Rollout<'a>,
+    pub picks: Vec<Pick>,
+    /// The hosts that could not be reached or prepared.
+    pub lost: Vec<HostFailure>,
+    pub redactor: Redactor,
+}
+
+impl<'a> Crossing<'a> {
+    /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
+    /// this fails.
+    pub async fn begin(departure: Departure<'a>, reach: &Reach) -> Result<Self, Error> {
+        let Departure { file, rollout, picks, lost, redactor } = departure;
+        let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
+        let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
+        let hosts: Vec<_> = file
+            .hosts
+            .iter()
+            .filter(|host| lease(host).is_some() || is_lost(host))
+            .cloned()
+            .collect();
+        let running = |host: &Host| lease(host).and_then(|it| it.locked.status.revision.clone());
+        let board =
+            Board::new(&file.course.batching, hosts.iter().map(|it| (it.clone(), running(it))));
+        let Some(revision) = picks.first().map(|pick| pick.revision.clone()) else {
+            return Err(lost.into());
+        };
+        let crew = Crew::gather(file, &rollout, reach).await?;
+        let (shared, own, has_migrated) = Default::default();
+        let crossing = Self {
+            file,
+            rollout,
+            picks,
+            revision,
+            hosts,
+            crew,
+            board,
+            redactor,
+            shared,
+            own,
+            has_migrated,
+        };
+        crossing.check(lost).await;
+        if crossing.board.has_stopped() {
+            crossing.dismiss_untouched().await;
+            return Err(crossing.board.error());
+        }
+        Ok(crossing)
+    }
+
+    fn action(&self) -> Action {
+        self.rollout.intent.action
+    }
+
+    fn lease(&self, seat: Seat) -> &Lease<'a> {
+        &self.rollout.leases[seat]
+    }
+
+    fn host(&self, seat: Seat) -> &Host {
+        self.lease(seat).link.host()
+    }
+
+    fn changes(&self, seat: Seat) -> bool {
+        self.lease(seat).is_changed_by(&self.picks[seat])
+    }
+
+    /// The hosts among these that are leased and have not failed.
+    fn seats(&self, hosts: &[Host]) -> Vec<Seat> {
+        let seat = |host| self.rollout.leases.iter().position(|lease| lease.link.host() == host);
+        hosts.iter().filter(|host| !self.board.has_failed(host)).filter_map(seat).collect()
+    }
+
+    fn batches(&self) -> Vec<Batch> {
+        batches(&self.file.course.batching, self.hosts.len())
+    }
+
+    fn tell(&self, event: Event) {
+        self.rollout.tell(event);
+    }
+
+    /// Whether the change was given up, and not only done in part or with a late failure.
+    pub fn has_stopped(&self) -> bool {
+        self.board.has_stopped()
+    }
+
+    pub async fn run(&self) -> Result<Rolled, Error> {
+        if self.action() == Action::Rollback {
+            self.roll_back_to_picks().await;
+            return self.conclude();
+        }
+        self.rollout.tell_of_ended_hold(&self.picks);
+        let scope = self.open().await;
+        self.cross().await;
+        if self.has_stopped() {
+            self.retreat().await;
+        } else if self.action() != Action::Restart
+            && let Some(scope) = Scope::of_several(self, &self.seats(&self.hosts), None)
+            && let Err(halt) =
+                self.perform(Hook::AfterDeploy, &scope).await.and(self.settle(&scope).await)
+        {
+            halt.failure().into_iter().for_each(|failure| self.board.note(failure));
+        }
+        self.close(scope).await;
+        self.conclude()
+    }
+
+    /// Runs `before_deploy`, and leaves the new revision held on all hosts: no traffic moves, so
+    /// batches and turns wait for the promotion.
+    pub async fn hold(&self) -> Result<Rolled, Error> {
+        let scope = self.open().await;
+        let held = match self.has_stopped() {
+            true => Err(self.rollout.give_up(self.board.error()).await),
+            false => self.rollout.hold(&self.picks).await,
+        };
+        if let Err(error) = &held {
+            self.board.halt(error.clone());
+            self.after_failure().await;
+        }
+        self.close(scope).await;
+        if self.board.has_trouble() {
+            return Err(Error { report: Vec::new(), ..self.board.error() });
+        }
+        held
+    }
+
+    async fn open(&self) -> Option<Scope> {
+        let scope = Scope::of_several(self, &self.seats(&self.hosts), None)?;
+        if self.action() == Action::Deploy {
+            self.or_halt(self.perform(Hook::BeforeDeploy, &scope).await);
+        }
+        Some(scope)
+    }
+
+    async fn close(&self, scope: Option<Scope>) {
+        if let Some(scope) = scope {
+            self.or_note(self.settle(&scope).await);
+        }
+    }
+
+    async fn cross(&self) {
+        let (batches, mut has_changed) = (self.batches(), false);
+        for (at, batch) in batches.iter().enumerate() {
+            let seats = self.seats(&self.hosts[batch.hosts.clone()]);
+            let changes = seats.iter().any(|seat| self.changes(*seat));
+            let pause = self.file.course.batching.pause;
+            if has_changed && changes && !pause.is_zero() && !self.has_stopped() {
+                self.tell(Event::Pausing { duration: pause });
+                tokio::time::sleep(pause).await;
+                self.look_back().await;
+            }
+            self.check_capacity(batch);
+            if self.has_stopped() {
+                return;
+            }
+            if batches.len() > 1 {
+                let hosts = self.hosts[batch.hosts.clone()].to_vec();
+                self.tell(Event::Batch { number: at + 1, of: batches.len(), hosts });
+            }
+            self.batch(at + 1, batch.width, seats).await;
+            has_changed |= changes;
+        }
+    }
+
+    async fn batch(&self, number: usize, width: usize, seats: Vec<Seat>) {
+        let Some(scope) = Scope::of_several(self, &seats, Some(number)) else { return };
+        self.or_halt(self.perform(Hook::BeforeBatch, &scope).await);
+        let waves = match self.file.course.batching.strategy {
+            Strategy::Linear => vec![seats.clone()],
+            Strategy::Free => seats.iter().map(|seat| vec![*seat]).collect(),
+        };
+        let wave = async |seats: Vec<Seat>| {
+            if !self.has_stopped() {
+                self.wave(&seats, number).await;
+            }
+        };
+        stream::iter(waves).for_each_concurrent(width, wave).await;
+
+        let live: Vec<_> =
+            seats.into_iter().filter(|it| !self.board.has_failed(self.host(*it))).collect();
+        if let Some(after) =
+            Scope::of_several(self, &live, Some(number)).filter(|_| !self.has_stopped())
+        {
+            self.or_halt(
+                self.perform(Hook::AfterBatch, &after).await.and(self.settle(&after).await),
+            );
+        }
+        self.or_halt(self.settle(&scope).await);
+    }
+
+    async fn retreat(&self) {
+        self.dismiss_untouched().await;
+        if self.file.course.batching.on_failure == OnFailure::Rollback {
+            self.revert().await;
+        }
+        self.after_failure().await;
+    }
+
+    async fn after_failure(&self) {
+        let is_there = |seat: &Seat| self.board.outcome(self.host(*seat)) != Outcome::Unknown;
+        let seats: Vec<_> = (0..self.picks.len()).filter(is_there).collect();
+        if let Some(scope) = Scope::of_several(self, &seats, None).map(Scope::on_the_way_back) {
+            self.or_note(self.perform(Hook::OnFailure, &scope).await);
+            self.or_note(self.settle(&scope).await);
+        }
+        if self.has_migrated.get() && !self.has_changed() {
+            self.tell_that_the_schema_stays();
+        }
+    }
+
+    fn conclude(&self) -> Result<Rolled, Error> {
+        if !self.board.has_trouble() {
+            let (verification, report) = (self.board.verification(), self.board.report());
+            return Ok(Rolled { verification, report, ..self.rollout.outcome(&self.picks) });
+        }
+        let error = self.board.error();
+        let live =
+            self.board.hosts_with(&[Outcome::Changed, Outcome::Unchanged, Outcome::RollbackFailed]);
+        let has_moved =
+            !self.board.hosts_with(&[Outcome::Changed, Outcome::RollbackFailed]).is_empty();
+        if let Some(mixture) = self.board.mixture(&self.revision) {
+            return Err(error.explained(Error::mixed_failure(mixture)));
+        }
+        if live.len() == self.hosts.len() && (has_moved || !self.has_stopped()) {
+            let message = format!("rev={} is live on all hosts, but a step failed", self.revision);
+            return Err(error.explained(Failure::new(Code::LateStepFailed, message)));
+        }
+        Err(error)
+    }
+}

@@ -1,0 +1,79 @@
+//! `load_balancer`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::health::parse_some_time;
+use super::hosts;
+use crate::host::is_plain_word;
+use crate::units::{not_a, parse_duration, parse_port};
+use crate::yaml::{Block, Field};
+use crate::{Balancer, Haproxy, Invalid, Probe, Proxy, Ssh};
+
+const DEFAULT_SOCKET: &str = "/run/haproxy/admin.sock";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) fn read(file: &Block, proxy: Option<&Proxy>, ssh: &Ssh) -> Balancer {
+    let Some(block) = file.block("load_balancer") else { return Balancer::default() };
+    let is_public = proxy.is_some_and(|proxy| !proxy.hosts.is_empty());
+    if let Some(field) = block.get("probe").filter(|_| !is_public) {
+        let message = "`load_balancer.probe` fails the proxy's readiness URL, and there is none";
+        field.refuse(message, "add a `proxy` block with a `host`, or remove `probe`");
+    }
+    Balancer {
+        haproxy: block.get("haproxy").and_then(|field| haproxy(field, ssh)),
+        probe: block.get("probe").and_then(probe),
+    }
+}
+
+fn haproxy(field: &Field, ssh: &Ssh) -> Option<Haproxy> {
+    let block = field.block("load_balancer.haproxy")?;
+    let delegates = block.require("delegate_to", "name the machine that runs HAProxy");
+    let delegates = delegates.map(|field| hosts::named(field, ssh));
+    let backends = block.require("backend", "name the backend whose servers these hosts are");
+    let backends = backends.map(backends_of);
+    let socket = block.parse("socket", parse_socket).unwrap_or(DEFAULT_SOCKET.to_owned());
+    let servers = block.get("servers").map(servers).unwrap_or_default();
+    let timeout = block.parse("timeout", parse_some_time).unwrap_or(DEFAULT_TIMEOUT);
+    Some(Haproxy { delegates: delegates?, socket, backends: backends?, servers, timeout })
+}
+
+fn backends_of(field: &Field) -> Vec<String> {
+    let items = field.items();
+    if items.is_empty() {
+        field.error(&format!("{} is empty", field.name()), "name a backend");
+    }
+    items.iter().filter_map(|item| item.parse(parse_identifier)).collect()
+}
+
+fn servers(field: &Field) -> BTreeMap<String, String> {
+    let entry = |(host, field): (&str, Field)| Some((host.into(), field.parse(parse_identifier)?));
+    field.entries().into_iter().flatten().filter_map(entry).collect()
+}
+
+/// These are all that HAProxy allows, so a name can never end a command of its API.
+fn parse_identifier(text: &str) -> Result<String, Invalid> {
+    is_plain_word(text, ":").then(|| text.to_owned()).ok_or_else(|| {
+        not_a("a name in HAProxy", text, "use letters, digits, `.`, `_`, `-` and `:`")
+    })
+}
+
+fn parse_socket(text: &str) -> Result<String, Invalid> {
+    let is_address = text
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| is_plain_word(host, ":[]") && parse_port(port).is_ok());
+    (text.starts_with('/') || is_address).then(|| text.to_owned()).ok_or_else(|| {
+        not_a("a socket", text, "write the absolute path or the ADDRESS:PORT of `stats socket`")
+    })
+}
+
+fn probe(field: &Field) -> Option<Probe> {
+    if field.scalar().is_some() {
+        return field.parse(parse_duration).map(|time| Probe { before: time, after: time });
+    }
+    let block = field.block("load_balancer.probe")?;
+    let after = block.parse("after", parse_duration);
+    let mend = "add the time that the balancer needs to see a host fail, as in `before: 10s`";
+    let before = block.require("before", mend)?.parse(parse_duration)?;
+    Some(Probe { before, after: after.unwrap_or(before) })
+}

@@ -1,0 +1,157 @@
+//! `steps`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::health::parse_some_time;
+use super::{command, hosts, probes};
+use crate::units::{not_a, parse_count, parse_duration};
+use crate::yaml::{Block, Field};
+use crate::{Deed, Hook, Host, Invalid, MAX_HOSTS, Ssh, Step, Steps, dotenv};
+
+const MAX_STEPS: usize = 100;
+const MAX_RETRIES: u32 = 1000;
+const MAX_NAME: usize = 80;
+const DEEDS: [&str; 4] = ["run", "exec", "http", "wait_for"];
+/// A step's shell would not work with these replaced.
+const SHELL_VARIABLES: [&str; 6] = ["PATH", "HOME", "IFS", "ENV", "SHELL", "PWD"];
+
+pub(super) fn read(file: &Block, hosts: &[Host], ssh: &Ssh) -> Steps {
+    let Some(block) = file.block("steps") else { return Steps::default() };
+    let mut steps = BTreeMap::new();
+    for hook in Hook::ALL {
+        let Some(field) = block.get(hook.key()) else { continue };
+        let items = field.items();
+        if items.len() > MAX_STEPS {
+            let message = format!("{} has {} steps", field.name(), items.len());
+            field.error(&message, &format!("use at most {MAX_STEPS}"));
+            continue;
+        }
+        let list: Vec<_> = items.iter().filter_map(|item| step(item, hook, hosts, ssh)).collect();
+        if !list.is_empty() {
+            steps.insert(hook, list);
+        }
+    }
+    Steps(steps)
+}
+
+fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
+    if field.scalar().is_some() {
+        field.error("a step is a block of keys", "write a shell command as `- run: COMMAND`");
+        return None;
+    }
+    let block = field.block("steps.STEP")?;
+    let deed = deed(&block);
+    let delegates = block.get("delegate_to").map(|it| hosts::named(it, ssh)).unwrap_or_default();
+    let name = block.parse("name", parse_name);
+    let timeout = block.parse("timeout", parse_some_time);
+    let retries = block.parse("retries", |text| parse_count(text, 0..=MAX_RETRIES));
+    let delay = block.parse("delay", parse_duration);
+    let throttle = block.parse("throttle", |text| parse_count(text, 1..=MAX_HOSTS as u32));
+    let needs_change = block.choice("when", &[("changed", true), ("always", false)]);
+    let register = block.parse("register", parse_variable);
+    let shares_output = block.boolean("delegate_facts") == Some(true);
+    let undo = block.get("undo").and_then(Field::text).map(str::to_owned);
+    check_keys(&block, hook, shares_output);
+
+    let deed = deed?;
+    if matches!(deed, Deed::Exec(_)) {
+        check_exec(&block, hook, &delegates, hosts);
+    }
+    Some(Step {
+        name: name.unwrap_or_else(|| default_name(&deed)),
+        timeout: timeout.unwrap_or(default_timeout(&deed)),
+        deed,
+        delegates,
+        retries: retries.unwrap_or(0),
+        delay: delay.unwrap_or(Duration::from_secs(1)),
+        throttle,
+        needs_change: needs_change.unwrap_or(false),
+        register,
+        shares_output,
+        undo,
+    })
+}
+
+fn deed(block: &Block) -> Option<Deed> {
+    let mut given = DEEDS.into_iter().filter_map(|key| Some((key, block.get(key)?)));
+    let Some((key, field)) = given.next() else {
+        block.missing("run", "give the step one of `run`, `exec`, `http` and `wait_for`");
+        return None;
+    };
+    for (other, field) in given {
+        let message = format!("a step has both `{key}` and `{other}`");
+        field.refuse(&message, "make them two steps, each with its own `-`");
+    }
+    match key {
+        "run" => field.text().map(|text| Deed::Run(text.to_owned())),
+        "exec" => command::read(field).map(Deed::Exec),
+        "http" => probes::http(field).map(Deed::Http),
+        _ => probes::wait_for(field).map(Deed::WaitFor),
+    }
+}
+
+fn check_keys(block: &Block, hook: Hook, shares_output: bool) {
+    if let Some(field) = block.get("delegate_facts").filter(|_| shares_output) {
+        for key in ["register", "delegate_to"].into_iter().filter(|key| block.get(key).is_none()) {
+            let message = format!("`delegate_facts` needs `{key}`");
+            field.refuse(&message, &format!("add `{key}`, or remove `delegate_facts`"));
+        }
+    }
+    if let Some(field) = block.get("throttle").filter(|_| !hook.is_per_host()) {
+        field.warn(&format!("`throttle` is not used: `{hook}` runs once"), "remove it");
+    }
+}
+
+fn check_exec(block: &Block, hook: Hook, delegates: &[Host], hosts: &[Host]) {
+    if let Some(field) = block.get("exec").filter(|_| hook == Hook::OnFailure) {
+        let message = "`exec` runs the new revision, which has been given up by `on_failure`";
+        field.refuse(message, "use `run`");
+    }
+    let is_own = |host: &Host| hosts.iter().any(|own| own.name() == host.name());
+    if let Some(field) = block.get("delegate_to").filter(|_| !delegates.iter().all(is_own)) {
+        let message = "`exec` needs the new revision, which only the service's own hosts have";
+        field.error(message, "name one of `hosts`, or remove `delegate_to`");
+    }
+}
+
+fn default_timeout(deed: &Deed) -> Duration {
+    match deed {
+        Deed::Exec(_) => Duration::from_hours(1),
+        Deed::Run(_) | Deed::WaitFor(_) => Duration::from_mins(5),
+        Deed::Http(_) => Duration::from_secs(30),
+    }
+}
+
+/// Only the program is named, since arguments and URLs may hold tokens.
+fn default_name(deed: &Deed) -> String {
+    fn program(word: Option<&str>) -> Option<&str> {
+        word.filter(|word| parse_name(word).is_ok() && !word.contains('='))
+    }
+    let (kind, subject) = match deed {
+        Deed::Run(command) => ("run", program(command.split_whitespace().next())),
+        Deed::Exec(words) => ("exec", program(words.first().map(String::as_str))),
+        Deed::Http(call) => ("http", Some(call.method.as_str())),
+        Deed::WaitFor(_) => ("wait_for", None),
+    };
+    subject.map_or(kind.to_owned(), |subject| format!("{kind} {subject}"))
+}
+
+fn parse_name(text: &str) -> Result<String, Invalid> {
+    if text.chars().count() > MAX_NAME || text.contains(char::is_control) {
+        let mend = format!("use one line of at most {MAX_NAME} characters");
+        return Err(Invalid::new("this is too long for a step's name", mend));
+    }
+    Ok(text.to_owned())
+}
+
+fn parse_variable(text: &str) -> Result<String, Invalid> {
+    let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_word || dotenv::check_name(text).is_err() {
+        return Err(not_a("a variable's name", text, "use letters, digits and `_`, as in `STATE`"));
+    }
+    if text.starts_with("CUTOVER_") || text.starts_with("LD_") || SHELL_VARIABLES.contains(&text) {
+        return Err(Invalid::new(format!("`{text}` has a meaning already"), "choose another name"));
+    }
+    Ok(text.to_owned())
+}

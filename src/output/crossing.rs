@@ -1,0 +1,68 @@
+//! The lines of a rollout with batches or steps.
+
+use std::time::Duration;
+
+use cutover_fleet::{Excess, HostReport, Place, StepNews};
+use cutover_spec::Host;
+use cutover_wire::runner::Owed;
+
+use super::{table, time, word};
+
+pub fn host_table(report: &[HostReport]) -> Vec<String> {
+    let row = |HostReport { host, revision, outcome, seconds }: &HostReport| {
+        [
+            host.to_string(),
+            revision.as_ref().map_or("-".to_owned(), ToString::to_string),
+            word(outcome).replace('_', " "),
+            seconds.map_or("-".to_owned(), |seconds| time(Duration::from_secs_f64(seconds))),
+        ]
+    };
+    match report {
+        [] => Vec::new(),
+        _ => table(["HOST", "REVISION", "OUTCOME", "TIME"], report.iter().map(row)),
+    }
+}
+
+pub fn step(place: &Place, delegate: Option<&Host>, step: &str, news: &StepNews) -> String {
+    let delegate = delegate.map(|delegate| format!(" -> {delegate}")).unwrap_or_default();
+    let member = place.member.as_ref().map(|member| format!(" {member}:")).unwrap_or_default();
+    let news = match news {
+        StepNews::Began => "started".to_owned(),
+        StepNews::Attached => "still running from an earlier command; attached".to_owned(),
+        StepNews::Said(line) => {
+            format!("| {}", line.replace(|c: char| c.is_control() && c != '\t', ""))
+        }
+        StepNews::Retrying { why } => format!("{why}; trying again"),
+        StepNews::Done => "ok".to_owned(),
+        StepNews::DoneEarlier(time) => format!("ok (it ran for this revision at {time:.0})"),
+        StepNews::Skipped => "skipped".to_owned(),
+        StepNews::Undone => "undo ok".to_owned(),
+        StepNews::FoundDisabled => "skipped: it is disabled already, and stays so".to_owned(),
+        StepNews::Failing(wait) => format!("failing; waiting {}", time(*wait)),
+        StepNews::Passing(wait) => format!("passing again; waiting {}", time(*wait)),
+    };
+    format!("[{}{delegate}]{member} {step}: {news}", place.host)
+}
+
+pub fn excess(excess: &Excess) -> String {
+    match excess {
+        Excess::Fatal => "a host failed, and `any_errors_fatal` is set".to_owned(),
+        Excess::InBatch { failed, of, percentage } => format!(
+            "{failed} of the {of} host(s) of a batch failed, and `max_fail_percentage` is {percentage}"
+        ),
+        Excess::InFleet { failed, limit } => {
+            format!("{failed} host(s) failed, and `max_fail_hosts` is {limit}")
+        }
+    }
+}
+
+/// An undo that has not run, on the host that is to run it.
+pub fn owed(on: &Host, Owed { service, host, step, since, is_attended, failure }: &Owed) -> String {
+    let subject = host.as_ref().map_or(service.to_string(), |host| format!("{host} of {service}"));
+    let state = match failure {
+        None if *is_attended => "is waiting for the turn to end".to_owned(),
+        Some(failure) => format!("failed ({failure}); the next deploy tries it again"),
+        None => "never ran; the next deploy runs it".to_owned(),
+    };
+    format!("{subject} is still out, since {since:.0}: the undo of `{step}` on {on} {state}")
+}

@@ -1,0 +1,122 @@
+//! Three web hosts behind a real HAProxy on a fourth.
+
+use std::time::{Duration, Instant};
+
+use cutover_testkit::{Fleet, Haproxy, Load, Project, Signal, until, until_eq};
+
+use crate::ARTIFACTS;
+
+fn behind_haproxy(fleet: &Fleet) -> (Project, Haproxy<'_>) {
+    let (webs, balancer) = (&fleet.hosts[..3], &fleet.hosts[3]);
+    balancer.stop_engine();
+    let mut project = fleet.project("hello");
+    project.set("hosts", "[h1, h2, h3]").set("ssh.user", "deploy").set("rollout.serial", 1);
+    project.set("load_balancer.haproxy", "{delegate_to: h4, backend: web}");
+    project.set("volumes", "['/srv:/host:ro']");
+    let haproxy = Haproxy::start(balancer, webs, "hello", "/health");
+    project.deploy("v1").ok();
+    until_eq(|| haproxy.states(), ["UP"; 3]);
+    (project, haproxy)
+}
+
+fn versions(fleet: &Fleet) -> Vec<String> {
+    fleet.endpoints("hello")[..3].iter().map(|endpoint| endpoint.version()).collect()
+}
+
+pub fn hosts_roll_behind_haproxy_and_all_return_when_the_middle_one_fails() {
+    let fleet = Fleet::boot(ARTIFACTS, 4);
+    let (mut project, haproxy) = behind_haproxy(&fleet);
+    let load = Load::with_slow_posts(&[haproxy.endpoint()]);
+    // This refuses every connection for a second, which only a host that is out may do.
+    let refuse = "INPUT -p tcp --dport 80 -j REJECT --reject-with tcp-reset";
+    let outage = format!("{{run: 'iptables -I {refuse}; sleep 1; iptables -D {refuse}'}}");
+    project.set("hosts", "[root@h1, root@h2, root@h3]").set("steps.before_host", outage);
+    project.deploy("v2").ok().says_in_order(&[
+        "batch 1 of 3: root@h1",
+        "[root@h1 -> h4] drain web/h1: ok",
+        "[root@h1] proxy-swap ok",
+        "[root@h1 -> h4] drain web/h1: undo ok",
+        "batch 2 of 3: root@h2",
+    ]);
+    assert_eq!((versions(&fleet), haproxy.states()), (vec!["v2".to_owned(); 3], vec!["UP"; 3]));
+
+    fleet.hosts[1].run("touch /srv/unready");
+    let third = fleet.hosts[2].inspect("default.hello.web.v2", ".State.StartedAt");
+    project
+        .var("UNREADY_WHILE", "/host/unready")
+        .set("healthcheck.timeout", 8)
+        .var("VERSION", "v3");
+    let failed = project.run("deploy --rev v3 --json");
+    let failed =
+        failed.says("rolling back: root@h1").never_says("drain web/h3").never_says("h3] starting");
+    let error = failed.error(1, "gate_failed");
+    let column = |field: &str| [0, 1, 2].map(|at| error["report"][at][field].clone());
+    assert_eq!(column("outcome"), ["rolled_back", "failed", "untouched"]);
+    assert_eq!(column("revision"), ["v2"; 3]);
+    assert_eq!((versions(&fleet), haproxy.states()), (vec!["v2".to_owned(); 3], vec!["UP"; 3]));
+    assert_eq!(fleet.hosts[2].inspect("default.hello.web.v2", ".State.StartedAt"), third);
+    load.finish_on("v2").none_failed();
+
+    project.unset("steps").unset_var("UNREADY_WHILE");
+    haproxy.ask("set server web/h2 state maint");
+    project.deploy("v4").ok().says("drain web/h2: skipped");
+    assert_eq!(haproxy.states(), ["UP", "MAINT", "UP"]);
+
+    project.set("load_balancer.haproxy", "{delegate_to: h4, backend: web, servers: {h3: typo}}");
+    project.deploy("v5").exits(1).says("has no server `typo`").never_says("starting");
+}
+
+pub fn a_host_that_is_out_returns_when_the_command_dies_or_its_cable_is_cut() {
+    let fleet = Fleet::boot(ARTIFACTS, 4);
+    let (mut project, haproxy) = behind_haproxy(&fleet);
+    let load = Load::quick(&[haproxy.endpoint()]);
+    let out =
+        "{name: note, delegate_to: h4, run: touch out.$CUTOVER_HOST, undo: rm out.$CUTOVER_HOST}";
+    project.set("steps.before_host", out).set("steps.after_host", "{name: stall, run: sleep 600}");
+    let is_back = || {
+        haproxy.states() == ["UP"; 3] && fleet.hosts[3].run("find /home -name 'out.*'").is_empty()
+    };
+
+    let deploy = project.start_deploy("v2");
+    deploy.wait_for("[h1] stall: started");
+    assert_eq!(haproxy.states(), ["DRAIN", "UP", "UP"]);
+    project.run("status").ok().says("h1 of default.hello.web is still out");
+    deploy.end_with(Signal::KILL);
+    until("the host is back after the kill", is_back);
+    until_eq(|| versions(&fleet), ["v1"; 3]);
+
+    let deploy = project.start_deploy("v2");
+    deploy.wait_for("[h1] stall: started");
+    assert!(!is_back());
+    let cut = Instant::now();
+    let cable = "INPUT -s 10.77.0.1 -p tcp --dport 22 -j DROP";
+    fleet.hosts.iter().rev().for_each(|host| drop(host.run(&format!("iptables -I {cable}"))));
+    until("the host is back after the cut", is_back);
+    // This is a promise about a time-out, not about speed: the runner waits 20 s.
+    assert!(cut.elapsed() < Duration::from_secs(30), "it took {:?}", cut.elapsed());
+    deploy.finish().exits(4);
+    fleet.hosts.iter().for_each(|host| drop(host.run(&format!("iptables -D {cable}"))));
+    until_eq(|| project.run("status --check").code, Some(0));
+    assert_eq!(versions(&fleet), ["v1"; 3]);
+    load.finish_on("v1").none_failed();
+}
+
+pub fn a_canary_is_judged_once_it_is_back_in_the_balancer() {
+    let fleet = Fleet::boot(ARTIFACTS, 4);
+    let (mut project, haproxy) = behind_haproxy(&fleet);
+    let load = Load::quick(&[haproxy.endpoint()]);
+    project
+        .set("rollout.serial", "[1, 100%]")
+        .set("rollout.verify", "{for: 30m, min_requests: 10}");
+    let failed = project.var("BROKEN_WHILE", "/").deploy("v2").exits(1).never_says("batch 2");
+    failed.says_in_order(&["drain web/h1: undo ok", "verifying", "verification failed"]);
+    assert_eq!((versions(&fleet), haproxy.states()), (vec!["v1".to_owned(); 3], vec!["UP"; 3]));
+    drop(load);
+
+    project.unset_var("BROKEN_WHILE").set("rollout.verify", "{for: 1s, min_requests: 1}");
+    let load = Load::quick(&[haproxy.endpoint()]);
+    let data =
+        project.set("rollout.serial", 1).var("VERSION", "v3").run("deploy --rev v3 --json").data();
+    assert_eq!(data["verification"].as_array().unwrap().len(), 3, "{data}");
+    load.finish_on("v3").none_failed();
+}

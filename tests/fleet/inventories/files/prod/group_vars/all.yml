@@ -1,0 +1,2 @@
+ansible_user: all_file
+ansible_port: 1001

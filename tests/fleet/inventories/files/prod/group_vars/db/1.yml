@@ -1,0 +1,2 @@
+ansible_user: first
+ansible_port: 1002
