@@ -116,7 +116,10 @@ pub struct Check {
 pub struct Logs {
     #[command(flatten)]
     pub selection: Selection,
-    /// How many recent lines of each replica
+    /// Show the proxy's access log, as JSON lines, in place of the replicas' output
+    #[arg(long)]
+    pub proxy: bool,
+    /// How many recent lines of each replica, or of each access log
     #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=100_000))]
     pub tail: u32,
     /// Go on as new lines come

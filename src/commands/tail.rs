@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cutover_fleet::{Error, HostFailure, OnHost, Partial, Tail};
+use cutover_wire::access::Access;
 use cutover_wire::report::{Happening, LogLine};
 use serde::Serialize;
 use serde_json::json;
@@ -15,6 +16,9 @@ type Each<'a, T> = &'a dyn Fn(Result<OnHost<T>, &HostFailure>);
 
 pub async fn logs(arguments: Logs, options: &Options, output: &Output) -> Result<Done, Failed> {
     let scope = Scope::new(options, Duration::ZERO, output)?;
+    if arguments.proxy {
+        return requests(arguments, &scope, output).await;
+    }
     let tail =
         Tail::of_logs(&scope.reach, &scope.to_look_at(arguments.selection), arguments.tail).await?;
     let text = |OnHost { host, value: line }: &OnHost<LogLine>| {
@@ -23,6 +27,17 @@ pub async fn logs(arguments: Logs, options: &Options, output: &Output) -> Result
     let follow =
         arguments.follow.then_some(async |each: Each<'_, LogLine>| tail.follow(each).await);
     show("lines", &tail.recent, text, follow, output).await
+}
+
+async fn requests(arguments: Logs, scope: &Scope, output: &Output) -> Result<Done, Failed> {
+    let selector = scope.to_look_at(arguments.selection);
+    let tail = Tail::of_requests(&scope.reach, &selector, arguments.tail).await?;
+    if tail.recent.answers.is_empty() && arguments.tail > 0 {
+        output.note("no request is logged; `proxy.access_log: true` turns the log on".to_owned());
+    }
+    let text = |line: &OnHost<Access>| serde_json::to_string(line).unwrap_or_default();
+    let follow = arguments.follow.then_some(async |each: Each<'_, Access>| tail.follow(each).await);
+    show("requests", &tail.recent, text, follow, output).await
 }
 
 pub async fn events(arguments: Events, options: &Options, output: &Output) -> Result<Done, Failed> {

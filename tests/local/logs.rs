@@ -1,6 +1,6 @@
 //! `cutover logs`
 
-use cutover_testkit::{Local, Signal, Value, until, until_eq};
+use cutover_testkit::{Local, MARKER, Signal, Value, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -45,4 +45,31 @@ fn follow_goes_on_through_a_deploy_and_repeats_nothing() {
     let lines = follow.end_with(Signal::INT).lines();
     let text = |line: &String| serde_json::from_str::<Value>(line).unwrap()["text"].take();
     assert_eq!(lines.iter().map(text).collect::<Vec<_>>(), ["started v1", "started v2", "after"]);
+}
+
+#[test]
+fn the_access_log_is_shown_and_followed_with_no_secret() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    let hello = local.endpoint("hello");
+    hello.get("/unlogged");
+    project.run("logs --proxy").ok().says("`proxy.access_log: true`");
+
+    project.write(".env", &format!("HOOK={MARKER}"));
+    project.set("env.file", ".env").set("proxy.access_log", true).deploy("v2").ok();
+    let id = hello.get("/first?token=1").header("x-request-id").to_owned();
+    until_eq(|| project.column("logs --proxy", "id"), [id.as_str()]);
+    hello.get(&format!("/hook/{MARKER}"));
+    until_eq(|| project.column("logs --proxy --tail 1", "path"), ["/hook/[secret]"]);
+
+    let follow = project.start("logs --proxy --follow");
+    follow.wait_for("/hook/");
+    hello.get("/last");
+    until("the last line is whole", || {
+        follow.printed().contains("/last") && follow.printed().ends_with('\n')
+    });
+    let lines = follow.end_with(Signal::INT).lines();
+    let path = |line: &String| serde_json::from_str::<Value>(line).unwrap()["path"].take();
+    assert_eq!(lines.iter().map(path).collect::<Vec<_>>(), ["/first", "/hook/[secret]", "/last"]);
 }

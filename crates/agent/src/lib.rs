@@ -3,6 +3,7 @@
 //! The agent runs on one thread. No lock is held across an `await`, so whatever happens between two
 //! of them happens at once.
 
+mod access_log;
 pub mod bridge;
 mod console;
 mod daemon;

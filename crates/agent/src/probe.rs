@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cutover_runtime::{Address, Errand, Runtime};
-use cutover_spec::{Check, Health, ReplicaName, ServiceName, Template};
+use cutover_spec::{AppProtocol, Check, Health, ReplicaName, RuntimeKind, ServiceName, Template};
 use http_body_util::Empty;
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
 use hyper::header::{self, HeaderName};
-use hyper_util::rt::TokioIo;
+use hyper::http::response;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -46,6 +50,7 @@ pub struct Probe {
     health: Health,
     /// The route's name, which many apps insist on.
     host: Option<String>,
+    protocol: AppProtocol,
     commands: Arc<Semaphore>,
 }
 
@@ -73,6 +78,7 @@ impl Probe {
             address,
             check: template.health.check.clone()?,
             health: template.health.clone(),
+            protocol: protocol_of_check(template),
             commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host,
         })
@@ -155,7 +161,7 @@ impl Probe {
         fn words(error: impl ToString) -> String {
             error.to_string()
         }
-        let mut request = hyper::Request::get(path)
+        let mut request = Request::get(path)
             .header(header::HOST, self.host.clone().unwrap_or_else(|| socket.to_string()))
             .header(header::USER_AGENT, "cutover-health")
             .header(header::CONNECTION, "close")
@@ -168,18 +174,10 @@ impl Probe {
                 .insert(name.parse::<HeaderName>().map_err(words)?, value.parse().map_err(words)?);
         }
         let stream = TokioIo::new(connect(socket).await?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(stream).await.map_err(words)?;
-        // The body is read to its end, so that the app logs no broken pipe.
-        let exchange = async move {
-            let (head, mut body) = sender.send_request(request).await?.into_parts();
-            let read = async {
-                while let Some(Ok(_)) = http_body_util::BodyExt::frame(&mut body).await {}
-            };
-            tokio::time::timeout(self.health.probe_timeout / 4, read).await.ok();
-            Ok::<_, hyper::Error>(head)
+        let head = match self.protocol {
+            AppProtocol::Http1 => self.ask_http1(stream, request).await.map_err(words)?,
+            AppProtocol::H2c => self.ask_h2c(stream, request).await?,
         };
-        let head = tokio::join!(exchange, connection).0.map_err(words)?;
         let mut result = format!("HTTP {}", head.status.as_u16());
         if let Some(location) =
             head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok())
@@ -187,6 +185,41 @@ impl Probe {
             result += &format!(" to {location}");
         }
         if head.status.is_success() { Ok(result) } else { Err(result) }
+    }
+
+    async fn ask_http1(
+        &self,
+        stream: TokioIo<TcpStream>,
+        request: Request<Empty<Bytes>>,
+    ) -> hyper::Result<response::Parts> {
+        let (mut sender, connection) = http1::handshake(stream).await?;
+        let exchange = async move { Ok(self.read(sender.send_request(request).await?).await) };
+        tokio::join!(exchange, connection).0
+    }
+
+    async fn ask_h2c(
+        &self,
+        stream: TokioIo<TcpStream>,
+        mut request: Request<Empty<Bytes>>,
+    ) -> Result<response::Parts, String> {
+        let host = request.headers_mut().remove(header::HOST);
+        let host = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
+        let uri = format!("http://{host}{}", request.uri());
+        *request.uri_mut() = uri.parse().map_err(|_| format!("`{uri}` is not a URL"))?;
+        let failed = |error| format!("{error} (asked as h2c)");
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), stream).await.map_err(failed)?;
+        let exchange = async move { Ok(self.read(sender.send_request(request).await?).await) };
+        tokio::join!(exchange, connection).0.map_err(failed)
+    }
+
+    /// The body is read to its end, so that the app logs no broken pipe.
+    async fn read(&self, response: Response<Incoming>) -> response::Parts {
+        let (head, mut body) = response.into_parts();
+        let read =
+            async { while let Some(Ok(_)) = http_body_util::BodyExt::frame(&mut body).await {} };
+        tokio::time::timeout(self.health.probe_timeout / 4, read).await.ok();
+        head
     }
 
     async fn run(&self, command: &[String]) -> Result<String, String> {
@@ -205,6 +238,18 @@ impl Probe {
                 None => format!("exit code {code}"),
             }),
         }
+    }
+}
+
+/// A check on another port than the proxy's goes to another server in the app.
+fn protocol_of_check(template: &Template) -> AppProtocol {
+    match (&template.proxy, &template.health.check) {
+        (Some(proxy), Some(Check::Http { port, .. }))
+            if *port == proxy.port || template.runtime == RuntimeKind::Process =>
+        {
+            proxy.protocol
+        }
+        _ => AppProtocol::Http1,
     }
 }
 

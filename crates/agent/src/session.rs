@@ -22,7 +22,7 @@ use crate::console::{self, Feeds};
 use crate::leases::{Lease, Leases, Retirement};
 use crate::service::Service;
 use crate::services::Services;
-use crate::{locked, logs};
+use crate::{access_log, locked, logs};
 
 pub struct Agent {
     pub build: String,
@@ -135,6 +135,7 @@ impl Session {
             ),
             Request::Logs(call) => reply(logs::recent(services, &call, items).await),
             Request::Follow(call) => logs::follow(services, &call, items).await,
+            Request::AccessLog(call) => reply(access_log::tell(services, &call, items).await),
             Request::Events(call) => reply(services.journal().tell(&call, items).await),
             Request::Stats(call) => reply(
                 join_all(services.select(&call.selector).iter().map(|it| it.usage()))

@@ -1,7 +1,8 @@
 //! Logs and events: the recent lines of all hosts, merged by time, and then those that follow.
 
 use cutover_spec::Selector;
-use cutover_wire::agent::{Events, Follow, Logs, Method, Since, Status};
+use cutover_wire::access;
+use cutover_wire::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::{Happening, LogLine};
 use jiff::Timestamp;
@@ -41,6 +42,20 @@ impl<T> Tail<T> {
         Ok(Self { recent: Partial { answers, failures }, selector: selector.clone(), sources })
     }
 
+    /// Tells a service that has said nothing from one that is not there.
+    async fn of_something(self) -> Result<Self, Error> {
+        if self.recent.answers.is_empty() && self.recent.failures.is_empty() {
+            let selector = &self.selector;
+            let ask = self
+                .sources
+                .iter()
+                .map(|(link, _)| link.ask(Status { selector: selector.clone() }));
+            let statuses = Partial::of(ask).await;
+            statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
+        }
+        Ok(self)
+    }
+
     /// Hands on each new line, and the loss of each host, until no host is left.
     async fn go_on<M: Method<Item = T>>(
         &self,
@@ -73,20 +88,30 @@ impl Tail<LogLine> {
             |line| line.time,
         )
         .await?;
-        if logs.recent.answers.is_empty() && logs.recent.failures.is_empty() {
-            let statuses = Partial::of(
-                logs.sources
-                    .iter()
-                    .map(|(link, _)| link.ask(Status { selector: selector.clone() })),
-            )
-            .await;
-            statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
-        }
-        Ok(logs)
+        logs.of_something().await
     }
 
     pub async fn follow(&self, each: impl Fn(Result<OnHost<LogLine>, &HostFailure>)) -> Error {
         self.go_on(|after| Follow { selector: self.selector.clone(), after }, each).await
+    }
+}
+
+impl Tail<access::Access> {
+    pub async fn of_requests(reach: &Reach, selector: &Selector, tail: u32) -> Result<Self, Error> {
+        let method = || AccessLog { selector: selector.clone(), tail, follow_after: None };
+        Self::open(reach, selector, method, |line| line.time).await?.of_something().await
+    }
+
+    pub async fn follow(
+        &self,
+        each: impl Fn(Result<OnHost<access::Access>, &HostFailure>),
+    ) -> Error {
+        let method = |after| AccessLog {
+            selector: self.selector.clone(),
+            tail: 0,
+            follow_after: Some(after),
+        };
+        self.go_on(method, each).await
     }
 }
 

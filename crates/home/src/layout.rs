@@ -105,6 +105,11 @@ impl ProxyHome {
         self.0.join("routes")
     }
 
+    /// A service's access log: the older file, and the one that is being written.
+    pub fn access_log(&self, service: &str) -> [PathBuf; 2] {
+        ["old", "log"].map(|ending| self.0.join("access").join(format!("{service}.{ending}")))
+    }
+
     /// The folder of a group's gateway.
     pub fn gateway(&self, group: &str) -> PathBuf {
         self.0.join("gateways").join(group)

@@ -6,6 +6,7 @@
 //! - `routing` is all that the two share: a table that is swapped whole, and a few atomics for each
 //!   target and revision. A request takes no lock that another thread wants.
 //! - `tls` ends TLS on a worker, with the certificates that came in the routes.
+//! - `seeing` is the access logs, written by a thread of their own, and the metrics.
 //! - [`gateway`] is a process of its own, one for each group. It answers the group's names, and
 //!   passes their connections to the proxy.
 
@@ -13,6 +14,7 @@ mod control;
 pub mod gateway;
 mod link;
 mod routing;
+mod seeing;
 mod sockets;
 mod tls;
 mod traffic;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, ImageRef, Schedule, Secret, ServiceName, Tls};
+use crate::{AppProtocol, Group, Handling, ImageRef, Schedule, Secret, ServiceName, Tls};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
@@ -241,6 +241,10 @@ pub struct Proxy {
     /// Where there is none, [`Listen::default_on`] decides for each host.
     pub listen: Option<Listen>,
     pub drain_timeout: Duration,
+    #[serde(default)]
+    pub protocol: AppProtocol,
+    #[serde(default)]
+    pub handling: Handling,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
 }

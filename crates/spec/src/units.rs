@@ -27,16 +27,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
 }
 
 /// Every unit is binary, as it is for Docker.
-pub(crate) fn parse_memory(text: &str) -> Result<u64, Invalid> {
-    let bytes = quantity(text, |unit| match unit.to_lowercase().as_str() {
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
+    quantity(text, |unit| match unit.to_lowercase().as_str() {
         "" | "b" => Some(1),
         "k" | "kb" | "ki" | "kib" => Some(1 << 10),
         "m" | "mb" | "mi" | "mib" => Some(MIB),
         "g" | "gb" | "gi" | "gib" => Some(MIB << 10),
         "t" | "tb" | "ti" | "tib" => Some(MIB << 20),
         _ => None,
-    });
-    match bytes.filter(|bytes| i64::try_from(*bytes).is_ok()) {
+    })
+}
+
+pub(crate) fn parse_memory(text: &str) -> Result<u64, Invalid> {
+    match parse_size(text).filter(|bytes| i64::try_from(*bytes).is_ok()) {
         None => Err(not_a("an amount of memory", text, "write it as `512M`, `1G` or `1.5GiB`")),
         Some(bytes) if bytes < 6 * MIB => Err(Invalid::new(
             format!("`{text}` is less memory than a container can start with"),

@@ -28,6 +28,7 @@ methods! {
     History: () => Vec<(ServiceName, Entry)>,
     Logs: LogLine => Timestamp,
     Follow: LogLine => (),
+    AccessLog: crate::access::Access => Timestamp,
     Events: Happening => Timestamp,
     Stats: () => Vec<Usage>,
     Compare: () => Vec<String>,
@@ -90,6 +91,15 @@ pub struct Logs {
 pub struct Follow {
     pub selector: Selector,
     pub after: Timestamp,
+}
+
+/// The last lines of each service's access log, up to the time that it answers with; with
+/// `follow_after`, all lines after that time, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AccessLog {
+    pub selector: Selector,
+    pub tail: u32,
+    pub follow_after: Option<Timestamp>,
 }
 
 /// What happened, up to the host's time that it answers with; with `follow`, without end.

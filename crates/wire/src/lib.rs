@@ -2,6 +2,7 @@
 //!
 //! Both ends may be of different builds, so a message only ever gains optional fields.
 
+pub mod access;
 pub mod agent;
 pub mod bridge;
 pub mod call;

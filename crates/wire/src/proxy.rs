@@ -7,7 +7,9 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_spec::{Certificate, Listen, ReplicaName, Revision, ServiceName, Share};
+use cutover_spec::{
+    AppProtocol, Certificate, Handling, Listen, ReplicaName, Revision, ServiceName, Share,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,8 @@ pub struct Route {
     pub targets: Vec<Target>,
     /// How long a request waits for a target while there is none, before it gets a 503.
     pub hold: Duration,
+    #[serde(default)]
+    pub handling: Handling,
     /// A new revision that gets a part of the requests. `targets` get the rest.
     pub trial: Option<Trial>,
     /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
@@ -74,6 +78,8 @@ pub struct Target {
     pub name: ReplicaName,
     pub revision: Revision,
     pub address: SocketAddr,
+    #[serde(default)]
+    pub protocol: AppProtocol,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -157,6 +157,14 @@ impl Service {
             .collect()
     }
 
+    pub fn redactor(&self) -> cutover_spec::Redactor {
+        self.look().redactor()
+    }
+
+    pub fn access_log(&self) -> [std::path::PathBuf; 2] {
+        self.around.home.proxy().access_log(&self.name.to_string())
+    }
+
     pub fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
         let redactor = self.look().redactor();
         let lines = self.around.runtime.logs(name, span);

@@ -22,6 +22,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
         hosts: proxy.hosts.clone(),
         targets: Vec::new(),
         hold: Duration::ZERO,
+        handling: proxy.handling.clone(),
         trial: None,
         is_withdrawn: false,
         https: None,
@@ -80,9 +81,9 @@ impl Picture {
         let target = |name: &ReplicaName| {
             let tracked = self.replicas.get(name)?;
             let revision = tracked.planned.revision.clone()?;
-            let port =
-                self.ledger.release(&revision).unwrap_or(usual).template.proxy.as_ref()?.port;
-            Some(Target { name: name.clone(), revision, address: tracked.address?.socket(port) })
+            let proxy = self.ledger.release(&revision).unwrap_or(usual).template.proxy.as_ref()?;
+            let address = tracked.address?.socket(proxy.port);
+            Some(Target { name: name.clone(), revision, address, protocol: proxy.protocol })
         };
         names.iter().filter_map(target).collect()
     }

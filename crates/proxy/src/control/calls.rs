@@ -102,13 +102,14 @@ async fn admit(
 }
 
 async fn retire(state: &Mutex<State>, timeout: Duration) -> Result<(), Failure> {
-    let workers = {
+    let (workers, log) = {
         let state = state.lock().await;
         if !state.has_handed_over() {
             return Err(Failure::new(Code::Internal, "the proxy has not handed over"));
         }
-        state.workers.clone()
+        (state.workers.clone(), state.log.clone())
     };
     workers.retire(timeout).await;
+    log.flush().await;
     Ok(())
 }

@@ -4,6 +4,7 @@ mod calls;
 mod drain;
 mod handover;
 mod listener;
+mod metrics_address;
 mod routes;
 mod saved;
 mod start;

@@ -9,8 +9,8 @@ use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
 use cutover_wire::proxy::{self, Route};
 use cutover_wire::{Code, Failure};
 
-use super::listener;
-use crate::routing::{Counters, Routing, Service, Table, Target, Trial};
+use super::{listener, metrics_address};
+use crate::routing::{Counters, Meter, Routing, Service, Table, Target, Trial};
 
 pub struct Routes {
     routing: Arc<Routing>,
@@ -34,11 +34,12 @@ impl Routes {
     }
 
     pub fn uses(&self, listen: Listen) -> bool {
-        self.all().any(|route| route.listens().any(|it| it == listen))
+        self.all().any(|route| route.listens().chain(route.handling.metrics).any(|it| it == listen))
     }
 
     /// Fails if the route cannot stand beside those that are here.
     pub fn check(&self, route: &Route) -> Result<(), Failure> {
+        metrics_address::check(route, self.all())?;
         route.listens().try_for_each(|wanted| self.check_on(wanted, route))
     }
 
@@ -75,6 +76,10 @@ impl Routes {
         };
         let on_trial = route.trial.as_ref().map(|trial| (trial, counters_of(&trial.revision)));
 
+        let meter = match self.services.get(&route.service) {
+            Some((_, old)) => old.meter.clone(),
+            None => Arc::new(Meter::new(route.service.clone())),
+        };
         let mut known = self.take(&route.service);
         known.append(&mut self.left);
         let mut adopt = |wanted: &proxy::Target| {
@@ -82,13 +87,12 @@ impl Routes {
             let same = |old: &Arc<Target>| {
                 old.name == wanted.name
                     && old.address == wanted.address
+                    && old.protocol == wanted.protocol
                     && Arc::ptr_eq(&old.counters, &counters)
             };
             let target = match known.iter().position(same) {
                 Some(index) => known.swap_remove(index),
-                None => {
-                    Arc::new(Target::new(wanted.name.clone(), wanted.address, counters, self.epoch))
-                }
+                None => Arc::new(Target::new(wanted, counters, self.epoch)),
             };
             target.set_routed(true);
             target
@@ -109,6 +113,8 @@ impl Routes {
         let service = Arc::new(Service {
             targets,
             hold: route.hold,
+            handling: route.handling.clone(),
+            meter,
             trial,
             is_withdrawn: route.is_withdrawn,
             https: route.https.clone(),

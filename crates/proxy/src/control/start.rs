@@ -13,6 +13,7 @@ use tokio::sync::Mutex;
 use super::saved::Saved;
 use super::state::State;
 use super::{calls, takeover};
+use crate::seeing::AccessLog;
 
 /// Locked while the file is open. `None` if a proxy of this build runs.
 pub fn lock_build(home: &ProxyHome, build: &str) -> io::Result<Option<File>> {
@@ -29,7 +30,7 @@ pub async fn serve(home: ProxyHome, build: &str) -> Result<Infallible, Failure> 
     let starting = open_lock(&home.path().join("starting"))?;
     starting.lock()?;
 
-    let mut state = State::new(Saved::new(&home))?;
+    let mut state = State::new(Saved::new(&home), AccessLog::start(home.clone())?)?;
     let mut predecessor = takeover::begin(&home, build, &mut state).await?;
     if predecessor.is_none() {
         state.restore()?;

@@ -13,12 +13,14 @@ use super::handover::Successor;
 use super::listener::{self, Listener};
 use super::routes::Routes;
 use super::saved::Saved;
+use crate::seeing::AccessLog;
 use crate::traffic::Workers;
 
 pub struct State {
     pub routes: Routes,
     pub workers: Arc<Workers>,
     pub listeners: BTreeMap<Listen, Listener>,
+    pub log: AccessLog,
     saved: Saved,
     role: Role,
     /// While the previous proxy runs: the services whose changes have come here directly.
@@ -47,10 +49,11 @@ impl Change {
 }
 
 impl State {
-    pub fn new(saved: Saved) -> io::Result<Self> {
+    pub fn new(saved: Saved, log: AccessLog) -> io::Result<Self> {
         let routing = Arc::default();
         Ok(Self {
-            workers: Arc::new(Workers::start(&routing)?),
+            workers: Arc::new(Workers::start(&routing, &log)?),
+            log,
             routes: Routes::new(routing),
             listeners: BTreeMap::new(),
             saved,
@@ -142,6 +145,7 @@ impl State {
             Change::Remove(service) => {
                 self.routes.remove(&service);
                 self.saved.remove(&service).await;
+                self.log.remove(service);
             }
         }
         let unused = self.listeners.extract_if(.., |listen, _| !self.routes.uses(*listen));
@@ -168,7 +172,9 @@ impl State {
             let key = if is_tls { "proxy.tls.port" } else { "proxy.listen" };
             Ok((listen, listener::bind(listen, key)?))
         };
-        route.listens().filter(is_lacking).map(bind).collect()
+        let metrics = route.handling.metrics.filter(is_lacking);
+        let metrics = metrics.map(|listen| Ok((listen, listener::bind(listen, "proxy.metrics")?)));
+        route.listens().filter(is_lacking).map(bind).chain(metrics).collect()
     }
 
     fn accept_on(&mut self, listen: Listen, socket: TcpListener) -> io::Result<()> {

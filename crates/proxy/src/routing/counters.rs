@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use cutover_plan::tally::{Tally, bucket};
 use cutover_spec::{Revision, ServiceName};
 
+use hyper::StatusCode;
+
 use super::fuse::Fuse;
 use super::waiting::Waiting;
 
@@ -19,7 +21,9 @@ pub struct Counters {
     pub fuse: Fuse,
     /// The requests that were split while it was on trial.
     splits: AtomicU64,
-    server_errors: AtomicU64,
+    /// The answers from 1xx to 5xx.
+    classes: [AtomicU64; 5],
+    latency_micros: AtomicU64,
     failed: AtomicU64,
     /// Their sum is the number of answers.
     latency: [AtomicU64; 1 << u8::BITS],
@@ -33,18 +37,29 @@ impl Counters {
             waiting: Waiting::new(Instant::now()),
             fuse: Fuse::default(),
             splits: AtomicU64::new(0),
-            server_errors: AtomicU64::new(0),
+            classes: Default::default(),
+            latency_micros: AtomicU64::new(0),
             failed: AtomicU64::new(0),
             latency: std::array::from_fn(|_| AtomicU64::new(0)),
         }
     }
 
-    pub fn count_answer(&self, latency: Duration, is_server_error: bool) {
+    pub fn count_answer(&self, latency: Duration, status: StatusCode) {
         self.latency[usize::from(bucket(latency))].fetch_add(1, Relaxed);
-        if is_server_error {
-            self.server_errors.fetch_add(1, Release);
+        self.latency_micros.fetch_add(latency.as_micros() as u64, Relaxed);
+        if let Some(class) = self.classes.get(usize::from(status.as_u16() / 100) - 1) {
+            class.fetch_add(1, Release);
         }
-        self.fuse.count(is_server_error);
+        self.fuse.count(status.is_server_error());
+    }
+
+    /// The answers from 1xx to 5xx.
+    pub fn by_class(&self) -> [u64; 5] {
+        self.classes.each_ref().map(|count| count.load(Acquire))
+    }
+
+    pub fn total_latency(&self) -> Duration {
+        Duration::from_micros(self.latency_micros.load(Relaxed))
     }
 
     pub fn count_failure(&self) {
@@ -58,7 +73,7 @@ impl Counters {
 
     pub fn read(&self) -> Tally {
         // Written last and read first, so that there are never more errors than answers.
-        let server_errors = self.server_errors.load(Acquire);
+        let [.., server_errors] = self.by_class();
         let counts = (0..=u8::MAX).zip(self.latency.iter().map(|count| count.load(Relaxed)));
         let latency = BTreeMap::from_iter(counts.filter(|(_, count)| *count > 0));
         Tally {

@@ -2,6 +2,7 @@
 
 mod counters;
 mod fuse;
+mod meter;
 mod table;
 mod target;
 mod trial;
@@ -15,6 +16,7 @@ use tokio::sync::watch;
 use crate::tls::Front;
 
 pub use counters::Counters;
+pub use meter::Meter;
 pub use table::{Entrance, Service, Table, bare_name};
 pub use target::{Target, TargetId};
 pub use trial::{Placement, Side, Trial};

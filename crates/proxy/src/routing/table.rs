@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cutover_spec::{Listen, ServiceName};
+use cutover_spec::{ConnectionLimits, Handling, Listen, ServiceName};
 use cutover_wire::proxy::{Https, Route};
 
-use super::{Placement, Target, TargetId, Trial};
+use super::{Meter, Placement, Target, TargetId, Trial};
 
 /// How a client came in, which bounds what it can reach.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entrance {
     Public(Listen),
     /// Through a gateway, to this service alone.
@@ -21,6 +22,8 @@ pub enum Entrance {
 pub struct Table {
     public: BTreeMap<Listen, Names>,
     internal: HashMap<ServiceName, Arc<Service>>,
+    /// The services that each address for metrics tells of.
+    measured: BTreeMap<Listen, Vec<Arc<Service>>>,
     has_trials: bool,
     has_https: bool,
 }
@@ -32,11 +35,14 @@ struct Names {
     suffixes: HashMap<String, Arc<Service>>,
     any: Option<Arc<Service>>,
     by_service: HashMap<ServiceName, Arc<Service>>,
+    limits: Option<ConnectionLimits>,
 }
 
 pub struct Service {
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
+    pub handling: Handling,
+    pub meter: Arc<Meter>,
     pub trial: Option<Arc<Trial>>,
     pub is_withdrawn: bool,
     pub https: Option<Https>,
@@ -46,6 +52,9 @@ impl Table {
     pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
         self.internal.insert(route.service.clone(), service.clone());
         self.has_trials |= service.trial.is_some();
+        if let Some(listen) = route.handling.metrics {
+            self.measured.entry(listen).or_default().push(service.clone());
+        }
         self.has_https |= service.https.is_some();
         route.listens().for_each(|listen| self.insert_on(listen, route, service));
     }
@@ -56,6 +65,8 @@ impl Table {
 
     fn insert_on(&mut self, listen: Listen, route: &Route, service: &Arc<Service>) {
         let names = self.public.entry(listen).or_default();
+        let limits = route.handling.connection;
+        names.limits = Some(names.limits.map_or(limits, |others| others.widest(limits)));
         names.by_service.insert(route.service.clone(), service.clone());
         for host in &route.hosts {
             match host.strip_prefix('*') {
@@ -68,6 +79,20 @@ impl Table {
 
     pub fn trial(&self, entrance: &Entrance, host: &str) -> Option<&Arc<Trial>> {
         if self.has_trials { self.find(entrance, host)?.trial.as_ref() } else { None }
+    }
+
+    pub fn limits(&self, entrance: &Entrance) -> ConnectionLimits {
+        let limits = match entrance {
+            Entrance::Public(listen) => self.public.get(listen).and_then(|names| names.limits),
+            Entrance::Internal(name) => self.internal.get(name).map(|it| it.handling.connection),
+        };
+        limits.unwrap_or_default()
+    }
+
+    /// None unless the entrance is an address for metrics.
+    pub fn measured(&self, entrance: &Entrance) -> Option<&[Arc<Service>]> {
+        let Entrance::Public(listen) = entrance else { return None };
+        self.measured.get(listen).map(Vec::as_slice)
     }
 
     /// A service of a public listener, whatever its host names.

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use cutover_spec::ReplicaName;
+use cutover_spec::{AppProtocol, ReplicaName};
+use cutover_wire::proxy;
 use tokio::sync::Notify;
 
 use super::Counters;
@@ -21,6 +22,7 @@ pub struct Target {
     pub id: TargetId,
     pub name: ReplicaName,
     pub address: SocketAddr,
+    pub protocol: AppProtocol,
     pub counters: Arc<Counters>,
     in_flight: AtomicUsize,
     routed: AtomicBool,
@@ -34,17 +36,13 @@ pub struct Target {
 
 impl Target {
     /// The targets of one route must share their `epoch`.
-    pub fn new(
-        name: ReplicaName,
-        address: SocketAddr,
-        counters: Arc<Counters>,
-        epoch: Instant,
-    ) -> Self {
+    pub fn new(wanted: &proxy::Target, counters: Arc<Counters>, epoch: Instant) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: TargetId(NEXT_ID.fetch_add(1, Relaxed)),
-            name,
-            address,
+            name: wanted.name.clone(),
+            address: wanted.address,
+            protocol: wanted.protocol,
             counters,
             in_flight: AtomicUsize::new(0),
             routed: AtomicBool::new(true),

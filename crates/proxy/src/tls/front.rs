@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use super::certificates::{Certificates, Wanted};
 
 /// For ALPN, the preferred one first.
-const PROTOCOLS: &[&[u8]] = &[b"http/1.1"];
+const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1"];
 
 #[derive(Default)]
 pub struct Front(ArcSwap<BTreeMap<Listen, Arc<Terminal>>>);

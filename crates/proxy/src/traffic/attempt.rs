@@ -3,44 +3,55 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
-use hyper::{Request, Response};
+use hyper::Request;
+use tokio::time::timeout_at;
 
-use super::body::Upload;
 use super::pool::{Flight, Lease};
+use super::refusal::Refusal;
+use super::upload::Upload;
+use super::upstream::Sent;
 
 /// A client that leaves sooner says nothing of the app.
 const GIVEN_UP_AFTER: Duration = Duration::from_secs(1);
 
-/// The caller counts an error, since only it knows whose fault that is.
+/// How long each side may keep the other waiting.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub for_client: Duration,
+    pub for_app: Duration,
+}
+
+/// Fails where patience runs out. The caller counts every error, since only it knows whose fault
+/// that is.
 pub async fn send(
     lease: &mut Lease,
     request: Request<Upload>,
-) -> Result<Response<Incoming>, TrySendError<Request<Upload>>> {
+    patience: Patience,
+) -> Result<Sent, Refusal> {
     let upload = request.body().progress();
-    let mut sent = pin!(lease.connection.sender.try_send_request(request));
+    let mut sent = pin!(lease.connection.sender.send(request));
     // The app's time begins where the client's ends.
     let early = match upload {
         Some(upload) => tokio::select! {
             biased;
             outcome = &mut sent => Some(outcome),
             () = upload.completed() => None,
+            refusal = upload.stalled(patience.for_client, patience.for_app) => return Err(refusal),
         },
         None => None,
     };
     let mut wait = Wait::begin(&lease.flight);
     let outcome = match early {
-        Some(outcome) => outcome,
-        None => sent.await,
+        Some(outcome) => Ok(outcome),
+        None => timeout_at((wait.since + patience.for_app).into(), sent).await,
     };
     wait.is_over = true;
-    if let Ok(response) = &outcome {
+    if let Ok(Ok(response)) = &outcome {
         let (now, counters) = (Instant::now(), &lease.flight.target().counters);
-        counters.count_answer(now - wait.since, response.status().is_server_error());
+        counters.count_answer(now - wait.since, response.status());
         lease.connection.answered = Some(now);
     }
-    outcome
+    outcome.map_err(|_| Refusal::Silent)
 }
 
 /// Counts a request as waiting. It is dropped before it is over where the client has gone.

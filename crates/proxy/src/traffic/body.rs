@@ -1,9 +1,7 @@
-//! Bodies on their way through, a frame at a time.
+//! A response's body on its way through, a frame at a time.
 
-use std::cell::Cell;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -11,88 +9,20 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
 
+/// The most that is read ahead, or waits to be written, on one connection.
+pub const BUFFER: usize = 128 << 10;
+/// The most that an HTTP/2 peer may send on one stream before it is passed on.
+pub const STREAM_WINDOW: u32 = 512 << 10;
+
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Option<hyper::Result<Frame<Bytes>>>;
 
 /// hyper does not ask again after the last frame, so the end must be known with it.
-fn is_last(frame: &Polled, body: &Incoming) -> bool {
+pub fn is_last(frame: &Polled, body: &Incoming) -> bool {
     match frame {
         Some(Ok(frame)) => frame.is_trailers() || body.is_end_stream(),
         Some(Err(_)) => false,
         None => true,
-    }
-}
-
-/// A request's body. The default is empty.
-#[derive(Default)]
-pub struct Upload(Option<(Incoming, Progress)>);
-
-#[derive(Clone, Default)]
-pub struct Progress(Rc<Ending>);
-
-#[derive(Default)]
-struct Ending {
-    has_come: Cell<bool>,
-    waiter: Cell<Option<Waker>>,
-}
-
-impl Progress {
-    pub fn is_complete(&self) -> bool {
-        self.0.has_come.get()
-    }
-
-    /// Only one task may wait.
-    pub async fn completed(&self) {
-        std::future::poll_fn(|cx| {
-            if self.is_complete() {
-                return Poll::Ready(());
-            }
-            self.0.waiter.set(Some(cx.waker().clone()));
-            Poll::Pending
-        })
-        .await;
-    }
-
-    fn complete(&self) {
-        self.0.has_come.set(true);
-        if let Some(waiter) = self.0.waiter.take() {
-            waiter.wake();
-        }
-    }
-}
-
-impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self((!body.is_end_stream()).then(|| (body, Progress::default())))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn progress(&self) -> Option<Progress> {
-        self.0.as_ref().map(|(_, progress)| progress.clone())
-    }
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
-        let Some((body, progress)) = &mut self.0 else { return Poll::Ready(None) };
-        let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-        if is_last(&frame, body) {
-            progress.complete();
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
     }
 }
 

@@ -1,84 +1,82 @@
 //! One connection from a client.
 
-use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::cell::Cell;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use cutover_spec::ConnectionLimits;
 use hyper::header::HeaderValue;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 
-use super::exchange;
+use super::framing::HeadScan;
+use super::pace::Pace;
+use super::roster::Ticket;
+use super::socket::{Opening, Socket};
+use super::tunnel::Tunnel;
 use super::workers::{Arrival, Presence, Worker};
+use super::{http1, http2};
 use crate::routing::Entrance;
 use crate::tls::Stream;
-
-/// hyper counts the idle time before a request too. Closing an idle connection can lose a request,
-/// so this is longer than the 10 minutes for which some load balancers keep theirs.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(620);
 
 /// How long a stream that is cut has for its last bytes.
 pub const LAST_WORDS: Duration = Duration::from_secs(1);
 
-const LINGER_SILENCE: Duration = Duration::from_secs(2);
-const LINGER_LIMIT: Duration = Duration::from_secs(30);
-
 pub struct Client {
     pub worker: Rc<Worker>,
     pub entrance: Entrance,
-    /// As `X-Forwarded-For` gives it.
+    pub peer: IpAddr,
+    /// `peer`, as `X-Forwarded-For` gives it.
     pub address: HeaderValue,
     pub is_tls: bool,
+    /// As they were when it connected.
+    pub limits: ConnectionLimits,
+    pub pace: Rc<Pace>,
+    pub head: HeadScan,
+    /// Begins once the response that announces it has been sent.
+    pub tunnel: Cell<Option<Box<Tunnel>>>,
+    _ticket: Ticket,
     _presence: Presence,
 }
 
 pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let Arrival { stream, peer, entrance, presence } = arrival;
+    let limits = worker.routing.table().limits(&entrance);
+    let Some((ticket, watched)) = worker.roster.admit(&entrance, limits) else { return };
+    let pace = watched.pace().clone();
     let stream = match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
         Ok(stream) => stream,
         Err(error) => return tracing::warn!("failed to take a connection: {error}"),
     };
     let _ = stream.set_nodelay(true);
-    let Ok(address) = HeaderValue::try_from(peer.ip().to_canonical().to_string()) else { return };
+    let peer = peer.ip().to_canonical();
+    let Ok(address) = HeaderValue::try_from(peer.to_string()) else { return };
     let opening = Stream::open(&worker.routing.tls, &entrance, stream);
-    let Some(Some(stream)) = worker.closing().run_until_cancelled(opening).await else { return };
-    let is_tls = stream.is_tls();
-    let client = Rc::new(Client { worker, entrance, address, is_tls, _presence: presence });
-
-    let service = service_fn(|request| {
-        let client = &client;
-        async move { Ok::<_, Infallible>(exchange::answer(client, request).await) }
+    let Some(Some(stream)) = pace.until_dismissed(opening).await else { return };
+    let client = Rc::new(Client {
+        worker,
+        entrance,
+        peer,
+        address,
+        is_tls: stream.is_tls(),
+        limits,
+        pace,
+        head: HeadScan::default(),
+        tunnel: Cell::new(None),
+        _ticket: ticket,
+        _presence: presence,
     });
-    let mut connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades();
 
-    let closing = client.worker.closing();
-    if closing.run_until_cancelled(&mut connection).await.is_none() {
-        std::pin::Pin::new(&mut connection).graceful_shutdown();
-        let _ = timeout(LAST_WORDS, connection).await;
-    } else if let Some(stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
-        let _ = closing.run_until_cancelled(timeout(LINGER_LIMIT, linger(stream))).await;
-    }
-}
-
-/// Reads until the client has closed. To close with unread bytes sends a reset, which can destroy
-/// the answer to a client that is still uploading.
-async fn linger(mut stream: Stream) {
-    let _ = stream.shutdown().await;
-    let stream = stream.into_tcp();
-    while let Ok(Ok(())) = timeout(LINGER_SILENCE, stream.readable()).await {
-        match stream.try_read(&mut [0; 16 << 10]) {
-            Ok(1..) => tokio::task::coop::consume_budget().await,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Ok(0) | Err(_) => return,
+    // Each protocol's state is boxed, so that a connection that waits here holds little memory.
+    let mut socket = Socket::new(stream, client.clone());
+    loop {
+        match client.pace.until_dismissed(socket.opening()).await {
+            Some(Ok(Opening::Http1)) => match Box::pin(http1::serve(&client, socket)).await {
+                Some(resting) => socket = resting,
+                None => return,
+            },
+            Some(Ok(Opening::Http2)) => return Box::pin(http2::serve(&client, socket)).await,
+            Some(Err(_)) | None => return,
         }
     }
 }

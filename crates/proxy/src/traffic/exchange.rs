@@ -11,12 +11,17 @@ use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 
-use super::body::{Download, Upload};
+use super::attempt::Patience;
+use super::body::Download;
 use super::client::Client;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
+use super::reply::Reply;
 use super::search::Search;
-use super::{attempt, headers, https, placement, readiness, tunnel};
+use super::tunnel::Tunnel;
+use super::upload::{Progress, Upload};
+use super::visit::Visit;
+use super::{admission, attempt, headers, https, placement, readiness, scrape};
 
 /// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
 /// nothing tells whether the app has read it.
@@ -25,17 +30,32 @@ const SURELY_OPEN: Duration = Duration::from_millis(50);
 /// Bounds the harm of a request that crashes the replica that reads it.
 const MAX_SENDS: u32 = 3;
 
-pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response<Download> {
+pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response<Reply> {
+    let mut visit = Visit::begin(client);
     let version = request.version();
     let request = request.map(Upload::new);
     let upload = request.body().progress();
-    let own = readiness::answer(client, &request).or_else(|| https::answer(client, &request));
+    let own = scrape::answer(client, &request).or_else(|| readiness::answer(client, &request));
     let mut response = match own {
         Some(response) => response,
-        None => forward(client, request).await.unwrap_or_else(Refusal::response),
+        None => forward(client, request, &mut visit).await.unwrap_or_else(Refusal::response),
     };
+    if version != Version::HTTP_2 {
+        announce_close(client, version, upload, &mut response);
+    } else if client.worker.has_handed_over() {
+        client.pace.send_away();
+    }
+    visit.respond(&mut response);
+    response.map(|body| Reply::new(body, visit))
+}
 
-    // The client must hear of each reason to close, or it sends a next request that is then lost.
+/// The client must hear of each reason to close, or it sends a next request that is then lost.
+fn announce_close(
+    client: &Client,
+    version: Version,
+    upload: Option<Progress>,
+    response: &mut Response<Download>,
+) {
     let closes = client.worker.has_handed_over()
         || upload.is_some_and(|upload| !upload.is_complete())
         || (version == Version::HTTP_10 && response.body().size_hint().exact().is_none());
@@ -44,30 +64,37 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
         // Otherwise hyper adds `keep-alive` for an HTTP/1.0 client that asked for it.
         *response.version_mut() = version;
     }
-    response
 }
 
 async fn forward(
     client: &Rc<Client>,
     request: Request<Upload>,
+    visit: &mut Visit,
 ) -> Result<Response<Download>, Refusal> {
-    let (mut head, body) = request.into_parts();
-    let host = headers::for_app(&mut head, &client.address, client.is_tls)?;
+    let (mut head, mut body) = request.into_parts();
+    let version = head.version;
+    let host = admission::admit(client, &mut head, &mut body, visit)?;
     let host = host.to_str().map_err(|_| Refusal::BadHost)?;
-    let client_side =
-        head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(UPGRADE));
+    if let Some(response) = https::answer(client, host, &head) {
+        return Ok(response);
+    }
+    let may_upgrade =
+        head.extensions.remove::<OnUpgrade>().is_some() && head.headers.contains_key(UPGRADE);
 
     let placed = placement::place(client, host, &mut head);
     let search = Search::new(client, host, &placed.placement);
-    let (response, lease) = send(search, Request::from_parts(head, body)).await?;
+    let patience =
+        Patience { for_client: client.limits.client_timeout, for_app: visit.app_timeout };
+    let (response, lease) = send(search, Request::from_parts(head, body), patience).await?;
+    visit.answered_by(lease.flight.target());
 
     let (mut head, body) = response.into_parts();
-    headers::for_client(&mut head);
+    headers::for_client(&mut head, &body, version);
     placed.set_cookie(lease.flight.target(), &mut head.headers);
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        let sides = client_side.zip(head.extensions.remove()).ok_or(Refusal::NoAnswer)?;
-        let websocket = headers::is_websocket(&head.headers);
-        tokio::task::spawn_local(tunnel::carry(client.clone(), lease.flight, sides, websocket));
+        let app = head.extensions.remove().filter(|_| may_upgrade).ok_or(Refusal::NoAnswer)?;
+        let is_websocket = headers::is_websocket(&head.headers);
+        client.tunnel.set(Some(Box::new(Tunnel { flight: lease.flight, app, is_websocket })));
         return Ok(Response::from_parts(head, Download::text("")));
     }
     let events = body.size_hint().exact().is_none() && headers::is_event_stream(&head.headers);
@@ -77,25 +104,34 @@ async fn forward(
 async fn send(
     mut search: Search<'_>,
     mut request: Request<Upload>,
+    patience: Patience,
 ) -> Result<(Response<Incoming>, Lease), Refusal> {
     let replayable = request.method().is_idempotent() && request.body().is_empty();
     let mut max_idle = if replayable { MAX_IDLE } else { SURELY_OPEN };
-    let mut sends = 0;
+    let (upload, mut sends) = (request.body().progress(), 0);
     loop {
         let mut lease = match search.lease(max_idle).await {
             Err(Refusal::Unreachable) if sends > 0 => return Err(Refusal::NoAnswer),
             other => other?,
         };
         let spare = (replayable && sends + 1 < MAX_SENDS).then(|| copy_head(&request));
-        let mut failure = match attempt::send(&mut lease, request).await {
-            Ok(response) => return Ok((response, lease)),
-            Err(_) if lease.flight.is_cut() => return Err(Refusal::Cut),
-            Err(failure) => failure,
+        let mut failure = match attempt::send(&mut lease, request, patience).await {
+            Ok(Ok(response)) => return Ok((response, lease)),
+            _ if lease.flight.is_cut() => return Err(Refusal::Cut),
+            Ok(Err(failure)) => failure,
+            Err(refusal) => {
+                if refusal == Refusal::Silent {
+                    lease.flight.target().counters.count_failure();
+                }
+                return Err(refusal);
+            }
         };
+        if let Some(refusal) = upload.as_ref().and_then(Progress::failure) {
+            return Err(refusal);
+        }
         let target = lease.flight.target();
         request = match (failure.take_message(), spare) {
             (Some(unsent), _) => unsent,
-            _ if failure.error().is_user() => return Err(Refusal::BadBody),
             (None, Some(spare)) if !failure.error().is_parse() => {
                 sends += 1;
                 search.restart();

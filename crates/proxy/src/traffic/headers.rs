@@ -1,71 +1,54 @@
 //! What changes in a message's head on its way through.
 
+use hyper::body::Body;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue, TE,
-    TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, TE,
+    TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::{request, response};
 use hyper::{Method, StatusCode, Uri, Version};
 
 use super::refusal::Refusal;
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-
-/// Turns a client's request into the one for the app, and returns its `Host`.
-pub fn for_app(
-    head: &mut request::Parts,
-    client: &HeaderValue,
-    is_tls: bool,
-) -> Result<HeaderValue, Refusal> {
+/// Turns a client's request into one of HTTP/1.1 for the app, and returns its `Host`.
+pub fn for_app(head: &mut request::Parts, body: &impl Body) -> Result<HeaderValue, Refusal> {
     if head.method == Method::CONNECT {
         return Err(Refusal::Unsupported);
     }
     let host = take_host(head)?;
     let headers = &mut head.headers;
 
-    let chunked = headers.contains_key(TRANSFER_ENCODING);
-    if chunked && tokens(headers, TRANSFER_ENCODING).count() != 1 {
-        return Err(Refusal::Unsupported);
-    }
-    let trailers = has_token(headers, TE, "trailers");
-    // Inside an h2c tunnel a client could send requests with forwarding headers of its own.
-    let upgrade = headers.get(UPGRADE).cloned().filter(|_| {
-        head.version == Version::HTTP_11
-            && has_token(headers, CONNECTION, "upgrade")
-            && !has_token(headers, UPGRADE, "h2c")
-    });
-
     // hyper answers `Expect` itself, once the body is asked for.
-    remove_hop_by_hop(headers, |name| name == EXPECT || claims_origin(name.as_str()));
-    if chunked {
-        // Without it, hyper would send a GET without its body.
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    if headers.keys().any(|name| is_hop_by_hop(name.as_str()) || name == "expect") {
+        renew_hop_by_hop(headers, head.version)?;
+        headers.insert(HOST, host.clone());
     }
-    if trailers {
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-        headers.append(CONNECTION, HeaderValue::from_static("te"));
+    if head.version == Version::HTTP_2 {
+        join_cookies(headers);
     }
-    if let Some(protocol) = upgrade {
-        keep_upgrade(headers, protocol);
+    // Without it, hyper would send a GET without its body.
+    if !body.is_end_stream()
+        && (body.size_hint().exact().is_none() || headers.contains_key(TRAILER))
+    {
+        send_in_chunks(headers);
     }
-    headers.insert(HOST, host.clone());
-    headers.insert(FORWARDED_FOR, client.clone());
-    headers.insert(FORWARDED_HOST, host.clone());
-    headers
-        .insert(FORWARDED_PROTO, HeaderValue::from_static(if is_tls { "https" } else { "http" }));
-    head.version = Version::HTTP_11;
     Ok(host)
 }
 
-/// Turns the app's response into the one for the client.
-pub fn for_client(head: &mut response::Parts) {
+/// Turns the app's response into the one for a client that speaks `version`.
+pub fn for_client(head: &mut response::Parts, body: &impl Body, version: Version) {
     let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
     let upgrade = switches.then(|| head.headers.get(UPGRADE).cloned()).flatten();
-    remove_hop_by_hop(&mut head.headers, |_| false);
+    remove_hop_by_hop(&mut head.headers);
     if let Some(protocol) = upgrade {
         keep_upgrade(&mut head.headers, protocol);
+    }
+    // HTTP/2 can have both a length and trailers.
+    if (head.version, version) == (Version::HTTP_2, Version::HTTP_11)
+        && !body.is_end_stream()
+        && head.headers.contains_key(TRAILER)
+    {
+        send_in_chunks(&mut head.headers);
     }
     head.version = Version::HTTP_11;
 }
@@ -77,7 +60,7 @@ pub fn is_event_stream(headers: &HeaderMap) -> bool {
 }
 
 pub fn is_websocket(headers: &HeaderMap) -> bool {
-    has_token(headers, UPGRADE, "websocket")
+    has_token(headers, &UPGRADE, "websocket")
 }
 
 /// The name in an absolute-form target wins over the header, and leaves the target.
@@ -88,19 +71,68 @@ fn take_host(head: &mut request::Parts) -> Result<HeaderValue, Refusal> {
         return Err(Refusal::BadHost);
     }
     let host = match (head.uri.authority(), header) {
+        (None, Some(header)) => header.clone(),
         (Some(authority), _) => {
             let host = HeaderValue::from_str(authority.as_str()).map_err(|_| Refusal::BadHost)?;
-            let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-            let origin_form = Uri::try_from(format!("{}{query}", head.uri.path()));
-            head.uri = origin_form.map_err(|_| Refusal::BadHost)?;
+            head.uri = origin_form(&head.uri).ok_or(Refusal::BadHost)?;
+            head.headers.insert(HOST, host.clone());
             host
         }
-        (None, Some(header)) => header.clone(),
-        (None, None) if head.version == Version::HTTP_10 => HeaderValue::from_static(""),
+        (None, None) if head.version == Version::HTTP_10 => {
+            head.headers.entry(HOST).or_insert(HeaderValue::from_static("")).clone()
+        }
         (None, None) => return Err(Refusal::BadHost),
     };
     let known = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~:[]%".contains(byte);
     if host.as_bytes().iter().all(known) { Ok(host) } else { Err(Refusal::BadHost) }
+}
+
+fn origin_form(uri: &Uri) -> Option<Uri> {
+    match uri.path_and_query() {
+        Some(target) if !target.as_str().starts_with('?') => Some(target.clone().into()),
+        Some(query) => format!("/{}", query.as_str()).try_into().ok(),
+        None => uri.path().try_into().ok(),
+    }
+}
+
+/// Takes out those of the client's connection, and puts in those for the app's.
+fn renew_hop_by_hop(headers: &mut HeaderMap, version: Version) -> Result<(), Refusal> {
+    if tokens(headers, &TRANSFER_ENCODING).count() > 1 {
+        return Err(Refusal::Unsupported);
+    }
+    let trailers = has_token(headers, &TE, "trailers");
+    // Inside an h2c tunnel a client could send requests with forwarding headers of its own.
+    let upgrade = headers.get(UPGRADE).cloned().filter(|_| {
+        version == Version::HTTP_11
+            && has_token(headers, &CONNECTION, "upgrade")
+            && !has_token(headers, &UPGRADE, "h2c")
+    });
+    remove_hop_by_hop(headers);
+    headers.remove("expect");
+    if trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.append(CONNECTION, HeaderValue::from_static("te"));
+    }
+    if let Some(protocol) = upgrade {
+        keep_upgrade(headers, protocol);
+    }
+    Ok(())
+}
+
+/// HTTP/2 may send each cookie by itself, and HTTP/1 allows one line.
+fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_none() {
+        return;
+    }
+    let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if let Ok(line) = HeaderValue::from_bytes(&cookies.join(&b"; "[..])) {
+        headers.insert(COOKIE, line);
+    }
+}
+
+fn send_in_chunks(headers: &mut HeaderMap) {
+    headers.remove(CONTENT_LENGTH);
+    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
 }
 
 fn keep_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
@@ -108,17 +140,32 @@ fn keep_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(UPGRADE, protocol);
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name.as_str())).cloned() {
+        if name == TRANSFER_ENCODING {
+            headers.remove(CONTENT_LENGTH);
+        } else if name == CONNECTION {
+            remove_listed(headers);
+        }
+        headers.remove(name);
     }
-    let has_list = headers.contains_key(CONNECTION);
-    let unwanted = |name: &&HeaderName| {
-        is_hop_by_hop(name.as_str())
-            || also(name)
-            || (has_list && has_token(headers, CONNECTION, name.as_str()))
-    };
-    for name in headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
+}
+
+/// Removes the headers that `Connection` names. It seldom names any that would not go anyway.
+fn remove_listed(headers: &mut HeaderMap) {
+    let listed: Vec<_> = tokens(headers, &CONNECTION)
+        .filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|token| HeaderName::from_bytes(token).ok())
+        .filter(|name| !is_hop_by_hop(name.as_str()))
+        .collect();
+    for name in listed {
+        headers.remove(name);
+    }
+}
+
+pub fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let names: Vec<_> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
+    for name in names {
         headers.remove(name);
     }
 }
@@ -137,22 +184,15 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// Servers in the manner of CGI read `_` and `-` alike.
-fn claims_origin(name: &str) -> bool {
-    let mut words = name.split(['-', '_']);
-    matches!(
-        (words.next(), words.next(), words.next()),
-        (Some("forwarded"), None, _)
-            | (Some("x"), Some("forwarded"), _)
-            | (Some("x"), Some("real"), Some("ip"))
-    )
-}
-
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+/// The items of a list, over all of its lines.
+pub fn tokens<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     let values = headers.get_all(name).into_iter();
     values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }

@@ -18,6 +18,7 @@ pub fn answer<B>(client: &Client, request: &Request<B>) -> Option<Response<Downl
     let table = client.worker.routing.table();
     let service = if rest.is_empty() {
         let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+        let host = request.uri().authority().map(|it| it.as_str()).or(host);
         table.find(&client.entrance, host.unwrap_or_default())
     } else {
         rest.strip_prefix('/')?.parse().ok().and_then(|name| table.named(listen, &name))

@@ -4,6 +4,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 
 use super::body::Download;
+use crate::routing::Entrance;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
@@ -15,9 +16,23 @@ pub enum Refusal {
     Unreachable,
     NoAnswer,
     Cut,
+    Ambiguous,
+    TooLarge,
+    SlowBody,
+    Silent,
+    Overloaded,
+    NotMetrics,
 }
 
 impl Refusal {
+    /// For a request that no route matches. A gateway passes on only names that are declared.
+    pub fn unrouted(entrance: &Entrance) -> Self {
+        match entrance {
+            Entrance::Public(_) => Self::UnknownHost,
+            Entrance::Internal(_) => Self::NoTarget,
+        }
+    }
+
     pub fn response(self) -> Response<Download> {
         let (status, text) = match self {
             Self::BadHost => (StatusCode::BAD_REQUEST, "The request needs one valid Host.\n"),
@@ -26,6 +41,16 @@ impl Refusal {
             Self::Unsupported => {
                 (StatusCode::NOT_IMPLEMENTED, "This method or transfer coding is not supported.\n")
             }
+            Self::Ambiguous => {
+                (StatusCode::BAD_REQUEST, "The request has both a length and a transfer coding.\n")
+            }
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "The request's body is too large.\n"),
+            Self::SlowBody => (StatusCode::REQUEST_TIMEOUT, "The request's body stopped coming.\n"),
+            Self::Silent => (StatusCode::GATEWAY_TIMEOUT, "The replica did not answer in time.\n"),
+            Self::Overloaded => {
+                (StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections.\n")
+            }
+            Self::NotMetrics => (StatusCode::NOT_FOUND, "The metrics are at /metrics.\n"),
             Self::NoTarget => (StatusCode::SERVICE_UNAVAILABLE, "No replica is ready.\n"),
             Self::Unreachable => (StatusCode::BAD_GATEWAY, "No replica can be reached.\n"),
             Self::NoAnswer => (StatusCode::BAD_GATEWAY, "The replica gave no valid answer.\n"),

@@ -4,13 +4,14 @@ use std::io;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::pool::{Connection, Flight, Lease};
 use super::refusal::Refusal;
 use super::upstream::{self, Sender};
-use crate::routing::{Entrance, Placement, Service, Target, TargetId};
+use crate::routing::{Placement, Service, Target, TargetId};
 
 /// Just over the second after which a lost SYN is sent again.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1100);
@@ -21,6 +22,9 @@ const AVOID_REFUSING: Duration = Duration::from_secs(1);
 const AVOID_SILENT: Duration = Duration::from_secs(5);
 /// The pause between rounds over targets that all refuse.
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a request waits for a file descriptor.
+const FILES_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Search<'a> {
     client: &'a Client,
@@ -100,6 +104,16 @@ impl<'a> Search<'a> {
                 Ok(sender) => {
                     return Ok(Lease { flight, connection: Connection { sender, answered: None } });
                 }
+                // No fault of the target's, so it must not count against a release.
+                Err(error)
+                    if matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::MFILE | Errno::NFILE)
+                    ) =>
+                {
+                    drop(flight);
+                    self.wait_for_files().await?;
+                }
                 Err(error) => {
                     if !target.is_avoided(Instant::now()) {
                         let Target { name, address, .. } = target;
@@ -113,15 +127,21 @@ impl<'a> Search<'a> {
         }
     }
 
+    async fn wait_for_files(&self) -> Result<(), Refusal> {
+        if self.started.elapsed() >= FILES_TIMEOUT {
+            return Err(Refusal::Overloaded);
+        }
+        self.client.worker.roster.make_room();
+        sleep(ROUND_PAUSE).await;
+        Ok(())
+    }
+
     fn choose(&self, now: Instant) -> Result<Choice, Refusal> {
         let Client { worker, entrance, .. } = self.client;
         // A target is marked as having left only after the swap, so a second look finds a new table.
         loop {
             let table = worker.routing.table();
-            let service = table.find(entrance, self.host).ok_or(match entrance {
-                Entrance::Public(_) => Refusal::UnknownHost,
-                Entrance::Internal(_) => Refusal::NoTarget,
-            })?;
+            let service = table.find(entrance, self.host).ok_or(Refusal::unrouted(entrance))?;
             let Some(target) = service.choose(self.placement, &self.failed, now) else {
                 let none = service.choices(self.placement) == 0;
                 let then = if none { Refusal::NoTarget } else { Refusal::Unreachable };
@@ -154,7 +174,7 @@ impl<'a> Search<'a> {
     async fn connect(&self, flight: &Flight) -> io::Result<Sender> {
         let target = flight.target();
         let mut changes = self.client.worker.routing.changes();
-        let mut connect = pin!(upstream::connect(target.address, flight.cut().clone()));
+        let mut connect = pin!(upstream::connect(target, flight.cut().clone()));
         let begun = Instant::now();
         loop {
             let left = self.patience(begun).saturating_sub(begun.elapsed());

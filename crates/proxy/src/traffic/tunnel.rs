@@ -2,45 +2,49 @@
 
 use std::io;
 use std::pin::pin;
-use std::rc::Rc;
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use super::client::{Client, LAST_WORDS};
+use super::client::LAST_WORDS;
 use super::pool::Flight;
+use super::socket::Socket;
 use super::websocket::{Frames, GOING_AWAY};
 
-/// Holds the client and the flight, so that both a retirement and a drain wait for the tunnel.
-pub async fn carry(
-    _client: Rc<Client>,
-    flight: Flight,
-    (client_side, app_side): (OnUpgrade, OnUpgrade),
-    websocket: bool,
-) {
-    let tunnel = async {
-        let Ok((client, app)) = tokio::try_join!(client_side, app_side) else { return };
-        let (from_client, to_client) = tokio::io::split(TokioIo::new(client));
-        let (from_app, to_app) = tokio::io::split(TokioIo::new(app));
-        let mut up = pin!(carry_up(from_client, to_app));
-        let mut down = pin!(carry_down(from_app, to_client, &flight, websocket));
+pub struct Tunnel {
+    pub flight: Flight,
+    pub app: OnUpgrade,
+    pub is_websocket: bool,
+}
+
+impl Tunnel {
+    /// Holds the client and the flight, so that both a retirement and a drain wait for the tunnel.
+    pub async fn carry(self, client: Socket) {
+        let Self { flight, app, is_websocket: websocket } = self;
+        let (from_client, to_client) = &mut tokio::io::split(client);
+        let tunnel = async {
+            let Ok(app) = app.await else { return };
+            let (from_app, to_app) = tokio::io::split(TokioIo::new(app));
+            let mut up = pin!(carry_up(from_client, to_app));
+            let mut down = pin!(carry_down(from_app, to_client, &flight, websocket));
+            tokio::select! {
+                // A client that has only finished sending still gets the rest.
+                sent = &mut up => if sent.is_ok() {
+                    let _ = down.await;
+                },
+                _ = &mut down => drop(timeout(LAST_WORDS, up).await),
+            }
+        };
+        let overdue = async {
+            flight.cut().cancelled().await;
+            sleep(LAST_WORDS).await;
+        };
         tokio::select! {
-            // A client that has only finished sending still gets the rest.
-            sent = &mut up => if sent.is_ok() {
-                let _ = down.await;
-            },
-            _ = &mut down => drop(timeout(LAST_WORDS, up).await),
+            () = tunnel => {}
+            () = overdue => {}
         }
-    };
-    let overdue = async {
-        flight.cut().cancelled().await;
-        sleep(LAST_WORDS).await;
-    };
-    tokio::select! {
-        () = tunnel => {}
-        () = overdue => {}
     }
 }
 

@@ -9,13 +9,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{LocalSet, spawn_local};
 use tokio_util::sync::CancellationToken;
 
 use super::client;
 use super::pool::Pool;
+use super::roster::{self, Census, Roster};
 use crate::routing::{Entrance, Routing};
+use crate::seeing::AccessLog;
 
 /// The threads end when this is dropped.
 pub struct Workers(Vec<(mpsc::UnboundedSender<Arrival>, Arc<Status>)>);
@@ -63,6 +66,8 @@ pub struct Arrival {
 pub struct Worker {
     pub routing: Arc<Routing>,
     pub pool: Pool,
+    pub roster: Rc<Roster>,
+    pub log: AccessLog,
     status: Arc<Status>,
 }
 
@@ -78,18 +83,27 @@ impl Worker {
 }
 
 impl Workers {
-    pub fn start(routing: &Arc<Routing>) -> io::Result<Self> {
+    pub fn start(routing: &Arc<Routing>, log: &AccessLog) -> io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let (census, room) = (Arc::<Census>::default(), files_for_clients() / cores);
         let start_one = |index| {
             let (sender, arrivals) = mpsc::unbounded_channel();
             let status = Arc::<Status>::default();
             let (started, outcome) = std::sync::mpsc::channel();
             let (routing, own_status) = (routing.clone(), status.clone());
+            let (census, log) = (census.clone(), log.clone());
             std::thread::Builder::new().name(format!("proxy-{index}")).spawn(move || {
                 match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                     Ok(runtime) => {
                         let _ = started.send(Ok(()));
-                        LocalSet::new().block_on(&runtime, work(routing, own_status, arrivals));
+                        let worker = Worker {
+                            routing,
+                            pool: Pool::new(own_status.closing.clone()),
+                            roster: Rc::new(Roster::new(census, room)),
+                            log,
+                            status: own_status,
+                        };
+                        LocalSet::new().block_on(&runtime, work(Rc::new(worker), arrivals));
                     }
                     Err(error) => drop(started.send(Err(error))),
                 }
@@ -143,13 +157,15 @@ impl Workers {
     }
 }
 
-async fn work(
-    routing: Arc<Routing>,
-    status: Arc<Status>,
-    mut arrivals: mpsc::UnboundedReceiver<Arrival>,
-) {
-    let mut changes = routing.changes();
-    let worker = Rc::new(Worker { routing, pool: Pool::new(status.closing.clone()), status });
+/// The rest are kept for the apps, the control socket and the disk.
+fn files_for_clients() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
+    limit.unwrap_or(usize::MAX) / 4 * 3
+}
+
+async fn work(worker: Rc<Worker>, mut arrivals: mpsc::UnboundedReceiver<Arrival>) {
+    let mut changes = worker.routing.changes();
+    spawn_local(roster::go_round(worker.clone()));
     let pruner = worker.clone();
     spawn_local(async move {
         while changes.changed().await.is_ok() {

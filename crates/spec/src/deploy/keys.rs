@@ -22,7 +22,14 @@ const BLOCKS: &[(&str, &[&str])] = &[
         "path", "tcp", "command", "port", "headers", "timeout", "probe_timeout", "interval",
         "unready_after", "restart_after",
     ]),
-    ("proxy", &["enabled", "host", "port", "listen", "drain_timeout", "tls", "image"]),
+    ("proxy", &[
+        "enabled", "host", "port", "listen", "drain_timeout", "tls", "image",
+        "protocol", "trusted_proxies", "limits", "access_log", "metrics",
+    ]),
+    ("proxy.limits", &[
+        "header_size", "body_size", "connections", "header_timeout", "client_timeout",
+        "idle_timeout", "app_timeout",
+    ]),
     ("rollout", &[
         "keep", "min_ready", "max_surge", "max_unavailable", "traffic", "verify", "on_low_traffic",
         "standby", "serial", "pause", "forks", "strategy", "min_hosts", "max_fail_percentage",
@@ -63,7 +70,7 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (
         &[
             "networks", "sidecars", "init", "labels", "notify",
-            "proxy.assets", "proxy.trusted_proxies",
+            "proxy.assets",
         ],
         "remove it",
     ),

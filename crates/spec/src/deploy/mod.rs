@@ -6,6 +6,7 @@ mod batching;
 mod command;
 mod duty;
 mod env;
+mod handling;
 mod health;
 mod hosts;
 mod keys;

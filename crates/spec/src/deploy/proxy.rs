@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use super::handling;
 use super::ports::parse_address;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
@@ -38,6 +39,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
     hosts.retain(|name| seen.insert(name.clone()));
     let listen = block.parse("listen", parse_listen);
     let drain_timeout = block.parse("drain_timeout", parse_duration).unwrap_or(DEFAULT_DRAIN);
+    let (protocol, handling) = (handling::read_protocol(&block), handling::read(&block));
     if block.get("enabled").is_some_and(|field| field.boolean() != Some(true)) {
         return (None, port);
     }
@@ -48,7 +50,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
         field.refuse(message, "add `host`, or remove it to be reached only from the group");
     }
     let port = port.unwrap_or(DEFAULT_PORT);
-    (Some(Proxy { hosts, port, listen, drain_timeout, tls: None }), Some(port))
+    (Some(Proxy { hosts, port, listen, drain_timeout, protocol, handling, tls: None }), Some(port))
 }
 
 /// The ports that the proxy takes on any of the hosts.
@@ -76,7 +78,7 @@ fn parse_name(text: &str) -> Result<String, Invalid> {
     Err(not_a("a host name", text, mend))
 }
 
-fn parse_listen(text: &str) -> Result<Listen, Invalid> {
+pub(super) fn parse_listen(text: &str) -> Result<Listen, Invalid> {
     let (address, port) = text.rsplit_once(':').map_or((None, text), |(a, port)| (Some(a), port));
     Ok(Listen { address: address.map(parse_address).transpose()?, port: parse_port(port)? })
 }

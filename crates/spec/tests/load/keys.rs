@@ -57,6 +57,8 @@ proxy:
             port: 80,
             listen: None,
             drain_timeout: Duration::from_secs(30),
+            protocol: Default::default(),
+            handling: Default::default(),
         }),
         min_ready: Duration::ZERO,
         duty: Duty::Replicated,

@@ -7,6 +7,7 @@ mod dotenv;
 mod duty;
 mod folder;
 mod group;
+mod handling;
 mod inventory;
 mod keys;
 mod limits;

@@ -147,6 +147,20 @@ impl Shared {
                 wait_for_release();
                 send(&(chunk("last") + &chunk("")))?;
             }
+            "/endless" => {
+                send(&format!("{CHUNKED}\r\n"))?;
+                let part = chunk(&"x".repeat(64 << 10));
+                loop {
+                    send(&part)?;
+                }
+            }
+            "/half" => send("HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf")?,
+            "/trailers" => {
+                send(&format!(
+                    "{CHUNKED}Trailer: sum\r\n\r\n{}0\r\nsum: 7\r\n\r\n",
+                    chunk("body")
+                ))?;
+            }
             "/duplex" => {
                 send(&format!("{CHUNKED}\r\n"))?;
                 loop {

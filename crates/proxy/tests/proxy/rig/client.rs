@@ -63,6 +63,27 @@ impl Client {
         self.0.fill_buf().unwrap().is_empty()
     }
 
+    /// Reads until the connection ends, in whichever way.
+    pub fn rest(&mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        if let Err(error) = io::Read::read_to_end(&mut self.0, &mut bytes) {
+            assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+        }
+        bytes
+    }
+
+    /// Does not wait.
+    pub fn has_ended(&mut self) -> bool {
+        self.0.get_ref().set_nonblocking(true).unwrap();
+        let ended = self.0.fill_buf().is_ok_and(|bytes| bytes.is_empty());
+        self.0.get_ref().set_nonblocking(false).unwrap();
+        ended
+    }
+
+    pub fn try_send(&mut self, text: &str) -> bool {
+        self.0.get_mut().write_all(text.as_bytes()).is_ok()
+    }
+
     pub fn websocket(self, host: &str) -> tungstenite::WebSocket<TcpStream> {
         tungstenite::client(format!("ws://{host}/socket"), self.0.into_inner()).unwrap().0
     }

@@ -2,6 +2,7 @@
 
 mod app;
 mod client;
+mod http2;
 mod load;
 mod message;
 mod proxy;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use app::App;
 pub use client::Client;
+pub use http2::{H2cApp, Http2, read_body};
 pub use load::Load;
 pub use proxy::{Proxy, Site, target};
 

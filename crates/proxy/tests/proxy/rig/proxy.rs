@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cutover_home::ProxyHome;
 use cutover_plan::tally::Tally;
-use cutover_spec::{Listen, ReplicaName, Share};
+use cutover_spec::{Handling, Listen, ReplicaName, Share};
 use cutover_wire::Failure;
 use cutover_wire::proxy::{self, Description, Request, Route, Target, Trial};
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use super::{App, Client, LONG, free_address, wait_until};
 /// Its revision is its name, up to the first dot.
 pub fn target(name: &str, address: SocketAddr) -> Target {
     let revision = name.split('.').find(|part| !part.is_empty()).unwrap_or("none").parse().unwrap();
-    Target { name: ReplicaName::observed(name), revision, address }
+    Target { name: ReplicaName::observed(name), revision, address, protocol: Default::default() }
 }
 
 /// A home and a port.
@@ -66,6 +66,7 @@ impl Site {
             hosts: vec![format!("{name}.test")],
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,
+            handling: Default::default(),
             trial: None,
             is_withdrawn: false,
             https: None,
@@ -82,6 +83,15 @@ impl Site {
             fuse,
         };
         Route { trial: Some(trial), ..self.route("a", main) }
+    }
+
+    /// A proxy that routes `a.test` to `app`, with the settings that `change` makes.
+    pub fn handling(app: &App, change: impl FnOnce(&mut Handling)) -> (Self, Proxy) {
+        let site = Self::new();
+        let (proxy, mut route) = (site.start("one"), site.route("a", &[app]));
+        change(&mut route.handling);
+        proxy.set(route);
+        (site, proxy)
     }
 
     pub fn client(&self) -> Client {

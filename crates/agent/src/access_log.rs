@@ -1,0 +1,104 @@
+//! Reads the proxy's access logs, with the services' secrets masked.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cutover_spec::ServiceName;
+use cutover_wire::access::Access;
+use cutover_wire::agent::AccessLog;
+use jiff::Timestamp;
+
+use crate::service::Service;
+use crate::services::Services;
+use crate::session::Items;
+
+const LOOKOUT: Duration = Duration::from_millis(200);
+
+/// How far each of a log's files has been read, by inode, which a rotation keeps.
+#[derive(Default)]
+struct Bookmark(BTreeMap<u64, u64>);
+
+pub async fn tell(services: &Services, call: &AccessLog, items: &Items) -> Timestamp {
+    if let Some(after) = call.follow_after {
+        follow(services, call, after, items).await
+    }
+    // A line reaches its file a moment after its time, so the clock cannot say how far they go.
+    let mut until = Timestamp::UNIX_EPOCH;
+    for service in services.select(&call.selector) {
+        let tail = call.tail as usize;
+        let (lines, _) = read(&service, Bookmark::default(), tail.max(1)).await;
+        until = lines.iter().map(|line| line.time).fold(until, Timestamp::max);
+        send(&service, lines.into_iter().take(tail), items).await;
+    }
+    until
+}
+
+async fn follow(services: &Services, call: &AccessLog, after: Timestamp, items: &Items) -> ! {
+    let mut bookmarks: BTreeMap<ServiceName, Bookmark> = BTreeMap::new();
+    loop {
+        for service in services.select(&call.selector) {
+            let bookmark = bookmarks.remove(&service.name).unwrap_or_default();
+            let (lines, bookmark) = read(&service, bookmark, usize::MAX).await;
+            bookmarks.insert(service.name.clone(), bookmark);
+            send(&service, lines.into_iter().filter(|line| line.time > after), items).await;
+        }
+        tokio::time::sleep(LOOKOUT).await;
+    }
+}
+
+async fn send(service: &Service, lines: impl Iterator<Item = Access>, items: &Items) {
+    let redactor = service.redactor();
+    for line in lines {
+        let path = redactor.apply(line.path);
+        let user_agent = line.user_agent.map(|text| redactor.apply(text));
+        items.send(Access { path, user_agent, ..line }).await;
+    }
+}
+
+/// The last `most` of the lines after the bookmark.
+async fn read(service: &Service, mut bookmark: Bookmark, most: usize) -> (Vec<Access>, Bookmark) {
+    let paths = service.access_log();
+    let read = move || (bookmark.advance(&paths, most), bookmark);
+    tokio::task::spawn_blocking(read).await.unwrap_or_default()
+}
+
+impl Bookmark {
+    fn advance(&mut self, paths: &[PathBuf; 2], most: usize) -> Vec<Access> {
+        // The newer is opened first, so that a rotation in between shows one file twice, and skips none.
+        let mut files: Vec<_> = paths.iter().rev().filter_map(|it| File::open(it).ok()).collect();
+        let (known, mut lines) = (std::mem::take(&mut self.0), VecDeque::new());
+        while let Some(file) = files.pop() {
+            let Ok(status) = file.metadata() else { continue };
+            // A file shorter than its mark is a new one that was given an old inode.
+            let mark = known.get(&status.ino()).copied().filter(|mark| *mark <= status.len());
+            let offset = self.0.entry(status.ino()).or_insert(mark.unwrap_or(0));
+            read_lines(file, offset, |line| {
+                if lines.len() == most {
+                    lines.pop_front();
+                }
+                lines.push_back(line);
+            })
+            .ok();
+        }
+        lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    }
+}
+
+/// Leaves a line that has no end yet for the next time.
+fn read_lines(mut file: File, offset: &mut u64, mut each: impl FnMut(Vec<u8>)) -> io::Result<()> {
+    file.seek(SeekFrom::Start(*offset))?;
+    let mut reader = BufReader::new(file);
+    loop {
+        let mut line = Vec::new();
+        reader.read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            return Ok(());
+        }
+        *offset += line.len() as u64;
+        each(line);
+    }
+}

@@ -1,0 +1,32 @@
+//! Finds a request's service, and applies its settings. It never waits, so the table is read once.
+
+use hyper::header::{HeaderValue, TRANSFER_ENCODING};
+use hyper::http::request;
+
+use super::client::Client;
+use super::refusal::Refusal;
+use super::upload::Upload;
+use super::visit::Visit;
+use super::{headers, origin};
+
+/// Turns the head into the one for the app, and returns its `Host`.
+pub fn admit(
+    client: &Client,
+    head: &mut request::Parts,
+    body: &mut Upload,
+    visit: &mut Visit,
+) -> Result<HeaderValue, Refusal> {
+    if visit.has_length && head.headers.contains_key(TRANSFER_ENCODING) {
+        return Err(Refusal::Ambiguous);
+    }
+    let host = headers::for_app(head, body)?;
+    let name = host.to_str().map_err(|_| Refusal::BadHost)?;
+    let table = client.worker.routing.table();
+    let service = table.find(&client.entrance, name).ok_or(Refusal::unrouted(&client.entrance))?;
+    let address = origin::declare(client, &service.handling, &host, &mut head.headers);
+    visit.assign(service, name, address, head);
+    if let Some(bytes) = service.handling.request.body_size {
+        body.limit(bytes)?;
+    }
+    Ok(host)
+}

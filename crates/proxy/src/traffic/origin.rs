@@ -1,0 +1,116 @@
+//! Where a request came from, and whose word is taken for it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use cutover_spec::Handling;
+use hyper::header::{Entry, FORWARDED, HeaderMap, HeaderName, HeaderValue};
+
+use super::client::Client;
+use super::headers::{remove_where, tokens};
+
+static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// Writes the forwarding headers, and returns the client's address.
+pub fn declare(
+    client: &Client,
+    handling: &Handling,
+    host: &HeaderValue,
+    headers: &mut HeaderMap,
+) -> IpAddr {
+    let (mut address, mut text) = (client.peer, client.address.clone());
+    if handling.trusts(client.peer) {
+        // A proxy in front replaces the usual spelling only, and lets a client's other one through.
+        remove_where(headers, |name| name.contains('_') && is_claim(name));
+        address = behind_proxies(client.peer, handling, headers);
+        text = HeaderValue::try_from(address.to_string()).unwrap_or(text);
+        if let Entry::Occupied(mut real) = headers.entry(&REAL_IP) {
+            real.insert(text.clone());
+        }
+    } else {
+        remove_claims(headers);
+    }
+    // One address, so that an app may read the list from either end.
+    headers.insert(&FORWARDED_FOR, text);
+    headers.entry(&FORWARDED_HOST).or_insert_with(|| host.clone());
+    let (https, http) =
+        const { (HeaderValue::from_static("https"), HeaderValue::from_static("http")) };
+    headers.entry(&FORWARDED_PROTO).or_insert(if client.is_tls { https } else { http });
+    address
+}
+
+/// Whether the client used HTTPS, here or at a trusted proxy. It reads what [`declare`] wrote.
+pub fn is_https(headers: &HeaderMap) -> bool {
+    tokens(headers, &FORWARDED_PROTO).next().is_some_and(|it| it.eq_ignore_ascii_case(b"https"))
+}
+
+pub fn remove_claims(headers: &mut HeaderMap) {
+    remove_where(headers, is_claim);
+}
+
+/// Each proxy adds its own peer on the right, so a hop is believed while all after it are trusted.
+fn behind_proxies(peer: IpAddr, handling: &Handling, headers: &HeaderMap) -> IpAddr {
+    let hops: Vec<_> = if headers.contains_key(&FORWARDED_FOR) {
+        tokens(headers, &FORWARDED_FOR).map(parse_hop).collect()
+    } else if headers.contains_key(FORWARDED) {
+        tokens(headers, &FORWARDED).map(parse_element).collect()
+    } else {
+        tokens(headers, &REAL_IP).map(parse_hop).collect()
+    };
+    let mut address = peer;
+    for hop in hops.into_iter().rev() {
+        match hop {
+            Some(hop) if handling.trusts(address) => address = hop,
+            _ => break,
+        }
+    }
+    address
+}
+
+/// One element of `Forwarded`, such as `for="[2001:db8::1]:4711";proto=https`.
+fn parse_element(element: &[u8]) -> Option<IpAddr> {
+    let mut pairs = element.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
+    let pair = pairs.find(|it| it.get(..4).is_some_and(|key| key.eq_ignore_ascii_case(b"for=")))?;
+    parse_hop(&pair[4..])
+}
+
+fn parse_hop(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text).ok()?.trim_matches('"');
+    let with_port = text.parse::<SocketAddr>().map(|socket| socket.ip());
+    let address = with_port.or_else(|_| text.trim_matches(['[', ']']).parse());
+    address.ok().map(|address| address.to_canonical())
+}
+
+/// The names by which frameworks learn a client's address, scheme or host. Servers in the manner of
+/// CGI read `_` and `-` alike.
+fn is_claim(name: &str) -> bool {
+    if name.contains('_') {
+        return is_claim(&name.replace('_', "-"));
+    }
+    name.starts_with("x-forwarded-")
+        || matches!(
+            name,
+            "forwarded"
+                | "forwarded-for"
+                | "x-forwarded"
+                | "x-original-forwarded-for"
+                | "x-real-ip"
+                | "client-ip"
+                | "x-client-ip"
+                | "x-cluster-client-ip"
+                | "true-client-ip"
+                | "cf-connecting-ip"
+                | "cf-connecting-ipv6"
+                | "cf-pseudo-ipv4"
+                | "cf-visitor"
+                | "fastly-client-ip"
+                | "fly-client-ip"
+                | "x-appengine-user-ip"
+                | "x-envoy-external-address"
+                | "front-end-https"
+                | "x-scheme"
+                | "x-url-scheme"
+        )
+}
