@@ -69,6 +69,9 @@ pub enum OperatorCommand {
     Start(Switch),
     /// Roll the running revision again, or apply a change to an accessory's file
     Restart(Restart),
+    /// Answer public requests with a page and 503, or stop doing so
+    #[command(subcommand)]
+    Maintenance(MaintenanceCommand),
     /// Return every host to an earlier revision
     Rollback(Rollback),
     /// Show what runs on each host
@@ -129,12 +132,35 @@ impl OperatorCommand {
             Self::Group(GroupCommand::Status(_)) => "group status",
             Self::Group(GroupCommand::Rollback(_)) => "group rollback",
             Self::Group(GroupCommand::Uninstall(_)) => "group uninstall",
+            Self::Maintenance(MaintenanceCommand::On { .. }) => "maintenance on",
+            Self::Maintenance(MaintenanceCommand::Off(_)) => "maintenance off",
             Self::Prune(_) => "prune",
             Self::Delete(_) => "delete",
             Self::Simulate(_) => "simulate",
             Self::Host(HostCommand::Reset(_)) => "host reset",
         }
     }
+}
+
+#[derive(Subcommand)]
+pub enum MaintenanceCommand {
+    /// Serve the page, through deploys and reboots, while the replicas go on running
+    On {
+        #[command(flatten)]
+        switch: Switch,
+        /// The text on the page
+        #[arg(long, value_name = "TEXT", value_parser = parse_message)]
+        message: Option<String>,
+    },
+    /// Give the app its requests back
+    Off(Switch),
+}
+
+fn parse_message(text: &str) -> Result<String, &'static str> {
+    if text.chars().count() > 1000 || text.contains(char::is_control) {
+        return Err("write one line of at most 1,000 characters");
+    }
+    Ok(text.to_owned())
 }
 
 #[derive(Subcommand)]

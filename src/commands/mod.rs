@@ -5,6 +5,7 @@ mod change;
 mod console;
 mod group;
 mod history;
+mod maintenance;
 mod plan;
 mod removal;
 mod simulate;
@@ -59,6 +60,9 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
             }
             OperatorCommand::Simulate(arguments) => simulate::run(arguments, output),
             OperatorCommand::Group(command) => group::run(command, options, output).await,
+            OperatorCommand::Maintenance(command) => {
+                maintenance::run(command, options, output).await
+            }
             OperatorCommand::Prune(arguments) => removal::prune(arguments, options, output).await,
             OperatorCommand::Delete(arguments) => removal::delete(arguments, options, output).await,
             OperatorCommand::Host(HostCommand::Reset(consent)) => {

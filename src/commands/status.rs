@@ -139,6 +139,10 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
             format!("scaled to {}; the next deploy restores the file's count", status.desired)
         }),
         status.lead.as_ref().filter(|_| is_elsewhere).map(|lead| format!("it runs on {lead}")),
+        status.maintenance.as_ref().map(|it| {
+            let message = it.message.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+            format!("in maintenance since {:.0}, by {}{message}", it.since, it.user)
+        }),
         status.hold.as_ref().map(|hold| {
             format!("rev={} is held, with the preview token {}", hold.revision, hold.token)
         }),
@@ -187,6 +191,12 @@ pub fn findings(
             .iter()
             .filter(|host| is_expected(host) && found.iter().all(|it| it.host != ***host));
         findings.extend(missing.map(|host| format!("{service} is missing on {host}")));
+
+        let closed: Vec<_> = found.iter().filter(|it| it.value.maintenance.is_some()).collect();
+        if (1..found.len()).contains(&closed.len()) {
+            let hosts = listed(closed.iter().map(|it| &it.host));
+            findings.push(format!("{service} is in maintenance only on {hosts}"));
+        }
 
         let revisions: BTreeSet<_> =
             found.iter().filter_map(|it| it.value.revision.as_ref()).collect();

@@ -27,6 +27,7 @@ mod inventory;
 mod jobs;
 mod judging;
 mod outages;
+mod routing;
 mod secrets;
 mod shop;
 mod ssh;
@@ -95,6 +96,8 @@ fn main() -> ExitCode {
         cleanup::a_removal_that_fails_after_the_swap_is_tried_again,
         cleanup::twelve_deploys_leave_only_the_kept_revisions,
         cleanup::host_reset_leaves_only_volumes_and_what_is_not_ours,
+        routing::both_revisions_assets_are_on_every_host_before_and_between_batches,
+        routing::maintenance_and_passwords_outlast_a_power_cut_and_spare_the_group,
         hosts::no_host_swaps_unless_all_pass_the_gate,
         hosts::hosts_that_differ_are_reported_and_brought_together,
         images::images_come_by_the_pull_policy_and_a_rollback_needs_no_registry,

@@ -21,6 +21,7 @@ mod plan;
 mod proxy;
 mod removal;
 mod rollback;
+mod routing;
 mod runner;
 mod scale;
 mod secrets;

@@ -168,6 +168,7 @@ impl Session {
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
             Request::Commit(call) => reply(self.leased(&call.turn)?.commit(&call, report).await?),
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
+            Request::Maintain(call) => reply(self.leased(&call.turn)?.maintain(*call).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
             Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
             Request::Replace(call) => reply(self.leased(&call.turn)?.replace(&call, report).await?),

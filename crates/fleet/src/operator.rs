@@ -35,6 +35,10 @@ impl Operator {
         Self(name.chars().filter(|c| !c.is_control()).take(200).collect())
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.0
+    }
+
     pub(crate) fn claim(&self, command: impl std::fmt::Display, reach: &Reach) -> Claim {
         Claim {
             holder: format!("{} ({command}, pid {})", self.0, std::process::id()),
@@ -77,6 +81,19 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
             Err(why) => failures.push(format!("{name} ({why})")),
         }
     }
+    for (user, source) in &service.password_sources {
+        match fetch(source, &service.folder).await {
+            Ok(password) if password.is_empty() => {
+                failures.push(format!("proxy.basic_auth.{user} (it is empty)"));
+            }
+            Ok(password) => {
+                if let Some(passwords) = template.passwords_mut() {
+                    passwords.insert(user.clone(), Secret::new(password));
+                }
+            }
+            Err(why) => failures.push(format!("proxy.basic_auth.{user} ({why})")),
+        }
+    }
     if failures.is_empty() {
         return Ok(template);
     }
@@ -84,7 +101,7 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
         Code::SecretUnavailable,
         format!("could not fetch the secret {}", failures.join(", ")),
     )
-    .hint("check its source under `env.secrets`; run a command by hand to see what it says"))
+    .hint("check its source in the file; run a command by hand to see what it says"))
 }
 
 /// An error never quotes the value, nor a command's arguments or output, which may hold it.

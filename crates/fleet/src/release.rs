@@ -198,7 +198,8 @@ impl<'a> Release<'a> {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.template.secrets.values())
+        let passwords = self.template.proxy.iter().flat_map(|it| it.rules.passwords.values());
+        Redactor::new(self.template.secrets.values().chain(passwords))
     }
 
     pub async fn prepare(

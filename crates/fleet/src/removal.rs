@@ -29,7 +29,7 @@ fn place(lease: &Lease) -> Removed {
 }
 
 /// Leases every selected service before anything is changed.
-async fn lease_selected<'a>(
+pub(crate) async fn lease_selected<'a>(
     links: &'a [Link],
     claim: Claim,
     selector: &Selector,

@@ -110,6 +110,11 @@ impl ProxyHome {
         ["old", "log"].map(|ending| self.0.join("access").join(format!("{service}.{ending}")))
     }
 
+    /// A service's static files, in one folder for each set.
+    pub fn assets(&self, service: &str) -> PathBuf {
+        self.0.join("assets").join(service)
+    }
+
     /// The folder of a group's gateway.
     pub fn gateway(&self, group: &str) -> PathBuf {
         self.0.join("gateways").join(group)

@@ -1,5 +1,6 @@
 //! Starts, stops, lists and watches replicas, and cutover's own two processes.
 
+mod assets;
 mod bundle;
 mod console;
 pub mod docker;
@@ -7,6 +8,7 @@ mod installation;
 pub mod process;
 mod replicas;
 
+pub use assets::AssetOrder;
 pub use bundle::Bundle;
 pub use console::{Console, Control, Errand, Output, VolumeWork};
 pub use installation::Installation;

@@ -13,7 +13,7 @@ use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Console, Errand};
+use crate::{AssetOrder, Console, Errand};
 
 /// Where a slow call tells how it is getting on.
 pub type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
@@ -39,6 +39,14 @@ pub trait Runtime: Send + Sync {
         service: &ServiceName,
         kept: &[Image],
     ) -> Result<Vec<String>, Failure>;
+
+    /// Copies a revision's static files, and answers with the name of the copy.
+    async fn copy_assets(
+        &self,
+        template: &Template,
+        image: Option<&Image>,
+        order: AssetOrder,
+    ) -> Result<String, Failure>;
 
     /// Creates a replica and starts it.
     async fn create(&self, launch: &Launch) -> Result<(), Failure>;

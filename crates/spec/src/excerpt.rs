@@ -6,7 +6,7 @@ use std::fmt;
 const REACH: usize = 80;
 
 /// Keys that may hold secrets. They match as prefixes, which also covers `environment`.
-const PRIVATE_KEYS: [&str; 5] = ["env", "var", "secret", "header", "x-"];
+const PRIVATE_KEYS: [&str; 8] = ["env", "var", "secret", "header", "x-", "basic", "auth", "pass"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Excerpt {

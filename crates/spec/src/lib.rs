@@ -16,6 +16,7 @@ mod names;
 mod policy;
 mod problem;
 mod redact;
+mod rules;
 mod schedule;
 mod secret;
 mod selector;
@@ -40,6 +41,7 @@ pub use names::{Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortN
 pub use policy::{Amount, Policy, Share, Verify};
 pub use problem::{Problem, Problems};
 pub use redact::Redactor;
+pub use rules::{Assets, Pages, Rules, below};
 pub use schedule::Schedule;
 pub use secret::{Secret, SecretSource};
 pub use selector::Selector;

@@ -36,6 +36,8 @@ pub struct Service {
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
     pub template: Template,
     pub secret_sources: BTreeMap<String, SecretSource>,
+    /// Those of `proxy.basic_auth`, by user.
+    pub password_sources: BTreeMap<String, SecretSource>,
     pub membership: Membership,
     /// Only an accessory has one.
     pub backup: Option<Backup>,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppProtocol, Group, Handling, ImageRef, Schedule, Secret, ServiceName, Tls};
+use crate::{AppProtocol, Group, Handling, ImageRef, Rules, Schedule, Secret, ServiceName, Tls};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
@@ -54,6 +54,11 @@ impl Template {
     pub fn env(&self) -> impl Iterator<Item = (&str, &str)> {
         let vars = self.vars.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         vars.chain(self.secrets.iter().map(|(name, value)| (name.as_str(), value.expose())))
+    }
+
+    /// Those of `proxy.basic_auth`, by user.
+    pub fn passwords_mut(&mut self) -> Option<&mut BTreeMap<String, Secret>> {
+        self.proxy.as_mut().map(|proxy| &mut proxy.rules.passwords)
     }
 
     /// A port of the host that a replica holds, so that no second one can run beside it.
@@ -247,6 +252,8 @@ pub struct Proxy {
     pub handling: Handling,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
+    #[serde(default, skip_serializing_if = "Rules::is_empty")]
+    pub rules: Rules,
 }
 
 /// Where the proxy accepts a route's requests.

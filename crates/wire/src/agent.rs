@@ -50,6 +50,7 @@ methods! {
     Swap: crate::Progress => (),
     Commit: crate::Progress => (),
     Abort: crate::Progress => (),
+    Maintain: () => (),
     Prune: () => Vec<String>,
     Delete: crate::Progress => (),
     Replace: crate::Progress => (),
@@ -377,6 +378,15 @@ pub struct Commit {
 pub struct Abort {
     pub turn: Turn,
     pub reason: String,
+}
+
+/// Begins or ends maintenance, and answers once the proxy knows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Maintain {
+    pub turn: Turn,
+    pub user: String,
+    pub is_on: bool,
+    pub message: Option<String>,
 }
 
 /// Answers with the images that were removed.

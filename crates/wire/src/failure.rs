@@ -30,6 +30,7 @@ pub enum Code {
     VolumeMismatch,
     ImageUnavailable,
     ImageMismatch,
+    AssetsUnavailable,
     StartFailed,
     GateFailed,
     VerifyFailed,

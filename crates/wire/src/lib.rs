@@ -13,6 +13,7 @@ pub mod lines;
 mod progress;
 pub mod proxy;
 pub mod report;
+pub mod rules;
 pub mod runner;
 
 pub use failure::{Code, Failure};

@@ -13,6 +13,7 @@ use cutover_spec::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::rules::Rules;
 use crate::{Code, Failure, lines};
 
 /// Where the requests for one service go.
@@ -34,6 +35,8 @@ pub struct Route {
     pub is_withdrawn: bool,
     #[serde(default)]
     pub https: Option<Https>,
+    #[serde(default)]
+    pub rules: Rules,
 }
 
 impl Route {
@@ -88,7 +91,7 @@ pub enum Request {
     /// Answers with a [`Description`].
     Describe,
     /// Changes nothing, and fails where `Set` would: the port is taken, or another service has one
-    /// of the names on that listener.
+    /// of the names with the same path on that listener.
     Check(Route),
     /// Replaces the service's route at once. After the answer no new request starts on a target that
     /// left it.

@@ -32,6 +32,10 @@ pub struct ServiceStatus {
     pub lead: Option<Host>,
     pub is_singleton: bool,
     pub hold: Option<HoldStatus>,
+    pub maintenance: Option<Maintenance>,
+    /// Whether the running revision has a host name.
+    #[serde(default)]
+    pub is_public: bool,
     /// Until when a rollback finds old replicas on standby.
     pub standby_until: Option<Timestamp>,
     pub next_run: Option<Timestamp>,
@@ -49,6 +53,14 @@ pub struct ServiceStatus {
     pub differences: Vec<String>,
     /// What keeps the agent from looking after the service.
     pub trouble: Option<Failure>,
+}
+
+/// Public requests get a page in place of the app. Hosts store it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub since: Timestamp,
+    pub user: String,
+    pub message: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

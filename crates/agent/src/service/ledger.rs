@@ -11,7 +11,8 @@ use cutover_runtime::{Kind, Launch};
 use cutover_spec::{ReplicaName, Revision, ServiceName, Template};
 use cutover_wire::Failure;
 use cutover_wire::agent::Settings;
-use cutover_wire::report::{Entry, Image, Intent, Outcome};
+use cutover_wire::report::{Entry, Image, Intent, Maintenance, Outcome};
+use cutover_wire::rules::AssetSet;
 use cutover_wire::runner::Output;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,9 @@ pub struct Ledger {
     pub standby: Option<Standby>,
     /// Of the latest spec that ran any. Only the last can be running.
     pub steps: Vec<StepRun>,
+    pub maintenance: Option<Maintenance>,
+    /// Those of the last revision that was prepared and not committed.
+    pub prepared_assets: Option<AssetSet>,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
@@ -82,6 +86,7 @@ pub struct Release {
     pub standing: Standing,
     pub template: Template,
     pub image: Option<Image>,
+    pub assets: Option<AssetSet>,
     /// The count in its file.
     pub declared: u32,
     /// The count that it last ran with.
@@ -129,7 +134,7 @@ impl Release {
                 Template { image: None, ..it.template.clone() },
             )
         };
-        spec(self) == spec(other)
+        spec(self) == spec(other) && self.assets == other.assets
     }
 }
 
@@ -157,6 +162,9 @@ impl Ledger {
     pub fn commit(&mut self, release: Release, standing: Standing) {
         (self.generation, self.hold) = (self.generation + 1, None);
         self.steps.retain(|run| run.ending.is_none() || run.is_of(&release));
+        if self.current().is_none_or(|current| current.revision != release.revision) {
+            self.prepared_assets = None;
+        }
         self.releases.retain(|held| held.revision != release.revision);
         self.restand(|held| held.standing == Standing::Current, standing);
         self.releases.push(Release { standing: Standing::Current, ..release });
@@ -175,6 +183,7 @@ impl Ledger {
         self.restand(|_| true, Standing::Abandoned);
         self.history.clear();
         self.steps.retain(|run| run.ending.is_none());
+        (self.maintenance, self.prepared_assets) = (None, None);
         (self.is_restoring, self.hold, self.standby) = (false, None, None);
     }
 

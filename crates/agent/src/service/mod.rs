@@ -3,11 +3,13 @@
 //! Calls from a CLI change what is desired, and then wait. One loop, in `reconcile`, does all the
 //! work, through the planner.
 
+mod assets;
 mod attempt;
 mod change;
 mod delete;
 mod effects;
 mod ledger;
+mod maintenance;
 mod narrator;
 mod observe;
 mod pause;
@@ -17,6 +19,7 @@ mod preview;
 mod reconcile;
 mod replace;
 mod routing;
+mod rules;
 mod schedule;
 mod status;
 mod step;

@@ -54,7 +54,8 @@ impl Service {
 
     pub async fn prepare(&self, call: Prepare, report: Report<'_>) -> Result<Prepared, Failure> {
         let _images = self.images.lock().await;
-        let is_restart = call.intent.action == Action::Restart;
+        let action = call.intent.action;
+        let is_restart = action == Action::Restart;
         let (mut release, wish, differing_secrets) = {
             let mut picture = self.look();
             picture.check_turn(&call.turn)?;
@@ -102,8 +103,13 @@ impl Service {
             .prepare(&self.name, &release.template, wish, report)
             .await?
             .or(release.image);
+        release.assets = self.obtain_assets(&release, action).await?;
+        self.amend(|picture| {
+            picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
+        });
+        self.offer_assets(release.assets.clone()).await?;
 
-        let mut picture = self.look();
+        let picture = self.look();
         // A restart rolls the same spec, so it needs a name that nothing has.
         let held = picture.held(Some(&release).filter(|_| !is_restart));
         let policy = picture
@@ -112,7 +118,7 @@ impl Service {
             .map_or(&picture.ledger.settings, |it| &it.settings)
             .policy
             .clone();
-        let prepared = Prepared {
+        Ok(Prepared {
             is_proxied: release.template.proxy.is_some(),
             budget: picture.goal_under(&release, &policy).budget,
             image: release.image.clone(),
@@ -120,9 +126,7 @@ impl Service {
             replicas: release.replicas,
             is_stopped: release.is_stopped,
             differing_secrets,
-        };
-        picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
-        Ok(prepared)
+        })
     }
 
     pub(super) async fn check_route_and_ports(&self, template: &Template) -> Result<(), Failure> {
@@ -186,6 +190,7 @@ impl Service {
                     standing: Standing::Abandoned,
                     template: declared.template,
                     image: None,
+                    assets: None,
                     declared: declared.replicas,
                     replicas: declared.replicas,
                     is_stopped: false,
@@ -227,6 +232,7 @@ impl Service {
                     then.extend(now.clone());
                     release.template.vars.retain(|name, _| !now.contains_key(name));
                 }
+                differing.extend(carry_passwords(&mut release, current()?, current_secrets));
                 let wish = release.image.clone().map(ImageWish::Exact);
                 (release, wish, differing)
             }
@@ -253,6 +259,17 @@ impl Service {
                 .hint(hint)
             })
     }
+}
+
+/// Names the key where a kept revision lets in others than the running one, and takes the running
+/// one's users if asked to.
+fn carry_passwords(kept: &mut Release, current: &Release, is_asked: bool) -> Option<String> {
+    let now = &current.template.proxy.as_ref()?.rules.passwords;
+    let then = kept.template.passwords_mut().filter(|then| *then != now)?;
+    if is_asked && !now.is_empty() {
+        then.clone_from(now);
+    }
+    Some("proxy.basic_auth".to_owned())
 }
 
 /// A service that stops first must not be stopped for a port that it cannot have.

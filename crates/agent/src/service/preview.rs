@@ -30,6 +30,7 @@ impl Service {
         let picture = self.look();
         let (release, ..) = self.resolve(&picture, Source::File(Box::new(declared)))?;
         let release = Release { image, ..release };
+        let release = Release { assets: picture.ledger.assets_like(&release), ..release };
         let current = picture.ledger.current();
         Ok(Previewed {
             obstacle: status.trouble.clone().or(obstacle),
@@ -56,6 +57,8 @@ fn differences(running: &Release, next: &Release) -> Vec<String> {
 fn without_secrets(template: &Template) -> Template {
     let mut template = template.clone();
     template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
+    let passwords = template.passwords_mut().into_iter().flat_map(|it| it.values_mut());
+    passwords.for_each(|value| *value = Secret::new(""));
     template
 }
 

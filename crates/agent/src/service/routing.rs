@@ -11,6 +11,7 @@ use cutover_wire::proxy::{Route, Target, Trial};
 use super::attempt::time_to_leave;
 use super::ledger::Release;
 use super::picture::{Custody, Incoming, Picture};
+use super::rules;
 
 /// How long a request waits while a service that should run has no replica: enough for a restart.
 const HOLD: Duration = Duration::from_secs(5);
@@ -26,6 +27,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
         trial: None,
         is_withdrawn: false,
         https: None,
+        rules: rules::declared(proxy),
     }
 }
 
@@ -58,6 +60,7 @@ impl Picture {
             hold: involved.into_iter().flatten().map(hold_of).max().unwrap_or_default(),
             trial,
             is_withdrawn: self.is_withdrawn,
+            rules: self.rules(release)?,
             ..empty_route(&self.name, release.template.proxy.as_ref()?)
         })
     }

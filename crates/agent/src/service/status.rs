@@ -81,6 +81,10 @@ impl Service {
                 token,
                 policy: settings.policy,
             }),
+            maintenance: picture.ledger.maintenance.clone(),
+            is_public: current
+                .and_then(|release| release.template.proxy.as_ref())
+                .is_some_and(|proxy| !proxy.hosts.is_empty()),
             standby_until: picture
                 .on_standby()
                 .next()

@@ -33,6 +33,7 @@ impl Service {
                 .chain(picture.running_step().map(|run| &run.release));
             releases.filter_map(|release| release.image.clone()).collect()
         };
+        self.prune_assets().await?;
         let removed = self.around.runtime.release_images(&self.name, &kept).await?;
 
         let mut picture = self.look();

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cutover_home::ProxyHome;
 use cutover_plan::tally::Tally;
 use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
 use cutover_wire::proxy::{self, Route};
 use cutover_wire::{Code, Failure};
 
 use super::{listener, metrics_address};
-use crate::routing::{Counters, Meter, Routing, Service, Table, Target, Trial};
+use crate::routing::{Counters, Meter, Routing, Rules, Service, ServiceId, Table, Target, Trial};
 
 pub struct Routes {
     routing: Arc<Routing>,
@@ -18,11 +19,20 @@ pub struct Routes {
     /// Targets that have left their route and may have requests in flight.
     left: Vec<Arc<Target>>,
     epoch: Instant,
+    home: ProxyHome,
+    last_id: u64,
 }
 
 impl Routes {
-    pub fn new(routing: Arc<Routing>) -> Self {
-        Self { routing, services: BTreeMap::new(), left: Vec::new(), epoch: Instant::now() }
+    pub fn new(routing: Arc<Routing>, home: ProxyHome) -> Self {
+        Self {
+            routing,
+            services: BTreeMap::new(),
+            left: Vec::new(),
+            epoch: Instant::now(),
+            home,
+            last_id: 0,
+        }
     }
 
     pub fn routing(&self) -> &Routing {
@@ -55,11 +65,13 @@ impl Routes {
             }
             if held == wanted
                 && other.service != route.service
+                && other.rules.path == route.rules.path
                 && let Some(host) = route.hosts.iter().find(|host| other.hosts.contains(host))
             {
-                let service = &other.service;
-                let message = format!("`{host}` on {held} is already routed to {service}");
-                let hint = format!("use another `proxy.host`, or delete {service} first");
+                let (service, path) = (&other.service, &route.rules.path);
+                let message = format!("`{host}{path}` on {held} is already routed to {service}");
+                let hint =
+                    format!("use another `proxy.host` or `proxy.path`, or delete {service} first");
                 return Err(Failure::new(Code::RouteTaken, message).hint(hint));
             }
         }
@@ -76,9 +88,12 @@ impl Routes {
         };
         let on_trial = route.trial.as_ref().map(|trial| (trial, counters_of(&trial.revision)));
 
-        let meter = match self.services.get(&route.service) {
-            Some((_, old)) => old.meter.clone(),
-            None => Arc::new(Meter::new(route.service.clone())),
+        let (id, meter) = match self.services.get(&route.service) {
+            Some((_, old)) => (old.id, old.meter.clone()),
+            None => {
+                self.last_id += 1;
+                (ServiceId(self.last_id), Arc::new(Meter::new(route.service.clone())))
+            }
         };
         let mut known = self.take(&route.service);
         known.append(&mut self.left);
@@ -111,6 +126,8 @@ impl Routes {
             counters.fuse.set_limit(trial.and_then(|trial| trial.fuse));
         }
         let service = Arc::new(Service {
+            id,
+            rules: Rules::of(&route, &self.home),
             targets,
             hold: route.hold,
             handling: route.handling.clone(),

@@ -10,7 +10,6 @@ use cutover_home::{ProxyHome, socket};
 use cutover_wire::Failure;
 use tokio::sync::Mutex;
 
-use super::saved::Saved;
 use super::state::State;
 use super::{calls, takeover};
 use crate::seeing::AccessLog;
@@ -30,7 +29,7 @@ pub async fn serve(home: ProxyHome, build: &str) -> Result<Infallible, Failure> 
     let starting = open_lock(&home.path().join("starting"))?;
     starting.lock()?;
 
-    let mut state = State::new(Saved::new(&home), AccessLog::start(home.clone())?)?;
+    let mut state = State::new(&home, AccessLog::start(home.clone())?)?;
     let mut predecessor = takeover::begin(&home, build, &mut state).await?;
     if predecessor.is_none() {
         state.restore()?;

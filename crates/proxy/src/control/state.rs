@@ -5,6 +5,7 @@ use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use cutover_home::ProxyHome;
 use cutover_spec::{Listen, ServiceName};
 use cutover_wire::Failure;
 use cutover_wire::proxy::Route;
@@ -49,14 +50,14 @@ impl Change {
 }
 
 impl State {
-    pub fn new(saved: Saved, log: AccessLog) -> io::Result<Self> {
+    pub fn new(home: &ProxyHome, log: AccessLog) -> io::Result<Self> {
         let routing = Arc::default();
         Ok(Self {
             workers: Arc::new(Workers::start(&routing, &log)?),
             log,
-            routes: Routes::new(routing),
+            routes: Routes::new(routing, home.clone()),
             listeners: BTreeMap::new(),
-            saved,
+            saved: Saved::new(home),
             role: Role::Accepting,
             told: None,
         })

@@ -3,6 +3,9 @@
 mod counters;
 mod fuse;
 mod meter;
+mod names;
+mod prefix;
+mod rules;
 mod table;
 mod target;
 mod trial;
@@ -17,8 +20,10 @@ use crate::tls::Front;
 
 pub use counters::Counters;
 pub use meter::Meter;
-pub use table::{Entrance, Service, Table, bare_name};
-pub use target::{Target, TargetId};
+pub use names::Miss;
+pub use rules::Rules;
+pub use table::{Entrance, Service, ServiceId, Table, bare_name};
+pub use target::{Mark, Target, TargetId};
 pub use trial::{Placement, Side, Trial};
 
 #[derive(Default)]

@@ -1,14 +1,15 @@
-//! From an entrance and a host name to a service, and from a service to a target.
+//! From an entrance, a host name and a path to a service, and from a service to a target.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cutover_spec::{ConnectionLimits, Handling, Listen, ServiceName};
 use cutover_wire::proxy::{Https, Route};
 
-use super::{Meter, Placement, Target, TargetId, Trial};
+use super::names::Names;
+use super::{Mark, Meter, Miss, Placement, Rules, Target, TargetId, Trial};
 
 /// How a client came in, which bounds what it can reach.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,25 +21,33 @@ pub enum Entrance {
 
 #[derive(Default)]
 pub struct Table {
-    public: BTreeMap<Listen, Names>,
+    public: BTreeMap<Listen, Listener>,
+    by_id: BTreeMap<ServiceId, Arc<Service>>,
     internal: HashMap<ServiceName, Arc<Service>>,
     /// The services that each address for metrics tells of.
     measured: BTreeMap<Listen, Vec<Arc<Service>>>,
     has_trials: bool,
     has_https: bool,
+    has_prefixes: bool,
 }
 
 #[derive(Default)]
-struct Names {
-    exact: HashMap<String, Arc<Service>>,
-    /// Each key starts with its dot.
-    suffixes: HashMap<String, Arc<Service>>,
-    any: Option<Arc<Service>>,
+struct Listener {
+    names: Names,
+    /// For an HTTPS listener, the plain ones of its routes.
+    plain: BTreeSet<Listen>,
     by_service: HashMap<ServiceName, Arc<Service>>,
     limits: Option<ConnectionLimits>,
 }
 
+/// Passed on from each route of a service to the next. A request that was admitted to one service,
+/// under its rules, can so never end up at another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServiceId(pub u64);
+
 pub struct Service {
+    pub id: ServiceId,
+    pub rules: Option<Arc<Rules>>,
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
     pub handling: Handling,
@@ -51,6 +60,8 @@ pub struct Service {
 impl Table {
     pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
         self.internal.insert(route.service.clone(), service.clone());
+        self.by_id.insert(service.id, service.clone());
+        self.has_prefixes |= !service.prefix().is_empty();
         self.has_trials |= service.trial.is_some();
         if let Some(listen) = route.handling.metrics {
             self.measured.entry(listen).or_default().push(service.clone());
@@ -64,26 +75,25 @@ impl Table {
     }
 
     fn insert_on(&mut self, listen: Listen, route: &Route, service: &Arc<Service>) {
-        let names = self.public.entry(listen).or_default();
+        let listener = self.public.entry(listen).or_default();
         let limits = route.handling.connection;
-        names.limits = Some(names.limits.map_or(limits, |others| others.widest(limits)));
-        names.by_service.insert(route.service.clone(), service.clone());
-        for host in &route.hosts {
-            match host.strip_prefix('*') {
-                Some("") => names.any.replace(service.clone()),
-                Some(suffix) => names.suffixes.insert(suffix.to_owned(), service.clone()),
-                None => names.exact.insert(host.clone(), service.clone()),
-            };
-        }
+        listener.limits = Some(listener.limits.map_or(limits, |others| others.widest(limits)));
+        listener.by_service.insert(route.service.clone(), service.clone());
+        listener.plain.extend(route.listen.filter(|plain| *plain != listen));
+        route.hosts.iter().for_each(|host| listener.names.insert(host, service));
     }
 
-    pub fn trial(&self, entrance: &Entrance, host: &str) -> Option<&Arc<Trial>> {
-        if self.has_trials { self.find(entrance, host)?.trial.as_ref() } else { None }
+    pub fn get(&self, id: ServiceId) -> Option<&Service> {
+        self.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn trial(&self, id: ServiceId) -> Option<&Arc<Trial>> {
+        if self.has_trials { self.get(id)?.trial.as_ref() } else { None }
     }
 
     pub fn limits(&self, entrance: &Entrance) -> ConnectionLimits {
         let limits = match entrance {
-            Entrance::Public(listen) => self.public.get(listen).and_then(|names| names.limits),
+            Entrance::Public(listen) => self.public.get(listen).and_then(|it| it.limits),
             Entrance::Internal(name) => self.internal.get(name).map(|it| it.handling.connection),
         };
         limits.unwrap_or_default()
@@ -101,19 +111,59 @@ impl Table {
     }
 
     /// `host` is the value of a `Host` header.
-    pub fn find(&self, entrance: &Entrance, host: &str) -> Option<&Service> {
-        let names = match entrance {
-            Entrance::Public(listen) => self.public.get(listen)?,
-            Entrance::Internal(service) => return self.internal.get(service).map(Arc::as_ref),
+    pub fn find(&self, entrance: &Entrance, host: &str, path: &str) -> Result<&Service, Miss> {
+        let listener = match entrance {
+            Entrance::Public(listen) => self.public.get(listen).ok_or(Miss::Unrouted)?,
+            Entrance::Internal(name) => {
+                return self.internal.get(name).map(Arc::as_ref).ok_or(Miss::Unrouted);
+            }
         };
         let name = bare_name(host);
-        let longest_suffix =
-            || name.match_indices('.').find_map(|(dot, _)| names.suffixes.get(&name[dot..]));
-        names.exact.get(&*name).or_else(longest_suffix).or(names.any.as_ref()).map(Arc::as_ref)
+        if self.has_prefixes {
+            self.check_plain_prefixes(listener, &name, path)?;
+        }
+        listener.names.find(&name, path)
+    }
+
+    /// The paths of a service without TLS do not fall to its neighbour over HTTPS.
+    fn check_plain_prefixes(&self, secure: &Listener, name: &str, path: &str) -> Result<(), Miss> {
+        for plain in secure.plain.iter().filter_map(|listen| self.public.get(listen)) {
+            match plain.names.find(name, path) {
+                Ok(it) if it.https.is_none() && !it.prefix().is_empty() => {
+                    return Err(Miss::Unrouted);
+                }
+                Err(Miss::UnclearPath) => return Err(Miss::UnclearPath),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The services of a host name, the longest prefix first.
+    pub fn sharing(&self, listen: Listen, host: &str) -> &[Arc<Service>] {
+        self.public.get(&listen).map_or(&[], |listener| listener.names.sharing(&bare_name(host)))
     }
 }
 
 impl Service {
+    /// Empty where it has all paths.
+    pub fn prefix(&self) -> &str {
+        self.rules.as_ref().map_or("", |rules| &rules.given.path)
+    }
+
+    /// The target that a sticky client had, while it works and is on the side that the client is due.
+    pub fn marked(
+        &self,
+        mark: Mark,
+        placement: &Placement,
+        except: &[TargetId],
+        now: Instant,
+    ) -> Option<&Arc<Target>> {
+        let side = self.sides(placement).into_iter().find(|side| !side.is_empty())?;
+        let target = side.iter().find(|target| target.mark == mark)?;
+        (!except.contains(&target.id) && !target.is_avoided(now)).then_some(target)
+    }
+
     /// The least busy target, and among equals the one whose turn is longest ago. One that has just
     /// failed comes last, since it would always be the least busy.
     pub fn choose(

@@ -16,11 +16,23 @@ use super::Counters;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TargetId(u64);
 
+/// Stands for a replica's name in a cookie. It is the same in every proxy, on every host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Mark(pub u64);
+
+impl Mark {
+    fn of(name: &ReplicaName) -> Self {
+        let hash = blake3::hash(name.as_str().as_bytes());
+        Self(u64::from_be_bytes(std::array::from_fn(|index| hash.as_bytes()[index])))
+    }
+}
+
 /// A request counts itself and then reads `routed`; a drain clears `routed` and then reads the
 /// count. Both are `SeqCst`, so the request sees that the target left, or the drain sees the request.
 pub struct Target {
     pub id: TargetId,
     pub name: ReplicaName,
+    pub mark: Mark,
     pub address: SocketAddr,
     pub protocol: AppProtocol,
     pub counters: Arc<Counters>,
@@ -41,6 +53,7 @@ impl Target {
         Self {
             id: TargetId(NEXT_ID.fetch_add(1, Relaxed)),
             name: wanted.name.clone(),
+            mark: Mark::of(&wanted.name),
             address: wanted.address,
             protocol: wanted.protocol,
             counters,

@@ -8,25 +8,33 @@ use super::refusal::Refusal;
 use super::upload::Upload;
 use super::visit::Visit;
 use super::{headers, origin};
+use crate::routing::{Entrance, Miss, ServiceId};
 
-/// Turns the head into the one for the app, and returns its `Host`.
+/// Turns the head into the one for the app, and returns its `Host` and its service.
 pub fn admit(
     client: &Client,
     head: &mut request::Parts,
     body: &mut Upload,
     visit: &mut Visit,
-) -> Result<HeaderValue, Refusal> {
+) -> Result<(HeaderValue, ServiceId), Refusal> {
     if visit.has_length && head.headers.contains_key(TRANSFER_ENCODING) {
         return Err(Refusal::Ambiguous);
     }
     let host = headers::for_app(head, body)?;
     let name = host.to_str().map_err(|_| Refusal::BadHost)?;
     let table = client.worker.routing.table();
-    let service = table.find(&client.entrance, name).ok_or(Refusal::unrouted(&client.entrance))?;
+    let service =
+        table.find(&client.entrance, name, head.uri.path()).map_err(|miss| match miss {
+            Miss::Unrouted => Refusal::unrouted(&client.entrance),
+            Miss::UnclearPath => Refusal::UnclearPath,
+        })?;
+    if let Entrance::Public(_) = client.entrance {
+        visit.rules.clone_from(&service.rules);
+    }
     let address = origin::declare(client, &service.handling, &host, &mut head.headers);
     visit.assign(service, name, address, head);
     if let Some(bytes) = service.handling.request.body_size {
         body.limit(bytes)?;
     }
-    Ok(host)
+    Ok((host, service.id))
 }

@@ -8,6 +8,7 @@ use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
+use super::rules::{FileBody, Gzip};
 
 /// The most that is read ahead, or waits to be written, on one connection.
 pub const BUFFER: usize = 128 << 10;
@@ -30,11 +31,21 @@ pub fn is_last(frame: &Polled, body: &Incoming) -> bool {
 pub enum Download {
     Text(Full<Bytes>),
     App { body: Incoming, lease: Option<Lease>, events: bool },
+    File(Box<FileBody>),
+    Gzip(Box<Gzip>),
 }
 
 impl Download {
     pub fn text(text: impl Into<Bytes>) -> Self {
         Self::Text(Full::new(text.into()))
+    }
+
+    /// Whether its source named no length.
+    pub fn is_stream(&self) -> bool {
+        match self {
+            Self::Gzip(gzip) => gzip.plain.is_stream(),
+            _ => self.size_hint().exact().is_none(),
+        }
     }
 
     /// `events` says that it is an event stream.
@@ -49,13 +60,18 @@ impl Download {
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let (body, lease, events) = match self.get_mut() {
             Self::Text(text) => {
                 return Pin::new(text).poll_frame(cx).map_err(|never| match never {});
             }
+            Self::File(file) => return Pin::new(&mut **file).poll_frame(cx),
+            Self::Gzip(gzip) => return Pin::new(&mut **gzip).poll_frame(cx),
             Self::App { body, lease, events } => (body, lease, *events),
         };
         let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
@@ -68,13 +84,15 @@ impl Body for Download {
         if failed && events && lease.as_ref().is_some_and(|lease| lease.flight.is_cut()) {
             return Poll::Ready(None);
         }
-        Poll::Ready(frame)
+        Poll::Ready(frame).map_err(Into::into)
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Text(text) => text.is_end_stream(),
             Self::App { body, .. } => body.is_end_stream(),
+            Self::File(file) => file.is_end_stream(),
+            Self::Gzip(gzip) => gzip.is_end_stream(),
         }
     }
 
@@ -82,6 +100,8 @@ impl Body for Download {
         match self {
             Self::Text(text) => text.size_hint(),
             Self::App { body, .. } => body.size_hint(),
+            Self::File(file) => file.size_hint(),
+            Self::Gzip(_) => SizeHint::default(),
         }
     }
 }

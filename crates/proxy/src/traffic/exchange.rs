@@ -17,6 +17,7 @@ use super::client::Client;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
 use super::reply::Reply;
+use super::rules::{self, Ruling};
 use super::search::Search;
 use super::tunnel::Tunnel;
 use super::upload::{Progress, Upload};
@@ -35,10 +36,15 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
     let version = request.version();
     let request = request.map(Upload::new);
     let upload = request.body().progress();
-    let own = scrape::answer(client, &request).or_else(|| readiness::answer(client, &request));
+    let own = scrape::answer(client, &request)
+        .or_else(|| readiness::answer(client, &request))
+        .or_else(|| https::challenge(client, &request));
     let mut response = match own {
         Some(response) => response,
-        None => forward(client, request, &mut visit).await.unwrap_or_else(Refusal::response),
+        None => match forward(client, request, &mut visit).await {
+            Ok(response) => response,
+            Err(refusal) => rules::refuse(refusal, visit.rules.as_deref()),
+        },
     };
     if version != Version::HTTP_2 {
         announce_close(client, version, upload, &mut response);
@@ -73,16 +79,25 @@ async fn forward(
 ) -> Result<Response<Download>, Refusal> {
     let (mut head, mut body) = request.into_parts();
     let version = head.version;
-    let host = admission::admit(client, &mut head, &mut body, visit)?;
+    let (host, service) = admission::admit(client, &mut head, &mut body, visit)?;
     let host = host.to_str().map_err(|_| Refusal::BadHost)?;
-    if let Some(response) = https::answer(client, host, &head) {
+    if let Some(response) = https::answer(client, service, host, &head) {
         return Ok(response);
+    }
+    let mut passage = None;
+    if let Some(rules) = visit.rules.clone() {
+        // Boxed, since every client's connection would otherwise carry room for it.
+        match Box::pin(rules::apply(rules, host, &mut head)).await? {
+            Ruling::Answer(response) => return Ok(response),
+            Ruling::Pass(passed) => passage = Some(passed),
+        }
     }
     let may_upgrade =
         head.extensions.remove::<OnUpgrade>().is_some() && head.headers.contains_key(UPGRADE);
 
-    let placed = placement::place(client, host, &mut head);
-    let search = Search::new(client, host, &placed.placement);
+    let placed = placement::place(client, service, &mut head);
+    let mark = passage.as_ref().and_then(|passage| passage.mark);
+    let search = Search::new(client, service, &placed.placement, mark);
     let patience =
         Patience { for_client: client.limits.client_timeout, for_app: visit.app_timeout };
     let (response, lease) = send(search, Request::from_parts(head, body), patience).await?;
@@ -91,14 +106,21 @@ async fn forward(
     let (mut head, body) = response.into_parts();
     headers::for_client(&mut head, &body, version);
     placed.set_cookie(lease.flight.target(), &mut head.headers);
-    if head.status == StatusCode::SWITCHING_PROTOCOLS {
+    let answered = lease.flight.target().mark;
+    let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
         let app = head.extensions.remove().filter(|_| may_upgrade).ok_or(Refusal::NoAnswer)?;
         let is_websocket = headers::is_websocket(&head.headers);
         client.tunnel.set(Some(Box::new(Tunnel { flight: lease.flight, app, is_websocket })));
-        return Ok(Response::from_parts(head, Download::text("")));
-    }
-    let events = body.size_hint().exact().is_none() && headers::is_event_stream(&head.headers);
-    Ok(Response::from_parts(head, Download::from_app(body, lease, events)))
+        Download::text("")
+    } else {
+        let events = body.size_hint().exact().is_none() && headers::is_event_stream(&head.headers);
+        Download::from_app(body, lease, events)
+    };
+    let response = Response::from_parts(head, body);
+    Ok(match passage {
+        Some(passage) => passage.finish(response, answered),
+        None => response,
+    })
 }
 
 async fn send(

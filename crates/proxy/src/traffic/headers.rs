@@ -6,7 +6,7 @@ use hyper::header::{
     TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::{request, response};
-use hyper::{Method, StatusCode, Uri, Version};
+use hyper::{Method, Request, StatusCode, Uri, Version};
 
 use super::refusal::Refusal;
 
@@ -51,6 +51,12 @@ pub fn for_client(head: &mut response::Parts, body: &impl Body, version: Version
         send_in_chunks(&mut head.headers);
     }
     head.version = Version::HTTP_11;
+}
+
+/// The host of a request that has not been admitted. It may be empty.
+pub fn named_host<B>(request: &Request<B>) -> &str {
+    let header = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+    request.uri().authority().map(|it| it.as_str()).or(header).unwrap_or_default()
 }
 
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
@@ -193,6 +199,6 @@ pub fn tokens<'a>(
     values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+pub fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }

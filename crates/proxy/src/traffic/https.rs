@@ -3,17 +3,34 @@
 use cutover_spec::{Listen, Tls};
 use hyper::header::{CONTENT_TYPE, HeaderValue, LOCATION};
 use hyper::http::request::Parts;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 
 use super::body::Download;
 use super::client::Client;
-use super::origin;
-use crate::routing::{Entrance, bare_name};
+use super::{headers, origin};
+use crate::routing::{Entrance, ServiceId, bare_name};
 
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
 
-/// None for a request that goes to the app.
-pub fn answer(client: &Client, host: &str, request: &Parts) -> Option<Response<Download>> {
+/// A challenge is for a name, whichever paths its services have. None for any other request.
+pub fn challenge<B>(client: &Client, request: &Request<B>) -> Option<Response<Download>> {
+    let token = token(request.uri().path()).filter(|_| !client.is_tls)?;
+    let Entrance::Public(listen) = client.entrance else { return None };
+    let table = client.worker.routing.table();
+    let mut services = table.sharing(listen, headers::named_host(request)).iter();
+    let thumbprint = services.find_map(|service| service.https.as_ref()?.thumbprint.as_ref())?;
+    let mut response = Response::new(Download::text(format!("{token}.{thumbprint}")));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    Some(response)
+}
+
+/// The redirect to HTTPS. None for a request that goes on.
+pub fn answer(
+    client: &Client,
+    service: ServiceId,
+    host: &str,
+    request: &Parts,
+) -> Option<Response<Download>> {
     let Entrance::Public(listen) = client.entrance else { return None };
     let routing = &client.worker.routing;
     let table = routing.table();
@@ -21,34 +38,36 @@ pub fn answer(client: &Client, host: &str, request: &Parts) -> Option<Response<D
         return None;
     }
 
-    let https = table.find(&client.entrance, host)?.https.as_ref()?;
-    if let Some((token, thumbprint)) = token(request).zip(https.thumbprint.as_ref()) {
-        let mut response = Response::new(Download::text(format!("{token}.{thumbprint}")));
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-        return Some(response);
-    }
+    let https = table.get(service)?.https.as_ref()?;
     // Until a name has its certificate, a redirect would take it down.
     let name = bare_name(host);
     let secure = Listen { port: https.port, ..listen };
     (https.redirect
         && !origin::is_https(&request.headers)
         && routing.tls.has_certificate(secure, &name))
-    .then(|| redirect(request, &name, https.port))
+    .then(|| redirect(request, true, &name, Some(https.port).filter(|it| *it != Tls::PUBLIC_PORT)))
 }
 
 /// It is echoed, so it may hold nothing but base64url.
-fn token(request: &Parts) -> Option<&str> {
-    let token = request.uri.path().strip_prefix(CHALLENGES)?;
+fn token(path: &str) -> Option<&str> {
+    let token = path.strip_prefix(CHALLENGES)?;
     let is_known = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     (!token.is_empty() && token.bytes().all(is_known)).then_some(token)
 }
 
-fn redirect(request: &Parts, name: &str, port: u16) -> Response<Download> {
+/// Sends the client to the same path at another origin.
+pub fn redirect(
+    request: &Parts,
+    is_https: bool,
+    name: &str,
+    port: Option<u16>,
+) -> Response<Download> {
     let is_known = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte);
-    let port = if port == Tls::PUBLIC_PORT { String::new() } else { format!(":{port}") };
+    let scheme = if is_https { "https" } else { "http" };
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
     let path = request.uri.path_and_query().map(|it| it.as_str());
     let path = path.filter(|path| path.starts_with('/')).unwrap_or("/");
-    let location = HeaderValue::try_from(format!("https://{name}{port}{path}")).ok();
+    let location = HeaderValue::try_from(format!("{scheme}://{name}{port}{path}")).ok();
     let Some(location) = location.filter(|_| !name.is_empty() && name.bytes().all(is_known)) else {
         return super::refusal::Refusal::BadHost.response();
     };

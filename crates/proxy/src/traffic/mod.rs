@@ -1,5 +1,5 @@
 //! The path of a request: a `client` sends it over `http1` or `http2`, `admission` applies its
-//! service's settings, `placement` gives it its side of a trial, `exchange` makes an `attempt` on the
+//! service's settings and `rules` its route's, `placement` gives it its side of a trial, `exchange` makes an `attempt` on the
 //! connection that `search` finds in the `pool`, and `upload`, `body` or `tunnel` carries the rest.
 //! The `roster` ends the connections whose `pace` is too slow.
 
@@ -21,6 +21,7 @@ mod readiness;
 mod refusal;
 mod reply;
 mod roster;
+mod rules;
 mod scrape;
 mod search;
 mod socket;

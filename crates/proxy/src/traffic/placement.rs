@@ -6,7 +6,7 @@ use hyper::header::{COOKIE, HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
 use hyper::http::request;
 
 use super::client::Client;
-use crate::routing::{Placement, Side, Target, Trial};
+use crate::routing::{Placement, ServiceId, Side, Target, Trial};
 
 const PREVIEW_HEADER: HeaderName = HeaderName::from_static("cutover-preview");
 /// Of both the cookie and the query parameter.
@@ -20,8 +20,8 @@ pub struct Placed {
 }
 
 /// Takes the preview header out, whether or not there is a trial.
-pub fn place(client: &Client, host: &str, head: &mut request::Parts) -> Placed {
-    let placed = match client.worker.routing.table().trial(&client.entrance, host) {
+pub fn place(client: &Client, service: ServiceId, head: &mut request::Parts) -> Placed {
+    let placed = match client.worker.routing.table().trial(service) {
         Some(trial) => place_in(trial.clone(), head),
         None => Placed { placement: Placement::Plain, needs_cookie: false },
     };
@@ -85,7 +85,7 @@ fn read_side(trial: &Trial, value: &[u8]) -> Option<Side> {
     }
 }
 
-fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+pub fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     headers.get_all(COOKIE).into_iter().flat_map(move |line| values(line.as_bytes(), b';', name))
 }
 

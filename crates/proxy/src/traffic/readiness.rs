@@ -1,14 +1,17 @@
 //! The URL at which a balancer in front asks whether to send a service's requests to this host.
 
-use hyper::header::{CACHE_CONTROL, HOST, HeaderValue};
+use std::sync::Arc;
+
+use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::{Request, Response, StatusCode};
 
 use super::body::Download;
 use super::client::Client;
+use super::headers;
 use crate::routing::Entrance;
 
-/// Alone, it means the service of the request's host name. Many balancers send none, so `/` and a
-/// service's full name may follow.
+/// Alone, it means the service of the request's host name, and of several the one with the shortest
+/// prefix. Many balancers send no name, so `/` and a service's full name may follow.
 const PATH: &str = "/.cutover/ready";
 
 /// None for any other request.
@@ -17,9 +20,7 @@ pub fn answer<B>(client: &Client, request: &Request<B>) -> Option<Response<Downl
     let Entrance::Public(listen) = client.entrance else { return None };
     let table = client.worker.routing.table();
     let service = if rest.is_empty() {
-        let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
-        let host = request.uri().authority().map(|it| it.as_str()).or(host);
-        table.find(&client.entrance, host.unwrap_or_default())
+        table.sharing(listen, headers::named_host(request)).last().map(Arc::as_ref)
     } else {
         rest.strip_prefix('/')?.parse().ok().and_then(|name| table.named(listen, &name))
     };

@@ -1,6 +1,6 @@
 //! The answers that the proxy gives itself.
 
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
 
 use super::body::Download;
@@ -11,6 +11,8 @@ pub enum Refusal {
     BadHost,
     BadBody,
     UnknownHost,
+    UnclearPath,
+    Unauthorized,
     Unsupported,
     NoTarget,
     Unreachable,
@@ -37,7 +39,13 @@ impl Refusal {
         let (status, text) = match self {
             Self::BadHost => (StatusCode::BAD_REQUEST, "The request needs one valid Host.\n"),
             Self::BadBody => (StatusCode::BAD_REQUEST, "The request's body is incomplete.\n"),
-            Self::UnknownHost => (StatusCode::NOT_FOUND, "No service has this host name.\n"),
+            Self::UnknownHost => {
+                (StatusCode::NOT_FOUND, "No service has this host name and path.\n")
+            }
+            Self::UnclearPath => {
+                (StatusCode::BAD_REQUEST, "The path can be read in more than one way.\n")
+            }
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "A user and password are needed.\n"),
             Self::Unsupported => {
                 (StatusCode::NOT_IMPLEMENTED, "This method or transfer coding is not supported.\n")
             }
@@ -62,6 +70,11 @@ impl Refusal {
         *response.status_mut() = status;
         let plain = HeaderValue::from_static("text/plain; charset=utf-8");
         response.headers_mut().insert(CONTENT_TYPE, plain);
+        if self == Self::Unauthorized {
+            let challenge =
+                HeaderValue::from_static(r#"Basic realm="Restricted", charset="UTF-8""#);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
         response
     }
 }

@@ -25,7 +25,7 @@ impl Reply {
 
     /// A body of unknown length is a stream, which may pause for as long as it likes.
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<BodyError> {
-        if self.body.size_hint().exact().is_none() {
+        if self.body.is_stream() {
             return Poll::Pending;
         }
         let patience = self.visit.app_timeout;
@@ -51,7 +51,7 @@ impl Body for Reply {
         if let Some(Ok(frame)) = &frame {
             self.visit.count_sent(frame.data_ref().map_or(0, Bytes::len));
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::pool::{Connection, Flight, Lease};
 use super::refusal::Refusal;
 use super::upstream::{self, Sender};
-use crate::routing::{Placement, Service, Target, TargetId};
+use crate::routing::{Mark, Placement, Service, ServiceId, Target, TargetId};
 
 /// Just over the second after which a lost SYN is sent again.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1100);
@@ -28,8 +28,10 @@ const FILES_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Search<'a> {
     client: &'a Client,
-    host: &'a str,
+    service: ServiceId,
     placement: &'a Placement,
+    /// The replica that a sticky client had.
+    mark: Option<Mark>,
     started: Instant,
     /// The targets that have failed in this round.
     failed: Vec<TargetId>,
@@ -43,10 +45,16 @@ enum Choice {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(client: &'a Client, host: &'a str, placement: &'a Placement) -> Self {
+    pub fn new(
+        client: &'a Client,
+        service: ServiceId,
+        placement: &'a Placement,
+        mark: Option<Mark>,
+    ) -> Self {
         Self {
             client,
-            host,
+            service,
+            mark,
             placement,
             started: Instant::now(),
             failed: Vec::new(),
@@ -141,8 +149,11 @@ impl<'a> Search<'a> {
         // A target is marked as having left only after the swap, so a second look finds a new table.
         loop {
             let table = worker.routing.table();
-            let service = table.find(entrance, self.host).ok_or(Refusal::unrouted(entrance))?;
-            let Some(target) = service.choose(self.placement, &self.failed, now) else {
+            let service = table.get(self.service).ok_or(Refusal::unrouted(entrance))?;
+            let kept =
+                self.mark.and_then(|it| service.marked(it, self.placement, &self.failed, now));
+            let Some(target) = kept.or_else(|| service.choose(self.placement, &self.failed, now))
+            else {
                 let none = service.choices(self.placement) == 0;
                 let then = if none { Refusal::NoTarget } else { Refusal::Unreachable };
                 return Ok(Choice::Wait { hold: self.hold(service), then });
@@ -197,7 +208,7 @@ impl<'a> Search<'a> {
 
     /// How long a connect that began at `begun` may take.
     fn patience(&self, begun: Instant) -> Duration {
-        match self.client.worker.routing.table().find(&self.client.entrance, self.host) {
+        match self.client.worker.routing.table().get(self.service) {
             Some(service) if service.choices(self.placement) == 1 => {
                 self.hold(service).saturating_sub(begun - self.started).max(SOLE_CONNECT_TIMEOUT)
             }

@@ -12,7 +12,7 @@ use hyper::http::request;
 use jiff::Timestamp;
 
 use super::client::Client;
-use crate::routing::{Meter, Service, Target};
+use crate::routing::{Meter, Rules, Service, Target};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const CLIENT_LEFT: u16 = 499;
@@ -27,6 +27,8 @@ pub struct Visit {
     /// Whether its raw head had a `Content-Length`.
     pub has_length: bool,
     pub app_timeout: Duration,
+    /// Those of its route, if it is a public request.
+    pub rules: Option<Arc<Rules>>,
     /// Only where someone looks, since the workers would contend for it.
     meter: Option<Arc<Meter>>,
     line: Option<(Instant, Box<Access>)>,
@@ -40,6 +42,7 @@ impl Visit {
             client: client.clone(),
             has_length: client.head.take_has_length(),
             app_timeout: YEAR,
+            rules: None,
             meter: None,
             line: None,
             is_from_app: false,

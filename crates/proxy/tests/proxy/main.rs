@@ -1,6 +1,8 @@
 //! The proxy between real clients and real apps, on loopback.
 
+mod assets;
 mod balancing;
+mod compression;
 mod draining;
 mod failures;
 #[cfg(target_os = "linux")]
@@ -11,9 +13,11 @@ mod limits;
 mod listeners;
 mod messages;
 mod origin;
+mod paths;
 mod restart;
 mod rig;
 mod routing;
+mod rules;
 mod seeing;
 mod streams;
 mod tallies;

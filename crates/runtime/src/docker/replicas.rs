@@ -20,7 +20,8 @@ use super::engine::{found, has_status, refused, words};
 use super::{Docker, container, labels};
 use crate::replicas::log_line;
 use crate::{
-    Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report, Runtime,
+    AssetOrder, Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report,
+    Runtime,
 };
 
 impl Docker {
@@ -100,6 +101,17 @@ impl Runtime for Docker {
         kept: &[Image],
     ) -> Result<Vec<String>, Failure> {
         self.unpin(Some(service), kept).await
+    }
+
+    async fn copy_assets(
+        &self,
+        _: &Template,
+        image: Option<&Image>,
+        order: AssetOrder,
+    ) -> Result<String, Failure> {
+        let image =
+            image.ok_or_else(|| Failure::new(Code::Internal, "a container has no image"))?;
+        self.extract(image, order).await
     }
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {

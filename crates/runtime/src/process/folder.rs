@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cutover_home::store::{self, Stored};
-use cutover_spec::{Revision, Secret, ServiceName};
+use cutover_spec::{Revision, Secret, ServiceName, Template};
 use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,10 @@ impl Stored for Recipe {
     const FORMAT: u32 = 1;
 }
 
+pub fn workdir(template: &Template) -> PathBuf {
+    template.workdir.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
+}
+
 impl Recipe {
     pub fn new(launch: &Launch, port: u16) -> Self {
         let template = &launch.template;
@@ -45,11 +49,7 @@ impl Recipe {
                 .env()
                 .map(|(name, value)| (name.to_owned(), Secret::new(value)))
                 .collect(),
-            workdir: template
-                .workdir
-                .clone()
-                .or_else(std::env::home_dir)
-                .unwrap_or_else(|| "/".into()),
+            workdir: workdir(template),
         }
     }
 

@@ -19,9 +19,10 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::sync::broadcast;
 
-use super::folder::{Folder, Recipe, Run};
+use super::folder::{Folder, Recipe, Run, workdir};
 use super::ports::{Ports, is_free};
 use super::{console, log, meter};
+use crate::assets::{AssetOrder, off_thread};
 use crate::{
     Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
     Meter, Report, Runtime,
@@ -119,6 +120,16 @@ impl Runtime for Processes {
 
     async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
         Ok(Vec::new())
+    }
+
+    async fn copy_assets(
+        &self,
+        template: &Template,
+        _: Option<&Image>,
+        order: AssetOrder,
+    ) -> Result<String, Failure> {
+        let root = workdir(template).join(&order.from);
+        off_thread(move || order.copy_folder(&root)).await
     }
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {

@@ -64,7 +64,7 @@ fn variables<'a>(block: &Block<'a>, key: &str, reserves_port: bool) -> Vec<(&'a 
     entries
 }
 
-fn secret_source(field: &Field) -> Option<SecretSource> {
+pub(super) fn secret_source(field: &Field) -> Option<SecretSource> {
     let block = if field.is_map() { field.block("env.secrets.NAME") } else { None };
     let get = |key| block.as_ref().and_then(|block| block.get(key));
     match (get("env"), get("file"), get("command")) {

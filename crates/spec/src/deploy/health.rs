@@ -7,19 +7,22 @@ use super::command;
 use super::proxy::DEFAULT_PORT;
 use crate::units::{not_a, parse_count, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Check, Health, Invalid};
+use crate::{Check, Health, Invalid, Proxy};
 
 const MAX_UNREADY_AFTER: u32 = 1000;
 
-pub(super) fn read(file: &Block, proxied: bool, app_port: Option<u16>) -> Health {
+pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -> Health {
+    // An app that gets its prefix has nothing at `/`.
+    let rules = proxy.map(|proxy| &proxy.rules).filter(|rules| !rules.strips_path);
+    let root = format!("{}/", rules.map_or("", |rules| &rules.path));
     let default = Health::default();
     let Some(block) = file.block("healthcheck") else {
-        let get = |port| Check::Http { path: "/".to_owned(), port, headers: BTreeMap::new() };
-        return Health { check: app_port.filter(|_| proxied).map(get), ..default };
+        let get = |port| Check::Http { path: root, port, headers: BTreeMap::new() };
+        return Health { check: app_port.filter(|_| proxy.is_some()).map(get), ..default };
     };
     let duration = |key, default| block.parse(key, parse_some_time).unwrap_or(default);
     Health {
-        check: check(&block, app_port),
+        check: check(&block, app_port, root),
         timeout: duration("timeout", default.timeout),
         probe_timeout: duration("probe_timeout", default.probe_timeout),
         interval: duration("interval", default.interval),
@@ -30,7 +33,7 @@ pub(super) fn read(file: &Block, proxied: bool, app_port: Option<u16>) -> Health
     }
 }
 
-fn check(block: &Block, app_port: Option<u16>) -> Option<Check> {
+fn check(block: &Block, app_port: Option<u16>, root: String) -> Option<Check> {
     let beside = |keys: &'static [&str]| keys.iter().filter_map(|key| block.get(key));
     if let Some(command) = block.get("command") {
         for field in beside(&["path", "tcp", "port", "headers"]) {
@@ -52,7 +55,7 @@ fn check(block: &Block, app_port: Option<u16>) -> Option<Check> {
         return None;
     }
     Some(Check::Http {
-        path: block.parse("path", parse_path).unwrap_or_else(|| "/".to_owned()),
+        path: block.parse("path", parse_path).unwrap_or(root),
         port: block.parse("port", parse_port).or(app_port).unwrap_or(DEFAULT_PORT),
         headers: block.get("headers").map(headers).unwrap_or_default(),
     })

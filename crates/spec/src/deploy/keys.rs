@@ -24,12 +24,16 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ]),
     ("proxy", &[
         "enabled", "host", "port", "listen", "drain_timeout", "tls", "image",
+        "path", "strip_path", "canonical_host", "basic_auth", "compress", "sticky", "assets",
+        "error_pages",
         "protocol", "trusted_proxies", "limits", "access_log", "metrics",
     ]),
     ("proxy.limits", &[
         "header_size", "body_size", "connections", "header_timeout", "client_timeout",
         "idle_timeout", "app_timeout",
     ]),
+    ("proxy.assets", &["path", "from", "immutable"]),
+    ("proxy.error_pages", &["400", "401", "408", "413", "502", "503", "504", "maintenance"]),
     ("rollout", &[
         "keep", "min_ready", "max_surge", "max_unavailable", "traffic", "verify", "on_low_traffic",
         "standby", "serial", "pause", "forks", "strategy", "min_hosts", "max_fail_percentage",
@@ -66,11 +70,9 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["kubernetes"], "remove it, and list SSH hosts under `hosts`"),
     (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
     (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
-    (&["proxy.path"], "remove it, and give the service a host name of its own"),
     (
         &[
             "networks", "sidecars", "init", "labels", "notify",
-            "proxy.assets",
         ],
         "remove it",
     ),

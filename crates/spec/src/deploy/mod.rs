@@ -15,6 +15,7 @@ mod ports;
 mod probes;
 mod proxy;
 mod rollout;
+mod rules;
 mod selection;
 mod steps;
 mod verify;
@@ -70,7 +71,9 @@ pub(crate) fn read(
     let workload = workload::read(&file, options, is_accessory == Some(true));
     let env = env::read(&file, workload.runtime, options.purpose);
     let has_internal_name = group.is_named() && workload.runtime == RuntimeKind::Docker;
-    let (proxy, app_port) = proxy::read(&file, has_internal_name);
+    let (mut proxy, app_port) = proxy::read(&file, has_internal_name);
+    let password_sources =
+        rules::add(file.block("proxy").as_ref(), proxy.as_mut(), workload.runtime);
 
     let template = Template {
         runtime: workload.runtime,
@@ -83,7 +86,7 @@ pub(crate) fn read(
         ports: ports::read(&file, replicas, &proxy::listen_ports(proxy.as_ref(), &hosts)),
         resources: workload.resources,
         stop: workload.stop,
-        health: health::read(&file, proxy.is_some(), app_port),
+        health: health::read(&file, proxy.as_ref(), app_port),
         proxy,
         min_ready: min_ready.unwrap_or_default(),
         duty,
@@ -113,6 +116,7 @@ pub(crate) fn read(
         keep,
         template,
         secret_sources: env.sources,
+        password_sources,
         membership: Membership::default(),
         backup,
     })

@@ -8,7 +8,7 @@ use super::ports::parse_address;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Host, Invalid, Listen, Proxy};
+use crate::{Host, Invalid, Listen, Proxy, Rules};
 
 pub(super) const DEFAULT_PORT: u16 = 80;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -50,7 +50,11 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
         field.refuse(message, "add `host`, or remove it to be reached only from the group");
     }
     let port = port.unwrap_or(DEFAULT_PORT);
-    (Some(Proxy { hosts, port, listen, drain_timeout, protocol, handling, tls: None }), Some(port))
+    let rules = Rules::default();
+    (
+        Some(Proxy { hosts, port, listen, drain_timeout, protocol, handling, tls: None, rules }),
+        Some(port),
+    )
 }
 
 /// The ports that the proxy takes on any of the hosts.

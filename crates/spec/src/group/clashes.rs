@@ -1,10 +1,10 @@
 //! What two members of a group cannot share. Each list here has one item for each entry.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::listing::{Listing, MemberFile};
 use crate::problem::Report;
-use crate::{MountSource, Service, ServiceName};
+use crate::{Listen, MountSource, Proxy, Service, ServiceName};
 
 pub(super) fn check_names(listing: &Listing, names: &[Option<ServiceName>], report: &Report) {
     let members = with_files(listing, names);
@@ -62,6 +62,32 @@ pub(super) fn check_hosts(listing: &Listing, services: &[Option<Service>], repor
             }
         }
     }
+}
+
+pub(super) fn check_routes(listing: &Listing, services: &[Option<Service>], report: &Report) {
+    let members = with_files(listing, services);
+    for (index, (file, service)) in members.iter().enumerate() {
+        let mut earlier = members[..index].iter().filter(|(_, other)| other.name != service.name);
+        let found = earlier.find_map(|(it, other)| Some((it, shared_route(service, other)?)));
+        if let Some((other, route)) = found {
+            let mend = "change `proxy.host` or `proxy.path` in one of the two";
+            report_pair(other, file, &format!("both claim {route}"), mend, report);
+        }
+    }
+}
+
+/// A name and path that both want on one listener of one host.
+fn shared_route(a: &Service, b: &Service) -> Option<String> {
+    let (one, other) = (a.template.proxy.as_ref()?, b.template.proxy.as_ref()?);
+    let path = Some(&one.rules.path).filter(|path| **path == other.rules.path)?;
+    let names: HashSet<_> = other.hosts.iter().collect();
+    let name = one.hosts.iter().find(|name| names.contains(name))?;
+    let host = a.hosts.iter().find(|host| {
+        let listen = |proxy: &Proxy| proxy.listen.unwrap_or(Listen::default_on(host));
+        listen(one) == listen(other)
+            && b.hosts.iter().any(|it| a.ssh.machine(host) == b.ssh.machine(it))
+    })?;
+    Some(format!("`{name}{path}` on {host}"))
 }
 
 fn with_files<'a, T>(listing: &'a Listing, items: &'a [Option<T>]) -> Vec<(&'a MemberFile, &'a T)> {

@@ -54,6 +54,7 @@ pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<Gr
     clashes::check_names(&listing, &names, report);
     clashes::check_volumes(&listing, &services, report);
     clashes::check_hosts(&listing, &services, report);
+    clashes::check_routes(&listing, &services, report);
     search::warn_if_hidden(&root.place.source.path, &listing, report);
 
     let names: Vec<_> = names.into_iter().collect::<Option<_>>()?;

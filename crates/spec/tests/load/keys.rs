@@ -52,6 +52,7 @@ proxy:
         stop: Stop::default(),
         health: Health { check: get("/", 80), ..Health::default() },
         proxy: Some(Proxy {
+            rules: Default::default(),
             tls: None,
             hosts: vec!["hello.example.test".into()],
             port: 80,
@@ -247,7 +248,6 @@ fn what_is_not_built_is_refused_by_name() {
         ("runtime: podman", "runtime: podman"),
         ("placement: spread", "placement: spread"),
         ("networks: [a]", "networks"),
-        ("proxy: {host: a, path: /api}", "proxy.path"),
         ("proxy: {host: a, tls: true}", "proxy.tls"),
         ("proxy: {host: a, tls: {cert: a, key: b}}", "proxy.tls"),
     ] {

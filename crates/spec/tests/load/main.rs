@@ -14,6 +14,7 @@ mod limits;
 mod membership;
 mod messages;
 mod rollout;
+mod routing;
 mod schedule;
 mod secrecy;
 mod yaml;

@@ -161,6 +161,18 @@ impl Shared {
                     chunk("body")
                 ))?;
             }
+            // Answers with the request's body, and with its `Reply-` headers less that prefix.
+            "/mirror" => {
+                request.read_body(input)?;
+                let status = request.header("status").unwrap_or("200");
+                send(&format!("HTTP/1.1 {status} \r\n"))?;
+                for (name, value) in &request.headers {
+                    if let Some(name) = name.strip_prefix("reply-") {
+                        send(&format!("{name}: {value}\r\n"))?;
+                    }
+                }
+                send(&format!("Content-Length: {}\r\n\r\n{}", request.body.len(), request.body))?;
+            }
             "/duplex" => {
                 send(&format!("{CHUNKED}\r\n"))?;
                 loop {

@@ -39,6 +39,20 @@ impl Client {
         read_chunk(&mut self.0)
     }
 
+    /// A chunk that need not be text. The last is empty.
+    pub fn binary_chunk(&mut self) -> Vec<u8> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        let length = usize::from_str_radix(line.trim(), 16).unwrap();
+        let mut chunk = vec![0; length + 2];
+        io::Read::read_exact(&mut self.0, &mut chunk).unwrap();
+        chunk[..length].to_vec()
+    }
+
+    pub fn get_with(&mut self, path: &str, headers: &str) -> Message {
+        self.start(&format!("GET {path}"), headers).response()
+    }
+
     pub fn response(&mut self) -> Message {
         let mut response = self.head();
         response.read_body(&mut self.0).unwrap();

@@ -11,6 +11,7 @@ use cutover_plan::tally::Tally;
 use cutover_spec::{Handling, Listen, ReplicaName, Share};
 use cutover_wire::Failure;
 use cutover_wire::proxy::{self, Description, Request, Route, Target, Trial};
+use cutover_wire::rules::Rules;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
@@ -70,7 +71,13 @@ impl Site {
             trial: None,
             is_withdrawn: false,
             https: None,
+            rules: Default::default(),
         }
+    }
+
+    /// Routes `a.test` to the service `name`, under these rules.
+    pub fn ruled(&self, name: &str, apps: &[&App], rules: Rules) -> Route {
+        Route { hosts: vec!["a.test".into()], rules, ..self.route(name, apps) }
     }
 
     /// Routes `a.test`, with the revision `new` on trial. The preview token is `sesame`.

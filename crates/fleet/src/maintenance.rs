@@ -1,0 +1,52 @@
+//! `maintenance on` and `off`.
+
+use std::collections::BTreeMap;
+
+use cutover_spec::{Host, Selector, ServiceName};
+use cutover_wire::agent::Maintain;
+use cutover_wire::bridge::Access;
+use cutover_wire::{Code, Failure};
+
+use crate::error::listed;
+use crate::lock::Lease;
+use crate::removal::lease_selected;
+use crate::{Error, Operator, Partial, Reach};
+
+/// Answers with the hosts of each service that it applied to. A glob passes over the services that
+/// the public cannot reach.
+pub async fn maintenance(
+    reach: &Reach,
+    operator: &Operator,
+    selector: &Selector,
+    is_on: bool,
+    message: Option<String>,
+) -> Result<BTreeMap<ServiceName, Vec<Host>>, Error> {
+    let links = reach.connect(Access::Change).await?.whole()?;
+    let mut leases = lease_selected(&links, operator.claim("maintenance", reach), selector).await?;
+    leases.retain(|lease| lease.locked.status.is_deployed);
+    if leases.is_empty() {
+        let failure = Failure::new(Code::NotDeployed, format!("{selector} is not deployed"));
+        return Err(failure.hint("`cutover status '*'` shows what is").into());
+    }
+    leases.retain(|it| it.locked.status.is_public || it.locked.status.maintenance.is_some());
+    if leases.is_empty() {
+        let message = format!("{selector} has no `proxy.host`, so no request would get the page");
+        return Err(Failure::new(Code::Usage, message).hint("`cutover stop` stops it").into());
+    }
+
+    let tell = async |lease: &Lease| {
+        let (user, message) = (operator.name().to_owned(), message.clone());
+        lease.link.ask(Maintain { turn: lease.turn(), user, is_on, message }).await
+    };
+    let failures = Partial::of(leases.iter().map(tell)).await.failures;
+    if !failures.is_empty() {
+        let hosts = listed(failures.iter().map(|it| &it.host));
+        let state = if is_on { "on" } else { "off" };
+        return Err(Error::mixed(format!("maintenance may not be {state} on {hosts}"), failures));
+    }
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    for lease in &leases {
+        hosts.entry(lease.turn().service).or_default().push(lease.link.host().clone());
+    }
+    Ok(hosts)
+}

@@ -1,0 +1,178 @@
+//! The keys of `proxy` that say what becomes of a public request. No message here quotes a password.
+
+use std::collections::BTreeMap;
+
+use super::env::secret_source;
+use crate::units::not_a;
+use crate::yaml::{Block, Field};
+use crate::{Assets, Invalid, Pages, Proxy, Rules, RuntimeKind, Secret, SecretSource, below};
+
+const KEYS: [&str; 8] = [
+    "path",
+    "strip_path",
+    "canonical_host",
+    "basic_auth",
+    "compress",
+    "sticky",
+    "assets",
+    "error_pages",
+];
+const MAX_PATH: usize = 255;
+const MAX_USERS: usize = 100;
+/// Each page travels with every change of the route.
+const MAX_PAGE: usize = 64 << 10;
+
+pub(super) type PasswordSources = BTreeMap<String, SecretSource>;
+
+/// Fills in the rules of a proxy that is enabled, and says where its passwords are.
+pub(super) fn add(
+    block: Option<&Block>,
+    proxy: Option<&mut Proxy>,
+    runtime: RuntimeKind,
+) -> PasswordSources {
+    let Some((block, proxy)) = block.zip(proxy) else { return PasswordSources::new() };
+    if block.filled("host").is_none() {
+        forbid(block);
+        return PasswordSources::new();
+    }
+    let (rules, sources) = read(block, &mut proxy.hosts, runtime);
+    proxy.rules = rules;
+    sources
+}
+
+/// `hosts` are the route's names. The canonical one is put first, which is the one that checks send.
+fn read(block: &Block, hosts: &mut [String], runtime: RuntimeKind) -> (Rules, PasswordSources) {
+    let path = block.parse("path", parse_prefix);
+    let strips_path = block.boolean("strip_path").unwrap_or(false);
+    if let Some(field) =
+        block.get("strip_path").filter(|_| strips_path && block.get("path").is_none())
+    {
+        field.refuse("`proxy.strip_path` has no `path` to strip", "add `path`, or remove it");
+    }
+    let path = path.unwrap_or_default();
+    let sources = block.get("basic_auth").map(password_sources).unwrap_or_default();
+    let rules = Rules {
+        strips_path: strips_path && !path.is_empty(),
+        canonical_host: block.parse("canonical_host", |name| put_first(name, hosts)),
+        passwords: sources.keys().map(|user| (user.clone(), Secret::new(""))).collect(),
+        compresses: block.boolean("compress").unwrap_or(false),
+        is_sticky: block.boolean("sticky").unwrap_or(false),
+        assets: block.filled("assets").and_then(|field| assets(field, &path, runtime)),
+        pages: block.filled("error_pages").and_then(pages).unwrap_or_default(),
+        path,
+    };
+    (rules, sources)
+}
+
+/// For a service that only its group reaches.
+fn forbid(block: &Block) {
+    for field in KEYS.iter().filter_map(|key| block.filled(key)) {
+        let message =
+            format!("{} applies to public requests, and there is no `host`", field.name());
+        field.refuse(&message, "add `host`, or remove it");
+    }
+}
+
+fn parse_prefix(text: &str) -> Result<String, Invalid> {
+    let prefix = text.strip_suffix('/').unwrap_or(text);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~@+".contains(c);
+    let mend = if !text.starts_with('/') {
+        "start it with `/`, and leave out the scheme and the host"
+    } else if text.len() > MAX_PATH {
+        "use at most 255 characters"
+    } else if text.contains('*') {
+        "leave out the `*`: a prefix covers all that is below it"
+    } else if !prefix.chars().all(is_plain) {
+        "use letters, digits and `-._~@+`"
+    } else if prefix.split('/').skip(1).any(|segment| matches!(segment, "" | "." | "..")) {
+        "write it with no `//`, `.` or `..`"
+    } else if below("/.cutover", prefix).is_some() {
+        "choose another: `/.cutover` is the proxy's own"
+    } else {
+        return Ok(prefix.to_owned());
+    };
+    Err(not_a("a path prefix", text, mend))
+}
+
+fn put_first(text: &str, hosts: &mut [String]) -> Result<String, Invalid> {
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let Some(index) = hosts.iter().position(|host| *host == name && !host.contains('*')) else {
+        let mend = "list it under `host` too, written out with no wildcard";
+        return Err(not_a("one of the names of `proxy.host`", text, mend));
+    };
+    hosts[..=index].rotate_right(1);
+    Ok(name)
+}
+
+/// Where the lines below it are commented out, the site must not be left open by accident.
+fn password_sources(field: &Field) -> PasswordSources {
+    let Some(users) = field.entries() else { return PasswordSources::new() };
+    if !(1..=MAX_USERS).contains(&users.len()) {
+        let message = format!("`proxy.basic_auth` needs from 1 to {MAX_USERS} users");
+        field.refuse(&message, "write `USER: {env: NAME}` for each, or remove it");
+        return PasswordSources::new();
+    }
+    let mut sources = PasswordSources::new();
+    for (user, entry) in users {
+        let is_plain = user.chars().all(|c| c.is_ascii_graphic() && c != ':');
+        if !is_plain || !(1..=255).contains(&user.len()) {
+            let mend = "write `USER: {env: NAME}`, with a name of ASCII and no space or `:`";
+            entry.refuse("this is not a valid user name", mend);
+        } else if let Some(source) = secret_source(&entry) {
+            sources.insert(user.to_owned(), source);
+        }
+    }
+    sources
+}
+
+fn assets(field: &Field, prefix: &str, runtime: RuntimeKind) -> Option<Assets> {
+    let block = field.block("proxy.assets")?;
+    let path = block.require("path", "write the start of their URLs, as in `path: /assets`");
+    let path = path.and_then(|path| path.parse(|text| parse_assets_path(text, prefix)));
+    let from = block.require("from", "write their folder, as in `from: /app/public/assets`");
+    let from = from.and_then(|from| from.parse(|text| parse_folder(text, runtime)));
+    let is_immutable = block.boolean("immutable").unwrap_or_default();
+    Some(Assets { path: path?, from: from?, is_immutable })
+}
+
+fn parse_assets_path(text: &str, prefix: &str) -> Result<String, Invalid> {
+    let path = parse_prefix(text)?;
+    if below(prefix, &path).is_none() {
+        let mend = format!("write it as a client asks for it, as in `{prefix}{path}`");
+        return Err(not_a("below `proxy.path`", text, &mend));
+    }
+    Ok(path)
+}
+
+fn parse_folder(text: &str, runtime: RuntimeKind) -> Result<String, Invalid> {
+    let mend = if text.split('/').all(|part| matches!(part, "" | "." | "..")) {
+        "name the folder that holds only the static files: all in it becomes public"
+    } else if runtime == RuntimeKind::Docker && !text.starts_with('/') {
+        "write its whole path in the image, as in `/app/public/assets`"
+    } else {
+        return Ok(text.trim_end_matches('/').to_owned());
+    };
+    Err(not_a("a folder of assets", text, mend))
+}
+
+fn pages(field: &Field) -> Option<Pages> {
+    const KIND: &str = "proxy.error_pages";
+    let block = field.block(KIND)?;
+    let mut by_status = BTreeMap::new();
+    for key in field.reader.vocabulary.keys(KIND) {
+        if let Some(page) = block.get(key).and_then(page) {
+            by_status.insert((*key).to_owned(), page);
+        }
+    }
+    Some(Pages { maintenance: by_status.remove("maintenance"), by_status })
+}
+
+fn page(field: &Field) -> Option<String> {
+    let text = field.file()?.text;
+    if text.len() > MAX_PAGE {
+        let message = format!("{} is larger than 64 KiB", field.name());
+        field.error(&message, "make it smaller, and link to images in `proxy.assets`");
+        return None;
+    }
+    Some(text)
+}
