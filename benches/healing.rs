@@ -3,10 +3,10 @@
 //! Both sides run on one host, sample by sample in turn, so that the ratios hold even where the times
 //! do not. `SAMPLES` sets how many of each are taken.
 
-use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
+use cutover_testkit::bench::{self, median};
 use cutover_testkit::{Artifacts, Endpoint, Fleet, Host, Probe, until};
 
 const ARTIFACTS: Artifacts =
@@ -18,28 +18,16 @@ const STEADY: Duration = Duration::from_secs(11);
 const SERVICES: [&str; 3] = ["crashed", "killed", "removed"];
 const WIDE: usize = 7;
 
-fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !env::args().any(|argument| argument == "--bench") {
-        return ExitCode::SUCCESS;
-    }
-    if let Some(obstacle) = Fleet::obstacle() {
-        eprintln!("The benchmarks cannot run: {obstacle}.");
-        return ExitCode::FAILURE;
-    }
-    let samples = env::var("SAMPLES").map_or(15, |text| text.parse().expect("a count in SAMPLES"));
+fn main() {
+    let samples = bench::begin(15);
     let fleet = Fleet::boot(ARTIFACTS, 1);
     for service in SERVICES {
         fleet.project(service).deploy("v1").ok();
     }
 
-    let cores = thread::available_parallelism().unwrap();
-    let profile = if cfg!(debug_assertions) { "development" } else { "release" };
-    println!("{samples} samples, {profile} build, {cores} cores.\n");
     lost_replicas(&fleet.hosts[0], samples);
     fleet.project("wide").set("replicas", WIDE).deploy("v1").ok();
     outages(&fleet.hosts[0], samples);
-    ExitCode::SUCCESS
 }
 
 fn lost_replicas(host: &Host, samples: usize) {
@@ -150,9 +138,7 @@ impl Summary {
 
 fn summarize<const N: usize>(rounds: &[[Duration; N]]) -> [Summary; N] {
     std::array::from_fn(|column| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[column].as_secs_f64()).collect();
-        times.sort_by(f64::total_cmp);
-        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
-        Summary { median, worst: times[times.len() - 1] }
+        let times = rounds.iter().map(|round| round[column]);
+        Summary { median: median(times.clone()), worst: times.max().unwrap().as_secs_f64() }
     })
 }

@@ -3,36 +3,24 @@
 //! Both sides run in one fleet, sample by sample in turn, so that the ratios hold even where the
 //! times do not. `SAMPLES` sets how many of each are taken.
 
-use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
+use cutover_testkit::bench::{self, median};
 use cutover_testkit::{Artifacts, Fleet, Host, until};
 
 const ARTIFACTS: Artifacts =
     Artifacts { cutover: env!("CARGO_BIN_EXE_cutover"), cache: env!("CARGO_TARGET_TMPDIR") };
 
-fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !env::args().any(|argument| argument == "--bench") {
-        return ExitCode::SUCCESS;
-    }
-    if let Some(obstacle) = Fleet::obstacle() {
-        eprintln!("The benchmarks cannot run: {obstacle}.");
-        return ExitCode::FAILURE;
-    }
-    let samples = env::var("SAMPLES").map_or(15, |text| text.parse().expect("a count in SAMPLES"));
+fn main() {
+    let samples = bench::begin(15);
     let fleet = Fleet::boot(ARTIFACTS, 3);
 
-    let cores = thread::available_parallelism().unwrap();
-    let profile = if cfg!(debug_assertions) { "development" } else { "release" };
-    println!("Medians of {samples} samples, {profile} build, {cores} cores.\n");
     println!("| Command | Hosts | cutover | Bare commands | Their time | Ratio |");
     println!("|---|--:|--:|---|--:|--:|");
     for count in [1, 3] {
         compare(&fleet, &fleet.hosts[..count], samples);
     }
-    ExitCode::SUCCESS
 }
 
 fn compare(fleet: &Fleet, hosts: &[Host], samples: usize) {
@@ -91,10 +79,4 @@ fn settle(hosts: &[Host], service: &str) {
         host.run("docker container prune --force --filter 'label!=cutover.kind'; sync -f /root");
     }
     thread::sleep(Duration::from_millis(300));
-}
-
-fn median(times: impl Iterator<Item = Duration>) -> f64 {
-    let mut times: Vec<_> = times.collect();
-    times.sort();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0
 }

@@ -3,39 +3,25 @@
 //! Both sides run in one fleet, sample by sample in turn. The target is at most 100 ms between them.
 //! `SAMPLES` sets how many of each are taken.
 
-use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
+use cutover_testkit::bench::{self, median};
 use cutover_testkit::{Artifacts, Fleet, Host, until};
 
 const ARTIFACTS: Artifacts =
     Artifacts { cutover: env!("CARGO_BIN_EXE_cutover"), cache: env!("CARGO_TARGET_TMPDIR") };
 const REPLICAS: usize = 3;
 
-fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !env::args().any(|argument| argument == "--bench") {
-        return ExitCode::SUCCESS;
-    }
-    if let Some(obstacle) = Fleet::obstacle() {
-        eprintln!("The benchmarks cannot run: {obstacle}.");
-        return ExitCode::FAILURE;
-    }
-    let samples = env::var("SAMPLES").map_or(15, |text| text.parse().expect("a count in SAMPLES"));
+fn main() {
+    let samples = bench::begin(15);
     let fleet = Fleet::boot(ARTIFACTS, 3);
 
-    let cores = thread::available_parallelism().unwrap();
-    let profile = if cfg!(debug_assertions) { "development" } else { "release" };
-    println!(
-        "Medians of {samples} samples, {REPLICAS} replicas, {profile} build, {cores} cores.\n"
-    );
     println!("| Hosts | Rollback from standby | `ssh HOST true` | Difference |");
     println!("|--:|--:|--:|--:|");
     for count in [1, 3] {
         compare(&fleet, &fleet.hosts[..count], samples);
     }
-    ExitCode::SUCCESS
 }
 
 fn compare(fleet: &Fleet, hosts: &[Host], samples: usize) {
@@ -61,7 +47,7 @@ fn compare(fleet: &Fleet, hosts: &[Host], samples: usize) {
         settle(hosts, &service, REPLICAS);
     }
     // The first pair warms the caches, and is not counted.
-    let (ours, bare) = (median_ms(&mut ours[1..]), median_ms(&mut bare[1..]));
+    let (ours, bare) = (1000.0 * median(ours.drain(1..)), 1000.0 * median(bare.drain(1..)));
     println!("| {} | {ours:.0} ms | {bare:.0} ms | {:+.0} ms |", hosts.len(), ours - bare);
 }
 
@@ -78,9 +64,4 @@ fn settle(hosts: &[Host], service: &str, count: usize) {
         host.run("sync -f /root");
     }
     thread::sleep(Duration::from_millis(300));
-}
-
-fn median_ms(times: &mut [Duration]) -> f64 {
-    times.sort();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() * 1000.0 / 2.0
 }

@@ -155,11 +155,13 @@ impl Scope {
 
     /// The services to change, which are never guessed.
     pub fn to_change(&self, selection: Selection) -> Result<Selector, Failure> {
-        let group =
-            self.services().first().map(|service| service.name.group.clone()).unwrap_or_default();
+        let within_group = |selector: Selector| match self.services().first() {
+            Some(service) => selector.within(&service.name.group),
+            None => selector,
+        };
         selection
             .selector
-            .map(|selector| selector.within(&group))
+            .map(within_group)
             .or_else(|| self.service().map(|service| Selector::from(&service.name)))
             .ok_or_else(|| {
                 Failure::new(Code::Usage, "no service is named")

@@ -1,10 +1,9 @@
 //! Times a rollout of three hosts behind HAProxy, one at a time, beside the playbook that does the
 //! same: `cargo bench --bench batches`. `SAMPLES` sets how many of each are taken, in turn.
 
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::time::Instant;
 
+use cutover_testkit::bench::{self, median};
 use cutover_testkit::{Artifacts, Fleet, Haproxy, Load, until_eq};
 
 const ARTIFACTS: Artifacts =
@@ -17,16 +16,8 @@ const SETTINGS: &str = "[defaults]\ngathering = explicit\ninventory = hosts.ini\
                         [ssh_connection]\npipelining = true\n\
                         ssh_args = -o ControlMaster=auto -o ControlPersist=60s\n";
 
-fn main() -> ExitCode {
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !env::args().any(|argument| argument == "--bench") {
-        return ExitCode::SUCCESS;
-    }
-    if let Some(obstacle) = Fleet::obstacle() {
-        eprintln!("The benchmarks cannot run: {obstacle}.");
-        return ExitCode::FAILURE;
-    }
-    let samples = env::var("SAMPLES").map_or(5, |text| text.parse().expect("a count in SAMPLES"));
+fn main() {
+    let samples = bench::begin(5);
     Fleet::install(&["ansible"]);
     // Each side needs port 80 of its hosts, so each has a fleet.
     let fleets = [Fleet::boot(ARTIFACTS, 4), Fleet::boot(ARTIFACTS, 4)];
@@ -67,15 +58,6 @@ fn main() -> ExitCode {
     }
 
     let [ours, theirs] = times.map(median);
-    let cores = thread::available_parallelism().unwrap();
-    let profile = if cfg!(debug_assertions) { "development" } else { "release" };
-    println!("Medians of {samples} samples, {profile} build, {cores} cores.\n");
     println!("| cutover | ansible-playbook | Times as fast |\n|--:|--:|--:|");
     println!("| {ours:.2} s | {theirs:.2} s | {:.1} |", theirs / ours);
-    ExitCode::SUCCESS
-}
-
-fn median(mut times: Vec<Duration>) -> f64 {
-    times.sort();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0
 }

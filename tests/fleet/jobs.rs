@@ -44,6 +44,13 @@ pub fn a_singleton_never_runs_twice() {
     all.sort();
     let actions: Vec<_> = all.into_iter().map(|(_, action)| action).collect();
     assert_eq!(actions, ["start", "die"].repeat(6)[..11]);
+
+    fleet.hosts[2].run("kill $(cat /run/sshd.pid)");
+    until("sshd is gone", || fleet.hosts[2].endpoint("ssh").port(22).connect().is_err());
+    project.set("hosts", "[root@h2]").deploy("v5").exits(1).says("--assume-gone");
+    runs_only(2, "v4");
+    fleet.hosts[2].power_off();
+    project.run("deploy --rev v5 --assume-gone").ok().says("will run on root@h2");
 }
 
 /// Each second. A run notes its begin and end on the host, and lasts while `/srv/SERVICE.hold` exists.

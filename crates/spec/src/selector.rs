@@ -32,10 +32,10 @@ impl Selector {
         matches!(self, Self::Pattern(pattern) if pattern.contains(['*', '?']))
     }
 
-    /// Beside a group's file, a bare name means that group's member.
+    /// Beside a file, a bare name means a service of that file's group.
     pub fn within(self, group: &Group) -> Self {
         match &self {
-            Self::Pattern(name) if group.is_named() && !self.is_glob() && !name.contains('.') => {
+            Self::Pattern(name) if !self.is_glob() && !name.contains('.') => {
                 Self::Pattern(format!("{group}.{name}"))
             }
             _ => self,

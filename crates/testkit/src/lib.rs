@@ -5,6 +5,7 @@
 //! [`Endpoint`] or under [`Load`]. Whatever goes wrong in here panics, and so fails the test.
 
 mod artifacts;
+pub mod bench;
 mod fleet;
 mod http;
 mod janitor;

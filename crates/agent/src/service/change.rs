@@ -54,8 +54,12 @@ impl Picture {
     }
 
     fn serves_only(&self, revision: Option<&Revision>) -> bool {
+        // With nothing deployed, replicas that no ledger knows are left serving.
+        let is_due = |own: Option<&Revision>| {
+            own == revision || (revision.is_none() && self.release_of(own).is_none())
+        };
         self.route_failure.is_none()
-            && self.serving().all(|it| it.planned.revision.as_ref() == revision)
+            && self.serving().all(|it| is_due(it.planned.revision.as_ref()))
     }
 }
 
