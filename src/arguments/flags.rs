@@ -56,7 +56,7 @@ pub struct Deploy {
     /// Show what would be done, as `plan` does
     #[arg(long)]
     pub dry_run: bool,
-    /// Move a singleton or a schedule off a dropped host that does not answer
+    /// Take a host that does not answer to run no singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
@@ -251,7 +251,7 @@ pub struct Install {
     /// Create or start the accessories that are absent or stopped
     #[arg(long)]
     pub start_accessories: bool,
-    /// Move a singleton or a schedule off a dropped host that does not answer
+    /// Take a host that does not answer to run no singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]

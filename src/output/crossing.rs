@@ -34,8 +34,14 @@ pub fn step(place: &Place, delegate: Option<&Host>, step: &str, news: &StepNews)
         }
         StepNews::Retrying { why } => format!("{why}; trying again"),
         StepNews::Done => "ok".to_owned(),
-        StepNews::DoneEarlier(time) => format!("ok (it ran for this revision at {time:.0})"),
+        StepNews::DoneEarlier(time) => {
+            format!("not run again: it ran for this revision at {time:.0}")
+        }
         StepNews::Skipped => "skipped".to_owned(),
+        StepNews::Postponed => "not run, since a host has failed; a rerun will".to_owned(),
+        StepNews::LastServer => {
+            "skipped: it is the last server that is up, so it rolls in place".to_owned()
+        }
         StepNews::Undone => "undo ok".to_owned(),
         StepNews::FoundDisabled => "skipped: it is disabled already, and stays so".to_owned(),
         StepNews::Failing(wait) => format!("failing; waiting {}", time(*wait)),

@@ -11,6 +11,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::wording;
 
+const DONE: &str = "done";
+
 #[derive(Default)]
 pub struct Live {
     display: MultiProgress,
@@ -37,7 +39,7 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::Held
         | Progress::OnStandby { .. }
         | Progress::Halted
-        | Progress::Deleted => "done",
+        | Progress::Deleted => DONE,
         _ => "waiting for the others",
     })
 }
@@ -64,13 +66,21 @@ impl Live {
         line.clone()
     }
 
+    /// A host that waits for nothing has no line.
+    fn rest(&self, place: &Place) {
+        self.lines().remove(place).iter().for_each(ProgressBar::finish_and_clear);
+    }
+
     pub fn show_step(&self, place: &Place, step: &str, news: &StepNews) {
         match news {
             StepNews::Said(_) => {}
-            StepNews::Done | StepNews::DoneEarlier(_) | StepNews::Undone | StepNews::Skipped => {
-                self.line(place).set_message("");
+            StepNews::Began
+            | StepNews::Attached
+            | StepNews::Retrying { .. }
+            | StepNews::Failing(_) => self.line(place).set_message(step.to_owned()),
+            _ => {
+                self.rest(place);
             }
-            _ => self.line(place).set_message(step.to_owned()),
         }
     }
 
@@ -86,6 +96,9 @@ impl Live {
                     next
                 });
                 self.above(&format!("{} {}", wording::place(place), wording::progress(progress)));
+                if next == DONE {
+                    self.rest(place);
+                }
             }
         }
     }

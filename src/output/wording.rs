@@ -142,7 +142,7 @@ pub fn event(event: &Event) -> String {
         Event::Step { place, delegate, step, news } => {
             crossing::step(place, delegate.as_ref(), step, news)
         }
-        Event::HostFailed { host, why } => format!("[{host}] failed: {why}"),
+        Event::HostFailed { place: at, why } => format!("{} failed: {why}", place(at)),
         Event::TooManyFailed(excess) => format!("stopping: {}", crossing::excess(excess)),
         Event::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
         Event::SchemaStays { steps } => format!(

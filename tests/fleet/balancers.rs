@@ -10,7 +10,7 @@ fn behind_haproxy(fleet: &Fleet) -> (Project, Haproxy<'_>) {
     let (webs, balancer) = (&fleet.hosts[..3], &fleet.hosts[3]);
     balancer.stop_engine();
     let mut project = fleet.project("hello");
-    project.set("hosts", "[h1, h2, h3]").set("ssh.user", "deploy").set("rollout.serial", 1);
+    project.set("hosts", "[h1, h2, h3]").set("ssh.user", "deploy");
     project.set("load_balancer.haproxy", "{delegate_to: h4, backend: web}");
     project.set("volumes", "['/srv:/host:ro']");
     let haproxy = Haproxy::start(balancer, webs, "hello", "/health");
@@ -61,6 +61,10 @@ pub fn hosts_roll_behind_haproxy_and_all_return_when_the_middle_one_fails() {
     haproxy.ask("set server web/h2 state maint");
     project.deploy("v4").ok().says("drain web/h2: skipped");
     assert_eq!(haproxy.states(), ["UP", "MAINT", "UP"]);
+    project.set("rollout.min_hosts", 2).deploy("v5").exits(1).says("would leave 1 host(s)");
+    let load = Load::quick(&[haproxy.endpoint()]);
+    project.unset("rollout").set("rollout.serial", "100%").deploy("v6").ok().says("rolls in place");
+    load.finish_on("v6").none_failed();
 
     project.set("load_balancer.haproxy", "{delegate_to: h4, backend: web, servers: {h3: typo}}");
     project.deploy("v5").exits(1).says("has no server `typo`").never_says("starting");

@@ -49,9 +49,11 @@ pub fn limits_decide_whether_a_failure_stops_the_rollout_and_a_rerun_skips_what_
     assert_eq!(outcomes(&stopped), ["changed", "failed", "untouched"]);
     assert_eq!(versions(&fleet), ["v2", "v1", "v1"]);
 
+    project.set("steps.after_deploy", step("touch dropped"));
     let tolerated = project.set("rollout.max_fail_hosts", 1).deploy("v2").exits(4);
     assert_eq!(outcomes(&tolerated), ["unchanged", "failed", "changed"]);
     tolerated.never_says("[h1 -> local]").says("is live on h1, h3, and not on h2");
+    assert!(!project.path("dropped").exists(), "h2 still needs the column");
     project.run("status --check").exits(1);
     project.unset("steps").deploy("v2").ok();
 
@@ -125,7 +127,18 @@ pub fn delegates_need_only_sshd_and_a_migration_runs_in_a_container_on_one_host(
     fleet.hosts[1].run("test ! -e /srv/migrated");
     until_eq(|| fleet.hosts[0].run("docker ps -aq -f label=cutover.kind=job"), "");
 
+    let slow = "echo $VERSION >>/host/migrated; echo working; while test -e /host/busy; do sleep 0.1; done";
+    project.set("steps.before_deploy", format!("{{name: migrate, exec: [sh, -c, '{slow}']}}"));
+    fleet.hosts[1].run("touch /srv/busy");
+    let canary = project.var("VERSION", "v2").start("deploy --rev v2 --limit h2");
+    canary.wait_for("| working");
+    canary.end_with(Signal::KILL);
+    project.run("deploy --rev v2 --limit h1").exits(3).says("locked by the step `migrate`");
+    fleet.hosts[1].run("rm /srv/busy");
+    project.deploy("v2").ok().says("not run again");
+    assert_eq!([0, 1].map(|at| fleet.hosts[at].run("cat /srv/migrated")), ["v1", "v2"]);
+
     delegate.run("kill $(cat /run/sshd.pid)");
     until("sshd is gone", || delegate.endpoint("ssh").port(22).connect().is_err());
-    project.deploy("v2").exits(1).says("guest@h3").never_says("migrate");
+    project.deploy("v3").exits(1).says("guest@h3").never_says("migrate");
 }

@@ -1,5 +1,6 @@
 //! The binary as users get it.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,6 +14,10 @@ pub fn the_installed_binary_deploys_from_outside_the_checkout() {
     let mut install = Command::new(env!("CARGO"));
     install.current_dir(root.path()).args(["install", "--locked", "--root", ".", "--git"]);
     install.arg(concat!("file://", env!("CARGO_MANIFEST_DIR")));
+    // Optimising would take most of CI's time, and changes nothing that is tested here.
+    if std::env::var_os("CI").is_some() {
+        install.arg("--debug").arg("--target-dir").arg(Path::new(ARTIFACTS.cache).join(".."));
+    }
     Running::start(&mut install).within(Duration::from_secs(1800)).finish().ok();
 
     let fleet = Fleet::boot(ARTIFACTS, 2);

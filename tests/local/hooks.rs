@@ -78,6 +78,11 @@ fn a_failing_step_fails_its_host_batch_or_deploy() {
     project.set("steps.after_deploy", check).deploy("v2").exits(5).says("is live on all hosts");
     assert_eq!(local.running("hello"), ["v2"], "a later step waits until the old replica is gone");
     assert_eq!(logged(&project), ["undo deploy"]);
+
+    project.set("steps.after_deploy", "{run: 'echo handler >>log', when: changed}");
+    project.deploy("v2").ok();
+    project.deploy("v2").ok();
+    assert_eq!(logged(&project), ["handler"], "it is owed once, since it has not passed for v2");
 }
 
 #[test]
@@ -120,7 +125,14 @@ fn output_is_registered_as_text_and_retries_and_timeouts_hold() {
     );
     assert!(!project.path("hacked").exists());
 
-    project.unset("steps");
+    let quick = (1..=8).map(|n| format!("{{exec: [echo, '{n}'], register: R{n}}}, "));
+    let last = "{run: 'echo $R1$R2$R3$R4$R5$R6$R7$R8 >>log; echo hidden; exit 1', register: LAST}";
+    project
+        .unset("steps")
+        .set("steps.before_deploy", format!("[{}{last}]", quick.collect::<String>()));
+    project.deploy("v2").exits(1).never_says("hidden");
+    assert_eq!(logged(&project), ["12345678"]);
+
     for deed in ["run: sleep 600", "exec: [sleep, '600']", "wait_for: /no/such/file"] {
         project.set("steps.before_deploy", format!("{{{deed}, timeout: 200ms}}"));
         project.deploy("v2").exits(1).says("200ms");
@@ -266,6 +278,11 @@ fn a_member_with_steps_goes_back_when_a_later_member_fails() {
     assert_eq!(local.endpoint("api").version(), "v1");
 
     web.unset_var("EXIT_AFTER_MS").unset_var("NO_LISTEN");
+    api.set("rollout.max_fail_hosts", 1).set("steps.before_host", "{run: 'false'}");
+    group.run("group install --rev v2").exits(1).says("failed [api] skipped [web]");
+    api.unset("rollout").unset("steps.before_host");
+    logged(&api);
+
     group.run("group install --rev v3").ok();
     group.run("group rollback").ok();
     assert_eq!(logged(&api), ["migrate", "deploy", "rollback"]);

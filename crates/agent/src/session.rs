@@ -160,6 +160,7 @@ impl Session {
             Request::Withdraw(call) => {
                 reply(self.leased(&call.turn)?.withdraw(call.is_withdrawn).await?)
             }
+            Request::Finish(call) => reply(self.leased(&call.turn)?.finish()?),
             Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
             Request::Shift(call) => reply(self.leased(&call.turn)?.shift(&call, report).await?),
             Request::Measure(call) => reply(self.leased(&call.turn)?.measure(&call.turn).await?),

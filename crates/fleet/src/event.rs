@@ -97,7 +97,7 @@ pub enum Event {
         news: StepNews,
     },
     HostFailed {
-        host: Host,
+        place: Place,
         why: String,
     },
     TooManyFailed(Excess),
@@ -133,6 +133,10 @@ pub enum StepNews {
     Done,
     DoneEarlier(Timestamp),
     Skipped,
+    /// It waits for a run in which no host fails.
+    Postponed,
+    /// No other server would be left, so it stays in.
+    LastServer,
     Undone,
     /// Somebody has taken the server out of its balancer, so it stays out.
     FoundDisabled,

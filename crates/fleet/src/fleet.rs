@@ -55,7 +55,7 @@ pub struct Reach {
     pub targets: Vec<Target>,
     /// The hosts come from `--hosts`, so a command that is suggested must name them too.
     pub overrides_hosts: bool,
-    /// A dropped host that does not answer is taken to run nothing.
+    /// A host that does not answer is taken to run nothing.
     pub assumes_gone: bool,
     /// How long to wait for another holder of a lock.
     pub wait_lock: Duration,

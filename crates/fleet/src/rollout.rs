@@ -205,7 +205,7 @@ impl<'a> Rollout<'a> {
         let commits = Partial::of(
             self.leases
                 .iter()
-                .map(|lease| lease.run(Commit { turn: lease.turn(), awaits_drain: false })),
+                .map(|lease| lease.run(Commit { turn: lease.turn(), has_sequel: false })),
         )
         .await;
         if commits.failures.is_empty() {

@@ -42,6 +42,7 @@ methods! {
     Exec: Line => Executed,
     Join: Line => (),
     Withdraw: () => (),
+    Finish: () => (),
     Stage: crate::Progress => (),
     Shift: crate::Progress => (),
     Measure: () => BTreeMap<Revision, Tally>,
@@ -369,8 +370,14 @@ pub struct Swap {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub turn: Turn,
-    /// Waits until they have gone.
-    pub awaits_drain: bool,
+    /// Steps will follow: it waits until they have gone, and a change counts as unfinished until `Finish`.
+    pub has_sequel: bool,
+}
+
+/// All steps after the commit have passed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub turn: Turn,
 }
 
 /// Gives the change up, and answers once the committed revision has the traffic again.

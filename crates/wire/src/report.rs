@@ -45,6 +45,10 @@ pub struct ServiceStatus {
     pub has_untold_rollback: bool,
     /// The name of an `exec` step that runs.
     pub running_step: Option<String>,
+    /// The revision whose `before_deploy` has run an `exec` step here.
+    pub migrated: Option<Revision>,
+    /// The steps after its last change have not all passed.
+    pub is_unfinished: bool,
     /// Its readiness URL fails, for its turn in a rollout.
     pub is_withdrawn: bool,
     /// The names of its volumes, as the file has them.

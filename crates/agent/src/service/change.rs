@@ -231,10 +231,14 @@ impl Service {
                     attempt.settings.clone(),
                     attempt.standing_left(&picture.ledger),
                 );
+                let is_news = picture.ledger.current().is_none_or(|old| {
+                    (&old.revision, old.replicas) != (&release.revision, release.replicas)
+                });
                 let previous =
                     picture.ledger.current().cloned().zip(Some(picture.ledger.settings.clone()));
                 picture.write(|ledger| {
                     (ledger.settings, ledger.standby) = (settings, standby);
+                    ledger.is_unfinished = call.has_sequel && (ledger.is_unfinished || is_news);
                     ledger.commit(release, left);
                     ledger.record(entry.clone());
                 })?;
@@ -251,7 +255,7 @@ impl Service {
         if self.look().ledger.current().is_some_and(|current| current.is_stopped) {
             return self.halted(report).await;
         }
-        if call.awaits_drain {
+        if call.has_sequel {
             last_drain = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
         }
         let leaving = self.leaving_after(last_drain).await;
@@ -262,6 +266,14 @@ impl Service {
         let standby = (had_old && count > 0).then_some(Progress::OnStandby { count, duration });
         let stopped = (had_old && standby.is_none()).then_some(Progress::OldStopped);
         standby.into_iter().chain(leaving.or(stopped)).for_each(report);
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Result<(), Failure> {
+        let mut picture = self.look();
+        if picture.ledger.is_unfinished {
+            picture.write(|ledger| ledger.is_unfinished = false)?;
+        }
         Ok(())
     }
 

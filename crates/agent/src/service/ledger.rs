@@ -28,6 +28,8 @@ pub struct Ledger {
     pub settings: Settings,
     /// The volumes may hold a restore that must be settled before anything uses them.
     pub is_restoring: bool,
+    /// The steps after the last change have not all passed.
+    pub is_unfinished: bool,
     pub hold: Option<Hold>,
     pub standby: Option<Standby>,
     /// Of the latest spec that ran any. Only the last can be running.

@@ -66,6 +66,13 @@ impl Service {
             },
             locked_by: picture.running_step().map(StepRun::holder),
             running_step: picture.running_step().map(|run| run.name.clone()),
+            migrated: picture
+                .ledger
+                .steps
+                .iter()
+                .rfind(|run| run.is_once)
+                .map(|run| run.release.revision.clone()),
+            is_unfinished: picture.ledger.is_unfinished,
             is_withdrawn: picture.is_withdrawn,
             differences: Vec::new(),
             kept: picture.ledger.kept().iter().map(|release| release.revision.clone()).collect(),

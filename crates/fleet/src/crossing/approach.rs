@@ -65,7 +65,9 @@ impl Crossing<'_> {
             return self.or_note(recovered);
         }
         self.or_halt(recovered.and(self.check_balancer().await));
-        self.batches().first().into_iter().for_each(|batch| self.check_capacity(batch));
+        if let Some(first) = self.batches().first() {
+            self.check_capacity(first).await;
+        }
         if !self.has_stopped() {
             join_all((0..self.picks.len()).map(|seat| self.attach(seat))).await;
         }
@@ -77,19 +79,29 @@ impl Crossing<'_> {
         let Some(step) = &lease.locked.status.running_step else { return };
         let tell = |news| self.tell_step(seat, None, step, news);
         tell(StepNews::Attached);
-        let joined =
-            lease.link.stream(Join { turn: lease.turn() }, |line| tell(StepNews::Said(line.text)));
+        let is_quiet =
+            self.file.course.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
+        let joined = lease.link.stream(Join { turn: lease.turn() }, |line| {
+            if !is_quiet {
+                tell(StepNews::Said(line.text))
+            }
+        });
         if let Err(failure) = joined.await {
             self.board.halt(self.blame_step(seat, None, step, *failure.failure).into());
         }
     }
 
     /// Hosts outside `--limit` are taken to be in service.
-    pub(super) fn check_capacity(&self, batch: &Batch) {
+    pub(super) async fn check_capacity(&self, batch: &Batch) {
+        if self.file.course.batching.min_hosts == 0 {
+            return;
+        }
+        let unused = self.unused_by_balancer().await;
         let serves = |host: &Host| {
             let lease = self.rollout.leases.iter().find(|lease| lease.link.host() == host);
             match self.board.outcome(host) {
-                Outcome::Changed | Outcome::Unchanged => true,
+                _ if unused.contains(&host) => false,
+                Outcome::Changed | Outcome::Unchanged => !self.board.has_failed(host),
                 Outcome::Unknown => false,
                 _ => lease.is_some_and(|lease| lease.locked.status.live > 0),
             }
@@ -121,7 +133,7 @@ impl Crossing<'_> {
                 Ok(_) => link.blame(Failure::new(Code::Degraded, "it went down during the pause")),
                 Err(failure) => failure,
             };
-            self.fail(failure, Outcome::Changed);
+            self.fail(failure, if link.is_lost() { Outcome::Unknown } else { Outcome::Changed });
         };
         join_all(done.into_iter().map(look)).await;
     }

@@ -86,7 +86,7 @@ impl Crossing<'_> {
             self.board.begin_turn(self.host(*seat));
             if self.changes(*seat) {
                 let scope = Scope::of_host(self, *seat, None).on_the_way_back();
-                self.or_note(self.take_out(&scope).await);
+
                 self.around(&scope, roll(*seat)).await;
             } else {
                 roll(*seat).await;
@@ -98,10 +98,13 @@ impl Crossing<'_> {
 
     /// For a host that went back by one route swap, after its steps had passed for the new revision.
     pub(super) async fn steps_for_a_return(&self, seat: Seat) {
-        self.around(&Scope::of_host(self, seat, None).on_the_way_back(), async {}).await;
+        if self.file.course.steps.all().any(|(hook, _)| hook.is_per_host()) {
+            self.around(&Scope::of_host(self, seat, None).on_the_way_back(), async {}).await;
+        }
     }
 
     async fn around(&self, scope: &Scope, roll: impl Future<Output = ()>) {
+        self.or_note(self.take_out(scope).await);
         self.or_note(self.perform(Hook::BeforeHost, scope).await);
         roll.await;
         self.or_note(self.perform(Hook::AfterHost, scope).await);
@@ -154,7 +157,7 @@ async fn roll(lease: &Lease<'_>, pick: &Pick) -> Result<(), HostFailure> {
     let rolled = async {
         lease.stage(pick).await?;
         lease.run(Swap { turn: lease.turn() }).await?;
-        lease.run(Commit { turn: lease.turn(), awaits_drain: false }).await
+        lease.run(Commit { turn: lease.turn(), has_sequel: false }).await
     };
     let rolled = rolled.await;
     if let Err(failure) = &rolled {

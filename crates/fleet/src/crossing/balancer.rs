@@ -53,6 +53,20 @@ impl Crossing<'_> {
         Ok(())
     }
 
+    /// The hosts that some backend sends nothing to. A balancer that does not answer fails their turn.
+    pub(super) async fn unused_by_balancer(&self) -> Vec<&Host> {
+        let mut unused = Vec::new();
+        for (haproxy, delegate, backend) in self.backends() {
+            let Ok(servers) = self.survey(haproxy, delegate, backend).await else { continue };
+            for seat in self.seats(&self.hosts) {
+                let own =
+                    self.servers_of(seat, haproxy, backend, &servers).await.unwrap_or_default();
+                unused.extend((!own.iter().any(is_in_use)).then(|| self.host(seat)));
+            }
+        }
+        unused
+    }
+
     /// By the file's `servers`, or else by name, or else by address.
     async fn servers_of(
         &self,
@@ -94,12 +108,25 @@ impl Crossing<'_> {
         for (haproxy, executor, backend) in self.backends() {
             let blame = |it| self.blame(&Errand { scope, name: "haproxy", executor }, it);
             let servers = self.survey(haproxy, executor, backend).await.map_err(blame)?;
-            for server in
-                self.servers_of(scope.seat, haproxy, backend, &servers).await.map_err(blame)?
-            {
+            let own =
+                self.servers_of(scope.seat, haproxy, backend, &servers).await.map_err(blame)?;
+            let key = |server: &Server| (executor.clone(), backend.clone(), server.name.clone());
+            let stays = |it: &Server| {
+                is_in_use(it) && !own.contains(it) && !self.leaving.borrow().contains(&key(it))
+            };
+            // Out, it would fail every request; in, its own proxy still loses none.
+            let is_last = own.iter().any(is_in_use) && !servers.iter().any(stays);
+            self.leaving.borrow_mut().extend(own.iter().filter(|_| !is_last).map(key));
+            for server in &own {
                 let name = format!("drain {backend}/{}", server.name);
-                self.drain(&Errand { scope, name: &name, executor }, haproxy, backend, server)
-                    .await?;
+                let errand = Errand { scope, name: &name, executor };
+                if is_last {
+                    self.tell_errand(&errand, StepNews::LastServer);
+                    continue;
+                }
+                let drained = self.drain(&errand, haproxy, backend, server.clone()).await;
+                self.leaving.borrow_mut().remove(&key(server));
+                drained?;
             }
         }
         Ok(())
@@ -122,7 +149,8 @@ impl Crossing<'_> {
             server: found.name,
         };
         let task = |work| self.task(errand, work, haproxy.timeout);
-        let put_back = task(Work::PutBack { server: server.clone(), was_up: found.is_up });
+        let mut put_back = task(Work::PutBack { server: server.clone(), was_up: found.is_up });
+        put_back.timeout /= PUT_BACK_RETRIES.0 + 1;
         self.owe(errand, self.crew.next_number(), put_back, PUT_BACK_RETRIES).await?;
         self.tell_errand(errand, StepNews::Began);
         self.carry_out(errand, task(Work::TakeOut(server)), false).await.map(drop)
@@ -147,4 +175,8 @@ impl Crossing<'_> {
         tokio::time::sleep(wait).await;
         Ok(())
     }
+}
+
+fn is_in_use(server: &Server) -> bool {
+    server.is_enabled && server.is_up
 }

@@ -84,6 +84,11 @@ impl Board {
         self.row(host, |row| row.has_failed).unwrap_or(true)
     }
 
+    pub fn failed_hosts(&self) -> Vec<Host> {
+        let state = self.state.borrow();
+        state.rows.iter().filter(|row| row.has_failed).map(|row| row.report.host.clone()).collect()
+    }
+
     pub fn mark(&self, host: &Host, outcome: Outcome) {
         self.row(host, |row| row.report.outcome = outcome);
     }

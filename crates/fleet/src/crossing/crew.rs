@@ -38,7 +38,7 @@ fn needs_runner(step: &Step) -> bool {
 }
 
 /// Each once.
-fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> Vec<Target> {
+pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> Vec<Target> {
     let mut hosts: Vec<_> = hosts.map(|host| resolve(file, host).clone()).collect();
     hosts.sort();
     hosts.dedup();

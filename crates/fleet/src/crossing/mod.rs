@@ -6,6 +6,7 @@ mod back;
 mod balancer;
 mod board;
 mod crew;
+mod migration;
 mod scope;
 mod steps;
 mod undo;
@@ -13,12 +14,14 @@ mod variables;
 mod wave;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_plan::batches::{Batch, batches};
 use cutover_spec::{Hook, Host, OnFailure, Redactor, Revision, Service, Strategy};
+use cutover_wire::agent::Finish;
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 pub use self::approach::deploy;
@@ -28,9 +31,11 @@ use self::crew::Crew;
 pub use self::crew::outstanding;
 use self::scope::Scope;
 use self::variables::Variables;
+use crate::error::listed;
+use crate::link::Link;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, Event, HostFailure, Reach, Rolled};
+use crate::{Error, Event, HostFailure, Reach, Rolled, StepNews};
 
 /// A host's place in the rollout's leases and picks.
 type Seat = usize;
@@ -49,6 +54,10 @@ pub struct Crossing<'a> {
     shared: RefCell<Variables>,
     own: RefCell<BTreeMap<Seat, Variables>>,
     has_migrated: Cell<bool>,
+    /// The balancers' servers that are being drained right now.
+    leaving: RefCell<BTreeSet<(Host, String, String)>>,
+    /// Leases of the hosts outside `--limit`, so that no migration starts there.
+    _bystanders: Vec<Link>,
 }
 
 /// What a [`Crossing`] starts from.
@@ -80,8 +89,9 @@ impl<'a> Crossing<'a> {
         let Some(revision) = picks.first().map(|pick| pick.revision.clone()) else {
             return Err(lost.into());
         };
+        let _bystanders = migration::exclude_others(file, &rollout, &lost, reach).await?;
         let crew = Crew::gather(file, &rollout, reach).await?;
-        let (shared, own, has_migrated) = Default::default();
+        let (shared, own, has_migrated, leaving) = Default::default();
         let crossing = Self {
             file,
             rollout,
@@ -94,6 +104,8 @@ impl<'a> Crossing<'a> {
             shared,
             own,
             has_migrated,
+            leaving,
+            _bystanders,
         };
         crossing.check(lost).await;
         if crossing.board.has_stopped() {
@@ -138,6 +150,10 @@ impl<'a> Crossing<'a> {
         self.board.has_stopped()
     }
 
+    pub fn is_live_anywhere(&self) -> bool {
+        !self.board.hosts_with(&[Outcome::Changed, Outcome::Unchanged]).is_empty()
+    }
+
     pub async fn run(&self) -> Result<Rolled, Error> {
         if self.action() == Action::Rollback {
             self.roll_back_to_picks().await;
@@ -148,12 +164,8 @@ impl<'a> Crossing<'a> {
         self.cross().await;
         if self.has_stopped() {
             self.retreat().await;
-        } else if self.action() != Action::Restart
-            && let Some(scope) = Scope::of_several(self, &self.seats(&self.hosts), None)
-            && let Err(halt) =
-                self.perform(Hook::AfterDeploy, &scope).await.and(self.settle(&scope).await)
-        {
-            halt.failure().into_iter().for_each(|failure| self.board.note(failure));
+        } else {
+            self.after_success().await;
         }
         self.close(scope).await;
         self.conclude()
@@ -203,7 +215,7 @@ impl<'a> Crossing<'a> {
                 tokio::time::sleep(pause).await;
                 self.look_back().await;
             }
-            self.check_capacity(batch);
+            self.check_capacity(batch).await;
             if self.has_stopped() {
                 return;
             }
@@ -235,11 +247,42 @@ impl<'a> Crossing<'a> {
         if let Some(after) =
             Scope::of_several(self, &live, Some(number)).filter(|_| !self.has_stopped())
         {
-            self.or_halt(
-                self.perform(Hook::AfterBatch, &after).await.and(self.settle(&after).await),
-            );
+            self.or_halt(self.perform(Hook::AfterBatch, &after).await);
+            self.or_halt(self.settle(&after).await);
         }
         self.or_halt(self.settle(&scope).await);
+    }
+
+    async fn after_success(&self) {
+        let seats = self.seats(&self.hosts);
+        let Some(scope) = Scope::of_several(self, &seats, None) else { return };
+        if self.action() == Action::Restart {
+            return self.finish(&seats).await;
+        }
+        // Such a step may count on the old revision being gone everywhere.
+        if !self.board.failed_hosts().is_empty() {
+            for step in self.file.course.steps.at(Hook::AfterDeploy) {
+                self.tell_step(scope.seat, None, &step.name, StepNews::Postponed);
+            }
+            return;
+        }
+        self.or_note(self.perform(Hook::AfterDeploy, &scope).await);
+        self.or_note(self.settle(&scope).await);
+        self.finish(&seats).await;
+    }
+
+    /// A host that misses this only has its steps run once more.
+    async fn finish(&self, seats: &[Seat]) {
+        if self.has_sequel() && !self.board.has_trouble() {
+            let leases = seats.iter().map(|seat| self.lease(*seat));
+            join_all(leases.map(|lease| lease.link.ask(Finish { turn: lease.turn() }))).await;
+        }
+    }
+
+    /// Whether any step comes after a commit.
+    fn has_sequel(&self) -> bool {
+        let steps = &self.file.course.steps;
+        [Hook::AfterBatch, Hook::AfterDeploy].iter().any(|hook| !steps.at(*hook).is_empty())
     }
 
     async fn retreat(&self) {
@@ -276,8 +319,18 @@ impl<'a> Crossing<'a> {
             return Err(error.explained(Error::mixed_failure(mixture)));
         }
         if live.len() == self.hosts.len() && (has_moved || !self.has_stopped()) {
-            let message = format!("rev={} is live on all hosts, but a step failed", self.revision);
-            return Err(error.explained(Failure::new(Code::LateStepFailed, message)));
+            let (revision, failed) = (&self.revision, self.board.failed_hosts());
+            return Err(error.explained(if failed.is_empty() {
+                Failure::new(
+                    Code::LateStepFailed,
+                    format!("rev={revision} is live on all hosts, but a step failed"),
+                )
+            } else {
+                Error::mixed_failure(format!(
+                    "rev={revision} is on all hosts, but down on {}",
+                    listed(failed)
+                ))
+            }));
         }
         Err(error)
     }

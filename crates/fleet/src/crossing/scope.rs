@@ -41,7 +41,11 @@ impl Scope {
     }
 
     pub fn of_several(crossing: &Crossing, seats: &[Seat], batch: Option<usize>) -> Option<Self> {
-        let has_change = seats.iter().any(|seat| crossing.changes(*seat));
+        // A change whose later steps failed or never ran is still owed those of `when: changed`.
+        let is_news = |seat: &Seat| {
+            crossing.changes(*seat) || crossing.lease(*seat).locked.status.is_unfinished
+        };
+        let has_change = seats.iter().any(is_news);
         let first = Self::of_host(crossing, *seats.first()?, batch);
         Some(Self { seats: seats.to_vec(), is_per_host: false, has_change, ..first })
     }

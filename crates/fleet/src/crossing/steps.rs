@@ -8,6 +8,7 @@ use cutover_wire::runner::{Cancel, Line, Output, Perform, Task, Work};
 use cutover_wire::{Code, Failure};
 
 use super::crew::resolve;
+use super::migration::is_migration;
 use super::scope::{Errand, Scope};
 use super::{Crossing, Seat};
 use crate::event::StepNews;
@@ -54,7 +55,8 @@ impl Crossing<'_> {
                 Some(throttle) => self.unless_fatal(scope, throttle.acquire()).await?.ok(),
                 None => None,
             };
-            let own = [self.host(scope.seat).clone()];
+            let recorded = self.migrated_at().filter(|_| is_migration(hook, step));
+            let own = [self.host(recorded.unwrap_or(scope.seat)).clone()];
             for executor in if step.delegates.is_empty() { &own[..] } else { &step.delegates } {
                 let errand =
                     Errand { scope, name: &step.name, executor: resolve(self.file, executor) };
@@ -113,18 +115,21 @@ impl Crossing<'_> {
         &self,
         errand: &Errand<'_>,
         task: Task,
-        is_quiet: bool,
+        is_registered: bool,
     ) -> Result<Output, Halt> {
         let runner = self.crew.runner(errand.executor).map_err(|it| self.blame(errand, it))?;
         let ticket = self.crew.next_number();
-        let is_quiet = is_quiet || matches!(task.work, Work::Http(_));
+        let is_quiet = is_registered || matches!(task.work, Work::Http(_));
         let call =
             runner.stream(Perform { ticket, task }, |line| self.relay(errand, line, is_quiet));
         let Ok(outcome) = self.unless_fatal(errand.scope, call).await else {
             runner.ask(Cancel { ticket }).await.ok();
             return Err(Halt::Cancelled);
         };
-        let output = outcome.map_err(|failed| self.blame(errand, *failed.failure))?;
+        let output = outcome.map_err(|mut failed| {
+            failed.failure.details.retain(|_| !is_registered);
+            self.blame(errand, *failed.failure)
+        })?;
         self.tell_errand(errand, StepNews::Done);
         Ok(output)
     }
@@ -136,15 +141,16 @@ impl Crossing<'_> {
         command: &[String],
         errand: &Errand<'_>,
     ) -> Result<Output, Halt> {
-        let lease =
-            self.rollout.leases.iter().find(|it| it.link.host().name() == errand.executor.name());
+        let leases = || self.rollout.leases.iter();
+        let by_name = || leases().find(|it| it.link.host().name() == errand.executor.name());
+        let lease = leases().find(|it| it.link.host() == errand.executor).or_else(by_name);
         let lease = lease.ok_or_else(|| {
             self.blame(
                 errand,
                 Failure::new(Code::StepFailed, "its host is not part of this command"),
             )
         })?;
-        let is_once = hook == Hook::BeforeDeploy;
+        let is_once = is_migration(hook, step);
         self.has_migrated.set(self.has_migrated.get() || is_once);
         let exec = Exec {
             turn: lease.turn(),

@@ -11,7 +11,7 @@ use super::steps::Halt;
 use super::{Crossing, Outcome, Seat};
 use crate::lock::Lease;
 use crate::verify::Judge;
-use crate::{Error, Event, HostFailure};
+use crate::{Error, Event, HostFailure, Place};
 
 /// How many hosts that wait for their turn are asked how the old revision fares.
 const MAX_WITNESSES: usize = 8;
@@ -109,8 +109,8 @@ impl Crossing<'_> {
     }
 
     pub(super) fn fail(&self, failure: HostFailure, outcome: Outcome) {
-        let (host, why) = (failure.host.clone(), failure.failure.message.clone());
-        self.tell(Event::HostFailed { host, why });
+        let place = Place { host: failure.host.clone(), ..self.lease(0).place() };
+        self.tell(Event::HostFailed { place, why: failure.failure.message.clone() });
         if let Some(excess) = self.board.fail(failure, outcome) {
             self.tell(Event::TooManyFailed(excess));
         }
@@ -228,11 +228,8 @@ impl Crossing<'_> {
     }
 
     async fn commit(&self, turn: &Turn) {
-        let (lease, steps) = (self.lease(turn.seat), &self.file.course.steps);
-        // A later step, such as one that drops a column, may count on the old replicas being gone.
-        let awaits_drain =
-            [Hook::AfterBatch, Hook::AfterDeploy].iter().any(|it| !steps.at(*it).is_empty());
-        if let Err(failure) = lease.run(Commit { turn: lease.turn(), awaits_drain }).await {
+        let (lease, has_sequel) = (self.lease(turn.seat), self.has_sequel());
+        if let Err(failure) = lease.run(Commit { turn: lease.turn(), has_sequel }).await {
             return self.fail_turn(turn, failure).await;
         }
         turn.is_decided.set(true);

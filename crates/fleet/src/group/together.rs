@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use cutover_spec::{GroupFile, Redactor};
+use cutover_wire::Code;
 use futures_util::future::{join_all, try_join_all};
 
 use super::Fate;
@@ -82,7 +83,12 @@ impl<'a> Together<'a> {
         self.swap(wave).await?;
         for (at, crossing) in self.crossings.iter().filter(|(at, _)| wave.contains(at)) {
             match crossing.run().await {
-                Err(error) if crossing.has_stopped() => return Err((*at, error)),
+                Err(error) if crossing.has_stopped() || !crossing.is_live_anywhere() => {
+                    return Err((*at, error));
+                }
+                Err(error) if error.summary().code == Code::Mixed => {
+                    self.blemish = Some((*at, error))
+                }
                 Err(error) => self.blemish = self.blemish.take().or(Some((*at, error))),
                 Ok(_) => {}
             }

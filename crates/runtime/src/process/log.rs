@@ -5,7 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cutover_spec::ReplicaName;
 use cutover_wire::report::LogLine;
@@ -19,6 +19,8 @@ use crate::LogSpan;
 use crate::replicas::log_line;
 
 const MAX_FILE: u64 = 10 << 20;
+/// A keeper writes the last lines after its process has died, and then records the end.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(3);
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 fn older(path: &Path) -> PathBuf {
@@ -106,10 +108,14 @@ impl Reader {
     ) -> Option<()> {
         let inode = |metadata: std::io::Result<std::fs::Metadata>| metadata.ok().map(|it| it.ino());
         let mut open: Option<BufReader<File>> = None;
+        let mut died = None;
         while !sender.is_closed() {
             // Both are looked at before the read, so that the read gets all that came before them.
-            let running =
-                matches!(folder.run(), Some(Run::Started { process, .. }) if process.is_alive());
+            let running = match folder.run() {
+                Some(Run::Ended { .. }) => false,
+                Some(Run::Started { process, .. }) if process.is_alive() => true,
+                _ => died.get_or_insert_with(Instant::now).elapsed() < KEEPER_PATIENCE,
+            };
             let current = inode(folder.log().metadata());
             while let Some(line) = open.as_mut().and_then(|file| self.next(file)) {
                 if line.time > after {

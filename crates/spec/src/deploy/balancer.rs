@@ -8,7 +8,7 @@ use super::hosts;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Balancer, Haproxy, Invalid, Probe, Proxy, Ssh};
+use crate::{Balancer, Course, Haproxy, Invalid, Probe, Proxy, Ssh};
 
 const DEFAULT_SOCKET: &str = "/run/haproxy/admin.sock";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,6 +23,14 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, ssh: &Ssh) -> Balancer {
     Balancer {
         haproxy: block.get("haproxy").and_then(|field| haproxy(field, ssh)),
         probe: block.get("probe").and_then(probe),
+    }
+}
+
+pub(super) fn check_batches(file: &Block, course: &Course, host_count: usize) {
+    let is_whole = course.balancer.probe.is_some() && course.batching.sizes(host_count).len() == 1;
+    if let Some(field) = file.get("load_balancer").filter(|_| is_whole) {
+        let message = "one batch holds all hosts, so all will fail their readiness URL at once";
+        field.warn(message, "use a smaller `rollout.serial`, or more hosts");
     }
 }
 

@@ -8,7 +8,12 @@ use crate::{Amount, Batching, Duty, Invalid, MAX_HOSTS, OnFailure, Strategy, Tol
 const PARTING_KEYS: [&str; 6] =
     ["serial", "strategy", "pause", "min_hosts", "max_fail_percentage", "max_fail_hosts"];
 
-pub(super) fn read(block: &mut Block, duty: &Duty, host_count: usize) -> Batching {
+pub(super) fn read(
+    block: &mut Block,
+    duty: &Duty,
+    has_balancer: bool,
+    host_count: usize,
+) -> Batching {
     if *duty != Duty::Replicated {
         for key in PARTING_KEYS {
             let message = format!("`rollout.{key}` does not apply to what runs on one host only");
@@ -19,7 +24,7 @@ pub(super) fn read(block: &mut Block, duty: &Duty, host_count: usize) -> Batchin
     let strategies = [("linear", Strategy::Linear), ("free", Strategy::Free)];
     let endings = [("rollback", OnFailure::Rollback), ("stop", OnFailure::Stop)];
     let batching = Batching {
-        serial: block.get("serial").map(serial).unwrap_or_default(),
+        serial: block.get("serial").map_or_else(|| usual_serial(has_balancer), serial),
         pause: block.parse("pause", parse_duration).unwrap_or_default(),
         forks: count("forks", 1),
         strategy: block.choice("strategy", &strategies).unwrap_or_default(),
@@ -33,6 +38,11 @@ pub(super) fn read(block: &mut Block, duty: &Duty, host_count: usize) -> Batchin
     };
     check(block, &batching, host_count);
     batching
+}
+
+/// All hosts at once would leave a balancer nothing to send requests to.
+pub(super) fn usual_serial(has_balancer: bool) -> Vec<Amount> {
+    Vec::from_iter(has_balancer.then_some(Amount::Count(1)))
 }
 
 fn serial(field: &Field) -> Vec<Amount> {
@@ -68,7 +78,7 @@ fn check(block: &Block, batching: &Batching, host_count: usize) {
             field.warn(&message, "remove one of the two");
         }
     }
-    if let Some(field) = block.get("pause").filter(|_| block.get("serial").is_none()) {
+    if let Some(field) = block.get("pause").filter(|_| batching.serial.is_empty()) {
         field.warn("`rollout.pause` is not used: all hosts are one batch", "add `serial`");
     }
     let largest = batching.sizes(host_count).into_iter().max().unwrap_or(0);

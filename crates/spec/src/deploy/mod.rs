@@ -29,8 +29,8 @@ use crate::problem::Report;
 use crate::units::{parse_count, parse_duration};
 use crate::yaml::{Block, Field, Node, Reader};
 use crate::{
-    Course, Duty, Group, Membership, Options, Revision, RevisionSource, RuntimeKind, Service,
-    Template,
+    Balancer, Batching, Course, Duty, Group, Membership, Options, Revision, RevisionSource,
+    RuntimeKind, Service, Template,
 };
 
 const DEFAULT_KEEP: u32 = 3;
@@ -91,13 +91,14 @@ pub(crate) fn read(
         min_ready: min_ready.unwrap_or_default(),
         duty,
     };
-    let course = Course {
-        batching: (rollout.as_mut())
-            .map(|block| batching::read(block, &template.duty, hosts.len()))
-            .unwrap_or_default(),
-        steps: steps::read(&file, &hosts, &ssh),
-        balancer: balancer::read(&file, template.proxy.as_ref(), &ssh),
+    let balancer = balancer::read(&file, template.proxy.as_ref(), &ssh);
+    let has_balancer = balancer != Balancer::default() && template.duty == Duty::Replicated;
+    let batching = match &mut rollout {
+        Some(block) => batching::read(block, &template.duty, has_balancer, hosts.len()),
+        None => Batching { serial: batching::usual_serial(has_balancer), ..Batching::default() },
     };
+    let course = Course { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
+    balancer::check_batches(&file, &course, hosts.len());
     let is_scheduled = file.get("schedule").is_some();
     let subject = rollout::Subject { template: &template, replicas, keep, is_scheduled };
     let policy = rollout.map(|block| rollout::read(block, &subject)).unwrap_or_default();

@@ -108,6 +108,11 @@ fn check_exec(block: &Block, hook: Hook, delegates: &[Host], hosts: &[Host]) {
         let message = "`exec` runs the new revision, which has been given up by `on_failure`";
         field.refuse(message, "use `run`");
     }
+    if let Some(field) =
+        block.get("delegate_to").filter(|_| hook == Hook::BeforeDeploy && delegates.len() > 1)
+    {
+        field.error("an `exec` of `before_deploy` runs once, on one host", "name only one");
+    }
     let is_own = |host: &Host| hosts.iter().any(|own| own.name() == host.name());
     if let Some(field) = block.get("delegate_to").filter(|_| !delegates.iter().all(is_own)) {
         let message = "`exec` needs the new revision, which only the service's own hosts have";

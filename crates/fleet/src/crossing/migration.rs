@@ -1,0 +1,69 @@
+//! Keeping an `exec` step of `before_deploy` to one run in the whole fleet. Each agent sees to that on
+//! its own host.
+
+use cutover_spec::{Deed, Hook, Host, Service, Step};
+use cutover_wire::agent::Lock;
+use cutover_wire::bridge::Access;
+use cutover_wire::report::Action;
+use cutover_wire::{Code, Failure};
+
+use super::crew::{resolve, targets};
+use super::{Crossing, Seat};
+use crate::link::Link;
+use crate::rollout::Rollout;
+use crate::{Error, HostFailure, Partial, Reach};
+
+pub fn is_migration(hook: Hook, step: &Step) -> bool {
+    hook == Hook::BeforeDeploy && matches!(step.deed, Deed::Exec(_))
+}
+
+/// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
+pub async fn exclude_others(
+    file: &Service,
+    rollout: &Rollout<'_>,
+    lost: &[HostFailure],
+    reach: &Reach,
+) -> Result<Vec<Link>, Error> {
+    let migrations: Vec<_> =
+        file.course.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
+    if migrations.is_empty() || rollout.intent.action != Action::Deploy {
+        return Ok(Vec::new());
+    }
+    let is_left_out = |host: &&Host| !reach.hosts().contains(host);
+    let left_out = reach.with(targets(file, file.hosts.iter().filter(is_left_out)));
+    let Partial { answers: links, failures } = left_out.connect(Access::Change).await?;
+
+    let is_usual = |host: &Host| {
+        let mut usual =
+            migrations.iter().filter_map(|(_, it)| it.delegates.first().or(file.hosts.first()));
+        usual.any(|usual| resolve(file, usual) == host)
+    };
+    let is_unseen = |it: &&HostFailure| is_usual(&it.host) && !reach.assumes_gone;
+    if let Some(HostFailure { host, failure }) = failures.iter().chain(lost).find(is_unseen) {
+        let message =
+            format!("{host} runs the migrations, and it is not known whether one runs now");
+        let hint = "mend that host; if it is off, or runs none, add `--assume-gone`";
+        return Err(Failure::new(Code::StepFailed, message)
+            .details([failure.message.clone()])
+            .hint(hint)
+            .into());
+    }
+    let holder = format!("{} (deploy to other hosts)", rollout.intent.user);
+    let lock = || Lock {
+        service: file.name.clone(),
+        holder: holder.clone(),
+        wait: reach.wait_lock,
+        resumes: None,
+    };
+    Partial::of(links.iter().map(|link| link.run(lock(), None))).await.whole()?;
+    Ok(links)
+}
+
+impl Crossing<'_> {
+    /// The host that has a record of this revision's migrations, such as a canary of an earlier command.
+    pub(super) fn migrated_at(&self) -> Option<Seat> {
+        let has_record =
+            |seat: &Seat| self.lease(*seat).locked.status.migrated.as_ref() == Some(&self.revision);
+        self.seats(&self.hosts).into_iter().find(has_record)
+    }
+}
