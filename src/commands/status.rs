@@ -157,7 +157,8 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
         status.trouble.as_ref().map(|trouble| format!("trouble: {trouble}")),
         status.locked_by.as_ref().map(|holder| format!("locked by {holder}")),
     ];
-    remarks.into_iter().flatten().collect()
+    let certificates = status.certificates.iter().map(ToString::to_string);
+    remarks.into_iter().flatten().chain(certificates).collect()
 }
 
 fn explain(replica: &ReplicaStatus) -> String {
@@ -183,6 +184,14 @@ pub fn findings(
         findings.extend(
             unwell.map(|it| format!("{service} is {} on {}", word(it.value.health), it.host)),
         );
+
+        for OnHost { host, value } in &found {
+            let unwell = value.certificates.iter().filter(|it| !it.is_well());
+            findings.extend(unwell.map(|it| {
+                let state = word(it.state).replace("valid", "not being renewed");
+                format!("the certificate for {} is {state} on {host}", it.name)
+            }));
+        }
 
         let is_named = *selector == Selector::from(service);
         let is_expected =

@@ -165,6 +165,11 @@ pub fn progress(progress: &Progress) -> String {
         }
         Progress::Installed { replaced: false } => "agent and proxy started".to_owned(),
         Progress::Installed { replaced: true } => "agent and proxy upgraded".to_owned(),
+        Progress::Certificate(status) if status.is_well() => status.to_string(),
+        Progress::Certificate(status) => format!("warning: {status}"),
+        Progress::ProxyUpgradePostponed => {
+            "the proxy is replaced later: an earlier one of this build still has clients".to_owned()
+        }
         Progress::UpgradePostponed => {
             "upgrade postponed: another command is at work in the running agent".to_owned()
         }

@@ -47,7 +47,15 @@ pub fn a_deploy_by_another_build_fails_no_request() {
     let mut socket = host.endpoint("other").websocket();
     let load = Load::with_slow_posts(&[host.endpoint("hello"), host.endpoint("other")]);
 
-    project.use_another_build().deploy("v2").ok();
+    // No new proxy can open this.
+    host.run("cd /var/lib/cutover/proxy; rm starting; mkdir starting");
+    let image = host.inspect("cutover-agent", ".Config.Image");
+    project.use_another_build().deploy("v2").exits(1).says("was undone").says("Is a directory");
+    assert_eq!(host.inspect("cutover-agent", ".Config.Image"), image);
+    assert_eq!(containers("proxy"), proxy);
+    host.run("rmdir /var/lib/cutover/proxy/starting");
+
+    project.deploy("v2").ok();
     assert!(socket.echoes());
     drop(socket);
     until_eq(|| (containers("agent").len(), containers("proxy").len()), (1, 1));

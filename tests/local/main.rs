@@ -29,6 +29,8 @@ mod secrets;
 mod simulate;
 mod standby;
 mod steps;
+mod tls;
+mod upgrades;
 mod verify;
 
 use cutover_testkit::Artifacts;

@@ -10,7 +10,7 @@ use cutover_runtime::docker::Docker;
 use cutover_runtime::process::Processes;
 use cutover_runtime::{Bundle, Installation};
 use cutover_spec::RuntimeKind;
-use cutover_wire::agent::{Answer, Body, Call, Method, Ping, Retire};
+use cutover_wire::agent::{Answer, Body, Call, Greeting, Method, Ping, ProxyStanding, Retire};
 use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
 use cutover_wire::{Code, Failure, Progress, lines};
 use semver::Version;
@@ -72,11 +72,43 @@ async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Reply> {
     }
 }
 
-/// A connection to the agent, and its build.
-async fn greet(home: &Home) -> Option<(UnixStream, String)> {
+async fn greet(home: &Home) -> Option<(UnixStream, Greeting)> {
     let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
-    let build = ask(&mut agent, Ping {}).await?.build;
-    Some((agent, build))
+    let greeting = ask(&mut agent, Ping {}).await?;
+    Some((agent, greeting))
+}
+
+/// Starts an installation's agent, and waits until an agent answers.
+async fn start(
+    installation: &dyn Installation,
+    home: &Home,
+) -> Result<(UnixStream, Greeting), Failure> {
+    installation.start_agent().await?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    while Instant::now() < deadline {
+        if let Some(greeted) = greet(home).await {
+            return Ok(greeted);
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+    let log = installation.agent_log().await;
+    let last = log.last().map_or("it said nothing", String::as_str);
+    Err(Failure::reported(Code::AgentDown, format!("cutover's agent did not start: {last}"))
+        .details(log))
+}
+
+/// An older proxy would leave out what it does not know of a route, so no deploy may go on with it.
+fn check_proxy(greeting: &Greeting) -> Result<(), Failure> {
+    match &greeting.proxy {
+        ProxyStanding::Current => {}
+        ProxyStanding::Postponed => say(&Opening::Progress(Progress::ProxyUpgradePostponed)),
+        ProxyStanding::Failed(failure) => {
+            let message = format!("{failure}; the old proxy goes on serving");
+            let hint = "mend what stopped it, and run the command again".to_owned();
+            return Err(Failure { message, hint: Some(hint), ..failure.clone() });
+        }
+    }
+    Ok(())
 }
 
 fn refuse_downgrade(home: &Home) -> Result<(), Failure> {
@@ -148,38 +180,61 @@ impl Bridge {
         };
         let home = self.home(kind);
         let mut retiring = None;
-        if let Some((mut agent, build)) = greet(&home).await {
-            if build == self.bundle.build || !brings_build {
+        if let Some((mut agent, greeting)) = greet(&home).await {
+            if !brings_build {
                 return Ok(Some(agent));
+            }
+            if greeting.build == self.bundle.build {
+                return check_proxy(&greeting).map(|()| Some(agent));
             }
             refuse_downgrade(&home)?;
             if ask(&mut agent, Retire {}).await == Some(false) {
                 say(&Opening::Progress(Progress::UpgradePostponed));
                 return Ok(Some(agent));
             }
-            retiring = Some(agent);
+            retiring = Some((agent, self.running_bundle(greeting.build)));
         }
         let installation = self.installation(kind).await?;
-        if matches!(access, Access::Look | Access::Preview) {
+        if access == Access::Look {
             return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
                 .details(installation.agent_log().await)
                 .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));
         }
         refuse_downgrade(&home)?;
-        installation.start_agent().await?;
-        let deadline = Instant::now() + START_TIMEOUT;
-        while Instant::now() < deadline {
-            if let Some((agent, _)) = greet(&home).await {
+        let started = start(&*installation, &home).await.and_then(|(agent, greeting)| {
+            if brings_build {
+                check_proxy(&greeting)?;
+            }
+            Ok(agent)
+        });
+        match (started, retiring) {
+            (Ok(agent), retiring) => {
                 say(&Opening::Progress(Progress::Installed { replaced: retiring.is_some() }));
                 self.remove_bundles(KEPT_BUNDLES);
-                return Ok(Some(agent));
+                Ok(Some(agent))
             }
-            sleep(Duration::from_millis(10)).await;
+            (Err(failure), Some((_agent, bundle))) => {
+                Err(Self { bundle }.restore(kind, failure).await)
+            }
+            (Err(failure), None) => Err(failure),
         }
-        let log = installation.agent_log().await;
-        let last = log.last().map_or("it said nothing", String::as_str);
-        Err(Failure::reported(Code::AgentDown, format!("cutover's agent did not start: {last}"))
-            .details(log))
+    }
+
+    /// That of the running agent. A container is made from the build's image, and needs no folder.
+    fn running_bundle(&self, build: String) -> Bundle {
+        let folder = std::fs::read_link(self.processes().bundle_link());
+        Bundle { folder: folder.unwrap_or_else(|_| self.bundle.folder.clone()), build }
+    }
+
+    /// Starts this build's agent again after an upgrade from it has failed, and adds the outcome.
+    async fn restore(&self, kind: RuntimeKind, failure: Failure) -> Failure {
+        let started = async { start(&*self.installation(kind).await?, &self.home(kind)).await };
+        let outcome = match started.await {
+            Ok((_, greeting)) if greeting.build == self.bundle.build => "was undone".to_owned(),
+            Ok(_) => "another build has taken its place".to_owned(),
+            Err(second) => format!("nothing heals until a deploy starts an agent ({second})"),
+        };
+        Failure { message: format!("the upgrade failed, and {outcome}: {failure}"), ..failure }
     }
 
     async fn reset(&self) -> Result<(), Failure> {

@@ -15,6 +15,7 @@ use cutover_wire::Failure;
 use tokio::net::UnixListener;
 use tokio::time::Instant;
 
+use crate::certificates::Certificates;
 use crate::gateways::Gateways;
 use crate::journal::{Journal, Kind};
 use crate::leases::Leases;
@@ -72,12 +73,14 @@ async fn serve<R: Runtime + Installation + 'static>(
         None,
         format!("the agent of build {build} started, and adopts what runs"),
     );
+    let certificates = Arc::new(Certificates::load(home.acme()));
     let changes = runtime.watch();
     let services = Services::adopt(Surroundings {
         home: home.clone(),
         gateways: Arc::new(Gateways::new(home.proxy(), runtime.clone())),
         runtime,
         proxies: proxies.clone(),
+        certificates: certificates.clone(),
         journal,
         epoch: Instant::now(),
     })
@@ -93,10 +96,16 @@ async fn serve<R: Runtime + Installation + 'static>(
             Permissions::from_mode(engine.mode() & 0o666),
         )?;
     }
-    let agent = Arc::new(Agent { build, services: services.clone(), leases: Leases::default() });
+    let agent = Arc::new(Agent {
+        build,
+        services: services.clone(),
+        proxies: proxies.clone(),
+        leases: Leases::default(),
+    });
     tokio::select! {
         () = accept(listener, agent) => Ok(()),
         () = proxies.supervise(&services) => Ok(()),
+        () = certificates.renew(&services) => Ok(()),
         lost = services.observe(changes) => Err(lost),
     }
 }

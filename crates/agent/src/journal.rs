@@ -24,6 +24,7 @@ const FILES: [&str; 2] = ["older.1.jsonl", "newer.1.jsonl"];
 pub enum Kind {
     Agent,
     Proxy,
+    Certificate,
     Change,
     Created,
     Restarted,

@@ -5,6 +5,7 @@
 
 mod access_log;
 pub mod bridge;
+mod certificates;
 mod console;
 mod daemon;
 mod gateways;

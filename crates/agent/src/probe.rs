@@ -51,6 +51,8 @@ pub struct Probe {
     /// The route's name, which many apps insist on.
     host: Option<String>,
     protocol: AppProtocol,
+    /// That of the route, or an app that insists on HTTPS would answer with a redirect.
+    scheme: &'static str,
     commands: Arc<Semaphore>,
 }
 
@@ -72,6 +74,7 @@ impl Probe {
             .filter(|proxy| proxy.hosts.is_empty())
             .map(|_| service.internal());
         let host = host.or(internal);
+        let has_tls = template.proxy.as_ref().is_some_and(|proxy| proxy.tls.is_some());
         Some(Self {
             runtime,
             replica,
@@ -81,6 +84,7 @@ impl Probe {
             protocol: protocol_of_check(template),
             commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host,
+            scheme: if has_tls { "https" } else { "http" },
         })
     }
 
@@ -165,7 +169,7 @@ impl Probe {
             .header(header::HOST, self.host.clone().unwrap_or_else(|| socket.to_string()))
             .header(header::USER_AGENT, "cutover-health")
             .header(header::CONNECTION, "close")
-            .header("x-forwarded-proto", "http")
+            .header("x-forwarded-proto", self.scheme)
             .body(Empty::<Bytes>::new())
             .map_err(words)?;
         for (name, value) in headers {

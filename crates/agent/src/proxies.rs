@@ -4,13 +4,14 @@
 //! change and every drain goes to both.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cutover_home::ProxyHome;
 use cutover_plan::tally::Tally;
 use cutover_runtime::Installation;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
+use cutover_wire::agent::ProxyStanding;
 use cutover_wire::proxy::{self, Description, Request, Route};
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
@@ -20,10 +21,12 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::journal::Kind;
+use crate::locked;
 use crate::services::Services;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-const START_TIMEOUT: Duration = Duration::from_secs(10);
+/// Well within the time that a bridge gives the agent, which answers only after this.
+const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a proxy of another build serves before this build's is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -38,12 +41,18 @@ pub struct Proxies {
     /// The build that accepts connections. It is locked for writing during a hand-over, so that no
     /// change falls between two proxies.
     active: RwLock<Result<String, Failure>>,
+    standing: Mutex<ProxyStanding>,
 }
 
 impl Proxies {
     pub fn new(home: ProxyHome, build: String, installation: Arc<dyn Installation>) -> Self {
         let active = RwLock::new(Ok(build.clone()));
-        Self { home, build, installation, active }
+        Self { home, build, installation, active, standing: Mutex::default() }
+    }
+
+    /// As of the last election.
+    pub fn standing(&self) -> ProxyStanding {
+        locked(&self.standing).clone()
     }
 
     async fn call<T: DeserializeOwned>(
@@ -112,16 +121,32 @@ impl Proxies {
         };
         for build in [own.clone()].into_iter().chain(self.home.builds()) {
             if let Some(description) = self.describe(&build).await.filter(|it| !it.handed_over) {
+                let standing = match started {
+                    _ if build == *own => ProxyStanding::Current,
+                    Ok(()) => ProxyStanding::Postponed,
+                    Err(failure) => ProxyStanding::Failed(self.give_up(failure).await),
+                };
+                *locked(&self.standing) = standing;
                 *active = Ok(build);
                 return description.routes;
             }
         }
+        *locked(&self.standing) = ProxyStanding::Current;
         let failure = started
             .err()
             .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy is being replaced"));
         tracing::warn!("{failure}");
         *active = Err(failure);
         Vec::new()
+    }
+
+    /// Removes this build's proxy, or the engine would restart it until it took over unannounced.
+    async fn give_up(&self, failure: Failure) -> Failure {
+        let log = self.installation.proxy_log().await;
+        if let Err(failure) = self.installation.remove_proxy(&self.build).await {
+            tracing::warn!("{failure}");
+        }
+        failure.details(log)
     }
 
     async fn start(&self) -> Result<(), Failure> {

@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::console::{self, Feeds};
 use crate::leases::{Lease, Leases, Retirement};
+use crate::proxies::Proxies;
 use crate::service::Service;
 use crate::services::Services;
 use crate::{access_log, locked, logs};
@@ -27,6 +28,7 @@ use crate::{access_log, locked, logs};
 pub struct Agent {
     pub build: String,
     pub services: Arc<Services>,
+    pub proxies: Arc<Proxies>,
     pub leases: Leases,
 }
 
@@ -110,7 +112,10 @@ impl Session {
         let services = &self.agent.services;
         let report = &|progress: Progress| drop(items.answers.try_send(items.answer(progress)));
         match request.ok_or_else(unknown)? {
-            Request::Ping(_) => reply(Greeting { build: self.agent.build.clone() }),
+            Request::Ping(_) => reply(Greeting {
+                build: self.agent.build.clone(),
+                proxy: self.agent.proxies.standing(),
+            }),
             Request::Retire(_) => {
                 let mut retirement = locked(&self.retirement);
                 *retirement = retirement.take().or_else(|| self.agent.leases.retire());
@@ -167,7 +172,12 @@ impl Session {
             Request::Hold(call) => reply(self.leased(&call.turn)?.hold(&call, report).await?),
             Request::Discard(call) => reply(self.leased(&call.turn)?.discard(&call, report).await?),
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call.turn, report).await?),
-            Request::Commit(call) => reply(self.leased(&call.turn)?.commit(&call, report).await?),
+            Request::Commit(call) => {
+                let service = self.leased(&call.turn)?;
+                service.commit(&call, report).await?;
+                service.tell_certificates(report).await;
+                reply(())
+            }
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
             Request::Maintain(call) => reply(self.leased(&call.turn)?.maintain(*call).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),

@@ -39,6 +39,9 @@ fn template_on(host: &Host, template: &Template, service: &Service) -> Template 
     let mut template = template.clone();
     if let Some(proxy) = template.proxy.as_mut().filter(|proxy| !proxy.hosts.is_empty()) {
         proxy.listen.get_or_insert(Listen::default_on(host));
+        if let Some(tls) = &mut proxy.tls {
+            tls.port.get_or_insert(cutover_spec::Tls::default_port_on(host));
+        }
     }
     if *host == Host::Local && template.runtime == RuntimeKind::Process {
         template.workdir = Some(service.folder.clone());

@@ -57,6 +57,11 @@ impl Home {
         self.0.join("journal")
     }
 
+    /// The ACME account's key, and the certificates that were ordered with it.
+    pub fn acme(&self) -> PathBuf {
+        self.0.join("acme")
+    }
+
     /// The runtime's own state.
     pub fn runtime(&self) -> PathBuf {
         self.0.join("runtime")
@@ -72,7 +77,8 @@ impl Home {
 
     /// Removes cutover's files by name, so that a home in a folder of the user's loses nothing else.
     pub fn remove(&self) -> io::Result<()> {
-        for folder in [self.services(), self.journal(), self.proxy().0, self.runtime()] {
+        for folder in [self.services(), self.journal(), self.acme(), self.proxy().0, self.runtime()]
+        {
             if folder.exists() {
                 fs_err::remove_dir_all(folder)?;
             }
@@ -87,7 +93,7 @@ impl Home {
     }
 }
 
-/// The only folder that the proxy sees. It holds no secret of a service.
+/// The only folder that the proxy sees. Its only secrets are the keys of the certificates.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProxyHome(PathBuf);
 

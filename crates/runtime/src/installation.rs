@@ -16,6 +16,9 @@ pub trait Installation: Send + Sync {
     /// Starts the proxy of this build, beside any other.
     async fn start_proxy(&self) -> Result<(), Failure>;
 
+    /// The last words of this build's proxy.
+    async fn proxy_log(&self) -> Vec<String>;
+
     /// Ends the proxy of a build for good.
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure>;
 

@@ -1,6 +1,7 @@
 //! Reads cutover's files into one validated model.
 
 mod balancer;
+mod certificate;
 mod course;
 mod deploy;
 mod differences;
@@ -29,6 +30,7 @@ mod units;
 mod yaml;
 
 pub use balancer::{Balancer, Haproxy, Probe};
+pub use certificate::{Certificate, Flaw};
 pub use course::{Batching, Course, OnFailure, Strategy, Tolerance};
 pub use deploy::parse_hosts;
 pub use group::{GroupFile, MAX_MEMBERS, Member};
@@ -51,5 +53,5 @@ pub use template::{
     Check, Duty, Health, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
     Signal, Stop, Template,
 };
-pub use tls::{Acme, Certificate, CertificateSource, Tls, crypto};
+pub use tls::{Acme, CertificateSource, Tls, crypto};
 pub use units::parse_duration;

@@ -2,14 +2,10 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Secret};
+use crate::{Certificate, Host, Proxy};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tls {
@@ -49,34 +45,17 @@ pub struct Acme {
     pub root: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Certificate {
-    /// In lower case.
-    pub names: Vec<String>,
-    pub starts: Timestamp,
-    pub expires: Timestamp,
-    /// PEM, the server's own certificate first.
-    pub chain: String,
-    /// PEM.
-    pub key: Secret,
-}
-
-impl Certificate {
-    /// For a TLS server. It gives no reason for a failure, since a parser's may quote the key.
-    pub fn load(&self) -> Option<CertifiedKey> {
-        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes());
-        let chain = chain.collect::<Result<_, _>>().ok()?;
-        let key = PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes()).ok()?;
-        CertifiedKey::from_der(chain, key, &crypto()).ok()
-    }
-
-    /// Whether it can serve an entry of `proxy.host`. Any will do for `*`.
-    pub fn covers(&self, host: &str) -> bool {
-        let parent = host.split_once('.').map(|(_, parent)| parent);
-        let matches = |name: &String| {
-            name == host || name.strip_prefix("*.").is_some_and(|it| Some(it) == parent)
-        };
-        host == "*" || self.names.iter().any(matches)
+impl Proxy {
+    /// Takes over the user's own certificate from the present release, if it serves these names too.
+    /// A return to an old release must not bring back one that has since expired or been revoked.
+    pub fn keep_certificate_of(&mut self, present: &Self) {
+        if let (Some(tls), Some(present)) = (&mut self.tls, &present.tls)
+            && let CertificateSource::Own(old) = &mut tls.source
+            && let CertificateSource::Own(newer) = &present.source
+            && self.hosts.iter().all(|host| newer.covers(host))
+        {
+            *old = newer.clone();
+        }
     }
 }
 

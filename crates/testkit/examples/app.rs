@@ -12,6 +12,7 @@
 //! | `HEALTH` | The status of `/health`, or `hang` |
 //! | `SICK_WHILE` | Answer 503 to `/health` alone while this path exists |
 //! | `BROKEN_WHILE` | Answer 500 to all but `/health` while this path exists |
+//! | `INSIST_ON_HTTPS` | Answer 301 unless `X-Forwarded-Proto` is `https` |
 //! | `SLOW_MS` | Take this long over all but `/health` |
 //! | `EXIT_AFTER_MS` | Exit with code 7 |
 //! | `IDLE_CLOSE_MS` | Close idle connections without notice |
@@ -115,8 +116,10 @@ fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
         if let Some(time) = millis("SLOW_MS").filter(|_| path != "health") {
             thread::sleep(time);
         }
+        let is_insecure = !head.contains("x-forwarded-proto: https");
         let (status, body) = match path.split_once('/').unwrap_or((path, "")) {
             _ if unready => (503, "not ready".into()),
+            _ if is_insecure && var("INSIST_ON_HTTPS").is_some() => (301, Vec::new()),
             ("health", _) => (health(), Vec::new()),
             _ if exists("BROKEN_WHILE") => (500, "broken".into()),
             ("env", name) => var(name).map_or((404, Vec::new()), |value| (200, value.into())),

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 
 use tungstenite::protocol::Role;
 use tungstenite::{Message, WebSocket};
 
 use crate::namespaces::Namespaces;
+use crate::tls::{Authority, Wire};
 use crate::wait::{PATIENCE, until};
 
 /// An address, and the host name to ask it for.
@@ -16,11 +18,12 @@ pub struct Endpoint {
     pub address: SocketAddr,
     host: String,
     from: Option<Namespaces>,
+    tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 impl Endpoint {
     pub fn new(address: SocketAddr, host: &str) -> Self {
-        Self { address, host: host.to_owned(), from: None }
+        Self { address, host: host.to_owned(), from: None, tls: None }
     }
 
     pub(crate) fn seen_from(self, machine: Namespaces) -> Self {
@@ -29,6 +32,11 @@ impl Endpoint {
 
     pub fn named(self, host: &str) -> Self {
         Self { host: host.to_owned(), ..self }
+    }
+
+    /// Over TLS, trusting this authority alone.
+    pub fn trusting(self, authority: &Authority) -> Self {
+        Self { tls: Some(authority.client()), ..self }
     }
 
     pub fn port(mut self, port: u16) -> Self {
@@ -42,6 +50,7 @@ impl Endpoint {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
+        let stream = Wire::new(stream, self.tls.as_ref(), &self.host)?;
         Ok(Connection { stream: BufReader::new(stream), host: self.host.clone() })
     }
 
@@ -120,7 +129,7 @@ impl Reply {
 }
 
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Wire>,
     host: String,
 }
 
@@ -222,7 +231,7 @@ impl Events {
     }
 }
 
-pub struct Socket(WebSocket<TcpStream>);
+pub struct Socket(WebSocket<Wire>);
 
 impl Socket {
     /// Whether a message makes it to the app and back.

@@ -18,10 +18,11 @@ mod probe;
 mod project;
 mod running;
 mod terminal;
+mod tls;
 mod wait;
 
 pub use artifacts::Artifacts;
-pub use fleet::{Fleet, Haproxy, Host, Nameserver};
+pub use fleet::{Fleet, Haproxy, Host, Nameserver, Pebble};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Load, Report};
 pub use local::{FreePort, Local};
@@ -33,4 +34,5 @@ pub use running::Running;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use terminal::Terminal;
+pub use tls::{Authority, Issued};
 pub use wait::{until, until_eq};

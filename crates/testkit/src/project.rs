@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::namespaces::Namespaces;
-use crate::{Outcome, Running, Terminal};
+use crate::{Issued, Outcome, Running, Terminal};
 
 /// A clone works in the same folder, as a second operator would.
 #[derive(Debug, Clone)]
@@ -35,6 +35,8 @@ impl Project {
         let (env, keys) = Default::default();
         let mut project = Self { folder, cutover: cutover.into(), operator, env, keys };
         project.env("CUTOVER_USER", "alice").env("CUTOVER_SYSTEMD", "0");
+        // No test may reach a public authority, and nothing can listen on port 0.
+        project.env("CUTOVER_ACME_DIRECTORY", "https://127.0.0.1:0/directory");
         project.env("GIT_CEILING_DIRECTORIES", root);
         project.set("version", "2").set("service", service).set("healthcheck.path", "/health");
         project.set("proxy.host", format!("{service}.test"));
@@ -111,6 +113,13 @@ impl Project {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
         path
+    }
+
+    /// Serves HTTPS with this certificate.
+    pub fn use_certificate(&mut self, issued: &Issued) -> &mut Self {
+        self.write("cert.pem", &issued.certificate);
+        self.write("key.pem", &issued.key);
+        self.set("proxy.tls.cert", "cert.pem").set("proxy.tls.key", "key.pem")
     }
 
     pub fn use_binary(&mut self, cutover: impl Into<PathBuf>) -> &mut Self {

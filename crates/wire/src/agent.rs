@@ -65,6 +65,21 @@ pub struct Ping {}
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub build: String,
+    #[serde(default)]
+    pub proxy: ProxyStanding,
+}
+
+/// Whether the proxy of the agent's build has taken over.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProxyStanding {
+    /// No proxy of another build is in its place.
+    #[default]
+    Current,
+    /// It once handed over, and can start again only when its last clients have gone.
+    Postponed,
+    /// It did not start, and one of another build serves.
+    Failed(Failure),
 }
 
 /// Asks the agent to grant no lease while this connection lives. It says no while one is held.

@@ -3,6 +3,8 @@
 use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, Share};
 use serde::{Deserialize, Serialize};
 
+use crate::report::CertificateStatus;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
@@ -14,6 +16,8 @@ pub enum Progress {
     },
     /// An agent of another build stays, because a command is at work in it.
     UpgradePostponed,
+    /// The proxy of another build stays, until an earlier one of this build has drained.
+    ProxyUpgradePostponed,
     WaitingForLock {
         holder: String,
     },
@@ -74,6 +78,7 @@ pub enum Progress {
         revision: Option<Revision>,
         is_deployed: bool,
     },
+    Certificate(CertificateStatus),
     Halted,
     Transferred {
         bytes: u64,

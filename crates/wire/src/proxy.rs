@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cutover_spec::{
-    AppProtocol, Certificate, Handling, Listen, ReplicaName, Revision, ServiceName, Share,
+    Acme, AppProtocol, Certificate, Handling, Listen, ReplicaName, Revision, ServiceName, Share,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,8 @@ pub struct Https {
     pub redirect: bool,
     /// Each of the route's names gets the first that covers it.
     pub certificates: Vec<Certificate>,
+    /// Where the agent orders them. None for the user's own.
+    pub acme: Option<Acme>,
     /// That of the ACME account's key. It is all that the answer to a challenge needs, so any proxy
     /// that has the route can give one.
     pub thumbprint: Option<String>,

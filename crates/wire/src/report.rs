@@ -57,6 +57,65 @@ pub struct ServiceStatus {
     pub differences: Vec<String>,
     /// What keeps the agent from looking after the service.
     pub trouble: Option<Failure>,
+    /// One for each name that is to be served over HTTPS.
+    #[serde(default)]
+    pub certificates: Vec<CertificateStatus>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CertificateStatus {
+    pub name: String,
+    pub state: CertificateState,
+    /// Of the certificate that is served.
+    pub expires: Option<Timestamp>,
+    /// None for the user's own certificate.
+    pub next_order: Option<Timestamp>,
+    /// Why the last order failed.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CertificateState {
+    Valid,
+    Expired,
+    /// The name is served over plain HTTP alone.
+    Missing,
+}
+
+impl CertificateStatus {
+    /// Without a word on orders.
+    pub fn new(name: &str, expires: Option<Timestamp>) -> Self {
+        let state = match expires {
+            None => CertificateState::Missing,
+            Some(expires) if expires <= Timestamp::now() => CertificateState::Expired,
+            Some(_) => CertificateState::Valid,
+        };
+        Self { name: name.to_owned(), state, expires, next_order: None, failure: None }
+    }
+
+    pub fn is_well(&self) -> bool {
+        self.state == CertificateState::Valid && self.failure.is_none()
+    }
+}
+
+impl fmt::Display for CertificateStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "certificate for {}: ", self.name)?;
+        match (self.state, self.expires) {
+            (_, None) => write!(f, "none yet, so only plain HTTP is served")?,
+            (CertificateState::Valid, Some(expires)) => write!(f, "valid until {expires:.0}")?,
+            (_, Some(expires)) => write!(f, "expired at {expires:.0}")?,
+        }
+        match (self.next_order, &self.failure) {
+            (Some(next), Some(failure)) => {
+                write!(f, "; next try at {next:.0}; the last order failed: {failure}")
+            }
+            (Some(next), None) if self.is_well() => write!(f, "; renewal at {next:.0}"),
+            (Some(_), None) => write!(f, "; an order is under way"),
+            (None, _) => Ok(()),
+        }
+    }
 }
 
 /// Public requests get a page in place of the app. Hosts store it.

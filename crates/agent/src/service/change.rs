@@ -99,8 +99,12 @@ impl Service {
         report: Report<'_>,
     ) -> Result<Duration, Failure> {
         picture.check_turn(&call.turn)?;
-        let held = picture.held(Some(&picture.attempt()?.release));
-        if held.iter().any(|held| held.revision == call.revision && !held.same_spec) {
+        let attempt = picture.attempt()?;
+        // A revision that is returned to keeps its name, though it takes the present certificate.
+        let is_return =
+            attempt.intent.action == Action::Rollback && attempt.release.revision == call.revision;
+        let held = picture.held(Some(&attempt.release));
+        if !is_return && held.iter().any(|held| held.revision == call.revision && !held.same_spec) {
             return Err(Failure::new(
                 Code::Internal,
                 format!("revision {} stands for another spec", call.revision),

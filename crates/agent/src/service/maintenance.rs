@@ -46,7 +46,7 @@ impl Service {
     /// Waits until the proxy has the route as it should be now.
     pub(super) async fn route_is_sent(&self) -> Result<(), Failure> {
         let sent = self.until(SWAP_TIMEOUT, |picture| {
-            let route = picture.plan(self.now()).1;
+            let route = self.wanted_route(picture);
             (picture.sent_route.as_ref() == Some(&route)).then_some(())
         });
         sent.await.ok_or_else(|| {

@@ -8,6 +8,7 @@ mod attempt;
 mod change;
 mod delete;
 mod effects;
+mod https;
 mod ledger;
 mod maintenance;
 mod narrator;
@@ -43,6 +44,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::Instant;
 
 use self::picture::Picture;
+use crate::certificates::Certificates;
 use crate::gateways::Gateways;
 use crate::journal::Journal;
 use crate::locked;
@@ -54,6 +56,7 @@ pub struct Surroundings {
     pub runtime: Arc<dyn Runtime>,
     pub proxies: Arc<Proxies>,
     pub gateways: Arc<Gateways>,
+    pub certificates: Arc<Certificates>,
     pub journal: Journal,
     /// The planner's time counts from here.
     pub epoch: Instant,

@@ -219,6 +219,11 @@ impl Service {
                 if release.replicas == 0 {
                     release.replicas = release.declared;
                 }
+                if let Some((then, now)) =
+                    release.template.proxy.as_mut().zip(current()?.template.proxy.as_ref())
+                {
+                    then.keep_certificate_of(now);
+                }
                 let (then, now) = (&mut release.template.secrets, &current()?.template.secrets);
                 let mut differing: Vec<_> = then
                     .keys()

@@ -64,6 +64,7 @@ impl Service {
             self.send_listing().await;
             let gate_wake = self.judge().await;
             let (plan, route) = self.look().plan(self.now());
+            let route = route.map(|route| self.around.certificates.dress(route));
             let is_routed = self.look().sent_route.as_ref() == Some(&route);
             if !is_routed && self.send_route(route, &plan.route).await {
                 // Time has passed, so the actions come from a fresh plan.
@@ -153,6 +154,7 @@ impl Service {
         // A worker needs no proxy.
         picture.route_failure = sent.err().filter(|_| route.is_some() || !was_unrouted);
         if picture.route_failure.is_none() {
+            self.around.certificates.follow(&self.name, route.as_ref());
             picture.sent_route = Some(route);
             mark_route(&mut picture, chosen);
         }

@@ -26,7 +26,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
         handling: proxy.handling.clone(),
         trial: None,
         is_withdrawn: false,
-        https: None,
+        https: proxy.tls.as_ref().map(super::https::bare),
         rules: rules::declared(proxy),
     }
 }

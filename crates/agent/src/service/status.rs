@@ -109,6 +109,7 @@ impl Service {
                 })
                 .collect(),
             trouble,
+            certificates: self.certificates(&picture),
         }
     }
 }

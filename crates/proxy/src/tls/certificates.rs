@@ -21,7 +21,7 @@ impl Certificates {
         for (host, certificate) in wanted {
             match parsed
                 .entry(&certificate.chain)
-                .or_insert_with(|| certificate.load().map(Arc::new))
+                .or_insert_with(|| certificate.load().ok().map(Arc::new))
             {
                 Some(key) => drop(by_host.insert(host.clone(), key.clone())),
                 None => tracing::error!("the certificate of {host} cannot be used"),

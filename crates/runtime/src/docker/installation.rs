@@ -26,6 +26,11 @@ impl Docker {
         Ok(())
     }
 
+    async fn last_words(&self, part: Part<'_>) -> Vec<String> {
+        let name = ReplicaName::observed(self.own_name(part));
+        self.logs(&name, LogSpan::Last(5)).map(|line| line.text).collect().await
+    }
+
     /// The engine keeps the images that a container still uses.
     async fn remove_own_images(&self) -> Result<(), Failure> {
         for (_, tags) in self.tagged_in(&self.home.marked(REPOSITORY)).await? {
@@ -60,8 +65,11 @@ impl Installation for Docker {
     }
 
     async fn agent_log(&self) -> Vec<String> {
-        let name = ReplicaName::observed(self.own_name(Part::Agent));
-        self.logs(&name, LogSpan::Last(5)).map(|line| line.text).collect().await
+        self.last_words(Part::Agent).await
+    }
+
+    async fn proxy_log(&self) -> Vec<String> {
+        self.last_words(Part::Proxy { build: &self.bundle.build }).await
     }
 
     async fn start_proxy(&self) -> Result<(), Failure> {

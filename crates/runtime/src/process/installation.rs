@@ -48,6 +48,12 @@ impl Processes {
         self.home.runtime().join(format!("{part}.log"))
     }
 
+    fn last_words(&self, part: &str) -> Vec<String> {
+        let log = std::fs::read_to_string(self.log_of(part)).unwrap_or_default();
+        let lines: Vec<_> = log.lines().map(str::to_owned).collect();
+        lines[lines.len().saturating_sub(5)..].to_vec()
+    }
+
     fn spawn(&self, part: &str, arguments: &[&Path]) -> Result<(), Failure> {
         let path = self.log_of(part);
         if path.metadata().is_ok_and(|log| log.len() > MAX_LOG) {
@@ -92,9 +98,11 @@ impl Installation for Processes {
     }
 
     async fn agent_log(&self) -> Vec<String> {
-        let log = std::fs::read_to_string(self.log_of("agent")).unwrap_or_default();
-        let lines: Vec<_> = log.lines().map(str::to_owned).collect();
-        lines[lines.len().saturating_sub(5)..].to_vec()
+        self.last_words("agent")
+    }
+
+    async fn proxy_log(&self) -> Vec<String> {
+        self.last_words("proxy")
     }
 
     async fn start_proxy(&self) -> Result<(), Failure> {

@@ -34,6 +34,7 @@ const BLOCKS: &[(&str, &[&str])] = &[
     ]),
     ("proxy.assets", &["path", "from", "immutable"]),
     ("proxy.error_pages", &["400", "401", "408", "413", "502", "503", "504", "maintenance"]),
+    ("proxy.tls", &["port", "redirect", "directory", "contact", "root", "cert", "key"]),
     ("rollout", &[
         "keep", "min_ready", "max_surge", "max_unavailable", "traffic", "verify", "on_low_traffic",
         "standby", "serial", "pause", "forks", "strategy", "min_hosts", "max_fail_percentage",
@@ -69,7 +70,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["runtime: podman"], "use `docker` or `process`"),
     (&["kubernetes"], "remove it, and list SSH hosts under `hosts`"),
     (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
-    (&["proxy.tls"], "write `tls: false`, and end TLS in front of the proxy"),
     (
         &[
             "networks", "sidecars", "init", "labels", "notify",

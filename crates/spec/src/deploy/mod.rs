@@ -18,6 +18,7 @@ mod rollout;
 mod rules;
 mod selection;
 mod steps;
+mod tls;
 mod verify;
 mod volumes;
 mod workload;
@@ -74,6 +75,9 @@ pub(crate) fn read(
     let (mut proxy, app_port) = proxy::read(&file, has_internal_name);
     let password_sources =
         rules::add(file.block("proxy").as_ref(), proxy.as_mut(), workload.runtime);
+    if let Some(proxy) = &mut proxy {
+        proxy.tls = tls::read(&file, proxy, &hosts, options.purpose);
+    }
 
     let template = Template {
         runtime: workload.runtime,

@@ -8,7 +8,7 @@ use super::ports::parse_address;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Host, Invalid, Listen, Proxy, Rules};
+use crate::{Host, Invalid, Listen, Proxy, Rules, Tls};
 
 pub(super) const DEFAULT_PORT: u16 = 80;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -26,11 +26,6 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
     let Some(block) = file.block("proxy") else { return (None, None) };
     if let Some(field) = block.get("image") {
         field.warn("`proxy.image` is not used: the proxy is part of cutover", "remove it");
-    }
-    if let Some(field) = block.get("tls")
-        && (field.is_map() || field.boolean() == Some(true))
-    {
-        field.refuse_if_unsupported("proxy.tls");
     }
     let port = block.parse("port", parse_port);
     let names = block.get("host").map(Field::items).unwrap_or_default();
@@ -60,7 +55,11 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
 /// The ports that the proxy takes on any of the hosts.
 pub(super) fn listen_ports(proxy: Option<&Proxy>, hosts: &[Host]) -> BTreeSet<u16> {
     let Some(proxy) = proxy.filter(|it| !it.hosts.is_empty()) else { return BTreeSet::new() };
-    hosts.iter().map(|host| proxy.listen.unwrap_or(Listen::default_on(host)).port).collect()
+    let ports_on = |host| {
+        let secure = proxy.tls.as_ref().map(|tls| tls.port.unwrap_or(Tls::default_port_on(host)));
+        [proxy.listen.unwrap_or(Listen::default_on(host)).port].into_iter().chain(secure)
+    };
+    hosts.iter().flat_map(ports_on).collect()
 }
 
 fn parse_name(text: &str) -> Result<String, Invalid> {

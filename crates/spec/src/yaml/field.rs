@@ -53,6 +53,11 @@ impl<'a> Field<'a> {
         self.error_at(self.key, message, mend);
     }
 
+    /// Reports an error without showing its line, which may hold a secret.
+    pub fn refuse_unseen(&self, message: &str, mend: &str) {
+        self.reader.report.error(|| self.key.bare_problem(message, mend));
+    }
+
     fn error_at(&self, place: &Place, message: &str, mend: &str) {
         self.reader.report.error(|| match self.path.as_str() {
             "" => place.bare_problem(message, mend),

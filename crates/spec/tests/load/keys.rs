@@ -248,8 +248,6 @@ fn what_is_not_built_is_refused_by_name() {
         ("runtime: podman", "runtime: podman"),
         ("placement: spread", "placement: spread"),
         ("networks: [a]", "networks"),
-        ("proxy: {host: a, tls: true}", "proxy.tls"),
-        ("proxy: {host: a, tls: {cert: a, key: b}}", "proxy.tls"),
     ] {
         let message = format!("`{name}` is not supported by this version");
         Folder::container(line).assert_only_error(5, &message);

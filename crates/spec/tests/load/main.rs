@@ -17,4 +17,5 @@ mod rollout;
 mod routing;
 mod schedule;
 mod secrecy;
+mod tls;
 mod yaml;

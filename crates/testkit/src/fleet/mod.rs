@@ -16,6 +16,7 @@ mod images;
 mod machine;
 mod nameserver;
 mod packages;
+mod pebble;
 mod stand_ins;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ pub use haproxy::Haproxy;
 pub use host::Host;
 use machine::Machine;
 pub use nameserver::Nameserver;
+pub use pebble::Pebble;
 
 use crate::janitor::Janitor;
 use crate::namespaces::PATH;

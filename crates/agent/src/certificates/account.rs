@@ -1,0 +1,60 @@
+//! The key by which certificate authorities know this host.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use cutover_home::store::{self, Stored};
+use cutover_spec::Secret;
+use cutover_wire::{Code, Failure};
+use ring::digest::{SHA256, digest};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct SavedKey {
+    /// In base64url.
+    pkcs8: Secret,
+}
+
+impl Stored for SavedKey {
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Clone)]
+pub struct AccountKey {
+    pub pkcs8: Vec<u8>,
+    /// Known before any authority is asked, so that a route answers challenges from its start.
+    pub thumbprint: String,
+}
+
+impl AccountKey {
+    /// Nothing but an order in progress depends on the key, so a damaged one is replaced.
+    pub fn load_or_create(folder: &Path) -> Result<Self, Failure> {
+        let path = folder.join("account.json");
+        let saved = match store::read::<SavedKey>(&path) {
+            Err(store::Error::Damaged { .. }) => None,
+            other => other?,
+        };
+        let pkcs8 = saved.and_then(|saved| BASE64.decode(saved.pkcs8.expose()).ok());
+        if let Some(key) = pkcs8.and_then(Self::from_pkcs8) {
+            return Ok(key);
+        }
+        let made = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new()).ok();
+        let key = made.and_then(|pkcs8| Self::from_pkcs8(pkcs8.as_ref().to_vec()));
+        let key = key.ok_or_else(|| Failure::new(Code::Internal, "failed to make a key"))?;
+        cutover_home::private_dir(folder)?;
+        store::write(&path, &SavedKey { pkcs8: Secret::new(BASE64.encode(&key.pkcs8)) })?;
+        Ok(key)
+    }
+
+    /// The thumbprint is that of RFC 7638.
+    fn from_pkcs8(pkcs8: Vec<u8>) -> Option<Self> {
+        let pair = EcdsaKeyPair::from_pkcs8(&P256, &pkcs8, &SystemRandom::new()).ok()?;
+        let (x, y) = pair.public_key().as_ref().get(1..)?.split_at_checked(32)?;
+        let (x, y) = (BASE64.encode(x), BASE64.encode(y));
+        let jwk = format!(r#"{{"crv":"P-256","kty":"EC","x":"{x}","y":"{y}"}}"#);
+        Some(Self { pkcs8, thumbprint: BASE64.encode(digest(&SHA256, jwk.as_bytes())) })
+    }
+}

@@ -1,0 +1,174 @@
+//! Ordering and renewing certificates by ACME.
+//!
+//! It is the agent's work, since a host has only one agent, even while it has two proxies. A service
+//! has its route [dressed](Certificates::dress) with what there is, and says when the proxy has it.
+//! Only then is anything ordered, and no outcome takes anything from a route.
+
+mod account;
+mod client;
+mod order;
+mod record;
+mod shelf;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cutover_spec::{Acme, Certificate, ServiceName};
+use cutover_wire::Failure;
+use cutover_wire::proxy::Route;
+use cutover_wire::report::CertificateStatus;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use self::account::AccountKey;
+use self::shelf::Shelf;
+use crate::journal::Kind;
+use crate::locked;
+use crate::services::Services;
+
+/// The clock may be set, and a timer stands still while the machine sleeps.
+const MAX_REST: Duration = Duration::from_secs(60);
+
+pub struct Certificates {
+    folder: PathBuf,
+    account: Mutex<Option<AccountKey>>,
+    shelf: Mutex<Shelf>,
+    /// What the routes that the proxy has call for.
+    wanted: Mutex<BTreeMap<ServiceName, Wanted>>,
+    changed: Notify,
+}
+
+struct Wanted {
+    names: Vec<String>,
+    acme: Acme,
+    answers_challenges: bool,
+}
+
+struct Due {
+    time: Timestamp,
+    service: ServiceName,
+    name: String,
+    acme: Acme,
+    answers_challenges: bool,
+}
+
+impl Certificates {
+    pub fn load(folder: PathBuf) -> Self {
+        Self {
+            shelf: Mutex::new(Shelf::load(folder.join("certificates"))),
+            folder,
+            account: Mutex::default(),
+            wanted: Mutex::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Gives a route that orders its certificates those that there are, and the answer to challenges.
+    pub fn dress(&self, mut route: Route) -> Route {
+        if let Some(https) = &mut route.https
+            && let Some(acme) = &https.acme
+        {
+            let shelf = locked(&self.shelf);
+            let certificate = |name: &String| shelf.get(name)?.certificate(acme).cloned();
+            https.certificates = route.hosts.iter().filter_map(certificate).collect();
+            https.thumbprint = self.account().ok().map(|key| key.thumbprint);
+        }
+        route
+    }
+
+    /// The proxy now has this route of the service, or none.
+    pub fn follow(&self, service: &ServiceName, route: Option<&Route>) {
+        let wanted = route.and_then(|route| {
+            let https = route.https.as_ref()?;
+            let (names, answers_challenges) = (route.hosts.clone(), https.thumbprint.is_some());
+            Some(Wanted { names, acme: https.acme.clone()?, answers_challenges })
+        });
+        match wanted {
+            Some(wanted) => locked(&self.wanted).insert(service.clone(), wanted),
+            None => locked(&self.wanted).remove(service),
+        };
+        self.changed.notify_one();
+    }
+
+    pub fn status(&self, route: &Route) -> Vec<CertificateStatus> {
+        let Some(https) = &route.https else { return Vec::new() };
+        let shelf = locked(&self.shelf);
+        let describe = |name: &String| {
+            let served = https.certificates.iter().find(|it| it.covers(name));
+            let mut status = CertificateStatus::new(name, served.map(|it| it.expires));
+            if let Some(acme) = &https.acme {
+                let record = shelf.get(name);
+                let next = record.map(|record| record.next_order(acme));
+                status.next_order = next.max(Some(Timestamp::now()));
+                status.failure = record.and_then(|record| record.failure(acme)).cloned();
+            }
+            status
+        };
+        route.hosts.iter().map(describe).collect()
+    }
+
+    /// Places each order as it falls due, one at a time.
+    pub async fn renew(&self, services: &Services) {
+        loop {
+            let due = self.next_due();
+            let left = due.as_ref().map(|due| due.time.duration_since(Timestamp::now()));
+            let rest = left.map_or(MAX_REST, |left| left.try_into().unwrap_or_default());
+            match due {
+                Some(due) if rest.is_zero() => self.place(&due, services).await,
+                _ => drop(tokio::time::timeout(rest.min(MAX_REST), self.changed.notified()).await),
+            }
+        }
+    }
+
+    fn next_due(&self) -> Option<Due> {
+        let (wanted, shelf) = (locked(&self.wanted), locked(&self.shelf));
+        // Where services share a name and an authority, one's settings count, or each would end the
+        // other's pause.
+        let mut all = BTreeMap::new();
+        for (service, wanted) in wanted.iter() {
+            for name in &wanted.names {
+                all.entry((name, &wanted.acme.directory)).or_insert((service, wanted));
+            }
+        }
+        let due = |((name, _), (service, wanted)): ((&String, _), (&ServiceName, &Wanted))| Due {
+            time: shelf.get(name).map_or(Timestamp::UNIX_EPOCH, |it| it.next_order(&wanted.acme)),
+            service: service.clone(),
+            name: name.clone(),
+            acme: wanted.acme.clone(),
+            answers_challenges: wanted.answers_challenges,
+        };
+        all.into_iter().map(due).min_by_key(|due| due.time)
+    }
+
+    async fn place(&self, due: &Due, services: &Services) {
+        let Due { service, name, acme, .. } = due;
+        locked(&self.shelf).amend(name, |record| record.begin(acme, Timestamp::now()));
+        let outcome = self.order(due).await;
+        let message = match &outcome {
+            Ok(Certificate { expires, .. }) => format!("issued for {name}, valid until {expires}"),
+            Err(reason) => format!("the order for {name} failed: {reason}"),
+        };
+        locked(&self.shelf).amend(name, |record| record.end(acme, outcome, Timestamp::now()));
+        services.journal().of(service).note(Kind::Certificate, None, message);
+        services.all().iter().for_each(|service| service.review_route());
+    }
+
+    async fn order(&self, due: &Due) -> Result<Certificate, String> {
+        let key = self.account().map_err(|failure| format!("no account key: {failure}"))?;
+        if !due.answers_challenges {
+            return Err("the proxy cannot answer challenges yet".to_owned());
+        }
+        order::order(&due.name, &due.acme, &key).await
+    }
+
+    /// It is made when the first route needs it.
+    fn account(&self) -> Result<AccountKey, Failure> {
+        let mut account = locked(&self.account);
+        match &*account {
+            Some(key) => Ok(key.clone()),
+            None => Ok(account.insert(AccountKey::load_or_create(&self.folder)?).clone()),
+        }
+    }
+}

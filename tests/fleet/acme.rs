@@ -1,0 +1,76 @@
+//! Certificates from a real ACME authority, as curl meets them.
+
+use std::time::Duration;
+
+use cutover_testkit::{Fleet, Project, Value, until, until_eq};
+
+use crate::ARTIFACTS;
+
+/// What curl says of the certificates that are served, trusted or not. Empty without an answer.
+fn served(fleet: &Fleet) -> String {
+    let outcome = fleet.sh("curl -fsk -o /dev/null -w '%{certs}' https://hello.test/");
+    if outcome.code == Some(0) { outcome.stdout } else { String::new() }
+}
+
+pub fn a_certificate_is_issued_kept_and_renewed() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let (host, _nameserver) = (&fleet.hosts[0], fleet.start_nameserver());
+    fleet.alias("hello.test", host);
+    let pebble = fleet.start_pebble(14000, Duration::from_secs(90 * 86_400));
+    let mut project = fleet.project("hello");
+    pebble.serve(&mut project);
+    project.set("proxy.tls.contact", "ops@example.test");
+
+    // The second name leads to another machine, which must cost the first nothing.
+    project.set("proxy.host", "[hello.test, lost.test]").deploy("v1").ok().says("hello.test: ");
+    let certificate = |project: &Project, index: usize| -> Value {
+        project.column("status", "certificates")[0][index].clone()
+    };
+    until("both orders have ended", || {
+        certificate(&project, 0)["state"] == "valid"
+            && certificate(&project, 1)["failure"].is_string()
+    });
+    project.run("status").ok().says_in_order(&[
+        "certificate for hello.test: valid until",
+        "certificate for lost.test: none yet",
+        "must lead to this host's port 80",
+    ]);
+    assert_eq!(host.endpoint("lost").version(), "v1");
+    let curl = format!("curl -fsS --cacert {}", pebble.root().display());
+    for how in ["--tls-max 1.2 https", "--tlsv1.3 https", "--location http"] {
+        fleet.sh(&format!("{curl} {how}://hello.test/head")).ok().says("x-forwarded-proto: https");
+    }
+    for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
+        let used = fleet.sh(&format!("{curl} {flag} -w '%{{http_version}}' https://hello.test/"));
+        assert_eq!(used.ok().stdout, version);
+    }
+    let first = served(&fleet);
+    assert!(first.contains("Pebble"), "{first}");
+    assert_eq!(host.run("find /var/lib/cutover/acme -type f -printf '%m\\n' | sort -u"), "600");
+
+    project.set("proxy.host", "hello.test").use_another_build().deploy("v2").ok().says("upgraded");
+    assert_eq!(served(&fleet), first);
+    host.power_off();
+    host.boot();
+    until_eq(|| served(&fleet), first.clone());
+    project.run("status --check").ok();
+    assert_eq!(pebble.issued(), 1);
+
+    let hasty = fleet.start_pebble(15000, Duration::from_secs(12));
+    hasty.serve(&mut project);
+    project.deploy("v3").ok();
+    let mut seen = vec![first];
+    until("the new authority's certificate is served, and then renewed", || {
+        let now = served(&fleet);
+        assert_ne!(now, "");
+        seen.push(now);
+        seen.dedup();
+        seen.len() == 3
+    });
+
+    drop(hasty);
+    until("a renewal fails", || certificate(&project, 0)["failure"].is_string());
+    project.run("status --check").exits(1).says("next try at");
+    assert_ne!(served(&fleet), "");
+    project.run("events").ok().says_in_order(&["issued for hello.test", "hello.test failed"]);
+}
