@@ -88,8 +88,9 @@ fn first_steps(service: &Service, options: &Options) -> String {
         let name =
             proxy.hosts.first().filter(|name| *name != "*").map(|name| name.replace('*', "www"));
         format!(
-            "  curl {}http://{address}/\n",
-            name.map(|name| format!("-H 'Host: {name}' ")).unwrap_or_default()
+            "  curl {}http://{address}{}/\n",
+            name.map(|name| format!("-H 'Host: {name}' ")).unwrap_or_default(),
+            proxy.rules.path
         )
     });
     let more = format!("scale --replicas {}", service.replicas + 2);

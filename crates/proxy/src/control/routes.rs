@@ -234,3 +234,33 @@ fn mixed(listen: Listen, service: &ServiceName, is_tls: bool) -> Failure {
     Failure::new(Code::PortTaken, format!("{listen} already speaks {scheme}, for {service}"))
         .hint("choose another port with `proxy.listen` or `proxy.tls.port`")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::routing::{Entrance, Miss};
+
+    #[test]
+    fn over_https_the_prefix_of_a_plain_service_does_not_fall_to_its_neighbour() {
+        let mut routes = Routes::new(Arc::default(), ProxyHome::new("/none"));
+        let https = json!({"port": 443, "redirect": false, "certificates": []});
+        for (name, path, https) in [("site", "", https), ("admin", "/admin", json!(null))] {
+            let route = json!({
+                "service": format!("default.{name}.web"), "listen": {"port": 80}, "hosts": ["a.test"],
+                "targets": [], "hold": {"secs": 0, "nanos": 0}, "is_withdrawn": false,
+                "https": https, "rules": {"path": path},
+            });
+            routes.set(serde_json::from_value(route).unwrap());
+        }
+        let table = routes.routing().table();
+        let find = |port, path| {
+            let entrance = Entrance::Public(Listen { address: None, port });
+            table.find(&entrance, "a.test", path).map(Service::prefix)
+        };
+        assert_eq!([find(80, "/admin"), find(443, "/")], [Ok("/admin"), Ok("")]);
+        assert_eq!(find(443, "/admin/x"), Err(Miss::Unrouted));
+        assert_eq!(find(443, "//admin"), Err(Miss::UnclearPath));
+    }
+}

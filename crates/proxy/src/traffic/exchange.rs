@@ -9,7 +9,7 @@ use std::time::Duration;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 
 use super::attempt::Patience;
 use super::body::Download;
@@ -33,7 +33,7 @@ const MAX_SENDS: u32 = 3;
 
 pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response<Reply> {
     let mut visit = Visit::begin(client);
-    let version = request.version();
+    let (version, is_head) = (request.version(), request.method() == Method::HEAD);
     let request = request.map(Upload::new);
     let upload = request.body().progress();
     let own = scrape::answer(client, &request)
@@ -50,6 +50,10 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
         announce_close(client, version, upload, &mut response);
     } else if client.worker.has_handed_over() {
         client.pace.send_away();
+    }
+    // hyper leaves the body out by itself only over HTTP/1.
+    if is_head && version == Version::HTTP_2 && matches!(response.body(), Download::Text(_)) {
+        *response.body_mut() = Download::text("");
     }
     visit.respond(&mut response);
     response.map(|body| Reply::new(body, visit))

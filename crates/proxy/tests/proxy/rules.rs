@@ -8,7 +8,7 @@ use cutover_spec::{Pages, Secret};
 use cutover_wire::proxy::Route;
 use cutover_wire::rules::{Logins, Rules};
 
-use crate::rig::{App, Client, Site};
+use crate::rig::{App, Client, Http2, Site};
 
 fn guarded() -> Rules {
     let users = [("ann", "open:sesame"), ("bob", "pässword"), ("eve", "")];
@@ -86,6 +86,8 @@ fn maintenance_answers_all_but_the_readiness_url() {
     assert_eq!((response.status(), &*response.body), (503, "<p>closed"));
     assert_eq!(response.header("cache-control"), Some("no-store"));
     assert_eq!(site.client().get("/.cutover/ready").status(), 200);
+    let client = Http2::connect(site.address);
+    assert_eq!(client.finish(client.start("HEAD", "/").0), (503, String::new()));
     assert!(app.requests().is_empty());
 }
 
