@@ -28,6 +28,8 @@ mod inventory;
 mod jobs;
 mod judging;
 mod outages;
+mod proxy_clients;
+mod proxy_resources;
 mod routing;
 mod secrets;
 mod shop;
@@ -114,6 +116,13 @@ fn main() -> ExitCode {
         users::a_member_of_the_docker_group_deploys_and_shares_locks_with_root,
         users::cutover_home_makes_a_separate_installation,
         secrets::a_secret_is_in_no_output_label_event_or_process_list,
+        proxy_clients::grpc_calls_and_streams_work_through_a_deploy,
+        proxy_clients::curl_and_h2load_work,
+        proxy_clients::a_websocket_client_and_server_talk_and_close_cleanly,
+        proxy_clients::an_h2c_app_is_checked_as_h2c,
+        proxy_resources::two_gigabytes_pass_each_way_in_under_50_megabytes,
+        proxy_resources::five_thousand_stalled_clients_keep_nobody_out,
+        proxy_resources::running_out_of_file_descriptors_does_not_end_it,
         harness::hosts_are_separate_sealed_and_can_be_switched_off,
         harness::haproxy_balances_over_hosts_and_hides_no_failure,
     ];

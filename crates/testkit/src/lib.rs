@@ -5,6 +5,7 @@
 //! [`Endpoint`] or under [`Load`]. Whatever goes wrong in here panics, and so fails the test.
 
 mod artifacts;
+mod bare_proxy;
 pub mod bench;
 mod fleet;
 mod http;
@@ -23,6 +24,8 @@ mod wait;
 
 pub use artifacts::Artifacts;
 pub use fleet::{Fleet, Haproxy, Host, Nameserver, Pebble};
+pub use bare_proxy::{BareProxy, memory_kib, raise_file_limit};
+pub use fleet::{Fleet, Haproxy, Host, Nameserver};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Load, Report};
 pub use local::{FreePort, Local};

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Notify, mpsc};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use super::client;
@@ -93,7 +93,10 @@ impl Workers {
             let (routing, own_status) = (routing.clone(), status.clone());
             let (census, log) = (census.clone(), log.clone());
             std::thread::Builder::new().name(format!("proxy-{index}")).spawn(move || {
-                match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                match tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build_local(Default::default())
+                {
                     Ok(runtime) => {
                         let _ = started.send(Ok(()));
                         let worker = Worker {
@@ -103,7 +106,7 @@ impl Workers {
                             log,
                             status: own_status,
                         };
-                        LocalSet::new().block_on(&runtime, work(Rc::new(worker), arrivals));
+                        runtime.block_on(work(Rc::new(worker), arrivals));
                     }
                     Err(error) => drop(started.send(Err(error))),
                 }

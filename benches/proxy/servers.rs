@@ -1,0 +1,205 @@
+//! The app, and the three proxies, set to do the same work: keep their connections to the app, set
+//! the same forwarding headers, and log nothing.
+
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use cutover_testkit::{BareProxy, FreePort, Running, json, until};
+use tempfile::TempDir;
+
+const PROXY_CORE: &str = "0";
+const NGINX: &str = "/usr/sbin/nginx";
+const HAPROXY: &str = "/usr/sbin/haproxy";
+
+pub struct Bench {
+    binary: String,
+    cores: usize,
+    app_port: FreePort,
+    app: Option<Running>,
+    folder: TempDir,
+}
+
+pub struct Contender {
+    pub plain: FreePort,
+    pub secure: FreePort,
+    process: Process,
+}
+
+enum Process {
+    Ours(BareProxy),
+    Peer(Running),
+}
+
+impl Bench {
+    pub fn start(binary: String) -> Self {
+        let cores = thread::available_parallelism().unwrap().get();
+        assert!(cores >= 2, "the benchmark needs two cores");
+        let folder = tempfile::tempdir().unwrap();
+        let mut bench = Self { binary, cores, app_port: FreePort::reserve(), app: None, folder };
+        bench.make_certificate();
+        bench.write("large", &"x".repeat(1_000_000));
+        let server = format!(
+            "sendfile on; server {{ listen {} backlog=4096; root {}; location = / {{ return 200 {}; }} }}",
+            bench.app_port.address(),
+            bench.folder.path().display(),
+            "x".repeat(1000)
+        );
+        bench.app = Some(bench.nginx(bench.beside_the_proxy(NGINX), "app", &server));
+        wait_for(&bench.app_port);
+        bench
+    }
+
+    pub fn describe(&self) -> String {
+        let version = |program| Running::start(Command::new(program).arg("-v")).finish().printed();
+        let [haproxy, nginx] = [HAPROXY, NGINX].map(version);
+        let number = |text: &str| text.split_whitespace().nth(2).unwrap_or_default().to_owned();
+        format!("{} cores, HAProxy {}, {}", self.cores, number(&haproxy), number(&nginx))
+    }
+
+    /// Fresh ones, in the order of the table's columns.
+    pub fn contenders(&self) -> [Contender; 3] {
+        [Self::start_cutover, Self::start_haproxy, Self::start_nginx].map(|start| {
+            let (plain, secure) = (FreePort::reserve(), FreePort::reserve());
+            let process = start(self, &plain, &secure);
+            wait_for(&plain);
+            Contender { plain, secure, process }
+        })
+    }
+
+    pub fn beside_the_proxy(&self, program: &str) -> Command {
+        pinned(&format!("1-{}", self.cores - 1), program)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn start_cutover(&self, plain: &FreePort, secure: &FreePort) -> Process {
+        let proxy = BareProxy::start(&["taskset", "-c", PROXY_CORE, &self.binary]);
+        let [chain, key] =
+            ["cert.pem", "cert.pem.key"].map(|it| fs::read_to_string(self.path(it)).unwrap());
+        let (starts, expires) = (jiff::Timestamp::UNIX_EPOCH, jiff::Timestamp::MAX);
+        let certificate = json!({
+            "names": ["app.test"], "starts": starts, "expires": expires, "chain": chain, "key": key,
+        });
+        let mut route = BareProxy::route(plain.address(), self.app_port.address());
+        let port = secure.address().port();
+        route["https"] = json!({"port": port, "redirect": false, "certificates": [certificate]});
+        proxy.set(route);
+        Process::Ours(proxy)
+    }
+
+    fn start_haproxy(&self, plain: &FreePort, secure: &FreePort) -> Process {
+        let (plain, secure, app) = (plain.address(), secure.address(), self.app_port.address());
+        let certificate = self.path("cert.pem").display().to_string();
+        let settings = format!(
+            "global
+               nbthread 1
+               maxconn 10100
+               no strict-limits
+             listen proxy
+               mode http
+               bind {plain}
+               bind {secure} ssl crt {certificate} alpn h2,http/1.1
+               timeout connect 5s
+               timeout client 620s
+               timeout server 60s
+               http-reuse always
+               option forwardfor
+               http-request set-header X-Forwarded-Host %[req.hdr(host)]
+               http-request set-header X-Forwarded-Proto %[ssl_fc,iif(https,http)]
+               server app {app}\n"
+        );
+        let file = self.write("haproxy.cfg", &settings);
+        Process::Peer(Running::start(pinned(PROXY_CORE, HAPROXY).args(["-db", "-f"]).arg(file)))
+    }
+
+    fn start_nginx(&self, plain: &FreePort, secure: &FreePort) -> Process {
+        let (plain, secure, app) = (plain.address(), secure.address(), self.app_port.address());
+        let server = format!(
+            "upstream app {{ server {app}; keepalive 128; keepalive_requests 100000000; }}
+             server {{
+               listen {plain} backlog=4096;
+               listen {secure} ssl http2;
+               ssl_certificate cert.pem;
+               ssl_certificate_key cert.pem.key;
+               ssl_protocols TLSv1.3;
+               location / {{
+                 proxy_pass http://app;
+                 proxy_http_version 1.1;
+                 proxy_max_temp_file_size 0;
+                 proxy_buffers 8 16k;
+                 proxy_set_header Connection '';
+                 proxy_set_header Host $http_host;
+                 proxy_set_header X-Forwarded-For $remote_addr;
+                 proxy_set_header X-Forwarded-Host $http_host;
+                 proxy_set_header X-Forwarded-Proto $scheme;
+               }}
+             }}"
+        );
+        Process::Peer(self.nginx(pinned(PROXY_CORE, NGINX), "proxy", &server))
+    }
+
+    fn nginx(&self, mut command: Command, name: &str, http: &str) -> Running {
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let settings = format!(
+            "daemon off; master_process off; pid {name}.pid; error_log stderr;
+             events {{ worker_connections 12000; }}
+             http {{ access_log off; keepalive_requests 100000000; keepalive_timeout 620s;
+                     {temporary} {http} }}"
+        );
+        let file = self.write(&format!("{name}.conf"), &settings);
+        Running::start(command.arg("-p").arg(self.folder.path()).arg("-c").arg(file))
+    }
+
+    fn make_certificate(&self) {
+        let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+            -subj /CN=app.test -keyout cert.pem.key -out cert.pem";
+        let mut openssl = Command::new("openssl");
+        openssl.args(arguments.split(' ')).current_dir(self.folder.path());
+        Running::start(&mut openssl).finish().ok();
+    }
+
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        fs::write(self.path(name), text).unwrap();
+        self.path(name)
+    }
+}
+
+impl Contender {
+    pub fn pid(&self) -> u32 {
+        match &self.process {
+            Process::Ours(proxy) => proxy.pid(),
+            Process::Peer(running) => running.pid(),
+        }
+    }
+
+    /// Of all its threads, in the kernel too.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        let ticks: u64 = fields.skip(11).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+        Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// The answers that cutover has counted for `verify`.
+    pub fn tallied(&self) -> Option<u64> {
+        let Process::Ours(proxy) = &self.process else { return None };
+        Some(proxy.tally()["answered"].as_u64().unwrap())
+    }
+}
+
+fn pinned(cores: &str, program: &str) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", cores, program]);
+    command
+}
+
+fn wait_for(port: &FreePort) {
+    until("the server listens", || TcpStream::connect(port.address()).is_ok());
+}
