@@ -115,7 +115,12 @@ impl Load<'_> {
     fn h2load(&self, protocol: &str, flags: &[&str], url: &str, seconds: u32) -> (u64, Duration) {
         let (log, mut h2load) =
             (self.bench.path("h2load.log"), self.bench.beside_the_proxy("h2load"));
-        h2load.args(flags).args([&format!("-D{seconds}"), url]).arg("--log-file").arg(&log);
+        // By count, since a run by time does not always end.
+        h2load
+            .args(flags)
+            .args([&format!("-n{}", seconds * 25_000), url])
+            .arg("--log-file")
+            .arg(&log);
         let outcome = Running::start(&mut h2load).finish().ok();
         outcome.says(&format!("Application protocol: {protocol}")).says(" 0 failed, 0 errored");
         // Each line is a start, a status and a duration in microseconds.

@@ -23,9 +23,8 @@ mod tls;
 mod wait;
 
 pub use artifacts::Artifacts;
-pub use fleet::{Fleet, Haproxy, Host, Nameserver, Pebble};
 pub use bare_proxy::{BareProxy, memory_kib, raise_file_limit};
-pub use fleet::{Fleet, Haproxy, Host, Nameserver};
+pub use fleet::{Fleet, Haproxy, Host, Nameserver, Pebble};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Load, Report};
 pub use local::{FreePort, Local};

@@ -14,6 +14,7 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 use super::attempt::Patience;
 use super::body::Download;
 use super::client::Client;
+use super::pace::Mode;
 use super::pool::{Lease, MAX_IDLE};
 use super::refusal::Refusal;
 use super::reply::Reply;
@@ -69,6 +70,10 @@ fn announce_close(
     let closes = client.worker.has_handed_over()
         || upload.is_some_and(|upload| !upload.is_complete())
         || (version == Version::HTTP_10 && response.body().size_hint().exact().is_none());
+    if closes {
+        // A connection that rested in the middle of a body would take the rest for a request.
+        client.pace.set_mode(Mode::Closing);
+    }
     if closes && response.status() != StatusCode::SWITCHING_PROTOCOLS {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         // Otherwise hyper adds `keep-alive` for an HTTP/1.0 client that asked for it.

@@ -37,6 +37,10 @@ pub async fn serve(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
         match pace.until_order(&mut connection).await {
             Ok(outcome) => break outcome,
             Err(Order::Rest) if matches!(pace.wait(), (Wait::NextRequest, Some(_))) => {
+                // Only an upload that has stalled after its answer keeps hyper from ending.
+                if pace.is_closing() {
+                    break Ok(());
+                }
                 pace.set_mode(Mode::Resting);
                 return Some(take_socket(connection.into_parts()));
             }

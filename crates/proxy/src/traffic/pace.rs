@@ -33,6 +33,8 @@ pub enum Mode {
     Resting,
     Http1,
     Http2,
+    /// HTTP/1, after a `Connection: close`.
+    Closing,
     /// HTTP/2, after its GOAWAY.
     Leaving,
 }
@@ -79,6 +81,10 @@ impl Pace {
         }
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.mode.get() == Mode::Closing
+    }
+
     pub fn begin_request(&self) {
         self.requests.set(self.requests.get() + 1);
         self.owes_head.set(false);
@@ -93,7 +99,7 @@ impl Pace {
     /// Bytes have come. Returns whether they belong to the head of an HTTP/1 request.
     pub fn heard(&self) -> bool {
         let is_head = self.mode.get() == Mode::Http1 && self.requests.get() == 0;
-        if is_head && !self.owes_head.replace(true) {
+        if self.is_closing() || (is_head && !self.owes_head.replace(true)) {
             self.moved();
         }
         is_head
@@ -137,7 +143,7 @@ impl Pace {
                 Order::Close
             }
             (Wait::NextRequest, _) if waited >= limits.idle_timeout => Order::Close,
-            (Wait::NextRequest, Mode::Http1) if waited >= REST_AFTER => Order::Rest,
+            (Wait::NextRequest, Mode::Http1 | Mode::Closing) if waited >= REST_AFTER => Order::Rest,
             _ => return,
         };
         self.give(order);

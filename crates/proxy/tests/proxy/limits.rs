@@ -180,3 +180,17 @@ fn a_listener_full_of_requests_closes_a_newcomer() {
     app.release();
     assert_eq!(busy.map(|mut client| client.response().status()), [200, 200]);
 }
+
+#[test]
+fn the_rest_of_a_body_is_never_taken_for_a_request() {
+    let app = App::start("one");
+    let (site, _proxy) = Site::serving(&[&app]);
+    let body = "GET /inner HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n";
+    let mut client = site.client();
+    client.start("POST /eager", &format!("Content-Length: {}\r\n", body.len())).response();
+    // Long enough for an idle connection to give up its buffers, which nothing outside can see.
+    std::thread::sleep(SHORT * 15);
+    client.try_send(body);
+    assert_eq!(client.rest(), b"");
+    assert_eq!(app.requests().len(), 1);
+}

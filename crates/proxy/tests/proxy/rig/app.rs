@@ -154,6 +154,10 @@ impl Shared {
                     send(&part)?;
                 }
             }
+            "/eager" => {
+                send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
+                request.read_body(input)?;
+            }
             "/half" => send("HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf")?,
             "/trailers" => {
                 send(&format!(
