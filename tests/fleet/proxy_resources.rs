@@ -113,10 +113,15 @@ pub fn running_out_of_file_descriptors_does_not_end_it() {
         stream
     };
     let mut uploads = Vec::new();
-    until("no descriptor is left", || {
+    until("none is left but the 64 for the agent's calls", || {
         uploads.extend((0..20).take(2000 - uploads.len()).map(begin_upload));
-        open_files(&proxy) >= 512
+        open_files(&proxy) >= 512 - 64
     });
+    // An agent ends a proxy that does not answer. These clients take any that comes free, and keep it.
+    uploads.extend(stall(&port, 300));
+    for _ in 0..5 {
+        assert_eq!(proxy.tally()["failed"], 0);
+    }
     drop(uploads);
     until("they are free again", || open_files(&proxy) < 256);
     assert_eq!(status(&port), 200);

@@ -87,3 +87,15 @@ fn a_post_that_the_app_may_have_read_is_not_sent_again() {
     }
     assert_eq!(endpoint.get("/posts").text(), "2");
 }
+
+#[test]
+fn requests_that_an_app_drops_do_not_fill_the_proxys_log() {
+    let local = Local::new(ARTIFACTS);
+    local.project("hello").deploy("v1").ok();
+    let mut connection = local.endpoint("hello").connect().unwrap();
+    for _ in 0..50 {
+        assert_eq!(connection.request("POST", "/drop", b"").unwrap().status, 502);
+    }
+    let log = std::fs::read_to_string(local.home().join("processes/runtime/proxy.log")).unwrap();
+    assert_eq!(log.matches("gave no valid answer").count(), 1, "{log}");
+}

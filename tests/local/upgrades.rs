@@ -1,12 +1,15 @@
 //! Replacing cutover's own agent and proxy, and the proxy's routes, under load.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use cutover_home::Home;
 use cutover_testkit::{Load, Local, until_eq};
 use cutover_wire::proxy::{self, Description, Request, Route};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::ARTIFACTS;
 use crate::tls::Secure;
@@ -25,6 +28,14 @@ fn call<T: DeserializeOwned>(local: &Local, request: &Request) -> T {
     let home = home(local).proxy();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(proxy::call(&home.socket(&home.builds()[0]), request)).unwrap()
+}
+
+/// Makes a call as a CLI would, and gives its result.
+fn ask(mut agent: &UnixStream, request: &Value) -> Value {
+    writeln!(agent, "{}", json!({"id": 1, "request": request})).unwrap();
+    let lines = BufReader::new(agent).lines();
+    let mut answers = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    answers.find_map(|answer| answer["body"].get("done").cloned()).unwrap()
 }
 
 #[test]
@@ -131,4 +142,73 @@ fn a_lower_version_replaces_nothing() {
     local.kill_agent();
     project.run("scale --replicas 2 --json").error(1, "newer_version");
     assert_eq!((bundle(&local), local.endpoint("hello").version()), (before, "v1".to_owned()));
+}
+
+#[test]
+fn an_agent_refuses_a_spec_with_a_key_that_it_does_not_know() {
+    let local = Local::new(ARTIFACTS);
+    local.project("hello").deploy("v1").ok();
+    let agent = UnixStream::connect(home(&local).agent_socket()).unwrap();
+    let service = "default.hello.web";
+    let stored = fs::read(home(&local).services().join(format!("{service}.json"))).unwrap();
+    let stored = serde_json::from_slice::<Value>(&stored).unwrap()["data"].take();
+    let lock =
+        json!({"lock": {"service": service, "holder": "a test", "wait": {"secs": 10, "nanos": 0}}});
+    let turn = ask(&agent, &lock)["Ok"]["turn"].take();
+
+    let prepare = |allow: Value| {
+        let mut template = stored["releases"][0]["template"].clone();
+        template["proxy"]["allow"] = allow;
+        let file = json!({
+            "revision": "v2", "template": template, "pull": "missing", "replicas": 1,
+            "settings": stored["settings"],
+        });
+        let intent = json!({"time": "2026-01-01T00:00:00Z", "action": "deploy", "user": "a test"});
+        ask(&agent, &json!({"prepare": {"turn": turn, "intent": intent, "source": {"file": file}}}))
+    };
+    let refusal = prepare(json!(["10.0.0.0/8"]))["Err"].take();
+    assert_eq!(refusal["code"], "newer_version");
+    assert!(refusal["message"].as_str().unwrap().ends_with("template.proxy.allow`"), "{refusal}");
+    assert_eq!(prepare(json!([]))["Ok"]["replicas"], 1);
+    // An upgrade needs these two, whatever a later release adds to them.
+    assert!(ask(&agent, &json!({"ping": {"more": 1}}))["Ok"]["build"].is_string());
+    assert_eq!(ask(&agent, &json!({"retire": {"more": 1}}))["Ok"], false);
+}
+
+#[test]
+fn no_deploy_goes_through_a_busy_agent_that_would_drop_keys() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    local.kill_agent();
+    let path = home(&local).agent_socket();
+    let listener = fs::remove_file(&path).and_then(|()| UnixListener::bind(&path)).unwrap();
+    let deploy = project.start_deploy("v2");
+
+    // As the first builds answer.
+    let bridge = listener.accept().unwrap().0;
+    fs::remove_file(&path).unwrap();
+    for line in BufReader::new(&bridge).lines().map(Result::unwrap) {
+        let reply = match line {
+            _ if line.contains("ping") => json!({"build": "first", "proxy": "current"}),
+            _ if line.contains("retire") => json!(false),
+            _ => panic!("the deploy went on: {line}"),
+        };
+        writeln!(&bridge, "{}", json!({"id": 0, "body": {"done": {"Ok": reply}}})).unwrap();
+    }
+    deploy.finish().exits(3).says("too old");
+}
+
+#[test]
+fn a_deploy_waits_while_another_replaces_the_agent() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    let other = UnixStream::connect(home(&local).agent_socket()).unwrap();
+    project.use_another_build().run("status").ok();
+    until_eq(|| ask(&other, &json!({"retire": {}}))["Ok"].take(), json!(true));
+    let deploy = project.start_deploy("v2");
+    deploy.wait_for("an upgrade of the agent");
+    drop(other);
+    deploy.finish().ok().says("upgraded");
 }

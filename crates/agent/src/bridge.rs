@@ -17,6 +17,8 @@ use semver::Version;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::leases::UPGRADE;
+
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// Other operators' builds stay, so that they need not be uploaded each time.
@@ -111,6 +113,28 @@ fn check_proxy(greeting: &Greeting) -> Result<(), Failure> {
     Ok(())
 }
 
+/// A deploy may go on with a busy agent of another build, if that tells what it cannot do.
+fn postpone(greeting: &Greeting) -> Result<(), Failure> {
+    if !greeting.is_strict {
+        let message = "another command is at work in the host's agent, which is too old for this \
+                       deploy and must be replaced first";
+        return Err(
+            Failure::new(Code::Locked, message).hint("try again when that command has ended")
+        );
+    }
+    say(&Opening::Progress(Progress::UpgradePostponed));
+    Ok(())
+}
+
+/// Waits until the other command has started its agent, or has given up.
+async fn await_other_upgrade(home: &Home) {
+    say(&Opening::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
+    let deadline = Instant::now() + START_TIMEOUT;
+    while Instant::now() < deadline && greet(home).await.is_none_or(|(_, it)| it.is_retiring) {
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
 fn refuse_downgrade(home: &Home) -> Result<(), Failure> {
     let own = env!("CARGO_PKG_VERSION");
     let found = std::fs::read_to_string(home.version()).unwrap_or_default();
@@ -165,10 +189,8 @@ impl Bridge {
         })
     }
 
-    async fn open(
-        &self,
-        Errand { access, runtime }: Errand,
-    ) -> Result<Option<UnixStream>, Failure> {
+    async fn open(&self, errand: Errand) -> Result<Option<UnixStream>, Failure> {
+        let Errand { access, runtime } = errand;
         let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
         let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process]
             .into_iter()
@@ -189,8 +211,11 @@ impl Bridge {
             }
             refuse_downgrade(&home)?;
             if ask(&mut agent, Retire {}).await == Some(false) {
-                say(&Opening::Progress(Progress::UpgradePostponed));
-                return Ok(Some(agent));
+                if ask(&mut agent, Ping {}).await.is_some_and(|now| !now.is_retiring) {
+                    return postpone(&greeting).map(|()| Some(agent));
+                }
+                await_other_upgrade(&home).await;
+                return Box::pin(self.open(errand)).await;
             }
             retiring = Some((agent, self.running_bundle(greeting.build)));
         }

@@ -16,6 +16,8 @@ use crate::service::Service;
 
 /// A command that has just ended may not have been seen to go.
 const PARTING: Duration = Duration::from_millis(300);
+/// Who holds every lease during a [`Retirement`].
+pub const UPGRADE: &str = "an upgrade of the agent";
 
 #[derive(Default)]
 pub struct Leases {
@@ -67,8 +69,8 @@ impl Leases {
             Failure::new(Code::Locked, format!("{what} is locked by {holder}"))
                 .hint("try again when that command has ended, or wait for it with `--wait-lock 5m`")
         };
-        if locked(&self.retirement).strong_count() > 0 {
-            return Err(held_by("an upgrade of the agent"));
+        if self.is_retiring() {
+            return Err(held_by(UPGRADE));
         }
         // The members of a group may reach one host as different users.
         if let Some(own) =
@@ -104,6 +106,10 @@ impl Leases {
     /// While the token lives, the agent is not replaced: a user's command runs under it.
     pub fn visit(&self) -> Arc<()> {
         self.visitors.clone()
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        locked(&self.retirement).strong_count() > 0
     }
 
     /// None while a lease is held, a user's command runs, or another command is replacing the agent.

@@ -225,7 +225,7 @@ impl Proxies {
             None if build == self.build => return,
             _ => {}
         }
-        self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout + CALL_TIMEOUT)
+        self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout * 2 + CALL_TIMEOUT)
             .await
             .ok();
         match self.installation.remove_proxy(&build).await {

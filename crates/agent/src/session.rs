@@ -9,9 +9,10 @@ use cutover_wire::agent::{
     Answer, Body, Call, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn,
 };
 use cutover_wire::report::ServiceStatus;
+use cutover_wire::unknown::lost_field;
 use cutover_wire::{Code, Failure, Progress, lines};
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -82,9 +83,9 @@ pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
     {
         while calls.try_join_next().is_some() {}
         let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
-        match serde_json::from_value(request).ok() {
+        match read_request(&request) {
             // Queued here, because calls run in no fixed order.
-            Some(Request::Feed(input)) => drop(feed.send((input.0, items))),
+            Ok(Request::Feed(input)) => drop(feed.send((input.0, items))),
             request => drop(calls.spawn(async move {
                 let result = session.answer(request, &items).await;
                 items.finish(result).await;
@@ -99,22 +100,36 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
     serde_json::to_value(value).map_err(|error| Failure::new(Code::Internal, error.to_string()))
 }
 
-fn unknown() -> Failure {
-    Failure::new(
-        Code::NewerVersion,
-        "the host's agent is older than this command, and does not know it",
-    )
-    .hint("a deploy upgrades the agent")
+/// To carry out a part of a request would report a success for what was not done.
+fn read_request(sent: &Value) -> Result<Request, Failure> {
+    let request = Request::deserialize(sent).map_err(|_| unknown("it"))?;
+    // An upgrade needs the first two, and the last is bulk data.
+    if matches!(request, Request::Ping(_) | Request::Retire(_) | Request::Feed(_)) {
+        return Ok(request);
+    }
+    lost_field(sent, &request).map_or(Ok(request), |path| Err(unknown(&format!("`{path}`"))))
+}
+
+fn unknown(what: &str) -> Failure {
+    let message = format!("the host's agent is older than this command, and does not know {what}");
+    Failure::new(Code::NewerVersion, message)
+        .hint("a deploy upgrades the agent, when no other command is at work on the host")
 }
 
 impl Session {
-    async fn answer(&self, request: Option<Request>, items: &Items) -> Result<Value, Failure> {
+    async fn answer(
+        &self,
+        request: Result<Request, Failure>,
+        items: &Items,
+    ) -> Result<Value, Failure> {
         let services = &self.agent.services;
         let report = &|progress: Progress| drop(items.answers.try_send(items.answer(progress)));
-        match request.ok_or_else(unknown)? {
+        match request? {
             Request::Ping(_) => reply(Greeting {
                 build: self.agent.build.clone(),
                 proxy: self.agent.proxies.standing(),
+                is_strict: true,
+                is_retiring: self.agent.leases.is_retiring(),
             }),
             Request::Retire(_) => {
                 let mut retirement = locked(&self.retirement);
@@ -153,7 +168,7 @@ impl Session {
                 reply(service.preview(call.declared, self.status(&service)).await?)
             }
             Request::Open(call) => reply(self.open(*call, items).await?),
-            Request::Feed(_) => Err(unknown()),
+            Request::Feed(_) => Err(unknown("it")),
             Request::LockGroup(call) => reply(
                 self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?,
             ),

@@ -11,6 +11,7 @@
 //!   passes their connections to the proxy.
 
 mod control;
+mod descriptors;
 pub mod gateway;
 mod link;
 mod routing;
@@ -21,7 +22,6 @@ mod traffic;
 
 use cutover_home::ProxyHome;
 use cutover_wire::Failure;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Serves until a fatal error. Returns `Ok` at once if a proxy of this build already runs in `home`.
 pub fn run(home: ProxyHome, build: &str) -> Result<(), Failure> {
@@ -34,7 +34,7 @@ pub fn run_until(
     build: &str,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
-    raise_file_limit();
+    descriptors::raise_limit();
     cutover_home::private_dir(home.path())?;
     let Some(_running) = control::lock_build(&home, build)? else {
         return Ok(());
@@ -46,11 +46,4 @@ pub fn run_until(
             () = stop => Ok(()),
         }
     })
-}
-
-fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!("failed to raise the limit on open files: {error}");
-    }
 }

@@ -2,12 +2,16 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
 /// After a failed accept, as when no file descriptor is left. Clients wait in the backlog.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Between two lines of the log about one fault that clients can cause.
+pub const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
@@ -35,13 +39,12 @@ pub fn register(socket: TcpListener) -> io::Result<tokio::net::TcpListener> {
 
 /// Outlasts every error. Cancelling it loses no connection.
 pub async fn accept(socket: &tokio::net::TcpListener) -> (tokio::net::TcpStream, SocketAddr) {
-    let mut failing = false;
     loop {
         match socket.accept().await {
             Ok(accepted) => return accepted,
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                if !std::mem::replace(&mut failing, true)
+                if may_complain()
                     && let Ok(address) = socket.local_addr()
                 {
                     tracing::warn!("failed to accept on {address}: {error}");
@@ -50,4 +53,15 @@ pub async fn accept(socket: &tokio::net::TcpListener) -> (tokio::net::TcpStream,
             }
         }
     }
+}
+
+/// While file descriptors are short, every other accept fails.
+fn may_complain() -> bool {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_due = last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL);
+    if is_due {
+        *last = Some(Instant::now());
+    }
+    is_due
 }

@@ -60,6 +60,8 @@ impl BareProxy {
 
     fn call(&self, request: Value) -> Value {
         let (mut stream, mut line) = (self.connect().unwrap(), String::new());
+        // As long as an agent waits.
+        stream.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
         stream.write_all(format!("{request}\n").as_bytes()).unwrap();
         BufReader::new(stream).read_line(&mut line).unwrap();
         let answer: Result<Value, Value> = serde_json::from_str(&line).unwrap();

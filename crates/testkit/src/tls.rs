@@ -40,7 +40,7 @@ impl Authority {
     }
 
     /// It resumes no session, so that each connection meets the present certificate.
-    pub(crate) fn client(&self) -> Arc<ClientConfig> {
+    pub fn client(&self) -> Arc<ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let mut config = ClientConfig::builder_with_provider(cutover_spec::crypto())

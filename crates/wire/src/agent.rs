@@ -67,6 +67,12 @@ pub struct Greeting {
     pub build: String,
     #[serde(default)]
     pub proxy: ProxyStanding,
+    /// It refuses a request with [unknown](crate::unknown) fields, where the first builds drop them.
+    #[serde(default)]
+    pub is_strict: bool,
+    /// It has granted a [`Retire`].
+    #[serde(default)]
+    pub is_retiring: bool,
 }
 
 /// Whether the proxy of the agent's build has taken over.

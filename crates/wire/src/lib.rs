@@ -1,6 +1,7 @@
 //! The messages that cutover's processes exchange.
 //!
-//! Both ends may be of different builds, so a message only ever gains optional fields.
+//! Both ends may be of different builds, so a message only ever gains optional fields. An agent
+//! refuses a request whose [`unknown`] fields ask for something.
 
 pub mod access;
 pub mod agent;
@@ -15,6 +16,7 @@ pub mod proxy;
 pub mod report;
 pub mod rules;
 pub mod runner;
+pub mod unknown;
 
 pub use failure::{Code, Failure};
 pub use progress::Progress;

@@ -118,8 +118,8 @@ pub enum Request {
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].
     Handover,
-    /// To a proxy that has handed over: answers once its last client has gone. Those that remain
-    /// after `timeout` are closed.
+    /// To a proxy that has handed over: answers once its last client has gone. Idle connections are
+    /// closed after `timeout`, and the others after twice that.
     Retire { timeout: Duration },
 }
 

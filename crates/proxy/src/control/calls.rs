@@ -1,6 +1,7 @@
 //! The control socket.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
@@ -15,6 +16,7 @@ use tokio::sync::Mutex;
 
 use super::state::{Change, State};
 use super::{drain, handover};
+use crate::descriptors::with_reserve;
 use crate::link::Link;
 use crate::routing::Entrance;
 use crate::sockets::ACCEPT_PAUSE;
@@ -23,7 +25,11 @@ use crate::traffic::Workers;
 pub async fn serve(socket: UnixListener, state: Arc<Mutex<State>>) -> Infallible {
     let workers = state.lock().await.workers.clone();
     loop {
-        match socket.accept().await {
+        let accepted = match socket.accept().await {
+            Err(_) => poll_fn(|cx| with_reserve(|| socket.poll_accept(cx))).await,
+            accepted => accepted,
+        };
+        match accepted {
             // A call runs to its end even if its caller goes, so no change is left half made.
             Ok((stream, _)) => drop(tokio::spawn(answer(stream, state.clone(), workers.clone()))),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,

@@ -49,7 +49,7 @@ pub async fn run_with(
     prefix: u8,
     dns: Dns,
 ) -> Result<(), Failure> {
-    crate::raise_file_limit();
+    crate::descriptors::raise_limit();
     let _running = lock(&home, &group)?;
     let path = home.gateway_socket(group.as_str());
     let _ = std::fs::remove_file(&path);

@@ -11,6 +11,7 @@ use cutover_wire::proxy;
 use tokio::sync::Notify;
 
 use super::Counters;
+use crate::sockets::COMPLAINT_INTERVAL;
 
 /// Never used twice, even where a name or an address is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,10 +41,11 @@ pub struct Target {
     routed: AtomicBool,
     cut: AtomicBool,
     emptied: Notify,
-    /// The two times below are nanoseconds since this one.
+    /// The times below are nanoseconds since this one.
     epoch: Instant,
     last_turn: AtomicU64,
     avoided_until: AtomicU64,
+    next_complaint: AtomicU64,
 }
 
 impl Target {
@@ -64,6 +66,7 @@ impl Target {
             epoch,
             last_turn: AtomicU64::new(0),
             avoided_until: AtomicU64::new(0),
+            next_complaint: AtomicU64::new(0),
         }
     }
 
@@ -126,6 +129,13 @@ impl Target {
 
     pub fn avoid_for(&self, time: Duration) {
         self.avoided_until.store(self.ticks(Instant::now() + time), Relaxed);
+    }
+
+    /// Whether a failure may be logged. A line for each would let any client fill the disk.
+    pub fn may_complain(&self) -> bool {
+        let now = Instant::now();
+        let put_off = |due| (due <= self.ticks(now)).then(|| self.ticks(now + COMPLAINT_INTERVAL));
+        self.next_complaint.fetch_update(Relaxed, Relaxed, put_off).is_ok()
     }
 
     fn ticks(&self, time: Instant) -> u64 {

@@ -12,8 +12,8 @@ use tokio_rustls::TlsAcceptor;
 
 use super::certificates::{Certificates, Wanted};
 
-/// For ALPN, the preferred one first.
-const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1"];
+/// For ALPN, the preferred one first. A client that offers only others is refused.
+const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1", b"http/1.0"];
 
 #[derive(Default)]
 pub struct Front(ArcSwap<BTreeMap<Listen, Arc<Terminal>>>);

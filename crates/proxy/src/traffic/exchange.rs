@@ -169,7 +169,9 @@ async fn send(
                 spare
             }
             (None, _) => {
-                tracing::warn!("{} gave no valid answer: {}", target.name, failure.error());
+                if target.may_complain() {
+                    tracing::warn!("{} gave no valid answer: {}", target.name, failure.error());
+                }
                 target.counters.count_failure();
                 return Err(Refusal::NoAnswer);
             }

@@ -18,6 +18,7 @@ use super::pace::{Mode, Order, Wait};
 use super::socket::Socket;
 
 const LINGER_LIMIT: Duration = Duration::from_secs(30);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 /// Gives the socket back once it has been idle for a while.
 pub async fn serve(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
@@ -44,7 +45,8 @@ pub async fn serve(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
                 pace.set_mode(Mode::Resting);
                 return Some(take_socket(connection.into_parts()));
             }
-            Err(Order::Rest | Order::Leave) => {}
+            Err(Order::Vacate) if pace.is_idle() => return None,
+            Err(Order::Rest | Order::Leave | Order::Vacate) => {}
             Err(Order::Finish) => {
                 Pin::new(&mut connection).graceful_shutdown();
                 let _ = timeout(LAST_WORDS, connection).await;
@@ -56,7 +58,9 @@ pub async fn serve(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
     let socket = take_socket(connection.into_parts());
     match client.tunnel.take().filter(|_| outcome.is_ok()) {
         Some(tunnel) => drop(spawn_local(tunnel.carry(socket))),
-        None => _ = pace.until_dismissed(timeout(LINGER_LIMIT, socket.linger())).await,
+        None => {
+            _ = pace.until_dismissed(timeout(LINGER_LIMIT, socket.linger(LINGER_SILENCE))).await
+        }
     }
     None
 }

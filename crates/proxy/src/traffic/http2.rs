@@ -23,6 +23,8 @@ const MAX_STREAMS: u32 = 128;
 /// What the uploads of one connection may hold. Several streams' worth, so that one app that reads
 /// nothing does not stop the others.
 const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+/// More than pings and acknowledgements come to in a time-out.
+const SIGN_OF_READING: u64 = 16 << 10;
 
 thread_local! {
     /// Whether the body that was polled last had a frame to give.
@@ -35,7 +37,7 @@ pub fn note_body_poll(gave_frame: bool) {
     GAVE_FRAME.set(Some(gave_frame));
 }
 
-pub async fn serve(client: &Rc<Client>, socket: Socket) {
+pub async fn serve(client: &Rc<Client>, mut socket: Socket) {
     let pace = &client.pace;
     pace.set_mode(Mode::Http2);
     let service = service_fn(|request| {
@@ -48,11 +50,11 @@ pub async fn serve(client: &Rc<Client>, socket: Socket) {
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buf_size(BUFFER)
-        .serve_connection(TokioIo::new(socket), service);
+        .serve_connection(TokioIo::new(&mut socket), service);
 
     while let Err(order) = pace.until_order(&mut connection).await {
         match order {
-            Order::Rest => {}
+            Order::Rest | Order::Vacate => {}
             // The first GOAWAY refuses nothing. The second follows a ping's round trip, by when
             // every request that was on its way has come.
             Order::Leave => {
@@ -66,25 +68,40 @@ pub async fn serve(client: &Rc<Client>, socket: Socket) {
             Order::Close => return,
         }
     }
+    // A client grants more window for as long as it reads, with pauses of any length.
+    drop(connection);
+    let patience = client.limits.client_timeout;
+    pace.until_dismissed(timeout(patience, socket.linger(patience))).await;
 }
 
-/// Runs each stream as a task, and resets one whose client has stopped reading it.
+/// Runs each stream as a task, and resets one whose client has stopped reading. While the connection
+/// carries others, a stream may only be waiting for its turn.
 #[derive(Clone)]
 struct Streams(Rc<Client>);
 
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
         let (mut stream, patience) = (Box::pin(stream), self.0.limits.client_timeout);
-        let mut deadline: Option<Pin<Box<Sleep>>> = None;
+        let pace = self.0.pace.clone();
+        let mut stall: Option<(Pin<Box<Sleep>>, u64)> = None;
         spawn_local(poll_fn(move |cx| {
             GAVE_FRAME.set(None);
             if stream.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(());
             }
+            let begin = || (Box::pin(sleep(patience)), pace.sent());
             if let Some(gave_frame) = GAVE_FRAME.get() {
-                deadline = gave_frame.then(|| Box::pin(sleep(patience)));
+                stall = gave_frame.then(begin);
             }
-            deadline.as_mut().map_or(Poll::Pending, |deadline| deadline.as_mut().poll(cx))
+            while let Some((deadline, sent)) = &mut stall
+                && deadline.as_mut().poll(cx).is_ready()
+            {
+                if pace.sent() - *sent < SIGN_OF_READING {
+                    return Poll::Ready(());
+                }
+                stall = Some(begin());
+            }
+            Poll::Pending
         }));
     }
 }

@@ -20,6 +20,7 @@ pub struct Pace {
     owes_head: Cell<bool>,
     /// The last write could not go on.
     is_blocked: Cell<bool>,
+    sent: Cell<u64>,
     /// The first round that saw the present wait.
     since: Cell<Option<Instant>>,
     mode: Cell<Mode>,
@@ -55,6 +56,8 @@ pub enum Order {
     Rest,
     /// Send a GOAWAY, and serve what is open or already on its way.
     Leave,
+    /// Close, if still idle.
+    Vacate,
     /// The proxy is ending: send the last bytes.
     Finish,
     Close,
@@ -67,6 +70,7 @@ impl Pace {
             requests: Cell::new(0),
             owes_head: Cell::new(true),
             is_blocked: Cell::new(false),
+            sent: Cell::new(0),
             since: Cell::new(None),
             mode: Cell::new(Mode::Resting),
             order: Cell::new(None),
@@ -105,7 +109,13 @@ impl Pace {
         is_head
     }
 
-    pub fn wrote(&self, is_blocked: bool) {
+    /// How many bytes have been written.
+    pub fn sent(&self) -> u64 {
+        self.sent.get()
+    }
+
+    pub fn wrote(&self, bytes: usize, is_blocked: bool) {
+        self.sent.set(self.sent.get() + bytes as u64);
         if self.is_blocked.replace(is_blocked) != is_blocked {
             self.since.set(None);
         }
@@ -126,6 +136,14 @@ impl Pace {
             (false, 0, false) => Wait::NextRequest,
         };
         (wait, self.since.get())
+    }
+
+    /// Whether it is one of HTTP/1, or has yet to say, and no request is open or on its way.
+    pub fn is_idle(&self) -> bool {
+        matches!(
+            (self.mode.get(), self.wait()),
+            (Mode::Resting, _) | (Mode::Http1, (Wait::NextRequest, Some(_)))
+        )
     }
 
     /// The roster's round.
@@ -156,6 +174,12 @@ impl Pace {
         }
     }
 
+    pub fn vacate(&self) {
+        if self.is_idle() {
+            self.give(Order::Vacate);
+        }
+    }
+
     pub fn give(&self, order: Order) {
         self.order.set(self.order.get().max(Some(order)));
         if let Some(waker) = &*self.waker.borrow() {
@@ -179,7 +203,8 @@ impl Pace {
         loop {
             match self.until_order(&mut work).await {
                 Ok(outcome) => return Some(outcome),
-                Err(Order::Rest | Order::Leave) => {}
+                Err(Order::Vacate) if self.is_idle() => return None,
+                Err(Order::Rest | Order::Leave | Order::Vacate) => {}
                 Err(Order::Finish | Order::Close) => return None,
             }
         }

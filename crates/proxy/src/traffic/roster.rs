@@ -125,6 +125,9 @@ pub async fn go_round(worker: Rc<Worker>) {
         if worker.has_handed_over() {
             roster.each(Pace::send_away);
         }
+        if worker.is_vacating() {
+            roster.each(Pace::vacate);
+        }
         let now = Instant::now();
         roster.each(|pace| pace.check(now));
     }

@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
                     self.wait_for_files().await?;
                 }
                 Err(error) => {
-                    if !target.is_avoided(Instant::now()) {
+                    if target.may_complain() {
                         let Target { name, address, .. } = target;
                         tracing::warn!("failed to connect to {name} at {address}: {error}");
                     }

@@ -16,7 +16,6 @@ use super::client::Client;
 use crate::tls::Stream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 pub struct Socket {
     stream: Stream,
@@ -59,12 +58,12 @@ impl Socket {
         self.early = [bytes, &self.early].concat().into();
     }
 
-    /// Reads until the client has closed. To close with unread bytes sends a reset, which can destroy
-    /// the answer to a client that is still uploading.
-    pub async fn linger(mut self) {
+    /// Reads until the client has closed, or sent nothing for `silence`. Bytes that reach a closed
+    /// socket cause a reset, which destroys what is still on its way to the client.
+    pub async fn linger(mut self, silence: Duration) {
         let _ = self.stream.shutdown().await;
         let stream = self.stream.into_tcp();
-        while let Ok(Ok(())) = timeout(LINGER_SILENCE, stream.readable()).await {
+        while let Ok(Ok(())) = timeout(silence, stream.readable()).await {
             match stream.try_read(&mut [0; 16 << 10]) {
                 Ok(1..) => tokio::task::coop::consume_budget().await,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -73,8 +72,9 @@ impl Socket {
         }
     }
 
-    fn wrote<T>(&self, outcome: Poll<T>) -> Poll<T> {
-        self.client.pace.wrote(outcome.is_pending());
+    fn wrote(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        let bytes = if let Poll::Ready(Ok(bytes)) = outcome { bytes } else { 0 };
+        self.client.pace.wrote(bytes, outcome.is_pending());
         outcome
     }
 }
@@ -125,7 +125,8 @@ impl AsyncWrite for Socket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        self.wrote(flushed)
+        self.client.pace.wrote(0, flushed.is_pending());
+        flushed
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

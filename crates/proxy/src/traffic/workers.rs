@@ -28,6 +28,7 @@ pub struct Workers(Vec<(mpsc::UnboundedSender<Arrival>, Arc<Status>)>);
 struct Status {
     clients: AtomicUsize,
     handed_over: AtomicBool,
+    vacating: AtomicBool,
     emptied: Notify,
     closing: CancellationToken,
 }
@@ -74,6 +75,11 @@ pub struct Worker {
 impl Worker {
     pub fn has_handed_over(&self) -> bool {
         self.status.handed_over.load(SeqCst)
+    }
+
+    /// Whether idle connections must go.
+    pub fn is_vacating(&self) -> bool {
+        self.status.vacating.load(SeqCst)
     }
 
     /// Cancelled when the remaining clients must go.
@@ -137,8 +143,14 @@ impl Workers {
         }
     }
 
-    /// After [`Self::hand_over`], waits until no client is left. Closes those that outstay `timeout`.
+    /// After [`Self::hand_over`], waits until no client is left. An idle connection has `timeout` to
+    /// bring its last request, and that request has as long again.
     pub async fn retire(&self, timeout: Duration) {
+        if tokio::time::timeout(timeout, self.emptied()).await.is_err() {
+            for (_, status) in &self.0 {
+                status.vacating.store(true, SeqCst);
+            }
+        }
         if tokio::time::timeout(timeout, self.emptied()).await.is_err() {
             for (_, status) in &self.0 {
                 status.closing.cancel();

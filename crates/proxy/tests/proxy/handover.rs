@@ -115,6 +115,24 @@ fn the_old_proxy_goes_on_if_the_new_one_dies_before_it_accepts() {
 }
 
 #[test]
+fn a_request_that_comes_late_on_an_old_connection_has_the_whole_timeout() {
+    let app = App::start("one");
+    let (site, old) = Site::serving(&[&app]);
+    let [mut idle, mut late] = [(); 2].map(|()| site.client());
+    idle.get("/");
+    late.get("/");
+    let _new = site.start("two");
+    let retire = old.begin(Request::Retire { timeout: Duration::from_secs(3) });
+    late.start("GET /held", "");
+
+    assert!(idle.is_closed());
+    app.release();
+    assert_eq!(late.response().body, "one");
+    drop(late);
+    retire.join().unwrap().unwrap();
+}
+
+#[test]
 fn retirement_closes_what_outstays_its_timeout() {
     let app = App::start("one");
     let (site, old) = Site::serving(&[&app]);

@@ -139,6 +139,23 @@ fn a_client_that_stops_reading_lets_go_of_the_app() {
 }
 
 #[test]
+fn streams_that_wait_their_turn_on_a_slow_connection_are_not_reset() {
+    let app = App::start("one");
+    let (site, _proxy) = Site::handling(&app, |it| it.connection.client_timeout = SHORT * 20);
+    let client = Http2::connect(site.address);
+    let begin = |()| client.wait(client.start("GET", "/endless").0).unwrap().into_body();
+    let mut bodies = [(); 14].map(begin);
+    // The pauses are the input: each stream gets far less than a buffer's worth in a time-out.
+    for turn in 0..60 {
+        let body = &mut bodies[turn % 14];
+        let data = client.wait(body.data()).unwrap().unwrap();
+        body.flow_control().release_capacity(data.len()).unwrap();
+        std::thread::sleep(SHORT / 2);
+    }
+    assert_eq!(app.open(), 14);
+}
+
+#[test]
 fn a_silent_app_gets_504_and_a_failure_but_a_stream_may_pause() {
     let app = App::start("one");
     let (site, proxy) = Site::handling(&app, |it| it.request.app_timeout = Some(SHORT * 10));

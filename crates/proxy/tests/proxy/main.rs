@@ -21,4 +21,5 @@ mod rules;
 mod seeing;
 mod streams;
 mod tallies;
+mod tls;
 mod trials;

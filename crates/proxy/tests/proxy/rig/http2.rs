@@ -1,4 +1,4 @@
-//! A client and an app that speak HTTP/2 without TLS.
+//! A client and an app that speak HTTP/2.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -10,14 +10,23 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use hyper::{HeaderMap, Request, Response};
+use rustls::ClientConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsConnector;
 
 use super::{DEADLINE, target};
 
 fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
+async fn dial(address: SocketAddr) -> TcpStream {
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
 }
 
 /// It never retries.
@@ -29,12 +38,31 @@ pub struct Http2 {
 
 impl Http2 {
     pub fn connect(address: SocketAddr) -> Self {
+        Self::over(dial(address), 65_535)
+    }
+
+    /// To `a.test`, as a browser would: by ALPN, and with a large window.
+    pub fn connect_tls(address: SocketAddr, config: &ClientConfig) -> Self {
+        let mut config = config.clone();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let secured = async {
+            let (connector, name) = (TlsConnector::from(Arc::new(config)), "a.test".try_into());
+            let stream = connector.connect(name.unwrap(), dial(address).await).await.unwrap();
+            assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+            stream
+        };
+        Self::over(secured, 1 << 20)
+    }
+
+    fn over<S>(stream: impl Future<Output = S>, stream_window: u32) -> Self
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
         let runtime = runtime();
         let (sender, connection) = runtime.block_on(async {
-            let stream = TcpStream::connect(address).await.unwrap();
-            stream.set_nodelay(true).unwrap();
             let mut builder = h2::client::Builder::new();
-            builder.initial_connection_window_size(1 << 20).handshake(stream).await.unwrap()
+            builder.initial_connection_window_size(1 << 20).initial_window_size(stream_window);
+            builder.handshake(stream.await).await.unwrap()
         });
         Self { sender, connection: runtime.spawn(connection), runtime }
     }

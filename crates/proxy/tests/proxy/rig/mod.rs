@@ -6,6 +6,7 @@ mod http2;
 mod load;
 mod message;
 mod proxy;
+mod slow_link;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -16,6 +17,7 @@ pub use client::Client;
 pub use http2::{H2cApp, Http2, read_body};
 pub use load::Load;
 pub use proxy::{Proxy, Site, target};
+pub use slow_link::slow_link;
 
 /// Longer than any test may take.
 pub const LONG: Duration = Duration::from_secs(60);
