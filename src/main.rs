@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     match arguments.command {
         Command::OnHost(part) => on_host::run(part),
         Command::Operator(command) => {
-            let output = Output::new(command.name(), arguments.options.json);
+            let output = Output::new(command.name(), &arguments.options);
             let outcome = commands::run(command, &arguments.options, &output);
             output.finish(outcome)
         }

@@ -7,6 +7,7 @@ use cutover_fleet::{Reach, Target};
 use cutover_spec::{
     File, GroupFile, Host, ImageRef, Problem, Purpose, RuntimeKind, Selector, Service, Ssh,
 };
+use cutover_wire::agent::NameClaim;
 use cutover_wire::{Code, Failure};
 
 use crate::arguments::{Options, Selection};
@@ -32,7 +33,12 @@ impl Options {
     }
 
     pub fn loading(&self, purpose: Purpose, image: Option<ImageRef>) -> cutover_spec::Options {
-        cutover_spec::Options { image, hosts: self.hosts.clone(), purpose }
+        cutover_spec::Options {
+            image,
+            hosts: self.hosts.clone(),
+            environment: self.environment.clone(),
+            purpose,
+        }
     }
 
     /// A service's file, in full.
@@ -85,8 +91,13 @@ impl Options {
         targets.retain(|target| {
             self.limit.is_empty() || self.limit.iter().any(|word| means(word, target))
         });
+        let claim = |service: &&Service| NameClaim {
+            group: service.name.group.clone(),
+            environment: service.template.environment.clone(),
+        };
         Ok(Reach {
             targets,
+            claim: services.first().map(claim),
             assumes_gone: false,
             overrides_hosts: self.hosts.is_some(),
             wait_lock,
@@ -106,7 +117,7 @@ impl Options {
     }
 }
 
-/// For a command on what is deployed already. With `--hosts` it needs no file.
+/// For a command on what is deployed already. With `--hosts` and no `-e` it needs no file.
 pub struct Scope {
     file: Option<File>,
     pub reach: Reach,
@@ -122,7 +133,10 @@ fn services(file: Option<&File>) -> Vec<&Service> {
 
 impl Scope {
     pub fn new(options: &Options, wait_lock: Duration, output: &Output) -> Result<Self, Failed> {
-        let has_file = options.hosts.is_none() || options.file.is_some() || options.path().exists();
+        let has_file = options.hosts.is_none()
+            || options.environment.is_some()
+            || options.file.is_some()
+            || options.path().exists();
         let file = has_file
             .then(|| {
                 cutover_spec::load_any(options.path(), &options.loading(Purpose::Address, None))
@@ -144,9 +158,19 @@ impl Scope {
         }
     }
 
+    /// With `-e`, no selector reaches beyond the environment.
+    fn selector(&self, selection: Selection) -> Option<Selector> {
+        Some(match (selection.selector?, &self.reach.claim) {
+            (selector, Some(NameClaim { group, environment: Some(it) })) => {
+                selector.confined(group, it)
+            }
+            (selector, _) => selector,
+        })
+    }
+
     /// The services to look at: without a file or a selector, all.
     pub fn to_look_at(&self, selection: Selection) -> Selector {
-        selection.selector.unwrap_or_else(|| match &self.file {
+        self.selector(selection).unwrap_or_else(|| match &self.file {
             Some(File::Service(loaded)) => Selector::from(&loaded.service.name),
             Some(File::Group(loaded)) => Selector::of_group(&loaded.group.name),
             None => Selector::new("*"),
@@ -159,8 +183,7 @@ impl Scope {
             Some(service) => selector.within(&service.name.group),
             None => selector,
         };
-        selection
-            .selector
+        self.selector(selection)
             .map(within_group)
             .or_else(|| self.service().map(|service| Selector::from(&service.name)))
             .ok_or_else(|| {

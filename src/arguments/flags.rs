@@ -34,6 +34,9 @@ pub struct Validate {
     /// The image that the deploy will name
     #[arg(long)]
     pub image: Option<ImageRef>,
+    /// Print the file with its bases and overlays merged in, and with no secret
+    #[arg(long)]
+    pub print: bool,
 }
 
 #[derive(Args)]

@@ -5,10 +5,10 @@ mod flags;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use cutover_spec::{Host, parse_hosts};
+use cutover_spec::{Environment, Host, parse_hosts};
 
 pub use self::flags::*;
-use crate::commands::Simulate;
+use crate::commands::{Schema, Simulate};
 use crate::on_host::Part;
 
 /// Deploy replicas to your own servers over SSH, and replace them without failing a request.
@@ -30,6 +30,9 @@ pub struct Options {
     /// The service's file [default: ./deploy.yml, or ./group.yml for `group`]
     #[arg(short, long, global = true)]
     pub file: Option<PathBuf>,
+    /// Work on this environment: lay deploy.ENV.yml over deploy.yml, in the group GROUP-ENV
+    #[arg(short, long, global = true, visible_alias = "env", value_name = "ENV", value_parser = Environment::requested)]
+    pub environment: Option<Environment>,
     /// Work on these hosts, in place of the file's
     #[arg(long, global = true, value_name = "A,B", value_parser = parse_hosts)]
     pub hosts: Option<Hosts>,
@@ -98,6 +101,8 @@ pub enum OperatorCommand {
     Delete(Delete),
     /// Run the planner on a model, to see what a budget does to a rollout
     Simulate(Simulate),
+    /// Print the JSON Schema of a file, for editors
+    Schema(Schema),
     /// Work on all members of a group
     #[command(subcommand)]
     Group(GroupCommand),
@@ -137,6 +142,7 @@ impl OperatorCommand {
             Self::Prune(_) => "prune",
             Self::Delete(_) => "delete",
             Self::Simulate(_) => "simulate",
+            Self::Schema(_) => "schema",
             Self::Host(HostCommand::Reset(_)) => "host reset",
         }
     }

@@ -54,7 +54,7 @@ pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Re
             format!(
                 "  send it in the header `Cutover-Preview`, or open any page with ?cutover_preview={token}"
             ),
-            "  `cutover promote` or `cutover abort` ends the hold".to_owned(),
+            output.hints.complete("  `cutover promote` or `cutover abort` ends the hold"),
             format!("held {}", subject(&rolled, "")),
         ];
         return Ok(Done::new(&rolled, lines));
@@ -72,8 +72,11 @@ fn first_steps(service: &Service, options: &Options) -> String {
         .next()
         .map_or("cutover".into(), |word| word.to_string_lossy().into_owned());
     let file = options.file.iter().flat_map(|path| ["-f".to_owned(), path.display().to_string()]);
-    let file: Vec<_> =
-        file.chain(options.hosts.iter().flat_map(|_| ["--hosts".into(), "local".into()])).collect();
+    let environment = options.environment.iter().flat_map(|it| ["-e".to_owned(), it.to_string()]);
+    let file: Vec<_> = file
+        .chain(environment)
+        .chain(options.hosts.iter().flat_map(|_| ["--hosts".into(), "local".into()]))
+        .collect();
     let command = |words: &str| {
         let words = [program.as_str()]
             .into_iter()
@@ -95,11 +98,11 @@ fn first_steps(service: &Service, options: &Options) -> String {
     });
     let more = format!("scale --replicas {}", service.replicas + 2);
     let tries = ["status", &more, "deploy --rev two", "rollback", "logs"].map(command).concat();
-    format!(
-        "\nTry:\n{}{tries}To remove it, and all else of cutover's on this machine:\n{}",
-        curl.unwrap_or_default(),
-        command("host reset --yes")
-    )
+    let (what, removal) = match options.environment {
+        Some(_) => ("it", "delete --yes"),
+        None => ("it, and all else of cutover's on this machine", "host reset --yes"),
+    };
+    format!("\nTry:\n{}{tries}To remove {what}:\n{}", curl.unwrap_or_default(), command(removal))
 }
 
 pub async fn scale(arguments: Scale, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -173,7 +176,8 @@ pub async fn start(arguments: Switch, options: &Options, output: &Output) -> Res
         None => cutover_fleet::switch(&scope.reach, &operator, &selector, false).await?,
     };
     if rolled.declared > 0 && rolled.hosts.iter().all(|host| host.replicas == 0) {
-        output.note("note: it is scaled to 0, so nothing runs until `cutover scale` or a deploy");
+        let note = "note: it is scaled to 0, so nothing runs until `cutover scale` or a deploy";
+        output.note(output.hints.complete(note));
     }
     Ok(done("started", "", &rolled))
 }

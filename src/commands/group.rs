@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::status::{Out, conclude, findings, remarks};
 use crate::arguments::{GroupCommand, Options};
-use crate::output::{Done, Failed, Output, listed, word};
+use crate::output::{Done, Failed, Hints, Output, listed, word};
 use crate::scope::members;
 
 pub async fn run(
@@ -102,7 +102,7 @@ async fn status(
         for host in &hosts {
             lines.push(format!("host: {host}"));
             match own.iter().find(|it| it.host == **host) {
-                Some(OnHost { value, .. }) => lines.extend(block(member, value)),
+                Some(OnHost { value, .. }) => lines.extend(block(member, value, &output.hints)),
                 None if failures.iter().any(|it| it.host == **host) => {
                     lines.push("the host did not answer".to_owned())
                 }
@@ -122,7 +122,7 @@ async fn status(
     conclude(Failed::unless_empty(failures, done)?, checks, &found)
 }
 
-fn block(member: &Member, status: &ServiceStatus) -> Vec<String> {
+fn block(member: &Member, status: &ServiceStatus, hints: &Hints) -> Vec<String> {
     let is_remarkable = matches!(status.health, Health::Stopped | Health::Idle);
     let state = if is_remarkable { format!(" ({})", word(status.health)) } else { String::new() };
     let mut lines =
@@ -143,6 +143,6 @@ fn block(member: &Member, status: &ServiceStatus) -> Vec<String> {
         };
         format!("health({}): {health}", replica.name)
     }));
-    lines.extend(remarks(status, Some(&member.service)));
+    lines.extend(remarks(status, Some(&member.service), hints));
     lines
 }

@@ -8,6 +8,7 @@ mod history;
 mod maintenance;
 mod plan;
 mod removal;
+mod schema;
 mod simulate;
 mod stats;
 mod status;
@@ -16,6 +17,7 @@ mod validate;
 
 use cutover_wire::Failure;
 
+pub use self::schema::Schema;
 pub use self::simulate::Simulate;
 use crate::arguments::{Deploy, HostCommand, OperatorCommand, Options};
 use crate::output::{Done, Failed, Output};
@@ -59,6 +61,7 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
                 backup::restore(arguments, options, output).await
             }
             OperatorCommand::Simulate(arguments) => simulate::run(arguments, output),
+            OperatorCommand::Schema(arguments) => Ok(schema::run(arguments)),
             OperatorCommand::Group(command) => group::run(command, options, output).await,
             OperatorCommand::Maintenance(command) => {
                 maintenance::run(command, options, output).await

@@ -11,7 +11,7 @@ use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Status};
-use crate::output::{Done, Failed, Output, age, file_changed, listed, owed, table, word};
+use crate::output::{Done, Failed, Hints, Output, age, file_changed, listed, owed, table, word};
 use crate::scope::Scope;
 
 pub async fn run(arguments: Status, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -35,7 +35,11 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
     let mut answered = scope.reach.hosts();
     answered.retain(|host| failures.iter().all(|it| it.host != **host));
     let describe = |it: &OnHost<ServiceStatus>| {
-        describe(it, files.iter().copied().find(|file| file.name == it.value.service))
+        describe(
+            it,
+            files.iter().copied().find(|file| file.name == it.value.service),
+            &output.hints,
+        )
     };
     let by_host = answered.iter().flat_map(|host| {
         let own: Vec<_> =
@@ -113,6 +117,7 @@ fn nothing(selector: &Selector) -> String {
 fn describe(
     OnHost { host, value: status }: &OnHost<ServiceStatus>,
     file: Option<&Service>,
+    hints: &Hints,
 ) -> Vec<String> {
     let ServiceStatus { service, live, declared, .. } = status;
     let revision = match &status.revision {
@@ -127,12 +132,12 @@ fn describe(
         "[{host}] {service} {revision} live={live}/{declared} [{names}] health={}",
         word(status.health)
     );
-    let below = others.into_iter().map(explain).chain(remarks(status, file));
+    let below = others.into_iter().map(explain).chain(remarks(status, file, hints));
     [heading].into_iter().chain(below.map(|line| format!("  {line}"))).collect()
 }
 
 /// What else there is to say of a service.
-pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
+pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) -> Vec<String> {
     let is_elsewhere = status.health == Health::Idle && status.next_run.is_none();
     let remarks = [
         (status.desired != status.declared).then(|| {
@@ -153,7 +158,7 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>) -> Vec<String> {
         status.last_run.as_ref().map(|run| format!("last run: {run}")),
         status.next_run.map(|time| format!("next run: {time:.0}")),
         file.filter(|_| !status.differences.is_empty())
-            .map(|file| file_changed(&status.differences, &file.path)),
+            .map(|file| file_changed(&status.differences, &file.path, hints)),
         status.trouble.as_ref().map(|trouble| format!("trouble: {trouble}")),
         status.locked_by.as_ref().map(|holder| format!("locked by {holder}")),
     ];

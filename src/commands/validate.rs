@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cutover_spec::{File, Loaded, LoadedGroup, Purpose, Service};
+use cutover_spec::{File, Loaded, LoadedGroup, Merged, Purpose, Service};
 use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
@@ -10,15 +10,27 @@ use crate::output::{Done, Failed, Output, listed, word};
 use crate::scope::warn;
 
 pub async fn run(arguments: Validate, options: &Options, output: &Output) -> Result<Done, Failed> {
-    Ok(
-        match cutover_spec::load_any(
-            options.path(),
-            &options.loading(Purpose::Release, arguments.image),
-        )? {
-            File::Service(loaded) => service(*loaded, output),
-            File::Group(loaded) => group(loaded, options, output).await,
-        },
-    )
+    let loading = options.loading(Purpose::Release, arguments.image);
+    let (file, merged) = match arguments.print {
+        true => cutover_spec::load_merged(options.path(), &loading)?,
+        false => (cutover_spec::load_any(options.path(), &loading)?, Vec::new()),
+    };
+    let done = match file {
+        File::Service(loaded) => service(*loaded, output),
+        File::Group(loaded) => group(loaded, options, output).await,
+    };
+    Ok(if arguments.print { printed(done, &merged) } else { done })
+}
+
+/// The output is YAML, with the summary in comments and a document for each file.
+fn printed(Done { mut data, lines, .. }: Done, merged: &[Merged]) -> Done {
+    data["files"] = json!(merged);
+    let comment = |text: &str| format!("# {}", text.replace(char::is_control, "?"));
+    let document = |file: &Merged| {
+        let heading = ["---".to_owned(), comment(&file.file.to_string_lossy())];
+        [if merged.len() > 1 { &heading[..] } else { &[] }, &file.yaml].concat()
+    };
+    Done::new(data, lines.iter().map(|line| comment(line)).chain(merged.iter().flat_map(document)))
 }
 
 fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {

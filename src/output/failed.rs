@@ -5,7 +5,7 @@ use cutover_spec::{Problem, Problems};
 use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
-use super::{Done, host_table};
+use super::{Done, Hints, host_table};
 
 pub struct Failed {
     error: Error,
@@ -26,6 +26,15 @@ impl Failed {
 
     pub fn with(self, partial: Done) -> Self {
         Self { partial: Some(Box::new(partial)), ..self }
+    }
+
+    pub fn with_hints(mut self, hints: &Hints) -> Self {
+        let hosts = self.error.hosts.iter_mut().map(|it| &mut it.failure);
+        let texts = hosts.chain(&mut self.error.overall).filter_map(|it| it.hint.as_mut());
+        for text in texts.chain(self.problems.iter_mut().map(|it| &mut it.mend)) {
+            *text = hints.complete(text);
+        }
+        self
     }
 
     pub fn exit_code(&self) -> u8 {

@@ -2,6 +2,7 @@
 
 mod crossing;
 mod failed;
+mod hints;
 mod live;
 mod table;
 mod wording;
@@ -17,9 +18,11 @@ use serde_json::{Value, json};
 
 pub use self::crossing::{host_table, owed};
 pub use self::failed::Failed;
+pub use self::hints::Hints;
 use self::live::Live;
 pub use self::table::table;
 pub use self::wording::{age, file_changed, size, time, word};
+use crate::arguments::Options;
 pub use cutover_fleet::listed;
 
 /// What a command found or did, for programs and for people.
@@ -44,6 +47,7 @@ impl Done {
 pub struct Output {
     command: &'static str,
     pub is_json: bool,
+    pub hints: Hints,
     live: Option<Arc<Live>>,
 }
 
@@ -58,22 +62,27 @@ fn tell(line: impl std::fmt::Display) {
 }
 
 impl Output {
-    pub fn new(command: &'static str, is_json: bool) -> Self {
+    pub fn new(command: &'static str, options: &Options) -> Self {
         let can_draw = std::io::stderr().is_terminal()
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        Self { command, is_json, live: can_draw.then(Arc::default) }
+        Self {
+            command,
+            is_json: options.json,
+            hints: Hints::new(options),
+            live: can_draw.then(Arc::default),
+        }
     }
 
     pub fn sink(&self) -> Sink {
-        let live = self.live.clone();
+        let (live, hints) = (self.live.clone(), self.hints.clone());
         Arc::new(move |event| match (&live, &event) {
             (Some(live), Event::Host(place, progress)) => live.show(place, progress),
             (Some(live), Event::Step { place, step, news, .. }) => {
                 live.show_step(place, step, news);
-                live.above(&wording::event(&event));
+                live.above(&wording::event(&event, &hints));
             }
-            (Some(live), _) => live.above(&wording::event(&event)),
-            (None, _) => tell(wording::event(&event)),
+            (Some(live), _) => live.above(&wording::event(&event, &hints)),
+            (None, _) => tell(wording::event(&event, &hints)),
         })
     }
 
@@ -90,6 +99,7 @@ impl Output {
 
     pub fn finish(self, outcome: Result<Done, Failed>) -> ExitCode {
         self.clear();
+        let outcome = outcome.map_err(|failed| failed.with_hints(&self.hints));
         if self.is_json {
             print(match &outcome {
                 Ok(done) => json!({"ok": true, "command": self.command, "data": done.data}),

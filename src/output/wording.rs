@@ -9,7 +9,7 @@ use cutover_wire::Progress;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::crossing;
+use super::{Hints, crossing};
 
 /// The word that stands for a state in JSON.
 pub fn word(state: impl Serialize) -> String {
@@ -67,19 +67,20 @@ pub fn place(Place { host, member }: &Place) -> String {
     format!("[{host}]{}", member.as_ref().map(|member| format!(" {member}:")).unwrap_or_default())
 }
 
-pub fn file_changed(keys: &[String], file: &Path) -> String {
+pub fn file_changed(keys: &[String], file: &Path, hints: &Hints) -> String {
     let file = shell_words::quote(&file.to_string_lossy()).into_owned();
-    format!("its file has changed ({}); `cutover restart -f {file}` applies that", listed(keys))
+    let command = hints.complete(&format!("`cutover restart -f {file}`"));
+    format!("its file has changed ({}); {command} applies that", listed(keys))
 }
 
-fn removal(service: &ServiceName, hosts: &[Host]) -> String {
-    format!(
+fn removal(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
+    hints.complete(&format!(
         "  to remove it: cutover delete {service} --hosts {} --yes",
         shell_words::quote(&listed(hosts).replace(", ", ","))
-    )
+    ))
 }
 
-pub fn event(event: &Event) -> String {
+pub fn event(event: &Event, hints: &Hints) -> String {
     match event {
         Event::Host(at, step) => format!("{} {}", place(at), progress(step)),
         Event::Suffixed { base, revision } => {
@@ -96,18 +97,18 @@ pub fn event(event: &Event) -> String {
             format!(
                 "warning: {service} may still run on {}, which the file no longer lists\n{}",
                 listed(hosts),
-                removal(service, hosts)
+                removal(service, hosts, hints)
             )
         }
         Event::NoMember { service, hosts } => {
             format!(
                 "warning: {service} is still on {}, and the group no longer lists it\n{}",
                 listed(hosts),
-                removal(service, hosts)
+                removal(service, hosts, hints)
             )
         }
         Event::FileChanged { host, service, keys, file } => {
-            format!("warning: [{host}] {service}: {}", file_changed(keys, file))
+            format!("warning: [{host}] {service}: {}", file_changed(keys, file, hints))
         }
         Event::SecretsDiffer { revision, names, keeps_current: true } => {
             format!(

@@ -60,7 +60,8 @@ fn load(folder: &Path, inventory: &str, hosts: &str) -> Service {
     let text =
         format!("version: 2\nservice: a\nimage: a:1\ninventory: {inventory}\nhosts: {hosts}");
     fs::write(&path, text).unwrap();
-    let options = Options { image: None, hosts: None, purpose: Purpose::Release };
+    let options =
+        Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
     cutover_spec::load(&path, &options).unwrap_or_else(|problems| panic!("{problems}")).service
 }
 

@@ -15,6 +15,7 @@ mod containers;
 mod daily;
 mod desired;
 mod diagnosis;
+mod environments;
 mod first_deploy;
 mod groups;
 mod harness;
@@ -31,6 +32,7 @@ mod outages;
 mod proxy_clients;
 mod proxy_resources;
 mod routing;
+mod schema;
 mod secrets;
 mod shop;
 mod ssh;
@@ -71,6 +73,8 @@ fn main() -> ExitCode {
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
         internal_names::no_other_group_and_no_outsider_reaches_a_member,
         internal_names::a_declared_name_is_never_asked_of_outside_dns,
+        environments::two_share_a_host_and_never_a_database,
+        secrets::a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host,
         accessories::an_accessory_is_restarted_but_only_restart_recreates_it,
         accessories::volumes_have_one_owner_and_go_only_when_that_is_spelled_out,
         backups::a_restore_of_volumes_that_breaks_off_keeps_the_old_data,
@@ -113,6 +117,7 @@ fn main() -> ExitCode {
         first_deploy::a_plain_file_deploys_scales_and_rolls_back,
         inventory::a_deploy_logs_in_as_the_inventory_says_and_a_group_limits_it,
         inventory::inventories_are_read_as_ansible_reads_them,
+        schema::a_real_validator_passes_good_files_and_fails_bad_ones,
         users::a_member_of_the_docker_group_deploys_and_shares_locks_with_root,
         users::cutover_home_makes_a_separate_installation,
         secrets::a_secret_is_in_no_output_label_event_or_process_list,

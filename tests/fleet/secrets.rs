@@ -1,8 +1,9 @@
-//! On a Docker host, a secret is in the replica's environment and in the state, and nowhere else.
+//! On a Docker host, a secret is in the replica's environment or files and in the state, and nowhere else.
 
-use cutover_testkit::{Fleet, MARKER, assert_no_marker, until};
+use cutover_testkit::{Fleet, MARKER, assert_no_marker, until, until_eq};
 
 use crate::ARTIFACTS;
+use crate::accessories::accessory;
 
 pub fn a_secret_is_in_no_output_label_event_or_process_list() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
@@ -35,4 +36,58 @@ pub fn a_secret_is_in_no_output_label_event_or_process_list() {
          find /var/lib/cutover /root /tmp -type f -perm -004 -size -1000k -exec cat {} +
          find /var/lib/cutover/proxy -type f -exec cat {} +");
     assert_no_marker(&engine.ok().says("container start").printed());
+}
+
+pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let (mut web, mut db) = (fleet.project("hello"), accessory(&fleet, "db"));
+    host.run("tar -C /tmp/tree -c . | docker import -c 'USER 4242' -c 'ENV PATH=/bin' - nobody:1");
+    // It starts only if it can read the file, which it then leaks into its log.
+    let command = "[tini-static, --, sh, -c, 'cat $TOKEN_FILE && echo && exec /app']";
+    for project in [&mut web, &mut db] {
+        project.set("image", "nobody:1").set("command", command).env("TOKEN", MARKER);
+        project.set("env.secret_files.TOKEN", "{env: TOKEN}");
+        project.var("PORT", 8000).set("healthcheck.port", 8000);
+    }
+    web.set("proxy.port", 8000).set("steps.before_deploy", "[{exec: [cat, /run/secrets/TOKEN]}]");
+    assert_no_marker(&web.deploy("v1").ok().says("[secret]").printed());
+    assert_no_marker(&db.run("start").ok().printed());
+    let read = "sh -c 'busybox id -u; cat $TOKEN_FILE; ! touch /run/secrets/new 2>/dev/null'";
+    for (project, command) in [(&web, "exec"), (&web, "run"), (&db, "exec")] {
+        assert_eq!(project.run(&format!("{command} -- {read}")).ok().lines(), ["4242", MARKER]);
+    }
+    assert_no_marker(&web.run("logs").ok().says("[secret]").printed());
+
+    let seen = host
+        .sh("docker inspect $(docker ps -aq); ps -Awwo args; cat /proc/[0-9]*/environ || true
+         docker events --since 1 --until $(date +%s)");
+    assert_no_marker(&seen.ok().says("TOKEN_FILE=/run/secrets/TOKEN").printed());
+    let files = || host.sh("find /var/lib/cutover -name TOKEN | sort").lines();
+    until("only the replica and the accessory have one", || files().len() == 2);
+    let pid = host.inspect("default.db", ".State.Pid");
+    for path in files().into_iter().chain([format!("/proc/{pid}/root/run/secrets/TOKEN")]) {
+        assert_eq!(host.run(&format!("cat {path}")), MARKER);
+        fleet.sh(&format!("ssh guest@h1 cat {path}")).exits(1).says("Permission denied");
+    }
+
+    let value = |container: &str| {
+        host.sh(&format!("docker exec {container} cat /run/secrets/TOKEN")).stdout
+    };
+    web.unset("steps").env("TOKEN", "rotated-value").deploy("v2").ok();
+    assert_eq!(value("default.hello.web.v2"), "rotated-value");
+    until("the old revision's file goes", || !files().concat().contains(".v1/"));
+    web.run("rollback").ok();
+    host.run("docker rm -f default.hello.web.v1");
+    until_eq(|| value("default.hello.web.v1"), MARKER);
+
+    host.run("mkdir /var/lib/cutover/runtime/secrets/gone; touch /var/lib/cutover/runtime/secrets/gone/TOKEN");
+    host.power_off();
+    host.boot();
+    for container in ["default.hello.web.v1", "default.db"] {
+        until_eq(|| value(container), MARKER);
+    }
+    until("the agent answers", || web.run("status --check").code == Some(0));
+    web.run("delete '*' --yes").ok();
+    assert!(files().is_empty(), "{:?}", files());
 }

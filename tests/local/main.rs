@@ -7,6 +7,7 @@ mod custody;
 mod daily;
 mod deploy;
 mod drain;
+mod environments;
 mod example;
 mod files;
 mod gate;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cutover_testkit::{Local, MARKER, assert_no_marker, until};
+use cutover_testkit::{Local, MARKER, assert_no_marker, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -72,4 +72,38 @@ fn an_error_in_the_env_file_does_not_quote_it() {
     project.set("env.file", ".env");
     assert_no_marker(&project.run("validate").exits(2).says(".env:2").printed());
     assert_no_marker(&project.run("deploy --json").exits(2).printed());
+}
+
+#[test]
+fn a_process_finds_its_secret_files_for_as_long_as_it_lives() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.write("key.pem", "one\ntwo\n");
+    let files = "{TOKEN: {env: TOKEN}, KEY: {file: key.pem}, WORD: {command: [echo, word]}}";
+    project.set("env.secret_files", files).env("TOKEN", MARKER);
+    project.set("steps.before_deploy", "[{exec: [sh, -c, 'cp $WORD_FILE step-saw']}]");
+    assert_no_marker(&project.deploy("v1").ok().printed());
+
+    let variable = |name: &str| local.endpoint("hello").get(&format!("/env/{name}"));
+    let read = |name: &str| fs::read_to_string(variable(&format!("{name}_FILE")).text()).unwrap();
+    assert_eq!(["TOKEN", "KEY", "WORD"].map(read), [MARKER, "one\ntwo\n", "word"]);
+    assert_eq!(variable("TOKEN").status, 404);
+    assert_eq!(fs::read_to_string(project.path("step-saw")).unwrap(), "word");
+    for command in ["exec", "run"] {
+        assert_eq!(
+            project.run(&format!("{command} -- sh -c 'cat $TOKEN_FILE'")).ok().stdout,
+            MARKER
+        );
+    }
+
+    project.env("TOKEN", "rotated-value").unset("steps");
+    project.run("plan").ok().says("env.secret_files.TOKEN: changed").never_says("rotated");
+    project.deploy("v2").ok();
+    let modes = || project.sh("find \"$CUTOVER_HOME\" -name TOKEN -printf '%m\\n' || true").lines();
+    until_eq(modes, ["400"]);
+    assert_eq!(read("TOKEN"), "rotated-value");
+    project.run("rollback").ok().says("differ from the current ones: TOKEN");
+    assert_eq!(read("TOKEN"), MARKER);
+    project.run("delete --yes").ok();
+    assert!(modes().is_empty());
 }

@@ -45,8 +45,9 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
         }
         RuntimeKind::Process => {
             process::detach();
-            serve(&home, bundle.build.clone(), Arc::new(Processes::new(home.clone(), bundle)), None)
-                .await
+            let processes = Arc::new(Processes::new(home.clone(), bundle.clone()));
+            processes.remove_one_offs().unwrap_or_else(|failure| tracing::warn!("{failure}"));
+            serve(&home, bundle.build, processes, None).await
         }
     }
 }

@@ -72,7 +72,7 @@ impl Probe {
             .proxy
             .as_ref()
             .filter(|proxy| proxy.hosts.is_empty())
-            .map(|_| service.internal());
+            .map(|_| service.as_declared(template.environment.as_ref()).internal());
         let host = host.or(internal);
         let has_tls = template.proxy.as_ref().is_some_and(|proxy| proxy.tls.is_some());
         Some(Self {

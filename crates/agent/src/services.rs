@@ -7,6 +7,7 @@ use std::time::Duration;
 use cutover_home::store;
 use cutover_runtime::{Change, Runtime};
 use cutover_spec::{Selector, ServiceName};
+use cutover_wire::agent::NameClaim;
 use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -14,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::journal::Journal;
 use crate::locked;
-use crate::service::{Service, Surroundings};
+use crate::service::{Service, Surroundings, separation};
 
 /// The events do the work; this only catches one that was lost.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
@@ -76,6 +77,19 @@ impl Services {
 
     pub fn select(&self, selector: &Selector) -> Vec<Arc<Service>> {
         self.all().into_iter().filter(|service| selector.matches(&service.name)).collect()
+    }
+
+    /// Volumes count too, since they outlive their services.
+    pub async fn check_claim(
+        &self,
+        NameClaim { group, environment }: &NameClaim,
+    ) -> Result<(), Failure> {
+        self.all().iter().try_for_each(|it| it.check_claim(group, environment.as_ref()))?;
+        for (volume, holder) in self.runtime().volumes_of(group).await? {
+            let volume = format!("the volume {volume}");
+            separation::check_claim(group, environment.as_ref(), &volume, holder.as_ref())?;
+        }
+        Ok(())
     }
 
     /// Passes on the runtime's news until the runtime is lost. An engine that has restarted has a new

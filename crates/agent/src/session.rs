@@ -136,6 +136,7 @@ impl Session {
                 *retirement = retirement.take().or_else(|| self.agent.leases.retire());
                 reply(retirement.is_some())
             }
+            Request::NameClaim(call) => reply(services.check_claim(&call).await?),
             Request::Status(call) => {
                 let selected = services.select(&call.selector);
                 reply(
@@ -165,7 +166,7 @@ impl Session {
             Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
             Request::Preview(call) => {
                 let service = services.get(&call.service);
-                reply(service.preview(call.declared, self.status(&service)).await?)
+                reply(service.preview(call.declared, self.status(&service), &services.all()).await?)
             }
             Request::Open(call) => reply(self.open(*call, items).await?),
             Request::Feed(_) => Err(unknown("it")),
@@ -174,7 +175,9 @@ impl Session {
             ),
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
-            Request::Prepare(call) => reply(self.leased(&call.turn)?.prepare(*call, report).await?),
+            Request::Prepare(call) => {
+                reply(self.leased(&call.turn)?.prepare(*call, &services.all(), report).await?)
+            }
             Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, items).await?),
             Request::Join(call) => reply(self.leased(&call.turn)?.join_step(items).await?),
             Request::Withdraw(call) => {

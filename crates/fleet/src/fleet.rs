@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cutover_spec::{Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
-use cutover_wire::agent::Status;
+use cutover_wire::agent::{NameClaim, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
@@ -53,6 +53,8 @@ impl Target {
 #[derive(Clone)]
 pub struct Reach {
     pub targets: Vec<Target>,
+    /// The group and the environment of the command's file.
+    pub claim: Option<NameClaim>,
     /// The hosts come from `--hosts`, so a command that is suggested must name them too.
     pub overrides_hosts: bool,
     /// A host that does not answer is taken to run nothing.
@@ -125,12 +127,29 @@ impl Reach {
             .open(target, |progress| (self.sink)(Event::on(&target.host, None, progress)))
             .await
         {
-            Ok(connection) => {
-                connection.map(|it| Ok(Link::new(target.clone(), it, self.sink.clone())))
+            Ok(None) => None,
+            Ok(Some(connection)) => {
+                let link = Link::new(target.clone(), connection, self.sink.clone());
+                Some(self.check_claim(&link).await.map(|()| link))
             }
             Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
         };
         Ok(join_all(self.targets.iter().map(open)).await.into_iter().flatten().collect())
+    }
+
+    /// Whatever the command, it must not take another environment's services for its own. Only a name
+    /// with a `-` can be that of an environment's group.
+    async fn check_claim(&self, link: &Link) -> Result<(), HostFailure> {
+        let Some(claim) = self.claim.as_ref().filter(|it| it.group.as_str().contains('-')) else {
+            return Ok(());
+        };
+        match link.ask(claim.clone()).await {
+            // An agent that does not know the call has no environments.
+            Err(it) if it.failure.code == Code::NewerVersion && claim.environment.is_none() => {
+                Ok(())
+            }
+            other => other,
+        }
     }
 
     /// Connects to all hosts, and finds the one service that a selector means. It must be on each.

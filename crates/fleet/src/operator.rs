@@ -1,7 +1,6 @@
 //! What only the operator's machine knows: who they are, the revision, and the secrets.
 
 use std::io::IsTerminal;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -71,7 +70,8 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
     let mut template = service.template.clone();
     let mut failures = Vec::new();
     for (name, source) in &service.secret_sources {
-        match fetch(source, &service.folder).await {
+        let is_file = template.secret_files.contains(name);
+        match if is_file { fetch_for_file(source).await } else { fetch(source).await } {
             Ok(value) => {
                 if value.is_empty() {
                     sink(Event::EmptySecret { name: name.clone() });
@@ -82,7 +82,7 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
         }
     }
     for (user, source) in &service.password_sources {
-        match fetch(source, &service.folder).await {
+        match fetch(source).await {
             Ok(password) if password.is_empty() => {
                 failures.push(format!("proxy.basic_auth.{user} (it is empty)"));
             }
@@ -104,8 +104,27 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
     .hint("check its source in the file; run a command by hand to see what it says"))
 }
 
+/// The newline that ends a file or a command's output is no part of the value.
+async fn fetch(source: &SecretSource) -> Result<String, String> {
+    let text = fetch_whole(source).await?;
+    Ok(if let SecretSource::Env(_) = source { text } else { without_newline(&text).to_owned() })
+}
+
+/// Some programs refuse a key without its last newline, so only a command's single line loses that.
+async fn fetch_for_file(source: &SecretSource) -> Result<String, String> {
+    let text = fetch_whole(source).await?;
+    Ok(match (source, without_newline(&text)) {
+        (SecretSource::Command { .. }, line) if !line.contains('\n') => line.to_owned(),
+        _ => text,
+    })
+}
+
+fn without_newline(text: &str) -> &str {
+    text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)
+}
+
 /// An error never quotes the value, nor a command's arguments or output, which may hold it.
-async fn fetch(source: &SecretSource, folder: &Path) -> Result<String, String> {
+async fn fetch_whole(source: &SecretSource) -> Result<String, String> {
     match source {
         SecretSource::Env(name) => {
             std::env::var(name).map_err(|_| format!("${name} is not set, or is not text"))
@@ -118,7 +137,7 @@ async fn fetch(source: &SecretSource, folder: &Path) -> Result<String, String> {
             )
             .await
         }
-        SecretSource::Command(words) => {
+        SecretSource::Command { words, folder } => {
             let (program, arguments) = words.split_first().ok_or("its command is empty")?;
             // A prompt must be seen on a terminal, and nothing may reach a CI log.
             let errors =
@@ -152,9 +171,6 @@ async fn read(source: impl AsyncRead + Unpin) -> Result<String, String> {
     if bytes.len() as u64 == MAX_SECRET {
         return Err("it has 128 KiB or more".to_owned());
     }
-    let text = String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or("it is not text")?;
-    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).to_owned())
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    Ok(text.ok_or("it is not text")?)
 }

@@ -1,15 +1,16 @@
 //! The commands that take things away. Only `delete`, when asked, removes a volume.
 
-use cutover_spec::{Host, Selector, ServiceName};
+use cutover_spec::{Group, Host, Selector, ServiceName};
 use cutover_wire::agent::{Delete, Prune};
 use cutover_wire::bridge::Access;
+use cutover_wire::{Code, Failure};
 use serde::Serialize;
 
 use crate::error::listed;
 use crate::fleet::{selected, the_only};
 use crate::link::Link;
 use crate::lock::{Claim, Lease};
-use crate::{Error, Operator, Partial, Reach};
+use crate::{Error, HostFailure, Operator, Partial, Reach};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Removed {
@@ -89,7 +90,24 @@ pub async fn delete(
     Ok(leases.iter().filter(|lease| is_present(lease)).map(place).collect())
 }
 
+/// A reset takes all that a host has, so with `-e` it is only for hosts that have nothing else.
+async fn check_only(reach: &Reach, group: &Group) -> Result<(), Error> {
+    let statuses = crate::status(reach, &Selector::new("*"), &[]).await?.whole()?;
+    let Some(other) = statuses.iter().find(|it| it.value.service.group != *group) else {
+        return Ok(());
+    };
+    let message =
+        format!("a reset would also remove {}, which is not of {group}", other.value.service);
+    let hint = "`cutover delete '*' --yes` removes only this environment; to remove all, leave \
+                out `-e` and name the hosts with `--hosts`";
+    Err(HostFailure::new(&other.host, Failure::new(Code::Usage, message).hint(hint)).into())
+}
+
 pub async fn reset(reach: &Reach) -> Result<(), Error> {
+    if let Some(claim) = reach.claim.as_ref().filter(|it| it.environment.is_some()) {
+        check_only(reach, &claim.group).await?;
+    }
+    let reach = Reach { claim: None, ..reach.clone() };
     let failures = reach.connect(Access::Reset).await?.failures;
     if failures.is_empty() {
         return Ok(());

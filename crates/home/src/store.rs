@@ -11,6 +11,11 @@ use serde::{Deserialize, Serialize};
 pub trait Stored: Serialize + DeserializeOwned {
     /// Raise it whenever an older binary would misread or lose a part of the file.
     const FORMAT: u32;
+
+    /// A lower one, where older binaries can read all of this value.
+    fn format(&self) -> u32 {
+        Self::FORMAT
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +60,7 @@ pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
 
 /// Replaces a file, durably and at once. Only one writer may work on a path at a time.
 pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
-    let bytes = serde_json::to_vec_pretty(&Envelope { format: T::FORMAT, data })?;
+    let bytes = serde_json::to_vec_pretty(&Envelope { format: data.format(), data })?;
     let draft = path.with_extension("draft");
     let written = (|| {
         let mut file = fs_err::OpenOptions::new()

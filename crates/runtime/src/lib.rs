@@ -7,6 +7,7 @@ pub mod docker;
 mod installation;
 pub mod process;
 mod replicas;
+mod secret_files;
 
 pub use assets::AssetOrder;
 pub use bundle::Bundle;

@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template};
+use cutover_spec::{
+    Environment, Group, ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template,
+};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Failure, Progress};
@@ -75,6 +77,12 @@ pub trait Runtime: Send + Sync {
 
     /// Removes the volumes that were created for a service, and names them.
     async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
+
+    /// The volumes that were created for a group, each with the environment that it was for.
+    async fn volumes_of(
+        &self,
+        group: &Group,
+    ) -> Result<Vec<(String, Option<Environment>)>, Failure>;
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine>;
 }

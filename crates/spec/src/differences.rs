@@ -15,6 +15,9 @@ impl Template {
             workdir,
             vars,
             secrets,
+            secret_files,
+            // It is part of the name.
+            environment: _,
             mounts,
             ports,
             resources,
@@ -44,9 +47,15 @@ impl Template {
             ("singleton", (*duty == Duty::Singleton) != (other.duty == Duty::Singleton)),
             ("schedule", schedule(duty) != schedule(&other.duty)),
         ];
+        let moved = secret_files.symmetric_difference(&other.secret_files);
+        let changed_secrets: BTreeSet<_> = changed(secrets, &other.secrets).chain(moved).collect();
+        let secret_key = |name: &String| {
+            let is_file = secret_files.contains(name) || other.secret_files.contains(name);
+            format!("env.{}.{name}", if is_file { "secret_files" } else { "secrets" })
+        };
         (keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key.to_owned()))
             .chain(changed(vars, &other.vars).map(|name| format!("env.vars.{name}")))
-            .chain(changed(secrets, &other.secrets).map(|name| format!("env.secrets.{name}")))
+            .chain(changed_secrets.into_iter().map(secret_key))
             .collect()
     }
 }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use crate::layers::Layered;
 use crate::problem::Report;
 use crate::yaml::{self, Node};
-use crate::{GroupFile, Host, ImageRef, Problem, Problems, Service, deploy, group};
+use crate::{
+    Environment, GroupFile, Host, ImageRef, Merged, Problem, Problems, Service, deploy, group,
+};
 
 /// What the command line adds. `image` and `hosts` win over the file.
 #[derive(Debug, Clone)]
@@ -13,6 +16,8 @@ pub struct Options {
     pub image: Option<ImageRef>,
     /// For a group, the hosts of every member.
     pub hosts: Option<Vec<Host>>,
+    /// Its overlays are laid over the files, and its name is added to the group's.
+    pub environment: Option<Environment>,
     pub purpose: Purpose,
 }
 
@@ -50,7 +55,7 @@ pub fn load(path: &Path, options: &Options) -> Result<Loaded, Problems> {
     if root.as_ref().is_some_and(group::is_group_file) {
         return Err(wrong_kind(path, "a group's file, not a service's", "group install"));
     }
-    finish_service(path, root, options, report)
+    Ok(finish_service(path, root, options, report)?.0)
 }
 
 /// Reads a group file and the file of every member.
@@ -63,17 +68,34 @@ pub fn load_group(path: &Path, options: &Options) -> Result<LoadedGroup, Problem
             _ => wrong_kind(path, "a service's file, not a group's", "deploy"),
         });
     }
-    finish_group(path, root, options, report)
+    Ok(finish_group(path, root, options, report)?.0)
 }
 
 /// Reads a file as whichever of the two it is.
 pub fn load_any(path: &Path, options: &Options) -> Result<File, Problems> {
+    Ok(read_any(path, options)?.0)
+}
+
+/// As [`load_any`], and also gives the file as it was merged; for a group, then each member's.
+pub fn load_merged(path: &Path, options: &Options) -> Result<(File, Vec<Merged>), Problems> {
+    let (file, group, services) = read_any(path, options)?;
+    let group = group.iter().map(|it| Merged::new(it, &group::VOCABULARY));
+    let services = services.iter().map(|it| Merged::new(it, &deploy::VOCABULARY));
+    Ok((file, group.chain(services).collect()))
+}
+
+fn read_any(
+    path: &Path,
+    options: &Options,
+) -> Result<(File, Option<Layered>, Vec<Layered>), Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if root.as_ref().is_some_and(group::is_group_file) {
-        finish_group(path, root, options, report).map(File::Group)
+        let (loaded, own, members) = finish_group(path, root, options, report)?;
+        Ok((File::Group(loaded), Some(own), members))
     } else {
-        finish_service(path, root, options, report).map(|loaded| File::Service(loaded.into()))
+        let (loaded, own) = finish_service(path, root, options, report)?;
+        Ok((File::Service(loaded.into()), None, vec![own]))
     }
 }
 
@@ -82,12 +104,14 @@ fn finish_service(
     root: Option<Node>,
     options: &Options,
     report: Report,
-) -> Result<Loaded, Problems> {
+) -> Result<(Loaded, Layered), Problems> {
     let service = root.and_then(|root| {
-        let (group, membership) = group::find(path, &report);
-        Some(Service { membership, ..deploy::read(&root, &group, options, &report)? })
+        let layered = deploy::layered(&root, options, &report)?;
+        let (group, membership) = group::find(path, options.environment.as_ref(), &report);
+        Some((Service { membership, ..deploy::read(&layered, &group, options, &report)? }, layered))
     });
-    report.finish(path, service).map(|(service, warnings)| Loaded { service, warnings })
+    let ((service, layered), warnings) = report.finish(path, service)?;
+    Ok((Loaded { service, warnings }, layered))
 }
 
 fn finish_group(
@@ -95,10 +119,11 @@ fn finish_group(
     root: Option<Node>,
     options: &Options,
     report: Report,
-) -> Result<LoadedGroup, Problems> {
+) -> Result<(LoadedGroup, Layered, Vec<Layered>), Problems> {
     let options = Options { image: None, ..options.clone() };
     let group = root.and_then(|root| group::read(&root, &options, &report));
-    report.finish(path, group).map(|(group, warnings)| LoadedGroup { group, warnings })
+    let ((group, own, members), warnings) = report.finish(path, group)?;
+    Ok((LoadedGroup { group, warnings }, own, members))
 }
 
 fn wrong_kind(path: &Path, what: &str, command: &str) -> Problems {

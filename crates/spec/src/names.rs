@@ -108,14 +108,47 @@ segment!(
     Revision,
     "revision"
 );
+segment!(
+    /// Such as `staging`. It has a group of its own for each group that the files declare.
+    Environment,
+    "environment"
+);
+
+impl Environment {
+    const MAX_REQUESTED: usize = 32;
+
+    /// Only lower case, since some file systems would find `staging`'s overlay for `Staging`.
+    pub fn requested(text: &str) -> Result<Self, Invalid> {
+        check_segment("environment", text, Self::MAX_REQUESTED)?;
+        if text.contains(|c: char| c.is_ascii_uppercase()) {
+            let mend = format!("write it as `{}`", text.to_ascii_lowercase());
+            return Err(Invalid::new(format!("the environment `{text}` has capitals"), mend));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
 
 impl Group {
+    /// The group that stands for this one in an environment.
+    pub(crate) fn in_environment(self, environment: Option<&Environment>) -> Result<Self, Invalid> {
+        let Some(environment) = environment else { return Ok(self) };
+        let name = format!("{self}-{environment}");
+        check_segment("group's name with the environment's", &name, MAX_SEGMENT)?;
+        Ok(Self(name))
+    }
+
+    /// The name that the files give to this group of an environment.
+    pub fn as_declared(&self, environment: Option<&Environment>) -> Self {
+        let bare = environment.and_then(|it| self.0.strip_suffix(it.as_str())?.strip_suffix('-'));
+        Self(bare.unwrap_or(&self.0).to_owned())
+    }
+
     /// Stands in for a name that could not be read, so that the members can still be checked.
     pub(crate) fn unknown() -> Self {
         Self("GROUP".to_owned())
     }
 
-    /// Whether a group file declares it.
+    /// Whether a group file declares it, or it is an environment's.
     pub fn is_named(&self) -> bool {
         *self != Self::default()
     }
@@ -170,6 +203,11 @@ impl ServiceName {
     /// `<group>.<service>`: what the containers of its group call it.
     pub fn internal(&self) -> String {
         format!("{}.{}", self.group, self.service)
+    }
+
+    /// The name that the files give to this service of an environment.
+    pub fn as_declared(&self, environment: Option<&Environment>) -> Self {
+        Self { group: self.group.as_declared(environment), ..self.clone() }
     }
 
     /// Names a replica. The first one goes without its index where only one was declared, and an

@@ -32,5 +32,9 @@ impl fmt::Debug for Secret {
 pub enum SecretSource {
     Env(String),
     File(PathBuf),
-    Command(Vec<String>),
+    /// It runs in the folder of the file that holds it.
+    Command {
+        words: Vec<String>,
+        folder: PathBuf,
+    },
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use crate::{Group, ServiceName};
+use crate::{Environment, Group, ServiceName};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,12 @@ pub enum Selector {
     /// A glob (`*`, `?`) over whole names. A plain name may leave out the role, or the group and
     /// the role.
     Pattern(String),
+    /// Of one environment's group, the services that match by their names or by the declared ones.
+    Confined {
+        selector: Box<Self>,
+        group: Group,
+        environment: Environment,
+    },
 }
 
 impl Selector {
@@ -29,7 +35,11 @@ impl Selector {
 
     /// Whether the user has asked for several services at once.
     pub fn is_glob(&self) -> bool {
-        matches!(self, Self::Pattern(pattern) if pattern.contains(['*', '?']))
+        match self {
+            Self::Exactly(_) => false,
+            Self::Pattern(pattern) => pattern.contains(['*', '?']),
+            Self::Confined { selector, .. } => selector.is_glob(),
+        }
     }
 
     /// Beside a file, a bare name means a service of that file's group.
@@ -42,6 +52,22 @@ impl Selector {
         }
     }
 
+    /// One that matches nothing outside `group`, which is that of the environment.
+    pub fn confined(self, group: &Group, environment: &Environment) -> Self {
+        let declared = group.as_declared(Some(environment));
+        let text = self.clone().within(group).to_string();
+        match text.split_once('.').filter(|_| !self.is_glob()) {
+            Some((first, rest)) if first == group.as_str() || first == declared.as_str() => {
+                Self::new(format!("{group}.{rest}"))
+            }
+            _ => Self::Confined {
+                selector: self.into(),
+                group: group.clone(),
+                environment: environment.clone(),
+            },
+        }
+    }
+
     pub fn matches(&self, name: &ServiceName) -> bool {
         match self {
             Self::Exactly(own) => own == name,
@@ -49,6 +75,11 @@ impl Selector {
                 WildMatch::new(pattern).matches(&name.to_string())
                     || *pattern == name.internal()
                     || pattern == name.service.as_str()
+            }
+            Self::Confined { selector, group, environment } => {
+                name.group == *group
+                    && (selector.matches(name)
+                        || selector.matches(&name.as_declared(Some(environment))))
             }
         }
     }
@@ -65,6 +96,7 @@ impl fmt::Display for Selector {
         match self {
             Self::Exactly(name) => name.fmt(f),
             Self::Pattern(pattern) => f.write_str(pattern),
+            Self::Confined { selector, group, .. } => write!(f, "{selector} of {group}"),
         }
     }
 }
@@ -81,6 +113,26 @@ mod tests {
         }
         for pattern in ["shop", "web", "shop.*.worker", "ap", ""] {
             assert!(!Selector::new(pattern).matches(&name), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn in_an_environment_no_selector_reaches_another() {
+        let names = ["shop.api.web", "shop-qa.api.web", "shop-dev.api.web", "blog-qa.api.web"];
+        let selected = |pattern| {
+            let selector = Selector::new(pattern)
+                .confined(&"shop-qa".parse().unwrap(), &"qa".parse().unwrap());
+            Vec::from_iter(
+                names.into_iter().filter(|name| selector.matches(&name.parse().unwrap())),
+            )
+        };
+        for pattern in
+            ["*", "*.web", "shop*", "shop.*", "api", "shop.api", "shop.api.web", "shop-qa.api"]
+        {
+            assert_eq!(selected(pattern), ["shop-qa.api.web"], "{pattern}");
+        }
+        for pattern in ["shop-dev.api.web", "blog-qa.*", "blog.api", "db"] {
+            assert!(selected(pattern).is_empty(), "{pattern}");
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Service {
     pub replicas: u32,
     pub pull: Pull,
     pub revision: RevisionSource,
-    /// A hash of the file as written.
+    /// A hash of the file as written, with its bases and overlays.
     pub content_revision: Revision,
     /// How many earlier revisions stay on a host for rollback.
     pub keep: u32,

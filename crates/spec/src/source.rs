@@ -17,6 +17,8 @@ pub(crate) struct Source {
     /// Absolute. The file's own paths are relative to it.
     pub folder: PathBuf,
     pub text: String,
+    /// It belongs to one environment, and may be empty.
+    pub is_overlay: bool,
     showable: OnceCell<Vec<bool>>,
 }
 
@@ -52,7 +54,13 @@ impl Source {
         })?;
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         let folder = parent.unwrap_or(Path::new(".")).canonicalize().map_err(failed)?;
-        Ok(Self { path: path.to_owned(), folder, text, showable: OnceCell::new() })
+        Ok(Self {
+            path: path.to_owned(),
+            folder,
+            text,
+            is_overlay: false,
+            showable: OnceCell::new(),
+        })
     }
 
     /// For a file that no other file names.
@@ -64,6 +72,14 @@ impl Source {
         Self::read(path).map_err(|unreadable| report.error(|| problem(unreadable))).ok()
     }
 
+    pub fn into_overlay(self) -> Self {
+        Self { is_overlay: true, ..self }
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.path.canonicalize().is_ok_and(|own| other.path.canonicalize().ok() == Some(own))
+    }
+
     /// The same file, with no line that a problem may show.
     pub fn hidden(self) -> Self {
         Self { showable: OnceCell::from(Vec::new()), ..self }
@@ -73,7 +89,7 @@ impl Source {
     pub fn only_lines(&self, keep: impl Fn(&str) -> bool) -> Self {
         let lines = self.text.lines().flat_map(|line| [if keep(line) { line } else { "" }, "\n"]);
         let (path, folder) = (self.path.clone(), self.folder.clone());
-        Self { path, folder, text: lines.collect(), showable: OnceCell::new() }
+        Self { path, folder, text: lines.collect(), showable: OnceCell::new(), ..*self }
     }
 
     pub fn excerpt(&self, line: usize, column: usize) -> Option<Excerpt> {

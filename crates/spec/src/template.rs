@@ -1,15 +1,17 @@
 //! All that is needed to run one replica. Hosts store this, so its serialized form is a released
 //! format: add fields with defaults, and change none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppProtocol, Group, Handling, ImageRef, Rules, Schedule, Secret, ServiceName, Tls};
+use crate::{
+    AppProtocol, Environment, Group, Handling, ImageRef, Rules, Schedule, Secret, ServiceName, Tls,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
@@ -23,6 +25,12 @@ pub struct Template {
     /// No name is in both `vars` and `secrets`.
     pub vars: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, Secret>,
+    /// The names of those `secrets` that are files, and no variables.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secret_files: BTreeSet<String>,
+    /// The one that the service's group is named after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
     pub mounts: Vec<Mount>,
     pub ports: Vec<Port>,
     pub resources: Resources,
@@ -50,10 +58,32 @@ impl Template {
     /// How long a replica with no check must stay up to pass the gate.
     pub const MIN_UPTIME: Duration = Duration::from_secs(5);
 
-    /// The environment of a replica.
+    /// Where a container finds its secret files.
+    pub const SECRETS_FOLDER: &str = "/run/secrets";
+    /// The highest that [`Self::format`] gives.
+    pub const FORMAT: u32 = 2;
+
+    /// The lowest format that holds all of it. An agent of a lower one must not read it from its state.
+    pub fn format(&self) -> u32 {
+        if self.environment.is_some() || !self.secret_files.is_empty() { 2 } else { 1 }
+    }
+
+    /// The variables of a replica, but for those of [`Self::file_variables`].
     pub fn env(&self) -> impl Iterator<Item = (&str, &str)> {
         let vars = self.vars.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        vars.chain(self.secrets.iter().map(|(name, value)| (name.as_str(), value.expose())))
+        let secrets = self.secrets.iter().filter(|(name, _)| !self.secret_files.contains(*name));
+        vars.chain(secrets.map(|(name, value)| (name.as_str(), value.expose())))
+    }
+
+    /// The name and the content of each secret file.
+    pub fn files_of_secrets(&self) -> impl Iterator<Item = (&String, &Secret)> {
+        self.secrets.iter().filter(|(name, _)| self.secret_files.contains(*name))
+    }
+
+    /// `NAME_FILE` for each secret file, where a replica finds those in `folder`.
+    pub fn file_variables(&self, folder: &Path) -> impl Iterator<Item = (String, String)> {
+        let path = |name| folder.join(name).to_string_lossy().into_owned();
+        self.secret_files.iter().map(move |name| (format!("{name}_FILE"), path(name)))
     }
 
     /// Those of `proxy.basic_auth`, by user.
@@ -130,6 +160,17 @@ pub struct Port {
     pub host: Option<u16>,
     pub container: u16,
     pub protocol: Protocol,
+}
+
+impl Port {
+    /// Whether both need one and the same port of the host.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let (a, b) = (self.address, other.address);
+        self.host.is_some()
+            && (self.host, self.protocol) == (other.host, other.protocol)
+            && a.is_ipv4() == b.is_ipv4()
+            && (a == b || a.is_unspecified() || b.is_unspecified())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,8 @@ use cutover_plan::Budget;
 use cutover_plan::revision::Held;
 use cutover_plan::tally::Tally;
 use cutover_spec::{
-    Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share, Template,
+    Environment, Group, Host, Membership, Policy, Pull, Revision, Selector, ServiceName, Share,
+    Template,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,7 @@ use crate::runner::{Line, Output};
 methods! {
     Ping: () => Greeting,
     Retire: () => bool,
+    NameClaim: () => (),
     Status: () => Vec<ServiceStatus>,
     History: () => Vec<(ServiceName, Entry)>,
     Logs: LogLine => Timestamp,
@@ -91,6 +93,13 @@ pub enum ProxyStanding {
 /// Asks the agent to grant no lease while this connection lives. It says no while one is held.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Retire {}
+
+/// Fails where a service or a volume in the group's name is of another environment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NameClaim {
+    pub group: Group,
+    pub environment: Option<Environment>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {

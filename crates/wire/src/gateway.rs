@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cutover_spec::{ServiceName, ShortName};
+use cutover_spec::{Group, ServiceName, ShortName};
 use serde::{Deserialize, Serialize};
 
 /// What one service asks of its group's gateway.
@@ -16,6 +16,9 @@ pub struct Listing {
     pub names: BTreeSet<ShortName>,
     /// The ports of its own name whose connections go to the service's route in the proxy.
     pub ports: BTreeSet<u16>,
+    /// In an environment, the group's name in its files. The names are answered under that too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<Group>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

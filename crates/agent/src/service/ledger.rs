@@ -42,7 +42,13 @@ pub struct Ledger {
 }
 
 impl Stored for Ledger {
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = Template::FORMAT;
+
+    fn format(&self) -> u32 {
+        let others =
+            self.hold.iter().map(|it| &it.release).chain(self.steps.iter().map(|it| &it.release));
+        self.releases.iter().chain(others).map(|it| it.template.format()).max().unwrap_or(1)
+    }
 }
 
 /// A gated revision that runs beside the current one, for requests that carry the token.

@@ -22,6 +22,7 @@ mod replace;
 mod routing;
 mod rules;
 mod schedule;
+pub mod separation;
 mod status;
 mod step;
 mod tidy;

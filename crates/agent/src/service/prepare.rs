@@ -1,6 +1,7 @@
 //! The first step of a change: everything that can fail before anything starts.
 
 use std::net::{TcpListener, UdpSocket};
+use std::sync::Arc;
 
 use cutover_plan::revision::{Held, Standing};
 use cutover_runtime::{ImageWish, Report};
@@ -52,7 +53,12 @@ impl Service {
         })
     }
 
-    pub async fn prepare(&self, call: Prepare, report: Report<'_>) -> Result<Prepared, Failure> {
+    pub async fn prepare(
+        &self,
+        call: Prepare,
+        neighbours: &[Arc<Self>],
+        report: Report<'_>,
+    ) -> Result<Prepared, Failure> {
         let _images = self.images.lock().await;
         let action = call.intent.action;
         let is_restart = action == Action::Restart;
@@ -96,6 +102,7 @@ impl Service {
             (release, wish, differing)
         };
 
+        self.check_separation(&release.template, neighbours)?;
         self.check_route_and_ports(&release.template).await?;
         release.image = self
             .around
@@ -234,6 +241,12 @@ impl Service {
                 differing.sort();
                 differing.dedup();
                 if current_secrets {
+                    // What the old revision knows, it gets in the form that it knows.
+                    let files = current()?.template.secret_files.iter().cloned();
+                    let is_new = |name: &String| {
+                        !then.contains_key(name) && !release.template.vars.contains_key(name)
+                    };
+                    release.template.secret_files.extend(files.filter(is_new));
                     then.extend(now.clone());
                     release.template.vars.retain(|name, _| !now.contains_key(name));
                 }

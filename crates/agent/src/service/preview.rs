@@ -1,5 +1,6 @@
 //! What `prepare` would find, with nothing pulled, pinned or leased.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_spec::{Pull, Secret, Template};
@@ -17,8 +18,10 @@ impl Service {
         &self,
         declared: Declared,
         status: ServiceStatus,
+        neighbours: &[Arc<Self>],
     ) -> Result<Previewed, Failure> {
-        let mut obstacle = self.check_route_and_ports(&declared.template).await.err();
+        let shared = self.check_separation(&declared.template, neighbours).err();
+        let mut obstacle = shared.or(self.check_route_and_ports(&declared.template).await.err());
         let mut image = None;
         if let Some(wanted) = &declared.template.image {
             image = self.around.runtime.find_image(wanted).await?;

@@ -121,6 +121,8 @@ impl Picture {
         names.insert(self.name.service.clone());
         let ports =
             releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
-        (self.name.group.is_named() && !releases.is_empty()).then_some(Listing { names, ports })
+        let environment = releases.first()?.template.environment.as_ref();
+        let alias = environment.map(|it| self.name.group.as_declared(Some(it)));
+        self.name.group.is_named().then_some(Listing { names, ports, alias })
     }
 }

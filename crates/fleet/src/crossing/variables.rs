@@ -25,11 +25,13 @@ impl Crossing<'_> {
             std::mem::swap(&mut to, &mut from);
         }
         let error = Some(self.board.error().summary().message).filter(|_| self.board.has_trouble());
+        let environment = self.file.template.environment.as_ref();
         let told = [
             ("HOST", host.name().to_owned()),
             ("HOST_ADDRESS", self.address_of(host).to_owned()),
             ("HOSTS", names.join(" ")),
             ("SERVICE", self.file.name.to_string()),
+            ("ENVIRONMENT", environment.map(ToString::to_string).unwrap_or_default()),
             ("ACTION", if is_reverting { Action::Rollback } else { self.action() }.to_string()),
             ("REVISION", to),
             ("PREVIOUS_REVISION", from),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_home::store::Stored;
-use cutover_spec::{Role, ServiceName, ShortName};
+use cutover_spec::{Group, Role, ServiceName, ShortName};
 use cutover_wire::gateway::Listing;
 use cutover_wire::{Code, Failure};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,10 @@ impl Directory {
         &self.slots
     }
 
+    pub fn alias(&self) -> Option<&Group> {
+        self.listings.values().find_map(|listing| listing.alias.as_ref())
+    }
+
     /// The service behind each slot and port. Among roles, `web` wins, and then the first by name.
     pub fn ports(&self) -> BTreeMap<(u8, u16), &ServiceName> {
         let mut listings: Vec<_> = self.listings.iter().collect();
@@ -100,7 +104,7 @@ mod tests {
 
     fn listing(names: impl IntoIterator<Item = u8>) -> Option<Listing> {
         let names = names.into_iter().map(|number| format!("n{number}").parse().unwrap()).collect();
-        Some(Listing { names, ports: BTreeSet::new() })
+        Some(Listing { names, ports: BTreeSet::new(), alias: None })
     }
 
     fn set(directory: &Directory, service: &str, listing: Option<Listing>) -> Directory {

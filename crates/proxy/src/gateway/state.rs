@@ -13,7 +13,7 @@ use cutover_wire::{Code, Failure};
 
 use super::delivery::{Courier, Listener};
 use super::directory::Directory;
-use super::dns::Names;
+use super::dns::{Names, Zone};
 use super::interface::Interface;
 use crate::sockets;
 
@@ -114,7 +114,8 @@ impl State {
         }
         let slots = next.slots().iter();
         let names = slots.map(|(name, slot)| (name.clone(), self.interface.address_of(*slot)));
-        self.names.store(Arc::new(names.collect()));
+        self.names
+            .store(Arc::new(Zone { addresses: names.collect(), alias: next.alias().cloned() }));
         self.directory = next;
         Ok(())
     }

@@ -19,6 +19,7 @@ use futures_util::{Stream, StreamExt};
 use super::engine::refused;
 use super::replicas::start_failure;
 use super::{Docker, labels, volumes};
+use crate::secret_files::Transient;
 use crate::{Console, Control, Errand, Launch, Output, VolumeWork};
 
 const VOLUME_ROOT: &str = "/volumes";
@@ -46,7 +47,9 @@ impl Docker {
                 body.labels
                     .get_or_insert_default()
                     .insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
-                self.one_off(&launch.name, body, terminal.is_some()).await?
+                let secrets = Transient(self.secrets_of(launch.name.as_str()));
+                let _unswept = self.write_secrets(&launch).await?;
+                self.one_off(&launch.name, body, terminal.is_some(), Some(secrets)).await?
             }
             Errand::Volumes(launch, work) => {
                 // The name is the same each time, so that two never work on the volumes at once.
@@ -54,7 +57,7 @@ impl Docker {
                     self.home.marked(&format!("cutover-volumes-{}", launch.service)),
                 );
                 self.remove_container(name.as_str()).await?;
-                self.one_off(&name, self.volume_worker(&launch, work).await?, false).await?
+                self.one_off(&name, self.volume_worker(&launch, work).await?, false, None).await?
             }
         };
         if let Some(size) = terminal {
@@ -119,7 +122,7 @@ impl Docker {
             .hint("a folder of the host is not archived; copy it while the accessory is stopped"));
         }
         let host = HostConfig {
-            mounts: Some(volumes::mounts(&self.home, &launch.service, &places).0),
+            mounts: Some(volumes::mounts(&self.home, launch, &places).0),
             network_mode: Some("none".to_owned()),
             ..HostConfig::default()
         };
@@ -133,6 +136,7 @@ impl Docker {
         name: &ReplicaName,
         mut body: ContainerCreateBody,
         tty: bool,
+        secrets: Option<Transient>,
     ) -> Result<Console, Failure> {
         (body.open_stdin, body.stdin_once, body.attach_stdin, body.tty) =
             (Some(true), Some(true), Some(true), Some(tty));
@@ -146,7 +150,7 @@ impl Docker {
             .await
             .map_err(|error| start_failure(name, error))?
             .id;
-        let control = OneOff { api: self.api.clone(), id };
+        let control = OneOff { api: self.api.clone(), id, _secrets: secrets };
         let all = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -208,6 +212,7 @@ impl Control for Exec {
 struct OneOff {
     api: bollard::Docker,
     id: String,
+    _secrets: Option<Transient>,
 }
 
 #[async_trait]

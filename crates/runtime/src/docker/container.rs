@@ -1,13 +1,14 @@
 //! The engine's description of a replica, in both directions.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigLogConfig, PortBinding,
-    PortMap,
+    ContainerCreateBody, ContainerInspectResponse, EndpointSettings, HostConfig,
+    HostConfigLogConfig, NetworkingConfig, PortBinding, PortMap,
 };
 use cutover_home::Home;
-use cutover_spec::{Protocol, ReplicaName};
+use cutover_spec::{Protocol, ReplicaName, Template};
 use cutover_wire::Failure;
 
 use super::{Docker, labels, network, volumes};
@@ -30,16 +31,26 @@ impl Docker {
             });
         }
         let gateway = self.ensure_network(&launch.service.group).await?;
-        let (mounts, binds) =
-            volumes::mounts(&self.home, &launch.service, &self.all_mounts(launch).await?);
+        let (mounts, mut binds) =
+            volumes::mounts(&self.home, launch, &self.all_mounts(launch).await?);
+        binds.extend(self.secrets_bind(launch));
+        let paths = template.file_variables(Path::new(Template::SECRETS_FOLDER));
+        let paths = paths.map(|(name, path)| format!("{name}={path}"));
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.command.is_empty()).then(|| template.command.clone()),
-            env: Some(template.env().map(|(name, value)| format!("{name}={value}")).collect()),
+            env: Some(
+                template
+                    .env()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .chain(paths)
+                    .collect(),
+            ),
             labels: Some(labels::of_launch(&self.home, launch)),
             exposed_ports: Some(ports.keys().cloned().collect()),
             stop_signal: template.stop.signal.map(|signal| format!("SIG{}", signal.name())),
             stop_timeout: Some(template.stop.timeout.as_secs_f64().ceil() as i64),
+            networking_config: self.aliases(launch),
             host_config: Some(HostConfig {
                 network_mode: Some(network::name(&self.home, &launch.service.group)),
                 dns: gateway.map(|gateway| vec![gateway.address.to_string()]),
@@ -53,6 +64,15 @@ impl Docker {
             }),
             ..ContainerCreateBody::default()
         })
+    }
+
+    /// An environment's accessory also has the name that the files give it, on its own network only.
+    fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<NetworkingConfig> {
+        let environment = template.environment.as_ref().filter(|_| service.is_accessory())?;
+        let aliases = vec![service.as_declared(Some(environment)).internal()];
+        let endpoint = EndpointSettings { aliases: Some(aliases), ..EndpointSettings::default() };
+        let network = network::name(&self.home, &service.group);
+        Some(NetworkingConfig { endpoints_config: Some(HashMap::from([(network, endpoint)])) })
     }
 
     /// The engine's default driver grows without end. Any other is the operator's own choice.

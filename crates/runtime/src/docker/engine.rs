@@ -7,7 +7,7 @@ use bollard::errors::Error;
 use bollard::models::SystemInfo;
 use cutover_home::Home;
 use cutover_wire::{Code, Failure};
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::Bundle;
 
@@ -24,6 +24,8 @@ pub struct Docker {
     pub(super) image_turn: Mutex<()>,
     /// The engine lets two networks be created under one name.
     pub(super) network_turn: Mutex<()>,
+    /// Shared by those who have written secret files for a container that does not exist yet.
+    pub(super) secrets_turn: RwLock<()>,
 }
 
 impl Docker {
@@ -59,6 +61,7 @@ impl Docker {
             info: OnceCell::new(),
             image_turn: Mutex::new(()),
             network_turn: Mutex::new(()),
+            secrets_turn: RwLock::new(()),
         })
     }
 

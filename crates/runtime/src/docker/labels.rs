@@ -19,6 +19,8 @@ pub const KIND: &str = "cutover.kind";
 const SPEC: &str = "cutover.spec";
 /// The service that a volume was created for.
 pub const OWNER: &str = "cutover.owner";
+/// The environment that a container or a volume is of, if any.
+pub const ENVIRONMENT: &str = "cutover.environment";
 const INSTALLATION: &str = "cutover.installation";
 
 pub const ACCESSORY: &str = "accessory";
@@ -49,6 +51,7 @@ pub fn of_launch(home: &Home, launch: &Launch) -> Labels {
         ]),
         None => own.push((SPEC, revision.to_string())),
     }
+    own.extend(launch.template.environment.as_ref().map(|it| (ENVIRONMENT, it.to_string())));
     of_kind(home, kind)
         .into_iter()
         .chain(own.into_iter().map(|(key, value)| (key.to_owned(), value)))

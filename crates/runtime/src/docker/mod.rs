@@ -10,6 +10,7 @@ mod labels;
 mod network;
 mod own;
 mod replicas;
+mod secrets;
 mod volumes;
 
 pub use engine::Docker;

@@ -7,7 +7,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
     RemoveContainerOptions, StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{ImageRef, ReplicaName, ServiceName, Stop, Template};
+use cutover_spec::{Environment, Group, ImageRef, ReplicaName, ServiceName, Stop, Template};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, Progress};
@@ -21,7 +21,7 @@ use super::{Docker, container, labels};
 use crate::replicas::log_line;
 use crate::{
     AssetOrder, Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report,
-    Runtime,
+    Runtime, secret_files,
 };
 
 impl Docker {
@@ -117,7 +117,9 @@ impl Runtime for Docker {
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
         let name = &launch.name;
         let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
-        match self.api.create_container(Some(options), self.describe(launch).await?).await {
+        let body = self.describe(launch).await?;
+        let _unswept = self.write_secrets(launch).await?;
+        match self.api.create_container(Some(options), body).await {
             Ok(_) => {}
             Err(error) if has_status(&error, 409) => {
                 if self.inspect(name).await?.is_none() {
@@ -151,10 +153,10 @@ impl Runtime for Docker {
     }
 
     async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
-        match self.inspect(name).await? {
-            Some(_) => self.remove_container(name.as_str()).await,
-            None => Ok(()),
+        if self.inspect(name).await?.is_some() {
+            self.remove_container(name.as_str()).await?;
         }
+        Ok(secret_files::remove(&self.secrets_of(name.as_str()))?)
     }
 
     async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
@@ -164,6 +166,7 @@ impl Runtime for Docker {
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Failure> {
+        self.sweep_secrets().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
         stream::iter(self.containers(labels::GROUP).await?)
             .map(|(name, _)| async move { self.inspect(&ReplicaName::observed(name)).await })
             .buffered(8)
@@ -211,6 +214,13 @@ impl Runtime for Docker {
 
     async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
         self.remove_owned_volumes(service).await
+    }
+
+    async fn volumes_of(
+        &self,
+        group: &Group,
+    ) -> Result<Vec<(String, Option<Environment>)>, Failure> {
+        self.group_volumes(group).await
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

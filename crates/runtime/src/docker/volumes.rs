@@ -6,7 +6,7 @@ use std::path::Path;
 use bollard::models::{self, MountType, MountVolumeOptions, Volume};
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
 use cutover_home::Home;
-use cutover_spec::{Mount, MountSource, ServiceName, Template};
+use cutover_spec::{Environment, Group, Mount, MountSource, ServiceName, Template};
 use cutover_wire::report::Image;
 use cutover_wire::{Code, Failure};
 
@@ -18,7 +18,7 @@ use crate::Launch;
 /// missing folder.
 pub fn mounts(
     home: &Home,
-    service: &ServiceName,
+    Launch { service, template, .. }: &Launch,
     all: &[Mount],
 ) -> (Vec<models::Mount>, Vec<String>) {
     let (mut mounts, mut binds) = (Vec::new(), Vec::new());
@@ -35,6 +35,9 @@ pub fn mounts(
         let mut labels = labels::of_kind(home, "volume");
         labels.insert(labels::GROUP.to_owned(), service.group.to_string());
         labels.insert(labels::OWNER.to_owned(), service.to_string());
+        if let Some(environment) = &template.environment {
+            labels.insert(labels::ENVIRONMENT.to_owned(), environment.to_string());
+        }
         mounts.push(models::Mount {
             typ: Some(MountType::VOLUME),
             source: Some(source),
@@ -84,7 +87,13 @@ impl Docker {
                 }
                 let automatic = automatic(service, target).on_host(&service.group);
                 for other in [bare, &automatic] {
-                    if self.volume(other).await?.is_some() {
+                    // What another environment has mounted must not be offered to this one.
+                    let is_foreign = async || {
+                        let users = self.users_of(other).await?;
+                        let is_other = users.iter().any(|user| user.group != service.group);
+                        Ok::<_, Failure>(template.environment.is_some() && is_other)
+                    };
+                    if self.volume(other).await?.is_some() && !is_foreign().await? {
                         let hint = format!(
                             "to use its data, write {}; to start empty, run {create} on the host",
                             external(other)
@@ -175,20 +184,31 @@ impl Docker {
         Ok(mounts)
     }
 
+    async fn labelled_volumes(&self, label: &str) -> Result<Vec<Volume>, Failure> {
+        let options = ListVolumesOptions { filters: Some(labels::filter(label)) };
+        let listed = self.api.list_volumes(Some(options)).await.map_err(refused("list volumes"))?;
+        let volumes = listed.volumes.into_iter().flatten();
+        Ok(volumes.filter(|it| labels::are_ours(&self.home, &it.labels)).collect())
+    }
+
+    pub(super) async fn group_volumes(
+        &self,
+        group: &Group,
+    ) -> Result<Vec<(String, Option<Environment>)>, Failure> {
+        let with_environment = |Volume { name, labels, .. }| {
+            (name, labels.get(labels::ENVIRONMENT).and_then(|it| it.parse().ok()))
+        };
+        let volumes = self.labelled_volumes(&format!("{}={group}", labels::GROUP)).await?;
+        Ok(volumes.into_iter().map(with_environment).collect())
+    }
+
     pub(super) async fn remove_owned_volumes(
         &self,
         service: &ServiceName,
     ) -> Result<Vec<String>, Failure> {
-        let options = ListVolumesOptions {
-            filters: Some(labels::filter(&format!("{}={service}", labels::OWNER))),
-        };
-        let listed = self.api.list_volumes(Some(options)).await.map_err(refused("list volumes"))?;
         let mut removed = Vec::new();
-        for Volume { name, .. } in listed
-            .volumes
-            .into_iter()
-            .flatten()
-            .filter(|it| labels::are_ours(&self.home, &it.labels))
+        for Volume { name, .. } in
+            self.labelled_volumes(&format!("{}={service}", labels::OWNER)).await?
         {
             let outcome = self.api.remove_volume(&name, None::<RemoveVolumeOptions>).await;
             outcome.map_err(|error| {

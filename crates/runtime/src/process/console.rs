@@ -18,6 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use super::folder::Recipe;
 use super::keeper::exit_code;
+use crate::secret_files::Transient;
 use crate::{Console, Control};
 
 /// A terminal reports its end as an error.
@@ -29,9 +30,15 @@ fn chunks(
         .filter_map(move |read| ready(read.ok().map(|bytes| Ok(kind(Data(bytes.into()))))))
 }
 
-pub fn open(recipe: &Recipe, bundle: &Path, terminal: Option<Size>) -> Result<Console, Failure> {
+pub fn open(
+    recipe: &Recipe,
+    bundle: &Path,
+    terminal: Option<Size>,
+    secrets: Option<Transient>,
+) -> Result<Console, Failure> {
     if let Some(size) = terminal {
-        return on_terminal(recipe, bundle, size).map_err(|error| recipe.not_started(error));
+        return on_terminal(recipe, bundle, size, secrets)
+            .map_err(|error| recipe.not_started(error));
     }
     let mut command = recipe.command(bundle);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -44,11 +51,16 @@ pub fn open(recipe: &Recipe, bundle: &Path, terminal: Option<Size>) -> Result<Co
     Ok(Console {
         input: Box::pin(input),
         output: stream::select(chunks(output, Chunk::Output), chunks(errors, Chunk::Error)).boxed(),
-        control: Box::new(Running { child: Mutex::new(child), terminal: None }),
+        control: Box::new(Running { child: Mutex::new(child), terminal: None, _secrets: secrets }),
     })
 }
 
-fn on_terminal(recipe: &Recipe, bundle: &Path, size: Size) -> pty_process::Result<Console> {
+fn on_terminal(
+    recipe: &Recipe,
+    bundle: &Path,
+    size: Size,
+    secrets: Option<Transient>,
+) -> pty_process::Result<Console> {
     let (ours, theirs) = pty_process::open()?;
     ours.resize(pty_process::Size::new(size.rows, size.columns))?;
     let command = pty_process::Command::new(recipe.program()).args(recipe.command.iter().skip(1));
@@ -63,13 +75,14 @@ fn on_terminal(recipe: &Recipe, bundle: &Path, size: Size) -> pty_process::Resul
     Ok(Console {
         input: Box::pin(input),
         output: chunks(output, Chunk::Output).boxed(),
-        control: Box::new(Running { child, terminal }),
+        control: Box::new(Running { child, terminal, _secrets: secrets }),
     })
 }
 
 struct Running {
     child: Mutex<Child>,
     terminal: Option<OwnedFd>,
+    _secrets: Option<Transient>,
 }
 
 #[async_trait]

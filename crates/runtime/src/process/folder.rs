@@ -36,8 +36,10 @@ pub fn workdir(template: &Template) -> PathBuf {
 }
 
 impl Recipe {
-    pub fn new(launch: &Launch, port: u16) -> Self {
+    /// `secrets` is the folder of its secret files.
+    pub fn new(launch: &Launch, port: u16, secrets: &Path) -> Self {
         let template = &launch.template;
+        let paths = template.file_variables(secrets).map(|(name, path)| (name, Secret::new(path)));
         Self {
             service: launch.service.clone(),
             kind: launch.kind,
@@ -48,6 +50,7 @@ impl Recipe {
             env: template
                 .env()
                 .map(|(name, value)| (name.to_owned(), Secret::new(value)))
+                .chain(paths)
                 .collect(),
             workdir: workdir(template),
         }
@@ -130,6 +133,10 @@ impl Folder {
     /// The keeper listens here and says nothing: a connection ends when the keeper does.
     pub fn socket(&self) -> PathBuf {
         self.0.join("keeper.sock")
+    }
+
+    pub fn secrets(&self) -> PathBuf {
+        self.0.join("secrets")
     }
 
     pub fn log(&self) -> PathBuf {

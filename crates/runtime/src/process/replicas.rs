@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{ImageRef, ReplicaName, ServiceName, Signal, Stop, Template};
+use cutover_spec::{
+    Environment, Group, ImageRef, ReplicaName, ServiceName, Signal, Stop, Template,
+};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, lines};
@@ -23,6 +25,7 @@ use super::folder::{Folder, Recipe, Run, workdir};
 use super::ports::{Ports, is_free};
 use super::{console, log, meter};
 use crate::assets::{AssetOrder, off_thread};
+use crate::secret_files::{self, Readers, Transient};
 use crate::{
     Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
     Meter, Report, Runtime,
@@ -65,6 +68,16 @@ impl Processes {
         self.home.runtime().join("replicas")
     }
 
+    /// Holds the secret files of one-off commands.
+    fn one_offs(&self) -> PathBuf {
+        self.home.runtime().join("one-offs")
+    }
+
+    /// Removes what the one-off commands of an earlier agent have left.
+    pub fn remove_one_offs(&self) -> Result<(), Failure> {
+        Ok(secret_files::remove(&self.one_offs())?)
+    }
+
     fn folder(&self, name: &ReplicaName) -> Folder {
         Folder(self.root().join(name.as_str()))
     }
@@ -98,7 +111,10 @@ impl Processes {
     fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
         let folder = self.folder(&launch.name);
         private_dir(&folder.0)?;
-        Ok(store::write(&folder.recipe_path(), &Recipe::new(launch, self.free_port()?))?)
+        let secrets = folder.secrets();
+        secret_files::write(&secrets, &launch.template, Readers::Owner)?;
+        store::write(&folder.recipe_path(), &Recipe::new(launch, self.free_port()?, &secrets))?;
+        Ok(())
     }
 }
 
@@ -235,16 +251,20 @@ impl Runtime for Processes {
     }
 
     async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
-        let recipe = match errand {
+        let (recipe, secrets) = match errand {
             Errand::Inside { replica, command } => {
-                Recipe { command, ..self.folder(&replica).recipe()? }
+                (Recipe { command, ..self.folder(&replica).recipe()? }, None)
             }
-            Errand::OneOff(launch) => Recipe::new(&launch, self.free_port()?),
+            Errand::OneOff(launch) => {
+                let secrets = Transient(self.one_offs().join(launch.name.as_str()));
+                secret_files::write(&secrets.0, &launch.template, Readers::Owner)?;
+                (Recipe::new(&launch, self.free_port()?, &secrets.0), Some(secrets))
+            }
             Errand::Volumes(..) => {
                 return Err(Failure::new(Code::Usage, "a process has no volumes"));
             }
         };
-        console::open(&recipe, &self.bundle.folder, terminal)
+        console::open(&recipe, &self.bundle.folder, terminal, secrets)
     }
 
     async fn meter(&self, name: &ReplicaName) -> Option<Meter> {
@@ -255,6 +275,10 @@ impl Runtime for Processes {
     }
 
     async fn remove_volumes(&self, _: &ServiceName) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+
+    async fn volumes_of(&self, _: &Group) -> Result<Vec<(String, Option<Environment>)>, Failure> {
         Ok(Vec::new())
     }
 

@@ -1,19 +1,23 @@
 //! `env`: its file, variables and secrets. No message here quotes a value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::command;
 use crate::dotenv::{self, check_name, check_size};
-use crate::yaml::{Block, Field};
+use crate::yaml::{Block, Field, Shape};
 use crate::{Problem, Purpose, RuntimeKind, Secret, SecretSource};
 
 const PORT_IS_TAKEN: &str = "cutover gives each process its own PORT";
+/// The longest name that a file can have.
+const MAX_FILE_NAME: usize = 255;
 
 #[derive(Default)]
 pub(super) struct Env {
     pub vars: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, Secret>,
     pub sources: BTreeMap<String, SecretSource>,
+    /// Those of `sources` that become files.
+    pub files: BTreeSet<String>,
 }
 
 pub(super) fn read(file: &Block, runtime: RuntimeKind, purpose: Purpose) -> Env {
@@ -23,35 +27,81 @@ pub(super) fn read(file: &Block, runtime: RuntimeKind, purpose: Purpose) -> Env 
     let reserves_port = runtime == RuntimeKind::Process
         && (purpose == Purpose::Release || file.get("runtime").is_some());
 
-    for (name, field) in variables(&block, "vars", reserves_port) {
+    let vars = variables(&block, "vars", reserves_port);
+    let secrets = variables(&block, "secrets", reserves_port);
+    let files = variables(&block, "secret_files", false);
+
+    for (name, field) in &vars {
         if let Some(value) = field.verbatim() {
             field.check(check_size(name, value));
             if value.starts_with(['“', '‘']) && value.ends_with(['”', '’']) {
                 let message = format!("the typographic quotes of {} are kept", field.name());
                 field.warn(&message, "use straight quotes, unless they belong to the value");
             }
-            env.vars.insert(name.to_owned(), value.to_owned());
+            env.vars.insert(name.to_string(), value.to_owned());
         }
     }
-    for (name, field) in variables(&block, "secrets", reserves_port) {
-        if env.vars.contains_key(name) {
+    for (name, field) in &secrets {
+        if env.vars.contains_key(*name) {
             let message = format!("`{name}` is in both `env.vars` and `env.secrets`");
             field.refuse(&message, "remove one of the two");
         }
-        env.sources.extend(secret_source(&field).map(|source| (name.to_owned(), source)));
+        env.sources.extend(secret_source(field).map(|source| (name.to_string(), source)));
+    }
+    files.iter().for_each(|(name, field)| env.check_file(name, field));
+    for (name, field) in &files {
+        env.sources.extend(secret_source(field).map(|source| (name.to_string(), source)));
+        env.files.insert(name.to_string());
     }
     match (block.get("file"), purpose) {
         (Some(field), Purpose::Release) => {
             env.secrets = env_file(field, reserves_port).unwrap_or_default();
+            if field.is_in_overlay() {
+                refuse_overruling([vars, secrets, files].concat(), &env.secrets);
+            }
         }
         (Some(field), Purpose::Address) => _ = field.text(),
         (None, _) => {}
     }
-    env.secrets.retain(|name, _| !env.vars.contains_key(name) && !env.sources.contains_key(name));
+    env.secrets.retain(|name, _| {
+        let is_path = name.strip_suffix("_FILE").is_some_and(|name| env.files.contains(name));
+        !is_path && !env.vars.contains_key(name) && !env.sources.contains_key(name)
+    });
     env
 }
 
-/// The entries of `vars` or `secrets` that have a usable name.
+impl Env {
+    /// Before any file is among the sources.
+    fn check_file(&self, name: &str, field: &Field) {
+        if name.len() > MAX_FILE_NAME {
+            let mend = format!("use at most {MAX_FILE_NAME} characters");
+            return field.refuse("this name is too long for a file", &mend);
+        }
+        let is_set = |name: &str| self.vars.contains_key(name) || self.sources.contains_key(name);
+        if is_set(name) {
+            let message = format!("`{name}` is both a variable and in `env.secret_files`");
+            field.refuse(&message, "remove one of the two");
+        } else if is_set(&format!("{name}_FILE")) {
+            let message = format!("cutover sets `{name}_FILE` to the path of this secret");
+            field.refuse(&message, "remove that variable, or rename the secret");
+        }
+    }
+}
+
+/// An environment that names its database in its own env file must not be given production's.
+fn refuse_overruling(entries: Vec<(&str, Field)>, of_file: &BTreeMap<String, Secret>) {
+    for (name, field) in entries {
+        if !field.is_in_overlay() && of_file.contains_key(name) {
+            let message = format!(
+                "{} is inherited, and would win over the overlay's `env.file`",
+                field.name()
+            );
+            field.refuse(&message, "set it to `null` in the overlay, or take it out of that file");
+        }
+    }
+}
+
+/// The entries of `vars`, `secrets` or `secret_files` that have a usable name.
 fn variables<'a>(block: &Block<'a>, key: &str, reserves_port: bool) -> Vec<(&'a str, Field<'a>)> {
     let mut entries = block.get(key).and_then(Field::entries).unwrap_or_default();
     entries.retain(|(name, field)| {
@@ -65,14 +115,17 @@ fn variables<'a>(block: &Block<'a>, key: &str, reserves_port: bool) -> Vec<(&'a 
 }
 
 pub(super) fn secret_source(field: &Field) -> Option<SecretSource> {
-    let block = if field.is_map() { field.block("env.secrets.NAME") } else { None };
+    let block = if field.is_map() { field.block(Shape::SECRET) } else { None };
     let get = |key| block.as_ref().and_then(|block| block.get(key));
     match (get("env"), get("file"), get("command")) {
         (Some(env), None, None) => {
             env.parse(|name| check_name(name).map(|()| SecretSource::Env(name.to_owned())))
         }
         (None, Some(file), None) => file.path().map(SecretSource::File),
-        (None, None, Some(command)) => command::read(command).map(SecretSource::Command),
+        (None, None, Some(command)) => {
+            let folder = command.place().source.folder.clone();
+            command::read(command).map(|words| SecretSource::Command { words, folder })
+        }
         _ => {
             let mend = "write `{env: NAME}`, `{file: PATH}` or `{command: [PROGRAM, ...]}`";
             field.refuse(&format!("{} needs exactly one source", field.name()), mend);

@@ -49,6 +49,15 @@ pub(super) fn read(file: &Block, given: Option<&[Host]>) -> (Vec<Host>, Ssh) {
         Some(field) => ssh(field).unwrap_or((Ssh::default(), Some(Vec::new()))),
         None => (Ssh::default(), None),
     };
+    let is_overruled = |hosts: &&Field| {
+        let is_own_pool = pool.iter().flatten().any(|(_, place)| place.source.is_overlay)
+            || file.get("ssh").is_some_and(|ssh| ssh.is_in_overlay() && !ssh.is_map());
+        !hosts.is_in_overlay() && is_own_pool && pool.as_ref().is_some_and(|it| !it.is_empty())
+    };
+    if let Some(field) = file.filled("hosts").filter(is_overruled) {
+        let message = "`hosts` is inherited, and would win over those of the overlay's `ssh`";
+        field.refuse(message, "write `hosts` in the overlay, or `hosts: null` to use those");
+    }
     if let Some(field) = file.get("user") {
         let user = field.parse(parse_user);
         match ssh.user {

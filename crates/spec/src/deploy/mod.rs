@@ -17,6 +17,7 @@ mod proxy;
 mod rollout;
 mod rules;
 mod selection;
+mod separation;
 mod steps;
 mod tls;
 mod verify;
@@ -24,28 +25,40 @@ mod volumes;
 mod workload;
 
 pub use hosts::parse_hosts;
+pub(crate) use keys::VOCABULARY;
 pub(crate) use name::identify;
 
+use crate::layers::{self, Layered};
 use crate::problem::Report;
 use crate::units::{parse_count, parse_duration};
-use crate::yaml::{Block, Field, Node, Reader};
+use crate::yaml::{self, Block, Field, Node, Reader};
 use crate::{
-    Balancer, Batching, Course, Duty, Group, Membership, Options, Revision, RevisionSource,
-    RuntimeKind, Service, Template,
+    Balancer, Batching, Course, Duty, Group, Membership, Options, RevisionSource, RuntimeKind,
+    Service, Template,
 };
 
 const DEFAULT_KEEP: u32 = 3;
 const MAX_KEEP: u32 = 100;
 
+/// The file with its bases, and with their overlays where there is an environment.
+pub(crate) fn layered(root: &Node, options: &Options, report: &Report) -> Option<Layered> {
+    if layers::refuse_if_addressed(root, report) {
+        return None;
+    }
+    let reader = Reader { report, vocabulary: &VOCABULARY };
+    layers::of_service(root, options.environment.as_ref(), reader, yaml::parse)
+}
+
 /// Gives a service wherever the file gives a name, errors or not. Its membership is left empty.
 pub(crate) fn read(
-    root: &Node,
+    layered: &Layered,
     group: &Group,
     options: &Options,
     report: &Report,
 ) -> Option<Service> {
+    let (root, environment) = (&layered.root, options.environment.as_ref());
     let source = &root.place.source;
-    let mut file = top_level(&Reader { report, vocabulary: &keys::VOCABULARY }.root(root))?;
+    let mut file = top_level(&Reader { report, vocabulary: &VOCABULARY }.root(root))?;
 
     // Nothing below returns early: every part must get to report its errors.
     let is_accessory = name::is_accessory(&file);
@@ -71,7 +84,8 @@ pub(crate) fn read(
     let min_ready = rollout.as_ref().and_then(|it| it.parse("min_ready", parse_duration));
     let workload = workload::read(&file, options, is_accessory == Some(true));
     let env = env::read(&file, workload.runtime, options.purpose);
-    let has_internal_name = group.is_named() && workload.runtime == RuntimeKind::Docker;
+    let has_internal_name =
+        group.as_declared(environment).is_named() && workload.runtime == RuntimeKind::Docker;
     let (mut proxy, app_port) = proxy::read(&file, has_internal_name);
     let password_sources =
         rules::add(file.block("proxy").as_ref(), proxy.as_mut(), workload.runtime);
@@ -86,7 +100,9 @@ pub(crate) fn read(
         workdir: None,
         vars: env.vars,
         secrets: env.secrets,
-        mounts: volumes::read(&file),
+        mounts: volumes::read(&file, !env.files.is_empty()),
+        secret_files: env.files,
+        environment: environment.cloned(),
         ports: ports::read(&file, replicas, &proxy::listen_ports(proxy.as_ref(), &hosts)),
         resources: workload.resources,
         stop: workload.stop,
@@ -103,6 +119,9 @@ pub(crate) fn read(
     };
     let course = Course { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
     balancer::check_batches(&file, &course, hosts.len());
+    if environment.is_some() {
+        separation::check(&file);
+    }
     let is_scheduled = file.get("schedule").is_some();
     let subject = rollout::Subject { template: &template, replicas, keep, is_scheduled };
     let policy = rollout.map(|block| rollout::read(block, &subject)).unwrap_or_default();
@@ -117,7 +136,7 @@ pub(crate) fn read(
         replicas,
         pull: workload.pull,
         revision,
-        content_revision: Revision::of_content(source.text.as_bytes()),
+        content_revision: layered.content_revision(),
         keep,
         template,
         secret_sources: env.sources,

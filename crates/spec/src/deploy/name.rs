@@ -3,8 +3,8 @@
 use super::keys::VOCABULARY;
 use crate::problem::Report;
 use crate::source::Source;
-use crate::yaml::{self, Block, Reader};
-use crate::{Group, Role, ServiceName};
+use crate::yaml::{self, Block, Node, Reader};
+use crate::{Group, Role, ServiceName, layers};
 
 pub(super) fn is_accessory(file: &Block) -> Option<bool> {
     let kinds = [("service", false), ("accessory", true)];
@@ -22,16 +22,21 @@ pub(super) fn read(file: &Block, group: &Group, is_accessory: Option<bool>) -> O
     is_accessory.and(Some(ServiceName { group: group.clone(), service: service?, role }))
 }
 
-/// The name that a file declares, whatever else is wrong with it.
+/// The name that a file declares, whatever else is wrong with it. No overlay can change it.
 pub(crate) fn identify(source: Source, group: &Group) -> Option<ServiceName> {
+    let reader = Reader { report: &Report::default(), vocabulary: &VOCABULARY };
+    let root = parse_for_name(source, reader.report)?;
+    let layered = layers::of_service(&root, None, reader, parse_for_name)?;
+    let file = reader.root(&layered.root).block("")?;
+    read(&file, group, is_accessory(&file))
+}
+
+fn parse_for_name(source: Source, report: &Report) -> Option<Node> {
     // A syntax error anywhere leaves no tree, but these lines may still make one. A merge may bring
     // any of the keys, so it stays, and fails for want of its anchor.
     let naming_lines = source.only_lines(|line| {
         let key = line.split(':').next().unwrap_or_default().trim_end().trim_matches(['"', '\'']);
-        ["service", "role", "kind", "<<"].contains(&key)
+        ["version", "service", "role", "kind", "extends", "<<"].contains(&key)
     });
-    let report = &Report::default();
-    let root = yaml::parse(source, report).or_else(|| yaml::parse(naming_lines, report))?;
-    let file = Reader { report, vocabulary: &VOCABULARY }.root(&root).block("")?;
-    read(&file, group, is_accessory(&file))
+    yaml::parse(source, report).or_else(|| yaml::parse(naming_lines, report))
 }

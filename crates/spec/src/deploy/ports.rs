@@ -13,7 +13,7 @@ pub(super) fn read(file: &Block, replicas: u32, proxy_ports: &BTreeSet<u16>) -> 
         let port = item.parse(parse)?;
         let Some(host) = port.host else { return Some(port) };
         let others = taken.entry(host).or_default();
-        if others.iter().any(|other| overlap(other, &port)) {
+        if others.iter().any(|other| other.collides_with(&port)) {
             item.error(&format!("host port {host} is published twice"), "remove one of the two");
         } else if port.protocol == Protocol::Tcp && proxy_ports.contains(&host) {
             item.error(
@@ -32,12 +32,6 @@ pub(super) fn read(file: &Block, replicas: u32, proxy_ports: &BTreeSet<u16>) -> 
         Some(port)
     };
     file.get("ports").map(Field::items).unwrap_or_default().iter().filter_map(port).collect()
-}
-
-fn overlap(a: &Port, b: &Port) -> bool {
-    a.protocol == b.protocol
-        && a.address.is_ipv4() == b.address.is_ipv4()
-        && (a.address == b.address || a.address.is_unspecified() || b.address.is_unspecified())
 }
 
 fn parse(text: &str) -> Result<Port, Invalid> {

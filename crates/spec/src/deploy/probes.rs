@@ -5,7 +5,7 @@ use crate::units::{not_a, parse_count, parse_port};
 use crate::yaml::{Block, Field};
 use crate::{Awaited, HttpBody, HttpCall, Invalid};
 
-const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+pub(super) const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const LOOPBACK: &str = "127.0.0.1";
 
 pub(super) fn http(field: &Field) -> Option<HttpCall> {

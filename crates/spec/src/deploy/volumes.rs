@@ -6,12 +6,16 @@ use std::path::{Path, PathBuf};
 use crate::host::is_plain_word;
 use crate::units::not_a;
 use crate::yaml::{Block, Field};
-use crate::{Invalid, Mount, MountSource};
+use crate::{Invalid, Mount, MountSource, Template};
 
-pub(super) fn read(file: &Block) -> Vec<Mount> {
+pub(super) fn read(file: &Block, has_secret_files: bool) -> Vec<Mount> {
     let mut targets = HashSet::new();
     let mount = |item: &Field| {
-        let mount = if item.is_map() { long_form(item) } else { item.parse(short_form) }?;
+        let mount = mount(item)?;
+        if has_secret_files && Path::new(&mount.target).starts_with(Template::SECRETS_FOLDER) {
+            let message = format!("{} is where `env.secret_files` go", Template::SECRETS_FOLDER);
+            item.error(&message, "mount this somewhere else");
+        }
         if !targets.insert(PathBuf::from(&mount.target)) {
             let message = format!("`{}` is mounted twice", mount.target.escape_debug());
             item.error(&message, "remove one of the two");
@@ -19,6 +23,10 @@ pub(super) fn read(file: &Block) -> Vec<Mount> {
         Some(mount)
     };
     file.get("volumes").map(Field::items).unwrap_or_default().iter().filter_map(mount).collect()
+}
+
+pub(super) fn mount(item: &Field) -> Option<Mount> {
+    if item.is_map() { long_form(item) } else { item.parse(short_form) }
 }
 
 fn short_form(text: &str) -> Result<Mount, Invalid> {

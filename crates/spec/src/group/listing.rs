@@ -1,21 +1,36 @@
 //! What group.yml says by itself, before any member's file is read.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{MAX_MEMBERS, order};
+use crate::layers::{self, Layered};
 use crate::problem::Report;
 use crate::source::Source;
-use crate::yaml::{Block, Field, Node, Place, Reader, Vocabulary, nearest};
-use crate::{Group, Invalid, Membership, ServiceName, ShortName};
+use crate::yaml::{Block, Field, Node, Place, Reader, Shape, Vocabulary, key, nearest};
+use crate::{Environment, Group, Invalid, Membership, ServiceName, ShortName};
 
-const VOCABULARY: Vocabulary = Vocabulary {
-    blocks: &[("", &["version", "group", "services"]), ("services", &["name", "file", "needs"])],
+#[rustfmt::skip]
+pub(crate) const VOCABULARY: Vocabulary = Vocabulary {
+    blocks: &[
+        ("", &[
+            key("version", Shape::Count(1, 2), "The format of the file: 2."),
+            key("group", Shape::Name, "The first part of every member's name.").required(),
+            key("services", Shape::List(&Shape::Block("services")),
+                "The members, in the order of their install.").required(),
+        ]),
+        ("services", &[
+            key("name", Shape::Name, "What needs calls this member.").required(),
+            key("file", Shape::Path, "The file of a service or an accessory.").required(),
+            key("needs", Shape::List(&Shape::Name), "Members that are installed before it."),
+        ]),
+    ],
     unsupported: &[],
 };
 
 /// What could not be read is `None` or left out, and has been reported.
 pub(super) struct Listing {
+    pub layered: Layered,
     pub group: Group,
     pub entries: Vec<Entry>,
     /// Indexes of `entries`, in install order.
@@ -44,10 +59,14 @@ impl MemberFile {
 }
 
 impl Listing {
-    pub fn read(root: &Node, report: &Report) -> Option<Self> {
-        let file = Reader { report, vocabulary: &VOCABULARY }.root(root).block("")?;
+    pub fn read(root: &Node, environment: Option<&Environment>, report: &Report) -> Option<Self> {
+        let reader = Reader { report, vocabulary: &VOCABULARY };
+        let layered = layers::of_group(root, environment, reader)?;
+        let file = reader.root(&layered.root).block("")?;
         version(&file);
-        let group = file.require("group", "add `group: NAME`").and_then(|it| it.parse(parse_group));
+        let group = file.require("group", "add `group: NAME`");
+        let group =
+            group.and_then(|it| it.parse(|text| parse_group(text)?.in_environment(environment)));
         let blocks = blocks(&file)?;
         let mut entries = Vec::new();
         for block in &blocks {
@@ -69,7 +88,13 @@ impl Listing {
                 .unwrap_or(&block.field)
                 .refuse(&message, "remove one of these needs");
         });
-        Some(Self { group: group.unwrap_or_else(Group::unknown), entries, order })
+        Some(Self { layered, group: group.unwrap_or_else(Group::unknown), entries, order })
+    }
+
+    /// The index of the entry for a file, given by its canonical path.
+    pub fn index_of(&self, member: &Path) -> Option<usize> {
+        let is_member = |file: &MemberFile| file.canonical.as_deref() == Some(member);
+        self.entries.iter().position(|entry| entry.file.as_ref().is_some_and(is_member))
     }
 
     /// `names` has the full name of each entry.

@@ -7,9 +7,11 @@ mod search;
 
 use std::path::PathBuf;
 
+pub(crate) use listing::VOCABULARY;
 use listing::{Entry, Listing};
 pub(crate) use search::find;
 
+use crate::layers::Layered;
 use crate::problem::Report;
 use crate::yaml::{self, Node};
 use crate::{Group, Options, Service, ShortName, deploy};
@@ -38,6 +40,7 @@ pub struct Member {
 /// A `service` that is no single value is rather a slip for `services`.
 pub(crate) fn is_service_file(root: &Node) -> bool {
     root.get("service").and_then(Node::text).is_some()
+        || (root.get("extends").is_some() && root.get("group").or(root.get("services")).is_none())
 }
 
 /// A Compose file has `services` too, but as a block.
@@ -46,10 +49,17 @@ pub(crate) fn is_group_file(root: &Node) -> bool {
         && (root.get("group").is_some() || root.get("services").is_some_and(Node::is_list))
 }
 
-pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<GroupFile> {
-    let listing = Listing::read(root, report)?;
-    let read = |entry| member(entry, &listing.group, options, report);
-    let services: Vec<_> = listing.entries.iter().map(read).collect();
+/// Also gives the trees that it was read from: the group's own, and each member's as listed.
+pub(crate) fn read(
+    root: &Node,
+    options: &Options,
+    report: &Report,
+) -> Option<(GroupFile, Layered, Vec<Layered>)> {
+    let listing = Listing::read(root, options.environment.as_ref(), report)?;
+    let files: Vec<_> = listing.entries.iter().map(|it| member(it, options, report)).collect();
+    let read =
+        |file: &Option<Layered>| deploy::read(file.as_ref()?, &listing.group, options, report);
+    let services: Vec<_> = files.iter().map(read).collect();
     let names: Vec<_> = services.iter().map(|it| it.as_ref().map(|it| it.name.clone())).collect();
     clashes::check_names(&listing, &names, report);
     clashes::check_volumes(&listing, &services, report);
@@ -69,10 +79,12 @@ pub(crate) fn read(root: &Node, options: &Options, report: &Report) -> Option<Gr
         })
     };
     let members = listing.order.iter().map(member).collect::<Option<_>>()?;
-    Some(GroupFile { name: listing.group, folder: root.place.source.folder.clone(), members })
+    let group =
+        GroupFile { name: listing.group, folder: root.place.source.folder.clone(), members };
+    Some((group, listing.layered, files.into_iter().flatten().collect()))
 }
 
-fn member(entry: &Entry, group: &Group, options: &Options, report: &Report) -> Option<Service> {
+fn member(entry: &Entry, options: &Options, report: &Report) -> Option<Layered> {
     let file = entry.file.as_ref()?;
     let root = yaml::parse(file.open(report)?, report)?;
     if is_group_file(&root) {
@@ -80,5 +92,5 @@ fn member(entry: &Entry, group: &Group, options: &Options, report: &Report) -> O
         report.error(|| file.place.problem(&message, "list the file of each service"));
         return None;
     }
-    deploy::read(&root, group, options, report)
+    deploy::layered(&root, options, report)
 }

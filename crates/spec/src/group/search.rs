@@ -8,31 +8,41 @@ use super::listing::{Entry, Listing};
 use super::{clashes, is_service_file};
 use crate::problem::Report;
 use crate::source::normalize;
-use crate::{Group, Membership, Problem, deploy, yaml};
+use crate::{Environment, Group, Membership, Problem, deploy, yaml};
 
 const FILE_NAMES: [&str; 2] = ["group.yml", "group.yaml"];
 
 /// Where there is doubt it reports an error: in the wrong group, a database starts with no data.
-pub(crate) fn find(member: &Path, report: &Report) -> (Group, Membership) {
+pub(crate) fn find(
+    member: &Path,
+    environment: Option<&Environment>,
+    report: &Report,
+) -> (Group, Membership) {
+    let outside = || {
+        let group = Group::default().in_environment(environment);
+        (group.unwrap_or_else(|_| Group::unknown()), Membership::default())
+    };
     // A pipe is in no folder.
-    let Ok(canonical) = member.canonicalize() else { return Default::default() };
+    let Ok(canonical) = member.canonicalize() else { return outside() };
     let error = |message: String, mend| report.error(|| Problem::new(member, message, mend));
     let (mut found, mut in_doubt, mut others) = (Vec::new(), false, Vec::new());
     for path in candidates(member) {
         let own = Report::default();
         let root = yaml::read(&path, &own).filter(|root| !is_service_file(root));
-        let listing = root.and_then(|root| Listing::read(&root, &own));
+        let listing = root.as_ref().and_then(|root| Listing::read(root, environment, &own));
         if own.has_errors() {
             let message = format!("its group is not known while {} has errors", path.display());
             error(message, "mend that file, or rename it if it is not one of cutover's");
             report.adopt_errors(own);
             in_doubt = true;
         } else if let Some(listing) = listing {
-            let is_member = |entry: &Entry| {
-                entry.file.as_ref().is_some_and(|file| file.canonical.as_ref() == Some(&canonical))
-            };
-            match listing.entries.iter().position(is_member) {
+            let as_declared = || Listing::read(root.as_ref()?, None, &own)?.index_of(&canonical);
+            match listing.index_of(&canonical) {
                 Some(index) => found.push((path, listing, index)),
+                None if environment.is_some() && as_declared().is_some() => {
+                    let message = format!("the overlay of {} leaves it out", path.display());
+                    error(message, "list it there too, if this environment is to have it");
+                }
                 None => others.push(listing),
             }
         }
@@ -41,7 +51,7 @@ pub(crate) fn find(member: &Path, report: &Report) -> (Group, Membership) {
         [] if in_doubt => (Group::unknown(), Membership::default()),
         [] => {
             others.iter().for_each(|listing| warn_of_absent_files(listing, member, report));
-            Default::default()
+            outside()
         }
         [(path, listing, index), rest @ ..] => {
             for (other, ..) in rest {

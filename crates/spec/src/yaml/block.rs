@@ -6,7 +6,7 @@ use crate::Invalid;
 
 pub(crate) struct Block<'a> {
     pub field: Field<'a>,
-    known: &'static [&'static str],
+    known: Vec<&'static str>,
     entries: Vec<(&'a str, Field<'a>)>,
 }
 
@@ -29,6 +29,11 @@ impl<'a> Block<'a> {
     }
 
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
+        debug_assert!(
+            self.known.contains(&key)
+                || self.field.reader.vocabulary.unsupported_mend(key).is_some(),
+            "`{key}` is read, but is not in the vocabulary"
+        );
         self.entries.iter().find(|(name, _)| *name == key).map(|(_, field)| field)
     }
 
@@ -72,7 +77,7 @@ impl<'a> Block<'a> {
 
     /// Reports a missing key, unless it was reported already as a misspelt one.
     pub fn missing(&self, key: &str, mend: &str) {
-        let misspelt = |name: &str| name != key && nearest(name, self.known) == Some(key);
+        let misspelt = |name: &str| name != key && nearest(name, &self.known) == Some(key);
         if !self.entries.iter().any(|(name, _)| misspelt(name)) {
             self.field.refuse(&format!("{} has no `{key}`", self.field.name()), mend);
         }

@@ -42,6 +42,16 @@ impl<'a> Field<'a> {
         self.node.place.clone()
     }
 
+    /// Whether an environment's own files wrote the value.
+    pub fn is_in_overlay(&self) -> bool {
+        self.node.place.source.is_overlay
+    }
+
+    /// The same value, with its problems going elsewhere.
+    pub fn read_by(&self, reader: Reader<'a>) -> Self {
+        Self { reader, ..self.clone() }
+    }
+
     /// Reports an error in the value.
     pub fn error(&self, message: &str, mend: &str) {
         let has_text = self.scalar().is_some() && self.node.plain() != Some("");

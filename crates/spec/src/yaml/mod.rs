@@ -3,12 +3,14 @@
 mod block;
 mod field;
 mod node;
+mod shape;
 mod syntax;
 mod tree;
 mod vocabulary;
 
 pub(crate) use block::Block;
 pub(crate) use field::{Field, Reader};
-pub(crate) use node::{Entry, Node, Place};
+pub(crate) use node::{Entry, Node, Place, Value};
+pub(crate) use shape::{Key, Shape, key};
 pub(crate) use tree::{parse, parse_ansible, read};
-pub(crate) use vocabulary::{Vocabulary, nearest};
+pub(crate) use vocabulary::{Vocabulary, nearest, quote_key};

@@ -56,6 +56,10 @@ fn parse_as(dialect: Dialect, source: Source, report: &Report) -> Option<Node> {
     let documents = builder.documents().map_err(|problem| report.error(|| *problem)).ok()?;
     let mut documents = documents.into_iter().filter(|node| !node.is_null());
     let first = documents.next();
+    if first.is_none() && source.is_overlay {
+        let place = Place { source: source.clone(), line: 1, column: 1 };
+        return Some(Node { place, value: Value::Map(Rc::new([])) });
+    }
     if first.is_none() && dialect == Dialect::Own {
         let mend = "write its settings, or name another file";
         report.error(|| Problem::new(&source.path, "the file is empty", mend));

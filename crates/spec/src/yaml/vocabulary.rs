@@ -1,20 +1,36 @@
 //! The keys that a format has, and what to say about one that it lacks.
 
+use super::shape::{Key, Shape, key};
 use crate::host::is_plain_word;
 
 const MAX_KEY: usize = 64;
 
 pub(crate) struct Vocabulary {
     /// Each kind of block with its keys. The top level is `""`.
-    pub blocks: &'static [(&'static str, &'static [&'static str])],
+    pub blocks: &'static [(&'static str, &'static [Key])],
     /// What the format has and this version lacks, as `block.key` or `block.key: value`, with a
     /// mend.
     pub unsupported: &'static [(&'static [&'static str], &'static str)],
 }
 
 impl Vocabulary {
-    pub fn keys(&self, block: &str) -> &'static [&'static str] {
-        self.blocks.iter().find(|(name, _)| *name == block).map_or(&[], |(_, keys)| keys)
+    pub fn block(&self, kind: &str) -> &'static [Key] {
+        self.blocks.iter().find(|(name, _)| *name == kind).map_or(&[], |(_, keys)| keys)
+    }
+
+    pub fn keys(&self, block: &str) -> Vec<&'static str> {
+        self.block(block).iter().map(|key| key.name).collect()
+    }
+
+    /// What `name` is as a key of a value of that shape.
+    pub fn below(&self, shape: Shape, name: &str) -> Option<Key> {
+        match shape {
+            Shape::Block(kind) => self.block(kind).iter().find(|key| key.name == name).copied(),
+            Shape::Secret => self.below(Shape::Block(Shape::SECRET), name),
+            Shape::Map(value) => Some(key("", *value, "")),
+            Shape::Either(shapes) => shapes.iter().find_map(|shape| self.below(*shape, name)),
+            _ => None,
+        }
     }
 
     pub fn unsupported_mend(&self, feature: &str) -> Option<&'static str> {
@@ -24,14 +40,14 @@ impl Vocabulary {
     pub fn unknown_mend(&self, block: &str, key: &str) -> String {
         let homes: Vec<_> = (self.blocks.iter())
             // A step's keys are common words, and seldom what a key elsewhere was meant as.
-            .filter(|(name, keys)| keys.contains(&key) && !name.starts_with("steps."))
+            .filter(|(name, _)| self.keys(name).contains(&key) && !name.starts_with("steps."))
             .map(|(name, _)| match *name {
                 "" => "to the top level".to_owned(),
                 _ => format!("under `{name}`"),
             })
             .collect();
         // `host` at the top level is more likely `hosts` than `proxy.host`, but may be either.
-        match (nearest(key, self.keys(block)), homes.join(" or ")) {
+        match (nearest(key, &self.keys(block)), homes.join(" or ")) {
             _ if key.starts_with(|c: char| c.is_whitespace()) => {
                 "indent with plain spaces, not no-break ones".to_owned()
             }
@@ -62,6 +78,6 @@ pub(super) fn dotted(parent: &str, key: &str) -> String {
 }
 
 /// A key that is more than a word is often a slip such as `PASSWORD=value`, so it is not repeated.
-pub(super) fn quote_key(key: &str) -> String {
+pub(crate) fn quote_key(key: &str) -> String {
     if key == "<<" || is_plain_word(key, "") { format!("`{key}`") } else { "this key".to_owned() }
 }

@@ -26,6 +26,8 @@ env:
     TOKEN: {env: CI_TOKEN}
     KEY: {file: ./key.pem}
     PASSWORD: {command: [op, read, "op://shop/db"]}
+  secret_files:
+    MASTER_KEY: {file: ./master.key}
 volumes:
   - data:/data
   - /etc/ssl:/ssl:ro

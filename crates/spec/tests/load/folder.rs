@@ -9,8 +9,14 @@ use cutover_spec::{
 };
 use tempfile::TempDir;
 
-pub const RELEASE: Options = Options { image: None, hosts: None, purpose: Purpose::Release };
-pub const ADDRESS: Options = Options { image: None, hosts: None, purpose: Purpose::Address };
+pub const RELEASE: Options =
+    Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
+pub const ADDRESS: Options =
+    Options { image: None, hosts: None, environment: None, purpose: Purpose::Address };
+
+pub fn staging() -> Options {
+    Options { environment: "staging".parse().ok(), ..RELEASE }
+}
 
 /// Four lines each.
 pub const CONTAINER: &str = "version: 2\nservice: app\nimage: app:1\nhosts: [h1]\n";
@@ -80,6 +86,11 @@ impl Folder {
     /// The errors, or else the warnings, as a user in this folder sees them.
     pub fn messages(&self) -> String {
         self.relative(self.load(&RELEASE).map_or_else(|all| all, |it| Problems(it.warnings)))
+    }
+
+    /// The same, with `-e staging`.
+    pub fn staging_messages(&self) -> String {
+        self.relative(self.load(&staging()).map_or_else(|all| all, |it| Problems(it.warnings)))
     }
 
     pub fn relative(&self, text: impl Display) -> String {

@@ -28,8 +28,15 @@ const MAX_CONNECTIONS: usize = 256;
 const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DATAGRAM: usize = u16::MAX as usize;
 
-/// The address of each listed name, which is in lower case and without its group.
-pub type Names = ArcSwap<HashMap<String, Ipv4Addr>>;
+pub type Names = ArcSwap<Zone>;
+
+#[derive(Default)]
+pub struct Zone {
+    /// That of each listed name, which is in lower case and without its group.
+    pub addresses: HashMap<String, Ipv4Addr>,
+    /// A second name for the group.
+    pub alias: Option<Group>,
+}
 
 pub struct Server {
     udp: Arc<UdpSocket>,

@@ -56,14 +56,16 @@ impl Resolver {
 
     fn kind(&self, labels: &[&[u8]]) -> Kind {
         let [group, name, rest @ ..] = labels else { return Kind::Foreign };
-        if !group.eq_ignore_ascii_case(self.group.as_str().as_bytes()) {
+        let zone = self.names.load();
+        let is_named = |own: &Group| group.eq_ignore_ascii_case(own.as_str().as_bytes());
+        if !is_named(&self.group) && !zone.alias.as_ref().is_some_and(is_named) {
             return Kind::Foreign;
         }
         let name = String::from_utf8_lossy(name).to_ascii_lowercase();
         let suffix = rest.join(&b'.');
         let is_suffix =
             |domain: &String| suffix.eq_ignore_ascii_case(domain.trim_matches('.').as_bytes());
-        match self.names.load().get(&name) {
+        match zone.addresses.get(&name) {
             Some(address) if rest.is_empty() => Kind::Listed(*address),
             Some(_) if self.search.iter().any(is_suffix) => Kind::Searched,
             _ => Kind::Foreign,

@@ -1,0 +1,58 @@
+//! A container's secret files: a folder of the state, which lasts as long as the container does.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use cutover_spec::Template;
+use cutover_wire::Failure;
+use tokio::sync::RwLockReadGuard;
+
+use super::{Docker, labels};
+use crate::Launch;
+use crate::secret_files::{self, Readers};
+
+impl Docker {
+    fn secrets_root(&self) -> PathBuf {
+        self.home.runtime().join("secrets")
+    }
+
+    pub(super) fn secrets_of(&self, container: &str) -> PathBuf {
+        self.secrets_root().join(container)
+    }
+
+    /// `z` lets the container read it under SELinux.
+    pub(super) fn secrets_bind(&self, launch: &Launch) -> Option<String> {
+        let folder = self.secrets_of(launch.name.as_str());
+        (!launch.template.secret_files.is_empty())
+            .then(|| format!("{}:{}:ro,z", folder.display(), Template::SECRETS_FOLDER))
+    }
+
+    /// The guard keeps them from being swept, and must be held until the container exists.
+    pub(super) async fn write_secrets(
+        &self,
+        launch: &Launch,
+    ) -> Result<RwLockReadGuard<'_, ()>, Failure> {
+        let guard = self.secrets_turn.read().await;
+        let folder = self.secrets_of(launch.name.as_str());
+        secret_files::write(&folder, &launch.template, Readers::Anyone)?;
+        Ok(guard)
+    }
+
+    /// Removes those of containers that have gone in another way, as by `docker rm`.
+    pub(super) async fn sweep_secrets(&self) -> Result<(), Failure> {
+        let Ok(_sole) = self.secrets_turn.try_write() else { return Ok(()) };
+        let folders: Vec<_> =
+            self.secrets_root().read_dir().into_iter().flatten().flatten().collect();
+        if folders.is_empty() {
+            return Ok(());
+        }
+        let containers = self.containers(labels::GROUP).await?;
+        let names: HashSet<_> = containers.iter().map(|(name, _)| name.as_str()).collect();
+        for folder in folders {
+            if !names.contains(&*folder.file_name().to_string_lossy()) {
+                secret_files::remove(&folder.path())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! The secret files of one replica, in a folder of their own. What keeps the host's other users out
+//! is a private folder above it, which a container does not see.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cutover_home::private_dir;
+use cutover_spec::Template;
+use fs_err::os::unix::fs::OpenOptionsExt;
+
+/// No secret can have this name.
+const DRAFT: &str = ".draft";
+
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner,
+    /// An image may run as any user, or change to one once it has started.
+    Anyone,
+}
+
+/// They are on disk when it returns, since a replica is only started again after a power cut. The
+/// folder is not replaced, so a container that has it mounted keeps seeing them.
+pub fn write(folder: &Path, template: &Template, readers: Readers) -> io::Result<()> {
+    if template.secret_files.is_empty() {
+        return Ok(());
+    }
+    let (folder_mode, file_mode) = match readers {
+        Readers::Owner => (0o700, 0o400),
+        Readers::Anyone => (0o755, 0o444),
+    };
+    private_dir(folder)?;
+    fs_err::set_permissions(folder, Permissions::from_mode(folder_mode))?;
+    for entry in fs_err::read_dir(folder)? {
+        let entry = entry?;
+        if !template.secret_files.contains(&*entry.file_name().to_string_lossy()) {
+            fs_err::remove_file(entry.path())?;
+        }
+    }
+    let draft = folder.join(DRAFT);
+    for (name, secret) in template.files_of_secrets() {
+        let mut file =
+            fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.write_all(secret.expose().as_bytes())?;
+        file.set_permissions(Permissions::from_mode(file_mode))?;
+        file.sync_all()?;
+        fs_err::rename(&draft, folder.join(name))?;
+    }
+    folder.ancestors().take(3).try_for_each(|folder| fs_err::File::open(folder)?.sync_all())
+}
+
+pub fn remove(folder: &Path) -> io::Result<()> {
+    match fs_err::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// The folder of a one-off command, which goes when this is dropped.
+pub struct Transient(pub PathBuf);
+
+impl Drop for Transient {
+    fn drop(&mut self) {
+        remove(&self.0).unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+}

@@ -1,0 +1,73 @@
+//! Laying one file over another. Blocks merge key by key, `null` removes a key, and all else is
+//! replaced whole.
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+
+use crate::yaml::{Entry, Node, Reader, Shape, Value, nearest, quote_key};
+
+/// Each search compares with every key of a block, and a few warnings make the point.
+const MAX_SLIPS: usize = 20;
+
+pub(super) fn files(lower: &Node, upper: &Node, reader: Reader) -> Node {
+    lay(Some(lower), upper, Shape::Block(""), reader)
+}
+
+/// A secret has one source, and a block in the place of a list is its only item.
+fn merges(node: &Node, shape: Shape) -> bool {
+    node.entries().is_some() && shape.can_be(|it| matches!(it, Shape::Block(_) | Shape::Map(_)))
+}
+
+fn lay(lower: Option<&Node>, upper: &Node, shape: Shape, reader: Reader) -> Node {
+    let Some(entries) = upper.entries().filter(|_| merges(upper, shape)) else {
+        return upper.clone();
+    };
+    let below = lower.and_then(Node::entries).unwrap_or_default();
+    let mut merged: IndexMap<Rc<str>, Option<Entry>> =
+        below.iter().map(|entry| (entry.key.clone(), Some(entry.clone()))).collect();
+    let mut idle = Vec::new();
+    for entry in entries {
+        let slot = merged.entry(entry.key.clone()).or_default();
+        let Some(key) = reader.vocabulary.below(shape, &entry.key) else {
+            // The loader refuses it.
+            *slot = Some(entry.clone());
+            continue;
+        };
+        match (&slot, entry.node.plain() == Some("")) {
+            // All of a block's lines may be commented out.
+            (Some(old), true) if merges(&old.node, key.shape) || old.node.is_null() => {}
+            (Some(_), true) => refuse_empty(entry, reader),
+            (None, false) if entry.node.is_null() => idle.push(entry),
+            (Some(_), false) if entry.node.is_null() => *slot = None,
+            (old, _) => {
+                let node = lay(old.as_ref().map(|it| &it.node), &entry.node, key.shape, reader);
+                *slot = Some(Entry { node, ..entry.clone() });
+            }
+        }
+    }
+    let merged: Rc<[Entry]> = merged.into_values().flatten().collect();
+    if shape.can_be(|it| matches!(it, Shape::Map(_))) {
+        warn_of_slips(&idle, &merged, reader);
+    }
+    Node { place: upper.place.clone(), value: Value::Map(merged) }
+}
+
+/// It could mean either, and for `hosts` or `volumes` a wrong guess is costly.
+fn refuse_empty(Entry { key, place, .. }: &Entry, reader: Reader) {
+    let message = format!("{} has no value", quote_key(key));
+    let mend = "write one, or `null` to remove the inherited one, or delete the line to keep that";
+    reader.report.error(|| place.problem(&message, mend));
+}
+
+/// A misspelt `null` leaves the secret that it was meant to take out.
+fn warn_of_slips(idle: &[&Entry], merged: &[Entry], reader: Reader) {
+    let keys: Vec<_> = merged.iter().map(|entry| &*entry.key).collect();
+    for Entry { key, place, .. } in idle.iter().take(MAX_SLIPS) {
+        if let Some(near) = nearest(key, &keys) {
+            let message = format!("{} is not inherited, so `null` removes nothing", quote_key(key));
+            let mend = format!("did you mean {}?", quote_key(near));
+            reader.report.warn(place.problem(&message, &mend));
+        }
+    }
+}

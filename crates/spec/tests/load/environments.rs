@@ -1,0 +1,107 @@
+//! `-e`: overlays, the group's name, and what cannot be inherited.
+
+use cutover_spec::*;
+
+use crate::folder::{CONTAINER, Folder, RELEASE, staging};
+
+const OVERLAY: &str = "deploy.staging.yml";
+
+fn shop() -> Folder {
+    Folder::group(&["name: db, file: db/db.yml", "name: web, file: deploy.yml, needs: db"])
+        .member("db/db.yml", "db", "kind: accessory")
+        .member("deploy.yml", "web", "")
+        .with("db/db.staging.yml", "")
+        .with(OVERLAY, "replicas: 2")
+}
+
+#[test]
+fn each_file_is_overlaid_before_the_next_extends_it() {
+    let vars = |names: &str, value| {
+        let vars: Vec<_> = names.chars().map(|name| format!("{name}: {value}")).collect();
+        format!("env: {{vars: {{{}}}}}\n", vars.join(", "))
+    };
+    let folder = Folder::new(vars("CDE", 3) + "extends: base.yml")
+        .with("base.yml", vars("ABCDE", 1) + CONTAINER)
+        .with("base.staging.yaml", vars("BCDE", 2))
+        .with("staging.yml", vars("DE", 4))
+        .with(OVERLAY, vars("E", 5) + "extends: staging.yml\nservice: app");
+    let values = |options: &Options| {
+        let service = folder.load(options).unwrap().service;
+        (service.name.to_string(), service.template.vars.into_values().collect::<String>())
+    };
+    assert_eq!(values(&staging()), ("default-staging.app.web".into(), "12345".into()));
+    assert_eq!(values(&RELEASE), ("default.app.web".into(), "11333".into()));
+}
+
+#[test]
+fn a_member_is_in_the_environments_group_however_it_is_addressed() {
+    let folder = shop();
+    let group = load_group(&folder.path("group.yml"), &staging()).unwrap().group;
+    let web = &group.members[1].service;
+    assert_eq!((group.name.as_str(), web.replicas), ("shop-staging", 2));
+    assert_eq!(web.membership.needs, ["shop-staging.db".parse().unwrap()].into());
+    assert_eq!(folder.load(&staging()).unwrap().service, *web);
+}
+
+#[test]
+fn a_groups_overlay_chooses_its_members() {
+    let folder = shop().with("group.staging.yml", "services: [{name: db, file: db/db.yml}]");
+    assert_eq!(load_group(&folder.path("group.yml"), &staging()).unwrap().group.members.len(), 1);
+    assert!(folder.staging_messages().contains("the overlay of group.yml leaves it out"));
+}
+
+#[test]
+fn every_member_needs_an_overlay() {
+    let folder = shop();
+    std::fs::remove_file(folder.path("db/db.staging.yml")).unwrap();
+    let problems = load_group(&folder.path("group.yml"), &staging()).unwrap_err();
+    assert!(folder.relative(problems).contains("there is no db/db.staging.yml for `-e staging`"));
+}
+
+#[test]
+fn what_could_lead_to_production_is_refused() {
+    let with = |base: &str, overlay: &str| Folder::container(base).with(OVERLAY, overlay);
+    let volumes = "volumes:\n- own:/a\n- /etc/ssl:/b:ro\n- /srv/db:/c\n- {name: pg, path: /d, external: true}";
+    let haproxy = "load_balancer: {haproxy: {delegate_to: lb, backend: web}}";
+    let secret = "env: {secrets: {URL: {env: URL}}}";
+    let refused = [
+        Folder::container("").with("deploy.stagging.yml", ""),
+        with("", "").with("deploy.staging.yaml", ""),
+        with("", "service: other\nrole: qa"),
+        with("", "extends: deploy.yml"),
+        with(volumes, ""),
+        with(haproxy, "load_balancer: {haproxy: {timeout: 5}}"),
+        with(secret, "env: {file: .env}").with(".env", "URL=hunter2"),
+        with("", "ssh: ssh.yml").with("ssh.yml", "hosts: h2"),
+        with("extends: a.yml", "").with("a.yml", "replicas: 2").with("a.staging.yml", "hosts: h2"),
+        shop().with("group.staging.yml", "group: blog"),
+        shop().with(
+            "group.yml",
+            format!(
+                "{{version: 2, group: {}, services: {{name: a, file: deploy.yml}}}}",
+                "g".repeat(56)
+            ),
+        ),
+    ];
+    insta::assert_snapshot!(refused.map(|it| it.staging_messages()).join("\n\n---\n\n"));
+
+    for mended in [
+        with(volumes, volumes),
+        with(haproxy, "load_balancer: {haproxy: {backend: staging}}"),
+        with(haproxy, "load_balancer: null"),
+        with(secret, "env: {file: .env, secrets: {URL: null}}").with(".env", "URL=a"),
+        with("", "ssh: ssh.yml\nhosts: null").with("ssh.yml", "hosts: h2"),
+    ] {
+        assert_eq!(mended.staging_messages(), "");
+    }
+}
+
+#[test]
+fn an_overlay_is_no_file_to_deploy_unless_it_names_a_service() {
+    for overlay in ["hosts: h2", "extends: ./deploy.yml"] {
+        let folder = Folder::container("").with(OVERLAY, overlay);
+        let problems = folder.relative(folder.load_file(OVERLAY).unwrap_err());
+        assert!(problems.contains("use `-f deploy.yml -e staging`"), "{problems}");
+    }
+    assert!(Folder::container("").with(OVERLAY, CONTAINER).load_file(OVERLAY).is_ok());
+}

@@ -1,0 +1,3 @@
+env:
+  secrets:
+    POSTGRES_PASSWORD: {env: SHOP_STAGING_DB_PASSWORD}

@@ -1,0 +1,86 @@
+//! Commands that are suggested to the user. Pasted without their `-e`, they would work on production.
+
+use clap::CommandFactory;
+
+use crate::arguments::{Arguments, Options};
+
+const PROGRAM: &str = "cutover";
+
+/// A host words many of them, and knows nothing of the command line.
+#[derive(Clone, Default)]
+pub struct Hints {
+    environment: Option<String>,
+    /// Quoted. An environment is only known by its files.
+    file: Option<String>,
+}
+
+impl Hints {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            environment: options.environment.as_ref().map(ToString::to_string),
+            file: options.file.as_ref().map(|it| shell_words::quote(&it.to_string_lossy()).into()),
+        }
+    }
+
+    /// Adds the flags to each command that stands in backticks, or after a colon.
+    pub fn complete(&self, text: &str) -> String {
+        let Some(environment) = &self.environment else { return text.to_owned() };
+        let (mut completed, mut rest) = (String::new(), text);
+        while let Some(start) = rest.find(PROGRAM) {
+            let (before, after) = rest.split_at(start + PROGRAM.len());
+            let (command, after) = after.split_at(length_of_command(after));
+            completed.extend([before, command]);
+            let lead = &before[..start];
+            if !command.is_empty() && (lead.ends_with('`') || lead.ends_with(": ")) {
+                completed += &format!(" -e {environment}");
+                let arguments = after.split(['`', '\n']).next().unwrap_or_default();
+                if let Some(file) = self.file.as_ref().filter(|_| !arguments.contains(" -f ")) {
+                    completed += &format!(" -f {file}");
+                }
+            }
+            rest = after;
+        }
+        completed + rest
+    }
+}
+
+/// That of the names of subcommands at the start of `text`, each with a space before it.
+fn length_of_command(text: &str) -> usize {
+    let (all, mut length) = (Arguments::command(), 0);
+    let mut command = &all;
+    while let Some(rest) = text[length..].strip_prefix(' ')
+        && let Some(word) = rest.split([' ', '`', '\n']).next()
+        && let Some(next) = command.find_subcommand(word)
+    {
+        (command, length) = (next, length + 1 + word.len());
+    }
+    length
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_suggested_command_gets_the_environment_and_its_file() {
+        let hints = Hints { environment: Some("qa".into()), file: Some("a.yml".into()) };
+        for (text, completed) in [
+            (
+                "`cutover promote` or `cutover abort`",
+                "`cutover promote -e qa -f a.yml` or `cutover abort -e qa -f a.yml`",
+            ),
+            ("run `cutover start -f db.yml`", "run `cutover start -e qa -f db.yml`"),
+            ("`cutover group install`", "`cutover group install -e qa -f a.yml`"),
+            (
+                "to remove it: cutover delete a.b --yes",
+                "to remove it: cutover delete -e qa -f a.yml a.b --yes",
+            ),
+        ] {
+            assert_eq!(hints.complete(text), completed);
+            assert_eq!(Hints::default().complete(text), text);
+        }
+        for text in ["upgrade cutover", "note: cutover needs ssh", "`docker logs cutover-agent`"] {
+            assert_eq!(hints.complete(text), text);
+        }
+    }
+}
