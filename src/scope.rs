@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use cutover_fleet::{Reach, Target};
 use cutover_spec::{
-    File, GroupFile, Host, ImageRef, Problem, Purpose, RuntimeKind, Selector, Service, Ssh,
+    File, GroupFile, Host, ImageRef, Origin, Problem, Purpose, RuntimeKind, Selector, Service, Ssh,
 };
 use cutover_wire::agent::NameClaim;
 use cutover_wire::{Code, Failure};
 
-use crate::arguments::{Options, Selection};
+use crate::arguments::{Options, Plan, Selection};
 use crate::output::{Failed, Output, listed};
 
 const SERVICE_FILE: &str = "deploy.yml";
@@ -46,6 +46,24 @@ impl Options {
         let loaded = cutover_spec::load(self.path(), &self.loading(Purpose::Release, image))?;
         warn(&loaded.warnings, output);
         Ok(loaded.service)
+    }
+
+    /// The same, with the image that the flags choose.
+    pub fn to_deploy(&self, flags: &Plan, output: &Output) -> Result<Service, Failed> {
+        let Some(local) = &flags.local_image else {
+            return self.release(flags.image.clone(), output);
+        };
+        let usage = |message: &str| {
+            Failure::new(Code::Usage, message).hint("name one image, as in `--local-image app:dev`")
+        };
+        if local.is_some() && flags.image.is_some() {
+            return Err(usage("--image and --local-image both name an image").into());
+        }
+        let service = self.release(local.clone().or(flags.image.clone()), output)?;
+        if service.template.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
+            return Err(usage("--local-image names no image, and neither does the file").into());
+        }
+        Ok(Service { origin: Origin::Local, ..service })
     }
 
     pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, Failed> {

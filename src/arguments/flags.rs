@@ -41,9 +41,12 @@ pub struct Validate {
 
 #[derive(Args)]
 pub struct Plan {
-    /// The image to run, in place of the file's
+    /// The image to run, in place of the file's image or build
     #[arg(long)]
     pub image: Option<ImageRef>,
+    /// Send an image of this machine's engine over SSH, with no registry [default: the file's]
+    #[arg(long, value_name = "IMAGE")]
+    pub local_image: Option<Option<ImageRef>>,
     /// The revision's name [default: git's HEAD, or a hash of the file]
     #[arg(long, value_name = "REVISION", value_parser = Revision::requested)]
     pub rev: Option<Revision>,

@@ -37,7 +37,7 @@ fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
 }
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let service = options.release(arguments.release.image, output)?;
+    let service = options.to_deploy(&arguments.release, output)?;
     let mut reach = options.reach([&service], arguments.locking.wait_lock, output)?;
     reach.assumes_gone = arguments.assume_gone;
     let rolled = cutover_fleet::deploy(

@@ -8,7 +8,7 @@ use crate::arguments::{Options, Plan};
 use crate::output::{Done, Failed, Output, listed, time};
 
 pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let service = options.release(arguments.image, output)?;
+    let service = options.to_deploy(&arguments, output)?;
     let reach = options.reach([&service], Duration::ZERO, output)?;
     let forecast = cutover_fleet::plan(&reach, &service, arguments.rev, arguments.hold).await?;
 
@@ -69,6 +69,7 @@ fn step(step: &Step) -> String {
     match step {
         Step::Install => "install cutover".to_owned(),
         Step::Pull => "pull the image".to_owned(),
+        Step::Ship => "ship what the host lacks".to_owned(),
         Step::EndHold { revision } => format!("end the hold of rev={revision}"),
         Step::StopOld { count } => format!("drain and stop {count} old replica(s)"),
         Step::Start { count } => format!("start {count} new replica(s)"),

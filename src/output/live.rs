@@ -5,19 +5,27 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cutover_fleet::{Place, StepNews};
+use cutover_fleet::{Place, StepNews, SupplyNews};
 use cutover_wire::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::wording;
 
 const DONE: &str = "done";
+const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {elapsed:>3.dim} {wide_msg}";
+const BAR: &str = "{spinner:.cyan} {prefix:.bold} shipping {wide_bar:.cyan/dim} {bytes}/{total_bytes} {eta:>3.dim}";
 
 #[derive(Default)]
 pub struct Live {
     display: MultiProgress,
     /// A host gets its line with its first event, so that nothing draws over a prompt of `ssh`.
     lines: Mutex<BTreeMap<Place, ProgressBar>>,
+    /// The line of a build or a push.
+    own: Mutex<Option<ProgressBar>>,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }
 
 /// What a host goes on to after a phase, or None if the event is itself a phase under way.
@@ -26,6 +34,8 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         Progress::Uploading { .. }
         | Progress::WaitingForLock { .. }
         | Progress::Pulling { .. }
+        | Progress::Shipping { .. }
+        | Progress::Loading
         | Progress::WaitingForRoom { .. }
         | Progress::Rolling { .. }
         | Progress::Transferred { .. }
@@ -49,19 +59,19 @@ impl Live {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn spinner(&self, prefix: String) -> ProgressBar {
+        let line = self.display.add(ProgressBar::new_spinner().with_prefix(prefix));
+        line.set_style(style(SPINNER));
+        line.enable_steady_tick(Duration::from_millis(80));
+        line
+    }
+
     /// The host's line, with its clock reset.
     fn line(&self, place: &Place) -> ProgressBar {
         let mut lines = self.lines();
-        let line = lines.entry(place.clone()).or_insert_with(|| {
-            let style = ProgressStyle::with_template(
-                "{spinner:.cyan} {prefix:.bold} {elapsed:>3.dim} {wide_msg}",
-            );
-            let line =
-                self.display.add(ProgressBar::new_spinner().with_prefix(wording::place(place)));
-            line.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            line.enable_steady_tick(Duration::from_millis(80));
-            line
-        });
+        let line =
+            lines.entry(place.clone()).or_insert_with(|| self.spinner(wording::place(place)));
+        line.set_style(style(SPINNER));
         line.reset_elapsed();
         line.clone()
     }
@@ -84,7 +94,31 @@ impl Live {
         }
     }
 
+    /// The engine's lines pass through one line. A failure shows the last of them.
+    pub fn show_supply(&self, news: &SupplyNews) {
+        let mut own = self.own.lock().unwrap_or_else(PoisonError::into_inner);
+        match news {
+            SupplyNews::Said(text) => own.iter().for_each(|line| line.set_message(text.clone())),
+            SupplyNews::Building { .. } | SupplyNews::Pushing { .. } => {
+                *own = Some(self.spinner(wording::supply(news)));
+            }
+            _ => {
+                own.take().iter().for_each(ProgressBar::finish_and_clear);
+                self.above(&wording::supply(news));
+            }
+        }
+    }
+
     pub fn show(&self, place: &Place, progress: &Progress) {
+        if let Progress::Shipping { sent, total } = *progress {
+            if sent == 0 {
+                let line = self.line(place);
+                line.reset();
+                line.set_length(total);
+                line.set_style(style(BAR));
+            }
+            return self.lines().get(place).into_iter().for_each(|line| line.set_position(sent));
+        }
         let line = self.line(place);
         let is_alone = self.lines().len() == 1;
         match next_phase(progress) {
@@ -108,6 +142,8 @@ impl Live {
     }
 
     pub fn end(&self) {
+        let own = self.own.lock().unwrap_or_else(PoisonError::into_inner).take();
+        own.iter().for_each(ProgressBar::finish_and_clear);
         std::mem::take(&mut *self.lines()).values().for_each(ProgressBar::finish_and_clear);
     }
 }

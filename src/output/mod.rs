@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use cutover_fleet::{Event, Sink};
-use cutover_wire::{Code, Failure};
+use cutover_wire::{Code, Failure, Progress};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -77,11 +77,13 @@ impl Output {
         let (live, hints) = (self.live.clone(), self.hints.clone());
         Arc::new(move |event| match (&live, &event) {
             (Some(live), Event::Host(place, progress)) => live.show(place, progress),
+            (Some(live), Event::Supply(news)) => live.show_supply(news),
             (Some(live), Event::Step { place, step, news, .. }) => {
                 live.show_step(place, step, news);
                 live.above(&wording::event(&event, &hints));
             }
             (Some(live), _) => live.above(&wording::event(&event, &hints)),
+            (None, Event::Host(_, Progress::Shipping { sent: 1.., .. })) => {}
             (None, _) => tell(wording::event(&event, &hints)),
         })
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_fleet::{Event, Judged, Place, Verdict, figures_in_words, listed};
+use cutover_fleet::{Event, Judged, Place, SupplyNews, Verdict, figures_in_words, listed};
 use cutover_spec::{Host, ServiceName};
 use cutover_wire::Progress;
 use jiff::Timestamp;
@@ -80,9 +80,23 @@ fn removal(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
     ))
 }
 
+pub fn supply(news: &SupplyNews) -> String {
+    match news {
+        SupplyNews::Building { service, platform } => format!("building {service} for {platform}"),
+        SupplyNews::Said(line) => format!("  | {line}"),
+        SupplyNews::Built { service, layers } => format!("build ok: {service} ({layers} layer(s))"),
+        SupplyNews::Pushing { image } => format!("pushing {image}"),
+        SupplyNews::Pushed { image } => format!("push ok: {image}"),
+        SupplyNews::NoLogin { server, why } => {
+            format!("warning: hosts get no login for {server}: {why}")
+        }
+    }
+}
+
 pub fn event(event: &Event, hints: &Hints) -> String {
     match event {
         Event::Host(at, step) => format!("{} {}", place(at), progress(step)),
+        Event::Supply(news) => supply(news),
         Event::Suffixed { base, revision } => {
             format!(
                 "note: revision {base} is in use for another image or other settings, so this one is {revision}"
@@ -178,6 +192,14 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Pulling { image } => format!("pulling {image}"),
         Progress::Pulled { image } => format!("pull ok: {image}"),
         Progress::PullSkipped { policy } => format!("pull skipped (present, policy={policy})"),
+        Progress::Shipping { total, .. } => format!("shipping {}", size(*total)),
+        Progress::Shipped { is_image, pieces, of, bytes } => {
+            let kind = if *is_image { "layer" } else { "file" };
+            format!("ship ok: {pieces} of {of} {kind}(s), {} sent", size(*bytes))
+        }
+        Progress::ShipSkipped => "ship skipped (present)".to_owned(),
+        Progress::ShippingWhole { why } => format!("shipping all of it, since {why}"),
+        Progress::Loading => "loading the image".to_owned(),
         Progress::StopsFirst { port: None } => {
             "stop-first: the old one stops before the new one starts".to_owned()
         }

@@ -31,9 +31,11 @@ mod judging;
 mod outages;
 mod proxy_clients;
 mod proxy_resources;
+mod registries;
 mod routing;
 mod schema;
 mod secrets;
+mod shipping;
 mod shop;
 mod ssh;
 mod traffic;
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
     // The longest come first, so that none is left to run alone at the end.
     let mut trials = trials![
         traffic::twenty_changes_on_three_hosts_fail_no_request,
+        shipping::a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire,
         budgets::the_peak_and_the_lowest_ready_count_are_those_of_the_simulation,
         shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,
         balancers::hosts_roll_behind_haproxy_and_all_return_when_the_middle_one_fails,
@@ -110,6 +113,8 @@ fn main() -> ExitCode {
         hosts::hosts_that_differ_are_reported_and_brought_together,
         images::images_come_by_the_pull_policy_and_a_rollback_needs_no_registry,
         images::hosts_never_run_different_images_under_one_tag,
+        shipping::members_share_a_build_and_local_images_need_no_registry,
+        registries::a_password_opens_a_registry_and_is_found_nowhere,
         containers::volumes_resources_and_stop_settings_reach_the_engine,
         containers::a_fixed_port_is_bound_to_loopback_and_its_service_stops_first,
         containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,

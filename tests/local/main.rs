@@ -27,6 +27,7 @@ mod routing;
 mod runner;
 mod scale;
 mod secrets;
+mod shipped_files;
 mod simulate;
 mod standby;
 mod steps;

@@ -50,9 +50,11 @@ pub async fn run(errand: Errand) -> Result<(), Failure> {
         Ok(Some(mut agent)) => {
             say(&Opening::Ready);
             let (mut from_agent, mut to_agent) = agent.split();
-            let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+            // Each read is a trip to another thread, and a whole image may come this way.
+            let mut input = tokio::io::BufReader::with_capacity(256 << 10, tokio::io::stdin());
+            let mut output = tokio::io::stdout();
             tokio::select! {
-                _ = tokio::io::copy(&mut input, &mut to_agent) => {}
+                _ = tokio::io::copy_buf(&mut input, &mut to_agent) => {}
                 _ = tokio::io::copy(&mut from_agent, &mut output) => {}
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cutover_home::{Home, private_dir, socket};
 use cutover_runtime::docker::Docker;
 use cutover_runtime::process::{self, Processes};
-use cutover_runtime::{Bundle, Installation, Runtime};
+use cutover_runtime::{Bundle, Dock, Installation, Runtime};
 use cutover_spec::RuntimeKind;
 use cutover_wire::Failure;
 use tokio::net::UnixListener;
@@ -36,6 +36,7 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
         return Ok(());
     }
     record_version(&home);
+    Dock::clear_all(&home);
     match kind {
         RuntimeKind::Docker => {
             let docker = Arc::new(Docker::connect(home.clone(), bundle.clone()).await?);

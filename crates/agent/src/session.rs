@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use cutover_runtime::Report;
 use cutover_wire::agent::{
-    Answer, Body, Call, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn,
+    Answer, Body, Call, Deliver, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject,
+    Turn,
 };
+use cutover_wire::cargo::MAX_SLICE;
 use cutover_wire::report::ServiceStatus;
 use cutover_wire::unknown::lost_field;
 use cutover_wire::{Code, Failure, Progress, lines};
@@ -86,6 +88,12 @@ pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
         match read_request(&request) {
             // Queued here, because calls run in no fixed order.
             Ok(Request::Feed(input)) => drop(feed.send((input.0, items))),
+            // Its bytes come before the next call, and are stored in their order.
+            Ok(Request::Deliver(call)) => {
+                let read = reader.bytes(call.length.min(MAX_SLICE));
+                let Ok(Ok(bytes)) = tokio::time::timeout(SILENCE_LIMIT, read).await else { break };
+                items.finish(session.store(*call, bytes).await).await;
+            }
             request => drop(calls.spawn(async move {
                 let result = session.answer(request, &items).await;
                 items.finish(result).await;
@@ -169,12 +177,16 @@ impl Session {
                 reply(service.preview(call.declared, self.status(&service), &services.all()).await?)
             }
             Request::Open(call) => reply(self.open(*call, items).await?),
-            Request::Feed(_) => Err(unknown("it")),
+            Request::Feed(_) | Request::Deliver(_) => Err(unknown("it")),
             Request::LockGroup(call) => reply(
                 self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?,
             ),
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
+            Request::Offer(call) => {
+                let service = self.leased(&call.turn)?;
+                reply(services.runtime().lacking(&service.name, &call.cargo).await?)
+            }
             Request::Prepare(call) => {
                 reply(self.leased(&call.turn)?.prepare(*call, &services.all(), report).await?)
             }
@@ -204,6 +216,10 @@ impl Session {
             Request::Pause(call) => reply(self.leased(&call.turn)?.pause(report).await?),
             Request::Resume(call) => reply(self.leased(&call.turn)?.resume(report).await?),
         }
+    }
+
+    async fn store(&self, call: Deliver, bytes: Vec<u8>) -> Result<Value, Failure> {
+        reply(self.leased(&call.turn)?.dock().store(call, bytes).await?)
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {

@@ -1,4 +1,4 @@
-//! Archives the volumes of an accessory, and restores them.
+//! Archives the volumes of an accessory, and restores them. It also reads a [`SavedImage`].
 //!
 //! Every function takes a `root` whose sub-folders are the volumes, each named by its bare name.
 //! They may be mount points: nothing is written to `root` itself or renamed from one volume to
@@ -12,6 +12,7 @@ mod extract;
 mod format;
 mod pack;
 mod refusal;
+mod saved;
 mod settle;
 mod source;
 mod unpack;
@@ -21,6 +22,7 @@ mod volume;
 mod tests;
 
 pub use pack::pack;
+pub use saved::{SavedImage, Span};
 pub use settle::settle;
 pub use unpack::unpack;
 

@@ -14,6 +14,7 @@ use crate::error::listed;
 use crate::link::Link;
 use crate::release::{Release, compared, next_sequence};
 use crate::rollout::{Pick, Rollout};
+use crate::supplier::Supplier;
 use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
 
 impl<'a> Rollout<'a> {
@@ -150,8 +151,9 @@ pub async fn deploy(
     holds: bool,
 ) -> Result<Rolled, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
-    let release = Release::fetch(service, base, &reach.sink).await?;
+    let mut release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
+    release.supply(&mut Supplier::new(reach)).await?;
     if !service.course.is_plain() {
         return crossing::deploy(&release, reach, operator, holds).await;
     }
@@ -177,12 +179,13 @@ pub async fn apply_accessory(
     accessory: &Service,
     action: Action,
 ) -> Result<Rolled, Error> {
-    let release = Release::fetch(accessory, None, &reach.sink).await?;
+    let mut release = Release::fetch(accessory, None, &reach.sink).await?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
     let rollout = Rollout::begin(&links, accessory.name.clone(), action, reach, operator).await?;
     if action == Action::Restart {
         rollout.current()?;
     }
+    release.supply_accessory(&rollout, &mut Supplier::new(reach)).await?;
     rollout.finish(release.prepare_accessory(&rollout, &reach.sink).await).await
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_plan::batches::Excess;
 use cutover_plan::verdict::Figures;
-use cutover_spec::{Host, Revision, ServiceName, Share, ShortName};
+use cutover_spec::{Host, ImageRef, Revision, ServiceName, Share, ShortName};
 use cutover_wire::Progress;
 use cutover_wire::runner::Owed;
 use jiff::Timestamp;
@@ -25,6 +25,7 @@ pub struct Place {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     Host(Place, Progress),
+    Supply(SupplyNews),
     /// The revision is in use for another spec.
     Suffixed {
         base: Revision,
@@ -118,6 +119,32 @@ pub enum Event {
     StillOwed(Host, String),
     EmptySecret {
         name: String,
+    },
+}
+
+/// What happens on the operator's machine, before any host gets its image.
+#[derive(Debug, Clone, PartialEq)]
+pub enum SupplyNews {
+    Building {
+        service: ServiceName,
+        platform: String,
+    },
+    /// A line of the engine's.
+    Said(String),
+    Built {
+        service: ServiceName,
+        layers: usize,
+    },
+    Pushing {
+        image: ImageRef,
+    },
+    Pushed {
+        image: ImageRef,
+    },
+    /// The operator's login could not be read, so hosts pull without one.
+    NoLogin {
+        server: String,
+        why: String,
     },
 }
 

@@ -19,6 +19,8 @@ mod operator;
 mod release;
 mod removal;
 mod rollout;
+mod shipment;
+mod supplier;
 mod tail;
 mod verify;
 
@@ -29,7 +31,7 @@ pub use crossing::{HostReport, Outcome, outstanding};
 pub use cutover_plan::batches::Excess;
 pub use cutover_plan::verdict::{Fault, Verdict};
 pub use error::{Error, HostFailure, listed};
-pub use event::{Event, Place, Sink, StepNews};
+pub use event::{Event, Place, Sink, StepNews, SupplyNews};
 pub use fleet::{OnHost, Partial, Reach, Target};
 pub use forecast::{BatchForecast, Difference, Forecast, HostForecast, Step, StepForecast, plan};
 pub use hold::{Aborted, abort, promote};

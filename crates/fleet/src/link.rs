@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cutover_spec::{Host, ShortName};
 use cutover_wire::agent::{Answer, Body, Call, Method, PING_INTERVAL, Ping, SILENCE_LIMIT};
 use cutover_wire::{Code, Failure, Progress, lines};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -34,8 +35,11 @@ impl Calls {
 pub struct Link {
     pub target: Target,
     pub sink: Sink,
+    /// Held from a shipment to its `Prepare`, so that the next finds the layers that they share.
+    pub shipping: tokio::sync::Mutex<()>,
     calls: Calls,
-    outbox: mpsc::UnboundedSender<Call>,
+    /// Each call, with the raw bytes that follow it.
+    outbox: mpsc::UnboundedSender<(Call, Vec<u8>)>,
     next_id: AtomicU64,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
@@ -51,13 +55,15 @@ impl Link {
         let (outbox, mut queue) = mpsc::unbounded_channel();
         let write = async move {
             loop {
-                let ping = || Some(call(PING_ID, Ping {}));
-                let Some(next) =
+                let ping = || Some((call(PING_ID, Ping {}), Vec::new()));
+                let Some((next, bytes)) =
                     timeout(PING_INTERVAL, queue.recv()).await.unwrap_or_else(|_| ping())
                 else {
                     break;
                 };
-                if lines::send(&mut input, &next).await.is_err() {
+                if lines::send(&mut input, &next).await.is_err()
+                    || input.write_all(&bytes).await.is_err()
+                {
                     break;
                 }
             }
@@ -75,7 +81,8 @@ impl Link {
             drop(child);
         };
         let tasks = [tokio::spawn(write), tokio::spawn(read)].map(AbortOnDropHandle::new);
-        Self { target, sink, calls, outbox, next_id: AtomicU64::new(PING_ID + 1), _tasks: tasks }
+        let (shipping, next_id) = (Default::default(), AtomicU64::new(PING_ID + 1));
+        Self { target, sink, shipping, calls, outbox, next_id, _tasks: tasks }
     }
 
     pub fn host(&self) -> &Host {
@@ -99,10 +106,14 @@ impl Link {
     }
 
     pub fn start<M: Method>(&self, method: M) -> Pending<'_, M> {
+        self.start_with(method, Vec::new())
+    }
+
+    pub fn start_with<M: Method>(&self, method: M, bytes: Vec<u8>) -> Pending<'_, M> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, bodies) = mpsc::channel(64);
         self.calls.with(|calls| calls.as_mut().map(|calls| calls.insert(id, sender)));
-        self.outbox.send(call(id, method)).ok();
+        self.outbox.send((call(id, method), bytes)).ok();
         Pending { link: self, id, bodies, method: PhantomData }
     }
 

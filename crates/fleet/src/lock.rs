@@ -35,6 +35,10 @@ impl Lease<'_> {
         Ok(Self { locked: self.run(lock).await?, ..self.clone() })
     }
 
+    pub fn report(&self, progress: Progress) {
+        self.link.report(self.member.as_ref(), progress);
+    }
+
     pub fn turn(&self) -> Turn {
         self.locked.turn.clone()
     }

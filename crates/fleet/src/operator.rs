@@ -105,7 +105,7 @@ pub(crate) async fn with_secrets(service: &Service, sink: &Sink) -> Result<Templ
 }
 
 /// The newline that ends a file or a command's output is no part of the value.
-async fn fetch(source: &SecretSource) -> Result<String, String> {
+pub(crate) async fn fetch(source: &SecretSource) -> Result<String, String> {
     let text = fetch_whole(source).await?;
     Ok(if let SecretSource::Env(_) = source { text } else { without_newline(&text).to_owned() })
 }

@@ -2,16 +2,20 @@
 
 use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Duty, Host, Listen, Redactor, Revision, RuntimeKind, Service, Template};
+use cutover_spec::{
+    Duty, Host, Listen, Origin, Redactor, Revision, RuntimeKind, Service, Template,
+};
 use cutover_wire::agent::{Compare, Declared, Prepared, Settings, Source, Status};
 use cutover_wire::bridge::Access;
+use cutover_wire::cargo::Cargo;
 use cutover_wire::report::{Action, Health, Image};
-use cutover_wire::{Code, Failure};
+use cutover_wire::{Code, Failure, Progress};
 use futures_util::future::try_join_all;
 
 use crate::link::Link;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
+use crate::supplier::{Supplier, Supplies};
 use crate::{Error, Event, HostFailure, Partial, Reach, Sink, Target, left_behind, operator};
 
 /// A file, with its secrets fetched and its revision known.
@@ -19,6 +23,7 @@ pub struct Release<'a> {
     pub service: &'a Service,
     template: Template,
     base: Revision,
+    supplies: Supplies,
 }
 
 pub fn compared(prepared: &[Prepared]) -> Vec<Vec<Held>> {
@@ -43,7 +48,10 @@ fn template_on(host: &Host, template: &Template, service: &Service) -> Template 
             tls.port.get_or_insert(cutover_spec::Tls::default_port_on(host));
         }
     }
-    if *host == Host::Local && template.runtime == RuntimeKind::Process {
+    if *host == Host::Local
+        && template.runtime == RuntimeKind::Process
+        && service.origin == Origin::Host
+    {
         template.workdir = Some(service.folder.clone());
     }
     template
@@ -81,7 +89,13 @@ impl<'a> Release<'a> {
             Some(base) => base,
             None => operator::revision(service).await,
         };
-        Ok(Self { service, template, base })
+        Ok(Self { service, template, base, supplies: Supplies::default() })
+    }
+
+    /// Builds, finds or pushes what the hosts are to run, and finds the login for their pulls.
+    pub async fn supply(&mut self, supplier: &mut Supplier<'_>) -> Result<(), Error> {
+        self.supplies = supplier.supply(self.service).await?;
+        Ok(())
     }
 
     pub fn base(&self) -> &Revision {
@@ -119,7 +133,13 @@ impl<'a> Release<'a> {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
-            exact_image,
+            exact_image: exact_image.or_else(|| self.supplies.pushed.clone()),
+            cargo: self
+                .supplies
+                .parcels
+                .get(host)
+                .and_then(|it| Some(it.as_ref().ok()?.cargo().clone())),
+            login: self.supplies.login.clone(),
             replicas: *replicas,
             settings: Settings {
                 keep,
@@ -132,8 +152,31 @@ impl<'a> Release<'a> {
         }
     }
 
-    fn source(&self, host: &Host, lead: Option<&Host>, exact_image: Option<Image>) -> Source {
-        Source::File(Box::new(self.declared(host, lead, exact_image)))
+    /// Ships first what is to be shipped. Where the host cannot use what it had of that, it gets all.
+    async fn prepare_on(
+        &self,
+        rollout: &Rollout<'_>,
+        lease: &Lease<'_>,
+        lead: Option<&Host>,
+        exact_image: Option<Image>,
+    ) -> Result<Prepared, HostFailure> {
+        let declared = self.declared(lease.link.host(), lead, exact_image);
+        let prepare = |declared| rollout.prepare_one(lease, Source::File(Box::new(declared)));
+        let parcel = match self.supplies.parcels.get(lease.link.host()) {
+            Some(parcel) => parcel.as_ref().map_err(|failure| lease.link.blame(failure.clone()))?,
+            None => return prepare(declared).await,
+        };
+        let _turn = lease.link.shipping.lock().await;
+        let is_whole = lease.ship(parcel, parcel.cargo()).await?;
+        match prepare(declared.clone()).await {
+            Err(failed) if failed.failure.code == Code::TransferFailed && !is_whole => {
+                lease.report(Progress::ShippingWhole { why: failed.failure.message });
+                let cargo = Cargo { is_sparing: false, ..parcel.cargo().clone() };
+                lease.ship(parcel, &cargo).await?;
+                prepare(Declared { cargo: Some(cargo), ..declared }).await
+            }
+            prepared => prepared,
+        }
     }
 
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves
@@ -213,7 +256,8 @@ impl<'a> Release<'a> {
         sink: &Sink,
     ) -> Result<Vec<Pick>, HostFailure> {
         self.tell_what_it_undoes(rollout, sink);
-        let prepared = rollout.prepare(|lease| self.source(lease.link.host(), lead, None)).await?;
+        let calls = rollout.leases.iter().map(|lease| self.prepare_on(rollout, lease, lead, None));
+        let prepared = try_join_all(calls).await?;
         let prepared = try_join_all(self.agree_on_image(rollout, lead, prepared)).await?;
         Ok(self.name(rollout, prepared, next, sink))
     }
@@ -233,10 +277,7 @@ impl<'a> Release<'a> {
             answers
         };
         let lead = self.service.hosts.first();
-        let calls = rollout
-            .leases
-            .iter()
-            .map(|it| rollout.prepare_one(it, self.source(it.link.host(), lead, None)));
+        let calls = rollout.leases.iter().map(|it| self.prepare_on(rollout, it, lead, None));
         let prepared = Partial::of(calls).await;
         let prepared = sift(rollout, prepared);
         let prepared = Partial::of(self.agree_on_image(rollout, lead, prepared)).await;
@@ -279,6 +320,7 @@ impl<'a> Release<'a> {
         prepared: Vec<Prepared>,
     ) -> Vec<impl Future<Output = Result<Prepared, HostFailure>>> {
         let first = rollout.leases.first().map(|lease| lease.link.host());
+        let first = first.filter(|_| self.supplies.parcels.is_empty());
         let chosen = first.zip(prepared.first().and_then(|it| it.image.clone()));
         let each = rollout.leases.iter().zip(prepared);
         each.map(|(lease, prepared)| {
@@ -288,11 +330,24 @@ impl<'a> Release<'a> {
             let other = chosen.as_ref().filter(|(_, image)| !is_own(image)).cloned();
             async move {
                 let Some((first, image)) = other else { return Ok(prepared) };
-                let source = self.source(lease.link.host(), lead, Some(image));
-                rollout.prepare_one(lease, source).await.map_err(|failed| mismatch(failed, first))
+                let prepared = self.prepare_on(rollout, lease, lead, Some(image)).await;
+                prepared.map_err(|failed| mismatch(failed, first))
             }
         })
         .collect()
+    }
+
+    /// An accessory that exists is started as it is, so nothing is built for it.
+    pub async fn supply_accessory(
+        &mut self,
+        rollout: &Rollout<'_>,
+        supplier: &mut Supplier<'_>,
+    ) -> Result<(), Error> {
+        let is_absent = rollout.leases.iter().any(|lease| lease.current().is_none());
+        if is_absent || rollout.intent.action == Action::Restart {
+            self.supply(supplier).await?;
+        }
+        Ok(())
     }
 
     /// Each host's accessory is a separate one. Only a restart recreates one that exists; anything
@@ -325,7 +380,7 @@ impl<'a> Release<'a> {
                     prepared,
                 });
             }
-            let prepared = rollout.prepare_one(lease, self.source(host, None, None)).await?;
+            let prepared = self.prepare_on(rollout, lease, None, None).await?;
             let revision = revision::name(&self.base, std::slice::from_ref(&prepared.held));
             Ok(Pick { revision, sequence: next_sequence([rollout]), prepared })
         };

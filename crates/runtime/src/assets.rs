@@ -136,7 +136,7 @@ impl Drop for Draft<'_> {
 }
 
 /// One wait for the disk, in place of one for each file.
-fn sync_file_system(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_file_system(path: &Path) -> io::Result<()> {
     let folder = fs::File::open(path)?;
     #[cfg(target_os = "linux")]
     rustix::fs::syncfs(folder.file())?;
@@ -146,9 +146,9 @@ fn sync_file_system(path: &Path) -> io::Result<()> {
 }
 
 /// Runs a copy off the agent's threads.
-pub(crate) async fn off_thread(
-    copy: impl FnOnce() -> Result<String, Failure> + Send + 'static,
-) -> Result<String, Failure> {
+pub(crate) async fn off_thread<T: Send + 'static>(
+    copy: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
     tokio::task::spawn_blocking(copy).await.map_err(io::Error::from)?
 }
 

@@ -3,6 +3,7 @@
 mod assets;
 mod bundle;
 mod console;
+mod dock;
 pub mod docker;
 mod installation;
 pub mod process;
@@ -12,6 +13,7 @@ mod secret_files;
 pub use assets::AssetOrder;
 pub use bundle::Bundle;
 pub use console::{Console, Control, Errand, Output, VolumeWork};
+pub use dock::Dock;
 pub use installation::Installation;
 pub use replicas::{
     Address, Change, Exit, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter, Report, Runtime,

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use cutover_spec::{
     Environment, Group, ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template,
 };
+use cutover_wire::cargo::{Cargo, Digest, Login};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Failure, Progress};
@@ -32,8 +33,15 @@ pub trait Runtime: Send + Sync {
         report: Report<'_>,
     ) -> Result<Option<Image>, Failure>;
 
-    /// The image that a reference stands for, if it is present. Nothing is changed.
-    async fn find_image(&self, image: &ImageRef) -> Result<Option<Image>, Failure>;
+    /// The image that a wish stands for, if it is present. Nothing is changed.
+    async fn find_image(
+        &self,
+        service: &ServiceName,
+        wish: &ImageWish,
+    ) -> Result<Option<Image>, Failure>;
+
+    /// The pieces that must still come to the service's [`crate::Dock`] before it can be prepared.
+    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure>;
 
     /// Lets go of the service's images that are not in `kept`, and names those that it removed.
     async fn release_images(
@@ -45,6 +53,7 @@ pub trait Runtime: Send + Sync {
     /// Copies a revision's static files, and answers with the name of the copy.
     async fn copy_assets(
         &self,
+        service: &ServiceName,
         template: &Template,
         image: Option<&Image>,
         order: AssetOrder,
@@ -92,9 +101,15 @@ pub enum ImageWish {
     Tag {
         image: ImageRef,
         pull: Pull,
+        login: Option<Login>,
     },
     /// This very image: by its ID where it is present, and otherwise by its digest.
-    Exact(Image),
+    Exact {
+        image: Image,
+        login: Option<Login>,
+    },
+    /// What is at the service's dock. A process's folder stands in for an image.
+    Shipped(Cargo),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

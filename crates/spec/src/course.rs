@@ -68,6 +68,12 @@ pub struct Tolerance {
     pub is_fatal: bool,
 }
 
+impl Tolerance {
+    pub fn allows_no_failure(&self) -> bool {
+        self.is_fatal || self.percentage.max(self.hosts) <= Some(0)
+    }
+}
+
 impl Batching {
     /// The size of each batch. Percentages are of all hosts, rounded to the nearest, halves up.
     pub fn sizes(&self, hosts: usize) -> Vec<usize> {

@@ -15,7 +15,50 @@ pub struct ImageRef {
     digest: Option<String>,
 }
 
+const DOCKER_HUB: &str = "docker.io";
+
 impl ImageRef {
+    /// The name of an image that is built, where the file gives it none.
+    pub fn built() -> Self {
+        Self { repository: "localhost/cutover-build".to_owned(), tag: None, digest: None }
+    }
+
+    fn parts(&self) -> (&str, &str) {
+        match self.repository.split_once('/') {
+            Some((first, path)) if first.contains(['.', ':']) || first == "localhost" => {
+                (Self::registry_named(first), path)
+            }
+            _ => (DOCKER_HUB, &self.repository),
+        }
+    }
+
+    /// Its server, which is `docker.io` where it names none.
+    pub fn registry(&self) -> &str {
+        self.parts().0
+    }
+
+    /// Docker Hub has several names.
+    pub fn registry_named(server: &str) -> &str {
+        if ["index.docker.io", "registry-1.docker.io"].contains(&server) {
+            DOCKER_HUB
+        } else {
+            server
+        }
+    }
+
+    /// Its name within its registry.
+    pub fn path(&self) -> &str {
+        self.parts().1
+    }
+
+    pub fn is_in_repository_of(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+
+    pub fn has_digest(&self) -> bool {
+        self.digest.is_some()
+    }
+
     pub fn repository(&self) -> &str {
         &self.repository
     }
@@ -28,6 +71,14 @@ impl ImageRef {
     pub fn default_pull(&self) -> Pull {
         if self.version() == "latest" { Pull::Always } else { Pull::Missing }
     }
+}
+
+pub(crate) fn parse_registry(text: &str) -> Result<String, Invalid> {
+    let image = format!("{text}/name").parse::<ImageRef>().ok().filter(|it| it.path() == "name");
+    image.map(|image| image.registry().to_owned()).ok_or_else(|| {
+        let mend = "write NAME[:PORT], with no scheme or path, as in `ghcr.io`";
+        Invalid::new("this is not a registry's server", mend)
+    })
 }
 
 impl FromStr for ImageRef {

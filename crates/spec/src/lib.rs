@@ -16,6 +16,7 @@ mod layers;
 mod load;
 mod merged;
 mod names;
+mod origin;
 mod policy;
 mod problem;
 mod redact;
@@ -46,6 +47,7 @@ pub use load::{
 };
 pub use merged::Merged;
 pub use names::{Environment, Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
+pub use origin::{Build, Origin, Registry, Username};
 pub use policy::{Amount, Policy, Share, Verify};
 pub use problem::{Problem, Problems};
 pub use redact::Redactor;

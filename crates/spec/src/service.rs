@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Course, Host, Policy, Pull, Revision, SecretSource, ServiceName, ShortName, Ssh, Template,
+    Course, Host, Origin, Policy, Pull, Registry, Revision, SecretSource, ServiceName, ShortName,
+    Ssh, Template,
 };
 
 /// The most hosts that one file may list.
@@ -26,6 +27,8 @@ pub struct Service {
     /// On each host.
     pub replicas: u32,
     pub pull: Pull,
+    pub origin: Origin,
+    pub registry: Option<Registry>,
     pub revision: RevisionSource,
     /// A hash of the file as written, with its bases and overlays.
     pub content_revision: Revision,

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 use crate::call::methods;
 pub use crate::call::{Answer, Body, Call, Method, PING_INTERVAL, SILENCE_LIMIT};
+use crate::cargo::{Cargo, Digest, Login};
 use crate::console::{Chunk, Input, Job, Size};
 use crate::report::{Entry, Happening, Image, Intent, LogLine, ServiceStatus, Usage};
 use crate::runner::{Line, Output};
@@ -40,6 +41,8 @@ methods! {
     LockGroup: crate::Progress => (),
     Lock: crate::Progress => Locked,
     Unlock: () => (),
+    Offer: () => Vec<Digest>,
+    Deliver: () => (),
     Prepare: crate::Progress => Prepared,
     Exec: Line => Executed,
     Join: Line => (),
@@ -222,6 +225,24 @@ pub enum Subject {
     Service(ServiceName),
 }
 
+/// Answers with the pieces of a cargo that the host needs before it can prepare it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub turn: Turn,
+    pub cargo: Cargo,
+}
+
+/// The next slice of a compressed piece. Its bytes follow the call's line, raw, so it may be sent only
+/// to an agent that has answered `Offer`. The host keeps them until `Prepare`, or the lease's end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deliver {
+    pub turn: Turn,
+    pub piece: Digest,
+    pub offset: u64,
+    pub length: usize,
+    pub is_last: bool,
+}
+
 /// Gets the image, and checks all that can be checked before anything starts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prepare {
@@ -262,6 +283,9 @@ pub struct Declared {
     pub pull: Pull,
     /// The image that another host found under the tag, to be used in its place.
     pub exact_image: Option<Image>,
+    /// What was shipped, to be used in place of the image, or as the process's folder.
+    pub cargo: Option<Cargo>,
+    pub login: Option<Login>,
     pub replicas: u32,
     pub settings: Settings,
 }

@@ -7,6 +7,7 @@ pub mod access;
 pub mod agent;
 pub mod bridge;
 pub mod call;
+pub mod cargo;
 pub mod console;
 mod failure;
 pub mod gateway;

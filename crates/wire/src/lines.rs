@@ -5,7 +5,7 @@ use std::io;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 const MAX_LINE: usize = 16 << 20;
@@ -25,6 +25,16 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         // The parser's own message may quote a secret.
         let unreadable = |_| io::Error::new(io::ErrorKind::InvalidData, "an unreadable message");
         serde_json::from_str(&line).map(Some).map_err(unreadable)
+    }
+
+    /// The raw bytes that a message has announced, which follow its line.
+    pub async fn bytes(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let buffer = self.0.read_buffer_mut();
+        let at_hand = buffer.split_to(length.min(buffer.len()));
+        let mut bytes = vec![0; length];
+        bytes[..at_hand.len()].copy_from_slice(&at_hand);
+        self.0.get_mut().read_exact(&mut bytes[at_hand.len()..]).await?;
+        Ok(bytes)
     }
 }
 

@@ -30,6 +30,24 @@ pub enum Progress {
     PullSkipped {
         policy: Pull,
     },
+    /// So many bytes have arrived, counted before compression.
+    Shipping {
+        sent: u64,
+        total: u64,
+    },
+    /// So many layers or files were sent, in so many compressed bytes.
+    Shipped {
+        is_image: bool,
+        pieces: usize,
+        of: usize,
+        bytes: u64,
+    },
+    ShipSkipped,
+    /// What the host had of it was of no use, so all of it is sent.
+    ShippingWhole {
+        why: String,
+    },
+    Loading,
     /// The old replica stops before the new one starts: it holds this port of the host, or may run
     /// only once.
     StopsFirst {

@@ -74,7 +74,9 @@ impl Service {
             return Ok(Some(set));
         }
         let (runtime, order) = (&self.around.runtime, AssetOrder { from, store });
-        let digest = runtime.copy_assets(&release.template, release.image.as_ref(), order).await?;
+        let digest = runtime
+            .copy_assets(&self.name, &release.template, release.image.as_ref(), order)
+            .await?;
         Ok(Some(AssetSet { path, digest, is_immutable }))
     }
 

@@ -370,6 +370,7 @@ impl Service {
 
     /// The lease has ended.
     pub fn interrupt(&self) {
+        self.dock().clear();
         self.amend(|picture| {
             picture.end_attempt(Outcome::Interrupted, String::new());
             picture.pardon();

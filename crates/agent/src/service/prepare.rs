@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use cutover_plan::revision::{Held, Standing};
-use cutover_runtime::{ImageWish, Report};
+use cutover_runtime::{Dock, ImageWish, Report};
 use cutover_spec::{Duty, Port, Protocol, Revision, Template};
 use cutover_wire::agent::{Prepare, Prepared, Settings, Source, Turn};
 use cutover_wire::proxy::Request;
@@ -51,6 +51,10 @@ impl Service {
             picture.check_turn(&turn)?;
             Ok((turn, picture.held(None)))
         })
+    }
+
+    pub fn dock(&self) -> Dock {
+        Dock::of(&self.around.home, &self.name)
     }
 
     pub async fn prepare(
@@ -110,6 +114,7 @@ impl Service {
             .prepare(&self.name, &release.template, wish, report)
             .await?
             .or(release.image);
+        self.dock().clear();
         release.assets = self.obtain_assets(&release, action).await?;
         self.amend(|picture| {
             picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
@@ -185,11 +190,14 @@ impl Service {
         let current = || ledger.current().ok_or_else(|| self.not_deployed());
         Ok(match source {
             Source::File(declared) => {
-                let tag = declared
-                    .template
-                    .image
-                    .clone()
-                    .map(|image| ImageWish::Tag { image, pull: declared.pull });
+                let (pull, login) = (declared.pull, declared.login);
+                let wish = match (declared.cargo, declared.exact_image, &declared.template.image) {
+                    (Some(cargo), ..) => Some(ImageWish::Shipped(cargo)),
+                    (None, Some(image), _) => Some(ImageWish::Exact { image, login }),
+                    (None, None, tag) => {
+                        tag.clone().map(|image| ImageWish::Tag { image, pull, login })
+                    }
+                };
                 let release = Release {
                     base: declared.revision.clone(),
                     revision: declared.revision,
@@ -202,7 +210,7 @@ impl Service {
                     replicas: declared.replicas,
                     is_stopped: false,
                 };
-                (release, declared.exact_image.map(ImageWish::Exact).or(tag), Vec::new())
+                (release, wish, Vec::new())
             }
             Source::Scaled { replicas } => {
                 (Release { replicas, is_stopped: false, ..current()?.clone() }, None, Vec::new())
@@ -251,7 +259,8 @@ impl Service {
                     release.template.vars.retain(|name, _| !now.contains_key(name));
                 }
                 differing.extend(carry_passwords(&mut release, current()?, current_secrets));
-                let wish = release.image.clone().map(ImageWish::Exact);
+                let wish =
+                    release.image.clone().map(|image| ImageWish::Exact { image, login: None });
                 (release, wish, differing)
             }
         })

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_runtime::ImageWish;
 use cutover_spec::{Pull, Secret, Template};
 use cutover_wire::agent::{Declared, Previewed, Source};
 use cutover_wire::report::ServiceStatus;
@@ -22,16 +23,17 @@ impl Service {
     ) -> Result<Previewed, Failure> {
         let shared = self.check_separation(&declared.template, neighbours).err();
         let mut obstacle = shared.or(self.check_route_and_ports(&declared.template).await.err());
+        let (release, wish, _) = self.resolve(&self.look(), Source::File(Box::new(declared)))?;
         let mut image = None;
-        if let Some(wanted) = &declared.template.image {
-            image = self.around.runtime.find_image(wanted).await?;
-            if image.is_none() && declared.pull == Pull::Never {
+        if let Some(wish) = &wish {
+            image = self.around.runtime.find_image(&self.name, wish).await?;
+            if let (None, ImageWish::Tag { image: wanted, pull: Pull::Never, .. }) = (&image, wish)
+            {
                 let message = format!("{wanted} is not on the host, and `pull` is never");
                 obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));
             }
         }
         let picture = self.look();
-        let (release, ..) = self.resolve(&picture, Source::File(Box::new(declared)))?;
         let release = Release { image, ..release };
         let release = Release { assets: picture.ledger.assets_like(&release), ..release };
         let current = picture.ledger.current();
@@ -47,12 +49,12 @@ impl Service {
     }
 }
 
-/// An image differs too where its tag has moved.
+/// An image differs too where its tag has moved, and a process's files count as one.
 fn differences(running: &Release, next: &Release) -> Vec<String> {
     let mut keys = running.template.differences(&next.template);
     let id = |release: &Release| release.image.as_ref().map(|image| image.id.clone());
     if running.template.image == next.template.image && id(running) != id(next) {
-        keys.insert(0, "image".to_owned());
+        keys.insert(0, if next.template.image.is_some() { "image" } else { "files" }.to_owned());
     }
     keys
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use cutover_spec::Host;
 use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
 use cutover_wire::{Code, Failure, Progress, lines};
+use futures_util::future::join_all;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{Semaphore, watch};
@@ -53,13 +54,34 @@ impl Connector {
         })
     }
 
+    /// What `uname -sm` prints on each. Nothing else runs there.
+    pub async fn platforms(
+        targets: &[&Target],
+    ) -> Result<Vec<(Host, Result<String, Failure>)>, Failure> {
+        let hosts: Vec<_> = targets.iter().map(|target| &target.host).collect();
+        let connector = Self::new(Access::Look, &hosts)?;
+        let ask = async |target: &&Target| {
+            let said = connector.log_in(target, &scripts::platform()).await;
+            let platform = |(_, word): (_, String)| {
+                scripts::Missing::read(&word).map(|it| it.platform).unwrap_or_default()
+            };
+            (target.host.clone(), said.map(platform))
+        };
+        Ok(join_all(targets.iter().map(ask)).await)
+    }
+
     /// None where nothing is installed.
     pub async fn open(
         &self,
         target: &Target,
         report: impl Fn(Progress),
     ) -> Result<Option<Connection>, Failure> {
-        let (mut shell, mut word) = self.log_in(target).await?;
+        let arguments = scripts::opening(
+            &self.payloads.key,
+            Errand { access: self.access, runtime: target.runtime },
+            self.home.as_deref(),
+        );
+        let (mut shell, mut word) = self.log_in(target, &arguments).await?;
         if let Some(missing) = scripts::Missing::read(&word) {
             if !self.uploads_to(&missing) {
                 return Ok(None);
@@ -118,17 +140,16 @@ impl Connector {
 
     /// Gives the shell and the first word of ours that it said. Nothing has changed on a host before
     /// that word, so a login that a busy server turned away is safe to repeat.
-    async fn log_in(&self, target: &Target) -> Result<(Shell, String), Failure> {
+    async fn log_in(
+        &self,
+        target: &Target,
+        arguments: &[String],
+    ) -> Result<(Shell, String), Failure> {
         let last_login = || self.last_login.lock().unwrap_or_else(PoisonError::into_inner);
-        let arguments = scripts::opening(
-            &self.payloads.key,
-            Errand { access: self.access, runtime: target.runtime },
-            self.home.as_deref(),
-        );
         let mut pause = Duration::from_millis(100);
         loop {
             let turn = self.logins.acquire().await;
-            let mut command = ssh::command(&target.host, &target.ssh, &arguments);
+            let mut command = ssh::command(&target.host, &target.ssh, arguments);
             command.kill_on_drop(self.may_kill_child(&target.host));
             let mut shell = Shell::start(command)?;
             if let Some(word) = shell.next_word().await {

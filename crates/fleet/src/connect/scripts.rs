@@ -31,6 +31,11 @@ pub fn opening(key: &str, errand: Errand, home: Option<&Path>) -> Vec<String> {
     ]
 }
 
+/// The arguments for an `sh` that only tells its platform, as one that lacks the build does.
+pub fn platform() -> Vec<String> {
+    vec!["-c".into(), r#"echo; echo "cutover:missing nothing $(uname -sm)""#.into()]
+}
+
 pub fn upload(files: &[File]) -> String {
     let put = |file: &File| format!("put {} {};", shell_words::quote(&file.path), file.bytes.len());
     one_line(include_str!("upload.sh"))

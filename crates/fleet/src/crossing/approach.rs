@@ -22,9 +22,7 @@ pub async fn deploy(
     holds: bool,
 ) -> Result<Rolled, Error> {
     let file = release.service;
-    let tolerance = file.course.batching.tolerance;
-    let is_strict =
-        holds || tolerance.is_fatal || tolerance.percentage.max(tolerance.hosts) <= Some(0);
+    let is_strict = holds || file.course.batching.tolerance.allows_no_failure();
     let Partial { answers: links, failures: mut lost } = reach.connect(Access::Deploy).await?;
     if links.is_empty() || (is_strict && !lost.is_empty()) {
         return Err(lost.into());

@@ -72,16 +72,19 @@ impl Order<'_> {
     }
 
     fn preparation(&self, seen: Option<&Previewed>) -> Vec<Step> {
+        let lacks_it = seen.is_none_or(|seen| !seen.has_image);
         let pulls = match self.service.pull {
             Pull::Always => true,
-            Pull::Missing => seen.is_none_or(|seen| !seen.has_image),
+            Pull::Missing => lacks_it,
             Pull::Never => false,
         };
         let mut steps = Vec::new();
         if seen.is_none() {
             steps.push(Step::Install);
         }
-        if pulls && self.service.template.image.is_some() {
+        if self.service.origin.is_shipped() {
+            steps.extend(lacks_it.then_some(Step::Ship));
+        } else if pulls && self.service.template.image.is_some() {
             steps.push(Step::Pull);
         }
         let hold = seen.and_then(|seen| seen.status.hold.as_ref());

@@ -21,6 +21,7 @@ pub use self::step::Step;
 use crate::change::refuse_accessory;
 use crate::link::Link;
 use crate::release::Release;
+use crate::supplier::Supplier;
 use crate::{Error, HostFailure, Partial, Reach, left_behind};
 
 #[derive(Debug, Serialize)]
@@ -50,8 +51,9 @@ pub async fn plan(
     holds: bool,
 ) -> Result<Forecast, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
-    let release = Release::fetch(service, base, &reach.sink).await?;
+    let mut release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
+    release.supply(&mut Supplier::for_plan(reach)).await?;
     let previews = previews(reach, &release).await?;
     if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
         (reach.sink)(event);

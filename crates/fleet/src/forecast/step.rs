@@ -8,6 +8,7 @@ use serde::Serialize;
 pub enum Step {
     Install,
     Pull,
+    Ship,
     EndHold { revision: Revision },
     StopOld { count: u32 },
     Start { count: u32 },

@@ -10,6 +10,7 @@ use super::together::Together;
 use super::{Fate, Report, lock, tell_of_strangers};
 use crate::link::Link;
 use crate::release::{Release, next_sequence};
+use crate::supplier::Supplier;
 use crate::{Error, HostFailure, Operator, Partial, Reach};
 
 pub async fn install(
@@ -23,6 +24,10 @@ pub async fn install(
     for member in &group.members {
         releases.push(Release::fetch(&member.service, base.clone(), &reach.sink).await?);
     }
+    let mut supplier = Supplier::new(reach);
+    for release in releases.iter_mut().filter(|it| !it.service.name.is_accessory()) {
+        release.supply(&mut supplier).await?;
+    }
     // Nothing is put on a bare host before the accessories are known to be there.
     let mut links = reach.connect(Access::Upgrade).await?.whole()?;
     if !start_accessories && let Some(report) = check_accessories(reach, &links, group).await? {
@@ -34,6 +39,11 @@ pub async fn install(
     let rollouts =
         lock(&links, group, "install", Action::Deploy, &releases, reach, operator).await?;
     tell_of_strangers(&links, group, reach).await?;
+    for (release, rollout) in releases.iter_mut().zip(&rollouts) {
+        if rollout.service.is_accessory() {
+            release.supply_accessory(rollout, &mut supplier).await?;
+        }
+    }
     let mut leads = Vec::new();
     for (release, rollout) in releases.iter().zip(&rollouts) {
         leads.push(if rollout.leases.is_empty() {

@@ -7,12 +7,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{
     CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use cutover_home::store::{self, Stored};
-use cutover_spec::{ImageRef, Pull, ServiceName};
+use cutover_spec::{ImageRef, Pull, Secret, ServiceName};
+use cutover_wire::cargo::{Login, Proof};
 use cutover_wire::report::Image;
 use cutover_wire::{Code, Failure, Progress};
 use futures_util::StreamExt;
@@ -59,6 +61,20 @@ pub fn image(inspected: ImageInspect) -> Image {
     }
 }
 
+fn credentials(Login { server, proof }: Login) -> DockerCredentials {
+    let text = |secret: Secret| Some(secret.expose().to_owned());
+    let serveraddress = Some(Login::address(&server).to_owned());
+    let anonymous = DockerCredentials { serveraddress, ..DockerCredentials::default() };
+    match proof {
+        Proof::Password { username, password } => {
+            DockerCredentials { username: text(username), password: text(password), ..anonymous }
+        }
+        Proof::IdentityToken(token) => {
+            DockerCredentials { identitytoken: text(token), ..anonymous }
+        }
+    }
+}
+
 impl Docker {
     pub(super) async fn obtain(
         &self,
@@ -67,9 +83,13 @@ impl Docker {
         report: Report<'_>,
     ) -> Result<Image, Failure> {
         let unavailable = |message: String| Failure::new(Code::ImageUnavailable, message);
-        let reference = match wish {
-            ImageWish::Tag { image, pull: Pull::Always } => image,
-            ImageWish::Tag { image, pull } => match self.pin(service, &image.to_string()).await? {
+        let (reference, login) = match wish {
+            ImageWish::Shipped(cargo) => return self.receive(service, &cargo, report).await,
+            ImageWish::Tag { image, pull: Pull::Always, login } => (image, login),
+            ImageWish::Tag { image, pull, login } => match self
+                .pin(service, &image.to_string())
+                .await?
+            {
                 Some(present) => {
                     report(Progress::PullSkipped { policy: pull });
                     return Ok(present);
@@ -78,26 +98,29 @@ impl Docker {
                     return Err(unavailable(format!(
                         "the image {image} is not on the host, and `pull` is never"
                     ))
-                    .hint("load it there, or set `pull: missing`"));
+                    .hint("send it from this machine with `pull: local`, or set `pull: missing`"));
                 }
-                None => image,
+                None => (image, login),
             },
-            ImageWish::Exact(exact) => match self.pin(service, &exact.id).await? {
-                Some(present) => return Ok(present),
-                None => exact.digests.into_iter().next().ok_or_else(|| {
+            ImageWish::Exact { image, login } => {
+                if let Some(present) = self.pin(service, &image.id).await? {
+                    return Ok(present);
+                }
+                let digest = image.digests.into_iter().next().ok_or_else(|| {
                     unavailable(format!(
                         "the image {} is not on the host, and came from no registry",
-                        short_id(&exact.id)
+                        short_id(&image.id)
                     ))
                     .hint(
                         "load that image there, or push it to a registry and deploy it from there",
                     )
-                })?,
-            },
+                })?;
+                (digest, login)
+            }
         };
         let before = self.look_up(&reference.to_string()).await?.and_then(|image| image.id);
         report(Progress::Pulling { image: reference.clone() });
-        self.pull(&reference).await?;
+        self.pull(&reference, login.filter(|login| login.server == reference.registry())).await?;
         let pinned = self.pin(service, &reference.to_string()).await?;
         let image = pinned.ok_or_else(|| {
             unavailable(format!("the image {reference} was removed as it arrived"))
@@ -112,22 +135,39 @@ impl Docker {
         Ok(image)
     }
 
-    async fn pull(&self, image: &ImageRef) -> Result<(), Failure> {
+    /// The login goes with this one call, and the engine stores none. One that has expired must not
+    /// keep a public image away.
+    async fn pull(&self, image: &ImageRef, login: Option<Login>) -> Result<(), Failure> {
+        let hint = match login {
+            Some(_) => "check the name and tag, that the host reaches the registry, and that the login may read it".to_owned(),
+            None => format!("check the name and tag, and that the host reaches the registry; for a private image, run `docker login {}` on your machine, or add a `registry` block", image.registry()),
+        };
+        let mut pulled = self.pull_as(image, login.clone().map(credentials)).await;
+        if pulled.is_err() && login.is_some() && self.pull_as(image, None).await.is_ok() {
+            pulled = Ok(());
+        }
+        pulled.map_err(|why| {
+            Failure::reported(Code::ImageUnavailable, format!("could not pull {image}: {why}"))
+                .or_hint(hint)
+        })
+    }
+
+    async fn pull_as(
+        &self,
+        image: &ImageRef,
+        who: Option<DockerCredentials>,
+    ) -> Result<(), String> {
         let options = CreateImageOptions {
             from_image: Some(image.repository().to_owned()),
             tag: Some(image.version().to_owned()),
             ..CreateImageOptions::default()
         };
-        let failed = |why: String| {
-            Failure::reported(Code::ImageUnavailable, format!("could not pull {image}: {why}"))
-                .or_hint("check the name and tag, and that the host reaches the registry; a private image must be on the host already")
-        };
-        let mut steps = self.api.create_image(Some(options), None, None);
+        let mut steps = self.api.create_image(Some(options), None, who);
         loop {
             match tokio::time::timeout(PULL_SILENCE, steps.next()).await {
                 Ok(None) => return Ok(()),
-                Ok(Some(step)) => drop(step.map_err(|error| failed(words(error)))?),
-                Err(_) => return Err(failed("the registry stopped answering".to_owned())),
+                Ok(Some(step)) => drop(step.map_err(words)?),
+                Err(_) => return Err("the registry stopped answering".to_owned()),
             }
         }
     }
@@ -137,12 +177,12 @@ impl Docker {
             .map_err(refused(format!("look for the image {name}")))
     }
 
-    fn pin_repository(&self) -> String {
+    pub(super) fn pin_repository(&self) -> String {
         self.home.marked(PIN_REPOSITORY)
     }
 
     /// A tag has room for 128 characters, and a service's name may have more.
-    fn pin_prefix(service: &ServiceName) -> String {
+    pub(super) fn pin_prefix(service: &ServiceName) -> String {
         let name = service.to_string();
         format!("{name:.100}-{:.8}-", blake3::hash(name.as_bytes()).to_hex().as_str())
     }

@@ -1,5 +1,6 @@
 //! Replicas as containers, through the Engine API.
 
+mod arrival;
 mod assets;
 mod console;
 mod container;

@@ -7,7 +7,8 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
     RemoveContainerOptions, StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{Environment, Group, ImageRef, ReplicaName, ServiceName, Stop, Template};
+use cutover_spec::{Environment, Group, ReplicaName, ServiceName, Stop, Template};
+use cutover_wire::cargo::{Cargo, Digest};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, Progress};
@@ -91,8 +92,21 @@ impl Runtime for Docker {
         Ok(Some(image))
     }
 
-    async fn find_image(&self, image: &ImageRef) -> Result<Option<Image>, Failure> {
-        Ok(self.look_up(&image.to_string()).await?.map(super::images::image))
+    async fn find_image(
+        &self,
+        _: &ServiceName,
+        wish: &ImageWish,
+    ) -> Result<Option<Image>, Failure> {
+        let name = match wish {
+            ImageWish::Tag { image, .. } => image.to_string(),
+            ImageWish::Exact { image, .. } => image.id.clone(),
+            ImageWish::Shipped(cargo) => return self.find_shipped(cargo).await,
+        };
+        Ok(self.look_up(&name).await?.map(super::images::image))
+    }
+
+    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure> {
+        self.lacking_layers(service, cargo).await
     }
 
     async fn release_images(
@@ -105,6 +119,7 @@ impl Runtime for Docker {
 
     async fn copy_assets(
         &self,
+        _: &ServiceName,
         _: &Template,
         image: Option<&Image>,
         order: AssetOrder,

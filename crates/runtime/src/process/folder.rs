@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cutover_home::store::{self, Stored};
-use cutover_spec::{Revision, Secret, ServiceName, Template};
+use cutover_spec::{Revision, Secret, ServiceName};
 use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,13 +31,9 @@ impl Stored for Recipe {
     const FORMAT: u32 = 1;
 }
 
-pub fn workdir(template: &Template) -> PathBuf {
-    template.workdir.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
-}
-
 impl Recipe {
     /// `secrets` is the folder of its secret files.
-    pub fn new(launch: &Launch, port: u16, secrets: &Path) -> Self {
+    pub fn new(launch: &Launch, port: u16, workdir: PathBuf, secrets: &Path) -> Self {
         let template = &launch.template;
         let paths = template.file_variables(secrets).map(|(name, path)| (name, Secret::new(path)));
         Self {
@@ -52,7 +48,7 @@ impl Recipe {
                 .map(|(name, value)| (name.to_owned(), Secret::new(value)))
                 .chain(paths)
                 .collect(),
-            workdir: workdir(template),
+            workdir,
         }
     }
 

@@ -4,6 +4,7 @@
 //! records the exit code.
 
 mod console;
+mod copies;
 mod folder;
 mod identity;
 mod installation;

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{
-    Environment, Group, ImageRef, ReplicaName, ServiceName, Signal, Stop, Template,
-};
+use cutover_spec::{Environment, Group, ReplicaName, ServiceName, Signal, Stop, Template};
+use cutover_wire::cargo::{Cargo, Digest};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
 use cutover_wire::{Code, Failure, lines};
@@ -21,11 +20,13 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::sync::broadcast;
 
-use super::folder::{Folder, Recipe, Run, workdir};
+use super::copies::Copies;
+use super::folder::{Folder, Recipe, Run};
 use super::ports::{Ports, is_free};
 use super::{console, log, meter};
 use crate::assets::{AssetOrder, off_thread};
 use crate::secret_files::{self, Readers, Transient};
+use crate::dock::transfer_failed;
 use crate::{
     Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
     Meter, Report, Runtime,
@@ -108,12 +109,22 @@ impl Processes {
         self.ports.lock().unwrap_or_else(PoisonError::into_inner).choose(&taken)
     }
 
+    fn workdir(&self, service: &ServiceName, template: &Template, copy: Option<&Image>) -> PathBuf {
+        let copy = copy.map(|copy| Copies::of(&self.home, service).path(&copy.id));
+        copy.or(template.workdir.clone()).or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
+    }
+
+    fn recipe(&self, launch: &Launch, secrets: &Path) -> Result<Recipe, Failure> {
+        let workdir = self.workdir(&launch.service, &launch.template, launch.image.as_ref());
+        Ok(Recipe::new(launch, self.free_port()?, workdir, secrets))
+    }
+
     fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
         let folder = self.folder(&launch.name);
         private_dir(&folder.0)?;
         let secrets = folder.secrets();
         secret_files::write(&secrets, &launch.template, Readers::Owner)?;
-        store::write(&folder.recipe_path(), &Recipe::new(launch, self.free_port()?, &secrets))?;
+        store::write(&folder.recipe_path(), &self.recipe(launch, &secrets)?)?;
         Ok(())
     }
 }
@@ -122,29 +133,60 @@ impl Processes {
 impl Runtime for Processes {
     async fn prepare(
         &self,
-        _: &ServiceName,
+        service: &ServiceName,
         _: &Template,
-        _: Option<ImageWish>,
+        wish: Option<ImageWish>,
         _: Report<'_>,
     ) -> Result<Option<Image>, Failure> {
-        Ok(None)
+        let Some(wish) = wish else { return Ok(None) };
+        if let (None, ImageWish::Shipped(cargo)) = (self.find_image(service, &wish).await?, &wish) {
+            let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
+            off_thread(move || copies.assemble(&cargo).map_err(transfer_failed)).await?;
+        }
+        self.find_image(service, &wish).await?.map(Some).ok_or_else(|| {
+            Failure::new(
+                Code::FilesUnavailable,
+                "the revision's files have been removed from the host",
+            )
+            .hint("deploy them again")
+        })
     }
 
-    async fn find_image(&self, _: &ImageRef) -> Result<Option<Image>, Failure> {
-        Ok(None)
+    async fn find_image(
+        &self,
+        service: &ServiceName,
+        wish: &ImageWish,
+    ) -> Result<Option<Image>, Failure> {
+        let copies = Copies::of(&self.home, service);
+        Ok(match wish {
+            ImageWish::Tag { .. } => None,
+            ImageWish::Exact { image, .. } => copies.find(&image.id),
+            ImageWish::Shipped(cargo) => copies.find(cargo.key.as_str()),
+        })
     }
 
-    async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
-        Ok(Vec::new())
+    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure> {
+        let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
+        off_thread(move || copies.lacking(&cargo).map_err(transfer_failed)).await
+    }
+
+    async fn release_images(
+        &self,
+        service: &ServiceName,
+        kept: &[Image],
+    ) -> Result<Vec<String>, Failure> {
+        let (copies, kept) = (Copies::of(&self.home, service), kept.to_vec());
+        off_thread(move || Ok(copies.prune(&kept)?)).await
     }
 
     async fn copy_assets(
         &self,
+        service: &ServiceName,
         template: &Template,
-        _: Option<&Image>,
+        copy: Option<&Image>,
         order: AssetOrder,
     ) -> Result<String, Failure> {
-        let root = workdir(template).join(&order.from);
+        let root = self.workdir(service, template, copy).join(&order.from);
         off_thread(move || order.copy_folder(&root)).await
     }
 
@@ -258,7 +300,7 @@ impl Runtime for Processes {
             Errand::OneOff(launch) => {
                 let secrets = Transient(self.one_offs().join(launch.name.as_str()));
                 secret_files::write(&secrets.0, &launch.template, Readers::Owner)?;
-                (Recipe::new(&launch, self.free_port()?, &secrets.0), Some(secrets))
+                (self.recipe(&launch, &secrets.0)?, Some(secrets))
             }
             Errand::Volumes(..) => {
                 return Err(Failure::new(Code::Usage, "a process has no volumes"));

@@ -11,9 +11,11 @@ mod health;
 mod hosts;
 mod keys;
 mod name;
+mod origin;
 mod ports;
 mod probes;
 mod proxy;
+mod registry;
 mod rollout;
 mod rules;
 mod selection;
@@ -83,6 +85,8 @@ pub(crate) fn read(
     let keep = keep.unwrap_or(DEFAULT_KEEP);
     let min_ready = rollout.as_ref().and_then(|it| it.parse("min_ready", parse_duration));
     let workload = workload::read(&file, options, is_accessory == Some(true));
+    let origin = origin::read(&file, options, workload.runtime);
+    let registry = registry::read(&file, options);
     let env = env::read(&file, workload.runtime, options.purpose);
     let has_internal_name =
         group.as_declared(environment).is_named() && workload.runtime == RuntimeKind::Docker;
@@ -135,6 +139,8 @@ pub(crate) fn read(
         ssh,
         replicas,
         pull: workload.pull,
+        origin,
+        registry,
         revision,
         content_revision: layered.content_revision(),
         keep,

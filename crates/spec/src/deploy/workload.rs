@@ -6,8 +6,10 @@ use crate::yaml::Block;
 use crate::{ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, Stop};
 
 /// The keys that only a container can honour, each with the reason.
-const CONTAINER_KEYS: [(&str, &str); 5] = [
+const CONTAINER_KEYS: [(&str, &str); 7] = [
     ("image", "runs `command` straight on the host"),
+    ("build", "runs `command` straight on the host"),
+    ("registry", "has no image to pull"),
     ("pull", "has no image to pull"),
     ("volumes", "sees the host's own files"),
     ("ports", "listens on the host itself, on $PORT"),
@@ -25,10 +27,17 @@ pub(super) struct Workload {
 
 pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workload {
     let image = options.image.clone().or(file.parse("image", str::parse));
-    let pulls = [("missing", Pull::Missing), ("always", Pull::Always), ("never", Pull::Never)];
+    let is_built = options.image.is_none() && file.get("build").is_some();
+    let image = image.or_else(|| is_built.then(ImageRef::built));
+    let pulls = [
+        ("missing", Pull::Missing),
+        ("always", Pull::Always),
+        ("never", Pull::Never),
+        ("local", Pull::Never),
+    ];
     // A moved `latest` must not upgrade a database that was only to be restarted.
     let default_pull = image.as_ref().filter(|_| !is_accessory).map(ImageRef::default_pull);
-    let pull = file.choice("pull", &pulls).or(default_pull);
+    let pull = file.choice("pull", &pulls).or(default_pull).filter(|_| !is_built);
     let resources = file.block("resources").map(|block| Resources {
         millicpus: block.parse("cpus", parse_cpus),
         memory_bytes: block.parse("memory", parse_memory),
@@ -77,13 +86,14 @@ fn runtime(file: &Block, options: &Options) -> RuntimeKind {
     let runtimes = [("docker", RuntimeKind::Docker), ("process", RuntimeKind::Process)];
     let runtime = match file.get("runtime") {
         Some(field) => field.choice(&runtimes).unwrap_or(RuntimeKind::Docker),
-        None if has("command") && !has_image && !image_left_out => RuntimeKind::Process,
+        None if (has("command") || has("files")) && !has_image && !image_left_out => {
+            RuntimeKind::Process
+        }
         None => RuntimeKind::Docker,
     };
     if runtime == RuntimeKind::Docker {
         if !has_image && options.purpose == Purpose::Release {
-            let mend =
-                "add `image: NAME:TAG` or pass --image; a plain process needs only `command`";
+            let mend = "add `image: NAME:TAG` or `build: .`, or pass --image; a plain process needs only `command`";
             file.missing("image", mend);
         }
         return runtime;

@@ -249,7 +249,6 @@ fn a_bad_value_is_one_error() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     for (line, name) in [
-        ("build: {context: .}", "build"),
         ("group: shop", "group"),
         ("runtime: podman", "runtime: podman"),
         ("placement: spread", "placement: spread"),

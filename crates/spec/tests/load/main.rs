@@ -16,6 +16,7 @@ mod limits;
 mod membership;
 mod merged;
 mod messages;
+mod origin;
 mod rollout;
 mod routing;
 mod schedule;

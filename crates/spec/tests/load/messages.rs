@@ -22,7 +22,7 @@ env:
     TOKEN: abc
 ports:
 - 8080: 80
-build: .
+networks: [a]
 healthcheck:
   timeuot: 30
   retries: 3

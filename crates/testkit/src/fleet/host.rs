@@ -122,6 +122,11 @@ impl Host {
         endpoint.seen_from(self.operator.clone())
     }
 
+    /// The bytes that its network card has received and sent, headers included.
+    pub fn traffic(&self) -> u64 {
+        self.run("awk '$1 == \"eth0:\" {printf \"%.0f\", $2 + $10}' /proc/net/dev").parse().unwrap()
+    }
+
     /// A port of its loopback, as its own programs reach it.
     pub fn loopback(&self, port: u16) -> Endpoint {
         Endpoint::new((Ipv4Addr::LOCALHOST, port).into(), "localhost").seen_from(self.namespaces())

@@ -18,6 +18,7 @@ mod nameserver;
 mod packages;
 mod pebble;
 mod stand_ins;
+mod workshop;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -141,10 +142,23 @@ impl Fleet {
 
     /// It serves at [`Self::REGISTRY`] until the result is dropped. Its images stay for the next one.
     pub fn start_registry(&self) -> Running {
+        self.registry_with("")
+    }
+
+    /// The same, for one user alone.
+    pub fn start_private_registry(&self, user: &str, password: &str) -> Running {
+        let mut bcrypt = Command::new("perl");
+        bcrypt.args(["-e", "print crypt($ENV{PASSWORD}, q($2b$04$) . q(.) x 22)"]);
+        let hash = Running::start(bcrypt.env("PASSWORD", password)).finish().ok().stdout;
+        fs::write(self.folder.join("htpasswd"), format!("{user}:{hash}\n")).unwrap();
+        self.registry_with("auth: {htpasswd: {realm: fleet, path: htpasswd}}\n")
+    }
+
+    fn registry_with(&self, more: &str) -> Running {
         let settings = format!(
             "version: 0.1\nlog: {{level: error, accesslog: {{disabled: true}}}}\n\
              http: {{addr: '10.77.0.1:5000'}}\n\
-             storage: {{filesystem: {{rootdirectory: {}/registry}}}}\n",
+             storage: {{filesystem: {{rootdirectory: {}/registry}}}}\n{more}",
             self.folder.display()
         );
         fs::write(self.folder.join("registry.yml"), settings).unwrap();

@@ -1,0 +1,203 @@
+//! The archive of an image that `docker save` or `podman save` writes.
+//!
+//! Its layouts differ from one engine and version to the next, but all have a `manifest.json`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// A part of a file. Each clone reads on its own.
+#[derive(Debug, Clone)]
+pub struct Span {
+    file: Arc<File>,
+    start: u64,
+    length: u64,
+}
+
+impl Span {
+    pub fn new(file: Arc<File>, start: u64, length: u64) -> Self {
+        Self { file, start, length }
+    }
+
+    pub fn whole(file: File) -> io::Result<Self> {
+        let length = file.metadata()?.len();
+        Ok(Self::new(file.into(), 0, length))
+    }
+
+    /// What is left to read.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Up to `length` bytes, from `offset` on.
+    pub fn part(&self, offset: u64, length: u64) -> Self {
+        let offset = offset.min(self.length);
+        Self::new(self.file.clone(), self.start + offset, length.min(self.length - offset))
+    }
+
+    pub fn bytes(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; usize::try_from(self.length).map_err(io::Error::other)?];
+        self.file.read_exact_at(&mut bytes, self.start)?;
+        Ok(bytes)
+    }
+
+    fn json<T: DeserializeOwned>(&self) -> io::Result<T> {
+        Ok(serde_json::from_slice(&self.bytes()?)?)
+    }
+}
+
+impl Read for Span {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = buffer.len().min(self.length.try_into().unwrap_or(usize::MAX));
+        let read = self.file.read_at(&mut buffer[..wanted], self.start)?;
+        if read == 0 && wanted > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        *self = self.part(read as u64, u64::MAX);
+        Ok(read)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    config: PathBuf,
+    layers: Option<Vec<PathBuf>>,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    rootfs: RootFs,
+}
+
+#[derive(Deserialize)]
+struct RootFs {
+    diff_ids: Option<Vec<String>>,
+}
+
+pub struct SavedImage {
+    pub config: Span,
+    /// From the bottom. Each is a tar archive, which may be compressed.
+    pub layers: Vec<Span>,
+}
+
+impl SavedImage {
+    /// Finds the image whose lowest layers have these hashes, and gives only those layers.
+    pub fn read(file: File, hashes: &[&str]) -> io::Result<Self> {
+        let members = members(file)?;
+        let member = |path: &Path| {
+            let found = members.get(&normal(path)).cloned();
+            found.ok_or_else(|| io::Error::other(format!("its archive lacks {}", path.display())))
+        };
+        for listed in member(Path::new("manifest.json"))?.json::<Vec<Listed>>()? {
+            let config = member(&listed.config)?;
+            let ids = config.json::<Config>()?.rootfs.diff_ids.unwrap_or_default();
+            let paths = listed.layers.unwrap_or_default();
+            let found: Vec<_> = ids.iter().filter_map(|id| id.rsplit(':').next()).collect();
+            if found.starts_with(hashes) && paths.len() == ids.len() {
+                let layers = paths.iter().take(hashes.len()).map(|path| member(path));
+                return Ok(Self { config, layers: layers.collect::<io::Result<_>>()? });
+            }
+        }
+        Err(io::Error::other("its archive has other layers than the engine described"))
+    }
+}
+
+/// A layer that an image has twice is a link to the first.
+fn members(mut file: File) -> io::Result<HashMap<PathBuf, Span>> {
+    file.rewind()?;
+    let file = Arc::new(file);
+    let (mut members, mut links) = (HashMap::new(), Vec::new());
+    for entry in tar::Archive::new(&*file).entries_with_seek()? {
+        let entry = entry?;
+        let (path, kind) = (normal(&entry.path()?), entry.header().entry_type());
+        match entry.link_name()? {
+            Some(target) if kind.is_symlink() => {
+                links.push((normal(&path.with_file_name(&*target)), path));
+            }
+            Some(target) if kind.is_hard_link() => links.push((normal(&target), path)),
+            _ => {
+                let span = Span::new(file.clone(), entry.raw_file_position(), entry.size());
+                members.insert(path, span);
+            }
+        }
+    }
+    for (target, path) in links {
+        members.extend(members.get(&target).cloned().map(|span| (path, span)));
+    }
+    Ok(members)
+}
+
+fn normal(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => drop(normal.pop()),
+            _ => {}
+        }
+    }
+    normal
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A member whose text starts with `->` is a link.
+    fn archive(members: &[(&str, &str)]) -> File {
+        let mut archive = tar::Builder::new(tempfile::tempfile().unwrap());
+        for (path, text) in members {
+            let mut header = tar::Header::new_gnu();
+            if let Some(target) = text.strip_prefix("->") {
+                header.set_entry_type(tar::EntryType::Symlink);
+                header.set_size(0);
+                archive.append_link(&mut header, path, target).unwrap();
+            } else {
+                header.set_size(text.len() as u64);
+                archive.append_data(&mut header, path, text.as_bytes()).unwrap();
+            }
+        }
+        archive.into_inner().unwrap()
+    }
+
+    fn layers(file: File, hashes: &[&str]) -> io::Result<Vec<String>> {
+        SavedImage::read(file, hashes)?.layers.into_iter().map(io::read_to_string).collect()
+    }
+
+    #[test]
+    fn a_repeated_layer_is_found_through_its_link() {
+        let file = archive(&[
+            ("2/layer.tar", "->../1/layer.tar"),
+            ("1/layer.tar", "one"),
+            ("c.json", r#"{"rootfs": {"diff_ids": ["sha256:a", "sha256:a"]}}"#),
+            (
+                "manifest.json",
+                r#"[{"Config": "c.json", "Layers": ["1/layer.tar", "2/layer.tar"]}]"#,
+            ),
+        ]);
+        assert_eq!(layers(file, &["a", "a"]).unwrap(), ["one", "one"]);
+    }
+
+    #[test]
+    fn of_several_platforms_the_one_with_those_layers_is_taken() {
+        let manifest = r#"[{"Config": "blobs/c1", "Layers": ["blobs/absent"]},
+                           {"Config": "blobs/c2", "Layers": ["blobs/l1", "blobs/l2"]}]"#;
+        let members = [
+            ("blobs/c1", r#"{"rootfs": {"diff_ids": ["sha256:x"]}}"#),
+            ("blobs/c2", r#"{"rootfs": {"diff_ids": ["sha256:a", "sha256:b"]}}"#),
+            ("blobs/l1", "one"),
+            ("blobs/l2", "two"),
+            ("manifest.json", manifest),
+        ];
+        assert_eq!(layers(archive(&members), &["a"]).unwrap(), ["one"]);
+        assert!(layers(archive(&members), &["x"]).unwrap_err().to_string().contains("absent"));
+        assert!(layers(archive(&members), &["b"]).is_err());
+    }
+}

@@ -1,0 +1,104 @@
+//! Sending one host the pieces of a parcel that it lacks.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+
+use cutover_supply::Parcel;
+use cutover_wire::agent::{Deliver, Offer};
+use cutover_wire::cargo::{Cargo, Digest, MAX_SLICE};
+use cutover_wire::{Failure, Progress};
+use futures_util::StreamExt;
+
+use crate::HostFailure;
+use crate::link::Pending;
+use crate::lock::Lease;
+
+/// How much may be on its way: enough to fill a long link, and little for other calls to wait behind.
+const WINDOW_BYTES: usize = 2 << 20;
+const WINDOW_CALLS: usize = 1024;
+
+/// A slice that the host has not yet confirmed.
+struct Flight<'a> {
+    call: Pending<'a, Deliver>,
+    bytes: usize,
+    /// The uncompressed bytes that have arrived with it.
+    completes: u64,
+}
+
+impl Lease<'_> {
+    /// Once this returns, the host can prepare the cargo. It says whether all of it was sent.
+    pub async fn ship(&self, parcel: &Parcel, cargo: &Cargo) -> Result<bool, HostFailure> {
+        let offer = || self.link.ask(Offer { turn: self.turn(), cargo: cargo.clone() });
+        let mut lacking = offer().await?;
+        if lacking.is_empty() && cargo.is_sparing {
+            self.report(Progress::ShipSkipped);
+            return Ok(false);
+        }
+        let mut bytes = 0;
+        // A host knows which files it lacks only once it has their listing.
+        if !parcel.is_image() && lacking.contains(&cargo.key) {
+            bytes += self.send(parcel, &lacking, |_| ()).await?;
+            lacking = offer().await?;
+        }
+        let blame = |failure| self.link.blame(failure);
+        let total = parcel.length(&lacking).await.map_err(blame)?;
+        if total > 0 {
+            self.report(Progress::Shipping { sent: 0, total });
+        }
+        let mut told = 0;
+        let tell = |sent: u64| {
+            if sent - told > total / 200 {
+                told = sent;
+                self.report(Progress::Shipping { sent, total });
+            }
+        };
+        bytes += self.send(parcel, &lacking, tell).await?;
+        let pieces = lacking.iter().filter(|piece| **piece != cargo.key).count();
+        let of = parcel.count().await.map_err(blame)?;
+        self.report(Progress::Shipped { is_image: parcel.is_image(), pieces, of, bytes });
+        Ok(pieces == of)
+    }
+
+    /// Gives the bytes that were sent, and tells `arrived` how many there were before compression.
+    async fn send(
+        &self,
+        parcel: &Parcel,
+        pieces: &[Digest],
+        mut arrived: impl FnMut(u64),
+    ) -> Result<u64, HostFailure> {
+        let blame = |failure: Failure| self.link.blame(failure);
+        let mut blocks = pin!(parcel.blocks(pieces).await.map_err(blame)?);
+        let mut flights = VecDeque::<Flight>::new();
+        let (mut in_flight, mut sent, mut done, mut offset) = (0, 0, 0, 0);
+        while let Some(block) = blocks.next().await.transpose().map_err(blame)? {
+            for start in (0..block.bytes.length()).step_by(MAX_SLICE) {
+                let slice = block.bytes.part(start, MAX_SLICE as u64);
+                let ends_block = start + slice.length() == block.bytes.length();
+                let bytes = slice.bytes().map_err(|error| blame(error.into()))?;
+                let (length, is_last) = (bytes.len(), block.is_last && ends_block);
+                let piece = block.piece.clone();
+                let call = Deliver { turn: self.turn(), piece, offset, length, is_last };
+                flights.push_back(Flight {
+                    call: self.link.start_with(call, bytes),
+                    bytes: length,
+                    completes: if ends_block { block.length } else { 0 },
+                });
+                offset = if is_last { 0 } else { offset + slice.length() };
+                (in_flight, sent) = (in_flight + length, sent + slice.length());
+                while (in_flight > WINDOW_BYTES || flights.len() > WINDOW_CALLS)
+                    && let Some(mut flight) = flights.pop_front()
+                {
+                    flight.call.next().await?;
+                    (in_flight, done) = (in_flight - flight.bytes, done + flight.completes);
+                    arrived(done);
+                }
+            }
+        }
+        for mut flight in flights {
+            flight.call.next().await?;
+            done += flight.completes;
+            arrived(done);
+        }
+        Ok(sent)
+    }
+}

@@ -1,0 +1,314 @@
+//! Getting ready, on the operator's machine, what a service's hosts cannot get by themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use cutover_spec::{Build, Host, ImageRef, Origin, Pull, Secret, SecretSource, Service, Username};
+use cutover_supply::{BuildOrder, Engine, LocalImage, Parcel, Platform, own_login};
+use cutover_wire::cargo::{Login, Proof};
+use cutover_wire::report::Image;
+use cutover_wire::{Code, Failure};
+use tokio::sync::OnceCell;
+
+use crate::connect::Connector;
+use crate::event::SupplyNews;
+use crate::{Error, Event, HostFailure, Partial, Reach, Target, listed, operator};
+
+/// What goes to a service's hosts beside its template.
+#[derive(Default)]
+pub struct Supplies {
+    pub login: Option<Login>,
+    /// What the hosts are to pull, in place of whatever the tag stands for by then.
+    pub pushed: Option<Image>,
+    /// A host that could not be asked for its platform has that failure.
+    pub parcels: BTreeMap<Host, Result<Arc<Parcel>, Failure>>,
+}
+
+struct Built {
+    build: Build,
+    platform: Platform,
+    image: LocalImage,
+    parcel: Arc<Parcel>,
+}
+
+/// It serves one command, and asks each host and makes each build once.
+pub struct Supplier<'a> {
+    reach: &'a Reach,
+    /// For a plan, which builds, but neither tags nor pushes.
+    is_dry: bool,
+    engine: OnceCell<Engine>,
+    platforms: BTreeMap<Host, Result<Platform, Failure>>,
+    built: Vec<Built>,
+}
+
+async fn secret(name: &str, source: &SecretSource, folder: &Path) -> Result<Secret, Failure> {
+    operator::fetch(source, folder).await.map(Secret::new).map_err(|why| unfetched(name, &why))
+}
+
+fn unfetched(name: &str, why: &str) -> Failure {
+    Failure::new(Code::SecretUnavailable, format!("could not fetch the secret {name} ({why})"))
+        .hint("check its source in the file; run a command by hand to see what it says")
+}
+
+/// That of the file's `registry` block.
+async fn written_login(service: &Service) -> Result<Option<Login>, Failure> {
+    let Some(registry) = &service.registry else { return Ok(None) };
+    let username = match &registry.username {
+        Username::Written(name) => Secret::new(name),
+        Username::Fetched(source) => secret("registry.username", source, &service.folder).await?,
+    };
+    let password = secret("registry.password", &registry.password, &service.folder).await?;
+    if password.expose().is_empty() {
+        return Err(unfetched("registry.password", "it is empty"));
+    }
+    Ok(Some(Login {
+        server: registry.server.clone(),
+        proof: Proof::Password { username, password },
+    }))
+}
+
+async fn build_secrets(build: &Build, folder: &Path) -> Result<BTreeMap<String, Secret>, Failure> {
+    let mut values = BTreeMap::new();
+    for (name, source) in &build.secrets {
+        match (secret(&format!("build.secrets.{name}"), source, folder).await, source) {
+            (Ok(value), _) => drop(values.insert(name.clone(), value)),
+            // The engine reads a file itself, so it need not be text.
+            (Err(_), SecretSource::File(path)) if std::fs::File::open(path).is_ok() => {}
+            (Err(failure), _) => return Err(failure),
+        }
+    }
+    Ok(values)
+}
+
+/// Fails for each host that cannot run `what`.
+fn check_platform<'a>(
+    what: &str,
+    made_for: &Platform,
+    hosts: impl IntoIterator<Item = (&'a Host, &'a Platform)>,
+) -> Result<(), Error> {
+    let refusal = |(host, platform): (&Host, &Platform)| {
+        let message = format!("{what} is for {made_for}, and the host is {platform}");
+        let hint = format!("build it for {platform}; nothing was sent or changed");
+        HostFailure::new(host, Failure::new(Code::WrongArchitecture, message).hint(hint))
+    };
+    let unfit = hosts.into_iter().filter(|(_, platform)| !platform.runs(made_for));
+    let failures: Vec<_> = unfit.map(refusal).collect();
+    if failures.is_empty() { Ok(()) } else { Err(failures.into()) }
+}
+
+impl<'a> Supplier<'a> {
+    pub fn new(reach: &'a Reach) -> Self {
+        let (engine, platforms, built) = Default::default();
+        Self { reach, is_dry: false, engine, platforms, built }
+    }
+
+    pub fn for_plan(reach: &'a Reach) -> Self {
+        Self { is_dry: true, ..Self::new(reach) }
+    }
+
+    fn tell(&self, news: SupplyNews) {
+        (self.reach.sink)(Event::Supply(news));
+    }
+
+    async fn engine(&self) -> Result<&Engine, Failure> {
+        self.engine.get_or_try_init(Engine::find).await
+    }
+
+    fn targets(&self, service: &Service) -> Vec<&'a Target> {
+        self.reach.targets.iter().filter(|target| target.serves(service)).collect()
+    }
+
+    pub async fn supply(&mut self, service: &Service) -> Result<Supplies, Error> {
+        match (&service.origin, &service.template.image) {
+            _ if self.targets(service).is_empty() => Ok(Supplies::default()),
+            (Origin::Files(folder), _) => self.files(service, folder).await,
+            (_, None) => Ok(Supplies::default()),
+            (Origin::Host, _) if self.is_dry || service.pull == Pull::Never => {
+                Ok(Supplies::default())
+            }
+            (Origin::Host, Some(image)) => {
+                let is_for_it = service.registry.iter().any(|it| it.server == image.registry());
+                let written = if is_for_it { written_login(service).await? } else { None };
+                Ok(Supplies { login: self.login(image, written).await, ..Supplies::default() })
+            }
+            (Origin::Local, Some(image)) => self.local(service, image).await,
+            (Origin::Build { build, is_pushed: false }, Some(name)) => {
+                self.built(service, build, name).await
+            }
+            (Origin::Build { build, is_pushed: true }, Some(name)) => {
+                self.pushed(service, build, name).await
+            }
+        }
+    }
+
+    /// The image may be public, so a helper that fails stops nothing.
+    async fn login(&self, image: &ImageRef, written: Option<Login>) -> Option<Login> {
+        if let Some(login) = written.filter(|login| login.server == image.registry()) {
+            return Some(login);
+        }
+        own_login(image).await.unwrap_or_else(|why| {
+            self.tell(SupplyNews::NoLogin { server: image.registry().to_owned(), why });
+            None
+        })
+    }
+
+    /// Asks by a login of its own, which installs nothing. Hosts that do not answer are left out where
+    /// the file lets a rollout lose any.
+    async fn platforms(&mut self, service: &Service) -> Result<BTreeMap<Host, Platform>, Error> {
+        let targets = self.targets(service);
+        let unasked = targets.iter().filter(|it| !self.platforms.contains_key(&it.host));
+        let answers = Connector::platforms(&unasked.copied().collect::<Vec<_>>()).await?;
+        let read = |uname: String| Platform::of_uname(&uname);
+        self.platforms.extend(answers.into_iter().map(|(host, uname)| (host, uname.map(read))));
+
+        let known = self.platforms.iter().filter(|(host, _)| service.hosts.contains(host));
+        let Partial { answers, failures } = known
+            .map(|(host, platform)| match platform {
+                Ok(it) if service.template.image.is_some() => {
+                    Ok((host.clone(), it.for_containers()))
+                }
+                Ok(it) => Ok((host.clone(), it.clone())),
+                Err(failure) => Err(HostFailure::new(host, failure.clone())),
+            })
+            .collect();
+        let is_strict = service.course.batching.tolerance.allows_no_failure();
+        if answers.is_empty() || (is_strict && !failures.is_empty()) {
+            return Err(failures.into());
+        }
+        Ok(answers.into_iter().collect())
+    }
+
+    /// One parcel for all hosts.
+    fn for_all(&self, service: &Service, parcel: Parcel) -> Supplies {
+        let parcel = Arc::new(parcel);
+        self.for_each(service, |_| Some(parcel.clone()))
+    }
+
+    fn for_each(
+        &self,
+        service: &Service,
+        parcel: impl Fn(&Host) -> Option<Arc<Parcel>>,
+    ) -> Supplies {
+        let parcels =
+            self.targets(service).into_iter().filter_map(|Target { host, .. }| {
+                match self.platforms.get(host) {
+                    Some(Err(failure)) => Some((host.clone(), Err(failure.clone()))),
+                    _ => Some((host.clone(), Ok(parcel(host)?))),
+                }
+            });
+        Supplies { parcels: parcels.collect(), ..Supplies::default() }
+    }
+
+    async fn files(&mut self, service: &Service, folder: &Path) -> Result<Supplies, Error> {
+        let parcel = Parcel::of_folder(folder)?;
+        let program = service.template.command.first();
+        let shipped = program.filter(|name| name.contains('/') && Path::new(name).is_relative());
+        if let Some(name) = shipped
+            && let Some(made_for) = Platform::of_program(&folder.join(name))
+        {
+            // On this machine it is the user's affair, and may well be emulated.
+            let hosts = self.platforms(service).await?;
+            let others = hosts.iter().filter(|(host, _)| **host != Host::Local);
+            check_platform(&format!("`{name}`"), &made_for, others)?;
+        }
+        Ok(self.for_all(service, parcel))
+    }
+
+    async fn local(&mut self, service: &Service, name: &ImageRef) -> Result<Supplies, Error> {
+        let image = self.engine().await?.inspect(&name.to_string()).await?;
+        let hosts = self.platforms(service).await?;
+        check_platform(&format!("the image {name}"), &image.platform, &hosts)?;
+        Ok(self.for_all(service, Parcel::of_image(self.engine().await?, &image)?))
+    }
+
+    /// One image for each of the hosts' platforms.
+    async fn built(
+        &mut self,
+        service: &Service,
+        build: &Build,
+        name: &ImageRef,
+    ) -> Result<Supplies, Error> {
+        let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
+        let mut parcels = BTreeMap::new();
+        for platform in hosts.values().collect::<BTreeSet<_>>() {
+            let (image, parcel) = self.build(service, build, platform, login.as_ref()).await?;
+            let alike = hosts.iter().filter(|(_, own)| *own == platform);
+            check_platform("the image that the engine built", &image.platform, alike)?;
+            if parcels.is_empty() && !self.is_dry && *name != ImageRef::built() {
+                self.engine().await?.tag(&image, name).await?;
+            }
+            parcels.insert(platform, parcel);
+        }
+        Ok(self.for_each(service, |host| parcels.get(hosts.get(host)?).cloned()))
+    }
+
+    async fn pushed(
+        &mut self,
+        service: &Service,
+        build: &Build,
+        name: &ImageRef,
+    ) -> Result<Supplies, Error> {
+        let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
+        let platforms: Vec<_> = hosts.values().collect::<BTreeSet<_>>().into_iter().collect();
+        let [platform] = platforms[..] else {
+            let message = format!(
+                "`build.push` is for one platform, and the hosts have {}",
+                listed(platforms)
+            );
+            let hint = "remove `build.push`: each host is then sent an image for its own";
+            return Err(Failure::new(Code::WrongArchitecture, message).hint(hint).into());
+        };
+        let (image, _) = self.build(service, build, platform, login.as_ref()).await?;
+        check_platform("the image that the engine built", &image.platform, &hosts)?;
+        let exact = |id, digests| {
+            let (architecture, content) = (platform.architecture.clone(), image.key.to_string());
+            Some(Image { id, digests, architecture, content })
+        };
+        if self.is_dry {
+            let earlier = image.digests.iter().find(|it| it.is_in_repository_of(name));
+            let id = earlier.map_or_else(|| image.id.clone(), ToString::to_string);
+            return Ok(Supplies { pushed: exact(id, Vec::new()), ..Supplies::default() });
+        }
+        let engine = self.engine().await?;
+        engine.tag(&image, name).await?;
+        self.tell(SupplyNews::Pushing { image: name.clone() });
+        let digest = engine.push(name, login.as_ref(), &self.say()).await?;
+        self.tell(SupplyNews::Pushed { image: digest.clone() });
+        // An engine finds an image by its digest as by its ID, and only the digest is the same on all.
+        let pushed = exact(digest.to_string(), vec![digest]);
+        Ok(Supplies { pushed, login: self.login(name, login).await, ..Supplies::default() })
+    }
+
+    fn say(&self) -> impl Fn(String) + Sync + use<'a> {
+        let sink = &self.reach.sink;
+        |line| sink(Event::Supply(SupplyNews::Said(line)))
+    }
+
+    async fn build(
+        &mut self,
+        service: &Service,
+        build: &Build,
+        platform: &Platform,
+        login: Option<&Login>,
+    ) -> Result<(LocalImage, Arc<Parcel>), Failure> {
+        let is_same = |it: &&Built| it.build == *build && it.platform == *platform;
+        if let Some(earlier) = self.built.iter().find(is_same) {
+            return Ok((earlier.image.clone(), earlier.parcel.clone()));
+        }
+        let engine = self.engine().await?;
+        let secrets = &build_secrets(build, &service.folder).await?;
+        let service = &service.name;
+        self.tell(SupplyNews::Building {
+            service: service.clone(),
+            platform: platform.to_string(),
+        });
+        let order = BuildOrder { service, build, platform, secrets, login };
+        let image = engine.build(order, &self.say()).await?;
+        self.tell(SupplyNews::Built { service: service.clone(), layers: image.layers.len() });
+        let parcel = Arc::new(Parcel::of_image(engine, &image)?);
+        let (build, platform) = (build.clone(), platform.clone());
+        self.built.push(Built { build, platform, image: image.clone(), parcel: parcel.clone() });
+        Ok((image, parcel))
+    }
+}

@@ -1,0 +1,95 @@
+//! Where the pieces of a cargo wait until all have come. Nothing else reads them before that, so a
+//! transfer that breaks off leaves only this folder, which goes with the lease.
+
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use cutover_home::{Home, private_dir};
+use cutover_spec::ServiceName;
+use cutover_wire::agent::Deliver;
+use cutover_wire::cargo::Digest;
+use cutover_wire::{Code, Failure};
+use flate2::bufread::MultiGzDecoder;
+
+use crate::assets::off_thread;
+
+#[derive(Debug, Clone)]
+pub struct Dock(PathBuf);
+
+pub(crate) fn transfer_failed(error: impl std::fmt::Display) -> Failure {
+    Failure::reported(Code::TransferFailed, format!("the transfer failed: {error}"))
+        .or_hint("nothing of it was kept; run the command again")
+}
+
+impl Dock {
+    fn all(home: &Home) -> PathBuf {
+        home.runtime().join("docks")
+    }
+
+    pub fn of(home: &Home, service: &ServiceName) -> Self {
+        Self(Self::all(home).join(service.to_string()))
+    }
+
+    /// Removes what an agent that was killed has left.
+    pub fn clear_all(home: &Home) {
+        std::fs::remove_dir_all(Self::all(home)).ok();
+    }
+
+    /// It is empty at once, however long its files take to go.
+    pub fn clear(&self) {
+        let doomed = self.0.with_file_name(format!("gone-{:x}", fastrand::u64(..)));
+        if std::fs::rename(&self.0, &doomed).is_ok() {
+            std::thread::spawn(|| std::fs::remove_dir_all(doomed));
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub async fn store(&self, call: Deliver, bytes: Vec<u8>) -> Result<(), Failure> {
+        let dock = self.clone();
+        off_thread(move || dock.append(&call, &bytes).map_err(transfer_failed)).await
+    }
+
+    fn append(&self, call: &Deliver, bytes: &[u8]) -> io::Result<()> {
+        let whole = self.0.join(call.piece.as_str());
+        let part = whole.with_extension("part");
+        let mut file = if call.offset == 0 {
+            private_dir(&self.0)?;
+            fs_err::File::create(&part)?
+        } else {
+            fs_err::OpenOptions::new().append(true).open(&part)?
+        };
+        if file.metadata()?.len() != call.offset {
+            return Err(io::Error::other("an earlier part of it was lost"));
+        }
+        file.write_all(bytes)?;
+        if call.is_last { fs_err::rename(part, whole) } else { Ok(()) }
+    }
+
+    pub(crate) fn has(&self, piece: &Digest) -> bool {
+        self.0.join(piece.as_str()).exists()
+    }
+
+    /// Each once.
+    pub(crate) fn lacking<'a>(&self, pieces: impl Iterator<Item = &'a Digest>) -> Vec<Digest> {
+        let pieces: std::collections::BTreeSet<_> = pieces.collect();
+        pieces.into_iter().filter(|piece| !self.has(piece)).cloned().collect()
+    }
+
+    /// As it came: compressed.
+    pub(crate) fn open(&self, piece: &Digest) -> io::Result<std::fs::File> {
+        Ok(fs_err::File::open(self.0.join(piece.as_str()))?.into())
+    }
+
+    pub(crate) fn unpack(&self, piece: &Digest) -> io::Result<impl Read + use<>> {
+        Ok(MultiGzDecoder::new(BufReader::new(self.open(piece)?)))
+    }
+
+    pub(crate) fn read(&self, piece: &Digest) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.unpack(piece)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}

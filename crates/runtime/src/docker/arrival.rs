@@ -1,0 +1,195 @@
+//! Loading an image that was shipped, from the layers that came and those that the host has.
+//!
+//! Engines give one image different IDs, so it is known by its cargo's key, which ends its pin.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Read, Write};
+use std::time::Duration;
+
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{ImportImageOptions, ListImagesOptions, TagImageOptions};
+use cutover_archive::{SavedImage, Span};
+use cutover_spec::ServiceName;
+use cutover_wire::cargo::{Cargo, Digest};
+use cutover_wire::report::Image;
+use cutover_wire::{Failure, Progress};
+use futures_util::{StreamExt, stream};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::Docker;
+use super::engine::{refused, words};
+use super::images::image;
+use crate::dock::transfer_failed;
+use crate::{Dock, Report};
+
+/// Docker's own store does not open the file of a layer that it has. Podman's and containerd's refuse
+/// an archive without it, and their drivers have other names.
+const FORGIVING_DRIVER: &str = "overlay2";
+/// Podman answers only when it has unpacked every layer.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
+const BUFFER: usize = 256 << 10;
+
+/// An image of the host whose lowest layers are those of the cargo.
+struct Donor {
+    id: String,
+    shared: usize,
+}
+
+fn layers(image: &ImageInspect) -> Vec<Digest> {
+    let ids = image.root_fs.iter().flat_map(|root| root.layers.iter().flatten());
+    ids.map_while(|id| Digest::of_layer(id)).collect()
+}
+
+fn pin_ending(cargo: &Cargo) -> String {
+    format!("{:.16}", cargo.key)
+}
+
+impl Docker {
+    /// Whichever service it came for.
+    pub(super) async fn find_shipped(&self, cargo: &Cargo) -> Result<Option<Image>, Failure> {
+        let ending = format!("-{}", pin_ending(cargo));
+        let pinned = self.tagged_in(&self.pin_repository()).await?;
+        let found = pinned.iter().find(|(_, tags)| tags.iter().any(|tag| tag.ends_with(&ending)));
+        let Some((id, _)) = found else { return Ok(None) };
+        Ok(self.look_up(id).await?.filter(|it| layers(it) == cargo.layers).map(image))
+    }
+
+    pub(super) async fn lacking_layers(
+        &self,
+        service: &ServiceName,
+        cargo: &Cargo,
+    ) -> Result<Vec<Digest>, Failure> {
+        if self.find_shipped(cargo).await?.is_some() {
+            return Ok(Vec::new());
+        }
+        let shared = self.donor(cargo).await?.map_or(0, |donor| donor.shared);
+        let needed = cargo.layers[shared..].iter().chain([&cargo.key]);
+        Ok(Dock::of(&self.home, service).lacking(needed))
+    }
+
+    async fn donor(&self, cargo: &Cargo) -> Result<Option<Donor>, Failure> {
+        if !cargo.is_sparing {
+            return Ok(None);
+        }
+        let listed = self.api.list_images(None::<ListImagesOptions>).await;
+        let compare = |id: String| async move {
+            let own = layers(&self.look_up(&id).await.ok()??);
+            let shared = own.iter().zip(&cargo.layers).take_while(|(a, b)| a == b).count();
+            (shared > 0).then_some(Donor { id, shared })
+        };
+        let ids = listed.map_err(refused("list images"))?.into_iter().map(|image| image.id);
+        let donors: Vec<_> = stream::iter(ids).map(compare).buffered(8).collect().await;
+        Ok(donors.into_iter().flatten().max_by_key(|donor| donor.shared))
+    }
+
+    /// The image is pinned as it arrives, so one that no revision comes to use is removed.
+    pub(super) async fn receive(
+        &self,
+        service: &ServiceName,
+        cargo: &Cargo,
+        report: Report<'_>,
+    ) -> Result<Image, Failure> {
+        let repository = self.pin_repository();
+        let tag = Self::pin_prefix(service) + &pin_ending(cargo);
+        let pin = format!("{repository}:{tag}");
+        {
+            let _turn = self.image_turn.lock().await;
+            if let Some(present) = self.find_shipped(cargo).await? {
+                let options = TagImageOptions { repo: Some(repository), tag: Some(tag) };
+                let tagged = self.api.tag_image(&present.id, Some(options)).await;
+                return tagged.map(|()| present).map_err(refused(format!("tag {pin}")));
+            }
+        }
+        report(Progress::Loading);
+        let loaded = match self.load(&Dock::of(&self.home, service), cargo, &pin).await {
+            Ok(()) => {
+                self.look_up(&pin).await?.filter(|it| layers(it) == cargo.layers).ok_or_else(|| {
+                    io::Error::other("the engine took the image, and does not have it")
+                })
+            }
+            Err(error) => Err(error),
+        };
+        if loaded.is_err() {
+            self.untag(&pin).await;
+        }
+        loaded.map(image).map_err(transfer_failed)
+    }
+
+    async fn load(&self, dock: &Dock, cargo: &Cargo, pin: &str) -> io::Result<()> {
+        let mut layers = BTreeMap::new();
+        for layer in cargo.layers.iter().filter(|layer| dock.has(layer)) {
+            layers.insert(layer.clone(), Span::whole(dock.open(layer)?)?);
+        }
+        let driver = self.info().await.map_err(io::Error::other)?.driver.as_deref();
+        if driver != Some(FORGIVING_DRIVER)
+            && cargo.layers.iter().any(|layer| !layers.contains_key(layer))
+        {
+            layers.extend(self.borrow(dock, cargo).await?);
+        }
+        let names: Vec<_> = cargo.layers.iter().map(|layer| format!("{layer}.tar")).collect();
+        let manifest =
+            serde_json::json!([{"Config": "config.json", "RepoTags": [pin], "Layers": names}]);
+        let config = dock.read(&cargo.key)?;
+
+        let (reader, writer) = tokio::io::duplex(BUFFER);
+        let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
+        let writing = tokio::task::spawn_blocking(move || {
+            write_archive(writer, layers, &config, manifest.to_string().as_bytes())
+        });
+        let options = ImportImageOptions { quiet: true, ..ImportImageOptions::default() };
+        let api = self.api.clone().with_timeout(LOAD_TIMEOUT);
+        let mut steps =
+            api.import_image_stream(options, ReaderStream::with_capacity(reader, BUFFER), None);
+        let rejected = |why| io::Error::other(format!("the engine could not load it: {why}"));
+        while let Some(step) = steps.next().await {
+            let said = step.map_err(|error| rejected(words(error)))?.stream.unwrap_or_default();
+            // With containerd's store this is a mere remark, and the image is there but cannot run.
+            if said.contains("Error unpacking image") {
+                return Err(rejected(said.trim().to_owned()));
+            }
+        }
+        drop(writing);
+        Ok(())
+    }
+
+    /// Gets the shared layers back out of the engine, which costs the link nothing.
+    async fn borrow(&self, dock: &Dock, cargo: &Cargo) -> io::Result<Vec<(Digest, Span)>> {
+        let donor = self.donor(cargo).await.map_err(io::Error::other)?;
+        let donor = donor.ok_or_else(|| io::Error::other("its lower layers have been removed"))?;
+        let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(dock.path())?);
+        let mut chunks = self.api.clone().with_timeout(LOAD_TIMEOUT).export_image(&donor.id);
+        let mut buffered = tokio::io::BufWriter::with_capacity(BUFFER, &mut file);
+        while let Some(chunk) = chunks.next().await {
+            buffered.write_all(&chunk.map_err(|error| io::Error::other(words(error)))?).await?;
+        }
+        buffered.flush().await?;
+        let shared = &cargo.layers[..donor.shared];
+        let hashes: Vec<_> = shared.iter().map(Digest::as_str).collect();
+        let saved = SavedImage::read(file.into_std().await, &hashes)?;
+        Ok(shared.iter().cloned().zip(saved.layers).collect())
+    }
+}
+
+/// The manifest comes last, so that no engine takes a part of the archive for an image.
+fn write_archive(
+    writer: impl Write,
+    layers: BTreeMap<Digest, Span>,
+    config: &[u8],
+    manifest: &[u8],
+) -> io::Result<()> {
+    let mut archive = tar::Builder::new(writer);
+    let mut append = |name: &str, size: u64, content: &mut dyn Read| {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(size);
+        header.set_mode(0o600);
+        archive.append_data(&mut header, name, content)
+    };
+    for (digest, mut layer) in layers {
+        append(&format!("{digest}.tar"), layer.length(), &mut layer)?;
+    }
+    for (name, mut bytes) in [("config.json", config), ("manifest.json", manifest)] {
+        append(name, bytes.len() as u64, &mut bytes)?;
+    }
+    archive.into_inner()?.flush()
+}

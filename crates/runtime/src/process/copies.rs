@@ -1,0 +1,169 @@
+//! The copies of a service's `files`: one folder for each content, with its listing beside it.
+//!
+//! To the agent a copy is a process's image, whose ID is the cargo's key. An app may write to its
+//! copy, so none shares a file with another, and what is taken from an earlier one is checked.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+
+use cutover_home::store::{self, Stored};
+use cutover_home::{Home, private_dir};
+use cutover_spec::ServiceName;
+use cutover_wire::cargo::{Cargo, Content, Digest, Entry, Listing};
+use cutover_wire::report::Image;
+use fs_err::os::unix::fs::OpenOptionsExt;
+use serde::{Deserialize, Serialize};
+
+use crate::Dock;
+use crate::assets::sync_file_system;
+
+#[derive(Serialize, Deserialize)]
+struct Listed(Listing);
+
+impl Stored for Listed {
+    const FORMAT: u32 = 1;
+}
+
+pub struct Copies {
+    root: PathBuf,
+    dock: Dock,
+}
+
+fn files(listing: &Listing) -> impl Iterator<Item = (&Digest, &str)> {
+    listing.iter().filter_map(|entry| match &entry.content {
+        Content::File { digest, .. } => Some((digest, entry.path.as_str())),
+        _ => None,
+    })
+}
+
+impl Copies {
+    pub fn of(home: &Home, service: &ServiceName) -> Self {
+        let root = home.runtime().join("files").join(service.to_string());
+        Self { root, dock: Dock::of(home, service) }
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.root.join(id)
+    }
+
+    pub fn find(&self, id: &str) -> Option<Image> {
+        self.path(id).is_dir().then(|| Image {
+            id: id.to_owned(),
+            digests: Vec::new(),
+            architecture: String::new(),
+            content: id.to_owned(),
+        })
+    }
+
+    /// The listing first, and once that has come, the files.
+    pub fn lacking(&self, cargo: &Cargo) -> io::Result<Vec<Digest>> {
+        if self.find(cargo.key.as_str()).is_some() {
+            return Ok(Vec::new());
+        }
+        if !self.dock.has(&cargo.key) {
+            return Ok(vec![cargo.key.clone()]);
+        }
+        let (listing, at_hand) = (self.listing(cargo)?, self.at_hand(cargo));
+        let needed = files(&listing).map(|(digest, _)| digest);
+        let is_at_hand = |digest: &Digest| {
+            let file = at_hand.get(digest).and_then(|path| std::fs::File::open(path).ok());
+            let mut hasher = blake3::Hasher::new();
+            file.is_some_and(|file| hasher.update_reader(file).is_ok())
+                && Digest::of(hasher.finalize()) == *digest
+        };
+        Ok(self.dock.lacking(needed.filter(|digest| !is_at_hand(digest))))
+    }
+
+    fn listing(&self, cargo: &Cargo) -> io::Result<Listing> {
+        Ok(serde_json::from_slice(&self.dock.read(&cargo.key)?)?)
+    }
+
+    /// Where the earlier copies should have each content.
+    fn at_hand(&self, cargo: &Cargo) -> BTreeMap<Digest, PathBuf> {
+        let mut found = BTreeMap::new();
+        let listings = store::list(&self.root).ok().filter(|_| cargo.is_sparing);
+        for (id, path) in listings.into_iter().flatten() {
+            let Ok(Some(Listed(listing))) = store::read(&path) else { continue };
+            let own = files(&listing).map(|(digest, file)| (digest, self.path(&id).join(file)));
+            let present = own.filter(|(_, file)| file.is_file());
+            found.extend(present.map(|(digest, file)| (digest.clone(), file)));
+        }
+        found
+    }
+
+    /// The copy gets its name only when it is whole, and on the disk.
+    pub fn assemble(&self, cargo: &Cargo) -> io::Result<()> {
+        let (listing, at_hand) = (self.listing(cargo)?, self.at_hand(cargo));
+        let draft = tempfile::tempdir_in(self.dock.path())?;
+        let mut links = Vec::new();
+        for Entry { path: name, content } in &listing {
+            if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+                return Err(io::Error::other(format!("{name:?} is outside the folder")));
+            }
+            let path = draft.path().join(name);
+            match content {
+                Content::Folder => fs_err::create_dir(path)?,
+                Content::Link { target } => links.push((target, path)),
+                Content::File { digest, is_executable } => {
+                    let source: Box<dyn Read> = match at_hand.get(digest) {
+                        Some(own) if !self.dock.has(digest) => Box::new(fs_err::File::open(own)?),
+                        _ => Box::new(self.dock.unpack(digest)?),
+                    };
+                    if copy(source, &path, *is_executable)? != *digest {
+                        return Err(io::Error::other(format!("{name:?} changed on the way")));
+                    }
+                }
+            }
+        }
+        // Last, so that no file is written through one.
+        links.into_iter().try_for_each(|(target, path)| symlink(target, path))?;
+        private_dir(&self.root)?;
+        sync_file_system(draft.path())?;
+        let place = self.path(cargo.key.as_str());
+        fs_err::rename(draft.path(), &place)?;
+        store::write(&place.with_extension("json"), &Listed(listing))
+    }
+
+    /// Removes all but `kept`, and names the copies that went.
+    pub fn prune(&self, kept: &[Image]) -> io::Result<Vec<String>> {
+        let mut removed = Vec::new();
+        let entries: Vec<_> = std::fs::read_dir(&self.root).into_iter().flatten().collect();
+        for entry in entries {
+            let path = entry?.path();
+            let id = path.file_stem().unwrap_or_default().to_string_lossy();
+            if kept.iter().any(|image| image.id == id) {
+                continue;
+            }
+            if !path.is_dir() {
+                fs_err::remove_file(&path)?;
+                continue;
+            }
+            // Half of a copy must never be found under its name.
+            let doomed = self.root.join(format!("gone-{:x}", fastrand::u64(..)));
+            fs_err::rename(&path, &doomed)?;
+            match fs_err::remove_dir_all(doomed) {
+                Ok(()) => removed.push(format!("{id:.12}")),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        std::fs::remove_dir(&self.root).ok();
+        Ok(removed)
+    }
+}
+
+/// Gives the hash of what it wrote.
+fn copy(mut source: impl Read, path: &Path, is_executable: bool) -> io::Result<Digest> {
+    let mode = if is_executable { 0o755 } else { 0o644 };
+    let mut file = fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; 64 << 10]);
+    loop {
+        let read = source.read(&mut buffer)?;
+        if read == 0 {
+            return Ok(Digest::of(hasher.finalize()));
+        }
+        hasher.update(&buffer[..read]);
+        file.write_all(&buffer[..read])?;
+    }
+}

@@ -1,0 +1,127 @@
+//! `build`, `files` and `pull: local`: what comes from the operator's machine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::env::secret_source;
+use crate::host::is_plain_word;
+use crate::yaml::{Block, Field};
+use crate::{Build, ImageRef, Options, Origin, Purpose, RuntimeKind, SecretSource};
+
+/// The first that exists is the default.
+const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
+
+pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Origin {
+    let is_needed = options.purpose == Purpose::Release;
+    if runtime == RuntimeKind::Process {
+        let files = file.get("files").and_then(|field| folder(field, is_needed));
+        return files.map_or(Origin::Host, Origin::Files);
+    }
+    if let Some(field) = file.get("files") {
+        let mend = "put them in the image with `build`, or use `runtime: process`";
+        field.refuse("`files` does not apply to a container", mend);
+    }
+    let is_built = options.image.is_none();
+    let built = file.get("build").and_then(|field| build(field, file, is_needed && is_built));
+    match (built.filter(|_| is_built), file.get("pull")) {
+        (Some(built), Some(pull)) => {
+            pull.warn("`pull` is not used: the image is built", "remove it");
+            built
+        }
+        (Some(built), None) => built,
+        (None, Some(pull)) if pull.scalar() == Some("local") => Origin::Local,
+        (None, _) => Origin::Host,
+    }
+}
+
+fn folder(field: &Field, must_exist: bool) -> Option<PathBuf> {
+    let path = field.path()?;
+    let found = path.canonicalize().ok().filter(|path| path.is_dir());
+    if found.is_none() && must_exist {
+        let message = format!("{} names no folder", field.name());
+        field.error(&message, "create it, or correct the path, which is relative to this file");
+        return None;
+    }
+    found.or(Some(path))
+}
+
+fn build(field: &Field, file: &Block, must_exist: bool) -> Option<Origin> {
+    let block = if field.is_map() { field.block("build") } else { None };
+    let get = |key| block.as_ref().and_then(|block| block.get(key));
+    let context = match (&block, get("context")) {
+        (None, _) => folder(field, must_exist),
+        (Some(_), Some(context)) => folder(context, must_exist),
+        (Some(_), None) => Some(field.place().source.folder.clone()),
+    };
+    let dockerfile = context.as_ref().and_then(|context| match get("dockerfile") {
+        Some(named) => named_dockerfile(named, context, must_exist),
+        None => usual_dockerfile(field, context, must_exist),
+    });
+    let args = named(get("args"), |value| value.verbatim().map(str::to_owned));
+    let secrets = named(get("secrets"), secret);
+    let target = get("target").and_then(Field::text).map(str::to_owned);
+    let is_pushed = get("push").and_then(Field::boolean).unwrap_or(false);
+    match (file.get("image"), get("push")) {
+        (None, Some(push)) if is_pushed => {
+            push.refuse("there is no name to push it under", "add `image: REGISTRY/NAME:TAG`");
+        }
+        (Some(image), _) if image.scalar().is_some_and(names_a_digest) => {
+            image.error("a built image cannot be given a digest", "write NAME:TAG");
+        }
+        _ => {}
+    }
+    let build = Build { context: context?, dockerfile: dockerfile?, args, target, secrets };
+    Some(Origin::Build { build, is_pushed })
+}
+
+fn names_a_digest(text: &str) -> bool {
+    text.parse::<ImageRef>().is_ok_and(|image| image.has_digest())
+}
+
+/// Compose looks in the context, and every other path of ours is relative to its file.
+fn named_dockerfile(field: &Field, context: &Path, must_exist: bool) -> Option<PathBuf> {
+    let beside = field.path()?;
+    let found = first_file([context.join(field.scalar()?), beside.clone()]);
+    if found.is_none() && must_exist {
+        let message = format!("{} names no file", field.name());
+        field.error(&message, "write its path from the context, or from this file");
+    }
+    found.or(Some(beside))
+}
+
+fn usual_dockerfile(field: &Field, context: &Path, must_exist: bool) -> Option<PathBuf> {
+    let found = first_file(DOCKERFILES.map(|name| context.join(name)));
+    if found.is_none() && must_exist {
+        let mend = "add one, or name it in `build.dockerfile`";
+        field.refuse("the build's context has no Dockerfile", mend);
+    }
+    found.or_else(|| Some(context.join(DOCKERFILES[0])))
+}
+
+/// The name stays, even that of a link: `NAME.dockerignore` goes by it.
+fn first_file(paths: [PathBuf; 2]) -> Option<PathBuf> {
+    let path = paths.into_iter().find(|path| path.is_file())?;
+    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+}
+
+/// Engines take these as `NAME=…`, in options that are parted by commas.
+fn named<T>(field: Option<&Field>, read: impl Fn(&Field) -> Option<T>) -> BTreeMap<String, T> {
+    let entries = field.and_then(Field::entries).unwrap_or_default();
+    let entry = |(name, field): (&str, Field)| {
+        if !is_plain_word(name, "") {
+            field.refuse("this is not a name", "use letters, digits, `_`, `-` and `.`");
+            return None;
+        }
+        Some((name.to_owned(), read(&field)?))
+    };
+    entries.into_iter().filter_map(entry).collect()
+}
+
+fn secret(field: &Field) -> Option<SecretSource> {
+    let source = secret_source(field)?;
+    if matches!(&source, SecretSource::File(path) if path.to_string_lossy().contains([',', '"'])) {
+        let message = format!("the path of {} has a comma or a quote", field.name());
+        field.refuse(&message, "engines cannot take that: rename it, or use `command: [cat, …]`");
+    }
+    Some(source)
+}
