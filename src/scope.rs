@@ -89,6 +89,7 @@ impl Options {
                 host: host.clone(),
                 ssh: Ssh::default(),
                 runtime: RuntimeKind::Docker,
+                engine: None,
             };
             targets.extend(self.hosts.iter().flatten().map(bare));
         }

@@ -182,6 +182,10 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Installed { replaced: true } => "agent and proxy upgraded".to_owned(),
         Progress::Certificate(status) if status.is_well() => status.to_string(),
         Progress::Certificate(status) => format!("warning: {status}"),
+        Progress::HostWarning(warning) => match &warning.hint {
+            Some(hint) => format!("warning: {warning}; {hint}"),
+            None => format!("warning: {warning}"),
+        },
         Progress::ProxyUpgradePostponed => {
             "the proxy is replaced later: an earlier one of this build still has clients".to_owned()
         }

@@ -89,7 +89,7 @@ pub fn volumes_have_one_owner_and_go_only_when_that_is_spelled_out() {
     host.run("printf 'FROM app:1\\nVOLUME /data /var/extra\\n' | docker build -t store:1 -");
     let mut db = accessory(&fleet, "db");
     let started = db.set("image", "store:1").run("start").ok();
-    assert_eq!(started.stderr.matches("warning").count(), 1, "{started}");
+    assert_eq!(started.stderr.matches("warning: the image").count(), 1, "{started}");
     started.says_in_order(&["warning", "/var/extra", "default.db.var-extra"]);
     host.run("docker exec default.db sh -c 'echo one >/data/row; echo two >/var/extra/row'");
     let rows = || host.run("docker exec default.db cat /data/row /var/extra/row");

@@ -69,7 +69,7 @@ pub fn host_reset_leaves_only_volumes_and_what_is_not_ours() {
     host.run("docker network create foreign && docker run -d --name cutover-foreign --network foreign app:1");
     let inventory = || {
         host.run(
-            "docker ps -a --format '{{.Names}} {{.State}}'
+            "docker ps -a --format '{{.Names}}'; docker ps -q
              docker images -a --format '{{.Repository}}:{{.Tag}} {{.ID}}'
              docker network ls --format {{.Name}}
              find /root /home /var/lib/cutover -path '*cutover*' 2>/dev/null || true",

@@ -46,6 +46,7 @@ pub fn exec_and_run_work_in_containers() {
     project.run("exec --replica 3 --json -- true").error(1, "no_replica");
 
     // Stopped containers count too, whatever their labels.
-    let containers = || host.sh("docker ps -aq -f ancestor=app:1").ok().lines().len();
+    let containers =
+        || host.run("docker ps -a --no-trunc --format {{.Command}}").matches("/app").count();
     console::a_one_off_copy_ends_with_its_cli(&project, "/app", containers);
 }

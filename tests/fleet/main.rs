@@ -29,6 +29,7 @@ mod inventory;
 mod jobs;
 mod judging;
 mod outages;
+mod podman;
 mod proxy_clients;
 mod proxy_resources;
 mod registries;
@@ -72,6 +73,7 @@ fn main() -> ExitCode {
         batches::limits_decide_whether_a_failure_stops_the_rollout_and_a_rerun_skips_what_is_done,
         batches::a_window_slides_past_a_slow_host_and_a_fatal_error_stops_those_in_flight,
         batches::delegates_need_only_sshd_and_a_migration_runs_in_a_container_on_one_host,
+        podman::as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut,
         acme::a_certificate_is_issued_kept_and_renewed,
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
         internal_names::no_other_group_and_no_outsider_reaches_a_member,

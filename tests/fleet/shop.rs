@@ -62,7 +62,7 @@ pub fn rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host() 
     let on_db = |host: &Host, command: &str| on(host, &format!("{command} -f db/accessory.yml"));
 
     let web = format!("shop.web.web.{revision}");
-    shop.run("validate -f group.yml").ok().never_says("warning").says_in_order(&[
+    shop.run("validate -f group.yml").ok().never_says("warning: the image").says_in_order(&[
         "group: shop",
         &format!("revision: {revision}"),
         "order: db -> web",

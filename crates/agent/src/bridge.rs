@@ -8,8 +8,8 @@ use std::time::Duration;
 use cutover_home::{Home, socket};
 use cutover_runtime::docker::Docker;
 use cutover_runtime::process::Processes;
-use cutover_runtime::{Bundle, Installation};
-use cutover_spec::RuntimeKind;
+use cutover_runtime::{Bundle, Installation, Site, podman};
+use cutover_spec::{Engine, RuntimeKind};
 use cutover_wire::agent::{Answer, Body, Call, Greeting, Method, Ping, ProxyStanding, Retire};
 use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
 use cutover_wire::{Code, Failure, Progress, lines};
@@ -35,7 +35,7 @@ pub async fn run(errand: Errand) -> Result<(), Failure> {
     let bridge = Bridge { bundle: Bundle::of_this_process()? };
     writeln!(std::io::stdout(), "\n{MARKER}").ok();
     let opened = match errand.access {
-        Access::Reset => bridge.reset().await.map(|()| None),
+        Access::Reset => bridge.reset(errand.engine).await.map(|()| None),
         Access::Steps | Access::Debts => {
             bridge.remove_bundles(KEPT_BUNDLES);
             say(&Opening::Ready);
@@ -150,6 +150,20 @@ fn refuse_downgrade(home: &Home) -> Result<(), Failure> {
     }
 }
 
+/// One of a user's installations on a host.
+enum Place {
+    Containers(Site),
+    Processes(Home),
+}
+
+impl Place {
+    fn home(&self) -> &Home {
+        match self {
+            Self::Containers(Site { home, .. }) | Self::Processes(home) => home,
+        }
+    }
+}
+
 struct Bridge {
     bundle: Bundle,
 }
@@ -168,41 +182,57 @@ impl Bridge {
         self.own_folder().join("steps")
     }
 
-    fn home(&self, kind: RuntimeKind) -> Home {
-        let own = self.own_folder();
-        let is_moved = std::env::var_os("CUTOVER_HOME").is_some_and(|path| !path.is_empty());
-        match kind {
-            RuntimeKind::Process => Home::new(own.join("processes")),
-            RuntimeKind::Docker if is_moved => Home::new(own.join("engine")),
-            RuntimeKind::Docker => Home::new(Home::SHARED),
-        }
+    fn process_home(&self) -> Home {
+        Home::new(self.own_folder().join("processes"))
     }
 
     fn processes(&self) -> Processes {
-        Processes::new(self.home(RuntimeKind::Process), self.bundle.clone())
+        Processes::new(self.process_home(), self.bundle.clone())
     }
 
-    async fn installation(&self, kind: RuntimeKind) -> Result<Box<dyn Installation>, Failure> {
-        Ok(match kind {
-            RuntimeKind::Docker => {
-                Box::new(Docker::connect(self.home(kind), self.bundle.clone()).await?)
+    /// None where nothing is installed, and the errand installs nothing.
+    async fn place(
+        &self,
+        Errand { access, runtime, engine }: Errand,
+    ) -> Result<Option<Place>, Failure> {
+        let processes = Place::Processes(self.process_home());
+        let candidates = match (access, runtime) {
+            (Access::Deploy | Access::Upgrade | Access::Preview, RuntimeKind::Process) => {
+                vec![processes]
             }
-            RuntimeKind::Process => Box::new(self.processes()),
+            (Access::Deploy | Access::Upgrade | Access::Preview, RuntimeKind::Docker) => {
+                vec![Place::Containers(Site::find(self.own_folder(), engine).await?)]
+            }
+            _ => {
+                let sites = Site::installed(self.own_folder(), engine);
+                let mut all: Vec<_> = sites.map(Place::Containers).collect();
+                all.insert(if runtime == RuntimeKind::Process { 0 } else { all.len() }, processes);
+                all
+            }
+        };
+        Ok(candidates.into_iter().find(|it| access == Access::Deploy || it.home().is_installed()))
+    }
+
+    async fn installation(&self, place: &Place) -> Result<Box<dyn Installation>, Failure> {
+        Ok(match place {
+            Place::Containers(site) => {
+                Box::new(Docker::connect(site.home.clone(), self.bundle.clone()).await?)
+            }
+            Place::Processes(_) => Box::new(self.processes()),
         })
     }
 
     async fn open(&self, errand: Errand) -> Result<Option<UnixStream>, Failure> {
-        let Errand { access, runtime } = errand;
+        let access = errand.access;
         let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
-        let mut kinds = [runtime, RuntimeKind::Docker, RuntimeKind::Process]
-            .into_iter()
-            .take(if brings_build || access == Access::Preview { 1 } else { 3 });
-        let Some(kind) =
-            kinds.find(|kind| access == Access::Deploy || self.home(*kind).is_installed())
-        else {
-            return Ok(None);
-        };
-        let home = self.home(kind);
+        let Some(place) = self.place(errand).await? else { return Ok(None) };
+        let home = place.home().clone();
+        if let Place::Containers(Site { engine: Engine::Podman, .. }) = place
+            && !matches!(access, Access::Look | Access::Preview)
+            && let Some(warning) = podman::Service(&home).start().await?
+        {
+            say(&Opening::Progress(Progress::HostWarning(warning)));
+        }
         let mut retiring = None;
         if let Some((mut agent, greeting)) = greet(&home).await {
             if !brings_build {
@@ -221,7 +251,7 @@ impl Bridge {
             }
             retiring = Some((agent, self.running_bundle(greeting.build)));
         }
-        let installation = self.installation(kind).await?;
+        let installation = self.installation(&place).await?;
         if access == Access::Look {
             return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
                 .details(installation.agent_log().await)
@@ -241,7 +271,7 @@ impl Bridge {
                 Ok(Some(agent))
             }
             (Err(failure), Some((_agent, bundle))) => {
-                Err(Self { bundle }.restore(kind, failure).await)
+                Err(Self { bundle }.restore(&place, failure).await)
             }
             (Err(failure), None) => Err(failure),
         }
@@ -254,8 +284,8 @@ impl Bridge {
     }
 
     /// Starts this build's agent again after an upgrade from it has failed, and adds the outcome.
-    async fn restore(&self, kind: RuntimeKind, failure: Failure) -> Failure {
-        let started = async { start(&*self.installation(kind).await?, &self.home(kind)).await };
+    async fn restore(&self, place: &Place, failure: Failure) -> Failure {
+        let started = async { start(&*self.installation(place).await?, place.home()).await };
         let outcome = match started.await {
             Ok((_, greeting)) if greeting.build == self.bundle.build => "was undone".to_owned(),
             Ok(_) => "another build has taken its place".to_owned(),
@@ -264,12 +294,17 @@ impl Bridge {
         Failure { message: format!("the upgrade failed, and {outcome}: {failure}"), ..failure }
     }
 
-    async fn reset(&self) -> Result<(), Failure> {
+    async fn reset(&self, engine: Option<Engine>) -> Result<(), Failure> {
         cutover_runner::wind_up(&self.debts()).await?;
         self.processes().remove_all().await?;
-        match self.installation(RuntimeKind::Docker).await {
+        let installed = Site::installed(self.own_folder(), engine).next();
+        let site = installed.unwrap_or_else(|| Site::of(self.own_folder(), Engine::Docker));
+        if site.engine == Engine::Podman {
+            podman::Service(&site.home).start().await?;
+        }
+        match Docker::connect(site.home.clone(), self.bundle.clone()).await {
             Ok(engine) => engine.remove_all().await?,
-            Err(failure) if self.home(RuntimeKind::Docker).is_installed() => return Err(failure),
+            Err(failure) if site.is_installed() => return Err(failure),
             Err(_) => {}
         }
         self.remove_bundles(0);

@@ -24,6 +24,8 @@ use crate::service::Surroundings;
 use crate::services::Services;
 use crate::session::{self, Agent};
 
+const ENGINE_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Runs the agent of a home, unless one runs already. It returns when it has lost its runtime, to be
 /// started afresh.
 pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
@@ -39,7 +41,7 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
     Dock::clear_all(&home);
     match kind {
         RuntimeKind::Docker => {
-            let docker = Arc::new(Docker::connect(home.clone(), bundle.clone()).await?);
+            let docker = Arc::new(reach_engine(&home, &bundle).await?);
             docker.remove_one_offs().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
             let engine_socket = docker.socket().to_owned();
             serve(&home, bundle.build, docker, Some(&engine_socket)).await
@@ -49,6 +51,19 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
             let processes = Arc::new(Processes::new(home.clone(), bundle.clone()));
             processes.remove_one_offs().unwrap_or_else(|failure| tracing::warn!("{failure}"));
             serve(&home, bundle.build, processes, None).await
+        }
+    }
+}
+
+/// Podman starts an agent beside its API, and restarts one that has ended without any pause.
+async fn reach_engine(home: &Home, bundle: &Bundle) -> Result<Docker, Failure> {
+    let deadline = Instant::now() + ENGINE_PATIENCE;
+    loop {
+        match Docker::connect(home.clone(), bundle.clone()).await {
+            Err(_) if Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            other => return other,
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Gateways {
 
 fn down(group: &Group) -> Failure {
     Failure::new(Code::ProxyDown, format!("the gateway of the group {group} does not answer"))
-        .hint(format!("`docker logs cutover-gateway-{group}` says why"))
+        .hint(format!("`docker logs` or `podman logs` of cutover-gateway-{group} says why"))
 }
 
 impl Gateways {
@@ -40,7 +40,7 @@ impl Gateways {
     pub async fn list(
         self: &Arc<Self>,
         service: &ServiceName,
-        listing: Option<Listing>,
+        mut listing: Option<Listing>,
     ) -> Result<(), Failure> {
         let group = &service.group;
         let keeper = locked(&self.keepers).entry(group.clone()).or_default().clone();
@@ -48,6 +48,9 @@ impl Gateways {
         let folder = self.home.gateway(group.as_str());
         if listing.is_none() && !folder.exists() {
             return Ok(());
+        }
+        if let Some(listing) = listing.as_mut().filter(|_| self.installation.names_accessories()) {
+            listing.address = None;
         }
         self.ensure(group).await?;
         let request = Request::Set { service: service.clone(), listing };

@@ -155,7 +155,7 @@ impl Proxies {
         while self.describe(&self.build).await.is_none() {
             if Instant::now() > deadline {
                 return Err(Failure::new(Code::ProxyDown, "the proxy did not start")
-                    .hint("its log says why: `docker logs` of cutover-proxy-…, or runtime/proxy.log in the home"));
+                    .hint("its log says why: `docker logs` or `podman logs` of cutover-proxy-…, or runtime/proxy.log in the home"));
             }
             sleep(Duration::from_millis(10)).await;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cutover_spec::{Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
+use cutover_spec::{Engine, Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
 use cutover_wire::agent::{NameClaim, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::{Code, Failure};
@@ -21,6 +21,7 @@ pub struct Target {
     pub host: Host,
     pub ssh: Ssh,
     pub runtime: RuntimeKind,
+    pub engine: Option<Engine>,
 }
 
 impl Target {
@@ -28,6 +29,9 @@ impl Target {
     pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
         let mut targets: Vec<Self> = Vec::new();
         for service in services {
+            for target in targets.iter_mut().filter(|it| it.serves(service)) {
+                target.engine = target.engine.or(service.engine);
+            }
             let known: BTreeSet<_> =
                 targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
             let new = service.hosts.iter().filter(|host| !known.contains(host));
@@ -35,6 +39,7 @@ impl Target {
                 host: host.clone(),
                 ssh: service.ssh.clone(),
                 runtime: service.template.runtime,
+                engine: service.engine,
             }));
         }
         targets

@@ -203,6 +203,7 @@ impl<'a> Release<'a> {
                 host: old.clone(),
                 ssh: service.ssh.clone(),
                 runtime: self.template.runtime,
+                engine: service.engine,
             };
             let Partial { answers, failures } =
                 reach.with(vec![target]).connect(Access::Look).await?;

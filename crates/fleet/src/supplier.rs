@@ -42,8 +42,8 @@ pub struct Supplier<'a> {
     built: Vec<Built>,
 }
 
-async fn secret(name: &str, source: &SecretSource, folder: &Path) -> Result<Secret, Failure> {
-    operator::fetch(source, folder).await.map(Secret::new).map_err(|why| unfetched(name, &why))
+async fn secret(name: &str, source: &SecretSource) -> Result<Secret, Failure> {
+    operator::fetch(source).await.map(Secret::new).map_err(|why| unfetched(name, &why))
 }
 
 fn unfetched(name: &str, why: &str) -> Failure {
@@ -56,9 +56,9 @@ async fn written_login(service: &Service) -> Result<Option<Login>, Failure> {
     let Some(registry) = &service.registry else { return Ok(None) };
     let username = match &registry.username {
         Username::Written(name) => Secret::new(name),
-        Username::Fetched(source) => secret("registry.username", source, &service.folder).await?,
+        Username::Fetched(source) => secret("registry.username", source).await?,
     };
-    let password = secret("registry.password", &registry.password, &service.folder).await?;
+    let password = secret("registry.password", &registry.password).await?;
     if password.expose().is_empty() {
         return Err(unfetched("registry.password", "it is empty"));
     }
@@ -68,10 +68,10 @@ async fn written_login(service: &Service) -> Result<Option<Login>, Failure> {
     }))
 }
 
-async fn build_secrets(build: &Build, folder: &Path) -> Result<BTreeMap<String, Secret>, Failure> {
+async fn build_secrets(build: &Build) -> Result<BTreeMap<String, Secret>, Failure> {
     let mut values = BTreeMap::new();
     for (name, source) in &build.secrets {
-        match (secret(&format!("build.secrets.{name}"), source, folder).await, source) {
+        match (secret(&format!("build.secrets.{name}"), source).await, source) {
             (Ok(value), _) => drop(values.insert(name.clone(), value)),
             // The engine reads a file itself, so it need not be text.
             (Err(_), SecretSource::File(path)) if std::fs::File::open(path).is_ok() => {}
@@ -297,7 +297,7 @@ impl<'a> Supplier<'a> {
             return Ok((earlier.image.clone(), earlier.parcel.clone()));
         }
         let engine = self.engine().await?;
-        let secrets = &build_secrets(build, &service.folder).await?;
+        let secrets = &build_secrets(build).await?;
         let service = &service.name;
         self.tell(SupplyNews::Building {
             service: service.clone(),

@@ -67,6 +67,11 @@ impl Home {
         self.0.join("runtime")
     }
 
+    /// Present where the engine is Podman: what serves its API.
+    pub fn podman(&self) -> PathBuf {
+        self.0.join("podman")
+    }
+
     pub fn proxy(&self) -> ProxyHome {
         ProxyHome(self.0.join("proxy"))
     }
@@ -77,8 +82,14 @@ impl Home {
 
     /// Removes cutover's files by name, so that a home in a folder of the user's loses nothing else.
     pub fn remove(&self) -> io::Result<()> {
-        for folder in [self.services(), self.journal(), self.acme(), self.proxy().0, self.runtime()]
-        {
+        for folder in [
+            self.services(),
+            self.journal(),
+            self.acme(),
+            self.proxy().0,
+            self.runtime(),
+            self.podman(),
+        ] {
             if folder.exists() {
                 fs_err::remove_dir_all(folder)?;
             }

@@ -22,6 +22,11 @@ pub trait Installation: Send + Sync {
     /// Ends the proxy of a build for good.
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure>;
 
+    /// Whether the engine itself answers for the accessories of a named group.
+    fn names_accessories(&self) -> bool {
+        false
+    }
+
     /// Starts the gateway of a named group.
     async fn start_gateway(&self, group: &Group) -> Result<(), Failure>;
 

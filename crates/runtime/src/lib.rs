@@ -6,9 +6,12 @@ mod console;
 mod dock;
 pub mod docker;
 mod installation;
+pub mod podman;
 pub mod process;
 mod replicas;
 mod secret_files;
+mod site;
+mod systemd;
 
 pub use assets::AssetOrder;
 pub use bundle::Bundle;
@@ -18,3 +21,4 @@ pub use installation::Installation;
 pub use replicas::{
     Address, Change, Exit, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter, Report, Runtime,
 };
+pub use site::Site;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Course, Host, Origin, Policy, Pull, Registry, Revision, SecretSource, ServiceName, ShortName,
+    Course, Engine, Host, Origin, Policy, Pull, Registry, Revision, SecretSource, ServiceName, ShortName,
     Ssh, Template,
 };
 
@@ -24,6 +24,8 @@ pub struct Service {
     pub folder: PathBuf,
     pub hosts: Vec<Host>,
     pub ssh: Ssh,
+    /// None for the one that a host has, Docker first.
+    pub engine: Option<Engine>,
     /// On each host.
     pub replicas: u32,
     pub pull: Pull,

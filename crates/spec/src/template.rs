@@ -118,6 +118,7 @@ impl Template {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RuntimeKind {
+    /// A container, on either [`Engine`](crate::Engine).
     Docker,
     Process,
 }

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use cutover_spec::RuntimeKind;
+use cutover_spec::{Engine, RuntimeKind};
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Progress};
@@ -19,17 +19,20 @@ pub const BUNDLE_VARIABLE: &str = "CUTOVER_BUNDLE";
 /// Holds the hash of the uploaded binary.
 pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
 
-/// What the bridge is started for. As its argument it reads `access/runtime`.
+/// What the bridge is started for. As its argument it reads `access/runtime`, and then
+/// `/engine` where the file names one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Errand {
     pub access: Access,
     /// A host may have one installation for each runtime. `Look` and `Change` make do with another.
     pub runtime: RuntimeKind,
+    pub engine: Option<Engine>,
 }
 
 impl fmt::Display for Errand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{:?}/{:?}", self.access, self.runtime).to_lowercase())
+        f.write_str(&format!("{:?}/{:?}", self.access, self.runtime).to_lowercase())?;
+        self.engine.iter().try_for_each(|engine| write!(f, "/{}", engine.program()))
     }
 }
 
@@ -37,8 +40,10 @@ impl FromStr for Errand {
     type Err = serde_json::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (access, runtime) = serde_json::from_value(text.split('/').collect())?;
-        Ok(Self { access, runtime })
+        let mut words = text.split('/');
+        let (access, runtime, engine) =
+            serde_json::from_value(serde_json::json!([words.next(), words.next(), words.next()]))?;
+        Ok(Self { access, runtime, engine })
     }
 }
 

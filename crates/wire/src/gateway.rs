@@ -4,6 +4,7 @@
 //! `Result<_, Failure>` on one line. A gateway outlives upgrades, so later agents speak this too.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 
 use cutover_spec::{Group, ServiceName, ShortName};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ pub struct Listing {
     /// In an environment, the group's name in its files. The names are answered under that too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<Group>,
+    /// The answer for its own name, where that is a running accessory that the engine does not name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Ipv4Addr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

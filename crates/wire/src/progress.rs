@@ -3,6 +3,7 @@
 use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, Share};
 use serde::{Deserialize, Serialize};
 
+use crate::Failure;
 use crate::report::CertificateStatus;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,8 @@ pub enum Progress {
     Installed {
         replaced: bool,
     },
+    /// The host falls short in a way that does not stop the command.
+    HostWarning(Failure),
     /// An agent of another build stays, because a command is at work in it.
     UpgradePostponed,
     /// The proxy of another build stays, until an earlier one of this build has drained.

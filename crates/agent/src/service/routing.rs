@@ -1,9 +1,11 @@
 //! What the proxy and the group's gateway must be told of a service.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use cutover_plan::revision::Standing;
 use cutover_plan::{Goal, Plan, Stage};
+use cutover_runtime::Address;
 use cutover_spec::{Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share};
 use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::{Route, Target, Trial};
@@ -121,8 +123,13 @@ impl Picture {
         names.insert(self.name.service.clone());
         let ports =
             releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
+        let own = self.replicas.values().filter(|it| it.planned.revision.is_some());
+        let address = own.filter(|_| self.name.is_accessory()).find_map(|it| match it.address? {
+            Address::Container(IpAddr::V4(address)) => Some(address),
+            _ => None,
+        });
         let environment = releases.first()?.template.environment.as_ref();
         let alias = environment.map(|it| self.name.group.as_declared(Some(it)));
-        self.name.group.is_named().then_some(Listing { names, ports, alias })
+        self.name.group.is_named().then_some(Listing { names, ports, alias, address })
     }
 }

@@ -78,7 +78,7 @@ impl Connector {
     ) -> Result<Option<Connection>, Failure> {
         let arguments = scripts::opening(
             &self.payloads.key,
-            Errand { access: self.access, runtime: target.runtime },
+            Errand { access: self.access, runtime: target.runtime, engine: target.engine },
             self.home.as_deref(),
         );
         let (mut shell, mut word) = self.log_in(target, &arguments).await?;

@@ -42,7 +42,12 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
     let mut hosts: Vec<_> = hosts.map(|host| resolve(file, host).clone()).collect();
     hosts.sort();
     hosts.dedup();
-    let target = |host| Target { host, ssh: file.ssh.clone(), runtime: file.template.runtime };
+    let target = |host| Target {
+        host,
+        ssh: file.ssh.clone(),
+        runtime: file.template.runtime,
+        engine: file.engine,
+    };
     hosts.into_iter().map(target).collect()
 }
 

@@ -1,6 +1,7 @@
 //! The listings, and the slot of each name in them. Slot N is the Nth address after the gateway's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use cutover_home::store::Stored;
 use cutover_spec::{Group, Role, ServiceName, ShortName};
@@ -71,6 +72,12 @@ impl Directory {
         self.listings.values().find_map(|listing| listing.alias.as_ref())
     }
 
+    /// The names that lead straight to a container, and not to their slot.
+    pub fn direct(&self) -> impl Iterator<Item = (String, Ipv4Addr)> {
+        let listings = self.listings.iter();
+        listings.filter_map(|(service, listing)| Some((key(&service.service), listing.address?)))
+    }
+
     /// The service behind each slot and port. Among roles, `web` wins, and then the first by name.
     pub fn ports(&self) -> BTreeMap<(u8, u16), &ServiceName> {
         let mut listings: Vec<_> = self.listings.iter().collect();
@@ -104,7 +111,7 @@ mod tests {
 
     fn listing(names: impl IntoIterator<Item = u8>) -> Option<Listing> {
         let names = names.into_iter().map(|number| format!("n{number}").parse().unwrap()).collect();
-        Some(Listing { names, ports: BTreeSet::new(), alias: None })
+        Some(Listing { names, ports: BTreeSet::new(), alias: None, address: None })
     }
 
     fn set(directory: &Directory, service: &str, listing: Option<Listing>) -> Directory {

@@ -114,8 +114,8 @@ impl State {
         }
         let slots = next.slots().iter();
         let names = slots.map(|(name, slot)| (name.clone(), self.interface.address_of(*slot)));
-        self.names
-            .store(Arc::new(Zone { addresses: names.collect(), alias: next.alias().cloned() }));
+        let addresses = names.chain(next.direct()).collect();
+        self.names.store(Arc::new(Zone { addresses, alias: next.alias().cloned() }));
         self.directory = next;
         Ok(())
     }

@@ -18,7 +18,7 @@ use futures_util::{Stream, StreamExt};
 
 use super::engine::refused;
 use super::replicas::start_failure;
-use super::{Docker, labels, volumes};
+use super::{Docker, labels};
 use crate::secret_files::Transient;
 use crate::{Console, Control, Errand, Launch, Output, VolumeWork};
 
@@ -122,7 +122,7 @@ impl Docker {
             .hint("a folder of the host is not archived; copy it while the accessory is stopped"));
         }
         let host = HostConfig {
-            mounts: Some(volumes::mounts(&self.home, launch, &places).0),
+            mounts: Some(self.mounts(launch, &places).await?.0),
             network_mode: Some("none".to_owned()),
             ..HostConfig::default()
         };
@@ -195,13 +195,10 @@ impl Control for Exec {
     async fn exit_code(&self) -> Result<i32, Failure> {
         // The output may end a moment before the engine knows the exit code.
         loop {
-            match self
-                .api
-                .inspect_exec(&self.id)
-                .await
-                .map_err(refused("say how a command ended"))?
-                .exit_code
-            {
+            let ended = self.api.inspect_exec(&self.id).await;
+            let ended = ended.map_err(refused("say how a command ended"))?;
+            // Podman says 0 until then.
+            match ended.exit_code.filter(|_| ended.running != Some(true)) {
                 Some(code) => return Ok(code as i32),
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }

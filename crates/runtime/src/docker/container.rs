@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, ContainerInspectResponse, EndpointSettings, HostConfig,
-    HostConfigLogConfig, NetworkingConfig, PortBinding, PortMap,
+    ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, NetworkingConfig,
+    PortBinding, PortMap,
 };
 use cutover_home::Home;
-use cutover_spec::{Protocol, ReplicaName, Template};
+use cutover_spec::{Engine, Protocol, ReplicaName, Template};
 use cutover_wire::Failure;
 
-use super::{Docker, labels, network, volumes};
+use super::raw::Inspected;
+use super::{Docker, labels, network};
 use crate::{Address, Exit, Instance, Kind, Launch, Life};
+
+const CPU_PERIOD_MICROS: i64 = 100_000;
 
 impl Docker {
     /// It has no restart policy: the agent alone starts replicas, after it has mended the routes.
@@ -31,11 +34,16 @@ impl Docker {
             });
         }
         let gateway = self.ensure_network(&launch.service.group).await?;
-        let (mounts, mut binds) =
-            volumes::mounts(&self.home, launch, &self.all_mounts(launch).await?);
+        let (mounts, mut binds) = self.mounts(launch, &self.all_mounts(launch).await?).await?;
         binds.extend(self.secrets_bind(launch));
         let paths = template.file_variables(Path::new(Template::SECRETS_FOLDER));
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
+        let millicpus = template.resources.millicpus.map(i64::from);
+        // Podman 4 takes the limit only as a quota.
+        let (nano_cpus, cpu_quota) = match self.engine {
+            Engine::Docker => (millicpus.map(|millis| millis * 1_000_000), None),
+            Engine::Podman => (None, millicpus.map(|millis| millis * CPU_PERIOD_MICROS / 1000)),
+        };
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.command.is_empty()).then(|| template.command.clone()),
@@ -57,7 +65,9 @@ impl Docker {
                 port_bindings: Some(ports),
                 mounts: Some(mounts),
                 binds: Some(binds),
-                nano_cpus: template.resources.millicpus.map(|millis| i64::from(millis) * 1_000_000),
+                nano_cpus,
+                cpu_quota,
+                cpu_period: cpu_quota.and(Some(CPU_PERIOD_MICROS)),
                 memory: template.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
                 log_config: self.bounded_logs().await?,
                 ..HostConfig::default()
@@ -77,8 +87,8 @@ impl Docker {
 
     /// The engine's default driver grows without end. Any other is the operator's own choice.
     pub(super) async fn bounded_logs(&self) -> Result<Option<HostConfigLogConfig>, Failure> {
-        let driver =
-            self.info().await?.logging_driver.clone().filter(|driver| driver == "json-file");
+        let driver = self.info().await?.logging_driver.clone();
+        let driver = driver.filter(|driver| ["json-file", "k8s-file"].contains(&driver.as_str()));
         let limits = [("max-size", "10m"), ("max-file", "3")]
             .map(|(key, value)| (key.to_owned(), value.to_owned()));
         Ok(driver.map(|driver| HostConfigLogConfig {
@@ -89,24 +99,24 @@ impl Docker {
 }
 
 /// None for a container that is not of a service of this installation.
-pub fn instance(home: &Home, container: ContainerInspectResponse) -> Option<Instance> {
-    let name = ReplicaName::observed(container.name?.trim_start_matches('/'));
-    let labels = container.config?.labels?;
+pub fn instance(home: &Home, container: Inspected) -> Option<Instance> {
+    let name = ReplicaName::observed(container.name.trim_start_matches('/'));
+    let labels = container.config.labels?;
     let (service, kind) = labels::service(home, &labels)?;
     let (revision, index) = labels::place(&service, &name, &labels).unzip();
-    let state = container.state?;
-    let life = if state.running == Some(true) {
+    let state = container.state;
+    let life = if state.is_running() {
         let networks = container.network_settings.and_then(|settings| settings.networks);
         let endpoint =
             networks.and_then(|mut networks| networks.remove(&network::name(home, &service.group)));
         Life::Running {
-            started: state.started_at.and_then(|time| time.parse().ok()).unwrap_or_default(),
-            address: endpoint.and_then(|it| it.ip_address?.parse().ok()).map(Address::Container),
+            started: state.started_at.parse().unwrap_or_default(),
+            address: endpoint.and_then(|it| it.address?.parse().ok()).map(Address::Container),
         }
     } else {
         Life::Exited(Exit {
             code: state.exit_code.and_then(|code| code.try_into().ok()),
-            out_of_memory: state.oom_killed == Some(true),
+            out_of_memory: state.oom_killed,
         })
     };
     Some(Instance { name, kind, service, revision, index: index.unwrap_or(0), life })

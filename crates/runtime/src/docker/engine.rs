@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use bollard::errors::Error;
 use bollard::models::SystemInfo;
 use cutover_home::Home;
+use cutover_spec::Engine;
 use cutover_wire::{Code, Failure};
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
-use crate::Bundle;
+use crate::{Bundle, podman, site};
 
 pub(super) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const CALL_TIMEOUT_SECONDS: u64 = 120;
 
 pub struct Docker {
     pub(super) api: bollard::Docker,
+    pub(super) engine: Engine,
     pub(super) socket: PathBuf,
     pub(super) home: Home,
     pub(super) bundle: Bundle,
@@ -28,21 +30,33 @@ pub struct Docker {
     pub(super) secrets_turn: RwLock<()>,
 }
 
+/// Where Docker listens.
+pub fn usual_socket() -> PathBuf {
+    let named = std::env::var("DOCKER_HOST").unwrap_or_default();
+    named.strip_prefix("unix://").unwrap_or(DEFAULT_SOCKET).into()
+}
+
 impl Docker {
     /// Finds the engine of this machine, and says exactly why it cannot be used.
     pub async fn connect(home: Home, bundle: Bundle) -> Result<Self, Failure> {
-        let named = std::env::var("DOCKER_HOST").unwrap_or_default();
-        let socket = named.strip_prefix("unix://").unwrap_or(DEFAULT_SOCKET);
+        let engine = site::engine_of(&home);
+        let path = match engine {
+            Engine::Docker => usual_socket(),
+            Engine::Podman => podman::Service(&home).socket(),
+        };
+        let socket = &*path.to_string_lossy();
         let missing =
             |what: &str| Failure::new(Code::NoEngine, format!("no container engine: {what}"));
         if let Err(error) = tokio::net::UnixStream::connect(socket).await {
             return Err(match error.kind() {
+                _ if engine == Engine::Podman => missing("cutover's Podman service is not running")
+                    .hint("`cutover start` or a deploy starts it; it needs systemd, or a line in the host's init, to start at boot"),
                 ErrorKind::PermissionDenied => {
                     Failure::new(Code::EngineDenied, format!("this user may not use the engine at {socket}"))
                         .hint("add the user to the socket's group (`sudo usermod -aG docker USER`), or connect as root")
                 }
                 ErrorKind::NotFound => missing(&format!("{socket} does not exist"))
-                    .hint("install and start Docker on the host, or use `runtime: process`"),
+                    .hint("install Docker or Podman on the host, or use `runtime: process`"),
                 _ => missing(&format!("nothing answers at {socket}"))
                     .hint("start Docker on the host (`sudo systemctl start docker`)"),
             });
@@ -55,6 +69,7 @@ impl Docker {
         .map_err(|error| missing(&error.to_string()))?;
         Ok(Self {
             api,
+            engine,
             socket: socket.into(),
             home,
             bundle,
@@ -97,10 +112,22 @@ pub(super) fn has_status(error: &Error, status: u16) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == status)
 }
 
+/// Podman before 5 has no status for it.
+pub(super) fn is_name_taken(error: &Error) -> bool {
+    has_status(error, 409) || error.to_string().contains("that name is already in use")
+}
+
 /// Turns "not found" into `None`.
 pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if has_status(&error, 404) => Ok(None),
+        // Podman's answer for one that went during the call.
+        Err(Error::DockerResponseServerError { message, .. })
+            if message.ends_with("no such container")
+                || message.ends_with("container has already been removed") =>
+        {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }

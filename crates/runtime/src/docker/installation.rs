@@ -2,26 +2,34 @@
 
 use async_trait::async_trait;
 use bollard::query_parameters::ListNetworksOptions;
-use cutover_spec::{Group, ReplicaName};
+use cutover_spec::{Engine, Group, ReplicaName};
 use cutover_wire::{Code, Failure};
 use futures_util::{StreamExt, TryStreamExt, future};
 
 use super::engine::refused;
 use super::own::{Part, REPOSITORY};
-use super::{Docker, labels};
-use crate::{Installation, LogSpan, Runtime};
+use super::{Docker, engine_at, labels};
+use crate::{Installation, LogSpan, Runtime, podman};
 
 impl Docker {
     async fn check_engine(&self) -> Result<(), Failure> {
+        if self.engine == Engine::Podman {
+            return Ok(());
+        }
+        let unsupported = |message: &str, hint: &str| {
+            Err(Failure::new(Code::UnsupportedHost, message).hint(hint))
+        };
+        if engine_at(&self.socket).await == Some(Engine::Podman) {
+            return unsupported("it is Podman that answers as Docker", "write `runtime: podman`");
+        }
         let info = self.info().await?;
         let rootless =
             info.security_options.iter().flatten().any(|option| option.contains("rootless"));
         if rootless || info.operating_system.as_deref() == Some("Docker Desktop") {
-            return Err(Failure::new(
-                Code::UnsupportedHost,
-                "a rootless engine or Docker Desktop is not supported by this version",
-            )
-            .hint("use a host with Docker Engine running as root, or `runtime: process`"));
+            return unsupported(
+                "the host cannot reach the containers of rootless Docker or Docker Desktop",
+                "use Docker Engine as root, `runtime: podman` or `runtime: process`",
+            );
         }
         Ok(())
     }
@@ -82,6 +90,12 @@ impl Installation for Docker {
         Ok(())
     }
 
+    /// Podman's DNS passes a name that it does not know to the host's servers, so named groups do
+    /// without it.
+    fn names_accessories(&self) -> bool {
+        self.engine == Engine::Docker
+    }
+
     async fn start_gateway(&self, group: &Group) -> Result<(), Failure> {
         self.run(Part::Gateway(group)).await
     }
@@ -116,6 +130,13 @@ impl Installation for Docker {
                     .await
                     .map_err(refused(format!("remove the network {name}")))?;
             }
+        }
+        if self.engine == Engine::Podman {
+            // Its state is this user's own, and holds the socket.
+            self.unpin(None, &[]).await?;
+            self.remove_own_images().await?;
+            podman::Service(&self.home).remove().await;
+            return Ok(self.home.remove()?);
         }
         if self.home.is_installed() {
             let name = self.own_name(Part::Wipe);

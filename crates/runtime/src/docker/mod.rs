@@ -1,4 +1,4 @@
-//! Replicas as containers, through the Engine API.
+//! Replicas as containers, through the Engine API, which Podman speaks too.
 
 mod arrival;
 mod assets;
@@ -10,8 +10,12 @@ mod installation;
 mod labels;
 mod network;
 mod own;
+mod raw;
 mod replicas;
 mod secrets;
 mod volumes;
 
 pub use engine::Docker;
+pub(crate) use engine::usual_socket;
+pub(crate) use own::started_at_boot;
+pub(crate) use raw::engine_at;

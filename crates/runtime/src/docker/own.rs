@@ -11,12 +11,13 @@ use bollard::models::{
     RestartPolicy, RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
-use cutover_spec::Group;
+use cutover_home::Home;
+use cutover_spec::{Engine, Group};
 use cutover_wire::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
 use cutover_wire::{Code, Failure};
 use futures_util::{TryStreamExt, future};
 
-use super::engine::{DEFAULT_SOCKET, found, has_status, refused};
+use super::engine::{DEFAULT_SOCKET, found, is_name_taken, refused};
 use super::{Docker, labels, network};
 
 pub const REPOSITORY: &str = "localhost/cutover";
@@ -41,6 +42,19 @@ impl Part<'_> {
             Self::Wipe => "wipe",
         }
     }
+
+    fn name(self, home: &Home) -> String {
+        home.marked(&match self {
+            Part::Proxy { build } => format!("cutover-proxy-{build}"),
+            Part::Gateway(group) => format!("cutover-gateway-{group}"),
+            other => format!("cutover-{}", other.subcommand()),
+        })
+    }
+}
+
+/// What must be started for an engine that starts nothing by itself. The agent starts the rest.
+pub fn started_at_boot(home: &Home) -> Vec<String> {
+    vec![Part::Agent.name(home)]
 }
 
 fn words<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
@@ -53,11 +67,7 @@ impl Docker {
     }
 
     pub(super) fn own_name(&self, part: Part) -> String {
-        self.home.marked(&match part {
-            Part::Proxy { build } => format!("cutover-proxy-{build}"),
-            Part::Gateway(group) => format!("cutover-gateway-{group}"),
-            other => format!("cutover-{}", other.subcommand()),
-        })
+        part.name(&self.home)
     }
 
     pub(super) async fn import(&self) -> Result<(), Failure> {
@@ -69,8 +79,7 @@ impl Docker {
         archive.append_dir_all(".", self.bundle.root())?;
         let options = CreateImageOptions {
             from_src: Some("-".to_owned()),
-            repo: Some(self.home.marked(REPOSITORY)),
-            tag: Some(self.bundle.build.clone()),
+            repo: Some(self.own_image(&self.bundle.build)),
             ..CreateImageOptions::default()
         };
         let body = bollard::body_full(archive.into_inner()?.into());
@@ -117,7 +126,9 @@ impl Docker {
             Part::Proxy { .. } => (proxy_home.path(), words(["NET_BIND_SERVICE"])),
             Part::Gateway(_) => (proxy_home.path(), words(["NET_BIND_SERVICE", "NET_ADMIN"])),
         };
-        let engine = capabilities.is_none().then(|| bind(&self.socket, Path::new(DEFAULT_SOCKET)));
+        // Podman's socket is in the home.
+        let engine = (capabilities.is_none() && self.engine == Engine::Docker)
+            .then(|| bind(&self.socket, Path::new(DEFAULT_SOCKET)));
         let always =
             RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), maximum_retry_count: None };
         let mut host = HostConfig {
@@ -162,9 +173,7 @@ impl Docker {
     /// Starts one of cutover's own containers, in place of one of another build.
     pub(super) async fn run(&self, part: Part<'_>) -> Result<(), Failure> {
         let name = self.own_name(part);
-        let existing = found(self.api.inspect_container(&name, None).await)
-            .map_err(refused(format!("describe {name}")))?;
-        if let Some(config) = existing.and_then(|container| container.config) {
+        if let Some(config) = self.inspected(&name).await?.map(|container| container.config) {
             if !labels::are_ours(&self.home, &config.labels.unwrap_or_default()) {
                 return Err(Failure::new(
                     Code::NameTaken,
@@ -178,7 +187,7 @@ impl Docker {
         }
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         match self.api.create_container(Some(options), self.part_body(part).await?).await {
-            Err(error) if !has_status(&error, 409) => {
+            Err(error) if !is_name_taken(&error) => {
                 return Err(refused(format!("create {name}"))(error));
             }
             _ => {}

@@ -1,13 +1,14 @@
 //! The life of a container.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions,
+    CreateContainerOptions, EventsOptions, KillContainerOptions, LogsOptions,
     RemoveContainerOptions, StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{Environment, Group, ReplicaName, ServiceName, Stop, Template};
+use cutover_spec::{Engine, Environment, Group, ReplicaName, ServiceName, Stop, Template};
 use cutover_wire::cargo::{Cargo, Digest};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
@@ -17,7 +18,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::engine::{found, has_status, refused, words};
+use super::engine::{found, has_status, is_name_taken, refused, words};
 use super::{Docker, container, labels};
 use crate::replicas::log_line;
 use crate::{
@@ -31,13 +32,7 @@ impl Docker {
         &self,
         label: &str,
     ) -> Result<Vec<(String, labels::Labels)>, Failure> {
-        let options = ListContainersOptions {
-            all: true,
-            filters: Some(labels::filter(label)),
-            ..Default::default()
-        };
-        let listed =
-            self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
+        let listed = self.listed("label", label).await?;
         Ok(listed
             .into_iter()
             .filter_map(|it| {
@@ -49,6 +44,11 @@ impl Docker {
 
     /// Kills and removes a container. Where somebody else is at it, this waits for them.
     pub(super) async fn remove_container(&self, name: &str) -> Result<(), Failure> {
+        if self.engine == Engine::Podman {
+            // Its forced removal is a stop, with the whole of its patience.
+            let kill = KillContainerOptions { signal: "KILL".to_owned() };
+            self.api.kill_container(name, Some(kill)).await.ok();
+        }
         let mut patience = 0..200;
         loop {
             let options = RemoveContainerOptions { force: true, v: false, link: false };
@@ -136,7 +136,7 @@ impl Runtime for Docker {
         let _unswept = self.write_secrets(launch).await?;
         match self.api.create_container(Some(options), body).await {
             Ok(_) => {}
-            Err(error) if has_status(&error, 409) => {
+            Err(error) if is_name_taken(&error) => {
                 if self.inspect(name).await?.is_none() {
                     return Err(Failure::new(
                         Code::NameTaken,
@@ -175,8 +175,7 @@ impl Runtime for Docker {
     }
 
     async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
-        let inspected = found(self.api.inspect_container(name.as_str(), None).await);
-        let container = inspected.map_err(refused(format!("describe {name}")))?;
+        let container = self.inspected(name.as_str()).await?;
         Ok(container.and_then(|container| container::instance(&self.home, container)))
     }
 
@@ -191,9 +190,17 @@ impl Runtime for Docker {
     }
 
     fn watch(&self) -> BoxStream<'static, Change> {
-        let mut filters = labels::filter(labels::GROUP);
+        let mut filters = match self.engine {
+            Engine::Docker => labels::filter(labels::GROUP),
+            // It filters by a label only together with its value.
+            Engine::Podman => HashMap::new(),
+        };
+        let actions = match self.engine {
+            Engine::Docker => ["start", "die", "destroy"],
+            Engine::Podman => ["start", "died", "remove"],
+        };
         filters.insert("type".to_owned(), vec!["container".to_owned()]);
-        filters.insert("event".to_owned(), ["start", "die", "destroy"].map(str::to_owned).into());
+        filters.insert("event".to_owned(), actions.map(str::to_owned).into());
         // The request is sent when the stream is first polled; `since` covers the time until then.
         let since = Some(Timestamp::now().as_second().to_string());
         let home = self.home.clone();

@@ -1,12 +1,11 @@
 //! A service's volumes. Only `remove_owned_volumes` removes any.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use bollard::models::{self, MountType, MountVolumeOptions, Volume};
-use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
+use bollard::models::{self, MountType, MountVolumeOptions, Volume, VolumeCreateRequest};
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use cutover_home::Home;
-use cutover_spec::{Environment, Group, Mount, MountSource, ServiceName, Template};
+use cutover_spec::{Engine, Environment, Group, Mount, MountSource, ServiceName, Template};
 use cutover_wire::report::Image;
 use cutover_wire::{Code, Failure};
 
@@ -16,7 +15,7 @@ use crate::Launch;
 
 /// Volumes as mounts, which label what they create, and the host's paths as binds, which create a
 /// missing folder.
-pub fn mounts(
+fn mounts(
     home: &Home,
     Launch { service, template, .. }: &Launch,
     all: &[Mount],
@@ -62,6 +61,32 @@ fn mismatch(message: String, hint: String) -> Result<(), Failure> {
 }
 
 impl Docker {
+    /// Podman would create a missing volume without its labels.
+    pub(super) async fn mounts(
+        &self,
+        launch: &Launch,
+        all: &[Mount],
+    ) -> Result<(Vec<models::Mount>, Vec<String>), Failure> {
+        let (mounts, binds) = mounts(&self.home, launch, all);
+        for mount in mounts.iter().filter(|_| self.engine == Engine::Podman) {
+            let name = mount.source.clone().unwrap_or_default();
+            if self.volume(&name).await?.is_none() {
+                let request = VolumeCreateRequest {
+                    name: mount.source.clone(),
+                    labels: mount.volume_options.clone().and_then(|options| options.labels),
+                    ..VolumeCreateRequest::default()
+                };
+                // Replicas that start together all try.
+                if let Err(error) = self.api.create_volume(request).await
+                    && self.volume(&name).await?.is_none()
+                {
+                    return Err(refused(format!("create the volume {name}"))(error));
+                }
+            }
+        }
+        Ok((mounts, binds))
+    }
+
     /// Refuses to start with an empty volume where the user's data is likely to be in another, and to
     /// write to an accessory's data beside it.
     pub(super) async fn check_volumes(
@@ -78,7 +103,7 @@ impl Docker {
             let external =
                 |name: &str| format!("`{{name: {name}, path: {target}, external: true}}`");
             let Some(volume) = self.volume(&whole).await? else {
-                let create = format!("`docker volume create {whole}`");
+                let create = format!("`{} volume create {whole}`", self.engine.program());
                 if is_external {
                     return mismatch(
                         format!("the external volume {whole} does not exist"),
@@ -137,11 +162,7 @@ impl Docker {
     }
 
     async fn users_of(&self, volume: &str) -> Result<Vec<ServiceName>, Failure> {
-        let filters = HashMap::from([("volume".to_owned(), vec![volume.to_owned()])]);
-        let options =
-            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let containers =
-            self.api.list_containers(Some(options)).await.map_err(refused("list containers"))?;
+        let containers = self.listed("volume", volume).await?;
         Ok(containers
             .into_iter()
             .filter_map(|it| Some(labels::service(&self.home, &it.labels?)?.0))

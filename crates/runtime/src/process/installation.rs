@@ -18,7 +18,7 @@ use tokio::process::Command;
 
 use super::Processes;
 use super::folder::inherited;
-use super::systemd::Unit;
+use crate::systemd::Unit;
 use crate::{Installation, Runtime};
 
 /// Past this size a log of cutover's own starts afresh with its process.
@@ -90,8 +90,7 @@ impl Installation for Processes {
             self.home.path(),
             Path::new("--processes"),
         ];
-        let is_wanted = std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0");
-        match Unit::of(&self.home).filter(|_| is_wanted) {
+        match Unit::of(&self.home, "agent").filter(|_| Unit::is_wanted()) {
             Some(unit) if unit.install(&command).await => Ok(()),
             _ => self.spawn("agent", &command[2..]),
         }
@@ -126,7 +125,7 @@ impl Installation for Processes {
     }
 
     async fn remove_all(&self) -> Result<(), Failure> {
-        if let Some(unit) = Unit::of(&self.home) {
+        if let Some(unit) = Unit::of(&self.home, "agent") {
             unit.remove().await;
         }
         kill_listener(&self.home.agent_socket()).await;

@@ -13,7 +13,6 @@ mod log;
 mod meter;
 mod ports;
 mod replicas;
-mod systemd;
 
 pub use installation::detach;
 pub use replicas::Processes;

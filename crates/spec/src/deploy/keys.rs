@@ -44,7 +44,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
             "Builds the image on this machine from that folder, and sends it over SSH."),
         key("registry", Block("registry"), "The login for a private image. Default: your own."),
         key("files", Path, "A folder that is sent to the hosts, for a process to run in."),
-        key("runtime", Words(&["docker", "process"]),
+        key("runtime", Words(&["docker", "podman", "process"]),
             "What runs a replica. Default: process with a command and no image."),
         key("command", Command,
             "The program and its arguments. No shell runs it. Default: the image's."),
@@ -323,7 +323,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["group"], "remove it, and list this file in a group.yml in its own or its parent folder"),
     (&["services"], "give each service its own file, and list those in a group.yml"),
     (&["apiVersion"], "describe the service in a deploy.yml, in place of a Kubernetes manifest"),
-    (&["runtime: podman"], "use `docker` or `process`"),
     (&["kubernetes"], "remove it, and list SSH hosts under `hosts`"),
     (&["placement: spread", "placement: daemon"], "use `each`, which runs `replicas` on every host"),
     (

@@ -137,6 +137,7 @@ pub(crate) fn read(
         folder: source.folder.clone(),
         hosts,
         ssh,
+        engine: workload.engine,
         replicas,
         pull: workload.pull,
         origin,

@@ -3,7 +3,9 @@
 use super::command;
 use crate::units::{not_a, parse_cpus, parse_duration, parse_memory};
 use crate::yaml::Block;
-use crate::{ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, Stop};
+use crate::{
+    Engine, ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, Stop,
+};
 
 /// The keys that only a container can honour, each with the reason.
 const CONTAINER_KEYS: [(&str, &str); 7] = [
@@ -18,6 +20,7 @@ const CONTAINER_KEYS: [(&str, &str); 7] = [
 
 pub(super) struct Workload {
     pub runtime: RuntimeKind,
+    pub engine: Option<Engine>,
     pub image: Option<ImageRef>,
     pub pull: Pull,
     pub command: Vec<String>,
@@ -46,7 +49,9 @@ pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workl
         signal: block.parse("signal", parse_signal),
         timeout: block.parse("timeout", parse_duration).unwrap_or(Stop::default().timeout),
     });
+    let named = file.get("runtime").and_then(|field| field.scalar());
     Workload {
+        engine: Engine::ALL.into_iter().find(|engine| named == Some(engine.program())),
         runtime: if is_accessory { container(file, options) } else { runtime(file, options) },
         image,
         pull: pull.unwrap_or(Pull::Missing),
@@ -64,7 +69,7 @@ fn container(file: &Block, options: &Options) -> RuntimeKind {
             field.error(message, "remove `runtime`, and name an `image`");
             return RuntimeKind::Docker;
         }
-        field.choice(&[("docker", ())]);
+        field.choice(&Engine::ALL.map(|engine| (engine.program(), ())));
     }
     if !has_image(file, options) && options.purpose == Purpose::Release {
         file.missing("image", "add `image: NAME:TAG`: an accessory is always a container");
@@ -83,7 +88,11 @@ fn runtime(file: &Block, options: &Options) -> RuntimeKind {
         || CONTAINER_KEYS.iter().filter_map(|(key, reason)| Some((file.filled(key)?, reason)));
     // A file whose image always comes from `--image` must still serve `status` and `logs`.
     let image_left_out = options.purpose == Purpose::Address && container_keys().next().is_some();
-    let runtimes = [("docker", RuntimeKind::Docker), ("process", RuntimeKind::Process)];
+    let runtimes = [
+        ("docker", RuntimeKind::Docker),
+        ("podman", RuntimeKind::Docker),
+        ("process", RuntimeKind::Process),
+    ];
     let runtime = match file.get("runtime") {
         Some(field) => field.choice(&runtimes).unwrap_or(RuntimeKind::Docker),
         None if (has("command") || has("files")) && !has_image && !image_left_out => {

@@ -64,6 +64,22 @@ pub(super) fn check_hosts(listing: &Listing, services: &[Option<Service>], repor
     }
 }
 
+/// Members share a network on a host, and a network is one engine's.
+pub(super) fn check_engines(listing: &Listing, services: &[Option<Service>], report: &Report) {
+    let mut first_choices = HashMap::new();
+    for (file, Service { hosts, engine, .. }) in with_files(listing, services) {
+        let Some(engine) = engine else { continue };
+        for host in hosts {
+            let (first_file, first) = *first_choices.entry(host).or_insert((file, engine));
+            if first != engine {
+                let what = format!("ask for {first} and {engine} on `{host}`");
+                report_pair(first_file, file, &what, "give both the same `runtime`", report);
+                break;
+            }
+        }
+    }
+}
+
 pub(super) fn check_routes(listing: &Listing, services: &[Option<Service>], report: &Report) {
     let members = with_files(listing, services);
     for (index, (file, service)) in members.iter().enumerate() {

@@ -96,6 +96,7 @@ fn members_cannot_share_a_name_or_a_volume() {
         (pair("db", "", ""), "a.yml and b.yml are both `shop.db.web`"),
         (pair("db", "kind: accessory", "kind: accessory"), "are both `shop.db`"),
         (pair("db", "kind: accessory", ""), "share the DNS name `shop.db`"),
+        (pair("b", "runtime: docker", "runtime: podman"), "ask for Docker and Podman"),
         (pair("DB", "", "role: worker"), "differ only in case"),
         (pair("db", "", "role: Web"), "differ only in case"),
         (pair("b", &mounts("data:/a"), &mounts("data:/b")), "both mount the volume `shop.data`"),
@@ -104,6 +105,7 @@ fn members_cannot_share_a_name_or_a_volume() {
         assert!(messages.contains(part) && messages.matches("mend:").count() == 1, "{messages}");
     }
     assert_eq!(pair("db", "", "role: worker"), "");
+    assert_eq!(pair("b", "", "kind: accessory\nruntime: podman"), "");
     assert_eq!(pair("b", &mounts("data:/a, data:/b"), "volumes: [data:/a]"), "");
     assert_eq!(pair("b", &mounts("/etc/ssl:/a"), &mounts("/etc/ssl:/a")), "");
 }

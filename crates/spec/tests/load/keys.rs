@@ -250,7 +250,6 @@ fn a_bad_value_is_one_error() {
 fn what_is_not_built_is_refused_by_name() {
     for (line, name) in [
         ("group: shop", "group"),
-        ("runtime: podman", "runtime: podman"),
         ("placement: spread", "placement: spread"),
         ("networks: [a]", "networks"),
     ] {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Host;
+use super::{Engine, Host};
 use crate::Endpoint;
 
 impl Host {
@@ -37,13 +37,18 @@ impl Host {
     /// The engine remembers 256 events of all kinds, and none from before its own start.
     #[track_caller]
     pub fn starts_and_deaths(&self, service: &str) -> Vec<(Duration, String)> {
+        let options = match self.engine {
+            Engine::Docker => {
+                "-f event=die --until $(date +%s.%N) --format '{{.TimeNano}} {{.Action}}'"
+            }
+            _ => "-f event=died --stream=false --format '{{.Time.UnixNano}} {{.Status}}'",
+        };
         let events = self.run(&format!(
-            "docker events --since 1 --until $(date +%s.%N) -f label=cutover.service={service} \
-             -f event=start -f event=die --format '{{{{.TimeNano}}}} {{{{.Action}}}}'"
+            "docker events --since 1 -f label=cutover.service={service} -f event=start {options}"
         ));
         let parse = |line: &str| {
             let (time, action) = line.split_once(' ').unwrap();
-            (Duration::from_nanos(time.parse().unwrap()), action.to_owned())
+            (Duration::from_nanos(time.parse().unwrap()), action.replace("died", "die"))
         };
         events.lines().map(parse).collect()
     }

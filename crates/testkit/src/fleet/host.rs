@@ -1,18 +1,20 @@
-//! A server of the fleet, with sshd and Docker.
+//! A server of the fleet, with sshd and an engine.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::Engine;
 use super::machine::{self, Machine};
 use crate::namespaces::Namespaces;
-use crate::{Endpoint, Outcome, until};
+use crate::{Endpoint, Outcome};
 
 /// The operator's key opens three accounts: `root`, `deploy` (in the group `docker`) and `guest`.
 pub struct Host {
     /// `h1`, `h2` and so on.
     pub name: String,
     pub address: Ipv4Addr,
+    pub engine: Engine,
     fleet: PathBuf,
     operator: Namespaces,
     machine: Mutex<Option<Machine>>,
@@ -23,10 +25,11 @@ impl Host {
         Ipv4Addr::new(10, 77, 0, 10 + number)
     }
 
-    pub(super) fn new(fleet: &Path, operator: &Namespaces, number: u8) -> Self {
+    pub(super) fn new(fleet: &Path, operator: &Namespaces, number: u8, engine: Engine) -> Self {
         Self {
             name: format!("h{number}"),
             address: Self::address_of(number),
+            engine,
             fleet: fleet.to_owned(),
             operator: operator.clone(),
             machine: Mutex::default(),
@@ -36,7 +39,7 @@ impl Host {
     /// Switches it on, with its disk as it was left.
     pub fn boot(&self) {
         let Self { name, address, .. } = self;
-        let machine = Machine::switch_on(&self.fleet, name);
+        let machine = Machine::switch_on(&self.fleet, name, self.engine);
         // With the same hardware address at every boot, no neighbour's ARP cache goes stale.
         let peer = format!("eth0 address 02:77:00:00:00:{:02x}", address.octets()[3]);
         let init = machine.namespaces.init;
@@ -68,24 +71,6 @@ impl Host {
 
     pub fn join(&self) {
         machine::ip(&self.operator, &format!("link set {} master switch", self.name));
-    }
-
-    pub fn start_engine(&self) {
-        self.run("setsid dockerd >>/var/log/dockerd.log 2>&1 & echo $! >/run/engine.pid");
-        until("the engine answers", || {
-            self.run("kill -0 $(cat /run/engine.pid) || { tail /var/log/dockerd.log; exit 1; }");
-            self.sh("docker version").code == Some(0)
-        });
-    }
-
-    pub fn stop_engine(&self) {
-        self.run("kill $(cat /run/engine.pid)");
-        until("the engine ends", || self.sh("kill -0 $(cat /run/engine.pid)").code != Some(0));
-    }
-
-    pub fn restart_engine(&self) {
-        self.stop_engine();
-        self.start_engine();
     }
 
     /// Runs a script as root, with no need of the network. It stops at the first command that fails.

@@ -12,7 +12,7 @@ impl Fleet {
         self.import(tag, version);
         // An import is stamped with its time, so a second one would get another ID.
         if !others.is_empty() {
-            first.run(&format!("docker save -o /tmp/image.tar {tag}"));
+            first.run(&format!("rm -f /tmp/image.tar; docker save -o /tmp/image.tar {tag}"));
         }
         for host in others {
             fs::copy(first.file("/tmp/image.tar"), host.file("/tmp/image.tar")).unwrap();
@@ -49,7 +49,7 @@ impl Fleet {
             fs::copy(self.artifacts.app(), host.file("/tmp/tree/app")).unwrap();
         }
         host.run(&format!(
-            r#"tar -C /tmp/tree -c . | docker import -c 'ENV VERSION={version} PATH=/bin' \
+            r#"tar -C /tmp/tree -c . | docker import -c 'ENV VERSION={version}' -c 'ENV PATH=/bin' \
                -c 'ENTRYPOINT ["/bin/tini-static", "--"]' -c 'CMD ["/app"]' - {tag}"#
         ));
     }

@@ -1,9 +1,10 @@
 #!/bin/sh
-# The first process of a machine, in fresh namespaces: init.sh FLEET_FOLDER NAME
+# The first process of a machine, in fresh namespaces: init.sh FLEET_FOLDER NAME ENGINE
 # It lays the machine's own disk over this one's, prints its ID, and lives until its input closes.
 set -eu
 fleet=$1
 name=$2
+engine=$3
 disk=$fleet/machines/$name
 
 # /proc is still the outer one, so this is the ID that the harness can signal.
@@ -19,6 +20,8 @@ for folder in etc usr var opt; do
 done
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/sshd
+# Podman keeps its locks there.
+mount -t tmpfs tmpfs /dev/shm
 
 # A real folder in place of the given one: engines cannot stack their overlays on ours.
 own() {
@@ -69,6 +72,31 @@ CONFIG
   done
   usermod --append --groups docker deploy
   chmod 700 /root
+  set_up_podman
+  if [ "$engine" != docker ]; then remove_docker; fi
+}
+
+# crun refuses hybrid cgroups, and the usual limits may be above this machine's own.
+set_up_podman() {
+  files=$(prlimit -n -o HARD --noheadings --raw)
+  rm -rf /etc/containers/networks /etc/containers/containers.conf.d
+  cat >/etc/containers/containers.conf <<CONFIG
+[containers]
+default_ulimits = ["nofile=$files:$files", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+[network]
+network_backend = "netavark"
+CONFIG
+  printf '[[registry]]\nlocation = "registry.test:5000"\ninsecure = true\n' \
+    >/etc/containers/registries.conf
+}
+
+remove_docker() {
+  rm -f /usr/bin/docker /usr/bin/dockerd /usr/sbin/dockerd
+  ln -s podman /usr/bin/docker
 }
 
 if [ "$name" != operator ]; then

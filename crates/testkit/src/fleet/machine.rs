@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use super::Engine;
 use crate::namespaces::{Namespaces, PATH};
 use crate::{Outcome, Running};
 
@@ -16,12 +17,12 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn switch_on(fleet: &Path, name: &str) -> Self {
+    pub fn switch_on(fleet: &Path, name: &str, engine: Engine) -> Self {
         let mut launcher = Command::new("unshare")
             .args(["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child"])
             .args(["sh", "-c", include_str!("init.sh"), "init"])
             .arg(fleet)
-            .arg(name)
+            .args([name, engine.word()])
             .current_dir("/")
             .env_clear()
             .env("PATH", PATH)

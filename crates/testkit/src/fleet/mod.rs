@@ -1,4 +1,4 @@
-//! Linux hosts on one machine, each with its own sshd, dockerd, address and disk.
+//! Linux hosts on one machine, each with its own sshd, engine, address and disk.
 //!
 //! ```text
 //! operator, 10.77.0.1: ssh, cutover, the tests' sockets, the registry
@@ -10,6 +10,7 @@
 //! side by side, and none outlives its process.
 
 mod containers;
+mod engine;
 mod haproxy;
 mod host;
 mod images;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
 
+pub use engine::Engine;
 pub use haproxy::Haproxy;
 pub use host::Host;
 use machine::Machine;
@@ -76,6 +78,10 @@ impl Fleet {
     }
 
     pub fn boot(artifacts: Artifacts, count: u8) -> Self {
+        Self::boot_on(Engine::chosen(), artifacts, count)
+    }
+
+    pub fn boot_on(engine: Engine, artifacts: Artifacts, count: u8) -> Self {
         packages::install(packages::FLEET.lines());
         let folder =
             tempfile::Builder::new().prefix("cutover-fleet-").tempdir_in("/tmp").unwrap().keep();
@@ -92,13 +98,14 @@ impl Fleet {
         let names = format!("127.0.0.1 localhost\n10.77.0.1 operator registry.test\n{names}");
         fs::write(folder.join("hosts"), names).unwrap();
 
-        let operator = Machine::switch_on(&folder, "operator");
+        let operator = Machine::switch_on(&folder, "operator", engine);
         machine::ip(
             &operator.namespaces,
             "link add switch address 02:77:00:00:00:01 up type bridge",
         );
         machine::ip(&operator.namespaces, "address add 10.77.0.1/24 dev switch");
-        let hosts = (1..=count).map(|n| Host::new(&folder, &operator.namespaces, n)).collect();
+        let hosts =
+            (1..=count).map(|n| Host::new(&folder, &operator.namespaces, n, engine)).collect();
         let fleet = Self { hosts, operator, _janitor: janitor, artifacts, folder };
         thread::scope(|scope| {
             for host in &fleet.hosts {

@@ -2,8 +2,20 @@
 # Removes what a fleet leaves outside its namespaces: sweep.sh FLEET_FOLDER
 # After a killed test the machines may still be dying, so it tries for a while.
 fleet=$1
+
+# Podman has no setting for the parent of its cgroups, so they are known by their containers.
+sweep_podman() {
+  for container in "$fleet"/machines/*/.own/var/lib/containers/storage/overlay-containers/*/; do
+    for group in /sys/fs/cgroup/libpod_parent /sys/fs/cgroup/*/libpod_parent; do
+      group=$group/libpod-$(basename "$container")
+      if [ -d "$group" ]; then rmdir "$group" || return; fi
+    done
+  done
+}
+
 for _ in $(seq 100); do
-  if find /sys/fs/cgroup -depth -type d -path "*/${fleet##*/}-*" -exec rmdir {} + &&
+  if sweep_podman &&
+    find /sys/fs/cgroup -depth -type d -path "*/${fleet##*/}-*" -exec rmdir {} + &&
     rm -rf --one-file-system "$fleet"; then
     exit 0
   fi

@@ -1,4 +1,4 @@
-//! The unit that brings the agent back after a crash or a reboot, where there is systemd.
+//! The unit that brings a part of cutover back after a crash or a reboot, where there is systemd.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -7,6 +7,7 @@ use cutover_home::Home;
 use tokio::process::Command;
 
 pub struct Unit {
+    part: &'static str,
     name: String,
     path: PathBuf,
     is_users: bool,
@@ -20,16 +21,20 @@ fn quoted(word: &str) -> String {
 }
 
 impl Unit {
-    pub fn of(home: &Home) -> Option<Self> {
+    pub fn is_wanted() -> bool {
+        std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0")
+    }
+
+    pub fn of(home: &Home, part: &'static str) -> Option<Self> {
         Path::new("/run/systemd/system").exists().then_some(())?;
-        let name = format!("{}.service", home.marked("cutover-agent"));
+        let name = format!("{}.service", home.marked(&format!("cutover-{part}")));
         let is_users = !rustix::process::geteuid().is_root();
         let folder = if is_users {
             std::env::home_dir()?.join(".config/systemd/user")
         } else {
             "/etc/systemd/system".into()
         };
-        Some(Self { path: folder.join(&name), name, is_users })
+        Some(Self { part, path: folder.join(&name), name, is_users })
     }
 
     async fn systemctl(&self, arguments: &[&str]) -> bool {
@@ -65,7 +70,7 @@ impl Unit {
         }
     }
 
-    /// `KillMode=process` lets the proxy and the replicas outlive the agent.
+    /// `KillMode=process` lets the proxy and the replicas outlive the command.
     fn text(&self, command: &[&Path], search_path: &str) -> String {
         let words: Vec<_> =
             command.iter().map(|word| quoted(&word.to_string_lossy()).replace('$', "$$")).collect();
@@ -75,9 +80,10 @@ impl Unit {
             ("multi-user.target", "User=root\n")
         };
         format!(
-            "[Unit]\nDescription=cutover agent\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
+            "[Unit]\nDescription=cutover {}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
              [Service]\n{user}ExecStart={}\nEnvironment={}\nRestart=always\nRestartSec=1\nKillMode=process\nOOMPolicy=continue\n\n\
              [Install]\nWantedBy={target}\n",
+            self.part,
             words.join(" "),
             quoted(&format!("PATH={search_path}")),
         )
@@ -96,7 +102,8 @@ mod tests {
 
     #[test]
     fn a_path_stays_one_word_of_text() {
-        let unit = Unit { name: String::new(), path: PathBuf::new(), is_users: true };
+        let unit =
+            Unit { part: "agent", name: String::new(), path: PathBuf::new(), is_users: true };
         let text = unit.text(&[Path::new("/a b/cutover"), Path::new("/%h/$X/\"")], "/bin");
         assert!(text.contains(r#"ExecStart="/a b/cutover" "/%%h/$$X/\"""#), "{text}");
     }

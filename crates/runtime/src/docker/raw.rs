@@ -1,0 +1,146 @@
+//! The calls that bollard cannot make. Its states of a container are a closed list, and one of
+//! Podman's that is not in it would fail the whole answer.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bytes::Bytes;
+use cutover_home::socket;
+use cutover_spec::Engine;
+use cutover_wire::Failure;
+use http_body_util::{BodyExt, Full};
+use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::Docker;
+use super::engine::{found, refused};
+use super::labels::Labels;
+
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Listed {
+    pub names: Option<Vec<String>>,
+    pub labels: Option<Labels>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Inspected {
+    pub name: String,
+    pub config: Config,
+    pub state: State,
+    pub network_settings: Option<NetworkSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Config {
+    pub image: Option<String>,
+    pub labels: Option<Labels>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct State {
+    status: String,
+    running: bool,
+    pub started_at: String,
+    pub exit_code: Option<i64>,
+    #[serde(rename = "OOMKilled")]
+    pub oom_killed: bool,
+}
+
+impl State {
+    /// Podman does not count one that is paused or being stopped, whose process is still there.
+    pub fn is_running(&self) -> bool {
+        self.running || ["paused", "stopping"].contains(&self.status.as_str())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NetworkSettings {
+    pub networks: Option<HashMap<String, Endpoint>>,
+}
+
+#[derive(Deserialize)]
+pub struct Endpoint {
+    #[serde(rename = "IPAddress")]
+    pub address: Option<String>,
+}
+
+async fn exchange(at: &Path, path: &str, body: Option<Value>) -> Result<Response<Bytes>, Error> {
+    let request = Request::builder()
+        .method(if body.is_some() { Method::POST } else { Method::GET })
+        .uri(path)
+        .header(HOST, "engine")
+        .header(CONTENT_TYPE, "application/json")
+        .body(Full::<Bytes>::from(body.map(|body| body.to_string()).unwrap_or_default()))?;
+    let stream = TokioIo::new(socket::connect(at).await?);
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    let answer = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    };
+    tokio::join!(answer, connection).0
+}
+
+/// Who answers at a socket.
+pub async fn engine_at(socket: &Path) -> Option<Engine> {
+    let answer = timeout(PING_TIMEOUT, exchange(socket, "/_ping", None)).await.ok()?.ok()?;
+    let is_podman = answer.headers().contains_key("libpod-api-version");
+    Some(if is_podman { Engine::Podman } else { Engine::Docker })
+}
+
+fn escaped(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}
+
+impl Docker {
+    /// A POST where there is a body.
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<T, Error> {
+        let answer = timeout(self.api.timeout(), exchange(&self.socket, path, body)).await;
+        let answer = answer.map_err(|_| Error::RequestTimeoutError)??;
+        if answer.status().is_success() {
+            return Ok(serde_json::from_slice(answer.body())?);
+        }
+        let said: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
+        Err(Error::DockerResponseServerError {
+            status_code: answer.status().as_u16(),
+            message: said["message"].as_str().unwrap_or("it gave no reason").to_owned(),
+        })
+    }
+
+    /// All containers that pass one filter, running or not.
+    pub(super) async fn listed(&self, filter: &str, value: &str) -> Result<Vec<Listed>, Failure> {
+        let filters = json!({filter: [value]}).to_string();
+        let path = format!("/containers/json?all=true&filters={}", escaped(&filters));
+        // Podman fails the list where a container goes while it is made.
+        for _ in 0..5 {
+            match self.call(&path, None).await {
+                Err(error) if error.to_string().contains("no such container") => {}
+                other => return other.map_err(refused("list containers")),
+            }
+        }
+        self.call(&path, None).await.map_err(refused("list containers"))
+    }
+
+    pub(super) async fn inspected(&self, name: &str) -> Result<Option<Inspected>, Failure> {
+        found(self.call(&format!("/containers/{}/json", escaped(name)), None).await)
+            .map_err(refused(format!("describe {name}")))
+    }
+}

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Does for cutover what Podman has no daemon for: it serves the API, and starts the agent.
+# It runs until it gets TERM. Where there is no systemd, have the host start it at boot.
+set -u
+folder=$(cd "$(dirname "$0")" && pwd) || exit
+containers=
+# shellcheck source=/dev/null
+. "$folder/settings"
+# With these Podman takes itself for a unit's main process, and keeps its containers in that unit.
+unset INVOCATION_ID NOTIFY_SOCKET
+export CONTAINERS_CONF_OVERRIDE="${CONTAINERS_CONF_OVERRIDE:-$folder/containers.conf}"
+
+exec 9>>"$folder/lock"
+flock -n 9 || exit 0
+echo $$ >"$folder/pid"
+
+service=
+trap 'kill -KILL $service 2>/dev/null; exit 0' TERM
+while [ -d "$folder" ]; do
+  rm -f "$folder/api.sock"
+  podman system service --time 0 "unix://$folder/api.sock" >"$folder/log" 2>&1 9>&- &
+  service=$!
+  for container in $containers; do
+    podman start "$container" >/dev/null 2>&1 9>&-
+  done
+  wait "$service"
+  service=
+  sleep 1 9>&-
+done

@@ -1,0 +1,157 @@
+//! Podman's API, served for one installation alone, so that none of the host's own units is needed
+//! or changed.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use cutover_home::{Home, private_dir};
+use cutover_wire::{Code, Failure};
+use rustix::process::{Pid, Signal};
+use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+
+use crate::docker;
+use crate::systemd::Unit;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A process of Podman's outlives each `exec` by 5 minutes otherwise, and a check may run each second.
+const OVERRIDES: &str = "[engine]\nexit_command_delay = 10\n";
+
+pub struct Service<'a>(pub &'a Home);
+
+impl Service<'_> {
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.file("api.sock")
+    }
+
+    pub(super) fn script(&self) -> PathBuf {
+        self.file("serve.sh")
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.0.podman().join(name)
+    }
+
+    fn unit(&self) -> Option<Unit> {
+        Unit::of(self.0, "podman")
+    }
+
+    pub async fn answers(&self) -> bool {
+        docker::engine_at(&self.socket()).await.is_some()
+    }
+
+    /// Starts it unless it runs. The answer is a warning where nothing will do so after a reboot.
+    pub async fn start(&self) -> Result<Option<Failure>, Failure> {
+        if self.answers().await {
+            return self.write_files().map(|()| None).or(Ok(None));
+        }
+        let is_first = !self.0.is_installed();
+        if is_first {
+            super::check(self.0).await?;
+        }
+        let started = self.launch().await;
+        if started.is_err() && is_first {
+            // Otherwise the host would be bound to an engine that never worked.
+            self.remove().await;
+            self.0.remove().ok();
+        }
+        started
+    }
+
+    async fn launch(&self) -> Result<Option<Failure>, Failure> {
+        fs_err::create_dir_all(self.0.path())?;
+        private_dir(&self.0.podman())?;
+        private_dir(&self.0.runtime())?;
+        // Two commands may install at once, and neither may restart the other's service.
+        let turn = fs_err::File::create(self.file("install.lock"))?.into_parts().0;
+        turn.lock()?;
+        let mut warning = None;
+        if !self.is_running() {
+            // A full disk must not keep it from starting.
+            self.write_files()
+                .or_else(|error| self.script().metadata().map(drop).or(Err(error)))?;
+            let command = [Path::new("/bin/sh"), &self.script()];
+            match self.unit().filter(|_| Unit::is_wanted()) {
+                Some(unit) if unit.install(&command).await => {}
+                _ => {
+                    self.spawn()?;
+                    warning = Some(self.no_boot());
+                }
+            }
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while !self.answers().await {
+            if Instant::now() > deadline {
+                let log = std::fs::read_to_string(self.file("log")).unwrap_or_default();
+                let last = log.lines().last().unwrap_or("it said nothing");
+                return Err(Failure::reported(
+                    Code::NoEngine,
+                    format!("Podman's API did not start: {last}"),
+                )
+                .or_hint("`podman info` on the host shows whether Podman works for this user"));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(warning)
+    }
+
+    pub(super) fn no_boot(&self) -> Failure {
+        let script = shell_words::quote(&self.script().to_string_lossy()).into_owned();
+        Failure::new(Code::UnsupportedHost, "no systemd will start cutover after a reboot")
+            .hint(format!("have the host run `sh {script} &` as this user when it boots"))
+    }
+
+    /// A shell reads its script as it goes, so each file is replaced and not rewritten.
+    fn write_files(&self) -> io::Result<()> {
+        let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
+        let settings = format!(
+            "export PATH={}\ncontainers={}\n",
+            shell_words::quote(&path),
+            shell_words::quote(&docker::started_at_boot(self.0).join(" ")),
+        );
+        let script = include_str!("serve.sh");
+        for (name, text) in
+            [("settings", &*settings), ("containers.conf", OVERRIDES), ("serve.sh", script)]
+        {
+            if std::fs::read_to_string(self.file(name)).is_ok_and(|old| old == text) {
+                continue;
+            }
+            let new = self.file(&format!("{name}.{}", std::process::id()));
+            fs_err::write(&new, text)?;
+            File::open(&new)?.sync_all()?;
+            fs_err::rename(new, self.file(name))?;
+        }
+        File::open(self.0.podman())?.sync_all()
+    }
+
+    fn spawn(&self) -> io::Result<()> {
+        let mut command = Command::new("/bin/sh");
+        command.arg(self.script()).current_dir("/").process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+    }
+
+    fn is_running(&self) -> bool {
+        let lock = File::open(self.file("lock"));
+        lock.is_ok_and(|lock| matches!(lock.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Ends it for good. Containers go on running.
+    pub(crate) async fn remove(&self) {
+        if let Some(unit) = self.unit() {
+            unit.remove().await;
+        }
+        let pid = std::fs::read_to_string(self.file("pid")).unwrap_or_default();
+        if let Some(pid) = pid.trim().parse().ok().and_then(Pid::from_raw)
+            && self.is_running()
+        {
+            rustix::process::kill_process(pid, Signal::TERM).ok();
+            let deadline = Instant::now() + PATIENCE;
+            while self.is_running() && Instant::now() < deadline {
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}

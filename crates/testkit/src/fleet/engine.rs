@@ -1,0 +1,65 @@
+//! What runs the containers of a fleet's hosts.
+
+use super::Host;
+use crate::until;
+
+/// On a Podman host `docker` is another name for `podman`, so that a test reads the same on both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Engine {
+    Docker,
+    Podman,
+}
+
+impl Engine {
+    /// That of every test that names none.
+    pub fn chosen() -> Self {
+        let word = std::env::var("CUTOVER_TEST_ENGINE").unwrap_or("docker".to_owned());
+        let engine = [Self::Docker, Self::Podman].into_iter().find(|it| it.word() == word);
+        engine.unwrap_or_else(|| panic!("CUTOVER_TEST_ENGINE cannot be {word}"))
+    }
+
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+        }
+    }
+}
+
+impl Host {
+    /// For Podman this is the line that cutover asks of a host without systemd.
+    pub fn start_engine(&self) {
+        if self.engine != Engine::Docker {
+            let folder = self.podman_folder();
+            self.run(&format!("setsid sh {folder}/serve.sh >/dev/null 2>&1 &"));
+            return;
+        }
+        self.run("setsid dockerd >>/var/log/dockerd.log 2>&1 & echo $! >/run/engine.pid");
+        until("the engine answers", || {
+            self.run("kill -0 $(cat /run/engine.pid) || { tail /var/log/dockerd.log; exit 1; }");
+            self.sh("docker version").code == Some(0)
+        });
+    }
+
+    /// Its containers end too.
+    pub fn stop_engine(&self) {
+        let pid = self.run(&match self.engine {
+            Engine::Docker => "cat /run/engine.pid".to_owned(),
+            _ => format!("cat {}/pid", self.podman_folder()),
+        });
+        self.run(&format!("kill {pid}"));
+        until("the engine ends", || self.sh(&format!("kill -0 {pid}")).code != Some(0));
+        if self.engine != Engine::Docker {
+            until("the containers end", || self.run("docker stop -a >&2; docker ps -q").is_empty());
+        }
+    }
+
+    pub fn restart_engine(&self) {
+        self.stop_engine();
+        self.start_engine();
+    }
+
+    fn podman_folder(&self) -> &'static str {
+        "/var/lib/cutover/podman"
+    }
+}

@@ -1,0 +1,67 @@
+//! Podman in brief. `CUTOVER_TEST_ENGINE=podman` runs the other tests on it too.
+
+use cutover_testkit::{Engine, Fleet, Host, Load, until, until_eq};
+
+use crate::ARTIFACTS;
+use crate::accessories::accessory;
+use crate::any_runtime::serving;
+
+/// The version at an internal name, as the first replica of `web` gets it.
+fn fetch(host: &Host, name: &str) -> String {
+    let wget = format!("busybox wget -qO- http://{name}/env/VERSION");
+    host.sh(&format!("docker exec shop.web.web.v2.1 {wget}")).stdout
+}
+
+fn a_group_lives_through_everything(fleet: &Fleet) {
+    let host = &fleet.hosts[0];
+    let (outside, endpoint) = (fleet.start_nameserver(), host.endpoint("web"));
+    let (mut db, mut web) = (accessory(fleet, "db"), fleet.project("web"));
+    db.var("VERSION", "db");
+    let shop = web.set("replicas", 2).var("VERSION", "v1").group("shop", &["db", "web"]);
+    shop.run("group install --rev v1 --start-accessories").ok().says("after a reboot");
+    host.run("docker exec shop.db touch /data/row");
+
+    // To name the engine that was found changes nothing, and another is refused.
+    web.set("runtime", "docker").run("deploy --json").error(1, "unsupported_host");
+    web.set("runtime", "podman").run("deploy --rev v1").ok().says("no change");
+
+    let load = Load::with_slow_posts(std::slice::from_ref(&endpoint));
+    web.use_another_build().deploy("v2").ok();
+    load.finish_on("v2").none_failed();
+    let all_is_well = || {
+        until_eq(|| shop.run("status '*' --check").code, Some(0));
+        until_eq(|| serving(&endpoint).len(), 2);
+        until_eq(|| [fetch(host, "shop.db"), fetch(host, "shop.web")], ["db", "v2"]);
+    };
+    all_is_well();
+
+    host.run("docker kill shop.db; docker rm -f shop.web.web.v2.2");
+    until_eq(|| (host.running("db").len(), host.running("web").len()), (1, 2));
+    all_is_well();
+
+    host.run("iptables -S | grep -q 'ISOLATION.*DROP'");
+
+    host.power_off();
+    host.boot();
+    until("it serves with no command", || endpoint.try_get("/").is_ok_and(|it| it.status == 200));
+    all_is_well();
+    db.run("exec -- test -e /data/row").ok();
+    host.run("docker exec shop.web.web.v2.1 busybox nslookup -type=a payments.test");
+    assert!(!outside.asked().iter().any(|name| name.starts_with("shop.")), "{:?}", outside.asked());
+
+    web.run("host reset --yes").ok();
+    assert_eq!(host.run("docker ps -aq; docker volume ls -q"), "shop.db-data");
+    assert_eq!(host.run("find /var/lib /root /home -path '*/cutover/*'"), "");
+    until_eq(|| host.sh("pgrep -f 'system [s]ervice'").stdout, "");
+}
+
+pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut() {
+    let fleet = Fleet::boot_on(Engine::Podman, ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    host.run(r#"sed -i.kept 's/"file"/"none"/' /etc/containers/containers.conf"#);
+    fleet.project("early").run("deploy --json").says("events_logger").error(1, "unsupported_host");
+    host.run(
+        "cd /etc/containers; mv containers.conf.kept containers.conf; test ! -e /var/lib/cutover",
+    );
+    a_group_lives_through_everything(&fleet);
+}
