@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use cutover_spec::{Environment, Host, parse_hosts};
 
 pub use self::flags::*;
-use crate::commands::{Schema, Simulate};
+use crate::commands::{Completions, Import, Init, Schema, Simulate};
 use crate::on_host::Part;
 
 /// Deploy replicas to your own servers over SSH, and replace them without failing a request.
@@ -54,6 +54,10 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum OperatorCommand {
+    /// Write a deploy.yml for the Dockerfile in this folder
+    Init(Init),
+    /// Write our files from a Compose file or Kamal's deploy.yml
+    Import(Import),
     /// Check the file, without connecting to anything
     Validate(Validate),
     /// Show what a deploy would do on the live hosts, and change nothing
@@ -109,11 +113,17 @@ pub enum OperatorCommand {
     /// Work on whole hosts
     #[command(subcommand)]
     Host(HostCommand),
+    /// Print the script that completes cutover's commands in a shell
+    Completions(Completions),
+    /// Print the manual page
+    Man,
 }
 
 impl OperatorCommand {
     pub fn name(&self) -> &'static str {
         match self {
+            Self::Init(_) => "init",
+            Self::Import(_) => "import",
             Self::Validate(_) => "validate",
             Self::Deploy(_) => "deploy",
             Self::Plan(_) => "plan",
@@ -144,6 +154,8 @@ impl OperatorCommand {
             Self::Simulate(_) => "simulate",
             Self::Schema(_) => "schema",
             Self::Host(HostCommand::Reset(_)) => "host reset",
+            Self::Completions(_) => "completions",
+            Self::Man => "man",
         }
     }
 }

@@ -5,7 +5,10 @@ mod change;
 mod console;
 mod group;
 mod history;
+mod import;
+mod init;
 mod maintenance;
+mod manual;
 mod plan;
 mod removal;
 mod schema;
@@ -17,6 +20,9 @@ mod validate;
 
 use cutover_wire::Failure;
 
+pub use self::import::Import;
+pub use self::init::Init;
+pub use self::manual::Completions;
 pub use self::schema::Schema;
 pub use self::simulate::Simulate;
 use crate::arguments::{Deploy, HostCommand, OperatorCommand, Options};
@@ -60,6 +66,10 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
             OperatorCommand::Restore(arguments) => {
                 backup::restore(arguments, options, output).await
             }
+            OperatorCommand::Init(arguments) => init::run(arguments, options, output),
+            OperatorCommand::Import(arguments) => import::run(arguments, options),
+            OperatorCommand::Completions(arguments) => Ok(manual::completions(arguments)),
+            OperatorCommand::Man => manual::page(),
             OperatorCommand::Simulate(arguments) => simulate::run(arguments, output),
             OperatorCommand::Schema(arguments) => Ok(schema::run(arguments)),
             OperatorCommand::Group(command) => group::run(command, options, output).await,

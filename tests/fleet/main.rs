@@ -22,6 +22,7 @@ mod harness;
 mod healing;
 mod hosts;
 mod images;
+mod import;
 mod install;
 mod internal_names;
 mod interruption;
@@ -74,6 +75,7 @@ fn main() -> ExitCode {
         batches::a_window_slides_past_a_slow_host_and_a_fatal_error_stops_those_in_flight,
         batches::delegates_need_only_sshd_and_a_migration_runs_in_a_container_on_one_host,
         podman::as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut,
+        import::a_compose_project_installs_and_its_services_find_each_other,
         acme::a_certificate_is_issued_kept_and_renewed,
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,
         internal_names::no_other_group_and_no_outsider_reaches_a_member,

@@ -30,6 +30,7 @@ mod secrets;
 mod shipped_files;
 mod simulate;
 mod standby;
+mod starting;
 mod steps;
 mod tls;
 mod upgrades;

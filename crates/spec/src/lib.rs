@@ -8,6 +8,7 @@ mod differences;
 mod dotenv;
 mod engine;
 mod excerpt;
+pub mod foreign;
 mod group;
 mod handling;
 mod host;

@@ -26,12 +26,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn new(file: &Path, message: impl AsRef<str>, mend: impl AsRef<str>) -> Self {
+    pub fn new(file: &Path, message: impl AsRef<str>, mend: impl AsRef<str>) -> Self {
         let (message, mend) = (clip(message.as_ref()), clip(mend.as_ref()));
         Self { file: file.to_owned(), line: None, column: None, message, mend, excerpt: None }
     }
 
-    pub(crate) fn on_line(self, line: usize) -> Self {
+    pub fn on_line(self, line: usize) -> Self {
         Self { line: Some(line), ..self }
     }
 

@@ -35,11 +35,18 @@ pub(crate) fn parse_ansible(source: Source, report: &Report) -> Option<Node> {
     parse_as(Dialect::Ansible, source.hidden(), report)
 }
 
+/// Reads a file that is to be imported, none of whose lines is shown.
+pub(crate) fn parse_foreign(source: Source, report: &Report) -> Option<Node> {
+    parse_as(Dialect::Foreign, source.hidden(), report)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
     Own,
     /// Any value may have a tag. Such a value, as that of `!vault`, reads as an empty list.
     Ansible,
+    /// Any value may have a tag. It reads as a block whose one key is the tag.
+    Foreign,
 }
 
 fn parse_as(dialect: Dialect, source: Source, report: &Report) -> Option<Node> {
@@ -60,7 +67,7 @@ fn parse_as(dialect: Dialect, source: Source, report: &Report) -> Option<Node> {
         let place = Place { source: source.clone(), line: 1, column: 1 };
         return Some(Node { place, value: Value::Map(Rc::new([])) });
     }
-    if first.is_none() && dialect == Dialect::Own {
+    if first.is_none() && dialect != Dialect::Ansible {
         let mend = "write its settings, or name another file";
         report.error(|| Problem::new(&source.path, "the file is empty", mend));
     }
@@ -134,8 +141,14 @@ impl<'a> Builder<'a> {
         } else {
             return Err(syntax::too_deep(&place).into());
         };
-        if is_opaque {
-            subtree.node.value = Value::List(Rc::new([]));
+        if let Some(tag) = event.tag().filter(|_| is_opaque) {
+            subtree.node.value = match self.dialect {
+                Dialect::Foreign => {
+                    let (key, place) = (tag.to_string().into(), place.clone());
+                    Value::Map(Rc::new([Entry { key, place, node: subtree.node.clone() }]))
+                }
+                _ => Value::List(Rc::new([])),
+            };
         }
         if depth + subtree.height > MAX_DEPTH {
             return Err(syntax::too_deep(&place).into());
@@ -158,7 +171,7 @@ impl<'a> Builder<'a> {
         if known.iter().any(|name| tag.is_yaml_core_schema_tag(name)) {
             return false;
         }
-        if self.dialect == Dialect::Ansible {
+        if self.dialect != Dialect::Own {
             return tag.to_string() != "!unsafe";
         }
         let place = self.place(&span.tag_start().unwrap_or(span.start));

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes an image of this machine's own programs: import.sh postgres|python TAG
+# Makes an image of this machine's own programs: import.sh postgres|redis|python TAG
 set -eu
 tree=$(mktemp -d)
 chmod 755 "$tree"
@@ -24,7 +24,7 @@ copy_programs() {
 case $1 in
 postgres)
   home=$(printf '%s\n' /usr/lib/postgresql/* | sort -V | tail -n 1)
-  for name in postgres initdb pg_ctl psql pg_dump pg_restore; do copy_programs "$home/bin/$name"; done
+  for name in postgres initdb pg_ctl pg_isready psql pg_dump pg_restore; do copy_programs "$home/bin/$name"; done
   copy_programs "$home/lib/plpgsql.so" "$home/lib/dict_snowball.so"
   copy "/usr/share/postgresql/${home##*/}" /usr/share/zoneinfo/UTC
   install -m 755 "$(dirname "$0")/postgres.sh" bin/docker-entrypoint.sh
@@ -39,6 +39,14 @@ STOPSIGNAL SIGINT
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["postgres"]
 DOCKERFILE
+  ;;
+redis)
+  # Debian's redis-server is a link to this program, in a package that would start one on this machine.
+  copy_programs /usr/bin/redis-check-rdb /usr/bin/redis-cli
+  ln -s redis-check-rdb usr/bin/redis-server
+  mkdir data
+  tar -c . | docker import -c 'ENV PATH=/usr/bin:/bin' -c 'WORKDIR /data' -c 'VOLUME /data' \
+    -c 'CMD ["redis-server"]' - "$2"
   ;;
 python)
   library=$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')

@@ -10,6 +10,11 @@ impl Host {
         self.stand_in("postgres", tag);
     }
 
+    /// Debian's Redis, with the `VOLUME` of the public image.
+    pub fn redis_image(&self, tag: &str) {
+        self.stand_in("redis", tag);
+    }
+
     /// Debian's `python3` with psycopg.
     pub fn python_image(&self, tag: &str) {
         self.stand_in("python", tag);

@@ -1,0 +1,105 @@
+//! `environment`, `env_file` and `secrets`.
+
+use std::collections::BTreeMap;
+
+use cutover_spec::foreign::{is_variable_name, read_as_env_file};
+
+use super::Context;
+use crate::Result;
+use crate::source::{Node, Origin, Value};
+use crate::target::{Member, Source, Yaml};
+
+pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) -> Result<()> {
+    for (name, node) in service.entries_of("environment") {
+        match (&node.value, node.text()) {
+            (_, Some(text)) => member.set_text(name, text, &node.place, context.notes),
+            (Value::Null, _) if context.variables.get(name).is_some() => {
+                member.set_text(name, &context.variables.text_of(name), &node.place, context.notes);
+            }
+            (Value::Null, _) => {
+                context.notes.left_out(&node.place, "it has no value, here or in the shell")
+            }
+            _ => {}
+        }
+    }
+    secrets(service, "env.secret_files", member, context);
+    env_files(service, member, context)
+}
+
+/// One file that we read as Compose does stays where it is. Otherwise the values are copied.
+fn env_files(service: &Node, member: &mut Member, context: &Context) -> Result<()> {
+    let (notes, mut values, mut files) = (context.notes, BTreeMap::new(), Vec::new());
+    for item in service.items_of("env_file") {
+        let Some(path) = item.get("path").unwrap_or(item).setting(notes) else { continue };
+        let is_optional = item.get("required").and_then(Node::boolean) == Some(false);
+        let file = item.place.resolve(&path);
+        if !file.exists() {
+            let message = format!("{path} does not exist; once it does, name it in `env.file`");
+            (!is_optional).then(|| item.leave_out(notes, message));
+            continue;
+        }
+        for (name, (text, place)) in context.variables.read_env_file(&file)? {
+            // What follows a `$` may be the rest of a password, so the variable is not named.
+            if text.has(Origin::Unset) {
+                notes.to_check(
+                    &place,
+                    "it has a `$` variable that is not set, and was read as empty",
+                );
+            }
+            if is_variable_name(&name) {
+                values.insert(name, text.value());
+            } else {
+                notes.left_out(&place, "a variable's name may have only letters, digits and `_`");
+            }
+        }
+        files.push((file, &item.place));
+    }
+    files.dedup_by(|a, b| a.0 == b.0);
+    let Some((file, place)) = files.last().filter(|_| !values.is_empty()) else { return Ok(()) };
+    let ours = read_as_env_file(file).unwrap_or_default();
+    let ours = ours.iter().map(|(name, value)| (name, value.expose()));
+    if ours.eq(values.iter().map(|(name, value)| (name, value.as_str()))) {
+        member.document.set("env.file", Yaml::Path(file.clone()), place);
+    } else {
+        let why = if files.len() > 1 {
+            "a service has one env file"
+        } else {
+            "cutover would read it differently"
+        };
+        notes.to_check(
+            place,
+            format!("the values were copied to secrets/{}.env, since {why}", member.name),
+        );
+        member.env_file = values;
+    }
+    Ok(())
+}
+
+/// The `secrets` of a service or a build, which go under `keys`.
+pub(super) fn secrets(owner: &Node, keys: &'static str, member: &mut Member, context: &Context) {
+    let notes = context.notes;
+    for item in owner.items_of("secrets") {
+        let Some(name) = item.get("source").unwrap_or(item).setting(notes) else { continue };
+        let target = item.setting_at("target", notes).map_or(name.clone(), |(target, _)| target);
+        let declared = context.root.get("secrets").and_then(|all| all.get(&name));
+        let given = |key| declared?.setting_at(key, notes);
+        let source = match (given("file"), given("environment")) {
+            (Some((path, place)), _) => {
+                Some(Source::Fetched("file", Yaml::Path(place.resolve(&path))))
+            }
+            (_, Some((variable, place))) => {
+                let text = context.variables.text_of(&variable);
+                Source::of(&variable, &text, place, notes)
+                    .map(|source| source.kept_private(&variable))
+            }
+            _ => None,
+        };
+        match source {
+            Some(source) => {
+                let name = target.trim_start_matches("/run/secrets/").to_owned();
+                member.secrets.push((keys, name, source, item.place.clone()));
+            }
+            None => item.leave_out(notes, "the secret has neither a `file` nor an `environment`"),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `$NAME` and `${NAME:-default}`, and the env files that give them values.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+
+use crate::Result;
+use crate::secrecy::is_secret_name;
+use crate::source::{HOLE, Origin, Place, Text, Variable, dotenv};
+
+const MAX_DEPTH: usize = 32;
+/// Linux passes no longer variable to a program.
+const MAX_SIZE: usize = 128 << 10;
+/// Of all the values of one env file.
+const MAX_TOTAL: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Variables(HashMap<String, Rc<Variable>>);
+
+impl Variables {
+    /// The shell's win over those of `.env`.
+    pub fn of_project(folder: &Path, shell: &HashMap<String, String>) -> Result<Self> {
+        let mut variables = Self(HashMap::new());
+        shell.iter().for_each(|(name, value)| variables.offer(name, value, Origin::Shell));
+        let path = folder.join(".env");
+        if path.is_file() {
+            for (name, (text, _)) in variables.read_env_file(&path)? {
+                variables.offer(&name, &text.value(), Origin::Fixed);
+            }
+        }
+        Ok(variables)
+    }
+
+    fn offer(&mut self, name: &str, value: &str, origin: Origin) {
+        let variable = || Rc::new(Variable { name: name.into(), value: value.into(), origin });
+        self.0.entry(name.to_owned()).or_insert_with(variable);
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Rc<Variable>> {
+        self.0.get(name)
+    }
+
+    pub fn text_of(&self, name: &str) -> Text {
+        self.get(name)
+            .map_or_else(|| Text::variable(name, "", Origin::Unset), |it| it.clone().into())
+    }
+
+    /// A value may use ours, and failing that, those above it.
+    pub fn read_env_file(&self, path: &Path) -> Result<IndexMap<String, (Text, Place)>> {
+        let (mut known, mut values, mut total) = (self.clone(), IndexMap::new(), 0);
+        for dotenv::Assignment { name, raw, quote, place } in dotenv::read(path)? {
+            let text = match (raw, quote) {
+                (None, _) if self.get(&name).is_none() => continue,
+                (None, _) => self.text_of(&name),
+                (Some(raw), Some('\'')) => raw.as_str().into(),
+                (Some(raw), Some(_)) => known.expand(&dotenv::unescape(&raw, "$$"), &place)?,
+                (Some(raw), None) => known.expand(&raw, &place)?,
+            };
+            total += text.size();
+            if total > MAX_TOTAL {
+                return Err(place.error("the file's values come to over 4 MiB", "shorten them"));
+            }
+            if self.get(&name).is_none() {
+                known.0.remove(&name);
+                known.offer(&name, &text.value(), Origin::Fixed);
+            }
+            values.insert(name, (text, place));
+        }
+        Ok(values)
+    }
+
+    pub fn expand(&self, template: &str, place: &Place) -> Result<Text> {
+        if template.contains(HOLE) {
+            return Err(place.error("it holds a NUL character", "remove it"));
+        }
+        self.expand_within(template, 0).map_err(|(message, mend)| place.error(message, mend))
+    }
+
+    fn expand_within(&self, mut rest: &str, depth: usize) -> Result<Text, Fault> {
+        let mut text = Text::default();
+        while let Some((before, after)) = rest.split_once('$') {
+            text.push_str(before);
+            let (name, after_name) = split_name(after);
+            rest = if let Some(braced) = after.strip_prefix('{') {
+                let end = closing_brace(braced).ok_or(MALFORMED)?;
+                text.push(self.braced(&braced[..end], depth)?);
+                &braced[end + 1..]
+            } else if name.is_empty() {
+                text.push_str("$");
+                after.strip_prefix('$').unwrap_or(after)
+            } else {
+                text.push(self.text_of(name));
+                after_name
+            };
+        }
+        text.push_str(rest);
+        if !text.variables().is_empty() && text.size() > MAX_SIZE {
+            return Err(("with its variables, it is longer than 128 KiB", "shorten it"));
+        }
+        Ok(text)
+    }
+
+    fn braced(&self, inner: &str, depth: usize) -> Result<Text, Fault> {
+        if depth == MAX_DEPTH {
+            return Err(("its `${…}` are nested more than 32 deep", "flatten them"));
+        }
+        let (name, rest) = split_name(inner);
+        let (needs_value, rest) = rest.strip_prefix(':').map_or((false, rest), |it| (true, it));
+        let found = self.get(name).filter(|it| !(needs_value && it.value.is_empty()));
+        match (rest.split_at_checked(1), found) {
+            _ if name.is_empty() => Err(MALFORMED),
+            (None, _) if rest.is_empty() && !needs_value => Ok(self.text_of(name)),
+            (Some(("?", _)), Some(_)) => Ok(self.text_of(name)),
+            (Some(("?", _)), None) => Ok(Text::variable(name, "", Origin::Unset)),
+            (Some(("-", _)), Some(found)) => Ok(Text::variable(name, &found.value, Origin::Fixed)),
+            (Some(("-", default)), None) => {
+                let default = self.expand_within(default, depth + 1)?;
+                let is_secret = is_secret_name(name) && default.variables().is_empty();
+                Ok(if is_secret {
+                    Text::variable(name, &default.value(), Origin::Fixed)
+                } else {
+                    default
+                })
+            }
+            (Some(("+", other)), Some(_)) => self.expand_within(other, depth + 1),
+            (Some(("+", _)), None) => Ok(Text::default()),
+            _ => Err(MALFORMED),
+        }
+    }
+}
+
+/// A message and its mend.
+type Fault = (&'static str, &'static str);
+
+const MALFORMED: Fault =
+    ("its `${…}` is not valid", "write `${NAME}` or `${NAME:-DEFAULT}`, or `$$` for a dollar sign");
+
+fn split_name(text: &str) -> (&str, &str) {
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
+    text.split_at(if text.starts_with(|c: char| c.is_ascii_digit()) { 0 } else { end })
+}
+
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut open = 1;
+    let closes = |c| {
+        open += i32::from(c == '{') - i32::from(c == '}');
+        open == 0
+    };
+    text.find(closes).or_else(|| text.rfind('}'))
+}

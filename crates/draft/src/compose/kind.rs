@@ -1,0 +1,180 @@
+//! What each of Compose's services is to us. Compose does not say, so this is a guess by stated rules.
+
+use std::collections::HashSet;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Context, ports, volumes};
+use crate::dockerfile::{self, Stage};
+use crate::source::{Node, Value};
+
+/// The images of programs that keep data or speak no HTTP.
+#[rustfmt::skip]
+const STORES: [&str; 26] = [
+    "postgres", "postgresql", "postgis", "pgvector", "timescaledb", "pgbouncer", "mysql", "mariadb",
+    "mongo", "mongodb", "mssql", "cockroach", "cassandra", "clickhouse", "influxdb", "neo4j", "redis",
+    "valkey", "memcached", "rabbitmq", "nats", "kafka", "zookeeper", "elasticsearch", "opensearch",
+    "minio",
+];
+/// In the names of their dashboards and exporters, such as `redis-commander`.
+const TOOLS: [&str; 7] =
+    ["exporter", "commander", "express", "ui", "admin", "dashboards", "backup"];
+
+pub(super) enum Kind<'a> {
+    /// Others may call it on this port, without its being published.
+    Service {
+        inner_port: Option<u16>,
+        is_needed: bool,
+    },
+    Accessory,
+    /// It runs to its end before this service, which has the same image.
+    Step {
+        of: &'a str,
+    },
+    /// It runs to its end, and cannot be a step.
+    Task,
+}
+
+type Services<'a> = IndexMap<&'a str, &'a Node>;
+
+pub(super) fn of_all<'a>(
+    services: &Services<'a>,
+    context: &Context,
+) -> IndexMap<&'a str, Kind<'a>> {
+    let order = in_order(services);
+    let is_task = |name: &str| dependents(services, name).any(|(_, need)| waits_for_end(need));
+    let kind = |name: &'a str, node: &Node| {
+        if is_task(name) {
+            let can_carry = |other: &&str| {
+                let is_alike = identity(services[other]) == identity(node);
+                is_alike
+                    && !is_task(other)
+                    && needs(services, other).contains(name)
+                    && !is_store(node)
+            };
+            let of =
+                order.iter().copied().find(can_carry).filter(|_| node.peek("command").is_some());
+            return of.map_or(Kind::Task, |of| Kind::Step { of });
+        }
+        let others = || services.iter().filter(|(it, _)| **it != name).map(|(_, node)| *node);
+        let shared: HashSet<_> = others().flat_map(volumes::written_names).collect();
+        let own = volumes::written_names(node);
+        let keeps_data = !own.is_empty() && !own.iter().any(|name| shared.contains(name));
+        let is_needed = dependents(services, name).next().is_some();
+        let asked = others().find_map(|other| port_asked_of(name, other));
+        let is_stock =
+            node.peek("build").is_none() && others().all(|it| identity(it) != identity(node));
+        let is_hidden = !ports::has_web_port(node) && asked.is_none();
+        if is_store(node) || (is_stock && is_hidden && (keeps_data || is_needed)) {
+            return Kind::Accessory;
+        }
+        let exposed =
+            node.items_of("expose").into_iter().filter_map(|it| it.setting(context.notes));
+        let exposed: Vec<u16> =
+            exposed.filter_map(|it| it.trim_end_matches("/tcp").parse().ok()).collect();
+        let of_image = || stage(node).filter(|_| is_needed)?.ports.first().copied();
+        Kind::Service {
+            inner_port: asked.or(exposed.first().copied()).or_else(of_image),
+            is_needed,
+        }
+    };
+    services.iter().map(|(name, node)| (*name, kind(name, node))).collect()
+}
+
+/// The text under `keys`, which does not count as read.
+pub(super) fn peek(node: &Node, keys: &str) -> Option<String> {
+    match &keys.split('.').try_fold(node, Node::peek)?.value {
+        Value::Text(text) => Some(text.value()),
+        _ => None,
+    }
+}
+
+fn peek_entries<'a>(
+    node: &'a Node,
+    key: &str,
+) -> impl Iterator<Item = (&'a String, &'a Node)> + use<'a> {
+    let entries = node.peek(key).and_then(|node| match &node.value {
+        Value::Map(entries) => Some(entries),
+        _ => None,
+    });
+    entries.into_iter().flatten()
+}
+
+fn dependents<'a>(
+    services: &'a Services,
+    name: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a Node)> {
+    let needs = services.values().flat_map(|node| peek_entries(node, "depends_on"));
+    needs.filter(move |(needed, _)| *needed == name)
+}
+
+fn waits_for_end(need: &Node) -> bool {
+    peek(need, "condition").as_deref() == Some("service_completed_successfully")
+}
+
+/// All that it depends on, directly or not.
+fn needs<'a>(services: &Services<'a>, name: &str) -> IndexSet<&'a str> {
+    let direct = |name: &str| {
+        let needed = peek_entries(services[name], "depends_on");
+        needed
+            .filter_map(|(it, _)| Some(*services.get_key_value(it.as_str())?.0))
+            .collect::<Vec<_>>()
+    };
+    let (mut found, mut pending) = (IndexSet::new(), direct(name));
+    while let Some(next) = pending.pop() {
+        if found.insert(next) {
+            pending.extend(direct(next));
+        }
+    }
+    found
+}
+
+/// Each after those that it depends on, and where that leaves a choice, web services before workers.
+pub(super) fn in_order<'a>(services: &Services<'a>) -> Vec<&'a str> {
+    let mut order = IndexSet::new();
+    let mut names: Vec<_> = services.keys().copied().collect();
+    names.sort_by_key(|name| !ports::has_web_port(services[name]));
+    for name in names {
+        let mut needed: Vec<_> = needs(services, name).into_iter().collect();
+        needed.retain(|it| !order.contains(it));
+        needed.sort_by_cached_key(|it| needs(services, it).len());
+        order.extend(needed.into_iter().chain([name]));
+    }
+    order.into_iter().collect()
+}
+
+/// Equal for services that run the same image.
+fn identity(node: &Node) -> [Option<String>; 3] {
+    match peek(node, "image") {
+        Some(image) => [Some(image), None, None],
+        None => ["build.context", "build.dockerfile", "build.target"].map(|keys| peek(node, keys)),
+    }
+}
+
+fn stage(node: &Node) -> Option<Stage> {
+    let context =
+        node.peek("build")?.place.resolve(&peek(node, "build.context").unwrap_or_default());
+    let file = peek(node, "build.dockerfile").unwrap_or("Dockerfile".to_owned());
+    dockerfile::read(&context.join(file), peek(node, "build.target").as_deref()).ok()
+}
+
+fn is_store(node: &Node) -> bool {
+    let image = stage(node).map(|it| it.base).or_else(|| peek(node, "image")).unwrap_or_default();
+    let path = image.split('@').next().unwrap_or_default().replace("mssql/server", "mssql");
+    let name = path.rsplit('/').next().unwrap_or_default().split(':').next().unwrap_or_default();
+    let words: Vec<_> = name.trim_start_matches("cp-").split(['-', '_']).collect();
+    STORES.contains(&words[0]) && !words.iter().any(|word| TOOLS.contains(word))
+}
+
+/// The port of a URL such as `http://api:8000` among the other's variables.
+fn port_asked_of(name: &str, other: &Node) -> Option<u16> {
+    let start = format!("http://{name}");
+    peek_entries(other, "environment").find_map(|(_, node)| {
+        let Value::Text(text) = &node.value else { return None };
+        let value = text.value();
+        match value.split_once(&start)?.1.split(['/', ',', ' ']).next()? {
+            "" => Some(80),
+            rest => rest.strip_prefix(':')?.parse().ok(),
+        }
+    })
+}

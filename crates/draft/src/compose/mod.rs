@@ -1,0 +1,172 @@
+//! A Compose project as a group.
+
+mod env;
+mod interpolate;
+mod kind;
+mod merge;
+mod ports;
+mod read;
+mod service;
+mod volumes;
+
+use std::path::{Path, PathBuf};
+
+use cutover_spec::{Host, MAX_MEMBERS};
+use indexmap::IndexMap;
+
+use self::interpolate::Variables;
+use self::kind::Kind;
+use crate::notes::Notes;
+use crate::source::Node;
+use crate::target::{Member, Project, Yaml, folder_name, to_name};
+use crate::{Import, Result};
+
+#[rustfmt::skip]
+const REASONS: &[(&[&str], &str)] = &[
+    (&["networks", "network_mode"], "all members of a group share its one network"),
+    (&["container_name", "hostname", "links"], "members reach each other by their service names"),
+    (&["entrypoint", "user", "working_dir"], "set it in the Dockerfile"),
+    (&["logging"], "the engine's own driver is used, and its default one is bounded"),
+    (&["labels"], "containers get no labels; routes belong under `proxy`"),
+    (&["configs"], "put the file into the image, or on the host under `volumes`"),
+    (&["include"], "import each of those files by itself, or name them all in one import"),
+    (&["develop", "stdin_open", "tty"], "it is for development"),
+    (&["platform", "platforms"], "images are for the hosts' own architecture"),
+];
+
+/// What the translation of every service looks at.
+struct Context<'a> {
+    root: &'a Node,
+    /// As Compose names its volumes.
+    project: String,
+    variables: &'a Variables,
+    hosts: &'a [Host],
+    notes: &'a Notes,
+}
+
+pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) -> Result<Project> {
+    let folder = sources[0].parent().unwrap_or(Path::new(""));
+    let variables = Variables::of_project(folder, &request.shell)?;
+    let root = read::project(sources, folder, &variables)?;
+    root.get("version").inspect(|it| it.skip());
+    let named = root.setting_at("name", notes).map(|(name, _)| name);
+    let project = variables.get("COMPOSE_PROJECT_NAME").map(|it| it.value.clone()).or(named);
+    let project = project.unwrap_or_else(|| folder_name(folder).replace([' ', '.'], ""));
+    let hosts = request.hosts.as_deref().unwrap_or(&[Host::Local]);
+    let context = Context { root: &root, project, variables: &variables, hosts, notes };
+
+    let services = active_services(&root, notes)?;
+    let place = root.peek("services").unwrap_or(&root).place.clone();
+    if request.hosts.is_none() {
+        notes.to_check(
+            &place,
+            "Compose names no server, so `hosts` is this machine; `--hosts` sets it",
+        );
+    }
+    let kinds = kind::of_all(&services, &context);
+    let mut members = IndexMap::new();
+    for (name, node) in &services {
+        if let Kind::Service { .. } | Kind::Accessory = kinds[name] {
+            members.insert(*name, service::translate(name, node, &kinds[name], &context)?);
+        }
+    }
+    connect(&services, &kinds, &mut members, notes);
+    if members.is_empty() {
+        return Err(
+            place.error("no service is left to import", "name a file with one that keeps running")
+        );
+    }
+    root.list_unread(notes, REASONS);
+    let group = match to_name(&context.project) {
+        name if name.is_empty() || name.eq_ignore_ascii_case("default") => "app".to_owned(),
+        name => name,
+    };
+    Ok(Project { group: Some(group), place, members: members.into_values().collect() })
+}
+
+/// Those that a plain `docker compose up` starts.
+fn active_services<'a>(root: &'a Node, notes: &Notes) -> Result<IndexMap<&'a str, &'a Node>> {
+    let Some(services) = root.get("services").filter(|it| it.is_map()) else {
+        let mend = "name a Compose file, or Kamal's deploy.yml";
+        return Err(root.place.error("the file has no block of `services`", mend));
+    };
+    let mut active = IndexMap::<&str, &Node>::new();
+    for (name, node) in services.entries() {
+        let is_alike = |other: &&&str| to_name(other).eq_ignore_ascii_case(&to_name(name));
+        if !node.is_map() {
+            return Err(node
+                .place
+                .error("this is not a block of keys", "give it an `image` or a `build`"));
+        } else if !node.items_of("profiles").is_empty() {
+            node.leave_out(notes, "it runs only under a profile; remove `profiles` to import it");
+        } else if active.len() == MAX_MEMBERS {
+            let message = format!("there are more than {MAX_MEMBERS} services");
+            return Err(services.place.error(message, "split the project"));
+        } else if let Some(other) = active.keys().find(is_alike) {
+            return Err(node
+                .place
+                .error(format!("its name is too like `{other}`"), "rename one of the two"));
+        } else {
+            active.insert(name, node);
+        }
+    }
+    Ok(active)
+}
+
+/// Turns `depends_on` into `needs`, and a task that a service waits for into a step of its deploy.
+fn connect(
+    services: &IndexMap<&str, &Node>,
+    kinds: &IndexMap<&str, Kind>,
+    members: &mut IndexMap<&str, Member>,
+    notes: &Notes,
+) {
+    for (name, node) in services {
+        let owner = match kinds[name] {
+            Kind::Step { of } => of,
+            Kind::Task => {
+                let message =
+                    "it runs once, which only a step of a service with the same image can";
+                node.leave_out(notes, message);
+                continue;
+            }
+            _ => name,
+        };
+        let Some(member) = members.get_mut(owner) else { continue };
+        for (needed, need) in node.entries_of("depends_on") {
+            // A member is always waited for until it passes its check.
+            need.get("condition").into_iter().chain(need.get("required")).for_each(Node::skip);
+            let needed = match kinds.get(needed) {
+                Some(Kind::Step { of }) => *of,
+                Some(Kind::Service { .. } | Kind::Accessory) => needed,
+                _ => {
+                    need.leave_out(notes, "that service is not imported");
+                    continue;
+                }
+            };
+            if needed != owner && !member.needs.contains(&to_name(needed)) {
+                member.needs.push(to_name(needed));
+            }
+        }
+    }
+    for name in kind::in_order(services) {
+        if let Kind::Step { of } = kinds[name]
+            && let Some(member) = members.get_mut(of)
+        {
+            add_step(name, services[name], member, notes);
+        }
+    }
+}
+
+fn add_step(name: &str, node: &Node, member: &mut Member, notes: &Notes) {
+    if let Some(command) = node.get("command").and_then(|it| service::command(it, member, notes)) {
+        let step = Yaml::Map(vec![("name", name.into()), ("exec", command)]);
+        member.document.push("steps.before_deploy", step, &node.place);
+        let message = format!(
+            "it is now a step before each deploy of `{}`, with that one's settings",
+            member.name
+        );
+        notes.to_check(&node.place, message);
+    }
+    let replaced = ["image", "build", "restart", "environment", "env_file", "volumes", "secrets"];
+    replaced.into_iter().filter_map(|key| node.get(key)).for_each(Node::skip);
+}

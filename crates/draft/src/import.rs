@@ -1,0 +1,107 @@
+//! From the paths that the user names to the files that are to be written.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use cutover_spec::foreign::read_text;
+use cutover_spec::{Host, Problem, Problems};
+use serde::Serialize;
+
+use crate::notes::Notes;
+use crate::{Files, Note, Result, compose, kamal};
+
+/// In the order that Compose looks for them.
+const COMPOSE_FILES: [&str; 4] =
+    ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+const KAMAL_FILE: &str = "config/deploy.yml";
+
+pub struct Import {
+    /// Each is laid over those before it. With none, the usual names are tried.
+    pub sources: Vec<PathBuf>,
+    /// The folder that gets the files.
+    pub into: PathBuf,
+    /// In place of the source's own.
+    pub hosts: Option<Vec<Host>>,
+    /// The variables of the operator's shell.
+    pub shell: HashMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Compose,
+    Kamal,
+}
+
+pub struct Imported {
+    pub format: Format,
+    pub sources: Vec<PathBuf>,
+    /// They are valid, and not written yet. The last is the one that commands are given.
+    pub files: Files,
+    pub notes: Vec<Note>,
+}
+
+pub fn import(request: &Import) -> Result<Imported> {
+    let sources = match &request.sources[..] {
+        [] => find(Path::new(""))?,
+        [folder] if folder.is_dir() => find(folder)?,
+        named => named.to_vec(),
+    };
+    let (format, notes) = (format(&sources[0])?, Notes::default());
+    let project = match format {
+        Format::Compose => compose::translate(&sources, request, &notes)?,
+        Format::Kamal => kamal::translate(&sources, request, &notes)?,
+    };
+    let files = project.into_files(&request.into, &notes)?;
+    Ok(Imported { format, sources, files, notes: notes.finish() })
+}
+
+fn error(path: &Path, message: &str, mend: &str) -> Problems {
+    Problems(vec![Problem::new(path, message, mend)])
+}
+
+fn find(folder: &Path) -> Result<Vec<PathBuf>> {
+    let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
+    let here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    match (COMPOSE_FILES.into_iter().find_map(present), present(KAMAL_FILE)) {
+        (Some(compose), Some(kamal)) => {
+            let message = format!("both {} and {} are here", compose.display(), kamal.display());
+            Err(error(here, &message, "name the one to import"))
+        }
+        (Some(compose), None) => {
+            let overrides = COMPOSE_FILES.map(|name| name.replace('.', ".override."));
+            let overlay = overrides.iter().find_map(|name| present(name));
+            Ok([compose].into_iter().chain(overlay).collect())
+        }
+        (None, Some(kamal)) => Ok(vec![kamal]),
+        (None, None) => Err(error(
+            here,
+            "there is no compose.yaml, docker-compose.yml or config/deploy.yml here",
+            "name the file to import",
+        )),
+    }
+}
+
+/// By its keys as text, since a Kamal file is no YAML until its ERB is gone.
+fn format(path: &Path) -> Result<Format> {
+    let text = read_text(path)?;
+    let lines = text.lines().map(|line| line.trim_start_matches([' ', '{', '"', '\'']));
+    let keys =
+        lines.filter_map(|line| Some(line.split_once(':')?.0.trim_end_matches([' ', '"', '\''])));
+    let keys: Vec<_> = keys.collect();
+    let has = |key| keys.contains(&key);
+    let is_ours = text.lines().any(|line| line.starts_with("group:") || line.starts_with("hosts:"));
+    if has("apiVersion") {
+        Err(error(
+            path,
+            "this is a Kubernetes manifest",
+            "name a Compose file or Kamal's deploy.yml",
+        ))
+    } else if is_ours {
+        Err(error(path, "this is one of cutover's own files", "use it as it is, with `-f`"))
+    } else if !has("services") && (has("service") || has("servers")) {
+        Ok(Format::Kamal)
+    } else {
+        Ok(Format::Compose)
+    }
+}

@@ -1,0 +1,131 @@
+//! A first deploy.yml, from what a folder shows.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use cutover_spec::{Host, ImageRef, Problem, Problems, ShortName};
+
+use crate::notes::Notes;
+use crate::source::{File, Place};
+use crate::target::{Layout, Member, Yaml, folder_name, to_name};
+use crate::{Files, Result, dockerfile};
+
+/// Beside the file, so that it can be committed with it.
+const SCHEMA: &str = ".cutover/schema.json";
+const BUILD_FILES: [&str; 2] = ["Dockerfile", "Containerfile"];
+
+/// What can be told without asking.
+pub struct Findings {
+    /// That of git's `origin`, or else of the folder.
+    pub service: Option<ShortName>,
+    pub dockerfile: Option<&'static str>,
+    /// Those that it exposes.
+    pub ports: Vec<u16>,
+    pub health_path: Option<String>,
+    pub is_in_git: bool,
+}
+
+impl Findings {
+    pub fn of(folder: &Path) -> Result<Self> {
+        let dockerfile = BUILD_FILES.into_iter().find(|name| folder.join(name).is_file());
+        let stage = dockerfile.map(|name| dockerfile::read(&folder.join(name), None));
+        let stage = stage.transpose()?.unwrap_or_default();
+        let prefix = git(folder, &["rev-parse", "--show-prefix"]);
+        // A folder below the top is one app of several.
+        let origin = prefix
+            .as_ref()
+            .filter(|it| it.is_empty())
+            .and_then(|_| git(folder, &["remote", "get-url", "origin"]));
+        let repository =
+            origin.as_ref().and_then(|url| url.trim_end_matches('/').rsplit(['/', ':']).next());
+        let repository = repository.map(|name| name.trim_end_matches(".git").to_lowercase());
+        let mut names = repository.into_iter().chain([folder_name(folder)]);
+        Ok(Self {
+            service: names.find_map(|name| to_name(&name).parse().ok()),
+            dockerfile,
+            ports: stage.ports,
+            health_path: stage.health_path,
+            is_in_git: prefix.is_some(),
+        })
+    }
+
+    /// The one that serves plain HTTP, unless that is in doubt.
+    pub fn port(&self) -> Option<u16> {
+        let plain: Vec<_> =
+            self.ports.iter().copied().filter(|it| ![443, 8443].contains(it)).collect();
+        plain.first().copied().filter(|_| plain.len() == 1)
+    }
+}
+
+fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let mut git = Command::new("git");
+    let output = git.arg("-C").arg(folder).args(arguments).stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+pub struct Answers {
+    pub path: PathBuf,
+    pub service: ShortName,
+    /// With none, the Dockerfile is built.
+    pub image: Option<ImageRef>,
+    pub hosts: Vec<Host>,
+    /// A worker has none.
+    pub port: Option<u16>,
+    pub domains: Vec<String>,
+    pub has_tls: bool,
+    pub health_path: Option<String>,
+    pub replicas: u32,
+}
+
+/// The file, checked, and the schema where that is missing.
+pub fn init(findings: &Findings, answers: &Answers) -> Result<Files> {
+    let folder = answers.path.parent().unwrap_or(Path::new(""));
+    let place = &Place::root(File { path: answers.path.clone(), base: folder.to_owned() });
+    let name = answers.service.as_str();
+    let mut document = Member::new(name, name, false, place).document;
+    document.header.push(format!("yaml-language-server: $schema={SCHEMA}"));
+    match (&answers.image, findings.dockerfile) {
+        (Some(image), _) => document.set("image", image.to_string(), place),
+        (None, Some("Dockerfile") | None) => {
+            document.set("build", Yaml::Path(folder.to_owned()), place)
+        }
+        (None, Some(file)) => {
+            document.set("build.context", Yaml::Path(folder.to_owned()), place);
+            document.set("build.dockerfile", file, place);
+        }
+    }
+    document.set("hosts", Yaml::list(&answers.hosts), place);
+    document.set("replicas", Yaml::bare(answers.replicas), place);
+    if let Some(port) = answers.port {
+        let path = answers.health_path.as_ref();
+        document.set("healthcheck.path", path.map_or("/", String::as_str), place);
+        match &answers.domains[..] {
+            [] => document.set("proxy.host", "*", place),
+            [name] => document.set("proxy.host", name.as_str(), place),
+            names => document.set("proxy.host", Yaml::list(names), place),
+        }
+        document.set("proxy.port", Yaml::bare(port), place);
+        if answers.has_tls {
+            document.set("proxy.tls", Yaml::bare(true), place);
+        }
+    }
+    document.set("rollout.verify", Yaml::bare(true), place);
+
+    let file = answers.path.file_name().unwrap_or("deploy.yml".as_ref());
+    let mut layout = Layout::default();
+    layout.documents.push((file.into(), "service", document));
+    let notes = Notes::default();
+    let checked = layout.check(&notes).map_err(|Problems(all)| all);
+    let refused = notes.finish().into_iter().filter(|note| note.kind == crate::NoteKind::LeftOut);
+    let refused = refused.map(|note| Problem::new(&answers.path, note.message, "change that flag"));
+    let problems: Vec<_> = refused.chain(checked.err().unwrap_or_default()).collect();
+    if !problems.is_empty() {
+        return Err(Problems(problems));
+    }
+    let mut files = Files::default();
+    if folder.join(SCHEMA).symlink_metadata().is_err() {
+        files.add(&folder.join(SCHEMA), "schema", String::from("TEMP_SCHEMA"));
+    }
+    layout.add_to(&mut files, folder);
+    Ok(files)
+}

@@ -1,0 +1,84 @@
+//! `accessories`.
+
+use super::role::Role;
+use super::{Context, container};
+use crate::source::Node;
+use crate::target::{Member, to_name};
+
+pub(super) fn translate(
+    name: &str,
+    node: &Node,
+    roles: &[Role],
+    context: &Context,
+) -> Option<Member> {
+    let notes = context.notes;
+    let hosts = hosts(node, roles, context);
+    let Some((image, place)) = node.setting_at("image", notes).filter(|_| !hosts.is_empty()) else {
+        node.leave_out(notes, "it has no image or no host that can be read");
+        return None;
+    };
+    // The app knows it by the name of Kamal's container.
+    let service =
+        node.setting_at("service", notes).map_or(format!("{}-{name}", context.service), |it| it.0);
+    let mut member = Member::new(&to_name(name), &to_name(&service), true, &node.place);
+    let server = node.setting_at("registry.server", notes).map(|(server, _)| server + "/");
+    node.get("registry").inspect(|it| it.leave_out(notes, "pulls use your own `docker login`"));
+    member.document.set("image", server.unwrap_or_default() + &image, place);
+    container::hosts(&hosts, &node.place, &mut member, context);
+    if hosts.len() > 1 {
+        member.document.set("placement", "each", &node.place);
+    }
+    container::env(node, &mut member, context);
+    container::command(node, &mut member, context);
+    node.get("port").inspect(|port| container::port(port, &mut member, context));
+    container::volumes(&node.items_of("volumes"), &mut member, context);
+    container::options(node, &mut member, context);
+    for item in node.items_of("directories") {
+        let parts = ["local", "remote"].map(|key| item.setting_at(key, notes).map(|it| it.0));
+        let text = if let [Some(local), Some(remote)] = parts {
+            Some(format!("{local}:{remote}"))
+        } else {
+            item.setting(notes)
+        };
+        let Some((folder, rest)) = text.as_ref().and_then(|it| it.split_once(':')) else {
+            item.leave_out(notes, "it is not FOLDER:PATH");
+            continue;
+        };
+        let source = if folder.starts_with('/') {
+            folder.to_owned()
+        } else {
+            to_name(&format!("{name}-{folder}"))
+        };
+        if source != folder {
+            let message = format!(
+                "it is now the volume `{source}`, which starts empty; for Kamal's data, mount the absolute path of ~/{service}/{folder}"
+            );
+            notes.to_check(&item.place, message);
+        }
+        let rest = rest.trim_end_matches(":z").trim_end_matches(":Z");
+        member.document.push("volumes", format!("{source}:{rest}"), &item.place);
+    }
+    Some(member)
+}
+
+fn hosts(node: &Node, roles: &[Role], context: &Context) -> Vec<String> {
+    let listed = |keys: [&str; 2]| {
+        let items = keys.into_iter().flat_map(|key| node.items_of(key));
+        items
+            .filter_map(|item| item.setting(context.notes))
+            .filter(|it| !it.is_empty())
+            .collect::<Vec<_>>()
+    };
+    let (names, tags) = (listed(["role", "roles"]), listed(["tag", "tags"]));
+    let mut hosts: indexmap::IndexSet<_> = listed(["host", "hosts"]).into_iter().collect();
+    for role in roles {
+        let is_named = names.iter().any(|name| name == role.name);
+        let servers = role.servers(context.notes).into_iter();
+        let chosen = servers.filter(|it| is_named || it.tags.iter().any(|tag| tags.contains(tag)));
+        hosts.extend(chosen.map(|server| server.host));
+    }
+    match context.hosts {
+        Some(given) => given.iter().take(1).map(ToString::to_string).collect(),
+        None => hosts.into_iter().collect(),
+    }
+}

@@ -1,0 +1,154 @@
+//! ERB without Ruby: look-ups in `ENV` are resolved, and whatever else is computed is marked as that.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use cutover_spec::foreign::read_yaml;
+
+use crate::Result;
+use crate::notes::Notes;
+use crate::source::{File, HOLE, Node, Origin, Place, Text, dotenv};
+
+/// Stands on both sides of a value's number while the YAML is parsed. It is for private use in Unicode.
+const MARK: char = '\u{e000}';
+
+struct Template<'a> {
+    root: Place,
+    shell: &'a HashMap<String, String>,
+    /// What `Dotenv.load` has added.
+    loaded: HashMap<String, String>,
+    values: Vec<Text>,
+    notes: &'a Notes,
+}
+
+pub(super) fn read(
+    path: &Path,
+    base: &Path,
+    shell: &HashMap<String, String>,
+    notes: &Notes,
+) -> Result<Node> {
+    let root = Place::root(File { path: path.to_owned(), base: base.to_owned() });
+    let (loaded, values) = Default::default();
+    let mut template = Template { root: root.clone(), shell, loaded, values, notes };
+    let tree = read_yaml(path, |text| template.render(text))?;
+    Node::of(tree, root, &mut |marked, place| {
+        if marked.contains(HOLE) {
+            return Err(place.error("it holds a NUL character", "remove it"));
+        }
+        let mut text = Text::default();
+        for (index, part) in marked.split(MARK).enumerate() {
+            match part.parse().ok().and_then(|number: usize| template.values.get(number)) {
+                Some(value) if index % 2 == 1 => text.push(value.clone()),
+                _ => text.push_str(part),
+            }
+        }
+        Ok(text)
+    })
+}
+
+impl Template<'_> {
+    /// Every line stays in its place. What stands inside a block of Ruby is taken out.
+    fn render(&mut self, mut rest: &str) -> Result<String> {
+        let (mut yaml, mut line, mut blocks) = (String::new(), 1, Vec::<Place>::new());
+        let mut emit = |text: &str, is_shown: bool| {
+            yaml.extend(text.chars().filter(|c| is_shown || *c == '\n'));
+            line += text.matches('\n').count();
+            line
+        };
+        while let Some((before, after)) = rest.split_once("<%") {
+            let place = self.root.child(None, emit(before, blocks.is_empty()));
+            if let Some(after) = after.strip_prefix('%') {
+                emit("<%", blocks.is_empty());
+                rest = after;
+                continue;
+            }
+            let (tag, after) = (after.split_once("%>"))
+                .ok_or_else(|| place.error("this `<%` is never closed", "add its `%>`"))?;
+            let code = tag.trim_matches('-');
+            if let Some(expression) = code.strip_prefix('=') {
+                emit(&format!("{MARK}{}{MARK}", self.values.len()), blocks.is_empty());
+                let value = self.evaluate(expression.trim());
+                self.values.push(value.unwrap_or_else(|| Text::variable("", "", Origin::Code)));
+            } else if !code.starts_with('#') {
+                for statement in code.split([';', '\n']).map(str::trim) {
+                    self.run(statement, &place, &mut blocks)?;
+                }
+            }
+            emit(tag, false);
+            rest = after;
+        }
+        emit(rest, true);
+        match blocks.first() {
+            Some(place) => Err(place.error("this block of Ruby has no `end`", "add `<% end %>`")),
+            None => Ok(yaml),
+        }
+    }
+
+    fn run(&mut self, statement: &str, place: &Place, blocks: &mut Vec<Place>) -> Result<()> {
+        let first = statement.split([' ', '(']).next().unwrap_or_default();
+        let head = statement.split('|').next().unwrap_or_default().trim_end();
+        let opens = ["if", "unless", "case", "for", "while", "begin", "def"].contains(&first);
+        if (opens && !statement.ends_with(" end"))
+            || head.ends_with(" do")
+            || (head.ends_with('{') && !statement.ends_with('}'))
+        {
+            blocks.push(place.clone());
+        } else if ["end", "}"].contains(&first) {
+            if let Some(start) = blocks.pop().filter(|_| blocks.is_empty()) {
+                let message =
+                    format!("all up to line {} is up to Ruby, which is not run", place.line());
+                self.notes.left_out(&start, message);
+            }
+        } else if let Some(arguments) = statement.strip_prefix("Dotenv.load") {
+            let names = arguments.trim_matches([' ', '(', ')']);
+            let names = if names.is_empty() { "'.env'" } else { names };
+            let paths =
+                names.split(',').filter_map(|name| Some(place.resolve(string(name.trim())?)));
+            for path in paths.filter(|path| path.is_file()) {
+                for dotenv::Assignment { name, raw, quote, .. } in dotenv::read(&path)? {
+                    let raw = raw.unwrap_or_default();
+                    let value = if quote == Some('"') { dotenv::unescape(&raw, "$") } else { raw };
+                    self.loaded.entry(name).or_insert(value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Knows strings, numbers, `ENV["A"]`, `ENV.fetch` with or without a default, and `||` between them.
+    fn evaluate(&self, expression: &str) -> Option<Text> {
+        let (first, otherwise) =
+            expression.split_once("||").map_or((expression, None), |(a, b)| (a.trim(), Some(b)));
+        if let Some(literal) = string(first).or(first.parse::<f64>().is_ok().then_some(first)) {
+            return Some(literal.into());
+        }
+        if ["true", "false"].contains(&first) {
+            return Some(first.into());
+        }
+        let (name, default) = match first.strip_prefix("ENV[") {
+            Some(rest) => (rest.strip_suffix(']')?, None),
+            None => match first.strip_prefix("ENV.fetch(")?.split_once(')')? {
+                (arguments, "") => {
+                    arguments.split_once(',').map_or((arguments, None), |(a, b)| (a, Some(b)))
+                }
+                (name, block) => (name, Some(block.trim().strip_prefix('{')?.strip_suffix('}')?)),
+            },
+        };
+        let (name, default) = (string(name.trim())?, default.or(otherwise));
+        let origin = if default.is_some() { Origin::Fixed } else { Origin::Shell };
+        match (self.shell.get(name), self.loaded.get(name), default) {
+            (Some(value), ..) => Some(Text::variable(name, value, origin)),
+            (_, Some(value), _) => Some(Text::variable(name, value, Origin::Fixed)),
+            (.., Some(default)) if default.len() < 1000 => self.evaluate(default.trim()),
+            (.., Some(_)) => None,
+            _ => Some(Text::variable(name, "", Origin::Unset)),
+        }
+    }
+}
+
+/// The text of a string literal that has no escapes and no code in it.
+fn string(code: &str) -> Option<&str> {
+    let quote = code.chars().next().filter(|c| "'\"".contains(*c))?;
+    let text = code[1..].strip_suffix(quote)?;
+    (!text.contains([quote, '\\']) && !text.contains("#{")).then_some(text)
+}

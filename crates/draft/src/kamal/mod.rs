@@ -1,0 +1,148 @@
+//! Kamal's roles and accessories as a group, or a lone role as one file.
+
+mod accessory;
+mod container;
+mod erb;
+mod proxy;
+mod role;
+mod secrets;
+
+use std::path::{Path, PathBuf};
+
+use cutover_spec::{Host, MAX_MEMBERS};
+
+use self::secrets::Secrets;
+use crate::notes::Notes;
+use crate::source::{File, Node, Place, Value};
+use crate::target::{Project, folder_name, to_name};
+use crate::{Import, Result};
+
+#[rustfmt::skip]
+const REASONS: &[(&[&str], &str)] = &[
+    (&["aliases"], "use `cutover exec`, `run` and `logs`"),
+    (&["labels"], "containers get no labels; routes belong under `proxy`"),
+    (&["logging"], "the engine's own driver is used, and its default one is bounded"),
+    (&["files"], "put the file into the image, or on the host under `volumes`"),
+    (&["tags"], "a service has the same variables on all of its hosts"),
+    (&["network"], "all members of a group share its one network"),
+    (&["traefik"], "cutover has its own proxy; see `proxy`"),
+    (&["forward_headers"], "list the balancer's addresses in `proxy.trusted_proxies`"),
+    (&["error_pages_path"], "name each page under `proxy.error_pages`"),
+    (&["remote"], "set DOCKER_HOST to build on another machine"),
+    (&["entrypoint", "user", "workdir"], "set it in the Dockerfile"),
+];
+
+/// What the translation of every role and accessory looks at.
+struct Context<'a> {
+    root: &'a Node,
+    service: String,
+    secrets: Secrets,
+    /// In place of the file's.
+    hosts: Option<&'a [Host]>,
+    notes: &'a Notes,
+}
+
+pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) -> Result<Project> {
+    let folder = sources[0].parent().unwrap_or(Path::new(""));
+    let base = &project_folder(folder);
+    let read = |path: &PathBuf| erb::read(path, base, &request.shell, notes);
+    let mut root = read(&sources[0])?;
+    for path in &sources[1..] {
+        root = merge(root, read(path)?);
+    }
+    let Some((service, place)) = root.setting_at("service", notes) else {
+        return Err(root
+            .place
+            .error("the file has no `service` that can be read", "add `service: NAME`"));
+    };
+    let secrets = Secrets::read(&secret_files(&root, sources, notes), base)?;
+    let context = Context {
+        root: &root,
+        service: to_name(&service),
+        secrets,
+        hosts: request.hosts.as_deref(),
+        notes,
+    };
+
+    let roles = role::all(&root)?;
+    let accessories = root.entries_of("accessories");
+    if roles.len() + accessories.len() > MAX_MEMBERS {
+        return Err(place.error(
+            format!("there are more than {MAX_MEMBERS} roles and accessories"),
+            "split the file",
+        ));
+    }
+    let mut members = Vec::new();
+    for (name, node) in accessories {
+        members.extend(accessory::translate(name, node, &roles, &context));
+    }
+    let needs: Vec<_> = members.iter().map(|it| it.name.clone()).collect();
+    let accessory_count = members.len();
+    for role in &roles {
+        if let Some(mut member) = role::translate(role, &context)? {
+            if needs.contains(&member.name) {
+                member.name += "-role";
+            }
+            member.needs = needs.clone();
+            members.push(member);
+        }
+    }
+    if members.len() == accessory_count {
+        let place = &root.peek("servers").unwrap_or(&root).place;
+        return Err(
+            place.error("no role has a server that can be read", "name the servers with `--hosts`")
+        );
+    }
+    list_hooks(&root, notes);
+    let own_affairs =
+        ["minimum_version", "require_destination", "allow_empty_roles", "run_directory"];
+    own_affairs.into_iter().filter_map(|key| root.get(key)).for_each(Node::skip);
+    root.list_unread(notes, REASONS);
+    let group = (members.len() > 1).then_some(context.service);
+    Ok(Project { group, place: place.clone(), members })
+}
+
+/// Kamal runs in the folder above `config`.
+fn project_folder(folder: &Path) -> PathBuf {
+    match folder.parent() {
+        Some(parent) if folder.ends_with("config") => parent.to_owned(),
+        _ if folder_name(folder) == "config" => folder.join(".."),
+        _ => folder.to_owned(),
+    }
+}
+
+/// Blocks are merged, and anything else is replaced.
+fn merge(mut base: Node, over: Node) -> Node {
+    match (&mut base.value, over.value) {
+        (Value::Map(entries), Value::Map(more)) => {
+            for (key, node) in more {
+                let merged = match entries.get(&key) {
+                    Some(earlier) => merge(earlier.clone(), node),
+                    None => node,
+                };
+                entries.insert(key, merged);
+            }
+            base
+        }
+        (_, value) => Node::new(over.place, value),
+    }
+}
+
+/// A second file such as deploy.staging.yml names the destination.
+fn secret_files(root: &Node, sources: &[PathBuf], notes: &Notes) -> [PathBuf; 2] {
+    let path =
+        root.setting_at("secrets_path", notes).map_or(".kamal/secrets".to_owned(), |it| it.0);
+    let destination =
+        sources[1..].last().and_then(|it| Path::new(it.file_stem()?).extension()?.to_str());
+    let own = destination.map_or(path.clone(), |name| format!("{path}.{name}"));
+    [format!("{path}-common"), own].map(|path| root.place.resolve(&path))
+}
+
+fn list_hooks(root: &Node, notes: &Notes) {
+    let path = root.setting_at("hooks_path", notes).map_or(".kamal/hooks".to_owned(), |it| it.0);
+    let entries = fs_err::read_dir(root.place.resolve(&path)).into_iter().flatten().flatten();
+    for path in entries.map(|entry| entry.path()).filter(|path| path.extension().is_none()) {
+        let place = Place::root(File { path, base: PathBuf::new() });
+        notes.left_out(&place, "a hook; run it from `steps`");
+    }
+}

@@ -1,0 +1,93 @@
+//! `proxy`, and the health check that Kamal keeps in it.
+
+use super::Context;
+use super::role::Role;
+use crate::source::Node;
+use crate::target::{Member, Yaml};
+
+const ALIKE: [(&str, &str); 4] = [
+    ("app_port", "proxy.port"),
+    ("response_timeout", "proxy.limits.app_timeout"),
+    ("healthcheck.interval", "healthcheck.interval"),
+    ("healthcheck.timeout", "healthcheck.probe_timeout"),
+];
+
+/// Says whether the role has a proxy.
+pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> bool {
+    let Context { root, notes, .. } = *context;
+    let is_primary =
+        root.setting_at("primary_role", notes).map_or("web".to_owned(), |it| it.0) == role.name;
+    let (own, common) = (role.node.get("proxy"), root.get("proxy"));
+    let by_default = is_primary && common.and_then(Node::boolean) != Some(false);
+    if !own.map_or(by_default, |it| it.boolean() != Some(false)) {
+        return false;
+    }
+    // The role's own keys win, and the others count as read.
+    let get = |keys: &str| {
+        let found = [own, common].map(|block| block.and_then(|block| block.at(keys)));
+        found[1].filter(|it| found[0].is_some() && !it.is_map()).inspect(|it| it.skip());
+        found[0].or(found[1])
+    };
+    let given = |keys: &str| get(keys).and_then(|node| Some((node.setting(notes)?, &node.place)));
+    let document = &mut member.document;
+    let place = &own.or(common).unwrap_or(role.node).place;
+
+    let listed = |keys: [&str; 2]| {
+        let items = keys.into_iter().filter_map(get).flat_map(Node::items);
+        let texts: Vec<_> = items.filter_map(|item| item.setting(notes)).collect();
+        let parts = texts.iter().flat_map(|text| text.split(',')).map(|it| it.trim().to_owned());
+        parts.filter(|it| !it.is_empty()).collect::<Vec<_>>()
+    };
+    match &listed(["host", "hosts"])[..] {
+        [] => document.set("proxy.host", "*", place),
+        [name] => document.set("proxy.host", name.as_str(), place),
+        names => document.set("proxy.host", Yaml::list(names), place),
+    }
+    if let Some((prefix, others)) = listed(["path_prefix", "path_prefixes"]).split_first() {
+        document.set("proxy.path", prefix.as_str(), place);
+        if get("strip_path_prefix").and_then(Node::boolean) != Some(false) {
+            document.set("proxy.strip_path", Yaml::bare(true), place);
+        }
+        others.iter().for_each(|it| {
+            notes.left_out(place, format!("a service has one prefix, so not `{it}`"))
+        });
+    }
+    let (path, origin) = given("healthcheck.path").unwrap_or(("/up".to_owned(), place));
+    if !document.has("healthcheck") {
+        document.set("healthcheck.path", path, origin);
+    }
+    for (theirs, ours) in ALIKE {
+        given(theirs).into_iter().for_each(|(it, place)| document.set(ours, Yaml::Bare(it), place));
+    }
+    if let Some((size, place)) = given("buffering.max_request_body").filter(|(it, _)| it != "0") {
+        document.set("proxy.limits.body_size", Yaml::Bare(size.replace('_', "")), place);
+    }
+    let redirects = get("ssl_redirect").and_then(Node::boolean) != Some(false);
+    match get("ssl").map(|node| (node, node.boolean())) {
+        Some((node, Some(true))) if redirects => {
+            document.set("proxy.tls", Yaml::bare(true), &node.place)
+        }
+        Some((node, Some(true))) => {
+            document.set("proxy.tls.redirect", Yaml::bare(false), &node.place)
+        }
+        Some((node, None)) => {
+            node.leave_out(notes, "save the certificate as files, for `proxy.tls.cert` and `key`")
+        }
+        _ => {}
+    }
+    let assets =
+        role.node.setting_at("asset_path", notes).or_else(|| root.setting_at("asset_path", notes));
+    if let Some((folder, place)) = assets {
+        let folder = folder.split(':').next().unwrap_or_default().trim_end_matches('/');
+        match folder.rsplit_once("/public/") {
+            Some((_, path)) => {
+                let keys = vec![("path", format!("/{path}").into()), ("from", folder.into())];
+                document.set("proxy.assets", Yaml::Map(keys), place);
+            }
+            None => {
+                notes.left_out(place, "its URL is not known; set `proxy.assets.path` and `from`")
+            }
+        }
+    }
+    true
+}

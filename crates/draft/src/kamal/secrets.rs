@@ -1,0 +1,201 @@
+//! `.kamal/secrets`: each value's way of being fetched is carried over, and none is fetched.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use indexmap::IndexSet;
+
+use crate::Result;
+use crate::notes::Notes;
+use crate::secrecy::{has_credentials, secret_words};
+use crate::source::{Place, dotenv};
+use crate::target::{Source, Yaml};
+
+/// Of one value, with all that it is made of.
+const MAX_SIZE: usize = 128 << 10;
+
+enum Part {
+    Literal(String),
+    /// `$NAME`, where no line above sets it.
+    Shell(String),
+    /// `$NAME` of a line above.
+    Earlier(Rc<Secret>),
+    /// `$(COMMAND)`, with the lines above that it uses.
+    Output(String, Vec<Rc<Secret>>),
+}
+
+struct Secret {
+    name: String,
+    parts: Vec<Part>,
+    place: Place,
+    size: usize,
+    depth: usize,
+}
+
+pub(super) struct Secrets {
+    by_name: HashMap<String, Rc<Secret>>,
+    /// Where Kamal runs its commands.
+    root: PathBuf,
+}
+
+impl Secrets {
+    /// Later files win. One that is absent is passed over.
+    pub fn read(paths: &[PathBuf], root: &Path) -> Result<Self> {
+        let mut secrets = Self { by_name: HashMap::new(), root: root.to_owned() };
+        for path in paths.iter().filter(|path| path.is_file()) {
+            for dotenv::Assignment { name, raw, quote, place } in dotenv::read(path)? {
+                let raw = raw.unwrap_or_default();
+                let parts = match quote {
+                    Some('\'') => vec![Part::Literal(raw.clone())],
+                    Some(_) => secrets.parts(&dotenv::unescape(&raw, "\\$")),
+                    None => secrets.parts(&raw),
+                };
+                let used = || parts.iter().flat_map(Part::uses);
+                let size = raw.len() + used().map(|it| it.size).sum::<usize>();
+                let depth = 1 + used().map(|it| it.depth).max().unwrap_or(0);
+                if size > MAX_SIZE || depth > 32 {
+                    let message = "with the variables in it, it is over 128 KiB long or 32 deep";
+                    return Err(place.error(message, "shorten it"));
+                }
+                secrets
+                    .by_name
+                    .insert(name.clone(), Secret { name, parts, place, size, depth }.into());
+            }
+        }
+        Ok(secrets)
+    }
+
+    fn parts(&self, mut rest: &str) -> Vec<Part> {
+        let mut parts = Vec::new();
+        while let Some((before, after)) = rest.split_once('$') {
+            let escaped = before.strip_suffix('\\');
+            parts.push(Part::Literal(escaped.unwrap_or(before).to_owned()));
+            let (name, after_name) = split_name(after);
+            let (part, after) = match split_command(after) {
+                _ if escaped.is_some() => (Part::Literal("$".to_owned()), after),
+                Some((command, after)) => {
+                    let names = command.split('$').skip(1).map(|it| split_name(it).0);
+                    let used = names.filter_map(|name| self.by_name.get(name).cloned());
+                    (Part::Output(command.to_owned(), used.collect()), after)
+                }
+                None if name.is_empty() => (Part::Literal("$".to_owned()), after),
+                None => {
+                    let earlier = self.by_name.get(name).cloned().map(Part::Earlier);
+                    (earlier.unwrap_or(Part::Shell(name.to_owned())), after_name)
+                }
+            };
+            parts.push(part);
+            rest = after;
+        }
+        parts.push(Part::Literal(rest.to_owned()));
+        parts.retain(|part| !matches!(part, Part::Literal(text) if text.is_empty()));
+        parts
+    }
+
+    /// `place` is where the secret is asked for.
+    pub fn source(&self, name: &str, place: &Place, notes: &Notes) -> Source {
+        let from_shell = || Source::Fetched("env", name.into());
+        let Some(mut secret) = self.by_name.get(name) else {
+            notes
+                .to_check(place, "no secrets file sets it, so each deploy takes it from the shell");
+            return from_shell();
+        };
+        while let [Part::Earlier(earlier)] = &secret.parts[..] {
+            secret = earlier;
+        }
+        if let Some(value) = secret.literal() {
+            return Source::Private { label: secret.name.clone(), value };
+        }
+        match &secret.parts[..] {
+            [Part::Shell(name)] => return Source::Fetched("env", name.as_str().into()),
+            [Part::Output(command, _)] => {
+                let is_plain =
+                    |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+                if let Some(path) = command.trim().strip_prefix("cat ").filter(is_plain) {
+                    return Source::Fetched("file", Yaml::Path(self.root.join(path)));
+                }
+            }
+            _ => {}
+        }
+        let mut lines = IndexSet::new();
+        if secret.script(&mut lines).is_none() {
+            let message = "it is made of both a command or a variable and what may be a secret; \
+                           each deploy now takes it from the shell";
+            notes.left_out(&secret.place, message);
+            return from_shell();
+        }
+        if lines.iter().any(|line| line.contains("kamal secrets")) {
+            notes.to_check(&secret.place, "its command still needs `kamal`");
+        }
+        lines.insert(format!("printf %s \"${}\"", secret.name));
+        Source::Script(self.root.clone(), Vec::from_iter(lines).join("; "))
+    }
+}
+
+impl Part {
+    fn uses(&self) -> &[Rc<Secret>] {
+        match self {
+            Self::Earlier(earlier) => std::slice::from_ref(earlier),
+            Self::Output(_, used) => used,
+            _ => &[],
+        }
+    }
+}
+
+impl Secret {
+    fn literal(&self) -> Option<String> {
+        let literal = |part: &Part| match part {
+            Part::Literal(text) => Some(text.clone()),
+            Part::Earlier(earlier) => earlier.literal(),
+            _ => None,
+        };
+        self.parts.iter().map(literal).collect()
+    }
+
+    /// Adds the assignments that give it its value, unless they would spell out a secret.
+    fn script(&self, lines: &mut IndexSet<String>) -> Option<()> {
+        let mut value = String::new();
+        for part in &self.parts {
+            part.uses().iter().try_for_each(|earlier| earlier.script(lines))?;
+            value += &match part {
+                Part::Literal(text) => shell_words::quote(text).into_owned(),
+                Part::Shell(name) => format!("\"${{{name}:?}}\""),
+                Part::Earlier(earlier) => format!("\"${}\"", earlier.name),
+                Part::Output(command, _) => {
+                    let words: Vec<_> = command.split_whitespace().collect();
+                    let prints = ["echo", "printf"].iter().any(|it| words.first() == Some(it));
+                    let is_safe =
+                        secret_words(&words).is_empty() && (!prints || command.contains('$'));
+                    is_safe.then(|| format!("$({command})"))?
+                }
+            };
+        }
+        // The frame of a URL is no secret. Any other text in a secrets file may be one.
+        let masked = |part: &Part| {
+            if let Part::Literal(text) = part { text.clone() } else { "$".to_owned() }
+        };
+        let masked: String = self.parts.iter().map(masked).collect();
+        let is_frame = masked.contains("://") && masked.contains("$@") && !has_credentials(&masked);
+        (is_frame || !masked.contains(char::is_alphanumeric)).then_some(())?;
+        lines.insert(format!("{}={value}", self.name));
+        Some(())
+    }
+}
+
+/// `NAME` or `{NAME}`, and what follows.
+fn split_name(text: &str) -> (&str, &str) {
+    let inner = text.strip_prefix('{').unwrap_or(text);
+    let end = inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(inner.len());
+    let (name, rest) = inner.split_at(end);
+    (name, rest.strip_prefix('}').unwrap_or(rest))
+}
+
+/// `(COMMAND)`, and what follows.
+fn split_command(text: &str) -> Option<(&str, &str)> {
+    let (inner, mut open) = (text.strip_prefix('(')?, 1);
+    inner.split_once(|c| {
+        open += i32::from(c == '(') - i32::from(c == ')');
+        open == 0
+    })
+}

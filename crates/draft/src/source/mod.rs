@@ -1,0 +1,10 @@
+//! Another tool's files, as a tree that remembers which of its keys were read.
+
+pub(crate) mod dotenv;
+mod node;
+mod place;
+mod text;
+
+pub(crate) use node::{Node, Value};
+pub(crate) use place::{File, Place};
+pub(crate) use text::{HOLE, Origin, Text, Variable};

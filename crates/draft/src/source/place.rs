@@ -1,0 +1,79 @@
+//! Where a value stands: its file, its line and the keys that lead to it.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cutover_spec::{Problem, Problems};
+
+const MAX_KEY: usize = 64;
+
+pub(crate) struct File {
+    /// As the user would write it.
+    pub path: PathBuf,
+    /// What the paths in it are relative to, which need not be its own folder.
+    pub base: PathBuf,
+}
+
+#[derive(Clone)]
+pub(crate) struct Place(Rc<Step>);
+
+struct Step {
+    file: Rc<File>,
+    line: usize,
+    parent: Option<(Place, Option<String>)>,
+}
+
+impl Place {
+    pub fn root(file: File) -> Self {
+        Self(Rc::new(Step { file: Rc::new(file), line: 1, parent: None }))
+    }
+
+    /// An item of a list has no key of its own.
+    pub fn child(&self, key: Option<&str>, line: usize) -> Self {
+        // A key that is more than a word is often a slip such as `PASSWORD=value`.
+        let is_word = |key: &str| {
+            key.len() <= MAX_KEY && key.chars().all(|c| c.is_alphanumeric() || "._-!".contains(c))
+        };
+        let key = key.map(|key| if is_word(key) { key } else { "…" }.to_owned());
+        Self(Rc::new(Step { file: self.0.file.clone(), line, parent: Some((self.clone(), key)) }))
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0.file
+    }
+
+    pub fn line(&self) -> usize {
+        self.0.line
+    }
+
+    /// Joined by dots.
+    pub fn key(&self) -> String {
+        match &self.0.parent {
+            None => String::new(),
+            Some((parent, None)) => parent.key(),
+            Some((parent, Some(key))) => match parent.key() {
+                above if above.is_empty() => key.clone(),
+                above => format!("{above}.{key}"),
+            },
+        }
+    }
+
+    /// A path that is written here, as seen from the working directory.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        let in_home = path.strip_prefix("~/").zip(std::env::home_dir());
+        let path = in_home.map_or_else(|| Path::new(path).to_owned(), |(it, home)| home.join(it));
+        self.file().base.join(path)
+    }
+
+    pub fn problem(&self, message: impl AsRef<str>, mend: impl AsRef<str>) -> Problem {
+        let message = match self.key() {
+            key if key.is_empty() => message.as_ref().to_owned(),
+            key => format!("{key}: {}", message.as_ref()),
+        };
+        Problem::new(&self.file().path, message, mend).on_line(self.line())
+    }
+
+    pub fn error(&self, message: impl AsRef<str>, mend: impl AsRef<str>) -> Problems {
+        Problems(vec![self.problem(message, mend)])
+    }
+}

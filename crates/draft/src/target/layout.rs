@@ -1,0 +1,109 @@
+//! What goes into which file: settings into those for git, and secret values into others.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::document::Location;
+use super::files::SECRET;
+use super::{Document, Files, Member, Source, Yaml, check, relative, to_name};
+use crate::Result;
+use crate::notes::Notes;
+
+pub(super) const SECRETS: &str = "deploy/secrets";
+
+/// The files, by their paths from their common root. The one that leads to the others is the last.
+#[derive(Default)]
+pub(crate) struct Layout {
+    pub secrets: BTreeMap<PathBuf, String>,
+    pub documents: Vec<(PathBuf, &'static str, Document)>,
+}
+
+impl Layout {
+    pub(super) fn add(&mut self, path: PathBuf, member: Member, root: &Path) {
+        let Member { name: owner, mut document, place, .. } = member;
+        if !member.env_file.is_empty() {
+            let file = Path::new(SECRETS).join(format!("{owner}.env"));
+            self.secrets.insert(file.clone(), env_file(&member.env_file));
+            document.set("env.file", Yaml::Sibling(file), &place);
+        }
+        let mut variables: Vec<_> = member.variables.into_iter().collect();
+        variables.sort_by_key(|(_, (source, _))| !matches!(source, Source::Plain(_)));
+        let variables = variables.into_iter().map(|(name, (source, place))| {
+            let keys = if matches!(source, Source::Plain(_)) { "env.vars" } else { "env.secrets" };
+            (keys, name, source, place)
+        });
+        for (keys, name, source, place) in variables.chain(member.secrets) {
+            let value = match source {
+                Source::Plain(value) => value.into(),
+                Source::Fetched(kind, value) => Yaml::Map(vec![(kind, value)]),
+                Source::Private { label, value } => {
+                    Yaml::Map(vec![("file", Yaml::Sibling(self.keep(&owner, &label, &value)))])
+                }
+                Source::Script(start, script) => {
+                    let way = relative(&start, root.join(&path).parent().unwrap_or(root));
+                    let script = match way.to_string_lossy() {
+                        way if way == "." => script,
+                        way => format!("cd {}; {script}", shell_words::quote(&way)),
+                    };
+                    Yaml::Map(vec![("command", Yaml::list(["sh", "-ec", &script]))])
+                }
+            };
+            document.set_in(keys, &name, value, &place);
+        }
+        let kind = if member.is_accessory { "accessory" } else { "service" };
+        self.documents.push((path, kind, document));
+    }
+
+    /// The path of a file with this value.
+    fn keep(&mut self, owner: &str, label: &str, value: &str) -> PathBuf {
+        // A reader drops one line end.
+        let text = format!("{value}{}", if value.ends_with('\r') { "\r\n" } else { "\n" });
+        // In one case only, since some disks know no other.
+        let mut name = to_name(label).to_uppercase();
+        loop {
+            let path = Path::new(SECRETS).join(&name);
+            if !name.is_empty() && *self.secrets.entry(path.clone()).or_insert(text.clone()) == text
+            {
+                return path;
+            }
+            name = format!("{name}.{owner}");
+        }
+    }
+
+    pub fn location(root: &Path, path: &Path) -> Location {
+        let folder = root.join(path).parent().unwrap_or(root).to_owned();
+        Location { root: root.to_owned(), folder }
+    }
+
+    pub fn check(&mut self, notes: &Notes) -> Result<()> {
+        check::mend(self, notes)
+    }
+
+    pub fn files(&self, root: &Path) -> Files {
+        let mut files = Files::default();
+        self.add_to(&mut files, root);
+        files
+    }
+
+    pub fn add_to(&self, files: &mut Files, root: &Path) {
+        if !self.secrets.is_empty() {
+            files.add(&root.join(SECRETS).join(".gitignore"), "ignore", "*\n".to_owned());
+        }
+        for (path, text) in &self.secrets {
+            files.add(&root.join(path), SECRET, text.clone());
+        }
+        for (path, kind, document) in &self.documents {
+            files.add(&root.join(path), kind, document.text(&Self::location(root, path)));
+        }
+    }
+}
+
+fn env_file(values: &BTreeMap<String, String>) -> String {
+    let mut text = String::new();
+    for (name, value) in values {
+        let value = value.replace('\\', "\\\\").replace('"', "\\\"");
+        _ = writeln!(text, "{name}=\"{}\"", value.replace('\n', "\\n").replace('\r', "\\r"));
+    }
+    text
+}

@@ -1,0 +1,33 @@
+//! Paths as seen from another folder, which need not exist yet.
+
+use std::path::{Component, Path, PathBuf};
+
+/// Absolute, with the links of its folders resolved as far as they exist.
+pub(super) fn settled(path: &Path) -> PathBuf {
+    let mut settled = PathBuf::new();
+    let absolute = std::path::absolute(Path::new(".").join(path)).unwrap_or(path.to_owned());
+    for part in absolute.components() {
+        settled = settled.canonicalize().unwrap_or(settled);
+        match part {
+            Component::ParentDir => _ = settled.pop(),
+            _ => settled.push(part),
+        }
+    }
+    settled
+}
+
+pub(crate) fn relative(path: &Path, folder: &Path) -> PathBuf {
+    let (path, folder) = (settled(path), settled(folder));
+    let folder = folder.canonicalize().unwrap_or(folder);
+    let shared = path.components().zip(folder.components()).take_while(|(a, b)| a == b).count();
+    if shared <= 1 {
+        return path;
+    }
+    let ups = folder.components().skip(shared).map(|_| Component::ParentDir);
+    let relative: PathBuf = ups.chain(path.components().skip(shared)).collect();
+    if relative.as_os_str().is_empty() { ".".into() } else { relative }
+}
+
+pub(crate) fn folder_name(folder: &Path) -> String {
+    settled(folder).file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}

@@ -1,0 +1,83 @@
+//! The members of an import, and their group.
+
+use std::path::{Path, PathBuf};
+
+use super::layout::SECRETS;
+use super::paths::settled;
+use super::{Document, Files, Layout, Member, Yaml};
+use crate::Result;
+use crate::notes::Notes;
+use crate::source::Place;
+
+const MEMBERS: &str = "deploy";
+const MAX_NAME: usize = 63;
+
+pub(crate) struct Project {
+    /// A lone service may do without a group.
+    pub group: Option<String>,
+    pub place: Place,
+    pub members: Vec<Member>,
+}
+
+/// The nearest text that is valid as the name of a group or a service.
+pub(crate) fn to_name(text: &str) -> String {
+    let mut name = String::new();
+    for c in text.chars() {
+        if c.is_ascii_alphanumeric() {
+            name.push(c);
+        } else if name.ends_with(|c: char| c.is_ascii_alphanumeric()) {
+            name.push(if c == '_' { c } else { '-' });
+        }
+    }
+    name.truncate(MAX_NAME);
+    name.trim_end_matches(['-', '_']).to_owned()
+}
+
+impl Project {
+    /// What `validate` would refuse is left out and listed.
+    pub fn into_files(self, root: &Path, notes: &Notes) -> Result<Files> {
+        let (mut layout, mut group) = (Layout::default(), Document::default());
+        group.set("version", Yaml::bare(2), &self.place);
+        let mut contexts = Vec::new();
+        for member in self.members {
+            let path = match self.group {
+                Some(_) => Path::new(MEMBERS).join(format!("{}.yml", member.name)),
+                None => PathBuf::from("deploy.yml"),
+            };
+            let mut entry = vec![("name", member.name.as_str().into())];
+            entry.push(("file", Yaml::Sibling(path.clone())));
+            entry.extend((!member.needs.is_empty()).then(|| ("needs", Yaml::list(&member.needs))));
+            group.push("services", Yaml::Map(entry), &member.place);
+            contexts.extend(member.context.clone().map(|it| (it, member.place.clone())));
+            layout.add(path, member, root);
+        }
+        if let Some(name) = self.group {
+            group.set("group", name, &self.place);
+            layout.documents.push(("group.yml".into(), "group", group));
+        }
+        if !layout.secrets.is_empty() {
+            contexts.dedup_by_key(|(context, _)| context.clone());
+            for (context, place) in &contexts {
+                warn_of_context(&root.join(SECRETS), context, place, notes);
+            }
+        }
+        layout.check(notes)?;
+        Ok(layout.files(root))
+    }
+}
+
+/// `COPY . .` would put the secrets into the image.
+fn warn_of_context(secrets: &Path, context: &Path, place: &Place, notes: &Notes) {
+    let Ok(inside) = settled(secrets).strip_prefix(settled(context)).map(Path::to_owned) else {
+        return;
+    };
+    let ignored = fs_err::read_to_string(context.join(".dockerignore")).unwrap_or_default();
+    let covers = |line: &str| !line.is_empty() && inside.starts_with(line);
+    if !ignored.lines().any(|line| covers(line.trim().trim_matches('/'))) {
+        let message = format!(
+            "add `{}` to its .dockerignore, or a COPY may put the secrets into the image",
+            inside.display()
+        );
+        notes.to_check(place, message);
+    }
+}

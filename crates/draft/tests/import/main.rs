@@ -1,0 +1,8 @@
+//! Other tools' files in, and ours out, read back by the real loader.
+
+mod compose;
+mod folder;
+mod kamal;
+mod refusals;
+mod secrecy;
+mod variables;

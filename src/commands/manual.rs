@@ -1,0 +1,75 @@
+//! `completions` and `man`, both from the same descriptions as `--help`.
+
+use std::io;
+
+use clap::{Args, Command, CommandFactory, Subcommand};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use cutover_wire::Failure;
+use serde_json::json;
+
+use crate::arguments::{Arguments, OperatorCommand, Options};
+use crate::output::{Done, Failed};
+
+/// The sections that no argument describes.
+const APPENDIX: &str = include_str!("manual.roff");
+
+#[derive(Args)]
+pub struct Completions {
+    /// The shell that is to read it
+    shell: Shell,
+}
+
+/// Without the commands that run on hosts, which are hidden from `--help` but would be completed.
+fn operator_commands() -> Command {
+    let whole = Arguments::command();
+    let command =
+        OperatorCommand::augment_subcommands(Options::augment_args(Command::new("cutover")));
+    command.version(env!("CARGO_PKG_VERSION")).about(whole.get_about().cloned().unwrap_or_default())
+}
+
+fn printed(bytes: &[u8]) -> Done {
+    let text = String::from_utf8_lossy(bytes);
+    Done::new(json!({"text": text}), [text.trim_end().to_owned()])
+}
+
+pub fn completions(Completions { shell }: Completions) -> Done {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut operator_commands(), "cutover", &mut script);
+    printed(&script)
+}
+
+pub fn page() -> Result<Done, Failed> {
+    Ok(printed(&render().map_err(Failure::from)?))
+}
+
+/// One page for all commands, so that one file installs it.
+fn render() -> io::Result<Vec<u8>> {
+    let command = operator_commands().subcommand_required(true).subcommand_value_name("COMMAND");
+    let (man, mut page) = (Man::new(command.clone()), Vec::new());
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    man.render_options_section(&mut page)?;
+    page.extend(b".SH COMMANDS\n");
+    describe_commands(&command, "cutover", &mut page)?;
+    page.extend(APPENDIX.as_bytes());
+    Ok(page)
+}
+
+fn describe_commands(parent: &Command, prefix: &str, page: &mut Vec<u8>) -> io::Result<()> {
+    for command in parent.get_subcommands() {
+        let name = format!("{prefix} {}", command.get_name());
+        if command.has_subcommands() {
+            describe_commands(command, &name, page)?;
+            continue;
+        }
+        let (man, mut sections) = (Man::new(command.clone().disable_help_flag(true)), Vec::new());
+        man.render_description_section(&mut sections)?;
+        man.render_options_section(&mut sections)?;
+        page.extend(format!(".SS \"{name}\"\n").as_bytes());
+        let lines = sections.split_inclusive(|byte| *byte == b'\n');
+        page.extend(lines.filter(|line| !line.starts_with(b".SH")).flatten());
+    }
+    Ok(())
+}

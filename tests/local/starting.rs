@@ -1,0 +1,144 @@
+//! `init`, `import`, `completions` and `man`, none of which reaches a host.
+
+use std::fs;
+
+use cutover_testkit::{Local, MARKER, Project, assert_no_marker};
+
+use crate::ARTIFACTS;
+
+fn bare_project(local: &Local, name: &str) -> Project {
+    let project = local.project(name);
+    fs::remove_file(project.path("deploy.yml")).unwrap();
+    project
+}
+
+fn read(project: &Project, name: &str) -> String {
+    fs::read_to_string(project.path(name)).unwrap()
+}
+
+#[test]
+fn init_takes_what_the_folder_tells_and_overwrites_nothing() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "checkout");
+    let error = project.run("init --json").error(2, "usage");
+    assert!(error["hint"].as_str().unwrap().contains("--image IMAGE, --hosts USER@HOST, --port"));
+
+    project
+        .write("Dockerfile", "FROM a\nEXPOSE 3000\nHEALTHCHECK CMD curl http://localhost:3000/up");
+    project.sh("git init -q && git remote add origin git@example.test:acme/My.App.git").ok();
+    for (flags, complaint) in [
+        ("--hosts a --domain https://a.test", "is not a host name"),
+        ("--hosts a --health-path up", "start it with `/`"),
+        ("--hosts a,b --domain a.test --tls", "cannot be ordered for several hosts"),
+    ] {
+        project.run(&format!("init {flags}")).exits(2).says(complaint);
+        assert!(!project.path("deploy.yml").exists() && !project.path(".cutover").exists());
+    }
+    project.run("init --hosts root@a.test").ok().says("next: cutover deploy");
+    let expected = r#"# yaml-language-server: $schema=.cutover/schema.json
+version: 2
+service: my-app
+build: .
+hosts: [root@a.test]
+replicas: 1
+healthcheck:
+  path: /up
+proxy:
+  host: "*"
+  port: 3000
+rollout:
+  verify: true
+"#;
+    assert_eq!(read(&project, "deploy.yml"), expected);
+    assert_eq!(read(&project, ".cutover/schema.json"), project.run("schema").ok().stdout);
+    project.run("validate").ok().never_says("warning");
+    project.run("init --hosts other").exits(2).says("deploy.yml exists already");
+    assert_eq!(read(&project, "deploy.yml"), expected);
+
+    let data = project.run("init -f worker.yml --worker --service jobs --hosts a --json").data();
+    assert_eq!(data["files"].as_array().unwrap().len(), 1);
+    project.run("validate -f worker.yml").ok().says("default.jobs.web").never_says("warning");
+}
+
+#[test]
+fn init_asks_on_a_terminal_until_the_answers_are_valid() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "site");
+    project.write("Dockerfile", "FROM a\nEXPOSE 3000 9090");
+    let mut terminal = project.start_on_terminal("init", 24, 100);
+    terminal.wait_for("Which servers");
+    terminal.press("\x04");
+    assert_eq!(terminal.exit_code(), Some(2));
+
+    let mut terminal = project.start_on_terminal("init --domain site.test", 24, 100);
+    for (question, answer) in [
+        ("Which servers", "not a host\n"),
+        ("is not a host", "root@a.test, b.test\n"),
+        ("(3000, 9090, or `none`)", "9090\n"),
+    ] {
+        terminal.wait_for(question);
+        terminal.press(answer);
+    }
+    assert_eq!(terminal.exit_code(), Some(0));
+    project.run("validate").ok().says("default.site.web").says("on root@a.test, b.test");
+    assert!(read(&project, "deploy.yml").contains("  host: site.test\n  port: 9090\n"));
+}
+
+#[test]
+fn import_lists_what_it_left_out_and_git_sees_no_secret() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "shop");
+    project.run("import").exits(2).says("name the file to import");
+    project.write(".gitignore", "/.env\n");
+    project.write(".env", &format!("WORD={MARKER}"));
+    project.write(
+        "compose.yml",
+        "services:\n  web:\n    image: a\n    user: b\n    environment: [A=$WORD]",
+    );
+    project.run("import --dry-run").ok().says("would write group.yml");
+    assert!(!project.path("deploy").exists());
+
+    let outcome = project.run("import --hosts root@a.test").ok().says_in_order(&[
+        "wrote deploy/web.yml (service)",
+        "not carried over:\n  compose.yml:4: services.web.user: set it in the Dockerfile",
+        "next: cutover group install",
+    ]);
+    assert_no_marker(&outcome.printed());
+    project.run("validate").ok().never_says("warning");
+    project.commit();
+    assert_no_marker(&project.sh("git show").ok().says("deploy/web.yml").stdout);
+
+    project.sh("rm group.yml").ok();
+    project.run("import").exits(2).says("deploy/web.yml: the file exists already");
+    assert!(!project.path("group.yml").exists());
+    let data = project.run("import compose.yml --into other --json").data();
+    assert_eq!((&data["left_out"][0]["line"], &data["format"]), (&4.into(), &"compose".into()));
+    project.run("validate -f other/group.yml").ok();
+}
+
+#[test]
+fn bash_completes_the_commands_and_the_manual_has_them_all() {
+    let local = Local::new(ARTIFACTS);
+    let project = local.project("manual");
+    let script = project.run("completions bash").ok().stdout;
+    let complete = |words: &str| {
+        let ask = r#"COMP_WORDS=(cutover "$@"); COMP_CWORD=$#
+                     _cutover cutover "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+        project.write("ask.bash", &format!("{script}\n{ask}"));
+        project.sh(&format!("bash ask.bash {words}")).ok().stdout.trim().to_owned()
+    };
+    assert_eq!(complete("de"), "deploy delete");
+    assert_eq!(complete("group install --start"), "--start-accessories");
+    for shell in ["zsh", "fish"] {
+        project.run(&format!("completions {shell}")).ok().says("dry-run").never_says("bridge");
+    }
+
+    let page = project.run("man").ok().says(".TH cutover 1").says(r"\-\-start\-accessories");
+    let help = project.run("--help").ok().stdout;
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands =
+        listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
+    let commands: Vec<_> = commands.map(|name| format!(".SS \"cutover {name}")).collect();
+    assert!(commands.len() > 20, "{help}");
+    page.says_in_order(&Vec::from_iter(commands.iter().map(String::as_str)));
+}
