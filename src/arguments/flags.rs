@@ -70,6 +70,15 @@ pub struct Deploy {
 }
 
 #[derive(Args)]
+pub struct Bootstrap {
+    /// Show the commands, and run none
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
 pub struct Scale {
     #[command(flatten)]
     pub selection: Selection,

@@ -60,6 +60,10 @@ pub enum OperatorCommand {
     Import(Import),
     /// Check the file, without connecting to anything
     Validate(Validate),
+    /// Check all that a deploy needs of each host, and change nothing
+    Doctor,
+    /// Install and start the distribution's engine on the hosts that lack one
+    Bootstrap(Bootstrap),
     /// Show what a deploy would do on the live hosts, and change nothing
     Plan(Plan),
     /// Start the file's revision beside the running one, and swap once it is healthy
@@ -125,6 +129,8 @@ impl OperatorCommand {
             Self::Init(_) => "init",
             Self::Import(_) => "import",
             Self::Validate(_) => "validate",
+            Self::Doctor => "doctor",
+            Self::Bootstrap(_) => "bootstrap",
             Self::Deploy(_) => "deploy",
             Self::Plan(_) => "plan",
             Self::Promote(_) => "promote",

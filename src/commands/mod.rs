@@ -3,6 +3,7 @@
 mod backup;
 mod change;
 mod console;
+mod fitness;
 mod group;
 mod history;
 mod import;
@@ -37,6 +38,10 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
     let outcome = runtime.block_on(async {
         match command {
             OperatorCommand::Validate(arguments) => validate::run(arguments, options, output).await,
+            OperatorCommand::Doctor => fitness::doctor(options, output).await,
+            OperatorCommand::Bootstrap(arguments) => {
+                fitness::bootstrap(arguments, options, output).await
+            }
             OperatorCommand::Plan(release)
             | OperatorCommand::Deploy(Deploy { release, dry_run: true, .. }) => {
                 plan::run(release, options, output).await

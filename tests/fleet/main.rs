@@ -17,6 +17,7 @@ mod desired;
 mod diagnosis;
 mod environments;
 mod first_deploy;
+mod fitness;
 mod groups;
 mod harness;
 mod healing;
@@ -123,6 +124,8 @@ fn main() -> ExitCode {
         containers::a_fixed_port_is_bound_to_loopback_and_its_service_stops_first,
         containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,
         diagnosis::each_fault_of_a_host_has_its_own_code_message_and_mend,
+        fitness::doctor_finds_each_fault_and_changes_nothing,
+        fitness::bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated,
         first_deploy::a_plain_file_deploys_scales_and_rolls_back,
         inventory::a_deploy_logs_in_as_the_inventory_says_and_a_group_limits_it,
         inventory::inventories_are_read_as_ansible_reads_them,

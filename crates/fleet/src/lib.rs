@@ -7,6 +7,7 @@ mod console;
 mod crossing;
 mod error;
 mod event;
+pub mod fitness;
 mod fleet;
 mod forecast;
 pub mod group;

@@ -17,6 +17,8 @@ pub enum Code {
     SshUnreachable,
     LinkLost,
     UnsupportedHost,
+    Unfit,
+    BootstrapFailed,
     InstallFailed,
     AgentDown,
     ProxyDown,

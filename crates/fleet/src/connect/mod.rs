@@ -1,5 +1,6 @@
 //! Opening a connection to a host's agent, and uploading the binary where the host lacks it.
 
+mod bare;
 mod diagnosis;
 mod payload;
 mod scripts;
@@ -20,6 +21,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
 use self::payload::Payloads;
+pub use self::ssh::direct_name;
 use crate::Target;
 
 /// The most logins at once.
@@ -76,12 +78,9 @@ impl Connector {
         target: &Target,
         report: impl Fn(Progress),
     ) -> Result<Option<Connection>, Failure> {
-        let arguments = scripts::opening(
-            &self.payloads.key,
-            Errand { access: self.access, runtime: target.runtime, engine: target.engine },
-            self.home.as_deref(),
-        );
-        let (mut shell, mut word) = self.log_in(target, &arguments).await?;
+        let errand = Errand { access: self.access, runtime: target.runtime, engine: target.engine };
+        let opening = scripts::opening(&self.payloads.key, errand, self.home.as_deref());
+        let (mut shell, mut word) = self.log_in(target, &opening).await?;
         if let Some(missing) = scripts::Missing::read(&word) {
             if !self.uploads_to(&missing) {
                 return Ok(None);
@@ -121,6 +120,11 @@ impl Connector {
                 }
             }
         }
+    }
+
+    /// `platform` is as `uname -sm` prints it.
+    pub async fn has_binary_for(&self, platform: &str) -> Result<(), Failure> {
+        self.payloads.for_platform(platform).await.map(drop)
     }
 
     fn uploads_to(&self, missing: &scripts::Missing) -> bool {

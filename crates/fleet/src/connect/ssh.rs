@@ -13,14 +13,32 @@ const OPTIONS: [&str; 4] = [
 
 /// Runs `sh` with these arguments on the host.
 pub fn command(host: &Host, ssh: &Ssh, arguments: &[String]) -> Command {
-    let Some(Login { address, user, port, identity, options }) = ssh.login(host) else {
+    let Some(login) = ssh.login(host) else {
         let mut command = Command::new("sh");
         // In a group of its own, Ctrl-C does not stop it in the middle of an install.
         command.args(arguments).process_group(0);
         return command;
     };
+    let mut command = with_options(&login);
+    let script = format!("exec sh {}", shell_words::join(arguments));
+    command.args(["-T", "--", &login.address, &script]);
+    command
+}
+
+/// The name or address that `ssh` connects to, by the user's configuration. None for `local`, and
+/// behind a jump host.
+pub async fn direct_name(host: &Host, ssh: &Ssh) -> Option<String> {
+    let login = ssh.login(host)?;
+    let output = with_options(&login).args(["-G", "--", &login.address]).output().await.ok()?;
+    let settings = String::from_utf8_lossy(&output.stdout);
+    let setting = |key: &str| settings.lines().find_map(|line| line.strip_prefix(key));
+    let is_direct = setting("proxyjump ").or(setting("proxycommand ")).is_none();
+    setting("hostname ").filter(|_| is_direct).map(str::to_owned)
+}
+
+fn with_options(Login { user, port, identity, options, .. }: &Login) -> Command {
     let mut command = Command::new("ssh");
-    if let Some(user) = &user {
+    if let Some(user) = user {
         command.args(["-l", user]);
     }
     if let Some(port) = port {
@@ -30,7 +48,6 @@ pub fn command(host: &Host, ssh: &Ssh, arguments: &[String]) -> Command {
         command.arg("-i").arg(identity);
     }
     command.args(options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
-    command.args(["-T", "--", &address]).arg(format!("exec sh {}", shell_words::join(arguments)));
     command
 }
 

@@ -56,7 +56,7 @@ impl Docker {
                         .hint("add the user to the socket's group (`sudo usermod -aG docker USER`), or connect as root")
                 }
                 ErrorKind::NotFound => missing(&format!("{socket} does not exist"))
-                    .hint("install Docker or Podman on the host, or use `runtime: process`"),
+                    .hint("`cutover bootstrap` installs an engine; or use `runtime: process`"),
                 _ => missing(&format!("nothing answers at {socket}"))
                     .hint("start Docker on the host (`sudo systemctl start docker`)"),
             });

@@ -1,0 +1,119 @@
+//! Checks all that a deploy needs of each host, and changes nothing.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use cutover_spec::{Host, Service};
+use cutover_wire::Failure;
+use cutover_wire::bridge::Access;
+use futures_util::future::{join, join_all};
+use serde::Serialize;
+
+use super::finding::{Finding, Level, Topic};
+use super::outside::{self, Names};
+use super::survey::Survey;
+use super::{engine, machine, ports, targets_by_host};
+use crate::connect::{Connector, direct_name};
+use crate::{Error, Reach, Target};
+
+#[derive(Debug, Serialize)]
+pub struct Examined {
+    pub host: Host,
+    pub findings: Vec<Finding>,
+}
+
+/// A host that answered.
+struct Seen {
+    survey: Survey,
+    /// Where this machine reaches it with no jump host.
+    direct: BTreeSet<IpAddr>,
+}
+
+impl Seen {
+    async fn of(connector: &Connector, target: &Target) -> Result<Self, Failure> {
+        let survey = Survey::take(connector, target).await?;
+        let direct = match direct_name(&target.host, &target.ssh).await {
+            Some(name) => outside::resolve(&name).await,
+            None => BTreeSet::new(),
+        };
+        Ok(Self { survey, direct })
+    }
+
+    /// Only `local` is the machine that a loopback address means to us.
+    fn addresses(&self, host: &Host) -> BTreeSet<IpAddr> {
+        let own = self.survey.addresses().filter(|it| *host == Host::Local || !it.is_loopback());
+        own.chain(self.direct.iter().copied()).collect()
+    }
+}
+
+pub async fn doctor(reach: &Reach, services: &[&Service]) -> Result<Vec<Examined>, Error> {
+    let connector = Connector::new(Access::Look, &reach.hosts())?;
+    let hosts = targets_by_host(reach);
+    let visits = join_all(hosts.iter().map(|targets| Seen::of(&connector, targets[0])));
+    let (visits, names) = join(visits, Names::resolve(services)).await;
+    let answered =
+        hosts.iter().zip(&visits).filter_map(|(it, seen)| Some((it, seen.as_ref().ok()?)));
+    let fleet = answered.flat_map(|(targets, seen)| seen.addresses(&targets[0].host)).collect();
+    let doctor = Doctor { connector, names, fleet };
+
+    let examine = async |(targets, visit): (&Vec<&Target>, Result<Seen, Failure>)| {
+        let runs_here = |service: &&Service| targets.iter().any(|target| target.serves(service));
+        let services: Vec<_> = services.iter().copied().filter(runs_here).collect();
+        let findings = match visit {
+            Ok(seen) => doctor.examine(targets, &services, &seen).await,
+            Err(failure) => vec![Topic::Ssh.failed(failure)],
+        };
+        Examined { host: targets[0].host.clone(), findings }
+    };
+    Ok(join_all(hosts.iter().zip(visits).map(examine)).await)
+}
+
+struct Doctor {
+    connector: Connector,
+    names: Names,
+    /// The addresses of all hosts.
+    fleet: BTreeSet<IpAddr>,
+}
+
+impl Doctor {
+    async fn examine(
+        &self,
+        targets: &[&Target],
+        services: &[&Service],
+        seen: &Seen,
+    ) -> Vec<Finding> {
+        let (host, survey) = (&targets[0].host, &seen.survey);
+        let (platform, public) = (survey.text("platform"), seen.direct.first().copied());
+        let mut findings = vec![machine::folder(survey)];
+        if *host != Host::Local {
+            findings.push(Topic::Ssh.ok(format!("logged in as {}", survey.text("user"))));
+            findings.push(machine::clock(survey));
+        }
+        findings.push(match self.connector.has_binary_for(platform).await {
+            Ok(()) => Topic::Architecture.ok(platform),
+            Err(failure) => Topic::Architecture.failed(failure),
+        });
+        findings.extend(targets.iter().flat_map(|it| engine::findings(survey, it.runtime)));
+        findings.extend(machine::disks(survey));
+
+        let check_port = async |need: ports::Need| {
+            let inside = ports::finding(survey, &need);
+            match public.filter(|_| inside.level == Level::Ok && need.is_public()) {
+                Some(address) => {
+                    outside::firewall(address, need.listen.port).await.unwrap_or(inside)
+                }
+                None => inside,
+            }
+        };
+        findings.extend(join_all(ports::needs(services, host).into_iter().map(check_port)).await);
+
+        let own = seen.addresses(host);
+        for service in services {
+            let mut new = self.names.findings(service, &own, public, &self.fleet);
+            new.retain(|finding| !findings.contains(finding));
+            findings.append(&mut new);
+        }
+        findings.sort_by_key(|finding| finding.check);
+        findings
+    }
+}

@@ -1,0 +1,22 @@
+//! Whether hosts are fit for a deploy, and making them so. It needs only a shell there.
+
+mod bootstrap;
+mod doctor;
+mod engine;
+mod finding;
+mod machine;
+mod outside;
+mod ports;
+mod recipe;
+mod survey;
+
+pub use self::bootstrap::{Bootstrap, Recipe};
+pub use self::doctor::{Examined, doctor};
+pub use self::finding::{Finding, Level, Topic};
+use crate::{Reach, Target};
+
+/// A host has a target for each runtime. No list is empty.
+fn targets_by_host(reach: &Reach) -> Vec<Vec<&Target>> {
+    let on = |host| reach.targets.iter().filter(|target| target.host == *host).collect();
+    reach.hosts().into_iter().map(|host: &cutover_spec::Host| on(host)).collect()
+}

@@ -1,0 +1,76 @@
+#!/bin/sh
+# Describes a host, one "KEY VALUE" a line, and changes nothing. Argument: CUTOVER_HOME or nothing.
+# A fact that this user cannot learn is left out.
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+export LC_ALL=C
+exec 2>/dev/null
+
+has() { command -v "$1" >/dev/null; }
+brief() { if has timeout; then timeout 20 "$@"; else "$@"; fi; }
+each() { sed "s/^/$1 /"; }
+
+# The folder, or its nearest parent that exists.
+existing() {
+  folder=$1
+  while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
+  echo "$folder"
+}
+disk() { df -Pk "$(existing "$1")" | awk -v path="$1" 'NR == 2 { print "disk", $4, $2, path }'; }
+
+# First, so that no other fact's delay counts as the clock's error.
+echo "time $(date +%s)"
+echo "platform $(uname -sm)"
+echo "user $(id -un)"
+if [ "$(id -u)" = 0 ]; then echo "is_root"; fi
+sed -n 's/^ID=/system /p; s/^ID_LIKE=/system /p' /etc/os-release | tr -d "\"'"
+for program in sudo apt-get dnf zypper pacman apk rc-update docker dockerd; do
+  if has "$program"; then echo "program $program"; fi
+done
+
+own=${1:-$HOME/.local/share/cutover}
+echo "folder $own"
+near=$(existing "$own")
+if [ -w "$near" ]; then echo "folder_is_writable"; fi
+if findmnt -no OPTIONS -T "$near" | grep -qw noexec; then echo "folder_is_noexec"; fi
+disk "$own"
+for home in "$own/processes" "${1:-/var/lib/cutover}" "$own/engine"; do
+  if [ -d "$home/runtime" ]; then echo "is_installed"; fi
+done
+
+if [ -d /run/systemd/system ]; then
+  echo "has_systemd"
+  systemctl is-enabled docker.service | each docker_unit
+  if [ -e "/var/lib/systemd/linger/$(id -un)" ]; then echo "lingers"; fi
+fi
+
+case ${DOCKER_HOST-} in
+  unix://*) socket=${DOCKER_HOST#unix://} ;;
+  *) socket=/var/run/docker.sock ;;
+esac
+if [ -S "$socket" ] && [ ! -w "$socket" ]; then
+  echo "docker_is_denied"
+elif [ -S "$socket" ] && ! has docker; then
+  echo "docker_version (without its command)"
+elif [ -S "$socket" ]; then
+  engine() { brief docker -H "unix://$socket" "$@"; }
+  engine info --format '{{if .ServerVersion}}docker_version {{.ServerVersion}}
+docker_traits {{.OperatingSystem}} {{.SecurityOptions}}{{end}}'
+  root=$(engine info --format '{{.DockerRootDir}}')
+  if [ -n "$root" ]; then disk "$root"; fi
+  engine ps --format 'published {{.Names}} {{if .Label "cutover.kind"}}ours{{else}}other{{end}} {{.Ports}}'
+fi
+
+each lowest_port </proc/sys/net/ipv4/ip_unprivileged_port_start
+for table in /proc/net/tcp /proc/net/tcp6; do
+  awk '$4 == "0A" { print "listener", $2, $10 }' "$table"
+done
+ss -Hltnpe | sed -n 's/.*users:(("\([^"]*\)",pid=\([0-9]*\).* ino:\([0-9]*\).*/\3 \2 \1/p' |
+  while read -r inode pid name; do
+    # A binary that runs through its own loader has the loader's name.
+    if tr '\0' '\n' <"/proc/$pid/cmdline" | grep -q '/cutover$'; then name=cutover; fi
+    echo "holder $inode $name"
+  done
+
+ip -o address | awk '{ sub("/.*", "", $4); print "address", $4 }'
+echo "${SSH_CONNECTION-}" | awk 'NF == 4 { print "address", $3 }'
+echo "end"
