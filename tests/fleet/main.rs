@@ -76,6 +76,7 @@ fn main() -> ExitCode {
         batches::a_window_slides_past_a_slow_host_and_a_fatal_error_stops_those_in_flight,
         batches::delegates_need_only_sshd_and_a_migration_runs_in_a_container_on_one_host,
         podman::as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut,
+        podman::rootless_it_does_the_same_and_says_what_it_cannot,
         import::a_compose_project_installs_and_its_services_find_each_other,
         acme::a_certificate_is_issued_kept_and_renewed,
         internal_names::a_worker_sees_no_failure_while_the_api_is_replaced,

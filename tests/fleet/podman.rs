@@ -39,7 +39,8 @@ fn a_group_lives_through_everything(fleet: &Fleet) {
     until_eq(|| (host.running("db").len(), host.running("web").len()), (1, 2));
     all_is_well();
 
-    host.run("iptables -S | grep -q 'ISOLATION.*DROP'");
+    let netns = if host.engine == Engine::Podman { "" } else { "docker unshare --rootless-netns" };
+    host.run(&format!("{netns} /usr/sbin/iptables -S | grep -q 'ISOLATION.*DROP'"));
 
     host.power_off();
     host.boot();
@@ -64,4 +65,25 @@ pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut(
         "cd /etc/containers; mv containers.conf.kept containers.conf; test ! -e /var/lib/cutover",
     );
     a_group_lives_through_everything(&fleet);
+}
+
+pub fn rootless_it_does_the_same_and_says_what_it_cannot() {
+    let fleet = Fleet::boot_on(Engine::RootlessPodman, ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    a_group_lives_through_everything(&fleet);
+
+    fleet.image(Fleet::IMAGE, "none");
+    let mut project = fleet.project("hello");
+    let lowest_port = "/proc/sys/net/ipv4/ip_unprivileged_port_start";
+    host.run(&format!("echo 1024 >{lowest_port}"));
+    project.run("doctor").exits(1).says("rootless Podman 4").says("guest may not open port 80");
+    project.deploy("v1").exits(1).says("ip_unprivileged_port_start=80");
+    host.run(&format!("echo 80 >{lowest_port}"));
+    assert_eq!(host.replicas("hello"), [""; 0]);
+
+    // The engine's forwarder accepts connections to a port on which nothing listens.
+    project.unset("healthcheck.path").set("healthcheck.timeout", "2s");
+    project.set("healthcheck.tcp", 81).deploy("v1").exits(1).says("closed at once");
+    project.set("healthcheck.tcp", 80).set("healthcheck.timeout", "30s").deploy("v1").ok();
+    assert_eq!(host.endpoint("hello").get("/header/x-forwarded-for").text(), "10.77.0.1");
 }

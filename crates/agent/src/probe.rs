@@ -22,6 +22,8 @@ use tokio::time::Instant;
 /// How many check commands may hang in a replica at once, and for how long each counts.
 const MAX_COMMANDS: usize = 3;
 const COMMAND_MEMORY: Duration = Duration::from_secs(300);
+/// How long a rootless engine has to find that nothing listens behind a forwarded port.
+const FORWARDER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a check has come to. A replica that was never ready has no count of failures to reach.
 pub enum Verdict {
@@ -137,10 +139,8 @@ impl Probe {
             }
             (Check::Tcp { port }, Some(address)) => {
                 let socket = address.socket(*port);
-                (
-                    format!("tcp {socket}"),
-                    self.timed(async { connect(socket).await.map(|_| "open".to_owned()) }).await,
-                )
+                let is_forwarded = matches!(address, Address::Forwarded { .. });
+                (format!("tcp {socket}"), self.timed(self.knock(socket, is_forwarded)).await)
             }
         };
         (answer.is_ok(), Reading { asked, answer: answer.unwrap_or_else(|why| why) })
@@ -154,6 +154,18 @@ impl Probe {
         tokio::time::timeout(limit, check)
             .await
             .unwrap_or_else(|_| Err(format!("timed out after {limit:?}")))
+    }
+
+    /// A forwarder accepts every connection, and closes it where the app does not listen.
+    async fn knock(&self, socket: SocketAddr, is_forwarded: bool) -> Result<String, String> {
+        let stream = connect(socket).await?;
+        let patience = FORWARDER_PATIENCE.min(self.health.probe_timeout / 2);
+        if is_forwarded
+            && let Ok(Ok(0) | Err(_)) = tokio::time::timeout(patience, stream.peek(&mut [0])).await
+        {
+            return Err("closed at once".to_owned());
+        }
+        Ok("open".to_owned())
     }
 
     async fn get(

@@ -7,6 +7,7 @@ mod dock;
 pub mod docker;
 mod installation;
 pub mod podman;
+mod ports;
 pub mod process;
 mod replicas;
 mod secret_files;
@@ -19,6 +20,7 @@ pub use console::{Console, Control, Errand, Output, VolumeWork};
 pub use dock::Dock;
 pub use installation::Installation;
 pub use replicas::{
-    Address, Change, Exit, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter, Report, Runtime,
+    Address, Change, Exit, Forward, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter,
+    Report, Runtime,
 };
 pub use site::Site;

@@ -186,6 +186,15 @@ pub enum Address {
     Container(IpAddr),
     /// A process has one port of loopback.
     Loopback(u16),
+    /// The host cannot reach a rootless container's address, so the engine forwards ports of loopback
+    /// to those of the proxy and the check.
+    Forwarded { own: IpAddr, ports: [Forward; 2] },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Forward {
+    pub container: u16,
+    pub host: u16,
 }
 
 impl Address {
@@ -194,6 +203,28 @@ impl Address {
         match self {
             Self::Container(address) => (address, port).into(),
             Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
+            Self::Forwarded { own, ports } => match ports.iter().find(|it| it.container == port) {
+                Some(forward) => (Ipv4Addr::LOCALHOST, forward.host).into(),
+                None => (own, port).into(),
+            },
+        }
+    }
+
+    /// Whether a connection to `socket` leads to this replica.
+    pub fn has(self, socket: SocketAddr) -> bool {
+        match self {
+            Self::Forwarded { ports, .. } => {
+                ports.iter().any(|it| self.socket(it.container) == socket)
+            }
+            _ => self.socket(socket.port()) == socket,
+        }
+    }
+
+    /// Where the other containers of its group reach it.
+    pub fn in_group(self) -> Option<IpAddr> {
+        match self {
+            Self::Container(own) | Self::Forwarded { own, .. } => Some(own),
+            Self::Loopback(_) => None,
         }
     }
 }

@@ -26,7 +26,7 @@ impl Unit {
     }
 
     pub fn of(home: &Home, part: &'static str) -> Option<Self> {
-        Path::new("/run/systemd/system").exists().then_some(())?;
+        runs().then_some(())?;
         let name = format!("{}.service", home.marked(&format!("cutover-{part}")));
         let is_users = !rustix::process::geteuid().is_root();
         let folder = if is_users {
@@ -48,8 +48,7 @@ impl Unit {
         let has_folder =
             self.path.parent().is_some_and(|folder| std::fs::create_dir_all(folder).is_ok());
         if self.is_users {
-            // Otherwise the user's units end with their last session.
-            succeeds(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).await;
+            linger().await;
         }
         let started = has_folder
             && std::fs::write(&self.path, text).is_ok()
@@ -88,6 +87,18 @@ impl Unit {
             quoted(&format!("PATH={search_path}")),
         )
     }
+}
+
+pub fn runs() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+/// Keeps the user's units from ending with their last session, and says whether that holds now.
+pub async fn linger() -> bool {
+    let user = rustix::process::geteuid().as_raw().to_string();
+    let shown = Command::new("loginctl").args(["show-user", "-pLinger", &user]).output().await;
+    shown.is_ok_and(|shown| shown.stdout.starts_with(b"Linger=yes"))
+        || succeeds(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).await
 }
 
 async fn succeeds(command: &mut Command) -> bool {

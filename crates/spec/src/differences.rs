@@ -18,6 +18,7 @@ impl Template {
             secret_files,
             // It is part of the name.
             environment: _,
+            has_bare_name,
             mounts,
             ports,
             resources,
@@ -37,6 +38,7 @@ impl Template {
             ("command", *command != other.command),
             // No key sets it.
             ("the file's folder", *workdir != other.workdir),
+            ("bare_name", *has_bare_name != other.has_bare_name),
             ("volumes", *mounts != other.mounts),
             ("ports", *ports != other.ports),
             ("resources", *resources != other.resources),

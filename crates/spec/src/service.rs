@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Course, Engine, Host, Origin, Policy, Pull, Registry, Revision, SecretSource, ServiceName, ShortName,
-    Ssh, Template,
+    Course, Engine, Host, Origin, Policy, Pull, Registry, Revision, SecretSource, ServiceName,
+    ShortName, Ssh, Template,
 };
 
 /// The most hosts that one file may list.

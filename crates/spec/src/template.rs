@@ -31,6 +31,9 @@ pub struct Template {
     /// The one that the service's group is named after.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
+    /// Its group also reaches it by its `service` alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_bare_name: bool,
     pub mounts: Vec<Mount>,
     pub ports: Vec<Port>,
     pub resources: Resources,
@@ -65,7 +68,8 @@ impl Template {
 
     /// The lowest format that holds all of it. An agent of a lower one must not read it from its state.
     pub fn format(&self) -> u32 {
-        if self.environment.is_some() || !self.secret_files.is_empty() { 2 } else { 1 }
+        let is_plain = self.environment.is_none() && self.secret_files.is_empty();
+        if is_plain && !self.has_bare_name { 1 } else { 2 }
     }
 
     /// The variables of a replica, but for those of [`Self::file_variables`].

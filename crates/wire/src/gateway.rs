@@ -10,7 +10,7 @@ use cutover_spec::{Group, ServiceName, ShortName};
 use serde::{Deserialize, Serialize};
 
 /// What one service asks of its group's gateway.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listing {
     /// Each `<group>.<name>` is answered by the gateway, and never asked of outside DNS. The
     /// service's own name is among them.
@@ -23,6 +23,9 @@ pub struct Listing {
     /// The answer for its own name, where that is a running accessory that the engine does not name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<Ipv4Addr>,
+    /// Its own name is also answered with no group before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_bare: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ pub mod console;
 mod failure;
 pub mod gateway;
 pub mod lines;
+pub mod podman;
 mod progress;
 pub mod proxy;
 pub mod report;

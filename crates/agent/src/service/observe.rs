@@ -34,7 +34,7 @@ impl Service {
         for instance in instances {
             let target = route.iter().flat_map(|route| &route.targets).find(|target| {
                 matches!(instance.life, Life::Running { address: Some(address), .. }
-                    if target.name == instance.name && address.socket(target.address.port()) == target.address)
+                    if target.name == instance.name && address.has(target.address))
             });
             mended.iter_mut().for_each(|route| route.targets.extend(target.cloned()));
             let mut picture = self.look();

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use cutover_plan::revision::Standing;
 use cutover_plan::{Goal, Plan, Stage};
-use cutover_runtime::Address;
 use cutover_spec::{Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share};
 use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::{Route, Target, Trial};
@@ -73,7 +72,7 @@ impl Picture {
         let mut route = Route { trial: None, is_withdrawn: false, ..self.inherited_route.clone()? };
         route.targets.retain(|target| {
             let address = self.replicas.get(&target.name).and_then(|tracked| tracked.address);
-            address.is_some_and(|it| it.socket(target.address.port()) == target.address)
+            address.is_some_and(|it| it.has(target.address))
                 && self.ledger.release(&target.revision).is_none()
         });
         Some(route).filter(|route| {
@@ -124,12 +123,15 @@ impl Picture {
         let ports =
             releases.iter().filter_map(|it| Some(it.template.proxy.as_ref()?.port)).collect();
         let own = self.replicas.values().filter(|it| it.planned.revision.is_some());
-        let address = own.filter(|_| self.name.is_accessory()).find_map(|it| match it.address? {
-            Address::Container(IpAddr::V4(address)) => Some(address),
-            _ => None,
+        let address = own.filter(|_| self.name.is_accessory()).find_map(|it| {
+            match it.address?.in_group()? {
+                IpAddr::V4(address) => Some(address),
+                IpAddr::V6(_) => None,
+            }
         });
+        let is_bare = releases.iter().any(|it| it.template.has_bare_name);
         let environment = releases.first()?.template.environment.as_ref();
         let alias = environment.map(|it| self.name.group.as_declared(Some(it)));
-        self.name.group.is_named().then_some(Listing { names, ports, alias, address })
+        self.name.group.is_named().then_some(Listing { names, ports, alias, address, is_bare })
     }
 }

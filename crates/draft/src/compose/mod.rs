@@ -81,7 +81,8 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         name if name.is_empty() || name.eq_ignore_ascii_case("default") => "app".to_owned(),
         name => name,
     };
-    Ok(Project { group: Some(group), place, members: members.into_values().collect() })
+    let members = members.into_values().collect();
+    Ok(Project { group: Some(group), place, members, names_services: true })
 }
 
 /// Those that a plain `docker compose up` starts.

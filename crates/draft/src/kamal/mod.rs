@@ -99,7 +99,7 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     own_affairs.into_iter().filter_map(|key| root.get(key)).for_each(Node::skip);
     root.list_unread(notes, REASONS);
     let group = (members.len() > 1).then_some(context.service);
-    Ok(Project { group, place: place.clone(), members })
+    Ok(Project { group, place: place.clone(), members, names_services: false })
 }
 
 /// Kamal runs in the folder above `config`.

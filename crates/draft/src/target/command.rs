@@ -158,13 +158,15 @@ fn hide_passwords(command: &[Text]) -> Option<Command> {
     let phrases: Vec<_> = phrases.filter(|phrase| phrase.len() > 1).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let passwords = [&words].into_iter().chain(&phrases).flat_map(|words| secret_words(words));
-    let mut parts: Vec<_> = passwords.flat_map(|it| it.split(HOLE)).filter(|it| !it.is_empty()).collect();
+    let mut parts: Vec<_> =
+        passwords.flat_map(|it| it.split(HOLE)).filter(|it| !it.is_empty()).collect();
     parts.sort_by_key(|part| (Reverse(part.len()), *part));
     parts.dedup();
     let mut command = command.to_vec();
     for part in parts {
         let variable = Text::variable("COMMAND_SECRET", part, Origin::Fixed);
-        let hidden: Command = command.iter().map(|word| word.replace_ending(part, &variable)).collect();
+        let hidden: Command =
+            command.iter().map(|word| word.replace_ending(part, &variable)).collect();
         command = Some(hidden).filter(|hidden| *hidden != command)?;
     }
     Some(command)

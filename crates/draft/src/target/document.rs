@@ -8,10 +8,10 @@ use crate::source::Place;
 
 /// The order of the top level. Below it, keys come as they were set.
 #[rustfmt::skip]
-const ORDER: [&str; 20] = [
-    "version", "group", "services", "kind", "service", "role", "image", "pull", "build", "command",
-    "hosts", "ssh", "placement", "replicas", "env", "volumes", "ports", "resources", "stop",
-    "healthcheck",
+const ORDER: [&str; 21] = [
+    "version", "group", "services", "kind", "service", "role", "bare_name", "image", "pull", "build",
+    "command", "hosts", "ssh", "placement", "replicas", "env", "volumes", "ports", "resources",
+    "stop", "healthcheck",
 ];
 
 #[derive(Clone, PartialEq)]

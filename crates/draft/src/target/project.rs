@@ -17,6 +17,8 @@ pub(crate) struct Project {
     pub group: Option<String>,
     pub place: Place,
     pub members: Vec<Member>,
+    /// Whether its services had names on the network, as its accessories had.
+    pub names_services: bool,
 }
 
 /// The nearest text that is valid as the name of a group or a service.
@@ -39,7 +41,11 @@ impl Project {
         let (mut layout, mut group) = (Layout::default(), Document::default());
         group.set("version", Yaml::bare(2), &self.place);
         let mut contexts = Vec::new();
-        for member in self.members {
+        let has_others = self.group.is_some() && self.members.len() > 1;
+        for mut member in self.members {
+            if has_others && (member.is_accessory || self.names_services) {
+                member.document.set("bare_name", Yaml::bare(true), &member.place);
+            }
             let path = match self.group {
                 Some(_) => Path::new(MEMBERS).join(format!("{}.yml", member.name)),
                 None => PathBuf::from("deploy.yml"),

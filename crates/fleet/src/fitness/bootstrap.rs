@@ -42,9 +42,9 @@ impl Bootstrap {
         let plan = async |targets: Vec<&Target>| {
             let host = targets[0].host.clone();
             let failed = |failure| HostFailure::new(&host, failure);
-            let survey = Survey::take(&connector, targets[0]).await.map_err(failed)?;
+            let survey = Survey::take(&connector, &targets).await.map_err(failed)?;
             let lacks: Vec<Lack> =
-                targets.iter().flat_map(|it| engine::lacks(&survey, it.runtime)).collect();
+                targets.iter().flat_map(|it| engine::lacks(&survey, survey.carrier(it))).collect();
             let commands = recipe::commands(&survey, &lacks).map_err(failed)?;
             let targets: Vec<_> = targets.into_iter().cloned().collect();
             if commands.is_empty() {
@@ -100,7 +100,7 @@ impl Bootstrap {
     async fn wait_until_it_works(&self, targets: &[Target]) -> Result<(), Failure> {
         let deadline = Instant::now() + START_PATIENCE;
         loop {
-            let survey = Survey::take(&self.connector, &targets[0]).await?;
+            let survey = Survey::take(&self.connector, &Vec::from_iter(targets)).await?;
             match works(&survey, targets) {
                 Err(_) if survey.has("docker_is_denied") => {
                     return Err(Failure::new(Code::EngineDenied, "the user still may not use Docker")
@@ -114,9 +114,9 @@ impl Bootstrap {
 }
 
 fn works(survey: &Survey, targets: &[Target]) -> Result<(), Failure> {
-    let mut findings = targets.iter().flat_map(|it| engine::findings(survey, it.runtime));
+    let mut findings = targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it)));
     let Some(finding) = findings.find(|it| it.level == Level::Error) else { return Ok(()) };
-    let has_remedy = targets.iter().any(|it| !engine::lacks(survey, it.runtime).is_empty());
+    let has_remedy = targets.iter().any(|it| !engine::lacks(survey, survey.carrier(it)).is_empty());
     let hint = finding.mend.filter(|_| !has_remedy);
     Err(Failure::new(Code::BootstrapFailed, finding.message)
         .hint(hint.unwrap_or("read the engine's log on the host (`journalctl -u docker`)".into())))

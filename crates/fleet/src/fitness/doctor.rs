@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Level, Topic};
 use super::outside::{self, Names};
-use super::survey::Survey;
+use super::survey::{Carrier, Survey};
 use super::{engine, machine, ports, targets_by_host};
 use crate::connect::{Connector, direct_name};
 use crate::{Error, Reach, Target};
@@ -30,8 +30,8 @@ struct Seen {
 }
 
 impl Seen {
-    async fn of(connector: &Connector, target: &Target) -> Result<Self, Failure> {
-        let survey = Survey::take(connector, target).await?;
+    async fn of(connector: &Connector, targets: &[&Target]) -> Result<Self, Failure> {
+        let (survey, target) = (Survey::take(connector, targets).await?, targets[0]);
         let direct = match direct_name(&target.host, &target.ssh).await {
             Some(name) => outside::resolve(&name).await,
             None => BTreeSet::new(),
@@ -49,7 +49,7 @@ impl Seen {
 pub async fn doctor(reach: &Reach, services: &[&Service]) -> Result<Vec<Examined>, Error> {
     let connector = Connector::new(Access::Look, &reach.hosts())?;
     let hosts = targets_by_host(reach);
-    let visits = join_all(hosts.iter().map(|targets| Seen::of(&connector, targets[0])));
+    let visits = join_all(hosts.iter().map(|targets| Seen::of(&connector, targets)));
     let (visits, names) = join(visits, Names::resolve(services)).await;
     let answered =
         hosts.iter().zip(&visits).filter_map(|(it, seen)| Some((it, seen.as_ref().ok()?)));
@@ -93,7 +93,7 @@ impl Doctor {
             Ok(()) => Topic::Architecture.ok(platform),
             Err(failure) => Topic::Architecture.failed(failure),
         });
-        findings.extend(targets.iter().flat_map(|it| engine::findings(survey, it.runtime)));
+        findings.extend(targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it))));
         findings.extend(machine::disks(survey));
 
         let check_port = async |need: ports::Need| {
@@ -105,7 +105,9 @@ impl Doctor {
                 None => inside,
             }
         };
-        findings.extend(join_all(ports::needs(services, host).into_iter().map(check_port)).await);
+        let is_on_docker = targets.iter().any(|it| survey.carrier(it) == Carrier::Docker);
+        let needs = ports::needs(services, host, is_on_docker);
+        findings.extend(join_all(needs.into_iter().map(check_port)).await);
 
         let own = seen.addresses(host);
         for service in services {

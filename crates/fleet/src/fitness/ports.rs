@@ -12,7 +12,7 @@ pub struct Need {
     pub listen: Listen,
     /// The setting that chose it.
     pub key: &'static str,
-    /// Otherwise the engine opens it, as root.
+    /// Otherwise Docker opens it, as root.
     pub is_opened_by_user: bool,
 }
 
@@ -24,11 +24,11 @@ impl Need {
 }
 
 /// Each once.
-pub fn needs(services: &[&Service], host: &Host) -> Vec<Need> {
+pub fn needs(services: &[&Service], host: &Host, is_on_docker: bool) -> Vec<Need> {
     let mut needs = BTreeMap::new();
     for Service { template, .. } in services {
         let mut add = |listen, key| {
-            let is_opened_by_user = template.runtime == RuntimeKind::Process;
+            let is_opened_by_user = template.runtime == RuntimeKind::Process || !is_on_docker;
             needs.entry(listen).or_insert(Need { listen, key, is_opened_by_user });
         };
         if let Some(proxy) = &template.proxy {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use cutover_spec::{Engine, RuntimeKind};
 use cutover_wire::{Code, Failure};
 use jiff::{SignedDuration, Timestamp};
 
@@ -17,6 +18,14 @@ pub struct Survey {
     facts: Vec<(String, String)>,
     /// How far the host's clock is ahead of this machine's.
     pub skew: SignedDuration,
+}
+
+/// What runs a service's replicas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Carrier {
+    Processes,
+    Docker,
+    Podman,
 }
 
 pub struct Disk<'a> {
@@ -38,14 +47,37 @@ pub struct Container<'a> {
 }
 
 impl Survey {
-    pub async fn take(connector: &Connector, target: &Target) -> Result<Self, Failure> {
+    /// `targets` are those of one host.
+    pub async fn take(connector: &Connector, targets: &[&Target]) -> Result<Self, Failure> {
+        let survey = Self::ask(connector, targets[0], "").await?;
+        match targets.iter().any(|target| survey.carrier(target) == Carrier::Podman) {
+            true => Self::ask(connector, targets[0], "with_podman=yes").await,
+            false => Ok(survey),
+        }
+    }
+
+    async fn ask(connector: &Connector, target: &Target, settings: &str) -> Result<Self, Failure> {
         let mut survey = Self::default();
-        let script = include_str!("survey.sh");
+        let script = &format!("{settings}\n{}", include_str!("survey.sh"));
         connector.run(target, script, PATIENCE, |line| survey.hear(line, Timestamp::now())).await?;
         match survey.has("end") {
             true => Ok(survey),
             false => Err(Failure::new(Code::LinkLost, "the host did not finish describing itself")
                 .hint("run the command again")),
+        }
+    }
+
+    /// The one that a deploy would use. A bare host gets Docker, where its distribution has that.
+    pub fn carrier(&self, target: &Target) -> Carrier {
+        let has_docker = self.has_program("dockerd")
+            || self.has("docker_version")
+            || self.has("docker_is_denied");
+        let has_podman = self.has_program("podman") || self.systems().any(|it| it == "rhel");
+        match (target.runtime, target.engine) {
+            (RuntimeKind::Process, _) => Carrier::Processes,
+            (_, Some(Engine::Podman)) => Carrier::Podman,
+            (_, None) if self.has("is_on_podman") || (has_podman && !has_docker) => Carrier::Podman,
+            _ => Carrier::Docker,
         }
     }
 

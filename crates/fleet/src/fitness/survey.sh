@@ -4,6 +4,7 @@
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 export LC_ALL=C
 exec 2>/dev/null
+with_podman=${with_podman-}
 
 has() { command -v "$1" >/dev/null; }
 brief() { if has timeout; then timeout 20 "$@"; else "$@"; fi; }
@@ -23,7 +24,7 @@ echo "platform $(uname -sm)"
 echo "user $(id -un)"
 if [ "$(id -u)" = 0 ]; then echo "is_root"; fi
 sed -n 's/^ID=/system /p; s/^ID_LIKE=/system /p' /etc/os-release | tr -d "\"'"
-for program in sudo apt-get dnf zypper pacman apk rc-update docker dockerd; do
+for program in sudo apt-get dnf zypper pacman apk rc-update docker dockerd podman newuidmap slirp4netns pasta; do
   if has "$program"; then echo "program $program"; fi
 done
 
@@ -35,6 +36,7 @@ if findmnt -no OPTIONS -T "$near" | grep -qw noexec; then echo "folder_is_noexec
 disk "$own"
 for home in "$own/processes" "${1:-/var/lib/cutover}" "$own/engine"; do
   if [ -d "$home/runtime" ]; then echo "is_installed"; fi
+  if [ -d "$home/podman" ] && [ -O "$home" ]; then echo "is_on_podman"; fi
 done
 
 if [ -d /run/systemd/system ]; then
@@ -47,7 +49,9 @@ case ${DOCKER_HOST-} in
   unix://*) socket=${DOCKER_HOST#unix://} ;;
   *) socket=/var/run/docker.sock ;;
 esac
-if [ -S "$socket" ] && [ ! -w "$socket" ]; then
+if readlink "$socket" | grep -q 'podman\.sock$'; then
+  :
+elif [ -S "$socket" ] && [ ! -w "$socket" ]; then
   echo "docker_is_denied"
 elif [ -S "$socket" ] && ! has docker; then
   echo "docker_version (without its command)"
@@ -58,6 +62,19 @@ docker_traits {{.OperatingSystem}} {{.SecurityOptions}}{{end}}'
   root=$(engine info --format '{{.DockerRootDir}}')
   if [ -n "$root" ]; then disk "$root"; fi
   engine ps --format 'published {{.Names}} {{if .Label "cutover.kind"}}ours{{else}}other{{end}} {{.Ports}}'
+fi
+
+# Its first run creates its storage, so it is asked only where it is the engine.
+if [ "$with_podman" ] && has podman; then
+  cd / || exit
+  if info=$(brief podman info --format json); then
+    echo "podman_info $(printf %s "$info" | tr -d '\n')"
+    disk "$(brief podman info --format '{{.Store.GraphRoot}}')"
+    brief podman ps --format \
+      'published {{.Names}} {{if index .Labels "cutover.kind"}}ours{{else}}other{{end}} {{.Ports}}'
+  else
+    brief podman info 2>&1 | tail -n 1 | each podman_error
+  fi
 fi
 
 each lowest_port </proc/sys/net/ipv4/ip_unprivileged_port_start

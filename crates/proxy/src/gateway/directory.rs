@@ -72,6 +72,10 @@ impl Directory {
         self.listings.values().find_map(|listing| listing.alias.as_ref())
     }
 
+    pub fn bare_names(&self) -> impl Iterator<Item = String> {
+        self.listings.iter().filter(|(_, it)| it.is_bare).map(|(service, _)| key(&service.service))
+    }
+
     /// The names that lead straight to a container, and not to their slot.
     pub fn direct(&self) -> impl Iterator<Item = (String, Ipv4Addr)> {
         let listings = self.listings.iter();
@@ -111,7 +115,7 @@ mod tests {
 
     fn listing(names: impl IntoIterator<Item = u8>) -> Option<Listing> {
         let names = names.into_iter().map(|number| format!("n{number}").parse().unwrap()).collect();
-        Some(Listing { names, ports: BTreeSet::new(), alias: None, address: None })
+        Some(Listing { names, ..Listing::default() })
     }
 
     fn set(directory: &Directory, service: &str, listing: Option<Listing>) -> Directory {

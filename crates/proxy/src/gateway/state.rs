@@ -115,7 +115,8 @@ impl State {
         let slots = next.slots().iter();
         let names = slots.map(|(name, slot)| (name.clone(), self.interface.address_of(*slot)));
         let addresses = names.chain(next.direct()).collect();
-        self.names.store(Arc::new(Zone { addresses, alias: next.alias().cloned() }));
+        let (alias, bare) = (next.alias().cloned(), next.bare_names().collect());
+        self.names.store(Arc::new(Zone { addresses, alias, bare }));
         self.directory = next;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The engine's description of a replica, in both directions.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use bollard::models::{
@@ -8,12 +9,12 @@ use bollard::models::{
     PortBinding, PortMap,
 };
 use cutover_home::Home;
-use cutover_spec::{Engine, Protocol, ReplicaName, Template};
+use cutover_spec::{Engine, Port, Protocol, ReplicaName, Template};
 use cutover_wire::Failure;
 
 use super::raw::Inspected;
-use super::{Docker, labels, network};
-use crate::{Address, Exit, Instance, Kind, Launch, Life};
+use super::{Docker, labels, network, rootless};
+use crate::{Exit, Instance, Kind, Launch, Life};
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
@@ -22,7 +23,15 @@ impl Docker {
     pub(super) async fn describe(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
         let template = &launch.template;
         let mut ports = PortMap::new();
-        for port in template.ports.iter().filter(|_| launch.kind == Kind::Replica) {
+        let forwards = self.choose_forwards(launch).await?;
+        let forwarded = forwards.iter().map(|forward| Port {
+            address: Ipv4Addr::LOCALHOST.into(),
+            host: Some(forward.host),
+            container: forward.container,
+            protocol: Protocol::Tcp,
+        });
+        let published = template.ports.iter().copied().filter(|_| launch.kind == Kind::Replica);
+        for port in published.chain(forwarded) {
             let protocol = match port.protocol {
                 Protocol::Tcp => "tcp",
                 Protocol::Udp => "udp",
@@ -38,6 +47,8 @@ impl Docker {
         binds.extend(self.secrets_bind(launch));
         let paths = template.file_variables(Path::new(Template::SECRETS_FOLDER));
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
+        let mut labels = labels::of_launch(&self.home, launch);
+        labels.extend(rootless::label(&forwards));
         let millicpus = template.resources.millicpus.map(i64::from);
         // Podman 4 takes the limit only as a quota.
         let (nano_cpus, cpu_quota) = match self.engine {
@@ -54,7 +65,7 @@ impl Docker {
                     .chain(paths)
                     .collect(),
             ),
-            labels: Some(labels::of_launch(&self.home, launch)),
+            labels: Some(labels),
             exposed_ports: Some(ports.keys().cloned().collect()),
             stop_signal: template.stop.signal.map(|signal| format!("SIG{}", signal.name())),
             stop_timeout: Some(template.stop.timeout.as_secs_f64().ceil() as i64),
@@ -76,10 +87,15 @@ impl Docker {
         })
     }
 
-    /// An environment's accessory also has the name that the files give it, on its own network only.
+    /// An accessory's other names, on its own network only: that in an environment's files, and the
+    /// bare one.
     fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<NetworkingConfig> {
-        let environment = template.environment.as_ref().filter(|_| service.is_accessory())?;
-        let aliases = vec![service.as_declared(Some(environment)).internal()];
+        let declared = template.environment.as_ref().map(|it| service.as_declared(Some(it)));
+        let bare = template.has_bare_name.then(|| service.service.to_string());
+        let aliases: Vec<_> = declared.map(|it| it.internal()).into_iter().chain(bare).collect();
+        if aliases.is_empty() || !service.is_accessory() || self.engine == Engine::Podman {
+            return None;
+        }
         let endpoint = EndpointSettings { aliases: Some(aliases), ..EndpointSettings::default() };
         let network = network::name(&self.home, &service.group);
         Some(NetworkingConfig { endpoints_config: Some(HashMap::from([(network, endpoint)])) })
@@ -109,9 +125,10 @@ pub fn instance(home: &Home, container: Inspected) -> Option<Instance> {
         let networks = container.network_settings.and_then(|settings| settings.networks);
         let endpoint =
             networks.and_then(|mut networks| networks.remove(&network::name(home, &service.group)));
+        let own = endpoint.and_then(|it| it.address?.parse().ok());
         Life::Running {
             started: state.started_at.parse().unwrap_or_default(),
-            address: endpoint.and_then(|it| it.address?.parse().ok()).map(Address::Container),
+            address: own.map(|own| rootless::address(own, &labels)),
         }
     } else {
         Life::Exited(Exit {

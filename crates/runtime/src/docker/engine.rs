@@ -10,6 +10,7 @@ use cutover_spec::Engine;
 use cutover_wire::{Code, Failure};
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
+use crate::ports::Ports;
 use crate::{Bundle, podman, site};
 
 pub(super) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
@@ -28,6 +29,7 @@ pub struct Docker {
     pub(super) network_turn: Mutex<()>,
     /// Shared by those who have written secret files for a container that does not exist yet.
     pub(super) secrets_turn: RwLock<()>,
+    pub(super) ports: std::sync::Mutex<Ports>,
 }
 
 /// Where Docker listens.
@@ -77,6 +79,7 @@ impl Docker {
             image_turn: Mutex::new(()),
             network_turn: Mutex::new(()),
             secrets_turn: RwLock::new(()),
+            ports: std::sync::Mutex::default(),
         })
     }
 

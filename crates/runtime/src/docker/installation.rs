@@ -22,12 +22,11 @@ impl Docker {
         if engine_at(&self.socket).await == Some(Engine::Podman) {
             return unsupported("it is Podman that answers as Docker", "write `runtime: podman`");
         }
-        let info = self.info().await?;
-        let rootless =
-            info.security_options.iter().flatten().any(|option| option.contains("rootless"));
-        if rootless || info.operating_system.as_deref() == Some("Docker Desktop") {
+        let is_desktop = self.info().await?.operating_system.as_deref() == Some("Docker Desktop");
+        if is_desktop || self.is_rootless().await? {
             return unsupported(
-                "the host cannot reach the containers of rootless Docker or Docker Desktop",
+                "rootless Docker and Docker Desktop keep the proxy off the host's network, where it \
+                 would see no client's address",
                 "use Docker Engine as root, `runtime: podman` or `runtime: process`",
             );
         }

@@ -12,6 +12,7 @@ mod network;
 mod own;
 mod raw;
 mod replicas;
+mod rootless;
 mod secrets;
 mod volumes;
 

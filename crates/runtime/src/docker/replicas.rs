@@ -80,6 +80,7 @@ impl Runtime for Docker {
         wish: Option<ImageWish>,
         report: Report<'_>,
     ) -> Result<Option<Image>, Failure> {
+        self.check_limits(template).await?;
         self.check_volumes(service, template).await?;
         let Some(wish) = wish else { return Ok(None) };
         let image = self.obtain(service, wish, report).await?;

@@ -4,4 +4,3 @@ mod service;
 mod survey;
 
 pub use service::Service;
-pub use survey::{Survey, check};

@@ -27,7 +27,7 @@ impl Service<'_> {
         self.file("api.sock")
     }
 
-    pub(super) fn script(&self) -> PathBuf {
+    fn script(&self) -> PathBuf {
         self.file("serve.sh")
     }
 
@@ -50,7 +50,7 @@ impl Service<'_> {
         }
         let is_first = !self.0.is_installed();
         if is_first {
-            super::check(self.0).await?;
+            super::survey::check(self.0).await?;
         }
         let started = self.launch().await;
         if started.is_err() && is_first {
@@ -98,7 +98,7 @@ impl Service<'_> {
         Ok(warning)
     }
 
-    pub(super) fn no_boot(&self) -> Failure {
+    fn no_boot(&self) -> Failure {
         let script = shell_words::quote(&self.script().to_string_lossy()).into_owned();
         Failure::new(Code::UnsupportedHost, "no systemd will start cutover after a reboot")
             .hint(format!("have the host run `sh {script} &` as this user when it boots"))

@@ -11,7 +11,6 @@ mod installation;
 pub mod keeper;
 mod log;
 mod meter;
-mod ports;
 mod replicas;
 
 pub use installation::detach;

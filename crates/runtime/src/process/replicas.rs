@@ -22,11 +22,11 @@ use tokio::sync::broadcast;
 
 use super::copies::Copies;
 use super::folder::{Folder, Recipe, Run};
-use super::ports::{Ports, is_free};
 use super::{console, log, meter};
 use crate::assets::{AssetOrder, off_thread};
-use crate::secret_files::{self, Readers, Transient};
 use crate::dock::transfer_failed;
+use crate::ports::{Ports, is_free};
+use crate::secret_files::{self, Readers, Transient};
 use crate::{
     Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Launch, Life, LogSpan,
     Meter, Report, Runtime,

@@ -37,6 +37,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("role", Name, "Tells apart services of one app, such as web and worker. Default: web."),
         key("kind", Words(&["service", "accessory"]),
             "An accessory, such as a database, is one container that no deploy replaces."),
+        key("bare_name", Boolean, "Its group also reaches it as SERVICE alone, as in Compose."),
         key("image", Text, "The image to run, as NAME:TAG. --image wins."),
         key("pull", Words(&["missing", "always", "never", "local"]),
             "When to pull; local sends your own. Default: always for :latest or no tag, else missing."),

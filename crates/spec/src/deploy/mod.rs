@@ -107,6 +107,7 @@ pub(crate) fn read(
         mounts: volumes::read(&file, !env.files.is_empty()),
         secret_files: env.files,
         environment: environment.cloned(),
+        has_bare_name: name::is_bare(&file, has_internal_name),
         ports: ports::read(&file, replicas, &proxy::listen_ports(proxy.as_ref(), &hosts)),
         resources: workload.resources,
         stop: workload.stop,

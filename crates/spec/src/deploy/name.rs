@@ -40,3 +40,14 @@ fn parse_for_name(source: Source, report: &Report) -> Option<Node> {
     });
     yaml::parse(source, report).or_else(|| yaml::parse(naming_lines, report))
 }
+
+pub(super) fn is_bare(file: &Block, has_internal_name: bool) -> bool {
+    let Some(field) = file.get("bare_name").filter(|it| it.boolean() == Some(true)) else {
+        return false;
+    };
+    if !has_internal_name {
+        let mend = "remove it, or list this file in a group.yml";
+        field.refuse("only a container in a group has an internal name", mend);
+    }
+    true
+}

@@ -8,13 +8,17 @@ use crate::until;
 pub enum Engine {
     Docker,
     Podman,
+    /// That of the user `guest`. Root's `docker` leads there.
+    RootlessPodman,
 }
 
 impl Engine {
     /// That of every test that names none.
     pub fn chosen() -> Self {
         let word = std::env::var("CUTOVER_TEST_ENGINE").unwrap_or("docker".to_owned());
-        let engine = [Self::Docker, Self::Podman].into_iter().find(|it| it.word() == word);
+        let engine = [Self::Docker, Self::Podman, Self::RootlessPodman]
+            .into_iter()
+            .find(|it| it.word() == word);
         engine.unwrap_or_else(|| panic!("CUTOVER_TEST_ENGINE cannot be {word}"))
     }
 
@@ -22,7 +26,13 @@ impl Engine {
         match self {
             Self::Docker => "docker",
             Self::Podman => "podman",
+            Self::RootlessPodman => "rootless",
         }
+    }
+
+    /// Who deploys.
+    pub fn user(self) -> &'static str {
+        if self == Self::RootlessPodman { "guest" } else { "root" }
     }
 }
 
@@ -30,8 +40,8 @@ impl Host {
     /// For Podman this is the line that cutover asks of a host without systemd.
     pub fn start_engine(&self) {
         if self.engine != Engine::Docker {
-            let folder = self.podman_folder();
-            self.run(&format!("setsid sh {folder}/serve.sh >/dev/null 2>&1 &"));
+            let (user, folder) = (self.engine.user(), self.podman_folder());
+            self.run(&format!("setsid runuser -u {user} sh {folder}/serve.sh >/dev/null 2>&1 &"));
             return;
         }
         self.run("setsid dockerd >>/var/log/dockerd.log 2>&1 & echo $! >/run/engine.pid");
@@ -60,6 +70,9 @@ impl Host {
     }
 
     fn podman_folder(&self) -> &'static str {
-        "/var/lib/cutover/podman"
+        match self.engine {
+            Engine::RootlessPodman => "/home/guest/.local/share/cutover/engine/podman",
+            _ => "/var/lib/cutover/podman",
+        }
     }
 }

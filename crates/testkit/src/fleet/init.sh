@@ -96,7 +96,17 @@ CONFIG
 
 remove_docker() {
   rm -f /usr/bin/docker /usr/bin/dockerd /usr/sbin/dockerd
-  ln -s podman /usr/bin/docker
+  if [ "$engine" = podman ]; then ln -s podman /usr/bin/docker && return; fi
+  printf '#!/bin/sh\ncd /\nexec runuser -u guest -- podman "$@"\n' >/usr/bin/docker
+  chmod +x /usr/bin/docker
+}
+
+# What logind and udev do on a server, and the one setting that its operator makes.
+boot_rootless() {
+  install -d -m 700 -o guest "/run/user/$(id -u guest)"
+  mount -t tmpfs -o mode=755 tmpfs /dev/net
+  mknod -m 666 /dev/net/tun c 10 200
+  echo 80 >/proc/sys/net/ipv4/ip_unprivileged_port_start
 }
 
 if [ "$name" != operator ]; then
@@ -111,6 +121,7 @@ if [ "$name" != operator ]; then
   # Last, because it hides the fleet's folder.
   own /tmp
   chmod 1777 /tmp
+  if [ "$engine" = rootless ]; then boot_rootless; fi
 fi
 
 echo "$outer_pid"

@@ -116,11 +116,12 @@ impl Fleet {
         fleet
     }
 
-    /// One replica of the test app on every host, as `default.SERVICE.web`, deployed as root.
+    /// One replica of the test app on every host, as `default.SERVICE.web`.
     pub fn project(&self, service: &str) -> Project {
         let operator = Some(self.operator.namespaces.clone());
         let mut project = Project::new(&self.folder, service, self.artifacts.cutover, operator);
-        let hosts: Vec<_> = self.hosts.iter().map(|host| format!("root@{}", host.name)).collect();
+        let login = |host: &Host| format!("{}@{}", host.engine.user(), host.name);
+        let hosts: Vec<_> = self.hosts.iter().map(login).collect();
         project.env("HOME", self.home());
         project.set("hosts", format!("[{}]", hosts.join(", "))).set("image", Self::IMAGE);
         project

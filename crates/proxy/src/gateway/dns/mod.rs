@@ -5,7 +5,7 @@ mod resolver;
 mod settings;
 mod upstream;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -36,6 +36,8 @@ pub struct Zone {
     pub addresses: HashMap<String, Ipv4Addr>,
     /// A second name for the group.
     pub alias: Option<Group>,
+    /// The names that are answered with no group too.
+    pub bare: HashSet<String>,
 }
 
 pub struct Server {

@@ -9,7 +9,7 @@ use domain::base::{Message, MessageBuilder, Ttl};
 use domain::rdata::A;
 
 use super::upstream::{Transport, Upstreams};
-use super::{Dns, Names};
+use super::{Dns, Names, Zone};
 
 pub struct Resolver {
     group: Group,
@@ -44,7 +44,7 @@ impl Resolver {
                 let wanted = (question.qtype(), question.qclass()) == (Rtype::A, Class::IN);
                 reply(query, Rcode::NOERROR, wanted.then_some(address))
             }
-            // The client goes on to the bare name. An address here would hide a running accessory,
+            // The client goes on to the name itself. An address here would hide a running accessory,
             // which the engine knows by that name only.
             Kind::Searched => reply(query, Rcode::NXDOMAIN, None),
             Kind::Foreign => {
@@ -55,22 +55,32 @@ impl Resolver {
     }
 
     fn kind(&self, labels: &[&[u8]]) -> Kind {
-        let [group, name, rest @ ..] = labels else { return Kind::Foreign };
+        let [first, rest @ ..] = labels else { return Kind::Foreign };
         let zone = self.names.load();
-        let is_named = |own: &Group| group.eq_ignore_ascii_case(own.as_str().as_bytes());
-        if !is_named(&self.group) && !zone.alias.as_ref().is_some_and(is_named) {
-            return Kind::Foreign;
+        let is_named = |own: &Group| first.eq_ignore_ascii_case(own.as_str().as_bytes());
+        let is_group = is_named(&self.group) || zone.alias.as_ref().is_some_and(is_named);
+        match if is_group { self.member(&zone, rest) } else { Kind::Foreign } {
+            Kind::Foreign if zone.bare.contains(&lower_case(first)) => self.member(&zone, labels),
+            kind => kind,
         }
-        let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+    }
+
+    /// `labels` begin where a member's name would.
+    fn member(&self, zone: &Zone, labels: &[&[u8]]) -> Kind {
+        let [name, rest @ ..] = labels else { return Kind::Foreign };
         let suffix = rest.join(&b'.');
         let is_suffix =
             |domain: &String| suffix.eq_ignore_ascii_case(domain.trim_matches('.').as_bytes());
-        match zone.addresses.get(&name) {
+        match zone.addresses.get(&lower_case(name)) {
             Some(address) if rest.is_empty() => Kind::Listed(*address),
             Some(_) if self.search.iter().any(is_suffix) => Kind::Searched,
             _ => Kind::Foreign,
         }
     }
+}
+
+fn lower_case(label: &[u8]) -> String {
+    String::from_utf8_lossy(label).to_ascii_lowercase()
 }
 
 fn reply(query: &Message<[u8]>, code: Rcode, address: Option<Ipv4Addr>) -> Option<Vec<u8>> {

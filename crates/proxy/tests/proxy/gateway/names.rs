@@ -64,7 +64,7 @@ fn a_listing_that_is_refused_changes_nothing() {
     let api = gateway.list("api.web", &[]);
     let holder = TcpListener::bind((api.ip(), 0)).unwrap();
     let ports = [holder.local_addr().unwrap().port()].into();
-    let listing = Listing { names: ["db".parse().unwrap()].into(), ports, alias: None, address: None };
+    let listing = Listing { names: ["db".parse().unwrap()].into(), ports, ..Listing::default() };
 
     let taken = gateway.set("shop.api.web", Some(listing.clone())).unwrap_err();
     assert_eq!(taken.code, Code::PortTaken);

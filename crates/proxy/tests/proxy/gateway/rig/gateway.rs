@@ -110,7 +110,7 @@ impl Gateway {
     pub fn list(&self, service: &str, others: &[&str]) -> SocketAddr {
         let own = service.split('.').next().unwrap();
         let names = others.iter().chain([&own]).map(|name| name.parse().unwrap()).collect();
-        let listing = Listing { names, ports: [self.port].into(), alias: None, address: None };
+        let listing = Listing { names, ports: [self.port].into(), ..Listing::default() };
         self.set(&format!("shop.{service}"), Some(listing)).unwrap();
         self.place(own)
     }

@@ -1,4 +1,4 @@
-//! Choosing the loopback port of a process.
+//! Choosing the loopback port of a replica.
 
 use std::collections::{HashSet, VecDeque};
 use std::io;

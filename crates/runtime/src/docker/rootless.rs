@@ -1,0 +1,78 @@
+//! What differs where the engine is not root: the host reaches a container only by forwarded ports.
+
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
+use std::sync::PoisonError;
+
+use bollard::models::SystemInfoCgroupVersionEnum;
+use cutover_spec::{Check, Resources, Template};
+use cutover_wire::{Code, Failure};
+
+use super::Docker;
+use super::labels::{self, Labels};
+use crate::{Address, Forward, Kind, Launch};
+
+/// `CONTAINER_PORT:HOST_PORT`, parted by commas.
+const FORWARDS: &str = "cutover.forwards";
+
+impl Docker {
+    pub(super) async fn is_rootless(&self) -> Result<bool, Failure> {
+        let mut options = self.info().await?.security_options.iter().flatten();
+        Ok(options.any(|option| option.contains("rootless")))
+    }
+
+    /// The engine's own choice could be taken by an outgoing connection before the container starts.
+    pub(super) async fn choose_forwards(&self, launch: &Launch) -> Result<Vec<Forward>, Failure> {
+        if launch.kind != Kind::Replica || !self.is_rootless().await? {
+            return Ok(Vec::new());
+        }
+        let others = self.containers(labels::GROUP).await?;
+        let taken: HashSet<_> =
+            others.iter().flat_map(|(_, labels)| forwards(labels)).map(|it| it.host).collect();
+        let mut ports = self.ports.lock().unwrap_or_else(PoisonError::into_inner);
+        let choose = |container| Ok(Forward { container, host: ports.choose(&taken)? });
+        reached_ports(&launch.template).into_iter().map(choose).collect()
+    }
+
+    /// Podman would drop the limits with no more than a warning in its log.
+    pub(super) async fn check_limits(&self, template: &Template) -> Result<(), Failure> {
+        let is_v2 = self.info().await?.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
+        if template.resources == Resources::default() || is_v2 || !self.is_rootless().await? {
+            return Ok(());
+        }
+        Err(Failure::new(
+            Code::UnsupportedHost,
+            "a rootless engine cannot keep limits on cgroups v1",
+        )
+        .hint("remove `resources`, connect as root, or boot the host with cgroups v2"))
+    }
+}
+
+fn reached_ports(template: &Template) -> BTreeSet<u16> {
+    let checked = match template.health.check {
+        Some(Check::Http { port, .. } | Check::Tcp { port }) => Some(port),
+        Some(Check::Command(_)) | None => None,
+    };
+    template.proxy.iter().map(|proxy| proxy.port).chain(checked).collect()
+}
+
+pub fn label(forwards: &[Forward]) -> Option<(String, String)> {
+    let pairs: Vec<_> = forwards.iter().map(|it| format!("{}:{}", it.container, it.host)).collect();
+    (!pairs.is_empty()).then(|| (FORWARDS.to_owned(), pairs.join(",")))
+}
+
+fn forwards(labels: &Labels) -> impl Iterator<Item = Forward> {
+    labels.get(FORWARDS).into_iter().flat_map(|text| text.split(',')).filter_map(|pair| {
+        let (container, host) = pair.split_once(':')?;
+        Some(Forward { container: container.parse().ok()?, host: host.parse().ok()? })
+    })
+}
+
+/// That of a container with these labels, on any engine.
+pub fn address(own: IpAddr, labels: &Labels) -> Address {
+    let mut forwards = forwards(labels);
+    match forwards.next() {
+        Some(first) => Address::Forwarded { own, ports: [first, forwards.next().unwrap_or(first)] },
+        None => Address::Container(own),
+    }
+}
