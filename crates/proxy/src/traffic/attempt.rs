@@ -3,12 +3,12 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use hyper::Request;
+use hyper::http::request;
 use tokio::time::timeout_at;
 
 use super::pool::{Flight, Lease};
 use super::refusal::Refusal;
-use super::upload::Upload;
+use super::upload::{Progress, Upload};
 use super::upstream::Sent;
 
 /// A client that leaves sooner says nothing of the app.
@@ -25,19 +25,16 @@ pub struct Patience {
 /// that is.
 pub async fn send(
     lease: &mut Lease,
-    request: Request<Upload>,
+    head: &request::Parts,
+    body: &mut Upload,
     patience: Patience,
 ) -> Result<Sent, Refusal> {
-    let upload = request.body().progress();
-    let mut sent = pin!(lease.connection.sender.send(request));
+    let upload = body.progress();
+    let mut sent = pin!(lease.connection.sender.send(head, body));
     // The app's time begins where the client's ends.
     let early = match upload {
-        Some(upload) => tokio::select! {
-            biased;
-            outcome = &mut sent => Some(outcome),
-            () = upload.completed() => None,
-            refusal = upload.stalled(patience.for_client, patience.for_app) => return Err(refusal),
-        },
+        // Boxed, since every client's connection would otherwise carry room for it.
+        Some(upload) => Box::pin(during_upload(&mut sent, upload, patience)).await?,
         None => None,
     };
     let mut wait = Wait::begin(&lease.flight);
@@ -48,10 +45,24 @@ pub async fn send(
     wait.is_over = true;
     if let Ok(Ok(response)) = &outcome {
         let (now, counters) = (Instant::now(), &lease.flight.target().counters);
-        counters.count_answer(now - wait.since, response.status());
+        counters.count_answer(now - wait.since, response.status);
         lease.connection.answered = Some(now);
     }
     outcome.map_err(|_| Refusal::Silent)
+}
+
+/// The outcome, if it comes before the client has sent all of its body.
+async fn during_upload(
+    sent: impl Future<Output = Sent>,
+    upload: Progress,
+    patience: Patience,
+) -> Result<Option<Sent>, Refusal> {
+    tokio::select! {
+        biased;
+        outcome = sent => Ok(Some(outcome)),
+        () = upload.completed() => Ok(None),
+        refusal = upload.stalled(patience.for_client, patience.for_app) => Err(refusal),
+    }
 }
 
 /// Counts a request as waiting. It is dropped before it is over where the client has gone.

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 
 use super::pool::Lease;
 use super::rules::{FileBody, Gzip};
@@ -16,10 +16,9 @@ pub const BUFFER: usize = 128 << 10;
 pub const STREAM_WINDOW: u32 = 512 << 10;
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
-type Polled = Option<hyper::Result<Frame<Bytes>>>;
 
 /// hyper does not ask again after the last frame, so the end must be known with it.
-pub fn is_last(frame: &Polled, body: &Incoming) -> bool {
+pub fn is_last<E>(frame: &Option<Result<Frame<Bytes>, E>>, body: &impl Body) -> bool {
     match frame {
         Some(Ok(frame)) => frame.is_trailers() || body.is_end_stream(),
         Some(Err(_)) => false,
@@ -30,7 +29,12 @@ pub fn is_last(frame: &Polled, body: &Incoming) -> bool {
 /// A response's body. One from the app keeps its request in flight until it has been read.
 pub enum Download {
     Text(Full<Bytes>),
-    App { body: Incoming, lease: Option<Lease>, events: bool },
+    App {
+        lease: Lease,
+        events: bool,
+    },
+    /// One from the app, of which nothing is left.
+    Ended,
     File(Box<FileBody>),
     Gzip(Box<Gzip>),
 }
@@ -49,12 +53,19 @@ impl Download {
     }
 
     /// `events` says that it is an event stream.
-    pub fn from_app(body: Incoming, lease: Lease, events: bool) -> Self {
-        if body.is_end_stream() {
-            lease.finish();
-            return Self::App { body, lease: None, events };
+    pub fn from_app(lease: Lease, events: bool) -> Self {
+        let is_empty = lease.connection.sender.is_end_stream();
+        let mut body = Self::App { lease, events };
+        if is_empty {
+            body.finish();
         }
-        Self::App { body, lease: Some(lease), events }
+        body
+    }
+
+    fn finish(&mut self) {
+        if let Self::App { lease, .. } = std::mem::replace(self, Self::Ended) {
+            lease.finish();
+        }
     }
 }
 
@@ -66,31 +77,33 @@ impl Body for Download {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let (body, lease, events) = match self.get_mut() {
+        let this = self.get_mut();
+        let (lease, events) = match this {
             Self::Text(text) => {
                 return Pin::new(text).poll_frame(cx).map_err(|never| match never {});
             }
             Self::File(file) => return Pin::new(&mut **file).poll_frame(cx),
             Self::Gzip(gzip) => return Pin::new(&mut **gzip).poll_frame(cx),
-            Self::App { body, lease, events } => (body, lease, *events),
+            Self::Ended => return Poll::Ready(None),
+            Self::App { lease, events } => (lease, *events),
         };
-        let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-        if let Some(lease) = lease.take_if(|_| is_last(&frame, body)) {
-            lease.finish();
-        }
+        let frame = ready!(Pin::new(&mut lease.connection.sender).poll_frame(cx));
         // An event stream may end anywhere, and its client reconnects. Any other body that is cut
         // stays without its end mark, or a part would pass for the whole.
-        let failed = matches!(frame, Some(Err(_)));
-        if failed && events && lease.as_ref().is_some_and(|lease| lease.flight.is_cut()) {
+        if matches!(frame, Some(Err(_))) && events && lease.flight.is_cut() {
             return Poll::Ready(None);
         }
-        Poll::Ready(frame).map_err(Into::into)
+        if is_last(&frame, &lease.connection.sender) {
+            this.finish();
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Text(text) => text.is_end_stream(),
-            Self::App { body, .. } => body.is_end_stream(),
+            Self::App { lease, .. } => lease.connection.sender.is_end_stream(),
+            Self::Ended => true,
             Self::File(file) => file.is_end_stream(),
             Self::Gzip(gzip) => gzip.is_end_stream(),
         }
@@ -99,7 +112,8 @@ impl Body for Download {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Text(text) => text.size_hint(),
-            Self::App { body, .. } => body.size_hint(),
+            Self::App { lease, .. } => lease.connection.sender.size_hint(),
+            Self::Ended => SizeHint::with_exact(0),
             Self::File(file) => file.size_hint(),
             Self::Gzip(_) => SizeHint::default(),
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
+use hyper::http::{request, response};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Version};
 
@@ -22,6 +23,7 @@ use super::rules::{self, Ruling};
 use super::search::Search;
 use super::tunnel::Tunnel;
 use super::upload::{Progress, Upload};
+use super::upstream::Fault;
 use super::visit::Visit;
 use super::{admission, attempt, headers, https, placement, readiness, scrape};
 
@@ -109,21 +111,22 @@ async fn forward(
     let search = Search::new(client, service, &placed.placement, mark);
     let patience =
         Patience { for_client: client.limits.client_timeout, for_app: visit.app_timeout };
-    let (response, lease) = send(search, Request::from_parts(head, body), patience).await?;
+    let (mut head, lease) = send(search, &head, body, patience).await?;
     visit.answered_by(lease.flight.target());
 
-    let (mut head, body) = response.into_parts();
-    headers::for_client(&mut head, &body, version);
+    headers::for_client(&mut head, &lease.connection.sender, version);
     placed.set_cookie(lease.flight.target(), &mut head.headers);
     let answered = lease.flight.target().mark;
     let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        let app = head.extensions.remove().filter(|_| may_upgrade).ok_or(Refusal::NoAnswer)?;
+        let Lease { flight, connection } = lease;
+        let upgraded = connection.sender.into_upgraded().filter(|_| may_upgrade);
+        let (early, app) = upgraded.ok_or(Refusal::NoAnswer)?;
         let is_websocket = headers::is_websocket(&head.headers);
-        client.tunnel.set(Some(Box::new(Tunnel { flight: lease.flight, app, is_websocket })));
+        client.tunnel.set(Some(Box::new(Tunnel { flight, early, app, is_websocket })));
         Download::text("")
     } else {
-        let events = body.size_hint().exact().is_none() && headers::is_event_stream(&head.headers);
-        Download::from_app(body, lease, events)
+        let is_stream = lease.connection.sender.size_hint().exact().is_none();
+        Download::from_app(lease, is_stream && headers::is_event_stream(&head.headers))
     };
     let response = Response::from_parts(head, body);
     Ok(match passage {
@@ -134,22 +137,22 @@ async fn forward(
 
 async fn send(
     mut search: Search<'_>,
-    mut request: Request<Upload>,
+    head: &request::Parts,
+    mut body: Upload,
     patience: Patience,
-) -> Result<(Response<Incoming>, Lease), Refusal> {
-    let replayable = request.method().is_idempotent() && request.body().is_empty();
+) -> Result<(response::Parts, Lease), Refusal> {
+    let replayable = head.method.is_idempotent() && body.is_empty();
     let mut max_idle = if replayable { MAX_IDLE } else { SURELY_OPEN };
-    let (upload, mut sends) = (request.body().progress(), 0);
+    let (upload, mut sends) = (body.progress(), 0);
     loop {
         let mut lease = match search.lease(max_idle).await {
             Err(Refusal::Unreachable) if sends > 0 => return Err(Refusal::NoAnswer),
             other => other?,
         };
-        let spare = (replayable && sends + 1 < MAX_SENDS).then(|| copy_head(&request));
-        let mut failure = match attempt::send(&mut lease, request, patience).await {
+        let fault = match attempt::send(&mut lease, head, &mut body, patience).await {
             Ok(Ok(response)) => return Ok((response, lease)),
             _ if lease.flight.is_cut() => return Err(Refusal::Cut),
-            Ok(Err(failure)) => failure,
+            Ok(Err(fault)) => fault,
             Err(refusal) => {
                 if refusal == Refusal::Silent {
                     lease.flight.target().counters.count_failure();
@@ -161,33 +164,24 @@ async fn send(
             return Err(refusal);
         }
         let target = lease.flight.target();
-        request = match (failure.take_message(), spare) {
-            (Some(unsent), _) => unsent,
-            (None, Some(spare)) if !failure.error().is_parse() => {
+        match fault {
+            Fault::Unsent => {}
+            Fault::Lost(_) if replayable && sends + 1 < MAX_SENDS => {
                 sends += 1;
                 search.restart();
-                spare
             }
-            (None, _) => {
+            Fault::Lost(error) | Fault::Garbled(error) => {
                 if target.may_complain() {
-                    tracing::warn!("{} gave no valid answer: {}", target.name, failure.error());
+                    tracing::warn!("{} gave no valid answer: {error}", target.name);
                 }
                 target.counters.count_failure();
                 return Err(Refusal::NoAnswer);
             }
-        };
+        }
         // An old connection's failure says little of its target, but much of the other old ones.
         if lease.connection.answered.is_none() {
             search.pass_over(target);
         }
         max_idle = Duration::ZERO;
     }
-}
-
-fn copy_head(request: &Request<Upload>) -> Request<Upload> {
-    let mut copy = Request::new(Upload::default());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    copy
 }

@@ -119,9 +119,10 @@ impl Drop for Flight {
 
 impl Lease {
     /// Ends a request whose response has been read to its end, and keeps the connection.
-    pub fn finish(self) {
+    pub fn finish(mut self) {
+        self.connection.sender.finish();
         let lane = &self.flight.0;
-        if lane.target.is_routed() && !self.connection.sender.is_closed() {
+        if lane.target.is_routed() && self.connection.sender.is_ready() {
             lane.idle.borrow_mut().push(self.connection);
             if !lane.sweeping.replace(true) {
                 tokio::task::spawn_local(sweep(lane.clone()));
@@ -136,7 +137,7 @@ async fn sweep(lane: Rc<Lane>) {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         let now = Instant::now();
         let mut idle = lane.idle.borrow_mut();
-        idle.retain(|idle| !idle.sender.is_closed() && idle.is_younger(MAX_IDLE, now));
+        idle.retain(|idle| idle.sender.is_ready() && idle.is_younger(MAX_IDLE, now));
         lane.sweeping.set(!idle.is_empty());
     }
 }

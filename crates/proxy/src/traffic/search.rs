@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::client::Client;
 use super::pool::{Connection, Flight, Lease};
 use super::refusal::Refusal;
-use super::upstream::{self, Sender};
+use super::upstream::Sender;
 use crate::routing::{Mark, Placement, Service, ServiceId, Target, TargetId};
 
 /// Just over the second after which a lost SYN is sent again.
@@ -33,6 +33,8 @@ pub struct Search<'a> {
     /// The replica that a sticky client had.
     mark: Option<Mark>,
     started: Instant,
+    /// Until the first lease, `started` spares a look at the clock.
+    is_new: bool,
     /// The targets that have failed in this round.
     failed: Vec<TargetId>,
     /// Those that have failed in any round. A request that is held counts against each only once.
@@ -57,6 +59,7 @@ impl<'a> Search<'a> {
             mark,
             placement,
             started: Instant::now(),
+            is_new: true,
             failed: Vec::new(),
             blamed: Vec::new(),
         }
@@ -64,7 +67,7 @@ impl<'a> Search<'a> {
 
     /// Takes a pooled connection only if it has been idle for less than `max_idle`.
     pub async fn lease(&mut self, max_idle: Duration) -> Result<Lease, Refusal> {
-        let now = Instant::now();
+        let now = if std::mem::take(&mut self.is_new) { self.started } else { Instant::now() };
         let mut chosen = None;
         if let Choice::Target(flight) = self.choose(now)? {
             match flight.reuse(max_idle, now) {
@@ -185,7 +188,7 @@ impl<'a> Search<'a> {
     async fn connect(&self, flight: &Flight) -> io::Result<Sender> {
         let target = flight.target();
         let mut changes = self.client.worker.routing.changes();
-        let mut connect = pin!(upstream::connect(target, flight.cut().clone()));
+        let mut connect = pin!(Sender::connect(target, flight.cut()));
         let begun = Instant::now();
         loop {
             let left = self.patience(begun).saturating_sub(begun.elapsed());

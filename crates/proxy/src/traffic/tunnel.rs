@@ -3,9 +3,9 @@
 use std::io;
 use std::pin::pin;
 
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::client::LAST_WORDS;
@@ -15,18 +15,20 @@ use super::websocket::{Frames, GOING_AWAY};
 
 pub struct Tunnel {
     pub flight: Flight,
-    pub app: OnUpgrade,
+    /// What the app sent right after its head.
+    pub early: Bytes,
+    pub app: TcpStream,
     pub is_websocket: bool,
 }
 
 impl Tunnel {
     /// Holds the client and the flight, so that both a retirement and a drain wait for the tunnel.
     pub async fn carry(self, client: Socket) {
-        let Self { flight, app, is_websocket: websocket } = self;
+        let Self { flight, early, mut app, is_websocket: websocket } = self;
         let (from_client, to_client) = &mut tokio::io::split(client);
         let tunnel = async {
-            let Ok(app) = app.await else { return };
-            let (from_app, to_app) = tokio::io::split(TokioIo::new(app));
+            let (from_app, to_app) = app.split();
+            let from_app = AsyncReadExt::chain(&early[..], from_app);
             let mut up = pin!(carry_up(from_client, to_app));
             let mut down = pin!(carry_down(from_app, to_client, &flight, websocket));
             tokio::select! {

@@ -1,0 +1,89 @@
+//! HTTP/2 without TLS, to an app.
+
+use std::io;
+
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::header::{CONNECTION, HOST};
+use hyper::http::request;
+use hyper::http::uri::{self, Authority, Scheme};
+use hyper::rt::Executor;
+use hyper::{Request, Uri, Version};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use super::link::AppStream;
+use super::{Fault, Sent};
+use crate::traffic::body::{BUFFER, STREAM_WINDOW};
+use crate::traffic::upload::Upload;
+
+pub struct H2c {
+    sender: SendRequest<Upload>,
+    pub body: Option<Incoming>,
+}
+
+impl H2c {
+    pub async fn new(stream: TcpStream, cut: &CancellationToken) -> io::Result<Self> {
+        let tasks = UntilCut(cut.clone());
+        let handshake = Builder::new(tasks.clone())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW)
+            .max_header_list_size(BUFFER as u32)
+            .max_send_buf_size(BUFFER)
+            .handshake(TokioIo::new(AppStream(stream)));
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        tasks.execute(connection);
+        Ok(Self { sender, body: None })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.sender.is_ready()
+    }
+
+    pub async fn send(&mut self, head: &request::Parts, body: &mut Upload) -> Sent {
+        let mut failure = match self.sender.try_send_request(translate(head, body)).await {
+            Ok(response) => {
+                let (head, body) = response.into_parts();
+                self.body = Some(body);
+                return Ok(head);
+            }
+            Err(failure) => failure,
+        };
+        Err(match failure.take_message() {
+            Some(unsent) => {
+                *body = unsent.into_body();
+                Fault::Unsent
+            }
+            None if failure.error().is_parse() => Fault::Garbled(failure.into_error().into()),
+            None => Fault::Lost(failure.into_error().into()),
+        })
+    }
+}
+
+fn translate(head: &request::Parts, body: &mut Upload) -> Request<Upload> {
+    let mut headers = head.headers.clone();
+    // hyper would take out the `TE` that it names, which gRPC requires.
+    headers.remove(CONNECTION);
+    let name = headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let mut target = uri::Parts::from(head.uri.clone());
+    target.scheme = Some(Scheme::HTTP);
+    // HTTP/1.0 needs no name, and HTTP/2 does.
+    target.authority = Some(name.unwrap_or_else(|| Authority::from_static("localhost")));
+
+    let mut request = Request::new(std::mem::take(body));
+    *request.method_mut() = head.method.clone();
+    *request.uri_mut() = Uri::from_parts(target).unwrap_or_default();
+    *request.version_mut() = Version::HTTP_2;
+    *request.headers_mut() = headers;
+    request
+}
+
+#[derive(Clone)]
+struct UntilCut(CancellationToken);
+
+impl<F: Future + 'static> Executor<F> for UntilCut {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(self.0.clone().run_until_cancelled_owned(task));
+    }
+}

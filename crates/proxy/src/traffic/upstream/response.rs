@@ -1,0 +1,160 @@
+//! The head of an app's HTTP/1 response, and what it says of the body (RFC 9112, section 6.3).
+
+use std::mem::MaybeUninit;
+
+use bytes::{Buf, Bytes};
+use httparse::{Header, ParserConfig, Status};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{
+    CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
+};
+use hyper::http::response::Parts;
+use hyper::{Method, StatusCode, Version};
+
+use super::decoder::Decoder;
+use crate::traffic::body::{BUFFER, BodyError};
+use crate::traffic::headers::{has_token, tokens};
+
+pub const MAX_FIELDS: usize = 100;
+
+pub struct Response {
+    pub head: Parts,
+    pub body: Decoder,
+    pub keeps_alive: bool,
+}
+
+/// Takes the final head off `unread`, once it is whole. Interim ones are dropped.
+pub fn take(unread: &mut Bytes, method: &Method) -> Result<Option<Response>, BodyError> {
+    while let Some(head) = take_head(unread)? {
+        if !head.status.is_informational() || head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return frame(head, method).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+fn take_head(unread: &mut Bytes) -> Result<Option<Parts>, BodyError> {
+    let mut room = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    let mut parsed = httparse::Response::new(&mut []);
+    let parser = ParserConfig::default();
+    let length = match parser.parse_response_with_uninit_headers(&mut parsed, unread, &mut room)? {
+        Status::Complete(length) if length <= BUFFER => length,
+        Status::Partial if unread.len() < BUFFER => return Ok(None),
+        _ => return Err("its head is too large".into()),
+    };
+    let mut head = hyper::Response::new(()).into_parts().0;
+    head.status = StatusCode::from_u16(parsed.code.unwrap_or_default())?;
+    head.version = if parsed.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 };
+    head.headers = fields(unread, parsed.headers)?;
+    if let Some(reason) = parsed.reason.filter(|it| Some(*it) != head.status.canonical_reason()) {
+        head.extensions.insert(ReasonPhrase::try_from(reason.as_bytes())?);
+    }
+    unread.advance(length);
+    Ok(Some(head))
+}
+
+/// The values share `whole`, from which they were parsed.
+pub fn fields(whole: &Bytes, parsed: &[Header<'_>]) -> Result<HeaderMap, BodyError> {
+    let mut fields = HeaderMap::with_capacity(parsed.len());
+    for Header { name, value } in parsed {
+        let value = HeaderValue::from_maybe_shared(whole.slice_ref(value))?;
+        fields.append(HeaderName::from_bytes(name.as_bytes())?, value);
+    }
+    Ok(fields)
+}
+
+fn frame(mut head: Parts, method: &Method) -> Result<Response, BodyError> {
+    let is_old = head.version == Version::HTTP_10;
+    let mut keeps_alive = !has_token(&head.headers, &CONNECTION, "close")
+        && (!is_old || has_token(&head.headers, &CONNECTION, "keep-alive"));
+    let coding = tokens(&head.headers, &TRANSFER_ENCODING).last();
+    let body = match (head.status.as_u16(), coding) {
+        (101 | 204 | 304, _) => Decoder::EMPTY,
+        _ if method == Method::HEAD => Decoder::EMPTY,
+        (_, Some(_)) if is_old => return Err("HTTP/1.0 has no Transfer-Encoding".into()),
+        (_, Some(coding)) if coding.eq_ignore_ascii_case(b"chunked") => {
+            keeps_alive &= !head.headers.contains_key(CONTENT_LENGTH);
+            Decoder::ChunkSize
+        }
+        (_, Some(_)) => Decoder::UntilClose,
+        (_, None) => length(&mut head.headers)?.map_or(Decoder::UntilClose, Decoder::Length),
+    };
+    keeps_alive &= body != Decoder::UntilClose;
+    Ok(Response { head, body, keeps_alive })
+}
+
+/// A length that is repeated is left only once.
+fn length(headers: &mut HeaderMap) -> Result<Option<u64>, BodyError> {
+    let number = |text: &[u8]| {
+        let digits = Some(text).filter(|text| text.iter().all(u8::is_ascii_digit))?;
+        str::from_utf8(digits).ok()?.parse::<u64>().ok()
+    };
+    let (mut length, mut count) = (None, 0);
+    for given in tokens(headers, &CONTENT_LENGTH).map(number) {
+        if given.is_none() || (count > 0 && given != length) {
+            return Err("its Content-Length is not one number".into());
+        }
+        (length, count) = (given, count + 1);
+    }
+    if let Some(length) = length.filter(|_| count > 1) {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    Ok(length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(method: &Method, text: &str) -> Option<(Decoder, bool)> {
+        let text = format!("HTTP/{}\n\nrest", text).replace('\n', "\r\n");
+        for end in 0..text.len() - 4 {
+            let early = take(&mut Bytes::copy_from_slice(&text.as_bytes()[..end]), method);
+            assert!(!matches!(early, Ok(Some(_))), "{text:?} was whole after {end} bytes");
+        }
+        let mut unread = Bytes::from(text);
+        let response = take(&mut unread, method).ok()?.unwrap();
+        assert_eq!(unread, "rest");
+        Some((response.body, response.keeps_alive))
+    }
+
+    #[test]
+    fn a_head_decides_the_bodys_end_and_whether_the_connection_is_kept() {
+        use Decoder::{ChunkSize, Length, UntilClose};
+        for (text, expected) in [
+            ("1.1 200 OK\nContent-Length: 4", Some((Length(4), true))),
+            ("1.1 200\nContent-Length: 4, 4\ncontent-length: 4", Some((Length(4), true))),
+            ("1.1 200 OK\nContent-Length: 4\nConnection: a, Close", Some((Length(4), false))),
+            ("1.0 200 OK\nContent-Length: 4", Some((Length(4), false))),
+            ("1.0 200 OK\nContent-Length: 4\nConnection: keep-alive", Some((Length(4), true))),
+            ("1.1 200 OK", Some((UntilClose, false))),
+            ("1.1 200 OK\nTransfer-Encoding: Chunked", Some((ChunkSize, true))),
+            ("1.1 200 OK\nTransfer-Encoding: chunked\nContent-Length: 4", Some((ChunkSize, false))),
+            ("1.1 200 OK\nTransfer-Encoding: chunked, gzip", Some((UntilClose, false))),
+            ("1.1 304 Not Modified\nContent-Length: 4", Some((Length(0), true))),
+            ("1.1 103 Early Hints\nLink: </a>\n\nHTTP/1.1 204 No Content", Some((Length(0), true))),
+            ("1.0 200 OK\nTransfer-Encoding: chunked", None),
+            ("1.1 200 OK\nContent-Length: 4\nContent-Length: 5", None),
+            ("1.1 200 OK\nContent-Length: +4", None),
+            ("1.1 200 OK\nContent-Length:", None),
+            ("1.1 200 OK\nContent-Length: 99999999999999999999", None),
+            ("1.1 200 OK\nContent-Length : 4", None),
+            ("1.1 200 OK\nA: b\n folded", None),
+            ("1.1 099 Low", None),
+            ("2 200 OK", None),
+        ] {
+            assert_eq!(read(&Method::GET, text), expected, "{text}");
+        }
+        assert_eq!(read(&Method::HEAD, "1.1 200 OK\nContent-Length: 4"), Some((Length(0), true)));
+    }
+
+    #[test]
+    fn a_head_has_limits() {
+        let is_read = |fields: String| {
+            take(&mut format!("HTTP/1.1 200 OK\r\n{fields}\r\n").into(), &Method::GET).is_ok()
+        };
+        assert!(is_read("a: b\r\n".repeat(MAX_FIELDS)));
+        assert!(!is_read("a: b\r\n".repeat(MAX_FIELDS + 1)));
+        assert!(!is_read(format!("a: {}", "b".repeat(BUFFER))));
+    }
+}
