@@ -17,6 +17,7 @@ mod link;
 mod routing;
 mod seeing;
 mod sockets;
+mod tcp;
 mod tls;
 mod traffic;
 

@@ -2,30 +2,29 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::net::{SendFlags, sendmsg};
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
 use super::Front;
 use crate::routing::Entrance;
+use crate::tcp::Tcp;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With TLS, what is written may rest in a buffer until it is flushed.
 pub enum Stream {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Plain(Tcp),
+    Tls(Box<TlsStream<Tcp>>),
 }
 
 impl Stream {
     /// Shakes hands if the entrance speaks TLS. None if that fails, which any stranger can cause, so
     /// it is not logged.
-    pub async fn open(front: &Front, entrance: &Entrance, stream: TcpStream) -> Option<Self> {
+    pub async fn open(front: &Front, entrance: &Entrance, stream: Tcp) -> Option<Self> {
         let acceptor = match entrance {
             Entrance::Public(listen) => front.acceptor(*listen),
             Entrance::Internal(_) => None,
@@ -43,7 +42,14 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
-    pub fn into_tcp(self) -> TcpStream {
+    pub fn tcp(&self) -> &Tcp {
+        match self {
+            Self::Plain(stream) => stream,
+            Self::Tls(stream) => stream.get_ref().0,
+        }
+    }
+
+    pub fn into_tcp(self) -> Tcp {
         match self {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream.into_inner().0,
@@ -82,7 +88,7 @@ impl AsyncWrite for Stream {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match self.get_mut() {
-            Self::Plain(stream) => poll_send(stream, cx, slices),
+            Self::Plain(stream) => Pin::new(stream).poll_write_vectored(cx, slices),
             Self::Tls(stream) => Pin::new(stream).poll_write_vectored(cx, slices),
         }
     }
@@ -102,22 +108,6 @@ impl AsyncWrite for Stream {
         match self.get_mut() {
             Self::Plain(stream) => Pin::new(stream).poll_shutdown(cx),
             Self::Tls(stream) => Pin::new(stream).poll_shutdown(cx),
-        }
-    }
-}
-
-/// tokio would call `writev`, which the kernel first takes through its layer for files.
-fn poll_send(
-    stream: &TcpStream,
-    cx: &mut Context<'_>,
-    slices: &[IoSlice<'_>],
-) -> Poll<io::Result<usize>> {
-    let send = || Ok(sendmsg(stream, slices, &mut Default::default(), SendFlags::empty())?);
-    loop {
-        ready!(stream.poll_write_ready(cx))?;
-        match stream.try_io(Interest::WRITABLE, send) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            outcome => return Poll::Ready(outcome),
         }
     }
 }

@@ -17,6 +17,7 @@ use super::tunnel::Tunnel;
 use super::workers::{Arrival, Presence, Worker};
 use super::{http1, http2};
 use crate::routing::Entrance;
+use crate::tcp::Tcp;
 use crate::tls::Stream;
 
 /// How long a stream that is cut has for its last bytes.
@@ -33,6 +34,8 @@ pub struct Client {
     pub limits: ConnectionLimits,
     pub pace: Rc<Pace>,
     pub head: HeadScan,
+    /// The next write begins an HTTP/1 response.
+    pub begins_response: Cell<bool>,
     /// Begins once the response that announces it has been sent.
     pub tunnel: Cell<Option<Box<Tunnel>>>,
     _ticket: Ticket,
@@ -51,7 +54,7 @@ pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let _ = stream.set_nodelay(true);
     let peer = peer.ip().to_canonical();
     let Ok(address) = HeaderValue::try_from(peer.to_string()) else { return };
-    let opening = Stream::open(&worker.routing.tls, &entrance, stream);
+    let opening = Stream::open(&worker.routing.tls, &entrance, Tcp::new(stream));
     let Some(Some(stream)) = pace.until_dismissed(opening).await else { return };
     let client = Rc::new(Client {
         worker,
@@ -62,6 +65,7 @@ pub async fn serve(worker: Rc<Worker>, arrival: Arrival) {
         limits,
         pace,
         head: HeadScan::default(),
+        begins_response: Cell::new(false),
         tunnel: Cell::new(None),
         _ticket: ticket,
         _presence: presence,

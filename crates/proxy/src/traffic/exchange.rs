@@ -51,6 +51,7 @@ pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response
     };
     if version != Version::HTTP_2 {
         announce_close(client, version, upload, &mut response);
+        client.begins_response.set(true);
     } else if client.worker.has_handed_over() {
         client.pace.send_away();
     }

@@ -62,14 +62,14 @@ impl Socket {
     /// socket cause a reset, which destroys what is still on its way to the client.
     pub async fn linger(mut self, silence: Duration) {
         let _ = self.stream.shutdown().await;
-        let stream = self.stream.into_tcp();
-        while let Ok(Ok(())) = timeout(silence, stream.readable()).await {
-            match stream.try_read(&mut [0; 16 << 10]) {
-                Ok(1..) => tokio::task::coop::consume_budget().await,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => return,
-            }
-        }
+        let mut stream = self.stream.into_tcp();
+        let mut discard = |cx: &mut Context<'_>| {
+            let mut space = [MaybeUninit::uninit(); 16 << 10];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            let read = Pin::new(&mut stream).poll_read(cx, &mut buffer);
+            read.map_ok(|()| buffer.filled().len())
+        };
+        while let Ok(Ok(1..)) = timeout(silence, poll_fn(&mut discard)).await {}
     }
 
     fn wrote(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -115,6 +115,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.client.begins_response.take() {
+            self.stream.tcp().defer_next_write();
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
         self.wrote(written)
     }

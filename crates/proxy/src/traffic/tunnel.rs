@@ -5,29 +5,29 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::client::LAST_WORDS;
 use super::pool::Flight;
 use super::socket::Socket;
 use super::websocket::{Frames, GOING_AWAY};
+use crate::tcp::Tcp;
 
 pub struct Tunnel {
     pub flight: Flight,
     /// What the app sent right after its head.
     pub early: Bytes,
-    pub app: TcpStream,
+    pub app: Tcp,
     pub is_websocket: bool,
 }
 
 impl Tunnel {
     /// Holds the client and the flight, so that both a retirement and a drain wait for the tunnel.
     pub async fn carry(self, client: Socket) {
-        let Self { flight, early, mut app, is_websocket: websocket } = self;
+        let Self { flight, early, app, is_websocket: websocket } = self;
         let (from_client, to_client) = &mut tokio::io::split(client);
         let tunnel = async {
-            let (from_app, to_app) = app.split();
+            let (from_app, to_app) = tokio::io::split(app);
             let from_app = AsyncReadExt::chain(&early[..], from_app);
             let mut up = pin!(carry_up(from_client, to_app));
             let mut down = pin!(carry_down(from_app, to_client, &flight, websocket));

@@ -7,13 +7,13 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::Frame;
 use hyper::http;
-use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::decoder::{Decoded, Decoder};
 use super::link::Link;
 use super::{Fault, Sent, request, response};
+use crate::tcp::Tcp;
 use crate::traffic::body::BodyError;
 use crate::traffic::upload::Upload;
 
@@ -27,7 +27,7 @@ pub struct Http1 {
 }
 
 impl Http1 {
-    pub fn new(stream: TcpStream, cut: &CancellationToken) -> Self {
+    pub fn new(stream: Tcp, cut: &CancellationToken) -> Self {
         Self {
             link: Link::new(stream, cut),
             unread: Bytes::new(),
@@ -43,6 +43,7 @@ impl Http1 {
 
     pub async fn send(&mut self, head: &http::request::Parts, body: Upload) -> Sent {
         self.is_reusable = false;
+        self.link.begin_request();
         let lost = |error| Fault::Lost(BodyError::from(error));
         if body.is_empty() {
             self.link.write(&request::head(head, None)).await.map_err(lost)?;
@@ -87,7 +88,7 @@ impl Http1 {
         unsent.map(AbortOnDropHandle::detach);
     }
 
-    pub fn into_upgraded(self) -> Option<(Bytes, TcpStream)> {
+    pub fn into_upgraded(self) -> Option<(Bytes, Tcp)> {
         Some((self.unread, Rc::into_inner(self.link)?.into_stream()))
     }
 }

@@ -8,12 +8,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use rustix::net::{Shutdown, shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::tcp::Tcp;
 use crate::traffic::body::BUFFER;
 
 thread_local! {
@@ -30,7 +29,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(stream: TcpStream, cut: &CancellationToken) -> Rc<Self> {
+    pub fn new(stream: Tcp, cut: &CancellationToken) -> Rc<Self> {
         let ended = cut.child_token();
         let link = Rc::new(Self {
             stream: RefCell::new(AppStream(stream)),
@@ -48,13 +47,15 @@ impl Link {
     /// Wakes its reader and its writer, and both fail.
     pub fn break_off(&self) {
         self.is_broken.set(true);
-        let _ = shutdown(&self.stream.borrow().0, Shutdown::Both);
+        self.stream.borrow().0.break_off();
     }
 
-    /// Whether the app has neither closed it nor sent anything. That costs no system call.
     pub fn is_silent(&self) -> bool {
-        let read = self.stream.borrow().0.try_read(&mut [0]);
-        !self.is_broken.get() && read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        !self.is_broken.get() && self.stream.borrow().0.is_silent()
+    }
+
+    pub fn begin_request(&self) {
+        self.stream.borrow().0.defer_next_write();
     }
 
     /// Appends to `unread`, and says false at the end. A link that waits holds no buffer.
@@ -86,7 +87,7 @@ impl Link {
         .await
     }
 
-    pub fn into_stream(self) -> TcpStream {
+    pub fn into_stream(self) -> Tcp {
         self.stream.into_inner().0
     }
 
@@ -98,7 +99,7 @@ impl Link {
 /// Lets writes to a closed connection succeed. An app may answer and close before it has read the
 /// body, and to give up at the failed write would leave that answer unread. Where there is no
 /// answer, the read fails.
-pub struct AppStream(pub TcpStream);
+pub struct AppStream(pub Tcp);
 
 fn discard_if_closed(error: io::Error, length: usize) -> io::Result<usize> {
     match error.kind() {

@@ -27,6 +27,7 @@ use self::http1::Http1;
 use super::body::BodyError;
 use super::upload::Upload;
 use crate::routing::Target;
+use crate::tcp::Tcp;
 
 pub type Sent = Result<http::response::Parts, Fault>;
 
@@ -58,6 +59,7 @@ impl Sender {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
+        let stream = Tcp::new(stream);
         Ok(match target.protocol {
             AppProtocol::Http1 => Self::Http1(Box::new(Http1::new(stream, cut))),
             AppProtocol::H2c => Self::H2c(Box::new(H2c::new(stream, cut).await?)),
@@ -90,7 +92,7 @@ impl Sender {
     }
 
     /// After a 101: what has been read past its head, and the socket.
-    pub fn into_upgraded(self) -> Option<(Bytes, TcpStream)> {
+    pub fn into_upgraded(self) -> Option<(Bytes, Tcp)> {
         match self {
             Self::Http1(sender) => sender.into_upgraded(),
             Self::H2c(_) => None,
