@@ -85,5 +85,6 @@ pub fn rootless_it_does_the_same_and_says_what_it_cannot() {
     project.unset("healthcheck.path").set("healthcheck.timeout", "2s");
     project.set("healthcheck.tcp", 81).deploy("v1").exits(1).says("closed at once");
     project.set("healthcheck.tcp", 80).set("healthcheck.timeout", "30s").deploy("v1").ok();
-    assert_eq!(host.endpoint("hello").get("/header/x-forwarded-for").text(), "10.77.0.1");
+    let head = host.endpoint("hello").get("/head").text();
+    assert!(head.contains("x-forwarded-for: 10.77.0.1\r\n"), "{head}");
 }

@@ -27,7 +27,8 @@ pub(super) fn mend(layout: &mut Layout, notes: &Notes) -> Result<()> {
         let root = scratch.path();
         layout.files(root).write()?;
         let Some((main, ..)) = layout.documents.last() else { return Ok(()) };
-        let options = Options { image: None, hosts: None, purpose: Purpose::Release };
+        let options =
+            Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
         let (is_valid, problems) = match load_any(&root.join(main), &options) {
             Ok(File::Service(loaded)) => (true, loaded.warnings),
             Ok(File::Group(loaded)) => (true, loaded.warnings),

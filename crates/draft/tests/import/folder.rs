@@ -83,7 +83,8 @@ impl Folder {
             let kind = if note.kind == NoteKind::LeftOut { "left out" } else { "check" };
             text += &format!("{kind}: {note}\n");
         }
-        let options = Options { image: None, hosts: None, purpose: Purpose::Release };
+        let options =
+            Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
         let services = match load_any(&files.last().unwrap().path, &options).unwrap() {
             File::Service(loaded) => vec![loaded.service],
             File::Group(loaded) => loaded.group.members.into_iter().map(|it| it.service).collect(),
@@ -113,7 +114,7 @@ impl Outcome {
                 let text = fs::read_to_string(path).unwrap();
                 text.strip_suffix('\n').unwrap_or(&text).to_owned()
             }
-            SecretSource::Command(words) => run(words, &service.folder, &BTreeMap::new()),
+            SecretSource::Command { words, .. } => run(words, &service.folder, &BTreeMap::new()),
         };
         let fetched = service.secret_sources.iter().map(|(name, it)| (name.clone(), fetch(it)));
         let given = service.template.env().map(|(name, value)| (name.to_owned(), value.to_owned()));

@@ -10,6 +10,8 @@ mod ports;
 mod recipe;
 mod survey;
 
+use cutover_spec::Host;
+
 pub use self::bootstrap::{Bootstrap, Recipe};
 pub use self::doctor::{Examined, doctor};
 pub use self::finding::{Finding, Level, Topic};
@@ -17,6 +19,6 @@ use crate::{Reach, Target};
 
 /// A host has a target for each runtime. No list is empty.
 fn targets_by_host(reach: &Reach) -> Vec<Vec<&Target>> {
-    let on = |host| reach.targets.iter().filter(|target| target.host == *host).collect();
-    reach.hosts().into_iter().map(|host: &cutover_spec::Host| on(host)).collect()
+    let on = |host: &Host| reach.targets.iter().filter(|target| target.host == *host).collect();
+    reach.hosts().into_iter().map(on).collect()
 }

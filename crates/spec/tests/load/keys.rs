@@ -47,6 +47,7 @@ proxy:
         vars: [("DEMO".into(), "2".into())].into(),
         secrets: BTreeMap::new(),
         secret_files: Default::default(),
+        has_bare_name: false,
         environment: None,
         mounts: vec![],
         ports: vec![],
