@@ -144,7 +144,8 @@ fn main() -> ExitCode {
         harness::hosts_are_separate_sealed_and_can_be_switched_off,
         harness::haproxy_balances_over_hosts_and_hides_no_failure,
     ];
-    let slow = trials![install::the_installed_binary_deploys_from_outside_the_checkout,];
+    let slow =
+        trials![install::the_packaged_crates_give_a_binary_that_deploys_outside_the_checkout,];
     trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));
 
     let mut arguments = Arguments::from_args();

@@ -33,8 +33,13 @@ pub fn a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire
     refusals_leave_bare_hosts_bare(&fleet, &project);
 
     write_dockerfile(&project, "", "v1");
+    let two_commands = r#"rm deploy.yml
+        "$CUTOVER" init --hosts root@h1,root@h2,root@h3
+        "$CUTOVER" deploy"#;
     let phases = ["building default.hello.web for linux/", "build ok", "ship ok: 2 of 2 layer(s)"];
-    project.run("deploy").ok().says_in_order(&phases);
+    project.sh(two_commands).ok().says_in_order(&phases);
+    assert_eq!(versions(&fleet, "hello"), ["v1"; 3]);
+    project.run("deploy").ok().says("ship skipped");
     assert_eq!(versions(&fleet, "hello"), ["v1"; 3]);
     project.run("plan").ok().says("a deploy would change nothing");
     project.run("deploy").ok().says("ship skipped (present)").says("(no change)");

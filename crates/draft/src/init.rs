@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use cutover_spec::{Host, ImageRef, Problem, Problems, ShortName};
+use cutover_spec::{FileKind, Host, ImageRef, Problem, Problems, ShortName};
 
 use crate::notes::Notes;
 use crate::source::{File, Place};
@@ -124,7 +124,7 @@ pub fn init(findings: &Findings, answers: &Answers) -> Result<Files> {
     }
     let mut files = Files::default();
     if folder.join(SCHEMA).symlink_metadata().is_err() {
-        files.add(&folder.join(SCHEMA), "schema", String::from("TEMP_SCHEMA"));
+        files.add(&folder.join(SCHEMA), "schema", cutover_spec::schema(FileKind::Service));
     }
     layout.add_to(&mut files, folder);
     Ok(files)

@@ -163,11 +163,12 @@ fn hide_passwords(command: &[Text]) -> Option<Command> {
     parts.sort_by_key(|part| (Reverse(part.len()), *part));
     parts.dedup();
     let mut command = command.to_vec();
-    for part in parts {
+    for (at, part) in parts.iter().enumerate() {
         let variable = Text::variable("COMMAND_SECRET", part, Origin::Fixed);
         let hidden: Command =
             command.iter().map(|word| word.replace_ending(part, &variable)).collect();
-        command = Some(hidden).filter(|hidden| *hidden != command)?;
+        let went_with_longer = parts[..at].iter().any(|longer| longer.contains(part));
+        command = Some(hidden).filter(|hidden| *hidden != command || went_with_longer)?;
     }
     Some(command)
 }

@@ -114,9 +114,11 @@ impl Outcome {
                 let text = fs::read_to_string(path).unwrap();
                 text.strip_suffix('\n').unwrap_or(&text).to_owned()
             }
-            SecretSource::Command { words, .. } => run(words, &service.folder, &BTreeMap::new()),
+            SecretSource::Command { words, folder } => run(words, folder, &BTreeMap::new()),
         };
-        let fetched = service.secret_sources.iter().map(|(name, it)| (name.clone(), fetch(it)));
+        let sources = service.secret_sources.iter();
+        let variables = sources.filter(|(name, _)| !service.template.secret_files.contains(*name));
+        let fetched = variables.map(|(name, it)| (name.clone(), fetch(it)));
         let given = service.template.env().map(|(name, value)| (name.to_owned(), value.to_owned()));
         given.chain(fetched).collect()
     }
