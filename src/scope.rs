@@ -90,6 +90,7 @@ impl Options {
                 ssh: Ssh::default(),
                 runtime: RuntimeKind::Docker,
                 engine: None,
+                lowest_port: None,
             };
             targets.extend(self.hosts.iter().flatten().map(bare));
         }

@@ -4,16 +4,32 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use cutover_fleet::fitness::{self, Examined, Finding, Level, Recipe};
+use cutover_spec::{File, Purpose};
 use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Bootstrap, Options};
 use crate::output::{Done, Failed, Output, word};
-use crate::scope::Scope;
+use crate::scope::{Scope, members};
 
 pub async fn doctor(options: &Options, output: &Output) -> Result<Done, Failed> {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let hosts = fitness::doctor(&scope.reach, &scope.services()).await?;
+    // Only a file that is read as for a deploy has its TLS.
+    let whole = cutover_spec::load_any(options.path(), &options.loading(Purpose::Release, None));
+    let services = match &whole {
+        _ if scope.services().is_empty() => Vec::new(),
+        Ok(File::Service(loaded)) => vec![&loaded.service],
+        Ok(File::Group(loaded)) => members(&loaded.group).collect(),
+        Err(_) => {
+            let warning = "warning: `cutover validate` refuses the file, so TLS is not checked";
+            output.note(output.hints.complete(warning));
+            scope.services()
+        }
+    };
+    let mut hosts = fitness::doctor(&scope.reach, &services).await?;
+    for mend in hosts.iter_mut().flat_map(|it| &mut it.findings).filter_map(|it| it.mend.as_mut()) {
+        *mend = output.hints.complete(mend);
+    }
     let count =
         |level| hosts.iter().flat_map(|it| &it.findings).filter(|it| it.level == level).count();
     let (errors, warnings) = (count(Level::Error), count(Level::Warning));

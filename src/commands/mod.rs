@@ -19,7 +19,7 @@ mod status;
 mod tail;
 mod validate;
 
-use cutover_wire::Failure;
+use cutover_wire::{Code, Failure};
 
 pub use self::import::Import;
 pub use self::init::Init;
@@ -70,6 +70,13 @@ pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Resu
             OperatorCommand::Backup(arguments) => backup::backup(arguments, options, output).await,
             OperatorCommand::Restore(arguments) => {
                 backup::restore(arguments, options, output).await
+            }
+            OperatorCommand::Init(_) | OperatorCommand::Import(_)
+                if options.environment.is_some() || !options.limit.is_empty() =>
+            {
+                let failure = Failure::new(Code::Usage, "`-e` and `--limit` need files that exist");
+                let hint = "remove the flag; a Kamal destination's file is named after deploy.yml";
+                Err(failure.hint(hint).into())
             }
             OperatorCommand::Init(arguments) => init::run(arguments, options, output),
             OperatorCommand::Import(arguments) => import::run(arguments, options),

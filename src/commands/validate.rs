@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cutover_spec::{File, Loaded, LoadedGroup, Merged, Purpose, Service};
+use cutover_spec::{File, Loaded, LoadedGroup, Merged, Origin, Purpose, Service};
 use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
@@ -36,7 +36,11 @@ fn printed(Done { mut data, lines, .. }: Done, merged: &[Merged]) -> Done {
 fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
     warn(&warnings, output);
     let template = &service.template;
-    let runs = template.image.as_ref().map_or_else(|| word(template.runtime), ToString::to_string);
+    let runs = match (&service.origin, &template.image) {
+        (Origin::Build { .. }, _) => "built here".to_owned(),
+        (_, Some(image)) => image.to_string(),
+        (_, None) => word(template.runtime),
+    };
     let count = match &template.duty {
         _ if service.name.is_accessory() => "an accessory".to_owned(),
         cutover_spec::Duty::Replicated => format!("{} replica(s)", service.replicas),

@@ -6,7 +6,8 @@ use crate::ARTIFACTS;
 
 /// The findings of the first host that are not `ok`, as `LEVEL CHECK: MESSAGE`.
 fn complaints(project: &Project) -> Vec<String> {
-    let outcome = project.run("doctor --json");
+    // Its clones share its file.
+    let outcome = project.clone().set("version", 2).run("doctor --json");
     let data = match outcome.code {
         Some(0) => outcome.data(),
         _ => outcome.error(1, "unfit")["data"].take(),
@@ -79,7 +80,11 @@ pub fn doctor_finds_each_fault_and_changes_nothing() {
 
     project.deploy("v1").ok();
     project.run("doctor").ok().says("port 80 is held by cutover").says("hello.test leads here");
+    process.set("hosts", "[root@h1]");
+    finds(&process, &["warning boot", "error ports: port 80 is taken by cutover's proxy for con"]);
     finds(project.set("hosts", "[deploy@h1]"), &[]);
+    project.set("pull", "local").env("CUTOVER_BUILDER", "absent");
+    finds(&project, &["error builder: this machine has no `absent`"]);
 }
 
 pub fn bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated() {
@@ -93,15 +98,17 @@ pub fn bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated() {
         "mkdir /srv/packages; cd /srv/packages
          dpkg-repack -d-Znone docker.io
          { dpkg-deb -f *.deb; echo Filename: ./*.deb; stat -c 'Size: %s' *.deb
-           echo SHA256: $(sha256sum <*.deb | tr -d ' -'); } >Packages
+           echo SHA256: $(cat *.deb | sha256sum | tr -d ' -'); } >Packages
          rm -rf /etc/apt/sources.list.d/* /var/lib/apt/lists/* /etc/apt/apt.conf.d/*
          echo 'deb [trusted=yes] file:/srv/packages ./' >/etc/apt/sources.list
          printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d
          dpkg --remove --force-depends docker.io
-         rm -f /usr/local/bin/dockerd",
+         rm -f /usr/local/bin/dockerd /usr/bin/podman",
     );
-    // Its start script would otherwise mount control groups, which all machines share.
+    // Its start script would otherwise mount control groups, which all machines share, and raise
+    // limits above this machine's own.
     host.run("echo 'none /sys/fs/cgroup cgroup noauto' >>/etc/fstab");
+    host.run("echo 'ulimit() { :; }' >>/etc/default/docker");
     project.deploy("v1").exits(1).says("cutover bootstrap");
     project.run("doctor").exits(1).says("Docker is not installed");
 

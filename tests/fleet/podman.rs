@@ -53,7 +53,8 @@ fn a_group_lives_through_everything(fleet: &Fleet) {
     web.run("host reset --yes").ok();
     assert_eq!(host.run("docker ps -aq; docker volume ls -q"), "shop.db-data");
     assert_eq!(host.run("find /var/lib /root /home -path '*/cutover/*'"), "");
-    until_eq(|| host.sh("pgrep -f 'system [s]ervice'").stdout, "");
+    // Rootless Podman's own `pause` process keeps the arguments of the one that forked it.
+    until_eq(|| host.sh("ps -Ao comm,args | grep 'system [s]ervice' | grep -v pause").stdout, "");
 }
 
 pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut() {
@@ -79,7 +80,7 @@ pub fn rootless_it_does_the_same_and_says_what_it_cannot() {
     project.run("doctor").exits(1).says("rootless Podman 4").says("guest may not open port 80");
     project.deploy("v1").exits(1).says("ip_unprivileged_port_start=80");
     host.run(&format!("echo 80 >{lowest_port}"));
-    assert_eq!(host.replicas("hello"), [""; 0]);
+    host.run("test ! -e /home/guest/.local/share/cutover/engine");
 
     // The engine's forwarder accepts connections to a port on which nothing listens.
     project.unset("healthcheck.path").set("healthcheck.timeout", "2s");

@@ -37,7 +37,7 @@ pub fn a_password_opens_a_registry_and_is_found_nowhere() {
     project.set("ssh.options", "[-v, -E, /var/log/ssh.log]");
     // The context must still be found while the build has a login lent to it.
     let context = format!("docker context create own --docker host={}", Fleet::OPERATOR_ENGINE);
-    project.env("DOCKER_HOST", "");
+    project.unset_env("DOCKER_HOST");
     project.sh(&format!("mkdir $TMPDIR && {context} && docker context use own")).ok();
 
     project.set("build", "{push: true}").run("deploy --json").error(1, "push_failed");

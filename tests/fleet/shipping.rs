@@ -39,8 +39,6 @@ pub fn a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire
     let phases = ["building default.hello.web for linux/", "build ok", "ship ok: 2 of 2 layer(s)"];
     project.sh(two_commands).ok().says_in_order(&phases);
     assert_eq!(versions(&fleet, "hello"), ["v1"; 3]);
-    project.run("deploy").ok().says("ship skipped");
-    assert_eq!(versions(&fleet, "hello"), ["v1"; 3]);
     project.run("plan").ok().says("a deploy would change nothing");
     project.run("deploy").ok().says("ship skipped (present)").says("(no change)");
 
@@ -157,4 +155,10 @@ pub fn members_share_a_build_and_local_images_need_no_registry() {
     let mut terminal = web.start_on_terminal("deploy --rev v3", 24, 100);
     terminal.wait_for("ship ok: 1 of 1 layer(s)");
     assert_eq!(terminal.exit_code(), Some(0));
+
+    // A member that comes first runs what a later one builds in the same command.
+    web.set("image", "shared:1").set("build", "{target: app, args: {V: fresh}}");
+    fleet.project("api").set("image", "shared:1").set("pull", "local");
+    web.group("shop", &["api", "web api", "db"]).run("group install --rev v4").ok();
+    assert_eq!(host.endpoint("api").version(), "fresh");
 }

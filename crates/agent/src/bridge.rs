@@ -193,7 +193,7 @@ impl Bridge {
     /// None where nothing is installed, and the errand installs nothing.
     async fn place(
         &self,
-        Errand { access, runtime, engine }: Errand,
+        Errand { access, runtime, engine, .. }: Errand,
     ) -> Result<Option<Place>, Failure> {
         let processes = Place::Processes(self.process_home());
         let candidates = match (access, runtime) {
@@ -229,7 +229,7 @@ impl Bridge {
         let home = place.home().clone();
         if let Place::Containers(Site { engine: Engine::Podman, .. }) = place
             && !matches!(access, Access::Look | Access::Preview)
-            && let Some(warning) = podman::Service(&home).start().await?
+            && let Some(warning) = podman::Service(&home).start(errand.lowest_port).await?
         {
             say(&Opening::Progress(Progress::HostWarning(warning)));
         }
@@ -300,7 +300,7 @@ impl Bridge {
         let installed = Site::installed(self.own_folder(), engine).next();
         let site = installed.unwrap_or_else(|| Site::of(self.own_folder(), Engine::Docker));
         if site.engine == Engine::Podman {
-            podman::Service(&site.home).start().await?;
+            podman::Service(&site.home).start(None).await?;
         }
         match Docker::connect(site.home.clone(), self.bundle.clone()).await {
             Ok(engine) => engine.remove_all().await?,

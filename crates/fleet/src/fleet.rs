@@ -22,6 +22,8 @@ pub struct Target {
     pub ssh: Ssh,
     pub runtime: RuntimeKind,
     pub engine: Option<Engine>,
+    /// The lowest that its services listen on.
+    pub lowest_port: Option<u16>,
 }
 
 impl Target {
@@ -29,9 +31,6 @@ impl Target {
     pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
         let mut targets: Vec<Self> = Vec::new();
         for service in services {
-            for target in targets.iter_mut().filter(|it| it.serves(service)) {
-                target.engine = target.engine.or(service.engine);
-            }
             let known: BTreeSet<_> =
                 targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
             let new = service.hosts.iter().filter(|host| !known.contains(host));
@@ -39,8 +38,14 @@ impl Target {
                 host: host.clone(),
                 ssh: service.ssh.clone(),
                 runtime: service.template.runtime,
-                engine: service.engine,
+                engine: None,
+                lowest_port: None,
             }));
+            for target in targets.iter_mut().filter(|it| it.serves(service)) {
+                let ports = service.template.listeners(&target.host).into_iter();
+                target.lowest_port = ports.map(|it| it.0.port).chain(target.lowest_port).min();
+                target.engine = target.engine.or(service.engine);
+            }
         }
         targets
     }

@@ -204,6 +204,7 @@ impl<'a> Release<'a> {
                 ssh: service.ssh.clone(),
                 runtime: self.template.runtime,
                 engine: service.engine,
+                lowest_port: None,
             };
             let Partial { answers, failures } =
                 reach.with(vec![target]).connect(Access::Look).await?;

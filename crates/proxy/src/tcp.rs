@@ -15,7 +15,7 @@ use rustix::net::{SendFlags, Shutdown, sendmsg, shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 /// An empty socket has room for this.
 const MAX_DEFERRED: usize = 8 << 10;
@@ -87,14 +87,20 @@ impl Tcp {
 fn send_batch() {
     BATCH.with_borrow_mut(|batch| {
         for socket in batch.drain(..).filter(|socket| !socket.try_deferred()) {
-            // A socket wakes only one writer, and that is its owner.
-            spawn_local(timeout(RETRY_LIMIT, async move {
-                while !socket.try_deferred() {
-                    sleep(RETRY_PAUSE).await;
-                }
-            }));
+            spawn_local(retry(socket));
         }
     });
+}
+
+/// By the clock, because a socket wakes only one writer, and that is its owner.
+async fn retry(socket: Rc<Shared>) {
+    let deadline = Instant::now() + RETRY_LIMIT;
+    while !socket.try_deferred() {
+        if Instant::now() > deadline {
+            return Tcp(socket).break_off();
+        }
+        sleep(RETRY_PAUSE).await;
+    }
 }
 
 impl Shared {

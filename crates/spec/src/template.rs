@@ -100,6 +100,25 @@ impl Template {
         self.ports.iter().find_map(|port| port.host)
     }
 
+    /// The TCP ports that it needs of a host, each with the key that chooses it.
+    pub fn listeners(&self, host: &crate::Host) -> Vec<(Listen, &'static str)> {
+        let mut all = Vec::new();
+        if let Some(proxy) = &self.proxy {
+            let listen = proxy.listen.unwrap_or(Listen::default_on(host));
+            all.extend((!proxy.hosts.is_empty()).then_some((listen, "proxy.listen")));
+            if let Some(tls) = &proxy.tls {
+                let port = tls.port.unwrap_or(Tls::default_port_on(host));
+                all.push((Listen { port, ..listen }, "proxy.tls.port"));
+            }
+            all.extend(proxy.handling.metrics.map(|it| (it, "proxy.metrics")));
+        }
+        for published in self.ports.iter().filter(|it| it.protocol == Protocol::Tcp) {
+            let address = Some(published.address).filter(|it| !it.is_unspecified());
+            all.extend(published.host.map(|port| (Listen { address, port }, "ports")));
+        }
+        all
+    }
+
     /// Whether no second copy may run beside the first, so that the old one must stop first.
     pub fn runs_once(&self, service: &ServiceName) -> bool {
         service.is_accessory() || self.must_be_alone()

@@ -117,6 +117,19 @@ impl Engine {
             .hint("install Docker or Podman, or deploy an image from a registry with `--image`"))
     }
 
+    /// The name of the program, if there is one and its engine answers.
+    pub async fn check() -> Result<String, Failure> {
+        let engine = Self::find().await?;
+        match engine.answers().await {
+            true => Ok(engine.program.display().to_string()),
+            false => Err(engine.silence()),
+        }
+    }
+
+    async fn answers(&self) -> bool {
+        self.command(&["version"]).output().await.is_ok_and(|output| output.status.success())
+    }
+
     pub(crate) fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(words).stdin(Stdio::null()).kill_on_drop(true);
@@ -125,13 +138,12 @@ impl Engine {
 
     /// An engine that does not answer has one mend, whatever was asked of it.
     pub(crate) async fn blame(&self, failure: Failure) -> Failure {
-        let answer = self.command(&["version"]).output().await;
-        if answer.is_ok_and(|output| output.status.success()) {
-            return failure;
-        }
+        if self.answers().await { failure } else { self.silence().details(failure.details) }
+    }
+
+    fn silence(&self) -> Failure {
         let program = self.program.display();
         Failure::new(Code::NoBuilder, format!("`{program}` on this machine reaches no engine"))
-            .details(failure.details)
             .hint(format!("start it, or set DOCKER_HOST or a context, until `{program} ps` works"))
     }
 

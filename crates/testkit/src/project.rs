@@ -100,6 +100,11 @@ impl Project {
         self
     }
 
+    pub fn unset_env(&mut self, name: &str) -> &mut Self {
+        self.env.remove(name);
+        self
+    }
+
     pub(crate) fn environment(&self) -> &BTreeMap<String, OsString> {
         &self.env
     }

@@ -19,20 +19,23 @@ pub const BUNDLE_VARIABLE: &str = "CUTOVER_BUNDLE";
 /// Holds the hash of the uploaded binary.
 pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
 
-/// What the bridge is started for. As its argument it reads `access/runtime`, and then
-/// `/engine` where the file names one.
+/// What the bridge is started for. As its argument it reads `access/runtime/engine/port`, of
+/// which the last two may be empty.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Errand {
     pub access: Access,
     /// A host may have one installation for each runtime. `Look` and `Change` make do with another.
     pub runtime: RuntimeKind,
     pub engine: Option<Engine>,
+    /// The lowest that will be listened on.
+    pub lowest_port: Option<u16>,
 }
 
 impl fmt::Display for Errand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{:?}/{:?}", self.access, self.runtime).to_lowercase())?;
-        self.engine.iter().try_for_each(|engine| write!(f, "/{}", engine.program()))
+        let port = self.lowest_port.map(|port| port.to_string()).unwrap_or_default();
+        write!(f, "/{}/{port}", self.engine.map_or("", |engine| engine.program()))
     }
 }
 
@@ -40,10 +43,11 @@ impl FromStr for Errand {
     type Err = serde_json::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut words = text.split('/');
+        let mut words = text.split('/').map(|word| Some(word).filter(|it| !it.is_empty()));
         let (access, runtime, engine) =
             serde_json::from_value(serde_json::json!([words.next(), words.next(), words.next()]))?;
-        Ok(Self { access, runtime, engine })
+        let lowest_port = words.next().flatten().map(serde_json::from_str).transpose()?;
+        Ok(Self { access, runtime, engine, lowest_port })
     }
 }
 

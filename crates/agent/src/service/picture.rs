@@ -47,6 +47,7 @@ pub struct Picture {
     pub futile: Option<Streak>,
     /// The scheduled job that exists.
     pub job: Option<Job>,
+    pub is_job_starting: bool,
 
     /// The route that the agent found when it started.
     pub inherited_route: Option<Route>,
@@ -89,6 +90,7 @@ impl Picture {
             is_settling: false,
             settle_failure: None,
             job: None,
+            is_job_starting: false,
             sent_listing: None,
             listing_failure: None,
             custody: Custody::Unknown,

@@ -38,7 +38,7 @@ impl Job {
 
 impl Picture {
     pub fn has_running_job(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| job.exit.is_none())
+        self.is_job_starting || self.job.as_ref().is_some_and(|job| job.exit.is_none())
     }
 
     /// The schedule, if it is this host's to keep.
@@ -142,13 +142,15 @@ impl Service {
 
     async fn start_job(&self) -> bool {
         let name = self.job_name();
-        let Some(launch) = self
-            .look()
-            .ledger
-            .current()
-            .map(|it| Launch { kind: Kind::Job, ..it.launch(&self.name, name.clone(), 1) })
-        else {
-            return false;
+        // Under one lock, so that a `stop` either forestalls it or waits for it.
+        let launch = {
+            let mut picture = self.look();
+            let current = picture.schedule().and(picture.ledger.current());
+            let Some(launch) = current.map(|it| it.launch(&self.name, name.clone(), 1)) else {
+                return false;
+            };
+            picture.is_job_starting = true;
+            Launch { kind: Kind::Job, ..launch }
         };
         let runtime = &self.around.runtime;
         let started = async {
@@ -161,6 +163,8 @@ impl Service {
             Ok(()) => format!("{STARTED} on schedule, at rev={}", launch.revision),
             Err(failure) => picture.redactor().apply(format!("failed: {failure}")),
         };
+        picture.is_job_starting = false;
+        self.changed.notify_one();
         picture.job = Some(Job {
             started: Timestamp::now(),
             revision: Some(launch.revision),

@@ -98,7 +98,11 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         ["minimum_version", "require_destination", "allow_empty_roles", "run_directory"];
     own_affairs.into_iter().filter_map(|key| root.get(key)).for_each(Node::skip);
     root.list_unread(notes, REASONS);
-    let group = (members.len() > 1).then_some(context.service);
+    // A destination has containers and volumes of its own, also on the same host.
+    let group = match destination(sources) {
+        Some(name) => Some(to_name(&format!("{}-{name}", context.service))),
+        None => (members.len() > 1).then_some(context.service),
+    };
     Ok(Project { group, place: place.clone(), members, names_services: false })
 }
 
@@ -129,12 +133,14 @@ fn merge(mut base: Node, over: Node) -> Node {
 }
 
 /// A second file such as deploy.staging.yml names the destination.
+fn destination(sources: &[PathBuf]) -> Option<&str> {
+    Path::new(sources[1..].last()?.file_stem()?).extension()?.to_str()
+}
+
 fn secret_files(root: &Node, sources: &[PathBuf], notes: &Notes) -> [PathBuf; 2] {
     let path =
         root.setting_at("secrets_path", notes).map_or(".kamal/secrets".to_owned(), |it| it.0);
-    let destination =
-        sources[1..].last().and_then(|it| Path::new(it.file_stem()?).extension()?.to_str());
-    let own = destination.map_or(path.clone(), |name| format!("{path}.{name}"));
+    let own = destination(sources).map_or(path.clone(), |name| format!("{path}.{name}"));
     [format!("{path}-common"), own].map(|path| root.place.resolve(&path))
 }
 

@@ -126,8 +126,11 @@ fn image(member: &mut Member, context: &Context) -> Result<()> {
             }
         }
     }
-    for node in ["image", "registry"].into_iter().filter_map(|key| root.get(key)) {
-        node.leave_out(notes, "not needed: the image is built here and sent over SSH");
+    for (key, why) in [
+        ("image", "not needed: the image is built here and sent over SSH"),
+        ("registry", "the image is sent over SSH, and pulls use your own `docker login`"),
+    ] {
+        root.get(key).inspect(|node| node.leave_out(notes, why));
     }
     Ok(())
 }

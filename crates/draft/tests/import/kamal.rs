@@ -29,10 +29,11 @@ fn roles_an_accessory_erb_and_secrets() {
 }
 
 #[test]
-fn a_lone_role_is_one_file_and_a_destination_is_laid_over_it() {
+fn a_lone_role_is_one_file_and_a_destination_is_a_group_of_its_own() {
     let base = "service: app\nimage: acme/app\nservers: [a]\nproxy: {ssl: true, host: app.test}
 env: {clear: {A: base, B: base}, secret: [KEY, MIXED, ECHOED]}";
     let secrets = "KEY=hunter2-staging\nMIXED=$(pwd)$KEY\nECHOED=$(echo hunter2)";
+    kamal(base).import().says("==> deploy.yml\nversion: 2\nservice: app\n");
     let mut folder = kamal(base)
         .with("config/deploy.staging.yml", "servers: [b, c]\nenv: {clear: {B: staging}}")
         .with(".kamal/secrets", "KEY=hunter2-production")
@@ -42,7 +43,8 @@ env: {clear: {A: base, B: base}, secret: [KEY, MIXED, ECHOED]}";
     let values = ["base", "staging", "$ECHOED", "hunter2-staging", "$MIXED"];
     assert_eq!(Vec::from_iter(outcome.env("app").values()), values);
     outcome
-        .says("==> deploy.yml\nversion: 2\nservice: app\nimage: acme/app\nhosts: [b, c]\n")
+        .says("service: app\nimage: acme/app\nhosts: [b, c]\n")
+        .says("group: app-staging\n")
         .says("ssh:\n  user: root\n")
         .says("left out: .kamal/secrets.staging:2: MIXED: ")
         .says("left out: config/deploy.yml:4: proxy.ssl: certificates cannot be ordered");

@@ -78,7 +78,12 @@ impl Connector {
         target: &Target,
         report: impl Fn(Progress),
     ) -> Result<Option<Connection>, Failure> {
-        let errand = Errand { access: self.access, runtime: target.runtime, engine: target.engine };
+        let errand = Errand {
+            access: self.access,
+            runtime: target.runtime,
+            engine: target.engine,
+            lowest_port: target.lowest_port,
+        };
         let opening = scripts::opening(&self.payloads.key, errand, self.home.as_deref());
         let (mut shell, mut word) = self.log_in(target, &opening).await?;
         if let Some(missing) = scripts::Missing::read(&word) {

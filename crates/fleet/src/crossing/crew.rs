@@ -47,6 +47,7 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
         ssh: file.ssh.clone(),
         runtime: file.template.runtime,
         engine: file.engine,
+        lowest_port: None,
     };
     hosts.into_iter().map(target).collect()
 }

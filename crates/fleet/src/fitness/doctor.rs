@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use cutover_spec::{Host, Service};
+use cutover_spec::{Host, Origin, Service};
+use cutover_supply::Engine;
 use cutover_wire::Failure;
 use cutover_wire::bridge::Access;
 use futures_util::future::{join, join_all};
@@ -54,7 +55,14 @@ pub async fn doctor(reach: &Reach, services: &[&Service]) -> Result<Vec<Examined
     let answered =
         hosts.iter().zip(&visits).filter_map(|(it, seen)| Some((it, seen.as_ref().ok()?)));
     let fleet = answered.flat_map(|(targets, seen)| seen.addresses(&targets[0].host)).collect();
-    let doctor = Doctor { connector, names, fleet };
+    let builder = match services.iter().copied().any(needs_builder) {
+        false => None,
+        true => Some(match Engine::check().await {
+            Ok(program) => Topic::Builder.ok(format!("`{program}` works on this machine")),
+            Err(failure) => Topic::Builder.failed(failure),
+        }),
+    };
+    let doctor = Doctor { connector, names, fleet, builder };
 
     let examine = async |(targets, visit): (&Vec<&Target>, Result<Seen, Failure>)| {
         let runs_here = |service: &&Service| targets.iter().any(|target| target.serves(service));
@@ -68,11 +76,16 @@ pub async fn doctor(reach: &Reach, services: &[&Service]) -> Result<Vec<Examined
     Ok(join_all(hosts.iter().zip(visits).map(examine)).await)
 }
 
+fn needs_builder(service: &Service) -> bool {
+    matches!(service.origin, Origin::Build { .. } | Origin::Local)
+}
+
 struct Doctor {
     connector: Connector,
     names: Names,
     /// The addresses of all hosts.
     fleet: BTreeSet<IpAddr>,
+    builder: Option<Finding>,
 }
 
 impl Doctor {
@@ -85,6 +98,8 @@ impl Doctor {
         let (host, survey) = (&targets[0].host, &seen.survey);
         let (platform, public) = (survey.text("platform"), seen.direct.first().copied());
         let mut findings = vec![machine::folder(survey)];
+        findings
+            .extend(self.builder.clone().filter(|_| services.iter().copied().any(needs_builder)));
         if *host != Host::Local {
             findings.push(Topic::Ssh.ok(format!("logged in as {}", survey.text("user"))));
             findings.push(machine::clock(survey));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use cutover_spec::{Host, Listen, Protocol, RuntimeKind, Service, Tls};
+use cutover_spec::{Host, Listen, RuntimeKind, Service};
 
 use super::finding::{Finding, Topic};
 use super::survey::Survey;
@@ -14,6 +14,8 @@ pub struct Need {
     pub key: &'static str,
     /// Otherwise Docker opens it, as root.
     pub is_opened_by_user: bool,
+    /// What the survey calls the proxy that would open it.
+    pub proxy: &'static str,
 }
 
 impl Need {
@@ -27,24 +29,13 @@ impl Need {
 pub fn needs(services: &[&Service], host: &Host, is_on_docker: bool) -> Vec<Need> {
     let mut needs = BTreeMap::new();
     for Service { template, .. } in services {
-        let mut add = |listen, key| {
-            let is_opened_by_user = template.runtime == RuntimeKind::Process || !is_on_docker;
-            needs.entry(listen).or_insert(Need { listen, key, is_opened_by_user });
+        let is_opened_by_user = template.runtime == RuntimeKind::Process || !is_on_docker;
+        let proxy = match template.runtime {
+            RuntimeKind::Process => "cutover's proxy for processes",
+            RuntimeKind::Docker => "cutover's proxy for containers",
         };
-        if let Some(proxy) = &template.proxy {
-            let listen = proxy.listen.unwrap_or(Listen::default_on(host));
-            if !proxy.hosts.is_empty() {
-                add(listen, "proxy.listen");
-            }
-            if let Some(tls) = &proxy.tls {
-                let port = tls.port.unwrap_or(Tls::default_port_on(host));
-                add(Listen { port, ..listen }, "proxy.tls.port");
-            }
-            proxy.handling.metrics.into_iter().for_each(|it| add(it, "proxy.metrics"));
-        }
-        for published in template.ports.iter().filter(|it| it.protocol == Protocol::Tcp) {
-            let address = Some(published.address).filter(|it| !it.is_unspecified());
-            published.host.into_iter().for_each(|port| add(Listen { address, port }, "ports"));
+        for (listen, key) in template.listeners(host) {
+            needs.entry(listen).or_insert(Need { listen, key, is_opened_by_user, proxy });
         }
     }
     needs.into_values().collect()
@@ -68,7 +59,9 @@ pub fn finding(survey: &Survey, need: &Need) -> Finding {
                 Topic::Ports.ok(format!("{listen} is held by {}", container.name))
             }
             (Some(container), _) => taken(&format!("the container {}", container.name)),
-            (None, Some("cutover")) => Topic::Ports.ok(format!("{listen} is held by cutover")),
+            (None, Some(program)) if program == need.proxy => {
+                Topic::Ports.ok(format!("{listen} is held by cutover"))
+            }
             (None, Some(program)) => taken(program),
             (None, None) if survey.has("is_installed") => Topic::Ports.ok(format!(
                 "{listen} is held by cutover, or by a program that this user cannot see"

@@ -68,7 +68,7 @@ fi
 if [ "$with_podman" ] && has podman; then
   cd / || exit
   if info=$(brief podman info --format json); then
-    echo "podman_info $(printf %s "$info" | tr -d '\n')"
+    printf 'podman_info %s\n' "$(printf %s "$info" | tr -d '\n')"
     disk "$(brief podman info --format '{{.Store.GraphRoot}}')"
     brief podman ps --format \
       'published {{.Names}} {{if index .Labels "cutover.kind"}}ours{{else}}other{{end}} {{.Ports}}'
@@ -84,7 +84,12 @@ done
 ss -Hltnpe | sed -n 's/.*users:(("\([^"]*\)",pid=\([0-9]*\).* ino:\([0-9]*\).*/\3 \2 \1/p' |
   while read -r inode pid name; do
     # A binary that runs through its own loader has the loader's name.
-    if tr '\0' '\n' <"/proc/$pid/cmdline" | grep -q '/cutover$'; then name=cutover; fi
+    case $(tr '\0' ' ' <"/proc/$pid/cmdline") in
+      *"/cutover proxy $own/processes/"*) name="cutover's proxy for processes" ;;
+      *"/cutover proxy $own/engine/"* | *"/cutover proxy ${1:-/var/lib/cutover}/"*)
+        name="cutover's proxy for containers" ;;
+      *"/cutover proxy "*) name="another installation of cutover" ;;
+    esac
     echo "holder $inode $name"
   done
 

@@ -16,11 +16,12 @@ pub struct Reply {
     visit: Visit,
     /// Runs while the app owes the next part.
     silence: Option<Pin<Box<Sleep>>>,
+    failure: Option<BodyError>,
 }
 
 impl Reply {
     pub fn new(body: Download, visit: Visit) -> Self {
-        Self { body, visit, silence: None }
+        Self { body, visit, silence: None, failure: None }
     }
 
     /// A body of unknown length is a stream, which may pause for as long as it likes.
@@ -42,16 +43,29 @@ impl Body for Reply {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if let Some(error) = self.failure.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         http2::note_body_poll(polled.is_ready());
         let Poll::Ready(frame) = polled else {
             return self.poll_silence(cx).map(|error| Some(Err(error)));
         };
         self.silence = None;
-        if let Some(Ok(frame)) = &frame {
-            self.visit.count_sent(frame.data_ref().map_or(0, Bytes::len));
+        match frame.transpose() {
+            Ok(frame) => {
+                let data = frame.as_ref().and_then(Frame::data_ref);
+                self.visit.count_sent(data.map_or(0, Bytes::len));
+                Poll::Ready(frame.map(Ok))
+            }
+            // At an error hyper drops what it has not yet written. A client that got nothing at all
+            // would take its connection for stale, and send its request again.
+            Err(error) => {
+                self.failure = Some(error);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
         }
-        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

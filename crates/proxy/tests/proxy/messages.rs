@@ -100,6 +100,16 @@ fn an_answer_that_comes_before_the_body_is_read_reaches_the_client() {
 }
 
 #[test]
+fn an_answer_that_breaks_off_arrives_as_far_as_it_came() {
+    let app = App::start("one");
+    let (site, _proxy) = Site::serving(&[&app]);
+    let mut client = site.client();
+    assert_eq!(client.start("POST /broken", "").head().status(), 200);
+    assert_eq!(client.chunk().unwrap(), "half");
+    assert_eq!(client.rest(), b"");
+}
+
+#[test]
 fn a_refusal_with_an_unread_body_announces_the_close() {
     let (site, _proxy) = Site::serving(&[]);
     let response = site.client().post("/", &"x".repeat(16 << 20));

@@ -23,6 +23,7 @@ pub struct Docker {
     pub(super) home: Home,
     pub(super) bundle: Bundle,
     info: OnceCell<SystemInfo>,
+    pub(super) podman_info: OnceCell<cutover_wire::podman::Info>,
     /// Held from finding an image to pinning it, and while images are removed.
     pub(super) image_turn: Mutex<()>,
     /// The engine lets two networks be created under one name.
@@ -76,6 +77,7 @@ impl Docker {
             home,
             bundle,
             info: OnceCell::new(),
+            podman_info: OnceCell::new(),
             image_turn: Mutex::new(()),
             network_turn: Mutex::new(()),
             secrets_turn: RwLock::new(()),

@@ -44,13 +44,13 @@ impl Service<'_> {
     }
 
     /// Starts it unless it runs. The answer is a warning where nothing will do so after a reboot.
-    pub async fn start(&self) -> Result<Option<Failure>, Failure> {
+    pub async fn start(&self, lowest_port: Option<u16>) -> Result<Option<Failure>, Failure> {
         if self.answers().await {
             return self.write_files().map(|()| None).or(Ok(None));
         }
         let is_first = !self.0.is_installed();
         if is_first {
-            super::survey::check(self.0).await?;
+            super::survey::check(self.0, lowest_port).await?;
         }
         let started = self.launch().await;
         if started.is_err() && is_first {

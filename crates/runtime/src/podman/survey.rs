@@ -19,7 +19,7 @@ fn unsupported(message: impl Into<String>, hint: &str) -> Result<(), Failure> {
 }
 
 /// Changes nothing of cutover's. It turns lingering on last, where the user needs it.
-pub async fn check(home: &Home) -> Result<(), Failure> {
+pub async fn check(home: &Home, lowest_port: Option<u16>) -> Result<(), Failure> {
     let info = ask().await?;
     info.judge()?;
     let socket = Service(home).socket();
@@ -29,6 +29,17 @@ pub async fn check(home: &Home) -> Result<(), Failure> {
     }
     if !has_program("flock") {
         return unsupported("the host has no `flock`", "install util-linux");
+    }
+    let allowed = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+    let allowed = allowed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    if let Some(port) = lowest_port.filter(|port| info.is_rootless() && *port < allowed) {
+        return unsupported(
+            format!("rootless Podman may not open port {port}"),
+            &format!(
+                "allow it with `sysctl net.ipv4.ip_unprivileged_port_start={port}`, or use ports \
+                 from {allowed} up"
+            ),
+        );
     }
     if info.is_rootless()
         && systemd::Unit::is_wanted()

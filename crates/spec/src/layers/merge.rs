@@ -41,7 +41,11 @@ fn lay(lower: Option<&Node>, upper: &Node, shape: Shape, reader: Reader) -> Node
             (None, false) if entry.node.is_null() => idle.push(entry),
             (Some(_), false) if entry.node.is_null() => *slot = None,
             (old, _) => {
-                let node = lay(old.as_ref().map(|it| &it.node), &entry.node, key.shape, reader);
+                let mut old = old.as_ref().map(|it| it.node.clone());
+                if key.shape.can_be(|it| matches!(it, Shape::Block("build"))) {
+                    old = old.map(with_context);
+                }
+                let node = lay(old.as_ref(), &entry.node, key.shape, reader);
                 *slot = Some(Entry { node, ..entry.clone() });
             }
         }
@@ -51,6 +55,20 @@ fn lay(lower: Option<&Node>, upper: &Node, shape: Shape, reader: Reader) -> Node
         warn_of_slips(&idle, &merged, reader);
     }
     Node { place: upper.place.clone(), value: Value::Map(merged) }
+}
+
+/// A `build` keeps its folder under a block that names none, however it gave that folder.
+fn with_context(build: Node) -> Node {
+    let place = build.place.clone();
+    let (context, others) = match build.entries() {
+        Some(_) if build.get("context").is_some() => return build,
+        Some(others) => (Value::Scalar { text: ".".into(), plain: true }, others),
+        None if build.is_null() => return build,
+        None => (build.value.clone(), &[][..]),
+    };
+    let node = Node { place: place.clone(), value: context };
+    let context = Entry { key: "context".into(), place: place.clone(), node };
+    Node { place, value: Value::Map([context].into_iter().chain(others.iter().cloned()).collect()) }
 }
 
 /// It could mean either, and for `hosts` or `volumes` a wrong guess is costly.

@@ -5,6 +5,7 @@
 
 mod merge;
 mod overlay;
+mod surprises;
 
 use std::rc::Rc;
 
@@ -58,21 +59,8 @@ pub(crate) fn of_service(
             }
         }
     }
-    check_hosts(&layers, reader.report);
+    surprises::check(&layers, reader.report);
     Some(stack(root, &layers, &["service", "role", "kind"], reader))
-}
-
-/// Where a base's overlay has moved the environment to other hosts, no file above may move it back
-/// unnoticed.
-fn check_hosts(layers: &[Node], report: &Report) {
-    let mut places = layers.iter().rev().filter_map(|file| Some(&file.get("hosts")?.place));
-    if let Some(top) = places.next().filter(|place| !place.source.is_overlay)
-        && let Some(overruled) = places.find(|place| place.source.is_overlay)
-    {
-        let message =
-            format!("these `hosts` would win over those of {}", overruled.source.path.display());
-        report.error(|| top.problem(&message, "write `hosts` in this file's overlay too"));
-    }
 }
 
 pub(crate) fn of_group(

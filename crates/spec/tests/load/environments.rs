@@ -74,6 +74,10 @@ fn what_could_lead_to_production_is_refused() {
         with(secret, "env: {file: .env}").with(".env", "URL=hunter2"),
         with("", "ssh: ssh.yml").with("ssh.yml", "hosts: h2"),
         with("extends: a.yml", "").with("a.yml", "replicas: 2").with("a.staging.yml", "hosts: h2"),
+        with(&format!("extends: a.yml\n{secret}"), "")
+            .with("a.yml", "replicas: 2")
+            .with("a.staging.yml", "env: {secrets: {URL: {env: STAGING_URL}}}"),
+        with("build: .", "image: app:2").with("Dockerfile", ""),
         shop().with("group.staging.yml", "group: blog"),
         shop().with(
             "group.yml",
@@ -87,6 +91,8 @@ fn what_could_lead_to_production_is_refused() {
 
     for mended in [
         with(volumes, volumes),
+        with("build: .", "image: app:2\nbuild: null").with("Dockerfile", ""),
+        with("build: .", "image: app:2\nbuild: {}").with("Dockerfile", ""),
         with(haproxy, "load_balancer: {haproxy: {backend: staging}}"),
         with(haproxy, "load_balancer: null"),
         with(secret, "env: {file: .env, secrets: {URL: null}}").with(".env", "URL=a"),

@@ -111,3 +111,17 @@ fn roles_of_one_base_are_members_by_their_merged_names() {
     assert_eq!(members[1].service.template.proxy, None);
     assert_eq!(folder.load_file("deploy.jobs.yml").unwrap().service, members[1].service);
 }
+
+#[test]
+fn a_build_keeps_its_folder_under_a_block_that_names_none() {
+    for (base, context) in [("app", "shared/app"), ("{args: {A: a}}", "shared")] {
+        let folder = Folder::new("extends: shared/base.yml\nbuild: {target: top}")
+            .with("shared/base.yml", format!("{CONTAINER}build: {base}"))
+            .with("Dockerfile", "")
+            .with(&format!("{context}/Dockerfile"), "");
+        let Origin::Build { build, .. } = folder.load(&RELEASE).unwrap().service.origin else {
+            panic!("nothing is built")
+        };
+        assert_eq!((build.context, build.target), (folder.path(context), Some("top".into())));
+    }
+}

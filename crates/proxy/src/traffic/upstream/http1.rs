@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::Frame;
-use hyper::http;
+use hyper::{StatusCode, http};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -59,6 +59,11 @@ impl Http1 {
                 response::take(&mut self.unread, &head.method).map_err(Fault::Garbled)?
             {
                 (self.body, self.is_reusable) = (it.body, it.keeps_alive);
+                // The other protocol begins where the request's body ends.
+                let switches = it.head.status == StatusCode::SWITCHING_PROTOCOLS;
+                if let Some(uploading) = self.uploading.take_if(|_| switches) {
+                    let _ = uploading.await;
+                }
                 return Ok(it.head);
             }
         }

@@ -16,6 +16,8 @@ use crate::traffic::body::{BUFFER, BodyError};
 use crate::traffic::headers::{has_token, tokens};
 
 pub const MAX_FIELDS: usize = 100;
+/// HTTP/2 keeps values for as long as its connection, and with each all that it shares a buffer with.
+const MAX_SHARED: usize = 2 << 10;
 
 pub struct Response {
     pub head: Parts,
@@ -53,11 +55,14 @@ fn take_head(unread: &mut Bytes) -> Result<Option<Parts>, BodyError> {
     Ok(Some(head))
 }
 
-/// The values share `whole`, from which they were parsed.
+/// They were parsed from `whole`.
 pub fn fields(whole: &Bytes, parsed: &[Header<'_>]) -> Result<HeaderMap, BodyError> {
     let mut fields = HeaderMap::with_capacity(parsed.len());
     for Header { name, value } in parsed {
-        let value = HeaderValue::from_maybe_shared(whole.slice_ref(value))?;
+        let value = match whole.len() <= MAX_SHARED {
+            true => HeaderValue::from_maybe_shared(whole.slice_ref(value))?,
+            false => HeaderValue::from_bytes(value)?,
+        };
         fields.append(HeaderName::from_bytes(name.as_bytes())?, value);
     }
     Ok(fields)
@@ -146,6 +151,13 @@ mod tests {
             assert_eq!(read(&Method::GET, text), expected, "{text}");
         }
         assert_eq!(read(&Method::HEAD, "1.1 200 OK\nContent-Length: 4"), Some((Length(0), true)));
+    }
+
+    #[test]
+    fn a_header_does_not_keep_a_large_body_in_memory() {
+        let mut unread = Bytes::from(format!("HTTP/1.1 200 OK\r\na: b\r\n\r\n{:MAX_SHARED$}", ""));
+        let response = take(&mut unread, &Method::GET).unwrap().unwrap();
+        assert!(unread.is_unique() && response.head.headers["a"] == "b");
     }
 
     #[test]

@@ -158,6 +158,11 @@ impl Shared {
                 send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
                 request.read_body(input)?;
             }
+            "/broken" => {
+                let start =
+                    "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n?\r\n";
+                return send(start).map(|()| false);
+            }
             "/half" => send("HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf")?,
             "/trailers" => {
                 send(&format!(

@@ -56,7 +56,7 @@ services:
 
   migrate:
     build: .
-    command: [sh, -c, "busybox nc -z db 5432 && echo migrated"]
+    command: [sh, -c, "busybox nc db 5432 </dev/null && echo migrated"]
     depends_on: [db]
 
   db:
