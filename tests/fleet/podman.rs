@@ -1,6 +1,6 @@
 //! Podman in brief. `CUTOVER_TEST_ENGINE=podman` runs the other tests on it too.
 
-use cutover_testkit::{Engine, Fleet, Host, Load, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Load, Outcome, until, until_eq};
 
 use crate::ARTIFACTS;
 use crate::accessories::accessory;
@@ -29,7 +29,8 @@ fn a_group_lives_through_everything(fleet: &Fleet) {
     web.use_another_build().deploy("v2").ok();
     load.finish_on("v2").none_failed();
     let all_is_well = || {
-        until_eq(|| shop.run("status '*' --check").code, Some(0));
+        let complaint = |it: Outcome| (it.code != Some(0)).then(|| it.printed());
+        until_eq(|| complaint(shop.run("status '*' --check")), None);
         until_eq(|| serving(&endpoint).len(), 2);
         until_eq(|| [fetch(host, "shop.db"), fetch(host, "shop.web")], ["db", "v2"]);
     };
@@ -53,8 +54,7 @@ fn a_group_lives_through_everything(fleet: &Fleet) {
     web.run("host reset --yes").ok();
     assert_eq!(host.run("docker ps -aq; docker volume ls -q"), "shop.db-data");
     assert_eq!(host.run("find /var/lib /root /home -path '*/cutover/*'"), "");
-    // Rootless Podman's own `pause` process keeps the arguments of the one that forked it.
-    until_eq(|| host.sh("ps -Ao comm,args | grep 'system [s]ervice' | grep -v pause").stdout, "");
+    until_eq(|| host.sh("pgrep -af 'system [s]ervice'").stdout, "");
 }
 
 pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut() {

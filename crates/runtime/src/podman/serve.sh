@@ -14,16 +14,20 @@ exec 9>>"$folder/lock"
 flock -n 9 || exit 0
 echo $$ >"$folder/pid"
 
+# Its whole group, because a rootless one may run as its own child.
+end_service() { [ -z "$service" ] || kill -KILL "$service" "-$service" 2>/dev/null; }
+
 service=
-trap 'kill -KILL $service 2>/dev/null; exit 0' TERM
+trap 'end_service; exit 0' TERM
 while [ -d "$folder" ]; do
   rm -f "$folder/api.sock"
-  podman system service --time 0 "unix://$folder/api.sock" >"$folder/log" 2>&1 9>&- &
+  setsid podman system service --time 0 "unix://$folder/api.sock" >"$folder/log" 2>&1 9>&- &
   service=$!
   for container in $containers; do
     podman start "$container" >/dev/null 2>&1 9>&-
   done
   wait "$service"
+  end_service
   service=
   sleep 1 9>&-
 done

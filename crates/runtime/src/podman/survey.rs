@@ -27,8 +27,8 @@ pub async fn check(home: &Home, lowest_port: Option<u16>) -> Result<(), Failure>
         let message = format!("{} is too long a path for Podman's socket", socket.display());
         return unsupported(message, "set CUTOVER_HOME to a shorter one");
     }
-    if !has_program("flock") {
-        return unsupported("the host has no `flock`", "install util-linux");
+    if let Some(program) = ["flock", "setsid"].into_iter().find(|it| !has_program(it)) {
+        return unsupported(format!("the host has no `{program}`"), "install util-linux");
     }
     let allowed = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
     let allowed = allowed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
