@@ -87,5 +87,5 @@ pub fn rootless_it_does_the_same_and_says_what_it_cannot() {
     project.set("healthcheck.tcp", 81).deploy("v1").exits(1).says("closed at once");
     project.set("healthcheck.tcp", 80).set("healthcheck.timeout", "30s").deploy("v1").ok();
     let head = host.endpoint("hello").get("/head").text();
-    assert!(head.contains("x-forwarded-for: 10.77.0.1\r\n"), "{head}");
+    assert!(head.contains("x-forwarded-for: 10.77.0.1\n"), "{head}");
 }

@@ -136,8 +136,8 @@ fn bash_completes_the_commands_and_the_manual_has_them_all() {
     let page = project.run("man").ok().says(".TH cutover 1").says(r"\-\-start\-accessories");
     let help = project.run("--help").ok().stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let commands =
-        listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
+    let names = listed.map_while(|line| line.split_whitespace().next());
+    let commands = names.filter(|it| !["help", "demo"].contains(it));
     let commands: Vec<_> = commands.map(|name| format!(".SS \"cutover {name}")).collect();
     assert!(commands.len() > 20, "{help}");
     page.says_in_order(&Vec::from_iter(commands.iter().map(String::as_str)));

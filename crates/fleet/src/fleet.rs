@@ -140,7 +140,11 @@ impl Reach {
             Ok(None) => None,
             Ok(Some(connection)) => {
                 let link = Link::new(target.clone(), connection, self.sink.clone());
-                Some(self.check_claim(&link).await.map(|()| link))
+                match access {
+                    // These reach a runner, which knows no services.
+                    Access::Steps | Access::Debts => Some(Ok(link)),
+                    _ => Some(self.check_claim(&link).await.map(|()| link)),
+                }
             }
             Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
         };

@@ -103,9 +103,9 @@ fn a_slow_or_broken_upload_is_not_held_against_the_app() {
     let (site, proxy) = Site::serving(&[&app]);
     let [mut slow, mut broken, mut held] = [(); 3].map(|()| site.client());
     slow.start("POST /slow", "Content-Length: 1\r\n");
-    broken.start("POST /broken", "Transfer-Encoding: chunked\r\n");
+    broken.start("POST /garbled-upload", "Transfer-Encoding: chunked\r\n");
     app.wait_for("/slow");
-    app.wait_for("/broken");
+    app.wait_for("/garbled-upload");
     held.start("GET /held", "");
     wait_until(|| proxy.tallies()["one"].overdue(SECOND) > 0);
     assert_eq!(proxy.tallies()["one"].overdue(Duration::ZERO), 1);
