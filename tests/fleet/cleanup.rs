@@ -1,11 +1,12 @@
 //! What a host keeps is bounded, and only what is ours is removed.
 
-use cutover_testkit::{Fleet, Load, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Load, until, until_eq};
 
 use crate::ARTIFACTS;
 
 pub fn a_removal_that_fails_after_the_swap_is_tried_again() {
-    let fleet = Fleet::boot(ARTIFACTS, 1);
+    // The fault lies in Docker's own files.
+    let fleet = Fleet::boot_on(Engine::Docker, ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let mut project = fleet.project("hello");
     project.deploy("v1").ok();

@@ -2,14 +2,15 @@
 
 use std::fs;
 
-use cutover_testkit::{Fleet, MARKER, assert_no_marker, until};
+use cutover_testkit::{Engine, Fleet, MARKER, assert_no_marker, until};
 
 use crate::ARTIFACTS;
 
 const COMPOSE: &str = include_str!("../../crates/draft/tests/import/samples/shop/compose.yaml");
 
 pub fn a_compose_project_installs_and_its_services_find_each_other() {
-    let fleet = Fleet::boot(ARTIFACTS, 1);
+    // The host builds too, through `DOCKER_HOST`.
+    let fleet = Fleet::boot_on(Engine::Docker, ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     host.postgres_image("postgres:16");
     host.redis_image("redis:7");

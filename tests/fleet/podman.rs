@@ -1,10 +1,11 @@
 //! Podman in brief. `CUTOVER_TEST_ENGINE=podman` runs the other tests on it too.
 
-use cutover_testkit::{Engine, Fleet, Host, Load, Outcome, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Load, MARKER, Outcome, until, until_eq};
 
 use crate::ARTIFACTS;
 use crate::accessories::accessory;
 use crate::any_runtime::serving;
+use crate::routing::image_with_assets;
 
 /// The version at an internal name, as the first replica of `web` gets it.
 fn fetch(host: &Host, name: &str) -> String {
@@ -66,6 +67,17 @@ pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut(
         "cd /etc/containers; mv containers.conf.kept containers.conf; test ! -e /var/lib/cutover",
     );
     a_group_lives_through_everything(&fleet);
+
+    // Its archives and its logs have other forms than Docker's.
+    let mut project = fleet.project("hello");
+    let in_pieces = "printf %.5s $TOKEN; sleep 0.1; echo ${TOKEN#?????}; exec /app";
+    project.set("image", image_with_assets(&fleet, "v1"));
+    project.set("proxy.assets", "{path: /assets, from: /public}");
+    project.set("command", format!("[sh, -c, '{in_pieces}']"));
+    project.set("env.secrets.TOKEN", "{env: TOKEN}").env("TOKEN", MARKER).deploy("v1").ok();
+    let get = |name| host.endpoint("hello").get(&format!("/assets/{name}")).text();
+    assert_eq!(["v1.js", "deep/twin.js"].map(get), ["v1"; 2]);
+    project.run("logs").ok().says_in_order(&["| [secret]\n", "| started v1\n"]);
 }
 
 pub fn rootless_it_does_the_same_and_says_what_it_cannot() {

@@ -5,7 +5,7 @@ use cutover_testkit::{Fleet, until, until_eq};
 use crate::ARTIFACTS;
 
 /// Gives every host the test app with `VERSION.js` in a folder that `/public` links to.
-fn image_with_assets(fleet: &Fleet, version: &str) -> String {
+pub fn image_with_assets(fleet: &Fleet, version: &str) -> String {
     fleet.hosts[0].run(&format!(
         "cd /tmp/tree && rm -rf built public && mkdir -p built/deep && ln -s /built public
          printf {version} >built/{version}.js && ln built/{version}.js built/deep/twin.js

@@ -1,6 +1,6 @@
 //! Images that are built or found on the operator's machine, and reach the hosts with no registry.
 
-use cutover_testkit::{Fleet, Host, Project, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Project, until_eq};
 
 use crate::ARTIFACTS;
 use crate::accessories::accessory;
@@ -103,7 +103,11 @@ fn refusals_leave_bare_hosts_bare(fleet: &Fleet, project: &Project) {
 /// The connection ends in the middle of the large layer.
 fn a_broken_transfer_leaves_nothing(fleet: &Fleet, project: &mut Project) {
     let host = &fleet.hosts[0];
-    let stored = format!("{IMAGES}; ls /var/lib/docker/overlay2 /var/lib/docker/tmp");
+    let layers = match host.engine {
+        Engine::Docker => "/var/lib/docker/overlay2 /var/lib/docker/tmp",
+        _ => "$(docker info -f {{.Store.GraphRoot}})/*-layers",
+    };
+    let stored = format!("{IMAGES}; ls {layers}");
     let before = host.run(&stored);
     let cut = "ProxyCommand=sh -c 'dd bs=32k count=600 2>/dev/null | busybox nc %h %p'";
     project.set("ssh.options", format!("[-o, {cut:?}]"));

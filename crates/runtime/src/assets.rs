@@ -28,10 +28,12 @@ impl AssetOrder {
             .hint("set `proxy.assets.from` to the folder that holds the built static files")
     }
 
-    /// From an archive whose one top folder is `from`. Answers with the copy's name.
-    pub(crate) fn copy_archive(&self, archive: impl Read) -> Result<String, Failure> {
+    /// From an archive in which `from` lies `depth` folders deep. Answers with the copy's name.
+    pub(crate) fn copy_archive(&self, archive: impl Read, depth: usize) -> Result<String, Failure> {
         let mut copy = Draft::begin(self)?;
-        let below_top = |path: &Path| path.components().skip(1).collect::<PathBuf>();
+        let is_top = |part: &Component| matches!(part, Component::CurDir | Component::RootDir);
+        let below_top =
+            |path: &Path| path.components().skip(depth).skip_while(is_top).collect::<PathBuf>();
         for entry in tar::Archive::new(archive).entries()? {
             let entry = entry?;
             let (name, kind) = (below_top(&entry.path()?), entry.header().entry_type());
@@ -180,7 +182,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("outside"), "private").unwrap();
         let order = AssetOrder { from: "/public".to_owned(), store: root.path().join("store") };
-        let digest = order.copy_archive(&archive.into_inner().unwrap()[..]).unwrap();
+        let digest = order.copy_archive(&archive.into_inner().unwrap()[..], 1).unwrap();
 
         let names = |folder: &Path| {
             let mut names: Vec<_> =

@@ -6,6 +6,7 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions,
 };
+use cutover_spec::Engine;
 use cutover_wire::Failure;
 use cutover_wire::report::Image;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -32,12 +33,13 @@ impl Docker {
             }),
             ..ContainerCreateBody::default()
         };
-        let api = self.api.clone();
+        // Docker's archive has the folder itself at its top, and Podman's what is in it.
+        let (api, depth) = (self.api.clone(), usize::from(self.engine == Engine::Docker));
         // A task of its own, so that the container goes even where the caller does.
         let work = tokio::spawn(async move {
             let created = api.create_container(None::<CreateContainerOptions>, body).await;
             let id = created.map_err(refused("create a container to read the assets from"))?.id;
-            let copied = download(&api, &id, order).await;
+            let copied = download(&api, &id, order, depth).await;
             // Its only volumes are the nameless ones that the image declares.
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             if let Err(error) = api.remove_container(&id, Some(options)).await {
@@ -49,7 +51,12 @@ impl Docker {
     }
 }
 
-async fn download(api: &bollard::Docker, id: &str, order: AssetOrder) -> Result<String, Failure> {
+async fn download(
+    api: &bollard::Docker,
+    id: &str,
+    order: AssetOrder,
+    depth: usize,
+) -> Result<String, Failure> {
     // With `/.` the engine follows a link to the folder, within the image.
     let options = DownloadFromContainerOptions { path: format!("{}/.", order.from) };
     let mut chunks = api.download_from_container(id, Some(options)).boxed();
@@ -62,5 +69,5 @@ async fn download(api: &bollard::Docker, id: &str, order: AssetOrder) -> Result<
     };
     let chunks = stream::iter(first).chain(chunks).map_err(io::Error::other);
     let archive = SyncIoBridge::new(StreamReader::new(chunks));
-    off_thread(move || order.copy_archive(archive)).await
+    off_thread(move || order.copy_archive(archive, depth)).await
 }

@@ -8,6 +8,7 @@ mod engine;
 mod images;
 mod installation;
 mod labels;
+mod logs;
 mod network;
 mod own;
 mod raw;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, KillContainerOptions, LogsOptions,
-    RemoveContainerOptions, StatsOptions, StopContainerOptions,
+    CreateContainerOptions, EventsOptions, KillContainerOptions, RemoveContainerOptions,
+    StatsOptions, StopContainerOptions,
 };
 use cutover_spec::{Engine, Environment, Group, ReplicaName, ServiceName, Stop, Template};
 use cutover_wire::cargo::{Cargo, Digest};
@@ -20,7 +20,6 @@ use jiff::Timestamp;
 
 use super::engine::{found, has_status, is_name_taken, refused, words};
 use super::{Docker, container, labels};
-use crate::replicas::log_line;
 use crate::{
     AssetOrder, Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report,
     Runtime, secret_files,
@@ -247,23 +246,6 @@ impl Runtime for Docker {
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
-        let all =
-            LogsOptions { stdout: true, stderr: true, timestamps: true, ..LogsOptions::default() };
-        let (options, after) = match span {
-            LogSpan::Last(count) => {
-                (LogsOptions { tail: count.to_string(), ..all }, Timestamp::MIN)
-            }
-            LogSpan::Follow(after) => {
-                (LogsOptions { follow: true, since: after.as_second() as i32, ..all }, after)
-            }
-        };
-        let replica = name.clone();
-        (self.api.logs(name.as_str(), Some(options)))
-            .take_while(|chunk| ready(chunk.is_ok()))
-            .filter_map(move |chunk| {
-                ready(chunk.ok().and_then(|chunk| log_line(&replica, chunk.as_ref())))
-            })
-            .filter(move |line| ready(line.time > after))
-            .boxed()
+        self.lines(name.clone(), span)
     }
 }

@@ -55,6 +55,8 @@ impl Host {
     pub fn stop_engine(&self) {
         let pid = self.run(&match self.engine {
             Engine::Docker => "cat /run/engine.pid".to_owned(),
+            // Nothing runs before the first deploy.
+            _ if !self.file(self.podman_folder()).exists() => return,
             _ => format!("cat {}/pid", self.podman_folder()),
         });
         self.run(&format!("kill {pid}"));
