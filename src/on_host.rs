@@ -14,6 +14,8 @@ use cutover_runtime::{Bundle, process};
 use cutover_spec::{Group, RuntimeKind};
 use cutover_wire::Failure;
 use cutover_wire::bridge::Errand;
+use rustix::fs::Mode;
+use rustix::process::umask;
 
 #[derive(Subcommand)]
 pub enum Part {
@@ -52,6 +54,11 @@ pub fn run(part: Part) -> ExitCode {
         .with_target(false)
         .log_internal_errors(false)
         .init();
+    // Podman 4 starts a container without a mask.
+    let mask = umask(Mode::WGRP | Mode::WOTH);
+    if !mask.is_empty() {
+        umask(mask);
+    }
     // A task that has panicked leaves its work undone for ever; a process that has ended is started again.
     if matches!(part, Part::Agent { .. }) {
         let report = std::panic::take_hook();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cutover_testkit::{Fleet, Haproxy, Load, Project, Signal, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Haproxy, Load, Project, Signal, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -10,7 +10,9 @@ fn behind_haproxy(fleet: &Fleet) -> (Project, Haproxy<'_>) {
     let (webs, balancer) = (&fleet.hosts[..3], &fleet.hosts[3]);
     balancer.stop_engine();
     let mut project = fleet.project("hello");
-    project.set("hosts", "[h1, h2, h3]").set("ssh.user", "deploy");
+    // Any other user has a Podman of their own.
+    let user = if balancer.engine == Engine::Docker { "deploy" } else { "root" };
+    project.set("hosts", "[h1, h2, h3]").set("ssh.user", user);
     project.set("load_balancer.haproxy", "{delegate_to: h4, backend: web}");
     project.set("volumes", "['/srv:/host:ro']");
     let haproxy = Haproxy::start(balancer, webs, "hello", "/health");
@@ -78,7 +80,8 @@ pub fn a_host_that_is_out_returns_when_the_command_dies_or_its_cable_is_cut() {
         "{name: note, delegate_to: h4, run: touch out.$CUTOVER_HOST, undo: rm out.$CUTOVER_HOST}";
     project.set("steps.before_host", out).set("steps.after_host", "{name: stall, run: sleep 600}");
     let is_back = || {
-        haproxy.states() == ["UP"; 3] && fleet.hosts[3].run("find /home -name 'out.*'").is_empty()
+        haproxy.states() == ["UP"; 3]
+            && fleet.hosts[3].run("find /home /root -name 'out.*'").is_empty()
     };
 
     let deploy = project.start_deploy("v2");

@@ -46,12 +46,13 @@ pub fn twelve_deploys_leave_only_the_kept_revisions() {
     drop(registry);
 
     until_eq(|| host.replicas("hello"), ["default.hello.web.v9"]);
-    let tags = format!("docker images {}/hello --format {{{{.Tag}}}} | sort", Fleet::REGISTRY);
-    until_eq(|| host.sh(&tags).ok().lines(), ["v5", "v7", "v8", "v9"]);
+    let tags = "docker images --format {{.Repository}}:{{.Tag}} | sed -n 's|.*/hello:||p' | sort";
+    until_eq(|| host.sh(tags).ok().lines(), ["v5", "v7", "v8", "v9"]);
     assert_eq!(host.run("docker images -qf dangling=true"), "");
     for container in host.sh("docker ps -q").ok().lines() {
         let log = host.inspect(&container, "json .HostConfig.LogConfig");
-        assert!(log.contains("max-size"), "the log of {container} has no bound: {log}");
+        let bound = if host.engine == Engine::Docker { "max-size" } else { "10MB" };
+        assert!(log.contains(bound), "the log of {container} has no bound: {log}");
     }
 
     project.run("prune").ok();

@@ -68,16 +68,20 @@ pub fn as_root_a_group_is_upgraded_under_load_healed_and_back_after_a_power_cut(
     );
     a_group_lives_through_everything(&fleet);
 
-    // Its archives and its logs have other forms than Docker's.
+    // Its archives, logs and published ports have other forms than Docker's.
     let mut project = fleet.project("hello");
     let in_pieces = "printf %.5s $TOKEN; sleep 0.1; echo ${TOKEN#?????}; exec /app";
     project.set("image", image_with_assets(&fleet, "v1"));
     project.set("proxy.assets", "{path: /assets, from: /public}");
+    project.set("ports", "['0.0.0.0:8000:80']");
     project.set("command", format!("[sh, -c, '{in_pieces}']"));
     project.set("env.secrets.TOKEN", "{env: TOKEN}").env("TOKEN", MARKER).deploy("v1").ok();
     let get = |name| host.endpoint("hello").get(&format!("/assets/{name}")).text();
     assert_eq!(["v1.js", "deep/twin.js"].map(get), ["v1"; 2]);
     project.run("logs").ok().says_in_order(&["| [secret]\n", "| started v1\n"]);
+    assert_eq!(host.inspect("default.hello.web.v1", ".HostConfig.LogConfig.Size"), "10MB");
+    assert_eq!(host.endpoint("hello").port(8000).version(), "v1");
+    assert_eq!(host.run("find /var/lib/cutover -type f -perm -002"), "");
 }
 
 pub fn rootless_it_does_the_same_and_says_what_it_cannot() {

@@ -1,6 +1,6 @@
 //! A registry with a password: pushing to it, pulling from it, and where the password may be.
 
-use cutover_testkit::{Fleet, MARKER, Project, assert_no_marker};
+use cutover_testkit::{Engine, Fleet, MARKER, Project, assert_no_marker};
 
 use crate::ARTIFACTS;
 
@@ -82,14 +82,18 @@ chmod +x /usr/bin/docker-credential-vault"#)
     for command in ["status --json", "history --json", "events --json"] {
         assert_no_marker(&project.run(command).ok().printed());
     }
-    let engine = "docker events --since 1 --until $(date +%s)
-                  docker inspect $(docker ps -aq) $(docker images -aq)
-                  for id in $(docker images -q); do docker history --no-trunc $id; done
-                  cat /var/log/dockerd.log; ps -Awwo args";
+    let seen_by = |engine: Engine| {
+        let log = if engine == Engine::Docker { "cat /var/log/dockerd.log" } else { "" };
+        let objects = "docker inspect $(docker ps -aq) $(docker images -aq)
+                       for id in $(docker images -q); do docker history --no-trunc $id; done";
+        [engine.past_events(), objects, log, "ps -Awwo args"].join("\n")
+    };
+    let engine = seen_by(Engine::Docker);
     project.env("DOCKER_HOST", Fleet::OPERATOR_ENGINE);
     let own = project.sh(&format!("{engine}; cat /var/log/ssh.log; find $TMPDIR ~ {READABLE}"));
     assert_no_marker(&own.ok().says("image push").says("Sending command").printed());
     let stored = "docker logs cutover-agent; test ! -e /root/.docker
                   find /var/lib/cutover /root /tmp -type f -size -1000k -exec cat {} +";
+    let engine = seen_by(host.engine);
     assert_no_marker(&host.sh(&format!("{engine}\n{stored}")).ok().says("image pull").printed());
 }

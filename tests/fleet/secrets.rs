@@ -27,15 +27,17 @@ pub fn a_secret_is_in_no_output_label_event_or_process_list() {
         assert_no_marker(&project.run(command).ok().printed());
     }
     assert_no_marker(&fleet.sh("cat /var/log/ssh.log").ok().says("Sending command").stdout);
-    let engine = host.sh("docker events --since 1 --until $(date +%s)
-         docker inspect -f '{{.Name}} {{json .Config.Labels}} {{json .Args}}' $(docker ps -aq)
+    let engine = host.sh(
+        "docker inspect -f '{{.Name}} {{json .Config.Labels}} {{json .Args}}' $(docker ps -aq)
          for kind in agent proxy; do
            docker inspect $(docker ps -q -f label=cutover.kind=$kind)
            docker logs $(docker ps -q -f label=cutover.kind=$kind)
          done
          find /var/lib/cutover /root /tmp -type f -perm -004 -size -1000k -exec cat {} +
-         find /var/lib/cutover/proxy -type f -exec cat {} +");
-    assert_no_marker(&engine.ok().says("container start").printed());
+         find /var/lib/cutover/proxy -type f -exec cat {} +",
+    );
+    assert_no_marker(&engine.ok().printed());
+    assert_no_marker(&host.sh(host.engine.past_events()).ok().says("container start").printed());
 }
 
 pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
@@ -59,9 +61,9 @@ pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
     }
     assert_no_marker(&web.run("logs").ok().says("[secret]").printed());
 
-    let seen = host
-        .sh("docker inspect $(docker ps -aq); ps -Awwo args; cat /proc/[0-9]*/environ || true
-         docker events --since 1 --until $(date +%s)");
+    let seen =
+        host.sh("docker inspect $(docker ps -aq); ps -Awwo args; cat /proc/[0-9]*/environ || true");
+    assert_no_marker(&host.run(host.engine.past_events()));
     assert_no_marker(&seen.ok().says("TOKEN_FILE=/run/secrets/TOKEN").printed());
     let files = || host.sh("find /var/lib/cutover -name TOKEN | sort").lines();
     until("only the replica and the accessory have one", || files().len() == 2);

@@ -106,7 +106,8 @@ pub fn rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host() 
     assert!(log.contains("automatic recovery in progress"), "{log}");
     let listening = log.lines().rfind(|line| line.contains("listening on IPv4")).unwrap();
     let listening: Timestamp = listening.split(' ').next().unwrap().parse().unwrap();
-    let web_started: Timestamp = h1.inspect("shop.web.web.v5", ".State.StartedAt").parse().unwrap();
+    let web_started: Timestamp =
+        serde_json::from_str(&h1.inspect("shop.web.web.v5", "json .State.StartedAt")).unwrap();
     assert!(listening < web_started, "db listened at {listening}, web started at {web_started}");
     order(&mut rows, "after-the-power-cut");
 

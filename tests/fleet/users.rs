@@ -1,11 +1,11 @@
 //! Whoever may use the engine may deploy, and all who do share one state.
 
-use cutover_testkit::{Fleet, Signal, until_eq};
+use cutover_testkit::{Engine, Fleet, Signal, until_eq};
 
 use crate::ARTIFACTS;
 
 pub fn a_member_of_the_docker_group_deploys_and_shares_locks_with_root() {
-    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let fleet = Fleet::boot_on(Engine::Docker, ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let mut root = fleet.project("hello");
     let mut member = root.clone();

@@ -19,6 +19,7 @@ pub struct Info {
 #[serde(default, rename_all = "camelCase")]
 struct Host {
     event_logger: String,
+    log_driver: String,
     network_backend: String,
     service_is_remote: bool,
     security: Security,
@@ -54,6 +55,10 @@ struct Version {
 impl Info {
     pub fn version(&self) -> &str {
         &self.version.version
+    }
+
+    pub fn log_driver(&self) -> &str {
+        &self.host.log_driver
     }
 
     pub fn is_rootless(&self) -> bool {

@@ -37,8 +37,10 @@ impl Docker {
                 Protocol::Udp => "udp",
             };
             let bindings = ports.entry(format!("{}/{protocol}", port.container)).or_default();
+            // Netavark 1.4 would forward only what is addressed to 0.0.0.0 itself.
+            let is_implied = self.engine == Engine::Podman && port.address == Ipv4Addr::UNSPECIFIED;
             bindings.get_or_insert_default().push(PortBinding {
-                host_ip: Some(port.address.to_string()),
+                host_ip: (!is_implied).then(|| port.address.to_string()),
                 host_port: port.host.map(|port| port.to_string()),
             });
         }
@@ -103,7 +105,10 @@ impl Docker {
 
     /// The engine's default driver grows without end. Any other is the operator's own choice.
     pub(super) async fn bounded_logs(&self) -> Result<Option<HostConfigLogConfig>, Failure> {
-        let driver = self.info().await?.logging_driver.clone();
+        let driver = match self.engine {
+            Engine::Docker => self.info().await?.logging_driver.clone(),
+            Engine::Podman => Some(self.podman_info().await?.log_driver().to_owned()),
+        };
         let driver = driver.filter(|driver| ["json-file", "k8s-file"].contains(&driver.as_str()));
         let limits = [("max-size", "10m"), ("max-file", "3")]
             .map(|(key, value)| (key.to_owned(), value.to_owned()));

@@ -23,7 +23,7 @@ pub struct Docker {
     pub(super) home: Home,
     pub(super) bundle: Bundle,
     info: OnceCell<SystemInfo>,
-    pub(super) podman_info: OnceCell<cutover_wire::podman::Info>,
+    podman_info: OnceCell<cutover_wire::podman::Info>,
     /// Held from finding an image to pinning it, and while images are removed.
     pub(super) image_turn: Mutex<()>,
     /// The engine lets two networks be created under one name.
@@ -91,6 +91,12 @@ impl Docker {
 
     pub(super) async fn info(&self) -> Result<&SystemInfo, Failure> {
         self.info.get_or_try_init(|| self.api.info()).await.map_err(refused("describe itself"))
+    }
+
+    /// What Podman 4 says only in its own words.
+    pub(super) async fn podman_info(&self) -> Result<&cutover_wire::podman::Info, Failure> {
+        let ask = || self.call("/v4.0.0/libpod/info", None);
+        self.podman_info.get_or_try_init(ask).await.map_err(refused("describe itself"))
     }
 }
 

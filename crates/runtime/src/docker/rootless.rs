@@ -6,11 +6,9 @@ use std::sync::PoisonError;
 
 use bollard::models::SystemInfoCgroupVersionEnum;
 use cutover_spec::{Check, Engine, Resources, Template};
-use cutover_wire::podman::Info;
 use cutover_wire::{Code, Failure};
 
 use super::Docker;
-use super::engine::refused;
 use super::labels::{self, Labels};
 use crate::{Address, Forward, Kind, Launch};
 
@@ -19,11 +17,8 @@ const FORWARDS: &str = "cutover.forwards";
 
 impl Docker {
     pub(super) async fn is_rootless(&self) -> Result<bool, Failure> {
-        // Podman 4 says it only in its own words.
         if self.engine == Engine::Podman {
-            let ask = async || self.call::<Info>("/v4.0.0/libpod/info", None).await;
-            let info = self.podman_info.get_or_try_init(ask).await;
-            return Ok(info.map_err(refused("describe itself"))?.is_rootless());
+            return Ok(self.podman_info().await?.is_rootless());
         }
         let mut options = self.info().await?.security_options.iter().flatten();
         Ok(options.any(|option| option.contains("rootless")))

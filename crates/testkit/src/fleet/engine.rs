@@ -30,6 +30,14 @@ impl Engine {
         }
     }
 
+    /// A command that prints the events so far, and ends.
+    pub fn past_events(self) -> &'static str {
+        match self {
+            Self::Docker => "docker events --since 1 --until $(date +%s)",
+            _ => "docker events --since 1 --stream=false",
+        }
+    }
+
     /// Who deploys.
     pub fn user(self) -> &'static str {
         if self == Self::RootlessPodman { "guest" } else { "root" }
