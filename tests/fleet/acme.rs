@@ -46,7 +46,10 @@ pub fn a_certificate_is_issued_kept_and_renewed() {
     }
     let first = served(&fleet);
     assert!(first.contains("Pebble"), "{first}");
-    assert_eq!(host.run("find /var/lib/cutover/acme -type f -printf '%m\\n' | sort -u"), "600");
+    assert_eq!(
+        host.run(&format!("find {}/acme -type f -printf '%m\\n' | sort -u", host.state())),
+        "600"
+    );
 
     project.set("proxy.host", "hello.test").use_another_build().deploy("v2").ok().says("upgraded");
     assert_eq!(served(&fleet), first);

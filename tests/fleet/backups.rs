@@ -13,7 +13,7 @@ pub fn a_backup_appears_only_when_it_is_whole() {
     let mut db = accessory(&fleet, "db");
     db.run("start").ok();
     let data = host.inspect("default.db-data", ".Mountpoint");
-    host.run(&format!("head -c 1M /dev/urandom >{data}/rows"));
+    host.run_as_in_a_container(&format!("head -c 1M /dev/urandom >{data}/rows"));
     let read = || fs::read(host.file(&format!("{data}/rows"))).unwrap();
     let (rows, before) = (read(), life(host, "default.db"));
 
@@ -44,7 +44,7 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
     let script = "rm -f /data/closed; trap 'touch /data/closed; exit' TERM; /app & wait";
     db.set("command", format!("[sh, -c, \"{script}\"]")).run("start").ok();
     let data = host.inspect("default.db-data", ".Mountpoint");
-    host.run(&format!(
+    host.run_as_in_a_container(&format!(
         "cd {data}; head -c 8M /dev/urandom >big; echo saved >row; ln -s row link
          chown 999:998 row; chmod 640 row"
     ));
@@ -55,7 +55,7 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
     db.run("status --check").ok();
     db.sh("tar -tf all.tar").ok().says("/row").says("/closed");
 
-    host.run(&format!("cd {data}; echo newer >row; echo more >added; rm big"));
+    host.run_as_in_a_container(&format!("cd {data}; echo newer >row; echo more >added; rm big"));
     let newer = contents();
     db.sh("head -c 4M all.tar >short.tar; cp all.tar flipped.tar
            printf damage | dd of=flipped.tar bs=1 seek=4000000 conv=notrunc")

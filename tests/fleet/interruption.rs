@@ -43,7 +43,10 @@ pub fn sigkill_during_the_installation_needs_only_a_rerun() {
     let mut project = fleet.project("hello");
     project.set("replicas", 2);
     for (step, sign) in [
-        ("the upload", "find /root/.local/share/cutover/bin -type f"),
+        (
+            "the upload",
+            "find /root/.local/share/cutover/bin /home/*/.local/share/cutover/bin -type f",
+        ),
         ("the agent's start", "docker ps -aq -f label=cutover.kind=agent"),
         ("the proxy's start", "docker ps -aq -f label=cutover.kind=proxy"),
     ] {

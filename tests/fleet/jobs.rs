@@ -11,6 +11,7 @@ pub fn a_singleton_never_runs_twice() {
     let fleet = Fleet::boot(ARTIFACTS, 3);
     let mut project = fleet.project("clock");
     project.unset("proxy").set("singleton", true).deploy("v1").ok();
+    let user = fleet.hosts[0].engine.user();
     let runs_only = |host: usize, revision: &str| {
         let mut expected = vec![Vec::new(); 3];
         expected[host].push(format!("default.clock.web.{revision}"));
@@ -18,7 +19,7 @@ pub fn a_singleton_never_runs_twice() {
         assert_eq!(running, expected);
     };
     runs_only(0, "v1");
-    project.run("status --check").ok().says("it runs on root@h1");
+    project.run("status --check").ok().says(&format!("it runs on {user}@h1"));
 
     project.deploy("v2").ok();
     runs_only(0, "v2");
@@ -27,10 +28,10 @@ pub fn a_singleton_never_runs_twice() {
     project.run("restart --replica 1").ok();
     runs_only(0, "v2-2");
     assert_ne!(project.run("scale --replicas 2").code, Some(0));
-    project.set("hosts", "[root@h3, root@h2, root@h1]").deploy("v3").ok();
+    project.set("hosts", format!("[{user}@h3, {user}@h2, {user}@h1]")).deploy("v3").ok();
     runs_only(0, "v3");
 
-    project.set("hosts", "[root@h3, root@h2]").var("VERSION", "v4");
+    project.set("hosts", format!("[{user}@h3, {user}@h2]")).var("VERSION", "v4");
     let refusal = project.run("deploy --rev v4 --json").error(1, "singleton_elsewhere");
     runs_only(0, "v3");
     let hint = refusal["hint"].as_str().unwrap();
@@ -47,10 +48,10 @@ pub fn a_singleton_never_runs_twice() {
 
     fleet.hosts[2].run("kill $(cat /run/sshd.pid)");
     until("sshd is gone", || fleet.hosts[2].endpoint("ssh").port(22).connect().is_err());
-    project.set("hosts", "[root@h2]").deploy("v5").exits(1).says("--assume-gone");
+    project.set("hosts", format!("[{user}@h2]")).deploy("v5").exits(1).says("--assume-gone");
     runs_only(2, "v4");
     fleet.hosts[2].power_off();
-    project.run("deploy --rev v5 --assume-gone").ok().says("will run on root@h2");
+    project.run("deploy --rev v5 --assume-gone").ok().says(&format!("will run on {user}@h2"));
 }
 
 /// Each second. A run notes its begin and end on the host, and lasts while `/srv/SERVICE.hold` exists.

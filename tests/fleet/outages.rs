@@ -113,7 +113,7 @@ pub fn a_damaged_state_file_is_reported_and_what_runs_is_left_alone() {
     let (agent, started) = (host.own_container("agent"), start_times(host, "hello"));
     let load = Load::quick(&[host.endpoint("hello")]);
 
-    let file = "/var/lib/cutover/services/default.hello.web.json";
+    let file = &format!("{}/services/default.hello.web.json", host.state());
     host.run(&format!("docker kill {agent}; truncate --no-create --size 40 {file}"));
     let damaged = host.run(&format!("cat {file}"));
     host.run(&format!("docker rm -f default.other.web.v1; docker start {agent}"));

@@ -32,11 +32,14 @@ pub fn a_secret_is_in_no_output_label_event_or_process_list() {
          for kind in agent proxy; do
            docker inspect $(docker ps -q -f label=cutover.kind=$kind)
            docker logs $(docker ps -q -f label=cutover.kind=$kind)
-         done
-         find /var/lib/cutover /root /tmp -type f -perm -004 -size -1000k -exec cat {} +
-         find /var/lib/cutover/proxy -type f -exec cat {} +",
+         done",
     );
     assert_no_marker(&engine.ok().printed());
+    assert_no_marker(&host.run(&format!(
+        "find {0} /root /tmp -type f -perm -004 -size -1000k -exec cat {{}} +
+         find {0}/proxy -type f -exec cat {{}} +",
+        host.state()
+    )));
     assert_no_marker(&host.sh(host.engine.past_events()).ok().says("container start").printed());
 }
 
@@ -65,12 +68,12 @@ pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
         host.sh("docker inspect $(docker ps -aq); ps -Awwo args; cat /proc/[0-9]*/environ || true");
     assert_no_marker(&host.run(host.engine.past_events()));
     assert_no_marker(&seen.ok().says("TOKEN_FILE=/run/secrets/TOKEN").printed());
-    let files = || host.sh("find /var/lib/cutover -name TOKEN | sort").lines();
+    let files = || host.sh(&format!("find {} -name TOKEN | sort", host.state())).lines();
     until("only the replica and the accessory have one", || files().len() == 2);
     let pid = host.inspect("default.db", ".State.Pid");
     for path in files().into_iter().chain([format!("/proc/{pid}/root/run/secrets/TOKEN")]) {
         assert_eq!(host.run(&format!("cat {path}")), MARKER);
-        fleet.sh(&format!("ssh guest@h1 cat {path}")).exits(1).says("Permission denied");
+        fleet.sh(&format!("ssh deploy@h1 cat {path}")).exits(1).says("Permission denied");
     }
 
     let value = |container: &str| {
@@ -83,7 +86,8 @@ pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
     host.run("docker rm -f default.hello.web.v1");
     until_eq(|| value("default.hello.web.v1"), MARKER);
 
-    host.run("mkdir /var/lib/cutover/runtime/secrets/gone; touch /var/lib/cutover/runtime/secrets/gone/TOKEN");
+    let secrets = format!("{}/runtime/secrets", host.state());
+    host.run_as_in_a_container(&format!("cd {secrets}; mkdir gone; touch gone/TOKEN"));
     host.power_off();
     host.boot();
     for container in ["default.hello.web.v1", "default.db"] {

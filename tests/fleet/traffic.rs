@@ -48,12 +48,12 @@ pub fn a_deploy_by_another_build_fails_no_request() {
     let load = Load::with_slow_posts(&[host.endpoint("hello"), host.endpoint("other")]);
 
     // No new proxy can open this.
-    host.run("cd /var/lib/cutover/proxy; rm starting; mkdir starting");
+    host.run(&format!("cd {}/proxy; rm starting; mkdir starting", host.state()));
     let image = host.inspect("cutover-agent", ".Config.Image");
     project.use_another_build().deploy("v2").exits(1).says("was undone").says("Is a directory");
     assert_eq!(host.inspect("cutover-agent", ".Config.Image"), image);
     assert_eq!(containers("proxy"), proxy);
-    host.run("rmdir /var/lib/cutover/proxy/starting");
+    host.run(&format!("rmdir {}/proxy/starting", host.state()));
 
     project.deploy("v2").ok();
     assert!(socket.echoes());

@@ -27,6 +27,10 @@ impl Host {
     /// Port 80 of a running container, past the proxy.
     #[track_caller]
     pub fn direct(&self, container: &str) -> Endpoint {
+        if self.engine == Engine::RootlessPodman {
+            let forward = self.run(&format!("docker port {container} 80"));
+            return self.loopback(forward.rsplit(':').next().unwrap().parse().unwrap());
+        }
         let template = "range .NetworkSettings.Networks}}{{.IPAddress}}{{end";
         let mut endpoint = self.loopback(80);
         endpoint.address.set_ip(self.inspect(container, template).parse().unwrap());

@@ -64,7 +64,7 @@ impl Host {
         let pid = self.run(&match self.engine {
             Engine::Docker => "cat /run/engine.pid".to_owned(),
             // Nothing runs before the first deploy.
-            _ if !self.file(self.podman_folder()).exists() => return,
+            _ if !self.file(&self.podman_folder()).exists() => return,
             _ => format!("cat {}/pid", self.podman_folder()),
         });
         self.run(&format!("kill {pid}"));
@@ -79,10 +79,24 @@ impl Host {
         self.start_engine();
     }
 
-    fn podman_folder(&self) -> &'static str {
+    /// The folder of cutover's state.
+    pub fn state(&self) -> &'static str {
         match self.engine {
-            Engine::RootlessPodman => "/home/guest/.local/share/cutover/engine/podman",
-            _ => "/var/lib/cutover/podman",
+            Engine::RootlessPodman => "/home/guest/.local/share/cutover/engine",
+            _ => "/var/lib/cutover",
         }
+    }
+
+    /// Like [`Self::run`], with users' numbers as a container sees them. It takes no `'`.
+    #[track_caller]
+    pub fn run_as_in_a_container(&self, script: &str) -> String {
+        match self.engine {
+            Engine::RootlessPodman => self.run(&format!("docker unshare sh -ec '{script}'")),
+            _ => self.run(script),
+        }
+    }
+
+    fn podman_folder(&self) -> String {
+        format!("{}/podman", self.state())
     }
 }

@@ -101,11 +101,12 @@ remove_docker() {
   chmod +x /usr/bin/docker
 }
 
-# What logind and udev do on a server, and the one setting that its operator makes.
+# What logind and udev do on a server, and what its operator does.
 boot_rootless() {
   install -d -m 700 -o guest "/run/user/$(id -u guest)"
   mount -t tmpfs -o mode=755 tmpfs /dev/net
   mknod -m 666 /dev/net/tun c 10 200
+  chown guest /srv
   echo 80 >/proc/sys/net/ipv4/ip_unprivileged_port_start
 }
 
