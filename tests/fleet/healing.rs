@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_testkit::{Fleet, Host, Load, Project, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Load, Project, until, until_eq};
 
 use crate::ARTIFACTS;
 use crate::any_runtime::{events, serving};
@@ -51,7 +51,12 @@ pub fn a_lost_replica_returns_while_the_others_serve_and_a_stray_goes() {
 
     let load = Load::quick(&[endpoint]);
     let before = ids();
-    let labels = "-l cutover.group=default -l cutover.service=hello -l cutover.role=web";
+    let mut labels =
+        "-l cutover.group=default -l cutover.service=hello -l cutover.role=web".to_owned();
+    if host.engine == Engine::RootlessPodman {
+        let mark = host.inspect(&replica(1), r#"index .Config.Labels "cutover.installation""#);
+        labels += &format!(" -l cutover.installation={mark}");
+    }
     let twin = "-l cutover.kind=service -l cutover.revision=v1 -l cutover.replica=1";
     host.run("docker run -d --name bystander app:1");
     for more in ["", twin] {

@@ -49,9 +49,9 @@ pub fn a_deploy_by_another_build_fails_no_request() {
 
     // No new proxy can open this.
     host.run(&format!("cd {}/proxy; rm starting; mkdir starting", host.state()));
-    let image = host.inspect("cutover-agent", ".Config.Image");
+    let image = host.inspect(&host.own_container("agent"), ".Config.Image");
     project.use_another_build().deploy("v2").exits(1).says("was undone").says("Is a directory");
-    assert_eq!(host.inspect("cutover-agent", ".Config.Image"), image);
+    assert_eq!(host.inspect(&host.own_container("agent"), ".Config.Image"), image);
     assert_eq!(containers("proxy"), proxy);
     host.run(&format!("rmdir {}/proxy/starting", host.state()));
 

@@ -151,6 +151,7 @@ impl Runtime for Docker {
     }
 
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
+        self.await_cleanup(name).await?;
         self.api
             .start_container(name.as_str(), None)
             .await

@@ -3,10 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 use std::sync::PoisonError;
+use std::time::{Duration, Instant};
 
 use bollard::models::SystemInfoCgroupVersionEnum;
-use cutover_spec::{Check, Engine, Resources, Template};
+use cutover_spec::{Check, Engine, ReplicaName, Resources, Template};
 use cutover_wire::{Code, Failure};
+use serde_json::Value;
 
 use super::Docker;
 use super::labels::{self, Labels};
@@ -14,6 +16,7 @@ use crate::{Address, Forward, Kind, Launch};
 
 /// `CONTAINER_PORT:HOST_PORT`, parted by commas.
 const FORWARDS: &str = "cutover.forwards";
+const CLEANUP_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Docker {
     pub(super) async fn is_rootless(&self) -> Result<bool, Failure> {
@@ -35,6 +38,20 @@ impl Docker {
         let mut ports = self.ports.lock().unwrap_or_else(PoisonError::into_inner);
         let choose = |container| Ok(Forward { container, host: ports.choose(&taken)? });
         reached_ports(&launch.template).into_iter().map(choose).collect()
+    }
+
+    /// Started before Podman has cleaned up after its last run, a container keeps that run's
+    /// network, whose forwarder has ended.
+    pub(super) async fn await_cleanup(&self, name: &ReplicaName) -> Result<(), Failure> {
+        if self.is_rootless().await? {
+            let path = format!("/v4.0.0/libpod/containers/{name}/json");
+            let is_pending = |it: Value| it["State"]["Status"] == "stopped";
+            let deadline = Instant::now() + CLEANUP_PATIENCE;
+            while self.call(&path, None).await.is_ok_and(is_pending) && Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_millis(25)).await;
+            }
+        }
+        Ok(())
     }
 
     /// Podman would drop the limits with no more than a warning in its log.
