@@ -59,5 +59,5 @@ fn main() {
 
     let [ours, theirs] = times.map(median);
     println!("| cutover | ansible-playbook | Times as fast |\n|--:|--:|--:|");
-    println!("| {ours:.2} s | {theirs:.2} s | {:.1} |", theirs / ours);
+    println!("| {ours:.2} s | {theirs:.2} s | {:.2} |", theirs / ours);
 }

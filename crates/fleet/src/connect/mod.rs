@@ -25,7 +25,7 @@ pub use self::ssh::direct_name;
 use crate::Target;
 
 /// The most logins at once.
-const MAX_LOGINS: usize = 32;
+pub const MAX_LOGINS: usize = 32;
 /// Room for a passphrase, a slow disk or a reset that stops many replicas.
 const STEP_TIMEOUT: Duration = Duration::from_secs(180);
 /// A login that is turned away is tried again for this long after the last one that got in.

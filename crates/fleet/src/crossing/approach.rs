@@ -6,8 +6,9 @@ use cutover_wire::agent::{Abort, Join, Status};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::{Action, Health};
 use cutover_wire::{Code, Failure};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
+use super::crew::Vanguard;
 use super::{Crossing, Departure, Outcome, Seat};
 use crate::event::StepNews;
 use crate::release::{Release, next_sequence};
@@ -23,7 +24,9 @@ pub async fn deploy(
 ) -> Result<Rolled, Error> {
     let file = release.service;
     let is_strict = holds || file.course.batching.tolerance.allows_no_failure();
-    let Partial { answers: links, failures: mut lost } = reach.connect(Access::Deploy).await?;
+    let (connected, vanguard) =
+        join(reach.connect(Access::Deploy), Vanguard::send(file, reach)).await;
+    let (Partial { answers: links, failures: mut lost }, vanguard) = (connected?, vanguard?);
     if links.is_empty() || (is_strict && !lost.is_empty()) {
         return Err(lost.into());
     }
@@ -37,7 +40,7 @@ pub async fn deploy(
     };
     let holds = holds && rollout.replaces(&picks);
     let departure = Departure { file, rollout, picks, lost, redactor: release.redactor() };
-    let crossing = Crossing::begin(departure, reach).await?;
+    let crossing = Crossing::begin_with(departure, vanguard, reach).await?;
     if holds { crossing.hold().await } else { crossing.run().await }
 }
 

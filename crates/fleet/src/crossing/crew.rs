@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::Crossing;
 use super::steps::Halt;
+use crate::connect::MAX_LOGINS;
 use crate::link::Link;
 use crate::rollout::Rollout;
 use crate::{Error, Event, HostFailure, OnHost, Partial, Reach, Target};
@@ -52,18 +53,46 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
     hosts.into_iter().map(target).collect()
 }
 
+/// Runners that were reached while the hosts were, which saves the time of a login.
+#[derive(Default)]
+pub struct Vanguard {
+    runners: Vec<Link>,
+    failures: Vec<HostFailure>,
+}
+
+impl Vanguard {
+    /// Only delegates that are not hosts too, and only if all logins may be under way at once.
+    pub async fn send(file: &Service, reach: &Reach) -> Result<Self, Error> {
+        let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
+        let apart = targets(file, file.course.delegates().filter(is_apart));
+        if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
+            return Ok(Self::default());
+        }
+        let Partial { answers, failures } = reach.with(apart).connect(Access::Steps).await?;
+        Ok(Self { runners: answers, failures })
+    }
+}
+
 impl Crew {
     pub async fn gather(
         file: &Service,
         rollout: &Rollout<'_>,
+        Vanguard { mut runners, mut failures }: Vanguard,
         reach: &Reach,
     ) -> Result<Self, Error> {
+        // A build or a shipment may have outlasted a connection.
+        runners.retain(|runner| !runner.is_lost());
         let is_own = |(_, step): (_, &Step)| step.delegates.is_empty() && needs_runner(step);
         let has_own = file.course.steps.all().any(is_own);
         let own = rollout.leases.iter().map(|lease| lease.link.host()).filter(|_| has_own);
-        let wanted = targets(file, file.course.delegates().chain(own));
-        let Partial { answers: runners, failures } =
-            reach.with(wanted).connect(Access::Steps).await?;
+        let mut wanted = targets(file, file.course.delegates().chain(own));
+        wanted.retain(|it| {
+            !runners.iter().any(|runner| it.is_reached_by(runner))
+                && failures.iter().all(|failure| failure.host != it.host)
+        });
+        let rest = reach.with(wanted).connect(Access::Steps).await?;
+        runners.extend(rest.answers);
+        failures.extend(rest.failures);
         let delegates = file.course.delegates().map(|host| resolve(file, host).clone()).collect();
         Ok(Self {
             runners,

@@ -27,8 +27,8 @@ use futures_util::{StreamExt, stream};
 pub use self::approach::deploy;
 use self::board::Board;
 pub use self::board::{HostReport, Outcome};
-use self::crew::Crew;
 pub use self::crew::outstanding;
+use self::crew::{Crew, Vanguard};
 use self::scope::Scope;
 use self::variables::Variables;
 use crate::error::listed;
@@ -74,6 +74,14 @@ impl<'a> Crossing<'a> {
     /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
     /// this fails.
     pub async fn begin(departure: Departure<'a>, reach: &Reach) -> Result<Self, Error> {
+        Self::begin_with(departure, Vanguard::default(), reach).await
+    }
+
+    async fn begin_with(
+        departure: Departure<'a>,
+        vanguard: Vanguard,
+        reach: &Reach,
+    ) -> Result<Self, Error> {
         let Departure { file, rollout, picks, lost, redactor } = departure;
         let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
         let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
@@ -90,7 +98,7 @@ impl<'a> Crossing<'a> {
             return Err(lost.into());
         };
         let _bystanders = migration::exclude_others(file, &rollout, &lost, reach).await?;
-        let crew = Crew::gather(file, &rollout, reach).await?;
+        let crew = Crew::gather(file, &rollout, vanguard, reach).await?;
         let (shared, own, has_migrated, leaving) = Default::default();
         let crossing = Self {
             file,
