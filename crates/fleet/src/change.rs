@@ -54,7 +54,8 @@ impl<'a> Rollout<'a> {
         };
         let picks = self.picked(picks).await?;
         let redactor = Redactor::new(file.template.secrets.values());
-        let departure = Departure { file, rollout: self, picks, lost: Vec::new(), redactor };
+        let (lost, vanguard) = Default::default();
+        let departure = Departure { file, rollout: self, picks, lost, vanguard, redactor };
         Crossing::begin(departure, reach).await?.run().await
     }
 

@@ -88,9 +88,15 @@ pub struct Partial<T> {
     pub failures: Vec<HostFailure>,
 }
 
+impl<T> Default for Partial<T> {
+    fn default() -> Self {
+        Self { answers: Vec::new(), failures: Vec::new() }
+    }
+}
+
 impl<T> FromIterator<Result<T, HostFailure>> for Partial<T> {
     fn from_iter<I: IntoIterator<Item = Result<T, HostFailure>>>(results: I) -> Self {
-        let mut partial = Self { answers: Vec::new(), failures: Vec::new() };
+        let mut partial = Self::default();
         for result in results {
             match result {
                 Ok(answer) => partial.answers.push(answer),

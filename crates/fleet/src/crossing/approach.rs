@@ -8,8 +8,7 @@ use cutover_wire::report::{Action, Health};
 use cutover_wire::{Code, Failure};
 use futures_util::future::{join, join_all};
 
-use super::crew::Vanguard;
-use super::{Crossing, Departure, Outcome, Seat};
+use super::{Crossing, Departure, Outcome, Seat, crew};
 use crate::event::StepNews;
 use crate::release::{Release, next_sequence};
 use crate::rollout::Rollout;
@@ -25,7 +24,7 @@ pub async fn deploy(
     let file = release.service;
     let is_strict = holds || file.course.batching.tolerance.allows_no_failure();
     let (connected, vanguard) =
-        join(reach.connect(Access::Deploy), Vanguard::send(file, reach)).await;
+        join(reach.connect(Access::Deploy), crew::vanguard(file, reach)).await;
     let (Partial { answers: links, failures: mut lost }, vanguard) = (connected?, vanguard?);
     if links.is_empty() || (is_strict && !lost.is_empty()) {
         return Err(lost.into());
@@ -39,8 +38,9 @@ pub async fn deploy(
         release.prepare_where_possible(&mut rollout, &mut lost, next, &reach.sink).await
     };
     let holds = holds && rollout.replaces(&picks);
-    let departure = Departure { file, rollout, picks, lost, redactor: release.redactor() };
-    let crossing = Crossing::begin_with(departure, vanguard, reach).await?;
+    let departure =
+        Departure { file, rollout, picks, lost, vanguard, redactor: release.redactor() };
+    let crossing = Crossing::begin(departure, reach).await?;
     if holds { crossing.hold().await } else { crossing.run().await }
 }
 

@@ -53,44 +53,34 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
     hosts.into_iter().map(target).collect()
 }
 
-/// Runners that were reached while the hosts were, which saves the time of a login.
-#[derive(Default)]
-pub struct Vanguard {
-    runners: Vec<Link>,
-    failures: Vec<HostFailure>,
-}
-
-impl Vanguard {
-    /// Only delegates that are not hosts too, and only if all logins may be under way at once.
-    pub async fn send(file: &Service, reach: &Reach) -> Result<Self, Error> {
-        let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
-        let apart = targets(file, file.course.delegates().filter(is_apart));
-        if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
-            return Ok(Self::default());
-        }
-        let Partial { answers, failures } = reach.with(apart).connect(Access::Steps).await?;
-        Ok(Self { runners: answers, failures })
+/// Reaches runners while the hosts are reached, which saves the time of a login. Only those of delegates
+/// that are not hosts too, and only if all logins may be under way at once.
+pub async fn vanguard(file: &Service, reach: &Reach) -> Result<Partial<Link>, Error> {
+    let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
+    let apart = targets(file, file.course.delegates().filter(is_apart));
+    if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
+        return Ok(Partial::default());
     }
+    reach.with(apart).connect(Access::Steps).await
 }
 
 impl Crew {
     pub async fn gather(
         file: &Service,
         rollout: &Rollout<'_>,
-        Vanguard { mut runners, mut failures }: Vanguard,
+        vanguard: Partial<Link>,
         reach: &Reach,
     ) -> Result<Self, Error> {
+        let Partial { answers: mut runners, mut failures } = vanguard;
         // A build or a shipment may have outlasted a connection.
         runners.retain(|runner| !runner.is_lost());
         let is_own = |(_, step): (_, &Step)| step.delegates.is_empty() && needs_runner(step);
         let has_own = file.course.steps.all().any(is_own);
         let own = rollout.leases.iter().map(|lease| lease.link.host()).filter(|_| has_own);
-        let mut wanted = targets(file, file.course.delegates().chain(own));
-        wanted.retain(|it| {
-            !runners.iter().any(|runner| it.is_reached_by(runner))
-                && failures.iter().all(|failure| failure.host != it.host)
-        });
-        let rest = reach.with(wanted).connect(Access::Steps).await?;
+        let wanted = reach.with(targets(file, file.course.delegates().chain(own)));
+        let is_untried = |it: &&Target| failures.iter().all(|failure| failure.host != it.host);
+        let untried = wanted.unlinked(&runners).filter(is_untried).cloned().collect();
+        let rest = reach.with(untried).connect(Access::Steps).await?;
         runners.extend(rest.answers);
         failures.extend(rest.failures);
         let delegates = file.course.delegates().map(|host| resolve(file, host).clone()).collect();
@@ -183,7 +173,7 @@ pub async fn outstanding(
         }
     }
     if wanted.is_empty() {
-        return Ok(Partial { answers: Vec::new(), failures: Vec::new() });
+        return Ok(Partial::default());
     }
     let Partial { answers: runners, mut failures } =
         reach.with(wanted).connect(Access::Debts).await?;

@@ -27,15 +27,15 @@ use futures_util::{StreamExt, stream};
 pub use self::approach::deploy;
 use self::board::Board;
 pub use self::board::{HostReport, Outcome};
+use self::crew::Crew;
 pub use self::crew::outstanding;
-use self::crew::{Crew, Vanguard};
 use self::scope::Scope;
 use self::variables::Variables;
 use crate::error::listed;
 use crate::link::Link;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, Event, HostFailure, Reach, Rolled, StepNews};
+use crate::{Error, Event, HostFailure, Partial, Reach, Rolled, StepNews};
 
 /// A host's place in the rollout's leases and picks.
 type Seat = usize;
@@ -67,6 +67,8 @@ pub struct Departure<'a> {
     pub picks: Vec<Pick>,
     /// The hosts that could not be reached or prepared.
     pub lost: Vec<HostFailure>,
+    /// The runners that have been tried already.
+    pub vanguard: Partial<Link>,
     pub redactor: Redactor,
 }
 
@@ -74,15 +76,7 @@ impl<'a> Crossing<'a> {
     /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
     /// this fails.
     pub async fn begin(departure: Departure<'a>, reach: &Reach) -> Result<Self, Error> {
-        Self::begin_with(departure, Vanguard::default(), reach).await
-    }
-
-    async fn begin_with(
-        departure: Departure<'a>,
-        vanguard: Vanguard,
-        reach: &Reach,
-    ) -> Result<Self, Error> {
-        let Departure { file, rollout, picks, lost, redactor } = departure;
+        let Departure { file, rollout, picks, lost, vanguard, redactor } = departure;
         let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
         let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
         let hosts: Vec<_> = file

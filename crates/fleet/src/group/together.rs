@@ -70,7 +70,8 @@ impl<'a> Together<'a> {
             let file = &member.service;
             if let Some(picks) = self.picks[at].take_if(|_| !file.course.is_plain()) {
                 let (rollout, redactor) = (self.rollouts[at].clone(), redactor(at));
-                let departure = Departure { file, rollout, picks, lost: Vec::new(), redactor };
+                let (lost, vanguard) = Default::default();
+                let departure = Departure { file, rollout, picks, lost, vanguard, redactor };
                 let crossing =
                     Crossing::begin(departure, reach).await.map_err(|error| (at, error))?;
                 self.crossings.insert(at, crossing);
