@@ -19,11 +19,13 @@ pub struct Manner {
     pub wait_lock: Duration,
     /// A host that does not answer is taken to run nothing.
     pub assumes_gone: bool,
+    /// A member may start with empty volumes where it had data.
+    pub allows_empty: bool,
 }
 
 impl From<Duration> for Manner {
     fn from(wait_lock: Duration) -> Self {
-        Self { wait_lock, assumes_gone: false }
+        Self { wait_lock, ..Self::default() }
     }
 }
 
@@ -32,7 +34,7 @@ impl Options {
     pub fn destination<'a>(
         &self,
         services: impl IntoIterator<Item = &'a Service>,
-        Manner { wait_lock, assumes_gone }: Manner,
+        Manner { wait_lock, assumes_gone, allows_empty }: Manner,
         output: &Output,
     ) -> Result<Box<dyn Destination>, Failure> {
         let services: Vec<_> = services.into_iter().collect();
@@ -40,7 +42,8 @@ impl Options {
             Some(_) if !self.limit.is_empty() => Err(only_on_hosts("`--limit`")),
             Some(cluster) => Ok(Box::new(Cluster::new(cluster, wait_lock, output.sink()))),
             None => {
-                Ok(Box::new(Reach { assumes_gone, ..self.reach(services, wait_lock, output)? }))
+                let reach = self.reach(services, wait_lock, output)?;
+                Ok(Box::new(Reach { assumes_gone, allows_empty, ..reach }))
             }
         }
     }
@@ -92,6 +95,7 @@ impl Options {
             targets,
             claim: services.first().map(claim),
             assumes_gone: false,
+            allows_empty: false,
             absent: Vec::new(),
             overrides_hosts: self.hosts.is_some(),
             wait_lock,
@@ -107,8 +111,12 @@ pub struct Scope<T = Box<dyn Destination>> {
 }
 
 impl Scope {
-    pub fn new(options: &Options, wait_lock: Duration, output: &Output) -> Result<Self, Failed> {
-        Self::with(options, |services| options.destination(services, wait_lock.into(), output))
+    pub fn new(
+        options: &Options,
+        manner: impl Into<Manner>,
+        output: &Output,
+    ) -> Result<Self, Failed> {
+        Self::with(options, |services| options.destination(services, manner.into(), output))
     }
 }
 

@@ -31,6 +31,13 @@ pub struct Consent {
     pub yes: bool,
 }
 
+#[derive(Args, Default)]
+pub struct Data {
+    /// Start with empty volumes or folders where it had data
+    #[arg(long)]
+    pub allow_empty: bool,
+}
+
 #[derive(Args)]
 pub struct Validate {
     /// The image that the deploy will name
@@ -77,6 +84,8 @@ pub struct Deploy {
     /// Take a host that does not answer to run no singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
+    #[command(flatten)]
+    pub data: Data,
     #[command(flatten)]
     pub locking: Locking,
 }
@@ -209,11 +218,24 @@ pub struct Switch {
 }
 
 #[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    pub switch: Switch,
+    /// Take a host that does not answer to run no other copy of the accessory
+    #[arg(long)]
+    pub assume_gone: bool,
+    #[command(flatten)]
+    pub data: Data,
+}
+
+#[derive(Args)]
 pub struct Restart {
     #[command(flatten)]
     pub switch: Switch,
+    #[command(flatten)]
+    pub data: Data,
     /// Replace only the replica of this index
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "allow_empty")]
     pub replica: Option<u32>,
 }
 
@@ -303,9 +325,11 @@ pub struct Install {
     /// Create or start the accessories that are absent or stopped
     #[arg(long)]
     pub start_accessories: bool,
-    /// Take a host that does not answer to run no singleton, schedule or migration
+    /// Take a host that does not answer to run no accessory, singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
+    #[command(flatten)]
+    pub data: Data,
     #[command(flatten)]
     pub locking: Locking,
 }

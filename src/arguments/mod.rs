@@ -80,7 +80,7 @@ pub enum OperatorCommand {
     /// Drain and stop the replicas, and keep them stopped
     Stop(Switch),
     /// Start what is stopped, or create an accessory from its file
-    Start(Switch),
+    Start(Start),
     /// Roll the running revision again, or apply a change to an accessory's file
     Restart(Restart),
     /// Answer public requests with a page and 503, or stop doing so

@@ -8,7 +8,7 @@ use cutover_spec::{File, Host, Listen, Selector, Service};
 use cutover_wire::report::Action;
 use serde_json::json;
 
-use crate::arguments::{Deploy, Options, Restart, Rollback, Scale, Switch};
+use crate::arguments::{Deploy, Options, Restart, Rollback, Scale, Start, Switch};
 use crate::files::{members, sole};
 use crate::notify::Deed;
 use crate::output::{Done, Failed, Output, host_table};
@@ -39,8 +39,11 @@ fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
 }
 
 pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let manner =
-        Manner { wait_lock: arguments.locking.wait_lock, assumes_gone: arguments.assume_gone };
+    let manner = Manner {
+        wait_lock: arguments.locking.wait_lock,
+        assumes_gone: arguments.assume_gone,
+        allows_empty: arguments.data.allow_empty,
+    };
     let service = match options.to_deploy(&arguments.release, output)? {
         // Manifests, whose accessories are as much a part of them as the rest.
         File::Group(loaded) if !arguments.release.hold => {
@@ -168,9 +171,14 @@ fn accessory(
     scope.service().filter(is_meant).map(|_| options.release(output)).transpose()
 }
 
-pub async fn start(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let scope = Scope::new(options, arguments.locking.wait_lock, output)?;
-    let selector = scope.to_change(arguments.selection)?;
+pub async fn start(arguments: Start, options: &Options, output: &Output) -> Result<Done, Failed> {
+    let manner = Manner {
+        wait_lock: arguments.switch.locking.wait_lock,
+        assumes_gone: arguments.assume_gone,
+        allows_empty: arguments.data.allow_empty,
+    };
+    let scope = Scope::new(options, manner, output)?;
+    let selector = scope.to_change(arguments.switch.selection)?;
     let rolled = match accessory(&scope, &selector, options, output)? {
         Some(accessory) => scope.reach.apply_accessory(&accessory, Action::Start).await?,
         None => scope.reach.switch(&selector, false).await?,
@@ -187,7 +195,11 @@ pub async fn restart(
     options: &Options,
     output: &Output,
 ) -> Result<Done, Failed> {
-    let scope = Scope::new(options, arguments.switch.locking.wait_lock, output)?;
+    let manner = Manner {
+        allows_empty: arguments.data.allow_empty,
+        ..arguments.switch.locking.wait_lock.into()
+    };
+    let scope = Scope::new(options, manner, output)?;
     let selector = scope.to_change(arguments.switch.selection)?;
     if let Some(index) = arguments.replica {
         let service = scope.reach.replace(&selector, index).await?;

@@ -30,8 +30,11 @@ pub async fn run(
     let (verb, report) = match command {
         GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
         GroupCommand::Install(it) => {
-            let reach =
-                reach(Manner { wait_lock: it.locking.wait_lock, assumes_gone: it.assume_gone })?;
+            let reach = reach(Manner {
+                wait_lock: it.locking.wait_lock,
+                assumes_gone: it.assume_gone,
+                allows_empty: it.data.allow_empty,
+            })?;
             let deed = Deed::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
             (
                 "install",

@@ -95,7 +95,8 @@ impl Commands for AsTyped {
                 change::scale(Scale { selection, replicas, locking }, options, &output).await
             }
             Order::Restart => {
-                let restart = Restart { switch: Switch { selection, locking }, replica: None };
+                let switch = Switch { selection, locking };
+                let restart = Restart { switch, data: Default::default(), replica: None };
                 change::restart(restart, options, &output).await
             }
         };

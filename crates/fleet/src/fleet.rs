@@ -69,6 +69,8 @@ pub struct Reach {
     pub overrides_hosts: bool,
     /// A host that does not answer is taken to run nothing.
     pub assumes_gone: bool,
+    /// A member may start with empty volumes where it had data.
+    pub allows_empty: bool,
     /// Hosts of a cluster that are down, and that the command does without.
     pub absent: Vec<Host>,
     /// How long to wait for another holder of a lock.
@@ -84,7 +86,11 @@ impl Reach {
     }
 
     pub(crate) fn claim_for(&self, operator: &Operator, command: impl std::fmt::Display) -> Claim {
-        Claim { holder: operator.as_holder(command), wait: self.wait_lock }
+        Claim {
+            holder: operator.as_holder(command),
+            wait: self.wait_lock,
+            allows_empty: self.allows_empty,
+        }
     }
 
     pub(crate) fn with(&self, targets: Vec<Target>) -> Self {

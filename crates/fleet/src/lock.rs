@@ -30,6 +30,8 @@ pub struct Lease<'a> {
     pub allotment: Option<Allotment>,
     /// Its way to a part of a spread service's budget.
     pub runner: Option<Rc<Runner>>,
+    /// See [`Claim::allows_empty`].
+    pub allows_empty: bool,
 }
 
 impl Lease<'_> {
@@ -69,6 +71,8 @@ impl Lease<'_> {
 pub struct Claim {
     pub holder: String,
     pub wait: Duration,
+    /// What is prepared under these leases may start with empty volumes where it had data.
+    pub allows_empty: bool,
 }
 
 impl Claim {
@@ -91,7 +95,14 @@ impl Claim {
                     member,
                 )
                 .await?;
-            Ok(Lease { link, locked, member: member.cloned(), allotment: None, runner: None })
+            Ok(Lease {
+                link,
+                locked,
+                member: member.cloned(),
+                allotment: None,
+                runner: None,
+                allows_empty: self.allows_empty,
+            })
         };
         self.on_all(links.into_iter().collect(), Subject::Service(service.clone()), lock).await
     }

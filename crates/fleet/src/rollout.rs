@@ -131,7 +131,15 @@ impl<'a> Rollout<'a> {
         source: Source,
     ) -> Result<Prepared, HostFailure> {
         let (intent, allotment) = (self.intent.clone(), lease.allotment.clone());
-        lease.run(Prepare { turn: lease.turn(), intent, source, allotment }).await
+        lease
+            .run(Prepare {
+                turn: lease.turn(),
+                intent,
+                source,
+                allotment,
+                allows_empty: lease.allows_empty,
+            })
+            .await
     }
 
     /// The first failure ends the step, since the others' work will be given up anyway.

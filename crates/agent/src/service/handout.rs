@@ -101,7 +101,8 @@ impl Service {
         };
         let allotment = Some(Allotment { share: pool.shares(&[])[pool.own], pool });
         let (turn, source) = (self.next_turn()?.0, Source::File(Box::new(declared)));
-        let prepare = Prepare { turn: turn.clone(), intent, source, allotment };
+        let prepare =
+            Prepare { turn: turn.clone(), intent, source, allotment, allows_empty: false };
         self.prepare(prepare, &services.all(), &drop).await?;
         self.amend(|picture| {
             picture.attempt.iter_mut().for_each(|attempt| attempt.release.is_stopped = is_stopped);

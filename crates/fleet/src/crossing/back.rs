@@ -122,6 +122,7 @@ impl Crossing<'_> {
                 return lease.run(Delete { turn: lease.turn(), volumes: false }).await;
             };
             let prepare = Prepare {
+                allows_empty: false,
                 turn: lease.turn(),
                 intent: intent.clone(),
                 source: Source::Previous,

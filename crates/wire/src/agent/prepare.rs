@@ -35,6 +35,9 @@ pub struct Prepare {
     pub source: Source,
     /// For a spread service or a daemon. It wins over the count of the source.
     pub allotment: Option<Allotment>,
+    /// It may start with empty volumes where it had data.
+    #[serde(default)]
+    pub allows_empty: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
