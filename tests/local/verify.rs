@@ -42,7 +42,7 @@ fn a_release_that_passes_its_check_and_fails_its_requests_is_undone_early() {
     let judged =
         json!([step["share"], step["verdict"], step["fault"], step["old"]["server_errors"]]);
     assert_eq!(judged, json!([25.0, "condemned", "errors", 0]), "{error}");
-    assert!(step["new"]["server_errors"].as_u64().unwrap() >= 20, "{error}");
+    assert!(step["new"]["server_errors"].as_u64().unwrap() >= 2, "{error}");
     only_v1_is_left(&local);
     assert_eq!(project.column("history", "outcome").iter().filter(|it| *it == "failed").count(), 2);
     let failures = load.finish_on("v1").failures;
@@ -90,6 +90,21 @@ fn too_little_traffic_is_unverified_and_fails_only_where_the_file_says_so() {
     let error = project.run("deploy --rev v2 --json").error(1, "low_traffic");
     assert_eq!(error["verification"][0]["new"]["requests"], 0);
     only_v1_is_left(&local);
+}
+
+#[test]
+fn a_release_that_fails_its_few_requests_is_undone_with_any_surge() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("replicas", 2).deploy("v1").ok();
+    project.set("rollout.verify", "{for: 5s, min_requests: 1000}").var("BROKEN_WHILE", "/");
+    let _load = Load::quick(&[local.endpoint("hello")]);
+    for (key, value) in [("max_surge", "100%"), ("max_surge", "1"), ("traffic", "[25%]")] {
+        let failed = project.set(&format!("rollout.{key}"), value).run("deploy --rev v2 --json");
+        let error = failed.error(1, "verify_failed");
+        assert!(error["verification"][0]["new"]["requests"].as_u64().unwrap() < 1000, "{error}");
+        until_eq(|| local.running("hello"), ["v1"; 2]);
+    }
 }
 
 #[test]

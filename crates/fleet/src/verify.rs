@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cutover_destination::{Judged, shares};
 use cutover_plan::tally::Tally;
-use cutover_plan::verdict::{Fault, Figures, Verdict, judge};
+use cutover_plan::verdict::{Earlier, Fault, Figures, Verdict, judge};
 use cutover_spec::{Policy, Revision, Share, Verify};
 use cutover_wire::agent::{Measure, Shift, Split};
 use cutover_wire::report::ServiceStatus;
@@ -43,8 +43,8 @@ pub fn figures_in_words(figures: &Figures) -> String {
     )
 }
 
-fn is_condemned(verdict: Verdict) -> bool {
-    matches!(verdict, Verdict::Condemned(_))
+fn is_condemned(step: &Judged) -> bool {
+    matches!(step.verdict, Verdict::Condemned(_))
 }
 
 fn largest(picks: &[Pick]) -> Option<&Pick> {
@@ -61,6 +61,7 @@ pub struct Judge<'a> {
     readings: Vec<BTreeMap<Revision, Tally>>,
     new: Tally,
     old: Tally,
+    earlier: Earlier,
     steps: Vec<Judged>,
 }
 
@@ -72,12 +73,23 @@ impl<'a> Judge<'a> {
         verify: Verify,
         picks: &'a [Pick],
     ) -> Result<Vec<Judged>, Error> {
+        Self::swap_batch(rollout, policy, verify, picks, &[]).await
+    }
+
+    /// The same for one batch. `earlier` are the steps of the batches before it.
+    pub async fn swap_batch(
+        rollout: &'a Rollout<'a>,
+        policy: &Policy,
+        verify: Verify,
+        picks: &'a [Pick],
+        earlier: &[Judged],
+    ) -> Result<Vec<Judged>, Error> {
         let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
         let is_old =
             |it: &ServiceStatus| it.live > 0 && it.revision.as_ref() != Some(&pick.revision);
         let has_old = pick.prepared.is_proxied && rollout.before().any(is_old);
         let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
-        Self::new(rollout, verify, pick, &[]).decide(&shares).await
+        Self::new(rollout, verify, pick, &[]).decide(&shares, earlier).await
     }
 
     /// Judges hosts that have swapped. `witnesses` still run the old revision, and give its figures.
@@ -86,9 +98,10 @@ impl<'a> Judge<'a> {
         verify: Verify,
         picks: &'a [Pick],
         witnesses: &'a [Lease<'a>],
+        earlier: &[Judged],
     ) -> Result<Vec<Judged>, Error> {
         let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
-        Self::new(rollout, verify, pick, witnesses).decide(&[]).await
+        Self::new(rollout, verify, pick, witnesses).decide(&[], earlier).await
     }
 
     fn new(
@@ -106,11 +119,15 @@ impl<'a> Judge<'a> {
             readings: vec![BTreeMap::new(); rollout.leases.len() + witnesses.len()],
             new: Tally::default(),
             old: Tally::default(),
+            earlier: Earlier::default(),
             steps: Vec::new(),
         }
     }
 
-    async fn decide(mut self, shares: &[Share]) -> Result<Vec<Judged>, Error> {
+    async fn decide(mut self, shares: &[Share], earlier: &[Judged]) -> Result<Vec<Judged>, Error> {
+        for step in earlier {
+            self.earlier.add(step.verdict, step.new, step.old);
+        }
         match self.run(shares).await {
             Ok(()) => Ok(self.steps),
             Err(error) => Err(Error { verification: self.steps, ..error }),
@@ -133,22 +150,36 @@ impl<'a> Judge<'a> {
         self.shift(share, duration).await?;
         // With no share of its own, the old revision's figures are from stray moments, and can
         // neither condemn nor excuse the new one.
-        let needs_control = |verdict| {
-            share == Share::ALL && !matches!(verdict, Verdict::Passed | Verdict::Unverified)
-        };
-        let is_final = |verdict| is_condemned(verdict) || needs_control(verdict);
+        let needs_control = |step: &Judged| share == Share::ALL && step.verdict.is_over_a_limit();
+        let is_final = |step: &Judged| is_condemned(step) || needs_control(step);
         let end = Instant::now() + duration;
         let judged = self.watch(share, || Some(end), is_final).await?;
-        if !needs_control(judged.verdict) {
+        if !needs_control(&judged) {
             return Ok(judged);
         }
-        let time = end.saturating_duration_since(Instant::now()).max(CONTROL_TIME.min(duration));
+        let least = CONTROL_TIME.min(duration);
+        let time = end.saturating_duration_since(Instant::now()).max(least);
         self.rollout
             .tell(Event::Doubted { service: self.rollout.service.clone(), new: judged.new });
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
         let control = self.watch(CONTROL, || Some(end), is_condemned).await?;
-        Ok(if control.verdict == Verdict::Unverified { judged } else { control })
+        let doubted = match control.verdict {
+            Verdict::Unverified => judged,
+            // Either an outage has ended, or the revision fails only under the whole load.
+            Verdict::Passed => {
+                self.shift(share, least).await?;
+                let end = Instant::now() + least;
+                let again = self.watch(share, || Some(end), needs_control).await?;
+                if !needs_control(&again) {
+                    return Ok(control);
+                }
+                again
+            }
+            _ => return Ok(control),
+        };
+        let verdict = judge(&self.verify, &doubted.new, &control.old, true);
+        Ok(Judged { verdict, old: control.old, ..doubted })
     }
 
     /// Watches from the start of the swap until `for` after its end.
@@ -161,9 +192,11 @@ impl<'a> Judge<'a> {
             end.set(Some(Instant::now() + duration));
             std::future::pending().await
         };
-        // While old replicas still serve, their figures may yet come.
-        let is_final = |verdict| {
-            is_condemned(verdict) || (matches!(verdict, Verdict::Suspect(_)) && end.get().is_some())
+        // The old revision's figures may yet come while its replicas serve, or while requests are few.
+        let enough = u64::from(self.verify.min_requests);
+        let is_final = |step: &Judged| {
+            let is_suspect = matches!(step.verdict, Verdict::Suspect(_));
+            is_condemned(step) || (is_suspect && end.get().is_some() && step.new.requests >= enough)
         };
         let judged = tokio::select! {
             failed = swap => return failed,
@@ -227,7 +260,7 @@ impl<'a> Judge<'a> {
         &mut self,
         share: Share,
         end: impl Fn() -> Option<Instant>,
-        is_final: impl Fn(Verdict) -> bool,
+        is_final: impl Fn(&Judged) -> bool,
     ) -> Result<Judged, Error> {
         let (began, mut looks) = (Timestamp::now(), 0);
         loop {
@@ -236,8 +269,9 @@ impl<'a> Judge<'a> {
             self.look().await?;
             let (new, old) =
                 (Figures::of(&self.new, &self.verify), Figures::of(&self.old, &self.verify));
-            let verdict = judge(&self.verify, &new, &old, is_over);
-            let ending = (is_over || is_final(verdict)).then_some(verdict);
+            let (verdict, new, old) = self.earlier.judge(&self.verify, new, old, is_over);
+            let judged = Judged { share, verdict, new, old };
+            let ending = (is_over || is_final(&judged)).then_some(verdict);
             if self.is_proxied && (ending.is_some() || looks % LOOKS_PER_REMARK == 0) {
                 let remark =
                     Remark::Assessment(Assessment { began, share, verdict: ending, new, old });
@@ -247,13 +281,14 @@ impl<'a> Judge<'a> {
             }
             looks += 1;
             if ending.is_some() {
-                return Ok(Judged { share, verdict, new, old });
+                return Ok(judged);
             }
         }
     }
 
     fn conclude(&mut self, judged: Judged) -> Result<(), Error> {
         self.steps.push(judged.clone());
+        self.earlier.add(judged.verdict, judged.new, judged.old);
         let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
             (&self.rollout.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
@@ -267,11 +302,15 @@ impl<'a> Judge<'a> {
                 format!("its p99 is above {:?}", max_p99.unwrap_or_default()),
                 "mend the app, or raise `rollout.verify.max_p99`",
             ),
-            Verdict::Unverified if self.verify.needs_traffic => (
-                Code::LowTraffic,
-                format!("it had fewer than {min_requests} requests"),
-                "send it traffic, lengthen `for`, or drop `on_low_traffic: fail`",
-            ),
+            _ if self.verify.needs_traffic
+                && judged.new.requests < u64::from(min_requests.max(1)) =>
+            {
+                (
+                    Code::LowTraffic,
+                    format!("it had fewer than {min_requests} requests"),
+                    "send it traffic, lengthen `for`, or drop `on_low_traffic: fail`",
+                )
+            }
             _ => {
                 self.rollout.tell(Event::Judged {
                     service: service.clone(),

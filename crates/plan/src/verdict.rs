@@ -13,6 +13,9 @@ use crate::tally::Tally;
 /// The figures are looked at many times a second, so ending a step early takes much more.
 const EARLY_EVIDENCE: f64 = 9.0;
 const FINAL_EVIDENCE: f64 = 3.0;
+/// At the end of a step with fewer than `min_requests`. With a limit of 1%, one failure never reaches
+/// it; two of seven do, and three of twenty.
+const QUIET_EVIDENCE: f64 = 5.0;
 /// A p99 above its limit means that more than this part of the requests is above it.
 const SLOW_LIMIT: f64 = 0.01;
 /// A request that has had no answer for this long, or for half of a short step, has failed.
@@ -45,6 +48,17 @@ impl Figures {
     pub fn errors(&self) -> u64 {
         self.server_errors + self.unanswered
     }
+
+    /// Percentiles do not add up, so the p99 is the higher of the two.
+    fn plus(self, other: Self) -> Self {
+        Self {
+            requests: self.requests + other.requests,
+            server_errors: self.server_errors + other.server_errors,
+            unanswered: self.unanswered + other.unanswered,
+            slow: self.slow + other.slow,
+            p99_ms: self.p99_ms.into_iter().chain(other.p99_ms).reduce(f64::max),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,13 +74,56 @@ pub enum Fault {
 pub enum Verdict {
     /// Nothing speaks against it so far.
     Passed,
-    /// It has had too few requests.
+    /// Nothing speaks against it, but it has had too few requests to pass.
     Unverified,
-    /// It is over a limit, and the old revision is no better.
+    /// It is over a limit, and the old revision clearly is too, and is no better.
     Shared(Fault),
     /// It is over a limit, and the old revision has had too few requests to compare.
     Suspect(Fault),
     Condemned(Fault),
+}
+
+impl Verdict {
+    pub fn is_over_a_limit(self) -> bool {
+        !matches!(self, Self::Passed | Self::Unverified)
+    }
+}
+
+/// The requests of a rollout's earlier steps and batches, so that what is too little to condemn a
+/// release in any one of them can add up.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Earlier {
+    new: Figures,
+    old: Figures,
+}
+
+impl Earlier {
+    /// A step with a shared outage is left out: in a sum over steps with different shares, the outage
+    /// would weigh more on one revision than on the other.
+    pub fn add(&mut self, verdict: Verdict, new: Figures, old: Figures) {
+        if !verdict.is_over_a_limit() {
+            *self = Self { new: self.new.plus(new), old: self.old.plus(old) };
+        }
+    }
+
+    /// Judges a step by itself, and then together with the earlier ones. It also gives the new and the
+    /// old revision's figures that the verdict rests on.
+    pub fn judge(
+        &self,
+        verify: &Verify,
+        new: Figures,
+        old: Figures,
+        is_over: bool,
+    ) -> (Verdict, Figures, Figures) {
+        let alone = judge(verify, &new, &old, is_over);
+        let (all_new, all_old) = (self.new.plus(new), self.old.plus(old));
+        let together = judge(verify, &all_new, &all_old, is_over);
+        if !alone.is_over_a_limit() && together.is_over_a_limit() {
+            (together, all_new, all_old)
+        } else {
+            (alone, new, old)
+        }
+    }
 }
 
 /// So many bad requests of so many.
@@ -97,26 +154,41 @@ impl Sample {
     }
 }
 
-/// `is_over` says that the step's time is up.
+/// `is_over` says that the step's time is up. A few requests can show that a release is broken, though
+/// not that it is healthy.
 pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Verdict {
     let enough = u64::from(verify.min_requests).max(1);
-    if new.requests < enough {
-        return Verdict::Unverified;
-    }
-    let evidence = if is_over { FINAL_EVIDENCE } else { EARLY_EVIDENCE };
+    let is_quiet = new.requests < enough;
+    let evidence = match (is_over, is_quiet) {
+        (false, _) => EARLY_EVIDENCE,
+        (true, true) => QUIET_EVIDENCE,
+        (true, false) => FINAL_EVIDENCE,
+    };
+    // Each verdict comes with its gravity.
     let weigh = |fault, limit: f64, bad: fn(&Figures) -> u64| {
         let (new, old) = (Sample(bad(new), new.requests), Sample(bad(old), old.requests));
-        // A few requests are enough to show an outage, though not to show health.
-        let is_old_as_bad =
-            old.exceeds(limit, EARLY_EVIDENCE) && !new.is_worse_than(old, FINAL_EVIDENCE);
-        match () {
-            () if !new.exceeds(limit, evidence) => (0, Verdict::Passed),
-            () if old.1 < enough && !is_old_as_bad => (2, Verdict::Suspect(fault)),
-            () if new.is_worse_than(old, evidence) || (is_over && old.rate() <= limit) => {
-                (3, Verdict::Condemned(fault))
-            }
-            () => (1, Verdict::Shared(fault)),
+        if !new.exceeds(limit, evidence) {
+            return (0, if is_quiet { Verdict::Unverified } else { Verdict::Passed });
         }
+        if new.is_worse_than(old, evidence) {
+            return (3, Verdict::Condemned(fault));
+        }
+        if old.1 < enough {
+            let is_old_as_bad =
+                old.exceeds(limit, QUIET_EVIDENCE) && !new.is_worse_than(old, FINAL_EVIDENCE);
+            return if is_old_as_bad {
+                (1, Verdict::Shared(fault))
+            } else {
+                (2, Verdict::Suspect(fault))
+            };
+        }
+        // A stray failure of the old revision excuses nothing.
+        if is_over
+            && (!old.exceeds(limit, FINAL_EVIDENCE) || new.is_worse_than(old, FINAL_EVIDENCE))
+        {
+            return (3, Verdict::Condemned(fault));
+        }
+        (1, Verdict::Shared(fault))
     };
     let errors = weigh(Fault::Errors, verify.max_error_rate.fraction(), Figures::errors);
     let latency = weigh(Fault::Latency, SLOW_LIMIT, |figures| figures.slow);

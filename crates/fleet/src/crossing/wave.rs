@@ -196,9 +196,11 @@ impl Crossing<'_> {
             let part = self.rollout.part(&seats);
             let Some((policy, verify)) = part.judged_by(&picks) else { return };
             let judging = async {
-                match is_swapped {
-                    true => Judge::after_swap(&part, verify, &picks, &self.witnesses(turns)).await,
-                    false => Judge::swap(&part, policy, verify, &picks).await,
+                let earlier = self.board.verification();
+                if is_swapped {
+                    Judge::after_swap(&part, verify, &picks, &self.witnesses(turns), &earlier).await
+                } else {
+                    Judge::swap_batch(&part, policy, verify, &picks, &earlier).await
                 }
             };
             match self.unless_pointless(judging).await.ok() {
