@@ -40,7 +40,7 @@ pub fn step(place: &Place, delegate: Option<&Host>, step: &str, news: &StepNews)
         StepNews::Skipped => "skipped".to_owned(),
         StepNews::Postponed => "not run, since a host has failed; a rerun will".to_owned(),
         StepNews::LastServer => {
-            "skipped: it is the last server that is up, so it rolls in place".to_owned()
+            "skipped: it is the last server that serves, so it rolls in place".to_owned()
         }
         StepNews::Undone => "undo ok".to_owned(),
         StepNews::FoundDisabled => "skipped: it is disabled already, and stays so".to_owned(),

@@ -155,4 +155,23 @@ pub struct Server {
     /// It is neither in maintenance nor being drained.
     pub is_enabled: bool,
     pub is_up: bool,
+    /// Its last check failed, so it may be down in a moment.
+    pub is_failing: bool,
+    /// With a weight of 0, it gets only the requests that stick to it.
+    pub has_weight: bool,
+    pub is_backup: bool,
+    /// The `backend/server` whose state it follows, a drain included.
+    pub tracks: Option<String>,
+}
+
+impl Server {
+    /// Whether new requests can reach it. They reach a backup only while no other server takes them.
+    pub fn takes_requests(&self) -> bool {
+        self.is_enabled && self.is_up && self.has_weight
+    }
+
+    /// Whether it can be counted on while other servers are out.
+    pub fn is_serving(&self) -> bool {
+        self.takes_requests() && !self.is_backup && !self.is_failing
+    }
 }

@@ -97,23 +97,26 @@ impl Crossing<'_> {
         }
     }
 
-    /// Hosts outside `--limit` are taken to be in service.
+    /// Whether it has replicas that serve. A host outside `--limit` is taken to have.
+    pub(super) fn is_in_service(&self, host: &Host) -> bool {
+        if !self.hosts.contains(host) {
+            return true;
+        }
+        let lease = self.rollout.leases.iter().find(|lease| lease.link.host() == host);
+        match self.board.outcome(host) {
+            Outcome::Changed | Outcome::Unchanged => !self.board.has_failed(host),
+            Outcome::Unknown => false,
+            _ => lease.is_some_and(|lease| lease.locked.status.live > 0),
+        }
+    }
+
     pub(super) async fn check_capacity(&self, batch: &Batch) {
         if self.file.course.batching.min_hosts == 0 {
             return;
         }
         let unused = self.unused_by_balancer().await;
-        let serves = |host: &Host| {
-            let lease = self.rollout.leases.iter().find(|lease| lease.link.host() == host);
-            match self.board.outcome(host) {
-                _ if unused.contains(&host) => false,
-                Outcome::Changed | Outcome::Unchanged => !self.board.has_failed(host),
-                Outcome::Unknown => false,
-                _ => lease.is_some_and(|lease| lease.locked.status.live > 0),
-            }
-        };
-        let serving =
-            self.file.hosts.len() - self.hosts.iter().filter(|host| !serves(host)).count();
+        let serves = |host: &Host| self.is_in_service(host) && !unused.contains(&host);
+        let serving = self.file.hosts.iter().filter(|host| serves(host)).count();
         let seats = self.seats(&self.hosts[batch.hosts.clone()]).into_iter();
         let leaving = seats.filter(|seat| self.changes(*seat) && serves(self.host(*seat)));
         let (leaving, least) =

@@ -1,5 +1,7 @@
 //! Taking a host out of the balancers in front of it. Putting it back is an undo like a step's.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cutover_spec::{Haproxy, Host, Probe};
@@ -7,16 +9,47 @@ use cutover_wire::agent::Withdraw;
 use cutover_wire::runner::{Server, ServerName, Survey, Work};
 use cutover_wire::{Code, Failure};
 
+use super::Crossing;
 use super::crew::resolve;
 use super::scope::{Errand, Scope, Undo};
 use super::steps::Halt;
-use super::{Crossing, Seat};
 use crate::StepNews;
 use crate::listed;
 
 const PROBE: &str = "readiness URL";
 /// HAProxy's socket is away for a moment while it reloads.
 const PUT_BACK_RETRIES: (u32, Duration) = (2, Duration::from_secs(1));
+
+/// What this command is taking out of the balancers, so that hosts whose turns overlap never count on
+/// each other.
+#[derive(Default)]
+pub(super) struct Leaving {
+    /// One host at a time decides whether it may leave.
+    deciding: tokio::sync::Mutex<()>,
+    /// Those that are to be drained, and that HAProxy may still show as serving.
+    servers: RefCell<BTreeSet<ServerKey>>,
+    /// Those whose readiness URL fails.
+    hosts: RefCell<BTreeSet<Host>>,
+}
+
+/// The machine that runs HAProxy, and `backend/server`.
+type ServerKey = (Host, String);
+
+/// One of a host's servers.
+struct OwnServer<'a> {
+    haproxy: &'a Haproxy,
+    executor: &'a Host,
+    backend: &'a str,
+    server: Server,
+    /// Out, it would leave a backend with no server. In, its own proxy still loses no request.
+    must_stay: bool,
+}
+
+impl OwnServer<'_> {
+    fn key(&self) -> ServerKey {
+        (self.executor.clone(), format!("{}/{}", self.backend, self.server.name))
+    }
+}
 
 impl Crossing<'_> {
     /// Each HAProxy, with each of its backends.
@@ -47,21 +80,25 @@ impl Crossing<'_> {
             let blame = |failure| crate::HostFailure::new(delegate, failure);
             let servers = self.survey(haproxy, delegate, backend).await.map_err(blame)?;
             for seat in self.seats(&self.hosts) {
-                self.servers_of(seat, haproxy, backend, &servers).await.map_err(blame)?;
+                self.servers_of(self.host(seat), haproxy, backend, &servers)
+                    .await
+                    .map_err(blame)?;
             }
         }
         Ok(())
     }
 
-    /// The hosts that some backend sends nothing to. A balancer that does not answer fails their turn.
+    /// The file's hosts that some backend cannot count on. A balancer that does not answer fails their turn.
     pub(super) async fn unused_by_balancer(&self) -> Vec<&Host> {
         let mut unused = Vec::new();
         for (haproxy, delegate, backend) in self.backends() {
             let Ok(servers) = self.survey(haproxy, delegate, backend).await else { continue };
-            for seat in self.seats(&self.hosts) {
+            for host in &self.file.hosts {
                 let own =
-                    self.servers_of(seat, haproxy, backend, &servers).await.unwrap_or_default();
-                unused.extend((!own.iter().any(is_in_use)).then(|| self.host(seat)));
+                    self.servers_of(host, haproxy, backend, &servers).await.unwrap_or_default();
+                if !own.iter().any(Server::is_serving) {
+                    unused.push(host);
+                }
             }
         }
         unused
@@ -70,12 +107,11 @@ impl Crossing<'_> {
     /// By the file's `servers`, or else by name, or else by address.
     async fn servers_of(
         &self,
-        seat: Seat,
+        host: &Host,
         haproxy: &Haproxy,
         backend: &str,
         servers: &[Server],
     ) -> Result<Vec<Server>, Failure> {
-        let host = self.host(seat);
         let given = haproxy.servers.get(host.name());
         let name = given.map_or(host.name(), String::as_str);
         let mut found: Vec<_> =
@@ -106,34 +142,78 @@ impl Crossing<'_> {
         if self.lease(scope.seat).allotment.as_ref().is_some_and(|it| it.share == 0) {
             return Ok(());
         }
-        if let Some(probe) = self.file.course.balancer.probe {
-            self.withdraw(scope, probe).await?;
+        let (host, probe) = (self.host(scope.seat), self.file.course.balancer.probe);
+        let deciding = self.leaving.deciding.lock().await;
+        let own = self.own_servers(scope).await?;
+        let leaving: Vec<_> = own.iter().filter(|own| !own.must_stay).map(OwnServer::key).collect();
+        self.leaving.servers.borrow_mut().extend(leaving.iter().cloned());
+        // A readiness URL that fails takes the host out of every backend.
+        let is_needed = leaving.len() < own.len() || self.is_last_ready_host(host);
+        if probe.is_some() && !is_needed {
+            self.leaving.hosts.borrow_mut().insert(host.clone());
         }
-        for (haproxy, executor, backend) in self.backends() {
-            let blame = |it| self.blame(&Errand { scope, name: "haproxy", executor }, it);
-            let servers = self.survey(haproxy, executor, backend).await.map_err(blame)?;
-            let own =
-                self.servers_of(scope.seat, haproxy, backend, &servers).await.map_err(blame)?;
-            let key = |server: &Server| (executor.clone(), backend.clone(), server.name.clone());
-            let stays = |it: &Server| {
-                is_in_use(it) && !own.contains(it) && !self.leaving.borrow().contains(&key(it))
-            };
-            // Out, it would fail every request; in, its own proxy still loses none.
-            let is_last = own.iter().any(is_in_use) && !servers.iter().any(stays);
-            self.leaving.borrow_mut().extend(own.iter().filter(|_| !is_last).map(key));
-            for server in &own {
+        drop(deciding);
+
+        let taken_out = async {
+            match probe {
+                Some(_) if is_needed => {
+                    self.tell_step(scope.seat, None, PROBE, StepNews::LastServer)
+                }
+                Some(probe) => self.withdraw(scope, probe).await?,
+                None => {}
+            }
+            for OwnServer { haproxy, executor, backend, server, must_stay } in own {
                 let name = format!("drain {backend}/{}", server.name);
                 let errand = Errand { scope, name: &name, executor };
-                if is_last {
+                if must_stay {
                     self.tell_errand(&errand, StepNews::LastServer);
-                    continue;
+                } else {
+                    self.drain(&errand, haproxy, backend, server).await?;
                 }
-                let drained = self.drain(&errand, haproxy, backend, server.clone()).await;
-                self.leaving.borrow_mut().remove(&key(server));
-                drained?;
+            }
+            Ok(())
+        };
+        let taken_out = taken_out.await;
+        self.leaving.servers.borrow_mut().retain(|key| !leaving.contains(key));
+        taken_out
+    }
+
+    /// The host's servers in all backends, each with whether it may leave.
+    async fn own_servers(&self, scope: &Scope) -> Result<Vec<OwnServer<'_>>, Halt> {
+        // A drain may end while the surveys are under way, and not show in them.
+        let leaving = self.leaving.servers.borrow().clone();
+        let mut all = Vec::new();
+        for (haproxy, executor, backend) in self.backends() {
+            let blame = |failure| self.blame(&Errand { scope, name: "haproxy", executor }, failure);
+            let servers = self.survey(haproxy, executor, backend).await.map_err(blame)?;
+            let host = self.host(scope.seat);
+            let own = self.servers_of(host, haproxy, backend, &servers).await.map_err(blame)?;
+            let stays = |other: &Server| {
+                let key = (executor.clone(), format!("{backend}/{}", other.name));
+                other.is_serving() && !own.contains(other) && !leaving.contains(&key)
+            };
+            let must_stay = own.iter().any(Server::takes_requests) && !servers.iter().any(stays);
+            for server in own {
+                all.push(OwnServer { haproxy, executor, backend, server, must_stay });
             }
         }
-        Ok(())
+        // A drain passes on to the servers that track the drained one.
+        while let Some(tracked) = all.iter().position(|own| {
+            let tracks = |other: &OwnServer| {
+                other.executor == own.executor && other.server.tracks == Some(own.key().1)
+            };
+            !own.must_stay && all.iter().any(|other| other.must_stay && tracks(other))
+        }) {
+            all[tracked].must_stay = true;
+        }
+        Ok(all)
+    }
+
+    /// Whether the file has other hosts, and none of their readiness URLs passes.
+    fn is_last_ready_host(&self, host: &Host) -> bool {
+        let leaving = self.leaving.hosts.borrow();
+        let is_ready = |other: &&Host| self.is_in_service(other) && !leaving.contains(other);
+        self.file.hosts.len() > 1 && self.file.hosts.iter().filter(is_ready).eq([host])
     }
 
     async fn drain(
@@ -163,6 +243,7 @@ impl Crossing<'_> {
     async fn withdraw(&self, scope: &Scope, probe: Probe) -> Result<(), Halt> {
         let lease = self.lease(scope.seat);
         if !lease.locked.status.is_deployed && !scope.is_return {
+            self.leaving.hosts.borrow_mut().remove(lease.link.host());
             return Ok(());
         }
         lease.link.ask(Withdraw { turn: lease.turn(), is_withdrawn: true }).await?;
@@ -177,10 +258,7 @@ impl Crossing<'_> {
         lease.link.ask(Withdraw { turn: lease.turn(), is_withdrawn: false }).await?;
         self.tell_step(scope.seat, None, PROBE, StepNews::Passing(wait));
         tokio::time::sleep(wait).await;
+        self.leaving.hosts.borrow_mut().remove(lease.link.host());
         Ok(())
     }
-}
-
-fn is_in_use(server: &Server) -> bool {
-    server.is_enabled && server.is_up
 }

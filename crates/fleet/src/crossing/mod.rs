@@ -15,7 +15,7 @@ mod variables;
 mod wave;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cutover_plan::batches::{Batch, batches};
 use cutover_spec::{Hook, Host, OnFailure, Redactor, Revision, Service, Strategy};
@@ -55,8 +55,7 @@ pub struct Crossing<'a> {
     shared: RefCell<Variables>,
     own: RefCell<BTreeMap<Seat, Variables>>,
     has_migrated: Cell<bool>,
-    /// The balancers' servers that are being drained right now.
-    leaving: RefCell<BTreeSet<(Host, String, String)>>,
+    leaving: balancer::Leaving,
     /// Leases of the hosts outside `--limit`, so that no migration starts there.
     _bystanders: Vec<Link>,
 }

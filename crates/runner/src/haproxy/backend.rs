@@ -43,14 +43,23 @@ impl State {
         self.0.number("srv_admin_state") & MAINTENANCE != 0
     }
 
-    pub fn summary(&self) -> Server {
+    fn is_enabled(&self) -> bool {
+        self.0.number("srv_admin_state") & (MAINTENANCE | DRAIN) == 0
+    }
+
+    fn summary(&self, activity: &Activity) -> Server {
         let addresses = ["srv_addr", "srv_fqdn"].map(|column| self.0.text(column).to_owned());
+        let tracked = activity.0.text("tracked");
         Server {
             name: self.0.text("srv_name").to_owned(),
             addresses: addresses.into_iter().filter(|it| !it.is_empty() && it != "-").collect(),
-            is_enabled: self.0.number("srv_admin_state") & (MAINTENANCE | DRAIN) == 0,
-            // Warming up, or running.
+            is_enabled: self.is_enabled(),
+            // Warming up, or running. One that is stopping (NOLB) takes no new clients.
             is_up: matches!(self.0.number("srv_op_state"), 1 | 2),
+            is_failing: activity.has_failed_check(),
+            has_weight: self.0.number("srv_uweight") > 0,
+            is_backup: activity.0.number("bck") > 0,
+            tracks: (!tracked.is_empty()).then(|| tracked.to_owned()),
         }
     }
 }
@@ -65,9 +74,13 @@ impl Activity {
 
     /// A server stays UP through its first failed checks, so the last check counts too.
     pub fn is_healthy(&self) -> bool {
-        let (status, check) = (self.0.text("status"), self.last_check());
-        let has_failed = !matches!(check, "" | "INI" | "UNK") && !check.contains("OK");
-        (status.starts_with("UP") || status == "no check") && !has_failed
+        let status = self.0.text("status");
+        (status.starts_with("UP") || status == "no check") && !self.has_failed_check()
+    }
+
+    fn has_failed_check(&self) -> bool {
+        let check = self.last_check();
+        !matches!(check, "" | "INI" | "UNK") && !check.contains("OK")
     }
 
     pub fn describe(&self) -> String {
@@ -101,13 +114,29 @@ impl<'a> Backend<'a> {
         Ok(Self { socket, name })
     }
 
-    pub async fn servers(self) -> Result<Vec<State>, Failure> {
+    async fn servers(self) -> Result<Vec<State>, Failure> {
         let answer = self.socket.ask(&format!("show servers state {}", self.name)).await?;
         if answer.contains("Can't find backend") {
             return Err(no_backend(self.name));
         }
         let rows = Row::table(&answer, ' ').ok_or_else(|| self.socket.unexpected(&answer))?;
         Ok(rows.into_iter().map(State).collect())
+    }
+
+    /// Only `show stat` says which servers are backups.
+    pub async fn survey(self) -> Result<Vec<Server>, Failure> {
+        let states = self.servers().await?;
+        let Some(State(first)) = states.first() else { return Ok(Vec::new()) };
+        let answer = self.socket.ask(&format!("show stat {} 4 -1", first.number("be_id"))).await?;
+        let rows = Row::table(&answer, ',').unwrap_or_default();
+        let activities: Vec<_> = rows.into_iter().map(Activity).collect();
+        let mut servers = Vec::new();
+        for state in &states {
+            let name = state.0.text("srv_name");
+            let activity = activities.iter().find(|activity| activity.0.text("svname") == name);
+            servers.push(state.summary(activity.ok_or_else(|| self.socket.unexpected(&answer))?));
+        }
+        Ok(servers)
     }
 
     pub async fn server(self, name: &str) -> Result<State, Failure> {
@@ -161,7 +190,7 @@ mod tests {
         cutover_specimens::fuzz::text(300, &[seed], |answer| {
             for row in Row::table(answer, ',').into_iter().flatten() {
                 let state = State(row);
-                assert!(!(state.is_in_maintenance() && state.summary().is_enabled));
+                assert!(!(state.is_in_maintenance() && state.is_enabled()));
                 let activity = Activity(state.0);
                 assert!(activity.requests() >= activity.0.number("scur"));
             }

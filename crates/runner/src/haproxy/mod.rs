@@ -10,14 +10,13 @@ use std::time::Duration;
 use cutover_wire::runner::{Server, ServerName, Survey};
 use cutover_wire::{Code, Failure};
 
-use self::backend::{Activity, Backend, State};
+use self::backend::{Activity, Backend};
 use crate::task::{Context, Interruption};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn survey(call: &Survey) -> Result<Vec<Server>, Failure> {
-    let backend = Backend::open(&call.socket, &call.backend).await?;
-    Ok(backend.servers().await?.iter().map(State::summary).collect())
+    Backend::open(&call.socket, &call.backend).await?.survey().await
 }
 
 pub async fn take_out(name: &ServerName, context: Context<'_>) -> Result<(), Failure> {

@@ -95,6 +95,15 @@ impl Balancer {
                server one 127.0.0.1:{port} check inter 50ms rise 2 fall 2 maxconn 1
                server named ipv4@localhost:{port} weight 0
                server off 127.0.0.1:{port} weight 0 disabled
+             backend kinds
+               server plain 127.0.0.1:{port}
+               server spare 127.0.0.1:{port} backup
+               server light 127.0.0.1:{port} weight 0
+               server lightened 127.0.0.1:{port}
+               server drained 127.0.0.1:{port}
+               server stopping 127.0.0.1:{port}
+               server off 127.0.0.1:{port} disabled
+               server follower 127.0.0.1:{port} track web/one
              backend slow
                option httpchk
                server one 127.0.0.1:{port} check inter 10ms rise 1 fall 100000\n"
@@ -168,6 +177,10 @@ async fn a_survey_gives_addresses_and_states_over_either_kind_of_socket() {
         addresses: addresses.iter().map(|it| it.to_string()).collect(),
         is_enabled: is_on,
         is_up: is_on,
+        is_failing: false,
+        has_weight: name == "one",
+        is_backup: false,
+        tracks: None,
     };
     let expected = [
         server("one", &["127.0.0.1"], true),
@@ -182,6 +195,25 @@ async fn a_survey_gives_addresses_and_states_over_either_kind_of_socket() {
     assert_eq!(lb.state("off").await, (false, false), "it stays in maintenance");
     lb.ask("set server web/off state ready\n").await;
     assert_eq!(lb.state("off").await, (true, true));
+}
+
+#[tokio::test]
+async fn only_a_server_that_gets_new_requests_counts_as_serving() {
+    let Some(mut lb) = Balancer::start().await else { return };
+    lb.ask("set weight kinds/lightened 0\n").await;
+    lb.ask("set server kinds/drained state drain\n").await;
+    lb.ask("set server kinds/stopping health stopping\n").await;
+    let servers = lb.survey("admin.sock", "kinds").await.unwrap();
+    let serving = servers.iter().filter(|server| server.is_serving());
+    let serving: Vec<_> = serving.map(|server| (&*server.name, server.tracks.as_deref())).collect();
+    assert_eq!(serving, [("plain", None), ("follower", Some("web/one"))]);
+
+    lb.app.is_healthy.store(false, Ordering::SeqCst);
+    until("a server that fails its checks does not count, though it is still up", async || {
+        let server = lb.survey("admin.sock", "slow").await.unwrap().remove(0);
+        server.is_up && !server.is_serving()
+    })
+    .await;
 }
 
 #[tokio::test]

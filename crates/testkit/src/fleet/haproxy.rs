@@ -31,6 +31,17 @@ impl<'a> Haproxy<'a> {
         service: &str,
         check_path: &str,
     ) -> Self {
+        Self::start_with(host, behind, service, check_path, "")
+    }
+
+    /// The same, with more sections at the end of its configuration.
+    pub fn start_with<'b>(
+        host: &'a Host,
+        behind: impl IntoIterator<Item = &'b Host>,
+        service: &str,
+        check_path: &str,
+        more: &str,
+    ) -> Self {
         let (socket, backend, port) = (Self::SOCKET, Self::BACKEND, Self::PORT);
         let server = |host: &Host| format!("  server {} {}:80\n", host.name, host.address);
         let servers: String = behind.into_iter().map(server).collect();
@@ -52,7 +63,7 @@ impl<'a> Haproxy<'a> {
                balance roundrobin
                option httpchk
                http-check send meth GET uri {check_path} ver HTTP/1.1 hdr host {service}.test
-               default-server check inter 200ms rise 2 fall 2\n{servers}"
+               default-server check inter 200ms rise 2 fall 2\n{servers}{more}\n"
         );
         std::fs::write(host.file("/root/haproxy.cfg"), settings).unwrap();
         host.run(
