@@ -1,10 +1,72 @@
 //! `cutover ui` in a real browser.
 
-use cutover_testkit::{Dashboard, Fleet, Load, MARKER, Signal, assert_no_marker, until, until_eq};
+use std::io::{BufRead, BufReader, Write};
+use std::sync::mpsc;
+use std::thread;
+
+use cutover_testkit::{
+    Browser, Dashboard, Fleet, Load, MARKER, Signal, assert_no_marker, until, until_eq,
+};
 
 use crate::ARTIFACTS;
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='run'\"><b id=bold>loud</b>";
+
+/// Starts a server on the operator's loopback. It gives its port, and every line that it is sent.
+fn another_server(fleet: &Fleet) -> (u16, mpsc::Receiver<String>) {
+    let (listener, (tell, lines)) = (fleet.listen_on_loopback(), mpsc::channel());
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().take(100).flatten() {
+            let tell = tell.clone();
+            thread::spawn(move || {
+                let head = BufReader::new(&stream).lines().map_while(Result::ok);
+                for line in head.take_while(|line| !line.is_empty()) {
+                    tell.send(line).ok();
+                }
+                let answer =
+                    "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<h1>Another app</h1>";
+                stream.write_all(answer.as_bytes()).ok();
+            });
+        }
+    });
+    (port, lines)
+}
+
+/// The browser starts and ends on the dashboard's overview.
+fn another_local_server_gets_no_credential(
+    fleet: &Fleet,
+    dashboard: &Dashboard,
+    browser: &mut Browser,
+) {
+    let (port, lines) = another_server(fleet);
+    let home = format!("http://{}/", dashboard.endpoint.address);
+    for name in ["127.0.0.1", "localhost"] {
+        // As a user does who changes only the host and the port in the address bar.
+        browser.value(&format!("location.host = '{name}:{port}'"));
+        browser.until_reading("h1", "Another app");
+        let stored = "document.cookie + localStorage.length + sessionStorage.length + window.name";
+        assert_eq!(browser.value(stored), "00");
+        browser.value(&format!("location.href = '{home}'"));
+        browser.until_reading("h1", "Nothing is deployed");
+    }
+    let sent: Vec<_> = lines.try_iter().collect();
+    let key = dashboard.authorization.rsplit(' ').next().unwrap();
+    let is_private = |line: &String| {
+        line.contains(key)
+            || ["Cookie", "Auth", "Referer"]
+                .iter()
+                .any(|name| line.starts_with(name) && !line.contains(&format!(":{port}/")))
+    };
+    assert!(!sent.is_empty() && !sent.iter().any(is_private), "{sent:?}");
+
+    browser.new_tab();
+    browser.open(&home.replace("127.0.0.1", "localhost"));
+    browser.until_reading("h1", "Nothing is deployed");
+    browser.value("window.isOld = true; location.reload()");
+    until("the page is loaded again", || browser.value("!window.isOld") == true);
+    browser.until_reading("h1", "Nothing is deployed");
+}
 
 pub fn a_browser_watches_a_rollout_rolls_it_back_and_is_told_of_a_silent_host() {
     let fleet = Fleet::boot(ARTIFACTS, 2);
@@ -18,8 +80,9 @@ pub fn a_browser_watches_a_rollout_rolls_it_back_and_is_told_of_a_silent_host() 
     browser.open(&page(""));
     browser.until_reading("body", "Open the last address");
     browser.open(&dashboard.urls()[1]);
-    assert_eq!(browser.value("location.search + document.cookie"), "", "no script sees either");
+    assert_eq!(browser.value("location.search + document.cookie"), "");
     browser.until_reading("h1", "Nothing is deployed");
+    another_local_server_gets_no_credential(&fleet, &dashboard, &mut browser);
     browser.value("window.isSameLoad = true");
     project.deploy("v1").ok();
     browser.until_reading("h1", "Everything is up");

@@ -23,19 +23,25 @@ fn a_request_without_the_token_or_with_a_foreign_host_or_origin_is_refused() {
     let mut project = local.project("hello");
     project.deploy("v1").ok();
     let dashboard = Dashboard::start(&project, "");
-    let Dashboard { endpoint, cookie, .. } = &dashboard;
+    let Dashboard { endpoint, authorization: key, .. } = &dashboard;
     dashboard.until_shown("/", &["Everything is up"]);
     let path_of = |url: &str| url[url.rfind('/').unwrap()..].to_owned();
     let (spent, fresh) = (path_of(&dashboard.urls()[0]), path_of(&dashboard.urls()[1]));
     let (port, scale, form) = (endpoint.address.port(), page("scale"), "state=v1/&replicas=2");
 
-    for path in ["/", "/app.js", "/logs", &scale, "/absent", "/?token=", "/?token=0", &spent] {
-        assert_eq!(endpoint.get(path).status, 401, "{path}");
+    for path in ["/", "/logs", &scale, "/absent", "/?token=", "/?token=0", &spent, &fresh] {
+        let reply = endpoint.get(path);
+        assert_eq!(reply.status, 401, "{path}");
+        assert!(!reply.text().contains("hello"), "{path}");
     }
     assert_eq!(endpoint.get_with("/", "Accept: text/event-stream").status, 401);
-    assert_eq!(endpoint.get_with("/", &format!("{cookie}0")).status, 401);
+    assert_eq!(endpoint.get_with("/", &format!("{key}0")).status, 401);
     let own = format!("Origin: http://{}", endpoint.address);
     assert_eq!(endpoint.post_with(&scale, &own, form).status, 401);
+    let session = |path: &str| path.replacen('/', "/session", 1);
+    for path in ["/", "/?token=", &spent] {
+        assert_eq!(endpoint.post_with(&session(path), &own, "").status, 401, "{path}");
+    }
     for host in [
         format!("evil.test:{port}"),
         format!("127.0.0.1.evil.test:{port}"),
@@ -44,7 +50,7 @@ fn a_request_without_the_token_or_with_a_foreign_host_or_origin_is_refused() {
     ] {
         let foreign = endpoint.clone().named(&host);
         assert_eq!(
-            [foreign.get_with("/", cookie).status, foreign.get(&fresh).status],
+            [foreign.get_with("/", key).status, foreign.get(&fresh).status],
             [403; 2],
             "{host}"
         );
@@ -52,21 +58,22 @@ fn a_request_without_the_token_or_with_a_foreign_host_or_origin_is_refused() {
     for origin in
         ["http://evil.test", "null", "http://127.0.0.1:8080", &format!("https://127.0.0.1:{port}")]
     {
-        let headers = format!("{cookie}\r\nOrigin: {origin}");
+        let headers = format!("{key}\r\nOrigin: {origin}");
         let replies = [
             endpoint.get_with("/", &headers),
-            endpoint.get_with(&fresh, &headers),
+            endpoint.post_with(&session(&fresh), &headers, ""),
             endpoint.post_with(&scale, &headers, form),
         ];
         assert_eq!(replies.map(|it| it.status), [403; 3], "{origin}");
     }
-    assert_eq!(endpoint.post_with(&scale, cookie, form).status, 403, "with no Origin");
+    assert_eq!(endpoint.post_with(&scale, key, form).status, 403, "with no Origin");
     assert_eq!(dashboard.get(&format!("{scale}?{form}")).status, 200);
     assert_eq!(project.column("history", "action"), ["deploy"]);
 
-    let welcome = endpoint.clone().named(&format!("localhost:{port}")).get(&fresh);
-    assert_eq!((welcome.status, welcome.header("location")), (303, "/"));
-    assert!(welcome.header("set-cookie").ends_with("HttpOnly; SameSite=Strict"));
+    let moved = endpoint.clone().named(&format!("localhost:{port}")).get(&fresh);
+    assert_eq!((moved.status, moved.header("location")), (303, &*dashboard.urls()[1]));
+    let welcome = endpoint.post_with(&session(&fresh), &own, "");
+    assert_eq!((welcome.status, welcome.header("set-cookie")), (200, ""));
     assert!(dashboard.get("/").header("content-security-policy").starts_with("default-src 'none'"));
     assert_eq!(dashboard.get("/services/%3Cb%3E/").status, 404);
 

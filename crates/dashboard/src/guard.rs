@@ -1,11 +1,14 @@
-//! Who may ask: a browser that has traded the one-time token for the cookie, from our own pages.
+//! Decides who may ask: a browser that has traded the one-time token for the session key.
+//!
+//! The key is not a cookie, since a browser sends those to every port of a host. The pages' script
+//! keeps it in `localStorage`, which belongs to one port, and sends it in a header.
 
 use std::cell::RefCell;
 
 use cutover_wire::{Code, Failure};
-use hyper::header::{COOKIE, HOST, ORIGIN};
+use hyper::Method;
+use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;
-use hyper::{Method, StatusCode};
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 
@@ -17,9 +20,12 @@ pub struct Guard {
 
 pub enum Admission {
     Granted,
-    /// The token is spent. This is the cookie to set.
-    Exchanged(String),
-    Refused(StatusCode, &'static str),
+    /// It lacks the session key, and may have only what holds no data.
+    Anonymous,
+    /// It asked for `localhost`, and belongs at this URL. That name also leads to `::1`, where another
+    /// program may have the same port, and with it the same `localStorage`.
+    Moved(String),
+    Refused(&'static str),
 }
 
 fn random() -> Result<String, Failure> {
@@ -43,12 +49,16 @@ impl Guard {
         format!("http://127.0.0.1:{}/?token={}", self.port, self.token.borrow())
     }
 
-    /// A browser sends a cookie to every port, so two dashboards need two names.
-    fn cookie_name(&self) -> String {
-        format!("cutover-{}", self.port)
+    /// Spends the token, and gives the session key.
+    pub fn exchange(&self, token: &str) -> Option<&str> {
+        if !is_same(token, &self.token.borrow()) {
+            return None;
+        }
+        self.token.replace(random().ok()?);
+        Some(&self.session)
     }
 
-    pub fn admit(&self, request: &Parts, token: Option<&str>) -> Admission {
+    pub fn admit(&self, request: &Parts) -> Admission {
         let all =
             |name| request.headers.get_all(name).into_iter().map(|it| it.to_str().unwrap_or(""));
         // Another name that leads here is another site's, by DNS rebinding.
@@ -58,42 +68,21 @@ impl Guard {
         };
         let host = match all(HOST).collect::<Vec<_>>()[..] {
             [host] if is_ours(host) && request.uri.authority().is_none() => host,
-            _ => {
-                return Admission::Refused(
-                    StatusCode::FORBIDDEN,
-                    "This is not the dashboard's address.",
-                );
-            }
+            _ => return Admission::Refused("This is not the dashboard's address."),
         };
         let is_reading = request.method == Method::GET || request.method == Method::HEAD;
         let is_own = |origin: &str| origin.strip_prefix("http://") == Some(host);
         if !all(ORIGIN).all(is_own) || (!is_reading && all(ORIGIN).next().is_none()) {
-            return Admission::Refused(
-                StatusCode::FORBIDDEN,
-                "Only the dashboard's own pages may ask this.",
-            );
+            return Admission::Refused("Only the dashboard's own pages may ask this.");
         }
-        let is_unspent = token.is_some_and(|token| is_same(token, &self.token.borrow()));
-        if is_unspent
-            && request.method == Method::GET
-            && let Ok(next) = random()
-        {
-            self.token.replace(next);
-            let (name, session) = (self.cookie_name(), &self.session);
-            return Admission::Exchanged(format!(
-                "{name}={session}; Path=/; HttpOnly; SameSite=Strict"
-            ));
+        if host.starts_with("localhost") {
+            return Admission::Moved(format!("http://127.0.0.1:{}{}", self.port, request.uri));
         }
-        let mut cookies =
-            all(COOKIE).flat_map(|line| line.split(';')).filter_map(|it| it.trim().split_once('='));
-        match cookies
-            .any(|(name, value)| name == self.cookie_name() && is_same(value, &self.session))
-        {
-            true => Admission::Granted,
-            false => Admission::Refused(
-                StatusCode::UNAUTHORIZED,
-                "Open the last address that `cutover ui` has printed. Each works once.",
-            ),
+        let mut keys = all(AUTHORIZATION).filter_map(|value| value.strip_prefix("Bearer "));
+        if keys.any(|key| is_same(key, &self.session)) {
+            Admission::Granted
+        } else {
+            Admission::Anonymous
         }
     }
 }

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream};
 use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION, SET_COOKIE};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
@@ -122,18 +122,22 @@ impl Server {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         let (request, body) = request.into_parts();
         let query = fields(request.uri.query().unwrap_or_default().as_bytes());
-        match self.guard.admit(&request, query.get("token").map(String::as_str)) {
-            Admission::Refused(status, why) => return plain(status, why),
-            Admission::Exchanged(cookie) => {
-                (self.invite)(&self.guard.url());
-                return with(redirect("/"), SET_COOKIE, &cookie);
-            }
-            Admission::Granted if query.contains_key("token") => return redirect("/"),
-            Admission::Granted => {}
-        }
+        let is_granted = match self.guard.admit(&request) {
+            Admission::Refused(why) => return plain(StatusCode::FORBIDDEN, why),
+            Admission::Moved(url) => return redirect(&url),
+            Admission::Anonymous => false,
+            Admission::Granted => true,
+        };
         if let Some((_, kind, text)) = ASSETS.iter().find(|(path, ..)| *path == request.uri.path())
         {
             return whole(StatusCode::OK, kind, *text);
+        }
+        if request.method == Method::POST && request.uri.path() == "/session" {
+            return self.open_session(&query);
+        }
+        // A browser's own navigation never has the key, so this page's script asks again with it.
+        if !is_granted {
+            return whole(StatusCode::UNAUTHORIZED, HTML, pages::loader());
         }
         let is_ours =
             |it: &Address| it.service.iter().all(|it| self.site.settings.selector.matches(it));
@@ -163,6 +167,14 @@ impl Server {
             }
             _ => plain(StatusCode::METHOD_NOT_ALLOWED, "This page can only be read."),
         }
+    }
+
+    fn open_session(&self, query: &Fields) -> Response {
+        let Some(key) = query.get("token").and_then(|token| self.guard.exchange(token)) else {
+            return plain(StatusCode::UNAUTHORIZED, "The token is wrong or spent.");
+        };
+        (self.invite)(&self.guard.url());
+        whole(StatusCode::OK, "text/plain; charset=utf-8", key.to_owned())
     }
 
     /// Without a form, it asks for the confirmation.
@@ -203,9 +215,10 @@ fn updates(site: Rc<Site>, address: Address, query: Fields) -> Updates {
         let html = pages::live(&site, &address, &query).into_string();
         // The hosts' news come in on this thread too, and must get their time.
         let pause = LEAST_PAUSE.max(4 * began.elapsed());
-        let event = match html == last {
-            true => "event: same\ndata:\n\n".to_owned(),
-            false => format!("retry: 1000\ndata: {}\n\n", serde_json::Value::from(&*html)),
+        let event = if html == last {
+            "event: same\ndata:\n\n".to_owned()
+        } else {
+            format!("data: {}\n\n", serde_json::Value::from(&*html))
         };
         Some((Ok(Frame::data(event.into())), (site, address, query, html, pause)))
     });

@@ -7,7 +7,7 @@ pub struct Dashboard {
     pub running: Running,
     pub endpoint: Endpoint,
     /// The header line that lets a request in.
-    pub cookie: String,
+    pub authorization: String,
 }
 
 /// The addresses that it has printed.
@@ -24,10 +24,11 @@ impl Dashboard {
         let url = urls(&running).pop().unwrap_or_else(|| panic!("{}", running.printed()));
         let (address, query) = url.trim_start_matches("http://").split_once('/').unwrap();
         let endpoint = project.endpoint(address.parse().unwrap());
-        let reply = endpoint.get(&format!("/{query}"));
-        let cookie = format!("Cookie: {}", reply.header("set-cookie").split(';').next().unwrap());
+        let origin = format!("Origin: http://{address}");
+        let key = endpoint.post_with(&format!("/session{query}"), &origin, "").text();
+        let authorization = format!("Authorization: Bearer {key}");
         until("another address is printed", || urls(&running).len() == 2);
-        Self { running, endpoint, cookie }
+        Self { running, endpoint, authorization }
     }
 
     /// The first is spent, and the last is not.
@@ -36,12 +37,12 @@ impl Dashboard {
     }
 
     pub fn get(&self, path: &str) -> Reply {
-        self.endpoint.get_with(path, &self.cookie)
+        self.endpoint.get_with(path, &self.authorization)
     }
 
     /// As its own pages do.
     pub fn post(&self, path: &str, form: &str) -> Reply {
-        let headers = format!("{}\r\nOrigin: http://{}", self.cookie, self.endpoint.address);
+        let headers = format!("{}\r\nOrigin: http://{}", self.authorization, self.endpoint.address);
         self.endpoint.post_with(path, &headers, form)
     }
 

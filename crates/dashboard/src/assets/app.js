@@ -1,16 +1,16 @@
 // @ts-check
 /// <reference lib="dom" />
-// Keeps the page like the one that the server renders. It changes only what differs, so that focus,
-// scrolling and selections stay.
+// Fetches the page with the session key, and keeps it like the one that the server renders. It
+// changes only what differs, so that focus, scrolling and selections stay.
 
 /** In milliseconds. The server says something every second. */
 const PATIENCE = 8000;
-const live = document.getElementById("live");
-const offline = document.getElementById("offline");
-/** @type {EventSource | undefined} */
-let source;
+const RETRY = 1000;
+/** The session key's name in `localStorage`, which no other port can read. */
+const KEY = "cutover-session";
+let stream = new AbortController();
 /** @type {ReturnType<typeof setTimeout> | undefined} */
-let silence;
+let retry;
 
 /** @type {(node: Node) => string} */
 const idOf = (node) => (node instanceof Element ? node.id : "");
@@ -57,30 +57,103 @@ function updateChildren(parent, wanted) {
   }
 }
 
+/** @type {(url: string, options?: RequestInit) => Promise<Response>} */
+function ask(url, options = {}) {
+  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem(KEY)}` };
+  return fetch(url, { ...options, headers });
+}
+
+/** Puts an answer in the place of the page. @type {(response: Response) => Promise<void>} */
+async function show(response) {
+  const text = await response.text();
+  if (response.headers.get("Content-Type")?.startsWith("text/html")) {
+    const page = new DOMParser().parseFromString(text, "text/html");
+    document.title = page.title;
+    document.body = page.body;
+  } else {
+    document.body.textContent = text;
+  }
+  unveil();
+  listen();
+}
+
+/** Ends the wait. Where no page has come, that shows how to get in. */
+function unveil() {
+  document.getElementById("locked")?.removeAttribute("hidden");
+  document.body.removeAttribute("aria-busy");
+}
+
+async function load() {
+  const token = new URLSearchParams(location.search).get("token");
+  if (token !== null) {
+    const session = await fetch(`/session?${new URLSearchParams({ token })}`, { method: "POST" });
+    if (session.ok) localStorage.setItem(KEY, await session.text());
+    history.replaceState(null, "", "/");
+  }
+  await show(await ask(location.href));
+}
+
+/** @type {(form: HTMLFormElement) => Promise<void>} */
+async function submit(form) {
+  const body = new URLSearchParams();
+  new FormData(form).forEach((value, name) => body.append(name, String(value)));
+  const response = await ask(form.action, { method: "POST", body });
+  if (response.redirected) location.assign(response.url);
+  else await show(response);
+}
+
+/**
+ * Gives the data of each server-sent event. `EventSource` cannot send the key.
+ * @param {AbortSignal} signal
+ */
+async function* events(signal) {
+  const response = await ask(location.href, { headers: { Accept: "text/event-stream" }, signal });
+  if (!response.ok || !response.body) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const parts = (unfinished + chunk.value).split("\n\n");
+    unfinished = parts.pop() ?? "";
+    for (const event of parts) yield event.slice(event.indexOf("data:") + "data:".length);
+  }
+}
+
+function stopListening() {
+  stream.abort();
+  clearTimeout(retry);
+}
+
 /** A browser gives one address only six connections, so a hidden tab gives its own up. */
-function listen() {
-  source?.close();
-  clearTimeout(silence);
+async function listen() {
+  stopListening();
+  const live = document.getElementById("live");
+  const offline = document.getElementById("offline");
   if (!live || !offline || document.hidden) return;
   const warn = () => {
     offline.className = "";
     offline.hidden = false;
   };
-  const expectMore = () => {
-    clearTimeout(silence);
-    silence = setTimeout(() => (warn(), listen()), PATIENCE);
+  /** @type {(delay: number) => void} */
+  const retryAfter = (delay) => {
+    clearTimeout(retry);
+    retry = setTimeout(() => (warn(), listen()), delay);
   };
-  expectMore();
-  source = new EventSource(location.pathname + location.search);
-  source.onerror = warn;
-  source.addEventListener("same", expectMore);
-  source.onmessage = (event) => {
-    const page = document.createElement("template");
-    page.innerHTML = JSON.parse(event.data);
-    updateChildren(live, page.content);
-    offline.hidden = true;
-    expectMore();
-  };
+  stream = new AbortController();
+  const { signal } = stream;
+  retryAfter(PATIENCE);
+  try {
+    for await (const data of events(signal)) {
+      retryAfter(PATIENCE);
+      if (!data) continue;
+      const page = document.createElement("template");
+      page.innerHTML = JSON.parse(data);
+      updateChildren(live, page.content);
+      offline.hidden = true;
+    }
+  } catch {
+    // A stream that breaks is treated as one that ends.
+  }
+  if (!signal.aborted) retryAfter(RETRY);
 }
 
 document.addEventListener("input", ({ target }) => {
@@ -89,7 +162,14 @@ document.addEventListener("input", ({ target }) => {
     listen();
   }
 });
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
+  event.preventDefault();
+  form.querySelector("button")?.setAttribute("disabled", "");
+  submit(form).catch(() => document.getElementById("offline")?.removeAttribute("hidden"));
+});
 document.addEventListener("visibilitychange", listen);
-addEventListener("pagehide", () => source?.close());
-addEventListener("pageshow", ({ persisted }) => persisted && listen());
-listen();
+addEventListener("pagehide", stopListening);
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+load().catch(unveil);

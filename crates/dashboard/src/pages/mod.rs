@@ -54,6 +54,39 @@ pub fn not_found(site: &Site) -> String {
     frame(site, &Address { service: None, view: View::Rollout }, body)
 }
 
+/// What a request without the session key gets. It holds no data, and its script fetches the page.
+pub fn loader() -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            (head("cutover"))
+            body aria-busy="true" {
+                noscript { "The dashboard needs JavaScript." }
+                main #locked hidden {
+                    section .empty {
+                        p { "Open the last address that " code { "cutover ui" } " has printed. Each works once." }
+                    }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn head(title: &str) -> Markup {
+    html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta name="color-scheme" content="light dark";
+            title { (title) }
+            link rel="stylesheet" href="/app.css";
+            link rel="icon" href="/icon.svg";
+            script type="module" src="/app.js" {}
+        }
+    }
+}
+
 fn frame(site: &Site, Address { service, view }: &Address, body: Markup) -> String {
     let tabs = [
         (View::Home, "Overview"),
@@ -66,15 +99,7 @@ fn frame(site: &Site, Address { service, view }: &Address, body: Markup) -> Stri
     let page = html! {
         (DOCTYPE)
         html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta name="color-scheme" content="light dark";
-                title { (subject) " · " (site.settings.label) " · cutover" }
-                link rel="stylesheet" href="/app.css";
-                link rel="icon" href="/icon.svg";
-                script type="module" src="/app.js" {}
-            }
+            (head(&format!("{subject} · {} · cutover", site.settings.label)))
             body {
                 a .skip href="#main" { "Skip to the content" }
                 header .top {

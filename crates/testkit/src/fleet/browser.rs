@@ -1,6 +1,6 @@
 //! Headless Chromium on the operator's machine, driven over its DevTools protocol.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use super::Fleet;
 use crate::wait::PATIENCE;
 use crate::{Running, until, until_eq};
 
-/// One tab. The browser ends on drop.
+/// It works in its latest tab, and ends on drop.
 pub struct Browser {
     socket: WebSocket<TcpStream>,
     session: Value,
@@ -22,6 +22,11 @@ pub struct Browser {
 }
 
 impl Fleet {
+    /// A free port of the machine that the browser runs on.
+    pub fn listen_on_loopback(&self) -> TcpListener {
+        self.operator.namespaces.in_network(|| TcpListener::bind("127.0.0.1:0")).unwrap()
+    }
+
     pub fn browser(&self) -> Browser {
         until("the addresses have settled", || {
             self.sh("ip -6 address show tentative").ok().stdout.is_empty()
@@ -48,17 +53,23 @@ impl Fleet {
         let (session, complaints, failed_loads) = Default::default();
         let mut browser =
             Browser { socket, session, last_id: 0, complaints, failed_loads, _running: running };
-        let tab = browser.call("Target.createTarget", json!({"url": "about:blank"}));
-        let attach = json!({"targetId": tab["targetId"], "flatten": true});
-        browser.session = browser.call("Target.attachToTarget", attach)["sessionId"].take();
-        browser.call("Runtime.enable", json!({}));
-        browser.call("Log.enable", json!({}));
-        browser.look(1280, "light");
+        browser.new_tab();
         browser
     }
 }
 
 impl Browser {
+    /// An empty one, which shares with the others only what the browser stores.
+    pub fn new_tab(&mut self) {
+        self.session = Value::Null;
+        let tab = self.call("Target.createTarget", json!({"url": "about:blank"}));
+        let attach = json!({"targetId": tab["targetId"], "flatten": true});
+        self.session = self.call("Target.attachToTarget", attach)["sessionId"].take();
+        self.call("Runtime.enable", json!({}));
+        self.call("Log.enable", json!({}));
+        self.look(1280, "light");
+    }
+
     /// Null where it fails, as it does while one page gives way to the next.
     fn call(&mut self, method: &str, params: Value) -> Value {
         self.last_id += 1;
@@ -111,7 +122,8 @@ impl Browser {
     }
 
     fn until_loaded(&mut self) {
-        until("the page has loaded", || self.value("document.readyState") == "complete");
+        let is_loaded = "document.readyState == 'complete' && !document.body.ariaBusy";
+        until("the page has loaded", || self.value(is_loaded) == true);
     }
 
     /// Sets the window's width, and `light` or `dark`.
