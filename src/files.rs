@@ -51,6 +51,34 @@ pub fn sole(file: File, output: &Output) -> Result<Service, Failure> {
     }
 }
 
+impl Plan {
+    pub fn chosen_image(&self) -> Option<ImageRef> {
+        self.local_image.clone().flatten().or(self.image.clone())
+    }
+
+    /// Gives the file `--local-image`. It must have been read with [`Self::chosen_image`].
+    pub fn apply_to(&self, file: File) -> Result<File, Failed> {
+        let Some(local) = &self.local_image else { return Ok(file) };
+        let usage = |message: &str| {
+            Failure::new(Code::Usage, message).hint("name one image, as in `--local-image app:dev`")
+        };
+        if local.is_some() && self.image.is_some() {
+            return Err(usage("--image and --local-image both name an image").into());
+        }
+        let File::Service(loaded) = file else {
+            let failure =
+                Failure::new(Code::Usage, "--local-image is for one service, not a group");
+            return Err(failure.hint("leave the flag out, or give a member's file to `-f`").into());
+        };
+        let service = loaded.service;
+        if service.template.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
+            return Err(usage("--local-image names no image, and neither does the file").into());
+        }
+        let service = Service { origin: Origin::Local, ..service };
+        Ok(File::Service(Loaded { service, warnings: Vec::new() }.into()))
+    }
+}
+
 impl Options {
     /// Without `-f`: the service's file here, or else the group's.
     pub fn path(&self) -> &Path {
@@ -100,21 +128,7 @@ impl Options {
 
     /// With the image that the flags choose.
     pub fn to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, Failed> {
-        let Some(local) = &flags.local_image else {
-            return self.releases(flags.image.clone(), output);
-        };
-        let usage = |message: &str| {
-            Failure::new(Code::Usage, message).hint("name one image, as in `--local-image app:dev`")
-        };
-        if local.is_some() && flags.image.is_some() {
-            return Err(usage("--image and --local-image both name an image").into());
-        }
-        let service = sole(self.releases(local.clone().or(flags.image.clone()), output)?, output)?;
-        if service.template.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
-            return Err(usage("--local-image names no image, and neither does the file").into());
-        }
-        let service = Service { origin: Origin::Local, ..service };
-        Ok(File::Service(Loaded { service, warnings: Vec::new() }.into()))
+        flags.apply_to(self.releases(flags.chosen_image(), output)?)
     }
 
     pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, Failed> {
@@ -125,9 +139,11 @@ impl Options {
             Some(File::Service(_)) => {
                 let failure =
                     Failure::new(Code::Usage, "the manifests have one workload, and no group");
-                return Err(failure
-                    .hint("use the command without `group`; `deploy` installs it")
-                    .into());
+                let hint = match purpose {
+                    Purpose::Release => "use the command without `group`; `deploy` installs it",
+                    Purpose::Address => "use the command without `group`",
+                };
+                return Err(failure.hint(hint).into());
             }
         };
         if purpose == Purpose::Release {

@@ -3,27 +3,94 @@
 use std::time::Duration;
 
 use cutover_fleet::{BatchForecast, Difference, Forecast, HostForecast, Step, StepForecast};
+use cutover_spec::{File, GroupFile, Purpose, Service};
+use cutover_wire::{Code, Failure};
+use serde_json::json;
 
 use crate::arguments::{Options, Plan};
-use crate::files::sole;
+use crate::files::{members, warn, warnings};
 use crate::output::{Done, Failed, Output, listed, time};
 use crate::scope::Manner;
 
 pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let service = sole(options.to_deploy(&arguments, output)?, output)?;
-    let destination = options.destination([&service], Manner::default(), output)?;
-    let forecast = destination.plan(&service, arguments.rev, arguments.hold).await?;
+    let file = options.load(Purpose::Release, arguments.chosen_image())?;
+    warn(warnings(&file), output);
+    let service = match arguments.apply_to(file)? {
+        File::Service(loaded) => loaded.service,
+        File::Group(loaded) => return group(&loaded.group, arguments, options, output).await,
+    };
+    if service.name.is_accessory() {
+        let message = format!("{} is an accessory, and no deploy recreates one", service.name);
+        let hint = "`cutover status` shows whether it runs, and how its file has changed";
+        return Err(Failure::new(Code::Usage, message).hint(hint).into());
+    }
+    let forecast = forecast(&service, &arguments, options, output).await?;
+    Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines(&forecast)))
+}
 
-    let Forecast { service, revision, hosts, .. } = &forecast;
+async fn forecast(
+    service: &Service,
+    arguments: &Plan,
+    options: &Options,
+    output: &Output,
+) -> Result<Forecast, Failed> {
+    let destination = options.destination([service], Manner::default(), output)?;
+    Ok(destination.plan(service, arguments.rev.clone(), arguments.hold).await?)
+}
+
+/// Plans each member, in the order in which they are installed.
+async fn group(
+    group: &GroupFile,
+    arguments: Plan,
+    options: &Options,
+    output: &Output,
+) -> Result<Done, Failed> {
+    if arguments.hold || arguments.image.is_some() {
+        let message =
+            format!("--hold and --image are for one service, and {} is a group", group.name);
+        return Err(Failure::new(Code::Usage, message)
+            .hint("leave the flag out, or give a member's file to `-f`")
+            .into());
+    }
+    // This refuses a `--limit` that names no host of any member.
+    options.destination(members(group), Manner::default(), output)?;
+    let (mut text, mut forecasts) = (Vec::new(), Vec::new());
+    for service in members(group) {
+        // What `--limit` names may be none of this member's hosts.
+        let mut own = options.clone();
+        own.limit.retain(|word| {
+            service.hosts.iter().any(|host| service.ssh.is_called(host, word.trim()))
+        });
+        if own.limit.is_empty() && !options.limit.is_empty() {
+            continue;
+        }
+        if !text.is_empty() {
+            text.push(String::new());
+        }
+        if service.name.is_accessory() {
+            text.push(format!("{} is an accessory, and no deploy recreates one", service.name));
+            continue;
+        }
+        let forecast = forecast(service, &arguments, &own, output).await?;
+        text.extend(lines(&forecast));
+        forecasts.push(forecast);
+    }
+    let obstacles = forecasts.iter().flat_map(Forecast::obstacles).collect();
+    let data = json!({"group": group.name, "members": forecasts});
+    Failed::unless_empty(obstacles, Done::new(data, text))
+}
+
+fn lines(forecast: &Forecast) -> Vec<String> {
+    let Forecast { service, revision, hosts, .. } = forecast;
     let mut lines = vec![format!("plan for {service} rev={revision} on {} host(s)", hosts.len())];
-    for (hosts, block) in blocks(&forecast) {
+    for (hosts, block) in blocks(forecast) {
         lines.extend([String::new(), format!("[{}]", listed(hosts.iter().map(|it| &it.host)))]);
         lines.extend(block.iter().map(|line| format!("  {line}")));
     }
     lines.push(String::new());
-    lines.extend(course(&forecast));
-    lines.extend(outlook(&forecast));
-    Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines))
+    lines.extend(course(forecast));
+    lines.extend(outlook(forecast));
+    lines
 }
 
 fn duration(seconds: f64) -> String {
