@@ -72,7 +72,7 @@ impl<'a> Deed<'a> {
             Some(_) => Occasion::Failed,
         };
         if self.action == Action::Deploy && self.service.is_some() && self.revision.is_none() {
-            self.revision = Some(operator::revision(first).await);
+            self.revision = cutover_fleet::revision(first).await.ok();
         }
         let mut webhooks: Vec<Webhook> = Vec::new();
         for file in &self.files {

@@ -24,7 +24,7 @@ pub async fn run(arguments: Render, options: &Options, output: &Output) -> Resul
             .into());
     }
     warn(warnings(&file), output);
-    let rendered = cutover_kubernetes::render(&services, arguments.rev).await;
+    let rendered = cutover_kubernetes::render(&services, arguments.rev).await?;
     rendered.warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
     let data = json!({"manifests": rendered.objects, "warnings": rendered.warnings});
     let yaml = rendered.yaml()?;

@@ -25,7 +25,7 @@ pub async fn run(arguments: Validate, options: &Options, output: &Output) -> Res
     };
     let done = match file {
         File::Service(loaded) => service(*loaded, output),
-        File::Group(loaded) => group(loaded, options, output).await,
+        File::Group(loaded) => group(loaded, options, output).await?,
     };
     Ok(if arguments.print { printed(done, &merged) } else { done })
 }
@@ -113,12 +113,12 @@ async fn group(
     LoadedGroup { group, warnings }: LoadedGroup,
     options: &Options,
     output: &Output,
-) -> Done {
+) -> Result<Done, Failure> {
     warn(&warnings, output);
     let (mut revisions, mut members, mut rows) = (BTreeSet::new(), Vec::new(), Vec::new());
     for member in &group.members {
         let service = &member.service;
-        let revision = cutover_fleet::revision(service).await;
+        let revision = cutover_fleet::revision(service).await?;
         let full_name = service.name.replica(&revision, 1, 1);
         let kind = if service.name.is_accessory() { "accessory" } else { "service" };
         revisions.extend((!service.name.is_accessory()).then_some(revision));
@@ -142,5 +142,5 @@ async fn group(
         format!("order: {}", order.join(" -> ")),
     ];
     let data = json!({"group": group.name, "revision": shared, "order": order, "members": members, "warnings": warnings});
-    Done::new(data, lines.into_iter().chain(rows))
+    Ok(Done::new(data, lines.into_iter().chain(rows)))
 }

@@ -64,6 +64,10 @@ fn removal(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
 pub fn supply(news: &SupplyNews) -> String {
     match news {
         SupplyNews::Building { service, platform } => format!("building {service} for {platform}"),
+        SupplyNews::LeftOut { files } => format!(
+            "note: secrets are left out of `files`: {}; to ship one, list it after the folder",
+            listed(files.iter().map(|file| file.display()))
+        ),
         SupplyNews::Said(line) => format!("  | {line}"),
         SupplyNews::Built { service, layers } => format!("build ok: {service} ({layers} layer(s))"),
         SupplyNews::Pushing { image } => format!("pushing {image}"),
@@ -83,6 +87,14 @@ pub fn event(event: &Event, hints: &Hints) -> String {
                 "note: revision {base} is in use for another image or other settings, so this one is {revision}"
             )
         }
+        Event::OlderCheckout { service, live, commits: Some(commits) } => format!(
+            "warning: {service} runs rev={live}, which has {commits} commit(s) that this checkout \
+             lacks; this deploy replaces it, and so takes them away"
+        ),
+        Event::OlderCheckout { service, live, commits: None } => format!(
+            "warning: {service} runs rev={live}, which is no commit of this checkout and may be \
+             newer (`git fetch` would tell); this deploy replaces it"
+        ),
         Event::CountRestored { from, to } => {
             format!(
                 "note: the service was scaled to {from}; this deploy restores the file's count of {to}"

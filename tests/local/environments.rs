@@ -55,12 +55,16 @@ fn validate_prints_a_group_as_one_document_for_each_file() {
     let local = Local::new(ARTIFACTS);
     let mut web = local.project("web");
     web.write(".env", &format!("A={MARKER}"));
-    web.write("deploy.qa.yml", "replicas: 7");
+    web.write(
+        "deploy.qa.yml",
+        "replicas: 7\nenv: {file: .env, secrets: {B: {command: [echo, qa]}}}",
+    );
     web.set("env.file", ".env").set("env.secrets.B", format!("{{command: [echo, {MARKER}]}}"));
     let shop = web.group("shop", &["web"]);
 
     let printed = shop.run("validate --print -e qa").ok();
     assert_no_marker(&printed.printed());
+    assert_no_marker(&shop.run("validate --print").ok().printed());
     printed.says_in_order(&[
         "# group: shop-qa",
         "---\n# group.yml",
@@ -71,4 +75,21 @@ fn validate_prints_a_group_as_one_document_for_each_file() {
     let data = shop.run("validate --print -e qa --json").data();
     assert_no_marker(&data.to_string());
     assert_eq!(data["files"][1]["content"]["replicas"], 7);
+}
+
+#[test]
+fn an_inherited_env_file_blocks_a_deploy_and_no_command_that_looks_or_removes() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.write(".env", "DATABASE_URL=postgres://live/shop");
+    project.set("env.file", ".env").write("deploy.qa.yml", "env: {file: .env}");
+    project.run("deploy -e qa").ok();
+
+    project.write("deploy.qa.yml", "");
+    for command in ["deploy", "plan", "validate"] {
+        project.run(&format!("{command} -e qa")).exits(2).says("cannot inherit `env.file`");
+    }
+    for command in ["status", "history", "logs", "restart", "delete --yes"] {
+        project.run(&format!("{command} -e qa")).ok();
+    }
 }

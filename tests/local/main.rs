@@ -27,6 +27,7 @@ mod plan;
 mod proxy;
 mod removal;
 mod rendering;
+mod revisions;
 mod rollback;
 mod routing;
 mod runner;

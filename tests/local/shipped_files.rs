@@ -61,3 +61,18 @@ fn only_changed_files_are_sent_and_a_rollback_needs_none_of_them() {
     project.run("delete --yes").ok();
     until_eq(copies, 0);
 }
+
+#[test]
+fn a_file_of_secrets_is_shipped_only_where_files_lists_it() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.write("dist/page", "");
+    project.write("dist/live.env", "A=1");
+    project.write("dist/qa.env", "A=2");
+    project.write("deploy.qa.yml", "env: {file: dist/qa.env}");
+    project.set("files", "dist").set("env.file", "dist/live.env");
+    project.deploy("v1").ok().says("left out of `files`: live.env, qa.env");
+    assert_eq!(inside(&project, "ls"), ["page"]);
+    project.set("files", "[dist, dist/live.env]").deploy("v2").ok();
+    assert_eq!(inside(&project, "ls"), ["live.env", "page"]);
+}

@@ -31,6 +31,13 @@ pub enum Event {
         base: Revision,
         revision: Revision,
     },
+    /// The live revision has commits that the new one lacks.
+    OlderCheckout {
+        service: ServiceName,
+        live: Revision,
+        /// None where the checkout does not have the live revision's commit.
+        commits: Option<u32>,
+    },
     /// A deploy undoes a scale.
     CountRestored {
         from: u32,
@@ -160,6 +167,10 @@ pub enum SupplyNews {
     Building {
         service: ServiceName,
         platform: String,
+    },
+    /// These files of a folder that is shipped hold secrets.
+    LeftOut {
+        files: Vec<PathBuf>,
     },
     /// A line of the engine's.
     Said(String),

@@ -24,6 +24,6 @@ pub use forecast::{
     BatchForecast, Difference, Forecast, HostForecast, Order, Step, StepForecast, shares,
 };
 pub use interface::{Console, Destination, Each, Feed, Return};
-pub use operator::{Operator, revision};
+pub use operator::Operator;
 pub use outcome::{HostChange, HostReport, Judged, Outcome, Record, Removed, Rolled};
 pub use words::{age, listed, word};

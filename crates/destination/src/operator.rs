@@ -1,12 +1,10 @@
-//! What only the operator's machine knows: who they are, the revision, and the secrets.
+//! What only the operator's machine knows: who they are, and the secrets.
 
 use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::Duration;
 
-use cutover_spec::{
-    Notify, Revision, RevisionSource, Secret, SecretSource, Service, Template, Webhook,
-};
+use cutover_spec::{Notify, Secret, SecretSource, Service, Template, Webhook};
 use cutover_wire::report::{Action, Intent};
 use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
@@ -47,21 +45,6 @@ impl Operator {
 
     pub fn intent(&self, action: Action) -> Intent {
         Intent { time: Timestamp::now(), action, user: self.0.clone() }
-    }
-}
-
-/// The revision that a deploy of the file gets, unless `--rev` names one.
-pub async fn revision(service: &Service) -> Revision {
-    let head = async {
-        let mut git = Command::new("git");
-        git.args(["rev-parse", "--verify", "--quiet", "--short", "HEAD"])
-            .current_dir(&service.folder);
-        let output = git.stdin(Stdio::null()).output().await.ok()?;
-        Revision::requested(String::from_utf8_lossy(&output.stdout).trim()).ok()
-    };
-    match service.revision {
-        RevisionSource::Git => head.await.unwrap_or_else(|| service.content_revision.clone()),
-        RevisionSource::Content => service.content_revision.clone(),
     }
 }
 

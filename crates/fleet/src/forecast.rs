@@ -35,6 +35,7 @@ pub async fn plan(
     if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
         (reach.sink)(event);
     }
+    release.tell_if_older(previews.iter().map(|(_, seen)| &seen.status), &reach.sink).await;
 
     let held: Vec<_> = previews.iter().map(|(_, it)| it.held.clone()).collect();
     let revision = revision::name(release.base(), &held);

@@ -33,10 +33,11 @@ pub use crossing::outstanding;
 pub use cutover_destination::{
     BatchForecast, Difference, Error, Event, Forecast, HostChange, HostFailure, HostForecast,
     HostReport, Judged, OnHost, Operator, Outcome, Partial, Place, Record, Removed, Rolled, Sink,
-    Step, StepForecast, StepNews, SupplyNews, listed, revision,
+    Step, StepForecast, StepNews, SupplyNews, listed,
 };
 pub use cutover_plan::batches::Excess;
 pub use cutover_plan::verdict::{Fault, Verdict};
+pub use cutover_supply::revision;
 pub use fleet::{Reach, Target};
 pub use forecast::plan;
 pub use hold::{Aborted, abort, promote};

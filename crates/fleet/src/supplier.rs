@@ -41,6 +41,9 @@ pub struct Supplier<'a> {
     engine: OnceCell<Engine>,
     platforms: BTreeMap<Host, Result<Platform, Failure>>,
     built: Vec<Built>,
+    /// The image that each name first stood for here, so that all members of a group get that one.
+    named: Vec<(ImageRef, LocalImage)>,
+    pushed: Vec<(ImageRef, Option<Image>)>,
 }
 
 /// Fails for each host that cannot run `what`.
@@ -61,8 +64,8 @@ fn check_platform<'a>(
 
 impl<'a> Supplier<'a> {
     pub fn new(reach: &'a Reach) -> Self {
-        let (engine, platforms, built) = Default::default();
-        Self { reach, is_dry: false, engine, platforms, built }
+        let (engine, platforms, built, named, pushed) = Default::default();
+        Self { reach, is_dry: false, engine, platforms, built, named, pushed }
     }
 
     pub fn for_plan(reach: &'a Reach) -> Self {
@@ -92,7 +95,13 @@ impl<'a> Supplier<'a> {
             (Origin::Host, Some(image)) => {
                 let is_for_it = service.registry.iter().any(|it| it.server == image.registry());
                 let written = if is_for_it { written_login(service).await? } else { None };
-                Ok(Supplies { login: self.login(image, written).await, ..Supplies::default() })
+                let earlier = self.pushed.iter().find(|(name, _)| name == image);
+                let pushed = earlier.and_then(|(_, pushed)| pushed.clone());
+                Ok(Supplies {
+                    pushed,
+                    login: self.login(image, written).await,
+                    ..Supplies::default()
+                })
             }
             (Origin::Local, Some(image)) => self.local(service, image).await,
             (Origin::Build { build, is_pushed: false }, Some(name)) => {
@@ -163,7 +172,11 @@ impl<'a> Supplier<'a> {
     }
 
     async fn files(&mut self, service: &Service, folder: &Path) -> Result<Supplies, Error> {
-        let parcel = Parcel::of_folder(folder)?;
+        let secrets = service.secret_paths.within(folder);
+        let parcel = Parcel::of_folder(folder, &secrets)?;
+        if !secrets.is_empty() {
+            self.tell(SupplyNews::LeftOut { files: secrets.into_iter().collect() });
+        }
         let program = service.template.command.first();
         let shipped = program.filter(|name| name.contains('/') && Path::new(name).is_relative());
         if let Some(name) = shipped
@@ -178,7 +191,11 @@ impl<'a> Supplier<'a> {
     }
 
     async fn local(&mut self, service: &Service, name: &ImageRef) -> Result<Supplies, Error> {
-        let image = self.engine().await?.inspect(&name.to_string()).await?;
+        let image = match self.named.iter().find(|(known, _)| known == name) {
+            Some((_, image)) => image.clone(),
+            None => self.engine().await?.inspect(&name.to_string()).await?,
+        };
+        self.named.push((name.clone(), image.clone()));
         let hosts = self.platforms(service).await?;
         check_platform(&format!("the image {name}"), &image.platform, &hosts)?;
         Ok(self.for_all(service, Parcel::of_image(self.engine().await?, &image)?))
@@ -199,6 +216,7 @@ impl<'a> Supplier<'a> {
             check_platform("the image that the engine built", &image.platform, alike)?;
             if parcels.is_empty() && !self.is_dry && *name != ImageRef::built() {
                 self.engine().await?.tag(&image, name).await?;
+                self.named.push((name.clone(), image));
             }
             parcels.insert(platform, parcel);
         }
@@ -233,12 +251,13 @@ impl<'a> Supplier<'a> {
             return Ok(Supplies { pushed: exact(id, Vec::new()), ..Supplies::default() });
         }
         let engine = self.engine().await?;
-        engine.tag(&image, name).await?;
         self.tell(SupplyNews::Pushing { image: name.clone() });
-        let digest = engine.push(name, login.as_ref(), &self.say()).await?;
+        let digest = engine.push(&image, name, login.as_ref(), &self.say()).await?;
         self.tell(SupplyNews::Pushed { image: digest.clone() });
         // An engine finds an image by its digest as by its ID, and only the digest is the same on all.
         let pushed = exact(digest.to_string(), vec![digest]);
+        self.pushed.push((name.clone(), pushed.clone()));
+        self.named.push((name.clone(), image));
         Ok(Supplies { pushed, login: self.login(name, login).await, ..Supplies::default() })
     }
 
@@ -260,14 +279,13 @@ impl<'a> Supplier<'a> {
         }
         let engine = self.engine().await?;
         let secrets = &build_secrets(build).await?;
-        let service = &service.name;
         self.tell(SupplyNews::Building {
-            service: service.clone(),
+            service: service.name.clone(),
             platform: platform.to_string(),
         });
         let order = BuildOrder { service, build, platform, secrets, login };
         let image = engine.build(order, &self.say()).await?;
-        self.tell(SupplyNews::Built { service: service.clone(), layers: image.layers.len() });
+        self.tell(SupplyNews::Built { service: service.name.clone(), layers: image.layers.len() });
         let parcel = Arc::new(Parcel::of_image(engine, &image)?);
         let (build, platform) = (build.clone(), platform.clone());
         self.built.push(Built { build, platform, image: image.clone(), parcel: parcel.clone() });

@@ -5,7 +5,7 @@
 
 use cutover_destination::{Event, HostChange, Place, Rolled, not_deployed};
 use cutover_plan::revision::Standing;
-use cutover_spec::{Hook, Revision, Service, ServiceName, ShortName};
+use cutover_spec::{Hook, Redactor, Revision, Service, ServiceName, ShortName};
 use cutover_wire::report::{Action, Entry, Intent, Outcome};
 use cutover_wire::{Code, Failure, Progress};
 
@@ -30,12 +30,6 @@ pub struct Pick {
 }
 
 impl Pick {
-    fn masked(&self, failure: Failure) -> Failure {
-        let redactor = self.release.redactor();
-        let details = failure.details.into_iter().map(|line| redactor.apply(line)).collect();
-        Failure { message: redactor.apply(failure.message), details, ..failure }
-    }
-
     pub fn shape<'a>(&'a self, aliases: &'a Aliases) -> Shape<'a> {
         let Record { revision, replicas, is_stopped, .. } = &self.record;
         let secret = names::of_revision(&self.release.service, revision);
@@ -82,6 +76,14 @@ impl Change<'_> {
 
     pub fn tell(&self, progress: Progress) {
         (self.cluster.sink)(Event::Host(self.place(), progress));
+    }
+
+    /// Pods of the revisions from before may be quoted too.
+    fn masked(&self, pick: &Pick, failure: Failure) -> Failure {
+        let releases = self.found.releases.values().chain([&pick.release]);
+        let redactor = Redactor::new(releases.flat_map(|release| release.template.secret_values()));
+        let details = failure.details.into_iter().map(|line| redactor.apply(line)).collect();
+        Failure { message: redactor.apply(failure.message), details, ..failure }
     }
 
     /// The committed revision.
@@ -150,7 +152,7 @@ impl Change<'_> {
 
     /// Makes it live, with the steps of the file that it is from. After a failure the caller must [`Self::undo`] it.
     pub async fn stage(&mut self, pick: Pick, file: Option<&Service>) -> Result<(), Failure> {
-        self.try_to_stage(pick.clone(), file).await.map_err(|failure| pick.masked(failure))
+        self.try_to_stage(pick.clone(), file).await.map_err(|failure| self.masked(&pick, failure))
     }
 
     async fn try_to_stage(&mut self, pick: Pick, file: Option<&Service>) -> Result<(), Failure> {
@@ -260,7 +262,11 @@ impl Change<'_> {
         };
         let mut follower =
             Follower::new(self.api, (&pick.release, &pick.record.revision), applied, (None, pods));
-        follower.reach(Aim::Well, drop).await.map(drop).map_err(|failure| pick.masked(failure))
+        follower
+            .reach(Aim::Well, drop)
+            .await
+            .map(drop)
+            .map_err(|failure| self.masked(pick, failure))
     }
 
     /// [`Self::finish`] must follow.

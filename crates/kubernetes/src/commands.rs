@@ -7,6 +7,7 @@ use cutover_destination::operator::with_secrets;
 use cutover_destination::{Event, Return, listed};
 use cutover_plan::revision::{self, Standing};
 use cutover_spec::{Deed, Duty, Kubernetes, Origin, Revision, Service};
+use cutover_supply::{Replaced, replaced};
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
@@ -41,9 +42,19 @@ impl Cluster {
             Release::of(file, with_secrets(file, &self.sink).await?, written_login(file).await?);
         let base = match base.filter(|_| !file.name.is_accessory()) {
             Some(base) => base,
-            None => cutover_destination::revision(file).await,
+            None => cutover_supply::revision(file).await?,
         };
         Ok(Fetched { file, release, base })
+    }
+
+    /// Warns where the cluster runs commits that the release lacks.
+    pub(crate) async fn tell_if_older(&self, fetched: &Fetched<'_>, found: &Found) {
+        let current = found.ledger.current().filter(|_| !fetched.file.name.is_accessory());
+        if let Some(live) = current.map(|record| record.revision.clone())
+            && let Some(Replaced { commits }) = replaced(fetched.file, &fetched.base, &live).await
+        {
+            (self.sink)(Event::OlderCheckout { service: fetched.file.name.clone(), live, commits });
+        }
     }
 
     pub(crate) async fn build(&self, fetched: &mut Fetched<'_>) -> Result<(), Failure> {
@@ -86,6 +97,7 @@ impl Fetched<'_> {
 
 impl Change<'_> {
     pub async fn pick_file(&self, fetched: &mut Fetched<'_>, next: u64) -> Result<Pick, Failure> {
+        self.cluster.tell_if_older(fetched, &self.found).await;
         self.pin(&mut fetched.release).await?;
         let (pick, current) = (fetched.pick(&self.found, next), self.found.ledger.current());
         let (Record { revision, base, replicas, .. }, sink) = (&pick.record, &self.cluster.sink);

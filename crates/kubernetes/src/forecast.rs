@@ -42,8 +42,12 @@ impl Cluster {
             api.get(Kind::Lease, &name),
             Aliases::of_group(api, &file.name.group)
         )?;
+        self.tell_if_older(&fetched, &found).await;
         let running = found.ledger.current().and_then(|it| found.releases.get(&it.revision));
         // What a tag stands for by now is known only after a pull, and a build's image after its push.
+        if let Some(running) = running {
+            fetched.release.keep_images_of(running);
+        }
         let pulls = !fetched.release.unpinned().is_empty();
         if let Some(running) = running.filter(|it| {
             pulls && file.origin == Origin::Host && it.template == fetched.release.template

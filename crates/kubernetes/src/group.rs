@@ -83,12 +83,21 @@ impl Together<'_> {
     async fn install(&mut self, files: &mut [Fetched<'_>]) -> Result<(), Failure> {
         let next = next_sequence(self.changes.iter().map(|it| &it.found));
         let mut picks = Vec::new();
+        // Those that were built have their images already. An accessory keeps its own.
+        let mut resolved: Vec<_> = files.iter().map(|fetched| fetched.release.clone()).collect();
         for (at, fetched) in files.iter_mut().enumerate() {
             let change = &self.changes[at];
             let prepared = async {
                 let pick = match change.service.is_accessory() {
                     true => change.pick_accessory(fetched, next).await?,
-                    false => change.pick_file(fetched, next).await?,
+                    false => {
+                        for other in &resolved {
+                            fetched.release.share_images_of(other);
+                        }
+                        let pick = change.pick_file(fetched, next).await?;
+                        resolved.push(pick.release.pulled_afresh());
+                        pick
+                    }
                 };
                 let absent = objects::check(change.api, &pick.shape(&Aliases::default())).await?;
                 Ok((pick, absent))

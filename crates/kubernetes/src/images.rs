@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cutover_destination::logins::build_secrets;
 use cutover_destination::{Event, SupplyNews, listed};
 use cutover_plan::revision::Standing;
-use cutover_spec::{Build, ImageRef, Kubernetes, Pull, Service};
+use cutover_spec::{Build, ImageRef, Pull, Service};
 use cutover_supply::{BuildOrder, Engine, Platform};
 use cutover_wire::{Code, Failure, Progress};
 use serde_json::Value;
@@ -20,14 +20,53 @@ use crate::release::{Part, Release};
 use crate::{Cluster, manifest};
 
 impl Release {
-    /// The containers whose tags may stand for another image at each pull.
+    /// The containers whose tags may stand for another image on each node, or at each pull.
     pub fn unpinned(&self) -> Vec<Part> {
         let may_move = |it: &Part| {
-            it.pull == Pull::Always
+            it.pull != Pull::Never
                 && !self.pinned.contains_key(&it.name)
                 && it.template.image.as_ref().is_some_and(|image| !image.has_digest())
         };
         self.parts().into_iter().filter(may_move).collect()
+    }
+
+    /// Gives the image to each container that names the tag, and has none yet.
+    fn pin_tag(&mut self, tag: &ImageRef, image: &ImageRef) {
+        for part in self.parts() {
+            if part.template.image.as_ref() == Some(tag) {
+                self.pinned.entry(part.name).or_insert_with(|| image.clone());
+            }
+        }
+    }
+
+    /// Takes what the same command has found under the same tags, for another member of the group.
+    pub fn share_images_of(&mut self, other: &Self) {
+        for part in other.parts() {
+            if let (Some(tag), Some(image)) = (&part.template.image, other.pinned.get(&part.name)) {
+                self.pin_tag(tag, image);
+            }
+        }
+    }
+
+    /// The same, with only the images that were just asked of a registry. Any other may be stale for a
+    /// member with `pull: always`.
+    pub fn pulled_afresh(&self) -> Self {
+        let mut release = self.clone();
+        for part in self.parts().into_iter().filter(|part| part.pull != Pull::Always) {
+            release.pinned.remove(&part.name);
+        }
+        release
+    }
+
+    /// With `pull: missing`, a tag goes on standing for the image that runs, as it does on a host.
+    pub fn keep_images_of(&mut self, running: &Self) {
+        let before = running.parts();
+        for part in self.unpinned().into_iter().filter(|part| part.pull == Pull::Missing) {
+            let same = before.iter().find(|old| old.template.image == part.template.image);
+            if let Some(image) = same.and_then(|old| running.pinned.get(&old.name)) {
+                self.pinned.insert(part.name, image.clone());
+            }
+        }
     }
 }
 
@@ -67,14 +106,13 @@ impl Cluster {
         let (service, secrets, login) =
             (&file.name, &build_secrets(build).await?, release.settings.login.as_ref());
         tell(SupplyNews::Building { service: service.clone(), platform: platform.to_string() });
-        let image =
-            engine.build(BuildOrder { service, build, platform, secrets, login }, &say).await?;
+        let order = BuildOrder { service: file, build, platform, secrets, login };
+        let image = engine.build(order, &say).await?;
         tell(SupplyNews::Built { service: service.clone(), layers: image.layers.len() });
-        engine.tag(&image, name).await?;
         tell(SupplyNews::Pushing { image: name.clone() });
-        let digest = engine.push(name, login, &say).await?;
+        let digest = engine.push(&image, name, login, &say).await?;
         tell(SupplyNews::Pushed { image: digest.clone() });
-        release.pinned.insert(Kubernetes::OWN_CONTAINER.to_owned(), digest);
+        release.pin_tag(name, &digest);
         Ok(())
     }
 }
@@ -83,7 +121,15 @@ impl Change<'_> {
     /// Only a node is sure to reach the registry with the right login. So one pulls the tags, for a pod
     /// whose command does not exist, and its status then has their digests.
     pub async fn pin(&self, release: &mut Release) -> Result<(), Failure> {
-        let movable = release.unpinned();
+        let running = self.current().ok().map(|current| current.release);
+        if let Some(running) = &running {
+            release.keep_images_of(running);
+        }
+        let mut movable = release.unpinned();
+        // Pods that run by a tag are not replaced only to be given its digest.
+        if running.is_some_and(|running| running.template == release.template) {
+            movable.retain(|part| part.pull == Pull::Always);
+        }
         let is_known = self
             .found
             .held(Some(release))
@@ -91,11 +137,10 @@ impl Change<'_> {
             .flatten()
             .any(|it| it.same_spec && it.standing == Standing::Current);
         // No pod of a CronJob starts in a deploy, and one that cannot get its image blocks all later runs.
-        let parts = if release.kind() == Kind::CronJob && !is_known {
-            release.parts()
-        } else {
-            release.unpinned()
-        };
+        let mut parts = release.parts();
+        if release.kind() != Kind::CronJob || is_known {
+            parts.retain(|part| movable.iter().any(|other| other.name == part.name));
+        }
         if parts.is_empty() {
             return Ok(());
         }
@@ -118,9 +163,17 @@ impl Change<'_> {
             let status = pod.containers().find(|it| it.name() == part.name).map(|it| it.status);
             let image =
                 status.and_then(|it| text(&it["imageID"]).rsplit("://").next()?.parse().ok());
-            let image = image.filter(ImageRef::has_digest).ok_or_else(|| late(pod.name()))?;
-            self.tell(Progress::Pulled { image: image.clone() });
-            release.pinned.insert(part.name, image);
+            let Some(tag) = &part.template.image else { continue };
+            // An image that was loaded onto the nodes has no digest by which it could be pulled.
+            let is_usable = |image: &ImageRef| {
+                image.has_digest() && (part.pull == Pull::Always || image.is_in_repository_of(tag))
+            };
+            if let Some(image) = image.filter(is_usable) {
+                self.tell(Progress::Pulled { image: image.clone() });
+                release.pin_tag(tag, &image);
+            } else if part.pull == Pull::Always {
+                return Err(late(pod.name()));
+            }
         }
         Ok(())
     }

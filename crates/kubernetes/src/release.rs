@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cutover_spec::{
-    Amount, Duty, Fittings, ImageRef, Kubernetes, Placement, Policy, Pull, Redactor, Secret,
-    Service, ServiceName, Template,
+    Amount, Duty, Fittings, ImageRef, Kubernetes, Placement, Policy, Pull, Secret, Service,
+    ServiceName, Template,
 };
 use cutover_wire::cargo::Login;
 use serde::{Deserialize, Serialize};
@@ -110,10 +110,6 @@ impl Release {
             prefix: it.secret_key(""),
         });
         [own].into_iter().chain(others).collect()
-    }
-
-    pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.template.secrets.values())
     }
 
     /// The `data` of its Secret.

@@ -35,7 +35,7 @@ impl Rendered {
     }
 }
 
-pub async fn render(files: &[&Service], base: Option<Revision>) -> Rendered {
+pub async fn render(files: &[&Service], base: Option<Revision>) -> Result<Rendered, Failure> {
     let mut rendered = Rendered::default();
     for file in files {
         let mut template = file.template.clone();
@@ -46,11 +46,11 @@ pub async fn render(files: &[&Service], base: Option<Revision>) -> Rendered {
             // No commit may restart a database.
             _ if file.name.is_accessory() => template.fingerprint(),
             Some(base) => base.clone(),
-            None => cutover_destination::revision(file).await,
+            None => cutover_supply::revision(file).await?,
         };
         add(&mut rendered, file, template, &revision);
     }
-    rendered
+    Ok(rendered)
 }
 
 fn add(rendered: &mut Rendered, file: &Service, template: Template, revision: &Revision) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_destination::{Event, StepNews};
-use cutover_spec::{Deed, Hook, Kubernetes, Service, Step};
+use cutover_spec::{Deed, Hook, Kubernetes, Selector, Service, Step};
 use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use crate::api::{Kind, Object};
 use crate::change::{Change, Pick, Staged};
 use crate::faults::Watcher;
 use crate::follow::{patiently, pause};
+use crate::logs::Masks;
 use crate::pods::{Pod, text, time};
 use crate::{manifest, names};
 
@@ -58,7 +59,7 @@ impl Change<'_> {
                 Some(job)
                     if staged.has_changed || is_owed || !(step.needs_change || is_of_batch) =>
                 {
-                    self.run_step(&job, step, hook == Hook::BeforeDeploy, staged, &tell).await?;
+                    self.run_step(&job, step, hook == Hook::BeforeDeploy, &tell).await?;
                 }
                 _ => tell(StepNews::Skipped),
             }
@@ -121,7 +122,6 @@ impl Change<'_> {
         job: &Object,
         step: &Step,
         is_once: bool,
-        staged: &Staged,
         tell: &dyn Fn(StepNews),
     ) -> Result<(), Failure> {
         let mut tries = 0..step.retries;
@@ -154,7 +154,9 @@ impl Change<'_> {
                     created
                 }
             };
-            let redactor = staged.pick.release.redactor();
+            // A step may print the secrets of the revision that runs, or of another member.
+            let group = Selector::of_group(&self.service.group);
+            let Masks { redactor, .. } = patiently(|| Masks::fetch(self.api, &group)).await?;
             let Some(why) = self
                 .attend(&running, step, &|line| tell(StepNews::Said(redactor.apply(line))))
                 .await?

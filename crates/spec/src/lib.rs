@@ -32,6 +32,7 @@ mod rules;
 mod schedule;
 mod schema;
 mod secret;
+mod secret_paths;
 mod selector;
 mod service;
 mod source;
@@ -70,6 +71,7 @@ pub use rules::{Assets, Pages, Rules, below};
 pub use schedule::Schedule;
 pub use schema::{FileKind, schema};
 pub use secret::{Secret, SecretSource};
+pub use secret_paths::SecretPaths;
 pub use selector::Selector;
 pub use service::{
     Backup, MAX_HOSTS, MAX_PORTS, MAX_REPLICAS, Membership, RevisionSource, Service,

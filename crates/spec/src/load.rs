@@ -7,6 +7,7 @@ use crate::problem::Report;
 use crate::yaml::{self, Node};
 use crate::{
     Environment, GroupFile, Host, ImageRef, Merged, Problem, Problems, Service, deploy, group,
+    secret_paths,
 };
 
 /// What the command line adds. `image` and `hosts` win over the file.
@@ -109,7 +110,11 @@ fn finish_service(
         let layered = deploy::layered(&root, options, &report)?;
         let (group, membership, companions) = group::find(path, options, &report);
         let service = deploy::read(&layered, &group, options, &report)?;
-        Some((Service { membership, ..service }.among(&companions), layered))
+        let mut service = Service { membership, ..service }.among(&companions);
+        if options.purpose == Purpose::Release {
+            secret_paths::fill_in(&root, [&mut service].into_iter());
+        }
+        Some((service, layered))
     });
     let ((service, layered), warnings) = report.finish(path, service)?;
     Ok((Loaded { service, warnings }, layered))
@@ -122,8 +127,13 @@ fn finish_group(
     report: Report,
 ) -> Result<(LoadedGroup, Layered, Vec<Layered>), Problems> {
     let options = Options { image: None, ..options.clone() };
-    let group = root.and_then(|root| group::read(&root, &options, &report));
-    let ((group, own, members), warnings) = report.finish(path, group)?;
+    let group = root.as_ref().and_then(|root| group::read(root, &options, &report));
+    let ((mut group, own, members), warnings) = report.finish(path, group)?;
+    if let Some(root) = &root
+        && options.purpose == Purpose::Release
+    {
+        secret_paths::fill_in(root, group.members.iter_mut().map(|member| &mut member.service));
+    }
     Ok((LoadedGroup { group, warnings }, own, members))
 }
 

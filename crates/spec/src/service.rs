@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Companion, Course, Engine, Etcd, Host, Kubernetes, Notify, Origin, Peering, Placement, Policy,
-    Pull, Registry, Revision, SecretSource, ServiceName, ShortName, Ssh, Template,
+    Pull, Registry, Revision, SecretPaths, SecretSource, ServiceName, ShortName, Ssh, Template,
 };
 
 /// The most hosts that one file may list.
@@ -54,6 +54,8 @@ pub struct Service {
     pub secret_sources: BTreeMap<String, SecretSource>,
     /// Those of `proxy.basic_auth`, by user.
     pub password_sources: BTreeMap<String, SecretSource>,
+    /// The files that its build or its `files` must leave out.
+    pub secret_paths: SecretPaths,
     pub membership: Membership,
     /// Only an accessory has one.
     pub backup: Option<Backup>,

@@ -3,10 +3,12 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use cutover_spec::{ImageRef, Redactor};
 use cutover_wire::cargo::{Digest, Login};
@@ -21,6 +23,8 @@ use crate::{Platform, lending};
 
 /// How many of a command's last lines its failure shows.
 const LAST_LINES: usize = 20;
+/// How often a push is tried while others move its tag.
+const MAX_PUSHES: usize = 3;
 /// A longer line is split.
 const MAX_LINE: u64 = 1 << 20;
 
@@ -48,6 +52,30 @@ pub struct LocalImage {
     pub platform: Platform,
     /// Where it has been pushed to or pulled from.
     pub digests: Vec<ImageRef>,
+    /// Of an image that was just built.
+    pub(crate) _tag: Option<Arc<TemporaryTag>>,
+}
+
+/// A tag that belongs to one build, and is removed on drop.
+#[derive(Debug)]
+pub(crate) struct TemporaryTag {
+    program: OsString,
+    pub name: String,
+}
+
+impl TemporaryTag {
+    pub fn new(engine: &Engine) -> Self {
+        let name = format!("{}:tmp-{:016x}", ImageRef::built(), fastrand::u64(..));
+        Self { program: engine.program.clone(), name }
+    }
+}
+
+impl Drop for TemporaryTag {
+    fn drop(&mut self) {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(["rmi", &self.name]);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
+    }
 }
 
 #[derive(Deserialize)]
@@ -85,6 +113,7 @@ impl LocalImage {
             layers: ids.iter().map(|id| Digest::of_layer(id)).collect::<Option<_>>()?,
             platform: Platform::new(&image.os, &image.architecture),
             digests: image.repo_digests.iter().flatten().flat_map(|it| it.parse()).collect(),
+            _tag: None,
         })
     }
 }
@@ -210,7 +239,7 @@ impl Engine {
         Err(self.blame(failure.hint("build or pull it here first")).await)
     }
 
-    pub async fn tag(&self, image: &LocalImage, name: &ImageRef) -> Result<(), Failure> {
+    pub async fn tag(&self, image: &LocalImage, name: impl Display) -> Result<(), Failure> {
         let mut command = self.command(&["tag", &image.id, &name.to_string()]);
         command.stdout(Stdio::null());
         Self::ask(command).await.map(drop).map_err(|said| {
@@ -219,9 +248,36 @@ impl Engine {
         })
     }
 
-    /// Gives the name by which a host pulls this very image.
+    /// Pushes the image under `name`, and gives the name by which a host pulls this very image.
     pub async fn push(
         &self,
+        image: &LocalImage,
+        name: &ImageRef,
+        login: Option<&Login>,
+        say: Say<'_>,
+    ) -> Result<ImageRef, Failure> {
+        for _ in 0..MAX_PUSHES {
+            self.tag(image, name).await?;
+            let pushed = self.push_once(image, name, login, say).await?;
+            if self.make == Make::Podman {
+                return Ok(pushed);
+            }
+            // Docker pushes only by a tag, which another build may have moved meanwhile. With
+            // containerd's image store, an image's ID is its digest.
+            let LocalImage { id, digests, .. } = self.inspect(&image.id).await?;
+            if id == pushed.version() || digests.iter().any(|own| own.version() == pushed.version())
+            {
+                return Ok(pushed);
+            }
+        }
+        let message = format!("{name} stood for another image each time that it was pushed");
+        Err(Failure::new(Code::PushFailed, message)
+            .hint("let the other build that uses this tag end, then run the command again"))
+    }
+
+    async fn push_once(
+        &self,
+        image: &LocalImage,
         name: &ImageRef,
         login: Option<&Login>,
         say: Say<'_>,
@@ -229,7 +285,7 @@ impl Engine {
         let mut command = self.command(&["push"]);
         let note = tempfile::NamedTempFile::new()?;
         if self.make == Make::Podman {
-            command.arg("--digestfile").arg(note.path());
+            command.arg("--digestfile").arg(note.path()).arg(&image.id);
         }
         command.arg(name.to_string());
         let _loan = login.map(|login| lending::lend(login, self.make, &mut command)).transpose()?;

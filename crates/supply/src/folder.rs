@@ -1,6 +1,6 @@
 //! Listing a folder by its content. Times and owners are left out, so a fresh checkout lists alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -43,9 +43,13 @@ fn walk(root: &Path) -> io::Result<Vec<(PathBuf, std::fs::Metadata)>> {
     Ok(found)
 }
 
-pub fn list(root: &Path) -> io::Result<Listed> {
+/// The paths of `left_out` are relative to the root.
+pub fn list(root: &Path, left_out: &BTreeSet<PathBuf>) -> io::Result<Listed> {
     let mut listed = Listed::default();
     for (name, metadata) in walk(root)? {
+        if left_out.contains(&name) {
+            continue;
+        }
         let path = root.join(&name);
         let content = if metadata.is_dir() {
             Content::Folder

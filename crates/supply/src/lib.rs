@@ -1,9 +1,12 @@
 //! Builds, pushes and packs, on the operator's machine, what is to be deployed. It knows no host.
 
 mod build;
+mod context;
 mod credentials;
 mod engine;
 mod folder;
+mod git;
+mod ignore;
 mod lending;
 mod parcel;
 mod platform;
@@ -11,5 +14,6 @@ mod platform;
 pub use build::BuildOrder;
 pub use credentials::own_login;
 pub use engine::{Engine, LocalImage, Say};
+pub use git::{Replaced, replaced, revision};
 pub use parcel::{Block, Parcel};
 pub use platform::Platform;

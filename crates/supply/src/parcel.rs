@@ -3,7 +3,7 @@
 //! A piece is compressed in blocks, each a gzip member of its own. So all cores work on one layer, it
 //! is sent while they do, and the members in a row are a file that every engine reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -132,8 +132,8 @@ impl Parcel {
         })
     }
 
-    pub fn of_folder(root: &Path) -> Result<Self, Failure> {
-        let listed = folder::list(root).map_err(|error| {
+    pub fn of_folder(root: &Path, left_out: &BTreeSet<PathBuf>) -> Result<Self, Failure> {
+        let listed = folder::list(root, left_out).map_err(|error| {
             Failure::new(Code::FilesUnavailable, format!("cannot ship {}: {error}", root.display()))
                 .hint(
                     "`files` names the folder that your build fills, with only what the app needs",

@@ -3,10 +3,13 @@
 mod accessory;
 mod lead;
 
+use std::collections::BTreeSet;
+
 use cutover_destination::operator;
 use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
 use cutover_spec::{Host, Placement, Redactor, Revision, Service, Template, Webhook};
+use cutover_supply::{Replaced, replaced};
 use cutover_wire::agent::{Declared, Prepared, Settings, Source};
 use cutover_wire::cargo::Cargo;
 use cutover_wire::report::{Image, ServiceStatus};
@@ -51,7 +54,7 @@ impl<'a> Release<'a> {
         let template = operator::with_secrets(service, sink).await?;
         let base = match base.filter(|_| !service.name.is_accessory()) {
             Some(base) => base,
-            None => operator::revision(service).await,
+            None => cutover_supply::revision(service).await?,
         };
         Ok(Self { service, template, base, supplies: Supplies::default(), webhooks: Vec::new() })
     }
@@ -191,7 +194,7 @@ impl<'a> Release<'a> {
         next: u64,
         sink: &Sink,
     ) -> Result<Vec<Pick>, HostFailure> {
-        self.tell_what_it_undoes(rollout, sink);
+        self.tell_what_it_undoes(rollout, sink).await;
         let calls = rollout.leases.iter().map(|lease| self.prepare_on(rollout, lease, lead, None));
         let prepared = try_join_all(calls).await?;
         let prepared = try_join_all(self.agree_on_image(rollout, lead, prepared)).await?;
@@ -206,7 +209,7 @@ impl<'a> Release<'a> {
         next: u64,
         sink: &Sink,
     ) -> Vec<Pick> {
-        self.tell_what_it_undoes(rollout, sink);
+        self.tell_what_it_undoes(rollout, sink).await;
         let mut sift = |rollout: &mut Rollout, Partial { answers, failures }: Partial<Prepared>| {
             rollout.leases.retain(|lease| failures.iter().all(|it| it.host != *lease.link.host()));
             lost.extend(failures);
@@ -221,7 +224,19 @@ impl<'a> Release<'a> {
         self.name(rollout, prepared, next, sink)
     }
 
-    fn tell_what_it_undoes(&self, rollout: &Rollout, sink: &Sink) {
+    /// Warns where a host runs commits that this release lacks.
+    pub async fn tell_if_older(&self, statuses: impl Iterator<Item = &ServiceStatus>, sink: &Sink) {
+        let revisions: BTreeSet<_> =
+            statuses.filter_map(|status| status.revision.clone()).collect();
+        for live in revisions {
+            if let Some(Replaced { commits }) = replaced(self.service, &self.base, &live).await {
+                sink(Event::OlderCheckout { service: self.service.name.clone(), live, commits });
+            }
+        }
+    }
+
+    async fn tell_what_it_undoes(&self, rollout: &Rollout<'_>, sink: &Sink) {
+        self.tell_if_older(rollout.before(), sink).await;
         let replicas = self.service.replicas;
         let mut counts = rollout.before().map(ServiceStatus::counts);
         if let Some((from, _)) = counts.find(|(now, declared)| now != declared && *now != replicas)

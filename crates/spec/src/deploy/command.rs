@@ -25,7 +25,7 @@ pub(super) fn words(field: &Field) -> Option<Vec<String>> {
 }
 
 /// A program and its arguments.
-pub(super) fn read(field: &Field) -> Option<Vec<String>> {
+pub(crate) fn read(field: &Field) -> Option<Vec<String>> {
     let words = words(field)?;
     let mend = match words.first().map(String::as_str) {
         None | Some("") => "write one, as in `[./server, --verbose]`",

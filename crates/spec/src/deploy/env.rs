@@ -65,7 +65,7 @@ pub(super) fn read(file: &Block, runtime: RuntimeKind, purpose: Purpose) -> Env 
         (Some(field), Purpose::Release) => {
             env.secrets = env_file(field, reserves_port).unwrap_or_default();
             if field.is_in_overlay() {
-                refuse_overruling([vars, secrets, files].concat(), &env.secrets);
+                refuse_overruling(vars, &env.secrets);
             }
         }
         (Some(field), Purpose::Address) => _ = field.text(),

@@ -32,6 +32,7 @@ mod verify;
 mod volumes;
 mod workload;
 
+pub(crate) use command::read as read_command;
 pub use hosts::parse_hosts;
 pub(crate) use keys::VOCABULARY;
 pub(crate) use name::identify;
@@ -98,6 +99,7 @@ pub(crate) fn read(
     let min_ready = rollout.as_ref().and_then(|it| it.parse("min_ready", parse_duration));
     let workload = workload::read(&file, options, is_accessory == Some(true));
     let origin = origin::read(&file, options, workload.runtime);
+    let secret_paths = origin::listed_secrets(&file, &origin, options.purpose);
     let registry = registry::read(&file, options);
     let mut env = env::read(&file, workload.runtime, options.purpose);
     let has_internal_name =
@@ -147,7 +149,7 @@ pub(crate) fn read(
     let course = Course { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
     balancer::check_batches(&file, &course, hosts.len());
     if environment.is_some() {
-        separation::check(&file);
+        separation::check(&file, options.purpose, &origin);
     }
     let is_scheduled = file.get("schedule").is_some();
     let subject = rollout::Subject { template: &template, replicas, keep, is_scheduled };
@@ -179,6 +181,7 @@ pub(crate) fn read(
         template,
         secret_sources: env.sources,
         password_sources,
+        secret_paths,
         membership: Membership::default(),
         backup,
         notify,

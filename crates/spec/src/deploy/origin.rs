@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::env::secret_source;
 use crate::host::is_plain_word;
 use crate::yaml::{Block, Field};
-use crate::{Build, ImageRef, Options, Origin, Purpose, RuntimeKind, SecretSource};
+use crate::{Build, ImageRef, Options, Origin, Purpose, RuntimeKind, SecretPaths, SecretSource};
 
 /// The first that exists is the default.
 const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
@@ -14,7 +14,7 @@ const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Origin {
     let is_needed = options.purpose == Purpose::Release;
     if runtime == RuntimeKind::Process {
-        let files = file.get("files").and_then(|field| folder(field, is_needed));
+        let files = file.get("files").and_then(|field| files_folder(field, is_needed));
         return files.map_or(Origin::Host, Origin::Files);
     }
     if let Some(field) = file.get("files") {
@@ -32,6 +32,29 @@ pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Ori
         (None, Some(pull)) if pull.scalar() == Some("local") => Origin::Local,
         (None, _) => Origin::Host,
     }
+}
+
+/// `files` is a folder, or a list that starts with one.
+fn files_folder(field: &Field, must_exist: bool) -> Option<PathBuf> {
+    folder(field.items().first().unwrap_or(field), must_exist)
+}
+
+/// The rest of a list under `files`: the files of that folder that are shipped though they hold secrets.
+pub(super) fn listed_secrets(file: &Block, origin: &Origin, purpose: Purpose) -> SecretPaths {
+    let mut listed = Vec::new();
+    if let (Origin::Files(folder), Some(field)) = (origin, file.get("files")) {
+        for item in field.items().iter().skip(1) {
+            let Some(path) = item.path() else { continue };
+            let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+            let is_inside = path.is_file() && parent.is_some_and(|it| it.starts_with(folder));
+            if !is_inside && purpose == Purpose::Release {
+                let mend = "list the folder first, and then files in it, as in `[dist, dist/.env]`";
+                item.error("this is no file in the folder that `files` starts with", mend);
+            }
+            listed.push(path);
+        }
+    }
+    SecretPaths::except(&listed)
 }
 
 fn folder(field: &Field, must_exist: bool) -> Option<PathBuf> {

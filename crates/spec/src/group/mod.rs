@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 pub(crate) use listing::VOCABULARY;
 use listing::{Entry, Listing};
-pub(crate) use search::find;
+pub(crate) use search::{candidates, find};
 
 use crate::layers::Layered;
 use crate::problem::Report;

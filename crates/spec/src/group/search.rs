@@ -66,7 +66,7 @@ pub(crate) fn find(
 }
 
 /// The group files that may list `member`. A link has two folders: its own and its target's.
-fn candidates(member: &Path) -> Vec<PathBuf> {
+pub(crate) fn candidates(member: &Path) -> Vec<PathBuf> {
     let target = member.canonicalize().ok();
     let folders = [Some(member), target.as_deref()].into_iter().flatten().filter_map(Path::parent);
     let mut seen = HashSet::new();

@@ -60,6 +60,11 @@ impl Inventory {
         self.groups().chain(self.hosts.keys().map(String::as_str)).collect()
     }
 
+    /// The private keys of its hosts' logins.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.hosts.values().filter_map(|entry| entry.login.identity.as_deref())
+    }
+
     pub(crate) fn login(&self, name: &str) -> Option<&Login> {
         self.hosts.get(name).map(|entry| &entry.login)
     }

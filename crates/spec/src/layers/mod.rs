@@ -9,7 +9,7 @@ mod surprises;
 
 use std::rc::Rc;
 
-pub(crate) use overlay::refuse_if_addressed;
+pub(crate) use overlay::{overlays, refuse_if_addressed};
 
 use crate::problem::Report;
 use crate::source::Source;

@@ -63,6 +63,11 @@ fn split(path: &Path) -> Option<(PathBuf, Environment)> {
     Some((file, Environment::requested(environment).ok()?))
 }
 
+/// Where the overlays of all the file's environments may be.
+pub(crate) fn overlays(file: &Path) -> Vec<PathBuf> {
+    environments(file).iter().flat_map(|environment| places(file, environment)).collect()
+}
+
 fn environments(file: &Path) -> Vec<Environment> {
     let folder = Path::new(".").join(file.with_file_name(""));
     let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());

@@ -8,13 +8,10 @@ use crate::yaml::Node;
 /// `layers` go from the bottom.
 pub(super) fn check(layers: &[Node], report: &Report) {
     check_overruled(layers, &["hosts"], true, report);
-    check_overruled(layers, &["env", "file"], true, report);
-    for block in ["vars", "secrets", "secret_files"] {
-        let overlays = layers.iter().filter(|file| file.place.source.is_overlay);
-        let entries = overlays.filter_map(|file| at(file, &["env", block])?.entries()).flatten();
-        for name in entries.map(|entry| &*entry.key).collect::<BTreeSet<_>>() {
-            check_overruled(layers, &["env", block, name], block != "vars", report);
-        }
+    let overlays = layers.iter().filter(|file| file.place.source.is_overlay);
+    let vars = overlays.filter_map(|file| at(file, &["env", "vars"])?.entries()).flatten();
+    for name in vars.map(|entry| &*entry.key).collect::<BTreeSet<_>>() {
+        check_overruled(layers, &["env", "vars", name], false, report);
     }
     check_image(layers, report);
 }

@@ -4,6 +4,7 @@
 mod mount;
 mod port;
 mod proxy;
+mod secrets;
 mod stop;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -165,16 +166,6 @@ impl Template {
         }
         let named = hosts.iter().filter(|host| *host != "*");
         named.min_by_key(|host| host.starts_with('*')).map(|host| host.replace('*', "www"))
-    }
-
-    /// Runs with another's secrets. What it knows already, it gets in the form that it knows.
-    pub fn take_secrets_of(&mut self, other: &Self) {
-        let is_new =
-            |name: &&String| !self.secrets.contains_key(*name) && !self.vars.contains_key(*name);
-        let files: Vec<_> = other.secret_files.iter().filter(is_new).cloned().collect();
-        self.secret_files.extend(files);
-        self.secrets.extend(other.secrets.clone());
-        self.vars.retain(|name, _| !other.secrets.contains_key(name));
     }
 
     /// The same with no value of a secret.

@@ -71,7 +71,7 @@ fn what_could_lead_to_production_is_refused() {
         with("", "extends: deploy.yml"),
         with(volumes, ""),
         with(haproxy, "load_balancer: {haproxy: {timeout: 5}}"),
-        with(secret, "env: {file: .env}").with(".env", "URL=hunter2"),
+        with("env: {vars: {URL: a}}", "env: {file: .env}").with(".env", "URL=hunter2"),
         with("", "ssh: ssh.yml").with("ssh.yml", "hosts: h2"),
         with("extends: a.yml", "").with("a.yml", "replicas: 2").with("a.staging.yml", "hosts: h2"),
         with(&format!("extends: a.yml\n{secret}"), "")
@@ -100,6 +100,46 @@ fn what_could_lead_to_production_is_refused() {
     ] {
         assert_eq!(mended.staging_messages(), "");
     }
+}
+
+#[test]
+fn no_secret_is_inherited_unless_the_overlay_names_it() {
+    let looking = Options { purpose: Purpose::Address, ..staging() };
+    for (base, key) in [
+        ("env: {file: .env}", "env.file"),
+        ("env: {secrets: {A: {env: A}}}", "env.secrets.A"),
+        ("env: {secret_files: {A: {file: .env}}}", "env.secret_files.A"),
+        ("volumes: [{path: /a, content: {env: A}}, {path: /b, content: text}]", "volumes.content"),
+        ("volumes: [{path: /a, files: {a: {env: A}, b: text}}]", "volumes.files.a"),
+        ("sidecars: [{name: s, image: s, env: {file: .env}}]", "sidecars.env.file"),
+        (
+            "init: [{name: s, image: s, volumes: {path: /a, content: {env: A}}}]",
+            "init.volumes.content",
+        ),
+        ("proxy: {host: a.test, basic_auth: {me: {env: A}}}", "proxy.basic_auth.me"),
+    ] {
+        let direct = Folder::container(base);
+        let extended = Folder::container("extends: base.yml").with("base.yml", base);
+        let member = shop().member("deploy.yml", "web", base);
+        for folder in [direct, extended, member] {
+            let folder = folder.with(".env", "B=1").with(OVERLAY, "");
+            let problems = folder.load(&staging()).unwrap_err();
+            assert_eq!(problems.0.len(), 1, "{problems}");
+            assert!(problems.to_string().contains(&format!("inherit `{key}`")), "{problems}");
+            if folder.path("group.yml").exists() {
+                assert!(load_group(&folder.path("group.yml"), &staging()).is_err(), "{base}");
+            }
+            assert!(folder.load(&looking).is_ok(), "{base}");
+            assert_eq!(folder.with(OVERLAY, base).staging_messages(), "");
+        }
+    }
+}
+
+#[test]
+fn an_environment_does_not_push_to_an_inherited_tag() {
+    let folder = Folder::container("build: {push: true}").with("Dockerfile", "").with(OVERLAY, "");
+    assert!(folder.staging_messages().contains("cannot inherit the `image` that it pushes"));
+    assert_eq!(folder.with(OVERLAY, "image: app:staging").staging_messages(), "");
 }
 
 #[test]

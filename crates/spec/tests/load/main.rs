@@ -27,5 +27,6 @@ mod routing;
 mod schedule;
 mod schema;
 mod secrecy;
+mod secret_paths;
 mod tls;
 mod yaml;

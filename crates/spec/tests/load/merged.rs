@@ -26,7 +26,7 @@ steps:
         .with("common/base.yml", format!("{CONTAINER}{base}"))
         .with("common/.env", "D=hunter2")
         .with("deploy.staging.yml", "hosts: [h2]\nenv: {vars: {VERSION: 1.10}}");
-    let merged = merged(&folder, &staging());
+    let merged = merged(&folder, &Options { purpose: Purpose::Address, ..staging() });
     let yaml = folder.relative(merged.yaml.join("\n"));
     assert!(!format!("{yaml}{}", json!(merged)).contains("hunter2"), "{yaml}");
     assert_eq!(merged.content["replicas"], 3);

@@ -1,0 +1,207 @@
+//! Finds the files on the operator's machine that hold secrets, so that no build or `files` takes them.
+//!
+//! A build context is often the whole checkout. So the search covers all of cutover's files around the
+//! addressed one: bases, the overlays of every environment, the group's members, and other services of
+//! the same folder. It reports no fault in them, since that is for their own commands.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::problem::Report;
+use crate::source::Source;
+use crate::yaml::{self, Field, Node, Reader, Shape};
+use crate::{Origin, Service, deploy, group, inventory, layers};
+
+/// Where `cutover import` puts the secrets that it finds.
+const IMPORTED: &str = "deploy/secrets";
+/// The keys whose paths name a secret: `env.file`, `{file: …}`, a certificate's and an SSH login's key.
+const SECRET_KEYS: [&str; 3] = ["file", "key", "identity"];
+/// A chain of links that is longer than this is a loop.
+const MAX_LINKS: usize = 40;
+
+/// Absolute, with every link among their folders resolved. Empty unless something is built or shipped.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SecretPaths {
+    found: BTreeSet<PathBuf>,
+    /// Those that `files` names, which are shipped all the same.
+    listed: BTreeSet<PathBuf>,
+}
+
+impl SecretPaths {
+    pub(crate) fn except(listed: &[PathBuf]) -> Self {
+        let listed = listed.iter().flat_map(|path| with_link_targets(path)).collect();
+        Self { found: BTreeSet::new(), listed }
+    }
+
+    /// Those inside a canonical folder, relative to it.
+    pub fn within(&self, folder: &Path) -> BTreeSet<PathBuf> {
+        let paths = self.found.difference(&self.listed);
+        paths.filter_map(|path| path.strip_prefix(folder).ok()).map(Path::to_owned).collect()
+    }
+}
+
+/// `addressed` is the file that these services were loaded from.
+pub(crate) fn fill_in<'a>(addressed: &Node, services: impl Iterator<Item = &'a mut Service>) {
+    let takes_files = |origin: &Origin| matches!(origin, Origin::Build { .. } | Origin::Files(_));
+    let services: Vec<_> = services.filter(|service| takes_files(&service.origin)).collect();
+    if services.is_empty() {
+        return;
+    }
+    let mut search = Search::default();
+    search.read_tree(addressed);
+    while let Some(path) = search.pending.pop() {
+        search.read_file(&path);
+    }
+    for service in services {
+        service.secret_paths.found = search.secrets.clone();
+    }
+}
+
+#[derive(Default)]
+struct Search {
+    pending: Vec<PathBuf>,
+    /// The files and folders that have been read.
+    seen: BTreeSet<PathBuf>,
+    secrets: BTreeSet<PathBuf>,
+}
+
+impl Search {
+    fn read_file(&mut self, path: &Path) {
+        if let Some(path) = in_real_folder(path)
+            && self.seen.insert(path.clone())
+            && let Some(root) = parse(&path)
+        {
+            self.read_tree(&root);
+        }
+    }
+
+    fn read_tree(&mut self, root: &Node) {
+        let Source { path, folder, .. } = &*root.place.source;
+        self.pending.extend(layers::overlays(path));
+        self.pending.extend(group::candidates(path));
+        self.read_folder(folder);
+
+        let reader = Reader { report: &Report::default(), vocabulary: &deploy::VOCABULARY };
+        self.read_value(&reader.root(root), Shape::Block(""));
+    }
+
+    fn read_folder(&mut self, folder: &Path) {
+        if !self.seen.insert(folder.to_owned()) {
+            return;
+        }
+        self.add_all_in(&folder.join(IMPORTED));
+        for path in entries(folder) {
+            let is_yaml =
+                path.extension().is_some_and(|ending| ending == "yml" || ending == "yaml");
+            if is_yaml && parse(&path).is_some_and(|root| group::is_service_file(&root)) {
+                self.pending.push(path);
+            }
+        }
+    }
+
+    fn read_value(&mut self, field: &Field, shape: Shape) {
+        for item in field.items() {
+            for (name, value) in item.entries().unwrap_or_default() {
+                let key = field.reader.vocabulary.below(shape.item(), name);
+                match (name, key.map(|key| (key.name, key.shape))) {
+                    ("services", None) => self.add_members(&value),
+                    (_, Some(("extends", _))) => self.pending.extend(value.path()),
+                    (_, Some(("ssh", _))) if !value.is_map() => self.read_ssh_file(&value),
+                    (_, Some(("inventory", _))) => self.read_inventory(&value),
+                    (_, Some(("options", Shape::List(_)))) => self.read_ssh_options(&value),
+                    (_, Some(("command", _))) => self.read_command(&value, shape),
+                    (_, Some((key, Shape::Path))) if SECRET_KEYS.contains(&key) => self.add(&value),
+                    (_, Some((_, shape))) => self.read_value(&value, shape),
+                    (_, None) => {}
+                }
+            }
+        }
+    }
+
+    fn add_members(&mut self, services: &Field) {
+        for member in services.items() {
+            for (key, value) in member.entries().unwrap_or_default() {
+                if key == "file" {
+                    self.pending.extend(value.path());
+                }
+            }
+        }
+    }
+
+    fn read_ssh_file(&mut self, field: &Field) {
+        if let Some(root) = field.path().and_then(|path| parse(&path)) {
+            self.read_value(&field.reader.root(&root), Shape::Block("ssh"));
+        }
+    }
+
+    /// `ssh` runs in the working directory, so a relative path starts there.
+    fn read_ssh_options(&mut self, field: &Field) {
+        let options: Vec<_> = field.items().iter().filter_map(Field::scalar).collect();
+        let words: Vec<_> = options.iter().flat_map(|option| option.split([' ', '='])).collect();
+        for pair in words.windows(2) {
+            if pair[0] == "-i" || pair[0].to_lowercase().ends_with("identityfile") {
+                self.secrets.extend(with_link_targets(Path::new(pair[1])));
+            }
+        }
+    }
+
+    fn read_inventory(&mut self, field: &Field) {
+        let is_new = field.path().is_some_and(|path| path.is_file() && self.seen.insert(path));
+        if is_new && let Some(inventory) = inventory::read(field) {
+            self.secrets.extend(inventory.identities().flat_map(with_link_targets));
+        }
+    }
+
+    /// What any other program does with its arguments is not known.
+    fn read_command(&mut self, field: &Field, parent: Shape) {
+        if parent.can_be(|shape| matches!(shape, Shape::Secret))
+            && let Some(words) = deploy::read_command(field)
+            && let [program, files @ ..] = &words[..]
+            && program == "cat"
+        {
+            let folder = &field.place().source.folder;
+            self.secrets
+                .extend(files.iter().flat_map(|file| with_link_targets(&folder.join(file))));
+        }
+    }
+
+    fn add(&mut self, field: &Field) {
+        self.secrets.extend(field.path().iter().flat_map(|path| with_link_targets(path)));
+    }
+
+    fn add_all_in(&mut self, folder: &Path) {
+        for path in entries(folder) {
+            if path.is_dir() && !path.is_symlink() {
+                self.add_all_in(&path);
+            }
+            self.secrets.extend(with_link_targets(&path));
+        }
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn parse(path: &Path) -> Option<Node> {
+    if !path.is_file() {
+        return None;
+    }
+    yaml::parse(Source::read(path).ok()?, &Report::default())
+}
+
+/// The path with its folder made canonical. It may be a link itself.
+fn in_real_folder(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+}
+
+/// A file, and each link on the way from `path` to it. Empty where there is no such file.
+fn with_link_targets(path: &Path) -> Vec<PathBuf> {
+    if !path.is_file() {
+        return Vec::new();
+    }
+    let target = |link: &PathBuf| in_real_folder(&link.parent()?.join(link.read_link().ok()?));
+    let links = std::iter::successors(in_real_folder(path), target).take(MAX_LINKS);
+    links.chain(path.canonicalize()).collect()
+}

@@ -1,0 +1,71 @@
+//! What goes into a build, and that the image which runs is that very build.
+
+use cutover_testkit::{Fleet, Project};
+
+use crate::ARTIFACTS;
+
+/// Stands in for a buildx builder that loads only when asked and notes an ID that the engine does not
+/// know, while another deploy moves every tag that it can know of.
+const BUILDER: &str = r#"#!/bin/sh
+case $1 in
+build)
+  case " $* " in *" --load "*) ;; *) exit 0 ;; esac
+  for word; do shift; [ "$word" = --load ] || set -- "$@" "$word"; done
+  docker "$@" || exit
+  while [ "$1" != --iidfile ]; do shift; done
+  printf 'sha256:%064d' 0 >"$2"
+  for tag in $(docker images --format '{{.Repository}}:{{.Tag}}' | grep hello); do
+    docker tag earlier "$tag"
+  done ;;
+push)
+  mkdir ../moved 2>/dev/null && docker tag earlier "$2"
+  exec docker "$@" ;;
+*) exec docker "$@" ;;
+esac
+"#;
+
+fn baked(project: &Project) -> Vec<String> {
+    project.run("exec -- sh -c 'cd /srv; busybox find . ! -type d | busybox sort'").ok().lines()
+}
+
+pub fn no_secret_enters_an_image_and_the_image_that_runs_is_the_one_built() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    fleet.start_operator_engine();
+    let _registry = fleet.start_registry();
+    let mut project = fleet.project_to_build("hello");
+    let dockerfile =
+        |version: &str| format!("{}COPY srv /srv\nENV VERSION={version}\n", Fleet::DOCKERFILE);
+    for name in ["page", "specific", "real.env", "qa.env", "key"] {
+        project.write(&format!("srv/{name}"), "A=1");
+    }
+    project.sh("ln -s real.env srv/.env").ok();
+    project.write("deploy.qa.yml", "env: {file: srv/qa.env}");
+    project.set("env.file", "srv/.env").set("env.secret_files.KEY", "{file: srv/key}");
+    project.write("Dockerfile", &dockerfile("one"));
+    project.write(".dockerignore", "srv/ignored\n");
+
+    let head = project.commit();
+    project.write("srv/ignored", "");
+    let mut classic = project.clone();
+    classic.env("DOCKER_BUILDKIT", "0").run("deploy").ok().says(&format!("rev={head} on"));
+    assert_eq!(baked(&project), ["./page", "./specific"]);
+    assert_eq!(project.sh("git status --porcelain").ok().lines(), ["?? srv/ignored"]);
+
+    project.write("Dockerfile.dockerignore", "srv/specific\n!srv/key\n");
+    project.run("deploy").ok().says("-dirty").says("left out of the context: srv/.env, srv/qa.env");
+    assert_eq!(baked(&project), ["./ignored", "./key", "./page"]);
+    let tags = project.sh("docker images --format '{{.Tag}}' localhost/cutover-build").ok().lines();
+    let [tag] = &tags[..] else { panic!("a temporary tag is left: {tags:?}") };
+    project.sh(&format!("docker tag localhost/cutover-build:{tag} earlier")).ok();
+
+    let builder = project.write("../builder", BUILDER);
+    project.sh("chmod +x ../builder").ok();
+    project.env("CUTOVER_BUILDER", builder).write("Dockerfile", &dockerfile("two"));
+    project.run("deploy").ok();
+    assert_eq!(fleet.hosts[0].endpoint("hello").version(), "two");
+
+    project.set("image", format!("{}/hello:1", Fleet::REGISTRY)).set("build", "{push: true}");
+    project.write("Dockerfile", &dockerfile("three"));
+    project.run("deploy").ok();
+    assert_eq!(fleet.hosts[0].endpoint("hello").version(), "three");
+}

@@ -1,0 +1,75 @@
+//! A revision that is named as a commit is that commit.
+
+use cutover_testkit::{Local, Project};
+
+use crate::ARTIFACTS;
+
+fn planned(project: &Project) -> String {
+    project.run("plan --json").data()["revision"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn an_uncommitted_change_that_can_reach_the_release_marks_it() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("files", "dist").set("env.file", "dist/.env");
+    project.write("dist/page", "one");
+    project.write("source", "one");
+    project.write(".gitignore", "*.log\n");
+    let head = project.commit();
+    for harmless in ["notes", "dist/ignored.log", "dist/.env"] {
+        project.write(harmless, "A=1");
+    }
+    assert_eq!(planned(&project), head);
+    for change in ["echo two >source", "echo two >dist/new", "rm dist/page; touch dist/ignored.log"]
+    {
+        project.sh(change).ok();
+        assert_eq!(planned(&project), format!("{head}-dirty"), "{change}");
+        project.sh("git checkout -q .; rm -f dist/new").ok();
+    }
+
+    // No host can see the code of a process that runs in the checkout.
+    let head = project.unset("files").commit();
+    project.write("source", "two");
+    project.run("deploy").ok().says(&format!("rev={head}-dirty-"));
+    project.run("deploy").ok().says("(no change)");
+    project.write("source", "three");
+    project.run("deploy").ok().never_says("(no change)");
+}
+
+#[test]
+fn a_checkout_that_git_cannot_read_is_an_error() {
+    let local = Local::new(ARTIFACTS);
+    let project = local.project("hello");
+    project.sh("git init -q").ok();
+    project.run("plan").ok();
+    project.commit();
+
+    let mut foreign = project.clone();
+    foreign.env("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1");
+    foreign.run("deploy").exits(2).says("git config --global --add safe.directory");
+    foreign.group("shop", &["hello"]).run("group install").exits(2).says("safe.directory");
+    project.clone().env("PATH", "/nowhere").run("deploy").exits(2).says("install git");
+    project.sh("rm .git/HEAD").ok();
+    project.run("deploy").exits(2).says("until `git status` works").says("`--rev`");
+    project.run("plan --rev named").ok();
+    assert!(local.running("hello").is_empty());
+}
+
+#[test]
+fn a_checkout_that_is_behind_the_live_revision_says_so() {
+    let local = Local::new(ARTIFACTS);
+    let project = local.project("hello");
+    let shop = project.group("shop", &["hello"]);
+    let old = project.commit();
+    project.run("deploy").ok();
+    let new = project.commit();
+    project.run("deploy").ok().never_says("warning");
+
+    project.sh(&format!("git checkout -q {old}")).ok();
+    let warning = format!("runs rev={new}, which has 1 commit(s) that this checkout lacks");
+    project.run("plan").ok().says(&warning);
+    shop.run("group install").ok().says(&warning);
+    project.run("deploy --rev 0123abc").ok().never_says("warning");
+    project.run("deploy").ok().says("rev=0123abc, which is no commit of this checkout");
+}
