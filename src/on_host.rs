@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Subcommand, ValueEnum};
 use cutover_home::{Home, ProxyHome};
 use cutover_runtime::docker::Docker;
-use cutover_runtime::{Bundle, process};
+use cutover_runtime::{Bundle, host_paths, process};
 use cutover_spec::{Group, RuntimeKind};
 use cutover_wire::Failure;
 use cutover_wire::bridge::Errand;
@@ -35,6 +35,16 @@ pub enum Part {
     Gateway { home: PathBuf, group: Group, address: Ipv4Addr, prefix: u8 },
     #[command(hide = true)]
     Volumes { work: VolumeWork, root: PathBuf },
+    #[command(hide = true)]
+    InspectPaths { root: PathBuf, paths: Vec<PathBuf> },
+    #[command(hide = true)]
+    Chown {
+        #[arg(long)]
+        user: u32,
+        #[arg(long)]
+        group: Option<u32>,
+        folders: Vec<PathBuf>,
+    },
     #[command(hide = true)]
     Keep { folder: PathBuf },
     #[command(hide = true)]
@@ -108,10 +118,20 @@ fn start(part: Part) -> Result<(), Failure> {
                 &root,
                 File::from(std::io::stdout().as_fd().try_clone_to_owned()?),
             ),
-            VolumeWork::Unpack => cutover_archive::unpack(&root, std::io::stdin().lock()),
+            VolumeWork::Unpack => {
+                cutover_archive::unpack(&root, std::io::stdin().lock()).map(|skipped| {
+                    for name in skipped {
+                        eprintln!(
+                            "the archive is of format 1 and lacks {name}, which stays as it is"
+                        );
+                    }
+                })
+            }
             VolumeWork::Settle => cutover_archive::settle(&root),
         }
         .map_err(Failure::from),
+        Part::InspectPaths { root, paths } => Ok(host_paths::inspect(&root, &paths)?),
+        Part::Chown { user, group, folders } => Ok(host_paths::chown(user, group, &folders)?),
         Part::Keep { folder } => {
             on_one_thread(process::keeper::keep(folder, &Bundle::of_this_process()?))
         }

@@ -300,21 +300,15 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Backup {
-    /// The file on this machine
+    /// The file on this machine, or - for a pipe
     pub path: PathBuf,
-    /// Stop the accessory and use an archive of its volumes, in place of its `backup` commands
+    /// Stop the accessory and use an archive of its volumes and folders, in place of its `backup` commands
     #[arg(long)]
     pub stop: bool,
     #[command(flatten)]
-    pub locking: Locking,
-}
-
-#[derive(Args)]
-pub struct Restore {
-    #[command(flatten)]
-    pub backup: Backup,
-    #[command(flatten)]
     pub consent: Consent,
+    #[command(flatten)]
+    pub locking: Locking,
 }
 
 #[derive(Args)]

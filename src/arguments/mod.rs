@@ -107,7 +107,7 @@ pub enum OperatorCommand {
     /// Write an accessory's data to a local file
     Backup(Backup),
     /// Replace an accessory's data with that of a local file
-    Restore(Restore),
+    Restore(Backup),
     /// Remove the revisions and images that are no longer kept
     Prune(Prune),
     /// Drain and remove a service

@@ -1,10 +1,15 @@
 //! `backup` and `restore`
 
-use cutover_fleet::{Method, Operator, Reach, Transfer};
-use cutover_spec::{Purpose, Service};
+use std::io::IsTerminal;
+use std::path::Path;
+
+use cutover_fleet::{BackupTarget, Method, Operator, Reach, Transfer};
+use cutover_spec::{MountSource, Purpose, Service};
+use cutover_wire::{Code, Failure};
 use serde_json::json;
 
-use crate::arguments::{Backup, Options, Restore};
+use super::fitness::agrees;
+use crate::arguments::{Backup, Options};
 use crate::files::sole;
 use crate::output::{Done, Failed, Output, listed, size};
 
@@ -23,51 +28,79 @@ fn setting(
     Ok((accessory, reach, if arguments.stop { Method::Volumes } else { Method::Commands }))
 }
 
-fn done(
-    (verb, direction): (&str, &str),
-    accessory: &Service,
-    arguments: &Backup,
-    Transfer { host, bytes }: Transfer,
-) -> Done {
+/// None for `-`.
+fn file(arguments: &Backup) -> Option<&Path> {
+    (arguments.path != Path::new("-")).then_some(&arguments.path)
+}
+
+fn done(accessory: &Service, arguments: &Backup, transfer: &Transfer, line: String) -> Done {
+    let Transfer { host, bytes, .. } = transfer;
     let file = arguments.path.display().to_string();
-    let line = format!("{verb} {} on {host} {direction} {file} ({})", accessory.name, size(bytes));
+    let line = format!("{line} ({})", size(*bytes));
     Done::new(
         json!({"service": accessory.name, "host": host, "file": file, "bytes": bytes}),
         [line],
     )
 }
 
+fn target<'a>(arguments: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Failure> {
+    let Some(path) = file(arguments) else {
+        if output.is_json || std::io::stdout().is_terminal() {
+            let other = if output.is_json { "the JSON" } else { "the terminal" };
+            let message = format!("the backup would go to standard output, which is {other}");
+            return Err(
+                Failure::new(Code::Usage, message).hint("name a file, or pipe it with no `--json`")
+            );
+        }
+        return Ok(BackupTarget::StandardOutput);
+    };
+    let question = format!("{} exists. Replace it?", path.display());
+    let may_replace = arguments.consent.yes || (path.is_file() && agrees(&question, output));
+    if path.is_file() && !may_replace {
+        return Err(Failure::new(Code::Usage, format!("{} exists", path.display()))
+            .hint("name another file, or add `--yes` to replace it"));
+    }
+    Ok(BackupTarget::File { path, may_replace })
+}
+
 pub async fn backup(arguments: Backup, options: &Options, output: &Output) -> Result<Done, Failed> {
     let (accessory, reach, method) = setting(&arguments, options, output)?;
-    let transfer = cutover_fleet::backup(
-        &reach,
-        &Operator::of_this_machine(),
-        &accessory,
-        &arguments.path,
-        method,
-    )
-    .await?;
-    Ok(done(("backed up", "to"), &accessory, &arguments, transfer))
+    let (operator, target) = (Operator::of_this_machine(), target(&arguments, output)?);
+    let transfer = cutover_fleet::backup(&reach, &operator, &accessory, target, method).await?;
+    let place = file(&arguments).map_or("standard output".into(), Path::to_string_lossy);
+    let line = format!("backed up {} on {} to {place}", accessory.name, transfer.host);
+    let mut done = done(&accessory, &arguments, &transfer, line);
+    if let BackupTarget::StandardOutput = target {
+        for line in done.lines.drain(..) {
+            output.note(line);
+        }
+    }
+    Ok(done)
 }
 
 pub async fn restore(
-    Restore { backup: arguments, consent }: Restore,
+    arguments: Backup,
     options: &Options,
     output: &Output,
 ) -> Result<Done, Failed> {
     let (accessory, reach, method) = setting(&arguments, options, output)?;
-    consent.require(format!(
-        "replace the data of {} on {}",
-        accessory.name,
-        listed(reach.hosts())
-    ))?;
-    let transfer = cutover_fleet::restore(
-        &reach,
-        &Operator::of_this_machine(),
-        &accessory,
-        &arguments.path,
-        method,
-    )
-    .await?;
-    Ok(done(("restored", "from"), &accessory, &arguments, transfer))
+    let mut what = format!("replace the data of {} on {}", accessory.name, listed(reach.hosts()));
+    for mount in accessory.template.with_containers().flat_map(|container| &container.mounts) {
+        if let MountSource::Path(folder) = &mount.source
+            && method == Method::Volumes
+            && !mount.read_only
+            && !mount.is_temporary()
+        {
+            what += &format!(", and all that is in {folder}");
+        }
+    }
+    arguments.consent.require(what)?;
+    let (operator, path) = (Operator::of_this_machine(), file(&arguments));
+    let transfer = cutover_fleet::restore(&reach, &operator, &accessory, path, method).await?;
+    for warning in &transfer.warnings {
+        output.note(format!("warning: {warning}"));
+    }
+    let place = path.map_or("standard input".into(), Path::to_string_lossy);
+    let line = format!("restored {} on {} from {place}", accessory.name, transfer.host);
+    Ok(done(&accessory, &arguments, &transfer, line))
 }

@@ -73,7 +73,7 @@ pub async fn bootstrap(
         return Ok(Done::new(data(false), shown.chain(["nothing was changed".to_owned()])));
     }
     shown.for_each(|line| output.note(line));
-    if !arguments.consent.yes && !agrees(output) {
+    if !arguments.consent.yes && !agrees("Run these commands?", output) {
         let refusal = Failure::new(Code::Usage, "nothing was changed");
         let refusal = Failed::from(refusal.hint("add `--yes` to run these commands"));
         return Err(refusal.with(Done::new(data(false), [])));
@@ -84,11 +84,11 @@ pub async fn bootstrap(
 }
 
 /// Asks, where there is somebody to answer.
-fn agrees(output: &Output) -> bool {
+pub fn agrees(question: &str, output: &Output) -> bool {
     let (mut answer, input) = (String::new(), std::io::stdin());
     !output.is_json
         && input.is_terminal()
-        && write!(std::io::stderr(), "Run these commands? [y/N] ").is_ok()
+        && write!(std::io::stderr(), "{question} [y/N] ").is_ok()
         && input.read_line(&mut answer).is_ok()
         && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }

@@ -1,6 +1,6 @@
 //! `group install`, `status`, `rollback` and `uninstall`
 
-use cutover_destination::check::findings;
+use cutover_destination::check::{findings, stray_copies};
 use cutover_destination::group::{self, Report};
 use cutover_destination::totals::totals;
 use cutover_destination::{Error, OnHost, Partial};
@@ -131,6 +131,9 @@ async fn status(
             }
         }
         lines.extend(totals(&own).map(|total| total.line()));
+        let strays = stray_copies(service, &own);
+        lines.extend(strays.clone());
+        found.extend(strays);
         found.extend(
             findings(&hosts, &own, &Selector::from(&service.name))
                 .into_iter()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_destination::check::{findings, frozen, nothing};
+use cutover_destination::check::{findings, frozen, nothing, stray_copies};
 use cutover_destination::totals::totals;
 use cutover_destination::{Destination, OnHost, Partial};
 use cutover_spec::{Host, Selector, Service};
@@ -68,7 +68,8 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
     )?;
     let found =
         if answers.is_empty() { vec![nothing] } else { findings(&answered, &answers, &selector) };
-    conclude(done, arguments.check.check, &[found, out.lines].concat())
+    let strays = files.iter().flat_map(|file| stray_copies(file, &answers)).collect();
+    conclude(done, arguments.check.check, &[found, strays, out.lines].concat())
 }
 
 /// The hosts that a step has taken out, and whose undo has not run.

@@ -24,7 +24,8 @@ pub fn a_backup_appears_only_when_it_is_whole() {
     assert_eq!(db.sh("stat -c %a out").ok().lines(), ["600"]);
 
     db.set("backup.dump", "[sh, -c, 'echo half; echo no more >&2; exit 3']");
-    db.run("backup out").exits(1).says("code 3").says("no more");
+    db.run("backup out").exits(2).says("out exists").says("--yes");
+    db.run("backup out --yes").exits(1).says("code 3").says("no more");
     assert!(fs::read(db.path("out")).unwrap() == rows);
     assert_eq!(db.sh("ls -A").ok().lines(), ["deploy.yml", "out"]);
 
@@ -34,6 +35,21 @@ pub fn a_backup_appears_only_when_it_is_whole() {
     assert_eq!(read(), b"later\n");
     db.run("restore out --yes").ok();
     assert!(read() == rows);
+
+    db.set("backup.dump", "cat /data/rows");
+    db.sh(r#""$CUTOVER" backup - | cmp - out; test ! -e ./-"#).ok().says("backed up");
+    db.run("backup - --json").error(2, "usage");
+    db.sh(r#"echo piped | "$CUTOVER" restore - --yes"#).ok();
+    assert_eq!(read(), b"piped\n");
+
+    // The command would take input that breaks off for the whole of it.
+    fleet.sh("tc qdisc add dev h1 root tbf rate 500kbit burst 32k latency 50ms").ok();
+    let (traffic, restore) = (host.traffic(), db.start("restore out --yes"));
+    until("a part has arrived", || host.traffic() > traffic + 300_000);
+    restore.end_with(Signal::KILL);
+    fleet.sh("tc qdisc delete dev h1 root").ok();
+    db.run("start --wait-lock 30s").ok();
+    assert_eq!(read(), b"piped\n");
     assert_eq!(life(host, "default.db"), before, "it kept running");
 }
 
@@ -42,7 +58,9 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
     let host = &fleet.hosts[0];
     let mut db = accessory(&fleet, "db");
     let script = "rm -f /data/closed; trap 'touch /data/closed; exit' TERM; /app & wait";
+    db.set("volumes", "['db-data:/data', '/opt/wal:/wal']");
     db.set("command", format!("[sh, -c, \"{script}\"]")).run("start").ok();
+    host.run("echo saved >/opt/wal/log");
     let data = host.inspect("default.db-data", ".Mountpoint");
     host.run_as_in_a_container(&format!(
         "cd {data}; head -c 8M /dev/urandom >big; echo saved >row; ln -s row link
@@ -53,7 +71,8 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
     let saved = contents();
     db.run("backup all.tar --stop").ok();
     db.run("status --check").ok();
-    db.sh("tar -tf all.tar").ok().says("/row").says("/closed");
+    db.sh("tar -tf all.tar").ok().says("/row").says("/closed").says("wal/log");
+    host.run("echo newer >/opt/wal/log");
 
     host.run_as_in_a_container(&format!("cd {data}; echo newer >row; echo more >added; rm big"));
     let newer = contents();
@@ -82,4 +101,11 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
     db.run("restore all.tar --stop --yes").ok();
     db.run("status --check").ok();
     assert_eq!(contents(), saved);
+    assert_eq!(host.run("cat /opt/wal/*"), "saved");
+
+    host.run("touch /opt/keys.db");
+    db.set("volumes", "['db-data:/data', '/opt/wal:/wal', '/opt/keys.db:/keys.db']")
+        .run("restart")
+        .ok();
+    db.run("backup more.tar --stop --json").says("/opt/keys.db").error(1, "backup_failed");
 }

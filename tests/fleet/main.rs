@@ -16,6 +16,7 @@ mod cleanup;
 mod containers;
 mod daily;
 mod dashboard;
+mod data;
 mod desired;
 mod diagnosis;
 mod environments;
@@ -115,6 +116,11 @@ fn main() -> ExitCode {
         secrets::a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host,
         accessories::an_accessory_is_restarted_but_only_restart_recreates_it,
         accessories::volumes_have_one_owner_and_go_only_when_that_is_spelled_out,
+        data::podman_guards_host_paths_and_image_volumes_too,
+        data::an_accessory_changes_its_host_only_when_told_to_and_all_members_follow,
+        data::a_prune_spares_a_declared_volume_and_lost_data_is_never_replaced_by_none,
+        data::no_host_path_is_invented_and_a_disk_that_is_not_mounted_is_noticed,
+        data::an_images_volume_is_kept_or_scratch_as_the_file_says_and_no_service_gets_anothers,
         backups::a_restore_of_volumes_that_breaks_off_keeps_the_old_data,
         backups::a_backup_appears_only_when_it_is_whole,
         groups::install_checks_accessories_and_every_group_command_leaves_them_alone,

@@ -1,10 +1,11 @@
 //! Joining a command on this host to the connection of a CLI.
 
-use cutover_runtime::Console;
-use cutover_wire::Failure;
+use cutover_runtime::{Console, Control, Output};
 use cutover_wire::console::Input;
+use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
+use tokio::fs::File;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::items::Items;
@@ -15,7 +16,7 @@ pub type Feeds = UnboundedReceiver<(Input, Items)>;
 
 /// Passes input and output until the command ends, and gives its exit code.
 pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Result<i32, Failure> {
-    let Console { input, mut output, control } = console;
+    let Console { input, output, control } = console;
     let feed = async {
         let mut input = Some(input);
         while let Some((next, call)) = feeds.recv().await {
@@ -31,16 +32,57 @@ pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Resul
             }
             call.finish(Ok(serde_json::Value::Null)).await;
         }
-        std::future::pending().await
     };
-    let relay = async {
+    relay(output, &*control, items, feed).await
+}
+
+/// Stores all input in `file`. A program cannot tell input that broke off from input that has ended,
+/// and `psql` would commit half of a restore.
+pub async fn receive(mut file: File, feeds: &mut Feeds) -> Result<File, Failure> {
+    while let Some((next, call)) = feeds.recv().await {
+        if let Input::Data(data) = &next {
+            file.write_all(&data.0).await?;
+        }
+        call.finish(Ok(serde_json::Value::Null)).await;
+        if let Input::End = next {
+            file.flush().await?;
+            file.rewind().await?;
+            return Ok(file);
+        }
+    }
+    Err(Failure::new(Code::LinkLost, "the input broke off"))
+}
+
+/// Runs the command on the input in `file`.
+pub async fn attend_with_file(
+    console: Console,
+    mut file: File,
+    items: &Items,
+) -> Result<i32, Failure> {
+    let Console { mut input, output, control } = console;
+    let feed = async move {
+        // A command that has stopped reading says why in its output.
+        tokio::io::copy(&mut file, &mut input).await.ok();
+        input.shutdown().await.ok();
+    };
+    relay(output, &*control, items, feed).await
+}
+
+/// Passes output on until the command ends, with `feed` running meanwhile.
+async fn relay(
+    mut output: Output,
+    control: &dyn Control,
+    items: &Items,
+    feed: impl Future<Output = ()>,
+) -> Result<i32, Failure> {
+    let mut relay = std::pin::pin!(async {
         while let Some(chunk) = output.next().await {
             items.send(chunk?).await;
         }
         control.exit_code().await
-    };
+    });
     tokio::select! {
-        ended = relay => ended,
-        never = feed => never,
+        ended = &mut relay => ended,
+        () = feed => relay.await,
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+#[derive(Clone)]
 pub struct Items {
     pub id: u64,
     pub answers: mpsc::Sender<Answer>,

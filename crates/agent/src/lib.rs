@@ -17,6 +17,7 @@ mod journal;
 mod leases;
 mod logs;
 mod machine;
+mod mount_rules;
 mod peers;
 mod probe;
 mod proxies;

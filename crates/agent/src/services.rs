@@ -7,7 +7,7 @@ use std::time::Duration;
 use cutover_home::store;
 use cutover_runtime::{Change, Runtime};
 use cutover_spec::{Selector, ServiceName};
-use cutover_wire::agent::NameClaim;
+use cutover_wire::agent::{Located, NameClaim};
 use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -85,11 +85,27 @@ impl Services {
         NameClaim { group, environment }: &NameClaim,
     ) -> Result<(), Failure> {
         self.all().iter().try_for_each(|it| it.check_claim(group, environment.as_ref()))?;
-        for (volume, holder) in self.runtime().volumes_of(group).await? {
+        let Some(storage) = self.runtime().storage() else { return Ok(()) };
+        for (volume, holder) in storage.group_volumes(group).await? {
             let volume = format!("the volume {volume}");
             separation::check_claim(group, environment.as_ref(), &volume, holder.as_ref())?;
         }
         Ok(())
+    }
+
+    pub async fn locate(&self, name: &ServiceName) -> Result<Located, Failure> {
+        let status = self.get(name).status();
+        let peers = self.surroundings.peers.whereabouts(name).map(|found| found.peers);
+        let peers = peers.into_iter().flatten().map(|peer| peer.host);
+        Ok(Located {
+            is_deployed: status.is_deployed,
+            volumes: match self.runtime().storage() {
+                Some(storage) => storage.owned_volumes(name).await?,
+                None => Vec::new(),
+            },
+            deployed_to: if status.is_deployed { status.deployed_to } else { Vec::new() },
+            reached_on: peers.collect(),
+        })
     }
 
     /// Passes on the runtime's news until the runtime is lost. An engine that has restarted has a new
@@ -125,6 +141,7 @@ impl Services {
         }
         for service in self.all() {
             service.suspect(service.runs().into_iter().map(|(name, _)| name));
+            service.restore_volume_holder();
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use cutover_wire::agent::{
     Answer, Call, Deliver, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn,
 };
 use cutover_wire::cargo::MAX_SLICE;
+use cutover_wire::console::Job;
 use cutover_wire::report::ServiceStatus;
 use cutover_wire::unknown::lost_field;
 use cutover_wire::{Code, Failure, Progress, lines};
@@ -193,6 +194,7 @@ impl Session {
             Request::Pause(call) => reply(self.leased(&call.turn)?.pause(report).await?),
             Request::Resume(call) => reply(self.leased(&call.turn)?.resume(report).await?),
             Request::Introduce(call) => reply(peers.introduce(call.group, services).await),
+            Request::Locate(call) => reply(services.locate(&call.service).await?),
             Request::Enrol(call) => reply(peers.enrol(call.0, services).await?),
             Request::Knock(call) => reply(peers.knock(call.0).await),
             Request::Part(call) => reply(peers.part(&call)?),
@@ -213,14 +215,27 @@ impl Session {
     }
 
     async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
-        let _visit = self.agent.leases.visit();
+        let visit = self.agent.leases.visit();
         let mut feeds = self.feeds.lock().await;
         let service = self.agent.services.get(&call.service);
+        let mut whole_input = None;
+        if let Job::Restore { .. } = call.job {
+            whole_input = Some(console::receive(service.temporary_file()?, &mut feeds).await?);
+        }
         let mut console = service.open(call.job, call.terminal).await?;
         if call.masks_errors {
             console.output = service.masking_errors(console.output);
         }
-        console::attend(console, &mut feeds, items).await
+        let Some(file) = whole_input else {
+            return console::attend(console, &mut feeds, items).await;
+        };
+        // A task of its own, so that it gets all of its input even where the CLI goes away.
+        let items = items.clone();
+        let restore = tokio::spawn(async move {
+            let _visit = visit;
+            console::attend_with_file(console, file, &items).await
+        });
+        restore.await.map_err(std::io::Error::from)?
     }
 
     async fn lease(

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::refusal;
 
-pub const VERSION: u64 = 1;
+/// Format 1 is laid out alike, but has only the volumes of the accessory's own container.
+pub const VERSION: u64 = 2;
 pub const MANIFEST: &str = ".cutover-manifest";
 pub const CHECKSUM: &str = ".cutover-checksum";
 pub const BLOCK: usize = 512;
@@ -36,7 +37,7 @@ impl Manifest {
         let unreadable = |_| refusal::damaged("its manifest cannot be read");
         match serde_json::from_slice::<Versioned>(text).map_err(unreadable)?.format {
             0 => Err(refusal::damaged("its manifest names format 0")),
-            VERSION => serde_json::from_slice(text).map_err(unreadable),
+            1..=VERSION => serde_json::from_slice(text).map_err(unreadable),
             newer => Err(refusal::newer_format(newer)),
         }
     }

@@ -25,6 +25,7 @@ pub use pack::pack;
 pub use saved::{SavedImage, Span};
 pub use settle::settle;
 pub use unpack::{sync_file_system, unpack};
+pub use volume::STAGING;
 
 /// Called between the file-system steps of a restore, so that tests can stop it at each.
 type Step<'a> = &'a mut dyn FnMut();

@@ -24,7 +24,7 @@ pub fn foreign() -> Error {
 
 pub fn newer_format(found: u64) -> Error {
     invalid(format!(
-        "the archive has format {found}, and this cutover reads format {VERSION}; upgrade cutover"
+        "the archive has format {found}, and this cutover reads up to format {VERSION}; upgrade cutover"
     ))
 }
 

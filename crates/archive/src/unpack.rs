@@ -22,19 +22,25 @@ const RESERVE: usize = 1024 * 1024;
 /// Stages an archive from [`pack`](crate::pack) in the volumes under `root`, leaving the live data
 /// alone. It reads `input` to its end. Run [`settle`](crate::settle) next, whatever the result.
 ///
+/// It names the volumes that stay as they are, since an archive of format 1 could not hold them.
+///
 /// An input that is refused gives [`ErrorKind::InvalidData`], with the mend in the message.
-pub fn unpack(root: &Path, input: impl Read) -> io::Result<()> {
+pub fn unpack(root: &Path, input: impl Read) -> io::Result<Vec<String>> {
     unpack_in_steps(root, input, &mut || {})
 }
 
-pub(crate) fn unpack_in_steps(root: &Path, input: impl Read, step: Step) -> io::Result<()> {
-    let volumes = Volume::settled(root)?;
-    let first = volumes.first().ok_or_else(refusal::no_volumes)?;
-    let marked = stage(&volumes, input, step)
-        .and_then(|()| first.change_stage(Stage::Incoming, Stage::Whole));
-    if let Err(error) = marked {
-        return Err(abandon(&volumes, error, step));
-    }
+pub(crate) fn unpack_in_steps(
+    root: &Path,
+    input: impl Read,
+    step: Step,
+) -> io::Result<Vec<String>> {
+    let mut volumes = Volume::settled(root)?;
+    let marked = stage(&mut volumes, input, step).and_then(|skipped| {
+        volumes[0].change_stage(Stage::Incoming, Stage::Whole)?;
+        Ok(skipped)
+    });
+    let skipped = marked.map_err(|error| abandon(&volumes, error, step))?;
+    let first = &volumes[0];
     step();
     if let Err(error) = sync_folder(&first.staging()) {
         // Staging may only go once the mark has gone for good, or half of it could be put in place.
@@ -42,10 +48,11 @@ pub(crate) fn unpack_in_steps(root: &Path, input: impl Read, step: Step) -> io::
         sync_folder(&first.staging())?;
         return Err(abandon(&volumes, error, step));
     }
-    Ok(())
+    Ok(skipped)
 }
 
-fn stage(volumes: &[Volume], input: impl Read, step: Step) -> io::Result<()> {
+/// Leaves in `volumes` those that the archive has, which are at least one, and names the others.
+fn stage(volumes: &mut Vec<Volume>, input: impl Read, step: Step) -> io::Result<Vec<String>> {
     let source = Source::open(input)?;
     let mut archive = tar::Archive::new(&source);
     let mut entries = archive.entries()?;
@@ -56,11 +63,15 @@ fn stage(volumes: &[Volume], input: impl Read, step: Step) -> io::Result<()> {
 
     let mut manifest = Vec::new();
     next()?.take(MANIFEST_LIMIT).read_to_end(&mut manifest)?;
-    let archived = Manifest::parse(&manifest)?.volumes;
+    let Manifest { format, volumes: archived } = Manifest::parse(&manifest)?;
     let present: Vec<_> = volumes.iter().map(|volume| volume.name.clone()).collect();
-    if archived != present {
+    let (common, skipped): (Vec<_>, Vec<_>) =
+        present.iter().cloned().partition(|name| archived.contains(name));
+    if common != archived || common.is_empty() || (format > 1 && !skipped.is_empty()) {
         return Err(refusal::other_volumes(&archived, &present));
     }
+    volumes.retain(|volume| archived.contains(&volume.name));
+    let volumes = &volumes[..];
 
     for volume in volumes {
         volume.remove_staging(step)?;
@@ -87,7 +98,7 @@ fn stage(volumes: &[Volume], input: impl Read, step: Step) -> io::Result<()> {
         step();
         sync_file_system(&volume.path)?;
     }
-    Ok(())
+    Ok(skipped)
 }
 
 fn abandon(volumes: &[Volume], error: io::Error, step: Step) -> io::Error {

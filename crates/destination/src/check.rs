@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_spec::{Host, Selector};
+use cutover_spec::{Host, Selector, Service};
 use cutover_wire::report::{Health, ServiceStatus};
 
 use crate::totals::totals;
@@ -18,6 +18,19 @@ pub fn nothing(selector: &Selector) -> String {
 /// Why etcd is out of reach, for a service that would fail over.
 pub fn frozen(status: &ServiceStatus) -> Option<&String> {
     status.pool.as_ref().and(status.failover.as_ref())?.frozen.as_ref()
+}
+
+/// The copies of an accessory on hosts that its file does not list. The members there use that copy.
+pub fn stray_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
+    let mut found = Vec::new();
+    for OnHost { host, value } in statuses {
+        let is_listed = file.hosts.iter().any(|listed| file.is_same_host(listed, host));
+        if value.service == file.name && file.name.is_accessory() && value.is_deployed && !is_listed
+        {
+            found.push(format!("{} is on {host}, which its file does not list", file.name));
+        }
+    }
+    found
 }
 
 /// All that `status --check` holds against the hosts.

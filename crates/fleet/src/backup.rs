@@ -1,7 +1,7 @@
-//! Streaming an accessory's data to and from a local file. Live files are never copied: either the
+//! Streaming an accessory's data to and from a local file, or a pipe. Live files are never copied: either the
 //! accessory's own commands do the work, or it is stopped.
 
-use std::io::{Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use cutover_spec::{Backup, Host, Service};
 use cutover_wire::agent::{Open, Pause, Resume};
 use cutover_wire::console::{Chunk, Input, Job};
 use cutover_wire::{Code, Failure, Progress};
-use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 
 use crate::console::feed;
@@ -28,10 +28,19 @@ pub enum Method {
     Volumes,
 }
 
-#[derive(Debug, Serialize)]
+/// Where a backup goes on this machine.
+#[derive(Debug, Clone, Copy)]
+pub enum BackupTarget<'a> {
+    StandardOutput,
+    File { path: &'a Path, may_replace: bool },
+}
+
+#[derive(Debug)]
 pub struct Transfer {
     pub host: Host,
     pub bytes: u64,
+    /// What a restore of volumes has left out.
+    pub warnings: Vec<String>,
 }
 
 fn usage(message: String, hint: impl Into<String>) -> Failure {
@@ -42,7 +51,7 @@ fn job(
     reach: &Reach,
     accessory: &Service,
     method: Method,
-    command: fn(&Backup) -> &Vec<String>,
+    command: fn(&Backup) -> Job,
     archive: Job,
 ) -> Result<Job, Failure> {
     let name = &accessory.name;
@@ -60,9 +69,7 @@ fn job(
     }
     match (method, &accessory.backup) {
         (Method::Volumes, _) => Ok(archive),
-        (Method::Commands, Some(backup)) => {
-            Ok(Job::Exec { index: None, command: command(backup).clone() })
-        }
+        (Method::Commands, Some(backup)) => Ok(command(backup)),
         (Method::Commands, None) => Err(usage(
             format!("the file of {name} has no `backup` commands, and live files are never copied"),
             "add `backup: {dump: …, restore: …}`, or use `--stop` for an archive of its volumes",
@@ -98,7 +105,7 @@ async fn locked(
     operator: &Operator,
     accessory: &Service,
     (command, method): (&str, Method),
-    work: impl AsyncFnOnce(&Link) -> Result<u64, HostFailure>,
+    work: impl AsyncFnOnce(&Link) -> Result<Transfer, HostFailure>,
 ) -> Result<Transfer, Error> {
     let (links, service) = reach.connect_to_service(&(&accessory.name).into()).await?;
     let leases = reach.claim_for(operator, command).service(&links, &service, None, None).await?;
@@ -113,7 +120,7 @@ async fn locked(
         Ok(())
     };
     match (done, resumed) {
-        (Ok(bytes), Ok(())) => Ok(Transfer { host: lease.link.host().clone(), bytes }),
+        (Ok(transfer), Ok(())) => Ok(transfer),
         (Err(failure), Ok(())) => Err(failure.into()),
         (done, Err(failure)) => {
             let state = if done.is_ok() { "is done" } else { "failed" };
@@ -123,14 +130,14 @@ async fn locked(
     }
 }
 
-/// Runs the job, and fails with its last words unless it ends with 0.
+/// Runs the job, and gives the last lines of its standard error. It fails unless it ends with 0.
 async fn run(
     link: &Link,
     accessory: &Service,
     job: Job,
     input: mpsc::Receiver<Input>,
     mut data: impl FnMut(&[u8]) -> Result<(), Failure>,
-) -> Result<(), HostFailure> {
+) -> Result<Vec<String>, HostFailure> {
     let mut complaint = Vec::new();
     let output = |chunk| match chunk {
         Chunk::Output(bytes) => data(&bytes.0),
@@ -141,57 +148,61 @@ async fn run(
         }
     };
     let open = Open { service: accessory.name.clone(), job, terminal: None, masks_errors: true };
-    match link.attend(open, input, output).await? {
-        0 => Ok(()),
-        code => {
-            let said = String::from_utf8_lossy(&complaint);
-            let lines: Vec<_> = said.lines().map(str::to_owned).collect();
-            let failure = Failure::new(
-                Code::BackupFailed,
-                format!("the command on {} ended with code {code}", accessory.name),
-            );
-            Err(link.blame(failure.details(lines[lines.len().saturating_sub(10)..].to_vec())))
-        }
+    let code = link.attend(open, input, output).await?;
+    let mut lines: Vec<_> =
+        String::from_utf8_lossy(&complaint).lines().map(str::to_owned).collect();
+    lines.drain(..lines.len().saturating_sub(10));
+    if code == 0 {
+        return Ok(lines);
     }
+    let message = format!("the command on {} ended with code {code}", accessory.name);
+    Err(link.blame(Failure::new(Code::BackupFailed, message).details(lines)))
 }
 
-/// The file appears, or is replaced, only once it is whole.
+/// A hidden file beside `path`, which is removed unless it is persisted.
+fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
+    let unwritable = |why: &dyn std::fmt::Display| {
+        usage(
+            format!("cannot write {}: {why}", path.display()),
+            "name a file in a folder that you may write to, or `-` for standard output",
+        )
+    };
+    if path.exists() && !path.is_file() {
+        return Err(unwritable(&"it is not a regular file"));
+    }
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let draft = tempfile::Builder::new().prefix(".cutover-backup-").tempfile_in(folder);
+    draft.map_err(|error| unwritable(&error))
+}
+
+/// A file appears, or is replaced, only once it is whole.
 pub async fn backup(
     reach: &Reach,
     operator: &Operator,
     accessory: &Service,
-    path: &Path,
+    target: BackupTarget<'_>,
     method: Method,
 ) -> Result<Transfer, Error> {
-    let job = job(reach, accessory, method, |backup| &backup.dump, Job::Pack)?;
-    let unwritable = |why: &dyn std::fmt::Display| {
-        usage(
-            format!("cannot write {}: {why}", path.display()),
-            "name a file in a folder that you may write to",
-        )
+    let dump = |backup: &Backup| Job::Exec { index: None, command: backup.dump.clone() };
+    let job = job(reach, accessory, method, dump, Job::Archive)?;
+    let (mut draft, shown) = match target {
+        BackupTarget::StandardOutput => (None, "standard output".to_owned()),
+        BackupTarget::File { path, .. } => (Some(draft_for(path)?), path.display().to_string()),
     };
-    if path.exists() && !path.is_file() {
-        return Err(unwritable(&"it is not a regular file").into());
-    }
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new()
-        .prefix(".cutover-backup-")
-        .tempfile_in(folder)
-        .map_err(|error| unwritable(&error))?;
-    let local = |error: std::io::Error| {
-        Failure::new(
-            Code::BackupFailed,
-            format!("could not write {} here: {error}", path.display()),
-        )
+    let local = |error: io::Error| {
+        Failure::new(Code::BackupFailed, format!("could not write {shown} here: {error}"))
     };
-    locked(reach, operator, accessory, ("backup", method), async move |link| {
+    locked(reach, operator, accessory, ("backup", method), async |link| {
         let (input, receiver) = mpsc::channel(1);
         input.try_send(Input::End).ok();
         let mut tally = Tally::new(link);
         run(link, accessory, job, receiver, |bytes| {
             tally.add(bytes.len());
-            draft.write_all(bytes).map_err(local)
+            match &mut draft {
+                Some(draft) => draft.write_all(bytes).map_err(local),
+                None => io::stdout().write_all(bytes).map_err(local),
+            }
         })
         .await?;
         if tally.bytes == 0 {
@@ -199,26 +210,44 @@ pub async fn backup(
                 .hint("`backup.dump` must write it to its standard output");
             return Err(link.blame(failure));
         }
-        let kept = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(path)?));
-        kept.map(|_| tally.bytes).map_err(|error| link.blame(local(error)))
+        let finish = || {
+            let (Some(draft), BackupTarget::File { path, may_replace }) = (draft, target) else {
+                return io::stdout().flush();
+            };
+            draft.as_file().sync_all()?;
+            if may_replace {
+                draft.persist(path)?
+            } else {
+                draft.persist_noclobber(path)?
+            };
+            Ok(())
+        };
+        finish().map_err(|error| link.blame(local(error)))?;
+        Ok(Transfer { host: link.host().clone(), bytes: tally.bytes, warnings: Vec::new() })
     })
     .await
 }
 
+/// With no `path`, it reads standard input.
 pub async fn restore(
     reach: &Reach,
     operator: &Operator,
     accessory: &Service,
-    path: &Path,
+    path: Option<&Path>,
     method: Method,
 ) -> Result<Transfer, Error> {
-    let job = job(reach, accessory, method, |backup| &backup.restore, Job::Unpack)?;
-    let mut start = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
-    let shown = path.display();
-    read.map_err(|error| {
+    let restore = |backup: &Backup| Job::Restore { command: backup.restore.clone() };
+    let job = job(reach, accessory, method, restore, Job::Unpack)?;
+    let shown = path.map_or("standard input".to_owned(), |path| path.display().to_string());
+    let unreadable = |error: io::Error| {
         usage(format!("cannot read {shown}: {error}"), "name a file that `cutover backup` wrote")
-    })?;
+    };
+    let mut source: Box<dyn AsyncRead + Unpin> = match path {
+        Some(path) => Box::new(tokio::fs::File::open(path).await.map_err(unreadable)?),
+        None => Box::new(tokio::io::stdin()),
+    };
+    let mut start = Vec::new();
+    (&mut source).take(512).read_to_end(&mut start).await.map_err(unreadable)?;
     match (method, cutover_archive::is_archive(&start)) {
         _ if start.is_empty() => {
             Err(usage(format!("{shown} is empty"), "name a file that `cutover backup` wrote"))
@@ -235,14 +264,18 @@ pub async fn restore(
         let (input, receiver) = mpsc::channel(1);
         let mut tally = Tally::new(link);
         let send = async {
-            feed(tokio::fs::File::open(path).await?, &input, |bytes| tally.add(bytes)).await?;
-            std::future::pending::<std::io::Result<()>>().await
+            feed(start.as_slice().chain(source), &input, |bytes| tally.add(bytes)).await?;
+            std::future::pending::<io::Result<()>>().await
         };
-        tokio::select! {
-            ran = run(link, accessory, job, receiver, |_| Ok(())) => ran?,
-            Err(error) = send => return Err(link.blame(Failure::new(Code::BackupFailed, format!("could not read {shown} here: {error}")))),
-        }
-        Ok(tally.bytes)
+        let said = tokio::select! {
+            said = run(link, accessory, job, receiver, |_| Ok(())) => said?,
+            Err(error) = send => {
+                let message = format!("could not read {shown} here: {error}");
+                return Err(link.blame(Failure::new(Code::BackupFailed, message)));
+            }
+        };
+        let warnings = if method == Method::Volumes { said } else { Vec::new() };
+        Ok(Transfer { host: link.host().clone(), bytes: tally.bytes, warnings })
     })
     .await
 }

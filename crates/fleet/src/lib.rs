@@ -1,5 +1,6 @@
 //! Reaches hosts over SSH and coordinates them. It keeps no state on the operator's machine.
 
+mod accessory_hosts;
 mod backup;
 mod change;
 mod connect;
@@ -26,7 +27,7 @@ mod tail;
 mod verify;
 mod watch;
 
-pub use backup::{Method, Transfer, backup, restore};
+pub use backup::{BackupTarget, Method, Transfer, backup, restore};
 pub use change::{apply_accessory, deploy, replace, restart, rollback, scale, switch};
 pub use console::{Visit, feed};
 pub use crossing::outstanding;

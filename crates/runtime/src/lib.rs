@@ -5,6 +5,7 @@ mod bundle;
 mod console;
 mod dock;
 pub mod docker;
+pub mod host_paths;
 mod installation;
 pub mod podman;
 mod ports;
@@ -12,6 +13,7 @@ pub mod process;
 mod replicas;
 mod secret_files;
 mod site;
+mod storage;
 mod systemd;
 
 pub use assets::AssetOrder;
@@ -24,3 +26,4 @@ pub use replicas::{
     Report, Runtime,
 };
 pub use site::Site;
+pub use storage::{Contents, MountState, Storage};

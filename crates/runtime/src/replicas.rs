@@ -6,9 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use cutover_spec::{
-    Environment, Group, ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template,
-};
+use cutover_spec::{Container, ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template};
 use cutover_wire::cargo::{Cargo, Digest, Login};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
@@ -18,7 +16,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{AssetOrder, Console, Errand};
+use crate::{AssetOrder, Console, Errand, Storage};
 
 /// Where a slow call tells how it is getting on.
 pub type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
@@ -96,7 +94,7 @@ pub trait Runtime: Send + Sync {
         self.stop(container, stop).await
     }
 
-    /// Removes a replica, and no volume.
+    /// Removes a replica, and no volume but its scratch ones.
     async fn remove(&self, name: &ReplicaName) -> Result<(), Failure>;
 
     async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure>;
@@ -112,14 +110,10 @@ pub trait Runtime: Send + Sync {
 
     async fn meter(&self, name: &ReplicaName) -> Option<Meter>;
 
-    /// Removes the volumes that were created for a service, and names them.
-    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
-
-    /// The volumes that were created for a group, each with the environment that it was for.
-    async fn volumes_of(
-        &self,
-        group: &Group,
-    ) -> Result<Vec<(String, Option<Environment>)>, Failure>;
+    /// None where replicas mount nothing.
+    fn storage(&self) -> Option<&dyn Storage> {
+        None
+    }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine>;
 }
@@ -166,6 +160,28 @@ pub struct Launch {
     pub image: Option<Image>,
     /// Those of its other containers, by their names.
     pub container_images: BTreeMap<String, Image>,
+}
+
+impl Launch {
+    /// One of its sidecars or `init` containers, as if it ran alone.
+    pub(crate) fn of_container(&self, container: &Container) -> Self {
+        Self {
+            name: container.name_in(&self.name),
+            kind: Kind::Job,
+            template: self.template.of_container(container),
+            image: self.container_images.get(&container.name).cloned(),
+            ..self.clone()
+        }
+    }
+
+    /// Its own container, and then each other one with its name.
+    pub(crate) fn containers(&self) -> Vec<(Option<String>, Self)> {
+        let mut all = vec![(None, self.clone())];
+        for container in self.template.pod.containers() {
+            all.push((Some(container.name.clone()), self.of_container(container)));
+        }
+        all
+    }
 }
 
 #[derive(Debug, Clone)]

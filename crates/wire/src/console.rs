@@ -11,8 +11,10 @@ pub enum Job {
     Exec { index: Option<u32>, command: Vec<String> },
     /// In a one-off copy of the running revision. With no command, the revision's own.
     Run { command: Vec<String> },
-    /// Writes an archive of a paused accessory's volumes.
-    Pack,
+    /// In an accessory, once all of its input has arrived.
+    Restore { command: Vec<String> },
+    /// Writes an archive of a paused accessory's volumes and host folders.
+    Archive,
     /// Reads one. It takes the place of the old data when the pause ends, if it is whole.
     Unpack,
 }

@@ -27,6 +27,8 @@ pub struct Attempt {
     pub budget: Option<Budget>,
     /// The old replicas are to stop, and no new one may start yet.
     pub is_vacating: bool,
+    /// All that it mounts was found in place when it was prepared.
+    pub has_checked_mounts: bool,
 }
 
 pub enum Phase {

@@ -50,9 +50,11 @@ impl Service {
         }
         self.tidy().await?;
         if call.volumes {
-            report(Progress::VolumesRemoved {
-                volumes: self.around.runtime.remove_volumes(&self.name).await?,
-            });
+            let volumes = match self.around.runtime.storage() {
+                Some(storage) => storage.remove_volumes(&self.name).await?,
+                None => Vec::new(),
+            };
+            report(Progress::VolumesRemoved { volumes });
         }
         report(Progress::Deleted);
         Ok(())

@@ -160,7 +160,7 @@ impl Service {
                 runtime.create(&launch).await
             };
             let started = tokio::select! {
-                started = started => started,
+                started = service.start_with_mounts(&launch, started) => started,
                 () = service.unwanted(name), if !launch.template.pod.init.is_empty() => Ok(()),
             };
             let failure = started.err().map(|failure| {

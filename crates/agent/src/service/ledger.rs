@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_home::store::Stored;
 use cutover_plan::revision::Standing;
 use cutover_runtime::{Kind, Launch};
-use cutover_spec::{ReplicaName, Revision, ServiceName, Template};
+use cutover_spec::{Mount, ReplicaName, Revision, ServiceName, Template};
 use cutover_wire::Failure;
 use cutover_wire::agent::Settings;
 use cutover_wire::report::{Action, Entry, Image, Intent, Maintenance, Outcome};
@@ -16,6 +16,8 @@ use cutover_wire::rules::AssetSet;
 use cutover_wire::runner::Output;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::mount_rules::KnownMounts;
 
 const MAX_HISTORY: usize = 100;
 
@@ -39,6 +41,9 @@ pub struct Ledger {
     pub maintenance: Option<Maintenance>,
     /// Those of the last revision that was prepared and not committed.
     pub prepared_assets: Option<AssetSet>,
+    /// What its replicas have run with. None in the formats before 6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<KnownMounts>,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
@@ -46,7 +51,7 @@ pub struct Ledger {
 const _: () = assert!(Ledger::FORMAT >= Template::FORMAT);
 
 impl Stored for Ledger {
-    const FORMAT: u32 = 5;
+    const FORMAT: u32 = 6;
 
     fn format(&self) -> u32 {
         let others =
@@ -57,6 +62,7 @@ impl Stored for Ledger {
             || self.history.iter().any(has_moved)
             || self.releases.iter().any(|it| it.is_spread);
         let least = match is_pooled {
+            _ if self.mounts.is_some() => 6,
             _ if settings().any(|it| !it.webhooks.is_empty()) => 5,
             _ if settings().any(|it| it.policy.recreates) => 4,
             true => 3,
@@ -121,11 +127,17 @@ pub struct Release {
     /// It last ran spread, so its counts are a share and a total.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_spread: bool,
+    /// What it mounts at the `VOLUME`s of its image that its file did not mention. Only a revision that
+    /// was first stored in a format before 6 has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited_mounts: Vec<Mount>,
 }
 
 impl Release {
     pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
-        let Self { revision, template, image, container_images, .. } = self.clone();
+        let Self { revision, mut template, image, container_images, inherited_mounts, .. } =
+            self.clone();
+        template.mounts.extend(inherited_mounts);
         Launch {
             name,
             kind: Kind::Replica,
@@ -140,6 +152,17 @@ impl Release {
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.image.iter().chain(self.container_images.values())
+    }
+
+    /// Those of all its containers.
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        let declared = self.template.with_containers().flat_map(|container| &container.mounts);
+        declared.chain(&self.inherited_mounts)
+    }
+
+    /// An accessory also mounts what its image declares.
+    pub fn may_mount_otherwise(&self, other: &Self, service: &ServiceName) -> bool {
+        service.is_accessory() || !self.mounts().eq(other.mounts())
     }
 
     /// An accessory's specs have names too, but only to tell them apart.
@@ -207,6 +230,14 @@ impl Ledger {
         kept
     }
 
+    /// Gives the stored revision of that name those of `release`.
+    pub fn set_inherited_mounts(&mut self, release: &Release) {
+        for stored in self.releases.iter_mut().filter(|stored| stored.revision == release.revision)
+        {
+            stored.inherited_mounts.clone_from(&release.inherited_mounts);
+        }
+    }
+
     /// Makes a release the current one. The one before it is left in `standing`.
     pub fn commit(&mut self, release: Release, standing: Standing) {
         (self.generation, self.hold) = (self.generation + 1, None);
@@ -233,6 +264,7 @@ impl Ledger {
         self.history.clear();
         self.steps.retain(|run| run.ending.is_none());
         (self.maintenance, self.prepared_assets) = (None, None);
+        self.mounts = Some(KnownMounts::new());
         (self.is_restoring, self.hold, self.standby) = (false, None, None);
     }
 
@@ -271,6 +303,7 @@ mod tests {
             include_str!("../../samples/ledger.3.json"),
             include_str!("../../samples/ledger.4.json"),
             include_str!("../../samples/ledger.5.json"),
+            include_str!("../../samples/ledger.6.json"),
         ]);
     }
 }

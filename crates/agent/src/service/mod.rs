@@ -15,6 +15,7 @@ mod handout;
 mod https;
 mod ledger;
 mod maintenance;
+mod mounts;
 mod narrator;
 mod observe;
 mod pause;
@@ -86,6 +87,8 @@ pub struct Service {
     passes: watch::Sender<()>,
     /// Keeps the release of images from overtaking the pin of a new one.
     images: tokio::sync::Mutex<()>,
+    /// Keeps replicas that start together from creating or holding the same volumes twice.
+    mounts_turn: tokio::sync::Mutex<()>,
     /// Held by a call for as long as its step runs.
     step_turn: tokio::sync::Mutex<()>,
     /// Keeps the removal of one step from overtaking the start of the next.
@@ -112,6 +115,7 @@ impl Service {
             changed: Notify::new(),
             passes: watch::Sender::new(()),
             images: tokio::sync::Mutex::new(()),
+            mounts_turn: tokio::sync::Mutex::new(()),
             step_turn: tokio::sync::Mutex::new(()),
             step_files: tokio::sync::Mutex::new(()),
             step_lines: broadcast::Sender::new(256),

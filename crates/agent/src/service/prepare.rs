@@ -86,6 +86,9 @@ impl Service {
         let _images = self.images.lock().await;
         let action = call.intent.action;
         let is_restart = action == Action::Restart;
+        let is_from_file = matches!(call.source, Source::File(_));
+        let is_kept = matches!(call.source, Source::Kept { .. });
+        self.migrate_mounts().await?;
         let (mut release, wish, differing_secrets) = {
             let mut picture = self.look();
             picture.check_turn(&call.turn)?;
@@ -133,6 +136,7 @@ impl Service {
                 live_before,
                 budget: None,
                 is_vacating: false,
+                has_checked_mounts: false,
                 intent: call.intent,
                 release: release.clone(),
                 settings,
@@ -156,9 +160,24 @@ impl Service {
             .await?
             .or(release.image);
         self.dock().clear();
+        if is_kept {
+            self.inherit_mounts(&mut release).await?;
+        } else if is_from_file || is_restart {
+            self.check_image_volumes(&release).await?;
+        }
+        let starts = {
+            let picture = self.look();
+            picture.attempt()?.needs_gate(&picture.ledger)
+        };
+        let neighbours = is_from_file.then_some(neighbours);
+        let has_checked_mounts =
+            starts && self.check_mounts(&release, neighbours, call.allows_empty).await?;
         release.assets = self.obtain_assets(&release, action).await?;
         self.amend(|picture| {
-            picture.attempt.iter_mut().for_each(|attempt| attempt.release = release.clone());
+            if let Some(attempt) = &mut picture.attempt {
+                (attempt.release, attempt.has_checked_mounts) =
+                    (release.clone(), has_checked_mounts);
+            }
         });
         self.offer_assets(release.assets.clone()).await?;
 
@@ -248,6 +267,7 @@ impl Service {
                     replicas: declared.replicas,
                     is_stopped: false,
                     is_spread: false,
+                    inherited_mounts: Vec::new(),
                 };
                 (release, wish, Vec::new())
             }

@@ -38,8 +38,14 @@ impl Service {
                 obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));
             }
         }
-        let picture = self.look();
         let release = Release { image, ..release };
+        if obstacle.is_none() {
+            obstacle = self.check_image_volumes(&release).await.err();
+        }
+        if obstacle.is_none() {
+            obstacle = self.check_mounts(&release, Some(neighbours), false).await.err();
+        }
+        let picture = self.look();
         let release = Release { assets: picture.ledger.assets_like(&release), ..release };
         let current = picture.ledger.current();
         Ok(Previewed {

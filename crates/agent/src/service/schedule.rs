@@ -157,7 +157,7 @@ impl Service {
             runtime.remove(&name).await?;
             runtime.create(&launch).await
         };
-        let started = started.await;
+        let started = self.start_with_mounts(&launch, started).await;
         let mut picture = self.look();
         let message = match &started {
             Ok(()) => format!("{STARTED} on schedule, at rev={}", launch.revision),

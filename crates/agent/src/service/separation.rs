@@ -34,7 +34,7 @@ pub fn check_claim(
 
 impl Service {
     /// Those that run, or are about to.
-    fn live_templates(&self) -> Vec<Template> {
+    pub(super) fn live_templates(&self) -> Vec<Template> {
         let picture = self.look();
         let in_use = picture.revisions_in_use();
         (picture.ledger.releases.iter())

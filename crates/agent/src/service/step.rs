@@ -211,7 +211,7 @@ impl Service {
             runtime.remove(&launch.name).await?;
             runtime.create(launch).await
         };
-        if let Err(failure) = started.await {
+        if let Err(failure) = self.start_with_mounts(launch, started).await {
             let message = self.look().redactor().apply(format!("did not start: {failure}"));
             return Err(Failure::reported(Code::StepFailed, message));
         }

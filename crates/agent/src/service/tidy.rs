@@ -33,6 +33,7 @@ impl Service {
                 .chain(picture.running_step().map(|run| &run.release));
             releases.flat_map(Release::images).cloned().collect()
         };
+        self.release_mounts().await?;
         self.prune_assets().await?;
         let removed = self.around.runtime.release_images(&self.name, &kept).await?;
 

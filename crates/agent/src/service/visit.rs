@@ -68,21 +68,38 @@ impl Service {
                 Job::Exec { index, command } => {
                     Errand::Inside { replica: self.replica_at(&picture, index)?, command }
                 }
+                Job::Restore { command } => {
+                    Errand::Inside { replica: self.replica_at(&picture, None)?, command }
+                }
                 Job::Run { command } => Errand::OneOff(Box::new(self.one_off(&picture, command)?)),
-                Job::Pack | Job::Unpack if !picture.is_paused || !picture.is_at_rest() => {
+                Job::Archive | Job::Unpack if !picture.is_paused || !picture.is_at_rest() => {
                     return Err(Failure::new(
                         Code::Internal,
                         "the volumes of a running accessory are never copied",
                     ));
                 }
-                Job::Pack => Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Pack),
+                Job::Archive => Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Pack),
                 Job::Unpack => {
                     picture.write(|ledger| ledger.is_restoring = true)?;
                     Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Unpack)
                 }
             }
         };
-        self.around.runtime.open(errand, terminal).await
+        let open = |errand| self.around.runtime.open(errand, terminal);
+        match &errand {
+            Errand::OneOff(launch) => self.start_with_mounts(&launch.clone(), open(errand)).await,
+            // An archive of what has taken the data's place would pass for a backup.
+            Errand::Volumes(launch, VolumeWork::Pack) => {
+                self.check_data(launch).await?;
+                open(errand).await
+            }
+            _ => open(errand).await,
+        }
+    }
+
+    /// A file with no name, on the disk of the state.
+    pub fn temporary_file(&self) -> std::io::Result<tokio::fs::File> {
+        tempfile::tempfile_in(self.around.home.runtime()).map(tokio::fs::File::from_std)
     }
 
     pub fn masking_errors(&self, output: Output) -> Output {

@@ -49,7 +49,7 @@ fn unpack_killed_at_any_step_ends_with_the_old_data_until_the_mark() {
     for step in 1.. {
         let root = old_data();
         let old = snapshot(root.path());
-        if !killed_at(step, |step| unpack_in_steps(root.path(), &archive[..], step)) {
+        if !killed_at(step, |step| unpack_in_steps(root.path(), &archive[..], step).map(drop)) {
             break;
         }
         killed_at(1 + step % 7, |step| settle_in_steps(root.path(), step));

@@ -81,7 +81,7 @@ fn each_wrong_input_gets_its_own_mend() {
         (b"PGDMP\x01\x0e\0".to_vec(), "leave out `--stop`"),
         (b"--\n-- PostgreSQL database dump\n".repeat(99), "leave out `--stop`"),
         (archive[1024..].to_vec(), "not an archive of volumes"),
-        (handmade(r#"{"format":2,"volumes":{}}"#, &[]), "upgrade cutover"),
+        (handmade(r#"{"format":3,"volumes":{}}"#, &[]), "upgrade cutover"),
         (packed(volumes(&["data"]).path()), "[data], but the accessory has [conf, data, logs]"),
         (packed(volumes(&["conf", "data", "logs", "wal"]).path()), "[conf, data, logs, wal], but"),
         (altered, "fails its checksum"),

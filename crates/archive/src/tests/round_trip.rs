@@ -42,7 +42,7 @@ fn gnu_tar_lists_and_extracts_it() {
     tar("-xpf");
     assert_eq!(
         fs::read_to_string(target.path().join(".cutover-manifest")).unwrap(),
-        r#"{"format":1,"volumes":["conf","data","logs"]}"#
+        r#"{"format":2,"volumes":["conf","data","logs"]}"#
     );
     let mut extracted = snapshot(target.path());
     extracted.remove(Path::new(".cutover-manifest"));
@@ -102,4 +102,23 @@ fn a_backup_of_the_first_format_is_restored() {
     let about = |name| path(name).metadata().unwrap();
     assert_eq!(about("data/link").ino(), about("data/current/1").ino());
     assert_eq!((about("conf").uid(), about("conf").mode() & 0o7777), (70, 0o3775));
+}
+
+#[test]
+fn a_host_folder_is_restored_from_format_2_and_left_alone_by_format_1() {
+    if !is_root() {
+        return eprintln!("skipped: only root can give the samples' files their owners");
+    }
+    let root = volumes(&["app+wal", "conf", "data", "logs"]);
+    let read = |name| fs::read_to_string(root.path().join(name)).unwrap();
+    fs::write(root.path().join("app+wal/1"), "live").unwrap();
+    let restore = |archive: &[u8]| {
+        let skipped = unpack(root.path(), archive).unwrap();
+        settle(root.path()).unwrap();
+        skipped
+    };
+    assert_eq!(restore(include_bytes!("../../samples/backup.1.tar")), ["app+wal"]);
+    assert_eq!([read("app+wal/1"), read("data/version")], ["live", "new data/version"]);
+    assert!(restore(include_bytes!("../../samples/backup.2.tar")).is_empty());
+    assert_eq!([read("app+wal/1"), read("data/version")], ["archived\n", "second\n"]);
 }

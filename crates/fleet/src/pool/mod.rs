@@ -5,7 +5,7 @@ mod cluster;
 mod directory;
 mod drain;
 mod etcd;
-mod gathering;
+pub(crate) mod gathering;
 mod overview;
 pub(crate) mod peering;
 pub(crate) mod placing;

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use cutover_spec::{Host, Peering, Placement, RuntimeKind, Service, ServiceName};
+use cutover_wire::Code;
 use cutover_wire::agent::Part;
 use cutover_wire::bridge::Access;
 use futures_util::future::join_all;
@@ -15,7 +16,7 @@ use super::directory;
 use super::gathering::{Gathering, Guest, holds_a_lease, introduce, with_given};
 use crate::link::Link;
 use crate::rollout::Rollout;
-use crate::{Error, Event, HostFailure, Partial, Reach, Target};
+use crate::{Error, Event, HostFailure, Partial, Reach, Target, accessory_hosts};
 
 /// How long a host that joins a cluster has to get its lease, before the deploy warns.
 const JOINING: Duration = Duration::from_secs(5);
@@ -52,6 +53,7 @@ impl<'a> Joined<'a> {
             match join(&own, reach, Leftovers::Keep).await {
                 Ok(has_leftovers) => joined.has_leftovers |= has_leftovers,
                 Err(error) if own.iter().any(insists) => return Err(error),
+                Err(error) if error.summary().code == Code::VolumeMismatch => return Err(error),
                 Err(error) => error.hosts.into_iter().for_each(|it| warn(reach, it)),
             }
         }
@@ -122,6 +124,7 @@ async fn join(parties: &[Party<'_>], reach: &Reach, leftovers: Leftovers) -> Res
         network: files().find_map(|file| file.peering.network),
     };
     let mut gathering = Gathering::of([own.whole()?, more].concat(), &peering).await?;
+    accessory_hosts::check_one_copy(first, &gathering.guests)?;
     let own: Vec<_> = files().copied().collect();
     let has_leftovers =
         directory::fill(&mut gathering, &own, leftovers == Leftovers::Keep, &reach.sink);

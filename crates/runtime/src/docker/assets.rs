@@ -1,19 +1,16 @@
-//! Reading static files out of an image, through a container that never starts.
+//! Copies static files out of an image.
 
 use std::io;
 
-use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::{
-    CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions,
-};
+use bollard::query_parameters::DownloadFromContainerOptions;
 use cutover_spec::Engine;
 use cutover_wire::Failure;
 use cutover_wire::report::Image;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::engine::{has_status, refused, words};
-use super::{Docker, labels};
+use super::Docker;
+use super::engine::{has_status, words};
 use crate::assets::{AssetOrder, off_thread};
 
 impl Docker {
@@ -22,32 +19,9 @@ impl Docker {
         image: &Image,
         order: AssetOrder,
     ) -> Result<String, Failure> {
-        let body = ContainerCreateBody {
-            image: Some(image.id.clone()),
-            // The engine wants one, though it never runs.
-            entrypoint: Some(vec!["/none".to_owned()]),
-            labels: Some(labels::of_kind(&self.home, labels::ONE_OFF)),
-            host_config: Some(HostConfig {
-                network_mode: Some("none".to_owned()),
-                ..HostConfig::default()
-            }),
-            ..ContainerCreateBody::default()
-        };
         // Docker's archive has the folder itself at its top, and Podman's what is in it.
-        let (api, depth) = (self.api.clone(), usize::from(self.engine == Engine::Docker));
-        // A task of its own, so that the container goes even where the caller does.
-        let work = tokio::spawn(async move {
-            let created = api.create_container(None::<CreateContainerOptions>, body).await;
-            let id = created.map_err(refused("create a container to read the assets from"))?.id;
-            let copied = download(&api, &id, order, depth).await;
-            // Its only volumes are the nameless ones that the image declares.
-            let options = RemoveContainerOptions { force: true, v: true, link: false };
-            if let Err(error) = api.remove_container(&id, Some(options)).await {
-                tracing::warn!("failed to remove the container {id}: {}", words(error));
-            }
-            copied
-        });
-        work.await.map_err(io::Error::from)?
+        let depth = usize::from(self.engine == Engine::Docker);
+        self.read_image(image, async move |api, id| download(&api, &id, order, depth).await).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Commands in a container, and one-off containers.
 
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,9 +21,36 @@ use super::engine::refused;
 use super::replicas::start_failure;
 use super::{Docker, labels};
 use crate::secret_files::Transient;
-use crate::{Console, Control, Errand, Launch, Output, VolumeWork};
+use crate::{Console, Contents, Control, Errand, Launch, MountState, Output, Storage, VolumeWork};
 
 const VOLUME_ROOT: &str = "/volumes";
+
+/// Whether a mount holds data that no other mount of the archive holds.
+fn is_archived(state: &MountState, all: &[MountState]) -> bool {
+    let holds_data = |state: &MountState| {
+        !state.mount.read_only && !state.mount.is_temporary() && state.contents != Contents::Special
+    };
+    let path = Path::new(&state.name);
+    let is_inside = |other: &MountState| {
+        let outer = Path::new(&other.name);
+        holds_data(other) && path.is_absolute() && path != outer && path.starts_with(outer)
+    };
+    // One host folder can be mounted at two places.
+    let first = all.iter().find(|other| holds_data(other) && Path::new(&other.name) == path);
+    first == Some(state) && !all.iter().any(is_inside)
+}
+
+/// A host's folder goes by where it is mounted, which is the same on another host. No volume's name
+/// has a `+`.
+fn name_in_archive(MountState { container, mount, .. }: &MountState) -> String {
+    match &mount.source {
+        MountSource::Volume(name) | MountSource::External(name) => name.clone(),
+        MountSource::Path(_) => {
+            let path = mount.target.trim_end_matches('/').replace('/', "+");
+            format!("{}{path}", container.as_deref().unwrap_or("app"))
+        }
+    }
+}
 
 fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Output {
     let chunk = |read: Result<_, _>| match read.map_err(refused("pass on a command's output"))? {
@@ -43,7 +71,7 @@ impl Docker {
                 self.exec(&replica, command, terminal.is_some()).await?
             }
             Errand::OneOff(launch) => {
-                let mut body = self.describe(&launch).await?;
+                let mut body = self.describe(&launch, None).await?;
                 body.labels
                     .get_or_insert_default()
                     .insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
@@ -106,24 +134,28 @@ impl Docker {
         work: VolumeWork,
     ) -> Result<ContainerCreateBody, Failure> {
         let mut places: Vec<Mount> = Vec::new();
-        for mount in self.all_mounts(launch).await?.into_iter().filter(|mount| !mount.read_only) {
-            let (MountSource::Volume(name) | MountSource::External(name)) = &mount.source else {
-                continue;
-            };
-            let target = format!("{VOLUME_ROOT}/{name}");
-            if places.iter().all(|place| place.target != target) {
-                places.push(Mount { target, ..mount });
+        let states = self.inspect_mounts(launch).await?;
+        for state in states.iter().filter(|state| is_archived(state, &states)) {
+            if state.contents == Contents::File {
+                let message =
+                    format!("{} is a single file, which an archive cannot hold", state.name);
+                return Err(Failure::new(Code::BackupFailed, message).hint(
+                    "mount its folder in its place; or add `:ro`, if the accessory never writes it",
+                ));
             }
+            let target = format!("{VOLUME_ROOT}/{}", name_in_archive(state));
+            places.push(Mount { target, ..state.mount.clone() });
         }
         if places.is_empty() {
-            return Err(Failure::new(
-                Code::BackupFailed,
-                format!("{} has no volume", launch.service),
-            )
-            .hint("a folder of the host is not archived; copy it while the accessory is stopped"));
+            let message =
+                format!("{} writes to no volume and no folder of the host", launch.service);
+            return Err(Failure::new(Code::BackupFailed, message)
+                .hint("leave out `--stop`, and give its file `backup` commands"));
         }
+        let (mounts, binds) = self.mounts(launch, &places).await?;
         let host = HostConfig {
-            mounts: Some(self.mounts(launch, &places).await?.0),
+            mounts: Some(mounts),
+            binds: Some(binds),
             network_mode: Some("none".to_owned()),
             ..HostConfig::default()
         };
@@ -132,7 +164,7 @@ impl Docker {
         Ok(self.own_body(labels::ONE_OFF, arguments, host))
     }
 
-    async fn one_off(
+    pub(super) async fn one_off(
         &self,
         name: &ReplicaName,
         mut body: ContainerCreateBody,

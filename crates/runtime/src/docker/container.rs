@@ -9,7 +9,7 @@ use bollard::models::{
     PortBinding, PortMap,
 };
 use cutover_home::Home;
-use cutover_spec::{Engine, Port, Protocol, ReplicaName, Template};
+use cutover_spec::{Container, Engine, Port, Protocol, ReplicaName, Template};
 use cutover_wire::Failure;
 
 use super::raw::Inspected;
@@ -19,8 +19,27 @@ use crate::{Instance, Kind, Launch, Life};
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
 impl Docker {
+    /// The replica's own container, or one of its others.
+    pub(super) async fn describe(
+        &self,
+        replica: &Launch,
+        part: Option<&Container>,
+    ) -> Result<ContainerCreateBody, Failure> {
+        let mut body = match part {
+            Some(part) => ContainerCreateBody {
+                labels: Some(labels::of_part(&self.home, labels::PART, replica)),
+                exposed_ports: None,
+                networking_config: None,
+                ..self.describe_alone(&replica.of_container(part)).await?
+            },
+            None => self.describe_alone(replica).await?,
+        };
+        self.mount_fixtures(replica, part, &mut body).await?;
+        Ok(body)
+    }
+
     /// It has no restart policy: the agent alone starts replicas, after it has mended the routes.
-    pub(super) async fn describe(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
+    async fn describe_alone(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
         let template = &launch.template;
         let mut ports = PortMap::new();
         let forwards = self.choose_forwards(launch).await?;
@@ -47,7 +66,6 @@ impl Docker {
         let gateway = self.ensure_network(&launch.service.group).await?;
         let (mounts, mut binds) = self.mounts(launch, &self.all_mounts(launch).await?).await?;
         binds.extend(self.secrets_bind(launch));
-        binds.extend(self.fixture_binds(&launch.name, None, template));
         let paths = template.file_variables(Path::new(Template::SECRETS_FOLDER));
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
         let mut labels = labels::of_launch(&self.home, launch);

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use bollard::models::ContainerCreateBody;
 use cutover_home::private_dir;
-use cutover_spec::{Content, FixtureSource, ReplicaName, Template};
+use cutover_spec::{Container, Content, FixtureSource, ReplicaName, Template};
+use cutover_wire::Failure;
 
-use super::Docker;
+use super::{Docker, labels};
 use crate::{Launch, secret_files};
 
 /// It follows the replica's name, beside the folder of its secret files, and is swept with that.
@@ -52,13 +54,25 @@ impl Docker {
         places.collect()
     }
 
-    pub(super) fn fixture_binds(
+    /// Gives the body of one of a replica's containers its fixtures.
+    pub(super) async fn mount_fixtures(
         &self,
-        replica: &ReplicaName,
-        part: Option<&str>,
-        template: &Template,
-    ) -> Vec<String> {
-        let places = template.pod.fixtures.iter().zip(self.places(replica, part, template));
+        replica: &Launch,
+        part: Option<&Container>,
+        body: &mut ContainerCreateBody,
+    ) -> Result<(), Failure> {
+        let container = part.map_or_else(|| replica.clone(), |part| replica.of_container(part));
+        let (name, template) = (part.map(|part| &*part.name), &container.template);
+        let scratch = self.scratch_volumes(&container, &replica.template).await?;
+        // Nothing can read what an `init` container leaves in its image's volumes.
+        let is_init = part.is_some_and(|part| replica.template.pod.init.contains(part));
+        if is_init || !scratch.is_empty() {
+            body.labels
+                .get_or_insert_default()
+                .insert(labels::HAS_SCRATCH.to_owned(), "true".to_owned());
+        }
+        let places = template.pod.fixtures.iter().zip(self.places(&replica.name, name, template));
+        let places = places.filter(|(fixture, _)| !scratch.contains(&fixture.target));
         let binds = places.map(|(fixture, place)| {
             let is_open = matches!(fixture.source, FixtureSource::Scratch { read_only: false, .. });
             format!(
@@ -68,7 +82,8 @@ impl Docker {
                 if is_open { "rw" } else { "ro" }
             )
         });
-        binds.collect()
+        body.host_config.get_or_insert_default().binds.get_or_insert_default().extend(binds);
+        Ok(())
     }
 
     /// For a replica that is yet to be created. The caller keeps them from being swept.

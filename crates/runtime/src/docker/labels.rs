@@ -17,7 +17,7 @@ const REPLICA: &str = "cutover.replica";
 pub const KIND: &str = "cutover.kind";
 /// In place of a revision: which of an accessory's stored specs it runs.
 const SPEC: &str = "cutover.spec";
-/// The service that a volume, a part or an anchor was created for.
+/// The service that a volume, a volume holder, a part or an anchor was created for.
 pub const OWNER: &str = "cutover.owner";
 /// The environment that a container or a volume is of, if any.
 pub const ENVIRONMENT: &str = "cutover.environment";
@@ -33,6 +33,10 @@ pub const PART: &str = "part";
 pub const ANCHOR: &str = "anchor";
 /// The replica that a part or an anchor belongs to.
 pub const PART_OF: &str = "cutover.part-of";
+/// The kind of the container that keeps a service's volumes in use.
+pub const VOLUME_HOLDER: &str = "volume-holder";
+/// Marks a container whose anonymous volumes are scratch space, and are removed with it.
+pub const HAS_SCRATCH: &str = "cutover.has-scratch";
 
 /// The labels of anything of one kind that an installation creates.
 pub fn of_kind(home: &Home, kind: &str) -> Labels {
@@ -103,7 +107,7 @@ pub fn service(home: &Home, labels: &Labels) -> Option<(ServiceName, Kind)> {
     let (role, kind) = match labels.get(KIND).map(String::as_str) {
         Some(ACCESSORY) => (None, Kind::Replica),
         Some(JOB) => (Some(role()?), Kind::Job),
-        Some(ONE_OFF | PART | ANCHOR) => return None,
+        Some(ONE_OFF | PART | ANCHOR | VOLUME_HOLDER) => return None,
         _ => (Some(role()?), Kind::Replica),
     };
     Some((

@@ -118,23 +118,9 @@ impl Docker {
         };
         self.create_part(&parts.anchor, anchor).await?;
         for container in launch.template.pod.containers() {
-            let mut template = launch.template.of_container(container);
-            let binds = self.fixture_binds(&launch.name, Some(&container.name), &template);
-            template.pod.fixtures.clear();
-            let (name, image) = (
-                container.name_in(&launch.name),
-                launch.container_images.get(&container.name).cloned(),
-            );
-            let part = Launch { name, template, image, kind: Kind::Job, ..launch.clone() };
-            let mut body = ContainerCreateBody {
-                labels: Some(labels::of_part(&self.home, labels::PART, launch)),
-                exposed_ports: None,
-                networking_config: None,
-                ..self.describe(&part).await?
-            };
+            let mut body = self.describe(launch, Some(container)).await?;
             parts.join(&mut body);
-            body.host_config.get_or_insert_default().binds.get_or_insert_default().extend(binds);
-            self.create_part(&part.name, body).await?;
+            self.create_part(&container.name_in(&launch.name), body).await?;
         }
         let listed = serde_json::to_string(parts).map_err(std::io::Error::from)?;
         body.labels.get_or_insert_default().insert(PARTS.to_owned(), listed);

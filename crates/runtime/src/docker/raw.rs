@@ -42,6 +42,15 @@ pub struct Inspected {
     pub config: Config,
     pub state: State,
     pub network_settings: Option<NetworkSettings>,
+    pub mounts: Option<Vec<MountPoint>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct MountPoint {
+    /// Only a volume has one.
+    pub name: Option<String>,
+    pub destination: String,
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, RemoveContainerOptions,
     StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{Engine, Environment, Group, ReplicaName, ServiceName, Stop, Template};
+use cutover_spec::{Engine, ReplicaName, ServiceName, Stop, Template};
 use cutover_wire::cargo::{Cargo, Digest};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
@@ -26,7 +26,7 @@ use super::pod::Parts;
 use super::{Docker, container, labels};
 use crate::{
     AssetOrder, Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report,
-    Runtime, secret_files,
+    Runtime, Storage, secret_files,
 };
 
 impl Docker {
@@ -91,9 +91,11 @@ impl Docker {
             let kill = KillContainerOptions { signal: "KILL".to_owned() };
             self.api.kill_container(name, Some(kill)).await.ok();
         }
+        let found_labels = self.inspected(name).await?.and_then(|found| found.config.labels);
+        let has_scratch = found_labels.is_some_and(|found| found.contains_key(labels::HAS_SCRATCH));
         let mut patience = 0..200;
         loop {
-            let options = RemoveContainerOptions { force: true, v: false, link: false };
+            let options = RemoveContainerOptions { force: true, v: has_scratch, link: false };
             match found(self.api.remove_container(name, Some(options)).await) {
                 Err(error) if has_status(&error, 409) && patience.next().is_some() => {
                     tokio::time::sleep(Duration::from_millis(25)).await;
@@ -126,7 +128,7 @@ impl Runtime for Docker {
         self.check_volumes(service, template).await?;
         let Some(wish) = wish else { return Ok(None) };
         let image = self.obtain(service, wish, report).await?;
-        for mount in self.uncovered(service, template, &image).await? {
+        for mount in self.automatic_mounts(service, template, &image).await? {
             report(Progress::UncoveredVolume {
                 volume: mount.source.on_host(&service.group),
                 path: mount.target,
@@ -198,7 +200,7 @@ impl Runtime for Docker {
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
         let name = &launch.name;
-        let mut body = self.describe(launch).await?;
+        let mut body = self.describe(launch, None).await?;
         let unswept = self.write_secrets(launch).await?;
         let parts = Parts::of_launch(launch);
         let is_plain = parts.is_none() && launch.template.pod.fixtures.is_empty();
@@ -320,15 +322,8 @@ impl Runtime for Docker {
         })
     }
 
-    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
-        self.remove_owned_volumes(service).await
-    }
-
-    async fn volumes_of(
-        &self,
-        group: &Group,
-    ) -> Result<Vec<(String, Option<Environment>)>, Failure> {
-        self.group_volumes(group).await
+    fn storage(&self) -> Option<&dyn Storage> {
+        Some(self)
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{Environment, Group, ReplicaName, ServiceName, Signal, Stop, Template};
+use cutover_spec::{ReplicaName, ServiceName, Signal, Stop, Template};
 use cutover_wire::cargo::{Cargo, Digest};
 use cutover_wire::console::Size;
 use cutover_wire::report::{Image, LogLine};
@@ -363,14 +363,6 @@ impl Runtime for Processes {
             Run::Started { process, .. } if process.is_alive() => meter::of_group(process.pid()),
             _ => None,
         }
-    }
-
-    async fn remove_volumes(&self, _: &ServiceName) -> Result<Vec<String>, Failure> {
-        Ok(Vec::new())
-    }
-
-    async fn volumes_of(&self, _: &Group) -> Result<Vec<(String, Option<Environment>)>, Failure> {
-        Ok(Vec::new())
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {

@@ -3,6 +3,7 @@
 use crate::Group;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::path::Path;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
@@ -15,6 +16,14 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// Whether it is a path of the host that does not outlast a reboot, and so holds no data to protect.
+    pub fn is_temporary(&self) -> bool {
+        const FOLDERS: [&str; 7] =
+            ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/lock", "/var/run"];
+        let MountSource::Path(path) = &self.source else { return false };
+        FOLDERS.iter().any(|folder| Path::new(path).starts_with(folder))
+    }
+
     /// Whether a replica on another host would do as well with it. A host's own path may be read, as
     /// for its certificates or its time zone.
     pub(crate) fn is_portable(&self) -> bool {

@@ -75,6 +75,7 @@ methods! {
     Resume: crate::Progress => (),
     Yield: () => (),
     Introduce: () => Introduction,
+    Locate: () => Located,
     Enrol: () => Papers,
     Knock: () => Vec<(Host, String)>,
     Part: () => (),

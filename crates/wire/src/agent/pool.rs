@@ -1,13 +1,30 @@
 //! Making hosts known to each other, and asking after their cluster.
 
 use crate::peers::{Papers, Peer};
-use cutover_spec::{Group, ServiceName};
+use cutover_spec::{Group, Host, ServiceName};
 use serde::{Deserialize, Serialize};
 
 /// Tells what other hosts need to know of this one, and of its members of a group.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Introduce {
     pub group: Option<Group>,
+}
+
+/// Asks what the host has of an accessory, and where else it knows it to be.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Locate {
+    pub service: ServiceName,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Located {
+    pub is_deployed: bool,
+    /// Those that were created for it here. They outlast a `delete`.
+    pub volumes: Vec<String>,
+    /// The hosts in its file when it was last created here.
+    pub deployed_to: Vec<Host>,
+    /// The other hosts to which its internal name leads from here.
+    pub reached_on: Vec<Host>,
 }
 
 /// Adds to the host's papers, and answers with them once its port for other hosts is open.

@@ -1,0 +1,338 @@
+//! Decides whether a member may start with the volumes and folders that it would mount. Pure.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use cutover_runtime::{Contents, MountState};
+use cutover_spec::{Driver, MountSource, ServiceName, Template};
+use cutover_wire::{Code, Failure};
+use serde::{Deserialize, Serialize};
+
+/// The volumes and host folders that a member has run with, by their names on the host.
+pub type KnownMounts = BTreeMap<String, KnownMount>;
+
+/// A volume or a folder as it was last seen. Hosts store this.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownMount {
+    /// See [`Contents::Folder`]. None where it could not be seen.
+    pub id: Option<u64>,
+    pub had_files: bool,
+}
+
+fn describe(state: &MountState) -> String {
+    match state.mount.source {
+        MountSource::Path(_) => state.name.clone(),
+        _ => format!("the volume {}", state.name),
+    }
+}
+
+/// Whether the member's data is gone when this is. A volume that only mounts a share from elsewhere
+/// can be created again, and has the same data.
+fn holds_data(MountState { mount, .. }: &MountState) -> bool {
+    let is_share = mount.driver.as_ref().is_some_and(|driver| driver.name == Driver::LOCAL);
+    let is_only_read = mount.read_only && matches!(mount.source, MountSource::Path(_));
+    !is_share && !is_only_read && !mount.is_temporary()
+}
+
+/// Notes what a member has run with.
+pub fn record<'a>(known: &mut KnownMounts, states: impl IntoIterator<Item = &'a MountState>) {
+    for state in states.into_iter().filter(|state| holds_data(state)) {
+        let entry = known.entry(state.name.clone()).or_default();
+        match state.contents {
+            Contents::Folder { id, is_empty } => {
+                *entry = KnownMount { id: Some(id), had_files: !is_empty };
+            }
+            // No folder has this ID, so an empty one that takes its place is not taken for it.
+            Contents::Missing => _ = entry.id.get_or_insert(0),
+            Contents::File | Contents::Special | Contents::Unknown => {}
+        }
+    }
+}
+
+/// What a member has run with, and is gone, or has been replaced by an empty folder.
+///
+/// A service may empty a folder of its own, such as one of uploads, and a database removes its socket.
+/// So the same folder, found empty, is lost only to an accessory that has no file left anywhere.
+pub fn lost<'a>(
+    service: &ServiceName,
+    known: &KnownMounts,
+    states: &'a [MountState],
+) -> Vec<&'a MountState> {
+    let data = || states.iter().filter(|state| holds_data(state));
+    let is_wiped = service.is_accessory()
+        && data().all(|state| state.mount.read_only || state.contents.is_missing_or_empty());
+    let is_lost = |state: &&MountState| match (known.get(&state.name), &state.contents) {
+        (Some(_), Contents::Missing) => true,
+        (Some(known), Contents::Folder { id, is_empty: true }) => {
+            known.id.is_some_and(|known| known != *id) || (known.had_files && is_wiped)
+        }
+        _ => false,
+    };
+    data().filter(is_lost).collect()
+}
+
+pub fn lost_failure(service: &ServiceName, state: &MountState) -> Failure {
+    let what = if state.contents == Contents::Missing { "is gone" } else { "is now empty" };
+    let message = format!("{service} had its data in {}, which {what}", describe(state));
+    Failure::new(Code::VolumeMismatch, message).hint(
+        "put the data back, or mount its disk; to start with no data, as before a restore, run \
+         `cutover start --allow-empty`",
+    )
+}
+
+/// The engine would make a folder of whatever is missing, even where the app expects a file.
+pub fn check_missing(states: &[MountState]) -> Result<(), Failure> {
+    let is_file_name = |path: &str| {
+        let extension = Path::new(path).extension().and_then(|extension| extension.to_str());
+        extension.is_some_and(|text| text != "d" && text.starts_with(char::is_alphabetic))
+    };
+    for MountState { mount, name, .. } in
+        states.iter().filter(|it| it.contents == Contents::Missing)
+    {
+        let hint = match mount.source {
+            MountSource::External(_) => "create that volume on the host, or drop `external: true`",
+            MountSource::Path(_) if mount.read_only => {
+                "put it on the host, or correct the path in `volumes`"
+            }
+            MountSource::Path(_) if is_file_name(name) && is_file_name(&mount.target) => {
+                "create it on the host: with `touch` if it is a file, or `mkdir` if it is a folder"
+            }
+            _ => continue,
+        };
+        let message =
+            format!("{name} does not exist on the host, and is to be mounted at {}", mount.target);
+        return Err(Failure::new(Code::VolumeMismatch, message).hint(hint));
+    }
+    Ok(())
+}
+
+/// Fails where the running revision has files at a path, and the `next` would find none there.
+pub fn check_left_behind(
+    service: &ServiceName,
+    running: &[MountState],
+    next: &[MountState],
+    next_template: &Template,
+) -> Result<(), Failure> {
+    let has_data =
+        |old: &&MountState| holds_data(old) && !old.mount.read_only && old.contents.has_files();
+    for old in running.iter().filter(has_data) {
+        let target = Path::new(&old.mount.target);
+        let container = match &old.container {
+            None => Some(next_template),
+            Some(name) => {
+                next_template.pod.containers().find(|it| it.name == *name).map(|it| &it.template)
+            }
+        };
+        // Where its container has gone, or the file calls the path scratch space, the file has said so.
+        let Some(container) = container else { continue };
+        if container.pod.fixtures.iter().any(|fixture| Path::new(&fixture.target) == target) {
+            continue;
+        }
+        let above = next
+            .iter()
+            .filter(|new| new.container == old.container && target.starts_with(&new.mount.target));
+        let instead = match above.max_by_key(|new| new.mount.target.len()) {
+            Some(new) if new.contents.is_missing_or_empty() => {
+                format!("would get {}, which has none", describe(new))
+            }
+            None if next.iter().all(|new| new.name != old.name) => {
+                "would have no volume there".to_owned()
+            }
+            _ => continue,
+        };
+        let keep = match old.mount.source {
+            MountSource::External(_) => {
+                format!("{{name: {}, path: {}, external: true}}", old.name, old.mount.target)
+            }
+            MountSource::Volume(ref name) | MountSource::Path(ref name) => {
+                format!("{name}:{}", old.mount.target)
+            }
+        };
+        let message = format!(
+            "{service} has data at {}, in {}, and {instead}",
+            old.mount.target,
+            describe(old)
+        );
+        return Err(Failure::new(Code::Usage, message).hint(format!(
+            "to keep the data, write `{keep}` under `volumes`, or copy it over on the host; to go on \
+             without it, add `--allow-empty`"
+        )));
+    }
+    Ok(())
+}
+
+/// Outside a group, only the roles of one `service` may write to a volume that they merely name alike.
+/// `others` are the members of the host, with what they run or are about to.
+pub fn check_owners(
+    service: &ServiceName,
+    template: &Template,
+    states: &[MountState],
+    others: &[(ServiceName, Template)],
+) -> Result<(), Failure> {
+    if service.group.as_declared(template.environment.as_ref()).is_named() {
+        return Ok(());
+    }
+    for MountState { mount, name, owner, .. } in states {
+        if mount.read_only || !matches!(mount.source, MountSource::Volume(_)) {
+            continue;
+        }
+        let mut users = Vec::new();
+        for (other, template) in others.iter().filter(|(other, _)| other.group == service.group) {
+            let mounts = template.with_containers().flat_map(|container| &container.mounts);
+            let same = mounts.filter(|theirs| theirs.source == mount.source);
+            users.extend(same.map(|theirs| (other, theirs.read_only)));
+        }
+        // A reader that came first has created the volume, but the data is not its own.
+        let only_reads = |owner: &ServiceName| {
+            users.contains(&(owner, true)) && !users.contains(&(owner, false))
+        };
+        let writer =
+            users.iter().find(|(user, read_only)| !read_only && user.service != service.service);
+        let owner =
+            owner.as_ref().filter(|owner| !only_reads(owner)).or(writer.map(|(user, _)| *user));
+        if let Some(owner) = owner.filter(|owner| owner.service != service.service) {
+            let (own, target) = (&service.service, &mount.target);
+            let message = format!("the volume {name} belongs to {owner}, another service");
+            return Err(Failure::new(Code::VolumeMismatch, message).hint(format!(
+                "for a volume of its own, choose another name, as in `{own}-data:{target}`; to share \
+                 this one, write `{{name: {name}, path: {target}, external: true}}`"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// For a path that an image declares with `VOLUME`, and of which the file says nothing.
+pub fn uncovered_failure(subject: &str, path: &str) -> Failure {
+    let last = path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let word: String = last.chars().filter(char::is_ascii_alphanumeric).collect();
+    let name = if word.is_empty() { "data" } else { &word };
+    let message = format!(
+        "the image of {subject} declares the volume {path}, and the file does not say whether to keep it"
+    );
+    Failure::new(Code::Usage, message).hint(format!(
+        "under `volumes`, write `{name}:{path}` to keep what is written there, or \
+         `{{scratch: {name}, path: {path}}}` to start each replica with the image's files"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use cutover_spec::Mount;
+
+    use super::*;
+
+    const EMPTY: Contents = Contents::Folder { id: 1, is_empty: true };
+    const FULL: Contents = Contents::Folder { id: 1, is_empty: false };
+    const OTHER_EMPTY: Contents = Contents::Folder { id: 2, is_empty: true };
+    const OTHER_FULL: Contents = Contents::Folder { id: 2, is_empty: false };
+
+    fn name(text: &str) -> ServiceName {
+        text.parse().unwrap()
+    }
+
+    /// From `SOURCE:TARGET[:ro]`.
+    fn state(text: &str, contents: Contents) -> MountState {
+        let parts: Vec<_> = text.split(':').collect();
+        let source = match parts[0].to_owned() {
+            path if path.starts_with('/') => MountSource::Path(path),
+            name => MountSource::Volume(name),
+        };
+        let name = source.on_host(&Default::default());
+        let mount =
+            Mount { source, target: parts[1].into(), read_only: parts.len() > 2, driver: None };
+        MountState { container: None, mount, name, owner: None, contents }
+    }
+
+    #[test]
+    fn data_is_lost_when_it_is_gone_or_an_empty_folder_stands_in_for_it() {
+        for (mount, before, now, to_service, to_accessory) in [
+            ("data:/data", EMPTY, Contents::Missing, true, true),
+            ("/mnt/disk:/data", FULL, Contents::Missing, true, true),
+            ("/mnt/disk:/data", EMPTY, OTHER_EMPTY, true, true),
+            ("data:/data:ro", FULL, OTHER_EMPTY, true, true),
+            ("data:/data", Contents::Missing, EMPTY, true, true),
+            ("data:/data", FULL, EMPTY, false, true),
+            ("data:/data", EMPTY, EMPTY, false, false),
+            ("data:/data", FULL, OTHER_FULL, false, false),
+            ("data:/data", FULL, Contents::Unknown, false, false),
+            ("/run/app:/sockets", FULL, Contents::Missing, false, false),
+        ] {
+            let mut known = KnownMounts::new();
+            record(&mut known, &[state(mount, before.clone())]);
+            let states = [state(mount, now.clone())];
+            let is_lost = |member| !lost(&name(member), &known, &states).is_empty();
+            let found = (is_lost("default.app.web"), is_lost("default.db"));
+            assert_eq!(found, (to_service, to_accessory), "{mount}: {before:?}, then {now:?}");
+            assert!(lost(&name("default.db"), &KnownMounts::new(), &states).is_empty());
+        }
+    }
+
+    #[test]
+    fn a_database_may_remove_its_socket() {
+        let mut known = KnownMounts::new();
+        record(&mut known, &[state("data:/data", FULL), state("socket:/socket", FULL)]);
+        let states = [state("data:/data", FULL), state("socket:/socket", EMPTY)];
+        assert!(lost(&name("default.db"), &known, &states).is_empty());
+    }
+
+    #[test]
+    fn only_a_writable_folder_is_made() {
+        for (mount, is_made) in [
+            ("/opt/photos:/photos", true),
+            ("/srv/example.com:/var/www", true),
+            ("/opt/conf.d:/etc/conf.d", true),
+            ("/opt/app-1.2:/app-1.2", true),
+            ("data:/data:ro", true),
+            ("/opt/photos:/photos:ro", false),
+            ("/opt/app.sqlite3:/app/db.sqlite3", false),
+        ] {
+            assert_eq!(
+                check_missing(&[state(mount, Contents::Missing)]).is_ok(),
+                is_made,
+                "{mount}"
+            );
+            assert_eq!(check_missing(&[state(mount, Contents::File)]), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_changed_file_leaves_no_data_behind() {
+        let (db, template) = (name("default.db"), Template::of_image(None));
+        for (next, is_allowed) in [
+            (vec![state("data:/lib/data", FULL)], true),
+            (vec![state("copy:/lib/data", OTHER_FULL)], true),
+            (vec![state("copy:/lib", OTHER_FULL)], true),
+            (vec![state("data:/moved", FULL)], true),
+            (vec![state("typo:/lib/data", Contents::Missing)], false),
+            (vec![state("new:/lib", OTHER_EMPTY)], false),
+            (vec![state("data:/typo", FULL), state("auto:/lib/data", Contents::Missing)], false),
+            (vec![], false),
+        ] {
+            let check =
+                |had| check_left_behind(&db, &[state("data:/lib/data", had)], &next, &template);
+            assert_eq!(check(FULL).is_ok(), is_allowed, "{next:?}");
+            assert_eq!(check(EMPTY), Ok(()));
+        }
+    }
+
+    #[test]
+    fn outside_a_group_a_volume_is_written_by_one_service() {
+        let with =
+            |mount| Template { mounts: vec![state(mount, FULL).mount], ..Template::of_image(None) };
+        for (owner, other, is_allowed) in [
+            (Some("default.blog.web"), None, false),
+            (Some("default.wiki.worker"), None, true),
+            (Some("default.wiki.web"), Some("data:/data"), true),
+            (Some("default.blog.web"), Some("data:/data:ro"), true),
+            (None, Some("data:/data"), false),
+            (None, None, true),
+        ] {
+            let states = [MountState { owner: owner.map(name), ..state("data:/data", FULL) }];
+            let others = Vec::from_iter(other.map(|mount| (name("default.blog.web"), with(mount))));
+            let check = |member| check_owners(&name(member), &with("data:/data"), &states, &others);
+            assert_eq!(check("default.wiki.web").is_ok(), is_allowed, "{owner:?}, {other:?}");
+            assert_eq!(check("shop.wiki.web"), Ok(()));
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Refuses a change of an accessory's hosts that would leave its data behind, or give its group two
+//! databases under one name.
+
+use cutover_spec::{Host, Service};
+use cutover_wire::agent::{Locate, Located};
+use cutover_wire::bridge::Access;
+use cutover_wire::{Code, Failure};
+
+use crate::link::Link;
+use crate::pool::gathering::Guest;
+use crate::rollout::Rollout;
+use crate::{Error, HostFailure, Partial, Reach, Target};
+
+/// What the hosts of an accessory's group know of it.
+struct Survey<'a> {
+    accessory: &'a Service,
+    answers: Vec<(Host, Located)>,
+    silent: Vec<HostFailure>,
+    /// Those that were tried, including any on which nothing is installed.
+    asked: Vec<Host>,
+}
+
+/// `links` are all those of the command, and `rollout` is that of the accessory.
+pub async fn check(
+    accessory: &Service,
+    rollout: &Rollout<'_>,
+    links: &[Link],
+    reach: &Reach,
+) -> Result<(), Error> {
+    let mut survey =
+        Survey { accessory, answers: Vec::new(), silent: Vec::new(), asked: Vec::new() };
+    survey
+        .ask(links.iter().filter(|link| link.target.runtime == accessory.template.runtime))
+        .await?;
+    let absent = rollout.leases.iter().filter(|lease| lease.current().is_none());
+    let new_hosts: Vec<_> = absent.map(|lease| lease.link.host()).collect();
+    if new_hosts.is_empty() {
+        return survey.check_no_copy();
+    }
+
+    let mut members = Vec::new();
+    for member in &accessory.companions {
+        for host in &member.hosts {
+            members.push(Target {
+                ssh: member.ssh.clone(),
+                engine: member.engine,
+                ..survey.target(host.clone())
+            });
+        }
+    }
+    survey.connect(members, reach).await?;
+    let earlier = survey.earlier_hosts(&new_hosts);
+    let targets = earlier.iter().map(|host| survey.target(with_user_of(host, new_hosts[0])));
+    survey.connect(targets.collect(), reach).await?;
+    survey.check_no_copy()?;
+    survey.check_no_switch(&new_hosts)?;
+    survey.check_all_answer(&earlier, reach.assumes_gone)?;
+    if reach.allows_empty { Ok(()) } else { survey.check_no_data(&earlier, new_hosts[0]) }
+}
+
+/// For a deploy of another member, which would use the copy on its own host. `guests` are the hosts of
+/// its group.
+pub fn check_one_copy(member: &Service, guests: &[Guest]) -> Result<(), Error> {
+    for accessory in member.companions.iter().filter(|it| it.name.is_accessory() && it.is_reachable)
+    {
+        let copies =
+            guests.iter().filter(|guest| guest.introduction.members.contains_key(&accessory.name));
+        let (listed, others): (Vec<_>, Vec<_>) =
+            copies.map(|guest| guest.link.host()).partition(|host| {
+                accessory.hosts.iter().any(|listed| member.is_same_host(listed, host))
+            });
+        if let ([listed], [other, ..]) = (&listed[..], &others[..]) {
+            let name = &accessory.name;
+            let message = format!(
+                "{name} is on {listed}, and a second copy is on {other}, whose members would use that one"
+            );
+            let hint =
+                format!("run `cutover delete {name} --hosts {other} --yes`; its volumes stay");
+            return Err(Failure::new(Code::VolumeMismatch, message).hint(hint).into());
+        }
+    }
+    Ok(())
+}
+
+/// Hosts know each other without a login, so one that no file lists is tried with that of another.
+fn with_user_of(host: &Host, other: &Host) -> Host {
+    let mut host = host.clone();
+    if let (Host::Remote { user: user @ None, .. }, Host::Remote { user: known, .. }) =
+        (&mut host, other)
+    {
+        user.clone_from(known);
+    }
+    host
+}
+
+impl Survey<'_> {
+    fn is_among<'h>(&self, host: &Host, hosts: impl IntoIterator<Item = &'h Host>) -> bool {
+        hosts.into_iter().any(|other| self.accessory.is_same_host(host, other))
+    }
+
+    fn is_listed(&self, host: &Host) -> bool {
+        self.is_among(host, &self.accessory.hosts)
+    }
+
+    fn target(&self, host: Host) -> Target {
+        let Service { ssh, engine, template, .. } = self.accessory;
+        Target {
+            host,
+            ssh: ssh.clone(),
+            runtime: template.runtime,
+            engine: *engine,
+            lowest_port: None,
+        }
+    }
+
+    async fn ask<'l>(&mut self, links: impl IntoIterator<Item = &'l Link>) -> Result<(), Error> {
+        let service = &self.accessory.name;
+        let ask = async |link: &Link| {
+            Ok((link.host().clone(), link.ask(Locate { service: service.clone() }).await?))
+        };
+        let answers = Partial::of(links.into_iter().map(ask)).await.whole()?;
+        self.asked.extend(answers.iter().map(|(host, _)| host.clone()));
+        self.answers.extend(answers);
+        Ok(())
+    }
+
+    /// Asks those of the targets that have not been asked.
+    async fn connect(&mut self, targets: Vec<Target>, reach: &Reach) -> Result<(), Error> {
+        let mut new = Vec::new();
+        for target in targets {
+            if !self.is_among(&target.host, &self.asked) {
+                self.asked.push(target.host.clone());
+                new.push(target);
+            }
+        }
+        if new.is_empty() {
+            return Ok(());
+        }
+        let Partial { answers, failures } = reach.with(new).connect(Access::Upgrade).await?;
+        self.silent.extend(failures);
+        self.ask(&answers).await
+    }
+
+    /// The hosts that had the accessory, and that its file no longer lists. One that is listed and has
+    /// lost it is no move: it checks its own volumes.
+    fn earlier_hosts(&self, new_hosts: &[&Host]) -> Vec<Host> {
+        let mut hosts = Vec::new();
+        for (host, located) in &self.answers {
+            let own = (!located.volumes.is_empty()).then_some(host);
+            for other in own.into_iter().chain(&located.deployed_to).chain(&located.reached_on) {
+                let is_known = self.is_among(other, hosts.iter().chain(new_hosts.iter().copied()));
+                if !is_known && !self.is_listed(other) {
+                    hosts.push(other.clone());
+                }
+            }
+        }
+        hosts
+    }
+
+    /// The members on such a host would go on using its copy, even a stopped one.
+    fn check_no_copy(&self) -> Result<(), Error> {
+        let mut copies = self.answers.iter().filter(|(_, located)| located.is_deployed);
+        let Some((host, _)) = copies.find(|(host, _)| !self.is_listed(host)) else { return Ok(()) };
+        let name = &self.accessory.name;
+        let message = format!(
+            "{name} is on {host}, which its file no longer lists, and its data does not follow it"
+        );
+        let hint = format!(
+            "list {host} in `hosts` again; or, to move it, back it up, run `cutover delete {name} \
+             --hosts {host} --yes`, start it with `--allow-empty`, and restore it"
+        );
+        Err(Failure::new(Code::VolumeMismatch, message).hint(hint).into())
+    }
+
+    /// A host whose members use the accessory of another host must not get a second one.
+    fn check_no_switch(&self, new_hosts: &[&Host]) -> Result<(), Error> {
+        for (host, located) in &self.answers {
+            let mut copies = self.answers.iter().filter(|(_, other)| other.is_deployed);
+            if self.is_among(host, new_hosts.iter().copied())
+                && let Some((used, _)) =
+                    copies.find(|(other, _)| self.is_among(other, &located.reached_on))
+            {
+                let name = &self.accessory.name;
+                let message = format!(
+                    "the members on {host} use {name} on {used}, and would get a second, empty one"
+                );
+                let hint = format!(
+                    "take {host} out of its `hosts`, or make the second one a member of another name"
+                );
+                return Err(Failure::new(Code::VolumeMismatch, message).hint(hint).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// A silent host may have the accessory. In a move, one with other members must also hear of it.
+    fn check_all_answer(&self, earlier: &[Host], assumes_gone: bool) -> Result<(), Error> {
+        let name = &self.accessory.name;
+        for HostFailure { host, failure } in &self.silent {
+            let members = self.accessory.companions.iter().flat_map(|member| &member.hosts);
+            let (message, hint) = if !earlier.is_empty() && self.is_among(host, members) {
+                (
+                    format!(
+                        "{host} does not answer, and its members would go on looking for {name} where it was"
+                    ),
+                    "bring it back first; if it is off for good, take it out of the group's files",
+                )
+            } else if assumes_gone {
+                continue;
+            } else {
+                (
+                    format!("{name} may still run on {host}, which does not answer"),
+                    "bring it back first; if it is off for good, add `--assume-gone`",
+                )
+            };
+            let refusal =
+                Failure::new(Code::VolumeMismatch, message).details([failure.message.clone()]);
+            return Err(refusal.hint(hint).into());
+        }
+        Ok(())
+    }
+
+    fn check_no_data(&self, earlier: &[Host], new_host: &Host) -> Result<(), Error> {
+        let has_volumes = |host: &&Host| {
+            let silent = self.silent.iter().map(|failure| &failure.host);
+            let with_volumes =
+                self.answers.iter().filter(|(_, located)| !located.volumes.is_empty());
+            // Of a host's folders, no record outlasts a `delete`.
+            let has_mounts = !self.accessory.template.mounts.is_empty();
+            has_mounts || self.is_among(host, silent.chain(with_volumes.map(|(host, _)| host)))
+        };
+        let Some(old_host) = earlier.iter().find(has_volumes) else { return Ok(()) };
+        let message = format!(
+            "{} had its data on {old_host}, and would start without it on {new_host}",
+            self.accessory.name
+        );
+        let hint = format!(
+            "list {old_host} in `hosts` again; or add `--allow-empty`, and then restore a backup"
+        );
+        Err(Failure::new(Code::Usage, message).hint(hint).into())
+    }
+}

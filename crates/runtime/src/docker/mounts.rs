@@ -1,0 +1,164 @@
+//! What a container mounts: its volumes, the host's paths, and the `VOLUME`s of its image.
+
+use std::path::Path;
+
+use bollard::models::{
+    self, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest,
+};
+use cutover_home::Home;
+use cutover_spec::{Engine, Fixture, FixtureSource, Mount, MountSource, ServiceName, Template};
+use cutover_wire::Failure;
+use cutover_wire::report::Image;
+
+use super::engine::refused;
+use super::{Docker, labels};
+use crate::{Launch, Storage};
+
+/// Volumes as mounts, which label what they create, and the host's paths as binds, which create a
+/// missing folder.
+fn mounts(
+    home: &Home,
+    Launch { service, template, .. }: &Launch,
+    all: &[Mount],
+) -> (Vec<models::Mount>, Vec<String>) {
+    let (mut mounts, mut binds) = (Vec::new(), Vec::new());
+    for mount in all {
+        let source = mount.source.on_host(&service.group);
+        if let MountSource::Path(_) = mount.source {
+            binds.push(format!(
+                "{source}:{}:{}",
+                mount.target,
+                if mount.read_only { "ro" } else { "rw" }
+            ));
+            continue;
+        }
+        let mut labels = labels::of_kind(home, "volume");
+        labels.insert(labels::GROUP.to_owned(), service.group.to_string());
+        labels.insert(labels::OWNER.to_owned(), service.to_string());
+        if let Some(environment) = &template.environment {
+            labels.insert(labels::ENVIRONMENT.to_owned(), environment.to_string());
+        }
+        mounts.push(models::Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(source),
+            target: Some(mount.target.clone()),
+            read_only: Some(mount.read_only),
+            volume_options: Some(MountVolumeOptions {
+                labels: Some(labels),
+                driver_config: mount.driver.clone().map(|driver| MountVolumeOptionsDriverConfig {
+                    name: Some(driver.name),
+                    options: Some(driver.options.into_iter().collect()),
+                }),
+                ..Default::default()
+            }),
+            ..models::Mount::default()
+        });
+    }
+    (mounts, binds)
+}
+
+/// The volume that holds a path of an accessory's image for which the file names none.
+pub(super) fn automatic(service: &ServiceName, path: &str) -> MountSource {
+    let words: Vec<_> =
+        path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    MountSource::Volume(format!("{}.{}", service.service, words.join("-")))
+}
+
+/// Whether a fixture of the `replica` is scratch space that only one of its containers writes.
+fn is_private_scratch(fixture: &Fixture, replica: &Template) -> bool {
+    let FixtureSource::Scratch { name, read_only: false } = &fixture.source else { return false };
+    let all = replica.with_containers().flat_map(|container| &container.pod.fixtures);
+    let is_same = |other: &&Fixture| matches!(&other.source, FixtureSource::Scratch { name: other, .. } if other == name);
+    all.filter(is_same).count() == 1
+}
+
+impl Docker {
+    /// Podman would create a missing volume without its labels.
+    pub(super) async fn mounts(
+        &self,
+        launch: &Launch,
+        all: &[Mount],
+    ) -> Result<(Vec<models::Mount>, Vec<String>), Failure> {
+        let (mounts, binds) = mounts(&self.home, launch, all);
+        for mount in mounts.iter().filter(|_| self.engine == Engine::Podman) {
+            let name = mount.source.clone().unwrap_or_default();
+            if self.volume(&name).await?.is_none() {
+                let options = mount.volume_options.clone().unwrap_or_default();
+                let driver = options.driver_config.unwrap_or_default();
+                let request = VolumeCreateRequest {
+                    name: mount.source.clone(),
+                    labels: options.labels,
+                    driver: driver.name,
+                    driver_opts: driver.options,
+                    ..VolumeCreateRequest::default()
+                };
+                // Replicas that start together all try.
+                if let Err(error) = self.api.create_volume(request).await
+                    && self.volume(&name).await?.is_none()
+                {
+                    return Err(refused(format!("create the volume {name}"))(error));
+                }
+            }
+        }
+        Ok((mounts, binds))
+    }
+
+    /// The paths that an image declares with `VOLUME`.
+    pub(super) async fn image_volumes(&self, image: &Image) -> Result<Vec<String>, Failure> {
+        let found = self.look_up(&image.id).await?;
+        let mut paths = found.and_then(|image| image.config?.volumes).unwrap_or_default();
+        for path in &mut paths {
+            *path = format!("/{}", path.trim_matches('/'));
+        }
+        paths.sort();
+        paths.dedup();
+        Ok(paths)
+    }
+
+    /// A named volume for each `VOLUME` of an accessory's image that its file does not mount. The
+    /// engine's anonymous one would be left behind when the accessory is recreated.
+    pub(super) async fn automatic_mounts(
+        &self,
+        service: &ServiceName,
+        template: &Template,
+        image: &Image,
+    ) -> Result<Vec<Mount>, Failure> {
+        if !service.is_accessory() {
+            return Ok(Vec::new());
+        }
+        let mount = |path: String| Mount {
+            source: automatic(service, &path),
+            target: path,
+            read_only: false,
+            driver: None,
+        };
+        Ok(self.uncovered_paths(template, image).await?.into_iter().map(mount).collect())
+    }
+
+    pub(super) async fn all_mounts(&self, launch: &Launch) -> Result<Vec<Mount>, Failure> {
+        let mut mounts = launch.template.mounts.clone();
+        if let Some(image) = &launch.image {
+            mounts.extend(self.automatic_mounts(&launch.service, &launch.template, image).await?);
+        }
+        Ok(mounts)
+    }
+
+    /// The `VOLUME`s of a container's image that its file declares as scratch space. Nothing is mounted
+    /// there, so the engine makes an anonymous volume, which starts with the image's own files.
+    pub(super) async fn scratch_volumes(
+        &self,
+        container: &Launch,
+        replica: &Template,
+    ) -> Result<Vec<String>, Failure> {
+        let fixtures = container.template.pod.fixtures.iter();
+        let private: Vec<_> = fixtures.filter(|it| is_private_scratch(it, replica)).collect();
+        let Some(image) = container.image.as_ref().filter(|_| !private.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let volumes = self.image_volumes(image).await?;
+        let targets = private.into_iter().map(|fixture| fixture.target.clone());
+        Ok(targets
+            .filter(|target| volumes.iter().any(|path| Path::new(path) == Path::new(target)))
+            .collect())
+    }
+}

@@ -1,0 +1,207 @@
+//! Inspects and creates the volumes and host folders of containers.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::models::{ContainerCreateBody, HostConfig};
+use cutover_spec::{
+    Driver, Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName,
+    Template,
+};
+use cutover_wire::report::Image;
+use cutover_wire::{Code, Failure};
+
+use super::{Docker, labels, volumes};
+use crate::{Contents, Launch, MountState, Storage};
+
+/// A folder on a disk that hangs must not keep a replica down for ever.
+const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
+const HOST_ROOT: &str = "/host";
+
+impl Docker {
+    /// Runs a command of cutover's own binary in a container, and gives what it printed.
+    async fn run_helper(&self, mut body: ContainerCreateBody) -> Result<String, Failure> {
+        body.host_config.get_or_insert_default().network_mode = Some("none".to_owned());
+        let name = self.home.marked(&format!("cutover-mounts-{:08x}", fastrand::u32(..)));
+        let name = ReplicaName::observed(name);
+        let run = async { self.one_off(&name, body, false, None).await?.finish().await };
+        match tokio::time::timeout(HELPER_TIMEOUT, run).await {
+            Ok(Ok((0, output))) => Ok(output),
+            Ok(Ok((_, output))) => Err(Failure::reported(Code::Engine, output.trim())),
+            Ok(Err(failure)) => Err(failure),
+            Err(_) => Err(Failure::new(Code::Engine, "a volume or a folder does not answer")),
+        }
+    }
+
+    async fn inspect_paths(&self, paths: Vec<String>) -> Result<Vec<Contents>, Failure> {
+        let arguments = ["inspect-paths", HOST_ROOT].map(str::to_owned).into_iter().chain(paths);
+        let host = HostConfig {
+            binds: Some(vec![format!("/:{HOST_ROOT}:ro")]),
+            cap_drop: Some(vec!["ALL".to_owned()]),
+            cap_add: Some(["SYS_CHROOT", "DAC_READ_SEARCH"].map(str::to_owned).into()),
+            ..HostConfig::default()
+        };
+        let output =
+            self.run_helper(self.own_body(labels::ONE_OFF, arguments.collect(), host)).await?;
+        Ok(serde_json::from_str(&output).map_err(std::io::Error::from)?)
+    }
+
+    /// The engine creates what a container mounts, for root. This container then gives it away.
+    async fn create_for_user(
+        &self,
+        container: &Launch,
+        missing: Vec<Mount>,
+    ) -> Result<(), Failure> {
+        let user = match (container.template.pod.run_as, &container.image) {
+            (None, Some(image)) => self.image_user(image).await?,
+            (user, _) => user,
+        };
+        let Some(RunAs { user: user @ 1.., group }) = user else { return Ok(()) };
+        let mut arguments = vec!["chown".to_owned(), format!("--user={user}")];
+        arguments.extend(group.map(|group| format!("--group={group}")));
+        let mut places = Vec::new();
+        for (index, mount) in missing.into_iter().enumerate() {
+            let target = format!("/new/{index}");
+            arguments.push(target.clone());
+            places.push(Mount { target, ..mount });
+        }
+        let (mounts, binds) = self.mounts(container, &places).await?;
+        let host = HostConfig { mounts: Some(mounts), binds: Some(binds), ..HostConfig::default() };
+        let mut body = self.own_body(labels::ONE_OFF, arguments, host);
+        // Where Docker remaps users, a number must mean the same here as in the app's container.
+        body.host_config.get_or_insert_default().userns_mode = None;
+        self.run_helper(body).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Storage for Docker {
+    async fn uncovered_paths(
+        &self,
+        template: &Template,
+        image: &Image,
+    ) -> Result<Vec<String>, Failure> {
+        let mounts = template.mounts.iter().map(|mount| &mount.target);
+        let fixtures = template.pod.fixtures.iter().map(|fixture| &fixture.target);
+        let targets: Vec<_> = mounts.chain(fixtures).map(Path::new).collect();
+        let mut paths = self.image_volumes(image).await?;
+        paths.retain(|path| !targets.contains(&Path::new(path)));
+        Ok(paths)
+    }
+
+    async fn image_has_files(&self, image: &Image, folder: &str) -> Result<bool, Failure> {
+        self.has_files_in(image, folder).await
+    }
+
+    async fn mounted_volumes(&self, container: &ReplicaName) -> Result<Vec<Mount>, Failure> {
+        let points = self.inspected(container.as_str()).await?.and_then(|found| found.mounts);
+        let mut mounts = Vec::new();
+        for point in points.unwrap_or_default() {
+            if let Some(name) = point.name.filter(|name| !name.is_empty()) {
+                let source = MountSource::External(name);
+                mounts.push(Mount {
+                    source,
+                    target: point.destination,
+                    read_only: false,
+                    driver: None,
+                });
+            }
+        }
+        Ok(mounts)
+    }
+
+    async fn inspect_mounts(&self, launch: &Launch) -> Result<Vec<MountState>, Failure> {
+        let (mut states, mut indexes, mut paths) = (Vec::new(), Vec::new(), Vec::new());
+        for (container, part) in launch.containers() {
+            for mount in self.all_mounts(&part).await? {
+                let name = mount.source.on_host(&launch.service.group);
+                let (mut contents, mut owner, mut path) = (Contents::Unknown, None, None);
+                if let MountSource::Path(_) = mount.source {
+                    path = Some(name.clone());
+                } else if let Some(volume) = self.volume(&name).await? {
+                    owner = volumes::owner(&volume);
+                    // Any other is mounted only while a container runs with it.
+                    if volume.driver == Driver::LOCAL && volume.options.is_empty() {
+                        path = Some(volume.mountpoint);
+                    }
+                } else {
+                    contents = Contents::Missing;
+                }
+                if let Some(path) = path {
+                    indexes.push(states.len());
+                    paths.push(path);
+                }
+                states.push(MountState {
+                    container: container.clone(),
+                    mount,
+                    name,
+                    owner,
+                    contents,
+                });
+            }
+        }
+        if paths.is_empty() {
+            return Ok(states);
+        }
+        // On a full disk no container can be created, and a replica that exists must still start.
+        match self.inspect_paths(paths).await {
+            Ok(found) => {
+                for (index, contents) in indexes.into_iter().zip(found) {
+                    states[index].contents = contents;
+                }
+            }
+            Err(failure) => {
+                tracing::warn!("failed to look at the mounts of {}: {failure}", launch.service)
+            }
+        }
+        Ok(states)
+    }
+
+    async fn create_mounts(&self, launch: &Launch, missing: &[&MountState]) -> Result<(), Failure> {
+        // Podman gives a new volume to its first user by itself, and a driver's has its own owner.
+        let needs_owner = |mount: &Mount| match mount.source {
+            MountSource::Path(_) => true,
+            _ => self.engine == Engine::Docker && mount.driver.is_none(),
+        };
+        // The replica's own container comes last, so it gets a folder that it shares with another.
+        for (container, part) in launch.containers().into_iter().rev() {
+            let own = missing.iter().filter(|state| state.container == container);
+            let mounts: Vec<_> = own.map(|state| state.mount.clone()).filter(needs_owner).collect();
+            if !mounts.is_empty() {
+                self.create_for_user(&part, mounts).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn hold_volumes(&self, service: &ServiceName, names: &[String]) -> Result<(), Failure> {
+        self.replace_holder(service, names).await
+    }
+
+    async fn owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
+        let volumes = self.labelled_volumes(&format!("{}={service}", labels::OWNER)).await?;
+        Ok(volumes.into_iter().map(|volume| volume.name).collect())
+    }
+
+    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
+        let names = self.owned_volumes(service).await?;
+        for name in &names {
+            self.remove_volume(name).await?;
+        }
+        Ok(names)
+    }
+
+    async fn group_volumes(
+        &self,
+        group: &Group,
+    ) -> Result<Vec<(String, Option<Environment>)>, Failure> {
+        let mut found = Vec::new();
+        for volume in self.labelled_volumes(&format!("{}={group}", labels::GROUP)).await? {
+            let environment =
+                volume.labels.get(labels::ENVIRONMENT).and_then(|name| name.parse().ok());
+            found.push((volume.name, environment));
+        }
+        Ok(found)
+    }
+}

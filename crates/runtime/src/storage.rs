@@ -1,0 +1,85 @@
+//! What the agent needs of a runtime whose replicas mount volumes and folders of the host.
+
+use async_trait::async_trait;
+use cutover_spec::{Environment, Group, Mount, ReplicaName, ServiceName, Template};
+use cutover_wire::Failure;
+use cutover_wire::report::Image;
+use serde::{Deserialize, Serialize};
+
+use crate::Launch;
+
+#[async_trait]
+pub trait Storage: Send + Sync {
+    /// The paths that an image declares with `VOLUME`, and at which the template mounts nothing.
+    async fn uncovered_paths(
+        &self,
+        template: &Template,
+        image: &Image,
+    ) -> Result<Vec<String>, Failure>;
+
+    /// Whether the image itself has anything in this folder.
+    async fn image_has_files(&self, image: &Image, folder: &str) -> Result<bool, Failure>;
+
+    /// The volumes that a container has, by their whole names.
+    async fn mounted_volumes(&self, container: &ReplicaName) -> Result<Vec<Mount>, Failure>;
+
+    /// Looks at all that a replica's containers would mount, and changes none of it.
+    async fn inspect_mounts(&self, launch: &Launch) -> Result<Vec<MountState>, Failure>;
+
+    /// Creates these volumes and folders, each for the user of the container that mounts it.
+    async fn create_mounts(&self, launch: &Launch, missing: &[&MountState]) -> Result<(), Failure>;
+
+    /// Keeps exactly these volumes in use for the service, so that no prune removes them.
+    async fn hold_volumes(&self, service: &ServiceName, names: &[String]) -> Result<(), Failure>;
+
+    /// The volumes that were created for a service.
+    async fn owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
+
+    /// Removes those, and names them.
+    async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
+
+    /// The volumes that were created for a group, each with the environment that it was for.
+    async fn group_volumes(
+        &self,
+        group: &Group,
+    ) -> Result<Vec<(String, Option<Environment>)>, Failure>;
+}
+
+/// A mount, and what is behind it on the host.
+#[derive(Debug, Clone, PartialEq)]
+pub struct MountState {
+    /// The sidecar or `init` container that has it. None for the replica's own.
+    pub container: Option<String>,
+    pub mount: Mount,
+    /// The volume's whole name, or the host's path.
+    pub name: String,
+    /// The service that a volume was created for.
+    pub owner: Option<ServiceName>,
+    pub contents: Contents,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Contents {
+    Missing,
+    File,
+    /// A socket, a pipe or a device.
+    Special,
+    Folder {
+        /// It differs for another folder at the same path, as when a disk is not mounted.
+        id: u64,
+        is_empty: bool,
+    },
+    /// It cannot be seen from here, as in a volume on the network.
+    Unknown,
+}
+
+impl Contents {
+    pub fn has_files(&self) -> bool {
+        matches!(self, Self::File | Self::Folder { is_empty: false, .. })
+    }
+
+    pub fn is_missing_or_empty(&self) -> bool {
+        matches!(self, Self::Missing | Self::Folder { is_empty: true, .. })
+    }
+}
