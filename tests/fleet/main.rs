@@ -174,6 +174,7 @@ fn main() -> ExitCode {
         proxy_clients::a_websocket_client_and_server_talk_and_close_cleanly,
         proxy_clients::an_h2c_app_is_checked_as_h2c,
         proxy_resources::two_gigabytes_pass_each_way_in_under_50_megabytes,
+        proxy_resources::bodies_pass_whole_when_the_disk_is_full_or_a_write_fails,
         proxy_resources::five_thousand_stalled_clients_keep_nobody_out,
         proxy_resources::running_out_of_file_descriptors_does_not_end_it,
         harness::hosts_are_separate_sealed_and_can_be_switched_off,

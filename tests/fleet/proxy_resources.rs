@@ -1,7 +1,8 @@
-//! The proxy's memory and file descriptors, as Linux counts them.
+//! The proxy's memory, disk and file descriptors, as Linux counts them.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -106,7 +107,7 @@ pub fn running_out_of_file_descriptors_does_not_end_it() {
     assert_eq!(status(&port), 200);
     drop(stalled);
 
-    // Uploads hold two descriptors each, and cannot be closed to make room.
+    // Uploads cannot be closed to make room.
     let begin_upload = |_| {
         let mut stream = TcpStream::connect(port.address()).unwrap();
         stream.write_all(b"PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\n").ok();
@@ -126,4 +127,70 @@ pub fn running_out_of_file_descriptors_does_not_end_it() {
     until("they are free again", || open_files(&proxy) < 256);
     assert_eq!(status(&port), 200);
     assert_eq!(proxy.tally()["failed"], 0);
+}
+
+/// Sends back each request's body, once it has all of it.
+fn start_echo_app() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let body = read_body(&stream);
+            let head = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length";
+            write!(stream, "{head}: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(&body).unwrap();
+        }
+    });
+    address
+}
+
+fn read_body(stream: &TcpStream) -> Vec<u8> {
+    let mut stream = BufReader::new(stream);
+    let lines = (&mut stream).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.unwrap().parse().unwrap()];
+    stream.read_exact(&mut body).unwrap();
+    body
+}
+
+pub fn bodies_pass_whole_when_the_disk_is_full_or_a_write_fails() {
+    let body = (0..24_000).map(|line| format!("{line:09}\n").repeat(100)).collect::<String>();
+    // Each script gets the proxy's command, whose third word is the proxy's folder.
+    for (fault, script) in [
+        ("full", r#"mount -t tmpfs -o size=1m tmpfs "$3"; cat /dev/zero >"$3/filler""#),
+        ("nearly full", r#"mount -t tmpfs -o size=260m tmpfs "$3""#),
+        ("failing in the middle of a block", "trap '' XFSZ; prlimit --pid $$ --fsize=3000000"),
+    ] {
+        let script = format!("{script}; exec \"$@\"");
+        let launcher = ["unshare", "--mount", "sh", "-c", &script, "sh", ARTIFACTS.cutover];
+        let (proxy, port) = (BareProxy::start(&launcher), FreePort::reserve());
+        proxy.set(BareProxy::route(port.address(), start_echo_app()));
+        let mut stream = TcpStream::connect(port.address()).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let head = format!("PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: {}\r\n\r\n", body.len());
+        stream.write_all((head + &body).as_bytes()).unwrap();
+        // The response's head shows that the upload is over, so what is buffered next is the response.
+        stream.peek(&mut [0]).unwrap();
+        if fault != "full" {
+            until("the response fills the room", || buffered_bytes(&proxy) >= 3_000_000);
+        }
+        assert!(buffered_bytes(&proxy) <= 4 << 20, "the disk is {fault}");
+        assert!(read_body(&stream) == body.as_bytes(), "the disk is {fault}");
+        until("the buffers are gone", || buffered_bytes(&proxy) == 0);
+        assert_eq!(proxy.tally()["failed"], 0);
+    }
+}
+
+/// The size of the unlinked files that the proxy has open in its folder.
+fn buffered_bytes(proxy: &BareProxy) -> u64 {
+    let folder = fs::read(format!("/proc/{}/cmdline", proxy.pid())).unwrap();
+    let folder = String::from_utf8(folder).unwrap().split('\0').nth(2).unwrap().to_owned();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", proxy.pid())).unwrap().flatten();
+    descriptors
+        .filter(|entry| fs::read_link(entry.path()).is_ok_and(|path| path.starts_with(&folder)))
+        .filter_map(|entry| fs::metadata(entry.path()).ok())
+        .filter(|file| file.nlink() == 0)
+        .map(|file| file.len())
+        .sum()
 }

@@ -21,6 +21,8 @@ fn ten_deploys_of_an_app_that_dies_on_sigterm_fail_no_request() {
 fn a_held_request_delays_neither_the_deploy_nor_other_requests() {
     let local = Local::new(ARTIFACTS);
     let (mut hello, mut other) = (local.project("hello"), local.project("other"));
+    // Unbuffered, half an upload holds a replica.
+    hello.set("proxy.buffer", false);
     hello.set("proxy.drain_timeout", "30m").deploy("v1").ok();
     other.deploy("v1").ok();
     let held = local.endpoint("hello").hold_post();

@@ -59,6 +59,8 @@ fn a_rerun_during_the_drain_touches_neither_the_new_replica_nor_the_old_request(
     let local = Local::new(ARTIFACTS);
     let endpoint = local.endpoint("hello");
     let mut project = local.project("hello");
+    // Unbuffered, half an upload holds a replica.
+    project.set("proxy.buffer", false);
     project.set("proxy.drain_timeout", "30m").deploy("v1").ok();
     let held = endpoint.hold_post();
     let deploy = project.start_deploy("v2");

@@ -23,6 +23,8 @@ fn only_keep_earlier_revisions_stay() {
 fn delete_drains_one_service_and_forgets_it() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
+    // Unbuffered, half an upload holds a replica.
+    project.set("proxy.buffer", false);
     project.set("proxy.drain_timeout", "30m").deploy("v1").ok();
     local.project("other").deploy("v1").ok();
     project.run("delete").exits(2).says("--yes");

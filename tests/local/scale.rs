@@ -30,6 +30,8 @@ fn scaling_uses_the_stored_settings_until_the_next_deploy() {
 fn at_zero_the_route_answers_503() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
+    // Unbuffered, half an upload holds a replica.
+    project.set("proxy.buffer", false);
     project.set("proxy.drain_timeout", "30m").deploy("v1").ok();
     let held = local.endpoint("hello").hold_post();
 

@@ -29,6 +29,9 @@ pub struct Handling {
     pub access_log: bool,
     /// Where the service's metrics are served, with those of others that name the same address.
     pub metrics: Option<Listen>,
+    /// `buffer: false`. Bodies to and from an h2c app stream whatever this says.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unbuffered: bool,
 }
 
 impl Handling {

@@ -70,7 +70,9 @@ impl BareProxy {
 
     fn connect(&self) -> Option<UnixStream> {
         let is_socket = |path: &PathBuf| path.extension().is_some_and(|it| it == "sock");
-        let mut paths = fs::read_dir(self.home.path()).ok()?.flatten().map(|entry| entry.path());
+        // As the proxy sees it, since a launcher may mount a disk of its own there.
+        let home = format!("/proc/{}/root{}", self.pid(), self.home.path().display());
+        let mut paths = fs::read_dir(home).ok()?.flatten().map(|entry| entry.path());
         UnixStream::connect(paths.find(is_socket)?).ok()
     }
 }

@@ -24,7 +24,7 @@ enum Tool {
     },
 }
 
-pub const SCENARIOS: [Scenario; 5] = [
+pub const SCENARIOS: [Scenario; 6] = [
     Scenario {
         name: "keep-alive",
         title: "HTTP/1.1, 64 kept connections, 1 kB",
@@ -52,6 +52,13 @@ pub const SCENARIOS: [Scenario; 5] = [
         is_tls: false,
         path: "/large",
         tool: Tool::Wrk(&["-c16"]),
+    },
+    Scenario {
+        name: "uploads",
+        title: "4 MB uploads, 16 connections",
+        is_tls: false,
+        path: "/upload",
+        tool: Tool::Wrk(&["-c16", "-supload.lua"]),
     },
     Scenario {
         name: "connections",
@@ -95,6 +102,7 @@ impl Load<'_> {
 
     fn wrk(&self, flags: &[&str], url: &str, seconds: u32) -> (u64, Duration) {
         let mut wrk = self.bench.beside_the_proxy("wrk");
+        wrk.current_dir(self.bench.path(""));
         wrk.args(["-t1", "--latency", "--timeout=10", &format!("-d{seconds}")])
             .args(flags)
             .arg(url);

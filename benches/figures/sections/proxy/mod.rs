@@ -23,9 +23,11 @@ const IDLE_CONNECTIONS: usize = 10_000;
 
 pub fn measure(samples: usize) -> Report {
     let known: Vec<_> = SCENARIOS.iter().map(|it| it.name).chain([IDLE]).collect();
-    let chosen = env::var("SCENARIO").ok();
-    let is_chosen = |name: &str| chosen.as_ref().is_none_or(|it| it == name);
-    assert!(known.iter().any(|it| is_chosen(it)), "SCENARIO must be one of {}", known.join(", "));
+    let chosen = env::var("SCENARIO").unwrap_or(known.join(","));
+    let is_chosen = |name: &str| chosen.split(',').any(|chosen| chosen == name);
+    for name in chosen.split(',') {
+        assert!(known.contains(&name), "SCENARIO takes names from {}", known.join(", "));
+    }
     Fleet::install(&["nginx-light", "wrk"]);
     raise_file_limit();
     let bench = Bench::start(env::var("CUTOVER_BINARY").unwrap_or(ARTIFACTS.cutover.to_owned()));

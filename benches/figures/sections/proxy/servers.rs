@@ -1,5 +1,6 @@
 //! The app, and the three proxies, set to do the same work: keep their connections to the app, set
-//! the same forwarding headers, and log nothing.
+//! the same forwarding headers, and log nothing. nginx buffers bodies as cutover does, up to 1 MiB in
+//! memory and the rest in a file. HAProxy cannot, and streams them.
 
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -40,11 +41,23 @@ impl Bench {
         assert!(cores >= 2, "the benchmark needs two cores");
         let folder = tempfile::tempdir().unwrap();
         let mut bench = Self { binary, cores, app_port: FreePort::reserve(), app: None, folder };
+        let app = bench.app_port.address();
         bench.make_certificate();
         bench.write("large", &"x".repeat(1_000_000));
+        bench.write("upload.lua", r#"wrk.method = "POST"; wrk.body = string.rep("x", 4000000)"#);
+        // `return` answers before it has read a body, so the app passes an upload on, without its body.
         let server = format!(
-            "sendfile on; server {{ listen {} backlog=4096; root {}; location = / {{ return 200 {}; }} }}",
-            bench.app_port.address(),
+            "sendfile on; client_body_buffer_size 8m;
+             server {{
+               listen {app} backlog=4096;
+               root {};
+               location = / {{ return 200 {}; }}
+               location = /upload {{
+                 proxy_pass http://{app}/;
+                 proxy_pass_request_body off;
+                 proxy_set_header Content-Length '';
+               }}
+             }}",
             bench.folder.path().display(),
             "x".repeat(1000)
         );
@@ -131,8 +144,8 @@ impl Bench {
                location / {{
                  proxy_pass http://app;
                  proxy_http_version 1.1;
-                 proxy_max_temp_file_size 0;
-                 proxy_buffers 8 16k;
+                 proxy_buffers 8 128k;
+                 client_body_buffer_size 1m;
                  proxy_set_header Connection '';
                  proxy_set_header Host $http_host;
                  proxy_set_header X-Forwarded-For $remote_addr;
@@ -152,6 +165,7 @@ impl Bench {
             "daemon off; master_process off; pid {name}.pid; error_log stderr;
              events {{ worker_connections 12000; }}
              http {{ access_log off; keepalive_requests 100000000; keepalive_timeout 620s;
+                     client_max_body_size 0;
                      {temporary} {http} }}"
         );
         let file = self.write(&format!("{name}.conf"), &settings);

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use cutover_plan::revision::Standing;
 use cutover_plan::{Goal, Plan, Stage};
-use cutover_spec::{Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share};
+use cutover_spec::{
+    AppProtocol, Handling, Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share,
+};
 use cutover_wire::gateway::Listing;
 use cutover_wire::proxy::{Route, Target, Trial};
 
@@ -35,10 +37,12 @@ pub fn bare_route(service: &ServiceName) -> Route {
 }
 
 pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
+    // A route with no target does not otherwise say that the app speaks h2c, whose bodies must stream.
+    let is_unbuffered = proxy.handling.is_unbuffered || proxy.protocol == AppProtocol::H2c;
     Route {
         listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
         hosts: proxy.hosts.clone(),
-        handling: proxy.handling.clone(),
+        handling: Handling { is_unbuffered, ..proxy.handling.clone() },
         https: proxy.tls.as_ref().map(super::https::bare),
         rules: rules::declared(proxy),
         ..bare_route(service)

@@ -20,9 +20,12 @@ struct SavedRoute {
 }
 
 impl Stored for SavedRoute {
-    const FORMAT: u32 = 2;
+    const FORMAT: u32 = 3;
 
     fn format(&self) -> u32 {
+        if self.route.handling.is_unbuffered {
+            return 3;
+        }
         1 + u32::from(self.route.relay.is_some())
     }
 }
@@ -135,6 +138,7 @@ mod tests {
         cutover_specimens::stored::assert_formats::<SavedRoute>(&[
             include_str!("../../samples/route.1.json"),
             include_str!("../../samples/route.2.json"),
+            include_str!("../../samples/route.3.json"),
         ]);
     }
 

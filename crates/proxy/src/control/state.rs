@@ -58,7 +58,7 @@ impl State {
     pub fn new(home: &ProxyHome, log: AccessLog) -> io::Result<Self> {
         let routing = Arc::default();
         Ok(Self {
-            workers: Arc::new(Workers::start(&routing, &log)?),
+            workers: Arc::new(Workers::start(&routing, &log, home.path())?),
             log,
             routes: Routes::new(routing, home.clone()),
             listeners: BTreeMap::new(),

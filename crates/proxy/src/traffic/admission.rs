@@ -20,7 +20,7 @@ pub fn admit(
     if visit.has_length && head.headers.contains_key(TRANSFER_ENCODING) {
         return Err(Refusal::Ambiguous);
     }
-    let host = headers::for_app(head, body)?;
+    let host = headers::take_host(head)?;
     let name = host.to_str().map_err(|_| Refusal::BadHost)?;
     let table = client.worker.routing.table();
     let service =
@@ -28,6 +28,7 @@ pub fn admit(
             Miss::Unrouted => Refusal::unrouted(&client.entrance),
             Miss::UnclearPath => Refusal::UnclearPath,
         })?;
+    headers::for_app(head, &host, body, service.handling.trusts(client.peer))?;
     if let Entrance::Public(_) = client.entrance {
         visit.rules.clone_from(&service.rules);
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::{Body, Frame, SizeHint};
 
+use super::buffer::BufferedResponse;
 use super::pool::Lease;
 use super::rules::{FileBody, Gzip};
 
@@ -35,6 +36,7 @@ pub enum Download {
     },
     /// One from the app, of which nothing is left.
     Ended,
+    Buffered(BufferedResponse),
     File(Box<FileBody>),
     Gzip(Box<Gzip>),
 }
@@ -82,6 +84,7 @@ impl Body for Download {
             Self::Text(text) => {
                 return Pin::new(text).poll_frame(cx).map_err(|never| match never {});
             }
+            Self::Buffered(body) => return Pin::new(body).poll_frame(cx),
             Self::File(file) => return Pin::new(&mut **file).poll_frame(cx),
             Self::Gzip(gzip) => return Pin::new(&mut **gzip).poll_frame(cx),
             Self::Ended => return Poll::Ready(None),
@@ -104,6 +107,7 @@ impl Body for Download {
             Self::Text(text) => text.is_end_stream(),
             Self::App { lease, .. } => lease.connection.sender.is_end_stream(),
             Self::Ended => true,
+            Self::Buffered(body) => body.is_end_stream(),
             Self::File(file) => file.is_end_stream(),
             Self::Gzip(gzip) => gzip.is_end_stream(),
         }
@@ -114,6 +118,7 @@ impl Body for Download {
             Self::Text(text) => text.size_hint(),
             Self::App { lease, .. } => lease.connection.sender.size_hint(),
             Self::Ended => SizeHint::with_exact(0),
+            Self::Buffered(body) => body.size_hint(),
             Self::File(file) => file.size_hint(),
             Self::Gzip(_) => SizeHint::default(),
         }

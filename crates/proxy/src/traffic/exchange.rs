@@ -1,11 +1,13 @@
 //! One request and its response.
 //!
-//! A request that an app may have read is sent again only if its method is idempotent and it has no
-//! body. Any other keeps off connections that the app might be closing.
+//! An app may close an idle connection just as a request arrives, and nothing tells that from a crash
+//! which the request caused. So a request that is idempotent and has no body is then sent once more,
+//! and only to the same replica. Any other keeps off connections that the app might be closing.
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use cutover_spec::AppProtocol;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::http::{request, response};
@@ -14,9 +16,10 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 
 use super::attempt::Patience;
 use super::body::Download;
+use super::buffer::BufferedResponse;
 use super::client::Client;
 use super::pace::Mode;
-use super::pool::{Lease, MAX_IDLE};
+use super::pool::{Lease, MAX_IDLE, SURELY_OPEN};
 use super::refusal::Refusal;
 use super::reply::Reply;
 use super::rules::{self, Ruling};
@@ -26,13 +29,7 @@ use super::upload::{Progress, Upload};
 use super::upstream::Fault;
 use super::visit::Visit;
 use super::{admission, attempt, headers, https, placement, readiness, scrape};
-
-/// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
-/// nothing tells whether the app has read it.
-const SURELY_OPEN: Duration = Duration::from_millis(50);
-
-/// Bounds the harm of a request that crashes the replica that reads it.
-const MAX_SENDS: u32 = 3;
+use crate::routing::{Placement, ServiceId};
 
 pub async fn answer(client: &Rc<Client>, request: Request<Incoming>) -> Response<Reply> {
     let mut visit = Visit::begin(client);
@@ -71,7 +68,7 @@ fn announce_close(
     response: &mut Response<Download>,
 ) {
     let closes = client.worker.has_handed_over()
-        || upload.is_some_and(|upload| !upload.is_complete())
+        || upload.is_some_and(|upload| !upload.is_received())
         || (version == Version::HTTP_10 && response.body().size_hint().exact().is_none());
     if closes {
         // A connection that rested in the middle of a body would take the rest for a request.
@@ -108,6 +105,12 @@ async fn forward(
         head.extensions.remove::<OnUpgrade>().is_some() && head.headers.contains_key(UPGRADE);
 
     let placed = placement::place(client, service, &mut head);
+    let storage = &client.worker.storage;
+    let buffers = visit.may_buffer && speaks_http1(client, service, &placed.placement);
+    if buffers && !body.is_empty() {
+        // Boxed, since every client's connection would otherwise carry room for it.
+        Box::pin(body.buffer(&mut head.headers, storage, client.limits.client_timeout)).await?;
+    }
     let mark = passage.as_ref().and_then(|passage| passage.mark);
     let search = Search::new(client, service, &placed.placement, mark);
     let patience =
@@ -116,7 +119,7 @@ async fn forward(
     visit.answered_by(lease.flight.target());
 
     headers::for_client(&mut head, &lease.connection.sender, version);
-    placed.set_cookie(lease.flight.target(), &mut head.headers);
+    placed.mark_response(lease.flight.target(), &mut head.headers);
     let answered = lease.flight.target().mark;
     let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
         let Lease { flight, connection } = lease;
@@ -127,12 +130,22 @@ async fn forward(
         Download::text("")
     } else {
         let is_stream = lease.connection.sender.size_hint().exact().is_none();
-        Download::from_app(lease, is_stream && headers::is_event_stream(&head.headers))
+        let body = Download::from_app(lease, is_stream && headers::is_event_stream(&head.headers));
+        if buffers { BufferedResponse::wrap(body, storage) } else { body }
     };
     let response = Response::from_parts(head, body);
     Ok(match passage {
         Some(passage) => passage.finish(response, answered),
         None => response,
+    })
+}
+
+/// Whether all the replicas that a request may reach do. In a rollout they can differ from the route.
+fn speaks_http1(client: &Client, service: ServiceId, placement: &Placement) -> bool {
+    let table = client.worker.routing.table();
+    table.get(service).is_some_and(|service| {
+        let own = service.sides(placement).into_iter().flatten();
+        own.chain(service.peers(placement)).all(|target| target.protocol == AppProtocol::Http1)
     })
 }
 
@@ -143,13 +156,10 @@ async fn send(
     patience: Patience,
 ) -> Result<(response::Parts, Lease), Refusal> {
     let replayable = head.method.is_idempotent() && body.is_empty();
-    let mut max_idle = if replayable { MAX_IDLE } else { SURELY_OPEN };
-    let (upload, mut sends) = (body.progress(), 0);
-    loop {
-        let mut lease = match search.lease(max_idle).await {
-            Err(Refusal::Unreachable) if sends > 0 => return Err(Refusal::NoAnswer),
-            other => other?,
-        };
+    let upload = body.progress();
+    let mut lease = search.lease(if replayable { MAX_IDLE } else { SURELY_OPEN }).await?;
+    let mut was_resent = false;
+    let error = loop {
         let fault = match attempt::send(&mut lease, head, &mut body, patience).await {
             Ok(Ok(response)) => return Ok((response, lease)),
             _ if lease.flight.is_cut() => return Err(Refusal::Cut),
@@ -164,25 +174,32 @@ async fn send(
         if let Some(refusal) = upload.as_ref().and_then(Progress::failure) {
             return Err(refusal);
         }
-        let target = lease.flight.target();
+        let is_reused = lease.connection.answered.is_some();
         match fault {
-            Fault::Unsent => {}
-            Fault::Lost(_) if replayable && sends + 1 < MAX_SENDS => {
-                sends += 1;
-                search.restart();
-            }
-            Fault::Lost(error) | Fault::Garbled(error) => {
-                if target.may_complain() {
-                    tracing::warn!("{} gave no valid answer: {error}", target.name);
+            Fault::Unsent if was_resent => break "it closed the connection".into(),
+            Fault::Unsent => {
+                // An old connection's failure says little of its target, but much of the other old ones.
+                if !is_reused {
+                    search.pass_over(lease.flight.target());
                 }
-                target.counters.count_failure();
-                return Err(Refusal::NoAnswer);
+                drop(lease);
+                lease = search.lease(Duration::ZERO).await?;
             }
+            // The new connection is not a reused one, so this happens at most once.
+            Fault::Lost(error) if replayable && is_reused && lease.flight.can_reconnect() => {
+                // Boxed, since every client's connection would otherwise carry room for it.
+                if Box::pin(search.reconnect(&mut lease)).await.is_err() {
+                    break error;
+                }
+                was_resent = true;
+            }
+            Fault::Lost(error) | Fault::Garbled(error) => break error,
         }
-        // An old connection's failure says little of its target, but much of the other old ones.
-        if lease.connection.answered.is_none() {
-            search.pass_over(target);
-        }
-        max_idle = Duration::ZERO;
+    };
+    let target = lease.flight.target();
+    if target.may_complain() {
+        tracing::warn!("{} gave no valid answer: {error}", target.name);
     }
+    target.counters.count_failure();
+    Err(Refusal::NoAnswer)
 }

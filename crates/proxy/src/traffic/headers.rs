@@ -10,17 +10,17 @@ use hyper::{Method, Request, StatusCode, Uri, Version};
 
 use super::refusal::Refusal;
 
-/// Turns a client's request into one of HTTP/1.1 for the app, and returns its `Host`.
-pub fn for_app(head: &mut request::Parts, body: &impl Body) -> Result<HeaderValue, Refusal> {
-    if head.method == Method::CONNECT {
-        return Err(Refusal::Unsupported);
-    }
-    let host = take_host(head)?;
+/// Turns a client's request into one of HTTP/1.1 for the app. `host` is from [`take_host`].
+pub fn for_app(
+    head: &mut request::Parts,
+    host: &HeaderValue,
+    body: &impl Body,
+    is_from_trusted_proxy: bool,
+) -> Result<(), Refusal> {
     let headers = &mut head.headers;
-
     // hyper answers `Expect` itself, once the body is asked for.
     if headers.keys().any(|name| is_hop_by_hop(name.as_str()) || name == "expect") {
-        renew_hop_by_hop(headers, head.version)?;
+        renew_hop_by_hop(headers, head.version, is_from_trusted_proxy)?;
         headers.insert(HOST, host.clone());
     }
     if head.version == Version::HTTP_2 {
@@ -32,7 +32,7 @@ pub fn for_app(head: &mut request::Parts, body: &impl Body) -> Result<HeaderValu
     {
         send_in_chunks(headers);
     }
-    Ok(host)
+    Ok(())
 }
 
 /// Turns the app's response into the one for a client that speaks `version`.
@@ -70,7 +70,10 @@ pub fn is_websocket(headers: &HeaderMap) -> bool {
 }
 
 /// The name in an absolute-form target wins over the header, and leaves the target.
-fn take_host(head: &mut request::Parts) -> Result<HeaderValue, Refusal> {
+pub fn take_host(head: &mut request::Parts) -> Result<HeaderValue, Refusal> {
+    if head.method == Method::CONNECT {
+        return Err(Refusal::Unsupported);
+    }
     let mut values = head.headers.get_all(HOST).iter();
     let header = values.next();
     if values.next().is_some() {
@@ -102,7 +105,11 @@ fn origin_form(uri: &Uri) -> Option<Uri> {
 }
 
 /// Takes out those of the client's connection, and puts in those for the app's.
-fn renew_hop_by_hop(headers: &mut HeaderMap, version: Version) -> Result<(), Refusal> {
+fn renew_hop_by_hop(
+    headers: &mut HeaderMap,
+    version: Version,
+    is_from_trusted_proxy: bool,
+) -> Result<(), Refusal> {
     if tokens(headers, &TRANSFER_ENCODING).count() > 1 {
         return Err(Refusal::Unsupported);
     }
@@ -113,6 +120,10 @@ fn renew_hop_by_hop(headers: &mut HeaderMap, version: Version) -> Result<(), Ref
             && has_token(headers, &CONNECTION, "upgrade")
             && !has_token(headers, &UPGRADE, "h2c")
     });
+    // HAProxy passes on its client's `Connection`, which could name any header that HAProxy wrote.
+    if is_from_trusted_proxy {
+        headers.remove(CONNECTION);
+    }
     remove_hop_by_hop(headers);
     headers.remove("expect");
     if trailers {
@@ -230,7 +241,8 @@ mod tests {
             let Ok((mut head, body)) = request.body(String::new()).map(Request::into_parts) else {
                 return;
             };
-            let Ok(host) = for_app(&mut head, &body) else { return };
+            let Ok(host) = take_host(&mut head) else { return };
+            let Ok(()) = for_app(&mut head, &host, &body, false) else { return };
             assert!(
                 head.headers.get_all(HOST).iter().eq([&host]) && head.uri.authority().is_none()
             );

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use cutover_spec::Handling;
-use hyper::header::{Entry, FORWARDED, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 
 use super::client::Client;
 use super::headers::{remove_where, tokens};
@@ -11,6 +11,8 @@ use super::headers::{remove_where, tokens};
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+static FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// Writes the forwarding headers, and returns the client's address.
@@ -22,13 +24,9 @@ pub fn declare(
 ) -> IpAddr {
     let (mut address, mut text) = (client.peer, client.address.clone());
     if handling.trusts(client.peer) {
-        // A proxy in front replaces the usual spelling only, and lets a client's other one through.
-        remove_where(headers, |name| name.contains('_') && is_claim(name));
         address = behind_proxies(client.peer, handling, headers);
         text = HeaderValue::try_from(address.to_string()).unwrap_or(text);
-        if let Entry::Occupied(mut real) = headers.entry(&REAL_IP) {
-            real.insert(text.clone());
-        }
+        keep_what_the_proxy_wrote(headers, address, &text);
     } else {
         remove_claims(headers);
     }
@@ -48,6 +46,44 @@ pub fn is_https(headers: &HeaderMap) -> bool {
 
 pub fn remove_claims(headers: &mut HeaderMap) {
     remove_where(headers, is_claim);
+}
+
+/// A proxy in front writes a few forwarding headers, and passes on the others as its client sent them.
+/// Frameworks differ in which they prefer, so none may contradict those few.
+fn keep_what_the_proxy_wrote(headers: &mut HeaderMap, address: IpAddr, text: &HeaderValue) {
+    let has_proto = headers.contains_key(&FORWARDED_PROTO);
+    remove_where(headers, |name| {
+        (name.contains('_') && is_claim(name)) || (has_proto && is_other_name_for_scheme(name))
+    });
+    let own_element = tokens(headers, &FORWARDED)
+        .filter(|element| parse_element(element) == Some(address))
+        .last()
+        .and_then(|element| HeaderValue::from_bytes(element).ok());
+    match own_element {
+        Some(element) if !headers.contains_key(&FORWARDED_FOR) => {
+            headers.insert(FORWARDED, element)
+        }
+        _ => headers.remove(FORWARDED),
+    };
+    for (name, value) in headers.iter_mut() {
+        if is_other_name_for_address(name.as_str()) {
+            *value = text.clone();
+        }
+    }
+    // A proxy that adds a header, and does not replace it, puts its line after the client's.
+    let is_repeated = |name: &&HeaderName| headers.get_all(*name).iter().nth(1).is_some();
+    let claims = headers.keys().filter(|name| is_claim(name.as_str()));
+    for name in claims.filter(is_repeated).cloned().collect::<Vec<_>>() {
+        if let Some(last) = headers.get_all(&name).iter().next_back().cloned() {
+            headers.insert(name, last);
+        }
+    }
+    // These hold one value each, so a comma also parts the client's from the proxy's.
+    for name in [&FORWARDED_PROTO, &FORWARDED_HOST, &FORWARDED_PORT, &FORWARDED_PREFIX] {
+        if let Some(Ok(last)) = tokens(headers, name).last().map(HeaderValue::from_bytes) {
+            headers.insert(name, last);
+        }
+    }
 }
 
 /// Each proxy adds its own peer on the right, so a hop is believed while all after it are trusted.
@@ -90,29 +126,43 @@ fn is_claim(name: &str) -> bool {
         return is_claim(&name.replace('_', "-"));
     }
     name.starts_with("x-forwarded-")
-        || matches!(
-            name,
-            "forwarded"
-                | "forwarded-for"
-                | "x-forwarded"
-                | "x-original-forwarded-for"
-                | "x-real-ip"
-                | "client-ip"
-                | "x-client-ip"
-                | "x-cluster-client-ip"
-                | "true-client-ip"
-                | "cf-connecting-ip"
-                | "cf-connecting-ipv6"
-                | "cf-pseudo-ipv4"
-                | "cf-visitor"
-                | "fastly-client-ip"
-                | "fly-client-ip"
-                | "x-appengine-user-ip"
-                | "x-envoy-external-address"
-                | "front-end-https"
-                | "x-scheme"
-                | "x-url-scheme"
-        )
+        || name == "forwarded"
+        || is_other_name_for_address(name)
+        || is_other_name_for_scheme(name)
+}
+
+fn is_other_name_for_address(name: &str) -> bool {
+    matches!(
+        name,
+        "forwarded-for"
+            | "x-forwarded"
+            | "x-original-forwarded-for"
+            | "x-real-ip"
+            | "client-ip"
+            | "x-client-ip"
+            | "x-cluster-client-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "cf-connecting-ipv6"
+            | "cf-pseudo-ipv4"
+            | "fastly-client-ip"
+            | "fly-client-ip"
+            | "x-appengine-user-ip"
+            | "x-envoy-external-address"
+    )
+}
+
+fn is_other_name_for_scheme(name: &str) -> bool {
+    matches!(
+        name,
+        "x-forwarded-ssl"
+            | "x-forwarded-scheme"
+            | "x-forwarded-protocol"
+            | "cf-visitor"
+            | "front-end-https"
+            | "x-scheme"
+            | "x-url-scheme"
+    )
 }
 
 #[cfg(test)]

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use hyper::header::{COOKIE, HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
+use hyper::header::{COOKIE, HeaderMap, HeaderName};
 use hyper::http::request;
 
+use super::caching;
 use super::client::Client;
 use crate::routing::{Placement, ServiceId, Side, Target, Trial};
 
@@ -51,8 +52,12 @@ fn place_in(trial: Arc<Trial>, head: &request::Parts) -> Placed {
 }
 
 impl Placed {
-    /// The cookie names the side that answered, since that is the one whose page the browser has.
-    pub fn set_cookie(&self, answered: &Target, response: &mut HeaderMap) {
+    /// Keeps a preview out of caches, and sets the cookie. That names the side that answered, since
+    /// that is the one whose page the browser has.
+    pub fn mark_response(&self, answered: &Target, response: &mut HeaderMap) {
+        if let Placement::Preview(_) = self.placement {
+            caching::forbid_storing(response);
+        }
         let cookie = match &self.placement {
             _ if !self.needs_cookie => return,
             Placement::Preview(trial) => {
@@ -66,9 +71,7 @@ impl Placed {
             }
             Placement::Side(..) | Placement::Plain => return,
         };
-        if let Ok(cookie) = HeaderValue::try_from(cookie) {
-            response.append(SET_COOKIE, cookie);
-        }
+        caching::set_cookie(response, cookie);
     }
 }
 

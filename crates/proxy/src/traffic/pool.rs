@@ -13,6 +13,9 @@ use super::upstream::Sender;
 use crate::routing::{Target, TargetId};
 
 pub const MAX_IDLE: Duration = Duration::from_secs(30);
+/// Far less than any app's idle timeout. When a request crosses the app's closing of a connection,
+/// nothing tells whether the app has read it.
+pub const SURELY_OPEN: Duration = Duration::from_millis(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Pool {
@@ -111,9 +114,15 @@ impl Flight {
         self.0.target.is_cut() || self.0.cut.is_cancelled()
     }
 
+    /// Whether a new connection would reach the same replica. Another host chooses one for each tunnel.
+    pub fn can_reconnect(&self) -> bool {
+        self.0.target.wish.is_none()
+    }
+
     /// The most recently used connection, if it has been idle for less than `max_idle`. An older
     /// one is closed, so that the one opened in its place does not grow the pool.
     pub fn reuse(&self, max_idle: Duration, now: Instant) -> Option<Connection> {
+        let max_idle = if self.can_reconnect() { max_idle } else { max_idle.min(SURELY_OPEN) };
         let mut idle = self.0.idle.borrow_mut();
         let newest = std::iter::from_fn(|| idle.pop()).find(|idle| idle.sender.is_ready())?;
         newest.is_younger(max_idle, now).then_some(newest)

@@ -23,7 +23,14 @@ pub enum Refusal {
     SlowBody,
     Silent,
     Overloaded,
+    BufferLost,
     NotMetrics,
+}
+
+impl From<std::io::Error> for Refusal {
+    fn from(_: std::io::Error) -> Self {
+        Self::BufferLost
+    }
 }
 
 impl Refusal {
@@ -57,6 +64,9 @@ impl Refusal {
             Self::Silent => (StatusCode::GATEWAY_TIMEOUT, "The replica did not answer in time.\n"),
             Self::Overloaded => {
                 (StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections.\n")
+            }
+            Self::BufferLost => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "The proxy could not read the stored body.\n")
             }
             Self::NotMetrics => (StatusCode::NOT_FOUND, "The metrics are at /metrics.\n"),
             Self::NoTarget => (StatusCode::SERVICE_UNAVAILABLE, "No replica is ready.\n"),

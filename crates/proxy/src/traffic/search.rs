@@ -96,9 +96,13 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Starts the `hold` anew, for a request that has spent its time with an app.
-    pub fn restart(&mut self) {
-        self.started = Instant::now();
+    /// Gives the lease a new connection to the same replica. That may have left its route meanwhile,
+    /// but its drain waits for the lease.
+    pub async fn reconnect(&self, lease: &mut Lease) -> io::Result<()> {
+        let target = lease.flight.target();
+        let connect = Sender::connect(&self.client.worker.routing, target, lease.flight.cut());
+        lease.connection = Connection::new(timeout(SOLE_CONNECT_TIMEOUT, connect).await??, target);
+        Ok(())
     }
 
     async fn lease_slowly(

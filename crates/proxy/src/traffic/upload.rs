@@ -1,15 +1,19 @@
-//! A request's body on its way through, a frame at a time.
+//! A request's body on its way from the client to the app, and how far it has come.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, TRAILER, TRANSFER_ENCODING};
 
 use super::body::{BodyError, is_last};
+use super::buffer::{Buffered, Filled, Storage};
 use super::origin;
 use super::refusal::Refusal;
 
@@ -18,6 +22,11 @@ use super::refusal::Refusal;
 pub struct Upload(Option<Box<Flow>>);
 
 struct Flow {
+    body: Buffered<FromClient>,
+    progress: Progress,
+}
+
+struct FromClient {
     body: Incoming,
     progress: Progress,
     /// How many more bytes may come.
@@ -31,6 +40,7 @@ struct Course {
     stage: Cell<Stage>,
     since: Cell<Instant>,
     waiter: Cell<Option<Waker>>,
+    is_received: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +52,13 @@ enum Stage {
 }
 
 impl Progress {
-    pub fn is_complete(&self) -> bool {
+    /// Whether the client has sent all of it.
+    pub fn is_received(&self) -> bool {
+        self.0.is_received.get()
+    }
+
+    /// Whether all of it has been passed on to the app.
+    fn is_complete(&self) -> bool {
         self.0.stage.get() == Stage::Complete
     }
 
@@ -53,7 +69,7 @@ impl Progress {
 
     /// Only one task may wait.
     pub async fn completed(&self) {
-        std::future::poll_fn(|cx| {
+        poll_fn(|cx| {
             if self.is_complete() {
                 return Poll::Ready(());
             }
@@ -101,8 +117,10 @@ impl Upload {
             stage: Cell::new(Stage::AwaitsApp),
             since: Cell::new(Instant::now()),
             waiter: Cell::new(None),
+            is_received: Cell::new(false),
         }));
-        Self(Some(Box::new(Flow { body, progress, room: u64::MAX })))
+        let body = Buffered::new(FromClient { body, progress: progress.clone(), room: u64::MAX });
+        Self(Some(Box::new(Flow { body, progress })))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,14 +133,46 @@ impl Upload {
 
     /// A body of unknown length fails once it passes the limit.
     pub fn limit(&mut self, bytes: u64) -> Result<(), Refusal> {
-        if let Some(flow) = &mut self.0 {
-            flow.room = bytes;
+        if let Some(source) = self.0.as_mut().and_then(|flow| flow.body.source_mut()) {
+            source.room = bytes;
         }
         if self.size_hint().lower() > bytes { Err(Refusal::TooLarge) } else { Ok(()) }
     }
+
+    /// Reads the body whole, or as far as there is room. One that is whole goes on with its length,
+    /// since WSGI apps read no other, unless it has trailers that only chunks can carry.
+    pub async fn buffer(
+        &mut self,
+        headers: &mut HeaderMap,
+        storage: &Arc<Storage>,
+        client_timeout: Duration,
+    ) -> Result<(), Refusal> {
+        let Some(Flow { body, progress }) = self.0.as_deref_mut() else { return Ok(()) };
+        let filled = tokio::select! {
+            biased;
+            filled = poll_fn(|cx| body.poll_fill(cx, storage)) => filled,
+            refusal = progress.stalled(client_timeout, Duration::MAX) => return Err(refusal),
+        };
+        if let Some(refusal) = progress.failure() {
+            return Err(refusal);
+        }
+        let has_trailers = headers.contains_key(TRAILER) && body.trailers().is_some();
+        if filled == Filled::SourceEnded && !has_trailers {
+            body.fix_length();
+            if headers.remove(TRANSFER_ENCODING).is_some() {
+                headers.remove(TRAILER);
+                headers.insert(CONTENT_LENGTH, body.queued().into());
+            }
+            // Nobody will ask an empty body for a frame.
+            if body.is_end_stream() {
+                progress.reach(Stage::Complete);
+            }
+        }
+        Ok(())
+    }
 }
 
-impl Flow {
+impl FromClient {
     fn check(&mut self, frame: hyper::Result<Frame<Bytes>>) -> Result<Frame<Bytes>, Refusal> {
         let mut frame = frame.map_err(|_| Refusal::BadBody)?;
         let length = frame.data_ref().map_or(0, |data| data.len() as u64);
@@ -131,6 +181,38 @@ impl Flow {
             origin::remove_claims(trailers);
         }
         Ok(frame)
+    }
+}
+
+impl Body for FromClient {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            self.progress.reach(Stage::AwaitsClient);
+            return Poll::Pending;
+        };
+        let ends = is_last(&frame, &self.body);
+        let frame = frame.map(|frame| self.check(frame));
+        if let Some(Err(refusal)) = frame {
+            self.progress.reach(Stage::Failed(refusal));
+        } else {
+            self.progress.reach(Stage::AwaitsApp);
+            self.progress.0.is_received.set(ends);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 
@@ -143,15 +225,10 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let Some(flow) = &mut self.0 else { return Poll::Ready(None) };
-        let Poll::Ready(frame) = Pin::new(&mut flow.body).poll_frame(cx) else {
-            flow.progress.reach(Stage::AwaitsClient);
-            return Poll::Pending;
-        };
-        let ends = is_last(&frame, &flow.body);
-        let frame = frame.map(|frame| flow.check(frame));
+        let frame = ready!(Pin::new(&mut flow.body).poll_frame(cx));
         flow.progress.reach(match frame {
             Some(Err(refusal)) => Stage::Failed(refusal),
-            _ if ends => Stage::Complete,
+            _ if is_last(&frame, &flow.body) => Stage::Complete,
             _ => Stage::AwaitsApp,
         });
         Poll::Ready(frame.map(|frame| frame.map_err(|_| "the request's body broke off".into())))

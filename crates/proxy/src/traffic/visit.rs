@@ -12,6 +12,7 @@ use hyper::http::request;
 use jiff::Timestamp;
 
 use super::client::Client;
+use super::headers::{remove_where, tokens};
 use crate::routing::{Meter, Rules, Service, Target};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -27,6 +28,7 @@ pub struct Visit {
     /// Whether its raw head had a `Content-Length`.
     pub has_length: bool,
     pub app_timeout: Duration,
+    pub may_buffer: bool,
     /// Those of its route, if it is a public request.
     pub rules: Option<Arc<Rules>>,
     /// Only where someone looks, since the workers would contend for it.
@@ -42,6 +44,7 @@ impl Visit {
             client: client.clone(),
             has_length: client.head.take_has_length(),
             app_timeout: YEAR,
+            may_buffer: false,
             rules: None,
             meter: None,
             line: None,
@@ -59,6 +62,7 @@ impl Visit {
     ) {
         let handling = &service.handling;
         self.app_timeout = handling.request.app_timeout.unwrap_or(YEAR);
+        self.may_buffer = !handling.is_unbuffered;
         if handling.access_log || handling.metrics.is_some() {
             self.meter = Some(service.meter.clone());
         }
@@ -124,11 +128,16 @@ impl Drop for Visit {
 
 /// Keeps the ID that a trusted proxy gave, so that one search finds the request in both logs.
 fn identify(head: &mut request::Parts, is_trusted: bool) -> String {
-    let given = head.headers.get(REQUEST_ID).and_then(|id| id.to_str().ok());
+    // A proxy that adds its own puts it after any that the client sent.
+    let given = tokens(&head.headers, &REQUEST_ID).last().and_then(|id| str::from_utf8(id).ok());
     let id = match given.filter(|id| is_trusted && (1..=MAX_FIELD).contains(&id.len())) {
         Some(id) => id.to_owned(),
         None => format!("{:032x}", fastrand::u128(..)),
     };
+    // Servers in the manner of CGI read `_` and `-` alike.
+    remove_where(&mut head.headers, |name| {
+        name.contains('_') && name.replace('_', "-") == REQUEST_ID.as_str()
+    });
     if let Ok(id) = HeaderValue::from_str(&id) {
         head.headers.insert(REQUEST_ID, id);
     }

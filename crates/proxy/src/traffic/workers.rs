@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::num::NonZero;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,6 +15,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
+use super::buffer::Storage;
 use super::client;
 use super::pool::Pool;
 use super::roster::{self, Census, Roster};
@@ -69,6 +71,7 @@ pub struct Worker {
     pub pool: Pool,
     pub roster: Rc<Roster>,
     pub log: AccessLog,
+    pub storage: Arc<Storage>,
     status: Arc<Status>,
 }
 
@@ -89,7 +92,9 @@ impl Worker {
 }
 
 impl Workers {
-    pub fn start(routing: &Arc<Routing>, log: &AccessLog) -> io::Result<Self> {
+    /// Large bodies are buffered in `folder`.
+    pub fn start(routing: &Arc<Routing>, log: &AccessLog, folder: &Path) -> io::Result<Self> {
+        let storage = Storage::new(folder.to_owned());
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (census, room) = (Arc::<Census>::default(), files_for_clients() / cores);
         let start_one = |index| {
@@ -97,7 +102,7 @@ impl Workers {
             let status = Arc::<Status>::default();
             let (started, outcome) = std::sync::mpsc::channel();
             let (routing, own_status) = (routing.clone(), status.clone());
-            let (census, log) = (census.clone(), log.clone());
+            let (census, log, storage) = (census.clone(), log.clone(), storage.clone());
             std::thread::Builder::new().name(format!("proxy-{index}")).spawn(move || {
                 match tokio::runtime::Builder::new_current_thread()
                     .enable_all()
@@ -110,6 +115,7 @@ impl Workers {
                             pool: Pool::new(own_status.closing.clone()),
                             roster: Rc::new(Roster::new(census, room)),
                             log,
+                            storage,
                             status: own_status,
                         };
                         runtime.block_on(work(Rc::new(worker), arrivals));

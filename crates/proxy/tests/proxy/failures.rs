@@ -33,19 +33,40 @@ fn a_request_that_the_app_has_read_is_not_sent_again_unless_that_is_safe() {
     assert_eq!(site.client().post("/crash", "").status(), 502);
     let put = site.client().start("PUT /crash", "Content-Length: 1\r\n").send("!").response();
     assert_eq!((put.status(), sent()), (502, 3));
-    assert_eq!((site.client().get("/crash").status(), sent()), (502, 6));
+    assert_eq!((site.client().get("/crash").status(), sent()), (502, 4));
 }
 
 #[test]
-fn a_get_outlives_the_death_of_its_replica() {
+fn a_get_goes_again_only_to_the_replica_whose_reused_connection_closed() {
+    let apps = ["1", "2", "3"].map(App::start);
+    for (path, expected) in [("/crash", [0, 0, 2]), ("/crash-in-head", [0, 0, 1])] {
+        let (site, proxy) = Site::serving(&apps.each_ref());
+        let mut client = site.client();
+        for _ in 0..6 {
+            client.get("/");
+        }
+        assert_eq!(client.get(path).status(), 502);
+        let count = |app: &App| app.requests().iter().filter(|seen| seen.path() == path).count();
+        let mut counts = apps.each_ref().map(count);
+        counts.sort_unstable();
+        assert_eq!(counts, expected, "{path}");
+        assert_eq!(proxy.tallies().values().map(|tally| tally.failed).sum::<u64>(), 1);
+    }
+}
+
+#[test]
+fn a_get_whose_replica_dies_reaches_no_other() {
     let (dying, other) = (App::start("dying"), App::start("other"));
-    let (site, _proxy) = Site::serving(&[&dying, &other]);
-    other.release();
+    let (site, proxy) = Site::serving(&[&dying]);
     let mut client = site.client();
+    client.get("/");
     client.start("GET /held", "");
     dying.wait_for("/held");
+    proxy.set(site.route("a", &[&dying, &other]));
     drop(dying);
-    assert_eq!(client.response().body, "other");
+    client.response();
+    assert!(other.requests().is_empty());
+    assert_eq!(client.get("/").body, "other");
 }
 
 #[test]

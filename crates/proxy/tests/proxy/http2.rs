@@ -87,6 +87,18 @@ fn an_http_1_client_reaches_an_h2c_app() {
 }
 
 #[test]
+fn a_request_that_an_h2c_app_has_read_goes_again_only_after_a_reused_connection_closed() {
+    let app = H2cApp::start("one");
+    let (site, _proxy) = serving_h2c(&app);
+    let mut client = site.client();
+    assert_eq!((client.get("/crash").status(), app.request_count()), (502, 1));
+    client.get("/");
+    assert_eq!((client.get("/crash").status(), app.request_count()), (502, 4));
+    client.get("/");
+    assert_eq!((client.get("/reset").status(), app.request_count()), (502, 6));
+}
+
+#[test]
 fn each_target_is_spoken_to_in_its_own_protocol() {
     let (old, new) = (App::start("old"), H2cApp::start("new"));
     let (site, proxy) = Site::serving(&[]);
@@ -100,7 +112,7 @@ fn each_target_is_spoken_to_in_its_own_protocol() {
 #[test]
 fn an_upload_that_is_reset_never_passes_for_a_whole_one() {
     let app = App::start("one");
-    let (site, proxy) = Site::serving(&[&app]);
+    let (site, proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
     let client = Http2::connect(site.address);
     for reason in [h2::Reason::CANCEL, h2::Reason::NO_ERROR] {
         let (response, mut up) = client.start("POST", "/duplex");

@@ -111,14 +111,19 @@ fn an_idle_connection_is_closed_and_a_busy_one_is_not() {
 #[test]
 fn a_body_that_stops_coming_gets_408_and_is_no_fault_of_the_app() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.connection.client_timeout = SHORT);
-    let mut client = site.client();
-    assert_eq!(client.start("POST /", "Content-Length: 2\r\n").send("1").response().status(), 408);
-    let client = Http2::connect(site.address);
-    let (response, _open) = client.start("POST", "/");
-    assert_eq!(client.finish(response).0, 408);
-    wait_until(|| app.requests().len() == 2 && app.open() == 0);
-    assert_eq!(proxy.tallies()["one"].failed, 0);
+    for (is_unbuffered, requests) in [(false, 0), (true, 2)] {
+        let (site, proxy) = Site::handling(&app, |it| {
+            (it.connection.client_timeout, it.is_unbuffered) = (SHORT, is_unbuffered);
+        });
+        let mut client = site.client();
+        client.start("POST /", "Content-Length: 2\r\n").send("1");
+        assert_eq!(client.response().status(), 408);
+        let client = Http2::connect(site.address);
+        let (response, _open) = client.start("POST", "/");
+        assert_eq!(client.finish(response).0, 408);
+        wait_until(|| app.requests().len() == requests && app.open() == 0);
+        assert_eq!(proxy.tallies()["one"].failed, 0);
+    }
 }
 
 #[test]
@@ -141,7 +146,10 @@ fn a_client_that_stops_reading_lets_go_of_the_app() {
 #[test]
 fn streams_that_wait_their_turn_on_a_slow_connection_are_not_reset() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.client_timeout = SHORT * 20);
+    let (site, _proxy) = Site::handling(&app, |it| {
+        // Buffered, these streams would write gigabytes to the disk.
+        (it.connection.client_timeout, it.is_unbuffered) = (SHORT * 20, true);
+    });
     let client = Http2::connect(site.address);
     let begin = |()| client.wait(client.start("GET", "/endless").0).unwrap().into_body();
     let mut bodies = [(); 14].map(begin);
@@ -201,7 +209,7 @@ fn a_listener_full_of_requests_closes_a_newcomer() {
 #[test]
 fn the_rest_of_a_body_is_never_taken_for_a_request() {
     let app = App::start("one");
-    let (site, _proxy) = Site::serving(&[&app]);
+    let (site, _proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
     let body = "GET /inner HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n";
     let mut client = site.client();
     client.start("POST /eager", &format!("Content-Length: {}\r\n", body.len())).response();

@@ -2,6 +2,8 @@
 
 mod assets;
 mod balancing;
+mod buffering;
+mod caching;
 mod compression;
 mod draining;
 mod failures;

@@ -111,7 +111,18 @@ fn an_answer_that_breaks_off_arrives_as_far_as_it_came() {
 
 #[test]
 fn a_refusal_with_an_unread_body_announces_the_close() {
-    let (site, _proxy) = Site::serving(&[]);
+    let (site, _proxy) = Site::handling(&App::start("one"), |it| it.request.body_size = Some(1));
     let response = site.client().post("/", &"x".repeat(16 << 20));
-    assert_eq!((response.status(), response.header("connection")), (503, Some("close")));
+    assert_eq!((response.status(), response.header("connection")), (413, Some("close")));
+}
+
+#[test]
+fn a_transfer_coding_that_the_proxy_cannot_decode_gets_502() {
+    let app = App::start("one");
+    let (site, proxy) = Site::serving(&[&app]);
+    for coding in ["gzip, chunked", "gzip"] {
+        let header = format!("Reply-Transfer-Encoding: {coding}\r\n");
+        assert_eq!(site.client().get_with("/mirror", &header).status(), 502, "{coding}");
+    }
+    assert_eq!(proxy.tallies()["one"].failed, 2);
 }

@@ -55,3 +55,50 @@ fn a_trusted_proxy_says_the_scheme_and_the_host() {
         [Some("https"), Some("b.test"), Some("192.0.2.1"), None]
     );
 }
+
+#[test]
+fn a_connection_header_removes_nothing_that_a_trusted_proxy_wrote() {
+    let app = App::start("one");
+    let (site, _proxy) = Site::handling(&app, |it| {
+        (it.trusted_proxies, it.access_log) = (vec!["127.0.0.0/8".parse().unwrap()], true);
+    });
+    let written = [
+        ("x-forwarded-for", "192.0.2.1"),
+        ("x-forwarded-proto", "https"),
+        ("x-forwarded-host", "b.test"),
+        ("x-forwarded-user", "ann"),
+        ("x-request-id", "from-the-proxy"),
+        ("x-client-verified", "no"),
+    ];
+    let lines = written.map(|(name, value)| format!("{name}: {value}\r\nConnection: {name}\r\n"));
+    site.client().get_with("/", &(lines.concat() + "X-Real-IP: 192.0.2.6\r\n"));
+    let seen = &app.requests()[0];
+    for (name, value) in written {
+        assert_eq!(seen.header(name), Some(value));
+    }
+    assert_eq!((seen.header("x-real-ip"), seen.header("connection")), (Some("192.0.2.1"), None));
+}
+
+#[test]
+fn nothing_that_a_client_adds_contradicts_a_trusted_proxy() {
+    let app = App::start("one");
+    let (site, _proxy) = Site::handling(&app, |it| {
+        (it.trusted_proxies, it.access_log) = (vec!["127.0.0.0/8".parse().unwrap()], true);
+    });
+    let forged = "Forwarded X-Forwarded-For X-Forwarded-Proto X-Forwarded-Host X-Forwarded-User \
+        X-Forwarded-Ssl X-Scheme X-Real-IP Client-IP True-Client-IP CF-Connecting-IP X-Request-Id \
+        X_Request_Id X_Forwarded_User";
+    let forged: String =
+        forged.split(' ').map(|name| format!("{name}: for=192.0.2.6\r\n")).collect();
+    for written in [
+        "X-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Proto: http\r\nX-Forwarded-Host: a.test",
+        "X-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Proto: 192.0.2.6, http\r\nX-Forwarded-Host: 192.0.2.6, a.test",
+    ] {
+        let headers = format!("{forged}{written}\r\nX-Forwarded-User: ann\r\nX-Request-Id: 7\r\n");
+        site.client().get_with("/", &headers);
+        let seen = app.requests().pop().unwrap();
+        assert!(seen.headers.iter().all(|(_, value)| !value.contains("192.0.2.6")), "{seen:?}");
+    }
+    site.client().get_with("/", "Forwarded: for=192.0.2.6, for=192.0.2.1;proto=https\r\n");
+    assert_eq!(app.requests()[2].header("forwarded"), Some("for=192.0.2.1;proto=https"));
+}

@@ -76,12 +76,10 @@ fn a_request_whose_service_goes_never_falls_to_another() {
     };
     proxy.set(route.clone());
     let mut client = site.client();
-    client.start("GET /api/held", "");
-    api.wait_for("/held");
+    // The request has its service, and gets a replica only once its body has come.
+    client.start("POST /api/x", "Expect: 100-continue\r\nContent-Length: 1\r\n").head();
     proxy.call(Request::Remove(route.service)).unwrap();
-    // The request is tried again, as its replica dies before it answers.
-    drop(api);
-    assert_eq!(client.response().status(), 404);
+    assert_eq!(client.send("!").response().status(), 404);
     assert!(root.requests().is_empty());
 }
 

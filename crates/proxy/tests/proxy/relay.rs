@@ -63,6 +63,17 @@ fn a_request_goes_to_a_host_that_has_a_replica_and_no_further() {
 }
 
 #[test]
+fn a_request_that_a_replica_of_another_host_has_read_is_not_sent_again() {
+    let ([a, b], apps) = (fleet(&found().unwrap()), ["1", "2", "3"].map(App::start));
+    b.set(&apps.each_ref(), &[]);
+    a.set(&[], &[&b]);
+    let mut client = a.site.client();
+    client.get("/");
+    assert_eq!(client.get("/crash").status(), 502);
+    assert_eq!(apps.iter().map(|app| app.requests().len()).sum::<usize>(), 2);
+}
+
+#[test]
 fn a_replica_that_moves_from_host_to_host_under_load_fails_no_request() {
     let [a, b, c] = fleet(&found().unwrap());
     let mut app = App::start("0");

@@ -107,7 +107,8 @@ fn an_http_2_client_that_is_sent_away_gets_the_end_of_its_download_on_a_slow_lin
     let client = Http2::connect_tls(slow_link(secure.address), &secure.authority.client());
     let text = "x".repeat(2 << 20);
     let (response, mut body) = client.start("POST", "/held");
-    app.wait_for("/held");
+    // The proxy reads a connection's frames in order, so it has taken the upload by this answer.
+    assert_eq!(client.get("/").0, 200);
 
     let _new = secure.site.start("two");
     let retire = old.begin(Request::Retire { timeout: LONG });

@@ -17,7 +17,7 @@ pub(super) fn read_protocol(proxy: &Block) -> AppProtocol {
     proxy.choice("protocol", &choices).unwrap_or_default()
 }
 
-pub(super) fn read(proxy: &Block) -> Handling {
+pub(super) fn read(proxy: &Block, protocol: AppProtocol) -> Handling {
     let limits = proxy.filled("limits").and_then(|field| field.block("proxy.limits"));
     Handling {
         trusted_proxies: proxy.filled("trusted_proxies").map(read_trusted).unwrap_or_default(),
@@ -25,7 +25,21 @@ pub(super) fn read(proxy: &Block) -> Handling {
         connection: limits.as_ref().map(read_connection_limits).unwrap_or_default(),
         access_log: proxy.boolean("access_log").unwrap_or(false),
         metrics: proxy.parse("metrics", parse_metrics),
+        is_unbuffered: read_is_unbuffered(proxy, protocol),
     }
+}
+
+fn read_is_unbuffered(proxy: &Block, protocol: AppProtocol) -> bool {
+    let buffer = proxy.boolean("buffer");
+    if protocol == AppProtocol::Http1 {
+        return buffer == Some(false);
+    }
+    if let (Some(true), Some(field)) = (buffer, proxy.get("buffer")) {
+        let message =
+            "`proxy.buffer` does not apply to `protocol: h2c`, whose bodies always stream";
+        field.refuse(message, "remove it");
+    }
+    false
 }
 
 fn read_trusted(field: &Field) -> Vec<IpNet> {

@@ -54,7 +54,7 @@ const UNUSED: [(&[&str], &str); 6] = [
     (
         &["proxy.listen", "proxy.trusted_proxies", "proxy.limits", "proxy.access_log",
           "proxy.metrics", "proxy.compress", "proxy.error_pages", "proxy.tls.port",
-          "proxy.tls.redirect"],
+          "proxy.tls.redirect", "proxy.buffer"],
         "leaves that to its ingress controller",
     ),
     (&["proxy.tls.directory", "proxy.tls.contact", "proxy.tls.root"], "leaves that to the issuer"),

@@ -34,7 +34,8 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
     hosts.retain(|name| seen.insert(name.clone()));
     let listen = block.parse("listen", parse_listen);
     let drain_timeout = block.parse("drain_timeout", parse_duration).unwrap_or(DEFAULT_DRAIN);
-    let (protocol, handling) = (handling::read_protocol(&block), handling::read(&block));
+    let protocol = handling::read_protocol(&block);
+    let handling = handling::read(&block, protocol);
     if block.get("enabled").is_some_and(|field| field.boolean() != Some(true)) {
         return (None, port);
     }

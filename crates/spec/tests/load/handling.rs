@@ -35,9 +35,22 @@ fn each_key_is_read() {
 }
 
 #[test]
+fn bodies_are_buffered_unless_the_file_says_no() {
+    for (keys, is_unbuffered) in
+        [("port: 80", false), ("buffer: true", false), ("buffer: false", true)]
+    {
+        assert_eq!(
+            with(keys).service().template.proxy.unwrap().handling.is_unbuffered,
+            is_unbuffered
+        );
+    }
+}
+
+#[test]
 fn a_bad_value_is_refused_with_its_mend() {
     for (keys, part) in [
         ("protocol: grpc", "h2c"),
+        ("protocol: h2c, buffer: true", "`proxy.buffer` does not apply"),
         ("trusted_proxies: [lb.example.com]", "`10.0.0.0/8`"),
         ("trusted_proxies: 10.0.0.0/33", "not an address or a network"),
         ("metrics: true", "not a port"),

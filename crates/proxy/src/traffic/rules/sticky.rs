@@ -1,8 +1,9 @@
 //! The cookie that keeps a client on one replica.
 
-use hyper::header::{HeaderMap, HeaderValue, SET_COOKIE};
+use hyper::header::HeaderMap;
 
 use crate::routing::{Mark, Rules};
+use crate::traffic::caching;
 use crate::traffic::placement::cookies;
 
 pub fn read(rules: &Rules, request: &HeaderMap) -> Option<Mark> {
@@ -14,7 +15,5 @@ pub fn set(rules: &Rules, Mark(mark): Mark, is_https: bool, response: &mut Heade
     let secure = if is_https { "; Secure" } else { "" };
     let cookie =
         format!("{}={mark:x}; Path=/; HttpOnly; SameSite=Lax{secure}", rules.sticky_cookie);
-    if let Ok(cookie) = HeaderValue::try_from(cookie) {
-        response.append(SET_COOKIE, cookie);
-    }
+    caching::set_cookie(response, cookie);
 }

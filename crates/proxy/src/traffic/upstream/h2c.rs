@@ -1,5 +1,6 @@
 //! HTTP/2 without TLS, to an app.
 
+use std::error::Error;
 use std::io;
 
 use hyper::body::Incoming;
@@ -55,10 +56,19 @@ impl H2c {
                 *body = unsent.into_body();
                 Fault::Unsent
             }
-            None if failure.error().is_parse() => Fault::Garbled(failure.into_error().into()),
+            None if failure.error().is_parse() || is_reset(failure.error()) => {
+                Fault::Garbled(failure.into_error().into())
+            }
             None => Fault::Lost(failure.into_error().into()),
         })
     }
+}
+
+/// Whether the app ended the stream after it may have worked on it, which is no closed connection.
+fn is_reset(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause
+        .is_some_and(|cause| cause.is_reset() && cause.reason() != Some(h2::Reason::REFUSED_STREAM))
 }
 
 fn translate(head: &request::Parts, body: &mut Upload) -> Request<Upload> {

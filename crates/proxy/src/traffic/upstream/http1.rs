@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::body::Frame;
@@ -15,7 +16,10 @@ use super::link::Link;
 use super::{Fault, Sent, request, response};
 use crate::tls::Stream;
 use crate::traffic::body::BodyError;
-use crate::traffic::upload::Upload;
+use crate::traffic::upload::{Progress, Upload};
+
+/// How long an app that has answered may read nothing of the rest of the request's body.
+const UNREAD_BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Http1 {
     link: Rc<Link>,
@@ -23,7 +27,7 @@ pub struct Http1 {
     pub body: Decoder,
     is_reusable: bool,
     /// A task, so that a body goes on while the client reads nothing of the response.
-    uploading: Option<AbortOnDropHandle<()>>,
+    uploading: Option<(AbortOnDropHandle<()>, Progress)>,
 }
 
 impl Http1 {
@@ -44,16 +48,20 @@ impl Http1 {
     pub async fn send(&mut self, head: &http::request::Parts, body: Upload) -> Sent {
         self.is_reusable = false;
         self.link.begin_request();
-        let lost = |error| Fault::Lost(BodyError::from(error));
-        if body.is_empty() {
-            self.link.write(&request::head(head, None)).await.map_err(lost)?;
-        } else {
+        if let Some(progress) = body.progress() {
             let task = tokio::task::spawn_local(request::send(self.link.clone(), head, body));
-            self.uploading = Some(AbortOnDropHandle::new(task));
+            self.uploading = Some((AbortOnDropHandle::new(task), progress));
+        } else {
+            let written = self.link.write(&request::head(head, None)).await;
+            written.map_err(|error| Fault::Lost(error.into()))?;
         }
+        let mut fault: fn(BodyError) -> Fault = Fault::Lost;
         loop {
-            if !poll_fn(|cx| self.link.poll_more(cx, &mut self.unread)).await.map_err(lost)? {
-                return Err(Fault::Lost("it closed the connection".into()));
+            match poll_fn(|cx| self.link.poll_more(cx, &mut self.unread)).await {
+                // An app that has begun to answer was not closing an idle connection.
+                Ok(true) => fault = Fault::Garbled,
+                Ok(false) => return Err(fault("it closed the connection".into())),
+                Err(error) => return Err(fault(error.into())),
             }
             if let Some(it) =
                 response::take(&mut self.unread, &head.method).map_err(Fault::Garbled)?
@@ -61,7 +69,7 @@ impl Http1 {
                 (self.body, self.is_reusable) = (it.body, it.keeps_alive);
                 // The other protocol begins where the request's body ends.
                 let switches = it.head.status == StatusCode::SWITCHING_PROTOCOLS;
-                if let Some(uploading) = self.uploading.take_if(|_| switches) {
+                if let Some((uploading, _)) = self.uploading.take_if(|_| switches) {
                     let _ = uploading.await;
                 }
                 return Ok(it.head);
@@ -87,10 +95,18 @@ impl Http1 {
 
     /// An app may answer first, and read the rest of the body afterwards.
     pub fn finish(&mut self) {
-        let unsent = self.uploading.take().filter(|task| !task.is_finished());
+        let unsent = self.uploading.take().filter(|(task, _)| !task.is_finished());
         // What follows a response would pass for the next one.
         self.is_reusable &= std::mem::take(&mut self.unread).is_empty() && unsent.is_none();
-        unsent.map(AbortOnDropHandle::detach);
+        if let Some((task, progress)) = unsent {
+            // Otherwise an app that neither reads nor closes would hold the body's buffer for ever.
+            tokio::task::spawn_local(async move {
+                tokio::select! {
+                    _ = task => {}
+                    _ = progress.stalled(Duration::MAX, UNREAD_BODY_TIMEOUT) => {}
+                }
+            });
+        }
     }
 
     pub fn into_upgraded(self) -> Option<(Bytes, Stream)> {

@@ -36,9 +36,9 @@ pub type Sent = Result<http::response::Parts, Fault>;
 pub enum Fault {
     /// The app has seen nothing of it, and its body is whole.
     Unsent,
-    /// The connection ended first.
+    /// The connection ended before any of an answer came.
     Lost(BodyError),
-    /// What came is not HTTP.
+    /// What came is no valid answer.
     Garbled(BodyError),
 }
 

@@ -72,20 +72,30 @@ fn frame(mut head: Parts, method: &Method) -> Result<Response, BodyError> {
     let is_old = head.version == Version::HTTP_10;
     let mut keeps_alive = !has_token(&head.headers, &CONNECTION, "close")
         && (!is_old || has_token(&head.headers, &CONNECTION, "keep-alive"));
-    let coding = tokens(&head.headers, &TRANSFER_ENCODING).last();
-    let body = match (head.status.as_u16(), coding) {
-        (101 | 204 | 304, _) => Decoder::EMPTY,
+    let is_chunked = is_chunked(&head.headers)?;
+    let body = match head.status.as_u16() {
+        101 | 204 | 304 => Decoder::EMPTY,
         _ if method == Method::HEAD => Decoder::EMPTY,
-        (_, Some(_)) if is_old => return Err("HTTP/1.0 has no Transfer-Encoding".into()),
-        (_, Some(coding)) if coding.eq_ignore_ascii_case(b"chunked") => {
+        _ if is_chunked && is_old => return Err("HTTP/1.0 has no Transfer-Encoding".into()),
+        _ if is_chunked => {
             keeps_alive &= !head.headers.contains_key(CONTENT_LENGTH);
             Decoder::ChunkSize
         }
-        (_, Some(_)) => Decoder::UntilClose,
-        (_, None) => length(&mut head.headers)?.map_or(Decoder::UntilClose, Decoder::Length),
+        _ => length(&mut head.headers)?.map_or(Decoder::UntilClose, Decoder::Length),
     };
     keeps_alive &= body != Decoder::UntilClose;
     Ok(Response { head, body, keeps_alive })
+}
+
+/// Fails for any other coding. The header does not reach the client, which would take the coded bytes
+/// for the content.
+fn is_chunked(headers: &HeaderMap) -> Result<bool, BodyError> {
+    let mut codings = tokens(headers, &TRANSFER_ENCODING).filter(|coding| !coding.is_empty());
+    match (codings.next(), codings.next()) {
+        (None, _) if !headers.contains_key(TRANSFER_ENCODING) => Ok(false),
+        (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(true),
+        _ => Err("its Transfer-Encoding is not `chunked`; compress with Content-Encoding".into()),
+    }
 }
 
 /// A length that is repeated is left only once.
@@ -135,7 +145,12 @@ mod tests {
             ("1.1 200 OK", Some((UntilClose, false))),
             ("1.1 200 OK\nTransfer-Encoding: Chunked", Some((ChunkSize, true))),
             ("1.1 200 OK\nTransfer-Encoding: chunked\nContent-Length: 4", Some((ChunkSize, false))),
-            ("1.1 200 OK\nTransfer-Encoding: chunked, gzip", Some((UntilClose, false))),
+            ("1.1 200 OK\nTransfer-Encoding: chunked, gzip", None),
+            ("1.1 200 OK\nTransfer-Encoding: gzip, chunked", None),
+            ("1.1 200 OK\nTransfer-Encoding: gzip\nTransfer-Encoding: chunked", None),
+            ("1.1 200 OK\nTransfer-Encoding: chunked, chunked", None),
+            ("1.1 200 OK\nTransfer-Encoding: deflate\nContent-Length: 4", None),
+            ("1.1 200 OK\nTransfer-Encoding:", None),
             ("1.1 304 Not Modified\nContent-Length: 4", Some((Length(0), true))),
             ("1.1 103 Early Hints\nLink: </a>\n\nHTTP/1.1 204 No Content", Some((Length(0), true))),
             ("1.0 200 OK\nTransfer-Encoding: chunked", None),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +12,10 @@ use tungstenite::protocol::Role;
 
 use super::message::{Message, chunk, read_chunk};
 use super::{target, wait_until};
+
+/// More than sockets and a buffer's memory hold. No two of its blocks are alike.
+pub static LARGE: LazyLock<String> =
+    LazyLock::new(|| (0..24_000).map(|line| format!("{line:09}\n").repeat(100)).collect());
 
 /// Dies at once when it is dropped.
 pub struct App {
@@ -154,6 +158,20 @@ impl Shared {
                     send(&part)?;
                 }
             }
+            "/large" => {
+                send(&format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", LARGE.len()))?;
+                send(&LARGE)?;
+            }
+            "/large-and-broken" => {
+                return send(&format!("{CHUNKED}\r\n{}", chunk(&LARGE))).map(|()| false);
+            }
+            "/large-with-trailers" => {
+                send(&format!(
+                    "{CHUNKED}Trailer: sum\r\n\r\n{}0\r\nsum: 7\r\n\r\n",
+                    chunk(&LARGE)
+                ))?;
+            }
+            "/crash-in-head" => return send("HTTP/1.1 200 OK\r\n").map(|()| false),
             "/eager" => {
                 send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
                 request.read_body(input)?;

@@ -137,6 +137,10 @@ impl H2cApp {
         Self { target, heads, _runtime: runtime }
     }
 
+    pub fn request_count(&self) -> usize {
+        self.heads.lock().unwrap().len()
+    }
+
     pub fn last_request(&self) -> Request<()> {
         self.heads.lock().unwrap().pop().unwrap()
     }
@@ -145,9 +149,17 @@ impl H2cApp {
 async fn serve(stream: TcpStream, seen: Arc<Mutex<Vec<Request<()>>>>) -> Result<(), h2::Error> {
     stream.set_nodelay(true).unwrap();
     let mut connection = h2::server::handshake(stream).await?;
-    while let Some((request, respond)) = connection.accept().await.transpose()? {
+    while let Some((request, mut respond)) = connection.accept().await.transpose()? {
         let (head, body) = request.into_parts();
+        let path = head.uri.path().to_owned();
         seen.lock().unwrap().push(Request::from_parts(head, ()));
+        if path == "/crash" {
+            return Ok(());
+        }
+        if path == "/reset" {
+            respond.send_reset(h2::Reason::INTERNAL_ERROR);
+            continue;
+        }
         tokio::spawn(echo(body, respond));
     }
     Ok(())

@@ -12,7 +12,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use app::App;
+pub use app::{App, LARGE};
 pub use client::Client;
 pub use http2::{H2cApp, Http2, read_body};
 pub use load::Load;

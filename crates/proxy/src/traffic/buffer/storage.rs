@@ -1,0 +1,143 @@
+//! The memory and the disk that all buffers of a proxy share, and their limits.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+use crate::sockets::COMPLAINT_INTERVAL;
+
+/// Bodies are stored in blocks of this many bytes.
+pub const BLOCK: usize = 128 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub memory_per_body: u64,
+    pub memory: u64,
+    pub disk_per_body: u64,
+    pub disk: u64,
+    /// Buffers leave at least this much of the disk free, and at least as much as they take.
+    pub disk_left_free: u64,
+}
+
+const LIMITS: Limits = Limits {
+    memory_per_body: 1 << 20,
+    memory: 32 << 20,
+    disk_per_body: 1 << 30,
+    disk: 4 << 30,
+    disk_left_free: 256 << 20,
+};
+
+pub struct Storage {
+    pub(super) limits: Limits,
+    folder: PathBuf,
+    memory_used: AtomicU64,
+    disk_used: AtomicU64,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+/// Counts one block against the limit on memory, until it is dropped.
+pub struct MemoryClaim(Arc<Storage>);
+
+/// An unlinked file of blocks, which goes with the process however that ends. Its methods and its
+/// drop wait for the disk, so they belong on a blocking thread.
+pub struct BlockFile {
+    storage: Arc<Storage>,
+    /// The first write creates it.
+    file: OnceLock<File>,
+    /// What it counts against the limit on disk.
+    size: AtomicU64,
+}
+
+impl Storage {
+    pub fn new(folder: PathBuf) -> Arc<Self> {
+        Self::with_limits(folder, LIMITS)
+    }
+
+    pub(super) fn with_limits(folder: PathBuf, limits: Limits) -> Arc<Self> {
+        let (memory_used, disk_used, last_warning) = Default::default();
+        Arc::new(Self { limits, folder, memory_used, disk_used, last_warning })
+    }
+
+    pub(super) fn claim_memory(self: &Arc<Self>) -> Option<MemoryClaim> {
+        add_block(&self.memory_used, self.limits.memory).then(|| MemoryClaim(self.clone()))
+    }
+
+    fn claim_disk(&self) -> io::Result<()> {
+        let disk = rustix::fs::statvfs(&self.folder)?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize).saturating_sub(BLOCK as u64);
+        if free < self.limits.disk_left_free {
+            return Err(io::Error::other("the disk is nearly full"));
+        }
+        if !add_block(&self.disk_used, self.limits.disk.min(free)) {
+            return Err(io::Error::other("other bodies take all the room that buffers may have"));
+        }
+        Ok(())
+    }
+
+    /// A line for each failure would let any client fill the disk.
+    pub(super) fn warn_of(&self, error: &io::Error) {
+        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            *last = Some(Instant::now());
+            let folder = self.folder.display();
+            tracing::warn!("a body cannot be buffered in {folder}, so it is streamed: {error}");
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn used(&self) -> (u64, u64) {
+        (self.memory_used.load(Relaxed), self.disk_used.load(Relaxed))
+    }
+}
+
+/// Returns false, and adds nothing, where the block would pass the limit.
+fn add_block(used: &AtomicU64, limit: u64) -> bool {
+    let add = |used: u64| Some(used + BLOCK as u64).filter(|sum| *sum <= limit);
+    used.fetch_update(Relaxed, Relaxed, add).is_ok()
+}
+
+impl Drop for MemoryClaim {
+    fn drop(&mut self) {
+        self.0.memory_used.fetch_sub(BLOCK as u64, Relaxed);
+    }
+}
+
+impl BlockFile {
+    pub fn new(storage: Arc<Storage>) -> Self {
+        Self { storage, file: OnceLock::new(), size: AtomicU64::new(0) }
+    }
+
+    /// `offset` is that of an earlier block, or the file's end. One write runs at a time.
+    pub fn write(&self, offset: u64, block: &[u8]) -> io::Result<()> {
+        if offset >= self.size.load(Relaxed) {
+            self.storage.claim_disk()?;
+            self.size.fetch_add(BLOCK as u64, Relaxed);
+        }
+        let file = match self.file.get() {
+            Some(file) => file,
+            None => {
+                let created = tempfile::tempfile_in(&self.storage.folder)?;
+                self.file.get_or_init(|| created)
+            }
+        };
+        file.write_all_at(block, offset)
+    }
+
+    pub fn read(&self, offset: u64) -> io::Result<Vec<u8>> {
+        let mut block = vec![0; BLOCK];
+        self.file.get().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut block, offset)?;
+        Ok(block)
+    }
+}
+
+impl Drop for BlockFile {
+    fn drop(&mut self) {
+        drop(self.file.take());
+        self.storage.disk_used.fetch_sub(self.size.load(Relaxed), Relaxed);
+    }
+}
