@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod certificates;
 mod commands;
 mod demo;
 mod files;

@@ -60,14 +60,17 @@ impl<'a> Deed<'a> {
     }
 
     pub async fn report_end(mut self, error: Option<&Error>, output: &Output) {
-        let failure = error.map(Error::summary);
+        let mut failure = error.map(Error::summary);
+        if failure.is_none() && self.action != Action::Restart {
+            failure = output.missing_certificates().failure();
+        }
         let Some(first) = self.files.iter().copied().find(|file| !file.notify.is_empty()) else {
             return;
         };
         let event = match failure.as_ref().map(|it| it.code) {
             None => Occasion::Deployed,
             Some(Code::Usage | Code::InvalidFile) => return,
-            Some(Code::Mixed | Code::LateStepFailed) => Occasion::Failed,
+            Some(Code::Mixed | Code::LateStepFailed | Code::NoCertificate) => Occasion::Failed,
             Some(_) if output.went_back() => Occasion::RolledBack,
             Some(_) => Occasion::Failed,
         };

@@ -49,13 +49,17 @@ pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Re
         File::Group(loaded) if !arguments.release.hold => {
             let destination = options.destination(members(&loaded.group), manner, output)?;
             let report = destination.install(&loaded.group, arguments.release.rev, true).await?;
-            return super::group::conclude_report("install", &loaded.group, report);
+            let certificates = output.missing_certificates();
+            certificates.refresh(&*destination, &Selector::of_group(&loaded.group.name)).await;
+            let done = super::group::conclude_report("install", &loaded.group, report)?;
+            return certificates.conclude(done);
         }
         file => sole(file, output)?,
     };
     let reach = options.destination([&service], manner, output)?;
     let deed = Deed::on(Some(&service), Action::Deploy, arguments.release.rev.clone());
     let rolled = reach.deploy(&service, arguments.release.rev, arguments.release.hold).await;
+    output.missing_certificates().refresh(&*reach, &Selector::from(&service.name)).await;
     deed.report(&rolled, output).await;
     let rolled = rolled?;
     if let Some(token) = &rolled.preview_token {
@@ -73,7 +77,7 @@ pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Re
     if is_first && reach.hosts() == [&Host::Local] && !output.is_json {
         output.note(first_steps(&service, options));
     }
-    Ok(done("deployed", "", &rolled))
+    output.missing_certificates().conclude(done("deployed", "", &rolled))
 }
 
 /// Commands that can be pasted, with the program named as the user called it.
@@ -145,8 +149,9 @@ pub async fn rollback(
     let deed =
         Deed::on(scope.file_of(&selector), Action::Rollback, arguments.to.to_revision.clone());
     let rolled = scope.reach.rollback(&scope.services(), &selector, arguments.to.into()).await;
+    output.missing_certificates().refresh(&*scope.reach, &selector).await;
     deed.report(&rolled, output).await;
-    Ok(done("rolled back", "to ", &rolled?))
+    output.missing_certificates().conclude(done("rolled back", "to ", &rolled?))
 }
 
 pub async fn stop(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -226,8 +231,9 @@ pub async fn promote(
     let operator = Operator::of_this_machine();
     let rolled =
         cutover_fleet::promote(&scope.reach, &scope.services(), &operator, &selector).await;
+    output.missing_certificates().refresh(&scope.reach, &selector).await;
     Deed::on(scope.file_of(&selector), Action::Promote, None).report(&rolled, output).await;
-    Ok(done("promoted", "", &rolled?))
+    output.missing_certificates().conclude(done("promoted", "", &rolled?))
 }
 
 pub async fn abort(arguments: Switch, options: &Options, output: &Output) -> Result<Done, Failed> {

@@ -36,24 +36,23 @@ pub async fn run(
                 allows_empty: it.data.allow_empty,
             })?;
             let deed = Deed::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
-            (
-                "install",
-                told(deed, reach.install(&file, it.rev, it.start_accessories).await, output)
-                    .await?,
-            )
+            let report = reach.install(&file, it.rev, it.start_accessories).await;
+            output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
+            ("install", told(deed, report, output).await?)
         }
         GroupCommand::Rollback(it) => {
             let deed =
                 Deed::on_group(members(&file).collect(), Action::Rollback, it.to_revision.clone());
-            let report =
-                reach(it.locking.wait_lock.into())?.roll_back_group(&file, it.into()).await;
+            let reach = reach(it.locking.wait_lock.into())?;
+            let report = reach.roll_back_group(&file, it.into()).await;
+            output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
             ("rollback", told(deed, report, output).await?)
         }
         GroupCommand::Uninstall(it) => {
             ("uninstall", reach(it.locking.wait_lock.into())?.uninstall(&file).await?)
         }
     };
-    conclude_report(verb, &file, report)
+    output.missing_certificates().conclude(conclude_report(verb, &file, report)?)
 }
 
 async fn told(

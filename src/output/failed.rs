@@ -42,7 +42,7 @@ impl Failed {
             Code::Usage | Code::InvalidFile => 2,
             Code::Locked => 3,
             Code::Mixed => 4,
-            Code::LateStepFailed => 5,
+            Code::LateStepFailed | Code::NoCertificate => 5,
             _ => 1,
         }
     }

@@ -25,6 +25,7 @@ use self::live::Live;
 pub use self::table::table;
 pub use self::wording::{file_changed, size, time};
 use crate::arguments::Options;
+use crate::certificates::MissingCertificates;
 pub use cutover_destination::{age, listed, word};
 
 /// What a command found or did, for programs and for people.
@@ -51,6 +52,7 @@ impl Done {
 struct Seen {
     has_rolled: AtomicBool,
     went_back: AtomicBool,
+    missing_certificates: MissingCertificates,
 }
 
 impl Seen {
@@ -62,6 +64,9 @@ impl Seen {
                 _,
                 Progress::Starting { .. } | Progress::Swapped | Progress::OldStopped,
             ) => &self.has_rolled,
+            Event::Host(place, Progress::Certificate(status)) => {
+                return self.missing_certificates.note(&place.host, status);
+            }
             _ => return,
         };
         flag.store(true, Ordering::Relaxed);
@@ -118,6 +123,10 @@ impl Output {
     /// Whether any replica was started or replaced.
     pub fn has_rolled(&self) -> bool {
         self.seen.has_rolled.load(Ordering::Relaxed)
+    }
+
+    pub fn missing_certificates(&self) -> &MissingCertificates {
+        &self.seen.missing_certificates
     }
 
     /// As [`Self::finish`], with all that there is to say in one stream.

@@ -22,7 +22,11 @@ pub fn a_certificate_is_issued_kept_and_renewed() {
     project.set("proxy.tls.contact", "ops@example.test");
 
     // The second name leads to another machine, which must cost the first nothing.
-    project.set("proxy.host", "[hello.test, lost.test]").deploy("v1").ok().says("hello.test: ");
+    project
+        .set("proxy.host", "[hello.test, lost.test]")
+        .deploy("v1")
+        .exits(5)
+        .says("lost.test: none yet");
     let certificate = |project: &Project, index: usize| -> Value {
         project.column("status", "certificates")[0][index].clone()
     };
@@ -35,7 +39,7 @@ pub fn a_certificate_is_issued_kept_and_renewed() {
         "certificate for lost.test: none yet",
         "must lead to this host's port 80",
     ]);
-    assert_eq!(host.endpoint("lost").version(), "v1");
+    assert_eq!(host.endpoint("lost").get("/").status, 301);
     let curl = format!("curl -fsS --cacert {}", pebble.root().display());
     for how in ["--tls-max 1.2 https", "--tlsv1.3 https", "--location http"] {
         fleet.sh(&format!("{curl} {how}://hello.test/head")).ok().says("x-forwarded-proto: https");

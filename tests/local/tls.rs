@@ -109,12 +109,19 @@ fn the_health_check_is_sent_with_the_scheme_of_the_route() {
 }
 
 #[test]
-fn an_authority_that_is_down_shows_in_status_and_leaves_the_route_alone() {
+fn a_name_that_was_served_in_clear_stays_so_until_its_certificate_comes() {
     let (local, port) = (Local::new(ARTIFACTS), FreePort::reserve());
     let mut project = local.project("hello");
+    project.deploy("v0").ok();
     project.set("proxy.tls.port", port.address().port());
-    project.deploy("v1").ok().says("warning: certificate for hello.test: none yet");
+    project.set("proxy.host", "[hello.test, new.test]");
+    project.deploy("v1").exits(5).says("hello.test: none yet, so the name stays on plain HTTP");
     assert_eq!(local.endpoint("hello").version(), "v1");
+    assert_eq!(local.endpoint("new").get("/").status, 301);
+    local.kill_agent();
+    project.deploy("v1").exits(5);
+    assert_eq!(local.endpoint("hello").version(), "v1");
+    assert_eq!(local.endpoint("new").get("/").status, 301);
     let certificate = || project.column("status", "certificates")[0][0].clone();
     until("the order fails", || certificate()["failure"].is_string());
     assert_eq!(certificate()["state"], "missing");
@@ -127,4 +134,63 @@ fn an_authority_that_is_down_shows_in_status_and_leaves_the_route_alone() {
     assert_eq!(challenge("%3Cb%3E").header("x-version"), "v1");
     project.run("maintenance on").ok();
     assert_eq!(challenge("a").status, 200);
+}
+
+#[test]
+fn a_new_name_gets_only_https_and_every_release_exits_5_until_its_certificate_comes() {
+    let (local, port) = (Local::new(ARTIFACTS), FreePort::reserve());
+    let port = port.address().port();
+    let mut project = local.project("hello");
+    project.set("proxy.tls.port", port);
+    let failed = project.deploy("v1").exits(5);
+    failed
+        .says("no valid certificate for hello.test")
+        .says("HTTPS has a temporary one")
+        .says("port 80");
+    assert_eq!(local.endpoint("hello").get("/").status, 301);
+    let curl = format!(
+        "curl -fsSi --noproxy '*' --resolve hello.test:{port}:127.0.0.1 https://hello.test:{port}/"
+    );
+    project.sh(&format!("{curl} --insecure")).ok().says("x-version: v1");
+    project.sh(&curl).exits(60);
+    project.run("status --check").exits(1).says("the certificate for hello.test is missing");
+    let stored =
+        format!("grep -rl 'BEGIN CERTIFICATE' --include '*.json' {}", local.home().display());
+    assert!(project.sh(&stored).lines().iter().all(|path| path.contains("/proxy/routes/")));
+
+    assert_eq!(
+        project.run("deploy --rev v1 --json").exits(5).json()["error"]["code"],
+        "no_certificate"
+    );
+    project.var("VERSION", "v2").run("deploy --rev v2 --hold").ok();
+    project.run("promote").exits(5);
+    project.run("rollback").exits(5);
+    project.set("rollout.serial", 1);
+    project.deploy("v3").exits(5);
+    project.deploy("v3").exits(5);
+    project.run("scale --replicas 2").ok().says("warning: certificate for hello.test");
+    assert_eq!(local.endpoint("hello").get("/").status, 301);
+}
+
+#[test]
+fn an_own_certificate_serves_until_the_ordered_one_that_replaces_it_comes() {
+    let site = Secure::new();
+    let mut project = site.project("hello");
+    project.deploy("v1").ok();
+    project.unset("proxy.tls").set("proxy.tls.port", site.port()).deploy("v2").exits(5);
+    assert_eq!(site.endpoint("hello").version(), "v2");
+    assert_eq!(site.local.endpoint("hello").get("/").status, 301);
+}
+
+#[test]
+fn a_group_that_lacks_a_certificate_is_installed_and_exits_5() {
+    let (local, port) = (Local::new(ARTIFACTS), FreePort::reserve());
+    let (mut web, api) = (local.project("web"), local.project("api"));
+    web.set("proxy.tls.port", port.address().port());
+    let group = api.group("shop", &["web", "api web"]);
+    for command in ["install --rev v1", "install --rev v1", "install --rev v2", "rollback"] {
+        group.run(&format!("group {command}")).exits(5).says("no valid certificate for web.test");
+        assert_eq!(local.endpoint("web").get("/").status, 301);
+        assert_eq!(local.endpoint("api").get("/").status, 200);
+    }
 }

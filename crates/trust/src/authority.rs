@@ -72,6 +72,13 @@ pub fn found() -> Result<Certificate, Failure> {
     with_key(&authority_params(&key)?.self_signed(&key).map_err(failed)?, &key)
 }
 
+/// One that no client trusts, for a name whose own is on order.
+pub fn self_signed(name: &str) -> Result<Certificate, Failure> {
+    let key = KeyPair::generate().map_err(failed)?;
+    let params = params("cutover temporary certificate", vec![name.to_owned()], DAY * 365)?;
+    with_key(&params.self_signed(&key).map_err(failed)?, &key)
+}
+
 /// For both ends of a connection.
 pub fn issue(authority: &Certificate, bearer: Bearer) -> Result<Certificate, Failure> {
     let signing = KeyPair::from_pem(authority.key.expose()).map_err(failed)?;

@@ -3,5 +3,5 @@
 mod authority;
 mod channel;
 
-pub use authority::{Bearer, found, is_due, issue};
+pub use authority::{Bearer, found, is_due, issue, self_signed};
 pub use channel::{Tls, dial, hear, tune};

@@ -49,6 +49,7 @@ pub enum Code {
     LowTraffic,
     StepFailed,
     LateStepFailed,
+    NoCertificate,
     UndoFailed,
     Balancer,
     TooFewHosts,

@@ -3,7 +3,7 @@
 //! Each call is one connection to the proxy's control socket: a [`Request`] on one line, then a
 //! `Result<_, Failure>` on one line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -63,6 +63,10 @@ pub struct Https {
     pub redirect: bool,
     /// Each of the route's names gets the first that covers it.
     pub certificates: Vec<Certificate>,
+    /// The names whose certificate is on order, and that are kept off plain HTTP meanwhile. What
+    /// `certificates` has for them is only temporary.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub temporary: BTreeSet<String>,
     /// Where the agent orders them. None for the user's own.
     pub acme: Option<Acme>,
     /// That of the ACME account's key. It is all that the answer to a challenge needs, so any proxy

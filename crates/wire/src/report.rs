@@ -156,6 +156,9 @@ pub struct CertificateStatus {
     pub next_order: Option<Timestamp>,
     /// Why the last order failed.
     pub failure: Option<String>,
+    /// While it is missing: HTTPS is served on a temporary certificate.
+    #[serde(default)]
+    pub is_temporary: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,7 +166,7 @@ pub struct CertificateStatus {
 pub enum CertificateState {
     Valid,
     Expired,
-    /// The name is served over plain HTTP alone.
+    /// The name is served on a temporary certificate, or over plain HTTP as it was before.
     Missing,
 }
 
@@ -175,7 +178,14 @@ impl CertificateStatus {
             Some(expires) if expires <= Timestamp::now() => CertificateState::Expired,
             Some(_) => CertificateState::Valid,
         };
-        Self { name: name.to_owned(), state, expires, next_order: None, failure: None }
+        Self {
+            name: name.to_owned(),
+            state,
+            expires,
+            next_order: None,
+            failure: None,
+            is_temporary: false,
+        }
     }
 
     pub fn is_well(&self) -> bool {
@@ -187,7 +197,8 @@ impl fmt::Display for CertificateStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "certificate for {}: ", self.name)?;
         match (self.state, self.expires) {
-            (_, None) => write!(f, "none yet, so only plain HTTP is served")?,
+            (_, None) if self.is_temporary => write!(f, "none yet, so HTTPS has a temporary one")?,
+            (_, None) => write!(f, "none yet, so the name stays on plain HTTP")?,
             (CertificateState::Valid, Some(expires)) => write!(f, "valid until {expires:.0}")?,
             (_, Some(expires)) => write!(f, "expired at {expires:.0}")?,
         }

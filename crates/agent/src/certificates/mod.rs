@@ -10,6 +10,7 @@ mod company;
 mod order;
 mod record;
 mod shelf;
+mod temporary;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -41,6 +42,10 @@ pub struct Certificates {
     shelf: Mutex<Shelf>,
     /// What the routes that the proxy has call for.
     wanted: Mutex<BTreeMap<ServiceName, Wanted>>,
+    /// The routes that the proxy has. It saves them, so they outlast this agent.
+    routes: Mutex<BTreeMap<ServiceName, Route>>,
+    /// By name. They are kept apart from the shelf, so that no other host is given one.
+    self_signed: Mutex<BTreeMap<String, Certificate>>,
     company: Mutex<Company>,
     changed: Notify,
 }
@@ -67,6 +72,8 @@ impl Certificates {
             folder,
             account: Mutex::default(),
             wanted: Mutex::default(),
+            routes: Mutex::default(),
+            self_signed: Mutex::default(),
             company: Mutex::default(),
             changed: Notify::new(),
         }
@@ -77,17 +84,54 @@ impl Certificates {
         if let Some(https) = &mut route.https
             && let Some(acme) = &https.acme
         {
-            let shelf = locked(&self.shelf);
-            let certificate = |name: &String| shelf.get(name)?.certificate(acme).cloned();
-            https.certificates = route.hosts.iter().filter_map(certificate).collect();
+            let (shelf, routes) = (locked(&self.shelf), locked(&self.routes));
+            let present = routes.get(&route.service);
+            let (mut issued, mut interim) = (Vec::new(), Vec::new());
+            https.temporary.clear();
+            for name in &route.hosts {
+                if let Some(certificate) =
+                    shelf.get(name).and_then(|record| record.certificate(acme))
+                {
+                    issued.push(certificate.clone());
+                } else if !present
+                    .is_some_and(|present| temporary::is_served_in_clear(present, name))
+                {
+                    let served =
+                        present.and_then(|present| temporary::certificate_in(present, name));
+                    interim.extend(served.cloned().or_else(|| self.self_signed(name)));
+                    https.temporary.insert(name.clone());
+                }
+            }
+            // A name gets the first that covers it, and a temporary one may cover several.
+            https.certificates = [issued, interim].concat();
             https.thumbprint = self.account().ok().map(|key| key.thumbprint);
             https.thumbprints = locked(&self.company).thumbprints_for(&route.hosts);
         }
         route
     }
 
+    fn self_signed(&self, name: &str) -> Option<Certificate> {
+        let mut made = locked(&self.self_signed);
+        if !made.contains_key(name) {
+            match cutover_trust::self_signed(name) {
+                Ok(certificate) => drop(made.insert(name.to_owned(), certificate)),
+                Err(failure) => tracing::error!("{name} has no temporary certificate: {failure}"),
+            }
+        }
+        made.get(name).cloned()
+    }
+
+    /// Remembers how the proxy serves the service's names, by its own word or after a change.
+    pub fn note_route(&self, service: &ServiceName, route: Option<&Route>) {
+        match route {
+            Some(route) => locked(&self.routes).insert(service.clone(), route.clone()),
+            None => locked(&self.routes).remove(service),
+        };
+    }
+
     /// The proxy now has this route of the service, or none.
     pub fn follow(&self, service: &ServiceName, route: Option<&Route>) {
+        self.note_route(service, route);
         let wanted = route.and_then(|route| {
             let https = route.https.as_ref()?;
             let (names, answers_challenges) = (route.hosts.clone(), https.thumbprint.is_some());
@@ -105,8 +149,10 @@ impl Certificates {
         let Some(https) = &route.https else { return Vec::new() };
         let shelf = locked(&self.shelf);
         let describe = |name: &String| {
-            let served = https.certificates.iter().find(|it| it.covers(name));
+            let is_temporary = https.temporary.contains(name);
+            let served = if is_temporary { None } else { temporary::certificate_in(route, name) };
             let mut status = CertificateStatus::new(name, served.map(|it| it.expires));
+            status.is_temporary = is_temporary;
             if let Some(acme) = &https.acme {
                 let record = shelf.get(name);
                 let next = record.map(|record| record.next_order(acme));

@@ -25,6 +25,7 @@ pub fn bare(tls: &Tls) -> Https {
         port,
         redirect: tls.redirect,
         certificates,
+        temporary: Default::default(),
         acme,
         thumbprint: None,
         thumbprints: Default::default(),

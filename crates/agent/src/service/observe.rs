@@ -29,6 +29,7 @@ impl Service {
         route: Option<&Route>,
     ) {
         self.look().inherited_route = route.cloned();
+        self.around.certificates.note_route(&self.name, route);
         let mut mended =
             route.cloned().map(|route| Route { targets: Vec::new(), trial: None, ..route });
         let mut addresses = Vec::new();

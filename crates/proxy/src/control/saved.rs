@@ -23,7 +23,9 @@ impl Stored for SavedRoute {
     const FORMAT: u32 = 3;
 
     fn format(&self) -> u32 {
-        if self.route.handling.is_unbuffered {
+        let has_temporary =
+            self.route.https.as_ref().is_some_and(|https| !https.temporary.is_empty());
+        if self.route.handling.is_unbuffered || has_temporary {
             return 3;
         }
         1 + u32::from(self.route.relay.is_some())

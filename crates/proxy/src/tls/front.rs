@@ -65,18 +65,23 @@ impl Terminal {
     }
 }
 
-/// Where services share a name, it gets the certificate that lasts longest.
+/// Where services share a name, it gets the certificate that lasts longest, and a temporary one only
+/// if there is no other.
 fn wanted_by_listener<'a>(routes: impl Iterator<Item = &'a Route>) -> BTreeMap<Listen, Wanted> {
     let mut all = BTreeMap::<_, Wanted>::new();
+    let mut best_ranks = BTreeMap::new();
     for route in routes {
         let Some((listen, https)) = route.https_listen().zip(route.https.as_ref()) else {
             continue;
         };
         let wanted = all.entry(listen).or_default();
         for host in &route.hosts {
-            if let Some(certificate) = https.certificates.iter().find(|it| it.covers(host))
-                && wanted.get(host).is_none_or(|other| other.expires < certificate.expires)
-            {
+            let Some(certificate) = https.certificates.iter().find(|it| it.covers(host)) else {
+                continue;
+            };
+            let rank = (!https.temporary.contains(host), certificate.expires);
+            if best_ranks.get(&(listen, host)).is_none_or(|best| *best < rank) {
+                best_ranks.insert((listen, host), rank);
                 wanted.insert(host.clone(), certificate.clone());
             }
         }

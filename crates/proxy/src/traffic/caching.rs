@@ -1,4 +1,4 @@
-//! Keeps the proxy's cookies, and the answers of a held revision, out of shared caches.
+//! Keeps the proxy's cookies, held revisions and what basic auth guards out of shared caches.
 
 use hyper::header::{CACHE_CONTROL, EXPIRES, HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
 
@@ -13,12 +13,20 @@ pub fn set_cookie(response: &mut HeaderMap, cookie: String) {
     let Ok(cookie) = HeaderValue::try_from(cookie) else { return };
     response.append(SET_COOKIE, cookie);
     // A cache may store an answer that says nothing of caching (RFC 9111, section 4.2.2).
-    if !forbids_sharing(response, &CACHE_CONTROL) {
-        let directives: Vec<_> =
-            tokens(response, &CACHE_CONTROL).chain([&b"private"[..]]).collect();
-        if let Ok(line) = HeaderValue::from_bytes(&directives.join(&b", "[..])) {
-            response.insert(CACHE_CONTROL, line);
-        }
+    make_private(response);
+}
+
+/// Lets only the client's own cache store the answer, for as long as the app said.
+pub fn make_private(response: &mut HeaderMap) {
+    remove_where(response, is_for_cdn);
+    if forbids_sharing(response, &CACHE_CONTROL) {
+        return;
+    }
+    let others =
+        tokens(response, &CACHE_CONTROL).filter(|token| !token.eq_ignore_ascii_case(b"public"));
+    let directives: Vec<_> = others.chain([&b"private"[..]]).collect();
+    if let Ok(line) = HeaderValue::from_bytes(&directives.join(&b", "[..])) {
+        response.insert(CACHE_CONTROL, line);
     }
 }
 

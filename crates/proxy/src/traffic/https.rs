@@ -42,16 +42,16 @@ pub fn answer(
     }
 
     let https = table.get(service)?.https.as_ref()?;
-    // Until a name has its certificate, a redirect would take it down. The listener may have one
-    // for it meanwhile that does not fit, from a neighbour's wildcard.
+    // A name that was served in clear has no certificate until its order succeeds, and a redirect would
+    // take it down. The listener may have one for it meanwhile that does not fit, from a neighbour.
     let name = bare_name(host);
     let is_on_order = https.acme.is_some() && !https.certificates.iter().any(|it| it.covers(&name));
     let secure = Listen { port: https.port, ..listen };
-    (https.redirect
-        && !is_on_order
-        && !origin::is_https(&request.headers)
-        && routing.tls.has_certificate(secure, &name))
-    .then(|| redirect(request, true, &name, Some(https.port).filter(|it| *it != Tls::PUBLIC_PORT)))
+    let is_secured = https.temporary.contains(&*name)
+        || (!is_on_order && routing.tls.has_certificate(secure, &name));
+    (https.redirect && is_secured && !origin::is_https(&request.headers)).then(|| {
+        redirect(request, true, &name, Some(https.port).filter(|it| *it != Tls::PUBLIC_PORT))
+    })
 }
 
 /// It is echoed, so it may hold nothing but base64url.

@@ -1,7 +1,8 @@
 //! What a shared cache in front of the proxy may keep.
 
+use cutover_spec::Secret;
 use cutover_wire::proxy::Route;
-use cutover_wire::rules::Rules;
+use cutover_wire::rules::{Logins, Rules};
 
 use crate::rig::{App, Site};
 
@@ -54,4 +55,15 @@ fn no_cache_keeps_the_answer_of_a_held_revision() {
     }
     let live = site.client().get_with("/mirror", public);
     assert_eq!(live.header("cache-control"), Some("public, max-age=60"));
+}
+
+#[test]
+fn no_shared_cache_keeps_what_basic_auth_guards() {
+    let app = App::start("one");
+    let (site, proxy) = Site::serving(&[]);
+    let logins = Logins::new([0; 32], [(&"a".to_owned(), &Secret::new("b"))].into_iter());
+    proxy.set(site.ruled("a", &[&app], Rules { logins: Some(logins), ..Rules::default() }));
+    let headers = "Authorization: Basic YTpi\r\nReply-Cache-Control: public, max-age=60\r\n";
+    let response = site.client().get_with("/mirror", headers);
+    assert_eq!(response.header("cache-control"), Some("max-age=60, private"));
 }

@@ -97,6 +97,7 @@ fn a_challenge_is_answered_for_a_name_that_has_only_a_prefix() {
     let (site, proxy) = Site::serving(&[]);
     let (port, thumbprint) = (free_address().port(), Some("print".into()));
     let https = Some(Https {
+        temporary: Default::default(),
         thumbprints: Default::default(),
         port,
         redirect: true,

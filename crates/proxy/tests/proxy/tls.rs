@@ -39,6 +39,7 @@ impl Secure {
             certificates: vec![certificate],
             acme: None,
             thumbprint: None,
+            temporary: Default::default(),
             thumbprints: Default::default(),
         };
         Route { https: Some(https), ..self.site.route(name, apps) }

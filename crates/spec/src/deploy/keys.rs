@@ -282,6 +282,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("error_pages", Block("proxy.error_pages"), "HTML files for the proxy's own answers."),
         key("protocol", Words(&["http1", "h2c"]),
             "What the app speaks: http1 (the default), or h2c for gRPC."),
+        key("buffer", Boolean, "Buffers bodies, so that the app waits for no client. Default: true."),
         key("trusted_proxies", List(&Text),
             "Addresses or networks whose forwarding headers are believed."),
         key("limits", Block("proxy.limits"), "Limits on sizes, times and connections."),

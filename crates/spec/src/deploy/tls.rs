@@ -89,10 +89,10 @@ fn acme(field: &Field, block: Option<&Block>) -> Option<Acme> {
 /// The certificates of the PEM file that the value names.
 pub(super) fn roots(field: &Field) -> Option<String> {
     let found = only_certificates(&pem_file(field)?);
-    if found.is_none() {
-        field.error(&format!("{} {}", field.name(), Flaw::Chain), mend(Flaw::Chain));
+    if let Err(flaw) = &found {
+        field.error(&format!("{} {flaw}", field.name()), mend(flaw));
     }
-    found
+    found.ok()
 }
 
 fn parse_directory(text: &str) -> Result<String, Invalid> {
@@ -137,8 +137,8 @@ pub(super) fn pair(block: &Block) -> Option<Certificate> {
             Some(certificate)
         }
         Err(flaw) => {
-            let field = if flaw == Flaw::Chain { cert } else { key };
-            field.error(&format!("{} {flaw}", field.name()), mend(flaw));
+            let field = if matches!(flaw, Flaw::Chain | Flaw::ChainBlock(_)) { cert } else { key };
+            field.error(&format!("{} {flaw}", field.name()), mend(&flaw));
             None
         }
     }
@@ -154,11 +154,12 @@ fn pem_file(field: &Field) -> Option<String> {
     Some(field.file()?.text)
 }
 
-fn mend(flaw: Flaw) -> &'static str {
+fn mend(flaw: &Flaw) -> &'static str {
     match flaw {
         Flaw::Chain => "name a PEM file of X.509 v3 certificates, each under `BEGIN CERTIFICATE`",
         Flaw::Key => "name a PEM file with no passphrase; `openssl pkey -in KEY` removes one",
         Flaw::KeyKind => "use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519",
+        Flaw::ChainBlock(block) | Flaw::KeyBlock(block) => block.mend,
         Flaw::Mismatch => {
             "name the certificate's own key, and put that certificate first in `cert`"
         }

@@ -96,3 +96,76 @@ fn a_key_in_place_of_its_path_is_not_shown() {
 fn a_command_that_only_looks_needs_no_key() {
     folder("a.test", OWN).load(&ADDRESS).unwrap();
 }
+
+/// The file's problems, or else the chain that is served.
+fn chain_of(cert: &str, key: &str) -> Result<String, String> {
+    let folder = folder("a.test", OWN).with("cert.pem", cert).with("key.pem", key);
+    let messages = folder.messages();
+    if !messages.is_empty() {
+        return Err(messages);
+    }
+    let CertificateSource::Own(certificate) = tls(&folder).source else { panic!() };
+    certificate.load().unwrap();
+    Ok(certificate.chain)
+}
+
+#[test]
+fn an_odd_bundle_is_read_whole() {
+    let ((leaf, key), (middle, _)) = (issue("a.test", 2020, 2100), issue("ca.test", 2020, 2100));
+    let whole = chain_of(&format!("{leaf}{middle}"), &key).unwrap();
+    assert_eq!(whole.matches("BEGIN").count(), 2);
+    // As `openssl x509 -trustout` writes it, with its settings after the certificate.
+    let trusted = |text: &str| {
+        let der = [pem::parse(text).unwrap().contents(), b"\x30\x00"].concat();
+        pem::encode(&pem::Pem::new("TRUSTED CERTIFICATE", der))
+    };
+    for bundle in [
+        format!("{}{middle}", leaf.trim_end()),
+        format!("\u{feff}{leaf}\u{feff}{middle}"),
+        format!("{leaf}{}", trusted(&middle)),
+        format!("{}{middle}", trusted(&leaf)),
+        format!("{leaf}{}", middle.replace("CERTIFICATE", "X509 CERTIFICATE")),
+        format!("{leaf}{}", middle.replace('\n', " \r\n  ")),
+        format!("{leaf}{}", middle.replace('\n', "")),
+        format!("# The site\n{leaf}Bag Attributes\nsubject=CN = ca.test\n{middle}"),
+    ] {
+        assert_eq!(chain_of(&bundle, &key).as_ref(), Ok(&whole), "{bundle}");
+    }
+    let both = format!("{}{}{middle}", leaf.trim_end(), key.trim_end());
+    assert_eq!(chain_of(&both, &both), Ok(whole));
+
+    let folder =
+        folder("a.test", "{root: r.pem}").with("r.pem", format!("{}{middle}", leaf.trim_end()));
+    let CertificateSource::Acme(acme) = tls(&folder).source else { panic!() };
+    assert_eq!(acme.root.unwrap().matches("BEGIN").count(), 2);
+}
+
+#[test]
+fn a_block_that_cannot_be_read_is_refused_by_its_line() {
+    let ((leaf, key), (middle, other_key)) =
+        (issue("a.test", 2020, 2100), issue("ca.test", 2020, 2100));
+    let place = format!("block at line {} that", leaf.lines().count() + 1);
+    for (block, problem) in [
+        (middle[..200].to_owned(), "has no end"),
+        (middle[..200].to_owned() + &middle, "has no end"),
+        (middle.replacen("MI", "M?", 1), "is damaged"),
+        (middle.replacen("MI", "AA", 1), "is no X.509 certificate"),
+        (middle[1..].to_owned(), "does not start with"),
+        (middle.replace("-----", "\u{2014}\u{2013}"), "does not start with"),
+        (middle.split_once('\n').unwrap().1.to_owned(), "does not start with"),
+        (middle.replace("CERTIFICATE", "PKCS7"), "cannot be used"),
+    ] {
+        let bundle = format!("{leaf}{block}");
+        let part = format!("{place} {problem}");
+        let messages = chain_of(&bundle, &key).unwrap_err();
+        assert!(
+            messages.contains("`proxy.tls.cert` has a") && messages.contains(&part),
+            "{messages}"
+        );
+        folder("a.test", "{root: r.pem}").with("r.pem", bundle).assert_only_error(7, &part);
+    }
+    let messages = chain_of(&leaf, &format!("{key}{other_key}")).unwrap_err();
+    assert!(
+        messages.contains("is a second key") && !messages.contains(key.lines().nth(1).unwrap())
+    );
+}

@@ -20,7 +20,7 @@ pub use self::file::FileBody;
 pub use self::gzip::Gzip;
 use super::body::Download;
 use super::refusal::Refusal;
-use super::{https, origin};
+use super::{caching, https, origin};
 use crate::routing::{Mark, Rules, bare_name};
 
 pub enum Ruling {
@@ -66,6 +66,10 @@ pub async fn apply(rules: Arc<Rules>, host: &str, head: &mut Parts) -> Result<Ru
 
 impl Passage {
     pub fn finish(self, mut response: Response<Download>, answered: Mark) -> Response<Download> {
+        // A shared cache would give a `public` answer to clients with no password, and the app cannot know.
+        if self.rules.given.logins.is_some() {
+            caching::make_private(response.headers_mut());
+        }
         if self.rules.given.is_sticky && self.mark != Some(answered) {
             sticky::set(&self.rules, answered, self.is_https, response.headers_mut());
         }

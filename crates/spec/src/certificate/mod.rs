@@ -1,5 +1,7 @@
 //! A certificate with its key.
 
+mod pem_file;
+
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -9,6 +11,7 @@ use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{ASN1Time, GeneralName, X509Certificate, parse_x509_certificate};
 
+use self::pem_file::{BadBlock, PemFile};
 use crate::{Secret, crypto};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +27,7 @@ pub struct Certificate {
 }
 
 /// No parser's message is kept, since it may quote the key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     #[error("holds no certificate that can be read")]
     Chain,
@@ -34,12 +37,16 @@ pub enum Flaw {
     KeyKind,
     #[error("is not the key of the first certificate")]
     Mismatch,
+    #[error("{0}")]
+    ChainBlock(BadBlock),
+    #[error("{0}")]
+    KeyBlock(BadBlock),
 }
 
 impl Certificate {
     /// From PEM. One text may hold both the chain and the key.
     pub fn read(chain: &str, key: Secret) -> Result<Self, Flaw> {
-        let chain = only_certificates(chain).ok_or(Flaw::Chain)?;
+        let (chain, key) = (only_certificates(chain)?, only_key(key)?);
         let first = CertificateDer::from_pem_slice(chain.as_bytes()).map_err(|_| Flaw::Chain)?;
         let (_, first) = parse_x509_certificate(&first).map_err(|_| Flaw::Chain)?;
         // 9999-12-31 stands for no end, and is beyond what a timestamp holds.
@@ -75,16 +82,35 @@ impl Certificate {
     }
 }
 
-/// The certificates of a PEM text, without any key that is among them. None if there is none, or if
-/// one is damaged.
-pub(crate) fn only_certificates(text: &str) -> Option<String> {
-    let mut blocks = Vec::new();
-    for der in CertificateDer::pem_slice_iter(text.as_bytes()) {
-        let der = der.ok()?;
-        parse_x509_certificate(&der).ok()?;
-        blocks.push(pem::Pem::new("CERTIFICATE", der.to_vec()));
+/// All the certificates of a PEM text, without any key that is among them.
+pub(crate) fn only_certificates(text: &str) -> Result<String, Flaw> {
+    let certificates = PemFile::read(text).map_err(Flaw::ChainBlock)?.certificates;
+    if certificates.is_empty() {
+        return Err(Flaw::Chain);
     }
-    (!blocks.is_empty()).then(|| pem::encode_many(&blocks))
+    let blocks: Vec<_> =
+        certificates.into_iter().map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
+    Ok(pem::encode_many(&blocks))
+}
+
+/// The one key of a PEM text, in a form that [`Certificate::load`] reads.
+fn only_key(text: Secret) -> Result<Secret, Flaw> {
+    let keys = PemFile::read(text.expose()).map_err(Flaw::KeyBlock)?.keys;
+    let (_, key) = keys.first().ok_or(Flaw::Key)?;
+    if let Some((line, other)) = keys.iter().find(|(_, other)| other != key) {
+        return Err(Flaw::KeyBlock(BadBlock {
+            line: *line,
+            label: Some(other.tag().to_owned()),
+            problem: "is a second key",
+            mend: "keep only the key of the first certificate",
+        }));
+    }
+    // Hosts compare the text with what they have stored, so one that works as it is must not change.
+    let as_given = PrivateKeyDer::from_pem_slice(text.expose().as_bytes());
+    if as_given.is_ok_and(|der| der.secret_der() == key.contents()) {
+        return Ok(text);
+    }
+    Ok(Secret::new(pem::encode(key)))
 }
 
 /// Clients look only at the alternative names, never at the common name.

@@ -1,0 +1,77 @@
+//! Fails a release that is live while one of its names has no valid certificate.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use cutover_destination::{Destination, OnHost, listed};
+use cutover_spec::{Host, Selector};
+use cutover_wire::report::{CertificateState, CertificateStatus};
+use cutover_wire::{Code, Failure};
+
+use crate::output::{Done, Failed};
+
+/// Among several hosts an order can fail only because one's turn had not come. This covers the next try.
+const PATIENCE: Duration = Duration::from_secs(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The certificates that hosts have reported as missing or expired, by name and host.
+#[derive(Default)]
+pub struct MissingCertificates(Mutex<BTreeMap<(String, Host), CertificateStatus>>);
+
+impl MissingCertificates {
+    pub fn note(&self, host: &Host, status: &CertificateStatus) {
+        let key = (status.name.clone(), host.clone());
+        if status.state == CertificateState::Valid {
+            self.lock().remove(&key);
+        } else {
+            self.lock().insert(key, status.clone());
+        }
+    }
+
+    /// Asks again, since each host reported at its own commit, and a certificate may have come since.
+    pub async fn refresh(&self, destination: &dyn Destination, selector: &Selector) {
+        let began = Instant::now();
+        while !self.lock().is_empty() {
+            let Ok(statuses) = destination.status(selector, &[]).await else { return };
+            for OnHost { host, value } in &statuses.answers {
+                for status in &value.certificates {
+                    if self.lock().contains_key(&(status.name.clone(), host.clone())) {
+                        self.note(host, status);
+                    }
+                }
+            }
+            if destination.hosts().len() == 1 || began.elapsed() >= PATIENCE {
+                return;
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        let missing = self.lock();
+        let mut names: Vec<_> = missing.keys().map(|(name, _)| name).collect();
+        names.dedup();
+        if names.is_empty() {
+            return None;
+        }
+        let message =
+            format!("the release is live, but has no valid certificate for {}", listed(names));
+        let details = missing.iter().map(|((_, host), status)| format!("[{host}] {status}"));
+        let hint = "check that each name's DNS leads to the hosts, and that port 80 is open; \
+            the hosts order again by themselves, and `cutover status --check` passes once it has come";
+        Some(Failure::new(Code::NoCertificate, message).details(details).hint(hint))
+    }
+
+    /// `done`, unless a certificate is missing.
+    pub fn conclude(&self, done: Done) -> Result<Done, Failed> {
+        match self.failure() {
+            Some(failure) => Err(Failed::from(failure).with(done)),
+            None => Ok(done),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<(String, Host), CertificateStatus>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
