@@ -20,7 +20,7 @@ pub struct Import {
     /// Show what would be written and left out, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Translate manifests even where that leaves out what changes their behaviour
+    /// Write the files even where that leaves out data, or changes what the app does
     #[arg(long)]
     partial: bool,
 }

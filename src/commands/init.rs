@@ -69,6 +69,14 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> Result<Done, Fail
             "it answers to every name; for HTTPS, set `proxy.host` and `proxy.tls: true`".into(),
         );
     }
+    if image.is_none() && !findings.volumes.is_empty() {
+        lines.push(format!("volumes keep {} across deploys", listed(&findings.volumes)));
+        if answers.replicas == 1 {
+            lines.push(
+                "a deploy stops the old replica first; if two may share those files, remove `rollout.recreate`".into(),
+            );
+        }
+    }
     if !findings.is_in_git {
         lines.push("with no git here, revisions are named by a hash of the file".into());
     }

@@ -84,6 +84,17 @@ fn init_asks_on_a_terminal_until_the_answers_are_valid() {
 }
 
 #[test]
+fn init_keeps_what_the_dockerfile_declares_a_volume() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "notes");
+    project.write("Dockerfile", "FROM a\nEXPOSE 80\nVOLUME [\"/app/uploads\"]\n");
+    project.run("init --hosts a --service notes").ok().says("volumes keep /app/uploads");
+    let file = read(&project, "deploy.yml");
+    assert!(file.contains("- notes-app-uploads:/app/uploads\n"), "{file}");
+    assert!(file.contains("recreate: true"), "{file}");
+}
+
+#[test]
 fn import_lists_what_it_left_out_and_git_sees_no_secret() {
     let local = Local::new(ARTIFACTS);
     let project = bare_project(&local, "shop");
@@ -94,12 +105,13 @@ fn import_lists_what_it_left_out_and_git_sees_no_secret() {
         "compose.yml",
         "services:\n  web:\n    image: a\n    user: b\n    environment: [A=$WORD]",
     );
-    project.run("import --dry-run").ok().says("would write group.yml");
+    project.run("import").exits(2).says("compose.yml:4").says("`--partial`");
+    project.run("import --dry-run --partial").ok().says("would write group.yml");
     assert!(!project.path("deploy").exists());
 
-    let outcome = project.run("import --hosts root@a.test").ok().says_in_order(&[
+    let outcome = project.run("import --hosts root@a.test --partial").ok().says_in_order(&[
         "wrote deploy/web.yml (service)",
-        "not carried over:\n  compose.yml:4: services.web.user: write it by hand, as `entrypoint`, `run_as` (a number) or `working_dir`",
+        "not carried over:\n  compose.yml:4: services.web.user: ",
         "next: cutover group install",
     ]);
     assert_no_marker(&outcome.printed());
@@ -108,9 +120,9 @@ fn import_lists_what_it_left_out_and_git_sees_no_secret() {
     assert_no_marker(&project.sh("git show").ok().says("deploy/web.yml").stdout);
 
     project.sh("rm group.yml").ok();
-    project.run("import").exits(2).says("deploy/web.yml: the file exists already");
+    project.run("import --partial").exits(2).says("deploy/web.yml: the file exists already");
     assert!(!project.path("group.yml").exists());
-    let data = project.run("import compose.yml --into other --json").data();
+    let data = project.run("import compose.yml --into other --partial --json").data();
     assert_eq!((&data["left_out"][0]["line"], &data["format"]), (&4.into(), &"compose".into()));
     project.run("validate -f other/group.yml").ok();
 }

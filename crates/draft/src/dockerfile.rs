@@ -21,6 +21,8 @@ pub(crate) struct Stage {
     pub ports: Vec<u16>,
     /// The path that `HEALTHCHECK` asks of the container itself.
     pub health_path: Option<String>,
+    /// The paths of `VOLUME`, with no final `/`.
+    pub volumes: Vec<String>,
     variables: HashMap<String, String>,
 }
 
@@ -71,6 +73,18 @@ fn parse(text: &str, target: Option<&str>) -> Option<Stage> {
                     let port = word.strip_suffix("/tcp").unwrap_or(&word).parse().ok();
                     let port = port.filter(|it| *it != 0 && stage.ports.len() < MAX_KNOWN);
                     stage.ports.extend(port.filter(|it| !stage.ports.contains(it)));
+                }
+            }
+            "VOLUME" => {
+                let list = instruction.trim().split_once(char::is_whitespace).unwrap_or_default().1;
+                let paths = serde_json::from_str(list).unwrap_or_else(|_| words.to_vec());
+                for path in paths {
+                    let path = expand(&path, &stage.variables);
+                    let path = format!("/{}", path.trim_matches('/'));
+                    let is_new = path != "/" && !stage.volumes.contains(&path);
+                    if is_new && stage.volumes.len() < MAX_KNOWN {
+                        stage.volumes.push(path);
+                    }
                 }
             }
             "HEALTHCHECK" => stage.health_path = own_url(&instruction).map(|(_, path)| path),
@@ -142,6 +156,12 @@ mod tests {
         ] {
             assert_eq!(parse(text, target).unwrap().ports, ports, "{text}");
         }
+    }
+
+    #[test]
+    fn volumes_are_read_in_both_forms() {
+        let text = "FROM x\nVOLUME /x\nFROM a AS b\nENV D=/srv\nVOLUME /a/ $D/b\nFROM b\nvolume [\"/c d\", \"/a\"]";
+        assert_eq!(parse(text, None).unwrap().volumes, ["/a", "/srv/b", "/c d"]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use cutover_spec::foreign::read_text;
 use cutover_spec::{Host, Problem, Problems};
 use serde::Serialize;
 
-use crate::notes::Notes;
+use crate::notes::{Notes, refuse_left_out};
 use crate::{Files, Note, Result, compose, kamal, manifests};
 
 /// In the order that Compose looks for them.
@@ -42,11 +42,16 @@ pub struct Imported {
     pub notes: Vec<Note>,
 }
 
-/// Manifests are refused where their behaviour would change.
+/// Refuses where the files would lack anything that holds data or changes what the app does.
 pub fn import(request: &Import) -> Result<Imported> {
     let imported = import_in_part(request)?;
-    if imported.format == Format::Kubernetes {
-        manifests::refuse(&imported.notes)?;
+    if let Err(Problems(mut problems)) = refuse_left_out(&imported.notes) {
+        problems.push(Problem::new(
+            &imported.sources[0],
+            "nothing was written, since the app would not run as it does now",
+            "change those keys, or pass `--partial` to write the files without them",
+        ));
+        return Err(Problems(problems));
     }
     Ok(imported)
 }

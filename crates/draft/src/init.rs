@@ -7,7 +7,7 @@ use cutover_spec::{FileKind, Host, ImageRef, Problem, Problems, ShortName};
 
 use crate::notes::Notes;
 use crate::source::{File, Place};
-use crate::target::{Layout, Member, Yaml, folder_name, to_name};
+use crate::target::{Layout, Member, Yaml, folder_name, to_name, volume_name};
 use crate::{Files, Result, dockerfile};
 
 /// Beside the file, so that it can be committed with it.
@@ -22,6 +22,8 @@ pub struct Findings {
     /// Those that it exposes.
     pub ports: Vec<u16>,
     pub health_path: Option<String>,
+    /// The paths that it declares with `VOLUME`.
+    pub volumes: Vec<String>,
     pub is_in_git: bool,
 }
 
@@ -45,6 +47,7 @@ impl Findings {
             dockerfile,
             ports: stage.ports,
             health_path: stage.health_path,
+            volumes: stage.volumes,
             is_in_git: prefix.is_some(),
         })
     }
@@ -107,6 +110,15 @@ pub fn init(findings: &Findings, answers: &Answers) -> Result<Files> {
         document.set("proxy.port", Yaml::bare(port), place);
         if answers.has_tls {
             document.set("proxy.tls", Yaml::bare(true), place);
+        }
+    }
+    if answers.image.is_none() && !findings.volumes.is_empty() {
+        for path in &findings.volumes {
+            document.push("volumes", format!("{}:{path}", volume_name(name, path)), place);
+        }
+        // An app that runs once may not expect a second copy of itself to have its files open.
+        if answers.replicas == 1 {
+            document.set("rollout.recreate", Yaml::bare(true), place);
         }
     }
     document.set("rollout.verify", Yaml::bare(true), place);

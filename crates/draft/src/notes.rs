@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::path::PathBuf;
 
+use cutover_spec::{Problem, Problems};
 use serde::Serialize;
 
 use crate::source::Place;
@@ -21,10 +22,26 @@ pub struct Note {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NoteKind {
-    /// Our files have nothing in its place.
+    /// Our files have nothing in its place, and the app would notice.
     LeftOut,
-    /// It was carried over, but by a guess or with another meaning.
+    /// It was carried over by a guess, or its absence changes nothing for the app.
     ToCheck,
+}
+
+impl Note {
+    /// The part of the message after its semicolon is the fix.
+    pub(crate) fn to_problem(&self) -> Problem {
+        let (message, fix) = self.message.split_once("; ").unwrap_or((&self.message, "remove it"));
+        let key = if self.key.is_empty() { String::new() } else { format!("{}: ", self.key) };
+        Problem::new(&self.file, format!("{key}{message}"), fix).on_line(self.line)
+    }
+}
+
+/// Fails with all that was left out.
+pub(crate) fn refuse_left_out(notes: &[Note]) -> crate::Result<()> {
+    let left_out = notes.iter().filter(|note| note.kind == NoteKind::LeftOut);
+    let problems: Vec<_> = left_out.map(Note::to_problem).collect();
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }
 
 impl fmt::Display for Note {

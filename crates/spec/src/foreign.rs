@@ -13,6 +13,8 @@ pub struct Tree {
     /// That of its key, where it has one.
     pub line: usize,
     pub shape: Shape,
+    /// Whether it is a single value with no quotes, which may stand for a boolean or a number.
+    pub is_plain: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -78,5 +80,5 @@ fn tree(node: &yaml::Node, line: usize) -> Tree {
             entries.iter().map(|it| (it.key.to_string(), tree(&it.node, it.place.line))).collect(),
         ),
     };
-    Tree { line, shape }
+    Tree { line, shape, is_plain: node.plain().is_some() }
 }

@@ -21,6 +21,12 @@ impl Kubernetes {
     /// What a pod calls the container that is no sidecar.
     pub const OWN_CONTAINER: &str = "app";
 
+    /// The annotations by which ingress controllers are told of `proxy.protocol` and `proxy.tls`.
+    pub const TRAEFIK_PROTOCOL: &str = "traefik.ingress.kubernetes.io/service.serversscheme";
+    pub const TRAEFIK_TLS: &str = "traefik.ingress.kubernetes.io/router.tls";
+    pub const NGINX_PROTOCOL: &str = "nginx.ingress.kubernetes.io/backend-protocol";
+    pub const NGINX_REDIRECT: &str = "nginx.ingress.kubernetes.io/ssl-redirect";
+
     /// What stands for the whole cluster wherever output names a host.
     pub fn host() -> Host {
         Host::Remote { name: "kubernetes".to_owned(), port: None, user: None }

@@ -18,9 +18,7 @@ pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) 
                 context.budget.spend_text(text.size(), &node.place)?;
                 member.set_text(name, &text, &node.place, context.notes);
             }
-            (Value::Null, _) => {
-                context.notes.left_out(&node.place, "it has no value, here or in the shell")
-            }
+            // Compose leaves a variable unset that has no value, here or in the shell.
             _ => {}
         }
     }

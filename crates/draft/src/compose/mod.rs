@@ -3,6 +3,7 @@
 mod env;
 mod interpolate;
 mod kind;
+mod leftovers;
 mod merge;
 mod ports;
 mod read;
@@ -17,28 +18,16 @@ use indexmap::IndexMap;
 use self::interpolate::Variables;
 use self::kind::Kind;
 use crate::notes::Notes;
-use crate::source::{Budget, Node};
+use crate::source::{Budget, Node, Value};
 use crate::target::{BareNames, Member, Project, Yaml, folder_name, to_name};
 use crate::{Import, Result};
-
-#[rustfmt::skip]
-const REASONS: &[(&[&str], &str)] = &[
-    (&["networks", "network_mode"], "all members of a group share its one network"),
-    (&["container_name", "hostname", "links"], "members reach each other by their service names"),
-    (&["entrypoint", "user", "working_dir"], "write it by hand, as `entrypoint`, `run_as` (a number) or `working_dir`"),
-    (&["logging"], "the engine's own driver is used, and its default one is bounded"),
-    (&["labels"], "containers get no labels; routes belong under `proxy`"),
-    (&["configs"], "put the file into the image, or on the host under `volumes`"),
-    (&["include"], "import each of those files by itself, or name them all in one import"),
-    (&["develop", "stdin_open", "tty"], "it is for development"),
-    (&["platform", "platforms"], "images are for the hosts' own architecture"),
-];
 
 /// What the translation of every service looks at.
 struct Context<'a> {
     root: &'a Node,
     /// As Compose names its volumes.
     project: String,
+    group: String,
     variables: &'a Variables<'a>,
     budget: &'a Budget,
     hosts: &'a [Host],
@@ -55,9 +44,14 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     let project = variables.get("COMPOSE_PROJECT_NAME").map(|it| it.value.clone()).or(named);
     let project = project.unwrap_or_else(|| folder_name(folder).replace([' ', '.'], ""));
     let hosts = request.hosts.as_deref().unwrap_or(&[Host::Local]);
-    let context = Context { root: &root, project, variables: &variables, budget, hosts, notes };
+    let group = match to_name(&project) {
+        name if name.is_empty() || name.eq_ignore_ascii_case("default") => "app".to_owned(),
+        name => name,
+    };
+    let context =
+        Context { root: &root, project, group, variables: &variables, budget, hosts, notes };
 
-    let services = active_services(&root, notes)?;
+    let services = active_services(&context)?;
     let place = root.peek("services").unwrap_or(&root).place.clone();
     if request.hosts.is_none() {
         notes.to_check(
@@ -78,17 +72,21 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
             place.error("no service is left to import", "name a file with one that keeps running")
         );
     }
-    root.list_unread(notes, REASONS);
-    let group = match to_name(&context.project) {
-        name if name.is_empty() || name.eq_ignore_ascii_case("default") => "app".to_owned(),
-        name => name,
-    };
+    leftovers::list(&services, &kinds, &context);
     let members = members.into_values().collect();
-    Ok(Project { group: Some(group), place, members, bare_names: BareNames::All })
+    Ok(Project { group: Some(context.group), place, members, bare_names: BareNames::All })
 }
 
 /// Those that a plain `docker compose up` starts.
-fn active_services<'a>(root: &'a Node, notes: &Notes) -> Result<IndexMap<&'a str, &'a Node>> {
+fn active_services<'a>(context: &Context<'a>) -> Result<IndexMap<&'a str, &'a Node>> {
+    let (root, notes) = (context.root, context.notes);
+    let enabled = context.variables.text_of("COMPOSE_PROFILES").value();
+    let is_active = |service: &Node| {
+        let profiles = service.items_of("profiles");
+        let names: Vec<_> = profiles.iter().filter_map(|item| item.setting(notes)).collect();
+        let is_named = |name: &str| name == "*" || names.iter().any(|own| own == name);
+        profiles.is_empty() || enabled.split(',').map(str::trim).any(is_named)
+    };
     let Some(services) = root.get("services").filter(|it| it.is_map()) else {
         let mend = "name a Compose file, or Kamal's deploy.yml";
         return Err(root.place.error("the file has no block of `services`", mend));
@@ -100,8 +98,10 @@ fn active_services<'a>(root: &'a Node, notes: &Notes) -> Result<IndexMap<&'a str
             return Err(node
                 .place
                 .error("this is not a block of keys", "give it an `image` or a `build`"));
-        } else if !node.items_of("profiles").is_empty() {
-            node.leave_out(notes, "it runs only under a profile; remove `profiles` to import it");
+        } else if !is_active(node) {
+            node.skip();
+            let message = "its profile is off, so it is not imported; COMPOSE_PROFILES turns it on";
+            notes.to_check(&node.place, message);
         } else if active.len() == MAX_MEMBERS {
             let message = format!("there are more than {MAX_MEMBERS} services");
             return Err(services.place.error(message, "split the project"));
@@ -127,8 +127,7 @@ fn connect(
         let owner = match kinds[name] {
             Kind::Step { of } => of,
             Kind::Task => {
-                let message =
-                    "it runs once, which only a step of a service with the same image can";
+                let message = "it runs once, which only a step of a service with the same image can; make it an `init` container by hand";
                 node.leave_out(notes, message);
                 continue;
             }
@@ -137,10 +136,12 @@ fn connect(
         let Some(member) = members.get_mut(owner) else { continue };
         for (needed, need) in node.entries_of("depends_on") {
             // A member is always waited for until it passes its check.
-            need.get("condition").into_iter().chain(need.get("required")).for_each(Node::skip);
+            need.skip_all(&["condition", "restart"]);
+            let is_required = need.get("required").and_then(Node::boolean) != Some(false);
             let needed = match kinds.get(needed) {
                 Some(Kind::Step { of }) => *of,
                 Some(Kind::Service { .. } | Kind::Accessory) => needed,
+                _ if !is_required => continue,
                 _ => {
                     need.leave_out(notes, "that service is not imported");
                     continue;
@@ -155,12 +156,12 @@ fn connect(
         if let Kind::Step { of } = kinds[name]
             && let Some(member) = members.get_mut(of)
         {
-            add_step(name, services[name], member, notes);
+            add_step(name, services[name], services[of], member, notes);
         }
     }
 }
 
-fn add_step(name: &str, node: &Node, member: &mut Member, notes: &Notes) {
+fn add_step(name: &str, node: &Node, owner: &Node, member: &mut Member, notes: &Notes) {
     if let Some(command) = node.get("command").and_then(|it| service::command(it, member, notes)) {
         let step = Yaml::Map(vec![("name", name.into()), ("exec", command)]);
         member.document.push("steps.before_deploy", step, &node.place);
@@ -170,6 +171,35 @@ fn add_step(name: &str, node: &Node, member: &mut Member, notes: &Notes) {
         );
         notes.to_check(&node.place, message);
     }
-    let replaced = ["image", "build", "restart", "environment", "env_file", "volumes", "secrets"];
-    replaced.into_iter().filter_map(|key| node.get(key)).for_each(Node::skip);
+    node.skip_all(&["image", "build", "restart"]);
+    // A step gets its owner's settings, so what only the task has would be lost.
+    for key in
+        ["environment", "env_file", "volumes", "secrets", "entrypoint", "user", "working_dir"]
+    {
+        let Some(own) = node.get(key) else { continue };
+        if owner.peek(key).is_some_and(|theirs| is_within(own, theirs)) {
+            own.skip();
+        } else {
+            let message = format!(
+                "a step has the settings of `{}`, which differ; give that service these too",
+                member.name
+            );
+            own.leave_out(notes, message);
+        }
+    }
+}
+
+/// Whether `whole` has all that `part` has.
+fn is_within(part: &Node, whole: &Node) -> bool {
+    match (&part.value, &whole.value) {
+        (Value::Null, Value::Null) => true,
+        (Value::Text(part), Value::Text(whole)) => part == whole,
+        (Value::List(parts), Value::List(wholes)) => {
+            parts.iter().all(|part| wholes.iter().any(|whole| is_within(part, whole)))
+        }
+        (Value::Map(parts), Value::Map(wholes)) => parts
+            .iter()
+            .all(|(key, part)| wholes.get(key).is_some_and(|whole| is_within(part, whole))),
+        _ => false,
+    }
 }

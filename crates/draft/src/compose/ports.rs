@@ -125,6 +125,10 @@ pub(super) fn translate(
             document.push("ports", open, place);
         }
     }
+    // The settings that are built into another's image may name it, which no file shows.
+    let is_pulled = service.peek("build").is_none()
+        && service.peek("command").is_none()
+        && context.root.entries_of("services").len() > 1;
     match (web, kind) {
         (Some((port, place)), _) => {
             document.set("proxy.host", "*", place);
@@ -146,7 +150,7 @@ pub(super) fn translate(
             );
             Some(*port)
         }
-        (None, Kind::Service { is_needed: true, .. }) => {
+        (None, Kind::Service { is_needed, .. }) if *is_needed || is_pulled => {
             notes.to_check(
                 &service.place,
                 "if the others call it, set `proxy.port` to its HTTP port",

@@ -9,7 +9,7 @@ use cutover_spec::foreign::read_yaml;
 use super::interpolate::Variables;
 use super::merge::{merge, normalize, untag};
 use crate::Result;
-use crate::source::{Budget, File, Node, Place, Value};
+use crate::source::{Budget, Dialect, File, Node, Place, Value};
 
 const MAX_CHAIN: usize = 32;
 
@@ -38,7 +38,7 @@ impl Reader<'_> {
         }
         let tree = read_yaml(path, |text| Ok(text.to_owned()))?;
         let place = Place::root(File { path: path.to_owned(), base: base.to_owned() });
-        let mut root = Node::of(tree, place, self.budget, &mut |text, place| {
+        let mut root = Node::of(tree, place, Dialect::Compose, self.budget, &mut |text, place| {
             self.variables.expand(text, place)
         })?;
         services(&mut root).for_each(normalize);

@@ -6,10 +6,10 @@ use cutover_spec::{Health, parse_duration};
 
 use super::kind::{Kind, peek};
 use super::{Context, env, ports, volumes};
-use crate::Result;
 use crate::notes::Notes;
 use crate::source::{Node, Value};
 use crate::target::{Command, Member, Yaml, split_command, to_name};
+use crate::{Result, dockerfile};
 
 /// Keys whose value means the same to us. Of two, the later wins.
 const LIMITS: [(&str, &str); 4] = [
@@ -42,10 +42,17 @@ pub(super) fn translate(name: &str, node: &Node, kind: &Kind, context: &Context)
     {
         member.document.set("command", command, &field.place);
     }
-    volumes::translate(node, &mut member, context);
+    entry(node, &mut member, notes);
+    let keeps_data = volumes::translate(node, &mut member, context);
     let port = ports::translate(node, kind, &mut member, context);
     health(node, port, &mut member, notes);
     running(node, &mut member, notes);
+    if keeps_data && !is_accessory && !member.document.has("replicas") {
+        member.document.set("rollout.recreate", Yaml::bare(true), &node.place);
+        let message = "it writes to a volume, so a deploy stops it first, as Compose does; if two \
+                       copies may share that, remove `rollout.recreate` to deploy with no gap";
+        notes.to_check(&node.place, message);
+    }
     Ok(member)
 }
 
@@ -97,7 +104,8 @@ fn build(build: &Node, has_image: bool, member: &mut Member, context: &Context) 
         return if has_image { Ok(false) } else { Err(build.place.error(message, mend)) };
     }
     member.document.set("build.context", Yaml::Path(folder.clone()), place);
-    member.context = Some(folder);
+    let path = folder.join(file.as_ref().map_or("Dockerfile", |(file, _)| file));
+    member.image_volumes = dockerfile::read(&path, peek(build, "target").as_deref())?.volumes;
     for (key, setting) in
         [("build.dockerfile", file), ("build.target", build.setting_at("target", notes))]
     {
@@ -125,8 +133,28 @@ pub(super) fn command(node: &Node, member: &mut Member, notes: &Notes) -> Option
     member.command(&words, &node.place, notes)
 }
 
+/// `entrypoint`, `user` and `working_dir`.
+fn entry(service: &Node, member: &mut Member, notes: &Notes) {
+    if let Some(node) = service.get("entrypoint") {
+        match command(node, member, notes) {
+            Some(words) => member.document.set("entrypoint", words, &node.place),
+            None => node.leave_out(notes, "the image's own would run; name the program here"),
+        }
+    }
+    if let Some((user, place)) = service.setting_at("user", notes) {
+        let ids: Vec<_> = user.split(':').map(|id| if id == "root" { "0" } else { id }).collect();
+        member.document.set("run_as", ids.join(":"), place);
+    }
+    if let Some((folder, place)) = service.setting_at("working_dir", notes) {
+        member.document.set("working_dir", folder, place);
+    }
+}
+
 fn health(service: &Node, port: Option<u16>, member: &mut Member, notes: &Notes) {
     let block = service.get("healthcheck");
+    if let Some(block) = block.filter(|block| block.is_true("disable")) {
+        block.skip();
+    }
     let test = block.filter(|it| !it.is_true("disable")).and_then(|it| it.get("test"));
     let in_shell = |script| vec!["sh".into(), "-c".into(), script];
     let words = test.and_then(|test| match test.text() {
@@ -145,6 +173,9 @@ fn health(service: &Node, port: Option<u16>, member: &mut Member, notes: &Notes)
         test.zip(words).and_then(|(test, words)| member.command(&words, &test.place, notes));
     let document = &mut member.document;
     let Some(((block, test), command)) = block.zip(test).zip(command) else {
+        if let Some(block) = block {
+            block.skip_all(&["interval", "timeout", "retries", "start_period", "start_interval"]);
+        }
         // Our own default asks for `/`, where the app may well have no page.
         port.into_iter()
             .for_each(|port| document.set("healthcheck.tcp", Yaml::bare(port), &service.place));
@@ -189,8 +220,15 @@ fn running(node: &Node, member: &mut Member, notes: &Notes) {
     if let Some(time) = duration(node, "stop_grace_period", notes) {
         document.set("stop.timeout", written(time), &node.place);
     }
-    if let Some((_, place)) = node.setting_at("restart", notes).filter(|(it, _)| it == "no") {
-        notes.left_out(place, "what exits is always started again");
+    // An accessory is meant to run all the time, whatever its policy.
+    if let Some((policy, place)) = node.setting_at("restart", notes)
+        && !member.is_accessory
+    {
+        if policy == "no" || policy == "false" {
+            document.set("restart", "never", place);
+        } else if policy.starts_with("on-failure") {
+            document.set("restart", "on_failure", place);
+        }
     }
     // Every port of an accessory is reached by its name.
     node.get("expose").inspect(|it| it.skip());

@@ -1,12 +1,15 @@
 //! `volumes`.
 
+use std::path::{Path, PathBuf};
+
 use indexmap::IndexMap;
 
 use super::Context;
 use super::kind::peek;
 use crate::source::{Node, Value};
-use crate::target::{Member, Yaml, to_name};
+use crate::target::{Member, Yaml, volume_name};
 
+#[derive(Default)]
 struct Mount {
     /// Empty for an anonymous volume.
     source: String,
@@ -52,6 +55,69 @@ impl Mount {
     fn is_named(&self) -> bool {
         self.source.starts_with(char::is_alphanumeric)
     }
+
+    fn is_relative(&self) -> bool {
+        self.source.starts_with(['.', '~'])
+    }
+
+    /// Sockets, devices and the clock's files are often mounted with no `:ro`.
+    fn may_hold_data(&self) -> bool {
+        let of_system = ["/dev", "/proc", "/sys", "/etc/localtime", "/etc/timezone"];
+        !self.is_read_only
+            && !self.source.ends_with(".sock")
+            && !of_system.iter().any(|path| Path::new(&self.source).starts_with(path))
+    }
+
+    /// The item of our `volumes`, if there is one.
+    fn translate(&self, item: &Node, member: &Member, context: &Context) -> Option<Yaml> {
+        let Self { source, target, is_read_only, other_options } = self;
+        let (notes, place) = (context.notes, &item.place);
+        for option in other_options {
+            if option == "z" || option == "Z" {
+                notes.to_check(place, "it is not relabelled; with SELinux, label it on the host");
+            } else {
+                let option = option.escape_debug();
+                notes.left_out(place, format!("cutover has no option `{option}`"));
+            }
+        }
+        let access = if *is_read_only { ":ro" } else { "" };
+        let short = |source: &str| Some(format!("{source}:{target}{access}").into());
+        let new_volume = volume_name(&member.name, target);
+        if self.is_named() {
+            return match declared(source, item, context) {
+                Volume::Own(name) => short(&name),
+                Volume::External(name) => {
+                    let mut keys = vec![("name", name.into()), ("path", target.as_str().into())];
+                    keys.push(("external", Yaml::bare(true)));
+                    keys.extend(is_read_only.then(|| ("read_only", Yaml::bare(true))));
+                    Some(Yaml::Map(keys))
+                }
+            };
+        }
+        if source.starts_with('/') {
+            return short(source);
+        }
+        if source.is_empty() {
+            let message = format!(
+                "{target} is kept in the volume `{new_volume}`; if it holds no data, make it `scratch`"
+            );
+            notes.to_check(place, message);
+            return short(&new_volume);
+        }
+        if !is_read_only && holds_data(target) {
+            let message = format!(
+                "the data in {source} would be left behind, and the volume `{new_volume}` would \
+                 start empty; write the folder's absolute path on the host"
+            );
+            item.leave_out(notes, message);
+            return short(&new_volume);
+        }
+        let message = format!(
+            "{source} is not on the hosts; write its absolute path there, or put its files into the image"
+        );
+        item.leave_out(notes, message);
+        None
+    }
 }
 
 /// The named volumes that it may write to.
@@ -63,66 +129,45 @@ pub(super) fn written_names(service: &Node) -> Vec<String> {
     mounts.filter(|it| it.is_named() && !it.is_read_only).map(|it| it.source).collect()
 }
 
-pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) {
+/// Says whether the member writes to anything that outlasts its container.
+pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) -> bool {
     let notes = context.notes;
     // Of two at one target, the later file's wins.
     let mut mounts = IndexMap::new();
     for item in service.items_of("volumes") {
         if item.is_map() {
-            let keys = ["type", "source", "target", "read_only"];
-            keys.into_iter().filter_map(|key| item.get(key)).for_each(Node::skip);
+            item.skip_all(&["type", "source", "target", "read_only", "consistency"]);
+            item.skip_all(&["bind.create_host_path"]);
         } else if item.setting(notes).is_none() {
             continue;
         }
         match Mount::of(item) {
-            Some(mount) => _ = mounts.insert(mount.target.clone(), (mount, item)),
+            Some(mount) => _ = mounts.insert(PathBuf::from(&mount.target), (mount, item)),
             None => item.leave_out(notes, "only volumes and paths of a Linux host can be mounted"),
         }
     }
-    for (mount, item) in mounts.into_values() {
-        let Mount { source, target, is_read_only, other_options } = &mount;
-        if !other_options.is_empty() {
-            notes.left_out(
-                &item.place,
-                format!("the option `{}`", other_options.join(",").escape_debug()),
-            );
-        }
-        let short =
-            |source: &str| format!("{source}:{target}{}", if *is_read_only { ":ro" } else { "" });
-        let is_data = member.is_accessory && !is_read_only && holds_data(target);
-        let value = if mount.is_named() {
-            match declared(source, item, context) {
-                Some(name) => {
-                    let mut keys = vec![("name", name.into()), ("path", target.as_str().into())];
-                    keys.push(("external", Yaml::bare(true)));
-                    keys.extend(is_read_only.then(|| ("read_only", Yaml::bare(true))));
-                    Yaml::Map(keys)
-                }
-                None => short(source).into(),
-            }
-        } else if source.starts_with('/') {
-            short(source).into()
-        } else if is_data {
-            let name = to_name(&format!(
-                "{}-{}",
-                member.name,
-                target.rsplit('/').next().unwrap_or_default()
-            ));
-            notes.to_check(
-                &item.place,
-                format!("it is now the volume `{name}`, which starts empty"),
-            );
-            short(&name).into()
-        } else if source.is_empty() {
-            item.leave_out(notes, "a volume needs a name");
-            continue;
-        } else {
-            let message = "this folder is not on the hosts; put its files into the image, or name an absolute path there";
-            item.leave_out(notes, message);
-            continue;
-        };
-        member.document.push("volumes", value, &item.place);
+    // Compose makes an anonymous volume for each of these, and hands it to the next container.
+    for target in std::mem::take(&mut member.image_volumes) {
+        let mount = Mount { target, ..Mount::default() };
+        mounts.entry(PathBuf::from(&mount.target)).or_insert((mount, service));
     }
+    let mut keeps_data = false;
+    for (mount, item) in mounts.values() {
+        // Such as `/app/node_modules` below `.:/app`, which only keeps the image's files in view.
+        let is_mask = mount.source.is_empty()
+            && mounts.iter().any(|(target, (outer, _))| {
+                outer.is_relative() && Path::new(&mount.target).starts_with(target)
+            })
+            && !std::ptr::eq(*item, service);
+        if is_mask {
+            continue;
+        }
+        if let Some(value) = mount.translate(item, member, context) {
+            member.document.push("volumes", value, &item.place);
+            keeps_data |= mount.may_hold_data();
+        }
+    }
+    keeps_data
 }
 
 /// As against settings or scripts.
@@ -132,8 +177,14 @@ fn holds_data(target: &str) -> bool {
         || target.split('/').any(|it| it == "data")
 }
 
-/// The name of an external volume. Any other is the group's own.
-fn declared(name: &str, item: &Node, context: &Context) -> Option<String> {
+enum Volume {
+    Own(String),
+    External(String),
+}
+
+/// A deploy refuses to create a volume beside one of Compose's that it can tell by its name. One
+/// that it could not tell is mounted as external, so that nothing starts empty beside its data.
+fn declared(name: &str, item: &Node, context: &Context) -> Volume {
     let entries = context.root.entries_of("volumes");
     let declared = entries.into_iter().find(|(key, _)| *key == name).map_or(item, |(_, node)| node);
     let given = |keys| declared.setting_at(keys, context.notes).map(|(name, _)| name);
@@ -141,15 +192,21 @@ fn declared(name: &str, item: &Node, context: &Context) -> Option<String> {
         given("driver");
     }
     if let Some(name) = given("external.name") {
-        return Some(name);
+        return Volume::External(name);
     }
     if declared.is_true("external") {
-        return given("name").or(Some(name.to_owned()));
+        return Volume::External(given("name").unwrap_or(name.to_owned()));
     }
-    let old = given("name").unwrap_or(format!("{}_{name}", context.project));
+    let named = given("name");
+    let old = named.clone().unwrap_or(format!("{}_{name}", context.project));
+    if named.is_none() && context.group != context.project {
+        let message = format!("Compose's volume {old} is mounted; on a new server, create it");
+        context.notes.to_check(&declared.place, message);
+        return Volume::External(old);
+    }
     let message = format!(
-        "it starts empty; for the data that Compose left on a host, mount `{{name: {old}, path: …, external: true}}`"
+        "a host that has Compose's volume refuses to start an empty one; to use its data, mount `{{name: {old}, path: …, external: true}}`"
     );
     context.notes.to_check(&declared.place, message);
-    None
+    Volume::Own(named.unwrap_or(name.to_owned()))
 }

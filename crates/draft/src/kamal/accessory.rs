@@ -22,7 +22,11 @@ pub(super) fn translate(
         node.setting_at("service", notes).map_or(format!("{}-{name}", context.service), |it| it.0);
     let mut member = Member::new(&to_name(name), &to_name(&service), true, &node.place);
     let server = node.setting_at("registry.server", notes).map(|(server, _)| server + "/");
-    node.get("registry").inspect(|it| it.leave_out(notes, "pulls use your own `docker login`"));
+    if let Some(registry) = node.get("registry") {
+        registry.skip();
+        notes.to_check(&registry.place, "pulls use your own `docker login`");
+    }
+    container::skip_labels_and_logging(node, notes);
     member.document.set("image", server.unwrap_or_default() + &image, place);
     container::hosts(&hosts, &node.place, &mut member, context);
     if hosts.len() > 1 {
@@ -47,17 +51,11 @@ pub(super) fn translate(
         let source = if folder.starts_with('/') {
             folder.to_owned()
         } else {
-            to_name(&format!("{name}-{folder}"))
+            container::in_home_folder(&format!("{service}/{folder}"), item, context)
         };
-        if source != folder {
-            let message = format!(
-                "it is now the volume `{source}`, which starts empty; for Kamal's data, mount the absolute path of ~/{service}/{folder}"
-            );
-            notes.to_check(&item.place, message);
-        }
-        let rest = rest.trim_end_matches(":z").trim_end_matches(":Z");
-        member.document.push("volumes", format!("{source}:{rest}"), &item.place);
+        container::mount(&source, rest, &item.place, &mut member);
     }
+    container::anonymous_volumes(&mut member, context);
     Some(member)
 }
 

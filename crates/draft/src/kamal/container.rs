@@ -1,8 +1,11 @@
 //! What roles and accessories have in common: hosts, variables, a command, volumes and `options`.
 
+use std::path::Path;
+
 use super::Context;
-use crate::source::{Node, Place};
-use crate::target::{Member, Yaml, split_command};
+use crate::notes::Notes;
+use crate::source::{Node, Place, Value};
+use crate::target::{Member, Yaml, split_command, volume_name};
 
 const OPTIONS: [(&str, &str); 4] = [
     ("cpus", "resources.cpus"),
@@ -73,15 +76,79 @@ pub(super) fn command(owner: &Node, member: &mut Member, context: &Context) {
 
 pub(super) fn volumes(items: &[&Node], member: &mut Member, context: &Context) {
     for item in items {
-        if let Some(volume) = item.setting(context.notes) {
-            if volume.starts_with(char::is_alphanumeric) {
-                let message =
-                    "on a host that has this volume, the deploy asks whether to use its data";
-                context.notes.to_check(&item.place, message);
-            }
-            member.document.push("volumes", volume, &item.place);
+        let Some(volume) = item.setting(context.notes) else { continue };
+        let (source, rest) = volume.split_once(':').unwrap_or(("", &volume));
+        let in_home = ["./", "~/", "$PWD/", "$HOME/", "$(pwd)/"];
+        let source = match in_home.iter().find_map(|start| source.strip_prefix(start)) {
+            Some(folder) => in_home_folder(folder, item, context),
+            None => source.to_owned(),
+        };
+        if source.starts_with(char::is_alphanumeric) {
+            let message = format!(
+                "a host that has Kamal's volume refuses to start an empty one; to use its data, mount `{{name: {source}, path: …, external: true}}`"
+            );
+            context.notes.to_check(&item.place, message);
         }
+        mount(&source, rest, &item.place, member);
     }
+}
+
+/// `rest` is the path in the container, with its options. With no source, the volume is anonymous.
+pub(super) fn mount(source: &str, rest: &str, place: &Place, member: &mut Member) {
+    let rest = rest.trim_end_matches(":z").trim_end_matches(":Z");
+    let target = rest.split(':').next().unwrap_or_default();
+    member.image_volumes.retain(|path| Path::new(path) != Path::new(target));
+    if source.is_empty() {
+        member.image_volumes.push(target.to_owned());
+    } else {
+        member.document.push("volumes", format!("{source}:{rest}"), place);
+    }
+}
+
+/// Kamal gives each container anonymous volumes of its own, so no deploy keeps what is in them.
+pub(super) fn anonymous_volumes(member: &mut Member, context: &Context) {
+    for path in std::mem::take(&mut member.image_volumes) {
+        // Its one container is not replaced by a deploy, so it does keep them.
+        if member.is_accessory {
+            let volume = format!("{}:{path}", volume_name(&member.name, &path));
+            member.document.push("volumes", volume, &member.place);
+            continue;
+        }
+        let message = format!(
+            "each deploy discards what is in {path}, as with Kamal; to keep it, mount `NAME:{path}`"
+        );
+        context.notes.to_check(&member.place, message);
+        let keys = vec![("scratch", volume_name("tmp", &path).into()), ("path", path.into())];
+        member.document.push("volumes", Yaml::Map(keys), &member.place);
+    }
+}
+
+/// Kamal runs its commands in the SSH user's home. Only root's is known without asking the host.
+pub(super) fn in_home_folder(folder: &str, item: &Node, context: &Context) -> String {
+    match context.root.setting_at("ssh.user", context.notes) {
+        Some((user, _)) if user != "root" => {
+            let path = format!("/home/{user}/{folder}");
+            let message = format!(
+                "the data is in the home of {user}, and would be missed unless that is {path}; write the absolute path"
+            );
+            item.leave_out(context.notes, message);
+            path
+        }
+        _ => format!("/root/{folder}"),
+    }
+}
+
+/// Neither changes what the app does, unless Traefik routes by the labels.
+pub(super) fn skip_labels_and_logging(owner: &Node, notes: &Notes) {
+    if let Some(Node { value: Value::Map(labels), .. }) = owner.peek("labels")
+        && !labels.keys().any(|key| key.starts_with("traefik."))
+    {
+        owner.skip_all(&["labels"]);
+    }
+    if let Some((_, place)) = owner.setting_at("logging.driver", notes) {
+        notes.to_check(place, "the engine's own log driver is used in its place");
+    }
+    owner.skip_all(&["logging"]);
 }
 
 /// The flags of `docker run` that we have keys for.

@@ -7,7 +7,7 @@ use cutover_spec::foreign::read_yaml;
 
 use crate::Result;
 use crate::notes::Notes;
-use crate::source::{Budget, File, HOLE, Node, Origin, Place, Text, dotenv};
+use crate::source::{Budget, Dialect, File, HOLE, Node, Origin, Place, Text, dotenv};
 
 /// Stands on both sides of a value's number while the YAML is parsed. It is for private use in Unicode.
 const MARK: char = '\u{e000}';
@@ -33,7 +33,7 @@ pub(super) fn read(
     let (loaded, values) = Default::default();
     let mut template = Template { root: root.clone(), shell, loaded, values, budget, notes };
     let tree = read_yaml(path, |text| template.render(text))?;
-    Node::of(tree, root, budget, &mut |marked, place| {
+    Node::of(tree, root, Dialect::Kamal, budget, &mut |marked, place| {
         if marked.contains(HOLE) {
             return Err(place.error("it holds a NUL character", "remove it"));
         }

@@ -19,17 +19,23 @@ use crate::{Import, Result};
 
 #[rustfmt::skip]
 const REASONS: &[(&[&str], &str)] = &[
-    (&["aliases"], "use `cutover exec`, `run` and `logs`"),
-    (&["labels"], "containers get no labels; routes belong under `proxy`"),
-    (&["logging"], "the engine's own driver is used, and its default one is bounded"),
-    (&["files"], "put the file into the image, or on the host under `volumes`"),
-    (&["tags"], "a service has the same variables on all of its hosts"),
-    (&["network"], "all members of a group share its one network"),
-    (&["traefik"], "cutover has its own proxy; see `proxy`"),
-    (&["forward_headers"], "list the balancer's addresses in `proxy.trusted_proxies`"),
-    (&["error_pages_path"], "name each page under `proxy.error_pages`"),
-    (&["remote"], "set DOCKER_HOST to build on another machine"),
-    (&["entrypoint", "user", "workdir"], "write it by hand, as `entrypoint`, `run_as` (a number) or `working_dir`"),
+    (&["labels"], "no other proxy routes by labels; write the route under `proxy`"),
+    (&["files"], "it is not sent to the hosts; mount it with `{path: PATH, content: {file: FILE}}`"),
+    (&["tags"], "a service has the same variables on all of its hosts; give those hosts a role"),
+    (&["network"], "all members of a group share its one network; remove it, if the app can do without"),
+    (&["traefik"], "cutover has its own proxy; write its settings under `proxy`"),
+    (&["forward_headers"], "no client's headers are trusted; list the balancer's addresses in `proxy.trusted_proxies`"),
+    (&["error_pages_path"], "the folder is not read; name each page under `proxy.error_pages`"),
+    (&["entrypoint", "user", "workdir"], "it is not translated; write it by hand, as `entrypoint`, `run_as` (a number) or `working_dir`"),
+];
+
+/// Keys that only say how Kamal or a builder goes about its own work.
+#[rustfmt::skip]
+const HARMLESS: [&str; 18] = [
+    "aliases", "allow_empty_roles", "minimum_version", "require_destination", "run_directory",
+    "sshkit", "ssh.log_level", "builder.arch", "builder.cache", "builder.driver", "builder.local",
+    "builder.provenance", "builder.remote", "builder.sbom", "proxy.logging",
+    "proxy.buffering.memory", "proxy.buffering.requests", "proxy.buffering.responses",
 ];
 
 /// What the translation of every role and accessory looks at.
@@ -95,9 +101,8 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     }
     context.secrets.finish()?;
     list_hooks(&root, notes);
-    let own_affairs =
-        ["minimum_version", "require_destination", "allow_empty_roles", "run_directory"];
-    own_affairs.into_iter().filter_map(|key| root.get(key)).for_each(Node::skip);
+    root.skip_all(&HARMLESS);
+    container::skip_labels_and_logging(&root, notes);
     root.list_unread(notes, REASONS);
     // A destination has containers and volumes of its own, also on the same host.
     let group = match destination(sources) {
@@ -150,6 +155,6 @@ fn list_hooks(root: &Node, notes: &Notes) {
     let entries = fs_err::read_dir(root.place.resolve(&path)).into_iter().flatten().flatten();
     for path in entries.map(|entry| entry.path()).filter(|path| path.extension().is_none()) {
         let place = Place::root(File { path, base: PathBuf::new() });
-        notes.left_out(&place, "a hook; run it from `steps`");
+        notes.left_out(&place, "hooks are not run; run it from `steps`");
     }
 }

@@ -75,6 +75,17 @@ pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> 
         }
         _ => {}
     }
+    let forwards =
+        [own, common].into_iter().flatten().find_map(|block| block.peek("forward_headers"));
+    match forwards {
+        Some(node) if node.literal() == Some("false") => node.skip(),
+        None if get("ssl").is_none_or(|node| node.boolean() == Some(false)) => {
+            let message = "without `ssl`, Kamal trusts every client's X-Forwarded headers; behind a \
+                           balancer or a CDN, list its addresses in `proxy.trusted_proxies`";
+            notes.to_check(place, message);
+        }
+        _ => {}
+    }
     let assets =
         role.node.setting_at("asset_path", notes).or_else(|| root.setting_at("asset_path", notes));
     if let Some((folder, place)) = assets {

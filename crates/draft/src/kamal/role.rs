@@ -72,6 +72,8 @@ pub(super) fn translate(role: &Role, context: &Context) -> Result<Option<Member>
     container::command(node, &mut member, context);
     container::volumes(&root.items_of("volumes"), &mut member, context);
     container::options(node, &mut member, context);
+    container::anonymous_volumes(&mut member, context);
+    container::skip_labels_and_logging(node, notes);
     let has_proxy = proxy::translate(role, &mut member, context);
     let has_check = member.document.has("healthcheck");
     for (theirs, ours) in ALIKE {
@@ -108,12 +110,16 @@ fn image(member: &mut Member, context: &Context) -> Result<()> {
     if from_context.as_os_str() != "Dockerfile" {
         member.document.set("build.dockerfile", &*from_context.to_string_lossy(), place);
     }
-    member.context = Some(folder);
+    let target = given("target").map(|(target, _)| target);
+    member.image_volumes = crate::dockerfile::read(&dockerfile, target.as_deref())?.volumes;
+    if given("context").is_none() {
+        let message = "Kamal builds the last commit, and cutover builds the folder as it is";
+        notes.to_check(place, message);
+    }
     given("target")
         .into_iter()
         .for_each(|(it, place)| member.document.set("build.target", it, place));
     if let Some(builder) = root.get("builder") {
-        builder.get("arch").inspect(|it| it.skip());
         for (name, node) in builder.entries_of("args") {
             node.text()
                 .into_iter()
@@ -126,12 +132,7 @@ fn image(member: &mut Member, context: &Context) -> Result<()> {
             }
         }
     }
-    for (key, why) in [
-        ("image", "not needed: the image is built here and sent over SSH"),
-        ("registry", "the image is sent over SSH, and pulls use your own `docker login`"),
-    ] {
-        root.get(key).inspect(|node| node.leave_out(notes, why));
-    }
+    root.skip_all(&["image", "registry"]);
     Ok(())
 }
 
@@ -147,7 +148,9 @@ fn pulled_image(member: &mut Member, context: &Context) -> Result<()> {
         place,
         "there is no Dockerfile, so its `latest` is pulled; `deploy --image` names another",
     );
-    root.get("registry").inspect(|it| it.leave_out(notes, "pulls use your own `docker login`"));
-    root.get("builder").inspect(|it| it.leave_out(notes, "there is no Dockerfile to build"));
+    if let Some(registry) = root.get("registry") {
+        notes.to_check(&registry.place, "pulls use your own `docker login`");
+    }
+    root.skip_all(&["registry", "builder"]);
     Ok(())
 }

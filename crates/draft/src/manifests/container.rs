@@ -119,10 +119,14 @@ impl Context<'_> {
             }
         }
         let is_ours = workload.own_label("service").is_some();
-        let skipped = ["hostAliases", "topologySpreadConstraints"].into_iter().filter(|_| is_ours);
+        if is_ours {
+            pod.skip_all(&["hostAliases", "topologySpreadConstraints"]);
+            pod.skip_all(&["securityContext.fsGroup", "securityContext.fsGroupChangePolicy"]);
+            workload.object.skip_all(&["spec.startingDeadlineSeconds"]);
+        }
         // With no token, the account is only a name.
-        let has_token = peek(pod, "automountServiceAccountToken") != Some("false");
-        skipped.filter_map(|key| pod.get(key)).for_each(Node::skip);
+        let has_token =
+            pod.peek("automountServiceAccountToken").and_then(Node::boolean) != Some(false);
         self.service_account(workload, has_token);
         if let Some(secrets) = pod.get("imagePullSecrets").filter(|it| !it.items().is_empty()) {
             secrets.skip();

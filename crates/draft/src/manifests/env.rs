@@ -105,8 +105,8 @@ impl Env {
 
 /// `TOKEN_TTL: 3600` is a setting.
 fn looks_secret(name: &str, value: &str) -> bool {
-    let is_setting =
-        ["true", "false"].contains(&value) || (value.len() < 6 && value.parse::<u32>().is_ok());
+    let is_setting = ["true", "false"].contains(&&*value.to_lowercase())
+        || (value.len() < 6 && value.parse::<u32>().is_ok());
     !is_setting && is_secret(name, value)
 }
 

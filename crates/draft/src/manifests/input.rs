@@ -8,7 +8,7 @@ use cutover_spec::{Problem, Problems, crypto};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::Result;
-use crate::source::{Budget, File, Node, Place};
+use crate::source::{Budget, Dialect, File, Node, Place};
 
 const MAX_FILES: usize = 1000;
 const MAX_OBJECTS: usize = 5000;
@@ -141,7 +141,13 @@ pub(super) fn read(sources: &[PathBuf]) -> Result<(Vec<Node>, Vec<PathBuf>)> {
                         "deploy them in parts",
                     ));
                 }
-                objects.push(Node::of(tree, place, budget, &mut |text, _| Ok(text.into()))?);
+                objects.push(Node::of(
+                    tree,
+                    place,
+                    Dialect::Kubernetes,
+                    budget,
+                    &mut |text, _| Ok(text.into()),
+                )?);
             }
             names.push(shown_name(&file));
         }

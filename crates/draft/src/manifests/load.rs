@@ -7,9 +7,9 @@ use cutover_spec::{
     File, Options, Problem, Problems, RevisionSource, Secret, SecretSource, Service, Template,
 };
 
-use super::{problem, refuse, shown_name, translate};
+use super::{shown_name, translate};
 use crate::Result;
-use crate::notes::Notes;
+use crate::notes::{Note, Notes, refuse_left_out};
 
 /// A group of one is that service.
 pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
@@ -40,8 +40,8 @@ pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
         .map_err(|it| error(&it.to_string(), "set TMPDIR to a folder of yours"))?;
     let files = project.into_files(scratch.path(), &notes);
     let notes = notes.finish();
-    refuse(&notes)?;
-    let (files, warnings) = (files?, notes.iter().map(problem).collect());
+    refuse_left_out(&notes)?;
+    let (files, warnings) = (files?, notes.iter().map(Note::to_problem).collect());
     files.write()?;
     let written = files.list();
     let services: Vec<_> =

@@ -24,7 +24,7 @@ use self::workload::Workload;
 use crate::notes::Notes;
 use crate::source::Node;
 use crate::target::{BareNames, Project, to_name};
-use crate::{Format, Import, Imported, Note, NoteKind, Result};
+use crate::{Format, Import, Imported, Result};
 
 /// The group of several workloads of the namespace `default`, since only a named one has internal names.
 const UNNAMED_GROUP: &str = "k8s";
@@ -99,20 +99,6 @@ fn translate(
     objects.list_leftovers(notes);
     let place = first.object.place.clone();
     Ok((Project { group: context.group, place, members, bare_names: BareNames::AsSet }, names))
-}
-
-/// A note's mend follows its semicolon.
-fn problem(note: &Note) -> Problem {
-    let (message, mend) = note.message.split_once("; ").unwrap_or((&note.message, "remove it"));
-    let key = if note.key.is_empty() { String::new() } else { format!("{}: ", note.key) };
-    Problem::new(&note.file, format!("{key}{message}"), mend).on_line(note.line)
-}
-
-/// Fails with all that would change behaviour.
-pub(crate) fn refuse(notes: &[Note]) -> Result<()> {
-    let refused = notes.iter().filter(|it| it.kind == NoteKind::LeftOut);
-    let problems: Vec<_> = refused.map(problem).collect();
-    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }
 
 pub(crate) fn import(sources: &[PathBuf], request: &Import) -> Result<Imported> {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cutover_spec::Kubernetes;
+
 use super::workload::{Workload, labels_of};
 use super::{Context, objects, peek, read_keys};
 use crate::source::{Node, Place};
@@ -306,8 +308,19 @@ impl Reach<'_> {
             );
         }
         for route in &self.routes {
-            let mut is_ordered = false;
+            let (mut is_ordered, mut stays_plain) = (false, false);
+            let is_rendered = workload.own_label("service").is_some();
             for (key, node) in annotations(route.ingress) {
+                // Other parts of the manifests say the same as these.
+                if is_rendered
+                    && [Kubernetes::NGINX_PROTOCOL, Kubernetes::TRAEFIK_TLS].contains(&key)
+                {
+                    continue;
+                }
+                if key == Kubernetes::NGINX_REDIRECT && node.literal() == Some("false") {
+                    stays_plain = true;
+                    continue;
+                }
                 is_ordered |=
                     key.starts_with("cert-manager.io/") || key == "kubernetes.io/tls-acme";
                 if key.split('/').next().is_some_and(|it| {
@@ -330,6 +343,9 @@ impl Reach<'_> {
             };
             if let Some(entry) = entries.into_iter().find(covers) {
                 certificate(context, workload, entry, is_ordered, document);
+                if stays_plain {
+                    document.set("proxy.tls.redirect", Yaml::bare(false), &entry.place);
+                }
             }
         }
     }

@@ -55,6 +55,8 @@ impl Context<'_> {
             let volume = volumes.iter().find(|it| it.word("name").is_some_and(|it| it.0 == name));
             let is_claimed =
                 templates.iter().flat_map(|it| it.items()).any(|it| objects::name(it) == name);
+            let claim = volume.and_then(|volume| volume.get("persistentVolumeClaim"));
+            let is_read_only = is_read_only | claim.is_some_and(|claim| claim.is_true("readOnly"));
             let source = match volume {
                 _ if is_claimed => Some(("name", format!("{}-{name}", workload.service_name()))),
                 // The cluster's login, which it gives to every pod.
@@ -181,6 +183,12 @@ impl Context<'_> {
                 return Some(("name", claim.to_owned()));
             };
             object.get("spec").into_iter().for_each(Node::skip);
+            let origins = ["spec.volumeName", "spec.dataSource", "spec.dataSourceRef"];
+            if let Some(origin) = origins.iter().find_map(|keys| object.at(keys)) {
+                let message = "this claim has data, and a host's volume would start empty; copy it into a \
+                               volume of the host with the claim's name, and take the claim out of the manifests";
+                self.notes.left_out(&origin.place, message);
+            }
             self.notes.to_check(&object.place, "it becomes a volume of the host, with no limit on its size; copy the cluster's data yourself");
             let annotations = object.peek("metadata").and_then(|it| it.peek("annotations"));
             let own = annotations.and_then(|it| it.peek("cutover.volume")?.literal());

@@ -132,9 +132,9 @@ impl<'a> Workload<'a> {
         let mounts: Vec<_> =
             self.containers().iter().flat_map(|it| it.items_of("volumeMounts")).collect();
         let is_written = |volume: &Node| {
-            mounts.iter().any(|it| {
-                peek(it, "name") == peek(volume, "name") && peek(it, "readOnly") != Some("true")
-            })
+            mounts
+                .iter()
+                .any(|it| peek(it, "name") == peek(volume, "name") && !it.is_true("readOnly"))
         };
         let holds_data = |it: &&Node| {
             it.peek("persistentVolumeClaim").is_some()
@@ -306,7 +306,9 @@ fn roll(
 fn schedule(workload: &Workload, notes: &Notes, document: &mut Document) {
     let (object, schedule) = (workload.object, Spot::default().at("schedule"));
     let (cron, place) = object.word("spec.schedule").unwrap_or(("", &object.place));
-    document.put(schedule.at("cron"), cron, place);
+    // To Kubernetes, `*/1` is a plain `*`, which leaves the day to the other of its two fields.
+    let fields = cron.split_whitespace().map(|field| if field == "*/1" { "*" } else { field });
+    document.put(schedule.at("cron"), fields.collect::<Vec<_>>().join(" "), place);
     object
         .word("spec.timeZone")
         .into_iter()

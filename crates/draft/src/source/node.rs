@@ -6,7 +6,7 @@ use cutover_spec::foreign::{Shape, Tree};
 use indexmap::IndexMap;
 
 use super::budget::BYTES_PER_VALUE;
-use super::{Budget, Origin, Place, Text, Variable};
+use super::{Budget, Dialect, Origin, Place, Text, Variable};
 use crate::Result;
 use crate::notes::Notes;
 use crate::secrecy::{has_credentials, is_secret_name};
@@ -45,13 +45,14 @@ impl Node {
     pub fn of(
         tree: Tree,
         place: Place,
+        dialect: Dialect,
         budget: &Budget,
         expand: &mut impl FnMut(&str, &Place) -> Result<Text>,
     ) -> Result<Self> {
         let mut child = |key: Option<&str>, tree: Tree| {
             let place = place.child(key, tree.line);
             budget.spend_text(key.map_or(0, str::len), &place)?;
-            Self::of(tree, place, budget, expand)
+            Self::of(tree, place, dialect, budget, expand)
         };
         let value = match tree.shape {
             Shape::Null => Value::Null,
@@ -63,7 +64,8 @@ impl Node {
                 Value::Map(entries.into_iter().map(entry).collect::<Result<_>>()?)
             }
             Shape::Text(text) => {
-                let text = expand(&text, &place)?;
+                let resolved = if tree.is_plain { dialect.resolve(&text, &place) } else { None };
+                let text = expand(&resolved.unwrap_or(text), &place)?;
                 budget.spend(text.size() / BYTES_PER_VALUE, &place)?;
                 Value::Text(text)
             }
@@ -85,6 +87,23 @@ impl Node {
     pub fn leave_out(&self, notes: &Notes, message: impl Into<String>) {
         self.skip();
         notes.left_out(&self.place, message);
+    }
+
+    /// Counts these keys as dealt with. `keys` are joined by dots.
+    pub fn skip_all(&self, keys: &[&str]) {
+        for node in keys.iter().filter_map(|keys| self.at(keys)) {
+            node.skip();
+        }
+    }
+
+    /// Whether any single value in it satisfies `is_it`. None counts as read.
+    pub fn has_text(&self, is_it: &dyn Fn(&str) -> bool) -> bool {
+        match &self.value {
+            Value::Null => false,
+            Value::Text(text) => is_it(&text.value()),
+            Value::List(items) => items.iter().any(|item| item.has_text(is_it)),
+            Value::Map(entries) => entries.values().any(|node| node.has_text(is_it)),
+        }
     }
 
     pub fn is_null(&self) -> bool {

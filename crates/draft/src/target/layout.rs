@@ -10,7 +10,7 @@ use super::{Document, Files, Member, Source, Yaml, check, relative, to_name};
 use crate::Result;
 use crate::notes::Notes;
 
-pub(super) const SECRETS: &str = "deploy/secrets";
+const SECRETS: &str = "deploy/secrets";
 
 /// The files, by their paths from their common root. The one that leads to the others is the last.
 #[derive(Default)]

@@ -73,8 +73,8 @@ pub(crate) struct Member {
     pub secrets: Vec<(&'static str, String, Source, Place)>,
     /// What an env file of its own is to hold.
     pub env_file: BTreeMap<String, String>,
-    /// The folder that its image is built from.
-    pub context: Option<PathBuf>,
+    /// The paths that its Dockerfile declares with `VOLUME`.
+    pub image_volumes: Vec<String>,
 }
 
 impl Member {
@@ -94,7 +94,7 @@ impl Member {
             variables: IndexMap::new(),
             secrets: Vec::new(),
             env_file: BTreeMap::new(),
-            context: None,
+            image_volumes: Vec::new(),
         }
     }
 

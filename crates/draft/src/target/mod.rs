@@ -9,6 +9,7 @@ mod member;
 mod paths;
 mod project;
 mod scalar;
+mod volumes;
 
 pub(crate) use command::{Command, split_command};
 pub(crate) use document::{Document, Spot, Yaml};
@@ -17,3 +18,4 @@ pub(crate) use layout::Layout;
 pub(crate) use member::{Member, Source};
 pub(crate) use paths::{folder_name, relative};
 pub(crate) use project::{BareNames, Project, to_name};
+pub(crate) use volumes::volume_name;

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 /// Absolute, with the links of its folders resolved as far as they exist.
-pub(super) fn settled(path: &Path) -> PathBuf {
+fn settled(path: &Path) -> PathBuf {
     let mut settled = PathBuf::new();
     let absolute = std::path::absolute(Path::new(".").join(path)).unwrap_or(path.to_owned());
     for part in absolute.components() {

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::layout::SECRETS;
-use super::paths::settled;
 use super::{Document, Files, Layout, Member, Yaml};
 use crate::Result;
 use crate::notes::Notes;
@@ -48,7 +46,6 @@ impl Project {
     pub fn into_files(self, root: &Path, notes: &Notes) -> Result<Files> {
         let (mut layout, mut group) = (Layout::default(), Document::default());
         group.set("version", Yaml::bare(2), &self.place);
-        let mut contexts = Vec::new();
         let has_others = self.group.is_some() && self.members.len() > 1;
         for mut member in self.members {
             let is_named = self.bare_names == BareNames::All
@@ -64,36 +61,13 @@ impl Project {
             entry.push(("file", Yaml::Sibling(path.clone())));
             entry.extend((!member.needs.is_empty()).then(|| ("needs", Yaml::list(&member.needs))));
             group.push("services", Yaml::Map(entry), &member.place);
-            contexts.extend(member.context.clone().map(|it| (it, member.place.clone())));
             layout.add(path, member, root);
         }
         if let Some(name) = self.group {
             group.set("group", name, &self.place);
             layout.documents.push(("group.yml".into(), "group", group));
         }
-        if !layout.secrets.is_empty() {
-            contexts.dedup_by_key(|(context, _)| context.clone());
-            for (context, place) in &contexts {
-                warn_of_context(&root.join(SECRETS), context, place, notes);
-            }
-        }
         layout.check(notes)?;
         Ok(layout.files(root))
-    }
-}
-
-/// `COPY . .` would put the secrets into the image.
-fn warn_of_context(secrets: &Path, context: &Path, place: &Place, notes: &Notes) {
-    let Ok(inside) = settled(secrets).strip_prefix(settled(context)).map(Path::to_owned) else {
-        return;
-    };
-    let ignored = fs_err::read_to_string(context.join(".dockerignore")).unwrap_or_default();
-    let covers = |line: &str| !line.is_empty() && inside.starts_with(line);
-    if !ignored.lines().any(|line| covers(line.trim().trim_matches('/'))) {
-        let message = format!(
-            "add `{}` to its .dockerignore, or a COPY may put the secrets into the image",
-            inside.display()
-        );
-        notes.to_check(place, message);
     }
 }

@@ -64,7 +64,7 @@ fn what_keeps_data_or_speaks_no_http_is_an_accessory() {
   late: {image: acme/late, depends_on: {seed: {condition: service_completed_successfully}}}
 volumes: {html: {external: true, name: old_html}, index: {}}"#,
     );
-    let outcome = folder.with("db/Dockerfile", "FROM postgres:16").import();
+    let outcome = folder.with("db/Dockerfile", "FROM postgres:16").import_in_part();
     let accessories = outcome.services.iter().filter(|it| it.name.is_accessory());
     let mut names: Vec<_> = accessories.map(|it| it.name.service.as_str()).collect();
     names.sort();
@@ -72,7 +72,7 @@ volumes: {html: {external: true, name: old_html}, index: {}}"#,
     assert_eq!(outcome.service("api").template.proxy.as_ref().unwrap().port, 9000);
     outcome
         .says("{name: old_html, path: /var/www, external: true}")
-        .says("store-postgresql:/bitnami/postgresql")
+        .says("store-bitnami-postgresql:/bitnami/postgresql")
         .says("listen: \"127.0.0.1:8081\"")
         .says("services.queue.worker: it is now called `queue-worker`")
         .says("left out: compose.yaml:11: services.seed: it runs once");
@@ -92,6 +92,6 @@ fn what_the_loader_would_refuse_is_listed_with_its_own_line() {
     healthcheck: {test: [CMD, "true"], intervall: 1s}
     x-note: ignored"#,
     );
-    let outcome = folder.import();
+    let outcome = folder.import_in_part();
     insta::assert_snapshot!(outcome.text);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cutover_draft::{Import, NoteKind, import};
+use cutover_draft::{Import, Imported, NoteKind, import, import_in_part};
 use cutover_spec::{File, Options, Purpose, SecretSource, Service, load_any, parse_hosts};
 use tempfile::TempDir;
 
@@ -67,10 +67,21 @@ impl Folder {
         self.tidy(&import(&self.request()).err().expect("a refusal").to_string())
     }
 
-    /// Checks that the files are valid, and that no secret is in a note or in a file for git.
     #[track_caller]
     pub fn import(&self) -> Outcome {
-        let imported = import(&self.request()).unwrap_or_else(|problems| panic!("{problems}"));
+        self.written(import(&self.request()).unwrap_or_else(|problems| panic!("{problems}")))
+    }
+
+    /// With `--partial`, and after checking that nothing less writes the files.
+    #[track_caller]
+    pub fn import_in_part(&self) -> Outcome {
+        assert!(self.refusal().contains("`--partial`"));
+        self.written(import_in_part(&self.request()).unwrap())
+    }
+
+    /// Checks that the files are valid, and that no secret is in a note or in a file for git.
+    #[track_caller]
+    fn written(&self, imported: Imported) -> Outcome {
         imported.files.write().unwrap();
         let (files, mut text) = (imported.files.list(), String::new());
         for file in &files {

@@ -1,6 +1,7 @@
 //! Other tools' files in, and ours out, read back by the real loader.
 
 mod compose;
+mod data;
 mod folder;
 mod fuzz;
 mod kamal;
@@ -8,4 +9,5 @@ mod limits;
 mod manifests;
 mod refusals;
 mod secrecy;
+mod values;
 mod variables;

@@ -28,16 +28,14 @@ secrets:
     let folder = folder.with(".env", "PLAIN=hunter2-env\nDB_PASSWORD=hunter2-db");
     let folder = folder.with("Dockerfile", "FROM a").with_variable("FROM_SHELL", "hunter2-shell");
     let folder = folder.with("token.txt", "hunter2-token");
-    let outcome = folder.import();
+    let outcome = folder.import_in_part();
     let url = "postgres://app:hunter2-url@db/app";
     assert_eq!(
         Vec::from_iter(outcome.env("w").values()),
         ["hunter2-spelt", "hunter2-default", "hunter2-env", "$FROM_SHELL", "hunter2-env", url]
     );
     outcome.says("token: {file: ../token.txt}").says("other: {file: secrets/PLAIN}");
-    outcome
-        .says("==> deploy/secrets/.gitignore\n*\n")
-        .says("add `deploy/secrets` to its .dockerignore");
+    outcome.says("==> deploy/secrets/.gitignore\n*\n");
     let mode = fs::metadata(folder.path("deploy/secrets/URL")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
 }

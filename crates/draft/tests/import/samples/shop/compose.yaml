@@ -31,8 +31,6 @@ services:
       GREETING: "${GREETING:-hello}, it costs $$5"
     ports:
       - "${WEB_PORT:-80}:8000"
-    volumes:
-      - ./src:/srv/src
     healthcheck:
       test: ["CMD", "busybox", "wget", "-qO-", "http://127.0.0.1:8000/health"]
       interval: 10s
