@@ -20,6 +20,45 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// The same times, written so that Kubernetes reads them alike. It knows no weekday 7, takes no
+    /// `SAT-SUN`, wants its nicknames in lower case, and takes `*/1` for a plain `*`.
+    pub fn for_kubernetes(&self) -> String {
+        let fields: Vec<_> = self.cron.split(' ').collect();
+        let (Ok(cron), [minute, hour, day, month, weekday]) = (parse(&self.cron), &fields[..])
+        else {
+            return self.cron.to_lowercase();
+        };
+        let pattern = &cron.pattern;
+        let listed =
+            |values: Vec<u16>| values.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
+        let is_shared = |field: &str| {
+            let is_term = |term: &str| !term.is_empty() && !term.starts_with(['/', '-']);
+            let is_step = field
+                .strip_prefix("*/")
+                .is_some_and(|step| step.parse::<u8>().is_ok_and(|step| step > 1));
+            field == "*"
+                || is_step
+                || (!field.contains(['*', '?']) && field.split(',').all(is_term))
+        };
+        let field =
+            |text: &str, values| if is_shared(text) { text.to_owned() } else { listed(values) };
+        let day = if pattern.is_dom_wildcard() {
+            "*".to_owned()
+        } else {
+            field(day, pattern.days.values())
+        };
+        let weekday = if pattern.is_dow_wildcard() {
+            "*".to_owned()
+        } else if weekday.contains('7') || weekday.to_uppercase().contains("-SUN") {
+            listed(pattern.days_of_week.values())
+        } else {
+            field(weekday, pattern.days_of_week.values())
+        };
+        let (minute, hour) =
+            (field(minute, pattern.minutes.values()), field(hour, pattern.hours.values()));
+        format!("{minute} {hour} {day} {} {weekday}", field(month, pattern.months.values()))
+    }
+
     /// The first time strictly after `time`. There is none if the schedule is not valid.
     ///
     /// Where the clocks change, a skipped time runs once, as the gap ends, and a repeated time runs

@@ -140,7 +140,7 @@ pub(crate) fn read(
     };
     let balancer = balancer::read(&file, template.proxy.as_ref(), &ssh);
     let has_balancer = balancer != Balancer::default() && template.duty == Duty::Replicated;
-    let recreates = rollout.as_ref().and_then(|it| it.get("recreate")?.scalar()) == Some("true");
+    let recreates = rollout.as_ref().and_then(|it| it.get("recreate")?.as_boolean()) == Some(true);
     let goes_singly = (has_balancer || placement == Placement::Daemon) && !recreates;
     let batching = match &mut rollout {
         Some(block) => batching::read(block, &template.duty, goes_singly, hosts.len()),
@@ -156,7 +156,7 @@ pub(crate) fn read(
     let policy = rollout.map(|block| rollout::read(block, &subject)).unwrap_or_default();
     let (peering, etcd) = (pool::peering(&file), pool::etcd(&file, options.purpose));
     let notify = notify::read(&file);
-    let service = Service {
+    let mut service = Service {
         name: name?,
         placement,
         peering,
@@ -187,7 +187,8 @@ pub(crate) fn read(
         notify,
     };
     pool::check(&file, &service);
-    on_cluster::check(&file, &service);
+    on_cluster::adapt_check(&file, &mut service);
+    on_cluster::check(&file, &service, options.purpose);
     Some(service)
 }
 

@@ -9,7 +9,7 @@ use crate::problem::Report;
 use crate::yaml::{Block, Field, Reader};
 use crate::{
     AppProtocol, CertificateSource, Check, Duty, Fittings, Hook, Kubernetes, Mount, MountSource,
-    Occasion, Origin, Placement, Protocol, Proxy, Restart, RuntimeKind, Service,
+    Occasion, Origin, Placement, Protocol, Proxy, Purpose, Restart, RuntimeKind, Service,
 };
 
 const TOLERABLE_GAP: Duration = Duration::from_secs(15);
@@ -17,21 +17,16 @@ const BY_INGRESS: &str = "remove it, and have the app or the ingress controller 
 
 /// What would be missed, each with the reason and the mend.
 #[rustfmt::skip]
-const REFUSED: [(&[&str], &str, &str); 7] = [
+const REFUSED: [(&[&str], &str, &str); 6] = [
     (&["load_balancer"], "keeps its own endpoints", "remove it"),
     (&["stop.signal"], "sends the image's stop signal", "remove it, and set STOPSIGNAL in the image"),
     (
         &["proxy.strip_path", "proxy.canonical_host", "proxy.basic_auth", "proxy.sticky",
-          "proxy.assets", "proxy.limits.body_size"],
+          "proxy.assets"],
         "has no such field in an Ingress",
         BY_INGRESS,
     ),
     (&["rollout.traffic"], "cannot weight the requests of an Ingress", "remove it"),
-    (
-        &["rollout.verify.max_error_rate", "rollout.verify.max_p99", "rollout.verify.min_requests"],
-        "does not count requests",
-        "remove it; `verify` still watches for crashes",
-    ),
     (
         &["steps.before_host", "steps.after_host"],
         "has no hosts that take turns",
@@ -52,9 +47,8 @@ const UNUSED: [(&[&str], &str); 6] = [
     ),
     (&["rollout.standby"], "keeps no old pods"),
     (
-        &["proxy.listen", "proxy.trusted_proxies", "proxy.limits", "proxy.access_log",
-          "proxy.metrics", "proxy.compress", "proxy.error_pages", "proxy.tls.port",
-          "proxy.tls.redirect", "proxy.buffer"],
+        &["proxy.listen", "proxy.access_log", "proxy.metrics", "proxy.compress", "proxy.buffer",
+          "proxy.error_pages", "proxy.tls.port"],
         "leaves that to its ingress controller",
     ),
     (&["proxy.tls.directory", "proxy.tls.contact", "proxy.tls.root"], "leaves that to the issuer"),
@@ -67,7 +61,8 @@ fn at<'a>(field: &Field<'a>, keys: &str) -> Option<Field<'a>> {
         let entries = Some(field).filter(Field::is_map)?.entries()?;
         entries.into_iter().find(|(name, _)| *name == key).map(|(_, field)| field)
     });
-    found.filter(|it| !it.is_null() && !matches!(it.scalar(), Some("false" | "none")))
+    found
+        .filter(|it| !it.is_null() && it.as_boolean() != Some(false) && it.scalar() != Some("none"))
 }
 
 fn refuse(field: Option<Field>, reason: &str, mend: &str) {
@@ -86,8 +81,29 @@ fn list(field: Option<Field>, reason: &str) {
     }
 }
 
+fn asks_over_h2c(check: &Check, proxy: &Proxy) -> bool {
+    proxy.protocol == AppProtocol::H2c
+        && matches!(check, Check::Http { port, .. } if *port == proxy.port)
+}
+
+/// A kubelet speaks only HTTP/1.1. So where the file asks for no request of its own, the check of an
+/// app that speaks h2c is that it takes connections.
+pub(super) fn adapt_check(file: &Block, service: &mut Service) {
+    let template = &mut service.template;
+    let is_written = ["healthcheck.path", "healthcheck.headers"]
+        .iter()
+        .any(|keys| at(&file.field, keys).is_some());
+    if let (Some(proxy), Some(check)) = (&template.proxy, &mut template.health.check)
+        && service.kubernetes.is_some()
+        && !is_written
+        && asks_over_h2c(check, proxy)
+    {
+        *check = Check::Tcp { port: proxy.port };
+    }
+}
+
 /// Once the whole file is read.
-pub(super) fn check(file: &Block, service: &Service) {
+pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     let Some(Kubernetes { fittings, .. }) = &service.kubernetes else { return };
     let (root, template) = (&file.field, &service.template);
     let at = |keys: &str| at(root, keys);
@@ -100,18 +116,11 @@ pub(super) fn check(file: &Block, service: &Service) {
         let is_used = |keys| keys == "rollout.serial" && service.placement == Placement::Daemon;
         keys.iter().filter(|keys| !is_used(**keys)).for_each(|keys| list(at(keys), reason));
     }
-    for keys in ["rollout.on_low_traffic", "rollout.verify.on_low_traffic"] {
-        refuse(having(keys, "fail"), "does not count requests", "remove it");
-    }
     refuse(having("rollout.on_failure", "stop"), "has no finished hosts to keep", "remove it");
     let awaits_crashes = service.notify.iter().any(|it| it.events.contains(&Occasion::CrashLoop));
     if let Some(field) = at("notify").filter(|_| awaits_crashes) {
         let message = "on Kubernetes no agent runs, so no crash loop is posted after a deploy";
         field.warn(message, "list the others: `events: [deployed, failed, rolled_back]`");
-    }
-    if let Some(field) = at("rollout.verify").filter(|_| template.proxy.is_some()) {
-        let message = "on Kubernetes, `rollout.verify` sees crashes, but no failed requests";
-        field.warn(message, "make `healthcheck` fail where the app does");
     }
     if template.runtime == RuntimeKind::Process {
         let field = at("runtime").or(at("files")).or(at("command")).unwrap_or(root.clone());
@@ -153,7 +162,14 @@ pub(super) fn check(file: &Block, service: &Service) {
             "leave out the seconds, `L`, `W`, `#` and `+`",
         );
     }
-    template.proxy.iter().for_each(|proxy| check_proxy(root, proxy, service, fittings));
+    // What only a new release would get wrong must not keep anyone from looking at the old one.
+    let is_release = purpose == Purpose::Release;
+    if let Some(proxy) = &template.proxy {
+        check_proxy(root, proxy, service, fittings);
+        if is_release {
+            refuse_for_proxy(root, proxy, service);
+        }
+    }
     if service.name.is_accessory() && service.known_ports().is_empty() {
         let message = "on Kubernetes, nothing can reach an accessory of which no port is known";
         at("kind").iter().for_each(|it| it.warn(message, "list its TCP ports in `expose`"));
@@ -161,7 +177,9 @@ pub(super) fn check(file: &Block, service: &Service) {
     let containers = ["sidecars", "init"].into_iter().filter_map(at).flat_map(|it| it.items());
     for container in containers.chain([root.clone()]) {
         let volumes = self::at(&container, "volumes").map(|it| it.items()).unwrap_or_default();
-        volumes.iter().filter(|it| !fixtures::is_one(it)).for_each(|it| check_volume(it, service));
+        for item in volumes.iter().filter(|item| !fixtures::is_one(item)) {
+            check_volume(item, service, is_release);
+        }
     }
     for hook in [Hook::BeforeDeploy, Hook::BeforeBatch, Hook::AfterBatch, Hook::AfterDeploy] {
         at(&format!("steps.{hook}")).iter().flat_map(Field::items).for_each(|it| check_step(&it));
@@ -192,21 +210,36 @@ fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, fittings: &Fittin
             it.warn(&message, "lower `proxy.drain_timeout` to what its requests need")
         });
     }
-    let is_asked = |it: &Check| matches!(it, Check::Http { port, .. } if *port == proxy.port);
-    if let Some(field) = at(root, "proxy.protocol").filter(|_| proxy.protocol == AppProtocol::H2c)
-        && service.template.health.checks().any(is_asked)
+}
+
+/// What cutover's own proxy would guarantee, and an ingress controller or a kubelet would not.
+fn refuse_for_proxy(root: &Field, proxy: &Proxy, service: &Service) {
+    if service.policy.verify.is_some() {
+        let mend = "remove it; `rollout.min_ready` says for how long a new pod must stay up and pass its check";
+        refuse(at(root, "rollout.verify"), "does not count failed requests", mend);
+    }
+    for keys in ["proxy.limits", "proxy.trusted_proxies"] {
+        refuse(at(root, keys), "has no such field in an Ingress", BY_INGRESS);
+    }
+    if proxy.listen.and_then(|listen| listen.address).is_some_and(|it| !it.is_unspecified()) {
+        let reason = "serves an Ingress on all addresses of its controller";
+        let mend = "remove it, and name a private controller in `kubernetes.ingress_class`";
+        refuse(at(root, "proxy.listen"), reason, mend);
+    }
+    if let Some(field) = at(root, "proxy.protocol")
+        && service.template.health.checks().any(|check| asks_over_h2c(check, proxy))
     {
-        let mend = "use a `tcp` or `command` check, unless the app speaks both";
-        field.warn("Kubernetes probes with HTTP/1.1, and the app speaks h2c", mend);
+        let mend = "in place of the check's `path`, write `tcp` or `command`, or add a `port` that speaks HTTP/1.1";
+        field.refuse("Kubernetes probes with HTTP/1.1, and the app speaks h2c", mend);
     }
 }
 
-fn check_volume(item: &Field, service: &Service) {
+fn check_volume(item: &Field, service: &Service, is_release: bool) {
     // What else is wrong with it has been reported.
     let quiet = Reader { report: &Report::default(), ..item.reader };
-    let Some(Mount { source, driver, read_only, .. }) = volumes::mount(&item.read_by(quiet)) else {
-        return;
-    };
+    let Some(mount) = volumes::mount(&item.read_by(quiet)) else { return };
+    let holds_data = !mount.read_only && !mount.is_temporary();
+    let Mount { source, driver, .. } = mount;
     let is_alone = service.name.is_accessory() || service.template.duty != Duty::Replicated;
     match (source, driver) {
         (_, Some(driver)) if driver.nfs().is_none() => item.error(
@@ -219,11 +252,14 @@ fn check_volume(item: &Field, service: &Service) {
              nodes can share with `external: true`",
         ),
         (MountSource::External(name), _) => _ = item.check(parse_name(&name)),
-        (MountSource::Path(_), _) if service.placement != Placement::Daemon && !read_only => item
-            .warn(
-                "on Kubernetes, this is a path of whichever node a pod is on",
-                "keep no data there",
-            ),
+        (MountSource::Path(_), _)
+            if is_release && holds_data && service.placement != Placement::Daemon =>
+        {
+            item.error(
+                "on Kubernetes, this is a path of whichever node a pod is on, so the next pod may not find its data",
+                "write `NAME:/PATH` for a claim, mount a claim of yours with `external: true`, or add `:ro`",
+            );
+        }
         _ => {}
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn placement(file: &mut Block, is_accessory: bool) -> Placement {
     let Some(field) = file.get("placement").filter(|_| placement != Placement::Each) else {
         return placement;
     };
-    let is_singleton = file.get("singleton").is_some_and(|it| it.scalar() == Some("true"));
+    let is_singleton = file.get("singleton").and_then(Field::as_boolean) == Some(true);
     let (what, mend) = if is_accessory {
         ("an accessory stays with its data, and never moves", "write `each`, or remove it")
     } else if is_singleton {

@@ -58,7 +58,8 @@ impl Reader<'_> {
             warnings.extend(self.variables.get(&[name]).map(|it| it.problem("is not used", mend)));
         }
         if let Some(variable) = self.variables.get(HOST_KEY_CHECKING) {
-            let is_on = |text: &str| ["true", "yes", "on", "1"].contains(&&*text.to_lowercase());
+            let is_on =
+                |text: &str| ["true", "t", "yes", "y", "on", "1"].contains(&&*text.to_lowercase());
             if !literal(&variable.value).is_ok_and(is_on) {
                 let mend = "put `-o StrictHostKeyChecking=accept-new` in `ansible_ssh_common_args`";
                 warnings.push(variable.problem("is not used: ssh checks the host's key", mend));

@@ -44,7 +44,7 @@ fn check_image(layers: &[Node], report: &Report) {
         .map(|keys| last(keys).filter(|it| !it.1.is_null()));
     if let (Some((above, image)), Some((below, build))) = (image, build)
         && above > below
-        && push.is_none_or(|(_, push)| push.text() == Some("false"))
+        && push.is_none_or(|(_, push)| push.boolean() == Some(false))
     {
         let other = build.place.source.path.display();
         let message = format!("this `image` would only be a name for the `build` of {other}");

@@ -98,6 +98,11 @@ impl<'a> Field<'a> {
         self.node.text()
     }
 
+    /// The value, if it is a boolean in any of its spellings. Reports nothing.
+    pub fn as_boolean(&self) -> Option<bool> {
+        self.node.boolean()
+    }
+
     pub fn is_null(&self) -> bool {
         self.node.is_null()
     }

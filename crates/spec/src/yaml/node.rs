@@ -85,6 +85,11 @@ impl Node {
         }
     }
 
+    /// The value, if it is a boolean in any of its spellings.
+    pub fn boolean(&self) -> Option<bool> {
+        crate::units::parse_boolean(self.text()?).ok()
+    }
+
     /// A value of a map. Unlike a `Block`, it reports nothing.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &self.value else { return None };

@@ -1,6 +1,6 @@
 //! `kubernetes`, and what the other keys come to on a cluster.
 
-use cutover_spec::{Issuer, Kubernetes, Options, parse_hosts};
+use cutover_spec::{Check, Issuer, Kubernetes, Options, parse_hosts};
 
 use crate::folder::{Folder, RELEASE, staging};
 
@@ -52,6 +52,12 @@ fn what_would_be_missed_is_refused_by_name() {
         ("steps: {after_host: [{exec: ls}]}", "no hosts that take turns"),
         ("volumes: [\"data:/data\"]", "on one node at a time"),
         ("volumes: [{name: a, path: /a, driver: rexray}]", "no such driver"),
+        ("volumes: [\"/srv/data:/data\"]", "may not find its data"),
+        ("proxy: {host: a}\nrollout: {verify: True}", "does not count failed requests"),
+        ("proxy: {host: a, limits: {body_size: 1M}}", "`proxy.limits` does not apply"),
+        ("proxy: {host: a, trusted_proxies: [10.0.0.1]}", "`proxy.trusted_proxies` does not"),
+        ("proxy: {host: a, listen: '127.0.0.1:81'}", "on all addresses"),
+        ("healthcheck: {path: /up}\nproxy: {host: a, protocol: h2c}", "probes with HTTP/1.1"),
         ("ports: [80]", "picks no port"),
         ("schedule: '1 * * * * *'", "five plain fields"),
         ("schedule: '0 0 L * *'", "five plain fields"),
@@ -64,10 +70,10 @@ fn what_would_be_missed_is_refused_by_name() {
 
 #[test]
 fn what_is_harmless_is_listed() {
-    let lines = "ssh: {user: a}\nproxy: {host: a, listen: 81, sticky: false}\nrollout: {standby: 1m, forks: 2, verify: true}";
+    let lines = "ssh: {user: a}\nproxy: {host: a, listen: 81, sticky: FALSE}\nrollout: {standby: 1m, forks: 2, verify: False}";
     let warnings = on_cluster(lines).load(&RELEASE).unwrap().warnings;
     let keys: Vec<_> = warnings.iter().filter_map(|it| it.message.split('`').nth(1)).collect();
-    assert_eq!(keys, ["ssh", "proxy.listen", "rollout.standby", "rollout.forks", "rollout.verify"]);
+    assert_eq!(keys, ["ssh", "proxy.listen", "rollout.standby", "rollout.forks"]);
 }
 
 #[test]
@@ -76,4 +82,10 @@ fn a_group_is_in_one_namespace() {
         .member("a.yml", "a", "")
         .with("b.yml", "version: 2\nservice: b\nimage: b:1\nkubernetes: {}");
     assert!(folder.group_messages().contains("a.yml and b.yml are not in one namespace"));
+}
+
+#[test]
+fn an_app_that_speaks_h2c_is_checked_by_a_connection() {
+    let service = on_cluster("proxy: {host: a, port: 90, protocol: h2c}").service();
+    assert_eq!(service.template.health.check, Some(Check::Tcp { port: 90 }));
 }

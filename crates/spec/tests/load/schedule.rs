@@ -87,3 +87,27 @@ fn there_may_be_no_next_time() {
         assert_eq!(schedule.next_after(time), None, "{schedule:?}");
     }
 }
+
+#[test]
+fn kubernetes_gets_the_same_times_in_a_form_that_it_reads_alike() {
+    for (cron, expected) in [
+        ("30 2 * * MON-FRI", "30 2 * * MON-FRI"),
+        ("*/5 1-9/2 1,15 jan *", "*/5 1-9/2 1,15 jan *"),
+        ("0 0 * * 7", "0 0 * * 0"),
+        ("0 0 * * 5-7", "0 0 * * 0,5,6"),
+        ("0 0 * * sat-sun", "0 0 * * 0,6"),
+        ("0 0 ? * 1", "0 0 * * 1"),
+        ("0 0 13 * */1", "0 0 13 * 0,1,2,3,4,5,6"),
+        ("0 0 13 * 1,*", "0 0 13 * 0,1,2,3,4,5,6"),
+        ("@DAILY", "@daily"),
+    ] {
+        let schedule = |cron: &str| Schedule { cron: cron.into(), timezone: "UTC".into() };
+        assert_eq!(schedule(cron).for_kubernetes(), expected);
+        let mut time = Timestamp::UNIX_EPOCH;
+        for _ in 0..20 {
+            let next = schedule(cron).next_after(time);
+            assert_eq!(next, schedule(expected).next_after(time), "{cron}");
+            time = next.unwrap();
+        }
+    }
+}

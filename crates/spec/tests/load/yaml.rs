@@ -66,3 +66,14 @@ fn broken_yaml_has_a_line_and_a_mend() {
         Folder::container(more).assert_only_error(line, part);
     }
 }
+
+#[test]
+fn every_spelling_of_a_boolean_means_the_same() {
+    for yes in ["true", "True", "TRUE"] {
+        let daemon = format!("placement: daemon\nrollout: {{recreate: {yes}}}");
+        let service = Folder::container(&daemon).service();
+        assert!(service.policy.recreates && service.course.batching.serial.is_empty(), "{yes}");
+        let spread = Folder::container(&format!("placement: spread\nsingleton: {yes}"));
+        assert!(spread.load(&crate::folder::RELEASE).is_err(), "{yes}");
+    }
+}
