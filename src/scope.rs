@@ -40,7 +40,9 @@ impl Options {
         let services: Vec<_> = services.into_iter().collect();
         match services.first().and_then(|it| it.kubernetes.clone()) {
             Some(_) if !self.limit.is_empty() => Err(only_on_hosts("`--limit`")),
-            Some(cluster) => Ok(Box::new(Cluster::new(cluster, wait_lock, output.sink()))),
+            Some(cluster) => {
+                Ok(Box::new(Cluster::new(cluster, wait_lock, allows_empty, output.sink())))
+            }
             None => {
                 let reach = self.reach(services, wait_lock, output)?;
                 Ok(Box::new(Reach { assumes_gone, allows_empty, ..reach }))

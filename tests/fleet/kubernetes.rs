@@ -146,7 +146,9 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
     assert!(said.contains("exited with code 7") && said.contains("TOKEN=[secret]"), "{said}");
     let said = fails(&|it| it.var("HEALTH", 500).set("healthcheck.timeout", 2), "gate_failed");
     assert!(said.contains("was not ready within 2s") && said.contains("500"), "{said}");
-    let said = fails(&|it| it.set("image", image.replace(":1", ":absent")), "image_unavailable");
+    let mut absent = app.clone();
+    absent.set("image", image.replace(":1", ":absent"));
+    let said = quietly(&absent, "deploy --json").error(1, "image_unavailable").to_string();
     assert!(said.contains("app:absent"), "{said}");
     let said = fails(&|it| it.set("resources.cpus", 500), "unschedulable");
     assert!(said.contains("Insufficient cpu"), "{said}");
@@ -156,7 +158,7 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
     );
     assert!(said.contains("exited with code 3"), "{said}");
     quietly(&app, "status --check").ok().says("rev=v1 live=2/2");
-    assert_eq!(app.column("history", "outcome").iter().filter(|it| **it == "failed").count(), 5);
+    assert_eq!(app.column("history", "outcome").iter().filter(|it| **it == "failed").count(), 4);
 
     let mut slow = app.clone();
     let running = slow.var("UNREADY_MS", 3000).start_deploy("v2");
@@ -164,7 +166,7 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
     slow.run("scale --replicas 1 --json").error(3, "locked");
     running.end_with(Signal::KILL);
     slow.deploy("v2").ok().says("waiting for the lock, held by alice (deploy");
-    assert_eq!(slow.column("history", "outcome")[6..], ["interrupted", "succeeded"]);
+    assert_eq!(slow.column("history", "outcome")[5..], ["interrupted", "succeeded"]);
     let running = slow.start("rollback");
     running.wait_for("starting");
     running.end_with(Signal::KILL);

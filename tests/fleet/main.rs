@@ -36,6 +36,8 @@ mod inventory;
 mod jobs;
 mod judging;
 mod kubernetes;
+mod kubernetes_data;
+mod kubernetes_objects;
 mod kubernetes_shop;
 mod manifests;
 mod outages;
@@ -81,6 +83,8 @@ fn main() -> ExitCode {
         kubernetes::the_hello_example_installs_scales_rolls_and_rolls_back_behind_traefik_with_no_failed_request,
         kubernetes::a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished,
         kubernetes::the_daily_commands_work_as_on_hosts_with_an_exec_credential,
+        kubernetes_data::volumes_claims_and_paths_of_nodes_keep_their_data_or_are_refused,
+        kubernetes_objects::objects_equal_the_file_routes_are_served_and_workers_wait_for_the_gate,
         kubernetes_shop::rows_survive_installs_and_all_that_is_rendered_passes_a_strict_dry_run,
         manifests::four_kinds_of_workload_behave_on_hosts_as_they_do_on_a_cluster,
         manifests::a_pod_keeps_its_init_containers_probes_files_and_restart_policy,

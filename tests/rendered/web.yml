@@ -26,7 +26,7 @@ healthcheck:
   {path: /app/up, headers: {X-Probe: "yes"}, interval: 2, probe_timeout: 3, unready_after: 4, ready_after: 2,
    delay: 1, timeout: 45, restart_after: 2m, allow_redirect: true}
 proxy: {host: [web.example.test, www.example.test], path: /app, port: 8000, tls: true, drain_timeout: 20}
-rollout: {max_surge: 1, max_unavailable: 25%, min_ready: 3, keep: 5, verify: {for: 10s}}
+rollout: {max_surge: 1, max_unavailable: 25%, min_ready: 3, keep: 5}
 steps:
   before_deploy: [{name: migrate, exec: [migrate, "1.10"], retries: 2, timeout: 10m}]
   after_deploy: [{exec: [announce], when: changed}]

@@ -15,9 +15,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::names;
+use crate::{names, replacement};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CONFLICTS: u32 = 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,9 +29,11 @@ pub enum Kind {
     Deployment,
     Event,
     Ingress,
+    IngressClass,
     Job,
     Lease,
     Node,
+    PersistentVolume,
     PersistentVolumeClaim,
     Pod,
     PodDisruptionBudget,
@@ -38,6 +41,7 @@ pub enum Kind {
     Secret,
     Service,
     StatefulSet,
+    StorageClass,
 }
 
 impl std::fmt::Display for Kind {
@@ -51,7 +55,8 @@ impl Kind {
         match self {
             Self::DaemonSet | Self::Deployment | Self::ReplicaSet | Self::StatefulSet => "apps/v1",
             Self::CronJob | Self::Job => "batch/v1",
-            Self::Ingress => "networking.k8s.io/v1",
+            Self::Ingress | Self::IngressClass => "networking.k8s.io/v1",
+            Self::StorageClass => "storage.k8s.io/v1",
             Self::Lease => "coordination.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
             _ => "v1",
@@ -59,7 +64,13 @@ impl Kind {
     }
 
     fn plural(self) -> String {
-        self.to_string().to_lowercase() + if self == Self::Ingress { "es" } else { "s" }
+        let name = self.to_string().to_lowercase();
+        if name.ends_with('s') { name + "es" } else { name + "s" }
+    }
+
+    fn has_namespace(self) -> bool {
+        ![Self::IngressClass, Self::Node, Self::PersistentVolume, Self::StorageClass]
+            .contains(&self)
     }
 }
 
@@ -111,10 +122,10 @@ impl Api {
     fn path(&self, kind: Kind, rest: &str) -> String {
         let version = kind.api_version();
         let root = if version.contains('/') { "apis" } else { "api" };
-        let namespace = if kind == Kind::Node {
-            String::new()
-        } else {
+        let namespace = if kind.has_namespace() {
             format!("/namespaces/{}", self.namespace)
+        } else {
+            String::new()
         };
         format!("/{root}/{version}{namespace}/{}{rest}", kind.plural())
     }
@@ -128,13 +139,9 @@ impl Api {
         body: Option<&Value>,
         absent: &[u16],
     ) -> Result<Option<Value>, Failure> {
-        let kind = if method == Method::PATCH {
-            "application/apply-patch+yaml"
-        } else {
-            "application/json"
-        };
-        let request = Request::builder().method(method).uri(path).header("content-type", kind);
-        let request = request.body(body.map(wire_form).unwrap_or_default());
+        let request = Request::builder().method(method).uri(path);
+        let request = request.header("content-type", "application/json");
+        let request = request.body(body.map(|body| body.to_string().into()).unwrap_or_default());
         let request = request.map_err(|it| Failure::new(Code::Internal, it.to_string()))?;
         match timeout(TIMEOUT, self.client.request(request)).await {
             Ok(Ok(answer)) => Ok(Some(answer)),
@@ -153,6 +160,19 @@ impl Api {
     /// What is at a path of the server's. None where there is nothing, or it may not be read.
     pub async fn peek(&self, path: String) -> Option<Value> {
         self.call("read", Method::GET, path, None, &[]).await.ok().flatten()
+    }
+
+    /// Whether the server says that nothing is at this path of its.
+    pub async fn is_absent(&self, path: String) -> bool {
+        matches!(self.call("read", Method::GET, path, None, &[404]).await, Ok(None))
+    }
+
+    /// All of a kind. None where they may not be read.
+    pub async fn list_if_allowed(&self, kind: Kind) -> Result<Option<Vec<Value>>, Failure> {
+        match self.list(kind, "").await {
+            Err(failure) if failure.code == Code::ClusterDenied => Ok(None),
+            listed => listed.map(Some),
+        }
     }
 
     /// Those with these labels.
@@ -175,36 +195,46 @@ impl Api {
         })
     }
 
-    /// Every field that it names is taken over from whoever set it last.
+    /// Creates it, or replaces all that the live one has, whoever has set that.
     pub async fn apply(&self, object: &Object) -> Result<Value, Failure> {
-        self.patch(object, "").await
+        self.put(object, "&fieldValidation=Strict").await
     }
 
     /// Has the server and its admission rules judge it, and stores nothing.
     pub async fn try_out(&self, object: &Object) -> Result<Value, Failure> {
-        self.patch(object, "&dryRun=All").await
+        self.put(object, "&fieldValidation=Strict&dryRun=All").await
     }
 
-    async fn patch(&self, object: &Object, more: &str) -> Result<Value, Failure> {
+    /// Its controller may write to it between the read and the write, and then both are repeated.
+    async fn put(&self, object: &Object, query: &str) -> Result<Value, Failure> {
         let (kind, name) = (object.kind, object.name());
-        let query = format!("/{name}?fieldManager=cutover&force=true&fieldValidation=Strict{more}");
-        let (what, path) = (format!("apply the {kind} {name}"), self.path(kind, &query));
-        Ok(self
-            .call(&what, Method::PATCH, path, Some(&object.body), &[])
-            .await?
-            .unwrap_or_default())
+        for _ in 0..MAX_CONFLICTS {
+            let body = match self.get(kind, name).await? {
+                Some(live) => replacement::of(&live, &object.body),
+                None => object.body.clone(),
+            };
+            if let Some(written) = self.send(&Object { kind, body }, query).await? {
+                return Ok(written);
+            }
+        }
+        let message = format!("could not write the {kind} {name}: somebody else keeps changing it");
+        Err(Failure::new(Code::ClusterRefused, message).hint("let only one tool manage it"))
     }
 
     /// Creates it; or where it has a `resourceVersion`, replaces that version. None where another
     /// writer has come first.
     pub async fn write(&self, object: &Object) -> Result<Option<Value>, Failure> {
+        self.send(object, "").await
+    }
+
+    async fn send(&self, object: &Object, query: &str) -> Result<Option<Value>, Failure> {
         let (kind, name) = (object.kind, object.name());
         let (method, rest, absent): (_, _, &[_]) = match object.body["metadata"]["resourceVersion"]
         {
             Value::Null => (Method::POST, String::new(), &[409]),
             _ => (Method::PUT, format!("/{name}"), &[404, 409]),
         };
-        let path = self.path(kind, &format!("{rest}?fieldManager=cutover"));
+        let path = self.path(kind, &format!("{rest}?fieldManager=cutover{query}"));
         self.call(&format!("write the {kind} {name}"), method, path, Some(&object.body), absent)
             .await
     }
@@ -254,25 +284,6 @@ impl Api {
         });
         Ok(lines.boxed())
     }
-}
-
-/// The server reads an apply as YAML, which refuses or folds some characters that JSON has bare.
-fn wire_form(body: &Value) -> Vec<u8> {
-    let mut text = String::new();
-    for c in body.to_string().chars() {
-        match c {
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(c));
-            }
-            _ => text.push(c),
-        }
-    }
-    text.into_bytes()
 }
 
 /// A parser's own words quote the file, which holds credentials.

@@ -3,6 +3,8 @@
 //! The cluster carries on with what was applied if the command dies. The ledger then still has the
 //! earlier revision as current, which is how status, a rerun and a rollback know.
 
+use std::collections::BTreeMap;
+
 use cutover_destination::{Event, HostChange, Place, Rolled, not_deployed};
 use cutover_plan::revision::Standing;
 use cutover_spec::{Hook, Redactor, Revision, Service, ServiceName, ShortName};
@@ -11,6 +13,7 @@ use cutover_wire::{Code, Failure, Progress};
 
 use crate::aliases::Aliases;
 use crate::api::{Api, Kind, Object};
+use crate::claims::Claims;
 use crate::follow::{Aim, Follower, patiently};
 use crate::found::Found;
 use crate::lease::Lease;
@@ -20,7 +23,7 @@ use crate::pods::Pod;
 use crate::release::Release;
 use crate::undo::unless_undone;
 use crate::workload::Workload;
-use crate::{Cluster, names, objects};
+use crate::{Cluster, certificate, claims, classes, names, objects};
 
 /// What is to run.
 #[derive(Clone)]
@@ -67,6 +70,8 @@ pub struct Staged {
     startup: Option<f64>,
     /// The keys in which it differs from what was current.
     changes: Vec<String>,
+    /// The UID of each of its claims.
+    claims: BTreeMap<String, String>,
 }
 
 impl Change<'_> {
@@ -150,6 +155,76 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// All that can be known against it before anything changes. Gives its surroundings that are absent.
+    pub async fn check(&self, pick: &Pick) -> Result<Vec<Object>, Failure> {
+        let (api, found, aliases) = (self.api, &self.found, Aliases::default());
+        let (shape, allows_empty) = (&pick.shape(&aliases), self.cluster.allows_empty);
+        let absent = objects::check(api, shape).await?;
+        self.check_steps(pick).await?;
+        let is_same_pod = self.running(shape).is_some() && !pick.record.is_stopped;
+        if !is_same_pod && !allows_empty {
+            self.check_data_in_pod(Some(&pick.release)).await?;
+        }
+        if pick.record.is_stopped {
+            return Ok(absent);
+        }
+        let is_current =
+            found.ledger.current().is_some_and(|it| it.revision == pick.record.revision);
+        let is_from_file =
+            self.intent.action == Action::Deploy || (self.service.is_accessory() && !is_current);
+        Claims { api, found, shape, is_from_file, allows_empty }.check().await?;
+        // What has run before must not be kept from a rollback or a scale.
+        if is_from_file {
+            classes::check_ingress(api, &pick.release).await?;
+            for object in shape.surroundings().into_iter().chain([shape.workload()]) {
+                api.try_out(&object).await?;
+            }
+        }
+        Ok(absent)
+    }
+
+    /// The workload that runs this very revision.
+    fn running(&self, shape: &Shape) -> Option<&Workload> {
+        let workload = self.found.workload(shape.release.kind())?;
+        (workload.revision().as_ref() == Some(shape.revision) && !workload.is_halted())
+            .then_some(workload)
+    }
+
+    /// Only a restart replaces the pod of an accessory that runs, whatever has been done to it.
+    pub fn workload(&self, shape: &Shape) -> Object {
+        let mut workload = shape.workload();
+        if let Some(running) = self.running(shape).filter(|_| self.service.is_accessory()) {
+            workload.body["spec"]["template"] = running.pod().clone();
+        }
+        workload
+    }
+
+    async fn warn_if_accessory_differs(&self, shape: &Shape<'_>) -> Result<(), Failure> {
+        if let Some(running) = self.running(shape)
+            && self.service.is_accessory()
+            && self.api.try_out(&shape.workload()).await?["spec"]["template"] != *running.pod()
+        {
+            let message =
+                format!("the pod of {} differs from its file, and is left as it is", self.service);
+            let hint = "`cutover restart` on its file replaces it";
+            self.tell(Progress::HostWarning(Failure::new(Code::Degraded, message).hint(hint)));
+        }
+        Ok(())
+    }
+
+    /// A controller stops only its own pods first, and not those of a workload of another kind.
+    async fn stop_other_kinds(&self, release: &Release) -> Result<(), Failure> {
+        let mut others =
+            self.found.workloads.iter().filter(|it| it.kind != release.kind()).peekable();
+        if !release.stops_first() || others.peek().is_none() {
+            return Ok(());
+        }
+        for other in others {
+            self.api.delete(other.kind, &other.body).await?;
+        }
+        self.await_no_pods(&self.found.pods).await
+    }
+
     /// Makes it live, with the steps of the file that it is from. After a failure the caller must [`Self::undo`] it.
     pub async fn stage(&mut self, pick: Pick, file: Option<&Service>) -> Result<(), Failure> {
         self.try_to_stage(pick.clone(), file).await.map_err(|failure| self.masked(&pick, failure))
@@ -157,8 +232,7 @@ impl Change<'_> {
 
     async fn try_to_stage(&mut self, pick: Pick, file: Option<&Service>) -> Result<(), Failure> {
         let (api, no_aliases) = (self.api, Aliases::default());
-        let absent = objects::check(api, &pick.shape(&no_aliases)).await?;
-        self.check_steps(&pick).await?;
+        let absent = self.check(&pick).await?;
         let before = self.found.ledger.current().cloned();
         let (record, kind) = (&pick.record, pick.release.kind());
         let is_new = before.as_ref().is_none_or(|it| it.revision != record.revision);
@@ -182,6 +256,7 @@ impl Change<'_> {
             has_changed,
             startup: None,
             changes: changes.clone().unwrap_or_default(),
+            claims: BTreeMap::new(),
         };
         self.staged = Some(staged(no_aliases));
         self.note(Outcome::Running, None).await?;
@@ -193,13 +268,25 @@ impl Change<'_> {
         }
         let shape = pick.shape(&aliases);
         objects::supply(api, &shape).await?;
+        if !record.is_stopped {
+            let claims = claims::create(api, &shape).await?;
+            self.amend(|staged| staged.claims = claims);
+            self.warn_if_accessory_differs(&shape).await?;
+        }
         self.run_steps(file, Hook::BeforeDeploy).await?;
         self.run_steps(file, Hook::BeforeBatch).await?;
 
         self.lease.check().await?;
+        self.stop_other_kinds(&pick.release).await?;
         let (earlier, began) = (self.found.workload(kind), tokio::time::Instant::now());
-        let workload = shape.workload();
+        let workload = self.workload(&shape);
         let applied = Workload { kind, body: patiently(|| api.apply(&workload)).await? };
+        if record.is_stopped && kind == Kind::CronJob {
+            objects::end_runs(api, &applied).await?;
+            let mut runs = Pod::all(api, &names::selector(&self.service)).await?;
+            runs.retain(|pod| !pod.has_ended());
+            self.await_no_pods(&runs).await?;
+        }
         let shrinks = before.is_some_and(|it| !it.is_stopped && record.replicas < it.replicas);
         let aim = match self.intent.action {
             _ if record.is_stopped => Aim::Gone,
@@ -230,6 +317,11 @@ impl Change<'_> {
         if absent.iter().any(|it| it.kind == Kind::Ingress) {
             // No old pod answers for it until the controller has taken it up.
             tokio::time::sleep(pick.release.settings.fittings.endpoint_delay).await;
+        }
+        if self.intent.action == Action::Deploy
+            && let Some(warning) = classes::doubt_ingress(api, &pick.release).await
+        {
+            self.tell(Progress::HostWarning(warning));
         }
         if is_new && live > 0 && pick.release.template.proxy.is_some() {
             self.tell(Progress::Swapped);
@@ -271,7 +363,7 @@ impl Change<'_> {
 
     /// [`Self::finish`] must follow.
     pub async fn commit(&mut self, file: Option<&Service>) -> Result<Rolled, Failure> {
-        let Some(Staged { pick, replicas, has_changed, .. }) = &self.staged else {
+        let Some(Staged { pick, replicas, has_changed, claims, .. }) = &self.staged else {
             return Err(Failure::new(Code::Internal, "nothing is staged"));
         };
         let (Pick { record, release }, before) =
@@ -299,6 +391,9 @@ impl Change<'_> {
         };
         let is_stopped = record.is_stopped;
         let ledger = &mut self.found.ledger;
+        if !is_stopped {
+            ledger.claims = claims.clone();
+        }
         let left = before.filter(|it| it.revision != record.revision).map(|it| it.sequence);
         ledger.untold_rollback =
             left.or(ledger.untold_rollback).filter(|_| self.intent.action == Action::Rollback);
@@ -357,6 +452,11 @@ impl Change<'_> {
             // At worst, the next such command repeats this one.
             ledger.save(self.api, &self.service).await.ok();
         }
-        Ok(())
+        match &self.staged {
+            Some(staged) if self.intent.action == Action::Deploy => {
+                certificate::wait(self.api, &staged.pick.release).await
+            }
+            _ => Ok(()),
+        }
     }
 }

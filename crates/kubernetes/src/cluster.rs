@@ -38,14 +38,16 @@ pub struct Cluster {
     pub(crate) operator: Operator,
     pub(crate) wait_lock: Duration,
     pub(crate) sink: Sink,
+    /// A member may start with empty volumes where it had data.
+    pub(crate) allows_empty: bool,
 }
 
 impl Cluster {
     /// It connects at the first call.
-    pub fn new(settings: Kubernetes, wait_lock: Duration, sink: Sink) -> Self {
+    pub fn new(settings: Kubernetes, wait_lock: Duration, allows_empty: bool, sink: Sink) -> Self {
         let (api, host, operator) =
             (OnceCell::new(), Kubernetes::host(), Operator::of_this_machine());
-        Self { settings, api, host, operator, wait_lock, sink }
+        Self { settings, api, host, operator, wait_lock, sink, allows_empty }
     }
 
     pub(crate) async fn api(&self) -> Result<&Api, Failure> {

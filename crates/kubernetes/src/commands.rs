@@ -11,12 +11,12 @@ use cutover_supply::{Replaced, replaced};
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
-use crate::Cluster;
 use crate::change::{Change, Pick};
 use crate::found::Found;
 use crate::ledger::Record;
 use crate::release::Release;
 use crate::workload::Workload;
+use crate::{Cluster, claims, manifest};
 
 /// A file, with its secrets fetched and its revision known.
 pub struct Fetched<'a> {
@@ -90,6 +90,11 @@ impl Fetched<'_> {
             replicas: self.file.replicas,
             is_stopped: false,
             volumes: self.release.template.volumes(),
+            network: [manifest::service(&self.release), manifest::ingress(&self.release)]
+                .into_iter()
+                .flatten()
+                .map(|object| object.kind.to_string())
+                .collect(),
         };
         Pick { record, release: self.release.clone() }
     }
@@ -98,7 +103,14 @@ impl Fetched<'_> {
 impl Change<'_> {
     pub async fn pick_file(&self, fetched: &mut Fetched<'_>, next: u64) -> Result<Pick, Failure> {
         self.cluster.tell_if_older(fetched, &self.found).await;
-        self.pin(&mut fetched.release).await?;
+        let release = &mut fetched.release;
+        self.pin(release).await?;
+        let running = self.found.current_release();
+        release.shared_claims = claims::shared(self.api, release, running).await?;
+        release.host_paths = match running {
+            Some(running) if running.has_same_spec(release) => running.host_paths.clone(),
+            _ => self.type_host_paths(release).await?,
+        };
         let (pick, current) = (fetched.pick(&self.found, next), self.found.ledger.current());
         let (Record { revision, base, replicas, .. }, sink) = (&pick.record, &self.cluster.sink);
         if let Some(it) =
@@ -135,6 +147,10 @@ impl Change<'_> {
             return Ok(pick);
         }
         let current = self.switched(false)?;
+        if self.found.workloads.iter().all(Workload::is_halted) {
+            let objects = manifest::image_trial(&current.release, &current.release.parts());
+            self.check_image_volumes(&current.release, &self.run_trial(&objects).await?).await?;
+        }
         let keys = current.release.differences(&Release {
             pinned: current.release.pinned.clone(),
             ..fetched.release.clone()

@@ -82,7 +82,7 @@ impl Visit {
         Err(Failure::new(Code::NoReplica, message).hint("`cutover status` says which there are"))
     }
 
-    async fn attend(
+    pub async fn attend(
         &self,
         job: Job,
         terminal: Option<Size>,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::api::Api;
 use crate::events;
-use crate::pods::{Container, Pod, text};
+use crate::pods::{Container, Pod, items, text};
 
 const LAST_LINES: u32 = 20;
 /// A node may be told of a Secret a moment after it is told of the pod.
@@ -97,6 +97,18 @@ impl<'a> Watcher<'a> {
         }
         let is_being_set_up =
             pod.phase() == "Pending" && unplaced.is_none() && seen.running_since.is_none();
+        let has_typed_path =
+            items(&pod.0["spec"]["volumes"]).any(|it| !text(&it["hostPath"]["type"]).is_empty());
+        if is_being_set_up && has_typed_path {
+            for event in events::of_object(api, pod.uid()).await? {
+                if let Some((_, why)) = text(&event["message"]).split_once("type check failed: ") {
+                    let node = text(&pod.0["spec"]["nodeName"]);
+                    let message = format!("{name} could not start on {node}: {why}");
+                    return Err(Failure::new(Code::VolumeMismatch, message)
+                        .hint("put it on every node, or correct the path in `volumes`"));
+                }
+            }
+        }
         if is_being_set_up && seen.since.elapsed() > SETUP_PATIENCE {
             let told = events::of_object(api, pod.uid()).await?;
             if let Some(last) = told.last().filter(|it| it["type"] == "Warning") {

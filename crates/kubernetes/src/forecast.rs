@@ -8,18 +8,22 @@ use cutover_wire::agent::Previewed;
 use cutover_wire::{Code, Failure};
 
 use crate::aliases::Aliases;
-use crate::api::{Api, Kind};
+use crate::api::Kind;
+use crate::claims::Claims;
 use crate::found::Found;
-use crate::manifest::Shape;
-use crate::{Cluster, lease, names, objects};
+use crate::{Cluster, claims, classes, lease, names, objects};
 
 const RECENT_STARTS: usize = 5;
 
-/// The objects that an apply would change.
-async fn drifting(api: &Api, shape: &Shape<'_>) -> Result<Vec<String>, Failure> {
+/// The objects that a deploy would change.
+async fn drifting(claims: &Claims<'_>) -> Result<Vec<String>, Failure> {
+    let (api, shape) = (claims.api, claims.shape);
     objects::check(api, shape).await?;
+    claims.check().await?;
+    classes::check_ingress(api, shape.release).await?;
     let mut drifting = Vec::new();
     for object in [shape.supplies(), vec![shape.workload()], shape.surroundings()].concat() {
+        let object = classes::with_default_class(api, object).await?;
         let (now, then) =
             tokio::try_join!(api.get(object.kind, object.name()), api.try_out(&object))?;
         if now.is_none_or(|now| now["spec"] != then["spec"]) {
@@ -54,8 +58,15 @@ impl Cluster {
         }) {
             fetched.release.pinned = running.pinned.clone();
         }
+        // The types of the nodes' paths are known only after a trial too.
+        if let Some(running) = running {
+            fetched.release.host_paths = running.host_paths.clone();
+        }
+        fetched.release.shared_claims = claims::shared(api, &fetched.release, running).await?;
         let pick = fetched.pick(&found, 0);
-        let (drift, obstacle) = match drifting(api, &pick.shape(&aliases)).await {
+        let (shape, allows_empty) = (&pick.shape(&aliases), self.allows_empty);
+        let claims = Claims { api, found: &found, shape, is_from_file: true, allows_empty };
+        let (drift, obstacle) = match drifting(&claims).await {
             Ok(drift) => (drift, None),
             Err(failure) if failure.code == Code::ClusterUnreachable => return Err(failure),
             Err(failure) => (Vec::new(), Some(failure)),

@@ -42,6 +42,10 @@ impl Found {
         })
     }
 
+    pub fn current_release(&self) -> Option<&Release> {
+        self.releases.get(&self.ledger.current()?.revision)
+    }
+
     pub fn stored(&self, revision: &Revision) -> Option<Pick> {
         let (record, release) = self.ledger.record(revision).zip(self.releases.get(revision))?;
         Some(Pick { record: record.clone(), release: release.clone() })

@@ -2,11 +2,11 @@
 
 use cutover_destination::group::{Fate, Report, strangers};
 use cutover_destination::{Error, HostFailure, OnHost, Return};
+use cutover_plan::waves;
 use cutover_spec::{GroupFile, Revision, Selector, Service};
 use cutover_wire::report::{Action, Health, ServiceStatus};
 use cutover_wire::{Code, Failure};
 
-use crate::aliases::Aliases;
 use crate::change::{Change, Pick};
 use crate::commands::{Fetched, next_sequence};
 use crate::lease::Claim;
@@ -63,10 +63,13 @@ impl Together<'_> {
                 let committed = self.changes[at].commit(files[at]).await;
                 self.blame(at, committed)?;
             }
-            for &at in &self.staged {
-                self.changes[at].finish(files[at]).await?;
+            // All are live, so one that fails now must not keep the others from their last steps.
+            let mut outcome = Ok(());
+            for at in self.staged.clone() {
+                let finished = self.changes[at].finish(files[at]).await;
+                outcome = outcome.and(self.blame(at, finished));
             }
-            return Ok(());
+            return outcome;
         };
         for &at in self.staged.iter().rev() {
             let change = &mut self.changes[at];
@@ -80,7 +83,11 @@ impl Together<'_> {
         Err(cause)
     }
 
-    async fn install(&mut self, files: &mut [Fetched<'_>]) -> Result<(), Failure> {
+    async fn install(
+        &mut self,
+        group: &GroupFile,
+        files: &mut [Fetched<'_>],
+    ) -> Result<(), Failure> {
         let next = next_sequence(self.changes.iter().map(|it| &it.found));
         let mut picks = Vec::new();
         // Those that were built have their images already. An accessory keeps its own.
@@ -99,7 +106,7 @@ impl Together<'_> {
                         pick
                     }
                 };
-                let absent = objects::check(change.api, &pick.shape(&Aliases::default())).await?;
+                let absent = change.check(&pick).await?;
                 Ok((pick, absent))
             };
             let prepared = prepared.await;
@@ -110,8 +117,8 @@ impl Together<'_> {
             let opened = self.changes[at].open(&pick.release, absent).await;
             self.blame(at, opened)?;
         }
-        for (at, ((pick, _), fetched)) in picks.into_iter().zip(files).enumerate() {
-            self.go_live(at, pick, Some(fetched.file)).await?;
+        for at in waves::of_group(group).concat() {
+            self.go_live(at, picks[at].0.clone(), Some(files[at].file)).await?;
         }
         Ok(())
     }
@@ -257,7 +264,7 @@ impl Cluster {
             self.build(fetched).await?;
         }
         let install = async |together: &mut Together<'_>| {
-            let went = together.install(&mut files).await;
+            let went = together.install(group, &mut files).await;
             let files: Vec<_> = group.members.iter().map(|it| Some(&it.service)).collect();
             let outcome = together.end(went, &files).await;
             for change in
@@ -280,7 +287,12 @@ impl Cluster {
     ) -> Result<Report, Failure> {
         let roll_back = async |together: &mut Together<'_>| {
             let mut went = Ok(());
-            for (at, pick) in together.picks_to_return(group, to)? {
+            let picks = together.picks_to_return(group, to)?;
+            for (at, pick) in &picks {
+                let checked = together.changes[*at].check(pick).await;
+                went = went.and(together.blame(*at, checked).map(drop));
+            }
+            for (at, pick) in picks {
                 if went.is_ok() {
                     went = together.go_live(at, pick, None).await;
                 }

@@ -7,15 +7,12 @@ use cutover_destination::{Event, SupplyNews, listed};
 use cutover_plan::revision::Standing;
 use cutover_spec::{Build, ImageRef, Pull, Service};
 use cutover_supply::{BuildOrder, Engine, Platform};
+use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure, Progress};
-use serde_json::Value;
-use tokio::time::{Instant, sleep};
 
-use crate::api::{Kind, Object};
+use crate::api::Kind;
 use crate::change::Change;
-use crate::faults::{LONG_PATIENCE, Watcher};
-use crate::follow::pause;
-use crate::pods::{Container, Pod, text};
+use crate::pods::{Container, text};
 use crate::release::{Part, Release};
 use crate::{Cluster, manifest};
 
@@ -118,8 +115,8 @@ impl Cluster {
 }
 
 impl Change<'_> {
-    /// Only a node is sure to reach the registry with the right login. So one pulls the tags, for a pod
-    /// whose command does not exist, and its status then has their digests.
+    /// Only a node is sure to reach the registry with the right login. So one pulls the images for a
+    /// short-lived pod, whose status then has their digests. No pod that runs is stopped before that.
     pub async fn pin(&self, release: &mut Release) -> Result<(), Failure> {
         let running = self.current().ok().map(|current| current.release);
         if let Some(running) = &running {
@@ -136,33 +133,17 @@ impl Change<'_> {
             .iter()
             .flatten()
             .any(|it| it.same_spec && it.standing == Standing::Current);
-        // No pod of a CronJob starts in a deploy, and one that cannot get its image blocks all later runs.
-        let mut parts = release.parts();
-        if release.kind() != Kind::CronJob || is_known {
-            parts.retain(|part| movable.iter().any(|other| other.name == part.name));
-        }
-        if parts.is_empty() {
+        if is_known && movable.is_empty() && self.intent.action != Action::Restart {
             return Ok(());
         }
         let images = movable.iter().filter_map(|it| it.template.image.clone());
         images.for_each(|image| self.tell(Progress::Pulling { image }));
-        self.lease.check().await?;
-        let (mut created, objects) = (Vec::new(), manifest::puller(release, &parts));
-        let pulled = async {
-            for object in &objects {
-                created.push((object.kind, self.replace(object).await?));
-            }
-            self.pulled(objects.last().map_or("", Object::name)).await
-        };
-        let pulled = pulled.await;
-        for (kind, object) in &created {
-            self.api.delete(*kind, object).await?;
-        }
-        let pod = pulled?;
+        let trial = self.run_trial(&manifest::image_trial(release, &release.parts())).await?;
+        self.check_image_volumes(release, &trial).await?;
+        let pod = trial.pod;
         for part in movable {
-            let status = pod.containers().find(|it| it.name() == part.name).map(|it| it.status);
             let image =
-                status.and_then(|it| text(&it["imageID"]).rsplit("://").next()?.parse().ok());
+                pod.containers().find(|it| it.name() == part.name).and_then(Container::image);
             let Some(tag) = &part.template.image else { continue };
             // An image that was loaded onto the nodes has no digest by which it could be pulled.
             let is_usable = |image: &ImageRef| {
@@ -176,40 +157,6 @@ impl Change<'_> {
             }
         }
         Ok(())
-    }
-
-    /// A command that was killed may have left one.
-    async fn replace(&self, object: &Object) -> Result<Value, Failure> {
-        let began = Instant::now();
-        while began.elapsed() < LONG_PATIENCE {
-            if let Some(created) = self.api.write(object).await? {
-                return Ok(created);
-            }
-            if let Some(earlier) = self.api.get(object.kind, object.name()).await? {
-                manifest::check_owner(object.kind, &earlier, &self.service)?;
-                self.api.delete(object.kind, &earlier).await?;
-            }
-            sleep(pause(began)).await;
-        }
-        Err(late(object.name()))
-    }
-
-    /// The pod, once all its containers have their images.
-    async fn pulled(&self, name: &str) -> Result<Pod, Failure> {
-        let (mut watcher, began) = (Watcher::new(self.api, None, &[]), Instant::now());
-        while began.elapsed() < LONG_PATIENCE {
-            let Some(pod) = self.api.get(Kind::Pod, name).await?.map(Pod) else { break };
-            watcher.check_start(&pod, false).await?;
-            let has_image = |it: Container| !text(&it.status["imageID"]).is_empty();
-            if pod.containers().next().is_some() && pod.containers().all(has_image) {
-                return Ok(pod);
-            }
-            if pod.has_ended() {
-                break;
-            }
-            sleep(pause(began)).await;
-        }
-        Err(late(name))
     }
 }
 

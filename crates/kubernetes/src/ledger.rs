@@ -2,6 +2,7 @@
 //! add fields with defaults, change none, and raise `FORMAT` where an older cutover would lose them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use cutover_plan::revision::{Held, Standing};
 use cutover_spec::{Revision, ServiceName};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, Kind, Object};
 use crate::{manifest, names};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const KEY: &str = "ledger.json";
 const MAX_HISTORY: usize = 100;
 
@@ -28,6 +29,9 @@ pub struct Ledger {
     /// A rollback has left the revision of this sequence, and its command did not live to say so.
     #[serde(default)]
     pub untold_rollback: Option<u64>,
+    /// The UID of each claim that it last ran with, by its name.
+    #[serde(default)]
+    pub claims: BTreeMap<String, String>,
     /// The version of the ConfigMap that this was read from.
     #[serde(skip)]
     version: Option<String>,
@@ -48,6 +52,9 @@ pub struct Record {
     pub is_stopped: bool,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
+    /// The kinds of the objects that lead to its pods.
+    #[serde(default)]
+    pub network: Vec<String>,
 }
 
 impl Ledger {
@@ -99,6 +106,13 @@ impl Ledger {
 
     pub fn current(&self) -> Option<&Record> {
         self.records.iter().find(|it| it.standing == Standing::Current)
+    }
+
+    /// Whether a revision that was live had this claim, which its file calls `volume`.
+    pub fn has_run_with(&self, claim: &str, volume: &str) -> bool {
+        let mut live = self.records.iter().filter(|record| record.standing != Standing::Abandoned);
+        self.claims.contains_key(claim)
+            || live.any(|record| record.volumes.iter().any(|name| name == volume))
     }
 
     /// Where a rollback that was cut short was to lead. Its rerun must go neither back nor further.
@@ -188,9 +202,13 @@ mod tests {
 
     #[test]
     fn a_stored_one_opens_whole_or_not_at_all() {
-        let sample = include_str!("../samples/ledger.1.json");
+        assert_opens(include_str!("../samples/ledger.1.json"), 1);
+        assert_opens(include_str!("../samples/ledger.2.json"), FORMAT);
+    }
+
+    fn assert_opens(sample: &str, format: u64) {
         let mut opened = json!(Ledger::read(&map(sample)).unwrap());
-        opened["format"] = FORMAT.into();
+        opened["format"] = format.into();
         cutover_specimens::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &opened);
         for bytes in cutover_specimens::stored::damaged(sample) {
             let failure = Ledger::read(&map(&String::from_utf8_lossy(&bytes))).unwrap_err();
@@ -201,7 +219,7 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_one_is_refused_by_name() {
         for (text, code) in [
-            (r#"{"format": 2}"#, Code::NewerVersion),
+            (r#"{"format": 3}"#, Code::NewerVersion),
             (r#"{"format": 1}"#, Code::StateDamaged),
             ("", Code::StateDamaged),
         ] {

@@ -1,11 +1,14 @@
-//! Runs cutover's services on a Kubernetes cluster, by server-side apply. Nothing is installed there.
+//! Runs cutover's services on a Kubernetes cluster, through its API. Nothing is installed there.
 //!
 //! `manifest` says what a release comes to, and is pure. `change` takes one service from one release to
 //! another, and `undo` back if that fails. The commands are made of those.
 
 mod aliases;
 mod api;
+mod certificate;
 mod change;
+mod claims;
+mod classes;
 mod cluster;
 mod commands;
 mod console;
@@ -15,6 +18,8 @@ mod follow;
 mod forecast;
 mod found;
 mod group;
+mod host_paths;
+mod image_volumes;
 mod images;
 mod lease;
 mod ledger;
@@ -24,11 +29,14 @@ mod names;
 mod objects;
 mod pods;
 mod refusal;
+mod registry;
 mod release;
 mod removal;
 mod render;
+mod replacement;
 mod status;
 mod steps;
+mod trial;
 mod undo;
 mod usage;
 mod watch;

@@ -11,10 +11,10 @@ use crate::aliases::Aliases;
 use crate::api::{Api, Kind, Object};
 use crate::ledger::Ledger;
 use crate::manifest::{self, Shape};
-use crate::names;
-use crate::pods::{Pod, text};
+use crate::pods::{Pod, items, text};
 use crate::release::Release;
 use crate::workload::Workload;
+use crate::{classes, names};
 
 /// In the order in which they are removed.
 const SURROUNDING: [Kind; 3] = [Kind::Ingress, Kind::PodDisruptionBudget, Kind::Service];
@@ -57,36 +57,12 @@ pub async fn check(api: &Api, shape: &Shape<'_>) -> Result<Vec<Object>, Failure>
         try_join_all(surroundings.iter().map(is_absent)),
         try_join_all(others.iter().map(is_absent)),
         check_route(api, shape.release),
-        check_claims(api, shape),
     )?;
     Ok(surroundings
         .into_iter()
         .zip(absent)
         .filter_map(|(it, is_absent)| is_absent.then_some(it))
         .collect())
-}
-
-/// The services of a group may share a volume, as on a host, but none may share an accessory's.
-async fn check_claims(api: &Api, shape: &Shape<'_>) -> Result<(), Failure> {
-    let service = &shape.release.service;
-    for claim in shape.claims() {
-        let found = api.get(claim.kind, claim.name()).await?;
-        let is_foreign = |it: &&Value| {
-            names::owner(it).is_none_or(|it| {
-                it.group != service.group || it.is_accessory() || service.is_accessory()
-            })
-        };
-        found
-            .iter()
-            .filter(is_foreign)
-            .try_for_each(|it| manifest::check_owner(claim.kind, it, service))?;
-        if found.is_some_and(|it| !it["metadata"]["deletionTimestamp"].is_null()) {
-            let message = format!("the claim {} is being deleted", claim.name());
-            return Err(Failure::new(Code::VolumeMismatch, message)
-                .hint("run the command again when it has gone"));
-        }
-    }
-    Ok(())
 }
 
 /// Each as its name and its path.
@@ -118,17 +94,8 @@ async fn check_route(api: &Api, release: &Release) -> Result<(), Failure> {
     Ok(())
 }
 
-/// A claim that exists is never changed.
 pub async fn supply(api: &Api, shape: &Shape<'_>) -> Result<(), Failure> {
-    let (supplies, claims) = (shape.supplies(), shape.claims());
-    tokio::try_join!(
-        try_join_all(supplies.iter().map(|it| api.apply(it))),
-        try_join_all(claims.iter().map(async |it| match api.get(it.kind, it.name()).await? {
-            None => api.write(it).await,
-            found => Ok(found),
-        })),
-    )
-    .map(drop)
+    try_join_all(shape.supplies().iter().map(|object| api.apply(object))).await.map(drop)
 }
 
 /// A Service that is made anew asks for the address that the pods of its group know it by. Says
@@ -170,8 +137,9 @@ pub async fn settle(
         .zip(present)
         .flat_map(|(kind, all)| all.into_iter().map(move |it| (kind, it)));
     let (mut present, mut has_changed) = (present.collect::<Vec<_>>(), false);
-    for object in &wanted {
-        let applied = api.apply(object).await?;
+    for object in wanted {
+        let object = classes::with_default_class(api, object).await?;
+        let applied = api.apply(&object).await?;
         let before = present
             .extract_if(.., |(kind, it)| *kind == object.kind && names::name(it) == object.name())
             .next();
@@ -240,6 +208,14 @@ async fn end_stuck_runs(api: &Api, service: &ServiceName, ledger: &Ledger) -> Re
         if owner["kind"] == "Job" && pod.phase() == "Pending" && pod.revision() != current {
             api.delete_if(Kind::Job, text(&owner["name"]), json!({"uid": owner["uid"]})).await?;
         }
+    }
+    Ok(())
+}
+
+/// Ends the runs of a CronJob that are under way.
+pub async fn end_runs(api: &Api, cron_job: &Workload) -> Result<(), Failure> {
+    for job in items(&cron_job.body["status"]["active"]) {
+        api.delete_if(Kind::Job, text(&job["name"]), json!({"uid": job["uid"]})).await?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use cutover_spec::{Kubernetes, ReplicaName, Revision, ServiceName};
+use cutover_spec::{ImageRef, Kubernetes, ReplicaName, Revision, ServiceName};
 use cutover_wire::Failure;
 use cutover_wire::report::{ReplicaState, ReplicaStatus};
 use jiff::Timestamp;
@@ -40,6 +40,12 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
 impl<'a> Container<'a> {
     pub fn name(self) -> &'a str {
         text(&self.status["name"])
+    }
+
+    /// Its image by digest, unless that was loaded onto the node.
+    pub fn image(self) -> Option<ImageRef> {
+        let image: ImageRef = text(&self.status["imageID"]).rsplit("://").next()?.parse().ok()?;
+        image.has_digest().then_some(image)
     }
 
     pub fn restarts(self) -> u32 {

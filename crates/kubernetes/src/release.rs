@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cutover_spec::{
-    Amount, Duty, Fittings, ImageRef, Kubernetes, Placement, Policy, Pull, Secret, Service,
-    ServiceName, Template,
+    Amount, CertificateSource, Duty, Fittings, ImageRef, Issuer, Kubernetes, Mount, Placement,
+    Policy, Pull, Secret, Service, ServiceName, Template,
 };
 use cutover_wire::cargo::Login;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,12 @@ pub struct Release {
     /// An accessory's TCP ports.
     pub ports: BTreeSet<u16>,
     pub settings: Settings,
+    /// The `type` of each path of the nodes that must exist.
+    #[serde(default)]
+    pub host_paths: BTreeMap<String, String>,
+    /// The external claims that cutover has made for another service.
+    #[serde(default)]
+    pub shared_claims: BTreeSet<String>,
 }
 
 /// What a rollback leaves as it is.
@@ -62,6 +68,8 @@ impl Release {
             pinned: BTreeMap::new(),
             is_daemon: file.placement == Placement::Daemon,
             ports: file.known_ports(),
+            host_paths: BTreeMap::new(),
+            shared_claims: BTreeSet::new(),
             settings: Settings {
                 policy: file.policy.clone(),
                 keep: if file.name.is_accessory() { 0 } else { file.keep },
@@ -78,6 +86,24 @@ impl Release {
             Duty::Scheduled(_) => Kind::CronJob,
             _ if self.is_daemon => Kind::DaemonSet,
             _ => Kind::Deployment,
+        }
+    }
+
+    /// Whether its old pods must have gone before a new one starts.
+    pub fn stops_first(&self) -> bool {
+        self.template.runs_once(&self.service) || self.settings.policy.recreates
+    }
+
+    /// Those of all its containers.
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.template.with_containers().flat_map(|container| &container.mounts)
+    }
+
+    /// The one that is to order the certificate of its route.
+    pub fn issuer(&self) -> Option<&Issuer> {
+        match self.template.proxy.as_ref()?.tls.as_ref()?.source {
+            CertificateSource::Acme(_) => self.settings.fittings.tls_issuer.as_ref(),
+            CertificateSource::Own(_) => None,
         }
     }
 
@@ -149,7 +175,11 @@ mod tests {
 
     #[test]
     fn a_stored_one_opens_whole_or_not_at_all() {
-        let sample = include_str!("../samples/release.1.json");
+        assert_opens(include_str!("../samples/release.1.json"));
+        assert_opens(include_str!("../samples/release.2.json"));
+    }
+
+    fn assert_opens(sample: &str) {
         let secret = |release: &[u8]| {
             let data = [(".release", release), ("KEY", b"a key"), ("TOKEN", b"a token")];
             let data: Value =

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use cutover_wire::{Code, Failure, Progress};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::api::Kind;
 use crate::change::Change;
+use crate::claims::named_by;
 use crate::follow::{patiently, pause};
 use crate::ledger::Ledger;
 use crate::pods::Pod;
@@ -20,9 +22,12 @@ impl Change<'_> {
     /// Says whether anything of it ran.
     pub async fn delete(&self, volumes: bool) -> Result<bool, Failure> {
         let was_present = self.found.ledger.current().is_some() || !self.found.workloads.is_empty();
+        if !volumes {
+            self.check_data_in_pod(None).await?;
+        }
         self.lease.check().await?;
         self.remove(volumes).await.map_err(|cause| match cause.code {
-            Code::ClusterDenied => cause,
+            Code::ClusterDenied | Code::VolumeMismatch => cause,
             _ => Failure::new(
                 Code::Mixed,
                 format!("something of {} may be left: {cause}", self.service),
@@ -46,10 +51,7 @@ impl Change<'_> {
         {
             api.delete(Kind::Pod, &pod.0).await?;
         }
-        let graces =
-            pods.iter().filter_map(|it| it.0["spec"]["terminationGracePeriodSeconds"].as_u64());
-        self.await_none(Kind::Pod, PATIENCE + Duration::from_secs(graces.max().unwrap_or(0)))
-            .await?;
+        self.await_no_pods(&pods).await?;
         if volumes {
             self.remove_claims().await?;
         }
@@ -69,31 +71,48 @@ impl Change<'_> {
         for (kind, name, pod) in
             pods.chain(workloads.iter().map(|it| (it.kind, it.name(), it.pod())))
         {
-            let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
-            let mut mounted =
-                volumes.filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
-            if let Some(claim) = mounted.find(|it| claims.iter().any(|own| names::name(own) == *it))
-            {
-                return Err(Failure::new(
-                    Code::VolumeMismatch,
-                    format!("the {kind} {name} still has the claim {claim}"),
+            let is_own = |claim: &&str| claims.iter().any(|own| names::name(own) == *claim);
+            if let Some(claim) = named_by(pod).find(is_own) {
+                let message = format!(
+                    "{} is deleted, but its claims stay: the {kind} {name} still has {claim}",
+                    self.service
+                );
+                return Err(Failure::new(Code::VolumeMismatch, message).hint(
+                    "to remove that data too, delete what uses it, and run the command again",
                 ));
             }
         }
         for claim in &claims {
             self.api.delete(Kind::PersistentVolumeClaim, claim).await?;
         }
-        self.await_none(Kind::PersistentVolumeClaim, PATIENCE).await?;
+        self.await_gone(Kind::PersistentVolumeClaim, &claims, PATIENCE).await?;
         self.tell(Progress::VolumesRemoved {
             volumes: claims.iter().map(|it| names::name(it).to_owned()).collect(),
         });
         Ok(())
     }
 
-    async fn await_none(&self, kind: Kind, patience: Duration) -> Result<(), Failure> {
+    /// Waits until each of these has gone.
+    pub async fn await_no_pods(&self, pods: &[Pod]) -> Result<(), Failure> {
+        let graces =
+            pods.iter().filter_map(|it| it.0["spec"]["terminationGracePeriodSeconds"].as_u64());
+        let patience = PATIENCE + Duration::from_secs(graces.max().unwrap_or(0));
+        let pods: Vec<_> = pods.iter().map(|pod| pod.0.clone()).collect();
+        self.await_gone(Kind::Pod, &pods, patience).await
+    }
+
+    async fn await_gone(
+        &self,
+        kind: Kind,
+        objects: &[Value],
+        patience: Duration,
+    ) -> Result<(), Failure> {
         let (labels, began) = (names::selector(&self.service), Instant::now());
         loop {
-            let left = patiently(|| self.api.list(kind, &labels)).await?;
+            let mut left = patiently(|| self.api.list(kind, &labels)).await?;
+            left.retain(|now| {
+                objects.iter().any(|it| it["metadata"]["uid"] == now["metadata"]["uid"])
+            });
             match left.first() {
                 None => return Ok(()),
                 Some(it) if began.elapsed() > patience => {

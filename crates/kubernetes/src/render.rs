@@ -109,6 +109,19 @@ fn add(rendered: &mut Rendered, file: &Service, template: Template, revision: &R
     if file.course.steps.all().next().is_some() {
         warn("its steps are not among the manifests, since only a deploy runs them".to_owned());
     }
+    for mount in release.mounts() {
+        match &mount.source {
+            MountSource::Path(path) if mount.read_only => {
+                warn(format!("a node that lacks {path} makes an empty folder of it"));
+            }
+            MountSource::External(name) if name.starts_with(&format!("{}.", file.name.group)) => {
+                warn(format!(
+                    "if cutover has made the claim {name}, its files are in `data` there"
+                ));
+            }
+            _ => {}
+        }
+    }
     if file.origin != Origin::Host {
         warn("its image is neither built nor pushed".to_owned());
     }

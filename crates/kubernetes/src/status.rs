@@ -9,13 +9,13 @@ use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::api::Kind;
+use crate::api::{Api, Kind};
 use crate::found::Found;
 use crate::ledger::Ledger;
 use crate::pods::{Pod, text, time};
 use crate::release::Release;
 use crate::workload::Workload;
-use crate::{Cluster, lease, names};
+use crate::{Cluster, classes, lease, names};
 
 fn ledgers() -> String {
     format!("{}={}", names::KIND, names::LEDGER)
@@ -27,6 +27,40 @@ fn is_of(object: &Value, service: &ServiceName) -> bool {
 
 fn holder(leases: &[Value], service: &ServiceName) -> Option<String> {
     leases.iter().find(|it| is_of(it, service)).and_then(lease::holder)
+}
+
+/// What leads to the pods of all services.
+struct Network {
+    services: Vec<Value>,
+    ingresses: Vec<Value>,
+    /// None where they may not be read.
+    classes: Option<Vec<Value>>,
+}
+
+impl Network {
+    async fn fetch(api: &Api) -> Result<Self, Failure> {
+        let (services, ingresses, classes) = tokio::try_join!(
+            api.list(Kind::Service, names::GROUP),
+            api.list(Kind::Ingress, names::GROUP),
+            api.list_if_allowed(Kind::IngressClass),
+        )?;
+        Ok(Self { services, ingresses, classes })
+    }
+
+    /// Why nothing reaches a service's pods, however well they are. It should have objects of `kinds`.
+    fn trouble(&self, service: &ServiceName, kinds: &[String]) -> Option<Failure> {
+        for (kind, all) in [(Kind::Service, &self.services), (Kind::Ingress, &self.ingresses)] {
+            if kinds.contains(&kind.to_string()) && !all.iter().any(|it| is_of(it, service)) {
+                let message = format!("its {kind} was deleted; a deploy makes it again");
+                return Some(Failure::new(Code::Degraded, message));
+            }
+        }
+        let ingress = self.ingresses.iter().find(|ingress| is_of(ingress, service))?;
+        // One with no class may be served by a controller that takes all.
+        ingress["spec"]["ingressClassName"].as_str()?;
+        let failure = classes::unserved(ingress, self.classes.as_ref()?)?;
+        Some(Failure { code: Code::Degraded, ..failure })
+    }
 }
 
 impl Cluster {
@@ -53,6 +87,7 @@ impl Cluster {
             Pod::all(api, names::GROUP),
             api.list(Kind::Lease, names::GROUP),
         )?;
+        let network = Network::fetch(api).await?;
         let owners =
             maps.iter().chain(workloads.iter().map(|it| &it.body)).filter_map(names::owner);
         let mut statuses = Vec::new();
@@ -69,6 +104,15 @@ impl Cluster {
                 pods: pods.iter().filter(|it| is_of(&it.0, &service)).cloned().collect(),
             };
             let mut status = found.status(&service, holder(&leases, &service), ledger.err());
+            if let Some(record) = found.ledger.current().filter(|record| !record.is_stopped)
+                && status.trouble.is_none()
+                && let Some(trouble) = network.trouble(&service, &record.network)
+            {
+                status.trouble = Some(trouble);
+                if status.health == Health::Healthy {
+                    status.health = Health::Degraded;
+                }
+            }
             if let Some(file) = accessories.iter().find(|it| it.name == service) {
                 status.differences = self.differences(file, &found.ledger).await?;
             }
@@ -166,6 +210,11 @@ impl Found {
         });
         let is_run = |it: &&Pod| it.is_job() && it.revision().is_some() && cron.is_some();
         let run = self.pods.iter().rfind(is_run);
+        let has_failed = |run: &Pod| {
+            run.phase() == "Failed"
+                || run.unschedulable().is_some()
+                || run.containers().any(|container| container.pull_fault().is_some())
+        };
         let own = workload.map(|it| &it.body["metadata"]["labels"]).cloned().unwrap_or_default();
         let mut labels: Labels = serde_json::from_value(own).unwrap_or_default();
         labels.retain(|key, _| !key.starts_with("cutover."));
@@ -181,7 +230,7 @@ impl Found {
                 0 if is_halted && current.is_none_or(|it| it.is_stopped || it.replicas == 0) => {
                     Health::Stopped
                 }
-                0 if run.is_some_and(|it| it.phase() == "Failed") => Health::Degraded,
+                0 if run.is_some_and(has_failed) => Health::Degraded,
                 0 if cron.is_some() => Health::Idle,
                 0 => Health::Down,
                 _ if live < desired || trouble.is_some() => Health::Degraded,

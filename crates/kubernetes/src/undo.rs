@@ -62,9 +62,10 @@ impl Change<'_> {
         };
         let shape = before.shape(&aliases);
         patiently(|| objects::supply(api, &shape)).await?;
-        let workload = shape.workload();
+        let workload = self.workload(&shape);
         let applied = Workload { kind, body: patiently(|| api.apply(&workload)).await? };
-        if failed != revision {
+        // With its ReplicaSet gone, a Deployment would not wait for the failed pod to end.
+        if failed != revision && applied.body["spec"]["strategy"]["type"] != "Recreate" {
             self.clear_away(failed).await?;
         }
         let live = self

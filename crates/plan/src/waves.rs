@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cutover_spec::{GroupFile, Service};
+
 /// A member, among others in install order.
 #[derive(Debug, Clone, Default)]
 pub struct Member {
@@ -17,6 +19,21 @@ pub enum Kind {
     Proxied,
     /// It takes real jobs as soon as it runs, with no gate before them.
     Worker,
+}
+
+/// The [`waves`] of a group's members.
+pub fn of_group(group: &GroupFile) -> Vec<Vec<usize>> {
+    let member = |service: &Service| Member {
+        needs: (0..group.members.len())
+            .filter(|at| service.membership.needs.contains(&group.members[*at].service.name))
+            .collect(),
+        kind: match &service.template.proxy {
+            _ if service.name.is_accessory() => Kind::Accessory,
+            Some(_) => Kind::Proxied,
+            None => Kind::Worker,
+        },
+    };
+    waves(&group.members.iter().map(|listed| member(&listed.service)).collect::<Vec<_>>())
 }
 
 /// The places of the members, in waves whose members may go side by side. A worker comes after the

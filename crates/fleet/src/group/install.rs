@@ -1,6 +1,6 @@
 //! `group install`
 
-use cutover_plan::waves::{self, Kind};
+use cutover_plan::waves;
 use cutover_spec::{GroupFile, Host, Member, Origin, Revision};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::{Action, Health};
@@ -75,7 +75,7 @@ pub async fn install(
         let first = releases.iter().position(|it| it.service.reason_for_peers().is_some());
         joined = Some(Joined::new(parties, reach).await.map_err(|it| (first.unwrap_or(0), it))?);
         together.plot(group, |at| releases[at].redactor(), reach).await?;
-        for wave in waves(group) {
+        for wave in waves::of_group(group) {
             together.go_live(&wave).await?;
         }
         Ok(())
@@ -86,20 +86,6 @@ pub async fn install(
         joined.settle().await;
     }
     Ok(Report::new(group, &together.fates, error))
-}
-
-fn waves(group: &GroupFile) -> Vec<Vec<usize>> {
-    let member = |Member { service, .. }: &Member| waves::Member {
-        needs: (0..group.members.len())
-            .filter(|at| service.membership.needs.contains(&group.members[*at].service.name))
-            .collect(),
-        kind: match &service.template.proxy {
-            _ if service.name.is_accessory() => Kind::Accessory,
-            Some(_) => Kind::Proxied,
-            None => Kind::Worker,
-        },
-    };
-    waves::waves(&group.members.iter().map(member).collect::<Vec<_>>())
 }
 
 /// The report of an install that cannot begin, because an accessory is absent or stopped.

@@ -12,8 +12,11 @@ use cutover_spec::{Labels, Revision, ServiceName};
 use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
-pub use self::network::{NAMES, ingress, internal_names, service, tls_secret};
-pub use self::pod::{puller, registry_secret};
+pub use self::network::{
+    CLUSTER_ISSUER, ISSUER, NAMES, ingress, internal_names, service, tls_name, tls_secret,
+};
+pub use self::pod::{SHOW_MOUNTS, image_trial, path_trial, registry_secret};
+pub use self::volumes::VOLUME;
 pub use self::workload::STOPPED;
 use crate::aliases::Aliases;
 use crate::api::{Kind, Object};

@@ -2,8 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_spec::{AppProtocol, CertificateSource, Issuer};
-use serde_json::{Value, json};
+use cutover_spec::{AppProtocol, CertificateSource, Issuer, Kubernetes};
+use serde_json::{Map, Value, json};
 
 use super::container::PORT_NAME;
 use super::object;
@@ -13,6 +13,19 @@ use crate::release::Release;
 
 /// The annotation of a Service that has what its group calls it, parted by commas.
 pub const NAMES: &str = "cutover.names";
+pub const CLUSTER_ISSUER: &str = "cert-manager.io/cluster-issuer";
+pub const ISSUER: &str = "cert-manager.io/issuer";
+
+/// Those that have a value, or null for none.
+fn annotations<const N: usize>(all: [(&str, Option<&str>); N]) -> Value {
+    let set = all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into())));
+    let set: Map<_, _> = set.collect();
+    if set.is_empty() { Value::Null } else { set.into() }
+}
+
+fn speaks_h2c(release: &Release) -> bool {
+    release.template.proxy.as_ref().is_some_and(|proxy| proxy.protocol == AppProtocol::H2c)
+}
 
 /// What the other members of its group call it.
 pub fn internal_names(Release { service, template, .. }: &Release) -> Vec<String> {
@@ -40,15 +53,19 @@ pub fn service(release: &Release) -> Option<Object> {
     };
     ports.first()?;
     let known_as = Some(internal_names(release).join(",")).filter(|it| !it.is_empty());
+    let annotations = annotations([
+        (NAMES, known_as.as_deref()),
+        (Kubernetes::TRAEFIK_PROTOCOL, speaks_h2c(release).then_some("h2c")),
+    ]);
     let rest = json!({
-        "metadata": {"annotations": known_as.map(|it| json!({NAMES: it}))},
+        "metadata": {"annotations": annotations},
         "spec": {"selector": names::replica_labels(&release.service), "ports": ports},
     });
     let (name, labels) = (names::of_service(&release.service), names::labels(&release.service));
     Some(object(Kind::Service, &name, labels, rest))
 }
 
-fn tls_name(release: &Release) -> String {
+pub fn tls_name(release: &Release) -> String {
     format!("{}.tls", names::of_service(&release.service))
 }
 
@@ -63,13 +80,22 @@ pub fn ingress(release: &Release) -> Option<Object> {
     }]});
     let rule = |host: &String| json!({"host": (host != "*").then_some(host), "http": paths});
     let named: Vec<_> = proxy.hosts.iter().filter(|host| *host != "*").collect();
-    let is_ordered = proxy.tls.iter().any(|it| matches!(it.source, CertificateSource::Acme(_)));
-    let issuer = fittings.tls_issuer.as_ref().filter(|_| is_ordered).map(|issuer| match issuer {
-        Issuer::OfCluster(name) => json!({"cert-manager.io/cluster-issuer": name}),
-        Issuer::OfNamespace(name) => json!({"cert-manager.io/issuer": name}),
-    });
+    let issuer = match release.issuer() {
+        Some(Issuer::OfCluster(name)) => (CLUSTER_ISSUER, Some(name.as_str())),
+        Some(Issuer::OfNamespace(name)) => (ISSUER, Some(name.as_str())),
+        None => (ISSUER, None),
+    };
+    let redirects = proxy.tls.as_ref().map(|tls| tls.redirect);
+    let annotations = annotations([
+        issuer,
+        // nginx speaks HTTP/2 to an app only by its gRPC module, which passes any request.
+        (Kubernetes::NGINX_PROTOCOL, speaks_h2c(release).then_some("GRPC")),
+        (Kubernetes::NGINX_REDIRECT, (redirects == Some(false)).then_some("false")),
+        // Traefik would serve the app over plain HTTP too.
+        (Kubernetes::TRAEFIK_TLS, (redirects == Some(true)).then_some("true")),
+    ]);
     let rest = json!({
-        "metadata": {"annotations": issuer},
+        "metadata": {"annotations": annotations},
         "spec": {
             "ingressClassName": fittings.ingress_class,
             "rules": proxy.hosts.iter().map(rule).collect::<Vec<Value>>(),

@@ -36,15 +36,30 @@ pub fn registry_secret(release: &Release) -> Option<Object> {
     Some(object(Kind::Secret, &registry_name(release), names::labels(&release.service), rest))
 }
 
-/// A pod that only gets the images of these containers, after the Secret that it needs. That is its
-/// own, since a wrong password must not reach the revision that runs.
-pub fn puller(release: &Release, parts: &[Part]) -> Vec<Object> {
+/// A command that prints a container's mounts. An image may well lack it.
+pub const SHOW_MOUNTS: [&str; 2] = ["cat", "/proc/self/mountinfo"];
+
+/// A pod that starts only where the node has this path, with this type.
+pub fn path_trial(release: &Release, path: &str, kind: &str) -> Vec<Object> {
+    let mut objects = image_trial(release, &release.parts()[..1]);
+    if let Some(pod) = objects.last_mut() {
+        let spec = &mut pod.body["spec"];
+        spec["volumes"] = json!([{"name": "tried", "hostPath": {"path": path, "type": kind}}]);
+        spec["containers"][0]["volumeMounts"] =
+            json!([{"name": "tried", "mountPath": "/cutover-tried", "readOnly": true}]);
+    }
+    objects
+}
+
+/// A pod that gets the images of these containers and prints their mounts, after the Secret that it
+/// needs. That is its own, since a wrong password must not reach the revision that runs.
+pub fn image_trial(release: &Release, parts: &[Part]) -> Vec<Object> {
     let name = format!("{}.pull", names::of_service(&release.service));
     let mut secret = registry_secret(release);
     secret.iter_mut().for_each(|it| it.body["metadata"]["name"] = json!(name));
     let container = |part: &Part| {
         let mut container = image(release, part);
-        container["command"] = json!(["/cutover-only-pulls-this"]);
+        container["command"] = json!(SHOW_MOUNTS);
         container["resources"] = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
         container
     };
@@ -88,6 +103,11 @@ impl Shape<'_> {
         spec["containers"] = json!([own]);
         spec["initContainers"] = others.into();
         spec["volumes"] = volumes.list().into();
+        // A new claim belongs to root. This has the kubelet give it to a group that the pod is in.
+        spec["securityContext"] = json!(
+            self.group_of_claims()
+                .map(|group| json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"}))
+        );
         spec["hostAliases"] = self.aliases.to_json();
         spec["terminationGracePeriodSeconds"] = self.release.grace().as_secs().into();
         json!({"metadata": {"labels": names::with(labels, names::REVISION, self.revision)}, "spec": spec})

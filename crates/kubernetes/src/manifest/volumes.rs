@@ -9,7 +9,7 @@ use crate::names;
 use crate::release::Part;
 
 /// The annotation of a claim that has the volume's name as the file has it.
-const VOLUME: &str = "cutover.volume";
+pub const VOLUME: &str = "cutover.volume";
 /// The root of a new file system has a `lost+found`, and databases refuse a folder that is not empty.
 const FOLDER_IN_CLAIM: &str = "data";
 const READABLE: u32 = 0o444;
@@ -52,8 +52,18 @@ impl Volumes {
         let (source, folder) = match (&mount.source, mount.driver.as_ref().and_then(|it| it.nfs()))
         {
             (_, Some((server, path))) => (json!({"nfs": {"server": server, "path": path}}), None),
-            (MountSource::Path(path), _) => (json!({"hostPath": {"path": path}}), None),
-            (MountSource::External(name), _) => (claim(name), None),
+            (MountSource::Path(path), _) => {
+                let kind = shape.release.host_paths.get(path);
+                (json!({"hostPath": {"path": path, "type": kind}}), None)
+            }
+            (MountSource::External(name), _) => {
+                let mut source = claim(name);
+                // Otherwise the kubelet would give its files to that group too.
+                if mount.read_only && shape.group_of_claims().is_some() {
+                    source["persistentVolumeClaim"]["readOnly"] = true.into();
+                }
+                (source, shape.release.shared_claims.contains(name).then_some(FOLDER_IN_CLAIM))
+            }
             (MountSource::Volume(name), _) => {
                 (claim(&names::of_claim(&shape.release.service.group, name)), Some(FOLDER_IN_CLAIM))
             }
@@ -101,14 +111,27 @@ impl Volumes {
 }
 
 impl Shape<'_> {
+    /// The group of a container that writes to a claim of cutover's as another user than root.
+    pub(super) fn group_of_claims(&self) -> Option<u32> {
+        let is_written_claim = |mount: &Mount| {
+            matches!(mount.source, MountSource::Volume(_))
+                && mount.driver.is_none()
+                && !mount.read_only
+        };
+        let containers = self.release.template.with_containers();
+        let writers = containers.filter(|container| container.mounts.iter().any(is_written_claim));
+        let run_as = writers.filter_map(|writer| writer.pod.run_as).find(|it| it.user != 0)?;
+        Some(run_as.group.unwrap_or(run_as.user))
+    }
+
     /// They belong to no workload, so that nothing removes them with one.
     pub fn claims(&self) -> Vec<Object> {
         let (service, fittings) = (&self.release.service, &self.release.settings.fittings);
-        let mounts = self.release.template.with_containers().flat_map(|it| &it.mounts);
-        let volumes = mounts.filter_map(|mount| match (&mount.source, &mount.driver) {
-            (MountSource::Volume(name), None) => Some(name),
-            _ => None,
-        });
+        let volumes =
+            self.release.mounts().filter_map(|mount| match (&mount.source, &mount.driver) {
+                (MountSource::Volume(name), None) => Some(name),
+                _ => None,
+            });
         let claim = |volume: &String| {
             let rest = json!({
                 "metadata": {"annotations": {

@@ -23,9 +23,11 @@ impl Shape<'_> {
         let (service, template) = (&release.service, &release.template);
         let spec = match &template.duty {
             Duty::Scheduled(schedule) => json!({
-                "schedule": schedule.cron,
+                "schedule": schedule.for_kubernetes(),
                 "timeZone": schedule.timezone,
                 "concurrencyPolicy": "Forbid",
+                // A time that was missed, as while it was stopped, is not made up for.
+                "startingDeadlineSeconds": 60,
                 "suspend": self.is_stopped,
                 "successfulJobsHistoryLimit": 1,
                 "jobTemplate": {"spec": self.job(None, &[])},
@@ -50,8 +52,7 @@ impl Shape<'_> {
             let budgets = json!({"maxSurge": amount(surge), "maxUnavailable": amount(unavailable)});
             json!({"type": "RollingUpdate", "rollingUpdate": budgets})
         };
-        let (none, stops_first) =
-            (Amount::Count(0), template.runs_once(service) || policy.recreates);
+        let (none, stops_first) = (Amount::Count(0), self.release.stops_first());
         if kind == Kind::DaemonSet {
             let width = match settings.width {
                 _ if policy.recreates => Amount::Percent(100),

@@ -1,0 +1,174 @@
+//! Finds the `VOLUME`s of an image that no mount covers. What is written there goes with its pod.
+//!
+//! The API does not tell them, but a container's own mounts do. Where those cannot be read, the image's
+//! configuration is asked of its registry.
+
+use std::path::Path;
+
+use cutover_spec::{FixtureSource, Kubernetes};
+use cutover_wire::cargo::Login;
+use cutover_wire::console::{Chunk, Job};
+use cutover_wire::{Code, Failure, Progress};
+
+use crate::change::Change;
+use crate::console::Visit;
+use crate::manifest::SHOW_MOUNTS;
+use crate::pods::{Container, items, text};
+use crate::registry;
+use crate::release::Release;
+use crate::trial::Trial;
+
+/// The paths at which containerd or Docker has mounted a volume of its own making. None where the
+/// table hides the sources of its mounts, as that of a sandbox does.
+fn anonymous_mounts(mountinfo: &str) -> Option<Vec<String>> {
+    let (mut paths, mut shows_sources) = (Vec::new(), false);
+    for line in mountinfo.lines() {
+        let [_, _, _, source, target, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        shows_sources |= source.ends_with("/etc-hosts");
+        let is_id = |name: &str| name.len() == 64 && name.bytes().all(|c| c.is_ascii_hexdigit());
+        let folders = source.trim_end_matches("/_data").rsplit_once("/volumes/");
+        if folders.is_some_and(|(_, name)| is_id(name)) {
+            paths.push(target.replace("\\040", " "));
+        }
+    }
+    shows_sources.then_some(paths)
+}
+
+/// None where there is no telling.
+async fn declared(
+    container: Container<'_>,
+    mountinfo: Option<&str>,
+    login: Option<&Login>,
+) -> Option<Vec<String>> {
+    // CRI-O only makes folders for them.
+    let runtime = text(&container.status["containerID"]).split(':').next();
+    if matches!(runtime, Some("containerd" | "docker"))
+        && let Some(paths) = mountinfo.and_then(anonymous_mounts)
+    {
+        return Some(paths);
+    }
+    // An image that was loaded onto the nodes has no digest, or one under a name that containerd made up.
+    let image = container.image().filter(|image| !image.path().starts_with("library/import-"))?;
+    registry::volumes(&image, login).await
+}
+
+fn is_same(one: &str, other: &str) -> bool {
+    Path::new(one) == Path::new("/").join(other)
+}
+
+impl Change<'_> {
+    /// Refuses a release whose file does not say what becomes of each `VOLUME`. An `init` container is
+    /// exempt.
+    pub async fn check_image_volumes(
+        &self,
+        release: &Release,
+        trial: &Trial,
+    ) -> Result<(), Failure> {
+        for part in release.parts() {
+            let is_init = release.template.pod.init.iter().any(|init| init.name == part.name);
+            let container = trial.pod.containers().find(|it| it.name() == part.name);
+            let Some(container) = container.filter(|_| !is_init) else { continue };
+            let subject = match part.name.as_str() {
+                Kubernetes::OWN_CONTAINER => self.service.to_string(),
+                sidecar => format!("the sidecar {sidecar} of {}", self.service),
+            };
+            let mountinfo = trial.output.get(&part.name).map(String::as_str);
+            let Some(paths) = declared(container, mountinfo, release.settings.login.as_ref()).await
+            else {
+                let message = format!(
+                    "neither a node nor its registry tells whether the image of {subject} has a `VOLUME`"
+                );
+                let hint = "if it has one, list it under `volumes`, or what is written there goes with each pod";
+                self.tell(Progress::HostWarning(Failure::new(Code::Degraded, message).hint(hint)));
+                continue;
+            };
+            let mounts = part.template.mounts.iter().map(|mount| &mount.target);
+            let fixtures = part.template.pod.fixtures.iter().map(|fixture| &fixture.target);
+            let covered: Vec<_> = mounts.chain(fixtures).collect();
+            if let Some(path) =
+                paths.iter().find(|path| !covered.iter().any(|it| is_same(it, path)))
+            {
+                let message = format!(
+                    "the image of {subject} declares the volume {path}, and the file does not say whether to keep it"
+                );
+                let needs =
+                    if self.service.is_accessory() { "" } else { ", with `singleton: true`" };
+                return Err(Failure::new(Code::Usage, message).hint(format!(
+                    "under `volumes`, write `data:{path}` to keep what is written there{needs}, or \
+                     `{{scratch: data, path: {path}}}` to discard it with each pod"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to end an accessory's pod that has data in a `VOLUME` with no claim, as one may that was
+    /// applied from manifests, or by an earlier cutover. `next` may call such a path scratch space.
+    pub async fn check_data_in_pod(&self, next: Option<&Release>) -> Result<(), Failure> {
+        let pod = self.found.pods.iter().find(|pod| pod.is_staying() && pod.started().is_some());
+        let Some(pod) = pod.filter(|_| self.service.is_accessory()) else { return Ok(()) };
+        let Some(container) = pod.containers().find(|it| it.name() == Kubernetes::OWN_CONTAINER)
+        else {
+            return Ok(());
+        };
+        let login = self.found.current_release().and_then(|it| it.settings.login.as_ref());
+        let mountinfo = self.mounts_of_running_pod().await;
+        let paths = declared(container, mountinfo.as_deref(), login).await.unwrap_or_default();
+        let mounts = items(&pod.0["spec"]["containers"][0]["volumeMounts"]);
+        let mut covered: Vec<_> = mounts.map(|mount| text(&mount["mountPath"])).collect();
+        for fixture in next.iter().flat_map(|release| &release.template.pod.fixtures) {
+            if matches!(fixture.source, FixtureSource::Scratch { .. }) {
+                covered.push(&fixture.target);
+            }
+        }
+        let Some(path) = paths.iter().find(|path| !covered.iter().any(|it| is_same(it, path)))
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} has data at {path}, in no claim, which would go with its pod",
+            self.service
+        );
+        Err(Failure::new(Code::VolumeMismatch, message).hint(format!(
+            "dump it with `cutover exec`, write `data:{path}` under `volumes`, run `cutover restart \
+             --allow-empty` on its file, and restore the dump"
+        )))
+    }
+
+    async fn mounts_of_running_pod(&self) -> Option<String> {
+        let (host, service) = (self.cluster.host.clone(), self.service.clone());
+        let visit = Visit { api: self.api.clone(), host, service };
+        let job = Job::Exec { index: None, command: SHOW_MOUNTS.map(str::to_owned).into() };
+        let (_sender, input) = tokio::sync::mpsc::channel(1);
+        let mut table = Vec::new();
+        let mut collect = |chunk| {
+            if let Chunk::Output(data) = chunk {
+                table.extend(data.0);
+            }
+            Ok(())
+        };
+        let code = visit.attend(job, None, input, &mut collect).await.ok()?;
+        (code == 0).then(|| String::from_utf8_lossy(&table).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_runtimes_own_volumes_count() {
+        let id = "0f".repeat(32);
+        let table = format!(
+            "1 0 0:1 / / rw - overlay overlay rw
+2 1 8:1 /var/lib/kubelet/pods/a/etc-hosts /etc/hosts rw - ext4 /dev/sda1 rw
+3 1 8:1 /var/lib/kubelet/pods/a/volumes/kubernetes.io~empty-dir/b /scratch rw - ext4 /dev/sda1 rw
+4 1 8:1 /var/lib/containerd/io.containerd.grpc.v1.cri/containers/{id}/volumes/{id} /my\\040data rw - ext4 /dev/sda1 rw
+5 1 8:1 /var/lib/docker/volumes/{id}/_data /other rw - ext4 /dev/sda1 rw"
+        );
+        assert_eq!(anonymous_mounts(&table).unwrap(), ["/my data", "/other"]);
+        assert_eq!(anonymous_mounts("1 0 0:1 / /data rw - 9p none rw"), None);
+    }
+}

@@ -1,0 +1,107 @@
+//! On a real cluster, the objects are those of the file, and what is called deployed is served.
+
+use cutover_testkit::{Cluster, Fleet, Value, until};
+
+use crate::ARTIFACTS;
+
+pub fn objects_equal_the_file_routes_are_served_and_workers_wait_for_the_gate() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let cluster = fleet.start_kubernetes();
+    let image = fleet.publish("app:1", "v1");
+    nothing_stays_that_the_file_lacks(&cluster, &image);
+    a_route_is_served_or_refused(&cluster, &image);
+    every_schedule_is_taken(&cluster, &image);
+    a_worker_waits_for_the_proxied_members(&cluster, &image);
+}
+
+fn nothing_stays_that_the_file_lacks(cluster: &Cluster, image: &str) {
+    for (name, apply) in [("client", "apply"), ("server", "apply --server-side")] {
+        let mut app = cluster.project(name, image);
+        app.set("kubernetes.endpoint_delay", 0);
+        let mut before = app.clone();
+        before.var("REMOVED", 1).set("command", "[/app, removed]").set("labels", "{removed: a}");
+        before.set("resources.memory", "123M").set("kubernetes.ingress_class", "removed");
+        let rendered = app.write("rendered.yaml", &before.run("render --rev v1").ok().stdout);
+        cluster.ctl(&format!("{apply} -f {}", rendered.display())).ok();
+        let assert_gone = || {
+            let objects = format!("get deploy,svc,ing,pdb -l cutover.service={name} -o json");
+            let text = cluster.ctl(&format!("{objects} --show-managed-fields")).ok().stdout;
+            let mut objects: Value = serde_json::from_str(&text).unwrap();
+            assert!(!text.contains("kubectl"), "{text}");
+            for object in objects["items"].as_array_mut().unwrap() {
+                object["metadata"]["managedFields"].take();
+            }
+            let text = objects.to_string().to_lowercase();
+            assert!(!text.contains("removed") && !text.contains("123mi"), "{text}");
+        };
+        app.deploy("v2").ok();
+        assert_gone();
+        cluster.ctl(&format!("set env deploy/{name} REMOVED=1")).ok();
+        app.run("plan --rev v2").ok().says(&format!("the Deployment {name}"));
+        app.deploy("v2").ok().never_says("(no change)");
+        assert_gone();
+        app.deploy("v2").ok().says("(no change)");
+        app.run("delete --yes").ok();
+    }
+}
+
+fn a_route_is_served_or_refused(cluster: &Cluster, image: &str) {
+    let mut app = cluster.project("site", image);
+    app.set("kubernetes.endpoint_delay", 0);
+    cluster.apply(
+        "---\n{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: traefik}, \
+         spec: {controller: traefik.io/ingress-controller}}",
+    );
+    app.deploy("v1").exits(1).says("no default ingress class").says("one of: traefik");
+    app.clone().set("kubernetes.ingress_class", "ngnix").deploy("v1").exits(1).says("`ngnix`");
+    cluster
+        .ctl("annotate ingressclass traefik ingressclass.kubernetes.io/is-default-class=true")
+        .ok();
+    let mut secure = app.clone();
+    secure.set("proxy.host", "site.example.com").set("proxy.tls", true);
+    secure.set("kubernetes.tls_issuer", "acme").deploy("v1").exits(1).says("no cert-manager");
+    assert_eq!(cluster.get("deploy,svc,ing -l cutover.service=site"), [] as [Value; 0]);
+
+    app.deploy("v1").ok().never_says("nothing shows");
+    app.deploy("v1").ok().says("(no change)");
+    assert_eq!(cluster.get("ing site")[0]["spec"]["ingressClassName"], "traefik");
+    let site = cluster.endpoint("site.test");
+    until("Traefik routes it", || site.try_get("/").is_ok_and(|reply| reply.status == 200));
+    cluster.ctl("delete ing site").ok();
+    app.run("status --check").exits(1).says("its Ingress was deleted");
+
+    // The test app speaks only HTTP/1.1, so it shows that Traefik no longer does.
+    app.unset("healthcheck").set("proxy.protocol", "h2c").deploy("v2").ok();
+    until("Traefik speaks h2c", || {
+        site.try_get("/").is_ok_and(|reply| matches!(reply.status, 500 | 502))
+    });
+    let annotations = &cluster.get("ing site")[0]["metadata"]["annotations"];
+    assert_eq!(annotations["nginx.ingress.kubernetes.io/backend-protocol"], "GRPC");
+}
+
+fn every_schedule_is_taken(cluster: &Cluster, image: &str) {
+    let mut job = cluster.project("job", image);
+    job.unset("proxy").unset("healthcheck");
+    for cron in ["0 0 * * 5-7", "0 0 ? * sat-sun", "0 0 1 jan */1", "@Weekly", "0 0 * * 7"] {
+        let rendered = job.set("schedule", format!("'{cron}'")).run("render").ok().stdout;
+        let path = job.write("rendered.yaml", &rendered);
+        cluster.ctl(&format!("apply --dry-run=server -f {}", path.display())).ok();
+    }
+    job.deploy("v1").ok();
+    assert_eq!(cluster.get("cronjob job")[0]["spec"]["schedule"], "0 0 * * 0");
+}
+
+fn a_worker_waits_for_the_proxied_members(cluster: &Cluster, image: &str) {
+    let shop = cluster.project("shop", image);
+    let member = |name: &str, more: &str| {
+        let common = format!("version: 2\nservice: {name}\nimage: {image}\nkubernetes: {{}}\n");
+        shop.write(&format!("{name}.yml"), &(common + more));
+    };
+    member("jobs", "");
+    member("web", "proxy: {host: shop.test}\nenv: {vars: {EXIT_AFTER_MS: 0}}\n");
+    shop.write(
+        "group.yml",
+        "version: 2\ngroup: shop\nservices: [{name: jobs, file: jobs.yml}, {name: web, file: web.yml}]",
+    );
+    shop.run("group install -f group.yml").exits(1).says("failed [web] skipped [jobs]");
+}
