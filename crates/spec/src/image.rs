@@ -52,7 +52,15 @@ impl ImageRef {
     }
 
     pub fn is_in_repository_of(&self, other: &Self) -> bool {
-        self.parts() == other.parts()
+        self.full_name() == other.full_name()
+    }
+
+    /// On Docker Hub, `postgres` is short for `library/postgres`.
+    fn full_name(&self) -> (&str, &str) {
+        match self.parts() {
+            (DOCKER_HUB, path) => (DOCKER_HUB, path.strip_prefix("library/").unwrap_or(path)),
+            parts => parts,
+        }
     }
 
     pub fn has_digest(&self) -> bool {

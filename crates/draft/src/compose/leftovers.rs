@@ -94,7 +94,9 @@ fn skip_unused_names(name: &str, services: &Services, is_accessory: bool) {
     let service = services[name];
     let is_used = |other: &str| {
         let is_apart = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
-        let names_it = |text: &str| text.split(is_apart).any(|word| word == other);
+        let scheme = format!("{other}://");
+        let names_it =
+            |text: &str| text.replace(&scheme, "//").split(is_apart).any(|word| word == other);
         let keys = ["environment", "command", "entrypoint", "healthcheck"];
         let mut settings = services.values().flat_map(|node| keys.map(|key| node.peek(key)));
         other != name && settings.any(|node| node.is_some_and(|node| node.has_text(&names_it)))

@@ -45,6 +45,9 @@ pub(super) fn translate(name: &str, node: &Node, kind: &Kind, context: &Context)
     entry(node, &mut member, notes);
     let keeps_data = volumes::translate(node, &mut member, context);
     let port = ports::translate(node, kind, &mut member, context);
+    if !is_accessory {
+        ports::check_callers(name, port, context);
+    }
     health(node, port, &mut member, notes);
     running(node, &mut member, notes);
     if keeps_data && !is_accessory && !member.document.has("replicas") {
@@ -203,9 +206,10 @@ fn health(service: &Node, port: Option<u16>, member: &mut Member, notes: &Notes)
 fn running(node: &Node, member: &mut Member, notes: &Notes) {
     let document = &mut member.document;
     for (theirs, ours) in LIMITS {
-        node.setting_at(theirs, notes)
-            .into_iter()
-            .for_each(|(it, place)| document.set(ours, Yaml::Bare(it), place));
+        // To Compose, 0 is no limit.
+        if let Some((limit, place)) = node.setting_at(theirs, notes).filter(|(it, _)| it != "0") {
+            document.set(ours, Yaml::Bare(limit), place);
+        }
     }
     for (count, place) in
         ["scale", "deploy.replicas"].into_iter().filter_map(|key| node.setting_at(key, notes))

@@ -29,6 +29,7 @@ fn what_the_app_would_miss_is_refused_by_name() {
         ("read_only: True", "app.read_only"),
         ("labels: [traefik.enable=true]", "app.labels"),
         ("container_name: main\n  b: {image: b, environment: {A: 'main:80'}}", "container_name"),
+        ("environment: {A: 'tcp://b:2375'}\n  b: {image: b}", "a port of `b`"),
         ("networks: [a]\nnetworks: {a: {internal: true}}", "networks.a.internal"),
         (
             "depends_on: {m: {condition: service_completed_successfully}}
