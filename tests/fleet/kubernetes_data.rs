@@ -9,7 +9,8 @@ use crate::kubernetes::names;
 fn publish_with_volume(fleet: &Fleet, name: &str, path: &str) -> String {
     let tag = format!("{}/{name}", Fleet::REGISTRY);
     fleet.hosts[0].run(&format!(
-        r#"tar -C /tmp/tree -c . | docker import -c 'VOLUME /data' -c 'ENV PATH={path}' \
+        r#"mkdir -p /tmp/tree/data && touch /tmp/tree/data/of-image
+           tar -C /tmp/tree -c . | docker import -c 'VOLUME /data' -c 'ENV PATH={path}' \
            -c 'ENTRYPOINT ["/bin/tini-static", "--"]' -c 'CMD ["/app"]' - {tag}
            docker push {tag}"#
     ));
@@ -49,6 +50,8 @@ fn an_images_volume_is_declared(fleet: &Fleet, cluster: &Cluster, plain: &str, i
     let mut app = worker(cluster, "a", image);
     app.set("init", format!("[{{name: i, image: '{image}', command: [test, a]}}]"));
     app.set("volumes", "[{scratch: d, path: /data}]").deploy("v1").ok().never_says("VOLUME");
+    app.deploy("v1").ok().says("(no change)");
+    app.run("exec -- test -e /data/of-image").ok();
 }
 
 fn an_accessory_keeps_what_is_only_in_its_pod(fleet: &Fleet, cluster: &Cluster, image: &str) {

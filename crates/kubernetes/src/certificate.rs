@@ -27,7 +27,7 @@ pub async fn wait(api: &Api, release: &Release) -> Result<(), Failure> {
         let Some(host) = proxy.hosts.iter().find(|host| !is_covered(host)) else { return Ok(()) };
         if began.elapsed() > PATIENCE {
             let message = format!("{} is live, but {host} has no certificate", release.service);
-            return Err(Failure::new(Code::LateStepFailed, message)
+            return Err(Failure::new(Code::NoCertificate, message)
                 .hint(format!("`kubectl describe certificate {name}` says why")));
         }
         sleep(pause(began)).await;

@@ -58,9 +58,10 @@ impl Cluster {
         }) {
             fetched.release.pinned = running.pinned.clone();
         }
-        // The types of the nodes' paths are known only after a trial too.
+        // These are known only after a trial pod too.
         if let Some(running) = running {
             fetched.release.host_paths = running.host_paths.clone();
+            fetched.release.image_scratch = running.image_scratch.clone();
         }
         fetched.release.shared_claims = claims::shared(api, &fetched.release, running).await?;
         let pick = fetched.pick(&found, 0);

@@ -3,9 +3,10 @@
 //! The API does not tell them, but a container's own mounts do. Where those cannot be read, the image's
 //! configuration is asked of its registry.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use cutover_spec::{FixtureSource, Kubernetes};
+use cutover_spec::{Fixture, FixtureSource, Kubernetes};
 use cutover_wire::cargo::Login;
 use cutover_wire::console::{Chunk, Job};
 use cutover_wire::{Code, Failure, Progress};
@@ -58,6 +59,29 @@ fn is_same(one: &str, other: &str) -> bool {
     Path::new(one) == Path::new("/").join(other)
 }
 
+/// The scratch folders that lie at a `VOLUME`, and that no two containers share. With nothing mounted
+/// there, each starts with the image's files, as on a host.
+pub fn image_scratch(release: &Release, trial: &Trial) -> BTreeMap<String, Vec<String>> {
+    let all = || release.template.with_containers().flat_map(|container| &container.pod.fixtures);
+    let users = |wanted: &String| {
+        let is_user = |fixture: &&Fixture| matches!(&fixture.source, FixtureSource::Scratch { name, .. } if name == wanted);
+        all().filter(is_user).count()
+    };
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for part in release.parts() {
+        let paths = trial.output.get(&part.name).and_then(|table| anonymous_mounts(table));
+        for Fixture { target, source } in &part.template.pod.fixtures {
+            if let FixtureSource::Scratch { name, read_only: false } = source
+                && users(name) == 1
+                && paths.iter().flatten().any(|path| is_same(target, path))
+            {
+                found.entry(part.name.clone()).or_default().push(target.clone());
+            }
+        }
+    }
+    found
+}
+
 impl Change<'_> {
     /// Refuses a release whose file does not say what becomes of each `VOLUME`. An `init` container is
     /// exempt.
@@ -105,7 +129,7 @@ impl Change<'_> {
     }
 
     /// Refuses to end an accessory's pod that has data in a `VOLUME` with no claim, as one may that was
-    /// applied from manifests, or by an earlier cutover. `next` may call such a path scratch space.
+    /// applied from manifests, or by an earlier cutover. Its file, or `next`, may call such a path scratch space.
     pub async fn check_data_in_pod(&self, next: Option<&Release>) -> Result<(), Failure> {
         let pod = self.found.pods.iter().find(|pod| pod.is_staying() && pod.started().is_some());
         let Some(pod) = pod.filter(|_| self.service.is_accessory()) else { return Ok(()) };
@@ -118,7 +142,8 @@ impl Change<'_> {
         let paths = declared(container, mountinfo.as_deref(), login).await.unwrap_or_default();
         let mounts = items(&pod.0["spec"]["containers"][0]["volumeMounts"]);
         let mut covered: Vec<_> = mounts.map(|mount| text(&mount["mountPath"])).collect();
-        for fixture in next.iter().flat_map(|release| &release.template.pod.fixtures) {
+        let releases = next.into_iter().chain(self.found.current_release());
+        for fixture in releases.flat_map(|release| &release.template.pod.fixtures) {
             if matches!(fixture.source, FixtureSource::Scratch { .. }) {
                 covered.push(&fixture.target);
             }

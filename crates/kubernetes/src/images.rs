@@ -12,6 +12,7 @@ use cutover_wire::{Code, Failure, Progress};
 
 use crate::api::Kind;
 use crate::change::Change;
+use crate::image_volumes::image_scratch;
 use crate::pods::{Container, text};
 use crate::release::{Part, Release};
 use crate::{Cluster, manifest};
@@ -124,7 +125,7 @@ impl Change<'_> {
         }
         let mut movable = release.unpinned();
         // Pods that run by a tag are not replaced only to be given its digest.
-        if running.is_some_and(|running| running.template == release.template) {
+        if running.as_ref().is_some_and(|running| running.template == release.template) {
             movable.retain(|part| part.pull == Pull::Always);
         }
         let is_known = self
@@ -134,12 +135,15 @@ impl Change<'_> {
             .flatten()
             .any(|it| it.same_spec && it.standing == Standing::Current);
         if is_known && movable.is_empty() && self.intent.action != Action::Restart {
+            release.image_scratch =
+                running.map(|running| running.image_scratch).unwrap_or_default();
             return Ok(());
         }
         let images = movable.iter().filter_map(|it| it.template.image.clone());
         images.for_each(|image| self.tell(Progress::Pulling { image }));
         let trial = self.run_trial(&manifest::image_trial(release, &release.parts())).await?;
         self.check_image_volumes(release, &trial).await?;
+        release.image_scratch = image_scratch(release, &trial);
         let pod = trial.pod;
         for part in movable {
             let image =

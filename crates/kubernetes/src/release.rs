@@ -37,6 +37,9 @@ pub struct Release {
     /// The external claims that cutover has made for another service.
     #[serde(default)]
     pub shared_claims: BTreeSet<String>,
+    /// By container: the scratch paths at which the runtime mounts a copy of the image's files.
+    #[serde(default)]
+    pub image_scratch: BTreeMap<String, Vec<String>>,
 }
 
 /// What a rollback leaves as it is.
@@ -70,6 +73,7 @@ impl Release {
             ports: file.known_ports(),
             host_paths: BTreeMap::new(),
             shared_claims: BTreeSet::new(),
+            image_scratch: BTreeMap::new(),
             settings: Settings {
                 policy: file.policy.clone(),
                 keep: if file.name.is_accessory() { 0 } else { file.keep },

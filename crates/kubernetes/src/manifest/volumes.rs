@@ -33,7 +33,12 @@ impl Volumes {
     pub fn mounts(&mut self, shape: &Shape, part: &Part) -> Vec<Value> {
         let template = &part.template;
         let mut all: Vec<_> = template.mounts.iter().map(|it| self.mount(shape, it)).collect();
-        all.extend(template.pod.fixtures.iter().map(|it| self.fixture(shape, part, it)));
+        let left_to_runtime = shape.release.image_scratch.get(&part.name);
+        for fixture in &template.pod.fixtures {
+            if !left_to_runtime.is_some_and(|paths| paths.contains(&fixture.target)) {
+                all.push(self.fixture(shape, part, fixture));
+            }
+        }
         if !template.secret_files.is_empty() {
             let items = template.secret_files.iter().map(|name| json!({"key": name, "path": name}));
             let items: Vec<_> = items.collect();

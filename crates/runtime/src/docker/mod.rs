@@ -6,6 +6,7 @@ mod console;
 mod container;
 mod engine;
 mod fixtures;
+mod foreign;
 mod holder;
 mod image_files;
 mod images;

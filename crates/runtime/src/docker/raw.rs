@@ -50,7 +50,11 @@ pub struct Inspected {
 pub struct MountPoint {
     /// Only a volume has one.
     pub name: Option<String>,
+    #[serde(default)]
+    pub source: String,
     pub destination: String,
+    #[serde(default, rename = "RW")]
+    pub is_writable: bool,
 }
 
 #[derive(Deserialize)]

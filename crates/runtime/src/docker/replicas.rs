@@ -128,7 +128,9 @@ impl Runtime for Docker {
         self.check_volumes(service, template).await?;
         let Some(wish) = wish else { return Ok(None) };
         let image = self.obtain(service, wish, report).await?;
-        for mount in self.automatic_mounts(service, template, &image).await? {
+        let automatic = self.automatic_mounts(service, template, &image).await?;
+        self.check_foreign_data(service, &[&template.mounts[..], &automatic].concat()).await?;
+        for mount in automatic {
             report(Progress::UncoveredVolume {
                 volume: mount.source.on_host(&service.group),
                 path: mount.target,
