@@ -230,4 +230,14 @@ pub fn an_accessory_changes_its_host_only_when_told_to_and_all_members_follow() 
     h2.run("/usr/sbin/sshd");
     web.set("hosts", "[root@h1, root@h2]").deploy("v2").exits(1).says("cutover delete shop.db");
     assert!(h2.running("web").is_empty());
+
+    db.run("delete shop.db --hosts root@h2 --volumes --yes").ok();
+    db.run("host reset --hosts root@h3 --yes").ok();
+    h3.run("docker volume rm shop.db-data");
+    db.run("start").exits(2).says("--allow-empty");
+
+    let mut blog = fleet.project("blog");
+    blog.set("volumes", "['posts:/posts']").set("hosts", "[root@h1, root@h2]").deploy("v1").ok();
+    blog.set("hosts", "[root@h1, root@h3]").deploy("v1").exits(2).says("had its data on root@h2");
+    blog.run("deploy --allow-empty").ok();
 }

@@ -200,7 +200,7 @@ pub async fn apply_accessory(
     if action == Action::Restart {
         rollout.current()?;
     }
-    crate::accessory_hosts::check(accessory, &rollout, &links, reach).await?;
+    crate::host_change::check_accessory(accessory, &rollout, &links, reach).await?;
     release.supply_accessory(&rollout, &mut Supplier::new(reach)).await?;
     let picks = rollout.picked(release.prepare_accessory(&rollout, &reach.sink).await).await?;
     release.among_peers(&rollout, reach, rollout.finish(Ok(picks))).await

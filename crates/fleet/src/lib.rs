@@ -1,6 +1,5 @@
 //! Reaches hosts over SSH and coordinates them. It keeps no state on the operator's machine.
 
-mod accessory_hosts;
 mod backup;
 mod change;
 mod connect;
@@ -13,6 +12,7 @@ mod fleet;
 mod forecast;
 pub mod group;
 mod hold;
+mod host_change;
 mod link;
 mod lock;
 mod look;

@@ -72,9 +72,16 @@ pub async fn delete(
 ) -> Result<Vec<Removed>, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
     let leases = lease_selected(&links, reach.claim_for(operator, "delete"), selector).await?;
-    let deletions =
-        Partial::of(leases.iter().map(|lease| lease.run(Delete { turn: lease.turn(), volumes })))
-            .await;
+    let delete_all = |volumes| {
+        Partial::of(
+            leases.iter().map(move |lease| lease.run(Delete { turn: lease.turn(), volumes })),
+        )
+    };
+    // A volume that several of them use can go only after all of them. What fails here fails again below.
+    if volumes && leases.len() > links.len() {
+        delete_all(false).await;
+    }
+    let deletions = delete_all(volumes).await;
     if !deletions.failures.is_empty() {
         let hosts = listed(deletions.failures.iter().map(|it| &it.host));
         return Err(Error::mixed(

@@ -217,7 +217,8 @@ impl Service {
         drop(turn);
 
         let started = start.await?;
-        if !states.is_empty() && self.look().ledger.mounts.is_some() {
+        // A job can still be starting when its service is deleted.
+        if !states.is_empty() && self.is_present() && self.look().ledger.mounts.is_some() {
             self.change_known_mounts(|known| mount_rules::record(known, present));
             if !missing.is_empty()
                 && let Err(failure) = self.record_mounts(launch).await

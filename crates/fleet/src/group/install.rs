@@ -47,7 +47,7 @@ pub async fn install(
     tell_of_strangers(&links, group, reach).await?;
     for (release, rollout) in releases.iter_mut().zip(&rollouts) {
         if rollout.service.is_accessory() {
-            crate::accessory_hosts::check(release.service, rollout, &links, reach).await?;
+            crate::host_change::check_accessory(release.service, rollout, &links, reach).await?;
             release.supply_accessory(rollout, &mut supplier).await?;
         }
     }

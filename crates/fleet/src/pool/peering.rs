@@ -16,7 +16,7 @@ use super::directory;
 use super::gathering::{Gathering, Guest, holds_a_lease, introduce, with_given};
 use crate::link::Link;
 use crate::rollout::Rollout;
-use crate::{Error, Event, HostFailure, Partial, Reach, Target, accessory_hosts};
+use crate::{Error, Event, HostFailure, Partial, Reach, Target, host_change};
 
 /// How long a host that joins a cluster has to get its lease, before the deploy warns.
 const JOINING: Duration = Duration::from_secs(5);
@@ -124,7 +124,7 @@ async fn join(parties: &[Party<'_>], reach: &Reach, leftovers: Leftovers) -> Res
         network: files().find_map(|file| file.peering.network),
     };
     let mut gathering = Gathering::of([own.whole()?, more].concat(), &peering).await?;
-    accessory_hosts::check_one_copy(first, &gathering.guests)?;
+    host_change::check_one_copy(first, &gathering.guests)?;
     let own: Vec<_> = files().copied().collect();
     let has_leftovers =
         directory::fill(&mut gathering, &own, leftovers == Leftovers::Keep, &reach.sink);

@@ -2,7 +2,7 @@
 
 use super::Release;
 use crate::rollout::Rollout;
-use crate::{Error, Event, Partial, Reach, Target};
+use crate::{Error, Event, Partial, Reach, Target, host_change};
 use cutover_spec::{Duty, Host};
 use cutover_wire::agent::Status;
 use cutover_wire::bridge::Access;
@@ -12,7 +12,27 @@ use cutover_wire::{Code, Failure};
 impl Release<'_> {
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves
     /// while the old one may still run it.
+    /// It also fails where the service would come to a new host in place of one that has its data.
     pub async fn lead(&self, rollout: &Rollout<'_>, reach: &Reach) -> Result<Option<Host>, Error> {
+        let lead = self.choose_lead(rollout, reach).await?;
+        let new_host = if self.template.duty == Duty::Replicated {
+            let absent = rollout.leases.iter().find(|lease| lease.current().is_none());
+            absent.map(|lease| lease.link.host())
+        } else {
+            let mut known = rollout.before().filter_map(|status| status.lead.as_ref());
+            lead.as_ref().filter(|lead| !known.any(|known| self.service.is_same_host(known, lead)))
+        };
+        if let Some(host) = new_host {
+            host_change::check_service(self.service, rollout, host, reach).await?;
+        }
+        Ok(lead)
+    }
+
+    async fn choose_lead(
+        &self,
+        rollout: &Rollout<'_>,
+        reach: &Reach,
+    ) -> Result<Option<Host>, Error> {
         let service = self.service;
         let known = rollout.before().find_map(|status| status.lead.as_ref());
         let listed = known

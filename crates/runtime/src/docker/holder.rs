@@ -7,7 +7,7 @@ use bollard::models::{HostConfig, Mount, MountType, RestartPolicy, RestartPolicy
 use cutover_spec::{ReplicaName, ServiceName};
 use cutover_wire::Failure;
 
-use super::{Docker, labels};
+use super::{Docker, labels, volumes};
 
 impl Docker {
     pub(super) async fn replace_holder(
@@ -15,10 +15,11 @@ impl Docker {
         service: &ServiceName,
         names: &[String],
     ) -> Result<(), Failure> {
-        // The engine would create a volume that has gone, and it would pass for the real one.
+        // The engine would create a volume that has gone, and it would pass for the real one. One
+        // with a driver or options has its data elsewhere, and need not stay attached to this host.
         let mut present = Vec::new();
         for name in names {
-            if self.volume(name).await?.is_some() {
+            if self.volume(name).await?.as_ref().is_some_and(volumes::is_plain) {
                 present.push(name.as_str());
             }
         }

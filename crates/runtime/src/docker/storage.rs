@@ -6,8 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use cutover_spec::{
-    Driver, Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName,
-    Template,
+    Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName, Template,
 };
 use cutover_wire::report::Image;
 use cutover_wire::{Code, Failure};
@@ -122,7 +121,7 @@ impl Storage for Docker {
                 } else if let Some(volume) = self.volume(&name).await? {
                     owner = volumes::owner(&volume);
                     // Any other is mounted only while a container runs with it.
-                    if volume.driver == Driver::LOCAL && volume.options.is_empty() {
+                    if volumes::is_plain(&volume) {
                         path = Some(volume.mountpoint);
                     }
                 } else {

@@ -14,6 +14,11 @@ pub(super) fn owner(volume: &Volume) -> Option<ServiceName> {
     volume.labels.get(labels::OWNER)?.parse().ok()
 }
 
+/// Whether it is a folder of the engine's own, and mounts nothing from elsewhere.
+pub(super) fn is_plain(volume: &Volume) -> bool {
+    volume.driver == Driver::LOCAL && volume.options.is_empty()
+}
+
 fn is_made_by(volume: &Volume, driver: &Driver) -> bool {
     let has = |(key, value)| volume.options.get(key) == Some(value);
     volume.driver.split(':').next() == driver.name.split(':').next()

@@ -26,7 +26,7 @@ impl Mount {
 
     /// Whether a replica on another host would do as well with it. A host's own path may be read, as
     /// for its certificates or its time zone.
-    pub(crate) fn is_portable(&self) -> bool {
+    pub fn is_portable(&self) -> bool {
         (matches!(self.source, MountSource::Path(_)) && self.read_only)
             || self.driver.as_ref().is_some_and(Driver::is_shared)
     }

@@ -1,7 +1,7 @@
-//! Refuses a change of an accessory's hosts that would leave its data behind, or give its group two
-//! databases under one name.
+//! Refuses a change of hosts that would leave a member's data behind, or give a group two accessories
+//! under one name.
 
-use cutover_spec::{Host, Service};
+use cutover_spec::{Host, Mount, MountSource, Service};
 use cutover_wire::agent::{Locate, Located};
 use cutover_wire::bridge::Access;
 use cutover_wire::{Code, Failure};
@@ -11,9 +11,9 @@ use crate::pool::gathering::Guest;
 use crate::rollout::Rollout;
 use crate::{Error, HostFailure, Partial, Reach, Target};
 
-/// What the hosts of an accessory's group know of it.
+/// What the hosts of a member's group know of it.
 struct Survey<'a> {
-    accessory: &'a Service,
+    member: &'a Service,
     answers: Vec<(Host, Located)>,
     silent: Vec<HostFailure>,
     /// Those that were tried, including any on which nothing is installed.
@@ -21,41 +21,55 @@ struct Survey<'a> {
 }
 
 /// `links` are all those of the command, and `rollout` is that of the accessory.
-pub async fn check(
+pub async fn check_accessory(
     accessory: &Service,
     rollout: &Rollout<'_>,
     links: &[Link],
     reach: &Reach,
 ) -> Result<(), Error> {
-    let mut survey =
-        Survey { accessory, answers: Vec::new(), silent: Vec::new(), asked: Vec::new() };
-    survey
-        .ask(links.iter().filter(|link| link.target.runtime == accessory.template.runtime))
-        .await?;
+    let mut survey = Survey::of(accessory);
+    let runtime = accessory.template.runtime;
+    survey.ask(links.iter().filter(|link| link.target.runtime == runtime)).await?;
     let absent = rollout.leases.iter().filter(|lease| lease.current().is_none());
     let new_hosts: Vec<_> = absent.map(|lease| lease.link.host()).collect();
     if new_hosts.is_empty() {
         return survey.check_no_copy();
     }
-
-    let mut members = Vec::new();
-    for member in &accessory.companions {
-        for host in &member.hosts {
-            members.push(Target {
-                ssh: member.ssh.clone(),
-                engine: member.engine,
-                ..survey.target(host.clone())
-            });
-        }
-    }
-    survey.connect(members, reach).await?;
-    let earlier = survey.earlier_hosts(&new_hosts);
+    survey.ask_group(reach).await?;
+    let earlier = survey.earlier_hosts();
     let targets = earlier.iter().map(|host| survey.target(with_user_of(host, new_hosts[0])));
     survey.connect(targets.collect(), reach).await?;
     survey.check_no_copy()?;
     survey.check_no_switch(&new_hosts)?;
     survey.check_all_answer(&earlier, reach.assumes_gone)?;
-    if reach.allows_empty { Ok(()) } else { survey.check_no_data(&earlier, new_hosts[0]) }
+    if reach.allows_empty {
+        return Ok(());
+    }
+    survey.check_no_data(&earlier, new_hosts[0])?;
+    survey.check_not_blank(&new_hosts)
+}
+
+/// For a service that is to run on `new_host` for the first time. It may gain a host, with volumes of
+/// its own there, but not swap one for another.
+pub async fn check_service(
+    service: &Service,
+    rollout: &Rollout<'_>,
+    new_host: &Host,
+    reach: &Reach,
+) -> Result<(), Error> {
+    if reach.allows_empty || service.name.is_accessory() || !keeps_data(service) {
+        return Ok(());
+    }
+    let mut survey = Survey::of(service);
+    survey.ask(rollout.leases.iter().map(|lease| lease.link)).await?;
+    survey.ask_group(reach).await?;
+    survey.check_no_data(&survey.earlier_hosts(), new_host)
+}
+
+/// Whether it writes to a volume or a folder that only one host has.
+fn keeps_data(member: &Service) -> bool {
+    let mut mounts = member.template.with_containers().flat_map(|container| &container.mounts);
+    mounts.any(|mount| !mount.read_only && !mount.is_temporary() && !mount.is_portable())
 }
 
 /// For a deploy of another member, which would use the copy on its own host. `guests` are the hosts of
@@ -93,17 +107,21 @@ fn with_user_of(host: &Host, other: &Host) -> Host {
     host
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
+    fn of(member: &'a Service) -> Self {
+        Self { member, answers: Vec::new(), silent: Vec::new(), asked: Vec::new() }
+    }
+
     fn is_among<'h>(&self, host: &Host, hosts: impl IntoIterator<Item = &'h Host>) -> bool {
-        hosts.into_iter().any(|other| self.accessory.is_same_host(host, other))
+        hosts.into_iter().any(|other| self.member.is_same_host(host, other))
     }
 
     fn is_listed(&self, host: &Host) -> bool {
-        self.is_among(host, &self.accessory.hosts)
+        self.is_among(host, &self.member.hosts)
     }
 
     fn target(&self, host: Host) -> Target {
-        let Service { ssh, engine, template, .. } = self.accessory;
+        let Service { ssh, engine, template, .. } = self.member;
         Target {
             host,
             ssh: ssh.clone(),
@@ -114,7 +132,7 @@ impl Survey<'_> {
     }
 
     async fn ask<'l>(&mut self, links: impl IntoIterator<Item = &'l Link>) -> Result<(), Error> {
-        let service = &self.accessory.name;
+        let service = &self.member.name;
         let ask = async |link: &Link| {
             Ok((link.host().clone(), link.ask(Locate { service: service.clone() }).await?))
         };
@@ -122,6 +140,17 @@ impl Survey<'_> {
         self.asked.extend(answers.iter().map(|(host, _)| host.clone()));
         self.answers.extend(answers);
         Ok(())
+    }
+
+    async fn ask_group(&mut self, reach: &Reach) -> Result<(), Error> {
+        let mut targets = Vec::new();
+        for other in &self.member.companions {
+            for host in &other.hosts {
+                let (ssh, engine) = (other.ssh.clone(), other.engine);
+                targets.push(Target { ssh, engine, ..self.target(host.clone()) });
+            }
+        }
+        self.connect(targets, reach).await
     }
 
     /// Asks those of the targets that have not been asked.
@@ -141,15 +170,13 @@ impl Survey<'_> {
         self.ask(&answers).await
     }
 
-    /// The hosts that had the accessory, and that its file no longer lists. One that is listed and has
-    /// lost it is no move: it checks its own volumes.
-    fn earlier_hosts(&self, new_hosts: &[&Host]) -> Vec<Host> {
+    /// The hosts that had the member, and that its file no longer lists.
+    fn earlier_hosts(&self) -> Vec<Host> {
         let mut hosts = Vec::new();
         for (host, located) in &self.answers {
             let own = (!located.volumes.is_empty()).then_some(host);
             for other in own.into_iter().chain(&located.deployed_to).chain(&located.reached_on) {
-                let is_known = self.is_among(other, hosts.iter().chain(new_hosts.iter().copied()));
-                if !is_known && !self.is_listed(other) {
+                if !self.is_among(other, &hosts) && !self.is_listed(other) {
                     hosts.push(other.clone());
                 }
             }
@@ -161,7 +188,7 @@ impl Survey<'_> {
     fn check_no_copy(&self) -> Result<(), Error> {
         let mut copies = self.answers.iter().filter(|(_, located)| located.is_deployed);
         let Some((host, _)) = copies.find(|(host, _)| !self.is_listed(host)) else { return Ok(()) };
-        let name = &self.accessory.name;
+        let name = &self.member.name;
         let message = format!(
             "{name} is on {host}, which its file no longer lists, and its data does not follow it"
         );
@@ -180,7 +207,7 @@ impl Survey<'_> {
                 && let Some((used, _)) =
                     copies.find(|(other, _)| self.is_among(other, &located.reached_on))
             {
-                let name = &self.accessory.name;
+                let name = &self.member.name;
                 let message = format!(
                     "the members on {host} use {name} on {used}, and would get a second, empty one"
                 );
@@ -195,9 +222,9 @@ impl Survey<'_> {
 
     /// A silent host may have the accessory. In a move, one with other members must also hear of it.
     fn check_all_answer(&self, earlier: &[Host], assumes_gone: bool) -> Result<(), Error> {
-        let name = &self.accessory.name;
+        let name = &self.member.name;
         for HostFailure { host, failure } in &self.silent {
-            let members = self.accessory.companions.iter().flat_map(|member| &member.hosts);
+            let members = self.member.companions.iter().flat_map(|member| &member.hosts);
             let (message, hint) = if !earlier.is_empty() && self.is_among(host, members) {
                 (
                     format!(
@@ -221,22 +248,43 @@ impl Survey<'_> {
     }
 
     fn check_no_data(&self, earlier: &[Host], new_host: &Host) -> Result<(), Error> {
-        let has_volumes = |host: &&Host| {
+        let had_data = |host: &&Host| {
             let silent = self.silent.iter().map(|failure| &failure.host);
             let with_volumes =
                 self.answers.iter().filter(|(_, located)| !located.volumes.is_empty());
-            // Of a host's folders, no record outlasts a `delete`.
-            let has_mounts = !self.accessory.template.mounts.is_empty();
-            has_mounts || self.is_among(host, silent.chain(with_volumes.map(|(host, _)| host)))
+            // An accessory may have volumes that only its image names.
+            keeps_data(self.member)
+                || self.is_among(host, silent.chain(with_volumes.map(|(host, _)| host)))
         };
-        let Some(old_host) = earlier.iter().find(has_volumes) else { return Ok(()) };
-        let message = format!(
-            "{} had its data on {old_host}, and would start without it on {new_host}",
-            self.accessory.name
-        );
+        let Some(old_host) = earlier.iter().find(had_data) else { return Ok(()) };
+        let name = &self.member.name;
+        let message =
+            format!("{name} had its data on {old_host}, and would start without it on {new_host}");
         let hint = format!(
-            "list {old_host} in `hosts` again; or add `--allow-empty`, and then restore a backup"
+            "list {old_host} in `hosts` again; or add `--allow-empty`, and then restore or copy the data"
         );
         Err(Failure::new(Code::Usage, message).hint(hint).into())
+    }
+
+    /// A host that was set up anew has no record of its own, but the others still look for the
+    /// accessory there.
+    fn check_not_blank(&self, new_hosts: &[&Host]) -> Result<(), Error> {
+        let is_own_volume =
+            |mount: &Mount| matches!(mount.source, MountSource::Volume(_)) && !mount.is_portable();
+        if !self.member.template.mounts.iter().any(is_own_volume) {
+            return Ok(());
+        }
+        let reached_on = || self.answers.iter().flat_map(|(_, located)| &located.reached_on);
+        for (host, located) in &self.answers {
+            let is_new = self.is_among(host, new_hosts.iter().copied());
+            if is_new && located.volumes.is_empty() && self.is_among(host, reached_on()) {
+                let name = &self.member.name;
+                let message = format!("{name} has run on {host}, which no longer has its volumes");
+                let hint =
+                    "put the host's disk back; or add `--allow-empty`, and then restore a backup";
+                return Err(Failure::new(Code::Usage, message).hint(hint).into());
+            }
+        }
+        Ok(())
     }
 }
