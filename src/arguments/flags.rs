@@ -123,17 +123,14 @@ pub struct Return {
     /// The revision to return to [default: the one before the running one]
     #[arg(long, value_name = "REVISION")]
     pub to_revision: Option<Revision>,
-    /// Keep the running revision's secrets
+    /// Where secrets differ, keep those of the running revision
     #[arg(long)]
     pub current_secrets: bool,
+    /// Where secrets differ, bring back those of the earlier revision
+    #[arg(long, conflicts_with = "current_secrets")]
+    pub old_secrets: bool,
     #[command(flatten)]
     pub locking: Locking,
-}
-
-impl From<Return> for cutover_destination::Return {
-    fn from(flags: Return) -> Self {
-        Self { revision: flags.to_revision, keeps_secrets: flags.current_secrets }
-    }
 }
 
 #[derive(Args)]

@@ -8,7 +8,7 @@ use cutover_spec::{File, Host, Listen, Selector, Service};
 use cutover_wire::report::Action;
 use serde_json::json;
 
-use crate::arguments::{Deploy, Options, Restart, Rollback, Scale, Start, Switch};
+use crate::arguments::{Deploy, Options, Restart, Return, Rollback, Scale, Start, Switch};
 use crate::files::{members, sole};
 use crate::notify::Deed;
 use crate::output::{Done, Failed, Output, host_table};
@@ -139,6 +139,17 @@ pub async fn scale(arguments: Scale, options: &Options, output: &Output) -> Resu
     Ok(Done::new(&rolled, lines))
 }
 
+impl Return {
+    pub fn order(self, output: &Output) -> cutover_destination::Return {
+        cutover_destination::Return {
+            revision: self.to_revision,
+            keeps_secrets: self.current_secrets,
+            restores_secrets: self.old_secrets,
+            ask: output.ask_secrets(),
+        }
+    }
+}
+
 pub async fn rollback(
     arguments: Rollback,
     options: &Options,
@@ -148,7 +159,8 @@ pub async fn rollback(
     let selector = scope.to_change(arguments.selection)?;
     let deed =
         Deed::on(scope.file_of(&selector), Action::Rollback, arguments.to.to_revision.clone());
-    let rolled = scope.reach.rollback(&scope.services(), &selector, arguments.to.into()).await;
+    let rolled =
+        scope.reach.rollback(&scope.services(), &selector, arguments.to.order(output)).await;
     output.missing_certificates().refresh(&*scope.reach, &selector).await;
     deed.report(&rolled, output).await;
     output.missing_certificates().conclude(done("rolled back", "to ", &rolled?))

@@ -44,7 +44,7 @@ pub async fn run(
             let deed =
                 Deed::on_group(members(&file).collect(), Action::Rollback, it.to_revision.clone());
             let reach = reach(it.locking.wait_lock.into())?;
-            let report = reach.roll_back_group(&file, it.into()).await;
+            let report = reach.roll_back_group(&file, it.order(output)).await;
             output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
             ("rollback", told(deed, report, output).await?)
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_dashboard::{Commands, Order, Settings, Teller};
-use cutover_destination::listed;
+use cutover_destination::{SecretChoice, listed};
 use cutover_spec::{Selector, Service, ServiceName};
 use serde_json::json;
 
@@ -83,8 +83,13 @@ impl Commands for AsTyped {
         let locking = Locking { wait_lock: Duration::ZERO };
         let output = Output::redirected("ui", options, tell);
         let outcome = match order {
-            Order::RollBack(revision) => {
-                let to = Return { to_revision: Some(revision), current_secrets: false, locking };
+            Order::RollBack(revision, secrets) => {
+                let to = Return {
+                    to_revision: Some(revision),
+                    current_secrets: secrets == Some(SecretChoice::Current),
+                    old_secrets: secrets == Some(SecretChoice::Old),
+                    locking,
+                };
                 change::rollback(Rollback { selection, to }, options, &output).await
             }
             Order::Promote => {

@@ -4,6 +4,7 @@ mod crossing;
 mod failed;
 mod hints;
 mod live;
+mod question;
 mod table;
 mod wording;
 
@@ -78,6 +79,8 @@ pub struct Output {
     pub is_json: bool,
     pub hints: Hints,
     live: Option<Arc<Live>>,
+    /// Somebody at a terminal can answer a question.
+    is_attended: bool,
     /// Takes the plain lines that are not data.
     tell: Teller,
     seen: Arc<Seen>,
@@ -105,6 +108,9 @@ impl Output {
             is_json: options.json,
             hints: Hints::new(options),
             live: can_draw.then(Arc::default),
+            is_attended: std::io::stdin().is_terminal()
+                && std::io::stderr().is_terminal()
+                && !options.json,
             tell: Arc::new(tell),
             seen: Arc::default(),
         }
@@ -112,7 +118,7 @@ impl Output {
 
     /// For a command that a page has started.
     pub fn redirected(command: &'static str, options: &Options, tell: Teller) -> Self {
-        Self { is_json: false, live: None, tell, ..Self::new(command, options) }
+        Self { is_json: false, live: None, is_attended: false, tell, ..Self::new(command, options) }
     }
 
     /// Whether a host has given a change up, and returned to what it ran.

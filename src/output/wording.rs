@@ -124,8 +124,7 @@ pub fn event(event: &Event, hints: &Hints) -> String {
             )
         }
         Event::SecretsDiffer { revision, names, keeps_current: false } => format!(
-            "warning: the secrets of {revision} differ from the current ones: {}\n  \
-             it runs with its own; `--current-secrets` keeps the current ones",
+            "note: returning to the secrets of {revision}, which differ from the current ones: {}",
             listed(names)
         ),
         Event::HoldEnds { revision } => {

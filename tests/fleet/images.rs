@@ -1,6 +1,6 @@
 //! Pull policies, and one image for all hosts.
 
-use cutover_testkit::Fleet;
+use cutover_testkit::{Fleet, Host};
 
 use crate::ARTIFACTS;
 
@@ -55,6 +55,17 @@ pub fn hosts_never_run_different_images_under_one_tag() {
     fleet.publish("hello:stable", "second");
     project.set("image", tag).run("deploy --rev r1").ok();
     assert_eq!([h1, h2].map(|host| host.endpoint("hello").version()), ["first"; 2]);
+
+    // So it is for a sidecar, also beside an image that is the same everywhere.
+    let side = fleet.publish("side:stable", "first");
+    h1.run(&format!("docker pull {side}"));
+    fleet.publish("side:stable", "second");
+    let mut pod = project.clone();
+    pod.set("sidecars", format!("[{{name: side, image: '{side}', env: {{vars: {{PORT: 81}}}}}}]"));
+    pod.run("deploy --rev r1").ok();
+    let image =
+        |host: &Host| host.run("docker inspect -f '{{.Image}}' $(docker ps -qf name=--side)");
+    assert_eq!(image(h1), image(h2));
 
     fleet.image("unpublished:1", "third");
     h2.run(&format!("docker rmi unpublished:1 && docker tag {} unpublished:1", Fleet::IMAGE));

@@ -264,7 +264,10 @@ pub fn the_daily_commands_work_as_on_hosts_with_an_exec_credential() {
     app.run("status --check").ok().says("health=stopped");
     app.run("start").ok();
     app.unset("steps").set("image", fleet.publish("app:1", "third")).set("rollout.recreate", true);
-    app.deploy("b").ok();
+    app.env("TOKEN", "rotated-value").deploy("b").ok();
+    quietly(&app, "rollback").exits(2).says("current ones: TOKEN").says("`--old-secrets`");
+    app.run("rollback --current-secrets").ok().says("keeping the current secrets");
+    app.run("exec -- sh -c 'echo $TOKEN'").ok().says("rotated-value");
     app.unset("rollout").set("placement", "daemon").deploy("c").ok();
     assert_eq!(
         cluster.get("-n apps deploy,ds").iter().map(|it| &it["kind"]).collect::<Vec<_>>(),

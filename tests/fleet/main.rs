@@ -45,6 +45,7 @@ mod peers;
 mod podman;
 mod proxy_clients;
 mod proxy_resources;
+mod recreate;
 mod registries;
 mod routing;
 mod schema;
@@ -100,6 +101,7 @@ fn main() -> ExitCode {
         acme::three_hosts_get_one_certificate_though_another_than_the_orderer_is_asked,
         shipping::a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire,
         builds::no_secret_enters_an_image_and_the_image_that_runs_is_the_one_built,
+        recreate::no_path_starts_a_replica_before_the_other_revision_has_stopped_on_all_hosts,
         tutorial::it_works_word_for_word,
         budgets::the_peak_and_the_lowest_ready_count_are_those_of_the_simulation,
         shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,

@@ -82,7 +82,7 @@ pub fn a_secret_file_reaches_any_user_of_the_app_and_none_of_the_host() {
     web.unset("steps").env("TOKEN", "rotated-value").deploy("v2").ok();
     assert_eq!(value("default.hello.web.v2"), "rotated-value");
     until("the old revision's file goes", || !files().concat().contains(".v1/"));
-    web.run("rollback").ok();
+    web.run("rollback --old-secrets").ok();
     host.run("docker rm -f default.hello.web.v1");
     until_eq(|| value("default.hello.web.v1"), MARKER);
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cutover_testkit::{Local, MARKER, assert_no_marker, until, until_eq};
+use cutover_testkit::{Local, MARKER, Outcome, Project, assert_no_marker, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -53,7 +53,14 @@ fn a_secret_is_in_no_output_or_process_list_even_where_the_app_prints_it() {
     assert_no_marker(&broken.run("deploy --json").exits(1).printed());
 
     assert_no_marker(&project.env("TOKEN", "rotated-value").deploy("v3").ok().printed());
-    for command in ["rollback --to-revision v1", "validate", "status", "history", "logs", "prune"] {
+    for command in [
+        "rollback --to-revision v1 --old-secrets",
+        "validate",
+        "status",
+        "history",
+        "logs",
+        "prune",
+    ] {
         assert_no_marker(&project.run(command).ok().printed());
         assert_no_marker(&project.run(&format!("{command} --json")).ok().printed());
     }
@@ -102,8 +109,59 @@ fn a_process_finds_its_secret_files_for_as_long_as_it_lives() {
     let modes = || project.sh("find \"$CUTOVER_HOME\" -name TOKEN -printf '%m\\n' || true").lines();
     until_eq(modes, ["400"]);
     assert_eq!(read("TOKEN"), "rotated-value");
-    project.run("rollback").ok().says("differ from the current ones: TOKEN");
+    project.run("rollback --old-secrets").ok().says("differ from the current ones: TOKEN");
     assert_eq!(read("TOKEN"), MARKER);
     project.run("delete --yes").ok();
     assert!(modes().is_empty());
+}
+
+#[test]
+fn a_steps_output_is_masked_in_every_command_with_the_secrets_of_all_revisions_and_members() {
+    let local = Local::new(ARTIFACTS);
+    let (mut web, mut api) = (local.project("web"), local.project("api"));
+    let shop = web.group("shop", &["api", "web"]);
+    api.set("env.secrets.KEY", format!("{{command: [echo, {MARKER}-api]}}"));
+    web.set("env.secrets.URL", "{command: [cat, url]}");
+    web.set("steps.after_host", "[{run: 'cat seen', undo: 'cat seen >&2'}]");
+    let mut seen = format!("seen {MARKER}-api");
+    let mut rotate = |web: &mut Project, number: u32| {
+        web.write("url", &format!("postgres://app:{MARKER}%40{number}@db/shop"));
+        seen += &format!(" {MARKER}@{number}");
+        web.var("VERSION", number).write("seen", &seen);
+    };
+    let is_masked = |outcome: Outcome| assert_no_marker(&outcome.says("seen [secret]").printed());
+
+    rotate(&mut web, 1);
+    is_masked(shop.run("group install").ok());
+    rotate(&mut web, 2);
+    is_masked(web.run("deploy").ok());
+    web.sh("rm url").ok();
+    is_masked(web.run("restart --json").ok());
+    is_masked(web.run("rollback --old-secrets").ok());
+    rotate(&mut web, 3);
+    web.run("deploy --hold").ok();
+    is_masked(web.run("promote").ok());
+    is_masked(shop.run("group rollback --old-secrets").ok());
+
+    web.set("steps.after_host", "[{run: 'cat seen; false'}]");
+    is_masked(web.run("restart --json").exits(1));
+    for command in ["history --json", "events --json", "status --json"] {
+        assert_no_marker(&web.run(command).printed());
+    }
+}
+
+#[test]
+fn a_registered_value_is_whole_for_later_steps_and_undos_and_is_never_shown() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("env.secrets.TOKEN", "{env: TOKEN}").env("TOKEN", MARKER);
+    let find =
+        "{exec: [sh, -c, 'echo dump_${TOKEN}_42'], register: DUMP, undo: 'echo $DUMP >undone'}";
+    project.set("steps.before_deploy", format!("[{find}, {{run: 'echo $DUMP | tee got'}}]"));
+    // The second deploy takes the output from the migration's record.
+    for _ in 0..2 {
+        assert_no_marker(&project.deploy("v1").ok().says("dump_[secret]_42").printed());
+        let whole = format!("dump_{MARKER}_42");
+        assert_eq!(project.sh("cat got undone; rm got undone").ok().lines(), [whole.as_str(); 2]);
+    }
 }

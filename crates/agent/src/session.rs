@@ -149,6 +149,10 @@ impl Session {
                 let service = services.get(&call.service);
                 reply(service.preview(call.declared, self.status(&service), &services.all()).await?)
             }
+            Request::ListSecrets(call) => {
+                let members = services.all().into_iter().filter(|it| it.name.group == call.group);
+                reply(members.flat_map(|service| service.secrets()).collect::<Vec<_>>())
+            }
             Request::Open(call) => reply(self.open(*call, items).await?),
             Request::Feed(_) | Request::Deliver(_) => Err(unknown("it")),
             Request::LockGroup(call) => reply(

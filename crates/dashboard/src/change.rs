@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cutover_destination::SecretChoice;
 use cutover_spec::{MAX_REPLICAS, Revision, ServiceName};
 use cutover_wire::report::{Health, ServiceStatus};
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ const MAX_LINES: usize = 300;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
-    RollBack(Revision),
+    RollBack(Revision, Option<SecretChoice>),
     Promote,
     Abort,
     Scale(u32),
@@ -131,12 +132,17 @@ impl Choices {
                 "The service has changed meanwhile. Nothing was done; look again.".to_owned()
             );
         }
+        let secrets = match field("secrets") {
+            "current" => Some(SecretChoice::Current),
+            "old" => Some(SecretChoice::Old),
+            _ => None,
+        };
         match verb {
             Verb::Promote => Ok(Order::Promote),
             Verb::Abort => Ok(Order::Abort),
             Verb::Restart => Ok(Order::Restart),
             Verb::RollBack => (self.kept.iter().find(|it| it.to_string() == field("to")))
-                .map(|revision| Order::RollBack(revision.clone()))
+                .map(|revision| Order::RollBack(revision.clone(), secrets))
                 .ok_or_else(|| "Choose one of the revisions that are kept.".to_owned()),
             Verb::Scale => (field("replicas").parse().ok().filter(|count| *count <= MAX_REPLICAS))
                 .map(Order::Scale)

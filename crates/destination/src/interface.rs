@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use crate::group::Report;
 use crate::watch::Sight;
-use crate::{Error, Forecast, HostFailure, OnHost, Partial, Record, Removed, Rolled};
+use crate::{Error, Forecast, HostFailure, OnHost, Partial, Record, Removed, Return, Rolled};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -101,14 +101,6 @@ pub trait Destination {
     async fn roll_back_group(&self, group: &GroupFile, to: Return) -> Result<Report>;
 
     async fn uninstall(&self, group: &GroupFile) -> Result<Report>;
-}
-
-/// Where a rollback is to lead.
-#[derive(Debug, Clone)]
-pub struct Return {
-    /// None for the one before the running one.
-    pub revision: Option<Revision>,
-    pub keeps_secrets: bool,
 }
 
 /// Takes each new line of a [`Feed`], and the loss of each host.

@@ -12,6 +12,7 @@ mod interface;
 pub mod logins;
 pub mod operator;
 mod outcome;
+mod rollback;
 pub mod totals;
 pub mod watch;
 mod words;
@@ -23,7 +24,8 @@ pub use event::{Event, Place, Sink, StepNews, SupplyNews};
 pub use forecast::{
     BatchForecast, Difference, Forecast, HostForecast, Order, Step, StepForecast, shares,
 };
-pub use interface::{Console, Destination, Each, Feed, Return};
+pub use interface::{Console, Destination, Each, Feed};
 pub use operator::Operator;
 pub use outcome::{HostChange, HostReport, Judged, Outcome, Record, Removed, Rolled};
+pub use rollback::{AskSecrets, Return, SecretChanges, SecretChoice};
 pub use words::{age, listed, word};

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::Duration;
 
-use cutover_spec::{Notify, Secret, SecretSource, Service, Template, Webhook};
+use cutover_spec::{Notify, Origin, Secret, SecretSource, Service, Template, Webhook};
 use cutover_wire::report::{Action, Intent};
 use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
@@ -85,6 +85,31 @@ pub async fn with_secrets(service: &Service, sink: &Sink) -> Result<Template, Fa
         format!("could not fetch the secret {}", failures.join(", ")),
     )
     .hint("check its source in the file; run a command by hand to see what it says"))
+}
+
+/// The file's secrets that can be had with no command or prompt, for masking. A step on this machine
+/// sees the same variables and files, whether they are deployed or not.
+pub async fn readable_secrets(service: &Service) -> Vec<Secret> {
+    let mut sources: Vec<_> = service.secret_sources.values().collect();
+    sources.extend(service.password_sources.values());
+    sources.extend(service.registry.iter().map(|registry| &registry.password));
+    sources.extend(service.notify.iter().filter_map(|entry| entry.source.as_ref()));
+    if let Origin::Build { build, .. } = &service.origin {
+        sources.extend(build.secrets.values());
+    }
+    let mut secrets: Vec<_> = service.template.secret_values().cloned().collect();
+    for source in sources {
+        let is_readable = match source {
+            SecretSource::Env(_) => true,
+            // A pipe could block.
+            SecretSource::File(path) => path.is_file(),
+            SecretSource::Command { .. } => false,
+        };
+        if is_readable && let Ok(value) = fetch(source).await {
+            secrets.push(Secret::new(value));
+        }
+    }
+    secrets
 }
 
 /// Those of `notify` whose URL can be had. Only somebody who answers a prompt is waited for long.

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use cutover_destination::refuse_accessory;
+use cutover_destination::{Return, SecretChanges, SecretChoice, refuse_accessory};
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Redactor, Revision, Selector, Service, ServiceName};
+use cutover_spec::{Revision, Selector, Service, ServiceName};
 use cutover_wire::agent::{Replace, Source};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 
-use crate::crossing::{self, Crossing, Departure};
+use crate::crossing::{self, Crossing, Departure, Masks};
 use crate::link::Link;
 use crate::listed;
 use crate::lock::Lease;
 use crate::pool::placing::Order;
-use crate::release::{Release, compared, next_sequence};
+use crate::release::{Release, Resolved, compared, next_sequence};
 use crate::rollout::{Pick, Rollout};
 use crate::supplier::Supplier;
 use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
@@ -71,9 +71,9 @@ impl<'a> Rollout<'a> {
             return self.finish(picks).await;
         };
         let picks = self.picked(picks).await?;
-        let redactor = Redactor::new(file.template.secrets.values());
+        let masks = Masks::gather(self.leases.iter().map(|lease| lease.link), files, &[]).await;
         let (lost, vanguard) = Default::default();
-        let departure = Departure { file, rollout: self, picks, lost, vanguard, redactor };
+        let departure = Departure { file, rollout: self, picks, lost, vanguard, masks };
         Crossing::begin(departure, reach).await?.run().await
     }
 
@@ -105,19 +105,13 @@ impl<'a> Rollout<'a> {
         self.finish(prepared.and_then(|prepared| self.pick_current(prepared))).await
     }
 
+    /// Prepares the revision as it ran, with its own secrets.
     pub(crate) async fn prepare_rollback(
         &self,
         target: &Revision,
-        current_secrets: bool,
         sink: &Sink,
     ) -> Result<Vec<Pick>, HostFailure> {
         let held = self.held();
-        let stored = held
-            .iter()
-            .flatten()
-            .filter(|held| held.revision == *target)
-            .max_by_key(|held| held.sequence);
-        let (base, sequence) = stored.map_or((target, 0), |held| (&held.base, held.sequence));
         let is_pooled = self.before().any(|status| status.pool.is_some());
         let each = held.chunks(1).filter(|_| is_pooled).filter_map(revision::to_roll_back_to);
         let lacks =
@@ -125,21 +119,45 @@ impl<'a> Rollout<'a> {
         if let Some(revision) = each.filter(lacks).find(|it| it != target) {
             sink(Event::PassedOver { revision });
         }
-        let prepared =
-            self.prepare(|_| Source::Kept { revision: target.clone(), current_secrets }).await?;
+        let source = Source::Kept { revision: target.clone(), current_secrets: false };
+        let prepared = self.prepare(|_| source.clone()).await?;
+        Ok(Pick::all(prepared, target, self.stored(target).map_or(0, |held| held.sequence)))
+    }
+
+    fn stored(&self, revision: &Revision) -> Option<&Held> {
+        let held = self.leases.iter().flat_map(|lease| &lease.locked.held);
+        held.filter(|held| held.revision == *revision).max_by_key(|held| held.sequence)
+    }
+
+    pub(crate) fn secret_changes(&self, target: &Revision, picks: &[Pick]) -> SecretChanges {
         let names: BTreeSet<_> =
-            prepared.iter().flat_map(|it| it.differing_secrets.clone()).collect();
-        let is_altered = current_secrets && !names.is_empty();
-        if !names.is_empty() {
-            sink(Event::SecretsDiffer {
-                revision: target.clone(),
-                names: names.into_iter().collect(),
-                keeps_current: current_secrets,
-            });
+            picks.iter().flat_map(|pick| pick.prepared.differing_secrets.clone()).collect();
+        let (service, revision) = (self.service.clone(), target.clone());
+        SecretChanges { service, revision, names: names.into_iter().collect() }
+    }
+
+    /// With the current secrets, a prepared rollback is another spec, and so gets another name.
+    pub(crate) async fn apply_secret_choice(
+        &self,
+        target: &Revision,
+        picks: Vec<Pick>,
+        choice: SecretChoice,
+    ) -> Result<Vec<Pick>, HostFailure> {
+        if choice == SecretChoice::Old || self.secret_changes(target, &picks).names.is_empty() {
+            return Ok(picks);
         }
-        let revision =
-            if is_altered { revision::name(base, &compared(&prepared)) } else { target.clone() };
+        let source = Source::Kept { revision: target.clone(), current_secrets: true };
+        let prepared = self.prepare(|_| source.clone()).await?;
+        let (base, sequence) =
+            self.stored(target).map_or((target, 0), |held| (&held.base, held.sequence));
+        let revision = revision::name(base, &compared(&prepared));
         Ok(Pick::all(prepared, &revision, sequence))
+    }
+
+    /// What a rollback has committed without its command hearing of it. The rerun of that command must
+    /// not go a step further.
+    pub(crate) fn untold_rollback(&self) -> Option<Revision> {
+        self.before().find(|status| status.has_untold_rollback)?.revision.clone()
     }
 
     pub(crate) fn nothing_earlier(&self) -> Failure {
@@ -173,10 +191,9 @@ pub async fn deploy(
         reach.connect_excusing(Access::Deploy, |_| release.may_be_missed(holds)).await?;
     let rollout = Rollout::of_release(&links, &release, reach, operator).await?;
     let lead = release.lead(&rollout, reach).await?;
+    let (next, resolved) = (next_sequence([&rollout]), Resolved::default());
     let picks = rollout
-        .picked(
-            release.prepare(&rollout, lead.as_ref(), next_sequence([&rollout]), &reach.sink).await,
-        )
+        .picked(release.prepare(&rollout, lead.as_ref(), next, &resolved, &reach.sink).await)
         .await?;
     let change = async {
         match holds && rollout.replaces(&picks) {
@@ -288,22 +305,21 @@ pub async fn rollback(
     files: &[&Service],
     operator: &Operator,
     selector: &Selector,
-    to_revision: Option<Revision>,
-    current_secrets: bool,
+    to: Return,
 ) -> Result<Rolled, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     refuse_accessory(&service, "has no revisions")?;
     let rollout = Rollout::of_deployed(&links, service, Action::Rollback, reach, operator).await?;
     rollout.current()?;
-    // The rerun of a rollback that was cut short after its commit must not go a step further.
-    let untold = rollout
-        .before()
-        .find(|status| status.has_untold_rollback)
-        .and_then(|status| status.revision.clone());
-    let target = to_revision
-        .or(untold)
+    let target = to
+        .revision
+        .clone()
+        .or(rollout.untold_rollback())
         .or_else(|| revision::to_roll_back_to(&rollout.held()))
         .ok_or_else(|| rollout.nothing_earlier())?;
-    let picks = rollout.prepare_rollback(&target, current_secrets, &reach.sink).await;
+    let picks = rollout.picked(rollout.prepare_rollback(&target, &reach.sink).await).await?;
+    let changes = vec![rollout.secret_changes(&target, &picks)];
+    let choice = to.choose_secrets(changes, &reach.sink).await?;
+    let picks = rollout.apply_secret_choice(&target, picks, choice).await;
     rollout.finish_as_filed(picks, files, reach).await
 }

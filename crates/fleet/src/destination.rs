@@ -72,7 +72,7 @@ impl Destination for Reach {
         selector: &Selector,
         to: Return,
     ) -> Result<Rolled> {
-        crate::rollback(self, files, &operator(), selector, to.revision, to.keeps_secrets).await
+        crate::rollback(self, files, &operator(), selector, to).await
     }
 
     async fn delete(&self, selector: &Selector, volumes: bool) -> Result<Vec<Removed>> {
@@ -135,7 +135,7 @@ impl Destination for Reach {
     }
 
     async fn roll_back_group(&self, group: &GroupFile, to: Return) -> Result<Report> {
-        group::rollback(self, &operator(), group, to.revision, to.keeps_secrets).await
+        group::rollback(self, &operator(), group, to).await
     }
 
     async fn uninstall(&self, group: &GroupFile) -> Result<Report> {

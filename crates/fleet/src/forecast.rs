@@ -55,7 +55,7 @@ pub async fn plan(
 
 async fn previews(links: &[Link], release: &Release<'_>) -> Result<Previews, Error> {
     let preview = async |link: &Link| {
-        let declared = release.declared(link.host(), None, None);
+        let declared = release.declared(link.host(), None, Default::default());
         let call = Preview { service: release.service.name.clone(), declared };
         Ok((link.host().clone(), link.ask(call).await?))
     };

@@ -5,7 +5,7 @@ use cutover_plan::revision::{Held, Standing};
 use cutover_spec::{Policy, Revision, ServiceName, Verify};
 use cutover_wire::agent::{Abort, Commit, Prepare, Prepared, Source, Stage, Swap, Yield};
 use cutover_wire::report::{Health, Intent, ServiceStatus};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use crate::listed;
 use crate::lock::Lease;
@@ -29,6 +29,11 @@ impl Pick {
             .map(|prepared| Self { revision: revision.clone(), sequence, prepared })
             .collect()
     }
+}
+
+/// Whether two revisions must never run at once, on any of the hosts.
+pub fn recreates(picks: &[Pick]) -> bool {
+    picks.iter().any(|pick| pick.prepared.recreates)
 }
 
 #[derive(Clone)]
@@ -90,7 +95,7 @@ impl Lease<'_> {
     }
 
     pub async fn abort(&self, reason: String) -> Result<(), HostFailure> {
-        let aborted = self.run(Abort { turn: self.turn(), reason }).await;
+        let aborted = self.run(Abort { turn: self.turn(), reason, vacates: false }).await;
         self.runner.iter().for_each(|runner| runner.finish());
         aborted
     }
@@ -156,7 +161,10 @@ impl<'a> Rollout<'a> {
         let picks = self.picked(picks).await?;
         match self.go_live(&picks).await {
             Ok(verification) => Ok(Rolled { verification, ..self.commit(&picks).await? }),
-            Err(cause) => Err(self.give_up(cause).await),
+            Err(cause) => {
+                self.stop_new_replicas(&picks, &cause.summary().message).await;
+                Err(self.give_up(cause).await)
+            }
         }
     }
 
@@ -167,6 +175,15 @@ impl<'a> Rollout<'a> {
             self.abort(cause).await;
         }
         picks
+    }
+
+    /// With `rollout.recreate`, a change that is given up stops its replicas on all hosts before the abort
+    /// starts the old ones on any. A host that fails in this is reported by that abort.
+    pub async fn stop_new_replicas(&self, picks: &[Pick], reason: &str) {
+        if recreates(picks) {
+            let abort = |turn| Abort { turn, reason: reason.to_owned(), vacates: true };
+            join_all(self.leases.iter().map(|lease| lease.run(abort(lease.turn())))).await;
+        }
     }
 
     pub async fn give_up(&self, cause: Error) -> Error {

@@ -141,11 +141,11 @@ impl Cluster {
         &self,
         selector: &Selector,
         (action, files): (Action, &[&Service]),
-        pick: impl FnOnce(&Change) -> Result<Pick, Failure>,
+        pick: impl AsyncFnOnce(&Change<'_>) -> Result<Pick, Failure>,
     ) -> Result<Rolled> {
         let work = async |change: &mut Change<'_>| {
             let file = files.iter().copied().find(|it| it.name == change.service);
-            change.carry_out(pick(change)?, file).await
+            change.carry_out(pick(change).await?, file).await
         };
         self.blaming(async {
             self.locked(self.the_one(selector).await?, (&action.to_string(), action), work).await
@@ -201,7 +201,7 @@ impl Destination for Cluster {
     }
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Rolled> {
-        let pick = |it: &Change| {
+        let pick = async |it: &Change<'_>| {
             refuse_accessory(&it.service, "has no replicas").and_then(|()| it.scaled(replicas))
         };
         self.adjust(selector, (Action::Scale, &[]), pick).await
@@ -209,11 +209,11 @@ impl Destination for Cluster {
 
     async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Rolled> {
         let action = if is_stopped { Action::Stop } else { Action::Start };
-        self.adjust(selector, (action, &[]), |change| change.switched(is_stopped)).await
+        self.adjust(selector, (action, &[]), async |change| change.switched(is_stopped)).await
     }
 
     async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Rolled> {
-        self.adjust(selector, (Action::Restart, files), |change| change.restarted()).await
+        self.adjust(selector, (Action::Restart, files), async |change| change.restarted()).await
     }
 
     async fn replace(&self, _: &Selector, _: u32) -> Result<ServiceName> {
@@ -226,9 +226,12 @@ impl Destination for Cluster {
         selector: &Selector,
         to: Return,
     ) -> Result<Rolled> {
-        let pick = |change: &Change| {
+        let pick = async |change: &Change<'_>| {
             refuse_accessory(&change.service, "has no revisions")?;
-            change.rolled_back(&to, files.iter().copied().find(|it| it.name == change.service))
+            let (target, changes) = change.rollback_target(&to)?;
+            let secrets = to.choose_secrets(vec![changes], &self.sink).await?;
+            let file = files.iter().copied().find(|it| it.name == change.service);
+            change.rolled_back(target, secrets, file)
         };
         self.adjust(selector, (Action::Rollback, &[]), pick).await
     }

@@ -1,10 +1,8 @@
 //! What each command picks to run of one service.
 
-use std::collections::BTreeSet;
-
 use cutover_destination::logins::written_login;
 use cutover_destination::operator::with_secrets;
-use cutover_destination::{Event, Return, listed};
+use cutover_destination::{Event, Return, SecretChanges, SecretChoice, listed};
 use cutover_plan::revision::{self, Standing};
 use cutover_spec::{Deed, Duty, Kubernetes, Origin, Revision, Service};
 use cutover_supply::{Replaced, replaced};
@@ -238,7 +236,8 @@ impl Change<'_> {
         })
     }
 
-    pub fn rolled_back(&self, to: &Return, file: Option<&Service>) -> Result<Pick, Failure> {
+    /// The revision that a rollback returns to, as it ran, and how its secrets differ.
+    pub fn rollback_target(&self, to: &Return) -> Result<(Pick, SecretChanges), Failure> {
         let now = self.current()?.release;
         let target = to.revision.clone().or_else(|| self.earlier());
         let stored = target
@@ -254,20 +253,22 @@ impl Change<'_> {
         if let Some((then, now)) = then.proxy.as_mut().zip(now.proxy.as_ref()) {
             then.keep_certificate_of(now);
         }
-        let names = then.secrets.keys().chain(now.secrets.keys());
-        let names: BTreeSet<_> =
-            names.filter(|it| then.secrets.get(*it) != now.secrets.get(*it)).cloned().collect();
-        if !names.is_empty() {
-            let (revision, names) = (record.revision.clone(), names.into_iter().collect());
-            (self.cluster.sink)(Event::SecretsDiffer {
-                revision,
-                names,
-                keeps_current: to.keeps_secrets,
-            });
-            if to.keeps_secrets {
-                then.take_secrets_of(&now);
-                record.revision = revision::name(&record.base, &self.found.held(Some(&release)));
-            }
+        let (service, revision) = (self.service.clone(), record.revision.clone());
+        let changes = SecretChanges { service, revision, names: then.differing_secrets(&now) };
+        Ok((Pick { record, release }, changes))
+    }
+
+    pub fn rolled_back(
+        &self,
+        Pick { mut record, mut release }: Pick,
+        secrets: SecretChoice,
+        file: Option<&Service>,
+    ) -> Result<Pick, Failure> {
+        let now = self.current()?.release.template;
+        if secrets == SecretChoice::Current && !release.template.differing_secrets(&now).is_empty()
+        {
+            release.template.take_secrets_of(&now);
+            record.revision = revision::name(&record.base, &self.found.held(Some(&release)));
         }
         let steps = file
             .iter()

@@ -124,7 +124,7 @@ impl Together<'_> {
     }
 
     /// The members that the group's last change deployed return to what they ran before.
-    fn picks_to_return(
+    async fn picks_to_return(
         &self,
         group: &GroupFile,
         to: &Return,
@@ -148,12 +148,22 @@ impl Together<'_> {
             Some(_) => sequence(change).is_some(),
             None => sequence(change) == sequence(newest) && change.earlier().is_some(),
         };
-        let members = self.changes.iter().zip(&group.members).enumerate().rev();
-        let picks = members.filter(|(_, (it, _))| returns(it));
-        let picks: Vec<_> = picks
-            .map(|(at, (change, member))| Ok((at, change.rolled_back(to, Some(&member.service))?)))
-            .collect::<Result<_, Failure>>()?;
-        if picks.is_empty() { Err(newest.nothing_earlier(None)) } else { Ok(picks) }
+        let (mut targets, mut differences) = (Vec::new(), Vec::new());
+        for (at, change) in self.changes.iter().enumerate().rev().filter(|(_, it)| returns(it)) {
+            let (target, changes) = change.rollback_target(to)?;
+            targets.push((at, target));
+            differences.push(changes);
+        }
+        if targets.is_empty() {
+            return Err(newest.nothing_earlier(None));
+        }
+        let secrets = to.choose_secrets(differences, &newest.cluster.sink).await?;
+        let mut picks = Vec::new();
+        for (at, target) in targets {
+            let file = &group.members[at].service;
+            picks.push((at, self.changes[at].rolled_back(target, secrets, Some(file))?));
+        }
+        Ok(picks)
     }
 }
 
@@ -287,7 +297,7 @@ impl Cluster {
     ) -> Result<Report, Failure> {
         let roll_back = async |together: &mut Together<'_>| {
             let mut went = Ok(());
-            let picks = together.picks_to_return(group, to)?;
+            let picks = together.picks_to_return(group, to).await?;
             for (at, pick) in &picks {
                 let checked = together.changes[*at].check(pick).await;
                 went = went.and(together.blame(*at, checked).map(drop));

@@ -27,6 +27,8 @@ pub struct Attempt {
     pub budget: Option<Budget>,
     /// The old replicas are to stop, and no new one may start yet.
     pub is_vacating: bool,
+    /// The old replicas were told to stop first, as on all hosts.
+    pub has_vacated: bool,
     /// All that it mounts was found in place when it was prepared.
     pub has_checked_mounts: bool,
 }
@@ -43,6 +45,12 @@ pub enum Phase {
 }
 
 impl Attempt {
+    /// With `rollout.recreate`, other hosts may still run the new revision when it fails here. So the
+    /// old replicas start again only when the CLI says so, or has gone.
+    pub fn delays_return(&self) -> bool {
+        self.has_vacated && matches!(self.phase, Phase::Failed(_))
+    }
+
     pub fn keeps_revision(&self, ledger: &Ledger) -> bool {
         ledger.current().is_some_and(|current| current.revision == self.release.revision)
     }

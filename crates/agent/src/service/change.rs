@@ -119,6 +119,7 @@ impl Service {
         let patience = attempt.patience(&picture.ledger);
         let mut recorded = Ok(());
         attempt.budget = call.budget;
+        attempt.has_vacated |= call.vacates;
         if std::mem::replace(&mut attempt.is_vacating, call.vacates)
             && let Phase::Staged { gate, .. } = &mut attempt.phase
         {
@@ -341,6 +342,9 @@ impl Service {
     }
 
     pub async fn abort(&self, call: Abort, report: Report<'_>) -> Result<(), Failure> {
+        if call.vacates {
+            return self.stop_new_replicas(call).await;
+        }
         let live = self.amend(|picture| {
             picture.check_turn(&call.turn)?;
             let staged = picture
@@ -364,6 +368,31 @@ impl Service {
             Some(live) => self.went_back(live, report).await,
             None => Ok(()),
         }
+    }
+
+    /// Gives the change up, and waits until none of its replicas runs.
+    async fn stop_new_replicas(&self, call: Abort) -> Result<(), Failure> {
+        let revision = {
+            let picture = self.look();
+            picture.check_turn(&call.turn)?;
+            let Some(attempt) = &picture.attempt else { return Ok(()) };
+            if matches!(attempt.phase, Phase::Prepared) || attempt.keeps_revision(&picture.ledger) {
+                return Ok(());
+            }
+            attempt.release.revision.clone()
+        };
+        self.amend(|picture| {
+            picture.give_up(Outcome::Failed, Failure::new(Code::Internal, call.reason))
+        });
+        let are_down = |picture: &Picture| {
+            let mut replicas = picture.replicas.values().map(|tracked| &tracked.planned);
+            replicas
+                .all(|replica| replica.is_down() || !replica.belongs_to(&revision))
+                .then_some(())
+        };
+        let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
+        let stopped = self.until(patience, are_down).await;
+        stopped.ok_or_else(|| Failure::new(Code::Engine, "a new replica does not stop"))
     }
 
     /// Waits until only the committed revision serves, with at least `live` replicas.
@@ -404,6 +433,11 @@ impl Service {
         self.dock().clear();
         self.amend(|picture| {
             self.post_return(picture);
+            // A rollback that ends at its question about secrets has done nothing for the history.
+            picture.attempt.take_if(|attempt| {
+                attempt.intent.action == Action::Rollback
+                    && matches!(attempt.phase, Phase::Prepared)
+            });
             picture.end_attempt(Outcome::Interrupted, String::new());
             picture.pardon();
             (picture.is_paused, picture.is_withdrawn) = (false, false);

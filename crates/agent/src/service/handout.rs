@@ -6,7 +6,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use cutover_runtime::ImageWish;
-use cutover_spec::{Host, Pull, ServiceName};
+use cutover_spec::{Host, Pull, ServiceName, Template};
 use cutover_wire::agent::{Commit, Declared, Prepare, Settings, Source, Stage, Swap};
 use cutover_wire::peers::{Papers, Whereabouts};
 use cutover_wire::pool::{Allotment, Pool};
@@ -59,13 +59,13 @@ impl Service {
         })
     }
 
-    /// Only that of the running revision.
+    /// Only those of the running revision.
     pub async fn hand_out_image(
         &self,
         image: &Image,
         to: &mut (dyn AsyncWrite + Send + Unpin),
     ) -> io::Result<()> {
-        if self.look().ledger.current().and_then(|it| it.image.as_ref()) != Some(image) {
+        if !self.look().ledger.current().is_some_and(|it| it.images().any(|own| own == image)) {
             return Err(io::ErrorKind::NotFound.into());
         }
         self.around.runtime.save_image(&self.name, image, to).await
@@ -84,15 +84,24 @@ impl Service {
         let message = format!("fetching rev={} from {from}", release.revision);
         self.journal.note(Kind::Cluster, None, message);
         let exact_image = match &release.image {
-            Some(image) => Some(self.fetch_image(&release, image, from).await?),
+            Some(image) => Some(self.fetch_image(&release.template, image, from).await?),
             None => None,
         };
+        let mut exact_container_images = BTreeMap::new();
+        for container in release.template.pod.containers() {
+            if let Some(image) = release.container_images.get(&container.name) {
+                let template = release.template.of_container(container);
+                let own = self.fetch_image(&template, image, from).await?;
+                exact_container_images.insert(container.name.clone(), own);
+            }
+        }
         let Release { revision, base, sequence, template, declared, is_stopped, .. } = release;
         let declared = Declared {
             revision: base,
             template,
             pull: Pull::Never,
             exact_image,
+            exact_container_images,
             cargo: None,
             login: None,
             replicas: declared,
@@ -137,13 +146,13 @@ impl Service {
     /// architecture.
     async fn fetch_image(
         &self,
-        release: &Release,
+        template: &Template,
         image: &Image,
         from: SocketAddr,
     ) -> Result<Image, Failure> {
         let runtime = &self.around.runtime;
         let wish = Some(ImageWish::Exact { image: image.clone(), login: None });
-        if let Ok(Some(own)) = runtime.prepare(&self.name, &release.template, wish, &drop).await {
+        if let Ok(Some(own)) = runtime.prepare(&self.name, template, wish, &drop).await {
             return Ok(own);
         }
         let errand = Errand::Image { service: self.name.clone(), image: image.clone() };

@@ -195,6 +195,10 @@ impl Service {
         all
     }
 
+    pub fn secrets(&self) -> Vec<cutover_spec::Secret> {
+        self.look().secrets().cloned().collect()
+    }
+
     pub fn redactor(&self) -> cutover_spec::Redactor {
         self.look().redactor()
     }

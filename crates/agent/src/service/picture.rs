@@ -21,7 +21,7 @@ use super::ledger::{Hold, Ledger, Release, Standby};
 use super::schedule::Job;
 use super::tracked::Tracked;
 use crate::journal::{Journal, Kind};
-use cutover_spec::Redactor;
+use cutover_spec::{Redactor, Secret};
 
 pub struct Picture {
     pub name: ServiceName,
@@ -298,6 +298,7 @@ impl Picture {
 
     fn desired(&self) -> Desired {
         let is_held = self.is_paused || self.is_behind || self.ledger.is_restoring;
+        let is_held = is_held || self.attempt.as_ref().is_some_and(Attempt::delays_return);
         let from =
             self.current_goal().map(|goal| Goal { is_stopped: goal.is_stopped || is_held, ..goal });
         match self.incoming() {
@@ -393,12 +394,19 @@ impl Picture {
     }
 
     pub fn redactor(&self) -> Redactor {
+        Redactor::new(self.secrets())
+    }
+
+    /// Those of every revision that this host knows.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let releases = self
             .ledger
             .releases
             .iter()
             .chain(self.attempt.as_ref().map(|it| &it.release))
+            .chain(self.ledger.hold.as_ref().map(|hold| &hold.release))
             .chain(self.ledger.steps.iter().map(|run| &run.release));
-        Redactor::new(releases.flat_map(|release| release.template.secrets.values()))
+        let webhooks = self.ledger.settings.webhooks.iter().map(|webhook| &webhook.url);
+        releases.flat_map(|release| release.template.secret_values()).chain(webhooks)
     }
 }

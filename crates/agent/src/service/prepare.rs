@@ -51,11 +51,24 @@ impl Release {
             let (login, pull) = (login.clone(), container.pull);
             let wish = match self.container_images.get(&container.name) {
                 Some(image) => ImageWish::Exact { image: image.clone(), login },
+                None if container.template.image == self.template.image => return None,
                 None => ImageWish::Tag { image: container.template.image.clone()?, pull, login },
             };
             Some((container.clone(), wish))
         };
         self.template.pod.containers().filter_map(wish).collect()
+    }
+
+    /// A container that names the replica's own image gets that very one, also where it was just built.
+    pub(super) fn share_own_image(&mut self) {
+        let Some(image) = &self.image else { return };
+        for container in self.template.pod.containers() {
+            if container.template.image == self.template.image {
+                self.container_images
+                    .entry(container.name.clone())
+                    .or_insert_with(|| image.clone());
+            }
+        }
     }
 }
 
@@ -136,6 +149,7 @@ impl Service {
                 live_before,
                 budget: None,
                 is_vacating: false,
+                has_vacated: false,
                 has_checked_mounts: false,
                 intent: call.intent,
                 release: release.clone(),
@@ -159,6 +173,7 @@ impl Service {
             .prepare(&self.name, &release.template, wish, report)
             .await?
             .or(release.image);
+        release.share_own_image();
         self.dock().clear();
         if is_kept {
             self.inherit_mounts(&mut release).await?;
@@ -189,6 +204,7 @@ impl Service {
             is_proxied: release.template.proxy.is_some(),
             budget: picture.goal_under(&release, settings).budget,
             image: release.image.clone(),
+            container_images: release.container_images.clone(),
             held,
             replicas: release.replicas,
             is_stopped: release.is_stopped,
@@ -261,7 +277,7 @@ impl Service {
                     standing: Standing::Abandoned,
                     template: declared.template,
                     image: None,
-                    container_images: Default::default(),
+                    container_images: declared.exact_container_images,
                     assets: None,
                     declared: declared.replicas,
                     replicas: declared.replicas,
@@ -298,19 +314,10 @@ impl Service {
                 {
                     then.keep_certificate_of(now);
                 }
-                let (then, now) = (&release.template.secrets, &current()?.template.secrets);
-                let mut differing: Vec<_> = then
-                    .keys()
-                    .chain(now.keys())
-                    .filter(|name| then.get(*name) != now.get(*name))
-                    .cloned()
-                    .collect();
-                differing.sort();
-                differing.dedup();
+                let differing = release.template.differing_secrets(&current()?.template);
                 if current_secrets {
                     release.template.take_secrets_of(&current()?.template);
                 }
-                differing.extend(carry_passwords(&mut release, current()?, current_secrets));
                 let wish =
                     release.image.clone().map(|image| ImageWish::Exact { image, login: None });
                 (release, wish, differing)
@@ -338,17 +345,6 @@ impl Service {
                 .hint(hint)
             })
     }
-}
-
-/// Names the key where a kept revision lets in others than the running one, and takes the running
-/// one's users if asked to.
-fn carry_passwords(kept: &mut Release, current: &Release, is_asked: bool) -> Option<String> {
-    let now = &current.template.proxy.as_ref()?.rules.passwords;
-    let then = kept.template.passwords_mut().filter(|then| *then != now)?;
-    if is_asked && !now.is_empty() {
-        then.clone_from(now);
-    }
-    Some("proxy.basic_auth".to_owned())
 }
 
 /// A service that stops first must not be stopped for a port that it cannot have.

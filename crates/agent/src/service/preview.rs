@@ -38,7 +38,8 @@ impl Service {
                 obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));
             }
         }
-        let release = Release { image, ..release };
+        release.image = image;
+        release.share_own_image();
         if obstacle.is_none() {
             obstacle = self.check_image_volumes(&release).await.err();
         }

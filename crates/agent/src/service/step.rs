@@ -44,15 +44,16 @@ impl StepRun {
 
 /// What a step has said so far.
 struct Transcript {
+    /// Masked, since they are shown.
     last: VecDeque<String>,
-    /// None once there is too much.
+    /// As it was printed, since `register` passes it on. None once there is too much.
     whole: Option<String>,
 }
 
 impl Transcript {
-    fn add(&mut self, line: &str) {
+    fn add(&mut self, line: &str, masked: &str) {
         self.last.drain(..self.last.len().saturating_sub(LAST_LINES - 1));
-        self.last.push_back(line[..line.floor_char_boundary(1000)].to_owned());
+        self.last.push_back(masked[..masked.floor_char_boundary(1000)].to_owned());
         self.whole.take_if(|whole| whole.len() + line.len() > MAX_OUTPUT);
         self.whole.iter_mut().for_each(|whole| whole.extend([line, "\n"]));
     }
@@ -224,10 +225,12 @@ impl Service {
         let name = self.step_name();
         let mut said = Transcript { last: VecDeque::new(), whole: Some(String::new()) };
         let to_its_end = async {
-            let mut lines = self.logs(&name, LogSpan::Follow(Timestamp::UNIX_EPOCH));
+            let redactor = self.redactor();
+            let mut lines = self.around.runtime.logs(&name, LogSpan::Follow(Timestamp::UNIX_EPOCH));
             while let Some(line) = lines.next().await {
-                said.add(&line.text);
-                self.step_lines.send(line.text).ok();
+                let masked = redactor.apply(line.text.clone());
+                said.add(&line.text, &masked);
+                self.step_lines.send(masked).ok();
             }
             self.exit_of_step().await
         };

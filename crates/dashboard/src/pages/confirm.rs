@@ -22,10 +22,15 @@ pub fn render(
             @match verb {
                 _ if !choices.offers(verb) => p { "That cannot be done to the service as it is now." },
                 Verb::RollBack => {
-                    p { "It runs " (name(running)) ". Every host returns to the chosen revision, with the settings and secrets that it had. Data and migrations stay as they are." }
+                    p { "It runs " (name(running)) ". Every host returns to the chosen revision, with the settings that it had. Data and migrations stay as they are." }
                     label { "Revision" select name="to" required {
                         @if usual.is_none() { option value="" { "Choose one" } }
                         @for revision in kept { option selected[usual.as_ref() == Some(revision)] { (revision) } }
+                    } }
+                    label { "If its secrets differ from the current ones" select name="secrets" {
+                        option value="" { "Change nothing, and name them" }
+                        option value="current" { "Keep the current ones (--current-secrets)" }
+                        option value="old" { "Bring back the old ones (--old-secrets)" }
                     } }
                 },
                 Verb::Promote => p { "The held revision " (name(held)) " gets the traffic in place of " (name(running)) ", through its traffic steps." },

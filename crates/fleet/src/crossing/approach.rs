@@ -8,9 +8,9 @@ use cutover_wire::report::{Action, Health};
 use cutover_wire::{Code, Failure};
 use futures_util::future::{join, join_all};
 
-use super::{Crossing, Departure, Outcome, Seat, crew};
+use super::{Crossing, Departure, Masks, Outcome, Seat, crew};
 use crate::StepNews;
-use crate::release::{Release, next_sequence};
+use crate::release::{Release, Resolved, next_sequence};
 use crate::rollout::Rollout;
 use crate::{Error, HostFailure, Operator, Partial, Reach, Rolled};
 
@@ -35,14 +35,16 @@ pub async fn deploy(
     let lead = release.lead(&rollout, reach).await?;
     let next = next_sequence([&rollout]);
     let picks = if is_strict {
-        rollout.picked(release.prepare(&rollout, lead.as_ref(), next, &reach.sink).await).await?
+        let resolved = Resolved::default();
+        let picks = release.prepare(&rollout, lead.as_ref(), next, &resolved, &reach.sink).await;
+        rollout.picked(picks).await?
     } else {
         release.prepare_where_possible(&mut rollout, &mut lost, next, &reach.sink).await
     };
     let change = async {
         let (holds, rollout) = (holds && rollout.replaces(&picks), rollout.clone());
-        let departure =
-            Departure { file, rollout, picks, lost, vanguard, redactor: release.redactor() };
+        let masks = Masks::gather(&links, &[file], &release.secrets()).await;
+        let departure = Departure { file, rollout, picks, lost, vanguard, masks };
         let crossing = Crossing::begin(departure, reach).await?;
         if holds { crossing.hold().await } else { crossing.run().await }
     };
@@ -88,8 +90,8 @@ impl Crossing<'_> {
         let is_quiet =
             self.file.course.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
         let joined = lease.link.stream(Join { turn: lease.turn() }, |line| {
-            if !is_quiet {
-                tell(StepNews::Said(line.text))
+            if !is_quiet && let Some(text) = self.masks.output(line.text) {
+                tell(StepNews::Said(text))
             }
         });
         if let Err(failure) = joined.await {

@@ -136,7 +136,8 @@ impl Crossing<'_> {
         for failure in outcomes.into_iter().filter_map(Result::err) {
             match failure.failure.code {
                 Code::UndoFailed => {
-                    self.tell(Event::StillOwed(failure.host, failure.failure.message))
+                    let message = self.masks.failure(*failure.failure).message;
+                    self.tell(Event::StillOwed(failure.host, message))
                 }
                 _ => return Err(failure.into()),
             }

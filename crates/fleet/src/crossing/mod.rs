@@ -6,6 +6,7 @@ mod back;
 mod balancer;
 mod board;
 mod crew;
+mod masks;
 mod migration;
 mod remarks;
 mod scope;
@@ -16,26 +17,29 @@ mod wave;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use cutover_plan::batches::{Batch, batches};
-use cutover_spec::{Hook, Host, OnFailure, Redactor, Revision, Service, Strategy};
+use cutover_spec::{Batching, Hook, Host, OnFailure, Revision, Service, Strategy, Tolerance};
 use cutover_wire::agent::Finish;
 use cutover_wire::report::Action;
 use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use tokio::sync::OnceCell;
 
 pub use self::approach::deploy;
 use self::board::Board;
 use self::crew::Crew;
 pub use self::crew::outstanding;
+pub use self::masks::Masks;
 use self::scope::Scope;
 use self::variables::Variables;
 use crate::Outcome;
 use crate::link::Link;
 use crate::listed;
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{Pick, Rollout, recreates};
 use crate::{Error, Event, HostFailure, Partial, Reach, Rolled, StepNews};
 
 /// A host's place in the rollout's leases and picks.
@@ -50,7 +54,11 @@ pub struct Crossing<'a> {
     hosts: Vec<Host>,
     crew: Crew,
     board: Board,
-    redactor: Redactor,
+    masks: Rc<Masks>,
+    /// The file's, unless `rollout.recreate` overrules it.
+    batching: Batching,
+    /// Set once the new replicas of a failed `recreate` have stopped on all hosts.
+    new_replicas_stopped: OnceCell<()>,
     /// What steps have registered for all hosts, and for each.
     shared: RefCell<Variables>,
     own: RefCell<BTreeMap<Seat, Variables>>,
@@ -69,14 +77,14 @@ pub struct Departure<'a> {
     pub lost: Vec<HostFailure>,
     /// The runners that have been tried already.
     pub vanguard: Partial<Link>,
-    pub redactor: Redactor,
+    pub masks: Rc<Masks>,
 }
 
 impl<'a> Crossing<'a> {
     /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
     /// this fails.
     pub async fn begin(departure: Departure<'a>, reach: &Reach) -> Result<Self, Error> {
-        let Departure { file, rollout, picks, lost, vanguard, redactor } = departure;
+        let Departure { file, rollout, picks, lost, vanguard, masks } = departure;
         let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
         let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
         let mut hosts: Vec<_> = file
@@ -93,8 +101,15 @@ impl<'a> Crossing<'a> {
         };
         hosts.sort_by_key(|host| !lease(host).is_some_and(gains));
         let running = |host: &Host| lease(host).and_then(|it| it.locked.status.revision.clone());
-        let board =
-            Board::new(&file.course.batching, hosts.iter().map(|it| (it.clone(), running(it))));
+        let mut batching = file.course.batching.clone();
+        if recreates(&picks) {
+            // Any host that went alone, or was left behind, would run beside the other revision.
+            let tolerance =
+                Tolerance { is_fatal: batching.tolerance.is_fatal, ..Default::default() };
+            batching =
+                Batching { serial: Vec::new(), strategy: Strategy::Linear, tolerance, ..batching };
+        }
+        let board = Board::new(&batching, hosts.iter().map(|it| (it.clone(), running(it))));
         let Some(revision) = picks.first().map(|pick| pick.revision.clone()) else {
             return Err(lost.into());
         };
@@ -109,7 +124,9 @@ impl<'a> Crossing<'a> {
             hosts,
             crew,
             board,
-            redactor,
+            masks,
+            batching,
+            new_replicas_stopped: OnceCell::new(),
             shared,
             own,
             has_migrated,
@@ -147,7 +164,7 @@ impl<'a> Crossing<'a> {
     }
 
     fn batches(&self) -> Vec<Batch> {
-        batches(&self.file.course.batching, self.hosts.len())
+        batches(&self.batching, self.hosts.len())
     }
 
     fn tell(&self, event: Event) {
@@ -226,7 +243,7 @@ impl<'a> Crossing<'a> {
         for (at, batch) in batches.iter().enumerate() {
             let seats = self.seats(&self.hosts[batch.hosts.clone()]);
             let changes = seats.iter().any(|seat| self.changes(*seat));
-            let pause = self.file.course.batching.pause;
+            let pause = self.batching.pause;
             if has_changed && changes && !pause.is_zero() && !self.has_stopped() {
                 self.tell(Event::Pausing { duration: pause });
                 tokio::time::sleep(pause).await;
@@ -248,7 +265,7 @@ impl<'a> Crossing<'a> {
     async fn batch(&self, number: usize, width: usize, seats: Vec<Seat>) {
         let Some(scope) = Scope::of_several(self, &seats, Some(number)) else { return };
         self.or_halt(self.perform(Hook::BeforeBatch, &scope).await);
-        let waves = match self.file.course.batching.strategy {
+        let waves = match self.batching.strategy {
             Strategy::Linear => vec![seats.clone()],
             Strategy::Free => seats.iter().map(|seat| vec![*seat]).collect(),
         };
@@ -304,7 +321,7 @@ impl<'a> Crossing<'a> {
 
     async fn retreat(&self) {
         self.dismiss_untouched().await;
-        if self.file.course.batching.on_failure == OnFailure::Rollback {
+        if self.batching.on_failure == OnFailure::Rollback {
             self.revert().await;
         }
         self.after_failure().await;

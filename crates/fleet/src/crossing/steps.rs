@@ -175,7 +175,7 @@ impl Crossing<'_> {
         scope: &Scope,
         work: impl Future<Output = T>,
     ) -> Result<T, Halt> {
-        let is_fatal = self.file.course.batching.tolerance.is_fatal && !scope.is_return;
+        let is_fatal = self.batching.tolerance.is_fatal && !scope.is_return;
         tokio::select! {
             biased;
             () = self.board.stopped(), if is_fatal => Err(Halt::Cancelled),
@@ -189,8 +189,10 @@ impl Crossing<'_> {
     }
 
     pub(super) fn relay(&self, errand: &Errand, line: Line, is_quiet: bool) {
-        if line.is_aside || !is_quiet {
-            self.tell_errand(errand, StepNews::Said(self.redactor.apply(line.text)));
+        if (line.is_aside || !is_quiet)
+            && let Some(text) = self.masks.output(line.text)
+        {
+            self.tell_errand(errand, StepNews::Said(text));
         }
     }
 
@@ -228,9 +230,7 @@ impl Crossing<'_> {
     ) -> HostFailure {
         let delegate = executor.filter(|executor| *executor != self.host(seat));
         let place = delegate.map(|delegate| format!(" on {delegate}")).unwrap_or_default();
-        let mask = |text| self.redactor.apply(text);
-        let message = mask(format!("step `{step}`{place} failed: {}", failure.message));
-        let details = failure.details.into_iter().map(mask).collect();
-        HostFailure::new(self.host(seat), Failure { message, details, ..failure })
+        let message = format!("step `{step}`{place} failed: {}", failure.message);
+        HostFailure::new(self.host(seat), self.masks.failure(Failure { message, ..failure }))
     }
 }

@@ -82,7 +82,7 @@ impl Crossing<'_> {
 
     /// A batch goes on only as a whole. Under a sliding window, a host in flight finishes its turn.
     fn must_break_off(&self) -> bool {
-        let batching = &self.file.course.batching;
+        let batching = &self.batching;
         self.has_stopped() && (batching.strategy == Strategy::Linear || batching.tolerance.is_fatal)
     }
 
@@ -92,7 +92,7 @@ impl Crossing<'_> {
         items: impl IntoIterator<Item = T>,
         work: impl FnMut(T) -> F,
     ) {
-        let forks = self.file.course.batching.forks.map(|forks| forks as usize);
+        let forks = self.batching.forks.map(|forks| forks as usize);
         stream::iter(items).for_each_concurrent(forks, work).await;
     }
 
@@ -125,6 +125,8 @@ impl Crossing<'_> {
 
     async fn give_up(&self, turn: &Turn, reason: String) {
         turn.is_decided.set(true);
+        let stop_all = || self.rollout.stop_new_replicas(&self.picks, &reason);
+        self.new_replicas_stopped.get_or_init(stop_all).await;
         let lease = self.lease(turn.seat);
         if let Err(failure) = lease.abort(reason).await {
             let outcome =
@@ -259,7 +261,7 @@ impl Crossing<'_> {
             self.give_up(turn, self.board.error().summary().message).await;
         }
         let is_back = !matches!(self.board.outcome(host), Outcome::Changed | Outcome::Unchanged);
-        let takes_steps = is_back && self.file.course.batching.on_failure == OnFailure::Rollback;
+        let takes_steps = is_back && self.batching.on_failure == OnFailure::Rollback;
         if takes_steps && turn.progress.get() == Progress::Open {
             let scope = Scope::of_host(self, turn.seat, turn.scope.batch).on_the_way_back();
             self.or_note(self.perform(Hook::AfterHost, &scope).await);

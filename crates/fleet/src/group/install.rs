@@ -10,7 +10,7 @@ use super::together::Together;
 use super::{Fate, Report, lock, may_miss, tell_of_strangers};
 use crate::link::Link;
 use crate::pool::peering::Joined;
-use crate::release::{Release, next_sequence};
+use crate::release::{Release, Resolved, next_sequence};
 use crate::supplier::Supplier;
 use crate::{Error, HostFailure, Operator, Partial, Reach};
 
@@ -59,10 +59,13 @@ pub async fn install(
             release.lead(rollout, reach).await?
         });
     }
-    let next = next_sequence(&rollouts);
+    let (next, resolved) = (next_sequence(&rollouts), Resolved::default());
     let prepare = async |at: usize| match rollouts[at].service.is_accessory() {
         true => releases[at].prepare_accessory(&rollouts[at], &reach.sink).await,
-        false => releases[at].prepare(&rollouts[at], leads[at].as_ref(), next, &reach.sink).await,
+        false => {
+            let lead = leads[at].as_ref();
+            releases[at].prepare(&rollouts[at], lead, next, &resolved, &reach.sink).await
+        }
     };
 
     let (mut together, mut joined) = (Together::new(&rollouts), None);
@@ -74,7 +77,8 @@ pub async fn install(
         let parties: Vec<_> = parties.filter(|(_, rollout)| !rollout.leases.is_empty()).collect();
         let first = releases.iter().position(|it| it.service.reason_for_peers().is_some());
         joined = Some(Joined::new(parties, reach).await.map_err(|it| (first.unwrap_or(0), it))?);
-        together.plot(group, |at| releases[at].redactor(), reach).await?;
+        let fetched: Vec<_> = releases.iter().flat_map(Release::secrets).collect();
+        together.plot(group, &links, &fetched, reach).await?;
         for wave in waves::of_group(group) {
             together.go_live(&wave).await?;
         }

@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use cutover_spec::{GroupFile, Redactor};
+use cutover_spec::{GroupFile, Secret};
 use cutover_wire::Code;
 use futures_util::future::{join_all, try_join_all};
 
 use super::Fate;
-use crate::crossing::{Crossing, Departure};
+use crate::crossing::{Crossing, Departure, Masks};
+use crate::link::Link;
 use crate::listed;
 use crate::rollout::{Pick, Rollout};
 use crate::{Error, HostFailure, Reach};
@@ -63,15 +64,18 @@ impl<'a> Together<'a> {
     pub async fn plot(
         &mut self,
         group: &'a GroupFile,
-        redactor: impl Fn(usize) -> Redactor,
+        links: &[Link],
+        fetched: &[Secret],
         reach: &Reach,
     ) -> Result<(), Blame> {
+        let files: Vec<_> = group.members.iter().map(|member| &member.service).collect();
+        let masks = Masks::gather(links, &files, fetched).await;
         for (at, member) in group.members.iter().enumerate() {
             let file = &member.service;
             if let Some(picks) = self.picks[at].take_if(|_| !file.course.is_plain()) {
-                let (rollout, redactor) = (self.rollouts[at].clone(), redactor(at));
+                let (rollout, masks) = (self.rollouts[at].clone(), masks.clone());
                 let (lost, vanguard) = Default::default();
-                let departure = Departure { file, rollout, picks, lost, vanguard, redactor };
+                let departure = Departure { file, rollout, picks, lost, vanguard, masks };
                 let crossing =
                     Crossing::begin(departure, reach).await.map_err(|error| (at, error))?;
                 self.crossings.insert(at, crossing);
@@ -155,6 +159,8 @@ impl<'a> Together<'a> {
                 }
             // One that never started has nothing to undo, and no failure for its history.
             } else if at == culprit || matches!(self.fates[at], Fate::RolledBack | Fate::Failed) {
+                let picks = self.picks[at].as_deref().unwrap_or_default();
+                rollout.stop_new_replicas(picks, &cause.summary().message).await;
                 unsure.extend(rollout.abort(&cause).await);
             }
         }

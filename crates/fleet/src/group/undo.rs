@@ -1,7 +1,10 @@
 //! `group rollback` and `group uninstall`. Both go in reverse order, and leave accessories alone.
 
-use cutover_plan::revision;
-use cutover_spec::{GroupFile, Redactor, Revision};
+use std::collections::BTreeMap;
+
+use cutover_destination::Return;
+use cutover_plan::revision::{self, Standing};
+use cutover_spec::GroupFile;
 use cutover_wire::agent::Delete;
 use cutover_wire::bridge::Access;
 use cutover_wire::report::Action;
@@ -17,8 +20,7 @@ pub async fn rollback(
     reach: &Reach,
     operator: &Operator,
     group: &GroupFile,
-    to_revision: Option<Revision>,
-    current_secrets: bool,
+    to: Return,
 ) -> Result<Report, Error> {
     let (ref reach, links) =
         reach.connect_excusing(Access::Change, |host| may_miss(group, host)).await?;
@@ -32,11 +34,22 @@ pub async fn rollback(
         Failure::new(Code::NotDeployed, format!("no service of {} is deployed", group.name))
             .hint("run `cutover group install` first")
     })?;
-    let target = |rollout: &Rollout| match (sequence(rollout)?, &to_revision) {
-        (_, Some(named)) => Some(named.clone()),
-        (own, None) => revision::to_roll_back_to(&rollout.held()).filter(|_| own == last),
+    // The rerun of a rollback that was cut short in its commit undoes the same change, and no earlier one.
+    let undone = |rollout: &Rollout| {
+        rollout.untold_rollback()?;
+        let (own, held) = (sequence(rollout)?, rollout.held().concat());
+        let left =
+            held.iter().filter(|it| it.standing == Standing::RolledBack && it.sequence > own);
+        left.map(|held| held.sequence).min()
     };
-    let targets: Vec<_> =
+    let last = rollouts.iter().filter_map(undone).fold(last, u64::max);
+    let target = |rollout: &Rollout| match (sequence(rollout)?, &to.revision) {
+        (_, Some(named)) => Some(named.clone()),
+        (own, None) => rollout
+            .untold_rollback()
+            .or_else(|| revision::to_roll_back_to(&rollout.held()).filter(|_| own == last)),
+    };
+    let targets: BTreeMap<_, _> =
         rollouts.iter().enumerate().filter_map(|(at, it)| Some((at, target(it)?))).collect();
     if let Some(newest) =
         rollouts.iter().find(|it| targets.is_empty() && sequence(it) == Some(last))
@@ -44,17 +57,23 @@ pub async fn rollback(
         return Err(newest.nothing_earlier().into());
     }
 
-    let prepare = async |at: usize| match targets.iter().find(|(place, _)| *place == at) {
-        Some((_, target)) => {
-            rollouts[at].prepare_rollback(target, current_secrets, &reach.sink).await
-        }
-        None => Ok(Vec::new()),
-    };
     let mut together = Together::new(&rollouts);
+    let prepare = async |at: usize| rollouts[at].prepare_rollback(&targets[&at], &reach.sink).await;
+    let prepared = together.prepare(targets.keys().copied(), prepare).await;
+    let picks = together.picks.clone();
+    let changes = targets.iter().filter_map(|(at, target)| {
+        Some(rollouts[*at].secret_changes(target, picks[*at].as_deref()?))
+    });
+    let choice = to.choose_secrets(changes.collect(), &reach.sink).await?;
+    let apply_choice = async |at: usize| {
+        let picks = picks[at].clone().unwrap_or_default();
+        rollouts[at].apply_secret_choice(&targets[&at], picks, choice).await
+    };
     let went = async {
-        together.prepare(targets.iter().map(|(at, _)| *at), prepare).await?;
-        together.plot(group, |_| Redactor::new([].iter()), reach).await?;
-        for (at, _) in targets.iter().rev() {
+        prepared?;
+        together.prepare(targets.keys().copied(), apply_choice).await?;
+        together.plot(group, &links, &[], reach).await?;
+        for at in targets.keys().rev() {
             together.go_live(&[*at]).await?;
         }
         Ok(())

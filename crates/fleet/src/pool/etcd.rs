@@ -126,6 +126,7 @@ pub fn source(etcd: &OwnEtcd, own: SocketAddr, seen: &Introduction) -> Source {
         template,
         pull: Pull::Missing,
         exact_image: None,
+        exact_container_images: Default::default(),
         cargo: None,
         login: None,
         replicas: 1,

@@ -55,7 +55,7 @@ impl Release<'_> {
                     prepared,
                 });
             }
-            let prepared = self.prepare_on(rollout, lease, None, None).await?;
+            let prepared = self.prepare_on(rollout, lease, None, Default::default()).await?;
             let revision = revision::name(&self.base, std::slice::from_ref(&prepared.held));
             Ok(Pick { revision, sequence: next_sequence([rollout]), prepared })
         };

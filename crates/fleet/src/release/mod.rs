@@ -1,6 +1,7 @@
 //! Preparing what a file declares, on all its hosts, under one name and with one image.
 
 mod accessory;
+mod images;
 mod lead;
 
 use std::collections::BTreeSet;
@@ -8,14 +9,16 @@ use std::collections::BTreeSet;
 use cutover_destination::operator;
 use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Host, Placement, Redactor, Revision, Service, Template, Webhook};
+use cutover_spec::{Host, Placement, Revision, Secret, Service, Template, Webhook};
 use cutover_supply::{Replaced, replaced};
 use cutover_wire::agent::{Declared, Prepared, Settings, Source};
 use cutover_wire::cargo::Cargo;
-use cutover_wire::report::{Image, ServiceStatus};
+use cutover_wire::report::ServiceStatus;
 use cutover_wire::{Code, Failure, Progress};
-use futures_util::future::try_join_all;
+use futures_util::future::{join, try_join_all};
 
+use self::images::Exact;
+pub use self::images::Resolved;
 use crate::drift::template_on;
 use crate::lock::Lease;
 use crate::pool::peering::Joined;
@@ -119,12 +122,7 @@ impl<'a> Release<'a> {
             .hint("deploy it without `--hold`"))
     }
 
-    pub fn declared(
-        &self,
-        host: &Host,
-        lead: Option<&Host>,
-        exact_image: Option<Image>,
-    ) -> Declared {
+    pub fn declared(&self, host: &Host, lead: Option<&Host>, exact: Exact) -> Declared {
         let Service { pull, replicas, keep, hosts, membership, policy, name, .. } = self.service;
         let keep = if name.is_accessory() { 0 } else { *keep };
         let (lead, is_lead) =
@@ -133,7 +131,8 @@ impl<'a> Release<'a> {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
-            exact_image: exact_image.or_else(|| self.supplies.pushed.clone()),
+            exact_image: self.supplies.pushed.clone().or(exact.own),
+            exact_container_images: exact.containers,
             cargo: self
                 .supplies
                 .parcels
@@ -161,9 +160,9 @@ impl<'a> Release<'a> {
         rollout: &Rollout<'_>,
         lease: &Lease<'_>,
         lead: Option<&Host>,
-        exact_image: Option<Image>,
+        exact: Exact,
     ) -> Result<Prepared, HostFailure> {
-        let declared = self.declared(lease.link.host(), lead, exact_image);
+        let declared = self.declared(lease.link.host(), lead, exact);
         let prepare = |declared| rollout.prepare_one(lease, Source::File(Box::new(declared)));
         let parcel = match self.supplies.parcels.get(lease.link.host()) {
             Some(parcel) => parcel.as_ref().map_err(|failure| lease.link.blame(failure.clone()))?,
@@ -182,9 +181,10 @@ impl<'a> Release<'a> {
         }
     }
 
-    pub fn redactor(&self) -> Redactor {
-        let passwords = self.template.proxy.iter().flat_map(|it| it.rules.passwords.values());
-        Redactor::new(self.template.secrets.values().chain(passwords))
+    /// All that was fetched for it, for masking.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let urls = self.webhooks.iter().map(|webhook| &webhook.url);
+        self.template.secret_values().chain(urls).cloned().collect()
     }
 
     pub async fn prepare(
@@ -192,12 +192,20 @@ impl<'a> Release<'a> {
         rollout: &Rollout<'_>,
         lead: Option<&Host>,
         next: u64,
+        resolved: &Resolved,
         sink: &Sink,
     ) -> Result<Vec<Pick>, HostFailure> {
-        self.tell_what_it_undoes(rollout, sink).await;
-        let calls = rollout.leases.iter().map(|lease| self.prepare_on(rollout, lease, lead, None));
-        let prepared = try_join_all(calls).await?;
-        let prepared = try_join_all(self.agree_on_image(rollout, lead, prepared)).await?;
+        let prepare = async {
+            self.tell_what_it_undoes(rollout, sink).await;
+            let one = |lease| self.prepare_on(rollout, lease, lead, Exact::default());
+            try_join_all(rollout.leases.iter().map(one)).await
+        };
+        // Members queue for the lock before they prepare, so the first of them decides on a tag, and
+        // not the fastest.
+        let (mut tags, prepared) = join(resolved.lock(), prepare).await;
+        let agreements = self.agree_on_images(rollout, lead, prepared?, &mut tags);
+        drop(tags);
+        let prepared = try_join_all(agreements).await?;
         Ok(self.name(rollout, prepared, next, sink))
     }
 
@@ -216,10 +224,12 @@ impl<'a> Release<'a> {
             answers
         };
         let lead = self.service.hosts.first();
-        let calls = rollout.leases.iter().map(|it| self.prepare_on(rollout, it, lead, None));
+        let calls =
+            rollout.leases.iter().map(|it| self.prepare_on(rollout, it, lead, Exact::default()));
         let prepared = Partial::of(calls).await;
         let prepared = sift(rollout, prepared);
-        let prepared = Partial::of(self.agree_on_image(rollout, lead, prepared)).await;
+        let agreements = self.agree_on_images(rollout, lead, prepared, &mut Vec::new());
+        let prepared = Partial::of(agreements).await;
         let prepared = sift(rollout, prepared);
         self.name(rollout, prepared, next, sink)
     }
@@ -262,40 +272,4 @@ impl<'a> Release<'a> {
         }
         Pick::all(prepared, &revision, revision::sequence(&revision, &held, next))
     }
-
-    /// A tag may lead to different images on different hosts. All then take the first host's.
-    fn agree_on_image(
-        &self,
-        rollout: &Rollout<'_>,
-        lead: Option<&Host>,
-        prepared: Vec<Prepared>,
-    ) -> Vec<impl Future<Output = Result<Prepared, HostFailure>>> {
-        let first = rollout.leases.first().map(|lease| lease.link.host());
-        let first = first.filter(|_| self.supplies.parcels.is_empty());
-        let chosen = first.zip(prepared.first().and_then(|it| it.image.clone()));
-        let each = rollout.leases.iter().zip(prepared);
-        each.map(|(lease, prepared)| {
-            let is_own = |image| {
-                prepared.image.as_ref().is_some_and(|own| Image::is_same_release(image, own))
-            };
-            let other = chosen.as_ref().filter(|(_, image)| !is_own(image)).cloned();
-            async move {
-                let Some((first, image)) = other else { return Ok(prepared) };
-                let prepared = self.prepare_on(rollout, lease, lead, Some(image)).await;
-                prepared.map_err(|failed| mismatch(failed, first))
-            }
-        })
-        .collect()
-    }
-}
-
-fn mismatch(failed: HostFailure, first: &Host) -> HostFailure {
-    if failed.failure.code != Code::ImageUnavailable {
-        return failed;
-    }
-    let message = format!("the tag stands for another image here than on {first}");
-    let hint =
-        "use a new tag for each build, or `pull: always`, or load the same image on every host";
-    let failure = Failure::new(Code::ImageMismatch, message).details([failed.failure.message]);
-    HostFailure::new(&failed.host, failure.hint(hint))
 }

@@ -21,6 +21,13 @@ pub struct History {
     pub selector: Selector,
 }
 
+/// The secrets of all revisions that the host has of a group's services. The CLI masks the output of
+/// steps with them, since a step may run on a delegate, where no agent is.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListSecrets {
+    pub group: cutover_spec::Group,
+}
+
 /// The last lines of each replica, up to the host's time that it answers with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Logs {

@@ -46,6 +46,7 @@ methods! {
     Recall: () => Recalled,
     Compare: () => Vec<String>,
     Preview: () => Previewed,
+    ListSecrets: () => Vec<cutover_spec::Secret>,
     Open: Chunk => i32,
     Feed: () => (),
     LockGroup: crate::Progress => (),

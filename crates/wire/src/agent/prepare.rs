@@ -1,5 +1,7 @@
 //! What a host gets and checks before a change starts anything.
 
+use std::collections::BTreeMap;
+
 use super::Turn;
 use crate::cargo::{Cargo, Digest, Login};
 use crate::pool::{Allotment, Pool};
@@ -72,6 +74,9 @@ pub struct Declared {
     pub pull: Pull,
     /// The image that another host found under the tag, to be used in its place.
     pub exact_image: Option<Image>,
+    /// The same for its sidecars and `init` containers, by their names.
+    #[serde(default)]
+    pub exact_container_images: BTreeMap<String, Image>,
     /// What was shipped, to be used in place of the image, or as the process's folder.
     pub cargo: Option<Cargo>,
     pub login: Option<Login>,
@@ -103,6 +108,9 @@ pub struct Settings {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prepared {
     pub image: Option<Image>,
+    /// Those of its sidecars and `init` containers, by their names.
+    #[serde(default)]
+    pub container_images: BTreeMap<String, Image>,
     /// The host's revisions, compared with the one that was prepared.
     pub held: Vec<Held>,
     pub replicas: u32,

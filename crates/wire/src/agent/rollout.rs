@@ -135,4 +135,7 @@ pub struct Finish {
 pub struct Abort {
     pub turn: Turn,
     pub reason: String,
+    /// For `rollout.recreate`: it only stops the new replicas. The old ones start with the next `Abort`.
+    #[serde(default)]
+    pub vacates: bool,
 }

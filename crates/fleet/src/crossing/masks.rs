@@ -1,0 +1,66 @@
+//! Gathers the secrets that a step could print, and masks them in what is shown of it.
+
+use std::rc::Rc;
+
+use cutover_destination::operator::readable_secrets;
+use cutover_spec::{Redactor, Secret, Service};
+use cutover_wire::agent::ListSecrets;
+use cutover_wire::{Code, Failure, Progress};
+use futures_util::future::join_all;
+
+use crate::link::Link;
+
+#[derive(Default)]
+pub struct Masks {
+    redactor: Redactor,
+    /// A host did not tell its secrets, so no output is safe to show.
+    hides_output: bool,
+}
+
+impl Masks {
+    /// The hosts have the secrets of the revisions that run or are prepared, which need not be those of
+    /// the files. `files` are of one group, and `fetched` is what the command has fetched for them.
+    pub async fn gather<'a>(
+        links: impl IntoIterator<Item = &'a Link>,
+        files: &[&Service],
+        fetched: &[Secret],
+    ) -> Rc<Self> {
+        let Some(file) = files.iter().find(|file| file.course.steps.all().next().is_some()) else {
+            return Rc::default();
+        };
+        let (mut secrets, mut hides_output) = (fetched.to_vec(), false);
+        for file in files {
+            secrets.extend(readable_secrets(file).await);
+        }
+        let ask = async |link: &'a Link| {
+            (link, link.ask(ListSecrets { group: file.name.group.clone() }).await)
+        };
+        for (link, answer) in join_all(links.into_iter().map(ask)).await {
+            match answer {
+                Ok(stored) => secrets.extend(stored),
+                Err(failed) if failed.failure.code == Code::NewerVersion => {
+                    let message =
+                        "the output of steps is not shown: the agent is too old to help mask it";
+                    let warning =
+                        Failure::new(Code::NewerVersion, message).hint("a deploy upgrades it");
+                    link.report(None, Progress::HostWarning(warning));
+                    hides_output = true;
+                }
+                // The host is lost, which its next call reports.
+                Err(_) => {}
+            }
+        }
+        Rc::new(Self { redactor: Redactor::new(secrets.iter()), hides_output })
+    }
+
+    /// A line that a step has printed, if it may be shown.
+    pub fn output(&self, line: String) -> Option<String> {
+        if self.hides_output { None } else { Some(self.redactor.apply(line)) }
+    }
+
+    /// The details of a step's failure are its last lines.
+    pub fn failure(&self, failure: Failure) -> Failure {
+        let details = failure.details.into_iter().filter_map(|line| self.output(line)).collect();
+        Failure { message: self.redactor.apply(failure.message), details, ..failure }
+    }
+}
