@@ -90,8 +90,11 @@ pub fn two_gigabytes_pass_each_way_in_under_50_megabytes() {
     let response = swallow(&mut BufReader::with_capacity(BLOCK, stream)).unwrap();
     assert_eq!(response, ("HTTP/1.1 200 OK".to_owned(), 2 << 30));
     let peak = memory_kib(proxy.pid(), "VmHWM");
-    eprintln!("the proxy's peak was {peak} KiB");
-    assert!(peak * 1024 < 50_000_000);
+    // A development build maps 30 to 40 MB of its own code, depending on what the page cache has.
+    let data = peak - memory_kib(proxy.pid(), "RssFile");
+    eprintln!("the proxy's peak was {peak} KiB, of which {data} KiB were data");
+    assert!(data * 1024 < 16_000_000);
+    assert!(cfg!(debug_assertions) || peak * 1024 < 50_000_000);
 }
 
 pub fn five_thousand_stalled_clients_keep_nobody_out() {

@@ -94,7 +94,7 @@ impl Worker {
 impl Workers {
     /// Large bodies are buffered in `folder`.
     pub fn start(routing: &Arc<Routing>, log: &AccessLog, folder: &Path) -> io::Result<Self> {
-        let storage = Storage::new(folder.to_owned());
+        let storage = Storage::new(folder.to_owned())?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (census, room) = (Arc::<Census>::default(), files_for_clients() / cores);
         let start_one = |index| {

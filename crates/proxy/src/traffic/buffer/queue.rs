@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 
 use super::storage::{BLOCK, BlockFile, MemoryClaim, Storage};
 
@@ -40,6 +40,7 @@ enum Block {
 /// has reached a limit goes on at the client's pace, and does not wait until the file is empty.
 struct Spill {
     file: Arc<BlockFile>,
+    threads: Handle,
     size: u64,
     free_offsets: Vec<u64>,
     writing: Option<(u64, JoinHandle<io::Result<()>>)>,
@@ -144,10 +145,8 @@ impl Queue {
 
     /// To free a large file's pages takes long, so that is left to a blocking thread too.
     fn close_file(&mut self) {
-        if let Some(spill) = self.spill.take()
-            && let Ok(runtime) = Handle::try_current()
-        {
-            runtime.spawn_blocking(move || drop(spill));
+        if let Some(spill) = self.spill.take() {
+            spill.threads.clone().spawn_blocking(move || drop(spill));
         }
     }
 }
@@ -161,7 +160,8 @@ impl Drop for Queue {
 impl Spill {
     fn new(storage: &Arc<Storage>) -> Self {
         let file = Arc::new(BlockFile::new(storage.clone()));
-        Self { file, size: 0, free_offsets: Vec::new(), writing: None, reading: None }
+        let threads = storage.disk_threads.clone();
+        Self { file, threads, size: 0, free_offsets: Vec::new(), writing: None, reading: None }
     }
 
     /// Returns false where the file has no free place, and may not grow.
@@ -173,14 +173,15 @@ impl Spill {
         };
         self.size = self.size.max(offset + BLOCK as u64);
         let file = self.file.clone();
-        self.writing = Some((offset, spawn_blocking(move || file.write(offset, &block))));
+        self.writing =
+            Some((offset, self.threads.spawn_blocking(move || file.write(offset, &block))));
         true
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>, offset: u64) -> Poll<io::Result<Bytes>> {
         let job = self.reading.get_or_insert_with(|| {
             let file = self.file.clone();
-            spawn_blocking(move || file.read(offset))
+            self.threads.spawn_blocking(move || file.read(offset))
         });
         let read = ready!(poll_job(job, cx));
         self.reading = None;
@@ -224,7 +225,7 @@ mod tests {
     #[tokio::test]
     async fn each_limit_holds_and_what_is_popped_or_dropped_makes_room() {
         let folder = tempfile::tempdir().unwrap();
-        let storage = Storage::with_limits(folder.path().to_owned(), SMALL);
+        let storage = Storage::with_limits(folder.path().to_owned(), SMALL).unwrap();
         let [mut first, mut second, mut third] = std::array::from_fn(|_| Queue::default());
         // Each queue holds one more block, which has no place.
         assert_eq!(fill(&mut first, &storage).await, 2 + 4 + 1);
@@ -249,7 +250,7 @@ mod tests {
             [("", 0), ("", 0), ("", 0), ("", u64::MAX), ("missing", 0)].into_iter().enumerate()
         {
             let limits = Limits { disk_left_free, ..SMALL };
-            let storage = Storage::with_limits(folder.path().join(path), limits);
+            let storage = Storage::with_limits(folder.path().join(path), limits).unwrap();
             let mut random = fastrand::Rng::with_seed(seed as u64);
             let (mut queue, mut unsent, mut popped) =
                 (Queue::default(), source.clone(), Vec::new());

@@ -9,10 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
+use tokio::runtime::{Builder, Handle, Runtime};
+
 use crate::sockets::COMPLAINT_INTERVAL;
 
 /// Bodies are stored in blocks of this many bytes.
 pub const BLOCK: usize = 128 << 10;
+
+/// More would take memory, and make the disk no faster.
+const DISK_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -34,6 +39,9 @@ const LIMITS: Limits = Limits {
 
 pub struct Storage {
     pub(super) limits: Limits,
+    /// Threads of its own for the disk, so that no static file queues behind the buffers.
+    pub(super) disk_threads: Handle,
+    runtime: Option<Runtime>,
     folder: PathBuf,
     memory_used: AtomicU64,
     disk_used: AtomicU64,
@@ -54,13 +62,23 @@ pub struct BlockFile {
 }
 
 impl Storage {
-    pub fn new(folder: PathBuf) -> Arc<Self> {
+    pub fn new(folder: PathBuf) -> io::Result<Arc<Self>> {
         Self::with_limits(folder, LIMITS)
     }
 
-    pub(super) fn with_limits(folder: PathBuf, limits: Limits) -> Arc<Self> {
+    pub(super) fn with_limits(folder: PathBuf, limits: Limits) -> io::Result<Arc<Self>> {
+        let runtime = Builder::new_current_thread().max_blocking_threads(DISK_THREADS).build()?;
+        let (disk_threads, runtime) = (runtime.handle().clone(), Some(runtime));
         let (memory_used, disk_used, last_warning) = Default::default();
-        Arc::new(Self { limits, folder, memory_used, disk_used, last_warning })
+        Ok(Arc::new(Self {
+            limits,
+            disk_threads,
+            runtime,
+            folder,
+            memory_used,
+            disk_used,
+            last_warning,
+        }))
     }
 
     pub(super) fn claim_memory(self: &Arc<Self>) -> Option<MemoryClaim> {
@@ -99,6 +117,15 @@ impl Storage {
 fn add_block(used: &AtomicU64, limit: u64) -> bool {
     let add = |used: u64| Some(used + BLOCK as u64).filter(|sum| *sum <= limit);
     used.fetch_update(Relaxed, Relaxed, add).is_ok()
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // A plain drop waits for the threads, and this may be one of them.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 impl Drop for MemoryClaim {
