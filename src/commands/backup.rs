@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use cutover_fleet::{BackupTarget, Method, Operator, Reach, Transfer};
-use cutover_spec::{MountSource, Purpose, Service};
+use cutover_spec::{Purpose, Service};
 use cutover_wire::{Code, Failure};
 use serde_json::json;
 
@@ -86,12 +86,9 @@ pub async fn restore(
     let (accessory, reach, method) = setting(&arguments, options, output)?;
     let mut what = format!("replace the data of {} on {}", accessory.name, listed(reach.hosts()));
     for mount in accessory.template.with_containers().flat_map(|container| &container.mounts) {
-        if let MountSource::Path(folder) = &mount.source
-            && method == Method::Volumes
-            && !mount.read_only
-            && !mount.is_temporary()
-        {
-            what += &format!(", and all that is in {folder}");
+        if method == Method::Volumes && mount.is_host_data() {
+            what +=
+                &format!(", and all that is in {}", mount.source.on_host(&accessory.name.group));
         }
     }
     arguments.consent.require(what)?;

@@ -232,6 +232,9 @@ pub fn progress(progress: &Progress) -> String {
         Progress::UncoveredVolume { path, volume } => format!(
             "warning: the image keeps data in {path}, which no entry of `volumes` covers; the volume {volume} holds it"
         ),
+        Progress::MountKept { name, path } => {
+            format!("{name} stays mounted at {path}, since a rollback does not take data back")
+        }
         Progress::StopsFirst { port: Some(port) } => {
             format!(
                 "stop-first: host port {port} can be bound only once, so the old replica stops first"

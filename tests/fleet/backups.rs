@@ -50,6 +50,17 @@ pub fn a_backup_appears_only_when_it_is_whole() {
     fleet.sh("tc qdisc delete dev h1 root").ok();
     db.run("start --wait-lock 30s").ok();
     assert_eq!(read(), b"piped\n");
+
+    // Once it has begun, it goes on to its end, and keeps the lock.
+    let script = "touch /data/begun; until test -e /data/go; do sleep 0.1; done; cat >/data/rows";
+    let restore =
+        db.set("backup.restore", format!("[sh, -c, '{script}']")).start("restore out --yes");
+    until("it has begun", || host.file(&format!("{data}/begun")).exists());
+    restore.end_with(Signal::KILL);
+    db.run("restart").exits(3);
+    host.run(&format!("touch {data}/go"));
+    db.run("start --wait-lock 30s").ok();
+    assert!(read() == rows);
     assert_eq!(life(host, "default.db"), before, "it kept running");
 }
 
@@ -108,4 +119,8 @@ pub fn a_restore_of_volumes_that_breaks_off_keeps_the_old_data() {
         .run("restart")
         .ok();
     db.run("backup more.tar --stop --json").says("/opt/keys.db").error(1, "backup_failed");
+    db.run("restore all.tar --stop --yes").ok();
+    db.set("volumes", "['/opt/keys.db:/keys.db']").run("restart --allow-empty").ok();
+    db.run("restore all.tar --stop --yes").exits(1).says("no volumes");
+    db.run("status --check").ok();
 }

@@ -132,7 +132,15 @@ pub fn an_images_volume_is_kept_or_scratch_as_the_file_says_and_no_service_gets_
     image_volumes(&fleet);
 
     let [mut blog, mut wiki] = ["blog", "wiki"].map(|name| fleet.project(name));
-    blog.set("volumes", "['data:/data']").deploy("v1").ok();
+    blog.deploy("v0").ok();
+    blog.set("volumes", "['data:/data']").set("rollout.standby", "5m").deploy("v1").ok();
+    host.run("docker exec default.blog.web.v1 sh -c 'busybox mkdir /data/posts; echo one >/data/posts/1'");
+    blog.set("volumes", "['data:/data', 'posts:/data/posts']")
+        .deploy("v2")
+        .exits(2)
+        .says("would hide it");
+    blog.run("rollback").ok().says("default.data stays mounted");
+    assert_eq!(host.run("docker exec default.blog.web.v0 cat /data/posts/1"), "one");
     wiki.set("volumes", "['data:/data']")
         .run("deploy --json")
         .says("default.blog.web")

@@ -5,7 +5,7 @@ use cutover_wire::console::Input;
 use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use tokio::fs::File;
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::items::Items;
@@ -32,6 +32,7 @@ pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Resul
             }
             call.finish(Ok(serde_json::Value::Null)).await;
         }
+        Ok(())
     };
     relay(output, &*control, items, feed).await
 }
@@ -39,9 +40,18 @@ pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Resul
 /// Stores all input in `file`. A program cannot tell input that broke off from input that has ended,
 /// and `psql` would commit half of a restore.
 pub async fn receive(mut file: File, feeds: &mut Feeds) -> Result<File, Failure> {
+    let mut stored = 0;
     while let Some((next, call)) = feeds.recv().await {
         if let Input::Data(data) = &next {
             file.write_all(&data.0).await?;
+            stored += data.0.len() as u64;
+            // The database that runs may be on the same disk.
+            let disk = rustix::fs::fstatvfs(&file).map_err(std::io::Error::from)?;
+            if stored > disk.f_bavail * disk.f_frsize {
+                let message = "the backup would take more than half of the room on the host's disk";
+                return Err(Failure::new(Code::DiskFull, message)
+                    .hint("free some space, or pipe it into the command with `cutover exec`"));
+            }
         }
         call.finish(Ok(serde_json::Value::Null)).await;
         if let Input::End = next {
@@ -61,9 +71,24 @@ pub async fn attend_with_file(
 ) -> Result<i32, Failure> {
     let Console { mut input, output, control } = console;
     let feed = async move {
-        // A command that has stopped reading says why in its output.
-        tokio::io::copy(&mut file, &mut input).await.ok();
-        input.shutdown().await.ok();
+        let mut piece = vec![0; 64 << 10];
+        loop {
+            let length = match file.read(&mut piece).await {
+                Ok(length) => length,
+                Err(error) => {
+                    // To close the input would tell the command that it has got all of it.
+                    std::mem::forget(input);
+                    let message = format!("the host could not read the backup: {error}");
+                    return Err(Failure::new(Code::BackupFailed, message)
+                        .hint("restart the accessory, which ends the command, and restore again"));
+                }
+            };
+            // A command that has stopped reading says why in its output.
+            if length == 0 || input.write_all(&piece[..length]).await.is_err() {
+                input.shutdown().await.ok();
+                return Ok(());
+            }
+        }
     };
     relay(output, &*control, items, feed).await
 }
@@ -73,7 +98,7 @@ async fn relay(
     mut output: Output,
     control: &dyn Control,
     items: &Items,
-    feed: impl Future<Output = ()>,
+    feed: impl Future<Output = Result<(), Failure>>,
 ) -> Result<i32, Failure> {
     let mut relay = std::pin::pin!(async {
         while let Some(chunk) = output.next().await {
@@ -82,7 +107,10 @@ async fn relay(
         control.exit_code().await
     });
     tokio::select! {
-        ended = &mut relay => ended,
-        () = feed => relay.await,
+            ended = &mut relay => ended,
+            fed = feed => {
+     fed?;
+     relay.await
     }
+        }
 }

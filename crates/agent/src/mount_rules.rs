@@ -1,7 +1,7 @@
 //! Decides whether a member may start with the volumes and folders that it would mount. Pure.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cutover_runtime::{Contents, MountState};
 use cutover_spec::{Driver, MountSource, ServiceName, Template};
@@ -63,6 +63,8 @@ pub fn lost<'a>(
         && data().all(|state| state.mount.read_only || state.contents.is_missing_or_empty());
     let is_lost = |state: &&MountState| match (known.get(&state.name), &state.contents) {
         (Some(_), Contents::Missing) => true,
+        // It could be seen before, so its disk fails.
+        (Some(known), Contents::Unknown) => known.id.is_some() && state.mount.is_host_data(),
         (Some(known), Contents::Folder { id, is_empty: true }) => {
             known.id.is_some_and(|known| known != *id) || (known.had_files && is_wiped)
         }
@@ -72,7 +74,11 @@ pub fn lost<'a>(
 }
 
 pub fn lost_failure(service: &ServiceName, state: &MountState) -> Failure {
-    let what = if state.contents == Contents::Missing { "is gone" } else { "is now empty" };
+    let what = match state.contents {
+        Contents::Missing => "is gone",
+        Contents::Unknown => "cannot be read",
+        _ => "is now empty",
+    };
     let message = format!("{service} had its data in {}, which {what}", describe(state));
     Failure::new(Code::VolumeMismatch, message).hint(
         "put the data back, or mount its disk; to start with no data, as before a restore, run \
@@ -161,6 +167,40 @@ pub fn check_left_behind(
     Ok(())
 }
 
+/// The new, empty mounts that would cover a folder inside a running one, each with that folder's path
+/// on the host.
+pub fn covered_folders<'a>(
+    running: &[MountState],
+    next: &'a [MountState],
+) -> Vec<(&'a MountState, PathBuf)> {
+    let mut found = Vec::new();
+    for new in next.iter().filter(|new| new.contents.is_missing_or_empty() && holds_data(new)) {
+        let target = Path::new(&new.mount.target);
+        let above = running
+            .iter()
+            .filter(|old| old.container == new.container && target.starts_with(&old.mount.target));
+        if let Some(old) = above.max_by_key(|old| old.mount.target.len())
+            && !old.mount.read_only
+            && let (Some(path), Ok(inner)) = (&old.path, target.strip_prefix(&old.mount.target))
+            && inner != Path::new("")
+        {
+            found.push((new, Path::new(path).join(inner)));
+        }
+    }
+    found
+}
+
+pub fn covered_failure(service: &ServiceName, new: &MountState, folder: &Path) -> Failure {
+    let message = format!(
+        "{service} has data at {}, in {}, and {} would hide it",
+        new.mount.target,
+        folder.display(),
+        describe(new)
+    );
+    Failure::new(Code::Usage, message)
+        .hint("copy the data over on the host first; to go on without it, add `--allow-empty`")
+}
+
 /// Outside a group, only the roles of one `service` may write to a volume that they merely name alike.
 /// `others` are the members of the host, with what they run or are about to.
 pub fn check_owners(
@@ -241,7 +281,14 @@ mod tests {
         let name = source.on_host(&Default::default());
         let mount =
             Mount { source, target: parts[1].into(), read_only: parts.len() > 2, driver: None };
-        MountState { container: None, mount, name, owner: None, contents }
+        MountState {
+            container: None,
+            mount,
+            path: Some(format!("/disk/{name}")),
+            name,
+            owner: None,
+            contents,
+        }
     }
 
     #[test]
@@ -256,6 +303,7 @@ mod tests {
             ("data:/data", EMPTY, EMPTY, false, false),
             ("data:/data", FULL, OTHER_FULL, false, false),
             ("data:/data", FULL, Contents::Unknown, false, false),
+            ("/mnt/disk:/data", FULL, Contents::Unknown, true, true),
             ("/run/app:/sockets", FULL, Contents::Missing, false, false),
         ] {
             let mut known = KnownMounts::new();
@@ -314,6 +362,17 @@ mod tests {
             assert_eq!(check(FULL).is_ok(), is_allowed, "{next:?}");
             assert_eq!(check(EMPTY), Ok(()));
         }
+    }
+
+    #[test]
+    fn a_new_mount_inside_a_running_one_covers_a_folder_of_it() {
+        let running = [state("data:/app", FULL), state("logs:/app/logs", EMPTY)];
+        let next = [
+            state("data:/app", FULL),
+            state("logs:/app/logs", EMPTY),
+            state("new:/app/a/b", Contents::Missing),
+        ];
+        assert_eq!(covered_folders(&running, &next), [(&next[2], "/disk/default.data/a/b".into())]);
     }
 
     #[test]

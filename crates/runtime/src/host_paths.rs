@@ -4,7 +4,6 @@
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use crate::Contents;
 
@@ -22,9 +21,31 @@ pub fn inspect(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
     output.flush()
 }
 
-/// Gives folders to a user.
+/// Gives those of the folders that are root's to a user.
 pub fn chown(user: u32, group: Option<u32>, folders: &[PathBuf]) -> io::Result<()> {
-    folders.iter().try_for_each(|folder| fs_err::os::unix::fs::chown(folder, Some(user), group))
+    for folder in folders {
+        if fs_err::metadata(folder)?.uid() == 0 {
+            fs_err::os::unix::fs::chown(folder, Some(user), group)?;
+        }
+    }
+    Ok(())
+}
+
+/// In nanoseconds. With musl, the standard library does not ask for it.
+#[cfg(target_os = "linux")]
+fn time_of_birth(path: &Path) -> Option<u64> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+    let seconds = u64::try_from(found.stx_btime.tv_sec).ok()?;
+    let is_known = StatxFlags::from_bits_truncate(found.stx_mask).contains(StatxFlags::BTIME);
+    is_known
+        .then(|| seconds.wrapping_mul(1_000_000_000).wrapping_add(found.stx_btime.tv_nsec.into()))
+}
+
+/// Hosts run Linux, but the same binary is the CLI elsewhere.
+#[cfg(not(target_os = "linux"))]
+fn time_of_birth(_: &Path) -> Option<u64> {
+    None
 }
 
 fn contents(path: &Path) -> Contents {
@@ -44,8 +65,7 @@ fn try_contents(path: &Path) -> io::Result<Contents> {
         return Ok(Contents::Special);
     }
     // A new folder often gets the inode of one that was just removed, so the time of birth comes first.
-    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let id = born.map_or(metadata.ino(), |age| age.as_nanos() as u64);
+    let id = time_of_birth(path).unwrap_or(metadata.ino());
     for entry in path.read_dir()? {
         let name = entry?.file_name();
         if NOT_DATA.iter().all(|ignored| name != *ignored) {

@@ -1,5 +1,7 @@
 //! What the agent needs of a runtime whose replicas mount volumes and folders of the host.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use cutover_spec::{Environment, Group, Mount, ReplicaName, ServiceName, Template};
 use cutover_wire::Failure;
@@ -26,7 +28,11 @@ pub trait Storage: Send + Sync {
     /// Looks at all that a replica's containers would mount, and changes none of it.
     async fn inspect_mounts(&self, launch: &Launch) -> Result<Vec<MountState>, Failure>;
 
-    /// Creates these volumes and folders, each for the user of the container that mounts it.
+    /// What is at a path of the host.
+    async fn inspect_folder(&self, path: &Path) -> Result<Contents, Failure>;
+
+    /// Creates these volumes and folders, each for the user of the container that mounts it. One that
+    /// exists is given to that user only if it is root's.
     async fn create_mounts(&self, launch: &Launch, missing: &[&MountState]) -> Result<(), Failure>;
 
     /// Keeps exactly these volumes in use for the service, so that no prune removes them.
@@ -53,6 +59,8 @@ pub struct MountState {
     pub mount: Mount,
     /// The volume's whole name, or the host's path.
     pub name: String,
+    /// Where its files are on the host, if they can be seen there.
+    pub path: Option<String>,
     /// The service that a volume was created for.
     pub owner: Option<ServiceName>,
     pub contents: Contents,

@@ -61,6 +61,11 @@ pub enum Progress {
         path: String,
         volume: String,
     },
+    /// A rollback goes on mounting this volume or folder, which its revision did not have.
+    MountKept {
+        name: String,
+        path: String,
+    },
     /// New replicas cannot start until these have drained and stopped.
     WaitingForRoom {
         leaving: Vec<ReplicaName>,

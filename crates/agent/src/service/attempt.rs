@@ -97,8 +97,16 @@ impl Attempt {
         if self.keeps_revision(ledger) {
             return ledger.standby.clone();
         }
+        // A rollback gives the old revision the new one's volumes, which its running replicas lack.
+        let has_all_volumes = |old: &Release| {
+            self.release
+                .mounts()
+                .all(|mount| mount.read_only || old.mounts().any(|own| own == mount))
+        };
         let old = ledger.current().filter(|old| {
-            old.template.proxy.is_some() && self.standing_left(ledger) == Standing::Kept
+            old.template.proxy.is_some()
+                && has_all_volumes(old)
+                && self.standing_left(ledger) == Standing::Kept
         })?;
         Some(Standby {
             revision: old.revision.clone(),

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_runtime::{Contents, Launch, MountState};
-use cutover_wire::Failure;
+use cutover_runtime::{Contents, Launch, MountState, Report};
+use cutover_spec::{Mount, MountSource};
 use cutover_wire::agent::ProxyStanding;
+use cutover_wire::{Failure, Progress};
 
 use super::Service;
 use super::ledger::Release;
@@ -106,31 +107,58 @@ impl Service {
         Ok(())
     }
 
-    /// For a rollback. Only a revision from before format 6 can leave a `VOLUME` of its image
-    /// unmentioned, and it gets there what the running revision has.
-    pub(super) async fn inherit_mounts(&self, release: &mut Release) -> Result<(), Failure> {
+    /// A rollback returns code and settings, and never data. So where the revision that it returns to
+    /// mounts nothing, that gets what the running one has written to.
+    pub(super) async fn inherit_mounts(
+        &self,
+        release: &mut Release,
+        report: Report<'_>,
+    ) -> Result<(), Failure> {
         let current = self.look().ledger.current().cloned();
         let (Some(storage), Some(image), Some(current)) =
             (self.around.runtime.storage(), &release.image, current)
         else {
             return Ok(());
         };
+        let own = &release.template;
+        let image_volumes = storage.uncovered_paths(own, image).await?;
+        let is_image_volume = |mount: &Mount| {
+            image_volumes.iter().any(|path| Path::new(path) == Path::new(&mount.target))
+        };
+        let is_lacking = |mount: &Mount| {
+            let target = Path::new(&mount.target);
+            let has_it = own
+                .mounts
+                .iter()
+                .any(|other| other.source == mount.source || target.starts_with(&other.target));
+            let is_scratch =
+                own.pod.fixtures.iter().any(|fixture| target.starts_with(&fixture.target));
+            is_image_volume(mount)
+                || !(has_it || is_scratch || mount.read_only || mount.is_temporary())
+        };
+        let mut states = Vec::new();
+        if current.mounts().any(is_lacking) {
+            states = self.mounts_of_release(&current).await?;
+        }
         let mut inherited = Vec::new();
-        for path in storage.uncovered_paths(&release.template, image).await? {
-            let is_there = |target: &String| Path::new(target) == Path::new(&path);
-            if let Some(declared) =
-                current.template.mounts.iter().find(|mount| is_there(&mount.target))
-            {
-                inherited.push(declared.clone());
-            } else if let Some(anonymous) =
-                current.inherited_mounts.iter().find(|mount| is_there(&mount.target))
-            {
-                // That volume has the files of the running image, which would hide these.
-                if current.image != release.image && storage.image_has_files(image, &path).await? {
-                    return Err(mount_rules::uncovered_failure(&self.name.to_string(), &path));
-                }
-                inherited.push(anonymous.clone());
+        for MountState { mount, name, contents, .. } in
+            states.into_iter().filter(|state| state.container.is_none())
+        {
+            let may_have_data =
+                matches!(contents, Contents::Folder { is_empty: false, .. } | Contents::Unknown);
+            if !is_lacking(&mount) || !(may_have_data || is_image_volume(&mount)) {
+                continue;
             }
+            // An anonymous volume has the files of the running image, which would hide those of this one.
+            if is_image_volume(&mount)
+                && current.inherited_mounts.contains(&mount)
+                && current.image != release.image
+                && storage.image_has_files(image, &mount.target).await?
+            {
+                return Err(mount_rules::uncovered_failure(&self.name.to_string(), &mount.target));
+            }
+            report(Progress::MountKept { name, path: mount.target.clone() });
+            inherited.push(mount);
         }
         if inherited != release.inherited_mounts {
             release.inherited_mounts = inherited;
@@ -170,6 +198,13 @@ impl Service {
             {
                 let running = self.mounts_of_release(&current).await?;
                 mount_rules::check_left_behind(&self.name, &running, &states, &release.template)?;
+                for (new, folder) in mount_rules::covered_folders(&running, &states) {
+                    if let Some(storage) = self.around.runtime.storage()
+                        && storage.inspect_folder(&folder).await?.has_files()
+                    {
+                        return Err(mount_rules::covered_failure(&self.name, new, &folder));
+                    }
+                }
             }
         }
         if !lost.is_empty() {
@@ -211,9 +246,16 @@ impl Service {
         mount_rules::check_missing(&states)?;
         let (missing, present): (Vec<_>, Vec<_>) =
             states.iter().partition(|state| state.contents == Contents::Missing);
-        let writable: Vec<_> =
-            missing.iter().copied().filter(|state| !state.mount.read_only).collect();
-        storage.create_mounts(launch, &writable).await?;
+        // A member that only reads a volume may have come first, and left it to root.
+        let known = self.known_mounts();
+        let is_new = |state: &&MountState| match state.mount.source {
+            _ if state.mount.read_only => false,
+            MountSource::Volume(_) => {
+                state.contents.is_missing_or_empty() && !known.contains_key(&state.name)
+            }
+            _ => state.contents == Contents::Missing,
+        };
+        storage.create_mounts(launch, &states.iter().filter(is_new).collect::<Vec<_>>()).await?;
         drop(turn);
 
         let started = start.await?;

@@ -176,7 +176,7 @@ impl Service {
         release.share_own_image();
         self.dock().clear();
         if is_kept {
-            self.inherit_mounts(&mut release).await?;
+            self.inherit_mounts(&mut release, report).await?;
         } else if is_from_file || is_restart {
             self.check_image_volumes(&release).await?;
         }

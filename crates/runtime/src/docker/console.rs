@@ -137,6 +137,10 @@ impl Docker {
         let states = self.inspect_mounts(launch).await?;
         for state in states.iter().filter(|state| is_archived(state, &states)) {
             if state.contents == Contents::File {
+                // No archive has it, so a restore has nothing to do with it.
+                if !matches!(work, VolumeWork::Pack) {
+                    continue;
+                }
                 let message =
                     format!("{} is a single file, which an archive cannot hold", state.name);
                 return Err(Failure::new(Code::BackupFailed, message).hint(
@@ -146,16 +150,12 @@ impl Docker {
             let target = format!("{VOLUME_ROOT}/{}", name_in_archive(state));
             places.push(Mount { target, ..state.mount.clone() });
         }
-        if places.is_empty() {
-            let message =
-                format!("{} writes to no volume and no folder of the host", launch.service);
-            return Err(Failure::new(Code::BackupFailed, message)
-                .hint("leave out `--stop`, and give its file `backup` commands"));
-        }
         let (mounts, binds) = self.mounts(launch, &places).await?;
         let host = HostConfig {
             mounts: Some(mounts),
             binds: Some(binds),
+            // The root must exist even with no volume in it, or a refused restore could not be settled.
+            tmpfs: Some([(VOLUME_ROOT.to_owned(), String::new())].into()),
             network_mode: Some("none".to_owned()),
             ..HostConfig::default()
         };

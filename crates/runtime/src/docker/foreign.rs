@@ -7,6 +7,7 @@ use cutover_wire::{Code, Failure};
 
 use super::raw::Listed;
 use super::{Docker, labels};
+use crate::{Contents, Storage};
 
 impl Docker {
     /// `mounts` are those of the member's own container, with an accessory's automatic ones.
@@ -35,7 +36,7 @@ impl Docker {
                 )));
             }
             if service.is_accessory() && !mount.read_only && !mount.is_temporary() {
-                self.check_no_other_writer(&name, &mount.target).await?;
+                self.check_no_other_writer(service, &name, &mount.target).await?;
             }
         }
         Ok(())
@@ -67,17 +68,36 @@ impl Docker {
 
     /// Two databases on the same files would destroy them. A container that mounts them at another
     /// path is more likely to be a backup or an exporter.
-    async fn check_no_other_writer(&self, source: &str, target: &str) -> Result<(), Failure> {
+    async fn check_no_other_writer(
+        &self,
+        accessory: &ServiceName,
+        source: &str,
+        target: &str,
+    ) -> Result<(), Failure> {
+        let own =
+            self.inspected(&accessory.to_string()).await?.filter(|own| own.state.is_running());
+        let mut own_mounts = own.and_then(|own| own.mounts).into_iter().flatten();
+        // It shares this already, and nothing is gained by stopping a command on it.
+        if own_mounts.any(|mount| {
+            mount.name.as_deref() == Some(source) || Path::new(&mount.source) == Path::new(source)
+        }) {
+            return Ok(());
+        }
         for container in self.listed("status", "running").await? {
             let is_ours =
                 container.labels.as_ref().is_some_and(|all| labels::are_ours(&self.home, all));
             if !is_ours
                 && let Some(theirs) = self.written_at(&container, target).await?
                 && Path::new(&theirs) == Path::new(source)
+                && !(source.starts_with('/')
+                    && self.inspect_folder(Path::new(source)).await? == Contents::File)
             {
                 let name = name_of(&container);
                 let message = format!("the container {name} runs, and writes to {source} too");
-                let hint = format!("stop it first, with `{} stop {name}`", self.engine.program());
+                let hint = format!(
+                    "stop it first, with `{} stop {name}`; to share the folder on purpose, mount it at another path",
+                    self.engine.program()
+                );
                 return Err(Failure::new(Code::VolumeMismatch, message).hint(hint));
             }
         }

@@ -127,14 +127,15 @@ impl Storage for Docker {
                 } else {
                     contents = Contents::Missing;
                 }
-                if let Some(path) = path {
+                if let Some(path) = &path {
                     indexes.push(states.len());
-                    paths.push(path);
+                    paths.push(path.clone());
                 }
                 states.push(MountState {
                     container: container.clone(),
                     mount,
                     name,
+                    path,
                     owner,
                     contents,
                 });
@@ -143,18 +144,29 @@ impl Storage for Docker {
         if paths.is_empty() {
             return Ok(states);
         }
-        // On a full disk no container can be created, and a replica that exists must still start.
-        match self.inspect_paths(paths).await {
-            Ok(found) => {
-                for (index, contents) in indexes.into_iter().zip(found) {
-                    states[index].contents = contents;
-                }
+        let found = match self.inspect_paths(paths).await {
+            Ok(found) => found,
+            // The engine would create a folder that is missing.
+            Err(failure) if states.iter().any(|state| state.mount.is_host_data()) => {
+                let message =
+                    format!("the folders of {} cannot be checked: {failure}", launch.service);
+                return Err(Failure { message, ..failure });
             }
+            // On a full disk no container can be created, but the engine has said which volumes exist.
             Err(failure) => {
-                tracing::warn!("failed to look at the mounts of {}: {failure}", launch.service)
+                tracing::warn!("failed to look at the mounts of {}: {failure}", launch.service);
+                Vec::new()
             }
+        };
+        for (index, contents) in indexes.into_iter().zip(found) {
+            states[index].contents = contents;
         }
         Ok(states)
+    }
+
+    async fn inspect_folder(&self, path: &Path) -> Result<Contents, Failure> {
+        let mut found = self.inspect_paths(vec![path.to_string_lossy().into_owned()]).await?;
+        Ok(found.pop().unwrap_or(Contents::Unknown))
     }
 
     async fn create_mounts(&self, launch: &Launch, missing: &[&MountState]) -> Result<(), Failure> {
@@ -163,8 +175,8 @@ impl Storage for Docker {
             MountSource::Path(_) => true,
             _ => self.engine == Engine::Docker && mount.driver.is_none(),
         };
-        // The replica's own container comes last, so it gets a folder that it shares with another.
-        for (container, part) in launch.containers().into_iter().rev() {
+        // The replica's own container comes first, so it gets a folder that it shares with another.
+        for (container, part) in launch.containers() {
             let own = missing.iter().filter(|state| state.container == container);
             let mounts: Vec<_> = own.map(|state| state.mount.clone()).filter(needs_owner).collect();
             if !mounts.is_empty() {

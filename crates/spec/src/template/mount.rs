@@ -24,6 +24,11 @@ impl Mount {
         FOLDERS.iter().any(|folder| Path::new(path).starts_with(folder))
     }
 
+    /// Whether it is a lasting path of the host that the replica writes to.
+    pub fn is_host_data(&self) -> bool {
+        matches!(self.source, MountSource::Path(_)) && !self.read_only && !self.is_temporary()
+    }
+
     /// Whether a replica on another host would do as well with it. A host's own path may be read, as
     /// for its certificates or its time zone.
     pub fn is_portable(&self) -> bool {
