@@ -127,3 +127,45 @@ pub fn a_canary_is_judged_once_it_is_back_in_the_balancer() {
     assert_eq!(data["verification"].as_array().unwrap().len(), 3, "{data}");
     load.finish_on("v3").none_failed();
 }
+
+pub fn the_last_server_that_serves_stays_in_every_backend() {
+    let fleet = Fleet::boot(ARTIFACTS, 3);
+    let (webs, balancer) = (&fleet.hosts[..2], &fleet.hosts[2]);
+    balancer.stop_engine();
+    let mut project = fleet.project("hello");
+    project.set("hosts", "[h1, h2]").set("ssh.user", "root").deploy("v1").ok();
+    let [h1, h2] = [0, 1].map(|at| webs[at].address);
+    let more = format!(
+        "backend spare
+           server h1 {h1}:80
+           server h2 {h2}:80 backup
+         backend follower
+           server h1 {h1}:80 track web/h1
+           server h2 {h2}:80 weight 0"
+    );
+    let haproxy = Haproxy::start_with(balancer, webs, "hello", "/health", &more);
+    until_eq(|| haproxy.states(), ["UP"; 2]);
+    let load = Load::quick(&[haproxy.endpoint()]);
+    let stays = |server: &str| format!("drain {server}: skipped: it is the last server");
+    let backends = |list: &str| format!("{{delegate_to: h3, backend: [{list}]}}");
+
+    project.set("load_balancer.haproxy", backends("web, spare"));
+    let deployed = project.deploy("v2").ok().says("drain web/h1: ok").says(&stays("spare/h1"));
+    deployed.says("drain web/h2: ok").says("drain spare/h2: ok");
+    project.set("rollout.min_hosts", 1).deploy("v3").exits(1).says("would leave 0 host(s)");
+    project.run("deploy --rev v3 --limit h1").exits(1).says("would leave 0 host(s)");
+
+    project.unset("rollout").set("load_balancer.haproxy", backends("web, follower"));
+    project.deploy("v3").ok().says(&stays("web/h1")).says(&stays("follower/h1"));
+
+    haproxy.ask("set weight web/h2 0");
+    project.set("load_balancer.haproxy", backends("web")).set("rollout.serial", "100%");
+    project.deploy("v4").ok().says(&stays("web/h1")).says("drain web/h2: ok");
+    project.run("rollback").ok().says(&stays("web/h1"));
+
+    haproxy.ask("set weight web/h2 1");
+    project.unset("load_balancer").set("load_balancer.probe", "10ms");
+    let deployed = project.deploy("v5").ok().says("readiness URL: failing");
+    deployed.says("readiness URL: skipped: it is the last server");
+    load.finish_on("v5").none_failed();
+}

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use cutover_testkit::{Fleet, MARKER, Value, assert_no_marker, until_eq};
+use cutover_testkit::{Fleet, Value, assert_no_marker, until_eq};
 
 use crate::ARTIFACTS;
 use crate::kubernetes::state;
-use crate::shop::{EXAMPLE, build_web, orders_at, post_at};
+use crate::shop_app::{IMAGE, build_on, copy_into, edit, orders, post, use_built_image};
 
 pub fn rows_survive_installs_and_all_that_is_rendered_passes_a_strict_dry_run() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
@@ -15,22 +15,20 @@ pub fn rows_survive_installs_and_all_that_is_rendered_passes_a_strict_dry_run() 
     let cluster = std::thread::scope(|scope| {
         scope.spawn(|| {
             host.postgres_image("postgres:16");
-            build_web(host);
+            build_on(&[host]);
         });
         fleet.start_kubernetes()
     });
-    ["postgres:16", "shop-web:1"].iter().for_each(|tag| cluster.take_image(tag, host));
+    ["postgres:16", IMAGE].iter().for_each(|tag| cluster.take_image(tag, host));
     cluster.add_volume("disk", host);
     let mut shop = fleet.project("shop");
-    shop.env("SHOP_DB_PASSWORD", MARKER);
-    let file = |name: &str| {
-        let text = fs::read_to_string(Path::new(EXAMPLE).join(name)).unwrap();
-        text.replace("hosts: [root@box.example.com]", "kubernetes: {}")
-    };
-    for name in ["group.yml", "db/accessory.yml", "web/deploy.yml"] {
-        shop.write(name, &file(name));
-    }
-    fs::remove_file(shop.path("deploy.yml")).unwrap();
+    copy_into(&mut shop);
+    use_built_image(&shop);
+    shop.sh("sed -i 's/^hosts: .*/kubernetes: {}/' */*.yml; sed -i '/worker\\|report/d' group.yml")
+        .ok();
+    // On a cluster, only a singleton can have a volume.
+    edit(&shop, "web/deploy.yml", "volumes: [\"uploads:/data/uploads\"]", "");
+    let file = |name: &str| fs::read_to_string(shop.path(name)).unwrap();
     let run = |arguments: &str| {
         let outcome = shop.run(arguments);
         assert_no_marker(&outcome.printed());
@@ -38,8 +36,8 @@ pub fn rows_survive_installs_and_all_that_is_rendered_passes_a_strict_dry_run() 
     };
     let (site, mut rows) = (cluster.endpoint("shop.example.com"), Vec::new());
     let mut order = |item: &str| {
-        until_eq(|| orders_at(&site), &rows[..]);
-        assert_eq!(post_at(&site, &format!("item={item}")), 303);
+        until_eq(|| orders(&site), &rows[..]);
+        assert_eq!(post(&site, &format!("item={item}")), 303);
         rows.push(item.to_owned());
     };
 
@@ -82,7 +80,7 @@ pub fn rows_survive_installs_and_all_that_is_rendered_passes_a_strict_dry_run() 
     run("status db").ok().says("its file has changed (resources)");
     run("restart -f db/accessory.yml").ok();
     order("after-a-restart");
-    until_eq(|| orders_at(&site), &rows[..]);
+    until_eq(|| orders(&site), &rows[..]);
 
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rendered");
     cluster.ctl("create namespace tried").ok();

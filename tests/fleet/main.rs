@@ -1,6 +1,6 @@
 //! The real binary against hosts with sshd and Docker. Each test boots a fleet of its own.
 //!
-//! `cargo test --test fleet -- --ignored` runs the one that builds a release.
+//! `cargo test --test fleet -- --ignored` runs those that build a release.
 
 mod accessories;
 mod acme;
@@ -52,10 +52,13 @@ mod schema;
 mod secrets;
 mod shipping;
 mod shop;
+mod shop_app;
+mod shop_redeploy;
 mod spread;
 mod ssh;
 mod traffic;
 mod tutorial;
+mod upgrade;
 mod users;
 
 use std::process::ExitCode;
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
     // The longest come first, so that none is left to run alone at the end.
     let mut trials = trials![
         campaign::every_promise_holds_through_every_fault,
+        shop_redeploy::django_is_built_shipped_and_migrated_under_slow_uploads_with_no_failed_request,
         traffic::twenty_changes_on_three_hosts_fail_no_request,
         kubernetes::the_hello_example_installs_scales_rolls_and_rolls_back_behind_traefik_with_no_failed_request,
         kubernetes::a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished,
@@ -107,6 +111,7 @@ fn main() -> ExitCode {
         shop::rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host,
         balancers::hosts_roll_behind_haproxy_and_all_return_when_the_middle_one_fails,
         balancers::a_host_that_is_out_returns_when_the_command_dies_or_its_cable_is_cut,
+        balancers::the_last_server_that_serves_stays_in_every_backend,
         balancers::a_canary_is_judged_once_it_is_back_in_the_balancer,
         batches::limits_decide_whether_a_failure_stops_the_rollout_and_a_rerun_skips_what_is_done,
         batches::a_window_slides_past_a_slow_host_and_a_fatal_error_stops_those_in_flight,
@@ -187,7 +192,8 @@ fn main() -> ExitCode {
         harness::haproxy_balances_over_hosts_and_hides_no_failure,
     ];
     let slow =
-        trials![install::the_packaged_crates_give_a_binary_that_deploys_outside_the_checkout,];
+        trials![install::the_packaged_crates_give_a_binary_that_deploys_outside_the_checkout,
+ upgrade::hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_lost_row,];
     trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));
 
     let mut arguments = Arguments::from_args();

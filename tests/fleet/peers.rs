@@ -6,7 +6,7 @@ use std::{fs, thread};
 use cutover_testkit::{Fleet, Host, until, until_eq};
 
 use crate::ARTIFACTS;
-use crate::shop::{EXAMPLE, build_web, orders, post};
+use crate::shop_app::{self, EXAMPLE, build_on, site, use_built_image};
 
 /// One session that counts for as long as it lives, and ends with its connection.
 const SESSION: &str = "import psycopg, time
@@ -19,19 +19,19 @@ pub fn web_on_two_hosts_uses_postgresql_and_an_api_on_a_third() {
     let [h1, h2, h3] = &fleet.hosts[..] else { unreachable!() };
     thread::scope(|scope| {
         scope.spawn(|| h3.postgres_image("postgres:16"));
-        build_web(h1);
-        h1.run("docker save -o /tmp/web.tar shop-web:1");
-        fs::copy(h1.file("/tmp/web.tar"), h2.file("/tmp/web.tar")).unwrap();
-        h2.run("docker load -i /tmp/web.tar");
+        build_on(&[h1, h2]);
     });
     let mut api = fleet.project("api");
-    api.env("SHOP_DB_PASSWORD", "sesame").set("hosts", "[root@h3]").unset("proxy");
+    api.env("SHOP_DB_PASSWORD", "sesame").env("SHOP_SECRET_KEY", "a-key-for-tests");
+    api.set("hosts", "[root@h3]").unset("proxy");
     api.set("proxy.port", 8000).var("PORT", 8000).var("VERSION", "v1");
     let mut worker = fleet.project("worker");
     worker.unset("proxy").set("hosts", "[root@h1]").var("CALL", "shop.api:8000");
     let mut shop = api.group("shop", &["db", "api", "web db", "worker"]);
     let example = |name| fs::read_to_string(Path::new(EXAMPLE).join(name)).unwrap();
-    let on = |text: String, hosts| text.replace("root@box.example.com", hosts);
+    let on = |text: String, hosts| {
+        text.replace("root@db.example.com", hosts).replace("root@web.example.com", hosts)
+    };
     // Only the image names the port.
     let check = "command: pg_isready -h 127.0.0.1";
     shop.write(
@@ -39,6 +39,10 @@ pub fn web_on_two_hosts_uses_postgresql_and_an_api_on_a_third() {
         &on(example("db/accessory.yml"), "root@h3").replace("tcp: 5432", check),
     );
     shop.write("web/deploy.yml", &on(example("web/deploy.yml"), "root@h1, root@h2"));
+    shop.write("app.yml", &example("app.yml"));
+    use_built_image(&shop);
+    let post = |host: &Host, form| shop_app::post(&site(host), form);
+    let orders = |host: &Host| shop_app::orders(&site(host));
 
     shop.run("group install --start-accessories --rev v1").ok().never_says("cut off");
     assert_eq!([post(h1, "item=one"), post(h2, "item=two")], [303, 303]);
@@ -59,6 +63,10 @@ pub fn web_on_two_hosts_uses_postgresql_and_an_api_on_a_third() {
     let mut moved = api.use_another_build().clone();
     moved.set("hosts", "[root@h2]").var("EXIT_AFTER_MS", 0).deploy("bad").exits(1);
     api.deploy("v2").ok();
+    // A later change to a member on another host is counted after it, whatever the operator's clock says.
+    let sequence = api.column("history", "sequence").into_iter().filter_map(|it| it.as_u64()).max();
+    let known = h1.run("cat /var/lib/cutover/services/shop.worker.web.json");
+    assert!(known.contains(&sequence.unwrap().to_string()), "{sequence:?}");
     let log = || h1.sh("docker logs shop.worker.web.v1").ok().never_says("failed").stdout;
     until("all calls reach it", || log().matches("reached v2").count() == 3);
     // Where the old proxy carries nothing it has gone, and it stays for the session at both ends.

@@ -56,13 +56,13 @@ fn rendering_and_then_importing_gives_the_same_model() {
     let mut project = local.project("app");
     project.env("WEB_PASSWORD", MARKER).env("SHOP_DB_PASSWORD", MARKER);
     assert_round_trip(&project, Path::new(SAMPLES), "every");
-    for name in ["group.yml", "db/accessory.yml", "web/deploy.yml"] {
-        let text = std::fs::read_to_string(Path::new(SHOP).join(name)).unwrap();
-        project.write(
-            &format!("shop/{name}"),
-            &text.replace("hosts: [root@box.example.com]", "kubernetes: {}"),
-        );
-    }
+    // On a cluster, only a singleton can have a volume.
+    let for_a_cluster =
+        "s/^hosts: .*/kubernetes: {}/; s/^build: .*/image: shop:1/; /^volumes.*uploads/d";
+    project.env("SHOP_SECRET_KEY", "a-key-for-tests").env("PATH", "/usr/bin:/bin");
+    project
+        .sh(&format!("cp -r '{SHOP}' . && sed -i '{for_a_cluster}' shop/*.yml shop/*/*.yml"))
+        .ok();
     assert_round_trip(&project, &project.path("shop/group.yml"), "imported");
     project.run("render -f shop/group.yml").ok().says_in_order(&[
         "give the Secret shop-db the value(s) of POSTGRES_PASSWORD",

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tungstenite::protocol::Role;
 use tungstenite::{Message, WebSocket};
 
 use crate::namespaces::Namespaces;
-use crate::tls::{Authority, Wire};
+use crate::tls::{Authority, Wire, client_trusting};
 use crate::wait::{PATIENCE, until};
 
 /// An address, and the host name to ask it for.
@@ -39,6 +42,12 @@ impl Endpoint {
     /// Over TLS, trusting this authority alone.
     pub fn trusting(self, authority: &Authority) -> Self {
         Self { tls: Some(authority.client()), ..self }
+    }
+
+    /// Over TLS, trusting the root in this PEM file alone.
+    pub fn trusting_file(self, root: &Path) -> Self {
+        let root = CertificateDer::from_pem_file(root).unwrap();
+        Self { tls: Some(client_trusting(root)), ..self }
     }
 
     /// Gives up on a silence of this length.
@@ -162,7 +171,7 @@ impl Connection {
         self.send(head.as_bytes())
     }
 
-    pub(crate) fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stream.get_mut().write_all(bytes)
     }
 

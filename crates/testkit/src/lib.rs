@@ -6,6 +6,7 @@
 
 mod artifacts;
 mod bare_proxy;
+mod clock;
 mod dashboard;
 mod fleet;
 mod http;
@@ -25,10 +26,11 @@ mod webhook;
 
 pub use artifacts::Artifacts;
 pub use bare_proxy::{BareProxy, memory_kib, raise_file_limit};
+pub use clock::move_last_change_ahead;
 pub use dashboard::Dashboard;
 pub use fleet::{Browser, Cluster, Engine, Fleet, Haproxy, Host, Nameserver, Pebble};
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
-pub use load::{Load, Report};
+pub use load::{Client, Load, Report};
 pub use local::{FreePort, Local};
 pub use marker::{MARKER, assert_no_marker};
 pub use outcome::Outcome;

@@ -16,6 +16,9 @@ const MAX_REQUESTS: usize = 40_000;
 const MAX_TIME: Duration = Duration::from_secs(600);
 const SLOW: Duration = Duration::from_secs(3);
 
+/// Makes one request.
+pub type Client = Box<dyn FnMut() -> io::Result<String> + Send>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Get,
@@ -76,20 +79,40 @@ impl Load {
         Self::start(endpoints, &[Get, Get, LoneGet, Post, SlowReply, SlowUpload])
     }
 
+    /// Each client is called again and again, and gives the name to count a good answer under. It
+    /// returns once the first client has had an answer.
+    pub fn of(clients: Vec<Client>) -> Self {
+        let load = Self::spawn(clients, PACE);
+        until("traffic flows", || load.report().ended[0] > 0);
+        load
+    }
+
     /// Returns once traffic flows.
     fn start(endpoints: &[Endpoint], kinds: &[Kind]) -> Self {
-        let mut load = Self { shared: Arc::default(), clients: Vec::new() };
+        let mut clients: Vec<Client> = Vec::new();
         for endpoint in endpoints {
             for &kind in kinds {
-                let (endpoint, shared, index) =
-                    (endpoint.clone(), load.shared.clone(), load.clients.len());
-                shared.report.lock().unwrap().ended.push(0);
-                let pace = PACE * endpoints.len() as u32;
-                let run = move || client(&endpoint, kind, pace, index, &shared);
-                load.clients.push(thread::spawn(run));
+                let (endpoint, mut kept) = (endpoint.clone(), None);
+                clients.push(Box::new(move || match exchange(&endpoint, kind, &mut kept) {
+                    Ok(reply) => Ok(reply.header("x-version").to_owned()),
+                    Err(cause) => {
+                        Err(io::Error::other(format!("{kind:?} to {}: {cause}", endpoint.address)))
+                    }
+                }));
             }
         }
+        let load = Self::spawn(clients, PACE * endpoints.len() as u32);
         until("traffic flows", || load.report().ended.iter().step_by(kinds.len()).all(|n| *n > 0));
+        load
+    }
+
+    fn spawn(clients: Vec<Client>, pace: Duration) -> Self {
+        let mut load = Self { shared: Arc::default(), clients: Vec::new() };
+        load.shared.report.lock().unwrap().ended = vec![0; clients.len()];
+        for (index, client) in clients.into_iter().enumerate() {
+            let shared = load.shared.clone();
+            load.clients.push(thread::spawn(move || repeat(client, pace, index, &shared)));
+        }
         load
     }
 
@@ -125,22 +148,18 @@ impl Drop for Load {
     }
 }
 
-fn client(endpoint: &Endpoint, kind: Kind, pace: Duration, index: usize, shared: &Shared) {
+fn repeat(mut client: Client, pace: Duration, index: usize, shared: &Shared) {
     let start = Instant::now();
-    let mut kept = None;
     for _ in (0..MAX_REQUESTS).take_while(|_| start.elapsed() < MAX_TIME) {
         if shared.stop.load(Ordering::SeqCst) {
             return;
         }
-        let result = exchange(endpoint, kind, &mut kept);
+        let result = client();
         let mut report = shared.report.lock().unwrap();
         report.ended[index] += 1;
         match result {
-            Ok(reply) => *report.answers.entry(reply.header("x-version").into()).or_default() += 1,
-            Err(cause) => {
-                let (time, address) = (start.elapsed(), endpoint.address);
-                report.failures.push(format!("at {time:.2?}, {kind:?} to {address}: {cause}"));
-            }
+            Ok(name) => *report.answers.entry(name).or_default() += 1,
+            Err(cause) => report.failures.push(format!("at {:.2?}, {cause}", start.elapsed())),
         }
         drop(report);
         thread::sleep(pace);

@@ -1,12 +1,11 @@
-version: 2
+extends: ../app.yml
 service: web
-image: shop-web:1
-pull: never # It is built on the host. Drop this line for an image from a registry.
-hosts: [root@box.example.com]
-env:
-  vars: {PGHOST: shop.db, PGUSER: shop, PGDATABASE: shop}
-  secrets:
-    PGPASSWORD: {env: SHOP_DB_PASSWORD}
+# Keep this to one host. Each host has a volume of its own, so a second would lack the first's uploads.
+hosts: [root@web.example.com]
+volumes: ["uploads:/data/uploads"]
+steps:
+  before_deploy:
+    - {name: migrate, exec: [python, manage.py, migrate]}
 healthcheck:
   path: /up
 proxy:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes an image of this machine's own programs: import.sh postgres|redis|python|etcd TAG
+# Makes an image of this machine's own programs: import.sh postgres|redis|python|etcd TAG [WHEELS]
 set -eu
 tree=$(mktemp -d)
 chmod 755 "$tree"
@@ -49,20 +49,23 @@ redis)
   tar -c . | docker import -c 'ENV PATH=/usr/bin:/bin' -c 'WORKDIR /data' -c 'VOLUME /data' \
     -c 'CMD ["redis-server"]' - "$2"
   ;;
-  etcd)
-    copy_programs /tmp/etcd
-    mkdir -p usr/local/bin
-    mv tmp/etcd usr/local/bin/
-    tar -c . | docker import -c 'CMD ["/usr/local/bin/etcd"]' - "$2"
-    ;;
-  python)
-
-  library=$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
-  copy_programs /usr/bin/python3 /usr/lib/*/libpq.so.5 "$library"/lib-dynload/*.so
-  copy "$library" /usr/lib/python3/dist-packages/psycopg /usr/lib/python3/dist-packages/typing_extensions.py
-  # Python asks ldconfig where libpq is.
-  copy /sbin/ldconfig /etc/ld.so.cache
-  tar -c . | docker import -c 'ENV PATH=/usr/bin:/bin' - "$2"
+etcd)
+  copy_programs /tmp/etcd
+  mkdir -p usr/local/bin
+  mv tmp/etcd usr/local/bin/
+  tar -c . | docker import -c 'CMD ["/usr/local/bin/etcd"]' - "$2"
+  ;;
+python)
+  library=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+  # Binary wheels may count on these parts of the C library.
+  copy_programs /usr/bin/python3 "$library"/lib-dynload/*.so \
+    /lib/*/libdl.so.2 /lib/*/libpthread.so.0 /lib/*/libresolv.so.2 /lib/*/librt.so.1
+  copy "$library" /usr/bin/pip /usr/lib/python3/dist-packages/pip /usr/share/zoneinfo/UTC
+  rm -f ".$library/EXTERNALLY-MANAGED"
+  ln -s python3 usr/bin/python
+  cp -r "$3" wheels
+  tar -c . | docker import -c 'ENV PATH=/usr/local/bin:/usr/bin:/bin' \
+    -c 'ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels' - "$2"
   ;;
 esac
 rm -rf "$tree"

@@ -1,0 +1,5 @@
+extends: ../app.yml
+service: report
+hosts: [root@db.example.com]
+command: [python, manage.py, report]
+schedule: "@daily"

@@ -1,0 +1,1 @@
+# Its secrets for staging are in ../app.staging.yml.
