@@ -131,3 +131,37 @@ fn a_container_is_not_planned_against_the_installation_for_processes() {
     let plan = plan(&project, "--image example.test/hello:2");
     assert_eq!(steps(&plan), "install, pull, start 1, gate, swap, commit");
 }
+
+#[test]
+fn a_group_is_planned_member_by_member_and_no_look_suggests_a_change() {
+    let local = Local::new(ARTIFACTS);
+    let (web, _api) = (local.project("web"), local.project("api"));
+    let group = web.group("shop", &["web api", "api"]);
+    for command in ["plan --rev v1", "deploy --dry-run --rev v1 -f group.yml"] {
+        let planned = group.run(command).ok().never_says("group install");
+        planned.says_in_order(&["plan for shop.api.web rev=v1", "plan for shop.web.web rev=v1"]);
+    }
+    let members = &plan(&group, "")["members"];
+    assert_eq!(
+        json!([members[0]["service"], members[1]["changed"]]),
+        json!(["shop.api.web", true])
+    );
+    assert_eq!(local.running("api"), [""; 0]);
+
+    group
+        .write("db.yml", "version: 2\nkind: accessory\nservice: db\nimage: db:1\nhosts: [local]\n");
+    for look in [
+        "plan --hold",
+        "plan --image app:1",
+        "plan --local-image app:1",
+        "plan -f db.yml",
+        "deploy --dry-run -f db.yml",
+        "group status -f db.yml",
+        "group status -f web/deploy.yml",
+    ] {
+        let printed = group.run(look).exits(2).printed();
+        for change in ["install", "deploy -f", "`cutover deploy", "start", "import"] {
+            assert!(!printed.contains(change), "{look}: {printed}");
+        }
+    }
+}

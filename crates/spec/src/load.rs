@@ -54,7 +54,7 @@ pub fn load(path: &Path, options: &Options) -> Result<Loaded, Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if root.as_ref().is_some_and(group::is_group_file) {
-        return Err(wrong_kind(path, "a group's file, not a service's", "group install"));
+        return Err(wrong_kind(path, "a group's file, not a service's", "group install", options));
     }
     Ok(finish_service(path, root, options, report)?.0)
 }
@@ -65,8 +65,10 @@ pub fn load_group(path: &Path, options: &Options) -> Result<LoadedGroup, Problem
     let root = yaml::read(path, &report);
     if let Some(root) = root.as_ref().filter(|root| group::is_service_file(root)) {
         return Err(match root.get("kind").and_then(Node::text) {
-            Some("accessory") => wrong_kind(path, "an accessory's file, not a group's", "start"),
-            _ => wrong_kind(path, "a service's file, not a group's", "deploy"),
+            Some("accessory") => {
+                wrong_kind(path, "an accessory's file, not a group's", "start", options)
+            }
+            _ => wrong_kind(path, "a service's file, not a group's", "deploy", options),
         });
     }
     Ok(finish_group(path, root, options, report)?.0)
@@ -137,8 +139,16 @@ fn finish_group(
     Ok((LoadedGroup { group, warnings }, own, members))
 }
 
-fn wrong_kind(path: &Path, what: &str, command: &str) -> Problems {
+/// `release` is the command that deploys such a file. It is suggested only to one who came to deploy.
+fn wrong_kind(path: &Path, what: &str, release: &str, options: &Options) -> Problems {
     let typed = path.to_string_lossy();
-    let mend = format!("use `cutover {command} -f {}`", shell_words::quote(&typed));
+    let typed = shell_words::quote(&typed);
+    let mend = match options.purpose {
+        Purpose::Release => format!("use `cutover {release} -f {typed}`"),
+        Purpose::Address if release.starts_with("group") => {
+            "give a member's file to `-f`".to_owned()
+        }
+        Purpose::Address => format!("leave `group` out, as in `cutover status -f {typed}`"),
+    };
     Problems(vec![Problem::new(path, format!("this is {what}"), mend)])
 }
