@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use cutover_testkit::{
-    Fleet, Host, Load, MARKER, Outcome, Project, assert_no_marker, until, until_eq,
+    Fleet, Host, Load, MARKER, Outcome, Project, assert_no_marker, move_last_change_ahead, until,
+    until_eq,
 };
 
 use crate::ARTIFACTS;
@@ -32,6 +33,14 @@ pub fn replicas_follow_a_power_cut_and_the_host_returns_with_what_it_missed() {
     assert!(stranger.code != Some(0) && stranger.stdout.is_empty(), "{stranger}");
 
     let (dead, others) = fleet.etcd_leader(&project);
+    // Its last change is one that only it took part in, from an operator whose clock was far ahead.
+    let state = "/var/lib/cutover/services/default.hello.web.json";
+    dead.run("docker stop -t 1 cutover-agent");
+    let sequence = move_last_change_ahead(&dead.file(state));
+    dead.run("docker start cutover-agent");
+    until("the others have heard of it", || {
+        others.iter().all(|host| host.run(&format!("cat {state}")).contains(&sequence.to_string()))
+    });
     let load = load_on(&others);
     dead.power_off();
     until_eq(|| counts(others.clone()), [3, 3]);

@@ -53,3 +53,21 @@ fn history_keeps_the_last_100_entries() {
     }
     assert_eq!(project.column("history", "action"), ["scale"; 100]);
 }
+
+#[test]
+fn a_change_from_a_clock_that_was_ahead_does_not_stay_the_last() {
+    let local = Local::new(ARTIFACTS);
+    let (mut web, mut api) = (local.project("web"), local.project("api"));
+    let group = web.group("shop", &["web api", "api"]);
+    group.run("group install --rev v1").ok();
+    api.deploy("v2").ok();
+    local.kill_agent();
+    cutover_testkit::move_last_change_ahead(
+        &local.home().join("processes/services/shop.api.web.json"),
+    );
+
+    web.deploy("v3").ok();
+    group.run("group rollback").ok().says("applied [web]");
+    let history = group.column("history", "revision");
+    assert_eq!(history[2..], ["v2", "v3", "v1"]);
+}

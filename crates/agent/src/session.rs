@@ -204,6 +204,10 @@ impl Session {
             Request::Part(call) => reply(peers.part(&call)?),
             Request::Drain(call) => reply(peers.write(|it| it.is_drained = call.is_drained)?),
             Request::Survey(_) => reply(peers.overview()),
+            Request::RaiseSequence(call) => {
+                services.raise_sequence(&call.group, call.sequence);
+                reply(())
+            }
             Request::Members(_) => reply(cluster::survey(peers).await?),
         }
     }
@@ -271,7 +275,8 @@ impl Session {
             return Err(failure);
         }
         let (turn, held) = service.next_turn()?;
-        Ok(Locked { turn, held, status: self.status(&service) })
+        let last_sequence = Some(self.agent.services.last_sequence(&service.name.group));
+        Ok(Locked { turn, held, status: self.status(&service), last_sequence })
     }
 
     fn leased(&self, turn: &Turn) -> Result<Arc<Service>, Failure> {

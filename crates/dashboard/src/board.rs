@@ -133,8 +133,9 @@ impl Board {
             News::Rollout(service, rollout) => {
                 let known = source.rollouts.entry(service).or_default();
                 known.insert(rollout.intent.time, *rollout);
-                if known.len() > KEPT {
-                    known.pop_first();
+                let oldest = known.values().map(|rollout| rollout.intent.position()).min();
+                if let Some(oldest) = oldest.filter(|_| known.len() > KEPT) {
+                    known.remove(&oldest.time);
                 }
             }
             News::Event(event) => {
@@ -214,11 +215,6 @@ impl Board {
             own.map(|value| OnHost { host: host.clone(), value: value.clone() })
         });
         Record::merge(entries.collect())
-    }
-
-    pub(crate) fn entries<'a>(&'a self, name: &'a ServiceName) -> impl Iterator<Item = &'a Entry> {
-        let all = self.sources.values().flat_map(|source| &source.history);
-        all.filter(move |(service, _)| service == name).map(|(_, entry)| entry)
     }
 
     pub(crate) fn charts(&self, name: &ServiceName) -> Vec<(&Host, &Charts)> {

@@ -41,9 +41,17 @@ pub struct Totals {
 
 impl<'a> Journey<'a> {
     /// When each began, oldest first.
-    pub fn times(board: &Board, service: &ServiceName) -> BTreeSet<Timestamp> {
-        let recorded = board.rollouts(service).map(|(_, rollout, _)| rollout.intent.time);
-        board.entries(service).map(|entry| entry.intent.time).chain(recorded).collect()
+    pub fn times(board: &Board, service: &ServiceName) -> Vec<Timestamp> {
+        let history = board.history(|name, _| name == service);
+        let mut times: Vec<_> = history.iter().map(|record| record.entry.intent.time).collect();
+        // A change that is under way may be recorded before any history has it.
+        let mut recorded: Vec<_> =
+            board.rollouts(service).map(|(_, rollout, _)| rollout.intent.position()).collect();
+        recorded.sort();
+        times.extend(recorded.iter().map(|position| position.time));
+        let mut seen = BTreeSet::new();
+        times.retain(|time| seen.insert(*time));
+        times
     }
 
     pub fn last(board: &'a Board, service: &'a ServiceName) -> Option<Self> {

@@ -44,7 +44,7 @@ impl Operator {
     }
 
     pub fn intent(&self, action: Action) -> Intent {
-        Intent { time: Timestamp::now(), action, user: self.0.clone() }
+        Intent { time: Timestamp::now(), action, user: self.0.clone(), sequence: 0 }
     }
 }
 

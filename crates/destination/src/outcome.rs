@@ -1,5 +1,7 @@
 //! What a command has done.
 
+use std::collections::BTreeMap;
+
 use cutover_plan::verdict::{Figures, Verdict};
 use cutover_spec::{Host, Revision, ServiceName, Share};
 use cutover_wire::report::Entry;
@@ -96,20 +98,65 @@ pub struct Record {
 }
 
 impl Record {
-    /// The histories of several hosts as one, oldest first.
-    pub fn merge(mut answers: Vec<OnHost<(ServiceName, Entry)>>) -> Vec<Self> {
-        answers.sort_by_key(|it| it.value.1.intent.time);
-        let mut records: Vec<Self> = Vec::new();
-        for OnHost { host, value: (service, entry) } in answers {
-            let mut same_command =
-                records.iter_mut().rev().take_while(|record| record.entry.intent == entry.intent);
-            match same_command
-                .find(|record| record.service == service && record.entry.outcome == entry.outcome)
-            {
+    /// The histories of several hosts as one, oldest first. Each host's must be in its stored order,
+    /// which is kept whatever the times say.
+    pub fn merge(answers: Vec<OnHost<(ServiceName, Entry)>>) -> Vec<Self> {
+        let (mut latest, mut placed) = (BTreeMap::new(), Vec::new());
+        for answer in answers {
+            let (service, entry) = &answer.value;
+            let position = entry.intent.position();
+            let latest = latest.entry((answer.host.clone(), service.clone())).or_insert(position);
+            *latest = position.max(*latest);
+            placed.push((*latest, answer));
+        }
+        placed.sort_by_key(|(position, _)| *position);
+        let (mut records, mut places) = (Vec::<Self>::new(), BTreeMap::new());
+        for (_, OnHost { host, value: (service, entry) }) in placed {
+            let command = (service.clone(), entry.intent.position(), entry.outcome as u8);
+            let place = *places.entry(command).or_insert(records.len());
+            match records.get_mut(place) {
                 Some(record) => record.hosts.push(host),
                 None => records.push(Self { service, entry, hosts: vec![host] }),
             }
         }
         records
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A user, the minute on that user's clock, and the counter.
+    type Command = (&'static str, u8, u64);
+
+    fn merged(hosts: &[(&str, &[Command])]) -> Vec<String> {
+        let mut answers = Vec::new();
+        for (host, commands) in hosts {
+            for (user, minute, sequence) in *commands {
+                let entry = serde_json::from_value(json!({
+                    "time": format!("2026-01-01T00:{minute:02}:00Z"), "action": "deploy", "user": user,
+                    "sequence": sequence, "replicas": 1, "outcome": "succeeded",
+                }));
+                let value = ("default.app.web".parse().unwrap(), entry.unwrap());
+                answers.push(OnHost { host: host.parse().unwrap(), value });
+            }
+        }
+        let line =
+            |record: Record| format!("{} on {}", record.entry.intent.user, record.hosts.len());
+        Record::merge(answers).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn histories_merge_by_counter_and_stored_order_whatever_the_clocks_said() {
+        let (fast, right, slow) = (("fast", 50, 1), ("right", 30, 2), ("slow", 10, 3));
+        let numbered = merged(&[("h1", &[fast, slow]), ("h2", &[right, slow])]);
+        assert_eq!(numbered, ["fast on 1", "right on 1", "slow on 2"]);
+
+        let upgraded = [("fast", 50, 0), ("right", 30, 0), slow];
+        let upgraded = merged(&[("h1", &upgraded), ("h2", &upgraded)]);
+        assert_eq!(upgraded, ["fast on 2", "right on 2", "slow on 2"]);
     }
 }

@@ -14,6 +14,7 @@ use crate::crossing::{self, Crossing, Departure, Masks};
 use crate::link::Link;
 use crate::listed;
 use crate::lock::Lease;
+use crate::lock::numbered;
 use crate::pool::placing::Order;
 use crate::release::{Release, Resolved, compared, next_sequence};
 use crate::rollout::{Pick, Rollout};
@@ -29,7 +30,12 @@ impl<'a> Rollout<'a> {
         operator: &Operator,
     ) -> Result<Self, Error> {
         let leases = reach.claim_for(operator, action).service(links, &service, None, None).await?;
-        Ok(Self { service, intent: operator.intent(action), leases, policy: None })
+        Ok(Self {
+            service,
+            intent: numbered(operator.intent(action), &leases),
+            leases,
+            policy: None,
+        })
     }
 
     pub(crate) async fn of_release(
@@ -40,7 +46,8 @@ impl<'a> Rollout<'a> {
     ) -> Result<Self, Error> {
         let (file, claim) = (release.service, reach.claim_for(operator, Action::Deploy));
         let leases = claim.service(links, &file.name, None, Some(release.base())).await?;
-        let (intent, policy) = (operator.intent(Action::Deploy), Some(file.policy.clone()));
+        let intent = numbered(operator.intent(Action::Deploy), &leases);
+        let policy = Some(file.policy.clone());
         let mut rollout = Self { service: file.name.clone(), intent, leases, policy };
         rollout.place(Order::File(file), reach)?;
         Ok(rollout)

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use cutover_plan::revision;
 use cutover_spec::{Group, Revision, ServiceName, ShortName};
 use cutover_wire::agent::{Annotate, Lock, LockGroup, Locked, Method, Subject, Turn, Unlock};
 use cutover_wire::pool::Allotment;
@@ -65,6 +66,22 @@ impl Lease<'_> {
     ) -> Result<M::Reply, HostFailure> {
         self.link.run(method, self.member.as_ref()).await
     }
+}
+
+/// The number of a change under these leases: above all that their hosts know of.
+pub fn next_sequence(leases: &[Lease]) -> u64 {
+    let held = leases.iter().flat_map(|lease| &lease.locked.held);
+    let last = leases.iter().filter_map(|lease| lease.locked.last_sequence).max();
+    let clock = jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0);
+    revision::next_sequence(held, clock).max(last.unwrap_or(0) + 1)
+}
+
+/// Gives a command its number, unless one of the agents would refuse it.
+pub fn numbered(intent: Intent, leases: &[Lease]) -> Intent {
+    if leases.iter().any(|lease| lease.locked.last_sequence.is_none()) {
+        return intent;
+    }
+    Intent { sequence: next_sequence(leases), ..intent }
 }
 
 /// Who asks for leases, and how long they wait.

@@ -185,7 +185,8 @@ impl Destination for Cluster {
         let mut fetched = self.blaming(self.fetch(service, base)).await?;
         self.blaming(self.build(&mut fetched)).await?;
         let work = async |change: &mut Change<'_>| {
-            let pick = change.pick_file(&mut fetched, next_sequence([&change.found])).await?;
+            let next = self.next_sequence_in(&service.name.group).await?;
+            let pick = change.pick_file(&mut fetched, next).await?;
             change.carry_out(pick, Some(service)).await
         };
         self.blaming(self.locked(service.name.clone(), ("deploy", Action::Deploy), work)).await

@@ -79,7 +79,7 @@ impl Cluster {
             .rev()
             .filter_map(|it| Duration::try_from_secs_f64(it.startup?).ok());
         let seen = Previewed {
-            status: found.status(&file.name, lease.as_ref().and_then(lease::holder), None),
+            status: found.status(&file.name, lease::holder(api, lease.as_ref()).await?, None),
             held: Vec::new(),
             has_image: true,
             running: running.map(|it| it.template.blanked()),

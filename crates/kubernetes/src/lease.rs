@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use cutover_spec::Labels;
 use cutover_wire::{Code, Failure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Api, Kind};
-use crate::manifest;
+use crate::{manifest, names};
 
 const RENEWAL: Duration = Duration::from_secs(1);
 /// A Lease that has not changed for this long is taken over.
@@ -35,12 +35,20 @@ pub struct Claim {
     pub wait: Duration,
 }
 
-/// Who holds it, by this machine's clock. That is good enough to show.
-pub fn holder(lease: &Value) -> Option<String> {
-    let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
-    let is_fresh =
-        Timestamp::now().duration_since(renewed) < SignedDuration::try_from(LIFE).ok()?;
-    lease["spec"]["holderIdentity"].as_str().filter(|_| is_fresh).map(str::to_owned)
+/// Who holds it, for showing. One that seems stale may be from a machine with another time, so it is
+/// read again after some renewals.
+pub async fn holder(api: &Api, lease: Option<&Value>) -> Result<Option<String>, Failure> {
+    let Some(lease) = lease else { return Ok(None) };
+    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse().ok());
+    let age = Timestamp::now().duration_since(renewed.unwrap_or_default());
+    if age.unsigned_abs() >= LIFE {
+        sleep(2 * RENEWAL).await;
+        let later = api.get(Kind::Lease, names::name(lease)).await?;
+        if later.is_none_or(|later| version(&later) == version(lease)) {
+            return Ok(None);
+        }
+    }
+    Ok(lease["spec"]["holderIdentity"].as_str().map(str::to_owned))
 }
 
 fn version(lease: &Value) -> &Value {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_destination::Record;
-use cutover_spec::{Labels, Schedule, Secret, Selector, Service, ServiceName};
+use cutover_destination::{OnHost, Record};
+use cutover_spec::{Group, Labels, Schedule, Secret, Selector, Service, ServiceName};
 use cutover_wire::report::{Health, ReplicaState, ServiceStatus};
 use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
@@ -25,8 +25,12 @@ fn is_of(object: &Value, service: &ServiceName) -> bool {
     names::owner(object).as_ref() == Some(service)
 }
 
-fn holder(leases: &[Value], service: &ServiceName) -> Option<String> {
-    leases.iter().find(|it| is_of(it, service)).and_then(lease::holder)
+async fn holder(
+    api: &Api,
+    leases: &[Value],
+    service: &ServiceName,
+) -> Result<Option<String>, Failure> {
+    lease::holder(api, leases.iter().find(|lease| is_of(lease, service))).await
 }
 
 /// What leads to the pods of all services.
@@ -103,7 +107,8 @@ impl Cluster {
                     .collect(),
                 pods: pods.iter().filter(|it| is_of(&it.0, &service)).cloned().collect(),
             };
-            let mut status = found.status(&service, holder(&leases, &service), ledger.err());
+            let mut status =
+                found.status(&service, holder(api, &leases, &service).await?, ledger.err());
             if let Some(record) = found.ledger.current().filter(|record| !record.is_stopped)
                 && status.trouble.is_none()
                 && let Some(trouble) = network.trouble(&service, &record.network)
@@ -153,21 +158,39 @@ impl Cluster {
             api.list(Kind::ConfigMap, &ledgers),
             api.list(Kind::Lease, names::GROUP)
         )?;
-        let mut records = Vec::new();
+        let mut entries = Vec::new();
         for map in &maps {
             let Some(service) = names::owner(map).filter(|it| selector.matches(it)) else {
                 continue;
             };
             let mut ledger = Ledger::read(map)?;
-            if holder(&leases, &service).is_none() {
+            if holder(api, &leases, &service).await?.is_none() {
                 ledger.close_history();
             }
-            let record =
-                |entry| Record { service: service.clone(), entry, hosts: vec![self.host.clone()] };
-            records.extend(ledger.history.into_iter().map(record));
+            for entry in ledger.history {
+                entries.push(OnHost { host: self.host.clone(), value: (service.clone(), entry) });
+            }
         }
-        records.sort_by_key(|it| it.entry.intent.time);
-        Ok(records)
+        Ok(Record::merge(entries))
+    }
+
+    /// A place after every release of the group, since `group rollback` compares its members'.
+    pub(crate) async fn next_sequence_in(&self, group: &Group) -> Result<u64, Failure> {
+        let mut members = Vec::new();
+        for map in self.api().await?.list(Kind::ConfigMap, &ledgers()).await? {
+            // Another member's damaged ledger must not stop this one's deploy.
+            if names::owner(&map).is_some_and(|owner| owner.group == *group)
+                && let Ok(ledger) = Ledger::read(&map)
+            {
+                members.push(Found {
+                    ledger,
+                    releases: BTreeMap::new(),
+                    workloads: Vec::new(),
+                    pods: Vec::new(),
+                });
+            }
+        }
+        Ok(crate::commands::next_sequence(&members))
     }
 }
 

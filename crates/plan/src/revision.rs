@@ -57,8 +57,8 @@ pub fn name(base: &Revision, hosts: &[Vec<Held>]) -> Revision {
     }
 }
 
-/// A place after every release so far. The clock's reading makes the releases of a group's members
-/// comparable; a clock that is behind does no harm.
+/// A place after every release so far. The counter never starts below the clock's reading, which
+/// orders releases whose hosts know nothing of each other. No reading puts one before those in `held`.
 pub fn next_sequence<'a>(held: impl Iterator<Item = &'a Held>, clock: u64) -> u64 {
     held.map(|held| held.sequence + 1).fold(clock, u64::max)
 }

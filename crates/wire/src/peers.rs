@@ -139,6 +139,9 @@ pub struct Introduction {
     /// The group's members here, as they are prepared, or else as they run.
     pub members: BTreeMap<ServiceName, Option<Approach>>,
     pub etcd_folder: PathBuf,
+    /// As in [`crate::agent::Locked`].
+    #[serde(default)]
+    pub last_sequence: Option<u64>,
 }
 
 impl Papers {

@@ -302,6 +302,40 @@ pub struct Intent {
     pub time: Timestamp,
     pub action: Action,
     pub user: String,
+    /// A counter that is above that of every change its hosts knew of. It is 0 where a host's agent is
+    /// of a release that has none, and on Kubernetes, where one list holds a service's changes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sequence: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl Intent {
+    pub fn position(&self) -> Position {
+        Position { sequence: self.sequence, time: self.time }
+    }
+}
+
+/// A change's place among the others. The time decides only between changes that have no counter, or
+/// that knew nothing of each other and got the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub sequence: u64,
+    pub time: Timestamp,
+}
+
+impl Position {
+    /// Whether a host whose last change is `last` has yet to take this one. A change with no counter
+    /// can follow one that has, while only some hosts are upgraded.
+    pub fn is_missed_by(self, last: Option<Self>) -> bool {
+        match last {
+            None => true,
+            Some(last) if self.sequence == 0 => last.time < self.time,
+            Some(last) => last < self,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

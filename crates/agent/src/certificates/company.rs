@@ -100,10 +100,13 @@ impl Certificates {
 
     /// The name becomes that of a file, so only one of this host's own routes will do.
     fn adopt(&self, name: &str, record: Record, services: &Services) {
-        let is_wanted =
-            locked(&self.wanted).values().any(|it| it.names.iter().any(|own| own == name));
-        if is_wanted && locked(&self.shelf).get(name) != Some(&record) {
-            locked(&self.shelf).amend(name, |own| own.adopt(record));
+        let acme = (locked(&self.wanted).values())
+            .find(|wanted| wanted.names.iter().any(|own| own == name))
+            .map(|wanted| wanted.acme.clone());
+        if let Some(acme) = acme
+            && locked(&self.shelf).get(name) != Some(&record)
+        {
+            locked(&self.shelf).amend(name, |own| own.adopt(record, &acme, Timestamp::now()));
             services.all().iter().for_each(|service| service.review_route());
             self.changed.notify_one();
         }

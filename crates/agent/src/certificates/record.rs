@@ -86,15 +86,20 @@ impl Record {
     }
 
     /// Takes what another host has of each authority, where that is further on: a certificate that
-    /// lasts longer, or else a later try.
-    pub fn adopt(&mut self, other: Self) {
-        let progress = |it: &Dealings| {
-            let tries = it.tries.as_ref().map(|tries| (tries.next, tries.failure.is_some()));
-            (it.issued.as_ref().map(|issued| issued.certificate.expires), tries)
+    /// lasts longer, or else more tries with these settings. The pause after them is timed by this
+    /// host's own clock.
+    pub fn adopt(&mut self, other: Self, acme: &Acme, now: Timestamp) {
+        let progress = |dealings: &Dealings| {
+            let tries = dealings.tries.as_ref().filter(|tries| tries.settings == *acme);
+            let expires = dealings.issued.as_ref().map(|issued| issued.certificate.expires);
+            (expires, tries.map(|tries| (tries.count, tries.failure.is_some())))
         };
-        for (directory, theirs) in other.authorities {
+        for (directory, mut theirs) in other.authorities {
             let own = self.authorities.entry(directory).or_default();
             if progress(&theirs) > progress(own) {
+                if let Some(tries) = &mut theirs.tries {
+                    tries.next = after(now, pause(tries.count));
+                }
                 *own = theirs;
             }
         }
@@ -189,6 +194,25 @@ mod tests {
         assert_eq!(order(&mut record, &two, Ok(until(6 * DAY))), 0);
         assert_eq!(record.certificate(&two), Some(&until(6 * DAY)));
         assert_eq!(record.next_order(&one), at(60 * DAY));
+    }
+
+    #[test]
+    fn another_hosts_tries_count_whatever_its_clock_says() {
+        let one = acme("one");
+        let failed = |times: &[i64]| {
+            let mut record = Record::default();
+            for time in times {
+                record.begin(&one, at(*time));
+                record.end(&one, Err("no".into()), at(*time));
+            }
+            record
+        };
+        let mut own = Record::default();
+        own.adopt(failed(&[9 * DAY]), &one, at(DAY));
+        assert_eq!(own.next_order(&one), at(DAY + 15));
+        own.adopt(failed(&[0, 15]), &one, at(DAY + 15));
+        own.adopt(failed(&[9 * DAY]), &one, at(DAY + 20));
+        assert_eq!(own.next_order(&one), at(DAY + 75));
     }
 
     #[test]

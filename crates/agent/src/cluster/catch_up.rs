@@ -8,6 +8,7 @@ use std::time::Duration;
 use cutover_spec::ServiceName;
 use cutover_wire::Failure;
 use cutover_wire::agent::Subject;
+use cutover_wire::report::Position;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
@@ -37,8 +38,9 @@ impl CatchUp {
             for (name, word) in &peer.services {
                 let had = own.services.get(name);
                 let was_missed = word.missed.as_ref().is_some_and(|(hosts, time)| {
+                    let missed = Position { sequence: word.missed_sequence, time: *time };
                     hosts.iter().any(|host| own.names.contains(&host.machine()))
-                        && had.and_then(|it| it.changed) < Some(*time)
+                        && missed.is_missed_by(had.and_then(Word::position))
                 });
                 if was_missed || (is_newcomer && had.is_none() && !self.asked.contains(name)) {
                     offers.entry(name).or_default().push((peer.address, word));
@@ -55,7 +57,7 @@ impl CatchUp {
         for (name, mut peers) in offers {
             // Any of the newest, so that one bad peer does not keep it waiting for ever.
             fastrand::shuffle(&mut peers);
-            let Some((from, _)) = peers.into_iter().max_by_key(|(_, it)| it.changed) else {
+            let Some((from, _)) = peers.into_iter().max_by_key(|(_, word)| word.position()) else {
                 continue;
             };
             let start = || tokio::spawn(fetch(agent.clone(), name.clone(), from));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use cutover_plan::placement::Sighting;
 use cutover_spec::{Host, Revision, ServiceName};
 use cutover_wire::pool::Seat;
+use cutover_wire::report::Position;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,18 @@ pub struct Word {
     pub changed: Option<Timestamp>,
     /// The hosts that were down for a change, and when that began.
     pub missed: Option<(Vec<Host>, Timestamp)>,
+    /// The counters of those two changes.
+    #[serde(default)]
+    pub changed_sequence: u64,
+    #[serde(default)]
+    pub missed_sequence: u64,
+}
+
+impl Word {
+    /// That of the last change here.
+    pub fn position(&self) -> Option<Position> {
+        Some(Position { sequence: self.changed_sequence, time: self.changed? })
+    }
 }
 
 /// All hosts that hold a lease.

@@ -174,7 +174,18 @@ impl Peers {
             members.insert(service.name.clone(), service.approach().await);
         }
         let (papers, etcd_folder) = (self.papers(), self.etcd_folder());
-        Introduction { papers, addresses: machine::addresses(), members, etcd_folder }
+        // etcd's mount is checked before the host has the certificates that go there.
+        if let Err(error) = cutover_home::private_dir(&etcd_folder) {
+            tracing::warn!("failed to make the folder for etcd's certificates: {error}");
+        }
+        let last_sequence = group.map(|group| services.last_sequence(&group));
+        Introduction {
+            papers,
+            addresses: machine::addresses(),
+            members,
+            etcd_folder,
+            last_sequence,
+        }
     }
 
     /// Where the port cannot be opened, all stays as it was.

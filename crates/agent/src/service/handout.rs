@@ -77,7 +77,7 @@ impl Service {
         let Handout { release, settings, pool, intent, maintenance, directory } = handout;
         // A command may have come first.
         if self.look().ledger.current().is_some()
-            && self.look().ledger.changed() >= Some(intent.time)
+            && !intent.position().is_missed_by(self.look().ledger.changed())
         {
             return Ok(());
         }

@@ -44,6 +44,9 @@ pub struct Ledger {
     /// What its replicas have run with. None in the formats before 6.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mounts: Option<KnownMounts>,
+    /// The highest `Intent::sequence` that this host has heard of from another.
+    #[serde(default)]
+    pub peer_sequence: u64,
     /// Oldest first.
     pub history: Vec<Entry>,
 }
@@ -61,8 +64,10 @@ impl Stored for Ledger {
         let is_pooled = settings().any(|it| it.pool.is_some())
             || self.history.iter().any(has_moved)
             || self.releases.iter().any(|it| it.is_spread);
+        let is_counted =
+            self.peer_sequence > 0 || self.history.iter().any(|entry| entry.intent.sequence > 0);
         let least = match is_pooled {
-            _ if self.mounts.is_some() => 6,
+            _ if self.mounts.is_some() || is_counted => 6,
             _ if settings().any(|it| !it.webhooks.is_empty()) => 5,
             _ if settings().any(|it| it.policy.recreates) => 4,
             true => 3,

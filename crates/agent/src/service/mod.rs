@@ -28,6 +28,7 @@ mod routing;
 mod rules;
 mod schedule;
 pub mod separation;
+mod sequence;
 mod share;
 mod status;
 mod step;

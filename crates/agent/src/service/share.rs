@@ -5,22 +5,12 @@ use cutover_plan::revision::Standing;
 use cutover_spec::Host;
 use cutover_wire::agent::Settings;
 use cutover_wire::pool::Allotment;
-use cutover_wire::report::Outcome;
 use cutover_wire::{Code, Failure};
-use jiff::Timestamp;
 
 use super::Service;
 use super::ledger::{Ledger, Release};
 use crate::cluster::{View, Word};
 use crate::journal::Kind;
-
-impl Ledger {
-    /// When the command began that last changed it.
-    pub fn changed(&self) -> Option<Timestamp> {
-        let done = self.history.iter().filter(|entry| entry.outcome == Outcome::Succeeded);
-        done.map(|entry| entry.intent.time).max()
-    }
-}
 
 impl Service {
     /// A kept revision runs under the present placement, whichever it had.
@@ -62,11 +52,14 @@ impl Service {
     pub fn word(&self, is_leased: bool) -> Option<Word> {
         let picture = self.look();
         let missed = picture.ledger.settings.pool.as_ref()?.missed.as_ref().filter(|_| !is_leased);
+        let changed = picture.ledger.changed();
         Some(Word {
             ready: picture.serving().count() as u32,
             revision: picture.ledger.current()?.revision.clone(),
-            changed: picture.ledger.changed(),
+            changed: changed.map(|position| position.time),
+            changed_sequence: changed.map_or(0, |position| position.sequence),
             missed: missed.map(|it| (it.hosts.clone(), it.intent.time)),
+            missed_sequence: missed.map_or(0, |missed| missed.intent.sequence),
         })
     }
 
@@ -78,6 +71,8 @@ impl Service {
 
     /// The share is stored, so that it stays as it is while etcd is lost, over a reboot too.
     pub fn take_share(&self, view: &View) {
+        let words = view.up.iter().filter_map(|host| host.services.get(&self.name));
+        self.raise_sequence(words.map(|word| word.changed_sequence).max().unwrap_or(0));
         let (mut pool, present, is_stopped) = {
             let ledger = &self.look().ledger;
             let Some((pool, current)) = ledger.settings.pool.clone().zip(ledger.current()) else {
@@ -92,8 +87,8 @@ impl Service {
         };
         let before = pool.missed.clone();
         if let Some(missed) = &mut pool.missed {
-            let changed = |host: &Host| view.find(host)?.services.get(&self.name)?.changed;
-            missed.hosts.retain(|host| changed(host) < Some(missed.intent.time));
+            let changed = |host: &Host| view.find(host)?.services.get(&self.name)?.position();
+            missed.hosts.retain(|host| missed.intent.position().is_missed_by(changed(host)));
         }
         pool.missed.take_if(|missed| missed.hosts.is_empty());
         if share == present && pool.missed == before {

@@ -25,7 +25,7 @@ pub fn render(site: &Site, board: &Board, service: &ServiceName, query: &Fields)
         None => Journey::last_of_note(board, service),
     };
     let job = site.jobs.borrow().get(service).filter(|_| asked.is_none()).cloned();
-    let last = Journey::times(board, service).pop_last();
+    let last = Journey::times(board, service).pop();
     html! {
         @if let Some(job) = job.as_ref().map(|job| job.look()).filter(|job| is_news(job, last)) { (command(&job)) }
         @match journey {
@@ -51,7 +51,9 @@ pub fn render(site: &Site, board: &Board, service: &ServiceName, query: &Fields)
 
 /// It is shown until it has ended and a later change than its own has come.
 fn is_news(job: &Job, last: Option<Timestamp>) -> bool {
-    job.ended.is_none_or(|(ended, _)| last.is_none_or(|last| last <= ended))
+    let Some(((ended, _), last)) = job.ended.zip(last) else { return true };
+    // A time in the future is from a clock that is ahead.
+    last <= ended || last > Timestamp::now()
 }
 
 fn command(job: &Job) -> Markup {

@@ -16,6 +16,7 @@ use cutover_wire::report::Action;
 pub use self::install::install;
 pub use self::undo::{rollback, uninstall};
 use crate::link::Link;
+use crate::lock::numbered;
 use crate::pool::placing::Order;
 use crate::release::Release;
 use crate::rollout::Rollout;
@@ -51,7 +52,7 @@ async fn lock<'a>(
         let action = if service.name.is_accessory() { Action::Start } else { action };
         let mut rollout = Rollout {
             service: service.name.clone(),
-            intent: operator.intent(action),
+            intent: numbered(operator.intent(action), &leases),
             leases,
             policy: (action == Action::Deploy).then(|| service.policy.clone()),
         };

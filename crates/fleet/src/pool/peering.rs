@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cutover_spec::{Host, Peering, Placement, RuntimeKind, Service, ServiceName};
 use cutover_wire::Code;
-use cutover_wire::agent::Part;
+use cutover_wire::agent::{Part, RaiseSequence};
 use cutover_wire::bridge::Access;
 use futures_util::future::join_all;
 
@@ -116,6 +116,12 @@ async fn join(parties: &[Party<'_>], reach: &Reach, leftovers: Leftovers) -> Res
         })
     };
     more.retain(|(_, seen)| seen.members.keys().any(is_concerned));
+    // The next change to a member of theirs must count as later than this one.
+    let sequence = parties.iter().map(|(_, rollout)| rollout.intent.sequence).max().unwrap_or(0);
+    let behind =
+        more.iter().filter(|(_, seen)| seen.last_sequence.is_some_and(|last| last < sequence));
+    let raise = || RaiseSequence { group: first.name.group.clone(), sequence };
+    join_all(behind.map(|(link, _)| link.ask(raise()))).await;
 
     let files = || parties.iter().map(|(file, _)| file);
     let peering = Peering {

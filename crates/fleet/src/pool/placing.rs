@@ -88,7 +88,9 @@ impl Deal {
             _ => status.pool.as_ref(),
         });
         // A host that has yet to fetch a change has no word of it.
-        let stored = stored.rev().max_by_key(|pool| pool.missed.as_ref().map(|it| it.intent.time));
+        let stored = stored
+            .rev()
+            .max_by_key(|pool| pool.missed.as_ref().map(|missed| missed.intent.position()));
         let mut pool = match (order, stored) {
             (Order::File(file), _) if file.placement != Placement::Each => of_file(file, stored),
             (Order::File(_), _) | (_, None) => return Ok(None),

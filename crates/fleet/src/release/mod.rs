@@ -39,13 +39,13 @@ pub fn compared(prepared: &[Prepared]) -> Vec<Vec<Held>> {
     prepared.iter().map(|prepared| prepared.held.clone()).collect()
 }
 
-/// A place after all that these rollouts' hosts hold.
+/// A place after all that these rollouts' hosts know of.
 pub fn next_sequence<'a>(rollouts: impl IntoIterator<Item = &'a Rollout<'a>>) -> u64 {
-    let held = rollouts
-        .into_iter()
-        .flat_map(|rollout| &rollout.leases)
-        .flat_map(|lease| &lease.locked.held);
-    revision::next_sequence(held, jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0))
+    let next = |rollout: &Rollout| match rollout.intent.sequence {
+        0 => crate::lock::next_sequence(&rollout.leases),
+        sequence => sequence,
+    };
+    rollouts.into_iter().map(next).max().unwrap_or(0)
 }
 
 impl<'a> Release<'a> {

@@ -30,6 +30,10 @@ pub struct Locked {
     pub turn: Turn,
     pub held: Vec<Held>,
     pub status: ServiceStatus,
+    /// The highest `Intent::sequence` that the host knows of in the service's group. None from an agent
+    /// that would refuse one.
+    #[serde(default)]
+    pub last_sequence: Option<u64>,
 }
 
 /// A call for another generation than the service's next is refused. Repeating one does no harm.

@@ -82,6 +82,7 @@ methods! {
     Part: () => (),
     Drain: () => (),
     Survey: () => Overview,
+    RaiseSequence: () => (),
     Members: () => Vec<EtcdMember>,
 }
 

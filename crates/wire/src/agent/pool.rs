@@ -53,6 +53,13 @@ pub struct Drain {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {}
 
+/// Tells a host of a change to its group that it has no part in, so that its next one is counted higher.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RaiseSequence {
+    pub group: Group,
+    pub sequence: u64,
+}
+
 /// Asks each endpoint of the host's etcd how it fares.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Members {}
