@@ -24,9 +24,10 @@ pub fn declare(
 ) -> IpAddr {
     let (mut address, mut text) = (client.peer, client.address.clone());
     if handling.trusts(client.peer) {
-        address = behind_proxies(client.peer, handling, headers);
+        let proxies;
+        (address, proxies) = behind_proxies(client.peer, handling, headers);
         text = HeaderValue::try_from(address.to_string()).unwrap_or(text);
-        keep_what_the_proxy_wrote(headers, address, &text);
+        keep_what_the_proxy_wrote(headers, address, &text, proxies);
     } else {
         remove_claims(headers);
     }
@@ -50,7 +51,12 @@ pub fn remove_claims(headers: &mut HeaderMap) {
 
 /// A proxy in front writes a few forwarding headers, and passes on the others as its client sent them.
 /// Frameworks differ in which they prefer, so none may contradict those few.
-fn keep_what_the_proxy_wrote(headers: &mut HeaderMap, address: IpAddr, text: &HeaderValue) {
+fn keep_what_the_proxy_wrote(
+    headers: &mut HeaderMap,
+    address: IpAddr,
+    text: &HeaderValue,
+    proxies: usize,
+) {
     let has_proto = headers.contains_key(&FORWARDED_PROTO);
     remove_where(headers, |name| {
         (name.contains('_') && is_claim(name)) || (has_proto && is_other_name_for_scheme(name))
@@ -70,6 +76,14 @@ fn keep_what_the_proxy_wrote(headers: &mut HeaderMap, address: IpAddr, text: &He
             *value = text.clone();
         }
     }
+    // These hold one value each. Where proxies append to one, that of the outermost tells of the client.
+    for name in [&FORWARDED_PROTO, &FORWARDED_HOST, &FORWARDED_PORT, &FORWARDED_PREFIX] {
+        let outermost = tokens(headers, name).count().saturating_sub(proxies.max(1));
+        let value = tokens(headers, name).nth(outermost).map(HeaderValue::from_bytes);
+        if let Some(Ok(value)) = value {
+            headers.insert(name, value);
+        }
+    }
     // A proxy that adds a header, and does not replace it, puts its line after the client's.
     let is_repeated = |name: &&HeaderName| headers.get_all(*name).iter().nth(1).is_some();
     let claims = headers.keys().filter(|name| is_claim(name.as_str()));
@@ -78,16 +92,11 @@ fn keep_what_the_proxy_wrote(headers: &mut HeaderMap, address: IpAddr, text: &He
             headers.insert(name, last);
         }
     }
-    // These hold one value each, so a comma also parts the client's from the proxy's.
-    for name in [&FORWARDED_PROTO, &FORWARDED_HOST, &FORWARDED_PORT, &FORWARDED_PREFIX] {
-        if let Some(Ok(last)) = tokens(headers, name).last().map(HeaderValue::from_bytes) {
-            headers.insert(name, last);
-        }
-    }
 }
 
 /// Each proxy adds its own peer on the right, so a hop is believed while all after it are trusted.
-fn behind_proxies(peer: IpAddr, handling: &Handling, headers: &HeaderMap) -> IpAddr {
+/// Gives the client, and the number of proxies between it and this one.
+fn behind_proxies(peer: IpAddr, handling: &Handling, headers: &HeaderMap) -> (IpAddr, usize) {
     let hops: Vec<_> = if headers.contains_key(&FORWARDED_FOR) {
         tokens(headers, &FORWARDED_FOR).map(parse_hop).collect()
     } else if headers.contains_key(FORWARDED) {
@@ -95,14 +104,14 @@ fn behind_proxies(peer: IpAddr, handling: &Handling, headers: &HeaderMap) -> IpA
     } else {
         tokens(headers, &REAL_IP).map(parse_hop).collect()
     };
-    let mut address = peer;
+    let (mut address, mut proxies) = (peer, 0);
     for hop in hops.into_iter().rev() {
         match hop {
-            Some(hop) if handling.trusts(address) => address = hop,
+            Some(hop) if handling.trusts(address) => (address, proxies) = (hop, proxies + 1),
             _ => break,
         }
     }
-    address
+    (address, proxies)
 }
 
 /// One element of `Forwarded`, such as `for="[2001:db8::1]:4711";proto=https`.
@@ -188,8 +197,8 @@ mod tests {
                     return;
                 };
                 let headers = HeaderMap::from_iter([(name, value)]);
-                assert_eq!(behind_proxies(proxy, &handling, &headers), client);
-                assert_eq!(behind_proxies(client, &handling, &headers), client);
+                assert_eq!(behind_proxies(proxy, &handling, &headers).0, client);
+                assert_eq!(behind_proxies(client, &handling, &headers).0, client);
             }
         });
     }

@@ -80,6 +80,26 @@ fn a_connection_header_removes_nothing_that_a_trusted_proxy_wrote() {
 }
 
 #[test]
+fn of_proxies_that_append_the_outermost_says_the_scheme() {
+    let app = App::start("one");
+    let (site, _proxy) = trusting(&app, &["127.0.0.0/8", "10.0.0.0/8"]);
+    for (hops, schemes) in [
+        ("192.0.2.1, 10.0.0.2", "https, http"),
+        ("192.0.2.1, 10.0.0.2", "forged, https, http"),
+        ("192.0.2.1, 10.0.0.2", "https"),
+        ("10.0.0.2, 192.0.2.1", "forged, https"),
+    ] {
+        site.client()
+            .get_with("/", &format!("X-Forwarded-For: {hops}\r\nX-Forwarded-Proto: {schemes}\r\n"));
+        assert_eq!(
+            app.requests().pop().unwrap().header("x-forwarded-proto"),
+            Some("https"),
+            "{schemes}"
+        );
+    }
+}
+
+#[test]
 fn nothing_that_a_client_adds_contradicts_a_trusted_proxy() {
     let app = App::start("one");
     let (site, _proxy) = Site::handling(&app, |it| {

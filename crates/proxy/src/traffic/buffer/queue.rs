@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::storage::{BLOCK, BlockFile, MemoryClaim, Storage};
+use super::storage::{BLOCK, BlockFile, MemoryClaim, PartialClaim, Storage};
 
 /// From the oldest to the newest, its bytes are in `blocks`, `unplaced`, `tail` and `pushed`. One
 /// task may push while another pops.
@@ -24,6 +24,8 @@ pub struct Queue {
     /// The block that is being filled. Frames are copied into it, since a small frame can keep a
     /// large read buffer alive.
     tail: Vec<u8>,
+    /// For `tail` and `unplaced`, of which only one has bytes at a time.
+    partial_claim: Option<PartialClaim>,
     /// The last frame. A body of one frame is thus never copied.
     pushed: Bytes,
     len: u64,
@@ -71,8 +73,8 @@ impl Queue {
                 }
             } else if self.pushed.is_empty() {
                 return Poll::Ready(true);
-            } else {
-                self.fill_tail();
+            } else if !self.fill_tail(storage) {
+                return Poll::Ready(false);
             }
         }
     }
@@ -100,18 +102,26 @@ impl Queue {
         // A stream that once fell behind must not keep its disk for as long as it lasts.
         if self.len == 0 {
             self.close_file();
+            self.partial_claim = None;
         }
         Poll::Ready(Ok(Some(bytes)))
     }
 
-    fn fill_tail(&mut self) {
-        let part = self.pushed.split_to(self.pushed.len().min(BLOCK - self.tail.len()));
-        let capacity = (self.tail.len() + part.len()).next_power_of_two();
+    /// Returns false where other bodies take all the memory that there is for this.
+    fn fill_tail(&mut self, storage: &Arc<Storage>) -> bool {
+        let length = self.pushed.len().min(BLOCK - self.tail.len());
+        let capacity = (self.tail.len() + length).next_power_of_two();
+        let claim = self.partial_claim.get_or_insert_with(|| PartialClaim::new(storage.clone()));
+        if !claim.grow_to(capacity as u64) {
+            return false;
+        }
+        let part = self.pushed.split_to(length);
         self.tail.reserve_exact(capacity - self.tail.len());
         self.tail.extend_from_slice(&part);
         if self.tail.len() == BLOCK {
             self.unplaced = take(&mut self.tail).into();
         }
+        true
     }
 
     /// Keeps `unplaced` in memory, or begins to write it. Returns false where the body may do neither.
@@ -207,6 +217,7 @@ mod tests {
     const SMALL: Limits = Limits {
         memory_per_body: 2 * UNIT,
         memory: 3 * UNIT,
+        partial_blocks: 3 * UNIT,
         disk_per_body: 4 * UNIT,
         disk: 6 * UNIT,
         disk_left_free: 0,
@@ -240,6 +251,21 @@ mod tests {
         }
         drop((first, second, third));
         cutover_testkit::until("all is given back", || storage.used() == (0, 0));
+    }
+
+    #[tokio::test]
+    async fn many_stalled_bodies_share_a_limit_on_their_partial_blocks() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = Storage::with_limits(folder.path().to_owned(), SMALL).unwrap();
+        let has_room =
+            async |queue: &mut Queue| poll_fn(|cx| queue.poll_make_room(cx, &storage)).await;
+        let mut queues: [Queue; 4] = Default::default();
+        for (index, queue) in queues.iter_mut().enumerate() {
+            queue.push(vec![0; BLOCK - 1].into());
+            assert_eq!(has_room(queue).await, index < 3);
+        }
+        poll_fn(|cx| queues[0].poll_pop(cx)).await.unwrap();
+        assert!(has_room(&mut queues[3]).await);
     }
 
     #[tokio::test]

@@ -23,6 +23,8 @@ const DISK_THREADS: usize = 8;
 pub struct Limits {
     pub memory_per_body: u64,
     pub memory: u64,
+    /// For the block that each body is filling, which cannot go to disk yet.
+    pub partial_blocks: u64,
     pub disk_per_body: u64,
     pub disk: u64,
     /// Buffers leave at least this much of the disk free, and at least as much as they take.
@@ -32,6 +34,7 @@ pub struct Limits {
 const LIMITS: Limits = Limits {
     memory_per_body: 1 << 20,
     memory: 32 << 20,
+    partial_blocks: 128 << 20,
     disk_per_body: 1 << 30,
     disk: 4 << 30,
     disk_left_free: 256 << 20,
@@ -44,12 +47,19 @@ pub struct Storage {
     runtime: Option<Runtime>,
     folder: PathBuf,
     memory_used: AtomicU64,
+    partial_used: AtomicU64,
     disk_used: AtomicU64,
     last_warning: Mutex<Option<Instant>>,
 }
 
 /// Counts one block against the limit on memory, until it is dropped.
 pub struct MemoryClaim(Arc<Storage>);
+
+/// Counts the block that one body is filling against the limit on those, until it is dropped.
+pub struct PartialClaim {
+    storage: Arc<Storage>,
+    bytes: u64,
+}
 
 /// An unlinked file of blocks, which goes with the process however that ends. Its methods and its
 /// drop wait for the disk, so they belong on a blocking thread.
@@ -69,20 +79,21 @@ impl Storage {
     pub(super) fn with_limits(folder: PathBuf, limits: Limits) -> io::Result<Arc<Self>> {
         let runtime = Builder::new_current_thread().max_blocking_threads(DISK_THREADS).build()?;
         let (disk_threads, runtime) = (runtime.handle().clone(), Some(runtime));
-        let (memory_used, disk_used, last_warning) = Default::default();
+        let (memory_used, partial_used, disk_used, last_warning) = Default::default();
         Ok(Arc::new(Self {
             limits,
             disk_threads,
             runtime,
             folder,
             memory_used,
+            partial_used,
             disk_used,
             last_warning,
         }))
     }
 
     pub(super) fn claim_memory(self: &Arc<Self>) -> Option<MemoryClaim> {
-        add_block(&self.memory_used, self.limits.memory).then(|| MemoryClaim(self.clone()))
+        add(&self.memory_used, BLOCK as u64, self.limits.memory).then(|| MemoryClaim(self.clone()))
     }
 
     fn claim_disk(&self) -> io::Result<()> {
@@ -91,7 +102,7 @@ impl Storage {
         if free < self.limits.disk_left_free {
             return Err(io::Error::other("the disk is nearly full"));
         }
-        if !add_block(&self.disk_used, self.limits.disk.min(free)) {
+        if !add(&self.disk_used, BLOCK as u64, self.limits.disk.min(free)) {
             return Err(io::Error::other("other bodies take all the room that buffers may have"));
         }
         Ok(())
@@ -113,9 +124,9 @@ impl Storage {
     }
 }
 
-/// Returns false, and adds nothing, where the block would pass the limit.
-fn add_block(used: &AtomicU64, limit: u64) -> bool {
-    let add = |used: u64| Some(used + BLOCK as u64).filter(|sum| *sum <= limit);
+/// Returns false, and adds nothing, where that would pass the limit.
+fn add(used: &AtomicU64, bytes: u64, limit: u64) -> bool {
+    let add = |used: u64| Some(used + bytes).filter(|sum| *sum <= limit);
     used.fetch_update(Relaxed, Relaxed, add).is_ok()
 }
 
@@ -131,6 +142,29 @@ impl Drop for Storage {
 impl Drop for MemoryClaim {
     fn drop(&mut self) {
         self.0.memory_used.fetch_sub(BLOCK as u64, Relaxed);
+    }
+}
+
+impl PartialClaim {
+    pub fn new(storage: Arc<Storage>) -> Self {
+        Self { storage, bytes: 0 }
+    }
+
+    /// Returns false where the limit does not allow that many.
+    pub fn grow_to(&mut self, bytes: u64) -> bool {
+        let more = bytes.saturating_sub(self.bytes);
+        let has_room =
+            more == 0 || add(&self.storage.partial_used, more, self.storage.limits.partial_blocks);
+        if has_room {
+            self.bytes += more;
+        }
+        has_room
+    }
+}
+
+impl Drop for PartialClaim {
+    fn drop(&mut self) {
+        self.storage.partial_used.fetch_sub(self.bytes, Relaxed);
     }
 }
 
