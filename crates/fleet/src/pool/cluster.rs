@@ -91,6 +91,8 @@ pub async fn init(
                 ),
             };
             let engines = engines.as_deref().unwrap_or(&links);
+            // etcd holds only leases, so one that is formed anew starts empty.
+            let reach = &Reach { allows_empty: true, ..reach.clone() };
             let founding =
                 Founding { reach, operator, engines, size: size.unwrap_or_default(), image };
             founding.run(&mut gathering, known).await?
