@@ -30,6 +30,7 @@ pub fn volumes_claims_and_paths_of_nodes_keep_their_data_or_are_refused() {
     let with_volume = publish_with_volume(&fleet, "store:1", "/bin");
     an_images_volume_is_declared(&fleet, &cluster, &plain, &with_volume);
     an_accessory_keeps_what_is_only_in_its_pod(&fleet, &cluster, &with_volume);
+    a_stopped_accessory_with_an_uncovered_volume_can_start(&cluster, &with_volume);
     a_claim_is_writable_its_own_and_never_replaced(&fleet, &cluster, &plain);
     a_path_of_the_nodes_is_not_invented(&fleet, &cluster, &plain);
 }
@@ -73,6 +74,32 @@ fn an_accessory_keeps_what_is_only_in_its_pod(fleet: &Fleet, cluster: &Cluster, 
     cluster.ctl("rollout status statefulset/db").ok();
     db.run("start").ok().says("differs from its file");
     db.run("exec -- sh -c 'test $BY = hand'").ok();
+}
+
+fn a_stopped_accessory_with_an_uncovered_volume_can_start(cluster: &Cluster, image: &str) {
+    let mut cache = worker(cluster, "cache", image);
+    cache.set("kind", "accessory").set("volumes", "[{scratch: d, path: /data}]").run("start").ok();
+    for way_out in ["restart", "start --allow-empty"] {
+        cache.run("stop").ok();
+        // What an earlier cutover has stored does not cover the image's volume.
+        for mut secret in cluster.get("secrets") {
+            let name = secret["metadata"]["name"].as_str().unwrap().to_owned();
+            if name.starts_with("cache.rev-") {
+                let stored = secret["data"][".release"].as_str().unwrap();
+                let edit = r#"base64 -d | sed 's|"/data"|"/other"|g' | base64 -w0"#;
+                let edited = cache.sh(&format!("echo {stored} | {edit}")).ok().stdout;
+                secret["data"][".release"] = edited.trim().into();
+                secret["metadata"].as_object_mut().unwrap().remove("resourceVersion");
+                let path = cache.write("secret.json", &secret.to_string());
+                cluster.ctl(&format!("delete secret {name}")).ok();
+                cluster.ctl(&format!("create -f {}", path.display())).ok();
+            }
+        }
+        let error = cache.run("start --json").error(2, "usage").to_string();
+        assert!(error.contains("`cutover restart`") && error.contains("--allow-empty"), "{error}");
+        cache.run(way_out).ok();
+        cache.run("exec -- test -e /data/of-image").ok();
+    }
 }
 
 fn a_claim_is_writable_its_own_and_never_replaced(fleet: &Fleet, cluster: &Cluster, image: &str) {

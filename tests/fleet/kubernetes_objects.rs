@@ -9,6 +9,7 @@ pub fn objects_equal_the_file_routes_are_served_and_workers_wait_for_the_gate() 
     let cluster = fleet.start_kubernetes();
     let image = fleet.publish("app:1", "v1");
     nothing_stays_that_the_file_lacks(&cluster, &image);
+    a_failed_release_that_stops_first_is_gone_before_the_old_one_returns(&cluster, &image);
     a_route_is_served_or_refused(&cluster, &image);
     every_schedule_is_taken(&cluster, &image);
     a_worker_waits_for_the_proxied_members(&cluster, &image);
@@ -43,6 +44,38 @@ fn nothing_stays_that_the_file_lacks(cluster: &Cluster, image: &str) {
         app.deploy("v2").ok().says("(no change)");
         app.run("delete --yes").ok();
     }
+}
+
+fn a_failed_release_that_stops_first_is_gone_before_the_old_one_returns(
+    cluster: &Cluster,
+    image: &str,
+) {
+    let mut app = cluster.project("undone", image);
+    // A pod runs on for this long, so one that nothing waits for is still there after the command.
+    app.set("kubernetes.endpoint_delay", 4).deploy("v1").ok();
+    for (revision, keys) in [
+        ("recreate", &[("rollout.recreate", "true")][..]),
+        ("singleton", &[("singleton", "true")]),
+        ("daemon", &[("rollout.recreate", "true"), ("placement", "daemon")]),
+    ] {
+        let mut sick = app.clone();
+        for (key, value) in keys {
+            sick.set(key, *value);
+        }
+        // It fails only once its pods are ready.
+        sick.set("steps.after_batch", "[{name: smoke, exec: [sh, -c, exit 3]}]");
+        sick.deploy(revision).exits(1).says("`smoke` failed").says("given up: rev=v1 stays");
+        let pods = cluster.get("pods -l 'cutover.service=undone,cutover.kind!=job'");
+        let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let revisions: Vec<_> =
+            running.map(|pod| &pod["metadata"]["labels"]["cutover.revision"]).collect();
+        assert_eq!(revisions, ["v1"], "{revision}");
+        let workloads = cluster.get("deploy,ds -l cutover.service=undone");
+        let strategies: Vec<_> =
+            workloads.iter().map(|workload| &workload["spec"]["strategy"]["type"]).collect();
+        assert_eq!(strategies, ["RollingUpdate"], "{revision}");
+    }
+    app.run("delete --yes").ok();
 }
 
 fn a_route_is_served_or_refused(cluster: &Cluster, image: &str) {

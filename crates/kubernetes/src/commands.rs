@@ -145,9 +145,16 @@ impl Change<'_> {
             return Ok(pick);
         }
         let current = self.switched(false)?;
-        if self.found.workloads.iter().all(Workload::is_halted) {
+        if self.found.workloads.iter().all(Workload::is_halted) && !self.cluster.allows_empty {
             let objects = manifest::image_trial(&current.release, &current.release.parts());
-            self.check_image_volumes(&current.release, &self.run_trial(&objects).await?).await?;
+            let trial = self.run_trial(&objects).await?;
+            // A start does not read the file's `volumes`, so to edit them is not enough.
+            self.check_image_volumes(&current.release, &trial).await.map_err(|failure| {
+                let edit = failure.hint.clone().unwrap_or_default();
+                failure.hint(format!(
+                    "{edit}; then run `cutover restart` on its file. `--allow-empty` starts it as it is"
+                ))
+            })?;
         }
         let keys = current.release.differences(&Release {
             pinned: current.release.pinned.clone(),

@@ -7,7 +7,7 @@ use cutover_wire::{Code, Failure, Progress};
 
 use crate::aliases::Aliases;
 use crate::api::{Kind, Object};
-use crate::change::{Change, Pick};
+use crate::change::{Change, Pick, Staged};
 use crate::follow::{Aim, Follower, patiently};
 use crate::pods::Pod;
 use crate::workload::Workload;
@@ -22,8 +22,8 @@ impl Change<'_> {
         let back = async {
             self.lease.check().await?;
             match current.as_ref().and_then(|it| self.found.stored(it)) {
-                Some(before) => self.return_to(&before, &failed).await,
-                None => self.restore().await,
+                Some(before) => self.return_to(&before, staged).await,
+                None => self.restore(staged).await,
             }
         };
         let back = back.await;
@@ -52,7 +52,8 @@ impl Change<'_> {
         back
     }
 
-    async fn return_to(&self, before: &Pick, failed: &Revision) -> Result<(), Failure> {
+    async fn return_to(&self, before: &Pick, staged: &Staged) -> Result<(), Failure> {
+        let failed = &staged.pick.record.revision;
         let (api, kind, revision) = (self.api, before.release.kind(), &before.record.revision);
         let earlier =
             self.found.workload(kind).filter(|it| it.revision().as_ref() == Some(revision));
@@ -62,7 +63,18 @@ impl Change<'_> {
         };
         let shape = before.shape(&aliases);
         patiently(|| objects::supply(api, &shape)).await?;
-        let workload = self.workload(&shape);
+        let mut workload = self.workload(&shape);
+        let mut half_rolled = None;
+        if failed != revision && (before.release.stops_first() || staged.pick.release.stops_first())
+        {
+            half_rolled = self.stop_failed(staged, kind).await?;
+        }
+        // The old strategy would start a pod beside each failed one, so it returns only afterwards.
+        let half_rolled = half_rolled.filter(|_| !before.release.stops_first());
+        if let Some(live) = &half_rolled {
+            let key = if kind == Kind::DaemonSet { "updateStrategy" } else { "strategy" };
+            workload.body["spec"][key] = live.body["spec"][key].clone();
+        }
         let applied = Workload { kind, body: patiently(|| api.apply(&workload)).await? };
         // With its ReplicaSet gone, a Deployment would not wait for the failed pod to end.
         if failed != revision && applied.body["spec"]["strategy"]["type"] != "Recreate" {
@@ -77,7 +89,55 @@ impl Change<'_> {
         Follower::new(api, (&before.release, revision), &applied, (None, &[]))
             .reach(aim, drop)
             .await?;
+        if half_rolled.is_some() {
+            let workload = self.workload(&shape);
+            patiently(|| api.apply(&workload)).await?;
+        }
         objects::settle(api, &self.service, Some(&shape)).await.map(drop)
+    }
+
+    /// Ends the pods of the failed revision, and waits until they have gone. A workload that still has
+    /// old pods is given back as it is, since to stop it would end those too.
+    async fn stop_failed(
+        &self,
+        staged: &Staged,
+        old_kind: Kind,
+    ) -> Result<Option<Workload>, Failure> {
+        let (api, labels) = (self.api, &names::selector(&self.service));
+        let (failed, kind) = (&staged.pick.record.revision, staged.pick.release.kind());
+        let workloads = patiently(|| Workload::all(api, labels)).await?;
+        let is_applied = |workload: &Workload| {
+            workload.kind == kind && workload.revision().as_ref() == Some(failed)
+        };
+        let Some(live) = workloads.into_iter().find(is_applied) else { return Ok(None) };
+        let is_failed = |pod: &Pod| pod.revision().as_ref() == Some(failed);
+        if kind != old_kind {
+            patiently(|| api.delete(kind, &live.body)).await?;
+        } else if matches!(kind, Kind::StatefulSet | Kind::CronJob) {
+            // Their controllers never run two pods at once.
+            return Ok(None);
+        } else {
+            let pods = patiently(|| Pod::replicas(api, &self.service)).await?;
+            if pods.iter().any(|pod| pod.is_staying() && !is_failed(pod)) {
+                return Ok(Some(live));
+            }
+            let mut shape = staged.pick.shape(&staged.aliases);
+            shape.is_stopped = true;
+            let stopped = shape.workload();
+            patiently(|| api.apply(&stopped)).await?;
+        }
+        let must_go = |pod: &Pod| {
+            if pod.is_job() { kind == Kind::CronJob } else { is_failed(pod) || pod.is_leaving() }
+        };
+        // A controller may create another pod before it sees the change.
+        loop {
+            let mut pods = patiently(|| Pod::all(api, labels)).await?;
+            pods.retain(|pod| must_go(pod) && !pod.has_ended());
+            if pods.is_empty() {
+                return Ok(None);
+            }
+            self.await_no_pods(&pods).await?;
+        }
     }
 
     /// A controller may keep pods that never got ready, where the old ones are not ready either.
@@ -104,9 +164,15 @@ impl Change<'_> {
 
     /// With no release to return to, puts back the workloads that were found. They may well serve:
     /// rendered manifests made them, or a first deploy that was killed.
-    async fn restore(&self) -> Result<(), Failure> {
-        if self.found.workloads.is_empty() {
+    async fn restore(&self, staged: &Staged) -> Result<(), Failure> {
+        let Pick { record, release } = &staged.pick;
+        let Some(old) = self.found.workload(release.kind()).or(self.found.workloads.first()) else {
             return objects::settle(self.api, &self.service, None).await.map(drop);
+        };
+        let stops_first =
+            release.stops_first() || old.body["spec"]["strategy"]["type"] == "Recreate";
+        if stops_first && old.revision().as_ref() != Some(&record.revision) {
+            self.stop_failed(staged, old.kind).await?;
         }
         for Workload { kind, body } in &self.found.workloads {
             let mut object = Object { kind: *kind, body: body.clone() };

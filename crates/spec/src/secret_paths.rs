@@ -28,6 +28,10 @@ pub struct SecretPaths {
 }
 
 impl SecretPaths {
+    /// Where `cutover import` lists the files that it has copied secrets from. Each line is a path
+    /// from the folder that holds `deploy`.
+    pub const LIST: &str = "deploy/secret-files.txt";
+
     pub(crate) fn except(listed: &[PathBuf]) -> Self {
         let listed = listed.iter().flat_map(|path| with_link_targets(path)).collect();
         Self { found: BTreeSet::new(), listed }
@@ -51,6 +55,13 @@ pub(crate) fn fill_in<'a>(addressed: &Node, services: impl Iterator<Item = &'a m
     search.read_tree(addressed);
     while let Some(path) = search.pending.pop() {
         search.read_file(&path);
+    }
+    for service in &services {
+        match &service.origin {
+            Origin::Build { build, .. } => search.add_originals(&build.context),
+            Origin::Files(folder) => search.add_originals(folder),
+            Origin::Host | Origin::Local => {}
+        }
     }
     for service in services {
         service.secret_paths.found = search.secrets.clone();
@@ -90,6 +101,9 @@ impl Search {
             return;
         }
         self.add_all_in(&folder.join(IMPORTED));
+        for project in folder.ancestors() {
+            self.add_originals(project);
+        }
         for path in entries(folder) {
             let is_yaml =
                 path.extension().is_some_and(|ending| ending == "yml" || ending == "yaml");
@@ -167,6 +181,24 @@ impl Search {
 
     fn add(&mut self, field: &Field) {
         self.secrets.extend(field.path().iter().flat_map(|path| with_link_targets(path)));
+    }
+
+    /// Another tool's files of secrets, which stay in the project after an import.
+    fn add_originals(&mut self, project: &Path) {
+        for path in entries(&project.join(".kamal")) {
+            if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("secrets")) {
+                self.add_all_in(&path);
+                self.secrets.extend(with_link_targets(&path));
+            }
+        }
+        let list = project.join(SecretPaths::LIST);
+        if list.is_file()
+            && let Ok(source) = Source::read(&list)
+        {
+            for line in source.text.lines().filter(|line| !line.starts_with('#')) {
+                self.secrets.extend(with_link_targets(&project.join(line)));
+            }
+        }
     }
 
     fn add_all_in(&mut self, folder: &Path) {

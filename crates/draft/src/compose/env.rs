@@ -1,15 +1,82 @@
 //! `environment`, `env_file` and `secrets`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use cutover_spec::foreign::{is_variable_name, read_as_env_file};
 
 use super::Context;
 use crate::Result;
-use crate::source::{Node, Origin, Value};
+use crate::source::{Node, Origin, Place, Text, Value};
 use crate::target::{Member, Source, Yaml};
 
-pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) -> Result<()> {
+/// A service's variables. They are read before any service is translated, since they show which names
+/// and ports of the others it uses.
+pub(super) struct Environment {
+    pub files: Vec<(PathBuf, Place)>,
+    file_values: BTreeMap<String, (Text, Place)>,
+    /// The values that its container gets, from `environment` and from the files.
+    pub values: Vec<(Text, Place)>,
+}
+
+impl Environment {
+    pub fn read(service: &Node, context: &Context) -> Result<Self> {
+        let (notes, mut file_values, mut files) = (context.notes, BTreeMap::new(), Vec::new());
+        for item in service.items_of("env_file") {
+            let Some(path) = item.get("path").unwrap_or(item).setting(notes) else { continue };
+            let is_optional = item.get("required").and_then(Node::boolean) == Some(false);
+            let file = item.place.resolve(&path);
+            if !file.exists() {
+                let message = format!("{path} does not exist; once it does, name it in `env.file`");
+                (!is_optional).then(|| item.leave_out(notes, message));
+                continue;
+            }
+            for (name, (text, place)) in context.variables.read_env_file(&file, context.budget)? {
+                // What follows a `$` may be the rest of a password, so the variable is not named.
+                if text.has(Origin::Unset) {
+                    notes.to_check(
+                        &place,
+                        "it has a `$` variable that is not set, and was read as empty",
+                    );
+                }
+                if is_variable_name(&name) {
+                    file_values.insert(name, (text, place));
+                } else {
+                    notes.left_out(
+                        &place,
+                        "a variable's name may have only letters, digits and `_`",
+                    );
+                }
+            }
+            files.push((file, item.place.clone()));
+        }
+        files.dedup_by(|a, b| a.0 == b.0);
+
+        let (mut values, mut from_files) = (Vec::new(), file_values.clone());
+        if let Some(Node { value: Value::Map(entries), place, .. }) = service.peek("environment") {
+            for (name, node) in entries {
+                let text = match &node.value {
+                    Value::Text(text) => text.clone(),
+                    Value::Null if context.variables.get(name).is_some() => {
+                        context.variables.text_of(name)
+                    }
+                    _ => continue,
+                };
+                from_files.remove(name);
+                values.push((text, place.clone()));
+            }
+        }
+        values.extend(from_files.into_values());
+        Ok(Self { files, file_values, values })
+    }
+}
+
+pub(super) fn translate(
+    service: &Node,
+    environment: &Environment,
+    member: &mut Member,
+    context: &Context,
+) -> Result<()> {
     for (name, node) in service.entries_of("environment") {
         match (&node.value, node.text()) {
             (_, Some(text)) => member.set_text(name, text, &node.place, context.notes),
@@ -23,39 +90,17 @@ pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) 
         }
     }
     secrets(service, "env.secret_files", member, context);
-    env_files(service, member, context)
+    env_files(environment, member, context);
+    Ok(())
 }
 
 /// One file that we read as Compose does stays where it is. Otherwise the values are copied.
-fn env_files(service: &Node, member: &mut Member, context: &Context) -> Result<()> {
-    let (notes, mut values, mut files) = (context.notes, BTreeMap::new(), Vec::new());
-    for item in service.items_of("env_file") {
-        let Some(path) = item.get("path").unwrap_or(item).setting(notes) else { continue };
-        let is_optional = item.get("required").and_then(Node::boolean) == Some(false);
-        let file = item.place.resolve(&path);
-        if !file.exists() {
-            let message = format!("{path} does not exist; once it does, name it in `env.file`");
-            (!is_optional).then(|| item.leave_out(notes, message));
-            continue;
-        }
-        for (name, (text, place)) in context.variables.read_env_file(&file, context.budget)? {
-            // What follows a `$` may be the rest of a password, so the variable is not named.
-            if text.has(Origin::Unset) {
-                notes.to_check(
-                    &place,
-                    "it has a `$` variable that is not set, and was read as empty",
-                );
-            }
-            if is_variable_name(&name) {
-                values.insert(name, text.value());
-            } else {
-                notes.left_out(&place, "a variable's name may have only letters, digits and `_`");
-            }
-        }
-        files.push((file, &item.place));
-    }
-    files.dedup_by(|a, b| a.0 == b.0);
-    let Some((file, place)) = files.last().filter(|_| !values.is_empty()) else { return Ok(()) };
+fn env_files(environment: &Environment, member: &mut Member, context: &Context) {
+    let (notes, files) = (context.notes, &environment.files);
+    let values =
+        environment.file_values.iter().map(|(name, (text, _))| (name.clone(), text.value()));
+    let values: BTreeMap<_, _> = values.collect();
+    let Some((file, place)) = files.last().filter(|_| !values.is_empty()) else { return };
     let ours = read_as_env_file(file).unwrap_or_default();
     let ours = ours.iter().map(|(name, value)| (name, value.expose()));
     if ours.eq(values.iter().map(|(name, value)| (name, value.as_str()))) {
@@ -72,7 +117,6 @@ fn env_files(service: &Node, member: &mut Member, context: &Context) -> Result<(
         );
         member.env_file = values;
     }
-    Ok(())
 }
 
 /// The `secrets` of a service or a build, which go under `keys`.

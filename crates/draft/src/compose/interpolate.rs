@@ -7,7 +7,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use crate::Result;
-use crate::secrecy::is_secret_name;
+use crate::secrecy::{is_harmless, is_secret_name};
 use crate::source::{Budget, HOLE, Origin, Place, Text, Variable, dotenv};
 
 const MAX_DEPTH: usize = 32;
@@ -39,6 +39,12 @@ impl Variables<'_> {
             }
         }
         Ok(variables)
+    }
+
+    /// Whether `.env` has given a value that counts as secret.
+    pub fn has_secret_from_file(&self) -> bool {
+        let mut from_file = self.own.values().filter(|variable| variable.origin == Origin::Fixed);
+        from_file.any(|variable| !is_harmless(&variable.name, &variable.value))
     }
 
     fn offer(&mut self, name: &str, value: &str, origin: Origin) {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::env::Environment;
 use super::{Context, ports, volumes};
 use crate::dockerfile::{self, Stage};
 use crate::source::{Node, Value};
@@ -61,7 +62,8 @@ pub(super) fn of_all<'a>(
         let own = volumes::written_names(node);
         let keeps_data = !own.is_empty() && !own.iter().any(|name| shared.contains(name));
         let is_needed = dependents(services, name).next().is_some();
-        let asked = others().find_map(|other| port_asked_of(name, other));
+        let mut callers = context.environments.iter().filter(|(other, _)| **other != name);
+        let asked = callers.find_map(|(_, environment)| port_asked_of(name, environment));
         let is_stock =
             node.peek("build").is_none() && others().all(|it| identity(it) != identity(node));
         let is_hidden = !ports::has_web_port(node) && asked.is_none();
@@ -167,10 +169,9 @@ fn is_store(node: &Node) -> bool {
 }
 
 /// The port of a URL such as `http://api:8000` among the other's variables.
-fn port_asked_of(name: &str, other: &Node) -> Option<u16> {
+fn port_asked_of(name: &str, other: &Environment) -> Option<u16> {
     let start = format!("http://{name}");
-    peek_entries(other, "environment").find_map(|(_, node)| {
-        let Value::Text(text) = &node.value else { return None };
+    other.values.iter().find_map(|(text, _)| {
         let value = text.value();
         match value.split_once(&start)?.1.split(['/', ',', ' ']).next()? {
             "" => Some(80),

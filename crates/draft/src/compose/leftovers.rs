@@ -11,24 +11,24 @@ use crate::source::{Node, Value};
 
 /// Keys of a service that only say how Compose or a builder goes about its own work.
 #[rustfmt::skip]
-const HARMLESS: [&str; 23] = [
+const HARMLESS: [&str; 25] = [
     "annotations", "attach", "cpu_shares", "develop", "mem_reservation", "stdin_open", "tty",
     "build.cache_from", "build.cache_to", "build.labels", "build.no_cache", "build.pull",
     "build.tags", "build.platforms", "deploy.labels", "deploy.placement",
     "deploy.resources.reservations.cpus", "deploy.resources.reservations.memory",
-    "deploy.restart_policy", "deploy.rollback_config", "deploy.update_config", "platform",
+    "deploy.restart_policy.delay", "deploy.restart_policy.max_attempts",
+    "deploy.restart_policy.window", "deploy.rollback_config", "deploy.update_config", "platform",
     "pull_policy",
 ];
 
 /// Keys that are off anyway.
 const SWITCHES: [&str; 4] = ["init", "oom_kill_disable", "privileged", "read_only"];
 
+const ONE_NAME: &str = "a member has only its service's name; use that name, and remove this";
+
 #[rustfmt::skip]
 const REASONS: &[(&[&str], &str)] = &[
-    (
-        &["aliases", "container_name", "hostname", "links"],
-        "a member has only its service's name; use that name, and remove this",
-    ),
+    (&["hostname", "links"], ONE_NAME),
     (
         &["network_mode", "ipv4_address", "ipv6_address", "external", "internal"],
         "all members of a group share its one network; remove it, if the app can do without",
@@ -61,7 +61,7 @@ pub(super) fn list(services: &Services, kinds: &IndexMap<&str, Kind>, context: &
                 notes.to_check(&logging.place, "the engine's own log driver is used in its place");
             }
         }
-        skip_unused_names(name, services, matches!(kinds[name], Kind::Accessory));
+        skip_unused_names(name, services, matches!(kinds[name], Kind::Accessory), context);
     }
     networks(services, context);
     // What a service uses of these has been read or listed there.
@@ -90,16 +90,20 @@ fn has_route(labels: &Node) -> bool {
 }
 
 /// Another name for a service matters only where some setting uses it.
-fn skip_unused_names(name: &str, services: &Services, is_accessory: bool) {
+fn skip_unused_names(name: &str, services: &Services, is_accessory: bool, context: &Context) {
     let service = services[name];
     let is_used = |other: &str| {
         let is_apart = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
         let scheme = format!("{other}://");
         let names_it =
             |text: &str| text.replace(&scheme, "//").split(is_apart).any(|word| word == other);
-        let keys = ["environment", "command", "entrypoint", "healthcheck"];
+        let keys = ["command", "entrypoint", "healthcheck"];
         let mut settings = services.values().flat_map(|node| keys.map(|key| node.peek(key)));
-        other != name && settings.any(|node| node.is_some_and(|node| node.has_text(&names_it)))
+        let mut variables =
+            context.environments.values().flat_map(|environment| &environment.values);
+        other != name
+            && (settings.any(|node| node.is_some_and(|node| node.has_text(&names_it)))
+                || variables.any(|(text, _)| names_it(&text.value())))
     };
     let mut names = Vec::from_iter(service.peek("container_name"));
     // A store such as RabbitMQ files its data under its host name.
@@ -107,8 +111,12 @@ fn skip_unused_names(name: &str, services: &Services, is_accessory: bool) {
     for (_, network) in service.entries_of("networks") {
         names.extend(network.get("aliases"));
     }
-    for node in names.into_iter().filter(|node| !node.has_text(&is_used)) {
-        node.skip();
+    for node in names {
+        if node.has_text(&is_used) {
+            node.leave_out(context.notes, ONE_NAME);
+        } else {
+            node.skip();
+        }
     }
     let has_alias = |link: &str| link.split_once(':').is_some_and(|(name, alias)| name != alias);
     if let Some(links) = service.peek("links").filter(|links| !links.has_text(&has_alias)) {

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use cutover_spec::{Host, MAX_MEMBERS};
 use indexmap::IndexMap;
 
+use self::env::Environment;
 use self::interpolate::Variables;
 use self::kind::Kind;
 use crate::notes::Notes;
@@ -29,6 +30,8 @@ struct Context<'a> {
     project: String,
     group: String,
     variables: &'a Variables<'a>,
+    /// Of each active service.
+    environments: IndexMap<&'a str, Environment>,
     budget: &'a Budget,
     hosts: &'a [Host],
     notes: &'a Notes,
@@ -38,7 +41,10 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     let folder = sources[0].parent().unwrap_or(Path::new(""));
     let budget = &Budget::default();
     let variables = Variables::of_project(folder, &request.shell, budget)?;
-    let root = read::project(sources, folder, &variables, budget)?;
+    let (root, mut originals) = read::project(sources, folder, &variables, budget)?;
+    if variables.has_secret_from_file() {
+        originals.push(folder.join(".env"));
+    }
     root.get("version").inspect(|it| it.skip());
     let named = root.setting_at("name", notes).map(|(name, _)| name);
     let project = variables.get("COMPOSE_PROJECT_NAME").map(|it| it.value.clone()).or(named);
@@ -48,10 +54,23 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         name if name.is_empty() || name.eq_ignore_ascii_case("default") => "app".to_owned(),
         name => name,
     };
-    let context =
-        Context { root: &root, project, group, variables: &variables, budget, hosts, notes };
+    let mut context = Context {
+        root: &root,
+        project,
+        group,
+        variables: &variables,
+        environments: IndexMap::new(),
+        budget,
+        hosts,
+        notes,
+    };
 
     let services = active_services(&context)?;
+    for (name, node) in &services {
+        let environment = Environment::read(node, &context)?;
+        originals.extend(environment.files.iter().map(|(path, _)| path.clone()));
+        context.environments.insert(name, environment);
+    }
     let place = root.peek("services").unwrap_or(&root).place.clone();
     if request.hosts.is_none() {
         notes.to_check(
@@ -74,7 +93,13 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     }
     leftovers::list(&services, &kinds, &context);
     let members = members.into_values().collect();
-    Ok(Project { group: Some(context.group), place, members, bare_names: BareNames::All })
+    Ok(Project {
+        group: Some(context.group),
+        place,
+        members,
+        bare_names: BareNames::All,
+        originals,
+    })
 }
 
 /// Those that a plain `docker compose up` starts.
@@ -171,7 +196,7 @@ fn add_step(name: &str, node: &Node, owner: &Node, member: &mut Member, notes: &
         );
         notes.to_check(&node.place, message);
     }
-    node.skip_all(&["image", "build", "restart"]);
+    node.skip_all(&["image", "build", "restart", "deploy.restart_policy"]);
     // A step gets its owner's settings, so what only the task has would be lost.
     for key in
         ["environment", "env_file", "volumes", "secrets", "entrypoint", "user", "working_dir"]

@@ -168,16 +168,13 @@ pub(super) fn check_callers(name: &str, proxied: Option<u16>, context: &Context)
         |word: &str| word.rsplit('@').next()?.strip_prefix(name)?.strip_prefix(':')?.parse().ok();
     let calls_another_port =
         |text: &str| text.split(is_apart).filter_map(port_in).any(|port| Some(port) != proxied);
-    for (other, service) in context.root.entries_of("services") {
-        if let Some(variables) = service.peek("environment")
-            && other != name
-            && service.peek("profiles").is_none()
-            && variables.has_text(&calls_another_port)
-        {
+    let others = context.environments.iter().filter(|(other, _)| **other != name);
+    for (text, place) in others.flat_map(|(_, environment)| &environment.values) {
+        if calls_another_port(&text.value()) {
             let message = format!(
                 "it calls a port of `{name}` that would not be reached; set that one's `proxy.port` if the port speaks HTTP, or make it an accessory"
             );
-            context.notes.left_out(&variables.place, message);
+            context.notes.left_out(place, message);
         }
     }
 }

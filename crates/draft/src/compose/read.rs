@@ -13,16 +13,19 @@ use crate::source::{Budget, Dialect, File, Node, Place, Value};
 
 const MAX_CHAIN: usize = 32;
 
+/// Also gives the paths of the files that were read.
 pub(super) fn project(
     sources: &[PathBuf],
     folder: &Path,
     variables: &Variables,
     budget: &Budget,
-) -> Result<Node> {
+) -> Result<(Node, Vec<PathBuf>)> {
     let mut reader = Reader { variables, files: HashMap::new(), budget };
-    let first = untag(reader.extended(&sources[0], folder)?);
-    let mut rest = sources[1..].iter();
-    rest.try_fold(first, |base, path| Ok(merge(base, reader.extended(path, folder)?, "")))
+    let mut root = untag(reader.extended(&sources[0], folder)?);
+    for path in &sources[1..] {
+        root = merge(root, reader.extended(path, folder)?, "");
+    }
+    Ok((root, reader.files.into_keys().collect()))
 }
 
 struct Reader<'a> {

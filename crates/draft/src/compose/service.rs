@@ -36,7 +36,7 @@ pub(super) fn translate(name: &str, node: &Node, kind: &Kind, context: &Context)
     }
     member.document.set("hosts", Yaml::list(hosts), &node.place);
     image(node, &mut member, context)?;
-    env::translate(node, &mut member, context)?;
+    env::translate(node, &context.environments[name], &mut member, context)?;
     if let Some(field) = node.get("command")
         && let Some(command) = command(field, &mut member, notes)
     {
@@ -225,10 +225,12 @@ fn running(node: &Node, member: &mut Member, notes: &Notes) {
         document.set("stop.timeout", written(time), &node.place);
     }
     // An accessory is meant to run all the time, whatever its policy.
-    if let Some((policy, place)) = node.setting_at("restart", notes)
+    let plain = node.setting_at("restart", notes);
+    let of_deploy = node.setting_at("deploy.restart_policy.condition", notes);
+    if let Some((policy, place)) = of_deploy.or(plain)
         && !member.is_accessory
     {
-        if policy == "no" || policy == "false" {
+        if ["no", "false", "none"].contains(&policy.as_str()) {
             document.set("restart", "never", place);
         } else if policy.starts_with("on-failure") {
             document.set("restart", "on_failure", place);

@@ -1,7 +1,7 @@
 //! ERB without Ruby: look-ups in `ENV` are resolved, and whatever else is computed is marked as that.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cutover_spec::foreign::read_yaml;
 
@@ -17,21 +17,25 @@ struct Template<'a> {
     shell: &'a HashMap<String, String>,
     /// What `Dotenv.load` has added.
     loaded: HashMap<String, String>,
+    env_files: &'a mut Vec<PathBuf>,
     values: Vec<Text>,
     budget: &'a Budget,
     notes: &'a Notes,
 }
 
+/// Adds the files that `Dotenv.load` reads to `env_files`.
 pub(super) fn read(
     path: &Path,
     base: &Path,
     shell: &HashMap<String, String>,
+    env_files: &mut Vec<PathBuf>,
     budget: &Budget,
     notes: &Notes,
 ) -> Result<Node> {
     let root = Place::root(File { path: path.to_owned(), base: base.to_owned() });
     let (loaded, values) = Default::default();
-    let mut template = Template { root: root.clone(), shell, loaded, values, budget, notes };
+    let mut template =
+        Template { root: root.clone(), shell, loaded, env_files, values, budget, notes };
     let tree = read_yaml(path, |text| template.render(text))?;
     Node::of(tree, root, Dialect::Kamal, budget, &mut |marked, place| {
         if marked.contains(HOLE) {
@@ -114,6 +118,7 @@ impl Template<'_> {
                     let value = if quote == Some('"') { dotenv::unescape(&raw, "$") } else { raw };
                     self.loaded.entry(name).or_insert(value);
                 }
+                self.env_files.push(path);
             }
         }
         Ok(())

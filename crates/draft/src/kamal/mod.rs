@@ -51,7 +51,9 @@ struct Context<'a> {
 pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) -> Result<Project> {
     let folder = sources[0].parent().unwrap_or(Path::new(""));
     let (base, budget) = (&project_folder(folder), &Budget::default());
-    let read = |path: &PathBuf| erb::read(path, base, &request.shell, budget, notes);
+    let mut originals = sources.to_vec();
+    let mut read =
+        |path: &PathBuf| erb::read(path, base, &request.shell, &mut originals, budget, notes);
     let mut root = read(&sources[0])?;
     for path in &sources[1..] {
         root = merge(root, read(path)?);
@@ -61,7 +63,9 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
             .place
             .error("the file has no `service` that can be read", "add `service: NAME`"));
     };
-    let secrets = Secrets::read(&secret_files(&root, sources, notes), base, budget)?;
+    let secret_files = secret_files(&root, sources, notes);
+    let secrets = Secrets::read(&secret_files, base, budget)?;
+    originals.extend(secret_files);
     let context = Context {
         root: &root,
         service: to_name(&service),
@@ -109,7 +113,13 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         Some(name) => Some(to_name(&format!("{}-{name}", context.service))),
         None => (members.len() > 1).then_some(context.service),
     };
-    Ok(Project { group, place: place.clone(), members, bare_names: BareNames::Accessories })
+    Ok(Project {
+        group,
+        place: place.clone(),
+        members,
+        bare_names: BareNames::Accessories,
+        originals,
+    })
 }
 
 /// Kamal runs in the folder above `config`.

@@ -98,7 +98,8 @@ fn translate(
     context.check_claims(&workloads);
     objects.list_leftovers(notes);
     let place = first.object.place.clone();
-    Ok((Project { group: context.group, place, members, bare_names: BareNames::AsSet }, names))
+    let (group, originals) = (context.group, names.clone());
+    Ok((Project { group, place, members, bare_names: BareNames::AsSet, originals }, names))
 }
 
 pub(crate) fn import(sources: &[PathBuf], request: &Import) -> Result<Imported> {

@@ -1,8 +1,10 @@
 //! What goes into which file: settings into those for git, and secret values into others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+
+use cutover_spec::SecretPaths;
 
 use super::document::Location;
 use super::files::SECRET;
@@ -16,6 +18,8 @@ const SECRETS: &str = "deploy/secrets";
 #[derive(Default)]
 pub(crate) struct Layout {
     pub secrets: BTreeMap<PathBuf, String>,
+    /// The files that `secrets` may have been copied from.
+    pub originals: Vec<PathBuf>,
     pub documents: Vec<(PathBuf, &'static str, Document)>,
 }
 
@@ -93,12 +97,26 @@ impl Layout {
         files
     }
 
+    fn list_of_originals(&self, root: &Path) -> String {
+        let paths: BTreeSet<_> = self.originals.iter().map(|path| relative(path, root)).collect();
+        let mut text =
+            "# These files may hold secrets, so cutover leaves them out of builds.\n".to_owned();
+        for path in paths {
+            _ = writeln!(text, "{}", path.display());
+        }
+        text
+    }
+
     pub fn add_to(&self, files: &mut Files, root: &Path) {
         if !self.secrets.is_empty() {
             files.add(&root.join(SECRETS).join(".gitignore"), "ignore", "*\n".to_owned());
         }
         for (path, text) in &self.secrets {
             files.add(&root.join(path), SECRET, text.clone());
+        }
+        // It is not among the secrets, so that git takes it to every checkout.
+        if !self.secrets.is_empty() && !self.originals.is_empty() {
+            files.add(&root.join(SecretPaths::LIST), "ignore", self.list_of_originals(root));
         }
         for (path, kind, document) in &self.documents {
             files.add(&root.join(path), kind, document.text(&Self::location(root, path)));

@@ -16,6 +16,8 @@ pub(crate) struct Project {
     pub place: Place,
     pub members: Vec<Member>,
     pub bare_names: BareNames,
+    /// The files that its secrets may have come from.
+    pub originals: Vec<PathBuf>,
 }
 
 /// Which members had names on the network.
@@ -45,6 +47,7 @@ impl Project {
     /// What `validate` would refuse is left out and listed.
     pub fn into_files(self, root: &Path, notes: &Notes) -> Result<Files> {
         let (mut layout, mut group) = (Layout::default(), Document::default());
+        layout.originals = self.originals.into_iter().filter(|path| path.is_file()).collect();
         group.set("version", Yaml::bare(2), &self.place);
         let has_others = self.group.is_some() && self.members.len() > 1;
         for mut member in self.members {

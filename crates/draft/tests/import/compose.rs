@@ -95,3 +95,43 @@ fn what_the_loader_would_refuse_is_listed_with_its_own_line() {
     let outcome = folder.import_in_part();
     insta::assert_snapshot!(outcome.text);
 }
+
+#[test]
+fn names_and_ports_are_looked_for_in_every_source_of_variables() {
+    for variables in ["env_file: web.env", "environment: [PEER]"] {
+        let project = |more: &str, peer: &str| {
+            let file =
+                format!("services:\n  web: {{image: a, {variables}}}\n  api: {{image: a, {more}}}");
+            let line = format!("PEER={peer}");
+            Folder::compose(&file).with("web.env", &line).with(".env", &line)
+        };
+        for name in
+            ["container_name: old", "hostname: old", "networks: {default: {aliases: [old]}}"]
+        {
+            let refusal = project(name, "http://hunter2@old/").refusal();
+            assert!(refusal.contains("only its service's name"), "{refusal}");
+            project(name, "other").import();
+        }
+        let refusal = project("expose: [80]", "hunter2@api:9000").refusal();
+        assert!(refusal.contains("calls a port of `api`"), "{refusal}");
+        let outcome = project("", "http://api:9000").import();
+        assert_eq!(outcome.service("api").template.proxy.as_ref().unwrap().port, 9000);
+    }
+}
+
+#[test]
+fn a_restart_policy_is_read_as_restart_is_and_wins_over_it() {
+    let import =
+        |keys: &str| Folder::compose(&format!("services: {{w: {{image: a, {keys}}}}}")).import();
+    for (condition, restart) in
+        [("none", "'no'"), ("on-failure", "on-failure:3"), ("any", "always")]
+    {
+        let policy = format!("{{condition: {condition}, delay: 5s, max_attempts: 3, window: 1m}}");
+        let expected = import(&format!("restart: {restart}")).text;
+        for other in ["", "restart: always,", "restart: 'no',"] {
+            let outcome = import(&format!("{other} deploy: {{restart_policy: {policy}}}"));
+            assert_eq!(outcome.text, expected);
+        }
+    }
+    import("deploy: {restart_policy: {condition: none}}").says("restart: never");
+}

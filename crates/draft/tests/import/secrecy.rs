@@ -72,3 +72,42 @@ fn a_command_gets_its_secrets_as_the_same_words() {
         assert_eq!(outcome.env("w")["PW"], "other");
     }
 }
+
+#[test]
+fn the_files_that_secrets_were_copied_from_stay_out_of_builds() {
+    let left_out = |folder: Folder| {
+        let folder = folder.with("Dockerfile", "FROM a\nCOPY . .");
+        let project = folder.path("").canonicalize().unwrap();
+        let paths = folder.import().services[0].secret_paths.within(&project);
+        let originals = paths.iter().filter(|path| !path.starts_with("deploy/secrets"));
+        Vec::from_iter(originals.map(|path| path.display().to_string()))
+    };
+    let compose = Folder::compose(
+        "services: {w: {build: ., env_file: [a.env, env/b], environment: [PW=$PW],
+           extends: {file: base.yml, service: base}}}",
+    )
+    .with("base.yml", "services: {base: {environment: [TOKEN=hunter2]}}")
+    .with(".env", "PW=hunter2")
+    .with("a.env", "A=hunter2")
+    .with("env/b", "B=hunter2");
+    assert_eq!(left_out(compose), [".env", "a.env", "base.yml", "compose.yaml", "env/b"]);
+
+    let file =
+        "<% Dotenv.load('mail.env') %>\nservice: a\nimage: a\nservers: [h]\nsecrets_path: vault
+env: {clear: {MAIL: <%= ENV['MAIL'] %>}, secret: [KEY]}";
+    let kamal = Folder::new()
+        .with("config/deploy.yml", file)
+        .with("mail.env", "MAIL=hunter2")
+        .with("vault", "KEY=hunter2")
+        .with(".kamal/secrets.staging", "KEY=hunter2");
+    assert_eq!(
+        left_out(kamal),
+        [".kamal/secrets.staging", "config/deploy.yml", "mail.env", "vault"]
+    );
+
+    // Kamal's files count with no list, and a `.env` that gave no secret does not.
+    let plain = Folder::compose("services: {w: {build: ., environment: [N=$N]}}")
+        .with(".env", "N=2")
+        .with(".kamal/secrets-common", "KEY=hunter2");
+    assert_eq!(left_out(plain), [".kamal/secrets-common"]);
+}
