@@ -86,7 +86,7 @@ impl Options {
             )
             .hint(format!("the hosts are {}", listed(targets.iter().map(|target| &target.host)))));
         }
-        targets.retain(|target| {
+        let (targets, left_out): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| {
             self.limit.is_empty() || self.limit.iter().any(|word| means(word, target))
         });
         let claim = |service: &&Service| NameClaim {
@@ -98,6 +98,7 @@ impl Options {
             claim: services.first().map(claim),
             assumes_gone: false,
             allows_empty: false,
+            left_out: left_out.into_iter().map(|target| target.host).collect(),
             absent: Vec::new(),
             overrides_hosts: self.hosts.is_some(),
             wait_lock,

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use cutover_fleet::{BatchForecast, Difference, Forecast, HostForecast, Step, StepForecast};
-use cutover_spec::{File, GroupFile, Purpose, Service};
+use cutover_spec::{File, GroupFile, Purpose};
 use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Plan};
 use crate::files::{members, warn, warnings};
-use crate::output::{Done, Failed, Output, listed, time};
+use crate::output::{Done, Failed, Output, listed, time, word};
 use crate::scope::Manner;
 
 pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<Done, Failed> {
@@ -24,18 +24,9 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<
         let hint = "`cutover status` shows whether it runs, and how its file has changed";
         return Err(Failure::new(Code::Usage, message).hint(hint).into());
     }
-    let forecast = forecast(&service, &arguments, options, output).await?;
+    let destination = options.destination([&service], Manner::default(), output)?;
+    let forecast = destination.plan(&service, arguments.rev, arguments.hold).await?;
     Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines(&forecast)))
-}
-
-async fn forecast(
-    service: &Service,
-    arguments: &Plan,
-    options: &Options,
-    output: &Output,
-) -> Result<Forecast, Failed> {
-    let destination = options.destination([service], Manner::default(), output)?;
-    Ok(destination.plan(service, arguments.rev.clone(), arguments.hold).await?)
 }
 
 /// Plans each member, in the order in which they are installed.
@@ -52,28 +43,27 @@ async fn group(
             .hint("leave the flag out, or give a member's file to `-f`")
             .into());
     }
-    // This refuses a `--limit` that names no host of any member.
-    options.destination(members(group), Manner::default(), output)?;
-    let (mut text, mut forecasts) = (Vec::new(), Vec::new());
-    for service in members(group) {
-        // What `--limit` names may be none of this member's hosts.
-        let mut own = options.clone();
-        own.limit.retain(|word| {
-            service.hosts.iter().any(|host| service.ssh.is_called(host, word.trim()))
-        });
-        if own.limit.is_empty() && !options.limit.is_empty() {
-            continue;
+    let destination = options.destination(members(group), Manner::default(), output)?;
+    let (accessories, services): (Vec<_>, Vec<_>) =
+        members(group).partition(|member| member.name.is_accessory());
+    let forecasts = destination.plan_members(&services, arguments.rev).await?;
+    let mut text = Vec::new();
+    for accessory in accessories {
+        let statuses = destination.status(&(&accessory.name).into(), &[]).await?.answers;
+        for host in destination.hosts().into_iter().filter(|host| accessory.hosts.contains(host)) {
+            let own = statuses.iter().find(|status| status.host == *host);
+            let state = own.map_or("absent".to_owned(), |status| word(status.value.health));
+            text.push(format!(
+                "the accessory {} is {state} on {host}, and no deploy recreates one",
+                accessory.name
+            ));
         }
+    }
+    for forecast in &forecasts {
         if !text.is_empty() {
             text.push(String::new());
         }
-        if service.name.is_accessory() {
-            text.push(format!("{} is an accessory, and no deploy recreates one", service.name));
-            continue;
-        }
-        let forecast = forecast(service, &arguments, &own, output).await?;
-        text.extend(lines(&forecast));
-        forecasts.push(forecast);
+        text.extend(lines(forecast));
     }
     let obstacles = forecasts.iter().flat_map(Forecast::obstacles).collect();
     let data = json!({"group": group.name, "members": forecasts});

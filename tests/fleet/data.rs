@@ -204,6 +204,7 @@ pub fn an_accessory_changes_its_host_only_when_told_to_and_all_members_follow() 
     let mut web = fleet.project("web");
     web.set("hosts", "[root@h1, root@h3]");
     let group = db.group("shop", &["db", "web db"]);
+    group.run("plan").ok().says("shop.db is absent on root@h1").says("plan for shop.web.web");
     group.run("group install --start-accessories --rev v1").ok();
     let seen_from = |host: &Host| {
         host.sh("docker exec shop.web.web.v1 busybox wget -qO- http://shop.db/env/VERSION").stdout

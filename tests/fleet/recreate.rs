@@ -42,6 +42,7 @@ pub fn no_path_starts_a_replica_before_the_other_revision_has_stopped_on_all_hos
         assert_eq!(project.column("status", "revision"), [version; 2]);
     };
 
+    project.var("VERSION", "some").run("deploy --limit h1").exits(2).says("leaves out root@h2");
     project.deploy("bad").exits(1);
     runs(&project, "v1");
 

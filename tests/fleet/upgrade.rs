@@ -109,11 +109,9 @@ pub fn hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_
     run(&new, "group rollback").ok();
     runs("v1");
 
-    assert_ne!(run(&old, "group install --rev v4").code, Some(0));
-    let refused = run(&old, "deploy -f web/deploy.yml --rev v4 --json");
-    let printed = refused.printed();
-    let is_named = printed.contains("state format") || printed.contains("newer_version");
-    assert!(refused.code != Some(0) && is_named, "{refused}");
+    for command in ["group install", "deploy -f web/deploy.yml"] {
+        run(&old, &format!("{command} --rev v4 --json")).error(1, "newer_version");
+    }
     run(&new, "group install --rev v1").ok();
     runs("v1");
 

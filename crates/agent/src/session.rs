@@ -237,10 +237,12 @@ impl Session {
         let Some(file) = whole_input else {
             return console::attend(console, &mut feeds, items).await;
         };
-        // A task of its own, so that it gets all of its input even where the CLI goes away.
+        // A task of its own, so that it gets all of its input even where the CLI goes away. It keeps
+        // the lease, so that no other command meets a database that is half restored.
+        let lease = locked(&self.leases).get(&Subject::Service(call.service)).cloned();
         let items = items.clone();
         let restore = tokio::spawn(async move {
-            let _visit = visit;
+            let _held = (visit, lease);
             console::attend_with_file(console, file, &items).await
         });
         restore.await.map_err(std::io::Error::from)?

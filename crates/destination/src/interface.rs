@@ -28,6 +28,19 @@ pub trait Destination {
         holds: bool,
     ) -> Result<Forecast>;
 
+    /// Plans those members of a group that are no accessories.
+    async fn plan_members(
+        &self,
+        services: &[&Service],
+        base: Option<Revision>,
+    ) -> Result<Vec<Forecast>> {
+        let mut forecasts = Vec::new();
+        for service in services {
+            forecasts.push(self.plan(service, base.clone(), false).await?);
+        }
+        Ok(forecasts)
+    }
+
     async fn deploy(
         &self,
         service: &Service,

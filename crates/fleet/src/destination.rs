@@ -37,6 +37,14 @@ impl Destination for Reach {
         crate::plan(self, service, base, holds).await
     }
 
+    async fn plan_members(
+        &self,
+        services: &[&Service],
+        base: Option<Revision>,
+    ) -> Result<Vec<Forecast>> {
+        crate::forecast::plan_members(self, services, base).await
+    }
+
     async fn deploy(
         &self,
         service: &Service,

@@ -71,6 +71,8 @@ pub struct Reach {
     pub assumes_gone: bool,
     /// A member may start with empty volumes where it had data.
     pub allows_empty: bool,
+    /// The hosts of its files that `--limit` leaves out.
+    pub left_out: Vec<Host>,
     /// Hosts of a cluster that are down, and that the command does without.
     pub absent: Vec<Host>,
     /// How long to wait for another holder of a lock.
@@ -90,6 +92,7 @@ impl Reach {
             holder: operator.as_holder(command),
             wait: self.wait_lock,
             allows_empty: self.allows_empty,
+            left_out: self.left_out.clone(),
         }
     }
 

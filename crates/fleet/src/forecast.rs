@@ -26,12 +26,44 @@ pub async fn plan(
     let mut release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
     release.supply(&mut Supplier::for_plan(reach)).await?;
+    forecast(reach, &release, holds).await
+}
+
+/// Members share their builds, as they do in an install. One with no host in `reach` is left out.
+pub async fn plan_members(
+    reach: &Reach,
+    services: &[&Service],
+    base: Option<Revision>,
+) -> Result<Vec<Forecast>, Error> {
+    let mut releases = Vec::new();
+    for service in services {
+        releases.push(Release::fetch(service, base.clone(), &reach.sink).await?);
+    }
+    Release::supply_all(releases.iter_mut().collect(), &mut Supplier::for_plan(reach)).await?;
+    let mut forecasts = Vec::new();
+    for release in &releases {
+        let targets = release.service.hosts.iter().filter_map(|host| {
+            reach
+                .targets
+                .iter()
+                .find(|target| target.host == *host && target.serves(release.service))
+        });
+        let own = reach.with(targets.cloned().collect());
+        if !own.targets.is_empty() {
+            forecasts.push(forecast(&own, release, false).await?);
+        }
+    }
+    Ok(forecasts)
+}
+
+async fn forecast(reach: &Reach, release: &Release<'_>, holds: bool) -> Result<Forecast, Error> {
+    let service = release.service;
     let (ref reach, links) =
         reach.connect_excusing(Access::Preview, |_| release.may_be_missed(holds)).await?;
     if !reach.absent.is_empty() {
         (reach.sink)(Event::Absent { service: service.name.clone(), hosts: reach.absent.clone() });
     }
-    let previews = previews(&links, &release).await?;
+    let previews = previews(&links, release).await?;
     if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
         (reach.sink)(event);
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cutover_plan::revision;
-use cutover_spec::{Group, Revision, ServiceName, ShortName};
+use cutover_spec::{Group, Host, Revision, ServiceName, ShortName};
 use cutover_wire::agent::{Annotate, Lock, LockGroup, Locked, Method, Subject, Turn, Unlock};
 use cutover_wire::pool::Allotment;
 use cutover_wire::report::Intent;
@@ -31,6 +31,8 @@ pub struct Lease<'a> {
     pub allotment: Option<Allotment>,
     /// Its way to a part of a spread service's budget.
     pub runner: Option<Rc<Runner>>,
+    /// A host that the service is deployed to, and that `--limit` leaves out.
+    pub left_out: Option<Host>,
     /// See [`Claim::allows_empty`].
     pub allows_empty: bool,
 }
@@ -88,6 +90,8 @@ pub fn numbered(intent: Intent, leases: &[Lease]) -> Intent {
 pub struct Claim {
     pub holder: String,
     pub wait: Duration,
+    /// See [`crate::Reach::left_out`].
+    pub left_out: Vec<Host>,
     /// What is prepared under these leases may start with empty volumes where it had data.
     pub allows_empty: bool,
 }
@@ -112,7 +116,9 @@ impl Claim {
                     member,
                 )
                 .await?;
+            let mut deployed_to = locked.status.deployed_to.iter();
             Ok(Lease {
+                left_out: deployed_to.find(|host| self.left_out.contains(host)).cloned(),
                 link,
                 locked,
                 member: member.cloned(),

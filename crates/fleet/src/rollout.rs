@@ -4,7 +4,8 @@ use cutover_plan::Budget;
 use cutover_plan::revision::{Held, Standing};
 use cutover_spec::{Policy, Revision, ServiceName, Verify};
 use cutover_wire::agent::{Abort, Commit, Prepare, Prepared, Source, Stage, Swap, Yield};
-use cutover_wire::report::{Health, Intent, ServiceStatus};
+use cutover_wire::report::{Action, Health, Intent, ServiceStatus};
+use cutover_wire::{Code, Failure};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::listed;
@@ -136,15 +137,26 @@ impl<'a> Rollout<'a> {
         source: Source,
     ) -> Result<Prepared, HostFailure> {
         let (intent, allotment) = (self.intent.clone(), lease.allotment.clone());
-        lease
-            .run(Prepare {
-                turn: lease.turn(),
-                intent,
-                source,
-                allotment,
-                allows_empty: lease.allows_empty,
-            })
-            .await
+        let allows_empty = lease.allows_empty;
+        let prepared = lease
+            .run(Prepare { turn: lease.turn(), intent, source, allotment, allows_empty })
+            .await?;
+        let is_same = |held: &Held| held.standing == Standing::Current && held.same_spec;
+        let may_replace = matches!(self.intent.action, Action::Deploy | Action::Rollback);
+        if let Some(other) = &lease.left_out
+            && prepared.recreates
+            && may_replace
+            && !prepared.held.iter().any(is_same)
+        {
+            let message = format!(
+                "with `rollout.recreate`, two revisions of {} never run at once, and --limit leaves out {other}",
+                self.service
+            );
+            return Err(lease
+                .link
+                .blame(Failure::new(Code::Usage, message).hint("leave out `--limit`")));
+        }
+        Ok(prepared)
     }
 
     /// The first failure ends the step, since the others' work will be given up anyway.

@@ -22,6 +22,8 @@ pub struct Supplies {
     pub login: Option<Login>,
     /// What the hosts are to pull, in place of whatever the tag stands for by then.
     pub pushed: Option<Image>,
+    /// The same for the sidecars and `init` containers that name what another member has pushed.
+    pub pushed_containers: BTreeMap<String, Image>,
     /// A host that could not be asked for its platform has that failure.
     pub parcels: BTreeMap<Host, Result<Arc<Parcel>, Failure>>,
 }
@@ -85,6 +87,23 @@ impl<'a> Supplier<'a> {
     }
 
     pub async fn supply(&mut self, service: &Service) -> Result<Supplies, Error> {
+        let mut supplies = self.supply_own_image(service).await?;
+        for container in service.template.pod.containers() {
+            let name = container.template.image.as_ref();
+            if name != service.template.image.as_ref()
+                && let Some(image) = name.and_then(|name| self.pushed_as(name))
+            {
+                supplies.pushed_containers.insert(container.name.clone(), image);
+            }
+        }
+        Ok(supplies)
+    }
+
+    fn pushed_as(&self, name: &ImageRef) -> Option<Image> {
+        self.pushed.iter().find(|(pushed, _)| pushed == name)?.1.clone()
+    }
+
+    async fn supply_own_image(&mut self, service: &Service) -> Result<Supplies, Error> {
         match (&service.origin, &service.template.image) {
             _ if self.targets(service).is_empty() => Ok(Supplies::default()),
             (Origin::Files(folder), _) => self.files(service, folder).await,
@@ -95,10 +114,8 @@ impl<'a> Supplier<'a> {
             (Origin::Host, Some(image)) => {
                 let is_for_it = service.registry.iter().any(|it| it.server == image.registry());
                 let written = if is_for_it { written_login(service).await? } else { None };
-                let earlier = self.pushed.iter().find(|(name, _)| name == image);
-                let pushed = earlier.and_then(|(_, pushed)| pushed.clone());
                 Ok(Supplies {
-                    pushed,
+                    pushed: self.pushed_as(image),
                     login: self.login(image, written).await,
                     ..Supplies::default()
                 })

@@ -47,7 +47,7 @@ impl Masks {
                     hides_output = true;
                 }
                 // The host is lost, which its next call reports.
-                Err(_) => {}
+                Err(_) => hides_output = true,
             }
         }
         Rc::new(Self { redactor: Redactor::new(secrets.iter()), hides_output })

@@ -1,7 +1,7 @@
 //! `group install`
 
 use cutover_plan::waves;
-use cutover_spec::{GroupFile, Host, Member, Origin, Revision};
+use cutover_spec::{GroupFile, Host, Member, Revision};
 use cutover_wire::bridge::Access;
 use cutover_wire::report::{Action, Health};
 use cutover_wire::{Code, Failure};
@@ -26,13 +26,8 @@ pub async fn install(
         releases.push(Release::fetch_to_run(&member.service, base.clone(), &reach.sink).await?);
     }
     let mut supplier = Supplier::new(reach);
-    let mut services: Vec<_> =
-        releases.iter_mut().filter(|it| !it.service.name.is_accessory()).collect();
-    // One member may run, as a local image, what another builds.
-    services.sort_by_key(|it| !matches!(it.service.origin, Origin::Build { .. }));
-    for release in services {
-        release.supply(&mut supplier).await?;
-    }
+    let services = releases.iter_mut().filter(|it| !it.service.name.is_accessory());
+    Release::supply_all(services.collect(), &mut supplier).await?;
     // Nothing is put on a bare host before the accessories are known to be there.
     let (ref reach, mut links) =
         reach.connect_excusing(Access::Upgrade, |host| may_miss(group, host)).await?;

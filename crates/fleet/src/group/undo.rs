@@ -64,7 +64,9 @@ pub async fn rollback(
     let changes = targets.iter().filter_map(|(at, target)| {
         Some(rollouts[*at].secret_changes(target, picks[*at].as_deref()?))
     });
-    let choice = to.choose_secrets(changes.collect(), &reach.sink).await?;
+    // There is nothing to ask about a rollback that cannot run.
+    let changes = if prepared.is_ok() { changes.collect() } else { Vec::new() };
+    let choice = to.choose_secrets(changes, &reach.sink).await?;
     let apply_choice = async |at: usize| {
         let picks = picks[at].clone().unwrap_or_default();
         rollouts[at].apply_secret_choice(&targets[&at], picks, choice).await

@@ -90,6 +90,7 @@ impl<'a> Release<'a> {
         }
         for container in self.template.pod.containers() {
             if container.template.image != self.template.image
+                && !self.supplies.pushed_containers.contains_key(&container.name)
                 && let Some(tag) = &container.template.image
                 && let Some(image) = prepared.container_images.get(&container.name)
             {

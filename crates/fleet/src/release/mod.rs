@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use cutover_destination::operator;
 use cutover_plan::Goal;
 use cutover_plan::revision::{self, Held};
-use cutover_spec::{Host, Placement, Revision, Secret, Service, Template, Webhook};
+use cutover_spec::{Host, Origin, Placement, Revision, Secret, Service, Template, Webhook};
 use cutover_supply::{Replaced, replaced};
 use cutover_wire::agent::{Declared, Prepared, Settings, Source};
 use cutover_wire::cargo::Cargo;
@@ -78,6 +78,18 @@ impl<'a> Release<'a> {
         Ok(())
     }
 
+    /// The same for the members of a group. Those that build come first, since another may run their image.
+    pub async fn supply_all(
+        mut releases: Vec<&mut Self>,
+        supplier: &mut Supplier<'_>,
+    ) -> Result<(), Error> {
+        releases.sort_by_key(|release| !matches!(release.service.origin, Origin::Build { .. }));
+        for release in releases {
+            release.supply(supplier).await?;
+        }
+        Ok(())
+    }
+
     pub fn base(&self) -> &Revision {
         &self.base
     }
@@ -132,7 +144,13 @@ impl<'a> Release<'a> {
             template: template_on(host, &self.template, self.service),
             pull: *pull,
             exact_image: self.supplies.pushed.clone().or(exact.own),
-            exact_container_images: exact.containers,
+            exact_container_images: self
+                .supplies
+                .pushed_containers
+                .clone()
+                .into_iter()
+                .chain(exact.containers)
+                .collect(),
             cargo: self
                 .supplies
                 .parcels
