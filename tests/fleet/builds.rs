@@ -52,7 +52,11 @@ pub fn no_secret_enters_an_image_and_the_image_that_runs_is_the_one_built() {
     assert_eq!(project.sh("git status --porcelain").ok().lines(), ["?? srv/ignored"]);
 
     project.write("Dockerfile.dockerignore", "srv/specific\n!srv/key\n");
-    project.run("deploy").ok().says("-dirty").says("left out of the context: srv/.env, srv/qa.env");
+    project
+        .run("deploy")
+        .ok()
+        .says("-dirty")
+        .says("left out of the context: .git, srv/.env, srv/qa.env");
     assert_eq!(baked(&project), ["./ignored", "./key", "./page"]);
     let tags = project.sh("docker images --format '{{.Tag}}' localhost/cutover-build").ok().lines();
     let [tag] = &tags[..] else { panic!("a temporary tag is left: {tags:?}") };

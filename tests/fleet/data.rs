@@ -44,7 +44,7 @@ pub fn a_prune_spares_a_declared_volume_and_lost_data_is_never_replaced_by_none(
     db.run("backup all.tar --stop").ok();
 
     // A slip in the file must not leave the data behind either.
-    for changed in ["['typo:/data']", "[]"] {
+    for changed in ["['typo:/data']", "[]", "[{scratch: data, path: /data}]"] {
         db.set("volumes", changed)
             .run("restart")
             .exits(2)
@@ -109,6 +109,14 @@ fn host_paths(fleet: &Fleet) {
     kiosk.run("deploy --rev v2 --json").error(1, "volume_mismatch");
     host.run("rmdir /opt/kiosk/photos; mv /opt/kiosk/disk /opt/kiosk/photos");
     until_eq(|| kiosk.column("status", "health"), ["healthy"]);
+
+    host.run("rm -r /opt/kiosk/photos");
+    kiosk
+        .run("start --allow-empty")
+        .exits(1)
+        .says("cutover restart default.kiosk.web --allow-empty");
+    kiosk.run("restart default.kiosk.web --allow-empty").ok();
+    assert!(host.file("/opt/kiosk/photos/one").exists());
 
     host.run(
         "mkdir -p /tmp/named && cd /tmp/named && echo app:x:1700:1800::/: >passwd

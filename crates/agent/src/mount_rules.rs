@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cutover_runtime::{Contents, MountState};
-use cutover_spec::{Driver, MountSource, ServiceName, Template};
+use cutover_spec::{Driver, Mount, MountSource, ServiceName, Template};
 use cutover_wire::{Code, Failure};
 use serde::{Deserialize, Serialize};
 
@@ -73,17 +73,18 @@ pub fn lost<'a>(
     data().filter(is_lost).collect()
 }
 
-pub fn lost_failure(service: &ServiceName, state: &MountState) -> Failure {
+pub fn lost_failure(service: &ServiceName, state: &MountState, is_running: bool) -> Failure {
+    let command = if is_running { "restart" } else { "start" };
     let what = match state.contents {
         Contents::Missing => "is gone",
         Contents::Unknown => "cannot be read",
         _ => "is now empty",
     };
     let message = format!("{service} had its data in {}, which {what}", describe(state));
-    Failure::new(Code::VolumeMismatch, message).hint(
+    Failure::new(Code::VolumeMismatch, message).hint(format!(
         "put the data back, or mount its disk; to start with no data, as before a restore, run \
-         `cutover start --allow-empty`",
-    )
+         `cutover {command} {service} --allow-empty`"
+    ))
 }
 
 /// The engine would make a folder of whatever is missing, even where the app expects a file.
@@ -129,15 +130,15 @@ pub fn check_left_behind(
                 next_template.pod.containers().find(|it| it.name == *name).map(|it| &it.template)
             }
         };
-        // Where its container has gone, or the file calls the path scratch space, the file has said so.
+        // Where its whole container has gone, the file has said so.
         let Some(container) = container else { continue };
-        if container.pod.fixtures.iter().any(|fixture| Path::new(&fixture.target) == target) {
-            continue;
-        }
+        let is_scratch =
+            container.pod.fixtures.iter().any(|fixture| Path::new(&fixture.target) == target);
         let above = next
             .iter()
             .filter(|new| new.container == old.container && target.starts_with(&new.mount.target));
         let instead = match above.max_by_key(|new| new.mount.target.len()) {
+            _ if is_scratch => "would keep nothing there".to_owned(),
             Some(new) if new.contents.is_missing_or_empty() => {
                 format!("would get {}, which has none", describe(new))
             }
@@ -163,6 +164,43 @@ pub fn check_left_behind(
             "to keep the data, write `{keep}` under `volumes`, or copy it over on the host; to go on \
              without it, add `--allow-empty`"
         )));
+    }
+    Ok(())
+}
+
+/// The engine names such a volume with 64 hexadecimal digits.
+pub fn is_anonymous(mount: &Mount) -> bool {
+    let MountSource::External(name) = &mount.source else { return false };
+    name.len() == 64 && name.chars().all(|digit| digit.is_ascii_hexdigit())
+}
+
+/// Where a volume is to take the place of the replicas' anonymous ones, their files must have been
+/// copied while nothing writes to them. Scratch space in their place says that they are not needed.
+pub fn check_anonymous(
+    service: &ServiceName,
+    anonymous: &[MountState],
+    next: &[MountState],
+    is_stopped: bool,
+) -> Result<(), Failure> {
+    for new in next.iter().filter(|new| new.container.is_none()) {
+        let is_left = |old: &&MountState| {
+            Path::new(&old.mount.target) == Path::new(&new.mount.target)
+                && old.name != new.name
+                && old.contents.has_files()
+        };
+        let folders: Vec<_> =
+            anonymous.iter().filter(is_left).filter_map(|old| old.path.clone()).collect();
+        if !folders.is_empty() && (!is_stopped || new.contents.is_missing_or_empty()) {
+            let message = format!(
+                "{service} has data at {}, in anonymous volumes, which it would leave behind",
+                new.mount.target
+            );
+            return Err(Failure::new(Code::Usage, message).details(folders).hint(format!(
+                "run `cutover stop {service}`, copy the files of these folders into {} on each host, and \
+                 deploy again; to go on without them, add `--allow-empty`",
+                describe(new)
+            )));
+        }
     }
     Ok(())
 }
@@ -258,8 +296,6 @@ pub fn uncovered_failure(subject: &str, path: &str) -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use cutover_spec::Mount;
-
     use super::*;
 
     const EMPTY: Contents = Contents::Folder { id: 1, is_empty: true };
@@ -362,6 +398,22 @@ mod tests {
             assert_eq!(check(FULL).is_ok(), is_allowed, "{next:?}");
             assert_eq!(check(EMPTY), Ok(()));
         }
+    }
+
+    #[test]
+    fn anonymous_volumes_are_left_only_once_they_are_copied_with_the_service_stopped() {
+        let old = [state("one:/data", EMPTY), state("two:/data", FULL)];
+        let check = |next: &[MountState], is_stopped| {
+            check_anonymous(&name("default.app.web"), &old, next, is_stopped)
+        };
+        assert_eq!(
+            check(&[state("data:/data", FULL)], false).unwrap_err().details,
+            ["/disk/default.two"]
+        );
+        assert!(check(&[state("data:/data", Contents::Missing)], true).is_err());
+        assert_eq!(check(&[state("data:/data", FULL)], true), Ok(()));
+        assert_eq!(check(&[state("two:/data", FULL)], false), Ok(()));
+        assert_eq!(check(&[], false), Ok(()));
     }
 
     #[test]

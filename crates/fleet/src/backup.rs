@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cutover_spec::{Backup, Host, Service};
-use cutover_wire::agent::{Open, Pause, Resume};
+use cutover_wire::agent::{Locate, Open, Pause, Resume};
 use cutover_wire::console::{Chunk, Input, Job};
 use cutover_wire::{Code, Failure, Progress};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -111,6 +111,8 @@ async fn locked(
     let leases = reach.claim_for(operator, command).service(&links, &service, None, None).await?;
     let lease = leases.first().ok_or_else(|| cutover_destination::not_deployed(&service))?;
     if method == Method::Volumes {
+        // An agent that is too old for this call is too old for the archive, and must not stop anything.
+        lease.link.ask(Locate { service: service.clone() }).await?;
         lease.run(Pause { turn: lease.turn() }).await?;
     }
     let done = work(lease.link).await;

@@ -5,6 +5,7 @@ use cutover_plan::revision;
 use cutover_spec::{Duty, Host, Revision, Service};
 use cutover_wire::agent::{Preview, Previewed};
 use cutover_wire::bridge::Access;
+use cutover_wire::{Code, Failure, Progress};
 
 use crate::link::Link;
 use crate::pool::placing::{self, Deal};
@@ -89,7 +90,13 @@ async fn previews(links: &[Link], release: &Release<'_>) -> Result<Previews, Err
     let preview = async |link: &Link| {
         let declared = release.declared(link.host(), None, Default::default());
         let call = Preview { service: release.service.name.clone(), declared };
-        Ok((link.host().clone(), link.ask(call).await?))
+        let seen = link.ask(call).await?;
+        if seen.version != env!("CARGO_PKG_VERSION") {
+            let message = "its agent is of another version, so a deploy upgrades it first, and may then \
+                           refuse what this plan cannot check, such as a change of volumes";
+            link.report(None, Progress::HostWarning(Failure::new(Code::NewerVersion, message)));
+        }
+        Ok((link.host().clone(), seen))
     };
     Partial::of(links.iter().map(preview)).await.whole()
 }

@@ -79,6 +79,7 @@ impl Cluster {
             .rev()
             .filter_map(|it| Duration::try_from_secs_f64(it.startup?).ok());
         let seen = Previewed {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
             status: found.status(&file.name, lease::holder(api, lease.as_ref()).await?, None),
             held: Vec::new(),
             has_image: true,

@@ -9,6 +9,7 @@ use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use cutover_spec::{Build, SecretPaths};
 use cutover_wire::{Code, Failure};
@@ -35,6 +36,9 @@ impl Context {
     pub fn without(secrets: &SecretPaths, build: &Build, make: Make) -> Result<Self, Failure> {
         let ignored = IgnoreFiles::of(build, make);
         let mut left_out = secrets.within(&build.context);
+        if is_in_history(&build.context, &left_out) {
+            left_out.insert(".git".into());
+        }
         left_out.retain(|path| !ignored.ignores(path) && !ignored.lists(path));
         if left_out.is_empty() {
             let (folder, dockerfile) = (build.context.clone(), build.dockerfile.clone());
@@ -68,6 +72,18 @@ impl Context {
     }
 }
 
+/// Whether the context is a checkout in which one of these files was ever committed.
+fn is_in_history(context: &Path, paths: &BTreeSet<PathBuf>) -> bool {
+    if paths.is_empty() || !context.join(".git").is_dir() {
+        return false;
+    }
+    let mut git = Command::new("git");
+    git.args(["--literal-pathspecs", "rev-list", "--all", "--max-count=1", "--"]).args(paths);
+    let output = git.current_dir(context).stdin(Stdio::null()).output();
+    // Where git cannot tell, it may have been.
+    output.map_or(true, |output| !output.status.success() || !output.stdout.is_empty())
+}
+
 fn listed(paths: &BTreeSet<PathBuf>) -> String {
     paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
 }
@@ -89,7 +105,10 @@ impl FilteredCopy {
                 let entry = entry?;
                 let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
                 if kind.is_dir() {
-                    if !ignored.ignores_all_in(&name) && entry.path() != own {
+                    if !ignored.ignores_all_in(&name)
+                        && !left_out.contains(&name)
+                        && entry.path() != own
+                    {
                         pending.push(name);
                     }
                 } else if left_out.contains(&name) || ignored.ignores(&name) {

@@ -386,8 +386,9 @@ impl Service {
         });
         let are_down = |picture: &Picture| {
             let mut replicas = picture.replicas.values().map(|tracked| &tracked.planned);
+            // One that is being removed no longer belongs to its revision, but still runs it.
             replicas
-                .all(|replica| replica.is_down() || !replica.belongs_to(&revision))
+                .all(|replica| replica.is_down() || replica.revision.as_ref() != Some(&revision))
                 .then_some(())
         };
         let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;

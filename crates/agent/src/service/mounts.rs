@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cutover_runtime::{Contents, Launch, MountState, Report};
 use cutover_spec::{Mount, MountSource};
 use cutover_wire::agent::ProxyStanding;
+use cutover_wire::report::Action;
 use cutover_wire::{Failure, Progress};
 
 use super::Service;
@@ -152,6 +153,7 @@ impl Service {
             // An anonymous volume has the files of the running image, which would hide those of this one.
             if is_image_volume(&mount)
                 && current.inherited_mounts.contains(&mount)
+                && mount_rules::is_anonymous(&mount)
                 && current.image != release.image
                 && storage.image_has_files(image, &mount.target).await?
             {
@@ -177,8 +179,18 @@ impl Service {
     ) -> Result<bool, Failure> {
         let states = self.mounts_of_release(release).await?;
         let lost = mount_rules::lost(&self.name, &self.known_mounts(), &states);
-        if let Some(state) = lost.first().filter(|_| !allows_empty) {
-            return Err(mount_rules::lost_failure(&self.name, state));
+        if let Some(state) = lost.first() {
+            let picture = self.look();
+            let is_running = !picture.is_at_rest();
+            // A replica that stays would go on with the folder that has gone.
+            let is_restart =
+                picture.attempt().is_ok_and(|attempt| attempt.intent.action == Action::Restart);
+            let stays = is_running
+                && !is_restart
+                && picture.ledger.current().is_some_and(|current| current.has_same_spec(release));
+            if !allows_empty || stays {
+                return Err(mount_rules::lost_failure(&self.name, state, is_running));
+            }
         }
         mount_rules::check_missing(&states)?;
         if let Some(neighbours) = neighbours {
@@ -196,7 +208,11 @@ impl Service {
             if let Some(current) = current
                 .filter(|current| !allows_empty && current.may_mount_otherwise(release, &self.name))
             {
-                let running = self.mounts_of_release(&current).await?;
+                let anonymous = self.anonymous_volumes(&current).await?;
+                let is_at_rest = self.look().is_at_rest();
+                mount_rules::check_anonymous(&self.name, &anonymous, &states, is_at_rest)?;
+                let mut running = self.mounts_of_release(&current).await?;
+                running.retain(|state| !anonymous.contains(state));
                 mount_rules::check_left_behind(&self.name, &running, &states, &release.template)?;
                 for (new, folder) in mount_rules::covered_folders(&running, &states) {
                     if let Some(storage) = self.around.runtime.storage()
@@ -218,11 +234,32 @@ impl Service {
         Ok(known == before && states.iter().all(|state| state.contents != Contents::Missing))
     }
 
+    /// Those of all replicas of a revision that was first stored in a format before 6.
+    async fn anonymous_volumes(&self, current: &Release) -> Result<Vec<MountState>, Failure> {
+        let mut all = current.clone();
+        let Some(storage) = self.around.runtime.storage() else { return Ok(Vec::new()) };
+        if !current.inherited_mounts.iter().any(mount_rules::is_anonymous) {
+            return Ok(Vec::new());
+        }
+        for (container, _) in self.runs() {
+            for mount in storage.mounted_volumes(&container).await? {
+                let is_there =
+                    current.inherited_mounts.iter().any(|own| own.target == mount.target);
+                if is_there && !all.inherited_mounts.contains(&mount) {
+                    all.inherited_mounts.push(mount);
+                }
+            }
+        }
+        let mut states = self.mounts_of_release(&all).await?;
+        states.retain(|state| mount_rules::is_anonymous(&state.mount));
+        Ok(states)
+    }
+
     /// Fails where the data of a replica is lost.
     pub(super) async fn check_data(&self, launch: &Launch) -> Result<Vec<MountState>, Failure> {
         let states = self.mounts_of(launch).await?;
         match mount_rules::lost(&self.name, &self.known_mounts(), &states).first() {
-            Some(state) => Err(mount_rules::lost_failure(&self.name, state)),
+            Some(state) => Err(mount_rules::lost_failure(&self.name, state, false)),
             None => Ok(states),
         }
     }
@@ -267,6 +304,12 @@ impl Service {
             {
                 tracing::warn!("{failure}");
             }
+            // What is there during a first start may be gone by its end. The files count from the commit.
+            self.change_known_mounts(|all| {
+                for (_, mount) in all.iter_mut().filter(|(name, _)| !known.contains_key(*name)) {
+                    mount.had_files = false;
+                }
+            });
             self.hold_volumes().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
         }
         Ok(started)

@@ -52,6 +52,7 @@ impl Service {
         Ok(Previewed {
             obstacle: status.trouble.clone().or(obstacle),
             status,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
             held: picture.held(Some(&release)),
             has_image: release.image.is_some(),
             running: current.map(|it| it.template.blanked()),

@@ -175,6 +175,8 @@ impl Service {
     }
 
     pub(super) async fn remove_job(&self, stop: Stop) -> Result<(), Failure> {
+        // A run that is being created would otherwise stay for ever.
+        self.until(LONGEST_REST, |picture| (!picture.is_job_starting).then_some(())).await;
         if self.look().custody == Custody::Ours && self.look().job.is_some() {
             self.around.runtime.stop(&self.job_name(), stop).await?;
             self.around.runtime.remove(&self.job_name()).await?;

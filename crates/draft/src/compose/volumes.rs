@@ -107,7 +107,7 @@ impl Mount {
         if !is_read_only && holds_data(target) {
             let message = format!(
                 "the data in {source} would be left behind, and the volume `{new_volume}` would \
-                 start empty; write the folder's absolute path on the host"
+                 start empty; copy it to the host, and write its absolute path there"
             );
             item.leave_out(notes, message);
             return short(&new_volume);

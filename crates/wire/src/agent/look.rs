@@ -123,4 +123,7 @@ pub struct Previewed {
     /// How long its last few starts took.
     pub startups: Vec<Duration>,
     pub obstacle: Option<Failure>,
+    /// That of the agent.
+    #[serde(default)]
+    pub version: String,
 }
