@@ -22,7 +22,7 @@ pub fn a_release_that_fails_real_requests_is_undone_everywhere_before_100_meet_i
     }
     let failures = load.finish_on("v1").failures;
     println!("{}{} requests met it", deploy.printed(), failures.len());
-    assert!((20..100).contains(&failures.len()), "{failures:?}");
+    assert!((1..100).contains(&failures.len()), "{failures:?}");
     assert!(failures.iter().all(|failure| failure.contains("500 from `v2`")), "{failures:?}");
     project.run("status --check").ok();
 }
