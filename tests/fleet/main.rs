@@ -193,7 +193,8 @@ fn main() -> ExitCode {
     ];
     let slow =
         trials![install::the_packaged_crates_give_a_binary_that_deploys_outside_the_checkout,
- upgrade::hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_lost_row,];
+ upgrade::hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_lost_row,
+        upgrade::data_in_anonymous_volumes_outlasts_the_upgrade_and_the_changelogs_steps,];
     trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));
 
     let mut arguments = Arguments::from_args();

@@ -120,3 +120,40 @@ pub fn hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_
     assert_eq!(h2.inspect("shop.db", ".State.StartedAt"), before[0][1]);
     assert_eq!(pebble.issued(), certificates);
 }
+
+pub fn data_in_anonymous_volumes_outlasts_the_upgrade_and_the_changelogs_steps() {
+    let released = released_binary();
+    let fleet = Fleet::boot_bare(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    host.run("printf 'FROM app:1\\nVOLUME /data\\n' | docker build -t store:1 -");
+    let mut site = fleet.project("site");
+    site.set("image", "store:1").set("replicas", 2).use_binary(released).deploy("v1").ok();
+    for index in [1, 2] {
+        host.run(&format!("docker exec default.site.web.v1.{index} touch /data/{index}"));
+    }
+    let files = |replica: &str| {
+        let list = format!("docker exec default.site.web.{replica} busybox ls /data");
+        host.sh(&list).lines()
+    };
+
+    site.use_binary(ARTIFACTS.cutover).run("plan --rev v1").ok().says("another version");
+    site.deploy("v1").exits(2).says("`data:/data`");
+    host.run("docker rm -f default.site.web.v1.1");
+    until_eq(|| files("v1.1"), ["1"]);
+
+    site.set("volumes", "['data:/data']").var("VERSION", "v2");
+    let refusal = site.run("deploy --rev v2 --json").says("cutover stop").error(2, "usage");
+    let folders = refusal["details"].as_array().unwrap();
+    assert_eq!(folders.len(), 2, "{refusal}");
+    site.run("stop").ok();
+    for folder in folders {
+        host.run(&format!(
+            "docker volume create default.data
+             cp -a {folder}/. $(docker volume inspect -f '{{{{.Mountpoint}}}}' default.data)"
+        ));
+    }
+    site.deploy("v2").ok();
+    assert_eq!(files("v2.1"), ["1", "2"]);
+    site.run("rollback").ok().says("default.data stays mounted");
+    assert_eq!(files("v1.2"), ["1", "2"]);
+}

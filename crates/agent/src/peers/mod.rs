@@ -39,7 +39,14 @@ pub struct Standing {
 }
 
 impl Stored for Standing {
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
+
+    /// After an upgrade that has failed, the earlier agent must still read what this one has written.
+    fn format(&self) -> u32 {
+        let entries = self.papers.iter().flat_map(|papers| papers.directory.values());
+        let mut approaches = entries.filter_map(|entry| entry.approach.as_ref());
+        if approaches.any(|approach| approach.handling.is_unbuffered) { 2 } else { 1 }
+    }
 }
 
 pub struct Peers {
@@ -289,6 +296,7 @@ mod tests {
         cutover_specimens::stored::assert_formats::<Standing>(&[
             include_str!("../../samples/standing.1.json"),
             include_str!("../../samples/standing.1-given-etcd.json"),
+            include_str!("../../samples/standing.2.json"),
         ]);
     }
 }
