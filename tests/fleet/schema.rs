@@ -42,6 +42,8 @@ pub fn a_real_validator_passes_good_files_and_fails_bad_ones() {
     {
         match name.as_str() {
             "group.yml" => groups.push(text),
+            // A base that is not whole takes the schema of an overlay.
+            "app.yml" => overlays.push(text),
             _ if name.matches('.').count() > 1 => overlays.push(text),
             _ => services.push(text),
         }
