@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use cutover_destination::{Destination, OnHost, listed};
+use cutover_backend::{Backend, OnHost, listed};
+use cutover_protocol::report::{CertificateState, CertificateStatus};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector};
-use cutover_wire::report::{CertificateState, CertificateStatus};
-use cutover_wire::{Code, Failure};
 
 use crate::output::{Done, Failed};
 
@@ -30,7 +30,7 @@ impl MissingCertificates {
     }
 
     /// Asks again, since each host reported at its own commit, and a certificate may have come since.
-    pub async fn refresh(&self, destination: &dyn Destination, selector: &Selector) {
+    pub async fn refresh(&self, destination: &dyn Backend, selector: &Selector) {
         let began = Instant::now();
         while !self.lock().is_empty() {
             let Ok(statuses) = destination.status(selector, &[]).await else { return };

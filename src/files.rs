@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    File, GroupFile, ImageRef, Loaded, Origin, Problem, Problems, Purpose, Service,
+    ArtifactSource, File, GroupFile, ImageRef, Loaded, Problem, Problems, Purpose, Service,
 };
-use cutover_wire::{Code, Failure};
 
 use crate::arguments::{Options, Plan};
 use crate::output::{Failed, Output};
@@ -74,7 +74,7 @@ impl Plan {
         if service.template.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
             return Err(usage("--local-image names no image, and neither does the file").into());
         }
-        let service = Service { origin: Origin::Local, ..service };
+        let service = Service { origin: ArtifactSource::Local, ..service };
         Ok(File::Service(Loaded { service, warnings: Vec::new() }.into()))
     }
 }
@@ -97,13 +97,13 @@ impl Options {
     }
 
     pub fn has_manifests(&self) -> bool {
-        self.file.as_deref().is_some_and(cutover_draft::is_manifest)
+        self.file.as_deref().is_some_and(cutover_import::is_manifest)
     }
 
     /// Standard input can be read only once, so a command that may have manifests calls this once.
     pub fn load(&self, purpose: Purpose, image: Option<ImageRef>) -> Result<File, Problems> {
         let load = if self.has_manifests() {
-            cutover_draft::load_manifests
+            cutover_import::load_manifests
         } else {
             cutover_spec::load_any
         };

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
-use cutover_destination::{Error, Operator, Rolled, listed, operator};
-use cutover_notify::Notice;
-use cutover_spec::{Group, Occasion, Revision, Service, ServiceName, Webhook};
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
+use cutover_backend::{Deployed, Error, Operator, listed, operator};
+use cutover_net::webhook::Notice;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Group, NotifyEvent, Revision, Service, ServiceName, Webhook};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
@@ -49,7 +49,7 @@ impl<'a> Deed<'a> {
     }
 
     /// A change that changes nothing, or is only held, is no news.
-    pub async fn report(mut self, outcome: &Result<Rolled, Error>, output: &Output) {
+    pub async fn report(mut self, outcome: &Result<Deployed, Error>, output: &Output) {
         if let Ok(rolled) = outcome {
             if !rolled.changed || rolled.preview_token.is_some() {
                 return;
@@ -68,11 +68,11 @@ impl<'a> Deed<'a> {
             return;
         };
         let event = match failure.as_ref().map(|it| it.code) {
-            None => Occasion::Deployed,
+            None => NotifyEvent::Deployed,
             Some(Code::Usage | Code::InvalidFile) => return,
-            Some(Code::Mixed | Code::LateStepFailed | Code::NoCertificate) => Occasion::Failed,
-            Some(_) if output.went_back() => Occasion::RolledBack,
-            Some(_) => Occasion::Failed,
+            Some(Code::Mixed | Code::LateStepFailed | Code::NoCertificate) => NotifyEvent::Failed,
+            Some(_) if output.went_back() => NotifyEvent::RolledBack,
+            Some(_) => NotifyEvent::Failed,
         };
         if self.action == Action::Deploy && self.service.is_some() && self.revision.is_none() {
             self.revision = cutover_fleet::revision(first).await.ok();
@@ -96,7 +96,7 @@ impl<'a> Deed<'a> {
         }
     }
 
-    fn notice(&self, event: Occasion, group: &Group) -> Notice {
+    fn notice(&self, event: NotifyEvent, group: &Group) -> Notice {
         let mut hosts: Vec<_> =
             self.files.iter().flat_map(|it| &it.hosts).map(ToString::to_string).collect();
         hosts.sort();
@@ -106,9 +106,9 @@ impl<'a> Deed<'a> {
         let revision = self.revision.as_ref().map(|it| format!(" to rev={it}")).unwrap_or_default();
         let place = if hosts.len() > 3 { format!("{} hosts", hosts.len()) } else { listed(&hosts) };
         let ending = match event {
-            Occasion::Deployed => "succeeded",
-            Occasion::RolledBack => "failed, and was rolled back",
-            Occasion::Failed | Occasion::CrashLoop => "failed",
+            NotifyEvent::Deployed => "succeeded",
+            NotifyEvent::RolledBack => "failed, and was rolled back",
+            NotifyEvent::Failed | NotifyEvent::CrashLoop => "failed",
         };
         let message =
             format!("{} of {subject}{revision} on {place} by {user} {ending}", self.action);
@@ -162,7 +162,7 @@ pub fn deliver() -> Result<(), Failure> {
                         writeln!(std::io::stdout(), "{line}").ok();
                     }
                 };
-                cutover_notify::post(webhook, notice, &mut say);
+                cutover_net::webhook::post(webhook, notice, &mut say);
                 say("");
             });
         }

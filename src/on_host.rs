@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Subcommand, ValueEnum};
-use cutover_home::{Home, ProxyHome};
+use cutover_protocol::Failure;
+use cutover_protocol::bridge::BridgeRequest;
 use cutover_runtime::docker::Docker;
 use cutover_runtime::{Bundle, host_paths, process};
 use cutover_spec::{Group, RuntimeKind};
-use cutover_wire::Failure;
-use cutover_wire::bridge::Errand;
+use cutover_state::{ProxyDir, StateDir};
 use rustix::fs::Mode;
 use rustix::process::umask;
 
@@ -22,7 +22,7 @@ pub enum Part {
     /// Serve a small demo app on $PORT
     Demo,
     #[command(hide = true)]
-    Bridge { errand: Errand },
+    Bridge { errand: BridgeRequest },
     #[command(hide = true)]
     Agent {
         home: PathBuf,
@@ -95,23 +95,24 @@ fn start(part: Part) -> Result<(), Failure> {
         Part::Demo => on_one_thread(crate::demo::serve()),
         Part::Bridge { errand } => on_one_thread(cutover_agent::bridge::run(errand)),
         Part::Agent { home, processes: true } => {
-            on_one_thread(cutover_agent::run(Home::new(home), RuntimeKind::Process))
+            on_one_thread(cutover_agent::run(StateDir::new(home), RuntimeKind::Process))
         }
         Part::Agent { home, processes: false } => {
             crate::open_files::allow_many();
-            let outcome = on_one_thread(cutover_agent::run(Home::new(&home), RuntimeKind::Docker));
+            let outcome =
+                on_one_thread(cutover_agent::run(StateDir::new(&home), RuntimeKind::Docker));
             // Only now have all its tasks ended, and with them its connections and leases.
             if outcome.is_err() {
-                on_one_thread(cutover_agent::linger(Home::new(home)))?;
+                on_one_thread(cutover_agent::linger(StateDir::new(home)))?;
             }
             outcome
         }
         Part::Proxy { home } => {
             process::detach();
-            cutover_proxy::run(ProxyHome::new(home), &Bundle::of_this_process()?.build)
+            cutover_proxy::run(ProxyDir::new(home), &Bundle::of_this_process()?.build)
         }
         Part::Gateway { home, group, address, prefix } => {
-            on_one_thread(cutover_proxy::gateway::run(ProxyHome::new(home), group, address, prefix))
+            on_one_thread(cutover_proxy::gateway::run(ProxyDir::new(home), group, address, prefix))
         }
         Part::Volumes { work, root } => match work {
             VolumeWork::Pack => cutover_archive::pack(
@@ -140,7 +141,7 @@ fn start(part: Part) -> Result<(), Failure> {
             std::thread::park();
         },
         Part::Wipe { home } => on_one_thread(async {
-            Docker::connect(Home::new(home), Bundle::of_this_process()?).await?.wipe().await
+            Docker::connect(StateDir::new(home), Bundle::of_this_process()?).await?.wipe().await
         }),
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cutover_destination::Destination;
-use cutover_fleet::{Reach, Target};
+use cutover_backend::Backend;
+use cutover_fleet::{SshBackend, Target};
 use cutover_kubernetes::{Cluster, only_on_hosts};
+use cutover_protocol::agent::NameClaim;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Host, Purpose, RuntimeKind, Selector, Service, Ssh};
-use cutover_wire::agent::NameClaim;
-use cutover_wire::{Code, Failure};
 
 use crate::arguments::{Options, Selection};
 use crate::files;
@@ -36,7 +36,7 @@ impl Options {
         services: impl IntoIterator<Item = &'a Service>,
         Manner { wait_lock, assumes_gone, allows_empty }: Manner,
         output: &Output,
-    ) -> Result<Box<dyn Destination>, Failure> {
+    ) -> Result<Box<dyn Backend>, Failure> {
         let services: Vec<_> = services.into_iter().collect();
         match services.first().and_then(|it| it.kubernetes.clone()) {
             Some(_) if !self.limit.is_empty() => Err(only_on_hosts("`--limit`")),
@@ -45,7 +45,7 @@ impl Options {
             }
             None => {
                 let reach = self.reach(services, wait_lock, output)?;
-                Ok(Box::new(Reach { assumes_gone, allows_empty, ..reach }))
+                Ok(Box::new(SshBackend { assumes_gone, allows_empty, ..reach }))
             }
         }
     }
@@ -56,7 +56,7 @@ impl Options {
         services: impl IntoIterator<Item = &'a Service>,
         wait_lock: Duration,
         output: &Output,
-    ) -> Result<Reach, Failure> {
+    ) -> Result<SshBackend, Failure> {
         let services: Vec<_> = services.into_iter().collect();
         if services.iter().any(|it| it.kubernetes.is_some()) {
             return Err(only_on_hosts(&format!("`cutover {}`", output.command)));
@@ -93,7 +93,7 @@ impl Options {
             group: service.name.group.clone(),
             environment: service.template.environment.clone(),
         };
-        Ok(Reach {
+        Ok(SshBackend {
             targets,
             claim: services.first().map(claim),
             assumes_gone: false,
@@ -108,7 +108,7 @@ impl Options {
 }
 
 /// For a command on what is deployed already. With `--hosts` and no `-e` it needs no file.
-pub struct Scope<T = Box<dyn Destination>> {
+pub struct Scope<T = Box<dyn Backend>> {
     file: Option<File>,
     pub reach: T,
 }
@@ -123,7 +123,7 @@ impl Scope {
     }
 }
 
-impl Scope<Reach> {
+impl Scope<SshBackend> {
     /// For a command that no cluster has.
     pub fn of_hosts(
         options: &Options,

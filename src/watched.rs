@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use cutover_backend::{Backend, Error};
 use cutover_dashboard::{Board, Live};
-use cutover_destination::{Destination, Error};
 use cutover_spec::{Selector, Service};
 
 use crate::arguments::{Options, Selection};
@@ -17,7 +17,7 @@ const DEBTS_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Watched {
     pub board: Rc<Live<Board>>,
-    pub destination: Rc<dyn Destination>,
+    pub destination: Rc<dyn Backend>,
     pub selector: Selector,
     pub files: Vec<Service>,
     options: Options,

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use cutover_protocol::agent::Since;
 use cutover_spec::{
     Host, ImageRef, LabelSelector, MAX_REPLICAS, Revision, Selector, parse_duration,
 };
-use cutover_wire::agent::Since;
 use jiff::{Span, SpanRelativeTo};
 
 #[derive(Args)]

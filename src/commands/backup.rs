@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use cutover_fleet::{BackupTarget, Method, Operator, Reach, Transfer};
+use cutover_fleet::{BackupMethod, BackupTarget, Operator, SshBackend, Transfer};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Purpose, Service};
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use super::fitness::agrees;
@@ -17,7 +17,7 @@ fn setting(
     arguments: &Backup,
     options: &Options,
     output: &Output,
-) -> Result<(Service, Reach, Method), Failed> {
+) -> Result<(Service, SshBackend, BackupMethod), Failed> {
     let accessory = match options.has_manifests() {
         true => sole(options.load(Purpose::Address, None)?, output)?,
         false => {
@@ -25,7 +25,11 @@ fn setting(
         }
     };
     let reach = options.reach([&accessory], arguments.locking.wait_lock, output)?;
-    Ok((accessory, reach, if arguments.stop { Method::Volumes } else { Method::Commands }))
+    Ok((
+        accessory,
+        reach,
+        if arguments.stop { BackupMethod::Volumes } else { BackupMethod::Commands },
+    ))
 }
 
 /// None for `-`.
@@ -86,7 +90,7 @@ pub async fn restore(
     let (accessory, reach, method) = setting(&arguments, options, output)?;
     let mut what = format!("replace the data of {} on {}", accessory.name, listed(reach.hosts()));
     for mount in accessory.template.with_containers().flat_map(|container| &container.mounts) {
-        if method == Method::Volumes && mount.is_host_data() {
+        if method == BackupMethod::Volumes && mount.is_host_data() {
             what +=
                 &format!(", and all that is in {}", mount.source.on_host(&accessory.name.group));
         }

@@ -2,10 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use cutover_fleet::{Operator, Rolled, Verdict};
+use cutover_fleet::{Deployed, Operator, Verdict};
 use cutover_spec::{File, Host, Listen, Selector, Service};
 
-use cutover_wire::report::Action;
+use cutover_protocol::report::Action;
 use serde_json::json;
 
 use crate::arguments::{Deploy, Options, Restart, Return, Rollback, Scale, Start, Switch};
@@ -15,7 +15,7 @@ use crate::output::{Done, Failed, Output, host_table};
 use crate::scope::{Manner, Scope};
 
 /// Such as `default.hello.web rev=7db591d on 3 host(s)`.
-fn subject(rolled: &Rolled, before_revision: &str) -> String {
+fn subject(rolled: &Deployed, before_revision: &str) -> String {
     let revision = rolled
         .revision
         .as_ref()
@@ -24,7 +24,7 @@ fn subject(rolled: &Rolled, before_revision: &str) -> String {
     format!("{}{revision} on {} host(s)", rolled.service, rolled.hosts.len())
 }
 
-fn done(verb: &str, before_revision: &str, rolled: &Rolled) -> Done {
+fn done(verb: &str, before_revision: &str, rolled: &Deployed) -> Done {
     let verdicts = || rolled.verification.iter().map(|step| step.verdict);
     let is_unverified = verdicts().any(|verdict| verdict == Verdict::Unverified);
     let is_shared = verdicts().any(|verdict| matches!(verdict, Verdict::Shared(_)));
@@ -88,7 +88,7 @@ fn first_steps(service: &Service, options: &Options) -> String {
     let file = options
         .file
         .iter()
-        .flat_map(|path| ["-f".to_owned(), cutover_draft::shown_name(path).display().to_string()]);
+        .flat_map(|path| ["-f".to_owned(), cutover_import::shown_name(path).display().to_string()]);
     let environment = options.environment.iter().flat_map(|it| ["-e".to_owned(), it.to_string()]);
     let file: Vec<_> = file
         .chain(environment)
@@ -140,8 +140,8 @@ pub async fn scale(arguments: Scale, options: &Options, output: &Output) -> Resu
 }
 
 impl Return {
-    pub fn order(self, output: &Output) -> cutover_destination::Return {
-        cutover_destination::Return {
+    pub fn order(self, output: &Output) -> cutover_backend::RollbackRequest {
+        cutover_backend::RollbackRequest {
             revision: self.to_revision,
             keeps_secrets: self.current_secrets,
             restores_secrets: self.old_secrets,

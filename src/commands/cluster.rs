@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use cutover_fleet::Operator;
-use cutover_fleet::pool::{self, ClusterReport};
+use cutover_fleet::placement::{self, ClusterReport};
+use cutover_protocol::pool::EtcdMember;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, ImageRef, Purpose};
-use cutover_wire::pool::EtcdMember;
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use super::hosts::Row;
@@ -30,7 +30,7 @@ pub async fn run(
             let hosts = reach.hosts();
             consent
                 .require(format!("end failover on {}, and remove their etcd", listed(&hosts)))?;
-            pool::leave(&reach, &Operator::of_this_machine()).await?;
+            placement::leave(&reach, &Operator::of_this_machine()).await?;
             let line = format!("{} host(s) left the cluster; what runs there stays", hosts.len());
             Ok(Done::new(json!({"hosts": hosts}), [line]))
         }
@@ -54,7 +54,7 @@ async fn init(
         Some(File::Group(loaded)) => members(&loaded.group).collect(),
         None => scope.services(),
     };
-    let formed = pool::init(&scope.reach, &Operator::of_this_machine(), &files, image).await?;
+    let formed = placement::init(&scope.reach, &Operator::of_this_machine(), &files, image).await?;
     let etcd = match (&formed.members[..], formed.changed) {
         ([], _) => "on the file's etcd".to_owned(),
         (members, true) => format!("with etcd on {}", listed(members)),
@@ -66,7 +66,7 @@ async fn init(
 
 async fn status(options: &Options, output: &Output) -> Result<Done, Failed> {
     let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let report = pool::cluster_status(&reach).await?;
+    let report = placement::cluster_status(&reach).await?;
     let ClusterReport { has_quorum, members, down, hosts, .. } = &report;
     let rows = Row::all(&reach, hosts);
     let lease = |row: &Row| {

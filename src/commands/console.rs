@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::time::Duration;
 
-use cutover_wire::console::{Chunk, Input, Job, Size};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::console::{Chunk, Input, Job, Size};
+use cutover_protocol::{Code, Failure};
 use rustix::termios::{self, OptionalActions, Termios};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};

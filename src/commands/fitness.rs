@@ -3,9 +3,9 @@
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
-use cutover_fleet::fitness::{self, Examined, Finding, Level, Recipe};
+use cutover_fleet::doctor::{self, Examined, Finding, Level, Recipe};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Purpose};
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Bootstrap, Options};
@@ -27,7 +27,7 @@ pub async fn doctor(options: &Options, output: &Output) -> Result<Done, Failed> 
             scope.services()
         }
     };
-    let mut hosts = fitness::doctor(&scope.reach, &services).await?;
+    let mut hosts = doctor::doctor(&scope.reach, &services).await?;
     for mend in hosts.iter_mut().flat_map(|it| &mut it.findings).filter_map(|it| it.mend.as_mut()) {
         *mend = output.hints.complete(mend);
     }
@@ -61,7 +61,7 @@ pub async fn bootstrap(
     output: &Output,
 ) -> Result<Done, Failed> {
     let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let bootstrap = fitness::Bootstrap::plan(&reach).await?;
+    let bootstrap = doctor::Bootstrap::plan(&reach).await?;
     let recipes = &bootstrap.recipes;
     let busy = recipes.iter().filter(|recipe| !recipe.commands.is_empty()).count();
     let data = |ran: bool| json!({"hosts": recipes, "ran": ran});

@@ -1,11 +1,11 @@
 //! `group install`, `status`, `rollback` and `uninstall`
 
-use cutover_destination::check::{findings, stray_copies};
-use cutover_destination::group::{self, Report};
-use cutover_destination::totals::totals;
-use cutover_destination::{Error, OnHost, Partial};
+use cutover_backend::check::{findings, stray_copies};
+use cutover_backend::group::{self, GroupReport};
+use cutover_backend::totals::totals;
+use cutover_backend::{Error, OnHost, Partial};
+use cutover_protocol::report::{Action, Health, ReplicaState, ServiceStatus};
 use cutover_spec::{GroupFile, Host, Member, Purpose, Selector};
-use cutover_wire::report::{Action, Health, ReplicaState, ServiceStatus};
 use serde_json::json;
 
 use super::status::{Out, conclude, remarks};
@@ -57,9 +57,9 @@ pub async fn run(
 
 async fn told(
     deed: Deed<'_>,
-    outcome: Result<Report, Error>,
+    outcome: Result<GroupReport, Error>,
     output: &Output,
-) -> Result<Report, Error> {
+) -> Result<GroupReport, Error> {
     let error = outcome.as_ref().map_or_else(Some, |report| report.error.as_ref());
     if error.is_some() || output.has_rolled() {
         deed.report_end(error, output).await;
@@ -67,7 +67,7 @@ async fn told(
     outcome
 }
 
-pub fn conclude_report(verb: &str, file: &GroupFile, report: Report) -> Result<Done, Failed> {
+pub fn conclude_report(verb: &str, file: &GroupFile, report: GroupReport) -> Result<Done, Failed> {
     let mut data = json!(report);
     data["group"] = json!(file.name);
     let done = Done::new(data, [format!("group {verb} report: {}", summary(&report))]);
@@ -77,7 +77,7 @@ pub fn conclude_report(verb: &str, file: &GroupFile, report: Report) -> Result<D
     }
 }
 
-fn summary(report: &Report) -> String {
+fn summary(report: &GroupReport) -> String {
     let has_failed = report.error.is_some();
     let parts = [
         ("applied", &report.applied, true),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{Partial, Record};
+use cutover_fleet::{HistoryRecord, Partial};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
@@ -13,7 +13,7 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Re
     let scope = Scope::new(options, Duration::ZERO, output)?;
     let selector = scope.to_look_at(selection);
     let Partial { answers, failures } = scope.reach.history(&selector).await?;
-    let row = |Record { service, entry, hosts }: &Record| {
+    let row = |HistoryRecord { service, entry, hosts }: &HistoryRecord| {
         let is_everywhere = hosts.len() == scope.reach.hosts().len();
         let place = if is_everywhere { String::new() } else { format!(" on {}", listed(hosts)) };
         let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use cutover_fleet::pool::{self, HostOverview};
-use cutover_fleet::{OnHost, Operator, Partial, Reach, Rolled};
+use cutover_fleet::placement::{self, HostOverview};
+use cutover_fleet::{Deployed, OnHost, Operator, Partial, SshBackend};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
-use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
 use crate::arguments::{OneHost, Options};
@@ -20,7 +20,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn all(reach: &'a Reach, seen: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
+    pub fn all(reach: &'a SshBackend, seen: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
         let rows = |host: &'a Host| {
             let own = seen.answers.iter().filter(|it| it.host == *host).map(
                 |OnHost { value, .. }| {
@@ -66,7 +66,7 @@ impl<'a> Row<'a> {
 
 pub async fn list(options: &Options, output: &Output) -> Result<Done, Failed> {
     let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let seen = pool::hosts(&reach).await?;
+    let seen = placement::hosts(&reach).await?;
     let rows = Row::all(&reach, &seen);
     let heading = ["HOST", "STATE", "SERVICES", "READY", "LOAD", "MEMORY", "FAILOVER"];
     let data = json!({"hosts": rows.iter().map(Row::json).collect::<Vec<_>>()});
@@ -90,8 +90,9 @@ pub async fn drain(
     let scope = Scope::of_hosts(&options, locking.wait_lock, output)?;
     let host = find(&scope.reach, &host)?;
     let operator = Operator::of_this_machine();
-    let moved = pool::drain(&scope.reach, &scope.services(), &operator, host, is_drained).await?;
-    let shares = |Rolled { service, hosts, .. }: &Rolled| {
+    let moved =
+        placement::drain(&scope.reach, &scope.services(), &operator, host, is_drained).await?;
+    let shares = |Deployed { service, hosts, .. }: &Deployed| {
         format!(
             "{service}: {}",
             listed(hosts.iter().map(|it| format!("{} on {}", it.replicas, it.host)))
@@ -110,7 +111,7 @@ pub async fn drain(
     Ok(Done::new(data, moved.services.iter().map(shares).chain(staying).chain([last])))
 }
 
-fn find<'a>(reach: &'a Reach, meant: &Host) -> Result<&'a Host, Failure> {
+fn find<'a>(reach: &'a SshBackend, meant: &Host) -> Result<&'a Host, Failure> {
     let hosts = reach.hosts();
     let named: Vec<_> =
         hosts.iter().filter(|host| host.name().eq_ignore_ascii_case(meant.name())).collect();

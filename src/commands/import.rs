@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use cutover_draft::{Imported, NoteKind};
+use cutover_import::{Imported, NoteKind};
 use serde_json::json;
 
 use crate::arguments::Options;
@@ -28,14 +28,14 @@ pub struct Import {
 pub fn run(arguments: Import, options: &Options) -> Result<Done, Failed> {
     let texts = std::env::vars_os()
         .map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let request = cutover_draft::Import {
+    let request = cutover_import::Import {
         sources: options.file.iter().cloned().chain(arguments.sources).collect(),
         into: arguments.into,
         hosts: options.hosts.clone(),
         shell: texts.flatten().collect(),
     };
     let import =
-        if arguments.partial { cutover_draft::import_in_part } else { cutover_draft::import };
+        if arguments.partial { cutover_import::import_in_part } else { cutover_import::import };
     let Imported { format, sources, files, notes } = import(&request)?;
     files.check_absent("move it away, or name another folder with `--into`")?;
     if !arguments.dry_run {

@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use clap::{Args, value_parser};
-use cutover_draft::{Answers, Findings};
+use cutover_import::{Answers, Findings};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{ImageRef, MAX_REPLICAS, ShortName, parse_hosts};
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::Options;
@@ -50,7 +50,7 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> Result<Done, Fail
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let findings = Findings::of(folder)?;
     let answers = interview(flags, &findings, path, options, output)?;
-    let files = cutover_draft::init(&findings, &answers)?;
+    let files = cutover_import::init(&findings, &answers)?;
     files.write()?;
 
     let Answers { service, image, hosts, port, domains, .. } = &answers;

@@ -5,7 +5,7 @@ use std::io;
 use clap::{Args, Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
 use serde_json::json;
 
 use crate::arguments::{Arguments, OperatorCommand, Options};

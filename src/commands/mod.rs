@@ -24,7 +24,7 @@ mod ui;
 mod validate;
 mod watch;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 
 pub use self::import::Import;
 pub use self::init::Init;

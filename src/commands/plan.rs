@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{BatchForecast, Difference, Forecast, HostForecast, Step, StepForecast};
+use cutover_fleet::{BatchPlan, Difference, HookPlan, HostPlan, PlanReport, PlannedStep};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, GroupFile, Purpose};
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Plan};
@@ -65,13 +65,13 @@ async fn group(
         }
         text.extend(lines(forecast));
     }
-    let obstacles = forecasts.iter().flat_map(Forecast::obstacles).collect();
+    let obstacles = forecasts.iter().flat_map(PlanReport::obstacles).collect();
     let data = json!({"group": group.name, "members": forecasts});
     Failed::unless_empty(obstacles, Done::new(data, text))
 }
 
-fn lines(forecast: &Forecast) -> Vec<String> {
-    let Forecast { service, revision, hosts, .. } = forecast;
+fn lines(forecast: &PlanReport) -> Vec<String> {
+    let PlanReport { service, revision, hosts, .. } = forecast;
     let mut lines = vec![format!("plan for {service} rev={revision} on {} host(s)", hosts.len())];
     for (hosts, block) in blocks(forecast) {
         lines.extend([String::new(), format!("[{}]", listed(hosts.iter().map(|it| &it.host)))]);
@@ -88,7 +88,7 @@ fn duration(seconds: f64) -> String {
 }
 
 /// Hosts that are alike are told of together.
-fn blocks(forecast: &Forecast) -> Vec<(Vec<&HostForecast>, Vec<String>)> {
+fn blocks(forecast: &PlanReport) -> Vec<(Vec<&HostPlan>, Vec<String>)> {
     let mut blocks: Vec<(Vec<_>, _)> = Vec::new();
     for host in &forecast.hosts {
         let lines = block(host, forecast);
@@ -100,7 +100,7 @@ fn blocks(forecast: &Forecast) -> Vec<(Vec<&HostForecast>, Vec<String>)> {
     blocks
 }
 
-fn block(host: &HostForecast, forecast: &Forecast) -> Vec<String> {
+fn block(host: &HostPlan, forecast: &PlanReport) -> Vec<String> {
     let mut lines = vec![match &host.current {
         None => "not deployed yet".to_owned(),
         Some(current) if *current == forecast.revision => format!("runs rev={current} already"),
@@ -108,7 +108,7 @@ fn block(host: &HostForecast, forecast: &Forecast) -> Vec<String> {
     }];
     lines.extend(host.differences.iter().map(difference));
     if !host.steps.is_empty() {
-        let HostForecast { steps, peak, lowest, replicas, .. } = host;
+        let HostPlan { steps, peak, lowest, replicas, .. } = host;
         lines.push("steps:".to_owned());
         lines.extend(steps.iter().zip(1..).map(|(it, number)| format!("  {number}. {}", step(it))));
         lines.push(format!("peak: {peak} replica(s); lowest capacity: {lowest} of {replicas}"));
@@ -124,39 +124,39 @@ fn difference(Difference { key, from, to }: &Difference) -> String {
     }
 }
 
-fn step(step: &Step) -> String {
+fn step(step: &PlannedStep) -> String {
     match step {
-        Step::Install => "install cutover".to_owned(),
-        Step::Pull => "pull the image".to_owned(),
-        Step::Ship => "ship what the host lacks".to_owned(),
-        Step::EndHold { revision } => format!("end the hold of rev={revision}"),
-        Step::StopOld { count } => format!("drain and stop {count} old replica(s)"),
-        Step::Start { count } => format!("start {count} new replica(s)"),
-        Step::Gate => "pass the health gate, on all hosts of the batch".to_owned(),
-        Step::Traffic { percent, seconds } => {
+        PlannedStep::Install => "install cutover".to_owned(),
+        PlannedStep::Pull => "pull the image".to_owned(),
+        PlannedStep::Ship => "ship what the host lacks".to_owned(),
+        PlannedStep::EndHold { revision } => format!("end the hold of rev={revision}"),
+        PlannedStep::StopOld { count } => format!("drain and stop {count} old replica(s)"),
+        PlannedStep::Start { count } => format!("start {count} new replica(s)"),
+        PlannedStep::Gate => "pass the health gate, on all hosts of the batch".to_owned(),
+        PlannedStep::Traffic { percent, seconds } => {
             format!("give them {percent}% of the traffic, and verify for {}", duration(*seconds))
         }
-        Step::Hold => "hold, for requests with the preview token".to_owned(),
-        Step::Swap => "route to the new replicas".to_owned(),
-        Step::Roll { count, max_surge, max_unavailable } => format!(
+        PlannedStep::Hold => "hold, for requests with the preview token".to_owned(),
+        PlannedStep::Swap => "route to the new replicas".to_owned(),
+        PlannedStep::Roll { count, max_surge, max_unavailable } => format!(
             "replace {count} more, with at most {max_surge} extra and {max_unavailable} unavailable"
         ),
-        Step::Verify { seconds } => format!("verify for {}", duration(*seconds)),
-        Step::Commit => "commit the revision".to_owned(),
-        Step::Standby { count, seconds } => {
+        PlannedStep::Verify { seconds } => format!("verify for {}", duration(*seconds)),
+        PlannedStep::Commit => "commit the revision".to_owned(),
+        PlannedStep::Standby { count, seconds } => {
             format!("keep {count} old replica(s) on standby for {}", duration(*seconds))
         }
-        Step::Scale { from, to } => format!("go from {from} to {to} running replica(s)"),
+        PlannedStep::Scale { from, to } => format!("go from {from} to {to} running replica(s)"),
     }
 }
 
 /// The batches and the file's steps, where there are any.
-fn course(forecast: &Forecast) -> Vec<String> {
+fn course(forecast: &PlanReport) -> Vec<String> {
     let mut lines = Vec::new();
     let most_out = forecast.batches.iter().max_by_key(|batch| batch.at_once);
     let is_batched =
         forecast.batches.len() > 1 || most_out.is_some_and(|it| it.at_once < it.changing.len());
-    if let Some(BatchForecast { at_once, out_percent, .. }) = most_out.filter(|_| is_batched) {
+    if let Some(BatchPlan { at_once, out_percent, .. }) = most_out.filter(|_| is_batched) {
         lines.push("batches:".to_owned());
         lines.extend(
             forecast
@@ -167,7 +167,7 @@ fn course(forecast: &Forecast) -> Vec<String> {
         );
         lines.push(format!("out at once: {at_once} host(s), {out_percent}% of the capacity"));
     }
-    for StepForecast { hook, name, delegates } in &forecast.steps {
+    for HookPlan { hook, name, delegates } in &forecast.steps {
         let place =
             if delegates.is_empty() { String::new() } else { format!(" -> {}", listed(delegates)) };
         lines.push(format!("{hook}: {name}{place}"));
@@ -176,7 +176,7 @@ fn course(forecast: &Forecast) -> Vec<String> {
     lines
 }
 
-fn batch(BatchForecast { hosts, changing, at_once, out_percent }: &BatchForecast) -> String {
+fn batch(BatchPlan { hosts, changing, at_once, out_percent }: &BatchPlan) -> String {
     let hosts = listed(hosts);
     match changing.len() {
         0 => format!("{hosts} (done already)"),
@@ -185,18 +185,18 @@ fn batch(BatchForecast { hosts, changing, at_once, out_percent }: &BatchForecast
     }
 }
 
-fn outlook(forecast: &Forecast) -> Vec<String> {
+fn outlook(forecast: &PlanReport) -> Vec<String> {
     let has_step = |step| forecast.hosts.iter().any(|host| host.steps.contains(&step));
     if !forecast.obstacles().is_empty() {
         return vec!["the deploy would fail; nothing was changed".to_owned()];
     }
     if !forecast.changed {
-        let unless = if has_step(Step::Pull) { ", unless the tag has moved" } else { "" };
+        let unless = if has_step(PlannedStep::Pull) { ", unless the tag has moved" } else { "" };
         return vec![format!("a deploy would change nothing{unless}")];
     }
     let mut lines = vec![format!("expected duration: {}", expected_duration(forecast))];
     let is_replaced =
-        |host: &HostForecast| host.current.is_some() && host.steps.contains(&Step::Commit);
+        |host: &HostPlan| host.current.is_some() && host.steps.contains(&PlannedStep::Commit);
     if forecast.hosts.iter().any(is_replaced) {
         lines.push(format!("instant rollback: {}", rollback_window(forecast)));
     }
@@ -204,7 +204,7 @@ fn outlook(forecast: &Forecast) -> Vec<String> {
     lines
 }
 
-fn expected_duration(forecast: &Forecast) -> String {
+fn expected_duration(forecast: &PlanReport) -> String {
     match (forecast.expected_seconds, forecast.startup_seconds) {
         (None, _) => "not known, since it has never started on these hosts".to_owned(),
         (Some(0.0), _) => "only that of any pulls and drains".to_owned(),
@@ -217,7 +217,7 @@ fn expected_duration(forecast: &Forecast) -> String {
     }
 }
 
-fn rollback_window(forecast: &Forecast) -> String {
+fn rollback_window(forecast: &PlanReport) -> String {
     match forecast.instant_rollback_seconds {
         0.0 => "not after the deploy, since the old replicas do not all stay on standby".to_owned(),
         window => format!("for {} after the deploy", duration(window)),

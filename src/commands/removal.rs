@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cutover_fleet::{Operator, Pruned};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Consent, Delete, Options, Prune};

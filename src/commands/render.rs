@@ -1,7 +1,7 @@
 //! `render`
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Purpose};
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Render};

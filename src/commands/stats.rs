@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_fleet::{OnHost, Partial};
-use cutover_wire::report::Usage;
+use cutover_protocol::report::Usage;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cutover_destination::check::{findings, frozen, nothing, stray_copies};
-use cutover_destination::totals::totals;
-use cutover_destination::{Destination, OnHost, Partial};
+use cutover_backend::check::{findings, frozen, nothing, stray_copies};
+use cutover_backend::totals::totals;
+use cutover_backend::{Backend, OnHost, Partial};
+use cutover_protocol::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service};
-use cutover_wire::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
-use cutover_wire::runner::Owed;
-use cutover_wire::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::{Options, Status};
@@ -79,9 +79,9 @@ pub struct Out {
 }
 
 impl Out {
-    pub async fn find(reach: &dyn Destination, files: &[&Service]) -> Result<Self, Failed> {
+    pub async fn find(reach: &dyn Backend, files: &[&Service]) -> Result<Self, Failed> {
         let found = reach.outstanding(files).await?;
-        let debt = |(on, owed): &(Host, Owed)| {
+        let debt = |(on, owed): &(Host, PendingUndo)| {
             let mut debt = json!(owed);
             debt["on"] = json!(on);
             debt

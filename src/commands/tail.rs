@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use cutover_destination::{Feed, HostFailure, OnHost};
+use cutover_backend::{HostFailure, LineStream, OnHost};
 use cutover_fleet::Tail;
-use cutover_wire::access::Access;
-use cutover_wire::report::{Happening, LogLine};
+use cutover_protocol::access::AccessRecord;
+use cutover_protocol::report::{Event, LogLine};
 use serde::Serialize;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ async fn requests(arguments: Logs, options: &Options, output: &Output) -> Result
     if tail.recent.answers.is_empty() && arguments.tail > 0 {
         output.note("no request is logged; `proxy.access_log: true` turns the log on".to_owned());
     }
-    let text = |line: &OnHost<Access>| serde_json::to_string(line).unwrap_or_default();
+    let text = |line: &OnHost<AccessRecord>| serde_json::to_string(line).unwrap_or_default();
     show("requests", &tail, text, arguments.follow, output).await
 }
 
@@ -41,7 +41,7 @@ pub async fn events(arguments: Events, options: &Options, output: &Output) -> Re
     let count = arguments.tail.unwrap_or(if arguments.since.is_some() { u32::MAX } else { 100 });
     let tail =
         scope.reach.events(&scope.to_look_at(arguments.selection), arguments.since, count).await?;
-    let text = |OnHost { host, value: event }: &OnHost<Happening>| {
+    let text = |OnHost { host, value: event }: &OnHost<Event>| {
         let subject = event
             .replica
             .as_ref()
@@ -61,7 +61,7 @@ pub async fn events(arguments: Events, options: &Options, output: &Output) -> Re
 /// Following ends only when no host or no reader is left.
 async fn show<T: Serialize>(
     key: &str,
-    feed: &dyn Feed<T>,
+    feed: &dyn LineStream<T>,
     text: impl Fn(&OnHost<T>) -> String,
     follows: bool,
     output: &Output,

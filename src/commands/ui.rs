@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use cutover_backend::{SecretChoice, listed};
 use cutover_dashboard::{Commands, Order, Settings, Teller};
-use cutover_destination::{SecretChoice, listed};
 use cutover_spec::{Selector, Service, ServiceName};
 use serde_json::json;
 

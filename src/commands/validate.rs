@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cutover_spec::{File, Loaded, LoadedGroup, Merged, Origin, Placement, Purpose, Service};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{
+    ArtifactSource, File, Loaded, LoadedGroup, Merged, Placement, Purpose, Service,
+};
 use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
@@ -45,13 +47,13 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
     warn(&warnings, output);
     let template = &service.template;
     let runs = match (&service.origin, &template.image) {
-        (Origin::Build { .. }, _) => "built here".to_owned(),
+        (ArtifactSource::Build { .. }, _) => "built here".to_owned(),
         (_, Some(image)) => image.to_string(),
         (_, None) => word(template.runtime),
     };
     let count = match &template.duty {
         _ if service.name.is_accessory() => "an accessory".to_owned(),
-        cutover_spec::Duty::Replicated => match service.placement {
+        cutover_spec::WorkloadKind::Replicated => match service.placement {
             Placement::Each if service.kubernetes.is_none() => {
                 format!("{} replica(s)", service.replicas)
             }
@@ -60,8 +62,8 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
             }
             Placement::Daemon => "a daemon".to_owned(),
         },
-        cutover_spec::Duty::Singleton => "a singleton".to_owned(),
-        cutover_spec::Duty::Scheduled(schedule) => {
+        cutover_spec::WorkloadKind::Singleton => "a singleton".to_owned(),
+        cutover_spec::WorkloadKind::Scheduled(schedule) => {
             format!("at `{}` ({})", schedule.cron, schedule.timezone)
         }
     };
@@ -136,7 +138,7 @@ async fn group(
     let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
     let shared = revisions.first().filter(|_| revisions.len() == 1);
     let lines = [
-        format!("{} is valid", cutover_draft::shown_name(options.path()).display()),
+        format!("{} is valid", cutover_import::shown_name(options.path()).display()),
         format!("group: {}", group.name),
         format!("revision: {}", shared.map_or("each member's own", |revision| revision.as_str())),
         format!("order: {}", order.join(" -> ")),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use console::{Term, truncate_str};
+use cutover_backend::OnHost;
 use cutover_dashboard::{Board, Cell, Contact, Level, Summary, concerns, mark, summaries};
-use cutover_destination::OnHost;
-use cutover_wire::report::ReplicaState;
+use cutover_protocol::report::ReplicaState;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
@@ -112,7 +112,7 @@ fn service(summary: &Summary) -> Vec<String> {
 }
 
 fn tiles(cell: &Cell, names_revisions: bool) -> String {
-    let of_revision = |replicas: &[&cutover_wire::report::ReplicaStatus]| {
+    let of_revision = |replicas: &[&cutover_protocol::report::ReplicaStatus]| {
         let name = replicas[0].revision.as_ref().filter(|_| names_revisions);
         let marks = replicas.iter().map(|it| if cell.is_stale { "?" } else { mark(it.state) });
         name.map(|name| format!("{name} ")).unwrap_or_default() + &marks.collect::<String>()

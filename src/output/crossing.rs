@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{Excess, HostFailure, HostReport, Partial, Place, StepNews};
+use cutover_fleet::{EventSource, ExceededLimit, HookEvent, HostFailure, HostReport, Partial};
+use cutover_protocol::runner::PendingUndo;
 use cutover_spec::Host;
-use cutover_wire::runner::Owed;
 
 use super::{table, time, word};
 
@@ -23,47 +23,47 @@ pub fn host_table(report: &[HostReport]) -> Vec<String> {
     }
 }
 
-pub fn step(place: &Place, delegate: Option<&Host>, step: &str, news: &StepNews) -> String {
+pub fn step(place: &EventSource, delegate: Option<&Host>, step: &str, news: &HookEvent) -> String {
     let delegate = delegate.map(|delegate| format!(" -> {delegate}")).unwrap_or_default();
     let member = place.member.as_ref().map(|member| format!(" {member}:")).unwrap_or_default();
     let news = match news {
-        StepNews::Began => "started".to_owned(),
-        StepNews::Attached => "still running from an earlier command; attached".to_owned(),
-        StepNews::Said(line) => {
+        HookEvent::Began => "started".to_owned(),
+        HookEvent::Attached => "still running from an earlier command; attached".to_owned(),
+        HookEvent::Said(line) => {
             format!("| {}", line.replace(|c: char| c.is_control() && c != '\t', ""))
         }
-        StepNews::Retrying { why } => format!("{why}; trying again"),
-        StepNews::Done => "ok".to_owned(),
-        StepNews::DoneEarlier(time) => {
+        HookEvent::Retrying { why } => format!("{why}; trying again"),
+        HookEvent::Done => "ok".to_owned(),
+        HookEvent::DoneEarlier(time) => {
             format!("not run again: it ran for this revision at {time:.0}")
         }
-        StepNews::Skipped => "skipped".to_owned(),
-        StepNews::Postponed => "not run, since a host has failed; a rerun will".to_owned(),
-        StepNews::LastServer => {
+        HookEvent::Skipped => "skipped".to_owned(),
+        HookEvent::Postponed => "not run, since a host has failed; a rerun will".to_owned(),
+        HookEvent::LastServer => {
             "skipped: it is the last server that serves, so it rolls in place".to_owned()
         }
-        StepNews::Undone => "undo ok".to_owned(),
-        StepNews::FoundDisabled => "skipped: it is disabled already, and stays so".to_owned(),
-        StepNews::Failing(wait) => format!("failing; waiting {}", time(*wait)),
-        StepNews::Passing(wait) => format!("passing again; waiting {}", time(*wait)),
+        HookEvent::Undone => "undo ok".to_owned(),
+        HookEvent::FoundDisabled => "skipped: it is disabled already, and stays so".to_owned(),
+        HookEvent::Failing(wait) => format!("failing; waiting {}", time(*wait)),
+        HookEvent::Passing(wait) => format!("passing again; waiting {}", time(*wait)),
     };
     format!("[{}{delegate}]{member} {step}: {news}", place.host)
 }
 
-pub fn excess(excess: &Excess) -> String {
+pub fn excess(excess: &ExceededLimit) -> String {
     match excess {
-        Excess::Fatal => "a host failed, and `any_errors_fatal` is set".to_owned(),
-        Excess::InBatch { failed, of, percentage } => format!(
+        ExceededLimit::Fatal => "a host failed, and `any_errors_fatal` is set".to_owned(),
+        ExceededLimit::InBatch { failed, of, percentage } => format!(
             "{failed} of the {of} host(s) of a batch failed, and `max_fail_percentage` is {percentage}"
         ),
-        Excess::InFleet { failed, limit } => {
+        ExceededLimit::InFleet { failed, limit } => {
             format!("{failed} host(s) failed, and `max_fail_hosts` is {limit}")
         }
     }
 }
 
 /// Each undo that has not run, and each host that could not be asked for its own.
-pub fn still_out(Partial { answers, failures }: &Partial<(Host, Owed)>) -> Vec<String> {
+pub fn still_out(Partial { answers, failures }: &Partial<(Host, PendingUndo)>) -> Vec<String> {
     let unknown = failures.iter().map(|HostFailure { host, failure }| {
         format!("it is not known whether {host} has an undo to run: {failure}")
     });
@@ -71,7 +71,10 @@ pub fn still_out(Partial { answers, failures }: &Partial<(Host, Owed)>) -> Vec<S
 }
 
 /// An undo that has not run, on the host that is to run it.
-pub fn owed(on: &Host, Owed { service, host, step, since, is_attended, failure }: &Owed) -> String {
+pub fn owed(
+    on: &Host,
+    PendingUndo { service, host, step, since, is_attended, failure }: &PendingUndo,
+) -> String {
     let subject = host.as_ref().map_or(service.to_string(), |host| format!("{host} of {service}"));
     let state = match failure {
         None if *is_attended => "is waiting for the turn to end".to_owned(),

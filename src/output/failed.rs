@@ -1,8 +1,8 @@
 //! A command's failure: its text, its JSON and its exit code.
 
 use cutover_fleet::{Error, HostFailure};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Problem, Problems};
-use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
 use super::{Done, Hints, host_table};

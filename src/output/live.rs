@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cutover_fleet::{Place, StepNews, SupplyNews};
-use cutover_wire::Progress;
+use cutover_fleet::{BuildEvent, EventSource, HookEvent};
+use cutover_protocol::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::wording;
@@ -19,7 +19,7 @@ const BAR: &str = "{spinner:.cyan} {prefix:.bold} shipping {wide_bar:.cyan/dim} 
 pub struct Live {
     display: MultiProgress,
     /// A host gets its line with its first event, so that nothing draws over a prompt of `ssh`.
-    lines: Mutex<BTreeMap<Place, ProgressBar>>,
+    lines: Mutex<BTreeMap<EventSource, ProgressBar>>,
     /// The line of a build or a push.
     own: Mutex<Option<ProgressBar>>,
 }
@@ -56,7 +56,7 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
 }
 
 impl Live {
-    fn lines(&self) -> MutexGuard<'_, BTreeMap<Place, ProgressBar>> {
+    fn lines(&self) -> MutexGuard<'_, BTreeMap<EventSource, ProgressBar>> {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -68,7 +68,7 @@ impl Live {
     }
 
     /// The host's line, with its clock reset.
-    fn line(&self, place: &Place) -> ProgressBar {
+    fn line(&self, place: &EventSource) -> ProgressBar {
         let mut lines = self.lines();
         let line =
             lines.entry(place.clone()).or_insert_with(|| self.spinner(wording::place(place)));
@@ -78,17 +78,17 @@ impl Live {
     }
 
     /// A host that waits for nothing has no line.
-    fn rest(&self, place: &Place) {
+    fn rest(&self, place: &EventSource) {
         self.lines().remove(place).iter().for_each(ProgressBar::finish_and_clear);
     }
 
-    pub fn show_step(&self, place: &Place, step: &str, news: &StepNews) {
+    pub fn show_step(&self, place: &EventSource, step: &str, news: &HookEvent) {
         match news {
-            StepNews::Said(_) => {}
-            StepNews::Began
-            | StepNews::Attached
-            | StepNews::Retrying { .. }
-            | StepNews::Failing(_) => self.line(place).set_message(step.to_owned()),
+            HookEvent::Said(_) => {}
+            HookEvent::Began
+            | HookEvent::Attached
+            | HookEvent::Retrying { .. }
+            | HookEvent::Failing(_) => self.line(place).set_message(step.to_owned()),
             _ => {
                 self.rest(place);
             }
@@ -96,11 +96,11 @@ impl Live {
     }
 
     /// The engine's lines pass through one line. A failure shows the last of them.
-    pub fn show_supply(&self, news: &SupplyNews) {
+    pub fn show_supply(&self, news: &BuildEvent) {
         let mut own = self.own.lock().unwrap_or_else(PoisonError::into_inner);
         match news {
-            SupplyNews::Said(text) => own.iter().for_each(|line| line.set_message(text.clone())),
-            SupplyNews::Building { .. } | SupplyNews::Pushing { .. } => {
+            BuildEvent::Said(text) => own.iter().for_each(|line| line.set_message(text.clone())),
+            BuildEvent::Building { .. } | BuildEvent::Pushing { .. } => {
                 *own = Some(self.spinner(wording::supply(news)));
             }
             _ => {
@@ -110,7 +110,7 @@ impl Live {
         }
     }
 
-    pub fn show(&self, place: &Place, progress: &Progress) {
+    pub fn show(&self, place: &EventSource, progress: &Progress) {
         if let Progress::Shipping { sent, total } = *progress {
             if sent == 0 {
                 let line = self.line(place);

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cutover_dashboard::Teller;
-use cutover_fleet::{Event, Sink};
-use cutover_wire::{Code, Failure, Progress};
+use cutover_fleet::{EventSink, ProgressEvent};
+use cutover_protocol::{Code, Failure, Progress};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub use self::table::table;
 pub use self::wording::{file_changed, size, time};
 use crate::arguments::Options;
 use crate::certificates::MissingCertificates;
-pub use cutover_destination::{age, listed, word};
+pub use cutover_backend::{age, listed, word};
 
 /// What a command found or did, for programs and for people.
 #[derive(Default)]
@@ -57,15 +57,15 @@ struct Seen {
 }
 
 impl Seen {
-    fn note(&self, event: &Event) {
+    fn note(&self, event: &ProgressEvent) {
         let flag = match event {
-            Event::Host(_, Progress::WentBack { is_deployed: true, .. })
-            | Event::Returning { .. } => &self.went_back,
-            Event::Host(
+            ProgressEvent::Host(_, Progress::WentBack { is_deployed: true, .. })
+            | ProgressEvent::Returning { .. } => &self.went_back,
+            ProgressEvent::Host(
                 _,
                 Progress::Starting { .. } | Progress::Swapped | Progress::OldStopped,
             ) => &self.has_rolled,
-            Event::Host(place, Progress::Certificate(status)) => {
+            ProgressEvent::Host(place, Progress::Certificate(status)) => {
                 return self.missing_certificates.note(&place.host, status);
             }
             _ => return,
@@ -145,18 +145,18 @@ impl Output {
         code
     }
 
-    pub fn sink(&self) -> Sink {
+    pub fn sink(&self) -> EventSink {
         let (live, hints) = (self.live.clone(), self.hints.clone());
         let (tell, seen) = (self.tell.clone(), self.seen.clone());
         let show = move |event| match (&live, &event) {
-            (Some(live), Event::Host(place, progress)) => live.show(place, progress),
-            (Some(live), Event::Supply(news)) => live.show_supply(news),
-            (Some(live), Event::Step { place, step, news, .. }) => {
+            (Some(live), ProgressEvent::Host(place, progress)) => live.show(place, progress),
+            (Some(live), ProgressEvent::Supply(news)) => live.show_supply(news),
+            (Some(live), ProgressEvent::Step { place, step, news, .. }) => {
                 live.show_step(place, step, news);
                 live.above(&wording::event(&event, &hints));
             }
             (Some(live), _) => live.above(&wording::event(&event, &hints)),
-            (None, Event::Host(_, Progress::Shipping { sent: 1.., .. })) => {}
+            (None, ProgressEvent::Host(_, Progress::Shipping { sent: 1.., .. })) => {}
             (None, _) => tell(wording::event(&event, &hints)),
         };
         Arc::new(move |event| {

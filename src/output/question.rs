@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cutover_destination::{AskSecrets, SecretChoice};
+use cutover_backend::{AskSecrets, SecretChoice};
 
 use super::{Output, tell};
 

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_destination::word;
-use cutover_fleet::{Event, Judged, Place, SupplyNews, Verdict, figures_in_words, listed};
+use cutover_backend::word;
+use cutover_fleet::{
+    AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, figures_in_words, listed,
+};
+use cutover_protocol::Progress;
 use cutover_spec::{Host, ServiceName};
-use cutover_wire::Progress;
 
 use super::{Hints, crossing};
 
@@ -26,7 +28,7 @@ pub fn time(duration: Duration) -> String {
 
 fn judged(
     service: &ServiceName,
-    Judged { share, verdict, new, old }: &Judged,
+    AnalysisResult { share, verdict, new, old }: &AnalysisResult,
     min_requests: u32,
 ) -> String {
     let figures = format!("\n  new: {}\n  old: {}", figures_in_words(new), figures_in_words(old));
@@ -44,7 +46,7 @@ fn judged(
     }
 }
 
-pub fn place(Place { host, member }: &Place) -> String {
+pub fn place(EventSource { host, member }: &EventSource) -> String {
     format!("[{host}]{}", member.as_ref().map(|member| format!(" {member}:")).unwrap_or_default())
 }
 
@@ -61,111 +63,115 @@ fn removal(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
     ))
 }
 
-pub fn supply(news: &SupplyNews) -> String {
+pub fn supply(news: &BuildEvent) -> String {
     match news {
-        SupplyNews::Building { service, platform } => format!("building {service} for {platform}"),
-        SupplyNews::LeftOut { files } => format!(
+        BuildEvent::Building { service, platform } => format!("building {service} for {platform}"),
+        BuildEvent::LeftOut { files } => format!(
             "note: secrets are left out of `files`: {}; to ship one, list it after the folder",
             listed(files.iter().map(|file| file.display()))
         ),
-        SupplyNews::Said(line) => format!("  | {line}"),
-        SupplyNews::Built { service, layers } => format!("build ok: {service} ({layers} layer(s))"),
-        SupplyNews::Pushing { image } => format!("pushing {image}"),
-        SupplyNews::Pushed { image } => format!("push ok: {image}"),
-        SupplyNews::NoLogin { server, why } => {
+        BuildEvent::Said(line) => format!("  | {line}"),
+        BuildEvent::Built { service, layers } => format!("build ok: {service} ({layers} layer(s))"),
+        BuildEvent::Pushing { image } => format!("pushing {image}"),
+        BuildEvent::Pushed { image } => format!("push ok: {image}"),
+        BuildEvent::NoLogin { server, why } => {
             format!("warning: hosts get no login for {server}: {why}")
         }
     }
 }
 
-pub fn event(event: &Event, hints: &Hints) -> String {
+pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
     match event {
-        Event::Host(at, step) => format!("{} {}", place(at), progress(step)),
-        Event::Supply(news) => supply(news),
-        Event::Suffixed { base, revision } => {
+        ProgressEvent::Host(at, step) => format!("{} {}", place(at), progress(step)),
+        ProgressEvent::Supply(news) => supply(news),
+        ProgressEvent::Suffixed { base, revision } => {
             format!(
                 "note: revision {base} is in use for another image or other settings, so this one is {revision}"
             )
         }
-        Event::OlderCheckout { service, live, commits: Some(commits) } => format!(
+        ProgressEvent::OlderCheckout { service, live, commits: Some(commits) } => format!(
             "warning: {service} runs rev={live}, which has {commits} commit(s) that this checkout \
              lacks; this deploy replaces it, and so takes them away"
         ),
-        Event::OlderCheckout { service, live, commits: None } => format!(
+        ProgressEvent::OlderCheckout { service, live, commits: None } => format!(
             "warning: {service} runs rev={live}, which is no commit of this checkout and may be \
              newer (`git fetch` would tell); this deploy replaces it"
         ),
-        Event::CountRestored { from, to } => {
+        ProgressEvent::CountRestored { from, to } => {
             format!(
                 "note: the service was scaled to {from}; this deploy restores the file's count of {to}"
             )
         }
-        Event::LeftBehind { service, hosts } => {
+        ProgressEvent::LeftBehind { service, hosts } => {
             format!(
                 "warning: {service} may still run on {}, which the file no longer lists\n{}",
                 listed(hosts),
                 removal(service, hosts, hints)
             )
         }
-        Event::NoMember { service, hosts } => {
+        ProgressEvent::NoMember { service, hosts } => {
             format!(
                 "warning: {service} is still on {}, and the group no longer lists it\n{}",
                 listed(hosts),
                 removal(service, hosts, hints)
             )
         }
-        Event::FileChanged { host, service, keys, file } => {
+        ProgressEvent::FileChanged { host, service, keys, file } => {
             format!("warning: [{host}] {service}: {}", file_changed(keys, file, hints))
         }
-        Event::SecretsDiffer { revision, names, keeps_current: true } => {
+        ProgressEvent::SecretsDiffer { revision, names, keeps_current: true } => {
             format!(
                 "note: keeping the current secrets in place of those of {revision}: {}",
                 listed(names)
             )
         }
-        Event::SecretsDiffer { revision, names, keeps_current: false } => format!(
+        ProgressEvent::SecretsDiffer { revision, names, keeps_current: false } => format!(
             "note: returning to the secrets of {revision}, which differ from the current ones: {}",
             listed(names)
         ),
-        Event::HoldEnds { revision } => {
+        ProgressEvent::HoldEnds { revision } => {
             format!("note: this takes the place of the held rev={revision}")
         }
-        Event::Verifying { service, share: Some(share), duration } => {
+        ProgressEvent::Verifying { service, share: Some(share), duration } => {
             format!("verifying {service} at {share} of the traffic for {}", time(*duration))
         }
-        Event::Verifying { service, share: None, duration } => {
+        ProgressEvent::Verifying { service, share: None, duration } => {
             format!("watching {service} for crashes for {}", time(*duration))
         }
-        Event::Doubted { service, new } => format!(
+        ProgressEvent::Doubted { service, new } => format!(
             "note: {service} is over a limit, so the old revision gets traffic to compare\n  new: {}",
             figures_in_words(new)
         ),
-        Event::Judged { service, step, min_requests } => judged(service, step, *min_requests),
-        Event::Placed { service, host } => format!(
+        ProgressEvent::Judged { service, step, min_requests } => {
+            judged(service, step, *min_requests)
+        }
+        ProgressEvent::Placed { service, host } => format!(
             "note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"
         ),
-        Event::Batch { number, of, hosts } => format!("batch {number} of {of}: {}", listed(hosts)),
-        Event::Pausing { duration } => format!("pausing for {}", time(*duration)),
-        Event::Step { place, delegate, step, news } => {
+        ProgressEvent::Batch { number, of, hosts } => {
+            format!("batch {number} of {of}: {}", listed(hosts))
+        }
+        ProgressEvent::Pausing { duration } => format!("pausing for {}", time(*duration)),
+        ProgressEvent::Step { place, delegate, step, news } => {
             crossing::step(place, delegate.as_ref(), step, news)
         }
-        Event::HostFailed { place: at, why } => format!("{} failed: {why}", place(at)),
-        Event::TooManyFailed(excess) => format!("stopping: {}", crossing::excess(excess)),
-        Event::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
-        Event::SchemaStays { steps } => format!(
+        ProgressEvent::HostFailed { place: at, why } => format!("{} failed: {why}", place(at)),
+        ProgressEvent::TooManyFailed(excess) => format!("stopping: {}", crossing::excess(excess)),
+        ProgressEvent::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
+        ProgressEvent::SchemaStays { steps } => format!(
             "note: the schema stayed as it is: a rollback neither runs nor undoes `{}`",
             steps.join("`, `")
         ),
-        Event::Recovered { on, owed } => {
+        ProgressEvent::Recovered { on, owed } => {
             let host = owed.host.as_ref().map(|host| format!(" for {host}")).unwrap_or_default();
             format!("[{on}] ran the undo of `{}`{host}, which an earlier command left", owed.step)
         }
-        Event::StillOwed(on, why) => format!("warning: [{on}] {why}"),
-        Event::Absent { service, hosts } => format!(
+        ProgressEvent::StillOwed(on, why) => format!("warning: [{on}] {why}"),
+        ProgressEvent::Absent { service, hosts } => format!(
             "warning: down, and to fetch {service} from the others on return: {}",
             listed(hosts)
         ),
-        Event::Apart { host, failure } => {
+        ProgressEvent::Apart { host, failure } => {
             let hint =
                 failure.hint.as_ref().map(|hint| format!("\n  hint: {}", hints.complete(hint)));
             format!(
@@ -173,25 +179,25 @@ pub fn event(event: &Event, hints: &Hints) -> String {
                 hint.unwrap_or_default()
             )
         }
-        Event::Frozen { host, why } => {
+        ProgressEvent::Frozen { host, why } => {
             format!("warning: [{host}] no replica fails over while etcd is out of reach: {why}")
         }
-        Event::PassedOver { revision } => format!(
+        ProgressEvent::PassedOver { revision } => format!(
             "warning: rev={revision} is passed over, since not every host has it; to return to it, deploy it"
         ),
-        Event::NoPorts { accessory } => format!(
+        ProgressEvent::NoPorts { accessory } => format!(
             "warning: other hosts cannot reach {accessory}, since no port of it is known; list them in its `expose`"
         ),
-        Event::Withdrawn { host, wait } if wait.is_zero() => {
+        ProgressEvent::Withdrawn { host, wait } if wait.is_zero() => {
             format!("[{host}] readiness URL fails")
         }
-        Event::Withdrawn { host, wait } => {
+        ProgressEvent::Withdrawn { host, wait } => {
             format!("[{host}] readiness URL fails; waiting {}", time(*wait))
         }
-        Event::NoWebhook { why } => format!(
+        ProgressEvent::NoWebhook { why } => format!(
             "warning: a webhook of `notify` is not told of this, since its URL is not at hand: {why}"
         ),
-        Event::EmptySecret { name } => format!("warning: the secret {name} is empty"),
+        ProgressEvent::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
 }
 

@@ -6,7 +6,7 @@ use cutover_testkit::{Engine, Fleet, MARKER, assert_no_marker, until};
 
 use crate::ARTIFACTS;
 
-const COMPOSE: &str = include_str!("../../crates/draft/tests/import/samples/shop/compose.yaml");
+const COMPOSE: &str = include_str!("../../crates/import/tests/import/samples/shop/compose.yaml");
 
 pub fn a_compose_project_installs_and_its_services_find_each_other() {
     // The host builds too, through `DOCKER_HOST`.

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use cutover_spec::{Host, Login, Options, Purpose, Service};
+use cutover_spec::{Host, Options, Purpose, Service, SshLogin};
 use cutover_testkit::{Fleet, Running};
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ fn members<'a>(list: &'a Value, group: &str) -> Vec<&'a str> {
     names("hosts").chain(names("children").flat_map(|child| members(list, child))).collect()
 }
 
-fn login(name: &str, variables: &Value) -> Login {
+fn login(name: &str, variables: &Value) -> SshLogin {
     let get = |name: &str| match &variables[format!("ansible_{name}")] {
         Value::Null => None,
         Value::String(text) => Some(text.clone()),
@@ -78,7 +78,7 @@ fn login(name: &str, variables: &Value) -> Login {
     };
     let either = |name: &str| get(&format!("ssh_{name}")).or(get(name));
     let options = ["ssh_common_args", "ssh_extra_args"].into_iter().filter_map(get);
-    Login {
+    SshLogin {
         address: either("host").unwrap_or(name.to_owned()),
         user: either("user"),
         port: either("port").map(|port| port.parse().unwrap()),

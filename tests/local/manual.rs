@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 #[test]
 fn troubleshooting_lists_every_error_code_and_no_other() {
-    let source = include_str!("../../crates/wire/src/failure.rs");
+    let source = include_str!("../../crates/protocol/src/failure.rs");
     let variants = source.split_once("pub enum Code {").unwrap().1.split_once("\n}").unwrap().0;
     let codes: BTreeSet<_> = (variants.lines())
         .filter_map(|line| line.trim().strip_suffix(',').filter(|it| !it.contains(' ')))

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
+use cutover_protocol::Failure;
+use cutover_protocol::bridge::MARKER;
+use cutover_protocol::call::{Answer, Body, Call, Method};
+use cutover_protocol::runner::{RegisterUndo, RunTask, Task, Undo, Work};
 use cutover_spec::{HttpBody, HttpCall};
 use cutover_testkit::{FreePort, Running, Signal, until};
-use cutover_wire::Failure;
-use cutover_wire::bridge::MARKER;
-use cutover_wire::call::{Answer, Body, Call, Method};
-use cutover_wire::runner::{Debt, Owe, Perform, Task, Work};
 use rustix::process::{Pid, kill_process};
 
 use crate::ARTIFACTS;
@@ -43,7 +43,7 @@ impl Runner {
     }
 
     fn ask<M: Method>(&mut self, method: M) -> Result<M::Reply, Failure> {
-        let call = cutover_wire::lines::encode(&Call { id: 1, request: method.into_request() });
+        let call = cutover_protocol::lines::encode(&Call { id: 1, request: method.into_request() });
         self.0.stdin.as_ref().unwrap().write_all(&call.unwrap()).unwrap();
         loop {
             let answer: Answer = serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap();
@@ -54,15 +54,15 @@ impl Runner {
     }
 
     fn perform(&mut self, work: Work) -> Result<String, Failure> {
-        self.ask(Perform { ticket: 1, task: task(work) }).map(|output| output.0.unwrap())
+        self.ask(RunTask { ticket: 1, task: task(work) }).map(|output| output.0.unwrap())
     }
 
     /// The undo makes this file.
     fn owe(&mut self, file: &str) {
         let (service, step) = ("default.shop.web".parse().unwrap(), "out".into());
         let task = task(Work::Run(format!("touch {file}")));
-        let debt = Debt { service, host: None, step, task, retries: 0, delay: Duration::ZERO };
-        self.ask(Owe { number: 1, debt }).unwrap();
+        let debt = Undo { service, host: None, step, task, retries: 0, delay: Duration::ZERO };
+        self.ask(RegisterUndo { number: 1, debt }).unwrap();
     }
 
     fn end_with(mut self, signal: Signal) {

@@ -5,17 +5,17 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
-use cutover_home::Home;
+use cutover_protocol::proxy::{self, Description, Request, Route};
+use cutover_state::StateDir;
 use cutover_testkit::{Load, Local, until_eq};
-use cutover_wire::proxy::{self, Description, Request, Route};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::ARTIFACTS;
 use crate::tls::Secure;
 
-fn home(local: &Local) -> Home {
-    Home::new(local.home().join("processes"))
+fn home(local: &Local) -> StateDir {
+    StateDir::new(local.home().join("processes"))
 }
 
 /// The bundle that the agent runs from.

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use cutover_plan::batches::batches;
 use cutover_plan::placement::{lanes, rank, shares};
 use cutover_plan::{
-    Action, Budget, Condition, Desired, Ending, Goal, Moment, Observed, Replica, Stage, Traffic,
+    Action, Budget, Condition, Desired, ExitInfo, Goal, Moment, Observed, Replica, Stage, Traffic,
     plan,
 };
-use cutover_spec::{Amount, Batching, Host, Policy, ServiceName};
+use cutover_spec::{Amount, Batching, Host, RolloutPolicy, ServiceName};
 
 use crate::page::{COUNT, MILLISECONDS, RATIO, Report, SECONDS, Target, Unit};
 use crate::sampling::warm_medians;
@@ -63,7 +63,7 @@ impl Running {
             removing: false,
             crashes: 0,
             is_condemned: false,
-            ending: Ending::default(),
+            ending: ExitInfo::default(),
         };
         let observe =
             |_| Observed { replicas: (1..=REPLICAS_EACH).map(replica).collect(), futile: None };
@@ -78,7 +78,7 @@ impl Running {
         let ranked = rank(&self.service, &self.ranked, &self.hosts);
         let after_rank = Instant::now();
         let shares = shares(total, &vec![true; ranked.len()]);
-        let lanes = lanes(&Policy::default(), &shares);
+        let lanes = lanes(&RolloutPolicy::default(), &shares);
         let after_shares = Instant::now();
         // One host at a time makes the most batches.
         let batching = Batching { serial: vec![Amount::Count(1)], ..Batching::default() };

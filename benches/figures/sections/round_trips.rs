@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
+use cutover_protocol::call::{Answer, Body, Call};
 use cutover_testkit::Fleet;
-use cutover_wire::call::{Answer, Body, Call};
 
 use crate::deployment::Deployment;
 use crate::page::{COUNT, RATIO, Report, SECONDS, Target};
@@ -62,7 +62,7 @@ fn record_a_redeploy(mut deployment: Deployment) -> String {
 /// The calls of each round trip. A call belongs to the trip after the latest that had ended when it was
 /// made, so calls that travel together count once.
 fn round_trips(log: &str) -> Vec<Vec<String>> {
-    let connections = log.lines().filter(|line| *line == cutover_wire::bridge::MARKER).count();
+    let connections = log.lines().filter(|line| *line == cutover_protocol::bridge::MARKER).count();
     assert_eq!(connections, 1, "expected one connection:\n{log}");
     let (mut trips, mut open, mut ended) = (Vec::<Vec<_>>::new(), BTreeMap::new(), 0);
     for line in log.lines() {

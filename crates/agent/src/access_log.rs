@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cutover_protocol::access::AccessRecord;
+use cutover_protocol::agent::AccessLog;
 use cutover_spec::ServiceName;
-use cutover_wire::access::Access;
-use cutover_wire::agent::AccessLog;
 use jiff::Timestamp;
 
 use crate::items::Items;
@@ -50,24 +50,28 @@ async fn follow(services: &Services, call: &AccessLog, after: Timestamp, items: 
     }
 }
 
-async fn send(service: &Service, lines: impl Iterator<Item = Access>, items: &Items) {
+async fn send(service: &Service, lines: impl Iterator<Item = AccessRecord>, items: &Items) {
     let redactor = service.redactor();
     for line in lines {
         let path = redactor.apply(line.path);
         let user_agent = line.user_agent.map(|text| redactor.apply(text));
-        items.send(Access { path, user_agent, ..line }).await;
+        items.send(AccessRecord { path, user_agent, ..line }).await;
     }
 }
 
 /// The last `most` of the lines after the bookmark.
-async fn read(service: &Service, mut bookmark: Bookmark, most: usize) -> (Vec<Access>, Bookmark) {
+async fn read(
+    service: &Service,
+    mut bookmark: Bookmark,
+    most: usize,
+) -> (Vec<AccessRecord>, Bookmark) {
     let paths = service.access_log();
     let read = move || (bookmark.advance(&paths, most), bookmark);
     tokio::task::spawn_blocking(read).await.unwrap_or_default()
 }
 
 impl Bookmark {
-    fn advance(&mut self, paths: &[PathBuf; 2], most: usize) -> Vec<Access> {
+    fn advance(&mut self, paths: &[PathBuf; 2], most: usize) -> Vec<AccessRecord> {
         // The newer is opened first, so that a rotation in between shows one file twice, and skips none.
         let mut files: Vec<_> = paths.iter().rev().filter_map(|it| File::open(it).ok()).collect();
         let (known, mut lines) = (std::mem::take(&mut self.0), VecDeque::new());

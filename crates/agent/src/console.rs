@@ -1,8 +1,8 @@
 //! Joining a command on this host to the connection of a CLI.
 
+use cutover_protocol::console::Input;
+use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Console, Control, Output};
-use cutover_wire::console::Input;
-use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_home::{Home, private_dir, socket};
+use cutover_protocol::Failure;
 use cutover_runtime::docker::Docker;
 use cutover_runtime::process::{self, Processes};
-use cutover_runtime::{Bundle, Dock, Installation, Runtime};
+use cutover_runtime::{Bundle, Installation, Runtime, StagingArea};
 use cutover_spec::RuntimeKind;
-use cutover_wire::Failure;
+use cutover_state::{StateDir, private_dir, socket};
 use tokio::net::UnixListener;
 use tokio::time::Instant;
 
@@ -33,7 +33,7 @@ const LONGEST_LINGER: Duration = Duration::from_secs(20);
 
 /// Runs the agent of a home, unless one runs already. It returns when it has lost its runtime, to be
 /// started afresh.
-pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
+pub async fn run(home: StateDir, kind: RuntimeKind) -> Result<(), Failure> {
     let bundle = Bundle::of_this_process()?;
     for folder in [home.services(), home.journal(), home.runtime(), home.proxy().routes()] {
         private_dir(&folder)?;
@@ -43,7 +43,7 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
         return Ok(());
     }
     record_version(&home);
-    Dock::clear_all(&home);
+    StagingArea::clear_all(&home);
     match kind {
         RuntimeKind::Docker => {
             let docker = Arc::new(reach_engine(&home, &bundle).await?);
@@ -63,7 +63,7 @@ pub async fn run(home: Home, kind: RuntimeKind) -> Result<(), Failure> {
 /// Keeps the container of an agent that has ended alive while Docker is down. Docker hears late of an
 /// exit that it has missed, takes that for the end of the container's next run, and loses track of it.
 /// A Docker that returns ends the container itself, unless it has `live-restore`.
-pub async fn linger(home: Home) -> Result<(), Failure> {
+pub async fn linger(home: StateDir) -> Result<(), Failure> {
     let bundle = Bundle::of_this_process()?;
     let engine_returns = async {
         while Docker::is_down(&home, &bundle).await {
@@ -75,7 +75,7 @@ pub async fn linger(home: Home) -> Result<(), Failure> {
 }
 
 /// Podman starts an agent beside its API, and restarts one that has ended without any pause.
-async fn reach_engine(home: &Home, bundle: &Bundle) -> Result<Docker, Failure> {
+async fn reach_engine(home: &StateDir, bundle: &Bundle) -> Result<Docker, Failure> {
     let deadline = Instant::now() + ENGINE_PATIENCE;
     loop {
         match Docker::connect(home.clone(), bundle.clone()).await {
@@ -88,7 +88,7 @@ async fn reach_engine(home: &Home, bundle: &Bundle) -> Result<Docker, Failure> {
 }
 
 /// A full disk must not keep the agent from looking after what runs.
-fn record_version(home: &Home) {
+fn record_version(home: &StateDir) {
     let written = fs_err::write(home.version(), env!("CARGO_PKG_VERSION"))
         .and_then(|()| fs_err::set_permissions(home.version(), Permissions::from_mode(0o644)));
     if let Err(error) = written {
@@ -97,7 +97,7 @@ fn record_version(home: &Home) {
 }
 
 async fn serve<R: Runtime + Installation + 'static>(
-    home: &Home,
+    home: &StateDir,
     build: String,
     runtime: Arc<R>,
     engine_socket: Option<&Path>,

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_home::{ProxyHome, socket};
+use cutover_protocol::gateway::{GatewayEntry, Request};
+use cutover_protocol::{Code, Failure, lines};
 use cutover_runtime::Installation;
 use cutover_spec::{Group, ServiceName};
-use cutover_wire::gateway::{Listing, Request};
-use cutover_wire::{Code, Failure, lines};
+use cutover_state::{ProxyDir, socket};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 type Keeper = Arc<tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>>;
 
 pub struct Gateways {
-    home: ProxyHome,
+    home: ProxyDir,
     installation: Arc<dyn Installation>,
     keepers: Mutex<BTreeMap<Group, Keeper>>,
 }
@@ -31,7 +31,7 @@ fn down(group: &Group) -> Failure {
 }
 
 impl Gateways {
-    pub fn new(home: ProxyHome, installation: Arc<dyn Installation>) -> Self {
+    pub fn new(home: ProxyDir, installation: Arc<dyn Installation>) -> Self {
         Self { home, installation, keepers: Mutex::default() }
     }
 
@@ -40,7 +40,7 @@ impl Gateways {
     pub async fn list(
         self: &Arc<Self>,
         service: &ServiceName,
-        mut listing: Option<Listing>,
+        mut listing: Option<GatewayEntry>,
     ) -> Result<(), Failure> {
         let group = &service.group;
         let keeper = locked(&self.keepers).entry(group.clone()).or_default().clone();

@@ -1,7 +1,7 @@
 //! Where the items and the result of one call go.
 
-use cutover_wire::Failure;
-use cutover_wire::agent::{Answer, Body};
+use cutover_protocol::Failure;
+use cutover_protocol::agent::{Answer, Body};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;

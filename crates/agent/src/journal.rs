@@ -6,10 +6,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cutover_protocol::agent::{Events, Since};
+use cutover_protocol::lines;
+use cutover_protocol::report::Event;
 use cutover_spec::{ReplicaName, ServiceName};
-use cutover_wire::agent::{Events, Since};
-use cutover_wire::lines;
-use cutover_wire::report::Happening;
 use jiff::Timestamp;
 use tokio::sync::broadcast::{self, error::RecvError};
 
@@ -51,7 +51,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Journal {
     folder: Arc<PathBuf>,
-    news: broadcast::Sender<Happening>,
+    news: broadcast::Sender<Event>,
     service: Option<ServiceName>,
 }
 
@@ -70,14 +70,14 @@ impl Journal {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let (service, replica) = (self.service.clone(), replica.cloned());
         let happening =
-            Happening { time: Timestamp::now(), service, replica, kind: kind.word(), message };
+            Event { time: Timestamp::now(), service, replica, kind: kind.word(), message };
         if let Err(error) = self.append(&happening) {
             tracing::warn!("failed to write the journal: {error}");
         }
         self.news.send(happening).ok();
     }
 
-    fn append(&self, happening: &Happening) -> std::io::Result<()> {
+    fn append(&self, happening: &Event) -> std::io::Result<()> {
         let [older, newer] = FILES.map(|name| self.folder.join(name));
         if newer.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
             std::fs::rename(&newer, older)?;
@@ -93,7 +93,7 @@ impl Journal {
     }
 
     /// Oldest first.
-    pub fn read(&self) -> impl Iterator<Item = Happening> + use<> {
+    pub fn read(&self) -> impl Iterator<Item = Event> + use<> {
         let files = FILES.map(|name| std::fs::File::open(self.folder.join(name)));
         let lines = files
             .into_iter()
@@ -108,7 +108,7 @@ impl Journal {
             Some(Since::Ago(age)) => Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN),
             None => Timestamp::MIN,
         };
-        let is_wanted = |it: &Happening| {
+        let is_wanted = |it: &Event| {
             it.time > since && it.service.as_ref().is_none_or(|name| call.selector.matches(name))
         };
         let (mut news, until) = (self.news.subscribe(), Timestamp::now());
@@ -166,6 +166,6 @@ mod tests {
         let both = sample.repeat(2);
         let lines = serde_json::Deserializer::from_str(&both).into_iter::<serde_json::Value>();
         let read: Vec<_> = Journal::new(folder.path().to_owned()).read().collect();
-        cutover_specimens::stored::assert_whole(&lines.map(Result::unwrap).collect(), &read);
+        cutover_testkit::stored::assert_whole(&lines.map(Result::unwrap).collect(), &read);
     }
 }

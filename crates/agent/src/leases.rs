@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use cutover_runtime::Report;
-use cutover_wire::agent::Subject;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::agent::LeaseSubject;
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::ProgressSink;
 use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
 
@@ -21,7 +21,7 @@ pub const UPGRADE: &str = "an upgrade of the agent";
 
 #[derive(Default)]
 pub struct Leases {
-    slots: Mutex<BTreeMap<Subject, Slot>>,
+    slots: Mutex<BTreeMap<LeaseSubject, Slot>>,
     retirement: Mutex<Weak<()>>,
     visitors: Arc<()>,
 }
@@ -55,16 +55,16 @@ pub struct Retirement {
 impl Leases {
     pub async fn acquire(
         &self,
-        subject: &Subject,
+        subject: &LeaseSubject,
         service: Option<Arc<Service>>,
         holder: &str,
         wait: Duration,
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<Arc<Lease>, Failure> {
         let held_by = |holder: &str| {
             let what = match subject {
-                Subject::Group(group) => format!("the group {group}"),
-                Subject::Service(service) => service.to_string(),
+                LeaseSubject::Group(group) => format!("the group {group}"),
+                LeaseSubject::Service(service) => service.to_string(),
             };
             Failure::new(Code::Locked, format!("{what} is locked by {holder}"))
                 .hint("try again when that command has ended, or wait for it with `--wait-lock 5m`")
@@ -95,11 +95,11 @@ impl Leases {
         Ok(lease)
     }
 
-    fn lease(&self, subject: &Subject) -> Option<Arc<Lease>> {
+    fn lease(&self, subject: &LeaseSubject) -> Option<Arc<Lease>> {
         locked(&self.slots).get(subject)?.lease.upgrade()
     }
 
-    pub fn holder(&self, subject: &Subject) -> Option<String> {
+    pub fn holder(&self, subject: &LeaseSubject) -> Option<String> {
         self.lease(subject).map(|lease| format!("{} since {:.0}", lease.holder, lease.since))
     }
 

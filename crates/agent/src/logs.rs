@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use cutover_protocol::agent::{Follow, Logs};
+use cutover_protocol::report::LogLine;
 use cutover_runtime::LogSpan;
 use cutover_spec::ReplicaName;
-use cutover_wire::agent::{Follow, Logs};
-use cutover_wire::report::LogLine;
 use futures_util::StreamExt;
 use futures_util::stream::{self, SelectAll};
 use jiff::Timestamp;

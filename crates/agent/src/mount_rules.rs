@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Contents, MountState};
-use cutover_spec::{Driver, Mount, MountSource, ServiceName, Template};
-use cutover_wire::{Code, Failure};
+use cutover_spec::{Driver, Mount, MountSource, ReplicaSpec, ServiceName};
 use serde::{Deserialize, Serialize};
 
 /// The volumes and host folders that a member has run with, by their names on the host.
@@ -118,7 +118,7 @@ pub fn check_left_behind(
     service: &ServiceName,
     running: &[MountState],
     next: &[MountState],
-    next_template: &Template,
+    next_template: &ReplicaSpec,
 ) -> Result<(), Failure> {
     let has_data =
         |old: &&MountState| holds_data(old) && !old.mount.read_only && old.contents.has_files();
@@ -243,9 +243,9 @@ pub fn covered_failure(service: &ServiceName, new: &MountState, folder: &Path) -
 /// `others` are the members of the host, with what they run or are about to.
 pub fn check_owners(
     service: &ServiceName,
-    template: &Template,
+    template: &ReplicaSpec,
     states: &[MountState],
-    others: &[(ServiceName, Template)],
+    others: &[(ServiceName, ReplicaSpec)],
 ) -> Result<(), Failure> {
     if service.group.as_declared(template.environment.as_ref()).is_named() {
         return Ok(());
@@ -382,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_changed_file_leaves_no_data_behind() {
-        let (db, template) = (name("default.db"), Template::of_image(None));
+        let (db, template) = (name("default.db"), ReplicaSpec::of_image(None));
         for (next, is_allowed) in [
             (vec![state("data:/lib/data", FULL)], true),
             (vec![state("copy:/lib/data", OTHER_FULL)], true),
@@ -429,8 +429,10 @@ mod tests {
 
     #[test]
     fn outside_a_group_a_volume_is_written_by_one_service() {
-        let with =
-            |mount| Template { mounts: vec![state(mount, FULL).mount], ..Template::of_image(None) };
+        let with = |mount| ReplicaSpec {
+            mounts: vec![state(mount, FULL).mount],
+            ..ReplicaSpec::of_image(None)
+        };
         for (owner, other, is_allowed) in [
             (Some("default.blog.web"), None, false),
             (Some("default.wiki.worker"), None, true),

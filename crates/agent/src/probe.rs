@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cutover_runtime::{Address, Errand, Runtime};
+use cutover_runtime::{Address, ExecRequest, Runtime};
 use cutover_spec::{
-    AppProtocol, Check, Health, Refinements, ReplicaName, RuntimeKind, ServiceName, Template, Watch,
+    AppProtocol, Check, HealthSpec, ProbeSpec, Probes, ReplicaName, ReplicaSpec, RuntimeKind,
+    ServiceName,
 };
 use http_body_util::Empty;
 use hyper::body::Incoming;
@@ -51,7 +52,7 @@ pub struct Probe {
     replica: ReplicaName,
     address: Option<Address>,
     check: Check,
-    health: Health,
+    health: HealthSpec,
     host: Option<String>,
     protocol: AppProtocol,
     /// That of the route, or an app that insists on HTTPS would answer with a redirect.
@@ -65,7 +66,7 @@ impl Probe {
         service: &ServiceName,
         replica: ReplicaName,
         address: Option<Address>,
-        template: &Template,
+        template: &ReplicaSpec,
     ) -> Option<Self> {
         let has_tls = template.proxy.as_ref().is_some_and(|proxy| proxy.tls.is_some());
         Some(Self {
@@ -84,7 +85,7 @@ impl Probe {
     /// Probes for ever, and tells each result. Until the first pass it probes far more often than
     /// the interval, since a deploy is waiting.
     pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, Reading)) {
-        let Refinements { delay, ready_after, .. } = self.health.refinements;
+        let Probes { delay, ready_after, .. } = self.health.refinements;
         if !was_ready && !delay.is_zero() {
             sleep(delay).await;
         }
@@ -109,17 +110,17 @@ impl Probe {
     }
 
     /// The template of a probe that carries out a `liveness` or `startup` check.
-    pub fn template_for(watch: &Watch, template: &Template) -> Template {
-        let Watch { check, delay, interval, probe_timeout, failures } = watch.clone();
-        let health = Health {
+    pub fn template_for(watch: &ProbeSpec, template: &ReplicaSpec) -> ReplicaSpec {
+        let ProbeSpec { check, delay, interval, probe_timeout, failures } = watch.clone();
+        let health = HealthSpec {
             check: Some(check),
             interval,
             probe_timeout,
             unready_after: failures,
-            refinements: Refinements { delay, allows_redirect: true, ..Refinements::default() },
-            ..Health::default()
+            refinements: Probes { delay, allows_redirect: true, ..Probes::default() },
+            ..HealthSpec::default()
         };
-        Template { health, ..template.clone() }
+        ReplicaSpec { health, ..template.clone() }
     }
 
     /// It has the time of all its failures, however often it is asked meanwhile.
@@ -287,7 +288,8 @@ impl Probe {
     }
 
     async fn run(&self, command: &[String]) -> Result<String, String> {
-        let errand = Errand::Inside { replica: self.replica.clone(), command: command.to_vec() };
+        let errand =
+            ExecRequest::Inside { replica: self.replica.clone(), command: command.to_vec() };
         let (runtime, turn) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
         // It goes on when the probe has timed out, because an engine cannot end it.
         let ran = tokio::spawn(tokio::time::timeout(COMMAND_MEMORY, async move {
@@ -306,7 +308,7 @@ impl Probe {
 }
 
 /// A check on another port than the proxy's goes to another server in the app.
-fn protocol_of_check(template: &Template) -> AppProtocol {
+fn protocol_of_check(template: &ReplicaSpec) -> AppProtocol {
     match (&template.proxy, &template.health.check) {
         (Some(proxy), Some(Check::Http { port, .. }))
             if *port == proxy.port || template.runtime == RuntimeKind::Process =>

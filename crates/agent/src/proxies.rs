@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_home::ProxyHome;
-use cutover_plan::tally::Tally;
+use cutover_plan::tally::RequestStats;
+use cutover_protocol::agent::ProxyHandover;
+use cutover_protocol::proxy::{self, Description, Request, Route};
+use cutover_protocol::{Code, Failure};
 use cutover_runtime::Installation;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
-use cutover_wire::agent::ProxyStanding;
-use cutover_wire::proxy::{self, Description, Request, Route};
-use cutover_wire::{Code, Failure};
+use cutover_state::ProxyDir;
 use futures_util::future::join_all;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::RwLock;
@@ -36,23 +36,23 @@ const MAX_MISSES: u32 = 3;
 const MIN_RETIREMENT: Duration = Duration::from_secs(30);
 
 pub struct Proxies {
-    home: ProxyHome,
+    home: ProxyDir,
     build: String,
     installation: Arc<dyn Installation>,
     /// The build that accepts connections. It is locked for writing during a hand-over, so that no
     /// change falls between two proxies.
     active: RwLock<Result<String, Failure>>,
-    standing: Mutex<ProxyStanding>,
+    standing: Mutex<ProxyHandover>,
 }
 
 impl Proxies {
-    pub fn new(home: ProxyHome, build: String, installation: Arc<dyn Installation>) -> Self {
+    pub fn new(home: ProxyDir, build: String, installation: Arc<dyn Installation>) -> Self {
         let active = RwLock::new(Ok(build.clone()));
         Self { home, build, installation, active, standing: Mutex::default() }
     }
 
     /// As of the last election.
-    pub fn standing(&self) -> ProxyStanding {
+    pub fn standing(&self) -> ProxyHandover {
         locked(&self.standing).clone()
     }
 
@@ -82,11 +82,11 @@ impl Proxies {
     }
 
     /// What all proxies have counted. One that is down has counted nothing.
-    pub async fn tallies(&self, service: &ServiceName) -> BTreeMap<Revision, Tally> {
-        let mut all = BTreeMap::<_, Tally>::new();
+    pub async fn tallies(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
+        let mut all = BTreeMap::<_, RequestStats>::new();
         for build in self.home.builds() {
             let counted = self
-                .call::<BTreeMap<Revision, Tally>>(
+                .call::<BTreeMap<Revision, RequestStats>>(
                     &build,
                     &Request::Tallies(service.clone()),
                     CALL_TIMEOUT,
@@ -101,8 +101,8 @@ impl Proxies {
     }
 
     /// What all proxies have counted since the last time.
-    pub async fn harvest(&self) -> BTreeMap<(ServiceName, Revision), Tally> {
-        let mut all = BTreeMap::<_, Tally>::new();
+    pub async fn harvest(&self) -> BTreeMap<(ServiceName, Revision), RequestStats> {
+        let mut all = BTreeMap::<_, RequestStats>::new();
         for build in self.home.builds() {
             let grown = self.call::<Vec<_>>(&build, &Request::Harvest, CALL_TIMEOUT).await;
             for (service, revision, tally) in grown.into_iter().flatten() {
@@ -135,16 +135,16 @@ impl Proxies {
         for build in [own.clone()].into_iter().chain(self.home.builds()) {
             if let Some(description) = self.describe(&build).await.filter(|it| !it.handed_over) {
                 let standing = match started {
-                    _ if build == *own => ProxyStanding::Current,
-                    Ok(()) => ProxyStanding::Postponed,
-                    Err(failure) => ProxyStanding::Failed(self.give_up(failure).await),
+                    _ if build == *own => ProxyHandover::Current,
+                    Ok(()) => ProxyHandover::Postponed,
+                    Err(failure) => ProxyHandover::Failed(self.give_up(failure).await),
                 };
                 *locked(&self.standing) = standing;
                 *active = Ok(build);
                 return description.routes;
             }
         }
-        *locked(&self.standing) = ProxyStanding::Current;
+        *locked(&self.standing) = ProxyHandover::Current;
         let failure = started
             .err()
             .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy is being replaced"));

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use cutover_plan::tally::Tally;
-use cutover_runtime::Meter;
+use cutover_plan::tally::RequestStats;
+use cutover_protocol::agent::{PollUpdates, UpdateCursor, Updates};
+use cutover_protocol::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
+use cutover_runtime::ResourceUsage;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
-use cutover_wire::agent::{Bookmark, Recall, Recalled};
-use cutover_wire::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -21,7 +21,7 @@ const METER_PATIENCE: Duration = Duration::from_millis(2500);
 /// An engine may take a second over each, so they cannot go one by one.
 const METERS_AT_ONCE: usize = 128;
 
-type Readings = BTreeMap<(ServiceName, ReplicaName), (Instant, Meter)>;
+type Readings = BTreeMap<(ServiceName, ReplicaName), (Instant, ResourceUsage)>;
 
 #[derive(Default)]
 pub struct Sampler {
@@ -53,16 +53,20 @@ impl Sampler {
         }
     }
 
-    pub fn recall(&self, services: &Services, Recall { selector, after }: &Recall) -> Recalled {
+    pub fn recall(
+        &self,
+        services: &Services,
+        PollUpdates { selector, after }: &PollUpdates,
+    ) -> Updates {
         let until =
-            Bookmark { time: Timestamp::now(), charted: self.charted.load(Ordering::Relaxed) };
+            UpdateCursor { time: Timestamp::now(), charted: self.charted.load(Ordering::Relaxed) };
         let (mut charts, mut rollouts) = (Vec::new(), Vec::new());
         for service in services.select(selector) {
             let (points, changed) = service.recall(after);
             charts.extend((!points.is_empty()).then(|| (service.name.clone(), points)));
             rollouts.extend(changed.into_iter().map(|rollout| (service.name.clone(), rollout)));
         }
-        Recalled { until, charts, rollouts }
+        Updates { until, charts, rollouts }
     }
 }
 
@@ -75,7 +79,7 @@ async fn next_step() -> i64 {
 }
 
 fn traffic(
-    harvest: BTreeMap<(ServiceName, Revision), Tally>,
+    harvest: BTreeMap<(ServiceName, Revision), RequestStats>,
     at: i64,
 ) -> BTreeMap<ServiceName, Charts> {
     let mut points = BTreeMap::<_, Charts>::new();
@@ -103,7 +107,10 @@ async fn read_meters(services: &Services) -> Readings {
 }
 
 /// None across a restart, which begins the count of CPU time afresh.
-fn load((then, before): &(Instant, Meter), (now, after): &(Instant, Meter)) -> Option<Load> {
+fn load(
+    (then, before): &(Instant, ResourceUsage),
+    (now, after): &(Instant, ResourceUsage),
+) -> Option<Load> {
     let busy = after.cpu_time.checked_sub(before.cpu_time)?;
     Some(Load {
         cpu_percent: 100.0 * busy.div_duration_f32(now.duration_since(*then)),

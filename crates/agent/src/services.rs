@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_home::store;
-use cutover_runtime::{Change, Runtime};
+use cutover_protocol::agent::{Located, NameClaim};
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{Runtime, RuntimeEvent};
 use cutover_spec::{Selector, ServiceName};
-use cutover_wire::agent::{Located, NameClaim};
-use cutover_wire::{Code, Failure};
+use cutover_state::store;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -110,14 +110,14 @@ impl Services {
 
     /// Passes on the runtime's news until the runtime is lost. An engine that has restarted has a new
     /// socket, which only a new start of the agent's container can see.
-    pub async fn observe(&self, mut changes: BoxStream<'static, Change>) -> Failure {
+    pub async fn observe(&self, mut changes: BoxStream<'static, RuntimeEvent>) -> Failure {
         let mut resync =
             tokio::time::interval_at(Instant::now() + RESYNC_INTERVAL, RESYNC_INTERVAL);
         resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 change = changes.next() => match change {
-                    Some(Change { service, name }) => self.get(&service).suspect([name]),
+                    Some(RuntimeEvent { service, name }) => self.get(&service).suspect([name]),
                     None => {
                         tokio::time::sleep(Duration::from_millis(200)).await;
                         changes = self.runtime().watch();

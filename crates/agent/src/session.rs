@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cutover_runtime::Report;
-use cutover_wire::agent::{
-    Answer, Call, Deliver, Greeting, Lock, Locked, Open, Request, SILENCE_LIMIT, Subject, Turn,
+use cutover_protocol::agent::{
+    AgentInfo, Answer, Call, Deliver, Generation, LeaseSubject, Lock, Locked, OpenConsole, Request,
+    SILENCE_LIMIT,
 };
-use cutover_wire::cargo::MAX_SLICE;
-use cutover_wire::console::Job;
-use cutover_wire::report::ServiceStatus;
-use cutover_wire::unknown::lost_field;
-use cutover_wire::{Code, Failure, Progress, lines};
+use cutover_protocol::cargo::MAX_SLICE;
+use cutover_protocol::console::Job;
+use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::unknown::lost_field;
+use cutover_protocol::{Code, Failure, Progress, lines};
+use cutover_runtime::ProgressSink;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -30,7 +31,7 @@ use crate::{access_log, cluster, locked, logs};
 
 struct Session {
     agent: Arc<Agent>,
-    leases: Mutex<BTreeMap<Subject, Arc<Lease>>>,
+    leases: Mutex<BTreeMap<LeaseSubject, Arc<Lease>>>,
     retirement: Mutex<Option<Retirement>>,
     feeds: tokio::sync::Mutex<Feeds>,
 }
@@ -59,7 +60,7 @@ pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
         let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
         match read_request(&request) {
             // Queued here, because calls run in no fixed order.
-            Ok(Request::Feed(input)) => drop(feed.send((input.0, items))),
+            Ok(Request::ConsoleInput(input)) => drop(feed.send((input.0, items))),
             // Its bytes come before the next call, and are stored in their order.
             Ok(Request::Deliver(call)) => {
                 let read = reader.bytes(call.length.min(MAX_SLICE));
@@ -84,7 +85,7 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
 fn read_request(sent: &Value) -> Result<Request, Failure> {
     let request = Request::deserialize(sent).map_err(|_| unknown("it"))?;
     // An upgrade needs the first two, and the last is bulk data.
-    if matches!(request, Request::Ping(_) | Request::Retire(_) | Request::Feed(_)) {
+    if matches!(request, Request::Ping(_) | Request::Retire(_) | Request::ConsoleInput(_)) {
         return Ok(request);
     }
     lost_field(sent, &request).map_or(Ok(request), |path| Err(unknown(&format!("`{path}`"))))
@@ -105,7 +106,7 @@ impl Session {
         let Agent { services, peers, .. } = &*self.agent;
         let report = &|progress: Progress| drop(items.answers.try_send(items.answer(progress)));
         match request? {
-            Request::Ping(_) => reply(Greeting {
+            Request::Ping(_) => reply(AgentInfo {
                 build: self.agent.build.clone(),
                 proxy: self.agent.proxies.standing(),
                 is_strict: true,
@@ -143,7 +144,7 @@ impl Session {
                     .await
                     .concat(),
             ),
-            Request::Recall(call) => reply(self.agent.sampler.recall(services, &call)),
+            Request::PollUpdates(call) => reply(self.agent.sampler.recall(services, &call)),
             Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
             Request::Preview(call) => {
                 let service = services.get(&call.service);
@@ -153,10 +154,11 @@ impl Session {
                 let members = services.all().into_iter().filter(|it| it.name.group == call.group);
                 reply(members.flat_map(|service| service.secrets()).collect::<Vec<_>>())
             }
-            Request::Open(call) => reply(self.open(*call, items).await?),
-            Request::Feed(_) | Request::Deliver(_) => Err(unknown("it")),
+            Request::OpenConsole(call) => reply(self.open(*call, items).await?),
+            Request::ConsoleInput(_) | Request::Deliver(_) => Err(unknown("it")),
             Request::LockGroup(call) => reply(
-                self.lease(Subject::Group(call.group), &call.holder, call.wait, report).await?,
+                self.lease(LeaseSubject::Group(call.group), &call.holder, call.wait, report)
+                    .await?,
             ),
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
@@ -168,8 +170,8 @@ impl Session {
                 reply(self.leased(&call.turn)?.prepare(*call, &services.all(), report).await?)
             }
             Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, items).await?),
-            Request::Join(call) => reply(self.leased(&call.turn)?.join_step(items).await?),
-            Request::Withdraw(call) => {
+            Request::AwaitExec(call) => reply(self.leased(&call.turn)?.join_step(items).await?),
+            Request::FailReadiness(call) => {
                 reply(self.leased(&call.turn)?.withdraw(call.is_withdrawn).await?)
             }
             Request::Finish(call) => reply(self.leased(&call.turn)?.finish()?),
@@ -181,9 +183,13 @@ impl Session {
                 reply(())
             }
             Request::Hold(call) => reply(self.leased(&call.turn)?.hold(&call, report).await?),
-            Request::Discard(call) => reply(self.leased(&call.turn)?.discard(&call, report).await?),
+            Request::DiscardHold(call) => {
+                reply(self.leased(&call.turn)?.discard(&call, report).await?)
+            }
             Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call, report).await?),
-            Request::Yield(call) => reply(self.leased(&call.turn)?.yield_budget(&call.turn).await?),
+            Request::ReleaseBudget(call) => {
+                reply(self.leased(&call.turn)?.yield_budget(&call.turn).await?)
+            }
             Request::Commit(call) => {
                 let service = self.leased(&call.turn)?;
                 service.commit(&call, report).await?;
@@ -191,24 +197,24 @@ impl Session {
                 reply(())
             }
             Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
-            Request::Maintain(call) => reply(self.leased(&call.turn)?.maintain(*call).await?),
+            Request::SetMaintenance(call) => reply(self.leased(&call.turn)?.maintain(*call).await?),
             Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
             Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
             Request::Replace(call) => reply(self.leased(&call.turn)?.replace(&call, report).await?),
             Request::Pause(call) => reply(self.leased(&call.turn)?.pause(report).await?),
             Request::Resume(call) => reply(self.leased(&call.turn)?.resume(report).await?),
-            Request::Introduce(call) => reply(peers.introduce(call.group, services).await),
+            Request::GetPeerInfo(call) => reply(peers.introduce(call.group, services).await),
             Request::Locate(call) => reply(services.locate(&call.service).await?),
-            Request::Enrol(call) => reply(peers.enrol(call.0, services).await?),
-            Request::Knock(call) => reply(peers.knock(call.0).await),
-            Request::Part(call) => reply(peers.part(&call)?),
+            Request::ConfigurePeers(call) => reply(peers.enrol(call.0, services).await?),
+            Request::CheckPeers(call) => reply(peers.knock(call.0).await),
+            Request::LeavePeers(call) => reply(peers.part(&call)?),
             Request::Drain(call) => reply(peers.write(|it| it.is_drained = call.is_drained)?),
-            Request::Survey(_) => reply(peers.overview()),
+            Request::GetOverview(_) => reply(peers.overview()),
             Request::RaiseSequence(call) => {
                 services.raise_sequence(&call.group, call.sequence);
                 reply(())
             }
-            Request::Members(_) => reply(cluster::survey(peers).await?),
+            Request::ListEtcdMembers(_) => reply(cluster::survey(peers).await?),
         }
     }
 
@@ -218,11 +224,11 @@ impl Session {
 
     fn status(&self, service: &Service) -> ServiceStatus {
         let status = service.status();
-        let holder = self.agent.leases.holder(&Subject::Service(service.name.clone()));
+        let holder = self.agent.leases.holder(&LeaseSubject::Service(service.name.clone()));
         ServiceStatus { locked_by: holder.or(status.locked_by), ..status }
     }
 
-    async fn open(&self, call: Open, items: &Items) -> Result<i32, Failure> {
+    async fn open(&self, call: OpenConsole, items: &Items) -> Result<i32, Failure> {
         let visit = self.agent.leases.visit();
         let mut feeds = self.feeds.lock().await;
         let service = self.agent.services.get(&call.service);
@@ -239,7 +245,7 @@ impl Session {
         };
         // A task of its own, so that it gets all of its input even where the CLI goes away. It keeps
         // the lease, so that no other command meets a database that is half restored.
-        let lease = locked(&self.leases).get(&Subject::Service(call.service)).cloned();
+        let lease = locked(&self.leases).get(&LeaseSubject::Service(call.service)).cloned();
         let items = items.clone();
         let restore = tokio::spawn(async move {
             let _held = (visit, lease);
@@ -250,15 +256,15 @@ impl Session {
 
     async fn lease(
         &self,
-        subject: Subject,
+        subject: LeaseSubject,
         holder: &str,
         wait: Duration,
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<(), Failure> {
         if !locked(&self.leases).contains_key(&subject) {
             let service = match &subject {
-                Subject::Service(name) => Some(self.agent.services.get(name)),
-                Subject::Group(_) => None,
+                LeaseSubject::Service(name) => Some(self.agent.services.get(name)),
+                LeaseSubject::Group(_) => None,
             };
             let lease = self.agent.leases.acquire(&subject, service, holder, wait, report).await?;
             locked(&self.leases).insert(subject, lease);
@@ -266,8 +272,8 @@ impl Session {
         Ok(())
     }
 
-    async fn lock(&self, call: &Lock, report: Report<'_>) -> Result<Locked, Failure> {
-        let (subject, began) = (Subject::Service(call.service.clone()), Instant::now());
+    async fn lock(&self, call: &Lock, report: ProgressSink<'_>) -> Result<Locked, Failure> {
+        let (subject, began) = (LeaseSubject::Service(call.service.clone()), Instant::now());
         let is_new = !locked(&self.leases).contains_key(&subject);
         self.lease(subject.clone(), &call.holder, call.wait, report).await?;
         let service = self.agent.services.get(&call.service);
@@ -281,9 +287,9 @@ impl Session {
         Ok(Locked { turn, held, status: self.status(&service), last_sequence })
     }
 
-    fn leased(&self, turn: &Turn) -> Result<Arc<Service>, Failure> {
+    fn leased(&self, turn: &Generation) -> Result<Arc<Service>, Failure> {
         let service = locked(&self.leases)
-            .get(&Subject::Service(turn.service.clone()))
+            .get(&LeaseSubject::Service(turn.service.clone()))
             .and_then(|lease| lease.service.clone());
         service.ok_or_else(|| {
             Failure::new(

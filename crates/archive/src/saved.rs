@@ -217,7 +217,7 @@ mod tests {
         ];
         let check = |file| assert!(layers(file, &["a", "a"]).ok().is_none_or(|it| it.len() == 2));
         let text = members.map(|(path, text)| format!("{path} {text}")).join("\n");
-        cutover_specimens::fuzz::text(100, &[&text], |text| {
+        cutover_testkit::fuzz::text(100, &[&text], |text| {
             let is_storable = |(path, text): &(&str, &str)| {
                 let mut header = tar::Header::new_gnu();
                 header.set_path(path).is_ok()
@@ -227,7 +227,7 @@ mod tests {
             check(archive(&Vec::from_iter(members)));
         });
         let seed = Span::bytes(&Span::whole(archive(&members)).unwrap()).unwrap();
-        cutover_specimens::fuzz::bytes(100, &[seed], |bytes| {
+        cutover_testkit::fuzz::bytes(100, &[seed], |bytes| {
             let file = tempfile::tempfile().unwrap();
             file.write_all_at(bytes, 0).unwrap();
             check(file);

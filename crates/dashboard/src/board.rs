@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use cutover_destination::watch::{News, Sight};
-use cutover_destination::{OnHost, Record};
+use cutover_backend::watch::{HostUpdate, WatchUpdate};
+use cutover_backend::{HistoryRecord, OnHost};
+use cutover_protocol::Failure;
+use cutover_protocol::charts::Charts;
+use cutover_protocol::report::{Event, HistoryEntry, ServiceStatus};
+use cutover_protocol::rollout::{KEPT, Rollout};
 use cutover_spec::{Host, Selector, Service, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::charts::Charts;
-use cutover_wire::report::{Entry, Happening, ServiceStatus};
-use cutover_wire::rollout::{KEPT, Rollout};
 use jiff::Timestamp;
 
 use crate::shades::Shades;
@@ -53,10 +53,10 @@ pub enum Contact {
 struct Source {
     contact: Contact,
     statuses: Vec<ServiceStatus>,
-    history: Vec<(ServiceName, Entry)>,
+    history: Vec<(ServiceName, HistoryEntry)>,
     charts: BTreeMap<ServiceName, Charts>,
     rollouts: BTreeMap<ServiceName, BTreeMap<Timestamp, Rollout>>,
-    events: VecDeque<Happening>,
+    events: VecDeque<Event>,
 }
 
 /// What one host has of a service.
@@ -103,23 +103,23 @@ impl Board {
         }
     }
 
-    pub fn see(&mut self, Sight { host, installation, news }: Sight) {
+    pub fn see(&mut self, WatchUpdate { host, installation, news }: WatchUpdate) {
         let (source, now) =
             (self.sources.entry((host, installation)).or_default(), Timestamp::now());
         match news {
-            News::Statuses(statuses) => {
+            HostUpdate::Statuses(statuses) => {
                 statuses.iter().for_each(|status| self.shades.meet_running(status));
                 (source.contact, source.statuses) = (Contact::Answering, statuses);
             }
-            News::Lost(failure) => {
+            HostUpdate::Lost(failure) => {
                 let since =
                     if let Contact::Lost { since, .. } = source.contact { since } else { now };
                 source.contact = Contact::Lost { since, failure };
             }
-            News::History(history) => {
+            HostUpdate::History(history) => {
                 self.shades.meet_past(&history);
                 // A service that is deleted loses its history.
-                let is_in = |all: &[(ServiceName, Entry)], name: &ServiceName| {
+                let is_in = |all: &[(ServiceName, HistoryEntry)], name: &ServiceName| {
                     all.iter().any(|it| it.0 == *name)
                 };
                 source
@@ -127,10 +127,10 @@ impl Board {
                     .retain(|name, _| is_in(&history, name) || !is_in(&source.history, name));
                 source.history = history;
             }
-            News::Charts(service, points) => {
+            HostUpdate::Charts(service, points) => {
                 source.charts.entry(service).or_default().extend(points, now.as_second());
             }
-            News::Rollout(service, rollout) => {
+            HostUpdate::Rollout(service, rollout) => {
                 let known = source.rollouts.entry(service).or_default();
                 known.insert(rollout.intent.time, *rollout);
                 let oldest = known.values().map(|rollout| rollout.intent.position()).min();
@@ -138,7 +138,7 @@ impl Board {
                     known.remove(&oldest.time);
                 }
             }
-            News::Event(event) => {
+            HostUpdate::Event(event) => {
                 // A watch that begins anew tells the recent ones again.
                 let mut later = source.events.iter().rev().take_while(|it| it.time >= event.time);
                 if later.any(|it| *it == event) {
@@ -208,13 +208,16 @@ impl Board {
     }
 
     /// Oldest first.
-    pub(crate) fn history(&self, wanted: impl Fn(&ServiceName, &Entry) -> bool) -> Vec<Record> {
+    pub(crate) fn history(
+        &self,
+        wanted: impl Fn(&ServiceName, &HistoryEntry) -> bool,
+    ) -> Vec<HistoryRecord> {
         let wanted = &wanted;
         let entries = self.all().flat_map(|(host, source)| {
             let own = source.history.iter().filter(move |(service, entry)| wanted(service, entry));
             own.map(|value| OnHost { host: host.clone(), value: value.clone() })
         });
-        Record::merge(entries.collect())
+        HistoryRecord::merge(entries.collect())
     }
 
     pub(crate) fn charts(&self, name: &ServiceName) -> Vec<(&Host, &Charts)> {
@@ -232,7 +235,7 @@ impl Board {
         })
     }
 
-    pub(crate) fn events(&self) -> impl Iterator<Item = (&Host, &Happening)> {
+    pub(crate) fn events(&self) -> impl Iterator<Item = (&Host, &Event)> {
         self.all().flat_map(|(host, source)| source.events.iter().map(move |event| (host, event)))
     }
 }

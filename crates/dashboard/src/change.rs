@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cutover_destination::SecretChoice;
+use cutover_backend::SecretChoice;
+use cutover_protocol::report::{Health, ServiceStatus};
 use cutover_spec::{MAX_REPLICAS, Revision, ServiceName};
-use cutover_wire::report::{Health, ServiceStatus};
 use jiff::Timestamp;
 
 use crate::{Board, Live};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cutover_destination::check::findings;
-use cutover_destination::{OnHost, age, listed};
+use cutover_backend::check::findings;
+use cutover_backend::{OnHost, age, listed};
+use cutover_protocol::report::{CertificateStatus, Health, Outcome, ReplicaState};
 use cutover_spec::{Host, Selector, ServiceName};
-use cutover_wire::report::{CertificateStatus, Health, Outcome, ReplicaState};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::board::{Board, Contact, Presence};

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use hyper::Method;
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_destination::Record;
+use cutover_backend::HistoryRecord;
+use cutover_protocol::Failure;
+use cutover_protocol::report::{Action, Intent, Outcome};
+use cutover_protocol::rollout::{AnalysisReport, Batch, Frame, Rollout};
 use cutover_spec::{Host, Revision, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::report::{Action, Intent, Outcome};
-use cutover_wire::rollout::{Assessment, Batch, Frame, Rollout};
 use jiff::Timestamp;
 
 use crate::Board;
@@ -18,7 +18,7 @@ pub struct Journey<'a> {
     pub from: Option<Revision>,
     pub to: Option<Revision>,
     /// One for each way in which it ended.
-    pub records: Vec<Record>,
+    pub records: Vec<HistoryRecord>,
     /// Empty where no host still remembers it.
     pub parts: Vec<Part<'a>>,
 }
@@ -156,7 +156,7 @@ impl<'a> Journey<'a> {
     }
 
     /// Oldest first. Every host of a step has its figures, and a lost one may lack the last.
-    pub fn assessments(&self) -> Vec<(Option<Batch>, &'a Assessment)> {
+    pub fn assessments(&self) -> Vec<(Option<Batch>, &'a AnalysisReport)> {
         let of = |part: &Part<'a>| {
             part.rollout.assessments.iter().map(|it| (part.rollout.batch, it)).collect::<Vec<_>>()
         };

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
-use cutover_destination::{Destination, HostFailure, OnHost};
+use cutover_backend::{Backend, HostFailure, OnHost};
+use cutover_protocol::report::LogLine;
 use cutover_spec::{Host, Selector};
-use cutover_wire::report::LogLine;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
@@ -51,7 +51,7 @@ pub struct Tails(Rc<RefCell<HashMap<String, Rc<RefCell<Tail>>>>>);
 
 impl Tails {
     /// Starts to follow, or goes on for a while longer.
-    pub fn of(&self, destination: &Rc<dyn Destination>, selector: Selector) -> Rc<RefCell<Tail>> {
+    pub fn of(&self, destination: &Rc<dyn Backend>, selector: Selector) -> Rc<RefCell<Tail>> {
         let key = selector.to_string();
         if let Some(tail) = self.0.borrow().get(&key) {
             tail.borrow_mut().wanted = Instant::now();

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_plan::tally::Tally;
+use cutover_plan::tally::RequestStats;
+use cutover_protocol::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
 use cutover_spec::{Host, Revision};
-use cutover_wire::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
 
 /// A time in seconds, and a value.
 pub type Points = Vec<(f64, f64)>;
@@ -50,7 +50,7 @@ struct Slot {
     steps: BTreeSet<i64>,
     requests: u64,
     errors: u64,
-    tally: Tally,
+    tally: RequestStats,
 }
 
 /// The percentile is that of all hosts' requests together.
@@ -120,7 +120,8 @@ mod tests {
         let revision: Revision = "v1".parse().unwrap();
         let host = |answered, server_errors, millis| {
             let latency = [(bucket(Duration::from_millis(millis)), answered)].into();
-            let tally = Tally { answered, server_errors, latency, ..Tally::default() };
+            let tally =
+                RequestStats { answered, server_errors, latency, ..RequestStats::default() };
             let series = [3575, 3580].map(|at| (at, (&tally).into())).into();
             Charts { traffic: [(revision.clone(), series)].into(), ..Charts::default() }
         };

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::ServiceName;
-use cutover_wire::{Code, Failure};
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream};
 use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};

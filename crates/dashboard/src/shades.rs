@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::report::{HistoryEntry, ServiceStatus};
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::{Entry, ServiceStatus};
 
 pub const COUNT: usize = 6;
 
@@ -48,11 +48,11 @@ impl Given {
 }
 
 impl Shades {
-    pub fn meet_past(&mut self, history: &[(ServiceName, Entry)]) {
+    pub fn meet_past(&mut self, history: &[(ServiceName, HistoryEntry)]) {
         for (service, entry) in history {
             let given = self.0.entry(service.clone()).or_default();
             entry.revision.iter().for_each(|revision| given.meet(revision));
-            if entry.outcome == cutover_wire::report::Outcome::Succeeded {
+            if entry.outcome == cutover_protocol::report::Outcome::Succeeded {
                 given.running = entry.revision.iter().cloned().collect();
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cutover_destination::Destination;
+use cutover_backend::Backend;
 use cutover_spec::{Selector, ServiceName};
 
 use crate::change::{Commands, Job, Verb};
@@ -14,7 +14,7 @@ use crate::{Board, Live};
 
 pub struct Settings {
     pub board: Rc<Live<Board>>,
-    pub destination: Rc<dyn Destination>,
+    pub destination: Rc<dyn Backend>,
     pub selector: Selector,
     /// None for a dashboard that only reads.
     pub commands: Option<Rc<dyn Commands>>,

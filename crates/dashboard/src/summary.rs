@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cutover_protocol::report::{Health, Outcome, ReplicaState, ReplicaStatus};
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::{Health, Outcome, ReplicaState, ReplicaStatus};
 
 use crate::board::{Board, Contact, Presence};
 use crate::journey::Journey;

@@ -5,23 +5,23 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use cutover_protocol::agent::{Locate, OpenConsole, Pause, Resume};
+use cutover_protocol::console::{Chunk, Input, Job};
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Backup, Host, Service};
-use cutover_wire::agent::{Locate, Open, Pause, Resume};
-use cutover_wire::console::{Chunk, Input, Job};
-use cutover_wire::{Code, Failure, Progress};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 
+use crate::agent_client::AgentClient;
 use crate::console::feed;
-use crate::link::Link;
 use crate::listed;
-use crate::{Error, HostFailure, Operator, Reach};
+use crate::{Error, HostFailure, Operator, SshBackend};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_COMPLAINT: usize = 16 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Method {
+pub enum BackupMethod {
     /// Through the file's `backup` commands.
     Commands,
     /// As an archive of the volumes, with the accessory stopped.
@@ -48,9 +48,9 @@ fn usage(message: String, hint: impl Into<String>) -> Failure {
 }
 
 fn job(
-    reach: &Reach,
+    reach: &SshBackend,
     accessory: &Service,
-    method: Method,
+    method: BackupMethod,
     command: fn(&Backup) -> Job,
     archive: Job,
 ) -> Result<Job, Failure> {
@@ -68,9 +68,9 @@ fn job(
         ));
     }
     match (method, &accessory.backup) {
-        (Method::Volumes, _) => Ok(archive),
-        (Method::Commands, Some(backup)) => Ok(command(backup)),
-        (Method::Commands, None) => Err(usage(
+        (BackupMethod::Volumes, _) => Ok(archive),
+        (BackupMethod::Commands, Some(backup)) => Ok(command(backup)),
+        (BackupMethod::Commands, None) => Err(usage(
             format!("the file of {name} has no `backup` commands, and live files are never copied"),
             "add `backup: {dump: …, restore: …}`, or use `--stop` for an archive of its volumes",
         )),
@@ -79,13 +79,13 @@ fn job(
 
 /// Counts bytes, and tells of them now and then.
 struct Tally<'a> {
-    link: &'a Link,
+    link: &'a AgentClient,
     bytes: u64,
     told: Instant,
 }
 
 impl<'a> Tally<'a> {
-    fn new(link: &'a Link) -> Self {
+    fn new(link: &'a AgentClient) -> Self {
         Self { link, bytes: 0, told: Instant::now() }
     }
 
@@ -101,22 +101,22 @@ impl<'a> Tally<'a> {
 /// Does `work` under the accessory's lock, and with it stopped where the method needs that. The
 /// agent starts it again by itself if the CLI goes away.
 async fn locked(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     accessory: &Service,
-    (command, method): (&str, Method),
-    work: impl AsyncFnOnce(&Link) -> Result<Transfer, HostFailure>,
+    (command, method): (&str, BackupMethod),
+    work: impl AsyncFnOnce(&AgentClient) -> Result<Transfer, HostFailure>,
 ) -> Result<Transfer, Error> {
     let (links, service) = reach.connect_to_service(&(&accessory.name).into()).await?;
     let leases = reach.claim_for(operator, command).service(&links, &service, None, None).await?;
-    let lease = leases.first().ok_or_else(|| cutover_destination::not_deployed(&service))?;
-    if method == Method::Volumes {
+    let lease = leases.first().ok_or_else(|| cutover_backend::not_deployed(&service))?;
+    if method == BackupMethod::Volumes {
         // An agent that is too old for this call is too old for the archive, and must not stop anything.
         lease.link.ask(Locate { service: service.clone() }).await?;
         lease.run(Pause { turn: lease.turn() }).await?;
     }
     let done = work(lease.link).await;
-    let resumed = if method == Method::Volumes {
+    let resumed = if method == BackupMethod::Volumes {
         lease.run(Resume { turn: lease.turn() }).await
     } else {
         Ok(())
@@ -134,7 +134,7 @@ async fn locked(
 
 /// Runs the job, and gives the last lines of its standard error. It fails unless it ends with 0.
 async fn run(
-    link: &Link,
+    link: &AgentClient,
     accessory: &Service,
     job: Job,
     input: mpsc::Receiver<Input>,
@@ -149,7 +149,8 @@ async fn run(
             Ok(())
         }
     };
-    let open = Open { service: accessory.name.clone(), job, terminal: None, masks_errors: true };
+    let open =
+        OpenConsole { service: accessory.name.clone(), job, terminal: None, masks_errors: true };
     let code = link.attend(open, input, output).await?;
     let mut lines: Vec<_> =
         String::from_utf8_lossy(&complaint).lines().map(str::to_owned).collect();
@@ -180,11 +181,11 @@ fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
 
 /// A file appears, or is replaced, only once it is whole.
 pub async fn backup(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     target: BackupTarget<'_>,
-    method: Method,
+    method: BackupMethod,
 ) -> Result<Transfer, Error> {
     let dump = |backup: &Backup| Job::Exec { index: None, command: backup.dump.clone() };
     let job = job(reach, accessory, method, dump, Job::Archive)?;
@@ -232,11 +233,11 @@ pub async fn backup(
 
 /// With no `path`, it reads standard input.
 pub async fn restore(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     path: Option<&Path>,
-    method: Method,
+    method: BackupMethod,
 ) -> Result<Transfer, Error> {
     let restore = |backup: &Backup| Job::Restore { command: backup.restore.clone() };
     let job = job(reach, accessory, method, restore, Job::Unpack)?;
@@ -254,10 +255,10 @@ pub async fn restore(
         _ if start.is_empty() => {
             Err(usage(format!("{shown} is empty"), "name a file that `cutover backup` wrote"))
         }
-        (Method::Commands, true) => {
+        (BackupMethod::Commands, true) => {
             Err(usage(format!("{shown} is an archive of volumes"), "add `--stop`"))
         }
-        (Method::Volumes, false) => {
+        (BackupMethod::Volumes, false) => {
             Err(usage(format!("{shown} is not an archive of volumes"), "leave out `--stop`"))
         }
         _ => Ok(()),
@@ -276,7 +277,7 @@ pub async fn restore(
                 return Err(link.blame(Failure::new(Code::BackupFailed, message)));
             }
         };
-        let warnings = if method == Method::Volumes { said } else { Vec::new() };
+        let warnings = if method == BackupMethod::Volumes { said } else { Vec::new() };
         Ok(Transfer { host: link.host().clone(), bytes: tally.bytes, warnings })
     })
     .await

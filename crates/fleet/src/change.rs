@@ -2,31 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use cutover_destination::{Return, SecretChanges, SecretChoice, refuse_accessory};
-use cutover_plan::revision::{self, Held};
+use cutover_backend::{RollbackRequest, SecretChanges, SecretChoice, refuse_accessory};
+use cutover_plan::revision::{self, StoredRevision};
+use cutover_protocol::agent::{PrepareSource, Replace};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, Selector, Service, ServiceName};
-use cutover_wire::agent::{Replace, Source};
-use cutover_wire::bridge::Access;
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
 
+use crate::agent_client::AgentClient;
 use crate::crossing::{self, Crossing, Departure, Masks};
-use crate::link::Link;
 use crate::listed;
 use crate::lock::Lease;
 use crate::lock::numbered;
-use crate::pool::placing::Order;
+use crate::placement::placing::Order;
 use crate::release::{Release, Resolved, compared, next_sequence};
 use crate::rollout::{Pick, Rollout};
 use crate::supplier::Supplier;
-use crate::{Error, Event, HostFailure, Operator, Partial, Reach, Rolled, Sink};
+use crate::{
+    Deployed, Error, EventSink, HostFailure, Operator, Partial, ProgressEvent, SshBackend,
+};
 
 impl<'a> Rollout<'a> {
     pub(crate) async fn begin(
-        links: impl IntoIterator<Item = &'a Link>,
+        links: impl IntoIterator<Item = &'a AgentClient>,
         service: ServiceName,
         action: Action,
-        reach: &Reach,
+        reach: &SshBackend,
         operator: &Operator,
     ) -> Result<Self, Error> {
         let leases = reach.claim_for(operator, action).service(links, &service, None, None).await?;
@@ -39,9 +41,9 @@ impl<'a> Rollout<'a> {
     }
 
     pub(crate) async fn of_release(
-        links: &'a [Link],
+        links: &'a [AgentClient],
         release: &Release<'_>,
-        reach: &Reach,
+        reach: &SshBackend,
         operator: &Operator,
     ) -> Result<Self, Error> {
         let (file, claim) = (release.service, reach.claim_for(operator, Action::Deploy));
@@ -55,10 +57,10 @@ impl<'a> Rollout<'a> {
 
     /// For a change of what is deployed, over the hosts that it is placed on.
     pub(crate) async fn of_deployed(
-        links: &'a [Link],
+        links: &'a [AgentClient],
         service: ServiceName,
         action: Action,
-        reach: &Reach,
+        reach: &SshBackend,
         operator: &Operator,
     ) -> Result<Self, Error> {
         let mut rollout = Self::begin(links, service, action, reach, operator).await?;
@@ -71,8 +73,8 @@ impl<'a> Rollout<'a> {
         self,
         picks: Result<Vec<Pick>, HostFailure>,
         files: &[&'a Service],
-        reach: &Reach,
-    ) -> Result<Rolled, Error> {
+        reach: &SshBackend,
+    ) -> Result<Deployed, Error> {
         let Some(file) = files.iter().find(|it| it.name == self.service && !it.course.is_plain())
         else {
             return self.finish(picks).await;
@@ -85,7 +87,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// The one revision that all hosts run.
-    fn running(&self) -> Result<&Held, Error> {
+    fn running(&self) -> Result<&StoredRevision, Error> {
         let current = self.current()?;
         match current.split_first() {
             Some((first, rest)) if rest.iter().all(|held| held.revision == first.revision) => {
@@ -106,7 +108,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// Changes each host's current revision, whichever that is.
-    async fn adjust(&self, source: Source) -> Result<Rolled, Error> {
+    async fn adjust(&self, source: PrepareSource) -> Result<Deployed, Error> {
         self.current()?;
         let prepared = self.prepare(|_| source.clone()).await;
         self.finish(prepared.and_then(|prepared| self.pick_current(prepared))).await
@@ -116,7 +118,7 @@ impl<'a> Rollout<'a> {
     pub(crate) async fn prepare_rollback(
         &self,
         target: &Revision,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Result<Vec<Pick>, HostFailure> {
         let held = self.held();
         let is_pooled = self.before().any(|status| status.pool.is_some());
@@ -124,14 +126,14 @@ impl<'a> Rollout<'a> {
         let lacks =
             |it: &Revision| held.iter().any(|host| host.iter().all(|held| held.revision != *it));
         if let Some(revision) = each.filter(lacks).find(|it| it != target) {
-            sink(Event::PassedOver { revision });
+            sink(ProgressEvent::PassedOver { revision });
         }
-        let source = Source::Kept { revision: target.clone(), current_secrets: false };
+        let source = PrepareSource::Kept { revision: target.clone(), current_secrets: false };
         let prepared = self.prepare(|_| source.clone()).await?;
         Ok(Pick::all(prepared, target, self.stored(target).map_or(0, |held| held.sequence)))
     }
 
-    fn stored(&self, revision: &Revision) -> Option<&Held> {
+    fn stored(&self, revision: &Revision) -> Option<&StoredRevision> {
         let held = self.leases.iter().flat_map(|lease| &lease.locked.held);
         held.filter(|held| held.revision == *revision).max_by_key(|held| held.sequence)
     }
@@ -153,7 +155,7 @@ impl<'a> Rollout<'a> {
         if choice == SecretChoice::Old || self.secret_changes(target, &picks).names.is_empty() {
             return Ok(picks);
         }
-        let source = Source::Kept { revision: target.clone(), current_secrets: true };
+        let source = PrepareSource::Kept { revision: target.clone(), current_secrets: true };
         let prepared = self.prepare(|_| source.clone()).await?;
         let (base, sequence) =
             self.stored(target).map_or((target, 0), |held| (&held.base, held.sequence));
@@ -181,12 +183,12 @@ impl<'a> Rollout<'a> {
 }
 
 pub async fn deploy(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     service: &Service,
     base: Option<Revision>,
     holds: bool,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let mut release = Release::fetch_to_run(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
@@ -213,11 +215,11 @@ pub async fn deploy(
 
 /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
 pub async fn apply_accessory(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     action: Action,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let mut release = Release::fetch_to_run(accessory, None, &reach.sink).await?;
     let links = reach.connect(Access::Deploy).await?.whole()?;
     let rollout = Rollout::begin(&links, accessory.name.clone(), action, reach, operator).await?;
@@ -231,41 +233,41 @@ pub async fn apply_accessory(
 }
 
 pub async fn scale(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     replicas: u32,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     refuse_accessory(&service, "has no replicas")?;
     let mut rollout = Rollout::begin(&links, service, Action::Scale, reach, operator).await?;
     rollout.running()?;
     rollout.place(Order::Total(replicas), reach)?;
-    rollout.adjust(Source::Scaled { replicas }).await
+    rollout.adjust(PrepareSource::Scaled { replicas }).await
 }
 
 /// Stops or starts what is deployed.
 pub async fn switch(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     is_stopped: bool,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     let action = if is_stopped { Action::Stop } else { Action::Start };
     Rollout::of_deployed(&links, service, action, reach, operator)
         .await?
-        .adjust(Source::Switched { is_stopped })
+        .adjust(PrepareSource::Switched { is_stopped })
         .await
 }
 
 /// Rolls the running revision, as it is stored, under a suffix.
 pub async fn restart(
-    reach: &Reach,
+    reach: &SshBackend,
     files: &[&Service],
     operator: &Operator,
     selector: &Selector,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     let rollout = Rollout::of_deployed(&links, service, Action::Restart, reach, operator).await?;
     let current = rollout.current()?;
@@ -277,13 +279,13 @@ pub async fn restart(
         let revision = revision::name(&running.base, &compared(&prepared));
         Pick::all(prepared, &revision, running.sequence)
     };
-    let picks = rollout.prepare(|_| Source::Restarted).await.map(name);
+    let picks = rollout.prepare(|_| PrepareSource::Restarted).await.map(name);
     rollout.finish_as_filed(picks, files, reach).await
 }
 
 /// Replaces the replica of one index on each host, and gives the service's name.
 pub async fn replace(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     index: u32,
@@ -308,12 +310,12 @@ pub async fn replace(
 }
 
 pub async fn rollback(
-    reach: &Reach,
+    reach: &SshBackend,
     files: &[&Service],
     operator: &Operator,
     selector: &Selector,
-    to: Return,
-) -> Result<Rolled, Error> {
+    to: RollbackRequest,
+) -> Result<Deployed, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     refuse_accessory(&service, "has no revisions")?;
     let rollout = Rollout::of_deployed(&links, service, Action::Rollback, reach, operator).await?;

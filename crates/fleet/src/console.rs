@@ -1,33 +1,33 @@
 //! Running a command on a host, with its input and output here.
 
+use cutover_protocol::Failure;
+use cutover_protocol::agent::{ConsoleInput, OpenConsole, Status};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::console::{Chunk, Input, Job, Size};
+use cutover_protocol::report::ServiceStatus;
 use cutover_spec::{Host, Selector};
-use cutover_wire::Failure;
-use cutover_wire::agent::{Feed, Open, Status};
-use cutover_wire::bridge::Access;
-use cutover_wire::console::{Chunk, Input, Job, Size};
-use cutover_wire::report::ServiceStatus;
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
-use crate::link::{Link, Step};
-use crate::{Error, HostFailure, Partial, Reach};
-use cutover_destination::{not_deployed, the_only};
+use crate::agent_client::{AgentClient, Step};
+use crate::{Error, HostFailure, Partial, SshBackend};
+use cutover_backend::{not_deployed, the_only};
 
 /// How many pieces of input may be on their way.
 const WINDOW: usize = 8;
 
-impl Link {
+impl AgentClient {
     /// Gives the command's exit code. An error from `output` ends it.
     pub(crate) async fn attend(
         &self,
-        open: Open,
+        open: OpenConsole,
         mut input: mpsc::Receiver<Input>,
         mut output: impl FnMut(Chunk) -> Result<(), Failure>,
     ) -> Result<i32, HostFailure> {
         let mut command = self.start(open);
         // Each call is sent as it is made, so their order is that of the input.
-        let calls =
-            stream::poll_fn(|context| input.poll_recv(context)).map(|next| self.start(Feed(next)));
+        let calls = stream::poll_fn(|context| input.poll_recv(context))
+            .map(|next| self.start(ConsoleInput(next)));
         let feed = calls
             .map(async |mut call| drop(call.next().await))
             .buffered(WINDOW)
@@ -49,15 +49,15 @@ impl Link {
 }
 
 /// The host on which a command is to run.
-pub struct Visit {
-    link: Link,
+pub struct ExecTarget {
+    link: AgentClient,
     status: ServiceStatus,
 }
 
-impl Visit {
+impl ExecTarget {
     /// The first host where the service runs, or else the first that has it. Hosts that do not answer
     /// matter only if no other has it.
-    pub async fn find(reach: &Reach, selector: &Selector) -> Result<Self, Error> {
+    pub async fn find(reach: &SshBackend, selector: &Selector) -> Result<Self, Error> {
         let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
         let asked =
             Partial::of(links.into_iter().map(async |link| {
@@ -93,8 +93,12 @@ impl Visit {
         input: mpsc::Receiver<Input>,
         output: impl FnMut(Chunk) -> Result<(), Failure>,
     ) -> Result<i32, Error> {
-        let open =
-            Open { service: self.status.service.clone(), job, terminal, masks_errors: false };
+        let open = OpenConsole {
+            service: self.status.service.clone(),
+            job,
+            terminal,
+            masks_errors: false,
+        };
         Ok(self.link.attend(open, input, output).await?)
     }
 }
@@ -110,8 +114,11 @@ pub async fn feed(
         let mut piece = Vec::with_capacity(64 << 10);
         let read = tokio::io::AsyncReadExt::read_buf(&mut source, &mut piece).await?;
         count(read);
-        let next =
-            if read == 0 { Input::End } else { Input::Data(cutover_wire::console::Data(piece)) };
+        let next = if read == 0 {
+            Input::End
+        } else {
+            Input::Data(cutover_protocol::console::Data(piece))
+        };
         if input.send(next).await.is_err() || read == 0 {
             return Ok(());
         }

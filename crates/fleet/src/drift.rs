@@ -1,12 +1,12 @@
 //! What a file comes to on one host, and how what runs there differs from it.
 
 use crate::HostFailure;
-use crate::link::Link;
-use cutover_spec::{Host, Listen, Origin, RuntimeKind, Service, Template};
-use cutover_wire::agent::Compare;
+use crate::agent_client::AgentClient;
+use cutover_protocol::agent::Compare;
+use cutover_spec::{ArtifactSource, Host, Listen, ReplicaSpec, RuntimeKind, Service};
 
 /// Fills in what depends on the host.
-pub fn template_on(host: &Host, template: &Template, service: &Service) -> Template {
+pub fn template_on(host: &Host, template: &ReplicaSpec, service: &Service) -> ReplicaSpec {
     let mut template = template.clone();
     if let Some(proxy) = template.proxy.as_mut().filter(|proxy| !proxy.hosts.is_empty()) {
         proxy.listen.get_or_insert(Listen::default_on(host));
@@ -16,7 +16,7 @@ pub fn template_on(host: &Host, template: &Template, service: &Service) -> Templ
     }
     if *host == Host::Local
         && template.runtime == RuntimeKind::Process
-        && service.origin == Origin::Host
+        && service.origin == ArtifactSource::Host
     {
         template.workdir = Some(service.folder.clone());
     }
@@ -26,9 +26,9 @@ pub fn template_on(host: &Host, template: &Template, service: &Service) -> Templ
 /// The keys in which what runs on a host differs from a file. Secrets that `template` lacks count as
 /// unchanged.
 pub async fn differences(
-    link: &Link,
+    link: &AgentClient,
     service: &Service,
-    template: &Template,
+    template: &ReplicaSpec,
 ) -> Result<Vec<String>, HostFailure> {
     let unfetched = service
         .secret_sources

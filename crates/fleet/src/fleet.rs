@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cutover_destination::{not_deployed, the_only};
+use cutover_backend::{not_deployed, the_only};
+use cutover_protocol::Code;
+use cutover_protocol::agent::{NameClaim, Status};
+use cutover_protocol::bridge::Access;
 use cutover_spec::{Engine, Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
-use cutover_wire::Code;
-use cutover_wire::agent::{NameClaim, Status};
-use cutover_wire::bridge::Access;
 use futures_util::future::join_all;
 
-use crate::connect::Connector;
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 use crate::lock::Claim;
-use crate::{Error, Event, HostFailure, Operator, Partial, Sink};
+use crate::ssh::Connector;
+use crate::{Error, EventSink, HostFailure, Operator, Partial, ProgressEvent};
 
 /// One installation of cutover, and the way to it.
 #[derive(Debug, Clone)]
@@ -54,14 +54,14 @@ impl Target {
         self.runtime == service.template.runtime && service.hosts.contains(&self.host)
     }
 
-    pub(crate) fn is_reached_by(&self, link: &Link) -> bool {
+    pub(crate) fn is_reached_by(&self, link: &AgentClient) -> bool {
         (&self.host, self.runtime) == (&link.target.host, link.target.runtime)
     }
 }
 
 /// Which hosts a command works on, and how.
 #[derive(Clone)]
-pub struct Reach {
+pub struct SshBackend {
     pub targets: Vec<Target>,
     /// The group and the environment of the command's file.
     pub claim: Option<NameClaim>,
@@ -77,10 +77,10 @@ pub struct Reach {
     pub absent: Vec<Host>,
     /// How long to wait for another holder of a lock.
     pub wait_lock: Duration,
-    pub sink: Sink,
+    pub sink: EventSink,
 }
 
-impl Reach {
+impl SshBackend {
     /// Each once, in the order given.
     pub fn hosts(&self) -> Vec<&Host> {
         let mut seen = BTreeSet::new();
@@ -101,12 +101,15 @@ impl Reach {
     }
 
     /// The targets where nothing is installed.
-    pub(crate) fn unlinked<'a>(&'a self, links: &'a [Link]) -> impl Iterator<Item = &'a Target> {
+    pub(crate) fn unlinked<'a>(
+        &'a self,
+        links: &'a [AgentClient],
+    ) -> impl Iterator<Item = &'a Target> {
         self.targets.iter().filter(|target| !links.iter().any(|link| target.is_reached_by(link)))
     }
 
     /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
-    pub(crate) async fn connect(&self, access: Access) -> Result<Partial<Link>, Error> {
+    pub(crate) async fn connect(&self, access: Access) -> Result<Partial<AgentClient>, Error> {
         let connector = Connector::new(access, &self.hosts())?;
         let links = self.targets.iter().map(|target| self.open(&connector, target));
         Ok(join_all(links).await.into_iter().flatten().collect())
@@ -116,14 +119,14 @@ impl Reach {
         &self,
         connector: &Connector,
         target: &Target,
-    ) -> Option<Result<Link, HostFailure>> {
+    ) -> Option<Result<AgentClient, HostFailure>> {
         match connector
-            .open(target, |progress| (self.sink)(Event::on(&target.host, None, progress)))
+            .open(target, |progress| (self.sink)(ProgressEvent::on(&target.host, None, progress)))
             .await
         {
             Ok(None) => None,
             Ok(Some(connection)) => {
-                let link = Link::new(target.clone(), connection, self.sink.clone());
+                let link = AgentClient::new(target.clone(), connection, self.sink.clone());
                 match connector.access {
                     // These reach a runner, which knows no services.
                     Access::Steps | Access::Debts => Some(Ok(link)),
@@ -136,7 +139,7 @@ impl Reach {
 
     /// Whatever the command, it must not take another environment's services for its own. Only a name
     /// with a `-` can be that of an environment's group.
-    async fn check_claim(&self, link: &Link) -> Result<(), HostFailure> {
+    async fn check_claim(&self, link: &AgentClient) -> Result<(), HostFailure> {
         let Some(claim) = self.claim.as_ref().filter(|it| it.group.as_str().contains('-')) else {
             return Ok(());
         };
@@ -153,7 +156,7 @@ impl Reach {
     pub(crate) async fn connect_to_service(
         &self,
         selector: &Selector,
-    ) -> Result<(Vec<Link>, ServiceName), Error> {
+    ) -> Result<(Vec<AgentClient>, ServiceName), Error> {
         self.find_service(self.connect(Access::Change).await?, selector).await
     }
 
@@ -161,7 +164,7 @@ impl Reach {
     pub(crate) async fn connect_to_pool(
         &self,
         selector: &Selector,
-    ) -> Result<(Self, Vec<Link>, ServiceName), Error> {
+    ) -> Result<(Self, Vec<AgentClient>, ServiceName), Error> {
         let (mut connected, mut is_pooled) = (self.connect(Access::Change).await?, false);
         if let Some(link) = connected.answers.first().filter(|_| !connected.failures.is_empty()) {
             let statuses =
@@ -175,9 +178,9 @@ impl Reach {
 
     async fn find_service(
         &self,
-        connected: Partial<Link>,
+        connected: Partial<AgentClient>,
         selector: &Selector,
-    ) -> Result<(Vec<Link>, ServiceName), Error> {
+    ) -> Result<(Vec<AgentClient>, ServiceName), Error> {
         let links = connected.whole()?;
         let service = the_only(selector, selected(&links, selector).await?)?;
         let failures: Vec<_> = self
@@ -191,7 +194,7 @@ impl Reach {
 /// The services that a selector means on any of the hosts. A whole name means itself, even where
 /// only its history or its volumes are left.
 pub(crate) async fn selected(
-    links: &[Link],
+    links: &[AgentClient],
     selector: &Selector,
 ) -> Result<BTreeSet<ServiceName>, Error> {
     if let Selector::Exactly(name) = selector {

@@ -1,28 +1,28 @@
 //! What a deploy would do, worked out against the live hosts with nothing changed on them.
 
-use cutover_destination::Order;
+use cutover_backend::HostTarget;
 use cutover_plan::revision;
-use cutover_spec::{Duty, Host, Revision, Service};
-use cutover_wire::agent::{Preview, Previewed};
-use cutover_wire::bridge::Access;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::agent::{Preview, Previewed};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_spec::{Host, Revision, Service, WorkloadKind};
 
-use crate::link::Link;
-use crate::pool::placing::{self, Deal};
+use crate::agent_client::AgentClient;
+use crate::placement::placing::{self, Assignment};
 use crate::release::Release;
 use crate::supplier::Supplier;
-use crate::{Error, Event, Forecast, Partial, Reach, left_behind};
-use cutover_destination::refuse_accessory;
+use crate::{Error, Partial, PlanReport, ProgressEvent, SshBackend, left_behind};
+use cutover_backend::refuse_accessory;
 
 /// A host with no installation has none.
 type Previews = Vec<(Host, Previewed)>;
 
 pub async fn plan(
-    reach: &Reach,
+    reach: &SshBackend,
     service: &Service,
     base: Option<Revision>,
     holds: bool,
-) -> Result<Forecast, Error> {
+) -> Result<PlanReport, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let mut release = Release::fetch(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
@@ -32,10 +32,10 @@ pub async fn plan(
 
 /// Members share their builds, as they do in an install. One with no host in `reach` is left out.
 pub async fn plan_members(
-    reach: &Reach,
+    reach: &SshBackend,
     services: &[&Service],
     base: Option<Revision>,
-) -> Result<Vec<Forecast>, Error> {
+) -> Result<Vec<PlanReport>, Error> {
     let mut releases = Vec::new();
     for service in services {
         releases.push(Release::fetch(service, base.clone(), &reach.sink).await?);
@@ -57,12 +57,19 @@ pub async fn plan_members(
     Ok(forecasts)
 }
 
-async fn forecast(reach: &Reach, release: &Release<'_>, holds: bool) -> Result<Forecast, Error> {
+async fn forecast(
+    reach: &SshBackend,
+    release: &Release<'_>,
+    holds: bool,
+) -> Result<PlanReport, Error> {
     let service = release.service;
     let (ref reach, links) =
         reach.connect_excusing(Access::Preview, |_| release.may_be_missed(holds)).await?;
     if !reach.absent.is_empty() {
-        (reach.sink)(Event::Absent { service: service.name.clone(), hosts: reach.absent.clone() });
+        (reach.sink)(ProgressEvent::Absent {
+            service: service.name.clone(),
+            hosts: reach.absent.clone(),
+        });
     }
     let previews = previews(&links, release).await?;
     if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
@@ -73,7 +80,7 @@ async fn forecast(reach: &Reach, release: &Release<'_>, holds: bool) -> Result<F
     let held: Vec<_> = previews.iter().map(|(_, it)| it.held.clone()).collect();
     let revision = revision::name(release.base(), &held);
     let statuses: Vec<_> = previews.iter().map(|(host, it)| (host, &it.status)).collect();
-    let deal = Deal::of(&service.name, placing::Order::File(service), &statuses, reach)?;
+    let deal = Assignment::of(&service.name, placing::Order::File(service), &statuses, reach)?;
     let mut hosts = Vec::new();
     for host in reach.hosts() {
         let count = deal
@@ -81,13 +88,14 @@ async fn forecast(reach: &Reach, release: &Release<'_>, holds: bool) -> Result<F
             .map_or_else(|| count_on(host, service, &previews), |it| it.share_of(host));
         let budget = deal.as_ref().and_then(|deal| deal.budget_of(host, &service.policy));
         let seen = previews.iter().find(|(it, _)| it == host).map(|(_, seen)| seen);
-        hosts.push(Order { service, revision: &revision, count, budget, holds }.on(host, seen));
+        hosts
+            .push(HostTarget { service, revision: &revision, count, budget, holds }.on(host, seen));
     }
-    Ok(Forecast::new(service, revision, hosts, previews.iter().map(|(_, it)| it)))
+    Ok(PlanReport::new(service, revision, hosts, previews.iter().map(|(_, it)| it)))
 }
 
-async fn previews(links: &[Link], release: &Release<'_>) -> Result<Previews, Error> {
-    let preview = async |link: &Link| {
+async fn previews(links: &[AgentClient], release: &Release<'_>) -> Result<Previews, Error> {
+    let preview = async |link: &AgentClient| {
         let declared = release.declared(link.host(), None, Default::default());
         let call = Preview { service: release.service.name.clone(), declared };
         let seen = link.ask(call).await?;
@@ -103,9 +111,9 @@ async fn previews(links: &[Link], release: &Release<'_>) -> Result<Previews, Err
 
 fn count_on(host: &Host, service: &Service, previews: &Previews) -> u32 {
     match service.template.duty {
-        Duty::Replicated => service.replicas,
-        Duty::Scheduled(_) => 0,
-        Duty::Singleton => {
+        WorkloadKind::Replicated => service.replicas,
+        WorkloadKind::Scheduled(_) => 0,
+        WorkloadKind::Singleton => {
             let known = previews.iter().find_map(|(_, it)| it.status.lead.as_ref());
             let is_known = |it: &&Host| known.is_some_and(|known| service.is_same_host(it, known));
             let lead = service.hosts.iter().find(is_known).or(service.hosts.first());

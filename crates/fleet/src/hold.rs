@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
+use cutover_protocol::agent::{DiscardHold, Hold, PrepareSource};
+use cutover_protocol::report::{Action, HoldStatus};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Revision, Selector, Service, ServiceName};
-use cutover_wire::agent::{Discard, Hold, Source};
-use cutover_wire::report::{Action, HoldStatus};
-use cutover_wire::{Code, Failure};
 use serde::Serialize;
 
 use crate::listed;
-use crate::pool::placing::Order;
+use crate::placement::placing::Order;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, Operator, Partial, Reach, Rolled};
+use crate::{Deployed, Error, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Aborted {
@@ -34,7 +34,7 @@ impl Rollout<'_> {
     }
 
     /// Gates what was picked, and leaves it held. A rerun keeps the token.
-    pub(crate) async fn hold(&self, picks: &[Pick]) -> Result<Rolled, Error> {
+    pub(crate) async fn hold(&self, picks: &[Pick]) -> Result<Deployed, Error> {
         let same =
             self.holds().find(|hold| picks.iter().all(|pick| pick.revision == hold.revision));
         let token = same.map_or_else(new_token, |hold| Ok(hold.token.clone()))?;
@@ -55,18 +55,18 @@ impl Rollout<'_> {
                 failures,
             ));
         }
-        Ok(Rolled { preview_token: Some(token), ..self.outcome(picks) })
+        Ok(Deployed { preview_token: Some(token), ..self.outcome(picks) })
     }
 }
 
 /// Takes the held revision through its traffic steps and its swap. Interrupted, it stays held; judged
 /// bad, it goes.
 pub async fn promote(
-    reach: &Reach,
+    reach: &SshBackend,
     files: &[&Service],
     operator: &Operator,
     selector: &Selector,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
     let mut rollout = Rollout::begin(&links, service, Action::Promote, reach, operator).await?;
     let hold = rollout.holds().next().cloned().ok_or_else(|| {
@@ -74,7 +74,7 @@ pub async fn promote(
             .hint("`cutover deploy --hold` holds one")
     })?;
     // A host that has it as its current revision was promoted by an earlier, interrupted run.
-    let has_it = |status: &&cutover_wire::report::ServiceStatus| {
+    let has_it = |status: &&cutover_protocol::report::ServiceStatus| {
         status.hold.as_ref().map(|it| &it.revision).or(status.revision.as_ref())
             == Some(&hold.revision)
     };
@@ -94,8 +94,8 @@ pub async fn promote(
     rollout.policy = Some(hold.policy);
     rollout.place(Order::Held, reach)?;
     let source = |lease: &crate::lock::Lease| match lease.locked.status.hold {
-        Some(_) => Source::Held,
-        None => Source::Switched { is_stopped: false },
+        Some(_) => PrepareSource::Held,
+        None => PrepareSource::Switched { is_stopped: false },
     };
     let prepared = rollout.prepare(source).await;
     let picks = prepared.map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence));
@@ -103,7 +103,7 @@ pub async fn promote(
 }
 
 pub async fn abort(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Aborted, Error> {
@@ -113,7 +113,7 @@ pub async fn abort(
         rollout.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
     let discards = holding
         .iter()
-        .map(|lease| lease.run(Discard { turn: lease.turn(), intent: rollout.intent.clone() }));
+        .map(|lease| lease.run(DiscardHold { turn: lease.turn(), intent: rollout.intent.clone() }));
     let failures = Partial::of(discards).await.failures;
     if !failures.is_empty() {
         return Err(Error::mixed(

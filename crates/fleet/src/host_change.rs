@@ -1,15 +1,15 @@
 //! Refuses a change of hosts that would leave a member's data behind, or give a group two accessories
 //! under one name.
 
+use cutover_protocol::agent::{Locate, Located};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Mount, MountSource, Service};
-use cutover_wire::agent::{Locate, Located};
-use cutover_wire::bridge::Access;
-use cutover_wire::{Code, Failure};
 
-use crate::link::Link;
-use crate::pool::gathering::Guest;
+use crate::agent_client::AgentClient;
+use crate::placement::gathering::Guest;
 use crate::rollout::Rollout;
-use crate::{Error, HostFailure, Partial, Reach, Target};
+use crate::{Error, HostFailure, Partial, SshBackend, Target};
 
 /// What the hosts of a member's group know of it.
 struct Survey<'a> {
@@ -24,8 +24,8 @@ struct Survey<'a> {
 pub async fn check_accessory(
     accessory: &Service,
     rollout: &Rollout<'_>,
-    links: &[Link],
-    reach: &Reach,
+    links: &[AgentClient],
+    reach: &SshBackend,
 ) -> Result<(), Error> {
     let mut survey = Survey::of(accessory);
     let runtime = accessory.template.runtime;
@@ -55,7 +55,7 @@ pub async fn check_service(
     service: &Service,
     rollout: &Rollout<'_>,
     new_host: &Host,
-    reach: &Reach,
+    reach: &SshBackend,
 ) -> Result<(), Error> {
     if reach.allows_empty || service.name.is_accessory() || !keeps_data(service) {
         return Ok(());
@@ -131,9 +131,12 @@ impl<'a> Survey<'a> {
         }
     }
 
-    async fn ask<'l>(&mut self, links: impl IntoIterator<Item = &'l Link>) -> Result<(), Error> {
+    async fn ask<'l>(
+        &mut self,
+        links: impl IntoIterator<Item = &'l AgentClient>,
+    ) -> Result<(), Error> {
         let service = &self.member.name;
-        let ask = async |link: &Link| {
+        let ask = async |link: &AgentClient| {
             Ok((link.host().clone(), link.ask(Locate { service: service.clone() }).await?))
         };
         let answers = Partial::of(links.into_iter().map(ask)).await.whole()?;
@@ -142,7 +145,7 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    async fn ask_group(&mut self, reach: &Reach) -> Result<(), Error> {
+    async fn ask_group(&mut self, reach: &SshBackend) -> Result<(), Error> {
         let mut targets = Vec::new();
         for other in &self.member.companions {
             for host in &other.hosts {
@@ -154,7 +157,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Asks those of the targets that have not been asked.
-    async fn connect(&mut self, targets: Vec<Target>, reach: &Reach) -> Result<(), Error> {
+    async fn connect(&mut self, targets: Vec<Target>, reach: &SshBackend) -> Result<(), Error> {
         let mut new = Vec::new();
         for target in targets {
             if !self.is_among(&target.host, &self.asked) {

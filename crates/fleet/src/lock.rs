@@ -4,18 +4,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cutover_plan::revision;
+use cutover_protocol::agent::{
+    Annotate, Generation, LeaseSubject, Lock, LockGroup, Locked, Method, Unlock,
+};
+use cutover_protocol::pool::HostShare;
+use cutover_protocol::report::Intent;
+use cutover_protocol::rollout::Annotation;
+use cutover_protocol::{Code, Progress};
 use cutover_spec::{Group, Host, Revision, ServiceName, ShortName};
-use cutover_wire::agent::{Annotate, Lock, LockGroup, Locked, Method, Subject, Turn, Unlock};
-use cutover_wire::pool::Allotment;
-use cutover_wire::report::Intent;
-use cutover_wire::rollout::Remark;
-use cutover_wire::{Code, Progress};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use crate::link::{Link, Pending};
-use crate::pool::turn::Runner;
-use crate::{Error, HostFailure, Partial, Place};
+use crate::agent_client::{AgentClient, Pending};
+use crate::placement::turn::Runner;
+use crate::{Error, EventSource, HostFailure, Partial};
 
 /// How long the holder of the first host waits for a rival that started at the same moment to give way.
 const TIE_BREAK: Duration = Duration::from_secs(3);
@@ -23,12 +25,12 @@ const TIE_BREAK: Duration = Duration::from_secs(3);
 /// A host whose service is leased.
 #[derive(Clone)]
 pub struct Lease<'a> {
-    pub link: &'a Link,
+    pub link: &'a AgentClient,
     pub locked: Locked,
     /// In a command on a group, the member that its progress is shown under.
     member: Option<ShortName>,
     /// Of a spread service or a daemon, once it has been placed.
-    pub allotment: Option<Allotment>,
+    pub allotment: Option<HostShare>,
     /// Its way to a part of a spread service's budget.
     pub runner: Option<Rc<Runner>>,
     /// A host that the service is deployed to, and that `--limit` leaves out.
@@ -38,8 +40,8 @@ pub struct Lease<'a> {
 }
 
 impl Lease<'_> {
-    pub fn place(&self) -> Place {
-        Place { host: self.link.host().clone(), member: self.member.clone() }
+    pub fn place(&self) -> EventSource {
+        EventSource { host: self.link.host().clone(), member: self.member.clone() }
     }
 
     /// The same lease, for the change after the one that it has committed.
@@ -54,11 +56,11 @@ impl Lease<'_> {
     }
 
     /// Tells the agent, for those who watch it. Only a command that is about to end need wait for that.
-    pub fn annotate(&self, intent: &Intent, remark: Remark) -> Pending<'_, Annotate> {
+    pub fn annotate(&self, intent: &Intent, remark: Annotation) -> Pending<'_, Annotate> {
         self.link.start(Annotate { turn: self.turn(), intent: intent.clone(), remark })
     }
 
-    pub fn turn(&self) -> Turn {
+    pub fn turn(&self) -> Generation {
         self.locked.turn.clone()
     }
 
@@ -99,12 +101,12 @@ pub struct Claim {
 impl Claim {
     pub async fn service<'a>(
         &self,
-        links: impl IntoIterator<Item = &'a Link>,
+        links: impl IntoIterator<Item = &'a AgentClient>,
         service: &ServiceName,
         member: Option<&ShortName>,
         resumes: Option<&Revision>,
     ) -> Result<Vec<Lease<'a>>, Error> {
-        let lock = async |link: &'a Link, wait| {
+        let lock = async |link: &'a AgentClient, wait| {
             let locked = link
                 .run(
                     Lock {
@@ -127,24 +129,26 @@ impl Claim {
                 allows_empty: self.allows_empty,
             })
         };
-        self.on_all(links.into_iter().collect(), Subject::Service(service.clone()), lock).await
+        self.on_all(links.into_iter().collect(), LeaseSubject::Service(service.clone()), lock).await
     }
 
-    pub async fn group(&self, links: &[Link], group: &Group) -> Result<(), Error> {
-        let lock = async |link: &Link, wait| {
+    pub async fn group(&self, links: &[AgentClient], group: &Group) -> Result<(), Error> {
+        let lock = async |link: &AgentClient, wait| {
             link.run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None)
                 .await
         };
-        self.on_all(links.iter().collect(), Subject::Group(group.clone()), lock).await.map(drop)
+        self.on_all(links.iter().collect(), LeaseSubject::Group(group.clone()), lock)
+            .await
+            .map(drop)
     }
 
     /// Asks all hosts at once. Where one is held, it keeps only the hosts that sort before that one
     /// and takes the rest in order, so that two commands never wait for each other.
     async fn on_all<'a, T>(
         &self,
-        links: Vec<&'a Link>,
-        subject: Subject,
-        lock: impl AsyncFn(&'a Link, Duration) -> Result<T, HostFailure>,
+        links: Vec<&'a AgentClient>,
+        subject: LeaseSubject,
+        lock: impl AsyncFn(&'a AgentClient, Duration) -> Result<T, HostFailure>,
     ) -> Result<Vec<T>, Error> {
         let deadline = Instant::now() + self.wait;
         let mut leases = join_all(links.iter().map(|link| lock(link, Duration::ZERO))).await;

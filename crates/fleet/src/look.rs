@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use cutover_protocol::agent::{History, Stats, Status};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::{ServiceStatus, Usage};
 use cutover_spec::{Host, Selector, Service};
-use cutover_wire::agent::{History, Stats, Status};
-use cutover_wire::bridge::Access;
-use cutover_wire::report::{ServiceStatus, Usage};
 
+use crate::agent_client::AgentClient;
 use crate::drift::differences;
-use crate::link::Link;
-use crate::{Error, Event, HostFailure, OnHost, Partial, Reach, Record};
+use crate::{Error, HistoryRecord, HostFailure, OnHost, Partial, ProgressEvent, SshBackend};
 
 /// Asks every host that has an agent, and lists all that they answer.
 async fn gather<T>(
-    reach: &Reach,
-    ask: impl AsyncFn(&Link) -> Result<Vec<T>, HostFailure>,
+    reach: &SshBackend,
+    ask: impl AsyncFn(&AgentClient) -> Result<Vec<T>, HostFailure>,
 ) -> Result<Partial<OnHost<T>>, Error> {
     let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
     let replies = Partial::of(links.iter().map(async |link| Ok(link.tag(ask(link).await?)))).await;
@@ -24,7 +24,7 @@ async fn gather<T>(
 
 /// Each of `accessories` is compared with what runs under its name.
 pub async fn status(
-    reach: &Reach,
+    reach: &SshBackend,
     selector: &Selector,
     accessories: &[Service],
 ) -> Result<Partial<OnHost<ServiceStatus>>, Error> {
@@ -40,7 +40,10 @@ pub async fn status(
     .await
 }
 
-pub async fn stats(reach: &Reach, selector: &Selector) -> Result<Partial<OnHost<Usage>>, Error> {
+pub async fn stats(
+    reach: &SshBackend,
+    selector: &Selector,
+) -> Result<Partial<OnHost<Usage>>, Error> {
     gather(reach, async |link| link.ask(Stats { selector: selector.clone() }).await).await
 }
 
@@ -48,18 +51,21 @@ pub async fn stats(reach: &Reach, selector: &Selector) -> Result<Partial<OnHost<
 pub fn left_behind<'a>(
     service: &Service,
     statuses: impl Iterator<Item = &'a ServiceStatus>,
-) -> Option<Event> {
+) -> Option<ProgressEvent> {
     let deployed_to: BTreeSet<_> =
         statuses.filter(|it| it.service == service.name).flat_map(|it| &it.deployed_to).collect();
     let is_dropped =
         |host: &&Host| !service.hosts.iter().any(|listed| service.is_same_host(listed, host));
     let hosts: Vec<_> = deployed_to.into_iter().filter(is_dropped).cloned().collect();
-    (!hosts.is_empty()).then(|| Event::LeftBehind { service: service.name.clone(), hosts })
+    (!hosts.is_empty()).then(|| ProgressEvent::LeftBehind { service: service.name.clone(), hosts })
 }
 
 /// Oldest first.
-pub async fn history(reach: &Reach, selector: &Selector) -> Result<Partial<Record>, Error> {
+pub async fn history(
+    reach: &SshBackend,
+    selector: &Selector,
+) -> Result<Partial<HistoryRecord>, Error> {
     let Partial { answers, failures } =
         gather(reach, async |link| link.ask(History { selector: selector.clone() }).await).await?;
-    Ok(Partial { answers: Record::merge(answers), failures })
+    Ok(Partial { answers: HistoryRecord::merge(answers), failures })
 }

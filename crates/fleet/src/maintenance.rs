@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::agent::SetMaintenance;
+use cutover_protocol::bridge::Access;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, ServiceName};
-use cutover_wire::agent::Maintain;
-use cutover_wire::bridge::Access;
-use cutover_wire::{Code, Failure};
 
 use crate::listed;
 use crate::lock::Lease;
 use crate::removal::lease_selected;
-use crate::{Error, Operator, Partial, Reach};
+use crate::{Error, Operator, Partial, SshBackend};
 
 /// Answers with the hosts of each service that it applied to. A glob passes over the services that
 /// the public cannot reach.
 pub async fn maintenance(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     is_on: bool,
@@ -37,7 +37,7 @@ pub async fn maintenance(
 
     let tell = async |lease: &Lease| {
         let (user, message) = (operator.name().to_owned(), message.clone());
-        lease.link.ask(Maintain { turn: lease.turn(), user, is_on, message }).await
+        lease.link.ask(SetMaintenance { turn: lease.turn(), user, is_on, message }).await
     };
     let failures = Partial::of(leases.iter().map(tell)).await.failures;
     if !failures.is_empty() {

@@ -1,17 +1,17 @@
 //! The commands that take things away. Only `delete`, when asked, removes a volume.
 
-use cutover_destination::{Removed, the_only};
+use cutover_backend::{Removed, the_only};
+use cutover_protocol::agent::{Delete, Prune};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, Selector};
-use cutover_wire::agent::{Delete, Prune};
-use cutover_wire::bridge::Access;
-use cutover_wire::{Code, Failure};
 use serde::Serialize;
 
+use crate::agent_client::AgentClient;
 use crate::fleet::selected;
-use crate::link::Link;
 use crate::listed;
 use crate::lock::{Claim, Lease};
-use crate::{Error, HostFailure, Operator, Partial, Reach};
+use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Pruned {
@@ -26,7 +26,7 @@ fn place(lease: &Lease) -> Removed {
 
 /// Leases every selected service before anything is changed.
 pub(crate) async fn lease_selected<'a>(
-    links: &'a [Link],
+    links: &'a [AgentClient],
     claim: Claim,
     selector: &Selector,
 ) -> Result<Vec<Lease<'a>>, Error> {
@@ -49,7 +49,7 @@ fn is_present(lease: &Lease) -> bool {
 }
 
 pub async fn prune(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Vec<Pruned>, Error> {
@@ -65,7 +65,7 @@ pub async fn prune(
 }
 
 pub async fn delete(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     volumes: bool,
@@ -93,7 +93,7 @@ pub async fn delete(
 }
 
 /// A reset takes all that a host has, so with `-e` it is only for hosts that have nothing else.
-async fn check_only(reach: &Reach, group: &Group) -> Result<(), Error> {
+async fn check_only(reach: &SshBackend, group: &Group) -> Result<(), Error> {
     let statuses = crate::status(reach, &Selector::new("*"), &[]).await?.whole()?;
     let Some(other) = statuses.iter().find(|it| it.value.service.group != *group) else {
         return Ok(());
@@ -105,11 +105,11 @@ async fn check_only(reach: &Reach, group: &Group) -> Result<(), Error> {
     Err(HostFailure::new(&other.host, Failure::new(Code::Usage, message).hint(hint)).into())
 }
 
-pub async fn reset(reach: &Reach) -> Result<(), Error> {
+pub async fn reset(reach: &SshBackend) -> Result<(), Error> {
     if let Some(claim) = reach.claim.as_ref().filter(|it| it.environment.is_some()) {
         check_only(reach, &claim.group).await?;
     }
-    let reach = Reach { claim: None, ..reach.clone() };
+    let reach = SshBackend { claim: None, ..reach.clone() };
     let failures = reach.connect(Access::Reset).await?.failures;
     if failures.is_empty() {
         return Ok(());

@@ -1,18 +1,20 @@
 //! One change of one service on all its hosts: every host finishes a step before any takes the next.
 
 use cutover_plan::Budget;
-use cutover_plan::revision::{Held, Standing};
-use cutover_spec::{Policy, Revision, ServiceName, Verify};
-use cutover_wire::agent::{Abort, Commit, Prepare, Prepared, Source, Stage, Swap, Yield};
-use cutover_wire::report::{Action, Health, Intent, ServiceStatus};
-use cutover_wire::{Code, Failure};
+use cutover_plan::revision::{RevisionStatus, StoredRevision};
+use cutover_protocol::agent::{
+    Abort, Commit, Prepare, PrepareSource, Prepared, ReleaseBudget, Stage, Swap,
+};
+use cutover_protocol::report::{Action, Health, Intent, ServiceStatus};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Revision, RolloutPolicy, ServiceName, Verify};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::listed;
 use crate::lock::Lease;
-use crate::verify::Judge;
-use crate::{Error, Event, HostChange, HostFailure, Judged, Partial, Rolled};
-use cutover_destination::not_deployed;
+use crate::verify::Analysis;
+use crate::{AnalysisResult, Deployed, Error, HostChange, HostFailure, Partial, ProgressEvent};
+use cutover_backend::not_deployed;
 
 /// What one host has prepared, and the name that it is to run under.
 #[derive(Clone)]
@@ -43,12 +45,12 @@ pub struct Rollout<'a> {
     pub intent: Intent,
     pub leases: Vec<Lease<'a>>,
     /// For a deploy or a promotion, which are judged by their traffic where this says so.
-    pub policy: Option<Policy>,
+    pub policy: Option<RolloutPolicy>,
 }
 
 impl Lease<'_> {
-    pub fn current(&self) -> Option<&Held> {
-        self.locked.held.iter().find(|held| held.standing == Standing::Current)
+    pub fn current(&self) -> Option<&StoredRevision> {
+        self.locked.held.iter().find(|held| held.standing == RevisionStatus::Current)
     }
 
     pub fn is_changed_by(&self, Pick { revision, prepared, .. }: &Pick) -> bool {
@@ -89,7 +91,7 @@ impl Lease<'_> {
         };
         self.run(Swap { turn: self.turn(), budget: runner.turn().await }).await?;
         if runner.is_awaited() {
-            self.link.ask(Yield { turn: self.turn() }).await?;
+            self.link.ask(ReleaseBudget { turn: self.turn() }).await?;
         }
         runner.finish();
         Ok(())
@@ -107,12 +109,12 @@ impl<'a> Rollout<'a> {
         self.leases.iter().map(|lease| &lease.locked.status)
     }
 
-    pub fn held(&self) -> Vec<Vec<Held>> {
+    pub fn held(&self) -> Vec<Vec<StoredRevision>> {
         self.leases.iter().map(|lease| lease.locked.held.clone()).collect()
     }
 
     /// Each host's current revision. It fails where a host has none.
-    pub fn current(&self) -> Result<Vec<&Held>, HostFailure> {
+    pub fn current(&self) -> Result<Vec<&StoredRevision>, HostFailure> {
         self.leases
             .iter()
             .map(|lease| {
@@ -123,7 +125,7 @@ impl<'a> Rollout<'a> {
 
     /// What was prepared, under each host's current name.
     pub fn pick_current(&self, prepared: Vec<Prepared>) -> Result<Vec<Pick>, HostFailure> {
-        let pick = |(prepared, held): (_, &Held)| Pick {
+        let pick = |(prepared, held): (_, &StoredRevision)| Pick {
             revision: held.revision.clone(),
             sequence: held.sequence,
             prepared,
@@ -134,14 +136,15 @@ impl<'a> Rollout<'a> {
     pub async fn prepare_one(
         &self,
         lease: &Lease<'_>,
-        source: Source,
+        source: PrepareSource,
     ) -> Result<Prepared, HostFailure> {
         let (intent, allotment) = (self.intent.clone(), lease.allotment.clone());
         let allows_empty = lease.allows_empty;
         let prepared = lease
             .run(Prepare { turn: lease.turn(), intent, source, allotment, allows_empty })
             .await?;
-        let is_same = |held: &Held| held.standing == Standing::Current && held.same_spec;
+        let is_same =
+            |held: &StoredRevision| held.standing == RevisionStatus::Current && held.same_spec;
         let may_replace = matches!(self.intent.action, Action::Deploy | Action::Rollback);
         if let Some(other) = &lease.left_out
             && prepared.recreates
@@ -162,17 +165,17 @@ impl<'a> Rollout<'a> {
     /// The first failure ends the step, since the others' work will be given up anyway.
     pub async fn prepare(
         &self,
-        source: impl Fn(&Lease) -> Source,
+        source: impl Fn(&Lease) -> PrepareSource,
     ) -> Result<Vec<Prepared>, HostFailure> {
         try_join_all(self.leases.iter().map(|lease| self.prepare_one(lease, source(lease)))).await
     }
 
     /// Gates, swaps and commits what was picked. If anything fails before the commit, the picking
     /// included, all hosts go back.
-    pub async fn finish(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Rolled, Error> {
+    pub async fn finish(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Deployed, Error> {
         let picks = self.picked(picks).await?;
         match self.go_live(&picks).await {
-            Ok(verification) => Ok(Rolled { verification, ..self.commit(&picks).await? }),
+            Ok(verification) => Ok(Deployed { verification, ..self.commit(&picks).await? }),
             Err(cause) => {
                 self.stop_new_replicas(&picks, &cause.summary().message).await;
                 Err(self.give_up(cause).await)
@@ -203,7 +206,7 @@ impl<'a> Rollout<'a> {
         cause.unless_unsure(unsure)
     }
 
-    pub fn tell(&self, event: Event) {
+    pub fn tell(&self, event: ProgressEvent) {
         self.leases.first().into_iter().for_each(|lease| (lease.link.sink)(event.clone()));
     }
 
@@ -217,7 +220,7 @@ impl<'a> Rollout<'a> {
     pub fn tell_of_ended_hold(&self, picks: &[Pick]) {
         let mut holds = self.before().filter_map(|it| it.hold.as_ref());
         if let Some(hold) = holds.find(|hold| picks.iter().any(|it| it.revision != hold.revision)) {
-            self.tell(Event::HoldEnds { revision: hold.revision.clone() });
+            self.tell(ProgressEvent::HoldEnds { revision: hold.revision.clone() });
         }
     }
 
@@ -230,16 +233,16 @@ impl<'a> Rollout<'a> {
     }
 
     /// Gates on all hosts, verifies, and gives the traffic, for as long as the leases last.
-    pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<Judged>, Error> {
+    pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<AnalysisResult>, Error> {
         self.stage(picks).await?;
         match self.judged_by(picks) {
-            Some((policy, verify)) => Judge::swap(self, policy, verify, picks).await,
+            Some((policy, verify)) => Analysis::swap(self, policy, verify, picks).await,
             None => Ok(self.swap().await.map(|()| Vec::new())?),
         }
     }
 
     /// None unless a new revision is to run, and to be verified.
-    pub fn judged_by(&self, picks: &[Pick]) -> Option<(&Policy, Verify)> {
+    pub fn judged_by(&self, picks: &[Pick]) -> Option<(&RolloutPolicy, Verify)> {
         let is_new = self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0);
         self.policy.as_ref().filter(|_| is_new).and_then(|policy| Some((policy, policy.verify?)))
     }
@@ -256,7 +259,7 @@ impl<'a> Rollout<'a> {
         try_join_all(self.leases.iter().map(Lease::swap)).await.map(drop)
     }
 
-    pub async fn commit(&self, picks: &[Pick]) -> Result<Rolled, Error> {
+    pub async fn commit(&self, picks: &[Pick]) -> Result<Deployed, Error> {
         let commit = self
             .leases
             .iter()
@@ -287,13 +290,13 @@ impl<'a> Rollout<'a> {
         self.leases.iter().zip(picks).any(|(lease, pick)| lease.is_changed_by(pick))
     }
 
-    pub fn outcome(&self, picks: &[Pick]) -> Rolled {
+    pub fn outcome(&self, picks: &[Pick]) -> Deployed {
         let hosts = self.leases.iter().zip(picks).map(|(lease, pick)| HostChange {
             host: lease.link.host().clone(),
             previous: lease.locked.status.revision.clone(),
             replicas: pick.prepared.replicas,
         });
-        Rolled {
+        Deployed {
             service: self.service.clone(),
             revision: picks
                 .first()

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 
-use cutover_supply::Parcel;
-use cutover_wire::agent::{Deliver, Offer};
-use cutover_wire::cargo::{Cargo, Digest, MAX_SLICE};
-use cutover_wire::{Failure, Progress};
+use cutover_build::Artifact;
+use cutover_protocol::agent::{Deliver, Offer};
+use cutover_protocol::cargo::{Digest, MAX_SLICE, TransferManifest};
+use cutover_protocol::{Failure, Progress};
 use futures_util::StreamExt;
 
 use crate::HostFailure;
-use crate::link::Pending;
+use crate::agent_client::Pending;
 use crate::lock::Lease;
 
 /// How much may be on its way: enough to fill a long link, and little for other calls to wait behind.
@@ -27,7 +27,11 @@ struct Flight<'a> {
 
 impl Lease<'_> {
     /// Once this returns, the host can prepare the cargo. It says whether all of it was sent.
-    pub async fn ship(&self, parcel: &Parcel, cargo: &Cargo) -> Result<bool, HostFailure> {
+    pub async fn ship(
+        &self,
+        parcel: &Artifact,
+        cargo: &TransferManifest,
+    ) -> Result<bool, HostFailure> {
         let offer = || self.link.ask(Offer { turn: self.turn(), cargo: cargo.clone() });
         let mut lacking = offer().await?;
         if lacking.is_empty() && cargo.is_sparing {
@@ -62,7 +66,7 @@ impl Lease<'_> {
     /// Gives the bytes that were sent, and tells `arrived` how many there were before compression.
     async fn send(
         &self,
-        parcel: &Parcel,
+        parcel: &Artifact,
         pieces: &[Digest],
         mut arrived: impl FnMut(u64),
     ) -> Result<u64, HostFailure> {

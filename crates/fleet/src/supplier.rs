@@ -4,40 +4,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_destination::logins::{build_secrets, written_login};
-use cutover_spec::{Build, Host, ImageRef, Origin, Pull, Service};
-use cutover_supply::{BuildOrder, Engine, LocalImage, Parcel, Platform, own_login};
-use cutover_wire::cargo::Login;
-use cutover_wire::report::Image;
-use cutover_wire::{Code, Failure};
+use cutover_backend::logins::{build_secrets, written_login};
+use cutover_build::{Artifact, BuildRequest, Engine, LocalImage, Platform, own_login};
+use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::report::Image;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{ArtifactSource, Build, Host, ImageRef, Pull, Service};
 use tokio::sync::OnceCell;
 
-use crate::SupplyNews;
-use crate::connect::Connector;
-use crate::{Error, Event, HostFailure, Partial, Reach, Target, listed};
+use crate::BuildEvent;
+use crate::ssh::Connector;
+use crate::{Error, HostFailure, Partial, ProgressEvent, SshBackend, Target, listed};
 
 /// What goes to a service's hosts beside its template.
 #[derive(Default)]
 pub struct Supplies {
-    pub login: Option<Login>,
+    pub login: Option<RegistryLogin>,
     /// What the hosts are to pull, in place of whatever the tag stands for by then.
     pub pushed: Option<Image>,
     /// The same for the sidecars and `init` containers that name what another member has pushed.
     pub pushed_containers: BTreeMap<String, Image>,
     /// A host that could not be asked for its platform has that failure.
-    pub parcels: BTreeMap<Host, Result<Arc<Parcel>, Failure>>,
+    pub parcels: BTreeMap<Host, Result<Arc<Artifact>, Failure>>,
 }
 
 struct Built {
     build: Build,
     platform: Platform,
     image: LocalImage,
-    parcel: Arc<Parcel>,
+    parcel: Arc<Artifact>,
 }
 
 /// It serves one command, and asks each host and makes each build once.
 pub struct Supplier<'a> {
-    reach: &'a Reach,
+    reach: &'a SshBackend,
     /// For a plan, which builds, but neither tags nor pushes.
     is_dry: bool,
     engine: OnceCell<Engine>,
@@ -65,17 +65,17 @@ fn check_platform<'a>(
 }
 
 impl<'a> Supplier<'a> {
-    pub fn new(reach: &'a Reach) -> Self {
+    pub fn new(reach: &'a SshBackend) -> Self {
         let (engine, platforms, built, named, pushed) = Default::default();
         Self { reach, is_dry: false, engine, platforms, built, named, pushed }
     }
 
-    pub fn for_plan(reach: &'a Reach) -> Self {
+    pub fn for_plan(reach: &'a SshBackend) -> Self {
         Self { is_dry: true, ..Self::new(reach) }
     }
 
-    fn tell(&self, news: SupplyNews) {
-        (self.reach.sink)(Event::Supply(news));
+    fn tell(&self, news: BuildEvent) {
+        (self.reach.sink)(ProgressEvent::Supply(news));
     }
 
     async fn engine(&self) -> Result<&Engine, Failure> {
@@ -106,12 +106,12 @@ impl<'a> Supplier<'a> {
     async fn supply_own_image(&mut self, service: &Service) -> Result<Supplies, Error> {
         match (&service.origin, &service.template.image) {
             _ if self.targets(service).is_empty() => Ok(Supplies::default()),
-            (Origin::Files(folder), _) => self.files(service, folder).await,
+            (ArtifactSource::Files(folder), _) => self.files(service, folder).await,
             (_, None) => Ok(Supplies::default()),
-            (Origin::Host, _) if self.is_dry || service.pull == Pull::Never => {
+            (ArtifactSource::Host, _) if self.is_dry || service.pull == Pull::Never => {
                 Ok(Supplies::default())
             }
-            (Origin::Host, Some(image)) => {
+            (ArtifactSource::Host, Some(image)) => {
                 let is_for_it = service.registry.iter().any(|it| it.server == image.registry());
                 let written = if is_for_it { written_login(service).await? } else { None };
                 Ok(Supplies {
@@ -120,23 +120,27 @@ impl<'a> Supplier<'a> {
                     ..Supplies::default()
                 })
             }
-            (Origin::Local, Some(image)) => self.local(service, image).await,
-            (Origin::Build { build, is_pushed: false }, Some(name)) => {
+            (ArtifactSource::Local, Some(image)) => self.local(service, image).await,
+            (ArtifactSource::Build { build, is_pushed: false }, Some(name)) => {
                 self.built(service, build, name).await
             }
-            (Origin::Build { build, is_pushed: true }, Some(name)) => {
+            (ArtifactSource::Build { build, is_pushed: true }, Some(name)) => {
                 self.pushed(service, build, name).await
             }
         }
     }
 
     /// The image may be public, so a helper that fails stops nothing.
-    async fn login(&self, image: &ImageRef, written: Option<Login>) -> Option<Login> {
+    async fn login(
+        &self,
+        image: &ImageRef,
+        written: Option<RegistryLogin>,
+    ) -> Option<RegistryLogin> {
         if let Some(login) = written.filter(|login| login.server == image.registry()) {
             return Some(login);
         }
         own_login(image).await.unwrap_or_else(|why| {
-            self.tell(SupplyNews::NoLogin { server: image.registry().to_owned(), why });
+            self.tell(BuildEvent::NoLogin { server: image.registry().to_owned(), why });
             None
         })
     }
@@ -168,7 +172,7 @@ impl<'a> Supplier<'a> {
     }
 
     /// One parcel for all hosts.
-    fn for_all(&self, service: &Service, parcel: Parcel) -> Supplies {
+    fn for_all(&self, service: &Service, parcel: Artifact) -> Supplies {
         let parcel = Arc::new(parcel);
         self.for_each(service, |_| Some(parcel.clone()))
     }
@@ -176,7 +180,7 @@ impl<'a> Supplier<'a> {
     fn for_each(
         &self,
         service: &Service,
-        parcel: impl Fn(&Host) -> Option<Arc<Parcel>>,
+        parcel: impl Fn(&Host) -> Option<Arc<Artifact>>,
     ) -> Supplies {
         let parcels =
             self.targets(service).into_iter().filter_map(|Target { host, .. }| {
@@ -190,9 +194,9 @@ impl<'a> Supplier<'a> {
 
     async fn files(&mut self, service: &Service, folder: &Path) -> Result<Supplies, Error> {
         let secrets = service.secret_paths.within(folder);
-        let parcel = Parcel::of_folder(folder, &secrets)?;
+        let parcel = Artifact::of_folder(folder, &secrets)?;
         if !secrets.is_empty() {
-            self.tell(SupplyNews::LeftOut { files: secrets.into_iter().collect() });
+            self.tell(BuildEvent::LeftOut { files: secrets.into_iter().collect() });
         }
         let program = service.template.command.first();
         let shipped = program.filter(|name| name.contains('/') && Path::new(name).is_relative());
@@ -215,7 +219,7 @@ impl<'a> Supplier<'a> {
         self.named.push((name.clone(), image.clone()));
         let hosts = self.platforms(service).await?;
         check_platform(&format!("the image {name}"), &image.platform, &hosts)?;
-        Ok(self.for_all(service, Parcel::of_image(self.engine().await?, &image)?))
+        Ok(self.for_all(service, Artifact::of_image(self.engine().await?, &image)?))
     }
 
     /// One image for each of the hosts' platforms.
@@ -268,9 +272,9 @@ impl<'a> Supplier<'a> {
             return Ok(Supplies { pushed: exact(id, Vec::new()), ..Supplies::default() });
         }
         let engine = self.engine().await?;
-        self.tell(SupplyNews::Pushing { image: name.clone() });
+        self.tell(BuildEvent::Pushing { image: name.clone() });
         let digest = engine.push(&image, name, login.as_ref(), &self.say()).await?;
-        self.tell(SupplyNews::Pushed { image: digest.clone() });
+        self.tell(BuildEvent::Pushed { image: digest.clone() });
         // An engine finds an image by its digest as by its ID, and only the digest is the same on all.
         let pushed = exact(digest.to_string(), vec![digest]);
         self.pushed.push((name.clone(), pushed.clone()));
@@ -280,7 +284,7 @@ impl<'a> Supplier<'a> {
 
     fn say(&self) -> impl Fn(String) + Sync + use<'a> {
         let sink = &self.reach.sink;
-        |line| sink(Event::Supply(SupplyNews::Said(line)))
+        |line| sink(ProgressEvent::Supply(BuildEvent::Said(line)))
     }
 
     async fn build(
@@ -288,22 +292,22 @@ impl<'a> Supplier<'a> {
         service: &Service,
         build: &Build,
         platform: &Platform,
-        login: Option<&Login>,
-    ) -> Result<(LocalImage, Arc<Parcel>), Failure> {
+        login: Option<&RegistryLogin>,
+    ) -> Result<(LocalImage, Arc<Artifact>), Failure> {
         let is_same = |it: &&Built| it.build == *build && it.platform == *platform;
         if let Some(earlier) = self.built.iter().find(is_same) {
             return Ok((earlier.image.clone(), earlier.parcel.clone()));
         }
         let engine = self.engine().await?;
         let secrets = &build_secrets(build).await?;
-        self.tell(SupplyNews::Building {
+        self.tell(BuildEvent::Building {
             service: service.name.clone(),
             platform: platform.to_string(),
         });
-        let order = BuildOrder { service, build, platform, secrets, login };
+        let order = BuildRequest { service, build, platform, secrets, login };
         let image = engine.build(order, &self.say()).await?;
-        self.tell(SupplyNews::Built { service: service.name.clone(), layers: image.layers.len() });
-        let parcel = Arc::new(Parcel::of_image(engine, &image)?);
+        self.tell(BuildEvent::Built { service: service.name.clone(), layers: image.layers.len() });
+        let parcel = Arc::new(Artifact::of_image(engine, &image)?);
         let (build, platform) = (build.clone(), platform.clone());
         self.built.push(Built { build, platform, image: image.clone(), parcel: parcel.clone() });
         Ok((image, parcel))

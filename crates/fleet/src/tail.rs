@@ -1,26 +1,26 @@
 //! Logs and events: the recent lines of all hosts, merged by time, and then those that follow.
 
+use cutover_protocol::access;
+use cutover_protocol::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::{Event, LogLine};
 use cutover_spec::Selector;
-use cutover_wire::access;
-use cutover_wire::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
-use cutover_wire::bridge::Access;
-use cutover_wire::report::{Happening, LogLine};
 use jiff::Timestamp;
 
-use crate::link::Link;
-use crate::{Error, HostFailure, OnHost, Partial, Reach};
-use cutover_destination::not_deployed;
+use crate::agent_client::AgentClient;
+use crate::{Error, HostFailure, OnHost, Partial, SshBackend};
+use cutover_backend::not_deployed;
 
 pub struct Tail<T> {
     pub recent: Partial<OnHost<T>>,
     selector: Selector,
     /// Each host, with its own time up to which `recent` goes.
-    sources: Vec<(Link, Timestamp)>,
+    sources: Vec<(AgentClient, Timestamp)>,
 }
 
 impl<T> Tail<T> {
     async fn open<M>(
-        reach: &Reach,
+        reach: &SshBackend,
         selector: &Selector,
         method: impl Fn() -> M,
         time: fn(&T) -> Timestamp,
@@ -29,7 +29,7 @@ impl<T> Tail<T> {
         M: Method<Item = T, Reply = Timestamp>,
     {
         let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
-        let read = async |link: Link| {
+        let read = async |link: AgentClient| {
             let mut lines = Vec::new();
             let until = link.stream(method(), |line| lines.push(line)).await?;
             Ok((link.tag(lines), (link, until)))
@@ -62,7 +62,7 @@ impl<T> Tail<T> {
         method: impl Fn(Timestamp) -> M,
         each: impl Fn(Result<OnHost<T>, &HostFailure>),
     ) -> Error {
-        let follow = async |(link, after): &(Link, Timestamp)| {
+        let follow = async |(link, after): &(AgentClient, Timestamp)| {
             let ended = link
                 .stream(method(*after), |value| {
                     each(Ok(OnHost { host: link.host().clone(), value }))
@@ -80,7 +80,11 @@ impl<T> Tail<T> {
 }
 
 impl Tail<LogLine> {
-    pub async fn of_logs(reach: &Reach, selector: &Selector, tail: u32) -> Result<Self, Error> {
+    pub async fn of_logs(
+        reach: &SshBackend,
+        selector: &Selector,
+        tail: u32,
+    ) -> Result<Self, Error> {
         let logs = Self::open(
             reach,
             selector,
@@ -96,15 +100,19 @@ impl Tail<LogLine> {
     }
 }
 
-impl Tail<access::Access> {
-    pub async fn of_requests(reach: &Reach, selector: &Selector, tail: u32) -> Result<Self, Error> {
+impl Tail<access::AccessRecord> {
+    pub async fn of_requests(
+        reach: &SshBackend,
+        selector: &Selector,
+        tail: u32,
+    ) -> Result<Self, Error> {
         let method = || AccessLog { selector: selector.clone(), tail, follow_after: None };
         Self::open(reach, selector, method, |line| line.time).await?.of_something().await
     }
 
     pub async fn follow(
         &self,
-        each: impl Fn(Result<OnHost<access::Access>, &HostFailure>),
+        each: impl Fn(Result<OnHost<access::AccessRecord>, &HostFailure>),
     ) -> Error {
         let method = |after| AccessLog {
             selector: self.selector.clone(),
@@ -115,9 +123,9 @@ impl Tail<access::Access> {
     }
 }
 
-impl Tail<Happening> {
+impl Tail<Event> {
     pub async fn of_events(
-        reach: &Reach,
+        reach: &SshBackend,
         selector: &Selector,
         since: Option<Since>,
         tail: u32,
@@ -131,7 +139,7 @@ impl Tail<Happening> {
         .await
     }
 
-    pub async fn follow(&self, each: impl Fn(Result<OnHost<Happening>, &HostFailure>)) -> Error {
+    pub async fn follow(&self, each: impl Fn(Result<OnHost<Event>, &HostFailure>)) -> Error {
         let method = |after| Events {
             selector: self.selector.clone(),
             since: Some(Since::Time(after)),

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cutover_destination::{Judged, shares};
-use cutover_plan::tally::Tally;
-use cutover_plan::verdict::{Earlier, Fault, Figures, Verdict, judge};
-use cutover_spec::{Policy, Revision, Share, Verify};
-use cutover_wire::agent::{Measure, Shift, Split};
-use cutover_wire::report::ServiceStatus;
-use cutover_wire::rollout::{Assessment, Remark};
-use cutover_wire::{Code, Failure};
+use cutover_backend::{AnalysisResult, shares};
+use cutover_plan::tally::RequestStats;
+use cutover_plan::verdict::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
+use cutover_protocol::agent::{Measure, Shift, TrafficSplit};
+use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::rollout::{AnalysisReport, Annotation};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Revision, RolloutPolicy, TrafficShare, Verify};
 use futures_util::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, Event};
+use crate::{Error, ProgressEvent};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// Those who watch get the figures of every so many looks.
@@ -26,11 +26,11 @@ const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
 /// How many requests may fail between two looks, over all hosts, before the proxies stop sending more.
 const FUSE: u32 = 18;
 /// A revision that looks bad with all the traffic shares it with the old one, to tell whose fault it is.
-const CONTROL: Share = Share(5000);
+const CONTROL: TrafficShare = TrafficShare(5000);
 const CONTROL_TIME: Duration = Duration::from_secs(10);
 
-pub fn figures_in_words(figures: &Figures) -> String {
-    let Figures { requests, server_errors, unanswered, p99_ms, .. } = figures;
+pub fn figures_in_words(figures: &RevisionStats) -> String {
+    let RevisionStats { requests, server_errors, unanswered, p99_ms, .. } = figures;
     if *requests == 0 {
         return "no requests".to_owned();
     }
@@ -43,7 +43,7 @@ pub fn figures_in_words(figures: &Figures) -> String {
     )
 }
 
-fn is_condemned(step: &Judged) -> bool {
+fn is_condemned(step: &AnalysisResult) -> bool {
     matches!(step.verdict, Verdict::Condemned(_))
 }
 
@@ -51,39 +51,39 @@ fn largest(picks: &[Pick]) -> Option<&Pick> {
     picks.iter().max_by_key(|pick| pick.prepared.replicas)
 }
 
-pub struct Judge<'a> {
+pub struct Analysis<'a> {
     rollout: &'a Rollout<'a>,
     witnesses: &'a [Lease<'a>],
     verify: Verify,
     revision: &'a Revision,
     is_proxied: bool,
     /// Each host's last reading.
-    readings: Vec<BTreeMap<Revision, Tally>>,
-    new: Tally,
-    old: Tally,
-    earlier: Earlier,
-    steps: Vec<Judged>,
+    readings: Vec<BTreeMap<Revision, RequestStats>>,
+    new: RequestStats,
+    old: RequestStats,
+    earlier: EarlierStats,
+    steps: Vec<AnalysisResult>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Analysis<'a> {
     /// Swaps, after or under a verification. It gives how each step ended.
     pub async fn swap(
         rollout: &'a Rollout<'a>,
-        policy: &Policy,
+        policy: &RolloutPolicy,
         verify: Verify,
         picks: &'a [Pick],
-    ) -> Result<Vec<Judged>, Error> {
+    ) -> Result<Vec<AnalysisResult>, Error> {
         Self::swap_batch(rollout, policy, verify, picks, &[]).await
     }
 
     /// The same for one batch. `earlier` are the steps of the batches before it.
     pub async fn swap_batch(
         rollout: &'a Rollout<'a>,
-        policy: &Policy,
+        policy: &RolloutPolicy,
         verify: Verify,
         picks: &'a [Pick],
-        earlier: &[Judged],
-    ) -> Result<Vec<Judged>, Error> {
+        earlier: &[AnalysisResult],
+    ) -> Result<Vec<AnalysisResult>, Error> {
         let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
         let is_old =
             |it: &ServiceStatus| it.live > 0 && it.revision.as_ref() != Some(&pick.revision);
@@ -98,8 +98,8 @@ impl<'a> Judge<'a> {
         verify: Verify,
         picks: &'a [Pick],
         witnesses: &'a [Lease<'a>],
-        earlier: &[Judged],
-    ) -> Result<Vec<Judged>, Error> {
+        earlier: &[AnalysisResult],
+    ) -> Result<Vec<AnalysisResult>, Error> {
         let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
         Self::new(rollout, verify, pick, witnesses).decide(&[], earlier).await
     }
@@ -117,14 +117,18 @@ impl<'a> Judge<'a> {
             revision: &pick.revision,
             is_proxied: pick.prepared.is_proxied,
             readings: vec![BTreeMap::new(); rollout.leases.len() + witnesses.len()],
-            new: Tally::default(),
-            old: Tally::default(),
-            earlier: Earlier::default(),
+            new: RequestStats::default(),
+            old: RequestStats::default(),
+            earlier: EarlierStats::default(),
             steps: Vec::new(),
         }
     }
 
-    async fn decide(mut self, shares: &[Share], earlier: &[Judged]) -> Result<Vec<Judged>, Error> {
+    async fn decide(
+        mut self,
+        shares: &[TrafficShare],
+        earlier: &[AnalysisResult],
+    ) -> Result<Vec<AnalysisResult>, Error> {
         for step in earlier {
             self.earlier.add(step.verdict, step.new, step.old);
         }
@@ -134,7 +138,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    async fn run(&mut self, shares: &[Share]) -> Result<(), Error> {
+    async fn run(&mut self, shares: &[TrafficShare]) -> Result<(), Error> {
         if shares.is_empty() {
             return self.during_swap().await;
         }
@@ -145,13 +149,14 @@ impl<'a> Judge<'a> {
         Ok(self.rollout.swap().await?)
     }
 
-    async fn step(&mut self, share: Share) -> Result<Judged, Error> {
+    async fn step(&mut self, share: TrafficShare) -> Result<AnalysisResult, Error> {
         let duration = self.verify.duration;
         self.shift(share, duration).await?;
         // With no share of its own, the old revision's figures are from stray moments, and can
         // neither condemn nor excuse the new one.
-        let needs_control = |step: &Judged| share == Share::ALL && step.verdict.is_over_a_limit();
-        let is_final = |step: &Judged| is_condemned(step) || needs_control(step);
+        let needs_control =
+            |step: &AnalysisResult| share == TrafficShare::ALL && step.verdict.is_over_a_limit();
+        let is_final = |step: &AnalysisResult| is_condemned(step) || needs_control(step);
         let end = Instant::now() + duration;
         let judged = self.watch(share, || Some(end), is_final).await?;
         if !needs_control(&judged) {
@@ -159,8 +164,10 @@ impl<'a> Judge<'a> {
         }
         let least = CONTROL_TIME.min(duration);
         let time = end.saturating_duration_since(Instant::now()).max(least);
-        self.rollout
-            .tell(Event::Doubted { service: self.rollout.service.clone(), new: judged.new });
+        self.rollout.tell(ProgressEvent::Doubted {
+            service: self.rollout.service.clone(),
+            new: judged.new,
+        });
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
         let control = self.watch(CONTROL, || Some(end), is_condemned).await?;
@@ -179,12 +186,12 @@ impl<'a> Judge<'a> {
             _ => return Ok(control),
         };
         let verdict = judge(&self.verify, &doubted.new, &control.old, true);
-        Ok(Judged { verdict, old: control.old, ..doubted })
+        Ok(AnalysisResult { verdict, old: control.old, ..doubted })
     }
 
     /// Watches from the start of the swap until `for` after its end.
     async fn during_swap(&mut self) -> Result<(), Error> {
-        self.begin(Share::ALL, self.verify.duration).await?;
+        self.begin(TrafficShare::ALL, self.verify.duration).await?;
         let (rollout, duration, end) =
             (self.rollout, self.verify.duration, std::cell::Cell::new(None));
         let swap = async {
@@ -194,22 +201,22 @@ impl<'a> Judge<'a> {
         };
         // The old revision's figures may yet come while its replicas serve, or while requests are few.
         let enough = u64::from(self.verify.min_requests);
-        let is_final = |step: &Judged| {
+        let is_final = |step: &AnalysisResult| {
             let is_suspect = matches!(step.verdict, Verdict::Suspect(_));
             is_condemned(step) || (is_suspect && end.get().is_some() && step.new.requests >= enough)
         };
         let judged = tokio::select! {
             failed = swap => return failed,
-            judged = self.watch(Share::ALL, || end.get(), is_final) => judged?,
+            judged = self.watch(TrafficShare::ALL, || end.get(), is_final) => judged?,
         };
         if self.is_proxied { self.conclude(judged) } else { Ok(()) }
     }
 
-    async fn begin(&mut self, share: Share, duration: Duration) -> Result<(), Error> {
+    async fn begin(&mut self, share: TrafficShare, duration: Duration) -> Result<(), Error> {
         self.look().await?;
         (self.new, self.old) = Default::default();
         let share = Some(share).filter(|_| self.is_proxied);
-        self.rollout.tell(Event::Verifying {
+        self.rollout.tell(ProgressEvent::Verifying {
             service: self.rollout.service.clone(),
             share,
             duration,
@@ -217,10 +224,10 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    async fn shift(&mut self, share: Share, duration: Duration) -> Result<(), Error> {
+    async fn shift(&mut self, share: TrafficShare, duration: Duration) -> Result<(), Error> {
         self.begin(share, duration).await?;
         let leases = &self.rollout.leases;
-        let split = Split { share, fuse: (FUSE / leases.len() as u32).max(2) };
+        let split = TrafficSplit { share, fuse: (FUSE / leases.len() as u32).max(2) };
         try_join_all(leases.iter().map(|lease| lease.run(Shift { turn: lease.turn(), split })))
             .await?;
         Ok(())
@@ -244,7 +251,7 @@ impl<'a> Judge<'a> {
         for (now, before) in readings.iter().zip(&self.readings) {
             for (revision, tally) in now {
                 let side = if revision == self.revision { &mut self.new } else { &mut self.old };
-                side.add(&tally.since(before.get(revision).unwrap_or(&Tally::default())));
+                side.add(&tally.since(before.get(revision).unwrap_or(&RequestStats::default())));
             }
         }
         // A proxy that did not answer this time must not have its counts taken for new ones next time.
@@ -258,23 +265,30 @@ impl<'a> Judge<'a> {
 
     async fn watch(
         &mut self,
-        share: Share,
+        share: TrafficShare,
         end: impl Fn() -> Option<Instant>,
-        is_final: impl Fn(&Judged) -> bool,
-    ) -> Result<Judged, Error> {
+        is_final: impl Fn(&AnalysisResult) -> bool,
+    ) -> Result<AnalysisResult, Error> {
         let (began, mut looks) = (Timestamp::now(), 0);
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let is_over = end().is_some_and(|end| Instant::now() >= end);
             self.look().await?;
-            let (new, old) =
-                (Figures::of(&self.new, &self.verify), Figures::of(&self.old, &self.verify));
+            let (new, old) = (
+                RevisionStats::of(&self.new, &self.verify),
+                RevisionStats::of(&self.old, &self.verify),
+            );
             let (verdict, new, old) = self.earlier.judge(&self.verify, new, old, is_over);
-            let judged = Judged { share, verdict, new, old };
+            let judged = AnalysisResult { share, verdict, new, old };
             let ending = (is_over || is_final(&judged)).then_some(verdict);
             if self.is_proxied && (ending.is_some() || looks % LOOKS_PER_REMARK == 0) {
-                let remark =
-                    Remark::Assessment(Assessment { began, share, verdict: ending, new, old });
+                let remark = Annotation::Assessment(AnalysisReport {
+                    began,
+                    share,
+                    verdict: ending,
+                    new,
+                    old,
+                });
                 for lease in &self.rollout.leases {
                     lease.annotate(&self.rollout.intent, remark.clone());
                 }
@@ -286,18 +300,21 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn conclude(&mut self, judged: Judged) -> Result<(), Error> {
+    fn conclude(&mut self, judged: AnalysisResult) -> Result<(), Error> {
         self.steps.push(judged.clone());
         self.earlier.add(judged.verdict, judged.new, judged.old);
         let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
             (&self.rollout.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
-            Verdict::Condemned(Fault::Errors) | Verdict::Suspect(Fault::Errors) => (
-                Code::VerifyFailed,
-                format!("more than {max_error_rate} of its requests failed"),
-                "its check passes, so try its real paths: `deploy --hold` lets you",
-            ),
-            Verdict::Condemned(Fault::Latency) | Verdict::Suspect(Fault::Latency) => (
+            Verdict::Condemned(AnalysisFault::Errors) | Verdict::Suspect(AnalysisFault::Errors) => {
+                (
+                    Code::VerifyFailed,
+                    format!("more than {max_error_rate} of its requests failed"),
+                    "its check passes, so try its real paths: `deploy --hold` lets you",
+                )
+            }
+            Verdict::Condemned(AnalysisFault::Latency)
+            | Verdict::Suspect(AnalysisFault::Latency) => (
                 Code::VerifyFailed,
                 format!("its p99 is above {:?}", max_p99.unwrap_or_default()),
                 "mend the app, or raise `rollout.verify.max_p99`",
@@ -312,7 +329,7 @@ impl<'a> Judge<'a> {
                 )
             }
             _ => {
-                self.rollout.tell(Event::Judged {
+                self.rollout.tell(ProgressEvent::Judged {
                     service: service.clone(),
                     step: judged,
                     min_requests,

@@ -5,24 +5,24 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use cutover_destination::Each;
-use cutover_destination::watch::{News, Sight, minding_silence};
-use cutover_spec::{Host, Selector, Service};
-use cutover_wire::agent::{
-    Bookmark, Events, Follow, History, Logs, Recall, Recalled, Since, Status,
+use cutover_backend::LineSink;
+use cutover_backend::watch::{HostUpdate, WatchUpdate, minding_silence};
+use cutover_protocol::agent::{
+    Events, Follow, History, Logs, PollUpdates, Since, Status, UpdateCursor, Updates,
 };
-use cutover_wire::bridge::Access;
-use cutover_wire::charts::USAGE_STEP;
-use cutover_wire::report::{Happening, LogLine};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::charts::USAGE_STEP;
+use cutover_protocol::report::{Event, LogLine};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Host, Selector, Service};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::connect::Connector;
+use crate::agent_client::AgentClient;
 use crate::drift::differences;
-use crate::link::Link;
-use crate::{Error, HostFailure, OnHost, Reach, Target};
+use crate::ssh::Connector;
+use crate::{Error, HostFailure, OnHost, SshBackend, Target};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// For what seldom changes, and is long.
@@ -34,16 +34,16 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(300);
 const RECENT_EVENTS: u32 = 500;
 
 /// A plain look makes do with any installation, so two looks at one host could both find the same.
-fn connector(reach: &Reach) -> Result<Connector, Failure> {
+fn connector(reach: &SshBackend) -> Result<Connector, Failure> {
     let has_twins = reach.targets.len() > reach.hosts().len();
     Connector::new(if has_twins { Access::Preview } else { Access::Look }, &reach.hosts())
 }
 
 /// Keeps a link to a host, and has `attend` use it until it is lost.
 async fn stay_with(
-    (reach, connector, target): (&Reach, &Connector, &Target),
-    tell: impl Fn(News),
-    attend: impl AsyncFn(&Link) -> Result<Infallible, HostFailure>,
+    (reach, connector, target): (&SshBackend, &Connector, &Target),
+    tell: impl Fn(HostUpdate),
+    attend: impl AsyncFn(&AgentClient) -> Result<Infallible, HostFailure>,
 ) {
     let reconnect = if target.host == Host::Local { RECONNECT_LOCALLY } else { RECONNECT };
     loop {
@@ -51,7 +51,7 @@ async fn stay_with(
         let began = Instant::now();
         let failure = match opened {
             None => {
-                tell(News::Statuses(Vec::new()));
+                tell(HostUpdate::Statuses(Vec::new()));
                 sleep(reconnect).await;
                 continue;
             }
@@ -70,29 +70,29 @@ async fn stay_with(
             _ if failure.is_refused_login() => AFTER_REFUSAL,
             _ => reconnect,
         };
-        tell(News::Lost(*failure));
+        tell(HostUpdate::Lost(*failure));
         sleep(pause).await;
     }
 }
 
 pub async fn state(
-    reach: &Reach,
+    reach: &SshBackend,
     selector: &Selector,
     accessories: &[Service],
-    tell: &dyn Fn(Sight),
+    tell: &dyn Fn(WatchUpdate),
 ) -> Error {
     let connector = match connector(reach) {
         Ok(connector) => connector,
         Err(failure) => return failure.into(),
     };
     let watch = async |(installation, target): (usize, &Target)| {
-        let tell = |news| tell(Sight { host: target.host.clone(), installation, news });
+        let tell = |news| tell(WatchUpdate { host: target.host.clone(), installation, news });
         let heard = Cell::new(None);
-        let hear = |event: Happening| {
+        let hear = |event: Event| {
             heard.set(Some(Since::Time(event.time)));
-            tell(News::Event(event));
+            tell(HostUpdate::Event(event));
         };
-        let attend = async |link: &Link| {
+        let attend = async |link: &AgentClient| {
             let (selector, since) = (selector.clone(), heard.get());
             let events = async {
                 let call =
@@ -112,18 +112,18 @@ pub async fn state(
 }
 
 async fn keep_looking(
-    link: &Link,
+    link: &AgentClient,
     selector: &Selector,
     accessories: &[Service],
-    tell: &impl Fn(News),
+    tell: &impl Fn(HostUpdate),
 ) -> Result<Infallible, HostFailure> {
-    let (mut after, mut slow_look) = (Bookmark::default(), Instant::now());
+    let (mut after, mut slow_look) = (UpdateCursor::default(), Instant::now());
     let mut differing = BTreeMap::new();
     loop {
         let look = async {
             let (statuses, recalled) = tokio::join!(
                 link.ask(Status { selector: selector.clone() }),
-                link.ask(Recall { selector: selector.clone(), after })
+                link.ask(PollUpdates { selector: selector.clone(), after })
             );
             // An older agent records nothing.
             let (mut statuses, recalled) = (statuses?, recalled.ok());
@@ -131,7 +131,7 @@ async fn keep_looking(
                 || slow_look <= Instant::now()
             {
                 slow_look = Instant::now() + SLOW_INTERVAL;
-                tell(News::History(link.ask(History { selector: selector.clone() }).await?));
+                tell(HostUpdate::History(link.ask(History { selector: selector.clone() }).await?));
                 for file in accessories.iter().filter(|file| link.target.serves(file)) {
                     let keys = differences(link, file, &file.template).await;
                     differing.insert(&file.name, keys.unwrap_or_default());
@@ -144,7 +144,7 @@ async fn keep_looking(
                 after = recalled.until;
                 pass_on(recalled, tell);
             }
-            tell(News::Statuses(statuses));
+            tell(HostUpdate::Statuses(statuses));
             Ok::<_, HostFailure>(())
         };
         minding_silence(look, tell).await?;
@@ -153,20 +153,25 @@ async fn keep_looking(
 }
 
 /// The times of a host whose clock is wrong are moved by whole steps, so that they still line up.
-fn pass_on(Recalled { until, charts, rollouts }: Recalled, tell: &impl Fn(News)) {
+fn pass_on(Updates { until, charts, rollouts }: Updates, tell: &impl Fn(HostUpdate)) {
     let behind = Timestamp::now().duration_since(until.time).as_secs() / USAGE_STEP * USAGE_STEP;
     for (service, mut points) in charts {
         points.shift(behind);
-        tell(News::Charts(service, points));
+        tell(HostUpdate::Charts(service, points));
     }
     for (service, mut rollout) in rollouts {
         rollout.frames.iter_mut().for_each(|frame| frame.at += behind * 1000);
-        tell(News::Rollout(service, rollout.into()));
+        tell(HostUpdate::Rollout(service, rollout.into()));
     }
 }
 
 /// On links of their own: a flood of lines must not make a host look silent.
-pub async fn logs(reach: &Reach, selector: &Selector, tail: u32, tell: Each<'_, LogLine>) -> Error {
+pub async fn logs(
+    reach: &SshBackend,
+    selector: &Selector,
+    tail: u32,
+    tell: LineSink<'_, LogLine>,
+) -> Error {
     let connector = match connector(reach) {
         Ok(connector) => connector,
         Err(failure) => return failure.into(),
@@ -177,7 +182,7 @@ pub async fn logs(reach: &Reach, selector: &Selector, tail: u32, tell: Each<'_, 
             seen.set(seen.get().max(Some(value.time)));
             tell(Ok(OnHost { host: target.host.clone(), value }));
         };
-        let attend = async |link: &Link| {
+        let attend = async |link: &AgentClient| {
             loop {
                 let selector = selector.clone();
                 match seen.get() {
@@ -187,7 +192,7 @@ pub async fn logs(reach: &Reach, selector: &Selector, tail: u32, tell: Each<'_, 
             }
         };
         let mind = |news| {
-            if let News::Lost(failure) = news {
+            if let HostUpdate::Lost(failure) = news {
                 tell(Err(&HostFailure::new(&target.host, failure)));
             }
         };

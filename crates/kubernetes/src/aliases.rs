@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_spec::{Group, Service, Template};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Group, ReplicaSpec, Service};
 use serde_json::{Value, json};
 
 use crate::api::{Api, Kind};
@@ -51,7 +51,7 @@ impl Aliases {
     }
 
     /// A warning for each name that a file uses, and that is not among these.
-    pub fn lacking(&self, file: &Service, template: &Template) -> Vec<Failure> {
+    pub fn lacking(&self, file: &Service, template: &ReplicaSpec) -> Vec<Failure> {
         let lacking =
             mentioned(file, template).into_iter().filter(|(name, _)| self.get(name).is_none());
         let warning = |(name, key)| {
@@ -69,7 +69,7 @@ impl Aliases {
 }
 
 /// The internal names of its group that a service's settings hold, each with the key that does.
-pub fn mentioned(file: &Service, template: &Template) -> BTreeSet<(String, String)> {
+pub fn mentioned(file: &Service, template: &ReplicaSpec) -> BTreeSet<(String, String)> {
     let group = file.name.group.as_declared(template.environment.as_ref());
     let mut texts: Vec<_> =
         template.secrets.iter().map(|(key, it)| (key.clone(), it.expose())).collect();

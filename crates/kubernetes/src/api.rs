@@ -3,8 +3,8 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Kubernetes;
-use cutover_wire::{Code, Failure};
 use futures_util::stream::BoxStream;
 use futures_util::{AsyncBufReadExt, StreamExt, stream};
 use hyper::{Method, Request};

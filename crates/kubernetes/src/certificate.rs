@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, Kind};

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use cutover_destination::{Event, HostChange, Place, Rolled, not_deployed};
-use cutover_plan::revision::Standing;
+use cutover_backend::{Deployed, EventSource, HostChange, ProgressEvent, not_deployed};
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::report::{Action, HistoryEntry, Intent, Outcome};
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Hook, Redactor, Revision, Service, ServiceName, ShortName};
-use cutover_wire::report::{Action, Entry, Intent, Outcome};
-use cutover_wire::{Code, Failure, Progress};
 
 use crate::aliases::Aliases;
 use crate::api::{Api, Kind, Object};
@@ -75,12 +75,12 @@ pub struct Staged {
 }
 
 impl Change<'_> {
-    pub fn place(&self) -> Place {
-        Place { host: self.cluster.host.clone(), member: self.member.clone() }
+    pub fn place(&self) -> EventSource {
+        EventSource { host: self.cluster.host.clone(), member: self.member.clone() }
     }
 
     pub fn tell(&self, progress: Progress) {
-        (self.cluster.sink)(Event::Host(self.place(), progress));
+        (self.cluster.sink)(ProgressEvent::Host(self.place(), progress));
     }
 
     /// Pods of the revisions from before may be quoted too.
@@ -114,7 +114,7 @@ impl Change<'_> {
         let Some(Staged { pick, replicas, startup, changes, .. }) = &self.staged else {
             return Ok(());
         };
-        self.found.ledger.note(Entry {
+        self.found.ledger.note(HistoryEntry {
             intent: self.intent.clone(),
             revision: Some(pick.record.revision.clone()).filter(|_| !self.service.is_accessory()),
             image: pick.release.template.image.clone(),
@@ -245,7 +245,7 @@ impl Change<'_> {
             self.found
                 .ledger
                 .records
-                .push(Record { standing: Standing::Abandoned, ..record.clone() });
+                .push(Record { standing: RevisionStatus::Abandoned, ..record.clone() });
         }
         let changes = self.current().map(|it| it.release.differences(&pick.release));
         let staged = |aliases| Staged {
@@ -331,7 +331,7 @@ impl Change<'_> {
             verify.filter(|_| is_new && self.intent.action == Action::Deploy && live > 0)
         {
             let (service, duration) = (self.service.clone(), verify.duration);
-            (self.cluster.sink)(Event::Verifying { service, share: None, duration });
+            (self.cluster.sink)(ProgressEvent::Verifying { service, share: None, duration });
             follower.verify(duration).await?;
         }
         self.amend(|staged| {
@@ -362,7 +362,7 @@ impl Change<'_> {
     }
 
     /// [`Self::finish`] must follow.
-    pub async fn commit(&mut self, file: Option<&Service>) -> Result<Rolled, Failure> {
+    pub async fn commit(&mut self, file: Option<&Service>) -> Result<Deployed, Failure> {
         let Some(Staged { pick, replicas, has_changed, claims, .. }) = &self.staged else {
             return Err(Failure::new(Code::Internal, "nothing is staged"));
         };
@@ -370,15 +370,15 @@ impl Change<'_> {
             (pick.clone(), self.found.ledger.current().cloned());
         let standing = match &before {
             // It is the same spec, and would only crowd out a revision that is worth keeping.
-            _ if self.intent.action == Action::Restart => Standing::Abandoned,
-            Some(before) if record.sequence < before.sequence => Standing::RolledBack,
-            _ => Standing::Kept,
+            _ if self.intent.action == Action::Restart => RevisionStatus::Abandoned,
+            Some(before) if record.sequence < before.sequence => RevisionStatus::RolledBack,
+            _ => RevisionStatus::Kept,
         };
         let shown =
             |revision: &Revision| Some(revision.clone()).filter(|_| !self.service.is_accessory());
         let (host, previous) =
             (self.cluster.host.clone(), before.as_ref().and_then(|it| shown(&it.revision)));
-        let rolled = Rolled {
+        let rolled = Deployed {
             service: self.service.clone(),
             revision: shown(&record.revision),
             changed: *has_changed,
@@ -434,7 +434,7 @@ impl Change<'_> {
         &mut self,
         pick: Pick,
         file: Option<&Service>,
-    ) -> Result<Rolled, Failure> {
+    ) -> Result<Deployed, Failure> {
         if let Err(cause) = self.stage(pick, file).await {
             let undone = self.undo(&cause).await;
             return Err(unless_undone(cause, &self.service, undone));

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, Mount, MountSource};
-use cutover_wire::{Code, Failure};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

@@ -3,9 +3,9 @@
 //!
 //! They belong to no namespace, so the role `edit` may not read them. What cannot be read passes.
 
-use cutover_destination::listed;
+use cutover_backend::listed;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Issuer;
-use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
 use crate::api::{Api, Kind, Object};

@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_destination::group::Report;
-use cutover_destination::watch::Sight;
-use cutover_destination::{
-    Console, Destination, Each, Error, Event, Feed, Forecast, HostFailure, OnHost, Operator,
-    Partial, Place, Record, Removed, Return, Rolled, Sink, refuse_accessory, the_only,
+use cutover_backend::group::GroupReport;
+use cutover_backend::watch::WatchUpdate;
+use cutover_backend::{
+    Backend, Console, Deployed, Error, EventSink, EventSource, HistoryRecord, HostFailure,
+    LineSink, LineStream, OnHost, Operator, Partial, PlanReport, ProgressEvent, Removed,
+    RollbackRequest, refuse_accessory, the_only,
 };
+use cutover_protocol::agent::Since;
+use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
+use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{
     GroupFile, Host, Kubernetes, Revision, Selector, Service, ServiceName, ShortName,
 };
-use cutover_wire::agent::Since;
-use cutover_wire::report::{Action, Happening, LogLine, ServiceStatus};
-use cutover_wire::runner::Owed;
-use cutover_wire::{Code, Failure, Progress};
 use tokio::sync::OnceCell;
 
 use crate::api::Api;
@@ -37,14 +38,19 @@ pub struct Cluster {
     pub(crate) host: Host,
     pub(crate) operator: Operator,
     pub(crate) wait_lock: Duration,
-    pub(crate) sink: Sink,
+    pub(crate) sink: EventSink,
     /// A member may start with empty volumes where it had data.
     pub(crate) allows_empty: bool,
 }
 
 impl Cluster {
     /// It connects at the first call.
-    pub fn new(settings: Kubernetes, wait_lock: Duration, allows_empty: bool, sink: Sink) -> Self {
+    pub fn new(
+        settings: Kubernetes,
+        wait_lock: Duration,
+        allows_empty: bool,
+        sink: EventSink,
+    ) -> Self {
         let (api, host, operator) =
             (OnceCell::new(), Kubernetes::host(), Operator::of_this_machine());
         Self { settings, api, host, operator, wait_lock, sink, allows_empty }
@@ -79,9 +85,10 @@ impl Cluster {
         claim: Claim,
         member: Option<ShortName>,
     ) -> Result<Lease, Failure> {
-        let place = Place { host: self.host.clone(), member };
-        let tell =
-            |holder| (self.sink)(Event::Host(place.clone(), Progress::WaitingForLock { holder }));
+        let place = EventSource { host: self.host.clone(), member };
+        let tell = |holder| {
+            (self.sink)(ProgressEvent::Host(place.clone(), Progress::WaitingForLock { holder }))
+        };
         claim.acquire(self.api().await?, tell).await
     }
 
@@ -142,7 +149,7 @@ impl Cluster {
         selector: &Selector,
         (action, files): (Action, &[&Service]),
         pick: impl AsyncFnOnce(&Change<'_>) -> Result<Pick, Failure>,
-    ) -> Result<Rolled> {
+    ) -> Result<Deployed> {
         let work = async |change: &mut Change<'_>| {
             let file = files.iter().copied().find(|it| it.name == change.service);
             change.carry_out(pick(change).await?, file).await
@@ -160,7 +167,7 @@ fn check_deploy(service: &Service, holds: bool) -> Result<(), Failure> {
 }
 
 #[async_trait(?Send)]
-impl Destination for Cluster {
+impl Backend for Cluster {
     fn hosts(&self) -> Vec<&Host> {
         vec![&self.host]
     }
@@ -170,7 +177,7 @@ impl Destination for Cluster {
         service: &Service,
         base: Option<Revision>,
         holds: bool,
-    ) -> Result<Forecast> {
+    ) -> Result<PlanReport> {
         check_deploy(service, holds)?;
         self.blaming(self.forecast(service, base)).await
     }
@@ -180,7 +187,7 @@ impl Destination for Cluster {
         service: &Service,
         base: Option<Revision>,
         holds: bool,
-    ) -> Result<Rolled> {
+    ) -> Result<Deployed> {
         check_deploy(service, holds)?;
         let mut fetched = self.blaming(self.fetch(service, base)).await?;
         self.blaming(self.build(&mut fetched)).await?;
@@ -192,7 +199,7 @@ impl Destination for Cluster {
         self.blaming(self.locked(service.name.clone(), ("deploy", Action::Deploy), work)).await
     }
 
-    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Rolled> {
+    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed> {
         let mut fetched = self.blaming(self.fetch(accessory, None)).await?;
         let work = async |change: &mut Change<'_>| {
             let pick = change.pick_accessory(&mut fetched, next_sequence([&change.found])).await?;
@@ -201,19 +208,19 @@ impl Destination for Cluster {
         self.blaming(self.locked(accessory.name.clone(), (&action.to_string(), action), work)).await
     }
 
-    async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Rolled> {
+    async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {
         let pick = async |it: &Change<'_>| {
             refuse_accessory(&it.service, "has no replicas").and_then(|()| it.scaled(replicas))
         };
         self.adjust(selector, (Action::Scale, &[]), pick).await
     }
 
-    async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Rolled> {
+    async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Deployed> {
         let action = if is_stopped { Action::Stop } else { Action::Start };
         self.adjust(selector, (action, &[]), async |change| change.switched(is_stopped)).await
     }
 
-    async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Rolled> {
+    async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Deployed> {
         self.adjust(selector, (Action::Restart, files), async |change| change.restarted()).await
     }
 
@@ -225,8 +232,8 @@ impl Destination for Cluster {
         &self,
         files: &[&Service],
         selector: &Selector,
-        to: Return,
-    ) -> Result<Rolled> {
+        to: RollbackRequest,
+    ) -> Result<Deployed> {
         let pick = async |change: &Change<'_>| {
             refuse_accessory(&change.service, "has no revisions")?;
             let (target, changes) = change.rollback_target(&to)?;
@@ -269,15 +276,15 @@ impl Destination for Cluster {
     }
 
     /// No step has an undo here.
-    async fn outstanding(&self, _: &[&Service]) -> Result<Partial<(Host, Owed)>> {
+    async fn outstanding(&self, _: &[&Service]) -> Result<Partial<(Host, PendingUndo)>> {
         Ok(Partial::default())
     }
 
-    async fn history(&self, selector: &Selector) -> Result<Partial<Record>> {
+    async fn history(&self, selector: &Selector) -> Result<Partial<HistoryRecord>> {
         Ok(self.blaming(self.records(selector)).await?.into_iter().map(Ok).collect())
     }
 
-    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn Feed<LogLine>>> {
+    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>> {
         Ok(Box::new(self.blaming(Logs::open(self, selector, tail)).await?))
     }
 
@@ -286,7 +293,7 @@ impl Destination for Cluster {
         selector: &Selector,
         since: Option<Since>,
         tail: u32,
-    ) -> Result<Box<dyn Feed<Happening>>> {
+    ) -> Result<Box<dyn LineStream<Event>>> {
         Ok(Box::new(self.blaming(Events::open(self, selector, since, tail)).await?))
     }
 
@@ -294,16 +301,21 @@ impl Destination for Cluster {
         &self,
         selector: &Selector,
         accessories: &[Service],
-        tell: &dyn Fn(Sight),
+        tell: &dyn Fn(WatchUpdate),
     ) -> Error {
-        let tell = |news| tell(Sight { host: self.host.clone(), installation: 0, news });
+        let tell = |news| tell(WatchUpdate { host: self.host.clone(), installation: 0, news });
         match self.api().await {
             Ok(api) => self.keep_watching(api, selector, accessories, &tell).await,
             Err(failure) => self.blame(failure),
         }
     }
 
-    async fn watch_logs(&self, selector: &Selector, tail: u32, tell: Each<'_, LogLine>) -> Error {
+    async fn watch_logs(
+        &self,
+        selector: &Selector,
+        tail: u32,
+        tell: LineSink<'_, LogLine>,
+    ) -> Error {
         crate::watch::keep_following(async || self.logs(selector, tail).await, |it| it.time, tell)
             .await
     }
@@ -319,15 +331,15 @@ impl Destination for Cluster {
         group: &GroupFile,
         base: Option<Revision>,
         start_accessories: bool,
-    ) -> Result<Report> {
+    ) -> Result<GroupReport> {
         self.blaming(self.install_group(group, base, start_accessories)).await
     }
 
-    async fn roll_back_group(&self, group: &GroupFile, to: Return) -> Result<Report> {
+    async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {
         self.blaming(self.return_group(group, &to)).await
     }
 
-    async fn uninstall(&self, group: &GroupFile) -> Result<Report> {
+    async fn uninstall(&self, group: &GroupFile) -> Result<GroupReport> {
         self.blaming(self.uninstall_group(group)).await
     }
 }

@@ -1,13 +1,13 @@
 //! What each command picks to run of one service.
 
-use cutover_destination::logins::written_login;
-use cutover_destination::operator::with_secrets;
-use cutover_destination::{Event, Return, SecretChanges, SecretChoice, listed};
-use cutover_plan::revision::{self, Standing};
-use cutover_spec::{Deed, Duty, Kubernetes, Origin, Revision, Service};
-use cutover_supply::{Replaced, replaced};
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
+use cutover_backend::logins::written_login;
+use cutover_backend::operator::with_secrets;
+use cutover_backend::{ProgressEvent, RollbackRequest, SecretChanges, SecretChoice, listed};
+use cutover_build::{Replaced, replaced};
+use cutover_plan::revision::{self, RevisionStatus};
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{ArtifactSource, Kubernetes, Revision, Service, StepAction, WorkloadKind};
 
 use crate::change::{Change, Pick};
 use crate::found::Found;
@@ -40,7 +40,7 @@ impl Cluster {
             Release::of(file, with_secrets(file, &self.sink).await?, written_login(file).await?);
         let base = match base.filter(|_| !file.name.is_accessory()) {
             Some(base) => base,
-            None => cutover_supply::revision(file).await?,
+            None => cutover_build::revision(file).await?,
         };
         Ok(Fetched { file, release, base })
     }
@@ -51,13 +51,17 @@ impl Cluster {
         if let Some(live) = current.map(|record| record.revision.clone())
             && let Some(Replaced { commits }) = replaced(fetched.file, &fetched.base, &live).await
         {
-            (self.sink)(Event::OlderCheckout { service: fetched.file.name.clone(), live, commits });
+            (self.sink)(ProgressEvent::OlderCheckout {
+                service: fetched.file.name.clone(),
+                live,
+                commits,
+            });
         }
     }
 
     pub(crate) async fn build(&self, fetched: &mut Fetched<'_>) -> Result<(), Failure> {
         match &fetched.file.origin {
-            Origin::Build { build, .. } => {
+            ArtifactSource::Build { build, .. } => {
                 self.push(fetched.file, build, &mut fetched.release).await
             }
             _ => Ok(()),
@@ -83,7 +87,7 @@ impl Fetched<'_> {
             sequence: revision::sequence(&revision, &held, next),
             revision,
             base: self.base.clone(),
-            standing: Standing::Abandoned,
+            standing: RevisionStatus::Abandoned,
             declared: self.file.replicas,
             replicas: self.file.replicas,
             is_stopped: false,
@@ -114,13 +118,13 @@ impl Change<'_> {
         if let Some(it) =
             current.filter(|it| it.replicas != it.declared && it.replicas != *replicas)
         {
-            sink(Event::CountRestored { from: it.replicas, to: *replicas });
+            sink(ProgressEvent::CountRestored { from: it.replicas, to: *replicas });
         }
         if revision != base
             && !self.service.is_accessory()
             && current.is_none_or(|it| it.revision != *revision)
         {
-            sink(Event::Suffixed { base: base.clone(), revision: revision.clone() });
+            sink(ProgressEvent::Suffixed { base: base.clone(), revision: revision.clone() });
         }
         Ok(pick)
     }
@@ -163,7 +167,7 @@ impl Change<'_> {
         if !keys.is_empty() {
             let (host, service, file) =
                 (self.cluster.host.clone(), self.service.clone(), fetched.file.path.clone());
-            (self.cluster.sink)(Event::FileChanged { host, service, keys, file });
+            (self.cluster.sink)(ProgressEvent::FileChanged { host, service, keys, file });
         }
         Ok(current)
     }
@@ -189,8 +193,8 @@ impl Change<'_> {
         let Pick { record, release } = self.settled()?;
         let reason = match (&release.template.duty, release.template.fixed_port()) {
             _ if release.is_daemon => "is a daemon".to_owned(),
-            (Duty::Singleton, _) => "is a singleton".to_owned(),
-            (Duty::Scheduled(_), _) => "runs on a schedule".to_owned(),
+            (WorkloadKind::Singleton, _) => "is a singleton".to_owned(),
+            (WorkloadKind::Scheduled(_), _) => "runs on a schedule".to_owned(),
             (_, Some(port)) if replicas > 1 => {
                 format!("has the fixed host port {port}, so it cannot run twice")
             }
@@ -244,12 +248,12 @@ impl Change<'_> {
     }
 
     /// The revision that a rollback returns to, as it ran, and how its secrets differ.
-    pub fn rollback_target(&self, to: &Return) -> Result<(Pick, SecretChanges), Failure> {
+    pub fn rollback_target(&self, to: &RollbackRequest) -> Result<(Pick, SecretChanges), Failure> {
         let now = self.current()?.release;
         let target = to.revision.clone().or_else(|| self.earlier());
         let stored = target
             .and_then(|it| self.found.stored(&it))
-            .filter(|it| it.record.standing != Standing::Abandoned);
+            .filter(|it| it.record.standing != RevisionStatus::Abandoned);
         let Pick { mut record, mut release } =
             stored.ok_or_else(|| self.nothing_earlier(to.revision.as_ref()))?;
         (record.is_stopped, release.settings) = (false, now.settings);
@@ -280,10 +284,10 @@ impl Change<'_> {
         let steps = file
             .iter()
             .flat_map(|it| it.course.steps.all())
-            .filter(|(_, it)| matches!(it.deed, Deed::Exec(_)));
+            .filter(|(_, it)| matches!(it.deed, StepAction::Exec(_)));
         let steps: Vec<_> = steps.map(|(_, step)| step.name.clone()).collect();
         if !steps.is_empty() {
-            (self.cluster.sink)(Event::SchemaStays { steps });
+            (self.cluster.sink)(ProgressEvent::SchemaStays { steps });
         }
         Ok(Pick { record, release })
     }

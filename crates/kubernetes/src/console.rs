@@ -1,10 +1,10 @@
 //! Running a command in a pod, with its input and output here.
 
 use async_trait::async_trait;
-use cutover_destination::{Console, Error, HostFailure, not_deployed};
+use cutover_backend::{Console, Error, HostFailure, not_deployed};
+use cutover_protocol::console::{Chunk, Data, Input, Job, Size};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Kubernetes, ServiceName};
-use cutover_wire::console::{Chunk, Data, Input, Job, Size};
-use cutover_wire::{Code, Failure};
 use futures_util::SinkExt;
 use kube::api::{AttachParams, AttachedProcess, TerminalSize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};

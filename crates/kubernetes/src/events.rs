@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_destination::{Each, Error, Feed, HostFailure, OnHost, Partial};
+use cutover_backend::{Error, HostFailure, LineSink, LineStream, OnHost, Partial};
+use cutover_protocol::Failure;
+use cutover_protocol::agent::Since;
+use cutover_protocol::report::{Event, HistoryEntry, Outcome};
 use cutover_spec::{Host, ReplicaName, Selector, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::agent::Since;
-use cutover_wire::report::{Entry, Happening, Outcome};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -61,8 +61,8 @@ fn word(reason: &str) -> String {
 
 fn of_entry(
     service: &ServiceName,
-    Entry { intent, revision, outcome, reason, .. }: &Entry,
-) -> Happening {
+    HistoryEntry { intent, revision, outcome, reason, .. }: &HistoryEntry,
+) -> Event {
     let revision = revision.as_ref().map(|it| format!(" of rev={it}")).unwrap_or_default();
     let outcome = if *outcome == Outcome::Running {
         "began".to_owned()
@@ -71,7 +71,7 @@ fn of_entry(
     };
     let reason = reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
     let message = format!("{}{revision} by {} {outcome}{reason}", intent.action, intent.user);
-    Happening {
+    Event {
         time: intent.time,
         service: Some(service.clone()),
         replica: None,
@@ -81,7 +81,7 @@ fn of_entry(
 }
 
 /// Oldest first.
-async fn all(api: &Api, selector: &Selector) -> Result<Vec<Happening>, Failure> {
+async fn all(api: &Api, selector: &Selector) -> Result<Vec<Event>, Failure> {
     let ledgers = format!("{}={}", names::KIND, names::LEDGER);
     let (events, maps, workloads, masks) = tokio::try_join!(
         api.list(Kind::Event, ""),
@@ -93,7 +93,7 @@ async fn all(api: &Api, selector: &Selector) -> Result<Vec<Happening>, Failure> 
         maps.iter().chain(workloads.iter().map(|it| &it.body)).filter_map(names::owner).collect();
     let told = events.iter().filter_map(|event| {
         let object = &event["involvedObject"];
-        Some(Happening {
+        Some(Event {
             time: when(event),
             service: Some(concerned(event, &services).filter(|it| selector.matches(it))?.clone()),
             replica: (object["kind"] == "Pod")
@@ -116,8 +116,8 @@ pub struct Events {
     api: Api,
     host: Host,
     selector: Selector,
-    recent: Partial<OnHost<Happening>>,
-    known: Vec<Happening>,
+    recent: Partial<OnHost<Event>>,
+    known: Vec<Event>,
 }
 
 impl Events {
@@ -148,13 +148,13 @@ impl Events {
 }
 
 #[async_trait(?Send)]
-impl Feed<Happening> for Events {
-    fn recent(&self) -> &Partial<OnHost<Happening>> {
+impl LineStream<Event> for Events {
+    fn recent(&self) -> &Partial<OnHost<Event>> {
         &self.recent
     }
 
-    async fn follow(&self, each: Each<'_, Happening>) -> Error {
-        let key = |it: &Happening| (it.time, it.replica.clone(), it.message.clone());
+    async fn follow(&self, each: LineSink<'_, Event>) -> Error {
+        let key = |it: &Event| (it.time, it.replica.clone(), it.message.clone());
         let mut known: HashSet<_> = self.known.iter().map(key).collect();
         loop {
             tokio::time::sleep(LOOKOUT).await;

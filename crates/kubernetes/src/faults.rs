@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use futures_util::StreamExt;
 use tokio::time::Instant;
 

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::Revision;
-use cutover_wire::{Code, Failure, Progress};
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, Kind};

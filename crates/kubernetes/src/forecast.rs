@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use cutover_destination::{Difference, Forecast, Order, Step};
-use cutover_spec::{Batching, Course, Duty, Origin, Policy, Revision, Service};
-use cutover_wire::agent::Previewed;
-use cutover_wire::{Code, Failure};
+use cutover_backend::{Difference, HostTarget, PlanReport, PlannedStep};
+use cutover_protocol::agent::Previewed;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{
+    ArtifactSource, Batching, Revision, RolloutPolicy, RolloutStrategy, Service, WorkloadKind,
+};
 
 use crate::aliases::Aliases;
 use crate::api::Kind;
@@ -38,7 +40,7 @@ impl Cluster {
         &self,
         file: &Service,
         base: Option<Revision>,
-    ) -> Result<Forecast, Failure> {
+    ) -> Result<PlanReport, Failure> {
         let (mut fetched, api) = (self.fetch(file, base).await?, self.api().await?);
         let name = names::of_records(&file.name);
         let (found, lease, aliases) = tokio::try_join!(
@@ -54,7 +56,7 @@ impl Cluster {
         }
         let pulls = !fetched.release.unpinned().is_empty();
         if let Some(running) = running.filter(|it| {
-            pulls && file.origin == Origin::Host && it.template == fetched.release.template
+            pulls && file.origin == ArtifactSource::Host && it.template == fetched.release.template
         }) {
             fetched.release.pinned = running.pinned.clone();
         }
@@ -89,32 +91,32 @@ impl Cluster {
             obstacle,
         };
         let count = match file.template.duty {
-            Duty::Scheduled(_) => 0,
+            WorkloadKind::Scheduled(_) => 0,
             _ if pick.release.is_daemon => seen.status.desired.max(1),
             _ => file.replicas,
         };
         let service = &Service {
-            policy: Policy { standby: Duration::ZERO, verify: None, ..file.policy.clone() },
-            course: Course { batching: Batching::default(), ..file.course.clone() },
+            policy: RolloutPolicy { standby: Duration::ZERO, verify: None, ..file.policy.clone() },
+            course: RolloutStrategy { batching: Batching::default(), ..file.course.clone() },
             template: pick.release.template.clone(),
             ..file.clone()
         };
         let revision = &pick.record.revision;
-        let mut host = Order { service, revision, count, budget: None, holds: false }
+        let mut host = HostTarget { service, revision, count, budget: None, holds: false }
             .on(&self.host, Some(&seen));
         if let Some((verify, at)) =
-            file.policy.verify.zip(host.steps.iter().position(|it| *it == Step::Commit))
+            file.policy.verify.zip(host.steps.iter().position(|it| *it == PlannedStep::Commit))
         {
-            host.steps.insert(at, Step::Verify { seconds: verify.duration.as_secs_f64() });
+            host.steps.insert(at, PlannedStep::Verify { seconds: verify.duration.as_secs_f64() });
         }
-        if host.steps.iter().all(|it| *it == Step::Pull) && !drift.is_empty() {
+        if host.steps.iter().all(|it| *it == PlannedStep::Pull) && !drift.is_empty() {
             host.differences.extend(drift.into_iter().map(|key| Difference {
                 key,
                 from: None,
                 to: None,
             }));
-            host.steps.push(Step::Commit);
+            host.steps.push(PlannedStep::Commit);
         }
-        Ok(Forecast::new(service, revision.clone(), vec![host], [&seen].into_iter()))
+        Ok(PlanReport::new(service, revision.clone(), vec![host], [&seen].into_iter()))
     }
 }

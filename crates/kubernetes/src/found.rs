@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cutover_plan::revision::Held;
+use cutover_plan::revision::StoredRevision;
+use cutover_protocol::Failure;
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::Failure;
 
 use crate::api::{Api, Kind};
 use crate::change::Pick;
@@ -36,7 +36,7 @@ impl Found {
     }
 
     /// The ledger's revisions, compared with a release that is to run.
-    pub fn held(&self, next: Option<&Release>) -> [Vec<Held>; 1] {
+    pub fn held(&self, next: Option<&Release>) -> [Vec<StoredRevision>; 1] {
         self.ledger.held(|it| {
             self.releases.get(it).zip(next).is_some_and(|(own, next)| own.has_same_spec(next))
         })

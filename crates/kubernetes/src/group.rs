@@ -1,11 +1,11 @@
 //! The commands on a whole group. Members go live in order, and none is committed until the last has.
 
-use cutover_destination::group::{Fate, Report, strangers};
-use cutover_destination::{Error, HostFailure, OnHost, Return};
+use cutover_backend::group::{GroupReport, MemberOutcome, strangers};
+use cutover_backend::{Error, HostFailure, OnHost, RollbackRequest};
 use cutover_plan::waves;
+use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Revision, Selector, Service};
-use cutover_wire::report::{Action, Health, ServiceStatus};
-use cutover_wire::{Code, Failure};
 
 use crate::change::{Change, Pick};
 use crate::commands::{Fetched, next_sequence};
@@ -16,14 +16,14 @@ use crate::{Cluster, names, objects};
 /// The members of a group, locked, with what has become of each.
 struct Together<'a> {
     changes: Vec<Change<'a>>,
-    fates: Vec<Fate>,
+    fates: Vec<MemberOutcome>,
     /// The members that are staged, in that order.
     staged: Vec<usize>,
 }
 
 impl Together<'_> {
     fn blame<T>(&mut self, at: usize, outcome: Result<T, Failure>) -> Result<T, Failure> {
-        outcome.inspect_err(|_| self.fates[at] = Fate::Failed)
+        outcome.inspect_err(|_| self.fates[at] = MemberOutcome::Failed)
     }
 
     /// An accessory is never undone for another's failure.
@@ -41,7 +41,7 @@ impl Together<'_> {
                 change.stage(pick, file).await
             }
         };
-        self.fates[at] = Fate::Applied;
+        self.fates[at] = MemberOutcome::Applied;
         self.blame(at, outcome)
     }
 
@@ -75,8 +75,9 @@ impl Together<'_> {
             let change = &mut self.changes[at];
             let has_changed = change.staged.as_ref().is_some_and(|it| it.has_changed);
             let undone = change.undo(&cause).await;
-            if self.fates[at] == Fate::Applied && has_changed {
-                self.fates[at] = if undone.is_ok() { Fate::RolledBack } else { Fate::Failed };
+            if self.fates[at] == MemberOutcome::Applied && has_changed {
+                self.fates[at] =
+                    if undone.is_ok() { MemberOutcome::RolledBack } else { MemberOutcome::Failed };
             }
             cause = unless_undone(cause, &change.service, undone);
         }
@@ -127,7 +128,7 @@ impl Together<'_> {
     async fn picks_to_return(
         &self,
         group: &GroupFile,
-        to: &Return,
+        to: &RollbackRequest,
     ) -> Result<Vec<(usize, Pick)>, Failure> {
         let sequence = |change: &Change| match change.found.unsettled() {
             _ if change.service.is_accessory() => None,
@@ -196,8 +197,11 @@ impl Cluster {
                 Err(failure) => refusal = refusal.or(Some(failure)),
             }
         }
-        let mut together =
-            Together { fates: vec![Fate::Skipped; changes.len()], changes, staged: Vec::new() };
+        let mut together = Together {
+            fates: vec![MemberOutcome::Skipped; changes.len()],
+            changes,
+            staged: Vec::new(),
+        };
         let outcome = match refusal {
             Some(failure) => Err(failure),
             None => work(&mut together).await,
@@ -208,8 +212,13 @@ impl Cluster {
         outcome
     }
 
-    fn report(&self, group: &GroupFile, fates: &[Fate], outcome: Result<(), Failure>) -> Report {
-        Report::new(group, fates, outcome.err().map(|failure| self.blame(failure)))
+    fn report(
+        &self,
+        group: &GroupFile,
+        fates: &[MemberOutcome],
+        outcome: Result<(), Failure>,
+    ) -> GroupReport {
+        GroupReport::new(group, fates, outcome.err().map(|failure| self.blame(failure)))
     }
 
     /// Also tells of those that are no member's any more.
@@ -225,7 +234,7 @@ impl Cluster {
         &self,
         group: &GroupFile,
         statuses: &[OnHost<ServiceStatus>],
-    ) -> Option<Report> {
+    ) -> Option<GroupReport> {
         let (mut fates, mut failures) = (Vec::new(), Vec::new());
         for file in group.members.iter().map(|member| &member.service) {
             let state = match statuses
@@ -236,7 +245,11 @@ impl Cluster {
                 None => Some("is absent"),
                 Some(status) => (status.value.health == Health::Stopped).then_some("is stopped"),
             };
-            fates.push(if state.is_some() { Fate::Failed } else { Fate::Skipped });
+            fates.push(if state.is_some() {
+                MemberOutcome::Failed
+            } else {
+                MemberOutcome::Skipped
+            });
             failures.extend(state.map(|state| {
                 let start = format!(
                     "cutover start -f {}",
@@ -251,7 +264,7 @@ impl Cluster {
                 )
             }));
         }
-        (!failures.is_empty()).then(|| Report::new(group, &fates, Some(Error::from(failures))))
+        (!failures.is_empty()).then(|| GroupReport::new(group, &fates, Some(Error::from(failures))))
     }
 
     pub(crate) async fn install_group(
@@ -259,7 +272,7 @@ impl Cluster {
         group: &GroupFile,
         base: Option<Revision>,
         start_accessories: bool,
-    ) -> Result<Report, Failure> {
+    ) -> Result<GroupReport, Failure> {
         let mut files = Vec::new();
         for member in &group.members {
             files.push(self.fetch(&member.service, base.clone()).await?);
@@ -293,8 +306,8 @@ impl Cluster {
     pub(crate) async fn return_group(
         &self,
         group: &GroupFile,
-        to: &Return,
-    ) -> Result<Report, Failure> {
+        to: &RollbackRequest,
+    ) -> Result<GroupReport, Failure> {
         let roll_back = async |together: &mut Together<'_>| {
             let mut went = Ok(());
             let picks = together.picks_to_return(group, to).await?;
@@ -313,13 +326,13 @@ impl Cluster {
         self.together(group, ("rollback", Action::Rollback), roll_back).await
     }
 
-    pub(crate) async fn uninstall_group(&self, group: &GroupFile) -> Result<Report, Failure> {
+    pub(crate) async fn uninstall_group(&self, group: &GroupFile) -> Result<GroupReport, Failure> {
         self.statuses_of(group).await?;
         let uninstall = async |together: &mut Together<'_>| {
             let mut outcome = Ok(());
             for at in (0..together.changes.len()).rev() {
                 if outcome.is_ok() && !together.changes[at].service.is_accessory() {
-                    together.fates[at] = Fate::Applied;
+                    together.fates[at] = MemberOutcome::Applied;
                     let deleted = together.changes[at].delete(false).await;
                     outcome = together.blame(at, deleted).map(drop);
                 }

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::MountSource;
-use cutover_wire::{Code, Failure};
 
 use crate::change::Change;
 use crate::manifest;

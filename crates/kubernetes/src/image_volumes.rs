@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cutover_spec::{Fixture, FixtureSource, Kubernetes};
-use cutover_wire::cargo::Login;
-use cutover_wire::console::{Chunk, Job};
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::console::{Chunk, Job};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_spec::{EphemeralMount, EphemeralSource, Kubernetes};
 
 use crate::change::Change;
 use crate::console::Visit;
@@ -41,7 +41,7 @@ fn anonymous_mounts(mountinfo: &str) -> Option<Vec<String>> {
 async fn declared(
     container: Container<'_>,
     mountinfo: Option<&str>,
-    login: Option<&Login>,
+    login: Option<&RegistryLogin>,
 ) -> Option<Vec<String>> {
     // CRI-O only makes folders for them.
     let runtime = text(&container.status["containerID"]).split(':').next();
@@ -64,14 +64,14 @@ fn is_same(one: &str, other: &str) -> bool {
 pub fn image_scratch(release: &Release, trial: &Trial) -> BTreeMap<String, Vec<String>> {
     let all = || release.template.with_containers().flat_map(|container| &container.pod.fixtures);
     let users = |wanted: &String| {
-        let is_user = |fixture: &&Fixture| matches!(&fixture.source, FixtureSource::Scratch { name, .. } if name == wanted);
+        let is_user = |fixture: &&EphemeralMount| matches!(&fixture.source, EphemeralSource::Scratch { name, .. } if name == wanted);
         all().filter(is_user).count()
     };
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for part in release.parts() {
         let paths = trial.output.get(&part.name).and_then(|table| anonymous_mounts(table));
-        for Fixture { target, source } in &part.template.pod.fixtures {
-            if let FixtureSource::Scratch { name, read_only: false } = source
+        for EphemeralMount { target, source } in &part.template.pod.fixtures {
+            if let EphemeralSource::Scratch { name, read_only: false } = source
                 && users(name) == 1
                 && paths.iter().flatten().any(|path| is_same(target, path))
             {
@@ -144,7 +144,7 @@ impl Change<'_> {
         let mut covered: Vec<_> = mounts.map(|mount| text(&mount["mountPath"])).collect();
         let releases = next.into_iter().chain(self.found.current_release());
         for fixture in releases.flat_map(|release| &release.template.pod.fixtures) {
-            if matches!(fixture.source, FixtureSource::Scratch { .. }) {
+            if matches!(fixture.source, EphemeralSource::Scratch { .. }) {
                 covered.push(&fixture.target);
             }
         }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use cutover_destination::logins::build_secrets;
-use cutover_destination::{Event, SupplyNews, listed};
-use cutover_plan::revision::Standing;
+use cutover_backend::logins::build_secrets;
+use cutover_backend::{BuildEvent, ProgressEvent, listed};
+use cutover_build::{BuildRequest, Engine, Platform};
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Build, ImageRef, Pull, Service};
-use cutover_supply::{BuildOrder, Engine, Platform};
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure, Progress};
 
 use crate::api::Kind;
 use crate::change::Change;
@@ -98,18 +98,18 @@ impl Cluster {
     ) -> Result<(), Failure> {
         let Some(name) = &file.template.image else { return Ok(()) };
         let sink = &self.sink;
-        let tell = |news| sink(Event::Supply(news));
-        let say = |line| tell(SupplyNews::Said(line));
+        let tell = |news| sink(ProgressEvent::Supply(news));
+        let say = |line| tell(BuildEvent::Said(line));
         let (platform, engine) = (&self.platform().await?, Engine::find().await?);
         let (service, secrets, login) =
             (&file.name, &build_secrets(build).await?, release.settings.login.as_ref());
-        tell(SupplyNews::Building { service: service.clone(), platform: platform.to_string() });
-        let order = BuildOrder { service: file, build, platform, secrets, login };
+        tell(BuildEvent::Building { service: service.clone(), platform: platform.to_string() });
+        let order = BuildRequest { service: file, build, platform, secrets, login };
         let image = engine.build(order, &say).await?;
-        tell(SupplyNews::Built { service: service.clone(), layers: image.layers.len() });
-        tell(SupplyNews::Pushing { image: name.clone() });
+        tell(BuildEvent::Built { service: service.clone(), layers: image.layers.len() });
+        tell(BuildEvent::Pushing { image: name.clone() });
         let digest = engine.push(&image, name, login, &say).await?;
-        tell(SupplyNews::Pushed { image: digest.clone() });
+        tell(BuildEvent::Pushed { image: digest.clone() });
         release.pin_tag(name, &digest);
         Ok(())
     }
@@ -133,7 +133,7 @@ impl Change<'_> {
             .held(Some(release))
             .iter()
             .flatten()
-            .any(|it| it.same_spec && it.standing == Standing::Current);
+            .any(|it| it.same_spec && it.standing == RevisionStatus::Current);
         if is_known && movable.is_empty() && self.intent.action != Action::Restart {
             release.image_scratch =
                 running.map(|running| running.image_scratch).unwrap_or_default();

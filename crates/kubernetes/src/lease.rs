@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Labels;
-use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};

@@ -4,10 +4,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cutover_plan::revision::{Held, Standing};
+use cutover_plan::revision::{RevisionStatus, StoredRevision};
+use cutover_protocol::report::{Action, HistoryEntry, Outcome};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::{Action, Entry, Outcome};
-use cutover_wire::{Code, Failure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ const MAX_HISTORY: usize = 100;
 pub struct Ledger {
     pub records: Vec<Record>,
     /// Oldest first.
-    pub history: Vec<Entry>,
+    pub history: Vec<HistoryEntry>,
     /// The steps after the last change have not all passed.
     #[serde(default)]
     pub is_unfinished: bool,
@@ -44,7 +44,7 @@ pub struct Record {
     /// The revision that was asked for, before any suffix.
     pub base: Revision,
     pub sequence: u64,
-    pub standing: Standing,
+    pub standing: RevisionStatus,
     /// The count in its file.
     pub declared: u32,
     /// The count that it last ran with.
@@ -105,12 +105,13 @@ impl Ledger {
     }
 
     pub fn current(&self) -> Option<&Record> {
-        self.records.iter().find(|it| it.standing == Standing::Current)
+        self.records.iter().find(|it| it.standing == RevisionStatus::Current)
     }
 
     /// Whether a revision that was live had this claim, which its file calls `volume`.
     pub fn has_run_with(&self, claim: &str, volume: &str) -> bool {
-        let mut live = self.records.iter().filter(|record| record.standing != Standing::Abandoned);
+        let mut live =
+            self.records.iter().filter(|record| record.standing != RevisionStatus::Abandoned);
         self.claims.contains_key(claim)
             || live.any(|record| record.volumes.iter().any(|name| name == volume))
     }
@@ -123,8 +124,9 @@ impl Ledger {
             .filter(|_| self.is_rolling_back())
             .and_then(|it| it.revision.as_ref());
         let committed = self.untold_rollback.and(self.current());
-        let is_kept =
-            |it: &&Revision| self.record(it).is_some_and(|it| it.standing != Standing::Abandoned);
+        let is_kept = |it: &&Revision| {
+            self.record(it).is_some_and(|it| it.standing != RevisionStatus::Abandoned)
+        };
         // One that takes the current secrets has a name of its own, and the rerun finds that again.
         begun.filter(is_kept).or(committed.map(|it| &it.revision))
     }
@@ -141,15 +143,16 @@ impl Ledger {
 
     /// What a rollback can return to: the good ones first, and the newest first.
     pub fn kept(&self) -> Vec<Revision> {
-        let is_kept = |it: &&Record| matches!(it.standing, Standing::Kept | Standing::RolledBack);
+        let is_kept =
+            |it: &&Record| matches!(it.standing, RevisionStatus::Kept | RevisionStatus::RolledBack);
         let mut kept: Vec<_> = self.records.iter().filter(is_kept).collect();
-        kept.sort_by_key(|it| (it.standing == Standing::RolledBack, Reverse(it.sequence)));
+        kept.sort_by_key(|it| (it.standing == RevisionStatus::RolledBack, Reverse(it.sequence)));
         kept.into_iter().map(|it| it.revision.clone()).collect()
     }
 
     /// As the planner takes them: those of one host.
-    pub fn held(&self, is_same: impl Fn(&Revision) -> bool) -> [Vec<Held>; 1] {
-        let held = self.records.iter().map(|it| Held {
+    pub fn held(&self, is_same: impl Fn(&Revision) -> bool) -> [Vec<StoredRevision>; 1] {
+        let held = self.records.iter().map(|it| StoredRevision {
             revision: it.revision.clone(),
             base: it.base.clone(),
             sequence: it.sequence,
@@ -160,18 +163,18 @@ impl Ledger {
     }
 
     /// Makes it the current one, leaves the one before in `standing`, and forgets what is not kept.
-    pub fn commit(&mut self, record: Record, standing: Standing, keep: u32) {
+    pub fn commit(&mut self, record: Record, standing: RevisionStatus, keep: u32) {
         self.records.retain(|it| it.revision != record.revision);
-        let before = self.records.iter_mut().filter(|it| it.standing == Standing::Current);
+        let before = self.records.iter_mut().filter(|it| it.standing == RevisionStatus::Current);
         before.for_each(|it| it.standing = standing);
         let mut kept = self.kept();
         kept.truncate(keep as usize);
         self.records.retain(|it| kept.contains(&it.revision));
-        self.records.push(Record { standing: Standing::Current, ..record });
+        self.records.push(Record { standing: RevisionStatus::Current, ..record });
     }
 
     /// Adds an entry, or replaces the one of the same command. Under the lock, no other can be running.
-    pub fn note(&mut self, entry: Entry) {
+    pub fn note(&mut self, entry: HistoryEntry) {
         self.history.retain(|earlier| earlier.intent != entry.intent);
         self.close_history();
         self.history.push(entry);
@@ -209,8 +212,8 @@ mod tests {
     fn assert_opens(sample: &str, format: u64) {
         let mut opened = json!(Ledger::read(&map(sample)).unwrap());
         opened["format"] = format.into();
-        cutover_specimens::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &opened);
-        for bytes in cutover_specimens::stored::damaged(sample) {
+        cutover_testkit::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &opened);
+        for bytes in cutover_testkit::stored::damaged(sample) {
             let failure = Ledger::read(&map(&String::from_utf8_lossy(&bytes))).unwrap_err();
             assert_eq!(failure.code, Code::StateDamaged);
         }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_destination::{Each, Error, Feed, HostFailure, OnHost, Partial, not_deployed};
+use cutover_backend::{Error, HostFailure, LineSink, LineStream, OnHost, Partial, not_deployed};
+use cutover_protocol::Failure;
+use cutover_protocol::report::LogLine;
 use cutover_spec::{Host, Redactor, ReplicaName, Selector};
-use cutover_wire::Failure;
-use cutover_wire::report::LogLine;
 use futures_util::stream::{self, SelectAll};
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -119,7 +119,10 @@ impl Logs {
         Ok(Self { api: api.clone(), host, selector, recent: cluster.tag(lines), seen })
     }
 
-    async fn go_on(&self, each: Each<'_, LogLine>) -> Result<std::convert::Infallible, Failure> {
+    async fn go_on(
+        &self,
+        each: LineSink<'_, LogLine>,
+    ) -> Result<std::convert::Infallible, Failure> {
         let (api, selector) = (&self.api, &self.selector);
         let (mut seen, mut open, mut runs) = (self.seen.clone(), HashSet::new(), HashMap::new());
         let (mut streams, mut lookout) = (SelectAll::new(), tokio::time::interval(LOOKOUT));
@@ -160,12 +163,12 @@ impl Logs {
 }
 
 #[async_trait(?Send)]
-impl Feed<LogLine> for Logs {
+impl LineStream<LogLine> for Logs {
     fn recent(&self) -> &Partial<OnHost<LogLine>> {
         &self.recent
     }
 
-    async fn follow(&self, each: Each<'_, LogLine>) -> Error {
+    async fn follow(&self, each: LineSink<'_, LogLine>) -> Error {
         let Err(failure) = self.go_on(each).await;
         HostFailure::new(&self.host, failure).into()
     }

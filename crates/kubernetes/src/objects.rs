@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::ServiceName;
-use cutover_wire::{Code, Failure};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use cutover_protocol::Failure;
+use cutover_protocol::report::{ReplicaState, ReplicaStatus};
 use cutover_spec::{ImageRef, Kubernetes, ReplicaName, Revision, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::report::{ReplicaState, ReplicaStatus};
 use jiff::Timestamp;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! What has no meaning on a cluster.
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 
 /// The refusal of a command or a flag.
 pub fn only_on_hosts(what: &str) -> Failure {

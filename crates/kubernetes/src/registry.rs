@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cutover_protocol::cargo::{Proof, RegistryLogin};
 use cutover_spec::{ImageRef, crypto};
-use cutover_wire::cargo::{Login, Proof};
 use serde_json::Value;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
@@ -18,10 +18,10 @@ const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
 /// The paths of its `VOLUME`s. None where this machine cannot read them.
-pub async fn volumes(image: &ImageRef, written: Option<&Login>) -> Option<Vec<String>> {
+pub async fn volumes(image: &ImageRef, written: Option<&RegistryLogin>) -> Option<Vec<String>> {
     let login = match written.filter(|login| login.server == image.registry()) {
         Some(login) => Some(login.clone()),
-        None => cutover_supply::own_login(image).await.ok().flatten(),
+        None => cutover_build::own_login(image).await.ok().flatten(),
     };
     let image = image.clone();
     let read = move || {
@@ -44,7 +44,7 @@ struct Client {
 }
 
 impl Client {
-    fn new(scheme: &str, image: &ImageRef, login: Option<Login>) -> Self {
+    fn new(scheme: &str, image: &ImageRef, login: Option<RegistryLogin>) -> Self {
         let roots = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> =
             roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cutover_protocol::cargo::RegistryLogin;
 use cutover_spec::{
-    Amount, CertificateSource, Duty, Fittings, ImageRef, Issuer, Kubernetes, Mount, Placement,
-    Policy, Pull, Secret, Service, ServiceName, Template,
+    Amount, CertificateSource, ImageRef, Issuer, Kubernetes, KubernetesOptions, Mount, Placement,
+    Pull, ReplicaSpec, RolloutPolicy, Secret, Service, ServiceName, WorkloadKind,
 };
-use cutover_wire::cargo::Login;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ const KEY: &str = ".release";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     pub service: ServiceName,
-    pub template: Template,
+    pub template: ReplicaSpec,
     pub pull: Pull,
     /// By container: what a tag that may move stood for.
     pub pinned: BTreeMap<String, ImageRef>,
@@ -45,25 +45,25 @@ pub struct Release {
 /// What a rollback leaves as it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub policy: Policy,
+    pub policy: RolloutPolicy,
     pub keep: u32,
     /// On how many nodes a daemon is replaced at once.
     pub width: Amount,
-    pub fittings: Fittings,
-    pub login: Option<Login>,
+    pub fittings: KubernetesOptions,
+    pub login: Option<RegistryLogin>,
 }
 
 /// One container of a pod.
 pub struct Part {
     pub name: String,
-    pub template: Template,
+    pub template: ReplicaSpec,
     pub pull: Pull,
     /// What goes before the keys of its secrets in the replica's template.
     pub prefix: String,
 }
 
 impl Release {
-    pub fn of(file: &Service, template: Template, login: Option<Login>) -> Self {
+    pub fn of(file: &Service, template: ReplicaSpec, login: Option<RegistryLogin>) -> Self {
         Self {
             service: file.name.clone(),
             template,
@@ -87,7 +87,7 @@ impl Release {
     pub fn kind(&self) -> Kind {
         match self.template.duty {
             _ if self.service.is_accessory() => Kind::StatefulSet,
-            Duty::Scheduled(_) => Kind::CronJob,
+            WorkloadKind::Scheduled(_) => Kind::CronJob,
             _ if self.is_daemon => Kind::DaemonSet,
             _ => Kind::Deployment,
         }
@@ -194,11 +194,11 @@ mod tests {
         let mut release = Release::read(&stored).unwrap();
         assert_eq!(release.template.secrets["TOKEN"].expose(), "a token");
         release.template = release.template.blanked();
-        cutover_specimens::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &release);
+        cutover_testkit::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &release);
 
         stored["data"]["TOKEN"].take();
         assert_eq!(Release::read(&stored), None);
-        for bytes in cutover_specimens::stored::damaged(sample) {
+        for bytes in cutover_testkit::stored::damaged(sample) {
             assert_eq!(Release::read(&secret(&bytes)), None);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::{Code, Failure, Progress};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

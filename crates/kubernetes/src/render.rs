@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    Deed, Duty, Health, Kubernetes, MountSource, Origin, Revision, Secret, Service, Template,
+    ArtifactSource, HealthSpec, Kubernetes, MountSource, ReplicaSpec, Revision, Secret, Service,
+    StepAction, WorkloadKind,
 };
-use cutover_wire::cargo::{Login, Proof};
-use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
 use crate::aliases::{self, Aliases};
@@ -46,17 +47,19 @@ pub async fn render(files: &[&Service], base: Option<Revision>) -> Result<Render
             // No commit may restart a database.
             _ if file.name.is_accessory() => template.fingerprint(),
             Some(base) => base.clone(),
-            None => cutover_supply::revision(file).await?,
+            None => cutover_build::revision(file).await?,
         };
         add(&mut rendered, file, template, &revision);
     }
     Ok(rendered)
 }
 
-fn add(rendered: &mut Rendered, file: &Service, template: Template, revision: &Revision) {
+fn add(rendered: &mut Rendered, file: &Service, template: ReplicaSpec, revision: &Revision) {
     let blank = || Proof::IdentityToken(Secret::new(""));
-    let login =
-        file.registry.as_ref().map(|it| Login { server: it.server.clone(), proof: blank() });
+    let login = file
+        .registry
+        .as_ref()
+        .map(|it| RegistryLogin { server: it.server.clone(), proof: blank() });
     let release = &Release::of(file, template, login);
     let (name, aliases) = (names::of_service(&file.name), &Aliases::default());
     let shape = Shape {
@@ -122,14 +125,14 @@ fn add(rendered: &mut Rendered, file: &Service, template: Template, revision: &R
             _ => {}
         }
     }
-    if file.origin != Origin::Host {
+    if file.origin != ArtifactSource::Host {
         warn("its image is neither built nor pushed".to_owned());
     }
 }
 
 fn time(duration: Duration) -> Value {
     match duration {
-        Health::NEVER => "never".into(),
+        HealthSpec::NEVER => "never".into(),
         _ => format!("{}ms", duration.as_millis()).replace("000ms", "s").into(),
     }
 }
@@ -142,7 +145,7 @@ fn settings(file: &Service) -> Value {
         all.extend(is_set.then(|| (key.to_owned(), value)));
     };
     let (keeps_running, is_service) =
-        (!matches!(template.duty, Duty::Scheduled(_)), !file.name.is_accessory());
+        (!matches!(template.duty, WorkloadKind::Scheduled(_)), !file.name.is_accessory());
     set(keeps_running, "healthcheck.timeout", time(health.timeout));
     set(keeps_running, "healthcheck.restart_after", time(health.restart_after));
     set(true, "stop.timeout", time(template.stop.timeout));
@@ -156,7 +159,7 @@ fn settings(file: &Service) -> Value {
     set(policy.recreates, "rollout.recreate", true.into());
     set(has_budgets, "rollout.max_surge", policy.max_surge.to_string().into());
     set(has_budgets, "rollout.max_unavailable", policy.max_unavailable.to_string().into());
-    set(template.duty == Duty::Singleton, "singleton", true.into());
+    set(template.duty == WorkloadKind::Singleton, "singleton", true.into());
     set(template.has_bare_name, "bare_name", true.into());
     set(!file.exposed.is_empty(), "expose", json!(file.exposed));
     file.backup
@@ -165,7 +168,7 @@ fn settings(file: &Service) -> Value {
     set(!file.membership.needs.is_empty(), "needs", json!(file.membership.needs));
     for (hook, steps) in &file.course.steps.0 {
         let steps = steps.iter().filter_map(|step| {
-            let Deed::Exec(words) = &step.deed else { return None };
+            let StepAction::Exec(words) = &step.deed else { return None };
             Some(json!({
                 "name": step.name, "exec": words, "timeout": time(step.timeout), "retries": step.retries,
                 "delay": time(step.delay), "when": if step.needs_change { "changed" } else { "always" },

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_destination::{OnHost, Record};
+use cutover_backend::{HistoryRecord, OnHost};
+use cutover_protocol::report::{Health, ReplicaState, ServiceStatus};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, Labels, Schedule, Secret, Selector, Service, ServiceName};
-use cutover_wire::report::{Health, ReplicaState, ServiceStatus};
-use cutover_wire::{Code, Failure};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -152,7 +152,7 @@ impl Cluster {
         }))
     }
 
-    pub(crate) async fn records(&self, selector: &Selector) -> Result<Vec<Record>, Failure> {
+    pub(crate) async fn records(&self, selector: &Selector) -> Result<Vec<HistoryRecord>, Failure> {
         let (api, ledgers) = (self.api().await?, ledgers());
         let (maps, leases) = tokio::try_join!(
             api.list(Kind::ConfigMap, &ledgers),
@@ -171,7 +171,7 @@ impl Cluster {
                 entries.push(OnHost { host: self.host.clone(), value: (service.clone(), entry) });
             }
         }
-        Ok(Record::merge(entries))
+        Ok(HistoryRecord::merge(entries))
     }
 
     /// A place after every release of the group, since `group rollback` compares its members'.

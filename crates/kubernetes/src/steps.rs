@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cutover_destination::{Event, StepNews};
-use cutover_spec::{Deed, Hook, Kubernetes, Selector, Service, Step};
-use cutover_wire::{Code, Failure};
+use cutover_backend::{HookEvent, ProgressEvent};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, Kubernetes, Selector, Service, Step, StepAction};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -53,7 +53,7 @@ impl Change<'_> {
         for (at, step) in file.course.steps.at(hook).iter().enumerate() {
             let tell = |news| {
                 let (place, step) = (self.place(), step.name.clone());
-                (self.cluster.sink)(Event::Step { place, delegate: None, step, news });
+                (self.cluster.sink)(ProgressEvent::Step { place, delegate: None, step, news });
             };
             match self.job(staged, hook, at, step) {
                 Some(job)
@@ -61,7 +61,7 @@ impl Change<'_> {
                 {
                     self.run_step(&job, step, hook == Hook::BeforeDeploy, &tell).await?;
                 }
-                _ => tell(StepNews::Skipped),
+                _ => tell(HookEvent::Skipped),
             }
         }
         Ok(())
@@ -85,7 +85,7 @@ impl Change<'_> {
         at: usize,
         step: &Step,
     ) -> Option<Object> {
-        let Deed::Exec(command) = &step.deed else { return None };
+        let StepAction::Exec(command) = &step.deed else { return None };
         let (Pick { record, release }, service) = (pick, &self.service);
         let previous = self.found.workloads.iter().find_map(|it| it.revision());
         let vars = [
@@ -122,7 +122,7 @@ impl Change<'_> {
         job: &Object,
         step: &Step,
         is_once: bool,
-        tell: &dyn Fn(StepNews),
+        tell: &dyn Fn(HookEvent),
     ) -> Result<(), Failure> {
         let mut tries = 0..step.retries;
         loop {
@@ -133,13 +133,13 @@ impl Change<'_> {
                 .try_for_each(|it| manifest::check_owner(Kind::Job, it, &self.service))?;
             let running = match earlier.as_ref().map(|it| (it, ending(it))) {
                 Some((_, Some(ended))) if is_once && ended["type"] == "Complete" => {
-                    tell(StepNews::DoneEarlier(
+                    tell(HookEvent::DoneEarlier(
                         time(&ended["lastTransitionTime"]).unwrap_or_default(),
                     ));
                     return Ok(());
                 }
                 Some((earlier, None)) => {
-                    tell(StepNews::Attached);
+                    tell(HookEvent::Attached);
                     earlier.clone()
                 }
                 _ => {
@@ -150,7 +150,7 @@ impl Change<'_> {
                         sleep(Duration::from_millis(200)).await;
                         continue;
                     };
-                    tell(StepNews::Began);
+                    tell(HookEvent::Began);
                     created
                 }
             };
@@ -158,10 +158,10 @@ impl Change<'_> {
             let group = Selector::of_group(&self.service.group);
             let Masks { redactor, .. } = patiently(|| Masks::fetch(self.api, &group)).await?;
             let Some(why) = self
-                .attend(&running, step, &|line| tell(StepNews::Said(redactor.apply(line))))
+                .attend(&running, step, &|line| tell(HookEvent::Said(redactor.apply(line))))
                 .await?
             else {
-                tell(StepNews::Done);
+                tell(HookEvent::Done);
                 return Ok(());
             };
             if tries.next().is_none() {
@@ -170,7 +170,7 @@ impl Change<'_> {
                     format!("the step `{}` failed: {why}", step.name),
                 ));
             }
-            tell(StepNews::Retrying { why });
+            tell(HookEvent::Retrying { why });
             sleep(step.delay).await;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};

@@ -1,9 +1,9 @@
 //! Going back from a change that has failed.
 
-use cutover_plan::revision::Standing;
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::report::Outcome;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::Outcome;
-use cutover_wire::{Code, Failure, Progress};
 
 use crate::aliases::Aliases;
 use crate::api::{Kind, Object};
@@ -36,10 +36,9 @@ impl Change<'_> {
                 .filter_map(Workload::revision)
                 .chain([failed])
                 .collect();
-            self.found
-                .ledger
-                .records
-                .retain(|it| it.standing != Standing::Abandoned || running.contains(&it.revision));
+            self.found.ledger.records.retain(|it| {
+                it.standing != RevisionStatus::Abandoned || running.contains(&it.revision)
+            });
             let is_deployed = current.is_some() || !self.found.workloads.is_empty();
             self.tell(Progress::WentBack {
                 revision: current.filter(|_| !self.service.is_accessory()),

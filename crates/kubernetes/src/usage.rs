@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_wire::charts::Load;
+use cutover_protocol::charts::Load;
 use futures_util::future::join_all;
 use serde_json::Value;
 

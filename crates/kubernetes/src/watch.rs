@@ -4,13 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cutover_destination::watch::{News, minding_silence};
-use cutover_destination::{Destination, Each, Error, Feed, HostFailure, OnHost, Record};
+use cutover_backend::watch::{HostUpdate, minding_silence};
+use cutover_backend::{Backend, Error, HistoryRecord, HostFailure, LineSink, LineStream, OnHost};
+use cutover_protocol::Code;
+use cutover_protocol::charts::{Charts, USAGE_STEP};
+use cutover_protocol::report::{HistoryEntry, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_protocol::rollout::{Frame, Phase, Rollout};
 use cutover_spec::{Selector, Service, ServiceName};
-use cutover_wire::Code;
-use cutover_wire::charts::{Charts, USAGE_STEP};
-use cutover_wire::report::{Entry, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
-use cutover_wire::rollout::{Frame, Phase, Rollout};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
@@ -23,9 +23,9 @@ const RECENT_EVENTS: u32 = 500;
 
 /// Opens a feed again whenever it ends, and passes over what it has told.
 pub async fn keep_following<T: Clone>(
-    open: impl AsyncFn() -> Result<Box<dyn Feed<T>>, Error>,
+    open: impl AsyncFn() -> Result<Box<dyn LineStream<T>>, Error>,
     time: fn(&T) -> Timestamp,
-    tell: Each<'_, T>,
+    tell: LineSink<'_, T>,
 ) -> ! {
     let seen = Cell::new(Timestamp::MIN);
     let hear = |line: OnHost<T>| {
@@ -57,7 +57,7 @@ impl Cluster {
         api: &Api,
         selector: &Selector,
         accessories: &[Service],
-        tell: &impl Fn(News),
+        tell: &impl Fn(HostUpdate),
     ) -> ! {
         let latest = RefCell::new(Vec::new());
         let look = async {
@@ -73,16 +73,16 @@ impl Cluster {
                         for status in &statuses {
                             let moved = follow(&mut rollouts, status, &records).cloned();
                             moved.into_iter().for_each(|it| {
-                                tell(News::Rollout(status.service.clone(), it.into()))
+                                tell(HostUpdate::Rollout(status.service.clone(), it.into()))
                             });
                         }
-                        tell(News::History(
+                        tell(HostUpdate::History(
                             records.into_iter().map(|it| (it.service, it.entry)).collect(),
                         ));
                         latest.replace(statuses.clone());
-                        tell(News::Statuses(statuses));
+                        tell(HostUpdate::Statuses(statuses));
                     }
-                    Err(failure) => tell(News::Lost(failure)),
+                    Err(failure) => tell(HostUpdate::Lost(failure)),
                 }
                 sleep(LOOK_INTERVAL).await;
             }
@@ -104,13 +104,13 @@ impl Cluster {
                         Some((it.name, [(at - at % USAGE_STEP, load)].into()))
                     };
                     let usage = replicas.into_iter().filter_map(point).collect();
-                    tell(News::Charts(service, Charts { usage, ..Charts::default() }));
+                    tell(HostUpdate::Charts(service, Charts { usage, ..Charts::default() }));
                 }
             }
         };
         let open = async || self.events(selector, None, RECENT_EVENTS).await;
         let hear = |event: Result<OnHost<_>, &HostFailure>| {
-            event.into_iter().for_each(|it| tell(News::Event(it.value)))
+            event.into_iter().for_each(|it| tell(HostUpdate::Event(it.value)))
         };
         tokio::select! {
             never = look => never,
@@ -124,9 +124,9 @@ impl Cluster {
 fn follow<'a>(
     rollouts: &'a mut BTreeMap<ServiceName, Rollout>,
     status: &ServiceStatus,
-    records: &[Record],
+    records: &[HistoryRecord],
 ) -> Option<&'a Rollout> {
-    let Entry { intent, revision, outcome, .. } =
+    let HistoryEntry { intent, revision, outcome, .. } =
         &records.iter().rfind(|it| it.service == status.service)?.entry;
     if rollouts.get(&status.service).is_none_or(|it| it.intent != *intent) {
         let mut rollout = Rollout::new(intent.clone(), status.revision.clone());

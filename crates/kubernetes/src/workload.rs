@@ -1,7 +1,7 @@
 //! A Deployment, DaemonSet, StatefulSet or CronJob, as the cluster reports it.
 
+use cutover_protocol::Failure;
 use cutover_spec::Revision;
-use cutover_wire::Failure;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 

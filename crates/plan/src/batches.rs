@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cutover_spec::{Batching, Strategy};
+use cutover_spec::{BatchStrategy, Batching};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Batch {
@@ -24,7 +24,7 @@ fn ranges(batching: &Batching, hosts: usize) -> impl Iterator<Item = Range<usize
 pub fn batches(batching: &Batching, hosts: usize) -> Vec<Batch> {
     let mut batches: Vec<_> =
         ranges(batching, hosts).map(|hosts| Batch { width: hosts.len(), hosts }).collect();
-    if batching.strategy == Strategy::Free {
+    if batching.strategy == BatchStrategy::Free {
         batches.truncate(batching.serial.len().max(1));
         batches.last_mut().into_iter().for_each(|last| last.hosts.end = hosts);
         let forks = batching.forks.map_or(usize::MAX, |forks| forks as usize);
@@ -35,26 +35,26 @@ pub fn batches(batching: &Batching, hosts: usize) -> Vec<Batch> {
 
 /// The limit that the failures are beyond.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Excess {
+pub enum ExceededLimit {
     Fatal,
     InBatch { failed: usize, of: usize, percentage: u32 },
     InFleet { failed: usize, limit: u32 },
 }
 
 /// `has_failed` has an entry for each host. A limit must be exceeded, not only reached.
-pub fn excess(batching: &Batching, has_failed: &[bool]) -> Option<Excess> {
+pub fn excess(batching: &Batching, has_failed: &[bool]) -> Option<ExceededLimit> {
     let count = |hosts: &[bool]| hosts.iter().filter(|has_failed| **has_failed).count();
     let (tolerance, failed) = (batching.tolerance, count(has_failed));
     if tolerance.is_fatal {
-        return (failed > 0).then_some(Excess::Fatal);
+        return (failed > 0).then_some(ExceededLimit::Fatal);
     }
     if let Some(limit) = tolerance.hosts.filter(|limit| failed > *limit as usize) {
-        return Some(Excess::InFleet { failed, limit });
+        return Some(ExceededLimit::InFleet { failed, limit });
     }
     let percentage = tolerance.percentage.or(tolerance.hosts.is_none().then_some(0))?;
     ranges(batching, has_failed.len()).find_map(|hosts| {
         let (of, failed) = (hosts.len(), count(&has_failed[hosts]));
-        (failed * 100 > of * percentage as usize).then_some(Excess::InBatch {
+        (failed * 100 > of * percentage as usize).then_some(ExceededLimit::InBatch {
             failed,
             of,
             percentage,
@@ -64,7 +64,7 @@ pub fn excess(batching: &Batching, has_failed: &[bool]) -> Option<Excess> {
 
 #[cfg(test)]
 mod tests {
-    use cutover_spec::Tolerance;
+    use cutover_spec::FailureLimits;
 
     use super::*;
 
@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn the_last_size_of_a_free_rollout_slides() {
-        let free = |text| Batching { strategy: Strategy::Free, ..serial(text) };
+        let free = |text| Batching { strategy: BatchStrategy::Free, ..serial(text) };
         let shape = |batching: Batching| -> Vec<_> {
             batches(&batching, 7).into_iter().map(|it| (it.hosts, it.width)).collect()
         };
@@ -101,7 +101,7 @@ mod tests {
             ("1", Some(100), None, false, "xxx", false),
             ("4", Some(50), None, true, "x...", true),
         ] {
-            let tolerance = Tolerance { percentage, hosts, is_fatal };
+            let tolerance = FailureLimits { percentage, hosts, is_fatal };
             let has_failed: Vec<_> = fleet.chars().map(|sign| sign == 'x').collect();
             let found = excess(&Batching { tolerance, ..serial(size) }, &has_failed);
             assert_eq!(found.is_some(), stops, "{size} {tolerance:?} {fleet}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Amount, Policy, Revision, ServiceName, Template};
+use cutover_spec::{Amount, ReplicaSpec, Revision, RolloutPolicy, ServiceName};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Desired {
@@ -49,8 +49,8 @@ impl Goal {
     pub fn new(
         service: &ServiceName,
         revision: Revision,
-        template: &Template,
-        policy: &Policy,
+        template: &ReplicaSpec,
+        policy: &RolloutPolicy,
         count: u32,
         declared: u32,
     ) -> Self {

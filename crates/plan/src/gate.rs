@@ -8,11 +8,11 @@ use crate::{Condition, Goal, Moment, Observed, Stage};
 pub enum Gate {
     Pending { ready: u32, wake_at: Option<Moment> },
     Passed { ready: u32 },
-    Failed { replica: ReplicaName, why: Refusal },
+    Failed { replica: ReplicaName, why: GateFailure },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
+pub enum GateFailure {
     Exited,
     /// It passed its check, and then failed it.
     Relapsed,
@@ -28,9 +28,9 @@ pub fn gate(goal: &Goal, stage: Stage, began: Moment, observed: &Observed, now: 
         match replica.condition {
             _ if replica.is_complete() => (ready, proven) = (ready + 1, proven + 1),
             Condition::Exited { at } if at >= began || replica.ending.is_final => {
-                return failed(Refusal::Exited);
+                return failed(GateFailure::Exited);
             }
-            Condition::Unready { since } if since >= began => return failed(Refusal::Relapsed),
+            Condition::Unready { since } if since >= began => return failed(GateFailure::Relapsed),
             Condition::Starting { since } | Condition::Unready { since } => {
                 wakes.push((since.max(began) + goal.start_timeout, Some(replica)));
             }
@@ -53,7 +53,7 @@ pub fn gate(goal: &Goal, stage: Stage, began: Moment, observed: &Observed, now: 
     }
     match wakes.into_iter().min_by_key(|(at, _)| *at) {
         Some((deadline, Some(late))) if deadline <= now => {
-            Gate::Failed { replica: late.name.clone(), why: Refusal::TimedOut }
+            Gate::Failed { replica: late.name.clone(), why: GateFailure::TimedOut }
         }
         next => Gate::Pending { ready, wake_at: next.map(|(at, _)| at) },
     }

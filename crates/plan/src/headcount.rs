@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::{Condition, Goal, Moment, Observed, Replica, Traffic, backoff};
 
-pub struct Headcount<'a> {
+pub struct ReplicaDiff<'a> {
     pub goal: &'a Goal,
     pub kept: Vec<&'a Replica>,
     pub missing: u32,
@@ -14,7 +14,7 @@ pub struct Headcount<'a> {
     pub wake_at: Option<Moment>,
 }
 
-impl Headcount<'_> {
+impl ReplicaDiff<'_> {
     /// Does without the missing and the unready replicas beyond `wanted`.
     pub fn settle_for(&mut self, wanted: usize) {
         let unready = self.kept.iter().take_while(|replica| !replica.is_ready()).count();
@@ -55,7 +55,7 @@ pub fn count<'a>(
     wanted: u32,
     observed: &'a Observed,
     now: Moment,
-) -> Headcount<'a> {
+) -> ReplicaDiff<'a> {
     let mut kept: Vec<_> =
         observed.replicas.iter().filter(|r| r.belongs_to(&goal.revision)).collect();
     kept.sort_by_key(|replica| usefulness(replica));
@@ -91,5 +91,5 @@ pub fn count<'a>(
     let missing = if goal.is_stopped { 0 } else { (wanted - kept.len()) as u32 };
     let is_due = |replica: &&Replica| is_sick(replica) && !replica.is_ready() && replace_at <= now;
     let expendable = kept.iter().copied().find(is_due);
-    Headcount { goal, missing, expendable, kept, wake_at }
+    ReplicaDiff { goal, missing, expendable, kept, wake_at }
 }

@@ -16,6 +16,6 @@ pub mod verdict;
 pub mod waves;
 
 pub use desired::{Budget, Desired, Goal, Stage};
-pub use gate::{Gate, Refusal, gate};
-pub use observed::{Condition, Ending, Moment, Observed, Replica, Streak, Traffic};
+pub use gate::{Gate, GateFailure, gate};
+pub use observed::{Condition, ExitInfo, FailureStreak, Moment, Observed, Replica, Traffic};
 pub use plan::{Action, Plan, Wait, plan};

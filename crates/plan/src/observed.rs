@@ -11,11 +11,11 @@ pub type Moment = Duration;
 pub struct Observed {
     pub replicas: Vec<Replica>,
     /// The passes that created replicas since one last became ready.
-    pub futile: Option<Streak>,
+    pub futile: Option<FailureStreak>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Streak {
+pub struct FailureStreak {
     pub count: u32,
     pub last: Moment,
 }
@@ -34,12 +34,12 @@ pub struct Replica {
     pub crashes: u32,
     /// The operator wants it replaced, however well it is.
     pub is_condemned: bool,
-    pub ending: Ending,
+    pub ending: ExitInfo,
 }
 
 /// What there is to know of a replica while it has exited.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Ending {
+pub struct ExitInfo {
     /// Its restart policy does not start it again.
     pub is_final: bool,
     pub has_succeeded: bool,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_spec::{Host, Policy, ServiceName};
+use cutover_spec::{Host, RolloutPolicy, ServiceName};
 
 use crate::Budget;
 
@@ -37,13 +37,13 @@ pub fn shares(total: u32, is_open: &[bool]) -> Vec<u32> {
 
 /// A part of the fleet's budget. Hosts that have the same lane take turns with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Lane {
+pub struct BudgetSlot {
     pub number: usize,
     pub budget: Budget,
 }
 
 /// The lane of each host that has replicas. Together the lanes have the fleet's budget.
-pub fn lanes(policy: &Policy, shares: &[u32]) -> Vec<Option<Lane>> {
+pub fn lanes(policy: &RolloutPolicy, shares: &[u32]) -> Vec<Option<BudgetSlot>> {
     let whole = Budget::of(policy.max_surge, policy.max_unavailable, shares.iter().sum());
     let tokens = whole.surge + whole.unavailable;
     let count = shares.iter().filter(|share| **share > 0).count().min(tokens as usize);
@@ -53,23 +53,23 @@ pub fn lanes(policy: &Policy, shares: &[u32]) -> Vec<Option<Lane>> {
         // The unavailable are dealt on from where the surge ran out.
         let surge = dealt(whole.surge, count, number);
         let unavailable = dealt(tokens, count, number) - surge;
-        Some(Lane { number, budget: Budget { surge, unavailable } })
+        Some(BudgetSlot { number, budget: Budget { surge, unavailable } })
     };
     shares.iter().map(lane).collect()
 }
 
 /// What a host may use with no command to give it a turn: to heal, or to go back. One that shares its
 /// lane may start one more, and so never makes fewer serve.
-pub fn own_budget(policy: &Policy, shares: &[u32], place: usize) -> Budget {
+pub fn own_budget(policy: &RolloutPolicy, shares: &[u32], place: usize) -> Budget {
     let lanes = lanes(policy, shares);
-    let is_alone = |own: &Lane| lanes.iter().flatten().filter(|it| *it == own).count() == 1;
+    let is_alone = |own: &BudgetSlot| lanes.iter().flatten().filter(|it| *it == own).count() == 1;
     let own = lanes.get(place).copied().flatten().filter(is_alone);
     own.map_or(Budget::start_first(1), |lane| lane.budget)
 }
 
 /// A host, as the others see it during a failover.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sighting {
+pub enum HostObservation {
     Drained,
     Down,
     /// With so many ready replicas.
@@ -82,15 +82,16 @@ pub enum Sighting {
 /// at once. It gives one up only where `is_steady`, and once every other host's share is ready.
 pub fn failover(
     total: u32,
-    hosts: &[Sighting],
+    hosts: &[HostObservation],
     place: usize,
     present: u32,
     is_steady: bool,
 ) -> u32 {
-    let is_open = |it: &Sighting| matches!(it, Sighting::Up(_) | Sighting::Unwatched);
+    let is_open =
+        |it: &HostObservation| matches!(it, HostObservation::Up(_) | HostObservation::Unwatched);
     let shares = shares(total, &hosts.iter().map(is_open).collect::<Vec<_>>());
-    let lacks = |(at, host): (usize, &Sighting)| {
-        at != place && matches!(host, Sighting::Up(ready) if *ready < shares[at])
+    let lacks = |(at, host): (usize, &HostObservation)| {
+        at != place && matches!(host, HostObservation::Up(ready) if *ready < shares[at])
     };
     let may_shrink = is_steady && !hosts.iter().enumerate().any(lacks);
     if may_shrink { shares[place] } else { shares[place].max(present) }

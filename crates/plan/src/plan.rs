@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 
-use crate::headcount::{Headcount, count};
+use crate::headcount::{ReplicaDiff, count};
 use crate::{Condition, Desired, Goal, Moment, Observed, Replica, Stage, Traffic, backoff};
 
 /// The route takes effect first. No `Drain` may start before it has.
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
 
     /// Routes the ready replicas of `main`. Replicas of other revisions that serve already go on
     /// serving while fewer than `floor` of those have proven themselves.
-    fn route(&mut self, main: Option<&Headcount<'a>>, floor: u32) {
+    fn route(&mut self, main: Option<&ReplicaDiff<'a>>, floor: u32) {
         if main.is_some_and(|main| main.goal.is_stopped) {
             return;
         }
@@ -158,7 +158,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Restarts what has exited, and creates what is missing as far as `ceiling` leaves room.
-    fn fill(&mut self, counts: &[Headcount<'a>], ceiling: u32) {
+    fn fill(&mut self, counts: &[ReplicaDiff<'a>], ceiling: u32) {
         self.staying
             .extend(counts.iter().flat_map(|count| &count.kept).map(|replica| &replica.name));
         // Until its removal is certain, a change of mind could restart a replica that has exited.
@@ -216,7 +216,7 @@ impl<'a> Pass<'a> {
 
     /// Creates up to `most` replicas at the lowest indexes that no kept one has, and says how many.
     /// An index whose last holder is still leaving is waited for, so that the names stay 1 to N.
-    fn create(&mut self, count: &Headcount<'a>, most: u32) -> u32 {
+    fn create(&mut self, count: &ReplicaDiff<'a>, most: u32) -> u32 {
         let Goal { revision, declared, .. } = count.goal;
         let kept: BTreeSet<_> = count.kept.iter().map(|replica| replica.index).collect();
         let taken: BTreeSet<_> =

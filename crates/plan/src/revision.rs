@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 
 /// A revision that one host holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct StoredRevision {
     pub revision: Revision,
     /// The revision that was asked for, before any suffix.
     pub base: Revision,
     /// Orders releases, the same on every host.
     pub sequence: u64,
-    pub standing: Standing,
+    pub standing: RevisionStatus,
     /// Whether its spec is the one that is about to be deployed.
     pub same_spec: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum RevisionStatus {
     Current,
     Kept,
     /// Kept, but a rollback left it.
@@ -31,18 +31,18 @@ pub enum Standing {
 
 /// Names the release of `base`. It takes the name that its spec has already, so that a rerun
 /// finishes an interrupted one, and never a name that any host uses for another spec.
-pub fn name(base: &Revision, hosts: &[Vec<Held>]) -> Revision {
+pub fn name(base: &Revision, hosts: &[Vec<StoredRevision>]) -> Revision {
     let all = || hosts.iter().flatten();
     let taken: BTreeSet<_> =
         all().filter(|held| !held.same_spec).map(|held| &held.revision).collect();
     let own = all()
         .filter(|held| held.base == *base && !taken.contains(&held.revision))
-        .max_by_key(|held| (held.standing == Standing::Current, held.sequence));
+        .max_by_key(|held| (held.standing == RevisionStatus::Current, held.sequence));
     if let Some(own) = own {
         return own.revision.clone();
     }
     // Counting on from the highest keeps the names in order after early ones are pruned.
-    let suffix = |held: &Held| {
+    let suffix = |held: &StoredRevision| {
         held.revision.as_str().strip_prefix(base.as_str())?.strip_prefix('-')?.parse().ok()
     };
     let highest: Option<u32> =
@@ -59,32 +59,34 @@ pub fn name(base: &Revision, hosts: &[Vec<Held>]) -> Revision {
 
 /// A place after every release so far. The counter never starts below the clock's reading, which
 /// orders releases whose hosts know nothing of each other. No reading puts one before those in `held`.
-pub fn next_sequence<'a>(held: impl Iterator<Item = &'a Held>, clock: u64) -> u64 {
+pub fn next_sequence<'a>(held: impl Iterator<Item = &'a StoredRevision>, clock: u64) -> u64 {
     held.map(|held| held.sequence + 1).fold(clock, u64::max)
 }
 
 /// The place of a deploy in the order of releases: `next`, unless it is the newest that runs already.
-pub fn sequence(revision: &Revision, hosts: &[Vec<Held>], next: u64) -> u64 {
+pub fn sequence(revision: &Revision, hosts: &[Vec<StoredRevision>], next: u64) -> u64 {
     match newest_running(hosts) {
         Some(newest) if newest.revision == *revision => newest.sequence,
         _ => next,
     }
 }
 
-pub fn newest_running(hosts: &[Vec<Held>]) -> Option<&Held> {
+pub fn newest_running(hosts: &[Vec<StoredRevision>]) -> Option<&StoredRevision> {
     hosts
         .iter()
         .flatten()
-        .filter(|held| held.standing == Standing::Current)
+        .filter(|held| held.standing == RevisionStatus::Current)
         .max_by_key(|held| held.sequence)
 }
 
 /// The newest revision that every host keeps, that is older than the newest running one and that no
 /// rollback has left. Where an interrupted run left hosts mixed, that is the older of the two.
-pub fn to_roll_back_to(hosts: &[Vec<Held>]) -> Option<Revision> {
+pub fn to_roll_back_to(hosts: &[Vec<StoredRevision>]) -> Option<Revision> {
     let all = || hosts.iter().flatten();
     let newest = newest_running(hosts)?;
-    let is_good = |held: &Held| matches!(held.standing, Standing::Current | Standing::Kept);
+    let is_good = |held: &StoredRevision| {
+        matches!(held.standing, RevisionStatus::Current | RevisionStatus::Kept)
+    };
     let is_everywhere = |revision: &Revision| {
         hosts.iter().all(|host| host.iter().any(|held| held.revision == *revision && is_good(held)))
     };
@@ -100,26 +102,29 @@ mod tests {
     use super::*;
 
     /// Revisions from oldest to newest. `*` is current, `!` rolled back, `?` abandoned, `=` the same spec.
-    fn host(text: &str) -> Vec<Held> {
+    fn host(text: &str) -> Vec<StoredRevision> {
         let held = |word: &str| {
             let name = word.trim_end_matches(['*', '!', '?', '=']);
-            let standing =
-                [('*', Standing::Current), ('!', Standing::RolledBack), ('?', Standing::Abandoned)]
-                    .into_iter()
-                    .find_map(|(sign, standing)| word.contains(sign).then_some(standing));
-            Held {
+            let standing = [
+                ('*', RevisionStatus::Current),
+                ('!', RevisionStatus::RolledBack),
+                ('?', RevisionStatus::Abandoned),
+            ]
+            .into_iter()
+            .find_map(|(sign, standing)| word.contains(sign).then_some(standing));
+            StoredRevision {
                 revision: name.parse().unwrap(),
                 base: name[..1].parse().unwrap(),
                 sequence: u64::from(name.as_bytes()[0]) * 10
                     + name.get(2..).map_or(0, |n| n.parse().unwrap()),
-                standing: standing.unwrap_or(Standing::Kept),
+                standing: standing.unwrap_or(RevisionStatus::Kept),
                 same_spec: word.contains('='),
             }
         };
         text.split_whitespace().map(held).collect()
     }
 
-    fn hosts(text: &str) -> Vec<Vec<Held>> {
+    fn hosts(text: &str) -> Vec<Vec<StoredRevision>> {
         text.split('|').map(host).collect()
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// All but `waiting` only ever grows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RequestStats {
     /// Requests that got the head of an answer from the app.
     pub answered: u64,
     /// Those of them with a 5xx status.
@@ -33,7 +33,7 @@ pub fn floor(bucket: u8) -> Duration {
     Duration::from_micros(u64::from(8 + bucket % 8) << (bucket / 8))
 }
 
-impl Tally {
+impl RequestStats {
     /// What has happened since an earlier reading. After a restart of the proxy, that is everything.
     pub fn since(&self, earlier: &Self) -> Self {
         if self.answered < earlier.answered || self.failed < earlier.failed {
@@ -109,9 +109,9 @@ mod tests {
     #[test]
     fn the_p99_ignores_the_slowest_hundredth() {
         let (fast, slow) = (bucket(Duration::from_millis(1)), bucket(Duration::from_secs(1)));
-        let tally = |slow_count| Tally {
+        let tally = |slow_count| RequestStats {
             latency: [(fast, 198), (slow, slow_count)].into(),
-            ..Tally::default()
+            ..RequestStats::default()
         };
         assert_eq!([2, 3].map(|count| tally(count).p99()), [Some(floor(fast)), Some(floor(slow))]);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_spec::Verify;
 use serde::{Deserialize, Serialize};
 
-use crate::tally::Tally;
+use crate::tally::RequestStats;
 
 /// The figures are looked at many times a second, so ending a step early takes much more.
 const EARLY_EVIDENCE: f64 = 9.0;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// One revision's requests in one step, over all hosts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
+pub struct RevisionStats {
     pub requests: u64,
     pub server_errors: u64,
     /// Failed connections, and requests that were left waiting.
@@ -33,8 +33,8 @@ pub struct Figures {
     pub p99_ms: Option<f64>,
 }
 
-impl Figures {
-    pub fn of(tally: &Tally, verify: &Verify) -> Self {
+impl RevisionStats {
+    pub fn of(tally: &RequestStats, verify: &Verify) -> Self {
         let overdue = tally.overdue(PATIENCE.min(verify.duration / 2).max(Duration::from_secs(1)));
         Self {
             requests: tally.answered + tally.failed + overdue,
@@ -63,7 +63,7 @@ impl Figures {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+pub enum AnalysisFault {
     Errors,
     Latency,
 }
@@ -77,10 +77,10 @@ pub enum Verdict {
     /// Nothing speaks against it, but it has had too few requests to pass.
     Unverified,
     /// It is over a limit, and the old revision clearly is too, and is no better.
-    Shared(Fault),
+    Shared(AnalysisFault),
     /// It is over a limit, and the old revision has had too few requests to compare.
-    Suspect(Fault),
-    Condemned(Fault),
+    Suspect(AnalysisFault),
+    Condemned(AnalysisFault),
 }
 
 impl Verdict {
@@ -92,15 +92,15 @@ impl Verdict {
 /// The requests of a rollout's earlier steps and batches, so that what is too little to condemn a
 /// release in any one of them can add up.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Earlier {
-    new: Figures,
-    old: Figures,
+pub struct EarlierStats {
+    new: RevisionStats,
+    old: RevisionStats,
 }
 
-impl Earlier {
+impl EarlierStats {
     /// A step with a shared outage is left out: in a sum over steps with different shares, the outage
     /// would weigh more on one revision than on the other.
-    pub fn add(&mut self, verdict: Verdict, new: Figures, old: Figures) {
+    pub fn add(&mut self, verdict: Verdict, new: RevisionStats, old: RevisionStats) {
         if !verdict.is_over_a_limit() {
             *self = Self { new: self.new.plus(new), old: self.old.plus(old) };
         }
@@ -111,10 +111,10 @@ impl Earlier {
     pub fn judge(
         &self,
         verify: &Verify,
-        new: Figures,
-        old: Figures,
+        new: RevisionStats,
+        old: RevisionStats,
         is_over: bool,
-    ) -> (Verdict, Figures, Figures) {
+    ) -> (Verdict, RevisionStats, RevisionStats) {
         let alone = judge(verify, &new, &old, is_over);
         let (all_new, all_old) = (self.new.plus(new), self.old.plus(old));
         let together = judge(verify, &all_new, &all_old, is_over);
@@ -156,7 +156,7 @@ impl Sample {
 
 /// `is_over` says that the step's time is up. A few requests can show that a release is broken, though
 /// not that it is healthy.
-pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Verdict {
+pub fn judge(verify: &Verify, new: &RevisionStats, old: &RevisionStats, is_over: bool) -> Verdict {
     let enough = u64::from(verify.min_requests).max(1);
     let is_quiet = new.requests < enough;
     let evidence = match (is_over, is_quiet) {
@@ -165,7 +165,7 @@ pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Ve
         (true, false) => FINAL_EVIDENCE,
     };
     // Each verdict comes with its gravity.
-    let weigh = |fault, limit: f64, bad: fn(&Figures) -> u64| {
+    let weigh = |fault, limit: f64, bad: fn(&RevisionStats) -> u64| {
         let (new, old) = (Sample(bad(new), new.requests), Sample(bad(old), old.requests));
         if !new.exceeds(limit, evidence) {
             return (0, if is_quiet { Verdict::Unverified } else { Verdict::Passed });
@@ -190,7 +190,8 @@ pub fn judge(verify: &Verify, new: &Figures, old: &Figures, is_over: bool) -> Ve
         }
         (1, Verdict::Shared(fault))
     };
-    let errors = weigh(Fault::Errors, verify.max_error_rate.fraction(), Figures::errors);
-    let latency = weigh(Fault::Latency, SLOW_LIMIT, |figures| figures.slow);
+    let errors =
+        weigh(AnalysisFault::Errors, verify.max_error_rate.fraction(), RevisionStats::errors);
+    let latency = weigh(AnalysisFault::Latency, SLOW_LIMIT, |figures| figures.slow);
     if latency.0 > errors.0 { latency.1 } else { errors.1 }
 }

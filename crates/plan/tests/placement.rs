@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cutover_plan::Budget;
-use cutover_plan::placement::{Sighting, failover, lanes, own_budget, rank, shares};
-use cutover_spec::{Amount, Host, Policy, ServiceName};
+use cutover_plan::placement::{HostObservation, failover, lanes, own_budget, rank, shares};
+use cutover_spec::{Amount, Host, RolloutPolicy, ServiceName};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -95,7 +95,7 @@ proptest! {
             for _round in 0..2 {
                 for &at in order.iter().filter(|at| up[**at]) {
                     let before = reachable(&running);
-                    let sight = |it: usize| if up[it] { Sighting::Up(running[it]) } else { Sighting::Down };
+                    let sight = |it: usize| if up[it] { HostObservation::Up(running[it]) } else { HostObservation::Down };
                     let seen: Vec<_> = (0..6).map(sight).collect();
                     running[at] = failover(total, &seen, at, running[at], true);
                     prop_assert!(reachable(&running) >= before.min(total));
@@ -108,7 +108,7 @@ proptest! {
 
     #[test]
     fn the_lanes_have_the_fleets_budget_and_none_is_stuck(total in 1..60u32, count in 1..12usize, max_surge in amount(), max_unavailable in amount()) {
-        let policy = Policy { max_surge, max_unavailable, ..Policy::default() };
+        let policy = RolloutPolicy { max_surge, max_unavailable, ..RolloutPolicy::default() };
         let (shares, whole) = (shares(total, &vec![true; count]), Budget::of(max_surge, max_unavailable, total));
         let lanes = lanes(&policy, &shares);
         let distinct: BTreeMap<_, _> = lanes.iter().flatten().map(|it| (it.number, it.budget)).collect();
@@ -125,13 +125,14 @@ proptest! {
 #[test]
 fn by_default_every_host_starts_its_whole_share_at_once() {
     let shares = shares(7, &[true, false, true, true]);
-    let budgets = lanes(&Policy::default(), &shares).into_iter().map(|it| Some(it?.budget.surge));
+    let budgets =
+        lanes(&RolloutPolicy::default(), &shares).into_iter().map(|it| Some(it?.budget.surge));
     assert_eq!(budgets.collect::<Vec<_>>(), [Some(3), None, Some(2), Some(2)]);
 }
 
 #[test]
 fn a_surplus_stays_while_hosts_come_and_go() {
-    let seen = [Sighting::Up(3), Sighting::Up(3), Sighting::Up(2)];
+    let seen = [HostObservation::Up(3), HostObservation::Up(3), HostObservation::Up(2)];
     assert_eq!([false, true].map(|is_steady| failover(6, &seen, 0, 3, is_steady)), [3, 2]);
 }
 

@@ -102,7 +102,7 @@ impl Model {
         }
         if plan.actions.iter().any(|action| matches!(action, Action::Create { .. })) {
             let count = self.observed.futile.map_or(0, |futile| futile.count) + 1;
-            self.observed.futile = Some(Streak { count, last: self.now });
+            self.observed.futile = Some(FailureStreak { count, last: self.now });
         }
         plan.actions.iter().for_each(|action| self.apply(action));
         plan
@@ -226,12 +226,12 @@ fn the_gate_fails_on_an_exit_a_relapse_or_the_deadline() {
         |ready, at: Option<u32>| Gate::Pending { ready, wake_at: at.map(|at| at * SECOND) };
     for (condition, now, expected) in [
         (Condition::Starting { since: began }, 129, pending(0, Some(130))),
-        (Condition::Starting { since: began }, 130, failed(Refusal::TimedOut)),
+        (Condition::Starting { since: began }, 130, failed(GateFailure::TimedOut)),
         (Condition::Ready { since: began }, 104, pending(1, Some(105))),
         (Condition::Ready { since: began }, 105, Gate::Passed { ready: 1 }),
-        (Condition::Exited { at: began }, 103, failed(Refusal::Exited)),
+        (Condition::Exited { at: began }, 103, failed(GateFailure::Exited)),
         (Condition::Exited { at: SECOND }, 103, pending(0, None)),
-        (Condition::Unready { since: began }, 103, failed(Refusal::Relapsed)),
+        (Condition::Unready { since: began }, 103, failed(GateFailure::Relapsed)),
     ] {
         let mut host = Model::running(&b);
         host.replica("b.1").condition = condition;

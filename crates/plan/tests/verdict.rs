@@ -1,15 +1,15 @@
 //! Verdicts on made-up traffic.
 
-use cutover_plan::verdict::{Earlier, Fault, Figures, Verdict, judge};
+use cutover_plan::verdict::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
 use cutover_spec::Verify;
 
-fn figures((server_errors, requests): (u64, u64)) -> Figures {
-    Figures { requests, server_errors, ..Figures::default() }
+fn figures((server_errors, requests): (u64, u64)) -> RevisionStats {
+    RevisionStats { requests, server_errors, ..RevisionStats::default() }
 }
 
 #[test]
 fn a_release_is_condemned_only_for_what_is_its_own_fault() {
-    let errors = Fault::Errors;
+    let errors = AnalysisFault::Errors;
     for (new, old, is_over, expected) in [
         ((0, 19), (0, 200), true, Verdict::Unverified),
         ((1, 1), (0, 200), true, Verdict::Unverified),
@@ -39,17 +39,17 @@ fn a_release_is_condemned_only_for_what_is_its_own_fault() {
         );
     }
     for (slow, requests) in [(50, 100), (4, 4)] {
-        let new = Figures { slow, ..figures((0, requests)) };
+        let new = RevisionStats { slow, ..figures((0, requests)) };
         assert_eq!(
             judge(&Verify::default(), &new, &figures((0, 100)), false),
-            Verdict::Condemned(Fault::Latency)
+            Verdict::Condemned(AnalysisFault::Latency)
         );
     }
 }
 
 /// The verdict on the last of these steps.
 fn after_steps(steps: &[[(u64, u64); 2]]) -> Verdict {
-    let (mut earlier, mut last) = (Earlier::default(), Verdict::Unverified);
+    let (mut earlier, mut last) = (EarlierStats::default(), Verdict::Unverified);
     for [new, old] in steps {
         let (verdict, new, old) =
             earlier.judge(&Verify::default(), figures(*new), figures(*old), true);
@@ -63,11 +63,14 @@ fn after_steps(steps: &[[(u64, u64); 2]]) -> Verdict {
 fn failures_add_up_over_steps_and_a_shared_outage_does_not() {
     let (one_failure, healthy) = ([(1, 1), (0, 10)], [(0, 500), (0, 500)]);
     assert_eq!(after_steps(&[one_failure]), Verdict::Unverified);
-    assert_eq!(after_steps(&[one_failure; 2]), Verdict::Condemned(Fault::Errors));
-    assert_eq!(after_steps(&[healthy, [(3, 3), (0, 30)]]), Verdict::Condemned(Fault::Errors));
+    assert_eq!(after_steps(&[one_failure; 2]), Verdict::Condemned(AnalysisFault::Errors));
+    assert_eq!(
+        after_steps(&[healthy, [(3, 3), (0, 30)]]),
+        Verdict::Condemned(AnalysisFault::Errors)
+    );
 
     let (small_share, outage) = ([(0, 20), (0, 380)], [(200, 200), (200, 200)]);
-    assert_eq!(after_steps(&[small_share, outage]), Verdict::Shared(Fault::Errors));
+    assert_eq!(after_steps(&[small_share, outage]), Verdict::Shared(AnalysisFault::Errors));
     assert_eq!(after_steps(&[small_share, outage, healthy]), Verdict::Passed);
 }
 
@@ -83,9 +86,9 @@ fn undone((least, most): Traffic, new_rate: f64, old_rate: f64) -> usize {
     let mut random = fastrand::Rng::with_seed(7);
     let mut is_undone = || {
         let per_look = 0.1 * least * (most / least).powf(random.f64());
-        let mut earlier = Earlier::default();
+        let mut earlier = EarlierStats::default();
         for share in [0.1, 0.5, 1.0] {
-            let (mut new, mut old) = (Figures::default(), Figures::default());
+            let (mut new, mut old) = (RevisionStats::default(), RevisionStats::default());
             for look in 1..=300 {
                 for _ in 0..(per_look + random.f64()) as u32 {
                     let (side, rate) = if random.f64() < share {

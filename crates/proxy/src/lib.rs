@@ -21,22 +21,22 @@ mod tcp;
 mod tls;
 mod traffic;
 
-use cutover_home::ProxyHome;
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_state::ProxyDir;
 
 /// Serves until a fatal error. Returns `Ok` at once if a proxy of this build already runs in `home`.
-pub fn run(home: ProxyHome, build: &str) -> Result<(), Failure> {
+pub fn run(home: ProxyDir, build: &str) -> Result<(), Failure> {
     run_until(home, build, std::future::pending())
 }
 
 /// As [`run`], but drops every connection and returns when `stop` completes, as if it were killed.
 pub fn run_until(
-    home: ProxyHome,
+    home: ProxyDir,
     build: &str,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
     descriptors::raise_limit();
-    cutover_home::private_dir(home.path())?;
+    cutover_state::private_dir(home.path())?;
     let Some(_running) = control::lock_build(&home, build)? else {
         return Ok(());
     };

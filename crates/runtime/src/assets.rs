@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use cutover_archive::sync_file_system;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use fs_err as fs;
 
 const MAX_FILES: usize = 100_000;
@@ -16,14 +16,14 @@ const DIGEST_LENGTH: usize = 24;
 
 /// Which files to copy, and where.
 #[derive(Debug, Clone)]
-pub struct AssetOrder {
+pub struct AssetCopy {
     /// `proxy.assets.from`
     pub from: String,
     /// The folder of all the service's copies.
     pub store: PathBuf,
 }
 
-impl AssetOrder {
+impl AssetCopy {
     pub(crate) fn refusal(&self, why: &str) -> Failure {
         Failure::new(Code::AssetsUnavailable, format!("the assets' folder {} {why}", self.from))
             .hint("set `proxy.assets.from` to the folder that holds the built static files")
@@ -83,7 +83,7 @@ fn is_public(name: &Path) -> bool {
 
 /// A copy that is under way. It removes itself unless it is finished.
 struct Draft<'a> {
-    order: &'a AssetOrder,
+    order: &'a AssetCopy,
     folder: PathBuf,
     /// Of each file's name and content.
     hashes: Vec<[u8; 32]>,
@@ -91,9 +91,9 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn begin(order: &'a AssetOrder) -> io::Result<Self> {
+    fn begin(order: &'a AssetCopy) -> io::Result<Self> {
         let folder = order.store.join(format!("draft-{:x}", fastrand::u64(..)));
-        cutover_home::private_dir(&folder)?;
+        cutover_state::private_dir(&folder)?;
         Ok(Self { order, folder, hashes: Vec::new(), bytes: 0 })
     }
 
@@ -172,7 +172,7 @@ mod tests {
         }
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("outside"), "private").unwrap();
-        let order = AssetOrder { from: "/public".to_owned(), store: root.path().join("store") };
+        let order = AssetCopy { from: "/public".to_owned(), store: root.path().join("store") };
         let digest = order.copy_archive(&archive.into_inner().unwrap()[..], 1).unwrap();
 
         let names = |folder: &Path| {

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use cutover_wire::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
+use cutover_protocol::{Code, Failure};
 
 /// A folder with `root/`, a whole file system for the binary (`root/cutover`, its loader and its
 /// libraries), and `cutover`, a script that runs it from there.

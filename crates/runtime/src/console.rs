@@ -3,9 +3,9 @@
 use std::pin::Pin;
 
 use async_trait::async_trait;
+use cutover_protocol::Failure;
+use cutover_protocol::console::{Chunk, Size};
 use cutover_spec::ReplicaName;
-use cutover_wire::Failure;
-use cutover_wire::console::{Chunk, Size};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -14,7 +14,7 @@ use crate::Launch;
 
 const MAX_KEPT_OUTPUT: usize = 4096;
 
-pub enum Errand {
+pub enum ExecRequest {
     Inside {
         replica: ReplicaName,
         command: Vec<String>,

@@ -4,34 +4,34 @@
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use cutover_home::{Home, private_dir};
+use cutover_protocol::agent::Deliver;
+use cutover_protocol::cargo::Digest;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::ServiceName;
-use cutover_wire::agent::Deliver;
-use cutover_wire::cargo::Digest;
-use cutover_wire::{Code, Failure};
+use cutover_state::{StateDir, private_dir};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::assets::off_thread;
 
 #[derive(Debug, Clone)]
-pub struct Dock(PathBuf);
+pub struct StagingArea(PathBuf);
 
 pub(crate) fn transfer_failed(error: impl std::fmt::Display) -> Failure {
     Failure::reported(Code::TransferFailed, format!("the transfer failed: {error}"))
         .or_hint("nothing of it was kept; run the command again")
 }
 
-impl Dock {
-    fn all(home: &Home) -> PathBuf {
+impl StagingArea {
+    fn all(home: &StateDir) -> PathBuf {
         home.runtime().join("docks")
     }
 
-    pub fn of(home: &Home, service: &ServiceName) -> Self {
+    pub fn of(home: &StateDir, service: &ServiceName) -> Self {
         Self(Self::all(home).join(service.to_string()))
     }
 
     /// Removes what an agent that was killed has left.
-    pub fn clear_all(home: &Home) {
+    pub fn clear_all(home: &StateDir) {
         std::fs::remove_dir_all(Self::all(home)).ok();
     }
 

@@ -1,8 +1,8 @@
 //! What it takes to keep cutover's own two processes on a host.
 
 use async_trait::async_trait;
+use cutover_protocol::Failure;
 use cutover_spec::Group;
-use cutover_wire::Failure;
 
 /// Every call may be repeated.
 #[async_trait]

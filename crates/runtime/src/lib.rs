@@ -16,14 +16,14 @@ mod site;
 mod storage;
 mod systemd;
 
-pub use assets::AssetOrder;
+pub use assets::AssetCopy;
 pub use bundle::Bundle;
-pub use console::{Console, Control, Errand, Output, VolumeWork};
-pub use dock::Dock;
+pub use console::{Console, Control, ExecRequest, Output, VolumeWork};
+pub use dock::StagingArea;
 pub use installation::Installation;
 pub use replicas::{
-    Address, Change, Exit, Forward, ImageWish, Instance, Kind, Launch, Life, LogSpan, Meter,
-    Report, Runtime,
+    Address, Exit, Forward, ImageRequest, Instance, InstanceState, Launch, LaunchKind, LogSpan,
+    ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
 };
-pub use site::Site;
+pub use site::InstallLocation;
 pub use storage::{Contents, MountState, Storage};

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::net::Ipv4Addr;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use tokio::net::TcpSocket;
 
 /// Below the range from which the kernel picks ports for outgoing connections.

@@ -6,20 +6,22 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use cutover_spec::{Container, ImageRef, Pull, ReplicaName, Revision, ServiceName, Stop, Template};
-use cutover_wire::cargo::{Cargo, Digest, Login};
-use cutover_wire::console::Size;
-use cutover_wire::report::{Image, LogLine};
-use cutover_wire::{Failure, Progress};
+use cutover_protocol::cargo::{Digest, RegistryLogin, TransferManifest};
+use cutover_protocol::console::Size;
+use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::{Failure, Progress};
+use cutover_spec::{
+    Container, ImageRef, Pull, ReplicaName, ReplicaSpec, Revision, ServiceName, StopSpec,
+};
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{AssetOrder, Console, Errand, Storage};
+use crate::{AssetCopy, Console, ExecRequest, Storage};
 
 /// Where a slow call tells how it is getting on.
-pub type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
+pub type ProgressSink<'a> = &'a (dyn Fn(Progress) + Send + Sync);
 
 /// Every call may be repeated. A runtime sees only the replicas of its own installation.
 #[async_trait]
@@ -28,20 +30,24 @@ pub trait Runtime: Send + Sync {
     async fn prepare(
         &self,
         service: &ServiceName,
-        template: &Template,
-        wish: Option<ImageWish>,
-        report: Report<'_>,
+        template: &ReplicaSpec,
+        wish: Option<ImageRequest>,
+        report: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure>;
 
     /// The image that a wish stands for, if it is present. Nothing is changed.
     async fn find_image(
         &self,
         service: &ServiceName,
-        wish: &ImageWish,
+        wish: &ImageRequest,
     ) -> Result<Option<Image>, Failure>;
 
     /// The pieces that must still come to the service's [`crate::Dock`] before it can be prepared.
-    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure>;
+    async fn lacking(
+        &self,
+        service: &ServiceName,
+        cargo: &TransferManifest,
+    ) -> Result<Vec<Digest>, Failure>;
 
     /// Writes an image of the service for [`Self::load_image`] on another host.
     async fn save_image(
@@ -75,9 +81,9 @@ pub trait Runtime: Send + Sync {
     async fn copy_assets(
         &self,
         service: &ServiceName,
-        template: &Template,
+        template: &ReplicaSpec,
         image: Option<&Image>,
-        order: AssetOrder,
+        order: AssetCopy,
     ) -> Result<String, Failure>;
 
     /// Creates a replica and starts it. Both this and `start` wait for its `init` containers.
@@ -87,10 +93,10 @@ pub trait Runtime: Send + Sync {
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure>;
 
     /// Returns once the replica has ended.
-    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure>;
+    async fn stop(&self, name: &ReplicaName, stop: StopSpec) -> Result<(), Failure>;
 
     /// Stops one container of a replica, and leaves its others running.
-    async fn interrupt(&self, container: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+    async fn interrupt(&self, container: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
         self.stop(container, stop).await
     }
 
@@ -103,12 +109,12 @@ pub trait Runtime: Send + Sync {
 
     /// Names each replica that starts, ends or goes after this call. The stream ends when the
     /// runtime is lost, and changes may have been missed by then.
-    fn watch(&self) -> BoxStream<'static, Change>;
+    fn watch(&self) -> BoxStream<'static, RuntimeEvent>;
 
     /// Starts a command whose input and output the caller holds.
-    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure>;
+    async fn open(&self, errand: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure>;
 
-    async fn meter(&self, name: &ReplicaName) -> Option<Meter>;
+    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage>;
 
     /// None where replicas mount nothing.
     fn storage(&self) -> Option<&dyn Storage> {
@@ -119,24 +125,24 @@ pub trait Runtime: Send + Sync {
 }
 
 #[derive(Debug, Clone)]
-pub enum ImageWish {
+pub enum ImageRequest {
     Tag {
         image: ImageRef,
         pull: Pull,
-        login: Option<Login>,
+        login: Option<RegistryLogin>,
     },
     /// This very image: by its ID where it is present, and otherwise by its digest.
     Exact {
         image: Image,
-        login: Option<Login>,
+        login: Option<RegistryLogin>,
     },
     /// What is at the service's dock. A process's folder stands in for an image.
-    Shipped(Cargo),
+    Shipped(TransferManifest),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum LaunchKind {
     Replica,
     /// It runs once, and publishes no port.
     Job,
@@ -144,7 +150,7 @@ pub enum Kind {
 
 /// What a replica has used so far.
 #[derive(Debug, Clone, Copy)]
-pub struct Meter {
+pub struct ResourceUsage {
     pub cpu_time: Duration,
     pub memory_bytes: u64,
 }
@@ -152,11 +158,11 @@ pub struct Meter {
 #[derive(Debug, Clone)]
 pub struct Launch {
     pub name: ReplicaName,
-    pub kind: Kind,
+    pub kind: LaunchKind,
     pub service: ServiceName,
     pub revision: Revision,
     pub index: u32,
-    pub template: Template,
+    pub template: ReplicaSpec,
     pub image: Option<Image>,
     /// Those of its other containers, by their names.
     pub container_images: BTreeMap<String, Image>,
@@ -167,7 +173,7 @@ impl Launch {
     pub(crate) fn of_container(&self, container: &Container) -> Self {
         Self {
             name: container.name_in(&self.name),
-            kind: Kind::Job,
+            kind: LaunchKind::Job,
             template: self.template.of_container(container),
             image: self.container_images.get(&container.name).cloned(),
             ..self.clone()
@@ -185,7 +191,7 @@ impl Launch {
 }
 
 #[derive(Debug, Clone)]
-pub struct Change {
+pub struct RuntimeEvent {
     pub service: ServiceName,
     pub name: ReplicaName,
 }
@@ -194,16 +200,16 @@ pub struct Change {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Instance {
     pub name: ReplicaName,
-    pub kind: Kind,
+    pub kind: LaunchKind,
     pub service: ServiceName,
     /// None for a stray, whose name and labels are not those of a replica.
     pub revision: Option<Revision>,
     pub index: u32,
-    pub life: Life,
+    pub life: InstanceState,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Life {
+pub enum InstanceState {
     /// `started` tells one run from the next.
     Running {
         started: Timestamp,

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cutover_home::private_dir;
-use cutover_spec::Template;
+use cutover_spec::ReplicaSpec;
+use cutover_state::private_dir;
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 /// No secret can have this name.
@@ -22,7 +22,7 @@ pub enum Readers {
 
 /// They are on disk when it returns, since a replica is only started again after a power cut. The
 /// folder is not replaced, so a container that has it mounted keeps seeing them.
-pub fn write(folder: &Path, template: &Template, readers: Readers) -> io::Result<()> {
+pub fn write(folder: &Path, template: &ReplicaSpec, readers: Readers) -> io::Result<()> {
     if template.secret_files.is_empty() {
         return Ok(());
     }
@@ -58,9 +58,9 @@ pub fn remove(folder: &Path) -> io::Result<()> {
 }
 
 /// The folder of a one-off command, which goes when this is dropped.
-pub struct Transient(pub PathBuf);
+pub struct ScratchFolder(pub PathBuf);
 
-impl Drop for Transient {
+impl Drop for ScratchFolder {
     fn drop(&mut self) {
         remove(&self.0).unwrap_or_else(|error| tracing::warn!("{error}"));
     }

@@ -2,27 +2,30 @@
 
 use std::path::{Path, PathBuf};
 
-use cutover_home::Home;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Engine;
-use cutover_wire::{Code, Failure};
+use cutover_state::StateDir;
 
 use crate::docker;
 
 /// The place of an installation for containers, whether or not it is there yet.
 #[derive(Debug, Clone)]
-pub struct Site {
-    pub home: Home,
+pub struct InstallLocation {
+    pub home: StateDir,
     pub engine: Engine,
 }
 
-impl Site {
+impl InstallLocation {
     /// Docker's state is shared by all who may use it. Podman is each user's own.
     pub fn of(own_folder: &Path, engine: Engine) -> Self {
         let is_moved = std::env::var_os("CUTOVER_HOME").is_some_and(|path| !path.is_empty());
         let is_rootless = engine == Engine::Podman && !rustix::process::geteuid().is_root();
-        let path: PathBuf =
-            if is_moved || is_rootless { own_folder.join("engine") } else { Home::SHARED.into() };
-        Self { home: Home::new(path), engine }
+        let path: PathBuf = if is_moved || is_rootless {
+            own_folder.join("engine")
+        } else {
+            StateDir::SHARED.into()
+        };
+        Self { home: StateDir::new(path), engine }
     }
 
     pub fn is_installed(&self) -> bool {
@@ -75,7 +78,7 @@ impl Site {
     }
 }
 
-pub(crate) fn engine_of(home: &Home) -> Engine {
+pub(crate) fn engine_of(home: &StateDir) -> Engine {
     if home.podman().exists() { Engine::Podman } else { Engine::Docker }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use cutover_home::Home;
+use cutover_state::StateDir;
 use tokio::process::Command;
 
 pub struct Unit {
@@ -25,7 +25,7 @@ impl Unit {
         std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0")
     }
 
-    pub fn of(home: &Home, part: &'static str) -> Option<Self> {
+    pub fn of(home: &StateDir, part: &'static str) -> Option<Self> {
         runs().then_some(())?;
         let name = format!("{}.service", home.marked(&format!("cutover-{part}")));
         let is_users = !rustix::process::geteuid().is_root();

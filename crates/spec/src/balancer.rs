@@ -8,7 +8,7 @@ use crate::Host;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Balancer {
     pub haproxy: Option<Haproxy>,
-    pub probe: Option<Probe>,
+    pub probe: Option<BalancerProbe>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Haproxy {
 
 /// A balancer that polls the proxy's readiness URL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Probe {
+pub struct BalancerProbe {
     /// How long the URL fails before the host's turn.
     pub before: Duration,
     /// How long it passes again before the turn is over.

@@ -6,13 +6,13 @@ use crate::{Amount, Balancer, Host, Steps};
 
 /// Hosts store none of it: it is read from the file by each command that rolls.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Course {
+pub struct RolloutStrategy {
     pub batching: Batching,
     pub steps: Steps,
     pub balancer: Balancer,
 }
 
-impl Course {
+impl RolloutStrategy {
     /// All hosts at once, all or nothing, and nothing else to do.
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
@@ -36,14 +36,14 @@ pub struct Batching {
     pub serial: Vec<Amount>,
     pub pause: Duration,
     pub forks: Option<u32>,
-    pub strategy: Strategy,
+    pub strategy: BatchStrategy,
     pub min_hosts: u32,
-    pub tolerance: Tolerance,
+    pub tolerance: FailureLimits,
     pub on_failure: OnFailure,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Strategy {
+pub enum BatchStrategy {
     #[default]
     Linear,
     /// The last size of `serial` is a sliding window over the remaining hosts.
@@ -59,7 +59,7 @@ pub enum OnFailure {
 
 /// How many hosts may fail before a rollout stops. With neither limit, none may.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tolerance {
+pub struct FailureLimits {
     /// Of one batch.
     pub percentage: Option<u32>,
     /// Of the whole fleet.
@@ -68,7 +68,7 @@ pub struct Tolerance {
     pub is_fatal: bool,
 }
 
-impl Tolerance {
+impl FailureLimits {
     pub fn allows_no_failure(&self) -> bool {
         self.is_fatal || self.percentage.max(self.hosts) <= Some(0)
     }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Duty, Health, Pod, Refinements, Template};
+use crate::{HealthSpec, Pod, Probes, ReplicaSpec, WorkloadKind};
 
-impl Template {
+impl ReplicaSpec {
     /// The keys that differ. It gives names only, since any value may be a secret. A template does
     /// not know which secrets came from `env.file`, so those are under `env.secrets` too.
     pub fn differences(&self, other: &Self) -> Vec<String> {
@@ -32,14 +32,14 @@ impl Template {
         let Pod { labels, entrypoint, working_dir, run_as, restart, fixtures, init, sidecars } =
             pod;
         let watches =
-            |it: &Health| (it.refinements.liveness.clone(), it.refinements.startup.clone());
-        let readiness = |it: &Health| {
-            let refinements = Refinements { liveness: None, startup: None, ..it.refinements };
-            Health { refinements, ..it.clone() }
+            |it: &HealthSpec| (it.refinements.liveness.clone(), it.refinements.startup.clone());
+        let readiness = |it: &HealthSpec| {
+            let refinements = Probes { liveness: None, startup: None, ..it.refinements };
+            HealthSpec { refinements, ..it.clone() }
         };
-        let schedule = |duty: &Duty| match duty {
-            Duty::Scheduled(schedule) => Some(schedule.clone()),
-            Duty::Replicated | Duty::Singleton => None,
+        let schedule = |duty: &WorkloadKind| match duty {
+            WorkloadKind::Scheduled(schedule) => Some(schedule.clone()),
+            WorkloadKind::Replicated | WorkloadKind::Singleton => None,
         };
         let keys = [
             ("runtime", *runtime != other.runtime),
@@ -64,7 +64,10 @@ impl Template {
             ("sidecars", *sidecars != other.pod.sidecars),
             ("proxy", *proxy != other.proxy),
             ("rollout.min_ready", *min_ready != other.min_ready),
-            ("singleton", (*duty == Duty::Singleton) != (other.duty == Duty::Singleton)),
+            (
+                "singleton",
+                (*duty == WorkloadKind::Singleton) != (other.duty == WorkloadKind::Singleton),
+            ),
             ("schedule", schedule(duty) != schedule(&other.duty)),
         ];
         let moved = secret_files.symmetric_difference(&other.secret_files);

@@ -21,7 +21,7 @@ pub enum AppProtocol {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Handling {
+pub struct ProxyOptions {
     /// The peers whose forwarding headers are believed.
     pub trusted_proxies: Vec<IpNet>,
     pub request: RequestLimits,
@@ -34,7 +34,7 @@ pub struct Handling {
     pub is_unbuffered: bool,
 }
 
-impl Handling {
+impl ProxyOptions {
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&peer))
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::pod::is_default;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Health {
+pub struct HealthSpec {
     /// Where there is none, a replica is ready while it runs.
     pub check: Option<Check>,
     /// How long a new replica has to pass its check.
@@ -21,10 +21,10 @@ pub struct Health {
     /// After failing for this long a replica is replaced.
     pub restart_after: Duration,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub refinements: Refinements,
+    pub refinements: Probes,
 }
 
-impl Health {
+impl HealthSpec {
     /// The `restart_after` of a replica that its check never replaces.
     pub const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
@@ -34,12 +34,12 @@ impl Health {
 
     /// The readiness check, and the others.
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
-        let Refinements { liveness, startup, .. } = &self.refinements;
+        let Probes { liveness, startup, .. } = &self.refinements;
         self.check.iter().chain(liveness.iter().chain(startup).map(|watch| &watch.check))
     }
 }
 
-impl Default for Health {
+impl Default for HealthSpec {
     fn default() -> Self {
         Self {
             check: None,
@@ -48,7 +48,7 @@ impl Default for Health {
             interval: Duration::from_secs(1),
             unready_after: 3,
             restart_after: Duration::from_secs(60),
-            refinements: Refinements::default(),
+            refinements: Probes::default(),
         }
     }
 }
@@ -56,7 +56,7 @@ impl Default for Health {
 /// What few files ask of their checks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Refinements {
+pub struct Probes {
     /// From the start until the first probe.
     pub delay: Duration,
     /// So many passes in a row make it ready.
@@ -64,12 +64,12 @@ pub struct Refinements {
     /// A 3xx answer passes too.
     pub allows_redirect: bool,
     /// Where it fails, the container is stopped, as if it had crashed.
-    pub liveness: Option<Watch>,
+    pub liveness: Option<ProbeSpec>,
     /// The same, but it only has to pass once, and no other check runs before it has.
-    pub startup: Option<Watch>,
+    pub startup: Option<ProbeSpec>,
 }
 
-impl Default for Refinements {
+impl Default for Probes {
     fn default() -> Self {
         let (delay, liveness, startup) = Default::default();
         Self { delay, ready_after: 1, allows_redirect: false, liveness, startup }
@@ -78,7 +78,7 @@ impl Default for Refinements {
 
 /// A check that decides whether a container may go on running. A 3xx answer passes it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct ProbeSpec {
     pub check: Check,
     pub delay: Duration,
     pub interval: Duration,

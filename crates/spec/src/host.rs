@@ -120,7 +120,7 @@ pub struct Ssh {
 
 /// How `ssh` reaches one host. What is missing is left to the user's SSH configuration.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Login {
+pub struct SshLogin {
     /// It never starts with `-`.
     pub address: String,
     pub user: Option<String>,
@@ -130,14 +130,14 @@ pub struct Login {
     pub options: Vec<String>,
 }
 
-impl Login {
+impl SshLogin {
     pub(crate) fn at(address: &str) -> Self {
         Self { address: address.to_owned(), ..Self::default() }
     }
 }
 
 /// As an entry of `hosts` would say it.
-impl fmt::Display for Login {
+impl fmt::Display for SshLogin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Host::Remote { name: self.address.clone(), port: self.port, user: self.user.clone() }.fmt(f)
     }
@@ -145,7 +145,7 @@ impl fmt::Display for Login {
 
 impl Ssh {
     /// What the inventory says of a host that is reached over SSH.
-    pub fn listed(&self, host: &Host) -> Option<&Login> {
+    pub fn listed(&self, host: &Host) -> Option<&SshLogin> {
         self.inventory.as_ref().filter(|_| *host != Host::Local)?.login(host.name())
     }
 
@@ -155,10 +155,10 @@ impl Ssh {
     }
 
     /// `local` has none.
-    pub fn login(&self, host: &Host) -> Option<Login> {
+    pub fn login(&self, host: &Host) -> Option<SshLogin> {
         let Host::Remote { name, port, user } = host else { return None };
-        let listed = self.listed(host).cloned().unwrap_or_else(|| Login::at(name));
-        Some(Login {
+        let listed = self.listed(host).cloned().unwrap_or_else(|| SshLogin::at(name));
+        Some(SshLogin {
             address: listed.address,
             user: user.clone().or(listed.user).or_else(|| self.user.clone()),
             port: port.or(listed.port).or(self.port),
@@ -170,7 +170,7 @@ impl Ssh {
 
     /// The address and port, which tell machines apart whoever logs in. `local` has none.
     pub(crate) fn machine(&self, host: &Host) -> Option<(String, u16)> {
-        let Login { address, port, .. } = self.login(host)?;
+        let SshLogin { address, port, .. } = self.login(host)?;
         let address = address.parse::<Ipv6Addr>().map_or(address, |it| it.to_string());
         Some((address.to_lowercase(), port.unwrap_or(22)))
     }

@@ -12,7 +12,7 @@ pub struct Kubernetes {
     pub context: Option<String>,
     /// None for the context's.
     pub namespace: Option<String>,
-    pub fittings: Fittings,
+    pub fittings: KubernetesOptions,
 }
 
 impl Kubernetes {
@@ -36,7 +36,7 @@ impl Kubernetes {
 /// What a cluster needs to know beyond the template. Clusters store it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Fittings {
+pub struct KubernetesOptions {
     pub ingress_class: Option<String>,
     pub tls_issuer: Option<Issuer>,
     pub storage_class: Option<String>,
@@ -45,7 +45,7 @@ pub struct Fittings {
     pub endpoint_delay: Duration,
 }
 
-impl Default for Fittings {
+impl Default for KubernetesOptions {
     fn default() -> Self {
         Self {
             ingress_class: None,

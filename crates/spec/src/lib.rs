@@ -42,32 +42,32 @@ mod tls;
 mod units;
 mod yaml;
 
-pub use balancer::{Balancer, Haproxy, Probe};
-pub use certificate::{Certificate, Flaw};
-pub use course::{Batching, Course, OnFailure, Strategy, Tolerance};
+pub use balancer::{Balancer, BalancerProbe, Haproxy};
+pub use certificate::{Certificate, CertificateFault};
+pub use course::{BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy};
 pub use deploy::parse_hosts;
 pub use engine::Engine;
 pub use group::{GroupFile, MAX_MEMBERS, Member};
-pub use handling::{AppProtocol, ConnectionLimits, Handling, RequestLimits};
-pub use health::{Check, Health, Refinements, Watch};
-pub use host::{Host, Login, Ssh};
+pub use handling::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
+pub use health::{Check, HealthSpec, ProbeSpec, Probes};
+pub use host::{Host, Ssh, SshLogin};
 pub use image::{ImageRef, Pull};
 pub use inventory::Inventory;
-pub use kubernetes::{Fittings, Issuer, Kubernetes};
+pub use kubernetes::{Issuer, Kubernetes, KubernetesOptions};
 pub use labels::{LabelSelector, Labels, Requirement};
 pub use load::{
     File, Loaded, LoadedGroup, Options, Purpose, load, load_any, load_group, load_merged,
 };
 pub use merged::Merged;
 pub use names::{Environment, Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
-pub use notify::{Notify, Occasion, Webhook, WebhookFormat};
-pub use origin::{Build, Origin, Registry, Username};
-pub use pod::{Container, Content, Fixture, FixtureSource, Pod, Restart, RunAs};
-pub use policy::{Amount, Policy, Share, Verify};
-pub use pool::{Companion, Etcd, Peering, Placement};
+pub use notify::{Notify, NotifyEvent, Webhook, WebhookFormat};
+pub use origin::{ArtifactSource, Build, Registry, Username};
+pub use pod::{Container, EphemeralMount, EphemeralSource, FileContent, Pod, RestartPolicy, RunAs};
+pub use policy::{Amount, RolloutPolicy, TrafficShare, Verify};
+pub use pool::{Etcd, GroupMember, Peering, Placement};
 pub use problem::{Problem, Problems};
 pub use redact::Redactor;
-pub use rules::{Assets, Pages, Rules, below};
+pub use rules::{Assets, ErrorPages, ProxyRules, below};
 pub use schedule::Schedule;
 pub use schema::{FileKind, schema};
 pub use secret::{Secret, SecretSource};
@@ -76,10 +76,10 @@ pub use selector::Selector;
 pub use service::{
     Backup, MAX_HOSTS, MAX_PORTS, MAX_REPLICAS, Membership, RevisionSource, Service,
 };
-pub use step::{Awaited, Deed, Hook, HttpBody, HttpCall, Step, Steps};
+pub use step::{Hook, HttpBody, HttpCall, Step, StepAction, Steps, WaitCondition};
 pub use template::{
-    Driver, Duty, Listen, Mount, MountSource, Port, Protocol, Proxy, Resources, RuntimeKind,
-    Signal, Stop, Template,
+    Driver, Listen, Mount, MountSource, Port, Protocol, Proxy, ReplicaSpec, Resources, RuntimeKind,
+    Signal, StopSpec, WorkloadKind,
 };
 pub use tls::{Acme, CertificateSource, Tls, crypto};
 pub use units::parse_duration;

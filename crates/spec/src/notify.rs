@@ -9,7 +9,7 @@ use crate::{Invalid, Secret, SecretSource};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Occasion {
+pub enum NotifyEvent {
     Deployed,
     Failed,
     /// A release failed after it had started, and the one before it serves again.
@@ -33,7 +33,7 @@ pub struct Notify {
     pub url: OnceLock<Option<Secret>>,
     /// None leaves it to the URL.
     pub format: Option<WebhookFormat>,
-    pub events: BTreeSet<Occasion>,
+    pub events: BTreeSet<NotifyEvent>,
 }
 
 /// Hosts store it.
@@ -42,7 +42,7 @@ pub struct Webhook {
     /// Whoever knows it can post.
     pub url: Secret,
     pub format: WebhookFormat,
-    pub events: BTreeSet<Occasion>,
+    pub events: BTreeSet<NotifyEvent>,
 }
 
 impl Notify {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::SecretSource;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
+pub enum ArtifactSource {
     /// The host has it, or pulls it.
     Host,
     /// The operator's engine has the image.
@@ -17,7 +17,7 @@ pub enum Origin {
     Files(PathBuf),
 }
 
-impl Origin {
+impl ArtifactSource {
     /// Whether it goes to the hosts over their connections.
     pub fn is_shipped(&self) -> bool {
         matches!(self, Self::Local | Self::Build { is_pushed: false, .. } | Self::Files(_))

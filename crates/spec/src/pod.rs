@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Pull, ReplicaName, Template};
+use crate::{Labels, Pull, ReplicaName, ReplicaSpec};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -21,8 +21,8 @@ pub struct Pod {
     pub entrypoint: Vec<String>,
     pub working_dir: Option<String>,
     pub run_as: Option<RunAs>,
-    pub restart: Restart,
-    pub fixtures: Vec<Fixture>,
+    pub restart: RestartPolicy,
+    pub fixtures: Vec<EphemeralMount>,
     /// They run to their end, one after another, before all others start.
     pub init: Vec<Container>,
     /// They start before the replica's own container, and stop after it.
@@ -54,14 +54,14 @@ impl std::fmt::Display for RunAs {
 /// Which exits a container is started again after.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Restart {
+pub enum RestartPolicy {
     #[default]
     Always,
     OnFailure,
     Never,
 }
 
-impl Restart {
+impl RestartPolicy {
     pub fn follows(self, has_succeeded: bool) -> bool {
         self == Self::Always || (self == Self::OnFailure && !has_succeeded)
     }
@@ -72,8 +72,8 @@ impl Restart {
 pub struct Container {
     pub name: String,
     pub pull: Pull,
-    /// Without its secrets, which [`Template::of_container`] adds.
-    pub template: Template,
+    /// Without its secrets, which [`ReplicaSpec::of_container`] adds.
+    pub template: ReplicaSpec,
 }
 
 impl Container {
@@ -90,46 +90,46 @@ impl Container {
 
 /// A mount that is made for one replica, and goes with it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fixture {
+pub struct EphemeralMount {
     pub target: String,
-    pub source: FixtureSource,
+    pub source: EphemeralSource,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum FixtureSource {
+pub enum EphemeralSource {
     /// An empty folder, which the replica's containers share by its name.
     Scratch {
         name: String,
         read_only: bool,
     },
-    File(Content),
+    File(FileContent),
     /// By their paths within it.
-    Folder(BTreeMap<String, Content>),
+    Folder(BTreeMap<String, FileContent>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Content {
+pub enum FileContent {
     Text(String),
     /// The template's `secrets` have it, under the file's path in the container.
     Secret,
 }
 
-impl Fixture {
+impl EphemeralMount {
     /// Each with its path in the container.
-    pub fn files(&self) -> Vec<(String, &Content)> {
+    pub fn files(&self) -> Vec<(String, &FileContent)> {
         match &self.source {
-            FixtureSource::Scratch { .. } => Vec::new(),
-            FixtureSource::File(content) => vec![(self.target.clone(), content)],
-            FixtureSource::Folder(files) => {
+            EphemeralSource::Scratch { .. } => Vec::new(),
+            EphemeralSource::File(content) => vec![(self.target.clone(), content)],
+            EphemeralSource::Folder(files) => {
                 files.iter().map(|(name, it)| (format!("{}/{name}", self.target), it)).collect()
             }
         }
     }
 }
 
-impl Template {
+impl ReplicaSpec {
     /// Whether a key of `secrets` is the name of a variable or a secret file of this very container.
     pub fn is_own_secret(key: &str) -> bool {
         !key.contains([':', '/'])
@@ -143,7 +143,7 @@ impl Template {
         Self {
             secrets: secrets.map(|(key, it)| (key.to_owned(), it.clone())).collect(),
             environment: self.environment.clone(),
-            stop: crate::Stop { signal: None, ..self.stop },
+            stop: crate::StopSpec { signal: None, ..self.stop },
             ..container.template.clone()
         }
     }
@@ -160,10 +160,10 @@ impl Template {
     }
 
     /// What a file of a fixture holds.
-    pub fn content_at<'a>(&'a self, path: &str, content: &'a Content) -> &'a str {
+    pub fn content_at<'a>(&'a self, path: &str, content: &'a FileContent) -> &'a str {
         match content {
-            Content::Text(text) => text,
-            Content::Secret => self.secrets.get(path).map_or("", |it| it.expose()),
+            FileContent::Text(text) => text,
+            FileContent::Secret => self.secrets.get(path).map_or("", |it| it.expose()),
         }
     }
 }

@@ -11,11 +11,11 @@ use crate::Invalid;
 use crate::units::{not_a, parse_count};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
+pub struct RolloutPolicy {
     pub max_surge: Amount,
     pub max_unavailable: Amount,
     /// Rising shares of the traffic, each verified, before the full swap.
-    pub traffic: Vec<Share>,
+    pub traffic: Vec<TrafficShare>,
     /// Present wherever there are `traffic` steps.
     pub verify: Option<Verify>,
     /// How long the old replicas stay, unrouted, after a deploy.
@@ -25,7 +25,7 @@ pub struct Policy {
     pub recreates: bool,
 }
 
-impl Default for Policy {
+impl Default for RolloutPolicy {
     fn default() -> Self {
         Self {
             max_surge: Amount::Percent(100),
@@ -88,9 +88,9 @@ impl fmt::Display for Amount {
 /// A part of all requests, in hundredths of a percent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Share(pub u16);
+pub struct TrafficShare(pub u16);
 
-impl Share {
+impl TrafficShare {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(10_000);
 
@@ -99,7 +99,7 @@ impl Share {
     }
 }
 
-impl fmt::Display for Share {
+impl fmt::Display for TrafficShare {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}%", f64::from(self.0) / 100.0)
     }
@@ -109,7 +109,7 @@ impl fmt::Display for Share {
 pub struct Verify {
     /// The file's `for`: how long each step is watched.
     pub duration: Duration,
-    pub max_error_rate: Share,
+    pub max_error_rate: TrafficShare,
     pub max_p99: Option<Duration>,
     /// With fewer requests to the new revision, over all hosts, there is no verdict.
     pub min_requests: u32,
@@ -121,7 +121,7 @@ impl Default for Verify {
     fn default() -> Self {
         Self {
             duration: Duration::from_secs(30),
-            max_error_rate: Share(100),
+            max_error_rate: TrafficShare(100),
             max_p99: None,
             min_requests: 20,
             needs_traffic: false,

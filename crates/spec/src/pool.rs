@@ -60,7 +60,7 @@ pub struct Etcd {
 
 /// A container member of a group, as far as the other members need to know it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Companion {
+pub struct GroupMember {
     pub name: ServiceName,
     pub hosts: Vec<Host>,
     pub ssh: Ssh,
@@ -71,7 +71,7 @@ pub struct Companion {
     pub ports: BTreeSet<u16>,
 }
 
-impl Companion {
+impl GroupMember {
     fn of(service: &Service) -> Option<Self> {
         let Service { name, hosts, ssh, engine, template, .. } = service;
         (template.runtime == RuntimeKind::Docker).then(|| Self {
@@ -130,7 +130,7 @@ impl Service {
         self.reason_for_peers().is_some() || !self.companions.is_empty()
     }
 
-    pub(crate) fn among(self, companions: &[Companion]) -> Self {
+    pub(crate) fn among(self, companions: &[GroupMember]) -> Self {
         let is_one = companions.iter().any(|it| it.name == self.name);
         Self { companions: if is_one { companions.to_vec() } else { Vec::new() }, ..self }
     }

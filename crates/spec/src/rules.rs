@@ -8,7 +8,7 @@ use crate::Secret;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Rules {
+pub struct ProxyRules {
     /// Empty for all paths. Otherwise whole segments, each after a `/`.
     pub path: String,
     pub strips_path: bool,
@@ -19,10 +19,10 @@ pub struct Rules {
     pub compresses: bool,
     pub is_sticky: bool,
     pub assets: Option<Assets>,
-    pub pages: Pages,
+    pub pages: ErrorPages,
 }
 
-impl Rules {
+impl ProxyRules {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -30,7 +30,7 @@ impl Rules {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assets {
-    /// As a client asks for it, in the form of [`Rules::path`].
+    /// As a client asks for it, in the form of [`ProxyRules::path`].
     pub path: String,
     /// A folder of the image, or one that is relative to where a process runs.
     pub from: String,
@@ -41,7 +41,7 @@ pub struct Assets {
 /// HTML in place of the proxy's own answers.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Pages {
+pub struct ErrorPages {
     /// The keys are statuses. They stay text, as JSON's keys are.
     pub by_status: BTreeMap<String, String>,
     pub maintenance: Option<String>,

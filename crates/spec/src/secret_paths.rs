@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use crate::problem::Report;
 use crate::source::Source;
 use crate::yaml::{self, Field, Node, Reader, Shape};
-use crate::{Origin, Service, deploy, group, inventory, layers};
+use crate::{ArtifactSource, Service, deploy, group, inventory, layers};
 
 /// Where `cutover import` puts the secrets that it finds.
 const IMPORTED: &str = "deploy/secrets";
@@ -46,7 +46,9 @@ impl SecretPaths {
 
 /// `addressed` is the file that these services were loaded from.
 pub(crate) fn fill_in<'a>(addressed: &Node, services: impl Iterator<Item = &'a mut Service>) {
-    let takes_files = |origin: &Origin| matches!(origin, Origin::Build { .. } | Origin::Files(_));
+    let takes_files = |origin: &ArtifactSource| {
+        matches!(origin, ArtifactSource::Build { .. } | ArtifactSource::Files(_))
+    };
     let services: Vec<_> = services.filter(|service| takes_files(&service.origin)).collect();
     if services.is_empty() {
         return;
@@ -58,9 +60,9 @@ pub(crate) fn fill_in<'a>(addressed: &Node, services: impl Iterator<Item = &'a m
     }
     for service in &services {
         match &service.origin {
-            Origin::Build { build, .. } => search.add_originals(&build.context),
-            Origin::Files(folder) => search.add_originals(folder),
-            Origin::Host | Origin::Local => {}
+            ArtifactSource::Build { build, .. } => search.add_originals(&build.context),
+            ArtifactSource::Files(folder) => search.add_originals(folder),
+            ArtifactSource::Host | ArtifactSource::Local => {}
         }
     }
     for service in services {

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Companion, Course, Engine, Etcd, Host, Kubernetes, Notify, Origin, Peering, Placement, Policy,
-    Pull, Registry, Revision, SecretPaths, SecretSource, ServiceName, ShortName, Ssh, Template,
+    ArtifactSource, Engine, Etcd, GroupMember, Host, Kubernetes, Notify, Peering, Placement, Pull,
+    Registry, ReplicaSpec, Revision, RolloutPolicy, RolloutStrategy, SecretPaths, SecretSource,
+    ServiceName, ShortName, Ssh,
 };
 
 /// The most hosts that one file may list.
@@ -38,19 +39,19 @@ pub struct Service {
     /// An accessory's `expose`.
     pub exposed: BTreeSet<u16>,
     /// The members of its group, itself included, where they must reach each other across hosts.
-    pub companions: Vec<Companion>,
+    pub companions: Vec<GroupMember>,
     pub pull: Pull,
-    pub origin: Origin,
+    pub origin: ArtifactSource,
     pub registry: Option<Registry>,
     pub revision: RevisionSource,
     /// A hash of the file as written, with its bases and overlays.
     pub content_revision: Revision,
     /// How many earlier revisions stay on a host for rollback.
     pub keep: u32,
-    pub policy: Policy,
-    pub course: Course,
+    pub policy: RolloutPolicy,
+    pub course: RolloutStrategy,
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
-    pub template: Template,
+    pub template: ReplicaSpec,
     pub secret_sources: BTreeMap<String, SecretSource>,
     /// Those of `proxy.basic_auth`, by user.
     pub password_sources: BTreeMap<String, SecretSource>,

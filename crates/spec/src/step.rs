@@ -72,7 +72,7 @@ impl Steps {
 pub struct Step {
     /// One line of text.
     pub name: String,
-    pub deed: Deed,
+    pub deed: StepAction,
     /// With none, it runs on the host being deployed, or on the first of the batch or the deploy.
     pub delegates: Vec<Host>,
     /// For each try.
@@ -93,13 +93,13 @@ pub struct Step {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Deed {
+pub enum StepAction {
     /// A shell command.
     Run(String),
     /// The command of a one-off copy of the new revision.
     Exec(Vec<String>),
     Http(HttpCall),
-    WaitFor(Awaited),
+    WaitFor(WaitCondition),
 }
 
 /// `$NAME` and `${NAME}` stand for variables in the URL and in the values of `headers` and `json`.
@@ -126,7 +126,7 @@ pub enum HttpBody {
 /// `host` and `path` may hold variables.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Awaited {
+pub enum WaitCondition {
     Port { host: String, port: u16, is_open: bool },
     Path { path: String, exists: bool },
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Invalid, Share};
+use crate::{Invalid, TrafficShare};
 
 const MIB: u64 = 1 << 20;
 
@@ -58,11 +58,11 @@ pub(crate) fn parse_cpus(text: &str) -> Result<u32, Invalid> {
 }
 
 /// A bare number is refused: `0.5` could mean a half, or half a percent.
-pub(crate) fn parse_share(text: &str, example: &str) -> Result<Share, Invalid> {
+pub(crate) fn parse_share(text: &str, example: &str) -> Result<TrafficShare, Invalid> {
     let decimals = text.split_once('.').map_or("", |(_, rest)| rest.trim_end_matches(['%', ' ']));
     quantity(text, |unit| (unit == "%").then_some(100))
-        .and_then(|hundredths| u16::try_from(hundredths).ok().map(Share))
-        .filter(|share| *share <= Share::ALL && decimals.len() <= 2)
+        .and_then(|hundredths| u16::try_from(hundredths).ok().map(TrafficShare))
+        .filter(|share| *share <= TrafficShare::ALL && decimals.len() <= 2)
         .ok_or_else(|| {
             let mend = format!("write it as `{example}`, with the sign and at most two decimals");
             not_a("a percentage from 0% to 100%", text, mend)
@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn any_size_reads_the_same_in_bytes() {
-        cutover_specimens::fuzz::text(
+        cutover_testkit::fuzz::text(
             1000,
             &["512", "1.5GiB", ".25 k", "16777215T", "99.99%"],
             |text| {

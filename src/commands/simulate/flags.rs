@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 use cutover_plan::Budget;
 use cutover_plan::model::{Change, Event};
-use cutover_spec::{Amount, Invalid, MAX_REPLICAS, Policy};
+use cutover_spec::{Amount, Invalid, MAX_REPLICAS, RolloutPolicy};
 
 pub const MAX_ROUNDS: u32 = 1000;
 pub const MAX_READY_ROUNDS: u32 = 100;
@@ -22,10 +22,10 @@ pub struct Simulate {
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..=i64::from(MAX_READY_ROUNDS)))]
     pub ready_rounds: u32,
     /// How many more replicas may run: a count or a percentage
-    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_surge)]
+    #[arg(long, value_name = "AMOUNT", default_value_t = RolloutPolicy::default().max_surge)]
     pub max_surge: Amount,
     /// How many fewer replicas may serve: a count or a percentage, up to 100%
-    #[arg(long, value_name = "AMOUNT", default_value_t = Policy::default().max_unavailable,
+    #[arg(long, value_name = "AMOUNT", default_value_t = RolloutPolicy::default().max_unavailable,
         value_parser = Amount::parse_unavailable)]
     pub max_unavailable: Amount,
     /// Find the release broken after this round, and go back

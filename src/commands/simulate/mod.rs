@@ -7,7 +7,7 @@ mod rollout;
 mod svg;
 mod terminal;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 
 pub use self::flags::Simulate;
 use crate::output::{Done, Failed, Output};

@@ -1,7 +1,7 @@
 //! Plain reconciliation, a row for each round.
 
 use cutover_plan::model::{Step, reconcile};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 
 use super::chart::{Bar, Chart};
 use super::flags::{MAX_EVENTS, Simulate};

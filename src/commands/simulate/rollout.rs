@@ -2,7 +2,7 @@
 
 use cutover_plan::Budget;
 use cutover_plan::model::{Round, Run, Setting, rollout};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 use serde::Serialize;
 use serde_json::json;
 

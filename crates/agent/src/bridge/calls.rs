@@ -1,9 +1,9 @@
 //! The few calls that a bridge makes of the agent itself.
 
-use cutover_home::{Home, socket};
+use cutover_protocol::agent::{AgentInfo, Answer, Body, Call, Method, Ping};
+use cutover_protocol::{Code, Failure, lines};
 use cutover_runtime::Installation;
-use cutover_wire::agent::{Answer, Body, Call, Greeting, Method, Ping};
-use cutover_wire::{Code, Failure, lines};
+use cutover_state::{StateDir, socket};
 use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -25,7 +25,7 @@ pub(super) async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<
     }
 }
 
-pub(super) async fn greet(home: &Home) -> Option<(UnixStream, Greeting)> {
+pub(super) async fn greet(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
     let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
     let greeting = ask(&mut agent, Ping {}).await?;
     Some((agent, greeting))
@@ -34,8 +34,8 @@ pub(super) async fn greet(home: &Home) -> Option<(UnixStream, Greeting)> {
 /// Starts an installation's agent, and waits until an agent answers.
 pub(super) async fn start(
     installation: &dyn Installation,
-    home: &Home,
-) -> Result<(UnixStream, Greeting), Failure> {
+    home: &StateDir,
+) -> Result<(UnixStream, AgentInfo), Failure> {
     installation.start_agent().await?;
     let deadline = Instant::now() + START_TIMEOUT;
     while Instant::now() < deadline {

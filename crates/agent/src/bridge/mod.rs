@@ -8,14 +8,14 @@ mod upgrade;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use cutover_home::Home;
+use cutover_protocol::agent::{Ping, Retire};
+use cutover_protocol::bridge::{Access, BridgeHello, BridgeRequest, MARKER};
+use cutover_protocol::{Code, Failure, Progress, lines};
 use cutover_runtime::docker::Docker;
 use cutover_runtime::process::Processes;
-use cutover_runtime::{Bundle, Installation, Site, podman};
+use cutover_runtime::{Bundle, InstallLocation, Installation, podman};
 use cutover_spec::{Engine, RuntimeKind};
-use cutover_wire::agent::{Ping, Retire};
-use cutover_wire::bridge::{Access, Errand, MARKER, Opening};
-use cutover_wire::{Code, Failure, Progress, lines};
+use cutover_state::StateDir;
 use tokio::net::UnixStream;
 
 use self::calls::{ask, greet, start};
@@ -25,30 +25,30 @@ use self::upgrade::{await_other_upgrade, check_proxy, postpone, refuse_downgrade
 const KEPT_BUNDLES: usize = 3;
 
 /// An install goes on when the CLI has gone, so a closed output is no error.
-fn say(opening: &Opening) {
+fn say(opening: &BridgeHello) {
     if let Ok(line) = lines::encode(opening) {
         std::io::stdout().write_all(&line).ok();
     }
 }
 
-pub async fn run(errand: Errand) -> Result<(), Failure> {
+pub async fn run(errand: BridgeRequest) -> Result<(), Failure> {
     let bridge = Bridge { bundle: Bundle::of_this_process()? };
     writeln!(std::io::stdout(), "\n{MARKER}").ok();
     let opened = match errand.access {
         Access::Reset => bridge.reset(errand.engine).await.map(|()| None),
         Access::Steps | Access::Debts => {
             bridge.remove_bundles(KEPT_BUNDLES);
-            say(&Opening::Ready);
-            cutover_runner::serve(&bridge.debts(), tokio::io::stdin(), tokio::io::stdout()).await;
+            say(&BridgeHello::Ready);
+            cutover_hooks::serve(&bridge.debts(), tokio::io::stdin(), tokio::io::stdout()).await;
             return Ok(());
         }
         _ => bridge.open(errand).await,
     };
     match opened {
-        Err(failure) => say(&Opening::Failed(failure)),
-        Ok(None) => say(&Opening::Absent),
+        Err(failure) => say(&BridgeHello::Failed(failure)),
+        Ok(None) => say(&BridgeHello::Absent),
         Ok(Some(mut agent)) => {
-            say(&Opening::Ready);
+            say(&BridgeHello::Ready);
             let (mut from_agent, mut to_agent) = agent.split();
             // Each read is a trip to another thread, and a whole image may come this way.
             let mut input = tokio::io::BufReader::with_capacity(256 << 10, tokio::io::stdin());
@@ -64,14 +64,14 @@ pub async fn run(errand: Errand) -> Result<(), Failure> {
 
 /// One of a user's installations on a host.
 enum Place {
-    Containers(Site),
-    Processes(Home),
+    Containers(InstallLocation),
+    Processes(StateDir),
 }
 
 impl Place {
-    fn home(&self) -> &Home {
+    fn home(&self) -> &StateDir {
         match self {
-            Self::Containers(Site { home, .. }) | Self::Processes(home) => home,
+            Self::Containers(InstallLocation { home, .. }) | Self::Processes(home) => home,
         }
     }
 }
@@ -94,8 +94,8 @@ impl Bridge {
         self.own_folder().join("steps")
     }
 
-    fn process_home(&self) -> Home {
-        Home::new(self.own_folder().join("processes"))
+    fn process_home(&self) -> StateDir {
+        StateDir::new(self.own_folder().join("processes"))
     }
 
     fn processes(&self) -> Processes {
@@ -105,7 +105,7 @@ impl Bridge {
     /// None where nothing is installed, and the errand installs nothing.
     async fn place(
         &self,
-        Errand { access, runtime, engine, .. }: Errand,
+        BridgeRequest { access, runtime, engine, .. }: BridgeRequest,
     ) -> Result<Option<Place>, Failure> {
         let processes = Place::Processes(self.process_home());
         let candidates = match (access, runtime) {
@@ -113,10 +113,10 @@ impl Bridge {
                 vec![processes]
             }
             (Access::Deploy | Access::Upgrade | Access::Preview, RuntimeKind::Docker) => {
-                vec![Place::Containers(Site::find(self.own_folder(), engine).await?)]
+                vec![Place::Containers(InstallLocation::find(self.own_folder(), engine).await?)]
             }
             _ => {
-                let sites = Site::installed(self.own_folder(), engine);
+                let sites = InstallLocation::installed(self.own_folder(), engine);
                 let mut all: Vec<_> = sites.map(Place::Containers).collect();
                 all.insert(if runtime == RuntimeKind::Process { 0 } else { all.len() }, processes);
                 all
@@ -134,16 +134,16 @@ impl Bridge {
         })
     }
 
-    async fn open(&self, errand: Errand) -> Result<Option<UnixStream>, Failure> {
+    async fn open(&self, errand: BridgeRequest) -> Result<Option<UnixStream>, Failure> {
         let access = errand.access;
         let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
         let Some(place) = self.place(errand).await? else { return Ok(None) };
         let home = place.home().clone();
-        if let Place::Containers(Site { engine: Engine::Podman, .. }) = place
+        if let Place::Containers(InstallLocation { engine: Engine::Podman, .. }) = place
             && !matches!(access, Access::Look | Access::Preview)
             && let Some(warning) = podman::Service(&home).start(errand.lowest_port).await?
         {
-            say(&Opening::Progress(Progress::HostWarning(warning)));
+            say(&BridgeHello::Progress(Progress::HostWarning(warning)));
         }
         let mut retiring = None;
         if let Some((mut agent, greeting)) = greet(&home).await {
@@ -178,7 +178,7 @@ impl Bridge {
         });
         match (started, retiring) {
             (Ok(agent), retiring) => {
-                say(&Opening::Progress(Progress::Installed { replaced: retiring.is_some() }));
+                say(&BridgeHello::Progress(Progress::Installed { replaced: retiring.is_some() }));
                 self.remove_bundles(KEPT_BUNDLES);
                 Ok(Some(agent))
             }

@@ -1,18 +1,19 @@
 //! Removing old builds from a host, or all that is cutover's.
 
 use super::Bridge;
+use cutover_protocol::Failure;
 use cutover_runtime::docker::Docker;
-use cutover_runtime::{Installation, Site, podman};
+use cutover_runtime::{InstallLocation, Installation, podman};
 use cutover_spec::Engine;
-use cutover_wire::Failure;
 use std::path::PathBuf;
 
 impl Bridge {
     pub(super) async fn reset(&self, engine: Option<Engine>) -> Result<(), Failure> {
-        cutover_runner::wind_up(&self.debts()).await?;
+        cutover_hooks::wind_up(&self.debts()).await?;
         self.processes().remove_all().await?;
-        let installed = Site::installed(self.own_folder(), engine).next();
-        let site = installed.unwrap_or_else(|| Site::of(self.own_folder(), Engine::Docker));
+        let installed = InstallLocation::installed(self.own_folder(), engine).next();
+        let site =
+            installed.unwrap_or_else(|| InstallLocation::of(self.own_folder(), Engine::Docker));
         if site.engine == Engine::Podman {
             podman::Service(&site.home).start(None).await?;
         }

@@ -3,21 +3,21 @@
 use super::calls::{START_TIMEOUT, greet, start};
 use super::{Bridge, Place, say};
 use crate::leases::UPGRADE;
-use cutover_home::Home;
+use cutover_protocol::agent::{AgentInfo, ProxyHandover};
+use cutover_protocol::bridge::BridgeHello;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::Bundle;
-use cutover_wire::agent::{Greeting, ProxyStanding};
-use cutover_wire::bridge::Opening;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_state::StateDir;
 use semver::Version;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// An older proxy would leave out what it does not know of a route, so no deploy may go on with it.
-pub(super) fn check_proxy(greeting: &Greeting) -> Result<(), Failure> {
+pub(super) fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
     match &greeting.proxy {
-        ProxyStanding::Current => {}
-        ProxyStanding::Postponed => say(&Opening::Progress(Progress::ProxyUpgradePostponed)),
-        ProxyStanding::Failed(failure) => {
+        ProxyHandover::Current => {}
+        ProxyHandover::Postponed => say(&BridgeHello::Progress(Progress::ProxyUpgradePostponed)),
+        ProxyHandover::Failed(failure) => {
             let message = format!("{failure}; the old proxy goes on serving");
             let hint = "mend what stopped it, and run the command again".to_owned();
             return Err(Failure { message, hint: Some(hint), ..failure.clone() });
@@ -27,7 +27,7 @@ pub(super) fn check_proxy(greeting: &Greeting) -> Result<(), Failure> {
 }
 
 /// A deploy may go on with a busy agent of another build, if that tells what it cannot do.
-pub(super) fn postpone(greeting: &Greeting) -> Result<(), Failure> {
+pub(super) fn postpone(greeting: &AgentInfo) -> Result<(), Failure> {
     if !greeting.is_strict {
         let message = "another command is at work in the host's agent, which is too old for this \
                        deploy and must be replaced first";
@@ -35,20 +35,20 @@ pub(super) fn postpone(greeting: &Greeting) -> Result<(), Failure> {
             Failure::new(Code::Locked, message).hint("try again when that command has ended")
         );
     }
-    say(&Opening::Progress(Progress::UpgradePostponed));
+    say(&BridgeHello::Progress(Progress::UpgradePostponed));
     Ok(())
 }
 
 /// Waits until the other command has started its agent, or has given up.
-pub(super) async fn await_other_upgrade(home: &Home) {
-    say(&Opening::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
+pub(super) async fn await_other_upgrade(home: &StateDir) {
+    say(&BridgeHello::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
     let deadline = Instant::now() + START_TIMEOUT;
     while Instant::now() < deadline && greet(home).await.is_none_or(|(_, it)| it.is_retiring) {
         sleep(Duration::from_millis(50)).await;
     }
 }
 
-pub(super) fn refuse_downgrade(home: &Home) -> Result<(), Failure> {
+pub(super) fn refuse_downgrade(home: &StateDir) -> Result<(), Failure> {
     let own = env!("CARGO_PKG_VERSION");
     let found = std::fs::read_to_string(home.version()).unwrap_or_default();
     match (Version::parse(found.trim()), Version::parse(own)) {

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use cutover_home::store::{self, Stored};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Secret;
-use cutover_wire::{Code, Failure};
+use cutover_state::store::{self, Stored};
 use ring::digest::{SHA256, digest};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
@@ -44,7 +44,7 @@ impl AccountKey {
         let made = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new()).ok();
         let key = made.and_then(|pkcs8| Self::from_pkcs8(pkcs8.as_ref().to_vec()));
         let key = key.ok_or_else(|| Failure::new(Code::Internal, "failed to make a key"))?;
-        cutover_home::private_dir(folder)?;
+        cutover_state::private_dir(folder)?;
         store::write(&path, &SavedKey { pkcs8: Secret::new(BASE64.encode(&key.pkcs8)) })?;
         Ok(key)
     }
@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<SavedKey>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<SavedKey>(&[include_str!(
             "../../samples/account.1.json"
         )]);
     }

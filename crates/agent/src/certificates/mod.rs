@@ -17,10 +17,10 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use cutover_protocol::Failure;
+use cutover_protocol::proxy::Route;
+use cutover_protocol::report::CertificateStatus;
 use cutover_spec::{Acme, Certificate, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::proxy::Route;
-use cutover_wire::report::CertificateStatus;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
@@ -113,7 +113,7 @@ impl Certificates {
     fn self_signed(&self, name: &str) -> Option<Certificate> {
         let mut made = locked(&self.self_signed);
         if !made.contains_key(name) {
-            match cutover_trust::self_signed(name) {
+            match cutover_net::self_signed(name) {
                 Ok(certificate) => drop(made.insert(name.to_owned(), certificate)),
                 Err(failure) => tracing::error!("{name} has no temporary certificate: {failure}"),
             }

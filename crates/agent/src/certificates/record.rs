@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cutover_home::store::Stored;
 use cutover_spec::{Acme, Certificate};
+use cutover_state::store::Stored;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Record>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<Record>(&[include_str!(
             "../../samples/certificate.1.json"
         )]);
     }

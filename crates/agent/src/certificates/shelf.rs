@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cutover_home::store;
 use cutover_spec::Acme;
+use cutover_state::store;
 use jiff::{SignedDuration, Timestamp};
 
 use super::record::Record;
@@ -48,7 +48,7 @@ impl Shelf {
         change(record);
         let path = self.folder.join(format!("{name}.json"));
         let save = || {
-            cutover_home::private_dir(&self.folder)?;
+            cutover_state::private_dir(&self.folder)?;
             store::read_or_set_aside::<Record>(&path, |it| tracing::error!("{it}"))?;
             Ok::<_, store::Error>(store::write(&path, record)?)
         };

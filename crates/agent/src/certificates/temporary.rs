@@ -1,7 +1,7 @@
 //! Decides how a name is served until its certificate has been issued.
 
+use cutover_protocol::proxy::Route;
 use cutover_spec::Certificate;
-use cutover_wire::proxy::Route;
 
 /// Whether `route` serves the name over plain HTTP and has no certificate for it. To send its clients
 /// to a self-signed certificate would take such a name down.

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_protocol::Failure;
+use cutover_protocol::agent::LeaseSubject;
+use cutover_protocol::report::Position;
 use cutover_spec::ServiceName;
-use cutover_wire::Failure;
-use cutover_wire::agent::Subject;
-use cutover_wire::report::Position;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
@@ -75,7 +75,7 @@ async fn fetch(agent: Arc<Agent>, name: ServiceName, from: SocketAddr) -> bool {
 }
 
 async fn under_lease(agent: &Agent, name: &ServiceName, from: SocketAddr) -> Result<(), Failure> {
-    let (service, subject) = (agent.services.get(name), Subject::Service(name.clone()));
+    let (service, subject) = (agent.services.get(name), LeaseSubject::Service(name.clone()));
     let _lease =
         agent.leases.acquire(&subject, Some(service.clone()), HOLDER, RETRY, &drop).await?;
     service.catch_up(from, &agent.services).await

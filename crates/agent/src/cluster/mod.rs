@@ -10,11 +10,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_protocol::agent::LeaseSubject;
+use cutover_protocol::peers::{FailoverCluster, PeerConfig, Store};
+use cutover_protocol::pool::{EtcdMember, Failover};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
-use cutover_wire::agent::Subject;
-use cutover_wire::peers::{Cluster, Papers, Store};
-use cutover_wire::pool::{EtcdMember, Failover};
-use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -36,8 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Each member, with its host where cutover runs it. This host's own comes first.
 fn members(
-    papers: &Papers,
-    cluster: &Cluster,
+    papers: &PeerConfig,
+    cluster: &FailoverCluster,
     badges: &Badges,
 ) -> Result<Vec<(Option<Host>, Etcd)>, Failure> {
     let (mut endpoints, tls): (Vec<_>, _) = match &cluster.store {
@@ -61,7 +61,7 @@ fn members(
 }
 
 /// What a session in etcd is made from. None outside a cluster.
-fn grounds(peers: &Peers) -> Result<Option<(Papers, Cluster, Arc<Badges>)>, Failure> {
+fn grounds(peers: &Peers) -> Result<Option<(PeerConfig, FailoverCluster, Arc<Badges>)>, Failure> {
     let Some(papers) = peers.papers() else { return Ok(None) };
     let cluster = papers.cluster.clone();
     Ok(cluster.zip(peers.badges()?).map(|(cluster, badges)| (papers, cluster, badges)))
@@ -130,7 +130,7 @@ impl Member {
     }
 
     fn is_leased(&self, service: &Service) -> bool {
-        self.agent.leases.holder(&Subject::Service(service.name.clone())).is_some()
+        self.agent.leases.holder(&LeaseSubject::Service(service.name.clone())).is_some()
     }
 
     async fn beat(&mut self) -> Result<(), String> {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cutover_plan::placement::Sighting;
+use cutover_plan::placement::HostObservation;
+use cutover_protocol::pool::PoolHost;
+use cutover_protocol::report::Position;
 use cutover_spec::{Host, Revision, ServiceName};
-use cutover_wire::pool::Seat;
-use cutover_wire::report::Position;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -62,12 +62,14 @@ impl View<'_> {
         self.up.iter().find(|it| it.names.contains(&machine))
     }
 
-    pub fn sighting(&self, service: &ServiceName, seat: &Seat) -> Sighting {
+    pub fn sighting(&self, service: &ServiceName, seat: &PoolHost) -> HostObservation {
         match self.find(&seat.host) {
-            _ if seat.is_drained => Sighting::Drained,
-            Some(host) => Sighting::Up(host.services.get(service).map_or(0, |word| word.ready)),
-            None if self.watched.contains(&seat.host.machine()) => Sighting::Down,
-            None => Sighting::Unwatched,
+            _ if seat.is_drained => HostObservation::Drained,
+            Some(host) => {
+                HostObservation::Up(host.services.get(service).map_or(0, |word| word.ready))
+            }
+            None if self.watched.contains(&seat.host.machine()) => HostObservation::Down,
+            None => HostObservation::Unwatched,
         }
     }
 }

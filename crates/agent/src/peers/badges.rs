@@ -4,15 +4,15 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 
+use cutover_net::{PeerIdentity, Tls, is_due, issue};
+use cutover_protocol::Failure;
+use cutover_protocol::peers::{Credentials, OwnEtcd, PeerConfig, PeerListener, Store};
 use cutover_spec::Certificate;
-use cutover_trust::{Bearer, Tls, is_due, issue};
-use cutover_wire::Failure;
-use cutover_wire::peers::{Credentials, OwnEtcd, Papers, Station, Store};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use jiff::Timestamp;
 
 pub struct Badges {
-    pub station: Station,
+    pub station: PeerListener,
     /// For the way through another host's proxy, and then for its agent.
     pub outer: Tls,
     pub inner: Tls,
@@ -22,7 +22,7 @@ pub struct Badges {
     etcd_root: Option<String>,
 }
 
-fn etcd_authority(papers: &Papers) -> Option<&Certificate> {
+fn etcd_authority(papers: &PeerConfig) -> Option<&Certificate> {
     match &papers.cluster.as_ref()?.store {
         Store::Own(own) => Some(&own.authority),
         Store::Given(_) => None,
@@ -30,24 +30,26 @@ fn etcd_authority(papers: &Papers) -> Option<&Certificate> {
 }
 
 impl Badges {
-    pub fn issue(papers: &Papers, etcd_folder: &Path) -> Result<Self, Failure> {
+    pub fn issue(papers: &PeerConfig, etcd_folder: &Path) -> Result<Self, Failure> {
         let credentials = |bearer| {
             let certificate = issue(&papers.authority, bearer)?;
             Ok::<_, Failure>(Credentials { certificate, roots: papers.roots.clone() })
         };
         let mut etcd = None;
         if let Some(authority) = etcd_authority(papers) {
-            let own = etcd.insert(issue(authority, Bearer::Etcd(papers.address.ip()))?);
+            let own = etcd.insert(issue(authority, PeerIdentity::Etcd(papers.address.ip()))?);
             // On a full disk the member goes on with the one that it has.
             if let Err(error) = save(etcd_folder, own, authority) {
                 tracing::error!("failed to save the certificate for etcd: {error}");
             }
         }
-        let station =
-            Station { port: papers.address.port(), credentials: credentials(Bearer::Proxy)? };
+        let station = PeerListener {
+            port: papers.address.port(),
+            credentials: credentials(PeerIdentity::Proxy)?,
+        };
         Ok(Self {
-            outer: Tls::new(&station.credentials, Bearer::Proxy)?,
-            inner: Tls::new(&credentials(Bearer::Agent)?, Bearer::Agent)?,
+            outer: Tls::new(&station.credentials, PeerIdentity::Proxy)?,
+            inner: Tls::new(&credentials(PeerIdentity::Agent)?, PeerIdentity::Agent)?,
             station,
             etcd,
             address: papers.address,
@@ -55,7 +57,7 @@ impl Badges {
         })
     }
 
-    pub fn suit(&self, papers: &Papers) -> bool {
+    pub fn suit(&self, papers: &PeerConfig) -> bool {
         let Credentials { certificate, roots } = &self.station.credentials;
         (self.address, roots) == (papers.address, &papers.roots)
             && self.etcd_root.as_ref() == etcd_authority(papers).map(|it| &it.chain)
@@ -65,7 +67,7 @@ impl Badges {
 
 /// etcd reads its certificate for each connection. With the key in the same file, one rename renews both.
 fn save(folder: &Path, own: &Certificate, authority: &Certificate) -> io::Result<()> {
-    cutover_home::private_dir(folder)?;
+    cutover_state::private_dir(folder)?;
     let texts = [format!("{}{}", own.chain, own.key.expose()), authority.chain.clone()];
     for (name, text) in OwnEtcd::FILES.into_iter().zip(texts) {
         let draft = folder.join("draft");

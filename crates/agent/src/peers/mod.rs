@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_home::store::{self, Stored};
-use cutover_home::{Home, private_dir};
+use cutover_protocol::Failure;
+use cutover_protocol::agent::LeavePeers;
+use cutover_protocol::peers::{Endpoints, PeerConfig, PeerInfo};
+use cutover_protocol::pool::{Failover, Overview};
+use cutover_protocol::proxy::Request;
 use cutover_spec::{Group, Host, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::agent::Part;
-use cutover_wire::peers::{Introduction, Papers, Whereabouts};
-use cutover_wire::pool::{Failover, Overview};
-use cutover_wire::proxy::Request;
+use cutover_state::store::{self, Stored};
+use cutover_state::{StateDir, private_dir};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -33,7 +33,7 @@ const FILE: &str = "standing.json";
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     pub is_drained: bool,
-    pub papers: Option<Papers>,
+    pub papers: Option<PeerConfig>,
     /// It has joined a cluster, and has yet to fetch the services that list it.
     pub is_newcomer: bool,
 }
@@ -67,7 +67,7 @@ pub fn are_kin(one: &ServiceName, other: &ServiceName) -> bool {
 }
 
 impl Peers {
-    pub fn load(home: &Home, proxies: Arc<Proxies>) -> Self {
+    pub fn load(home: &StateDir, proxies: Arc<Proxies>) -> Self {
         let standing =
             store::read(&home.pool().join(FILE)).inspect_err(|error| tracing::error!("{error}"));
         Self {
@@ -85,7 +85,7 @@ impl Peers {
         look(locked(&self.standing).as_ref().unwrap_or(&Standing::default()))
     }
 
-    pub fn papers(&self) -> Option<Papers> {
+    pub fn papers(&self) -> Option<PeerConfig> {
         self.read(|it| it.papers.clone())
     }
 
@@ -115,7 +115,7 @@ impl Peers {
     }
 
     /// Where else the service runs.
-    pub fn whereabouts(&self, service: &ServiceName) -> Option<Whereabouts> {
+    pub fn whereabouts(&self, service: &ServiceName) -> Option<Endpoints> {
         self.read(|standing| {
             let papers = standing.papers.as_ref()?;
             let mut found = papers.directory.get(service)?.clone();
@@ -126,7 +126,7 @@ impl Peers {
 
     /// How many of the service's hosts come before this one.
     pub fn rank_in(&self, service: &ServiceName) -> usize {
-        let rank = |papers: &Papers| {
+        let rank = |papers: &PeerConfig| {
             papers.directory.get(service)?.peers.iter().position(|it| it.address == papers.address)
         };
         self.read(|standing| standing.papers.as_ref().and_then(rank)).unwrap_or(0)
@@ -171,7 +171,7 @@ impl Peers {
         self.folder.join("etcd")
     }
 
-    pub async fn introduce(&self, group: Option<Group>, services: &Services) -> Introduction {
+    pub async fn introduce(&self, group: Option<Group>, services: &Services) -> PeerInfo {
         let mut members = BTreeMap::new();
         for service in services
             .all()
@@ -182,24 +182,22 @@ impl Peers {
         }
         let (papers, etcd_folder) = (self.papers(), self.etcd_folder());
         // etcd's mount is checked before the host has the certificates that go there.
-        if let Err(error) = cutover_home::private_dir(&etcd_folder) {
+        if let Err(error) = cutover_state::private_dir(&etcd_folder) {
             tracing::warn!("failed to make the folder for etcd's certificates: {error}");
         }
         let last_sequence = group.map(|group| services.last_sequence(&group));
-        Introduction {
-            papers,
-            addresses: machine::addresses(),
-            members,
-            etcd_folder,
-            last_sequence,
-        }
+        PeerInfo { papers, addresses: machine::addresses(), members, etcd_folder, last_sequence }
     }
 
     /// Where the port cannot be opened, all stays as it was.
-    pub async fn enrol(&self, news: Papers, services: &Services) -> Result<Papers, Failure> {
+    pub async fn enrol(
+        &self,
+        news: PeerConfig,
+        services: &Services,
+    ) -> Result<PeerConfig, Failure> {
         let before = self.read(Standing::clone);
         let mut papers = before.papers.clone().unwrap_or_else(|| news.clone());
-        let cluster = |papers: &Papers| papers.cluster.as_ref().map(|it| it.id.clone());
+        let cluster = |papers: &PeerConfig| papers.cluster.as_ref().map(|it| it.id.clone());
         papers.merge(news);
         let joins = cluster(&papers) != before.papers.as_ref().and_then(cluster);
         self.write(|it| {
@@ -213,13 +211,13 @@ impl Peers {
         Ok(papers)
     }
 
-    pub fn part(&self, from: &Part) -> Result<(), Failure> {
+    pub fn part(&self, from: &LeavePeers) -> Result<(), Failure> {
         self.write(|standing| match (&mut standing.papers, from) {
             (None, _) => {}
-            (Some(papers), Part::Cluster) => papers.cluster = None,
-            (Some(papers), Part::Service(service)) => {
+            (Some(papers), LeavePeers::Cluster) => papers.cluster = None,
+            (Some(papers), LeavePeers::Service(service)) => {
                 let is_here =
-                    |it: &Whereabouts| it.peers.iter().any(|it| it.address == papers.address);
+                    |it: &Endpoints| it.peers.iter().any(|it| it.address == papers.address);
                 papers
                     .directory
                     .retain(|name, it| name != service && (!are_kin(name, service) || is_here(it)));
@@ -293,7 +291,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Standing>(&[
+        cutover_testkit::stored::assert_formats::<Standing>(&[
             include_str!("../../samples/standing.1.json"),
             include_str!("../../samples/standing.1-given-etcd.json"),
             include_str!("../../samples/standing.2.json"),

@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_protocol::lines;
+use cutover_protocol::peers::{Peer, TunnelRequest};
+use cutover_protocol::report::Image;
 use cutover_spec::{Host, ServiceName};
-use cutover_wire::lines;
-use cutover_wire::peers::{Peer, Wish};
-use cutover_wire::report::Image;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -51,11 +51,11 @@ async fn in_time<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) 
 async fn dial(
     badges: &Badges,
     address: SocketAddr,
-    wish: &Wish,
+    wish: &TunnelRequest,
 ) -> io::Result<TlsStream<TcpStream>> {
     let stream = TcpStream::connect(address).await?;
-    cutover_trust::tune(&stream)?;
-    cutover_trust::dial(&badges.outer, stream, wish).await
+    cutover_net::tune(&stream)?;
+    cutover_net::dial(&badges.outer, stream, wish).await
 }
 
 impl Peers {
@@ -66,7 +66,7 @@ impl Peers {
     /// Those that cannot be reached, and why.
     pub async fn knock(&self, peers: Vec<Peer>) -> Vec<(Host, String)> {
         let knock = |Peer { host, address }| async move {
-            let reach = async { dial(&*self.own_badges()?, address, &Wish::Knock).await };
+            let reach = async { dial(&*self.own_badges()?, address, &TunnelRequest::Knock).await };
             Some((host, format!("{address}: {}", in_time(DIAL_TIMEOUT, reach).await.err()?)))
         };
         join_all(peers.into_iter().map(knock)).await.into_iter().flatten().collect()
@@ -81,7 +81,7 @@ impl Peers {
         let badges = self.own_badges()?;
         let open = async {
             let mut stream =
-                badges.inner.connect(dial(&badges, address, &Wish::Agent).await?).await?;
+                badges.inner.connect(dial(&badges, address, &TunnelRequest::Agent).await?).await?;
             lines::send(&mut stream, errand).await.map(|()| stream)
         };
         in_time(DIAL_TIMEOUT, open).await

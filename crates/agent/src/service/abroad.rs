@@ -2,10 +2,10 @@
 //! has both here too, so that its name works.
 
 use cutover_plan::Plan;
-use cutover_spec::{Handling, RuntimeKind};
-use cutover_wire::gateway::Listing;
-use cutover_wire::peers::{Approach, Relay};
-use cutover_wire::proxy::Route;
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::peers::{PeerRelay, PeerRoute};
+use cutover_protocol::proxy::Route;
+use cutover_spec::{ProxyOptions, RuntimeKind};
 
 use super::Service;
 use super::picture::Picture;
@@ -13,12 +13,12 @@ use super::routing::{HOLD, bare_route};
 
 impl Picture {
     /// For a route with the replicas that the planner chose.
-    pub fn relay(&self, plan: &Plan, route: &Route) -> Option<Relay> {
+    pub fn relay(&self, plan: &Plan, route: &Route) -> Option<PeerRelay> {
         let is_ready = |name| self.replicas.get(name).is_some_and(|it| it.planned.is_ready());
         let is_stopped =
             self.incoming().is_none() && self.ledger.current().is_some_and(|it| it.is_stopped);
         let release = self.ledger.current().or(self.incoming().map(|it| it.release))?;
-        Some(Relay {
+        Some(PeerRelay {
             peers: self.abroad.as_ref()?.peers.iter().filter(|_| !is_stopped).cloned().collect(),
             protocol: release.template.proxy.as_ref()?.protocol,
             is_sick: !route.targets.is_empty() && !plan.route.iter().any(is_ready),
@@ -29,13 +29,13 @@ impl Picture {
     /// For a service that has no route of its own here.
     pub fn route_abroad(&self) -> Option<Route> {
         let abroad = self.abroad.as_ref()?;
-        let Approach { ports, protocol, handling, .. } = abroad.approach.as_ref()?;
+        let PeerRoute { ports, protocol, handling, .. } = abroad.approach.as_ref()?;
         let own = self.replicas.values().filter(|it| it.planned.revision.is_some());
         let address = own.filter(|_| self.name.is_accessory()).find_map(|it| it.address);
         let lead = |port: &u16| Some((*port, address?.socket(*port)));
         let ports = ports.iter().filter_map(lead).collect();
         let relay =
-            Relay { peers: abroad.peers.clone(), protocol: *protocol, is_sick: false, ports };
+            PeerRelay { peers: abroad.peers.clone(), protocol: *protocol, is_sick: false, ports };
         Some(Route {
             hold: HOLD,
             handling: handling.clone(),
@@ -44,11 +44,11 @@ impl Picture {
         })
     }
 
-    pub fn listing_abroad(&self) -> Option<Listing> {
+    pub fn listing_abroad(&self) -> Option<GatewayEntry> {
         let abroad = self.abroad.as_ref().filter(|it| !it.peers.is_empty())?;
-        let Approach { ports, alias, is_bare, .. } = abroad.approach.clone()?;
+        let PeerRoute { ports, alias, is_bare, .. } = abroad.approach.clone()?;
         let names = [self.name.service.clone()].into();
-        Some(Listing { names, ports, alias, address: None, is_bare })
+        Some(GatewayEntry { names, ports, alias, address: None, is_bare })
     }
 }
 
@@ -61,7 +61,7 @@ impl Service {
     }
 
     /// How other hosts of its group would reach it, as it is prepared or else as it runs.
-    pub async fn approach(&self) -> Option<Approach> {
+    pub async fn approach(&self) -> Option<PeerRoute> {
         let release = {
             let picture = self.look();
             picture.attempt().ok().map(|it| &it.release).or(picture.ledger.current())?.clone()
@@ -69,13 +69,13 @@ impl Service {
         let template = Some(&release.template).filter(|it| it.runtime == RuntimeKind::Docker)?;
         let alias = template.environment.as_ref().map(|it| self.name.group.as_declared(Some(it)));
         let mut approach =
-            Approach { alias, is_bare: template.has_bare_name, ..Approach::default() };
+            PeerRoute { alias, is_bare: template.has_bare_name, ..PeerRoute::default() };
         match (&template.proxy, &release.image) {
             (Some(proxy), _) => {
                 (approach.ports, approach.protocol) = ([proxy.port].into(), proxy.protocol);
                 // Both are served where the service is.
                 approach.handling =
-                    Handling { access_log: false, metrics: None, ..proxy.handling.clone() };
+                    ProxyOptions { access_log: false, metrics: None, ..proxy.handling.clone() };
             }
             (None, Some(image)) if self.name.is_accessory() => {
                 approach.ports.extend(self.around.runtime.exposed_ports(image).await);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cutover_notify::{Notice, post};
+use cutover_net::webhook::{Notice, post};
 use cutover_plan::Moment;
-use cutover_spec::{Occasion, Webhook};
+use cutover_spec::{NotifyEvent, Webhook};
 
 use super::Service;
 use super::picture::Picture;
@@ -54,7 +54,7 @@ impl Service {
         let notice = Notice {
             revision: current.shown_revision(&self.name),
             details: looping.iter().take(20).map(ending).collect(),
-            ..Notice::new(Occasion::CrashLoop, &self.name.group, message)
+            ..Notice::new(NotifyEvent::CrashLoop, &self.name.group, message)
         };
         self.post(webhooks, notice);
     }
@@ -79,7 +79,7 @@ impl Service {
             action: Some(action),
             revision: attempt.release.shown_revision(&self.name),
             user: Some(user),
-            ..Notice::new(Occasion::RolledBack, &self.name.group, message)
+            ..Notice::new(NotifyEvent::RolledBack, &self.name.group, message)
         };
         self.post(&attempt.settings.webhooks, notice);
     }

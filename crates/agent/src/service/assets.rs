@@ -3,11 +3,11 @@
 use std::io;
 use std::path::PathBuf;
 
-use cutover_runtime::AssetOrder;
+use cutover_protocol::Failure;
+use cutover_protocol::report::Action;
+use cutover_protocol::rules::AssetSet;
+use cutover_runtime::AssetCopy;
 use cutover_spec::Assets;
-use cutover_wire::Failure;
-use cutover_wire::report::Action;
-use cutover_wire::rules::AssetSet;
 
 use super::Service;
 use super::ledger::{Ledger, Release};
@@ -73,7 +73,7 @@ impl Service {
         if let Some(set) = known.filter(|set| store.join(&set.digest).exists()) {
             return Ok(Some(set));
         }
-        let (runtime, order) = (&self.around.runtime, AssetOrder { from, store });
+        let (runtime, order) = (&self.around.runtime, AssetCopy { from, store });
         let digest = runtime
             .copy_assets(&self.name, &release.template, release.image.as_ref(), order)
             .await?;

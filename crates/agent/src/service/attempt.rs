@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use cutover_plan::revision::Standing;
-use cutover_plan::{Budget, Gate, Moment, Refusal, Stage};
-use cutover_wire::agent::{Settings, Split};
-use cutover_wire::report::{Action, Intent};
-use cutover_wire::{Code, Failure};
+use cutover_plan::revision::RevisionStatus;
+use cutover_plan::{Budget, Gate, GateFailure, Moment, Stage};
+use cutover_protocol::agent::{Settings, TrafficSplit};
+use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::{Code, Failure};
 
 use super::ledger::{Ledger, Release, Standby};
 use super::tracked::Tracked;
@@ -18,7 +18,7 @@ pub struct Attempt {
     pub settings: Settings,
     pub phase: Phase,
     /// Its part of the traffic while it is gated.
-    pub split: Option<Split>,
+    pub split: Option<TrafficSplit>,
     /// Its traffic is being judged.
     pub is_judged: bool,
     /// How many replicas served when it began.
@@ -57,7 +57,7 @@ impl Attempt {
 
     /// Whether a commit would leave the ledger as it is, but for its history.
     pub fn changes_nothing(&self, ledger: &Ledger) -> bool {
-        let release = Release { standing: Standing::Current, ..self.release.clone() };
+        let release = Release { standing: RevisionStatus::Current, ..self.release.clone() };
         ledger.current() == Some(&release)
             && self.settings == ledger.settings
             && ledger.hold.is_none()
@@ -73,18 +73,18 @@ impl Attempt {
     }
 
     /// What becomes of the revision that ran before.
-    pub fn standing_left(&self, ledger: &Ledger) -> Standing {
+    pub fn standing_left(&self, ledger: &Ledger) -> RevisionStatus {
         match ledger.current() {
             // It is the same spec, and would only crowd out a revision that is worth keeping.
-            _ if self.intent.action == Action::Restart => Standing::Abandoned,
+            _ if self.intent.action == Action::Restart => RevisionStatus::Abandoned,
             Some(current)
                 if self.release.sequence == current.sequence
                     && self.release.has_same_spec(current) =>
             {
-                Standing::Abandoned
+                RevisionStatus::Abandoned
             }
-            Some(current) if self.release.sequence < current.sequence => Standing::RolledBack,
-            _ => Standing::Kept,
+            Some(current) if self.release.sequence < current.sequence => RevisionStatus::RolledBack,
+            _ => RevisionStatus::Kept,
         }
     }
 
@@ -106,7 +106,7 @@ impl Attempt {
         let old = ledger.current().filter(|old| {
             old.template.proxy.is_some()
                 && has_all_volumes(old)
-                && self.standing_left(ledger) == Standing::Kept
+                && self.standing_left(ledger) == RevisionStatus::Kept
         })?;
         Some(Standby {
             revision: old.revision.clone(),
@@ -124,27 +124,27 @@ impl Attempt {
     }
 
     /// Says why a replica did not pass the gate.
-    pub fn refusal(&self, replica: &Tracked, why: Refusal, log: Vec<String>) -> Failure {
+    pub fn refusal(&self, replica: &Tracked, why: GateFailure, log: Vec<String>) -> Failure {
         if let Some(failure) = &replica.start_failure {
             return failure.clone();
         }
         let (name, template) = (&replica.planned.name, &self.release.template);
         let (what, hint) = match why {
-            Refusal::Exited => (
+            GateFailure::Exited => (
                 replica.exit.unwrap_or_default().to_string(),
                 "see its last lines above, and check `command` and `env`",
             ),
-            Refusal::Relapsed => {
+            GateFailure::Relapsed => {
                 ("passed its check, then failed it".to_owned(), "see its last lines above")
             }
-            Refusal::TimedOut => (
+            GateFailure::TimedOut => (
                 format!("was not ready within {:?}", template.health.timeout),
                 "a check needs a 2xx answer, an open port or exit code 0: mend the app or `healthcheck`, or raise `healthcheck.timeout`",
             ),
         };
         let check = replica.last_check.iter().map(|result| format!("last check: {result}"));
         let heading = if log.is_empty() { "it printed nothing" } else { "its last lines:" };
-        let (code, test) = match self.is_judged && why != Refusal::TimedOut {
+        let (code, test) = match self.is_judged && why != GateFailure::TimedOut {
             true => (Code::VerifyFailed, "verification"),
             false => (Code::GateFailed, "health gate"),
         };

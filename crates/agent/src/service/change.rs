@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cutover_plan::revision::Standing;
+use cutover_plan::revision::RevisionStatus;
 use cutover_plan::{Budget, Gate, Stage};
-use cutover_runtime::Report;
+use cutover_protocol::agent::{self, Abort, Commit, Generation, Swap};
+use cutover_protocol::report::{Action, HistoryEntry, Outcome};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::ProgressSink;
 use cutover_spec::Revision;
-use cutover_wire::agent::{self, Abort, Commit, Swap, Turn};
-use cutover_wire::report::{Action, Entry, Outcome};
-use cutover_wire::{Code, Failure, Progress};
 
 use super::Service;
 use super::attempt::{Attempt, Phase, time_to_leave};
@@ -63,7 +63,7 @@ impl Picture {
 }
 
 impl Service {
-    pub async fn stage(&self, call: agent::Stage, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn stage(&self, call: agent::Stage, report: ProgressSink<'_>) -> Result<(), Failure> {
         let patience = self.amend(|picture| self.begin(picture, &call, report))?;
         let mut narrator = Narrator::default();
         let verdict = self.until(patience, |picture| {
@@ -101,7 +101,7 @@ impl Service {
         &self,
         picture: &mut Picture,
         call: &agent::Stage,
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<Duration, Failure> {
         picture.check_turn(&call.turn)?;
         let attempt = picture.attempt()?;
@@ -136,7 +136,7 @@ impl Service {
                     ledger.record(entry);
                     if ledger.release(&call.revision).is_none() {
                         ledger.releases.push(Release {
-                            standing: Standing::Abandoned,
+                            standing: RevisionStatus::Abandoned,
                             ..attempt.release.clone()
                         });
                     }
@@ -159,7 +159,7 @@ impl Service {
         recorded.map(|()| patience)
     }
 
-    pub async fn swap(&self, call: &Swap, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn swap(&self, call: &Swap, report: ProgressSink<'_>) -> Result<(), Failure> {
         let was = self.amend(|picture| {
             picture.check_turn(&call.turn)?;
             picture.attempt()?;
@@ -212,7 +212,7 @@ impl Service {
     }
 
     /// Lets another host have this one's part of the fleet's budget.
-    pub async fn yield_budget(&self, turn: &Turn) -> Result<(), Failure> {
+    pub async fn yield_budget(&self, turn: &Generation) -> Result<(), Failure> {
         let patience = self.amend(|picture| {
             picture.check_turn(turn)?;
             picture.attempt()?;
@@ -226,7 +226,7 @@ impl Service {
         Err(self.look().obstacle().unwrap_or_else(stuck))
     }
 
-    pub async fn commit(&self, call: &Commit, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn commit(&self, call: &Commit, report: ProgressSink<'_>) -> Result<(), Failure> {
         let (turn, mut last_drain) = (&call.turn, LAST_DRAIN);
         let had_old = self.amend(|picture| {
             if picture.attempt.is_none() && picture.ledger.generation == turn.generation {
@@ -245,7 +245,7 @@ impl Service {
             if attempt.changes_nothing(&picture.ledger) {
                 picture.ledger.generation += 1;
             } else {
-                let entry = Entry {
+                let entry = HistoryEntry {
                     outcome: Outcome::Succeeded,
                     startup: picture.startup(),
                     ..picture.entry(attempt)
@@ -310,7 +310,7 @@ impl Service {
     }
 
     /// A stop is done only when nothing runs.
-    pub(super) async fn halted(&self, report: Report<'_>) -> Result<(), Failure> {
+    pub(super) async fn halted(&self, report: ProgressSink<'_>) -> Result<(), Failure> {
         let patience = time_to_leave(&self.look().ledger) + SWAP_TIMEOUT;
         let stopped = self
             .until(patience, |picture| {
@@ -341,7 +341,7 @@ impl Service {
         })
     }
 
-    pub async fn abort(&self, call: Abort, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn abort(&self, call: Abort, report: ProgressSink<'_>) -> Result<(), Failure> {
         if call.vacates {
             return self.stop_new_replicas(call).await;
         }
@@ -397,7 +397,11 @@ impl Service {
     }
 
     /// Waits until only the committed revision serves, with at least `live` replicas.
-    pub(super) async fn went_back(&self, live: u32, report: Report<'_>) -> Result<(), Failure> {
+    pub(super) async fn went_back(
+        &self,
+        live: u32,
+        report: ProgressSink<'_>,
+    ) -> Result<(), Failure> {
         let (current, held_out, leaving) = {
             let picture = self.look();
             let held_out =

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use cutover_plan::Stage;
-use cutover_wire::agent::{Annotate, Bookmark};
-use cutover_wire::charts::Charts;
-use cutover_wire::rollout::{self, Frame, KEPT, Remark, Rollout};
+use cutover_protocol::agent::{Annotate, UpdateCursor};
+use cutover_protocol::charts::Charts;
+use cutover_protocol::rollout::{self, Annotation, Frame, KEPT, Rollout};
 use jiff::Timestamp;
 
 use super::Service;
@@ -94,7 +94,7 @@ impl Service {
 
     pub fn annotate(&self, Annotate { intent, remark, .. }: Annotate) {
         let (picture, mut chronicle) = (self.look(), locked(&self.chronicle));
-        if let (Some(attempt), Remark::Turn(..)) = (&picture.attempt, &remark) {
+        if let (Some(attempt), Annotation::Turn(..)) = (&picture.attempt, &remark) {
             chronicle.open(&picture, attempt);
             chronicle.follow(&picture);
         }
@@ -114,7 +114,7 @@ impl Service {
         locked(&self.chronicle).charts.extend(points, now);
     }
 
-    pub fn recall(&self, after: &Bookmark) -> (Charts, Vec<Rollout>) {
+    pub fn recall(&self, after: &UpdateCursor) -> (Charts, Vec<Rollout>) {
         let chronicle = locked(&self.chronicle);
         let changed = chronicle.rollouts.iter().filter(|(changed, _)| *changed >= after.time);
         (chronicle.charts.after(after.charted), changed.map(|(_, it)| it.clone()).collect())

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cutover_runtime::Report;
-use cutover_wire::agent::Delete;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::agent::Delete;
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::ProgressSink;
 
 use super::Service;
 use super::attempt::time_to_leave;
@@ -13,7 +13,7 @@ use super::picture::Picture;
 use crate::journal::Kind;
 
 impl Service {
-    pub async fn delete(&self, call: &Delete, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn delete(&self, call: &Delete, report: ProgressSink<'_>) -> Result<(), Failure> {
         let (patience, stop) = self.amend(|picture| {
             let stop = picture.ledger.current().map(|current| current.template.stop);
             if picture.ledger.generation != call.turn.generation {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_plan::{Action, Condition, Replica, Streak, Traffic};
+use cutover_plan::{Action, Condition, FailureStreak, Replica, Traffic};
+use cutover_protocol::peers::RELAY_LIFE;
+use cutover_protocol::{Code, Failure};
 use cutover_runtime::Exit;
-use cutover_spec::{ReplicaName, Stop};
-use cutover_wire::peers::RELAY_LIFE;
-use cutover_wire::{Code, Failure};
+use cutover_spec::{ReplicaName, StopSpec};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Service;
@@ -19,9 +19,9 @@ use crate::journal::Kind;
 /// For a replica whose revision is not known.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 /// A stray was never ours to wait for.
-const STRAY_STOP: Stop = Stop { signal: None, timeout: Duration::from_secs(1) };
+const STRAY_STOP: StopSpec = StopSpec { signal: None, timeout: Duration::from_secs(1) };
 
-fn stop_of(ledger: &Ledger, replica: &Replica) -> Stop {
+fn stop_of(ledger: &Ledger, replica: &Replica) -> StopSpec {
     let of = |revision| {
         ledger.release(revision).map(|release| release.template.stop).unwrap_or_default()
     };
@@ -35,7 +35,7 @@ impl Service {
             |action| matches!(action, Action::Create { revision, .. } if Some(revision) == current),
         ) {
             let count = picture.futile.map_or(0, |futile| futile.count) + 1;
-            picture.futile = Some(Streak { count, last: self.now() });
+            picture.futile = Some(FailureStreak { count, last: self.now() });
         }
         for action in actions {
             self.explain(picture, &action);

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 
-use cutover_runtime::ImageWish;
-use cutover_spec::{Host, Pull, ServiceName, Template};
-use cutover_wire::agent::{Commit, Declared, Prepare, Settings, Source, Stage, Swap};
-use cutover_wire::peers::{Papers, Whereabouts};
-use cutover_wire::pool::{Allotment, Pool};
-use cutover_wire::report::{Image, Intent, Maintenance, Outcome};
-use cutover_wire::unknown::lost_field;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::{Commit, Declared, Prepare, PrepareSource, Settings, Stage, Swap};
+use cutover_protocol::peers::{Endpoints, PeerConfig};
+use cutover_protocol::pool::{HostShare, Pool};
+use cutover_protocol::report::{Image, Intent, Maintenance, Outcome};
+use cutover_protocol::unknown::lost_field;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::ImageRequest;
+use cutover_spec::{Host, Pull, ReplicaSpec, ServiceName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncWrite;
@@ -32,7 +32,7 @@ pub struct Handout {
     pool: Pool,
     intent: Intent,
     maintenance: Option<Maintenance>,
-    directory: BTreeMap<ServiceName, Whereabouts>,
+    directory: BTreeMap<ServiceName, Endpoints>,
 }
 
 fn not_fetched(error: io::Error) -> Failure {
@@ -108,8 +108,8 @@ impl Service {
             settings,
             keeps_webhooks: false,
         };
-        let allotment = Some(Allotment { share: pool.shares(&[])[pool.own], pool });
-        let (turn, source) = (self.next_turn()?.0, Source::File(Box::new(declared)));
+        let allotment = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
+        let (turn, source) = (self.next_turn()?.0, PrepareSource::File(Box::new(declared)));
         let prepare =
             Prepare { turn: turn.clone(), intent, source, allotment, allows_empty: false };
         self.prepare(prepare, &services.all(), &drop).await?;
@@ -118,7 +118,7 @@ impl Service {
             picture.ledger.maintenance = maintenance;
         });
         if let Some(papers) = self.around.peers.papers() {
-            self.around.peers.enrol(Papers { directory, ..papers }, services).await?;
+            self.around.peers.enrol(PeerConfig { directory, ..papers }, services).await?;
         }
         self.stage(
             Stage { turn: turn.clone(), revision, sequence, budget: None, vacates: false },
@@ -146,12 +146,12 @@ impl Service {
     /// architecture.
     async fn fetch_image(
         &self,
-        template: &Template,
+        template: &ReplicaSpec,
         image: &Image,
         from: SocketAddr,
     ) -> Result<Image, Failure> {
         let runtime = &self.around.runtime;
-        let wish = Some(ImageWish::Exact { image: image.clone(), login: None });
+        let wish = Some(ImageRequest::Exact { image: image.clone(), login: None });
         if let Ok(Some(own)) = runtime.prepare(&self.name, template, wish, &drop).await {
             return Ok(own);
         }

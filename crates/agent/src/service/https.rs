@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cutover_runtime::Report;
+use cutover_protocol::Progress;
+use cutover_protocol::proxy::{Https, Route};
+use cutover_protocol::report::{CertificateState, CertificateStatus};
+use cutover_runtime::ProgressSink;
 use cutover_spec::{CertificateSource, Tls};
-use cutover_wire::Progress;
-use cutover_wire::proxy::{Https, Route};
-use cutover_wire::report::{CertificateState, CertificateStatus};
 
 use super::Service;
 use super::picture::Picture;
@@ -48,7 +48,7 @@ impl Service {
         route.map(|route| self.around.certificates.status(&route)).unwrap_or_default()
     }
 
-    pub async fn tell_certificates(&self, report: Report<'_>) {
+    pub async fn tell_certificates(&self, report: ProgressSink<'_>) {
         let is_awaited =
             |it: &CertificateStatus| it.state == CertificateState::Missing && it.failure.is_none();
         let is_settled = |picture: &Picture| !self.certificates(picture).iter().any(is_awaited);

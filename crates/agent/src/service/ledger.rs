@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cutover_home::store::Stored;
-use cutover_plan::revision::Standing;
-use cutover_runtime::{Kind, Launch};
-use cutover_spec::{Mount, ReplicaName, Revision, ServiceName, Template};
-use cutover_wire::Failure;
-use cutover_wire::agent::Settings;
-use cutover_wire::report::{Action, Entry, Image, Intent, Maintenance, Outcome};
-use cutover_wire::rules::AssetSet;
-use cutover_wire::runner::Output;
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::Failure;
+use cutover_protocol::agent::Settings;
+use cutover_protocol::report::{Action, HistoryEntry, Image, Intent, Maintenance, Outcome};
+use cutover_protocol::rules::AssetSet;
+use cutover_protocol::runner::Output;
+use cutover_runtime::{Launch, LaunchKind};
+use cutover_spec::{Mount, ReplicaName, ReplicaSpec, Revision, ServiceName};
+use cutover_state::store::Stored;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -48,10 +48,10 @@ pub struct Ledger {
     #[serde(default)]
     pub peer_sequence: u64,
     /// Oldest first.
-    pub history: Vec<Entry>,
+    pub history: Vec<HistoryEntry>,
 }
 
-const _: () = assert!(Ledger::FORMAT >= Template::FORMAT);
+const _: () = assert!(Ledger::FORMAT >= ReplicaSpec::FORMAT);
 
 impl Stored for Ledger {
     const FORMAT: u32 = 6;
@@ -60,7 +60,8 @@ impl Stored for Ledger {
         let others =
             self.hold.iter().map(|it| &it.release).chain(self.steps.iter().map(|it| &it.release));
         let settings = || self.hold.iter().map(|it| &it.settings).chain([&self.settings]);
-        let has_moved = |it: &Entry| matches!(it.intent.action, Action::Drain | Action::Resume);
+        let has_moved =
+            |it: &HistoryEntry| matches!(it.intent.action, Action::Drain | Action::Resume);
         let is_pooled = settings().any(|it| it.pool.is_some())
             || self.history.iter().any(has_moved)
             || self.releases.iter().any(|it| it.is_spread);
@@ -117,8 +118,8 @@ pub struct Release {
     /// The revision that was asked for, before any suffix.
     pub base: Revision,
     pub sequence: u64,
-    pub standing: Standing,
-    pub template: Template,
+    pub standing: RevisionStatus,
+    pub template: ReplicaSpec,
     pub image: Option<Image>,
     /// Those of its sidecars and `init` containers, by their names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -145,7 +146,7 @@ impl Release {
         template.mounts.extend(inherited_mounts);
         Launch {
             name,
-            kind: Kind::Replica,
+            kind: LaunchKind::Replica,
             service: service.clone(),
             revision,
             index,
@@ -176,8 +177,8 @@ impl Release {
     }
 
     /// The history's line for a command that is under way.
-    pub fn entry(&self, service: &ServiceName, intent: &Intent) -> Entry {
-        Entry {
+    pub fn entry(&self, service: &ServiceName, intent: &Intent) -> HistoryEntry {
+        HistoryEntry {
             intent: intent.clone(),
             revision: self.shown_revision(service),
             image: self.template.image.clone(),
@@ -208,7 +209,7 @@ impl Release {
         let spec = |it: &Self| {
             (
                 it.images().map(|image| image.id.clone()).collect::<Vec<_>>(),
-                Template { image: None, ..it.template.clone() },
+                ReplicaSpec { image: None, ..it.template.clone() },
             )
         };
         spec(self) == spec(other) && self.assets == other.assets
@@ -217,7 +218,7 @@ impl Release {
 
 impl Ledger {
     pub fn current(&self) -> Option<&Release> {
-        self.releases.iter().find(|release| release.standing == Standing::Current)
+        self.releases.iter().find(|release| release.standing == RevisionStatus::Current)
     }
 
     pub fn release(&self, revision: &Revision) -> Option<&Release> {
@@ -226,11 +227,12 @@ impl Ledger {
 
     /// The revisions that a rollback can return to: the good ones first, and the newest first.
     pub fn kept(&self) -> Vec<&Release> {
-        let is_kept =
-            |release: &&Release| matches!(release.standing, Standing::Kept | Standing::RolledBack);
+        let is_kept = |release: &&Release| {
+            matches!(release.standing, RevisionStatus::Kept | RevisionStatus::RolledBack)
+        };
         let mut kept: Vec<_> = self.releases.iter().filter(is_kept).collect();
         kept.sort_by_key(|release| {
-            (release.standing == Standing::RolledBack, Reverse(release.sequence))
+            (release.standing == RevisionStatus::RolledBack, Reverse(release.sequence))
         });
         kept
     }
@@ -244,28 +246,28 @@ impl Ledger {
     }
 
     /// Makes a release the current one. The one before it is left in `standing`.
-    pub fn commit(&mut self, release: Release, standing: Standing) {
+    pub fn commit(&mut self, release: Release, standing: RevisionStatus) {
         (self.generation, self.hold) = (self.generation + 1, None);
         self.steps.retain(|run| run.ending.is_none() || run.is_of(&release));
         if self.current().is_none_or(|current| current.revision != release.revision) {
             self.prepared_assets = None;
         }
         self.releases.retain(|held| held.revision != release.revision);
-        self.restand(|held| held.standing == Standing::Current, standing);
-        self.releases.push(Release { standing: Standing::Current, ..release });
+        self.restand(|held| held.standing == RevisionStatus::Current, standing);
+        self.releases.push(Release { standing: RevisionStatus::Current, ..release });
         let surplus: BTreeSet<_> = self
             .kept()
             .iter()
             .skip(self.settings.keep as usize)
             .map(|it| it.revision.clone())
             .collect();
-        self.restand(|held| surplus.contains(&held.revision), Standing::Abandoned);
+        self.restand(|held| surplus.contains(&held.revision), RevisionStatus::Abandoned);
     }
 
     /// Leaves nothing but what is needed to stop the replicas.
     pub fn delete(&mut self) {
         self.generation += 1;
-        self.restand(|_| true, Standing::Abandoned);
+        self.restand(|_| true, RevisionStatus::Abandoned);
         self.history.clear();
         self.steps.retain(|run| run.ending.is_none());
         (self.maintenance, self.prepared_assets) = (None, None);
@@ -273,7 +275,7 @@ impl Ledger {
         (self.is_restoring, self.hold, self.standby) = (false, None, None);
     }
 
-    fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: Standing) {
+    fn restand(&mut self, chosen: impl Fn(&Release) -> bool, standing: RevisionStatus) {
         self.releases
             .iter_mut()
             .filter(|release| chosen(release))
@@ -281,7 +283,7 @@ impl Ledger {
     }
 
     /// Adds an entry, or replaces the one of the same command.
-    pub fn record(&mut self, entry: Entry) {
+    pub fn record(&mut self, entry: HistoryEntry) {
         self.history.retain(|earlier| earlier.intent != entry.intent);
         self.history.push(entry);
         self.history.drain(..self.history.len().saturating_sub(MAX_HISTORY));
@@ -301,7 +303,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Ledger>(&[
+        cutover_testkit::stored::assert_formats::<Ledger>(&[
             include_str!("../../samples/ledger.1-first.json"),
             include_str!("../../samples/ledger.1.json"),
             include_str!("../../samples/ledger.2.json"),

@@ -1,9 +1,9 @@
 //! Putting a page in the app's place, while its replicas go on running.
 
-use cutover_spec::Pages;
-use cutover_wire::agent::Maintain;
-use cutover_wire::report::Maintenance;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::SetMaintenance;
+use cutover_protocol::report::Maintenance;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::ErrorPages;
 use jiff::Timestamp;
 
 use super::Service;
@@ -13,7 +13,7 @@ use crate::journal::Kind;
 const PAGE: &str = include_str!("maintenance.html");
 const MESSAGE: &str = "This site is down for maintenance. Please try again soon.";
 
-pub fn page(maintenance: &Maintenance, pages: &Pages) -> String {
+pub fn page(maintenance: &Maintenance, pages: &ErrorPages) -> String {
     let message = (maintenance.message.as_deref().unwrap_or(MESSAGE))
         .replace('&', "&amp;")
         .replace('<', "&lt;")
@@ -24,8 +24,8 @@ pub fn page(maintenance: &Maintenance, pages: &Pages) -> String {
 }
 
 impl Service {
-    pub async fn maintain(&self, call: Maintain) -> Result<(), Failure> {
-        let Maintain { turn, user, is_on, message } = call;
+    pub async fn maintain(&self, call: SetMaintenance) -> Result<(), Failure> {
+        let SetMaintenance { turn, user, is_on, message } = call;
         self.amend(|picture| {
             picture.check_turn(&turn)?;
             picture.ledger.current().ok_or_else(|| self.not_deployed())?;

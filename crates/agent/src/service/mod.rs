@@ -41,11 +41,11 @@ mod visit;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use cutover_home::Home;
 use cutover_plan::Moment;
+use cutover_protocol::report::LogLine;
 use cutover_runtime::{LogSpan, Runtime};
 use cutover_spec::{ReplicaName, ServiceName};
-use cutover_wire::report::LogLine;
+use cutover_state::StateDir;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
@@ -64,7 +64,7 @@ use crate::proxies::Proxies;
 
 #[derive(Clone)]
 pub struct Surroundings {
-    pub home: Home,
+    pub home: StateDir,
     pub runtime: Arc<dyn Runtime>,
     pub proxies: Arc<Proxies>,
     pub gateways: Arc<Gateways>,

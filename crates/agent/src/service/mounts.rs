@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_runtime::{Contents, Launch, MountState, Report};
+use cutover_protocol::agent::ProxyHandover;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Failure, Progress};
+use cutover_runtime::{Contents, Launch, MountState, ProgressSink};
 use cutover_spec::{Mount, MountSource};
-use cutover_wire::agent::ProxyStanding;
-use cutover_wire::report::Action;
-use cutover_wire::{Failure, Progress};
 
 use super::Service;
 use super::ledger::Release;
@@ -113,7 +113,7 @@ impl Service {
     pub(super) async fn inherit_mounts(
         &self,
         release: &mut Release,
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<(), Failure> {
         let current = self.look().ledger.current().cloned();
         let (Some(storage), Some(image), Some(current)) =
@@ -331,7 +331,7 @@ impl Service {
     /// be able to read the state.
     async fn migrate_mounts_once_upgraded(&self) -> Result<(), Failure> {
         match self.around.proxies.standing() {
-            ProxyStanding::Failed(_) => Ok(()),
+            ProxyHandover::Failed(_) => Ok(()),
             _ => self.migrate_mounts().await,
         }
     }

@@ -1,9 +1,9 @@
 //! The progress of a gate, as the CLI hears it.
 
 use cutover_plan::{Condition, Wait};
-use cutover_runtime::Report;
+use cutover_protocol::Progress;
+use cutover_runtime::ProgressSink;
 use cutover_spec::ReplicaName;
-use cutover_wire::Progress;
 
 use super::ledger::Release;
 use super::picture::Picture;
@@ -22,7 +22,7 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    pub fn tell(&mut self, picture: &Picture, release: &Release, report: Report<'_>) {
+    pub fn tell(&mut self, picture: &Picture, release: &Release, report: ProgressSink<'_>) {
         let is_blocked = picture.waits.iter().any(|wait| matches!(wait, Wait::Room { .. }));
         let leaving = names(&picture.leaving());
         if is_blocked && !leaving.is_empty() && !std::mem::replace(&mut self.told_waiting, true) {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_plan::{Condition, Traffic};
-use cutover_runtime::{Exit, Instance, Kind, Life};
+use cutover_protocol::proxy::{Request, Route};
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{Exit, Instance, InstanceState, LaunchKind};
 use cutover_spec::ReplicaName;
-use cutover_wire::proxy::{Request, Route};
-use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -35,10 +35,10 @@ impl Service {
         let mut addresses = Vec::new();
         for instance in instances {
             let target = route.iter().flat_map(|route| &route.targets).find(|target| {
-                matches!(instance.life, Life::Running { address: Some(address), .. }
+                matches!(instance.life, InstanceState::Running { address: Some(address), .. }
                     if target.name == instance.name && address.has(target.address))
             });
-            if let Life::Running { address: Some(address), .. } = instance.life {
+            if let InstanceState::Running { address: Some(address), .. } = instance.life {
                 addresses.push(address);
             }
             mended.iter_mut().for_each(|route| route.targets.extend(target.cloned()));
@@ -105,10 +105,10 @@ impl Service {
         is_ready: bool,
     ) {
         let now = self.now();
-        if let Some(Instance { kind: Kind::Job, revision, life, .. }) = instance {
+        if let Some(Instance { kind: LaunchKind::Job, revision, life, .. }) = instance {
             let (started, exit) = match life {
-                Life::Running { started, .. } => (started, None),
-                Life::Exited(exit) => (Timestamp::now(), Some(exit)),
+                InstanceState::Running { started, .. } => (started, None),
+                InstanceState::Exited(exit) => (Timestamp::now(), Some(exit)),
             };
             if *name == self.job_name() {
                 picture.job.get_or_insert(Job { started, revision, exit });
@@ -143,7 +143,7 @@ impl Service {
             tracked.planned.revision = None;
         }
         match life {
-            Life::Exited(exit) => {
+            InstanceState::Exited(exit) => {
                 let was_expected = !was_tracked || tracked.planned.condition == Condition::Halting;
                 if !was_expected && !tracked.planned.has_exited() && tracked.start_failure.is_none()
                 {
@@ -151,7 +151,7 @@ impl Service {
                 }
                 tracked.ended(exit, template.as_ref().filter(|_| !is_stopped), now);
             }
-            Life::Running { started, address } if !tracked.is_in_run(started, address) => {
+            InstanceState::Running { started, address } if !tracked.is_in_run(started, address) => {
                 tracked.began(started, address, now);
                 tracked.probing = template
                     .as_ref()
@@ -161,7 +161,7 @@ impl Service {
                     picture.futile = None;
                 }
             }
-            Life::Running { .. } => {}
+            InstanceState::Running { .. } => {}
         }
     }
 }

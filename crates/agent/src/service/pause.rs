@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_runtime::{Errand, Launch, Report, VolumeWork};
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::{ExecRequest, Launch, ProgressSink, VolumeWork};
 
 use super::Service;
 use super::picture::Picture;
@@ -38,7 +38,7 @@ impl Service {
         Ok(Box::new(current.launch(&self.name, self.name.replica(&current.revision, 1, 1), 1)))
     }
 
-    pub async fn pause(&self, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn pause(&self, report: ProgressSink<'_>) -> Result<(), Failure> {
         self.settled().await?;
         self.amend(|picture| {
             picture.is_paused = picture.ledger.current().is_some();
@@ -55,7 +55,7 @@ impl Service {
         self.look().check_settled()
     }
 
-    pub async fn resume(&self, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn resume(&self, report: ProgressSink<'_>) -> Result<(), Failure> {
         self.amend(|picture| picture.is_paused = false);
         self.settled().await?;
         let Some(goal) = self.look().current_goal().filter(|goal| !goal.is_stopped) else {
@@ -94,7 +94,7 @@ impl Service {
                 let console = service
                     .around
                     .runtime
-                    .open(Errand::Volumes(launch?, VolumeWork::Settle), None)
+                    .open(ExecRequest::Volumes(launch?, VolumeWork::Settle), None)
                     .await?;
                 match console.finish().await? {
                     (0, _) => service.look().write(|ledger| ledger.is_restoring = false),

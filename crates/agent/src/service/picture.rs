@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cutover_home::store;
-use cutover_plan::revision::{Held, Standing};
-use cutover_plan::{Budget, Desired, Goal, Moment, Observed, Plan, Stage, Streak, Traffic, Wait};
+use cutover_plan::revision::{RevisionStatus, StoredRevision};
+use cutover_plan::{
+    Budget, Desired, FailureStreak, Goal, Moment, Observed, Plan, Stage, Traffic, Wait,
+};
+use cutover_protocol::Failure;
+use cutover_protocol::agent::{Settings, TrafficSplit};
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::peers::Endpoints;
+use cutover_protocol::proxy::Route;
+use cutover_protocol::report::{HistoryEntry, Outcome};
 use cutover_spec::{MAX_REPLICAS, ReplicaName, Revision, ServiceName};
-use cutover_wire::Failure;
-use cutover_wire::agent::{Settings, Split};
-use cutover_wire::gateway::Listing;
-use cutover_wire::peers::Whereabouts;
-use cutover_wire::proxy::Route;
-use cutover_wire::report::{Entry, Outcome};
+use cutover_state::store;
 use jiff::Timestamp;
 
 use super::attempt::{Attempt, Phase};
@@ -42,14 +44,14 @@ pub struct Picture {
     /// Stopped until the host knows that it missed no revision, or has fetched that.
     pub is_behind: bool,
     /// The other hosts that it runs on.
-    pub abroad: Option<Whereabouts>,
+    pub abroad: Option<Endpoints>,
     pub is_settling: bool,
     pub settle_failure: Option<Failure>,
 
     pub replicas: BTreeMap<ReplicaName, Tracked>,
     /// The replicas that the runtime must be asked about.
     pub suspects: BTreeSet<ReplicaName>,
-    pub futile: Option<Streak>,
+    pub futile: Option<FailureStreak>,
     /// The scheduled job that exists.
     pub job: Option<Job>,
     pub is_job_starting: bool,
@@ -59,7 +61,7 @@ pub struct Picture {
     /// What the proxy is known to have: `Some(None)` is no route.
     pub sent_route: Option<Option<Route>>,
     /// The same for the group's gateway.
-    pub sent_listing: Option<Option<Listing>>,
+    pub sent_listing: Option<Option<GatewayEntry>>,
     pub listing_failure: Option<Failure>,
     pub route_failure: Option<Failure>,
     pub runtime_failure: Option<Failure>,
@@ -74,7 +76,7 @@ pub struct Incoming<'a> {
     pub release: &'a Release,
     pub settings: &'a Settings,
     pub stage: Stage,
-    pub split: Option<Split>,
+    pub split: Option<TrafficSplit>,
 }
 
 /// Only a ledger that was read says what should run. Without one, what runs is left alone.
@@ -144,8 +146,8 @@ impl Picture {
     }
 
     /// Ends a line of the history. A full disk loses only the record.
-    pub fn record(&mut self, entry: Entry, outcome: Outcome, reason: Option<String>) {
-        let entry = Entry { outcome, reason, ..entry };
+    pub fn record(&mut self, entry: HistoryEntry, outcome: Outcome, reason: Option<String>) {
+        let entry = HistoryEntry { outcome, reason, ..entry };
         self.announce(&entry);
         // A ledger that says "nothing should run" is not started over replicas that it never knew.
         if self.custody == Custody::Ours || self.replicas.is_empty() {
@@ -154,7 +156,10 @@ impl Picture {
         }
     }
 
-    pub fn announce(&self, Entry { intent, revision, replicas, outcome, reason, .. }: &Entry) {
+    pub fn announce(
+        &self,
+        HistoryEntry { intent, revision, replicas, outcome, reason, .. }: &HistoryEntry,
+    ) {
         let revision =
             revision.as_ref().map(|revision| format!("rev={revision}, ")).unwrap_or_default();
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -166,9 +171,9 @@ impl Picture {
         self.journal.note(Kind::Change, None, message);
     }
 
-    pub fn entry(&self, attempt: &Attempt) -> Entry {
+    pub fn entry(&self, attempt: &Attempt) -> HistoryEntry {
         let changes = self.ledger.current().map(|it| it.differences(&attempt.release));
-        Entry {
+        HistoryEntry {
             changes: changes.unwrap_or_default(),
             ..attempt.release.entry(&self.name, &attempt.intent)
         }
@@ -339,8 +344,8 @@ impl Picture {
     }
 
     /// Every revision whose name is in use, compared with `candidate`.
-    pub fn held(&self, candidate: Option<&Release>) -> Vec<Held> {
-        let stored = self.ledger.releases.iter().map(|release| Held {
+    pub fn held(&self, candidate: Option<&Release>) -> Vec<StoredRevision> {
+        let stored = self.ledger.releases.iter().map(|release| StoredRevision {
             revision: release.revision.clone(),
             base: release.base.clone(),
             sequence: release.sequence,
@@ -349,11 +354,11 @@ impl Picture {
         });
         let unstored =
             self.revisions_in_use().into_iter().filter(|it| self.ledger.release(it).is_none()).map(
-                |revision| Held {
+                |revision| StoredRevision {
                     base: revision.clone(),
                     revision,
                     sequence: 0,
-                    standing: Standing::Abandoned,
+                    standing: RevisionStatus::Abandoned,
                     same_spec: false,
                 },
             );

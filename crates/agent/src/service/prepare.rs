@@ -3,13 +3,13 @@
 use std::net::{TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use cutover_plan::revision::{Held, Standing};
-use cutover_runtime::{Dock, ImageWish, Report};
-use cutover_spec::{Container, Duty, Port, Protocol, Revision, Template};
-use cutover_wire::agent::{Prepare, Prepared, Settings, Source, Turn};
-use cutover_wire::proxy::Request;
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
+use cutover_plan::revision::{RevisionStatus, StoredRevision};
+use cutover_protocol::agent::{Generation, Prepare, PrepareSource, Prepared, Settings};
+use cutover_protocol::proxy::Request;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{ImageRequest, ProgressSink, StagingArea};
+use cutover_spec::{Container, Port, Protocol, ReplicaSpec, Revision, WorkloadKind};
 
 use super::Service;
 use super::attempt::{Attempt, Phase};
@@ -23,7 +23,7 @@ impl Picture {
         self.previous.as_ref().ok_or_else(out_of_order)
     }
 
-    pub fn check_turn(&self, turn: &Turn) -> Result<(), Failure> {
+    pub fn check_turn(&self, turn: &Generation) -> Result<(), Failure> {
         if let Custody::Unreadable(failure) = &self.custody {
             return Err(failure.clone());
         }
@@ -41,18 +41,23 @@ impl Picture {
 
 impl Release {
     /// The images to get for its other containers, where `own` is got for its own.
-    pub(super) fn container_wishes(&self, own: Option<&ImageWish>) -> Vec<(Container, ImageWish)> {
+    pub(super) fn container_wishes(
+        &self,
+        own: Option<&ImageRequest>,
+    ) -> Vec<(Container, ImageRequest)> {
         let login = match own {
             None => return Vec::new(),
-            Some(ImageWish::Tag { login, .. } | ImageWish::Exact { login, .. }) => login.clone(),
-            Some(ImageWish::Shipped(_)) => None,
+            Some(ImageRequest::Tag { login, .. } | ImageRequest::Exact { login, .. }) => {
+                login.clone()
+            }
+            Some(ImageRequest::Shipped(_)) => None,
         };
         let wish = |container: &Container| {
             let (login, pull) = (login.clone(), container.pull);
             let wish = match self.container_images.get(&container.name) {
-                Some(image) => ImageWish::Exact { image: image.clone(), login },
+                Some(image) => ImageRequest::Exact { image: image.clone(), login },
                 None if container.template.image == self.template.image => return None,
-                None => ImageWish::Tag { image: container.template.image.clone()?, pull, login },
+                None => ImageRequest::Tag { image: container.template.image.clone()?, pull, login },
             };
             Some((container.clone(), wish))
         };
@@ -74,33 +79,35 @@ impl Release {
 
 impl Service {
     /// What a new holder of the lease needs to know.
-    pub fn next_turn(&self) -> Result<(Turn, Vec<Held>), Failure> {
+    pub fn next_turn(&self) -> Result<(Generation, Vec<StoredRevision>), Failure> {
         self.amend(|picture| {
             if matches!(picture.custody, Custody::Unreadable(_)) {
                 picture.read();
             }
-            let turn =
-                Turn { service: self.name.clone(), generation: picture.ledger.generation + 1 };
+            let turn = Generation {
+                service: self.name.clone(),
+                generation: picture.ledger.generation + 1,
+            };
             picture.check_turn(&turn)?;
             Ok((turn, picture.held(None)))
         })
     }
 
-    pub fn dock(&self) -> Dock {
-        Dock::of(&self.around.home, &self.name)
+    pub fn dock(&self) -> StagingArea {
+        StagingArea::of(&self.around.home, &self.name)
     }
 
     pub async fn prepare(
         &self,
         call: Prepare,
         neighbours: &[Arc<Self>],
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<Prepared, Failure> {
         let _images = self.images.lock().await;
         let action = call.intent.action;
         let is_restart = action == Action::Restart;
-        let is_from_file = matches!(call.source, Source::File(_));
-        let is_kept = matches!(call.source, Source::Kept { .. });
+        let is_from_file = matches!(call.source, PrepareSource::File(_));
+        let is_kept = matches!(call.source, PrepareSource::Kept { .. });
         self.migrate_mounts().await?;
         let (mut release, wish, differing_secrets) = {
             let mut picture = self.look();
@@ -111,7 +118,7 @@ impl Service {
             let ledger = &picture.ledger;
             picture.check_settled()?;
             if let Some(hold) = ledger.hold.as_ref().filter(|_| {
-                !matches!(call.source, Source::File(_))
+                !matches!(call.source, PrepareSource::File(_))
                     && !matches!(action, Action::Rollback | Action::Promote)
             }) {
                 return Err(Failure::new(
@@ -121,7 +128,7 @@ impl Service {
                 .hint("end the hold first, with `cutover promote` or `cutover abort`"));
             }
             let mut settings = match &call.source {
-                Source::File(declared)
+                PrepareSource::File(declared)
                     if declared.keeps_webhooks && !ledger.settings.webhooks.is_empty() =>
                 {
                     Settings {
@@ -129,14 +136,14 @@ impl Service {
                         ..declared.settings.clone()
                     }
                 }
-                Source::File(declared) => declared.settings.clone(),
-                Source::Held => {
+                PrepareSource::File(declared) => declared.settings.clone(),
+                PrepareSource::Held => {
                     ledger.hold.as_ref().map_or(&ledger.settings, |hold| &hold.settings).clone()
                 }
-                Source::Previous => picture.previous()?.1.clone(),
+                PrepareSource::Previous => picture.previous()?.1.clone(),
                 _ => ledger.settings.clone(),
             };
-            let keeps_count = matches!(call.source, Source::Previous);
+            let keeps_count = matches!(call.source, PrepareSource::Previous);
             let (mut release, wish, differing) = self.resolve(&picture, call.source)?;
             if !keeps_count {
                 self.allot(&mut release, &mut settings, call.allotment, ledger)?;
@@ -213,7 +220,10 @@ impl Service {
         })
     }
 
-    pub(super) async fn check_route_and_ports(&self, template: &Template) -> Result<(), Failure> {
+    pub(super) async fn check_route_and_ports(
+        &self,
+        template: &ReplicaSpec,
+    ) -> Result<(), Failure> {
         if let Some(proxy) = &template.proxy {
             self.around.proxies.send(&Request::Check(empty_route(&self.name, proxy))).await?;
         }
@@ -234,12 +244,14 @@ impl Service {
     ) -> Result<(), Failure> {
         let (count, reason) = match (&release.template.duty, release.template.fixed_port()) {
             _ if self.name.is_accessory() => (1, "is an accessory".to_owned()),
-            (Duty::Singleton, _) => (u32::from(settings.is_lead), "is a singleton".to_owned()),
-            (Duty::Scheduled(_), _) => (0, "runs on a schedule".to_owned()),
-            (Duty::Replicated, Some(port)) if release.replicas > 1 => {
+            (WorkloadKind::Singleton, _) => {
+                (u32::from(settings.is_lead), "is a singleton".to_owned())
+            }
+            (WorkloadKind::Scheduled(_), _) => (0, "runs on a schedule".to_owned()),
+            (WorkloadKind::Replicated, Some(port)) if release.replicas > 1 => {
                 (1, format!("has the fixed host port {port}, so it cannot run twice"))
             }
-            (Duty::Replicated, _) => return Ok(()),
+            (WorkloadKind::Replicated, _) => return Ok(()),
         };
         if action == Action::Scale {
             return Err(Failure::new(
@@ -256,25 +268,25 @@ impl Service {
     pub(super) fn resolve(
         &self,
         picture: &Picture,
-        source: Source,
-    ) -> Result<(Release, Option<ImageWish>, Vec<String>), Failure> {
+        source: PrepareSource,
+    ) -> Result<(Release, Option<ImageRequest>, Vec<String>), Failure> {
         let ledger = &picture.ledger;
         let current = || ledger.current().ok_or_else(|| self.not_deployed());
         Ok(match source {
-            Source::File(declared) => {
+            PrepareSource::File(declared) => {
                 let (pull, login) = (declared.pull, declared.login);
                 let wish = match (declared.cargo, declared.exact_image, &declared.template.image) {
-                    (Some(cargo), ..) => Some(ImageWish::Shipped(cargo)),
-                    (None, Some(image), _) => Some(ImageWish::Exact { image, login }),
+                    (Some(cargo), ..) => Some(ImageRequest::Shipped(cargo)),
+                    (None, Some(image), _) => Some(ImageRequest::Exact { image, login }),
                     (None, None, tag) => {
-                        tag.clone().map(|image| ImageWish::Tag { image, pull, login })
+                        tag.clone().map(|image| ImageRequest::Tag { image, pull, login })
                     }
                 };
                 let release = Release {
                     base: declared.revision.clone(),
                     revision: declared.revision,
                     sequence: 0,
-                    standing: Standing::Abandoned,
+                    standing: RevisionStatus::Abandoned,
                     template: declared.template,
                     image: None,
                     container_images: declared.exact_container_images,
@@ -287,23 +299,23 @@ impl Service {
                 };
                 (release, wish, Vec::new())
             }
-            Source::Scaled { replicas } => {
+            PrepareSource::Scaled { replicas } => {
                 (Release { replicas, is_stopped: false, ..current()?.clone() }, None, Vec::new())
             }
-            Source::Switched { is_stopped } => {
+            PrepareSource::Switched { is_stopped } => {
                 (Release { is_stopped, ..current()?.clone() }, None, Vec::new())
             }
-            Source::Held => {
+            PrepareSource::Held => {
                 let hold = ledger.hold.as_ref().ok_or_else(|| {
                     Failure::new(Code::NotHeld, format!("no revision of {} is held", self.name))
                 })?;
                 (hold.release.clone(), None, Vec::new())
             }
-            Source::Previous => (picture.previous()?.0.clone(), None, Vec::new()),
-            Source::Restarted => {
+            PrepareSource::Previous => (picture.previous()?.0.clone(), None, Vec::new()),
+            PrepareSource::Restarted => {
                 (Release { is_stopped: false, ..current()?.clone() }, None, Vec::new())
             }
-            Source::Kept { revision, current_secrets } => {
+            PrepareSource::Kept { revision, current_secrets } => {
                 let mut release =
                     Release { is_stopped: false, ..self.kept(ledger, &revision)?.clone() };
                 if release.replicas == 0 {
@@ -319,7 +331,7 @@ impl Service {
                     release.template.take_secrets_of(&current()?.template);
                 }
                 let wish =
-                    release.image.clone().map(|image| ImageWish::Exact { image, login: None });
+                    release.image.clone().map(|image| ImageRequest::Exact { image, login: None });
                 (release, wish, differing)
             }
         })
@@ -328,7 +340,7 @@ impl Service {
     fn kept<'a>(&self, ledger: &'a Ledger, revision: &Revision) -> Result<&'a Release, Failure> {
         ledger
             .release(revision)
-            .filter(|release| release.standing != Standing::Abandoned)
+            .filter(|release| release.standing != RevisionStatus::Abandoned)
             .ok_or_else(|| {
                 let kept: Vec<_> =
                     ledger.kept().iter().map(|release| release.revision.as_str()).collect();

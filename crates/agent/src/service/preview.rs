@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_runtime::ImageWish;
+use cutover_protocol::agent::{Declared, PrepareSource, Previewed};
+use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::ImageRequest;
 use cutover_spec::Pull;
-use cutover_wire::agent::{Declared, Previewed, Source};
-use cutover_wire::report::ServiceStatus;
-use cutover_wire::{Code, Failure};
 
 use super::Service;
 use super::ledger::{Ledger, Release};
@@ -24,7 +24,7 @@ impl Service {
         let shared = self.check_separation(&declared.template, neighbours).err();
         let mut obstacle = shared.or(self.check_route_and_ports(&declared.template).await.err());
         let (mut release, wish, _) =
-            self.resolve(&self.look(), Source::File(Box::new(declared)))?;
+            self.resolve(&self.look(), PrepareSource::File(Box::new(declared)))?;
         for (container, wish) in release.container_wishes(wish.as_ref()) {
             let image = self.around.runtime.find_image(&self.name, &wish).await?;
             release.container_images.extend(image.map(|image| (container.name, image)));
@@ -32,7 +32,8 @@ impl Service {
         let mut image = None;
         if let Some(wish) = &wish {
             image = self.around.runtime.find_image(&self.name, wish).await?;
-            if let (None, ImageWish::Tag { image: wanted, pull: Pull::Never, .. }) = (&image, wish)
+            if let (None, ImageRequest::Tag { image: wanted, pull: Pull::Never, .. }) =
+                (&image, wish)
             {
                 let message = format!("{wanted} is not on the host, and `pull` is never");
                 obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));

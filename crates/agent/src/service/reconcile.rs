@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_plan::{Action, Gate, Moment, Traffic};
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::proxy::{Request, Route};
+use cutover_protocol::report::Outcome;
 use cutover_runtime::LogSpan;
 use cutover_spec::{ReplicaName, ServiceName};
-use cutover_wire::gateway::Listing;
-use cutover_wire::proxy::{Request, Route};
-use cutover_wire::report::Outcome;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -126,7 +126,7 @@ impl Service {
     async fn send_listing(&self) {
         let listing = {
             let picture = self.look();
-            let has_one = |it: &Option<Listing>| {
+            let has_one = |it: &Option<GatewayEntry>| {
                 it.is_some() || matches!(picture.sent_listing, Some(Some(_)))
             };
             Some(picture.listing()).filter(|it| {

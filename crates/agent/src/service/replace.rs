@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use cutover_plan::Goal;
-use cutover_runtime::Report;
+use cutover_protocol::agent::Replace;
+use cutover_protocol::report::Outcome;
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::ProgressSink;
 use cutover_spec::ReplicaName;
-use cutover_wire::agent::Replace;
-use cutover_wire::report::Outcome;
-use cutover_wire::{Code, Failure, Progress};
 
 use super::Service;
 use super::attempt::time_to_leave;
@@ -26,7 +26,7 @@ impl Picture {
 
 impl Service {
     /// The new replica comes first, under a spare index. It then gives way to one with the old name.
-    pub async fn replace(&self, call: &Replace, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn replace(&self, call: &Replace, report: ProgressSink<'_>) -> Result<(), Failure> {
         let (goal, entry, others, victim) = {
             let picture = self.look();
             picture.check_turn(&call.turn)?;

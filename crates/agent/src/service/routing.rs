@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use cutover_plan::revision::Standing;
+use cutover_plan::revision::RevisionStatus;
 use cutover_plan::{Goal, Plan, Stage};
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::proxy::{Canary, Route, Target};
 use cutover_spec::{
-    AppProtocol, Handling, Listen, Proxy, ReplicaName, RuntimeKind, ServiceName, Share,
+    AppProtocol, Listen, Proxy, ProxyOptions, ReplicaName, RuntimeKind, ServiceName, TrafficShare,
 };
-use cutover_wire::gateway::Listing;
-use cutover_wire::proxy::{Route, Target, Trial};
 
 use super::attempt::time_to_leave;
 use super::ledger::Release;
@@ -42,7 +42,7 @@ pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
     Route {
         listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
         hosts: proxy.hosts.clone(),
-        handling: Handling { is_unbuffered, ..proxy.handling.clone() },
+        handling: ProxyOptions { is_unbuffered, ..proxy.handling.clone() },
         https: proxy.tls.as_ref().map(super::https::bare),
         rules: rules::declared(proxy),
         ..bare_route(service)
@@ -113,30 +113,30 @@ impl Picture {
         names.iter().filter_map(target).collect()
     }
 
-    fn trial(&self, incoming: &Incoming, candidates: &[ReplicaName]) -> Option<Trial> {
+    fn trial(&self, incoming: &Incoming, candidates: &[ReplicaName]) -> Option<Canary> {
         let Incoming { release, stage, split, .. } = incoming;
         let hold =
             self.ledger.hold.as_ref().filter(|hold| hold.release.revision == release.revision);
         let is_new =
             self.ledger.current().is_none_or(|current| current.revision != release.revision);
-        (*stage == Stage::Gating && is_new && (split.is_some() || hold.is_some())).then(|| Trial {
+        (*stage == Stage::Gating && is_new && (split.is_some() || hold.is_some())).then(|| Canary {
             revision: release.revision.clone(),
             targets: self.targets(candidates, release),
-            share: split.map_or(Share::NONE, |split| split.share),
+            share: split.map_or(TrafficShare::NONE, |split| split.share),
             preview_token: hold.map(|hold| hold.token.clone()),
             fuse: split.map(|split| split.fuse),
         })
     }
 
     /// What the group's gateway must know for as long as anything of the service may run.
-    pub fn listing(&self) -> Option<Listing> {
+    pub fn listing(&self) -> Option<GatewayEntry> {
         self.own_listing().or_else(|| self.listing_abroad())
     }
 
-    fn own_listing(&self) -> Option<Listing> {
+    fn own_listing(&self) -> Option<GatewayEntry> {
         let (in_use, incoming) = (self.revisions_in_use(), self.incoming());
         let releases: Vec<_> = (self.ledger.releases.iter())
-            .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
+            .filter(|it| it.standing == RevisionStatus::Current || in_use.contains(&it.revision))
             .chain(incoming.as_ref().map(|incoming| incoming.release))
             .chain(self.running_step().map(|run| &run.release))
             .filter(|it| it.template.runtime == RuntimeKind::Docker)
@@ -157,6 +157,6 @@ impl Picture {
         let is_bare = releases.iter().any(|it| it.template.has_bare_name);
         let environment = releases.first()?.template.environment.as_ref();
         let alias = environment.map(|it| self.name.group.as_declared(Some(it)));
-        self.name.group.is_named().then_some(Listing { names, ports, alias, address, is_bare })
+        self.name.group.is_named().then_some(GatewayEntry { names, ports, alias, address, is_bare })
     }
 }

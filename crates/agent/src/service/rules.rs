@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
+use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::Proxy;
-use cutover_wire::rules::{Logins, Rules};
 
 use super::ledger::Release;
 use super::maintenance;
@@ -19,7 +19,8 @@ pub fn declared(proxy: &Proxy) -> Rules {
         path: rules.path.clone(),
         strips_path: rules.strips_path,
         canonical_host: rules.canonical_host.clone(),
-        logins: (!rules.passwords.is_empty()).then(|| Logins::new(*SALT, rules.passwords.iter())),
+        logins: (!rules.passwords.is_empty())
+            .then(|| BasicAuthHashes::new(*SALT, rules.passwords.iter())),
         compresses: rules.compresses,
         is_sticky: rules.is_sticky,
         assets: Vec::new(),

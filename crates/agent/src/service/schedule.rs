@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_runtime::{Exit, Kind, Launch, Life, LogSpan};
-use cutover_spec::{Duty, ReplicaName, Revision, Schedule, Stop};
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_runtime::{Exit, InstanceState, Launch, LaunchKind, LogSpan};
+use cutover_spec::{ReplicaName, Revision, Schedule, StopSpec, WorkloadKind};
 use futures_util::StreamExt;
 use jiff::Timestamp;
 
@@ -49,7 +49,7 @@ impl Picture {
             .filter(|it| self.ledger.settings.is_lead && !it.is_stopped)
             .map(|it| &it.template.duty)
         {
-            Some(Duty::Scheduled(schedule)) => Some(schedule),
+            Some(WorkloadKind::Scheduled(schedule)) => Some(schedule),
             _ => None,
         }
     }
@@ -122,8 +122,8 @@ impl Service {
     /// None while it runs, or the runtime does not say.
     pub(super) async fn exit_of(&self, job: &ReplicaName) -> Option<Exit> {
         match self.around.runtime.inspect(job).await.ok()?.map(|job| job.life) {
-            Some(Life::Running { .. }) => None,
-            Some(Life::Exited(exit)) => Some(exit),
+            Some(InstanceState::Running { .. }) => None,
+            Some(InstanceState::Exited(exit)) => Some(exit),
             None => Some(Exit::default()),
         }
     }
@@ -150,7 +150,7 @@ impl Service {
                 return false;
             };
             picture.is_job_starting = true;
-            Launch { kind: Kind::Job, ..launch }
+            Launch { kind: LaunchKind::Job, ..launch }
         };
         let runtime = &self.around.runtime;
         let started = async {
@@ -174,7 +174,7 @@ impl Service {
         started.is_ok()
     }
 
-    pub(super) async fn remove_job(&self, stop: Stop) -> Result<(), Failure> {
+    pub(super) async fn remove_job(&self, stop: StopSpec) -> Result<(), Failure> {
         // A run that is being created would otherwise stay for ever.
         self.until(LONGEST_REST, |picture| (!picture.is_job_starting).then_some(())).await;
         if self.look().custody == Custody::Ours && self.look().job.is_some() {

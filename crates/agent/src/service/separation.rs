@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_plan::revision::Standing;
-use cutover_spec::{Environment, Group, Mount, MountSource, ServiceName, Template};
-use cutover_wire::{Code, Failure};
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Environment, Group, Mount, MountSource, ReplicaSpec, ServiceName};
 
 use super::Service;
 
@@ -34,11 +34,11 @@ pub fn check_claim(
 
 impl Service {
     /// Those that run, or are about to.
-    pub(super) fn live_templates(&self) -> Vec<Template> {
+    pub(super) fn live_templates(&self) -> Vec<ReplicaSpec> {
         let picture = self.look();
         let in_use = picture.revisions_in_use();
         (picture.ledger.releases.iter())
-            .filter(|it| it.standing == Standing::Current || in_use.contains(&it.revision))
+            .filter(|it| it.standing == RevisionStatus::Current || in_use.contains(&it.revision))
             .chain(picture.attempt.as_ref().map(|attempt| &attempt.release))
             .map(|release| release.template.clone())
             .collect()
@@ -59,7 +59,7 @@ impl Service {
     /// It goes by what is stored and not by what runs, so a stopped database keeps its port too.
     pub(super) fn check_separation(
         &self,
-        own: &Template,
+        own: &ReplicaSpec,
         all: &[Arc<Self>],
     ) -> Result<(), Failure> {
         let environment = own.environment.as_ref();
@@ -96,9 +96,9 @@ fn overlap((a, a_group): (&Mount, &Group), (b, b_group): (&Mount, &Group)) -> bo
 
 fn check_mounts(
     name: &ServiceName,
-    own: &Template,
+    own: &ReplicaSpec,
     sibling: &ServiceName,
-    other: &Template,
+    other: &ReplicaSpec,
 ) -> Result<(), Failure> {
     for mount in &own.mounts {
         let overlaps = |it: &&Mount| overlap((mount, &name.group), (it, &sibling.group));
@@ -116,7 +116,11 @@ fn check_mounts(
     Ok(())
 }
 
-fn check_ports(own: &Template, sibling: &ServiceName, other: &Template) -> Result<(), Failure> {
+fn check_ports(
+    own: &ReplicaSpec,
+    sibling: &ServiceName,
+    other: &ReplicaSpec,
+) -> Result<(), Failure> {
     let is_theirs =
         |port: &&cutover_spec::Port| other.ports.iter().any(|it| it.collides_with(port));
     match own.ports.iter().find(is_theirs).and_then(|port| port.host) {

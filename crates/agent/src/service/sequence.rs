@@ -1,7 +1,7 @@
 //! Keeps the counter that orders changes, so that no machine's clock has to.
 
+use cutover_protocol::report::{Outcome, Position};
 use cutover_spec::Group;
-use cutover_wire::report::{Outcome, Position};
 
 use super::Service;
 use super::ledger::Ledger;

@@ -1,11 +1,11 @@
 //! This host's share of a spread service: as a command deals it, and as other hosts come and go.
 
 use cutover_plan::placement::failover;
-use cutover_plan::revision::Standing;
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::agent::Settings;
+use cutover_protocol::pool::HostShare;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
-use cutover_wire::agent::Settings;
-use cutover_wire::pool::Allotment;
-use cutover_wire::{Code, Failure};
 
 use super::Service;
 use super::ledger::{Ledger, Release};
@@ -18,7 +18,7 @@ impl Service {
         &self,
         release: &mut Release,
         settings: &mut Settings,
-        allotment: Option<Allotment>,
+        allotment: Option<HostShare>,
         ledger: &Ledger,
     ) -> Result<(), Failure> {
         let is_spread = allotment.as_ref().is_some_and(|it| it.pool.is_spread());
@@ -34,7 +34,7 @@ impl Service {
         }
         release.is_spread = is_spread;
         match allotment {
-            Some(Allotment { pool, share }) => {
+            Some(HostShare { pool, share }) => {
                 (settings.pool, release.replicas) = (Some(pool), share)
             }
             None if settings.pool.is_none() => {}
@@ -101,8 +101,11 @@ impl Service {
             self.journal.note(Kind::Cluster, None, message);
         }
         self.amend(|picture| {
-            let current =
-                picture.ledger.releases.iter_mut().find(|it| it.standing == Standing::Current);
+            let current = picture
+                .ledger
+                .releases
+                .iter_mut()
+                .find(|it| it.standing == RevisionStatus::Current);
             current.into_iter().for_each(|release| release.replicas = share);
             picture.ledger.settings.pool = Some(pool);
             // A full disk must not keep replicas from moving.

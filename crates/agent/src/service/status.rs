@@ -1,8 +1,10 @@
 //! The picture of a service, as a user sees it.
 
 use cutover_plan::{Condition, Moment, Traffic, revision};
-use cutover_spec::{Check, Duty, ServiceName};
-use cutover_wire::report::{Entry, Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_protocol::report::{
+    Health, HistoryEntry, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus,
+};
+use cutover_spec::{Check, ServiceName, WorkloadKind};
 use jiff::Timestamp;
 
 use super::Service;
@@ -27,7 +29,7 @@ impl Service {
             || picture.replicas.values().any(|tracked| is_shown(&tracked))
     }
 
-    pub fn history(&self) -> Vec<(ServiceName, Entry)> {
+    pub fn history(&self) -> Vec<(ServiceName, HistoryEntry)> {
         self.look().ledger.history.iter().map(|entry| (self.name.clone(), entry.clone())).collect()
     }
 
@@ -39,8 +41,9 @@ impl Service {
         let (peers, pool) = (&self.around.peers, current.and(picture.ledger.settings.pool.clone()));
         let trouble = picture.trouble().cloned().or_else(|| pool.as_ref().and(peers.trouble()));
         let spread = pool.as_ref().filter(|pool| pool.is_spread());
-        let duty =
-            current.map(|release| &release.template.duty).filter(|duty| **duty != Duty::Replicated);
+        let duty = current
+            .map(|release| &release.template.duty)
+            .filter(|duty| **duty != WorkloadKind::Replicated);
         let job = picture.job.as_ref().filter(|_| picture.schedule().is_some());
         let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
         replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
@@ -111,7 +114,7 @@ impl Service {
                 .map(|standby| standby.until),
             last_run: job.map(Job::describe),
             has_untold_rollback: picture.has_untold_rollback,
-            is_singleton: duty == Some(&Duty::Singleton),
+            is_singleton: duty == Some(&WorkloadKind::Singleton),
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: current.map(|it| it.template.volumes()).unwrap_or_default(),
             routes: current.map(|it| it.template.routes()).unwrap_or_default(),

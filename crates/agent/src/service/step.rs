@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_runtime::{Exit, Kind, Launch, LogSpan, Report};
+use cutover_protocol::agent::{Exec, Executed};
+use cutover_protocol::runner::{Line, MAX_OUTPUT, Output};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::{Exit, Launch, LaunchKind, LogSpan, ProgressSink};
 use cutover_spec::{ReplicaName, Revision};
-use cutover_wire::agent::{Exec, Executed};
-use cutover_wire::runner::{Line, MAX_OUTPUT, Output};
-use cutover_wire::{Code, Failure, Progress};
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -91,7 +91,7 @@ impl Service {
             ending: None,
         };
         let mut launch =
-            Launch { kind: Kind::Job, ..release.launch(&self.name, self.step_name(), 1) };
+            Launch { kind: LaunchKind::Job, ..release.launch(&self.name, self.step_name(), 1) };
         launch.template.command = call.command.clone();
         launch.template.vars.extend(call.env.clone());
         launch.template.vars.retain(|name, _| !release.template.secrets.contains_key(name));
@@ -145,7 +145,7 @@ impl Service {
         &self,
         resumes: Option<&Revision>,
         wait: Duration,
-        report: Report<'_>,
+        report: ProgressSink<'_>,
     ) -> Result<(), Failure> {
         let running = self.look().running_step().cloned();
         let Some(run) = running.filter(|run| resumes != Some(&run.release.base)) else {

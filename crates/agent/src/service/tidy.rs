@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cutover_plan::revision::Standing;
-use cutover_wire::Failure;
+use cutover_plan::revision::RevisionStatus;
+use cutover_protocol::Failure;
 
 use super::Service;
 use super::ledger::Release;
@@ -21,8 +21,9 @@ impl Service {
             let mut in_use = picture.revisions_in_use();
             in_use.extend(picture.ledger.hold.as_ref().map(|hold| hold.release.revision.clone()));
             in_use.extend(picture.previous.as_ref().map(|(release, _)| release.revision.clone()));
-            let is_needed =
-                |it: &Release| it.standing != Standing::Abandoned || in_use.contains(&it.revision);
+            let is_needed = |it: &Release| {
+                it.standing != RevisionStatus::Abandoned || in_use.contains(&it.revision)
+            };
             if !picture.ledger.releases.iter().all(is_needed) {
                 picture.write(|ledger| ledger.releases.retain(is_needed))?;
             }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use cutover_plan::{Condition, Ending, Moment, Replica, Traffic};
+use cutover_plan::{Condition, ExitInfo, Moment, Replica, Traffic};
+use cutover_protocol::Failure;
 use cutover_runtime::{Address, Exit};
-use cutover_spec::{ReplicaName, Restart, Revision, Template};
-use cutover_wire::Failure;
+use cutover_spec::{ReplicaName, ReplicaSpec, RestartPolicy, Revision};
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -50,7 +50,7 @@ impl Tracked {
                 removing: false,
                 crashes: 0,
                 is_condemned: false,
-                ending: Ending::default(),
+                ending: ExitInfo::default(),
             },
             is_busy: false,
             run: None,
@@ -85,7 +85,7 @@ impl Tracked {
     }
 
     /// With no template, it is started again however it has ended.
-    pub fn ended(&mut self, exit: Exit, template: Option<&Template>, now: Moment) {
+    pub fn ended(&mut self, exit: Exit, template: Option<&ReplicaSpec>, now: Moment) {
         if self.planned.has_exited() {
             return;
         }
@@ -100,13 +100,13 @@ impl Tracked {
                 Condition::Exited { at: now },
             ),
         };
-        let restart = template.map_or(Restart::Always, |it| it.pod.restart);
+        let restart = template.map_or(RestartPolicy::Always, |it| it.pod.restart);
         let has_succeeded = !std::mem::take(&mut self.is_interrupted)
             && (exit.code, exit.sidecar) == (Some(0), None)
-            && template.is_some_and(Template::can_succeed);
+            && template.is_some_and(ReplicaSpec::can_succeed);
         // With no code it has not run, so nothing says that it is done.
         let is_final = !was_halted && exit.code.is_some() && !restart.follows(has_succeeded);
-        self.planned.ending = Ending { is_final, has_succeeded, lingers: exit.lingers };
+        self.planned.ending = ExitInfo { is_final, has_succeeded, lingers: exit.lingers };
         (self.exit, self.address, self.probing) = (Some(exit), None, None);
     }
 

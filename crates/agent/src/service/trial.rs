@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use cutover_plan::tally::Tally;
+use cutover_plan::tally::RequestStats;
 use cutover_plan::{Gate, Stage};
-use cutover_runtime::Report;
+use cutover_protocol::agent::{self, DiscardHold, Generation, Shift};
+use cutover_protocol::report::{HistoryEntry, Outcome};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_runtime::ProgressSink;
 use cutover_spec::Revision;
-use cutover_wire::agent::{self, Discard, Shift, Turn};
-use cutover_wire::report::{Entry, Outcome};
-use cutover_wire::{Code, Failure, Progress};
 
 use super::Service;
 use super::attempt::Phase;
@@ -17,7 +17,7 @@ use super::change::{SWAP_TIMEOUT, out_of_order};
 use super::ledger::Hold;
 
 impl Service {
-    pub async fn shift(&self, call: &Shift, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn shift(&self, call: &Shift, report: ProgressSink<'_>) -> Result<(), Failure> {
         self.amend(|picture| {
             picture.check_turn(&call.turn)?;
             picture.attempt()?;
@@ -46,7 +46,10 @@ impl Service {
     }
 
     /// Fails once a new replica has.
-    pub async fn measure(&self, turn: &Turn) -> Result<BTreeMap<Revision, Tally>, Failure> {
+    pub async fn measure(
+        &self,
+        turn: &Generation,
+    ) -> Result<BTreeMap<Revision, RequestStats>, Failure> {
         {
             let mut picture = self.look();
             picture.check_turn(turn)?;
@@ -58,7 +61,7 @@ impl Service {
     }
 
     /// Stores the gated revision as held, so that it outlives the lease.
-    pub async fn hold(&self, call: &agent::Hold, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn hold(&self, call: &agent::Hold, report: ProgressSink<'_>) -> Result<(), Failure> {
         self.amend(|picture| {
             if picture.attempt.is_none() && picture.ledger.generation == call.turn.generation {
                 return Ok(());
@@ -71,7 +74,7 @@ impl Service {
             ) {
                 return Err(out_of_order());
             }
-            let entry = Entry {
+            let entry = HistoryEntry {
                 outcome: Outcome::Held,
                 startup: picture.startup(),
                 ..picture.entry(attempt)
@@ -97,7 +100,11 @@ impl Service {
     }
 
     /// Ends a hold without its revision.
-    pub async fn discard(&self, call: &Discard, report: Report<'_>) -> Result<(), Failure> {
+    pub async fn discard(
+        &self,
+        call: &DiscardHold,
+        report: ProgressSink<'_>,
+    ) -> Result<(), Failure> {
         let live = self.amend(|picture| {
             picture.check_turn(&call.turn)?;
             let Some(hold) = picture.ledger.hold.clone() else { return Ok(None) };

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cutover_plan::Condition;
 use cutover_runtime::Address;
-use cutover_spec::{Refinements, ReplicaName, Template, Watch};
+use cutover_spec::{ProbeSpec, Probes, ReplicaName, ReplicaSpec};
 use futures_util::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,12 +37,12 @@ impl Vigil {
         self.service.heed(&self.replica, verdict, reading);
     }
 
-    async fn attend(&self, at: usize, container: &ReplicaName, template: &Template) {
+    async fn attend(&self, at: usize, container: &ReplicaName, template: &ReplicaSpec) {
         let (runtime, service) = (&self.service.around.runtime, &self.service.name);
         let probe = |template| {
             Probe::new(runtime.clone(), service, container.clone(), self.address, template)
         };
-        let of_watch = |watch: &Watch| {
+        let of_watch = |watch: &ProbeSpec| {
             Probe::new(
                 runtime.clone(),
                 service,
@@ -51,7 +51,7 @@ impl Vigil {
                 &Probe::template_for(watch, template),
             )
         };
-        let Refinements { liveness, startup, .. } = &template.health.refinements;
+        let Probes { liveness, startup, .. } = &template.health.refinements;
         if let Some(probe) = startup.as_ref().filter(|_| !self.was_ready).and_then(of_watch) {
             let tell = |reading| self.tell(at, Verdict::NotYet, reading);
             while let Err(reading) = probe.until_it_passes(tell).await {
@@ -80,7 +80,7 @@ impl Vigil {
     }
 
     /// Its exit ends this vigil, and is then treated as any other.
-    async fn end(&self, container: &ReplicaName, template: &Template, key: &str, last: Reading) {
+    async fn end(&self, container: &ReplicaName, template: &ReplicaSpec, key: &str, last: Reading) {
         let why = format!("its {key} check has failed, so it is stopped: {last}");
         let why = self.service.look().redactor().apply(why);
         self.service.update(&self.replica, |tracked| tracked.is_interrupted = true);
@@ -98,7 +98,7 @@ impl Service {
         self: &Arc<Self>,
         name: &ReplicaName,
         address: Option<Address>,
-        template: &Template,
+        template: &ReplicaSpec,
         was_ready: bool,
     ) -> Option<AbortOnDropHandle<()>> {
         let sidecars = template.pod.sidecars.iter();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cutover_runtime::{Console, Errand, Kind, Launch, Output, VolumeWork};
+use cutover_protocol::agent::Compare;
+use cutover_protocol::console::{Chunk, Data, Job, Size};
+use cutover_protocol::report::Usage;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{Console, ExecRequest, Launch, LaunchKind, Output, VolumeWork};
 use cutover_spec::ReplicaName;
-use cutover_wire::agent::Compare;
-use cutover_wire::console::{Chunk, Data, Job, Size};
-use cutover_wire::report::Usage;
-use cutover_wire::{Code, Failure};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
@@ -66,30 +66,36 @@ impl Service {
             let mut picture = self.look();
             match job {
                 Job::Exec { index, command } => {
-                    Errand::Inside { replica: self.replica_at(&picture, index)?, command }
+                    ExecRequest::Inside { replica: self.replica_at(&picture, index)?, command }
                 }
                 Job::Restore { command } => {
-                    Errand::Inside { replica: self.replica_at(&picture, None)?, command }
+                    ExecRequest::Inside { replica: self.replica_at(&picture, None)?, command }
                 }
-                Job::Run { command } => Errand::OneOff(Box::new(self.one_off(&picture, command)?)),
+                Job::Run { command } => {
+                    ExecRequest::OneOff(Box::new(self.one_off(&picture, command)?))
+                }
                 Job::Archive | Job::Unpack if !picture.is_paused || !picture.is_at_rest() => {
                     return Err(Failure::new(
                         Code::Internal,
                         "the volumes of a running accessory are never copied",
                     ));
                 }
-                Job::Archive => Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Pack),
+                Job::Archive => {
+                    ExecRequest::Volumes(self.volume_launch(&picture)?, VolumeWork::Pack)
+                }
                 Job::Unpack => {
                     picture.write(|ledger| ledger.is_restoring = true)?;
-                    Errand::Volumes(self.volume_launch(&picture)?, VolumeWork::Unpack)
+                    ExecRequest::Volumes(self.volume_launch(&picture)?, VolumeWork::Unpack)
                 }
             }
         };
         let open = |errand| self.around.runtime.open(errand, terminal);
         match &errand {
-            Errand::OneOff(launch) => self.start_with_mounts(&launch.clone(), open(errand)).await,
+            ExecRequest::OneOff(launch) => {
+                self.start_with_mounts(&launch.clone(), open(errand)).await
+            }
             // An archive of what has taken the data's place would pass for a backup.
-            Errand::Volumes(launch, VolumeWork::Pack) => {
+            ExecRequest::Volumes(launch, VolumeWork::Pack) => {
                 self.check_data(launch).await?;
                 open(errand).await
             }
@@ -128,7 +134,7 @@ impl Service {
             current.revision,
             fastrand::u32(..1 << 24)
         ));
-        let mut launch = Launch { kind: Kind::Job, ..current.launch(&self.name, name, 1) };
+        let mut launch = Launch { kind: LaunchKind::Job, ..current.launch(&self.name, name, 1) };
         if !command.is_empty() {
             launch.template.command = command;
         }

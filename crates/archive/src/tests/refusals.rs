@@ -146,7 +146,7 @@ fn any_other_bytes_leave_the_old_data() {
     let (archive, root) = (packed(new_data().path()), old_data());
     // How many zeros end a tar is up to its writer.
     let end = archive.iter().rposition(|byte| *byte != 0).unwrap();
-    cutover_specimens::fuzz::bytes(30, &[&archive], |input| {
+    cutover_testkit::fuzz::bytes(30, &[&archive], |input| {
         if !input.starts_with(&archive[..=end]) {
             refusal(root.path(), input);
         }

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use cutover_destination::OnHost;
+use cutover_backend::OnHost;
 use cutover_spec::{Host, Selector, ServiceName};
 use jiff::Timestamp;
 use maud::{Markup, html};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_destination::listed;
+use cutover_backend::listed;
 use cutover_spec::ServiceName;
 use maud::{Markup, html};
 

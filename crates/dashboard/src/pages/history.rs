@@ -1,6 +1,6 @@
 //! Who changed what, when, and how it ended.
 
-use cutover_destination::{Record, listed};
+use cutover_backend::{HistoryRecord, listed};
 use cutover_spec::ServiceName;
 use maud::{Markup, html};
 
@@ -14,7 +14,7 @@ pub fn render(board: &Board, only: Option<&ServiceName>) -> Markup {
     let heads = ["Time", "Service", "Action", "Revision", "What changed", "By", "Outcome"];
     let heads: Vec<_> = heads.into_iter().filter(|it| only.is_none() || *it != "Service").collect();
     let rows = html! {
-        @for Record { service, entry, hosts } in records.iter().rev().take(MAX_ROWS) {
+        @for HistoryRecord { service, entry, hosts } in records.iter().rev().take(MAX_ROWS) {
             tr {
                 td { a href=(rollout_link(service, entry.intent.time)) { (moment(entry.intent.time, "%b %-d, %H:%M:%S")) } }
                 @if only.is_none() { td { (parts::service_link(service)) } }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cutover_wire::report::ReplicaState;
+use cutover_protocol::report::ReplicaState;
 use maud::{Markup, html};
 
 use super::graph;
@@ -119,7 +119,7 @@ fn legend() -> Markup {
         ul #legend .legend.dim aria-label="What the tiles mean" {
             @for state in [Ready, Starting, Standby, Draining, Unready, Exited, CrashLoop, Stopped] {
                 li {
-                    span .tile.s6.(cutover_destination::word(state)) aria-hidden="true" { (mark(state)) }
+                    span .tile.s6.(cutover_backend::word(state)) aria-hidden="true" { (mark(state)) }
                     @if state == Standby { "ready, with no traffic" } @else { (state_words(state)) }
                 }
             }

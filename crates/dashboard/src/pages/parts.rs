@@ -1,8 +1,8 @@
 //! The small things that several pages show. None tells anything by its colour alone.
 
-use cutover_destination::word;
+use cutover_backend::word;
+use cutover_protocol::report::{Outcome, ReplicaState, ReplicaStatus};
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::{Outcome, ReplicaState, ReplicaStatus};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use cutover_destination::{age, listed, word};
-use cutover_plan::verdict::{Figures, Verdict};
+use cutover_backend::{age, listed, word};
+use cutover_plan::verdict::{RevisionStats, Verdict};
+use cutover_protocol::report::Outcome;
+use cutover_protocol::rollout::Phase;
 use cutover_spec::{Revision, ServiceName};
-use cutover_wire::report::Outcome;
-use cutover_wire::rollout::Phase;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
@@ -151,7 +151,7 @@ fn charts(board: &Board, service: &ServiceName, journey: &Journey) -> Markup {
     }
 }
 
-fn figures(side: &str, figures: &Figures) -> Markup {
+fn figures(side: &str, figures: &RevisionStats) -> Markup {
     let rate = 100.0 * figures.errors() as f64 / figures.requests.max(1) as f64;
     html! {
         tr {

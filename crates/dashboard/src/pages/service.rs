@@ -1,9 +1,9 @@
 //! One service: its heading on each of its pages, and its charts and replicas.
 
-use cutover_destination::{age, listed};
+use cutover_backend::{age, listed};
+use cutover_protocol::charts::{Load, SPAN, TRAFFIC_STEP, USAGE_STEP};
+use cutover_protocol::report::{Action, Outcome};
 use cutover_spec::ServiceName;
-use cutover_wire::charts::{Load, SPAN, TRAFFIC_STEP, USAGE_STEP};
-use cutover_wire::report::{Action, Outcome};
 use jiff::Timestamp;
 use maud::{Markup, html};
 
@@ -95,7 +95,7 @@ fn marks(board: &Board, service: &ServiceName, window: Window) -> Vec<(f64, Stri
     });
     records.sort_by_key(|it| (it.entry.intent.time, it.entry.outcome != Outcome::Failed));
     records.dedup_by_key(|it| it.entry.intent.time);
-    let mark = |cutover_destination::Record { entry, .. }| {
+    let mark = |cutover_backend::HistoryRecord { entry, .. }| {
         let sign = match (entry.outcome, entry.intent.action) {
             (Outcome::Failed | Outcome::Interrupted, _) => "✕",
             (_, Action::Rollback) => "↩",
@@ -205,7 +205,7 @@ fn replicas(board: &Board, summary: &Summary) -> Markup {
 
 fn facts(board: &Board, service: &ServiceName) -> Markup {
     let (outline, presences) = (board.outline(service), board.presences_of(service));
-    let each = |fact: fn(&cutover_wire::report::ServiceStatus) -> Option<String>| {
+    let each = |fact: fn(&cutover_protocol::report::ServiceStatus) -> Option<String>| {
         listed(
             presences
                 .iter()

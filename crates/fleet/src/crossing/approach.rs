@@ -1,26 +1,26 @@
 //! All that comes before the first batch: reaching and preparing each host, and the checks.
 
 use cutover_plan::batches::Batch;
+use cutover_protocol::agent::{AwaitExec, Status};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::{Action, Health};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
-use cutover_wire::agent::{Join, Status};
-use cutover_wire::bridge::Access;
-use cutover_wire::report::{Action, Health};
-use cutover_wire::{Code, Failure};
 use futures_util::future::{join, join_all};
 
 use super::{Crossing, Departure, Masks, Outcome, Seat, crew};
-use crate::StepNews;
+use crate::HookEvent;
 use crate::release::{Release, Resolved, next_sequence};
 use crate::rollout::Rollout;
-use crate::{Error, HostFailure, Operator, Partial, Reach, Rolled};
+use crate::{Deployed, Error, HostFailure, Operator, Partial, SshBackend};
 
 /// A deploy whose file has batches or steps. A host that is lost before its turn counts as failed.
 pub async fn deploy(
     release: &Release<'_>,
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     holds: bool,
-) -> Result<Rolled, Error> {
+) -> Result<Deployed, Error> {
     let file = release.service;
     let is_strict = holds || file.course.batching.tolerance.allows_no_failure();
     let (connected, vanguard) =
@@ -86,12 +86,12 @@ impl Crossing<'_> {
         let lease = self.lease(seat);
         let Some(step) = &lease.locked.status.running_step else { return };
         let tell = |news| self.tell_step(seat, None, step, news);
-        tell(StepNews::Attached);
+        tell(HookEvent::Attached);
         let is_quiet =
             self.file.course.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
-        let joined = lease.link.stream(Join { turn: lease.turn() }, |line| {
+        let joined = lease.link.stream(AwaitExec { turn: lease.turn() }, |line| {
             if !is_quiet && let Some(text) = self.masks.output(line.text) {
-                tell(StepNews::Said(text))
+                tell(HookEvent::Said(text))
             }
         });
         if let Err(failure) = joined.await {

@@ -1,9 +1,9 @@
 //! Rollbacks: in batches, with the host steps. What fails on the way is reported, and stops nothing.
 
-use cutover_spec::{Deed, Hook};
-use cutover_wire::agent::{Commit, Delete, Prepare, Source};
-use cutover_wire::report::{Action, Intent};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::{Commit, Delete, Prepare, PrepareSource};
+use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, StepAction};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::{Crossing, Outcome, Seat};
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout, recreates};
-use crate::{Event, HostFailure};
+use crate::{HostFailure, ProgressEvent};
 
 impl<'a> Crossing<'a> {
     pub fn has_changed(&self) -> bool {
@@ -44,7 +44,7 @@ impl<'a> Crossing<'a> {
             let seats: Vec<_> = in_batch.filter(is_changed).collect();
             if !seats.is_empty() {
                 let hosts = seats.iter().map(|seat| self.host(*seat).clone()).collect();
-                self.tell(Event::Returning { hosts });
+                self.tell(ProgressEvent::Returning { hosts });
             }
             if recreates(&self.picks) {
                 self.all_at_once(&seats, self.revert_together(&seats, &intent)).await;
@@ -65,7 +65,7 @@ impl<'a> Crossing<'a> {
         for (at, batch) in batches.iter().enumerate() {
             let hosts = &self.hosts[batch.hosts.clone()];
             if batches.len() > 1 {
-                self.tell(Event::Batch {
+                self.tell(ProgressEvent::Batch {
                     number: at + 1,
                     of: batches.len(),
                     hosts: hosts.to_vec(),
@@ -87,11 +87,11 @@ impl<'a> Crossing<'a> {
     pub(super) fn tell_that_the_schema_stays(&self) {
         let steps = self.file.course.steps.at(Hook::BeforeDeploy).iter();
         let steps: Vec<_> = steps
-            .filter(|step| matches!(step.deed, Deed::Exec(_)))
+            .filter(|step| matches!(step.deed, StepAction::Exec(_)))
             .map(|step| step.name.clone())
             .collect();
         if !steps.is_empty() {
-            self.tell(Event::SchemaStays { steps });
+            self.tell(ProgressEvent::SchemaStays { steps });
         }
     }
 
@@ -166,7 +166,7 @@ impl<'a> Crossing<'a> {
             allows_empty: false,
             turn: lease.turn(),
             intent: intent.clone(),
-            source: Source::Previous,
+            source: PrepareSource::Previous,
             allotment: None,
         };
         let mut prepared = lease.run(prepare).await?;

@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cutover_spec::{Haproxy, Host, Probe};
-use cutover_wire::agent::Withdraw;
-use cutover_wire::runner::{Server, ServerName, Survey, Work};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::FailReadiness;
+use cutover_protocol::runner::{ListServers, Server, ServerName, Work};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{BalancerProbe, Haproxy, Host};
 
 use super::Crossing;
 use super::crew::resolve;
-use super::scope::{Errand, Scope, Undo};
+use super::scope::{Errand, Scope, UndoState};
 use super::steps::Halt;
-use crate::StepNews;
+use crate::HookEvent;
 use crate::listed;
 
 const PROBE: &str = "readiness URL";
@@ -70,7 +70,7 @@ impl Crossing<'_> {
         delegate: &Host,
         backend: &str,
     ) -> Result<Vec<Server>, Failure> {
-        let survey = Survey { socket: haproxy.socket.clone(), backend: backend.to_owned() };
+        let survey = ListServers { socket: haproxy.socket.clone(), backend: backend.to_owned() };
         self.crew.runner(delegate)?.ask(survey).await.map_err(|failed| *failed.failure)
     }
 
@@ -157,7 +157,7 @@ impl Crossing<'_> {
         let taken_out = async {
             match probe {
                 Some(_) if is_needed => {
-                    self.tell_step(scope.seat, None, PROBE, StepNews::LastServer)
+                    self.tell_step(scope.seat, None, PROBE, HookEvent::LastServer)
                 }
                 Some(probe) => self.withdraw(scope, probe).await?,
                 None => {}
@@ -166,7 +166,7 @@ impl Crossing<'_> {
                 let name = format!("drain {backend}/{}", server.name);
                 let errand = Errand { scope, name: &name, executor };
                 if must_stay {
-                    self.tell_errand(&errand, StepNews::LastServer);
+                    self.tell_errand(&errand, HookEvent::LastServer);
                 } else {
                     self.drain(&errand, haproxy, backend, server).await?;
                 }
@@ -224,7 +224,7 @@ impl Crossing<'_> {
         found: Server,
     ) -> Result<(), Halt> {
         if !found.is_enabled {
-            self.tell_errand(errand, StepNews::FoundDisabled);
+            self.tell_errand(errand, HookEvent::FoundDisabled);
             return Ok(());
         }
         let server = ServerName {
@@ -236,27 +236,27 @@ impl Crossing<'_> {
         let mut put_back = task(Work::PutBack { server: server.clone(), was_up: found.is_up });
         put_back.timeout /= PUT_BACK_RETRIES.0 + 1;
         self.owe(errand, self.crew.next_number(), put_back, PUT_BACK_RETRIES).await?;
-        self.tell_errand(errand, StepNews::Began);
+        self.tell_errand(errand, HookEvent::Began);
         self.carry_out(errand, task(Work::TakeOut(server)), false).await.map(drop)
     }
 
-    async fn withdraw(&self, scope: &Scope, probe: Probe) -> Result<(), Halt> {
+    async fn withdraw(&self, scope: &Scope, probe: BalancerProbe) -> Result<(), Halt> {
         let lease = self.lease(scope.seat);
         if !lease.locked.status.is_deployed && !scope.is_return {
             self.leaving.hosts.borrow_mut().remove(lease.link.host());
             return Ok(());
         }
-        lease.link.ask(Withdraw { turn: lease.turn(), is_withdrawn: true }).await?;
-        scope.undos.borrow_mut().push(Undo::Readmit { wait: probe.after });
-        self.tell_step(scope.seat, None, PROBE, StepNews::Failing(probe.before));
+        lease.link.ask(FailReadiness { turn: lease.turn(), is_withdrawn: true }).await?;
+        scope.undos.borrow_mut().push(UndoState::Readmit { wait: probe.after });
+        self.tell_step(scope.seat, None, PROBE, HookEvent::Failing(probe.before));
         self.unless_fatal(scope, tokio::time::sleep(probe.before)).await
     }
 
     /// The next host must not leave before the balancer has seen this one return.
     pub(super) async fn readmit(&self, scope: &Scope, wait: Duration) -> Result<(), Halt> {
         let lease = self.lease(scope.seat);
-        lease.link.ask(Withdraw { turn: lease.turn(), is_withdrawn: false }).await?;
-        self.tell_step(scope.seat, None, PROBE, StepNews::Passing(wait));
+        lease.link.ask(FailReadiness { turn: lease.turn(), is_withdrawn: false }).await?;
+        self.tell_step(scope.seat, None, PROBE, HookEvent::Passing(wait));
         tokio::time::sleep(wait).await;
         self.leaving.hosts.borrow_mut().remove(lease.link.host());
         Ok(())

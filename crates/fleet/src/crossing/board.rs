@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-use cutover_plan::batches::{Excess, excess};
+use cutover_plan::batches::{ExceededLimit, excess};
 use cutover_spec::{Batching, Host, Revision};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::listed;
-use crate::{Error, HostFailure, HostReport, Judged, Outcome};
+use crate::{AnalysisResult, Error, HostFailure, HostReport, Outcome};
 
 pub struct Board {
     batching: Batching,
@@ -22,7 +22,7 @@ struct State {
     /// Why the rollout stopped, where that is no one host's failure.
     cause: Option<Error>,
     failures: Vec<HostFailure>,
-    verification: Vec<Judged>,
+    verification: Vec<AnalysisResult>,
 }
 
 struct Row {
@@ -83,7 +83,7 @@ impl Board {
     }
 
     /// Counts a host against the limits. It gives the limit, if this is the failure that exceeds one.
-    pub fn fail(&self, failure: HostFailure, outcome: Outcome) -> Option<Excess> {
+    pub fn fail(&self, failure: HostFailure, outcome: Outcome) -> Option<ExceededLimit> {
         self.row(&failure.host, |row| (row.has_failed, row.report.outcome) = (true, outcome));
         self.note(failure);
         let has_failed: Vec<_> = self.state.borrow().rows.iter().map(|it| it.has_failed).collect();
@@ -107,7 +107,7 @@ impl Board {
         self.stop.cancel();
     }
 
-    pub fn judged(&self, steps: Vec<Judged>) {
+    pub fn judged(&self, steps: Vec<AnalysisResult>) {
         self.state.borrow_mut().verification.extend(steps);
     }
 
@@ -123,7 +123,7 @@ impl Board {
         self.state.borrow().rows.iter().map(|row| row.report.clone()).collect()
     }
 
-    pub fn verification(&self) -> Vec<Judged> {
+    pub fn verification(&self) -> Vec<AnalysisResult> {
         self.state.borrow().verification.clone()
     }
 

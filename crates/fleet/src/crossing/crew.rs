@@ -4,22 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cutover_spec::{Deed, Hook, Host, Service, Step};
-use cutover_wire::bridge::Access;
-use cutover_wire::runner::{Debts, Owed, Recover};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::runner::{ListUndos, PendingUndo, RecoverUndos};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, Host, Service, Step, StepAction};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
 use super::Crossing;
 use super::steps::Halt;
-use crate::connect::MAX_LOGINS;
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 use crate::rollout::Rollout;
-use crate::{Error, Event, HostFailure, OnHost, Partial, Reach, Target};
+use crate::ssh::MAX_LOGINS;
+use crate::{Error, HostFailure, OnHost, Partial, ProgressEvent, SshBackend, Target};
 
 pub struct Crew {
-    runners: Vec<Link>,
+    runners: Vec<AgentClient>,
     delegates: Vec<Host>,
     /// Of those that could not be reached.
     pub failures: Vec<HostFailure>,
@@ -35,7 +35,7 @@ pub fn resolve<'a>(file: &'a Service, delegate: &'a Host) -> &'a Host {
 }
 
 fn needs_runner(step: &Step) -> bool {
-    !matches!(step.deed, Deed::Exec(_)) || step.undo.is_some()
+    !matches!(step.deed, StepAction::Exec(_)) || step.undo.is_some()
 }
 
 /// Each once.
@@ -55,7 +55,7 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
 
 /// Reaches runners while the hosts are reached, which saves the time of a login. Only those of delegates
 /// that are not hosts too, and only if all logins may be under way at once.
-pub async fn vanguard(file: &Service, reach: &Reach) -> Result<Partial<Link>, Error> {
+pub async fn vanguard(file: &Service, reach: &SshBackend) -> Result<Partial<AgentClient>, Error> {
     let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
     let apart = targets(file, file.course.delegates().filter(is_apart));
     if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
@@ -68,8 +68,8 @@ impl Crew {
     pub async fn gather(
         file: &Service,
         rollout: &Rollout<'_>,
-        vanguard: Partial<Link>,
-        reach: &Reach,
+        vanguard: Partial<AgentClient>,
+        reach: &SshBackend,
     ) -> Result<Self, Error> {
         let Partial { answers: mut runners, mut failures } = vanguard;
         // A build or a shipment may have outlasted a connection.
@@ -97,7 +97,7 @@ impl Crew {
         self.delegates.contains(host)
     }
 
-    pub fn runner(&self, host: &Host) -> Result<&Link, Failure> {
+    pub fn runner(&self, host: &Host) -> Result<&AgentClient, Failure> {
         let found = self.runners.iter().find(|runner| runner.host() == host);
         found.ok_or_else(|| Failure::new(Code::SshUnreachable, format!("{host} was not reached")))
     }
@@ -117,15 +117,15 @@ impl Crossing<'_> {
     /// Runs the undos that earlier commands left unpaid. Were one to run later, it would put a host
     /// back in the middle of this command's turn; and until it has, the host looks disabled by hand.
     pub(super) async fn recover(&self) -> Result<(), Halt> {
-        let recover = async |runner: &Link| {
+        let recover = async |runner: &AgentClient| {
             let undos =
                 self.file.course.steps.all().filter_map(|(_, step)| step.undo.clone()).collect();
             let call =
-                Recover { service: self.file.name.clone(), hosts: self.hosts.clone(), undos };
+                RecoverUndos { service: self.file.name.clone(), hosts: self.hosts.clone(), undos };
             let mut outcome = Ok(());
             for owed in runner.ask(call).await? {
                 match &owed.failure {
-                    None => self.tell(Event::Recovered { on: runner.host().clone(), owed }),
+                    None => self.tell(ProgressEvent::Recovered { on: runner.host().clone(), owed }),
                     Some(why) => outcome = Err(runner.blame(still_owed(&owed, why))),
                 }
             }
@@ -137,7 +137,7 @@ impl Crossing<'_> {
             match failure.failure.code {
                 Code::UndoFailed => {
                     let message = self.masks.failure(*failure.failure).message;
-                    self.tell(Event::StillOwed(failure.host, message))
+                    self.tell(ProgressEvent::StillOwed(failure.host, message))
                 }
                 _ => return Err(failure.into()),
             }
@@ -146,7 +146,7 @@ impl Crossing<'_> {
     }
 }
 
-fn still_owed(owed: &Owed, why: &str) -> Failure {
+fn still_owed(owed: &PendingUndo, why: &str) -> Failure {
     let host = owed.host.as_ref().map(|host| format!(" for {host}")).unwrap_or_default();
     Failure::new(
         Code::UndoFailed,
@@ -156,9 +156,9 @@ fn still_owed(owed: &Owed, why: &str) -> Failure {
 
 /// The undos of these files' steps that have not run, each on the host that is to run it.
 pub async fn outstanding(
-    reach: &Reach,
+    reach: &SshBackend,
     files: &[&Service],
-) -> Result<Partial<(Host, Owed)>, Error> {
+) -> Result<Partial<(Host, PendingUndo)>, Error> {
     let mut wanted: Vec<Target> = Vec::new();
     for file in files {
         let own: Vec<_> =
@@ -179,9 +179,9 @@ pub async fn outstanding(
     let Partial { answers: runners, mut failures } =
         reach.with(wanted).connect(Access::Debts).await?;
     let asked =
-        Partial::of(runners.iter().map(async |it| Ok(it.tag(it.ask(Debts {}).await?)))).await;
+        Partial::of(runners.iter().map(async |it| Ok(it.tag(it.ask(ListUndos {}).await?)))).await;
     failures.extend(asked.failures);
-    let is_ours = |it: &OnHost<Owed>| files.iter().any(|file| file.name == it.value.service);
+    let is_ours = |it: &OnHost<PendingUndo>| files.iter().any(|file| file.name == it.value.service);
     let ours = asked.answers.into_iter().flatten().filter(is_ours);
     Ok(Partial { answers: ours.map(|it| (it.host, it.value)).collect(), failures })
 }

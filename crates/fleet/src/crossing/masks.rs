@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use cutover_destination::operator::readable_secrets;
+use cutover_backend::operator::readable_secrets;
+use cutover_protocol::agent::ListSecrets;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Redactor, Secret, Service};
-use cutover_wire::agent::ListSecrets;
-use cutover_wire::{Code, Failure, Progress};
 use futures_util::future::join_all;
 
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 
 #[derive(Default)]
 pub struct Masks {
@@ -21,7 +21,7 @@ impl Masks {
     /// The hosts have the secrets of the revisions that run or are prepared, which need not be those of
     /// the files. `files` are of one group, and `fetched` is what the command has fetched for them.
     pub async fn gather<'a>(
-        links: impl IntoIterator<Item = &'a Link>,
+        links: impl IntoIterator<Item = &'a AgentClient>,
         files: &[&Service],
         fetched: &[Secret],
     ) -> Rc<Self> {
@@ -32,7 +32,7 @@ impl Masks {
         for file in files {
             secrets.extend(readable_secrets(file).await);
         }
-        let ask = async |link: &'a Link| {
+        let ask = async |link: &'a AgentClient| {
             (link, link.ask(ListSecrets { group: file.name.group.clone() }).await)
         };
         for (link, answer) in join_all(links.into_iter().map(ask)).await {

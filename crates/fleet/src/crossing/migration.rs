@@ -1,20 +1,20 @@
 //! Keeping an `exec` step of `before_deploy` to one run in the whole fleet. Each agent sees to that on
 //! its own host.
 
-use cutover_spec::{Deed, Hook, Host, Service, Step};
-use cutover_wire::agent::Lock;
-use cutover_wire::bridge::Access;
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::Lock;
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, Host, Service, Step, StepAction};
 
 use super::crew::{resolve, targets};
 use super::{Crossing, Seat};
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 use crate::rollout::Rollout;
-use crate::{Error, HostFailure, Partial, Reach};
+use crate::{Error, HostFailure, Partial, SshBackend};
 
 pub fn is_migration(hook: Hook, step: &Step) -> bool {
-    hook == Hook::BeforeDeploy && matches!(step.deed, Deed::Exec(_))
+    hook == Hook::BeforeDeploy && matches!(step.deed, StepAction::Exec(_))
 }
 
 /// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
@@ -22,8 +22,8 @@ pub async fn exclude_others(
     file: &Service,
     rollout: &Rollout<'_>,
     lost: &[HostFailure],
-    reach: &Reach,
-) -> Result<Vec<Link>, Error> {
+    reach: &SshBackend,
+) -> Result<Vec<AgentClient>, Error> {
     let migrations: Vec<_> =
         file.course.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
     if migrations.is_empty() || rollout.intent.action != Action::Deploy {

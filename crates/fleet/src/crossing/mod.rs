@@ -20,10 +20,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cutover_plan::batches::{Batch, batches};
-use cutover_spec::{Batching, Hook, Host, OnFailure, Revision, Service, Strategy, Tolerance};
-use cutover_wire::agent::Finish;
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::Finish;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{
+    BatchStrategy, Batching, FailureLimits, Hook, Host, OnFailure, Revision, Service,
+};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::OnceCell;
@@ -36,11 +38,11 @@ pub use self::masks::Masks;
 use self::scope::Scope;
 use self::variables::Variables;
 use crate::Outcome;
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 use crate::listed;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout, recreates};
-use crate::{Error, Event, HostFailure, Partial, Reach, Rolled, StepNews};
+use crate::{Deployed, Error, HookEvent, HostFailure, Partial, ProgressEvent, SshBackend};
 
 /// A host's place in the rollout's leases and picks.
 type Seat = usize;
@@ -65,7 +67,7 @@ pub struct Crossing<'a> {
     has_migrated: Cell<bool>,
     leaving: balancer::Leaving,
     /// Leases of the hosts outside `--limit`, so that no migration starts there.
-    _bystanders: Vec<Link>,
+    _bystanders: Vec<AgentClient>,
 }
 
 /// What a [`Crossing`] starts from.
@@ -76,14 +78,14 @@ pub struct Departure<'a> {
     /// The hosts that could not be reached or prepared.
     pub lost: Vec<HostFailure>,
     /// The runners that have been tried already.
-    pub vanguard: Partial<Link>,
+    pub vanguard: Partial<AgentClient>,
     pub masks: Rc<Masks>,
 }
 
 impl<'a> Crossing<'a> {
     /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
     /// this fails.
-    pub async fn begin(departure: Departure<'a>, reach: &Reach) -> Result<Self, Error> {
+    pub async fn begin(departure: Departure<'a>, reach: &SshBackend) -> Result<Self, Error> {
         let Departure { file, rollout, picks, lost, vanguard, masks } = departure;
         let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
         let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
@@ -105,9 +107,13 @@ impl<'a> Crossing<'a> {
         if recreates(&picks) {
             // Any host that went alone, or was left behind, would run beside the other revision.
             let tolerance =
-                Tolerance { is_fatal: batching.tolerance.is_fatal, ..Default::default() };
-            batching =
-                Batching { serial: Vec::new(), strategy: Strategy::Linear, tolerance, ..batching };
+                FailureLimits { is_fatal: batching.tolerance.is_fatal, ..Default::default() };
+            batching = Batching {
+                serial: Vec::new(),
+                strategy: BatchStrategy::Linear,
+                tolerance,
+                ..batching
+            };
         }
         let board = Board::new(&batching, hosts.iter().map(|it| (it.clone(), running(it))));
         let Some(revision) = picks.first().map(|pick| pick.revision.clone()) else {
@@ -167,7 +173,7 @@ impl<'a> Crossing<'a> {
         batches(&self.batching, self.hosts.len())
     }
 
-    fn tell(&self, event: Event) {
+    fn tell(&self, event: ProgressEvent) {
         self.rollout.tell(event);
     }
 
@@ -180,7 +186,7 @@ impl<'a> Crossing<'a> {
         !self.board.hosts_with(&[Outcome::Changed, Outcome::Unchanged]).is_empty()
     }
 
-    pub async fn run(&self) -> Result<Rolled, Error> {
+    pub async fn run(&self) -> Result<Deployed, Error> {
         self.announce_batches();
         match self.action() {
             Action::Rollback => self.roll_back_to_picks().await,
@@ -207,7 +213,7 @@ impl<'a> Crossing<'a> {
 
     /// Runs `before_deploy`, and leaves the new revision held on all hosts: no traffic moves, so
     /// batches and turns wait for the promotion.
-    pub async fn hold(&self) -> Result<Rolled, Error> {
+    pub async fn hold(&self) -> Result<Deployed, Error> {
         let scope = self.open().await;
         let held = match self.has_stopped() {
             true => Err(self.rollout.give_up(self.board.error()).await),
@@ -245,7 +251,7 @@ impl<'a> Crossing<'a> {
             let changes = seats.iter().any(|seat| self.changes(*seat));
             let pause = self.batching.pause;
             if has_changed && changes && !pause.is_zero() && !self.has_stopped() {
-                self.tell(Event::Pausing { duration: pause });
+                self.tell(ProgressEvent::Pausing { duration: pause });
                 tokio::time::sleep(pause).await;
                 self.look_back().await;
             }
@@ -255,7 +261,7 @@ impl<'a> Crossing<'a> {
             }
             if batches.len() > 1 {
                 let hosts = self.hosts[batch.hosts.clone()].to_vec();
-                self.tell(Event::Batch { number: at + 1, of: batches.len(), hosts });
+                self.tell(ProgressEvent::Batch { number: at + 1, of: batches.len(), hosts });
             }
             self.batch(at + 1, batch.width, seats).await;
             has_changed |= changes;
@@ -266,8 +272,8 @@ impl<'a> Crossing<'a> {
         let Some(scope) = Scope::of_several(self, &seats, Some(number)) else { return };
         self.or_halt(self.perform(Hook::BeforeBatch, &scope).await);
         let waves = match self.batching.strategy {
-            Strategy::Linear => vec![seats.clone()],
-            Strategy::Free => seats.iter().map(|seat| vec![*seat]).collect(),
+            BatchStrategy::Linear => vec![seats.clone()],
+            BatchStrategy::Free => seats.iter().map(|seat| vec![*seat]).collect(),
         };
         let wave = async |seats: Vec<Seat>| {
             if !self.has_stopped() {
@@ -296,7 +302,7 @@ impl<'a> Crossing<'a> {
         // Such a step may count on the old revision being gone everywhere.
         if !self.board.failed_hosts().is_empty() {
             for step in self.file.course.steps.at(Hook::AfterDeploy) {
-                self.tell_step(scope.seat, None, &step.name, StepNews::Postponed);
+                self.tell_step(scope.seat, None, &step.name, HookEvent::Postponed);
             }
             return;
         }
@@ -339,10 +345,10 @@ impl<'a> Crossing<'a> {
         }
     }
 
-    fn conclude(&self) -> Result<Rolled, Error> {
+    fn conclude(&self) -> Result<Deployed, Error> {
         if !self.board.has_trouble() {
             let (verification, report) = (self.board.verification(), self.board.report());
-            return Ok(Rolled { verification, report, ..self.rollout.outcome(&self.picks) });
+            return Ok(Deployed { verification, report, ..self.rollout.outcome(&self.picks) });
         }
         let error = self.board.error();
         let live =

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cutover_wire::Failure;
-use cutover_wire::rollout::{Batch, Remark};
+use cutover_protocol::Failure;
+use cutover_protocol::rollout::{Annotation, Batch};
 use futures_util::future::join_all;
 
 use super::Crossing;
@@ -20,7 +20,7 @@ impl Crossing<'_> {
             let seats = self.seats(&self.hosts[batch.hosts.clone()]).into_iter();
             for seat in seats.filter(|seat| self.changes(*seat)) {
                 self.lease(seat)
-                    .annotate(&self.rollout.intent, Remark::Turn(turn, self.revision.clone()));
+                    .annotate(&self.rollout.intent, Annotation::Turn(turn, self.revision.clone()));
             }
         }
     }
@@ -35,7 +35,7 @@ impl Crossing<'_> {
     pub(super) async fn announce_conclusion(&self, failure: Failure) {
         let told = self.rollout.leases.iter().map(async |lease| {
             lease
-                .annotate(&self.rollout.intent, Remark::Conclusion(failure.clone()))
+                .annotate(&self.rollout.intent, Annotation::Conclusion(failure.clone()))
                 .next()
                 .await
                 .is_ok()

@@ -18,10 +18,10 @@ pub struct Scope {
     pub has_change: bool,
     /// It is part of a rollback, which runs no `exec` and is never cut short.
     pub is_return: bool,
-    pub undos: RefCell<Vec<Undo>>,
+    pub undos: RefCell<Vec<UndoState>>,
 }
 
-pub enum Undo {
+pub enum UndoState {
     Debt { executor: Host, number: u64, step: String },
     Readmit { wait: Duration },
 }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Deed, Hook, Host, Step};
-use cutover_wire::agent::Exec;
-use cutover_wire::runner::{Cancel, Line, Output, Perform, Task, Work};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::agent::Exec;
+use cutover_protocol::runner::{Cancel, Line, Output, RunTask, Task, Work};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, Host, Step, StepAction};
 
 use super::crew::resolve;
 use super::migration::is_migration;
 use super::scope::{Errand, Scope};
 use super::{Crossing, Seat};
-use crate::StepNews;
-use crate::{Event, HostFailure};
+use crate::HookEvent;
+use crate::{HostFailure, ProgressEvent};
 
 /// Why a host goes no further.
 pub enum Halt {
@@ -45,9 +45,9 @@ impl Crossing<'_> {
     /// The first failure ends the list, except on the way back.
     pub(super) async fn perform(&self, hook: Hook, scope: &Scope) -> Result<(), Halt> {
         for (place, step) in self.file.course.steps.at(hook).iter().enumerate() {
-            let is_exec = matches!(step.deed, Deed::Exec(_));
+            let is_exec = matches!(step.deed, StepAction::Exec(_));
             if (step.needs_change && !scope.has_change) || (is_exec && scope.is_return) {
-                self.tell_step(scope.seat, None, &step.name, StepNews::Skipped);
+                self.tell_step(scope.seat, None, &step.name, HookEvent::Skipped);
                 continue;
             }
             let throttle = step.throttle.map(|width| self.crew.throttle(hook, place, width));
@@ -80,13 +80,13 @@ impl Crossing<'_> {
         };
         self.unless_fatal(errand.scope, async {}).await?;
         owe().await?;
-        self.tell_errand(errand, StepNews::Began);
+        self.tell_errand(errand, HookEvent::Began);
         let mut retries = step.retries;
         let output = loop {
             match self.try_once(hook, step, errand).await {
                 Err(Halt::Failed(it)) if retries > 0 && it.failure.code == Code::StepFailed => {
                     retries -= 1;
-                    self.tell_errand(errand, StepNews::Retrying { why: it.failure.message });
+                    self.tell_errand(errand, HookEvent::Retrying { why: it.failure.message });
                     self.unless_fatal(errand.scope, tokio::time::sleep(step.delay)).await?;
                 }
                 outcome => break outcome?,
@@ -102,10 +102,10 @@ impl Crossing<'_> {
 
     async fn try_once(&self, hook: Hook, step: &Step, errand: &Errand<'_>) -> Result<Output, Halt> {
         let work = match &step.deed {
-            Deed::Run(command) => Work::Run(command.clone()),
-            Deed::Http(call) => Work::Http(call.clone()),
-            Deed::WaitFor(awaited) => Work::WaitFor(awaited.clone()),
-            Deed::Exec(command) => return self.exec(hook, step, command, errand).await,
+            StepAction::Run(command) => Work::Run(command.clone()),
+            StepAction::Http(call) => Work::Http(call.clone()),
+            StepAction::WaitFor(awaited) => Work::WaitFor(awaited.clone()),
+            StepAction::Exec(command) => return self.exec(hook, step, command, errand).await,
         };
         self.carry_out(errand, self.task(errand, work, step.timeout), step.register.is_some()).await
     }
@@ -121,7 +121,7 @@ impl Crossing<'_> {
         let ticket = self.crew.next_number();
         let is_quiet = is_registered || matches!(task.work, Work::Http(_));
         let call =
-            runner.stream(Perform { ticket, task }, |line| self.relay(errand, line, is_quiet));
+            runner.stream(RunTask { ticket, task }, |line| self.relay(errand, line, is_quiet));
         let Ok(outcome) = self.unless_fatal(errand.scope, call).await else {
             runner.ask(Cancel { ticket }).await.ok();
             return Err(Halt::Cancelled);
@@ -130,7 +130,7 @@ impl Crossing<'_> {
             failed.failure.details.retain(|_| !is_registered);
             self.blame(errand, *failed.failure)
         })?;
-        self.tell_errand(errand, StepNews::Done);
+        self.tell_errand(errand, HookEvent::Done);
         Ok(output)
     }
 
@@ -165,7 +165,7 @@ impl Crossing<'_> {
             lease.link.stream(exec, |line| self.relay(errand, line, step.register.is_some()));
         let executed = self.unless_fatal(errand.scope, call).await?;
         let executed = executed.map_err(|failed| self.blame(errand, *failed.failure))?;
-        self.tell_errand(errand, executed.earlier.map_or(StepNews::Done, StepNews::DoneEarlier));
+        self.tell_errand(errand, executed.earlier.map_or(HookEvent::Done, HookEvent::DoneEarlier));
         Ok(executed.output)
     }
 
@@ -192,11 +192,11 @@ impl Crossing<'_> {
         if (line.is_aside || !is_quiet)
             && let Some(text) = self.masks.output(line.text)
         {
-            self.tell_errand(errand, StepNews::Said(text));
+            self.tell_errand(errand, HookEvent::Said(text));
         }
     }
 
-    pub(super) fn tell_errand(&self, errand: &Errand, news: StepNews) {
+    pub(super) fn tell_errand(&self, errand: &Errand, news: HookEvent) {
         self.tell_step(errand.scope.seat, Some(errand.executor), errand.name, news);
     }
 
@@ -205,10 +205,10 @@ impl Crossing<'_> {
         seat: Seat,
         executor: Option<&Host>,
         step: &str,
-        news: StepNews,
+        news: HookEvent,
     ) {
         let delegate = executor.filter(|executor| *executor != self.host(seat)).cloned();
-        self.tell(Event::Step {
+        self.tell(ProgressEvent::Step {
             place: self.lease(seat).place(),
             delegate,
             step: step.to_owned(),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cutover_wire::runner::{Debt, Owe, Pay, Task};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::runner::{RegisterUndo, RunUndo, Task, Undo};
+use cutover_protocol::{Code, Failure};
 
 use super::Crossing;
-use super::scope::{Errand, Scope, Undo};
+use super::scope::{Errand, Scope, UndoState};
 use super::steps::Halt;
-use crate::StepNews;
+use crate::HookEvent;
 
 impl Crossing<'_> {
     /// Hands an undo to the host that is to run it.
@@ -22,7 +22,7 @@ impl Crossing<'_> {
         let Errand { scope, name, executor } = errand;
         let runner = self.crew.runner(executor).map_err(|it| self.blame(errand, it))?;
         let host = scope.is_per_host.then(|| self.host(scope.seat).clone());
-        let debt = Debt {
+        let debt = Undo {
             service: self.file.name.clone(),
             host,
             step: name.to_string(),
@@ -30,13 +30,16 @@ impl Crossing<'_> {
             retries,
             delay,
         };
-        runner.ask(Owe { number, debt }).await.map_err(|it| self.blame(errand, *it.failure))?;
+        runner
+            .ask(RegisterUndo { number, debt })
+            .await
+            .map_err(|it| self.blame(errand, *it.failure))?;
         let mut undos = scope.undos.borrow_mut();
         if !undos
             .iter()
-            .any(|undo| matches!(undo, Undo::Debt { number: known, .. } if *known == number))
+            .any(|undo| matches!(undo, UndoState::Debt { number: known, .. } if *known == number))
         {
-            undos.push(Undo::Debt {
+            undos.push(UndoState::Debt {
                 executor: (*executor).clone(),
                 number,
                 step: name.to_string(),
@@ -50,8 +53,8 @@ impl Crossing<'_> {
         let mut outcome = Ok(());
         for undo in scope.undos.take().into_iter().rev() {
             let undone = match undo {
-                Undo::Readmit { wait } => self.readmit(scope, wait).await,
-                Undo::Debt { executor, number, step } => {
+                UndoState::Readmit { wait } => self.readmit(scope, wait).await,
+                UndoState::Debt { executor, number, step } => {
                     self.pay(&Errand { scope, name: &step, executor: &executor }, number).await
                 }
             };
@@ -63,9 +66,9 @@ impl Crossing<'_> {
     async fn pay(&self, errand: &Errand<'_>, number: u64) -> Result<(), Halt> {
         let runner = self.crew.runner(errand.executor).map_err(|it| self.blame(errand, it))?;
         let Err(failed) =
-            runner.stream(Pay { number }, |line| self.relay(errand, line, false)).await
+            runner.stream(RunUndo { number }, |line| self.relay(errand, line, false)).await
         else {
-            self.tell_errand(errand, StepNews::Undone);
+            self.tell_errand(errand, HookEvent::Undone);
             return Ok(());
         };
         let hint = match runner.is_lost() {

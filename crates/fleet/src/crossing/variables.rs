@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::report::Action;
+use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
-use cutover_wire::report::Action;
-use cutover_wire::runner::{MAX_OUTPUT, Output};
-use cutover_wire::{Code, Failure};
 
 use super::Crossing;
 use super::scope::Errand;

@@ -2,16 +2,16 @@
 
 use std::cell::Cell;
 
-use cutover_spec::{Hook, OnFailure, Strategy};
-use cutover_wire::agent::Commit;
+use cutover_protocol::agent::Commit;
+use cutover_spec::{BatchStrategy, Hook, OnFailure};
 use futures_util::{StreamExt, stream};
 
 use super::scope::Scope;
 use super::steps::Halt;
 use super::{Crossing, Outcome, Seat};
 use crate::lock::Lease;
-use crate::verify::Judge;
-use crate::{Error, Event, HostFailure, Place};
+use crate::verify::Analysis;
+use crate::{Error, EventSource, HostFailure, ProgressEvent};
 
 /// How many hosts that wait for their turn are asked how the old revision fares.
 const MAX_WITNESSES: usize = 8;
@@ -83,7 +83,8 @@ impl Crossing<'_> {
     /// A batch goes on only as a whole. Under a sliding window, a host in flight finishes its turn.
     fn must_break_off(&self) -> bool {
         let batching = &self.batching;
-        self.has_stopped() && (batching.strategy == Strategy::Linear || batching.tolerance.is_fatal)
+        self.has_stopped()
+            && (batching.strategy == BatchStrategy::Linear || batching.tolerance.is_fatal)
     }
 
     /// As many at once as `forks` allows.
@@ -110,10 +111,10 @@ impl Crossing<'_> {
     }
 
     pub(super) fn fail(&self, failure: HostFailure, outcome: Outcome) {
-        let place = Place { host: failure.host.clone(), ..self.lease(0).place() };
-        self.tell(Event::HostFailed { place, why: failure.failure.message.clone() });
+        let place = EventSource { host: failure.host.clone(), ..self.lease(0).place() };
+        self.tell(ProgressEvent::HostFailed { place, why: failure.failure.message.clone() });
         if let Some(excess) = self.board.fail(failure, outcome) {
-            self.tell(Event::TooManyFailed(excess));
+            self.tell(ProgressEvent::TooManyFailed(excess));
         }
     }
 
@@ -200,9 +201,10 @@ impl Crossing<'_> {
             let judging = async {
                 let earlier = self.board.verification();
                 if is_swapped {
-                    Judge::after_swap(&part, verify, &picks, &self.witnesses(turns), &earlier).await
+                    Analysis::after_swap(&part, verify, &picks, &self.witnesses(turns), &earlier)
+                        .await
                 } else {
-                    Judge::swap_batch(&part, policy, verify, &picks, &earlier).await
+                    Analysis::swap_batch(&part, policy, verify, &picks, &earlier).await
                 }
             };
             match self.unless_pointless(judging).await.ok() {

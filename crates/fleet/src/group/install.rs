@@ -1,26 +1,26 @@
 //! `group install`
 
 use cutover_plan::waves;
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::{Action, Health};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Host, Member, Revision};
-use cutover_wire::bridge::Access;
-use cutover_wire::report::{Action, Health};
-use cutover_wire::{Code, Failure};
 
 use super::together::Together;
-use super::{Fate, Report, lock, may_miss, tell_of_strangers};
-use crate::link::Link;
-use crate::pool::peering::Joined;
+use super::{GroupReport, MemberOutcome, lock, may_miss, tell_of_strangers};
+use crate::agent_client::AgentClient;
+use crate::placement::peering::Joined;
 use crate::release::{Release, Resolved, next_sequence};
 use crate::supplier::Supplier;
-use crate::{Error, HostFailure, Operator, Partial, Reach};
+use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 pub async fn install(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
     base: Option<Revision>,
     start_accessories: bool,
-) -> Result<Report, Error> {
+) -> Result<GroupReport, Error> {
     let mut releases = Vec::new();
     for member in &group.members {
         releases.push(Release::fetch_to_run(&member.service, base.clone(), &reach.sink).await?);
@@ -84,15 +84,15 @@ pub async fn install(
     if let Some(joined) = joined.filter(|_| error.is_none()) {
         joined.settle().await;
     }
-    Ok(Report::new(group, &together.fates, error))
+    Ok(GroupReport::new(group, &together.fates, error))
 }
 
 /// The report of an install that cannot begin, because an accessory is absent or stopped.
 async fn check_accessories(
-    reach: &Reach,
-    links: &[Link],
+    reach: &SshBackend,
+    links: &[AgentClient],
     group: &GroupFile,
-) -> Result<Option<Report>, Error> {
+) -> Result<Option<GroupReport>, Error> {
     let (mut fates, mut failures) = (Vec::new(), Vec::new());
     for Member { service, .. } in &group.members {
         let targets = reach
@@ -103,8 +103,9 @@ async fn check_accessories(
             let Some(link) = links.iter().find(|link| target.is_reached_by(link)) else {
                 return Ok(Some((&target.host, "is absent")));
             };
-            let statuses =
-                link.ask(cutover_wire::agent::Status { selector: (&service.name).into() }).await?;
+            let statuses = link
+                .ask(cutover_protocol::agent::Status { selector: (&service.name).into() })
+                .await?;
             Ok(match statuses.first().filter(|status| status.is_deployed) {
                 None => Some((&target.host, "is absent")),
                 Some(status) => {
@@ -113,7 +114,7 @@ async fn check_accessories(
             })
         }));
         let lacking: Vec<(&Host, &str)> = lacking.await.whole()?.into_iter().flatten().collect();
-        fates.push(if lacking.is_empty() { Fate::Skipped } else { Fate::Failed });
+        fates.push(if lacking.is_empty() { MemberOutcome::Skipped } else { MemberOutcome::Failed });
         failures.extend(lacking.into_iter().map(|(host, state)| {
             let hosts = if reach.overrides_hosts {
                 format!(" --hosts {}", shell_words::quote(&host.to_string()))
@@ -134,5 +135,5 @@ async fn check_accessories(
             )
         }));
     }
-    Ok((!failures.is_empty()).then(|| Report::new(group, &fates, Some(failures.into()))))
+    Ok((!failures.is_empty()).then(|| GroupReport::new(group, &fates, Some(failures.into()))))
 }

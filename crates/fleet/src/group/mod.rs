@@ -7,20 +7,20 @@ mod install;
 mod together;
 mod undo;
 
-use cutover_destination::group::Fate;
-pub use cutover_destination::group::{Report, strangers};
+use cutover_backend::group::MemberOutcome;
+pub use cutover_backend::group::{GroupReport, strangers};
+use cutover_protocol::agent::Status;
+use cutover_protocol::report::Action;
 use cutover_spec::{GroupFile, Host, Member, Placement, Selector};
-use cutover_wire::agent::Status;
-use cutover_wire::report::Action;
 
 pub use self::install::install;
 pub use self::undo::{rollback, uninstall};
-use crate::link::Link;
+use crate::agent_client::AgentClient;
 use crate::lock::numbered;
-use crate::pool::placing::Order;
+use crate::placement::placing::Order;
 use crate::release::Release;
 use crate::rollout::Rollout;
-use crate::{Error, Operator, Partial, Reach};
+use crate::{Error, Operator, Partial, SshBackend};
 
 /// Whether all members of the host are spread or daemons, which it can fetch later.
 fn may_miss(group: &GroupFile, host: &Host) -> bool {
@@ -30,12 +30,12 @@ fn may_miss(group: &GroupFile, host: &Host) -> bool {
 
 /// Takes the group's lock, then each member's, and gives a rollout for each member.
 async fn lock<'a>(
-    links: &'a [Link],
+    links: &'a [AgentClient],
     group: &GroupFile,
     command: &str,
     action: Action,
     releases: &[Release<'_>],
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
 ) -> Result<Vec<Rollout<'a>>, Error> {
     let claim = reach.claim_for(operator, format!("group {command}"));
@@ -68,8 +68,12 @@ async fn lock<'a>(
     Ok(rollouts)
 }
 
-async fn tell_of_strangers(links: &[Link], group: &GroupFile, reach: &Reach) -> Result<(), Error> {
-    let ask = async |link: &Link| {
+async fn tell_of_strangers(
+    links: &[AgentClient],
+    group: &GroupFile,
+    reach: &SshBackend,
+) -> Result<(), Error> {
+    let ask = async |link: &AgentClient| {
         Ok(link.tag(link.ask(Status { selector: Selector::of_group(&group.name) }).await?))
     };
     let statuses = Partial::of(links.iter().map(ask)).await.whole()?.concat();

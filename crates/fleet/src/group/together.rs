@@ -4,16 +4,16 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::Code;
 use cutover_spec::{GroupFile, Secret};
-use cutover_wire::Code;
 use futures_util::future::{join_all, try_join_all};
 
-use super::Fate;
+use super::MemberOutcome;
+use crate::agent_client::AgentClient;
 use crate::crossing::{Crossing, Departure, Masks};
-use crate::link::Link;
 use crate::listed;
 use crate::rollout::{Pick, Rollout};
-use crate::{Error, HostFailure, Reach};
+use crate::{Error, HostFailure, SshBackend};
 
 /// A failure, and the place of the member that it is of.
 pub type Blame = (usize, Error);
@@ -22,7 +22,7 @@ pub struct Together<'a> {
     pub rollouts: &'a [Rollout<'a>],
     /// None for a member that is left alone.
     pub picks: Vec<Option<Vec<Pick>>>,
-    pub fates: Vec<Fate>,
+    pub fates: Vec<MemberOutcome>,
     /// Of the members with batches or steps, which have no `picks`.
     crossings: BTreeMap<usize, Crossing<'a>>,
     /// What went wrong in a member that is live all the same.
@@ -34,7 +34,7 @@ impl<'a> Together<'a> {
         Self {
             rollouts,
             picks: rollouts.iter().map(|_| None).collect(),
-            fates: vec![Fate::Skipped; rollouts.len()],
+            fates: vec![MemberOutcome::Skipped; rollouts.len()],
             crossings: BTreeMap::new(),
             blemish: None,
         }
@@ -64,9 +64,9 @@ impl<'a> Together<'a> {
     pub async fn plot(
         &mut self,
         group: &'a GroupFile,
-        links: &[Link],
+        links: &[AgentClient],
         fetched: &[Secret],
-        reach: &Reach,
+        reach: &SshBackend,
     ) -> Result<(), Blame> {
         let files: Vec<_> = group.members.iter().map(|member| &member.service).collect();
         let masks = Masks::gather(links, &files, fetched).await;
@@ -97,7 +97,7 @@ impl<'a> Together<'a> {
                 Err(error) => self.blemish = self.blemish.take().or(Some((*at, error))),
                 Ok(_) => {}
             }
-            self.fates[*at] = Fate::Applied;
+            self.fates[*at] = MemberOutcome::Applied;
         }
         Ok(())
     }
@@ -127,12 +127,15 @@ impl<'a> Together<'a> {
         for (at, changes) in fates {
             let is_accessory = self.rollouts[at].service.is_accessory();
             self.picks[at].take_if(|_| is_accessory);
-            self.fates[at] =
-                if changes && !is_accessory { Fate::RolledBack } else { Fate::Applied };
+            self.fates[at] = if changes && !is_accessory {
+                MemberOutcome::RolledBack
+            } else {
+                MemberOutcome::Applied
+            };
         }
         let mut blames = started.into_iter().filter_map(Result::err).chain(went.err());
         let first = blames.next();
-        blames.for_each(|(at, _)| self.fates[at] = Fate::Failed);
+        blames.for_each(|(at, _)| self.fates[at] = MemberOutcome::Failed);
         first.map_or(Ok(()), Err)
     }
 
@@ -146,25 +149,28 @@ impl<'a> Together<'a> {
             try_join_all(self.picked().map(confirm)).await
         };
         let Err((culprit, cause)) = confirmed.await else {
-            let blemish = self.blemish.take().inspect(|(at, _)| self.fates[*at] = Fate::Failed);
+            let blemish =
+                self.blemish.take().inspect(|(at, _)| self.fates[*at] = MemberOutcome::Failed);
             return self.commit().await.or(blemish.map(|(_, error)| error));
         };
 
         let mut unsure = Vec::new();
         for (at, rollout) in self.rollouts.iter().enumerate().rev() {
             if let Some(crossing) = self.crossings.get(&at) {
-                if self.fates[at] == Fate::Applied && crossing.has_changed() {
-                    self.fates[at] = Fate::RolledBack;
+                if self.fates[at] == MemberOutcome::Applied && crossing.has_changed() {
+                    self.fates[at] = MemberOutcome::RolledBack;
                     unsure.extend(crossing.take_back().await);
                 }
             // One that never started has nothing to undo, and no failure for its history.
-            } else if at == culprit || matches!(self.fates[at], Fate::RolledBack | Fate::Failed) {
+            } else if at == culprit
+                || matches!(self.fates[at], MemberOutcome::RolledBack | MemberOutcome::Failed)
+            {
                 let picks = self.picks[at].as_deref().unwrap_or_default();
                 rollout.stop_new_replicas(picks, &cause.summary().message).await;
                 unsure.extend(rollout.abort(&cause).await);
             }
         }
-        self.fates[culprit] = Fate::Failed;
+        self.fates[culprit] = MemberOutcome::Failed;
         Some(cause.unless_unsure(unsure))
     }
 
@@ -175,7 +181,8 @@ impl<'a> Together<'a> {
         .await;
         let (mut failed, mut failures) = (Vec::new(), Vec::new());
         for (at, outcome) in commits {
-            self.fates[at] = if outcome.is_ok() { Fate::Applied } else { Fate::Failed };
+            self.fates[at] =
+                if outcome.is_ok() { MemberOutcome::Applied } else { MemberOutcome::Failed };
             if let Err(error) = outcome {
                 failed.push(&self.rollouts[at].service);
                 failures.extend(error.hosts);

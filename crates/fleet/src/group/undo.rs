@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use cutover_destination::Return;
-use cutover_plan::revision::{self, Standing};
+use cutover_backend::RollbackRequest;
+use cutover_plan::revision::{self, RevisionStatus};
+use cutover_protocol::agent::Delete;
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::GroupFile;
-use cutover_wire::agent::Delete;
-use cutover_wire::bridge::Access;
-use cutover_wire::report::Action;
-use cutover_wire::{Code, Failure};
 
 use super::together::Together;
-use super::{Fate, Report, lock, may_miss, tell_of_strangers};
+use super::{GroupReport, MemberOutcome, lock, may_miss, tell_of_strangers};
 use crate::rollout::Rollout;
-use crate::{Error, Operator, Partial, Reach};
+use crate::{Error, Operator, Partial, SshBackend};
 
 /// Undoes the group's last change: the members that it deployed return to what they ran before.
 pub async fn rollback(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
-    to: Return,
-) -> Result<Report, Error> {
+    to: RollbackRequest,
+) -> Result<GroupReport, Error> {
     let (ref reach, links) =
         reach.connect_excusing(Access::Change, |host| may_miss(group, host)).await?;
     let rollouts = lock(&links, group, "rollback", Action::Rollback, &[], reach, operator).await?;
@@ -39,7 +39,7 @@ pub async fn rollback(
         rollout.untold_rollback()?;
         let (own, held) = (sequence(rollout)?, rollout.held().concat());
         let left =
-            held.iter().filter(|it| it.standing == Standing::RolledBack && it.sequence > own);
+            held.iter().filter(|it| it.standing == RevisionStatus::RolledBack && it.sequence > own);
         left.map(|held| held.sequence).min()
     };
     let last = rollouts.iter().filter_map(undone).fold(last, u64::max);
@@ -82,18 +82,18 @@ pub async fn rollback(
     };
     let went = went.await;
     let error = together.end(went).await;
-    Ok(Report::new(group, &together.fates, error))
+    Ok(GroupReport::new(group, &together.fates, error))
 }
 
 pub async fn uninstall(
-    reach: &Reach,
+    reach: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
-) -> Result<Report, Error> {
+) -> Result<GroupReport, Error> {
     let links = reach.connect(Access::Change).await?.whole()?;
     let rollouts = lock(&links, group, "uninstall", Action::Stop, &[], reach, operator).await?;
     tell_of_strangers(&links, group, reach).await?;
-    let mut fates = vec![Fate::Skipped; rollouts.len()];
+    let mut fates = vec![MemberOutcome::Skipped; rollouts.len()];
     for (at, rollout) in
         rollouts.iter().enumerate().rev().filter(|(_, it)| !it.service.is_accessory())
     {
@@ -103,14 +103,14 @@ pub async fn uninstall(
             .map(|lease| lease.run(Delete { turn: lease.turn(), volumes: false }));
         let failures = Partial::of(deletions).await.failures;
         if !failures.is_empty() {
-            fates[at] = Fate::Failed;
-            return Ok(Report::new(
+            fates[at] = MemberOutcome::Failed;
+            return Ok(GroupReport::new(
                 group,
                 &fates,
                 Some(Error::mixed(format!("{} may still run", rollout.service), failures)),
             ));
         }
-        fates[at] = Fate::Applied;
+        fates[at] = MemberOutcome::Applied;
     }
-    Ok(Report::new(group, &fates, None))
+    Ok(GroupReport::new(group, &fates, None))
 }

@@ -5,10 +5,10 @@ use crate::drift::differences;
 use crate::lock::Lease;
 use crate::rollout::{Pick, Rollout};
 use crate::supplier::Supplier;
-use crate::{Error, Event, HostFailure, Sink, left_behind};
+use crate::{Error, EventSink, HostFailure, ProgressEvent, left_behind};
 use cutover_plan::revision::{self};
-use cutover_wire::agent::Source;
-use cutover_wire::report::Action;
+use cutover_protocol::agent::PrepareSource;
+use cutover_protocol::report::Action;
 use futures_util::future::try_join_all;
 
 impl Release<'_> {
@@ -30,7 +30,7 @@ impl Release<'_> {
     pub async fn prepare_accessory(
         &self,
         rollout: &Rollout<'_>,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Result<Vec<Pick>, HostFailure> {
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
         let pick = async |lease: &Lease<'_>| {
@@ -40,15 +40,16 @@ impl Release<'_> {
             {
                 let keys = differences(lease.link, self.service, &self.template).await?;
                 if !keys.is_empty() {
-                    sink(Event::FileChanged {
+                    sink(ProgressEvent::FileChanged {
                         host: host.clone(),
                         service: rollout.service.clone(),
                         keys,
                         file: self.service.path.clone(),
                     });
                 }
-                let prepared =
-                    rollout.prepare_one(lease, Source::Switched { is_stopped: false }).await?;
+                let prepared = rollout
+                    .prepare_one(lease, PrepareSource::Switched { is_stopped: false })
+                    .await?;
                 return Ok(Pick {
                     revision: current.revision.clone(),
                     sequence: current.sequence,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use cutover_protocol::agent::Prepared;
+use cutover_protocol::report::Image;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, ImageRef, Pull};
-use cutover_wire::agent::Prepared;
-use cutover_wire::report::Image;
-use cutover_wire::{Code, Failure};
 
 use super::Release;
 use crate::HostFailure;

@@ -2,20 +2,24 @@
 
 use super::Release;
 use crate::rollout::Rollout;
-use crate::{Error, Event, Partial, Reach, Target, host_change};
-use cutover_spec::{Duty, Host};
-use cutover_wire::agent::Status;
-use cutover_wire::bridge::Access;
-use cutover_wire::report::Health;
-use cutover_wire::{Code, Failure};
+use crate::{Error, Partial, ProgressEvent, SshBackend, Target, host_change};
+use cutover_protocol::agent::Status;
+use cutover_protocol::bridge::Access;
+use cutover_protocol::report::Health;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Host, WorkloadKind};
 
 impl Release<'_> {
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves
     /// while the old one may still run it.
     /// It also fails where the service would come to a new host in place of one that has its data.
-    pub async fn lead(&self, rollout: &Rollout<'_>, reach: &Reach) -> Result<Option<Host>, Error> {
+    pub async fn lead(
+        &self,
+        rollout: &Rollout<'_>,
+        reach: &SshBackend,
+    ) -> Result<Option<Host>, Error> {
         let lead = self.choose_lead(rollout, reach).await?;
-        let new_host = if self.template.duty == Duty::Replicated {
+        let new_host = if self.template.duty == WorkloadKind::Replicated {
             let absent = rollout.leases.iter().find(|lease| lease.current().is_none());
             absent.map(|lease| lease.link.host())
         } else {
@@ -31,13 +35,13 @@ impl Release<'_> {
     async fn choose_lead(
         &self,
         rollout: &Rollout<'_>,
-        reach: &Reach,
+        reach: &SshBackend,
     ) -> Result<Option<Host>, Error> {
         let service = self.service;
         let known = rollout.before().find_map(|status| status.lead.as_ref());
         let listed = known
             .and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
-        if listed.is_some() || self.template.duty == Duty::Replicated {
+        if listed.is_some() || self.template.duty == WorkloadKind::Replicated {
             return Ok(listed.or(service.hosts.first()).cloned());
         }
         if rollout.leases.len() < service.hosts.len() {
@@ -91,7 +95,10 @@ impl Release<'_> {
         }
         let first = service.hosts.first().cloned();
         first.iter().for_each(|host| {
-            (reach.sink)(Event::Placed { service: service.name.clone(), host: host.clone() })
+            (reach.sink)(ProgressEvent::Placed {
+                service: service.name.clone(),
+                host: host.clone(),
+            })
         });
         Ok(first)
     }

@@ -6,36 +6,40 @@ mod lead;
 
 use std::collections::BTreeSet;
 
-use cutover_destination::operator;
+use cutover_backend::operator;
+use cutover_build::{Replaced, replaced};
 use cutover_plan::Goal;
-use cutover_plan::revision::{self, Held};
-use cutover_spec::{Host, Origin, Placement, Revision, Secret, Service, Template, Webhook};
-use cutover_supply::{Replaced, replaced};
-use cutover_wire::agent::{Declared, Prepared, Settings, Source};
-use cutover_wire::cargo::Cargo;
-use cutover_wire::report::ServiceStatus;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_plan::revision::{self, StoredRevision};
+use cutover_protocol::agent::{Declared, PrepareSource, Prepared, Settings};
+use cutover_protocol::cargo::TransferManifest;
+use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_spec::{
+    ArtifactSource, Host, Placement, ReplicaSpec, Revision, Secret, Service, Webhook,
+};
 use futures_util::future::{join, try_join_all};
 
 use self::images::Exact;
 pub use self::images::Resolved;
 use crate::drift::template_on;
 use crate::lock::Lease;
-use crate::pool::peering::Joined;
+use crate::placement::peering::Joined;
 use crate::rollout::{Pick, Rollout};
 use crate::supplier::{Supplier, Supplies};
-use crate::{Error, Event, HostFailure, Partial, Reach, Rolled, Sink, left_behind};
+use crate::{
+    Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend, left_behind,
+};
 
 /// A file, with its secrets fetched and its revision known.
 pub struct Release<'a> {
     pub service: &'a Service,
-    template: Template,
+    template: ReplicaSpec,
     base: Revision,
     supplies: Supplies,
     webhooks: Vec<Webhook>,
 }
 
-pub fn compared(prepared: &[Prepared]) -> Vec<Vec<Held>> {
+pub fn compared(prepared: &[Prepared]) -> Vec<Vec<StoredRevision>> {
     prepared.iter().map(|prepared| prepared.held.clone()).collect()
 }
 
@@ -52,12 +56,12 @@ impl<'a> Release<'a> {
     pub async fn fetch(
         service: &'a Service,
         base: Option<Revision>,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Result<Self, Failure> {
         let template = operator::with_secrets(service, sink).await?;
         let base = match base.filter(|_| !service.name.is_accessory()) {
             Some(base) => base,
-            None => cutover_supply::revision(service).await?,
+            None => cutover_build::revision(service).await?,
         };
         Ok(Self { service, template, base, supplies: Supplies::default(), webhooks: Vec::new() })
     }
@@ -66,7 +70,7 @@ impl<'a> Release<'a> {
     pub async fn fetch_to_run(
         service: &'a Service,
         base: Option<Revision>,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Result<Self, Failure> {
         let release = Self::fetch(service, base, sink).await?;
         Ok(Self { webhooks: operator::webhooks(service, sink).await, ..release })
@@ -83,7 +87,8 @@ impl<'a> Release<'a> {
         mut releases: Vec<&mut Self>,
         supplier: &mut Supplier<'_>,
     ) -> Result<(), Error> {
-        releases.sort_by_key(|release| !matches!(release.service.origin, Origin::Build { .. }));
+        releases
+            .sort_by_key(|release| !matches!(release.service.origin, ArtifactSource::Build { .. }));
         for release in releases {
             release.supply(supplier).await?;
         }
@@ -103,9 +108,9 @@ impl<'a> Release<'a> {
     pub async fn among_peers(
         &self,
         rollout: &Rollout<'_>,
-        reach: &Reach,
-        change: impl Future<Output = Result<Rolled, Error>>,
-    ) -> Result<Rolled, Error> {
+        reach: &SshBackend,
+        change: impl Future<Output = Result<Deployed, Error>>,
+    ) -> Result<Deployed, Error> {
         let joined = match Joined::new(vec![(self.service, rollout)], reach).await {
             Ok(joined) => joined,
             Err(cause) => return Err(rollout.give_up(cause).await),
@@ -181,7 +186,8 @@ impl<'a> Release<'a> {
         exact: Exact,
     ) -> Result<Prepared, HostFailure> {
         let declared = self.declared(lease.link.host(), lead, exact);
-        let prepare = |declared| rollout.prepare_one(lease, Source::File(Box::new(declared)));
+        let prepare =
+            |declared| rollout.prepare_one(lease, PrepareSource::File(Box::new(declared)));
         let parcel = match self.supplies.parcels.get(lease.link.host()) {
             Some(parcel) => parcel.as_ref().map_err(|failure| lease.link.blame(failure.clone()))?,
             None => return prepare(declared).await,
@@ -191,7 +197,7 @@ impl<'a> Release<'a> {
         match prepare(declared.clone()).await {
             Err(failed) if failed.failure.code == Code::TransferFailed && !is_whole => {
                 lease.report(Progress::ShippingWhole { why: failed.failure.message });
-                let cargo = Cargo { is_sparing: false, ..parcel.cargo().clone() };
+                let cargo = TransferManifest { is_sparing: false, ..parcel.cargo().clone() };
                 lease.ship(parcel, &cargo).await?;
                 prepare(Declared { cargo: Some(cargo), ..declared }).await
             }
@@ -211,7 +217,7 @@ impl<'a> Release<'a> {
         lead: Option<&Host>,
         next: u64,
         resolved: &Resolved,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Result<Vec<Pick>, HostFailure> {
         let prepare = async {
             self.tell_what_it_undoes(rollout, sink).await;
@@ -233,7 +239,7 @@ impl<'a> Release<'a> {
         rollout: &mut Rollout<'_>,
         lost: &mut Vec<HostFailure>,
         next: u64,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Vec<Pick> {
         self.tell_what_it_undoes(rollout, sink).await;
         let mut sift = |rollout: &mut Rollout, Partial { answers, failures }: Partial<Prepared>| {
@@ -253,23 +259,31 @@ impl<'a> Release<'a> {
     }
 
     /// Warns where a host runs commits that this release lacks.
-    pub async fn tell_if_older(&self, statuses: impl Iterator<Item = &ServiceStatus>, sink: &Sink) {
+    pub async fn tell_if_older(
+        &self,
+        statuses: impl Iterator<Item = &ServiceStatus>,
+        sink: &EventSink,
+    ) {
         let revisions: BTreeSet<_> =
             statuses.filter_map(|status| status.revision.clone()).collect();
         for live in revisions {
             if let Some(Replaced { commits }) = replaced(self.service, &self.base, &live).await {
-                sink(Event::OlderCheckout { service: self.service.name.clone(), live, commits });
+                sink(ProgressEvent::OlderCheckout {
+                    service: self.service.name.clone(),
+                    live,
+                    commits,
+                });
             }
         }
     }
 
-    async fn tell_what_it_undoes(&self, rollout: &Rollout<'_>, sink: &Sink) {
+    async fn tell_what_it_undoes(&self, rollout: &Rollout<'_>, sink: &EventSink) {
         self.tell_if_older(rollout.before(), sink).await;
         let replicas = self.service.replicas;
         let mut counts = rollout.before().map(ServiceStatus::counts);
         if let Some((from, _)) = counts.find(|(now, declared)| now != declared && *now != replicas)
         {
-            sink(Event::CountRestored { from, to: replicas });
+            sink(ProgressEvent::CountRestored { from, to: replicas });
         }
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
     }
@@ -279,14 +293,14 @@ impl<'a> Release<'a> {
         rollout: &Rollout,
         prepared: Vec<Prepared>,
         next: u64,
-        sink: &Sink,
+        sink: &EventSink,
     ) -> Vec<Pick> {
         let held = compared(&prepared);
         let revision = revision::name(&self.base, &held);
         if revision != self.base
             && rollout.before().all(|status| status.revision.as_ref() != Some(&revision))
         {
-            sink(Event::Suffixed { base: self.base.clone(), revision: revision.clone() });
+            sink(ProgressEvent::Suffixed { base: self.base.clone(), revision: revision.clone() });
         }
         Pick::all(prepared, &revision, revision::sequence(&revision, &held, next))
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cutover_spec::{Check, Health, Protocol, Pull, Template, Watch};
+use cutover_spec::{Check, HealthSpec, ProbeSpec, Protocol, Pull, ReplicaSpec};
 use serde_json::{Value, json};
 
 use super::volumes::Volumes;
@@ -46,10 +46,11 @@ impl Shape<'_> {
             "memory": template.resources.memory_bytes.map(quantity),
         });
         let vars = template.vars.clone().into_iter();
-        let vars = vars.chain(template.file_variables(Path::new(Template::SECRETS_FOLDER)));
+        let vars = vars.chain(template.file_variables(Path::new(ReplicaSpec::SECRETS_FOLDER)));
         let vars = vars.map(|(name, value)| json!({"name": name, "value": literal(&value)}));
-        let is_variable =
-            |key: &&String| Template::is_own_secret(key) && !template.secret_files.contains(*key);
+        let is_variable = |key: &&String| {
+            ReplicaSpec::is_own_secret(key) && !template.secret_files.contains(*key)
+        };
         let secrets = template.secrets.keys().filter(is_variable).map(|name| {
             let key = names::of_key(&format!("{prefix}{name}"));
             json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.secret, "key": key}}})
@@ -69,9 +70,14 @@ impl Shape<'_> {
     }
 
     /// Adds what a container that keeps running has.
-    pub(super) fn watched(&self, mut container: Value, template: &Template, is_own: bool) -> Value {
+    pub(super) fn watched(
+        &self,
+        mut container: Value,
+        template: &ReplicaSpec,
+        is_own: bool,
+    ) -> Value {
         let health = &template.health;
-        let readiness = health.check.clone().map(|check| Watch {
+        let readiness = health.check.clone().map(|check| ProbeSpec {
             check,
             delay: health.refinements.delay,
             interval: health.interval,
@@ -83,7 +89,7 @@ impl Shape<'_> {
         let liveness =
             health.refinements.liveness.clone().or_else(|| as_liveness(replacing?, health));
         let probe =
-            |watch: Option<&Watch>| watch.map_or(Value::Null, |it| self.probe(it, template));
+            |watch: Option<&ProbeSpec>| watch.map_or(Value::Null, |it| self.probe(it, template));
         container["readinessProbe"] = probe(readiness.as_ref());
         if readiness.is_some() && health.refinements.ready_after > 1 {
             container["readinessProbe"]["successThreshold"] = health.refinements.ready_after.into();
@@ -94,7 +100,7 @@ impl Shape<'_> {
         container
     }
 
-    fn probe(&self, watch: &Watch, template: &Template) -> Value {
+    fn probe(&self, watch: &ProbeSpec, template: &ReplicaSpec) -> Value {
         let mut probe = match &watch.check {
             Check::Command(words) => json!({"exec": {"command": literals(words)}}),
             Check::Tcp { port } => json!({"tcpSocket": {"port": port}}),
@@ -121,14 +127,14 @@ impl Shape<'_> {
 }
 
 /// `restart_after`, which a replica that is still starting is spared.
-fn as_liveness(readiness: &Watch, health: &Health) -> Option<Watch> {
+fn as_liveness(readiness: &ProbeSpec, health: &HealthSpec) -> Option<ProbeSpec> {
     let rounds = seconds(health.replaces_after()?).div_ceil(seconds(health.interval));
     let failures = readiness.failures + u32::try_from(rounds).ok()?;
-    Some(Watch { delay: health.timeout, failures, ..readiness.clone() })
+    Some(ProbeSpec { delay: health.timeout, failures, ..readiness.clone() })
 }
 
 /// An apply takes each port of a container only once.
-fn ports(template: &Template) -> Vec<Value> {
+fn ports(template: &ReplicaSpec) -> Vec<Value> {
     let published = template.ports.iter().map(|port| {
         json!({
             "containerPort": port.container,

@@ -8,8 +8,8 @@ mod workload;
 
 use std::time::Duration;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Labels, Revision, ServiceName};
-use cutover_wire::{Code, Failure};
 use serde_json::{Value, json};
 
 pub use self::network::{

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cutover_protocol::cargo::{Proof, RegistryLogin};
 use cutover_spec::Labels;
-use cutover_wire::cargo::{Login, Proof};
 use serde_json::{Value, json};
 
 use super::container::{image, literals};
@@ -21,14 +21,14 @@ fn registry_name(release: &Release) -> String {
 
 /// The login of the file's `registry`.
 pub fn registry_secret(release: &Release) -> Option<Object> {
-    let Login { server, proof } = release.settings.login.as_ref()?;
+    let RegistryLogin { server, proof } = release.settings.login.as_ref()?;
     let login = match proof {
         Proof::Password { username, password } => {
             json!({"username": username, "password": password})
         }
         Proof::IdentityToken(token) => json!({"identitytoken": token}),
     };
-    let config = json!({"auths": {Login::address(server): login}}).to_string();
+    let config = json!({"auths": {RegistryLogin::address(server): login}}).to_string();
     let rest = json!({
         "type": "kubernetes.io/dockerconfigjson",
         "data": {".dockerconfigjson": BASE64_STANDARD.encode(config)},

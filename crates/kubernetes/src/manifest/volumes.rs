@@ -1,6 +1,6 @@
 //! A pod's volumes, and the claims and the ConfigMap behind them.
 
-use cutover_spec::{Content, Fixture, FixtureSource, Mount, MountSource, Template};
+use cutover_spec::{EphemeralMount, EphemeralSource, FileContent, Mount, MountSource, ReplicaSpec};
 use serde_json::{Value, json};
 
 use super::{Shape, object, quantity};
@@ -46,7 +46,7 @@ impl Volumes {
                 json!({"secretName": shape.secret, "items": items, "defaultMode": READABLE});
             let name = self.add(None, json!({"secret": source}));
             all.push(
-                json!({"name": name, "mountPath": Template::SECRETS_FOLDER, "readOnly": true}),
+                json!({"name": name, "mountPath": ReplicaSpec::SECRETS_FOLDER, "readOnly": true}),
             );
         }
         all
@@ -81,15 +81,15 @@ impl Volumes {
         })
     }
 
-    fn fixture(&mut self, shape: &Shape, part: &Part, fixture: &Fixture) -> Value {
+    fn fixture(&mut self, shape: &Shape, part: &Part, fixture: &EphemeralMount) -> Value {
         let target = &fixture.target;
         let file = match &fixture.source {
-            FixtureSource::Scratch { name, read_only } => {
+            EphemeralSource::Scratch { name, read_only } => {
                 let name = self.add(Some(name), json!({"emptyDir": {}}));
                 return json!({"name": name, "mountPath": target, "readOnly": read_only.then_some(true)});
             }
-            FixtureSource::File(_) => Some("file"),
-            FixtureSource::Folder(_) => None,
+            EphemeralSource::File(_) => Some("file"),
+            EphemeralSource::Folder(_) => None,
         };
         let config_map = names::of_revision(&shape.release.service, shape.revision);
         let sources = fixture.files().into_iter().map(|(path, content)| {
@@ -97,8 +97,8 @@ impl Volumes {
             let items =
                 [json!({"key": names::of_key(&format!("{}{path}", part.prefix)), "path": inside})];
             match content {
-                Content::Text(_) => json!({"configMap": {"name": config_map, "items": items}}),
-                Content::Secret => json!({"secret": {"name": shape.secret, "items": items}}),
+                FileContent::Text(_) => json!({"configMap": {"name": config_map, "items": items}}),
+                FileContent::Secret => json!({"secret": {"name": shape.secret, "items": items}}),
             }
         });
         let source = json!({"sources": sources.collect::<Vec<_>>(), "defaultMode": RUNNABLE});
@@ -160,8 +160,9 @@ impl Shape<'_> {
     pub fn config_map(&self) -> Option<Object> {
         let mut data = serde_json::Map::new();
         for part in self.release.parts() {
-            for (path, content) in part.template.pod.fixtures.iter().flat_map(Fixture::files) {
-                if let Content::Text(text) = content {
+            for (path, content) in part.template.pod.fixtures.iter().flat_map(EphemeralMount::files)
+            {
+                if let FileContent::Text(text) = content {
                     data.insert(names::of_key(&format!("{}{path}", part.prefix)), json!(text));
                 }
             }

@@ -1,6 +1,6 @@
 //! The Deployment, DaemonSet, StatefulSet or CronJob, and its disruption budget.
 
-use cutover_spec::{Amount, Duty};
+use cutover_spec::{Amount, WorkloadKind};
 use serde_json::{Value, json};
 
 use super::{Shape, object, seconds};
@@ -22,7 +22,7 @@ impl Shape<'_> {
         let (release, kind) = (self.release, self.release.kind());
         let (service, template) = (&release.service, &release.template);
         let spec = match &template.duty {
-            Duty::Scheduled(schedule) => json!({
+            WorkloadKind::Scheduled(schedule) => json!({
                 "schedule": schedule.for_kubernetes(),
                 "timeZone": schedule.timezone,
                 "concurrencyPolicy": "Forbid",

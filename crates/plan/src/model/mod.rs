@@ -10,5 +10,5 @@ mod rehearsal;
 mod rollout;
 
 pub use reconciliation::{Change, Event, Reconciliation, Step, reconcile};
-pub use rehearsal::{Deploy, Phase, Rehearsal, rehearse};
+pub use rehearsal::{Deploy, DryRun, Phase, rehearse};
 pub use rollout::{Round, Run, Setting, rollout};

@@ -13,7 +13,7 @@ pub struct Deploy {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Rehearsal {
+pub struct DryRun {
     pub gating: Phase,
     pub serving: Phase,
     pub committed: Phase,
@@ -33,7 +33,7 @@ pub struct Phase {
     pub lowest: u32,
 }
 
-pub fn rehearse(deploy: &Deploy) -> Rehearsal {
+pub fn rehearse(deploy: &Deploy) -> DryRun {
     let old = goal("old", deploy.old, deploy.budget);
     let new = goal("new", deploy.new, deploy.budget);
     let mut host = Host::new(1);
@@ -44,7 +44,7 @@ pub fn rehearse(deploy: &Deploy) -> Rehearsal {
     let serving = settle(&mut host, &rollout(Stage::Serving));
     let standby = deploy.has_standby.then(|| old.revision.clone());
     let committed = settle(&mut host, &Desired::Steady(Goal { standby, ..new }));
-    Rehearsal { gating, serving, committed, standby: host.of(&old) }
+    DryRun { gating, serving, committed, standby: host.of(&old) }
 }
 
 /// Follows the planner until it rests. A removal takes no time beside a start.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cutover_plan::{Action, Condition, Moment, Observed, Plan, Replica, Streak, Traffic};
+use cutover_plan::{Action, Condition, FailureStreak, Moment, Observed, Plan, Replica, Traffic};
 use cutover_spec::{ReplicaName, Revision};
 
 use crate::checker::Pass;
@@ -85,7 +85,7 @@ impl Machine {
         let created = plan.actions.iter().any(|action| matches!(action, Action::Create { .. }));
         if created {
             let count = self.observed.futile.map_or(0, |futile| futile.count) + 1;
-            self.observed.futile = Some(Streak { count, last: self.now });
+            self.observed.futile = Some(FailureStreak { count, last: self.now });
         }
         let running = self.running();
         let exited = self.observed.replicas.len() as u32 - running;

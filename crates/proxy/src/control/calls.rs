@@ -8,9 +8,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cutover_protocol::proxy::{Description, Request};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::ServiceName;
-use cutover_wire::proxy::{Description, Request};
-use cutover_wire::{Code, Failure};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
 

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use cutover_wire::proxy::{Accepting, Offer, OfferedListener, Request};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::proxy::{Accepting, Offer, OfferedListener, Request};
+use cutover_protocol::{Code, Failure};
 use tokio::time::timeout;
 
 use super::state::{Change, State};

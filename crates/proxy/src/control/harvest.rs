@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cutover_plan::tally::Tally;
+use cutover_plan::tally::RequestStats;
 use cutover_spec::{Revision, ServiceName};
 
 use crate::routing::Counters;
@@ -13,9 +13,9 @@ const MAX_UNUSED: usize = 100;
 
 /// Each with its reading at the last fetch.
 #[derive(Default)]
-pub struct Harvest(Vec<(Arc<Counters>, Tally)>);
+pub struct Harvest(Vec<(Arc<Counters>, RequestStats)>);
 
-fn is_used((counters, _): &(Arc<Counters>, Tally)) -> bool {
+fn is_used((counters, _): &(Arc<Counters>, RequestStats)) -> bool {
     Arc::strong_count(counters) > 1
 }
 
@@ -26,12 +26,12 @@ impl Harvest {
         }
         let counters = Arc::new(counters);
         if counters.revision != Revision::of_peers() {
-            self.0.push((counters.clone(), Tally::default()));
+            self.0.push((counters.clone(), RequestStats::default()));
         }
         counters
     }
 
-    pub fn reap(&mut self) -> Vec<(ServiceName, Revision, Tally)> {
+    pub fn reap(&mut self) -> Vec<(ServiceName, Revision, RequestStats)> {
         let mut grown = Vec::new();
         self.0.retain_mut(|entry| {
             let (stays, (counters, before)) = (is_used(entry), entry);

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Listen;
-use cutover_wire::{Code, Failure};
 use tokio::task::JoinHandle;
 
 use crate::routing::Entrance;

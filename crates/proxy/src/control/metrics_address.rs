@@ -1,8 +1,8 @@
 //! Keeps an address for metrics apart from those for traffic.
 
+use cutover_protocol::proxy::Route;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Listen;
-use cutover_wire::proxy::Route;
-use cutover_wire::{Code, Failure};
 
 use super::listener::overlap;
 

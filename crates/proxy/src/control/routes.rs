@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cutover_home::ProxyHome;
-use cutover_plan::tally::Tally;
+use cutover_plan::tally::RequestStats;
+use cutover_protocol::peers::TunnelRequest;
+use cutover_protocol::proxy::{self, Route};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
-use cutover_wire::peers::Wish;
-use cutover_wire::proxy::{self, Route};
-use cutover_wire::{Code, Failure};
+use cutover_state::ProxyDir;
 
 use super::harvest::Harvest;
 use super::{listener, metrics_address};
@@ -23,13 +23,13 @@ pub struct Routes {
     /// Targets that have left their route and may have requests in flight.
     left: Vec<Arc<Target>>,
     epoch: Instant,
-    home: ProxyHome,
+    home: ProxyDir,
     last_id: u64,
     pub harvest: Harvest,
 }
 
 impl Routes {
-    pub fn new(routing: Arc<Routing>, home: ProxyHome) -> Self {
+    pub fn new(routing: Arc<Routing>, home: ProxyDir) -> Self {
         Self {
             routing,
             services: BTreeMap::new(),
@@ -104,7 +104,7 @@ impl Routes {
         };
         let mut known = self.take(&route.service);
         known.append(&mut self.left);
-        let mut adopt = |wanted: &proxy::Target, wish: Option<Wish>| {
+        let mut adopt = |wanted: &proxy::Target, wish: Option<TunnelRequest>| {
             let counters = counters_of(&wanted.revision);
             let same = |old: &Arc<Target>| {
                 old.name == wanted.name
@@ -162,7 +162,7 @@ impl Routes {
     }
 
     /// Resets the fuse, since the caller now knows what blew it.
-    pub fn report(&self, service: &ServiceName) -> BTreeMap<Revision, Tally> {
+    pub fn report(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
         let busy = self.left.iter().filter(|target| target.in_flight() > 0);
         let read = |(revision, counters): (Revision, Arc<Counters>)| {
             let tally = counters.read();
@@ -233,7 +233,7 @@ impl Routes {
 }
 
 /// Each other host, as a target. Which revision answers there is not known here.
-fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, Wish)> {
+fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, TunnelRequest)> {
     let has_preview = route.trial.as_ref().is_some_and(|trial| trial.preview_token.is_some());
     let kinds = [false].into_iter().chain(has_preview.then_some(true));
     kinds.flat_map(move |is_preview| {
@@ -245,7 +245,7 @@ fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, Wish)> {
                     address: peer.address,
                     protocol: relay.protocol,
                 };
-                (target, Wish::Replica { service: route.service.clone(), is_preview })
+                (target, TunnelRequest::Replica { service: route.service.clone(), is_preview })
             })
         })
     })
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn over_https_the_prefix_of_a_plain_service_does_not_fall_to_its_neighbour() {
-        let mut routes = Routes::new(Arc::default(), ProxyHome::new("/none"));
+        let mut routes = Routes::new(Arc::default(), ProxyDir::new("/none"));
         let https = json!({"port": 443, "redirect": false, "certificates": []});
         for (name, path, https) in [("site", "", https), ("admin", "/admin", json!(null))] {
             let route = json!({

@@ -3,12 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use cutover_home::ProxyHome;
-use cutover_home::store::{self, Stored};
+use cutover_protocol::Failure;
+use cutover_protocol::peers::PeerListener;
+use cutover_protocol::proxy::Route;
 use cutover_spec::ServiceName;
-use cutover_wire::Failure;
-use cutover_wire::peers::Station;
-use cutover_wire::proxy::Route;
+use cutover_state::ProxyDir;
+use cutover_state::store::{self, Stored};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -33,7 +33,7 @@ impl Stored for SavedRoute {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedStation(Station);
+struct SavedStation(PeerListener);
 
 impl Stored for SavedStation {
     const FORMAT: u32 = 1;
@@ -46,7 +46,7 @@ pub struct Saved {
 }
 
 impl Saved {
-    pub fn new(home: &ProxyHome) -> Self {
+    pub fn new(home: &ProxyDir) -> Self {
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
         Self {
             folder: home.routes(),
@@ -88,7 +88,7 @@ impl Saved {
         let path = self.path(&service);
         let saved = SavedRoute { boot_id: self.boot_id.clone(), route };
         let write = move || {
-            cutover_home::private_dir(&folder)?;
+            cutover_state::private_dir(&folder)?;
             store::write(&path, &saved)
         };
         if let Err(error) = off_thread(write).await {
@@ -105,12 +105,12 @@ impl Saved {
     }
 
     /// The agent sends it again, so one that cannot be read is as good as none.
-    pub fn station(&self) -> Option<Station> {
+    pub fn station(&self) -> Option<PeerListener> {
         let read = store::read::<SavedStation>(&self.station);
         Some(read.inspect_err(|error| tracing::error!("{error}")).ok()??.0)
     }
 
-    pub async fn save_station(&self, station: Option<Station>) {
+    pub async fn save_station(&self, station: Option<PeerListener>) {
         let path = self.station.clone();
         let write = move || match station {
             Some(station) => store::write(&path, &SavedStation(station)),
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn every_stored_route_opens() {
-        cutover_specimens::stored::assert_formats::<SavedRoute>(&[
+        cutover_testkit::stored::assert_formats::<SavedRoute>(&[
             include_str!("../../samples/route.1.json"),
             include_str!("../../samples/route.2.json"),
             include_str!("../../samples/route.3.json"),
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn every_stored_station_opens() {
-        cutover_specimens::stored::assert_formats::<SavedStation>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<SavedStation>(&[include_str!(
             "../../samples/station.1.json"
         )]);
     }

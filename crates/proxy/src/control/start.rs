@@ -6,8 +6,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_home::{ProxyHome, socket};
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_state::{ProxyDir, socket};
 use tokio::sync::Mutex;
 
 use super::state::State;
@@ -15,7 +15,7 @@ use super::{calls, takeover};
 use crate::seeing::AccessLog;
 
 /// Locked while the file is open. `None` if a proxy of this build runs.
-pub fn lock_build(home: &ProxyHome, build: &str) -> io::Result<Option<File>> {
+pub fn lock_build(home: &ProxyDir, build: &str) -> io::Result<Option<File>> {
     let file = open_lock(&home.path().join(format!("{build}.lock")))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
@@ -24,7 +24,7 @@ pub fn lock_build(home: &ProxyHome, build: &str) -> io::Result<Option<File>> {
     }
 }
 
-pub async fn serve(home: ProxyHome, build: &str) -> Result<Infallible, Failure> {
+pub async fn serve(home: ProxyDir, build: &str) -> Result<Infallible, Failure> {
     // Builds that start together, as after a reboot, take turns, so that one finds the other.
     let starting = open_lock(&home.path().join("starting"))?;
     starting.lock()?;

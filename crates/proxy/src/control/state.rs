@@ -5,12 +5,12 @@ use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use cutover_home::ProxyHome;
+use cutover_net::{PeerIdentity, Tls};
+use cutover_protocol::Failure;
+use cutover_protocol::peers::PeerListener;
+use cutover_protocol::proxy::Route;
 use cutover_spec::{Listen, ServiceName};
-use cutover_trust::{Bearer, Tls};
-use cutover_wire::Failure;
-use cutover_wire::peers::Station;
-use cutover_wire::proxy::Route;
+use cutover_state::ProxyDir;
 
 use super::handover::Successor;
 use super::listener::{self, Listener};
@@ -25,8 +25,8 @@ pub struct State {
     pub workers: Arc<Workers>,
     pub listeners: BTreeMap<Listen, Listener>,
     pub log: AccessLog,
-    pub station: Option<Station>,
-    home: ProxyHome,
+    pub station: Option<PeerListener>,
+    home: ProxyDir,
     saved: Saved,
     role: Role,
     /// While the previous proxy runs: the services whose changes have come here directly.
@@ -55,7 +55,7 @@ impl Change {
 }
 
 impl State {
-    pub fn new(home: &ProxyHome, log: AccessLog) -> io::Result<Self> {
+    pub fn new(home: &ProxyDir, log: AccessLog) -> io::Result<Self> {
         let routing = Arc::default();
         Ok(Self {
             workers: Arc::new(Workers::start(&routing, &log, home.path())?),
@@ -91,7 +91,7 @@ impl State {
         &mut self,
         sockets: impl Iterator<Item = (Listen, TcpListener)>,
         routes: Vec<Route>,
-        station: Option<Station>,
+        station: Option<PeerListener>,
     ) -> Result<(), Failure> {
         routes.into_iter().for_each(|route| self.routes.set(route));
         self.told = Some(BTreeSet::new());
@@ -100,7 +100,7 @@ impl State {
     }
 
     /// One that has handed over only takes the certificate, for the clients that it still has.
-    pub async fn set_station(&mut self, station: Option<Station>) -> Result<(), Failure> {
+    pub async fn set_station(&mut self, station: Option<PeerListener>) -> Result<(), Failure> {
         if station != self.station {
             self.open_station(station.clone())?;
             if !self.has_handed_over() {
@@ -111,11 +111,11 @@ impl State {
         Ok(())
     }
 
-    fn open_station(&mut self, station: Option<Station>) -> Result<(), Failure> {
+    fn open_station(&mut self, station: Option<PeerListener>) -> Result<(), Failure> {
         let mut peering = None;
-        if let Some(Station { port, credentials }) = &station {
+        if let Some(PeerListener { port, credentials }) = &station {
             let listen = Listen { address: None, port: *port };
-            let tls = Tls::new(credentials, Bearer::Proxy)?;
+            let tls = Tls::new(credentials, PeerIdentity::Proxy)?;
             if self.routes.uses(listen) {
                 return Err(listener::shared_with_peers(listen));
             }

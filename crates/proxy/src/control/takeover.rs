@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_home::{ProxyHome, socket};
-use cutover_wire::proxy::{Accepting, Description, Offer, Request};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::proxy::{Accepting, Description, Offer, Request};
+use cutover_protocol::{Code, Failure};
+use cutover_state::{ProxyDir, socket};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -24,7 +24,7 @@ pub struct Predecessor(Link);
 
 /// Takes the sockets and routes of the proxy that accepts in this home, if there is one.
 pub async fn begin(
-    home: &ProxyHome,
+    home: &ProxyDir,
     build: &str,
     state: &mut State,
 ) -> Result<Option<Predecessor>, Failure> {

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use cutover_wire::gateway::Request;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::gateway::Request;
+use cutover_protocol::{Code, Failure};
 use tokio::net::UnixListener;
 use tokio::sync::Mutex;
 

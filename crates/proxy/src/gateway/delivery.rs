@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use cutover_home::{ProxyHome, socket};
+use cutover_protocol::proxy::Request;
 use cutover_spec::ServiceName;
-use cutover_wire::proxy::Request;
+use cutover_state::{ProxyDir, socket};
 use serde::de::IgnoredAny;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -63,14 +63,14 @@ async fn accept(socket: TcpListener, service: Arc<ArcSwap<ServiceName>>, courier
 }
 
 pub struct Courier {
-    home: ProxyHome,
+    home: ProxyDir,
     /// The build that took a connection last, which spares a listing of the home.
     usual: ArcSwapOption<String>,
     places: Arc<Semaphore>,
 }
 
 impl Courier {
-    pub fn new(home: ProxyHome) -> Self {
+    pub fn new(home: ProxyDir) -> Self {
         Self { home, usual: ArcSwapOption::empty(), places: Arc::new(Semaphore::new(MAX_WAITING)) }
     }
 

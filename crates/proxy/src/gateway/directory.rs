@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use cutover_home::store::Stored;
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, Role, ServiceName, ShortName};
-use cutover_wire::gateway::Listing;
-use cutover_wire::{Code, Failure};
+use cutover_state::store::Stored;
 use serde::{Deserialize, Serialize};
 
 /// How many addresses after its own a gateway may use.
@@ -14,7 +14,7 @@ pub const MAX_NAMES: u8 = 120;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directory {
-    listings: BTreeMap<ServiceName, Listing>,
+    listings: BTreeMap<ServiceName, GatewayEntry>,
     /// By name in lower case, since DNS knows no other difference.
     slots: BTreeMap<String, u8>,
     /// The longest free first. A client may remember an address long after its name has gone.
@@ -30,7 +30,11 @@ fn key(name: &ShortName) -> String {
 }
 
 impl Directory {
-    pub fn with(&self, service: ServiceName, listing: Option<Listing>) -> Result<Self, Failure> {
+    pub fn with(
+        &self,
+        service: ServiceName,
+        listing: Option<GatewayEntry>,
+    ) -> Result<Self, Failure> {
         let mut next = self.clone();
         let group = service.group.clone();
         match listing {
@@ -113,12 +117,12 @@ impl Directory {
 mod tests {
     use super::*;
 
-    fn listing(names: impl IntoIterator<Item = u8>) -> Option<Listing> {
+    fn listing(names: impl IntoIterator<Item = u8>) -> Option<GatewayEntry> {
         let names = names.into_iter().map(|number| format!("n{number}").parse().unwrap()).collect();
-        Some(Listing { names, ..Listing::default() })
+        Some(GatewayEntry { names, ..GatewayEntry::default() })
     }
 
-    fn set(directory: &Directory, service: &str, listing: Option<Listing>) -> Directory {
+    fn set(directory: &Directory, service: &str, listing: Option<GatewayEntry>) -> Directory {
         let next = directory.with(format!("shop.{service}").parse().unwrap(), listing).unwrap();
         assert!(next.is_sound());
         next
@@ -158,7 +162,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Directory>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<Directory>(&[include_str!(
             "../../samples/listings.1.json"
         )]);
     }

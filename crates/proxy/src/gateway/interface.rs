@@ -3,7 +3,7 @@
 use std::io;
 use std::net::Ipv4Addr;
 
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
 
 use super::MAX_NAMES;
 #[cfg(target_os = "linux")]

@@ -20,9 +20,9 @@ use std::fs::{File, TryLockError};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use cutover_home::{ProxyHome, socket};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Group;
-use cutover_wire::{Code, Failure};
+use cutover_state::{ProxyDir, socket};
 
 pub use directory::MAX_NAMES;
 pub use dns::Dns;
@@ -32,7 +32,7 @@ use state::State;
 /// Serves until a fatal error. `address` must be on an interface, in a network of `prefix` bits in
 /// which nothing else uses the [`MAX_NAMES`] addresses after it.
 pub async fn run(
-    home: ProxyHome,
+    home: ProxyDir,
     group: Group,
     address: Ipv4Addr,
     prefix: u8,
@@ -43,7 +43,7 @@ pub async fn run(
 
 /// As [`run`], with other DNS settings than the machine's.
 pub async fn run_with(
-    home: ProxyHome,
+    home: ProxyDir,
     group: Group,
     address: Ipv4Addr,
     prefix: u8,
@@ -65,9 +65,9 @@ pub async fn run_with(
 }
 
 /// Locked while the file is open.
-fn lock(home: &ProxyHome, group: &Group) -> Result<File, Failure> {
+fn lock(home: &ProxyDir, group: &Group) -> Result<File, Failure> {
     let folder = home.gateway(group.as_str());
-    cutover_home::private_dir(&folder)?;
+    cutover_state::private_dir(&folder)?;
     let file = crate::control::open_lock(&folder.join("gateway.lock"))?;
     match file.try_lock() {
         Ok(()) => Ok(file),

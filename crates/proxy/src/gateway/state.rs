@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cutover_home::{ProxyHome, store};
+use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, ServiceName};
-use cutover_wire::gateway::Listing;
-use cutover_wire::{Code, Failure};
+use cutover_state::{ProxyDir, store};
 
 use super::delivery::{Courier, Listener};
 use super::directory::Directory;
@@ -31,7 +31,7 @@ pub struct State {
 
 impl State {
     pub async fn restore(
-        home: ProxyHome,
+        home: ProxyDir,
         group: Group,
         interface: Interface,
     ) -> Result<Self, Failure> {
@@ -70,7 +70,7 @@ impl State {
     pub async fn set(
         &mut self,
         service: ServiceName,
-        listing: Option<Listing>,
+        listing: Option<GatewayEntry>,
     ) -> Result<usize, Failure> {
         if service.group != self.group {
             let message = format!("{service} is not in the group {}", self.group);

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use cutover_plan::tally::{Tally, bucket};
+use cutover_plan::tally::{RequestStats, bucket};
 use cutover_spec::{Revision, ServiceName};
 
 use hyper::StatusCode;
@@ -71,12 +71,12 @@ impl Counters {
         self.splits.fetch_add(1, Relaxed)
     }
 
-    pub fn read(&self) -> Tally {
+    pub fn read(&self) -> RequestStats {
         // Written last and read first, so that there are never more errors than answers.
         let [.., server_errors] = self.by_class();
         let counts = (0..=u8::MAX).zip(self.latency.iter().map(|count| count.load(Relaxed)));
         let latency = BTreeMap::from_iter(counts.filter(|(_, count)| *count > 0));
-        Tally {
+        RequestStats {
             answered: latency.values().sum(),
             server_errors,
             failed: self.failed.load(Relaxed),

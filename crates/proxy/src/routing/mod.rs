@@ -34,7 +34,7 @@ pub struct Routing {
     changes: watch::Sender<()>,
     pub tls: Front,
     pub peering: ArcSwapOption<Peering>,
-    /// See [`cutover_wire::proxy::Description::carried`]. Each connection holds a clone.
+    /// See [`cutover_protocol::proxy::Description::carried`]. Each connection holds a clone.
     pub carried: Arc<()>,
 }
 

@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn no_path_that_an_app_could_resolve_to_a_prefix_is_outside_it() {
-        cutover_specimens::fuzz::text(
+        cutover_testkit::fuzz::text(
             1000,
             &["/a/b/c", "/c/../a/%62", "/a;x//b", "/a/b/%2e./c"],
             |path| {

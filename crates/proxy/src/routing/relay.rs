@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cutover_net::Tls;
+use cutover_protocol::peers::TunnelRequest;
 use cutover_spec::Listen;
-use cutover_trust::Tls;
-use cutover_wire::peers::Wish;
 
 use super::{Placement, Service, Target, TargetId};
 
@@ -19,7 +19,7 @@ pub struct Peering {
     pub parlour: PathBuf,
 }
 
-/// See [`cutover_wire::peers::Relay`].
+/// See [`cutover_protocol::peers::Relay`].
 pub struct Relay {
     /// One for each host, and during a hold a second for previews.
     pub peers: Vec<Arc<Target>>,
@@ -31,7 +31,7 @@ impl Service {
     pub fn peers(&self, placement: &Placement) -> impl Iterator<Item = &Arc<Target>> {
         let wants_preview = matches!(placement, Placement::Preview(_));
         self.relay.iter().flat_map(|relay| &relay.peers).filter(move |peer| {
-            matches!(peer.wish, Some(Wish::Replica { is_preview, .. }) if is_preview == wants_preview)
+            matches!(peer.wish, Some(TunnelRequest::Replica { is_preview, .. }) if is_preview == wants_preview)
         })
     }
 

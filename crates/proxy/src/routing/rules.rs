@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cutover_home::ProxyHome;
-use cutover_wire::proxy::Route;
-use cutover_wire::rules;
+use cutover_protocol::proxy::Route;
+use cutover_protocol::rules;
+use cutover_state::ProxyDir;
 use hyper::StatusCode;
 
 pub struct Rules {
@@ -21,7 +21,7 @@ pub struct Rules {
 
 impl Rules {
     /// None for a route that has none, so that its requests pay for none.
-    pub fn of(route: &Route, home: &ProxyHome) -> Option<Arc<Self>> {
+    pub fn of(route: &Route, home: &ProxyDir) -> Option<Arc<Self>> {
         let given = Some(&route.rules).filter(|it| **it != rules::Rules::default())?;
         let page = |(status, page): (&String, &String)| {
             Some((status.parse().ok()?, Bytes::from(page.clone())))

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cutover_spec::{ConnectionLimits, Handling, Listen, ServiceName};
-use cutover_wire::proxy::{Https, Route};
+use cutover_protocol::proxy::{Https, Route};
+use cutover_spec::{ConnectionLimits, Listen, ProxyOptions, ServiceName};
 
 use super::names::Names;
 use super::{Mark, Meter, Miss, Placement, Relay, Rules, Target, TargetId, Trial};
@@ -50,7 +50,7 @@ pub struct Service {
     pub rules: Option<Arc<Rules>>,
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
-    pub handling: Handling,
+    pub handling: ProxyOptions,
     pub meter: Arc<Meter>,
     pub trial: Option<Arc<Trial>>,
     pub is_withdrawn: bool,

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use cutover_protocol::peers::TunnelRequest;
+use cutover_protocol::proxy;
 use cutover_spec::{AppProtocol, ReplicaName};
-use cutover_wire::peers::Wish;
-use cutover_wire::proxy;
 use tokio::sync::Notify;
 
 use super::Counters;
@@ -38,7 +38,7 @@ pub struct Target {
     pub address: SocketAddr,
     pub protocol: AppProtocol,
     /// What is asked for, where the address is that of another host's proxy.
-    pub wish: Option<Wish>,
+    pub wish: Option<TunnelRequest>,
     pub counters: Arc<Counters>,
     in_flight: AtomicUsize,
     routed: AtomicBool,
@@ -55,7 +55,7 @@ impl Target {
     /// The targets of one route must share their `epoch`.
     pub fn new(
         wanted: &proxy::Target,
-        wish: Option<Wish>,
+        wish: Option<TunnelRequest>,
         counters: Arc<Counters>,
         epoch: Instant,
     ) -> Self {

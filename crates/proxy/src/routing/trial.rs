@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use cutover_spec::Share;
+use cutover_spec::TrafficShare;
 
 use super::{Counters, Service, Target};
 
 pub struct Trial {
     pub targets: Vec<Arc<Target>>,
     pub counters: Arc<Counters>,
-    pub share: Share,
+    pub share: TrafficShare,
     pub preview_token: Option<String>,
 }
 
@@ -30,12 +30,14 @@ pub enum Placement {
 impl Trial {
     /// Whether both sides get requests, so that a browser must be kept on one.
     pub fn is_splitting(&self) -> bool {
-        Share::NONE < self.share && self.share < Share::ALL && !self.counters.fuse.is_blown()
+        TrafficShare::NONE < self.share
+            && self.share < TrafficShare::ALL
+            && !self.counters.fuse.is_blown()
     }
 
     /// A request goes to the trial each time that the shares add up to one more whole request.
     pub fn next_side(&self) -> Side {
-        let (share, all) = (u64::from(self.share.0), u64::from(Share::ALL.0));
+        let (share, all) = (u64::from(self.share.0), u64::from(TrafficShare::ALL.0));
         let carried = self.counters.next_split() % all * share % all;
         if carried + share >= all { Side::Trial } else { Side::Main }
     }
@@ -59,9 +61,9 @@ impl Service {
                 [if is_promoted { main } else { &[] }, &[]]
             }
             (_, None) => [main, &[]],
-            (_, Some(trial)) if trial.share == Share::NONE => [main, &[]],
+            (_, Some(trial)) if trial.share == TrafficShare::NONE => [main, &[]],
             (_, Some(trial)) if trial.counters.fuse.is_blown() && !main.is_empty() => [main, &[]],
-            (_, Some(trial)) if trial.share >= Share::ALL => [&trial.targets, main],
+            (_, Some(trial)) if trial.share >= TrafficShare::ALL => [&trial.targets, main],
             (Placement::Side(asked, Side::Trial), Some(trial)) if asked.is_same_revision(trial) => {
                 [&trial.targets, main]
             }

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::time::Duration;
 
-use cutover_home::ProxyHome;
+use cutover_protocol::access::AccessRecord;
 use cutover_spec::ServiceName;
-use cutover_wire::access::Access;
+use cutover_state::ProxyDir;
 use tokio::sync::oneshot;
 
 use crate::routing::Meter;
@@ -26,7 +26,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct AccessLog(SyncSender<Job>);
 
 enum Job {
-    Write(Arc<Meter>, Box<Access>),
+    Write(Arc<Meter>, Box<AccessRecord>),
     Remove(ServiceName),
     /// Is dropped once the lines before it are written.
     Flush(oneshot::Sender<()>),
@@ -40,14 +40,14 @@ struct Batch {
 }
 
 impl AccessLog {
-    pub fn start(home: ProxyHome) -> io::Result<Self> {
+    pub fn start(home: ProxyDir) -> io::Result<Self> {
         let (sender, jobs) = mpsc::sync_channel(QUEUE);
         let writer = Writer { home, is_failing: false };
         std::thread::Builder::new().name("access-log".into()).spawn(move || writer.run(&jobs))?;
         Ok(Self(sender))
     }
 
-    pub fn write(&self, meter: Arc<Meter>, line: Box<Access>) {
+    pub fn write(&self, meter: Arc<Meter>, line: Box<AccessRecord>) {
         if let Err(TrySendError::Full(Job::Write(meter, _))) =
             self.0.try_send(Job::Write(meter, line))
         {
@@ -67,7 +67,7 @@ impl AccessLog {
 }
 
 struct Writer {
-    home: ProxyHome,
+    home: ProxyDir,
     is_failing: bool,
 }
 
@@ -118,14 +118,14 @@ impl Writer {
                 fs_err::rename(&current, old)?;
             }
             Ok(_) => {}
-            Err(_) => current.parent().map_or(Ok(()), cutover_home::private_dir)?,
+            Err(_) => current.parent().map_or(Ok(()), cutover_state::private_dir)?,
         }
         fs_err::OpenOptions::new().create(true).append(true).open(current)?.write_all(&batch.text)
     }
 }
 
 impl Batch {
-    fn push(&mut self, line: &Access) {
+    fn push(&mut self, line: &AccessRecord) {
         if serde_json::to_writer(&mut self.text, line).is_ok() {
             self.text.push(b'\n');
             self.lines += 1;
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn a_writer_that_hangs_loses_lines_and_holds_up_nobody() {
         let (sender, _never_read) = mpsc::sync_channel(QUEUE);
-        let line: Access = serde_json::from_str(
+        let line: AccessRecord = serde_json::from_str(
             r#"{"time": "2026-01-01T00:00:00Z", "id": "1", "service": "default.a.web",
                 "client": "::1", "protocol": "HTTP/1.1", "method": "GET", "authority": "a.test",
                 "path": "/", "status": 200, "bytes": 0, "duration_ms": 1.0}"#,

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cutover_plan::tally::{self, Tally};
+use cutover_plan::tally::{self, RequestStats};
 
 use crate::routing::{Counters, Service};
 
@@ -26,7 +26,7 @@ pub struct Metrics<'a> {
 struct Reading<'a> {
     labels: String,
     counters: &'a Counters,
-    tally: Tally,
+    tally: RequestStats,
     replicas: usize,
     in_flight: usize,
 }

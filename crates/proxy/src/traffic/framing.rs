@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn any_head_that_httparse_reads_has_a_length_for_both_or_for_neither() {
-        use cutover_specimens::fuzz;
+        use cutover_testkit::fuzz;
         let seeds = [
             "POST / HTTP/1.1\r\nA: b\r\nContent-Length: 1\r\n\r\nc",
             "\r\nPOST / HTTP/1.1\nTransfer-Encoding: chunked\n\n1\r\nContent-Length: 1\r\n",

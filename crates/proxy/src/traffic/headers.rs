@@ -224,7 +224,7 @@ mod tests {
             "GET /a?b HTTP/1.1\nHost: a.test:80\nConnection: upgrade, host, x-a\nUpgrade: websocket\nX-A: b\nTE: trailers\n\n",
             "POST http://a.test?b HTTP/1.0\nKeep-Alive: 5\nTransfer-Encoding: chunked\nContent-Length: 1\nExpect: 100-continue\n\n",
         ];
-        cutover_specimens::fuzz::bytes(1000, &seeds, |input| {
+        cutover_testkit::fuzz::bytes(1000, &seeds, |input| {
             let mut room = [httparse::EMPTY_HEADER; 32];
             let mut parsed = httparse::Request::new(&mut room);
             if !parsed.parse(input).is_ok_and(|status| status.is_complete()) {

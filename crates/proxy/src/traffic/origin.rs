@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use cutover_spec::Handling;
+use cutover_spec::ProxyOptions;
 use hyper::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 
 use super::client::Client;
@@ -18,7 +18,7 @@ static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 /// Writes the forwarding headers, and returns the client's address.
 pub fn declare(
     client: &Client,
-    handling: &Handling,
+    handling: &ProxyOptions,
     host: &HeaderValue,
     headers: &mut HeaderMap,
 ) -> IpAddr {
@@ -96,7 +96,7 @@ fn keep_what_the_proxy_wrote(
 
 /// Each proxy adds its own peer on the right, so a hop is believed while all after it are trusted.
 /// Gives the client, and the number of proxies between it and this one.
-fn behind_proxies(peer: IpAddr, handling: &Handling, headers: &HeaderMap) -> (IpAddr, usize) {
+fn behind_proxies(peer: IpAddr, handling: &ProxyOptions, headers: &HeaderMap) -> (IpAddr, usize) {
     let hops: Vec<_> = if headers.contains_key(&FORWARDED_FOR) {
         tokens(headers, &FORWARDED_FOR).map(parse_hop).collect()
     } else if headers.contains_key(FORWARDED) {
@@ -180,16 +180,16 @@ mod tests {
 
     #[test]
     fn nothing_that_a_client_claims_hides_the_hop_that_a_proxy_adds() {
-        let handling = Handling {
+        let handling = ProxyOptions {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
-            ..Handling::default()
+            ..ProxyOptions::default()
         };
         let [proxy, client]: [IpAddr; 2] = ["10.0.0.1", "192.0.2.7"].map(|it| it.parse().unwrap());
         let seeds = [
             "198.51.100.1, 10.0.0.2:80, [::ffff:10.0.0.3]",
             "for=\"[2001:db8::1]:4711\";proto=https, For=10.0.0.2",
         ];
-        cutover_specimens::fuzz::bytes(500, &seeds, |claim| {
+        cutover_testkit::fuzz::bytes(500, &seeds, |claim| {
             for (name, added) in
                 [(FORWARDED_FOR.clone(), ", 192.0.2.7"), (FORWARDED, ", for=192.0.2.7")]
             {

@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_cookie_is_found_after_any_others() {
-        cutover_specimens::fuzz::bytes(500, &["a=b; own=1;c; xown=2; d=\"e;f\""], |others| {
+        cutover_testkit::fuzz::bytes(500, &["a=b; own=1;c; xown=2; d=\"e;f\""], |others| {
             let Ok(line) =
                 hyper::header::HeaderValue::from_bytes(&[others, b"; own=last"].concat())
             else {

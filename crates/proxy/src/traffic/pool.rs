@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cutover_wire::peers::RELAY_LIFE;
+use cutover_protocol::peers::RELAY_LIFE;
 use tokio_util::sync::CancellationToken;
 
 use super::upstream::Sender;

@@ -5,8 +5,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use cutover_protocol::peers::{DENIED, GRANTED, TunnelRequest};
 use cutover_spec::ServiceName;
-use cutover_wire::peers::{DENIED, GRANTED, Wish};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -23,18 +23,22 @@ pub const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// With no other host to turn to.
 const SOLE_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn dial(routing: &Routing, address: SocketAddr, wish: &Wish) -> io::Result<Stream> {
+pub async fn dial(
+    routing: &Routing,
+    address: SocketAddr,
+    wish: &TunnelRequest,
+) -> io::Result<Stream> {
     let peering = routing.peering.load_full().ok_or(io::ErrorKind::NotConnected)?;
     let stream = TcpStream::connect(address).await?;
-    cutover_trust::tune(&stream)?;
-    Ok(Stream::Tls(Box::new(cutover_trust::dial(&peering.tls, Tcp::new(stream), wish).await?)))
+    cutover_net::tune(&stream)?;
+    Ok(Stream::Tls(Box::new(cutover_net::dial(&peering.tls, Tcp::new(stream), wish).await?)))
 }
 
 /// None for anything without a certificate of the fleet. Any stranger can cause that, so it is not
 /// logged.
-pub async fn hear(peering: &Peering, stream: TcpStream) -> Option<(Stream, Wish)> {
-    cutover_trust::tune(&stream).ok()?;
-    let heard = timeout(SOLE_DIAL_TIMEOUT, cutover_trust::hear(&peering.tls, Tcp::new(stream)));
+pub async fn hear(peering: &Peering, stream: TcpStream) -> Option<(Stream, TunnelRequest)> {
+    cutover_net::tune(&stream).ok()?;
+    let heard = timeout(SOLE_DIAL_TIMEOUT, cutover_net::hear(&peering.tls, Tcp::new(stream)));
     let (stream, wish) = heard.await.ok()?.ok()?;
     Some((Stream::Tls(Box::new(stream)), wish))
 }
@@ -43,13 +47,15 @@ pub async fn grant(
     worker: &Worker,
     peering: &Peering,
     peer: Stream,
-    wish: Wish,
+    wish: TunnelRequest,
     presence: Presence,
 ) {
     match wish {
-        Wish::Knock => join(peer, Some(tokio::io::empty())).await,
-        Wish::Agent => join(peer, cutover_home::socket::connect(&peering.parlour).await.ok()).await,
-        Wish::Replica { service, is_preview } => {
+        TunnelRequest::Knock => join(peer, Some(tokio::io::empty())).await,
+        TunnelRequest::Agent => {
+            join(peer, cutover_state::socket::connect(&peering.parlour).await.ok()).await
+        }
+        TunnelRequest::Replica { service, is_preview } => {
             match replica(worker, &service, is_preview).await {
                 // The flight makes a drain wait for the connection.
                 Some((flight, app)) => {
@@ -58,7 +64,7 @@ pub async fn grant(
                 None => join(peer, None::<Tcp>).await,
             }
         }
-        Wish::Port { service, port } => {
+        TunnelRequest::Port { service, port } => {
             let _carried = worker.routing.carried.clone();
             drop(presence);
             join(peer, accessory(&worker.routing, &service, port).await).await;
@@ -110,7 +116,7 @@ pub async fn carry(worker: &Worker, client: TcpStream, service: ServiceName, pre
         table.internal(&service).and_then(|it| Some(it.peers(&Placement::Plain).next()?.address))
     };
     let Some((address, own)) = address.zip(client.local_addr().ok()) else { return };
-    let wish = Wish::Port { service, port: own.port() };
+    let wish = TunnelRequest::Port { service, port: own.port() };
     match timeout(SOLE_DIAL_TIMEOUT, dial(&worker.routing, address, &wish)).await {
         Ok(Ok(mut peer)) => drop(copy_bidirectional(&mut Tcp::new(client), &mut peer).await),
         // A reset is the nearest to the refusal that it would get on that host.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cutover_wire::access::Access;
+use cutover_protocol::access::AccessRecord;
 use hyper::Response;
 use hyper::header::{HeaderName, HeaderValue, USER_AGENT};
 use hyper::http::request;
@@ -33,7 +33,7 @@ pub struct Visit {
     pub rules: Option<Arc<Rules>>,
     /// Only where someone looks, since the workers would contend for it.
     meter: Option<Arc<Meter>>,
-    line: Option<(Instant, Box<Access>)>,
+    line: Option<(Instant, Box<AccessRecord>)>,
     is_from_app: bool,
 }
 
@@ -69,7 +69,7 @@ impl Visit {
         if !handling.access_log {
             return;
         }
-        let line = Access {
+        let line = AccessRecord {
             time: Timestamp::UNIX_EPOCH,
             id: identify(head, handling.trusts(self.client.peer)),
             service: service.meter.service.clone(),

@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn any_bytes_are_followed_alike_however_they_are_split() {
-        use cutover_specimens::fuzz;
+        use cutover_testkit::fuzz;
         let seed = b"\x81\x02ab\x82\x7e\0\x03abc\x82\x7f\0\0\0\0\0\0\0\x01a\x89\0";
         fuzz::bytes(500, &[seed], |input| {
             let (mut whole, mut split) = (Frames::default(), Frames::default());

@@ -1,6 +1,6 @@
 use std::fs;
 
-use cutover_wire::rules::{AssetSet, Rules};
+use cutover_protocol::rules::{AssetSet, Rules};
 use flate2::write::GzDecoder;
 
 use crate::compression::gunzip;

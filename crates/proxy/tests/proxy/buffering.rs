@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
+use cutover_protocol::proxy::Request;
+use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::Secret;
-use cutover_wire::proxy::Request;
-use cutover_wire::rules::{Logins, Rules};
 use hyper::HeaderMap;
 
 use crate::rig::{App, Client, Http2, LARGE, LONG, Site, read_body, wait_until};
@@ -105,7 +105,8 @@ fn a_body_of_unknown_length_goes_on_with_its_length_unless_it_has_trailers() {
 fn basic_auth_and_maintenance_answer_before_the_body_is_asked_for() {
     let app = App::start("one");
     let (site, proxy) = Site::serving(&[]);
-    let logins = Logins::new([0; 32], [(&"ann".to_owned(), &Secret::new("secret"))].into_iter());
+    let logins =
+        BasicAuthHashes::new([0; 32], [(&"ann".to_owned(), &Secret::new("secret"))].into_iter());
     for (rules, status) in [
         (Rules { logins: Some(logins), ..Rules::default() }, 401),
         (Rules { maintenance_page: Some("closed".into()), ..Rules::default() }, 503),

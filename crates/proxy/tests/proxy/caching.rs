@@ -1,8 +1,8 @@
 //! What a shared cache in front of the proxy may keep.
 
+use cutover_protocol::proxy::Route;
+use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::Secret;
-use cutover_wire::proxy::Route;
-use cutover_wire::rules::{Logins, Rules};
 
 use crate::rig::{App, Site};
 
@@ -61,7 +61,7 @@ fn no_cache_keeps_the_answer_of_a_held_revision() {
 fn no_shared_cache_keeps_what_basic_auth_guards() {
     let app = App::start("one");
     let (site, proxy) = Site::serving(&[]);
-    let logins = Logins::new([0; 32], [(&"a".to_owned(), &Secret::new("b"))].into_iter());
+    let logins = BasicAuthHashes::new([0; 32], [(&"a".to_owned(), &Secret::new("b"))].into_iter());
     proxy.set(site.ruled("a", &[&app], Rules { logins: Some(logins), ..Rules::default() }));
     let headers = "Authorization: Basic YTpi\r\nReply-Cache-Control: public, max-age=60\r\n";
     let response = site.client().get_with("/mirror", headers);

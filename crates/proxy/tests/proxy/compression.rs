@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use cutover_wire::rules::Rules;
+use cutover_protocol::rules::Rules;
 use flate2::write::GzDecoder;
 
 use crate::rig::{App, Client, Proxy, Site};

@@ -2,7 +2,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use cutover_wire::proxy::Route;
+use cutover_protocol::proxy::Route;
 
 use crate::rig::{App, LONG, Site, free_address, target, wait_until};
 

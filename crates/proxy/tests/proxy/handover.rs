@@ -3,8 +3,8 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
-use cutover_wire::proxy::{Request, Route};
 use tungstenite::Message;
 
 use crate::rig::{App, Client, LONG, Load, Site, free_address};

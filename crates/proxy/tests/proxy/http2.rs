@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_wire::proxy::{Request, Route};
+use cutover_protocol::proxy::{Request, Route};
 use hyper::HeaderMap;
 
 use crate::rig::{App, H2cApp, Http2, LONG, Proxy, Site, read_body, wait_until};

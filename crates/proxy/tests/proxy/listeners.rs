@@ -1,8 +1,8 @@
 use std::net::{Ipv6Addr, TcpListener, TcpStream};
 
+use cutover_protocol::Code;
+use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
-use cutover_wire::Code;
-use cutover_wire::proxy::{Request, Route};
 
 use crate::rig::{App, Client, Site};
 

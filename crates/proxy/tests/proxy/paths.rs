@@ -1,6 +1,6 @@
-use cutover_wire::Code;
-use cutover_wire::proxy::{Https, Request, Route};
-use cutover_wire::rules::Rules;
+use cutover_protocol::Code;
+use cutover_protocol::proxy::{Https, Request, Route};
+use cutover_protocol::rules::Rules;
 
 use crate::rig::{App, LONG, Site, free_address};
 

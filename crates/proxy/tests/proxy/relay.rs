@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use cutover_net::{PeerIdentity, found, issue};
+use cutover_protocol::Code;
+use cutover_protocol::peers::{Credentials, Peer, PeerListener, PeerRelay};
+use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Certificate;
-use cutover_trust::{Bearer, found, issue};
-use cutover_wire::Code;
-use cutover_wire::peers::{Credentials, Peer, Relay, Station};
-use cutover_wire::proxy::{Request, Route};
 
 use crate::rig::{App, LONG, Load, Proxy, Site, free_address};
 
@@ -19,8 +19,8 @@ struct Host {
 
 fn station(port: u16, signer: &Certificate, trusted: &Certificate) -> Request {
     let (certificate, roots) =
-        (issue(signer, Bearer::Proxy).unwrap(), [trusted.chain.clone()].into());
-    Request::Station(Some(Station { port, credentials: Credentials { certificate, roots } }))
+        (issue(signer, PeerIdentity::Proxy).unwrap(), [trusted.chain.clone()].into());
+    Request::Station(Some(PeerListener { port, credentials: Credentials { certificate, roots } }))
 }
 
 fn fleet<const N: usize>(authority: &Certificate) -> [Host; N] {
@@ -32,10 +32,10 @@ fn fleet<const N: usize>(authority: &Certificate) -> [Host; N] {
     })
 }
 
-fn relay(peers: &[&Host]) -> Relay {
+fn relay(peers: &[&Host]) -> PeerRelay {
     let peer =
         |it: &&Host| Peer { host: it.station.to_string().parse().unwrap(), address: it.station };
-    Relay { peers: peers.iter().map(peer).collect(), ..Relay::default() }
+    PeerRelay { peers: peers.iter().map(peer).collect(), ..PeerRelay::default() }
 }
 
 impl Host {
@@ -96,7 +96,7 @@ fn a_replica_that_moves_from_host_to_host_under_load_fails_no_request() {
 fn replicas_that_fail_their_check_come_after_another_hosts_and_are_offered_to_none() {
     let ([a, b], near, far) = (fleet(&found().unwrap()), App::start("near"), App::start("far"));
     let sick = |host: &Host, app, other| {
-        let relay = Some(Relay { is_sick: true, ..relay(&[other]) });
+        let relay = Some(PeerRelay { is_sick: true, ..relay(&[other]) });
         host.proxy.set(Route { relay, ..host.site.route("a", &[app]) });
     };
     a.set(&[&near], &[&b]);

@@ -1,8 +1,8 @@
 use std::fs;
 use std::net::TcpListener;
 
-use cutover_wire::Code;
-use cutover_wire::proxy::Request;
+use cutover_protocol::Code;
+use cutover_protocol::proxy::Request;
 
 use crate::rig::{App, Site};
 

@@ -1,5 +1,5 @@
-use cutover_wire::Code;
-use cutover_wire::proxy::{Request, Route};
+use cutover_protocol::Code;
+use cutover_protocol::proxy::{Request, Route};
 
 use crate::rig::{App, LONG, Site};
 

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_spec::{Pages, Secret};
-use cutover_wire::proxy::Route;
-use cutover_wire::rules::{Logins, Rules};
+use cutover_protocol::proxy::Route;
+use cutover_protocol::rules::{BasicAuthHashes, Rules};
+use cutover_spec::{ErrorPages, Secret};
 
 use crate::rig::{App, Client, Http2, Site};
 
 fn guarded() -> Rules {
     let users = [("ann", "open:sesame"), ("bob", "pässword"), ("eve", "")];
     let users = BTreeMap::from(users.map(|(user, word)| (user.to_owned(), Secret::new(word))));
-    Rules { logins: Some(Logins::new([7; 32], users.iter())), ..Rules::default() }
+    Rules { logins: Some(BasicAuthHashes::new([7; 32], users.iter())), ..Rules::default() }
 }
 
 fn basic(credentials: &str) -> String {
@@ -96,7 +96,7 @@ fn pages_replace_the_proxys_errors_and_not_the_apps() {
     let app = App::start("one");
     let (site, proxy) = Site::serving(&[]);
     let by_status = ["502", "503"].map(|status| (status.to_owned(), format!("<p>{status}"))).into();
-    let rules = Rules { pages: Pages { by_status, maintenance: None }, ..Rules::default() };
+    let rules = Rules { pages: ErrorPages { by_status, maintenance: None }, ..Rules::default() };
     proxy.set(site.ruled("a", &[], rules.clone()));
     let response = site.client().get("/");
     assert_eq!((response.status(), &*response.body), (503, "<p>503"));

@@ -3,16 +3,16 @@
 use std::fs;
 use std::net::SocketAddr;
 
+use cutover_protocol::Code;
+use cutover_protocol::access::AccessRecord;
+use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
-use cutover_wire::Code;
-use cutover_wire::access::Access;
-use cutover_wire::proxy::{Request, Route};
 
 use crate::rig::{App, Client, Site, free_address, wait_until};
 
 const SERVICE: &str = "default.a.web";
 
-fn wait_for_lines(site: &Site, count: usize) -> Vec<Access> {
+fn wait_for_lines(site: &Site, count: usize) -> Vec<AccessRecord> {
     let read = || fs::read_to_string(&site.home.access_log(SERVICE)[1]).unwrap_or_default();
     wait_until(|| read().matches('\n').count() >= count);
     read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
+use cutover_protocol::proxy::{Https, Request, Route};
 use cutover_spec::{Acme, Certificate, Secret};
 use cutover_testkit::Authority;
-use cutover_wire::proxy::{Https, Request, Route};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::rig::{

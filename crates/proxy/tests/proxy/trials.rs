@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use cutover_wire::proxy::Route;
+use cutover_protocol::proxy::Route;
 
 use crate::rig::{App, LONG, Proxy, Site, free_address, target};
 

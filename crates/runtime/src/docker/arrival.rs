@@ -9,10 +9,10 @@ use std::time::Duration;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{ImportImageOptions, ListImagesOptions, TagImageOptions};
 use cutover_archive::{SavedImage, Span};
+use cutover_protocol::cargo::{Digest, TransferManifest};
+use cutover_protocol::report::Image;
+use cutover_protocol::{Failure, Progress};
 use cutover_spec::ServiceName;
-use cutover_wire::cargo::{Cargo, Digest};
-use cutover_wire::report::Image;
-use cutover_wire::{Failure, Progress};
 use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
@@ -21,7 +21,7 @@ use super::Docker;
 use super::engine::{refused, words};
 use super::images::image;
 use crate::dock::transfer_failed;
-use crate::{Dock, Report};
+use crate::{ProgressSink, StagingArea};
 
 /// Docker's own store does not open the file of a layer that it has. Podman's and containerd's refuse
 /// an archive without it, and their drivers have other names.
@@ -41,13 +41,16 @@ fn layers(image: &ImageInspect) -> Vec<Digest> {
     ids.map_while(|id| Digest::of_layer(id)).collect()
 }
 
-fn pin_ending(cargo: &Cargo) -> String {
+fn pin_ending(cargo: &TransferManifest) -> String {
     format!("{:.16}", cargo.key)
 }
 
 impl Docker {
     /// Whichever service it came for.
-    pub(super) async fn find_shipped(&self, cargo: &Cargo) -> Result<Option<Image>, Failure> {
+    pub(super) async fn find_shipped(
+        &self,
+        cargo: &TransferManifest,
+    ) -> Result<Option<Image>, Failure> {
         let ending = format!("-{}", pin_ending(cargo));
         let pinned = self.tagged_in(&self.pin_repository()).await?;
         let found = pinned.iter().find(|(_, tags)| tags.iter().any(|tag| tag.ends_with(&ending)));
@@ -58,17 +61,17 @@ impl Docker {
     pub(super) async fn lacking_layers(
         &self,
         service: &ServiceName,
-        cargo: &Cargo,
+        cargo: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
         if self.find_shipped(cargo).await?.is_some() {
             return Ok(Vec::new());
         }
         let shared = self.donor(cargo).await?.map_or(0, |donor| donor.shared);
         let needed = cargo.layers[shared..].iter().chain([&cargo.key]);
-        Ok(Dock::of(&self.home, service).lacking(needed))
+        Ok(StagingArea::of(&self.home, service).lacking(needed))
     }
 
-    async fn donor(&self, cargo: &Cargo) -> Result<Option<Donor>, Failure> {
+    async fn donor(&self, cargo: &TransferManifest) -> Result<Option<Donor>, Failure> {
         if !cargo.is_sparing {
             return Ok(None);
         }
@@ -87,8 +90,8 @@ impl Docker {
     pub(super) async fn receive(
         &self,
         service: &ServiceName,
-        cargo: &Cargo,
-        report: Report<'_>,
+        cargo: &TransferManifest,
+        report: ProgressSink<'_>,
     ) -> Result<Image, Failure> {
         let repository = self.pin_repository();
         let tag = Self::pin_prefix(service) + &pin_ending(cargo);
@@ -102,7 +105,7 @@ impl Docker {
             }
         }
         report(Progress::Loading);
-        let loaded = match self.load(&Dock::of(&self.home, service), cargo, &pin).await {
+        let loaded = match self.load(&StagingArea::of(&self.home, service), cargo, &pin).await {
             Ok(()) => {
                 self.look_up(&pin).await?.filter(|it| layers(it) == cargo.layers).ok_or_else(|| {
                     io::Error::other("the engine took the image, and does not have it")
@@ -116,7 +119,12 @@ impl Docker {
         loaded.map(image).map_err(transfer_failed)
     }
 
-    async fn load(&self, dock: &Dock, cargo: &Cargo, pin: &str) -> io::Result<()> {
+    async fn load(
+        &self,
+        dock: &StagingArea,
+        cargo: &TransferManifest,
+        pin: &str,
+    ) -> io::Result<()> {
         let mut layers = BTreeMap::new();
         for layer in cargo.layers.iter().filter(|layer| dock.has(layer)) {
             layers.insert(layer.clone(), Span::whole(dock.open(layer)?)?);
@@ -183,7 +191,11 @@ impl Docker {
     }
 
     /// Gets the shared layers back out of the engine, which costs the link nothing.
-    async fn borrow(&self, dock: &Dock, cargo: &Cargo) -> io::Result<Vec<(Digest, Span)>> {
+    async fn borrow(
+        &self,
+        dock: &StagingArea,
+        cargo: &TransferManifest,
+    ) -> io::Result<Vec<(Digest, Span)>> {
         let donor = self.donor(cargo).await.map_err(io::Error::other)?;
         let donor = donor.ok_or_else(|| io::Error::other("its lower layers have been removed"))?;
         let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(dock.path())?);

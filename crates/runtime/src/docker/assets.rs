@@ -3,22 +3,18 @@
 use std::io;
 
 use bollard::query_parameters::DownloadFromContainerOptions;
+use cutover_protocol::Failure;
+use cutover_protocol::report::Image;
 use cutover_spec::Engine;
-use cutover_wire::Failure;
-use cutover_wire::report::Image;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Docker;
 use super::engine::{has_status, words};
-use crate::assets::{AssetOrder, off_thread};
+use crate::assets::{AssetCopy, off_thread};
 
 impl Docker {
-    pub(super) async fn extract(
-        &self,
-        image: &Image,
-        order: AssetOrder,
-    ) -> Result<String, Failure> {
+    pub(super) async fn extract(&self, image: &Image, order: AssetCopy) -> Result<String, Failure> {
         // Docker's archive has the folder itself at its top, and Podman's what is in it.
         let depth = usize::from(self.engine == Engine::Docker);
         self.read_image(image, async move |api, id| download(&api, &id, order, depth).await).await
@@ -28,7 +24,7 @@ impl Docker {
 async fn download(
     api: &bollard::Docker,
     id: &str,
-    order: AssetOrder,
+    order: AssetCopy,
     depth: usize,
 ) -> Result<String, Failure> {
     // With `/.` the engine follows a link to the folder, within the image.

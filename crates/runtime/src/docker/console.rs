@@ -12,16 +12,18 @@ use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
     ResizeContainerTTYOptions, ResizeExecOptions,
 };
+use cutover_protocol::console::{Chunk, Data, Size};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Mount, MountSource, ReplicaName};
-use cutover_wire::console::{Chunk, Data, Size};
-use cutover_wire::{Code, Failure};
 use futures_util::{Stream, StreamExt};
 
 use super::engine::refused;
 use super::replicas::start_failure;
 use super::{Docker, labels};
-use crate::secret_files::Transient;
-use crate::{Console, Contents, Control, Errand, Launch, MountState, Output, Storage, VolumeWork};
+use crate::secret_files::ScratchFolder;
+use crate::{
+    Console, Contents, Control, ExecRequest, Launch, MountState, Output, Storage, VolumeWork,
+};
 
 const VOLUME_ROOT: &str = "/volumes";
 
@@ -63,24 +65,24 @@ fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static)
 impl Docker {
     pub(super) async fn open_console(
         &self,
-        errand: Errand,
+        errand: ExecRequest,
         terminal: Option<Size>,
     ) -> Result<Console, Failure> {
         let console = match errand {
-            Errand::Inside { replica, command } => {
+            ExecRequest::Inside { replica, command } => {
                 self.exec(&replica, command, terminal.is_some()).await?
             }
-            Errand::OneOff(launch) => {
+            ExecRequest::OneOff(launch) => {
                 let mut body = self.describe(&launch, None).await?;
                 body.labels
                     .get_or_insert_default()
                     .insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
-                let secrets = Transient(self.secrets_of(launch.name.as_str()));
+                let secrets = ScratchFolder(self.secrets_of(launch.name.as_str()));
                 let _unswept = self.write_secrets(&launch).await?;
                 self.write_fixtures(&launch)?;
                 self.one_off(&launch.name, body, terminal.is_some(), Some(secrets)).await?
             }
-            Errand::Volumes(launch, work) => {
+            ExecRequest::Volumes(launch, work) => {
                 // The name is the same each time, so that two never work on the volumes at once.
                 let name = ReplicaName::observed(
                     self.home.marked(&format!("cutover-volumes-{}", launch.service)),
@@ -169,7 +171,7 @@ impl Docker {
         name: &ReplicaName,
         mut body: ContainerCreateBody,
         tty: bool,
-        secrets: Option<Transient>,
+        secrets: Option<ScratchFolder>,
     ) -> Result<Console, Failure> {
         (body.open_stdin, body.stdin_once, body.attach_stdin, body.tty) =
             (Some(true), Some(true), Some(true), Some(tty));
@@ -242,7 +244,7 @@ impl Control for Exec {
 struct OneOff {
     api: bollard::Docker,
     id: String,
-    _secrets: Option<Transient>,
+    _secrets: Option<ScratchFolder>,
 }
 
 #[async_trait]

@@ -8,13 +8,13 @@ use bollard::models::{
     ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, NetworkingConfig,
     PortBinding, PortMap,
 };
-use cutover_home::Home;
-use cutover_spec::{Container, Engine, Port, Protocol, ReplicaName, Template};
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_spec::{Container, Engine, Port, Protocol, ReplicaName, ReplicaSpec};
+use cutover_state::StateDir;
 
 use super::raw::Inspected;
 use super::{Docker, labels, network, rootless};
-use crate::{Instance, Kind, Launch, Life};
+use crate::{Instance, InstanceState, Launch, LaunchKind};
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
@@ -49,7 +49,8 @@ impl Docker {
             container: forward.container,
             protocol: Protocol::Tcp,
         });
-        let published = template.ports.iter().copied().filter(|_| launch.kind == Kind::Replica);
+        let published =
+            template.ports.iter().copied().filter(|_| launch.kind == LaunchKind::Replica);
         for port in published.chain(forwarded) {
             let protocol = match port.protocol {
                 Protocol::Tcp => "tcp",
@@ -66,7 +67,7 @@ impl Docker {
         let gateway = self.ensure_network(&launch.service.group).await?;
         let (mounts, mut binds) = self.mounts(launch, &self.all_mounts(launch).await?).await?;
         binds.extend(self.secrets_bind(launch));
-        let paths = template.file_variables(Path::new(Template::SECRETS_FOLDER));
+        let paths = template.file_variables(Path::new(ReplicaSpec::SECRETS_FOLDER));
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
         let mut labels = labels::of_launch(&self.home, launch);
         labels.extend(rootless::label(&forwards));
@@ -144,7 +145,7 @@ impl Docker {
 }
 
 /// None for a container that is not of a service of this installation.
-pub fn instance(home: &Home, container: Inspected) -> Option<Instance> {
+pub fn instance(home: &StateDir, container: Inspected) -> Option<Instance> {
     let name = ReplicaName::observed(container.name.trim_start_matches('/'));
     let labels = container.config.labels?;
     let (service, kind) = labels::service(home, &labels)?;
@@ -152,12 +153,12 @@ pub fn instance(home: &Home, container: Inspected) -> Option<Instance> {
     let state = container.state;
     let life = if state.is_running() {
         let own = container.network_settings.and_then(|it| it.address_in(home, &service.group));
-        Life::Running {
+        InstanceState::Running {
             started: state.started_at.parse().unwrap_or_default(),
             address: own.map(|own| rootless::address(own, &labels)),
         }
     } else {
-        Life::Exited(state.exit())
+        InstanceState::Exited(state.exit())
     };
     Some(Instance { name, kind, service, revision, index: index.unwrap_or(0), life })
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bollard::errors::Error;
 use bollard::models::SystemInfo;
-use cutover_home::Home;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::Engine;
-use cutover_wire::{Code, Failure};
+use cutover_state::StateDir;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::ports::Ports;
@@ -20,10 +20,10 @@ pub struct Docker {
     pub(super) api: bollard::Docker,
     pub(super) engine: Engine,
     pub(super) socket: PathBuf,
-    pub(super) home: Home,
+    pub(super) home: StateDir,
     pub(super) bundle: Bundle,
     info: OnceCell<SystemInfo>,
-    podman_info: OnceCell<cutover_wire::podman::Info>,
+    podman_info: OnceCell<cutover_protocol::podman::Info>,
     /// Held from finding an image to pinning it, and while images are removed.
     pub(super) image_turn: Mutex<()>,
     /// The engine lets two networks be created under one name.
@@ -41,7 +41,7 @@ pub fn usual_socket() -> PathBuf {
 
 impl Docker {
     /// Finds the engine of this machine, and says exactly why it cannot be used.
-    pub async fn connect(home: Home, bundle: Bundle) -> Result<Self, Failure> {
+    pub async fn connect(home: StateDir, bundle: Bundle) -> Result<Self, Failure> {
         let engine = site::engine_of(&home);
         let path = match engine {
             Engine::Docker => usual_socket(),
@@ -86,7 +86,7 @@ impl Docker {
     }
 
     /// Whether this is a Docker that is down. Its socket may accept all the same, where systemd holds it.
-    pub async fn is_down(home: &Home, bundle: &Bundle) -> bool {
+    pub async fn is_down(home: &StateDir, bundle: &Bundle) -> bool {
         site::engine_of(home) == Engine::Docker
             && match Self::connect(home.clone(), bundle.clone()).await {
                 Ok(docker) => docker.api.ping().await.is_err(),
@@ -103,7 +103,7 @@ impl Docker {
     }
 
     /// What Podman 4 says only in its own words.
-    pub(super) async fn podman_info(&self) -> Result<&cutover_wire::podman::Info, Failure> {
+    pub(super) async fn podman_info(&self) -> Result<&cutover_protocol::podman::Info, Failure> {
         let ask = || self.call("/v4.0.0/libpod/info", None);
         self.podman_info.get_or_try_init(ask).await.map_err(refused("describe itself"))
     }

@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::ContainerCreateBody;
-use cutover_home::private_dir;
-use cutover_spec::{Container, Content, FixtureSource, ReplicaName, Template};
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_spec::{Container, EphemeralSource, FileContent, ReplicaName, ReplicaSpec};
+use cutover_state::private_dir;
 
 use super::{Docker, labels};
 use crate::{Launch, secret_files};
@@ -44,11 +44,11 @@ impl Docker {
         &self,
         replica: &ReplicaName,
         part: Option<&str>,
-        template: &Template,
+        template: &ReplicaSpec,
     ) -> Vec<PathBuf> {
         let root = self.fixtures_of(replica);
         let places = template.pod.fixtures.iter().enumerate().map(|(at, it)| match &it.source {
-            FixtureSource::Scratch { name, .. } => root.join(name),
+            EphemeralSource::Scratch { name, .. } => root.join(name),
             _ => root.join(format!("{}.{at}", part.unwrap_or("_"))),
         });
         places.collect()
@@ -74,7 +74,8 @@ impl Docker {
         let places = template.pod.fixtures.iter().zip(self.places(&replica.name, name, template));
         let places = places.filter(|(fixture, _)| !scratch.contains(&fixture.target));
         let binds = places.map(|(fixture, place)| {
-            let is_open = matches!(fixture.source, FixtureSource::Scratch { read_only: false, .. });
+            let is_open =
+                matches!(fixture.source, EphemeralSource::Scratch { read_only: false, .. });
             format!(
                 "{}:{}:{},z",
                 place.display(),
@@ -99,13 +100,13 @@ impl Docker {
         for (part, template) in parts.chain([(None, template.clone())]) {
             let places = self.places(name, part, &template);
             for (fixture, place) in template.pod.fixtures.iter().zip(places) {
-                let write = |to: &Path, path: &str, content: &Content| {
+                let write = |to: &Path, path: &str, content: &FileContent| {
                     write_file(&root, to, template.content_at(path, content))
                 };
                 match &fixture.source {
-                    FixtureSource::Scratch { .. } => open_folder(&place, 0o777)?,
-                    FixtureSource::File(content) => write(&place, &fixture.target, content)?,
-                    FixtureSource::Folder(files) => {
+                    EphemeralSource::Scratch { .. } => open_folder(&place, 0o777)?,
+                    EphemeralSource::File(content) => write(&place, &fixture.target, content)?,
+                    EphemeralSource::Folder(files) => {
                         open_folder(&place, 0o755)?;
                         for (file, content) in files {
                             write(

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Mount, MountSource, ServiceName};
-use cutover_wire::{Code, Failure};
 
 use super::raw::Listed;
 use super::{Docker, labels};

@@ -4,8 +4,8 @@
 //! stopped between two crashes, and a job between two runs. So an idle container has the volumes too.
 
 use bollard::models::{HostConfig, Mount, MountType, RestartPolicy, RestartPolicyNameEnum};
+use cutover_protocol::Failure;
 use cutover_spec::{ReplicaName, ServiceName};
-use cutover_wire::Failure;
 
 use super::{Docker, labels, volumes};
 

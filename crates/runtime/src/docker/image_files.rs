@@ -6,9 +6,9 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions,
 };
+use cutover_protocol::Failure;
+use cutover_protocol::report::Image;
 use cutover_spec::RunAs;
-use cutover_wire::Failure;
-use cutover_wire::report::Image;
 use futures_util::StreamExt;
 
 use super::engine::{found, refused, words};

@@ -12,17 +12,17 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::{
     CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
-use cutover_home::store::{self, Stored};
+use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::report::Image;
+use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{ImageRef, Pull, Secret, ServiceName};
-use cutover_wire::cargo::{Login, Proof};
-use cutover_wire::report::Image;
-use cutover_wire::{Code, Failure, Progress};
+use cutover_state::store::{self, Stored};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::Docker;
 use super::engine::{found, refused, words};
-use crate::{ImageWish, Report};
+use crate::{ImageRequest, ProgressSink};
 
 const PIN_REPOSITORY: &str = "localhost/cutover-kept";
 /// A pull that reports nothing for this long has stalled.
@@ -64,9 +64,9 @@ pub fn image(inspected: ImageInspect) -> Image {
     }
 }
 
-fn credentials(Login { server, proof }: Login) -> DockerCredentials {
+fn credentials(RegistryLogin { server, proof }: RegistryLogin) -> DockerCredentials {
     let text = |secret: Secret| Some(secret.expose().to_owned());
-    let serveraddress = Some(Login::address(&server).to_owned());
+    let serveraddress = Some(RegistryLogin::address(&server).to_owned());
     let anonymous = DockerCredentials { serveraddress, ..DockerCredentials::default() };
     match proof {
         Proof::Password { username, password } => {
@@ -82,14 +82,14 @@ impl Docker {
     pub(super) async fn obtain(
         &self,
         service: &ServiceName,
-        wish: ImageWish,
-        report: Report<'_>,
+        wish: ImageRequest,
+        report: ProgressSink<'_>,
     ) -> Result<Image, Failure> {
         let unavailable = |message: String| Failure::new(Code::ImageUnavailable, message);
         let (reference, login) = match wish {
-            ImageWish::Shipped(cargo) => return self.receive(service, &cargo, report).await,
-            ImageWish::Tag { image, pull: Pull::Always, login } => (image, login),
-            ImageWish::Tag { image, pull, login } => match self
+            ImageRequest::Shipped(cargo) => return self.receive(service, &cargo, report).await,
+            ImageRequest::Tag { image, pull: Pull::Always, login } => (image, login),
+            ImageRequest::Tag { image, pull, login } => match self
                 .pin(service, &image.to_string())
                 .await?
             {
@@ -105,7 +105,7 @@ impl Docker {
                 }
                 None => (image, login),
             },
-            ImageWish::Exact { image, login } => {
+            ImageRequest::Exact { image, login } => {
                 if let Some(present) = self.pin(service, &image.id).await? {
                     return Ok(present);
                 }
@@ -140,7 +140,7 @@ impl Docker {
 
     /// The login goes with this one call, and the engine stores none. One that has expired must not
     /// keep a public image away.
-    async fn pull(&self, image: &ImageRef, login: Option<Login>) -> Result<(), Failure> {
+    async fn pull(&self, image: &ImageRef, login: Option<RegistryLogin>) -> Result<(), Failure> {
         let hint = match login {
             Some(_) => "check the name and tag, that the host reaches the registry, and that the login may read it".to_owned(),
             None => format!("check the name and tag, and that the host reaches the registry; for a private image, run `docker login {}` on your machine, or add a `registry` block", image.registry()),
@@ -284,7 +284,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Pulled>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<Pulled>(&[include_str!(
             "../../samples/pulled.1.json"
         )]);
     }

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use bollard::query_parameters::ListNetworksOptions;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group, ReplicaName};
-use cutover_wire::{Code, Failure};
 use futures_util::{StreamExt, TryStreamExt, future};
 
 use super::engine::refused;

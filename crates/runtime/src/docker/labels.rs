@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use cutover_home::Home;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
+use cutover_state::StateDir;
 
-use crate::{Kind, Launch};
+use crate::{Launch, LaunchKind};
 
 pub type Labels = HashMap<String, String>;
 
@@ -39,18 +39,18 @@ pub const VOLUME_HOLDER: &str = "volume-holder";
 pub const HAS_SCRATCH: &str = "cutover.has-scratch";
 
 /// The labels of anything of one kind that an installation creates.
-pub fn of_kind(home: &Home, kind: &str) -> Labels {
+pub fn of_kind(home: &StateDir, kind: &str) -> Labels {
     let mut labels = Labels::from([(KIND.to_owned(), kind.to_owned())]);
     labels.extend(home.mark().map(|mark| (INSTALLATION.to_owned(), mark)));
     labels
 }
 
-pub fn of_launch(home: &Home, launch: &Launch) -> Labels {
+pub fn of_launch(home: &StateDir, launch: &Launch) -> Labels {
     let Launch { service, revision, index, .. } = launch;
     let kind = match launch.kind {
-        Kind::Job => JOB,
-        Kind::Replica if service.is_accessory() => ACCESSORY,
-        Kind::Replica => "service",
+        LaunchKind::Job => JOB,
+        LaunchKind::Replica if service.is_accessory() => ACCESSORY,
+        LaunchKind::Replica => "service",
     };
     let mut own = vec![(GROUP, service.group.to_string()), (SERVICE, service.service.to_string())];
     match &service.role {
@@ -69,7 +69,7 @@ pub fn of_launch(home: &Home, launch: &Launch) -> Labels {
 }
 
 /// Those of a part or an anchor. They lack the replica's own, so that no filter counts it twice.
-pub fn of_part(home: &Home, kind: &str, Launch { name, service, .. }: &Launch) -> Labels {
+pub fn of_part(home: &StateDir, kind: &str, Launch { name, service, .. }: &Launch) -> Labels {
     let own = [
         (GROUP, service.group.to_string()),
         (OWNER, service.to_string()),
@@ -79,7 +79,11 @@ pub fn of_part(home: &Home, kind: &str, Launch { name, service, .. }: &Launch) -
 }
 
 /// The replica that changes when a container of this name and these labels does.
-pub fn concerned(home: &Home, name: &str, labels: &Labels) -> Option<(ServiceName, ReplicaName)> {
+pub fn concerned(
+    home: &StateDir,
+    name: &str,
+    labels: &Labels,
+) -> Option<(ServiceName, ReplicaName)> {
     match labels.get(PART_OF).filter(|_| are_ours(home, labels)) {
         Some(replica) => Some((labels.get(OWNER)?.parse().ok()?, ReplicaName::observed(replica))),
         None => Some((service(home, labels)?.0, ReplicaName::observed(name))),
@@ -95,20 +99,20 @@ pub fn is_anchor(labels: &Labels) -> bool {
     labels.get(KIND).is_some_and(|kind| kind == ANCHOR)
 }
 
-pub fn are_ours(home: &Home, labels: &Labels) -> bool {
+pub fn are_ours(home: &StateDir, labels: &Labels) -> bool {
     (labels.contains_key(KIND) || labels.contains_key(GROUP))
         && labels.get(INSTALLATION) == home.mark().as_ref()
 }
 
 /// The service of a replica, an accessory, a job or a stray.
-pub fn service(home: &Home, labels: &Labels) -> Option<(ServiceName, Kind)> {
+pub fn service(home: &StateDir, labels: &Labels) -> Option<(ServiceName, LaunchKind)> {
     are_ours(home, labels).then_some(())?;
     let role = || labels.get(ROLE)?.parse().ok();
     let (role, kind) = match labels.get(KIND).map(String::as_str) {
-        Some(ACCESSORY) => (None, Kind::Replica),
-        Some(JOB) => (Some(role()?), Kind::Job),
+        Some(ACCESSORY) => (None, LaunchKind::Replica),
+        Some(JOB) => (Some(role()?), LaunchKind::Job),
         Some(ONE_OFF | PART | ANCHOR | VOLUME_HOLDER) => return None,
-        _ => (Some(role()?), Kind::Replica),
+        _ => (Some(role()?), LaunchKind::Replica),
     };
     Some((
         ServiceName {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bollard::container::LogOutput;
 use bollard::query_parameters::{InspectContainerOptions, LogsOptions};
+use cutover_protocol::report::LogLine;
 use cutover_spec::{Engine, ReplicaName};
-use cutover_wire::report::LogLine;
 use futures_util::future::ready;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt, stream};

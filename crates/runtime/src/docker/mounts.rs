@@ -5,10 +5,12 @@ use std::path::Path;
 use bollard::models::{
     self, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest,
 };
-use cutover_home::Home;
-use cutover_spec::{Engine, Fixture, FixtureSource, Mount, MountSource, ServiceName, Template};
-use cutover_wire::Failure;
-use cutover_wire::report::Image;
+use cutover_protocol::Failure;
+use cutover_protocol::report::Image;
+use cutover_spec::{
+    Engine, EphemeralMount, EphemeralSource, Mount, MountSource, ReplicaSpec, ServiceName,
+};
+use cutover_state::StateDir;
 
 use super::engine::refused;
 use super::{Docker, labels};
@@ -17,7 +19,7 @@ use crate::{Launch, Storage};
 /// Volumes as mounts, which label what they create, and the host's paths as binds, which create a
 /// missing folder.
 fn mounts(
-    home: &Home,
+    home: &StateDir,
     Launch { service, template, .. }: &Launch,
     all: &[Mount],
 ) -> (Vec<models::Mount>, Vec<String>) {
@@ -65,10 +67,10 @@ pub(super) fn automatic(service: &ServiceName, path: &str) -> MountSource {
 }
 
 /// Whether a fixture of the `replica` is scratch space that only one of its containers writes.
-fn is_private_scratch(fixture: &Fixture, replica: &Template) -> bool {
-    let FixtureSource::Scratch { name, read_only: false } = &fixture.source else { return false };
+fn is_private_scratch(fixture: &EphemeralMount, replica: &ReplicaSpec) -> bool {
+    let EphemeralSource::Scratch { name, read_only: false } = &fixture.source else { return false };
     let all = replica.with_containers().flat_map(|container| &container.pod.fixtures);
-    let is_same = |other: &&Fixture| matches!(&other.source, FixtureSource::Scratch { name: other, .. } if other == name);
+    let is_same = |other: &&EphemeralMount| matches!(&other.source, EphemeralSource::Scratch { name: other, .. } if other == name);
     all.filter(is_same).count() == 1
 }
 
@@ -120,7 +122,7 @@ impl Docker {
     pub(super) async fn automatic_mounts(
         &self,
         service: &ServiceName,
-        template: &Template,
+        template: &ReplicaSpec,
         image: &Image,
     ) -> Result<Vec<Mount>, Failure> {
         if !service.is_accessory() {
@@ -148,7 +150,7 @@ impl Docker {
     pub(super) async fn scratch_volumes(
         &self,
         container: &Launch,
-        replica: &Template,
+        replica: &ReplicaSpec,
     ) -> Result<Vec<String>, Failure> {
         let fixtures = container.template.pod.fixtures.iter();
         let private: Vec<_> = fixtures.filter(|it| is_private_scratch(it, replica)).collect();

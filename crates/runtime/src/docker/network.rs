@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
-use cutover_home::Home;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group};
-use cutover_wire::{Code, Failure};
+use cutover_state::StateDir;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -13,7 +13,7 @@ use serde_json::json;
 use super::engine::{found, refused};
 use super::{Docker, labels};
 
-pub fn name(home: &Home, group: &Group) -> String {
+pub fn name(home: &StateDir, group: &Group) -> String {
     home.marked(&format!("cutover.{group}"))
 }
 

@@ -11,10 +11,10 @@ use bollard::models::{
     RestartPolicy, RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
-use cutover_home::Home;
+use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group};
-use cutover_wire::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
-use cutover_wire::{Code, Failure};
+use cutover_state::StateDir;
 use futures_util::{TryStreamExt, future};
 
 use super::engine::{DEFAULT_SOCKET, found, is_name_taken, refused};
@@ -43,7 +43,7 @@ impl Part<'_> {
         }
     }
 
-    fn name(self, home: &Home) -> String {
+    fn name(self, home: &StateDir) -> String {
         home.marked(&match self {
             Part::Proxy { build } => format!("cutover-proxy-{build}"),
             Part::Gateway(group) => format!("cutover-gateway-{group}"),
@@ -53,7 +53,7 @@ impl Part<'_> {
 }
 
 /// What must be started for an engine that starts nothing by itself. The agent starts the rest.
-pub fn started_at_boot(home: &Home) -> Vec<String> {
+pub fn started_at_boot(home: &StateDir) -> Vec<String> {
     vec![Part::Agent.name(home)]
 }
 

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use bollard::models::{ContainerCreateBody, HostConfig};
-use cutover_spec::{Container, ReplicaName, Stop};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Container, ReplicaName, StopSpec};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::raw::{Inspected, State};
 use super::{Docker, container, labels, rootless};
-use crate::{Exit, Instance, Kind, Launch, Life, LogSpan, Runtime};
+use crate::{Exit, Instance, InstanceState, Launch, LaunchKind, LogSpan, Runtime};
 
 /// The label of the replica's own container that holds its [`Parts`].
 const PARTS: &str = "cutover.parts";
@@ -39,7 +39,7 @@ pub struct Parts {
 impl Parts {
     /// A job is its own container alone.
     pub fn of_launch(Launch { name, template, kind, .. }: &Launch) -> Option<Self> {
-        template.pod.containers().next().filter(|_| *kind == Kind::Replica)?;
+        template.pod.containers().next().filter(|_| *kind == LaunchKind::Replica)?;
         let names = |all: &[Container]| all.iter().map(|it| it.name_in(name)).collect();
         let all = template.pod.sidecars.iter().map(|it| (it.name_in(name), &it.template));
         // One that a check has stopped may well exit with 0.
@@ -206,7 +206,7 @@ impl Docker {
         &self,
         own: &ReplicaName,
         parts: &Parts,
-        stop: Stop,
+        stop: StopSpec,
     ) -> Result<(), Failure> {
         self.stop_all(own, parts, stop.timeout).await?;
         self.stop_container(&parts.anchor, Duration::ZERO).await
@@ -245,23 +245,24 @@ impl Docker {
         };
         let failed = parts.sidecars.iter().zip(&sidecars).position(|it| !is_well(it));
         let has_running = sidecars.iter().flatten().any(State::is_running);
-        let lingers =
-            anchor.is_some() || has_running || matches!(instance.life, Life::Running { .. });
+        let lingers = anchor.is_some()
+            || has_running
+            || matches!(instance.life, InstanceState::Running { .. });
         let life = match (instance.life, failed, anchor) {
             // It has ended well only when all its containers have.
-            (Life::Exited(exit), ..) if !is_done || (failed.is_none() && !has_running) => {
-                Life::Exited(Exit { lingers, ..exit })
+            (InstanceState::Exited(exit), ..) if !is_done || (failed.is_none() && !has_running) => {
+                InstanceState::Exited(Exit { lingers, ..exit })
             }
             (_, Some(at), _) => {
                 let exit = sidecars[at].as_ref().map(State::exit).unwrap_or_default();
-                Life::Exited(Exit { sidecar: Some(at), lingers, ..exit })
+                InstanceState::Exited(Exit { sidecar: Some(at), lingers, ..exit })
             }
-            (_, _, None) => Life::Exited(Exit { lingers, ..Exit::default() }),
+            (_, _, None) => InstanceState::Exited(Exit { lingers, ..Exit::default() }),
             (_, None, Some(anchor)) => {
                 let starts = sidecars.iter().flatten().filter_map(started).chain(own_start);
                 let group = &instance.service.group;
                 let own = anchor.network_settings.and_then(|it| it.address_in(&self.home, group));
-                Life::Running {
+                InstanceState::Running {
                     started: starts.max().unwrap_or_default(),
                     address: own.map(|own| rootless::address(own, &own_labels)),
                 }

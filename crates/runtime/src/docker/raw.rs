@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use bollard::errors::Error;
 use bytes::Bytes;
-use cutover_home::{Home, socket};
+use cutover_protocol::Failure;
 use cutover_spec::{Engine, Group};
-use cutover_wire::Failure;
+use cutover_state::{StateDir, socket};
 use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response};
@@ -100,7 +100,7 @@ pub struct NetworkSettings {
 }
 
 impl NetworkSettings {
-    pub fn address_in(self, home: &Home, group: &Group) -> Option<IpAddr> {
+    pub fn address_in(self, home: &StateDir, group: &Group) -> Option<IpAddr> {
         self.networks?.remove(&network::name(home, group))?.address?.parse().ok()
     }
 }

@@ -10,11 +10,11 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, RemoveContainerOptions,
     StatsOptions, StopContainerOptions,
 };
-use cutover_spec::{Engine, ReplicaName, ServiceName, Stop, Template};
-use cutover_wire::cargo::{Cargo, Digest};
-use cutover_wire::console::Size;
-use cutover_wire::report::{Image, LogLine};
-use cutover_wire::{Code, Failure, Progress};
+use cutover_protocol::cargo::{Digest, TransferManifest};
+use cutover_protocol::console::Size;
+use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::{Code, Failure, Progress};
+use cutover_spec::{Engine, ReplicaName, ReplicaSpec, ServiceName, StopSpec};
 use futures_util::future::ready;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,8 +25,8 @@ use super::engine::{found, has_status, is_name_taken, refused, words};
 use super::pod::Parts;
 use super::{Docker, container, labels};
 use crate::{
-    AssetOrder, Change, Console, Errand, ImageWish, Instance, Launch, LogSpan, Meter, Report,
-    Runtime, Storage, secret_files,
+    AssetCopy, Console, ExecRequest, ImageRequest, Instance, Launch, LogSpan, ProgressSink,
+    ResourceUsage, Runtime, RuntimeEvent, Storage, secret_files,
 };
 
 impl Docker {
@@ -120,9 +120,9 @@ impl Runtime for Docker {
     async fn prepare(
         &self,
         service: &ServiceName,
-        template: &Template,
-        wish: Option<ImageWish>,
-        report: Report<'_>,
+        template: &ReplicaSpec,
+        wish: Option<ImageRequest>,
+        report: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure> {
         self.check_limits(template).await?;
         self.check_volumes(service, template).await?;
@@ -142,17 +142,21 @@ impl Runtime for Docker {
     async fn find_image(
         &self,
         _: &ServiceName,
-        wish: &ImageWish,
+        wish: &ImageRequest,
     ) -> Result<Option<Image>, Failure> {
         let name = match wish {
-            ImageWish::Tag { image, .. } => image.to_string(),
-            ImageWish::Exact { image, .. } => image.id.clone(),
-            ImageWish::Shipped(cargo) => return self.find_shipped(cargo).await,
+            ImageRequest::Tag { image, .. } => image.to_string(),
+            ImageRequest::Exact { image, .. } => image.id.clone(),
+            ImageRequest::Shipped(cargo) => return self.find_shipped(cargo).await,
         };
         Ok(self.look_up(&name).await?.map(super::images::image))
     }
 
-    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure> {
+    async fn lacking(
+        &self,
+        service: &ServiceName,
+        cargo: &TransferManifest,
+    ) -> Result<Vec<Digest>, Failure> {
         self.lacking_layers(service, cargo).await
     }
 
@@ -191,9 +195,9 @@ impl Runtime for Docker {
     async fn copy_assets(
         &self,
         _: &ServiceName,
-        _: &Template,
+        _: &ReplicaSpec,
         image: Option<&Image>,
-        order: AssetOrder,
+        order: AssetCopy,
     ) -> Result<String, Failure> {
         let image =
             image.ok_or_else(|| Failure::new(Code::Internal, "a container has no image"))?;
@@ -233,14 +237,14 @@ impl Runtime for Docker {
         }
     }
 
-    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+    async fn stop(&self, name: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
         match self.parts_of(name).await? {
             Some(parts) => self.stop_pod(name, &parts, stop).await,
             None => self.stop_container(name, stop.timeout).await,
         }
     }
 
-    async fn interrupt(&self, container: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+    async fn interrupt(&self, container: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
         self.stop_container(container, stop.timeout).await
     }
 
@@ -278,7 +282,7 @@ impl Runtime for Docker {
             .await
     }
 
-    fn watch(&self) -> BoxStream<'static, Change> {
+    fn watch(&self) -> BoxStream<'static, RuntimeEvent> {
         let mut filters = match self.engine {
             Engine::Docker => labels::filter(labels::GROUP),
             // It filters by a label only together with its value.
@@ -300,17 +304,17 @@ impl Runtime for Docker {
                 ready(attributes.and_then(|attributes| {
                     let (service, name) =
                         labels::concerned(&home, attributes.get("name")?, &attributes)?;
-                    Some(Change { service, name })
+                    Some(RuntimeEvent { service, name })
                 }))
             })
             .boxed()
     }
 
-    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
+    async fn open(&self, errand: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
         self.open_console(errand, terminal).await
     }
 
-    async fn meter(&self, name: &ReplicaName) -> Option<Meter> {
+    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         let options = StatsOptions { stream: false, one_shot: true };
         let stats = self.api.stats(name.as_str(), Some(options)).next().await?.ok()?;
         let memory = stats.memory_stats?;
@@ -318,7 +322,7 @@ impl Runtime for Docker {
         let parts = memory.stats.unwrap_or_default();
         let cache =
             parts.get("total_inactive_file").or(parts.get("inactive_file")).copied().unwrap_or(0);
-        Some(Meter {
+        Some(ResourceUsage {
             cpu_time: Duration::from_nanos(stats.cpu_stats?.cpu_usage?.total_usage?),
             memory_bytes: memory.usage?.saturating_sub(cache),
         })

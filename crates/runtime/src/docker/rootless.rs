@@ -6,13 +6,13 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use bollard::models::SystemInfoCgroupVersionEnum;
-use cutover_spec::{Check, Engine, ReplicaName, Resources, Template};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Check, Engine, ReplicaName, ReplicaSpec, Resources};
 use serde_json::Value;
 
 use super::Docker;
 use super::labels::{self, Labels};
-use crate::{Address, Forward, Kind, Launch};
+use crate::{Address, Forward, Launch, LaunchKind};
 
 /// `CONTAINER_PORT:HOST_PORT`, parted by commas.
 const FORWARDS: &str = "cutover.forwards";
@@ -29,7 +29,7 @@ impl Docker {
 
     /// The engine's own choice could be taken by an outgoing connection before the container starts.
     pub(super) async fn choose_forwards(&self, launch: &Launch) -> Result<Vec<Forward>, Failure> {
-        if launch.kind != Kind::Replica || !self.is_rootless().await? {
+        if launch.kind != LaunchKind::Replica || !self.is_rootless().await? {
             return Ok(Vec::new());
         }
         let others = self.containers(labels::GROUP).await?;
@@ -55,7 +55,7 @@ impl Docker {
     }
 
     /// Podman would drop the limits with no more than a warning in its log.
-    pub(super) async fn check_limits(&self, template: &Template) -> Result<(), Failure> {
+    pub(super) async fn check_limits(&self, template: &ReplicaSpec) -> Result<(), Failure> {
         if reached_ports(template).len() > Forward::MAX && self.is_rootless().await? {
             let message =
                 format!("a rootless engine forwards at most {} ports of a replica", Forward::MAX);
@@ -74,7 +74,7 @@ impl Docker {
     }
 }
 
-fn reached_ports(template: &Template) -> BTreeSet<u16> {
+fn reached_ports(template: &ReplicaSpec) -> BTreeSet<u16> {
     let checks = template.with_containers().flat_map(|it| it.health.checks());
     let checked = checks.filter_map(Check::port);
     template.proxy.iter().map(|proxy| proxy.port).chain(checked).collect()

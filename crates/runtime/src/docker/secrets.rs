@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use cutover_spec::Template;
-use cutover_wire::Failure;
+use cutover_protocol::Failure;
+use cutover_spec::ReplicaSpec;
 use tokio::sync::RwLockReadGuard;
 
 use super::{Docker, fixtures, labels};
@@ -24,7 +24,7 @@ impl Docker {
     pub(super) fn secrets_bind(&self, launch: &Launch) -> Option<String> {
         let folder = self.secrets_of(launch.name.as_str());
         (!launch.template.secret_files.is_empty())
-            .then(|| format!("{}:{}:ro,z", folder.display(), Template::SECRETS_FOLDER))
+            .then(|| format!("{}:{}:ro,z", folder.display(), ReplicaSpec::SECRETS_FOLDER))
     }
 
     /// The guard keeps them from being swept, and must be held until the container exists.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{ContainerCreateBody, HostConfig};
+use cutover_protocol::report::Image;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName, Template,
+    Engine, Environment, Group, Mount, MountSource, ReplicaName, ReplicaSpec, RunAs, ServiceName,
 };
-use cutover_wire::report::Image;
-use cutover_wire::{Code, Failure};
 
 use super::{Docker, labels, volumes};
 use crate::{Contents, Launch, MountState, Storage};
@@ -78,7 +78,7 @@ impl Docker {
 impl Storage for Docker {
     async fn uncovered_paths(
         &self,
-        template: &Template,
+        template: &ReplicaSpec,
         image: &Image,
     ) -> Result<Vec<String>, Failure> {
         let mounts = template.mounts.iter().map(|mount| &mount.target);

@@ -2,8 +2,8 @@
 
 use bollard::models::Volume;
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
-use cutover_spec::{Driver, Group, Mount, MountSource, ServiceName, Template};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Driver, Group, Mount, MountSource, ReplicaSpec, ServiceName};
 
 use super::engine::{found, refused};
 use super::mounts::automatic;
@@ -35,7 +35,7 @@ impl Docker {
     pub(super) async fn check_volumes(
         &self,
         service: &ServiceName,
-        template: &Template,
+        template: &ReplicaSpec,
     ) -> Result<(), Failure> {
         for Mount { source, target, read_only, driver } in &template.mounts {
             let (MountSource::Volume(bare) | MountSource::External(bare)) = source else {
@@ -107,7 +107,7 @@ impl Docker {
     async fn ungrouped_volume(
         &self,
         service: &ServiceName,
-        template: &Template,
+        template: &ReplicaSpec,
         source: &MountSource,
     ) -> Result<Option<String>, Failure> {
         if template.environment.is_some() {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use cutover_home::{Home, private_dir};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_state::{StateDir, private_dir};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// A process of Podman's outlives each `exec` by 5 minutes otherwise, and a check may run each second.
 const OVERRIDES: &str = "[engine]\nexit_command_delay = 10\n";
 
-pub struct Service<'a>(pub &'a Home);
+pub struct Service<'a>(pub &'a StateDir);
 
 impl Service<'_> {
     pub(crate) fn socket(&self) -> PathBuf {

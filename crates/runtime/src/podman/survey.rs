@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 use std::process::Stdio;
 
-use cutover_home::Home;
-use cutover_wire::podman::Info;
-use cutover_wire::{Code, Failure};
+use cutover_protocol::podman::Info;
+use cutover_protocol::{Code, Failure};
+use cutover_state::StateDir;
 use tokio::process::Command;
 
 use super::Service;
@@ -19,7 +19,7 @@ fn unsupported(message: impl Into<String>, hint: &str) -> Result<(), Failure> {
 }
 
 /// Changes nothing of cutover's. It turns lingering on last, where the user needs it.
-pub async fn check(home: &Home, lowest_port: Option<u16>) -> Result<(), Failure> {
+pub async fn check(home: &StateDir, lowest_port: Option<u16>) -> Result<(), Failure> {
     let info = ask().await?;
     info.judge()?;
     let socket = Service(home).socket();

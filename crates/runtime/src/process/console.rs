@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 
 use async_trait::async_trait;
-use cutover_wire::console::{Chunk, Data, Size};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::console::{Chunk, Data, Size};
+use cutover_protocol::{Code, Failure};
 use futures_util::future::ready;
 use futures_util::{Stream, StreamExt, stream};
 use rustix::process::{Pid, Signal};
@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use super::folder::Recipe;
 use super::keeper::exit_code;
-use crate::secret_files::Transient;
+use crate::secret_files::ScratchFolder;
 use crate::{Console, Control};
 
 /// A terminal reports its end as an error.
@@ -34,7 +34,7 @@ pub fn open(
     recipe: &Recipe,
     bundle: &Path,
     terminal: Option<Size>,
-    secrets: Option<Transient>,
+    secrets: Option<ScratchFolder>,
 ) -> Result<Console, Failure> {
     if let Some(size) = terminal {
         return on_terminal(recipe, bundle, size, secrets)
@@ -59,7 +59,7 @@ fn on_terminal(
     recipe: &Recipe,
     bundle: &Path,
     size: Size,
-    secrets: Option<Transient>,
+    secrets: Option<ScratchFolder>,
 ) -> pty_process::Result<Console> {
     let (ours, theirs) = pty_process::open()?;
     ours.resize(pty_process::Size::new(size.rows, size.columns))?;
@@ -82,7 +82,7 @@ fn on_terminal(
 struct Running {
     child: Mutex<Child>,
     terminal: Option<OwnedFd>,
-    _secrets: Option<Transient>,
+    _secrets: Option<ScratchFolder>,
 }
 
 #[async_trait]

@@ -9,22 +9,22 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use cutover_archive::sync_file_system;
-use cutover_home::store::{self, Stored};
-use cutover_home::{Home, private_dir};
+use cutover_protocol::cargo::{Digest, EntryContent, FolderEntry, FolderListing, TransferManifest};
+use cutover_protocol::report::Image;
 use cutover_spec::ServiceName;
-use cutover_wire::cargo::{Cargo, Content, Digest, Entry, Listing};
-use cutover_wire::report::Image;
+use cutover_state::store::{self, Stored};
+use cutover_state::{StateDir, private_dir};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
-use crate::Dock;
+use crate::StagingArea;
 
 /// The two parts of a copy that goes to another host.
 const LISTING: &str = "listing.json";
 const FILES: &str = "files";
 
 #[derive(Serialize, Deserialize)]
-struct Listed(Listing);
+struct Listed(FolderListing);
 
 impl Stored for Listed {
     const FORMAT: u32 = 1;
@@ -32,20 +32,20 @@ impl Stored for Listed {
 
 pub struct Copies {
     root: PathBuf,
-    dock: Dock,
+    dock: StagingArea,
 }
 
-fn files(listing: &Listing) -> impl Iterator<Item = (&Digest, &str)> {
+fn files(listing: &FolderListing) -> impl Iterator<Item = (&Digest, &str)> {
     listing.iter().filter_map(|entry| match &entry.content {
-        Content::File { digest, .. } => Some((digest, entry.path.as_str())),
+        EntryContent::File { digest, .. } => Some((digest, entry.path.as_str())),
         _ => None,
     })
 }
 
 impl Copies {
-    pub fn of(home: &Home, service: &ServiceName) -> Self {
+    pub fn of(home: &StateDir, service: &ServiceName) -> Self {
         let root = home.runtime().join("files").join(service.to_string());
-        Self { root, dock: Dock::of(home, service) }
+        Self { root, dock: StagingArea::of(home, service) }
     }
 
     pub fn path(&self, id: &str) -> PathBuf {
@@ -62,7 +62,7 @@ impl Copies {
     }
 
     /// The listing first, and once that has come, the files.
-    pub fn lacking(&self, cargo: &Cargo) -> io::Result<Vec<Digest>> {
+    pub fn lacking(&self, cargo: &TransferManifest) -> io::Result<Vec<Digest>> {
         if self.find(cargo.key.as_str()).is_some() {
             return Ok(Vec::new());
         }
@@ -80,12 +80,12 @@ impl Copies {
         Ok(self.dock.lacking(needed.filter(|digest| !is_at_hand(digest))))
     }
 
-    fn listing(&self, cargo: &Cargo) -> io::Result<Listing> {
+    fn listing(&self, cargo: &TransferManifest) -> io::Result<FolderListing> {
         Ok(serde_json::from_slice(&self.dock.read(&cargo.key)?)?)
     }
 
     /// Where the earlier copies should have each content.
-    fn at_hand(&self, cargo: &Cargo) -> BTreeMap<Digest, PathBuf> {
+    fn at_hand(&self, cargo: &TransferManifest) -> BTreeMap<Digest, PathBuf> {
         let mut found = BTreeMap::new();
         let listings = store::list(&self.root).ok().filter(|_| cargo.is_sparing);
         for (id, path) in listings.into_iter().flatten() {
@@ -98,19 +98,19 @@ impl Copies {
     }
 
     /// The copy gets its name only when it is whole, and on the disk.
-    pub fn assemble(&self, cargo: &Cargo) -> io::Result<()> {
+    pub fn assemble(&self, cargo: &TransferManifest) -> io::Result<()> {
         let (listing, at_hand) = (self.listing(cargo)?, self.at_hand(cargo));
         let draft = tempfile::tempdir_in(self.dock.path())?;
         let mut links = Vec::new();
-        for Entry { path: name, content } in &listing {
+        for FolderEntry { path: name, content } in &listing {
             if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
                 return Err(io::Error::other(format!("{name:?} is outside the folder")));
             }
             let path = draft.path().join(name);
             match content {
-                Content::Folder => fs_err::create_dir(path)?,
-                Content::Link { target } => links.push((target, path)),
-                Content::File { digest, is_executable } => {
+                EntryContent::Folder => fs_err::create_dir(path)?,
+                EntryContent::Link { target } => links.push((target, path)),
+                EntryContent::File { digest, is_executable } => {
                     let source: Box<dyn Read> = match at_hand.get(digest) {
                         Some(own) if !self.dock.has(digest) => Box::new(fs_err::File::open(own)?),
                         _ => Box::new(self.dock.unpack(digest)?),
@@ -138,7 +138,7 @@ impl Copies {
         let mut archive = tar::Builder::new(to);
         archive.follow_symlinks(false);
         archive.append_path_with_name(self.path(id).with_extension("json"), LISTING)?;
-        for Entry { path, .. } in listing {
+        for FolderEntry { path, .. } in listing {
             archive
                 .append_path_with_name(self.path(id).join(&path), Path::new(FILES).join(path))?;
         }
@@ -206,7 +206,7 @@ mod tests {
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_specimens::stored::assert_formats::<Listed>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<Listed>(&[include_str!(
             "../../samples/listing.1.json"
         )]);
     }

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cutover_home::store::{self, Stored};
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, Secret, ServiceName};
-use cutover_wire::{Code, Failure};
+use cutover_state::store::{self, Stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use super::identity::Identity;
-use crate::{Kind, Launch};
+use crate::{Launch, LaunchKind};
 
 /// Written by the agent, once.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     pub service: ServiceName,
-    pub kind: Kind,
+    pub kind: LaunchKind,
     pub revision: Revision,
     pub index: u32,
     pub port: u16,
@@ -146,14 +146,14 @@ mod tests {
 
     #[test]
     fn every_stored_recipe_opens() {
-        cutover_specimens::stored::assert_formats::<Recipe>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<Recipe>(&[include_str!(
             "../../samples/recipe.1.json"
         )]);
     }
 
     #[test]
     fn every_stored_run_opens() {
-        cutover_specimens::stored::assert_formats::<Run>(&[
+        cutover_testkit::stored::assert_formats::<Run>(&[
             include_str!("../../samples/run.1-started.json"),
             include_str!("../../samples/run.1-ended.json"),
         ]);

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_home::{private_dir, socket};
-use cutover_spec::{Group, Stop};
-use cutover_wire::{Code, Failure};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Group, StopSpec};
+use cutover_state::{private_dir, socket};
 use futures_util::future;
 use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -134,7 +134,7 @@ impl Installation for Processes {
         }
         let names = self.names();
         future::try_join_all(names.iter().map(|name| async {
-            self.stop(name, Stop { signal: None, timeout: Duration::from_secs(10) }).await?;
+            self.stop(name, StopSpec { signal: None, timeout: Duration::from_secs(10) }).await?;
             self.remove(name).await
         }))
         .await?;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use cutover_home::{socket, store};
-use cutover_wire::{Failure, lines};
+use cutover_protocol::{Failure, lines};
+use cutover_state::{socket, store};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};

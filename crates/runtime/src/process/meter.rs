@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::Meter;
+use crate::ResourceUsage;
 
 /// All replicas are measured in one go, and share one walk over every process.
 const FRESH: Duration = Duration::from_millis(100);
@@ -13,7 +13,7 @@ const FRESH: Duration = Duration::from_millis(100);
 type Groups = HashMap<u64, (u64, u64)>;
 
 /// None where there is no `/proc`.
-pub fn of_group(leader: u32) -> Option<Meter> {
+pub fn of_group(leader: u32) -> Option<ResourceUsage> {
     static LAST: Mutex<Option<(Groups, Instant)>> = Mutex::new(None);
     let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
     last.take_if(|(groups, at)| at.elapsed() > FRESH || !groups.contains_key(&leader.into()));
@@ -21,7 +21,7 @@ pub fn of_group(leader: u32) -> Option<Meter> {
         *last = Some((walk()?, Instant::now()));
     }
     let (ticks, pages) = last.as_ref()?.0.get(&leader.into()).copied().unwrap_or_default();
-    Some(Meter {
+    Some(ResourceUsage {
         cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
         memory_bytes: pages * rustix::param::page_size() as u64,
     })

@@ -8,12 +8,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_home::{Home, private_dir, socket, store};
-use cutover_spec::{ReplicaName, ServiceName, Signal, Stop, Template};
-use cutover_wire::cargo::{Cargo, Digest};
-use cutover_wire::console::Size;
-use cutover_wire::report::{Image, LogLine};
-use cutover_wire::{Code, Failure, lines};
+use cutover_protocol::cargo::{Digest, TransferManifest};
+use cutover_protocol::console::Size;
+use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::{Code, Failure, lines};
+use cutover_spec::{ReplicaName, ReplicaSpec, ServiceName, Signal, StopSpec};
+use cutover_state::{StateDir, private_dir, socket, store};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use rustix::process::Signal as Raw;
@@ -26,21 +26,21 @@ use tokio_util::io::SyncIoBridge;
 use super::copies::Copies;
 use super::folder::{Folder, Recipe, Run};
 use super::{console, log, meter};
-use crate::assets::{AssetOrder, off_thread};
+use crate::assets::{AssetCopy, off_thread};
 use crate::dock::transfer_failed;
 use crate::ports::{Ports, is_free};
-use crate::secret_files::{self, Readers, Transient};
+use crate::secret_files::{self, Readers, ScratchFolder};
 use crate::{
-    Address, Bundle, Change, Console, Errand, Exit, ImageWish, Instance, Kind, Launch, Life,
-    LogSpan, Meter, Report, Runtime,
+    Address, Bundle, Console, ExecRequest, Exit, ImageRequest, Instance, InstanceState, Launch,
+    LaunchKind, LogSpan, ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
 };
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Processes {
-    pub(super) home: Home,
+    pub(super) home: StateDir,
     pub(super) bundle: Bundle,
-    changes: broadcast::Sender<Change>,
+    changes: broadcast::Sender<RuntimeEvent>,
     ports: Mutex<Ports>,
 }
 
@@ -58,9 +58,13 @@ fn raw(signal: Signal) -> Raw {
 }
 
 /// A replica of which only the name is known. That starts with its service's.
-fn stray(name: &ReplicaName, life: Life) -> Option<Instance> {
+fn stray(name: &ReplicaName, life: InstanceState) -> Option<Instance> {
     let service = Vec::from_iter(name.as_str().split('.').take(3)).join(".").parse().ok()?;
-    let kind = if name.as_str().ends_with(".scheduled.job") { Kind::Job } else { Kind::Replica };
+    let kind = if name.as_str().ends_with(".scheduled.job") {
+        LaunchKind::Job
+    } else {
+        LaunchKind::Replica
+    };
     Some(Instance { name: name.clone(), kind, service, revision: None, index: 0, life })
 }
 
@@ -71,7 +75,7 @@ async fn keeper_gone(folder: Folder) {
 }
 
 impl Processes {
-    pub fn new(home: Home, bundle: Bundle) -> Self {
+    pub fn new(home: StateDir, bundle: Bundle) -> Self {
         Self { home, bundle, changes: broadcast::channel(4096).0, ports: Mutex::default() }
     }
 
@@ -107,7 +111,7 @@ impl Processes {
         if let Ok(Recipe { service, .. }) = folder.recipe() {
             tokio::spawn(async move {
                 keeper_gone(folder).await;
-                changes.send(Change { service, name }).ok();
+                changes.send(RuntimeEvent { service, name }).ok();
             });
         }
     }
@@ -119,7 +123,12 @@ impl Processes {
         self.ports.lock().unwrap_or_else(PoisonError::into_inner).choose(&taken)
     }
 
-    fn workdir(&self, service: &ServiceName, template: &Template, copy: Option<&Image>) -> PathBuf {
+    fn workdir(
+        &self,
+        service: &ServiceName,
+        template: &ReplicaSpec,
+        copy: Option<&Image>,
+    ) -> PathBuf {
         let copy = copy.map(|copy| Copies::of(&self.home, service).path(&copy.id));
         copy.or(template.workdir.clone()).or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
     }
@@ -144,12 +153,14 @@ impl Runtime for Processes {
     async fn prepare(
         &self,
         service: &ServiceName,
-        _: &Template,
-        wish: Option<ImageWish>,
-        _: Report<'_>,
+        _: &ReplicaSpec,
+        wish: Option<ImageRequest>,
+        _: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure> {
         let Some(wish) = wish else { return Ok(None) };
-        if let (None, ImageWish::Shipped(cargo)) = (self.find_image(service, &wish).await?, &wish) {
+        if let (None, ImageRequest::Shipped(cargo)) =
+            (self.find_image(service, &wish).await?, &wish)
+        {
             let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
             off_thread(move || copies.assemble(&cargo).map_err(transfer_failed)).await?;
         }
@@ -165,17 +176,21 @@ impl Runtime for Processes {
     async fn find_image(
         &self,
         service: &ServiceName,
-        wish: &ImageWish,
+        wish: &ImageRequest,
     ) -> Result<Option<Image>, Failure> {
         let copies = Copies::of(&self.home, service);
         Ok(match wish {
-            ImageWish::Tag { .. } => None,
-            ImageWish::Exact { image, .. } => copies.find(&image.id),
-            ImageWish::Shipped(cargo) => copies.find(cargo.key.as_str()),
+            ImageRequest::Tag { .. } => None,
+            ImageRequest::Exact { image, .. } => copies.find(&image.id),
+            ImageRequest::Shipped(cargo) => copies.find(cargo.key.as_str()),
         })
     }
 
-    async fn lacking(&self, service: &ServiceName, cargo: &Cargo) -> Result<Vec<Digest>, Failure> {
+    async fn lacking(
+        &self,
+        service: &ServiceName,
+        cargo: &TransferManifest,
+    ) -> Result<Vec<Digest>, Failure> {
         let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
         off_thread(move || copies.lacking(&cargo).map_err(transfer_failed)).await
     }
@@ -218,9 +233,9 @@ impl Runtime for Processes {
     async fn copy_assets(
         &self,
         service: &ServiceName,
-        template: &Template,
+        template: &ReplicaSpec,
         copy: Option<&Image>,
-        order: AssetOrder,
+        order: AssetCopy,
     ) -> Result<String, Failure> {
         let root = self.workdir(service, template, copy).join(&order.from);
         off_thread(move || order.copy_folder(&root)).await
@@ -256,7 +271,7 @@ impl Runtime for Processes {
         Ok(())
     }
 
-    async fn stop(&self, name: &ReplicaName, stop: Stop) -> Result<(), Failure> {
+    async fn stop(&self, name: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
         let folder = self.folder(name);
         for (signal, patience) in
             [(stop.signal.map_or(Raw::TERM, raw), stop.timeout), (Raw::KILL, KILL_TIMEOUT)]
@@ -282,7 +297,7 @@ impl Runtime for Processes {
     }
 
     async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
-        self.stop(name, Stop { signal: Some(Signal::Kill), timeout: KILL_TIMEOUT }).await?;
+        self.stop(name, StopSpec { signal: Some(Signal::Kill), timeout: KILL_TIMEOUT }).await?;
         match fs_err::remove_dir_all(self.folder(name).0) {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
@@ -303,15 +318,21 @@ impl Runtime for Processes {
         let is_kept = socket::connect(&folder.socket()).await.is_ok();
         let address = recipe.as_ref().map(|recipe| Address::Loopback(recipe.port));
         let life = match folder.run() {
-            Some(Run::Ended { code }) => Life::Exited(Exit { code: Some(code), ..Exit::default() }),
-            Some(Run::Started { at, .. }) if is_kept => Life::Running { started: at, address },
-            None if is_kept => Life::Running { started: jiff::Timestamp::default(), address: None },
+            Some(Run::Ended { code }) => {
+                InstanceState::Exited(Exit { code: Some(code), ..Exit::default() })
+            }
+            Some(Run::Started { at, .. }) if is_kept => {
+                InstanceState::Running { started: at, address }
+            }
+            None if is_kept => {
+                InstanceState::Running { started: jiff::Timestamp::default(), address: None }
+            }
             Some(Run::Started { process, .. }) => {
                 // Without its keeper nothing reads its output or sees it end.
                 process.signal_group(Raw::KILL);
-                Life::Exited(Exit::default())
+                InstanceState::Exited(Exit::default())
             }
-            None => Life::Exited(Exit::default()),
+            None => InstanceState::Exited(Exit::default()),
         };
         let Some(Recipe { service, kind, revision, index, .. }) = recipe else {
             return Ok(stray(name, life));
@@ -334,31 +355,31 @@ impl Runtime for Processes {
         Ok(instances)
     }
 
-    fn watch(&self) -> BoxStream<'static, Change> {
+    fn watch(&self) -> BoxStream<'static, RuntimeEvent> {
         let changes = self.changes.subscribe();
         self.names().iter().for_each(|name| self.watch_keeper(name));
         stream::unfold(changes, |mut changes| async { Some((changes.recv().await.ok()?, changes)) })
             .boxed()
     }
 
-    async fn open(&self, errand: Errand, terminal: Option<Size>) -> Result<Console, Failure> {
+    async fn open(&self, errand: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
         let (recipe, secrets) = match errand {
-            Errand::Inside { replica, command } => {
+            ExecRequest::Inside { replica, command } => {
                 (Recipe { command, ..self.folder(&replica).recipe()? }, None)
             }
-            Errand::OneOff(launch) => {
-                let secrets = Transient(self.one_offs().join(launch.name.as_str()));
+            ExecRequest::OneOff(launch) => {
+                let secrets = ScratchFolder(self.one_offs().join(launch.name.as_str()));
                 secret_files::write(&secrets.0, &launch.template, Readers::Owner)?;
                 (self.recipe(&launch, &secrets.0)?, Some(secrets))
             }
-            Errand::Volumes(..) => {
+            ExecRequest::Volumes(..) => {
                 return Err(Failure::new(Code::Usage, "a process has no volumes"));
             }
         };
         console::open(&recipe, &self.bundle.folder, terminal, secrets)
     }
 
-    async fn meter(&self, name: &ReplicaName) -> Option<Meter> {
+    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         match self.folder(name).run()? {
             Run::Started { process, .. } if process.is_alive() => meter::of_group(process.pid()),
             _ => None,

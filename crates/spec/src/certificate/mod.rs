@@ -28,7 +28,7 @@ pub struct Certificate {
 
 /// No parser's message is kept, since it may quote the key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum CertificateFault {
     #[error("holds no certificate that can be read")]
     Chain,
     #[error("holds no private key that can be read")]
@@ -45,10 +45,11 @@ pub enum Flaw {
 
 impl Certificate {
     /// From PEM. One text may hold both the chain and the key.
-    pub fn read(chain: &str, key: Secret) -> Result<Self, Flaw> {
+    pub fn read(chain: &str, key: Secret) -> Result<Self, CertificateFault> {
         let (chain, key) = (only_certificates(chain)?, only_key(key)?);
-        let first = CertificateDer::from_pem_slice(chain.as_bytes()).map_err(|_| Flaw::Chain)?;
-        let (_, first) = parse_x509_certificate(&first).map_err(|_| Flaw::Chain)?;
+        let first = CertificateDer::from_pem_slice(chain.as_bytes())
+            .map_err(|_| CertificateFault::Chain)?;
+        let (_, first) = parse_x509_certificate(&first).map_err(|_| CertificateFault::Chain)?;
         // 9999-12-31 stands for no end, and is beyond what a timestamp holds.
         let time = |it: ASN1Time| Timestamp::from_second(it.timestamp()).unwrap_or(Timestamp::MAX);
         let validity = first.validity();
@@ -59,17 +60,17 @@ impl Certificate {
     }
 
     /// For a TLS server.
-    pub fn load(&self) -> Result<CertifiedKey, Flaw> {
+    pub fn load(&self) -> Result<CertifiedKey, CertificateFault> {
         let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes());
-        let chain = chain.collect::<Result<_, _>>().map_err(|_| Flaw::Chain)?;
+        let chain = chain.collect::<Result<_, _>>().map_err(|_| CertificateFault::Chain)?;
         let key = PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes());
-        CertifiedKey::from_der(chain, key.map_err(|_| Flaw::Key)?, &crypto()).map_err(|error| {
-            match error {
-                rustls::Error::InconsistentKeys(_) => Flaw::Mismatch,
-                rustls::Error::InvalidCertificate(_) => Flaw::Chain,
-                _ => Flaw::KeyKind,
-            }
-        })
+        CertifiedKey::from_der(chain, key.map_err(|_| CertificateFault::Key)?, &crypto()).map_err(
+            |error| match error {
+                rustls::Error::InconsistentKeys(_) => CertificateFault::Mismatch,
+                rustls::Error::InvalidCertificate(_) => CertificateFault::Chain,
+                _ => CertificateFault::KeyKind,
+            },
+        )
     }
 
     /// Whether it can serve an entry of `proxy.host`. Any will do for `*`.
@@ -83,10 +84,10 @@ impl Certificate {
 }
 
 /// All the certificates of a PEM text, without any key that is among them.
-pub(crate) fn only_certificates(text: &str) -> Result<String, Flaw> {
-    let certificates = PemFile::read(text).map_err(Flaw::ChainBlock)?.certificates;
+pub(crate) fn only_certificates(text: &str) -> Result<String, CertificateFault> {
+    let certificates = PemFile::read(text).map_err(CertificateFault::ChainBlock)?.certificates;
     if certificates.is_empty() {
-        return Err(Flaw::Chain);
+        return Err(CertificateFault::Chain);
     }
     let blocks: Vec<_> =
         certificates.into_iter().map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
@@ -94,11 +95,11 @@ pub(crate) fn only_certificates(text: &str) -> Result<String, Flaw> {
 }
 
 /// The one key of a PEM text, in a form that [`Certificate::load`] reads.
-fn only_key(text: Secret) -> Result<Secret, Flaw> {
-    let keys = PemFile::read(text.expose()).map_err(Flaw::KeyBlock)?.keys;
-    let (_, key) = keys.first().ok_or(Flaw::Key)?;
+fn only_key(text: Secret) -> Result<Secret, CertificateFault> {
+    let keys = PemFile::read(text.expose()).map_err(CertificateFault::KeyBlock)?.keys;
+    let (_, key) = keys.first().ok_or(CertificateFault::Key)?;
     if let Some((line, other)) = keys.iter().find(|(_, other)| other != key) {
-        return Err(Flaw::KeyBlock(BadBlock {
+        return Err(CertificateFault::KeyBlock(BadBlock {
             line: *line,
             label: Some(other.tag().to_owned()),
             problem: "is a second key",

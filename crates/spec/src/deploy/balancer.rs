@@ -8,7 +8,7 @@ use super::hosts;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Balancer, Course, Haproxy, Invalid, Probe, Proxy, Ssh};
+use crate::{Balancer, BalancerProbe, Haproxy, Invalid, Proxy, RolloutStrategy, Ssh};
 
 const DEFAULT_SOCKET: &str = "/run/haproxy/admin.sock";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, ssh: &Ssh) -> Balancer {
     }
 }
 
-pub(super) fn check_batches(file: &Block, course: &Course, host_count: usize) {
+pub(super) fn check_batches(file: &Block, course: &RolloutStrategy, host_count: usize) {
     let is_whole = course.balancer.probe.is_some() && course.batching.sizes(host_count).len() == 1;
     if let Some(field) = file.get("load_balancer").filter(|_| is_whole) {
         let message = "one batch holds all hosts, so all will fail their readiness URL at once";
@@ -75,13 +75,13 @@ fn parse_socket(text: &str) -> Result<String, Invalid> {
     })
 }
 
-fn probe(field: &Field) -> Option<Probe> {
+fn probe(field: &Field) -> Option<BalancerProbe> {
     if field.scalar().is_some() {
-        return field.parse(parse_duration).map(|time| Probe { before: time, after: time });
+        return field.parse(parse_duration).map(|time| BalancerProbe { before: time, after: time });
     }
     let block = field.block("load_balancer.probe")?;
     let after = block.parse("after", parse_duration);
     let mend = "add the time that the balancer needs to see a host fail, as in `before: 10s`";
     let before = block.require("before", mend)?.parse(parse_duration)?;
-    Some(Probe { before, after: after.unwrap_or(before) })
+    Some(BalancerProbe { before, after: after.unwrap_or(before) })
 }

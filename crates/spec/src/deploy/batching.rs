@@ -2,7 +2,9 @@
 
 use crate::units::{parse_count, parse_duration};
 use crate::yaml::{Block, Field};
-use crate::{Amount, Batching, Duty, Invalid, MAX_HOSTS, OnFailure, Strategy, Tolerance};
+use crate::{
+    Amount, BatchStrategy, Batching, FailureLimits, Invalid, MAX_HOSTS, OnFailure, WorkloadKind,
+};
 
 /// With these, hosts may end on different revisions.
 const PARTING_KEYS: [&str; 6] =
@@ -10,18 +12,18 @@ const PARTING_KEYS: [&str; 6] =
 
 pub(super) fn read(
     block: &mut Block,
-    duty: &Duty,
+    duty: &WorkloadKind,
     goes_singly: bool,
     host_count: usize,
 ) -> Batching {
-    if *duty != Duty::Replicated {
+    if *duty != WorkloadKind::Replicated {
         for key in PARTING_KEYS {
             let message = format!("`rollout.{key}` does not apply to what runs on one host only");
             block.forbid(key, &message, "remove it");
         }
     }
     let count = |key, least| block.parse(key, |text| parse_count(text, least..=MAX_HOSTS as u32));
-    let strategies = [("linear", Strategy::Linear), ("free", Strategy::Free)];
+    let strategies = [("linear", BatchStrategy::Linear), ("free", BatchStrategy::Free)];
     let endings = [("rollback", OnFailure::Rollback), ("stop", OnFailure::Stop)];
     let batching = Batching {
         serial: block.get("serial").map_or_else(|| usual_serial(goes_singly), serial),
@@ -29,7 +31,7 @@ pub(super) fn read(
         forks: count("forks", 1),
         strategy: block.choice("strategy", &strategies).unwrap_or_default(),
         min_hosts: count("min_hosts", 0).unwrap_or(0),
-        tolerance: Tolerance {
+        tolerance: FailureLimits {
             percentage: block.parse("max_fail_percentage", parse_percentage),
             hosts: count("max_fail_hosts", 0),
             is_fatal: block.boolean("any_errors_fatal") == Some(true),
@@ -71,7 +73,7 @@ fn parse_percentage(text: &str) -> Result<u32, Invalid> {
 }
 
 fn check(block: &Block, batching: &Batching, host_count: usize) {
-    let Tolerance { percentage, hosts, is_fatal } = batching.tolerance;
+    let FailureLimits { percentage, hosts, is_fatal } = batching.tolerance;
     for (key, limit) in [("max_fail_percentage", percentage), ("max_fail_hosts", hosts)] {
         if let Some(field) = block.get(key).filter(|_| is_fatal && limit > Some(0)) {
             let message = format!("`rollout.{key}` is not used: `any_errors_fatal` wins");

@@ -4,7 +4,7 @@ use super::proxy;
 use crate::schedule::{check_cron, check_timezone};
 use crate::units::parse_count;
 use crate::yaml::{Block, Field};
-use crate::{Duty, MAX_REPLICAS, Schedule};
+use crate::{MAX_REPLICAS, Schedule, WorkloadKind};
 
 /// The keys that only what keeps running can honour, each with the reason.
 const RUNNING_KEYS: [(&str, &str); 8] = [
@@ -19,11 +19,11 @@ const RUNNING_KEYS: [(&str, &str); 8] = [
 ];
 
 /// The duty, and the number of replicas.
-pub(super) fn read(file: &mut Block, host_count: usize) -> (Duty, u32) {
+pub(super) fn read(file: &mut Block, host_count: usize) -> (WorkloadKind, u32) {
     let is_singleton = file.boolean("singleton") == Some(true);
     // An empty `schedule` is an error: ignored, it would run the job without end.
     if let Some(field) = file.get("schedule") {
-        let duty = schedule(field).map_or(Duty::Singleton, Duty::Scheduled);
+        let duty = schedule(field).map_or(WorkloadKind::Singleton, WorkloadKind::Scheduled);
         let message =
             |key, reason| format!("`{key}` does not apply to a scheduled job, which {reason}");
         let mend = "remove it, or remove `schedule`";
@@ -36,7 +36,7 @@ pub(super) fn read(file: &mut Block, host_count: usize) -> (Duty, u32) {
 
     let replicas = file.parse("replicas", |text| parse_count(text, 0..=MAX_REPLICAS)).unwrap_or(1);
     if !is_singleton {
-        return (Duty::Replicated, replicas);
+        return (WorkloadKind::Replicated, replicas);
     }
     if let Some(field) = file.get("replicas").filter(|_| replicas != 1) {
         let message = format!("a singleton has one replica, not {replicas}");
@@ -49,7 +49,7 @@ pub(super) fn read(file: &mut Block, host_count: usize) -> (Duty, u32) {
         );
         proxy::forbid(file, &message, "use one host, or remove `proxy` or `singleton`");
     }
-    (Duty::Singleton, 1)
+    (WorkloadKind::Singleton, 1)
 }
 
 fn schedule(field: &Field) -> Option<Schedule> {

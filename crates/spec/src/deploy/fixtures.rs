@@ -7,7 +7,7 @@ use super::pod::parse_name;
 use super::volumes::parse_target;
 use crate::host::is_plain_word;
 use crate::yaml::Field;
-use crate::{Content, Fixture, FixtureSource, SecretSource};
+use crate::{EphemeralMount, EphemeralSource, FileContent, SecretSource};
 
 const KINDS: [&str; 3] = ["scratch", "content", "files"];
 const MAX_FILE_NAME: usize = 255;
@@ -20,7 +20,7 @@ pub(super) fn is_one(item: &Field) -> bool {
     item.is_map() && item.entries().iter().flatten().any(|(key, _)| KINDS.contains(key))
 }
 
-pub(super) fn read(item: &Field, sources: &mut Sources) -> Option<Fixture> {
+pub(super) fn read(item: &Field, sources: &mut Sources) -> Option<EphemeralMount> {
     let block = item.block("volumes")?;
     let (kind, field) = KINDS.into_iter().find_map(|key| Some((key, block.get(key)?)))?;
     let others = KINDS.into_iter().chain(["name", "external", "driver", "options"]);
@@ -39,17 +39,21 @@ pub(super) fn read(item: &Field, sources: &mut Sources) -> Option<Fixture> {
         path.and_then(|it| it.parse(parse_target)).map(|it| it.trim_end_matches('/').to_owned());
     let at = target.as_deref().unwrap_or_default();
     let source = match kind {
-        "scratch" => FixtureSource::Scratch {
+        "scratch" => EphemeralSource::Scratch {
             name: field.parse(parse_name)?,
             read_only: read_only == Some(true),
         },
-        "content" => FixtureSource::File(content(field, at.to_owned(), sources)?),
-        _ => FixtureSource::Folder(folder(field, at, sources)?),
+        "content" => EphemeralSource::File(content(field, at.to_owned(), sources)?),
+        _ => EphemeralSource::Folder(folder(field, at, sources)?),
     };
-    Some(Fixture { target: target?, source })
+    Some(EphemeralMount { target: target?, source })
 }
 
-fn folder(field: &Field, target: &str, sources: &mut Sources) -> Option<BTreeMap<String, Content>> {
+fn folder(
+    field: &Field,
+    target: &str,
+    sources: &mut Sources,
+) -> Option<BTreeMap<String, FileContent>> {
     let entries = field.entries()?;
     let is_part = |it: &str| {
         is_plain_word(it, "") && it != "." && !it.starts_with("..") && it.len() <= MAX_FILE_NAME
@@ -69,10 +73,10 @@ fn folder(field: &Field, target: &str, sources: &mut Sources) -> Option<BTreeMap
     Some(entries.iter().filter_map(file).collect())
 }
 
-fn content(field: &Field, path: String, sources: &mut Sources) -> Option<Content> {
+fn content(field: &Field, path: String, sources: &mut Sources) -> Option<FileContent> {
     if !field.is_map() {
-        return field.verbatim().map(|text| Content::Text(text.to_owned()));
+        return field.verbatim().map(|text| FileContent::Text(text.to_owned()));
     }
     sources.insert(path, secret_source(field)?);
-    Some(Content::Secret)
+    Some(FileContent::Secret)
 }

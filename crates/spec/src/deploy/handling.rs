@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::proxy::parse_listen;
 use crate::units::{not_a, parse_count, parse_duration, parse_size};
 use crate::yaml::{Block, Field};
-use crate::{AppProtocol, ConnectionLimits, Handling, Invalid, Listen, RequestLimits};
+use crate::{AppProtocol, ConnectionLimits, Invalid, Listen, ProxyOptions, RequestLimits};
 
 const MAX_TRUSTED: usize = 256;
 
@@ -17,9 +17,9 @@ pub(super) fn read_protocol(proxy: &Block) -> AppProtocol {
     proxy.choice("protocol", &choices).unwrap_or_default()
 }
 
-pub(super) fn read(proxy: &Block, protocol: AppProtocol) -> Handling {
+pub(super) fn read(proxy: &Block, protocol: AppProtocol) -> ProxyOptions {
     let limits = proxy.filled("limits").and_then(|field| field.block("proxy.limits"));
-    Handling {
+    ProxyOptions {
         trusted_proxies: proxy.filled("trusted_proxies").map(read_trusted).unwrap_or_default(),
         request: limits.as_ref().map(read_request_limits).unwrap_or_default(),
         connection: limits.as_ref().map(read_connection_limits).unwrap_or_default(),

@@ -7,37 +7,37 @@ use super::command;
 use super::proxy::DEFAULT_PORT;
 use crate::units::{not_a, parse_count, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Check, Health, Invalid, Proxy, Refinements, Watch};
+use crate::{Check, HealthSpec, Invalid, ProbeSpec, Probes, Proxy};
 
 const MAX_IN_A_ROW: u32 = 1000;
 const KINDS: [&str; 3] = ["path", "tcp", "command"];
 
-pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -> Health {
+pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -> HealthSpec {
     // An app that gets its prefix has nothing at `/`.
     let rules = proxy.map(|proxy| &proxy.rules).filter(|rules| !rules.strips_path);
     let root = format!("{}/", rules.map_or("", |rules| &rules.path));
     let watch = |key| watch(&file.filled(key)?.block("liveness")?, app_port);
     let (liveness, startup) = (watch("liveness"), watch("startup"));
-    let mut default = Health::default();
+    let mut default = HealthSpec::default();
     if liveness.is_some() {
-        default.restart_after = Health::NEVER;
+        default.restart_after = HealthSpec::NEVER;
     }
-    default.refinements = Refinements { liveness, startup, ..default.refinements };
+    default.refinements = Probes { liveness, startup, ..default.refinements };
     let Some(block) = file.block("healthcheck") else {
         let get = |port| Check::Http { path: root, port, headers: BTreeMap::new() };
-        return Health { check: app_port.filter(|_| proxy.is_some()).map(get), ..default };
+        return HealthSpec { check: app_port.filter(|_| proxy.is_some()).map(get), ..default };
     };
     let duration = |key, default| block.parse(key, parse_some_time).unwrap_or(default);
     let or_never =
-        |text: &str| if text == "never" { Ok(Health::NEVER) } else { parse_some_time(text) };
-    Health {
+        |text: &str| if text == "never" { Ok(HealthSpec::NEVER) } else { parse_some_time(text) };
+    HealthSpec {
         check: is_enabled(&block).then(|| check(&block, app_port, root)).flatten(),
         timeout: duration("timeout", default.timeout),
         probe_timeout: duration("probe_timeout", default.probe_timeout),
         interval: duration("interval", default.interval),
         unready_after: in_a_row(&block, "unready_after").unwrap_or(default.unready_after),
         restart_after: block.parse("restart_after", or_never).unwrap_or(default.restart_after),
-        refinements: Refinements {
+        refinements: Probes {
             delay: block.parse("delay", parse_duration).unwrap_or_default(),
             ready_after: in_a_row(&block, "ready_after").unwrap_or(1),
             allows_redirect: block.boolean("allow_redirect") == Some(true),
@@ -47,13 +47,13 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -
 }
 
 /// When a replica is late or is replaced is for its own container to say.
-pub(super) fn of_sidecar(sidecar: &Block) -> Health {
+pub(super) fn of_sidecar(sidecar: &Block) -> HealthSpec {
     let block = sidecar.block("healthcheck");
     for field in ["timeout", "restart_after"].iter().filter_map(|key| block.as_ref()?.get(key)) {
         let message = format!("{} is a setting of the whole replica", field.name());
         field.refuse(&message, "move it to the top level's `healthcheck`");
     }
-    Health { restart_after: Health::default().restart_after, ..read(sidecar, None, None) }
+    HealthSpec { restart_after: HealthSpec::default().restart_after, ..read(sidecar, None, None) }
 }
 
 fn in_a_row(block: &Block, key: &str) -> Option<u32> {
@@ -71,13 +71,13 @@ fn is_enabled(block: &Block) -> bool {
 }
 
 /// `liveness` or `startup`, with the defaults of Kubernetes.
-fn watch(block: &Block, app_port: Option<u16>) -> Option<Watch> {
+fn watch(block: &Block, app_port: Option<u16>) -> Option<ProbeSpec> {
     let has_check = KINDS.iter().any(|key| block.get(key).is_some());
     if !has_check {
         block.missing("path", "add `path`, `tcp` or `command`");
     }
     let seconds = |key, or| block.parse(key, parse_some_time).unwrap_or(Duration::from_secs(or));
-    Some(Watch {
+    Some(ProbeSpec {
         delay: block.parse("delay", parse_duration).unwrap_or_default(),
         interval: seconds("interval", 10),
         probe_timeout: seconds("probe_timeout", 1),

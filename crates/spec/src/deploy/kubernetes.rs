@@ -3,7 +3,7 @@
 use crate::labels::is_domain;
 use crate::units::{not_a, parse_duration, parse_size};
 use crate::yaml::{Block, Field};
-use crate::{Fittings, Invalid, Issuer, Kubernetes};
+use crate::{Invalid, Issuer, Kubernetes, KubernetesOptions};
 
 /// `--hosts` wins over it.
 pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
@@ -13,7 +13,7 @@ pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
         hosts.refuse("the file has both `hosts` and `kubernetes`", mend);
     }
     let kubernetes = field.block("kubernetes").map(|block| {
-        let default = Fittings::default();
+        let default = KubernetesOptions::default();
         let size = |text: &str| {
             let size = parse_size(text).filter(|it| (1 << 20..=i64::MAX as u64).contains(it));
             size.ok_or_else(|| not_a("a size of at least 1M", text, "write it as `500M` or `20G`"))
@@ -25,7 +25,7 @@ pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
         Kubernetes {
             context: block.get("context").and_then(Field::text).map(str::to_owned),
             namespace: block.parse("namespace", super::pod::parse_name),
-            fittings: Fittings {
+            fittings: KubernetesOptions {
                 ingress_class: block.parse("ingress_class", parse_name),
                 tls_issuer: block.parse("tls_issuer", issuer),
                 storage_class: block.parse("storage_class", parse_name),

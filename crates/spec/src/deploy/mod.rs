@@ -42,8 +42,8 @@ use crate::problem::Report;
 use crate::units::{parse_count, parse_duration};
 use crate::yaml::{self, Block, Field, Node, Reader};
 use crate::{
-    Balancer, Batching, Course, Duty, Group, Kubernetes, Membership, Options, Placement,
-    RevisionSource, RuntimeKind, Service, Ssh, Template,
+    Balancer, Batching, Group, Kubernetes, Membership, Options, Placement, ReplicaSpec,
+    RevisionSource, RolloutStrategy, RuntimeKind, Service, Ssh, WorkloadKind,
 };
 
 const DEFAULT_KEEP: u32 = 3;
@@ -80,7 +80,7 @@ pub(crate) fn read(
     let placement = pool::placement(&mut file, is_accessory == Some(true));
     let exposed = pool::exposed(&mut file, is_accessory);
     let (duty, replicas, backup) = match is_accessory {
-        Some(true) => (Duty::Replicated, 1, accessory::read(&mut file, hosts.len())),
+        Some(true) => (WorkloadKind::Replicated, 1, accessory::read(&mut file, hosts.len())),
         _ => {
             // A `kind` that could not be read may well be meant as `accessory`.
             if is_accessory.is_some() {
@@ -113,7 +113,7 @@ pub(crate) fn read(
     let (mounts, fixtures) = volumes::read(&file, &mut env, placement);
     let pod = pod::read(&file, fixtures, &mut env, placement, options.purpose);
 
-    let template = Template {
+    let template = ReplicaSpec {
         runtime: workload.runtime,
         image: workload.image,
         command: workload.command,
@@ -139,14 +139,14 @@ pub(crate) fn read(
         pod,
     };
     let balancer = balancer::read(&file, template.proxy.as_ref(), &ssh);
-    let has_balancer = balancer != Balancer::default() && template.duty == Duty::Replicated;
+    let has_balancer = balancer != Balancer::default() && template.duty == WorkloadKind::Replicated;
     let recreates = rollout.as_ref().and_then(|it| it.get("recreate")?.as_boolean()) == Some(true);
     let goes_singly = (has_balancer || placement == Placement::Daemon) && !recreates;
     let batching = match &mut rollout {
         Some(block) => batching::read(block, &template.duty, goes_singly, hosts.len()),
         None => Batching { serial: batching::usual_serial(goes_singly), ..Batching::default() },
     };
-    let course = Course { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
+    let course = RolloutStrategy { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
     balancer::check_batches(&file, &course, hosts.len());
     if environment.is_some() {
         separation::check(&file, options.purpose, &origin);

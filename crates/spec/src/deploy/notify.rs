@@ -5,16 +5,16 @@ use std::sync::OnceLock;
 
 use super::env::secret_source;
 use crate::yaml::{Block, Field};
-use crate::{Notify, Occasion, WebhookFormat};
+use crate::{Notify, NotifyEvent, WebhookFormat};
 
 const MAX_WEBHOOKS: usize = 10;
 const FORMATS: [(&str, WebhookFormat); 2] =
     [("json", WebhookFormat::Json), ("slack", WebhookFormat::Slack)];
-const OCCASIONS: [(&str, Occasion); 4] = [
-    ("deployed", Occasion::Deployed),
-    ("failed", Occasion::Failed),
-    ("rolled_back", Occasion::RolledBack),
-    ("crash_loop", Occasion::CrashLoop),
+const OCCASIONS: [(&str, NotifyEvent); 4] = [
+    ("deployed", NotifyEvent::Deployed),
+    ("failed", NotifyEvent::Failed),
+    ("rolled_back", NotifyEvent::RolledBack),
+    ("crash_loop", NotifyEvent::CrashLoop),
 ];
 
 pub(super) fn read(file: &Block) -> Vec<Notify> {
@@ -45,7 +45,7 @@ fn entry(field: &Field) -> Option<Notify> {
     Some(Notify { source, url, format, events })
 }
 
-fn events(field: &Field) -> BTreeSet<Occasion> {
+fn events(field: &Field) -> BTreeSet<NotifyEvent> {
     let items = field.items();
     if items.is_empty() {
         field.refuse("`notify.events` is empty", "list some, or remove it to get all");

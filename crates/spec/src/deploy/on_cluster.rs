@@ -8,8 +8,9 @@ use super::{fixtures, volumes};
 use crate::problem::Report;
 use crate::yaml::{Block, Field, Reader};
 use crate::{
-    AppProtocol, CertificateSource, Check, Duty, Fittings, Hook, Kubernetes, Mount, MountSource,
-    Occasion, Origin, Placement, Protocol, Proxy, Purpose, Restart, RuntimeKind, Service,
+    AppProtocol, ArtifactSource, CertificateSource, Check, Hook, Kubernetes, KubernetesOptions,
+    Mount, MountSource, NotifyEvent, Placement, Protocol, Proxy, Purpose, RestartPolicy,
+    RuntimeKind, Service, WorkloadKind,
 };
 
 const TOLERABLE_GAP: Duration = Duration::from_secs(15);
@@ -117,7 +118,8 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
         keys.iter().filter(|keys| !is_used(**keys)).for_each(|keys| list(at(keys), reason));
     }
     refuse(having("rollout.on_failure", "stop"), "has no finished hosts to keep", "remove it");
-    let awaits_crashes = service.notify.iter().any(|it| it.events.contains(&Occasion::CrashLoop));
+    let awaits_crashes =
+        service.notify.iter().any(|it| it.events.contains(&NotifyEvent::CrashLoop));
     if let Some(field) = at("notify").filter(|_| awaits_crashes) {
         let message = "on Kubernetes no agent runs, so no crash loop is posted after a deploy";
         field.warn(message, "list the others: `events: [deployed, failed, rolled_back]`");
@@ -131,11 +133,11 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     let (reason, mend) =
         ("pulls images from a registry", "name an `image`, and set `build.push: true`");
     match service.origin {
-        Origin::Local => refuse(at("pull"), reason, "push the image, and remove `pull`"),
-        Origin::Build { is_pushed: false, .. } => refuse(at("build"), reason, mend),
+        ArtifactSource::Local => refuse(at("pull"), reason, "push the image, and remove `pull`"),
+        ArtifactSource::Build { is_pushed: false, .. } => refuse(at("build"), reason, mend),
         _ => {}
     }
-    if template.pod.restart != Restart::Always {
+    if template.pod.restart != RestartPolicy::Always {
         refuse(at("restart"), "always restarts the pods of a workload", "remove it");
     }
     if template.health.refinements.liveness.is_some() && template.health.replaces_after().is_some()
@@ -155,7 +157,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     if published.len() < template.ports.len() {
         refuse(at("ports"), "publishes each port of a container once", "remove the second");
     }
-    if matches!(&template.duty, Duty::Scheduled(it) if !is_plain_cron(&it.cron)) {
+    if matches!(&template.duty, WorkloadKind::Scheduled(it) if !is_plain_cron(&it.cron)) {
         refuse(
             at("schedule"),
             "knows only five plain fields",
@@ -193,7 +195,7 @@ fn is_plain_cron(cron: &str) -> bool {
         && !cron.to_uppercase().split([' ', ',']).any(is_special)
 }
 
-fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, fittings: &Fittings) {
+fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, fittings: &KubernetesOptions) {
     let is_ordered = proxy.tls.iter().any(|it| matches!(it.source, CertificateSource::Acme(_)));
     if let Some(field) =
         at(root, "proxy.tls").filter(|_| is_ordered && fittings.tls_issuer.is_none())
@@ -240,7 +242,7 @@ fn check_volume(item: &Field, service: &Service, is_release: bool) {
     let Some(mount) = volumes::mount(&item.read_by(quiet)) else { return };
     let holds_data = !mount.read_only && !mount.is_temporary();
     let Mount { source, driver, .. } = mount;
-    let is_alone = service.name.is_accessory() || service.template.duty != Duty::Replicated;
+    let is_alone = service.name.is_accessory() || service.template.duty != WorkloadKind::Replicated;
     match (source, driver) {
         (_, Some(driver)) if driver.nfs().is_none() => item.error(
             "Kubernetes has no such driver; of a volume's options it takes only those of NFS",

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use super::env::secret_source;
 use crate::host::is_plain_word;
 use crate::yaml::{Block, Field};
-use crate::{Build, ImageRef, Options, Origin, Purpose, RuntimeKind, SecretPaths, SecretSource};
+use crate::{
+    ArtifactSource, Build, ImageRef, Options, Purpose, RuntimeKind, SecretPaths, SecretSource,
+};
 
 /// The first that exists is the default.
 const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 
-pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Origin {
+pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> ArtifactSource {
     let is_needed = options.purpose == Purpose::Release;
     if runtime == RuntimeKind::Process {
         let files = file.get("files").and_then(|field| files_folder(field, is_needed));
-        return files.map_or(Origin::Host, Origin::Files);
+        return files.map_or(ArtifactSource::Host, ArtifactSource::Files);
     }
     if let Some(field) = file.get("files") {
         let mend = "put them in the image with `build`, or use `runtime: process`";
@@ -29,8 +31,8 @@ pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Ori
             built
         }
         (Some(built), None) => built,
-        (None, Some(pull)) if pull.scalar() == Some("local") => Origin::Local,
-        (None, _) => Origin::Host,
+        (None, Some(pull)) if pull.scalar() == Some("local") => ArtifactSource::Local,
+        (None, _) => ArtifactSource::Host,
     }
 }
 
@@ -40,9 +42,13 @@ fn files_folder(field: &Field, must_exist: bool) -> Option<PathBuf> {
 }
 
 /// The rest of a list under `files`: the files of that folder that are shipped though they hold secrets.
-pub(super) fn listed_secrets(file: &Block, origin: &Origin, purpose: Purpose) -> SecretPaths {
+pub(super) fn listed_secrets(
+    file: &Block,
+    origin: &ArtifactSource,
+    purpose: Purpose,
+) -> SecretPaths {
     let mut listed = Vec::new();
-    if let (Origin::Files(folder), Some(field)) = (origin, file.get("files")) {
+    if let (ArtifactSource::Files(folder), Some(field)) = (origin, file.get("files")) {
         for item in field.items().iter().skip(1) {
             let Some(path) = item.path() else { continue };
             let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
@@ -68,7 +74,7 @@ fn folder(field: &Field, must_exist: bool) -> Option<PathBuf> {
     found.or(Some(path))
 }
 
-fn build(field: &Field, file: &Block, must_exist: bool) -> Option<Origin> {
+fn build(field: &Field, file: &Block, must_exist: bool) -> Option<ArtifactSource> {
     let block = if field.is_map() { field.block("build") } else { None };
     let get = |key| block.as_ref().and_then(|block| block.get(key));
     let context = match (&block, get("context")) {
@@ -94,7 +100,7 @@ fn build(field: &Field, file: &Block, must_exist: bool) -> Option<Origin> {
         _ => {}
     }
     let build = Build { context: context?, dockerfile: dockerfile?, args, target, secrets };
-    Some(Origin::Build { build, is_pushed })
+    Some(ArtifactSource::Build { build, is_pushed })
 }
 
 fn names_a_digest(text: &str) -> bool {

@@ -7,8 +7,8 @@ use super::{command, health, volumes, workload};
 use crate::units::{not_a, parse_count};
 use crate::yaml::{Block, Field};
 use crate::{
-    Container, Fixture, ImageRef, Invalid, Kubernetes, Labels, Placement, Pod, Pull, Purpose,
-    Restart, RunAs, RuntimeKind, Template, labels,
+    Container, EphemeralMount, ImageRef, Invalid, Kubernetes, Labels, Placement, Pod, Pull,
+    Purpose, ReplicaSpec, RestartPolicy, RunAs, RuntimeKind, labels,
 };
 
 const MAX_LABELS: usize = 64;
@@ -16,7 +16,7 @@ const MAX_LABELS: usize = 64;
 /// The secrets of the other containers go to `env`.
 pub(super) fn read(
     file: &Block,
-    fixtures: Vec<Fixture>,
+    fixtures: Vec<EphemeralMount>,
     env: &mut Env,
     placement: Placement,
     purpose: Purpose,
@@ -42,9 +42,9 @@ pub(super) fn read(
         items.iter().filter_map(read).collect()
     };
     let restarts = [
-        ("always", Restart::Always),
-        ("on_failure", Restart::OnFailure),
-        ("never", Restart::Never),
+        ("always", RestartPolicy::Always),
+        ("on_failure", RestartPolicy::OnFailure),
+        ("never", RestartPolicy::Never),
     ];
     Pod {
         init: containers("init"),
@@ -56,7 +56,7 @@ pub(super) fn read(
 }
 
 /// The part that every container has for itself.
-fn entry(block: &Block, fixtures: Vec<Fixture>) -> Pod {
+fn entry(block: &Block, fixtures: Vec<EphemeralMount>) -> Pod {
     let absolute = |text: &str| match text.starts_with('/') {
         true => Ok(text.to_owned()),
         false => Err(not_a("an absolute path", text, "start it with `/`")),
@@ -88,14 +88,14 @@ fn container(
         field.refuse("only the replica's own container has `env.secret_files`", mend);
     }
     let (mounts, fixtures) = volumes::read(block, &mut env, placement);
-    let template = Template {
+    let template = ReplicaSpec {
         command: block.get("command").and_then(command::read).unwrap_or_default(),
         vars: env.vars,
         mounts,
         resources: workload::resources(block),
         health: if kind == "sidecars" { health::of_sidecar(block) } else { Default::default() },
         pod: entry(block, fixtures),
-        ..Template::of_image(image)
+        ..ReplicaSpec::of_image(image)
     };
     let container = Container { name: name?, pull: pull?, template };
     shared

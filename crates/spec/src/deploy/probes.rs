@@ -3,7 +3,7 @@
 use super::health::headers;
 use crate::units::{not_a, parse_count, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Awaited, HttpBody, HttpCall, Invalid};
+use crate::{HttpBody, HttpCall, Invalid, WaitCondition};
 
 pub(super) const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const LOOPBACK: &str = "127.0.0.1";
@@ -61,7 +61,7 @@ fn parse_url(text: &str) -> Result<String, Invalid> {
     Err(Invalid::new("this is not a URL", mend))
 }
 
-pub(super) fn wait_for(field: &Field) -> Option<Awaited> {
+pub(super) fn wait_for(field: &Field) -> Option<WaitCondition> {
     if field.scalar().is_some() {
         return field.parse(parse_awaited);
     }
@@ -72,24 +72,27 @@ pub(super) fn wait_for(field: &Field) -> Option<Awaited> {
             field.refuse(&message, "wait for each in a step of its own");
         }
         let exists = block.choice("state", &[("present", true), ("absent", false)]);
-        return Some(Awaited::Path { path: path.text()?.into(), exists: exists.unwrap_or(true) });
+        return Some(WaitCondition::Path {
+            path: path.text()?.into(),
+            exists: exists.unwrap_or(true),
+        });
     }
     let states = [("open", true), ("started", true), ("closed", false), ("stopped", false)];
     let is_open = block.choice("state", &states).unwrap_or(true);
     let host = block.parse("host", parse_host).unwrap_or(LOOPBACK.to_owned());
     let port = block.require("port", "add `port` or `path`")?.parse(parse_port)?;
-    Some(Awaited::Port { host, port, is_open })
+    Some(WaitCondition::Port { host, port, is_open })
 }
 
-fn parse_awaited(text: &str) -> Result<Awaited, Invalid> {
+fn parse_awaited(text: &str) -> Result<WaitCondition, Invalid> {
     if text.starts_with('/') {
-        return Ok(Awaited::Path { path: text.to_owned(), exists: true });
+        return Ok(WaitCondition::Path { path: text.to_owned(), exists: true });
     }
     let (host, port) = text.rsplit_once(':').unwrap_or((LOOPBACK, text));
     let port = parse_port(port).map_err(|_| {
         not_a("something to wait for", text, "write `PORT`, `HOST:PORT` or an absolute path")
     })?;
-    Ok(Awaited::Port { host: parse_host(host)?, port, is_open: true })
+    Ok(WaitCondition::Port { host: parse_host(host)?, port, is_open: true })
 }
 
 fn parse_host(text: &str) -> Result<String, Invalid> {

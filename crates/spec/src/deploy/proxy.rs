@@ -8,7 +8,7 @@ use super::ports::parse_address;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Host, Invalid, Listen, Proxy, Rules, Tls};
+use crate::{Host, Invalid, Listen, Proxy, ProxyRules, Tls};
 
 pub(super) const DEFAULT_PORT: u16 = 80;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
         field.refuse(message, "add `host`, or remove it to be reached only from the group");
     }
     let port = port.unwrap_or(DEFAULT_PORT);
-    let rules = Rules::default();
+    let rules = ProxyRules::default();
     (
         Some(Proxy { hosts, port, listen, drain_timeout, protocol, handling, tls: None, rules }),
         Some(port),

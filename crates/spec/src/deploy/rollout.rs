@@ -1,11 +1,11 @@
-//! The keys of `rollout` that make the [`Policy`].
+//! The keys of `rollout` that make the [`RolloutPolicy`].
 
 use std::time::Duration;
 
 use super::verify;
 use crate::units::{parse_duration, parse_share};
 use crate::yaml::{Block, Field};
-use crate::{Amount, Policy, Share, Template};
+use crate::{Amount, ReplicaSpec, RolloutPolicy, TrafficShare};
 
 const MAX_STEPS: usize = 20;
 /// These need the old and the new revision to run side by side.
@@ -14,16 +14,16 @@ const VERIFY_KEYS: [&str; 2] = ["verify", "on_low_traffic"];
 
 /// What the rest of the file says, and a policy must fit.
 pub(super) struct Subject<'a> {
-    pub template: &'a Template,
+    pub template: &'a ReplicaSpec,
     pub replicas: u32,
     pub keep: u32,
     pub is_scheduled: bool,
 }
 
-pub(super) fn read(mut block: Block, subject: &Subject) -> Policy {
+pub(super) fn read(mut block: Block, subject: &Subject) -> RolloutPolicy {
     forbid_what_cannot_apply(&mut block, subject);
     let recreates = block.boolean("recreate") == Some(true);
-    let mut policy = Policy { recreates, ..Policy::default() };
+    let mut policy = RolloutPolicy { recreates, ..RolloutPolicy::default() };
     if policy.recreates {
         (policy.max_surge, policy.max_unavailable) = (Amount::Count(0), Amount::Percent(100));
         for key in OVERLAP_KEYS.iter().chain(&["serial"]) {
@@ -75,7 +75,7 @@ fn forbid_what_cannot_apply(block: &mut Block, subject: &Subject) {
 }
 
 /// Returns whether the budget is valid, so that other keys can be checked against it.
-fn read_budget(block: &Block, policy: &mut Policy) -> bool {
+fn read_budget(block: &Block, policy: &mut RolloutPolicy) -> bool {
     let surge = block.get("max_surge").map_or(Some(policy.max_surge), |it| it.parse(str::parse));
     let unavailable = (block.get("max_unavailable"))
         .map_or(Some(policy.max_unavailable), |it| it.parse(Amount::parse_unavailable));
@@ -95,7 +95,7 @@ fn read_budget(block: &Block, policy: &mut Policy) -> bool {
 }
 
 /// Rounds as the planner does: down, but to at least 1 where there is no surge.
-fn may_stop_all(policy: &Policy, replicas: u32) -> bool {
+fn may_stop_all(policy: &RolloutPolicy, replicas: u32) -> bool {
     let replicas = replicas.max(1);
     (replicas == 1 && policy.max_surge.is_zero())
         || match policy.max_unavailable {
@@ -104,12 +104,12 @@ fn may_stop_all(policy: &Policy, replicas: u32) -> bool {
         }
 }
 
-fn steps(field: &Field) -> Vec<Share> {
+fn steps(field: &Field) -> Vec<TrafficShare> {
     let mut steps = Vec::new();
     for item in field.items() {
         let Some(share) = item.parse(|text| parse_share(text, "5%")) else { continue };
         match steps.last() {
-            _ if share == Share::NONE => {
+            _ if share == TrafficShare::NONE => {
                 item.error("a step of 0% has no requests to verify", "remove it");
             }
             Some(last) if share <= *last => {
@@ -120,7 +120,7 @@ fn steps(field: &Field) -> Vec<Share> {
         }
     }
     // Every rollout ends with the full swap.
-    steps.pop_if(|last| *last == Share::ALL);
+    steps.pop_if(|last| *last == TrafficShare::ALL);
     if steps.len() > MAX_STEPS {
         let message = format!("`rollout.traffic` has {} steps", steps.len());
         field.error(&message, &format!("use at most {MAX_STEPS}"));
@@ -128,7 +128,7 @@ fn steps(field: &Field) -> Vec<Share> {
     steps
 }
 
-fn check_standby(field: &Field, policy: &Policy, subject: &Subject) {
+fn check_standby(field: &Field, policy: &RolloutPolicy, subject: &Subject) {
     let replicas = u64::from(subject.replicas);
     let surge = match policy.max_surge {
         Amount::Count(count) => count.into(),

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::env::secret_source;
 use crate::units::not_a;
 use crate::yaml::{Block, Field};
-use crate::{Assets, Invalid, Pages, Proxy, Rules, RuntimeKind, Secret, SecretSource, below};
+use crate::{
+    Assets, ErrorPages, Invalid, Proxy, ProxyRules, RuntimeKind, Secret, SecretSource, below,
+};
 
 const KEYS: [&str; 8] = [
     "path",
@@ -41,7 +43,11 @@ pub(super) fn add(
 }
 
 /// `hosts` are the route's names. The canonical one is put first, which is the one that checks send.
-fn read(block: &Block, hosts: &mut [String], runtime: RuntimeKind) -> (Rules, PasswordSources) {
+fn read(
+    block: &Block,
+    hosts: &mut [String],
+    runtime: RuntimeKind,
+) -> (ProxyRules, PasswordSources) {
     let path = block.parse("path", parse_prefix);
     let strips_path = block.boolean("strip_path").unwrap_or(false);
     if let Some(field) =
@@ -51,7 +57,7 @@ fn read(block: &Block, hosts: &mut [String], runtime: RuntimeKind) -> (Rules, Pa
     }
     let path = path.unwrap_or_default();
     let sources = block.get("basic_auth").map(password_sources).unwrap_or_default();
-    let rules = Rules {
+    let rules = ProxyRules {
         strips_path: strips_path && !path.is_empty(),
         canonical_host: block.parse("canonical_host", |name| put_first(name, hosts)),
         passwords: sources.keys().map(|user| (user.clone(), Secret::new(""))).collect(),
@@ -155,7 +161,7 @@ fn parse_folder(text: &str, runtime: RuntimeKind) -> Result<String, Invalid> {
     Err(not_a("a folder of assets", text, mend))
 }
 
-fn pages(field: &Field) -> Option<Pages> {
+fn pages(field: &Field) -> Option<ErrorPages> {
     const KIND: &str = "proxy.error_pages";
     let block = field.block(KIND)?;
     let mut by_status = BTreeMap::new();
@@ -164,7 +170,7 @@ fn pages(field: &Field) -> Option<Pages> {
             by_status.insert((*key).to_owned(), page);
         }
     }
-    Some(Pages { maintenance: by_status.remove("maintenance"), by_status })
+    Some(ErrorPages { maintenance: by_status.remove("maintenance"), by_status })
 }
 
 fn page(field: &Field) -> Option<String> {

@@ -2,15 +2,15 @@
 
 use crate::problem::Report;
 use crate::yaml::{Block, Field, Reader};
-use crate::{Mount, MountSource, Origin, Purpose};
+use crate::{ArtifactSource, Mount, MountSource, Purpose};
 
 use super::volumes;
 
-pub(super) fn check(file: &Block, purpose: Purpose, origin: &Origin) {
+pub(super) fn check(file: &Block, purpose: Purpose, origin: &ArtifactSource) {
     // A command that only looks or removes reads no secret, and pushes nothing.
     if purpose == Purpose::Release {
         check_secrets(&file.field);
-        if matches!(origin, Origin::Build { is_pushed: true, .. }) {
+        if matches!(origin, ArtifactSource::Build { is_pushed: true, .. }) {
             check_pushed_image(file);
         }
     }

@@ -7,7 +7,7 @@ use super::health::parse_some_time;
 use super::{command, hosts, probes};
 use crate::units::{not_a, parse_count, parse_duration};
 use crate::yaml::{Block, Field};
-use crate::{Deed, Hook, Host, Invalid, MAX_HOSTS, Ssh, Step, Steps, dotenv};
+use crate::{Hook, Host, Invalid, MAX_HOSTS, Ssh, Step, StepAction, Steps, dotenv};
 
 const MAX_STEPS: usize = 100;
 const MAX_RETRIES: u32 = 1000;
@@ -55,7 +55,7 @@ fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
     check_keys(&block, hook, shares_output);
 
     let deed = deed?;
-    if matches!(deed, Deed::Exec(_)) {
+    if matches!(deed, StepAction::Exec(_)) {
         check_exec(&block, hook, &delegates, hosts);
     }
     Some(Step {
@@ -73,7 +73,7 @@ fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
     })
 }
 
-fn deed(block: &Block) -> Option<Deed> {
+fn deed(block: &Block) -> Option<StepAction> {
     let mut given = DEEDS.into_iter().filter_map(|key| Some((key, block.get(key)?)));
     let Some((key, field)) = given.next() else {
         block.missing("run", "give the step one of `run`, `exec`, `http` and `wait_for`");
@@ -84,10 +84,10 @@ fn deed(block: &Block) -> Option<Deed> {
         field.refuse(&message, "make them two steps, each with its own `-`");
     }
     match key {
-        "run" => field.text().map(|text| Deed::Run(text.to_owned())),
-        "exec" => command::read(field).map(Deed::Exec),
-        "http" => probes::http(field).map(Deed::Http),
-        _ => probes::wait_for(field).map(Deed::WaitFor),
+        "run" => field.text().map(|text| StepAction::Run(text.to_owned())),
+        "exec" => command::read(field).map(StepAction::Exec),
+        "http" => probes::http(field).map(StepAction::Http),
+        _ => probes::wait_for(field).map(StepAction::WaitFor),
     }
 }
 
@@ -120,24 +120,24 @@ fn check_exec(block: &Block, hook: Hook, delegates: &[Host], hosts: &[Host]) {
     }
 }
 
-fn default_timeout(deed: &Deed) -> Duration {
+fn default_timeout(deed: &StepAction) -> Duration {
     match deed {
-        Deed::Exec(_) => Duration::from_hours(1),
-        Deed::Run(_) | Deed::WaitFor(_) => Duration::from_mins(5),
-        Deed::Http(_) => Duration::from_secs(30),
+        StepAction::Exec(_) => Duration::from_hours(1),
+        StepAction::Run(_) | StepAction::WaitFor(_) => Duration::from_mins(5),
+        StepAction::Http(_) => Duration::from_secs(30),
     }
 }
 
 /// Only the program is named, since arguments and URLs may hold tokens.
-fn default_name(deed: &Deed) -> String {
+fn default_name(deed: &StepAction) -> String {
     fn program(word: Option<&str>) -> Option<&str> {
         word.filter(|word| parse_name(word).is_ok() && !word.contains('='))
     }
     let (kind, subject) = match deed {
-        Deed::Run(command) => ("run", program(command.split_whitespace().next())),
-        Deed::Exec(words) => ("exec", program(words.first().map(String::as_str))),
-        Deed::Http(call) => ("http", Some(call.method.as_str())),
-        Deed::WaitFor(_) => ("wait_for", None),
+        StepAction::Run(command) => ("run", program(command.split_whitespace().next())),
+        StepAction::Exec(words) => ("exec", program(words.first().map(String::as_str))),
+        StepAction::Http(call) => ("http", Some(call.method.as_str())),
+        StepAction::WaitFor(_) => ("wait_for", None),
     };
     subject.map_or(kind.to_owned(), |subject| format!("{kind} {subject}"))
 }

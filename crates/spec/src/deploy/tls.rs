@@ -8,7 +8,8 @@ use crate::certificate::only_certificates;
 use crate::units::{not_a, parse_port};
 use crate::yaml::{Block, Field};
 use crate::{
-    Acme, Certificate, CertificateSource, Flaw, Host, Invalid, Listen, Proxy, Purpose, Secret, Tls,
+    Acme, Certificate, CertificateFault, CertificateSource, Host, Invalid, Listen, Proxy, Purpose,
+    Secret, Tls,
 };
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
@@ -137,7 +138,12 @@ pub(super) fn pair(block: &Block) -> Option<Certificate> {
             Some(certificate)
         }
         Err(flaw) => {
-            let field = if matches!(flaw, Flaw::Chain | Flaw::ChainBlock(_)) { cert } else { key };
+            let field = if matches!(flaw, CertificateFault::Chain | CertificateFault::ChainBlock(_))
+            {
+                cert
+            } else {
+                key
+            };
             field.error(&format!("{} {flaw}", field.name()), mend(&flaw));
             None
         }
@@ -154,13 +160,19 @@ fn pem_file(field: &Field) -> Option<String> {
     Some(field.file()?.text)
 }
 
-fn mend(flaw: &Flaw) -> &'static str {
+fn mend(flaw: &CertificateFault) -> &'static str {
     match flaw {
-        Flaw::Chain => "name a PEM file of X.509 v3 certificates, each under `BEGIN CERTIFICATE`",
-        Flaw::Key => "name a PEM file with no passphrase; `openssl pkey -in KEY` removes one",
-        Flaw::KeyKind => "use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519",
-        Flaw::ChainBlock(block) | Flaw::KeyBlock(block) => block.mend,
-        Flaw::Mismatch => {
+        CertificateFault::Chain => {
+            "name a PEM file of X.509 v3 certificates, each under `BEGIN CERTIFICATE`"
+        }
+        CertificateFault::Key => {
+            "name a PEM file with no passphrase; `openssl pkey -in KEY` removes one"
+        }
+        CertificateFault::KeyKind => {
+            "use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"
+        }
+        CertificateFault::ChainBlock(block) | CertificateFault::KeyBlock(block) => block.mend,
+        CertificateFault::Mismatch => {
             "name the certificate's own key, and put that certificate first in `cert`"
         }
     }

@@ -8,14 +8,14 @@ use super::fixtures;
 use crate::host::is_plain_word;
 use crate::units::not_a;
 use crate::yaml::{Block, Field};
-use crate::{Driver, Fixture, Invalid, Mount, MountSource, Placement, Template};
+use crate::{Driver, EphemeralMount, Invalid, Mount, MountSource, Placement, ReplicaSpec};
 
 /// The sources of the files that are secret go to `env`.
 pub(super) fn read(
     file: &Block,
     env: &mut Env,
     placement: Placement,
-) -> (Vec<Mount>, Vec<Fixture>) {
+) -> (Vec<Mount>, Vec<EphemeralMount>) {
     let (mut mounts, mut fixtures, mut targets) = (Vec::new(), Vec::new(), HashSet::new());
     for item in &file.get("volumes").map(Field::items).unwrap_or_default() {
         let target = if fixtures::is_one(item) {
@@ -28,8 +28,8 @@ pub(super) fn read(
             }
             mounts.push_mut(mount).target.clone()
         };
-        if !env.files.is_empty() && Path::new(&target).starts_with(Template::SECRETS_FOLDER) {
-            let message = format!("{} is where `env.secret_files` go", Template::SECRETS_FOLDER);
+        if !env.files.is_empty() && Path::new(&target).starts_with(ReplicaSpec::SECRETS_FOLDER) {
+            let message = format!("{} is where `env.secret_files` go", ReplicaSpec::SECRETS_FOLDER);
             item.error(&message, "mount this somewhere else");
         }
         if !targets.insert(PathBuf::from(&target)) {

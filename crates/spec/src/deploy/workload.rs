@@ -4,7 +4,7 @@ use super::command;
 use crate::units::{not_a, parse_cpus, parse_duration, parse_memory};
 use crate::yaml::Block;
 use crate::{
-    Engine, ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, Stop,
+    Engine, ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, StopSpec,
 };
 
 /// The keys that only a container can honour, each with the reason.
@@ -30,7 +30,7 @@ pub(super) struct Workload {
     pub pull: Pull,
     pub command: Vec<String>,
     pub resources: Resources,
-    pub stop: Stop,
+    pub stop: StopSpec,
 }
 
 pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workload {
@@ -46,9 +46,9 @@ pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workl
     // A moved `latest` must not upgrade a database that was only to be restarted.
     let default_pull = image.as_ref().filter(|_| !is_accessory).map(ImageRef::default_pull);
     let pull = file.choice("pull", &pulls).or(default_pull).filter(|_| !is_built);
-    let stop = file.block("stop").map(|block| Stop {
+    let stop = file.block("stop").map(|block| StopSpec {
         signal: block.parse("signal", parse_signal),
-        timeout: block.parse("timeout", parse_duration).unwrap_or(Stop::default().timeout),
+        timeout: block.parse("timeout", parse_duration).unwrap_or(StopSpec::default().timeout),
     });
     let named = file.get("runtime").and_then(|field| field.scalar());
     Workload {

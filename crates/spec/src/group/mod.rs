@@ -14,7 +14,7 @@ pub(crate) use search::{candidates, find};
 use crate::layers::Layered;
 use crate::problem::Report;
 use crate::yaml::{self, Node};
-use crate::{Companion, Group, Options, Service, ShortName, deploy};
+use crate::{Group, GroupMember, Options, Service, ShortName, deploy};
 
 /// The most members that one group may have.
 pub const MAX_MEMBERS: usize = 100;
@@ -70,7 +70,7 @@ pub(crate) fn read(
     search::warn_if_hidden(&root.place.source.path, &listing, report);
 
     let names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
-    let companions = Companion::across_hosts(services.iter().flatten());
+    let companions = GroupMember::across_hosts(services.iter().flatten());
     let member = |&index: &usize| {
         let entry = &listing.entries[index];
         let needs = entry.needs.iter().map(|&need| listing.entries[need].name.clone());

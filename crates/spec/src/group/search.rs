@@ -8,7 +8,7 @@ use super::listing::{Entry, Listing};
 use super::{clashes, is_service_file};
 use crate::problem::Report;
 use crate::source::normalize;
-use crate::{Companion, Group, Membership, Options, Problem, Purpose, deploy, yaml};
+use crate::{Group, GroupMember, Membership, Options, Problem, Purpose, deploy, yaml};
 
 const FILE_NAMES: [&str; 2] = ["group.yml", "group.yaml"];
 
@@ -17,7 +17,7 @@ pub(crate) fn find(
     member: &Path,
     options: &Options,
     report: &Report,
-) -> (Group, Membership, Vec<Companion>) {
+) -> (Group, Membership, Vec<GroupMember>) {
     let environment = options.environment.as_ref();
     let outside = || {
         let group = Group::default().in_environment(environment);
@@ -94,13 +94,13 @@ fn membership(listing: &Listing, own: usize, report: &Report) -> Option<Membersh
 }
 
 /// A fault in another member's file is for that member's own commands to report.
-fn companions(listing: &Listing, options: &Options) -> Vec<Companion> {
+fn companions(listing: &Listing, options: &Options) -> Vec<GroupMember> {
     let options = Options { image: None, purpose: Purpose::Address, ..options.clone() };
     let read = |entry: &Entry| {
         let report = Report::default();
         deploy::read(&super::member(entry, &options, &report)?, &listing.group, &options, &report)
     };
-    Companion::across_hosts(listing.entries.iter().filter_map(read).collect::<Vec<_>>().iter())
+    GroupMember::across_hosts(listing.entries.iter().filter_map(read).collect::<Vec<_>>().iter())
 }
 
 /// A listed file that does not exist may be a slip for `member`.

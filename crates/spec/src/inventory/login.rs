@@ -10,14 +10,14 @@ use super::variables::{
 };
 use crate::host::{is_plain_word, stray_words};
 use crate::units::parse_port;
-use crate::{Host, Login};
+use crate::{Host, SshLogin};
 
 const MAX_VALUE: usize = 4096;
 
 /// What is said of a variable after its name, and the mend.
 type Parsed<T> = Result<T, (&'static str, &'static str)>;
 
-pub(super) fn read(name: &str, variables: &Variables, remarks: &mut Remarks) -> (Host, Login) {
+pub(super) fn read(name: &str, variables: &Variables, remarks: &mut Remarks) -> (Host, SshLogin) {
     for variable in variables.miscased() {
         let warning =
             variable.problem("has capitals here, so it is not used", "write it in lower case");
@@ -25,11 +25,11 @@ pub(super) fn read(name: &str, variables: &Variables, remarks: &mut Remarks) -> 
     }
     let mut reader = Reader { variables, remarks };
     if reader.parse(&[CONNECTION], is_local) == Some(true) {
-        return (Host::Local, Login::at(name));
+        return (Host::Local, SshLogin::at(name));
     }
     reader.parse(&[EXECUTABLE], check_executable);
     let options = OPTIONS.iter().filter_map(|name| reader.parse(&[name], options));
-    let login = Login {
+    let login = SshLogin {
         options: options.flatten().collect(),
         address: reader.parse(ADDRESS, address).unwrap_or_else(|| name.to_owned()),
         user: reader.parse(USER, user),
@@ -52,7 +52,7 @@ impl Reader<'_> {
         parsed.map_err(|(what, mend)| self.remarks.errors.push(variable.problem(what, mend))).ok()
     }
 
-    fn warn(&mut self, login: &Login) {
+    fn warn(&mut self, login: &SshLogin) {
         let warnings = &mut self.remarks.warnings;
         for (name, mend) in UNUSED {
             warnings.extend(self.variables.get(&[name]).map(|it| it.problem("is not used", mend)));

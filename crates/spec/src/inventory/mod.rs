@@ -16,7 +16,7 @@ use indexmap::{IndexMap, IndexSet};
 use wildmatch::WildMatch;
 
 pub(crate) use self::read::read;
-use crate::{Host, Login, Problem};
+use crate::{Host, Problem, SshLogin};
 
 /// The places of the two groups that every inventory has.
 const ALL: usize = 0;
@@ -31,7 +31,7 @@ pub struct Inventory {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub host: Host,
-    pub login: Login,
+    pub login: SshLogin,
     /// Its groups and their ancestors.
     groups: Vec<usize>,
     /// They count only once the host is used: an inventory may list Windows machines too.
@@ -65,7 +65,7 @@ impl Inventory {
         self.hosts.values().filter_map(|entry| entry.login.identity.as_deref())
     }
 
-    pub(crate) fn login(&self, name: &str) -> Option<&Login> {
+    pub(crate) fn login(&self, name: &str) -> Option<&SshLogin> {
         self.hosts.get(name).map(|entry| &entry.login)
     }
 

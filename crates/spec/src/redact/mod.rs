@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn no_text_makes_it_fail_or_show_a_secret() {
         let samples = [r#"a://b:c%40dé@e?pwd='f' \u00e9\ud83d %C3+ {"key": "1234567"}…"#];
-        cutover_specimens::fuzz::text(500, &samples, |text| {
+        cutover_testkit::fuzz::text(500, &samples, |text| {
             masked(&[text], text);
             assert!(!masked(&["hunter2", text], &format!("{text}hunter2")).contains("hunter2"));
         });

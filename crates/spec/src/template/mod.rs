@@ -16,15 +16,15 @@ use serde::{Deserialize, Serialize};
 pub use self::mount::{Driver, Mount, MountSource};
 pub use self::port::{Port, Protocol};
 pub use self::proxy::{Listen, Proxy};
-pub use self::stop::{Signal, Stop};
+pub use self::stop::{Signal, StopSpec};
 use crate::pod::is_default;
 use crate::{
-    CertificateSource, Environment, Health, ImageRef, Pod, Revision, Schedule, Secret, ServiceName,
-    Tls,
+    CertificateSource, Environment, HealthSpec, ImageRef, Pod, Revision, Schedule, Secret,
+    ServiceName, Tls,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Template {
+pub struct ReplicaSpec {
     pub runtime: RuntimeKind,
     /// Present unless the runtime is `process`.
     pub image: Option<ImageRef>,
@@ -47,12 +47,12 @@ pub struct Template {
     pub mounts: Vec<Mount>,
     pub ports: Vec<Port>,
     pub resources: Resources,
-    pub stop: Stop,
-    pub health: Health,
+    pub stop: StopSpec,
+    pub health: HealthSpec,
     pub proxy: Option<Proxy>,
     /// How long a new replica must stay ready to pass the gate.
     pub min_ready: Duration,
-    pub duty: Duty,
+    pub duty: WorkloadKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod: Pod,
 }
@@ -60,7 +60,7 @@ pub struct Template {
 /// Where and when a service runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Duty {
+pub enum WorkloadKind {
     /// Its replicas run on every host.
     Replicated,
     /// One copy runs in the whole fleet, and stops before its replacement starts.
@@ -69,7 +69,7 @@ pub enum Duty {
     Scheduled(Schedule),
 }
 
-impl Template {
+impl ReplicaSpec {
     /// One container of an image, with every default.
     pub fn of_image(image: Option<ImageRef>) -> Self {
         Self {
@@ -85,11 +85,11 @@ impl Template {
             mounts: Vec::new(),
             ports: Vec::new(),
             resources: Resources::default(),
-            stop: Stop::default(),
-            health: Health::default(),
+            stop: StopSpec::default(),
+            health: HealthSpec::default(),
             proxy: None,
             min_ready: Duration::ZERO,
-            duty: Duty::Replicated,
+            duty: WorkloadKind::Replicated,
             pod: Pod::default(),
         }
     }
@@ -104,8 +104,9 @@ impl Template {
 
     /// The lowest format that holds all of it. An agent of a lower one must not read it from its state.
     pub fn format(&self) -> u32 {
-        let Health { refinements, restart_after, .. } = &self.health;
-        if !is_default(&self.pod) || !is_default(refinements) || *restart_after == Health::NEVER {
+        let HealthSpec { refinements, restart_after, .. } = &self.health;
+        if !is_default(&self.pod) || !is_default(refinements) || *restart_after == HealthSpec::NEVER
+        {
             return 4;
         }
         if self.mounts.iter().any(|mount| mount.driver.is_some()) {
@@ -219,14 +220,14 @@ impl Template {
 
     /// Whether nothing ties its replicas to their hosts.
     pub fn can_move(&self) -> bool {
-        self.duty == Duty::Replicated
+        self.duty == WorkloadKind::Replicated
             && self.fixed_port().is_none()
             && self.with_containers().flat_map(|it| &it.mounts).all(Mount::is_portable)
     }
 
     /// The part of [`Self::runs_once`] that does not depend on the name.
     pub(crate) fn must_be_alone(&self) -> bool {
-        self.duty == Duty::Singleton || self.fixed_port().is_some()
+        self.duty == WorkloadKind::Singleton || self.fixed_port().is_some()
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.

@@ -1,6 +1,6 @@
 //! A service's place behind the proxy.
 
-use crate::{AppProtocol, Handling, Rules, Tls};
+use crate::{AppProtocol, ProxyOptions, ProxyRules, Tls};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -19,11 +19,11 @@ pub struct Proxy {
     #[serde(default)]
     pub protocol: AppProtocol,
     #[serde(default)]
-    pub handling: Handling,
+    pub handling: ProxyOptions,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
-    #[serde(default, skip_serializing_if = "Rules::is_empty")]
-    pub rules: Rules,
+    #[serde(default, skip_serializing_if = "ProxyRules::is_empty")]
+    pub rules: ProxyRules,
 }
 
 /// Where the proxy accepts a route's requests.

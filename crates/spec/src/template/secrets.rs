@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{CertificateSource, Secret, Template, Tls};
+use crate::{CertificateSource, ReplicaSpec, Secret, Tls};
 
-impl Template {
+impl ReplicaSpec {
     /// Every value that must be masked.
     pub fn secret_values(&self) -> impl Iterator<Item = &Secret> {
         let key = match self.proxy.as_ref().and_then(|proxy| proxy.tls.as_ref()) {

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stop {
+pub struct StopSpec {
     /// Where there is none: the image's own stop signal, or TERM.
     pub signal: Option<Signal>,
     /// How long after the signal a replica is killed.
     pub timeout: Duration,
 }
 
-impl Default for Stop {
+impl Default for StopSpec {
     fn default() -> Self {
         Self { signal: None, timeout: Duration::from_secs(30) }
     }

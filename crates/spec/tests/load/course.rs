@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use cutover_spec::{
-    Amount, Awaited, Batching, Deed, Hook, Host, HttpBody, OnFailure, Strategy, Tolerance,
+    Amount, BatchStrategy, Batching, FailureLimits, Hook, Host, HttpBody, OnFailure, StepAction,
+    WaitCondition,
 };
 
 use crate::folder::Folder;
@@ -16,9 +17,9 @@ fn the_batches_reach_the_model() {
         serial: vec![Amount::Count(1), Amount::Percent(25)],
         pause: Duration::from_secs(5),
         forks: Some(2),
-        strategy: Strategy::Free,
+        strategy: BatchStrategy::Free,
         min_hosts: 0,
-        tolerance: Tolerance { percentage: Some(10), hosts: Some(3), is_fatal: false },
+        tolerance: FailureLimits { percentage: Some(10), hosts: Some(3), is_fatal: false },
         on_failure: OnFailure::Stop,
     };
     assert_eq!(
@@ -47,10 +48,10 @@ load_balancer: {haproxy: {delegate_to: lb2, backend: web}}";
     let names: Vec<_> = steps.iter().map(|step| step.name.as_str()).collect();
     assert_eq!(names, ["run", "exec bin/migrate", "http POST", "wait_for"]);
     assert_eq!((steps[0].retries, steps[0].undo.as_deref()), (2, Some("lbctl on")));
-    let Deed::Http(call) = &steps[2].deed else { panic!("{steps:?}") };
+    let StepAction::Http(call) = &steps[2].deed else { panic!("{steps:?}") };
     assert!(matches!(call.body, HttpBody::Json(_)) && call.statuses == [200, 404]);
-    let port = Awaited::Port { host: "::1".into(), port: 80, is_open: true };
-    assert_eq!(steps[3].deed, Deed::WaitFor(port));
+    let port = WaitCondition::Port { host: "::1".into(), port: 80, is_open: true };
+    assert_eq!(steps[3].deed, StepAction::WaitFor(port));
     assert_eq!(course.delegates().map(Host::name).collect::<Vec<_>>(), ["lb1", "local", "lb2"]);
 }
 

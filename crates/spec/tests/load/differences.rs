@@ -1,11 +1,11 @@
 //! Naming what changed in a file.
 
-use cutover_spec::Template;
+use cutover_spec::ReplicaSpec;
 
 use crate::folder::{Folder, PROCESS};
 
 #[track_caller]
-fn assert_differences(a: &Template, b: &Template, keys: &[&str]) {
+fn assert_differences(a: &ReplicaSpec, b: &ReplicaSpec, keys: &[&str]) {
     assert_eq!(a.differences(b), keys);
     assert_eq!(b.differences(a), keys);
     assert!(a.differences(a).is_empty());

@@ -1,19 +1,19 @@
 //! `singleton` and `schedule`.
 
-use cutover_spec::{Duty, Schedule};
+use cutover_spec::{Schedule, WorkloadKind};
 
 use crate::folder::Folder;
 
-fn scheduled(cron: &str, timezone: &str) -> Duty {
-    Duty::Scheduled(Schedule { cron: cron.into(), timezone: timezone.into() })
+fn scheduled(cron: &str, timezone: &str) -> WorkloadKind {
+    WorkloadKind::Scheduled(Schedule { cron: cron.into(), timezone: timezone.into() })
 }
 
 #[test]
 fn the_duty_sets_the_replicas() {
     for (more, duty, replicas) in [
-        ("singleton: false\nreplicas: 2", Duty::Replicated, 2),
-        ("singleton: true", Duty::Singleton, 1),
-        ("singleton: true\nreplicas: 1\nproxy: {host: a}", Duty::Singleton, 1),
+        ("singleton: false\nreplicas: 2", WorkloadKind::Replicated, 2),
+        ("singleton: true", WorkloadKind::Singleton, 1),
+        ("singleton: true\nreplicas: 1\nproxy: {host: a}", WorkloadKind::Singleton, 1),
         ("schedule: 0  3 * * *", scheduled("0 3 * * *", "UTC"), 0),
         ("schedule: {cron: '@daily'}\nsingleton: true", scheduled("@daily", "UTC"), 0),
         ("schedule: '@daily'\nproxy: {enabled: false}", scheduled("@daily", "UTC"), 0),
@@ -27,7 +27,7 @@ fn the_duty_sets_the_replicas() {
 #[test]
 fn a_singleton_on_several_hosts_has_no_proxy() {
     let file = "version: 2\nservice: a\nimage: a\nhosts: [h1, h2]\nsingleton: true\n";
-    assert_eq!(Folder::new(file).service().template.duty, Duty::Singleton);
+    assert_eq!(Folder::new(file).service().template.duty, WorkloadKind::Singleton);
     Folder::new(format!("{file}proxy: {{host: a}}")).assert_only_error(6, "nothing to route to");
 }
 

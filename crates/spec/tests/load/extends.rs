@@ -119,7 +119,8 @@ fn a_build_keeps_its_folder_under_a_block_that_names_none() {
             .with("shared/base.yml", format!("{CONTAINER}build: {base}"))
             .with("Dockerfile", "")
             .with(&format!("{context}/Dockerfile"), "");
-        let Origin::Build { build, .. } = folder.load(&RELEASE).unwrap().service.origin else {
+        let ArtifactSource::Build { build, .. } = folder.load(&RELEASE).unwrap().service.origin
+        else {
             panic!("nothing is built")
         };
         assert_eq!((build.context, build.target), (folder.path(context), Some("top".into())));

@@ -6,10 +6,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cutover_spec::{
-    Amount, File, Host, ImageRef, LabelSelector, Problems, Selector, Service, ServiceName,
-    Template, load_any, load_merged, parse_duration, parse_hosts,
+    Amount, File, Host, ImageRef, LabelSelector, Problems, ReplicaSpec, Selector, Service,
+    ServiceName, load_any, load_merged, parse_duration, parse_hosts,
 };
-use cutover_specimens::fuzz;
+use cutover_testkit::fuzz;
 
 use crate::folder::{CONTAINER, Folder, RELEASE};
 use crate::inventory::SHOP;
@@ -51,7 +51,7 @@ const JOB: &str = "version: 2\nservice: app\ncommand: ./app\nhosts: [local]\n\
 
 fn check(service: &Service) {
     let stored = serde_json::to_string(&service.template).unwrap();
-    assert_eq!(serde_json::from_str::<Template>(&stored).unwrap(), service.template);
+    assert_eq!(serde_json::from_str::<ReplicaSpec>(&stored).unwrap(), service.template);
     assert!(!service.hosts.is_empty());
     for host in &service.hosts {
         assert_eq!(host.to_string().parse::<Host>().as_ref(), Ok(host));

@@ -39,7 +39,7 @@ proxy:
     assert_eq!(service.hosts, parse_hosts("root@box.example.com").unwrap());
     assert_eq!((service.replicas, service.keep), (3, 3));
     assert_eq!((service.pull, service.revision), (Pull::Missing, RevisionSource::Git));
-    let template = Template {
+    let template = ReplicaSpec {
         runtime: RuntimeKind::Docker,
         image: Some("traefik/whoami:v1.10".parse().unwrap()),
         command: vec![],
@@ -53,8 +53,8 @@ proxy:
         mounts: vec![],
         ports: vec![],
         resources: Resources::default(),
-        stop: Stop::default(),
-        health: Health { check: get("/", 80), ..Health::default() },
+        stop: StopSpec::default(),
+        health: HealthSpec { check: get("/", 80), ..HealthSpec::default() },
         proxy: Some(Proxy {
             rules: Default::default(),
             tls: None,
@@ -66,7 +66,7 @@ proxy:
             handling: Default::default(),
         }),
         min_ready: Duration::ZERO,
-        duty: Duty::Replicated,
+        duty: WorkloadKind::Replicated,
     };
     assert_eq!(service.template, template);
 }

@@ -1,6 +1,6 @@
 //! `notify`
 
-use cutover_spec::{Occasion, SecretSource, WebhookFormat};
+use cutover_spec::{NotifyEvent, SecretSource, WebhookFormat};
 
 use crate::folder::Folder;
 
@@ -18,7 +18,7 @@ fn an_entry_is_a_url_or_a_block_and_slack_is_known_by_its_address() {
         [0, 1, 2].map(gist),
         [Some((WebhookFormat::Slack, 4)), Some((WebhookFormat::Json, 1)), None]
     );
-    assert_eq!(notify[1].events, [Occasion::Failed].into());
+    assert_eq!(notify[1].events, [NotifyEvent::Failed].into());
     assert_eq!(notify[2].source, Some(SecretSource::Env("U".into())));
     assert!(!format!("{notify:?}").contains("hooks.slack.com"));
 }

@@ -1,6 +1,6 @@
 //! `build`, `files`, `pull: local` and `registry`.
 
-use cutover_spec::{Build, ImageRef, Options, Origin, Pull, RuntimeKind, Username};
+use cutover_spec::{ArtifactSource, Build, ImageRef, Options, Pull, RuntimeKind, Username};
 
 use crate::folder::{ADDRESS, Folder, PROCESS, RELEASE};
 
@@ -11,7 +11,7 @@ fn unnamed(more: &str) -> Folder {
 
 fn build_of(folder: &Folder) -> Build {
     match folder.service().origin {
-        Origin::Build { build, .. } => build,
+        ArtifactSource::Build { build, .. } => build,
         other => panic!("{other:?}"),
     }
 }
@@ -52,7 +52,7 @@ fn what_is_not_used_need_not_exist() {
     let folder = unnamed("build: gone");
     assert!(folder.load(&ADDRESS).is_ok());
     let named = Options { image: Some("app:2".parse().unwrap()), ..RELEASE };
-    assert_eq!(folder.load(&named).unwrap().service.origin, Origin::Host);
+    assert_eq!(folder.load(&named).unwrap().service.origin, ArtifactSource::Host);
 }
 
 #[test]
@@ -105,5 +105,5 @@ fn a_login_is_for_the_registry_of_the_files_own_image() {
 #[test]
 fn a_local_image_is_never_pulled() {
     let service = Folder::container("pull: local").service();
-    assert_eq!((service.origin, service.pull), (Origin::Local, Pull::Never));
+    assert_eq!((service.origin, service.pull), (ArtifactSource::Local, Pull::Never));
 }

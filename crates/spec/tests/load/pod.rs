@@ -1,6 +1,6 @@
 //! Sidecars, `init` containers, labels, further checks, and the mounts that are made for a replica.
 
-use cutover_spec::{Health, Secret};
+use cutover_spec::{HealthSpec, Secret};
 
 use crate::folder::{Folder, PROCESS};
 
@@ -48,7 +48,7 @@ fn with_a_liveness_check_readiness_replaces_nothing() {
         .health;
     assert_eq!(
         (health.restart_after, health.refinements.liveness.unwrap().check.port()),
-        (Health::NEVER, Some(81))
+        (HealthSpec::NEVER, Some(81))
     );
     assert_eq!(
         Folder::container("proxy: {host: a}\nhealthcheck: {enabled: false}")

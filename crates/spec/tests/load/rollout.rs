@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Amount, Policy, Share, Verify};
+use cutover_spec::{Amount, RolloutPolicy, TrafficShare, Verify};
 
 use crate::folder::{Folder, RELEASE};
 
@@ -13,7 +13,7 @@ fn file(rollout: &str, more: &str) -> Folder {
     Folder::container(&format!("rollout: {{{rollout}}}\n{more}"))
 }
 
-fn policy(rollout: &str, more: &str) -> Policy {
+fn policy(rollout: &str, more: &str) -> RolloutPolicy {
     file(rollout, more).service().policy
 }
 
@@ -27,11 +27,11 @@ fn an_amount_is_a_count_or_a_whole_percentage() {
 
 #[test]
 fn the_budget_and_the_standby_reach_the_model() {
-    let expected = Policy {
+    let expected = RolloutPolicy {
         max_surge: Amount::Count(4),
         max_unavailable: Amount::Percent(25),
         standby: Duration::from_secs(300),
-        ..Policy::default()
+        ..RolloutPolicy::default()
     };
     assert_eq!(policy("max_surge: 4, max_unavailable: 25%, standby: 5m", PROXIED), expected);
 }
@@ -39,14 +39,14 @@ fn the_budget_and_the_standby_reach_the_model() {
 #[test]
 fn what_is_off_or_empty_leaves_the_defaults() {
     for rollout in ["", "verify: false", "traffic: [], standby: 0", "verify: , traffic: "] {
-        assert_eq!(policy(rollout, ""), Policy::default(), "{rollout}");
+        assert_eq!(policy(rollout, ""), RolloutPolicy::default(), "{rollout}");
     }
 }
 
 #[test]
 fn traffic_drops_a_final_full_step_and_turns_verification_on() {
     let policy = policy("traffic: [0.01%, 12.5%, 99.99%, 100%]", PROXIED);
-    assert_eq!(policy.traffic, [Share(1), Share(1250), Share(9999)]);
+    assert_eq!(policy.traffic, [TrafficShare(1), TrafficShare(1250), TrafficShare(9999)]);
     assert_eq!(policy.verify, Some(Verify::default()));
 }
 

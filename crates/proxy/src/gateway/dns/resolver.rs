@@ -112,7 +112,7 @@ mod tests {
         let settings = Dns { port: 0, upstreams: Vec::new(), search: vec!["a.test".to_owned()] };
         let resolver = Resolver::new(&"shop".parse().unwrap(), names.into(), settings);
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        cutover_specimens::fuzz::bytes(1000, &seeds, |input| {
+        cutover_testkit::fuzz::bytes(1000, &seeds, |input| {
             let Some(answer) = runtime.block_on(resolver.answer(input, Transport::Udp)) else {
                 return assert!(seeds.iter().all(|seed| seed != input));
             };

@@ -5,8 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use cutover_protocol::rules::AssetSet;
 use cutover_spec::below;
-use cutover_wire::rules::AssetSet;
 use hyper::header::{
     ACCEPT_RANGES, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderMap,
     IF_NONE_MATCH, IF_RANGE, RANGE, X_CONTENT_TYPE_OPTIONS,
@@ -137,7 +137,7 @@ fn content_type(path: &Path) -> String {
 mod tests {
     use super::*;
 
-    use cutover_specimens::fuzz;
+    use cutover_testkit::fuzz;
 
     #[test]
     fn any_range_is_empty_or_inside_the_file() {

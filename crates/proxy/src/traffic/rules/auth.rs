@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_wire::rules::Logins;
+use cutover_protocol::rules::BasicAuthHashes;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use crate::traffic::refusal::Refusal;
@@ -10,7 +10,7 @@ use crate::traffic::refusal::Refusal;
 const FORWARDED_USER: HeaderName = HeaderName::from_static("x-forwarded-user");
 
 /// The app gets the user's name, and not the password, which it might log.
-pub fn check(logins: &Logins, headers: &mut HeaderMap) -> Result<(), Refusal> {
+pub fn check(logins: &BasicAuthHashes, headers: &mut HeaderMap) -> Result<(), Refusal> {
     let credentials = headers.remove(AUTHORIZATION).as_ref().and_then(decode);
     let credentials = credentials.filter(|it| logins.admit(it)).ok_or(Refusal::Unauthorized)?;
     let user = credentials.split(|byte| *byte == b':').next().unwrap_or_default();

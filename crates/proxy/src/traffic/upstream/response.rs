@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn any_response_reads_the_same_however_it_is_split() {
-        use cutover_specimens::fuzz;
+        use cutover_testkit::fuzz;
         let seeds = [
             "HTTP/1.1 200 OK\r\nContent-Length: 4, 4\r\nA: b\r\n\r\nbodyrest",
             "HTTP/1.1 200 Fine\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\nA;x=y\r\n0123456789\r\n0\r\nSum: 1\r\n\r\nrest",

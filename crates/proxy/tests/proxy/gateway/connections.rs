@@ -3,7 +3,7 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use cutover_wire::proxy::{Request, Route};
+use cutover_protocol::proxy::{Request, Route};
 use tungstenite::Message;
 
 use super::rig::{Network, internal};

@@ -1,8 +1,8 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, TcpListener, TcpStream};
 
-use cutover_wire::Code;
-use cutover_wire::gateway::Listing;
+use cutover_protocol::Code;
+use cutover_protocol::gateway::GatewayEntry;
 
 use super::rig::{A, AAAA, Answer, NXDOMAIN, Network, TLSA, TRANSPORTS, Transport};
 
@@ -64,7 +64,8 @@ fn a_listing_that_is_refused_changes_nothing() {
     let api = gateway.list("api.web", &[]);
     let holder = TcpListener::bind((api.ip(), 0)).unwrap();
     let ports = [holder.local_addr().unwrap().port()].into();
-    let listing = Listing { names: ["db".parse().unwrap()].into(), ports, ..Listing::default() };
+    let listing =
+        GatewayEntry { names: ["db".parse().unwrap()].into(), ports, ..GatewayEntry::default() };
 
     let taken = gateway.set("shop.api.web", Some(listing.clone())).unwrap_err();
     assert_eq!(taken.code, Code::PortTaken);

@@ -1,8 +1,8 @@
 use std::fs;
 use std::io::Read;
 
-use cutover_wire::Code;
-use cutover_wire::gateway::Request;
+use cutover_protocol::Code;
+use cutover_protocol::gateway::Request;
 
 use super::rig::{A, Answer, Network, Transport, internal};
 use crate::rig::{App, Client};

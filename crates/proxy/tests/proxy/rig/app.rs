@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cutover_wire::proxy::Target;
+use cutover_protocol::proxy::Target;
 use tungstenite::protocol::Role;
 
 use super::message::{Message, chunk, read_chunk};

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cutover_home::ProxyHome;
-use cutover_plan::tally::Tally;
-use cutover_spec::{Handling, Listen, ReplicaName, Share};
-use cutover_wire::Failure;
-use cutover_wire::proxy::{self, Description, Request, Route, Target, Trial};
-use cutover_wire::rules::Rules;
+use cutover_plan::tally::RequestStats;
+use cutover_protocol::Failure;
+use cutover_protocol::proxy::{self, Canary, Description, Request, Route, Target};
+use cutover_protocol::rules::Rules;
+use cutover_spec::{Listen, ProxyOptions, ReplicaName, TrafficShare};
+use cutover_state::ProxyDir;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
@@ -25,7 +25,7 @@ pub fn target(name: &str, address: SocketAddr) -> Target {
 
 /// A home and a port.
 pub struct Site {
-    pub home: ProxyHome,
+    pub home: ProxyDir,
     pub address: SocketAddr,
     _folder: tempfile::TempDir,
 }
@@ -33,7 +33,7 @@ pub struct Site {
 impl Site {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let home = ProxyHome::new(folder.path().join("proxy"));
+        let home = ProxyDir::new(folder.path().join("proxy"));
         Self { home, address: free_address(), _folder: folder }
     }
 
@@ -83,10 +83,10 @@ impl Site {
 
     /// Routes `a.test`, with the revision `new` on trial. The preview token is `sesame`.
     pub fn trial(&self, main: &[&App], new: &[&App], percent: u16, fuse: Option<u32>) -> Route {
-        let trial = Trial {
+        let trial = Canary {
             revision: "new".parse().unwrap(),
             targets: new.iter().map(|app| app.target.clone()).collect(),
-            share: Share(percent * 100),
+            share: TrafficShare(percent * 100),
             preview_token: Some("sesame".into()),
             fuse,
         };
@@ -94,7 +94,7 @@ impl Site {
     }
 
     /// A proxy that routes `a.test` to `app`, with the settings that `change` makes.
-    pub fn handling(app: &App, change: impl FnOnce(&mut Handling)) -> (Self, Proxy) {
+    pub fn handling(app: &App, change: impl FnOnce(&mut ProxyOptions)) -> (Self, Proxy) {
         let site = Self::new();
         let (proxy, mut route) = (site.start("one"), site.route("a", &[app]));
         change(&mut route.handling);
@@ -144,7 +144,7 @@ impl Proxy {
     }
 
     /// Those of the service `a`, by revision.
-    pub fn tallies(&self) -> BTreeMap<String, Tally> {
+    pub fn tallies(&self) -> BTreeMap<String, RequestStats> {
         call(&self.socket, &Request::Tallies("default.a.web".parse().unwrap())).unwrap()
     }
 

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::{self, JoinHandle};
 
+use cutover_protocol::gateway::{GatewayEntry, Request};
+use cutover_protocol::proxy::Route;
+use cutover_protocol::{Failure, lines};
 use cutover_proxy::gateway::{self, Dns};
-use cutover_wire::gateway::{Listing, Request};
-use cutover_wire::proxy::Route;
-use cutover_wire::{Failure, lines};
 use tokio::sync::oneshot;
 
 use super::{A, Answer, Outside, Transport, query};
@@ -98,7 +98,7 @@ impl Gateway {
         BufReader::new(stream)
     }
 
-    pub fn set(&self, service: &str, listing: Option<Listing>) -> Result<usize, Failure> {
+    pub fn set(&self, service: &str, listing: Option<GatewayEntry>) -> Result<usize, Failure> {
         let mut answer = self.begin(&Request::Set { service: service.parse().unwrap(), listing });
         let mut line = String::new();
         answer.read_line(&mut line).unwrap();
@@ -110,7 +110,7 @@ impl Gateway {
     pub fn list(&self, service: &str, others: &[&str]) -> SocketAddr {
         let own = service.split('.').next().unwrap();
         let names = others.iter().chain([&own]).map(|name| name.parse().unwrap()).collect();
-        let listing = Listing { names, ports: [self.port].into(), ..Listing::default() };
+        let listing = GatewayEntry { names, ports: [self.port].into(), ..GatewayEntry::default() };
         self.set(&format!("shop.{service}"), Some(listing)).unwrap();
         self.place(own)
     }

@@ -1,0 +1,199 @@
+//! What a deploy would do on one host. The counts come from the planner, run on a model.
+
+use std::time::Duration;
+
+use cutover_plan::model::{Deploy, DryRun, Phase, rehearse};
+use cutover_plan::{Budget, Goal};
+use cutover_protocol::Failure;
+use cutover_protocol::agent::Previewed;
+use cutover_protocol::report::Health;
+use cutover_spec::{Host, Pull, Revision, RolloutPolicy, Service, TrafficShare};
+use serde::Serialize;
+
+use super::difference::differences;
+use super::{Difference, PlannedStep};
+
+#[derive(Debug, Serialize)]
+pub struct HostPlan {
+    pub host: Host,
+    pub current: Option<Revision>,
+    pub differences: Vec<Difference>,
+    pub steps: Vec<PlannedStep>,
+    pub replicas: u32,
+    pub peak: u32,
+    /// The fewest replicas that serve at any time.
+    pub lowest: u32,
+    pub locked_by: Option<String>,
+    /// What would make the deploy fail before it starts.
+    pub obstacle: Option<Failure>,
+    /// The starts that must be waited for one after another.
+    #[serde(skip)]
+    pub(super) waves: u32,
+    /// For how long all old replicas stay. None where none is replaced.
+    #[serde(skip)]
+    pub(super) instant_rollback: Option<Duration>,
+}
+
+/// What one host is to run.
+pub struct HostTarget<'a> {
+    pub service: &'a Service,
+    pub revision: &'a Revision,
+    pub count: u32,
+    /// Its part of a spread service's.
+    pub budget: Option<Budget>,
+    pub holds: bool,
+}
+
+impl HostTarget<'_> {
+    pub fn on(&self, host: &Host, seen: Option<&Previewed>) -> HostPlan {
+        let status = seen.map(|seen| &seen.status);
+        let old = status.filter(|it| it.health != Health::Stopped).map_or(0, |it| it.desired);
+        let template = &self.service.template;
+        let mut forecast = HostPlan {
+            host: host.clone(),
+            current: status.and_then(|status| status.revision.clone()),
+            differences: seen.map_or_else(Vec::new, |it| differences(it, template, self.count)),
+            steps: self.preparation(seen),
+            replicas: self.count,
+            peak: old,
+            lowest: status.map_or(0, |status| status.live),
+            locked_by: status.and_then(|status| status.locked_by.clone()),
+            obstacle: seen.and_then(|seen| seen.obstacle.clone()),
+            waves: 0,
+            instant_rollback: None,
+        };
+        if forecast.current.as_ref() == Some(self.revision) {
+            forecast.scale(old);
+        } else {
+            let hold = status.and_then(|status| status.hold.as_ref());
+            let is_held = hold.is_some_and(|hold| hold.revision == *self.revision);
+            self.replace(&mut forecast, old, is_held);
+        }
+        forecast
+    }
+
+    fn preparation(&self, seen: Option<&Previewed>) -> Vec<PlannedStep> {
+        let lacks_it = seen.is_none_or(|seen| !seen.has_image);
+        let pulls = match self.service.pull {
+            Pull::Always => true,
+            Pull::Missing => lacks_it,
+            Pull::Never => false,
+        };
+        let mut steps = Vec::new();
+        if seen.is_none() {
+            steps.push(PlannedStep::Install);
+        }
+        if self.service.origin.is_shipped() {
+            steps.extend(lacks_it.then_some(PlannedStep::Ship));
+        } else if pulls && self.service.template.image.is_some() {
+            steps.push(PlannedStep::Pull);
+        }
+        let hold = seen.and_then(|seen| seen.status.hold.as_ref());
+        if let Some(hold) = hold.filter(|hold| hold.revision != *self.revision) {
+            steps.push(PlannedStep::EndHold { revision: hold.revision.clone() });
+        }
+        steps
+    }
+
+    /// A revision that `is_held` has its first replicas already.
+    fn replace(&self, forecast: &mut HostPlan, old: u32, is_held: bool) {
+        let Service { name, template, policy, .. } = self.service;
+        let count = self.count;
+        let own = Goal::new(name, self.revision.clone(), template, policy, count, count).budget;
+        let budget = self.budget.unwrap_or(own);
+        let has_standby = !policy.standby.is_zero();
+        let DryRun { gating, serving, committed, standby } =
+            rehearse(&Deploy { old, new: count, budget, has_standby });
+
+        if is_held {
+            forecast.include(Phase { waves: 0, ..gating });
+        } else {
+            forecast.include(gating);
+            forecast.stop_old(gating.removed);
+            if gating.created > 0 {
+                forecast
+                    .steps
+                    .extend([PlannedStep::Start { count: gating.created }, PlannedStep::Gate]);
+            }
+        }
+        if self.holds {
+            forecast.steps.push(PlannedStep::Hold);
+            return;
+        }
+        forecast.include(serving);
+        if count > 0 {
+            forecast.steps.extend(self.going_live(budget, serving.created, old));
+        }
+        forecast.steps.push(PlannedStep::Commit);
+        forecast.stop_old(committed.removed);
+        if standby > 0 {
+            let seconds = policy.standby.as_secs_f64();
+            forecast.steps.push(PlannedStep::Standby { count: standby, seconds });
+        }
+        let window = if standby == old { policy.standby } else { Duration::ZERO };
+        forecast.instant_rollback = (old > 0).then_some(window);
+    }
+
+    /// From the gate to the commit, with `rest` replicas still to start.
+    fn going_live(&self, budget: Budget, rest: u32, old: u32) -> Vec<PlannedStep> {
+        let policy = &self.service.policy;
+        let is_proxied = self.service.template.proxy.is_some();
+        let seconds = policy.verify.map_or(0.0, |verify| verify.duration.as_secs_f64());
+        let shares = shares(policy, budget, self.count, is_proxied && old > 0);
+
+        let mut steps = Vec::new();
+        for share in &shares {
+            steps.push(PlannedStep::Traffic { percent: f64::from(share.0) / 100.0, seconds });
+        }
+        if is_proxied {
+            steps.push(PlannedStep::Swap);
+        }
+        if rest > 0 {
+            let Budget { surge: max_surge, unavailable: max_unavailable } = budget;
+            steps.push(PlannedStep::Roll { count: rest, max_surge, max_unavailable });
+        }
+        if policy.verify.is_some() && shares.is_empty() {
+            steps.push(PlannedStep::Verify { seconds });
+        }
+        steps
+    }
+}
+
+impl HostPlan {
+    fn scale(&mut self, from: u32) {
+        let to = self.replicas;
+        if from != to {
+            self.steps.push(PlannedStep::Scale { from, to });
+        }
+        self.peak = from.max(to);
+        self.lowest = self.lowest.min(to);
+        self.waves = u32::from(to > from);
+    }
+
+    fn include(&mut self, phase: Phase) {
+        self.peak = self.peak.max(phase.peak);
+        self.lowest = self.lowest.min(phase.lowest);
+        self.waves += phase.waves;
+    }
+
+    fn stop_old(&mut self, count: u32) {
+        if count > 0 {
+            self.steps.push(PlannedStep::StopOld { count });
+        }
+    }
+}
+
+/// The shares at which a revision is judged before its swap. With none, it is judged from its swap on,
+/// since the old one does not stay whole beside it.
+pub fn shares(
+    policy: &RolloutPolicy,
+    budget: Budget,
+    count: u32,
+    has_old: bool,
+) -> Vec<TrafficShare> {
+    match &policy.traffic[..] {
+        _ if !has_old || policy.verify.is_none() => Vec::new(),
+        [] => Vec::from_iter(budget.keeps_all(count).then_some(TrafficShare::ALL)),
+        steps => steps.to_vec(),
+    }
+}

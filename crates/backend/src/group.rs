@@ -1,0 +1,63 @@
+//! What became of a group's members.
+
+use std::collections::BTreeMap;
+
+use cutover_protocol::report::ServiceStatus;
+use cutover_spec::{GroupFile, ShortName};
+use serde::Serialize;
+
+use crate::{Error, OnHost, ProgressEvent};
+
+/// What became of each member. They are in install order.
+#[derive(Debug, Default, Serialize)]
+pub struct GroupReport {
+    pub applied: Vec<ShortName>,
+    pub failed: Vec<ShortName>,
+    pub skipped: Vec<ShortName>,
+    pub rolled_back: Vec<ShortName>,
+    #[serde(skip)]
+    pub error: Option<Error>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemberOutcome {
+    Applied,
+    Failed,
+    Skipped,
+    RolledBack,
+}
+
+impl GroupReport {
+    pub fn new(group: &GroupFile, fates: &[MemberOutcome], error: Option<Error>) -> Self {
+        let with = |fate| {
+            group
+                .members
+                .iter()
+                .zip(fates)
+                .filter(|(_, it)| **it == fate)
+                .map(|(it, _)| it.name.clone())
+                .collect()
+        };
+        Self {
+            applied: with(MemberOutcome::Applied),
+            failed: with(MemberOutcome::Failed),
+            skipped: with(MemberOutcome::Skipped),
+            rolled_back: with(MemberOutcome::RolledBack),
+            error,
+        }
+    }
+}
+
+/// What runs in the group's name, and is no member's any more.
+pub fn strangers(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<ProgressEvent> {
+    let mut by_service = BTreeMap::<_, Vec<_>>::new();
+    for OnHost { host, value } in statuses {
+        if group.members.iter().all(|member| member.service.name != value.service) {
+            by_service.entry(value.service.clone()).or_default().push(host.clone());
+        }
+    }
+    by_service
+        .into_iter()
+        .map(|(service, hosts)| ProgressEvent::NoMember { service, hosts })
+        .collect()
+}

@@ -1,0 +1,157 @@
+//! The one interface behind which SSH hosts and a cluster stand.
+
+use async_trait::async_trait;
+use cutover_protocol::Failure;
+use cutover_protocol::agent::Since;
+use cutover_protocol::console::{Chunk, Input, Job, Size};
+use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
+use cutover_protocol::runner::PendingUndo;
+use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
+use tokio::sync::mpsc;
+
+use crate::group::GroupReport;
+use crate::watch::WatchUpdate;
+use crate::{
+    Deployed, Error, HistoryRecord, HostFailure, OnHost, Partial, PlanReport, Removed,
+    RollbackRequest,
+};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Where services run. `files` are those of the command, which may have steps for what it rolls.
+#[async_trait(?Send)]
+pub trait Backend {
+    /// A cluster counts as one.
+    fn hosts(&self) -> Vec<&Host>;
+
+    async fn plan(
+        &self,
+        service: &Service,
+        base: Option<Revision>,
+        holds: bool,
+    ) -> Result<PlanReport>;
+
+    /// Plans those members of a group that are no accessories.
+    async fn plan_members(
+        &self,
+        services: &[&Service],
+        base: Option<Revision>,
+    ) -> Result<Vec<PlanReport>> {
+        let mut forecasts = Vec::new();
+        for service in services {
+            forecasts.push(self.plan(service, base.clone(), false).await?);
+        }
+        Ok(forecasts)
+    }
+
+    async fn deploy(
+        &self,
+        service: &Service,
+        base: Option<Revision>,
+        holds: bool,
+    ) -> Result<Deployed>;
+
+    /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
+    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed>;
+
+    async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed>;
+
+    /// Stops or starts what is deployed.
+    async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Deployed>;
+
+    /// Rolls the running revision, as it is stored, under a suffix.
+    async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Deployed>;
+
+    /// Replaces the replica of one index, and gives the service's name.
+    async fn replace(&self, selector: &Selector, index: u32) -> Result<ServiceName>;
+
+    async fn rollback(
+        &self,
+        files: &[&Service],
+        selector: &Selector,
+        to: RollbackRequest,
+    ) -> Result<Deployed>;
+
+    async fn delete(&self, selector: &Selector, volumes: bool) -> Result<Vec<Removed>>;
+
+    /// Each of `accessories` is compared with what runs under its name.
+    async fn status(
+        &self,
+        selector: &Selector,
+        accessories: &[Service],
+    ) -> Result<Partial<OnHost<ServiceStatus>>>;
+
+    /// The undos of steps that have not run, each with the host that is to run it.
+    async fn outstanding(&self, files: &[&Service]) -> Result<Partial<(Host, PendingUndo)>>;
+
+    /// Oldest first.
+    async fn history(&self, selector: &Selector) -> Result<Partial<HistoryRecord>>;
+
+    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>>;
+
+    async fn events(
+        &self,
+        selector: &Selector,
+        since: Option<Since>,
+        tail: u32,
+    ) -> Result<Box<dyn LineStream<Event>>>;
+
+    /// Tells of each host as it changes, and of none later because another is slow. It ends only
+    /// where it cannot begin.
+    async fn watch(
+        &self,
+        selector: &Selector,
+        accessories: &[Service],
+        tell: &dyn Fn(WatchUpdate),
+    ) -> Error;
+
+    /// The same for the output of replicas, from the last `tail` lines of each.
+    async fn watch_logs(
+        &self,
+        selector: &Selector,
+        tail: u32,
+        tell: LineSink<'_, LogLine>,
+    ) -> Error;
+
+    async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>>;
+
+    async fn install(
+        &self,
+        group: &GroupFile,
+        base: Option<Revision>,
+        start_accessories: bool,
+    ) -> Result<GroupReport>;
+
+    /// Undoes the group's last change.
+    async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport>;
+
+    async fn uninstall(&self, group: &GroupFile) -> Result<GroupReport>;
+}
+
+/// Takes each new line of a [`LineStream`], and the loss of each host.
+pub type LineSink<'a, T> = &'a dyn for<'f> Fn(Result<OnHost<T>, &'f HostFailure>);
+
+/// Lines that go on.
+#[async_trait(?Send)]
+pub trait LineStream<T> {
+    /// Merged by time.
+    fn recent(&self) -> &Partial<OnHost<T>>;
+
+    /// Ends only when nothing is left to follow.
+    async fn follow(&self, each: LineSink<'_, T>) -> Error;
+}
+
+/// The place where a command is to run.
+#[async_trait(?Send)]
+pub trait Console {
+    fn host(&self) -> &Host;
+
+    /// Gives the command's exit code. An error from `output` ends it.
+    async fn run(
+        &self,
+        job: Job,
+        terminal: Option<Size>,
+        input: mpsc::Receiver<Input>,
+        output: &mut dyn FnMut(Chunk) -> Result<(), Failure>,
+    ) -> Result<i32>;
+}

@@ -1,0 +1,57 @@
+//! The replicas of a spread service, summed for `status`.
+
+use std::collections::BTreeMap;
+
+use cutover_protocol::report::{Health, ServiceStatus};
+use cutover_spec::ServiceName;
+
+use crate::OnHost;
+
+/// A spread service, over the hosts that answered.
+pub struct Total<'a> {
+    service: &'a ServiceName,
+    live: u32,
+    desired: u32,
+    wanted: u32,
+    /// Every host of it that is not known to be down has answered.
+    is_whole: bool,
+}
+
+impl Total<'_> {
+    /// What `--check` holds against it.
+    pub fn finding(&self) -> Option<String> {
+        let Self { service, desired, wanted, is_whole, .. } = self;
+        (*is_whole && desired != wanted)
+            .then(|| format!("{service} has {desired} replica(s) in all, not {wanted}"))
+    }
+
+    pub fn line(&self) -> String {
+        let Self { service, live, wanted, is_whole, .. } = self;
+        format!(
+            "{service} is spread: live={live}/{wanted} {}",
+            if *is_whole { "in all" } else { "on these hosts" }
+        )
+    }
+}
+
+pub fn totals(statuses: &[OnHost<ServiceStatus>]) -> impl Iterator<Item = Total<'_>> {
+    let mut by_service: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for OnHost { value, .. } in statuses.iter().filter(|it| it.value.health != Health::Stopped) {
+        by_service
+            .entry(&value.service)
+            .or_default()
+            .extend(value.spread().map(|pool| (value, pool)));
+    }
+    by_service.into_iter().filter_map(|(service, found)| {
+        let (first, pool) = found.first()?;
+        let down =
+            first.failover.iter().flat_map(|it| &it.down).filter(|it| pool.place_of(it).is_some());
+        Some(Total {
+            service,
+            live: found.iter().map(|(status, _)| status.live).sum(),
+            desired: found.iter().map(|(status, _)| status.desired).sum(),
+            wanted: pool.total,
+            is_whole: found.len() + down.count() >= pool.seats.len(),
+        })
+    })
+}

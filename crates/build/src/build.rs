@@ -1,0 +1,138 @@
+//! Building an image for one platform.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Build, ImageRef, Redactor, Secret, SecretSource, Service};
+use tokio::process::Command;
+
+use crate::context::Context;
+use crate::engine::{Make, TemporaryTag};
+use crate::{Engine, LocalImage, OutputSink, Platform, lending};
+
+pub struct BuildRequest<'a> {
+    pub service: &'a Service,
+    pub build: &'a Build,
+    pub platform: &'a Platform,
+    /// The values of the build's secrets. That of a file is only for masking, and may be missing.
+    pub secrets: &'a BTreeMap<String, Secret>,
+    /// For base images, beside the operator's own logins.
+    pub login: Option<&'a RegistryLogin>,
+}
+
+impl Engine {
+    pub async fn build(
+        &self,
+        order: BuildRequest<'_>,
+        say: OutputSink<'_>,
+    ) -> Result<LocalImage, Failure> {
+        let BuildRequest { service, build, platform, .. } = order;
+        let context = Context::without(&service.secret_paths, build, self.make)?;
+        if let Some(note) = context.note() {
+            say(note);
+        }
+        // No other build can move this tag, and the image cannot be pruned while it has it.
+        let tag = Arc::new(TemporaryTag::new(self));
+        let folder = tempfile::tempdir()?;
+        let id_file = folder.path().join("id");
+
+        // A buildx builder keeps the image to itself unless it is given `--load`, which the classic
+        // builder refuses. The first build shows which it is, and the second comes from its cache.
+        let is_buildx =
+            matches!(self.make, Make::Docker { major: 23.. }) && is_set("BUILDX_BUILDER");
+        let mut said = Vec::new();
+        for loads in [is_buildx, true] {
+            said = self.run_build(&order, &context, (&tag, &id_file), loads, say).await?;
+            // With containerd's image store, some builders note an ID that the engine does not know.
+            let id = fs_err::read_to_string(&id_file).unwrap_or_default();
+            let found = match self.inspect(id.trim()).await {
+                Ok(image) => Ok(image),
+                Err(_) => self.inspect(&tag.name).await,
+            };
+            if let Ok(image) = found {
+                // This tag keeps the latest build from `image prune`, and so the next one's cache.
+                let (name, architecture) = (service.name.to_string(), &platform.architecture);
+                self.tag(&image, format!("{}:{name:.100}-{architecture}", ImageRef::built()))
+                    .await?;
+                return Ok(LocalImage { _tag: Some(tag), ..image });
+            }
+        }
+        let message = format!("the build of {} left no image in the engine", service.name);
+        let hint = "use a builder that can load its image, as with `docker buildx use default`";
+        Err(self.blame(Failure::new(Code::BuildFailed, message).details(said).hint(hint)).await)
+    }
+
+    /// Gives the builder's last lines.
+    async fn run_build(
+        &self,
+        order: &BuildRequest<'_>,
+        context: &Context,
+        (tag, id_file): (&TemporaryTag, &Path),
+        loads: bool,
+        say: OutputSink<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        let &BuildRequest { service, build, platform, secrets, login } = order;
+        let mut command =
+            self.command(&["build", "--platform", &platform.to_string(), "-t", &tag.name]);
+        command.arg("--iidfile").arg(id_file).arg("-f").arg(&context.dockerfile);
+        if loads {
+            command.arg("--load");
+        }
+        self.choose_builder(&mut command);
+        command.args(build.target.iter().map(|target| format!("--target={target}")));
+        command.args(build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+        for (number, (name, source)) in build.secrets.iter().enumerate() {
+            let mut option = OsString::from(format!("--secret=id={name},"));
+            if let SecretSource::File(path) = source {
+                option.extend(["src=".as_ref(), path.as_os_str()]);
+            } else {
+                let variable = format!("CUTOVER_BUILD_SECRET_{number}");
+                command.env(&variable, secrets.get(name).map_or("", Secret::expose));
+                option.push(format!("env={variable}"));
+            }
+            command.arg(option);
+        }
+        command.arg(&context.folder);
+        let _loan = login.map(|login| lending::lend(login, self.make, &mut command)).transpose()?;
+
+        let own = secrets.values().chain(login.map(lending::secret));
+        let redactor = Redactor::new(own.chain(service.template.secrets.values()));
+        let said = match Self::follow(command, &redactor, say).await? {
+            Ok(said) => return Ok(said),
+            Err(said) => said,
+        };
+        let hint = if said.iter().any(|line| line.contains("exec format error")) {
+            format!(
+                "to build for {platform}, install QEMU's binfmt handlers, or point DOCKER_HOST at such a machine"
+            )
+        } else {
+            format!("mend {}; no host was changed", build.dockerfile.display())
+        };
+        let failure = Failure::new(Code::BuildFailed, format!("could not build {}", service.name));
+        Err(self.blame(failure.details(said).details(context.note()).hint(hint)).await)
+    }
+
+    fn choose_builder(&self, command: &mut Command) {
+        match self.make {
+            // Its default format drops some of a Dockerfile's instructions.
+            Make::Podman => command.arg("--format=docker"),
+            // Secrets need BuildKit. Later versions choose it wherever it is installed.
+            Make::Docker { major: ..23 } if !is_set("DOCKER_BUILDKIT") => {
+                command.env("DOCKER_BUILDKIT", "1")
+            }
+            // An attestation has the time in it, and would give every push another digest.
+            Make::Docker { .. } if !is_set("BUILDX_NO_DEFAULT_ATTESTATIONS") => {
+                command.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1")
+            }
+            Make::Docker { .. } => command,
+        };
+    }
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}

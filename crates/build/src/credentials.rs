@@ -1,0 +1,189 @@
+//! The operator's own login for a registry, from where `docker login` or `podman login` left it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_spec::{ImageRef, Secret};
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+/// Room for a keychain to ask its question.
+const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    auths: BTreeMap<String, Entry>,
+    creds_store: String,
+    cred_helpers: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    auth: String,
+    username: String,
+    password: String,
+    identitytoken: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Answer {
+    username: String,
+    secret: String,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub(crate) fn docker_folder() -> Option<PathBuf> {
+    variable("DOCKER_CONFIG").or_else(|| Some(std::env::home_dir()?.join(".docker")))
+}
+
+/// In the order in which Podman reads them.
+pub(crate) fn podman_files() -> Vec<PathBuf> {
+    let config =
+        variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let folders = [variable("XDG_RUNTIME_DIR"), config].into_iter().flatten();
+    let usual = folders.map(|folder| folder.join("containers/auth.json"));
+    variable("REGISTRY_AUTH_FILE").into_iter().chain(usual).collect()
+}
+
+/// An error never quotes a file or a helper's output.
+pub async fn own_login(image: &ImageRef) -> Result<Option<RegistryLogin>, String> {
+    let docker = docker_folder().map(|folder| folder.join("config.json"));
+    let mut trouble = None;
+    for path in docker.into_iter().chain(podman_files()) {
+        let Ok(bytes) = std::fs::read(&path) else { continue };
+        let proof = match serde_json::from_slice::<Config>(&bytes) {
+            Ok(config) => config.proof(image).await,
+            Err(_) if bytes.trim_ascii().is_empty() => Ok(None),
+            Err(error) => Err(format!("{} is damaged at line {}", path.display(), error.line())),
+        };
+        match proof {
+            Ok(Some(proof)) => {
+                return Ok(Some(RegistryLogin { server: image.registry().to_owned(), proof }));
+            }
+            Ok(None) => {}
+            Err(why) => trouble = trouble.or(Some(why)),
+        }
+    }
+    trouble.map_or(Ok(None), Err)
+}
+
+/// Of the entries that are for the image, the most exact. Docker's may be URLs, and Podman's may
+/// name a part of a registry.
+fn best<'a, T>(entries: &'a BTreeMap<String, T>, image: &ImageRef) -> Option<&'a T> {
+    let exactness = |key: &str| {
+        let url = key.strip_prefix("https://").or(key.strip_prefix("http://"));
+        let (server, path) = url.unwrap_or(key).split_once('/').unwrap_or((url.unwrap_or(key), ""));
+        let path = if url.is_some() { "" } else { path };
+        let is_below =
+            path.is_empty() || format!("{}/", image.path()).starts_with(&format!("{path}/"));
+        (ImageRef::registry_named(server) == image.registry() && is_below).then_some(path.len())
+    };
+    let fitting = entries.iter().filter_map(|(key, entry)| Some((exactness(key)?, entry)));
+    // Docker Desktop keeps other things under longer URLs of the same server.
+    fitting.rev().max_by_key(|(exactness, _)| *exactness).map(|(_, entry)| entry)
+}
+
+impl Config {
+    async fn proof(&self, image: &ImageRef) -> Result<Option<Proof>, String> {
+        match best(&self.cred_helpers, image).unwrap_or(&self.creds_store).as_str() {
+            "" => Ok(best(&self.auths, image).and_then(Entry::proof)),
+            helper => ask(helper, RegistryLogin::address(image.registry())).await,
+        }
+    }
+}
+
+fn password(username: &str, password: &str) -> Option<Proof> {
+    let proof =
+        Proof::Password { username: Secret::new(username), password: Secret::new(password) };
+    (!password.is_empty()).then_some(proof)
+}
+
+impl Entry {
+    fn proof(&self) -> Option<Proof> {
+        if !self.identitytoken.is_empty() {
+            return Some(Proof::IdentityToken(Secret::new(&self.identitytoken)));
+        }
+        let pair = String::from_utf8(BASE64_STANDARD.decode(&self.auth).ok()?).ok()?;
+        let (name, secret) = pair.split_once(':').unwrap_or((&self.username, &self.password));
+        password(name, secret)
+    }
+}
+
+async fn ask(helper: &str, address: &str) -> Result<Option<Proof>, String> {
+    let program = format!("docker-credential-{helper}");
+    let mut command = Command::new(&program);
+    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let run = async {
+        let mut child = command.kill_on_drop(true).spawn()?;
+        if let Some(mut input) = child.stdin.take() {
+            input.write_all(address.as_bytes()).await.ok();
+        }
+        child.wait_with_output().await
+    };
+    let output = (tokio::time::timeout(HELPER_TIMEOUT, run).await)
+        .map_err(|_| format!("`{program}` did not answer"))?
+        .map_err(|error| format!("could not run `{program}`: {error}"))?;
+    match serde_json::from_slice::<Answer>(&output.stdout) {
+        Ok(Answer { username, secret }) if username == "<token>" => {
+            Ok(Some(Proof::IdentityToken(Secret::new(secret))))
+        }
+        Ok(Answer { username, secret }) => Ok(password(&username, &secret)),
+        Err(_) if String::from_utf8_lossy(&output.stdout).contains("credentials not found") => {
+            Ok(None)
+        }
+        Err(_) => Err(format!("`{program}` gave no login, and ended with {}", output.status)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_goes_only_to_its_own_registry_and_the_most_exact_wins() {
+        let keys = [
+            "https://index.docker.io/v1/",
+            "https://index.docker.io/v1/access-token",
+            "https://ghcr.io",
+            "quay.io",
+            "quay.io/team",
+            "box.test:5000",
+        ];
+        let entries = keys.map(|key| (key.to_owned(), key)).into();
+        for (image, key) in [
+            ("nginx", Some(keys[0])),
+            ("docker.io/team/app", Some(keys[0])),
+            ("ghcr.io/team/app", Some(keys[2])),
+            ("quay.io/teammate/app", Some(keys[3])),
+            ("quay.io/team/app", Some(keys[4])),
+            ("box.test:5000/app", Some(keys[5])),
+            ("box.test/app", None),
+            ("ghcr.io.example.test/app", None),
+            ("localhost/app", None),
+        ] {
+            assert_eq!(best(&entries, &image.parse().unwrap()).copied(), key, "{image}");
+        }
+    }
+
+    #[test]
+    fn an_entry_holds_a_password_a_token_or_nothing() {
+        let proof = |json| serde_json::from_str::<Entry>(json).unwrap().proof();
+        assert_eq!(proof(r#"{"auth": "bWU6YTpi"}"#), password("me", "a:b"));
+        assert_eq!(proof(r#"{"username": "me", "password": "pw"}"#), password("me", "pw"));
+        let token = Proof::IdentityToken(Secret::new("t"));
+        assert_eq!(proof(r#"{"auth": "bWU6", "identitytoken": "t"}"#), Some(token));
+        assert_eq!(proof("{}"), None);
+    }
+}

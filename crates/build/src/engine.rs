@@ -1,0 +1,346 @@
+//! The operator's Docker or Podman, through its own command, so that its contexts, `DOCKER_HOST`,
+//! builders and logins all apply.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use cutover_protocol::cargo::{Digest, RegistryLogin};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{ImageRef, Redactor};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+
+use crate::{Platform, lending};
+
+/// How many of a command's last lines its failure shows.
+const LAST_LINES: usize = 20;
+/// How often a push is tried while others move its tag.
+const MAX_PUSHES: usize = 3;
+/// A longer line is split.
+const MAX_LINE: u64 = 1 << 20;
+
+/// Takes each line that the engine prints.
+pub type OutputSink<'a> = &'a (dyn Fn(String) + Sync);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Make {
+    Docker { major: u32 },
+    Podman,
+}
+
+#[derive(Debug, Clone)]
+pub struct Engine {
+    program: OsString,
+    pub(crate) make: Make,
+}
+
+#[derive(Debug, Clone)]
+pub struct LocalImage {
+    pub id: String,
+    /// A hash of its layers and settings. Unlike its ID, it has no time of a build in it.
+    pub key: Digest,
+    pub layers: Vec<Digest>,
+    pub platform: Platform,
+    /// Where it has been pushed to or pulled from.
+    pub digests: Vec<ImageRef>,
+    /// Of an image that was just built.
+    pub(crate) _tag: Option<Arc<TemporaryTag>>,
+}
+
+/// A tag that belongs to one build, and is removed on drop.
+#[derive(Debug)]
+pub(crate) struct TemporaryTag {
+    program: OsString,
+    pub name: String,
+}
+
+impl TemporaryTag {
+    pub fn new(engine: &Engine) -> Self {
+        let name = format!("{}:tmp-{:016x}", ImageRef::built(), fastrand::u64(..));
+        Self { program: engine.program.clone(), name }
+    }
+}
+
+impl Drop for TemporaryTag {
+    fn drop(&mut self) {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(["rmi", &self.name]);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Inspected {
+    id: String,
+    os: String,
+    architecture: String,
+    repo_digests: Option<Vec<String>>,
+    #[serde(default)]
+    config: Value,
+    /// Podman has it outside of `Config`.
+    #[serde(default)]
+    healthcheck: Value,
+    #[serde(rename = "RootFS")]
+    root: Root,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Root {
+    layers: Option<Vec<String>>,
+}
+
+impl LocalImage {
+    fn read(description: &[u8]) -> Option<Self> {
+        let mut image = serde_json::from_slice::<Vec<Inspected>>(description).ok()?.pop()?;
+        // The ID of the parent, in an image of Docker's first builder.
+        image.config.as_object_mut().map(|config| config.remove("Image"));
+        let ids = image.root.layers.unwrap_or_default();
+        let content = json!([ids, image.os, image.architecture, image.config, image.healthcheck]);
+        Some(Self {
+            id: image.id,
+            key: Digest::of(blake3::hash(content.to_string().as_bytes())),
+            layers: ids.iter().map(|id| Digest::of_layer(id)).collect::<Option<_>>()?,
+            platform: Platform::new(&image.os, &image.architecture),
+            digests: image.repo_digests.iter().flatten().flat_map(|it| it.parse()).collect(),
+            _tag: None,
+        })
+    }
+}
+
+impl Make {
+    /// From what `--version` prints. Podman may be installed under the name `docker`.
+    fn read(version: &str) -> Self {
+        if version.to_lowercase().contains("podman") {
+            return Self::Podman;
+        }
+        let major = version.split([' ', '.']).find_map(|word| word.parse().ok());
+        Self::Docker { major: major.unwrap_or(u32::MAX) }
+    }
+}
+
+impl Engine {
+    pub async fn find() -> Result<Self, Failure> {
+        let named = std::env::var_os("CUTOVER_BUILDER").filter(|name| !name.is_empty());
+        let programs = named.map_or_else(|| vec!["docker".into(), "podman".into()], |it| vec![it]);
+        for program in &programs {
+            let mut command = Command::new(program);
+            if let Ok(output) = command.arg("--version").stdin(Stdio::null()).output().await {
+                let make = Make::read(&String::from_utf8_lossy(&output.stdout));
+                return Ok(Self { program: program.clone(), make });
+            }
+        }
+        let names: Vec<_> = programs.iter().map(|name| format!("`{}`", name.display())).collect();
+        let message = format!("this machine has no {} to get the image from", names.join(" or "));
+        Err(Failure::new(Code::NoBuilder, message)
+            .hint("install Docker or Podman, or deploy an image from a registry with `--image`"))
+    }
+
+    /// The name of the program, if there is one and its engine answers.
+    pub async fn check() -> Result<String, Failure> {
+        let engine = Self::find().await?;
+        match engine.answers().await {
+            true => Ok(engine.program.display().to_string()),
+            false => Err(engine.silence()),
+        }
+    }
+
+    async fn answers(&self) -> bool {
+        self.command(&["version"]).output().await.is_ok_and(|output| output.status.success())
+    }
+
+    pub(crate) fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(words).stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    /// An engine that does not answer has one mend, whatever was asked of it.
+    pub(crate) async fn blame(&self, failure: Failure) -> Failure {
+        if self.answers().await { failure } else { self.silence().details(failure.details) }
+    }
+
+    fn silence(&self) -> Failure {
+        let program = self.program.display();
+        Failure::new(Code::NoBuilder, format!("`{program}` on this machine reaches no engine"))
+            .hint(format!("start it, or set DOCKER_HOST or a context, until `{program} ps` works"))
+    }
+
+    /// Gives the command's output, or else the lines of its complaint.
+    async fn ask(mut command: Command) -> Result<Vec<u8>, Vec<String>> {
+        let output = async { command.stderr(Stdio::piped()).spawn()?.wait_with_output().await };
+        match output.await {
+            Ok(output) if output.status.success() => Ok(output.stdout),
+            Ok(output) => {
+                Err(String::from_utf8_lossy(&output.stderr).lines().map(str::to_owned).collect())
+            }
+            Err(error) => Err(vec![error.to_string()]),
+        }
+    }
+
+    /// Runs a long command, and gives its last lines, whether it worked or not.
+    pub(crate) async fn follow(
+        mut command: Command,
+        redactor: &Redactor,
+        say: OutputSink<'_>,
+    ) -> io::Result<Result<Vec<String>, Vec<String>>> {
+        let (output, input) = io::pipe()?;
+        let mut child = command.stdout(input.try_clone()?).stderr(input).spawn()?;
+        drop(command);
+        let mut output = BufReader::new(pipe::Receiver::from_owned_fd(OwnedFd::from(output))?);
+        let mut last = VecDeque::new();
+        let relay = async {
+            let mut line = Vec::new();
+            while let Ok(1..) = (&mut output).take(MAX_LINE).read_until(b'\n', &mut line).await {
+                let text = String::from_utf8_lossy(&line).trim_end().to_owned();
+                let text = redactor.apply(text).replace(|c: char| c.is_control() && c != '\t', " ");
+                line.clear();
+                if !text.is_empty() {
+                    last.drain(..last.len().saturating_sub(LAST_LINES - 1));
+                    last.push_back(text.clone());
+                    say(text);
+                }
+            }
+        };
+        let status = {
+            let mut relay = std::pin::pin!(relay);
+            tokio::select! {
+                () = &mut relay => child.wait().await?,
+                status = child.wait() => {
+                    // The master of a shared ssh connection may keep the pipe open.
+                    tokio::time::timeout(std::time::Duration::from_secs(1), relay).await.ok();
+                    status?
+                }
+            }
+        };
+        Ok(if status.success() { Ok(last.into()) } else { Err(last.into()) })
+    }
+
+    pub async fn inspect(&self, name: &str) -> Result<LocalImage, Failure> {
+        let mut command = self.command(&["image", "inspect", name]);
+        command.stdout(Stdio::piped());
+        let said = match Self::ask(command).await.map(|it| LocalImage::read(&it)) {
+            Ok(Some(image)) => return Ok(image),
+            Ok(None) => vec!["its description could not be read".to_owned()],
+            Err(said) => said,
+        };
+        let message = format!("the image {name} is not on this machine");
+        let failure = Failure::new(Code::ImageUnavailable, message).details(said);
+        Err(self.blame(failure.hint("build or pull it here first")).await)
+    }
+
+    pub async fn tag(&self, image: &LocalImage, name: impl Display) -> Result<(), Failure> {
+        let mut command = self.command(&["tag", &image.id, &name.to_string()]);
+        command.stdout(Stdio::null());
+        Self::ask(command).await.map(drop).map_err(|said| {
+            Failure::new(Code::BuildFailed, format!("could not tag the image as {name}"))
+                .details(said)
+        })
+    }
+
+    /// Pushes the image under `name`, and gives the name by which a host pulls this very image.
+    pub async fn push(
+        &self,
+        image: &LocalImage,
+        name: &ImageRef,
+        login: Option<&RegistryLogin>,
+        say: OutputSink<'_>,
+    ) -> Result<ImageRef, Failure> {
+        for _ in 0..MAX_PUSHES {
+            self.tag(image, name).await?;
+            let pushed = self.push_once(image, name, login, say).await?;
+            if self.make == Make::Podman {
+                return Ok(pushed);
+            }
+            // Docker pushes only by a tag, which another build may have moved meanwhile. With
+            // containerd's image store, an image's ID is its digest.
+            let LocalImage { id, digests, .. } = self.inspect(&image.id).await?;
+            if id == pushed.version() || digests.iter().any(|own| own.version() == pushed.version())
+            {
+                return Ok(pushed);
+            }
+        }
+        let message = format!("{name} stood for another image each time that it was pushed");
+        Err(Failure::new(Code::PushFailed, message)
+            .hint("let the other build that uses this tag end, then run the command again"))
+    }
+
+    async fn push_once(
+        &self,
+        image: &LocalImage,
+        name: &ImageRef,
+        login: Option<&RegistryLogin>,
+        say: OutputSink<'_>,
+    ) -> Result<ImageRef, Failure> {
+        let mut command = self.command(&["push"]);
+        let note = tempfile::NamedTempFile::new()?;
+        if self.make == Make::Podman {
+            command.arg("--digestfile").arg(note.path()).arg(&image.id);
+        }
+        command.arg(name.to_string());
+        let _loan = login.map(|login| lending::lend(login, self.make, &mut command)).transpose()?;
+        let failed = |said| {
+            Failure::new(Code::PushFailed, format!("could not push {name}")).details(said).hint(
+                format!("log in to {} on this machine, or add a `registry` block", name.registry()),
+            )
+        };
+        let redactor = Redactor::new(login.into_iter().map(lending::secret));
+        let said = Self::follow(command, &redactor, say).await?.map_err(failed)?;
+        let noted = fs_err::read_to_string(note.path())?;
+        let told = said.iter().rev().find_map(|line| line.split_once("digest: ")).map(|it| it.1);
+        let digest =
+            noted.split_whitespace().chain(told.into_iter().flat_map(str::split_whitespace));
+        let mut names = digest.flat_map(|digest| format!("{}@{digest}", name.repository()).parse());
+        names.next().ok_or_else(|| failed(vec!["the engine told no digest".to_owned()]))
+    }
+
+    /// The archive has no name, so nothing is left of it however this process ends.
+    pub(crate) async fn save(&self, image: &LocalImage) -> Result<File, Failure> {
+        let failed = |said| {
+            Failure::new(Code::ImageUnavailable, "could not save the image on this machine")
+                .details(said)
+                .hint("it needs room for a copy in TMPDIR")
+        };
+        let file = tempfile::tempfile().map_err(|error| failed(vec![error.to_string()]))?;
+        let mut command = self.command(&["save", &image.id]);
+        command.stdout(file.try_clone()?);
+        Self::ask(command).await.map(|_| file).map_err(failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_is_known_by_what_it_says_of_itself() {
+        let docker = Make::read("Docker version 20.10.24+dfsg1, build 297e128");
+        assert_eq!(docker, Make::Docker { major: 20 });
+        assert_eq!(Make::read("podman version 4.3.1"), Make::Podman);
+    }
+
+    #[test]
+    fn the_key_follows_layers_and_settings_but_not_the_id() {
+        let key = |id: &str, layer: char, command: &str| {
+            let description = json!([{
+                "Id": id, "Os": "linux", "Architecture": "amd64",
+                "Config": {"Image": id, "Cmd": [command]},
+                "RootFS": {"Layers": [format!("sha256:{}", layer.to_string().repeat(64))]},
+            }]);
+            LocalImage::read(description.to_string().as_bytes()).unwrap().key
+        };
+        assert_eq!(key("one", 'a', "serve"), key("two", 'a', "serve"));
+        assert_ne!(key("one", 'a', "serve"), key("one", 'b', "serve"));
+        assert_ne!(key("one", 'a', "serve"), key("one", 'a', "work"));
+    }
+}

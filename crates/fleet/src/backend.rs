@@ -1,0 +1,191 @@
+//! SSH hosts as a destination.
+
+use async_trait::async_trait;
+use cutover_backend::watch::WatchUpdate;
+use cutover_backend::{Backend, Console, LineSink, LineStream, RollbackRequest};
+use cutover_protocol::agent::Since;
+use cutover_protocol::console::{Chunk, Input, Job, Size};
+use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
+use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::{Failure, access};
+use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
+use tokio::sync::mpsc;
+
+use crate::group::{self, GroupReport};
+use crate::{
+    Deployed, Error, ExecTarget, HistoryRecord, OnHost, Operator, Partial, PlanReport, Removed,
+    SshBackend, Tail,
+};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn operator() -> Operator {
+    Operator::of_this_machine()
+}
+
+#[async_trait(?Send)]
+impl Backend for SshBackend {
+    fn hosts(&self) -> Vec<&Host> {
+        Self::hosts(self)
+    }
+
+    async fn plan(
+        &self,
+        service: &Service,
+        base: Option<Revision>,
+        holds: bool,
+    ) -> Result<PlanReport> {
+        crate::plan(self, service, base, holds).await
+    }
+
+    async fn plan_members(
+        &self,
+        services: &[&Service],
+        base: Option<Revision>,
+    ) -> Result<Vec<PlanReport>> {
+        crate::forecast::plan_members(self, services, base).await
+    }
+
+    async fn deploy(
+        &self,
+        service: &Service,
+        base: Option<Revision>,
+        holds: bool,
+    ) -> Result<Deployed> {
+        crate::deploy(self, &operator(), service, base, holds).await
+    }
+
+    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed> {
+        crate::apply_accessory(self, &operator(), accessory, action).await
+    }
+
+    async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {
+        crate::scale(self, &operator(), selector, replicas).await
+    }
+
+    async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Deployed> {
+        crate::switch(self, &operator(), selector, is_stopped).await
+    }
+
+    async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Deployed> {
+        crate::restart(self, files, &operator(), selector).await
+    }
+
+    async fn replace(&self, selector: &Selector, index: u32) -> Result<ServiceName> {
+        crate::replace(self, &operator(), selector, index).await
+    }
+
+    async fn rollback(
+        &self,
+        files: &[&Service],
+        selector: &Selector,
+        to: RollbackRequest,
+    ) -> Result<Deployed> {
+        crate::rollback(self, files, &operator(), selector, to).await
+    }
+
+    async fn delete(&self, selector: &Selector, volumes: bool) -> Result<Vec<Removed>> {
+        crate::delete(self, &operator(), selector, volumes).await
+    }
+
+    async fn status(
+        &self,
+        selector: &Selector,
+        accessories: &[Service],
+    ) -> Result<Partial<OnHost<ServiceStatus>>> {
+        crate::status(self, selector, accessories).await
+    }
+
+    async fn outstanding(&self, files: &[&Service]) -> Result<Partial<(Host, PendingUndo)>> {
+        crate::outstanding(self, files).await
+    }
+
+    async fn history(&self, selector: &Selector) -> Result<Partial<HistoryRecord>> {
+        crate::history(self, selector).await
+    }
+
+    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>> {
+        Ok(Box::new(Tail::of_logs(self, selector, tail).await?))
+    }
+
+    async fn events(
+        &self,
+        selector: &Selector,
+        since: Option<Since>,
+        tail: u32,
+    ) -> Result<Box<dyn LineStream<Event>>> {
+        Ok(Box::new(Tail::of_events(self, selector, since, tail).await?))
+    }
+
+    async fn watch(
+        &self,
+        selector: &Selector,
+        accessories: &[Service],
+        tell: &dyn Fn(WatchUpdate),
+    ) -> Error {
+        crate::watch::state(self, selector, accessories, tell).await
+    }
+
+    async fn watch_logs(
+        &self,
+        selector: &Selector,
+        tail: u32,
+        tell: LineSink<'_, LogLine>,
+    ) -> Error {
+        crate::watch::logs(self, selector, tail, tell).await
+    }
+
+    async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
+        Ok(Box::new(ExecTarget::find(self, selector).await?))
+    }
+
+    async fn install(
+        &self,
+        group: &GroupFile,
+        base: Option<Revision>,
+        start_accessories: bool,
+    ) -> Result<GroupReport> {
+        group::install(self, &operator(), group, base, start_accessories).await
+    }
+
+    async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {
+        group::rollback(self, &operator(), group, to).await
+    }
+
+    async fn uninstall(&self, group: &GroupFile) -> Result<GroupReport> {
+        group::uninstall(self, &operator(), group).await
+    }
+}
+
+macro_rules! feeds {
+    ($($line:ty),*) => {$(
+        #[async_trait(?Send)]
+        impl LineStream<$line> for Tail<$line> {
+            fn recent(&self) -> &Partial<OnHost<$line>> {
+                &self.recent
+            }
+
+            async fn follow(&self, each: LineSink<'_, $line>) -> Error {
+                Self::follow(self, each).await
+            }
+        }
+    )*};
+}
+feeds!(LogLine, Event, access::AccessRecord);
+
+#[async_trait(?Send)]
+impl Console for ExecTarget {
+    fn host(&self) -> &Host {
+        Self::host(self)
+    }
+
+    async fn run(
+        &self,
+        job: Job,
+        terminal: Option<Size>,
+        input: mpsc::Receiver<Input>,
+        output: &mut dyn FnMut(Chunk) -> Result<(), Failure>,
+    ) -> Result<i32> {
+        Self::run(self, job, terminal, input, output).await
+    }
+}

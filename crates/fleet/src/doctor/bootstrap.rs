@@ -1,0 +1,123 @@
+//! Gives each host the engine that it lacks: first a list of commands, and then their run.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cutover_protocol::bridge::Access;
+use cutover_protocol::{Code, Failure};
+use cutover_spec::Host;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::engine::{self, Lack};
+use super::finding::Level;
+use super::survey::Survey;
+use super::{recipe, targets_by_host};
+use crate::ssh::Connector;
+use crate::{Error, HostFailure, Partial, SshBackend, Target};
+
+const COMMAND_PATIENCE: Duration = Duration::from_mins(20);
+/// How long an engine that was started may take to answer.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const LAST_LINES: usize = 8;
+
+/// What is to be run on one host.
+#[derive(Debug, Serialize)]
+pub struct Recipe {
+    pub host: Host,
+    pub commands: Vec<String>,
+    #[serde(skip)]
+    targets: Vec<Target>,
+}
+
+pub struct Bootstrap {
+    connector: Connector,
+    pub recipes: Vec<Recipe>,
+}
+
+impl Bootstrap {
+    /// Changes nothing, and fails unless every host can be served.
+    pub async fn plan(reach: &SshBackend) -> Result<Self, Error> {
+        let connector = Connector::new(Access::Look, &reach.hosts())?;
+        let plan = async |targets: Vec<&Target>| {
+            let host = targets[0].host.clone();
+            let failed = |failure| HostFailure::new(&host, failure);
+            let survey = Survey::take(&connector, &targets).await.map_err(failed)?;
+            let lacks: Vec<Lack> =
+                targets.iter().flat_map(|it| engine::lacks(&survey, survey.carrier(it))).collect();
+            let commands = recipe::commands(&survey, &lacks).map_err(failed)?;
+            let targets: Vec<_> = targets.into_iter().cloned().collect();
+            if commands.is_empty() {
+                works(&survey, &targets).map_err(failed)?;
+            }
+            Ok(Recipe { host, commands, targets })
+        };
+        let recipes = Partial::of(targets_by_host(reach).into_iter().map(plan)).await.whole()?;
+        Ok(Self { connector, recipes })
+    }
+
+    /// Works on all hosts side by side. `announce` hears of each command as it begins.
+    pub async fn run(&self, announce: impl Fn(&Host, &str)) -> Vec<HostFailure> {
+        let follow = async |Recipe { host, commands, targets }: &Recipe| {
+            for command in commands {
+                announce(host, command);
+                self.run_command(&targets[0], command).await?;
+            }
+            self.wait_until_it_works(targets).await
+        };
+        let busy = self.recipes.iter().filter(|recipe| !recipe.commands.is_empty());
+        let runs =
+            busy.map(async |it| follow(it).await.map_err(|why| HostFailure::new(&it.host, why)));
+        Partial::of(runs).await.failures
+    }
+
+    async fn run_command(&self, target: &Target, command: &str) -> Result<(), Failure> {
+        let mut last = VecDeque::new();
+        let keep = |line: &str| {
+            last.push_back(line.to_owned());
+            last.drain(..last.len().saturating_sub(LAST_LINES));
+        };
+        // Through a file, so that neither a lost link stops it halfway, nor a daemon keeps the link.
+        let script = format!(
+            "PATH=$PATH:/usr/sbin:/sbin; log=$(mktemp) || exit; trap '' HUP
+             {command} >\"$log\" 2>&1; status=$?; tail \"$log\"; rm -f \"$log\"; exit $status"
+        );
+        if self.connector.run(target, &script, COMMAND_PATIENCE, keep).await? {
+            return Ok(());
+        }
+        let hint = match last.iter().any(|line| line.starts_with("sudo:")) {
+            true => {
+                "let the user run sudo with no password, or run the commands on the host yourself"
+            }
+            false => "mend that on the host, and run this again",
+        };
+        Err(Failure::new(Code::BootstrapFailed, format!("`{command}` failed"))
+            .details(last)
+            .hint(hint))
+    }
+
+    /// Each look is a new login, which has the user's new groups.
+    async fn wait_until_it_works(&self, targets: &[Target]) -> Result<(), Failure> {
+        let deadline = Instant::now() + START_PATIENCE;
+        loop {
+            let survey = Survey::take(&self.connector, &Vec::from_iter(targets)).await?;
+            match works(&survey, targets) {
+                Err(_) if survey.has("docker_is_denied") => {
+                    return Err(Failure::new(Code::EngineDenied, "the user still may not use Docker")
+                        .hint("end any shared SSH connection (`ssh -O exit HOST`), which keeps the old groups"));
+                }
+                Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(500)).await,
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn works(survey: &Survey, targets: &[Target]) -> Result<(), Failure> {
+    let mut findings = targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it)));
+    let Some(finding) = findings.find(|it| it.level == Level::Error) else { return Ok(()) };
+    let has_remedy = targets.iter().any(|it| !engine::lacks(survey, survey.carrier(it)).is_empty());
+    let hint = finding.mend.filter(|_| !has_remedy);
+    Err(Failure::new(Code::BootstrapFailed, finding.message)
+        .hint(hint.unwrap_or("read the engine's log on the host (`journalctl -u docker`)".into())))
+}

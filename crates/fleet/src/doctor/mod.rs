@@ -1,0 +1,25 @@
+//! Whether hosts are fit for a deploy, and making them so. It needs only a shell there.
+
+mod bootstrap;
+mod checks;
+mod engine;
+mod finding;
+mod machine;
+mod outside;
+mod peers;
+mod ports;
+mod recipe;
+mod survey;
+
+use cutover_spec::Host;
+
+pub use self::bootstrap::{Bootstrap, Recipe};
+pub use self::checks::{Examined, doctor};
+pub use self::finding::{Finding, Level, Topic};
+use crate::{SshBackend, Target};
+
+/// A host has a target for each runtime. No list is empty.
+fn targets_by_host(reach: &SshBackend) -> Vec<Vec<&Target>> {
+    let on = |host: &Host| reach.targets.iter().filter(|target| target.host == *host).collect();
+    reach.hosts().into_iter().map(on).collect()
+}

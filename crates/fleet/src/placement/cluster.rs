@@ -1,0 +1,278 @@
+//! `cluster init` and `cluster leave`.
+//!
+//! etcd holds nothing but leases, so a member is replaced by forming etcd anew. That works with or
+//! without a quorum, and placement is frozen for the few seconds that it takes.
+
+use std::time::Duration;
+
+use cutover_protocol::agent::{Delete, GetOverview, LeavePeers, Status};
+use cutover_protocol::bridge::Access;
+use cutover_protocol::peers::{FailoverCluster, OwnEtcd, Peer, Store};
+use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Host, ImageRef, Peering, Placement, RuntimeKind, Selector, Service};
+use serde::Serialize;
+
+use super::etcd;
+use super::gathering::{
+    Gathering, Guest, holds_a_lease, introduce, later, random_name, with_store,
+};
+use crate::agent_client::AgentClient;
+use crate::listed;
+use crate::lock::Lease;
+use crate::rollout::{Pick, Rollout};
+use crate::{Error, Operator, Partial, SshBackend, Target};
+
+const SIZES: [usize; 2] = [5, 3];
+const LEASE_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Serialize)]
+pub struct Formed {
+    pub hosts: Vec<Host>,
+    /// The hosts that run etcd. None do where the file names one.
+    pub members: Vec<Host>,
+    /// Whether etcd was started, or started anew.
+    pub changed: bool,
+}
+
+/// Each host once, at the installation that has what can fail over.
+fn installations(reach: &SshBackend, runtime: RuntimeKind) -> SshBackend {
+    let first = |host: &Host| reach.targets.iter().find(|target| target.host == *host);
+    reach.with(
+        reach
+            .hosts()
+            .into_iter()
+            .filter_map(first)
+            .map(|it| Target { runtime, ..it.clone() })
+            .collect(),
+    )
+}
+
+pub async fn init(
+    reach: &SshBackend,
+    operator: &Operator,
+    files: &[&Service],
+    image: Option<ImageRef>,
+) -> Result<Formed, Error> {
+    let (hosts, given) = (reach.hosts(), files.iter().find_map(|file| file.etcd.as_ref()));
+    if given.is_some() && image.is_some() {
+        let failure = Failure::new(Code::Usage, "the file names an etcd, so none is run");
+        return Err(failure.hint("leave `--image` out, or remove `etcd`").into());
+    }
+    let size = SIZES.into_iter().find(|size| *size <= hosts.len());
+    if given.is_none() && size.is_none() {
+        let message =
+            format!("etcd needs 3 hosts to outlast the loss of one, and there are {}", hosts.len());
+        return Err(Failure::new(Code::Usage, message)
+            .hint("add a host, or name an etcd that exists under `etcd`")
+            .into());
+    }
+    let pooled = files.iter().find(|file| file.placement != Placement::Each);
+    let runtime = pooled.map_or(RuntimeKind::Docker, |file| file.template.runtime);
+    let links = installations(reach, runtime).connect(Access::Deploy).await?.whole()?;
+    let wishes = files.iter().map(|file| &file.peering).find(|it| **it != Peering::default());
+    let seen = introduce(&links, None).await.whole()?;
+    let mut gathering = Gathering::of(seen, wishes.unwrap_or(&Peering::default())).await?;
+    let known = gathering.cluster_of(&hosts)?;
+    let (members, changed) = match given {
+        Some(given) => {
+            let cluster = with_store(known, Store::Given(given.clone()));
+            enrol(&mut gathering, cluster).await?;
+            (Vec::new(), false)
+        }
+        None => {
+            let engines = match runtime {
+                RuntimeKind::Docker => None,
+                RuntimeKind::Process => Some(
+                    installations(reach, RuntimeKind::Docker)
+                        .connect(Access::Deploy)
+                        .await?
+                        .whole()?,
+                ),
+            };
+            let engines = engines.as_deref().unwrap_or(&links);
+            // etcd holds only leases, so one that is formed anew starts empty.
+            let reach = &SshBackend { allows_empty: true, ..reach.clone() };
+            let founding =
+                Founding { reach, operator, engines, size: size.unwrap_or_default(), image };
+            founding.run(&mut gathering, known).await?
+        }
+    };
+    Partial::of(links.iter().map(|link| holds_a_lease(link, LEASE_PATIENCE))).await.whole()?;
+    Ok(Formed { hosts: hosts.into_iter().cloned().collect(), members, changed })
+}
+
+async fn enrol(gathering: &mut Gathering<'_>, cluster: FailoverCluster) -> Result<(), Error> {
+    let hosts: Vec<_> = gathering.guests.iter().map(|guest| guest.link.host()).collect();
+    gathering.admit(&hosts, cluster);
+    gathering.enrol().await?;
+    let apart = gathering.knock(|_, _| true).await;
+    if apart.is_empty() { Ok(()) } else { Err(apart.into()) }
+}
+
+struct Founding<'a> {
+    reach: &'a SshBackend,
+    operator: &'a Operator,
+    /// To the containers of each host.
+    engines: &'a [AgentClient],
+    size: usize,
+    image: Option<ImageRef>,
+}
+
+impl Founding<'_> {
+    /// Gives the members, and whether etcd was formed.
+    async fn run(
+        &self,
+        gathering: &mut Gathering<'_>,
+        known: Option<FailoverCluster>,
+    ) -> Result<(Vec<Host>, bool), Error> {
+        let present = self.lock().await?;
+        let old = known.as_ref().and_then(|cluster| match &cluster.store {
+            Store::Own(own) => Some(own.clone()),
+            Store::Given(_) => None,
+        });
+        let (unlisted, needed) = survey(gathering, known.as_ref()).await?;
+        let kept = old.clone().filter(|old| self.is_whole(old, gathering, &present, &unlisted));
+        if kept.is_none() && !unlisted.is_empty() {
+            let message =
+                format!("etcd must be formed anew, and {} would not hear of it", listed(&unlisted));
+            let hint = "name all hosts of the cluster with `--hosts`, or take those out with `cutover cluster leave`";
+            return Err(Failure::new(Code::Usage, message).hint(hint).into());
+        }
+        let etcd = kept.clone().map_or_else(|| self.plan(gathering, old), Ok)?;
+        let mut cluster = with_store(known, Store::Own(etcd.clone()));
+        if !cluster.hosts.iter().all(|host| needed.contains(host)) {
+            cluster.hosts.retain(|host| needed.contains(host));
+            cluster.changed = later(cluster.changed);
+        }
+        let is_member = |lease: &Lease| etcd.members.iter().any(|it| it.host.is(lease.link.host()));
+        let is_stale = |lease: &&Lease| {
+            lease.locked.status.is_deployed && !(is_member(lease) && kept.is_some())
+        };
+        let stale: Vec<_> = present.leases.iter().filter(is_stale).collect();
+        if kept.is_none() {
+            // So that an image that cannot be had, or a port that is taken, ends no etcd that works.
+            self.prepare(&etcd, gathering, &present).await?;
+        }
+        enrol(gathering, cluster).await?;
+        Partial::of(stale.iter().map(|it| it.run(Delete { turn: it.turn(), volumes: true })))
+            .await
+            .whole()?;
+        if kept.is_none() {
+            let (rollout, picks) = self.prepare(&etcd, gathering, &self.lock().await?).await?;
+            rollout.finish(Ok(picks)).await.map_err(|error| with_ports(error, &etcd))?;
+        }
+        Ok((etcd.members.into_iter().map(|member| member.host).collect(), kept.is_none()))
+    }
+
+    async fn lock(&self) -> Result<Rollout<'_>, Error> {
+        Rollout::begin(self.engines, etcd::name()?, Action::Start, self.reach, self.operator).await
+    }
+
+    /// A member that the command does not name is sound for as long as its host is up.
+    fn is_whole(
+        &self,
+        old: &OwnEtcd,
+        gathering: &Gathering,
+        present: &Rollout,
+        unlisted: &[Host],
+    ) -> bool {
+        let is_sound = |member: &Peer| match gathering.find(&member.host) {
+            None => unlisted.contains(&member.host.machine()),
+            Some(guest) => {
+                let is_well =
+                    |it: &ServiceStatus| etcd::is_of(it, old) && it.health == Health::Healthy;
+                let mut own = present.leases.iter().filter(|it| it.link.host().is(&member.host));
+                etcd::next_port(guest.news.address) == member.address
+                    && own.any(|it| is_well(&it.locked.status))
+            }
+        };
+        old.members.len() >= self.size
+            && self.image.as_ref().is_none_or(|image| *image == old.image)
+            && old.members.iter().all(is_sound)
+    }
+
+    /// Members stay members, so that a host that is down still knows a way in when it returns.
+    fn plan(&self, gathering: &Gathering, old: Option<OwnEtcd>) -> Result<OwnEtcd, Failure> {
+        let was_member = |guest: &Guest| {
+            old.iter().flat_map(|it| &it.members).any(|it| it.host.is(guest.link.host()))
+        };
+        let mut guests: Vec<_> = gathering.guests.iter().collect();
+        guests.sort_by_key(|guest| !was_member(guest));
+        let member =
+            |guest: &&Guest| Peer { address: etcd::next_port(guest.news.address), ..guest.peer() };
+        let (image, authority) = old.map(|old| (old.image, old.authority)).unzip();
+        Ok(OwnEtcd {
+            members: guests.iter().take(self.size).map(member).collect(),
+            image: self.image.clone().or(image).map_or_else(etcd::default_image, Ok)?,
+            token: random_name(),
+            authority: authority.map_or_else(cutover_net::found, Ok)?,
+        })
+    }
+
+    async fn prepare<'r>(
+        &self,
+        etcd: &OwnEtcd,
+        gathering: &Gathering<'_>,
+        all: &Rollout<'r>,
+    ) -> Result<(Rollout<'r>, Vec<Pick>), Error> {
+        let (mut places, mut sources) = (Vec::new(), Vec::new());
+        for member in &etcd.members {
+            places.extend(all.leases.iter().position(|lease| lease.link.host().is(&member.host)));
+            sources.extend(
+                gathering
+                    .find(&member.host)
+                    .map(|it| etcd::source(etcd, member.address, &it.introduction)),
+            );
+        }
+        let rollout = all.part(&places);
+        let calls = rollout
+            .leases
+            .iter()
+            .zip(sources)
+            .map(|(lease, source)| rollout.prepare_one(lease, source));
+        let prepared = Partial::of(calls).await.whole()?;
+        Ok((rollout, Pick::all(prepared, &etcd::revision(etcd), 0)))
+    }
+}
+
+/// The cluster's hosts that are up and that the command does not name; and all that it must go on
+/// watching, which leaves out those that are down and that no service lists.
+async fn survey(
+    gathering: &Gathering<'_>,
+    known: Option<&FailoverCluster>,
+) -> Result<(Vec<Host>, Vec<Host>), Error> {
+    let links = || gathering.guests.iter().map(|guest| guest.link);
+    let surveys = Partial::of(links().map(|link| link.ask(GetOverview {}))).await.whole()?;
+    let view = surveys.into_iter().filter_map(|it| it.failover).find(|it| it.frozen.is_none());
+    let all = known.iter().flat_map(|cluster| &cluster.hosts);
+    let is_up = |host: &&Host| view.as_ref().is_some_and(|view| !view.down.contains(host));
+    let unlisted: Vec<_> =
+        all.filter(is_up).filter(|host| gathering.find(host).is_none()).cloned().collect();
+    let statuses =
+        Partial::of(links().map(|link| link.ask(Status { selector: Selector::new("*") })));
+    let pools = statuses.await.whole()?.into_iter().flatten().filter_map(|status| status.pool);
+    let seated = pools.flat_map(|pool| pool.seats).map(|seat| seat.host.machine());
+    let needed =
+        seated.chain(links().map(|link| link.host().machine())).chain(unlisted.clone()).collect();
+    Ok((unlisted, needed))
+}
+
+fn with_ports(mut error: Error, etcd: &OwnEtcd) -> Error {
+    let port = etcd.members.first().map_or(0, |member| member.address.port());
+    for failed in error.hosts.iter_mut().filter(|it| it.failure.code == Code::GateFailed) {
+        failed.failure.hint = Some(format!(
+            "let the hosts reach each other on TCP ports {port} and {}, and run the command again",
+            port.saturating_add(1)
+        ));
+    }
+    error
+}
+
+/// What runs stays where it is, until the next deploy deals it out again.
+pub async fn leave(reach: &SshBackend, operator: &Operator) -> Result<(), Error> {
+    let links = reach.connect(Access::Change).await?.whole()?;
+    Partial::of(links.iter().map(|link| link.ask(LeavePeers::Cluster))).await.whole()?;
+    let engines = SshBackend { claim: None, ..installations(reach, RuntimeKind::Docker) };
+    crate::delete(&engines, operator, &Selector::from(&etcd::name()?), true).await.map(drop)
+}

@@ -1,0 +1,240 @@
+//! Giving hosts what they need to reach each other: one authority, their addresses, and a port.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use cutover_protocol::agent::{CheckPeers, ConfigurePeers, GetOverview, GetPeerInfo};
+use cutover_protocol::peers::{FailoverCluster, Peer, PeerConfig, PeerInfo, Store};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Etcd, Group, Host, Peering};
+use futures_util::future::{join_all, try_join_all};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use crate::agent_client::AgentClient;
+use crate::ssh::direct_addresses;
+use crate::{HostFailure, Partial};
+
+/// Two commands that enrol at once may each bring an authority, and then need a second round.
+const MAX_ROUNDS: usize = 3;
+
+pub struct Guest<'a> {
+    pub link: &'a AgentClient,
+    pub introduction: PeerInfo,
+    /// What it is to be told.
+    pub news: PeerConfig,
+}
+
+impl Guest<'_> {
+    pub fn peer(&self) -> Peer {
+        Peer { host: self.link.host().clone(), address: self.news.address }
+    }
+}
+
+pub struct Gathering<'a> {
+    pub guests: Vec<Guest<'a>>,
+}
+
+pub async fn introduce<'a>(
+    links: impl IntoIterator<Item = &'a AgentClient>,
+    group: Option<&Group>,
+) -> Partial<(&'a AgentClient, PeerInfo)> {
+    let ask = async |link: &'a AgentClient| {
+        Ok((link, link.ask(GetPeerInfo { group: group.cloned() }).await?))
+    };
+    Partial::of(links.into_iter().map(ask)).await
+}
+
+/// An address that a host has been given stays while it has it, whichever file chose it.
+async fn address(
+    link: &AgentClient,
+    seen: &PeerInfo,
+    peering: &Peering,
+    port: u16,
+) -> Result<SocketAddr, HostFailure> {
+    let had = seen.papers.as_ref().map(|papers| papers.address);
+    let port = peering.port.or(had.map(|it| it.port())).unwrap_or(port);
+    let is_fit =
+        |it: &_| seen.addresses.contains(it) && peering.network.is_none_or(|net| net.contains(it));
+    let chosen = match had.map(|it| it.ip()).filter(is_fit) {
+        Some(kept) => Some(kept),
+        None => {
+            let direct = direct_addresses(link.host(), &link.target.ssh).await;
+            peering.address_among(&seen.addresses, &direct)
+        }
+    };
+    chosen.map(|address| SocketAddr::new(address, port)).ok_or_else(|| {
+        let within = peering.network.map(|it| format!(" in {it}")).unwrap_or_default();
+        let failure = Failure::new(
+            Code::PeerUnreachable,
+            format!("it has no address{within} for other hosts"),
+        );
+        link.blame(failure.hint("set `peers.network` to one that all hosts are in (`ip address`)"))
+    })
+}
+
+impl<'a> Gathering<'a> {
+    /// It changes nothing on a host.
+    pub async fn of(
+        seen: Vec<(&'a AgentClient, PeerInfo)>,
+        peering: &Peering,
+    ) -> Result<Self, HostFailure> {
+        let Some((first, _)) = seen.first() else { return Ok(Self { guests: Vec::new() }) };
+        let known = || seen.iter().filter_map(|(_, it)| it.papers.as_ref());
+        let authority = match known().next() {
+            Some(papers) => papers.authority.clone(),
+            None => cutover_net::found().map_err(|failure| first.blame(failure))?,
+        };
+        let roots = known().flat_map(|it| it.roots.clone()).chain([authority.chain.clone()]);
+        let roots: BTreeSet<_> = roots.collect();
+        let port = known().next().map_or(Peering::DEFAULT_PORT, |it| it.address.port());
+        let addresses =
+            try_join_all(seen.iter().map(|(link, it)| address(link, it, peering, port))).await?;
+        let guest = |((link, introduction), address): ((&'a AgentClient, _), _)| {
+            let (authority, roots, names) =
+                (authority.clone(), roots.clone(), [link.host().machine()].into());
+            let news = PeerConfig {
+                authority,
+                roots,
+                address,
+                names,
+                directory: Default::default(),
+                cluster: None,
+            };
+            Guest { link, introduction, news }
+        };
+        Ok(Self { guests: seen.into_iter().zip(addresses).map(guest).collect() })
+    }
+
+    pub fn find(&self, host: &Host) -> Option<&Guest<'a>> {
+        self.guests.iter().find(|guest| guest.link.host().is(host))
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = &PeerConfig> {
+        self.guests.iter().filter_map(|guest| guest.introduction.papers.as_ref())
+    }
+
+    /// The latest record of the cluster that any of these hosts is in.
+    pub fn cluster_of(&self, hosts: &[&Host]) -> Result<Option<FailoverCluster>, HostFailure> {
+        let mut latest: Option<(&AgentClient, &FailoverCluster)> = None;
+        for Guest { link, introduction, .. } in hosts.iter().filter_map(|host| self.find(host)) {
+            let Some(own) = introduction.papers.as_ref().and_then(|it| it.cluster.as_ref()) else {
+                continue;
+            };
+            match latest {
+                Some((other, cluster)) if cluster.id != own.id => {
+                    let message = format!("it is in another cluster than {}", other.host());
+                    let hint = format!(
+                        "take it out with `cutover cluster leave --limit {} --yes`",
+                        link.host().name()
+                    );
+                    return Err(link.blame(Failure::new(Code::NoCluster, message).hint(hint)));
+                }
+                Some((_, cluster)) if cluster.changed >= own.changed => {}
+                _ => latest = Some((link, own)),
+            }
+        }
+        Ok(latest.map(|(_, cluster)| cluster.clone()))
+    }
+
+    /// Those of these hosts that are here become part of it.
+    pub fn admit(&mut self, hosts: &[&Host], mut cluster: FailoverCluster) {
+        let is_meant = |guest: &Guest| hosts.iter().any(|host| host.is(guest.link.host()));
+        cluster.hosts.extend(
+            self.guests.iter().filter(|it| is_meant(it)).map(|it| it.link.host().machine()),
+        );
+        for guest in self.guests.iter_mut().filter(|it| is_meant(it)) {
+            guest.news.cluster = Some(cluster.clone());
+        }
+    }
+
+    /// Tells each host its news, unless it has them.
+    pub async fn enrol(&mut self) -> Result<(), HostFailure> {
+        for _ in 0..MAX_ROUNDS {
+            let tell = async |Guest { link, introduction, news }: &mut Guest<'_>| {
+                let mut merged = introduction.papers.clone();
+                merged.iter_mut().for_each(|papers| papers.merge(news.clone()));
+                if merged.is_none() || merged != introduction.papers {
+                    introduction.papers = Some(link.ask(ConfigurePeers(news.clone())).await?);
+                }
+                Ok::<_, HostFailure>(())
+            };
+            try_join_all(self.guests.iter_mut().map(tell)).await?;
+            let roots: BTreeSet<_> = self.known().flat_map(|papers| papers.roots.clone()).collect();
+            if self.known().all(|papers| papers.roots == roots) {
+                break;
+            }
+            self.guests.iter_mut().for_each(|guest| guest.news.roots = roots.clone());
+        }
+        Ok(())
+    }
+
+    /// Has each host try those of the others that `needs` names.
+    pub async fn knock(&self, needs: impl Fn(&Guest, &Guest) -> bool) -> Vec<HostFailure> {
+        let ask = |from: &Guest<'a>| {
+            let others = self
+                .guests
+                .iter()
+                .filter(|to| to.link.host() != from.link.host() && needs(from, to));
+            knock(from.link, others.map(Guest::peer).collect())
+        };
+        join_all(self.guests.iter().map(ask)).await.into_iter().filter_map(Result::err).collect()
+    }
+}
+
+pub async fn knock(link: &AgentClient, peers: Vec<Peer>) -> Result<(), HostFailure> {
+    let Some(port) = peers.first().map(|peer| peer.address.port()) else { return Ok(()) };
+    let silent = link.ask(CheckPeers(peers)).await?;
+    if silent.is_empty() {
+        return Ok(());
+    }
+    let hosts = crate::listed(silent.iter().map(|(host, _)| host));
+    let hint = format!(
+        "let the hosts reach each other on TCP port {port}, or name a network that they share in `peers.network`"
+    );
+    let failure = Failure::new(Code::PeerUnreachable, format!("it cannot reach {hosts}"));
+    Err(link.blame(failure.details(silent.into_iter().map(|(_, why)| why)).hint(hint)))
+}
+
+pub async fn holds_a_lease(link: &AgentClient, patience: Duration) -> Result<(), HostFailure> {
+    let deadline = Instant::now() + patience;
+    while let Some(why) = link.ask(GetOverview {}).await?.failover.and_then(|it| it.frozen) {
+        if Instant::now() >= deadline {
+            let failure = Failure::new(Code::NoQuorum, "it gets no lease from etcd").details([why]);
+            return Err(link
+                .blame(failure.hint(
+                    "let it reach etcd's ports; `cutover cluster status` shows the members",
+                )));
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+/// `known` with another store, or a new cluster.
+pub fn with_store(known: Option<FailoverCluster>, store: Store) -> FailoverCluster {
+    let now = Timestamp::now();
+    match known {
+        Some(known) if known.store == store => known,
+        Some(known) => FailoverCluster { changed: later(known.changed), store, ..known },
+        None => FailoverCluster { id: random_name(), changed: now, hosts: BTreeSet::new(), store },
+    }
+}
+
+/// Now, or just after `time` where another operator's clock was ahead.
+pub fn later(time: Timestamp) -> Timestamp {
+    Timestamp::now().max(time + Duration::from_millis(1))
+}
+
+pub fn with_given(known: Option<FailoverCluster>, etcd: Option<&Etcd>) -> Option<FailoverCluster> {
+    match etcd {
+        Some(etcd) => Some(with_store(known, Store::Given(etcd.clone()))),
+        None => known,
+    }
+}
+
+/// It need only be unique.
+pub fn random_name() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}

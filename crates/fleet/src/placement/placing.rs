@@ -1,0 +1,235 @@
+//! Dealing a spread service or a daemon over its hosts, for one change.
+
+use std::collections::BTreeSet;
+
+use cutover_plan::Budget;
+use cutover_plan::placement::{lanes, rank};
+use cutover_protocol::pool::{HostShare, Missed, Pool, PoolHost};
+use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Host, Placement, RolloutPolicy, Service, ServiceName};
+
+use super::absence::down;
+use super::turn::Track;
+use crate::listed;
+use crate::rollout::Rollout;
+use crate::{ProgressEvent, SshBackend};
+
+/// What a change leaves the pool to be.
+#[derive(Clone, Copy)]
+pub enum Order<'a> {
+    File(&'a Service),
+    AsStored,
+    /// As the held revision's file has it.
+    Held,
+    Total(u32),
+    Drain {
+        host: &'a Host,
+        is_drained: bool,
+    },
+}
+
+pub struct Assignment {
+    /// Its `own` is nobody's yet.
+    pool: Pool,
+    shares: Vec<u32>,
+}
+
+/// The hosts that answer, each with what it says.
+type Seen<'a> = [(&'a Host, &'a ServiceStatus)];
+
+/// A command may know a host by another name than the one that it was deployed under.
+fn place_in(pool: &Pool, host: &Host, status: &ServiceStatus, order: Order) -> Option<usize> {
+    let stored = status.pool.as_ref().filter(|_| !matches!(order, Order::File(_)));
+    pool.place_of(host).or_else(|| pool.place_of(&stored?.seats.get(stored?.own)?.host))
+}
+
+fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
+    let previous: Vec<_> =
+        stored.iter().flat_map(|it| &it.seats).map(|it| it.host.clone()).collect();
+    let seat = |host: Host| {
+        let was_drained =
+            stored.and_then(|pool| Some(pool.seats[pool.place_of(&host)?].is_drained));
+        PoolHost {
+            is_drained: was_drained == Some(true) && file.placement == Placement::Spread,
+            host,
+        }
+    };
+    Pool {
+        placement: file.placement,
+        total: file.replicas,
+        declared: file.replicas,
+        seats: rank(&file.name, &previous, &file.hosts).into_iter().map(seat).collect(),
+        own: 0,
+        missed: stored.and_then(|pool| pool.missed.clone()),
+    }
+}
+
+/// Whether hosts outside the command would have to change too.
+fn moves_replicas(order: Order, pool: &Pool, stored: Option<&Pool>) -> bool {
+    let basis = |pool: &Pool| {
+        let hosts = pool.seats.iter().map(|seat| seat.host.machine());
+        (pool.placement, pool.total, hosts.collect::<Vec<_>>())
+    };
+    match order {
+        Order::Total(_) | Order::Drain { .. } => true,
+        Order::File(_) => stored.is_none_or(|stored| basis(stored) != basis(pool)),
+        Order::AsStored | Order::Held => false,
+    }
+}
+
+impl Assignment {
+    /// None for `placement: each`.
+    pub fn of(
+        service: &ServiceName,
+        order: Order,
+        seen: &Seen,
+        reach: &SshBackend,
+    ) -> Result<Option<Self>, Failure> {
+        let stored = seen.iter().filter_map(|(_, status)| match (order, &status.hold) {
+            (Order::Held, Some(hold)) => hold.pool.as_ref(),
+            _ => status.pool.as_ref(),
+        });
+        // A host that has yet to fetch a change has no word of it.
+        let stored = stored
+            .rev()
+            .max_by_key(|pool| pool.missed.as_ref().map(|missed| missed.intent.position()));
+        let mut pool = match (order, stored) {
+            (Order::File(file), _) if file.placement != Placement::Each => of_file(file, stored),
+            (Order::File(_), _) | (_, None) => return Ok(None),
+            (Order::Total(_), Some(pool)) if !pool.is_spread() => {
+                let message = format!("{service} is a daemon, and runs once on every host");
+                let hint = "`cutover stop` and `cutover start` switch it off and on";
+                return Err(Failure::new(Code::Usage, message).hint(hint));
+            }
+            (Order::Total(total), Some(pool)) => Pool { total, ..pool.clone() },
+            (_, Some(pool)) => pool.clone(),
+        };
+        let is_reached = |seat: &&PoolHost| {
+            let own = seen.iter().filter_map(|(host, status)| place_in(&pool, host, status, order));
+            let mut named = reach
+                .hosts()
+                .into_iter()
+                .chain(&reach.absent)
+                .chain(own.map(|at| &pool.seats[at].host));
+            named.any(|host| host.is(&seat.host))
+        };
+        let left_out =
+            listed(pool.seats.iter().filter(|seat| !is_reached(seat)).map(|seat| &seat.host));
+        if pool.is_spread() && !left_out.is_empty() && moves_replicas(order, &pool, stored) {
+            let message =
+                format!("{service} is spread over {left_out} too, and this changes their shares");
+            return Err(Failure::new(Code::Usage, message)
+                .hint("run it on all of its hosts, with no `--limit`"));
+        }
+        let mut down = down(seen.iter().map(|(_, status)| &status.failover));
+        down.extend(reach.absent.iter().cloned());
+        for (host, status) in seen {
+            let Some(place) = place_in(&pool, host, status, order) else {
+                if matches!(order, Order::Drain { host: meant, .. } if meant.is(host)) {
+                    let message =
+                        format!("{service} runs on {host}, which its file no longer lists");
+                    let hint = format!(
+                        "remove it there first: cutover delete {service} --hosts {host} --yes"
+                    );
+                    return Err(Failure::new(Code::Usage, message).hint(hint));
+                }
+                continue;
+            };
+            pool.seats[place].is_drained = match order {
+                Order::Drain { host: meant, is_drained } if meant.is(host) => is_drained,
+                _ => status.is_drained && pool.is_spread(),
+            };
+            down.retain(|it| !it.is(&pool.seats[place].host));
+        }
+        let shares = pool.shares(&down);
+        if pool.is_spread() && shares.iter().sum::<u32>() < pool.total {
+            let message = format!("{service} would have no host: all are drained or down");
+            return Err(Failure::new(Code::TooFewHosts, message)
+                .hint("`cutover host resume` one, or add one to `hosts`"));
+        }
+        Ok(Some(Self { pool, shares }))
+    }
+
+    pub fn share_of(&self, host: &Host) -> u32 {
+        self.pool.place_of(host).map_or(0, |place| self.shares[place])
+    }
+
+    /// What the host may use in its turn. None unless the service is spread.
+    pub fn budget_of(&self, host: &Host, policy: &RolloutPolicy) -> Option<Budget> {
+        let lane = lanes(policy, &self.shares)[self.pool.place_of(host)?];
+        Some(lane.filter(|_| self.pool.is_spread())?.budget)
+    }
+}
+
+impl Rollout<'_> {
+    /// Gives each lease its share and its part of the budget. It does nothing for `placement: each`.
+    pub(crate) fn place(&mut self, order: Order, reach: &SshBackend) -> Result<(), Failure> {
+        let seen: Vec<_> =
+            self.leases.iter().map(|it| (it.link.host(), &it.locked.status)).collect();
+        let Some(Assignment { mut pool, shares }) =
+            Assignment::of(&self.service, order, &seen, reach)?
+        else {
+            return Ok(());
+        };
+        let places: Vec<_> =
+            seen.iter().map(|(host, it)| place_in(&pool, host, it, order)).collect();
+        pool.missed = self.missed(&pool, &places, reach)?;
+        let policy = match (order, self.before().next()) {
+            (Order::File(file), _) => file.policy.clone(),
+            (_, first) => first.map(|status| status.policy.clone()).unwrap_or_default(),
+        };
+        let policy = self.policy.as_ref().unwrap_or(&policy);
+        let (lanes, mut track) = (lanes(policy, &shares), Track::default());
+        for (lease, place) in self.leases.iter_mut().zip(places) {
+            let status = &lease.locked.status;
+            lease.allotment = match place {
+                Some(own) => {
+                    Some(HostShare { pool: Pool { own, ..pool.clone() }, share: shares[own] })
+                }
+                // The file no longer lists it, so it stays as it is.
+                None => status.pool.clone().map(|pool| HostShare { pool, share: status.desired }),
+            };
+            let lane = place.and_then(|place| lanes[place]).filter(|_| pool.is_spread());
+            lease.runner = lane.map(|lane| track.enter(lane));
+        }
+        Ok(())
+    }
+
+    /// Who must fetch this change: the hosts that are absent, and those that missed an earlier one and
+    /// are left out. `places` are those of the leases.
+    fn missed(
+        &self,
+        pool: &Pool,
+        places: &[Option<usize>],
+        reach: &SshBackend,
+    ) -> Result<Option<Missed>, Failure> {
+        let mut earlier = pool.missed.clone();
+        let is_leased =
+            |host: &Host| pool.place_of(host).is_some_and(|at| places.contains(&Some(at)));
+        let back = earlier.iter().flat_map(|missed| &missed.hosts).find(|host| is_leased(host));
+        let runs = self.before().map(|it| (&it.revision, it.health == Health::Stopped));
+        let sets_revision =
+            matches!(self.intent.action, Action::Deploy | Action::Rollback | Action::Promote);
+        // Any other change would confirm the old revision there.
+        if let Some(host) =
+            back.filter(|_| !sets_revision && runs.collect::<BTreeSet<_>>().len() > 1)
+        {
+            let message = format!("{host} has yet to fetch the last change of {}", self.service);
+            return Err(Failure::new(Code::Mixed, message)
+                .hint("wait for that (`cutover events` shows it), or deploy"));
+        }
+        if let Some(missed) = &mut earlier {
+            missed.hosts.retain(|host| pool.place_of(host).is_some() && !is_leased(host));
+        }
+        let mut hosts: Vec<_> =
+            reach.absent.iter().filter(|it| pool.place_of(it).is_some()).cloned().collect();
+        if hosts.is_empty() {
+            return Ok(earlier.filter(|missed| !missed.hosts.is_empty()));
+        }
+        self.tell(ProgressEvent::Absent { service: self.service.clone(), hosts: hosts.clone() });
+        let earlier = earlier.into_iter().flat_map(|missed| missed.hosts);
+        hosts.extend(earlier.filter(|host| reach.absent.iter().all(|it| !it.is(host))));
+        Ok(Some(Missed { hosts, intent: self.intent.clone() }))
+    }
+}

@@ -1,0 +1,92 @@
+//! The command that runs a shell on a host: the system's `ssh`, with the user's own configuration.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use cutover_spec::{Host, Ssh, SshLogin};
+use tokio::net::lookup_host;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+const DNS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// They come after the user's options, because for `ssh` the first value wins.
+const OPTIONS: [&str; 4] = [
+    "ConnectTimeout=15",
+    "ServerAliveInterval=10",
+    "RemoteCommand=none",
+    "ClearAllForwardings=yes",
+];
+
+/// Runs `sh` with these arguments on the host.
+pub fn command(host: &Host, ssh: &Ssh, arguments: &[String]) -> Command {
+    let Some(login) = ssh.login(host) else {
+        let mut command = Command::new("sh");
+        // In a group of its own, Ctrl-C does not stop it in the middle of an install.
+        command.args(arguments).process_group(0);
+        return command;
+    };
+    let mut command = with_options(&login);
+    let script = format!("exec sh {}", shell_words::join(arguments));
+    command.args(["-T", "--", &login.address, &script]);
+    command
+}
+
+pub async fn resolve(name: &str) -> BTreeSet<IpAddr> {
+    let found = timeout(DNS_PATIENCE, lookup_host((name, 0))).await.ok().and_then(Result::ok);
+    found.into_iter().flatten().map(|address| address.ip()).collect()
+}
+
+/// Where `ssh` connects to, by the user's configuration. None for `local`, and behind a jump host.
+pub async fn direct_addresses(host: &Host, ssh: &Ssh) -> BTreeSet<IpAddr> {
+    match direct_name(host, ssh).await {
+        Some(name) => resolve(&name).await,
+        None => BTreeSet::new(),
+    }
+}
+
+async fn direct_name(host: &Host, ssh: &Ssh) -> Option<String> {
+    let login = ssh.login(host)?;
+    let output = with_options(&login).args(["-G", "--", &login.address]).output().await.ok()?;
+    let settings = String::from_utf8_lossy(&output.stdout);
+    let setting = |key: &str| settings.lines().find_map(|line| line.strip_prefix(key));
+    let is_direct = setting("proxyjump ").or(setting("proxycommand ")).is_none();
+    setting("hostname ").filter(|_| is_direct).map(str::to_owned)
+}
+
+fn with_options(SshLogin { user, port, identity, options, .. }: &SshLogin) -> Command {
+    let mut command = Command::new("ssh");
+    if let Some(user) = user {
+        command.args(["-l", user]);
+    }
+    if let Some(port) = port {
+        command.args(["-p", &port.to_string()]);
+    }
+    if let Some(identity) = identity {
+        command.arg("-i").arg(identity);
+    }
+    command.args(options).args(OPTIONS.iter().flat_map(|option| ["-o", option]));
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_own_user_and_port_win_and_arguments_stay_text() {
+        let ssh = Ssh {
+            user: Some("deploy".into()),
+            port: Some(22),
+            options: vec!["-4".into()],
+            ..Ssh::default()
+        };
+        let command =
+            command(&"root@[::1]:2222".parse().unwrap(), &ssh, &["a b; $(id)".to_owned()]);
+        let words: Vec<_> =
+            command.as_std().get_args().map(|word| word.to_str().unwrap()).collect();
+        assert_eq!(words[..5], ["-l", "root", "-p", "2222", "-4"]);
+        assert_eq!(words[words.len() - 3..], ["--", "::1", "exec sh 'a b; $(id)'"]);
+    }
+}

@@ -1,0 +1,129 @@
+//! One HTTP request, straight to its host. A redirect is an answer like any other.
+
+use std::io::Read;
+use std::time::Duration;
+
+use cutover_protocol::Failure;
+use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_spec::{HttpCall, crypto};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use ureq::http::{Method, Request, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, Transport};
+use ureq::{Agent, Error};
+
+use super::transcript::{Splitter, Transcript};
+use super::variables::Variables;
+use super::{Context, Interruption, failed, request};
+
+/// Enough to tell that a body is too long to keep.
+const MAX_BODY: u64 = 2 * MAX_OUTPUT as u64;
+
+pub async fn call(call: &HttpCall, context: Context<'_>) -> Result<Output, Failure> {
+    let request = request::build(call, Variables(&context.task.env))?;
+    let origin = origin(request.uri());
+    let unanswered = |why| context.failure(why, &format!("{origin} did not answer"));
+
+    let abandoned = CancellationToken::new();
+    let (gate, limit) = (Gate(abandoned.clone()), context.task.timeout);
+    let _abandon = abandoned.drop_guard();
+    let (sender, response) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || sender.send(exchange(request, limit, gate)).ok())?;
+    let response = context.limit(response).await.map_err(unanswered)?;
+
+    match response.unwrap_or(Err(Error::ConnectionFailed)) {
+        Ok((status, body)) => judge(call, &origin, status, &body),
+        Err(Error::Timeout(_)) => Err(unanswered(Interruption::TimedOut)),
+        Err(error) => Err(failed(format!("the request to {origin} failed: {}", reason(error)))),
+    }
+}
+
+/// All of a URL that is safe to show.
+fn origin(url: &Uri) -> String {
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}://{}{port}", url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default())
+}
+
+/// The library's other messages may quote the URL or a header.
+fn reason(error: Error) -> String {
+    match error {
+        Error::Io(error) => error.to_string(),
+        Error::Rustls(error) => error.to_string(),
+        Error::Tls(_) | Error::HostNotFound | Error::ConnectionFailed => error.to_string(),
+        Error::LargeResponseHeader(..) => error.to_string(),
+        _ => "the request or its answer is not valid HTTP".to_owned(),
+    }
+}
+
+fn judge(call: &HttpCall, origin: &str, status: u16, body: &[u8]) -> Result<Output, Failure> {
+    let mut transcript = Transcript::default();
+    let is_usual = call.statuses.is_empty() && (200..300).contains(&status);
+    if is_usual || call.statuses.contains(&status) {
+        transcript.keep_output(body);
+        return Ok(transcript.into_output());
+    }
+    let mut splitter = Splitter::default();
+    for line in splitter.feed(body).into_iter().chain(splitter.finish()) {
+        transcript.keep_line(line);
+    }
+    let failure = failed(format!("{origin} answered with status {status}"));
+    let failure = failure.details(transcript.into_last_lines());
+    Err(match status {
+        300..400 => failure.hint("redirects are not followed: use the final URL, or set `status`"),
+        _ => failure,
+    })
+}
+
+fn exchange(
+    request: Request<Vec<u8>>,
+    limit: Duration,
+    gate: Gate,
+) -> Result<(u16, Vec<u8>), Error> {
+    let mut config = Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(concat!("cutover/", env!("CARGO_PKG_VERSION")))
+        .timeout_global(Some(limit));
+    if request.uri().scheme_str() == Some("https") {
+        config = config.tls_config(tls()?);
+    }
+    let connector = DefaultConnector::new().chain(gate);
+    let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+    let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
+    let response = if request.body().is_empty() && !expects_body {
+        agent.run(request.map(drop))?
+    } else {
+        agent.run(request)?
+    };
+    let (status, mut body) = (response.status().as_u16(), Vec::new());
+    response.into_body().into_reader().take(MAX_BODY).read_to_end(&mut body)?;
+    Ok((status, body))
+}
+
+fn tls() -> Result<TlsConfig, Error> {
+    let found = rustls_native_certs::load_native_certs().certs;
+    if found.is_empty() {
+        return Err(Error::Tls("this machine trusts no certificate; install `ca-certificates`"));
+    }
+    let roots: Vec<_> = found.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
+    Ok(TlsConfig::builder()
+        .root_certs(RootCerts::new_with_certs(&roots))
+        .unversioned_rustls_crypto_provider(crypto())
+        .build())
+}
+
+/// A thread cannot be stopped. This keeps one that was still connecting from sending its request
+/// after the task has ended, and so after its undo.
+#[derive(Debug)]
+struct Gate(CancellationToken);
+
+impl<T: Transport> Connector<T> for Gate {
+    type Out = T;
+
+    fn connect(&self, _: &ConnectionDetails, connection: Option<T>) -> Result<Option<T>, Error> {
+        if self.0.is_cancelled() { Err(Error::ConnectionFailed) } else { Ok(connection) }
+    }
+}

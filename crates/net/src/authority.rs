@@ -1,0 +1,114 @@
+//! Making an authority, and the certificates that it signs.
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Certificate, Secret};
+use jiff::Timestamp;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+
+const DAY: Duration = Duration::from_hours(24);
+/// Nothing replaces an authority but a reset of its hosts.
+const AUTHORITY_LIFE: Duration = DAY.saturating_mul(100 * 365);
+const LIFE: Duration = DAY.saturating_mul(90);
+
+/// Whose certificate it is. A proxy's is of no use as an agent's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PeerIdentity {
+    Proxy,
+    Agent,
+    /// A member or a client, at this address.
+    Etcd(IpAddr),
+}
+
+impl PeerIdentity {
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::Proxy => "proxy.cutover.invalid".to_owned(),
+            Self::Agent => "agent.cutover.invalid".to_owned(),
+            Self::Etcd(address) => address.to_string(),
+        }
+    }
+}
+
+fn failed(error: impl std::fmt::Display) -> Failure {
+    Failure::new(Code::Internal, format!("failed to make a certificate: {error}"))
+}
+
+/// It starts a day early, for hosts whose clocks differ.
+fn params(
+    common_name: &str,
+    names: Vec<String>,
+    life: Duration,
+) -> Result<CertificateParams, Failure> {
+    let mut params = CertificateParams::new(names).map_err(failed)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    let now = SystemTime::now();
+    (params.not_before, params.not_after) = ((now - DAY).into(), (now + life).into());
+    Ok(params)
+}
+
+/// They follow from the key, so that signing needs no parser of certificates.
+fn authority_params(key: &KeyPair) -> Result<CertificateParams, Failure> {
+    let name = format!("cutover {:.16}", blake3::hash(key.public_key_raw()).to_hex().as_str());
+    let mut params = params(&name, Vec::new(), AUTHORITY_LIFE)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(params)
+}
+
+fn with_key(signed: &rcgen::Certificate, key: &KeyPair) -> Result<Certificate, Failure> {
+    Certificate::read(&signed.pem(), Secret::new(key.serialize_pem())).map_err(failed)
+}
+
+/// A new authority, with its key.
+pub fn found() -> Result<Certificate, Failure> {
+    let key = KeyPair::generate().map_err(failed)?;
+    with_key(&authority_params(&key)?.self_signed(&key).map_err(failed)?, &key)
+}
+
+/// One that no client trusts, for a name whose own is on order.
+pub fn self_signed(name: &str) -> Result<Certificate, Failure> {
+    let key = KeyPair::generate().map_err(failed)?;
+    let params = params("cutover temporary certificate", vec![name.to_owned()], DAY * 365)?;
+    with_key(&params.self_signed(&key).map_err(failed)?, &key)
+}
+
+/// For both ends of a connection.
+pub fn issue(authority: &Certificate, bearer: PeerIdentity) -> Result<Certificate, Failure> {
+    let signing = KeyPair::from_pem(authority.key.expose()).map_err(failed)?;
+    let issuer = Issuer::new(authority_params(&signing)?, signing);
+    let mut names = vec![bearer.name()];
+    // etcd's JSON gateway is a client of its own member.
+    names.extend(matches!(bearer, PeerIdentity::Etcd(_)).then(|| "127.0.0.1".to_owned()));
+    let mut params = params("cutover", names, LIFE)?;
+    params.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    let key = KeyPair::generate().map_err(failed)?;
+    with_key(&params.signed_by(&key, &issuer).map_err(failed)?, &key)
+}
+
+/// Whether it should be issued anew: a third of its time has passed, or the clock has been set back.
+pub fn is_due(certificate: &Certificate, now: Timestamp) -> bool {
+    let Certificate { starts, expires, .. } = certificate;
+    now < *starts || now.duration_since(*starts) > expires.duration_since(*starts) / 3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_is_due_long_before_it_ends() {
+        let certificate = issue(&found().unwrap(), PeerIdentity::Proxy).unwrap();
+        let in_days = |days: i64| Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
+        let due = [-2, 0, 28, 31, 89].map(|days| is_due(&certificate, in_days(days)));
+        assert_eq!(due, [true, false, false, true, true]);
+        assert!(certificate.expires > in_days(89));
+    }
+}

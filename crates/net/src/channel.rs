@@ -1,0 +1,154 @@
+//! Opening a connection between two hosts. [`cutover_protocol::peers`] describes the steps.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_protocol::lines;
+use cutover_protocol::peers::{Credentials, GRANTED, TunnelRequest};
+use rustix::net::sockopt;
+use rustls::client::verify_server_name;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::sign::SingleCertAndKey;
+use rustls::version::TLS13;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use crate::PeerIdentity;
+
+const MAX_WISH: usize = 1024;
+/// A host that has lost its power says no goodbye.
+const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Both ends of mutual TLS, between two bearers of one kind.
+#[derive(Clone)]
+pub struct Tls {
+    name: ServerName<'static>,
+    connector: TlsConnector,
+    acceptor: TlsAcceptor,
+}
+
+impl Tls {
+    pub fn new(credentials: &Credentials, bearer: PeerIdentity) -> io::Result<Self> {
+        Self::configure(credentials, bearer).map_err(io::Error::other)
+    }
+
+    fn configure(
+        Credentials { certificate, roots }: &Credentials,
+        bearer: PeerIdentity,
+    ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+        let mut store = RootCertStore::empty();
+        for root in roots {
+            store.add(CertificateDer::from_pem_slice(root.as_bytes())?)?;
+        }
+        let (store, crypto) = (Arc::new(store), cutover_spec::crypto());
+        let own = Arc::new(SingleCertAndKey::from(certificate.load()?));
+        let clients = WebPkiClientVerifier::builder_with_provider(store.clone(), crypto.clone());
+        let mut server = ServerConfig::builder_with_provider(crypto.clone())
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(clients.build()?)
+            .with_cert_resolver(own.clone());
+        // All hosts have one name, so a ticket would seldom go back to the one that gave it.
+        server.send_tls13_tickets = 0;
+        let client = ClientConfig::builder_with_provider(crypto)
+            .with_protocol_versions(&[&TLS13])?
+            .with_root_certificates(store)
+            .with_client_cert_resolver(own);
+        let name = bearer.name().try_into()?;
+        Ok(Self { name, connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
+    }
+
+    pub async fn connect<S>(&self, stream: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        Ok(self.connector.connect(self.name.clone(), stream).await?.into())
+    }
+
+    pub async fn accept<S>(&self, stream: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let stream = self.acceptor.accept(stream).await?;
+        let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let parsed = ParsedCertificate::try_from(shown.ok_or(ErrorKind::PermissionDenied)?);
+        parsed.and_then(|it| verify_server_name(&it, &self.name)).map_err(io::Error::other)?;
+        Ok(stream.into())
+    }
+}
+
+/// For a socket to or from another host.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, PROBE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(stream, PROBE_INTERVAL)?;
+    let probes = SILENCE_LIMIT.as_secs() / PROBE_INTERVAL.as_secs() - 1;
+    Ok(sockopt::set_tcp_keepcnt(stream, probes as u32)?)
+}
+
+/// Fails as refused where the other host does not have what is wished for.
+pub async fn dial<S>(tls: &Tls, stream: S, wish: &TunnelRequest) -> io::Result<TlsStream<S>>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let mut stream = tls.connect(stream).await?;
+    lines::send(&mut stream, wish).await?;
+    match stream.read_u8().await? {
+        GRANTED => Ok(stream),
+        _ => Err(ErrorKind::ConnectionRefused.into()),
+    }
+}
+
+/// The other end of [`dial`]. The answer is the caller's to send.
+pub async fn hear<S>(tls: &Tls, stream: S) -> io::Result<(TlsStream<S>, TunnelRequest)>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let (mut stream, mut line) = (tls.accept(stream).await?, Vec::with_capacity(MAX_WISH));
+    while !line.ends_with(b"\n") {
+        if line.len() >= MAX_WISH || stream.read_buf(&mut line).await? == 0 {
+            return Err(ErrorKind::InvalidData.into());
+        }
+    }
+    Ok((stream, serde_json::from_slice(&line)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use cutover_spec::Certificate;
+
+    use super::*;
+    use crate::{found, issue};
+
+    fn tls(
+        signer: &Certificate,
+        trusted: &[&Certificate],
+        shown: PeerIdentity,
+        meant: PeerIdentity,
+    ) -> Tls {
+        let roots = trusted.iter().map(|it| it.chain.clone()).collect();
+        Tls::new(&Credentials { certificate: issue(signer, shown).unwrap(), roots }, meant).unwrap()
+    }
+
+    async fn admits(server: &Tls, client: &Tls) -> bool {
+        let (near, far) = tokio::io::duplex(16 << 10);
+        tokio::join!(server.accept(far), client.connect(near)).0.is_ok()
+    }
+
+    #[tokio::test]
+    async fn only_the_same_kind_of_bearer_of_a_trusted_authority_gets_in() {
+        let (ours, theirs, agent) = (found().unwrap(), found().unwrap(), PeerIdentity::Agent);
+        let server = tls(&ours, &[&ours], agent, agent);
+        assert!(admits(&server, &server).await);
+        assert!(!admits(&server, &tls(&ours, &[&ours], PeerIdentity::Proxy, agent)).await);
+        let stranger = tls(&theirs, &[&ours], agent, agent);
+        assert!(!admits(&server, &stranger).await);
+        assert!(admits(&tls(&ours, &[&ours, &theirs], agent, agent), &stranger).await);
+    }
+}

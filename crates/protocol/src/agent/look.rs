@@ -1,0 +1,129 @@
+//! Calls that change nothing.
+
+use super::Declared;
+use crate::Failure;
+use crate::charts::Charts;
+use crate::report::ServiceStatus;
+use crate::rollout::Rollout;
+use cutover_plan::revision::StoredRevision;
+use cutover_spec::{ReplicaSpec, Selector, ServiceName};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub selector: Selector,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct History {
+    pub selector: Selector,
+}
+
+/// The secrets of all revisions that the host has of a group's services. The CLI masks the output of
+/// steps with them, since a step may run on a delegate, where no agent is.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListSecrets {
+    pub group: cutover_spec::Group,
+}
+
+/// The last lines of each replica, up to the host's time that it answers with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Logs {
+    pub selector: Selector,
+    pub tail: u32,
+}
+
+/// All lines after a time of the host's, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Follow {
+    pub selector: Selector,
+    pub after: Timestamp,
+}
+
+/// The last lines of each service's access log, up to the time that it answers with; with
+/// `follow_after`, all lines after that time, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AccessLog {
+    pub selector: Selector,
+    pub tail: u32,
+    pub follow_after: Option<Timestamp>,
+}
+
+/// What happened, up to the host's time that it answers with; with `follow`, without end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Events {
+    pub selector: Selector,
+    pub since: Option<Since>,
+    pub tail: u32,
+    pub follow: bool,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Since {
+    Time(Timestamp),
+    Ago(Duration),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stats {
+    pub selector: Selector,
+}
+
+/// What the agent has recorded since the answer that gave `after`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PollUpdates {
+    pub selector: Selector,
+    pub after: UpdateCursor,
+}
+
+/// Its default lies before all.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct UpdateCursor {
+    /// The host's clock.
+    pub time: Timestamp,
+    /// The time of the last points in its charts.
+    pub charted: i64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Updates {
+    pub until: UpdateCursor,
+    pub charts: Vec<(ServiceName, Charts)>,
+    /// Each that has changed, whole.
+    pub rollouts: Vec<(ServiceName, Rollout)>,
+}
+
+/// Answers with the keys in which the running revision differs from a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compare {
+    pub service: ServiceName,
+    pub template: ReplicaSpec,
+    /// Secrets that the file names, and whose values are not at hand.
+    pub unfetched: Vec<String>,
+}
+
+/// What `Prepare` would find, with nothing pulled, pinned or leased.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub service: ServiceName,
+    pub declared: Declared,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Previewed {
+    pub status: ServiceStatus,
+    pub held: Vec<StoredRevision>,
+    pub has_image: bool,
+    /// The running revision's, with the values of its secrets blanked.
+    pub running: Option<ReplicaSpec>,
+    pub differences: Vec<String>,
+    /// How long its last few starts took.
+    pub startups: Vec<Duration>,
+    pub obstacle: Option<Failure>,
+    /// That of the agent.
+    #[serde(default)]
+    pub version: String,
+}

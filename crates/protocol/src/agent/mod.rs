@@ -1,0 +1,127 @@
+//! What the CLI says to an agent.
+//!
+//! A change is `Lock`, `Prepare`, `Stage`, any `Shift`s, `Swap`, then `Commit` or `Abort`.
+
+mod lease;
+mod look;
+mod pool;
+mod prepare;
+mod rollout;
+mod upkeep;
+
+use std::collections::BTreeMap;
+
+use cutover_plan::tally::RequestStats;
+use cutover_spec::{Environment, Group, Host, Revision, ServiceName};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::lease::*;
+pub use self::look::*;
+pub use self::pool::*;
+pub use self::prepare::*;
+pub use self::rollout::*;
+pub use self::upkeep::*;
+use crate::Failure;
+use crate::call::methods;
+pub use crate::call::{Answer, Body, Call, Method, PING_INTERVAL, SILENCE_LIMIT};
+use crate::cargo::Digest;
+use crate::console::Chunk;
+use crate::peers::{PeerConfig, PeerInfo};
+use crate::pool::{EtcdMember, Overview};
+use crate::report::{Event, HistoryEntry, LogLine, ServiceStatus, Usage};
+use crate::runner::Line;
+
+methods! {
+    Ping: () => AgentInfo,
+    Retire: () => bool,
+    NameClaim: () => (),
+    Status: () => Vec<ServiceStatus>,
+    History: () => Vec<(ServiceName, HistoryEntry)>,
+    Logs: LogLine => Timestamp,
+    Follow: LogLine => (),
+    AccessLog: crate::access::AccessRecord => Timestamp,
+    Events: Event => Timestamp,
+    Stats: () => Vec<Usage>,
+    PollUpdates as "recall": () => Updates,
+    Compare: () => Vec<String>,
+    Preview: () => Previewed,
+    ListSecrets: () => Vec<cutover_spec::Secret>,
+    OpenConsole as "open": Chunk => i32,
+    ConsoleInput as "feed": () => (),
+    LockGroup: crate::Progress => (),
+    Lock: crate::Progress => Locked,
+    Unlock: () => (),
+    Offer: () => Vec<Digest>,
+    Deliver: () => (),
+    Prepare: crate::Progress => Prepared,
+    Exec: Line => Executed,
+    AwaitExec as "join": Line => (),
+    FailReadiness as "withdraw": () => (),
+    Finish: () => (),
+    Stage: crate::Progress => (),
+    Shift: crate::Progress => (),
+    Measure: () => BTreeMap<Revision, RequestStats>,
+    Annotate: () => (),
+    Hold: crate::Progress => (),
+    DiscardHold as "discard": crate::Progress => (),
+    Swap: crate::Progress => (),
+    Commit: crate::Progress => (),
+    Abort: crate::Progress => (),
+    SetMaintenance as "maintain": () => (),
+    Prune: () => Vec<String>,
+    Delete: crate::Progress => (),
+    Replace: crate::Progress => (),
+    Pause: crate::Progress => (),
+    Resume: crate::Progress => (),
+    ReleaseBudget as "yield": () => (),
+    GetPeerInfo as "introduce": () => PeerInfo,
+    Locate: () => Located,
+    ConfigurePeers as "enrol": () => PeerConfig,
+    CheckPeers as "knock": () => Vec<(Host, String)>,
+    LeavePeers as "part": () => (),
+    Drain: () => (),
+    GetOverview as "survey": () => Overview,
+    RaiseSequence: () => (),
+    ListEtcdMembers as "members": () => Vec<EtcdMember>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ping {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentInfo {
+    pub build: String,
+    #[serde(default)]
+    pub proxy: ProxyHandover,
+    /// It refuses a request with [unknown](crate::unknown) fields, where the first builds drop them.
+    #[serde(default)]
+    pub is_strict: bool,
+    /// It has granted a [`Retire`].
+    #[serde(default)]
+    pub is_retiring: bool,
+}
+
+/// Whether the proxy of the agent's build has taken over.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProxyHandover {
+    /// No proxy of another build is in its place.
+    #[default]
+    Current,
+    /// It once handed over, and can start again only when its last clients have gone.
+    Postponed,
+    /// It did not start, and one of another build serves.
+    Failed(Failure),
+}
+
+/// Asks the agent to grant no lease while this connection lives. It says no while one is held.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Retire {}
+
+/// Fails where a service or a volume in the group's name is of another environment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NameClaim {
+    pub group: Group,
+    pub environment: Option<Environment>,
+}

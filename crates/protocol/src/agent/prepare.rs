@@ -1,0 +1,125 @@
+//! What a host gets and checks before a change starts anything.
+
+use std::collections::BTreeMap;
+
+use super::Generation;
+use crate::cargo::{Digest, RegistryLogin, TransferManifest};
+use crate::pool::{HostShare, Pool};
+use crate::report::{Image, Intent};
+use cutover_plan::Budget;
+use cutover_plan::revision::StoredRevision;
+use cutover_spec::{Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Webhook};
+use serde::{Deserialize, Serialize};
+
+/// Answers with the pieces of a cargo that the host needs before it can prepare it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub turn: Generation,
+    pub cargo: TransferManifest,
+}
+
+/// The next slice of a compressed piece. Its bytes follow the call's line, raw, so it may be sent only
+/// to an agent that has answered `Offer`. The host keeps them until `Prepare`, or the lease's end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deliver {
+    pub turn: Generation,
+    pub piece: Digest,
+    pub offset: u64,
+    pub length: usize,
+    pub is_last: bool,
+}
+
+/// Gets the image, and checks all that can be checked before anything starts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepare {
+    pub turn: Generation,
+    pub intent: Intent,
+    pub source: PrepareSource,
+    /// For a spread service or a daemon. It wins over the count of the source.
+    pub allotment: Option<HostShare>,
+    /// It may start with empty volumes where it had data.
+    #[serde(default)]
+    pub allows_empty: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PrepareSource {
+    File(Box<Declared>),
+    /// A revision that the host keeps, as it ran.
+    Kept {
+        revision: Revision,
+        current_secrets: bool,
+    },
+    /// The running revision, at another count.
+    Scaled {
+        replicas: u32,
+    },
+    /// The running revision, stopped or started.
+    Switched {
+        is_stopped: bool,
+    },
+    /// The running revision, to be rolled under another name.
+    Restarted,
+    /// The revision that is held.
+    Held,
+    /// What ran before the last commit of this lease, exactly.
+    Previous,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Declared {
+    pub revision: Revision,
+    pub template: ReplicaSpec,
+    pub pull: Pull,
+    /// The image that another host found under the tag, to be used in its place.
+    pub exact_image: Option<Image>,
+    /// The same for its sidecars and `init` containers, by their names.
+    #[serde(default)]
+    pub exact_container_images: BTreeMap<String, Image>,
+    /// What was shipped, to be used in place of the image, or as the process's folder.
+    pub cargo: Option<TransferManifest>,
+    pub login: Option<RegistryLogin>,
+    pub replicas: u32,
+    pub settings: Settings,
+    /// The URL of a webhook could not be fetched, so those that the host has stay.
+    #[serde(default)]
+    pub keeps_webhooks: bool,
+}
+
+/// What a file says beyond its revision. A change to it rolls nothing. Hosts store it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub keep: u32,
+    pub hosts: Vec<Host>,
+    /// The one host that runs a singleton or a schedule.
+    pub lead: Option<Host>,
+    /// Whether that is this host.
+    pub is_lead: bool,
+    pub membership: Membership,
+    #[serde(default)]
+    pub policy: RolloutPolicy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub webhooks: Vec<Webhook>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Prepared {
+    pub image: Option<Image>,
+    /// Those of its sidecars and `init` containers, by their names.
+    #[serde(default)]
+    pub container_images: BTreeMap<String, Image>,
+    /// The host's revisions, compared with the one that was prepared.
+    pub held: Vec<StoredRevision>,
+    pub replicas: u32,
+    pub is_stopped: bool,
+    pub is_proxied: bool,
+    pub budget: Budget,
+    /// The names of the secrets that a kept revision has otherwise than the running one.
+    pub differing_secrets: Vec<String>,
+    /// All hosts must vacate before any starts a replica.
+    #[serde(default)]
+    pub recreates: bool,
+}

@@ -1,0 +1,97 @@
+//! What goes from the operator's machine to a host over its connection: an image or a folder.
+//!
+//! It goes in pieces that are named by their content, so a host asks only for those that it lacks.
+
+use std::fmt;
+
+use cutover_spec::Secret;
+use serde::{Deserialize, Serialize};
+
+/// The most bytes that follow one [`crate::agent::Deliver`].
+pub const MAX_SLICE: usize = 64 << 10;
+
+/// A hash in hex, which is safe as a file's name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Digest(String);
+
+impl Digest {
+    /// Half of the hash is plenty, and keeps the listing of a large folder small.
+    pub fn of(hash: blake3::Hash) -> Self {
+        Self(hash.to_hex()[..32].to_owned())
+    }
+
+    /// From the `ALGORITHM:HEX` of an engine.
+    pub fn of_layer(diff_id: &str) -> Option<Self> {
+        diff_id.split_once(':')?.1.to_owned().try_into().ok()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_hex && (32..=128).contains(&text.len()) { Ok(Self(text)) } else { Err("no hash") }
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TransferManifest {
+    /// Stands for all of it, and names the piece that describes the others: an image's
+    /// configuration, or a folder's [`FolderListing`].
+    pub key: Digest,
+    /// An image's, from the bottom. A folder has none.
+    pub layers: Vec<Digest>,
+    /// Whether the host may take pieces from the images or folders that it has.
+    pub is_sparing: bool,
+}
+
+/// A folder's entries, each after the folder that holds it.
+pub type FolderListing = Vec<FolderEntry>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FolderEntry {
+    pub path: String,
+    pub content: EntryContent,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryContent {
+    Folder,
+    File { digest: Digest, is_executable: bool },
+    Link { target: String },
+}
+
+/// For one pull. No host stores it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RegistryLogin {
+    /// As [`cutover_spec::ImageRef::registry`] names it.
+    pub server: String,
+    pub proof: Proof,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    Password { username: Secret, password: Secret },
+    IdentityToken(Secret),
+}
+
+impl RegistryLogin {
+    /// The name that Docker files it under.
+    pub fn address(server: &str) -> &str {
+        if server == "docker.io" { "https://index.docker.io/v1/" } else { server }
+    }
+}

@@ -1,0 +1,127 @@
+//! The last hour of one service on one host. Times are seconds since 1970.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use cutover_plan::tally::RequestStats;
+use cutover_spec::{ReplicaName, Revision};
+use serde::{Deserialize, Serialize};
+
+/// How far back the points go.
+pub const SPAN: i64 = 3600;
+/// Points lie on multiples of these, so that those of all hosts line up.
+pub const TRAFFIC_STEP: i64 = 5;
+pub const USAGE_STEP: i64 = 10;
+
+/// Oldest first.
+pub type Series<T> = VecDeque<(i64, T)>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charts {
+    pub traffic: BTreeMap<Revision, Series<Traffic>>,
+    pub usage: BTreeMap<ReplicaName, Series<Load>>,
+}
+
+/// The requests of one step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub requests: u32,
+    /// 5xx answers, and tries that got none.
+    pub errors: u32,
+    /// As [`RequestStats::latency`], with each two buckets merged.
+    pub latency: Box<[(u8, u32)]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// 100 is one whole core.
+    pub cpu_percent: f32,
+    pub memory_kib: u32,
+}
+
+impl From<&RequestStats> for Traffic {
+    fn from(tally: &RequestStats) -> Self {
+        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let mut latency = BTreeMap::new();
+        for (bucket, count) in tally.latency.iter().filter(|(_, count)| **count > 0) {
+            *latency.entry(bucket | 1).or_default() += count;
+        }
+        Self {
+            requests: narrow(tally.answered + tally.failed),
+            errors: narrow(tally.server_errors + tally.failed),
+            latency: latency.into_iter().map(|(bucket, count)| (bucket, narrow(count))).collect(),
+        }
+    }
+}
+
+fn later<K: Ord + Clone, T: Clone>(
+    all: &BTreeMap<K, Series<T>>,
+    after: i64,
+) -> BTreeMap<K, Series<T>> {
+    let of = |(key, series): (&K, &Series<T>)| {
+        let start = series.partition_point(|(at, _)| *at <= after);
+        (start < series.len()).then(|| (key.clone(), series.range(start..).cloned().collect()))
+    };
+    all.iter().filter_map(of).collect()
+}
+
+fn append<K: Ord, T>(all: &mut BTreeMap<K, Series<T>>, more: BTreeMap<K, Series<T>>, now: i64) {
+    for (key, points) in more {
+        let series = all.entry(key).or_default();
+        for (at, point) in points {
+            // A point that comes again, or after the clock was set back, takes the others' place.
+            series.truncate(series.partition_point(|(earlier, _)| *earlier < at));
+            series.push_back((at, point));
+        }
+    }
+    all.retain(|_, series| {
+        series.retain(|(at, _)| (now - at).abs() < SPAN);
+        !series.is_empty()
+    });
+}
+
+impl Charts {
+    pub fn is_empty(&self) -> bool {
+        self.traffic.is_empty() && self.usage.is_empty()
+    }
+
+    pub fn after(&self, time: i64) -> Self {
+        Self { traffic: later(&self.traffic, time), usage: later(&self.usage, time) }
+    }
+
+    /// Adds later points, and drops those that have become too old.
+    pub fn extend(&mut self, more: Self, now: i64) {
+        append(&mut self.traffic, more.traffic, now);
+        append(&mut self.usage, more.usage, now);
+    }
+
+    /// For a host whose clock is wrong.
+    pub fn shift(&mut self, seconds: i64) {
+        let traffic = self.traffic.values_mut().flatten().map(|(at, _)| at);
+        let usage = self.usage.values_mut().flatten().map(|(at, _)| at);
+        traffic.chain(usage).for_each(|at| *at += seconds);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn point(replica: &str, at: i64) -> Charts {
+        let series = [(at, Load { cpu_percent: 1.0, memory_kib: 1 })].into();
+        Charts { usage: [(ReplicaName::observed(replica), series)].into(), ..Charts::default() }
+    }
+
+    #[test]
+    fn an_hour_is_kept_whatever_comes_and_goes_and_whatever_the_clock_does() {
+        let mut charts = Charts::default();
+        let day = || (0..86_400).step_by(USAGE_STEP as usize);
+        for at in day().chain(day()) {
+            charts.extend(point("steady", at), at);
+            charts.extend(point(&format!("of-minute-{}", at / 60), at), at);
+            let points: usize = charts.usage.values().map(Series::len).sum();
+            assert!(points <= 2 * 360, "{points} at {at}");
+        }
+        assert_eq!(charts.usage[&ReplicaName::observed("steady")].len(), 360);
+        assert_eq!(charts.after(86_380).usage.values().flatten().count(), 2);
+    }
+}

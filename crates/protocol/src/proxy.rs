@@ -1,0 +1,194 @@
+//! What the agent, a gateway or a newer proxy says to a proxy.
+//!
+//! Each call is one connection to the proxy's control socket: a [`Request`] on one line, then a
+//! `Result<_, Failure>` on one line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use cutover_spec::{
+    Acme, AppProtocol, Certificate, Listen, ProxyOptions, ReplicaName, Revision, ServiceName,
+    TrafficShare,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::peers::{PeerListener, PeerRelay};
+use crate::rules::Rules;
+use crate::{Code, Failure, lines};
+
+/// Where the requests for one service go.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub service: ServiceName,
+    /// None for a service that is reached only from its group.
+    pub listen: Option<Listen>,
+    /// In lower case: a name, `*.suffix`, or `*` for any. The most exact match wins.
+    pub hosts: Vec<String>,
+    pub targets: Vec<Target>,
+    /// How long a request waits for a target while there is none, before it gets a 503.
+    pub hold: Duration,
+    #[serde(default)]
+    pub handling: ProxyOptions,
+    /// A new revision that gets a part of the requests. `targets` get the rest.
+    pub trial: Option<Canary>,
+    /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
+    pub is_withdrawn: bool,
+    #[serde(default)]
+    pub https: Option<Https>,
+    #[serde(default)]
+    pub rules: Rules,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<PeerRelay>,
+}
+
+impl Route {
+    pub fn https_listen(&self) -> Option<Listen> {
+        Some(Listen { port: self.https.as_ref()?.port, ..self.listen? })
+    }
+
+    /// Its plain listener and its HTTPS one.
+    pub fn listens(&self) -> impl Iterator<Item = Listen> + use<> {
+        self.listen.into_iter().chain(self.https_listen())
+    }
+}
+
+/// A second listener for a route, which ends TLS.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Https {
+    /// On the address of the route's `listen`.
+    pub port: u16,
+    /// Whether plain HTTP is sent here, for the names that have a certificate.
+    pub redirect: bool,
+    /// Each of the route's names gets the first that covers it.
+    pub certificates: Vec<Certificate>,
+    /// The names whose certificate is on order, and that are kept off plain HTTP meanwhile. What
+    /// `certificates` has for them is only temporary.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub temporary: BTreeSet<String>,
+    /// Where the agent orders them. None for the user's own.
+    pub acme: Option<Acme>,
+    /// That of the ACME account's key. It is all that the answer to a challenge needs, so any proxy
+    /// that has the route can give one.
+    pub thumbprint: Option<String>,
+    /// By name, where another host's account orders for it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub thumbprints: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Canary {
+    pub revision: Revision,
+    pub targets: Vec<Target>,
+    pub share: TrafficShare,
+    /// A request that carries it goes to the trial, whatever the share.
+    pub preview_token: Option<String>,
+    /// Once so many of its requests have failed since the last `Tallies`, and they are at least half,
+    /// it gets no more until the next. So a bad release meets few requests while its verdict travels.
+    pub fuse: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub name: ReplicaName,
+    pub revision: Revision,
+    pub address: SocketAddr,
+    #[serde(default)]
+    pub protocol: AppProtocol,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answers with a [`Description`].
+    Describe,
+    /// Changes nothing, and fails where `Set` would: the port is taken, or another service has one
+    /// of the names with the same path on that listener.
+    Check(Route),
+    /// Replaces the service's route at once. After the answer no new request starts on a target that
+    /// left it.
+    Set(Route),
+    /// Removes the service's route, if it has one. Requests in flight go on.
+    Remove(ServiceName),
+    /// Opens, changes or closes the port for other hosts. Open connections go on.
+    Station(Option<PeerListener>),
+    /// Answers once nothing is in flight to a replica that has left its route. What remains after
+    /// `timeout` is closed. A replica that returns to its route ends the drain, and nothing is closed.
+    Drain { replica: ReplicaName, timeout: Duration },
+    /// From a gateway, after a space with a client's TCP connection attached (`SCM_RIGHTS`): serves
+    /// it from this service's route, whatever host its requests name. A proxy that has handed over
+    /// refuses.
+    ///
+    /// The proxy touches the connection only once it has written `Ok`, so after a refusal, or an end
+    /// with no answer, another proxy may have it. A gateway outlives upgrades, so every later
+    /// release must take this request.
+    Serve(ServiceName),
+    /// Answers with a `BTreeMap<Revision, Tally>` of the revisions that the service has targets of,
+    /// counted from when each came into the route.
+    Tallies(ServiceName),
+    /// Answers with a `Vec<(ServiceName, Revision, Tally)>` of what was counted since the last
+    /// `Harvest`, for revisions that have left their route too. It resets no fuse.
+    Harvest,
+    /// Never answers: the connection ends when the proxy does.
+    Watch,
+    /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].
+    Handover,
+    /// To a proxy that has handed over: answers once its last client has gone. Idle connections are
+    /// closed after `timeout`, and the others after twice that.
+    Retire { timeout: Duration },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub pid: u32,
+    /// Another proxy accepts in its place; it only finishes the connections that it has.
+    pub handed_over: bool,
+    /// Its connections to accessories of other hosts, and from those hosts. No retirement ends them.
+    #[serde(default)]
+    pub carried: usize,
+    pub routes: Vec<Route>,
+}
+
+/// The answer to [`Request::Handover`]. Every later release must read it, so it only ever gains
+/// fields that have a default.
+///
+/// 1. The old proxy sends one space for each listener, with the socket attached (`SCM_RIGHTS`), and
+///    then the answer's line. It goes on accepting, and holds back every change.
+/// 2. The new proxy starts to accept, and sends [`Accepting`].
+/// 3. The old one stops accepting and answers `Ok(())`, or a failure if it had given up waiting.
+/// 4. The connection stays open. The old proxy repeats on it each `Set` and `Remove` that it gets,
+///    and awaits the answer, since the caller may not know of the new proxy yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// In the order of the sockets.
+    pub listeners: Vec<OfferedListener>,
+    pub routes: Vec<Route>,
+    #[serde(default)]
+    pub station: Option<PeerListener>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfferedListener {
+    pub listen: Listen,
+}
+
+/// From the new proxy: it accepts on every socket of the [`Offer`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepting {
+    pub pid: u32,
+}
+
+/// Makes one call to the proxy that listens at `socket`.
+pub async fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Failure> {
+    let exchange = async {
+        let mut stream = cutover_state::socket::connect(socket).await?;
+        lines::send(&mut stream, request).await?;
+        let answer = lines::Reader::new(stream).next::<Result<T, Failure>>().await?;
+        answer.ok_or_else(|| std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
+    };
+    exchange.await.map_err(|error| {
+        Failure::new(Code::ProxyDown, format!("the proxy does not answer: {error}"))
+    })?
+}
