@@ -71,7 +71,7 @@ impl Plan {
             return Err(failure.hint("leave the flag out, or give a member's file to `-f`").into());
         };
         let service = loaded.service;
-        if service.template.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
+        if service.template.app.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
             return Err(usage("--local-image names no image, and neither does the file").into());
         }
         let service = Service { origin: ArtifactSource::Local, ..service };

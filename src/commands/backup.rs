@@ -89,7 +89,7 @@ pub async fn restore(
 ) -> Result<Done, Failed> {
     let (accessory, reach, method) = setting(&arguments, options, output)?;
     let mut what = format!("replace the data of {} on {}", accessory.name, listed(reach.hosts()));
-    for mount in accessory.template.with_containers().flat_map(|container| &container.mounts) {
+    for mount in accessory.template.containers().flat_map(|container| &container.mounts) {
         if method == BackupMethod::Volumes && mount.is_host_data() {
             what +=
                 &format!(", and all that is in {}", mount.source.on_host(&accessory.name.group));

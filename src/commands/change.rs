@@ -57,10 +57,10 @@ pub async fn deploy(arguments: Deploy, options: &Options, output: &Output) -> Re
         file => sole(file, output)?,
     };
     let reach = options.destination([&service], manner, output)?;
-    let deed = Deed::on(Some(&service), Action::Deploy, arguments.release.rev.clone());
+    let action = Deed::on(Some(&service), Action::Deploy, arguments.release.rev.clone());
     let rolled = reach.deploy(&service, arguments.release.rev, arguments.release.hold).await;
     output.missing_certificates().refresh(&*reach, &Selector::from(&service.name)).await;
-    deed.report(&rolled, output).await;
+    action.report(&rolled, output).await;
     let rolled = rolled?;
     if let Some(token) = &rolled.preview_token {
         let lines = [
@@ -157,12 +157,12 @@ pub async fn rollback(
 ) -> Result<Done, Failed> {
     let scope = Scope::new(options, arguments.to.locking.wait_lock, output)?;
     let selector = scope.to_change(arguments.selection)?;
-    let deed =
+    let action =
         Deed::on(scope.file_of(&selector), Action::Rollback, arguments.to.to_revision.clone());
     let rolled =
         scope.reach.rollback(&scope.services(), &selector, arguments.to.order(output)).await;
     output.missing_certificates().refresh(&*scope.reach, &selector).await;
-    deed.report(&rolled, output).await;
+    action.report(&rolled, output).await;
     output.missing_certificates().conclude(done("rolled back", "to ", &rolled?))
 }
 

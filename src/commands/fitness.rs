@@ -28,8 +28,8 @@ pub async fn doctor(options: &Options, output: &Output) -> Result<Done, Failed> 
         }
     };
     let mut hosts = doctor::doctor(&scope.reach, &services).await?;
-    for mend in hosts.iter_mut().flat_map(|it| &mut it.findings).filter_map(|it| it.mend.as_mut()) {
-        *mend = output.hints.complete(mend);
+    for hint in hosts.iter_mut().flat_map(|it| &mut it.findings).filter_map(|it| it.hint.as_mut()) {
+        *hint = output.hints.complete(hint);
     }
     let count =
         |level| hosts.iter().flat_map(|it| &it.findings).filter(|it| it.level == level).count();
@@ -48,9 +48,9 @@ pub async fn doctor(options: &Options, output: &Output) -> Result<Done, Failed> 
 }
 
 fn describe(Examined { host, findings }: &Examined) -> Vec<String> {
-    let rows = findings.iter().flat_map(|Finding { check, level, message, mend }| {
-        let mend = mend.iter().map(|mend| format!("{:25}mend: {mend}", ""));
-        [format!("  {:7}  {:12}  {message}", word(level), word(check))].into_iter().chain(mend)
+    let rows = findings.iter().flat_map(|Finding { check, level, message, hint }| {
+        let hint = hint.iter().map(|hint| format!("{:25}mend: {hint}", ""));
+        [format!("  {:7}  {:12}  {message}", word(level), word(check))].into_iter().chain(hint)
     });
     [format!("[{host}]")].into_iter().chain(rows).collect()
 }

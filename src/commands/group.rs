@@ -35,18 +35,18 @@ pub async fn run(
                 assumes_gone: it.assume_gone,
                 allows_empty: it.data.allow_empty,
             })?;
-            let deed = Deed::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
+            let action = Deed::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
             let report = reach.install(&file, it.rev, it.start_accessories).await;
             output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
-            ("install", told(deed, report, output).await?)
+            ("install", told(action, report, output).await?)
         }
         GroupCommand::Rollback(it) => {
-            let deed =
+            let action =
                 Deed::on_group(members(&file).collect(), Action::Rollback, it.to_revision.clone());
             let reach = reach(it.locking.wait_lock.into())?;
             let report = reach.roll_back_group(&file, it.order(output)).await;
             output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
-            ("rollback", told(deed, report, output).await?)
+            ("rollback", told(action, report, output).await?)
         }
         GroupCommand::Uninstall(it) => {
             ("uninstall", reach(it.locking.wait_lock.into())?.uninstall(&file).await?)
@@ -56,13 +56,13 @@ pub async fn run(
 }
 
 async fn told(
-    deed: Deed<'_>,
+    action: Deed<'_>,
     outcome: Result<GroupReport, Error>,
     output: &Output,
 ) -> Result<GroupReport, Error> {
     let error = outcome.as_ref().map_or_else(Some, |report| report.error.as_ref());
     if error.is_some() || output.has_rolled() {
-        deed.report_end(error, output).await;
+        action.report_end(error, output).await;
     }
     outcome
 }

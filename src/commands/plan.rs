@@ -78,7 +78,7 @@ fn lines(forecast: &PlanReport) -> Vec<String> {
         lines.extend(block.iter().map(|line| format!("  {line}")));
     }
     lines.push(String::new());
-    lines.extend(course(forecast));
+    lines.extend(strategy(forecast));
     lines.extend(outlook(forecast));
     lines
 }
@@ -151,7 +151,7 @@ fn step(step: &PlannedStep) -> String {
 }
 
 /// The batches and the file's steps, where there are any.
-fn course(forecast: &PlanReport) -> Vec<String> {
+fn strategy(forecast: &PlanReport) -> Vec<String> {
     let mut lines = Vec::new();
     let most_out = forecast.batches.iter().max_by_key(|batch| batch.at_once);
     let is_batched =

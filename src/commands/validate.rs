@@ -46,13 +46,13 @@ fn printed(Done { mut data, lines, .. }: Done, merged: &[Merged]) -> Done {
 fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
     warn(&warnings, output);
     let template = &service.template;
-    let runs = match (&service.origin, &template.image) {
+    let runs = match (&service.origin, &template.app.image) {
         (ArtifactSource::Build { .. }, _) => "built here".to_owned(),
         (_, Some(image)) => image.to_string(),
         (_, None) => word(template.runtime),
     };
-    let count = match &template.duty {
-        _ if service.name.is_accessory() => "an accessory".to_owned(),
+    let count = match &template.kind {
+        cutover_spec::WorkloadKind::Accessory => "an accessory".to_owned(),
         cutover_spec::WorkloadKind::Replicated => match service.placement {
             Placement::Each if service.kubernetes.is_none() => {
                 format!("{} replica(s)", service.replicas)
@@ -76,7 +76,7 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
     let data = json!({
         "service": service.name,
         "runtime": template.runtime,
-        "image": template.image,
+        "image": template.app.image,
         "replicas": service.replicas,
         "placement": service.placement,
         "hosts": service.hosts,

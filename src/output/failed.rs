@@ -31,7 +31,7 @@ impl Failed {
     pub fn with_hints(mut self, hints: &Hints) -> Self {
         let hosts = self.error.hosts.iter_mut().map(|it| &mut it.failure);
         let texts = hosts.chain(&mut self.error.overall).filter_map(|it| it.hint.as_mut());
-        for text in texts.chain(self.problems.iter_mut().map(|it| &mut it.mend)) {
+        for text in texts.chain(self.problems.iter_mut().map(|it| &mut it.hint)) {
             *text = hints.complete(text);
         }
         self

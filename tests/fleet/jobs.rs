@@ -35,8 +35,8 @@ pub fn a_singleton_never_runs_twice() {
     let refusal = project.run("deploy --rev v4 --json").error(1, "singleton_elsewhere");
     runs_only(0, "v3");
     let hint = refusal["hint"].as_str().unwrap();
-    let mend = hint.split_once("cutover ").unwrap().1;
-    project.run(mend).ok();
+    let command = hint.split_once("cutover ").unwrap().1;
+    project.run(command).ok();
     project.deploy("v4").ok();
     runs_only(2, "v4");
 

@@ -23,7 +23,7 @@ fn spoil_after(project: &mut Project, good: u32, otherwise: &str) {
     project.set("command", serde_json::json!(["sh", "spoil.sh", ARTIFACTS.app()]));
 }
 
-fn mend(project: &mut Project) -> &mut Project {
+fn hint(project: &mut Project) -> &mut Project {
     project.set("command", serde_json::json!([ARTIFACTS.app()]))
 }
 
@@ -45,7 +45,7 @@ fn a_deploy_after_an_interrupted_rollout_fails_no_request() {
     assert_eq!(project.column("status", "live"), [4]);
     deploy.end_with(Signal::KILL);
 
-    mend(&mut project).deploy("v3").ok();
+    hint(&mut project).deploy("v3").ok();
     until_eq(|| local.running("hello"), ["v3"; 4]);
     load.finish_on("v3").none_failed();
 }

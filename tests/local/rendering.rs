@@ -20,12 +20,12 @@ fn load(path: &Path) -> GroupFile {
 
 /// All but where it runs, and where its secrets come from.
 fn model(it: &Service) -> String {
-    let mut steps = it.course.steps.clone();
+    let mut steps = it.strategy.steps.clone();
     steps.0.values_mut().flatten().for_each(|step| step.delegates.clear());
     let is_daemon = it.placement == cutover_spec::Placement::Daemon;
     let secrets: Vec<_> = it.secret_sources.keys().collect();
     let rest =
-        (it.replicas, is_daemon, &it.course.batching, it.pull, it.keep, &it.exposed, &it.backup);
+        (it.replicas, is_daemon, &it.strategy.batching, it.pull, it.keep, &it.exposed, &it.backup);
     format!("{:#?}", (&it.name, &it.template, &it.policy, steps, secrets, rest, &it.membership))
 }
 

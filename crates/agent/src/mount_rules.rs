@@ -125,15 +125,15 @@ pub fn check_left_behind(
     for old in running.iter().filter(has_data) {
         let target = Path::new(&old.mount.target);
         let container = match &old.container {
-            None => Some(next_template),
+            None => Some(&next_template.app),
             Some(name) => {
-                next_template.pod.containers().find(|it| it.name == *name).map(|it| &it.template)
+                next_template.extra_containers().find(|it| it.name == *name).map(|it| &it.spec)
             }
         };
         // Where its whole container has gone, the file has said so.
         let Some(container) = container else { continue };
         let is_scratch =
-            container.pod.fixtures.iter().any(|fixture| Path::new(&fixture.target) == target);
+            container.ephemeral_mounts.iter().any(|mount| Path::new(&mount.target) == target);
         let above = next
             .iter()
             .filter(|new| new.container == old.container && target.starts_with(&new.mount.target));
@@ -256,7 +256,7 @@ pub fn check_owners(
         }
         let mut users = Vec::new();
         for (other, template) in others.iter().filter(|(other, _)| other.group == service.group) {
-            let mounts = template.with_containers().flat_map(|container| &container.mounts);
+            let mounts = template.containers().flat_map(|container| &container.mounts);
             let same = mounts.filter(|theirs| theirs.source == mount.source);
             users.extend(same.map(|theirs| (other, theirs.read_only)));
         }
@@ -382,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_changed_file_leaves_no_data_behind() {
-        let (db, template) = (name("default.db"), ReplicaSpec::of_image(None));
+        let (db, template) = (name("default.db"), ReplicaSpec::new(Default::default()));
         for (next, is_allowed) in [
             (vec![state("data:/lib/data", FULL)], true),
             (vec![state("copy:/lib/data", OTHER_FULL)], true),
@@ -429,9 +429,11 @@ mod tests {
 
     #[test]
     fn outside_a_group_a_volume_is_written_by_one_service() {
-        let with = |mount| ReplicaSpec {
-            mounts: vec![state(mount, FULL).mount],
-            ..ReplicaSpec::of_image(None)
+        let with = |mount| {
+            ReplicaSpec::new(cutover_spec::ContainerSpec {
+                mounts: vec![state(mount, FULL).mount],
+                ..Default::default()
+            })
         };
         for (owner, other, is_allowed) in [
             (Some("default.blog.web"), None, false),

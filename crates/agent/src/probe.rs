@@ -73,8 +73,8 @@ impl Probe {
             runtime,
             replica,
             address,
-            check: template.health.check.clone()?,
-            health: template.health.clone(),
+            check: template.app.health.check.clone()?,
+            health: template.app.health.clone(),
             protocol: protocol_of_check(template),
             commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host: template.checked_host(service),
@@ -85,7 +85,7 @@ impl Probe {
     /// Probes for ever, and tells each result. Until the first pass it probes far more often than
     /// the interval, since a deploy is waiting.
     pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, Reading)) {
-        let Probes { delay, ready_after, .. } = self.health.refinements;
+        let Probes { delay, ready_after, .. } = self.health.probes;
         if !was_ready && !delay.is_zero() {
             sleep(delay).await;
         }
@@ -117,15 +117,17 @@ impl Probe {
             interval,
             probe_timeout,
             unready_after: failures,
-            refinements: Probes { delay, allows_redirect: true, ..Probes::default() },
+            probes: Probes { delay, allows_redirect: true, ..Probes::default() },
             ..HealthSpec::default()
         };
-        ReplicaSpec { health, ..template.clone() }
+        let mut template = template.clone();
+        template.app.health = health;
+        template
     }
 
     /// It has the time of all its failures, however often it is asked meanwhile.
     pub async fn until_it_passes(&self, tell: impl Fn(Reading)) -> Result<(), Reading> {
-        sleep(self.health.refinements.delay).await;
+        sleep(self.health.probes.delay).await;
         let began = Instant::now();
         loop {
             match self.once().await {
@@ -144,7 +146,7 @@ impl Probe {
     /// Gives the last of too many failures in a row. The first probe, too, comes after an interval,
     /// or an app that is still opening its port would have one failure less to spare.
     pub async fn until_it_fails(&self) -> Reading {
-        sleep(self.health.refinements.delay.saturating_sub(self.health.interval)).await;
+        sleep(self.health.probes.delay.saturating_sub(self.health.interval)).await;
         let mut failures = 0;
         loop {
             sleep(self.health.interval).await;
@@ -248,7 +250,7 @@ impl Probe {
         {
             result += &format!(" to {location}");
         }
-        let is_let_off = head.status.is_redirection() && self.health.refinements.allows_redirect;
+        let is_let_off = head.status.is_redirection() && self.health.probes.allows_redirect;
         if head.status.is_success() || is_let_off { Ok(result) } else { Err(result) }
     }
 
@@ -309,7 +311,7 @@ impl Probe {
 
 /// A check on another port than the proxy's goes to another server in the app.
 fn protocol_of_check(template: &ReplicaSpec) -> AppProtocol {
-    match (&template.proxy, &template.health.check) {
+    match (&template.proxy, &template.app.health.check) {
         (Some(proxy), Some(Check::Http { port, .. }))
             if *port == proxy.port || template.runtime == RuntimeKind::Process =>
         {

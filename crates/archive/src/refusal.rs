@@ -67,6 +67,6 @@ pub fn unsettled() -> Error {
 }
 
 pub fn no_room(cause: Error) -> Error {
-    let mend = "free some space: a restore needs room for the new data beside the old";
-    Error::new(cause.kind(), format!("{cause}; {mend}"))
+    let hint = "free some space: a restore needs room for the new data beside the old";
+    Error::new(cause.kind(), format!("{cause}; {hint}"))
 }

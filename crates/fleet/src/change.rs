@@ -75,7 +75,7 @@ impl<'a> Rollout<'a> {
         files: &[&'a Service],
         reach: &SshBackend,
     ) -> Result<Deployed, Error> {
-        let Some(file) = files.iter().find(|it| it.name == self.service && !it.course.is_plain())
+        let Some(file) = files.iter().find(|it| it.name == self.service && !it.strategy.is_plain())
         else {
             return self.finish(picks).await;
         };
@@ -193,7 +193,7 @@ pub async fn deploy(
     let mut release = Release::fetch_to_run(service, base, &reach.sink).await?;
     release.check_hold(holds)?;
     release.supply(&mut Supplier::new(reach)).await?;
-    if !service.course.is_plain() {
+    if !service.strategy.is_plain() {
         return crossing::deploy(&release, reach, operator, holds).await;
     }
     let (ref reach, links) =

@@ -38,7 +38,8 @@ pub async fn differences(
         .collect();
     link.ask(Compare {
         service: service.name.clone(),
-        template: template_on(link.host(), template, service),
+        // `status` replaces no agent, so this may go to one of the last release.
+        template: template_on(link.host(), template, service).with_released_kind(),
         unfetched,
     })
     .await

@@ -110,8 +110,8 @@ async fn previews(links: &[AgentClient], release: &Release<'_>) -> Result<Previe
 }
 
 fn count_on(host: &Host, service: &Service, previews: &Previews) -> u32 {
-    match service.template.duty {
-        WorkloadKind::Replicated => service.replicas,
+    match service.template.kind {
+        WorkloadKind::Replicated | WorkloadKind::Accessory => service.replicas,
         WorkloadKind::Scheduled(_) => 0,
         WorkloadKind::Singleton => {
             let known = previews.iter().find_map(|(_, it)| it.status.lead.as_ref());

@@ -68,14 +68,15 @@ pub async fn check_service(
 
 /// Whether it writes to a volume or a folder that only one host has.
 fn keeps_data(member: &Service) -> bool {
-    let mut mounts = member.template.with_containers().flat_map(|container| &container.mounts);
+    let mut mounts = member.template.containers().flat_map(|container| &container.mounts);
     mounts.any(|mount| !mount.read_only && !mount.is_temporary() && !mount.is_portable())
 }
 
 /// For a deploy of another member, which would use the copy on its own host. `guests` are the hosts of
 /// its group.
 pub fn check_one_copy(member: &Service, guests: &[Guest]) -> Result<(), Error> {
-    for accessory in member.companions.iter().filter(|it| it.name.is_accessory() && it.is_reachable)
+    for accessory in
+        member.group_members.iter().filter(|it| it.name.is_accessory() && it.is_reachable)
     {
         let copies =
             guests.iter().filter(|guest| guest.introduction.members.contains_key(&accessory.name));
@@ -147,7 +148,7 @@ impl<'a> Survey<'a> {
 
     async fn ask_group(&mut self, reach: &SshBackend) -> Result<(), Error> {
         let mut targets = Vec::new();
-        for other in &self.member.companions {
+        for other in &self.member.group_members {
             for host in &other.hosts {
                 let (ssh, engine) = (other.ssh.clone(), other.engine);
                 targets.push(Target { ssh, engine, ..self.target(host.clone()) });
@@ -227,7 +228,7 @@ impl<'a> Survey<'a> {
     fn check_all_answer(&self, earlier: &[Host], assumes_gone: bool) -> Result<(), Error> {
         let name = &self.member.name;
         for HostFailure { host, failure } in &self.silent {
-            let members = self.member.companions.iter().flat_map(|member| &member.hosts);
+            let members = self.member.group_members.iter().flat_map(|member| &member.hosts);
             let (message, hint) = if !earlier.is_empty() && self.is_among(host, members) {
                 (
                     format!(
@@ -274,7 +275,7 @@ impl<'a> Survey<'a> {
     fn check_not_blank(&self, new_hosts: &[&Host]) -> Result<(), Error> {
         let is_own_volume =
             |mount: &Mount| matches!(mount.source, MountSource::Volume(_)) && !mount.is_portable();
-        if !self.member.template.mounts.iter().any(is_own_volume) {
+        if !self.member.template.app.mounts.iter().any(is_own_volume) {
             return Ok(());
         }
         let reached_on = || self.answers.iter().flat_map(|(_, located)| &located.reached_on);

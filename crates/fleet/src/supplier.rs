@@ -88,9 +88,9 @@ impl<'a> Supplier<'a> {
 
     pub async fn supply(&mut self, service: &Service) -> Result<Supplies, Error> {
         let mut supplies = self.supply_own_image(service).await?;
-        for container in service.template.pod.containers() {
-            let name = container.template.image.as_ref();
-            if name != service.template.image.as_ref()
+        for container in service.template.extra_containers() {
+            let name = container.spec.image.as_ref();
+            if name != service.template.app.image.as_ref()
                 && let Some(image) = name.and_then(|name| self.pushed_as(name))
             {
                 supplies.pushed_containers.insert(container.name.clone(), image);
@@ -104,7 +104,7 @@ impl<'a> Supplier<'a> {
     }
 
     async fn supply_own_image(&mut self, service: &Service) -> Result<Supplies, Error> {
-        match (&service.origin, &service.template.image) {
+        match (&service.origin, &service.template.app.image) {
             _ if self.targets(service).is_empty() => Ok(Supplies::default()),
             (ArtifactSource::Files(folder), _) => self.files(service, folder).await,
             (_, None) => Ok(Supplies::default()),
@@ -157,14 +157,14 @@ impl<'a> Supplier<'a> {
         let known = self.platforms.iter().filter(|(host, _)| service.hosts.contains(host));
         let Partial { answers, failures } = known
             .map(|(host, platform)| match platform {
-                Ok(it) if service.template.image.is_some() => {
+                Ok(it) if service.template.app.image.is_some() => {
                     Ok((host.clone(), it.for_containers()))
                 }
                 Ok(it) => Ok((host.clone(), it.clone())),
                 Err(failure) => Err(HostFailure::new(host, failure.clone())),
             })
             .collect();
-        let is_strict = service.course.batching.tolerance.allows_no_failure();
+        let is_strict = service.strategy.batching.tolerance.allows_no_failure();
         if answers.is_empty() || (is_strict && !failures.is_empty()) {
             return Err(failures.into());
         }
@@ -198,7 +198,7 @@ impl<'a> Supplier<'a> {
         if !secrets.is_empty() {
             self.tell(BuildEvent::LeftOut { files: secrets.into_iter().collect() });
         }
-        let program = service.template.command.first();
+        let program = service.template.app.command.first();
         let shipped = program.filter(|name| name.contains('/') && Path::new(name).is_relative());
         if let Some(name) = shipped
             && let Some(made_for) = Platform::of_program(&folder.join(name))

@@ -76,8 +76,8 @@ pub fn import_in_part(request: &Import) -> Result<Imported> {
     Ok(Imported { format, sources, files, notes: notes.finish() })
 }
 
-fn error(path: &Path, message: &str, mend: &str) -> Problems {
-    Problems(vec![Problem::new(path, message, mend)])
+fn error(path: &Path, message: &str, hint: &str) -> Problems {
+    Problems(vec![Problem::new(path, message, hint)])
 }
 
 fn find(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -73,13 +73,15 @@ pub fn mentioned(file: &Service, template: &ReplicaSpec) -> BTreeSet<(String, St
     let group = file.name.group.as_declared(template.environment.as_ref());
     let mut texts: Vec<_> =
         template.secrets.iter().map(|(key, it)| (key.clone(), it.expose())).collect();
-    for it in template.with_containers() {
+    for it in template.containers() {
         texts.extend(it.vars.iter().map(|(key, value)| (key.clone(), &**value)));
         texts.extend(
-            it.command.iter().chain(&it.pod.entrypoint).map(|word| ("command".into(), &**word)),
+            it.command.iter().chain(&it.entrypoint).map(|word| ("command".into(), &**word)),
         );
-        let files = it.pod.fixtures.iter().flat_map(|fixture| fixture.files());
-        texts.extend(files.map(|(path, content)| (path.clone(), it.content_at(&path, content))));
+        let files = it.ephemeral_mounts.iter().flat_map(|mount| mount.files());
+        texts.extend(
+            files.map(|(path, content)| (path.clone(), template.content_at(&path, content))),
+        );
     }
     let is_apart = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
     let names = file.membership.declared.iter().map(|member| format!("{group}.{member}"));

@@ -117,7 +117,7 @@ impl Change<'_> {
         self.found.ledger.note(HistoryEntry {
             intent: self.intent.clone(),
             revision: Some(pick.record.revision.clone()).filter(|_| !self.service.is_accessory()),
-            image: pick.release.template.image.clone(),
+            image: pick.release.template.app.image.clone(),
             replicas: *replicas,
             outcome,
             reason,
@@ -316,7 +316,7 @@ impl Change<'_> {
         let has_settled = objects::settle(api, &self.service, Some(&shape)).await?;
         if absent.iter().any(|it| it.kind == Kind::Ingress) {
             // No old pod answers for it until the controller has taken it up.
-            tokio::time::sleep(pick.release.settings.fittings.endpoint_delay).await;
+            tokio::time::sleep(pick.release.settings.options.endpoint_delay).await;
         }
         if self.intent.action == Action::Deploy
             && let Some(warning) = classes::doubt_ingress(api, &pick.release).await
@@ -398,7 +398,7 @@ impl Change<'_> {
         ledger.untold_rollback =
             left.or(ledger.untold_rollback).filter(|_| self.intent.action == Action::Rollback);
         ledger.is_unfinished |= *has_changed
-            && file.is_some_and(|it| !it.course.steps.at(Hook::AfterDeploy).is_empty());
+            && file.is_some_and(|it| !it.strategy.steps.at(Hook::AfterDeploy).is_empty());
         ledger.commit(record, standing, release.settings.keep);
         self.note(Outcome::Succeeded, None).await.map_err(|cause| {
             Failure::new(

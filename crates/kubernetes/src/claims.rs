@@ -187,14 +187,20 @@ impl Claims<'_> {
             // Where its container has gone, or the path is scratch space, the file has said so.
             let Some(part) = parts.iter().find(|part| part.name == before.name) else { continue };
             for old in
-                before.template.mounts.iter().filter(|it| !it.read_only && !it.is_temporary())
+                before.template.app.mounts.iter().filter(|it| !it.read_only && !it.is_temporary())
             {
                 let target = Path::new(&old.target);
-                if part.template.pod.fixtures.iter().any(|it| Path::new(&it.target) == target) {
+                if part
+                    .template
+                    .app
+                    .ephemeral_mounts
+                    .iter()
+                    .any(|it| Path::new(&it.target) == target)
+                {
                     continue;
                 }
                 let above =
-                    part.template.mounts.iter().filter(|new| target.starts_with(&new.target));
+                    part.template.app.mounts.iter().filter(|new| target.starts_with(&new.target));
                 let instead = match above.max_by_key(|new| new.target.len()) {
                     Some(new) if new.source != old.source && self.is_new(new).await? => {
                         "would get a new claim, which has none"

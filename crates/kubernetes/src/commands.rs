@@ -191,7 +191,7 @@ impl Change<'_> {
 
     pub fn scaled(&self, replicas: u32) -> Result<Pick, Failure> {
         let Pick { record, release } = self.settled()?;
-        let reason = match (&release.template.duty, release.template.fixed_port()) {
+        let reason = match (&release.template.kind, release.template.fixed_port()) {
             _ if release.is_daemon => "is a daemon".to_owned(),
             (WorkloadKind::Singleton, _) => "is a singleton".to_owned(),
             (WorkloadKind::Scheduled(_), _) => "runs on a schedule".to_owned(),
@@ -283,8 +283,8 @@ impl Change<'_> {
         }
         let steps = file
             .iter()
-            .flat_map(|it| it.course.steps.all())
-            .filter(|(_, it)| matches!(it.deed, StepAction::Exec(_)));
+            .flat_map(|it| it.strategy.steps.all())
+            .filter(|(_, it)| matches!(it.action, StepAction::Exec(_)));
         let steps: Vec<_> = steps.map(|(_, step)| step.name.clone()).collect();
         if !steps.is_empty() {
             (self.cluster.sink)(ProgressEvent::SchemaStays { steps });

@@ -70,7 +70,7 @@ impl<'a> Follower<'a> {
         (earlier, pods): (Option<&Workload>, &[Pod]),
     ) -> Self {
         let template = &release.template;
-        let timeout = template.health.timeout * (1 + template.pod.init.len() as u32);
+        let timeout = template.app.health.timeout * (1 + template.init.len() as u32);
         Self {
             api,
             release,
@@ -150,7 +150,7 @@ impl<'a> Follower<'a> {
     /// Gives the pods as they then are.
     pub async fn reach(&mut self, aim: Aim, tell: impl Fn(Progress)) -> Result<Vec<Pod>, Failure> {
         let patience = LONG_PATIENCE
-            + self.release.template.health.timeout
+            + self.release.template.app.health.timeout
             + self.release.template.proving_time()
             + self.release.grace();
         let (began, mut moved, mut last) = (Instant::now(), Instant::now(), None);

@@ -90,14 +90,14 @@ impl Cluster {
             startups: startups.take(RECENT_STARTS).collect(),
             obstacle,
         };
-        let count = match file.template.duty {
+        let count = match file.template.kind {
             WorkloadKind::Scheduled(_) => 0,
             _ if pick.release.is_daemon => seen.status.desired.max(1),
             _ => file.replicas,
         };
         let service = &Service {
             policy: RolloutPolicy { standby: Duration::ZERO, verify: None, ..file.policy.clone() },
-            course: RolloutStrategy { batching: Batching::default(), ..file.course.clone() },
+            strategy: RolloutStrategy { batching: Batching::default(), ..file.strategy.clone() },
             template: pick.release.template.clone(),
             ..file.clone()
         };

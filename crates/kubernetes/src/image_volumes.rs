@@ -62,15 +62,15 @@ fn is_same(one: &str, other: &str) -> bool {
 /// The scratch folders that lie at a `VOLUME`, and that no two containers share. With nothing mounted
 /// there, each starts with the image's files, as on a host.
 pub fn image_scratch(release: &Release, trial: &Trial) -> BTreeMap<String, Vec<String>> {
-    let all = || release.template.with_containers().flat_map(|container| &container.pod.fixtures);
+    let all = || release.template.containers().flat_map(|container| &container.ephemeral_mounts);
     let users = |wanted: &String| {
-        let is_user = |fixture: &&EphemeralMount| matches!(&fixture.source, EphemeralSource::Scratch { name, .. } if name == wanted);
+        let is_user = |mount: &&EphemeralMount| matches!(&mount.source, EphemeralSource::Scratch { name, .. } if name == wanted);
         all().filter(is_user).count()
     };
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for part in release.parts() {
         let paths = trial.output.get(&part.name).and_then(|table| anonymous_mounts(table));
-        for EphemeralMount { target, source } in &part.template.pod.fixtures {
+        for EphemeralMount { target, source } in &part.template.app.ephemeral_mounts {
             if let EphemeralSource::Scratch { name, read_only: false } = source
                 && users(name) == 1
                 && paths.iter().flatten().any(|path| is_same(target, path))
@@ -91,7 +91,7 @@ impl Change<'_> {
         trial: &Trial,
     ) -> Result<(), Failure> {
         for part in release.parts() {
-            let is_init = release.template.pod.init.iter().any(|init| init.name == part.name);
+            let is_init = release.template.init.iter().any(|init| init.name == part.name);
             let container = trial.pod.containers().find(|it| it.name() == part.name);
             let Some(container) = container.filter(|_| !is_init) else { continue };
             let subject = match part.name.as_str() {
@@ -108,9 +108,10 @@ impl Change<'_> {
                 self.tell(Progress::HostWarning(Failure::new(Code::Degraded, message).hint(hint)));
                 continue;
             };
-            let mounts = part.template.mounts.iter().map(|mount| &mount.target);
-            let fixtures = part.template.pod.fixtures.iter().map(|fixture| &fixture.target);
-            let covered: Vec<_> = mounts.chain(fixtures).collect();
+            let mounts = part.template.app.mounts.iter().map(|mount| &mount.target);
+            let ephemeral_mounts =
+                part.template.app.ephemeral_mounts.iter().map(|mount| &mount.target);
+            let covered: Vec<_> = mounts.chain(ephemeral_mounts).collect();
             if let Some(path) =
                 paths.iter().find(|path| !covered.iter().any(|it| is_same(it, path)))
             {
@@ -143,9 +144,9 @@ impl Change<'_> {
         let mounts = items(&pod.0["spec"]["containers"][0]["volumeMounts"]);
         let mut covered: Vec<_> = mounts.map(|mount| text(&mount["mountPath"])).collect();
         let releases = next.into_iter().chain(self.found.current_release());
-        for fixture in releases.flat_map(|release| &release.template.pod.fixtures) {
-            if matches!(fixture.source, EphemeralSource::Scratch { .. }) {
-                covered.push(&fixture.target);
+        for mount in releases.flat_map(|release| &release.template.app.ephemeral_mounts) {
+            if matches!(mount.source, EphemeralSource::Scratch { .. }) {
+                covered.push(&mount.target);
             }
         }
         let Some(path) = paths.iter().find(|path| !covered.iter().any(|it| is_same(it, path)))

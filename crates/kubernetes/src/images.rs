@@ -23,7 +23,7 @@ impl Release {
         let may_move = |it: &Part| {
             it.pull != Pull::Never
                 && !self.pinned.contains_key(&it.name)
-                && it.template.image.as_ref().is_some_and(|image| !image.has_digest())
+                && it.template.app.image.as_ref().is_some_and(|image| !image.has_digest())
         };
         self.parts().into_iter().filter(may_move).collect()
     }
@@ -31,7 +31,7 @@ impl Release {
     /// Gives the image to each container that names the tag, and has none yet.
     fn pin_tag(&mut self, tag: &ImageRef, image: &ImageRef) {
         for part in self.parts() {
-            if part.template.image.as_ref() == Some(tag) {
+            if part.template.app.image.as_ref() == Some(tag) {
                 self.pinned.entry(part.name).or_insert_with(|| image.clone());
             }
         }
@@ -40,7 +40,9 @@ impl Release {
     /// Takes what the same command has found under the same tags, for another member of the group.
     pub fn share_images_of(&mut self, other: &Self) {
         for part in other.parts() {
-            if let (Some(tag), Some(image)) = (&part.template.image, other.pinned.get(&part.name)) {
+            if let (Some(tag), Some(image)) =
+                (&part.template.app.image, other.pinned.get(&part.name))
+            {
                 self.pin_tag(tag, image);
             }
         }
@@ -60,7 +62,7 @@ impl Release {
     pub fn keep_images_of(&mut self, running: &Self) {
         let before = running.parts();
         for part in self.unpinned().into_iter().filter(|part| part.pull == Pull::Missing) {
-            let same = before.iter().find(|old| old.template.image == part.template.image);
+            let same = before.iter().find(|old| old.template.app.image == part.template.app.image);
             if let Some(image) = same.and_then(|old| running.pinned.get(&old.name)) {
                 self.pinned.insert(part.name, image.clone());
             }
@@ -96,7 +98,7 @@ impl Cluster {
         build: &Build,
         release: &mut Release,
     ) -> Result<(), Failure> {
-        let Some(name) = &file.template.image else { return Ok(()) };
+        let Some(name) = &file.template.app.image else { return Ok(()) };
         let sink = &self.sink;
         let tell = |news| sink(ProgressEvent::Supply(news));
         let say = |line| tell(BuildEvent::Said(line));
@@ -139,7 +141,7 @@ impl Change<'_> {
                 running.map(|running| running.image_scratch).unwrap_or_default();
             return Ok(());
         }
-        let images = movable.iter().filter_map(|it| it.template.image.clone());
+        let images = movable.iter().filter_map(|it| it.template.app.image.clone());
         images.for_each(|image| self.tell(Progress::Pulling { image }));
         let trial = self.run_trial(&manifest::image_trial(release, &release.parts())).await?;
         self.check_image_volumes(release, &trial).await?;
@@ -148,7 +150,7 @@ impl Change<'_> {
         for part in movable {
             let image =
                 pod.containers().find(|it| it.name() == part.name).and_then(Container::image);
-            let Some(tag) = &part.template.image else { continue };
+            let Some(tag) = &part.template.app.image else { continue };
             // An image that was loaded onto the nodes has no digest by which it could be pulled.
             let is_usable = |image: &ImageRef| {
                 image.has_digest() && (part.pull == Pull::Always || image.is_in_repository_of(tag))

@@ -49,7 +49,8 @@ pub struct Settings {
     pub keep: u32,
     /// On how many nodes a daemon is replaced at once.
     pub width: Amount,
-    pub fittings: KubernetesOptions,
+    #[serde(rename = "fittings")]
+    pub options: KubernetesOptions,
     pub login: Option<RegistryLogin>,
 }
 
@@ -77,15 +78,15 @@ impl Release {
             settings: Settings {
                 policy: file.policy.clone(),
                 keep: if file.name.is_accessory() { 0 } else { file.keep },
-                width: file.course.batching.serial.first().copied().unwrap_or(Amount::Count(1)),
-                fittings: file.kubernetes.clone().unwrap_or_default().fittings,
+                width: file.strategy.batching.serial.first().copied().unwrap_or(Amount::Count(1)),
+                options: file.kubernetes.clone().unwrap_or_default().options,
                 login,
             },
         }
     }
 
     pub fn kind(&self) -> Kind {
-        match self.template.duty {
+        match self.template.kind {
             _ if self.service.is_accessory() => Kind::StatefulSet,
             WorkloadKind::Scheduled(_) => Kind::CronJob,
             _ if self.is_daemon => Kind::DaemonSet,
@@ -95,18 +96,18 @@ impl Release {
 
     /// Whether its old pods must have gone before a new one starts.
     pub fn stops_first(&self) -> bool {
-        self.template.runs_once(&self.service) || self.settings.policy.recreates
+        self.template.runs_once() || self.settings.policy.recreates
     }
 
     /// Those of all its containers.
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.template.with_containers().flat_map(|container| &container.mounts)
+        self.template.containers().flat_map(|container| &container.mounts)
     }
 
     /// The one that is to order the certificate of its route.
     pub fn issuer(&self) -> Option<&Issuer> {
         match self.template.proxy.as_ref()?.tls.as_ref()?.source {
-            CertificateSource::Acme(_) => self.settings.fittings.tls_issuer.as_ref(),
+            CertificateSource::Acme(_) => self.settings.options.tls_issuer.as_ref(),
             CertificateSource::Own(_) => None,
         }
     }
@@ -133,7 +134,7 @@ impl Release {
             pull: self.pull,
             prefix: String::new(),
         };
-        let others = self.template.pod.containers().map(|it| Part {
+        let others = self.template.extra_containers().map(|it| Part {
             name: it.name.clone(),
             template: self.template.of_container(it),
             pull: it.pull,
@@ -156,6 +157,7 @@ impl Release {
     pub fn read(secret: &Value) -> Option<Self> {
         let value = |key: &str| decoded(&secret["data"][key]);
         let mut release: Self = serde_json::from_str(&value(KEY)?).ok()?;
+        release.template.migrate_kind(&release.service);
         for (key, secret) in &mut release.template.secrets {
             *secret = Secret::new(value(&names::of_key(key))?);
         }
@@ -193,7 +195,7 @@ mod tests {
         let mut stored = secret(sample.as_bytes());
         let mut release = Release::read(&stored).unwrap();
         assert_eq!(release.template.secrets["TOKEN"].expose(), "a token");
-        release.template = release.template.blanked();
+        release.template = release.template.blanked().with_released_kind();
         cutover_testkit::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &release);
 
         stored["data"]["TOKEN"].take();

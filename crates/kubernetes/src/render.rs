@@ -109,7 +109,7 @@ fn add(rendered: &mut Rendered, file: &Service, template: ReplicaSpec, revision:
             there.unwrap_or_default()
         ));
     }
-    if file.course.steps.all().next().is_some() {
+    if file.strategy.steps.all().next().is_some() {
         warn("its steps are not among the manifests, since only a deploy runs them".to_owned());
     }
     for mount in release.mounts() {
@@ -139,13 +139,13 @@ fn time(duration: Duration) -> Value {
 
 /// What the workload has no field for, by the keys of the file, so that an import loses nothing.
 fn settings(file: &Service) -> Value {
-    let (template, policy, health) = (&file.template, &file.policy, &file.template.health);
+    let (template, policy, health) = (&file.template, &file.policy, &file.template.app.health);
     let mut all = serde_json::Map::new();
     let mut set = |is_set: bool, key: &str, value: Value| {
         all.extend(is_set.then(|| (key.to_owned(), value)));
     };
     let (keeps_running, is_service) =
-        (!matches!(template.duty, WorkloadKind::Scheduled(_)), !file.name.is_accessory());
+        (!matches!(template.kind, WorkloadKind::Scheduled(_)), !file.name.is_accessory());
     set(keeps_running, "healthcheck.timeout", time(health.timeout));
     set(keeps_running, "healthcheck.restart_after", time(health.restart_after));
     set(true, "stop.timeout", time(template.stop.timeout));
@@ -159,16 +159,16 @@ fn settings(file: &Service) -> Value {
     set(policy.recreates, "rollout.recreate", true.into());
     set(has_budgets, "rollout.max_surge", policy.max_surge.to_string().into());
     set(has_budgets, "rollout.max_unavailable", policy.max_unavailable.to_string().into());
-    set(template.duty == WorkloadKind::Singleton, "singleton", true.into());
+    set(template.kind == WorkloadKind::Singleton, "singleton", true.into());
     set(template.has_bare_name, "bare_name", true.into());
     set(!file.exposed.is_empty(), "expose", json!(file.exposed));
     file.backup
         .iter()
         .for_each(|it| set(true, "backup", json!({"dump": it.dump, "restore": it.restore})));
     set(!file.membership.needs.is_empty(), "needs", json!(file.membership.needs));
-    for (hook, steps) in &file.course.steps.0 {
+    for (hook, steps) in &file.strategy.steps.0 {
         let steps = steps.iter().filter_map(|step| {
-            let StepAction::Exec(words) = &step.deed else { return None };
+            let StepAction::Exec(words) = &step.action else { return None };
             Some(json!({
                 "name": step.name, "exec": words, "timeout": time(step.timeout), "retries": step.retries,
                 "delay": time(step.delay), "when": if step.needs_change { "changed" } else { "always" },
@@ -178,11 +178,11 @@ fn settings(file: &Service) -> Value {
     }
     // Both go by the names of containers.
     let parts = Release::of(file, template.clone(), None).parts();
-    let lenient = parts.iter().filter(|it| it.template.health.refinements.allows_redirect);
+    let lenient = parts.iter().filter(|it| it.template.app.health.probes.allows_redirect);
     let lenient: Vec<_> = lenient.map(|it| &it.name).collect();
     set(!lenient.is_empty(), "allow_redirect", json!(lenient));
     let mounts =
-        parts.iter().flat_map(|part| part.template.mounts.iter().map(move |it| (part, it)));
+        parts.iter().flat_map(|part| part.template.app.mounts.iter().map(move |it| (part, it)));
     let exports = mounts.filter_map(|(part, mount)| match (&mount.source, &mount.driver) {
         (MountSource::Volume(name), Some(driver)) => Some((
             format!("{}:{}", part.name, mount.target),

@@ -50,7 +50,7 @@ impl Change<'_> {
         let Some((staged, file)) = self.staged.as_ref().zip(file) else { return Ok(()) };
         let is_of_batch = matches!(hook, Hook::BeforeBatch | Hook::AfterBatch);
         let is_owed = hook == Hook::AfterDeploy && self.found.ledger.is_unfinished;
-        for (at, step) in file.course.steps.at(hook).iter().enumerate() {
+        for (at, step) in file.strategy.steps.at(hook).iter().enumerate() {
             let tell = |news| {
                 let (place, step) = (self.place(), step.name.clone());
                 (self.cluster.sink)(ProgressEvent::Step { place, delegate: None, step, news });
@@ -85,7 +85,7 @@ impl Change<'_> {
         at: usize,
         step: &Step,
     ) -> Option<Object> {
-        let StepAction::Exec(command) = &step.deed else { return None };
+        let StepAction::Exec(command) = &step.action else { return None };
         let (Pick { record, release }, service) = (pick, &self.service);
         let previous = self.found.workloads.iter().find_map(|it| it.revision());
         let vars = [

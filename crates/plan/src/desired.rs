@@ -54,7 +54,7 @@ impl Goal {
         count: u32,
         declared: u32,
     ) -> Self {
-        let budget = if template.runs_once(service) {
+        let budget = if template.runs_once() {
             Budget::stop_first(count)
         } else {
             Budget::of(policy.max_surge, policy.max_unavailable, count)
@@ -64,9 +64,9 @@ impl Goal {
             count,
             declared,
             budget,
-            start_timeout: template.health.timeout,
+            start_timeout: template.app.health.timeout,
             proving_time: template.proving_time(),
-            restart_after: template.health.replaces_after().filter(|_| !service.is_accessory()),
+            restart_after: template.app.health.replaces_after().filter(|_| !service.is_accessory()),
             is_stopped: false,
             standby: None,
         }

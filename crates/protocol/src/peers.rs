@@ -91,7 +91,8 @@ pub struct Endpoints {
 pub struct PeerRoute {
     pub ports: BTreeSet<u16>,
     pub protocol: AppProtocol,
-    pub handling: ProxyOptions,
+    #[serde(rename = "handling")]
+    pub options: ProxyOptions,
     /// See [`crate::gateway::Listing`].
     pub alias: Option<Group>,
     pub is_bare: bool,

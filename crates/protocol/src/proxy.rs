@@ -30,8 +30,8 @@ pub struct Route {
     pub targets: Vec<Target>,
     /// How long a request waits for a target while there is none, before it gets a 503.
     pub hold: Duration,
-    #[serde(default)]
-    pub handling: ProxyOptions,
+    #[serde(default, rename = "handling")]
+    pub options: ProxyOptions,
     /// A new revision that gets a part of the requests. `targets` get the rest.
     pub trial: Option<Canary>,
     /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.

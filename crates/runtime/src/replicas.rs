@@ -11,7 +11,7 @@ use cutover_protocol::console::Size;
 use cutover_protocol::report::{Image, LogLine};
 use cutover_protocol::{Failure, Progress};
 use cutover_spec::{
-    Container, ImageRef, Pull, ReplicaName, ReplicaSpec, Revision, ServiceName, StopSpec,
+    ImageRef, NamedContainer, Pull, ReplicaName, ReplicaSpec, Revision, ServiceName, StopSpec,
 };
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
@@ -170,7 +170,7 @@ pub struct Launch {
 
 impl Launch {
     /// One of its sidecars or `init` containers, as if it ran alone.
-    pub(crate) fn of_container(&self, container: &Container) -> Self {
+    pub(crate) fn of_container(&self, container: &NamedContainer) -> Self {
         Self {
             name: container.name_in(&self.name),
             kind: LaunchKind::Job,
@@ -183,7 +183,7 @@ impl Launch {
     /// Its own container, and then each other one with its name.
     pub(crate) fn containers(&self) -> Vec<(Option<String>, Self)> {
         let mut all = vec![(None, self.clone())];
-        for container in self.template.pod.containers() {
+        for container in self.template.extra_containers() {
             all.push((Some(container.name.clone()), self.of_container(container)));
         }
         all
@@ -239,7 +239,7 @@ impl fmt::Display for Exit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Address {
     /// A container has all the ports of an address.
-    Container(IpAddr),
+    NamedContainer(IpAddr),
     /// A process has one port of loopback.
     Loopback(u16),
     /// The host cannot reach a rootless container's address, so the engine forwards ports of loopback
@@ -262,7 +262,7 @@ impl Address {
     /// Where the port that the file names is found.
     pub fn socket(self, port: u16) -> SocketAddr {
         match self {
-            Self::Container(address) => (address, port).into(),
+            Self::NamedContainer(address) => (address, port).into(),
             Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
             Self::Forwarded { own, ports } => match ports.iter().find(|it| it.container == port) {
                 Some(forward) => (Ipv4Addr::LOCALHOST, forward.host).into(),
@@ -284,7 +284,7 @@ impl Address {
     /// Where the other containers of its group reach it.
     pub fn in_group(self) -> Option<IpAddr> {
         match self {
-            Self::Container(own) | Self::Forwarded { own, .. } => Some(own),
+            Self::NamedContainer(own) | Self::Forwarded { own, .. } => Some(own),
             Self::Loopback(_) => None,
         }
     }

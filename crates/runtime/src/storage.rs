@@ -5,7 +5,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use cutover_protocol::Failure;
 use cutover_protocol::report::Image;
-use cutover_spec::{Environment, Group, Mount, ReplicaName, ReplicaSpec, ServiceName};
+use cutover_spec::{ContainerSpec, Environment, Group, Mount, ReplicaName, ServiceName};
 use serde::{Deserialize, Serialize};
 
 use crate::Launch;
@@ -15,7 +15,7 @@ pub trait Storage: Send + Sync {
     /// The paths that an image declares with `VOLUME`, and at which the template mounts nothing.
     async fn uncovered_paths(
         &self,
-        template: &ReplicaSpec,
+        container: &ContainerSpec,
         image: &Image,
     ) -> Result<Vec<String>, Failure>;
 

@@ -2,73 +2,83 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{HealthSpec, Pod, Probes, ReplicaSpec, WorkloadKind};
+use crate::{ContainerSpec, HealthSpec, Probes, ReplicaSpec, WorkloadKind};
 
 impl ReplicaSpec {
     /// The keys that differ. It gives names only, since any value may be a secret. A template does
     /// not know which secrets came from `env.file`, so those are under `env.secrets` too.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let Self {
+            kind,
             runtime,
-            image,
-            command,
+            app,
+            init,
+            sidecars,
             workdir,
-            vars,
             secrets,
             secret_files,
             // It is part of the name.
             environment: _,
             has_bare_name,
-            mounts,
+            labels,
             ports,
-            resources,
-            stop,
-            health,
             proxy,
+            restart,
+            stop,
             min_ready,
-            duty,
-            pod,
         } = self;
-        let Pod { labels, entrypoint, working_dir, run_as, restart, fixtures, init, sidecars } =
-            pod;
-        let watches =
-            |it: &HealthSpec| (it.refinements.liveness.clone(), it.refinements.startup.clone());
+        let ContainerSpec {
+            image,
+            entrypoint,
+            command,
+            working_dir,
+            run_as,
+            vars,
+            mounts,
+            ephemeral_mounts,
+            resources,
+            health,
+        } = app;
+        let watches = |it: &HealthSpec| (it.probes.liveness.clone(), it.probes.startup.clone());
         let readiness = |it: &HealthSpec| {
-            let refinements = Probes { liveness: None, startup: None, ..it.refinements };
-            HealthSpec { refinements, ..it.clone() }
+            let probes = Probes { liveness: None, startup: None, ..it.probes };
+            HealthSpec { probes, ..it.clone() }
         };
-        let schedule = |duty: &WorkloadKind| match duty {
+        let schedule = |kind: &WorkloadKind| match kind {
             WorkloadKind::Scheduled(schedule) => Some(schedule.clone()),
-            WorkloadKind::Replicated | WorkloadKind::Singleton => None,
+            _ => None,
         };
         let keys = [
             ("runtime", *runtime != other.runtime),
-            ("image", *image != other.image),
-            ("command", *command != other.command),
+            ("image", *image != other.app.image),
+            ("command", *command != other.app.command),
             // No key sets it.
             ("the file's folder", *workdir != other.workdir),
             ("bare_name", *has_bare_name != other.has_bare_name),
-            ("volumes", *mounts != other.mounts || *fixtures != other.pod.fixtures),
+            (
+                "volumes",
+                *mounts != other.app.mounts || *ephemeral_mounts != other.app.ephemeral_mounts,
+            ),
             ("ports", *ports != other.ports),
-            ("resources", *resources != other.resources),
+            ("resources", *resources != other.app.resources),
             ("stop", *stop != other.stop),
-            ("healthcheck", readiness(health) != readiness(&other.health)),
-            ("liveness", watches(health).0 != watches(&other.health).0),
-            ("startup", watches(health).1 != watches(&other.health).1),
-            ("labels", *labels != other.pod.labels),
-            ("entrypoint", *entrypoint != other.pod.entrypoint),
-            ("working_dir", *working_dir != other.pod.working_dir),
-            ("run_as", *run_as != other.pod.run_as),
-            ("restart", *restart != other.pod.restart),
-            ("init", *init != other.pod.init),
-            ("sidecars", *sidecars != other.pod.sidecars),
+            ("healthcheck", readiness(health) != readiness(&other.app.health)),
+            ("liveness", watches(health).0 != watches(&other.app.health).0),
+            ("startup", watches(health).1 != watches(&other.app.health).1),
+            ("labels", *labels != other.labels),
+            ("entrypoint", *entrypoint != other.app.entrypoint),
+            ("working_dir", *working_dir != other.app.working_dir),
+            ("run_as", *run_as != other.app.run_as),
+            ("restart", *restart != other.restart),
+            ("init", *init != other.init),
+            ("sidecars", *sidecars != other.sidecars),
             ("proxy", *proxy != other.proxy),
             ("rollout.min_ready", *min_ready != other.min_ready),
             (
                 "singleton",
-                (*duty == WorkloadKind::Singleton) != (other.duty == WorkloadKind::Singleton),
+                (*kind == WorkloadKind::Singleton) != (other.kind == WorkloadKind::Singleton),
             ),
-            ("schedule", schedule(duty) != schedule(&other.duty)),
+            ("schedule", schedule(kind) != schedule(&other.kind)),
         ];
         let moved = secret_files.symmetric_difference(&other.secret_files);
         let changed_secrets: BTreeSet<_> = changed(secrets, &other.secrets).chain(moved).collect();
@@ -80,7 +90,7 @@ impl ReplicaSpec {
             format!("env.{}.{name}", if is_file { "secret_files" } else { "secrets" })
         };
         (keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key.to_owned()))
-            .chain(changed(vars, &other.vars).map(|name| format!("env.vars.{name}")))
+            .chain(changed(vars, &other.app.vars).map(|name| format!("env.vars.{name}")))
             .chain(changed_secrets.into_iter().map(secret_key))
             .collect()
     }

@@ -44,8 +44,8 @@ pub(crate) fn parse(source: &Source, report: &Report) -> BTreeMap<String, Assign
         if is_blank_or_comment(text) {
             continue;
         }
-        let fail = |Invalid { problem, mend }| {
-            report.error(|| Problem::new(&source.path, problem, mend).on_line(line));
+        let fail = |Invalid { problem, hint }| {
+            report.error(|| Problem::new(&source.path, problem, hint).on_line(line));
         };
         match assignment(text, &mut lines.by_ref().map(|(text, _)| text)) {
             Err(invalid) => fail(invalid),

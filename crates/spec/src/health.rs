@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::is_default;
+use crate::is_default::is_default;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthSpec {
@@ -20,8 +20,8 @@ pub struct HealthSpec {
     pub unready_after: u32,
     /// After failing for this long a replica is replaced.
     pub restart_after: Duration,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub refinements: Probes,
+    #[serde(default, rename = "refinements", skip_serializing_if = "is_default")]
+    pub probes: Probes,
 }
 
 impl HealthSpec {
@@ -34,7 +34,7 @@ impl HealthSpec {
 
     /// The readiness check, and the others.
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
-        let Probes { liveness, startup, .. } = &self.refinements;
+        let Probes { liveness, startup, .. } = &self.probes;
         self.check.iter().chain(liveness.iter().chain(startup).map(|watch| &watch.check))
     }
 }
@@ -48,7 +48,7 @@ impl Default for HealthSpec {
             interval: Duration::from_secs(1),
             unready_after: 3,
             restart_after: Duration::from_secs(60),
-            refinements: Probes::default(),
+            probes: Probes::default(),
         }
     }
 }

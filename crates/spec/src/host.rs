@@ -60,7 +60,7 @@ impl FromStr for Host {
             return Ok(Self::Local);
         }
         let invalid =
-            |mend: &str| Invalid::new(format!("`{}` is not a host", text.escape_debug()), mend);
+            |hint: &str| Invalid::new(format!("`{}` is not a host", text.escape_debug()), hint);
         let form =
             || invalid("write [USER@]NAME[:PORT], with an IPv6 address in brackets, or `local`");
         let (user, rest) = match text.rsplit_once('@') {

@@ -84,8 +84,8 @@ impl ImageRef {
 pub(crate) fn parse_registry(text: &str) -> Result<String, Invalid> {
     let image = format!("{text}/name").parse::<ImageRef>().ok().filter(|it| it.path() == "name");
     image.map(|image| image.registry().to_owned()).ok_or_else(|| {
-        let mend = "write NAME[:PORT], with no scheme or path, as in `ghcr.io`";
-        Invalid::new("this is not a registry's server", mend)
+        let hint = "write NAME[:PORT], with no scheme or path, as in `ghcr.io`";
+        Invalid::new("this is not a registry's server", hint)
     })
 }
 
@@ -118,7 +118,7 @@ impl FromStr for ImageRef {
             })
         };
         let invalid =
-            |mend: &str| Invalid::new(format!("`{}` is not an image", text.escape_debug()), mend);
+            |hint: &str| Invalid::new(format!("`{}` is not an image", text.escape_debug()), hint);
         if repository.len() > 255
             || !registry.is_none_or(|registry| made_of(registry, ".-:[]"))
             || !path.split('/').all(is_component)

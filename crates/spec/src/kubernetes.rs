@@ -12,7 +12,7 @@ pub struct Kubernetes {
     pub context: Option<String>,
     /// None for the context's.
     pub namespace: Option<String>,
-    pub fittings: KubernetesOptions,
+    pub options: KubernetesOptions,
 }
 
 impl Kubernetes {

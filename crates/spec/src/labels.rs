@@ -31,13 +31,13 @@ pub(crate) fn check_key(text: &str) -> Result<(), Invalid> {
         Some((prefix, name)) => is_domain(prefix) && is_name(name),
         None => is_name(text),
     };
-    let mend = "use up to 63 letters, digits, `-`, `_` and `.`, after an optional `DOMAIN/`";
-    is_valid.then_some(()).ok_or_else(|| not_a("a label's name", text, mend))
+    let hint = "use up to 63 letters, digits, `-`, `_` and `.`, after an optional `DOMAIN/`";
+    is_valid.then_some(()).ok_or_else(|| not_a("a label's name", text, hint))
 }
 
 pub(crate) fn check_value(text: &str) -> Result<(), Invalid> {
-    let mend = "use up to 63 letters, digits, `-`, `_` and `.`, with no sign first or last";
-    (text.is_empty() || is_name(text)).then_some(()).ok_or_else(|| not_a("a label", text, mend))
+    let hint = "use up to 63 letters, digits, `-`, `_` and `.`, with no sign first or last";
+    (text.is_empty() || is_name(text)).then_some(()).ok_or_else(|| not_a("a label", text, hint))
 }
 
 /// One condition on a label.

@@ -2,7 +2,6 @@
 
 mod balancer;
 mod certificate;
-mod course;
 mod deploy;
 mod differences;
 mod dotenv;
@@ -10,11 +9,11 @@ mod engine;
 mod excerpt;
 pub mod foreign;
 mod group;
-mod handling;
 mod health;
 mod host;
 mod image;
 mod inventory;
+mod is_default;
 mod kubernetes;
 mod labels;
 mod layers;
@@ -23,11 +22,12 @@ mod merged;
 mod names;
 mod notify;
 mod origin;
-mod pod;
 mod policy;
 mod pool;
 mod problem;
+mod proxy_options;
 mod redact;
+mod replica;
 mod rules;
 mod schedule;
 mod schema;
@@ -37,18 +37,16 @@ mod selector;
 mod service;
 mod source;
 mod step;
-mod template;
+mod strategy;
 mod tls;
 mod units;
 mod yaml;
 
 pub use balancer::{Balancer, BalancerProbe, Haproxy};
 pub use certificate::{Certificate, CertificateFault};
-pub use course::{BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy};
 pub use deploy::parse_hosts;
 pub use engine::Engine;
 pub use group::{GroupFile, MAX_MEMBERS, Member};
-pub use handling::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
 pub use health::{Check, HealthSpec, ProbeSpec, Probes};
 pub use host::{Host, Ssh, SshLogin};
 pub use image::{ImageRef, Pull};
@@ -62,11 +60,16 @@ pub use merged::Merged;
 pub use names::{Environment, Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
 pub use notify::{Notify, NotifyEvent, Webhook, WebhookFormat};
 pub use origin::{ArtifactSource, Build, Registry, Username};
-pub use pod::{Container, EphemeralMount, EphemeralSource, FileContent, Pod, RestartPolicy, RunAs};
 pub use policy::{Amount, RolloutPolicy, TrafficShare, Verify};
 pub use pool::{Etcd, GroupMember, Peering, Placement};
 pub use problem::{Problem, Problems};
+pub use proxy_options::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
 pub use redact::Redactor;
+pub use replica::{
+    ContainerSpec, Driver, EphemeralMount, EphemeralSource, FileContent, Listen, Mount,
+    MountSource, NamedContainer, Port, Protocol, Proxy, ReplicaSpec, Resources, RestartPolicy,
+    RunAs, RuntimeKind, Signal, StopSpec, WorkloadKind,
+};
 pub use rules::{Assets, ErrorPages, ProxyRules, below};
 pub use schedule::Schedule;
 pub use schema::{FileKind, schema};
@@ -77,9 +80,6 @@ pub use service::{
     Backup, MAX_HOSTS, MAX_PORTS, MAX_REPLICAS, Membership, RevisionSource, Service,
 };
 pub use step::{Hook, HttpBody, HttpCall, Step, StepAction, Steps, WaitCondition};
-pub use template::{
-    Driver, Listen, Mount, MountSource, Port, Protocol, Proxy, ReplicaSpec, Resources, RuntimeKind,
-    Signal, StopSpec, WorkloadKind,
-};
+pub use strategy::{BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy};
 pub use tls::{Acme, CertificateSource, Tls, crypto};
 pub use units::parse_duration;

@@ -110,9 +110,9 @@ fn finish_service(
 ) -> Result<(Loaded, Layered), Problems> {
     let service = root.and_then(|root| {
         let layered = deploy::layered(&root, options, &report)?;
-        let (group, membership, companions) = group::find(path, options, &report);
+        let (group, membership, group_members) = group::find(path, options, &report);
         let service = deploy::read(&layered, &group, options, &report)?;
-        let mut service = Service { membership, ..service }.among(&companions);
+        let mut service = Service { membership, ..service }.among(&group_members);
         if options.purpose == Purpose::Release {
             secret_paths::fill_in(&root, [&mut service].into_iter());
         }
@@ -143,12 +143,12 @@ fn finish_group(
 fn wrong_kind(path: &Path, what: &str, release: &str, options: &Options) -> Problems {
     let typed = path.to_string_lossy();
     let typed = shell_words::quote(&typed);
-    let mend = match options.purpose {
+    let hint = match options.purpose {
         Purpose::Release => format!("use `cutover {release} -f {typed}`"),
         Purpose::Address if release.starts_with("group") => {
             "give a member's file to `-f`".to_owned()
         }
         Purpose::Address => format!("leave `group` out, as in `cutover status -f {typed}`"),
     };
-    Problems(vec![Problem::new(path, format!("this is {what}"), mend)])
+    Problems(vec![Problem::new(path, format!("this is {what}"), hint)])
 }

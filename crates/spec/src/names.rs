@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 /// Text that is not a valid value, and how to mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{problem}; {mend}")]
+#[error("{problem}; {hint}")]
 pub struct Invalid {
     pub problem: String,
-    pub mend: String,
+    pub hint: String,
 }
 
 impl Invalid {
-    pub fn new(problem: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { problem: problem.into(), mend: mend.into() }
+    pub fn new(problem: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { problem: problem.into(), hint: hint.into() }
     }
 }
 
@@ -51,11 +51,11 @@ fn check_segment(what: &str, text: &str, limit: usize) -> Result<(), Invalid> {
         return Ok(());
     }
     let mended = words().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    let mut mend = "use letters and digits, joined by single `-` or `_`".to_owned();
+    let mut hint = "use letters and digits, joined by single `-` or `_`".to_owned();
     if !mended.is_empty() {
-        mend += &format!(", as in `{mended}`");
+        hint += &format!(", as in `{mended}`");
     }
-    Err(Invalid::new(format!("`{}` is not a valid {what}", text.escape_debug()), mend))
+    Err(Invalid::new(format!("`{}` is not a valid {what}", text.escape_debug()), hint))
 }
 
 macro_rules! segment {
@@ -121,8 +121,8 @@ impl Environment {
     pub fn requested(text: &str) -> Result<Self, Invalid> {
         check_segment("environment", text, Self::MAX_REQUESTED)?;
         if text.contains(|c: char| c.is_ascii_uppercase()) {
-            let mend = format!("write it as `{}`", text.to_ascii_lowercase());
-            return Err(Invalid::new(format!("the environment `{text}` has capitals"), mend));
+            let hint = format!("write it as `{}`", text.to_ascii_lowercase());
+            return Err(Invalid::new(format!("the environment `{text}` has capitals"), hint));
         }
         Ok(Self(text.to_owned()))
     }
@@ -290,7 +290,7 @@ mod tests {
 
     #[test]
     fn a_bad_revision_comes_with_a_mended_one() {
-        assert!(Revision::requested("v1.2.3").unwrap_err().mend.ends_with("`v1-2-3`"));
+        assert!(Revision::requested("v1.2.3").unwrap_err().hint.ends_with("`v1-2-3`"));
         assert!(Revision::requested(&"a".repeat(41)).is_err());
     }
 

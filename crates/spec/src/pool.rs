@@ -104,7 +104,7 @@ impl GroupMember {
 impl Service {
     /// The TCP ports that an accessory's file names.
     pub fn known_ports(&self) -> BTreeSet<u16> {
-        let checked = self.template.health.checks().filter_map(Check::port);
+        let checked = self.template.app.health.checks().filter_map(Check::port);
         let published = self.template.ports.iter().filter(|it| it.protocol == Protocol::Tcp);
         let ports = published.map(|it| it.container).chain(checked);
         ports.chain(self.exposed.iter().copied()).filter(|_| self.name.is_accessory()).collect()
@@ -127,11 +127,11 @@ impl Service {
 
     /// Whether its hosts get a port for each other, or for those of its group.
     pub fn has_peers(&self) -> bool {
-        self.reason_for_peers().is_some() || !self.companions.is_empty()
+        self.reason_for_peers().is_some() || !self.group_members.is_empty()
     }
 
-    pub(crate) fn among(self, companions: &[GroupMember]) -> Self {
-        let is_one = companions.iter().any(|it| it.name == self.name);
-        Self { companions: if is_one { companions.to_vec() } else { Vec::new() }, ..self }
+    pub(crate) fn among(self, group_members: &[GroupMember]) -> Self {
+        let is_one = group_members.iter().any(|it| it.name == self.name);
+        Self { group_members: if is_one { group_members.to_vec() } else { Vec::new() }, ..self }
     }
 }

@@ -20,15 +20,16 @@ pub struct Problem {
     /// From 1, in characters.
     pub column: Option<usize>,
     pub message: String,
-    pub mend: String,
+    #[serde(rename = "mend")]
+    pub hint: String,
     #[serde(skip)]
     excerpt: Option<Excerpt>,
 }
 
 impl Problem {
-    pub fn new(file: &Path, message: impl AsRef<str>, mend: impl AsRef<str>) -> Self {
-        let (message, mend) = (clip(message.as_ref()), clip(mend.as_ref()));
-        Self { file: file.to_owned(), line: None, column: None, message, mend, excerpt: None }
+    pub fn new(file: &Path, message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        let (message, hint) = (clip(message.as_ref()), clip(hint.as_ref()));
+        Self { file: file.to_owned(), line: None, column: None, message, hint, excerpt: None }
     }
 
     pub fn on_line(self, line: usize) -> Self {
@@ -54,7 +55,7 @@ impl fmt::Display for Problem {
         self.line.iter().chain(&self.column).try_for_each(|number| write!(f, ":{number}"))?;
         writeln!(f, ": {}", self.message)?;
         self.excerpt.iter().try_for_each(|excerpt| writeln!(f, "{excerpt}"))?;
-        write!(f, "  mend: {}", self.mend)
+        write!(f, "  mend: {}", self.hint)
     }
 }
 

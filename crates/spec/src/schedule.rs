@@ -105,7 +105,7 @@ pub(crate) fn check_cron(text: &str) -> Result<String, Invalid> {
     let fields: Vec<_> = text.split_whitespace().collect();
     let text = fields.join(" ");
     let cron = parse(&text).map_err(|_| {
-        let mend = match fields.len() {
+        let hint = match fields.len() {
             1 if text.starts_with('@') => "use @hourly, @daily, @weekly, @monthly or @yearly",
             5 | 6 => {
                 "keep to minute 0-59, hour 0-23, day 1-31, month 1-12 or JAN-DEC and weekday 0-7 \
@@ -113,7 +113,7 @@ pub(crate) fn check_cron(text: &str) -> Result<String, Invalid> {
             }
             _ => "write MINUTE HOUR DAY MONTH WEEKDAY, as in \"*/5 * * * *\"; seconds may go first",
         };
-        not_a("a cron expression", &text, mend)
+        not_a("a cron expression", &text, hint)
     })?;
     // With no field for the year, what fires after one date fires after any.
     if cron.find_next_occurrence(&civil::datetime(2000, 1, 1, 0, 0, 0, 0), true).is_err() {
@@ -133,14 +133,14 @@ pub(crate) fn check_timezone(text: &str) -> Result<String, Invalid> {
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let cities: Vec<_> = names.iter().copied().map(city).collect();
     let by_city = nearest(city(text), &cities).and_then(|it| names.iter().find(|n| city(n) == it));
-    let mend = match by_city.copied().or_else(|| nearest(text, &names)) {
+    let hint = match by_city.copied().or_else(|| nearest(text, &names)) {
         // The nearest name to an offset is another offset, or has the opposite sign.
         Some(near) if !text.contains(|c: char| c.is_ascii_digit()) => {
             format!("did you mean `{near}`?")
         }
         _ => "write an IANA name, such as `Europe/Berlin` or `UTC`".to_owned(),
     };
-    Err(not_a("a time zone", text, mend))
+    Err(not_a("a time zone", text, hint))
 }
 
 fn city(zone: &str) -> &str {

@@ -39,7 +39,7 @@ pub struct Service {
     /// An accessory's `expose`.
     pub exposed: BTreeSet<u16>,
     /// The members of its group, itself included, where they must reach each other across hosts.
-    pub companions: Vec<GroupMember>,
+    pub group_members: Vec<GroupMember>,
     pub pull: Pull,
     pub origin: ArtifactSource,
     pub registry: Option<Registry>,
@@ -49,7 +49,7 @@ pub struct Service {
     /// How many earlier revisions stay on a host for rollback.
     pub keep: u32,
     pub policy: RolloutPolicy,
-    pub course: RolloutStrategy,
+    pub strategy: RolloutStrategy,
     /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
     pub template: ReplicaSpec,
     pub secret_sources: BTreeMap<String, SecretSource>,

@@ -33,18 +33,18 @@ impl Unreadable {
     pub fn problem(self, path: &Path) -> Problem {
         match self {
             Self::Content(problem) => *problem,
-            Self::Path(it) => Problem::new(path, format!("the file {}", it.problem), it.mend),
+            Self::Path(it) => Problem::new(path, format!("the file {}", it.problem), it.hint),
         }
     }
 }
 
 fn failed(error: io::Error) -> Unreadable {
-    let (problem, mend) = match error.kind() {
+    let (problem, hint) = match error.kind() {
         io::ErrorKind::NotFound => ("does not exist", "create it, or correct the path"),
         io::ErrorKind::IsADirectory => ("is a folder", "name a file in it"),
         _ => (&*format!("cannot be read: {error}"), "check its path and permissions"),
     };
-    Unreadable::Path(Invalid::new(problem, mend))
+    Unreadable::Path(Invalid::new(problem, hint))
 }
 
 impl Source {
@@ -63,8 +63,8 @@ impl Source {
         let mut bytes = Vec::new();
         stream.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
         if bytes.len() > MAX_BYTES {
-            let mend = "check that it is the right file, or make it smaller";
-            let problem = Problem::new(path, "the file is larger than 1 MiB", mend);
+            let hint = "check that it is the right file, or make it smaller";
+            let problem = Problem::new(path, "the file is larger than 1 MiB", hint);
             return Err(Unreadable::Content(problem.into()));
         }
         let text = decode(&bytes).map_err(|line| {

@@ -72,7 +72,7 @@ impl Steps {
 pub struct Step {
     /// One line of text.
     pub name: String,
-    pub deed: StepAction,
+    pub action: StepAction,
     /// With none, it runs on the host being deployed, or on the first of the batch or the deploy.
     pub delegates: Vec<Host>,
     /// For each try.

@@ -64,8 +64,8 @@ pub(crate) fn parse_share(text: &str, example: &str) -> Result<TrafficShare, Inv
         .and_then(|hundredths| u16::try_from(hundredths).ok().map(TrafficShare))
         .filter(|share| *share <= TrafficShare::ALL && decimals.len() <= 2)
         .ok_or_else(|| {
-            let mend = format!("write it as `{example}`, with the sign and at most two decimals");
-            not_a("a percentage from 0% to 100%", text, mend)
+            let hint = format!("write it as `{example}`, with the sign and at most two decimals");
+            not_a("a percentage from 0% to 100%", text, hint)
         })
 }
 
@@ -91,8 +91,8 @@ pub(crate) fn parse_count(text: &str, range: RangeInclusive<u32>) -> Result<u32,
     })
 }
 
-pub(crate) fn not_a(what: &str, text: &str, mend: impl Into<String>) -> Invalid {
-    Invalid::new(format!("`{}` is not {what}", text.escape_debug()), mend)
+pub(crate) fn not_a(what: &str, text: &str, hint: impl Into<String>) -> Invalid {
+    Invalid::new(format!("`{}` is not {what}", text.escape_debug()), hint)
 }
 
 /// Refuses a leading zero: `010` is 8 in YAML 1.1 and 10 in YAML 1.2.

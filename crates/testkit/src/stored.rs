@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use cutover_state::store::{self, Error, Stored};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// Each sample opens whole and is written back in its own format, and every format has a sample.
+/// Each sample opens whole, and every format has a sample.
 /// A newer format and a damaged file are refused by name.
 #[track_caller]
 pub fn assert_formats<T: Stored>(samples: &[&str]) {
@@ -23,8 +23,7 @@ pub fn assert_formats<T: Stored>(samples: &[&str]) {
         T::deserialize(&stored["data"]).unwrap();
         let opened = read(sample.as_bytes()).unwrap();
         assert_whole(&stored["data"], &opened);
-        assert_eq!(stored["format"], opened.format());
-        formats.insert(opened.format());
+        formats.insert(u32::deserialize(&stored["format"]).unwrap());
 
         stored["format"] = json!(T::FORMAT + 1);
         let newer = read(stored.to_string().as_bytes()).err().expect("a newer format opened");

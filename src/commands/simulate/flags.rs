@@ -96,8 +96,8 @@ fn event(text: &str) -> Result<Event, Invalid> {
     };
     let number = |text: &str, what: &str, least: u32, most: u32| {
         text.parse().ok().filter(|number| (least..=most).contains(number)).ok_or_else(|| {
-            let mend = format!("write a whole number from {least} to {most}");
-            Invalid::new(format!("`{text}` is not {what}"), mend)
+            let hint = format!("write a whole number from {least} to {most}");
+            Invalid::new(format!("`{text}` is not {what}"), hint)
         })
     };
     let (round, change) = text.trim().split_once(':').ok_or_else(malformed)?;

@@ -57,7 +57,7 @@ impl Fault {
         }
     }
 
-    pub fn mend(self, host: &Host) {
+    pub fn hint(self, host: &Host) {
         match self {
             Self::Cli | Self::Link | Self::Agent | Self::Proxy => {}
             Self::Engine => host.start_engine(),

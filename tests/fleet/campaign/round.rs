@@ -55,7 +55,7 @@ pub fn play(
     if fault.lasts() {
         sleep(length);
     }
-    fault.mend(host);
+    fault.hint(host);
     counts.add(format!("faults: {fault:?}"), 1);
 
     let outcomes = commands.map(|command| command.finish());

@@ -45,7 +45,7 @@ impl Stored for Standing {
     fn format(&self) -> u32 {
         let entries = self.papers.iter().flat_map(|papers| papers.directory.values());
         let mut approaches = entries.filter_map(|entry| entry.approach.as_ref());
-        if approaches.any(|approach| approach.handling.is_unbuffered) { 2 } else { 1 }
+        if approaches.any(|approach| approach.options.is_unbuffered) { 2 } else { 1 }
     }
 }
 

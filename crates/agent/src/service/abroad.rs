@@ -29,7 +29,7 @@ impl Picture {
     /// For a service that has no route of its own here.
     pub fn route_abroad(&self) -> Option<Route> {
         let abroad = self.abroad.as_ref()?;
-        let PeerRoute { ports, protocol, handling, .. } = abroad.approach.as_ref()?;
+        let PeerRoute { ports, protocol, options, .. } = abroad.approach.as_ref()?;
         let own = self.replicas.values().filter(|it| it.planned.revision.is_some());
         let address = own.filter(|_| self.name.is_accessory()).find_map(|it| it.address);
         let lead = |port: &u16| Some((*port, address?.socket(*port)));
@@ -38,7 +38,7 @@ impl Picture {
             PeerRelay { peers: abroad.peers.clone(), protocol: *protocol, is_sick: false, ports };
         Some(Route {
             hold: HOLD,
-            handling: handling.clone(),
+            options: options.clone(),
             relay: Some(relay),
             ..bare_route(&self.name)
         })
@@ -74,8 +74,8 @@ impl Service {
             (Some(proxy), _) => {
                 (approach.ports, approach.protocol) = ([proxy.port].into(), proxy.protocol);
                 // Both are served where the service is.
-                approach.handling =
-                    ProxyOptions { access_log: false, metrics: None, ..proxy.handling.clone() };
+                approach.options =
+                    ProxyOptions { access_log: false, metrics: None, ..proxy.options.clone() };
             }
             (None, Some(image)) if self.name.is_accessory() => {
                 approach.ports.extend(self.around.runtime.exposed_ports(image).await);

@@ -117,7 +117,7 @@ impl Attempt {
     /// The longest that a gate can honestly take: the earlier replicas leave, then the new ones start.
     pub fn patience(&self, ledger: &Ledger) -> Duration {
         let template = &self.release.template;
-        let starting = template.health.timeout * (1 + template.pod.init.len() as u32)
+        let starting = template.app.health.timeout * (1 + template.init.len() as u32)
             + template.proving_time();
         let creating = Duration::from_secs(60 + u64::from(self.release.replicas));
         time_to_leave(ledger) + starting + creating
@@ -138,7 +138,7 @@ impl Attempt {
                 ("passed its check, then failed it".to_owned(), "see its last lines above")
             }
             GateFailure::TimedOut => (
-                format!("was not ready within {:?}", template.health.timeout),
+                format!("was not ready within {:?}", template.app.health.timeout),
                 "a check needs a 2xx answer, an open port or exit code 0: mend the app or `healthcheck`, or raise `healthcheck.timeout`",
             ),
         };

@@ -138,7 +138,7 @@ impl Service {
                         started => return started,
                     }
                     // It may lack only one of its other containers, while its own still serves.
-                    if launch.template.pod.containers().next().is_some() {
+                    if launch.template.extra_containers().next().is_some() {
                         match runtime.create(&launch).await {
                             Err(failure) if failure.code != Code::GateFailed => {
                                 runtime.stop(name, launch.template.stop).await?;
@@ -161,7 +161,7 @@ impl Service {
             };
             let started = tokio::select! {
                 started = service.start_with_mounts(&launch, started) => started,
-                () = service.unwanted(name), if !launch.template.pod.init.is_empty() => Ok(()),
+                () = service.unwanted(name), if !launch.template.init.is_empty() => Ok(()),
             };
             let failure = started.err().map(|failure| {
                 let redactor = service.look().redactor();

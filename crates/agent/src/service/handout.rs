@@ -88,7 +88,7 @@ impl Service {
             None => None,
         };
         let mut exact_container_images = BTreeMap::new();
-        for container in release.template.pod.containers() {
+        for container in release.template.extra_containers() {
             if let Some(image) = release.container_images.get(&container.name) {
                 let template = release.template.of_container(container);
                 let own = self.fetch_image(&template, image, from).await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_plan::revision::RevisionStatus;
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Settings;
-use cutover_protocol::report::{Action, HistoryEntry, Image, Intent, Maintenance, Outcome};
+use cutover_protocol::report::{HistoryEntry, Image, Intent, Maintenance, Outcome};
 use cutover_protocol::rules::AssetSet;
 use cutover_protocol::runner::Output;
 use cutover_runtime::{Launch, LaunchKind};
@@ -51,31 +51,8 @@ pub struct Ledger {
     pub history: Vec<HistoryEntry>,
 }
 
-const _: () = assert!(Ledger::FORMAT >= ReplicaSpec::FORMAT);
-
 impl Stored for Ledger {
     const FORMAT: u32 = 6;
-
-    fn format(&self) -> u32 {
-        let others =
-            self.hold.iter().map(|it| &it.release).chain(self.steps.iter().map(|it| &it.release));
-        let settings = || self.hold.iter().map(|it| &it.settings).chain([&self.settings]);
-        let has_moved =
-            |it: &HistoryEntry| matches!(it.intent.action, Action::Drain | Action::Resume);
-        let is_pooled = settings().any(|it| it.pool.is_some())
-            || self.history.iter().any(has_moved)
-            || self.releases.iter().any(|it| it.is_spread);
-        let is_counted =
-            self.peer_sequence > 0 || self.history.iter().any(|entry| entry.intent.sequence > 0);
-        let least = match is_pooled {
-            _ if self.mounts.is_some() || is_counted => 6,
-            _ if settings().any(|it| !it.webhooks.is_empty()) => 5,
-            _ if settings().any(|it| it.policy.recreates) => 4,
-            true => 3,
-            false => 1,
-        };
-        self.releases.iter().chain(others).map(|it| it.template.format()).fold(least, u32::max)
-    }
 }
 
 /// A gated revision that runs beside the current one, for requests that carry the token.
@@ -143,7 +120,7 @@ impl Release {
     pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
         let Self { revision, mut template, image, container_images, inherited_mounts, .. } =
             self.clone();
-        template.mounts.extend(inherited_mounts);
+        template.app.mounts.extend(inherited_mounts);
         Launch {
             name,
             kind: LaunchKind::Replica,
@@ -162,7 +139,7 @@ impl Release {
 
     /// Those of all its containers.
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        let declared = self.template.with_containers().flat_map(|container| &container.mounts);
+        let declared = self.template.containers().flat_map(|container| &container.mounts);
         declared.chain(&self.inherited_mounts)
     }
 
@@ -181,7 +158,7 @@ impl Release {
         HistoryEntry {
             intent: intent.clone(),
             revision: self.shown_revision(service),
-            image: self.template.image.clone(),
+            image: self.template.app.image.clone(),
             replicas: self.replicas,
             outcome: Outcome::Running,
             reason: None,
@@ -195,10 +172,10 @@ impl Release {
     pub fn differences(&self, next: &Self) -> Vec<String> {
         let mut keys = self.template.differences(&next.template);
         let id = |release: &Self| release.image.as_ref().map(|image| image.id.clone());
-        if self.template.image == next.template.image && id(self) != id(next) {
+        if self.template.app.image == next.template.app.image && id(self) != id(next) {
             keys.insert(
                 0,
-                if next.template.image.is_some() { "image" } else { "files" }.to_owned(),
+                if next.template.app.image.is_some() { "image" } else { "files" }.to_owned(),
             );
         }
         keys
@@ -207,16 +184,24 @@ impl Release {
     /// The image counts by its ID, whatever tag led to it.
     pub fn has_same_spec(&self, other: &Self) -> bool {
         let spec = |it: &Self| {
-            (
-                it.images().map(|image| image.id.clone()).collect::<Vec<_>>(),
-                ReplicaSpec { image: None, ..it.template.clone() },
-            )
+            let mut template = it.template.clone();
+            template.app.image = None;
+            (it.images().map(|image| image.id.clone()).collect::<Vec<_>>(), template)
         };
         spec(self) == spec(other) && self.assets == other.assets
     }
 }
 
 impl Ledger {
+    /// Completes what was read from a released format.
+    pub fn migrate(&mut self, service: &ServiceName) {
+        let held = self.hold.iter_mut().map(|hold| &mut hold.release);
+        let of_steps = self.steps.iter_mut().map(|step| &mut step.release);
+        for release in self.releases.iter_mut().chain(held).chain(of_steps) {
+            release.template.migrate_kind(service);
+        }
+    }
+
     pub fn current(&self) -> Option<&Release> {
         self.releases.iter().find(|release| release.standing == RevisionStatus::Current)
     }

@@ -190,7 +190,7 @@ impl Service {
         let picture = self.look();
         for (name, tracked) in &picture.replicas {
             let release = picture.release_of(tracked.planned.revision.as_ref());
-            let parts = release.iter().flat_map(|it| it.template.pod.containers());
+            let parts = release.iter().flat_map(|it| it.template.extra_containers());
             all.extend(parts.map(|part| (part.name_in(name), tracked.run)));
         }
         all

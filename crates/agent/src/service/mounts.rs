@@ -68,7 +68,7 @@ impl Service {
         if let (Some(container), Some(image)) = (&container, &current.image)
             && !self.name.is_accessory()
         {
-            let paths = storage.uncovered_paths(&current.template, image).await?;
+            let paths = storage.uncovered_paths(&current.template.app, image).await?;
             current.inherited_mounts = storage.mounted_volumes(container).await?;
             current.inherited_mounts.retain(|mount| {
                 paths.iter().any(|path| Path::new(path) == Path::new(&mount.target))
@@ -89,18 +89,14 @@ impl Service {
             return Ok(());
         }
         let own = release.launch(&self.name, self.name.replica(&release.revision, 1, 1), 1);
-        let mut containers = vec![(self.name.to_string(), &own.template, own.image.as_ref())];
-        for sidecar in &release.template.pod.sidecars {
+        let mut containers = vec![(self.name.to_string(), &own.template.app, own.image.as_ref())];
+        for sidecar in &release.template.sidecars {
             let subject = format!("the sidecar {} of {}", sidecar.name, self.name);
-            containers.push((
-                subject,
-                &sidecar.template,
-                release.container_images.get(&sidecar.name),
-            ));
+            containers.push((subject, &sidecar.spec, release.container_images.get(&sidecar.name)));
         }
-        for (subject, template, image) in containers {
+        for (subject, container, image) in containers {
             if let Some(image) = image
-                && let Some(path) = storage.uncovered_paths(template, image).await?.first()
+                && let Some(path) = storage.uncovered_paths(container, image).await?.first()
             {
                 return Err(mount_rules::uncovered_failure(&subject, path));
             }
@@ -122,18 +118,19 @@ impl Service {
             return Ok(());
         };
         let own = &release.template;
-        let image_volumes = storage.uncovered_paths(own, image).await?;
+        let image_volumes = storage.uncovered_paths(&own.app, image).await?;
         let is_image_volume = |mount: &Mount| {
             image_volumes.iter().any(|path| Path::new(path) == Path::new(&mount.target))
         };
         let is_lacking = |mount: &Mount| {
             let target = Path::new(&mount.target);
             let has_it = own
+                .app
                 .mounts
                 .iter()
                 .any(|other| other.source == mount.source || target.starts_with(&other.target));
             let is_scratch =
-                own.pod.fixtures.iter().any(|fixture| target.starts_with(&fixture.target));
+                own.app.ephemeral_mounts.iter().any(|mount| target.starts_with(&mount.target));
             is_image_volume(mount)
                 || !(has_it || is_scratch || mount.read_only || mount.is_temporary())
         };

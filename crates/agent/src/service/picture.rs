@@ -130,6 +130,7 @@ impl Picture {
             Ok(None) => (Custody::Unknown, Ledger::default()),
             Err(error) => (Custody::Unreadable(error.into()), Ledger::default()),
         };
+        self.ledger.migrate(&self.name);
         self.ledger.close_history();
     }
 
@@ -394,8 +395,8 @@ impl Picture {
     /// The sidecar whose exit is the replica's.
     pub fn culprit(&self, replica: &ReplicaName) -> Option<ReplicaName> {
         let tracked = self.replicas.get(replica).filter(|it| it.planned.has_exited())?;
-        let pod = &self.release_of(tracked.planned.revision.as_ref())?.template.pod;
-        Some(pod.sidecars.get(tracked.exit?.sidecar?)?.name_in(replica))
+        let template = &self.release_of(tracked.planned.revision.as_ref())?.template;
+        Some(template.sidecars.get(tracked.exit?.sidecar?)?.name_in(replica))
     }
 
     pub fn redactor(&self) -> Redactor {

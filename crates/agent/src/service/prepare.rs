@@ -9,7 +9,7 @@ use cutover_protocol::proxy::Request;
 use cutover_protocol::report::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{ImageRequest, ProgressSink, StagingArea};
-use cutover_spec::{Container, Port, Protocol, ReplicaSpec, Revision, WorkloadKind};
+use cutover_spec::{NamedContainer, Port, Protocol, ReplicaSpec, Revision, WorkloadKind};
 
 use super::Service;
 use super::attempt::{Attempt, Phase};
@@ -44,7 +44,7 @@ impl Release {
     pub(super) fn container_wishes(
         &self,
         own: Option<&ImageRequest>,
-    ) -> Vec<(Container, ImageRequest)> {
+    ) -> Vec<(NamedContainer, ImageRequest)> {
         let login = match own {
             None => return Vec::new(),
             Some(ImageRequest::Tag { login, .. } | ImageRequest::Exact { login, .. }) => {
@@ -52,23 +52,23 @@ impl Release {
             }
             Some(ImageRequest::Shipped(_)) => None,
         };
-        let wish = |container: &Container| {
+        let wish = |container: &NamedContainer| {
             let (login, pull) = (login.clone(), container.pull);
             let wish = match self.container_images.get(&container.name) {
                 Some(image) => ImageRequest::Exact { image: image.clone(), login },
-                None if container.template.image == self.template.image => return None,
-                None => ImageRequest::Tag { image: container.template.image.clone()?, pull, login },
+                None if container.spec.image == self.template.app.image => return None,
+                None => ImageRequest::Tag { image: container.spec.image.clone()?, pull, login },
             };
             Some((container.clone(), wish))
         };
-        self.template.pod.containers().filter_map(wish).collect()
+        self.template.extra_containers().filter_map(wish).collect()
     }
 
     /// A container that names the replica's own image gets that very one, also where it was just built.
     pub(super) fn share_own_image(&mut self) {
         let Some(image) = &self.image else { return };
-        for container in self.template.pod.containers() {
-            if container.template.image == self.template.image {
+        for container in self.template.extra_containers() {
+            if container.spec.image == self.template.app.image {
                 self.container_images
                     .entry(container.name.clone())
                     .or_insert_with(|| image.clone());
@@ -242,8 +242,8 @@ impl Service {
         settings: &Settings,
         action: Action,
     ) -> Result<(), Failure> {
-        let (count, reason) = match (&release.template.duty, release.template.fixed_port()) {
-            _ if self.name.is_accessory() => (1, "is an accessory".to_owned()),
+        let (count, reason) = match (&release.template.kind, release.template.fixed_port()) {
+            (WorkloadKind::Accessory, _) => (1, "is an accessory".to_owned()),
             (WorkloadKind::Singleton, _) => {
                 (u32::from(settings.is_lead), "is a singleton".to_owned())
             }
@@ -275,13 +275,14 @@ impl Service {
         Ok(match source {
             PrepareSource::File(declared) => {
                 let (pull, login) = (declared.pull, declared.login);
-                let wish = match (declared.cargo, declared.exact_image, &declared.template.image) {
-                    (Some(cargo), ..) => Some(ImageRequest::Shipped(cargo)),
-                    (None, Some(image), _) => Some(ImageRequest::Exact { image, login }),
-                    (None, None, tag) => {
-                        tag.clone().map(|image| ImageRequest::Tag { image, pull, login })
-                    }
-                };
+                let wish =
+                    match (declared.cargo, declared.exact_image, &declared.template.app.image) {
+                        (Some(cargo), ..) => Some(ImageRequest::Shipped(cargo)),
+                        (None, Some(image), _) => Some(ImageRequest::Exact { image, login }),
+                        (None, None, tag) => {
+                            tag.clone().map(|image| ImageRequest::Tag { image, pull, login })
+                        }
+                    };
                 let release = Release {
                     base: declared.revision.clone(),
                     revision: declared.revision,

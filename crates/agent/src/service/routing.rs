@@ -27,7 +27,7 @@ pub fn bare_route(service: &ServiceName) -> Route {
         hosts: Vec::new(),
         targets: Vec::new(),
         hold: Duration::ZERO,
-        handling: Default::default(),
+        options: Default::default(),
         trial: None,
         is_withdrawn: false,
         https: None,
@@ -38,11 +38,11 @@ pub fn bare_route(service: &ServiceName) -> Route {
 
 pub fn empty_route(service: &ServiceName, proxy: &Proxy) -> Route {
     // A route with no target does not otherwise say that the app speaks h2c, whose bodies must stream.
-    let is_unbuffered = proxy.handling.is_unbuffered || proxy.protocol == AppProtocol::H2c;
+    let is_unbuffered = proxy.options.is_unbuffered || proxy.protocol == AppProtocol::H2c;
     Route {
         listen: (!proxy.hosts.is_empty()).then(|| proxy.listen.unwrap_or(Listen::PUBLIC)),
         hosts: proxy.hosts.clone(),
-        handling: ProxyOptions { is_unbuffered, ..proxy.handling.clone() },
+        options: ProxyOptions { is_unbuffered, ..proxy.options.clone() },
         https: proxy.tls.as_ref().map(super::https::bare),
         rules: rules::declared(proxy),
         ..bare_route(service)

@@ -47,7 +47,7 @@ impl Picture {
             .ledger
             .current()
             .filter(|it| self.ledger.settings.is_lead && !it.is_stopped)
-            .map(|it| &it.template.duty)
+            .map(|it| &it.template.kind)
         {
             Some(WorkloadKind::Scheduled(schedule)) => Some(schedule),
             _ => None,

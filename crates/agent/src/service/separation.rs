@@ -100,9 +100,9 @@ fn check_mounts(
     sibling: &ServiceName,
     other: &ReplicaSpec,
 ) -> Result<(), Failure> {
-    for mount in &own.mounts {
+    for mount in &own.app.mounts {
         let overlaps = |it: &&Mount| overlap((mount, &name.group), (it, &sibling.group));
-        if let Some(theirs) = other.mounts.iter().find(overlaps) {
+        if let Some(theirs) = other.app.mounts.iter().find(overlaps) {
             let message = format!(
                 "{} would share data with another environment: {sibling} mounts {}",
                 mount.source.on_host(&name.group),

@@ -41,9 +41,8 @@ impl Service {
         let (peers, pool) = (&self.around.peers, current.and(picture.ledger.settings.pool.clone()));
         let trouble = picture.trouble().cloned().or_else(|| pool.as_ref().and(peers.trouble()));
         let spread = pool.as_ref().filter(|pool| pool.is_spread());
-        let duty = current
-            .map(|release| &release.template.duty)
-            .filter(|duty| **duty != WorkloadKind::Replicated);
+        let kind =
+            current.map(|release| &release.template.kind).filter(|kind| kind.runs_on_one_host());
         let job = picture.job.as_ref().filter(|_| picture.schedule().is_some());
         let mut replicas: Vec<_> = picture.replicas.values().filter(is_shown).collect();
         replicas.sort_by_key(|tracked| (&tracked.planned.revision, tracked.planned.index));
@@ -56,7 +55,7 @@ impl Service {
             service: self.name.clone(),
             is_deployed: current.is_some(),
             revision: current.and_then(|release| release.shown_revision(&self.name)),
-            image: current.and_then(|release| release.template.image.clone()),
+            image: current.and_then(|release| release.template.app.image.clone()),
             live,
             desired,
             declared: current
@@ -65,7 +64,7 @@ impl Service {
             health: match live {
                 0 if current.is_some_and(|release| release.is_stopped) => Health::Stopped,
                 0 if job.is_some_and(Job::has_failed) => Health::Degraded,
-                0 if desired == 0 && (duty.is_some() || picture.ledger.hold.is_some()) => {
+                0 if desired == 0 && (kind.is_some() || picture.ledger.hold.is_some()) => {
                     Health::Idle
                 }
                 0 if desired == 0 && spread.is_some_and(|pool| pool.total > 0) => Health::Idle,
@@ -95,7 +94,7 @@ impl Service {
                 .map(|tracked| replica(&picture, tracked, self.name.is_accessory(), self.now()))
                 .collect(),
             deployed_to: picture.ledger.settings.hosts.clone(),
-            lead: duty.and(picture.ledger.settings.lead.clone()),
+            lead: kind.and(picture.ledger.settings.lead.clone()),
             hold: picture.ledger.hold.clone().map(|Hold { release, settings, token }| HoldStatus {
                 revision: release.revision,
                 sequence: release.sequence,
@@ -114,7 +113,7 @@ impl Service {
                 .map(|standby| standby.until),
             last_run: job.map(Job::describe),
             has_untold_rollback: picture.has_untold_rollback,
-            is_singleton: duty == Some(&WorkloadKind::Singleton),
+            is_singleton: kind == Some(&WorkloadKind::Singleton),
             next_run: picture.schedule().and_then(|schedule| schedule.next_after(Timestamp::now())),
             volumes: current.map(|it| it.template.volumes()).unwrap_or_default(),
             routes: current.map(|it| it.template.routes()).unwrap_or_default(),
@@ -125,7 +124,7 @@ impl Service {
             has_peers: picture.abroad.is_some(),
             failover: peers.failover(),
             policy: picture.ledger.settings.policy.clone(),
-            labels: current.map(|it| it.template.pod.labels.clone()).unwrap_or_default(),
+            labels: current.map(|it| it.template.labels.clone()).unwrap_or_default(),
             pool,
         }
     }
@@ -161,7 +160,7 @@ fn replica(picture: &Picture, tracked: &Tracked, is_accessory: bool, now: Moment
         tracked.exit.filter(|_| matches!(state, ReplicaState::Exited | ReplicaState::CrashLoop));
     let reading = tracked.last_check.as_ref().filter(|_| !planned.has_exited());
     let port = picture.release_of(planned.revision.as_ref()).and_then(|release| {
-        match (&release.template.proxy, &release.template.health.check) {
+        match (&release.template.proxy, &release.template.app.health.check) {
             (Some(proxy), _) => Some(proxy.port),
             (_, Some(Check::Http { port, .. } | Check::Tcp { port })) => Some(*port),
             _ => None,

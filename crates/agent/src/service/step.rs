@@ -92,9 +92,9 @@ impl Service {
         };
         let mut launch =
             Launch { kind: LaunchKind::Job, ..release.launch(&self.name, self.step_name(), 1) };
-        launch.template.command = call.command.clone();
-        launch.template.vars.extend(call.env.clone());
-        launch.template.vars.retain(|name, _| !release.template.secrets.contains_key(name));
+        launch.template.app.command = call.command.clone();
+        launch.template.app.vars.extend(call.env.clone());
+        launch.template.app.vars.retain(|name, _| !release.template.secrets.contains_key(name));
         // It is stored before it starts, so that no later agent can miss it.
         self.amend(|picture| {
             picture.write(|ledger| {

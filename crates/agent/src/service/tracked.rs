@@ -100,7 +100,7 @@ impl Tracked {
                 Condition::Exited { at: now },
             ),
         };
-        let restart = template.map_or(RestartPolicy::Always, |it| it.pod.restart);
+        let restart = template.map_or(RestartPolicy::Always, |it| it.restart);
         let has_succeeded = !std::mem::take(&mut self.is_interrupted)
             && (exit.code, exit.sidecar) == (Some(0), None)
             && template.is_some_and(ReplicaSpec::can_succeed);

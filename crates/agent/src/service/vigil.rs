@@ -51,7 +51,7 @@ impl Vigil {
                 &Probe::template_for(watch, template),
             )
         };
-        let Probes { liveness, startup, .. } = &template.health.refinements;
+        let Probes { liveness, startup, .. } = &template.app.health.probes;
         if let Some(probe) = startup.as_ref().filter(|_| !self.was_ready).and_then(of_watch) {
             let tell = |reading| self.tell(at, Verdict::NotYet, reading);
             while let Err(reading) = probe.until_it_passes(tell).await {
@@ -101,10 +101,10 @@ impl Service {
         template: &ReplicaSpec,
         was_ready: bool,
     ) -> Option<AbortOnDropHandle<()>> {
-        let sidecars = template.pod.sidecars.iter();
+        let sidecars = template.sidecars.iter();
         let sidecars = sidecars.map(|it| (it.name_in(name), template.of_container(it)));
         let mut checked: Vec<_> = sidecars.chain([(name.clone(), template.clone())]).collect();
-        checked.retain(|(_, template)| template.health.checks().next().is_some());
+        checked.retain(|(_, template)| template.app.health.checks().next().is_some());
         checked.first()?;
         let are_ready = Mutex::new(vec![was_ready; checked.len()]);
         let vigil =

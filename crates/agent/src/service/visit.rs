@@ -20,12 +20,12 @@ const SAMPLE: Duration = Duration::from_millis(500);
 
 impl Service {
     pub(super) fn not_deployed(&self) -> Failure {
-        let mend = if self.name.is_accessory() {
+        let hint = if self.name.is_accessory() {
             "run `cutover start` on its file"
         } else {
             "run `cutover deploy` first"
         };
-        Failure::new(Code::NotDeployed, format!("{} is not deployed", self.name)).hint(mend)
+        Failure::new(Code::NotDeployed, format!("{} is not deployed", self.name)).hint(hint)
     }
 
     pub(super) fn not_running(&self) -> Failure {
@@ -136,7 +136,7 @@ impl Service {
         ));
         let mut launch = Launch { kind: LaunchKind::Job, ..current.launch(&self.name, name, 1) };
         if !command.is_empty() {
-            launch.template.command = command;
+            launch.template.app.command = command;
         }
         Ok(launch)
     }
@@ -161,7 +161,7 @@ impl Service {
     /// Each replica that has not exited, with its limit of memory.
     pub fn running(&self) -> Vec<(ReplicaName, Option<u64>)> {
         let picture = self.look();
-        let limit = |revision| picture.release_of(revision)?.template.resources.memory_bytes;
+        let limit = |revision| picture.release_of(revision)?.template.app.resources.memory_bytes;
         let running = picture.replicas.values().map(|it| &it.planned).filter(|it| !it.has_exited());
         running.map(|it| (it.name.clone(), limit(it.revision.as_ref()))).collect()
     }

@@ -28,7 +28,7 @@ pub struct HookPlan {
 
 pub fn of(service: &Service, hosts: &[HostPlan]) -> Vec<BatchPlan> {
     let is_changing = |host: &&HostPlan| host.steps.iter().any(|step| *step != PlannedStep::Pull);
-    let batches = batches(&service.course.batching, hosts.len()).into_iter();
+    let batches = batches(&service.strategy.batching, hosts.len()).into_iter();
     batches
         .map(|batch| {
             let hosts = &hosts[batch.hosts];
@@ -47,7 +47,7 @@ pub fn of(service: &Service, hosts: &[HostPlan]) -> Vec<BatchPlan> {
 
 /// In the order in which they run, the balancers' included.
 pub fn steps(service: &Service) -> Vec<HookPlan> {
-    let (steps, balancer) = (&service.course.steps, &service.course.balancer);
+    let (steps, balancer) = (&service.strategy.steps, &service.strategy.balancer);
     let own = |hook, name: &str, delegates: &[Host]| HookPlan {
         hook,
         name: name.to_owned(),
@@ -66,11 +66,11 @@ pub fn steps(service: &Service) -> Vec<HookPlan> {
 
 /// From the time of the slowest host's own rollout. The time that steps take is not known.
 pub fn duration(service: &Service, batches: &[BatchPlan], one_host: Duration) -> Duration {
-    let probe = service.course.balancer.probe.map(|it| it.before + it.after).unwrap_or_default();
+    let probe = service.strategy.balancer.probe.map(|it| it.before + it.after).unwrap_or_default();
     let working: Vec<_> = batches.iter().filter(|batch| batch.at_once > 0).collect();
-    let forks = service.course.batching.forks.map_or(usize::MAX, |forks| forks as usize);
+    let forks = service.strategy.batching.forks.map_or(usize::MAX, |forks| forks as usize);
     let turns: usize =
         working.iter().map(|it| it.changing.len().div_ceil(it.at_once.min(forks))).sum();
     let pauses = working.len().saturating_sub(1);
-    (one_host + probe) * turns as u32 + service.course.batching.pause * pauses as u32
+    (one_host + probe) * turns as u32 + service.strategy.batching.pause * pauses as u32
 }

@@ -35,14 +35,14 @@ fn values(key: &str, running: &ReplicaSpec, file: &ReplicaSpec) -> Option<(Strin
 
 fn value(key: &str, template: &ReplicaSpec) -> Option<String> {
     match (key, key.strip_prefix("env.vars.")) {
-        ("image", _) => template.image.as_ref().map(ToString::to_string),
-        ("command", _) if template.command.is_empty() => Some("(unset)".to_owned()),
-        ("command", _) => Some(shell_words::join(&template.command)),
+        ("image", _) => template.app.image.as_ref().map(ToString::to_string),
+        ("command", _) if template.app.command.is_empty() => Some("(unset)".to_owned()),
+        ("command", _) => Some(shell_words::join(&template.app.command)),
         // A variable that is becoming a secret, or has been one, may hold the same value on both sides.
         (_, Some(name)) if template.secrets.contains_key(name) => None,
-        (_, Some(name)) => {
-            Some(template.vars.get(name).map_or("(unset)".to_owned(), |value| format!("{value:?}")))
-        }
+        (_, Some(name)) => Some(
+            template.app.vars.get(name).map_or("(unset)".to_owned(), |value| format!("{value:?}")),
+        ),
         _ => None,
     }
 }

@@ -85,7 +85,7 @@ impl HostTarget<'_> {
         }
         if self.service.origin.is_shipped() {
             steps.extend(lacks_it.then_some(PlannedStep::Ship));
-        } else if pulls && self.service.template.image.is_some() {
+        } else if pulls && self.service.template.app.image.is_some() {
             steps.push(PlannedStep::Pull);
         }
         let hold = seen.and_then(|seen| seen.status.hold.as_ref());

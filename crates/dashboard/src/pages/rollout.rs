@@ -135,7 +135,7 @@ fn charts(board: &Board, service: &ServiceName, journey: &Journey) -> Markup {
     let (old, new) = (side("old", &journey.from), side("new", &journey.to));
     let is_shifted = journey.from != journey.to && !board.outline(service).routes.is_empty();
     html! {
-        div #course .charts {
+        div #strategy .charts {
             (chart("Replicas", Unit::Count, vec![
                 line(("ready".to_owned(), Shade::NONE), Stroke::Band, |it| it.ready.into()),
                 line(new.clone(), Stroke::Dashes(0), |it| it.new.into()),

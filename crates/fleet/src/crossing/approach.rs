@@ -22,7 +22,7 @@ pub async fn deploy(
     holds: bool,
 ) -> Result<Deployed, Error> {
     let file = release.service;
-    let is_strict = holds || file.course.batching.tolerance.allows_no_failure();
+    let is_strict = holds || file.strategy.batching.tolerance.allows_no_failure();
     let (connected, vanguard) =
         join(reach.connect(Access::Deploy), crew::vanguard(file, reach)).await;
     let (mut connected, vanguard) = (connected?, vanguard?);
@@ -88,7 +88,7 @@ impl Crossing<'_> {
         let tell = |news| self.tell_step(seat, None, step, news);
         tell(HookEvent::Attached);
         let is_quiet =
-            self.file.course.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
+            self.file.strategy.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
         let joined = lease.link.stream(AwaitExec { turn: lease.turn() }, |line| {
             if !is_quiet && let Some(text) = self.masks.output(line.text) {
                 tell(HookEvent::Said(text))
@@ -113,7 +113,7 @@ impl Crossing<'_> {
     }
 
     pub(super) async fn check_capacity(&self, batch: &Batch) {
-        if self.file.course.batching.min_hosts == 0 {
+        if self.file.strategy.batching.min_hosts == 0 {
             return;
         }
         let unused = self.unused_by_balancer().await;
@@ -122,7 +122,7 @@ impl Crossing<'_> {
         let seats = self.seats(&self.hosts[batch.hosts.clone()]).into_iter();
         let leaving = seats.filter(|seat| self.changes(*seat) && serves(self.host(*seat)));
         let (leaving, least) =
-            (leaving.count().min(batch.width), self.file.course.batching.min_hosts);
+            (leaving.count().min(batch.width), self.file.strategy.batching.min_hosts);
         if leaving > 0 && serving - leaving < least as usize && !self.has_stopped() {
             let message = format!(
                 "the next batch would leave {} host(s) in service, and `min_hosts` is {least}",

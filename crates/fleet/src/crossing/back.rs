@@ -85,9 +85,9 @@ impl<'a> Crossing<'a> {
     }
 
     pub(super) fn tell_that_the_schema_stays(&self) {
-        let steps = self.file.course.steps.at(Hook::BeforeDeploy).iter();
+        let steps = self.file.strategy.steps.at(Hook::BeforeDeploy).iter();
         let steps: Vec<_> = steps
-            .filter(|step| matches!(step.deed, StepAction::Exec(_)))
+            .filter(|step| matches!(step.action, StepAction::Exec(_)))
             .map(|step| step.name.clone())
             .collect();
         if !steps.is_empty() {
@@ -114,7 +114,7 @@ impl<'a> Crossing<'a> {
 
     /// For a host that went back by one route swap, after its steps had passed for the new revision.
     pub(super) async fn steps_for_a_return(&self, seat: Seat) {
-        if self.file.course.steps.all().any(|(hook, _)| hook.is_per_host()) {
+        if self.file.strategy.steps.all().any(|(hook, _)| hook.is_per_host()) {
             self.around(&Scope::of_host(self, seat, None).on_the_way_back(), async {}).await;
         }
     }

@@ -54,7 +54,7 @@ impl OwnServer<'_> {
 impl Crossing<'_> {
     /// Each HAProxy, with each of its backends.
     fn backends(&self) -> impl Iterator<Item = (&Haproxy, &Host, &String)> {
-        self.file.course.balancer.haproxy.iter().flat_map(move |haproxy| {
+        self.file.strategy.balancer.haproxy.iter().flat_map(move |haproxy| {
             haproxy.delegates.iter().flat_map(move |delegate| {
                 haproxy
                     .backends
@@ -142,7 +142,7 @@ impl Crossing<'_> {
         if self.lease(scope.seat).allotment.as_ref().is_some_and(|it| it.share == 0) {
             return Ok(());
         }
-        let (host, probe) = (self.host(scope.seat), self.file.course.balancer.probe);
+        let (host, probe) = (self.host(scope.seat), self.file.strategy.balancer.probe);
         let deciding = self.leaving.deciding.lock().await;
         let own = self.own_servers(scope).await?;
         let leaving: Vec<_> = own.iter().filter(|own| !own.must_stay).map(OwnServer::key).collect();

@@ -35,7 +35,7 @@ pub fn resolve<'a>(file: &'a Service, delegate: &'a Host) -> &'a Host {
 }
 
 fn needs_runner(step: &Step) -> bool {
-    !matches!(step.deed, StepAction::Exec(_)) || step.undo.is_some()
+    !matches!(step.action, StepAction::Exec(_)) || step.undo.is_some()
 }
 
 /// Each once.
@@ -57,7 +57,7 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
 /// that are not hosts too, and only if all logins may be under way at once.
 pub async fn vanguard(file: &Service, reach: &SshBackend) -> Result<Partial<AgentClient>, Error> {
     let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
-    let apart = targets(file, file.course.delegates().filter(is_apart));
+    let apart = targets(file, file.strategy.delegates().filter(is_apart));
     if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
         return Ok(Partial::default());
     }
@@ -75,15 +75,15 @@ impl Crew {
         // A build or a shipment may have outlasted a connection.
         runners.retain(|runner| !runner.is_lost());
         let is_own = |(_, step): (_, &Step)| step.delegates.is_empty() && needs_runner(step);
-        let has_own = file.course.steps.all().any(is_own);
+        let has_own = file.strategy.steps.all().any(is_own);
         let own = rollout.leases.iter().map(|lease| lease.link.host()).filter(|_| has_own);
-        let wanted = reach.with(targets(file, file.course.delegates().chain(own)));
+        let wanted = reach.with(targets(file, file.strategy.delegates().chain(own)));
         let is_untried = |it: &&Target| failures.iter().all(|failure| failure.host != it.host);
         let untried = wanted.unlinked(&runners).filter(is_untried).cloned().collect();
         let rest = reach.with(untried).connect(Access::Steps).await?;
         runners.extend(rest.answers);
         failures.extend(rest.failures);
-        let delegates = file.course.delegates().map(|host| resolve(file, host).clone()).collect();
+        let delegates = file.strategy.delegates().map(|host| resolve(file, host).clone()).collect();
         Ok(Self {
             runners,
             delegates,
@@ -119,7 +119,7 @@ impl Crossing<'_> {
     pub(super) async fn recover(&self) -> Result<(), Halt> {
         let recover = async |runner: &AgentClient| {
             let undos =
-                self.file.course.steps.all().filter_map(|(_, step)| step.undo.clone()).collect();
+                self.file.strategy.steps.all().filter_map(|(_, step)| step.undo.clone()).collect();
             let call =
                 RecoverUndos { service: self.file.name.clone(), hosts: self.hosts.clone(), undos };
             let mut outcome = Ok(());
@@ -163,10 +163,11 @@ pub async fn outstanding(
     for file in files {
         let own: Vec<_> =
             reach.targets.iter().filter(|it| it.serves(file)).map(|it| it.host.clone()).collect();
-        let undone = file.course.steps.all().filter(|(_, step)| step.undo.is_some());
+        let undone = file.strategy.steps.all().filter(|(_, step)| step.undo.is_some());
         let executors = undone
             .flat_map(|(_, step)| if step.delegates.is_empty() { &own } else { &step.delegates });
-        let balancers = file.course.balancer.haproxy.iter().flat_map(|haproxy| &haproxy.delegates);
+        let balancers =
+            file.strategy.balancer.haproxy.iter().flat_map(|haproxy| &haproxy.delegates);
         for target in targets(file, executors.chain(balancers)) {
             if wanted.iter().all(|known| known.host != target.host) {
                 wanted.push(target);

@@ -25,7 +25,8 @@ impl Masks {
         files: &[&Service],
         fetched: &[Secret],
     ) -> Rc<Self> {
-        let Some(file) = files.iter().find(|file| file.course.steps.all().next().is_some()) else {
+        let Some(file) = files.iter().find(|file| file.strategy.steps.all().next().is_some())
+        else {
             return Rc::default();
         };
         let (mut secrets, mut hides_output) = (fetched.to_vec(), false);

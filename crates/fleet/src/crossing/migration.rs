@@ -14,7 +14,7 @@ use crate::rollout::Rollout;
 use crate::{Error, HostFailure, Partial, SshBackend};
 
 pub fn is_migration(hook: Hook, step: &Step) -> bool {
-    hook == Hook::BeforeDeploy && matches!(step.deed, StepAction::Exec(_))
+    hook == Hook::BeforeDeploy && matches!(step.action, StepAction::Exec(_))
 }
 
 /// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
@@ -25,7 +25,7 @@ pub async fn exclude_others(
     reach: &SshBackend,
 ) -> Result<Vec<AgentClient>, Error> {
     let migrations: Vec<_> =
-        file.course.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
+        file.strategy.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
     if migrations.is_empty() || rollout.intent.action != Action::Deploy {
         return Ok(Vec::new());
     }

@@ -103,7 +103,7 @@ impl<'a> Crossing<'a> {
         };
         hosts.sort_by_key(|host| !lease(host).is_some_and(gains));
         let running = |host: &Host| lease(host).and_then(|it| it.locked.status.revision.clone());
-        let mut batching = file.course.batching.clone();
+        let mut batching = file.strategy.batching.clone();
         if recreates(&picks) {
             // Any host that went alone, or was left behind, would run beside the other revision.
             let tolerance =
@@ -301,7 +301,7 @@ impl<'a> Crossing<'a> {
         }
         // Such a step may count on the old revision being gone everywhere.
         if !self.board.failed_hosts().is_empty() {
-            for step in self.file.course.steps.at(Hook::AfterDeploy) {
+            for step in self.file.strategy.steps.at(Hook::AfterDeploy) {
                 self.tell_step(scope.seat, None, &step.name, HookEvent::Postponed);
             }
             return;
@@ -321,7 +321,7 @@ impl<'a> Crossing<'a> {
 
     /// Whether any step comes after a commit.
     fn has_sequel(&self) -> bool {
-        let steps = &self.file.course.steps;
+        let steps = &self.file.strategy.steps;
         [Hook::AfterBatch, Hook::AfterDeploy].iter().any(|hook| !steps.at(*hook).is_empty())
     }
 

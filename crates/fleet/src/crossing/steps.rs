@@ -44,8 +44,8 @@ impl Crossing<'_> {
 
     /// The first failure ends the list, except on the way back.
     pub(super) async fn perform(&self, hook: Hook, scope: &Scope) -> Result<(), Halt> {
-        for (place, step) in self.file.course.steps.at(hook).iter().enumerate() {
-            let is_exec = matches!(step.deed, StepAction::Exec(_));
+        for (place, step) in self.file.strategy.steps.at(hook).iter().enumerate() {
+            let is_exec = matches!(step.action, StepAction::Exec(_));
             if (step.needs_change && !scope.has_change) || (is_exec && scope.is_return) {
                 self.tell_step(scope.seat, None, &step.name, HookEvent::Skipped);
                 continue;
@@ -101,7 +101,7 @@ impl Crossing<'_> {
     }
 
     async fn try_once(&self, hook: Hook, step: &Step, errand: &Errand<'_>) -> Result<Output, Halt> {
-        let work = match &step.deed {
+        let work = match &step.action {
             StepAction::Run(command) => Work::Run(command.clone()),
             StepAction::Http(call) => Work::Http(call.clone()),
             StepAction::WaitFor(awaited) => Work::WaitFor(awaited.clone()),

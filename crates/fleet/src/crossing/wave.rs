@@ -57,7 +57,7 @@ impl Crossing<'_> {
 
     /// Takes the hosts up to their commit.
     async fn advance(&self, turns: &[Turn]) {
-        let course = &self.file.course;
+        let strategy = &self.file.strategy;
         self.phase(turns, async |turn| self.open_turn(turn).await).await;
         self.phase(turns, async |turn| self.vacate(turn).await).await;
         self.phase(turns, async |turn| self.stage(turn).await).await;
@@ -67,8 +67,8 @@ impl Crossing<'_> {
             return self.phase(turns, async |turn| self.close_turn(turn).await).await;
         };
         // A host that is out of its balancer sees no traffic to be judged by.
-        let may_be_out =
-            course.balancer != Default::default() || !course.steps.at(Hook::BeforeHost).is_empty();
+        let may_be_out = strategy.balancer != Default::default()
+            || !strategy.steps.at(Hook::BeforeHost).is_empty();
         if may_be_out && policy.traffic.is_empty() {
             self.phase(turns, async |turn| self.swap(turn).await).await;
             self.phase(turns, async |turn| self.close_turn(turn).await).await;

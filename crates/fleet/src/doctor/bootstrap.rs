@@ -117,7 +117,7 @@ fn works(survey: &Survey, targets: &[Target]) -> Result<(), Failure> {
     let mut findings = targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it)));
     let Some(finding) = findings.find(|it| it.level == Level::Error) else { return Ok(()) };
     let has_remedy = targets.iter().any(|it| !engine::lacks(survey, survey.carrier(it)).is_empty());
-    let hint = finding.mend.filter(|_| !has_remedy);
+    let hint = finding.hint.filter(|_| !has_remedy);
     Err(Failure::new(Code::BootstrapFailed, finding.message)
         .hint(hint.unwrap_or("read the engine's log on the host (`journalctl -u docker`)".into())))
 }

@@ -100,25 +100,25 @@ fn processes(survey: &Survey) -> Finding {
 impl Lack {
     fn finding(self, survey: &Survey) -> Finding {
         let user = survey.text("user");
-        let mend = |what: &str| format!("`cutover bootstrap` {what}");
+        let hint = |what: &str| format!("`cutover bootstrap` {what}");
         match self {
-            Self::Docker => Topic::Engine.error("Docker is not installed", mend("installs it")),
-            Self::Podman => Topic::Engine.error("Podman is not installed", mend("installs it")),
+            Self::Docker => Topic::Engine.error("Docker is not installed", hint("installs it")),
+            Self::Podman => Topic::Engine.error("Podman is not installed", hint("installs it")),
             Self::RootlessTools => Topic::Engine.error(
                 "rootless Podman needs newuidmap, and slirp4netns or pasta",
-                mend("installs them"),
+                hint("installs them"),
             ),
-            Self::DockerRunning => Topic::Engine.error("Docker does not answer", mend("starts it")),
+            Self::DockerRunning => Topic::Engine.error("Docker does not answer", hint("starts it")),
             Self::DockerAtBoot => {
-                Topic::Boot.warning("Docker does not start at boot", mend("enables its unit"))
+                Topic::Boot.warning("Docker does not start at boot", hint("enables its unit"))
             }
             Self::DockerGroup => Topic::Rights.error(
                 format!("{user} may not use Docker"),
-                mend("adds the user to the group `docker`"),
+                hint("adds the user to the group `docker`"),
             ),
             Self::Lingering => Topic::Boot.warning(
                 format!("what {user} runs ends at logout, unless a deploy may turn lingering on"),
-                mend("turns it on"),
+                hint("turns it on"),
             ),
         }
     }

@@ -8,7 +8,8 @@ pub struct Finding {
     pub level: Level,
     pub message: String,
     /// Present unless the level is `ok`.
-    pub mend: Option<String>,
+    #[serde(rename = "mend")]
+    pub hint: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -38,15 +39,15 @@ pub enum Level {
 
 impl Topic {
     pub(super) fn ok(self, message: impl Into<String>) -> Finding {
-        Finding { check: self, level: Level::Ok, message: message.into(), mend: None }
+        Finding { check: self, level: Level::Ok, message: message.into(), hint: None }
     }
 
-    pub(super) fn warning(self, message: impl Into<String>, mend: impl Into<String>) -> Finding {
-        Finding { level: Level::Warning, ..self.error(message, mend) }
+    pub(super) fn warning(self, message: impl Into<String>, hint: impl Into<String>) -> Finding {
+        Finding { level: Level::Warning, ..self.error(message, hint) }
     }
 
-    pub(super) fn error(self, message: impl Into<String>, mend: impl Into<String>) -> Finding {
-        Finding { level: Level::Error, mend: Some(mend.into()), ..self.ok(message) }
+    pub(super) fn error(self, message: impl Into<String>, hint: impl Into<String>) -> Finding {
+        Finding { level: Level::Error, hint: Some(hint.into()), ..self.ok(message) }
     }
 
     pub(super) fn failed(self, failure: cutover_protocol::Failure) -> Finding {

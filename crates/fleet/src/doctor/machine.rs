@@ -29,10 +29,10 @@ pub fn disks(survey: &Survey) -> Vec<Finding> {
             1_000_000_000.. => format!("{} GB free for {path}", free / 1_000_000_000),
             _ => format!("{} MB free for {path}", free / 1_000_000),
         };
-        let mend = "free some room: `cutover prune` removes the revisions that are not kept";
+        let hint = "free some room: `cutover prune` removes the revisions that are not kept";
         match free {
-            ..TOO_LITTLE => Topic::Disk.error(message, mend),
-            _ if free < LITTLE.max(size / 20) => Topic::Disk.warning(message, mend),
+            ..TOO_LITTLE => Topic::Disk.error(message, hint),
+            _ if free < LITTLE.max(size / 20) => Topic::Disk.warning(message, hint),
             _ => Topic::Disk.ok(message),
         }
     };

@@ -40,12 +40,12 @@ impl Ways {
     pub async fn findings(&self, connector: &Connector, target: &Target) -> Option<Finding> {
         let own = self.hosts.iter().position(|(host, _)| *host == target.host)?;
         let fault = if self.is_vital { Topic::error } else { Topic::warning };
-        let mend = "name a network that all hosts are in, in `peers.network`";
+        let hint = "name a network that all hosts are in, in `peers.network`";
         if self.hosts[own].1.is_none() {
             return Some(fault(
                 Topic::Peers,
                 "it has no address for other hosts".to_owned(),
-                mend.to_owned(),
+                hint.to_owned(),
             ));
         }
         let next = self.hosts.iter().cycle().skip(own + 1).take(TRIED.min(self.hosts.len() - 1));
@@ -70,7 +70,7 @@ impl Ways {
             (Some(hosts), _) => fault(
                 Topic::Peers,
                 format!("it cannot reach port {port} of {hosts}"),
-                format!("open TCP port {port} between the hosts, or {mend}"),
+                format!("open TCP port {port} between the hosts, or {hint}"),
             ),
             (None, Some(hosts)) => Topic::Peers.ok(format!("it reaches port {port} of {hosts}")),
             (None, None) => Topic::Peers.warning(

@@ -48,8 +48,8 @@ pub fn finding(survey: &Survey, need: &Need) -> Finding {
     let Need { listen, key, .. } = need;
     let port = listen.port;
     let taken = |by: &str| {
-        let mend = format!("stop that, or choose another port with `{key}`");
-        Topic::Ports.error(format!("{listen} is taken by {by}"), mend)
+        let hint = format!("stop that, or choose another port with `{key}`");
+        Topic::Ports.error(format!("{listen} is taken by {by}"), hint)
     };
     let overlaps = |held: IpAddr| {
         held.is_unspecified() || listen.address.is_none_or(|it| it == held || it.is_unspecified())
@@ -76,8 +76,8 @@ pub fn finding(survey: &Survey, need: &Need) -> Finding {
         !it.is_loopback() && !it.is_unspecified() && !survey.addresses().any(|own| own == *it)
     };
     if let Some(address) = listen.address.filter(is_foreign) {
-        let mend = format!("put one of its addresses, or only a port, in `{key}`");
-        return Topic::Ports.error(format!("the host does not have the address {address}"), mend);
+        let hint = format!("put one of its addresses, or only a port, in `{key}`");
+        return Topic::Ports.error(format!("the host does not have the address {address}"), hint);
     }
     let lowest = survey.text("lowest_port").parse().unwrap_or(0);
     if need.is_opened_by_user && !survey.has("is_root") && port < lowest {

@@ -72,7 +72,7 @@ impl<'a> Together<'a> {
         let masks = Masks::gather(links, &files, fetched).await;
         for (at, member) in group.members.iter().enumerate() {
             let file = &member.service;
-            if let Some(picks) = self.picks[at].take_if(|_| !file.course.is_plain()) {
+            if let Some(picks) = self.picks[at].take_if(|_| !file.strategy.is_plain()) {
                 let (rollout, masks) = (self.rollouts[at].clone(), masks.clone());
                 let (lost, vanguard) = Default::default();
                 let departure = Departure { file, rollout, picks, lost, vanguard, masks };

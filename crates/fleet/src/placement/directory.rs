@@ -9,8 +9,11 @@ use crate::{EventSink, ProgressEvent};
 /// Adds the entries of these files, and of the rest of their group, to the guests' news. It says
 /// whether a file's entry has named other hosts than it lists; with `keeps`, it still does.
 pub fn fill(gathering: &mut Gathering, files: &[&Service], keeps: bool, sink: &EventSink) -> bool {
-    let group =
-        files.iter().map(|file| &file.companions[..]).find(|it| !it.is_empty()).unwrap_or_default();
+    let group = files
+        .iter()
+        .map(|file| &file.group_members[..])
+        .find(|it| !it.is_empty())
+        .unwrap_or_default();
     let (mut entries, mut has_leftovers) = (Vec::new(), false);
     for file in files {
         let (listed, earlier) = (gathering.peers(&file.hosts), gathering.earlier(&file.name));

@@ -147,7 +147,7 @@ impl Shift<'_> {
         try_join_all(leaving.iter().map(withdraw)).await?;
         let probe = |lease: &&Lease| {
             let file = self.files.iter().find(|file| file.name == lease.locked.status.service)?;
-            Some(file.course.balancer.probe?.before)
+            Some(file.strategy.balancer.probe?.before)
         };
         if !leaving.is_empty() {
             let wait = leaving.iter().filter_map(probe).max().unwrap_or(Duration::ZERO);

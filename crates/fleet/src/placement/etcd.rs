@@ -9,8 +9,8 @@ use cutover_protocol::peers::{OwnEtcd, PeerInfo};
 use cutover_protocol::report::ServiceStatus;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    Check, HealthSpec, Host, ImageRef, Mount, MountSource, Port, Protocol, Pull, ReplicaSpec,
-    Revision, ServiceName,
+    Check, ContainerSpec, HealthSpec, Host, ImageRef, Mount, MountSource, Port, Protocol, Pull,
+    ReplicaSpec, Revision, ServiceName, WorkloadKind,
 };
 
 const DEFAULT_IMAGE: &str = "quay.io/coreos/etcd:v3.5.21";
@@ -105,20 +105,25 @@ pub fn source(etcd: &OwnEtcd, own: SocketAddr, seen: &PeerInfo) -> PrepareSource
     // Behind NAT a member's connections do not come from the address in its certificate. As a
     // variable, it does no harm to a release that has dropped the flag.
     let behind_nat = ("ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION".into(), "true".into());
-    let template = ReplicaSpec {
+    let app = ContainerSpec {
+        image: Some(etcd.image.clone()),
         command: command(etcd, own),
         vars: [behind_nat].into(),
         mounts: vec![
             mount(MountSource::Volume(volume(etcd)), DATA, false),
             mount(MountSource::Path(folder), CERTIFICATES, true),
         ],
-        ports: [(own, CLIENT_PORT), (next_port(own), MEMBER_PORT)].map(publish).into(),
         health: HealthSpec {
             check: Some(check),
             interval: Duration::from_secs(3),
             ..HealthSpec::default()
         },
-        ..ReplicaSpec::of_image(Some(etcd.image.clone()))
+        ..ContainerSpec::default()
+    };
+    let template = ReplicaSpec {
+        kind: WorkloadKind::Accessory,
+        ports: [(own, CLIENT_PORT), (next_port(own), MEMBER_PORT)].map(publish).into(),
+        ..ReplicaSpec::new(app)
     };
     let hosts: Vec<Host> = etcd.members.iter().map(|member| member.host.clone()).collect();
     PrepareSource::File(Box::new(Declared {

@@ -117,7 +117,7 @@ async fn join(
     others.failures.iter().cloned().chain(failures).for_each(|it| warn(reach, it));
     let is_concerned = |name: &ServiceName| {
         parties.iter().any(|(file, _)| {
-            file.name == *name || file.companions.iter().any(|it| it.name == *name)
+            file.name == *name || file.group_members.iter().any(|it| it.name == *name)
         })
     };
     more.retain(|(_, seen)| seen.members.keys().any(is_concerned));
@@ -180,8 +180,8 @@ fn bystanders(parties: &[Party], reach: &SshBackend) -> Vec<Target> {
     known.extend(reach.hosts().into_iter().chain(&reach.absent).map(Host::machine));
     let mut targets = Vec::new();
     for (file, _) in parties {
-        let companions = file.companions.iter().map(|it| (&it.hosts, &it.ssh, it.engine));
-        for (hosts, ssh, engine) in companions.chain([(&file.hosts, &file.ssh, file.engine)]) {
+        let group_members = file.group_members.iter().map(|it| (&it.hosts, &it.ssh, it.engine));
+        for (hosts, ssh, engine) in group_members.chain([(&file.hosts, &file.ssh, file.engine)]) {
             for host in hosts {
                 if !known.contains(&host.machine()) {
                     known.push(host.machine());

@@ -85,13 +85,15 @@ impl<'a> Release<'a> {
     fn found_by_tag<'p>(&'p self, prepared: &'p Prepared) -> Vec<Found<'p>> {
         let mut found = Vec::new();
         let is_supplied = !self.supplies.parcels.is_empty() || self.supplies.pushed.is_some();
-        if !is_supplied && let (Some(tag), Some(image)) = (&self.template.image, &prepared.image) {
+        if !is_supplied
+            && let (Some(tag), Some(image)) = (&self.template.app.image, &prepared.image)
+        {
             found.push(Found { container: None, tag, pull: self.service.pull, image });
         }
-        for container in self.template.pod.containers() {
-            if container.template.image != self.template.image
+        for container in self.template.extra_containers() {
+            if container.spec.image != self.template.app.image
                 && !self.supplies.pushed_containers.contains_key(&container.name)
-                && let Some(tag) = &container.template.image
+                && let Some(tag) = &container.spec.image
                 && let Some(image) = prepared.container_images.get(&container.name)
             {
                 let (container, pull) = (Some(&container.name), container.pull);

@@ -7,7 +7,7 @@ use cutover_protocol::agent::Status;
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::Health;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Host, WorkloadKind};
+use cutover_spec::Host;
 
 impl Release<'_> {
     /// The host for a singleton or a schedule: the one that has it, or else the first. It never moves
@@ -19,7 +19,7 @@ impl Release<'_> {
         reach: &SshBackend,
     ) -> Result<Option<Host>, Error> {
         let lead = self.choose_lead(rollout, reach).await?;
-        let new_host = if self.template.duty == WorkloadKind::Replicated {
+        let new_host = if !self.template.kind.runs_on_one_host() {
             let absent = rollout.leases.iter().find(|lease| lease.current().is_none());
             absent.map(|lease| lease.link.host())
         } else {
@@ -41,7 +41,7 @@ impl Release<'_> {
         let known = rollout.before().find_map(|status| status.lead.as_ref());
         let listed = known
             .and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
-        if listed.is_some() || self.template.duty == WorkloadKind::Replicated {
+        if listed.is_some() || !self.template.kind.runs_on_one_host() {
             return Ok(listed.or(service.hosts.first()).cloned());
         }
         if rollout.leases.len() < service.hosts.len() {

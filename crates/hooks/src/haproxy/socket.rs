@@ -53,7 +53,7 @@ impl Socket<'_> {
 
     fn unreachable(self, error: &io::Error) -> Failure {
         let socket = self.0;
-        let (message, mend) = match error.kind() {
+        let (message, hint) = match error.kind() {
             ErrorKind::NotFound => (
                 format!("there is no socket at {socket}"),
                 "start HAProxy with `stats socket PATH mode 660 level admin` under `global`, \
@@ -69,7 +69,7 @@ impl Socket<'_> {
             ),
             _ => (format!("HAProxy does not answer at {socket}: {error}"), SOCKET_MEND),
         };
-        Failure::new(Code::Balancer, message).hint(mend)
+        Failure::new(Code::Balancer, message).hint(hint)
     }
 }
 

@@ -287,7 +287,7 @@ async fn a_server_is_back_when_the_cli_goes_in_the_middle_of_a_drain() {
 async fn each_mistake_has_its_own_message_and_mend() {
     let Some(mut lb) = Balancer::start().await else { return };
     drop(UnixListener::bind(lb.machine.path("stale.sock")).unwrap());
-    for (socket, backend, server, message, mend) in [
+    for (socket, backend, server, message, hint) in [
         ("none.sock", "web", "one", "there is no socket at /", "`stats socket PATH"),
         ("stale.sock", "web", "one", "nothing listens at /", "start HAProxy"),
         ("front.sock", "web", "one", "does not answer as HAProxy's runtime API", "`stats socket`"),
@@ -302,7 +302,7 @@ async fn each_mistake_has_its_own_message_and_mend() {
             let failure = lb.perform(work).await.unwrap_err();
             assert_eq!(failure.code, Code::Balancer);
             assert!(failure.message.contains(message), "{failure}");
-            assert!(failure.hint.unwrap().contains(mend), "{message}");
+            assert!(failure.hint.unwrap().contains(hint), "{message}");
         }
     }
     assert_eq!(lb.state("one").await, (true, true));

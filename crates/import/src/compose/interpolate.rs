@@ -93,7 +93,7 @@ impl Variables<'_> {
         if template.contains(HOLE) {
             return Err(place.error("it holds a NUL character", "remove it"));
         }
-        self.expand_within(template, 0).map_err(|(message, mend)| place.error(message, mend))
+        self.expand_within(template, 0).map_err(|(message, hint)| place.error(message, hint))
     }
 
     fn expand_within(&self, mut rest: &str, depth: usize) -> Result<Text, Fault> {

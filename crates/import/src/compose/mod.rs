@@ -113,8 +113,8 @@ fn active_services<'a>(context: &Context<'a>) -> Result<IndexMap<&'a str, &'a No
         profiles.is_empty() || enabled.split(',').map(str::trim).any(is_named)
     };
     let Some(services) = root.get("services").filter(|it| it.is_map()) else {
-        let mend = "name a Compose file, or Kamal's deploy.yml";
-        return Err(root.place.error("the file has no block of `services`", mend));
+        let hint = "name a Compose file, or Kamal's deploy.yml";
+        return Err(root.place.error("the file has no block of `services`", hint));
     };
     let mut active = IndexMap::<&str, &Node>::new();
     for (name, node) in services.entries() {

@@ -60,7 +60,7 @@ impl Reader<'_> {
     fn extend(&mut self, mut service: Node, file: &Rc<Node>, depth: usize) -> Result<Node> {
         let Value::Map(entries) = &mut service.value else { return Ok(service) };
         let Some(extends) = entries.shift_remove("extends") else { return Ok(service) };
-        let fail = |message, mend| extends.place.error(message, mend);
+        let fail = |message, hint| extends.place.error(message, hint);
         if depth == MAX_CHAIN {
             return Err(fail(
                 "it goes in a circle, or on for more than 32 services",

@@ -103,8 +103,8 @@ fn build(build: &Node, has_image: bool, member: &mut Member, context: &Context) 
     if !folder.join(file.as_ref().map_or("Dockerfile", |(file, _)| file)).is_file() {
         let message = "it has no Dockerfile in a folder of this machine";
         build.leave_out(notes, format!("{message}, so `image` is pulled"));
-        let mend = "import in the project's own folder, or name an `image`";
-        return if has_image { Ok(false) } else { Err(build.place.error(message, mend)) };
+        let hint = "import in the project's own folder, or name an `image`";
+        return if has_image { Ok(false) } else { Err(build.place.error(message, hint)) };
     }
     member.document.set("build.context", Yaml::Path(folder.clone()), place);
     let path = folder.join(file.as_ref().map_or("Dockerfile", |(file, _)| file));

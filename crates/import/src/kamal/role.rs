@@ -27,9 +27,9 @@ pub(super) struct Server {
 }
 
 pub(super) fn all(root: &Node) -> Result<Vec<Role<'_>>> {
-    let mend = "list them, or name the destination's file after this one";
+    let hint = "list them, or name the destination's file after this one";
     let servers =
-        root.get("servers").ok_or_else(|| root.place.error("the file has no `servers`", mend))?;
+        root.get("servers").ok_or_else(|| root.place.error("the file has no `servers`", hint))?;
     Ok(match servers.is_map() {
         true => servers.entries().into_iter().map(|(name, node)| Role { name, node }).collect(),
         false => vec![Role { name: "web", node: servers }],
@@ -139,8 +139,8 @@ fn image(member: &mut Member, context: &Context) -> Result<()> {
 fn pulled_image(member: &mut Member, context: &Context) -> Result<()> {
     let Context { root, notes, .. } = *context;
     let Some((image, place)) = root.setting_at("image", notes) else {
-        let mend = "import in the project's own folder, or name an `image`";
-        return Err(root.place.error("there is neither a Dockerfile nor an `image`", mend));
+        let hint = "import in the project's own folder, or name an `image`";
+        return Err(root.place.error("there is neither a Dockerfile nor an `image`", hint));
     };
     let server = root.setting_at("registry.server", notes).map(|(server, _)| server + "/");
     member.document.set("image", server.unwrap_or_default() + &image, place);

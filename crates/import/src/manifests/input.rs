@@ -64,8 +64,8 @@ pub fn is_manifest(path: &Path) -> bool {
         || files_in(path).iter().any(|it| is_file_of_them(it))
 }
 
-fn error(path: &Path, message: impl AsRef<str>, mend: &str) -> Problems {
-    Problems(vec![Problem::new(path, message, mend)])
+fn error(path: &Path, message: impl AsRef<str>, hint: &str) -> Problems {
+    Problems(vec![Problem::new(path, message, hint)])
 }
 
 fn fetch(url: &str, name: &Path) -> Result<Vec<Tree>> {

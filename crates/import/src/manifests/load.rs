@@ -14,7 +14,7 @@ use crate::notes::{Note, Notes, refuse_left_out};
 /// A group of one is that service.
 pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
     let name = &shown_name(source);
-    let error = |message: &str, mend| Problems(vec![Problem::new(name, message, mend)]);
+    let error = |message: &str, hint| Problems(vec![Problem::new(name, message, hint)]);
     let Some(hosts) = &options.hosts else {
         return Err(error(
             "manifests name no hosts",

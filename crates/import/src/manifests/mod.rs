@@ -77,11 +77,11 @@ fn translate(
     let objects = &Objects::new(&nodes)?;
     let workloads = objects.workloads().map(Workload::new).collect::<Result<Vec<_>>>()?;
     let Some(first) = workloads.first() else {
-        let mend = "add a Pod, ReplicaSet, ReplicationController, Deployment, DaemonSet, StatefulSet or CronJob";
+        let hint = "add a Pod, ReplicaSet, ReplicationController, Deployment, DaemonSet, StatefulSet or CronJob";
         return Err(Problems(vec![Problem::new(
             &shown_name(&sources[0]),
             "there is nothing to run in it",
-            mend,
+            hint,
         )]));
     };
     if let Some(surplus) = workloads.get(MAX_MEMBERS) {

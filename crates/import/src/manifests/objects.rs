@@ -73,7 +73,7 @@ impl<'a> Objects<'a> {
             let expected = KINDS.iter().find(|(it, _)| *it == kind(object)).map(|(_, it)| *it);
             // Another group's kind may have the same name.
             let is_old = version.is_some_and(|it| !it.contains('.') || it.contains(".k8s.io/"));
-            let (message, mend) = match expected {
+            let (message, hint) = match expected {
                 _ if version.is_none() || kind(object).is_empty() => (
                     "this is no Kubernetes object".to_owned(),
                     "give it `apiVersion` and `kind`, or move it away".to_owned(),
@@ -97,7 +97,7 @@ impl<'a> Objects<'a> {
                     None => continue,
                 },
             };
-            problems.push(object.place.problem(message, mend));
+            problems.push(object.place.problem(message, hint));
         }
         if !problems.is_empty() {
             return Err(Problems(problems));

@@ -27,7 +27,7 @@ pub(crate) fn read(path: &Path, budget: &Budget) -> Result<Vec<Assignment>> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let fail = |message, mend| Err(root.child(None, number).error(message, mend));
+        let fail = |message, hint| Err(root.child(None, number).error(message, hint));
         let line = line.strip_prefix("export ").unwrap_or(line);
         let (name, rest) = line.split_once(['=', ':']).map_or((line, None), |(a, b)| (a, Some(b)));
         let name = name.trim();

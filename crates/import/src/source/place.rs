@@ -65,15 +65,15 @@ impl Place {
         self.file().base.join(path)
     }
 
-    pub fn problem(&self, message: impl AsRef<str>, mend: impl AsRef<str>) -> Problem {
+    pub fn problem(&self, message: impl AsRef<str>, hint: impl AsRef<str>) -> Problem {
         let message = match self.key() {
             key if key.is_empty() => message.as_ref().to_owned(),
             key => format!("{key}: {}", message.as_ref()),
         };
-        Problem::new(&self.file().path, message, mend).on_line(self.line())
+        Problem::new(&self.file().path, message, hint).on_line(self.line())
     }
 
-    pub fn error(&self, message: impl AsRef<str>, mend: impl AsRef<str>) -> Problems {
-        Problems(vec![self.problem(message, mend)])
+    pub fn error(&self, message: impl AsRef<str>, hint: impl AsRef<str>) -> Problems {
+        Problems(vec![self.problem(message, hint)])
     }
 }

@@ -16,13 +16,13 @@ const ESSENTIAL: [&str; 8] =
 const MAX_ROUNDS: usize = 10;
 
 /// Takes out each setting that is refused, and lists it with the reason.
-pub(super) fn mend(layout: &mut Layout, notes: &Notes) -> Result<()> {
+pub(super) fn hint(layout: &mut Layout, notes: &Notes) -> Result<()> {
     let (mut round, mut causes) = (0, Vec::new());
     loop {
         round += 1;
         let scratch = tempfile::tempdir().map_err(|error| {
-            let mend = "set TMPDIR to a folder that you may write to";
-            Problems(vec![Problem::new(&std::env::temp_dir(), error.to_string(), mend)])
+            let hint = "set TMPDIR to a folder that you may write to";
+            Problems(vec![Problem::new(&std::env::temp_dir(), error.to_string(), hint)])
         })?;
         let root = scratch.path();
         layout.files(root).write()?;
@@ -37,23 +37,23 @@ pub(super) fn mend(layout: &mut Layout, notes: &Notes) -> Result<()> {
         let tidy = |text: &str| text.replace(&format!("{}/", root.display()), "");
         let (mut refused, mut fatal) = (BTreeSet::new(), Vec::new());
         for (problem, found) in problems.iter().zip(locate(layout, root, &problems)) {
-            let (message, mend) = (tidy(&problem.message), tidy(&problem.mend));
+            let (message, hint) = (tidy(&problem.message), tidy(&problem.hint));
             let Some((file, index)) = found else {
                 let file = tidy(&problem.file.to_string_lossy());
-                fatal.push(Problem::new(Path::new(&file), message, mend));
+                fatal.push(Problem::new(Path::new(&file), message, hint));
                 continue;
             };
             let setting = &layout.documents[file].2.settings[index];
             let is_essential =
                 ESSENTIAL.contains(&&*setting.keys[0]) || setting.keys == ["build", "context"];
             if is_valid {
-                notes.to_check(&setting.origin, format!("{message}; {mend}"));
+                notes.to_check(&setting.origin, format!("{message}; {hint}"));
             } else if is_essential {
-                fatal.push(setting.origin.problem(message, mend));
+                fatal.push(setting.origin.problem(message, hint));
             } else {
-                notes.left_out(&setting.origin, format!("{message}; {mend}"));
+                notes.left_out(&setting.origin, format!("{message}; {hint}"));
                 refused.insert((file, index));
-                causes.extend((round == 1).then(|| setting.origin.problem(message, mend)));
+                causes.extend((round == 1).then(|| setting.origin.problem(message, hint)));
             }
         }
         if is_valid {

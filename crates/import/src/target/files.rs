@@ -32,11 +32,11 @@ impl Files {
     }
 
     /// Names each file that is in the way.
-    pub fn check_absent(&self, mend: &str) -> Result<()> {
+    pub fn check_absent(&self, hint: &str) -> Result<()> {
         let paths = self.0.iter().map(|(file, _)| &file.path);
         let present = paths.filter(|path| path.symlink_metadata().is_ok());
         let problems: Vec<_> =
-            present.map(|path| Problem::new(path, "the file exists already", mend)).collect();
+            present.map(|path| Problem::new(path, "the file exists already", hint)).collect();
         if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
     }
 
@@ -48,8 +48,8 @@ impl Files {
                 for path in created.iter().rev() {
                     fs_err::remove_file(path).or_else(|_| fs_err::remove_dir(path)).ok();
                 }
-                let mend = "check the folder's permissions and the room on its disk";
-                return Err(Problems(vec![Problem::new(&file.path, error.to_string(), mend)]));
+                let hint = "check the folder's permissions and the room on its disk";
+                return Err(Problems(vec![Problem::new(&file.path, error.to_string(), hint)]));
             }
         }
         Ok(())

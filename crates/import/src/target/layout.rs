@@ -88,7 +88,7 @@ impl Layout {
     }
 
     pub fn check(&mut self, notes: &Notes) -> Result<()> {
-        check::mend(self, notes)
+        check::hint(self, notes)
     }
 
     pub fn files(&self, root: &Path) -> Files {

@@ -41,7 +41,7 @@ fn later_files_and_extends_merge_as_in_compose() {
     let env = Vec::from_iter(outcome.env("web").iter().map(|(name, it)| format!("{name}={it}")));
     assert_eq!(env, ["ADDED=second", "FILE=base", "FROM=first", "KEPT=base"]);
     let (web, worker) = (&outcome.service("web").template, &outcome.service("worker").template);
-    assert_eq!((&web.command[..], web.stop.signal), (&["c".to_owned()][..], None));
+    assert_eq!((&web.app.command[..], web.stop.signal), (&["c".to_owned()][..], None));
     assert_eq!(Vec::from_iter(web.ports.iter().map(|it| it.container)), [53, 22]);
     assert_eq!(Vec::from_iter(worker.ports.iter().map(|it| it.container)), [587]);
     outcome.says("  - /c:/data\n  - /b:/other\n");

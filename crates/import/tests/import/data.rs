@@ -94,7 +94,7 @@ fn a_dockerfiles_volume_is_kept_for_compose_and_discarded_for_kamal_as_each_does
     let folder = compose("build: .\n    volumes: ['n:/named']").with("Dockerfile", dockerfile);
     folder.import().says("  - n:/named\n  - app-app-uploads:/app/uploads\n");
     let outcome = kamal("volumes: ['n:/named']").with("Dockerfile", dockerfile).import();
-    let [scratch] = &outcome.service("shop").template.pod.fixtures[..] else { panic!() };
+    let [scratch] = &outcome.service("shop").template.app.ephemeral_mounts[..] else { panic!() };
     assert!(
         scratch.target == "/app/uploads"
             && matches!(scratch.source, EphemeralSource::Scratch { .. })
@@ -111,7 +111,7 @@ fn data_on_the_hosts_stays_in_use() {
     // No deploy could tell this project's volume by the group's name.
     let folder =
         Folder::compose("name: default\nservices: {db: {image: postgres, volumes: ['d:/d']}}");
-    let source = folder.import().service("db").template.mounts[0].source.clone();
+    let source = folder.import().service("db").template.app.mounts[0].source.clone();
     assert_eq!(source, MountSource::External("default_d".into()));
     compose("volumes: ['d:/d']\nvolumes: {d: {name: old}}").import().says("  - old:/d\n");
 }
@@ -123,11 +123,11 @@ fn how_a_container_is_entered_and_restarted_is_carried_over() {
   extra: {image: b, profiles: [a]}
   other: {image: c, profiles: [b]}";
     let outcome = compose(lines).with(".env", "COMPOSE_PROFILES=x,a").import();
-    let pod = &outcome.service("app").template.pod;
-    assert_eq!(pod.entrypoint, ["/tick", "-v"]);
+    let template = &outcome.service("app").template;
+    assert_eq!(template.app.entrypoint, ["/tick", "-v"]);
     assert_eq!(
-        (pod.run_as.unwrap().to_string(), pod.restart),
+        (template.app.run_as.unwrap().to_string(), template.restart),
         ("0:5".into(), RestartPolicy::OnFailure)
     );
-    assert_eq!((pod.working_dir.as_deref(), outcome.services.len()), (Some("/srv"), 2));
+    assert_eq!((template.app.working_dir.as_deref(), outcome.services.len()), (Some("/srv"), 2));
 }

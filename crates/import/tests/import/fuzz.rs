@@ -40,7 +40,7 @@ fn mutate(cases: u64, folder: Folder, main: &'static str, name: &str, seeds: &[&
             Err(problems) => {
                 assert!(seeds.iter().all(|seed| seed.as_bytes() != input), "{problems}");
                 let all = &problems.0;
-                assert!(!all.is_empty() && all.iter().all(|it| !it.mend.is_empty()), "{problems}");
+                assert!(!all.is_empty() && all.iter().all(|it| !it.hint.is_empty()), "{problems}");
             }
         }
     });

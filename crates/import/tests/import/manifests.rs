@@ -56,14 +56,14 @@ fn the_defaults_are_those_of_kubernetes() {
         load(&format!("{DEPLOYMENT}{probes}")).unwrap();
     assert_eq!((name.to_string(), replicas), ("default.web.web".to_owned(), 1));
     assert_eq!([policy.max_surge, policy.max_unavailable], [Amount::Percent(25); 2]);
-    let (health, seconds) = (template.health, Duration::from_secs);
-    let liveness = health.refinements.liveness.as_ref().unwrap();
+    let (health, seconds) = (template.app.health, Duration::from_secs);
+    let liveness = health.probes.liveness.as_ref().unwrap();
     assert_eq!(
         [health.interval, health.probe_timeout, health.timeout, template.stop.timeout],
         [10, 1, 600, 30].map(seconds)
     );
     assert_eq!((liveness.interval, liveness.failures, health.unready_after), (seconds(10), 3, 3));
-    assert!(health.refinements.allows_redirect && health.replaces_after().is_none());
+    assert!(health.probes.allows_redirect && health.replaces_after().is_none());
 }
 
 #[test]
@@ -188,7 +188,10 @@ fn what_helm_prints_for_a_new_chart_is_taken() {
 {{apiVersion: v1, kind: Pod, metadata: {{name: t, annotations: {{helm.sh/hook: test}}}}, spec: {{containers: [{{name: a, image: a}}]}}}}"
     );
     let template = load(&text).unwrap().template;
-    assert_eq!((&*template.vars["discovery.type"], &*template.command[0]), ("a", "--ttl=60"));
+    assert_eq!(
+        (&*template.app.vars["discovery.type"], &*template.app.command[0]),
+        ("a", "--ttl=60")
+    );
 }
 
 #[test]
@@ -210,8 +213,8 @@ fn an_annotation_cannot_run_a_command_on_this_machine() {
         &format!("{{name: web, annotations: {{cutover.settings: '{settings}'}}}}"),
     );
     let service = load(&text).unwrap();
-    let (_, step) = service.course.steps.all().next().unwrap();
-    assert!(matches!(step.deed, cutover_spec::StepAction::Exec(_)) && step.delegates.is_empty());
+    let (_, step) = service.strategy.steps.all().next().unwrap();
+    assert!(matches!(step.action, cutover_spec::StepAction::Exec(_)) && step.delegates.is_empty());
     assert!(service.template.secrets.is_empty() && service.ssh.options.is_empty());
 }
 

@@ -67,7 +67,7 @@ fn a_command_gets_its_secrets_as_the_same_words() {
         );
         let folder = Folder::compose(&file).with(".env", &format!("N=5\nPW='{awkward}'"));
         let outcome = folder.import();
-        let words = &outcome.service("w").template.command;
+        let words = &outcome.service("w").template.app.command;
         assert_eq!(run(words, &folder.path(""), &outcome.env("w")), printed, "{words:?}");
         assert_eq!(outcome.env("w")["PW"], "other");
     }

@@ -95,5 +95,5 @@ fn text_stays_text() {
     let folder = Folder::compose(&file);
     let outcome = folder.import();
     assert_eq!(Vec::from_iter(outcome.env("w").values()), values);
-    assert_eq!(outcome.service("w").template.command, values);
+    assert_eq!(outcome.service("w").template.app.command, values);
 }

@@ -34,7 +34,7 @@ pub fn image(release: &Release, Part { name, template, pull, .. }: &Part) -> Val
         Pull::Always if pinned.is_none() => "Always",
         _ => "IfNotPresent",
     };
-    json!({"name": name, "image": pinned.or(template.image.as_ref()), "imagePullPolicy": policy})
+    json!({"name": name, "image": pinned.or(template.app.image.as_ref()), "imagePullPolicy": policy})
 }
 
 impl Shape<'_> {
@@ -42,10 +42,10 @@ impl Shape<'_> {
     pub(super) fn container(&self, part: &Part, volumes: &mut Volumes) -> Value {
         let (Part { template, prefix, .. }, named) = (part, image(self.release, part));
         let limits = json!({
-            "cpu": template.resources.millicpus.map(|millis| format!("{millis}m")),
-            "memory": template.resources.memory_bytes.map(quantity),
+            "cpu": template.app.resources.millicpus.map(|millis| format!("{millis}m")),
+            "memory": template.app.resources.memory_bytes.map(quantity),
         });
-        let vars = template.vars.clone().into_iter();
+        let vars = template.app.vars.clone().into_iter();
         let vars = vars.chain(template.file_variables(Path::new(ReplicaSpec::SECRETS_FOLDER)));
         let vars = vars.map(|(name, value)| json!({"name": name, "value": literal(&value)}));
         let is_variable = |key: &&String| {
@@ -59,12 +59,12 @@ impl Shape<'_> {
             "name": named["name"],
             "image": named["image"],
             "imagePullPolicy": named["imagePullPolicy"],
-            "command": literals(&template.pod.entrypoint),
-            "args": literals(&template.command),
-            "workingDir": template.pod.working_dir,
-            "securityContext": template.pod.run_as.map(|it| json!({"runAsUser": it.user, "runAsGroup": it.group})),
+            "command": literals(&template.app.entrypoint),
+            "args": literals(&template.app.command),
+            "workingDir": template.app.working_dir,
+            "securityContext": template.app.run_as.map(|it| json!({"runAsUser": it.user, "runAsGroup": it.group})),
             "env": vars.chain(secrets).collect::<Vec<_>>(),
-            "resources": (template.resources != Default::default()).then(|| json!({"limits": limits})),
+            "resources": (template.app.resources != Default::default()).then(|| json!({"limits": limits})),
             "volumeMounts": volumes.mounts(self, part),
         })
     }
@@ -76,26 +76,25 @@ impl Shape<'_> {
         template: &ReplicaSpec,
         is_own: bool,
     ) -> Value {
-        let health = &template.health;
+        let health = &template.app.health;
         let readiness = health.check.clone().map(|check| ProbeSpec {
             check,
-            delay: health.refinements.delay,
+            delay: health.probes.delay,
             interval: health.interval,
             probe_timeout: health.probe_timeout,
             failures: health.unready_after,
         });
         let replacing =
             readiness.as_ref().filter(|_| is_own && !self.release.service.is_accessory());
-        let liveness =
-            health.refinements.liveness.clone().or_else(|| as_liveness(replacing?, health));
+        let liveness = health.probes.liveness.clone().or_else(|| as_liveness(replacing?, health));
         let probe =
             |watch: Option<&ProbeSpec>| watch.map_or(Value::Null, |it| self.probe(it, template));
         container["readinessProbe"] = probe(readiness.as_ref());
-        if readiness.is_some() && health.refinements.ready_after > 1 {
-            container["readinessProbe"]["successThreshold"] = health.refinements.ready_after.into();
+        if readiness.is_some() && health.probes.ready_after > 1 {
+            container["readinessProbe"]["successThreshold"] = health.probes.ready_after.into();
         }
         container["livenessProbe"] = probe(liveness.as_ref());
-        container["startupProbe"] = probe(health.refinements.startup.as_ref());
+        container["startupProbe"] = probe(health.probes.startup.as_ref());
         container["ports"] = ports(template).into();
         container
     }

@@ -72,7 +72,7 @@ pub fn tls_name(release: &Release) -> String {
 /// None for a service with no host name.
 pub fn ingress(release: &Release) -> Option<Object> {
     let proxy = release.template.proxy.as_ref().filter(|proxy| !proxy.hosts.is_empty())?;
-    let (name, fittings) = (names::of_service(&release.service), &release.settings.fittings);
+    let (name, options) = (names::of_service(&release.service), &release.settings.options);
     let paths = json!({"paths": [{
         "path": if proxy.rules.path.is_empty() { "/" } else { &proxy.rules.path },
         "pathType": "Prefix",
@@ -97,7 +97,7 @@ pub fn ingress(release: &Release) -> Option<Object> {
     let rest = json!({
         "metadata": {"annotations": annotations},
         "spec": {
-            "ingressClassName": fittings.ingress_class,
+            "ingressClassName": options.ingress_class,
             "rules": proxy.hosts.iter().map(rule).collect::<Vec<Value>>(),
             "tls": proxy.tls.as_ref().map(|_| [json!({"hosts": named, "secretName": tls_name(release)})]),
         },

@@ -76,7 +76,7 @@ impl Release {
     /// has ended, and the app may die at once on its signal, so it gets all the time that they may take.
     fn lingering(&self) -> Option<Duration> {
         let proxy = self.template.proxy.as_ref()?;
-        Some(self.settings.fittings.endpoint_delay + proxy.drain_timeout).filter(|it| !it.is_zero())
+        Some(self.settings.options.endpoint_delay + proxy.drain_timeout).filter(|it| !it.is_zero())
     }
 
     /// The longest that a pod takes to go.
@@ -115,7 +115,7 @@ impl Shape<'_> {
 
     pub(super) fn replica(&self) -> Value {
         let (release, mut volumes) = (self.release, Volumes::default());
-        let init = release.template.pod.init.len();
+        let init = release.template.init.len();
         let containers = release.parts().into_iter().enumerate().map(|(at, part)| {
             let container = self.container(&part, &mut volumes);
             if (1..=init).contains(&at) {
@@ -131,7 +131,7 @@ impl Shape<'_> {
         own["lifecycle"] = json!(
             release.lingering().map(|it| json!({"preStop": {"sleep": {"seconds": seconds(it)}}}))
         );
-        let mut labels = release.template.pod.labels.clone();
+        let mut labels = release.template.labels.clone();
         labels.extend(names::replica_labels(&release.service));
         self.pod(labels, own, others, volumes)
     }
@@ -139,11 +139,11 @@ impl Shape<'_> {
     /// The `spec` of a Job that runs the replica's own container once, with its own command or another.
     pub fn job(&self, command: Option<&[String]>, vars: &[(String, String)]) -> Value {
         let (mut part, mut volumes) = (self.release.parts().remove(0), Volumes::default());
-        part.template.vars.extend(vars.iter().cloned());
+        part.template.app.vars.extend(vars.iter().cloned());
         let mut own = self.container(&part, &mut volumes);
         command.into_iter().for_each(|words| own["args"] = literals(words).into());
         // Another's Service may select a step by the user's labels.
-        let mut labels = if command.is_none() { part.template.pod.labels } else { Labels::new() };
+        let mut labels = if command.is_none() { part.template.labels } else { Labels::new() };
         labels.extend(names::with(names::labels(&self.release.service), names::KIND, names::JOB));
         let mut pod = self.pod(labels, own, Vec::new(), volumes);
         pod["spec"]["restartPolicy"] = "Never".into();

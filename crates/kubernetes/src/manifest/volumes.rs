@@ -32,11 +32,11 @@ impl Volumes {
     /// The `volumeMounts` of a container.
     pub fn mounts(&mut self, shape: &Shape, part: &Part) -> Vec<Value> {
         let template = &part.template;
-        let mut all: Vec<_> = template.mounts.iter().map(|it| self.mount(shape, it)).collect();
+        let mut all: Vec<_> = template.app.mounts.iter().map(|it| self.mount(shape, it)).collect();
         let left_to_runtime = shape.release.image_scratch.get(&part.name);
-        for fixture in &template.pod.fixtures {
-            if !left_to_runtime.is_some_and(|paths| paths.contains(&fixture.target)) {
-                all.push(self.fixture(shape, part, fixture));
+        for mount in &template.app.ephemeral_mounts {
+            if !left_to_runtime.is_some_and(|paths| paths.contains(&mount.target)) {
+                all.push(self.ephemeral_mount(shape, part, mount));
             }
         }
         if !template.secret_files.is_empty() {
@@ -81,9 +81,9 @@ impl Volumes {
         })
     }
 
-    fn fixture(&mut self, shape: &Shape, part: &Part, fixture: &EphemeralMount) -> Value {
-        let target = &fixture.target;
-        let file = match &fixture.source {
+    fn ephemeral_mount(&mut self, shape: &Shape, part: &Part, mount: &EphemeralMount) -> Value {
+        let target = &mount.target;
+        let file = match &mount.source {
             EphemeralSource::Scratch { name, read_only } => {
                 let name = self.add(Some(name), json!({"emptyDir": {}}));
                 return json!({"name": name, "mountPath": target, "readOnly": read_only.then_some(true)});
@@ -92,7 +92,7 @@ impl Volumes {
             EphemeralSource::Folder(_) => None,
         };
         let config_map = names::of_revision(&shape.release.service, shape.revision);
-        let sources = fixture.files().into_iter().map(|(path, content)| {
+        let sources = mount.files().into_iter().map(|(path, content)| {
             let inside = file.or(path.get(target.len() + 1..));
             let items =
                 [json!({"key": names::of_key(&format!("{}{path}", part.prefix)), "path": inside})];
@@ -123,15 +123,15 @@ impl Shape<'_> {
                 && mount.driver.is_none()
                 && !mount.read_only
         };
-        let containers = self.release.template.with_containers();
+        let containers = self.release.template.containers();
         let writers = containers.filter(|container| container.mounts.iter().any(is_written_claim));
-        let run_as = writers.filter_map(|writer| writer.pod.run_as).find(|it| it.user != 0)?;
+        let run_as = writers.filter_map(|writer| writer.run_as).find(|it| it.user != 0)?;
         Some(run_as.group.unwrap_or(run_as.user))
     }
 
     /// They belong to no workload, so that nothing removes them with one.
     pub fn claims(&self) -> Vec<Object> {
-        let (service, fittings) = (&self.release.service, &self.release.settings.fittings);
+        let (service, options) = (&self.release.service, &self.release.settings.options);
         let volumes =
             self.release.mounts().filter_map(|mount| match (&mount.source, &mount.driver) {
                 (MountSource::Volume(name), None) => Some(name),
@@ -146,8 +146,8 @@ impl Shape<'_> {
                 }},
                 "spec": {
                     "accessModes": ["ReadWriteOnce"],
-                    "storageClassName": fittings.storage_class,
-                    "resources": {"requests": {"storage": quantity(fittings.storage_bytes)}},
+                    "storageClassName": options.storage_class,
+                    "resources": {"requests": {"storage": quantity(options.storage_bytes)}},
                 },
             });
             let name = names::of_claim(&service.group, volume);
@@ -160,7 +160,8 @@ impl Shape<'_> {
     pub fn config_map(&self) -> Option<Object> {
         let mut data = serde_json::Map::new();
         for part in self.release.parts() {
-            for (path, content) in part.template.pod.fixtures.iter().flat_map(EphemeralMount::files)
+            for (path, content) in
+                part.template.app.ephemeral_mounts.iter().flat_map(EphemeralMount::files)
             {
                 if let FileContent::Text(text) = content {
                     data.insert(names::of_key(&format!("{}{path}", part.prefix)), json!(text));

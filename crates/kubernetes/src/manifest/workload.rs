@@ -21,7 +21,7 @@ impl Shape<'_> {
     pub fn workload(&self) -> Object {
         let (release, kind) = (self.release, self.release.kind());
         let (service, template) = (&release.service, &release.template);
-        let spec = match &template.duty {
+        let spec = match &template.kind {
             WorkloadKind::Scheduled(schedule) => json!({
                 "schedule": schedule.for_kubernetes(),
                 "timeZone": schedule.timezone,
@@ -34,7 +34,7 @@ impl Shape<'_> {
             }),
             _ => self.replicated(kind),
         };
-        let mut labels = template.pod.labels.clone();
+        let mut labels = template.labels.clone();
         labels.extend(self.revision_labels());
         object(kind, &names::of_service(service), labels, json!({"spec": spec}))
     }

@@ -11,7 +11,7 @@ pub fn check<'a>(route: &'a Route, routes: impl Iterator<Item = &'a Route>) -> R
     for other in routes.chain([route]) {
         keep_from_traffic(route, other)?;
         keep_from_traffic(other, route)?;
-        if let Some((wanted, held)) = route.handling.metrics.zip(other.handling.metrics)
+        if let Some((wanted, held)) = route.options.metrics.zip(other.options.metrics)
             && overlap(wanted, held)
         {
             let service = &other.service;
@@ -26,7 +26,7 @@ pub fn check<'a>(route: &'a Route, routes: impl Iterator<Item = &'a Route>) -> R
 }
 
 fn keep_from_traffic(measured: &Route, serving: &Route) -> Result<(), Failure> {
-    let Some(metrics) = measured.handling.metrics else { return Ok(()) };
+    let Some(metrics) = measured.options.metrics else { return Ok(()) };
     let clashes = |listen: &Listen| *listen == metrics || overlap(*listen, metrics);
     let Some(traffic) = serving.listens().find(clashes) else { return Ok(()) };
     let message = format!(

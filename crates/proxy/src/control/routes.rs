@@ -50,7 +50,7 @@ impl Routes {
     }
 
     pub fn uses(&self, listen: Listen) -> bool {
-        self.all().any(|route| route.listens().chain(route.handling.metrics).any(|it| it == listen))
+        self.all().any(|route| route.listens().chain(route.options.metrics).any(|it| it == listen))
     }
 
     /// Fails if the route cannot stand beside those that are here.
@@ -143,7 +143,7 @@ impl Routes {
             rules: Rules::of(&route, &self.home),
             targets,
             hold: route.hold,
-            handling: route.handling.clone(),
+            options: route.options.clone(),
             meter,
             trial,
             is_withdrawn: route.is_withdrawn,

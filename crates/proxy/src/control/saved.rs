@@ -25,7 +25,7 @@ impl Stored for SavedRoute {
     fn format(&self) -> u32 {
         let has_temporary =
             self.route.https.as_ref().is_some_and(|https| !https.temporary.is_empty());
-        if self.route.handling.is_unbuffered || has_temporary {
+        if self.route.options.is_unbuffered || has_temporary {
             return 3;
         }
         1 + u32::from(self.route.relay.is_some())

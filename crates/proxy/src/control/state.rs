@@ -219,7 +219,7 @@ impl State {
     /// Checks a route, and binds the listeners that it lacks.
     fn bind_for(&self, route: &Route) -> Result<Vec<(Listen, TcpListener)>, Failure> {
         self.routes.check(route)?;
-        let mut wanted = route.listens().chain(route.handling.metrics);
+        let mut wanted = route.listens().chain(route.options.metrics);
         if let Some(listen) = wanted.find(|listen| self.is_for_peers(*listen)) {
             return Err(listener::shared_with_peers(listen));
         }
@@ -230,7 +230,7 @@ impl State {
             let key = if is_tls { "proxy.tls.port" } else { "proxy.listen" };
             Ok((listen, listener::bind(listen, key)?))
         };
-        let metrics = route.handling.metrics.filter(is_lacking);
+        let metrics = route.options.metrics.filter(is_lacking);
         let metrics = metrics.map(|listen| Ok((listen, listener::bind(listen, "proxy.metrics")?)));
         route.listens().filter(is_lacking).map(bind).chain(metrics).collect()
     }

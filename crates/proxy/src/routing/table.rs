@@ -50,7 +50,7 @@ pub struct Service {
     pub rules: Option<Arc<Rules>>,
     pub targets: Vec<Arc<Target>>,
     pub hold: Duration,
-    pub handling: ProxyOptions,
+    pub options: ProxyOptions,
     pub meter: Arc<Meter>,
     pub trial: Option<Arc<Trial>>,
     pub is_withdrawn: bool,
@@ -64,7 +64,7 @@ impl Table {
         self.by_id.insert(service.id, service.clone());
         self.has_prefixes |= !service.prefix().is_empty();
         self.has_trials |= service.trial.is_some();
-        if let Some(listen) = route.handling.metrics {
+        if let Some(listen) = route.options.metrics {
             self.measured.entry(listen).or_default().push(service.clone());
         }
         self.has_https |= service.https.is_some();
@@ -77,7 +77,7 @@ impl Table {
 
     fn insert_on(&mut self, listen: Listen, route: &Route, service: &Arc<Service>) {
         let listener = self.public.entry(listen).or_default();
-        let limits = route.handling.connection;
+        let limits = route.options.connection;
         listener.limits = Some(listener.limits.map_or(limits, |others| others.widest(limits)));
         listener.by_service.insert(route.service.clone(), service.clone());
         listener.plain.extend(route.listen.filter(|plain| *plain != listen));
@@ -99,7 +99,7 @@ impl Table {
     pub fn limits(&self, entrance: &Entrance) -> ConnectionLimits {
         let limits = match entrance {
             Entrance::Public(listen) => self.public.get(listen).and_then(|it| it.limits),
-            Entrance::Internal(name) => self.internal.get(name).map(|it| it.handling.connection),
+            Entrance::Internal(name) => self.internal.get(name).map(|it| it.options.connection),
         };
         limits.unwrap_or_default()
     }

@@ -28,13 +28,13 @@ pub fn admit(
             Miss::Unrouted => Refusal::unrouted(&client.entrance),
             Miss::UnclearPath => Refusal::UnclearPath,
         })?;
-    headers::for_app(head, &host, body, service.handling.trusts(client.peer))?;
+    headers::for_app(head, &host, body, service.options.trusts(client.peer))?;
     if let Entrance::Public(_) = client.entrance {
         visit.rules.clone_from(&service.rules);
     }
-    let address = origin::declare(client, &service.handling, &host, &mut head.headers);
+    let address = origin::declare(client, &service.options, &host, &mut head.headers);
     visit.assign(service, name, address, head);
-    if let Some(bytes) = service.handling.request.body_size {
+    if let Some(bytes) = service.options.request.body_size {
         body.limit(bytes)?;
     }
     Ok((host, service.id))

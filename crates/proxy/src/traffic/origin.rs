@@ -18,14 +18,14 @@ static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 /// Writes the forwarding headers, and returns the client's address.
 pub fn declare(
     client: &Client,
-    handling: &ProxyOptions,
+    options: &ProxyOptions,
     host: &HeaderValue,
     headers: &mut HeaderMap,
 ) -> IpAddr {
     let (mut address, mut text) = (client.peer, client.address.clone());
-    if handling.trusts(client.peer) {
+    if options.trusts(client.peer) {
         let proxies;
-        (address, proxies) = behind_proxies(client.peer, handling, headers);
+        (address, proxies) = behind_proxies(client.peer, options, headers);
         text = HeaderValue::try_from(address.to_string()).unwrap_or(text);
         keep_what_the_proxy_wrote(headers, address, &text, proxies);
     } else {
@@ -96,7 +96,7 @@ fn keep_what_the_proxy_wrote(
 
 /// Each proxy adds its own peer on the right, so a hop is believed while all after it are trusted.
 /// Gives the client, and the number of proxies between it and this one.
-fn behind_proxies(peer: IpAddr, handling: &ProxyOptions, headers: &HeaderMap) -> (IpAddr, usize) {
+fn behind_proxies(peer: IpAddr, options: &ProxyOptions, headers: &HeaderMap) -> (IpAddr, usize) {
     let hops: Vec<_> = if headers.contains_key(&FORWARDED_FOR) {
         tokens(headers, &FORWARDED_FOR).map(parse_hop).collect()
     } else if headers.contains_key(FORWARDED) {
@@ -107,7 +107,7 @@ fn behind_proxies(peer: IpAddr, handling: &ProxyOptions, headers: &HeaderMap) ->
     let (mut address, mut proxies) = (peer, 0);
     for hop in hops.into_iter().rev() {
         match hop {
-            Some(hop) if handling.trusts(address) => (address, proxies) = (hop, proxies + 1),
+            Some(hop) if options.trusts(address) => (address, proxies) = (hop, proxies + 1),
             _ => break,
         }
     }
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn nothing_that_a_client_claims_hides_the_hop_that_a_proxy_adds() {
-        let handling = ProxyOptions {
+        let options = ProxyOptions {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
             ..ProxyOptions::default()
         };
@@ -197,8 +197,8 @@ mod tests {
                     return;
                 };
                 let headers = HeaderMap::from_iter([(name, value)]);
-                assert_eq!(behind_proxies(proxy, &handling, &headers).0, client);
-                assert_eq!(behind_proxies(client, &handling, &headers).0, client);
+                assert_eq!(behind_proxies(proxy, &options, &headers).0, client);
+                assert_eq!(behind_proxies(client, &options, &headers).0, client);
             }
         });
     }

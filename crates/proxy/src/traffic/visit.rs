@@ -60,18 +60,18 @@ impl Visit {
         from: IpAddr,
         head: &mut request::Parts,
     ) {
-        let handling = &service.handling;
-        self.app_timeout = handling.request.app_timeout.unwrap_or(YEAR);
-        self.may_buffer = !handling.is_unbuffered;
-        if handling.access_log || handling.metrics.is_some() {
+        let options = &service.options;
+        self.app_timeout = options.request.app_timeout.unwrap_or(YEAR);
+        self.may_buffer = !options.is_unbuffered;
+        if options.access_log || options.metrics.is_some() {
             self.meter = Some(service.meter.clone());
         }
-        if !handling.access_log {
+        if !options.access_log {
             return;
         }
         let line = AccessRecord {
             time: Timestamp::UNIX_EPOCH,
-            id: identify(head, handling.trusts(self.client.peer)),
+            id: identify(head, options.trusts(self.client.peer)),
             service: service.meter.service.clone(),
             client: from,
             protocol: format!("{:?}", head.version),

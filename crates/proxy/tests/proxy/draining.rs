@@ -42,7 +42,7 @@ fn a_drain_waits_for_its_request_and_delays_nothing_else() {
 #[test]
 fn a_drains_timeout_closes_the_connection_to_an_app_that_lives_on() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
+    let (site, proxy) = Site::options(&app, |it| it.is_unbuffered = true);
     let mut client = site.client();
     client.start("POST /", "Content-Length: 1\r\n");
     app.wait_for("/");

@@ -112,7 +112,7 @@ fn each_target_is_spoken_to_in_its_own_protocol() {
 #[test]
 fn an_upload_that_is_reset_never_passes_for_a_whole_one() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
+    let (site, proxy) = Site::options(&app, |it| it.is_unbuffered = true);
     let client = Http2::connect(site.address);
     for reason in [h2::Reason::CANCEL, h2::Reason::NO_ERROR] {
         let (response, mut up) = client.start("POST", "/duplex");

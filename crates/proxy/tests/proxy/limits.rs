@@ -18,7 +18,7 @@ fn a_head_may_have_64k_unless_the_route_says_otherwise() {
     assert_eq!(site.client().start("GET /", &padding(65 << 10)).response().status(), 431);
     assert_eq!(site.client().start("GET /", &"A: b\r\n".repeat(100)).response().status(), 431);
 
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.header_size = 2048);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.header_size = 2048);
     let endless = format!("GET / HTTP/1.1\r\n{}", padding(3000));
     assert_eq!(site.client().send(&endless).response().status(), 431);
     let client = Http2::connect(site.address);
@@ -29,7 +29,7 @@ fn a_head_may_have_64k_unless_the_route_says_otherwise() {
 #[test]
 fn a_listener_takes_the_widest_limits_of_its_services() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.connection.header_size = 2048);
+    let (site, proxy) = Site::options(&app, |it| it.connection.header_size = 2048);
     proxy.set(site.route("b", &[&app]));
     assert_eq!(site.client().start("GET /", &padding(3000)).response().status(), 200);
 }
@@ -37,7 +37,7 @@ fn a_listener_takes_the_widest_limits_of_its_services() {
 #[test]
 fn a_body_over_the_limit_gets_413() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.request.body_size = Some(4));
+    let (site, proxy) = Site::options(&app, |it| it.request.body_size = Some(4));
     let announced = "Expect: 100-continue\r\nContent-Length: 5\r\n";
     assert_eq!(site.client().start("POST /", announced).response().status(), 413);
     assert!(app.requests().is_empty());
@@ -79,7 +79,7 @@ fn ambiguous_framing_reaches_no_app() {
 #[test]
 fn a_head_that_trickles_or_never_begins_is_closed() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.header_timeout = SHORT * 10);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.header_timeout = SHORT * 10);
     let (mut silent, mut trickling, mut idle) = (site.client(), site.client(), site.client());
     idle.get("/");
     trickling.get("/");
@@ -93,7 +93,7 @@ fn a_head_that_trickles_or_never_begins_is_closed() {
 #[test]
 fn an_idle_connection_is_closed_and_a_busy_one_is_not() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.idle_timeout = SHORT);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.idle_timeout = SHORT);
     let (mut busy, mut idle) = (site.client(), site.client());
     let mut socket = site.client().websocket("a.test");
     busy.start("GET /held", "");
@@ -112,7 +112,7 @@ fn an_idle_connection_is_closed_and_a_busy_one_is_not() {
 fn a_body_that_stops_coming_gets_408_and_is_no_fault_of_the_app() {
     let app = App::start("one");
     for (is_unbuffered, requests) in [(false, 0), (true, 2)] {
-        let (site, proxy) = Site::handling(&app, |it| {
+        let (site, proxy) = Site::options(&app, |it| {
             (it.connection.client_timeout, it.is_unbuffered) = (SHORT, is_unbuffered);
         });
         let mut client = site.client();
@@ -129,7 +129,7 @@ fn a_body_that_stops_coming_gets_408_and_is_no_fault_of_the_app() {
 #[test]
 fn a_client_that_stops_reading_lets_go_of_the_app() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.client_timeout = SHORT);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.client_timeout = SHORT);
     let mut client = site.client();
     client.start("GET /endless", "").head();
     wait_until(|| app.open() == 0);
@@ -146,7 +146,7 @@ fn a_client_that_stops_reading_lets_go_of_the_app() {
 #[test]
 fn streams_that_wait_their_turn_on_a_slow_connection_are_not_reset() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| {
+    let (site, _proxy) = Site::options(&app, |it| {
         // Buffered, these streams would write gigabytes to the disk.
         (it.connection.client_timeout, it.is_unbuffered) = (SHORT * 20, true);
     });
@@ -166,7 +166,7 @@ fn streams_that_wait_their_turn_on_a_slow_connection_are_not_reset() {
 #[test]
 fn a_silent_app_gets_504_and_a_failure_but_a_stream_may_pause() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.request.app_timeout = Some(SHORT * 10));
+    let (site, proxy) = Site::options(&app, |it| it.request.app_timeout = Some(SHORT * 10));
     let [mut stream, mut half, mut silent, mut deaf] = [(); 4].map(|()| site.client());
     stream.start("GET /events", "").head();
     half.start("GET /half", "").head();
@@ -183,7 +183,7 @@ fn a_silent_app_gets_504_and_a_failure_but_a_stream_may_pause() {
 #[test]
 fn a_full_listener_gives_up_stalled_clients_but_no_request() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.connections = 150);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.connections = 150);
     let mut busy = site.client();
     busy.start("GET /held", "");
     app.wait_for("/held");
@@ -197,7 +197,7 @@ fn a_full_listener_gives_up_stalled_clients_but_no_request() {
 #[test]
 fn a_listener_full_of_requests_closes_a_newcomer() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.connection.connections = 2);
+    let (site, _proxy) = Site::options(&app, |it| it.connection.connections = 2);
     let mut busy = [(); 2].map(|()| site.client());
     busy.iter_mut().for_each(|client| _ = client.start("GET /held", ""));
     wait_until(|| app.requests().len() == 2);
@@ -209,7 +209,7 @@ fn a_listener_full_of_requests_closes_a_newcomer() {
 #[test]
 fn the_rest_of_a_body_is_never_taken_for_a_request() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
+    let (site, _proxy) = Site::options(&app, |it| it.is_unbuffered = true);
     let body = "GET /inner HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n";
     let mut client = site.client();
     client.start("POST /eager", &format!("Content-Length: {}\r\n", body.len())).response();

@@ -111,7 +111,7 @@ fn an_answer_that_breaks_off_arrives_as_far_as_it_came() {
 
 #[test]
 fn a_refusal_with_an_unread_body_announces_the_close() {
-    let (site, _proxy) = Site::handling(&App::start("one"), |it| it.request.body_size = Some(1));
+    let (site, _proxy) = Site::options(&App::start("one"), |it| it.request.body_size = Some(1));
     let response = site.client().post("/", &"x".repeat(16 << 20));
     assert_eq!((response.status(), response.header("connection")), (413, Some("close")));
 }

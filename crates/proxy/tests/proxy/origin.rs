@@ -4,7 +4,7 @@ use crate::rig::{App, Site};
 
 fn trusting(app: &App, networks: &[&str]) -> (Site, crate::rig::Proxy) {
     let networks = networks.iter().map(|network| network.parse().unwrap()).collect();
-    Site::handling(app, |it| it.trusted_proxies = networks)
+    Site::options(app, |it| it.trusted_proxies = networks)
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_trusted_proxy_says_the_scheme_and_the_host() {
 #[test]
 fn a_connection_header_removes_nothing_that_a_trusted_proxy_wrote() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| {
+    let (site, _proxy) = Site::options(&app, |it| {
         (it.trusted_proxies, it.access_log) = (vec!["127.0.0.0/8".parse().unwrap()], true);
     });
     let written = [
@@ -102,7 +102,7 @@ fn of_proxies_that_append_the_outermost_says_the_scheme() {
 #[test]
 fn nothing_that_a_client_adds_contradicts_a_trusted_proxy() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| {
+    let (site, _proxy) = Site::options(&app, |it| {
         (it.trusted_proxies, it.access_log) = (vec!["127.0.0.0/8".parse().unwrap()], true);
     });
     let forged = "Forwarded X-Forwarded-For X-Forwarded-Proto X-Forwarded-Host X-Forwarded-User \

@@ -23,7 +23,7 @@ fn listen(address: SocketAddr) -> Option<Listen> {
 }
 
 fn measured(mut route: Route, address: SocketAddr) -> Route {
-    route.handling.metrics = listen(address);
+    route.options.metrics = listen(address);
     route
 }
 
@@ -36,7 +36,7 @@ fn a_request_is_logged_under_the_id_that_both_sides_see_and_with_no_token() {
     let (old, new) = (App::start("old"), App::start("new.1"));
     let (site, proxy) = Site::serving(&[]);
     let mut route = site.trial(&[&old], &[&new], 0, None);
-    route.handling.access_log = true;
+    route.options.access_log = true;
     proxy.set(route);
     let headers =
         "X-Request-Id: forged\r\nUser-Agent: \"quoted\"\r\nReferer: /?cutover_preview=sesame\r\n";
@@ -54,7 +54,7 @@ fn a_request_is_logged_under_the_id_that_both_sides_see_and_with_no_token() {
 #[test]
 fn refusals_and_clients_that_leave_are_logged_with_their_true_address() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| {
+    let (site, _proxy) = Site::options(&app, |it| {
         (it.access_log, it.request.body_size) = (true, Some(1));
         it.trusted_proxies = vec!["127.0.0.0/8".parse().unwrap()];
     });
@@ -73,7 +73,7 @@ fn refusals_and_clients_that_leave_are_logged_with_their_true_address() {
 #[test]
 fn a_log_keeps_two_files_and_goes_with_its_route() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.access_log = true);
+    let (site, proxy) = Site::options(&app, |it| it.access_log = true);
     let [old, current] = site.home.access_log(SERVICE);
     site.client().get("/");
     wait_for_lines(&site, 1);
@@ -89,7 +89,7 @@ fn a_log_keeps_two_files_and_goes_with_its_route() {
 fn a_line_that_cannot_be_written_is_counted() {
     let (app, metrics) = (App::start("one"), free_address());
     let (site, _proxy) =
-        Site::handling(&app, |it| (it.access_log, it.metrics) = (true, listen(metrics)));
+        Site::options(&app, |it| (it.access_log, it.metrics) = (true, listen(metrics)));
     fs::create_dir_all(&site.home.access_log(SERVICE)[1]).unwrap();
     assert_eq!(site.client().get("/").status(), 200);
     let one = format!("cutover_access_log_dropped_total{{service=\"{SERVICE}\"}} 1");
@@ -128,7 +128,7 @@ fn metrics_tell_of_the_services_that_ask_by_revision() {
 #[test]
 fn the_address_for_metrics_is_handed_over_and_closed_when_unused() {
     let (app, metrics) = (App::start("one"), free_address());
-    let (site, old) = Site::handling(&app, |it| it.metrics = listen(metrics));
+    let (site, old) = Site::options(&app, |it| it.metrics = listen(metrics));
     let new = site.start("two");
     drop(old);
     assert!(scrape(metrics).contains(SERVICE));
@@ -139,7 +139,7 @@ fn the_address_for_metrics_is_handed_over_and_closed_when_unused() {
 #[test]
 fn metrics_and_traffic_cannot_share_a_port() {
     let (app, metrics) = (App::start("one"), free_address());
-    let (site, proxy) = Site::handling(&app, |it| it.metrics = listen(metrics));
+    let (site, proxy) = Site::options(&app, |it| it.metrics = listen(metrics));
     let on_traffic = measured(site.route("b", &[]), site.address);
     let on_metrics = Route { listen: listen(metrics), ..site.route("b", &[]) };
     for route in [on_traffic, on_metrics] {

@@ -19,7 +19,7 @@ fn an_event_arrives_before_its_stream_ends() {
 #[test]
 fn unbuffered_bodies_flow_both_ways_at_once() {
     let app = App::start("one");
-    let (site, _proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
+    let (site, _proxy) = Site::options(&app, |it| it.is_unbuffered = true);
     let mut client = site.client();
     client.start("POST /duplex", "Transfer-Encoding: chunked\r\n").head();
     for text in ["a", "b", ""] {

@@ -100,7 +100,7 @@ fn a_request_that_hangs_is_seen_waiting_and_fails_when_its_client_gives_up() {
 #[test]
 fn a_slow_or_broken_upload_is_not_held_against_the_app() {
     let app = App::start("one");
-    let (site, proxy) = Site::handling(&app, |it| it.is_unbuffered = true);
+    let (site, proxy) = Site::options(&app, |it| it.is_unbuffered = true);
     let [mut slow, mut broken, mut held] = [(); 3].map(|()| site.client());
     slow.start("POST /slow", "Content-Length: 1\r\n");
     broken.start("POST /garbled-upload", "Transfer-Encoding: chunked\r\n");

@@ -9,7 +9,7 @@ use bollard::models::{
     PortBinding, PortMap,
 };
 use cutover_protocol::Failure;
-use cutover_spec::{Container, Engine, Port, Protocol, ReplicaName, ReplicaSpec};
+use cutover_spec::{Engine, NamedContainer, Port, Protocol, ReplicaName, ReplicaSpec};
 use cutover_state::StateDir;
 
 use super::raw::Inspected;
@@ -23,7 +23,7 @@ impl Docker {
     pub(super) async fn describe(
         &self,
         replica: &Launch,
-        part: Option<&Container>,
+        part: Option<&NamedContainer>,
     ) -> Result<ContainerCreateBody, Failure> {
         let mut body = match part {
             Some(part) => ContainerCreateBody {
@@ -71,7 +71,7 @@ impl Docker {
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
         let mut labels = labels::of_launch(&self.home, launch);
         labels.extend(rootless::label(&forwards));
-        let millicpus = template.resources.millicpus.map(i64::from);
+        let millicpus = template.app.resources.millicpus.map(i64::from);
         // Podman 4 takes the limit only as a quota.
         let (nano_cpus, cpu_quota) = match self.engine {
             Engine::Docker => (millicpus.map(|millis| millis * 1_000_000), None),
@@ -79,10 +79,10 @@ impl Docker {
         };
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
-            cmd: (!template.command.is_empty()).then(|| template.command.clone()),
-            entrypoint: Some(template.pod.entrypoint.clone()).filter(|it| !it.is_empty()),
-            working_dir: template.pod.working_dir.clone(),
-            user: template.pod.run_as.map(|it| it.to_string()),
+            cmd: (!template.app.command.is_empty()).then(|| template.app.command.clone()),
+            entrypoint: Some(template.app.entrypoint.clone()).filter(|it| !it.is_empty()),
+            working_dir: template.app.working_dir.clone(),
+            user: template.app.run_as.map(|it| it.to_string()),
             env: Some(
                 template
                     .env()
@@ -104,7 +104,7 @@ impl Docker {
                 nano_cpus,
                 cpu_quota,
                 cpu_period: cpu_quota.and(Some(CPU_PERIOD_MICROS)),
-                memory: template.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
+                memory: template.app.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
                 log_config: self.bounded_logs().await?,
                 ..HostConfig::default()
             }),
@@ -117,7 +117,7 @@ impl Docker {
     fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<NetworkingConfig> {
         let declared = template.environment.as_ref().map(|it| service.as_declared(Some(it)));
         let bare = template.has_bare_name.then(|| service.service.to_string());
-        let own = template.pod.containers().next().map(|_| service.internal());
+        let own = template.extra_containers().next().map(|_| service.internal());
         let aliases: Vec<_> =
             declared.map(|it| it.internal()).into_iter().chain(bare).chain(own).collect();
         if aliases.is_empty() || !service.is_accessory() || self.engine == Engine::Podman {

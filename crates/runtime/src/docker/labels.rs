@@ -62,7 +62,7 @@ pub fn of_launch(home: &StateDir, launch: &Launch) -> Labels {
         None => own.push((SPEC, revision.to_string())),
     }
     own.extend(launch.template.environment.as_ref().map(|it| (ENVIRONMENT, it.to_string())));
-    (launch.template.pod.labels.clone().into_iter())
+    (launch.template.labels.clone().into_iter())
         .chain(of_kind(home, kind))
         .chain(own.into_iter().map(|(key, value)| (key.to_owned(), value)))
         .collect()

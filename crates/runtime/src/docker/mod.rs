@@ -5,7 +5,7 @@ mod assets;
 mod console;
 mod container;
 mod engine;
-mod fixtures;
+mod ephemeral_mounts;
 mod foreign;
 mod holder;
 mod image_files;

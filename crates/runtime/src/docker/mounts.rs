@@ -67,9 +67,9 @@ pub(super) fn automatic(service: &ServiceName, path: &str) -> MountSource {
 }
 
 /// Whether a fixture of the `replica` is scratch space that only one of its containers writes.
-fn is_private_scratch(fixture: &EphemeralMount, replica: &ReplicaSpec) -> bool {
-    let EphemeralSource::Scratch { name, read_only: false } = &fixture.source else { return false };
-    let all = replica.with_containers().flat_map(|container| &container.pod.fixtures);
+fn is_private_scratch(mount: &EphemeralMount, replica: &ReplicaSpec) -> bool {
+    let EphemeralSource::Scratch { name, read_only: false } = &mount.source else { return false };
+    let all = replica.containers().flat_map(|container| &container.ephemeral_mounts);
     let is_same = |other: &&EphemeralMount| matches!(&other.source, EphemeralSource::Scratch { name: other, .. } if other == name);
     all.filter(is_same).count() == 1
 }
@@ -134,11 +134,11 @@ impl Docker {
             read_only: false,
             driver: None,
         };
-        Ok(self.uncovered_paths(template, image).await?.into_iter().map(mount).collect())
+        Ok(self.uncovered_paths(&template.app, image).await?.into_iter().map(mount).collect())
     }
 
     pub(super) async fn all_mounts(&self, launch: &Launch) -> Result<Vec<Mount>, Failure> {
-        let mut mounts = launch.template.mounts.clone();
+        let mut mounts = launch.template.app.mounts.clone();
         if let Some(image) = &launch.image {
             mounts.extend(self.automatic_mounts(&launch.service, &launch.template, image).await?);
         }
@@ -152,13 +152,14 @@ impl Docker {
         container: &Launch,
         replica: &ReplicaSpec,
     ) -> Result<Vec<String>, Failure> {
-        let fixtures = container.template.pod.fixtures.iter();
-        let private: Vec<_> = fixtures.filter(|it| is_private_scratch(it, replica)).collect();
+        let ephemeral_mounts = container.template.app.ephemeral_mounts.iter();
+        let private: Vec<_> =
+            ephemeral_mounts.filter(|it| is_private_scratch(it, replica)).collect();
         let Some(image) = container.image.as_ref().filter(|_| !private.is_empty()) else {
             return Ok(Vec::new());
         };
         let volumes = self.image_volumes(image).await?;
-        let targets = private.into_iter().map(|fixture| fixture.target.clone());
+        let targets = private.into_iter().map(|mount| mount.target.clone());
         Ok(targets
             .filter(|target| volumes.iter().any(|path| Path::new(path) == Path::new(target)))
             .collect())

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bollard::models::{ContainerCreateBody, HostConfig};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Container, ReplicaName, StopSpec};
+use cutover_spec::{NamedContainer, ReplicaName, StopSpec};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
@@ -39,21 +39,20 @@ pub struct Parts {
 impl Parts {
     /// A job is its own container alone.
     pub fn of_launch(Launch { name, template, kind, .. }: &Launch) -> Option<Self> {
-        template.pod.containers().next().filter(|_| *kind == LaunchKind::Replica)?;
-        let names = |all: &[Container]| all.iter().map(|it| it.name_in(name)).collect();
-        let all = template.pod.sidecars.iter().map(|it| (it.name_in(name), &it.template));
+        template.extra_containers().next().filter(|_| *kind == LaunchKind::Replica)?;
+        let names = |all: &[NamedContainer]| all.iter().map(|it| it.name_in(name)).collect();
+        let sidecars = template.sidecars.iter().map(|it| (it.name_in(name), &it.spec));
+        let app = template.can_succeed().then(|| (name.clone(), &template.app));
         // One that a check has stopped may well exit with 0.
-        let may_end = all
-            .chain([(name.clone(), template)])
-            .filter(|(_, it)| it.can_succeed() && it.health.checks().next().is_none());
+        let may_end = sidecars.chain(app).filter(|(_, it)| it.health.checks().next().is_none());
         Some(Self {
             anchor: ReplicaName::observed(format!("{name}---anchor")),
-            init: names(&template.pod.init),
-            sidecars: names(&template.pod.sidecars),
-            timeout: template.health.timeout,
+            init: names(&template.init),
+            sidecars: names(&template.sidecars),
+            timeout: template.app.health.timeout,
             may_end: may_end
                 .map(|(name, _)| name)
-                .filter(|_| !template.pod.restart.follows(true))
+                .filter(|_| !template.restart.follows(true))
                 .collect(),
         })
     }
@@ -117,7 +116,7 @@ impl Docker {
             ..self.own_body(labels::ANCHOR, vec![labels::ANCHOR.to_owned()], network)
         };
         self.create_part(&parts.anchor, anchor).await?;
-        for container in launch.template.pod.containers() {
+        for container in launch.template.extra_containers() {
             let mut body = self.describe(launch, Some(container)).await?;
             parts.join(&mut body);
             self.create_part(&container.name_in(&launch.name), body).await?;

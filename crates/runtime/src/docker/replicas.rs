@@ -129,7 +129,7 @@ impl Runtime for Docker {
         let Some(wish) = wish else { return Ok(None) };
         let image = self.obtain(service, wish, report).await?;
         let automatic = self.automatic_mounts(service, template, &image).await?;
-        self.check_foreign_data(service, &[&template.mounts[..], &automatic].concat()).await?;
+        self.check_foreign_data(service, &[&template.app.mounts[..], &automatic].concat()).await?;
         for mount in automatic {
             report(Progress::UncoveredVolume {
                 volume: mount.source.on_host(&service.group),
@@ -209,7 +209,7 @@ impl Runtime for Docker {
         let mut body = self.describe(launch, None).await?;
         let unswept = self.write_secrets(launch).await?;
         let parts = Parts::of_launch(launch);
-        let is_plain = parts.is_none() && launch.template.pod.fixtures.is_empty();
+        let is_plain = parts.is_none() && launch.template.app.ephemeral_mounts.is_empty();
         let exists = !is_plain && self.is_mendable(launch, parts.as_ref()).await?;
         if !exists {
             self.write_fixtures(launch)?;

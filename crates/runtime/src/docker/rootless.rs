@@ -63,7 +63,7 @@ impl Docker {
                 .hint("check fewer ports, or connect as root"));
         }
         let is_v2 = self.info().await?.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
-        if template.resources == Resources::default() || is_v2 || !self.is_rootless().await? {
+        if template.app.resources == Resources::default() || is_v2 || !self.is_rootless().await? {
             return Ok(());
         }
         Err(Failure::new(
@@ -75,7 +75,7 @@ impl Docker {
 }
 
 fn reached_ports(template: &ReplicaSpec) -> BTreeSet<u16> {
-    let checks = template.with_containers().flat_map(|it| it.health.checks());
+    let checks = template.containers().flat_map(|it| it.health.checks());
     let checked = checks.filter_map(Check::port);
     template.proxy.iter().map(|proxy| proxy.port).chain(checked).collect()
 }
@@ -100,6 +100,6 @@ pub fn address(own: IpAddr, labels: &Labels) -> Address {
             own,
             ports: std::array::from_fn(|_| forwards.next().unwrap_or(first)),
         },
-        None => Address::Container(own),
+        None => Address::NamedContainer(own),
     }
 }

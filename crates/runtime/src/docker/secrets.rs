@@ -7,7 +7,7 @@ use cutover_protocol::Failure;
 use cutover_spec::ReplicaSpec;
 use tokio::sync::RwLockReadGuard;
 
-use super::{Docker, fixtures, labels};
+use super::{Docker, ephemeral_mounts, labels};
 use crate::Launch;
 use crate::secret_files::{self, Readers};
 
@@ -50,7 +50,7 @@ impl Docker {
         let names: HashSet<_> = containers.iter().map(|(name, _)| name.as_str()).collect();
         for folder in folders {
             let name = folder.file_name();
-            if !names.contains(name.to_string_lossy().trim_end_matches(fixtures::SUFFIX)) {
+            if !names.contains(name.to_string_lossy().trim_end_matches(ephemeral_mounts::SUFFIX)) {
                 secret_files::remove(&folder.path())?;
             }
         }

@@ -8,7 +8,7 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use cutover_protocol::report::Image;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    Engine, Environment, Group, Mount, MountSource, ReplicaName, ReplicaSpec, RunAs, ServiceName,
+    ContainerSpec, Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName,
 };
 
 use super::{Docker, labels, volumes};
@@ -52,7 +52,7 @@ impl Docker {
         container: &Launch,
         missing: Vec<Mount>,
     ) -> Result<(), Failure> {
-        let user = match (container.template.pod.run_as, &container.image) {
+        let user = match (container.template.app.run_as, &container.image) {
             (None, Some(image)) => self.image_user(image).await?,
             (user, _) => user,
         };
@@ -78,12 +78,12 @@ impl Docker {
 impl Storage for Docker {
     async fn uncovered_paths(
         &self,
-        template: &ReplicaSpec,
+        container: &ContainerSpec,
         image: &Image,
     ) -> Result<Vec<String>, Failure> {
-        let mounts = template.mounts.iter().map(|mount| &mount.target);
-        let fixtures = template.pod.fixtures.iter().map(|fixture| &fixture.target);
-        let targets: Vec<_> = mounts.chain(fixtures).map(Path::new).collect();
+        let mounts = container.mounts.iter().map(|mount| &mount.target);
+        let ephemeral_mounts = container.ephemeral_mounts.iter().map(|mount| &mount.target);
+        let targets: Vec<_> = mounts.chain(ephemeral_mounts).map(Path::new).collect();
         let mut paths = self.image_volumes(image).await?;
         paths.retain(|path| !targets.contains(&Path::new(path)));
         Ok(paths)

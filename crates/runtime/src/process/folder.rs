@@ -42,7 +42,7 @@ impl Recipe {
             revision: launch.revision.clone(),
             index: launch.index,
             port,
-            command: template.command.clone(),
+            command: template.app.command.clone(),
             env: template
                 .env()
                 .map(|(name, value)| (name.to_owned(), Secret::new(value)))

@@ -103,7 +103,7 @@ fn only_key(text: Secret) -> Result<Secret, CertificateFault> {
             line: *line,
             label: Some(other.tag().to_owned()),
             problem: "is a second key",
-            mend: "keep only the key of the first certificate",
+            hint: "keep only the key of the first certificate",
         }));
     }
     // Hosts compare the text with what they have stored, so one that works as it is must not change.

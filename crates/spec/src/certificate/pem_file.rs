@@ -26,7 +26,7 @@ pub struct BadBlock {
     pub line: usize,
     pub label: Option<String>,
     pub problem: &'static str,
-    pub mend: &'static str,
+    pub hint: &'static str,
 }
 
 const COPY_AGAIN: &str =
@@ -63,9 +63,9 @@ impl PemFile {
         let Some((label, rest)) = text.split_once(DASHES).filter(|(label, _)| is_label(label))
         else {
             let problem = "has a damaged first line";
-            return Err(BadBlock { line, label: None, problem, mend: COPY_AGAIN });
+            return Err(BadBlock { line, label: None, problem, hint: COPY_AGAIN });
         };
-        let bad = |problem, mend| BadBlock { line, label: Some(label.to_owned()), problem, mend };
+        let bad = |problem, hint| BadBlock { line, label: Some(label.to_owned()), problem, hint };
         let Some((body, after)) = rest.split_once(&format!("-----END {label}{DASHES}")) else {
             return Err(bad("has no end", COPY_AGAIN));
         };
@@ -84,8 +84,8 @@ impl PemFile {
                 };
                 // OpenSSL puts its own settings of trust after a `TRUSTED CERTIFICATE`.
                 if trailing > 0 && label != "TRUSTED CERTIFICATE" {
-                    let mend = "give each certificate its own `BEGIN` and `END` lines";
-                    return Err(bad("holds more than one certificate's bytes", mend));
+                    let hint = "give each certificate its own `BEGIN` and `END` lines";
+                    return Err(bad("holds more than one certificate's bytes", hint));
                 }
                 der.truncate(der.len() - trailing);
                 self.certificates.push(der);
@@ -96,8 +96,8 @@ impl PemFile {
             // Tools write these beside a certificate, and nothing that is served depends on them.
             _ if ["KEY", "PARAMETERS", "REQUEST"].iter().any(|end| label.ends_with(end)) => {}
             "PKCS7" | "CMS" => {
-                let mend = "convert it: `openssl pkcs7 -print_certs -in FILE`";
-                return Err(bad("cannot be used", mend));
+                let hint = "convert it: `openssl pkcs7 -print_certs -in FILE`";
+                return Err(bad("cannot be used", hint));
             }
             _ => return Err(bad("cannot be used", "remove it, or convert it to a `CERTIFICATE`")),
         }
@@ -114,7 +114,7 @@ fn check_between_blocks(text: &str, first_line: usize) -> Result<(), BadBlock> {
                 || text.contains("-----END");
         if is_marker || is_base64(text.trim()) {
             let problem = "does not start with a line such as `-----BEGIN CERTIFICATE-----`";
-            return Err(BadBlock { line, label: None, problem, mend: COPY_AGAIN });
+            return Err(BadBlock { line, label: None, problem, hint: COPY_AGAIN });
         }
     }
     Ok(())

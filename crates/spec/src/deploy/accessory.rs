@@ -21,8 +21,8 @@ pub(super) fn read(file: &mut Block, host_count: usize) -> Option<Backup> {
     for (key, reason) in SERVICE_KEYS {
         file.forbid(key, &message(key, reason), "remove it, or remove `kind: accessory`");
     }
-    let mend = "remove it; `ports` publishes a port on the host";
-    proxy::forbid(file, &message("proxy", "is reached directly, as GROUP.SERVICE"), mend);
+    let hint = "remove it; `ports` publishes a port on the host";
+    proxy::forbid(file, &message("proxy", "is reached directly, as GROUP.SERVICE"), hint);
     if let Some(field) = file.get("role") {
         field.warn("`role` is not used: an accessory is named GROUP.SERVICE", "remove it");
     }
@@ -41,7 +41,7 @@ pub(super) fn forbid_backup(file: &mut Block) {
 }
 
 fn backup(block: &Block) -> Option<Backup> {
-    let read = |key, mend| block.require(key, mend).and_then(command::read);
+    let read = |key, hint| block.require(key, hint).and_then(command::read);
     let dump = read("dump", "add a command that writes the backup to its standard output");
     let restore = read("restore", "add a command that reads the backup from its standard input");
     Some(Backup { dump: dump?, restore: restore? })

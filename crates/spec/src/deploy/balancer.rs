@@ -26,8 +26,9 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, ssh: &Ssh) -> Balancer {
     }
 }
 
-pub(super) fn check_batches(file: &Block, course: &RolloutStrategy, host_count: usize) {
-    let is_whole = course.balancer.probe.is_some() && course.batching.sizes(host_count).len() == 1;
+pub(super) fn check_batches(file: &Block, strategy: &RolloutStrategy, host_count: usize) {
+    let is_whole =
+        strategy.balancer.probe.is_some() && strategy.batching.sizes(host_count).len() == 1;
     if let Some(field) = file.get("load_balancer").filter(|_| is_whole) {
         let message = "one batch holds all hosts, so all will fail their readiness URL at once";
         field.warn(message, "use a smaller `rollout.serial`, or more hosts");
@@ -81,7 +82,7 @@ fn probe(field: &Field) -> Option<BalancerProbe> {
     }
     let block = field.block("load_balancer.probe")?;
     let after = block.parse("after", parse_duration);
-    let mend = "add the time that the balancer needs to see a host fail, as in `before: 10s`";
-    let before = block.require("before", mend)?.parse(parse_duration)?;
+    let hint = "add the time that the balancer needs to see a host fail, as in `before: 10s`";
+    let before = block.require("before", hint)?.parse(parse_duration)?;
     Some(BalancerProbe { before, after: after.unwrap_or(before) })
 }

@@ -12,11 +12,11 @@ const PARTING_KEYS: [&str; 6] =
 
 pub(super) fn read(
     block: &mut Block,
-    duty: &WorkloadKind,
+    kind: &WorkloadKind,
     goes_singly: bool,
     host_count: usize,
 ) -> Batching {
-    if *duty != WorkloadKind::Replicated {
+    if kind.runs_on_one_host() {
         for key in PARTING_KEYS {
             let message = format!("`rollout.{key}` does not apply to what runs on one host only");
             block.forbid(key, &message, "remove it");

@@ -27,7 +27,7 @@ pub(super) fn words(field: &Field) -> Option<Vec<String>> {
 /// A program and its arguments.
 pub(crate) fn read(field: &Field) -> Option<Vec<String>> {
     let words = words(field)?;
-    let mend = match words.first().map(String::as_str) {
+    let hint = match words.first().map(String::as_str) {
         None | Some("") => "write one, as in `[./server, --verbose]`",
         Some("CMD") => "remove `CMD`, which is Compose's notation",
         Some("CMD-SHELL") => "write `sh, -c` in place of Compose's `CMD-SHELL`",
@@ -42,6 +42,6 @@ pub(crate) fn read(field: &Field) -> Option<Vec<String>> {
             return Some(words);
         }
     };
-    field.error(&format!("{} does not start with a program", field.name()), mend);
+    field.error(&format!("{} does not start with a program", field.name()), hint);
     None
 }

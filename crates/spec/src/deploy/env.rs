@@ -82,8 +82,8 @@ impl Env {
     /// Before any file is among the sources.
     fn check_file(&self, name: &str, field: &Field) {
         if name.len() > MAX_FILE_NAME {
-            let mend = format!("use at most {MAX_FILE_NAME} characters");
-            return field.refuse("this name is too long for a file", &mend);
+            let hint = format!("use at most {MAX_FILE_NAME} characters");
+            return field.refuse("this name is too long for a file", &hint);
         }
         let is_set = |name: &str| self.vars.contains_key(name) || self.sources.contains_key(name);
         if is_set(name) {
@@ -122,7 +122,7 @@ fn variables<'a>(
             let message = format!("{} cannot be set: {PORT_IS_TAKEN}", field.name());
             field.refuse(&message, "remove it, and make the app listen on $PORT");
         }
-        check_name(name).map_err(|invalid| field.refuse(&invalid.problem, &invalid.mend)).is_ok()
+        check_name(name).map_err(|invalid| field.refuse(&invalid.problem, &invalid.hint)).is_ok()
     });
     entries
 }
@@ -140,8 +140,8 @@ pub(super) fn secret_source(field: &Field) -> Option<SecretSource> {
             command::read(command).map(|words| SecretSource::Command { words, folder })
         }
         _ => {
-            let mend = "write `{env: NAME}`, `{file: PATH}` or `{command: [PROGRAM, ...]}`";
-            field.refuse(&format!("{} needs exactly one source", field.name()), mend);
+            let hint = "write `{env: NAME}`, `{file: PATH}` or `{command: [PROGRAM, ...]}`";
+            field.refuse(&format!("{} needs exactly one source", field.name()), hint);
             None
         }
     }

@@ -22,7 +22,7 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -
     if liveness.is_some() {
         default.restart_after = HealthSpec::NEVER;
     }
-    default.refinements = Probes { liveness, startup, ..default.refinements };
+    default.probes = Probes { liveness, startup, ..default.probes };
     let Some(block) = file.block("healthcheck") else {
         let get = |port| Check::Http { path: root, port, headers: BTreeMap::new() };
         return HealthSpec { check: app_port.filter(|_| proxy.is_some()).map(get), ..default };
@@ -37,11 +37,11 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -
         interval: duration("interval", default.interval),
         unready_after: in_a_row(&block, "unready_after").unwrap_or(default.unready_after),
         restart_after: block.parse("restart_after", or_never).unwrap_or(default.restart_after),
-        refinements: Probes {
+        probes: Probes {
             delay: block.parse("delay", parse_duration).unwrap_or_default(),
             ready_after: in_a_row(&block, "ready_after").unwrap_or(1),
             allows_redirect: block.boolean("allow_redirect") == Some(true),
-            ..default.refinements
+            ..default.probes
         },
     }
 }
@@ -125,14 +125,14 @@ fn parse_path(text: &str) -> Result<String, Invalid> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._~!$&'()*+,;=:@/?%[]".contains(c);
     let is_escape =
         |rest: &str| rest.get(..2).is_some_and(|hex| hex.chars().all(|c| c.is_ascii_hexdigit()));
-    let mend = if !text.starts_with('/') {
+    let hint = if !text.starts_with('/') {
         "start it with `/`, and leave out the scheme and the host"
     } else if !text.chars().all(allowed) || !text.split('%').skip(1).all(is_escape) {
         "percent-encode spaces and special characters, as in `%20`"
     } else {
         return Ok(text.to_owned());
     };
-    Err(not_a("a request path", text, mend))
+    Err(not_a("a request path", text, hint))
 }
 
 /// A header may carry a token, so no message quotes its value.

@@ -72,13 +72,13 @@ pub(super) fn read(file: &Block, given: Option<&[Host]>) -> (Vec<Host>, Ssh) {
     let given = given.map(|hosts| hosts.iter().map(|host| (host.clone(), place.clone())).collect());
     let hosts: Option<Vec<Named>> = given.or(own).or(pool);
     if hosts.is_none() {
-        let mend = match inventory {
+        let hint = match inventory {
             Some(_) => "name hosts or groups of the inventory, or write `hosts: all`",
             None => "write `hosts: [USER@NAME]`, or `hosts: [local]` for this machine",
         };
         match file.get("hosts") {
-            Some(field) => field.error("`hosts` is empty", mend),
-            None => file.missing("hosts", mend),
+            Some(field) => field.error("`hosts` is empty", hint),
+            None => file.missing("hosts", hint),
         }
     }
     (selection::hosts(&hosts.unwrap_or_default(), &ssh, file.field.reader.report), ssh)

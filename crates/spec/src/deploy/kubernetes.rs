@@ -9,8 +9,8 @@ use crate::{Invalid, Issuer, Kubernetes, KubernetesOptions};
 pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
     let field = file.get("kubernetes")?;
     if let Some(hosts) = file.filled("hosts") {
-        let mend = "remove one of the two; in an overlay, `null` removes an inherited key";
-        hosts.refuse("the file has both `hosts` and `kubernetes`", mend);
+        let hint = "remove one of the two; in an overlay, `null` removes an inherited key";
+        hosts.refuse("the file has both `hosts` and `kubernetes`", hint);
     }
     let kubernetes = field.block("kubernetes").map(|block| {
         let default = KubernetesOptions::default();
@@ -25,7 +25,7 @@ pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
         Kubernetes {
             context: block.get("context").and_then(Field::text).map(str::to_owned),
             namespace: block.parse("namespace", super::pod::parse_name),
-            fittings: KubernetesOptions {
+            options: KubernetesOptions {
                 ingress_class: block.parse("ingress_class", parse_name),
                 tls_issuer: block.parse("tls_issuer", issuer),
                 storage_class: block.parse("storage_class", parse_name),
@@ -39,8 +39,8 @@ pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
 }
 
 pub(super) fn parse_name(text: &str) -> Result<String, Invalid> {
-    let mend = "use lower-case letters, digits, `-` and `.`";
+    let hint = "use lower-case letters, digits, `-` and `.`";
     is_domain(text)
         .then(|| text.to_owned())
-        .ok_or_else(|| not_a("a name in Kubernetes", text, mend))
+        .ok_or_else(|| not_a("a name in Kubernetes", text, hint))
 }

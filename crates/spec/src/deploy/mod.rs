@@ -4,13 +4,12 @@ mod accessory;
 mod balancer;
 mod batching;
 mod command;
-mod duty;
 mod env;
-mod fixtures;
-mod handling;
+mod ephemeral_mounts;
 mod health;
 mod hosts;
 mod keys;
+mod kind;
 mod kubernetes;
 mod name;
 mod notify;
@@ -21,6 +20,7 @@ mod pool;
 mod ports;
 mod probes;
 mod proxy;
+mod proxy_options;
 mod registry;
 mod rollout;
 mod rules;
@@ -42,8 +42,8 @@ use crate::problem::Report;
 use crate::units::{parse_count, parse_duration};
 use crate::yaml::{self, Block, Field, Node, Reader};
 use crate::{
-    Balancer, Batching, Group, Kubernetes, Membership, Options, Placement, ReplicaSpec,
-    RevisionSource, RolloutStrategy, RuntimeKind, Service, Ssh, WorkloadKind,
+    Balancer, Batching, ContainerSpec, Group, Kubernetes, Membership, Options, Placement,
+    ReplicaSpec, RevisionSource, RolloutStrategy, RuntimeKind, Service, Ssh, WorkloadKind,
 };
 
 const DEFAULT_KEEP: u32 = 3;
@@ -79,15 +79,15 @@ pub(crate) fn read(
     };
     let placement = pool::placement(&mut file, is_accessory == Some(true));
     let exposed = pool::exposed(&mut file, is_accessory);
-    let (duty, replicas, backup) = match is_accessory {
-        Some(true) => (WorkloadKind::Replicated, 1, accessory::read(&mut file, hosts.len())),
+    let (kind, replicas, backup) = match is_accessory {
+        Some(true) => (WorkloadKind::Accessory, 1, accessory::read(&mut file, hosts.len())),
         _ => {
             // A `kind` that could not be read may well be meant as `accessory`.
             if is_accessory.is_some() {
                 accessory::forbid_backup(&mut file);
             }
-            let (duty, replicas) = duty::read(&mut file, hosts.len());
-            (duty, replicas, None)
+            let (kind, replicas) = kind::read(&mut file, hosts.len());
+            (kind, replicas, None)
         }
     };
 
@@ -110,44 +110,36 @@ pub(crate) fn read(
     if let Some(proxy) = &mut proxy {
         proxy.tls = tls::read(&file, proxy, &hosts, options.purpose);
     }
-    let (mounts, fixtures) = volumes::read(&file, &mut env, placement);
-    let pod = pod::read(&file, fixtures, &mut env, placement, options.purpose);
-
-    let template = ReplicaSpec {
-        runtime: workload.runtime,
+    let app = ContainerSpec {
         image: workload.image,
-        command: workload.command,
-        workdir: None,
-        vars: env.vars,
+        health: health::read(&file, proxy.as_ref(), app_port),
+        ..pod::container_spec(&file, &mut env, placement)
+    };
+    let listen_ports = proxy::listen_ports(proxy.as_ref(), &hosts);
+    let template = pod::read(&file, ReplicaSpec::new(app), &mut env, placement, options.purpose);
+    let template = ReplicaSpec {
+        kind,
+        runtime: workload.runtime,
         secrets: env.secrets,
-        mounts,
         secret_files: env.files,
         environment: environment.cloned(),
         has_bare_name: name::is_bare(&file, has_internal_name),
-        ports: ports::read(
-            &file,
-            replicas,
-            placement,
-            &proxy::listen_ports(proxy.as_ref(), &hosts),
-        ),
-        resources: workload.resources,
-        stop: workload.stop,
-        health: health::read(&file, proxy.as_ref(), app_port),
+        ports: ports::read(&file, replicas, placement, &listen_ports),
         proxy,
+        stop: workload.stop,
         min_ready: min_ready.unwrap_or_default(),
-        duty,
-        pod,
+        ..template
     };
     let balancer = balancer::read(&file, template.proxy.as_ref(), &ssh);
-    let has_balancer = balancer != Balancer::default() && template.duty == WorkloadKind::Replicated;
+    let has_balancer = balancer != Balancer::default() && !template.kind.runs_on_one_host();
     let recreates = rollout.as_ref().and_then(|it| it.get("recreate")?.as_boolean()) == Some(true);
     let goes_singly = (has_balancer || placement == Placement::Daemon) && !recreates;
     let batching = match &mut rollout {
-        Some(block) => batching::read(block, &template.duty, goes_singly, hosts.len()),
+        Some(block) => batching::read(block, &template.kind, goes_singly, hosts.len()),
         None => Batching { serial: batching::usual_serial(goes_singly), ..Batching::default() },
     };
-    let course = RolloutStrategy { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
-    balancer::check_batches(&file, &course, hosts.len());
+    let strategy = RolloutStrategy { batching, balancer, steps: steps::read(&file, &hosts, &ssh) };
+    balancer::check_batches(&file, &strategy, hosts.len());
     if environment.is_some() {
         separation::check(&file, options.purpose, &origin);
     }
@@ -162,9 +154,9 @@ pub(crate) fn read(
         peering,
         etcd,
         exposed,
-        companions: Vec::new(),
+        group_members: Vec::new(),
         policy,
-        course,
+        strategy,
         path: source.path.clone(),
         folder: source.folder.clone(),
         hosts,
@@ -195,8 +187,8 @@ pub(crate) fn read(
 /// A file of another kind gets one error, and not one for each of its keys.
 fn top_level<'a>(root: &Field<'a>) -> Option<Block<'a>> {
     if !root.is_map() {
-        let mend = "a service's file has lines such as `version: 2` and `service: NAME`";
-        root.error("the file is not a block of `key: value` lines", mend);
+        let hint = "a service's file has lines such as `version: 2` and `service: NAME`";
+        root.error("the file is not a block of `key: value` lines", hint);
         return None;
     }
     let entries = root.entries()?;

@@ -46,8 +46,8 @@ pub(super) fn is_bare(file: &Block, has_internal_name: bool) -> bool {
         return false;
     };
     if !has_internal_name {
-        let mend = "remove it, or list this file in a group.yml";
-        field.refuse("only a container in a group has an internal name", mend);
+        let hint = "remove it, or list this file in a group.yml";
+        field.refuse("only a container in a group has an internal name", hint);
     }
     true
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::kubernetes::parse_name;
-use super::{fixtures, volumes};
+use super::{ephemeral_mounts, volumes};
 use crate::problem::Report;
 use crate::yaml::{Block, Field, Reader};
 use crate::{
@@ -66,11 +66,11 @@ fn at<'a>(field: &Field<'a>, keys: &str) -> Option<Field<'a>> {
         .filter(|it| !it.is_null() && it.as_boolean() != Some(false) && it.scalar() != Some("none"))
 }
 
-fn refuse(field: Option<Field>, reason: &str, mend: &str) {
+fn refuse(field: Option<Field>, reason: &str, hint: &str) {
     if let Some(field) = field {
         field.refuse(
             &format!("{} does not apply to Kubernetes, which {reason}", field.name()),
-            mend,
+            hint,
         );
     }
 }
@@ -94,7 +94,7 @@ pub(super) fn adapt_check(file: &Block, service: &mut Service) {
     let is_written = ["healthcheck.path", "healthcheck.headers"]
         .iter()
         .any(|keys| at(&file.field, keys).is_some());
-    if let (Some(proxy), Some(check)) = (&template.proxy, &mut template.health.check)
+    if let (Some(proxy), Some(check)) = (&template.proxy, &mut template.app.health.check)
         && service.kubernetes.is_some()
         && !is_written
         && asks_over_h2c(check, proxy)
@@ -105,12 +105,12 @@ pub(super) fn adapt_check(file: &Block, service: &mut Service) {
 
 /// Once the whole file is read.
 pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
-    let Some(Kubernetes { fittings, .. }) = &service.kubernetes else { return };
+    let Some(Kubernetes { options, .. }) = &service.kubernetes else { return };
     let (root, template) = (&file.field, &service.template);
     let at = |keys: &str| at(root, keys);
     let having = |keys: &str, value: &str| at(keys).filter(|it| it.scalar() == Some(value));
-    for (keys, reason, mend) in REFUSED {
-        keys.iter().for_each(|keys| refuse(at(keys), reason, mend));
+    for (keys, reason, hint) in REFUSED {
+        keys.iter().for_each(|keys| refuse(at(keys), reason, hint));
     }
     for (keys, reason) in UNUSED {
         // It says on how many nodes a daemon is replaced at once.
@@ -130,17 +130,18 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     } else {
         list(at("runtime"), "has its own");
     }
-    let (reason, mend) =
+    let (reason, hint) =
         ("pulls images from a registry", "name an `image`, and set `build.push: true`");
     match service.origin {
         ArtifactSource::Local => refuse(at("pull"), reason, "push the image, and remove `pull`"),
-        ArtifactSource::Build { is_pushed: false, .. } => refuse(at("build"), reason, mend),
+        ArtifactSource::Build { is_pushed: false, .. } => refuse(at("build"), reason, hint),
         _ => {}
     }
-    if template.pod.restart != RestartPolicy::Always {
+    if template.restart != RestartPolicy::Always {
         refuse(at("restart"), "always restarts the pods of a workload", "remove it");
     }
-    if template.health.refinements.liveness.is_some() && template.health.replaces_after().is_some()
+    if template.app.health.probes.liveness.is_some()
+        && template.app.health.replaces_after().is_some()
     {
         let reason = "has one liveness probe, and `liveness` is that";
         refuse(at("healthcheck.restart_after"), reason, "remove one of the two");
@@ -157,7 +158,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     if published.len() < template.ports.len() {
         refuse(at("ports"), "publishes each port of a container once", "remove the second");
     }
-    if matches!(&template.duty, WorkloadKind::Scheduled(it) if !is_plain_cron(&it.cron)) {
+    if matches!(&template.kind, WorkloadKind::Scheduled(it) if !is_plain_cron(&it.cron)) {
         refuse(
             at("schedule"),
             "knows only five plain fields",
@@ -167,7 +168,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     // What only a new release would get wrong must not keep anyone from looking at the old one.
     let is_release = purpose == Purpose::Release;
     if let Some(proxy) = &template.proxy {
-        check_proxy(root, proxy, service, fittings);
+        check_proxy(root, proxy, service, options);
         if is_release {
             refuse_for_proxy(root, proxy, service);
         }
@@ -179,7 +180,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     let containers = ["sidecars", "init"].into_iter().filter_map(at).flat_map(|it| it.items());
     for container in containers.chain([root.clone()]) {
         let volumes = self::at(&container, "volumes").map(|it| it.items()).unwrap_or_default();
-        for item in volumes.iter().filter(|item| !fixtures::is_one(item)) {
+        for item in volumes.iter().filter(|item| !ephemeral_mounts::is_one(item)) {
             check_volume(item, service, is_release);
         }
     }
@@ -195,16 +196,16 @@ fn is_plain_cron(cron: &str) -> bool {
         && !cron.to_uppercase().split([' ', ',']).any(is_special)
 }
 
-fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, fittings: &KubernetesOptions) {
+fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, options: &KubernetesOptions) {
     let is_ordered = proxy.tls.iter().any(|it| matches!(it.source, CertificateSource::Acme(_)));
     if let Some(field) =
-        at(root, "proxy.tls").filter(|_| is_ordered && fittings.tls_issuer.is_none())
+        at(root, "proxy.tls").filter(|_| is_ordered && options.tls_issuer.is_none())
     {
-        let mend = "name cert-manager's in `kubernetes.tls_issuer`, or give `cert` and `key`";
-        field.refuse("on Kubernetes, `proxy.tls` needs an issuer", mend);
+        let hint = "name cert-manager's in `kubernetes.tls_issuer`, or give `cert` and `key`";
+        field.refuse("on Kubernetes, `proxy.tls` needs an issuer", hint);
     }
-    let gap = fittings.endpoint_delay + proxy.drain_timeout;
-    if (service.template.must_be_alone() || service.policy.recreates) && gap > TOLERABLE_GAP {
+    let gap = options.endpoint_delay + proxy.drain_timeout;
+    if (service.template.runs_once() || service.policy.recreates) && gap > TOLERABLE_GAP {
         let message = format!(
             "on Kubernetes, each deploy leaves it down for {gap:?}, since its old pod lingers and must stop first"
         );
@@ -217,22 +218,22 @@ fn check_proxy(root: &Field, proxy: &Proxy, service: &Service, fittings: &Kubern
 /// What cutover's own proxy would guarantee, and an ingress controller or a kubelet would not.
 fn refuse_for_proxy(root: &Field, proxy: &Proxy, service: &Service) {
     if service.policy.verify.is_some() {
-        let mend = "remove it; `rollout.min_ready` says for how long a new pod must stay up and pass its check";
-        refuse(at(root, "rollout.verify"), "does not count failed requests", mend);
+        let hint = "remove it; `rollout.min_ready` says for how long a new pod must stay up and pass its check";
+        refuse(at(root, "rollout.verify"), "does not count failed requests", hint);
     }
     for keys in ["proxy.limits", "proxy.trusted_proxies"] {
         refuse(at(root, keys), "has no such field in an Ingress", BY_INGRESS);
     }
     if proxy.listen.and_then(|listen| listen.address).is_some_and(|it| !it.is_unspecified()) {
         let reason = "serves an Ingress on all addresses of its controller";
-        let mend = "remove it, and name a private controller in `kubernetes.ingress_class`";
-        refuse(at(root, "proxy.listen"), reason, mend);
+        let hint = "remove it, and name a private controller in `kubernetes.ingress_class`";
+        refuse(at(root, "proxy.listen"), reason, hint);
     }
     if let Some(field) = at(root, "proxy.protocol")
-        && service.template.health.checks().any(|check| asks_over_h2c(check, proxy))
+        && service.template.app.health.checks().any(|check| asks_over_h2c(check, proxy))
     {
-        let mend = "in place of the check's `path`, write `tcp` or `command`, or add a `port` that speaks HTTP/1.1";
-        field.refuse("Kubernetes probes with HTTP/1.1, and the app speaks h2c", mend);
+        let hint = "in place of the check's `path`, write `tcp` or `command`, or add a `port` that speaks HTTP/1.1";
+        field.refuse("Kubernetes probes with HTTP/1.1, and the app speaks h2c", hint);
     }
 }
 
@@ -242,7 +243,7 @@ fn check_volume(item: &Field, service: &Service, is_release: bool) {
     let Some(mount) = volumes::mount(&item.read_by(quiet)) else { return };
     let holds_data = !mount.read_only && !mount.is_temporary();
     let Mount { source, driver, .. } = mount;
-    let is_alone = service.name.is_accessory() || service.template.duty != WorkloadKind::Replicated;
+    let is_alone = service.template.kind != WorkloadKind::Replicated;
     match (source, driver) {
         (_, Some(driver)) if driver.nfs().is_none() => item.error(
             "Kubernetes has no such driver; of a volume's options it takes only those of NFS",

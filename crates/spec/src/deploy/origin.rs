@@ -20,8 +20,8 @@ pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> Art
         return files.map_or(ArtifactSource::Host, ArtifactSource::Files);
     }
     if let Some(field) = file.get("files") {
-        let mend = "put them in the image with `build`, or use `runtime: process`";
-        field.refuse("`files` does not apply to a container", mend);
+        let hint = "put them in the image with `build`, or use `runtime: process`";
+        field.refuse("`files` does not apply to a container", hint);
     }
     let is_built = options.image.is_none();
     let built = file.get("build").and_then(|field| build(field, file, is_needed && is_built));
@@ -54,8 +54,8 @@ pub(super) fn listed_secrets(
             let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
             let is_inside = path.is_file() && parent.is_some_and(|it| it.starts_with(folder));
             if !is_inside && purpose == Purpose::Release {
-                let mend = "list the folder first, and then files in it, as in `[dist, dist/.env]`";
-                item.error("this is no file in the folder that `files` starts with", mend);
+                let hint = "list the folder first, and then files in it, as in `[dist, dist/.env]`";
+                item.error("this is no file in the folder that `files` starts with", hint);
             }
             listed.push(path);
         }
@@ -121,8 +121,8 @@ fn named_dockerfile(field: &Field, context: &Path, must_exist: bool) -> Option<P
 fn usual_dockerfile(field: &Field, context: &Path, must_exist: bool) -> Option<PathBuf> {
     let found = first_file(DOCKERFILES.map(|name| context.join(name)));
     if found.is_none() && must_exist {
-        let mend = "add one, or name it in `build.dockerfile`";
-        field.refuse("the build's context has no Dockerfile", mend);
+        let hint = "add one, or name it in `build.dockerfile`";
+        field.refuse("the build's context has no Dockerfile", hint);
     }
     found.or_else(|| Some(context.join(DOCKERFILES[0])))
 }

@@ -7,27 +7,27 @@ use super::{command, health, volumes, workload};
 use crate::units::{not_a, parse_count};
 use crate::yaml::{Block, Field};
 use crate::{
-    Container, EphemeralMount, ImageRef, Invalid, Kubernetes, Labels, Placement, Pod, Pull,
-    Purpose, ReplicaSpec, RestartPolicy, RunAs, RuntimeKind, labels,
+    ContainerSpec, ImageRef, Invalid, Kubernetes, Labels, NamedContainer, Placement, Pull, Purpose,
+    ReplicaSpec, RestartPolicy, RunAs, RuntimeKind, labels,
 };
 
 const MAX_LABELS: usize = 64;
 
-/// The secrets of the other containers go to `env`.
+/// Adds these keys to a spec. The secrets of the other containers go to `env`.
 pub(super) fn read(
     file: &Block,
-    fixtures: Vec<EphemeralMount>,
+    spec: ReplicaSpec,
     env: &mut Env,
     placement: Placement,
     purpose: Purpose,
-) -> Pod {
+) -> ReplicaSpec {
     let mut names = HashSet::from([Kubernetes::OWN_CONTAINER.to_owned()]);
     let mut containers = |kind| {
         let Some(field) = file.get(kind) else { return Vec::new() };
         let items = field.items();
-        if items.len() > Pod::MAX_CONTAINERS {
+        if items.len() > ReplicaSpec::MAX_CONTAINERS {
             let message = format!("`{kind}` has {} containers", items.len());
-            field.error(&message, &format!("use at most {}", Pod::MAX_CONTAINERS));
+            field.error(&message, &format!("use at most {}", ReplicaSpec::MAX_CONTAINERS));
             return Vec::new();
         }
         let read = |item: &Field| {
@@ -46,27 +46,33 @@ pub(super) fn read(
         ("on_failure", RestartPolicy::OnFailure),
         ("never", RestartPolicy::Never),
     ];
-    Pod {
+    ReplicaSpec {
         init: containers("init"),
         sidecars: containers("sidecars"),
         labels: file.get("labels").map(read_labels).unwrap_or_default(),
         restart: file.choice("restart", &restarts).unwrap_or_default(),
-        ..entry(file, fixtures)
+        ..spec
     }
 }
 
-/// The part that every container has for itself.
-fn entry(block: &Block, fixtures: Vec<EphemeralMount>) -> Pod {
+/// Reads the keys that the app, sidecars and `init` containers have in common. Each has its own rules
+/// for its image and its checks.
+pub(super) fn container_spec(block: &Block, env: &mut Env, placement: Placement) -> ContainerSpec {
+    let (mounts, ephemeral_mounts) = volumes::read(block, env, placement);
     let absolute = |text: &str| match text.starts_with('/') {
         true => Ok(text.to_owned()),
         false => Err(not_a("an absolute path", text, "start it with `/`")),
     };
-    Pod {
+    ContainerSpec {
+        command: block.get("command").and_then(command::read).unwrap_or_default(),
+        vars: env.vars.clone(),
+        mounts,
+        resources: workload::resources(block),
         entrypoint: block.get("entrypoint").and_then(command::read).unwrap_or_default(),
         working_dir: block.parse("working_dir", absolute),
         run_as: block.parse("run_as", parse_run_as),
-        fixtures,
-        ..Pod::default()
+        ephemeral_mounts,
+        ..ContainerSpec::default()
     }
 }
 
@@ -76,7 +82,7 @@ fn container(
     shared: &mut Env,
     placement: Placement,
     purpose: Purpose,
-) -> Option<Container> {
+) -> Option<NamedContainer> {
     let name = block.require("name", "add `name: NAME`").and_then(|it| it.parse(parse_name));
     let image: Option<ImageRef> =
         block.require("image", "add `image: NAME:TAG`").and_then(|it| it.parse(str::parse));
@@ -84,20 +90,12 @@ fn container(
     let pull = block.choice("pull", &pulls).or(image.as_ref().map(ImageRef::default_pull));
     let mut env = env::read(block, RuntimeKind::Docker, purpose);
     if let Some(field) = block.get("env").filter(|_| !env.files.is_empty()) {
-        let mend = "mount it under `volumes`, as `{path: /PATH, content: {env: NAME}}`";
-        field.refuse("only the replica's own container has `env.secret_files`", mend);
+        let hint = "mount it under `volumes`, as `{path: /PATH, content: {env: NAME}}`";
+        field.refuse("only the replica's own container has `env.secret_files`", hint);
     }
-    let (mounts, fixtures) = volumes::read(block, &mut env, placement);
-    let template = ReplicaSpec {
-        command: block.get("command").and_then(command::read).unwrap_or_default(),
-        vars: env.vars,
-        mounts,
-        resources: workload::resources(block),
-        health: if kind == "sidecars" { health::of_sidecar(block) } else { Default::default() },
-        pod: entry(block, fixtures),
-        ..ReplicaSpec::of_image(image)
-    };
-    let container = Container { name: name?, pull: pull?, template };
+    let health = if kind == "sidecars" { health::of_sidecar(block) } else { Default::default() };
+    let spec = ContainerSpec { image, health, ..container_spec(block, &mut env, placement) };
+    let container = NamedContainer { name: name?, pull: pull?, spec };
     shared
         .secrets
         .extend(env.secrets.into_iter().map(|(key, it)| (container.secret_key(&key), it)));
@@ -109,15 +107,15 @@ fn container(
 
 /// Of a container or a scratch folder.
 pub(super) fn parse_name(text: &str) -> Result<String, Invalid> {
-    let mend = "use up to 63 lower-case letters, digits and `-`, with no `-` first or last";
+    let hint = "use up to 63 lower-case letters, digits and `-`, with no `-` first or last";
     let is_valid = labels::is_domain(text) && !text.contains('.');
-    is_valid.then(|| text.to_owned()).ok_or_else(|| not_a("a valid name", text, mend))
+    is_valid.then(|| text.to_owned()).ok_or_else(|| not_a("a valid name", text, hint))
 }
 
 fn parse_run_as(text: &str) -> Result<RunAs, Invalid> {
     let id = |part| {
-        let mend = "write UID or UID:GID, in numbers";
-        parse_count(part, 0..=i32::MAX as u32).map_err(|_| not_a("a user's ID", text, mend))
+        let hint = "write UID or UID:GID, in numbers";
+        parse_count(part, 0..=i32::MAX as u32).map_err(|_| not_a("a user's ID", text, hint))
     };
     let (user, group) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
     Ok(RunAs { user: id(user)?, group: group.map(id).transpose()? })
@@ -130,8 +128,8 @@ fn read_labels(field: &Field) -> Labels {
         field.error(&message, &format!("use at most {MAX_LABELS}"));
     }
     let label = |(key, field): &(&str, Field)| {
-        if let Err(Invalid { problem, mend }) = labels::check_key(key) {
-            field.refuse(&problem, &mend);
+        if let Err(Invalid { problem, hint }) = labels::check_key(key) {
+            field.refuse(&problem, &hint);
         } else if key.starts_with("cutover.") {
             field.refuse("labels that start with `cutover.` are cutover's own", "rename it");
         }

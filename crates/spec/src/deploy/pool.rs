@@ -18,7 +18,7 @@ pub(super) fn placement(file: &mut Block, is_accessory: bool) -> Placement {
         return placement;
     };
     let is_singleton = file.get("singleton").and_then(Field::as_boolean) == Some(true);
-    let (what, mend) = if is_accessory {
+    let (what, hint) = if is_accessory {
         ("an accessory stays with its data, and never moves", "write `each`, or remove it")
     } else if is_singleton {
         ("a singleton stays on one host", "remove `placement` or `singleton`")
@@ -26,12 +26,12 @@ pub(super) fn placement(file: &mut Block, is_accessory: bool) -> Placement {
         ("a scheduled job stays on one host", "remove `placement` or `schedule`")
     } else {
         if placement == Placement::Daemon {
-            let mend = "remove it, or use `placement: each`";
-            file.forbid("replicas", "a daemon runs exactly once on every host", mend);
+            let hint = "remove it, or use `placement: each`";
+            file.forbid("replicas", "a daemon runs exactly once on every host", hint);
         }
         return placement;
     };
-    field.error(what, mend);
+    field.error(what, hint);
     Placement::Each
 }
 
@@ -105,9 +105,9 @@ fn parse_endpoint(text: &str) -> Result<String, Invalid> {
     if authority.and_then(|it| it.rsplit_once(':')).is_some_and(is_sound) {
         return Ok(url.to_owned());
     }
-    let mend = "write `https://NAME:PORT`, with no user and no path";
+    let hint = "write `https://NAME:PORT`, with no user and no path";
     // It may hold a password.
-    Err(Invalid::new("this is not the URL of an etcd", mend))
+    Err(Invalid::new("this is not the URL of an etcd", hint))
 }
 
 /// What can be told only once the whole file is read.

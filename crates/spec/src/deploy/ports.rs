@@ -55,9 +55,9 @@ pub(super) fn read(
 
 fn parse(text: &str) -> Result<Port, Invalid> {
     let form = || {
-        let mend = "write [[ADDRESS:]HOST_PORT:]PORT[/udp], as in \"5432:5432\"; list a range's \
+        let hint = "write [[ADDRESS:]HOST_PORT:]PORT[/udp], as in \"5432:5432\"; list a range's \
                     ports one by one";
-        not_a("a port to publish", text, mend)
+        not_a("a port to publish", text, hint)
     };
     let (rest, protocol) = match text.split_once('/') {
         None => (text, Protocol::Tcp),

@@ -50,7 +50,7 @@ fn body(block: &Block) -> HttpBody {
 /// A URL may carry a token, so no message quotes it.
 fn parse_url(text: &str) -> Result<String, Invalid> {
     let rest = text.strip_prefix("http://").or(text.strip_prefix("https://"));
-    let mend = match rest {
+    let hint = match rest {
         None => "start it with `http://` or `https://`",
         Some(rest) if rest.is_empty() || rest.starts_with(['/', ':', '?']) => "give it a host",
         Some(rest) if !rest.chars().all(|c| c.is_ascii_graphic()) => {
@@ -58,7 +58,7 @@ fn parse_url(text: &str) -> Result<String, Invalid> {
         }
         Some(_) => return Ok(text.to_owned()),
     };
-    Err(Invalid::new("this is not a URL", mend))
+    Err(Invalid::new("this is not a URL", hint))
 }
 
 pub(super) fn wait_for(field: &Field) -> Option<WaitCondition> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use super::handling;
 use super::ports::parse_address;
+use super::proxy_options;
 use crate::host::is_plain_word;
 use crate::units::{not_a, parse_duration, parse_port};
 use crate::yaml::{Block, Field};
@@ -14,10 +14,10 @@ pub(super) const DEFAULT_PORT: u16 = 80;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 
 /// Refuses a proxy, unless it is disabled.
-pub(super) fn forbid(file: &mut Block, message: &str, mend: &str) {
+pub(super) fn forbid(file: &mut Block, message: &str, hint: &str) {
     let enabled = |block: Block| block.get("enabled").is_none_or(|it| it.boolean() == Some(true));
     if file.block("proxy").is_some_and(enabled) {
-        file.forbid("proxy", message, mend);
+        file.forbid("proxy", message, hint);
     }
 }
 
@@ -34,8 +34,8 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
     hosts.retain(|name| seen.insert(name.clone()));
     let listen = block.parse("listen", parse_listen);
     let drain_timeout = block.parse("drain_timeout", parse_duration).unwrap_or(DEFAULT_DRAIN);
-    let protocol = handling::read_protocol(&block);
-    let handling = handling::read(&block, protocol);
+    let protocol = proxy_options::read_protocol(&block);
+    let options = proxy_options::read(&block, protocol);
     if block.get("enabled").is_some_and(|field| field.boolean() != Some(true)) {
         return (None, port);
     }
@@ -48,7 +48,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
     let port = port.unwrap_or(DEFAULT_PORT);
     let rules = ProxyRules::default();
     (
-        Some(Proxy { hosts, port, listen, drain_timeout, protocol, handling, tls: None, rules }),
+        Some(Proxy { hosts, port, listen, drain_timeout, protocol, options, tls: None, rules }),
         Some(port),
     )
 }
@@ -70,7 +70,7 @@ fn parse_name(text: &str) -> Result<String, Invalid> {
     if name == "*" || (name.len() <= 253 && suffix.split('.').all(is_label)) {
         return Ok(name);
     }
-    let mend = if text.contains([',', ' ']) {
+    let hint = if text.contains([',', ' ']) {
         "write several as a list, as in `[a.example.com, b.example.com]`"
     } else if text.contains([':', '/']) {
         "write the name alone, with no scheme, port or path; `proxy.listen` sets the port"
@@ -79,7 +79,7 @@ fn parse_name(text: &str) -> Result<String, Invalid> {
     } else {
         "write it as `app.example.com`, `*.example.com` or `*`"
     };
-    Err(not_a("a host name", text, mend))
+    Err(not_a("a host name", text, hint))
 }
 
 pub(super) fn parse_listen(text: &str) -> Result<Listen, Invalid> {

@@ -30,7 +30,7 @@ pub(super) fn read(file: &Block, options: &Options) -> Option<Registry> {
             field.text().map(|name| Username::Written(name.to_owned()))
         }
     });
-    let mend = "add its source, as in `password: {env: REGISTRY_TOKEN}`";
-    let password = block.require("password", mend).and_then(secret_source);
+    let hint = "add its source, as in `password: {env: REGISTRY_TOKEN}`";
+    let password = block.require("password", hint).and_then(secret_source);
     Some(Registry { server: server?, username: username?, password: password? })
 }

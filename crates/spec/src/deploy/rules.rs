@@ -82,7 +82,7 @@ fn forbid(block: &Block) {
 fn parse_prefix(text: &str) -> Result<String, Invalid> {
     let prefix = text.strip_suffix('/').unwrap_or(text);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~@+".contains(c);
-    let mend = if !text.starts_with('/') {
+    let hint = if !text.starts_with('/') {
         "start it with `/`, and leave out the scheme and the host"
     } else if text.len() > MAX_PATH {
         "use at most 255 characters"
@@ -97,14 +97,14 @@ fn parse_prefix(text: &str) -> Result<String, Invalid> {
     } else {
         return Ok(prefix.to_owned());
     };
-    Err(not_a("a path prefix", text, mend))
+    Err(not_a("a path prefix", text, hint))
 }
 
 fn put_first(text: &str, hosts: &mut [String]) -> Result<String, Invalid> {
     let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let Some(index) = hosts.iter().position(|host| *host == name && !host.contains('*')) else {
-        let mend = "list it under `host` too, written out with no wildcard";
-        return Err(not_a("one of the names of `proxy.host`", text, mend));
+        let hint = "list it under `host` too, written out with no wildcard";
+        return Err(not_a("one of the names of `proxy.host`", text, hint));
     };
     hosts[..=index].rotate_right(1);
     Ok(name)
@@ -122,8 +122,8 @@ fn password_sources(field: &Field) -> PasswordSources {
     for (user, entry) in users {
         let is_plain = user.chars().all(|c| c.is_ascii_graphic() && c != ':');
         if !is_plain || !(1..=255).contains(&user.len()) {
-            let mend = "write `USER: {env: NAME}`, with a name of ASCII and no space or `:`";
-            entry.refuse("this is not a valid user name", mend);
+            let hint = "write `USER: {env: NAME}`, with a name of ASCII and no space or `:`";
+            entry.refuse("this is not a valid user name", hint);
         } else if let Some(source) = secret_source(&entry) {
             sources.insert(user.to_owned(), source);
         }
@@ -144,21 +144,21 @@ fn assets(field: &Field, prefix: &str, runtime: RuntimeKind) -> Option<Assets> {
 fn parse_assets_path(text: &str, prefix: &str) -> Result<String, Invalid> {
     let path = parse_prefix(text)?;
     if below(prefix, &path).is_none() {
-        let mend = format!("write it as a client asks for it, as in `{prefix}{path}`");
-        return Err(not_a("below `proxy.path`", text, &mend));
+        let hint = format!("write it as a client asks for it, as in `{prefix}{path}`");
+        return Err(not_a("below `proxy.path`", text, &hint));
     }
     Ok(path)
 }
 
 fn parse_folder(text: &str, runtime: RuntimeKind) -> Result<String, Invalid> {
-    let mend = if text.split('/').all(|part| matches!(part, "" | "." | "..")) {
+    let hint = if text.split('/').all(|part| matches!(part, "" | "." | "..")) {
         "name the folder that holds only the static files: all in it becomes public"
     } else if runtime == RuntimeKind::Docker && !text.starts_with('/') {
         "write its whole path in the image, as in `/app/public/assets`"
     } else {
         return Ok(text.trim_end_matches('/').to_owned());
     };
-    Err(not_a("a folder of assets", text, mend))
+    Err(not_a("a folder of assets", text, hint))
 }
 
 fn pages(field: &Field) -> Option<ErrorPages> {

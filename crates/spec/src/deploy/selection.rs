@@ -22,8 +22,8 @@ pub(super) fn hosts(named: &[Named], ssh: &Ssh, report: &Report) -> Vec<Host> {
     for (host, place) in &hosts {
         if let Some(other) = machines.insert(ssh.machine(host), host) {
             let message = format!("`{other}` and `{host}` have the same address and port");
-            let mend = "use one of the two, or correct `ansible_host` or `ansible_port`";
-            report.error(|| place.problem(&message, mend));
+            let hint = "use one of the two, or correct `ansible_host` or `ansible_port`";
+            report.error(|| place.problem(&message, hint));
         }
     }
     hosts.into_keys().collect()
@@ -59,7 +59,7 @@ fn expand<'a>(
             used.push(entry);
         }
         if let Err(invalid) = check_count(hosts.len()) {
-            report.error(|| place.problem(&invalid.problem, &invalid.mend));
+            report.error(|| place.problem(&invalid.problem, &invalid.hint));
             return IndexMap::new();
         }
     }
@@ -81,8 +81,8 @@ fn look_up<'a>(
     if *written == Host::Local {
         if entries.iter().flatten().any(|entry| entry.host != Host::Local) {
             let message = "`local` is this machine, but the inventory has it reached over SSH";
-            let mend = "rename it there, or give it `ansible_connection=local`";
-            report.error(|| place.problem(message, mend));
+            let hint = "rename it there, or give it `ansible_connection=local`";
+            report.error(|| place.problem(message, hint));
         }
         return None;
     }
@@ -126,8 +126,8 @@ fn warn_of_slips(named: &[Named], inventory: &Inventory, report: &Report) {
             let name = host.name();
             let message =
                 format!("`{name}` is not in the inventory, so it is reached by that name");
-            let mend = format!("did you mean `{near}`? If not, add it to the inventory");
-            report.warn(place.problem(&message, &mend));
+            let hint = format!("did you mean `{near}`? If not, add it to the inventory");
+            report.warn(place.problem(&message, &hint));
         }
     }
 }

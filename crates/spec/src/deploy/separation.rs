@@ -78,13 +78,13 @@ fn mounted_secrets<'a>(container: &Field<'a>) -> Vec<Field<'a>> {
     contents
 }
 
-fn refuse_inherited(secret: &Field, mend: &str) {
+fn refuse_inherited(secret: &Field, hint: &str) {
     if !secret.is_in_overlay() && !secret.is_null() {
         let message = format!(
             "an environment cannot inherit {}, which may be another environment's secret",
             secret.name()
         );
-        secret.refuse(&message, mend);
+        secret.refuse(&message, hint);
     }
 }
 

@@ -41,7 +41,7 @@ fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
         return None;
     }
     let block = field.block("steps.STEP")?;
-    let deed = deed(&block);
+    let action = action(&block);
     let delegates = block.get("delegate_to").map(|it| hosts::named(it, ssh)).unwrap_or_default();
     let name = block.parse("name", parse_name);
     let timeout = block.parse("timeout", parse_some_time);
@@ -54,14 +54,14 @@ fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
     let undo = block.get("undo").and_then(Field::text).map(str::to_owned);
     check_keys(&block, hook, shares_output);
 
-    let deed = deed?;
-    if matches!(deed, StepAction::Exec(_)) {
+    let action = action?;
+    if matches!(action, StepAction::Exec(_)) {
         check_exec(&block, hook, &delegates, hosts);
     }
     Some(Step {
-        name: name.unwrap_or_else(|| default_name(&deed)),
-        timeout: timeout.unwrap_or(default_timeout(&deed)),
-        deed,
+        name: name.unwrap_or_else(|| default_name(&action)),
+        timeout: timeout.unwrap_or(default_timeout(&action)),
+        action,
         delegates,
         retries: retries.unwrap_or(0),
         delay: delay.unwrap_or(Duration::from_secs(1)),
@@ -73,7 +73,7 @@ fn step(field: &Field, hook: Hook, hosts: &[Host], ssh: &Ssh) -> Option<Step> {
     })
 }
 
-fn deed(block: &Block) -> Option<StepAction> {
+fn action(block: &Block) -> Option<StepAction> {
     let mut given = DEEDS.into_iter().filter_map(|key| Some((key, block.get(key)?)));
     let Some((key, field)) = given.next() else {
         block.missing("run", "give the step one of `run`, `exec`, `http` and `wait_for`");
@@ -120,8 +120,8 @@ fn check_exec(block: &Block, hook: Hook, delegates: &[Host], hosts: &[Host]) {
     }
 }
 
-fn default_timeout(deed: &StepAction) -> Duration {
-    match deed {
+fn default_timeout(action: &StepAction) -> Duration {
+    match action {
         StepAction::Exec(_) => Duration::from_hours(1),
         StepAction::Run(_) | StepAction::WaitFor(_) => Duration::from_mins(5),
         StepAction::Http(_) => Duration::from_secs(30),
@@ -129,11 +129,11 @@ fn default_timeout(deed: &StepAction) -> Duration {
 }
 
 /// Only the program is named, since arguments and URLs may hold tokens.
-fn default_name(deed: &StepAction) -> String {
+fn default_name(action: &StepAction) -> String {
     fn program(word: Option<&str>) -> Option<&str> {
         word.filter(|word| parse_name(word).is_ok() && !word.contains('='))
     }
-    let (kind, subject) = match deed {
+    let (kind, subject) = match action {
         StepAction::Run(command) => ("run", program(command.split_whitespace().next())),
         StepAction::Exec(words) => ("exec", program(words.first().map(String::as_str))),
         StepAction::Http(call) => ("http", Some(call.method.as_str())),
@@ -144,8 +144,8 @@ fn default_name(deed: &StepAction) -> String {
 
 fn parse_name(text: &str) -> Result<String, Invalid> {
     if text.chars().count() > MAX_NAME || text.contains(char::is_control) {
-        let mend = format!("use one line of at most {MAX_NAME} characters");
-        return Err(Invalid::new("this is too long for a step's name", mend));
+        let hint = format!("use one line of at most {MAX_NAME} characters");
+        return Err(Invalid::new("this is too long for a step's name", hint));
     }
     Ok(text.to_owned())
 }

@@ -77,7 +77,7 @@ fn acme(field: &Field, block: Option<&Block>) -> Option<Acme> {
         (Some(directory), _) => directory.parse(parse_directory),
         (None, Ok(text)) if !text.is_empty() => {
             field.check(parse_directory(&text).map_err(|it| {
-                Invalid::new(format!("{DIRECTORY_VARIABLE}: {}", it.problem), it.mend)
+                Invalid::new(format!("{DIRECTORY_VARIABLE}: {}", it.problem), it.hint)
             }))
         }
         (None, _) => Some(LETS_ENCRYPT.to_owned()),
@@ -91,7 +91,7 @@ fn acme(field: &Field, block: Option<&Block>) -> Option<Acme> {
 pub(super) fn roots(field: &Field) -> Option<String> {
     let found = only_certificates(&pem_file(field)?);
     if let Err(flaw) = &found {
-        field.error(&format!("{} {flaw}", field.name()), mend(flaw));
+        field.error(&format!("{} {flaw}", field.name()), hint(flaw));
     }
     found.ok()
 }
@@ -144,7 +144,7 @@ pub(super) fn pair(block: &Block) -> Option<Certificate> {
             } else {
                 key
             };
-            field.error(&format!("{} {flaw}", field.name()), mend(&flaw));
+            field.error(&format!("{} {flaw}", field.name()), hint(&flaw));
             None
         }
     }
@@ -160,7 +160,7 @@ fn pem_file(field: &Field) -> Option<String> {
     Some(field.file()?.text)
 }
 
-fn mend(flaw: &CertificateFault) -> &'static str {
+fn hint(flaw: &CertificateFault) -> &'static str {
     match flaw {
         CertificateFault::Chain => {
             "name a PEM file of X.509 v3 certificates, each under `BEGIN CERTIFICATE`"
@@ -171,7 +171,7 @@ fn mend(flaw: &CertificateFault) -> &'static str {
         CertificateFault::KeyKind => {
             "use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"
         }
-        CertificateFault::ChainBlock(block) | CertificateFault::KeyBlock(block) => block.mend,
+        CertificateFault::ChainBlock(block) | CertificateFault::KeyBlock(block) => block.hint,
         CertificateFault::Mismatch => {
             "name the certificate's own key, and put that certificate first in `cert`"
         }
@@ -194,8 +194,8 @@ fn check_dates(field: &Field, Certificate { starts, expires, .. }: &Certificate)
     if *expires <= now {
         field.error(&format!("the certificate expired at {expires}"), "renew it");
     } else if *starts > now {
-        let mend = "wait until then, or set this machine's clock";
-        field.error(&format!("the certificate is not valid before {starts}"), mend);
+        let hint = "wait until then, or set this machine's clock";
+        field.error(&format!("the certificate is not valid before {starts}"), hint);
     } else if expires.duration_since(now) < SOON {
         field.warn(&format!("the certificate expires at {expires}"), "renew it, and deploy again");
     }

@@ -31,12 +31,12 @@ pub(super) fn read(rollout: &Block, has_proxy: bool, has_steps: bool) -> Option<
 
     if !has_proxy {
         let message = |key| format!("`{key}` needs a proxy: without one, only crashes can be seen");
-        let mend = "remove it, or add a `proxy` block";
+        let hint = "remove it, or add a `proxy` block";
         if let Some(block) = &mut block {
-            REQUEST_KEYS.into_iter().for_each(|key| block.forbid(key, &message(key), mend));
+            REQUEST_KEYS.into_iter().for_each(|key| block.forbid(key, &message(key), hint));
         }
         if let Some(field) = outer {
-            field.refuse(&message("on_low_traffic"), mend);
+            field.refuse(&message("on_low_traffic"), hint);
         }
     }
     let inner = block.as_ref().and_then(|block| block.get("on_low_traffic"));
@@ -50,8 +50,8 @@ pub(super) fn read(rollout: &Block, has_proxy: bool, has_steps: bool) -> Option<
 }
 
 fn parse_switch(text: &str) -> Result<bool, Invalid> {
-    let mend = "write `true`, `false`, or a block such as `{for: 30s}`";
-    parse_boolean(text).map_err(|_| not_a("a boolean or a block", text, mend))
+    let hint = "write `true`, `false`, or a block such as `{for: 30s}`";
+    parse_boolean(text).map_err(|_| not_a("a boolean or a block", text, hint))
 }
 
 fn limits(block: &Block) -> Verify {

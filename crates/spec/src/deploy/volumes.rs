@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::env::Env;
-use super::fixtures;
+use super::ephemeral_mounts;
 use crate::host::is_plain_word;
 use crate::units::not_a;
 use crate::yaml::{Block, Field};
@@ -16,11 +16,11 @@ pub(super) fn read(
     env: &mut Env,
     placement: Placement,
 ) -> (Vec<Mount>, Vec<EphemeralMount>) {
-    let (mut mounts, mut fixtures, mut targets) = (Vec::new(), Vec::new(), HashSet::new());
+    let (mut mounts, mut ephemeral_mounts, mut targets) = (Vec::new(), Vec::new(), HashSet::new());
     for item in &file.get("volumes").map(Field::items).unwrap_or_default() {
-        let target = if fixtures::is_one(item) {
-            let Some(fixture) = fixtures::read(item, &mut env.sources) else { continue };
-            fixtures.push_mut(fixture).target.clone()
+        let target = if ephemeral_mounts::is_one(item) {
+            let Some(mount) = ephemeral_mounts::read(item, &mut env.sources) else { continue };
+            ephemeral_mounts.push_mut(mount).target.clone()
         } else {
             let Some(mount) = mount(item) else { continue };
             if placement == Placement::Spread && !mount.is_portable() {
@@ -37,7 +37,7 @@ pub(super) fn read(
             item.error(&message, "remove one of the two");
         }
     }
-    (mounts, fixtures)
+    (mounts, ephemeral_mounts)
 }
 
 fn refuse_for_spread(item: &Field, source: &MountSource) {
@@ -62,8 +62,8 @@ fn short_form(text: &str) -> Result<Mount, Invalid> {
         [source, target] | [source, target, "rw"] => (source, target, false),
         [source, target, "ro"] => (source, target, true),
         _ => {
-            let mend = "write NAME:/PATH or /HOST/PATH:/PATH, with `:ro` after it for read-only";
-            return Err(not_a("a volume", text, mend));
+            let hint = "write NAME:/PATH or /HOST/PATH:/PATH, with `:ro` after it for read-only";
+            return Err(not_a("a volume", text, hint));
         }
     };
     Ok(Mount {
@@ -117,8 +117,8 @@ fn parse_source(text: &str) -> Result<MountSource, Invalid> {
     } else if is_plain_word(text, "") && !text.starts_with('_') {
         Ok(MountSource::Volume(text.to_owned()))
     } else {
-        let mend = "start with a letter or digit, and go on with those, `.`, `_` and `-`";
-        Err(not_a("a volume's name", text, mend))
+        let hint = "start with a letter or digit, and go on with those, `.`, `_` and `-`";
+        Err(not_a("a volume's name", text, hint))
     }
 }
 

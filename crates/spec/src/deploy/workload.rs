@@ -1,6 +1,5 @@
 //! What a replica runs, on which runtime, within what limits, and how it is stopped.
 
-use super::command;
 use crate::units::{not_a, parse_cpus, parse_duration, parse_memory};
 use crate::yaml::Block;
 use crate::{
@@ -28,8 +27,6 @@ pub(super) struct Workload {
     pub engine: Option<Engine>,
     pub image: Option<ImageRef>,
     pub pull: Pull,
-    pub command: Vec<String>,
-    pub resources: Resources,
     pub stop: StopSpec,
 }
 
@@ -56,8 +53,6 @@ pub(super) fn read(file: &Block, options: &Options, is_accessory: bool) -> Workl
         runtime: if is_accessory { container(file, options) } else { runtime(file, options) },
         image,
         pull: pull.unwrap_or(Pull::Missing),
-        command: file.get("command").and_then(command::read).unwrap_or_default(),
-        resources: resources(file),
         stop: stop.unwrap_or_default(),
     }
 }
@@ -111,23 +106,23 @@ fn runtime(file: &Block, options: &Options) -> RuntimeKind {
     };
     if runtime == RuntimeKind::Docker {
         if !has_image && options.purpose == Purpose::Release {
-            let mend = "add `image: NAME:TAG` or `build: .`, or pass --image; a plain process needs only `command`";
-            file.missing("image", mend);
+            let hint = "add `image: NAME:TAG` or `build: .`, or pass --image; a plain process needs only `command`";
+            file.missing("image", hint);
         }
         return runtime;
     }
 
     file.require("command", "add the program that the process runs, as in `command: [./server]`");
-    let mend = match file.get("runtime") {
+    let hint = match file.get("runtime") {
         Some(_) => "remove it, or use `runtime: docker`",
         None => "remove it, or add an `image`: a service without one runs as a process",
     };
     for (field, reason) in container_keys() {
         field
-            .refuse(&format!("{} does not apply to a process, which {reason}", field.name()), mend);
+            .refuse(&format!("{} does not apply to a process, which {reason}", field.name()), hint);
     }
     if let (Some(field), Some(_)) = (file.get("runtime"), &options.image) {
-        field.error("--image does not apply to a process", mend);
+        field.error("--image does not apply to a process", hint);
     }
     runtime
 }
@@ -136,7 +131,7 @@ fn parse_signal(text: &str) -> Result<Signal, Invalid> {
     let upper = text.to_ascii_uppercase();
     let name = upper.strip_prefix("SIG").unwrap_or(&upper);
     Signal::ALL.into_iter().find(|signal| signal.name() == name).ok_or_else(|| {
-        let mend = format!("use one of: {}", Signal::ALL.map(Signal::name).join(", "));
-        not_a("a stop signal", text, mend)
+        let hint = format!("use one of: {}", Signal::ALL.map(Signal::name).join(", "));
+        not_a("a stop signal", text, hint)
     })
 }

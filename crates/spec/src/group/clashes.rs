@@ -10,8 +10,8 @@ pub(super) fn check_names(listing: &Listing, names: &[Option<ServiceName>], repo
     let members = with_files(listing, names);
     for (index, (file, name)) in members.iter().enumerate() {
         let found = members[..index].iter().find_map(|(it, other)| Some((it, clash(name, other)?)));
-        if let Some((other, (what, mend))) = found {
-            report_pair(other, file, &what, mend, report);
+        if let Some((other, (what, hint))) = found {
+            report_pair(other, file, &what, hint, report);
         }
     }
 }
@@ -36,7 +36,7 @@ pub(super) fn check_volumes(listing: &Listing, services: &[Option<Service>], rep
     let mut owners = HashMap::new();
     let members = with_files(listing, services);
     for (file, accessory) in members.into_iter().filter(|(_, it)| it.name.is_accessory()) {
-        let sources = accessory.template.mounts.iter().map(|mount| &mount.source);
+        let sources = accessory.template.app.mounts.iter().map(|mount| &mount.source);
         for source in sources.filter(|source| !matches!(source, MountSource::Path(_))) {
             let volume = source.on_host(&listing.group);
             let owner = *owners.entry(volume.clone()).or_insert(file);
@@ -70,8 +70,8 @@ pub(super) fn check_clusters(listing: &Listing, services: &[Option<Service>], re
     let place = |it: &Service| it.kubernetes.clone().map(|it| (it.context, it.namespace));
     let Some(((first_file, first), rest)) = members.split_first() else { return };
     for (file, _) in rest.iter().filter(|(_, it)| place(it) != place(first)) {
-        let mend = "give all members the same `kubernetes`, or all `hosts`";
-        report_pair(first_file, file, "are not in one namespace of one cluster", mend, report);
+        let hint = "give all members the same `kubernetes`, or all `hosts`";
+        report_pair(first_file, file, "are not in one namespace of one cluster", hint, report);
     }
 }
 
@@ -97,8 +97,8 @@ pub(super) fn check_routes(listing: &Listing, services: &[Option<Service>], repo
         let mut earlier = members[..index].iter().filter(|(_, other)| other.name != service.name);
         let found = earlier.find_map(|(it, other)| Some((it, shared_route(service, other)?)));
         if let Some((other, route)) = found {
-            let mend = "change `proxy.host` or `proxy.path` in one of the two";
-            report_pair(other, file, &format!("both claim {route}"), mend, report);
+            let hint = "change `proxy.host` or `proxy.path` in one of the two";
+            report_pair(other, file, &format!("both claim {route}"), hint, report);
         }
     }
 }
@@ -122,7 +122,7 @@ fn with_files<'a, T>(listing: &'a Listing, items: &'a [Option<T>]) -> Vec<(&'a M
     pairs.filter_map(|(entry, item)| entry.file.as_ref().zip(item.as_ref())).collect()
 }
 
-fn report_pair(first: &MemberFile, second: &MemberFile, what: &str, mend: &str, report: &Report) {
+fn report_pair(first: &MemberFile, second: &MemberFile, what: &str, hint: &str, report: &Report) {
     let message = format!("{} and {} {what}", first.path.display(), second.path.display());
-    report.error(|| second.place.problem(&message, mend));
+    report.error(|| second.place.problem(&message, hint));
 }

@@ -132,11 +132,11 @@ fn parse_group(text: &str) -> Result<Group, Invalid> {
 }
 
 fn blocks<'a>(file: &Block<'a>) -> Option<Vec<Block<'a>>> {
-    let mend = "list the members, each as `- {name: web, file: web/deploy.yml}`";
-    let field = file.require("services", mend)?;
+    let hint = "list the members, each as `- {name: web, file: web/deploy.yml}`";
+    let field = file.require("services", hint)?;
     let items = field.items();
     if items.is_empty() {
-        field.error("`services` is empty", mend);
+        field.error("`services` is empty", hint);
     } else if items.len() > MAX_MEMBERS {
         let message = format!("{} members are listed", items.len());
         field.error(&message, &format!("list at most {MAX_MEMBERS}"));
@@ -170,12 +170,12 @@ fn needs(block: &Block, names: &[Option<&str>]) -> Vec<usize> {
     let find = |text: &str| {
         names.iter().position(|name| *name == Some(text)).ok_or_else(|| {
             let names: Vec<_> = names.iter().flatten().copied().collect();
-            let mend = match nearest(text, &names) {
+            let hint = match nearest(text, &names) {
                 _ if text.contains([',', ' ']) => "write several as a list, as in `[a, b]`".into(),
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("use one of: {}", names.join(", ")),
             };
-            Invalid::new(format!("no member is named `{}`", text.escape_debug()), mend)
+            Invalid::new(format!("no member is named `{}`", text.escape_debug()), hint)
         })
     };
     let items = block.get("needs").map(Field::items).unwrap_or_default();

@@ -70,7 +70,7 @@ pub(crate) fn read(
     search::warn_if_hidden(&root.place.source.path, &listing, report);
 
     let names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
-    let companions = GroupMember::across_hosts(services.iter().flatten());
+    let group_members = GroupMember::across_hosts(services.iter().flatten());
     let member = |&index: &usize| {
         let entry = &listing.entries[index];
         let needs = entry.needs.iter().map(|&need| listing.entries[need].name.clone());
@@ -78,7 +78,7 @@ pub(crate) fn read(
         Some(Member {
             name: entry.name.clone()?,
             needs: needs.collect::<Option<_>>()?,
-            service: Service { membership, ..services[index].clone()? }.among(&companions),
+            service: Service { membership, ..services[index].clone()? }.among(&group_members),
         })
     };
     let members = listing.order.iter().map(member).collect::<Option<_>>()?;

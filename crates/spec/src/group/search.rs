@@ -25,7 +25,7 @@ pub(crate) fn find(
     };
     // A pipe is in no folder.
     let Ok(canonical) = member.canonicalize() else { return outside() };
-    let error = |message: String, mend| report.error(|| Problem::new(member, message, mend));
+    let error = |message: String, hint| report.error(|| Problem::new(member, message, hint));
     let (mut found, mut in_doubt, mut others) = (Vec::new(), false, Vec::new());
     for path in candidates(member) {
         let own = Report::default();
@@ -60,7 +60,7 @@ pub(crate) fn find(
                 error(message, "remove it from one of the two");
             }
             let membership = membership(listing, *index, report).unwrap_or_default();
-            (listing.group.clone(), membership, companions(listing, options))
+            (listing.group.clone(), membership, group_members(listing, options))
         }
     }
 }
@@ -94,7 +94,7 @@ fn membership(listing: &Listing, own: usize, report: &Report) -> Option<Membersh
 }
 
 /// A fault in another member's file is for that member's own commands to report.
-fn companions(listing: &Listing, options: &Options) -> Vec<GroupMember> {
+fn group_members(listing: &Listing, options: &Options) -> Vec<GroupMember> {
     let options = Options { image: None, purpose: Purpose::Address, ..options.clone() };
     let read = |entry: &Entry| {
         let report = Report::default();
@@ -123,8 +123,8 @@ pub(super) fn warn_if_hidden(path: &Path, listing: &Listing, report: &Report) {
         for file in hidden {
             let message =
                 format!("addressed directly, {} will not be in `{group}`", file.path.display());
-            let mend = "move it beside the group file, or one folder below";
-            report.warn(file.place.problem(&message, mend));
+            let hint = "move it beside the group file, or one folder below";
+            report.warn(file.place.problem(&message, hint));
         }
     } else if hidden.next().is_some() {
         let message = format!("addressed directly, the members' files will not be in `{group}`");

@@ -36,7 +36,7 @@ impl Hierarchy {
             }
             if memberships > MAX_MEMBERSHIPS {
                 let invalid = too_large();
-                return Err(listing.problem(host.line, &invalid.problem, &invalid.mend).into());
+                return Err(listing.problem(host.line, &invalid.problem, &invalid.hint).into());
             }
             groups.sort_by_key(|group| ranks[*group]);
             groups_of_hosts.push(groups.into_iter().collect());

@@ -29,8 +29,8 @@ pub(super) fn read(text: &str, listing: &mut Listing, report: &Report) {
     let (section, declared) = (Section::Hosts(UNGROUPED), BTreeSet::from([ALL, UNGROUPED]));
     let mut reader = Reader { listing, section, declared, mentioned: BTreeMap::new() };
     for (text, line) in text.lines().map(str::trim).zip(1..) {
-        if let Err(Invalid { problem, mend }) = reader.line(text, line) {
-            report.error(|| reader.listing.problem(line, &problem, &mend));
+        if let Err(Invalid { problem, hint }) = reader.line(text, line) {
+            report.error(|| reader.listing.problem(line, &problem, &hint));
         }
         if reader.listing.is_full() || report.is_full() {
             return;
@@ -39,8 +39,8 @@ pub(super) fn read(text: &str, listing: &mut Listing, report: &Report) {
     for (group, line) in reader.mentioned.iter().filter(|(it, _)| !reader.declared.contains(it)) {
         let name = reader.listing.name_of(*group);
         let message = format!("there is no group `{name}`");
-        let mend = format!("correct the name, or add a section `[{name}]`");
-        report.error(|| reader.listing.problem(*line, &message, &mend));
+        let hint = format!("correct the name, or add a section `[{name}]`");
+        report.error(|| reader.listing.problem(*line, &message, &hint));
     }
 }
 
@@ -85,8 +85,8 @@ impl Reader<'_> {
                 return Ok(Section::Variables(group));
             }
             _ => {
-                let mend = "write `[GROUP]`, `[GROUP:children]` or `[GROUP:vars]`";
-                return Err(Invalid::new("this kind of section is not known", mend));
+                let hint = "write `[GROUP]`, `[GROUP:children]` or `[GROUP:vars]`";
+                return Err(Invalid::new("this kind of section is not known", hint));
             }
         };
         self.declared.insert(group);
@@ -104,8 +104,8 @@ impl Reader<'_> {
         let mut variables = Variables::default();
         for assignment in assignments {
             let (name, text) = assignment.split_once('=').ok_or_else(|| {
-                let mend = "write one host a line, quote spaces, and start a comment with `#`";
-                Invalid::new("a word after the host is not NAME=VALUE", mend)
+                let hint = "write one host a line, quote spaces, and start a comment with `#`";
+                Invalid::new("a word after the host is not NAME=VALUE", hint)
             })?;
             variables.set(name, value(text), &self.listing.path, line);
         }

@@ -44,8 +44,8 @@ impl Listing {
         Self { path: path.into(), hosts: IndexMap::new(), groups: groups.into(), memberships: 0 }
     }
 
-    pub fn problem(&self, line: usize, message: &str, mend: &str) -> Problem {
-        Problem::new(&self.path, message, mend).on_line(line)
+    pub fn problem(&self, line: usize, message: &str, hint: &str) -> Problem {
+        Problem::new(&self.path, message, hint).on_line(line)
     }
 
     pub fn name_of(&self, group: usize) -> &str {
@@ -66,8 +66,8 @@ impl Listing {
     pub fn add_group(&mut self, name: &str) -> Result<usize, Invalid> {
         let is_allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
         if name.is_empty() || name.len() > pattern::MAX_NAME || !name.chars().all(is_allowed) {
-            let mend = "use letters, digits, `_`, `-` and `.`";
-            return Err(Invalid::new("this is not a group's name", mend));
+            let hint = "use letters, digits, `_`, `-` and `.`";
+            return Err(Invalid::new("this is not a group's name", hint));
         }
         let entry = self.groups.entry(name.to_owned());
         let group = entry.index();
@@ -109,8 +109,8 @@ impl Listing {
             if port.is_some() && port != self.hosts[host].port {
                 let first = self.hosts[host].line;
                 let message = format!("this port is not used: line {first} lists `{name}` first");
-                let mend = "give each machine its own name, with `ansible_host` and `ansible_port`";
-                self.hosts[host].ignored_port = Some(self.problem(line, &message, mend));
+                let hint = "give each machine its own name, with `ansible_host` and `ansible_port`";
+                self.hosts[host].ignored_port = Some(self.problem(line, &message, hint));
             }
             return host;
         }

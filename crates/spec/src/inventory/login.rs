@@ -49,27 +49,27 @@ impl Reader<'_> {
     fn parse<T>(&mut self, names: &[&str], parse: fn(&str) -> Parsed<T>) -> Option<T> {
         let variable = self.variables.get(names)?;
         let parsed = literal(&variable.value).and_then(parse);
-        parsed.map_err(|(what, mend)| self.remarks.errors.push(variable.problem(what, mend))).ok()
+        parsed.map_err(|(what, hint)| self.remarks.errors.push(variable.problem(what, hint))).ok()
     }
 
     fn warn(&mut self, login: &SshLogin) {
         let warnings = &mut self.remarks.warnings;
-        for (name, mend) in UNUSED {
-            warnings.extend(self.variables.get(&[name]).map(|it| it.problem("is not used", mend)));
+        for (name, hint) in UNUSED {
+            warnings.extend(self.variables.get(&[name]).map(|it| it.problem("is not used", hint)));
         }
         if let Some(variable) = self.variables.get(HOST_KEY_CHECKING) {
             let is_on =
                 |text: &str| ["true", "t", "yes", "y", "on", "1"].contains(&&*text.to_lowercase());
             if !literal(&variable.value).is_ok_and(is_on) {
-                let mend = "put `-o StrictHostKeyChecking=accept-new` in `ansible_ssh_common_args`";
-                warnings.push(variable.problem("is not used: ssh checks the host's key", mend));
+                let hint = "put `-o StrictHostKeyChecking=accept-new` in `ansible_ssh_common_args`";
+                warnings.push(variable.problem("is not used: ssh checks the host's key", hint));
             }
         }
         if login.identity.as_ref().is_some_and(|path| path.is_relative() && !path.exists())
             && let Some(variable) = self.variables.get(KEY)
         {
-            let mend = "run cutover where you run Ansible, or write the whole path";
-            warnings.push(variable.problem("names no file, seen from the working directory", mend));
+            let hint = "run cutover where you run Ansible, or write the whole path";
+            warnings.push(variable.problem("names no file, seen from the working directory", hint));
         }
     }
 }
@@ -103,18 +103,18 @@ fn is_local(text: &str) -> Parsed<bool> {
 }
 
 fn check_executable(text: &str) -> Parsed<()> {
-    let mend = "remove it, and put that program on your PATH as `ssh`";
-    ["ssh", "/usr/bin/ssh"].contains(&text).then_some(()).ok_or(("is not supported", mend))
+    let hint = "remove it, and put that program on your PATH as `ssh`";
+    ["ssh", "/usr/bin/ssh"].contains(&text).then_some(()).ok_or(("is not supported", hint))
 }
 
 fn address(text: &str) -> Parsed<String> {
-    let mend = "write only the name or address, with no user, port, brackets or comment";
-    is_address(text).then(|| text.to_owned()).ok_or(("is not a host's name or address", mend))
+    let hint = "write only the name or address, with no user, port, brackets or comment";
+    is_address(text).then(|| text.to_owned()).ok_or(("is not a host's name or address", hint))
 }
 
 fn user(text: &str) -> Parsed<String> {
-    let mend = "use letters, digits, `.`, `_`, `-` and `@`, and put a comment on its own line";
-    is_plain_word(text, "@").then(|| text.to_owned()).ok_or(("is not a user name", mend))
+    let hint = "use letters, digits, `.`, `_`, `-` and `@`, and put a comment on its own line";
+    is_plain_word(text, "@").then(|| text.to_owned()).ok_or(("is not a user name", hint))
 }
 
 fn port(text: &str) -> Parsed<u16> {
@@ -136,8 +136,8 @@ fn key(text: &str) -> Parsed<Option<PathBuf>> {
 fn options(text: &str) -> Parsed<Vec<String>> {
     let words = shell_words::split(text).map_err(|_| ("has an open quote", "close it"))?;
     if stray_words(&words).next().is_some() {
-        let mend = "put its flag before it, and quote a value with spaces: -o ProxyCommand=\"…\"";
-        return Err(("has a word that ssh would take for the host", mend));
+        let hint = "put its flag before it, and quote a value with spaces: -o ProxyCommand=\"…\"";
+        return Err(("has a word that ssh would take for the host", hint));
     }
     Ok(words)
 }

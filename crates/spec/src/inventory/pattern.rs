@@ -48,7 +48,7 @@ fn split_port(pattern: &str) -> Result<(&str, Option<u16>), Invalid> {
         _ => host,
     };
     let port = parse_port(port)
-        .map_err(|invalid| Invalid::new("this host's port is not valid", invalid.mend))?;
+        .map_err(|invalid| Invalid::new("this host's port is not valid", invalid.hint))?;
     Ok((host, Some(port)))
 }
 
@@ -70,8 +70,8 @@ fn items(range: &str) -> Result<Vec<String>, Invalid> {
     } else {
         let width = if first.len() > 1 && first.starts_with('0') { first.len() } else { 0 };
         if width > 0 && last.len() != width {
-            let mend = "give both ends as many digits, as in `[001:100]`";
-            return Err(Invalid::new("the ends of this padded range differ in length", mend));
+            let hint = "give both ends as many digits, as in `[001:100]`";
+            return Err(Invalid::new("the ends of this padded range differ in length", hint));
         }
         let number = |text: &str| text.parse::<u64>().map_err(|_| not_a_range());
         let numbers = (number(first)?..=number(last)?).step_by(stride);

@@ -31,8 +31,8 @@ pub(crate) fn read(field: &Field) -> Option<Inventory> {
 }
 
 fn parse(source: Source, report: &Report) -> Option<Listing> {
-    if let Some((message, mend)) = obstacle(&source) {
-        report.error(|| Problem::new(&source.path, message, mend).on_line(1));
+    if let Some((message, hint)) = obstacle(&source) {
+        report.error(|| Problem::new(&source.path, message, hint).on_line(1));
         return None;
     }
     let mut listing = Listing::new(&source.path);

@@ -48,8 +48,8 @@ pub(super) struct Variable {
 }
 
 impl Variable {
-    pub fn problem(&self, predicate: &str, mend: &str) -> Problem {
-        Problem::new(&self.file, format!("`{}` {predicate}", self.name), mend).on_line(self.line)
+    pub fn problem(&self, predicate: &str, hint: &str) -> Problem {
+        Problem::new(&self.file, format!("`{}` {predicate}", self.name), hint).on_line(self.line)
     }
 }
 

@@ -83,9 +83,9 @@ fn read_file(path: &Path, variables: &mut Variables, report: &Report) {
     let Some(source) = Source::read_or_report(path, report) else { return };
     if is_encrypted(&source) {
         let message = "this file is encrypted, so cutover cannot see if it says how to connect";
-        let mend =
+        let hint =
             "keep `ansible_host`, `ansible_user`, `ansible_port` and the like in a plain file";
-        report.warn(Problem::new(path, message, mend).on_line(1));
+        report.warn(Problem::new(path, message, hint).on_line(1));
     } else if let Some(root) = crate::yaml::parse_ansible(source, report) {
         variables.overlay(&yaml::variables(&root, report));
     }

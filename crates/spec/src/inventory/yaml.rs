@@ -43,8 +43,8 @@ pub(super) fn variables(node: &Node, report: &Report) -> Variables {
 
 fn block<'a>(node: &'a Node, of: &str, report: &Report) -> &'a [Entry] {
     if node.entries().is_none() && !node.is_null() {
-        let mend = "write one a line, each with a `:` after its name and no `-` before it";
-        report.error(|| node.place.problem(&format!("this must be a block of {of}"), mend));
+        let hint = "write one a line, each with a `:` after its name and no `-` before it";
+        report.error(|| node.place.problem(&format!("this must be a block of {of}"), hint));
     }
     node.entries().unwrap_or_default()
 }
@@ -102,7 +102,7 @@ impl Reader<'_> {
             return None;
         }
         add(self.listing)
-            .map_err(|it| self.report.error(|| place.problem(&it.problem, &it.mend)))
+            .map_err(|it| self.report.error(|| place.problem(&it.problem, &it.hint)))
             .ok()
     }
 }

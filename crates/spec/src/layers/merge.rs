@@ -74,8 +74,8 @@ fn with_context(build: Node) -> Node {
 /// It could mean either, and for `hosts` or `volumes` a wrong guess is costly.
 fn refuse_empty(Entry { key, place, .. }: &Entry, reader: Reader) {
     let message = format!("{} has no value", quote_key(key));
-    let mend = "write one, or `null` to remove the inherited one, or delete the line to keep that";
-    reader.report.error(|| place.problem(&message, mend));
+    let hint = "write one, or `null` to remove the inherited one, or delete the line to keep that";
+    reader.report.error(|| place.problem(&message, hint));
 }
 
 /// A misspelt `null` leaves the secret that it was meant to take out.
@@ -84,8 +84,8 @@ fn warn_of_slips(idle: &[&Entry], merged: &[Entry], reader: Reader) {
     for Entry { key, place, .. } in idle.iter().take(MAX_SLIPS) {
         if let Some(near) = nearest(key, &keys) {
             let message = format!("{} is not inherited, so `null` removes nothing", quote_key(key));
-            let mend = format!("did you mean {}?", quote_key(near));
-            reader.report.warn(place.problem(&message, &mend));
+            let hint = format!("did you mean {}?", quote_key(near));
+            reader.report.warn(place.problem(&message, &hint));
         }
     }
 }

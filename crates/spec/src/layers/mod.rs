@@ -145,8 +145,8 @@ fn stack(root: &Node, layers: &[Node], identity: &[&str], reader: Reader) -> Lay
         let renaming: Vec<_> = entries.iter().filter(|entry| renames(entry)).collect();
         for Entry { key, place, .. } in &renaming {
             let message = format!("an overlay cannot change `{key}`");
-            let mend = "remove it: the environment's name is added to the group's";
-            reader.report.error(|| place.problem(&message, mend));
+            let hint = "remove it: the environment's name is added to the group's";
+            reader.report.error(|| place.problem(&message, hint));
         }
         let upper = without(&upper, |key| renaming.iter().any(|entry| *entry.key == *key));
         merge::files(&lower, &upper, reader)

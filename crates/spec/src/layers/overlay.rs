@@ -48,12 +48,12 @@ pub(super) fn missing(file: &Path, environment: &Environment) -> Problem {
     let known = environments(file);
     let known: Vec<_> = known.iter().map(Environment::as_str).collect();
     let create = "create it, as an empty file if nothing differs";
-    let mend = match nearest(environment.as_str(), &known) {
+    let hint = match nearest(environment.as_str(), &known) {
         Some(near) => format!("did you mean `-e {near}`? If not, {create}"),
         None if known.is_empty() => create.to_owned(),
         None => format!("{create}, or use one of: {}", known.join(", ")),
     };
-    Problem::new(file, message, mend)
+    Problem::new(file, message, hint)
 }
 
 /// The file that `path` would be an overlay of, and for what.
@@ -93,8 +93,8 @@ pub(crate) fn refuse_if_addressed(root: &Node, report: &Report) -> bool {
     if is_overlay {
         let message = format!("this is the overlay of {} for `{environment}`", file.display());
         let typed = shell_words::quote(&file.to_string_lossy()).into_owned();
-        let mend = format!("use `-f {typed} -e {environment}`, or give it a `service` of its own");
-        report.error(|| Problem::new(path, message, mend));
+        let hint = format!("use `-f {typed} -e {environment}`, or give it a `service` of its own");
+        report.error(|| Problem::new(path, message, hint));
     }
     is_overlay
 }

@@ -30,10 +30,10 @@ fn check_overruled(layers: &[Node], keys: &[&str], is_error: bool, report: &Repo
     let Some(overruled) = nodes.find(|it| it.place.source.is_overlay) else { return };
     let (key, other) = (keys.join("."), overruled.place.source.path.display());
     let message = format!("`{key}` here would win over that of {other}");
-    let mend = format!("write `{key}` in this file's overlay too");
+    let hint = format!("write `{key}` in this file's overlay too");
     match is_error {
-        true => report.error(|| top.place.problem(&message, &mend)),
-        false => report.warn(top.place.problem(&message, &mend)),
+        true => report.error(|| top.place.problem(&message, &hint)),
+        false => report.warn(top.place.problem(&message, &hint)),
     }
 }
 
@@ -48,7 +48,7 @@ fn check_image(layers: &[Node], report: &Report) {
     {
         let other = build.place.source.path.display();
         let message = format!("this `image` would only be a name for the `build` of {other}");
-        let mend = "add `build: null` to run the image itself, or `build: {}` to build it";
-        report.error(|| image.place.problem(&message, mend));
+        let hint = "add `build: null` to run the image itself, or `build: {}` to build it";
+        report.error(|| image.place.problem(&message, hint));
     }
 }

@@ -43,9 +43,9 @@ impl<'a> Block<'a> {
     }
 
     /// Refuses a key that is there, and takes it out, so that its value causes no more errors.
-    pub fn forbid(&mut self, key: &str, message: &str, mend: &str) {
+    pub fn forbid(&mut self, key: &str, message: &str, hint: &str) {
         if let Some(field) = self.filled(key) {
-            field.refuse(message, mend);
+            field.refuse(message, hint);
         }
         self.entries.retain(|(name, _)| *name != key);
     }
@@ -67,19 +67,19 @@ impl<'a> Block<'a> {
         self.get(key)?.boolean()
     }
 
-    pub fn require(&self, key: &str, mend: &str) -> Option<&Field<'a>> {
+    pub fn require(&self, key: &str, hint: &str) -> Option<&Field<'a>> {
         let field = self.get(key);
         if field.is_none() {
-            self.missing(key, mend);
+            self.missing(key, hint);
         }
         field
     }
 
     /// Reports a missing key, unless it was reported already as a misspelt one.
-    pub fn missing(&self, key: &str, mend: &str) {
+    pub fn missing(&self, key: &str, hint: &str) {
         let misspelt = |name: &str| name != key && nearest(name, &self.known) == Some(key);
         if !self.entries.iter().any(|(name, _)| misspelt(name)) {
-            self.field.refuse(&format!("{} has no `{key}`", self.field.name()), mend);
+            self.field.refuse(&format!("{} has no `{key}`", self.field.name()), hint);
         }
     }
 }

@@ -53,43 +53,43 @@ impl<'a> Field<'a> {
     }
 
     /// Reports an error in the value.
-    pub fn error(&self, message: &str, mend: &str) {
+    pub fn error(&self, message: &str, hint: &str) {
         let has_text = self.scalar().is_some() && self.node.plain() != Some("");
-        self.error_at(if has_text { &self.node.place } else { self.key }, message, mend);
+        self.error_at(if has_text { &self.node.place } else { self.key }, message, hint);
     }
 
     /// Reports that the key should not be there.
-    pub fn refuse(&self, message: &str, mend: &str) {
-        self.error_at(self.key, message, mend);
+    pub fn refuse(&self, message: &str, hint: &str) {
+        self.error_at(self.key, message, hint);
     }
 
     /// Reports an error without showing its line, which may hold a secret.
-    pub fn refuse_unseen(&self, message: &str, mend: &str) {
-        self.reader.report.error(|| self.key.bare_problem(message, mend));
+    pub fn refuse_unseen(&self, message: &str, hint: &str) {
+        self.reader.report.error(|| self.key.bare_problem(message, hint));
     }
 
-    fn error_at(&self, place: &Place, message: &str, mend: &str) {
+    fn error_at(&self, place: &Place, message: &str, hint: &str) {
         self.reader.report.error(|| match self.path.as_str() {
-            "" => place.bare_problem(message, mend),
-            _ => place.problem(message, mend),
+            "" => place.bare_problem(message, hint),
+            _ => place.problem(message, hint),
         });
     }
 
-    pub fn warn(&self, message: &str, mend: &str) {
-        self.reader.report.warn(self.key.problem(message, mend));
+    pub fn warn(&self, message: &str, hint: &str) {
+        self.reader.report.warn(self.key.problem(message, hint));
     }
 
     pub fn check<T>(&self, result: Result<T, Invalid>) -> Option<T> {
-        result.map_err(|invalid| self.error(&invalid.problem, &invalid.mend)).ok()
+        result.map_err(|invalid| self.error(&invalid.problem, &invalid.hint)).ok()
     }
 
-    fn wrong_shape<T>(&self, expected: &str, mend: &str) -> Option<T> {
+    fn wrong_shape<T>(&self, expected: &str, hint: &str) -> Option<T> {
         let found = match self.node.value {
             Value::Scalar { .. } => "a single value",
             Value::List(_) => "a list",
             Value::Map(_) => "a block of keys",
         };
-        self.error(&format!("{} has {found} where {expected} belongs", self.name()), mend);
+        self.error(&format!("{} has {found} where {expected} belongs", self.name()), hint);
         None
     }
 
@@ -114,12 +114,12 @@ impl<'a> Field<'a> {
     /// Text that is passed on to the app, where even `null` is only a word.
     pub fn verbatim(&self) -> Option<&'a str> {
         let Some(text) = self.scalar() else {
-            let mend = "write one value, in quotes if it holds `: ` or starts with `[` or `{`";
-            return self.wrong_shape("a single value", mend);
+            let hint = "write one value, in quotes if it holds `: ` or starts with `[` or `{`";
+            return self.wrong_shape("a single value", hint);
         };
         if self.node.plain() == Some("") {
-            let mend = "write one, or \"\" for empty text; quote a value that starts with `#`";
-            self.error(&format!("{} has no value", self.name()), mend);
+            let hint = "write one, or \"\" for empty text; quote a value that starts with `#`";
+            self.error(&format!("{} has no value", self.name()), hint);
         } else if text.contains('\0') {
             self.error(&format!("{} holds a NUL character", self.name()), "remove it");
         } else {
@@ -151,11 +151,11 @@ impl<'a> Field<'a> {
         }
         if !self.refuse_if_unsupported(&format!("{}: {text}", self.path)) {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            let mend = match nearest(text, &names).filter(|_| names.len() > 1) {
+            let hint = match nearest(text, &names).filter(|_| names.len() > 1) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("write `{}`", names.join("` or `")),
             };
-            self.error(&format!("{} cannot be `{}`", self.name(), text.escape_debug()), &mend);
+            self.error(&format!("{} cannot be `{}`", self.name(), text.escape_debug()), &hint);
         }
         None
     }
@@ -163,8 +163,8 @@ impl<'a> Field<'a> {
     /// Refuses `feature` if the vocabulary lists it as not supported, and says whether it did.
     pub fn refuse_if_unsupported(&self, feature: &str) -> bool {
         let message = format!("`{feature}` is not supported by this version");
-        let mend = self.reader.vocabulary.unsupported_mend(feature);
-        mend.inspect(|mend| self.refuse(&message, mend)).is_some()
+        let hint = self.reader.vocabulary.unsupported_mend(feature);
+        hint.inspect(|hint| self.refuse(&message, hint)).is_some()
     }
 
     /// The items of a list. Anything else but null is a list of one.

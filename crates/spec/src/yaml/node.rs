@@ -15,8 +15,8 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub fn problem(&self, message: &str, mend: &str) -> Problem {
-        self.bare_problem(message, mend)
+    pub fn problem(&self, message: &str, hint: &str) -> Problem {
+        self.bare_problem(message, hint)
             .at_column(self.column, self.source.excerpt(self.line, self.column))
     }
 
@@ -24,16 +24,16 @@ impl Place {
     pub fn open(&self, key: &str, path: &Path, report: &Report) -> Option<Source> {
         let problem = |unreadable| match unreadable {
             Unreadable::Content(problem) => *problem,
-            Unreadable::Path(Invalid { problem, mend }) => {
-                self.problem(&format!("{key} names {}, which {problem}", path.display()), &mend)
+            Unreadable::Path(Invalid { problem, hint }) => {
+                self.problem(&format!("{key} names {}, which {problem}", path.display()), &hint)
             }
         };
         Source::read(path).map_err(|unreadable| report.error(|| problem(unreadable))).ok()
     }
 
     /// A problem that does not show its line.
-    pub fn bare_problem(&self, message: &str, mend: &str) -> Problem {
-        Problem::new(&self.source.path, message, mend)
+    pub fn bare_problem(&self, message: &str, hint: &str) -> Problem {
+        Problem::new(&self.source.path, message, hint)
             .on_line(self.line)
             .at_column(self.column, None)
     }

@@ -24,7 +24,7 @@ pub(super) fn explain(kind: &ErrorKind, place: &Place) -> Problem {
             return place.problem(message, "use plain spaces");
         }
     }
-    let (message, mend) = match kind {
+    let (message, hint) = match kind {
         ErrorKind::RecursionLimitExceeded => return too_deep(place),
         ErrorKind::UnknownAnchor => (
             "this alias has no anchor",
@@ -39,7 +39,7 @@ pub(super) fn explain(kind: &ErrorKind, place: &Place) -> Problem {
         }
         _ => (&*format!("this is not valid YAML: {kind}"), general_mend(kind)),
     };
-    place.problem(message, mend)
+    place.problem(message, hint)
 }
 
 /// The column of a space that looks right and is not, in the indentation or after the key.

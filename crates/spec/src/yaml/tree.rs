@@ -78,12 +78,12 @@ fn parse_as(dialect: Dialect, source: Source, report: &Report) -> Option<Node> {
         return Some(Node { place, value: Value::Map(Rc::new([])) });
     }
     if first.is_none() && dialect != Dialect::Ansible {
-        let mend = "write its settings, or name another file";
-        report.error(|| Problem::new(&source.path, "the file is empty", mend));
+        let hint = "write its settings, or name another file";
+        report.error(|| Problem::new(&source.path, "the file is empty", hint));
     }
     if let Some(second) = documents.next() {
-        let mend = "remove the `---` above, or give each document its own file";
-        report.error(|| second.place.problem("a second document starts here", mend));
+        let hint = "remove the `---` above, or give each document its own file";
+        report.error(|| second.place.problem("a second document starts here", hint));
     }
     first
 }
@@ -185,8 +185,8 @@ impl<'a> Builder<'a> {
             return tag.to_string() != "!unsafe";
         }
         let place = self.place(&span.tag_start().unwrap_or(span.start));
-        let mend = "remove it, or quote a value that starts with `!`";
-        self.report.error(|| place.problem("this YAML tag is not supported", mend));
+        let hint = "remove it, or quote a value that starts with `!`";
+        self.report.error(|| place.problem("this YAML tag is not supported", hint));
         false
     }
 
@@ -206,7 +206,7 @@ impl<'a> Builder<'a> {
     fn entries(&self, children: &[Node]) -> Rc<[Entry]> {
         let (mut entries, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
         for [key, node] in children.as_chunks().0 {
-            let fail = |message: &str, mend| self.report.error(|| key.place.problem(message, mend));
+            let fail = |message: &str, hint| self.report.error(|| key.place.problem(message, hint));
             let Value::Scalar { text, .. } = &key.value else {
                 fail("a key must be text", "quote a value that starts with `{` or `[`");
                 continue;

@@ -34,7 +34,7 @@ impl Vocabulary {
     }
 
     pub fn unsupported_mend(&self, feature: &str) -> Option<&'static str> {
-        self.unsupported.iter().find(|(names, _)| names.contains(&feature)).map(|(_, mend)| *mend)
+        self.unsupported.iter().find(|(names, _)| names.contains(&feature)).map(|(_, hint)| *hint)
     }
 
     pub fn unknown_mend(&self, block: &str, key: &str) -> String {

@@ -25,7 +25,7 @@ fn values() {
     ] {
         let template = folder(text).service().template;
         assert_eq!(template.env().collect::<Vec<_>>(), [("A", value)], "{text}");
-        assert!(template.vars.is_empty());
+        assert!(template.app.vars.is_empty());
     }
 }
 

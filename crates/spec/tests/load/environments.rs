@@ -27,7 +27,7 @@ fn each_file_is_overlaid_before_the_next_extends_it() {
         .with(OVERLAY, vars("E", 5) + "extends: staging.yml\nservice: app");
     let values = |options: &Options| {
         let service = folder.load(options).unwrap().service;
-        (service.name.to_string(), service.template.vars.into_values().collect::<String>())
+        (service.name.to_string(), service.template.app.vars.into_values().collect::<String>())
     };
     assert_eq!(values(&staging()), ("default-staging.app.web".into(), "12345".into()));
     assert_eq!(values(&RELEASE), ("default.app.web".into(), "11333".into()));

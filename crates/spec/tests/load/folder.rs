@@ -101,6 +101,6 @@ impl Folder {
     pub fn assert_only_error(&self, line: usize, part: &str) {
         let (problems, all) = (self.problems(), self.messages());
         assert!(problems.len() == 1 && problems[0].line == Some(line), "{part}: {all}");
-        assert!(problems[0].message.contains(part) || problems[0].mend.contains(part), "{all}");
+        assert!(problems[0].message.contains(part) || problems[0].hint.contains(part), "{all}");
     }
 }

@@ -74,7 +74,7 @@ fn mutate(cases: u64, folder: Folder, main: &str, name: &str, seeds: &[&str]) {
             Err(problems) => {
                 let (shown, Problems(all)) = (problems.to_string(), problems);
                 assert!(seeds.iter().all(|seed| seed.as_bytes() != input), "{shown}");
-                assert!(!all.is_empty() && all.iter().all(|it| !it.mend.is_empty()), "{shown}");
+                assert!(!all.is_empty() && all.iter().all(|it| !it.hint.is_empty()), "{shown}");
                 assert!(name != "app.env" || !shown.contains("hunter2"), "{shown}");
             }
         }

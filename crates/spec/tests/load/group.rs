@@ -49,7 +49,7 @@ fn given_hosts_apply_to_every_member_and_an_image_to_none() {
     assert_eq!(members.len(), 2);
     for Member { service, .. } in members {
         assert_eq!(Some(service.hosts), options.hosts);
-        assert_eq!(service.template.image, "a:1".parse().ok());
+        assert_eq!(service.template.app.image, "a:1".parse().ok());
     }
 }
 

@@ -81,7 +81,7 @@ fn delegates_and_the_command_line_name_groups_too() {
     let loaded = folder.load(&options).unwrap();
     assert_eq!(names(&loaded.service.hosts), "web2 web1 lb1");
     assert_eq!(
-        names(&loaded.service.course.steps.0[&Hook::BeforeHost][0].delegates),
+        names(&loaded.service.strategy.steps.0[&Hook::BeforeHost][0].delegates),
         "lb1 lb2 lb3"
     );
     assert_eq!(loaded.warnings, []);

@@ -41,20 +41,24 @@ proxy:
     assert_eq!((service.pull, service.revision), (Pull::Missing, RevisionSource::Git));
     let template = ReplicaSpec {
         runtime: RuntimeKind::Docker,
-        image: Some("traefik/whoami:v1.10".parse().unwrap()),
-        command: vec![],
+        app: ContainerSpec {
+            image: Some("traefik/whoami:v1.10".parse().unwrap()),
+            vars: [("DEMO".into(), "2".into())].into(),
+            health: HealthSpec { check: get("/", 80), ..HealthSpec::default() },
+            resources: Resources::default(),
+            ..ContainerSpec::default()
+        },
+        init: vec![],
+        sidecars: vec![],
         workdir: None,
-        vars: [("DEMO".into(), "2".into())].into(),
         secrets: BTreeMap::new(),
         secret_files: Default::default(),
         has_bare_name: false,
-        pod: Default::default(),
+        labels: Default::default(),
+        restart: Default::default(),
         environment: None,
-        mounts: vec![],
         ports: vec![],
-        resources: Resources::default(),
         stop: StopSpec::default(),
-        health: HealthSpec { check: get("/", 80), ..HealthSpec::default() },
         proxy: Some(Proxy {
             rules: Default::default(),
             tls: None,
@@ -63,10 +67,10 @@ proxy:
             listen: None,
             drain_timeout: Duration::from_secs(30),
             protocol: Default::default(),
-            handling: Default::default(),
+            options: Default::default(),
         }),
         min_ready: Duration::ZERO,
-        duty: WorkloadKind::Replicated,
+        kind: WorkloadKind::Replicated,
     };
     assert_eq!(service.template, template);
 }
@@ -89,8 +93,11 @@ proxy:
 "#,
     )
     .service();
-    assert_eq!((service.template.runtime, service.template.image), (RuntimeKind::Process, None));
-    assert_eq!(service.template.command, ["cutover", "demo"]);
+    assert_eq!(
+        (service.template.runtime, service.template.app.image),
+        (RuntimeKind::Process, None)
+    );
+    assert_eq!(service.template.app.command, ["cutover", "demo"]);
     assert_eq!(service.template.proxy.unwrap().hosts, ["*"]);
     assert_eq!(service.hosts, [Host::Local]);
 }
@@ -120,7 +127,7 @@ fn the_check_follows_the_ports() {
         ("healthcheck: {tcp: 5432, path: /, port: 80}", Some(Check::Tcp { port: 5432 })),
         ("healthcheck: {command: a 'b c'}", Some(Check::Command(vec!["a".into(), "b c".into()]))),
     ] {
-        assert_eq!(Folder::container(more).service().template.health.check, check, "{more}");
+        assert_eq!(Folder::container(more).service().template.app.health.check, check, "{more}");
     }
 }
 
@@ -139,7 +146,7 @@ fn options_win_over_the_file() {
     for folder in [Folder::container(""), Folder::new("version: 2\nservice: a\ncommand: run")] {
         let service = folder.load(&options).unwrap().service;
         assert_eq!((service.pull, &service.hosts), (Pull::Always, &hosts));
-        assert_eq!(service.template.image, image);
+        assert_eq!(service.template.app.image, image);
         assert_eq!(service.template.runtime, RuntimeKind::Docker);
     }
     assert!(Folder::new(format!("{PROCESS}runtime: process")).load(&options).is_err());
@@ -183,7 +190,10 @@ fn a_process_cannot_be_given_a_port() {
     process("{secrets: {PORT: {env: A}}}").assert_only_error(5, "its own PORT");
     let Loaded { service, warnings } = process("{file: e}").load(&RELEASE).unwrap();
     assert_eq!((service.template.env().count(), warnings.len()), (0, 1));
-    assert_eq!(Folder::container("env: {vars: {PORT: 1}}").service().template.vars["PORT"], "1");
+    assert_eq!(
+        Folder::container("env: {vars: {PORT: 1}}").service().template.app.vars["PORT"],
+        "1"
+    );
 }
 
 #[test]

@@ -26,11 +26,11 @@ fn the_key_alone_is_enough_and_hosts_of_the_command_line_win() {
 fn an_overlay_moves_one_environment_to_a_cluster() {
     let overlay = "hosts: null\nkubernetes: {context: 'arn:aws/x', namespace: qa, tls_issuer: Issuer/a, storage_size: 1G}";
     let folder = Folder::container("").with("deploy.staging.yml", overlay);
-    let Kubernetes { context, namespace, fittings } =
+    let Kubernetes { context, namespace, options } =
         folder.load(&staging()).unwrap().service.kubernetes.unwrap();
     assert_eq!((context.unwrap(), namespace.unwrap()), ("arn:aws/x".into(), "qa".into()));
     assert_eq!(
-        (fittings.tls_issuer, fittings.storage_bytes),
+        (options.tls_issuer, options.storage_bytes),
         (Some(Issuer::OfNamespace("a".into())), 1 << 30)
     );
     assert_eq!(folder.service().kubernetes, None);
@@ -87,5 +87,5 @@ fn a_group_is_in_one_namespace() {
 #[test]
 fn an_app_that_speaks_h2c_is_checked_by_a_connection() {
     let service = on_cluster("proxy: {host: a, port: 90, protocol: h2c}").service();
-    assert_eq!(service.template.health.check, Some(Check::Tcp { port: 90 }));
+    assert_eq!(service.template.app.health.check, Some(Check::Tcp { port: 90 }));
 }

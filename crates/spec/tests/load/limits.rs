@@ -36,7 +36,7 @@ fn aliases_cannot_multiply_without_end() {
 fn a_large_honest_file_loads() {
     let vars: String = (0..50_000).map(|n| format!("    V{n}: *a\n")).collect();
     let service = Folder::container(&format!("x-a: &a text\nenv:\n  vars:\n{vars}")).service();
-    assert_eq!(service.template.vars.len(), 50_000);
+    assert_eq!(service.template.app.vars.len(), 50_000);
 }
 
 #[test]

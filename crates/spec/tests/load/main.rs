@@ -1,18 +1,16 @@
 //! `load`, from files on disk to the model or its problems.
 
 mod accessory;
-mod course;
 mod differences;
 mod dotenv;
-mod duty;
 mod environments;
 mod extends;
 mod folder;
 mod fuzz;
 mod group;
-mod handling;
 mod inventory;
 mod keys;
+mod kind;
 mod kubernetes;
 mod limits;
 mod membership;
@@ -22,11 +20,13 @@ mod notify;
 mod origin;
 mod pod;
 mod pool;
+mod proxy_options;
 mod rollout;
 mod routing;
 mod schedule;
 mod schema;
 mod secrecy;
 mod secret_paths;
+mod strategy;
 mod tls;
 mod yaml;

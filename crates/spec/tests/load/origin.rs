@@ -23,7 +23,7 @@ fn a_path_alone_is_the_context_and_needs_no_image() {
         let (service, build) = (folder.service(), build_of(&folder));
         assert_eq!((build.context, build.dockerfile), (folder.path(""), folder.path("Dockerfile")));
         assert_eq!((service.template.runtime, service.pull), (RuntimeKind::Docker, Pull::Missing));
-        assert_eq!(service.template.image, Some(ImageRef::built()));
+        assert_eq!(service.template.app.image, Some(ImageRef::built()));
     }
 }
 

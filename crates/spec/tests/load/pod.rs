@@ -14,20 +14,14 @@ fn each_container_gets_only_its_own_secrets() {
     let mut template = service.template;
     template.secrets.insert("/key".into(), Secret::new("file"));
     assert_eq!(Vec::from_iter(template.env()), [("A", "own")]);
-    assert_eq!(
-        Vec::from_iter(template.of_container(&template.pod.sidecars[0]).env()),
-        [("A", "log")]
-    );
+    assert_eq!(Vec::from_iter(template.of_container(&template.sidecars[0]).env()), [("A", "log")]);
 }
 
 #[test]
-fn only_a_template_that_uses_them_has_the_new_format_or_fields() {
+fn only_a_template_that_uses_them_stores_their_fields() {
     let plain = Folder::container("healthcheck: {path: /}").service().template;
     let stored = serde_json::to_string(&plain).unwrap();
-    assert!(
-        plain.format() == 1 && !stored.contains("pod") && !stored.contains("refinements"),
-        "{stored}"
-    );
+    assert!(!stored.contains("pod") && !stored.contains("refinements"), "{stored}");
     for line in [
         "labels: {a: b}",
         "restart: never",
@@ -35,7 +29,6 @@ fn only_a_template_that_uses_them_has_the_new_format_or_fields() {
         "healthcheck: {tcp: 1, restart_after: never}",
     ] {
         let template = Folder::container(line).service().template;
-        assert_eq!(template.format(), 4, "{line}");
         assert_eq!(serde_json::from_value(serde_json::json!(template)).ok(), Some(template));
     }
 }
@@ -45,15 +38,17 @@ fn with_a_liveness_check_readiness_replaces_nothing() {
     let health = Folder::container("proxy: {host: a, port: 81}\nliveness: {path: /live}")
         .service()
         .template
+        .app
         .health;
     assert_eq!(
-        (health.restart_after, health.refinements.liveness.unwrap().check.port()),
+        (health.restart_after, health.probes.liveness.unwrap().check.port()),
         (HealthSpec::NEVER, Some(81))
     );
     assert_eq!(
         Folder::container("proxy: {host: a}\nhealthcheck: {enabled: false}")
             .service()
             .template
+            .app
             .health
             .check,
         None

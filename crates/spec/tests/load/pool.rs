@@ -10,7 +10,7 @@ fn on_two(more: &str) -> Folder {
 
 #[test]
 fn a_daemon_rolls_one_host_at_a_time_unless_told_otherwise() {
-    let serial = |more| on_two(more).service().course.batching.serial;
+    let serial = |more| on_two(more).service().strategy.batching.serial;
     assert_eq!(serial("placement: daemon"), [Amount::Count(1)]);
     assert_eq!(serial("placement: daemon\nrollout: {serial: 2}"), [Amount::Count(2)]);
     assert_eq!(serial("placement: spread"), []);
@@ -53,8 +53,8 @@ fn a_spread_service_may_mount_the_network_and_read_a_hosts_path() {
     let volumes = "[{name: a, path: /a, options: {type: nfs, o: addr=n, device: ':/a'}}, \
                    {name: b, path: /b, driver: juicefs}, '/etc/ssl:/etc/ssl:ro']";
     let service = on_two(&format!("placement: spread\nvolumes: {volumes}")).service();
-    assert_eq!((service.placement, service.template.format()), (Placement::Spread, 3));
-    assert_eq!(service.template.mounts[0].driver.as_ref().unwrap().options["device"], ":/a");
+    assert_eq!(service.placement, Placement::Spread);
+    assert_eq!(service.template.app.mounts[0].driver.as_ref().unwrap().options["device"], ":/a");
 }
 
 #[test]
@@ -86,7 +86,11 @@ fn a_group_spans_its_hosts_where_a_member_could_call_one_that_is_elsewhere() {
         let folder = on_two("").with("group.yml", group);
         let folder = folder.with("b.yml", format!("version: 2\nservice: b\nimage: b:1\n{other}"));
         let whole = load_group(&folder.path("group.yml"), &RELEASE).unwrap().group;
-        assert_eq!(folder.service().companions, whole.members[0].service.companions, "{other}");
+        assert_eq!(
+            folder.service().group_members,
+            whole.members[0].service.group_members,
+            "{other}"
+        );
         assert_eq!(folder.service().has_peers(), spans, "{other}");
     }
 }

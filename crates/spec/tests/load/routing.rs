@@ -34,7 +34,7 @@ fn the_default_check_asks_for_the_root_that_the_app_sees() {
     for (keys, expected) in
         [("path: /api", "/api/"), ("path: /api, strip_path: true", "/"), ("path: /", "/")]
     {
-        let check = proxy(keys).service().template.health.check;
+        let check = proxy(keys).service().template.app.health.check;
         assert!(matches!(check, Some(Check::Http { path, .. }) if path == expected), "{keys}");
     }
 }

@@ -97,7 +97,7 @@ fn the_loader_and_the_schema_offer_the_same_words() {
             said.extend(problems(of_path, &path, "qqqqqqqq"));
         }
         let choices = said.iter().filter(|it| it.message.contains("cannot be `qqqqqqqq`"));
-        let offered = choices.flat_map(|it| it.mend.split('`').skip(1).step_by(2));
+        let offered = choices.flat_map(|it| it.hint.split('`').skip(1).step_by(2));
         assert_eq!(offered.map(str::to_owned).collect::<BTreeSet<_>>(), words, "{path:?}");
     }
 }

@@ -7,7 +7,7 @@ fn text_stays_as_typed() {
     for text in ["no", "1.10", "010", "12e3456", "2122:22", "0x1F", "True", "null", "~", "1_000"] {
         let more = format!("command:\n- {text}\nenv:\n  vars:\n    A: {text}");
         let template = Folder::container(&more).service().template;
-        assert_eq!((&*template.vars["A"], &*template.command[0]), (text, text));
+        assert_eq!((&*template.app.vars["A"], &*template.app.command[0]), (text, text));
     }
     let port = Folder::container("ports:\n- 2122:22").service().template.ports[0];
     assert_eq!((port.host, port.container), (Some(2122), 22));
@@ -72,7 +72,7 @@ fn every_spelling_of_a_boolean_means_the_same() {
     for yes in ["true", "True", "TRUE"] {
         let daemon = format!("placement: daemon\nrollout: {{recreate: {yes}}}");
         let service = Folder::container(&daemon).service();
-        assert!(service.policy.recreates && service.course.batching.serial.is_empty(), "{yes}");
+        assert!(service.policy.recreates && service.strategy.batching.serial.is_empty(), "{yes}");
         let spread = Folder::container(&format!("placement: spread\nsingleton: {yes}"));
         assert!(spread.load(&crate::folder::RELEASE).is_err(), "{yes}");
     }

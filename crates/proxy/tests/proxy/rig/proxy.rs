@@ -67,7 +67,7 @@ impl Site {
             hosts: vec![format!("{name}.test")],
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,
-            handling: Default::default(),
+            options: Default::default(),
             trial: None,
             is_withdrawn: false,
             https: None,
@@ -94,10 +94,10 @@ impl Site {
     }
 
     /// A proxy that routes `a.test` to `app`, with the settings that `change` makes.
-    pub fn handling(app: &App, change: impl FnOnce(&mut ProxyOptions)) -> (Self, Proxy) {
+    pub fn options(app: &App, change: impl FnOnce(&mut ProxyOptions)) -> (Self, Proxy) {
         let site = Self::new();
         let (proxy, mut route) = (site.start("one"), site.route("a", &[app]));
-        change(&mut route.handling);
+        change(&mut route.options);
         proxy.set(route);
         (site, proxy)
     }

@@ -10,7 +10,7 @@ fn scheduled(cron: &str, timezone: &str) -> WorkloadKind {
 
 #[test]
 fn the_duty_sets_the_replicas() {
-    for (more, duty, replicas) in [
+    for (more, kind, replicas) in [
         ("singleton: false\nreplicas: 2", WorkloadKind::Replicated, 2),
         ("singleton: true", WorkloadKind::Singleton, 1),
         ("singleton: true\nreplicas: 1\nproxy: {host: a}", WorkloadKind::Singleton, 1),
@@ -20,14 +20,14 @@ fn the_duty_sets_the_replicas() {
         ("schedule: {cron: '@daily', timezone: asia/tokyo}", scheduled("@daily", "Asia/Tokyo"), 0),
     ] {
         let service = Folder::container(more).service();
-        assert_eq!((service.template.duty, service.replicas), (duty, replicas), "{more}");
+        assert_eq!((service.template.kind, service.replicas), (kind, replicas), "{more}");
     }
 }
 
 #[test]
 fn a_singleton_on_several_hosts_has_no_proxy() {
     let file = "version: 2\nservice: a\nimage: a\nhosts: [h1, h2]\nsingleton: true\n";
-    assert_eq!(Folder::new(file).service().template.duty, WorkloadKind::Singleton);
+    assert_eq!(Folder::new(file).service().template.kind, WorkloadKind::Singleton);
     Folder::new(format!("{file}proxy: {{host: a}}")).assert_only_error(6, "nothing to route to");
 }
 

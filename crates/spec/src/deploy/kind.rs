@@ -23,15 +23,15 @@ pub(super) fn read(file: &mut Block, host_count: usize) -> (WorkloadKind, u32) {
     let is_singleton = file.boolean("singleton") == Some(true);
     // An empty `schedule` is an error: ignored, it would run the job without end.
     if let Some(field) = file.get("schedule") {
-        let duty = schedule(field).map_or(WorkloadKind::Singleton, WorkloadKind::Scheduled);
+        let kind = schedule(field).map_or(WorkloadKind::Singleton, WorkloadKind::Scheduled);
         let message =
             |key, reason| format!("`{key}` does not apply to a scheduled job, which {reason}");
-        let mend = "remove it, or remove `schedule`";
+        let hint = "remove it, or remove `schedule`";
         for (key, reason) in RUNNING_KEYS {
-            file.forbid(key, &message(key, reason), mend);
+            file.forbid(key, &message(key, reason), hint);
         }
-        proxy::forbid(file, &message("proxy", "takes no requests"), mend);
-        return (duty, 0);
+        proxy::forbid(file, &message("proxy", "takes no requests"), hint);
+        return (kind, 0);
     }
 
     let replicas = file.parse("replicas", |text| parse_count(text, 0..=MAX_REPLICAS)).unwrap_or(1);

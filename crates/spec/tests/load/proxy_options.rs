@@ -18,12 +18,12 @@ fn each_key_is_read() {
          client_timeout: 2, idle_timeout: 3, app_timeout: none}",
     );
     let proxy = folder.service().template.proxy.unwrap();
-    let handling = proxy.handling;
-    assert_eq!((proxy.protocol, handling.access_log), (AppProtocol::H2c, true));
-    assert_eq!(handling.metrics, Some(Listen { port: 9100, ..Listen::LOCAL }));
-    let trusted = ["10.1.2.3", "::1", "::2"].map(|peer| handling.trusts(peer.parse().unwrap()));
+    let options = proxy.options;
+    assert_eq!((proxy.protocol, options.access_log), (AppProtocol::H2c, true));
+    assert_eq!(options.metrics, Some(Listen { port: 9100, ..Listen::LOCAL }));
+    let trusted = ["10.1.2.3", "::1", "::2"].map(|peer| options.trusts(peer.parse().unwrap()));
     assert_eq!(trusted, [true, true, false]);
-    assert_eq!(handling.request, RequestLimits { body_size: Some(2 << 30), app_timeout: None });
+    assert_eq!(options.request, RequestLimits { body_size: Some(2 << 30), app_timeout: None });
     let connection = ConnectionLimits {
         connections: 500,
         header_size: 8192,
@@ -31,7 +31,7 @@ fn each_key_is_read() {
         client_timeout: Duration::from_secs(2),
         idle_timeout: Duration::from_secs(3),
     };
-    assert_eq!(handling.connection, connection);
+    assert_eq!(options.connection, connection);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn bodies_are_buffered_unless_the_file_says_no() {
         [("port: 80", false), ("buffer: true", false), ("buffer: false", true)]
     {
         assert_eq!(
-            with(keys).service().template.proxy.unwrap().handling.is_unbuffered,
+            with(keys).service().template.proxy.unwrap().options.is_unbuffered,
             is_unbuffered
         );
     }

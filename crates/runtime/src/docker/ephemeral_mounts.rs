@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::ContainerCreateBody;
 use cutover_protocol::Failure;
-use cutover_spec::{Container, EphemeralSource, FileContent, ReplicaName, ReplicaSpec};
+use cutover_spec::{EphemeralSource, FileContent, NamedContainer, ReplicaName, ReplicaSpec};
 use cutover_state::private_dir;
 
 use super::{Docker, labels};
@@ -47,10 +47,11 @@ impl Docker {
         template: &ReplicaSpec,
     ) -> Vec<PathBuf> {
         let root = self.fixtures_of(replica);
-        let places = template.pod.fixtures.iter().enumerate().map(|(at, it)| match &it.source {
-            EphemeralSource::Scratch { name, .. } => root.join(name),
-            _ => root.join(format!("{}.{at}", part.unwrap_or("_"))),
-        });
+        let places =
+            template.app.ephemeral_mounts.iter().enumerate().map(|(at, it)| match &it.source {
+                EphemeralSource::Scratch { name, .. } => root.join(name),
+                _ => root.join(format!("{}.{at}", part.unwrap_or("_"))),
+            });
         places.collect()
     }
 
@@ -58,30 +59,25 @@ impl Docker {
     pub(super) async fn mount_fixtures(
         &self,
         replica: &Launch,
-        part: Option<&Container>,
+        part: Option<&NamedContainer>,
         body: &mut ContainerCreateBody,
     ) -> Result<(), Failure> {
         let container = part.map_or_else(|| replica.clone(), |part| replica.of_container(part));
         let (name, template) = (part.map(|part| &*part.name), &container.template);
         let scratch = self.scratch_volumes(&container, &replica.template).await?;
         // Nothing can read what an `init` container leaves in its image's volumes.
-        let is_init = part.is_some_and(|part| replica.template.pod.init.contains(part));
+        let is_init = part.is_some_and(|part| replica.template.init.contains(part));
         if is_init || !scratch.is_empty() {
             body.labels
                 .get_or_insert_default()
                 .insert(labels::HAS_SCRATCH.to_owned(), "true".to_owned());
         }
-        let places = template.pod.fixtures.iter().zip(self.places(&replica.name, name, template));
-        let places = places.filter(|(fixture, _)| !scratch.contains(&fixture.target));
-        let binds = places.map(|(fixture, place)| {
-            let is_open =
-                matches!(fixture.source, EphemeralSource::Scratch { read_only: false, .. });
-            format!(
-                "{}:{}:{},z",
-                place.display(),
-                fixture.target,
-                if is_open { "rw" } else { "ro" }
-            )
+        let places =
+            template.app.ephemeral_mounts.iter().zip(self.places(&replica.name, name, template));
+        let places = places.filter(|(mount, _)| !scratch.contains(&mount.target));
+        let binds = places.map(|(mount, place)| {
+            let is_open = matches!(mount.source, EphemeralSource::Scratch { read_only: false, .. });
+            format!("{}:{}:{},z", place.display(), mount.target, if is_open { "rw" } else { "ro" })
         });
         body.host_config.get_or_insert_default().binds.get_or_insert_default().extend(binds);
         Ok(())
@@ -89,31 +85,27 @@ impl Docker {
 
     /// For a replica that is yet to be created. The caller keeps them from being swept.
     pub(super) fn write_fixtures(&self, Launch { name, template, .. }: &Launch) -> io::Result<()> {
-        if template.with_containers().all(|it| it.pod.fixtures.is_empty()) {
+        if template.containers().all(|it| it.ephemeral_mounts.is_empty()) {
             return Ok(());
         }
         let root = self.fixtures_of(name);
         secret_files::remove(&root)?;
         private_dir(&root)?;
         let parts =
-            template.pod.containers().map(|it| (Some(&*it.name), template.of_container(it)));
+            template.extra_containers().map(|it| (Some(&*it.name), template.of_container(it)));
         for (part, template) in parts.chain([(None, template.clone())]) {
             let places = self.places(name, part, &template);
-            for (fixture, place) in template.pod.fixtures.iter().zip(places) {
+            for (mount, place) in template.app.ephemeral_mounts.iter().zip(places) {
                 let write = |to: &Path, path: &str, content: &FileContent| {
                     write_file(&root, to, template.content_at(path, content))
                 };
-                match &fixture.source {
+                match &mount.source {
                     EphemeralSource::Scratch { .. } => open_folder(&place, 0o777)?,
-                    EphemeralSource::File(content) => write(&place, &fixture.target, content)?,
+                    EphemeralSource::File(content) => write(&place, &mount.target, content)?,
                     EphemeralSource::Folder(files) => {
                         open_folder(&place, 0o755)?;
                         for (file, content) in files {
-                            write(
-                                &place.join(file),
-                                &format!("{}/{file}", fixture.target),
-                                content,
-                            )?;
+                            write(&place.join(file), &format!("{}/{file}", mount.target), content)?;
                         }
                     }
                 }

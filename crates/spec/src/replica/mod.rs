@@ -1,11 +1,13 @@
-//! All that is needed to run one replica. Hosts store this, so its serialized form is a released
-//! format: add fields with defaults, and change none.
+//! Describes all that is needed to run one replica.
 
+mod container;
+mod ephemeral_mount;
 mod mount;
 mod port;
 mod proxy;
 mod secrets;
 mod stop;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,51 +15,46 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::container::{ContainerSpec, NamedContainer, Resources, RunAs};
+pub use self::ephemeral_mount::{EphemeralMount, EphemeralSource, FileContent};
 pub use self::mount::{Driver, Mount, MountSource};
 pub use self::port::{Port, Protocol};
 pub use self::proxy::{Listen, Proxy};
 pub use self::stop::{Signal, StopSpec};
-use crate::pod::is_default;
-use crate::{
-    CertificateSource, Environment, HealthSpec, ImageRef, Pod, Revision, Schedule, Secret,
-    ServiceName, Tls,
-};
+use crate::{CertificateSource, Environment, Labels, Revision, Schedule, Secret, ServiceName, Tls};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "stored::StoredSpec", into = "stored::StoredSpec")]
 pub struct ReplicaSpec {
+    pub kind: WorkloadKind,
     pub runtime: RuntimeKind,
-    /// Present unless the runtime is `process`.
-    pub image: Option<ImageRef>,
-    /// Empty for the image's own command.
-    pub command: Vec<String>,
+    /// The replica's own container, or its process.
+    pub app: ContainerSpec,
+    /// They run to their end, one after another, before all others start.
+    pub init: Vec<NamedContainer>,
+    /// They start before the app, and stop after it.
+    pub sidecars: Vec<NamedContainer>,
     /// Where a process runs: the file's folder on `local`. Otherwise it runs in the user's home.
     pub workdir: Option<PathBuf>,
-    /// No name is in both `vars` and `secrets`.
-    pub vars: BTreeMap<String, String>,
+    /// The secrets of all its containers, so that they are fetched, compared and masked alike. The key
+    /// of a mounted file's is its path, and that of another container's is `NAME:` and its own key.
     pub secrets: BTreeMap<String, Secret>,
     /// The names of those `secrets` that are files, and no variables.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub secret_files: BTreeSet<String>,
     /// The one that the service's group is named after.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
     /// Its group also reaches it by its `service` alone.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_bare_name: bool,
-    pub mounts: Vec<Mount>,
+    pub labels: Labels,
     pub ports: Vec<Port>,
-    pub resources: Resources,
-    pub stop: StopSpec,
-    pub health: HealthSpec,
     pub proxy: Option<Proxy>,
+    pub restart: RestartPolicy,
+    pub stop: StopSpec,
     /// How long a new replica must stay ready to pass the gate.
     pub min_ready: Duration,
-    pub duty: WorkloadKind,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pod: Pod,
 }
 
-/// Where and when a service runs.
+/// Where and when a service runs, and what replaces it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkloadKind {
@@ -67,58 +64,135 @@ pub enum WorkloadKind {
     Singleton,
     /// A one-off copy runs on one host at these times.
     Scheduled(Schedule),
+    /// One copy with data runs on each of its hosts, and no deploy replaces it.
+    Accessory,
+}
+
+impl WorkloadKind {
+    pub fn is_accessory(&self) -> bool {
+        *self == Self::Accessory
+    }
+
+    /// Whether just one of its hosts runs it.
+    pub fn runs_on_one_host(&self) -> bool {
+        matches!(self, Self::Singleton | Self::Scheduled(_))
+    }
+}
+
+/// Which exits a container is started again after.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RestartPolicy {
+    #[default]
+    Always,
+    OnFailure,
+    Never,
+}
+
+impl RestartPolicy {
+    pub fn follows(self, has_succeeded: bool) -> bool {
+        self == Self::Always || (self == Self::OnFailure && !has_succeeded)
+    }
 }
 
 impl ReplicaSpec {
-    /// One container of an image, with every default.
-    pub fn of_image(image: Option<ImageRef>) -> Self {
+    /// A replicated service of one container, with every default.
+    pub fn new(app: ContainerSpec) -> Self {
         Self {
+            kind: WorkloadKind::Replicated,
             runtime: RuntimeKind::Docker,
-            image,
-            command: Vec::new(),
+            app,
+            init: Vec::new(),
+            sidecars: Vec::new(),
             workdir: None,
-            vars: BTreeMap::new(),
             secrets: BTreeMap::new(),
             secret_files: BTreeSet::new(),
             environment: None,
             has_bare_name: false,
-            mounts: Vec::new(),
+            labels: Labels::new(),
             ports: Vec::new(),
-            resources: Resources::default(),
-            stop: StopSpec::default(),
-            health: HealthSpec::default(),
             proxy: None,
+            restart: RestartPolicy::default(),
+            stop: StopSpec::default(),
             min_ready: Duration::ZERO,
-            duty: WorkloadKind::Replicated,
-            pod: Pod::default(),
         }
     }
+
+    /// The most `init` containers, and the most sidecars.
+    pub const MAX_CONTAINERS: usize = 10;
 
     /// How long a replica with no check must stay up to pass the gate.
     pub const MIN_UPTIME: Duration = Duration::from_secs(5);
 
     /// Where a container finds its secret files.
     pub const SECRETS_FOLDER: &str = "/run/secrets";
-    /// The highest that [`Self::format`] gives.
-    pub const FORMAT: u32 = 4;
 
-    /// The lowest format that holds all of it. An agent of a lower one must not read it from its state.
-    pub fn format(&self) -> u32 {
-        let HealthSpec { refinements, restart_after, .. } = &self.health;
-        if !is_default(&self.pod) || !is_default(refinements) || *restart_after == HealthSpec::NEVER
-        {
-            return 4;
+    /// Completes a spec that was read from a released format. Those store an accessory as replicated,
+    /// and mark it only by a name with no role.
+    pub fn migrate_kind(&mut self, service: &ServiceName) {
+        if service.role.is_none() {
+            self.kind = WorkloadKind::Accessory;
         }
-        if self.mounts.iter().any(|mount| mount.driver.is_some()) {
-            return 3;
+    }
+
+    /// The same spec as the released formats have it, for what must not change with an upgrade.
+    pub fn with_released_kind(mut self) -> Self {
+        if self.kind.is_accessory() {
+            self.kind = WorkloadKind::Replicated;
         }
-        let is_plain = self.environment.is_none() && self.secret_files.is_empty();
-        if is_plain && !self.has_bare_name { 1 } else { 2 }
+        self
+    }
+
+    /// Its `init` containers and its sidecars.
+    pub fn extra_containers(&self) -> impl Iterator<Item = &NamedContainer> {
+        self.init.iter().chain(&self.sidecars)
+    }
+
+    /// The app, and then each other container.
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerSpec> {
+        [&self.app].into_iter().chain(self.extra_containers().map(|container| &container.spec))
+    }
+
+    /// A spec in which one of its other containers is the app, with that container's secrets.
+    pub fn of_container(&self, container: &NamedContainer) -> Self {
+        let prefix = container.secret_key("");
+        let mut secrets = BTreeMap::new();
+        for (key, value) in &self.secrets {
+            if let Some(own_key) = key.strip_prefix(&prefix) {
+                secrets.insert(own_key.to_owned(), value.clone());
+            }
+        }
+        Self {
+            kind: self.kind.clone(),
+            secrets,
+            environment: self.environment.clone(),
+            stop: StopSpec { signal: None, ..self.stop },
+            ..Self::new(container.spec.clone())
+        }
+    }
+
+    /// Whether a key of `secrets` is the name of a variable or a secret file of the app.
+    pub fn is_own_secret(key: &str) -> bool {
+        !key.contains([':', '/'])
+    }
+
+    /// Whether an exit with 0 means that its work is done. A server's never is, and many exit so on
+    /// their stop signal.
+    pub fn can_succeed(&self) -> bool {
+        self.proxy.is_none()
+    }
+
+    /// What a file of an ephemeral mount holds.
+    pub fn content_at<'a>(&'a self, path: &str, content: &'a FileContent) -> &'a str {
+        match content {
+            FileContent::Text(text) => text,
+            FileContent::Secret => self.secrets.get(path).map_or("", Secret::expose),
+        }
     }
 
     /// The variables of a replica, but for those of [`Self::file_variables`].
     pub fn env(&self) -> impl Iterator<Item = (&str, &str)> {
-        let vars = self.vars.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let vars = self.app.vars.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let secrets = self
             .secrets
             .iter()
@@ -156,7 +230,7 @@ impl ReplicaSpec {
                 name.clone()
             }
         };
-        self.mounts.iter().map(name).collect()
+        self.app.mounts.iter().map(name).collect()
     }
 
     /// The `Host` of its checks: the route's name, which many apps insist on.
@@ -180,7 +254,7 @@ impl ReplicaSpec {
 
     /// A name for it that no secret has a part in.
     pub fn fingerprint(&self) -> Revision {
-        let mut template = self.blanked();
+        let mut template = self.blanked().with_released_kind();
         if let Some(Tls { source: CertificateSource::Own(own), .. }) =
             template.proxy.as_mut().and_then(|it| it.tls.as_mut())
         {
@@ -204,7 +278,7 @@ impl ReplicaSpec {
                 let port = tls.port.unwrap_or(Tls::default_port_on(host));
                 all.push((Listen { port, ..listen }, "proxy.tls.port"));
             }
-            all.extend(proxy.handling.metrics.map(|it| (it, "proxy.metrics")));
+            all.extend(proxy.options.metrics.map(|it| (it, "proxy.metrics")));
         }
         for published in self.ports.iter().filter(|it| it.protocol == Protocol::Tcp) {
             let address = Some(published.address).filter(|it| !it.is_unspecified());
@@ -214,25 +288,21 @@ impl ReplicaSpec {
     }
 
     /// Whether no second copy may run beside the first, so that the old one must stop first.
-    pub fn runs_once(&self, service: &ServiceName) -> bool {
-        service.is_accessory() || self.must_be_alone()
+    pub fn runs_once(&self) -> bool {
+        matches!(self.kind, WorkloadKind::Singleton | WorkloadKind::Accessory)
+            || self.fixed_port().is_some()
     }
 
     /// Whether nothing ties its replicas to their hosts.
     pub fn can_move(&self) -> bool {
-        self.duty == WorkloadKind::Replicated
+        self.kind == WorkloadKind::Replicated
             && self.fixed_port().is_none()
-            && self.with_containers().flat_map(|it| &it.mounts).all(Mount::is_portable)
-    }
-
-    /// The part of [`Self::runs_once`] that does not depend on the name.
-    pub(crate) fn must_be_alone(&self) -> bool {
-        self.duty == WorkloadKind::Singleton || self.fixed_port().is_some()
+            && self.containers().flat_map(|it| &it.mounts).all(Mount::is_portable)
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.
     pub fn proving_time(&self) -> Duration {
-        match self.health.check {
+        match self.app.health.check {
             Some(_) => self.min_ready,
             None => self.min_ready.max(Self::MIN_UPTIME),
         }
@@ -245,11 +315,4 @@ pub enum RuntimeKind {
     /// A container, on either [`Engine`](crate::Engine).
     Docker,
     Process,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resources {
-    /// Thousandths of a core.
-    pub millicpus: Option<u32>,
-    pub memory_bytes: Option<u64>,
 }

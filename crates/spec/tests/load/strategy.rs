@@ -23,13 +23,13 @@ fn the_batches_reach_the_model() {
         on_failure: OnFailure::Stop,
     };
     assert_eq!(
-        Folder::container(&format!("rollout: {{{keys}}}")).service().course.batching,
+        Folder::container(&format!("rollout: {{{keys}}}")).service().strategy.batching,
         expected
     );
     assert!(
         Folder::container("steps: {after_host: []}\nrollout: {keep: 1}")
             .service()
-            .course
+            .strategy
             .is_plain()
     );
 }
@@ -43,16 +43,16 @@ fn steps_reach_the_model_and_their_names_hold_no_argument() {
     - http: {url: 'https://hooks.test/token', json: {text: $CUTOVER_HOST}, status: [200, 404]}
     - wait_for: '[::1]:80'
 load_balancer: {haproxy: {delegate_to: lb2, backend: web}}";
-    let course = Folder::container(file).service().course;
-    let steps = course.steps.at(Hook::BeforeHost);
+    let strategy = Folder::container(file).service().strategy;
+    let steps = strategy.steps.at(Hook::BeforeHost);
     let names: Vec<_> = steps.iter().map(|step| step.name.as_str()).collect();
     assert_eq!(names, ["run", "exec bin/migrate", "http POST", "wait_for"]);
     assert_eq!((steps[0].retries, steps[0].undo.as_deref()), (2, Some("lbctl on")));
-    let StepAction::Http(call) = &steps[2].deed else { panic!("{steps:?}") };
+    let StepAction::Http(call) = &steps[2].action else { panic!("{steps:?}") };
     assert!(matches!(call.body, HttpBody::Json(_)) && call.statuses == [200, 404]);
     let port = WaitCondition::Port { host: "::1".into(), port: 80, is_open: true };
-    assert_eq!(steps[3].deed, StepAction::WaitFor(port));
-    assert_eq!(course.delegates().map(Host::name).collect::<Vec<_>>(), ["lb1", "local", "lb2"]);
+    assert_eq!(steps[3].action, StepAction::WaitFor(port));
+    assert_eq!(strategy.delegates().map(Host::name).collect::<Vec<_>>(), ["lb1", "local", "lb2"]);
 }
 
 #[test]

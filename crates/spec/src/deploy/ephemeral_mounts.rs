@@ -63,8 +63,8 @@ fn folder(
         if name.len() > MAX_PATH {
             field.refuse(&format!("this path is longer than {MAX_PATH} bytes"), "shorten it");
         } else if !name.split('/').all(is_part) {
-            let mend = "use letters, digits, `.`, `_` and `-`, with `/` after a folder";
-            field.refuse("this is not the name of a file in that folder", mend);
+            let hint = "use letters, digits, `.`, `_` and `-`, with `/` after a folder";
+            field.refuse("this is not the name of a file in that folder", hint);
         } else if name.match_indices('/').any(|(end, _)| names.contains(&name[..end])) {
             field.refuse("the folder of this file is listed as a file", "rename one of the two");
         }

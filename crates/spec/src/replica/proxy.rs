@@ -18,8 +18,8 @@ pub struct Proxy {
     pub drain_timeout: Duration,
     #[serde(default)]
     pub protocol: AppProtocol,
-    #[serde(default)]
-    pub handling: ProxyOptions,
+    #[serde(default, rename = "handling")]
+    pub options: ProxyOptions,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
     #[serde(default, skip_serializing_if = "ProxyRules::is_empty")]

@@ -45,15 +45,16 @@ impl ReplicaSpec {
     /// Runs with another's secrets. What it knows already, it gets in the form that it knows, and what
     /// the other lacks, it keeps.
     pub fn take_secrets_of(&mut self, other: &Self) {
-        let is_new =
-            |name: &&String| !self.secrets.contains_key(*name) && !self.vars.contains_key(*name);
+        let is_new = |name: &&String| {
+            !self.secrets.contains_key(*name) && !self.app.vars.contains_key(*name)
+        };
         let files: Vec<_> = other.secret_files.iter().filter(is_new).cloned().collect();
         self.secret_files.extend(files);
         self.secrets.extend(other.secrets.clone());
-        self.vars.retain(|name, _| !other.secrets.contains_key(name));
-        for container in self.pod.init.iter_mut().chain(&mut self.pod.sidecars) {
+        self.app.vars.retain(|name, _| !other.secrets.contains_key(name));
+        for container in self.init.iter_mut().chain(&mut self.sidecars) {
             let prefix = container.secret_key("");
-            let vars = &mut container.template.vars;
+            let vars = &mut container.spec.vars;
             vars.retain(|name, _| !other.secrets.contains_key(&format!("{prefix}{name}")));
         }
         if let (Some(own), Some(others)) = (self.passwords_mut(), other.passwords())
