@@ -38,6 +38,7 @@ impl ReplicaSpec {
             ephemeral_mounts,
             resources,
             health,
+            options,
         } = app;
         let watches = |it: &HealthSpec| (it.probes.liveness.clone(), it.probes.startup.clone());
         let readiness = |it: &HealthSpec| {
@@ -61,6 +62,7 @@ impl ReplicaSpec {
             ),
             ("ports", *ports != other.ports),
             ("resources", *resources != other.app.resources),
+            ("container", *options != other.app.options),
             ("stop", *stop != other.stop),
             ("healthcheck", readiness(health) != readiness(&other.app.health)),
             ("liveness", watches(health).0 != watches(&other.app.health).0),

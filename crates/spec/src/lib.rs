@@ -44,7 +44,7 @@ mod yaml;
 
 pub use balancer::{Balancer, BalancerProbe, Haproxy};
 pub use certificate::{Certificate, CertificateFault};
-pub use deploy::parse_hosts;
+pub use deploy::{container_option_keys, parse_hosts};
 pub use engine::Engine;
 pub use group::{GroupFile, MAX_MEMBERS, Member};
 pub use health::{Check, HealthSpec, ProbeSpec, Probes};
@@ -66,9 +66,9 @@ pub use problem::{Problem, Problems};
 pub use proxy_options::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
 pub use redact::Redactor;
 pub use replica::{
-    ContainerSpec, Driver, EphemeralMount, EphemeralSource, FileContent, Listen, Mount,
-    MountSource, NamedContainer, Port, Protocol, Proxy, ReplicaSpec, Resources, RestartPolicy,
-    RunAs, RuntimeKind, Signal, StopSpec, WorkloadKind,
+    ContainerOptions, ContainerSpec, Driver, EphemeralMount, EphemeralSource, FileContent, Listen,
+    Mount, MountSource, NamedContainer, Port, Protocol, Proxy, ReplicaSpec, Resources,
+    RestartPolicy, RunAs, RuntimeKind, Signal, StopSpec, WorkloadKind,
 };
 pub use rules::{Assets, ErrorPages, ProxyRules, below};
 pub use schedule::Schedule;

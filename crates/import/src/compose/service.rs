@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{HealthSpec, parse_duration};
+use cutover_spec::{HealthSpec, container_option_keys, parse_duration};
 
 use super::kind::{Kind, peek};
 use super::{Context, env, ports, volumes};
@@ -43,6 +43,7 @@ pub(super) fn translate(name: &str, node: &Node, kind: &Kind, context: &Context)
         member.document.set("command", command, &field.place);
     }
     entry(node, &mut member, notes);
+    container_options(node, &mut member, notes);
     let keeps_data = volumes::translate(node, &mut member, context);
     let port = ports::translate(node, kind, &mut member, context);
     if !is_accessory {
@@ -150,6 +151,23 @@ fn entry(service: &Node, member: &mut Member, notes: &Notes) {
     }
     if let Some((folder, place)) = service.setting_at("working_dir", notes) {
         member.document.set("working_dir", folder, place);
+    }
+}
+
+/// The keys of our `container` block are Compose's own.
+fn container_options(service: &Node, member: &mut Member, notes: &Notes) {
+    for key in container_option_keys() {
+        let Some(node) = service.get(key) else { continue };
+        let own_key = format!("container.{key}");
+        if matches!(node.value, Value::List(_)) {
+            for item in node.items() {
+                if let Some(value) = item.setting(notes) {
+                    member.document.push(&own_key, value, &item.place);
+                }
+            }
+        } else if let Some(value) = node.setting(notes) {
+            member.document.set(&own_key, value, &node.place);
+        }
     }
 }
 

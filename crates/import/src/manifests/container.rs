@@ -28,7 +28,7 @@ impl Part<'_> {
 }
 
 /// In thousandths, rounded up: `100m`, `0.5`, `64Mi`, `1G`, `12e6`.
-fn thousandths(text: &str) -> Option<u128> {
+pub(super) fn thousandths(text: &str) -> Option<u128> {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number = &text[..text.len() - unit.len()];
     let (integer, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -45,6 +45,10 @@ fn thousandths(text: &str) -> Option<u128> {
         };
     let digits: u128 = format!("{integer}{fraction}").parse().ok()?;
     Some(digits.checked_mul(scale)?.div_ceil(10u128.checked_pow(fraction.len().try_into().ok()?)?))
+}
+
+pub(super) fn size_in_words(bytes: u128) -> String {
+    if bytes.is_multiple_of(1 << 20) { format!("{}M", bytes >> 20) } else { bytes.to_string() }
 }
 
 fn is_sleep(hook: &Node) -> bool {
@@ -246,11 +250,9 @@ impl Context<'_> {
                 self.notes.left_out(place, "it is not a quantity; write it as `500m` or `256Mi`");
                 continue;
             };
-            let bytes = amount.div_ceil(1000);
             let amount = match key {
                 "cpu" => (amount as f64 / 1000.0).to_string(),
-                _ if bytes.is_multiple_of(1 << 20) => format!("{}M", bytes >> 20),
-                _ => bytes.to_string(),
+                _ => size_in_words(amount.div_ceil(1000)),
             };
             document.put(spot.at("resources").at(own), Yaml::bare(amount), place);
         }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use cutover_spec::ReplicaSpec;
 
-use super::container::Part;
+use super::container::{Part, size_in_words, thousandths};
 use super::env::{Env, Found};
+use super::read_keys;
 use super::workload::Workload;
 use super::{Context, objects, peek};
 use crate::source::{Node, Place};
 use crate::target::{Document, Spot, Yaml};
+use cutover_spec::ContainerOptions;
 
 /// A mount, with the item of `volumes` that it becomes.
 struct Mount<'a> {
@@ -27,6 +29,15 @@ fn is_private(mode: &str) -> bool {
     octal
         .map_or(mode.parse().ok(), |it| u32::from_str_radix(it, 8).ok())
         .is_some_and(|it| it & 0o004 == 0)
+}
+
+/// Whether a mount does what `shm_size` does: it gives one container a `/dev/shm` of some size.
+fn is_shared_memory(mount: &Mount, volume: &Node, mounts: &[&Node]) -> bool {
+    let users = mounts.iter().filter(|other| peek(other, "name") == peek(volume, "name"));
+    mount.target == ContainerOptions::SHM_PATH
+        && peek(volume, "emptyDir.medium") == Some("Memory")
+        && peek(volume, "emptyDir.sizeLimit").is_some()
+        && users.count() == 1
 }
 
 impl Context<'_> {
@@ -59,6 +70,16 @@ impl Context<'_> {
             let is_read_only = is_read_only | claim.is_some_and(|claim| claim.is_true("readOnly"));
             let source = match volume {
                 _ if is_claimed => Some(("name", format!("{}-{name}", workload.service_name()))),
+                Some(volume) if is_shared_memory(&mount, volume, &mounts) => {
+                    read_keys(volume, &["emptyDir.medium"]);
+                    let size = volume.word("emptyDir.sizeLimit");
+                    if let Some((size, place)) = size {
+                        let spot = part.spot.at("container").at("shm_size");
+                        let bytes = thousandths(size).map(|amount| amount.div_ceil(1000));
+                        document.put(spot, bytes.map_or(size.to_owned(), size_in_words), place);
+                    }
+                    None
+                }
                 // The cluster's login, which it gives to every pod.
                 Some(volume) if name.starts_with("kube-api-access-") => {
                     volume.skip();

@@ -1,6 +1,8 @@
 //! A pod's volumes, and the claims and the ConfigMap behind them.
 
-use cutover_spec::{EphemeralMount, EphemeralSource, FileContent, Mount, MountSource, ReplicaSpec};
+use cutover_spec::{
+    ContainerOptions, EphemeralMount, EphemeralSource, FileContent, Mount, MountSource, ReplicaSpec,
+};
 use serde_json::{Value, json};
 
 use super::{Shape, object, quantity};
@@ -38,6 +40,13 @@ impl Volumes {
             if !left_to_runtime.is_some_and(|paths| paths.contains(&mount.target)) {
                 all.push(self.ephemeral_mount(shape, part, mount));
             }
+        }
+        if let Some(bytes) = template.app.options.shm_size {
+            // A name of its own keeps two containers with the same size from sharing one.
+            let name = format!("cutover-shm-{}", self.0.len() + 1);
+            let source = json!({"emptyDir": {"medium": "Memory", "sizeLimit": quantity(bytes)}});
+            let name = self.add(Some(&name), source);
+            all.push(json!({"name": name, "mountPath": ContainerOptions::SHM_PATH}));
         }
         if !template.secret_files.is_empty() {
             let items = template.secret_files.iter().map(|name| json!({"key": name, "path": name}));

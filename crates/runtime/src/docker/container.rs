@@ -71,6 +71,7 @@ impl Docker {
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
         let mut labels = labels::of_launch(&self.home, launch);
         labels.extend(rootless::label(&forwards));
+        let options = &template.app.options;
         let millicpus = template.app.resources.millicpus.map(i64::from);
         // Podman 4 takes the limit only as a quota.
         let (nano_cpus, cpu_quota) = match self.engine {
@@ -105,6 +106,7 @@ impl Docker {
                 cpu_quota,
                 cpu_period: cpu_quota.and(Some(CPU_PERIOD_MICROS)),
                 memory: template.app.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
+                shm_size: options.shm_size.and_then(|bytes| bytes.try_into().ok()),
                 log_config: self.bounded_logs().await?,
                 ..HostConfig::default()
             }),

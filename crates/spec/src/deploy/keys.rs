@@ -1,5 +1,6 @@
 //! Every key of deploy.yml: those that work, and those that are refused by name.
 
+use super::container_options;
 use super::probes::METHODS;
 use crate::yaml::Shape::{self, *};
 use crate::yaml::{Key, Vocabulary, key};
@@ -14,7 +15,7 @@ const LISTEN: Shape = Either(&[PORT, Pattern("^(.+:)?[0-9]+$")]);
 const ABSOLUTE: Shape = Pattern("^/");
 const URL: Shape = Pattern("^https?://");
 const VOLUME: Shape = Pattern("^[^:.~][^:]*:/[^:]+(:r[ow])?$");
-const SIZE: Shape = Either(&[Number, Pattern("^[0-9.]+ *([KkMmGgTt][Ii]?)?[Bb]?$")]);
+const SIZE: Shape = Shape::SIZE;
 const NONE: Shape = Pattern("^none$");
 const PERCENT: Shape = Pattern("^[0-9]+%$");
 const AMOUNT: Shape = Either(&[Count(0, u32::MAX), PERCENT]);
@@ -58,6 +59,8 @@ const VOLUMES: Key = key(
     "What is mounted: NAME:/PATH or /HOST/PATH:/PATH, with :ro for read-only.",
 );
 const RESOURCES: Key = key("resources", Block("resources"), "Limits for each replica.");
+const CONTAINER: Key =
+    key("container", Block("container"), "Options of the engine, by Compose's names.");
 const HEALTHCHECK: Key = key(
     "healthcheck",
     Block("healthcheck"),
@@ -121,6 +124,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("ports", List(&Either(&[Text, PORT])),
             "Published ports, as [[ADDRESS:]HOST_PORT:]PORT[/udp]. On loopback by default."),
         RESOURCES,
+        CONTAINER,
         key("stop", Block("stop"), "How a replica is stopped."),
         HEALTHCHECK,
         LIVENESS,
@@ -141,11 +145,13 @@ const BLOCKS: &[(&str, &[Key])] = &[
     ]),
     ("sidecars", &[
         NAME, IMAGE, PULL, ENTRYPOINT, COMMAND, WORKING_DIR, RUN_AS, ENV, VOLUMES, RESOURCES,
-        HEALTHCHECK, LIVENESS, STARTUP,
+        CONTAINER, HEALTHCHECK, LIVENESS, STARTUP,
     ]),
     ("init", &[
         NAME, IMAGE, PULL, ENTRYPOINT, COMMAND, WORKING_DIR, RUN_AS, ENV, VOLUMES, RESOURCES,
+        CONTAINER,
     ]),
+    ("container", container_options::KEYS),
     ("kubernetes", &[
         key("context", Text, "A context of your kubeconfig. Default: its current one."),
         key("namespace", Text, "It must exist. Default: the context's."),

@@ -4,6 +4,7 @@ mod accessory;
 mod balancer;
 mod batching;
 mod command;
+mod container_options;
 mod env;
 mod ephemeral_mounts;
 mod health;
@@ -33,6 +34,7 @@ mod volumes;
 mod workload;
 
 pub(crate) use command::read as read_command;
+pub use container_options::container_option_keys;
 pub use hosts::parse_hosts;
 pub(crate) use keys::VOCABULARY;
 pub(crate) use name::identify;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::env::{self, Env};
-use super::{command, health, volumes, workload};
+use super::{command, container_options, health, volumes, workload};
 use crate::units::{not_a, parse_count};
 use crate::yaml::{Block, Field};
 use crate::{
@@ -63,7 +63,7 @@ pub(super) fn container_spec(block: &Block, env: &mut Env, placement: Placement)
         true => Ok(text.to_owned()),
         false => Err(not_a("an absolute path", text, "start it with `/`")),
     };
-    ContainerSpec {
+    let spec = ContainerSpec {
         command: block.get("command").and_then(command::read).unwrap_or_default(),
         vars: env.vars.clone(),
         mounts,
@@ -73,7 +73,8 @@ pub(super) fn container_spec(block: &Block, env: &mut Env, placement: Placement)
         run_as: block.parse("run_as", parse_run_as),
         ephemeral_mounts,
         ..ContainerSpec::default()
-    }
+    };
+    ContainerSpec { options: container_options::read(block, &spec), ..spec }
 }
 
 fn container(

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The keys that only a container can honour, each with the reason.
-const CONTAINER_KEYS: [(&str, &str); 12] = [
+const CONTAINER_KEYS: [(&str, &str); 13] = [
     ("image", "runs `command` straight on the host"),
     ("build", "runs `command` straight on the host"),
     ("registry", "has no image to pull"),
@@ -15,6 +15,7 @@ const CONTAINER_KEYS: [(&str, &str); 12] = [
     ("volumes", "sees the host's own files"),
     ("ports", "listens on the host itself, on $PORT"),
     ("resources", "has no container to limit"),
+    ("container", "has no container"),
     ("entrypoint", "runs `command` straight on the host"),
     ("working_dir", "runs in the folder of its files"),
     ("run_as", "runs as the SSH user"),

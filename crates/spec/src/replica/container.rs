@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EphemeralMount, HealthSpec, ImageRef, Mount, Pull, ReplicaName};
+use crate::{ContainerOptions, EphemeralMount, HealthSpec, ImageRef, Mount, Pull, ReplicaName};
 
 /// A process is described as a container with no image.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,6 +23,7 @@ pub struct ContainerSpec {
     pub ephemeral_mounts: Vec<EphemeralMount>,
     pub resources: Resources,
     pub health: HealthSpec,
+    pub options: ContainerOptions,
 }
 
 /// A sidecar, or an `init` container.

@@ -1,6 +1,7 @@
 //! Describes all that is needed to run one replica.
 
 mod container;
+mod container_options;
 mod ephemeral_mount;
 mod mount;
 mod port;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::container::{ContainerSpec, NamedContainer, Resources, RunAs};
+pub use self::container_options::ContainerOptions;
 pub use self::ephemeral_mount::{EphemeralMount, EphemeralSource, FileContent};
 pub use self::mount::{Driver, Mount, MountSource};
 pub use self::port::{Port, Protocol};

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default::is_default;
 use crate::{
-    ContainerSpec, Environment, EphemeralMount, HealthSpec, ImageRef, Labels, Mount,
-    NamedContainer, Port, Proxy, Pull, ReplicaSpec, Resources, RestartPolicy, RunAs, RuntimeKind,
-    Secret, StopSpec, WorkloadKind,
+    ContainerOptions, ContainerSpec, Environment, EphemeralMount, HealthSpec, ImageRef, Labels,
+    Mount, NamedContainer, Port, Proxy, Pull, ReplicaSpec, Resources, RestartPolicy, RunAs,
+    RuntimeKind, Secret, StopSpec, WorkloadKind,
 };
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub(super) struct StoredSpec {
     kind: WorkloadKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pod: StoredPod,
+    #[serde(default, skip_serializing_if = "is_default")]
+    container: ContainerOptions,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +93,7 @@ impl From<ReplicaSpec> for StoredSpec {
             proxy: spec.proxy,
             min_ready: spec.min_ready,
             kind: spec.kind,
+            container: app.options,
             pod: StoredPod {
                 labels: spec.labels,
                 entrypoint: app.entrypoint,
@@ -127,6 +130,7 @@ impl From<StoredSpec> for ReplicaSpec {
                 ephemeral_mounts: pod.ephemeral_mounts,
                 resources: stored.resources,
                 health: stored.health,
+                options: stored.container,
             },
             init: pod.init.into_iter().map(open).collect(),
             sidecars: pod.sidecars.into_iter().map(open).collect(),

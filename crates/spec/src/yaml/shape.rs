@@ -56,6 +56,9 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
+    /// A number of bytes, with or without a unit.
+    pub const SIZE: Self =
+        Self::Either(&[Self::Number, Self::Pattern("^[0-9.]+ *([KkMmGgTt][Ii]?)?[Bb]?$")]);
     /// The kind of block that a [`Self::Secret`] is.
     pub const SECRET: &str = "env.secrets.NAME";
 
