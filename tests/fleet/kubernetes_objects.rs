@@ -3,6 +3,7 @@
 use cutover_testkit::{Cluster, Fleet, Value, until};
 
 use crate::ARTIFACTS;
+use crate::container_options::assert_options_apply;
 
 pub fn objects_equal_the_file_routes_are_served_and_workers_wait_for_the_gate() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
@@ -12,6 +13,8 @@ pub fn objects_equal_the_file_routes_are_served_and_workers_wait_for_the_gate() 
     a_failed_release_that_stops_first_is_gone_before_the_old_one_returns(&cluster, &image);
     a_route_is_served_or_refused(&cluster, &image);
     every_schedule_is_taken(&cluster, &image);
+    let mut app = cluster.project("options", &image);
+    assert_options_apply(app.set("kubernetes.endpoint_delay", 0));
     a_worker_waits_for_the_proxied_members(&cluster, &image);
 }
 

@@ -134,7 +134,7 @@ fn output_is_registered_as_text_and_retries_and_timeouts_hold() {
     assert_eq!(logged(&project), ["12345678"]);
 
     for action in ["run: sleep 600", "exec: [sleep, '600']", "wait_for: /no/such/file"] {
-        project.set("steps.before_deploy", format!("{{{deed}, timeout: 200ms}}"));
+        project.set("steps.before_deploy", format!("{{{action}, timeout: 200ms}}"));
         project.deploy("v2").exits(1).says("200ms");
     }
     assert_eq!(local.running("hello"), ["v1"]);

@@ -237,6 +237,12 @@ impl Context<'_> {
             }
             (None, None) => {}
         }
+        let added = node.at("securityContext.capabilities.add").map(Node::items);
+        for (at, capability) in added.into_iter().flatten().enumerate() {
+            if let Some(name) = capability.setting(self.notes) {
+                document.put(spot.at("container").at("cap_add").item(at), name, &capability.place);
+            }
+        }
         let profiles = contexts.iter().flatten().filter_map(|it| it.peek("seccompProfile"));
         profiles.filter(|it| peek(it, "type") == Some("RuntimeDefault")).for_each(Node::skip);
     }

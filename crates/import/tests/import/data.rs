@@ -25,7 +25,7 @@ fn what_the_app_would_miss_is_refused_by_name() {
         ("env_file: absent.env", "app.env_file"),
         ("user: www-data", "app.user"),
         ("entrypoint: []", "app.entrypoint"),
-        ("cap_add: [NET_ADMIN]", "app.cap_add"),
+        ("cap_drop: [NET_ADMIN]", "app.cap_drop"),
         ("read_only: True", "app.read_only"),
         ("labels: [traefik.enable=true]", "app.labels"),
         ("container_name: main\n  b: {image: b, environment: {A: 'main:80'}}", "container_name"),
@@ -114,6 +114,14 @@ fn data_on_the_hosts_stays_in_use() {
     let source = folder.import().service("db").template.app.mounts[0].source.clone();
     assert_eq!(source, MountSource::External("default_d".into()));
     compose("volumes: ['d:/d']\nvolumes: {d: {name: old}}").import().says("  - old:/d\n");
+}
+
+#[test]
+fn options_of_the_engine_are_carried_over() {
+    let outcome = compose("shm_size: 1gb\n    cap_add: [net_admin, CAP_SYS_PTRACE]").import();
+    let options = &outcome.service("app").template.app.options;
+    assert_eq!(options.shm_size, Some(1 << 30));
+    assert_eq!(Vec::from_iter(&options.cap_add), ["NET_ADMIN", "SYS_PTRACE"]);
 }
 
 #[test]

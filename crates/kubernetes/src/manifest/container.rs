@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cutover_spec::{Check, HealthSpec, ProbeSpec, Protocol, Pull, ReplicaSpec};
+use cutover_spec::{Check, ContainerSpec, HealthSpec, ProbeSpec, Protocol, Pull, ReplicaSpec};
 use serde_json::{Value, json};
 
 use super::volumes::Volumes;
@@ -62,7 +62,7 @@ impl Shape<'_> {
             "command": literals(&template.app.entrypoint),
             "args": literals(&template.app.command),
             "workingDir": template.app.working_dir,
-            "securityContext": template.app.run_as.map(|it| json!({"runAsUser": it.user, "runAsGroup": it.group})),
+            "securityContext": security_context(&template.app),
             "env": vars.chain(secrets).collect::<Vec<_>>(),
             "resources": (template.app.resources != Default::default()).then(|| json!({"limits": limits})),
             "volumeMounts": volumes.mounts(self, part),
@@ -123,6 +123,18 @@ impl Shape<'_> {
         probe["failureThreshold"] = watch.failures.into();
         probe
     }
+}
+
+fn security_context(container: &ContainerSpec) -> Option<Value> {
+    let mut context = serde_json::Map::new();
+    if let Some(run_as) = container.run_as {
+        context.insert("runAsUser".into(), run_as.user.into());
+        context.insert("runAsGroup".into(), run_as.group.into());
+    }
+    if !container.options.cap_add.is_empty() {
+        context.insert("capabilities".into(), json!({"add": container.options.cap_add}));
+    }
+    if context.is_empty() { None } else { Some(context.into()) }
 }
 
 /// `restart_after`, which a replica that is still starting is spared.

@@ -107,6 +107,7 @@ impl Docker {
                 cpu_period: cpu_quota.and(Some(CPU_PERIOD_MICROS)),
                 memory: template.app.resources.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
                 shm_size: options.shm_size.and_then(|bytes| bytes.try_into().ok()),
+                cap_add: Some(options.cap_add.iter().cloned().collect()),
                 log_config: self.bounded_logs().await?,
                 ..HostConfig::default()
             }),
