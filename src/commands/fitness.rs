@@ -49,7 +49,7 @@ pub async fn doctor(options: &Options, output: &Output) -> Result<Done, Failed> 
 
 fn describe(Examined { host, findings }: &Examined) -> Vec<String> {
     let rows = findings.iter().flat_map(|Finding { check, level, message, hint }| {
-        let hint = hint.iter().map(|hint| format!("{:25}mend: {hint}", ""));
+        let hint = hint.iter().map(|hint| format!("{:25}hint: {hint}", ""));
         [format!("  {:7}  {:12}  {message}", word(level), word(check))].into_iter().chain(hint)
     });
     [format!("[{host}]")].into_iter().chain(rows).collect()

@@ -1,4 +1,4 @@
-//! Each thing that is wrong with a host gets its own message, with the host and the mend.
+//! Each thing that is wrong with a host gets its own message, with the host and the fix.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,15 @@ use cutover_testkit::{Fleet, Project, until};
 
 use crate::ARTIFACTS;
 
-pub fn each_fault_of_a_host_has_its_own_code_message_and_mend() {
+pub fn each_fault_of_a_host_has_its_own_code_message_and_hint() {
     let fleet = Fleet::boot_bare(ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let project = fleet.project("hello");
     let mut hints = BTreeSet::new();
     let mut fails_with = |project: &mut Project, code: &str| {
         let error = project.var("VERSION", "v1").run("deploy --json").error(1, code);
-        let hint = error["hint"].as_str().unwrap_or_else(|| panic!("no mend in {error}"));
-        assert!(hints.insert(hint.to_owned()), "{code} repeats another's mend: {hint}");
+        let hint = error["hint"].as_str().unwrap_or_else(|| panic!("no hint in {error}"));
+        assert!(hints.insert(hint.to_owned()), "{code} repeats another's hint: {hint}");
         project.run("deploy").exits(1).says("@h1").says(hint);
     };
 

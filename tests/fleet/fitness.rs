@@ -17,7 +17,7 @@ fn complaints(project: &Project) -> Vec<String> {
     // The disk of whoever runs the tests may be nearly full.
     bad.filter(|finding| finding["level"] != "warning" || finding["check"] != "disk")
         .map(|finding| {
-            assert!(finding["mend"].is_string(), "no mend in {finding}");
+            assert!(finding["mend"].is_string(), "no hint in {finding}");
             let [level, check, message] =
                 ["level", "check", "message"].map(|key| finding[key].as_str().unwrap());
             format!("{level} {check}: {message}")
@@ -39,7 +39,7 @@ pub fn doctor_finds_each_fault_and_changes_nothing() {
     let with = |key: &str, value: &str| project.clone().set(key, value).clone();
 
     finds(&project, &["warning names: hello.test does not resolve"]);
-    project.run("doctor").ok().says(&format!("mend: give it an A record for {}", host.address));
+    project.run("doctor").ok().says(&format!("hint: give it an A record for {}", host.address));
     finds(&with("proxy.tls", "true"), &["error names: hello.test does not resolve, so no cert"]);
     fleet.sh("echo 10.77.0.99 hello.test >>/etc/hosts").ok();
     finds(&project, &["warning names: hello.test leads to 10.77.0.99, and not here"]);

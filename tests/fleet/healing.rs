@@ -1,4 +1,4 @@
-//! The agent mends replicas by itself.
+//! The agent repairs replicas by itself.
 
 use std::time::Duration;
 

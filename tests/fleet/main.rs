@@ -172,7 +172,7 @@ fn main() -> ExitCode {
         containers::volumes_resources_and_stop_settings_reach_the_engine,
         containers::a_fixed_port_is_bound_to_loopback_and_its_service_stops_first,
         containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,
-        diagnosis::each_fault_of_a_host_has_its_own_code_message_and_mend,
+        diagnosis::each_fault_of_a_host_has_its_own_code_message_and_hint,
         fitness::doctor_finds_each_fault_and_changes_nothing,
         fitness::bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated,
         first_deploy::a_plain_file_deploys_scales_and_rolls_back,

@@ -55,7 +55,7 @@ impl fmt::Display for Problem {
         self.line.iter().chain(&self.column).try_for_each(|number| write!(f, ":{number}"))?;
         writeln!(f, ": {}", self.message)?;
         self.excerpt.iter().try_for_each(|excerpt| writeln!(f, "{excerpt}"))?;
-        write!(f, "  mend: {}", self.hint)
+        write!(f, "  hint: {}", self.hint)
     }
 }
 

@@ -34,7 +34,7 @@ impl Fault {
         matches!(self, Self::Proxy | Self::Engine | Self::Power | Self::Cable)
     }
 
-    /// Whether it stays until it is mended.
+    /// Whether it stays until it is repaired.
     pub fn lasts(self) -> bool {
         matches!(self, Self::Engine | Self::Power | Self::Cable | Self::FullDisk)
     }

@@ -102,7 +102,7 @@ fn members_cannot_share_a_name_or_a_volume() {
         (pair("b", &mounts("data:/a"), &mounts("data:/b")), "both mount the volume `shop.data`"),
         (pair("b", &mounts("data:/a"), &external), "both mount the volume `shop.data`"),
     ] {
-        assert!(messages.contains(part) && messages.matches("mend:").count() == 1, "{messages}");
+        assert!(messages.contains(part) && messages.matches("hint:").count() == 1, "{messages}");
     }
     assert_eq!(pair("db", "", "role: worker"), "");
     assert_eq!(pair("b", "", "kind: accessory\nruntime: podman"), "");
