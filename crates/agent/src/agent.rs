@@ -1,11 +1,11 @@
 //! The parts of an agent that all its connections and tasks share.
 
-use crate::certificates::Certificates;
-use crate::leases::Leases;
+use crate::acme::Certificates;
 use crate::peers::Peers;
-use crate::proxies::Proxies;
-use crate::sampler::Sampler;
+use crate::proxy::Proxies;
+use crate::rpc::leases::Leases;
 use crate::services::Services;
+use crate::telemetry::sampler::Sampler;
 use std::sync::Arc;
 
 pub struct Agent {

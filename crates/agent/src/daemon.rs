@@ -15,18 +15,18 @@ use cutover_state::{StateDir, private_dir, socket};
 use tokio::net::UnixListener;
 use tokio::time::Instant;
 
+use crate::acme::Certificates;
 use crate::agent::Agent;
-use crate::certificates::Certificates;
-use crate::cluster;
-use crate::gateways::Gateways;
-use crate::journal::{Journal, Kind};
-use crate::leases::Leases;
-use crate::peers::{Peers, parlour};
-use crate::proxies::Proxies;
-use crate::sampler::Sampler;
+use crate::failover;
+use crate::peers::{self, Peers};
+use crate::proxy::Gateways;
+use crate::proxy::Proxies;
+use crate::rpc::leases::Leases;
+use crate::rpc::session;
 use crate::service::Surroundings;
 use crate::services::Services;
-use crate::session;
+use crate::telemetry::events::{EventKind, EventLog};
+use crate::telemetry::sampler::Sampler;
 
 const ENGINE_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_LINGER: Duration = Duration::from_secs(20);
@@ -103,9 +103,9 @@ async fn serve<R: Runtime + Installation + 'static>(
     engine_socket: Option<&Path>,
 ) -> Result<(), Failure> {
     let proxies = Arc::new(Proxies::new(home.proxy(), build.clone(), runtime.clone()));
-    let journal = Journal::new(home.journal());
-    journal.note(
-        Kind::Agent,
+    let events = EventLog::new(home.journal());
+    events.note(
+        EventKind::Agent,
         None,
         format!("the agent of build {build} started, and adopts what runs"),
     );
@@ -119,7 +119,7 @@ async fn serve<R: Runtime + Installation + 'static>(
         proxies: proxies.clone(),
         certificates: certificates.clone(),
         peers: peers.clone(),
-        journal,
+        events,
         epoch: Instant::now(),
     })
     .await?;
@@ -143,12 +143,12 @@ async fn serve<R: Runtime + Installation + 'static>(
         leases: Leases::default(),
         sampler: Sampler::default(),
     });
-    let parlour = socket::listen(&home.proxy().parlour())?;
+    let peer_socket = socket::listen(&home.proxy().parlour())?;
     tokio::select! {
         () = accept(listener, agent.clone()) => Ok(()),
-        () = parlour::serve(parlour, agent.clone()) => Ok(()),
+        () = peers::rpc::serve(peer_socket, agent.clone()) => Ok(()),
         () = peers.tend(&services) => Ok(()),
-        () = cluster::attend(&agent) => Ok(()),
+        () = failover::run(&agent) => Ok(()),
         () = proxies.supervise(&services, &peers) => Ok(()),
         () = certificates.renew(&services, &peers) => Ok(()),
         () = agent.sampler.run(&services, &proxies) => Ok(()),

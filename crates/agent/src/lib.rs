@@ -3,28 +3,21 @@
 //! The agent runs on one thread. No lock is held across an `await`, so whatever happens between two
 //! of them happens at once.
 
-mod access_log;
+mod acme;
 mod agent;
 pub mod bridge;
-mod certificates;
-mod cluster;
-mod console;
 mod daemon;
 mod dial;
-mod gateways;
-mod items;
-mod journal;
-mod leases;
-mod logs;
-mod machine;
-mod mount_rules;
+mod failover;
 mod peers;
-mod probe;
-mod proxies;
-mod sampler;
+mod probes;
+mod proxy;
+mod rpc;
 mod service;
 mod services;
-mod session;
+mod telemetry;
+mod upgrade;
+mod volumes;
 
 pub use daemon::{linger, run};
 

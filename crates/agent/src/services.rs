@@ -13,9 +13,9 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::journal::Journal;
 use crate::locked;
 use crate::service::{Service, Surroundings, separation};
+use crate::telemetry::events::EventLog;
 
 /// The events do the work; this only catches one that was lost.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
@@ -58,8 +58,8 @@ impl Services {
         &*self.surroundings.runtime
     }
 
-    pub fn journal(&self) -> &Journal {
-        &self.surroundings.journal
+    pub fn events(&self) -> &EventLog {
+        &self.surroundings.events
     }
 
     pub fn get(&self, name: &ServiceName) -> Arc<Service> {
@@ -95,7 +95,7 @@ impl Services {
 
     pub async fn locate(&self, name: &ServiceName) -> Result<Located, Failure> {
         let status = self.get(name).status();
-        let peers = self.surroundings.peers.whereabouts(name).map(|found| found.peers);
+        let peers = self.surroundings.peers.endpoints(name).map(|found| found.peers);
         let peers = peers.into_iter().flatten().map(|peer| peer.host);
         Ok(Located {
             is_deployed: status.is_deployed,

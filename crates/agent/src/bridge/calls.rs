@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
-pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
-pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Reply> {
+pub async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Reply> {
     let call = Call { id: 0, request: method.into_request() };
     lines::send(agent, &call).await.ok()?;
     match timeout(ANSWER_TIMEOUT, lines::Reader::new(agent).next::<Answer>())
@@ -25,14 +25,14 @@ pub(super) async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<
     }
 }
 
-pub(super) async fn greet(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
+pub async fn greet(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
     let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
     let greeting = ask(&mut agent, Ping {}).await?;
     Some((agent, greeting))
 }
 
 /// Starts an installation's agent, and waits until an agent answers.
-pub(super) async fn start(
+pub async fn start(
     installation: &dyn Installation,
     home: &StateDir,
 ) -> Result<(UnixStream, AgentInfo), Failure> {

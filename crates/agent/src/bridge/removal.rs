@@ -1,6 +1,6 @@
 //! Removing old builds from a host, or all that is cutover's.
 
-use super::Bridge;
+use super::connect::Bridge;
 use cutover_protocol::Failure;
 use cutover_runtime::docker::Docker;
 use cutover_runtime::{InstallLocation, Installation, podman};

@@ -54,7 +54,7 @@ impl Picture {
 
 impl Service {
     pub fn review_peers(&self) {
-        let abroad = self.around.peers.whereabouts(&self.name);
+        let abroad = self.around.peers.endpoints(&self.name);
         if self.look().abroad != abroad {
             self.amend(|picture| picture.abroad = abroad);
         }

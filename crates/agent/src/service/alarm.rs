@@ -8,8 +8,8 @@ use cutover_spec::{NotifyEvent, Webhook};
 
 use super::Service;
 use super::picture::Picture;
-use crate::journal::Kind;
 use crate::locked;
+use crate::telemetry::events::EventKind;
 
 /// Between two posts of a service's crash loops.
 const QUIET: Duration = Duration::from_secs(600);
@@ -88,8 +88,7 @@ impl Service {
         let notice =
             Notice { service: Some(self.name.clone()), hosts: vec![host_name()], ..notice };
         for webhook in webhooks.iter().filter(|it| it.events.contains(&notice.event)) {
-            let (webhook, notice, journal) =
-                (webhook.clone(), notice.clone(), self.journal.clone());
+            let (webhook, notice, events) = (webhook.clone(), notice.clone(), self.events.clone());
             tokio::spawn(async move {
                 let tries = move || {
                     let mut last = String::new();
@@ -97,7 +96,7 @@ impl Service {
                     (!is_told).then_some(last)
                 };
                 if let Ok(Some(why)) = tokio::task::spawn_blocking(tries).await {
-                    journal.note(Kind::Notify, None, why);
+                    events.note(EventKind::Notify, None, why);
                 }
             });
         }

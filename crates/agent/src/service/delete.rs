@@ -10,7 +10,7 @@ use super::Service;
 use super::attempt::time_to_leave;
 use super::change::LAST_DRAIN;
 use super::picture::Picture;
-use crate::journal::Kind;
+use crate::telemetry::events::EventKind;
 
 impl Service {
     pub async fn delete(&self, call: &Delete, report: ProgressSink<'_>) -> Result<(), Failure> {
@@ -24,7 +24,7 @@ impl Service {
                     .or_else(|failure| if call.volumes { Ok(()) } else { Err(failure) })?;
                 picture.write(|ledger| ledger.delete())?;
             }
-            stop.iter().for_each(|_| self.journal.note(Kind::Change, None, "deleted"));
+            stop.iter().for_each(|_| self.events.note(EventKind::Change, None, "deleted"));
             picture.attempt = None;
             self.forget_rollouts();
             Ok::<_, Failure>((

@@ -14,7 +14,7 @@ use super::Service;
 use super::ledger::Ledger;
 use super::picture::Picture;
 use super::tracked::Tracked;
-use crate::journal::Kind;
+use crate::telemetry::events::EventKind;
 
 /// For a replica whose revision is not known.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -69,7 +69,7 @@ impl Service {
                     }
                     _ => "there were too few".to_owned(),
                 };
-                (Kind::Created, name, why)
+                (EventKind::Created, name, why)
             }
             Action::Restart(name) => {
                 let crashes = picture.replicas.get(name).map_or(0, |it| it.planned.crashes);
@@ -78,10 +78,10 @@ impl Service {
                 } else {
                     "it was not running".to_owned()
                 };
-                (Kind::Restarted, name, why)
+                (EventKind::Restarted, name, why)
             }
             Action::Halt(name) => (
-                Kind::Stopped,
+                EventKind::Stopped,
                 name,
                 match (picture.is_paused, picture.is_behind) {
                     (true, _) => "for a backup or restore",
@@ -102,11 +102,11 @@ impl Service {
                     Some(it) if !it.is_ready() => "there were too many, and it was not ready",
                     Some(_) => "there were too many",
                 };
-                (Kind::Removed, name, why.to_owned())
+                (EventKind::Removed, name, why.to_owned())
             }
             Action::Drain(_) => return,
         };
-        self.journal.note(kind, Some(name), why);
+        self.events.note(kind, Some(name), why);
     }
 
     pub(super) fn update(&self, name: &ReplicaName, change: impl FnOnce(&mut Tracked)) {
@@ -146,12 +146,12 @@ impl Service {
                             mended => return mended,
                         }
                     }
-                    service.journal.note(
-                        Kind::Lost,
+                    service.events.note(
+                        EventKind::Lost,
                         Some(name),
                         "it could not be started again, as after a `docker rm`",
                     );
-                    service.journal.note(Kind::Created, Some(name), "there were too few");
+                    service.events.note(EventKind::Created, Some(name), "there were too few");
                     // What an accessory wrote outside its volumes is data too.
                     if !service.name.is_accessory() {
                         runtime.remove(name).await?;
@@ -169,7 +169,7 @@ impl Service {
                 Failure { message: redactor.apply(failure.message), details, ..failure }
             });
             failure.iter().for_each(|failure| {
-                service.journal.note(Kind::Exited, Some(name), &failure.message)
+                service.events.note(EventKind::Exited, Some(name), &failure.message)
             });
             service.update(name, |tracked| {
                 (tracked.is_busy, tracked.start_failure) = (false, failure)

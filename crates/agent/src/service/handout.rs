@@ -19,10 +19,10 @@ use tokio::io::AsyncWrite;
 
 use super::Service;
 use super::ledger::Release;
-use crate::journal::Kind;
-use crate::peers::are_kin;
-use crate::peers::parlour::Errand;
+use crate::peers::are_related;
+use crate::peers::rpc::PeerRequest;
 use crate::services::Services;
+use crate::telemetry::events::EventKind;
 
 #[derive(Serialize, Deserialize)]
 pub struct Handout {
@@ -42,8 +42,8 @@ fn not_fetched(error: io::Error) -> Failure {
 impl Service {
     /// None unless the service lists a host of these names.
     pub fn handout(&self, names: &BTreeSet<Host>) -> Option<Handout> {
-        let mut directory = self.around.peers.papers()?.directory;
-        directory.retain(|name, _| are_kin(name, &self.name));
+        let mut directory = self.around.peers.config()?.directory;
+        directory.retain(|name, _| are_related(name, &self.name));
         let ledger = &self.look().ledger;
         let pool = ledger.settings.pool.clone()?;
         let own = names.iter().find_map(|name| pool.place_of(name))?;
@@ -82,7 +82,7 @@ impl Service {
             return Ok(());
         }
         let message = format!("fetching rev={} from {from}", release.revision);
-        self.journal.note(Kind::Cluster, None, message);
+        self.events.note(EventKind::Cluster, None, message);
         let exact_image = match &release.image {
             Some(image) => Some(self.fetch_image(&release.template, image, from).await?),
             None => None,
@@ -117,8 +117,8 @@ impl Service {
             picture.attempt.iter_mut().for_each(|attempt| attempt.release.is_stopped = is_stopped);
             picture.ledger.maintenance = maintenance;
         });
-        if let Some(papers) = self.around.peers.papers() {
-            self.around.peers.enrol(PeerConfig { directory, ..papers }, services).await?;
+        if let Some(config) = self.around.peers.config() {
+            self.around.peers.enrol(PeerConfig { directory, ..config }, services).await?;
         }
         self.stage(
             Stage { turn: turn.clone(), revision, sequence, budget: None, vacates: false },
@@ -131,8 +131,8 @@ impl Service {
 
     async fn fetch_handout(&self, from: SocketAddr) -> Result<Option<Handout>, Failure> {
         let peers = &self.around.peers;
-        let errand = Errand::Release { service: self.name.clone(), names: peers.names() };
-        let sent: Value = peers.ask(from, &errand).await.map_err(not_fetched)?;
+        let request = PeerRequest::Release { service: self.name.clone(), names: peers.names() };
+        let sent: Value = peers.ask(from, &request).await.map_err(not_fetched)?;
         let read = Option::<Handout>::deserialize(&sent).ok();
         read.filter(|read| lost_field(&sent, read).is_none()).ok_or_else(|| {
             Failure::new(
@@ -155,8 +155,8 @@ impl Service {
         if let Ok(Some(own)) = runtime.prepare(&self.name, template, wish, &drop).await {
             return Ok(own);
         }
-        let errand = Errand::Image { service: self.name.clone(), image: image.clone() };
-        let stream = self.around.peers.send(from, &errand).await.map_err(not_fetched)?;
+        let request = PeerRequest::Image { service: self.name.clone(), image: image.clone() };
+        let stream = self.around.peers.send(from, &request).await.map_err(not_fetched)?;
         runtime.load_image(&self.name, image, Box::new(stream)).await.map_err(not_fetched)
     }
 }

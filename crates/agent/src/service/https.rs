@@ -40,7 +40,7 @@ impl Service {
 
     /// The route as the proxy should have it, certificates included.
     pub(super) fn wanted_route(&self, picture: &Picture) -> Option<Route> {
-        picture.plan(self.now()).1.map(|route| self.around.certificates.dress(route))
+        picture.plan(self.now()).1.map(|route| self.around.certificates.add_certificates(route))
     }
 
     pub(super) fn certificates(&self, picture: &Picture) -> Vec<CertificateStatus> {

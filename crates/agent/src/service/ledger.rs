@@ -17,7 +17,7 @@ use cutover_state::store::Stored;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::mount_rules::KnownMounts;
+use crate::volumes::rules::KnownMounts;
 
 const MAX_HISTORY: usize = 100;
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::Service;
 use super::change::SWAP_TIMEOUT;
-use crate::journal::Kind;
+use crate::telemetry::events::EventKind;
 
 const PAGE: &str = include_str!("maintenance.html");
 const MESSAGE: &str = "This site is down for maintenance. Please try again soon.";
@@ -37,7 +37,7 @@ impl Service {
             let since = before.map_or_else(Timestamp::now, |it| it.since);
             let maintenance = is_on.then_some(Maintenance { since, user, message });
             picture.write(|ledger| ledger.maintenance = maintenance)?;
-            self.journal.note(Kind::Change, None, note);
+            self.events.note(EventKind::Change, None, note);
             Ok::<_, Failure>(())
         })?;
         self.route_is_sent().await

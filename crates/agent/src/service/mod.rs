@@ -55,12 +55,12 @@ use tokio::time::Instant;
 use self::alarm::Alarm;
 use self::chronicle::Chronicle;
 use self::picture::Picture;
-use crate::certificates::Certificates;
-use crate::gateways::Gateways;
-use crate::journal::Journal;
+use crate::acme::Certificates;
 use crate::locked;
 use crate::peers::Peers;
-use crate::proxies::Proxies;
+use crate::proxy::Gateways;
+use crate::proxy::Proxies;
+use crate::telemetry::events::EventLog;
 
 #[derive(Clone)]
 pub struct Surroundings {
@@ -70,7 +70,7 @@ pub struct Surroundings {
     pub gateways: Arc<Gateways>,
     pub certificates: Arc<Certificates>,
     pub peers: Arc<Peers>,
-    pub journal: Journal,
+    pub events: EventLog,
     /// The planner's time counts from here.
     pub epoch: Instant,
 }
@@ -78,7 +78,7 @@ pub struct Surroundings {
 pub struct Service {
     pub name: ServiceName,
     around: Surroundings,
-    journal: Journal,
+    events: EventLog,
     picture: Mutex<Picture>,
     chronicle: Mutex<Chronicle>,
     alarm: Mutex<Alarm>,
@@ -99,17 +99,17 @@ pub struct Service {
 
 impl Service {
     pub fn load(name: ServiceName, around: Surroundings) -> Arc<Self> {
-        let journal = around.journal.of(&name);
+        let events = around.events.of(&name);
         let mut picture = Picture::load(
             name.clone(),
             around.home.services().join(format!("{name}.json")),
-            journal.clone(),
+            events.clone(),
         );
-        picture.abroad = around.peers.whereabouts(&name);
+        picture.abroad = around.peers.endpoints(&name);
         Arc::new(Self {
             name,
             around,
-            journal,
+            events,
             picture: Mutex::new(picture),
             chronicle: Mutex::default(),
             alarm: Mutex::default(),

@@ -13,7 +13,7 @@ use cutover_spec::{Mount, MountSource};
 use super::Service;
 use super::ledger::Release;
 use super::picture::Custody;
-use crate::mount_rules::{self, KnownMounts};
+use crate::volumes::rules::{self as mount_rules, KnownMounts};
 
 impl Service {
     async fn mounts_of(&self, launch: &Launch) -> Result<Vec<MountState>, Failure> {

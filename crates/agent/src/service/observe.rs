@@ -16,7 +16,7 @@ use super::Service;
 use super::picture::Picture;
 use super::schedule::Job;
 use super::tracked::Tracked;
-use crate::journal::Kind::{Exited, Lost};
+use crate::telemetry::events::EventKind::{Exited, Lost};
 
 pub const INSPECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -122,7 +122,7 @@ impl Service {
                     tracked.ended(Exit::default(), None, now)
                 }
                 Some(_) => {
-                    self.journal.note(Lost, Some(name), "it was removed, and not by cutover");
+                    self.events.note(Lost, Some(name), "it was removed, and not by cutover");
                     picture.replicas.remove(name);
                 }
                 None => {}
@@ -147,7 +147,7 @@ impl Service {
                 let was_expected = !was_tracked || tracked.planned.condition == Condition::Halting;
                 if !was_expected && !tracked.planned.has_exited() && tracked.start_failure.is_none()
                 {
-                    self.journal.note(Exited, Some(name), exit.to_string());
+                    self.events.note(Exited, Some(name), exit.to_string());
                 }
                 tracked.ended(exit, template.as_ref().filter(|_| !is_stopped), now);
             }

@@ -8,7 +8,7 @@ use cutover_runtime::{ExecRequest, Launch, ProgressSink, VolumeWork};
 
 use super::Service;
 use super::picture::Picture;
-use crate::journal::Kind;
+use crate::telemetry::events::EventKind;
 
 /// Deleting the old data of a restore may take a while.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -105,8 +105,8 @@ impl Service {
                 }
             };
             let failure = settled.await.err();
-            service.journal.note(
-                Kind::Restore,
+            service.events.note(
+                EventKind::Restore,
                 None,
                 failure.as_ref().map_or("the volumes are whole", |it| &it.message),
             );

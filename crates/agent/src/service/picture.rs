@@ -22,13 +22,13 @@ use super::attempt::{Attempt, Phase};
 use super::ledger::{Hold, Ledger, Release, Standby};
 use super::schedule::Job;
 use super::tracked::Tracked;
-use crate::journal::{Journal, Kind};
+use crate::telemetry::events::{EventKind, EventLog};
 use cutover_spec::{Redactor, Secret};
 
 pub struct Picture {
     pub name: ServiceName,
     path: PathBuf,
-    journal: Journal,
+    events: EventLog,
     pub custody: Custody,
     pub ledger: Ledger,
     pub attempt: Option<Attempt>,
@@ -88,11 +88,11 @@ pub enum Custody {
 }
 
 impl Picture {
-    pub fn load(name: ServiceName, path: PathBuf, journal: Journal) -> Self {
+    pub fn load(name: ServiceName, path: PathBuf, events: EventLog) -> Self {
         let mut picture = Self {
             name,
             path,
-            journal,
+            events,
             is_paused: false,
             is_settling: false,
             settle_failure: None,
@@ -169,7 +169,7 @@ impl Picture {
             "{} by {} ({revision}{replicas} replica(s)) {outcome}{reason}",
             intent.action, intent.user
         );
-        self.journal.note(Kind::Change, None, message);
+        self.events.note(EventKind::Change, None, message);
     }
 
     pub fn entry(&self, attempt: &Attempt) -> HistoryEntry {

@@ -71,7 +71,7 @@ impl Service {
             self.send_listing().await;
             let gate_wake = self.judge().await;
             let (plan, route) = self.look().plan(self.now());
-            let route = route.map(|route| self.around.certificates.dress(route));
+            let route = route.map(|route| self.around.certificates.add_certificates(route));
             let is_routed = self.look().sent_route.as_ref() == Some(&route);
             if !is_routed && self.send_route(route, &plan.route).await {
                 // Time has passed, so the actions come from a fresh plan.

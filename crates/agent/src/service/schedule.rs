@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::Service;
 use super::picture::{Custody, Picture};
-use crate::journal;
+use crate::telemetry::events::EventKind;
 
 /// The longest sleep, since the host's clock may be set meanwhile.
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -90,8 +90,8 @@ impl Service {
             due.take_if(|(planned, _)| Some(&*planned) != schedule.as_ref());
             if due.take_if(|(_, at)| *at <= now).is_some() {
                 match is_running {
-                    true => self.journal.note(
-                        journal::Kind::Job,
+                    true => self.events.note(
+                        EventKind::Job,
                         None,
                         "skipped: the last run has not ended",
                     ),
@@ -111,8 +111,8 @@ impl Service {
 
     /// Whether an earlier agent started a run and did not see it end. In doubt, it did.
     fn job_was_running(&self) -> bool {
-        let own = self.journal.read().filter(|it| {
-            it.service.as_ref() == Some(&self.name) && it.kind == journal::Kind::Job.word()
+        let own = self.events.read().filter(|it| {
+            it.service.as_ref() == Some(&self.name) && it.kind == EventKind::Job.word()
         });
         own.filter(|it| it.replica.is_some())
             .last()
@@ -137,7 +137,7 @@ impl Service {
         } else {
             format!("; it last said: {}", last.join(" / "))
         };
-        self.journal.note(journal::Kind::Job, Some(&name), format!("{verdict}: {exit}{said}"));
+        self.events.note(EventKind::Job, Some(&name), format!("{verdict}: {exit}{said}"));
     }
 
     async fn start_job(&self) -> bool {
@@ -170,7 +170,7 @@ impl Service {
             revision: Some(launch.revision),
             exit: started.is_err().then(Exit::default),
         });
-        self.journal.note(journal::Kind::Job, Some(&name), message);
+        self.events.note(EventKind::Job, Some(&name), message);
         started.is_ok()
     }
 

@@ -9,8 +9,8 @@ use cutover_spec::Host;
 
 use super::Service;
 use super::ledger::{Ledger, Release};
-use crate::cluster::{View, Word};
-use crate::journal::Kind;
+use crate::failover::{ClusterView, Heartbeat};
+use crate::telemetry::events::EventKind;
 
 impl Service {
     /// A kept revision runs under the present placement, whichever it had.
@@ -49,11 +49,11 @@ impl Service {
     }
 
     /// None unless it is spread or a daemon. What a command may yet take back is offered to nobody.
-    pub fn word(&self, is_leased: bool) -> Option<Word> {
+    pub fn word(&self, is_leased: bool) -> Option<Heartbeat> {
         let picture = self.look();
         let missed = picture.ledger.settings.pool.as_ref()?.missed.as_ref().filter(|_| !is_leased);
         let changed = picture.ledger.changed();
-        Some(Word {
+        Some(Heartbeat {
             ready: picture.serving().count() as u32,
             revision: picture.ledger.current()?.revision.clone(),
             changed: changed.map(|position| position.time),
@@ -70,7 +70,7 @@ impl Service {
     }
 
     /// The share is stored, so that it stays as it is while etcd is lost, over a reboot too.
-    pub fn take_share(&self, view: &View) {
+    pub fn take_share(&self, view: &ClusterView) {
         let words = view.up.iter().filter_map(|host| host.services.get(&self.name));
         self.raise_sequence(words.map(|word| word.changed_sequence).max().unwrap_or(0));
         let (mut pool, present, is_stopped) = {
@@ -80,7 +80,8 @@ impl Service {
             };
             (pool, current.replicas, current.is_stopped)
         };
-        let seen: Vec<_> = pool.seats.iter().map(|seat| view.sighting(&self.name, seat)).collect();
+        let seen: Vec<_> =
+            pool.seats.iter().map(|seat| view.observation(&self.name, seat)).collect();
         let share = match pool.is_spread() && !is_stopped {
             true => failover(pool.total, &seen, pool.own, present, view.is_steady),
             false => present,
@@ -98,7 +99,7 @@ impl Service {
             let why =
                 if share > present { "another host is down" } else { "the others have theirs" };
             let message = format!("this host's share goes from {present} to {share}: {why}");
-            self.journal.note(Kind::Cluster, None, message);
+            self.events.note(EventKind::Cluster, None, message);
         }
         self.amend(|picture| {
             let current = picture

@@ -18,8 +18,8 @@ use super::Service;
 use super::change::SWAP_TIMEOUT;
 use super::ledger::{Release, StepRun};
 use super::picture::Picture;
-use crate::items::Items;
-use crate::journal;
+use crate::rpc::responder::Responder;
+use crate::telemetry::events::EventKind;
 
 const LAST_LINES: usize = 20;
 /// Events tell of its end; this only catches one that was lost.
@@ -64,7 +64,11 @@ impl Service {
         ReplicaName::observed(format!("{}.step.job", self.name))
     }
 
-    pub async fn exec(self: &Arc<Self>, call: Exec, items: &Items) -> Result<Executed, Failure> {
+    pub async fn exec(
+        self: &Arc<Self>,
+        call: Exec,
+        responder: &Responder,
+    ) -> Result<Executed, Failure> {
         let _turn = self.step_turn.lock().await;
         self.step_ends(Duration::MAX).await;
         let release = {
@@ -104,17 +108,17 @@ impl Service {
                 ledger.steps.push(run.clone());
             })
         })?;
-        let relay = self.relay_step(items);
+        let relay = self.relay_step(responder);
         tokio::spawn(self.clone().attend_step(run, Some(launch)));
         Ok(Executed { output: relay.await?, earlier: None })
     }
 
-    pub async fn join_step(&self, items: &Items) -> Result<(), Failure> {
-        self.relay_step(items).await.map(drop)
+    pub async fn join_step(&self, responder: &Responder) -> Result<(), Failure> {
+        self.relay_step(responder).await.map(drop)
     }
 
     /// Passes on what the latest step says from now on, and gives its ending.
-    fn relay_step(&self, items: &Items) -> impl Future<Output = Result<Output, Failure>> {
+    fn relay_step(&self, responder: &Responder) -> impl Future<Output = Result<Output, Failure>> {
         let mut lines = self.step_lines.subscribe();
         async move {
             let mut ended = std::pin::pin!(self.step_ends(Duration::MAX));
@@ -123,7 +127,7 @@ impl Service {
                     biased;
                     line = lines.recv() => {
                         let text = line.unwrap_or_else(|_| "…".to_owned());
-                        items.send(Line { text, is_aside: false }).await;
+                        responder.send(Line { text, is_aside: false }).await;
                     }
                     _ = &mut ended => break,
                 }
@@ -189,7 +193,7 @@ impl Service {
         let ending = ending.await;
         let verdict =
             ending.as_ref().map_or_else(|it| format!("failed: {it}"), |_| "succeeded".into());
-        self.journal.note(journal::Kind::Step, Some(&name), format!("`{}` {verdict}", run.name));
+        self.events.note(EventKind::Step, Some(&name), format!("`{}` {verdict}", run.name));
         // The record comes first: without the container, a later agent could not learn how it ended.
         self.amend(|picture| {
             let running = picture.ledger.steps.iter_mut().filter(|it| it.ending.is_none());
@@ -217,7 +221,7 @@ impl Service {
             return Err(Failure::reported(Code::StepFailed, message));
         }
         let message = format!("`{}` started, at rev={}", run.name, run.release.revision);
-        self.journal.note(journal::Kind::Step, Some(&launch.name), message);
+        self.events.note(EventKind::Step, Some(&launch.name), message);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use cutover_spec::{ReplicaName, ReplicaSpec, RestartPolicy, Revision};
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::probe::Reading;
+use crate::probes::probe::ProbeResult;
 
 /// An exit after a longer run is no part of a crash loop.
 const STABLE_UPTIME: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub struct Tracked {
     running_since: Option<Moment>,
     pub address: Option<Address>,
     pub restarts: u32,
-    pub last_check: Option<Reading>,
+    pub last_check: Option<ProbeResult>,
     /// How its last run ended.
     pub exit: Option<Exit>,
     /// It is being stopped for a check that has failed.

@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Service;
-use crate::journal::Kind;
-use crate::probe::{Probe, Reading, Verdict};
+use crate::probes::probe::{Probe, ProbeResult, Verdict};
+use crate::telemetry::events::EventKind;
 
 struct Vigil {
     service: Arc<Service>,
@@ -22,7 +22,7 @@ struct Vigil {
 }
 
 impl Vigil {
-    fn tell(&self, at: usize, verdict: Verdict, reading: Reading) {
+    fn tell(&self, at: usize, verdict: Verdict, reading: ProbeResult) {
         let mut are_ready = self.are_ready.lock().unwrap_or_else(PoisonError::into_inner);
         match verdict {
             Verdict::NotYet => {}
@@ -65,7 +65,7 @@ impl Vigil {
                 }
                 None => {
                     let reading =
-                        Reading { asked: container.to_string(), answer: "running".into() };
+                        ProbeResult { asked: container.to_string(), answer: "running".into() };
                     self.tell(at, Verdict::Ready, reading);
                 }
             }
@@ -80,11 +80,17 @@ impl Vigil {
     }
 
     /// Its exit ends this vigil, and is then treated as any other.
-    async fn end(&self, container: &ReplicaName, template: &ReplicaSpec, key: &str, last: Reading) {
+    async fn end(
+        &self,
+        container: &ReplicaName,
+        template: &ReplicaSpec,
+        key: &str,
+        last: ProbeResult,
+    ) {
         let why = format!("its {key} check has failed, so it is stopped: {last}");
         let why = self.service.look().redactor().apply(why);
         self.service.update(&self.replica, |tracked| tracked.is_interrupted = true);
-        self.service.journal.note(Kind::Unready, Some(container), why);
+        self.service.events.note(EventKind::Unready, Some(container), why);
         if let Err(failure) = self.service.around.runtime.interrupt(container, template.stop).await
         {
             tracing::warn!("{failure}");
@@ -115,23 +121,23 @@ impl Service {
         })))
     }
 
-    fn heed(&self, name: &ReplicaName, verdict: Verdict, result: Reading) -> Option<()> {
+    fn heed(&self, name: &ReplicaName, verdict: Verdict, result: ProbeResult) -> Option<()> {
         let since = self.now();
         let condition = {
             let mut picture = self.look();
             let redactor = picture.redactor();
-            let result = Reading {
+            let result = ProbeResult {
                 asked: redactor.apply(result.asked),
                 answer: redactor.apply(result.answer),
             };
             let tracked = picture.replicas.get_mut(name)?;
             tracked.last_check = Some(result.clone());
             let (kind, condition) = match (verdict, tracked.planned.is_ready()) {
-                (Verdict::Ready, false) => (Kind::Ready, Condition::Ready { since }),
-                (Verdict::Unready, true) => (Kind::Unready, Condition::Unready { since }),
+                (Verdict::Ready, false) => (EventKind::Ready, Condition::Ready { since }),
+                (Verdict::Unready, true) => (EventKind::Unready, Condition::Unready { since }),
                 _ => return None,
             };
-            self.journal.note(kind, Some(name), result.to_string());
+            self.events.note(kind, Some(name), result.to_string());
             condition
         };
         self.amend(|picture| {

@@ -62,7 +62,7 @@ impl Service {
     }
 
     pub async fn open(&self, job: Job, terminal: Option<Size>) -> Result<Console, Failure> {
-        let errand = {
+        let request = {
             let mut picture = self.look();
             match job {
                 Job::Exec { index, command } => {
@@ -89,17 +89,17 @@ impl Service {
                 }
             }
         };
-        let open = |errand| self.around.runtime.open(errand, terminal);
-        match &errand {
+        let open = |request| self.around.runtime.open(request, terminal);
+        match &request {
             ExecRequest::OneOff(launch) => {
-                self.start_with_mounts(&launch.clone(), open(errand)).await
+                self.start_with_mounts(&launch.clone(), open(request)).await
             }
             // An archive of what has taken the data's place would pass for a backup.
             ExecRequest::Volumes(launch, VolumeWork::Pack) => {
                 self.check_data(launch).await?;
-                open(errand).await
+                open(request).await
             }
-            _ => open(errand).await,
+            _ => open(request).await,
         }
     }
 

@@ -18,29 +18,24 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsStream;
 
-use super::{Badges, Peers};
+use super::{PeerCerts, Peers};
+use crate::acme::OrderMessage;
 use crate::agent::Agent;
-use crate::certificates::Talk;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum PeerRequest {
     /// Answers with a handout of the running revision, if the service lists one of these names.
-    Release {
-        service: ServiceName,
-        names: BTreeSet<Host>,
-    },
+    Release { service: ServiceName, names: BTreeSet<Host> },
     /// Answers with raw bytes, and ends the session properly only if they are all there.
-    Image {
-        service: ServiceName,
-        image: Image,
-    },
+    Image { service: ServiceName, image: Image },
     Certificate {
         name: String,
-        talk: Talk,
+        #[serde(rename = "talk")]
+        message: OrderMessage,
     },
 }
 
@@ -49,24 +44,24 @@ async fn in_time<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) 
 }
 
 async fn dial(
-    badges: &Badges,
+    certs: &PeerCerts,
     address: SocketAddr,
     wish: &TunnelRequest,
 ) -> io::Result<TlsStream<TcpStream>> {
     let stream = TcpStream::connect(address).await?;
     cutover_net::tune(&stream)?;
-    cutover_net::dial(&badges.outer, stream, wish).await
+    cutover_net::dial(&certs.outer, stream, wish).await
 }
 
 impl Peers {
-    fn own_badges(&self) -> io::Result<Arc<Badges>> {
-        self.badges().map_err(io::Error::other)?.ok_or(ErrorKind::NotConnected.into())
+    fn own_certs(&self) -> io::Result<Arc<PeerCerts>> {
+        self.certs().map_err(io::Error::other)?.ok_or(ErrorKind::NotConnected.into())
     }
 
     /// Those that cannot be reached, and why.
     pub async fn knock(&self, peers: Vec<Peer>) -> Vec<(Host, String)> {
         let knock = |Peer { host, address }| async move {
-            let reach = async { dial(&*self.own_badges()?, address, &TunnelRequest::Knock).await };
+            let reach = async { dial(&*self.own_certs()?, address, &TunnelRequest::Knock).await };
             Some((host, format!("{address}: {}", in_time(DIAL_TIMEOUT, reach).await.err()?)))
         };
         join_all(peers.into_iter().map(knock)).await.into_iter().flatten().collect()
@@ -76,13 +71,13 @@ impl Peers {
     pub async fn send(
         &self,
         address: SocketAddr,
-        errand: &Errand,
+        request: &PeerRequest,
     ) -> io::Result<TlsStream<TlsStream<TcpStream>>> {
-        let badges = self.own_badges()?;
+        let certs = self.own_certs()?;
         let open = async {
             let mut stream =
-                badges.inner.connect(dial(&badges, address, &TunnelRequest::Agent).await?).await?;
-            lines::send(&mut stream, errand).await.map(|()| stream)
+                certs.inner.connect(dial(&certs, address, &TunnelRequest::Agent).await?).await?;
+            lines::send(&mut stream, request).await.map(|()| stream)
         };
         in_time(DIAL_TIMEOUT, open).await
     }
@@ -90,9 +85,9 @@ impl Peers {
     pub async fn ask<T: DeserializeOwned>(
         &self,
         address: SocketAddr,
-        errand: &Errand,
+        request: &PeerRequest,
     ) -> io::Result<T> {
-        let mut answer = lines::Reader::new(self.send(address, errand).await?);
+        let mut answer = lines::Reader::new(self.send(address, request).await?);
         in_time(ANSWER_TIMEOUT, answer.next()).await?.ok_or(ErrorKind::UnexpectedEof.into())
     }
 }
@@ -107,19 +102,20 @@ pub async fn serve(listener: UnixListener, agent: Arc<Agent>) {
 }
 
 async fn answer(stream: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
-    let mut stream = in_time(DIAL_TIMEOUT, agent.peers.own_badges()?.inner.accept(stream)).await?;
-    let errand = in_time(ANSWER_TIMEOUT, lines::Reader::new(&mut stream).next()).await?;
+    let mut stream = in_time(DIAL_TIMEOUT, agent.peers.own_certs()?.inner.accept(stream)).await?;
+    let request = in_time(ANSWER_TIMEOUT, lines::Reader::new(&mut stream).next()).await?;
     let services = &agent.services;
-    match errand.ok_or(ErrorKind::UnexpectedEof)? {
-        Errand::Release { service, names } => {
+    match request.ok_or(ErrorKind::UnexpectedEof)? {
+        PeerRequest::Release { service, names } => {
             lines::send(&mut stream, &services.get(&service).handout(&names)).await?;
         }
-        Errand::Image { service, image } => {
+        PeerRequest::Image { service, image } => {
             let _visit = agent.leases.visit();
             services.get(&service).hand_out_image(&image, &mut stream).await?;
         }
-        Errand::Certificate { name, talk } => {
-            lines::send(&mut stream, &agent.certificates.hear(&name, talk, services).await).await?;
+        PeerRequest::Certificate { name, message } => {
+            lines::send(&mut stream, &agent.certificates.hear(&name, message, services).await)
+                .await?;
         }
     }
     stream.shutdown().await

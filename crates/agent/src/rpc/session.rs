@@ -23,17 +23,18 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent::Agent;
-use crate::console::{self, Feeds};
-use crate::items::Items;
-use crate::leases::{Lease, Retirement};
+use crate::rpc::console::{self, InputQueue};
+use crate::rpc::leases::{Lease, Retirement};
+use crate::rpc::responder::Responder;
 use crate::service::Service;
-use crate::{access_log, cluster, locked, logs};
+use crate::telemetry::{access_log, logs};
+use crate::{failover, locked};
 
 struct Session {
     agent: Arc<Agent>,
     leases: Mutex<BTreeMap<LeaseSubject, Arc<Lease>>>,
     retirement: Mutex<Option<Retirement>>,
-    feeds: tokio::sync::Mutex<Feeds>,
+    inputs: tokio::sync::Mutex<InputQueue>,
 }
 
 pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
@@ -45,31 +46,31 @@ pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
             lines::send(&mut writer, &answer).await.ok();
         }
     }));
-    let (feed, feeds) = mpsc::unbounded_channel();
+    let (feed, inputs) = mpsc::unbounded_channel();
     let session = Arc::new(Session {
         agent,
         leases: Mutex::default(),
         retirement: Mutex::default(),
-        feeds: feeds.into(),
+        inputs: inputs.into(),
     });
     let mut calls = JoinSet::new();
     while let Ok(Ok(Some(Call { id, request }))) =
         tokio::time::timeout(SILENCE_LIMIT, reader.next()).await
     {
         while calls.try_join_next().is_some() {}
-        let (session, items) = (session.clone(), Items { id, answers: answers.clone() });
+        let (session, responder) = (session.clone(), Responder { id, answers: answers.clone() });
         match read_request(&request) {
             // Queued here, because calls run in no fixed order.
-            Ok(Request::ConsoleInput(input)) => drop(feed.send((input.0, items))),
+            Ok(Request::ConsoleInput(input)) => drop(feed.send((input.0, responder))),
             // Its bytes come before the next call, and are stored in their order.
             Ok(Request::Deliver(call)) => {
                 let read = reader.bytes(call.length.min(MAX_SLICE));
                 let Ok(Ok(bytes)) = tokio::time::timeout(SILENCE_LIMIT, read).await else { break };
-                items.finish(session.store(*call, bytes).await).await;
+                responder.finish(session.store(*call, bytes).await).await;
             }
             request => drop(calls.spawn(async move {
-                let result = session.answer(request, &items).await;
-                items.finish(result).await;
+                let result = session.answer(request, &responder).await;
+                responder.finish(result).await;
             })),
         }
     }
@@ -101,10 +102,11 @@ impl Session {
     async fn answer(
         &self,
         request: Result<Request, Failure>,
-        items: &Items,
+        responder: &Responder,
     ) -> Result<Value, Failure> {
         let Agent { services, peers, .. } = &*self.agent;
-        let report = &|progress: Progress| drop(items.answers.try_send(items.answer(progress)));
+        let report =
+            &|progress: Progress| drop(responder.answers.try_send(responder.answer(progress)));
         match request? {
             Request::Ping(_) => reply(AgentInfo {
                 build: self.agent.build.clone(),
@@ -135,10 +137,10 @@ impl Session {
                     .flat_map(|it| it.history())
                     .collect::<Vec<_>>(),
             ),
-            Request::Logs(call) => reply(logs::recent(services, &call, items).await),
-            Request::Follow(call) => logs::follow(services, &call, items).await,
-            Request::AccessLog(call) => reply(access_log::tell(services, &call, items).await),
-            Request::Events(call) => reply(services.journal().tell(&call, items).await),
+            Request::Logs(call) => reply(logs::recent(services, &call, responder).await),
+            Request::Follow(call) => logs::follow(services, &call, responder).await,
+            Request::AccessLog(call) => reply(access_log::tell(services, &call, responder).await),
+            Request::Events(call) => reply(services.events().tell(&call, responder).await),
             Request::Stats(call) => reply(
                 join_all(services.select(&call.selector).iter().map(|it| it.usage()))
                     .await
@@ -154,7 +156,7 @@ impl Session {
                 let members = services.all().into_iter().filter(|it| it.name.group == call.group);
                 reply(members.flat_map(|service| service.secrets()).collect::<Vec<_>>())
             }
-            Request::OpenConsole(call) => reply(self.open(*call, items).await?),
+            Request::OpenConsole(call) => reply(self.open(*call, responder).await?),
             Request::ConsoleInput(_) | Request::Deliver(_) => Err(unknown("it")),
             Request::LockGroup(call) => reply(
                 self.lease(LeaseSubject::Group(call.group), &call.holder, call.wait, report)
@@ -169,8 +171,8 @@ impl Session {
             Request::Prepare(call) => {
                 reply(self.leased(&call.turn)?.prepare(*call, &services.all(), report).await?)
             }
-            Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, items).await?),
-            Request::AwaitExec(call) => reply(self.leased(&call.turn)?.join_step(items).await?),
+            Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, responder).await?),
+            Request::AwaitExec(call) => reply(self.leased(&call.turn)?.join_step(responder).await?),
             Request::FailReadiness(call) => {
                 reply(self.leased(&call.turn)?.withdraw(call.is_withdrawn).await?)
             }
@@ -214,7 +216,7 @@ impl Session {
                 services.raise_sequence(&call.group, call.sequence);
                 reply(())
             }
-            Request::ListEtcdMembers(_) => reply(cluster::survey(peers).await?),
+            Request::ListEtcdMembers(_) => reply(failover::etcd_members(peers).await?),
         }
     }
 
@@ -228,28 +230,28 @@ impl Session {
         ServiceStatus { locked_by: holder.or(status.locked_by), ..status }
     }
 
-    async fn open(&self, call: OpenConsole, items: &Items) -> Result<i32, Failure> {
+    async fn open(&self, call: OpenConsole, responder: &Responder) -> Result<i32, Failure> {
         let visit = self.agent.leases.visit();
-        let mut feeds = self.feeds.lock().await;
+        let mut inputs = self.inputs.lock().await;
         let service = self.agent.services.get(&call.service);
         let mut whole_input = None;
         if let Job::Restore { .. } = call.job {
-            whole_input = Some(console::receive(service.temporary_file()?, &mut feeds).await?);
+            whole_input = Some(console::receive(service.temporary_file()?, &mut inputs).await?);
         }
         let mut console = service.open(call.job, call.terminal).await?;
         if call.masks_errors {
             console.output = service.masking_errors(console.output);
         }
         let Some(file) = whole_input else {
-            return console::attend(console, &mut feeds, items).await;
+            return console::attend(console, &mut inputs, responder).await;
         };
         // A task of its own, so that it gets all of its input even where the CLI goes away. It keeps
         // the lease, so that no other command meets a database that is half restored.
         let lease = locked(&self.leases).get(&LeaseSubject::Service(call.service)).cloned();
-        let items = items.clone();
+        let responder = responder.clone();
         let restore = tokio::spawn(async move {
             let _held = (visit, lease);
-            console::attend_with_file(console, file, &items).await
+            console::attend_with_file(console, file, &responder).await
         });
         restore.await.map_err(std::io::Error::from)?
     }

@@ -12,12 +12,12 @@ use super::record::Record;
 /// A name in use is tried every hour, so a record that has been void for this long is of none.
 const KEPT_VOID: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub struct Shelf {
+pub struct CertificateStore {
     folder: PathBuf,
     records: BTreeMap<String, Record>,
 }
 
-impl Shelf {
+impl CertificateStore {
     /// A record that cannot be read is as good as none: the name gets a new certificate.
     pub fn load(folder: PathBuf) -> Self {
         let long_ago = Timestamp::now().checked_sub(KEPT_VOID).unwrap_or(Timestamp::MIN);
@@ -68,10 +68,10 @@ mod tests {
         let path = |name| folder.path().join(name);
         std::fs::write(path("a.test.json"), newer).unwrap();
         std::fs::write(path("b.test.json"), "{").unwrap();
-        let mut shelf = Shelf::load(folder.path().to_owned());
+        let mut store = CertificateStore::load(folder.path().to_owned());
         for name in ["a.test", "b.test"] {
-            shelf.amend(name, |_| ());
-            assert!(shelf.get(name).is_some());
+            store.amend(name, |_| ());
+            assert!(store.get(name).is_some());
         }
         assert_eq!(std::fs::read_to_string(path("a.test.json")).unwrap(), newer);
         assert_eq!(std::fs::read_to_string(path("b.test.damaged")).unwrap(), "{");

@@ -7,12 +7,12 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 #[derive(Clone)]
-pub struct Items {
+pub struct Responder {
     pub id: u64,
     pub answers: mpsc::Sender<Answer>,
 }
 
-impl Items {
+impl Responder {
     pub fn answer(&self, item: impl Serialize) -> Answer {
         Answer { id: self.id, body: Body::Item(serde_json::to_value(item).unwrap_or_default()) }
     }

@@ -1,10 +1,6 @@
 //! Failover. etcd only says which hosts are up: each agent works its own share out from that, and
 //! nothing is decided for it elsewhere. Without etcd's word, nothing moves.
 
-mod catch_up;
-mod etcd;
-mod presence;
-
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,15 +14,15 @@ use cutover_spec::Host;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use self::catch_up::CatchUp;
-use self::etcd::Etcd;
-use self::presence::{Attendance, LEASE};
-pub use self::presence::{Presence, View, Word};
+use super::catch_up::CatchUp;
+use super::etcd::Etcd;
+use super::presence::{ClusterView, Presence};
+use super::presence::{EtcdSession, LEASE};
 use crate::agent::Agent;
 use crate::dial::connector;
-use crate::journal::Kind;
-use crate::peers::{Badges, Peers};
+use crate::peers::{PeerCerts, Peers};
 use crate::service::Service;
+use crate::telemetry::events::EventKind;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// A surplus stays until no host has come or gone for this long, so one that flaps moves little.
@@ -36,16 +32,16 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Each member, with its host where cutover runs it. This host's own comes first.
 fn members(
-    papers: &PeerConfig,
+    config: &PeerConfig,
     cluster: &FailoverCluster,
-    badges: &Badges,
+    certs: &PeerCerts,
 ) -> Result<Vec<(Option<Host>, Etcd)>, Failure> {
     let (mut endpoints, tls): (Vec<_>, _) = match &cluster.store {
         Store::Own(own) => {
             let members = own.members.iter();
             let endpoints =
                 members.map(|it| (Some(it.host.clone()), format!("https://{}", it.address)));
-            (endpoints.collect(), connector(Some(&own.authority.chain), badges.etcd.as_ref()))
+            (endpoints.collect(), connector(Some(&own.authority.chain), certs.etcd.as_ref()))
         }
         Store::Given(given) => {
             let endpoints = given.endpoints.iter().map(|endpoint| (None, endpoint.clone()));
@@ -53,7 +49,7 @@ fn members(
         }
     };
     let tls = tls.map_err(|why| Failure::new(Code::Internal, format!("TLS to etcd: {why}")))?;
-    endpoints.sort_by_key(|(host, _)| !host.iter().any(|it| papers.names.contains(&it.machine())));
+    endpoints.sort_by_key(|(host, _)| !host.iter().any(|it| config.names.contains(&it.machine())));
     Ok(endpoints
         .into_iter()
         .map(|(host, endpoint)| (host, Etcd::new(endpoint, tls.clone())))
@@ -61,14 +57,16 @@ fn members(
 }
 
 /// What a session in etcd is made from. None outside a cluster.
-fn grounds(peers: &Peers) -> Result<Option<(PeerConfig, FailoverCluster, Arc<Badges>)>, Failure> {
-    let Some(papers) = peers.papers() else { return Ok(None) };
-    let cluster = papers.cluster.clone();
-    Ok(cluster.zip(peers.badges()?).map(|(cluster, badges)| (papers, cluster, badges)))
+fn grounds(
+    peers: &Peers,
+) -> Result<Option<(PeerConfig, FailoverCluster, Arc<PeerCerts>)>, Failure> {
+    let Some(config) = peers.config() else { return Ok(None) };
+    let cluster = config.cluster.clone();
+    Ok(cluster.zip(peers.certs()?).map(|(cluster, certs)| (config, cluster, certs)))
 }
 
-pub async fn survey(peers: &Peers) -> Result<Vec<EtcdMember>, Failure> {
-    let Some((papers, cluster, badges)) = grounds(peers)? else { return Ok(Vec::new()) };
+pub async fn etcd_members(peers: &Peers) -> Result<Vec<EtcdMember>, Failure> {
+    let Some((config, cluster, certs)) = grounds(peers)? else { return Ok(Vec::new()) };
     let ask = |(host, mut etcd): (Option<Host>, Etcd)| async move {
         let (is_leader, version, failure) = match etcd.status().await {
             Ok(status) => (status.is_leader, status.version, status.trouble),
@@ -76,11 +74,11 @@ pub async fn survey(peers: &Peers) -> Result<Vec<EtcdMember>, Failure> {
         };
         EtcdMember { endpoint: etcd.endpoint, host, is_leader, version, failure }
     };
-    Ok(join_all(members(&papers, &cluster, &badges)?.into_iter().map(ask)).await)
+    Ok(join_all(members(&config, &cluster, &certs)?.into_iter().map(ask)).await)
 }
 
 /// Takes part in the host's cluster, whenever it has one.
-pub async fn attend(agent: &Arc<Agent>) {
+pub async fn run(agent: &Arc<Agent>) {
     let mut changes = agent.peers.changes();
     loop {
         let frozen = Some("this host has not reached it yet".to_owned());
@@ -101,10 +99,10 @@ pub async fn attend(agent: &Arc<Agent>) {
 struct Member {
     agent: Arc<Agent>,
     /// What `members` were made from.
-    basis: Option<(Store, Arc<Badges>)>,
+    basis: Option<(Store, Arc<PeerCerts>)>,
     /// The one that last answered is first.
     members: Vec<Etcd>,
-    attendance: Attendance,
+    session: EtcdSession,
     catch_up: CatchUp,
     last_heard: Instant,
     leased_at: Instant,
@@ -114,13 +112,13 @@ struct Member {
 
 impl Member {
     fn new(agent: Arc<Agent>) -> Self {
-        let (basis, members, attendance, catch_up, up) = Default::default();
+        let (basis, members, session, catch_up, up) = Default::default();
         let now = Instant::now();
         Self {
             agent,
             basis,
             members,
-            attendance,
+            session,
             catch_up,
             up,
             last_heard: now,
@@ -135,21 +133,21 @@ impl Member {
 
     async fn beat(&mut self) -> Result<(), String> {
         let grounds = grounds(&self.agent.peers).map_err(|failure| failure.message)?;
-        let Some((papers, cluster, badges)) = grounds else { return Ok(()) };
+        let Some((config, cluster, certs)) = grounds else { return Ok(()) };
         let is_same =
-            |it: &(Store, Arc<Badges>)| it.0 == cluster.store && Arc::ptr_eq(&it.1, &badges);
+            |it: &(Store, Arc<PeerCerts>)| it.0 == cluster.store && Arc::ptr_eq(&it.1, &certs);
         if !self.basis.as_ref().is_some_and(is_same) {
-            let members = members(&papers, &cluster, &badges).map_err(|failure| failure.message)?;
+            let members = members(&config, &cluster, &certs).map_err(|failure| failure.message)?;
             self.members = members.into_iter().map(|(_, etcd)| etcd).collect();
-            self.basis = Some((cluster.store.clone(), badges));
+            self.basis = Some((cluster.store.clone(), certs));
         }
         let services = self.agent.services.all();
         let word = |it: &Arc<Service>| Some((it.name.clone(), it.word(self.is_leased(it))?));
-        let (address, names) = (papers.address, papers.names);
+        let (address, names) = (config.address, config.names);
         let own = Presence { address, names, services: services.iter().filter_map(word).collect() };
         self.renew(&format!("/cutover/{}/hosts", cluster.id), &own).await?;
 
-        let up = self.attendance.up.iter().map(|it| it.address).collect();
+        let up = self.session.up.iter().map(|it| it.address).collect();
         if self.up != up {
             (self.up, self.up_since) = (up, Instant::now());
         }
@@ -157,7 +155,7 @@ impl Member {
         let none = BTreeSet::new();
         let watched = if self.leased_at.elapsed() < LEASE { &none } else { &cluster.hosts };
         let is_steady = self.up_since.max(self.leased_at).elapsed() >= SETTLING;
-        let view = View { up: &self.attendance.up, watched, is_steady };
+        let view = ClusterView { up: &self.session.up, watched, is_steady };
         let down = cluster.hosts.iter().filter(|host| view.find(host).is_none());
         self.report(Failover { frozen: None, down: down.cloned().collect() });
         self.catch_up.consider(&self.agent, &own, &view);
@@ -166,10 +164,10 @@ impl Member {
     }
 
     async fn renew(&mut self, folder: &str, own: &Presence) -> Result<(), String> {
-        let (before, mut reasons) = (self.attendance.lease.clone(), Vec::new());
+        let (before, mut reasons) = (self.session.lease.clone(), Vec::new());
         while let Some(etcd) = self.members.get_mut(reasons.len()) {
-            let renewed = self.attendance.renew(etcd, folder, own).await;
-            if self.attendance.lease != before {
+            let renewed = self.session.renew(etcd, folder, own).await;
+            if self.session.lease != before {
                 self.leased_at = Instant::now();
             }
             if let Err(why) = renewed {
@@ -194,7 +192,7 @@ impl Member {
 
     fn report(&self, now: Failover) {
         let before = self.agent.peers.set_failover(now.clone());
-        let note = |text| self.agent.services.journal().note(Kind::Cluster, None, text);
+        let note = |text| self.agent.services.events().note(EventKind::Cluster, None, text);
         match (&before.frozen, &now.frozen) {
             (None, Some(why)) => note(format!("etcd is out of reach, so no replica moves: {why}")),
             (Some(_), None) => note("etcd answers".to_owned()),

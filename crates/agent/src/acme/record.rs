@@ -15,7 +15,7 @@ const MAX_PAUSE: SignedDuration = SignedDuration::from_hours(1);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// By directory, so that a return to an earlier one orders nothing.
-    authorities: BTreeMap<String, Dealings>,
+    authorities: BTreeMap<String, AuthorityRecord>,
 }
 
 impl Stored for Record {
@@ -23,7 +23,7 @@ impl Stored for Record {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Dealings {
+struct AuthorityRecord {
     issued: Option<Issued>,
     tries: Option<Tries>,
 }
@@ -71,12 +71,12 @@ impl Record {
 
     /// A certificate is renewed once two thirds of its time here have passed.
     pub fn end(&mut self, acme: &Acme, outcome: Result<Certificate, String>, now: Timestamp) {
-        let dealings = self.authorities.entry(acme.directory.clone()).or_default();
-        match (outcome, &mut dealings.tries) {
+        let authority = self.authorities.entry(acme.directory.clone()).or_default();
+        match (outcome, &mut authority.tries) {
             (Ok(certificate), _) => {
                 let renew_at = after(now, certificate.expires.duration_since(now) / 3 * 2);
-                *dealings =
-                    Dealings { issued: Some(Issued { certificate, renew_at }), tries: None };
+                *authority =
+                    AuthorityRecord { issued: Some(Issued { certificate, renew_at }), tries: None };
             }
             (Err(reason), Some(tries)) => {
                 (tries.failure, tries.next) = (Some(reason), after(now, pause(tries.count)));
@@ -89,9 +89,9 @@ impl Record {
     /// lasts longer, or else more tries with these settings. The pause after them is timed by this
     /// host's own clock.
     pub fn adopt(&mut self, other: Self, acme: &Acme, now: Timestamp) {
-        let progress = |dealings: &Dealings| {
-            let tries = dealings.tries.as_ref().filter(|tries| tries.settings == *acme);
-            let expires = dealings.issued.as_ref().map(|issued| issued.certificate.expires);
+        let progress = |authority: &AuthorityRecord| {
+            let tries = authority.tries.as_ref().filter(|tries| tries.settings == *acme);
+            let expires = authority.issued.as_ref().map(|issued| issued.certificate.expires);
             (expires, tries.map(|tries| (tries.count, tries.failure.is_some())))
         };
         for (directory, mut theirs) in other.authorities {
@@ -107,7 +107,7 @@ impl Record {
 
     /// Whether anything in it, a certificate or a pause, reaches beyond `time`.
     pub fn lasts_beyond(&self, time: Timestamp) -> bool {
-        self.authorities.values().any(|Dealings { issued, tries }| {
+        self.authorities.values().any(|AuthorityRecord { issued, tries }| {
             issued.as_ref().is_some_and(|it| it.certificate.expires > time)
                 || tries.as_ref().is_some_and(|it| it.next > time)
         })

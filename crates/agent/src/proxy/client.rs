@@ -20,10 +20,10 @@ use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::journal::Kind;
 use crate::locked;
 use crate::peers::Peers;
 use crate::services::Services;
+use crate::telemetry::events::EventKind;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well within the time that a bridge gives the agent, which answers only after this.
@@ -192,8 +192,8 @@ impl Proxies {
             }
             if let Some(build) = active {
                 let why = self.attend(&build).await;
-                services.journal().note(
-                    Kind::Proxy,
+                services.events().note(
+                    EventKind::Proxy,
                     None,
                     format!("{why}; starting that of build {}", self.build),
                 );

@@ -11,20 +11,20 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, SelectAll};
 use jiff::Timestamp;
 
-use crate::items::Items;
+use crate::rpc::responder::Responder;
 use crate::services::Services;
 
 /// How often a follower looks for replicas that have started.
 const LOOKOUT: Duration = Duration::from_millis(200);
 
 /// Sends the last lines, and gives the time up to which they go.
-pub async fn recent(services: &Services, call: &Logs, items: &Items) -> Timestamp {
+pub async fn recent(services: &Services, call: &Logs, responder: &Responder) -> Timestamp {
     let until = Timestamp::now();
     for service in services.select(&call.selector) {
         for (name, _) in service.containers() {
             let mut lines = service.logs(&name, LogSpan::Last(call.tail));
             while let Some(line) = lines.next().await.filter(|line| line.time <= until) {
-                items.send(line).await;
+                responder.send(line).await;
             }
         }
     }
@@ -43,7 +43,7 @@ struct Followed {
     is_open: bool,
 }
 
-pub async fn follow(services: &Services, call: &Follow, items: &Items) -> ! {
+pub async fn follow(services: &Services, call: &Follow, responder: &Responder) -> ! {
     let mut followed: HashMap<ReplicaName, Followed> = HashMap::new();
     let mut streams = SelectAll::new();
     let mut lookout = tokio::time::interval(LOOKOUT);
@@ -65,7 +65,7 @@ pub async fn follow(services: &Services, call: &Follow, items: &Items) -> ! {
             Some(read) = streams.next() => match read {
                 Read::Line(line) => {
                     followed.entry(line.replica.clone()).and_modify(|state| state.seen = state.seen.max(line.time));
-                    items.send(line).await;
+                    responder.send(line).await;
                 }
                 Read::End(name) => drop(followed.entry(name).and_modify(|state| state.is_open = false)),
             },

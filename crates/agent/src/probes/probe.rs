@@ -36,12 +36,12 @@ pub enum Verdict {
 }
 
 #[derive(Clone)]
-pub struct Reading {
+pub struct ProbeResult {
     pub asked: String,
     pub answer: String,
 }
 
-impl std::fmt::Display for Reading {
+impl std::fmt::Display for ProbeResult {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.asked, self.answer)
     }
@@ -84,7 +84,7 @@ impl Probe {
 
     /// Probes for ever, and tells each result. Until the first pass it probes far more often than
     /// the interval, since a deploy is waiting.
-    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, Reading)) {
+    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, ProbeResult)) {
         let Probes { delay, ready_after, .. } = self.health.probes;
         if !was_ready && !delay.is_zero() {
             sleep(delay).await;
@@ -126,7 +126,7 @@ impl Probe {
     }
 
     /// It has the time of all its failures, however often it is asked meanwhile.
-    pub async fn until_it_passes(&self, tell: impl Fn(Reading)) -> Result<(), Reading> {
+    pub async fn until_it_passes(&self, tell: impl Fn(ProbeResult)) -> Result<(), ProbeResult> {
         sleep(self.health.probes.delay).await;
         let began = Instant::now();
         loop {
@@ -145,7 +145,7 @@ impl Probe {
 
     /// Gives the last of too many failures in a row. The first probe, too, comes after an interval,
     /// or an app that is still opening its port would have one failure less to spare.
-    pub async fn until_it_fails(&self) -> Reading {
+    pub async fn until_it_fails(&self) -> ProbeResult {
         sleep(self.health.probes.delay.saturating_sub(self.health.interval)).await;
         let mut failures = 0;
         loop {
@@ -170,7 +170,7 @@ impl Probe {
     }
 
     /// Whether it passed, and what came back.
-    async fn once(&self) -> (bool, Reading) {
+    async fn once(&self) -> (bool, ProbeResult) {
         let (asked, answer) = match (&self.check, self.address) {
             (Check::Command(command), _) => {
                 (format!("`{}`", command.join(" ")), self.timed(self.run(command)).await)
@@ -193,7 +193,7 @@ impl Probe {
                 (format!("tcp {socket}"), self.timed(self.knock(socket, is_forwarded)).await)
             }
         };
-        (answer.is_ok(), Reading { asked, answer: answer.unwrap_or_else(|why| why) })
+        (answer.is_ok(), ProbeResult { asked, answer: answer.unwrap_or_else(|why| why) })
     }
 
     async fn timed(
@@ -290,13 +290,13 @@ impl Probe {
     }
 
     async fn run(&self, command: &[String]) -> Result<String, String> {
-        let errand =
+        let request =
             ExecRequest::Inside { replica: self.replica.clone(), command: command.to_vec() };
         let (runtime, turn) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
         // It goes on when the probe has timed out, because an engine cannot end it.
         let ran = tokio::spawn(tokio::time::timeout(COMMAND_MEMORY, async move {
             let _turn = turn;
-            runtime.open(errand, None).await?.finish().await
+            runtime.open(request, None).await?.finish().await
         }));
         let Ok(Ok(ran)) = ran.await else { return Err("it did not end".to_owned()) };
         match ran.map_err(|failure| failure.message)? {

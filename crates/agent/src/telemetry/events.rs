@@ -13,7 +13,7 @@ use cutover_spec::{ReplicaName, ServiceName};
 use jiff::Timestamp;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::items::Items;
+use crate::rpc::responder::Responder;
 
 const MAX_FILE: u64 = 2 << 20;
 const MAX_MESSAGE: usize = 2000;
@@ -21,7 +21,7 @@ const MAX_MESSAGE: usize = 2000;
 const FILES: [&str; 2] = ["older.1.jsonl", "newer.1.jsonl"];
 
 #[derive(Debug, Clone, Copy)]
-pub enum Kind {
+pub enum EventKind {
     Agent,
     Proxy,
     Certificate,
@@ -41,7 +41,7 @@ pub enum Kind {
     Notify,
 }
 
-impl Kind {
+impl EventKind {
     pub fn word(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -49,13 +49,13 @@ impl Kind {
 
 /// Writes for the host, or for one of its services.
 #[derive(Clone)]
-pub struct Journal {
+pub struct EventLog {
     folder: Arc<PathBuf>,
     news: broadcast::Sender<Event>,
     service: Option<ServiceName>,
 }
 
-impl Journal {
+impl EventLog {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder: Arc::new(folder), news: broadcast::channel(256).0, service: None }
     }
@@ -65,25 +65,24 @@ impl Journal {
     }
 
     /// A line that does not fit on the disk is lost; the work goes on.
-    pub fn note(&self, kind: Kind, replica: Option<&ReplicaName>, message: impl Into<String>) {
+    pub fn note(&self, kind: EventKind, replica: Option<&ReplicaName>, message: impl Into<String>) {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let (service, replica) = (self.service.clone(), replica.cloned());
-        let happening =
-            Event { time: Timestamp::now(), service, replica, kind: kind.word(), message };
-        if let Err(error) = self.append(&happening) {
+        let event = Event { time: Timestamp::now(), service, replica, kind: kind.word(), message };
+        if let Err(error) = self.append(&event) {
             tracing::warn!("failed to write the journal: {error}");
         }
-        self.news.send(happening).ok();
+        self.news.send(event).ok();
     }
 
-    fn append(&self, happening: &Event) -> std::io::Result<()> {
+    fn append(&self, event: &Event) -> std::io::Result<()> {
         let [older, newer] = FILES.map(|name| self.folder.join(name));
         if newer.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
             std::fs::rename(&newer, older)?;
         }
         // The newline comes first too, so that a line cut short by a power cut spoils no other.
-        let line = [&b"\n"[..], &lines::encode(happening)?].concat();
+        let line = [&b"\n"[..], &lines::encode(event)?].concat();
         std::fs::OpenOptions::new()
             .create(true)
             .append(true)
@@ -102,7 +101,7 @@ impl Journal {
         lines.filter_map(|line| serde_json::from_slice(&line).ok())
     }
 
-    pub async fn tell(&self, call: &Events, items: &Items) -> Timestamp {
+    pub async fn tell(&self, call: &Events, responder: &Responder) -> Timestamp {
         let since = match call.since {
             Some(Since::Time(time)) => time,
             Some(Since::Ago(age)) => Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN),
@@ -113,19 +112,19 @@ impl Journal {
         };
         let (mut news, until) = (self.news.subscribe(), Timestamp::now());
         let mut past = VecDeque::new();
-        for happening in self.read().filter(is_wanted) {
-            past.push_back(happening);
+        for event in self.read().filter(is_wanted) {
+            past.push_back(event);
             past.drain(..past.len().saturating_sub(call.tail as usize));
         }
-        for happening in past {
-            items.send(happening).await;
+        for event in past {
+            responder.send(event).await;
         }
         if !call.follow {
             return until;
         }
         loop {
             match news.recv().await {
-                Ok(happening) if is_wanted(&happening) => items.send(happening).await,
+                Ok(event) if is_wanted(&event) => responder.send(event).await,
                 Ok(_) | Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return until,
             }
@@ -140,8 +139,8 @@ mod tests {
     #[test]
     fn the_journal_is_bounded_and_survives_a_torn_line() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::new(folder.path().to_owned());
-        (0..3000).for_each(|_| journal.note(Kind::Agent, None, "x".repeat(5000)));
+        let events = EventLog::new(folder.path().to_owned());
+        (0..3000).for_each(|_| events.note(EventKind::Agent, None, "x".repeat(5000)));
         let size: u64 =
             FILES.iter().map(|name| folder.path().join(name).metadata().unwrap().len()).sum();
         assert!((MAX_FILE..2 * MAX_FILE + 8192).contains(&size), "{size}");
@@ -149,14 +148,14 @@ mod tests {
         let mut newer =
             std::fs::OpenOptions::new().append(true).open(folder.path().join(FILES[1])).unwrap();
         newer.write_all(b"{\"time\":").unwrap();
-        journal.note(Kind::Agent, None, "last");
-        assert_eq!(journal.read().last().unwrap().message, "last");
+        events.note(EventKind::Agent, None, "last");
+        assert_eq!(events.read().last().unwrap().message, "last");
     }
 
     #[test]
     fn the_stored_format_opens() {
         let (folder, sample) =
-            (tempfile::tempdir().unwrap(), include_str!("../samples/journal.1.jsonl"));
+            (tempfile::tempdir().unwrap(), include_str!("../../samples/journal.1.jsonl"));
         std::fs::write(folder.path().join("older.1.jsonl"), sample).unwrap();
         std::fs::write(
             folder.path().join("newer.1.jsonl"),
@@ -165,7 +164,7 @@ mod tests {
         .unwrap();
         let both = sample.repeat(2);
         let lines = serde_json::Deserializer::from_str(&both).into_iter::<serde_json::Value>();
-        let read: Vec<_> = Journal::new(folder.path().to_owned()).read().collect();
+        let read: Vec<_> = EventLog::new(folder.path().to_owned()).read().collect();
         cutover_testkit::stored::assert_whole(&lines.map(Result::unwrap).collect(), &read);
     }
 }

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::proxies::Proxies;
+use crate::proxy::Proxies;
 use crate::services::Services;
 
 /// A slow engine leaves gaps in the replicas' charts, and none in those of the traffic.

@@ -1,8 +1,8 @@
 //! Replacing an agent of another build, putting that off, or undoing it.
 
-use super::calls::{START_TIMEOUT, greet, start};
-use super::{Bridge, Place, say};
-use crate::leases::UPGRADE;
+use crate::bridge::calls::{START_TIMEOUT, greet, start};
+use crate::bridge::connect::{Bridge, Place, say};
+use crate::rpc::leases::UPGRADE;
 use cutover_protocol::agent::{AgentInfo, ProxyHandover};
 use cutover_protocol::bridge::BridgeHello;
 use cutover_protocol::{Code, Failure, Progress};
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// An older proxy would leave out what it does not know of a route, so no deploy may go on with it.
-pub(super) fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
+pub fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
     match &greeting.proxy {
         ProxyHandover::Current => {}
         ProxyHandover::Postponed => say(&BridgeHello::Progress(Progress::ProxyUpgradePostponed)),
@@ -27,7 +27,7 @@ pub(super) fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
 }
 
 /// A deploy may go on with a busy agent of another build, if that tells what it cannot do.
-pub(super) fn postpone(greeting: &AgentInfo) -> Result<(), Failure> {
+pub fn postpone(greeting: &AgentInfo) -> Result<(), Failure> {
     if !greeting.is_strict {
         let message = "another command is at work in the host's agent, which is too old for this \
                        deploy and must be replaced first";
@@ -40,7 +40,7 @@ pub(super) fn postpone(greeting: &AgentInfo) -> Result<(), Failure> {
 }
 
 /// Waits until the other command has started its agent, or has given up.
-pub(super) async fn await_other_upgrade(home: &StateDir) {
+pub async fn await_other_upgrade(home: &StateDir) {
     say(&BridgeHello::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
     let deadline = Instant::now() + START_TIMEOUT;
     while Instant::now() < deadline && greet(home).await.is_none_or(|(_, it)| it.is_retiring) {
@@ -48,7 +48,7 @@ pub(super) async fn await_other_upgrade(home: &StateDir) {
     }
 }
 
-pub(super) fn refuse_downgrade(home: &StateDir) -> Result<(), Failure> {
+pub fn refuse_downgrade(home: &StateDir) -> Result<(), Failure> {
     let own = env!("CARGO_PKG_VERSION");
     let found = std::fs::read_to_string(home.version()).unwrap_or_default();
     match (Version::parse(found.trim()), Version::parse(own)) {
@@ -63,13 +63,13 @@ pub(super) fn refuse_downgrade(home: &StateDir) -> Result<(), Failure> {
 
 impl Bridge {
     /// That of the running agent. A container is made from the build's image, and needs no folder.
-    pub(super) fn running_bundle(&self, build: String) -> Bundle {
+    pub fn running_bundle(&self, build: String) -> Bundle {
         let folder = std::fs::read_link(self.processes().bundle_link());
         Bundle { folder: folder.unwrap_or_else(|_| self.bundle.folder.clone()), build }
     }
 
     /// Starts this build's agent again after an upgrade from it has failed, and adds the outcome.
-    pub(super) async fn restore(&self, place: &Place, failure: Failure) -> Failure {
+    pub async fn restore(&self, place: &Place, failure: Failure) -> Failure {
         let started = async { start(&*self.installation(place).await?, place.home()).await };
         let outcome = match started.await {
             Ok((_, greeting)) if greeting.build == self.bundle.build => "was undone".to_owned(),

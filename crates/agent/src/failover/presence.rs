@@ -22,11 +22,11 @@ pub struct Presence {
     pub address: SocketAddr,
     pub names: BTreeSet<Host>,
     /// Its spread services and daemons.
-    pub services: BTreeMap<ServiceName, Word>,
+    pub services: BTreeMap<ServiceName, Heartbeat>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Word {
+pub struct Heartbeat {
     pub ready: u32,
     pub revision: Revision,
     /// When the command began that last changed it here.
@@ -40,7 +40,7 @@ pub struct Word {
     pub missed_sequence: u64,
 }
 
-impl Word {
+impl Heartbeat {
     /// That of the last change here.
     pub fn position(&self) -> Option<Position> {
         Some(Position { sequence: self.changed_sequence, time: self.changed? })
@@ -48,7 +48,7 @@ impl Word {
 }
 
 /// All hosts that hold a lease.
-pub struct View<'a> {
+pub struct ClusterView<'a> {
     pub up: &'a [Presence],
     /// The hosts whose silence means that they are down.
     pub watched: &'a BTreeSet<Host>,
@@ -56,13 +56,13 @@ pub struct View<'a> {
     pub is_steady: bool,
 }
 
-impl View<'_> {
+impl ClusterView<'_> {
     pub fn find(&self, host: &Host) -> Option<&Presence> {
         let machine = host.machine();
         self.up.iter().find(|it| it.names.contains(&machine))
     }
 
-    pub fn sighting(&self, service: &ServiceName, seat: &PoolHost) -> HostObservation {
+    pub fn observation(&self, service: &ServiceName, seat: &PoolHost) -> HostObservation {
         match self.find(&seat.host) {
             _ if seat.is_drained => HostObservation::Drained,
             Some(host) => {
@@ -76,14 +76,14 @@ impl View<'_> {
 
 /// This host's lease, and what it has last read.
 #[derive(Default)]
-pub struct Attendance {
+pub struct EtcdSession {
     pub lease: Option<LeaseId>,
     written: Option<Presence>,
     read_at: Option<StoreRevision>,
     pub up: Vec<Presence>,
 }
 
-impl Attendance {
+impl EtcdSession {
     /// While nothing changes, this is one small call.
     pub async fn renew(
         &mut self,

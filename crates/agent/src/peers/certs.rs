@@ -11,7 +11,7 @@ use cutover_spec::Certificate;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use jiff::Timestamp;
 
-pub struct Badges {
+pub struct PeerCerts {
     pub station: PeerListener,
     /// For the way through another host's proxy, and then for its agent.
     pub outer: Tls,
@@ -22,29 +22,29 @@ pub struct Badges {
     etcd_root: Option<String>,
 }
 
-fn etcd_authority(papers: &PeerConfig) -> Option<&Certificate> {
-    match &papers.cluster.as_ref()?.store {
+fn etcd_authority(config: &PeerConfig) -> Option<&Certificate> {
+    match &config.cluster.as_ref()?.store {
         Store::Own(own) => Some(&own.authority),
         Store::Given(_) => None,
     }
 }
 
-impl Badges {
-    pub fn issue(papers: &PeerConfig, etcd_folder: &Path) -> Result<Self, Failure> {
+impl PeerCerts {
+    pub fn issue(config: &PeerConfig, etcd_folder: &Path) -> Result<Self, Failure> {
         let credentials = |bearer| {
-            let certificate = issue(&papers.authority, bearer)?;
-            Ok::<_, Failure>(Credentials { certificate, roots: papers.roots.clone() })
+            let certificate = issue(&config.authority, bearer)?;
+            Ok::<_, Failure>(Credentials { certificate, roots: config.roots.clone() })
         };
         let mut etcd = None;
-        if let Some(authority) = etcd_authority(papers) {
-            let own = etcd.insert(issue(authority, PeerIdentity::Etcd(papers.address.ip()))?);
+        if let Some(authority) = etcd_authority(config) {
+            let own = etcd.insert(issue(authority, PeerIdentity::Etcd(config.address.ip()))?);
             // On a full disk the member goes on with the one that it has.
             if let Err(error) = save(etcd_folder, own, authority) {
                 tracing::error!("failed to save the certificate for etcd: {error}");
             }
         }
         let station = PeerListener {
-            port: papers.address.port(),
+            port: config.address.port(),
             credentials: credentials(PeerIdentity::Proxy)?,
         };
         Ok(Self {
@@ -52,15 +52,15 @@ impl Badges {
             inner: Tls::new(&credentials(PeerIdentity::Agent)?, PeerIdentity::Agent)?,
             station,
             etcd,
-            address: papers.address,
-            etcd_root: etcd_authority(papers).map(|it| it.chain.clone()),
+            address: config.address,
+            etcd_root: etcd_authority(config).map(|it| it.chain.clone()),
         })
     }
 
-    pub fn suit(&self, papers: &PeerConfig) -> bool {
+    pub fn suit(&self, config: &PeerConfig) -> bool {
         let Credentials { certificate, roots } = &self.station.credentials;
-        (self.address, roots) == (papers.address, &papers.roots)
-            && self.etcd_root.as_ref() == etcd_authority(papers).map(|it| &it.chain)
+        (self.address, roots) == (config.address, &config.roots)
+            && self.etcd_root.as_ref() == etcd_authority(config).map(|it| &it.chain)
             && !is_due(certificate, Timestamp::now())
     }
 }

@@ -8,18 +8,22 @@ use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::items::Items;
+use crate::rpc::responder::Responder;
 
 /// Input in the order that it came, each with the call that awaits its delivery. The CLI sends only a
 /// few ahead of their answers, which bounds the queue.
-pub type Feeds = UnboundedReceiver<(Input, Items)>;
+pub type InputQueue = UnboundedReceiver<(Input, Responder)>;
 
 /// Passes input and output until the command ends, and gives its exit code.
-pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Result<i32, Failure> {
+pub async fn attend(
+    console: Console,
+    inputs: &mut InputQueue,
+    responder: &Responder,
+) -> Result<i32, Failure> {
     let Console { input, output, control } = console;
     let feed = async {
         let mut input = Some(input);
-        while let Some((next, call)) = feeds.recv().await {
+        while let Some((next, call)) = inputs.recv().await {
             match (next, &mut input) {
                 (Input::Resize(size), _) => control.resize(size).await,
                 // A command that has stopped reading says why in its output.
@@ -34,14 +38,14 @@ pub async fn attend(console: Console, feeds: &mut Feeds, items: &Items) -> Resul
         }
         Ok(())
     };
-    relay(output, &*control, items, feed).await
+    relay(output, &*control, responder, feed).await
 }
 
 /// Stores all input in `file`. A program cannot tell input that broke off from input that has ended,
 /// and `psql` would commit half of a restore.
-pub async fn receive(mut file: File, feeds: &mut Feeds) -> Result<File, Failure> {
+pub async fn receive(mut file: File, inputs: &mut InputQueue) -> Result<File, Failure> {
     let mut stored = 0;
-    while let Some((next, call)) = feeds.recv().await {
+    while let Some((next, call)) = inputs.recv().await {
         if let Input::Data(data) = &next {
             file.write_all(&data.0).await?;
             stored += data.0.len() as u64;
@@ -67,7 +71,7 @@ pub async fn receive(mut file: File, feeds: &mut Feeds) -> Result<File, Failure>
 pub async fn attend_with_file(
     console: Console,
     mut file: File,
-    items: &Items,
+    responder: &Responder,
 ) -> Result<i32, Failure> {
     let Console { mut input, output, control } = console;
     let feed = async move {
@@ -90,19 +94,19 @@ pub async fn attend_with_file(
             }
         }
     };
-    relay(output, &*control, items, feed).await
+    relay(output, &*control, responder, feed).await
 }
 
 /// Passes output on until the command ends, with `feed` running meanwhile.
 async fn relay(
     mut output: Output,
     control: &dyn Control,
-    items: &Items,
+    responder: &Responder,
     feed: impl Future<Output = Result<(), Failure>>,
 ) -> Result<i32, Failure> {
     let mut relay = std::pin::pin!(async {
         while let Some(chunk) = output.next().await {
-            items.send(chunk?).await;
+            responder.send(chunk?).await;
         }
         control.exit_code().await
     });

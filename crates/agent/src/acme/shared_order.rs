@@ -12,11 +12,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::certificates::{Certificates, Due};
 use super::record::Record;
-use super::{Certificates, Due};
 use crate::locked;
 use crate::peers::Peers;
-use crate::peers::parlour::Errand;
+use crate::peers::rpc::PeerRequest;
 use crate::services::Services;
 
 /// Hosts set out this far apart, by rank. Those that ask at the same moment all give way.
@@ -27,7 +27,7 @@ const DEFERENCE: Duration = Duration::from_secs(3);
 const ROUTE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Company {
+pub struct SharedOrders {
     /// The name that this host is asking about or ordering.
     claim: Option<String>,
     /// That of the account that last set out to order each name.
@@ -45,7 +45,7 @@ struct Turn {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Talk {
+pub enum OrderMessage {
     Ask,
     /// Answered once the proxy meets challenges for this account.
     Expect {
@@ -57,10 +57,11 @@ pub enum Talk {
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     record: Option<Record>,
-    is_at_it: bool,
+    #[serde(rename = "is_at_it")]
+    is_ordering: bool,
 }
 
-impl Company {
+impl SharedOrders {
     pub fn thumbprints_for(&self, names: &[String]) -> BTreeMap<String, String> {
         let known = names.iter().filter_map(|name| self.thumbprints.get_key_value(name));
         known.map(|(name, thumbprint)| (name.clone(), thumbprint.clone())).collect()
@@ -74,18 +75,18 @@ impl Company {
 }
 
 impl Certificates {
-    pub async fn hear(&self, name: &str, talk: Talk, services: &Services) -> Reply {
-        match talk {
-            Talk::Ask => {}
-            Talk::Expect { thumbprint } => self.expect(name, thumbprint, services).await,
-            Talk::Take(record) => self.adopt(name, record, services),
+    pub async fn hear(&self, name: &str, message: OrderMessage, services: &Services) -> Reply {
+        match message {
+            OrderMessage::Ask => {}
+            OrderMessage::Expect { thumbprint } => self.expect(name, thumbprint, services).await,
+            OrderMessage::Take(record) => self.adopt(name, record, services),
         }
-        let is_at_it = locked(&self.company).claim.as_deref() == Some(name);
-        Reply { record: locked(&self.shelf).get(name).cloned(), is_at_it }
+        let is_ordering = locked(&self.shared_orders).claim.as_deref() == Some(name);
+        Reply { record: locked(&self.store).get(name).cloned(), is_ordering }
     }
 
     async fn expect(&self, name: &str, thumbprint: String, services: &Services) {
-        locked(&self.company).thumbprints.insert(name.to_owned(), thumbprint.clone());
+        locked(&self.shared_orders).thumbprints.insert(name.to_owned(), thumbprint.clone());
         services.all().iter().for_each(|service| service.review_route());
         let is_routed = || {
             locked(&self.wanted).values().any(|it| it.thumbprints.get(name) == Some(&thumbprint))
@@ -104,51 +105,51 @@ impl Certificates {
             .find(|wanted| wanted.names.iter().any(|own| own == name))
             .map(|wanted| wanted.acme.clone());
         if let Some(acme) = acme
-            && locked(&self.shelf).get(name) != Some(&record)
+            && locked(&self.store).get(name) != Some(&record)
         {
-            locked(&self.shelf).amend(name, |own| own.adopt(record, &acme, Timestamp::now()));
+            locked(&self.store).amend(name, |own| own.adopt(record, &acme, Timestamp::now()));
             services.all().iter().for_each(|service| service.review_route());
             self.changed.notify_one();
         }
     }
 
-    pub(super) async fn place_in_company(&self, due: &Due, services: &Services, peers: &Peers) {
+    pub(super) async fn place_shared(&self, due: &Due, services: &Services, peers: &Peers) {
         let name = &due.name;
         let others: BTreeSet<_> = (locked(&self.wanted).iter())
             .filter(|(_, wanted)| wanted.names.contains(name))
-            .filter_map(|(service, _)| peers.whereabouts(service))
+            .filter_map(|(service, _)| peers.endpoints(service))
             .flat_map(|found| found.peers.into_iter().map(|peer| peer.address))
             .collect();
-        if others.is_empty() && !locked(&self.company).thumbprints.contains_key(name) {
+        if others.is_empty() && !locked(&self.shared_orders).thumbprints.contains_key(name) {
             return self.place(due, services).await;
         }
-        let say = async |talk: Talk| {
-            let errand = Errand::Certificate { name: name.clone(), talk };
-            let replies = join_all(others.iter().map(|it| peers.ask::<Reply>(*it, &errand))).await;
+        let say = async |message: OrderMessage| {
+            let request = PeerRequest::Certificate { name: name.clone(), message };
+            let replies = join_all(others.iter().map(|it| peers.ask::<Reply>(*it, &request))).await;
             replies.into_iter().flatten().collect::<Vec<_>>()
         };
-        locked(&self.company).claim = Some(name.clone());
-        let replies = say(Talk::Ask).await;
-        let is_taken = replies.iter().any(|reply| reply.is_at_it);
+        locked(&self.shared_orders).claim = Some(name.clone());
+        let replies = say(OrderMessage::Ask).await;
+        let is_taken = replies.iter().any(|reply| reply.is_ordering);
         replies
             .into_iter()
             .filter_map(|it| it.record)
             .for_each(|it| self.adopt(name, it, services));
-        let is_due = locked(&self.shelf).next_order(name, &due.acme) <= Timestamp::now();
+        let is_due = locked(&self.store).next_order(name, &due.acme) <= Timestamp::now();
         let mut has_failed = None;
         if is_due && !is_taken {
             if let Ok(key) = self.account() {
                 let own = self.expect(name, key.thumbprint.clone(), services);
-                tokio::join!(own, say(Talk::Expect { thumbprint: key.thumbprint }));
+                tokio::join!(own, say(OrderMessage::Expect { thumbprint: key.thumbprint }));
             }
             self.place(due, services).await;
-            let record = locked(&self.shelf).get(name).cloned().unwrap_or_default();
+            let record = locked(&self.store).get(name).cloned().unwrap_or_default();
             has_failed = Some(record.failure(&due.acme).is_some());
-            say(Talk::Take(record)).await;
+            say(OrderMessage::Take(record)).await;
         }
-        let mut company = locked(&self.company);
-        company.claim = None;
-        let turn = company.turns.entry(name.clone()).or_default();
+        let mut shared_orders = locked(&self.shared_orders);
+        shared_orders.claim = None;
+        let turn = shared_orders.turns.entry(name.clone()).or_default();
         (turn.rank, turn.gave_way) = (peers.rank_in(&due.service) as u32, Timestamp::now());
         turn.failures =
             has_failed.map_or(turn.failures, |it| if it { turn.failures + 1 } else { 0 });

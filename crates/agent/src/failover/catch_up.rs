@@ -12,9 +12,9 @@ use cutover_spec::ServiceName;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
-use super::{Presence, View, Word};
+use super::presence::{ClusterView, Heartbeat, Presence};
 use crate::agent::Agent;
-use crate::journal::Kind;
+use crate::telemetry::events::EventKind;
 
 const RETRY: Duration = Duration::from_secs(15);
 const HOLDER: &str = "the agent, which fetches what this host missed,";
@@ -28,19 +28,19 @@ pub struct CatchUp {
 }
 
 impl CatchUp {
-    pub fn consider(&mut self, agent: &Arc<Agent>, own: &Presence, view: &View) {
+    pub fn consider(&mut self, agent: &Arc<Agent>, own: &Presence, view: &ClusterView) {
         for (name, fetch) in self.fetches.extract_if(.., |_, fetch| fetch.is_finished()) {
             self.asked.extend(matches!(fetch.now_or_never(), Some(Ok(true))).then_some(name));
         }
         let is_newcomer = agent.peers.read(|standing| standing.is_newcomer);
-        let mut offers = BTreeMap::<_, Vec<(SocketAddr, &Word)>>::new();
+        let mut offers = BTreeMap::<_, Vec<(SocketAddr, &Heartbeat)>>::new();
         for peer in view.up.iter().filter(|peer| peer.address != own.address) {
             for (name, word) in &peer.services {
                 let had = own.services.get(name);
                 let was_missed = word.missed.as_ref().is_some_and(|(hosts, time)| {
                     let missed = Position { sequence: word.missed_sequence, time: *time };
                     hosts.iter().any(|host| own.names.contains(&host.machine()))
-                        && missed.is_missed_by(had.and_then(Word::position))
+                        && missed.is_missed_by(had.and_then(Heartbeat::position))
                 });
                 if was_missed || (is_newcomer && had.is_none() && !self.asked.contains(name)) {
                     offers.entry(name).or_default().push((peer.address, word));
@@ -69,7 +69,7 @@ impl CatchUp {
 async fn fetch(agent: Arc<Agent>, name: ServiceName, from: SocketAddr) -> bool {
     let Err(failure) = under_lease(&agent, &name, from).await else { return true };
     let message = format!("what this host missed could not be fetched from {from}: {failure}");
-    agent.services.journal().of(&name).note(Kind::Cluster, None, message);
+    agent.services.events().of(&name).note(EventKind::Cluster, None, message);
     tokio::time::sleep(RETRY).await;
     false
 }

@@ -4,14 +4,6 @@
 //! has its route [dressed](Certificates::dress) with what there is, and says when the proxy has it.
 //! Only then is anything ordered, and no outcome takes anything from a route.
 
-mod account;
-mod client;
-mod company;
-mod order;
-mod record;
-mod shelf;
-mod temporary;
-
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -24,14 +16,16 @@ use cutover_spec::{Acme, Certificate, ServiceName};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use self::account::AccountKey;
-use self::company::Company;
-pub use self::company::Talk;
-use self::shelf::Shelf;
-use crate::journal::Kind;
+use super::account::AccountKey;
+use super::order::order;
+use super::shared_order::SharedOrders;
+use super::temporary;
+
+use super::store::CertificateStore;
 use crate::locked;
 use crate::peers::Peers;
 use crate::services::Services;
+use crate::telemetry::events::EventKind;
 
 /// The clock may be set, and a timer stands still while the machine sleeps.
 const MAX_REST: Duration = Duration::from_secs(60);
@@ -39,58 +33,58 @@ const MAX_REST: Duration = Duration::from_secs(60);
 pub struct Certificates {
     folder: PathBuf,
     account: Mutex<Option<AccountKey>>,
-    shelf: Mutex<Shelf>,
+    pub(super) store: Mutex<CertificateStore>,
     /// What the routes that the proxy has call for.
-    wanted: Mutex<BTreeMap<ServiceName, Wanted>>,
+    pub(super) wanted: Mutex<BTreeMap<ServiceName, Wanted>>,
     /// The routes that the proxy has. It saves them, so they outlast this agent.
     routes: Mutex<BTreeMap<ServiceName, Route>>,
     /// By name. They are kept apart from the shelf, so that no other host is given one.
     self_signed: Mutex<BTreeMap<String, Certificate>>,
-    company: Mutex<Company>,
-    changed: Notify,
+    pub(super) shared_orders: Mutex<SharedOrders>,
+    pub(super) changed: Notify,
 }
 
-struct Wanted {
-    names: Vec<String>,
-    acme: Acme,
+pub(super) struct Wanted {
+    pub names: Vec<String>,
+    pub acme: Acme,
     answers_challenges: bool,
-    thumbprints: BTreeMap<String, String>,
+    pub thumbprints: BTreeMap<String, String>,
 }
 
-struct Due {
+pub(super) struct Due {
     time: Timestamp,
-    service: ServiceName,
-    name: String,
-    acme: Acme,
+    pub service: ServiceName,
+    pub name: String,
+    pub acme: Acme,
     answers_challenges: bool,
 }
 
 impl Certificates {
     pub fn load(folder: PathBuf) -> Self {
         Self {
-            shelf: Mutex::new(Shelf::load(folder.join("certificates"))),
+            store: Mutex::new(CertificateStore::load(folder.join("certificates"))),
             folder,
             account: Mutex::default(),
             wanted: Mutex::default(),
             routes: Mutex::default(),
             self_signed: Mutex::default(),
-            company: Mutex::default(),
+            shared_orders: Mutex::default(),
             changed: Notify::new(),
         }
     }
 
     /// Gives a route that orders its certificates those that there are, and the answer to challenges.
-    pub fn dress(&self, mut route: Route) -> Route {
+    pub fn add_certificates(&self, mut route: Route) -> Route {
         if let Some(https) = &mut route.https
             && let Some(acme) = &https.acme
         {
-            let (shelf, routes) = (locked(&self.shelf), locked(&self.routes));
+            let (store, routes) = (locked(&self.store), locked(&self.routes));
             let present = routes.get(&route.service);
             let (mut issued, mut interim) = (Vec::new(), Vec::new());
             https.temporary.clear();
             for name in &route.hosts {
                 if let Some(certificate) =
-                    shelf.get(name).and_then(|record| record.certificate(acme))
+                    store.get(name).and_then(|record| record.certificate(acme))
                 {
                     issued.push(certificate.clone());
                 } else if !present
@@ -105,7 +99,7 @@ impl Certificates {
             // A name gets the first that covers it, and a temporary one may cover several.
             https.certificates = [issued, interim].concat();
             https.thumbprint = self.account().ok().map(|key| key.thumbprint);
-            https.thumbprints = locked(&self.company).thumbprints_for(&route.hosts);
+            https.thumbprints = locked(&self.shared_orders).thumbprints_for(&route.hosts);
         }
         route
     }
@@ -147,14 +141,14 @@ impl Certificates {
 
     pub fn status(&self, route: &Route) -> Vec<CertificateStatus> {
         let Some(https) = &route.https else { return Vec::new() };
-        let shelf = locked(&self.shelf);
+        let store = locked(&self.store);
         let describe = |name: &String| {
             let is_temporary = https.temporary.contains(name);
             let served = if is_temporary { None } else { temporary::certificate_in(route, name) };
             let mut status = CertificateStatus::new(name, served.map(|it| it.expires));
             status.is_temporary = is_temporary;
             if let Some(acme) = &https.acme {
-                let record = shelf.get(name);
+                let record = store.get(name);
                 let next = record.map(|record| record.next_order(acme));
                 status.next_order = next.max(Some(Timestamp::now()));
                 status.failure = record.and_then(|record| record.failure(acme)).cloned();
@@ -171,14 +165,14 @@ impl Certificates {
             let left = due.as_ref().map(|due| due.time.duration_since(Timestamp::now()));
             let rest = left.map_or(MAX_REST, |left| left.try_into().unwrap_or_default());
             match due {
-                Some(due) if rest.is_zero() => self.place_in_company(&due, services, peers).await,
+                Some(due) if rest.is_zero() => self.place_shared(&due, services, peers).await,
                 _ => drop(tokio::time::timeout(rest.min(MAX_REST), self.changed.notified()).await),
             }
         }
     }
 
     fn next_due(&self) -> Option<Due> {
-        let (wanted, shelf) = (locked(&self.wanted), locked(&self.shelf));
+        let (wanted, store) = (locked(&self.wanted), locked(&self.store));
         // Where services share a name and an authority, one's settings count, or each would end the
         // other's pause.
         let mut all = BTreeMap::new();
@@ -188,7 +182,7 @@ impl Certificates {
             }
         }
         let due = |((name, _), (service, wanted)): ((&String, _), (&ServiceName, &Wanted))| Due {
-            time: locked(&self.company).turn(name, shelf.next_order(name, &wanted.acme)),
+            time: locked(&self.shared_orders).turn(name, store.next_order(name, &wanted.acme)),
             service: service.clone(),
             name: name.clone(),
             acme: wanted.acme.clone(),
@@ -197,16 +191,16 @@ impl Certificates {
         all.into_iter().map(due).min_by_key(|due| due.time)
     }
 
-    async fn place(&self, due: &Due, services: &Services) {
+    pub(super) async fn place(&self, due: &Due, services: &Services) {
         let Due { service, name, acme, .. } = due;
-        locked(&self.shelf).amend(name, |record| record.begin(acme, Timestamp::now()));
+        locked(&self.store).amend(name, |record| record.begin(acme, Timestamp::now()));
         let outcome = self.order(due).await;
         let message = match &outcome {
             Ok(Certificate { expires, .. }) => format!("issued for {name}, valid until {expires}"),
             Err(reason) => format!("the order for {name} failed: {reason}"),
         };
-        locked(&self.shelf).amend(name, |record| record.end(acme, outcome, Timestamp::now()));
-        services.journal().of(service).note(Kind::Certificate, None, message);
+        locked(&self.store).amend(name, |record| record.end(acme, outcome, Timestamp::now()));
+        services.events().of(service).note(EventKind::Certificate, None, message);
         services.all().iter().for_each(|service| service.review_route());
     }
 
@@ -215,11 +209,11 @@ impl Certificates {
         if !due.answers_challenges {
             return Err("the proxy cannot answer challenges yet".to_owned());
         }
-        order::order(&due.name, &due.acme, &key).await
+        order(&due.name, &due.acme, &key).await
     }
 
     /// It is made when the first route needs it.
-    fn account(&self) -> Result<AccountKey, Failure> {
+    pub(super) fn account(&self) -> Result<AccountKey, Failure> {
         let mut account = locked(&self.account);
         match &*account {
             Some(key) => Ok(key.clone()),

@@ -12,7 +12,7 @@ use cutover_protocol::agent::AccessLog;
 use cutover_spec::ServiceName;
 use jiff::Timestamp;
 
-use crate::items::Items;
+use crate::rpc::responder::Responder;
 use crate::service::Service;
 use crate::services::Services;
 
@@ -20,57 +20,62 @@ const LOOKOUT: Duration = Duration::from_millis(200);
 
 /// How far each of a log's files has been read, by inode, which a rotation keeps.
 #[derive(Default)]
-struct Bookmark(BTreeMap<u64, u64>);
+struct ReadPosition(BTreeMap<u64, u64>);
 
-pub async fn tell(services: &Services, call: &AccessLog, items: &Items) -> Timestamp {
+pub async fn tell(services: &Services, call: &AccessLog, responder: &Responder) -> Timestamp {
     if let Some(after) = call.follow_after {
-        follow(services, call, after, items).await
+        follow(services, call, after, responder).await
     }
     // A line reaches its file a moment after its time, so the clock cannot say how far they go.
     let mut until = Timestamp::UNIX_EPOCH;
     for service in services.select(&call.selector) {
         let tail = call.tail as usize;
-        let (lines, _) = read(&service, Bookmark::default(), tail.max(1)).await;
+        let (lines, _) = read(&service, ReadPosition::default(), tail.max(1)).await;
         until = lines.iter().map(|line| line.time).fold(until, Timestamp::max);
-        send(&service, lines.into_iter().take(tail), items).await;
+        send(&service, lines.into_iter().take(tail), responder).await;
     }
     until
 }
 
-async fn follow(services: &Services, call: &AccessLog, after: Timestamp, items: &Items) -> ! {
-    let mut bookmarks: BTreeMap<ServiceName, Bookmark> = BTreeMap::new();
+async fn follow(
+    services: &Services,
+    call: &AccessLog,
+    after: Timestamp,
+    responder: &Responder,
+) -> ! {
+    let mut positions: BTreeMap<ServiceName, ReadPosition> = BTreeMap::new();
     loop {
         for service in services.select(&call.selector) {
-            let bookmark = bookmarks.remove(&service.name).unwrap_or_default();
-            let (lines, bookmark) = read(&service, bookmark, usize::MAX).await;
-            bookmarks.insert(service.name.clone(), bookmark);
-            send(&service, lines.into_iter().filter(|line| line.time > after), items).await;
+            let position = positions.remove(&service.name).unwrap_or_default();
+            let (lines, position) = read(&service, position, usize::MAX).await;
+            positions.insert(service.name.clone(), position);
+            send(&service, lines.into_iter().filter(|line| line.time > after), responder).await;
         }
         tokio::time::sleep(LOOKOUT).await;
     }
 }
 
-async fn send(service: &Service, lines: impl Iterator<Item = AccessRecord>, items: &Items) {
+async fn send(service: &Service, lines: impl Iterator<Item = AccessRecord>, responder: &Responder) {
     let redactor = service.redactor();
     for line in lines {
         let path = redactor.apply(line.path);
         let user_agent = line.user_agent.map(|text| redactor.apply(text));
-        items.send(AccessRecord { path, user_agent, ..line }).await;
+        responder.send(AccessRecord { path, user_agent, ..line }).await;
     }
 }
 
 /// The last `most` of the lines after the bookmark.
 async fn read(
     service: &Service,
-    mut bookmark: Bookmark,
+    mut position: ReadPosition,
     most: usize,
-) -> (Vec<AccessRecord>, Bookmark) {
+) -> (Vec<AccessRecord>, ReadPosition) {
     let paths = service.access_log();
-    let read = move || (bookmark.advance(&paths, most), bookmark);
+    let read = move || (position.advance(&paths, most), position);
     tokio::task::spawn_blocking(read).await.unwrap_or_default()
 }
 
-impl Bookmark {
+impl ReadPosition {
     fn advance(&mut self, paths: &[PathBuf; 2], most: usize) -> Vec<AccessRecord> {
         // The newer is opened first, so that a rotation in between shows one file twice, and skips none.
         let mut files: Vec<_> = paths.iter().rev().filter_map(|it| File::open(it).ok()).collect();

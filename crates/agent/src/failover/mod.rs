@@ -1,0 +1,12 @@
+//! Moves replicas between hosts as hosts fail and return.
+//!
+//! etcd only says which hosts are up. Each agent computes its own share from that, and while etcd
+//! is unreachable, nothing moves.
+
+mod catch_up;
+mod etcd;
+mod member;
+mod presence;
+
+pub use self::member::{etcd_members, run};
+pub use self::presence::{ClusterView, Heartbeat};

@@ -1,0 +1,3 @@
+//! Runs the readiness, liveness and startup probes.
+
+pub mod probe;

@@ -1,0 +1,7 @@
+//! Talks to the host's proxy and to the gateways of its groups, and keeps them running.
+
+mod client;
+mod gateways;
+
+pub use self::client::Proxies;
+pub use self::gateways::Gateways;

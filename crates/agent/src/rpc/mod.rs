@@ -1,0 +1,6 @@
+//! Answers the calls of the CLI.
+
+pub mod console;
+pub mod leases;
+pub mod responder;
+pub mod session;

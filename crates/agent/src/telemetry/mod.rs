@@ -1,0 +1,7 @@
+//! Records and reports events, logs, metrics and alerts.
+
+pub mod access_log;
+pub mod events;
+pub mod logs;
+pub mod machine;
+pub mod sampler;
