@@ -12,6 +12,7 @@ pub mod charts;
 pub mod console;
 mod failure;
 pub mod gateway;
+pub mod history;
 pub mod lines;
 pub mod peers;
 pub mod podman;

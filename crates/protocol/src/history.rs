@@ -1,0 +1,45 @@
+//! Records commands in a service's history, and words the refusals of scale and rollback. Agents and
+//! Kubernetes share these; the rules for revisions are in `cutover_plan::revisions`.
+
+use cutover_plan::revisions::FixedCount;
+use cutover_spec::{Revision, ServiceName};
+
+use crate::failure::{Code, Failure};
+use crate::report::{HistoryEntry, Outcome};
+
+const MAX_ENTRIES: usize = 100;
+
+/// Adds an entry, or replaces the one of the same command. The oldest entries are dropped.
+pub fn record(history: &mut Vec<HistoryEntry>, entry: HistoryEntry) {
+    history.retain(|earlier| earlier.intent != entry.intent);
+    history.push(entry);
+    history.drain(..history.len().saturating_sub(MAX_ENTRIES));
+}
+
+/// Marks the commands that never ended. The caller must know that none is running.
+pub fn mark_interrupted(history: &mut [HistoryEntry]) {
+    for entry in history.iter_mut().filter(|entry| entry.outcome == Outcome::Running) {
+        entry.outcome = Outcome::Interrupted;
+    }
+}
+
+pub fn cannot_scale(service: &ServiceName, replicas: u32, fixed: &FixedCount) -> Failure {
+    let message = format!("{service} cannot be scaled to {replicas}: it {}", fixed.reason);
+    Failure::new(Code::Usage, message)
+        .hint("`cutover stop` and `cutover start` switch it off and on")
+}
+
+/// A rollback finds neither the revision that was `named`, nor without a name any earlier one.
+pub fn not_kept(service: &ServiceName, named: Option<&Revision>, kept: &[Revision]) -> Failure {
+    let message = match named {
+        Some(revision) => format!("revision {revision} of {service} is not kept"),
+        None => format!("no earlier revision of {service} is kept"),
+    };
+    let kept: Vec<_> = kept.iter().map(Revision::as_str).collect();
+    let hint = if kept.is_empty() {
+        "deploy the one that you want".to_owned()
+    } else {
+        format!("name one with `--to-revision`: {}", kept.join(", "))
+    };
+    Failure::new(Code::NoSuchRevision, message).hint(hint)
+}
