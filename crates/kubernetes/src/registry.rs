@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cutover_net::http;
 use cutover_protocol::cargo::{Proof, RegistryLogin};
-use cutover_spec::{ImageRef, crypto};
+use cutover_spec::ImageRef;
 use serde_json::Value;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::pods::items;
 
@@ -45,17 +45,7 @@ struct Client {
 
 impl Client {
     fn new(scheme: &str, image: &ImageRef, login: Option<RegistryLogin>) -> Self {
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let roots: Vec<_> =
-            roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-        let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
-        let agent = ureq::Agent::config_builder()
-            .tls_config(tls.unversioned_rustls_crypto_provider(crypto()).build())
-            .timeout_global(Some(TIMEOUT))
-            .https_only(scheme == "https")
-            .http_status_as_error(false)
-            .build()
-            .into();
+        let agent = http::client_config(TIMEOUT).https_only(scheme == "https").build().new_agent();
         let server = match image.registry() {
             "docker.io" => "registry-1.docker.io",
             server => server,

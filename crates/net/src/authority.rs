@@ -1,4 +1,4 @@
-//! Making an authority, and the certificates that it signs.
+//! Creates the fleet's private certificate authority, and issues certificates from it.
 
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
@@ -13,15 +13,15 @@ use rcgen::{
 
 const DAY: Duration = Duration::from_hours(24);
 /// Nothing replaces an authority but a reset of its hosts.
-const AUTHORITY_LIFE: Duration = DAY.saturating_mul(100 * 365);
-const LIFE: Duration = DAY.saturating_mul(90);
+const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(100 * 365);
+const CERTIFICATE_LIFETIME: Duration = DAY.saturating_mul(90);
 
-/// Whose certificate it is. A proxy's is of no use as an agent's.
+/// The role that a certificate proves. A proxy's is not accepted as an agent's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PeerIdentity {
     Proxy,
     Agent,
-    /// A member or a client, at this address.
+    /// An etcd member or client, at this address.
     Etcd(IpAddr),
 }
 
@@ -39,7 +39,7 @@ fn failed(error: impl std::fmt::Display) -> Failure {
     Failure::new(Code::Internal, format!("failed to make a certificate: {error}"))
 }
 
-/// It starts a day early, for hosts whose clocks differ.
+/// The certificate is valid from a day ago, for hosts whose clocks differ.
 fn params(
     common_name: &str,
     names: Vec<String>,
@@ -53,10 +53,10 @@ fn params(
     Ok(params)
 }
 
-/// They follow from the key, so that signing needs no parser of certificates.
+/// The parameters follow from the key, so signing needs no certificate parser.
 fn authority_params(key: &KeyPair) -> Result<CertificateParams, Failure> {
     let name = format!("cutover {:.16}", blake3::hash(key.public_key_raw()).to_hex().as_str());
-    let mut params = params(&name, Vec::new(), AUTHORITY_LIFE)?;
+    let mut params = params(&name, Vec::new(), AUTHORITY_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     Ok(params)
@@ -72,28 +72,28 @@ pub fn found() -> Result<Certificate, Failure> {
     with_key(&authority_params(&key)?.self_signed(&key).map_err(failed)?, &key)
 }
 
-/// One that no client trusts, for a name whose own is on order.
+/// A temporary certificate that no client trusts, served while the real one is ordered.
 pub fn self_signed(name: &str) -> Result<Certificate, Failure> {
     let key = KeyPair::generate().map_err(failed)?;
     let params = params("cutover temporary certificate", vec![name.to_owned()], DAY * 365)?;
     with_key(&params.self_signed(&key).map_err(failed)?, &key)
 }
 
-/// For both ends of a connection.
-pub fn issue(authority: &Certificate, bearer: PeerIdentity) -> Result<Certificate, Failure> {
+/// Issues a certificate that is valid for both a client and a server.
+pub fn issue(authority: &Certificate, identity: PeerIdentity) -> Result<Certificate, Failure> {
     let signing = KeyPair::from_pem(authority.key.expose()).map_err(failed)?;
     let issuer = Issuer::new(authority_params(&signing)?, signing);
-    let mut names = vec![bearer.name()];
+    let mut names = vec![identity.name()];
     // etcd's JSON gateway is a client of its own member.
-    names.extend(matches!(bearer, PeerIdentity::Etcd(_)).then(|| "127.0.0.1".to_owned()));
-    let mut params = params("cutover", names, LIFE)?;
+    names.extend(matches!(identity, PeerIdentity::Etcd(_)).then(|| "127.0.0.1".to_owned()));
+    let mut params = params("cutover", names, CERTIFICATE_LIFETIME)?;
     params.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     let key = KeyPair::generate().map_err(failed)?;
     with_key(&params.signed_by(&key, &issuer).map_err(failed)?, &key)
 }
 
-/// Whether it should be issued anew: a third of its time has passed, or the clock has been set back.
+/// Whether to renew it: a third of its lifetime has passed, or the clock was set back.
 pub fn is_due(certificate: &Certificate, now: Timestamp) -> bool {
     let Certificate { starts, expires, .. } = certificate;
     now < *starts || now.duration_since(*starts) > expires.duration_since(*starts) / 3

@@ -1,8 +1,9 @@
-//! The private authority of a fleet, and mutual TLS between its hosts.
+//! Sets up HTTP clients and their trust roots, posts webhooks, and opens mutual TLS between hosts.
 
 mod authority;
-mod channel;
+pub mod http;
+mod tunnel;
 pub mod webhook;
 
 pub use authority::{PeerIdentity, found, is_due, issue, self_signed};
-pub use channel::{Tls, dial, hear, tune};
+pub use tunnel::{Tls, dial, hear, tune};

@@ -3,13 +3,13 @@
 use std::io::Read;
 use std::time::Duration;
 
+use cutover_net::http;
 use cutover_protocol::Failure;
 use cutover_protocol::runner::{MAX_OUTPUT, Output};
-use cutover_spec::{HttpCall, crypto};
+use cutover_spec::HttpCall;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use ureq::http::{Method, Request, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, Transport};
 use ureq::{Agent, Error};
@@ -36,7 +36,9 @@ pub async fn call(call: &HttpCall, context: Context<'_>) -> Result<Output, Failu
     match response.unwrap_or(Err(Error::ConnectionFailed)) {
         Ok((status, body)) => judge(call, &origin, status, &body),
         Err(Error::Timeout(_)) => Err(unanswered(Interruption::TimedOut)),
-        Err(error) => Err(failed(format!("the request to {origin} failed: {}", reason(error)))),
+        Err(error) => {
+            Err(failed(format!("the request to {origin} failed: {}", http::describe(&error))))
+        }
     }
 }
 
@@ -44,17 +46,6 @@ pub async fn call(call: &HttpCall, context: Context<'_>) -> Result<Output, Failu
 fn origin(url: &Uri) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}", url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default())
-}
-
-/// The library's other messages may quote the URL or a header.
-fn reason(error: Error) -> String {
-    match error {
-        Error::Io(error) => error.to_string(),
-        Error::Rustls(error) => error.to_string(),
-        Error::Tls(_) | Error::HostNotFound | Error::ConnectionFailed => error.to_string(),
-        Error::LargeResponseHeader(..) => error.to_string(),
-        _ => "the request or its answer is not valid HTTP".to_owned(),
-    }
 }
 
 fn judge(call: &HttpCall, origin: &str, status: u16, body: &[u8]) -> Result<Output, Failure> {
@@ -81,15 +72,7 @@ fn exchange(
     limit: Duration,
     gate: Gate,
 ) -> Result<(u16, Vec<u8>), Error> {
-    let mut config = Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .user_agent(concat!("cutover/", env!("CARGO_PKG_VERSION")))
-        .timeout_global(Some(limit));
-    if request.uri().scheme_str() == Some("https") {
-        config = config.tls_config(tls()?);
-    }
+    let config = http::client_config(limit).proxy(None).max_redirects(0);
     let connector = DefaultConnector::new().chain(gate);
     let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
     let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
@@ -101,18 +84,6 @@ fn exchange(
     let (status, mut body) = (response.status().as_u16(), Vec::new());
     response.into_body().into_reader().take(MAX_BODY).read_to_end(&mut body)?;
     Ok((status, body))
-}
-
-fn tls() -> Result<TlsConfig, Error> {
-    let found = rustls_native_certs::load_native_certs().certs;
-    if found.is_empty() {
-        return Err(Error::Tls("this machine trusts no certificate; install `ca-certificates`"));
-    }
-    let roots: Vec<_> = found.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    Ok(TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(crypto())
-        .build())
 }
 
 /// A thread cannot be stopped. This keeps one that was still connecting from sending its request

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cutover_net::http;
 use cutover_spec::foreign::{Shape, Tree, read_documents, read_text};
-use cutover_spec::{Problem, Problems, crypto};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use cutover_spec::{Problem, Problems};
 
 use crate::Result;
 use crate::source::{Budget, Dialect, File, Node, Place};
@@ -69,29 +69,21 @@ fn error(path: &Path, message: impl AsRef<str>, hint: &str) -> Problems {
 }
 
 fn fetch(url: &str, name: &Path) -> Result<Vec<Tree>> {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots: Vec<_> = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
-    let agent: ureq::Agent = ureq::Agent::config_builder()
-        .tls_config(tls.unversioned_rustls_crypto_provider(crypto()).build())
-        .timeout_global(Some(FETCH_TIMEOUT))
-        .https_only(url.starts_with("https:"))
-        .build()
-        .into();
-    let response = agent.get(url).call().map_err(|cause| {
-        // Some quote the URL.
-        let why = match cause {
-            ureq::Error::StatusCode(status) => format!("the server answered {status}"),
-            ureq::Error::BadUri(_) | ureq::Error::Http(_) => "it is not a valid URL".to_owned(),
-            ureq::Error::RequireHttpsOnly(_) => "it redirects to plain HTTP".to_owned(),
-            other => other.to_string(),
-        };
+    let unfetched = |why: String| {
         error(
             name,
             format!("it could not be fetched: {why}"),
             "check the URL, or download the file",
         )
-    })?;
+    };
+    let client = http::client_config(FETCH_TIMEOUT)
+        .https_only(url.starts_with("https:"))
+        .build()
+        .new_agent();
+    let response = client.get(url).call().map_err(|cause| unfetched(http::describe(&cause)))?;
+    if !response.status().is_success() {
+        return Err(unfetched(format!("the server answered {}", response.status().as_u16())));
+    }
     read_documents(name, response.into_body().into_reader())
 }
 

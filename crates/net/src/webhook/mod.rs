@@ -1,4 +1,4 @@
-//! Posting what happened to a webhook. The command line and the agent both do.
+//! Posts notifications to webhooks, for the CLI and for the agent.
 
 mod notice;
 mod post;

@@ -1,4 +1,4 @@
-//! What is posted. Its JSON is a released format: add fields, and change none.
+//! Defines the payload of a webhook. Its JSON is a released format: add fields, and change none.
 
 use cutover_protocol::report::Action;
 use cutover_protocol::{Code, Failure};
@@ -21,7 +21,7 @@ pub struct Notice {
     pub revision: Option<Revision>,
     pub user: Option<String>,
     pub hosts: Vec<String>,
-    /// One sentence that says it all.
+    /// A summary in one sentence.
     pub message: String,
     pub code: Option<Code>,
     pub details: Vec<String>,
@@ -56,7 +56,7 @@ impl Notice {
         .to_string()
     }
 
-    /// Unescaped, a log line could mention a whole channel.
+    /// The text is escaped, or a log line could mention a whole channel.
     fn for_slack(&self) -> String {
         let mut text = [std::slice::from_ref(&self.message), &self.details].concat().join("\n");
         text.truncate(text.floor_char_boundary(MAX_TEXT));

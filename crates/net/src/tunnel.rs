@@ -1,4 +1,4 @@
-//! Opening a connection between two hosts. [`cutover_protocol::peers`] describes the steps.
+//! Opens and accepts mutual TLS tunnels between hosts, as [`cutover_protocol::peers`] describes.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -20,12 +20,12 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::PeerIdentity;
 
-const MAX_WISH: usize = 1024;
-/// A host that has lost its power says no goodbye.
+const MAX_REQUEST: usize = 1024;
+/// A host that loses power does not close its connections, so keepalive must.
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Both ends of mutual TLS, between two bearers of one kind.
+/// The client and server settings of mutual TLS between peers of one [`PeerIdentity`].
 #[derive(Clone)]
 pub struct Tls {
     name: ServerName<'static>,
@@ -34,13 +34,13 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(credentials: &Credentials, bearer: PeerIdentity) -> io::Result<Self> {
-        Self::configure(credentials, bearer).map_err(io::Error::other)
+    pub fn new(credentials: &Credentials, identity: PeerIdentity) -> io::Result<Self> {
+        Self::configure(credentials, identity).map_err(io::Error::other)
     }
 
     fn configure(
         Credentials { certificate, roots }: &Credentials,
-        bearer: PeerIdentity,
+        identity: PeerIdentity,
     ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
         let mut store = RootCertStore::empty();
         for root in roots {
@@ -59,7 +59,7 @@ impl Tls {
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(store)
             .with_client_cert_resolver(own);
-        let name = bearer.name().try_into()?;
+        let name = identity.name().try_into()?;
         Ok(Self { name, connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
     }
 
@@ -75,14 +75,15 @@ impl Tls {
         S: AsyncRead + AsyncWrite + Unpin,
     {
         let stream = self.acceptor.accept(stream).await?;
-        let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let parsed = ParsedCertificate::try_from(shown.ok_or(ErrorKind::PermissionDenied)?);
-        parsed.and_then(|it| verify_server_name(&it, &self.name)).map_err(io::Error::other)?;
+        let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let parsed = ParsedCertificate::try_from(presented.ok_or(ErrorKind::PermissionDenied)?);
+        verify_server_name(&parsed.map_err(io::Error::other)?, &self.name)
+            .map_err(io::Error::other)?;
         Ok(stream.into())
     }
 }
 
-/// For a socket to or from another host.
+/// Sets `TCP_NODELAY` and keepalive on a socket to or from another host.
 pub fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(stream, true)?;
@@ -92,27 +93,27 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_tcp_keepcnt(stream, probes as u32)?)
 }
 
-/// Fails as refused where the other host does not have what is wished for.
-pub async fn dial<S>(tls: &Tls, stream: S, wish: &TunnelRequest) -> io::Result<TlsStream<S>>
+/// Opens a tunnel. Fails with `ConnectionRefused` if the other host denies the request.
+pub async fn dial<S>(tls: &Tls, stream: S, request: &TunnelRequest) -> io::Result<TlsStream<S>>
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
     let mut stream = tls.connect(stream).await?;
-    lines::send(&mut stream, wish).await?;
+    lines::send(&mut stream, request).await?;
     match stream.read_u8().await? {
         GRANTED => Ok(stream),
         _ => Err(ErrorKind::ConnectionRefused.into()),
     }
 }
 
-/// The other end of [`dial`]. The answer is the caller's to send.
+/// Accepts a tunnel and reads its request. The caller sends the answer.
 pub async fn hear<S>(tls: &Tls, stream: S) -> io::Result<(TlsStream<S>, TunnelRequest)>
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let (mut stream, mut line) = (tls.accept(stream).await?, Vec::with_capacity(MAX_WISH));
+    let (mut stream, mut line) = (tls.accept(stream).await?, Vec::with_capacity(MAX_REQUEST));
     while !line.ends_with(b"\n") {
-        if line.len() >= MAX_WISH || stream.read_buf(&mut line).await? == 0 {
+        if line.len() >= MAX_REQUEST || stream.read_buf(&mut line).await? == 0 {
             return Err(ErrorKind::InvalidData.into());
         }
     }
@@ -129,11 +130,12 @@ mod tests {
     fn tls(
         signer: &Certificate,
         trusted: &[&Certificate],
-        shown: PeerIdentity,
+        presented: PeerIdentity,
         meant: PeerIdentity,
     ) -> Tls {
         let roots = trusted.iter().map(|it| it.chain.clone()).collect();
-        Tls::new(&Credentials { certificate: issue(signer, shown).unwrap(), roots }, meant).unwrap()
+        Tls::new(&Credentials { certificate: issue(signer, presented).unwrap(), roots }, meant)
+            .unwrap()
     }
 
     async fn admits(server: &Tls, client: &Tls) -> bool {
