@@ -1,4 +1,4 @@
-//! A line of an access log, which the proxy writes and the agent reads.
+//! Defines one line of an access log, which the proxy writes and the agent reads.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use cutover_spec::{ReplicaName, Revision, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// It has no query, cookie or referrer, since those carry tokens.
+/// One request. The query, cookies and referrer are left out, because they may hold tokens.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AccessRecord {
     /// When the response ended.
@@ -18,9 +18,9 @@ pub struct AccessRecord {
     pub method: String,
     pub authority: String,
     pub path: String,
-    /// 499 where the client left before there was one.
+    /// 499 if the client left before the response.
     pub status: u16,
-    /// Of the response's body.
+    /// The size of the response's body.
     pub bytes: u64,
     pub duration_ms: f64,
     /// None where the proxy answered.

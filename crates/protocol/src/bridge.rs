@@ -1,4 +1,5 @@
-//! How a connection to a host opens. The bridge is always of the CLI's own build.
+//! Defines the handshake that opens a connection to a host. The bridge is always the CLI's own
+//! build.
 //!
 //! The bridge prints [`MARKER`] on a line of its own, then [`BridgeHello`]s. After `Ready` the stream
 //! belongs to the agent.
@@ -24,10 +25,10 @@ pub const BUILD_VARIABLE: &str = "CUTOVER_BUILD";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BridgeRequest {
     pub access: Access,
-    /// A host may have one installation for each runtime. `Look` and `Change` make do with another.
+    /// A host may have one installation for each runtime. `Look` and `Change` fall back to another.
     pub runtime: RuntimeKind,
     pub engine: Option<Engine>,
-    /// The lowest that will be listened on.
+    /// The lowest port that a service will listen on.
     pub lowest_port: Option<u16>,
 }
 
@@ -43,7 +44,7 @@ impl FromStr for BridgeRequest {
     type Err = serde_json::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut words = text.split('/').map(|word| Some(word).filter(|it| !it.is_empty()));
+        let mut words = text.split('/').map(|word| (!word.is_empty()).then_some(word));
         let (access, runtime, engine) =
             serde_json::from_value(serde_json::json!([words.next(), words.next(), words.next()]))?;
         let lowest_port = words.next().flatten().map(serde_json::from_str).transpose()?;
@@ -77,7 +78,7 @@ pub enum Access {
 pub enum BridgeHello {
     Progress(Progress),
     Ready,
-    /// Nothing is installed, or nothing is any more.
+    /// Nothing is installed, or it has just been removed.
     Absent,
     Failed(Failure),
 }

@@ -1,6 +1,7 @@
-//! Calls from a CLI to a peer on a host, over one connection.
+//! Defines the envelope of the CLI's remote calls to an agent or a hook runner.
 //!
-//! They run side by side. Each is answered by any number of items, then by its result.
+//! Calls share one connection and run concurrently. Each is answered by any number of items, and
+//! then by its result.
 
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use serde_json::Value;
 
 use crate::Failure;
 
-/// How often the CLI shows that it is there.
+/// How often the CLI sends a keepalive.
 pub const PING_INTERVAL: Duration = Duration::from_secs(4);
-/// After this long without a message, either end takes the other for gone. That ends its leases.
+/// After this long without a message, either end treats the connection as lost. That ends its
+/// leases.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 
 /// The request stays a `Value`, so that one of a later release is refused and ends no connection.

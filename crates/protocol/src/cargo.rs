@@ -1,6 +1,7 @@
-//! What goes from the operator's machine to a host over its connection: an image or a folder.
+//! Describes an image or a folder that the CLI transfers to a host, and logins for registries.
 //!
-//! It goes in pieces that are named by their content, so a host asks only for those that it lacks.
+//! A transfer consists of blobs that are named by their content, so a host asks only for the
+//! missing ones.
 
 use std::fmt;
 
@@ -48,12 +49,13 @@ impl fmt::Display for Digest {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TransferManifest {
-    /// Stands for all of it, and names the piece that describes the others: an image's
+    /// Identifies the whole transfer, and names the blob that describes the others: an image's
     /// configuration, or a folder's [`FolderListing`].
     pub key: Digest,
-    /// An image's, from the bottom. A folder has none.
+    /// An image's layers, lowest first. A folder has none.
     pub layers: Vec<Digest>,
-    /// Whether the host may take pieces from the images or folders that it has.
+    /// Whether the host may reuse blobs from the images or folders that it has.
+    #[serde(rename = "is_sparing")]
     pub is_sparing: bool,
 }
 
@@ -74,7 +76,7 @@ pub enum EntryContent {
     Link { target: String },
 }
 
-/// For one pull. No host stores it.
+/// A login for one pull. No host stores it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RegistryLogin {
     /// As [`cutover_spec::ImageRef::registry`] names it.
@@ -90,7 +92,7 @@ pub enum Proof {
 }
 
 impl RegistryLogin {
-    /// The name that Docker files it under.
+    /// The key under which Docker stores the login for `server`.
     pub fn address(server: &str) -> &str {
         if server == "docker.io" { "https://index.docker.io/v1/" } else { server }
     }

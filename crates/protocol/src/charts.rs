@@ -1,4 +1,4 @@
-//! The last hour of one service on one host. Times are seconds since 1970.
+//! Holds the last hour of one service's traffic and usage on one host. Times are Unix seconds.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -39,15 +39,15 @@ pub struct Load {
 }
 
 impl From<&RequestStats> for Traffic {
-    fn from(tally: &RequestStats) -> Self {
+    fn from(stats: &RequestStats) -> Self {
         let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let mut latency = BTreeMap::new();
-        for (bucket, count) in tally.latency.iter().filter(|(_, count)| **count > 0) {
+        for (bucket, count) in stats.latency.iter().filter(|(_, count)| **count > 0) {
             *latency.entry(bucket | 1).or_default() += count;
         }
         Self {
-            requests: narrow(tally.answered + tally.failed),
-            errors: narrow(tally.server_errors + tally.failed),
+            requests: narrow(stats.answered + stats.failed),
+            errors: narrow(stats.server_errors + stats.failed),
             latency: latency.into_iter().map(|(bucket, count)| (bucket, narrow(count))).collect(),
         }
     }
@@ -68,7 +68,7 @@ fn append<K: Ord, T>(all: &mut BTreeMap<K, Series<T>>, more: BTreeMap<K, Series<
     for (key, points) in more {
         let series = all.entry(key).or_default();
         for (at, point) in points {
-            // A point that comes again, or after the clock was set back, takes the others' place.
+            // A repeated point, or one after the clock was set back, replaces the later ones.
             series.truncate(series.partition_point(|(earlier, _)| *earlier < at));
             series.push_back((at, point));
         }
@@ -94,11 +94,13 @@ impl Charts {
         append(&mut self.usage, more.usage, now);
     }
 
-    /// For a host whose clock is wrong.
+    /// Moves every point in time, to correct for a host whose clock is wrong.
     pub fn shift(&mut self, seconds: i64) {
         let traffic = self.traffic.values_mut().flatten().map(|(at, _)| at);
         let usage = self.usage.values_mut().flatten().map(|(at, _)| at);
-        traffic.chain(usage).for_each(|at| *at += seconds);
+        for at in traffic.chain(usage) {
+            *at += seconds;
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The input and output of a command that runs on a host.
+//! Defines the input and output of a command that `exec`, `run`, `backup` or `restore` runs on a
+//! host.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,7 +16,7 @@ pub enum Job {
     Restore { command: Vec<String> },
     /// Writes an archive of a paused accessory's volumes and host folders.
     Archive,
-    /// Reads one. It takes the place of the old data when the pause ends, if it is whole.
+    /// Reads such an archive. If it is complete, it replaces the old data when the pause ends.
     Unpack,
 }
 

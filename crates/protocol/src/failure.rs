@@ -1,4 +1,4 @@
-//! An error that can cross a process boundary and be shown to a user.
+//! Defines the error that crosses process boundaries and is shown to users, and its codes.
 
 use std::io;
 
@@ -92,7 +92,7 @@ impl Failure {
         Self { code, message: message.into(), details: Vec::new(), hint: None }
     }
 
-    /// Trying again soon would not help, and may get an address banned.
+    /// Whether SSH refused the login. Retrying soon would not help, and may get an address banned.
     pub fn is_refused_login(&self) -> bool {
         matches!(self.code, Code::SshAuth | Code::SshHostKey)
     }
@@ -106,8 +106,8 @@ impl Failure {
         self
     }
 
-    /// A failure with another program's message. A full disk has the same mend wherever it shows,
-    /// so it wins over `code`.
+    /// A failure that quotes another program's message. A full disk has the same fix wherever it
+    /// shows, so it overrides `code`.
     pub fn reported(code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
         let lower = message.to_lowercase();
@@ -116,6 +116,11 @@ impl Failure {
                 .hint("free some space on the host (`df -h`, `docker system df`), then run the command again");
         }
         Self::new(code, message)
+    }
+
+    /// The error for a host that cannot run cutover as it is set up.
+    pub fn unsupported_host<T>(message: impl Into<String>, hint: &str) -> Result<T, Self> {
+        Err(Self::new(Code::UnsupportedHost, message).hint(hint))
     }
 
     /// Adds a hint, unless a more exact one is there.

@@ -1,4 +1,4 @@
-//! What the agent says to a group's gateway.
+//! Defines the calls that the agent makes to a group's gateway.
 //!
 //! Each call is one connection to the gateway's socket: a [`Request`] on one line, then a
 //! `Result<_, Failure>` on one line. A gateway outlives upgrades, so later agents speak this too.
@@ -31,7 +31,7 @@ pub struct GatewayEntry {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Replaces or removes a service's listing. Answers with the number of services that have one.
+    /// Replaces or removes a service's entry. Returns the number of services that have one.
     Set { service: ServiceName, listing: Option<GatewayEntry> },
     /// Never answers: the connection ends when the gateway does.
     Watch,

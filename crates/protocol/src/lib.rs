@@ -1,7 +1,7 @@
-//! The messages that cutover's processes exchange.
+//! Defines the messages that cutover's processes exchange.
 //!
-//! Both ends may be of different builds, so a message only ever gains optional fields. An agent
-//! refuses a request whose [`unknown`] fields ask for something.
+//! The two ends may be different builds, so a message only ever gains optional fields. An agent
+//! refuses a request that has [`unknown`] fields, unless they are empty.
 
 pub mod access;
 pub mod agent;

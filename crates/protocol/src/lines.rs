@@ -1,4 +1,4 @@
-//! The framing of every stream: one JSON value on each line.
+//! Reads and writes the framing of every stream: one JSON value on each line.
 
 use std::io;
 
@@ -30,10 +30,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// The raw bytes that a message has announced, which follow its line.
     pub async fn bytes(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let buffer = self.0.read_buffer_mut();
-        let at_hand = buffer.split_to(length.min(buffer.len()));
+        let buffered = buffer.split_to(length.min(buffer.len()));
         let mut bytes = vec![0; length];
-        bytes[..at_hand.len()].copy_from_slice(&at_hand);
-        self.0.get_mut().read_exact(&mut bytes[at_hand.len()..]).await?;
+        bytes[..buffered.len()].copy_from_slice(&buffered);
+        self.0.get_mut().read_exact(&mut bytes[buffered.len()..]).await?;
         Ok(bytes)
     }
 }

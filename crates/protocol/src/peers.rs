@@ -1,7 +1,7 @@
-//! How hosts know and reach each other. Hosts store most of this.
+//! Defines how hosts identify and reach each other. Hosts store most of these types.
 //!
-//! A connection to a host's port is mutual TLS, then a [`TunnelRequest`] on one line, then one byte in answer.
-//! After [`GRANTED`] it leads straight to what was wished for.
+//! A connection to a host's peer port is mutual TLS, then a [`TunnelRequest`] on one line, then one
+//! byte in answer. After [`GRANTED`] it leads straight to what was requested.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -24,6 +24,7 @@ pub const RELAY_LIFE: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 pub enum TunnelRequest {
     /// Only to see that the host can be reached.
+    #[serde(rename = "knock")]
     Knock,
     /// A ready replica of that very host, so nothing is ever passed on twice.
     Replica { service: ServiceName, is_preview: bool },
@@ -39,7 +40,7 @@ pub struct Peer {
     pub address: SocketAddr,
 }
 
-/// What one process shows to other hosts, and whom it believes.
+/// The certificate that one process presents to other hosts, and the roots that it trusts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     pub certificate: Certificate,
@@ -57,24 +58,26 @@ pub struct PeerListener {
 /// The part of a route that concerns other hosts. Only a route that has one is open to them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerRelay {
-    /// Those that may have a replica when this host has none.
+    /// The hosts that may have a replica when this one has none.
     pub peers: Vec<Peer>,
     pub protocol: AppProtocol,
-    /// The route's own targets all fail their check, and come after the peers.
+    /// All of the route's local targets are unhealthy, so the peers are tried first.
+    #[serde(rename = "is_sick")]
     pub is_sick: bool,
     /// Where each port of an accessory of this host leads.
     pub ports: BTreeMap<u16, SocketAddr>,
 }
 
-/// A host's place among others.
+/// A host's identity among its peers, and where their services run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PeerConfig {
-    /// With its key, from which the host renews its own certificates.
+    /// The fleet's certificate authority, with the key by which the host renews its own
+    /// certificates.
     pub authority: Certificate,
-    /// Where hosts of two fleets have come to share a service, each believes both authorities.
+    /// When hosts of two fleets share a service, each trusts both authorities.
     pub roots: BTreeSet<String>,
     pub address: SocketAddr,
-    /// All that files have called it.
+    /// Every name by which a file has listed this host.
     pub names: BTreeSet<Host>,
     pub directory: BTreeMap<ServiceName, Endpoints>,
     pub cluster: Option<FailoverCluster>,
@@ -83,7 +86,7 @@ pub struct PeerConfig {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endpoints {
     pub peers: Vec<Peer>,
-    /// How the hosts of its group that lack it reach it. None where they do not.
+    /// How the group's hosts that do not run the service reach it. None if they do not.
     pub approach: Option<PeerRoute>,
 }
 
@@ -93,7 +96,7 @@ pub struct PeerRoute {
     pub protocol: AppProtocol,
     #[serde(rename = "handling")]
     pub options: ProxyOptions,
-    /// See [`crate::gateway::Listing`].
+    /// See [`crate::gateway::GatewayEntry`].
     pub alias: Option<Group>,
     pub is_bare: bool,
 }
@@ -101,11 +104,11 @@ pub struct PeerRoute {
 /// Hosts that hold leases in one etcd.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FailoverCluster {
-    /// Keeps its keys from those of another in the same etcd.
+    /// Separates its keys from those of another cluster in the same etcd.
     pub id: String,
-    /// Of two records of one cluster, the later counts.
+    /// When two records of one cluster differ, the later one wins.
     pub changed: Timestamp,
-    /// Only one of these can be missed, and have its replicas started elsewhere.
+    /// Only these hosts can be detected as down, and have their replicas started elsewhere.
     pub hosts: BTreeSet<Host>,
     pub store: Store,
 }
@@ -125,7 +128,7 @@ pub struct OwnEtcd {
     pub image: ImageRef,
     /// New whenever etcd is formed anew, so that no member of an earlier one gets in.
     pub token: String,
-    /// Its own, since etcd reads its roots only as it starts.
+    /// A separate authority, because etcd reads its roots only at start-up.
     pub authority: Certificate,
 }
 
@@ -136,25 +139,26 @@ impl OwnEtcd {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PeerInfo {
+    #[serde(rename = "papers")]
     pub papers: Option<PeerConfig>,
-    /// Of its interfaces. That of its default route comes first.
+    /// The addresses of its interfaces, starting with that of the default route.
     pub addresses: Vec<IpAddr>,
     /// The group's members here, as they are prepared, or else as they run.
     pub members: BTreeMap<ServiceName, Option<PeerRoute>>,
     pub etcd_folder: PathBuf,
     /// As in [`crate::agent::Locked`].
-    #[serde(default)]
     pub last_sequence: Option<u64>,
 }
 
 impl PeerConfig {
-    /// Takes in what a command has brought. Another may have been here since that one looked.
-    pub fn merge(&mut self, news: Self) {
-        self.address = news.address;
-        self.roots.extend(news.roots);
-        self.names.extend(news.names);
-        self.directory.extend(news.directory);
-        let Some(mut cluster) = news.cluster else { return };
+    /// Merges the configuration that a command sent. Another command may have changed it since that
+    /// one read it.
+    pub fn merge(&mut self, update: Self) {
+        self.address = update.address;
+        self.roots.extend(update.roots);
+        self.names.extend(update.names);
+        self.directory.extend(update.directory);
+        let Some(mut cluster) = update.cluster else { return };
         match self.cluster.take().filter(|own| own.id == cluster.id) {
             Some(own) if own.changed > cluster.changed => cluster = own,
             Some(own) if own.changed == cluster.changed => cluster.hosts.extend(own.hosts),

@@ -1,12 +1,12 @@
-//! What `podman info --format json` says, and whether such a Podman can carry an installation.
+//! Parses `podman info --format json`, and checks that this Podman is supported.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::{Code, Failure};
+use crate::Failure;
 
-/// Earlier ones neither isolate networks nor say whose container has died.
-const OLDEST: (u32, u32) = (4, 3);
+/// Earlier versions neither isolate networks nor report which container has exited.
+const MIN_VERSION: (u32, u32) = (4, 3);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -68,26 +68,26 @@ impl Info {
     pub fn judge(&self) -> Result<(), Failure> {
         let Self { host, version: Version { version }, .. } = self;
         let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-        if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST {
-            let (major, minor) = OLDEST;
+        if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < MIN_VERSION {
+            let (major, minor) = MIN_VERSION;
             let message = format!("Podman {version} is older than {major}.{minor}");
-            return unsupported(message, "upgrade Podman, or install Docker");
+            return Failure::unsupported_host(message, "upgrade Podman, or install Docker");
         }
         if host.service_is_remote {
-            return unsupported(
+            return Failure::unsupported_host(
                 "this Podman runs its containers on another machine",
                 "name that machine in `hosts`, or use `runtime: process`",
             );
         }
         if host.network_backend != "netavark" {
-            return unsupported(
+            return Failure::unsupported_host(
                 format!("Podman's network backend is {}, and not netavark", host.network_backend),
                 "install netavark and aardvark-dns, and set `network_backend = \"netavark\"` under \
              [network] in containers.conf while no container exists",
             );
         }
         if host.event_logger == "none" {
-            return unsupported(
+            return Failure::unsupported_host(
                 "Podman reports no events, so a replica's end would go unseen",
                 "remove `events_logger = \"none\"` from containers.conf",
             );
@@ -96,23 +96,19 @@ impl Info {
             return Ok(());
         }
         if host.slirp4netns.executable.is_empty() && host.pasta.executable.is_empty() {
-            return unsupported(
+            return Failure::unsupported_host(
                 "rootless Podman has no network",
                 "install slirp4netns, or passt for Podman 5",
             );
         }
         if host.id_mappings.uidmap.as_ref().is_none_or(|ranges| ranges.len() < 2) {
-            return unsupported(
+            return Failure::unsupported_host(
                 "rootless Podman has only one user ID, and most images need more",
                 "install uidmap, give the user a range in /etc/subuid and /etc/subgid, and run `podman system migrate`",
             );
         }
         Ok(())
     }
-}
-
-fn unsupported(message: impl Into<String>, hint: &str) -> Result<(), Failure> {
-    Err(Failure::new(Code::UnsupportedHost, message).hint(hint))
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Where a spread service or a daemon runs, and how its hosts stand. Hosts store some of this.
+//! Defines where a spread service or a daemon runs, and the state of its hosts. Hosts store some of
+//! these types.
 
 use cutover_plan::Budget;
 use cutover_plan::placement::{own_budget, shares};
@@ -11,13 +12,14 @@ use crate::report::Intent;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub placement: Placement,
-    /// Over all hosts, as last deployed or scaled.
+    /// The replicas over all hosts, as last deployed or scaled.
     pub total: u32,
     /// The total in its file.
     pub declared: u32,
-    /// By rank.
+    /// The hosts, in the order of their rank.
+    #[serde(rename = "seats")]
     pub seats: Vec<PoolHost>,
-    /// This host's place among them.
+    /// This host's index among them.
     pub own: usize,
     pub missed: Option<Missed>,
 }
@@ -41,13 +43,14 @@ impl Pool {
     }
 
     pub fn place_of(&self, host: &Host) -> Option<usize> {
-        self.seats.iter().position(|seat| seat.host.is(host))
+        self.seats.iter().position(|member| member.host.is(host))
     }
 
-    /// By rank, while the hosts in `down` run none.
+    /// The replicas of each host, in the order of rank, while the hosts in `down` run none.
     pub fn shares(&self, down: &[Host]) -> Vec<u32> {
-        let is_open =
-            |seat: &PoolHost| !seat.is_drained && !down.iter().any(|it| it.is(&seat.host));
+        let is_open = |member: &PoolHost| {
+            !member.is_drained && !down.iter().any(|host| host.is(&member.host))
+        };
         let is_open: Vec<_> = self.seats.iter().map(is_open).collect();
         match self.placement {
             Placement::Spread => shares(self.total, &is_open),
@@ -55,7 +58,8 @@ impl Pool {
         }
     }
 
-    /// This host's part of the fleet's, outside a turn. A daemon's budget is the host's own.
+    /// This host's share of the fleet's rollout budget, between rollouts. None for a daemon, whose
+    /// budget is per host.
     pub fn budget(&self, policy: &RolloutPolicy) -> Option<Budget> {
         self.is_spread().then(|| own_budget(policy, &self.shares(&[]), self.own))
     }
@@ -71,13 +75,13 @@ pub struct HostShare {
 /// What a host of a cluster sees in etcd.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failover {
-    /// Why etcd cannot be asked. No replica moves meanwhile.
+    /// Why etcd cannot be reached. No replica moves meanwhile.
     pub frozen: Option<String>,
     /// The hosts of the cluster that hold no lease.
     pub down: Vec<Host>,
 }
 
-/// A host as a whole.
+/// The state of a whole host.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Overview {
     pub is_drained: bool,
@@ -85,7 +89,7 @@ pub struct Overview {
     pub peer_address: Option<std::net::SocketAddr>,
     pub failover: Option<Failover>,
     pub cores: u32,
-    /// The mean of the last minute.
+    /// The load average of the last minute.
     pub load: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub memory_used_bytes: Option<u64>,

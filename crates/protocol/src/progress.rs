@@ -1,4 +1,4 @@
-//! What happens on one host, as it happens.
+//! Defines the progress events that a host streams during a call.
 
 use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, TrafficShare};
 use serde::{Deserialize, Serialize};
@@ -15,9 +15,9 @@ pub enum Progress {
     Installed {
         replaced: bool,
     },
-    /// The host falls short in a way that does not stop the command.
+    /// A problem of the host that does not stop the command.
     HostWarning(Failure),
-    /// An agent of another build stays, because a command is at work in it.
+    /// The agent was not upgraded, because another command is using it.
     UpgradePostponed,
     /// The proxy of another build stays, until an earlier one of this build has drained.
     ProxyUpgradePostponed,
@@ -33,12 +33,12 @@ pub enum Progress {
     PullSkipped {
         policy: Pull,
     },
-    /// So many bytes have arrived, counted before compression.
+    /// The bytes that have arrived, counted before compression.
     Shipping {
         sent: u64,
         total: u64,
     },
-    /// So many layers or files were sent, in so many compressed bytes.
+    /// The number of layers or files that were sent, and their compressed size.
     Shipped {
         is_image: bool,
         pieces: usize,
@@ -46,7 +46,7 @@ pub enum Progress {
         bytes: u64,
     },
     ShipSkipped,
-    /// What the host had of it was of no use, so all of it is sent.
+    /// The host's existing blobs could not be reused, so all are sent.
     ShippingWhole {
         why: String,
     },
@@ -83,7 +83,7 @@ pub enum Progress {
         share: TrafficShare,
     },
     Held,
-    /// So many of the new replicas serve.
+    /// The number of new replicas that are serving.
     Rolling {
         ready: u32,
         of: u32,
@@ -94,16 +94,16 @@ pub enum Progress {
         duration: std::time::Duration,
     },
     OldStopped,
-    /// The agent goes on with these by itself.
+    /// The agent finishes stopping these in the background.
     OldLeaving {
         replicas: Vec<ReplicaName>,
         trouble: Option<String>,
     },
-    /// A cluster goes on with these by itself.
+    /// Kubernetes finishes stopping these in the background.
     PodsLeaving {
         replicas: Vec<ReplicaName>,
     },
-    /// The change was given up, and this runs again.
+    /// The change was rolled back, and this revision is live again.
     WentBack {
         revision: Option<Revision>,
         is_deployed: bool,

@@ -1,4 +1,5 @@
-//! What the agent, a gateway or a newer proxy says to a proxy.
+//! Defines the routes of a proxy, and the calls that the agent, a gateway or a newer proxy makes to
+//! it.
 //!
 //! Each call is one connection to the proxy's control socket: a [`Request`] on one line, then a
 //! `Result<_, Failure>` on one line.
@@ -33,10 +34,10 @@ pub struct Route {
     #[serde(default, rename = "handling")]
     pub options: ProxyOptions,
     /// A new revision that gets a part of the requests. `targets` get the rest.
+    #[serde(rename = "trial")]
     pub trial: Option<Canary>,
     /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
     pub is_withdrawn: bool,
-    #[serde(default)]
     pub https: Option<Https>,
     #[serde(default)]
     pub rules: Rules,
@@ -70,10 +71,10 @@ pub struct Https {
     pub temporary: BTreeSet<String>,
     /// Where the agent orders them. None for the user's own.
     pub acme: Option<Acme>,
-    /// That of the ACME account's key. It is all that the answer to a challenge needs, so any proxy
-    /// that has the route can give one.
+    /// The thumbprint of the ACME account's key. Answering a challenge needs nothing else, so any
+    /// proxy that has the route can do it.
     pub thumbprint: Option<String>,
-    /// By name, where another host's account orders for it.
+    /// The thumbprint for each name whose certificate another host's account orders.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub thumbprints: BTreeMap<String, String>,
 }
@@ -83,10 +84,12 @@ pub struct Canary {
     pub revision: Revision,
     pub targets: Vec<Target>,
     pub share: TrafficShare,
-    /// A request that carries it goes to the trial, whatever the share.
+    /// A request that carries this token goes to the canary, whatever the share.
     pub preview_token: Option<String>,
-    /// Once so many of its requests have failed since the last `Tallies`, and they are at least half,
-    /// it gets no more until the next. So a bad release meets few requests while its verdict travels.
+    /// The circuit breaker's threshold. Once this many of the canary's requests have failed since
+    /// the counts were last read, and they are at least half, it gets no more until the next read.
+    /// So a bad release meets few requests before its verdict arrives.
+    #[serde(rename = "fuse")]
     pub fuse: Option<u32>,
 }
 
@@ -113,6 +116,7 @@ pub enum Request {
     /// Removes the service's route, if it has one. Requests in flight go on.
     Remove(ServiceName),
     /// Opens, changes or closes the port for other hosts. Open connections go on.
+    #[serde(rename = "station")]
     Station(Option<PeerListener>),
     /// Answers once nothing is in flight to a replica that has left its route. What remains after
     /// `timeout` is closed. A replica that returns to its route ends the drain, and nothing is closed.
@@ -125,11 +129,13 @@ pub enum Request {
     /// with no answer, another proxy may have it. A gateway outlives upgrades, so every later
     /// release must take this request.
     Serve(ServiceName),
-    /// Answers with a `BTreeMap<Revision, Tally>` of the revisions that the service has targets of,
-    /// counted from when each came into the route.
+    /// Returns a `BTreeMap<Revision, RequestStats>` for the revisions that the service has targets
+    /// of, counted from when each entered the route.
+    #[serde(rename = "tallies")]
     Tallies(ServiceName),
-    /// Answers with a `Vec<(ServiceName, Revision, Tally)>` of what was counted since the last
-    /// `Harvest`, for revisions that have left their route too. It resets no fuse.
+    /// Returns a `Vec<(ServiceName, Revision, RequestStats)>` of what was counted since the last
+    /// such call, also for revisions that have left their route. It resets no circuit breaker.
+    #[serde(rename = "harvest")]
     Harvest,
     /// Never answers: the connection ends when the proxy does.
     Watch,
@@ -145,8 +151,8 @@ pub struct Description {
     pub pid: u32,
     /// Another proxy accepts in its place; it only finishes the connections that it has.
     pub handed_over: bool,
-    /// Its connections to accessories of other hosts, and from those hosts. No retirement ends them.
-    #[serde(default)]
+    /// The number of its tunnels to and from other hosts' accessories. Retiring does not close
+    /// them.
     pub carried: usize,
     pub routes: Vec<Route>,
 }
@@ -165,7 +171,7 @@ pub struct Offer {
     /// In the order of the sockets.
     pub listeners: Vec<OfferedListener>,
     pub routes: Vec<Route>,
-    #[serde(default)]
+    #[serde(rename = "station")]
     pub station: Option<PeerListener>,
 }
 

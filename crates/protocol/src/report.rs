@@ -1,4 +1,4 @@
-//! What an agent tells of its services. None of it holds a secret.
+//! Defines the status, history, logs and events that an agent reports. None of them holds a secret.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -26,7 +26,7 @@ pub struct ServiceStatus {
     pub locked_by: Option<String>,
     /// The revisions that a rollback can return to, newest first.
     pub kept: Vec<Revision>,
-    /// The one of them that a rollback chooses by itself.
+    /// The revision that a rollback chooses by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<Revision>,
     pub replicas: Vec<ReplicaStatus>,
@@ -38,14 +38,14 @@ pub struct ServiceStatus {
     pub hold: Option<HoldStatus>,
     pub maintenance: Option<Maintenance>,
     /// Whether the running revision has a host name.
-    #[serde(default)]
     pub is_public: bool,
     /// Until when a rollback finds old replicas on standby.
     pub standby_until: Option<Timestamp>,
     pub next_run: Option<Timestamp>,
     /// How the latest scheduled run is going, or how it ended.
     pub last_run: Option<String>,
-    /// A rollback was committed, and its command did not live to say so.
+    /// A rollback was committed, but its command ended before it could report that.
+    #[serde(rename = "has_untold_rollback")]
     pub has_untold_rollback: bool,
     /// The name of an `exec` step that runs.
     pub running_step: Option<String>,
@@ -53,34 +53,27 @@ pub struct ServiceStatus {
     pub migrated: Option<Revision>,
     /// The steps after its last change have not all passed.
     pub is_unfinished: bool,
-    /// Its readiness URL fails, for its turn in a rollout.
+    /// Its readiness URL fails, while a rollout has taken this host out of the load balancer.
     pub is_withdrawn: bool,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
     /// The keys in which an accessory's file differs from it. The CLI fills this in.
     pub differences: Vec<String>,
-    /// What keeps the agent from looking after the service.
+    /// The error that keeps the agent from managing the service.
     pub trouble: Option<Failure>,
     /// One for each name that is to be served over HTTPS.
-    #[serde(default)]
     pub certificates: Vec<CertificateStatus>,
-    /// Of a spread service or a daemon. `desired` and `declared` are then this host's share.
-    #[serde(default)]
+    /// Set for a spread service or a daemon. `desired` and `declared` are then this host's share.
     pub pool: Option<Pool>,
     /// The host takes no spread replicas.
-    #[serde(default)]
     pub is_drained: bool,
     /// The host knows where else it runs.
-    #[serde(default)]
     pub has_peers: bool,
     /// None where the host is in no cluster.
-    #[serde(default)]
     pub failover: Option<Failover>,
     /// The budgets and the rest of `rollout`, as deployed.
-    #[serde(default)]
     pub policy: RolloutPolicy,
-    /// Those of the running revision.
-    #[serde(default)]
+    /// The labels of the running revision.
     pub labels: Labels,
     /// The members of its group that it needs, directly or through others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -91,7 +84,7 @@ pub struct ServiceStatus {
 }
 
 impl ServiceStatus {
-    /// That of a service of which nothing runs.
+    /// The status of a service that is not deployed.
     pub fn absent(service: ServiceName) -> Self {
         Self {
             service,
@@ -150,7 +143,7 @@ impl ServiceStatus {
 pub struct CertificateStatus {
     pub name: String,
     pub state: CertificateState,
-    /// Of the certificate that is served.
+    /// When the served certificate expires.
     pub expires: Option<Timestamp>,
     /// None for the user's own certificate.
     pub next_order: Option<Timestamp>,
@@ -171,7 +164,7 @@ pub enum CertificateState {
 }
 
 impl CertificateStatus {
-    /// Without a word on orders.
+    /// A status with no information about ACME orders.
     pub fn new(name: &str, expires: Option<Timestamp>) -> Self {
         let state = match expires {
             None => CertificateState::Missing,
@@ -227,7 +220,6 @@ pub struct HoldStatus {
     pub token: String,
     pub sequence: u64,
     pub policy: RolloutPolicy,
-    #[serde(default)]
     pub pool: Option<Pool>,
 }
 
@@ -290,20 +282,20 @@ pub struct HistoryEntry {
     pub reason: Option<String>,
     /// How many seconds the slowest new replica took from its creation to passing its check.
     pub startup: Option<f64>,
-    /// The keys in which it differs from the revision that ran before. An agent that drops this
-    /// remark runs nothing otherwise, so it raises no format.
+    /// The keys in which it differs from the previous revision. This is only informational, so it
+    /// needs no newer format.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<String>,
 }
 
-/// Who set out to do what. The time is the CLI's, so it tells one command apart on all hosts.
+/// Who started which action. The time is the CLI's, so it identifies one command on all hosts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intent {
     pub time: Timestamp,
     pub action: Action,
     pub user: String,
-    /// A counter that is above that of every change its hosts knew of. It is 0 where a host's agent is
-    /// of a release that has none, and on Kubernetes, where one list holds a service's changes.
+    /// A counter that is higher than that of every change its hosts knew of. It is 0 if a host's
+    /// agent has no such counter, and on Kubernetes, where one list holds a service's changes.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sequence: u64,
 }
@@ -413,8 +405,9 @@ impl Image {
     /// One digest stands for an image of each architecture. Without digests, images of different
     /// architectures cannot be told apart.
     pub fn is_same_release(&self, other: &Self) -> bool {
-        let shared =
-            |digest: &ImageRef| other.digests.iter().any(|it| it.version() == digest.version());
+        let shared = |digest: &ImageRef| {
+            other.digests.iter().any(|theirs| theirs.version() == digest.version())
+        };
         let is_comparable = self.architecture == other.architecture || !self.digests.is_empty();
         self.content == other.content || self.digests.iter().any(shared) || !is_comparable
     }

@@ -1,4 +1,5 @@
-//! How one change went on one host. Agents keep the last few, in memory.
+//! Records the timeline of one rollout on one host, for the dashboard. Agents keep the last few in
+//! memory.
 
 use cutover_plan::verdict::{RevisionStats, Verdict};
 use cutover_spec::{Revision, TrafficShare};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 use crate::report::Intent;
 
-/// Of each service.
+/// How many are kept for each service.
 pub const KEPT: usize = 5;
 const MAX_FRAMES: usize = 240;
 const MAX_ASSESSMENTS: usize = 50;
@@ -22,7 +23,7 @@ pub struct Rollout {
     /// One for each change of the counts, oldest first.
     pub frames: Vec<Frame>,
     pub assessments: Vec<AnalysisReport>,
-    /// Why the host gave it up, with the replica's last lines.
+    /// Why the host rolled it back, with the replica's last log lines.
     pub failure: Option<Failure>,
     /// Why the command failed, where that can come after the commit.
     pub conclusion: Option<Failure>,
@@ -37,13 +38,13 @@ pub struct Batch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
-    /// For its batch.
+    /// The host waits for its batch.
     Waiting,
     Starting,
     /// The new revision has a share of the traffic.
     Trying,
     Swapping,
-    /// It is decided, and replicas are still on their way out.
+    /// The outcome is decided, and replicas are still stopping.
     Settling,
     Over,
 }
@@ -54,13 +55,13 @@ pub struct Frame {
     pub at: i64,
     pub old: u32,
     pub new: u32,
-    /// Those of either kind that serve.
+    /// The old and new replicas that are serving.
     pub ready: u32,
     /// The new revision's part of the traffic.
     pub share: TrafficShare,
 }
 
-/// One step of a verification, over all hosts, as the command saw it.
+/// One step of the canary analysis, over all hosts, as the CLI saw it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct AnalysisReport {
     /// Tells the steps of a command apart, and orders them.
@@ -72,18 +73,19 @@ pub struct AnalysisReport {
     pub old: RevisionStats,
 }
 
-/// What only the command knows of its change.
+/// A fact about the rollout that only the CLI knows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Annotation {
-    /// When the host is to take this revision.
+    /// The batch in which the host gets this revision.
     Turn(Batch, Revision),
     Assessment(AnalysisReport),
     Conclusion(Failure),
 }
 
 impl Frame {
-    /// Where every replica that serves gets an equal part. `serving` counts the old and the new ones.
+    /// A frame in which all serving replicas get equal traffic. `serving` counts the old and the
+    /// new ones.
     pub fn now(old: u32, new: u32, serving: (u32, u32)) -> Self {
         let ready = serving.0 + serving.1;
         let share =
@@ -112,7 +114,7 @@ impl Rollout {
         self.phase >= Phase::Settling
     }
 
-    /// Says whether anything is different.
+    /// Records the phase and the frame, and returns whether either has changed.
     pub fn advance(&mut self, phase: Phase, frame: Frame) -> bool {
         let is_same =
             self.frames.last().is_some_and(|last| *last == Frame { at: last.at, ..frame });

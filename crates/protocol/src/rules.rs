@@ -1,4 +1,5 @@
-//! The part of a route that says what becomes of a public request. It holds no password.
+//! Defines a route's rules for public requests: paths, basic auth, assets and error pages. They
+//! hold no password.
 
 use cutover_spec::{ErrorPages, Secret};
 use serde::{Deserialize, Serialize};
@@ -14,10 +15,10 @@ pub struct Rules {
     pub logins: Option<BasicAuthHashes>,
     pub compresses: bool,
     pub is_sticky: bool,
-    /// The first that has a file serves it.
+    /// A file is served from the first set that has it.
     pub assets: Vec<AssetSet>,
     pub pages: ErrorPages,
-    /// While there is one, it is the answer in place of the app's.
+    /// If set, it is served in place of the app.
     pub maintenance_page: Option<String>,
 }
 
@@ -51,7 +52,8 @@ impl BasicAuthHashes {
         Self { salt, hashes }
     }
 
-    /// Its time tells neither how close a guess was nor whether the user exists.
+    /// Runs in constant time, so it shows neither how close a guess was nor whether the user
+    /// exists.
     pub fn admit(&self, credentials: &[u8]) -> bool {
         let guess = blake3::keyed_hash(&self.salt, credentials).to_hex();
         let is_guess = |hash: &Secret| hash.expose().as_bytes().ct_eq(guess.as_bytes());

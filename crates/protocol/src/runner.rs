@@ -1,8 +1,8 @@
-//! What the CLI says to a runner: the process that carries out steps on a host or a delegate, as the
-//! SSH user. It is of the CLI's own build, and lives as long as its connection.
+//! Defines the calls that the CLI makes to a hook runner: the process that runs steps on a host or
+//! a delegate, as the SSH user. It is the CLI's own build, and lives as long as its connection.
 //!
-//! When that ends or falls silent, the runner ends the tasks in progress, pays its debts, the newest
-//! first, and exits. Any message is a sign of life, and is answered.
+//! When the connection ends or goes silent, the runner cancels its tasks, runs its pending undos,
+//! newest first, and exits. Any message counts as a keepalive, and is answered.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ methods! {
     ListServers as "survey": () => Vec<Server>,
 }
 
-/// One try of a task. It fails with the last lines of output as its details.
+/// Runs one attempt of a task. A failure has the last lines of output as its details.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunTask {
     /// Chosen by the CLI, and not used twice on one connection.
@@ -46,7 +46,7 @@ pub struct Task {
     pub work: Work,
     /// Added to the runner's own environment.
     pub env: BTreeMap<String, String>,
-    /// Where there is none: the user's home.
+    /// The default is the user's home.
     pub workdir: Option<PathBuf>,
     pub timeout: Duration,
 }
@@ -80,6 +80,7 @@ pub struct ServerName {
 pub struct Line {
     pub text: String,
     /// It is not part of the task's [`Output`].
+    #[serde(rename = "is_aside")]
     pub is_aside: bool,
 }
 
@@ -87,10 +88,11 @@ pub struct Line {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Output(pub Option<String>);
 
-/// Stores a debt, or replaces the one of that number. It answers once the debt is on disk.
+/// Stores an undo, or replaces the one with that number. Returns once it is on disk.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RegisterUndo {
     pub number: u64,
+    #[serde(rename = "debt")]
     pub debt: Undo,
 }
 
@@ -98,7 +100,8 @@ pub struct RegisterUndo {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
     pub service: ServiceName,
-    /// The host that is out until it is paid. None for the undo of a batch's or a deploy's step.
+    /// The host that stays out of service until this has run. None for the undo of a batch's or a
+    /// deploy's step.
     pub host: Option<Host>,
     /// The step's name.
     pub step: String,
@@ -107,24 +110,25 @@ pub struct Undo {
     pub delay: Duration,
 }
 
-/// Runs a debt's task now, with its retries. A debt that fails stays stored, for `Recover`.
+/// Runs an undo now, with its retries. One that fails stays stored, for [`RecoverUndos`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunUndo {
     pub number: u64,
 }
 
-/// Lists the unpaid debts of every runner of this user, living or not.
+/// Lists the pending undos of all of this user's runners, running or not.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListUndos {}
 
-/// Pays what earlier runners owe for a service, on these hosts or on none in particular. It first
-/// waits for a runner that still lives to pay its own. It answers with those that it tried.
+/// Runs the undos that earlier runners left for a service, on these hosts or on none in particular.
+/// It first waits for a runner that is still running to finish its own. Returns the undos that it
+/// tried.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RecoverUndos {
     pub service: ServiceName,
     pub hosts: Vec<Host>,
-    /// The undo commands that the file has now. Any other is forgotten if it fails, or one with a
-    /// mistake in it would be owed for ever.
+    /// The undo commands that the file has now. Any other is dropped if it fails, or one with a
+    /// mistake in it would stay pending for ever.
     pub undos: Vec<String>,
 }
 
@@ -134,9 +138,10 @@ pub struct PendingUndo {
     pub host: Option<Host>,
     pub step: String,
     pub since: Timestamp,
-    /// Its runner lives, and will pay it.
+    /// Its runner is still running, and will run it.
+    #[serde(rename = "is_attended")]
     pub is_attended: bool,
-    /// Why the last try to pay it failed.
+    /// Why the last attempt failed.
     pub failure: Option<String>,
 }
 

@@ -1,7 +1,7 @@
-//! Finding what a later release has put in a request, and this one would leave undone.
+//! Finds the fields of a request that a later release added, and that this one would ignore.
 //!
-//! An empty field asks for nothing and is let through. So a new field means "as before" where it is
-//! null, false or empty, and is left out at any other default.
+//! An empty field asks for nothing, and is accepted. So a new field must mean "as before" when it
+//! is null, false or empty, and must be left out at any other default.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -16,7 +16,9 @@ pub fn lost_field(sent: &Value, read: &impl Serialize) -> Option<String> {
 /// Gives the innermost key first.
 fn lost<'a>(sent: &'a Value, kept: &Value) -> Option<Vec<&'a str>> {
     match sent {
-        Value::Array(items) => items.iter().enumerate().find_map(|(at, it)| lost(it, &kept[at])),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(at, item)| lost(item, &kept[at]))
+        }
         Value::Object(fields) => fields.iter().find_map(|(key, value)| {
             let mut path = match kept.get(key) {
                 Some(kept) => lost(value, kept)?,

@@ -1,8 +1,9 @@
-//! The folders of one installation.
+//! Names the files and folders of one installation.
 
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+
+use crate::files::{if_exists, remove_dir};
 
 /// The folder of one installation: one agent, one proxy and their state.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,7 +53,7 @@ impl StateDir {
         self.0.join("services")
     }
 
-    /// What happened on the host.
+    /// The host's event log.
     pub fn journal(&self) -> PathBuf {
         self.0.join("journal")
     }
@@ -62,7 +63,7 @@ impl StateDir {
         self.0.join("acme")
     }
 
-    /// Whether the host is drained, its papers for other hosts, and its certificate for etcd.
+    /// Whether the host is drained, its peer configuration, and its certificate for etcd.
     pub fn pool(&self) -> PathBuf {
         self.0.join("pool")
     }
@@ -72,7 +73,7 @@ impl StateDir {
         self.0.join("runtime")
     }
 
-    /// Present where the engine is Podman: what serves its API.
+    /// The files of the Podman API service. The folder exists only if the engine is Podman.
     pub fn podman(&self) -> PathBuf {
         self.0.join("podman")
     }
@@ -96,14 +97,10 @@ impl StateDir {
             self.runtime(),
             self.podman(),
         ] {
-            if folder.exists() {
-                fs_err::remove_dir_all(folder)?;
-            }
+            remove_dir(&folder)?;
         }
         for file in [self.agent_socket(), self.version(), self.agent_lock()] {
-            if file.exists() {
-                fs_err::remove_file(file)?;
-            }
+            if_exists(fs_err::remove_file(file))?;
         }
         std::fs::remove_dir(&self.0).ok();
         Ok(())
@@ -133,7 +130,7 @@ impl ProxyDir {
         self.0.join("station.json")
     }
 
-    /// Where the agent takes the calls of other hosts' agents.
+    /// The socket on which the agent takes the calls of other hosts' agents.
     pub fn parlour(&self) -> PathBuf {
         self.0.join("agent.peers")
     }
@@ -169,11 +166,4 @@ impl ProxyDir {
             .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".sock")?.to_owned()))
             .collect()
     }
-}
-
-/// Creates a folder, and those above it, for its owner alone.
-pub fn private_dir(path: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
-        io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
-    })
 }

@@ -1,7 +1,9 @@
-//! Where and how cutover keeps state on a host.
+//! Lays out a host's state folder, and stores files in it atomically.
 
+mod files;
 mod layout;
 pub mod socket;
 pub mod store;
 
-pub use layout::{ProxyDir, StateDir, private_dir};
+pub use files::{if_exists, private_dir, remove_dir};
+pub use layout::{ProxyDir, StateDir};

@@ -1,4 +1,4 @@
-//! Unix sockets at paths of any length.
+//! Connects to and listens on Unix sockets, at paths of any length.
 
 use std::fs::{File, Permissions};
 use std::io;

@@ -1,4 +1,4 @@
-//! Versioned JSON files that are whole after any crash.
+//! Reads and atomically writes versioned JSON files, which stay complete after any crash.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::if_exists;
 
 /// A type that is kept in a file of its own, as `{"format": N, "data": …}`.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -37,10 +39,7 @@ struct Envelope<T> {
 
 /// Reads a file, or `None` where there is none.
 pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
-    let bytes = match fs_err::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        other => other?,
-    };
+    let Some(bytes) = if_exists(fs_err::read(path))? else { return Ok(None) };
     let damaged = |error: serde_json::Error| Error::Damaged {
         path: path.to_owned(),
         line: error.line(),
@@ -58,8 +57,8 @@ pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
     Ok(Some(serde_json::from_slice::<Envelope<T>>(&bytes).map_err(damaged)?.data))
 }
 
-/// As [`read`], for a file that is about to be replaced and can be made anew. A damaged one is kept
-/// with the ending `.damaged`, and counts as none. A newer one stays, and is an error.
+/// Like [`read`], for a file that is about to be replaced and can be recreated. A damaged file is
+/// renamed to `.damaged`, and counts as missing. A file of a newer format stays, and is an error.
 pub fn read_or_set_aside<T: Stored>(
     path: &Path,
     report: impl FnOnce(String),
@@ -75,7 +74,7 @@ pub fn read_or_set_aside<T: Stored>(
     }
 }
 
-/// Replaces a file, durably and at once. Only one writer may work on a path at a time.
+/// Replaces a file atomically and durably. Only one writer may work on a path at a time.
 pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
     let bytes = serde_json::to_vec_pretty(&Envelope { format: data.format(), data })?;
     let draft = path.with_extension("draft");
@@ -98,10 +97,7 @@ pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
 
 /// Removes a file durably, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    match fs_err::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other.and_then(|()| sync_parent(path)),
-    }
+    if_exists(fs_err::remove_file(path))?.map_or(Ok(()), |()| sync_parent(path))
 }
 
 /// The `.json` files of a folder, each with its name less the ending.

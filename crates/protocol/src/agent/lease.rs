@@ -1,4 +1,4 @@
-//! Taking and ending leases.
+//! Defines the calls that take and release the lease on a service or a group.
 
 use crate::report::ServiceStatus;
 use cutover_plan::revision::StoredRevision;
@@ -6,7 +6,7 @@ use cutover_spec::{Group, Revision, ServiceName};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// Leases a group to this connection. One holder may do so through several.
+/// Leases a group to this connection. One holder may take it through several connections.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LockGroup {
     pub group: Group,
@@ -20,23 +20,25 @@ pub struct Lock {
     pub service: ServiceName,
     pub holder: String,
     pub wait: Duration,
-    /// A step that outlived its command holds the lock too, against all but a deploy of its revision.
+    /// A step that outlived its command still holds the lock. Only a deploy of this revision may
+    /// take it over.
     pub resumes: Option<Revision>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Locked {
     /// What every call of a change under this lease must carry.
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub held: Vec<StoredRevision>,
     pub status: ServiceStatus,
-    /// The highest `Intent::sequence` that the host knows of in the service's group. None from an agent
-    /// that would refuse one.
-    #[serde(default)]
+    /// The highest `Intent::sequence` that the host knows of in the service's group. None from an
+    /// agent that has no such counter, and would refuse one.
     pub last_sequence: Option<u64>,
 }
 
-/// A call for another generation than the service's next is refused. Repeating one does no harm.
+/// Identifies one change of a service. A call for any generation but the next is refused, and
+/// repeating a call is safe.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
     pub service: ServiceName,
@@ -46,7 +48,7 @@ pub struct Generation {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unlock(pub LeaseSubject);
 
-/// What a lease is of.
+/// What a lease covers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LeaseSubject {

@@ -1,13 +1,13 @@
-//! What the CLI says to an agent.
+//! Defines the calls that the CLI makes to an agent.
 //!
 //! A change is `Lock`, `Prepare`, `Stage`, any `Shift`s, `Swap`, then `Commit` or `Abort`.
 
 mod lease;
-mod look;
-mod pool;
+mod operations;
+mod peers;
 mod prepare;
+mod queries;
 mod rollout;
-mod upkeep;
 
 use std::collections::BTreeMap;
 
@@ -17,11 +17,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::lease::*;
-pub use self::look::*;
-pub use self::pool::*;
+pub use self::operations::*;
+pub use self::peers::*;
 pub use self::prepare::*;
+pub use self::queries::*;
 pub use self::rollout::*;
-pub use self::upkeep::*;
 use crate::Failure;
 use crate::call::methods;
 pub use crate::call::{Answer, Body, Call, Method, PING_INTERVAL, SILENCE_LIMIT};
@@ -92,7 +92,6 @@ pub struct Ping {}
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentInfo {
     pub build: String,
-    #[serde(default)]
     pub proxy: ProxyHandover,
     /// It refuses a request with [unknown](crate::unknown) fields, where the first builds drop them.
     #[serde(default)]
@@ -106,20 +105,22 @@ pub struct AgentInfo {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProxyHandover {
-    /// No proxy of another build is in its place.
+    /// No proxy of another build is serving.
     #[default]
     Current,
-    /// It once handed over, and can start again only when its last clients have gone.
+    /// This build's proxy handed over earlier, and can start again only when its last clients have
+    /// left.
     Postponed,
-    /// It did not start, and one of another build serves.
+    /// This build's proxy failed to start, and another build's is serving.
     Failed(Failure),
 }
 
-/// Asks the agent to grant no lease while this connection lives. It says no while one is held.
+/// Asks the agent to grant no lease while this connection is open. Returns false if a lease is
+/// held.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Retire {}
 
-/// Fails where a service or a volume in the group's name is of another environment.
+/// Checks that no service or volume with the group's name belongs to another environment.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NameClaim {
     pub group: Group,

@@ -1,4 +1,4 @@
-//! What a host gets and checks before a change starts anything.
+//! Defines the calls that transfer an image and run a host's checks before a rollout starts.
 
 use std::collections::BTreeMap;
 
@@ -11,18 +11,23 @@ use cutover_plan::revision::StoredRevision;
 use cutover_spec::{Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Webhook};
 use serde::{Deserialize, Serialize};
 
-/// Answers with the pieces of a cargo that the host needs before it can prepare it.
+/// Returns the blobs of a transfer that the host is missing.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offer {
+    #[serde(rename = "turn")]
     pub turn: Generation,
+    #[serde(rename = "cargo")]
     pub cargo: TransferManifest,
 }
 
-/// The next slice of a compressed piece. Its bytes follow the call's line, raw, so it may be sent only
-/// to an agent that has answered `Offer`. The host keeps them until `Prepare`, or the lease's end.
+/// Sends the next slice of a compressed blob. The raw bytes follow the call's line, so it may be
+/// sent only to an agent that has answered `Offer`. The host keeps them until `Prepare`, or until
+/// the lease ends.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Deliver {
+    #[serde(rename = "turn")]
     pub turn: Generation,
+    #[serde(rename = "piece")]
     pub piece: Digest,
     pub offset: u64,
     pub length: usize,
@@ -32,12 +37,14 @@ pub struct Deliver {
 /// Gets the image, and checks all that can be checked before anything starts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prepare {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub intent: Intent,
     pub source: PrepareSource,
-    /// For a spread service or a daemon. It wins over the count of the source.
+    /// For a spread service or a daemon. It overrides the replica count of `source`.
+    #[serde(rename = "allotment")]
     pub allotment: Option<HostShare>,
-    /// It may start with empty volumes where it had data.
+    /// The service may start with empty volumes where it had data.
     #[serde(default)]
     pub allows_empty: bool,
 }
@@ -78,6 +85,7 @@ pub struct Declared {
     #[serde(default)]
     pub exact_container_images: BTreeMap<String, Image>,
     /// What was shipped, to be used in place of the image, or as the process's folder.
+    #[serde(rename = "cargo")]
     pub cargo: Option<TransferManifest>,
     pub login: Option<RegistryLogin>,
     pub replicas: u32,
@@ -87,7 +95,8 @@ pub struct Declared {
     pub keeps_webhooks: bool,
 }
 
-/// What a file says beyond its revision. A change to it rolls nothing. Hosts store it.
+/// The settings that are not part of a revision, so changing them replaces no replica. Hosts store
+/// them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub keep: u32,
@@ -117,9 +126,8 @@ pub struct Prepared {
     pub is_stopped: bool,
     pub is_proxied: bool,
     pub budget: Budget,
-    /// The names of the secrets that a kept revision has otherwise than the running one.
+    /// The names of the secrets that differ between a stored revision and the running one.
     pub differing_secrets: Vec<String>,
-    /// All hosts must vacate before any starts a replica.
-    #[serde(default)]
+    /// Every host must stop its old replicas before any host starts a new one.
     pub recreates: bool,
 }

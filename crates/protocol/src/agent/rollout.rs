@@ -1,4 +1,4 @@
-//! The calls that take a prepared change live, or back.
+//! Defines the calls that stage, swap, commit or abort a prepared change.
 
 use super::Generation;
 use crate::report::Intent;
@@ -15,6 +15,7 @@ use std::time::Duration;
 /// ended. It runs to its end whatever becomes of the lease.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exec {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub revision: Revision,
     pub step: String,
@@ -22,7 +23,7 @@ pub struct Exec {
     /// Added to the revision's own variables.
     pub env: BTreeMap<String, String>,
     pub timeout: Duration,
-    /// A success is recorded, and stands for every later call with this spec, step and command.
+    /// A success is recorded, and later calls with this spec, step and command do not run again.
     pub is_once: bool,
 }
 
@@ -36,12 +37,14 @@ pub struct Executed {
 /// Waits for the step that an earlier command left running, and fails if that does.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AwaitExec {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
 /// Makes the service's readiness URL fail until the lease ends, or pass again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FailReadiness {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub is_withdrawn: bool,
 }
@@ -50,10 +53,11 @@ pub struct FailReadiness {
 /// gate. It gets no traffic yet, unless it is the running revision.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stage {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub revision: Revision,
     pub sequence: u64,
-    /// This host's part of the fleet's, from now on.
+    /// This host's share of the fleet's rollout budget, from now on.
     pub budget: Option<Budget>,
     /// Starts nothing yet, and answers once all other revisions have stopped.
     #[serde(default)]
@@ -63,6 +67,7 @@ pub struct Stage {
 /// Gives the gated revision a part of the traffic, until the lease ends.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shift {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub split: TrafficSplit,
 }
@@ -70,34 +75,40 @@ pub struct Shift {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct TrafficSplit {
     pub share: TrafficShare,
-    /// See [`crate::proxy::Trial::fuse`].
+    /// The circuit breaker's threshold. See [`crate::proxy::Canary`].
+    #[serde(rename = "fuse")]
     pub fuse: u32,
 }
 
-/// What the proxy has counted so far. It fails once a new replica has.
+/// Returns the proxy's request counts so far. Fails once a new replica has failed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Measure {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
-/// For those who watch the change. Nothing depends on it.
+/// Adds a note for the dashboard. The rollout does not depend on it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Annotate {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub intent: Intent,
+    #[serde(rename = "remark")]
     pub remark: Annotation,
 }
 
 /// In place of `Swap` and `Commit`: the gated revision stays, for requests that carry the token.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hold {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub token: String,
 }
 
-/// Ends a hold without its revision.
+/// Ends a hold, and discards its revision.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DiscardHold {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub intent: Intent,
 }
@@ -105,6 +116,7 @@ pub struct DiscardHold {
 /// Gives the staged revision the traffic, until the lease ends.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Swap {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     /// As in [`Stage`].
     pub budget: Option<Budget>,
@@ -113,26 +125,32 @@ pub struct Swap {
 /// After `Swap`: gives the budget back, and answers once the old replicas that used it have gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReleaseBudget {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
-/// Makes the change last, and waits a short while for the old replicas to go.
+/// Stores the change, and waits a short while for the old replicas to stop.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commit {
+    #[serde(rename = "turn")]
     pub turn: Generation,
-    /// Steps will follow: it waits until they have gone, and a change counts as unfinished until `Finish`.
+    /// Hooks follow the commit. The call waits until the old replicas have stopped, and the change
+    /// counts as unfinished until `Finish`.
+    #[serde(rename = "has_sequel")]
     pub has_sequel: bool,
 }
 
 /// All steps after the commit have passed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Finish {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
-/// Gives the change up, and answers once the committed revision has the traffic again.
+/// Abandons the change, and returns once the committed revision has the traffic again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Abort {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub reason: String,
     /// For `rollout.recreate`: it only stops the new replicas. The old ones start with the next `Abort`.

@@ -1,10 +1,10 @@
-//! Making hosts known to each other, and asking after their cluster.
+//! Defines the calls that connect hosts as peers, and that query their failover cluster.
 
 use crate::peers::{Peer, PeerConfig};
 use cutover_spec::{Group, Host, ServiceName};
 use serde::{Deserialize, Serialize};
 
-/// Tells what other hosts need to know of this one, and of its members of a group.
+/// Returns what other hosts need to know about this one, and about its members of a group.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetPeerInfo {
     pub group: Option<Group>,
@@ -19,7 +19,7 @@ pub struct Locate {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Located {
     pub is_deployed: bool,
-    /// Those that were created for it here. They outlast a `delete`.
+    /// The volumes that were created for it here. They outlast a `delete`.
     pub volumes: Vec<String>,
     /// The hosts in its file when it was last created here.
     pub deployed_to: Vec<Host>,
@@ -27,7 +27,7 @@ pub struct Located {
     pub reached_on: Vec<Host>,
 }
 
-/// Adds to the host's papers, and answers with them once its port for other hosts is open.
+/// Merges into the host's peer configuration, and returns the result once the peer port is open.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConfigurePeers(pub PeerConfig);
 
@@ -35,16 +35,17 @@ pub struct ConfigurePeers(pub PeerConfig);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CheckPeers(pub Vec<Peer>);
 
-/// Ends a reason for peers. With the last, the host closes its port and drops its papers.
+/// Removes one reason to have peers. After the last, the host closes its peer port and deletes its
+/// peer configuration.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LeavePeers {
-    /// Its other hosts, and the members of its group that run only elsewhere.
+    /// Forgets the service's other hosts, and the members of its group that run only elsewhere.
     Service(ServiceName),
     Cluster,
 }
 
-/// Marks the host, for every later deploy of a spread service. It moves nothing itself.
+/// Marks the host as drained or not, for later deploys of spread services. It moves no replica.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Drain {
     pub is_drained: bool,
@@ -53,13 +54,14 @@ pub struct Drain {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetOverview {}
 
-/// Tells a host of a change to its group that it has no part in, so that its next one is counted higher.
+/// Tells a host about a change to its group that it takes no part in, so that its next change gets
+/// a higher sequence number.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RaiseSequence {
     pub group: Group,
     pub sequence: u64,
 }
 
-/// Asks each endpoint of the host's etcd how it fares.
+/// Returns the health of each endpoint of the host's etcd.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListEtcdMembers {}

@@ -1,4 +1,4 @@
-//! Work on a service that rolls out no revision.
+//! Defines the calls that roll out no revision: maintenance, prune, delete, pause and consoles.
 
 use super::Generation;
 use crate::console::{Input, Job, Size};
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Begins or ends maintenance, and answers once the proxy knows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SetMaintenance {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub user: String,
     pub is_on: bool,
@@ -18,11 +19,13 @@ pub struct SetMaintenance {
 /// Answers with the images that were removed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prune {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delete {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     /// Also removes the volumes that were created for the service.
     pub volumes: bool,
@@ -31,6 +34,7 @@ pub struct Delete {
 /// Replaces one replica, the new one first.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replace {
+    #[serde(rename = "turn")]
     pub turn: Generation,
     pub intent: Intent,
     pub index: u32,
@@ -39,12 +43,14 @@ pub struct Replace {
 /// Stops an accessory for as long as the lease lasts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pause {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
 /// Ends a pause, and answers once the accessory is as it was before.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Resume {
+    #[serde(rename = "turn")]
     pub turn: Generation,
 }
 
@@ -54,10 +60,10 @@ pub struct OpenConsole {
     pub service: ServiceName,
     pub job: Job,
     pub terminal: Option<Size>,
-    /// Masks secrets in what the command says on its error stream.
+    /// Masks secrets in the command's standard error.
     pub masks_errors: bool,
 }
 
-/// Input for the command of `Open`. It is answered once the command has taken it.
+/// Input for the command of [`OpenConsole`]. The call returns once the command has read it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConsoleInput(pub Input);

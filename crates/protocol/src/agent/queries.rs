@@ -1,4 +1,4 @@
-//! Calls that change nothing.
+//! Defines the read-only calls: status, history, logs, events, metrics and dry runs.
 
 use super::Declared;
 use crate::Failure;
@@ -28,22 +28,22 @@ pub struct ListSecrets {
     pub group: cutover_spec::Group,
 }
 
-/// The last lines of each replica, up to the host's time that it answers with.
+/// Streams the last log lines of each replica, and returns the host's time that they reach up to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Logs {
     pub selector: Selector,
     pub tail: u32,
 }
 
-/// All lines after a time of the host's, without end.
+/// Streams every log line after a time on the host's clock, until cancelled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Follow {
     pub selector: Selector,
     pub after: Timestamp,
 }
 
-/// The last lines of each service's access log, up to the time that it answers with; with
-/// `follow_after`, all lines after that time, without end.
+/// Streams the last lines of each service's access log, and returns the time that they reach up to.
+/// With `follow_after`, streams every line after that time until cancelled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AccessLog {
     pub selector: Selector,
@@ -51,7 +51,8 @@ pub struct AccessLog {
     pub follow_after: Option<Timestamp>,
 }
 
-/// What happened, up to the host's time that it answers with; with `follow`, without end.
+/// Streams past events, and returns the host's time that they reach up to. With `follow`, it goes
+/// on until cancelled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Events {
     pub selector: Selector,
@@ -79,7 +80,7 @@ pub struct PollUpdates {
     pub after: UpdateCursor,
 }
 
-/// Its default lies before all.
+/// A position in the agent's updates. The default is before the first.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct UpdateCursor {
     /// The host's clock.
@@ -92,7 +93,7 @@ pub struct UpdateCursor {
 pub struct Updates {
     pub until: UpdateCursor,
     pub charts: Vec<(ServiceName, Charts)>,
-    /// Each that has changed, whole.
+    /// Each rollout that has changed, in full.
     pub rollouts: Vec<(ServiceName, Rollout)>,
 }
 
@@ -101,7 +102,7 @@ pub struct Updates {
 pub struct Compare {
     pub service: ServiceName,
     pub template: ReplicaSpec,
-    /// Secrets that the file names, and whose values are not at hand.
+    /// The secrets that the file names, but whose values could not be read.
     pub unfetched: Vec<String>,
 }
 
@@ -123,7 +124,7 @@ pub struct Previewed {
     /// How long its last few starts took.
     pub startups: Vec<Duration>,
     pub obstacle: Option<Failure>,
-    /// That of the agent.
+    /// The agent's version. Empty from an agent that does not report it.
     #[serde(default)]
     pub version: String,
 }
