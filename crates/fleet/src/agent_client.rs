@@ -114,7 +114,7 @@ impl AgentClient {
         let (sender, bodies) = mpsc::channel(64);
         self.calls.with(|calls| calls.as_mut().map(|calls| calls.insert(id, sender)));
         self.outbox.send((call(id, method), bytes)).ok();
-        Pending { link: self, id, bodies, method: PhantomData }
+        Pending { client: self, id, bodies, method: PhantomData }
     }
 
     /// Makes a call, and hands each of its items to `each`.
@@ -126,8 +126,8 @@ impl AgentClient {
         let mut pending = self.start(method);
         loop {
             match pending.next().await? {
-                Step::Item(item) => each(item),
-                Step::Done(reply) => return Ok(reply),
+                Response::Item(item) => each(item),
+                Response::Done(reply) => return Ok(reply),
             }
         }
     }
@@ -146,29 +146,29 @@ impl AgentClient {
     }
 }
 
-pub enum Step<M: Method> {
+pub enum Response<M: Method> {
     Item(M::Item),
     Done(M::Reply),
 }
 
 pub struct Pending<'a, M> {
-    link: &'a AgentClient,
+    client: &'a AgentClient,
     id: u64,
     bodies: mpsc::Receiver<Body>,
     method: PhantomData<fn() -> M>,
 }
 
 impl<M: Method> Pending<'_, M> {
-    pub async fn next(&mut self) -> Result<Step<M>, HostFailure> {
+    pub async fn next(&mut self) -> Result<Response<M>, HostFailure> {
         let failure = loop {
             match self.bodies.recv().await {
                 // An item of a later release is passed over.
                 Some(Body::Item(item)) => match serde_json::from_value(item) {
-                    Ok(item) => return Ok(Step::Item(item)),
+                    Ok(item) => return Ok(Response::Item(item)),
                     Err(_) => continue,
                 },
                 Some(Body::Done(Ok(reply))) => match serde_json::from_value(reply) {
-                    Ok(reply) => return Ok(Step::Done(reply)),
+                    Ok(reply) => return Ok(Response::Done(reply)),
                     Err(_) => {
                         break Failure::new(
                             Code::NewerVersion,
@@ -184,12 +184,12 @@ impl<M: Method> Pending<'_, M> {
                 }
             }
         };
-        Err(self.link.blame(failure))
+        Err(self.client.blame(failure))
     }
 }
 
 impl<M> Drop for Pending<'_, M> {
     fn drop(&mut self) {
-        self.link.calls.with(|calls| calls.as_mut().map(|calls| calls.remove(&self.id)));
+        self.client.calls.with(|calls| calls.as_mut().map(|calls| calls.remove(&self.id)));
     }
 }

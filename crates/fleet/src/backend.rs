@@ -123,7 +123,7 @@ impl Backend for SshBackend {
         accessories: &[Service],
         tell: &dyn Fn(WatchUpdate),
     ) -> Error {
-        crate::watch::state(self, selector, accessories, tell).await
+        crate::commands::watch::state(self, selector, accessories, tell).await
     }
 
     async fn watch_logs(
@@ -132,7 +132,7 @@ impl Backend for SshBackend {
         tail: u32,
         tell: LineSink<'_, LogLine>,
     ) -> Error {
-        crate::watch::logs(self, selector, tail, tell).await
+        crate::commands::watch::logs(self, selector, tail, tell).await
     }
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {

@@ -26,7 +26,7 @@ pub fn template_on(host: &Host, template: &ReplicaSpec, service: &Service) -> Re
 /// The keys in which what runs on a host differs from a file. Secrets that `template` lacks count as
 /// unchanged.
 pub async fn differences(
-    link: &AgentClient,
+    client: &AgentClient,
     service: &Service,
     template: &ReplicaSpec,
 ) -> Result<Vec<String>, HostFailure> {
@@ -36,11 +36,12 @@ pub async fn differences(
         .filter(|name| !template.secrets.contains_key(*name))
         .cloned()
         .collect();
-    link.ask(Compare {
-        service: service.name.clone(),
-        // `status` replaces no agent, so this may go to one of the last release.
-        template: template_on(link.host(), template, service).with_released_kind(),
-        unfetched,
-    })
-    .await
+    client
+        .ask(Compare {
+            service: service.name.clone(),
+            // `status` replaces no agent, so this may go to one of the last release.
+            template: template_on(client.host(), template, service).with_released_kind(),
+            unfetched,
+        })
+        .await
 }

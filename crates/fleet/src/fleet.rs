@@ -11,7 +11,7 @@ use cutover_spec::{Engine, Host, RuntimeKind, Selector, Service, ServiceName, Ss
 use futures_util::future::join_all;
 
 use crate::agent_client::AgentClient;
-use crate::lock::Claim;
+use crate::lock::LockRequest;
 use crate::ssh::Connector;
 use crate::{Error, EventSink, HostFailure, Operator, Partial, ProgressEvent};
 
@@ -54,8 +54,8 @@ impl Target {
         self.runtime == service.template.runtime && service.hosts.contains(&self.host)
     }
 
-    pub(crate) fn is_reached_by(&self, link: &AgentClient) -> bool {
-        (&self.host, self.runtime) == (&link.target.host, link.target.runtime)
+    pub(crate) fn is_reached_by(&self, client: &AgentClient) -> bool {
+        (&self.host, self.runtime) == (&client.target.host, client.target.runtime)
     }
 }
 
@@ -87,8 +87,12 @@ impl SshBackend {
         self.targets.iter().map(|target| &target.host).filter(|host| seen.insert(*host)).collect()
     }
 
-    pub(crate) fn claim_for(&self, operator: &Operator, command: impl std::fmt::Display) -> Claim {
-        Claim {
+    pub(crate) fn lock_request(
+        &self,
+        operator: &Operator,
+        command: impl std::fmt::Display,
+    ) -> LockRequest {
+        LockRequest {
             holder: operator.as_holder(command),
             wait: self.wait_lock,
             allows_empty: self.allows_empty,
@@ -103,16 +107,18 @@ impl SshBackend {
     /// The targets where nothing is installed.
     pub(crate) fn unlinked<'a>(
         &'a self,
-        links: &'a [AgentClient],
+        clients: &'a [AgentClient],
     ) -> impl Iterator<Item = &'a Target> {
-        self.targets.iter().filter(|target| !links.iter().any(|link| target.is_reached_by(link)))
+        self.targets
+            .iter()
+            .filter(|target| !clients.iter().any(|client| target.is_reached_by(client)))
     }
 
     /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
     pub(crate) async fn connect(&self, access: Access) -> Result<Partial<AgentClient>, Error> {
         let connector = Connector::new(access, &self.hosts())?;
-        let links = self.targets.iter().map(|target| self.open(&connector, target));
-        Ok(join_all(links).await.into_iter().flatten().collect())
+        let clients = self.targets.iter().map(|target| self.open(&connector, target));
+        Ok(join_all(clients).await.into_iter().flatten().collect())
     }
 
     pub(crate) async fn open(
@@ -126,11 +132,11 @@ impl SshBackend {
         {
             Ok(None) => None,
             Ok(Some(connection)) => {
-                let link = AgentClient::new(target.clone(), connection, self.sink.clone());
+                let client = AgentClient::new(target.clone(), connection, self.sink.clone());
                 match connector.access {
                     // These reach a runner, which knows no services.
-                    Access::Steps | Access::Debts => Some(Ok(link)),
-                    _ => Some(self.check_claim(&link).await.map(|()| link)),
+                    Access::Steps | Access::Debts => Some(Ok(client)),
+                    _ => Some(self.check_claim(&client).await.map(|()| client)),
                 }
             }
             Err(failure) => Some(Err(HostFailure::new(&target.host, failure))),
@@ -139,11 +145,11 @@ impl SshBackend {
 
     /// Whatever the command, it must not take another environment's services for its own. Only a name
     /// with a `-` can be that of an environment's group.
-    async fn check_claim(&self, link: &AgentClient) -> Result<(), HostFailure> {
+    async fn check_claim(&self, client: &AgentClient) -> Result<(), HostFailure> {
         let Some(claim) = self.claim.as_ref().filter(|it| it.group.as_str().contains('-')) else {
             return Ok(());
         };
-        match link.ask(claim.clone()).await {
+        match client.ask(claim.clone()).await {
             // An agent that does not know the call has no environments.
             Err(it) if it.failure.code == Code::NewerVersion && claim.environment.is_none() => {
                 Ok(())
@@ -166,14 +172,14 @@ impl SshBackend {
         selector: &Selector,
     ) -> Result<(Self, Vec<AgentClient>, ServiceName), Error> {
         let (mut connected, mut is_pooled) = (self.connect(Access::Change).await?, false);
-        if let Some(link) = connected.answers.first().filter(|_| !connected.failures.is_empty()) {
+        if let Some(client) = connected.answers.first().filter(|_| !connected.failures.is_empty()) {
             let statuses =
-                link.ask(Status { selector: selector.clone() }).await.unwrap_or_default();
+                client.ask(Status { selector: selector.clone() }).await.unwrap_or_default();
             is_pooled = !statuses.is_empty() && statuses.iter().all(|it| it.pool.is_some());
         }
-        let reach = self.excusing(&mut connected, |_| is_pooled).await;
-        let (links, service) = reach.find_service(connected, selector).await?;
-        Ok((reach, links, service))
+        let backend = self.excusing(&mut connected, |_| is_pooled).await;
+        let (clients, service) = backend.find_service(connected, selector).await?;
+        Ok((backend, clients, service))
     }
 
     async fn find_service(
@@ -181,26 +187,27 @@ impl SshBackend {
         connected: Partial<AgentClient>,
         selector: &Selector,
     ) -> Result<(Vec<AgentClient>, ServiceName), Error> {
-        let links = connected.whole()?;
-        let service = the_only(selector, selected(&links, selector).await?)?;
+        let clients = connected.whole()?;
+        let service = the_only(selector, selected(&clients, selector).await?)?;
         let failures: Vec<_> = self
-            .unlinked(&links)
+            .unlinked(&clients)
             .map(|it| HostFailure::new(&it.host, not_deployed(&service)))
             .collect();
-        if failures.is_empty() { Ok((links, service)) } else { Err(failures.into()) }
+        if failures.is_empty() { Ok((clients, service)) } else { Err(failures.into()) }
     }
 }
 
 /// The services that a selector means on any of the hosts. A whole name means itself, even where
 /// only its history or its volumes are left.
 pub(crate) async fn selected(
-    links: &[AgentClient],
+    clients: &[AgentClient],
     selector: &Selector,
 ) -> Result<BTreeSet<ServiceName>, Error> {
     if let Selector::Exactly(name) = selector {
         return Ok([name.clone()].into());
     }
     let statuses =
-        Partial::of(links.iter().map(|link| link.ask(Status { selector: selector.clone() }))).await;
+        Partial::of(clients.iter().map(|client| client.ask(Status { selector: selector.clone() })))
+            .await;
     Ok(statuses.whole()?.into_iter().flatten().map(|status| status.service).collect())
 }

@@ -10,7 +10,7 @@ use cutover_spec::{Host, Revision, Service, WorkloadKind};
 use crate::agent_client::AgentClient;
 use crate::placement::placing::{self, Assignment};
 use crate::release::Release;
-use crate::supplier::Supplier;
+use crate::transfer::artifacts::Supplier;
 use crate::{Error, Partial, PlanReport, ProgressEvent, SshBackend, left_behind};
 use cutover_backend::refuse_accessory;
 
@@ -18,38 +18,38 @@ use cutover_backend::refuse_accessory;
 type Previews = Vec<(Host, Previewed)>;
 
 pub async fn plan(
-    reach: &SshBackend,
+    backend: &SshBackend,
     service: &Service,
     base: Option<Revision>,
     holds: bool,
 ) -> Result<PlanReport, Error> {
     refuse_accessory(&service.name, "no deploy recreates one")?;
-    let mut release = Release::fetch(service, base, &reach.sink).await?;
+    let mut release = Release::fetch(service, base, &backend.sink).await?;
     release.check_hold(holds)?;
-    release.supply(&mut Supplier::for_plan(reach)).await?;
-    forecast(reach, &release, holds).await
+    release.supply(&mut Supplier::for_plan(backend)).await?;
+    forecast(backend, &release, holds).await
 }
 
 /// Members share their builds, as they do in an install. One with no host in `reach` is left out.
 pub async fn plan_members(
-    reach: &SshBackend,
+    backend: &SshBackend,
     services: &[&Service],
     base: Option<Revision>,
 ) -> Result<Vec<PlanReport>, Error> {
     let mut releases = Vec::new();
     for service in services {
-        releases.push(Release::fetch(service, base.clone(), &reach.sink).await?);
+        releases.push(Release::fetch(service, base.clone(), &backend.sink).await?);
     }
-    Release::supply_all(releases.iter_mut().collect(), &mut Supplier::for_plan(reach)).await?;
+    Release::supply_all(releases.iter_mut().collect(), &mut Supplier::for_plan(backend)).await?;
     let mut forecasts = Vec::new();
     for release in &releases {
         let targets = release.service.hosts.iter().filter_map(|host| {
-            reach
+            backend
                 .targets
                 .iter()
                 .find(|target| target.host == *host && target.serves(release.service))
         });
-        let own = reach.with(targets.cloned().collect());
+        let own = backend.with(targets.cloned().collect());
         if !own.targets.is_empty() {
             forecasts.push(forecast(&own, release, false).await?);
         }
@@ -58,31 +58,31 @@ pub async fn plan_members(
 }
 
 async fn forecast(
-    reach: &SshBackend,
+    backend: &SshBackend,
     release: &Release<'_>,
     holds: bool,
 ) -> Result<PlanReport, Error> {
     let service = release.service;
-    let (ref reach, links) =
-        reach.connect_excusing(Access::Preview, |_| release.may_be_missed(holds)).await?;
-    if !reach.absent.is_empty() {
-        (reach.sink)(ProgressEvent::Absent {
+    let (ref backend, clients) =
+        backend.connect_excusing(Access::Preview, |_| release.may_be_missed(holds)).await?;
+    if !backend.absent.is_empty() {
+        (backend.sink)(ProgressEvent::Absent {
             service: service.name.clone(),
-            hosts: reach.absent.clone(),
+            hosts: backend.absent.clone(),
         });
     }
-    let previews = previews(&links, release).await?;
+    let previews = previews(&clients, release).await?;
     if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
-        (reach.sink)(event);
+        (backend.sink)(event);
     }
-    release.tell_if_older(previews.iter().map(|(_, seen)| &seen.status), &reach.sink).await;
+    release.tell_if_older(previews.iter().map(|(_, seen)| &seen.status), &backend.sink).await;
 
     let held: Vec<_> = previews.iter().map(|(_, it)| it.held.clone()).collect();
     let revision = revision::name(release.base(), &held);
     let statuses: Vec<_> = previews.iter().map(|(host, it)| (host, &it.status)).collect();
-    let deal = Assignment::of(&service.name, placing::Order::File(service), &statuses, reach)?;
+    let deal = Assignment::of(&service.name, placing::Order::File(service), &statuses, backend)?;
     let mut hosts = Vec::new();
-    for host in reach.hosts() {
+    for host in backend.hosts() {
         let count = deal
             .as_ref()
             .map_or_else(|| count_on(host, service, &previews), |it| it.share_of(host));
@@ -94,19 +94,19 @@ async fn forecast(
     Ok(PlanReport::new(service, revision, hosts, previews.iter().map(|(_, it)| it)))
 }
 
-async fn previews(links: &[AgentClient], release: &Release<'_>) -> Result<Previews, Error> {
-    let preview = async |link: &AgentClient| {
-        let declared = release.declared(link.host(), None, Default::default());
+async fn previews(clients: &[AgentClient], release: &Release<'_>) -> Result<Previews, Error> {
+    let preview = async |client: &AgentClient| {
+        let declared = release.declared(client.host(), None, Default::default());
         let call = Preview { service: release.service.name.clone(), declared };
-        let seen = link.ask(call).await?;
+        let seen = client.ask(call).await?;
         if seen.version != env!("CARGO_PKG_VERSION") {
             let message = "its agent is of another version, so a deploy upgrades it first, and may then \
                            refuse what this plan cannot check, such as a change of volumes";
-            link.report(None, Progress::HostWarning(Failure::new(Code::NewerVersion, message)));
+            client.report(None, Progress::HostWarning(Failure::new(Code::NewerVersion, message)));
         }
-        Ok((link.host().clone(), seen))
+        Ok((client.host().clone(), seen))
     };
-    Partial::of(links.iter().map(preview)).await.whole()
+    Partial::of(clients.iter().map(preview)).await.whole()
 }
 
 fn count_on(host: &Host, service: &Service, previews: &Previews) -> u32 {

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::listed;
 use crate::placement::placing::Order;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{PreparedRevision, Rollout};
 use crate::{Deployed, Error, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]
@@ -34,7 +34,7 @@ impl Rollout<'_> {
     }
 
     /// Gates what was picked, and leaves it held. A rerun keeps the token.
-    pub(crate) async fn hold(&self, picks: &[Pick]) -> Result<Deployed, Error> {
+    pub(crate) async fn hold(&self, picks: &[PreparedRevision]) -> Result<Deployed, Error> {
         let same =
             self.holds().find(|hold| picks.iter().all(|pick| pick.revision == hold.revision));
         let token = same.map_or_else(new_token, |hold| Ok(hold.token.clone()))?;
@@ -44,7 +44,7 @@ impl Rollout<'_> {
         let holds = self
             .leases
             .iter()
-            .map(|lease| lease.run(Hold { turn: lease.turn(), token: token.clone() }));
+            .map(|lease| lease.run(Hold { turn: lease.generation(), token: token.clone() }));
         let failures = Partial::of(holds).await.failures;
         if !failures.is_empty() {
             return Err(Error::mixed(
@@ -62,13 +62,13 @@ impl Rollout<'_> {
 /// Takes the held revision through its traffic steps and its swap. Interrupted, it stays held; judged
 /// bad, it goes.
 pub async fn promote(
-    reach: &SshBackend,
+    backend: &SshBackend,
     files: &[&Service],
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Deployed, Error> {
-    let (ref reach, links, service) = reach.connect_to_pool(selector).await?;
-    let mut rollout = Rollout::begin(&links, service, Action::Promote, reach, operator).await?;
+    let (ref backend, clients, service) = backend.connect_to_pool(selector).await?;
+    let mut rollout = Rollout::begin(&clients, service, Action::Promote, backend, operator).await?;
     let hold = rollout.holds().next().cloned().ok_or_else(|| {
         Failure::new(Code::NotHeld, format!("no revision of {} is held", rollout.service))
             .hint("`cutover deploy --hold` holds one")
@@ -82,7 +82,7 @@ pub async fn promote(
         .leases
         .iter()
         .filter(|it| !has_it(&&it.locked.status))
-        .map(|it| it.link.host())
+        .map(|it| it.client.host())
         .collect();
     if !others.is_empty() {
         let failure = Failure::new(
@@ -92,28 +92,29 @@ pub async fn promote(
         return Err(failure.hint("run `cutover deploy --hold` again, or `cutover abort`").into());
     }
     rollout.policy = Some(hold.policy);
-    rollout.place(Order::Held, reach)?;
+    rollout.place(Order::Held, backend)?;
     let source = |lease: &crate::lock::Lease| match lease.locked.status.hold {
         Some(_) => PrepareSource::Held,
         None => PrepareSource::Switched { is_stopped: false },
     };
     let prepared = rollout.prepare(source).await;
-    let picks = prepared.map(|prepared| Pick::all(prepared, &hold.revision, hold.sequence));
-    rollout.finish_as_filed(picks, files, reach).await
+    let picks =
+        prepared.map(|prepared| PreparedRevision::all(prepared, &hold.revision, hold.sequence));
+    rollout.finish_as_filed(picks, files, backend).await
 }
 
 pub async fn abort(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Aborted, Error> {
-    let (links, service) = reach.connect_to_service(selector).await?;
-    let rollout = Rollout::begin(&links, service, Action::Abort, reach, operator).await?;
+    let (clients, service) = backend.connect_to_service(selector).await?;
+    let rollout = Rollout::begin(&clients, service, Action::Abort, backend, operator).await?;
     let holding: Vec<_> =
         rollout.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
-    let discards = holding
-        .iter()
-        .map(|lease| lease.run(DiscardHold { turn: lease.turn(), intent: rollout.intent.clone() }));
+    let discards = holding.iter().map(|lease| {
+        lease.run(DiscardHold { turn: lease.generation(), intent: rollout.intent.clone() })
+    });
     let failures = Partial::of(discards).await.failures;
     if !failures.is_empty() {
         return Err(Error::mixed(
@@ -124,6 +125,6 @@ pub async fn abort(
     Ok(Aborted {
         service: rollout.service.clone(),
         revision: rollout.holds().next().map(|hold| hold.revision.clone()),
-        hosts: holding.iter().map(|lease| lease.link.host().clone()).collect(),
+        hosts: holding.iter().map(|lease| lease.client.host().clone()).collect(),
     })
 }

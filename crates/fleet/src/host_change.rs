@@ -24,25 +24,25 @@ struct Survey<'a> {
 pub async fn check_accessory(
     accessory: &Service,
     rollout: &Rollout<'_>,
-    links: &[AgentClient],
-    reach: &SshBackend,
+    clients: &[AgentClient],
+    backend: &SshBackend,
 ) -> Result<(), Error> {
     let mut survey = Survey::of(accessory);
     let runtime = accessory.template.runtime;
-    survey.ask(links.iter().filter(|link| link.target.runtime == runtime)).await?;
+    survey.ask(clients.iter().filter(|client| client.target.runtime == runtime)).await?;
     let absent = rollout.leases.iter().filter(|lease| lease.current().is_none());
-    let new_hosts: Vec<_> = absent.map(|lease| lease.link.host()).collect();
+    let new_hosts: Vec<_> = absent.map(|lease| lease.client.host()).collect();
     if new_hosts.is_empty() {
         return survey.check_no_copy();
     }
-    survey.ask_group(reach).await?;
+    survey.ask_group(backend).await?;
     let earlier = survey.earlier_hosts();
     let targets = earlier.iter().map(|host| survey.target(with_user_of(host, new_hosts[0])));
-    survey.connect(targets.collect(), reach).await?;
+    survey.connect(targets.collect(), backend).await?;
     survey.check_no_copy()?;
     survey.check_no_switch(&new_hosts)?;
-    survey.check_all_answer(&earlier, reach.assumes_gone)?;
-    if reach.allows_empty {
+    survey.check_all_answer(&earlier, backend.assumes_gone)?;
+    if backend.allows_empty {
         return Ok(());
     }
     survey.check_no_data(&earlier, new_hosts[0])?;
@@ -55,14 +55,14 @@ pub async fn check_service(
     service: &Service,
     rollout: &Rollout<'_>,
     new_host: &Host,
-    reach: &SshBackend,
+    backend: &SshBackend,
 ) -> Result<(), Error> {
-    if reach.allows_empty || service.name.is_accessory() || !keeps_data(service) {
+    if backend.allows_empty || service.name.is_accessory() || !keeps_data(service) {
         return Ok(());
     }
     let mut survey = Survey::of(service);
-    survey.ask(rollout.leases.iter().map(|lease| lease.link)).await?;
-    survey.ask_group(reach).await?;
+    survey.ask(rollout.leases.iter().map(|lease| lease.client)).await?;
+    survey.ask_group(backend).await?;
     survey.check_no_data(&survey.earlier_hosts(), new_host)
 }
 
@@ -81,7 +81,7 @@ pub fn check_one_copy(member: &Service, guests: &[Guest]) -> Result<(), Error> {
         let copies =
             guests.iter().filter(|guest| guest.introduction.members.contains_key(&accessory.name));
         let (listed, others): (Vec<_>, Vec<_>) =
-            copies.map(|guest| guest.link.host()).partition(|host| {
+            copies.map(|guest| guest.client.host()).partition(|host| {
                 accessory.hosts.iter().any(|listed| member.is_same_host(listed, host))
             });
         if let ([listed], [other, ..]) = (&listed[..], &others[..]) {
@@ -134,19 +134,19 @@ impl<'a> Survey<'a> {
 
     async fn ask<'l>(
         &mut self,
-        links: impl IntoIterator<Item = &'l AgentClient>,
+        clients: impl IntoIterator<Item = &'l AgentClient>,
     ) -> Result<(), Error> {
         let service = &self.member.name;
-        let ask = async |link: &AgentClient| {
-            Ok((link.host().clone(), link.ask(Locate { service: service.clone() }).await?))
+        let ask = async |client: &AgentClient| {
+            Ok((client.host().clone(), client.ask(Locate { service: service.clone() }).await?))
         };
-        let answers = Partial::of(links.into_iter().map(ask)).await.whole()?;
+        let answers = Partial::of(clients.into_iter().map(ask)).await.whole()?;
         self.asked.extend(answers.iter().map(|(host, _)| host.clone()));
         self.answers.extend(answers);
         Ok(())
     }
 
-    async fn ask_group(&mut self, reach: &SshBackend) -> Result<(), Error> {
+    async fn ask_group(&mut self, backend: &SshBackend) -> Result<(), Error> {
         let mut targets = Vec::new();
         for other in &self.member.group_members {
             for host in &other.hosts {
@@ -154,11 +154,11 @@ impl<'a> Survey<'a> {
                 targets.push(Target { ssh, engine, ..self.target(host.clone()) });
             }
         }
-        self.connect(targets, reach).await
+        self.connect(targets, backend).await
     }
 
     /// Asks those of the targets that have not been asked.
-    async fn connect(&mut self, targets: Vec<Target>, reach: &SshBackend) -> Result<(), Error> {
+    async fn connect(&mut self, targets: Vec<Target>, backend: &SshBackend) -> Result<(), Error> {
         let mut new = Vec::new();
         for target in targets {
             if !self.is_among(&target.host, &self.asked) {
@@ -169,7 +169,7 @@ impl<'a> Survey<'a> {
         if new.is_empty() {
             return Ok(());
         }
-        let Partial { answers, failures } = reach.with(new).connect(Access::Upgrade).await?;
+        let Partial { answers, failures } = backend.with(new).connect(Access::Upgrade).await?;
         self.silent.extend(failures);
         self.ask(&answers).await
     }

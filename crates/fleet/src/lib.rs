@@ -2,35 +2,31 @@
 
 mod agent_client;
 mod backend;
-mod backup;
 mod change;
-mod console;
-mod crossing;
+mod commands;
 pub mod doctor;
 mod drift;
 mod fleet;
 mod forecast;
 pub mod group;
 mod hold;
+mod hooks;
 mod host_change;
 mod lock;
-mod look;
-mod maintenance;
 pub mod placement;
 mod release;
-mod removal;
 mod rollout;
-mod shipment;
 mod ssh;
-mod supplier;
-mod tail;
+mod transfer;
 mod verify;
-mod watch;
 
-pub use backup::{BackupMethod, BackupTarget, Transfer, backup, restore};
 pub use change::{apply_accessory, deploy, replace, restart, rollback, scale, switch};
-pub use console::{ExecTarget, feed};
-pub use crossing::outstanding;
+pub use commands::backup::{BackupMethod, BackupTarget, Transfer, backup, restore};
+pub use commands::exec::{ExecTarget, feed};
+pub use commands::logs::Tail;
+pub use commands::maintenance::maintenance;
+pub use commands::removal::{Pruned, delete, prune, reset};
+pub use commands::status::{history, left_behind, stats, status};
 pub use cutover_backend::{
     AnalysisResult, BatchPlan, BuildEvent, Deployed, Difference, Error, EventSink, EventSource,
     HistoryRecord, HookEvent, HookPlan, HostChange, HostFailure, HostPlan, HostReport, OnHost,
@@ -42,8 +38,5 @@ pub use cutover_plan::verdict::{AnalysisFault, Verdict};
 pub use fleet::{SshBackend, Target};
 pub use forecast::plan;
 pub use hold::{Aborted, abort, promote};
-pub use look::{history, left_behind, stats, status};
-pub use maintenance::maintenance;
-pub use removal::{Pruned, delete, prune, reset};
-pub use tail::Tail;
+pub use hooks::outstanding;
 pub use verify::figures_in_words;

@@ -25,7 +25,7 @@ const TIE_BREAK: Duration = Duration::from_secs(3);
 /// A host whose service is leased.
 #[derive(Clone)]
 pub struct Lease<'a> {
-    pub link: &'a AgentClient,
+    pub client: &'a AgentClient,
     pub locked: Locked,
     /// In a command on a group, the member that its progress is shown under.
     member: Option<ShortName>,
@@ -41,7 +41,7 @@ pub struct Lease<'a> {
 
 impl Lease<'_> {
     pub fn place(&self) -> EventSource {
-        EventSource { host: self.link.host().clone(), member: self.member.clone() }
+        EventSource { host: self.client.host().clone(), member: self.member.clone() }
     }
 
     /// The same lease, for the change after the one that it has committed.
@@ -52,15 +52,15 @@ impl Lease<'_> {
     }
 
     pub fn report(&self, progress: Progress) {
-        self.link.report(self.member.as_ref(), progress);
+        self.client.report(self.member.as_ref(), progress);
     }
 
     /// Tells the agent, for those who watch it. Only a command that is about to end need wait for that.
     pub fn annotate(&self, intent: &Intent, remark: Annotation) -> Pending<'_, Annotate> {
-        self.link.start(Annotate { turn: self.turn(), intent: intent.clone(), remark })
+        self.client.start(Annotate { turn: self.generation(), intent: intent.clone(), remark })
     }
 
-    pub fn turn(&self) -> Generation {
+    pub fn generation(&self) -> Generation {
         self.locked.turn.clone()
     }
 
@@ -68,7 +68,7 @@ impl Lease<'_> {
         &self,
         method: M,
     ) -> Result<M::Reply, HostFailure> {
-        self.link.run(method, self.member.as_ref()).await
+        self.client.run(method, self.member.as_ref()).await
     }
 }
 
@@ -89,7 +89,7 @@ pub fn numbered(intent: Intent, leases: &[Lease]) -> Intent {
 }
 
 /// Who asks for leases, and how long they wait.
-pub struct Claim {
+pub struct LockRequest {
     pub holder: String,
     pub wait: Duration,
     /// See [`crate::Reach::left_out`].
@@ -98,16 +98,16 @@ pub struct Claim {
     pub allows_empty: bool,
 }
 
-impl Claim {
+impl LockRequest {
     pub async fn service<'a>(
         &self,
-        links: impl IntoIterator<Item = &'a AgentClient>,
+        clients: impl IntoIterator<Item = &'a AgentClient>,
         service: &ServiceName,
         member: Option<&ShortName>,
         resumes: Option<&Revision>,
     ) -> Result<Vec<Lease<'a>>, Error> {
-        let lock = async |link: &'a AgentClient, wait| {
-            let locked = link
+        let lock = async |client: &'a AgentClient, wait| {
+            let locked = client
                 .run(
                     Lock {
                         service: service.clone(),
@@ -121,7 +121,7 @@ impl Claim {
             let mut deployed_to = locked.status.deployed_to.iter();
             Ok(Lease {
                 left_out: deployed_to.find(|host| self.left_out.contains(host)).cloned(),
-                link,
+                client,
                 locked,
                 member: member.cloned(),
                 allotment: None,
@@ -129,15 +129,17 @@ impl Claim {
                 allows_empty: self.allows_empty,
             })
         };
-        self.on_all(links.into_iter().collect(), LeaseSubject::Service(service.clone()), lock).await
+        self.on_all(clients.into_iter().collect(), LeaseSubject::Service(service.clone()), lock)
+            .await
     }
 
-    pub async fn group(&self, links: &[AgentClient], group: &Group) -> Result<(), Error> {
-        let lock = async |link: &AgentClient, wait| {
-            link.run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None)
+    pub async fn group(&self, clients: &[AgentClient], group: &Group) -> Result<(), Error> {
+        let lock = async |client: &AgentClient, wait| {
+            client
+                .run(LockGroup { group: group.clone(), holder: self.holder.clone(), wait }, None)
                 .await
         };
-        self.on_all(links.iter().collect(), LeaseSubject::Group(group.clone()), lock)
+        self.on_all(clients.iter().collect(), LeaseSubject::Group(group.clone()), lock)
             .await
             .map(drop)
     }
@@ -146,26 +148,28 @@ impl Claim {
     /// and takes the rest in order, so that two commands never wait for each other.
     async fn on_all<'a, T>(
         &self,
-        links: Vec<&'a AgentClient>,
+        clients: Vec<&'a AgentClient>,
         subject: LeaseSubject,
         lock: impl AsyncFn(&'a AgentClient, Duration) -> Result<T, HostFailure>,
     ) -> Result<Vec<T>, Error> {
         let deadline = Instant::now() + self.wait;
-        let mut leases = join_all(links.iter().map(|link| lock(link, Duration::ZERO))).await;
-        let mut ordered: Vec<_> = links.into_iter().enumerate().collect();
-        ordered.sort_by_key(|(_, link)| link.host());
+        let mut leases = join_all(clients.iter().map(|client| lock(client, Duration::ZERO))).await;
+        let mut ordered: Vec<_> = clients.into_iter().enumerate().collect();
+        ordered.sort_by_key(|(_, client)| client.host());
 
         let is_held =
             |at: &usize| leases[*at].as_ref().is_err_and(|it| it.failure.code == Code::Locked);
         let first_held = ordered.iter().position(|(at, _)| is_held(at));
         if let Some(first) = first_held.filter(|first| *first > 0 || !self.wait.is_zero()) {
-            join_all(ordered[first..].iter().map(|(_, link)| link.ask(Unlock(subject.clone()))))
-                .await;
+            join_all(
+                ordered[first..].iter().map(|(_, client)| client.ask(Unlock(subject.clone()))),
+            )
+            .await;
             let deadline =
                 if first > 0 { deadline.max(Instant::now() + TIE_BREAK) } else { deadline };
-            for (at, link) in &ordered[first..] {
+            for (at, client) in &ordered[first..] {
                 leases[*at] =
-                    Ok(lock(link, deadline.saturating_duration_since(Instant::now())).await?);
+                    Ok(lock(client, deadline.saturating_duration_since(Instant::now())).await?);
             }
         }
         leases.into_iter().collect::<Partial<_>>().whole()

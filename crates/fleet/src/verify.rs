@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{PreparedRevision, Rollout};
 use crate::{Error, ProgressEvent};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -47,7 +47,7 @@ fn is_condemned(step: &AnalysisResult) -> bool {
     matches!(step.verdict, Verdict::Condemned(_))
 }
 
-fn largest(picks: &[Pick]) -> Option<&Pick> {
+fn largest(picks: &[PreparedRevision]) -> Option<&PreparedRevision> {
     picks.iter().max_by_key(|pick| pick.prepared.replicas)
 }
 
@@ -71,7 +71,7 @@ impl<'a> Analysis<'a> {
         rollout: &'a Rollout<'a>,
         policy: &RolloutPolicy,
         verify: Verify,
-        picks: &'a [Pick],
+        picks: &'a [PreparedRevision],
     ) -> Result<Vec<AnalysisResult>, Error> {
         Self::swap_batch(rollout, policy, verify, picks, &[]).await
     }
@@ -81,7 +81,7 @@ impl<'a> Analysis<'a> {
         rollout: &'a Rollout<'a>,
         policy: &RolloutPolicy,
         verify: Verify,
-        picks: &'a [Pick],
+        picks: &'a [PreparedRevision],
         earlier: &[AnalysisResult],
     ) -> Result<Vec<AnalysisResult>, Error> {
         let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
@@ -96,7 +96,7 @@ impl<'a> Analysis<'a> {
     pub async fn after_swap(
         rollout: &'a Rollout<'a>,
         verify: Verify,
-        picks: &'a [Pick],
+        picks: &'a [PreparedRevision],
         witnesses: &'a [Lease<'a>],
         earlier: &[AnalysisResult],
     ) -> Result<Vec<AnalysisResult>, Error> {
@@ -107,7 +107,7 @@ impl<'a> Analysis<'a> {
     fn new(
         rollout: &'a Rollout<'a>,
         verify: Verify,
-        pick: &'a Pick,
+        pick: &'a PreparedRevision,
         witnesses: &'a [Lease<'a>],
     ) -> Self {
         Self {
@@ -228,14 +228,16 @@ impl<'a> Analysis<'a> {
         self.begin(share, duration).await?;
         let leases = &self.rollout.leases;
         let split = TrafficSplit { share, fuse: (FUSE / leases.len() as u32).max(2) };
-        try_join_all(leases.iter().map(|lease| lease.run(Shift { turn: lease.turn(), split })))
-            .await?;
+        try_join_all(
+            leases.iter().map(|lease| lease.run(Shift { turn: lease.generation(), split })),
+        )
+        .await?;
         Ok(())
     }
 
     /// Adds what each host has seen since the last look. It fails where a new replica has.
     async fn look(&mut self) -> Result<(), Error> {
-        let measure = |lease: &'a Lease<'a>| lease.link.ask(Measure { turn: lease.turn() });
+        let measure = |lease: &'a Lease<'a>| lease.client.ask(Measure { turn: lease.generation() });
         // A witness that is silent or lost only makes the old revision's figures fewer.
         let testify = async |lease| {
             let reading = tokio::time::timeout(WITNESS_PATIENCE, measure(lease)).await;

@@ -37,8 +37,8 @@ pub struct Bootstrap {
 
 impl Bootstrap {
     /// Changes nothing, and fails unless every host can be served.
-    pub async fn plan(reach: &SshBackend) -> Result<Self, Error> {
-        let connector = Connector::new(Access::Look, &reach.hosts())?;
+    pub async fn plan(backend: &SshBackend) -> Result<Self, Error> {
+        let connector = Connector::new(Access::Look, &backend.hosts())?;
         let plan = async |targets: Vec<&Target>| {
             let host = targets[0].host.clone();
             let failed = |failure| HostFailure::new(&host, failure);
@@ -52,7 +52,7 @@ impl Bootstrap {
             }
             Ok(Recipe { host, commands, targets })
         };
-        let recipes = Partial::of(targets_by_host(reach).into_iter().map(plan)).await.whole()?;
+        let recipes = Partial::of(targets_by_host(backend).into_iter().map(plan)).await.whole()?;
         Ok(Self { connector, recipes })
     }
 

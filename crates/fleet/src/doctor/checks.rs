@@ -44,9 +44,9 @@ impl Seen {
     }
 }
 
-pub async fn doctor(reach: &SshBackend, services: &[&Service]) -> Result<Vec<Examined>, Error> {
-    let connector = Connector::new(Access::Look, &reach.hosts())?;
-    let hosts = targets_by_host(reach);
+pub async fn doctor(backend: &SshBackend, services: &[&Service]) -> Result<Vec<Examined>, Error> {
+    let connector = Connector::new(Access::Look, &backend.hosts())?;
+    let hosts = targets_by_host(backend);
     let visits = join_all(hosts.iter().map(|targets| Seen::of(&connector, targets)));
     let (visits, names) = join(visits, Names::resolve(services)).await;
     let answered =

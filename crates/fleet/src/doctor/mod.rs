@@ -19,7 +19,7 @@ pub use self::finding::{Finding, Level, Topic};
 use crate::{SshBackend, Target};
 
 /// A host has a target for each runtime. No list is empty.
-fn targets_by_host(reach: &SshBackend) -> Vec<Vec<&Target>> {
-    let on = |host: &Host| reach.targets.iter().filter(|target| target.host == *host).collect();
-    reach.hosts().into_iter().map(on).collect()
+fn targets_by_host(backend: &SshBackend) -> Vec<Vec<&Target>> {
+    let on = |host: &Host| backend.targets.iter().filter(|target| target.host == *host).collect();
+    backend.hosts().into_iter().map(on).collect()
 }

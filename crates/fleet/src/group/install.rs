@@ -11,11 +11,11 @@ use super::{GroupReport, MemberOutcome, lock, may_miss, tell_of_strangers};
 use crate::agent_client::AgentClient;
 use crate::placement::peering::Joined;
 use crate::release::{Release, Resolved, next_sequence};
-use crate::supplier::Supplier;
+use crate::transfer::artifacts::Supplier;
 use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 pub async fn install(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
     base: Option<Revision>,
@@ -23,26 +23,27 @@ pub async fn install(
 ) -> Result<GroupReport, Error> {
     let mut releases = Vec::new();
     for member in &group.members {
-        releases.push(Release::fetch_to_run(&member.service, base.clone(), &reach.sink).await?);
+        releases.push(Release::fetch_to_run(&member.service, base.clone(), &backend.sink).await?);
     }
-    let mut supplier = Supplier::new(reach);
+    let mut supplier = Supplier::new(backend);
     let services = releases.iter_mut().filter(|it| !it.service.name.is_accessory());
     Release::supply_all(services.collect(), &mut supplier).await?;
     // Nothing is put on a bare host before the accessories are known to be there.
-    let (ref reach, mut links) =
-        reach.connect_excusing(Access::Upgrade, |host| may_miss(group, host)).await?;
-    if !start_accessories && let Some(report) = check_accessories(reach, &links, group).await? {
+    let (ref backend, mut clients) =
+        backend.connect_excusing(Access::Upgrade, |host| may_miss(group, host)).await?;
+    if !start_accessories && let Some(report) = check_accessories(backend, &clients, group).await? {
         return Ok(report);
     }
-    let bare = reach.with(reach.unlinked(&links).cloned().collect());
-    links.extend(bare.connect(Access::Deploy).await?.whole()?);
+    let bare = backend.with(backend.unlinked(&clients).cloned().collect());
+    clients.extend(bare.connect(Access::Deploy).await?.whole()?);
 
     let rollouts =
-        lock(&links, group, "install", Action::Deploy, &releases, reach, operator).await?;
-    tell_of_strangers(&links, group, reach).await?;
+        lock(&clients, group, "install", Action::Deploy, &releases, backend, operator).await?;
+    tell_of_strangers(&clients, group, backend).await?;
     for (release, rollout) in releases.iter_mut().zip(&rollouts) {
         if rollout.service.is_accessory() {
-            crate::host_change::check_accessory(release.service, rollout, &links, reach).await?;
+            crate::host_change::check_accessory(release.service, rollout, &clients, backend)
+                .await?;
             release.supply_accessory(rollout, &mut supplier).await?;
         }
     }
@@ -51,15 +52,15 @@ pub async fn install(
         leads.push(if rollout.leases.is_empty() {
             None
         } else {
-            release.lead(rollout, reach).await?
+            release.lead(rollout, backend).await?
         });
     }
     let (next, resolved) = (next_sequence(&rollouts), Resolved::default());
     let prepare = async |at: usize| match rollouts[at].service.is_accessory() {
-        true => releases[at].prepare_accessory(&rollouts[at], &reach.sink).await,
+        true => releases[at].prepare_accessory(&rollouts[at], &backend.sink).await,
         false => {
             let lead = leads[at].as_ref();
-            releases[at].prepare(&rollouts[at], lead, next, &resolved, &reach.sink).await
+            releases[at].prepare(&rollouts[at], lead, next, &resolved, &backend.sink).await
         }
     };
 
@@ -71,9 +72,9 @@ pub async fn install(
         let parties = releases.iter().map(|it| it.service).zip(&rollouts);
         let parties: Vec<_> = parties.filter(|(_, rollout)| !rollout.leases.is_empty()).collect();
         let first = releases.iter().position(|it| it.service.reason_for_peers().is_some());
-        joined = Some(Joined::new(parties, reach).await.map_err(|it| (first.unwrap_or(0), it))?);
+        joined = Some(Joined::new(parties, backend).await.map_err(|it| (first.unwrap_or(0), it))?);
         let fetched: Vec<_> = releases.iter().flat_map(Release::secrets).collect();
-        together.plot(group, &links, &fetched, reach).await?;
+        together.plot(group, &clients, &fetched, backend).await?;
         for wave in waves::of_group(group) {
             together.go_live(&wave).await?;
         }
@@ -89,21 +90,21 @@ pub async fn install(
 
 /// The report of an install that cannot begin, because an accessory is absent or stopped.
 async fn check_accessories(
-    reach: &SshBackend,
-    links: &[AgentClient],
+    backend: &SshBackend,
+    clients: &[AgentClient],
     group: &GroupFile,
 ) -> Result<Option<GroupReport>, Error> {
     let (mut fates, mut failures) = (Vec::new(), Vec::new());
     for Member { service, .. } in &group.members {
-        let targets = reach
+        let targets = backend
             .targets
             .iter()
             .filter(|target| service.name.is_accessory() && target.serves(service));
         let lacking = Partial::of(targets.map(async |target| {
-            let Some(link) = links.iter().find(|link| target.is_reached_by(link)) else {
+            let Some(client) = clients.iter().find(|client| target.is_reached_by(client)) else {
                 return Ok(Some((&target.host, "is absent")));
             };
-            let statuses = link
+            let statuses = client
                 .ask(cutover_protocol::agent::Status { selector: (&service.name).into() })
                 .await?;
             Ok(match statuses.first().filter(|status| status.is_deployed) {
@@ -116,7 +117,7 @@ async fn check_accessories(
         let lacking: Vec<(&Host, &str)> = lacking.await.whole()?.into_iter().flatten().collect();
         fates.push(if lacking.is_empty() { MemberOutcome::Skipped } else { MemberOutcome::Failed });
         failures.extend(lacking.into_iter().map(|(host, state)| {
-            let hosts = if reach.overrides_hosts {
+            let hosts = if backend.overrides_hosts {
                 format!(" --hosts {}", shell_words::quote(&host.to_string()))
             } else {
                 String::new()

@@ -30,21 +30,21 @@ fn may_miss(group: &GroupFile, host: &Host) -> bool {
 
 /// Takes the group's lock, then each member's, and gives a rollout for each member.
 async fn lock<'a>(
-    links: &'a [AgentClient],
+    clients: &'a [AgentClient],
     group: &GroupFile,
     command: &str,
     action: Action,
     releases: &[Release<'_>],
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
 ) -> Result<Vec<Rollout<'a>>, Error> {
-    let claim = reach.claim_for(operator, format!("group {command}"));
-    claim.group(links, &group.name).await?;
+    let claim = backend.lock_request(operator, format!("group {command}"));
+    claim.group(clients, &group.name).await?;
     let mut rollouts = Vec::new();
     for Member { name, service, .. } in &group.members {
         // In the order of the member's own file, whose first host decides on the image.
         let own = service.hosts.iter().filter_map(|host| {
-            links.iter().find(|it| it.host() == host && it.target.serves(service))
+            clients.iter().find(|it| it.host() == host && it.target.serves(service))
         });
         let release = releases.iter().find(|release| release.service.name == service.name);
         let leases =
@@ -58,9 +58,9 @@ async fn lock<'a>(
         };
         match action {
             Action::Deploy if !rollout.leases.is_empty() => {
-                rollout.place(Order::File(service), reach)?
+                rollout.place(Order::File(service), backend)?
             }
-            Action::Rollback => rollout.place(Order::AsStored, reach)?,
+            Action::Rollback => rollout.place(Order::AsStored, backend)?,
             _ => {}
         }
         rollouts.push(rollout);
@@ -69,14 +69,14 @@ async fn lock<'a>(
 }
 
 async fn tell_of_strangers(
-    links: &[AgentClient],
+    clients: &[AgentClient],
     group: &GroupFile,
-    reach: &SshBackend,
+    backend: &SshBackend,
 ) -> Result<(), Error> {
-    let ask = async |link: &AgentClient| {
-        Ok(link.tag(link.ask(Status { selector: Selector::of_group(&group.name) }).await?))
+    let ask = async |client: &AgentClient| {
+        Ok(client.tag(client.ask(Status { selector: Selector::of_group(&group.name) }).await?))
     };
-    let statuses = Partial::of(links.iter().map(ask)).await.whole()?.concat();
-    strangers(group, &statuses).into_iter().for_each(&*reach.sink);
+    let statuses = Partial::of(clients.iter().map(ask)).await.whole()?.concat();
+    strangers(group, &statuses).into_iter().for_each(&*backend.sink);
     Ok(())
 }

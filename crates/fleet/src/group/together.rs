@@ -10,9 +10,9 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::MemberOutcome;
 use crate::agent_client::AgentClient;
-use crate::crossing::{Crossing, Departure, Masks};
+use crate::hooks::{Crossing, Departure, Masks};
 use crate::listed;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{PreparedRevision, Rollout};
 use crate::{Error, HostFailure, SshBackend};
 
 /// A failure, and the place of the member that it is of.
@@ -21,7 +21,7 @@ pub type Blame = (usize, Error);
 pub struct Together<'a> {
     pub rollouts: &'a [Rollout<'a>],
     /// None for a member that is left alone.
-    pub picks: Vec<Option<Vec<Pick>>>,
+    pub picks: Vec<Option<Vec<PreparedRevision>>>,
     pub fates: Vec<MemberOutcome>,
     /// Of the members with batches or steps, which have no `picks`.
     crossings: BTreeMap<usize, Crossing<'a>>,
@@ -40,7 +40,9 @@ impl<'a> Together<'a> {
         }
     }
 
-    fn picked(&self) -> impl DoubleEndedIterator<Item = (usize, &Rollout<'a>, &[Pick])> {
+    fn picked(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (usize, &Rollout<'a>, &[PreparedRevision])> {
         let all = self.rollouts.iter().zip(&self.picks).enumerate();
         all.filter_map(|(at, (rollout, picks))| Some((at, rollout, picks.as_deref()?)))
     }
@@ -49,7 +51,7 @@ impl<'a> Together<'a> {
     pub async fn prepare(
         &mut self,
         chosen: impl Iterator<Item = usize>,
-        prepare: impl AsyncFn(usize) -> Result<Vec<Pick>, HostFailure>,
+        prepare: impl AsyncFn(usize) -> Result<Vec<PreparedRevision>, HostFailure>,
     ) -> Result<(), Blame> {
         let one = async |at| {
             prepare(at).await.map(|picks| (at, picks)).map_err(|failure| (at, Error::from(failure)))
@@ -64,12 +66,12 @@ impl<'a> Together<'a> {
     pub async fn plot(
         &mut self,
         group: &'a GroupFile,
-        links: &[AgentClient],
+        clients: &[AgentClient],
         fetched: &[Secret],
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<(), Blame> {
         let files: Vec<_> = group.members.iter().map(|member| &member.service).collect();
-        let masks = Masks::gather(links, &files, fetched).await;
+        let masks = Masks::gather(clients, &files, fetched).await;
         for (at, member) in group.members.iter().enumerate() {
             let file = &member.service;
             if let Some(picks) = self.picks[at].take_if(|_| !file.strategy.is_plain()) {
@@ -77,7 +79,7 @@ impl<'a> Together<'a> {
                 let (lost, vanguard) = Default::default();
                 let departure = Departure { file, rollout, picks, lost, vanguard, masks };
                 let crossing =
-                    Crossing::begin(departure, reach).await.map_err(|error| (at, error))?;
+                    Crossing::begin(departure, backend).await.map_err(|error| (at, error))?;
                 self.crossings.insert(at, crossing);
             }
         }
@@ -108,7 +110,7 @@ impl<'a> Together<'a> {
         let members: Vec<_> = self.picked().filter(|(at, ..)| wave.contains(at)).collect();
         let fates: Vec<_> =
             members.iter().map(|(at, rollout, picks)| (*at, rollout.changes(picks))).collect();
-        let one = async |(at, rollout, picks): (usize, &Rollout, &[Pick])| {
+        let one = async |(at, rollout, picks): (usize, &Rollout, &[PreparedRevision])| {
             rollout.go_live(picks).await.map_err(|error| (at, error))?;
             let committed = if rollout.service.is_accessory() {
                 rollout.commit(picks).await.err()

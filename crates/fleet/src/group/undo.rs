@@ -17,14 +17,15 @@ use crate::{Error, Operator, Partial, SshBackend};
 
 /// Undoes the group's last change: the members that it deployed return to what they ran before.
 pub async fn rollback(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
     to: RollbackRequest,
 ) -> Result<GroupReport, Error> {
-    let (ref reach, links) =
-        reach.connect_excusing(Access::Change, |host| may_miss(group, host)).await?;
-    let rollouts = lock(&links, group, "rollback", Action::Rollback, &[], reach, operator).await?;
+    let (ref backend, clients) =
+        backend.connect_excusing(Access::Change, |host| may_miss(group, host)).await?;
+    let rollouts =
+        lock(&clients, group, "rollback", Action::Rollback, &[], backend, operator).await?;
     let sequence = |rollout: &Rollout| {
         revision::newest_running(&rollout.held())
             .filter(|_| !rollout.service.is_accessory())
@@ -58,7 +59,8 @@ pub async fn rollback(
     }
 
     let mut together = Together::new(&rollouts);
-    let prepare = async |at: usize| rollouts[at].prepare_rollback(&targets[&at], &reach.sink).await;
+    let prepare =
+        async |at: usize| rollouts[at].prepare_rollback(&targets[&at], &backend.sink).await;
     let prepared = together.prepare(targets.keys().copied(), prepare).await;
     let picks = together.picks.clone();
     let changes = targets.iter().filter_map(|(at, target)| {
@@ -66,7 +68,7 @@ pub async fn rollback(
     });
     // There is nothing to ask about a rollback that cannot run.
     let changes = if prepared.is_ok() { changes.collect() } else { Vec::new() };
-    let choice = to.choose_secrets(changes, &reach.sink).await?;
+    let choice = to.choose_secrets(changes, &backend.sink).await?;
     let apply_choice = async |at: usize| {
         let picks = picks[at].clone().unwrap_or_default();
         rollouts[at].apply_secret_choice(&targets[&at], picks, choice).await
@@ -74,7 +76,7 @@ pub async fn rollback(
     let went = async {
         prepared?;
         together.prepare(targets.keys().copied(), apply_choice).await?;
-        together.plot(group, &links, &[], reach).await?;
+        together.plot(group, &clients, &[], backend).await?;
         for at in targets.keys().rev() {
             together.go_live(&[*at]).await?;
         }
@@ -86,13 +88,13 @@ pub async fn rollback(
 }
 
 pub async fn uninstall(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     group: &GroupFile,
 ) -> Result<GroupReport, Error> {
-    let links = reach.connect(Access::Change).await?.whole()?;
-    let rollouts = lock(&links, group, "uninstall", Action::Stop, &[], reach, operator).await?;
-    tell_of_strangers(&links, group, reach).await?;
+    let clients = backend.connect(Access::Change).await?.whole()?;
+    let rollouts = lock(&clients, group, "uninstall", Action::Stop, &[], backend, operator).await?;
+    tell_of_strangers(&clients, group, backend).await?;
     let mut fates = vec![MemberOutcome::Skipped; rollouts.len()];
     for (at, rollout) in
         rollouts.iter().enumerate().rev().filter(|(_, it)| !it.service.is_accessory())
@@ -100,7 +102,7 @@ pub async fn uninstall(
         let deletions = rollout
             .leases
             .iter()
-            .map(|lease| lease.run(Delete { turn: lease.turn(), volumes: false }));
+            .map(|lease| lease.run(Delete { turn: lease.generation(), volumes: false }));
         let failures = Partial::of(deletions).await.failures;
         if !failures.is_empty() {
             fates[at] = MemberOutcome::Failed;

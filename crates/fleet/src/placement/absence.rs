@@ -25,16 +25,17 @@ impl SshBackend {
     ) -> Self {
         let is_silent =
             |it: &HostFailure| it.failure.code == Code::SshUnreachable && may_miss(&it.host);
-        let mut reach = self.clone();
+        let mut backend = self.clone();
         if connected.failures.iter().any(is_silent) {
             let surveys =
-                Partial::of(connected.answers.iter().map(|link| link.ask(GetOverview {}))).await;
+                Partial::of(connected.answers.iter().map(|client| client.ask(GetOverview {})))
+                    .await;
             let down = down(surveys.answers.iter().map(|it| &it.failover));
             let is_down = |it: &mut HostFailure| is_silent(it) && down.contains(&it.host.machine());
-            reach.absent.extend(connected.failures.extract_if(.., is_down).map(|it| it.host));
-            reach.targets.retain(|target| !reach.absent.contains(&target.host));
+            backend.absent.extend(connected.failures.extract_if(.., is_down).map(|it| it.host));
+            backend.targets.retain(|target| !backend.absent.contains(&target.host));
         }
-        reach
+        backend
     }
 
     /// Connects to all hosts that are not excused, and gives the command without the others.

@@ -20,7 +20,7 @@ use super::gathering::{
 use crate::agent_client::AgentClient;
 use crate::listed;
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{PreparedRevision, Rollout};
 use crate::{Error, Operator, Partial, SshBackend, Target};
 
 const SIZES: [usize; 2] = [5, 3];
@@ -36,10 +36,10 @@ pub struct Formed {
 }
 
 /// Each host once, at the installation that has what can fail over.
-fn installations(reach: &SshBackend, runtime: RuntimeKind) -> SshBackend {
-    let first = |host: &Host| reach.targets.iter().find(|target| target.host == *host);
-    reach.with(
-        reach
+fn installations(backend: &SshBackend, runtime: RuntimeKind) -> SshBackend {
+    let first = |host: &Host| backend.targets.iter().find(|target| target.host == *host);
+    backend.with(
+        backend
             .hosts()
             .into_iter()
             .filter_map(first)
@@ -49,12 +49,12 @@ fn installations(reach: &SshBackend, runtime: RuntimeKind) -> SshBackend {
 }
 
 pub async fn init(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     files: &[&Service],
     image: Option<ImageRef>,
 ) -> Result<Formed, Error> {
-    let (hosts, given) = (reach.hosts(), files.iter().find_map(|file| file.etcd.as_ref()));
+    let (hosts, given) = (backend.hosts(), files.iter().find_map(|file| file.etcd.as_ref()));
     if given.is_some() && image.is_some() {
         let failure = Failure::new(Code::Usage, "the file names an etcd, so none is run");
         return Err(failure.hint("leave `--image` out, or remove `etcd`").into());
@@ -69,9 +69,9 @@ pub async fn init(
     }
     let pooled = files.iter().find(|file| file.placement != Placement::Each);
     let runtime = pooled.map_or(RuntimeKind::Docker, |file| file.template.runtime);
-    let links = installations(reach, runtime).connect(Access::Deploy).await?.whole()?;
+    let clients = installations(backend, runtime).connect(Access::Deploy).await?.whole()?;
     let wishes = files.iter().map(|file| &file.peering).find(|it| **it != Peering::default());
-    let seen = introduce(&links, None).await.whole()?;
+    let seen = introduce(&clients, None).await.whole()?;
     let mut gathering = Gathering::of(seen, wishes.unwrap_or(&Peering::default())).await?;
     let known = gathering.cluster_of(&hosts)?;
     let (members, changed) = match given {
@@ -84,26 +84,28 @@ pub async fn init(
             let engines = match runtime {
                 RuntimeKind::Docker => None,
                 RuntimeKind::Process => Some(
-                    installations(reach, RuntimeKind::Docker)
+                    installations(backend, RuntimeKind::Docker)
                         .connect(Access::Deploy)
                         .await?
                         .whole()?,
                 ),
             };
-            let engines = engines.as_deref().unwrap_or(&links);
+            let engines = engines.as_deref().unwrap_or(&clients);
             // etcd holds only leases, so one that is formed anew starts empty.
-            let reach = &SshBackend { allows_empty: true, ..reach.clone() };
+            let backend = &SshBackend { allows_empty: true, ..backend.clone() };
             let founding =
-                Founding { reach, operator, engines, size: size.unwrap_or_default(), image };
+                Founding { backend, operator, engines, size: size.unwrap_or_default(), image };
             founding.run(&mut gathering, known).await?
         }
     };
-    Partial::of(links.iter().map(|link| holds_a_lease(link, LEASE_PATIENCE))).await.whole()?;
+    Partial::of(clients.iter().map(|client| holds_a_lease(client, LEASE_PATIENCE)))
+        .await
+        .whole()?;
     Ok(Formed { hosts: hosts.into_iter().cloned().collect(), members, changed })
 }
 
 async fn enrol(gathering: &mut Gathering<'_>, cluster: FailoverCluster) -> Result<(), Error> {
-    let hosts: Vec<_> = gathering.guests.iter().map(|guest| guest.link.host()).collect();
+    let hosts: Vec<_> = gathering.guests.iter().map(|guest| guest.client.host()).collect();
     gathering.admit(&hosts, cluster);
     gathering.enrol().await?;
     let apart = gathering.knock(|_, _| true).await;
@@ -111,7 +113,7 @@ async fn enrol(gathering: &mut Gathering<'_>, cluster: FailoverCluster) -> Resul
 }
 
 struct Founding<'a> {
-    reach: &'a SshBackend,
+    backend: &'a SshBackend,
     operator: &'a Operator,
     /// To the containers of each host.
     engines: &'a [AgentClient],
@@ -145,7 +147,8 @@ impl Founding<'_> {
             cluster.hosts.retain(|host| needed.contains(host));
             cluster.changed = later(cluster.changed);
         }
-        let is_member = |lease: &Lease| etcd.members.iter().any(|it| it.host.is(lease.link.host()));
+        let is_member =
+            |lease: &Lease| etcd.members.iter().any(|it| it.host.is(lease.client.host()));
         let is_stale = |lease: &&Lease| {
             lease.locked.status.is_deployed && !(is_member(lease) && kept.is_some())
         };
@@ -155,7 +158,7 @@ impl Founding<'_> {
             self.prepare(&etcd, gathering, &present).await?;
         }
         enrol(gathering, cluster).await?;
-        Partial::of(stale.iter().map(|it| it.run(Delete { turn: it.turn(), volumes: true })))
+        Partial::of(stale.iter().map(|it| it.run(Delete { turn: it.generation(), volumes: true })))
             .await
             .whole()?;
         if kept.is_none() {
@@ -166,7 +169,8 @@ impl Founding<'_> {
     }
 
     async fn lock(&self) -> Result<Rollout<'_>, Error> {
-        Rollout::begin(self.engines, etcd::name()?, Action::Start, self.reach, self.operator).await
+        Rollout::begin(self.engines, etcd::name()?, Action::Start, self.backend, self.operator)
+            .await
     }
 
     /// A member that the command does not name is sound for as long as its host is up.
@@ -182,7 +186,7 @@ impl Founding<'_> {
             Some(guest) => {
                 let is_well =
                     |it: &ServiceStatus| etcd::is_of(it, old) && it.health == Health::Healthy;
-                let mut own = present.leases.iter().filter(|it| it.link.host().is(&member.host));
+                let mut own = present.leases.iter().filter(|it| it.client.host().is(&member.host));
                 etcd::next_port(guest.news.address) == member.address
                     && own.any(|it| is_well(&it.locked.status))
             }
@@ -195,7 +199,7 @@ impl Founding<'_> {
     /// Members stay members, so that a host that is down still knows a way in when it returns.
     fn plan(&self, gathering: &Gathering, old: Option<OwnEtcd>) -> Result<OwnEtcd, Failure> {
         let was_member = |guest: &Guest| {
-            old.iter().flat_map(|it| &it.members).any(|it| it.host.is(guest.link.host()))
+            old.iter().flat_map(|it| &it.members).any(|it| it.host.is(guest.client.host()))
         };
         let mut guests: Vec<_> = gathering.guests.iter().collect();
         guests.sort_by_key(|guest| !was_member(guest));
@@ -215,10 +219,10 @@ impl Founding<'_> {
         etcd: &OwnEtcd,
         gathering: &Gathering<'_>,
         all: &Rollout<'r>,
-    ) -> Result<(Rollout<'r>, Vec<Pick>), Error> {
+    ) -> Result<(Rollout<'r>, Vec<PreparedRevision>), Error> {
         let (mut places, mut sources) = (Vec::new(), Vec::new());
         for member in &etcd.members {
-            places.extend(all.leases.iter().position(|lease| lease.link.host().is(&member.host)));
+            places.extend(all.leases.iter().position(|lease| lease.client.host().is(&member.host)));
             sources.extend(
                 gathering
                     .find(&member.host)
@@ -232,7 +236,7 @@ impl Founding<'_> {
             .zip(sources)
             .map(|(lease, source)| rollout.prepare_one(lease, source));
         let prepared = Partial::of(calls).await.whole()?;
-        Ok((rollout, Pick::all(prepared, &etcd::revision(etcd), 0)))
+        Ok((rollout, PreparedRevision::all(prepared, &etcd::revision(etcd), 0)))
     }
 }
 
@@ -242,19 +246,21 @@ async fn survey(
     gathering: &Gathering<'_>,
     known: Option<&FailoverCluster>,
 ) -> Result<(Vec<Host>, Vec<Host>), Error> {
-    let links = || gathering.guests.iter().map(|guest| guest.link);
-    let surveys = Partial::of(links().map(|link| link.ask(GetOverview {}))).await.whole()?;
+    let clients = || gathering.guests.iter().map(|guest| guest.client);
+    let surveys = Partial::of(clients().map(|client| client.ask(GetOverview {}))).await.whole()?;
     let view = surveys.into_iter().filter_map(|it| it.failover).find(|it| it.frozen.is_none());
     let all = known.iter().flat_map(|cluster| &cluster.hosts);
     let is_up = |host: &&Host| view.as_ref().is_some_and(|view| !view.down.contains(host));
     let unlisted: Vec<_> =
         all.filter(is_up).filter(|host| gathering.find(host).is_none()).cloned().collect();
     let statuses =
-        Partial::of(links().map(|link| link.ask(Status { selector: Selector::new("*") })));
+        Partial::of(clients().map(|client| client.ask(Status { selector: Selector::new("*") })));
     let pools = statuses.await.whole()?.into_iter().flatten().filter_map(|status| status.pool);
     let seated = pools.flat_map(|pool| pool.seats).map(|seat| seat.host.machine());
-    let needed =
-        seated.chain(links().map(|link| link.host().machine())).chain(unlisted.clone()).collect();
+    let needed = seated
+        .chain(clients().map(|client| client.host().machine()))
+        .chain(unlisted.clone())
+        .collect();
     Ok((unlisted, needed))
 }
 
@@ -270,9 +276,9 @@ fn with_ports(mut error: Error, etcd: &OwnEtcd) -> Error {
 }
 
 /// What runs stays where it is, until the next deploy deals it out again.
-pub async fn leave(reach: &SshBackend, operator: &Operator) -> Result<(), Error> {
-    let links = reach.connect(Access::Change).await?.whole()?;
-    Partial::of(links.iter().map(|link| link.ask(LeavePeers::Cluster))).await.whole()?;
-    let engines = SshBackend { claim: None, ..installations(reach, RuntimeKind::Docker) };
+pub async fn leave(backend: &SshBackend, operator: &Operator) -> Result<(), Error> {
+    let clients = backend.connect(Access::Change).await?.whole()?;
+    Partial::of(clients.iter().map(|client| client.ask(LeavePeers::Cluster))).await.whole()?;
+    let engines = SshBackend { claim: None, ..installations(backend, RuntimeKind::Docker) };
     crate::delete(&engines, operator, &Selector::from(&etcd::name()?), true).await.map(drop)
 }

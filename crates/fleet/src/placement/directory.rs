@@ -49,7 +49,7 @@ pub fn fill(gathering: &mut Gathering, files: &[&Service], keeps: bool, sink: &E
             peers.iter().map(|it| &it.host).chain(callers).map(Host::machine).collect();
         let entry = Endpoints { peers, approach };
         for guest in
-            gathering.guests.iter_mut().filter(|it| told.contains(&it.link.host().machine()))
+            gathering.guests.iter_mut().filter(|it| told.contains(&it.client.host().machine()))
         {
             guest.news.directory.insert(name.clone(), entry.clone());
         }

@@ -14,7 +14,7 @@ use super::gathering::{introduce, knock};
 use super::placing::Order;
 use crate::agent_client::AgentClient;
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout};
+use crate::rollout::{PreparedRevision, Rollout};
 use crate::{Deployed, Error, HostFailure, Operator, Partial, ProgressEvent, SshBackend, Target};
 
 #[derive(Debug, Default, Serialize)]
@@ -26,26 +26,26 @@ pub struct Moved {
 
 /// `reach` has the logins of the hosts that a file knows. `files` tell how long a balancer needs.
 pub async fn drain(
-    reach: &SshBackend,
+    backend: &SshBackend,
     files: &[&Service],
     operator: &Operator,
     host: &Host,
     is_drained: bool,
 ) -> Result<Moved, Error> {
-    let targets = reach.targets.iter().filter(|target| target.host == *host).cloned().collect();
-    let links = reach.with(targets).connect(Access::Change).await?.whole()?;
-    if links.is_empty() {
+    let targets = backend.targets.iter().filter(|target| target.host == *host).cloned().collect();
+    let clients = backend.with(targets).connect(Access::Change).await?.whole()?;
+    if clients.is_empty() {
         let failure = Failure::new(Code::NotDeployed, "nothing of cutover's is on it");
         return Err(HostFailure::new(host, failure.hint("deploy to it first")).into());
     }
     let mut moved = Moved::default();
-    for link in links {
-        let statuses = link.ask(Status { selector: Selector::new("*") }).await?;
+    for client in clients {
+        let statuses = client.ask(Status { selector: Selector::new("*") }).await?;
         let (spread, staying): (Vec<_>, Vec<_>) =
             statuses.into_iter().partition(|it| it.spread().is_some());
         moved.staying.extend(staying.into_iter().filter(|it| it.is_deployed).map(|it| it.service));
         let shift = Shift { host, is_drained, operator, files };
-        moved.services.extend(shift.run(link, &spread, reach).await?);
+        moved.services.extend(shift.run(client, &spread, backend).await?);
     }
     Ok(moved)
 }
@@ -71,11 +71,11 @@ impl Shift<'_> {
         &self,
         own: AgentClient,
         spread: &[ServiceStatus],
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Vec<Deployed>, Error> {
         let mut targets: Vec<Target> = Vec::new();
         for host in spread.iter().flat_map(others) {
-            let listed = reach
+            let listed = backend
                 .targets
                 .iter()
                 .find(|it| it.host.is(host) && it.runtime == own.target.runtime);
@@ -84,19 +84,23 @@ impl Shift<'_> {
                 .unwrap_or_else(|| Target { host: host.clone(), ..own.target.clone() });
             targets.extend(targets.iter().all(|it| !it.host.is(host)).then_some(target));
         }
-        let (reach, links) = reach.with(targets).connect_excusing(Access::Change, |_| true).await?;
+        let (backend, clients) =
+            backend.with(targets).connect_excusing(Access::Change, |_| true).await?;
         if self.is_drained {
-            self.check_the_way(&own, &links).await?;
+            self.check_the_way(&own, &clients).await?;
         }
         let action = if self.is_drained { Action::Drain } else { Action::Resume };
         let mut rollouts = Vec::new();
         for status in spread {
-            let theirs = links.iter().filter(|link| others(status).any(|it| it.is(link.host())));
+            let theirs =
+                clients.iter().filter(|client| others(status).any(|it| it.is(client.host())));
             let all = theirs.chain([&own]);
             let mut rollout =
-                Rollout::begin(all, status.service.clone(), action, &reach, self.operator).await?;
+                Rollout::begin(all, status.service.clone(), action, &backend, self.operator)
+                    .await?;
             rollout.current()?;
-            rollout.place(Order::Drain { host: self.host, is_drained: self.is_drained }, &reach)?;
+            rollout
+                .place(Order::Drain { host: self.host, is_drained: self.is_drained }, &backend)?;
             rollouts.push(rollout);
         }
         match self.start_elsewhere(&own, &rollouts).await {
@@ -118,8 +122,8 @@ impl Shift<'_> {
             .iter()
             .filter_map(|(_, it)| it.papers.as_ref())
             .flat_map(|it| it.directory.values());
-        let known = |link: &AgentClient| {
-            entries.clone().flat_map(|it| &it.peers).find(|it| it.host.is(link.host())).cloned()
+        let known = |client: &AgentClient| {
+            entries.clone().flat_map(|it| &it.peers).find(|it| it.host.is(client.host())).cloned()
         };
         Ok(knock(own, others.iter().filter_map(known).collect()).await?)
     }
@@ -129,7 +133,7 @@ impl Shift<'_> {
         &self,
         own: &AgentClient,
         rollouts: &[Rollout<'_>],
-    ) -> Result<Vec<Vec<Pick>>, Error> {
+    ) -> Result<Vec<Vec<PreparedRevision>>, Error> {
         let start = async |rollout: &Rollout<'_>| {
             let is_stopped = |it: &ServiceStatus| it.health == Health::Stopped && it.counts().0 > 0;
             let source = |lease: &Lease| PrepareSource::Switched {
@@ -142,8 +146,9 @@ impl Shift<'_> {
         let leaving = rollouts.iter().filter_map(|it| it.leases.last());
         let leaving: Vec<_> =
             leaving.filter(|it| self.is_drained && it.locked.status.desired > 0).collect();
-        let withdraw =
-            |lease: &&Lease| own.ask(FailReadiness { turn: lease.turn(), is_withdrawn: true });
+        let withdraw = |lease: &&Lease| {
+            own.ask(FailReadiness { turn: lease.generation(), is_withdrawn: true })
+        };
         try_join_all(leaving.iter().map(withdraw)).await?;
         let probe = |lease: &&Lease| {
             let file = self.files.iter().find(|file| file.name == lease.locked.status.service)?;
@@ -159,7 +164,11 @@ impl Shift<'_> {
     }
 
     /// The hosts that gain come first, so that a command that is cut short leaves too many, not too few.
-    async fn commit(&self, rollout: &Rollout<'_>, picks: &[Pick]) -> Result<Deployed, Error> {
+    async fn commit(
+        &self,
+        rollout: &Rollout<'_>,
+        picks: &[PreparedRevision],
+    ) -> Result<Deployed, Error> {
         let shrinks =
             |at: &usize| picks[*at].prepared.replicas < rollout.leases[*at].locked.status.desired;
         let (losing, gaining): (Vec<_>, Vec<_>) = (0..picks.len()).partition(shrinks);
@@ -167,9 +176,9 @@ impl Shift<'_> {
             let commit = async |at: usize| {
                 let lease = &rollout.leases[at];
                 // As for steps, it then answers only once the replicas have gone.
-                lease.run(Commit { turn: lease.turn(), has_sequel }).await?;
+                lease.run(Commit { turn: lease.generation(), has_sequel }).await?;
                 if has_sequel && !lease.locked.status.is_unfinished {
-                    lease.link.ask(Finish { turn: lease.turn() }).await?;
+                    lease.client.ask(Finish { turn: lease.generation() }).await?;
                 }
                 Ok(())
             };

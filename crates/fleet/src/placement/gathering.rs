@@ -20,7 +20,7 @@ use crate::{HostFailure, Partial};
 const MAX_ROUNDS: usize = 3;
 
 pub struct Guest<'a> {
-    pub link: &'a AgentClient,
+    pub client: &'a AgentClient,
     pub introduction: PeerInfo,
     /// What it is to be told.
     pub news: PeerConfig,
@@ -28,7 +28,7 @@ pub struct Guest<'a> {
 
 impl Guest<'_> {
     pub fn peer(&self) -> Peer {
-        Peer { host: self.link.host().clone(), address: self.news.address }
+        Peer { host: self.client.host().clone(), address: self.news.address }
     }
 }
 
@@ -37,18 +37,18 @@ pub struct Gathering<'a> {
 }
 
 pub async fn introduce<'a>(
-    links: impl IntoIterator<Item = &'a AgentClient>,
+    clients: impl IntoIterator<Item = &'a AgentClient>,
     group: Option<&Group>,
 ) -> Partial<(&'a AgentClient, PeerInfo)> {
-    let ask = async |link: &'a AgentClient| {
-        Ok((link, link.ask(GetPeerInfo { group: group.cloned() }).await?))
+    let ask = async |client: &'a AgentClient| {
+        Ok((client, client.ask(GetPeerInfo { group: group.cloned() }).await?))
     };
-    Partial::of(links.into_iter().map(ask)).await
+    Partial::of(clients.into_iter().map(ask)).await
 }
 
 /// An address that a host has been given stays while it has it, whichever file chose it.
 async fn address(
-    link: &AgentClient,
+    client: &AgentClient,
     seen: &PeerInfo,
     peering: &Peering,
     port: u16,
@@ -60,7 +60,7 @@ async fn address(
     let chosen = match had.map(|it| it.ip()).filter(is_fit) {
         Some(kept) => Some(kept),
         None => {
-            let direct = direct_addresses(link.host(), &link.target.ssh).await;
+            let direct = direct_addresses(client.host(), &client.target.ssh).await;
             peering.address_among(&seen.addresses, &direct)
         }
     };
@@ -70,7 +70,8 @@ async fn address(
             Code::PeerUnreachable,
             format!("it has no address{within} for other hosts"),
         );
-        link.blame(failure.hint("set `peers.network` to one that all hosts are in (`ip address`)"))
+        client
+            .blame(failure.hint("set `peers.network` to one that all hosts are in (`ip address`)"))
     })
 }
 
@@ -90,10 +91,11 @@ impl<'a> Gathering<'a> {
         let roots: BTreeSet<_> = roots.collect();
         let port = known().next().map_or(Peering::DEFAULT_PORT, |it| it.address.port());
         let addresses =
-            try_join_all(seen.iter().map(|(link, it)| address(link, it, peering, port))).await?;
-        let guest = |((link, introduction), address): ((&'a AgentClient, _), _)| {
+            try_join_all(seen.iter().map(|(client, it)| address(client, it, peering, port)))
+                .await?;
+        let guest = |((client, introduction), address): ((&'a AgentClient, _), _)| {
             let (authority, roots, names) =
-                (authority.clone(), roots.clone(), [link.host().machine()].into());
+                (authority.clone(), roots.clone(), [client.host().machine()].into());
             let news = PeerConfig {
                 authority,
                 roots,
@@ -102,13 +104,13 @@ impl<'a> Gathering<'a> {
                 directory: Default::default(),
                 cluster: None,
             };
-            Guest { link, introduction, news }
+            Guest { client, introduction, news }
         };
         Ok(Self { guests: seen.into_iter().zip(addresses).map(guest).collect() })
     }
 
     pub fn find(&self, host: &Host) -> Option<&Guest<'a>> {
-        self.guests.iter().find(|guest| guest.link.host().is(host))
+        self.guests.iter().find(|guest| guest.client.host().is(host))
     }
 
     pub fn known(&self) -> impl Iterator<Item = &PeerConfig> {
@@ -118,7 +120,7 @@ impl<'a> Gathering<'a> {
     /// The latest record of the cluster that any of these hosts is in.
     pub fn cluster_of(&self, hosts: &[&Host]) -> Result<Option<FailoverCluster>, HostFailure> {
         let mut latest: Option<(&AgentClient, &FailoverCluster)> = None;
-        for Guest { link, introduction, .. } in hosts.iter().filter_map(|host| self.find(host)) {
+        for Guest { client, introduction, .. } in hosts.iter().filter_map(|host| self.find(host)) {
             let Some(own) = introduction.papers.as_ref().and_then(|it| it.cluster.as_ref()) else {
                 continue;
             };
@@ -127,12 +129,12 @@ impl<'a> Gathering<'a> {
                     let message = format!("it is in another cluster than {}", other.host());
                     let hint = format!(
                         "take it out with `cutover cluster leave --limit {} --yes`",
-                        link.host().name()
+                        client.host().name()
                     );
-                    return Err(link.blame(Failure::new(Code::NoCluster, message).hint(hint)));
+                    return Err(client.blame(Failure::new(Code::NoCluster, message).hint(hint)));
                 }
                 Some((_, cluster)) if cluster.changed >= own.changed => {}
-                _ => latest = Some((link, own)),
+                _ => latest = Some((client, own)),
             }
         }
         Ok(latest.map(|(_, cluster)| cluster.clone()))
@@ -140,9 +142,9 @@ impl<'a> Gathering<'a> {
 
     /// Those of these hosts that are here become part of it.
     pub fn admit(&mut self, hosts: &[&Host], mut cluster: FailoverCluster) {
-        let is_meant = |guest: &Guest| hosts.iter().any(|host| host.is(guest.link.host()));
+        let is_meant = |guest: &Guest| hosts.iter().any(|host| host.is(guest.client.host()));
         cluster.hosts.extend(
-            self.guests.iter().filter(|it| is_meant(it)).map(|it| it.link.host().machine()),
+            self.guests.iter().filter(|it| is_meant(it)).map(|it| it.client.host().machine()),
         );
         for guest in self.guests.iter_mut().filter(|it| is_meant(it)) {
             guest.news.cluster = Some(cluster.clone());
@@ -152,11 +154,11 @@ impl<'a> Gathering<'a> {
     /// Tells each host its news, unless it has them.
     pub async fn enrol(&mut self) -> Result<(), HostFailure> {
         for _ in 0..MAX_ROUNDS {
-            let tell = async |Guest { link, introduction, news }: &mut Guest<'_>| {
+            let tell = async |Guest { client, introduction, news }: &mut Guest<'_>| {
                 let mut merged = introduction.papers.clone();
                 merged.iter_mut().for_each(|papers| papers.merge(news.clone()));
                 if merged.is_none() || merged != introduction.papers {
-                    introduction.papers = Some(link.ask(ConfigurePeers(news.clone())).await?);
+                    introduction.papers = Some(client.ask(ConfigurePeers(news.clone())).await?);
                 }
                 Ok::<_, HostFailure>(())
             };
@@ -176,16 +178,16 @@ impl<'a> Gathering<'a> {
             let others = self
                 .guests
                 .iter()
-                .filter(|to| to.link.host() != from.link.host() && needs(from, to));
-            knock(from.link, others.map(Guest::peer).collect())
+                .filter(|to| to.client.host() != from.client.host() && needs(from, to));
+            knock(from.client, others.map(Guest::peer).collect())
         };
         join_all(self.guests.iter().map(ask)).await.into_iter().filter_map(Result::err).collect()
     }
 }
 
-pub async fn knock(link: &AgentClient, peers: Vec<Peer>) -> Result<(), HostFailure> {
+pub async fn knock(client: &AgentClient, peers: Vec<Peer>) -> Result<(), HostFailure> {
     let Some(port) = peers.first().map(|peer| peer.address.port()) else { return Ok(()) };
-    let silent = link.ask(CheckPeers(peers)).await?;
+    let silent = client.ask(CheckPeers(peers)).await?;
     if silent.is_empty() {
         return Ok(());
     }
@@ -194,15 +196,15 @@ pub async fn knock(link: &AgentClient, peers: Vec<Peer>) -> Result<(), HostFailu
         "let the hosts reach each other on TCP port {port}, or name a network that they share in `peers.network`"
     );
     let failure = Failure::new(Code::PeerUnreachable, format!("it cannot reach {hosts}"));
-    Err(link.blame(failure.details(silent.into_iter().map(|(_, why)| why)).hint(hint)))
+    Err(client.blame(failure.details(silent.into_iter().map(|(_, why)| why)).hint(hint)))
 }
 
-pub async fn holds_a_lease(link: &AgentClient, patience: Duration) -> Result<(), HostFailure> {
+pub async fn holds_a_lease(client: &AgentClient, patience: Duration) -> Result<(), HostFailure> {
     let deadline = Instant::now() + patience;
-    while let Some(why) = link.ask(GetOverview {}).await?.failover.and_then(|it| it.frozen) {
+    while let Some(why) = client.ask(GetOverview {}).await?.failover.and_then(|it| it.frozen) {
         if Instant::now() >= deadline {
             let failure = Failure::new(Code::NoQuorum, "it gets no lease from etcd").details([why]);
-            return Err(link
+            return Err(client
                 .blame(failure.hint(
                     "let it reach etcd's ports; `cutover cluster status` shows the members",
                 )));

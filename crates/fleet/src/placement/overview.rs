@@ -21,9 +21,11 @@ pub struct HostOverview {
     pub desired: u32,
 }
 
-async fn overview(link: &AgentClient) -> Result<OnHost<HostOverview>, HostFailure> {
-    let (overview, statuses) =
-        tokio::join!(link.ask(GetOverview {}), link.ask(Status { selector: Selector::new("*") }));
+async fn overview(client: &AgentClient) -> Result<OnHost<HostOverview>, HostFailure> {
+    let (overview, statuses) = tokio::join!(
+        client.ask(GetOverview {}),
+        client.ask(Status { selector: Selector::new("*") })
+    );
     let statuses = statuses?;
     let running = statuses.iter().filter(|it| it.health != Health::Stopped);
     let value = HostOverview {
@@ -32,18 +34,18 @@ async fn overview(link: &AgentClient) -> Result<OnHost<HostOverview>, HostFailur
         live: statuses.iter().map(|status| status.live).sum(),
         desired: running.map(|status| status.desired).sum(),
     };
-    Ok(OnHost { host: link.host().clone(), value })
+    Ok(OnHost { host: client.host().clone(), value })
 }
 
-async fn overviews(links: &Partial<AgentClient>) -> Partial<OnHost<HostOverview>> {
-    let mut found = Partial::of(links.answers.iter().map(overview)).await;
-    found.failures.extend(links.failures.clone());
+async fn overviews(clients: &Partial<AgentClient>) -> Partial<OnHost<HostOverview>> {
+    let mut found = Partial::of(clients.answers.iter().map(overview)).await;
+    found.failures.extend(clients.failures.clone());
     found
 }
 
 /// A host where nothing is installed has neither an answer nor a failure.
-pub async fn hosts(reach: &SshBackend) -> Result<Partial<OnHost<HostOverview>>, Error> {
-    Ok(overviews(&reach.connect(Access::Look).await?).await)
+pub async fn hosts(backend: &SshBackend) -> Result<Partial<OnHost<HostOverview>>, Error> {
+    Ok(overviews(&backend.connect(Access::Look).await?).await)
 }
 
 #[derive(Debug, Serialize)]
@@ -58,17 +60,18 @@ pub struct ClusterReport {
     pub hosts: Partial<OnHost<HostOverview>>,
 }
 
-pub async fn cluster_status(reach: &SshBackend) -> Result<ClusterReport, Error> {
-    let links = reach.connect(Access::Look).await?;
-    let hosts = overviews(&links).await;
+pub async fn cluster_status(backend: &SshBackend) -> Result<ClusterReport, Error> {
+    let clients = backend.connect(Access::Look).await?;
+    let hosts = overviews(&clients).await;
     let views = hosts
         .answers
         .iter()
         .filter_map(|it| Some((&it.host, it.value.overview.as_ref()?.failover.as_ref()?)));
     let best = views.min_by_key(|(_, view)| view.frozen.is_some());
-    let found = best
-        .and_then(|(host, view)| Some((links.answers.iter().find(|it| it.host() == host)?, view)));
-    let Some((link, view)) = found else {
+    let found = best.and_then(|(host, view)| {
+        Some((clients.answers.iter().find(|it| it.host() == host)?, view))
+    });
+    let Some((client, view)) = found else {
         let failure = Failure::new(Code::NoCluster, "no host that answers is in a cluster");
         return Err(Error {
             hosts: hosts.failures,
@@ -76,6 +79,6 @@ pub async fn cluster_status(reach: &SshBackend) -> Result<ClusterReport, Error> 
         });
     };
     let (has_quorum, down) = (view.frozen.is_none(), view.down.clone());
-    let members = link.ask(ListEtcdMembers {}).await?;
-    Ok(ClusterReport { has_quorum, seen_from: link.host().clone(), members, down, hosts })
+    let members = client.ask(ListEtcdMembers {}).await?;
+    Ok(ClusterReport { has_quorum, seen_from: client.host().clone(), members, down, hosts })
 }

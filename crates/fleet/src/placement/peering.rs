@@ -41,20 +41,20 @@ fn joins(party: &Party) -> bool {
 
 pub struct Joined<'a> {
     parties: Vec<Party<'a>>,
-    reach: &'a SshBackend,
+    backend: &'a SshBackend,
     /// Some entry still names a host that its file has dropped.
     has_leftovers: bool,
 }
 
 impl<'a> Joined<'a> {
-    pub async fn new(parties: Vec<Party<'a>>, reach: &'a SshBackend) -> Result<Self, Error> {
-        let mut joined = Self { parties, reach, has_leftovers: false };
+    pub async fn new(parties: Vec<Party<'a>>, backend: &'a SshBackend) -> Result<Self, Error> {
+        let mut joined = Self { parties, backend, has_leftovers: false };
         for own in joined.by_installation() {
-            match join(&own, reach, Leftovers::Keep).await {
+            match join(&own, backend, Leftovers::Keep).await {
                 Ok(has_leftovers) => joined.has_leftovers |= has_leftovers,
                 Err(error) if own.iter().any(insists) => return Err(error),
                 Err(error) if error.summary().code == Code::VolumeMismatch => return Err(error),
-                Err(error) => error.hosts.into_iter().for_each(|it| warn(reach, it)),
+                Err(error) => error.hosts.into_iter().for_each(|it| warn(backend, it)),
             }
         }
         Ok(joined)
@@ -70,22 +70,24 @@ impl<'a> Joined<'a> {
     /// After the commit: takes away what only the earlier placement needed.
     pub async fn settle(self) {
         for own in self.by_installation().iter().filter(|_| self.has_leftovers) {
-            let failures = join(own, self.reach, Leftovers::Drop).await.err().map(|it| it.hosts);
-            failures.into_iter().flatten().for_each(|it| warn(self.reach, it));
+            let failures = join(own, self.backend, Leftovers::Drop).await.err().map(|it| it.hosts);
+            failures.into_iter().flatten().for_each(|it| warn(self.backend, it));
         }
         // Only all of a group's files, with their own hosts, tell that it needs no peers.
         let is_sure = |(file, rollout): &&Party| {
             let has_all = file.membership.declared.len() <= self.parties.len();
             (has_all || file.peering.is_wanted == Some(false))
-                && !self.reach.overrides_hosts
+                && !self.backend.overrides_hosts
                 && rollout.leases.len() == file.hosts.len()
         };
         let parting = self.parties.iter().filter(|party| !joins(party)).filter(is_sure);
         let leases = parting
             .flat_map(|(_, rollout)| &rollout.leases)
             .filter(|it| it.locked.status.has_peers);
-        join_all(leases.map(|lease| lease.link.ask(LeavePeers::Service(lease.turn().service))))
-            .await;
+        join_all(
+            leases.map(|lease| lease.client.ask(LeavePeers::Service(lease.generation().service))),
+        )
+        .await;
     }
 }
 
@@ -95,26 +97,28 @@ enum Leftovers {
     Drop,
 }
 
-fn warn(reach: &SshBackend, HostFailure { host, failure }: HostFailure) {
-    (reach.sink)(ProgressEvent::Apart { host, failure: *failure });
+fn warn(backend: &SshBackend, HostFailure { host, failure }: HostFailure) {
+    (backend.sink)(ProgressEvent::Apart { host, failure: *failure });
 }
 
 /// Says whether there are leftovers.
 async fn join(
     parties: &[Party<'_>],
-    reach: &SshBackend,
+    backend: &SshBackend,
     leftovers: Leftovers,
 ) -> Result<bool, Error> {
     let Some((first, _)) = parties.first() else { return Ok(false) };
-    let mut links: Vec<&AgentClient> = Vec::new();
+    let mut clients: Vec<&AgentClient> = Vec::new();
     for lease in parties.iter().flat_map(|(_, rollout)| &rollout.leases) {
-        links.extend(links.iter().all(|it| !it.host().is(lease.link.host())).then_some(lease.link));
+        clients.extend(
+            clients.iter().all(|it| !it.host().is(lease.client.host())).then_some(lease.client),
+        );
     }
-    let others = reach.with(bystanders(parties, reach)).connect(Access::Change).await?;
+    let others = backend.with(bystanders(parties, backend)).connect(Access::Change).await?;
     let group = Some(&first.name.group);
-    let (own, more) = tokio::join!(introduce(links, group), introduce(&others.answers, group));
+    let (own, more) = tokio::join!(introduce(clients, group), introduce(&others.answers, group));
     let Partial { answers: mut more, failures } = more;
-    others.failures.iter().cloned().chain(failures).for_each(|it| warn(reach, it));
+    others.failures.iter().cloned().chain(failures).for_each(|it| warn(backend, it));
     let is_concerned = |name: &ServiceName| {
         parties.iter().any(|(file, _)| {
             file.name == *name || file.group_members.iter().any(|it| it.name == *name)
@@ -126,7 +130,7 @@ async fn join(
     let behind =
         more.iter().filter(|(_, seen)| seen.last_sequence.is_some_and(|last| last < sequence));
     let raise = || RaiseSequence { group: first.name.group.clone(), sequence };
-    join_all(behind.map(|(link, _)| link.ask(raise()))).await;
+    join_all(behind.map(|(client, _)| client.ask(raise()))).await;
 
     let files = || parties.iter().map(|(file, _)| file);
     let peering = Peering {
@@ -138,7 +142,7 @@ async fn join(
     host_change::check_one_copy(first, &gathering.guests)?;
     let own: Vec<_> = files().copied().collect();
     let has_leftovers =
-        directory::fill(&mut gathering, &own, leftovers == Leftovers::Keep, &reach.sink);
+        directory::fill(&mut gathering, &own, leftovers == Leftovers::Keep, &backend.sink);
     let pooled = || parties.iter().filter(|party| fails_over(party)).map(|(file, _)| file);
     let hosts: Vec<_> = pooled().flat_map(|file| &file.hosts).collect();
     let etcd = pooled().find_map(|file| file.etcd.as_ref());
@@ -151,17 +155,17 @@ async fn join(
     };
     let members = gathering.guests.iter().filter(|guest| guest.news.cluster.is_some());
     let members: Vec<_> =
-        members.map(|it| (it.link, if is_new(it) { JOINING } else { Duration::ZERO })).collect();
+        members.map(|it| (it.client, if is_new(it) { JOINING } else { Duration::ZERO })).collect();
     gathering.enrol().await?;
     let leases =
-        Partial::of(members.into_iter().map(|(link, wait)| holds_a_lease(link, wait))).await;
+        Partial::of(members.into_iter().map(|(client, wait)| holds_a_lease(client, wait))).await;
     for HostFailure { host, failure } in leases.failures {
-        (reach.sink)(ProgressEvent::Frozen { host, why: failure.details.join("; ") });
+        (backend.sink)(ProgressEvent::Frozen { host, why: failure.details.join("; ") });
     }
 
     let is_vital = |from: &Guest, to: &Guest| {
         let has =
-            |file: &Service, guest: &Guest| file.hosts.iter().any(|it| it.is(guest.link.host()));
+            |file: &Service, guest: &Guest| file.hosts.iter().any(|it| it.is(guest.client.host()));
         parties.iter().any(|party| insists(party) && has(party.0, from) && has(party.0, to))
     };
     let is_useful = |from: &Guest, to: &Guest| {
@@ -169,15 +173,15 @@ async fn join(
         !is_vital(from, to) && peers.any(|peer| peer.address == to.news.address)
     };
     let (vital, useful) = tokio::join!(gathering.knock(is_vital), gathering.knock(is_useful));
-    useful.into_iter().for_each(|it| warn(reach, it));
+    useful.into_iter().for_each(|it| warn(backend, it));
     if vital.is_empty() { Ok(has_leftovers) } else { Err(vital.into()) }
 }
 
 /// The hosts outside the command that must hear of it. They are neither upgraded nor locked.
-fn bystanders(parties: &[Party], reach: &SshBackend) -> Vec<Target> {
+fn bystanders(parties: &[Party], backend: &SshBackend) -> Vec<Target> {
     let statuses = parties.iter().flat_map(|(_, rollout)| rollout.before());
     let mut known = down(statuses.map(|status| &status.failover));
-    known.extend(reach.hosts().into_iter().chain(&reach.absent).map(Host::machine));
+    known.extend(backend.hosts().into_iter().chain(&backend.absent).map(Host::machine));
     let mut targets = Vec::new();
     for (file, _) in parties {
         let group_members = file.group_members.iter().map(|it| (&it.hosts, &it.ssh, it.engine));

@@ -84,7 +84,7 @@ impl Assignment {
         service: &ServiceName,
         order: Order,
         seen: &Seen,
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Option<Self>, Failure> {
         let stored = seen.iter().filter_map(|(_, status)| match (order, &status.hold) {
             (Order::Held, Some(hold)) => hold.pool.as_ref(),
@@ -107,10 +107,10 @@ impl Assignment {
         };
         let is_reached = |seat: &&PoolHost| {
             let own = seen.iter().filter_map(|(host, status)| place_in(&pool, host, status, order));
-            let mut named = reach
+            let mut named = backend
                 .hosts()
                 .into_iter()
-                .chain(&reach.absent)
+                .chain(&backend.absent)
                 .chain(own.map(|at| &pool.seats[at].host));
             named.any(|host| host.is(&seat.host))
         };
@@ -123,7 +123,7 @@ impl Assignment {
                 .hint("run it on all of its hosts, with no `--limit`"));
         }
         let mut down = down(seen.iter().map(|(_, status)| &status.failover));
-        down.extend(reach.absent.iter().cloned());
+        down.extend(backend.absent.iter().cloned());
         for (host, status) in seen {
             let Some(place) = place_in(&pool, host, status, order) else {
                 if matches!(order, Order::Drain { host: meant, .. } if meant.is(host)) {
@@ -164,17 +164,17 @@ impl Assignment {
 
 impl Rollout<'_> {
     /// Gives each lease its share and its part of the budget. It does nothing for `placement: each`.
-    pub(crate) fn place(&mut self, order: Order, reach: &SshBackend) -> Result<(), Failure> {
+    pub(crate) fn place(&mut self, order: Order, backend: &SshBackend) -> Result<(), Failure> {
         let seen: Vec<_> =
-            self.leases.iter().map(|it| (it.link.host(), &it.locked.status)).collect();
+            self.leases.iter().map(|it| (it.client.host(), &it.locked.status)).collect();
         let Some(Assignment { mut pool, shares }) =
-            Assignment::of(&self.service, order, &seen, reach)?
+            Assignment::of(&self.service, order, &seen, backend)?
         else {
             return Ok(());
         };
         let places: Vec<_> =
             seen.iter().map(|(host, it)| place_in(&pool, host, it, order)).collect();
-        pool.missed = self.missed(&pool, &places, reach)?;
+        pool.missed = self.missed(&pool, &places, backend)?;
         let policy = match (order, self.before().next()) {
             (Order::File(file), _) => file.policy.clone(),
             (_, first) => first.map(|status| status.policy.clone()).unwrap_or_default(),
@@ -202,7 +202,7 @@ impl Rollout<'_> {
         &self,
         pool: &Pool,
         places: &[Option<usize>],
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Option<Missed>, Failure> {
         let mut earlier = pool.missed.clone();
         let is_leased =
@@ -223,13 +223,13 @@ impl Rollout<'_> {
             missed.hosts.retain(|host| pool.place_of(host).is_some() && !is_leased(host));
         }
         let mut hosts: Vec<_> =
-            reach.absent.iter().filter(|it| pool.place_of(it).is_some()).cloned().collect();
+            backend.absent.iter().filter(|it| pool.place_of(it).is_some()).cloned().collect();
         if hosts.is_empty() {
             return Ok(earlier.filter(|missed| !missed.hosts.is_empty()));
         }
         self.tell(ProgressEvent::Absent { service: self.service.clone(), hosts: hosts.clone() });
         let earlier = earlier.into_iter().flat_map(|missed| missed.hosts);
-        hosts.extend(earlier.filter(|host| reach.absent.iter().all(|it| !it.is(host))));
+        hosts.extend(earlier.filter(|host| backend.absent.iter().all(|it| !it.is(host))));
         Ok(Some(Missed { hosts, intent: self.intent.clone() }))
     }
 }

@@ -3,8 +3,8 @@
 use super::{Release, next_sequence};
 use crate::drift::differences;
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout};
-use crate::supplier::Supplier;
+use crate::rollout::{PreparedRevision, Rollout};
+use crate::transfer::artifacts::Supplier;
 use crate::{Error, EventSink, HostFailure, ProgressEvent, left_behind};
 use cutover_plan::revision::{self};
 use cutover_protocol::agent::PrepareSource;
@@ -31,14 +31,14 @@ impl Release<'_> {
         &self,
         rollout: &Rollout<'_>,
         sink: &EventSink,
-    ) -> Result<Vec<Pick>, HostFailure> {
+    ) -> Result<Vec<PreparedRevision>, HostFailure> {
         left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
         let pick = async |lease: &Lease<'_>| {
-            let host = lease.link.host();
+            let host = lease.client.host();
             if let Some(current) =
                 lease.current().filter(|_| rollout.intent.action != Action::Restart)
             {
-                let keys = differences(lease.link, self.service, &self.template).await?;
+                let keys = differences(lease.client, self.service, &self.template).await?;
                 if !keys.is_empty() {
                     sink(ProgressEvent::FileChanged {
                         host: host.clone(),
@@ -50,7 +50,7 @@ impl Release<'_> {
                 let prepared = rollout
                     .prepare_one(lease, PrepareSource::Switched { is_stopped: false })
                     .await?;
-                return Ok(Pick {
+                return Ok(PreparedRevision {
                     revision: current.revision.clone(),
                     sequence: current.sequence,
                     prepared,
@@ -58,7 +58,7 @@ impl Release<'_> {
             }
             let prepared = self.prepare_on(rollout, lease, None, Default::default()).await?;
             let revision = revision::name(&self.base, std::slice::from_ref(&prepared.held));
-            Ok(Pick { revision, sequence: next_sequence([rollout]), prepared })
+            Ok(PreparedRevision { revision, sequence: next_sequence([rollout]), prepared })
         };
         try_join_all(rollout.leases.iter().map(pick)).await
     }

@@ -61,7 +61,7 @@ impl<'a> Release<'a> {
                         difference = Some((tag.clone(), first.host.clone()));
                     }
                     None => {
-                        let (tag, host) = (tag.clone(), lease.link.host().clone());
+                        let (tag, host) = (tag.clone(), lease.client.host().clone());
                         resolved.push(Resolution { tag, pull, host, image: image.clone() });
                     }
                 }

@@ -16,18 +16,18 @@ impl Release<'_> {
     pub async fn lead(
         &self,
         rollout: &Rollout<'_>,
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
-        let lead = self.choose_lead(rollout, reach).await?;
+        let lead = self.choose_lead(rollout, backend).await?;
         let new_host = if !self.template.kind.runs_on_one_host() {
             let absent = rollout.leases.iter().find(|lease| lease.current().is_none());
-            absent.map(|lease| lease.link.host())
+            absent.map(|lease| lease.client.host())
         } else {
             let mut known = rollout.before().filter_map(|status| status.lead.as_ref());
             lead.as_ref().filter(|lead| !known.any(|known| self.service.is_same_host(known, lead)))
         };
         if let Some(host) = new_host {
-            host_change::check_service(self.service, rollout, host, reach).await?;
+            host_change::check_service(self.service, rollout, host, backend).await?;
         }
         Ok(lead)
     }
@@ -35,7 +35,7 @@ impl Release<'_> {
     async fn choose_lead(
         &self,
         rollout: &Rollout<'_>,
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
         let service = self.service;
         let known = rollout.before().find_map(|status| status.lead.as_ref());
@@ -62,8 +62,8 @@ impl Release<'_> {
                 lowest_port: None,
             };
             let Partial { answers, failures } =
-                reach.with(vec![target]).connect(Access::Look).await?;
-            if let Some(silent) = failures.first().filter(|_| !reach.assumes_gone) {
+                backend.with(vec![target]).connect(Access::Look).await?;
+            if let Some(silent) = failures.first().filter(|_| !backend.assumes_gone) {
                 let message = format!(
                     "{} may still run on {old}, which the file no longer lists",
                     service.name
@@ -75,8 +75,8 @@ impl Release<'_> {
                     .hint(hint)
                     .into());
             }
-            for link in answers {
-                let statuses = link.ask(Status { selector: (&service.name).into() }).await?;
+            for client in answers {
+                let statuses = client.ask(Status { selector: (&service.name).into() }).await?;
                 if statuses
                     .iter()
                     .any(|status| status.is_deployed && status.health != Health::Stopped)
@@ -95,7 +95,7 @@ impl Release<'_> {
         }
         let first = service.hosts.first().cloned();
         first.iter().for_each(|host| {
-            (reach.sink)(ProgressEvent::Placed {
+            (backend.sink)(ProgressEvent::Placed {
                 service: service.name.clone(),
                 host: host.clone(),
             })

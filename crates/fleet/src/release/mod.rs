@@ -24,8 +24,8 @@ pub use self::images::Resolved;
 use crate::drift::template_on;
 use crate::lock::Lease;
 use crate::placement::peering::Joined;
-use crate::rollout::{Pick, Rollout};
-use crate::supplier::{Supplier, Supplies};
+use crate::rollout::{PreparedRevision, Rollout};
+use crate::transfer::artifacts::{Supplier, Supplies};
 use crate::{
     Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend, left_behind,
 };
@@ -108,10 +108,10 @@ impl<'a> Release<'a> {
     pub async fn among_peers(
         &self,
         rollout: &Rollout<'_>,
-        reach: &SshBackend,
+        backend: &SshBackend,
         change: impl Future<Output = Result<Deployed, Error>>,
     ) -> Result<Deployed, Error> {
-        let joined = match Joined::new(vec![(self.service, rollout)], reach).await {
+        let joined = match Joined::new(vec![(self.service, rollout)], backend).await {
             Ok(joined) => joined,
             Err(cause) => return Err(rollout.give_up(cause).await),
         };
@@ -185,14 +185,16 @@ impl<'a> Release<'a> {
         lead: Option<&Host>,
         exact: Exact,
     ) -> Result<Prepared, HostFailure> {
-        let declared = self.declared(lease.link.host(), lead, exact);
+        let declared = self.declared(lease.client.host(), lead, exact);
         let prepare =
             |declared| rollout.prepare_one(lease, PrepareSource::File(Box::new(declared)));
-        let parcel = match self.supplies.parcels.get(lease.link.host()) {
-            Some(parcel) => parcel.as_ref().map_err(|failure| lease.link.blame(failure.clone()))?,
+        let parcel = match self.supplies.parcels.get(lease.client.host()) {
+            Some(parcel) => {
+                parcel.as_ref().map_err(|failure| lease.client.blame(failure.clone()))?
+            }
             None => return prepare(declared).await,
         };
-        let _turn = lease.link.shipping.lock().await;
+        let _turn = lease.client.shipping.lock().await;
         let is_whole = lease.ship(parcel, parcel.cargo()).await?;
         match prepare(declared.clone()).await {
             Err(failed) if failed.failure.code == Code::TransferFailed && !is_whole => {
@@ -218,7 +220,7 @@ impl<'a> Release<'a> {
         next: u64,
         resolved: &Resolved,
         sink: &EventSink,
-    ) -> Result<Vec<Pick>, HostFailure> {
+    ) -> Result<Vec<PreparedRevision>, HostFailure> {
         let prepare = async {
             self.tell_what_it_undoes(rollout, sink).await;
             let one = |lease| self.prepare_on(rollout, lease, lead, Exact::default());
@@ -240,10 +242,12 @@ impl<'a> Release<'a> {
         lost: &mut Vec<HostFailure>,
         next: u64,
         sink: &EventSink,
-    ) -> Vec<Pick> {
+    ) -> Vec<PreparedRevision> {
         self.tell_what_it_undoes(rollout, sink).await;
         let mut sift = |rollout: &mut Rollout, Partial { answers, failures }: Partial<Prepared>| {
-            rollout.leases.retain(|lease| failures.iter().all(|it| it.host != *lease.link.host()));
+            rollout
+                .leases
+                .retain(|lease| failures.iter().all(|it| it.host != *lease.client.host()));
             lost.extend(failures);
             answers
         };
@@ -294,7 +298,7 @@ impl<'a> Release<'a> {
         prepared: Vec<Prepared>,
         next: u64,
         sink: &EventSink,
-    ) -> Vec<Pick> {
+    ) -> Vec<PreparedRevision> {
         let held = compared(&prepared);
         let revision = revision::name(&self.base, &held);
         if revision != self.base
@@ -302,6 +306,6 @@ impl<'a> Release<'a> {
         {
             sink(ProgressEvent::Suffixed { base: self.base.clone(), revision: revision.clone() });
         }
-        Pick::all(prepared, &revision, revision::sequence(&revision, &held, next))
+        PreparedRevision::all(prepared, &revision, revision::sequence(&revision, &held, next))
     }
 }

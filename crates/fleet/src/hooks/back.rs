@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use super::scope::Scope;
 use super::{Crossing, Outcome, Seat};
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout, recreates};
+use crate::rollout::{PreparedRevision, Rollout, recreates};
 use crate::{HostFailure, ProgressEvent};
 
 impl<'a> Crossing<'a> {
@@ -156,15 +156,15 @@ impl<'a> Crossing<'a> {
         &self,
         seat: Seat,
         intent: &Intent,
-    ) -> Result<Option<(Lease<'a>, Pick)>, HostFailure> {
+    ) -> Result<Option<(Lease<'a>, PreparedRevision)>, HostFailure> {
         let lease = self.lease(seat).renewed().await?;
         let Some(old) = self.lease(seat).current() else {
-            lease.run(Delete { turn: lease.turn(), volumes: false }).await?;
+            lease.run(Delete { turn: lease.generation(), volumes: false }).await?;
             return Ok(None);
         };
         let prepare = Prepare {
             allows_empty: false,
-            turn: lease.turn(),
+            turn: lease.generation(),
             intent: intent.clone(),
             source: PrepareSource::Previous,
             allotment: None,
@@ -172,7 +172,10 @@ impl<'a> Crossing<'a> {
         let mut prepared = lease.run(prepare).await?;
         // The way back parts the same two revisions, whatever the old one's file said.
         prepared.recreates = recreates(&self.picks);
-        Ok(Some((lease, Pick { revision: old.revision.clone(), sequence: old.sequence, prepared })))
+        Ok(Some((
+            lease,
+            PreparedRevision { revision: old.revision.clone(), sequence: old.sequence, prepared },
+        )))
     }
 
     async fn revert_host(&self, seat: Seat, intent: &Intent) {
@@ -244,14 +247,14 @@ impl<'a> Crossing<'a> {
     }
 
     fn note_stuck(&self, seat: Seat, failure: HostFailure, outcome: Outcome) {
-        let is_lost = self.lease(seat).link.is_lost();
+        let is_lost = self.lease(seat).client.is_lost();
         self.board.mark(&failure.host, if is_lost { Outcome::Unknown } else { outcome });
         self.board.note(failure);
     }
 }
 
 /// Takes one host through what it has prepared, or leaves it as it was.
-async fn roll(lease: &Lease<'_>, pick: &Pick) -> Result<(), HostFailure> {
+async fn roll(lease: &Lease<'_>, pick: &PreparedRevision) -> Result<(), HostFailure> {
     let rolled = async {
         lease.stage(pick).await?;
         lease.swap().await?;
@@ -261,7 +264,10 @@ async fn roll(lease: &Lease<'_>, pick: &Pick) -> Result<(), HostFailure> {
 }
 
 /// The same for all hosts or for none. It gives each host's outcome.
-async fn roll_together(rollout: &Rollout<'_>, picks: &[Pick]) -> Vec<Result<(), HostFailure>> {
+async fn roll_together(
+    rollout: &Rollout<'_>,
+    picks: &[PreparedRevision],
+) -> Vec<Result<(), HostFailure>> {
     let swapped = async {
         rollout.stage(picks).await?;
         rollout.swap().await
@@ -275,15 +281,15 @@ async fn roll_together(rollout: &Rollout<'_>, picks: &[Pick]) -> Vec<Result<(), 
 
 async fn give_up_together(
     rollout: &Rollout<'_>,
-    picks: &[Pick],
+    picks: &[PreparedRevision],
     cause: HostFailure,
 ) -> Vec<Result<(), HostFailure>> {
     rollout.stop_new_replicas(picks, &cause.failure.message).await;
     let give_up = async |lease: &Lease<'_>| {
         let mut failure = cause.clone();
-        if *lease.link.host() != cause.host {
+        if *lease.client.host() != cause.host {
             let message = format!("it did not go back, since {} could not", cause.host);
-            failure = lease.link.blame(Failure::new(cause.failure.code, message));
+            failure = lease.client.blame(Failure::new(cause.failure.code, message));
         }
         abort_on_failure(lease, Err(failure)).await
     };
@@ -291,7 +297,7 @@ async fn give_up_together(
 }
 
 async fn commit(lease: &Lease<'_>) -> Result<(), HostFailure> {
-    lease.run(Commit { turn: lease.turn(), has_sequel: false }).await
+    lease.run(Commit { turn: lease.generation(), has_sequel: false }).await
 }
 
 async fn abort_on_failure(

@@ -243,10 +243,10 @@ impl Crossing<'_> {
     async fn withdraw(&self, scope: &Scope, probe: BalancerProbe) -> Result<(), Halt> {
         let lease = self.lease(scope.seat);
         if !lease.locked.status.is_deployed && !scope.is_return {
-            self.leaving.hosts.borrow_mut().remove(lease.link.host());
+            self.leaving.hosts.borrow_mut().remove(lease.client.host());
             return Ok(());
         }
-        lease.link.ask(FailReadiness { turn: lease.turn(), is_withdrawn: true }).await?;
+        lease.client.ask(FailReadiness { turn: lease.generation(), is_withdrawn: true }).await?;
         scope.undos.borrow_mut().push(UndoState::Readmit { wait: probe.after });
         self.tell_step(scope.seat, None, PROBE, HookEvent::Failing(probe.before));
         self.unless_fatal(scope, tokio::time::sleep(probe.before)).await
@@ -255,10 +255,10 @@ impl Crossing<'_> {
     /// The next host must not leave before the balancer has seen this one return.
     pub(super) async fn readmit(&self, scope: &Scope, wait: Duration) -> Result<(), Halt> {
         let lease = self.lease(scope.seat);
-        lease.link.ask(FailReadiness { turn: lease.turn(), is_withdrawn: false }).await?;
+        lease.client.ask(FailReadiness { turn: lease.generation(), is_withdrawn: false }).await?;
         self.tell_step(scope.seat, None, PROBE, HookEvent::Passing(wait));
         tokio::time::sleep(wait).await;
-        self.leaving.hosts.borrow_mut().remove(lease.link.host());
+        self.leaving.hosts.borrow_mut().remove(lease.client.host());
         Ok(())
     }
 }

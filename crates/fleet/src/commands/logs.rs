@@ -20,7 +20,7 @@ pub struct Tail<T> {
 
 impl<T> Tail<T> {
     async fn open<M>(
-        reach: &SshBackend,
+        backend: &SshBackend,
         selector: &Selector,
         method: impl Fn() -> M,
         time: fn(&T) -> Timestamp,
@@ -28,13 +28,13 @@ impl<T> Tail<T> {
     where
         M: Method<Item = T, Reply = Timestamp>,
     {
-        let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
-        let read = async |link: AgentClient| {
+        let Partial { answers: clients, mut failures } = backend.connect(Access::Look).await?;
+        let read = async |client: AgentClient| {
             let mut lines = Vec::new();
-            let until = link.stream(method(), |line| lines.push(line)).await?;
-            Ok((link.tag(lines), (link, until)))
+            let until = client.stream(method(), |line| lines.push(line)).await?;
+            Ok((client.tag(lines), (client, until)))
         };
-        let read = Partial::of(links.into_iter().map(read)).await;
+        let read = Partial::of(clients.into_iter().map(read)).await;
         failures.extend(read.failures);
         let (lines, sources): (Vec<_>, _) = read.answers.into_iter().unzip();
         let mut answers: Vec<_> = lines.into_iter().flatten().collect();
@@ -49,7 +49,7 @@ impl<T> Tail<T> {
             let ask = self
                 .sources
                 .iter()
-                .map(|(link, _)| link.ask(Status { selector: selector.clone() }));
+                .map(|(client, _)| client.ask(Status { selector: selector.clone() }));
             let statuses = Partial::of(ask).await;
             statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
         }
@@ -62,10 +62,10 @@ impl<T> Tail<T> {
         method: impl Fn(Timestamp) -> M,
         each: impl Fn(Result<OnHost<T>, &HostFailure>),
     ) -> Error {
-        let follow = async |(link, after): &(AgentClient, Timestamp)| {
-            let ended = link
+        let follow = async |(client, after): &(AgentClient, Timestamp)| {
+            let ended = client
                 .stream(method(*after), |value| {
-                    each(Ok(OnHost { host: link.host().clone(), value }))
+                    each(Ok(OnHost { host: client.host().clone(), value }))
                 })
                 .await;
             ended.inspect_err(|failure| each(Err(failure)))
@@ -81,12 +81,12 @@ impl<T> Tail<T> {
 
 impl Tail<LogLine> {
     pub async fn of_logs(
-        reach: &SshBackend,
+        backend: &SshBackend,
         selector: &Selector,
         tail: u32,
     ) -> Result<Self, Error> {
         let logs = Self::open(
-            reach,
+            backend,
             selector,
             || Logs { selector: selector.clone(), tail },
             |line| line.time,
@@ -102,12 +102,12 @@ impl Tail<LogLine> {
 
 impl Tail<access::AccessRecord> {
     pub async fn of_requests(
-        reach: &SshBackend,
+        backend: &SshBackend,
         selector: &Selector,
         tail: u32,
     ) -> Result<Self, Error> {
         let method = || AccessLog { selector: selector.clone(), tail, follow_after: None };
-        Self::open(reach, selector, method, |line| line.time).await?.of_something().await
+        Self::open(backend, selector, method, |line| line.time).await?.of_something().await
     }
 
     pub async fn follow(
@@ -125,13 +125,13 @@ impl Tail<access::AccessRecord> {
 
 impl Tail<Event> {
     pub async fn of_events(
-        reach: &SshBackend,
+        backend: &SshBackend,
         selector: &Selector,
         since: Option<Since>,
         tail: u32,
     ) -> Result<Self, Error> {
         Self::open(
-            reach,
+            backend,
             selector,
             || Events { selector: selector.clone(), since, tail, follow: false },
             |it| it.time,

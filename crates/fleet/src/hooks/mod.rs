@@ -41,7 +41,7 @@ use crate::Outcome;
 use crate::agent_client::AgentClient;
 use crate::listed;
 use crate::lock::Lease;
-use crate::rollout::{Pick, Rollout, recreates};
+use crate::rollout::{PreparedRevision, Rollout, recreates};
 use crate::{Deployed, Error, HookEvent, HostFailure, Partial, ProgressEvent, SshBackend};
 
 /// A host's place in the rollout's leases and picks.
@@ -50,7 +50,7 @@ type Seat = usize;
 pub struct Crossing<'a> {
     file: &'a Service,
     rollout: Rollout<'a>,
-    picks: Vec<Pick>,
+    picks: Vec<PreparedRevision>,
     revision: Revision,
     /// All hosts in the order of their turns, those that were lost on the way here included.
     hosts: Vec<Host>,
@@ -74,7 +74,7 @@ pub struct Crossing<'a> {
 pub struct Departure<'a> {
     pub file: &'a Service,
     pub rollout: Rollout<'a>,
-    pub picks: Vec<Pick>,
+    pub picks: Vec<PreparedRevision>,
     /// The hosts that could not be reached or prepared.
     pub lost: Vec<HostFailure>,
     /// The runners that have been tried already.
@@ -85,9 +85,9 @@ pub struct Departure<'a> {
 impl<'a> Crossing<'a> {
     /// Reaches all that the steps need, and checks all that can be checked. No host has changed when
     /// this fails.
-    pub async fn begin(departure: Departure<'a>, reach: &SshBackend) -> Result<Self, Error> {
+    pub async fn begin(departure: Departure<'a>, backend: &SshBackend) -> Result<Self, Error> {
         let Departure { file, rollout, picks, lost, vanguard, masks } = departure;
-        let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.link.host() == host);
+        let lease = |host: &Host| rollout.leases.iter().find(|lease| lease.client.host() == host);
         let is_lost = |host: &Host| lost.iter().any(|failure| failure.host == *host);
         let mut hosts: Vec<_> = file
             .hosts
@@ -119,8 +119,8 @@ impl<'a> Crossing<'a> {
         let Some(revision) = picks.first().map(|pick| pick.revision.clone()) else {
             return Err(lost.into());
         };
-        let _bystanders = migration::exclude_others(file, &rollout, &lost, reach).await?;
-        let crew = Crew::gather(file, &rollout, vanguard, reach).await?;
+        let _bystanders = migration::exclude_others(file, &rollout, &lost, backend).await?;
+        let crew = Crew::gather(file, &rollout, vanguard, backend).await?;
         let (shared, own, has_migrated, leaving) = Default::default();
         let crossing = Self {
             file,
@@ -156,7 +156,7 @@ impl<'a> Crossing<'a> {
     }
 
     fn host(&self, seat: Seat) -> &Host {
-        self.lease(seat).link.host()
+        self.lease(seat).client.host()
     }
 
     fn changes(&self, seat: Seat) -> bool {
@@ -165,7 +165,7 @@ impl<'a> Crossing<'a> {
 
     /// The hosts among these that are leased and have not failed.
     fn seats(&self, hosts: &[Host]) -> Vec<Seat> {
-        let seat = |host| self.rollout.leases.iter().position(|lease| lease.link.host() == host);
+        let seat = |host| self.rollout.leases.iter().position(|lease| lease.client.host() == host);
         hosts.iter().filter(|host| !self.board.has_failed(host)).filter_map(seat).collect()
     }
 
@@ -315,7 +315,8 @@ impl<'a> Crossing<'a> {
     async fn finish(&self, seats: &[Seat]) {
         if self.has_sequel() && !self.board.has_trouble() {
             let leases = seats.iter().map(|seat| self.lease(*seat));
-            join_all(leases.map(|lease| lease.link.ask(Finish { turn: lease.turn() }))).await;
+            join_all(leases.map(|lease| lease.client.ask(Finish { turn: lease.generation() })))
+                .await;
         }
     }
 

@@ -13,26 +13,27 @@ use crate::{Error, HistoryRecord, HostFailure, OnHost, Partial, ProgressEvent, S
 
 /// Asks every host that has an agent, and lists all that they answer.
 async fn gather<T>(
-    reach: &SshBackend,
+    backend: &SshBackend,
     ask: impl AsyncFn(&AgentClient) -> Result<Vec<T>, HostFailure>,
 ) -> Result<Partial<OnHost<T>>, Error> {
-    let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
-    let replies = Partial::of(links.iter().map(async |link| Ok(link.tag(ask(link).await?)))).await;
+    let Partial { answers: clients, mut failures } = backend.connect(Access::Look).await?;
+    let replies =
+        Partial::of(clients.iter().map(async |client| Ok(client.tag(ask(client).await?)))).await;
     failures.extend(replies.failures);
     Ok(Partial { answers: replies.answers.into_iter().flatten().collect(), failures })
 }
 
 /// Each of `accessories` is compared with what runs under its name.
 pub async fn status(
-    reach: &SshBackend,
+    backend: &SshBackend,
     selector: &Selector,
     accessories: &[Service],
 ) -> Result<Partial<OnHost<ServiceStatus>>, Error> {
-    gather(reach, async |link| {
-        let mut statuses = link.ask(Status { selector: selector.clone() }).await?;
+    gather(backend, async |client| {
+        let mut statuses = client.ask(Status { selector: selector.clone() }).await?;
         for status in &mut statuses {
             if let Some(file) = accessories.iter().find(|file| file.name == status.service) {
-                status.differences = differences(link, file, &file.template).await?;
+                status.differences = differences(client, file, &file.template).await?;
             }
         }
         Ok(statuses)
@@ -41,10 +42,10 @@ pub async fn status(
 }
 
 pub async fn stats(
-    reach: &SshBackend,
+    backend: &SshBackend,
     selector: &Selector,
 ) -> Result<Partial<OnHost<Usage>>, Error> {
-    gather(reach, async |link| link.ask(Stats { selector: selector.clone() }).await).await
+    gather(backend, async |client| client.ask(Stats { selector: selector.clone() }).await).await
 }
 
 /// The hosts that the service was deployed to, and that its file no longer lists.
@@ -62,10 +63,11 @@ pub fn left_behind<'a>(
 
 /// Oldest first.
 pub async fn history(
-    reach: &SshBackend,
+    backend: &SshBackend,
     selector: &Selector,
 ) -> Result<Partial<HistoryRecord>, Error> {
     let Partial { answers, failures } =
-        gather(reach, async |link| link.ask(History { selector: selector.clone() }).await).await?;
+        gather(backend, async |client| client.ask(History { selector: selector.clone() }).await)
+            .await?;
     Ok(Partial { answers: HistoryRecord::merge(answers), failures })
 }

@@ -18,13 +18,13 @@ use cutover_backend::not_deployed;
 
 /// What one host has prepared, and the name that it is to run under.
 #[derive(Clone)]
-pub struct Pick {
+pub struct PreparedRevision {
     pub revision: Revision,
     pub sequence: u64,
     pub prepared: Prepared,
 }
 
-impl Pick {
+impl PreparedRevision {
     /// One name for all hosts.
     pub fn all(prepared: Vec<Prepared>, revision: &Revision, sequence: u64) -> Vec<Self> {
         prepared
@@ -35,7 +35,7 @@ impl Pick {
 }
 
 /// Whether two revisions must never run at once, on any of the hosts.
-pub fn recreates(picks: &[Pick]) -> bool {
+pub fn recreates(picks: &[PreparedRevision]) -> bool {
     picks.iter().any(|pick| pick.prepared.recreates)
 }
 
@@ -53,7 +53,10 @@ impl Lease<'_> {
         self.locked.held.iter().find(|held| held.standing == RevisionStatus::Current)
     }
 
-    pub fn is_changed_by(&self, Pick { revision, prepared, .. }: &Pick) -> bool {
+    pub fn is_changed_by(
+        &self,
+        PreparedRevision { revision, prepared, .. }: &PreparedRevision,
+    ) -> bool {
         let before = &self.locked.status;
         let was_stopped = before.health == Health::Stopped && prepared.replicas > 0;
         self.current().is_none_or(|held| held.revision != *revision)
@@ -61,7 +64,7 @@ impl Lease<'_> {
             || (was_stopped != prepared.is_stopped && prepared.replicas > 0)
     }
 
-    pub async fn stage(&self, pick: &Pick) -> Result<(), HostFailure> {
+    pub async fn stage(&self, pick: &PreparedRevision) -> Result<(), HostFailure> {
         let (revision, sequence) = (pick.revision.clone(), pick.sequence);
         let budget = self.runner.as_ref().and_then(|runner| {
             let is_same = self.current().is_some_and(|held| held.revision == revision);
@@ -72,33 +75,35 @@ impl Lease<'_> {
             runner.finish();
             (!is_same).then(|| Budget::start_first(pick.prepared.replicas))
         });
-        self.run(Stage { turn: self.turn(), revision, sequence, budget, vacates: false }).await
+        self.run(Stage { turn: self.generation(), revision, sequence, budget, vacates: false })
+            .await
     }
 
     /// For `rollout.recreate`: stops all else, and starts nothing.
-    pub async fn vacate(&self, pick: &Pick) -> Result<(), HostFailure> {
+    pub async fn vacate(&self, pick: &PreparedRevision) -> Result<(), HostFailure> {
         let (revision, sequence) = (pick.revision.clone(), pick.sequence);
         if !pick.prepared.recreates || self.current().is_none_or(|held| held.revision == revision) {
             return Ok(());
         }
-        self.run(Stage { turn: self.turn(), revision, sequence, budget: None, vacates: true }).await
+        self.run(Stage { turn: self.generation(), revision, sequence, budget: None, vacates: true })
+            .await
     }
 
     /// Repeated, it shows that the new revision is still well.
     pub async fn swap(&self) -> Result<(), HostFailure> {
         let Some(runner) = &self.runner else {
-            return self.run(Swap { turn: self.turn(), budget: None }).await;
+            return self.run(Swap { turn: self.generation(), budget: None }).await;
         };
-        self.run(Swap { turn: self.turn(), budget: runner.turn().await }).await?;
+        self.run(Swap { turn: self.generation(), budget: runner.turn().await }).await?;
         if runner.is_awaited() {
-            self.link.ask(ReleaseBudget { turn: self.turn() }).await?;
+            self.client.ask(ReleaseBudget { turn: self.generation() }).await?;
         }
         runner.finish();
         Ok(())
     }
 
     pub async fn abort(&self, reason: String) -> Result<(), HostFailure> {
-        let aborted = self.run(Abort { turn: self.turn(), reason, vacates: false }).await;
+        let aborted = self.run(Abort { turn: self.generation(), reason, vacates: false }).await;
         self.runner.iter().for_each(|runner| runner.finish());
         aborted
     }
@@ -118,14 +123,17 @@ impl<'a> Rollout<'a> {
         self.leases
             .iter()
             .map(|lease| {
-                lease.current().ok_or_else(|| lease.link.blame(not_deployed(&self.service)))
+                lease.current().ok_or_else(|| lease.client.blame(not_deployed(&self.service)))
             })
             .collect()
     }
 
     /// What was prepared, under each host's current name.
-    pub fn pick_current(&self, prepared: Vec<Prepared>) -> Result<Vec<Pick>, HostFailure> {
-        let pick = |(prepared, held): (_, &StoredRevision)| Pick {
+    pub fn pick_current(
+        &self,
+        prepared: Vec<Prepared>,
+    ) -> Result<Vec<PreparedRevision>, HostFailure> {
+        let pick = |(prepared, held): (_, &StoredRevision)| PreparedRevision {
             revision: held.revision.clone(),
             sequence: held.sequence,
             prepared,
@@ -141,7 +149,7 @@ impl<'a> Rollout<'a> {
         let (intent, allotment) = (self.intent.clone(), lease.allotment.clone());
         let allows_empty = lease.allows_empty;
         let prepared = lease
-            .run(Prepare { turn: lease.turn(), intent, source, allotment, allows_empty })
+            .run(Prepare { turn: lease.generation(), intent, source, allotment, allows_empty })
             .await?;
         let is_same =
             |held: &StoredRevision| held.standing == RevisionStatus::Current && held.same_spec;
@@ -156,7 +164,7 @@ impl<'a> Rollout<'a> {
                 self.service
             );
             return Err(lease
-                .link
+                .client
                 .blame(Failure::new(Code::Usage, message).hint("leave out `--limit`")));
         }
         Ok(prepared)
@@ -172,7 +180,10 @@ impl<'a> Rollout<'a> {
 
     /// Gates, swaps and commits what was picked. If anything fails before the commit, the picking
     /// included, all hosts go back.
-    pub async fn finish(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Deployed, Error> {
+    pub async fn finish(
+        &self,
+        picks: Result<Vec<PreparedRevision>, HostFailure>,
+    ) -> Result<Deployed, Error> {
         let picks = self.picked(picks).await?;
         match self.go_live(&picks).await {
             Ok(verification) => Ok(Deployed { verification, ..self.commit(&picks).await? }),
@@ -184,7 +195,10 @@ impl<'a> Rollout<'a> {
     }
 
     /// Nothing has started when the picking fails, so every host is as it was.
-    pub async fn picked(&self, picks: Result<Vec<Pick>, HostFailure>) -> Result<Vec<Pick>, Error> {
+    pub async fn picked(
+        &self,
+        picks: Result<Vec<PreparedRevision>, HostFailure>,
+    ) -> Result<Vec<PreparedRevision>, Error> {
         let picks = picks.map_err(Error::from);
         if let Err(cause) = &picks {
             self.abort(cause).await;
@@ -194,10 +208,10 @@ impl<'a> Rollout<'a> {
 
     /// With `rollout.recreate`, a change that is given up stops its replicas on all hosts before the abort
     /// starts the old ones on any. A host that fails in this is reported by that abort.
-    pub async fn stop_new_replicas(&self, picks: &[Pick], reason: &str) {
+    pub async fn stop_new_replicas(&self, picks: &[PreparedRevision], reason: &str) {
         if recreates(picks) {
             let abort = |turn| Abort { turn, reason: reason.to_owned(), vacates: true };
-            join_all(self.leases.iter().map(|lease| lease.run(abort(lease.turn())))).await;
+            join_all(self.leases.iter().map(|lease| lease.run(abort(lease.generation())))).await;
         }
     }
 
@@ -207,7 +221,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn tell(&self, event: ProgressEvent) {
-        self.leases.first().into_iter().for_each(|lease| (lease.link.sink)(event.clone()));
+        self.leases.first().into_iter().for_each(|lease| (lease.client.sink)(event.clone()));
     }
 
     /// The same change, on some of its hosts.
@@ -217,14 +231,14 @@ impl<'a> Rollout<'a> {
         Self { service, intent, leases, policy: self.policy.clone() }
     }
 
-    pub fn tell_of_ended_hold(&self, picks: &[Pick]) {
+    pub fn tell_of_ended_hold(&self, picks: &[PreparedRevision]) {
         let mut holds = self.before().filter_map(|it| it.hold.as_ref());
         if let Some(hold) = holds.find(|hold| picks.iter().any(|it| it.revision != hold.revision)) {
             self.tell(ProgressEvent::HoldEnds { revision: hold.revision.clone() });
         }
     }
 
-    pub async fn stage(&self, picks: &[Pick]) -> Result<(), HostFailure> {
+    pub async fn stage(&self, picks: &[PreparedRevision]) -> Result<(), HostFailure> {
         self.tell_of_ended_hold(picks);
         try_join_all(self.leases.iter().zip(picks).map(|(lease, pick)| lease.vacate(pick))).await?;
         try_join_all(self.leases.iter().zip(picks).map(|(lease, pick)| lease.stage(pick)))
@@ -233,7 +247,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// Gates on all hosts, verifies, and gives the traffic, for as long as the leases last.
-    pub async fn go_live(&self, picks: &[Pick]) -> Result<Vec<AnalysisResult>, Error> {
+    pub async fn go_live(&self, picks: &[PreparedRevision]) -> Result<Vec<AnalysisResult>, Error> {
         self.stage(picks).await?;
         match self.judged_by(picks) {
             Some((policy, verify)) => Analysis::swap(self, policy, verify, picks).await,
@@ -242,13 +256,13 @@ impl<'a> Rollout<'a> {
     }
 
     /// None unless a new revision is to run, and to be verified.
-    pub fn judged_by(&self, picks: &[Pick]) -> Option<(&RolloutPolicy, Verify)> {
+    pub fn judged_by(&self, picks: &[PreparedRevision]) -> Option<(&RolloutPolicy, Verify)> {
         let is_new = self.replaces(picks) && picks.iter().any(|pick| pick.prepared.replicas > 0);
         self.policy.as_ref().filter(|_| is_new).and_then(|policy| Some((policy, policy.verify?)))
     }
 
     /// Whether any host gets a revision that it does not run.
-    pub fn replaces(&self, picks: &[Pick]) -> bool {
+    pub fn replaces(&self, picks: &[PreparedRevision]) -> bool {
         self.leases
             .iter()
             .zip(picks)
@@ -259,24 +273,24 @@ impl<'a> Rollout<'a> {
         try_join_all(self.leases.iter().map(Lease::swap)).await.map(drop)
     }
 
-    pub async fn commit(&self, picks: &[Pick]) -> Result<Deployed, Error> {
+    pub async fn commit(&self, picks: &[PreparedRevision]) -> Result<Deployed, Error> {
         let commit = self
             .leases
             .iter()
-            .map(|lease| lease.run(Commit { turn: lease.turn(), has_sequel: false }));
+            .map(|lease| lease.run(Commit { turn: lease.generation(), has_sequel: false }));
         let commits = Partial::of(commit).await;
         if commits.failures.is_empty() {
             return Ok(self.outcome(picks));
         }
         let cause = Error::from(commits.failures.clone());
         let has_failed =
-            |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.link.host());
+            |lease: &&Lease| commits.failures.iter().any(|it| it.host == *lease.client.host());
         let (failed, committed): (Vec<_>, Vec<_>) = self.leases.iter().partition(has_failed);
         let unsure = abort(failed.iter().copied(), &cause).await;
         if committed.is_empty() {
             return Err(cause.unless_unsure(unsure));
         }
-        let hosts = |leases: Vec<&Lease>| listed(leases.iter().map(|lease| lease.link.host()));
+        let hosts = |leases: Vec<&Lease>| listed(leases.iter().map(|lease| lease.client.host()));
         let (action, service) = (self.intent.action, &self.service);
         let message = format!(
             "hosts are mixed: the {action} of {service} is live on {}, but not confirmed on {}",
@@ -286,13 +300,13 @@ impl<'a> Rollout<'a> {
         Err(Error::mixed(message, commits.failures))
     }
 
-    pub fn changes(&self, picks: &[Pick]) -> bool {
+    pub fn changes(&self, picks: &[PreparedRevision]) -> bool {
         self.leases.iter().zip(picks).any(|(lease, pick)| lease.is_changed_by(pick))
     }
 
-    pub fn outcome(&self, picks: &[Pick]) -> Deployed {
+    pub fn outcome(&self, picks: &[PreparedRevision]) -> Deployed {
         let hosts = self.leases.iter().zip(picks).map(|(lease, pick)| HostChange {
-            host: lease.link.host().clone(),
+            host: lease.client.host().clone(),
             previous: lease.locked.status.revision.clone(),
             replicas: pick.prepared.replicas,
         });

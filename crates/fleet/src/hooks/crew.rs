@@ -55,13 +55,13 @@ pub fn targets<'a>(file: &'a Service, hosts: impl Iterator<Item = &'a Host>) -> 
 
 /// Reaches runners while the hosts are reached, which saves the time of a login. Only those of delegates
 /// that are not hosts too, and only if all logins may be under way at once.
-pub async fn vanguard(file: &Service, reach: &SshBackend) -> Result<Partial<AgentClient>, Error> {
+pub async fn vanguard(file: &Service, backend: &SshBackend) -> Result<Partial<AgentClient>, Error> {
     let is_apart = |it: &&Host| file.hosts.iter().all(|host| host.name() != it.name());
     let apart = targets(file, file.strategy.delegates().filter(is_apart));
-    if apart.is_empty() || apart.len() + reach.targets.len() > MAX_LOGINS {
+    if apart.is_empty() || apart.len() + backend.targets.len() > MAX_LOGINS {
         return Ok(Partial::default());
     }
-    reach.with(apart).connect(Access::Steps).await
+    backend.with(apart).connect(Access::Steps).await
 }
 
 impl Crew {
@@ -69,18 +69,18 @@ impl Crew {
         file: &Service,
         rollout: &Rollout<'_>,
         vanguard: Partial<AgentClient>,
-        reach: &SshBackend,
+        backend: &SshBackend,
     ) -> Result<Self, Error> {
         let Partial { answers: mut runners, mut failures } = vanguard;
         // A build or a shipment may have outlasted a connection.
         runners.retain(|runner| !runner.is_lost());
         let is_own = |(_, step): (_, &Step)| step.delegates.is_empty() && needs_runner(step);
         let has_own = file.strategy.steps.all().any(is_own);
-        let own = rollout.leases.iter().map(|lease| lease.link.host()).filter(|_| has_own);
-        let wanted = reach.with(targets(file, file.strategy.delegates().chain(own)));
+        let own = rollout.leases.iter().map(|lease| lease.client.host()).filter(|_| has_own);
+        let wanted = backend.with(targets(file, file.strategy.delegates().chain(own)));
         let is_untried = |it: &&Target| failures.iter().all(|failure| failure.host != it.host);
         let untried = wanted.unlinked(&runners).filter(is_untried).cloned().collect();
-        let rest = reach.with(untried).connect(Access::Steps).await?;
+        let rest = backend.with(untried).connect(Access::Steps).await?;
         runners.extend(rest.answers);
         failures.extend(rest.failures);
         let delegates = file.strategy.delegates().map(|host| resolve(file, host).clone()).collect();
@@ -156,13 +156,13 @@ fn still_owed(owed: &PendingUndo, why: &str) -> Failure {
 
 /// The undos of these files' steps that have not run, each on the host that is to run it.
 pub async fn outstanding(
-    reach: &SshBackend,
+    backend: &SshBackend,
     files: &[&Service],
 ) -> Result<Partial<(Host, PendingUndo)>, Error> {
     let mut wanted: Vec<Target> = Vec::new();
     for file in files {
         let own: Vec<_> =
-            reach.targets.iter().filter(|it| it.serves(file)).map(|it| it.host.clone()).collect();
+            backend.targets.iter().filter(|it| it.serves(file)).map(|it| it.host.clone()).collect();
         let undone = file.strategy.steps.all().filter(|(_, step)| step.undo.is_some());
         let executors = undone
             .flat_map(|(_, step)| if step.delegates.is_empty() { &own } else { &step.delegates });
@@ -178,7 +178,7 @@ pub async fn outstanding(
         return Ok(Partial::default());
     }
     let Partial { answers: runners, mut failures } =
-        reach.with(wanted).connect(Access::Debts).await?;
+        backend.with(wanted).connect(Access::Debts).await?;
     let asked =
         Partial::of(runners.iter().map(async |it| Ok(it.tag(it.ask(ListUndos {}).await?)))).await;
     failures.extend(asked.failures);

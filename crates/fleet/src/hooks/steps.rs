@@ -142,8 +142,8 @@ impl Crossing<'_> {
         errand: &Errand<'_>,
     ) -> Result<Output, Halt> {
         let leases = || self.rollout.leases.iter();
-        let by_name = || leases().find(|it| it.link.host().name() == errand.executor.name());
-        let lease = leases().find(|it| it.link.host() == errand.executor).or_else(by_name);
+        let by_name = || leases().find(|it| it.client.host().name() == errand.executor.name());
+        let lease = leases().find(|it| it.client.host() == errand.executor).or_else(by_name);
         let lease = lease.ok_or_else(|| {
             self.blame(
                 errand,
@@ -153,7 +153,7 @@ impl Crossing<'_> {
         let is_once = is_migration(hook, step);
         self.has_migrated.set(self.has_migrated.get() || is_once);
         let exec = Exec {
-            turn: lease.turn(),
+            turn: lease.generation(),
             revision: self.revision.clone(),
             step: step.name.clone(),
             command: command.to_vec(),
@@ -162,7 +162,7 @@ impl Crossing<'_> {
             is_once,
         };
         let call =
-            lease.link.stream(exec, |line| self.relay(errand, line, step.register.is_some()));
+            lease.client.stream(exec, |line| self.relay(errand, line, step.register.is_some()));
         let executed = self.unless_fatal(errand.scope, call).await?;
         let executed = executed.map_err(|failed| self.blame(errand, *failed.failure))?;
         self.tell_errand(errand, executed.earlier.map_or(HookEvent::Done, HookEvent::DoneEarlier));

@@ -34,20 +34,20 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(300);
 const RECENT_EVENTS: u32 = 500;
 
 /// A plain look makes do with any installation, so two looks at one host could both find the same.
-fn connector(reach: &SshBackend) -> Result<Connector, Failure> {
-    let has_twins = reach.targets.len() > reach.hosts().len();
-    Connector::new(if has_twins { Access::Preview } else { Access::Look }, &reach.hosts())
+fn connector(backend: &SshBackend) -> Result<Connector, Failure> {
+    let has_twins = backend.targets.len() > backend.hosts().len();
+    Connector::new(if has_twins { Access::Preview } else { Access::Look }, &backend.hosts())
 }
 
 /// Keeps a link to a host, and has `attend` use it until it is lost.
 async fn stay_with(
-    (reach, connector, target): (&SshBackend, &Connector, &Target),
+    (backend, connector, target): (&SshBackend, &Connector, &Target),
     tell: impl Fn(HostUpdate),
     attend: impl AsyncFn(&AgentClient) -> Result<Infallible, HostFailure>,
 ) {
     let reconnect = if target.host == Host::Local { RECONNECT_LOCALLY } else { RECONNECT };
     loop {
-        let opened = minding_silence(reach.open(connector, target), &tell).await;
+        let opened = minding_silence(backend.open(connector, target), &tell).await;
         let began = Instant::now();
         let failure = match opened {
             None => {
@@ -55,8 +55,8 @@ async fn stay_with(
                 sleep(reconnect).await;
                 continue;
             }
-            Some(Ok(link)) => {
-                let Err(lost) = attend(&link).await;
+            Some(Ok(client)) => {
+                let Err(lost) = attend(&client).await;
                 lost.failure
             }
             Some(Err(refused)) => refused.failure,
@@ -76,12 +76,12 @@ async fn stay_with(
 }
 
 pub async fn state(
-    reach: &SshBackend,
+    backend: &SshBackend,
     selector: &Selector,
     accessories: &[Service],
     tell: &dyn Fn(WatchUpdate),
 ) -> Error {
-    let connector = match connector(reach) {
+    let connector = match connector(backend) {
         Ok(connector) => connector,
         Err(failure) => return failure.into(),
     };
@@ -92,27 +92,27 @@ pub async fn state(
             heard.set(Some(Since::Time(event.time)));
             tell(HostUpdate::Event(event));
         };
-        let attend = async |link: &AgentClient| {
+        let attend = async |client: &AgentClient| {
             let (selector, since) = (selector.clone(), heard.get());
             let events = async {
                 let call =
                     Events { selector: selector.clone(), since, tail: RECENT_EVENTS, follow: true };
-                link.stream(call, hear).await.ok();
+                client.stream(call, hear).await.ok();
                 std::future::pending().await
             };
             tokio::select! {
-                lost = keep_looking(link, &selector, accessories, &tell) => lost,
+                lost = keep_looking(client, &selector, accessories, &tell) => lost,
                 never = events => never,
             }
         };
-        stay_with((reach, &connector, target), tell, attend).await;
+        stay_with((backend, &connector, target), tell, attend).await;
     };
-    join_all(reach.targets.iter().enumerate().map(watch)).await;
+    join_all(backend.targets.iter().enumerate().map(watch)).await;
     Error::default()
 }
 
 async fn keep_looking(
-    link: &AgentClient,
+    client: &AgentClient,
     selector: &Selector,
     accessories: &[Service],
     tell: &impl Fn(HostUpdate),
@@ -122,8 +122,8 @@ async fn keep_looking(
     loop {
         let look = async {
             let (statuses, recalled) = tokio::join!(
-                link.ask(Status { selector: selector.clone() }),
-                link.ask(PollUpdates { selector: selector.clone(), after })
+                client.ask(Status { selector: selector.clone() }),
+                client.ask(PollUpdates { selector: selector.clone(), after })
             );
             // An older agent records nothing.
             let (mut statuses, recalled) = (statuses?, recalled.ok());
@@ -131,9 +131,11 @@ async fn keep_looking(
                 || slow_look <= Instant::now()
             {
                 slow_look = Instant::now() + SLOW_INTERVAL;
-                tell(HostUpdate::History(link.ask(History { selector: selector.clone() }).await?));
-                for file in accessories.iter().filter(|file| link.target.serves(file)) {
-                    let keys = differences(link, file, &file.template).await;
+                tell(HostUpdate::History(
+                    client.ask(History { selector: selector.clone() }).await?,
+                ));
+                for file in accessories.iter().filter(|file| client.target.serves(file)) {
+                    let keys = differences(client, file, &file.template).await;
                     differing.insert(&file.name, keys.unwrap_or_default());
                 }
             }
@@ -167,12 +169,12 @@ fn pass_on(Updates { until, charts, rollouts }: Updates, tell: &impl Fn(HostUpda
 
 /// On links of their own: a flood of lines must not make a host look silent.
 pub async fn logs(
-    reach: &SshBackend,
+    backend: &SshBackend,
     selector: &Selector,
     tail: u32,
     tell: LineSink<'_, LogLine>,
 ) -> Error {
-    let connector = match connector(reach) {
+    let connector = match connector(backend) {
         Ok(connector) => connector,
         Err(failure) => return failure.into(),
     };
@@ -182,12 +184,12 @@ pub async fn logs(
             seen.set(seen.get().max(Some(value.time)));
             tell(Ok(OnHost { host: target.host.clone(), value }));
         };
-        let attend = async |link: &AgentClient| {
+        let attend = async |client: &AgentClient| {
             loop {
                 let selector = selector.clone();
                 match seen.get() {
-                    Some(after) => link.stream(Follow { selector, after }, hear).await?,
-                    None => seen.set(Some(link.stream(Logs { selector, tail }, hear).await?)),
+                    Some(after) => client.stream(Follow { selector, after }, hear).await?,
+                    None => seen.set(Some(client.stream(Logs { selector, tail }, hear).await?)),
                 }
             }
         };
@@ -196,8 +198,8 @@ pub async fn logs(
                 tell(Err(&HostFailure::new(&target.host, failure)));
             }
         };
-        stay_with((reach, &connector, target), mind, attend).await;
+        stay_with((backend, &connector, target), mind, attend).await;
     };
-    join_all(reach.targets.iter().map(watch)).await;
+    join_all(backend.targets.iter().map(watch)).await;
     Error::default()
 }

@@ -7,23 +7,23 @@ use cutover_protocol::bridge::Access;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, ServiceName};
 
+use crate::commands::removal::lease_selected;
 use crate::listed;
 use crate::lock::Lease;
-use crate::removal::lease_selected;
 use crate::{Error, Operator, Partial, SshBackend};
 
 /// Answers with the hosts of each service that it applied to. A glob passes over the services that
 /// the public cannot reach.
 pub async fn maintenance(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     is_on: bool,
     message: Option<String>,
 ) -> Result<BTreeMap<ServiceName, Vec<Host>>, Error> {
-    let links = reach.connect(Access::Change).await?.whole()?;
+    let clients = backend.connect(Access::Change).await?.whole()?;
     let mut leases =
-        lease_selected(&links, reach.claim_for(operator, "maintenance"), selector).await?;
+        lease_selected(&clients, backend.lock_request(operator, "maintenance"), selector).await?;
     leases.retain(|lease| lease.locked.status.is_deployed);
     if leases.is_empty() {
         let failure = Failure::new(Code::NotDeployed, format!("{selector} is not deployed"));
@@ -37,7 +37,7 @@ pub async fn maintenance(
 
     let tell = async |lease: &Lease| {
         let (user, message) = (operator.name().to_owned(), message.clone());
-        lease.link.ask(SetMaintenance { turn: lease.turn(), user, is_on, message }).await
+        lease.client.ask(SetMaintenance { turn: lease.generation(), user, is_on, message }).await
     };
     let failures = Partial::of(leases.iter().map(tell)).await.failures;
     if !failures.is_empty() {
@@ -47,7 +47,7 @@ pub async fn maintenance(
     }
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for lease in &leases {
-        hosts.entry(lease.turn().service).or_default().push(lease.link.host().clone());
+        hosts.entry(lease.generation().service).or_default().push(lease.client.host().clone());
     }
     Ok(hosts)
 }

@@ -17,38 +17,38 @@ use crate::{Deployed, Error, HostFailure, Operator, Partial, SshBackend};
 /// A deploy whose file has batches or steps. A host that is lost before its turn counts as failed.
 pub async fn deploy(
     release: &Release<'_>,
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     holds: bool,
 ) -> Result<Deployed, Error> {
     let file = release.service;
     let is_strict = holds || file.strategy.batching.tolerance.allows_no_failure();
     let (connected, vanguard) =
-        join(reach.connect(Access::Deploy), crew::vanguard(file, reach)).await;
+        join(backend.connect(Access::Deploy), crew::vanguard(file, backend)).await;
     let (mut connected, vanguard) = (connected?, vanguard?);
-    let reach = &reach.excusing(&mut connected, |_| release.may_be_missed(holds)).await;
-    let Partial { answers: links, failures: mut lost } = connected;
-    if links.is_empty() || (is_strict && !lost.is_empty()) {
+    let backend = &backend.excusing(&mut connected, |_| release.may_be_missed(holds)).await;
+    let Partial { answers: clients, failures: mut lost } = connected;
+    if clients.is_empty() || (is_strict && !lost.is_empty()) {
         return Err(lost.into());
     }
-    let mut rollout = Rollout::of_release(&links, release, reach, operator).await?;
-    let lead = release.lead(&rollout, reach).await?;
+    let mut rollout = Rollout::of_release(&clients, release, backend, operator).await?;
+    let lead = release.lead(&rollout, backend).await?;
     let next = next_sequence([&rollout]);
     let picks = if is_strict {
         let resolved = Resolved::default();
-        let picks = release.prepare(&rollout, lead.as_ref(), next, &resolved, &reach.sink).await;
+        let picks = release.prepare(&rollout, lead.as_ref(), next, &resolved, &backend.sink).await;
         rollout.picked(picks).await?
     } else {
-        release.prepare_where_possible(&mut rollout, &mut lost, next, &reach.sink).await
+        release.prepare_where_possible(&mut rollout, &mut lost, next, &backend.sink).await
     };
     let change = async {
         let (holds, rollout) = (holds && rollout.replaces(&picks), rollout.clone());
-        let masks = Masks::gather(&links, &[file], &release.secrets()).await;
+        let masks = Masks::gather(&clients, &[file], &release.secrets()).await;
         let departure = Departure { file, rollout, picks, lost, vanguard, masks };
-        let crossing = Crossing::begin(departure, reach).await?;
+        let crossing = Crossing::begin(departure, backend).await?;
         if holds { crossing.hold().await } else { crossing.run().await }
     };
-    release.among_peers(&rollout, reach, change).await
+    release.among_peers(&rollout, backend, change).await
 }
 
 impl Crossing<'_> {
@@ -89,7 +89,7 @@ impl Crossing<'_> {
         tell(HookEvent::Attached);
         let is_quiet =
             self.file.strategy.steps.all().any(|(_, it)| it.name == *step && it.register.is_some());
-        let joined = lease.link.stream(AwaitExec { turn: lease.turn() }, |line| {
+        let joined = lease.client.stream(AwaitExec { turn: lease.generation() }, |line| {
             if !is_quiet && let Some(text) = self.masks.output(line.text) {
                 tell(HookEvent::Said(text))
             }
@@ -104,7 +104,7 @@ impl Crossing<'_> {
         if !self.hosts.contains(host) {
             return true;
         }
-        let lease = self.rollout.leases.iter().find(|lease| lease.link.host() == host);
+        let lease = self.rollout.leases.iter().find(|lease| lease.client.host() == host);
         match self.board.outcome(host) {
             Outcome::Changed | Outcome::Unchanged => !self.board.has_failed(host),
             Outcome::Unknown => false,
@@ -137,14 +137,16 @@ impl Crossing<'_> {
     pub(super) async fn look_back(&self) {
         let done = self.seats(&self.board.hosts_with(&[Outcome::Changed]));
         let look = async |seat: Seat| {
-            let link = self.lease(seat).link;
-            let statuses = link.ask(Status { selector: (&self.file.name).into() }).await;
+            let client = self.lease(seat).client;
+            let statuses = client.ask(Status { selector: (&self.file.name).into() }).await;
             let failure = match statuses {
                 Ok(statuses) if statuses.iter().all(|it| it.health != Health::Down) => return,
-                Ok(_) => link.blame(Failure::new(Code::Degraded, "it went down during the pause")),
+                Ok(_) => {
+                    client.blame(Failure::new(Code::Degraded, "it went down during the pause"))
+                }
                 Err(failure) => failure,
             };
-            self.fail(failure, if link.is_lost() { Outcome::Unknown } else { Outcome::Changed });
+            self.fail(failure, if client.is_lost() { Outcome::Unknown } else { Outcome::Changed });
         };
         join_all(done.into_iter().map(look)).await;
     }

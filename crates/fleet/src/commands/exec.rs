@@ -9,7 +9,7 @@ use cutover_spec::{Host, Selector};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
-use crate::agent_client::{AgentClient, Step};
+use crate::agent_client::{AgentClient, Response};
 use crate::{Error, HostFailure, Partial, SshBackend};
 use cutover_backend::{not_deployed, the_only};
 
@@ -35,8 +35,10 @@ impl AgentClient {
         let relay = async {
             loop {
                 match command.next().await? {
-                    Step::Item(chunk) => output(chunk).map_err(|failure| self.blame(failure))?,
-                    Step::Done(code) => return Ok(code),
+                    Response::Item(chunk) => {
+                        output(chunk).map_err(|failure| self.blame(failure))?
+                    }
+                    Response::Done(code) => return Ok(code),
                 }
             }
         };
@@ -50,20 +52,19 @@ impl AgentClient {
 
 /// The host on which a command is to run.
 pub struct ExecTarget {
-    link: AgentClient,
+    client: AgentClient,
     status: ServiceStatus,
 }
 
 impl ExecTarget {
     /// The first host where the service runs, or else the first that has it. Hosts that do not answer
     /// matter only if no other has it.
-    pub async fn find(reach: &SshBackend, selector: &Selector) -> Result<Self, Error> {
-        let Partial { answers: links, mut failures } = reach.connect(Access::Look).await?;
-        let asked =
-            Partial::of(links.into_iter().map(async |link| {
-                Ok((link.ask(Status { selector: selector.clone() }).await?, link))
-            }))
-            .await;
+    pub async fn find(backend: &SshBackend, selector: &Selector) -> Result<Self, Error> {
+        let Partial { answers: clients, mut failures } = backend.connect(Access::Look).await?;
+        let asked = Partial::of(clients.into_iter().map(async |client| {
+            Ok((client.ask(Status { selector: selector.clone() }).await?, client))
+        }))
+        .await;
         failures.extend(asked.failures);
         let names = asked
             .answers
@@ -73,8 +74,8 @@ impl ExecTarget {
         if names.clone().next().is_some() {
             the_only(selector, names.collect())?;
         }
-        let visits = asked.answers.into_iter().filter_map(|(statuses, link)| {
-            Some(Self { status: statuses.into_iter().next()?, link })
+        let visits = asked.answers.into_iter().filter_map(|(statuses, client)| {
+            Some(Self { status: statuses.into_iter().next()?, client })
         });
         visits.min_by_key(|visit| visit.status.live == 0).ok_or_else(|| match failures.is_empty() {
             true => not_deployed(selector).into(),
@@ -83,7 +84,7 @@ impl ExecTarget {
     }
 
     pub fn host(&self) -> &Host {
-        self.link.host()
+        self.client.host()
     }
 
     pub async fn run(
@@ -99,7 +100,7 @@ impl ExecTarget {
             terminal,
             masks_errors: false,
         };
-        Ok(self.link.attend(open, input, output).await?)
+        Ok(self.client.attend(open, input, output).await?)
     }
 }
 

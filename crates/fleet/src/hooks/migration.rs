@@ -22,23 +22,23 @@ pub async fn exclude_others(
     file: &Service,
     rollout: &Rollout<'_>,
     lost: &[HostFailure],
-    reach: &SshBackend,
+    backend: &SshBackend,
 ) -> Result<Vec<AgentClient>, Error> {
     let migrations: Vec<_> =
         file.strategy.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
     if migrations.is_empty() || rollout.intent.action != Action::Deploy {
         return Ok(Vec::new());
     }
-    let is_left_out = |host: &&Host| !reach.hosts().contains(host);
-    let left_out = reach.with(targets(file, file.hosts.iter().filter(is_left_out)));
-    let Partial { answers: links, failures } = left_out.connect(Access::Change).await?;
+    let is_left_out = |host: &&Host| !backend.hosts().contains(host);
+    let left_out = backend.with(targets(file, file.hosts.iter().filter(is_left_out)));
+    let Partial { answers: clients, failures } = left_out.connect(Access::Change).await?;
 
     let is_usual = |host: &Host| {
         let mut usual =
             migrations.iter().filter_map(|(_, it)| it.delegates.first().or(file.hosts.first()));
         usual.any(|usual| resolve(file, usual) == host)
     };
-    let is_unseen = |it: &&HostFailure| is_usual(&it.host) && !reach.assumes_gone;
+    let is_unseen = |it: &&HostFailure| is_usual(&it.host) && !backend.assumes_gone;
     if let Some(HostFailure { host, failure }) = failures.iter().chain(lost).find(is_unseen) {
         let message =
             format!("{host} runs the migrations, and it is not known whether one runs now");
@@ -52,11 +52,11 @@ pub async fn exclude_others(
     let lock = || Lock {
         service: file.name.clone(),
         holder: holder.clone(),
-        wait: reach.wait_lock,
+        wait: backend.wait_lock,
         resumes: None,
     };
-    Partial::of(links.iter().map(|link| link.run(lock(), None))).await.whole()?;
-    Ok(links)
+    Partial::of(clients.iter().map(|client| client.run(lock(), None))).await.whole()?;
+    Ok(clients)
 }
 
 impl Crossing<'_> {

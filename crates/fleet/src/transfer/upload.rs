@@ -32,7 +32,7 @@ impl Lease<'_> {
         parcel: &Artifact,
         cargo: &TransferManifest,
     ) -> Result<bool, HostFailure> {
-        let offer = || self.link.ask(Offer { turn: self.turn(), cargo: cargo.clone() });
+        let offer = || self.client.ask(Offer { turn: self.generation(), cargo: cargo.clone() });
         let mut lacking = offer().await?;
         if lacking.is_empty() && cargo.is_sparing {
             self.report(Progress::ShipSkipped);
@@ -44,7 +44,7 @@ impl Lease<'_> {
             bytes += self.send(parcel, &lacking, |_| ()).await?;
             lacking = offer().await?;
         }
-        let blame = |failure| self.link.blame(failure);
+        let blame = |failure| self.client.blame(failure);
         let total = parcel.length(&lacking).await.map_err(blame)?;
         if total > 0 {
             self.report(Progress::Shipping { sent: 0, total });
@@ -70,7 +70,7 @@ impl Lease<'_> {
         pieces: &[Digest],
         mut arrived: impl FnMut(u64),
     ) -> Result<u64, HostFailure> {
-        let blame = |failure: Failure| self.link.blame(failure);
+        let blame = |failure: Failure| self.client.blame(failure);
         let mut blocks = pin!(parcel.blocks(pieces).await.map_err(blame)?);
         let mut flights = VecDeque::<Flight>::new();
         let (mut in_flight, mut sent, mut done, mut offset) = (0, 0, 0, 0);
@@ -81,9 +81,9 @@ impl Lease<'_> {
                 let bytes = slice.bytes().map_err(|error| blame(error.into()))?;
                 let (length, is_last) = (bytes.len(), block.is_last && ends_block);
                 let piece = block.piece.clone();
-                let call = Deliver { turn: self.turn(), piece, offset, length, is_last };
+                let call = Deliver { turn: self.generation(), piece, offset, length, is_last };
                 flights.push_back(Flight {
-                    call: self.link.start_with(call, bytes),
+                    call: self.client.start_with(call, bytes),
                     bytes: length,
                     completes: if ends_block { block.length } else { 0 },
                 });

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 
 use crate::agent_client::AgentClient;
-use crate::console::feed;
+use crate::commands::exec::feed;
 use crate::listed;
 use crate::{Error, HostFailure, Operator, SshBackend};
 
@@ -48,7 +48,7 @@ fn usage(message: String, hint: impl Into<String>) -> Failure {
 }
 
 fn job(
-    reach: &SshBackend,
+    backend: &SshBackend,
     accessory: &Service,
     method: BackupMethod,
     command: fn(&Backup) -> Job,
@@ -61,9 +61,9 @@ fn job(
             "name an accessory's file with `-f`",
         ));
     }
-    if reach.targets.len() > 1 {
+    if backend.targets.len() > 1 {
         return Err(usage(
-            format!("{name} is a separate one on each of {}", listed(reach.hosts())),
+            format!("{name} is a separate one on each of {}", listed(backend.hosts())),
             "choose one with `--limit`",
         ));
     }
@@ -79,21 +79,21 @@ fn job(
 
 /// Counts bytes, and tells of them now and then.
 struct Tally<'a> {
-    link: &'a AgentClient,
+    client: &'a AgentClient,
     bytes: u64,
     told: Instant,
 }
 
 impl<'a> Tally<'a> {
-    fn new(link: &'a AgentClient) -> Self {
-        Self { link, bytes: 0, told: Instant::now() }
+    fn new(client: &'a AgentClient) -> Self {
+        Self { client, bytes: 0, told: Instant::now() }
     }
 
     fn add(&mut self, bytes: usize) {
         self.bytes += bytes as u64;
         if self.told.elapsed() > REPORT_INTERVAL {
             self.told = Instant::now();
-            self.link.report(None, Progress::Transferred { bytes: self.bytes });
+            self.client.report(None, Progress::Transferred { bytes: self.bytes });
         }
     }
 }
@@ -101,23 +101,24 @@ impl<'a> Tally<'a> {
 /// Does `work` under the accessory's lock, and with it stopped where the method needs that. The
 /// agent starts it again by itself if the CLI goes away.
 async fn locked(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     (command, method): (&str, BackupMethod),
     work: impl AsyncFnOnce(&AgentClient) -> Result<Transfer, HostFailure>,
 ) -> Result<Transfer, Error> {
-    let (links, service) = reach.connect_to_service(&(&accessory.name).into()).await?;
-    let leases = reach.claim_for(operator, command).service(&links, &service, None, None).await?;
+    let (clients, service) = backend.connect_to_service(&(&accessory.name).into()).await?;
+    let leases =
+        backend.lock_request(operator, command).service(&clients, &service, None, None).await?;
     let lease = leases.first().ok_or_else(|| cutover_backend::not_deployed(&service))?;
     if method == BackupMethod::Volumes {
         // An agent that is too old for this call is too old for the archive, and must not stop anything.
-        lease.link.ask(Locate { service: service.clone() }).await?;
-        lease.run(Pause { turn: lease.turn() }).await?;
+        lease.client.ask(Locate { service: service.clone() }).await?;
+        lease.run(Pause { turn: lease.generation() }).await?;
     }
-    let done = work(lease.link).await;
+    let done = work(lease.client).await;
     let resumed = if method == BackupMethod::Volumes {
-        lease.run(Resume { turn: lease.turn() }).await
+        lease.run(Resume { turn: lease.generation() }).await
     } else {
         Ok(())
     };
@@ -134,7 +135,7 @@ async fn locked(
 
 /// Runs the job, and gives the last lines of its standard error. It fails unless it ends with 0.
 async fn run(
-    link: &AgentClient,
+    client: &AgentClient,
     accessory: &Service,
     job: Job,
     input: mpsc::Receiver<Input>,
@@ -151,7 +152,7 @@ async fn run(
     };
     let open =
         OpenConsole { service: accessory.name.clone(), job, terminal: None, masks_errors: true };
-    let code = link.attend(open, input, output).await?;
+    let code = client.attend(open, input, output).await?;
     let mut lines: Vec<_> =
         String::from_utf8_lossy(&complaint).lines().map(str::to_owned).collect();
     lines.drain(..lines.len().saturating_sub(10));
@@ -159,7 +160,7 @@ async fn run(
         return Ok(lines);
     }
     let message = format!("the command on {} ended with code {code}", accessory.name);
-    Err(link.blame(Failure::new(Code::BackupFailed, message).details(lines)))
+    Err(client.blame(Failure::new(Code::BackupFailed, message).details(lines)))
 }
 
 /// A hidden file beside `path`, which is removed unless it is persisted.
@@ -181,14 +182,14 @@ fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
 
 /// A file appears, or is replaced, only once it is whole.
 pub async fn backup(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     target: BackupTarget<'_>,
     method: BackupMethod,
 ) -> Result<Transfer, Error> {
     let dump = |backup: &Backup| Job::Exec { index: None, command: backup.dump.clone() };
-    let job = job(reach, accessory, method, dump, Job::Archive)?;
+    let job = job(backend, accessory, method, dump, Job::Archive)?;
     let (mut draft, shown) = match target {
         BackupTarget::StandardOutput => (None, "standard output".to_owned()),
         BackupTarget::File { path, .. } => (Some(draft_for(path)?), path.display().to_string()),
@@ -196,11 +197,11 @@ pub async fn backup(
     let local = |error: io::Error| {
         Failure::new(Code::BackupFailed, format!("could not write {shown} here: {error}"))
     };
-    locked(reach, operator, accessory, ("backup", method), async |link| {
+    locked(backend, operator, accessory, ("backup", method), async |client| {
         let (input, receiver) = mpsc::channel(1);
         input.try_send(Input::End).ok();
-        let mut tally = Tally::new(link);
-        run(link, accessory, job, receiver, |bytes| {
+        let mut tally = Tally::new(client);
+        run(client, accessory, job, receiver, |bytes| {
             tally.add(bytes.len());
             match &mut draft {
                 Some(draft) => draft.write_all(bytes).map_err(local),
@@ -211,7 +212,7 @@ pub async fn backup(
         if tally.bytes == 0 {
             let failure = Failure::new(Code::BackupFailed, "the backup is empty")
                 .hint("`backup.dump` must write it to its standard output");
-            return Err(link.blame(failure));
+            return Err(client.blame(failure));
         }
         let finish = || {
             let (Some(draft), BackupTarget::File { path, may_replace }) = (draft, target) else {
@@ -225,22 +226,22 @@ pub async fn backup(
             };
             Ok(())
         };
-        finish().map_err(|error| link.blame(local(error)))?;
-        Ok(Transfer { host: link.host().clone(), bytes: tally.bytes, warnings: Vec::new() })
+        finish().map_err(|error| client.blame(local(error)))?;
+        Ok(Transfer { host: client.host().clone(), bytes: tally.bytes, warnings: Vec::new() })
     })
     .await
 }
 
 /// With no `path`, it reads standard input.
 pub async fn restore(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     accessory: &Service,
     path: Option<&Path>,
     method: BackupMethod,
 ) -> Result<Transfer, Error> {
     let restore = |backup: &Backup| Job::Restore { command: backup.restore.clone() };
-    let job = job(reach, accessory, method, restore, Job::Unpack)?;
+    let job = job(backend, accessory, method, restore, Job::Unpack)?;
     let shown = path.map_or("standard input".to_owned(), |path| path.display().to_string());
     let unreadable = |error: io::Error| {
         usage(format!("cannot read {shown}: {error}"), "name a file that `cutover backup` wrote")
@@ -263,22 +264,22 @@ pub async fn restore(
         }
         _ => Ok(()),
     }?;
-    locked(reach, operator, accessory, ("restore", method), async |link| {
+    locked(backend, operator, accessory, ("restore", method), async |client| {
         let (input, receiver) = mpsc::channel(1);
-        let mut tally = Tally::new(link);
+        let mut tally = Tally::new(client);
         let send = async {
             feed(start.as_slice().chain(source), &input, |bytes| tally.add(bytes)).await?;
             std::future::pending::<io::Result<()>>().await
         };
         let said = tokio::select! {
-            said = run(link, accessory, job, receiver, |_| Ok(())) => said?,
+            said = run(client, accessory, job, receiver, |_| Ok(())) => said?,
             Err(error) = send => {
                 let message = format!("could not read {shown} here: {error}");
-                return Err(link.blame(Failure::new(Code::BackupFailed, message)));
+                return Err(client.blame(Failure::new(Code::BackupFailed, message)));
             }
         };
         let warnings = if method == BackupMethod::Volumes { said } else { Vec::new() };
-        Ok(Transfer { host: link.host().clone(), bytes: tally.bytes, warnings })
+        Ok(Transfer { host: client.host().clone(), bytes: tally.bytes, warnings })
     })
     .await
 }

@@ -174,13 +174,13 @@ impl Crossing<'_> {
         if !pick.prepared.recreates {
             return Ok(());
         }
-        turn.is_staged.set(!lease.link.is_lost());
+        turn.is_staged.set(!lease.client.is_lost());
         Ok(self.unless_pointless(lease.vacate(pick)).await??)
     }
 
     async fn stage(&self, turn: &Turn) -> Result<(), Halt> {
         let lease = self.lease(turn.seat);
-        turn.is_staged.set(!lease.link.is_lost());
+        turn.is_staged.set(!lease.client.is_lost());
         Ok(self.unless_pointless(lease.stage(&self.picks[turn.seat])).await??)
     }
 
@@ -245,7 +245,7 @@ impl Crossing<'_> {
 
     async fn commit(&self, turn: &Turn) {
         let (lease, has_sequel) = (self.lease(turn.seat), self.has_sequel());
-        if let Err(failure) = lease.run(Commit { turn: lease.turn(), has_sequel }).await {
+        if let Err(failure) = lease.run(Commit { turn: lease.generation(), has_sequel }).await {
             return self.fail_turn(turn, failure).await;
         }
         turn.is_decided.set(true);

@@ -21,7 +21,7 @@ impl Masks {
     /// The hosts have the secrets of the revisions that run or are prepared, which need not be those of
     /// the files. `files` are of one group, and `fetched` is what the command has fetched for them.
     pub async fn gather<'a>(
-        links: impl IntoIterator<Item = &'a AgentClient>,
+        clients: impl IntoIterator<Item = &'a AgentClient>,
         files: &[&Service],
         fetched: &[Secret],
     ) -> Rc<Self> {
@@ -33,10 +33,10 @@ impl Masks {
         for file in files {
             secrets.extend(readable_secrets(file).await);
         }
-        let ask = async |link: &'a AgentClient| {
-            (link, link.ask(ListSecrets { group: file.name.group.clone() }).await)
+        let ask = async |client: &'a AgentClient| {
+            (client, client.ask(ListSecrets { group: file.name.group.clone() }).await)
         };
-        for (link, answer) in join_all(links.into_iter().map(ask)).await {
+        for (client, answer) in join_all(clients.into_iter().map(ask)).await {
             match answer {
                 Ok(stored) => secrets.extend(stored),
                 Err(failed) if failed.failure.code == Code::NewerVersion => {
@@ -44,7 +44,7 @@ impl Masks {
                         "the output of steps is not shown: the agent is too old to help mask it";
                     let warning =
                         Failure::new(Code::NewerVersion, message).hint("a deploy upgrades it");
-                    link.report(None, Progress::HostWarning(warning));
+                    client.report(None, Progress::HostWarning(warning));
                     hides_output = true;
                 }
                 // The host is lost, which its next call reports.

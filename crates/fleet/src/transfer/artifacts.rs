@@ -37,7 +37,7 @@ struct Built {
 
 /// It serves one command, and asks each host and makes each build once.
 pub struct Supplier<'a> {
-    reach: &'a SshBackend,
+    backend: &'a SshBackend,
     /// For a plan, which builds, but neither tags nor pushes.
     is_dry: bool,
     engine: OnceCell<Engine>,
@@ -65,17 +65,17 @@ fn check_platform<'a>(
 }
 
 impl<'a> Supplier<'a> {
-    pub fn new(reach: &'a SshBackend) -> Self {
+    pub fn new(backend: &'a SshBackend) -> Self {
         let (engine, platforms, built, named, pushed) = Default::default();
-        Self { reach, is_dry: false, engine, platforms, built, named, pushed }
+        Self { backend, is_dry: false, engine, platforms, built, named, pushed }
     }
 
-    pub fn for_plan(reach: &'a SshBackend) -> Self {
-        Self { is_dry: true, ..Self::new(reach) }
+    pub fn for_plan(backend: &'a SshBackend) -> Self {
+        Self { is_dry: true, ..Self::new(backend) }
     }
 
     fn tell(&self, news: BuildEvent) {
-        (self.reach.sink)(ProgressEvent::Supply(news));
+        (self.backend.sink)(ProgressEvent::Supply(news));
     }
 
     async fn engine(&self) -> Result<&Engine, Failure> {
@@ -83,7 +83,7 @@ impl<'a> Supplier<'a> {
     }
 
     fn targets(&self, service: &Service) -> Vec<&'a Target> {
-        self.reach.targets.iter().filter(|target| target.serves(service)).collect()
+        self.backend.targets.iter().filter(|target| target.serves(service)).collect()
     }
 
     pub async fn supply(&mut self, service: &Service) -> Result<Supplies, Error> {
@@ -283,7 +283,7 @@ impl<'a> Supplier<'a> {
     }
 
     fn say(&self) -> impl Fn(String) + Sync + use<'a> {
-        let sink = &self.reach.sink;
+        let sink = &self.backend.sink;
         |line| sink(ProgressEvent::Supply(BuildEvent::Said(line)))
     }
 

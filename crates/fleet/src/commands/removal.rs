@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::agent_client::AgentClient;
 use crate::fleet::selected;
 use crate::listed;
-use crate::lock::{Claim, Lease};
+use crate::lock::{Lease, LockRequest};
 use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]
@@ -21,17 +21,17 @@ pub struct Pruned {
 }
 
 fn place(lease: &Lease) -> Removed {
-    Removed { host: lease.link.host().clone(), service: lease.locked.turn.service.clone() }
+    Removed { host: lease.client.host().clone(), service: lease.locked.turn.service.clone() }
 }
 
 /// Leases every selected service before anything is changed.
 pub(crate) async fn lease_selected<'a>(
-    links: &'a [AgentClient],
-    claim: Claim,
+    clients: &'a [AgentClient],
+    claim: LockRequest,
     selector: &Selector,
 ) -> Result<Vec<Lease<'a>>, Error> {
     let mut leases = Vec::new();
-    let mut services = selected(links, selector).await?;
+    let mut services = selected(clients, selector).await?;
     match services.len() {
         // Of an accessory that was deleted, only volumes are left, and no status shows those.
         0 => services.extend(selector.to_string().parse()),
@@ -39,7 +39,7 @@ pub(crate) async fn lease_selected<'a>(
         _ => services = [the_only(selector, services)?].into(),
     }
     for service in services {
-        leases.extend(claim.service(links, &service, None, None).await?);
+        leases.extend(claim.service(clients, &service, None, None).await?);
     }
     Ok(leases)
 }
@@ -49,15 +49,16 @@ fn is_present(lease: &Lease) -> bool {
 }
 
 pub async fn prune(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     selector: &Selector,
 ) -> Result<Vec<Pruned>, Error> {
-    let links = reach.connect(Access::Change).await?.whole()?;
-    let leases = lease_selected(&links, reach.claim_for(operator, "prune"), selector).await?;
+    let clients = backend.connect(Access::Change).await?.whole()?;
+    let leases =
+        lease_selected(&clients, backend.lock_request(operator, "prune"), selector).await?;
     let prune = async |lease: &Lease| {
         Ok(Pruned {
-            images: lease.link.ask(Prune { turn: lease.turn() }).await?,
+            images: lease.client.ask(Prune { turn: lease.generation() }).await?,
             place: place(lease),
         })
     };
@@ -65,20 +66,21 @@ pub async fn prune(
 }
 
 pub async fn delete(
-    reach: &SshBackend,
+    backend: &SshBackend,
     operator: &Operator,
     selector: &Selector,
     volumes: bool,
 ) -> Result<Vec<Removed>, Error> {
-    let links = reach.connect(Access::Change).await?.whole()?;
-    let leases = lease_selected(&links, reach.claim_for(operator, "delete"), selector).await?;
+    let clients = backend.connect(Access::Change).await?.whole()?;
+    let leases =
+        lease_selected(&clients, backend.lock_request(operator, "delete"), selector).await?;
     let delete_all = |volumes| {
         Partial::of(
-            leases.iter().map(move |lease| lease.run(Delete { turn: lease.turn(), volumes })),
+            leases.iter().map(move |lease| lease.run(Delete { turn: lease.generation(), volumes })),
         )
     };
     // A volume that several of them use can go only after all of them. What fails here fails again below.
-    if volumes && leases.len() > links.len() {
+    if volumes && leases.len() > clients.len() {
         delete_all(false).await;
     }
     let deletions = delete_all(volumes).await;
@@ -93,8 +95,8 @@ pub async fn delete(
 }
 
 /// A reset takes all that a host has, so with `-e` it is only for hosts that have nothing else.
-async fn check_only(reach: &SshBackend, group: &Group) -> Result<(), Error> {
-    let statuses = crate::status(reach, &Selector::new("*"), &[]).await?.whole()?;
+async fn check_only(backend: &SshBackend, group: &Group) -> Result<(), Error> {
+    let statuses = crate::status(backend, &Selector::new("*"), &[]).await?.whole()?;
     let Some(other) = statuses.iter().find(|it| it.value.service.group != *group) else {
         return Ok(());
     };
@@ -105,16 +107,16 @@ async fn check_only(reach: &SshBackend, group: &Group) -> Result<(), Error> {
     Err(HostFailure::new(&other.host, Failure::new(Code::Usage, message).hint(hint)).into())
 }
 
-pub async fn reset(reach: &SshBackend) -> Result<(), Error> {
-    if let Some(claim) = reach.claim.as_ref().filter(|it| it.environment.is_some()) {
-        check_only(reach, &claim.group).await?;
+pub async fn reset(backend: &SshBackend) -> Result<(), Error> {
+    if let Some(claim) = backend.claim.as_ref().filter(|it| it.environment.is_some()) {
+        check_only(backend, &claim.group).await?;
     }
-    let reach = SshBackend { claim: None, ..reach.clone() };
-    let failures = reach.connect(Access::Reset).await?.failures;
+    let backend = SshBackend { claim: None, ..backend.clone() };
+    let failures = backend.connect(Access::Reset).await?.failures;
     if failures.is_empty() {
         return Ok(());
     }
-    let is_mixed = failures.len() < reach.targets.len();
+    let is_mixed = failures.len() < backend.targets.len();
     let message =
         format!("not all hosts were reset: {} failed", listed(failures.iter().map(|it| &it.host)));
     Err(if is_mixed { Error::mixed(message, failures) } else { failures.into() })

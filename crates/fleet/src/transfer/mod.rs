@@ -1,0 +1,4 @@
+//! Builds images and other artifacts, and transfers them to the hosts.
+
+pub(crate) mod artifacts;
+mod upload;
