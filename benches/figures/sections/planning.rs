@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use cutover_plan::batches::batches;
 use cutover_plan::placement::{lanes, rank, shares};
+use cutover_plan::rollout::batches;
 use cutover_plan::{
     Action, Budget, Condition, Desired, ExitInfo, Goal, Moment, Observed, Replica, Stage, Traffic,
     plan,

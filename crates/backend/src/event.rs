@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cutover_plan::batches::ExceededLimit;
-use cutover_plan::verdict::RevisionStats;
+use cutover_plan::analysis::RevisionStats;
+use cutover_plan::rollout::ExceededLimit;
 use cutover_protocol::runner::PendingUndo;
 use cutover_protocol::{Failure, Progress};
 use cutover_spec::{Host, ImageRef, Revision, ServiceName, ShortName, TrafficShare};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_plan::verdict::{RevisionStats, Verdict};
+use cutover_plan::analysis::{RevisionStats, Verdict};
 use cutover_protocol::report::HistoryEntry;
 use cutover_spec::{Host, Revision, ServiceName, TrafficShare};
 use serde::Serialize;

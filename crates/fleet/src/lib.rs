@@ -33,8 +33,8 @@ pub use cutover_backend::{
     Operator, Outcome, Partial, PlanReport, PlannedStep, ProgressEvent, Removed, listed,
 };
 pub use cutover_build::revision;
-pub use cutover_plan::batches::ExceededLimit;
-pub use cutover_plan::verdict::{AnalysisFault, Verdict};
+pub use cutover_plan::analysis::{AnalysisFault, Verdict};
+pub use cutover_plan::rollout::ExceededLimit;
 pub use fleet::{SshBackend, Target};
 pub use forecast::plan;
 pub use hold::{Aborted, abort, promote};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cutover_backend::{AnalysisResult, shares};
-use cutover_plan::tally::RequestStats;
-use cutover_plan::verdict::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
+use cutover_plan::analysis::RequestStats;
+use cutover_plan::analysis::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
 use cutover_protocol::agent::{Measure, Shift, TrafficSplit};
 use cutover_protocol::report::ServiceStatus;
 use cutover_protocol::rollout::{AnalysisReport, Annotation};

@@ -2,7 +2,7 @@
 
 use cutover_backend::group::{GroupReport, MemberOutcome, strangers};
 use cutover_backend::{Error, HostFailure, OnHost, RollbackRequest};
-use cutover_plan::waves;
+use cutover_plan::rollout::install_order;
 use cutover_protocol::report::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Revision, Selector, Service};
@@ -118,7 +118,7 @@ impl Together<'_> {
             let opened = self.changes[at].open(&pick.release, absent).await;
             self.blame(at, opened)?;
         }
-        for at in waves::of_group(group).concat() {
+        for at in install_order(group).concat() {
             self.go_live(at, picks[at].0.clone(), Some(files[at].file)).await?;
         }
         Ok(())

@@ -1,22 +1,15 @@
-//! cutover's pure planner: desired state, observed state and the time in; the route, the next
-//! actions and the reasons for waiting out. It does no I/O and remembers nothing.
+//! cutover's decisions, as pure functions and state machines that do no I/O and read no clock.
 
-mod backoff;
-pub mod batches;
-mod desired;
-mod gate;
-mod headcount;
-pub mod model;
-mod observed;
+pub mod analysis;
+mod host;
 pub mod placement;
-mod plan;
 pub mod revisions;
-pub mod tally;
-pub mod verdict;
-pub mod waves;
+pub mod rollout;
+pub mod simulate;
 
-pub use desired::{Budget, Desired, Goal, Stage};
-pub use gate::{Gate, GateFailure, gate};
-pub use observed::{Condition, ExitInfo, FailureStreak, Moment, Observed, Replica, Traffic};
-pub use plan::{Action, Plan, Wait, plan};
+pub use host::{
+    Action, Budget, Condition, Desired, ExitInfo, FailureStreak, Gate, GateFailure, Goal, Moment,
+    Observed, Plan, Replica, Stage, Traffic, Wait, gate, plan,
+};
 pub use revisions as revision;
+pub use {analysis as tally, analysis as verdict, simulate as model};

@@ -1,7 +1,7 @@
 //! The figures that the planner gives on the model.
 
 use cutover_plan::Budget;
-use cutover_plan::model::{Change, Deploy, Event, Setting, reconcile, rehearse, rollout};
+use cutover_plan::simulate::{Change, Deploy, Event, Setting, reconcile, rehearse, rollout};
 
 fn six(surge: u32, unavailable: u32) -> Setting {
     let budget = Budget { surge, unavailable };

@@ -1,6 +1,6 @@
 //! Verdicts on made-up traffic.
 
-use cutover_plan::verdict::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
+use cutover_plan::analysis::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
 use cutover_spec::Verify;
 
 fn figures((server_errors, requests): (u64, u64)) -> RevisionStats {

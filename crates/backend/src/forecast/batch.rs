@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_plan::batches::batches;
+use cutover_plan::rollout::batches;
 use cutover_spec::{Hook, Host, Service};
 use serde::Serialize;
 

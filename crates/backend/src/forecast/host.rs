@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_plan::model::{Deploy, DryRun, Phase, rehearse};
+use cutover_plan::simulate::{Deploy, DryRun, Phase, rehearse};
 use cutover_plan::{Budget, Goal};
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Previewed;

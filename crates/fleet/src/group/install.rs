@@ -1,6 +1,6 @@
 //! `group install`
 
-use cutover_plan::waves;
+use cutover_plan::rollout::install_order;
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::{Action, Health};
 use cutover_protocol::{Code, Failure};
@@ -75,7 +75,7 @@ pub async fn install(
         joined = Some(Joined::new(parties, backend).await.map_err(|it| (first.unwrap_or(0), it))?);
         let fetched: Vec<_> = releases.iter().flat_map(Release::secrets).collect();
         together.plot(group, &clients, &fetched, backend).await?;
-        for wave in waves::of_group(group) {
+        for wave in install_order(group) {
             together.go_live(&wave).await?;
         }
         Ok(())

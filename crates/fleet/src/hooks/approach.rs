@@ -1,6 +1,6 @@
 //! All that comes before the first batch: reaching and preparing each host, and the checks.
 
-use cutover_plan::batches::Batch;
+use cutover_plan::rollout::Batch;
 use cutover_protocol::agent::{AwaitExec, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::{Action, Health};

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use cutover_plan::batches::{ExceededLimit, excess};
+use cutover_plan::rollout::{ExceededLimit, exceeded_limit};
 use cutover_spec::{Batching, Host, Revision};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -87,7 +87,7 @@ impl Board {
         self.row(&failure.host, |row| (row.has_failed, row.report.outcome) = (true, outcome));
         self.note(failure);
         let has_failed: Vec<_> = self.state.borrow().rows.iter().map(|it| it.has_failed).collect();
-        let excess = excess(&self.batching, &has_failed).filter(|_| !self.has_stopped());
+        let excess = exceeded_limit(&self.batching, &has_failed).filter(|_| !self.has_stopped());
         excess.inspect(|_| self.stop.cancel())
     }
 

@@ -19,7 +19,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cutover_plan::batches::{Batch, batches};
+use cutover_plan::rollout::{Batch, batches};
 use cutover_protocol::agent::Finish;
 use cutover_protocol::report::Action;
 use cutover_protocol::{Code, Failure};

@@ -1,4 +1,4 @@
-//! Cutting a fleet into batches, and deciding when too many of its hosts have failed.
+//! Cuts hosts into batches, and decides when too many of them have failed.
 
 use std::ops::Range;
 
@@ -42,7 +42,7 @@ pub enum ExceededLimit {
 }
 
 /// `has_failed` has an entry for each host. A limit must be exceeded, not only reached.
-pub fn excess(batching: &Batching, has_failed: &[bool]) -> Option<ExceededLimit> {
+pub fn exceeded_limit(batching: &Batching, has_failed: &[bool]) -> Option<ExceededLimit> {
     let count = |hosts: &[bool]| hosts.iter().filter(|has_failed| **has_failed).count();
     let (tolerance, failed) = (batching.tolerance, count(has_failed));
     if tolerance.is_fatal {
@@ -103,7 +103,7 @@ mod tests {
         ] {
             let tolerance = FailureLimits { percentage, hosts, is_fatal };
             let has_failed: Vec<_> = fleet.chars().map(|sign| sign == 'x').collect();
-            let found = excess(&Batching { tolerance, ..serial(size) }, &has_failed);
+            let found = exceeded_limit(&Batching { tolerance, ..serial(size) }, &has_failed);
             assert_eq!(found.is_some(), stops, "{size} {tolerance:?} {fleet}");
         }
     }

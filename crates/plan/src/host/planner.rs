@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 
-use crate::headcount::{ReplicaDiff, count};
-use crate::{Condition, Desired, Goal, Moment, Observed, Replica, Stage, Traffic, backoff};
+use super::backoff;
+use super::desired::{Desired, Goal, Stage};
+use super::observed::{Condition, Moment, Observed, Replica, Traffic};
+use super::replica_diff::{ReplicaDiff, count};
 
 /// The route takes effect first. No `Drain` may start before it has.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::{Condition, Goal, Moment, Observed, Replica, Traffic, backoff};
+use super::backoff;
+use super::desired::Goal;
+use super::observed::{Condition, Moment, Observed, Replica, Traffic};
 
 pub struct ReplicaDiff<'a> {
     pub goal: &'a Goal,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_spec::Verify;
 use serde::{Deserialize, Serialize};
 
-use crate::tally::RequestStats;
+use super::request_stats::RequestStats;
 
 /// The figures are looked at many times a second, so ending a step early takes much more.
 const EARLY_EVIDENCE: f64 = 9.0;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Goal;
+use super::desired::Goal;
 
 fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(most)

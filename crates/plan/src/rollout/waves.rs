@@ -6,14 +6,14 @@ use cutover_spec::{GroupFile, Service};
 
 /// A member, among others in install order.
 #[derive(Debug, Clone, Default)]
-pub struct Member {
+struct Member {
     /// The places of the members that it needs, directly or through others.
-    pub needs: BTreeSet<usize>,
-    pub kind: Kind,
+    needs: BTreeSet<usize>,
+    kind: Kind,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Kind {
+enum Kind {
     #[default]
     Accessory,
     Proxied,
@@ -21,8 +21,8 @@ pub enum Kind {
     Worker,
 }
 
-/// The [`waves`] of a group's members.
-pub fn of_group(group: &GroupFile) -> Vec<Vec<usize>> {
+/// The indexes of a group's members, in waves whose members may go side by side.
+pub fn install_order(group: &GroupFile) -> Vec<Vec<usize>> {
     let member = |service: &Service| Member {
         needs: (0..group.members.len())
             .filter(|at| service.membership.needs.contains(&group.members[*at].service.name))
@@ -38,7 +38,7 @@ pub fn of_group(group: &GroupFile) -> Vec<Vec<usize>> {
 
 /// The places of the members, in waves whose members may go side by side. A worker comes after the
 /// proxied members that do not need it, so that a release that fails their gate has touched no job.
-pub fn waves(members: &[Member]) -> Vec<Vec<usize>> {
+fn waves(members: &[Member]) -> Vec<Vec<usize>> {
     let (mut done, mut waves) = (BTreeSet::new(), Vec::new());
     loop {
         let open = || members.iter().enumerate().filter(|(at, _)| !done.contains(at));

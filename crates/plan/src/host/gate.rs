@@ -2,7 +2,8 @@
 
 use cutover_spec::ReplicaName;
 
-use crate::{Condition, Goal, Moment, Observed, Stage};
+use super::desired::{Goal, Stage};
+use super::observed::{Condition, Moment, Observed};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Gate {

@@ -1,0 +1,108 @@
+//! The input of a rollout: what one service is to do, and what is known of its hosts.
+
+use cutover_spec::{BatchStrategy, Batching, FailureLimits, Hook, RolloutPolicy, RolloutStrategy};
+
+use super::outcome::Outcome;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Deploy,
+    /// A deploy that ends after the health gate, and moves no traffic.
+    Hold,
+    Promote,
+    Restart,
+    Rollback,
+    /// A change of the count alone. Stopping and starting are such changes too.
+    Scale,
+    /// Moves replicas off a host, or back to it.
+    Drain,
+}
+
+impl Command {
+    pub(super) fn runs(self, hook: Hook) -> bool {
+        use Command::*;
+        match hook {
+            Hook::BeforeDeploy => matches!(self, Deploy | Hold),
+            Hook::BeforeBatch | Hook::AfterBatch => matches!(self, Deploy | Promote | Restart),
+            Hook::BeforeHost | Hook::AfterHost => {
+                matches!(self, Deploy | Promote | Restart | Rollback)
+            }
+            Hook::AfterDeploy => matches!(self, Deploy | Promote),
+            Hook::OnFailure => matches!(self, Deploy | Hold | Promote | Restart),
+        }
+    }
+}
+
+/// What a host has committed, compared with what the command wants.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CurrentRevision {
+    #[default]
+    None,
+    Other,
+    Wanted,
+}
+
+/// One host, after it has been locked and has prepared the change.
+#[derive(Debug, Clone, Default)]
+pub struct HostChange {
+    pub current: CurrentRevision,
+    /// A host with nothing to change only passes its health gate again, and gets no hooks.
+    pub changes: bool,
+    pub replicas_before: u32,
+    pub replicas: u32,
+    /// An earlier command committed here, and the hooks after that commit have not all passed.
+    pub is_unfinished: bool,
+    /// How the host failed, if it could not be reached or prepared. It counts against the limits.
+    pub failure: Option<Outcome>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ServiceChange {
+    pub command: Command,
+    pub strategy: RolloutStrategy,
+    /// In the order of their turns. Steps name hosts by their index here.
+    pub hosts: Vec<HostChange>,
+    /// The new revision is analysed if this has `verify`.
+    pub policy: Option<RolloutPolicy>,
+    /// Two revisions must never run at once, on any of the hosts.
+    pub recreates: bool,
+    /// All hosts are one batch, which commits only when the whole group has gone live, and is never
+    /// reverted afterwards. Otherwise each batch commits as it goes.
+    pub is_atomic: bool,
+    /// An accessory commits at once, and stays whatever becomes of its group.
+    pub is_accessory: bool,
+}
+
+impl ServiceChange {
+    /// A change is atomic unless its file asks for batches, hooks or a load balancer.
+    pub fn new(command: Command, strategy: RolloutStrategy, hosts: Vec<HostChange>) -> Self {
+        let is_atomic = command == Command::Hold || strategy == RolloutStrategy::default();
+        let (policy, recreates, is_accessory) = (None, false, false);
+        Self { command, strategy, hosts, policy, recreates, is_atomic, is_accessory }
+    }
+
+    /// A change of one host that has no hooks.
+    pub fn of_one_host(command: Command) -> Self {
+        let host = HostChange { changes: true, ..HostChange::default() };
+        Self::new(command, RolloutStrategy::default(), vec![host])
+    }
+
+    /// The file's batching, unless the kind of change overrules it.
+    pub fn batching(&self) -> Batching {
+        let batching = self.strategy.batching.clone();
+        if self.is_atomic {
+            return Batching::default();
+        }
+        if !self.recreates {
+            return batching;
+        }
+        // A host that went alone, or was left behind, would run beside the other revision.
+        let tolerance =
+            FailureLimits { is_fatal: batching.tolerance.is_fatal, ..FailureLimits::default() };
+        Batching { serial: Vec::new(), strategy: BatchStrategy::Linear, tolerance, ..batching }
+    }
+
+    pub(super) fn waits_for_group(&self) -> bool {
+        self.is_atomic && !self.is_accessory
+    }
+}
