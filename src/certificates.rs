@@ -9,7 +9,7 @@ use cutover_protocol::report::{CertificateState, CertificateStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector};
 
-use crate::output::{Done, Failed};
+use crate::output::{CommandError, CommandResult, Report};
 
 /// Among several hosts an order can fail only because one's turn had not come. This covers the next try.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -20,7 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub struct MissingCertificates(Mutex<BTreeMap<(String, Host), CertificateStatus>>);
 
 impl MissingCertificates {
-    pub fn note(&self, host: &Host, status: &CertificateStatus) {
+    pub fn record(&self, host: &Host, status: &CertificateStatus) {
         let key = (status.name.clone(), host.clone());
         if status.state == CertificateState::Valid {
             self.lock().remove(&key);
@@ -37,7 +37,7 @@ impl MissingCertificates {
             for OnHost { host, value } in &statuses.answers {
                 for status in &value.certificates {
                     if self.lock().contains_key(&(status.name.clone(), host.clone())) {
-                        self.note(host, status);
+                        self.record(host, status);
                     }
                 }
             }
@@ -64,9 +64,9 @@ impl MissingCertificates {
     }
 
     /// `done`, unless a certificate is missing.
-    pub fn conclude(&self, done: Done) -> Result<Done, Failed> {
+    pub fn conclude(&self, done: Report) -> CommandResult {
         match self.failure() {
-            Some(failure) => Err(Failed::from(failure).with(done)),
+            Some(failure) => Err(CommandError::from(failure).with(done)),
             None => Ok(done),
         }
     }

@@ -1,39 +1,35 @@
-//! The command line.
+//! Parses the command line, runs the command and prints its result.
 
 mod arguments;
 mod certificates;
 mod commands;
-mod demo;
-mod files;
+mod load;
+mod monitor;
 mod notify;
-mod on_host;
 mod open_files;
 mod output;
 mod scope;
-mod watched;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 use crate::output::Output;
 
-/// The proxy allocates several times for each request, which costs less here than with the C library.
+/// The proxy allocates several times for each request, and mimalloc is faster than the C library.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
+    let (Arguments { options, command }, name) = match Arguments::parse_with_name() {
+        Ok(parsed) => parsed,
         Err(error) => return output::usage(&error),
     };
-    match arguments.command {
-        Command::OnHost(part) => on_host::run(part),
-        Command::Operator(command) => {
-            let output = Output::new(command.name(), &arguments.options);
-            let outcome = commands::run(command, &arguments.options, &output);
-            output.finish(outcome)
+    match command {
+        Command::Internal(command) => commands::internal::run(command),
+        Command::User(command) => {
+            let output = Output::new(name, &options);
+            let result = commands::run(command, &options, &output);
+            output.finish(result)
         }
     }
 }

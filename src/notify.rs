@@ -1,4 +1,4 @@
-//! Posting the outcome of a command. A courier process does it, so that its tries outlast the command.
+//! Posts a command's result to webhooks, from a subprocess whose retries outlast the command.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -19,13 +19,13 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// It travels on the courier's input, since a URL is a secret.
 #[derive(Serialize, Deserialize)]
-struct Parcel {
+struct Delivery {
     webhooks: Vec<Webhook>,
     notice: Notice,
 }
 
 /// The command that is reported on.
-pub struct Deed<'a> {
+pub struct Notification<'a> {
     files: Vec<&'a Service>,
     /// None for the whole group.
     service: Option<&'a ServiceName>,
@@ -33,7 +33,7 @@ pub struct Deed<'a> {
     revision: Option<Revision>,
 }
 
-impl<'a> Deed<'a> {
+impl<'a> Notification<'a> {
     /// Without a file there is nobody to tell.
     pub fn on(file: Option<&'a Service>, action: Action, revision: Option<Revision>) -> Self {
         Self {
@@ -71,7 +71,7 @@ impl<'a> Deed<'a> {
             None => NotifyEvent::Deployed,
             Some(Code::Usage | Code::InvalidFile) => return,
             Some(Code::Mixed | Code::LateStepFailed | Code::NoCertificate) => NotifyEvent::Failed,
-            Some(_) if output.went_back() => NotifyEvent::RolledBack,
+            Some(_) if output.has_rolled_back() => NotifyEvent::RolledBack,
             Some(_) => NotifyEvent::Failed,
         };
         if self.action == Action::Deploy && self.service.is_some() && self.revision.is_none() {
@@ -90,7 +90,7 @@ impl<'a> Deed<'a> {
         let notice = self.notice(event, &first.name.group);
         let notice = failure.into_iter().fold(notice, Notice::because);
         if !webhooks.is_empty()
-            && let Err(error) = dispatch(Parcel { webhooks, notice }, output).await
+            && let Err(error) = dispatch(Delivery { webhooks, notice }, output).await
         {
             output.note(format!("warning: no webhook was told: {error}"));
         }
@@ -123,19 +123,19 @@ impl<'a> Deed<'a> {
     }
 }
 
-async fn dispatch(parcel: Parcel, output: &Output) -> std::io::Result<()> {
+async fn dispatch(delivery: Delivery, output: &Output) -> std::io::Result<()> {
     let mut command = tokio::process::Command::new(std::env::current_exe()?);
-    command.arg("courier").current_dir("/").process_group(0);
+    command.arg("send-webhooks").current_dir("/").process_group(0);
     let mut courier =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (Some(mut input), Some(said)) = (courier.stdin.take(), courier.stdout.take()) else {
         return Ok(());
     };
-    input.write_all(&serde_json::to_vec(&parcel)?).await?;
+    input.write_all(&serde_json::to_vec(&delivery)?).await?;
     drop(input);
     let hear = async {
         let mut lines = BufReader::new(said).lines();
-        for _ in &parcel.webhooks {
+        for _ in &delivery.webhooks {
             match lines.next_line().await {
                 Ok(Some(line)) if line.is_empty() => {}
                 Ok(Some(line)) => output.note(format!("warning: {line}")),
@@ -151,8 +151,8 @@ async fn dispatch(parcel: Parcel, output: &Output) -> std::io::Result<()> {
 
 /// The courier. It prints a line for the first try at each webhook: why it failed, or nothing.
 pub fn deliver() -> Result<(), Failure> {
-    let parcel = serde_json::from_reader(std::io::stdin().lock()).map_err(std::io::Error::from);
-    let Parcel { webhooks, notice } = &parcel?;
+    let delivery = serde_json::from_reader(std::io::stdin().lock()).map_err(std::io::Error::from);
+    let Delivery { webhooks, notice } = &delivery?;
     std::thread::scope(|scope| {
         for webhook in webhooks {
             scope.spawn(move || {

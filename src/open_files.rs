@@ -1,9 +1,9 @@
-//! The limit on open files, which may be as low as 256 unless a program asks for more.
+//! Raises the limit on open files, which can be as low as 256 by default.
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// A command takes four descriptors for each host, and an agent some for each replica.
-pub fn allow_many() {
+pub fn raise_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current =
         limit.current.map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(10_240)));

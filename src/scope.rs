@@ -1,4 +1,4 @@
-//! What a command works on: the hosts or the cluster, and the services.
+//! Works out what a command acts on: the backend (SSH hosts or Kubernetes) and the services.
 
 use std::time::Duration;
 
@@ -10,12 +10,12 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Host, Purpose, RuntimeKind, Selector, Service, Ssh};
 
 use crate::arguments::{Options, Selection};
-use crate::files;
-use crate::output::{Failed, Output, listed};
+use crate::load;
+use crate::output::{CommandError, Output, listed};
 
 /// How a command treats others.
 #[derive(Clone, Copy, Default)]
-pub struct Manner {
+pub struct BackendOptions {
     pub wait_lock: Duration,
     /// A host that does not answer is taken to run nothing.
     pub assumes_gone: bool,
@@ -23,7 +23,7 @@ pub struct Manner {
     pub allows_empty: bool,
 }
 
-impl From<Duration> for Manner {
+impl From<Duration> for BackendOptions {
     fn from(wait_lock: Duration) -> Self {
         Self { wait_lock, ..Self::default() }
     }
@@ -31,10 +31,10 @@ impl From<Duration> for Manner {
 
 impl Options {
     /// Where these services run. No command but this asks which kind of place that is.
-    pub fn destination<'a>(
+    pub fn backend<'a>(
         &self,
         services: impl IntoIterator<Item = &'a Service>,
-        Manner { wait_lock, assumes_gone, allows_empty }: Manner,
+        BackendOptions { wait_lock, assumes_gone, allows_empty }: BackendOptions,
         output: &Output,
     ) -> Result<Box<dyn Backend>, Failure> {
         let services: Vec<_> = services.into_iter().collect();
@@ -44,14 +44,14 @@ impl Options {
                 Ok(Box::new(Cluster::new(cluster, wait_lock, allows_empty, output.sink())))
             }
             None => {
-                let reach = self.reach(services, wait_lock, output)?;
-                Ok(Box::new(SshBackend { assumes_gone, allows_empty, ..reach }))
+                let backend = self.ssh_backend(services, wait_lock, output)?;
+                Ok(Box::new(SshBackend { assumes_gone, allows_empty, ..backend }))
             }
         }
     }
 
     /// The hosts of these services, or where there are none, those of `--hosts`.
-    pub fn reach<'a>(
+    pub fn ssh_backend<'a>(
         &self,
         services: impl IntoIterator<Item = &'a Service>,
         wait_lock: Duration,
@@ -110,16 +110,16 @@ impl Options {
 /// For a command on what is deployed already. With `--hosts` and no `-e` it needs no file.
 pub struct Scope<T = Box<dyn Backend>> {
     file: Option<File>,
-    pub reach: T,
+    pub backend: T,
 }
 
 impl Scope {
     pub fn new(
         options: &Options,
-        manner: impl Into<Manner>,
+        backend_options: impl Into<BackendOptions>,
         output: &Output,
-    ) -> Result<Self, Failed> {
-        Self::with(options, |services| options.destination(services, manner.into(), output))
+    ) -> Result<Self, CommandError> {
+        Self::with(options, |services| options.backend(services, backend_options.into(), output))
     }
 }
 
@@ -129,22 +129,22 @@ impl Scope<SshBackend> {
         options: &Options,
         wait_lock: Duration,
         output: &Output,
-    ) -> Result<Self, Failed> {
-        Self::with(options, |services| options.reach(services, wait_lock, output))
+    ) -> Result<Self, CommandError> {
+        Self::with(options, |services| options.ssh_backend(services, wait_lock, output))
     }
 }
 
 impl<T> Scope<T> {
     fn with(
         options: &Options,
-        reach: impl FnOnce(Vec<&Service>) -> Result<T, Failure>,
-    ) -> Result<Self, Failed> {
+        backend: impl FnOnce(Vec<&Service>) -> Result<T, Failure>,
+    ) -> Result<Self, CommandError> {
         let has_file = options.hosts.is_none()
             || options.environment.is_some()
             || options.file.is_some()
             || options.path().exists();
         let file = has_file.then(|| options.load(Purpose::Address, None)).transpose()?;
-        let mut services: Vec<_> = file.iter().flat_map(files::services).collect();
+        let mut services: Vec<_> = file.iter().flat_map(load::services).collect();
         if let Some(member) = &options.member {
             services.retain(|it| it.name == *member);
             if services.is_empty() {
@@ -152,12 +152,12 @@ impl<T> Scope<T> {
                 return Err(Failure::new(Code::Usage, message).into());
             }
         }
-        Ok(Self { reach: reach(services)?, file })
+        Ok(Self { backend: backend(services)?, file })
     }
 
     /// All that the file describes.
     pub fn services(&self) -> Vec<&Service> {
-        self.file.iter().flat_map(files::services).collect()
+        self.file.iter().flat_map(load::services).collect()
     }
 
     /// That of the one service which the selector means, if the file describes it.
@@ -184,7 +184,7 @@ impl<T> Scope<T> {
     }
 
     /// The services to look at: without a file or a selector, all.
-    pub fn to_look_at(&self, selection: Selection) -> Selector {
+    pub fn selector_to_read(&self, selection: Selection) -> Selector {
         self.selector(selection).unwrap_or_else(|| match &self.file {
             Some(File::Service(loaded)) => Selector::from(&loaded.service.name),
             Some(File::Group(loaded)) => Selector::of_group(&loaded.group.name),
@@ -193,7 +193,7 @@ impl<T> Scope<T> {
     }
 
     /// The services to change, which are never guessed.
-    pub fn to_change(&self, selection: Selection) -> Result<Selector, Failure> {
+    pub fn selector_to_change(&self, selection: Selection) -> Result<Selector, Failure> {
         let within_group = |selector: Selector| match self.services().first() {
             Some(service) => selector.within(&service.name.group),
             None => selector,

@@ -1,12 +1,14 @@
-//! Each command's own arguments.
+//! Defines the flags of each command.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
+use clap_complete::Shell;
 use cutover_protocol::agent::Since;
+use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    Host, ImageRef, LabelSelector, MAX_REPLICAS, Revision, Selector, parse_duration,
+    Host, ImageRef, LabelSelector, MAX_REPLICAS, Revision, Selector, ShortName, parse_duration,
 };
 use jiff::{Span, SpanRelativeTo};
 
@@ -25,14 +27,25 @@ pub struct Locking {
 }
 
 #[derive(Args)]
-pub struct Consent {
+pub struct Confirmation {
     /// Confirm it
     #[arg(short, long)]
     pub yes: bool,
 }
 
+impl Confirmation {
+    /// Fails without `--yes`, and says what the command would have done.
+    pub fn require(&self, effect: String) -> Result<(), Failure> {
+        if self.yes {
+            return Ok(());
+        }
+        Err(Failure::new(Code::Usage, format!("this would {effect}"))
+            .hint("add `--yes` to go ahead"))
+    }
+}
+
 #[derive(Args, Default)]
-pub struct Data {
+pub struct AllowEmpty {
     /// Start with empty volumes or folders where it had data
     #[arg(long)]
     pub allow_empty: bool,
@@ -85,7 +98,7 @@ pub struct Deploy {
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
-    pub data: Data,
+    pub data: AllowEmpty,
     #[command(flatten)]
     pub locking: Locking,
 }
@@ -96,7 +109,7 @@ pub struct Bootstrap {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub consent: Consent,
+    pub confirmation: Confirmation,
 }
 
 #[derive(Args)]
@@ -115,11 +128,11 @@ pub struct Rollback {
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
-    pub to: Return,
+    pub to: RollbackTo,
 }
 
 #[derive(Args)]
-pub struct Return {
+pub struct RollbackTo {
     /// The revision to return to [default: the one before the running one]
     #[arg(long, value_name = "REVISION")]
     pub to_revision: Option<Revision>,
@@ -186,14 +199,6 @@ pub struct Logs {
 }
 
 #[derive(Args)]
-pub struct Prune {
-    #[command(flatten)]
-    pub selection: Selection,
-    #[command(flatten)]
-    pub locking: Locking,
-}
-
-#[derive(Args)]
 pub struct Delete {
     #[command(flatten)]
     pub selection: Selection,
@@ -201,13 +206,13 @@ pub struct Delete {
     #[arg(long)]
     pub volumes: bool,
     #[command(flatten)]
-    pub consent: Consent,
+    pub confirmation: Confirmation,
     #[command(flatten)]
     pub locking: Locking,
 }
 
 #[derive(Args)]
-pub struct Switch {
+pub struct LockedSelection {
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -217,20 +222,20 @@ pub struct Switch {
 #[derive(Args)]
 pub struct Start {
     #[command(flatten)]
-    pub switch: Switch,
+    pub service: LockedSelection,
     /// Take a host that does not answer to run no other copy of the accessory
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
-    pub data: Data,
+    pub data: AllowEmpty,
 }
 
 #[derive(Args)]
 pub struct Restart {
     #[command(flatten)]
-    pub switch: Switch,
+    pub service: LockedSelection,
     #[command(flatten)]
-    pub data: Data,
+    pub data: AllowEmpty,
     /// Replace only the replica of this index
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "allow_empty")]
     pub replica: Option<u32>,
@@ -241,7 +246,7 @@ pub struct Events {
     #[command(flatten)]
     pub selection: Selection,
     /// An age, such as 10m or 2d, or a time, such as 2026-01-31T12:00:00Z
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     pub since: Option<Since>,
     /// How many recent events of each host [default: 100, or all with --since]
     #[arg(short = 'n', long, value_name = "N")]
@@ -251,7 +256,7 @@ pub struct Events {
     pub follow: bool,
 }
 
-fn since(text: &str) -> Result<Since, &'static str> {
+fn parse_since(text: &str) -> Result<Since, &'static str> {
     let span = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
     let age = || parse_duration(text).ok().or_else(|| Some(span()?.unsigned_abs()));
     let since = text.parse().ok().map(Since::Time).or_else(|| age().map(Since::Ago));
@@ -303,7 +308,7 @@ pub struct Backup {
     #[arg(long)]
     pub stop: bool,
     #[command(flatten)]
-    pub consent: Consent,
+    pub confirmation: Confirmation,
     #[command(flatten)]
     pub locking: Locking,
 }
@@ -320,7 +325,7 @@ pub struct Install {
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
-    pub data: Data,
+    pub data: AllowEmpty,
     #[command(flatten)]
     pub locking: Locking,
 }
@@ -340,4 +345,73 @@ pub struct OneHost {
     pub host: Host,
     #[command(flatten)]
     pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The service's name [default: that of git's origin, or of the folder]
+    #[arg(long, value_name = "NAME")]
+    pub service: Option<ShortName>,
+    /// Run this image, in place of building the Dockerfile
+    #[arg(long)]
+    pub image: Option<ImageRef>,
+    /// The port that the app serves HTTP on [default: the Dockerfile's EXPOSE]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
+    /// The app takes no requests, so it gets no proxy
+    #[arg(long, conflicts_with_all = ["port", "domain", "tls", "health_path"])]
+    pub worker: bool,
+    /// The site's names [default: any]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub domain: Vec<String>,
+    /// Serve HTTPS, with certificates by ACME
+    #[arg(long, requires = "domain")]
+    pub tls: bool,
+    /// A path that answers 2xx once the app is ready [default: the Dockerfile's HEALTHCHECK, or /]
+    #[arg(long, value_name = "PATH")]
+    pub health_path: Option<String>,
+    /// The number of replicas on each host
+    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    pub replicas: u32,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// Each is laid over those before it; manifests may also be a folder, a URL or - [default: compose.yaml and the like, or config/deploy.yml]
+    #[arg(value_name = "FILE")]
+    pub sources: Vec<PathBuf>,
+    /// The folder that gets the new files
+    #[arg(long, value_name = "FOLDER", default_value = ".")]
+    pub into: PathBuf,
+    /// Show what would be written and left out, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Write the files even where that leaves out data, or changes what the app does
+    #[arg(long)]
+    pub partial: bool,
+}
+
+#[derive(Args)]
+pub struct Completions {
+    /// The shell that is to read it
+    pub shell: Shell,
+}
+
+#[derive(Args)]
+pub struct Schema {
+    /// The kind of file
+    #[arg(value_enum, default_value_t = SchemaKind::Service)]
+    pub kind: SchemaKind,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaKind {
+    /// deploy.yml, of a service or an accessory
+    Service,
+    /// deploy.ENV.yml, or a base for `extends` that is not whole by itself
+    Overlay,
+    /// group.yml
+    Group,
+    /// group.ENV.yml
+    GroupOverlay,
 }

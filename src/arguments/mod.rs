@@ -1,15 +1,17 @@
-//! The commands, and the options that they share.
+//! Defines the commands and their common options, for clap.
 
 mod flags;
+mod internal;
+pub mod simulate;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use cutover_spec::{Environment, Host, ImageRef, ServiceName, parse_hosts};
 
 pub use self::flags::*;
-use crate::commands::{Completions, Import, Init, Schema, Simulate};
-use crate::on_host::Part;
+pub use self::internal::{InternalCommand, VolumeAction};
+use self::simulate::Simulate;
 
 /// Deploy replicas to your own servers over SSH, and replace them without failing a request.
 #[derive(Parser)]
@@ -21,7 +23,17 @@ pub struct Arguments {
     pub command: Command,
 }
 
-/// Named, so that clap takes the list for one value.
+impl Arguments {
+    /// Parses the command line. Also returns the command's full name, such as `group install`.
+    pub fn parse_with_name() -> Result<(Self, String), clap::Error> {
+        let matches = Self::command().try_get_matches()?;
+        let path = std::iter::successors(matches.subcommand(), |(_, next)| next.subcommand());
+        let names: Vec<_> = path.map(|(name, _)| name).collect();
+        Ok((Self::from_arg_matches(&matches)?, names.join(" ")))
+    }
+}
+
+/// An alias, so that clap parses the whole list from one value.
 type Hosts = Vec<Host>;
 
 #[derive(Args, Clone)]
@@ -42,7 +54,7 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long, global = true)]
     pub json: bool,
-    /// Of a group's file, the one member whose hosts to work on.
+    /// Limits a group's file to the hosts of one member. Only the dashboard sets it.
     #[arg(skip)]
     pub member: Option<ServiceName>,
 }
@@ -50,13 +62,13 @@ pub struct Options {
 #[derive(Subcommand)]
 pub enum Command {
     #[command(flatten)]
-    Operator(OperatorCommand),
+    User(UserCommand),
     #[command(flatten)]
-    OnHost(Part),
+    Internal(InternalCommand),
 }
 
 #[derive(Subcommand)]
-pub enum OperatorCommand {
+pub enum UserCommand {
     /// Write a deploy.yml for the Dockerfile in this folder
     Init(Init),
     /// Write our files from a Compose file, Kamal's deploy.yml or Kubernetes manifests
@@ -72,13 +84,13 @@ pub enum OperatorCommand {
     /// Start the file's revision beside the running one, and swap once it is healthy
     Deploy(Deploy),
     /// Give the held revision the traffic
-    Promote(Switch),
+    Promote(LockedSelection),
     /// Remove the held revision
-    Abort(Switch),
+    Abort(LockedSelection),
     /// Change the number of replicas of the running revision
     Scale(Scale),
     /// Drain and stop the replicas, and keep them stopped
-    Stop(Switch),
+    Stop(LockedSelection),
     /// Start what is stopped, or create an accessory from its file
     Start(Start),
     /// Roll the running revision again, or apply a change to an accessory's file
@@ -109,7 +121,7 @@ pub enum OperatorCommand {
     /// Replace an accessory's data with that of a local file
     Restore(Backup),
     /// Remove the revisions and images that are no longer kept
-    Prune(Prune),
+    Prune(LockedSelection),
     /// Drain and remove a service
     Delete(Delete),
     /// Print the Kubernetes manifests of the file, with no secret's value
@@ -133,69 +145,18 @@ pub enum OperatorCommand {
     Man,
 }
 
-impl OperatorCommand {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Init(_) => "init",
-            Self::Import(_) => "import",
-            Self::Validate(_) => "validate",
-            Self::Doctor => "doctor",
-            Self::Bootstrap(_) => "bootstrap",
-            Self::Deploy(_) => "deploy",
-            Self::Plan(_) => "plan",
-            Self::Promote(_) => "promote",
-            Self::Abort(_) => "abort",
-            Self::Scale(_) => "scale",
-            Self::Rollback(_) => "rollback",
-            Self::Status(_) => "status",
-            Self::Ui(_) => "ui",
-            Self::History(_) => "history",
-            Self::Logs(_) => "logs",
-            Self::Render(_) => "render",
-            Self::Stop(_) => "stop",
-            Self::Start(_) => "start",
-            Self::Restart(_) => "restart",
-            Self::Events(_) => "events",
-            Self::Stats(_) => "stats",
-            Self::Exec(_) => "exec",
-            Self::Run(_) => "run",
-            Self::Backup(_) => "backup",
-            Self::Restore(_) => "restore",
-            Self::Group(GroupCommand::Install(_)) => "group install",
-            Self::Group(GroupCommand::Status(_)) => "group status",
-            Self::Group(GroupCommand::Rollback(_)) => "group rollback",
-            Self::Group(GroupCommand::Uninstall(_)) => "group uninstall",
-            Self::Maintenance(MaintenanceCommand::On { .. }) => "maintenance on",
-            Self::Maintenance(MaintenanceCommand::Off(_)) => "maintenance off",
-            Self::Prune(_) => "prune",
-            Self::Delete(_) => "delete",
-            Self::Simulate(_) => "simulate",
-            Self::Schema(_) => "schema",
-            Self::Host(HostCommand::List) => "host list",
-            Self::Host(HostCommand::Drain(_)) => "host drain",
-            Self::Host(HostCommand::Resume(_)) => "host resume",
-            Self::Host(HostCommand::Reset(_)) => "host reset",
-            Self::Cluster(ClusterCommand::Init { .. }) => "cluster init",
-            Self::Cluster(ClusterCommand::Status) => "cluster status",
-            Self::Cluster(ClusterCommand::Leave(_)) => "cluster leave",
-            Self::Completions(_) => "completions",
-            Self::Man => "man",
-        }
-    }
-}
-
 #[derive(Subcommand)]
 pub enum MaintenanceCommand {
     /// Serve the page, through deploys and reboots, while the replicas go on running
     On {
         #[command(flatten)]
-        switch: Switch,
+        service: LockedSelection,
         /// The text on the page
         #[arg(long, value_name = "TEXT", value_parser = parse_message)]
         message: Option<String>,
     },
     /// Give the app its requests back
-    Off(Switch),
+    Off(LockedSelection),
 }
 
 fn parse_message(text: &str) -> Result<String, &'static str> {
@@ -212,7 +173,7 @@ pub enum GroupCommand {
     /// Show each member
     Status(Check),
     /// Undo the group's last change
-    Rollback(Return),
+    Rollback(RollbackTo),
     /// Delete the services, in reverse order; accessories stay
     Uninstall(Uninstall),
 }
@@ -230,7 +191,7 @@ pub enum ClusterCommand {
     /// Show etcd's members and quorum, and which hosts hold a lease
     Status,
     /// Take the hosts out of their cluster, and remove their etcd
-    Leave(Consent),
+    Leave(Confirmation),
 }
 
 #[derive(Subcommand)]
@@ -242,5 +203,5 @@ pub enum HostCommand {
     /// Give a drained host its share again
     Resume(OneHost),
     /// Remove everything of cutover's from the hosts, with no drain; volumes stay
-    Reset(Consent),
+    Reset(Confirmation),
 }

@@ -1,4 +1,4 @@
-//! `backup` and `restore`
+//! Runs `backup` and `restore`.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -8,47 +8,47 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Purpose, Service};
 use serde_json::json;
 
-use super::fitness::agrees;
 use crate::arguments::{Backup, Options};
-use crate::files::sole;
-use crate::output::{Done, Failed, Output, listed, size};
+use crate::load::single_service;
+use crate::output::{CommandError, CommandResult, Output, Report, confirm, listed, size};
 
 fn setting(
-    arguments: &Backup,
+    flags: &Backup,
     options: &Options,
     output: &Output,
-) -> Result<(Service, SshBackend, BackupMethod), Failed> {
+) -> Result<(Service, SshBackend, BackupMethod), CommandError> {
     let accessory = match options.has_manifests() {
-        true => sole(options.load(Purpose::Address, None)?, output)?,
+        true => single_service(options.load(Purpose::Address, None)?, output)?,
         false => {
-            cutover_spec::load(options.path(), &options.loading(Purpose::Address, None))?.service
+            cutover_spec::load(options.path(), &options.load_options(Purpose::Address, None))?
+                .service
         }
     };
-    let reach = options.reach([&accessory], arguments.locking.wait_lock, output)?;
+    let backend = options.ssh_backend([&accessory], flags.locking.wait_lock, output)?;
     Ok((
         accessory,
-        reach,
-        if arguments.stop { BackupMethod::Volumes } else { BackupMethod::Commands },
+        backend,
+        if flags.stop { BackupMethod::Volumes } else { BackupMethod::Commands },
     ))
 }
 
 /// None for `-`.
-fn file(arguments: &Backup) -> Option<&Path> {
-    (arguments.path != Path::new("-")).then_some(&arguments.path)
+fn file(flags: &Backup) -> Option<&Path> {
+    (flags.path != Path::new("-")).then_some(&flags.path)
 }
 
-fn done(accessory: &Service, arguments: &Backup, transfer: &Transfer, line: String) -> Done {
+fn done(accessory: &Service, flags: &Backup, transfer: &Transfer, line: String) -> Report {
     let Transfer { host, bytes, .. } = transfer;
-    let file = arguments.path.display().to_string();
+    let file = flags.path.display().to_string();
     let line = format!("{line} ({})", size(*bytes));
-    Done::new(
+    Report::new(
         json!({"service": accessory.name, "host": host, "file": file, "bytes": bytes}),
         [line],
     )
 }
 
-fn target<'a>(arguments: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Failure> {
-    let Some(path) = file(arguments) else {
+fn target<'a>(flags: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Failure> {
+    let Some(path) = file(flags) else {
         if output.is_json || std::io::stdout().is_terminal() {
             let other = if output.is_json { "the JSON" } else { "the terminal" };
             let message = format!("the backup would go to standard output, which is {other}");
@@ -59,7 +59,8 @@ fn target<'a>(arguments: &'a Backup, output: &Output) -> Result<BackupTarget<'a>
         return Ok(BackupTarget::StandardOutput);
     };
     let question = format!("{} exists. Replace it?", path.display());
-    let may_replace = arguments.consent.yes || (path.is_file() && agrees(&question, output));
+    let may_replace =
+        flags.confirmation.yes || (path.is_file() && !output.is_json && confirm(&question));
     if path.is_file() && !may_replace {
         return Err(Failure::new(Code::Usage, format!("{} exists", path.display()))
             .hint("name another file, or add `--yes` to replace it"));
@@ -67,13 +68,13 @@ fn target<'a>(arguments: &'a Backup, output: &Output) -> Result<BackupTarget<'a>
     Ok(BackupTarget::File { path, may_replace })
 }
 
-pub async fn backup(arguments: Backup, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let (accessory, reach, method) = setting(&arguments, options, output)?;
-    let (operator, target) = (Operator::of_this_machine(), target(&arguments, output)?);
-    let transfer = cutover_fleet::backup(&reach, &operator, &accessory, target, method).await?;
-    let place = file(&arguments).map_or("standard output".into(), Path::to_string_lossy);
+pub async fn backup(flags: Backup, options: &Options, output: &Output) -> CommandResult {
+    let (accessory, backend, method) = setting(&flags, options, output)?;
+    let (operator, target) = (Operator::of_this_machine(), target(&flags, output)?);
+    let transfer = cutover_fleet::backup(&backend, &operator, &accessory, target, method).await?;
+    let place = file(&flags).map_or("standard output".into(), Path::to_string_lossy);
     let line = format!("backed up {} on {} to {place}", accessory.name, transfer.host);
-    let mut done = done(&accessory, &arguments, &transfer, line);
+    let mut done = done(&accessory, &flags, &transfer, line);
     if let BackupTarget::StandardOutput = target {
         for line in done.lines.drain(..) {
             output.note(line);
@@ -82,26 +83,22 @@ pub async fn backup(arguments: Backup, options: &Options, output: &Output) -> Re
     Ok(done)
 }
 
-pub async fn restore(
-    arguments: Backup,
-    options: &Options,
-    output: &Output,
-) -> Result<Done, Failed> {
-    let (accessory, reach, method) = setting(&arguments, options, output)?;
-    let mut what = format!("replace the data of {} on {}", accessory.name, listed(reach.hosts()));
+pub async fn restore(flags: Backup, options: &Options, output: &Output) -> CommandResult {
+    let (accessory, backend, method) = setting(&flags, options, output)?;
+    let mut what = format!("replace the data of {} on {}", accessory.name, listed(backend.hosts()));
     for mount in accessory.template.containers().flat_map(|container| &container.mounts) {
         if method == BackupMethod::Volumes && mount.is_host_data() {
             what +=
                 &format!(", and all that is in {}", mount.source.on_host(&accessory.name.group));
         }
     }
-    arguments.consent.require(what)?;
-    let (operator, path) = (Operator::of_this_machine(), file(&arguments));
-    let transfer = cutover_fleet::restore(&reach, &operator, &accessory, path, method).await?;
+    flags.confirmation.require(what)?;
+    let (operator, path) = (Operator::of_this_machine(), file(&flags));
+    let transfer = cutover_fleet::restore(&backend, &operator, &accessory, path, method).await?;
     for warning in &transfer.warnings {
         output.note(format!("warning: {warning}"));
     }
     let place = path.map_or("standard input".into(), Path::to_string_lossy);
     let line = format!("restored {} on {} from {place}", accessory.name, transfer.host);
-    Ok(done(&accessory, &arguments, &transfer, line))
+    Ok(done(&accessory, &flags, &transfer, line))
 }

@@ -1,4 +1,4 @@
-//! `cluster init`, `cluster status` and `cluster leave`
+//! Runs `cluster init`, `cluster status` and `cluster leave`, which set up failover.
 
 use std::time::Duration;
 
@@ -9,30 +9,26 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, ImageRef, Purpose};
 use serde_json::json;
 
-use super::hosts::Row;
+use super::host::Row;
 use crate::arguments::{ClusterCommand, Options};
-use crate::files::members;
-use crate::output::{Done, Failed, Output, listed, table};
+use crate::load::members;
+use crate::output::{CommandError, CommandResult, Output, Report, listed, table};
 use crate::scope::Scope;
 
-pub async fn run(
-    command: ClusterCommand,
-    options: &Options,
-    output: &Output,
-) -> Result<Done, Failed> {
+pub async fn run(command: ClusterCommand, options: &Options, output: &Output) -> CommandResult {
     match command {
         ClusterCommand::Init { image, locking } => {
             init(image, locking.wait_lock, options, output).await
         }
         ClusterCommand::Status => status(options, output).await,
-        ClusterCommand::Leave(consent) => {
-            let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-            let hosts = reach.hosts();
-            consent
+        ClusterCommand::Leave(confirmation) => {
+            let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+            let hosts = backend.hosts();
+            confirmation
                 .require(format!("end failover on {}, and remove their etcd", listed(&hosts)))?;
-            placement::leave(&reach, &Operator::of_this_machine()).await?;
+            placement::leave(&backend, &Operator::of_this_machine()).await?;
             let line = format!("{} host(s) left the cluster; what runs there stays", hosts.len());
-            Ok(Done::new(json!({"hosts": hosts}), [line]))
+            Ok(Report::new(json!({"hosts": hosts}), [line]))
         }
     }
 }
@@ -42,33 +38,35 @@ async fn init(
     wait_lock: Duration,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failed> {
+) -> CommandResult {
     let scope = Scope::of_hosts(options, wait_lock, output)?;
     // Only a file that is read as for a deploy has etcd's certificates.
     let names_etcd = scope.services().iter().any(|file| file.etcd.is_some());
-    let whole = names_etcd
-        .then(|| cutover_spec::load_any(options.path(), &options.loading(Purpose::Release, None)));
+    let whole = names_etcd.then(|| {
+        cutover_spec::load_any(options.path(), &options.load_options(Purpose::Release, None))
+    });
     let whole = whole.transpose()?;
     let files = match &whole {
         Some(File::Service(loaded)) => vec![&loaded.service],
         Some(File::Group(loaded)) => members(&loaded.group).collect(),
         None => scope.services(),
     };
-    let formed = placement::init(&scope.reach, &Operator::of_this_machine(), &files, image).await?;
+    let formed =
+        placement::init(&scope.backend, &Operator::of_this_machine(), &files, image).await?;
     let etcd = match (&formed.members[..], formed.changed) {
         ([], _) => "on the file's etcd".to_owned(),
         (members, true) => format!("with etcd on {}", listed(members)),
         (members, false) => format!("with etcd on {} (no change)", listed(members)),
     };
     let line = format!("cluster of {} host(s), {etcd}", formed.hosts.len());
-    Ok(Done::new(formed, [line]))
+    Ok(Report::new(formed, [line]))
 }
 
-async fn status(options: &Options, output: &Output) -> Result<Done, Failed> {
-    let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let report = placement::cluster_status(&reach).await?;
+async fn status(options: &Options, output: &Output) -> CommandResult {
+    let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+    let report = placement::cluster_status(&backend).await?;
     let ClusterReport { has_quorum, members, down, hosts, .. } = &report;
-    let rows = Row::all(&reach, hosts);
+    let rows = Row::all(&backend, hosts);
     let lease = |row: &Row| {
         let failover = row.found.and_then(|found| found.overview.as_ref()?.failover.as_ref());
         let word = match failover.map(|it| &it.frozen) {
@@ -95,14 +93,14 @@ async fn status(options: &Options, output: &Output) -> Result<Done, Failed> {
     .chain([quorum]);
     let mut data = json!(report);
     data["hosts"] = rows.iter().map(Row::json).collect();
-    let done = Done::new(data, lines);
+    let done = Report::new(data, lines);
     let hint = "for a member that is lost for good, put another host in its place in `hosts`, and run `cutover cluster init`";
     let failure = match (has_quorum, members.len() - well) {
-        (true, 0) => return Failed::unless_empty(hosts.failures.clone(), done),
+        (true, 0) => return CommandError::if_hosts_failed(hosts.failures.clone(), done),
         (true, lost) => Failure::new(Code::Degraded, format!("{lost} member(s) of etcd are down")),
         (false, _) => Failure::new(Code::NoQuorum, "no host gets an answer from etcd"),
     };
-    Err(Failed::from(failure.hint(hint)).with(done))
+    Err(CommandError::from(failure.hint(hint)).with(done))
 }
 
 fn member(EtcdMember { endpoint, host, is_leader, version, failure }: &EtcdMember) -> [String; 4] {

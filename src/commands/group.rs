@@ -1,4 +1,4 @@
-//! `group install`, `status`, `rollback` and `uninstall`
+//! Runs `group install`, `group status`, `group rollback` and `group uninstall`.
 
 use cutover_backend::check::{findings, stray_copies};
 use cutover_backend::group::{self, GroupReport};
@@ -10,69 +10,69 @@ use serde_json::json;
 
 use super::status::{Out, conclude, remarks};
 use crate::arguments::{GroupCommand, Options};
-use crate::files::members;
-use crate::notify::Deed;
-use crate::output::{Done, Failed, Hints, Output, listed, word};
-use crate::scope::Manner;
+use crate::load::members;
+use crate::notify::Notification;
+use crate::output::{CommandError, CommandResult, Hints, Output, Report, listed, word};
+use crate::scope::BackendOptions;
 
-pub async fn run(
-    command: GroupCommand,
-    options: &Options,
-    output: &Output,
-) -> Result<Done, Failed> {
+pub async fn run(command: GroupCommand, options: &Options, output: &Output) -> CommandResult {
     let purpose = if matches!(command, GroupCommand::Install(_)) {
         Purpose::Release
     } else {
         Purpose::Address
     };
     let file = options.group(purpose, output)?;
-    let reach = |manner| options.destination(members(&file), manner, output);
+    let backend = |backend_options| options.backend(members(&file), backend_options, output);
     let (verb, report) = match command {
         GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
         GroupCommand::Install(it) => {
-            let reach = reach(Manner {
+            let backend = backend(BackendOptions {
                 wait_lock: it.locking.wait_lock,
                 assumes_gone: it.assume_gone,
                 allows_empty: it.data.allow_empty,
             })?;
-            let action = Deed::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
-            let report = reach.install(&file, it.rev, it.start_accessories).await;
-            output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
-            ("install", told(action, report, output).await?)
+            let notification =
+                Notification::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
+            let report = backend.install(&file, it.rev, it.start_accessories).await;
+            output.missing_certificates().refresh(&*backend, &Selector::of_group(&file.name)).await;
+            ("install", told(notification, report, output).await?)
         }
         GroupCommand::Rollback(it) => {
-            let action =
-                Deed::on_group(members(&file).collect(), Action::Rollback, it.to_revision.clone());
-            let reach = reach(it.locking.wait_lock.into())?;
-            let report = reach.roll_back_group(&file, it.order(output)).await;
-            output.missing_certificates().refresh(&*reach, &Selector::of_group(&file.name)).await;
-            ("rollback", told(action, report, output).await?)
+            let notification = Notification::on_group(
+                members(&file).collect(),
+                Action::Rollback,
+                it.to_revision.clone(),
+            );
+            let backend = backend(it.locking.wait_lock.into())?;
+            let report = backend.roll_back_group(&file, it.request(output)).await;
+            output.missing_certificates().refresh(&*backend, &Selector::of_group(&file.name)).await;
+            ("rollback", told(notification, report, output).await?)
         }
         GroupCommand::Uninstall(it) => {
-            ("uninstall", reach(it.locking.wait_lock.into())?.uninstall(&file).await?)
+            ("uninstall", backend(it.locking.wait_lock.into())?.uninstall(&file).await?)
         }
     };
     output.missing_certificates().conclude(conclude_report(verb, &file, report)?)
 }
 
 async fn told(
-    action: Deed<'_>,
+    notification: Notification<'_>,
     outcome: Result<GroupReport, Error>,
     output: &Output,
 ) -> Result<GroupReport, Error> {
     let error = outcome.as_ref().map_or_else(Some, |report| report.error.as_ref());
-    if error.is_some() || output.has_rolled() {
-        action.report_end(error, output).await;
+    if error.is_some() || output.has_changed_replicas() {
+        notification.report_end(error, output).await;
     }
     outcome
 }
 
-pub fn conclude_report(verb: &str, file: &GroupFile, report: GroupReport) -> Result<Done, Failed> {
+pub fn conclude_report(verb: &str, file: &GroupFile, report: GroupReport) -> CommandResult {
     let mut data = json!(report);
     data["group"] = json!(file.name);
-    let done = Done::new(data, [format!("group {verb} report: {}", summary(&report))]);
+    let done = Report::new(data, [format!("group {verb} report: {}", summary(&report))]);
     match report.error {
-        Some(error) => Err(Failed::from(error).with(done)),
+        Some(error) => Err(CommandError::from(error).with(done)),
         None => Ok(done),
     }
 }
@@ -97,12 +97,12 @@ async fn status(
     checks: bool,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failed> {
-    let (reach, sink) =
-        (options.destination(members(file), Manner::default(), output)?, output.sink());
+) -> CommandResult {
+    let (backend, sink) =
+        (options.backend(members(file), BackendOptions::default(), output)?, output.sink());
     let selector = Selector::of_group(&file.name);
     let Partial { answers, failures } =
-        reach.status(&selector, &options.accessories(members(file))).await?;
+        backend.status(&selector, &options.accessories(members(file))).await?;
     group::strangers(file, &answers).into_iter().for_each(&*sink);
 
     let (mut lines, mut found) = (Vec::new(), Vec::new());
@@ -115,7 +115,7 @@ async fn status(
         let own: Vec<_> =
             answers.iter().filter(|it| it.value.service == service.name).cloned().collect();
         let hosts: Vec<&Host> =
-            reach.hosts().into_iter().filter(|it| service.hosts.contains(it)).collect();
+            backend.hosts().into_iter().filter(|it| service.hosts.contains(it)).collect();
         let kind = if service.name.is_accessory() { "accessory" } else { "service" };
         lines.extend((!lines.is_empty()).then(String::new));
         lines.push(format!("=== {}/{name} ({kind}) ===", file.name));
@@ -139,11 +139,11 @@ async fn status(
                 .filter(|_| !hosts.is_empty()),
         );
     }
-    let out = Out::find(&*reach, &members(file).collect::<Vec<_>>()).await?;
+    let out = Out::find(&*backend, &members(file).collect::<Vec<_>>()).await?;
     lines.extend(out.lines.clone());
     found.extend(out.lines);
-    let done = Done::new(json!({"services": answers, "still_out": out.debts}), lines);
-    conclude(Failed::unless_empty(failures, done)?, checks, &found)
+    let done = Report::new(json!({"services": answers, "still_out": out.debts}), lines);
+    conclude(CommandError::if_hosts_failed(failures, done)?, checks, &found)
 }
 
 fn block(member: &Member, status: &ServiceStatus, hints: &Hints) -> Vec<String> {

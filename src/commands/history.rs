@@ -1,4 +1,4 @@
-//! `history`
+//! Runs `history`.
 
 use std::time::Duration;
 
@@ -6,23 +6,23 @@ use cutover_fleet::{HistoryRecord, Partial};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
-use crate::output::{Done, Failed, Output, listed, table, word};
+use crate::output::{CommandError, CommandResult, Output, Report, listed, or_dash, table, word};
 use crate::scope::Scope;
 
-pub async fn run(selection: Selection, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let selector = scope.to_look_at(selection);
-    let Partial { answers, failures } = scope.reach.history(&selector).await?;
+    let selector = scope.selector_to_read(selection);
+    let Partial { answers, failures } = scope.backend.history(&selector).await?;
     let row = |HistoryRecord { service, entry, hosts }: &HistoryRecord| {
-        let is_everywhere = hosts.len() == scope.reach.hosts().len();
+        let is_everywhere = hosts.len() == scope.backend.hosts().len();
         let place = if is_everywhere { String::new() } else { format!(" on {}", listed(hosts)) };
         let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         [
             format!("{:.0}", entry.intent.time),
             service.to_string(),
             word(entry.intent.action),
-            entry.revision.as_ref().map_or("-".to_owned(), ToString::to_string),
-            entry.image.as_ref().map_or("-".to_owned(), ToString::to_string),
+            or_dash(entry.revision.as_ref()),
+            or_dash(entry.image.as_ref()),
             entry.replicas.to_string(),
             entry.intent.user.clone(),
             format!("{}{place}{reason}", word(entry.outcome)),
@@ -35,5 +35,5 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Re
             answers.iter().map(row),
         ),
     };
-    Failed::unless_empty(failures, Done::new(json!({"entries": answers}), lines))
+    CommandError::if_hosts_failed(failures, Report::new(json!({"entries": answers}), lines))
 }

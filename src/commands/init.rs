@@ -1,47 +1,18 @@
-//! `init`
+//! Runs `init`, which asks for what it cannot detect and writes a deploy.yml.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use clap::{Args, value_parser};
 use cutover_import::{Answers, Findings};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{ImageRef, MAX_REPLICAS, ShortName, parse_hosts};
+use cutover_spec::parse_hosts;
 use serde_json::json;
 
-use crate::arguments::Options;
-use crate::output::{Done, Failed, Output, listed};
+use crate::arguments::{Init, Options};
+use crate::output::{CommandResult, Output, Report, listed};
 
-#[derive(Args)]
-pub struct Init {
-    /// The service's name [default: that of git's origin, or of the folder]
-    #[arg(long, value_name = "NAME")]
-    service: Option<ShortName>,
-    /// Run this image, in place of building the Dockerfile
-    #[arg(long)]
-    image: Option<ImageRef>,
-    /// The port that the app serves HTTP on [default: the Dockerfile's EXPOSE]
-    #[arg(long, value_parser = value_parser!(u16).range(1..))]
-    port: Option<u16>,
-    /// The app takes no requests, so it gets no proxy
-    #[arg(long, conflicts_with_all = ["port", "domain", "tls", "health_path"])]
-    worker: bool,
-    /// The site's names [default: any]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    domain: Vec<String>,
-    /// Serve HTTPS, with certificates by ACME
-    #[arg(long, requires = "domain")]
-    tls: bool,
-    /// A path that answers 2xx once the app is ready [default: the Dockerfile's HEALTHCHECK, or /]
-    #[arg(long, value_name = "PATH")]
-    health_path: Option<String>,
-    /// The number of replicas on each host
-    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
-    replicas: u32,
-}
-
-pub fn run(flags: Init, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
     let path = options.file.as_deref().unwrap_or(Path::new("deploy.yml"));
     if path.symlink_metadata().is_ok() {
         let failure = Failure::new(Code::Usage, format!("{} exists already", path.display()));
@@ -83,7 +54,7 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> Result<Done, Fail
     lines.push(format!("next: {}", command_for("deploy", path)));
     let data =
         json!({"service": service, "image": image, "hosts": hosts, "port": port, "files": files});
-    Ok(Done::new(data, lines))
+    Ok(Report::new(data, lines))
 }
 
 /// The command as it has to be typed for this file.

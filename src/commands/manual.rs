@@ -1,45 +1,38 @@
-//! `completions` and `man`, both from the same descriptions as `--help`.
+//! Runs `completions` and `man`, which are generated from the same text as `--help`.
 
 use std::io;
 
 use clap::{Args, Command, CommandFactory, Subcommand};
-use clap_complete::Shell;
+
 use clap_mangen::Man;
 use cutover_protocol::Failure;
 use serde_json::json;
 
-use crate::arguments::{Arguments, OperatorCommand, Options};
-use crate::output::{Done, Failed};
+use crate::arguments::{Arguments, Completions, Options, UserCommand};
+use crate::output::{CommandResult, Report};
 
 /// The sections that no argument describes.
 const APPENDIX: &str = include_str!("manual.roff");
 
-#[derive(Args)]
-pub struct Completions {
-    /// The shell that is to read it
-    shell: Shell,
-}
-
 /// Without the commands that run on hosts, which are hidden from `--help` but would be completed.
 fn operator_commands() -> Command {
     let whole = Arguments::command();
-    let command =
-        OperatorCommand::augment_subcommands(Options::augment_args(Command::new("cutover")));
+    let command = UserCommand::augment_subcommands(Options::augment_args(Command::new("cutover")));
     command.version(env!("CARGO_PKG_VERSION")).about(whole.get_about().cloned().unwrap_or_default())
 }
 
-fn printed(bytes: &[u8]) -> Done {
+fn printed(bytes: &[u8]) -> Report {
     let text = String::from_utf8_lossy(bytes);
-    Done::new(json!({"text": text}), [text.trim_end().to_owned()])
+    Report::new(json!({"text": text}), [text.trim_end().to_owned()])
 }
 
-pub fn completions(Completions { shell }: Completions) -> Done {
+pub fn completions(Completions { shell }: Completions) -> Report {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut operator_commands(), "cutover", &mut script);
     printed(&script)
 }
 
-pub fn page() -> Result<Done, Failed> {
+pub fn page() -> CommandResult {
     Ok(printed(&render().map_err(Failure::from)?))
 }
 

@@ -1,119 +1,99 @@
-//! Each command: its arguments in, one call to the hosts or the cluster, and its outcome out.
+//! Dispatches each command to the file that is named after it.
 
 mod backup;
-mod change;
+mod bootstrap;
 mod cluster;
-mod console;
-mod fitness;
+mod delete;
+mod demo;
+mod deploy;
+mod doctor;
+mod exec;
 mod group;
 mod history;
-mod hosts;
+mod host;
 mod import;
 mod init;
+pub mod internal;
+mod lifecycle;
+mod logs;
 mod maintenance;
 mod manual;
 mod plan;
-mod removal;
 mod render;
+mod rollback;
+mod scale;
 mod schema;
 mod simulate;
 mod stats;
 mod status;
-mod tail;
+mod status_watch;
 mod ui;
 mod validate;
-mod watch;
 
 use cutover_protocol::{Code, Failure};
 
-pub use self::import::Import;
-pub use self::init::Init;
-pub use self::manual::Completions;
-pub use self::schema::Schema;
-pub use self::simulate::Simulate;
-use crate::arguments::{Deploy, HostCommand, OperatorCommand, Options};
-use crate::output::{Done, Failed, Output};
+use crate::arguments::{HostCommand, Options, UserCommand};
+use crate::output::{CommandResult, Output};
 
-pub fn run(command: OperatorCommand, options: &Options, output: &Output) -> Result<Done, Failed> {
-    // The connections are tended on a thread of their own, so that leases are renewed while this one
-    // waits for a reader of its output.
+pub fn run(command: UserCommand, options: &Options, output: &Output) -> CommandResult {
+    // A worker thread serves the connections, so that leases are renewed even while this thread is
+    // blocked on a slow reader of its output.
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).enable_all().build().map_err(Failure::from)?;
-    crate::open_files::allow_many();
-    let outcome = runtime.block_on(async {
-        match command {
-            OperatorCommand::Validate(arguments) => validate::run(arguments, options, output).await,
-            OperatorCommand::Doctor => fitness::doctor(options, output).await,
-            OperatorCommand::Bootstrap(arguments) => {
-                fitness::bootstrap(arguments, options, output).await
-            }
-            OperatorCommand::Plan(release)
-            | OperatorCommand::Deploy(Deploy { release, dry_run: true, .. }) => {
-                plan::run(release, options, output).await
-            }
-            OperatorCommand::Promote(arguments) => {
-                change::promote(arguments, options, output).await
-            }
-            OperatorCommand::Abort(arguments) => change::abort(arguments, options, output).await,
-            OperatorCommand::Deploy(arguments) => change::deploy(arguments, options, output).await,
-            OperatorCommand::Scale(arguments) => change::scale(arguments, options, output).await,
-            OperatorCommand::Rollback(arguments) => {
-                change::rollback(arguments, options, output).await
-            }
-            OperatorCommand::Ui(arguments) => ui::run(arguments, options, output).await,
-            OperatorCommand::Status(arguments) if arguments.watch => {
-                watch::run(arguments.selection, options, output).await
-            }
-            OperatorCommand::Status(arguments) => status::run(arguments, options, output).await,
-            OperatorCommand::History(selection) => history::run(selection, options, output).await,
-            OperatorCommand::Logs(arguments) => tail::logs(arguments, options, output).await,
-            OperatorCommand::Stop(arguments) => change::stop(arguments, options, output).await,
-            OperatorCommand::Start(arguments) => change::start(arguments, options, output).await,
-            OperatorCommand::Restart(arguments) => {
-                change::restart(arguments, options, output).await
-            }
-            OperatorCommand::Events(arguments) => tail::events(arguments, options, output).await,
-            OperatorCommand::Stats(selection) => stats::run(selection, options, output).await,
-            OperatorCommand::Exec(arguments) => console::exec(arguments, options, output).await,
-            OperatorCommand::Run(arguments) => console::run(arguments, options, output).await,
-            OperatorCommand::Backup(arguments) => backup::backup(arguments, options, output).await,
-            OperatorCommand::Restore(arguments) => {
-                backup::restore(arguments, options, output).await
-            }
-            OperatorCommand::Init(_) | OperatorCommand::Import(_)
-                if options.environment.is_some() || !options.limit.is_empty() =>
-            {
-                let failure = Failure::new(Code::Usage, "`-e` and `--limit` need files that exist");
-                let hint = "remove the flag; a Kamal destination's file is named after deploy.yml";
-                Err(failure.hint(hint).into())
-            }
-            OperatorCommand::Init(arguments) => init::run(arguments, options, output),
-            OperatorCommand::Import(arguments) => import::run(arguments, options),
-            OperatorCommand::Completions(arguments) => Ok(manual::completions(arguments)),
-            OperatorCommand::Render(arguments) => render::run(arguments, options, output).await,
-            OperatorCommand::Man => manual::page(),
-            OperatorCommand::Simulate(arguments) => simulate::run(arguments, output),
-            OperatorCommand::Schema(arguments) => Ok(schema::run(arguments)),
-            OperatorCommand::Group(command) => group::run(command, options, output).await,
-            OperatorCommand::Maintenance(command) => {
-                maintenance::run(command, options, output).await
-            }
-            OperatorCommand::Prune(arguments) => removal::prune(arguments, options, output).await,
-            OperatorCommand::Delete(arguments) => removal::delete(arguments, options, output).await,
-            OperatorCommand::Cluster(command) => cluster::run(command, options, output).await,
-            OperatorCommand::Host(HostCommand::List) => hosts::list(options, output).await,
-            OperatorCommand::Host(HostCommand::Drain(host)) => {
-                hosts::drain(host, true, options, output).await
-            }
-            OperatorCommand::Host(HostCommand::Resume(host)) => {
-                hosts::drain(host, false, options, output).await
-            }
-            OperatorCommand::Host(HostCommand::Reset(consent)) => {
-                removal::reset(consent, options, output).await
-            }
-        }
-    });
-    // A read of standard input cannot be cancelled, and must not be waited for.
+    crate::open_files::raise_limit();
+    let result = runtime.block_on(dispatch(command, options, output));
+    // A read of standard input cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
-    outcome
+    result
+}
+
+async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> CommandResult {
+    use UserCommand::*;
+    match command {
+        Init(_) | Import(_) if options.environment.is_some() || !options.limit.is_empty() => {
+            let failure = Failure::new(Code::Usage, "`-e` and `--limit` need files that exist");
+            let hint = "remove the flag; a Kamal destination's file is named after deploy.yml";
+            Err(failure.hint(hint).into())
+        }
+        Init(flags) => init::run(flags, options, output),
+        Import(flags) => import::run(flags, options),
+        Validate(flags) => validate::run(flags, options, output).await,
+        Doctor => doctor::run(options, output).await,
+        Bootstrap(flags) => bootstrap::run(flags, options, output).await,
+        Plan(flags) => plan::run(flags, options, output).await,
+        Deploy(flags) if flags.dry_run => plan::run(flags.release, options, output).await,
+        Deploy(flags) => deploy::run(flags, options, output).await,
+        Promote(flags) => deploy::promote(flags, options, output).await,
+        Abort(flags) => deploy::abort(flags, options, output).await,
+        Scale(flags) => scale::run(flags, options, output).await,
+        Stop(flags) => lifecycle::stop(flags, options, output).await,
+        Start(flags) => lifecycle::start(flags, options, output).await,
+        Restart(flags) => lifecycle::restart(flags, options, output).await,
+        Maintenance(command) => maintenance::run(command, options, output).await,
+        Rollback(flags) => rollback::run(flags, options, output).await,
+        Status(flags) if flags.watch => status_watch::run(flags.selection, options, output).await,
+        Status(flags) => status::run(flags, options, output).await,
+        Ui(flags) => ui::run(flags, options, output).await,
+        History(selection) => history::run(selection, options, output).await,
+        Logs(flags) => logs::logs(flags, options, output).await,
+        Events(flags) => logs::events(flags, options, output).await,
+        Stats(selection) => stats::run(selection, options, output).await,
+        Exec(flags) => exec::exec(flags, options, output).await,
+        Run(flags) => exec::run(flags, options, output).await,
+        Backup(flags) => backup::backup(flags, options, output).await,
+        Restore(flags) => backup::restore(flags, options, output).await,
+        Prune(flags) => delete::prune(flags, options, output).await,
+        Delete(flags) => delete::run(flags, options, output).await,
+        Render(flags) => render::run(flags, options, output).await,
+        Simulate(flags) => simulate::run(flags, output),
+        Schema(flags) => Ok(schema::run(flags)),
+        Group(command) => group::run(command, options, output).await,
+        Host(HostCommand::List) => host::list(options, output).await,
+        Host(HostCommand::Drain(flags)) => host::drain(flags, true, options, output).await,
+        Host(HostCommand::Resume(flags)) => host::drain(flags, false, options, output).await,
+        Host(HostCommand::Reset(flags)) => host::reset(flags, options, output).await,
+        Cluster(command) => cluster::run(command, options, output).await,
+        Completions(flags) => Ok(manual::completions(flags)),
+        Man => manual::page(),
+    }
 }

@@ -1,4 +1,4 @@
-//! `plan`, and `deploy --dry-run`
+//! Runs `plan` and `deploy --dry-run`.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use cutover_spec::{File, GroupFile, Purpose};
 use serde_json::json;
 
 use crate::arguments::{Options, Plan};
-use crate::files::{members, warn, warnings};
-use crate::output::{Done, Failed, Output, listed, time, word};
-use crate::scope::Manner;
+use crate::load::{members, warn, warnings};
+use crate::output::{CommandError, CommandResult, Output, Report, listed, time, word};
+use crate::scope::BackendOptions;
 
-pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn run(arguments: Plan, options: &Options, output: &Output) -> CommandResult {
     let file = options.load(Purpose::Release, arguments.chosen_image())?;
     warn(warnings(&file), output);
     let service = match arguments.apply_to(file)? {
@@ -24,9 +24,9 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Result<
         let hint = "`cutover status` shows whether it runs, and how its file has changed";
         return Err(Failure::new(Code::Usage, message).hint(hint).into());
     }
-    let destination = options.destination([&service], Manner::default(), output)?;
+    let destination = options.backend([&service], BackendOptions::default(), output)?;
     let forecast = destination.plan(&service, arguments.rev, arguments.hold).await?;
-    Failed::unless_empty(forecast.obstacles(), Done::new(&forecast, lines(&forecast)))
+    CommandError::if_hosts_failed(forecast.obstacles(), Report::new(&forecast, lines(&forecast)))
 }
 
 /// Plans each member, in the order in which they are installed.
@@ -35,7 +35,7 @@ async fn group(
     arguments: Plan,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failed> {
+) -> CommandResult {
     if arguments.hold || arguments.image.is_some() {
         let message =
             format!("--hold and --image are for one service, and {} is a group", group.name);
@@ -43,7 +43,7 @@ async fn group(
             .hint("leave the flag out, or give a member's file to `-f`")
             .into());
     }
-    let destination = options.destination(members(group), Manner::default(), output)?;
+    let destination = options.backend(members(group), BackendOptions::default(), output)?;
     let (accessories, services): (Vec<_>, Vec<_>) =
         members(group).partition(|member| member.name.is_accessory());
     let forecasts = destination.plan_members(&services, arguments.rev).await?;
@@ -67,7 +67,7 @@ async fn group(
     }
     let obstacles = forecasts.iter().flat_map(PlanReport::obstacles).collect();
     let data = json!({"group": group.name, "members": forecasts});
-    Failed::unless_empty(obstacles, Done::new(data, text))
+    CommandError::if_hosts_failed(obstacles, Report::new(data, text))
 }
 
 fn lines(forecast: &PlanReport) -> Vec<String> {

@@ -1,16 +1,16 @@
-//! `render`
+//! Runs `render`, which prints Kubernetes manifests.
 
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Purpose};
 use serde_json::json;
 
 use crate::arguments::{Options, Render};
-use crate::files::{services, warn, warnings};
-use crate::output::{Done, Failed, Output};
+use crate::load::{services, warn, warnings};
+use crate::output::{CommandResult, Output, Report};
 
-pub async fn run(arguments: Render, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let has_image = arguments.image.is_some();
-    let file = options.load(Purpose::Release, arguments.image)?;
+pub async fn run(flags: Render, options: &Options, output: &Output) -> CommandResult {
+    let has_image = flags.image.is_some();
+    let file = options.load(Purpose::Release, flags.image)?;
     if has_image && matches!(file, File::Group(_)) {
         let failure =
             Failure::new(Code::Usage, "--image is for one service, and the file is a group's");
@@ -24,9 +24,9 @@ pub async fn run(arguments: Render, options: &Options, output: &Output) -> Resul
             .into());
     }
     warn(warnings(&file), output);
-    let rendered = cutover_kubernetes::render(&services, arguments.rev).await?;
+    let rendered = cutover_kubernetes::render(&services, flags.rev).await?;
     rendered.warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
     let data = json!({"manifests": rendered.objects, "warnings": rendered.warnings});
     let yaml = rendered.yaml()?;
-    Ok(Done::new(data, [yaml.strip_suffix('\n').unwrap_or(&yaml).to_owned()]))
+    Ok(Report::new(data, [yaml.strip_suffix('\n').unwrap_or(&yaml).to_owned()]))
 }

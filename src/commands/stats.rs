@@ -1,4 +1,4 @@
-//! `stats`
+//! Runs `stats`.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use cutover_protocol::report::Usage;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
-use crate::output::{Done, Failed, Output, size, table};
+use crate::output::{CommandError, CommandResult, Output, Report, size, table};
 use crate::scope::Scope;
 
-pub async fn run(selection: Selection, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let selector = scope.to_look_at(selection);
-    let Partial { answers, failures } = cutover_fleet::stats(&scope.reach, &selector).await?;
+    let selector = scope.selector_to_read(selection);
+    let Partial { answers, failures } = cutover_fleet::stats(&scope.backend, &selector).await?;
     let row = |OnHost { host, value: usage }: &OnHost<Usage>| {
         let limit = usage.memory_limit.map_or("-".to_owned(), size);
         [
@@ -30,5 +30,5 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Re
         }
         false => table(["REPLICA", "CPU", "MEMORY", "LIMIT", "HOST"], answers.iter().map(row)),
     };
-    Failed::unless_empty(failures, Done::new(json!({"replicas": answers}), lines))
+    CommandError::if_hosts_failed(failures, Report::new(json!({"replicas": answers}), lines))
 }

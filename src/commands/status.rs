@@ -1,4 +1,4 @@
-//! `status`
+//! Runs `status`.
 
 use std::time::Duration;
 
@@ -13,28 +13,29 @@ use serde_json::json;
 
 use crate::arguments::{Options, Status};
 use crate::output::{
-    Done, Failed, Hints, Output, age, file_changed, listed, still_out, table, word,
+    CommandError, CommandResult, Hints, Output, Report, age, file_changed, listed, still_out,
+    table, word,
 };
 use crate::scope::Scope;
 
-pub async fn run(arguments: Status, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn run(flags: Status, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let mut selection = arguments.selection;
-    if arguments.labels.is_some() {
+    let mut selection = flags.selection;
+    if flags.labels.is_some() {
         selection.selector.get_or_insert(Selector::new("*"));
     }
-    let selector = scope.to_look_at(selection);
+    let selector = scope.selector_to_read(selection);
     let files = scope.services();
     let accessories = options.accessories(files.iter().copied());
     let selected: Vec<_> =
         files.iter().copied().filter(|file| selector.matches(&file.name)).collect();
     let (found, out) = tokio::join!(
-        scope.reach.status(&selector, &accessories),
-        Out::find(&*scope.reach, &selected)
+        scope.backend.status(&selector, &accessories),
+        Out::find(&*scope.backend, &selected)
     );
     let (Partial { mut answers, failures }, out) = (found?, out?);
-    answers.retain(|it| arguments.labels.iter().all(|labels| labels.matches(&it.value.labels)));
-    let nothing = match &arguments.labels {
+    answers.retain(|it| flags.labels.iter().all(|labels| labels.matches(&it.value.labels)));
+    let nothing = match &flags.labels {
         Some(labels) => format!("no service matches `{labels}`"),
         None => nothing(&selector),
     };
@@ -44,7 +45,7 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
             .for_each(&*output.sink());
     }
 
-    let mut answered = scope.reach.hosts();
+    let mut answered = scope.backend.hosts();
     answered.retain(|host| failures.iter().all(|it| it.host != **host));
     let describe = |it: &OnHost<ServiceStatus>| {
         describe(
@@ -59,17 +60,17 @@ pub async fn run(arguments: Status, options: &Options, output: &Output) -> Resul
         if own.is_empty() { vec![format!("[{host}] {nothing}")] } else { own }
     });
     let has_replicas = answers.iter().any(|it| !it.value.replicas.is_empty());
-    let mut lines = if arguments.wide && has_replicas { rows(&answers) } else { by_host.collect() };
+    let mut lines = if flags.wide && has_replicas { rows(&answers) } else { by_host.collect() };
     lines.extend(totals(&answers).map(|total| total.line()));
     lines.extend(out.lines.clone());
-    let done = Failed::unless_empty(
+    let done = CommandError::if_hosts_failed(
         failures,
-        Done::new(json!({"services": answers, "still_out": out.debts}), lines),
+        Report::new(json!({"services": answers, "still_out": out.debts}), lines),
     )?;
     let found =
         if answers.is_empty() { vec![nothing] } else { findings(&answered, &answers, &selector) };
     let strays = files.iter().flat_map(|file| stray_copies(file, &answers)).collect();
-    conclude(done, arguments.check.check, &[found, strays, out.lines].concat())
+    conclude(done, flags.check.check, &[found, strays, out.lines].concat())
 }
 
 /// The hosts that a step has taken out, and whose undo has not run.
@@ -79,8 +80,8 @@ pub struct Out {
 }
 
 impl Out {
-    pub async fn find(reach: &dyn Backend, files: &[&Service]) -> Result<Self, Failed> {
-        let found = reach.outstanding(files).await?;
+    pub async fn find(backend: &dyn Backend, files: &[&Service]) -> Result<Self, CommandError> {
+        let found = backend.outstanding(files).await?;
         let debt = |(on, owed): &(Host, PendingUndo)| {
             let mut debt = json!(owed);
             debt["on"] = json!(on);
@@ -90,9 +91,11 @@ impl Out {
     }
 }
 
-pub fn conclude(done: Done, checks: bool, findings: &[String]) -> Result<Done, Failed> {
+pub fn conclude(done: Report, checks: bool, findings: &[String]) -> CommandResult {
     if checks && !findings.is_empty() {
-        return Err(Failed::from(Failure::new(Code::Degraded, findings.join("; "))).with(done));
+        return Err(
+            CommandError::from(Failure::new(Code::Degraded, findings.join("; "))).with(done)
+        );
     }
     Ok(done)
 }

@@ -1,4 +1,4 @@
-//! `ui`
+//! Runs `ui`, and the commands that the dashboard asks for.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,23 +10,25 @@ use cutover_dashboard::{Commands, Order, Settings, Teller};
 use cutover_spec::{Selector, Service, ServiceName};
 use serde_json::json;
 
-use super::change;
-use crate::arguments::{Locking, Options, Restart, Return, Rollback, Scale, Selection, Switch, Ui};
-use crate::output::{Done, Failed, Output, print};
-use crate::watched::Watched;
+use super::{deploy, lifecycle, rollback, scale};
+use crate::arguments::{
+    LockedSelection, Locking, Options, Restart, Rollback, RollbackTo, Scale, Selection, Ui,
+};
+use crate::monitor::Monitor;
+use crate::output::{CommandResult, Output, print};
 
-pub async fn run(arguments: Ui, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let selection = Selection { selector: arguments.selector.or(Some(Selector::new("*"))) };
-    let watched = Watched::new(selection, options, output)?;
-    let listener = cutover_dashboard::listen(arguments.port).await?;
-    let members = watched.files.iter().map(|file| file.name.clone()).collect();
+pub async fn run(flags: Ui, options: &Options, output: &Output) -> CommandResult {
+    let selection = Selection { selector: flags.selector.or(Some(Selector::new("*"))) };
+    let monitor = Monitor::new(selection, options, output)?;
+    let listener = cutover_dashboard::listen(flags.port).await?;
+    let members = monitor.files.iter().map(|file| file.name.clone()).collect();
     let commands = Rc::new(AsTyped { options: options.clone(), members });
     let settings = Settings {
-        board: watched.board.clone(),
-        destination: watched.destination.clone(),
-        selector: watched.selector.clone(),
-        commands: (!arguments.read_only).then_some(commands),
-        label: label(&watched.files, options),
+        board: monitor.board.clone(),
+        destination: monitor.destination.clone(),
+        selector: monitor.selector.clone(),
+        commands: (!flags.read_only).then_some(commands),
+        label: label(&monitor.files, options),
     };
     let (is_json, is_first) = (output.is_json, Cell::new(true));
     let invite = move |url: &str| {
@@ -41,7 +43,7 @@ pub async fn run(arguments: Ui, options: &Options, output: &Output) -> Result<Do
     let serve = async {
         tokio::select! {
             biased;
-            error = watched.follow() => error.into(),
+            error = monitor.follow() => error.into(),
             Err(failure) = cutover_dashboard::serve(listener, settings, invite) => failure.into(),
         }
     };
@@ -84,27 +86,29 @@ impl Commands for AsTyped {
         let output = Output::redirected("ui", options, tell);
         let outcome = match order {
             Order::RollBack(revision, secrets) => {
-                let to = Return {
+                let to = RollbackTo {
                     to_revision: Some(revision),
                     current_secrets: secrets == Some(SecretChoice::Current),
                     old_secrets: secrets == Some(SecretChoice::Old),
                     locking,
                 };
-                change::rollback(Rollback { selection, to }, options, &output).await
+                rollback::run(Rollback { selection, to }, options, &output).await
             }
             Order::Promote => {
-                change::promote(Switch { selection, locking }, options, &output).await
+                deploy::promote(LockedSelection { selection, locking }, options, &output).await
             }
-            Order::Abort => change::abort(Switch { selection, locking }, options, &output).await,
+            Order::Abort => {
+                deploy::abort(LockedSelection { selection, locking }, options, &output).await
+            }
             Order::Scale(replicas) => {
-                change::scale(Scale { selection, replicas, locking }, options, &output).await
+                scale::run(Scale { selection, replicas, locking }, options, &output).await
             }
             Order::Restart => {
-                let switch = Switch { selection, locking };
-                let restart = Restart { switch, data: Default::default(), replica: None };
-                change::restart(restart, options, &output).await
+                let service = LockedSelection { selection, locking };
+                let restart = Restart { service, data: Default::default(), replica: None };
+                lifecycle::restart(restart, options, &output).await
             }
         };
-        output.recount(outcome)
+        output.finish_redirected(outcome)
     }
 }

@@ -1,4 +1,4 @@
-//! `validate`
+//! Runs `validate`.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +9,11 @@ use cutover_spec::{
 use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
-use crate::files::warn;
-use crate::output::{Done, Failed, Output, listed, word};
+use crate::load::warn;
+use crate::output::{CommandResult, Output, Report, listed, word};
 
-pub async fn run(arguments: Validate, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let (file, merged) = match arguments.print {
+pub async fn run(flags: Validate, options: &Options, output: &Output) -> CommandResult {
+    let (file, merged) = match flags.print {
         true if options.has_manifests() => {
             let failure =
                 Failure::new(Code::Usage, "`--print` shows our own files, and these are manifests");
@@ -21,29 +21,32 @@ pub async fn run(arguments: Validate, options: &Options, output: &Output) -> Res
         }
         true => cutover_spec::load_merged(
             options.path(),
-            &options.loading(Purpose::Release, arguments.image),
+            &options.load_options(Purpose::Release, flags.image),
         )?,
-        false => (options.load(Purpose::Release, arguments.image)?, Vec::new()),
+        false => (options.load(Purpose::Release, flags.image)?, Vec::new()),
     };
     let done = match file {
         File::Service(loaded) => service(*loaded, output),
         File::Group(loaded) => group(loaded, options, output).await?,
     };
-    Ok(if arguments.print { printed(done, &merged) } else { done })
+    Ok(if flags.print { printed(done, &merged) } else { done })
 }
 
 /// The output is YAML, with the summary in comments and a document for each file.
-fn printed(Done { mut data, lines, .. }: Done, merged: &[Merged]) -> Done {
+fn printed(Report { mut data, lines, .. }: Report, merged: &[Merged]) -> Report {
     data["files"] = json!(merged);
     let comment = |text: &str| format!("# {}", text.replace(char::is_control, "?"));
     let document = |file: &Merged| {
         let heading = ["---".to_owned(), comment(&file.file.to_string_lossy())];
         [if merged.len() > 1 { &heading[..] } else { &[] }, &file.yaml].concat()
     };
-    Done::new(data, lines.iter().map(|line| comment(line)).chain(merged.iter().flat_map(document)))
+    Report::new(
+        data,
+        lines.iter().map(|line| comment(line)).chain(merged.iter().flat_map(document)),
+    )
 }
 
-fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
+fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Report {
     warn(&warnings, output);
     let template = &service.template;
     let runs = match (&service.origin, &template.app.image) {
@@ -83,7 +86,7 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Done {
         "logins": logins(&service),
         "warnings": warnings,
     });
-    Done::new(data, [line].into_iter().chain(resolved(&service, "  ")))
+    Report::new(data, [line].into_iter().chain(resolved(&service, "  ")))
 }
 
 /// Where each host is, if an inventory has a say in that.
@@ -115,7 +118,7 @@ async fn group(
     LoadedGroup { group, warnings }: LoadedGroup,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failure> {
+) -> Result<Report, Failure> {
     warn(&warnings, output);
     let (mut revisions, mut members, mut rows) = (BTreeSet::new(), Vec::new(), Vec::new());
     for member in &group.members {
@@ -144,5 +147,5 @@ async fn group(
         format!("order: {}", order.join(" -> ")),
     ];
     let data = json!({"group": group.name, "revision": shared, "order": order, "members": members, "warnings": warnings});
-    Ok(Done::new(data, lines.into_iter().chain(rows)))
+    Ok(Report::new(data, lines.into_iter().chain(rows)))
 }

@@ -1,4 +1,5 @@
-//! Commands that are suggested to the user. Pasted without their `-e`, they would work on production.
+//! Adds `-e` and `-f` to the commands that hints suggest. Pasted without them, a command that was
+//! meant for staging would run on production.
 
 use clap::CommandFactory;
 

@@ -1,5 +1,4 @@
-//! On a terminal: each finished phase scrolls up, above one spinning line for each host that says what
-//! it is doing now.
+//! Draws progress on a terminal: finished phases scroll up, above a spinner for each host.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,7 +8,7 @@ use cutover_fleet::{BuildEvent, EventSource, HookEvent};
 use cutover_protocol::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::wording;
+use super::progress;
 
 const DONE: &str = "done";
 const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {elapsed:>3.dim} {wide_msg}";
@@ -71,7 +70,7 @@ impl Live {
     fn line(&self, place: &EventSource) -> ProgressBar {
         let mut lines = self.lines();
         let line =
-            lines.entry(place.clone()).or_insert_with(|| self.spinner(wording::place(place)));
+            lines.entry(place.clone()).or_insert_with(|| self.spinner(progress::place(place)));
         line.set_style(style(SPINNER));
         line.reset_elapsed();
         line.clone()
@@ -101,11 +100,11 @@ impl Live {
         match news {
             BuildEvent::Said(text) => own.iter().for_each(|line| line.set_message(text.clone())),
             BuildEvent::Building { .. } | BuildEvent::Pushing { .. } => {
-                *own = Some(self.spinner(wording::supply(news)));
+                *own = Some(self.spinner(progress::supply(news)));
             }
             _ => {
                 own.take().iter().for_each(ProgressBar::finish_and_clear);
-                self.above(&wording::supply(news));
+                self.above(&progress::supply(news));
             }
         }
     }
@@ -123,14 +122,14 @@ impl Live {
         let line = self.line(place);
         let is_alone = self.lines().len() == 1;
         match next_phase(progress) {
-            None => line.set_message(wording::progress(progress)),
+            None => line.set_message(progress::progress(progress)),
             Some(next) => {
                 line.set_message(if is_alone && next.starts_with("waiting") {
                     "working"
                 } else {
                     next
                 });
-                self.above(&format!("{} {}", wording::place(place), wording::progress(progress)));
+                self.above(&format!("{} {}", progress::place(place), progress::progress(progress)));
                 if next == DONE {
                     self.rest(place);
                 }
@@ -139,7 +138,7 @@ impl Live {
     }
 
     pub fn above(&self, text: &str) {
-        self.display.suspend(|| super::tell(text));
+        self.display.suspend(|| super::streams::eprint(text));
     }
 
     pub fn end(&self) {

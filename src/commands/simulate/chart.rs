@@ -1,4 +1,4 @@
-//! Replicas over time, apart from how they are drawn.
+//! Describes a chart of replicas over time, independent of how it is drawn.
 
 /// The kinds of replica, from the bottom of a bar up. The ready ones come first, so that they show
 /// the capacity.

@@ -1,7 +1,6 @@
-//! `simulate`
+//! Runs `simulate`.
 
 mod chart;
-mod flags;
 mod reconciliation;
 mod rollout;
 mod svg;
@@ -9,18 +8,16 @@ mod terminal;
 
 use cutover_protocol::{Code, Failure};
 
-pub use self::flags::Simulate;
-use crate::output::{Done, Failed, Output};
+use crate::arguments::simulate::Simulate;
+use crate::output::{CommandResult, Output};
 
-pub fn run(arguments: Simulate, output: &Output) -> Result<Done, Failed> {
-    let (done, charts) = match &arguments.compare {
-        Some(settings) => rollout::compare(&arguments, settings)?,
-        None if arguments.events.is_empty() && arguments.rounds.is_none() => {
-            rollout::one(&arguments)?
-        }
-        None => reconciliation::run(&arguments)?,
+pub fn run(flags: Simulate, output: &Output) -> CommandResult {
+    let (done, charts) = match &flags.compare {
+        Some(settings) => rollout::compare(&flags, settings)?,
+        None if flags.events.is_empty() && flags.rounds.is_none() => rollout::one(&flags)?,
+        None => reconciliation::run(&flags)?,
     };
-    if let Some(path) = &arguments.svg {
+    if let Some(path) = &flags.svg {
         std::fs::write(path, svg::draw(&charts)).map_err(|error| {
             Failure::new(Code::Usage, format!("cannot write {}: {error}", path.display()))
         })?;

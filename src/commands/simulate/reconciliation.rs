@@ -1,15 +1,15 @@
-//! Plain reconciliation, a row for each round.
+//! Simulates reconciliation through crashes and scaling, with a row for each round.
 
 use cutover_plan::model::{Step, reconcile};
 use cutover_protocol::{Code, Failure};
 
 use super::chart::{Bar, Chart};
-use super::flags::{MAX_EVENTS, Simulate};
 use super::terminal;
-use crate::output::{Done, table};
+use crate::arguments::simulate::{MAX_EVENTS, Simulate};
+use crate::output::{Report, table};
 
-pub fn run(arguments: &Simulate) -> Result<(Done, Vec<Chart>), Failure> {
-    let Simulate { replicas, ready_rounds, ref events, .. } = *arguments;
+pub fn run(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
+    let Simulate { replicas, ready_rounds, ref events, .. } = *flags;
     if events.len() > MAX_EVENTS {
         return Err(Failure::new(
             Code::Usage,
@@ -17,7 +17,7 @@ pub fn run(arguments: &Simulate) -> Result<(Done, Vec<Chart>), Failure> {
         ));
     }
     let last = events.iter().map(|event| event.round).fold(1, u32::max);
-    let rounds = arguments.rounds.unwrap_or(last + ready_rounds + 1);
+    let rounds = flags.rounds.unwrap_or(last + ready_rounds + 1);
     if last > rounds {
         let message = format!("the event of round {last} comes after the last round, {rounds}");
         return Err(Failure::new(Code::Usage, message).hint("raise --rounds, or leave it out"));
@@ -42,7 +42,7 @@ pub fn run(arguments: &Simulate) -> Result<(Done, Vec<Chart>), Failure> {
     };
     let heading = ["ROUND", "EVENT", "DESIRED", "READY", "PENDING", "ACTION"];
     let parts = [table(heading, run.trace.iter().map(row)), terminal::draw(&chart), vec![summary]];
-    Ok((Done::new(&run, parts.join(&String::new())), vec![chart]))
+    Ok((Report::new(&run, parts.join(&String::new())), vec![chart]))
 }
 
 fn row(step: &Step) -> [String; 6] {

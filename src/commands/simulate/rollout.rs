@@ -1,4 +1,4 @@
-//! One rollout, or several side by side.
+//! Simulates one rollout, or compares several budgets.
 
 use cutover_plan::Budget;
 use cutover_plan::model::{Round, Run, Setting, rollout};
@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::chart::{Bar, Chart};
-use super::flags::{MAX_SETTINGS, Simulate, Written};
 use super::terminal;
-use crate::output::{Done, table};
+use crate::arguments::simulate::{BudgetFlag, MAX_SETTINGS, Simulate};
+use crate::output::{Report, table};
 
 #[derive(Serialize)]
 struct Simulated {
     #[serde(skip)]
-    written: Written,
+    written: BudgetFlag,
     replicas: u32,
     ready_rounds: u32,
     max_surge: u32,
@@ -24,11 +24,11 @@ struct Simulated {
     run: Run,
 }
 
-pub fn one(arguments: &Simulate) -> Result<(Done, Vec<Chart>), Failure> {
-    let written = Written { surge: arguments.max_surge, unavailable: arguments.max_unavailable };
-    let it = Simulated::new(arguments, written)?;
+pub fn one(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
+    let written = BudgetFlag { surge: flags.max_surge, unavailable: flags.max_unavailable };
+    let it = Simulated::new(flags, written)?;
     let (chart, run) = (it.chart(), &it.run);
-    let mut lines = vec![format!("{}; {}", heading(arguments), it.budget()), String::new()];
+    let mut lines = vec![format!("{}; {}", heading(flags), it.budget()), String::new()];
     lines.extend(terminal::draw(&chart));
     lines.extend([
         String::new(),
@@ -51,32 +51,32 @@ pub fn one(arguments: &Simulate) -> Result<(Done, Vec<Chart>), Failure> {
         "rollback window: old replicas are left for {} round(s), all of them for {}",
         run.some_old_rounds, run.all_old_rounds
     ));
-    Ok((Done::new(&it, lines), vec![chart]))
+    Ok((Report::new(&it, lines), vec![chart]))
 }
 
-pub fn compare(arguments: &Simulate, given: &[Written]) -> Result<(Done, Vec<Chart>), Failure> {
+pub fn compare(flags: &Simulate, given: &[BudgetFlag]) -> Result<(Report, Vec<Chart>), Failure> {
     if given.len() > MAX_SETTINGS {
         let message = format!("--compare takes at most {MAX_SETTINGS} budgets");
         return Err(Failure::new(Code::Usage, message));
     }
-    let usual = Written::usual(arguments.replicas);
+    let usual = BudgetFlag::usual(flags.replicas);
     let all: Vec<_> = (if given.is_empty() { &usual } else { given }.iter())
-        .map(|written| Simulated::new(arguments, *written))
+        .map(|written| Simulated::new(flags, *written))
         .collect::<Result<_, _>>()?;
 
-    let mut lines = vec![heading(arguments), String::new()];
+    let mut lines = vec![heading(flags), String::new()];
     lines.extend(table(
         ["S/U", "ROUNDS", "BELOW CAPACITY", "PEAK", "CREATED", "REMOVED", "ROLLBACK WINDOW"],
         all.iter().map(Simulated::row),
     ));
-    if let Some(round) = arguments.broken_after {
+    if let Some(round) = flags.broken_after {
         lines.extend([String::new(), format!("broken after round {round}:")]);
         let rows = all.iter().map(Simulated::row_when_broken);
         lines.extend(table(["S/U", "ROUNDS", "FORWARD", "BACK", "WASTED", ""], rows));
     }
     let key = "rollback window: the rounds for which some, and all, old replicas are left";
     lines.extend([String::new(), key.to_owned()]);
-    Ok((Done::new(json!({"settings": all}), lines), all.iter().map(Simulated::chart).collect()))
+    Ok((Report::new(json!({"settings": all}), lines), all.iter().map(Simulated::chart).collect()))
 }
 
 fn heading(Simulate { replicas, ready_rounds, .. }: &Simulate) -> String {
@@ -84,8 +84,8 @@ fn heading(Simulate { replicas, ready_rounds, .. }: &Simulate) -> String {
 }
 
 impl Simulated {
-    fn new(arguments: &Simulate, written: Written) -> Result<Self, Failure> {
-        let Simulate { replicas, ready_rounds, broken_after, .. } = *arguments;
+    fn new(flags: &Simulate, written: BudgetFlag) -> Result<Self, Failure> {
+        let Simulate { replicas, ready_rounds, broken_after, .. } = *flags;
         let budget = written.budget(replicas).ok_or_else(|| {
             let reason = "with max surge and max unavailable both 0, a rollout cannot move: \
                           no new replica may start, and no old one may stop";

@@ -1,4 +1,4 @@
-//! Charts as one SVG picture, one below the other and on the same scales.
+//! Draws charts as one SVG picture, stacked and on the same scales.
 
 use super::chart::{Bar, Chart, LAYERS, round_step};
 

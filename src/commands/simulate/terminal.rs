@@ -1,4 +1,4 @@
-//! A chart in characters, with no colour, within 80 columns.
+//! Draws a chart in characters, without colour and within 80 columns.
 
 use super::chart::{Bar, Chart, LAYERS, round_step};
 

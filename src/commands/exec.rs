@@ -1,4 +1,4 @@
-//! `exec` and `run`
+//! Runs `exec` and `run`, and connects the terminal to the remote command.
 
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::time::Duration;
@@ -11,23 +11,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::arguments::{Exec, Options, Run, Selection, Terminal};
-use crate::output::{Done, Failed, Output};
+use crate::output::{CommandResult, Output, Report};
 use crate::scope::Scope;
 
-pub async fn exec(arguments: Exec, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let job = Job::Exec { index: arguments.replica, command: arguments.command };
-    attend(job, arguments.selection, arguments.terminal, options, output).await
+pub async fn exec(flags: Exec, options: &Options, output: &Output) -> CommandResult {
+    let job = Job::Exec { index: flags.replica, command: flags.command };
+    attend(job, flags.selection, flags.terminal, options, output).await
 }
 
-pub async fn run(arguments: Run, options: &Options, output: &Output) -> Result<Done, Failed> {
-    attend(
-        Job::Run { command: arguments.command },
-        arguments.selection,
-        arguments.terminal,
-        options,
-        output,
-    )
-    .await
+pub async fn run(flags: Run, options: &Options, output: &Output) -> CommandResult {
+    attend(Job::Run { command: flags.command }, flags.selection, flags.terminal, options, output)
+        .await
 }
 
 async fn attend(
@@ -36,9 +30,9 @@ async fn attend(
     terminal: Terminal,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failed> {
+) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let visit = scope.reach.visit(&scope.to_change(selection)?).await?;
+    let visit = scope.backend.visit(&scope.selector_to_change(selection)?).await?;
     output.clear();
     let is_interactive = stdin().is_terminal() && stdout().is_terminal() && !output.is_json;
     let size = (terminal.tty || (is_interactive && !terminal.no_tty)).then(window_size);
@@ -82,7 +76,7 @@ async fn attend(
     let code = visit.run(job, size, receiver, &mut show).await?;
     let text = String::from_utf8_lossy;
     let data = json!({"host": visit.host(), "exit_code": code, "stdout": text(&out), "stderr": text(&errors)});
-    Ok(Done { exit_code: code.try_into().unwrap_or(1), ..Done::new(data, []) })
+    Ok(Report { exit_code: code.try_into().unwrap_or(1), ..Report::new(data, []) })
 }
 
 fn window_size() -> Size {

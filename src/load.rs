@@ -1,4 +1,4 @@
-//! The file that a command is given: one of ours, or Kubernetes manifests.
+//! Loads the file that a command is given: a service, a group or Kubernetes manifests.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use cutover_spec::{
 };
 
 use crate::arguments::{Options, Plan};
-use crate::output::{Failed, Output};
+use crate::output::{CommandError, Output};
 
 const SERVICE_FILE: &str = "deploy.yml";
 const GROUP_FILE: &str = "group.yml";
@@ -37,7 +37,7 @@ pub fn warnings(file: &File) -> &[Problem] {
 }
 
 /// For a command that takes no group.
-pub fn sole(file: File, output: &Output) -> Result<Service, Failure> {
+pub fn single_service(file: File, output: &Output) -> Result<Service, Failure> {
     match file {
         File::Service(loaded) => Ok(loaded.service),
         File::Group(_) => {
@@ -57,7 +57,7 @@ impl Plan {
     }
 
     /// Gives the file `--local-image`. It must have been read with [`Self::chosen_image`].
-    pub fn apply_to(&self, file: File) -> Result<File, Failed> {
+    pub fn apply_to(&self, file: File) -> Result<File, CommandError> {
         let Some(local) = &self.local_image else { return Ok(file) };
         let usage = |message: &str| {
             Failure::new(Code::Usage, message).hint("name one image, as in `--local-image app:dev`")
@@ -87,7 +87,7 @@ impl Options {
         self.file.as_deref().or(found).unwrap_or(Path::new(SERVICE_FILE))
     }
 
-    pub fn loading(&self, purpose: Purpose, image: Option<ImageRef>) -> cutover_spec::Options {
+    pub fn load_options(&self, purpose: Purpose, image: Option<ImageRef>) -> cutover_spec::Options {
         cutover_spec::Options {
             image,
             hosts: self.hosts.clone(),
@@ -107,34 +107,35 @@ impl Options {
         } else {
             cutover_spec::load_any
         };
-        load(self.path(), &self.loading(purpose, image))
+        load(self.path(), &self.load_options(purpose, image))
     }
 
     /// A service's file, in full; or manifests, which may be those of a group.
-    fn releases(&self, image: Option<ImageRef>, output: &Output) -> Result<File, Failed> {
+    fn releases(&self, image: Option<ImageRef>, output: &Output) -> Result<File, CommandError> {
         let file = match self.has_manifests() {
             true => self.load(Purpose::Release, image)?,
             false => File::Service(
-                cutover_spec::load(self.path(), &self.loading(Purpose::Release, image))?.into(),
+                cutover_spec::load(self.path(), &self.load_options(Purpose::Release, image))?
+                    .into(),
             ),
         };
         warn(warnings(&file), output);
         Ok(file)
     }
 
-    pub fn release(&self, output: &Output) -> Result<Service, Failed> {
-        Ok(sole(self.releases(None, output)?, output)?)
+    pub fn release(&self, output: &Output) -> Result<Service, CommandError> {
+        Ok(single_service(self.releases(None, output)?, output)?)
     }
 
     /// With the image that the flags choose.
-    pub fn to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, Failed> {
+    pub fn to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, CommandError> {
         flags.apply_to(self.releases(flags.chosen_image(), output)?)
     }
 
-    pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, Failed> {
+    pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, CommandError> {
         let path = self.file.as_deref().unwrap_or(Path::new(GROUP_FILE));
         let loaded = match self.has_manifests().then(|| self.load(purpose, None)).transpose()? {
-            None => cutover_spec::load_group(path, &self.loading(purpose, None))?,
+            None => cutover_spec::load_group(path, &self.load_options(purpose, None))?,
             Some(File::Group(loaded)) => loaded,
             Some(File::Service(_)) => {
                 let failure =
@@ -160,7 +161,7 @@ impl Options {
                 return Some(file.clone());
             }
             let loaded =
-                cutover_spec::load(&file.path, &self.loading(Purpose::Release, None)).ok()?;
+                cutover_spec::load(&file.path, &self.load_options(Purpose::Release, None)).ok()?;
             Some(Service { name: file.name.clone(), ..loaded.service })
         };
         services.into_iter().filter(|file| file.name.is_accessory()).filter_map(in_full).collect()

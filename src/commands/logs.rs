@@ -1,4 +1,4 @@
-//! `logs` and `events`
+//! Runs `logs` and `events`.
 
 use std::time::Duration;
 
@@ -10,37 +10,37 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::arguments::{Events, Logs, Options};
-use crate::output::{Done, Failed, Output, print};
+use crate::output::{CommandError, CommandResult, Output, Report, print};
 use crate::scope::Scope;
 
-pub async fn logs(arguments: Logs, options: &Options, output: &Output) -> Result<Done, Failed> {
-    if arguments.proxy {
-        return requests(arguments, options, output).await;
+pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandResult {
+    if flags.proxy {
+        return requests(flags, options, output).await;
     }
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let tail = scope.reach.logs(&scope.to_look_at(arguments.selection), arguments.tail).await?;
+    let tail = scope.backend.logs(&scope.selector_to_read(flags.selection), flags.tail).await?;
     let text = |OnHost { host, value: line }: &OnHost<LogLine>| {
         format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text)
     };
-    show("lines", &*tail, text, arguments.follow, output).await
+    show("lines", &*tail, text, flags.follow, output).await
 }
 
-async fn requests(arguments: Logs, options: &Options, output: &Output) -> Result<Done, Failed> {
+async fn requests(flags: Logs, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let selector = scope.to_look_at(arguments.selection);
-    let tail = Tail::of_requests(&scope.reach, &selector, arguments.tail).await?;
-    if tail.recent.answers.is_empty() && arguments.tail > 0 {
+    let selector = scope.selector_to_read(flags.selection);
+    let tail = Tail::of_requests(&scope.backend, &selector, flags.tail).await?;
+    if tail.recent.answers.is_empty() && flags.tail > 0 {
         output.note("no request is logged; `proxy.access_log: true` turns the log on".to_owned());
     }
     let text = |line: &OnHost<AccessRecord>| serde_json::to_string(line).unwrap_or_default();
-    show("requests", &tail, text, arguments.follow, output).await
+    show("requests", &tail, text, flags.follow, output).await
 }
 
-pub async fn events(arguments: Events, options: &Options, output: &Output) -> Result<Done, Failed> {
+pub async fn events(flags: Events, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let count = arguments.tail.unwrap_or(if arguments.since.is_some() { u32::MAX } else { 100 });
+    let count = flags.tail.unwrap_or(if flags.since.is_some() { u32::MAX } else { 100 });
     let tail =
-        scope.reach.events(&scope.to_look_at(arguments.selection), arguments.since, count).await?;
+        scope.backend.events(&scope.selector_to_read(flags.selection), flags.since, count).await?;
     let text = |OnHost { host, value: event }: &OnHost<Event>| {
         let subject = event
             .replica
@@ -55,7 +55,7 @@ pub async fn events(arguments: Events, options: &Options, output: &Output) -> Re
             event.message
         )
     };
-    show("events", &*tail, text, arguments.follow, output).await
+    show("events", &*tail, text, flags.follow, output).await
 }
 
 /// Following ends only when no host or no reader is left.
@@ -65,11 +65,11 @@ async fn show<T: Serialize>(
     text: impl Fn(&OnHost<T>) -> String,
     follows: bool,
     output: &Output,
-) -> Result<Done, Failed> {
+) -> CommandResult {
     let recent = feed.recent();
     if !follows {
-        let done = Done::new(json!({key: recent.answers}), recent.answers.iter().map(text));
-        return Failed::unless_empty(recent.failures.clone(), done);
+        let done = Report::new(json!({key: recent.answers}), recent.answers.iter().map(text));
+        return CommandError::if_hosts_failed(recent.failures.clone(), done);
     }
     let show = |line: &OnHost<T>| {
         let is_read = if output.is_json { print(json!(line)) } else { print(text(line)) };

@@ -1,4 +1,4 @@
-//! The arguments of `simulate`, and their limits.
+//! Defines the flags of `simulate`, and their limits.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ pub struct Simulate {
     /// Set up to 12 budgets side by side, each SURGE/UNAVAILABLE [default: 0/1,1/0,1/1,2/2,REPLICAS/0]
     #[arg(long, value_name = "S/U", num_args = 0.., value_delimiter = ',', value_parser = written,
         conflicts_with_all = ["max_surge", "max_unavailable"])]
-    pub compare: Option<Vec<Written>>,
+    pub compare: Option<Vec<BudgetFlag>>,
     /// Reconcile from cold instead, through up to 100 events: ROUND:crash=N, ROUND:desired=N, ROUND:add=N
     #[arg(long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = event,
         conflicts_with_all = ROLLOUT_FLAGS)]
@@ -52,12 +52,12 @@ const ROLLOUT_FLAGS: [&str; 4] = ["max_surge", "max_unavailable", "broken_after"
 
 /// A budget before it is rounded.
 #[derive(Clone, Copy)]
-pub struct Written {
+pub struct BudgetFlag {
     pub surge: Amount,
     pub unavailable: Amount,
 }
 
-impl Written {
+impl BudgetFlag {
     /// From the most frugal to the fastest.
     pub fn usual(replicas: u32) -> Vec<Self> {
         let counts = |(surge, unavailable)| Self {
@@ -74,17 +74,17 @@ impl Written {
     }
 }
 
-impl fmt::Display for Written {
+impl fmt::Display for BudgetFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.surge, self.unavailable)
     }
 }
 
-fn written(text: &str) -> Result<Written, Invalid> {
+fn written(text: &str) -> Result<BudgetFlag, Invalid> {
     let malformed =
         || Invalid::new("this is not a budget", "write SURGE/UNAVAILABLE, such as 1/0 or 25%/25%");
     let (surge, unavailable) = text.split_once('/').ok_or_else(malformed)?;
-    Ok(Written {
+    Ok(BudgetFlag {
         surge: surge.trim().parse()?,
         unavailable: Amount::parse_unavailable(unavailable.trim())?,
     })

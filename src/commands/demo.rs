@@ -1,4 +1,4 @@
-//! The app of examples/hello: it says which replica answered.
+//! Serves the demo app of examples/hello, which says which replica answered.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;

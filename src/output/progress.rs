@@ -1,7 +1,6 @@
-//! The plain line for each event. Scripts read these, so their beginnings stay as they are.
+//! Words each progress event as a line. Scripts read these lines, so keep how they start.
 
 use std::path::Path;
-use std::time::Duration;
 
 use cutover_backend::word;
 use cutover_fleet::{
@@ -10,21 +9,7 @@ use cutover_fleet::{
 use cutover_protocol::Progress;
 use cutover_spec::{Host, ServiceName};
 
-use super::{Hints, crossing};
-
-pub fn size(bytes: u64) -> String {
-    indicatif::BinaryBytes(bytes).to_string()
-}
-
-/// Such as `0.4s`, `30s` or `2m 30s`.
-pub fn time(duration: Duration) -> String {
-    match (duration.as_secs() / 60, duration.as_secs() % 60) {
-        (0, ..10) => format!("{}s", (duration.as_secs_f64() * 10.0).ceil() / 10.0),
-        (0, seconds) => format!("{seconds}s"),
-        (minutes, 0) => format!("{minutes}m"),
-        (minutes, seconds) => format!("{minutes}m {seconds}s"),
-    }
-}
+use super::{Hints, rollout, size, time};
 
 fn judged(
     service: &ServiceName,
@@ -153,10 +138,10 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         }
         ProgressEvent::Pausing { duration } => format!("pausing for {}", time(*duration)),
         ProgressEvent::Step { place, delegate, step, news } => {
-            crossing::step(place, delegate.as_ref(), step, news)
+            rollout::step(place, delegate.as_ref(), step, news)
         }
         ProgressEvent::HostFailed { place: at, why } => format!("{} failed: {why}", place(at)),
-        ProgressEvent::TooManyFailed(excess) => format!("stopping: {}", crossing::excess(excess)),
+        ProgressEvent::TooManyFailed(excess) => format!("stopping: {}", rollout::excess(excess)),
         ProgressEvent::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
         ProgressEvent::SchemaStays { steps } => format!(
             "note: the schema stayed as it is: a rollback neither runs nor undoes `{}`",

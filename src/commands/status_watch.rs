@@ -1,4 +1,4 @@
-//! `status --watch`
+//! Runs `status --watch`.
 
 use std::time::Duration;
 
@@ -9,22 +9,22 @@ use cutover_protocol::report::ReplicaState;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
-use crate::output::{Done, Failed, Output, listed, print, term_can_draw};
-use crate::watched::Watched;
+use crate::monitor::Monitor;
+use crate::output::{CommandResult, Output, listed, print, term_can_draw};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const LEGEND: &str =
     "✓ ready  … starting  ‖ no traffic  ↓ leaving  ! unready  ✕ exited  ↻ crash loop  ■ stopped";
 
-pub async fn run(selection: Selection, options: &Options, output: &Output) -> Result<Done, Failed> {
-    let watched = Watched::new(selection, options, output)?;
+pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
+    let monitor = Monitor::new(selection, options, output)?;
     let terminal = Some(Term::stdout()).filter(|it| it.is_term() && !output.is_json);
     let terminal = terminal.filter(|_| term_can_draw());
     let show = async {
         let (mut shown, mut height) = (String::new(), 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let (text, gist) = match (&*watched.board.look(), &terminal) {
+            let (text, gist) = match (&*monitor.board.look(), &terminal) {
                 (board, None) if board.is_connecting() => continue,
                 (board, None) if output.is_json => {
                     let text = data(board);
@@ -48,7 +48,7 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Re
         }
     };
     tokio::select! {
-        error = watched.follow() => Err(error.into()),
+        error = monitor.follow() => Err(error.into()),
         never = show => never,
     }
 }

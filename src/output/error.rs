@@ -1,30 +1,32 @@
-//! A command's failure: its text, its JSON and its exit code.
+//! Turns a command's failure into text, JSON and an exit code.
 
 use cutover_fleet::{Error, HostFailure};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Problem, Problems};
 use serde_json::{Value, json};
 
-use super::{Done, Hints, host_table};
+use super::{Hints, Report, host_table};
 
-pub struct Failed {
+pub type CommandResult = Result<Report, CommandError>;
+
+pub struct CommandError {
     error: Error,
     problems: Vec<Problem>,
-    /// What the hosts that answered said.
-    partial: Option<Box<Done>>,
+    /// The result from the hosts that did answer.
+    partial: Option<Box<Report>>,
 }
 
-impl Failed {
-    /// `done`, unless some hosts failed.
-    pub fn unless_empty(failures: Vec<HostFailure>, done: Done) -> Result<Done, Self> {
+impl CommandError {
+    /// Returns the report if no host failed, or else an error that carries it.
+    pub fn if_hosts_failed(failures: Vec<HostFailure>, report: Report) -> CommandResult {
         if failures.is_empty() {
-            Ok(done)
+            Ok(report)
         } else {
-            Err(Self::from(Error::from(failures)).with(done))
+            Err(Self::from(Error::from(failures)).with(report))
         }
     }
 
-    pub fn with(self, partial: Done) -> Self {
+    pub fn with(self, partial: Report) -> Self {
         Self { partial: Some(Box::new(partial)), ..self }
     }
 
@@ -67,9 +69,9 @@ impl Failed {
         error
     }
 
-    /// What was found or done in spite of it.
-    pub fn findings(&self) -> Vec<String> {
-        let partial = self.partial.iter().flat_map(|done| done.lines.clone());
+    /// The lines of what was found or done despite the failure.
+    pub fn partial_lines(&self) -> Vec<String> {
+        let partial = self.partial.iter().flat_map(|report| report.lines.clone());
         host_table(&self.error.report).into_iter().chain(partial).collect()
     }
 
@@ -91,19 +93,19 @@ impl Failed {
     }
 }
 
-impl From<Error> for Failed {
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         Self { error, problems: Vec::new(), partial: None }
     }
 }
 
-impl From<Failure> for Failed {
+impl From<Failure> for CommandError {
     fn from(failure: Failure) -> Self {
         Error::from(failure).into()
     }
 }
 
-impl From<Problems> for Failed {
+impl From<Problems> for CommandError {
     fn from(Problems(problems): Problems) -> Self {
         let place = |problem: &Problem| {
             let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();

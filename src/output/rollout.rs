@@ -1,4 +1,4 @@
-//! The lines of a rollout with batches or steps.
+//! Formats the host table, the hooks and the pending undos of a rollout.
 
 use std::time::Duration;
 

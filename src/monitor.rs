@@ -1,4 +1,4 @@
-//! The hosts or the cluster, watched without end: for `ui` and `status --watch`.
+//! Keeps a live view of the hosts or the cluster, for `ui` and `status --watch`.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use cutover_dashboard::{Board, Live};
 use cutover_spec::{Selector, Service};
 
 use crate::arguments::{Options, Selection};
-use crate::output::{Failed, Output, still_out};
+use crate::output::{CommandError, Output, still_out};
 use crate::scope::Scope;
 
 /// Asking takes a login on each host that runs an undo.
 const DEBTS_INTERVAL: Duration = Duration::from_secs(15);
 
-pub struct Watched {
+pub struct Monitor {
     pub board: Rc<Live<Board>>,
     pub destination: Rc<dyn Backend>,
     pub selector: Selector,
@@ -23,19 +23,23 @@ pub struct Watched {
     options: Options,
 }
 
-impl Watched {
-    pub fn new(selection: Selection, options: &Options, output: &Output) -> Result<Self, Failed> {
+impl Monitor {
+    pub fn new(
+        selection: Selection,
+        options: &Options,
+        output: &Output,
+    ) -> Result<Self, CommandError> {
         // The progress of a connection would be told again at each of its tries.
-        let silent = Output::redirected(output.command, options, Arc::new(drop));
+        let silent = Output::redirected(&output.command, options, Arc::new(drop));
         let scope = Scope::new(options, Duration::ZERO, &silent)?;
-        let (selector, files) = (scope.to_look_at(selection), scope.services());
-        let hosts = scope.reach.hosts().into_iter().cloned().collect();
+        let (selector, files) = (scope.selector_to_read(selection), scope.services());
+        let hosts = scope.backend.hosts().into_iter().cloned().collect();
         Ok(Self {
             board: Rc::new(Live::new(Board::new(hosts, &files, &selector))),
             options: options.clone(),
             files: files.into_iter().cloned().collect(),
             selector,
-            destination: scope.reach.into(),
+            destination: scope.backend.into(),
         })
     }
 

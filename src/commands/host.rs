@@ -1,4 +1,4 @@
-//! `host list`, `host drain` and `host resume`
+//! Runs `host list`, `host drain`, `host resume` and `host reset`.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
 use serde_json::{Value, json};
 
-use crate::arguments::{OneHost, Options};
-use crate::output::{Done, Failed, Output, listed, size, table};
+use crate::arguments::{Confirmation, OneHost, Options};
+use crate::output::{CommandError, CommandResult, Output, Report, listed, size, table};
 use crate::scope::Scope;
 
 /// One host, or one installation of a host that has two.
@@ -20,7 +20,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn all(reach: &'a SshBackend, seen: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
+    pub fn all(backend: &'a SshBackend, seen: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
         let rows = |host: &'a Host| {
             let own = seen.answers.iter().filter(|it| it.host == *host).map(
                 |OnHost { value, .. }| {
@@ -37,7 +37,7 @@ impl<'a> Row<'a> {
             let state = if is_silent { "unreachable" } else { "empty" };
             if own.is_empty() { vec![Self { host, state, found: None }] } else { own }
         };
-        reach.hosts().into_iter().flat_map(rows).collect()
+        backend.hosts().into_iter().flat_map(rows).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -64,34 +64,34 @@ impl<'a> Row<'a> {
     }
 }
 
-pub async fn list(options: &Options, output: &Output) -> Result<Done, Failed> {
-    let Scope { reach, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let seen = placement::hosts(&reach).await?;
-    let rows = Row::all(&reach, &seen);
+pub async fn list(options: &Options, output: &Output) -> CommandResult {
+    let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+    let seen = placement::hosts(&backend).await?;
+    let rows = Row::all(&backend, &seen);
     let heading = ["HOST", "STATE", "SERVICES", "READY", "LOAD", "MEMORY", "FAILOVER"];
     let data = json!({"hosts": rows.iter().map(Row::json).collect::<Vec<_>>()});
-    Failed::unless_empty(
+    CommandError::if_hosts_failed(
         seen.failures.clone(),
-        Done::new(data, table(heading, rows.iter().map(Row::cells))),
+        Report::new(data, table(heading, rows.iter().map(Row::cells))),
     )
 }
 
 pub async fn drain(
-    arguments: OneHost,
+    flags: OneHost,
     is_drained: bool,
     options: &Options,
     output: &Output,
-) -> Result<Done, Failed> {
-    let OneHost { host, locking } = arguments;
+) -> CommandResult {
+    let OneHost { host, locking } = flags;
     let mut options = options.clone();
     if options.file.is_none() && !options.path().exists() {
         options.hosts.get_or_insert_with(|| vec![host.clone()]);
     }
     let scope = Scope::of_hosts(&options, locking.wait_lock, output)?;
-    let host = find(&scope.reach, &host)?;
+    let host = find(&scope.backend, &host)?;
     let operator = Operator::of_this_machine();
     let moved =
-        placement::drain(&scope.reach, &scope.services(), &operator, host, is_drained).await?;
+        placement::drain(&scope.backend, &scope.services(), &operator, host, is_drained).await?;
     let shares = |Deployed { service, hosts, .. }: &Deployed| {
         format!(
             "{service}: {}",
@@ -108,11 +108,11 @@ pub async fn drain(
     };
     let mut data = json!(moved);
     data["host"] = json!(host);
-    Ok(Done::new(data, moved.services.iter().map(shares).chain(staying).chain([last])))
+    Ok(Report::new(data, moved.services.iter().map(shares).chain(staying).chain([last])))
 }
 
-fn find<'a>(reach: &'a SshBackend, meant: &Host) -> Result<&'a Host, Failure> {
-    let hosts = reach.hosts();
+fn find<'a>(backend: &'a SshBackend, meant: &Host) -> Result<&'a Host, Failure> {
+    let hosts = backend.hosts();
     let named: Vec<_> =
         hosts.iter().filter(|host| host.name().eq_ignore_ascii_case(meant.name())).collect();
     match (named.iter().find(|host| host.is(meant)), &named[..]) {
@@ -120,4 +120,21 @@ fn find<'a>(reach: &'a SshBackend, meant: &Host) -> Result<&'a Host, Failure> {
         _ => Err(Failure::new(Code::Usage, format!("`{meant}` does not name one of the hosts"))
             .hint(format!("the hosts are {}", listed(hosts.iter())))),
     }
+}
+
+pub async fn reset(
+    confirmation: Confirmation,
+    options: &Options,
+    output: &Output,
+) -> CommandResult {
+    let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+    confirmation.require(format!(
+        "remove every service, and cutover itself, from {}; volumes stay",
+        listed(backend.hosts())
+    ))?;
+    cutover_fleet::reset(&backend).await?;
+    Ok(Report::new(
+        json!({"hosts": backend.hosts()}),
+        [format!("reset {} host(s); volumes stay", backend.hosts().len())],
+    ))
 }

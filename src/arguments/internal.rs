@@ -1,0 +1,54 @@
+//! Defines the commands that cutover starts itself, mostly on hosts. Builds start each other with
+//! these names, so they must not change.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use clap::{Subcommand, ValueEnum};
+use cutover_protocol::bridge::BridgeRequest;
+use cutover_spec::Group;
+
+#[derive(Subcommand)]
+pub enum InternalCommand {
+    /// Serve a small demo app on $PORT
+    Demo,
+    #[command(hide = true)]
+    Bridge { request: BridgeRequest },
+    #[command(hide = true)]
+    Agent {
+        home: PathBuf,
+        #[arg(long)]
+        processes: bool,
+    },
+    #[command(hide = true)]
+    Proxy { home: PathBuf },
+    #[command(hide = true)]
+    Gateway { home: PathBuf, group: Group, address: Ipv4Addr, prefix: u8 },
+    #[command(hide = true)]
+    Volumes { action: VolumeAction, root: PathBuf },
+    #[command(hide = true)]
+    InspectPaths { root: PathBuf, paths: Vec<PathBuf> },
+    #[command(hide = true)]
+    Chown {
+        #[arg(long)]
+        user: u32,
+        #[arg(long)]
+        group: Option<u32>,
+        folders: Vec<PathBuf>,
+    },
+    #[command(hide = true, name = "keep")]
+    Supervise { folder: PathBuf },
+    #[command(hide = true)]
+    Wipe { home: PathBuf },
+    #[command(hide = true, name = "anchor")]
+    Pause,
+    #[command(hide = true)]
+    SendWebhooks,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum VolumeAction {
+    Pack,
+    Unpack,
+    Settle,
+}

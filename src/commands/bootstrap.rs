@@ -1,0 +1,35 @@
+//! Runs `bootstrap`, which installs a container engine on the hosts.
+
+use std::time::Duration;
+
+use cutover_fleet::doctor::{self, Recipe};
+use cutover_protocol::{Code, Failure};
+use serde_json::json;
+
+use crate::arguments::{Bootstrap, Options};
+use crate::output::{CommandError, CommandResult, Output, Report, confirm};
+use crate::scope::Scope;
+
+pub async fn run(flags: Bootstrap, options: &Options, output: &Output) -> CommandResult {
+    let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+    let bootstrap = doctor::Bootstrap::plan(&backend).await?;
+    let recipes = &bootstrap.recipes;
+    let busy = recipes.iter().filter(|recipe| !recipe.commands.is_empty()).count();
+    let data = |ran: bool| json!({"hosts": recipes, "ran": ran});
+    let shown = recipes.iter().flat_map(|Recipe { host, commands, .. }| {
+        let what = if commands.is_empty() { "needs nothing" } else { "will run:" };
+        [format!("[{host}] {what}")].into_iter().chain(commands.iter().map(|it| format!("  {it}")))
+    });
+    if busy == 0 || flags.dry_run {
+        return Ok(Report::new(data(false), shown.chain(["nothing was changed".to_owned()])));
+    }
+    shown.for_each(|line| output.note(line));
+    if !flags.confirmation.yes && (output.is_json || !confirm("Run these commands?")) {
+        let refusal = Failure::new(Code::Usage, "nothing was changed");
+        let refusal = CommandError::from(refusal.hint("add `--yes` to run these commands"));
+        return Err(refusal.with(Report::new(data(false), [])));
+    }
+    let failures = bootstrap.run(|host, command| output.note(format!("[{host}] {command}"))).await;
+    let line = format!("bootstrapped {} host(s)", busy - failures.len());
+    CommandError::if_hosts_failed(failures, Report::new(data(true), [line]))
+}

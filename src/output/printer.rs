@@ -1,0 +1,180 @@
+//! Sends progress to standard error as it happens, and prints the result at the end.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cutover_backend::{AskSecrets, EventSink, ProgressEvent};
+use cutover_dashboard::Teller;
+use cutover_protocol::{Code, Failure, Progress};
+use serde_json::json;
+
+use super::live::Live;
+use super::streams::{eprint, print, term_can_draw};
+use super::{CommandError, CommandResult, Hints, progress, prompt};
+use crate::arguments::{Arguments, Options};
+use crate::certificates::MissingCertificates;
+
+/// Facts from a command's progress events that its result does not carry.
+#[derive(Default)]
+struct EventSummary {
+    has_changed_replicas: AtomicBool,
+    has_rolled_back: AtomicBool,
+    missing_certificates: MissingCertificates,
+}
+
+impl EventSummary {
+    fn record(&self, event: &ProgressEvent) {
+        let flag = match event {
+            ProgressEvent::Host(_, Progress::WentBack { is_deployed: true, .. })
+            | ProgressEvent::Returning { .. } => &self.has_rolled_back,
+            ProgressEvent::Host(
+                _,
+                Progress::Starting { .. } | Progress::Swapped | Progress::OldStopped,
+            ) => &self.has_changed_replicas,
+            ProgressEvent::Host(place, Progress::Certificate(status)) => {
+                return self.missing_certificates.record(&place.host, status);
+            }
+            _ => return,
+        };
+        flag.store(true, Ordering::Relaxed);
+    }
+}
+
+pub struct Output {
+    pub command: String,
+    pub is_json: bool,
+    pub hints: Hints,
+    live: Option<Arc<Live>>,
+    /// Whether a user at a terminal can answer a prompt.
+    pub is_interactive: bool,
+    /// Receives the plain lines of progress and notes.
+    write_line: Teller,
+    summary: Arc<EventSummary>,
+}
+
+impl Output {
+    pub fn new(command: String, options: &Options) -> Self {
+        let can_draw = std::io::stderr().is_terminal() && term_can_draw();
+        Self {
+            command,
+            is_json: options.json,
+            hints: Hints::new(options),
+            live: can_draw.then(Arc::default),
+            is_interactive: std::io::stdin().is_terminal()
+                && std::io::stderr().is_terminal()
+                && !options.json,
+            write_line: Arc::new(eprint),
+            summary: Arc::default(),
+        }
+    }
+
+    /// For a command that the dashboard runs: all lines go to `write_line`.
+    pub fn redirected(command: &str, options: &Options, write_line: Teller) -> Self {
+        let output = Self::new(command.to_owned(), options);
+        Self { is_json: false, live: None, is_interactive: false, write_line, ..output }
+    }
+
+    /// Whether any host has rolled the change back.
+    pub fn has_rolled_back(&self) -> bool {
+        self.summary.has_rolled_back.load(Ordering::Relaxed)
+    }
+
+    /// Whether any replica was started or replaced.
+    pub fn has_changed_replicas(&self) -> bool {
+        self.summary.has_changed_replicas.load(Ordering::Relaxed)
+    }
+
+    pub fn missing_certificates(&self) -> &MissingCertificates {
+        &self.summary.missing_certificates
+    }
+
+    /// Like [`Self::finish`], for a redirected output. Returns the exit code.
+    pub fn finish_redirected(self, result: CommandResult) -> u8 {
+        let (lines, code) = match result.map_err(|error| error.with_hints(&self.hints)) {
+            Ok(report) => (report.lines, report.exit_code),
+            Err(error) => ([error.partial_lines(), error.lines()].concat(), error.exit_code()),
+        };
+        lines.into_iter().for_each(&*self.write_line);
+        code
+    }
+
+    pub fn sink(&self) -> EventSink {
+        let (live, hints) = (self.live.clone(), self.hints.clone());
+        let (write_line, summary) = (self.write_line.clone(), self.summary.clone());
+        let show = move |event| match (&live, &event) {
+            (Some(live), ProgressEvent::Host(place, progress)) => live.show(place, progress),
+            (Some(live), ProgressEvent::Supply(event)) => live.show_supply(event),
+            (Some(live), ProgressEvent::Step { place, step, news, .. }) => {
+                live.show_step(place, step, news);
+                live.above(&progress::event(&event, &hints));
+            }
+            (Some(live), _) => live.above(&progress::event(&event, &hints)),
+            (None, ProgressEvent::Host(_, Progress::Shipping { sent: 1.., .. })) => {}
+            (None, _) => write_line(progress::event(&event, &hints)),
+        };
+        Arc::new(move |event| {
+            summary.record(&event);
+            show(event);
+        })
+    }
+
+    /// Takes the live display off the terminal.
+    pub fn clear(&self) {
+        if let Some(live) = &self.live {
+            live.end();
+        }
+    }
+
+    /// Returns a prompt for the secrets of a rollback, if a user can answer it.
+    pub fn ask_secrets(&self) -> Option<AskSecrets> {
+        self.is_interactive.then(|| prompt::secrets(self.live.clone()))
+    }
+
+    /// Prints a line that is not data, such as a warning.
+    pub fn note(&self, line: impl std::fmt::Display) {
+        self.clear();
+        (self.write_line)(line.to_string());
+    }
+
+    pub fn finish(self, result: CommandResult) -> ExitCode {
+        self.clear();
+        let result = result.map_err(|error| error.with_hints(&self.hints));
+        if self.is_json {
+            print(match &result {
+                Ok(report) => json!({"ok": true, "command": self.command, "data": report.data}),
+                Err(error) => {
+                    json!({"ok": false, "command": self.command, "error": error.json()})
+                }
+            });
+        } else {
+            let lines = result
+                .as_ref()
+                .map_or_else(CommandError::partial_lines, |report| report.lines.clone());
+            // The data comes last, so that a group's report ends the output.
+            if let Err(error) = &result {
+                error.lines().iter().for_each(eprint);
+            }
+            lines.iter().all(print);
+        }
+        ExitCode::from(result.map_or_else(|error| error.exit_code(), |report| report.exit_code))
+    }
+}
+
+/// Prints help, or an error in the arguments. With `--json` the error is JSON.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    let words: Vec<_> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    if !error.use_stderr() || !words.iter().any(|word| word == "--json") {
+        error.exit();
+    }
+    let known = <Arguments as clap::CommandFactory>::command();
+    let command = words.iter().find(|word| known.find_subcommand(word).is_some());
+    let text = error.to_string();
+    let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+    let error = CommandError::from(Failure::new(Code::Usage, message));
+    print(json!({"ok": false, "command": command, "error": error.json()}));
+    ExitCode::from(error.exit_code())
+}
