@@ -92,7 +92,7 @@ fn start(command: InternalCommand) -> Result<(), Failure> {
             Ok(host_paths::chown(user, group, &folders)?)
         }
         InternalCommand::Supervise { folder } => {
-            on_one_thread(process::keeper::keep(folder, &Bundle::of_this_process()?))
+            on_one_thread(process::supervise(folder, &Bundle::of_this_process()?))
         }
         InternalCommand::SendWebhooks => crate::notify::deliver(),
         InternalCommand::Pause => loop {

@@ -1,4 +1,4 @@
-//! The owner, mode and mtime of an entry: on disk, and in its tar headers.
+//! Reads and writes the owner, mode and mtime of an entry, on disk and in its tar headers.
 
 use std::fs::{Metadata, Permissions};
 use std::io::{self, Read};

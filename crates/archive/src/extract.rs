@@ -12,8 +12,8 @@ use fs_err as fs;
 use tar::{Entry, EntryType, Header};
 
 use crate::attributes::Attributes;
+use crate::errors;
 use crate::format::BUFFER;
-use crate::refusal;
 use crate::volume::{STAGING, Stage, Volume, is_folder};
 
 pub struct Extraction<'a> {
@@ -30,15 +30,15 @@ impl<'a> Extraction<'a> {
 
     pub fn add(&mut self, entry: &mut Entry<impl Read>) -> io::Result<()> {
         let name = path(&entry.path_bytes());
-        let damaged = |why| refusal::damaged(format!("{name:?} {why}"));
+        let damaged = |why| errors::damaged(format!("{name:?} {why}"));
         let attributes =
             Attributes::read(entry).ok_or_else(|| damaged("has a bad owner, mode or mtime"))?;
-        let (volume, place) = self.locate(&name).ok_or_else(|| refusal::stray(&name))?;
+        let (volume, place) = self.locate(&name).ok_or_else(|| errors::misplaced(&name))?;
 
         self.leave_folders(place.parent())?;
         let is_volume_root = place == volume.new_data(Stage::Incoming);
         if self.open.is_empty() && !(is_volume_root && entry.header().entry_type().is_dir()) {
-            return Err(refusal::stray(&name));
+            return Err(errors::misplaced(&name));
         }
         match self.create(entry, &name, volume, place, attributes) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(damaged("comes twice")),
@@ -50,7 +50,7 @@ impl<'a> Extraction<'a> {
         self.leave_folders(None)?;
         for volume in self.volumes {
             if !volume.is_at(Stage::Incoming)? {
-                return Err(refusal::damaged(format!("it lacks the volume {}", volume.name)));
+                return Err(errors::damaged(format!("it lacks the volume {}", volume.name)));
             }
         }
         Ok(())
@@ -83,7 +83,7 @@ impl<'a> Extraction<'a> {
             }
             EntryType::Link => match self.link_source(&target, volume)? {
                 Some(source) => fs::hard_link(source, place),
-                None => Err(refusal::stray(name)),
+                None => Err(errors::misplaced(name)),
             },
             EntryType::Fifo | EntryType::Char | EntryType::Block => {
                 make_node(&place, entry.header()).map_err(|error| {
@@ -91,7 +91,7 @@ impl<'a> Extraction<'a> {
                 })?;
                 attributes.apply(&place)
             }
-            _ => Err(refusal::damaged(format!("{name:?} is of an unknown kind"))),
+            _ => Err(errors::damaged(format!("{name:?} is of an unknown kind"))),
         }
     }
 

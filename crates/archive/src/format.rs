@@ -1,4 +1,4 @@
-//! The archive is a GNU tar with, in this order:
+//! Defines the format of a backup archive. It is a GNU tar with, in this order:
 //!
 //! 1. `.cutover-manifest`: JSON that names the format and the volumes.
 //! 2. Each volume under its name, in the manifest's order, depth first, a folder before its content.
@@ -10,7 +10,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::refusal;
+use crate::errors;
 
 /// Format 1 is laid out alike, but has only the volumes of the accessory's own container.
 pub const VERSION: u64 = 2;
@@ -34,13 +34,18 @@ impl Manifest {
         struct Versioned {
             format: u64,
         }
-        let unreadable = |_| refusal::damaged("its manifest cannot be read");
+        let unreadable = |_| errors::damaged("its manifest cannot be read");
         match serde_json::from_slice::<Versioned>(text).map_err(unreadable)?.format {
-            0 => Err(refusal::damaged("its manifest names format 0")),
+            0 => Err(errors::damaged("its manifest names format 0")),
             1..=VERSION => serde_json::from_slice(text).map_err(unreadable),
-            newer => Err(refusal::newer_format(newer)),
+            newer => Err(errors::newer_format(newer)),
         }
     }
+}
+
+/// Whether a file that starts with these bytes is a backup archive.
+pub fn is_archive(start: &[u8]) -> bool {
+    start.strip_prefix(MANIFEST.as_bytes()).is_some_and(|rest| rest.starts_with(b"\0"))
 }
 
 pub fn checksum_line(hasher: &blake3::Hasher) -> String {

@@ -1,4 +1,5 @@
-//! Archives the volumes of an accessory, and restores them. It also reads a [`SavedImage`].
+//! Backs up the volumes of an accessory to an archive, and restores them. It also reads a
+//! [`SavedImage`].
 //!
 //! Every function takes a `root` whose sub-folders are the volumes, each named by its bare name.
 //! They may be mount points: nothing is written to `root` itself or renamed from one volume to
@@ -8,29 +9,22 @@
 //! with all of the old data or all of the new.
 
 mod attributes;
+mod errors;
 mod extract;
 mod format;
+mod input;
 mod pack;
-mod refusal;
-mod saved;
+mod saved_image;
 mod settle;
-mod source;
 mod unpack;
 mod volume;
 
 #[cfg(test)]
 mod tests;
 
+pub use format::is_archive;
 pub use pack::pack;
-pub use saved::{SavedImage, Span};
+pub use saved_image::{SavedImage, Span};
 pub use settle::settle;
 pub use unpack::{sync_file_system, unpack};
 pub use volume::STAGING;
-
-/// Called between the file-system steps of a restore, so that tests can stop it at each.
-type Step<'a> = &'a mut dyn FnMut();
-
-/// Whether a file that starts with these bytes was written by [`pack`].
-pub fn is_archive(start: &[u8]) -> bool {
-    start.strip_prefix(format::MANIFEST.as_bytes()).is_some_and(|rest| rest.starts_with(b"\0"))
-}

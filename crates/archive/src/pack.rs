@@ -1,4 +1,4 @@
-//! Writes the archive.
+//! Writes a backup archive.
 //!
 //! `tar::Builder` is of no use here: it tidies the targets of symlinks, and when dropped after a
 //! failure it ends the stream as if it were whole.

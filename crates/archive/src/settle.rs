@@ -1,4 +1,4 @@
-//! The second half of a restore: swap the staged data in, or discard it.
+//! Finishes a restore: swaps the staged data in, or discards it.
 //!
 //! Each phase ends in every volume before the next begins in any, and what is left to do is read
 //! from the disk alone. A phase syncs what it relies on even where an earlier run made the change,
@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use crate::Step;
 use crate::attributes::Attributes;
-use crate::volume::{Stage, Volume, children, marked_whole, remove, sync_folder};
+use crate::volume::{Checkpoint, Stage, Volume, children, marked_whole, remove, sync_folder};
 
 /// Puts a restore that is marked whole in place of the live data, and discards any other.
 ///
@@ -21,65 +20,65 @@ pub fn settle(root: &Path) -> io::Result<()> {
     settle_in_steps(root, &mut || {})
 }
 
-pub(crate) fn settle_in_steps(root: &Path, step: Step) -> io::Result<()> {
+pub(crate) fn settle_in_steps(root: &Path, checkpoint: Checkpoint) -> io::Result<()> {
     let volumes = Volume::all(root)?;
     if marked_whole(&volumes)? {
         for phase in [spread_mark, move_old_out, move_new_in] {
             for volume in &volumes {
-                phase(volume, step)?;
+                phase(volume, checkpoint)?;
             }
         }
     }
-    volumes.iter().try_for_each(|volume| volume.remove_staging(step))
+    volumes.iter().try_for_each(|volume| volume.remove_staging(checkpoint))
 }
 
 /// With a mark of its own, a volume no longer depends on one that finishes before it.
-fn spread_mark(volume: &Volume, step: Step) -> io::Result<()> {
+fn spread_mark(volume: &Volume, checkpoint: Checkpoint) -> io::Result<()> {
     if volume.is_at(Stage::Incoming)? {
         volume.change_stage(Stage::Incoming, Stage::Whole)?;
-        step();
+        checkpoint();
     }
     if volume.is_at(Stage::Whole)? {
         sync_folder(&volume.staging())?;
         remove(&volume.reserve())?;
-        step();
+        checkpoint();
     }
     Ok(())
 }
 
-fn move_old_out(volume: &Volume, step: Step) -> io::Result<()> {
+fn move_old_out(volume: &Volume, checkpoint: Checkpoint) -> io::Result<()> {
     if !volume.is_at(Stage::Whole)? {
         return Ok(());
     }
-    move_into(&volume.old_data(), volume.live_entries()?, step)?;
+    move_into(&volume.old_data(), volume.live_entries()?, checkpoint)?;
     sync_folder(&volume.old_data())?;
     sync_folder(&volume.path)?;
     volume.change_stage(Stage::Whole, Stage::Placing)?;
-    step();
+    checkpoint();
     Ok(())
 }
 
-fn move_new_in(volume: &Volume, step: Step) -> io::Result<()> {
+fn move_new_in(volume: &Volume, checkpoint: Checkpoint) -> io::Result<()> {
     if !volume.is_at(Stage::Placing)? {
         return Ok(());
     }
     sync_folder(&volume.staging())?;
     let new_data = volume.new_data(Stage::Placing);
-    move_into(&volume.path, children(&new_data)?, step)?;
+    move_into(&volume.path, children(&new_data)?, checkpoint)?;
     // The root's mtime is not restored: removing the staging, the very last step, changes it.
     Attributes::of(&fs::symlink_metadata(&new_data)?).apply_owner_and_mode(&volume.path)?;
-    step();
+    checkpoint();
     sync_folder(&volume.path)?;
     sync_folder(&new_data)?;
     fs::remove_dir(&new_data)?;
-    step();
+    checkpoint();
     sync_folder(&volume.staging())
 }
 
-fn move_into(folder: &Path, entries: Vec<PathBuf>, step: Step) -> io::Result<()> {
+fn move_into(folder: &Path, entries: Vec<PathBuf>, checkpoint: Checkpoint) -> io::Result<()> {
     for entry in entries {
         fs::rename(&entry, folder.join(entry.file_name().unwrap_or_default()))?;
-        step();
+        checkpoint();
     }
     Ok(())
 }

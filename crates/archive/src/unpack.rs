@@ -1,4 +1,4 @@
-//! The first half of a restore: stage the archive beside the live data, and mark it whole.
+//! Starts a restore: stages the archive beside the live data, and marks it whole.
 
 use std::fs::Permissions;
 use std::io::{self, ErrorKind, Read};
@@ -7,11 +7,11 @@ use std::path::Path;
 
 use fs_err as fs;
 
+use crate::errors;
 use crate::extract::Extraction;
 use crate::format::{CHECKSUM, Manifest};
-use crate::source::Source;
-use crate::volume::{Stage, Volume, sync_folder};
-use crate::{Step, refusal};
+use crate::input::CheckedInput;
+use crate::volume::{Checkpoint, Stage, Volume, sync_folder};
 
 const MANIFEST_LIMIT: u64 = 1024 * 1024;
 
@@ -24,7 +24,7 @@ const RESERVE: usize = 1024 * 1024;
 ///
 /// It names the volumes that stay as they are, since an archive of format 1 could not hold them.
 ///
-/// An input that is refused gives [`ErrorKind::InvalidData`], with the mend in the message.
+/// An input that is refused gives [`ErrorKind::InvalidData`], with the fix in the message.
 pub fn unpack(root: &Path, input: impl Read) -> io::Result<Vec<String>> {
     unpack_in_steps(root, input, &mut || {})
 }
@@ -32,33 +32,37 @@ pub fn unpack(root: &Path, input: impl Read) -> io::Result<Vec<String>> {
 pub(crate) fn unpack_in_steps(
     root: &Path,
     input: impl Read,
-    step: Step,
+    checkpoint: Checkpoint,
 ) -> io::Result<Vec<String>> {
     let mut volumes = Volume::settled(root)?;
-    let marked = stage(&mut volumes, input, step).and_then(|skipped| {
+    let marked = stage(&mut volumes, input, checkpoint).and_then(|skipped| {
         volumes[0].change_stage(Stage::Incoming, Stage::Whole)?;
         Ok(skipped)
     });
-    let skipped = marked.map_err(|error| abandon(&volumes, error, step))?;
+    let skipped = marked.map_err(|error| discard_staging(&volumes, error, checkpoint))?;
     let first = &volumes[0];
-    step();
+    checkpoint();
     if let Err(error) = sync_folder(&first.staging()) {
         // Staging may only go once the mark has gone for good, or half of it could be put in place.
         first.change_stage(Stage::Whole, Stage::Incoming)?;
         sync_folder(&first.staging())?;
-        return Err(abandon(&volumes, error, step));
+        return Err(discard_staging(&volumes, error, checkpoint));
     }
     Ok(skipped)
 }
 
 /// Leaves in `volumes` those that the archive has, which are at least one, and names the others.
-fn stage(volumes: &mut Vec<Volume>, input: impl Read, step: Step) -> io::Result<Vec<String>> {
-    let source = Source::open(input)?;
+fn stage(
+    volumes: &mut Vec<Volume>,
+    input: impl Read,
+    checkpoint: Checkpoint,
+) -> io::Result<Vec<String>> {
+    let source = CheckedInput::open(input)?;
     let mut archive = tar::Archive::new(&source);
     let mut entries = archive.entries()?;
     let mut next = || match entries.next() {
         Some(entry) => entry.map_err(|error| source.explain(error)),
-        None => Err(refusal::damaged("it ends without a checksum")),
+        None => Err(errors::damaged("it ends without a checksum")),
     };
 
     let mut manifest = Vec::new();
@@ -68,18 +72,18 @@ fn stage(volumes: &mut Vec<Volume>, input: impl Read, step: Step) -> io::Result<
     let (common, skipped): (Vec<_>, Vec<_>) =
         present.iter().cloned().partition(|name| archived.contains(name));
     if common != archived || common.is_empty() || (format > 1 && !skipped.is_empty()) {
-        return Err(refusal::other_volumes(&archived, &present));
+        return Err(errors::other_volumes(&archived, &present));
     }
     volumes.retain(|volume| archived.contains(&volume.name));
     let volumes = &volumes[..];
 
     for volume in volumes {
-        volume.remove_staging(step)?;
+        volume.remove_staging(checkpoint)?;
         fs::create_dir(volume.staging())?;
-        step();
+        checkpoint();
         fs::set_permissions(volume.staging(), Permissions::from_mode(0o700))?;
         fs::create_dir(volume.old_data())?;
-        step();
+        checkpoint();
     }
     let mut extraction = Extraction::new(volumes);
     loop {
@@ -88,26 +92,26 @@ fn stage(volumes: &mut Vec<Volume>, input: impl Read, step: Step) -> io::Result<
             break;
         }
         extraction.add(&mut entry)?;
-        step();
+        checkpoint();
     }
     source.verify()?;
     extraction.finish()?;
 
     for volume in volumes {
         fs::write(volume.reserve(), vec![0; RESERVE])?;
-        step();
+        checkpoint();
         sync_file_system(&volume.path)?;
     }
     Ok(skipped)
 }
 
-fn abandon(volumes: &[Volume], error: io::Error, step: Step) -> io::Error {
+fn discard_staging(volumes: &[Volume], error: io::Error, checkpoint: Checkpoint) -> io::Error {
     for volume in volumes {
         // The first error is the one to show. `settle` tries this again, and reports it.
-        let _ = volume.remove_staging(step);
+        let _ = volume.remove_staging(checkpoint);
     }
     match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => refusal::no_room(error),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => errors::no_room(error),
         _ => error,
     }
 }

@@ -1,4 +1,4 @@
-//! A volume, and the hidden folder in it where a restore is staged.
+//! Manages a volume's hidden folder, in which a restore is staged.
 //!
 //! ```text
 //! .cutover-restore/
@@ -12,13 +12,16 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use crate::{Step, refusal};
+use crate::errors;
 
 pub const STAGING: &str = ".cutover-restore";
 
+/// Called between the file-system steps of a restore, so that tests can stop it at each.
+pub type Checkpoint<'a> = &'a mut dyn FnMut();
+
 #[derive(Clone, Copy)]
 pub enum Stage {
-    /// Worthless, unless another volume has reached a later stage.
+    /// To be discarded, unless another volume has reached a later stage.
     Incoming,
     /// Whatever is live is old data.
     Whole,
@@ -48,10 +51,10 @@ impl Volume {
     pub fn settled(root: &Path) -> io::Result<Vec<Self>> {
         let volumes = Self::all(root)?;
         if volumes.is_empty() {
-            return Err(refusal::no_volumes());
+            return Err(errors::no_volumes());
         }
         if marked_whole(&volumes)? {
-            return Err(refusal::unsettled());
+            return Err(errors::unsettled());
         }
         Ok(volumes)
     }
@@ -90,23 +93,24 @@ impl Volume {
         fs::rename(self.new_data(from), self.new_data(to))
     }
 
-    pub fn remove_staging(&self, step: Step) -> io::Result<()> {
+    pub fn remove_staging(&self, checkpoint: Checkpoint) -> io::Result<()> {
         let staging = self.staging();
         if is_folder(&staging)? {
             for path in children(&staging)? {
                 remove(&path)?;
-                step();
+                checkpoint();
             }
         }
         if remove(&staging)? {
-            step();
+            checkpoint();
             sync_folder(&self.path)?;
         }
         Ok(())
     }
 }
 
-/// One volume past `Incoming` speaks for all, which is what makes the mark a single rename.
+/// Whether a restore is marked whole. One volume past `Incoming` decides for all, so marking is a
+/// single rename.
 pub fn marked_whole(volumes: &[Volume]) -> io::Result<bool> {
     for volume in volumes {
         if volume.is_at(Stage::Whole)? || volume.is_at(Stage::Placing)? {

@@ -1,4 +1,4 @@
-//! Building an image for one platform.
+//! Builds an image for one platform, with `docker build` or `podman build`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,8 +11,8 @@ use cutover_spec::{Build, ImageRef, Redactor, Secret, SecretSource, Service};
 use tokio::process::Command;
 
 use crate::context::Context;
-use crate::engine::{Make, TemporaryTag};
-use crate::{Engine, LocalImage, OutputSink, Platform, lending};
+use crate::engine::{EngineKind, TemporaryTag};
+use crate::{Engine, LocalImage, OutputSink, Platform, temp_login};
 
 pub struct BuildRequest<'a> {
     pub service: &'a Service,
@@ -27,13 +27,13 @@ pub struct BuildRequest<'a> {
 impl Engine {
     pub async fn build(
         &self,
-        order: BuildRequest<'_>,
-        say: OutputSink<'_>,
+        request: BuildRequest<'_>,
+        on_line: OutputSink<'_>,
     ) -> Result<LocalImage, Failure> {
-        let BuildRequest { service, build, platform, .. } = order;
-        let context = Context::without(&service.secret_paths, build, self.make)?;
+        let BuildRequest { service, build, platform, .. } = request;
+        let context = Context::without(&service.secret_paths, build, self.kind)?;
         if let Some(note) = context.note() {
-            say(note);
+            on_line(note);
         }
         // No other build can move this tag, and the image cannot be pruned while it has it.
         let tag = Arc::new(TemporaryTag::new(self));
@@ -43,10 +43,11 @@ impl Engine {
         // A buildx builder keeps the image to itself unless it is given `--load`, which the classic
         // builder refuses. The first build shows which it is, and the second comes from its cache.
         let is_buildx =
-            matches!(self.make, Make::Docker { major: 23.. }) && is_set("BUILDX_BUILDER");
-        let mut said = Vec::new();
+            matches!(self.kind, EngineKind::Docker { major: 23.. }) && is_set("BUILDX_BUILDER");
+        let mut output_lines = Vec::new();
         for loads in [is_buildx, true] {
-            said = self.run_build(&order, &context, (&tag, &id_file), loads, say).await?;
+            output_lines =
+                self.run_build(&request, &context, (&tag, &id_file), loads, on_line).await?;
             // With containerd's image store, some builders note an ID that the engine does not know.
             let id = fs_err::read_to_string(&id_file).unwrap_or_default();
             let found = match self.inspect(id.trim()).await {
@@ -63,19 +64,21 @@ impl Engine {
         }
         let message = format!("the build of {} left no image in the engine", service.name);
         let hint = "use a builder that can load its image, as with `docker buildx use default`";
-        Err(self.blame(Failure::new(Code::BuildFailed, message).details(said).hint(hint)).await)
+        Err(self
+            .explain(Failure::new(Code::BuildFailed, message).details(output_lines).hint(hint))
+            .await)
     }
 
-    /// Gives the builder's last lines.
+    /// Returns the builder's last lines.
     async fn run_build(
         &self,
-        order: &BuildRequest<'_>,
+        request: &BuildRequest<'_>,
         context: &Context,
         (tag, id_file): (&TemporaryTag, &Path),
         loads: bool,
-        say: OutputSink<'_>,
+        on_line: OutputSink<'_>,
     ) -> Result<Vec<String>, Failure> {
-        let &BuildRequest { service, build, platform, secrets, login } = order;
+        let &BuildRequest { service, build, platform, secrets, login } = request;
         let mut command =
             self.command(&["build", "--platform", &platform.to_string(), "-t", &tag.name]);
         command.arg("--iidfile").arg(id_file).arg("-f").arg(&context.dockerfile);
@@ -97,38 +100,39 @@ impl Engine {
             command.arg(option);
         }
         command.arg(&context.folder);
-        let _loan = login.map(|login| lending::lend(login, self.make, &mut command)).transpose()?;
+        let _login =
+            login.map(|login| temp_login::apply(login, self.kind, &mut command)).transpose()?;
 
-        let own = secrets.values().chain(login.map(lending::secret));
+        let own = secrets.values().chain(login.map(temp_login::secret));
         let redactor = Redactor::new(own.chain(service.template.secrets.values()));
-        let said = match Self::follow(command, &redactor, say).await? {
-            Ok(said) => return Ok(said),
-            Err(said) => said,
+        let output_lines = match Self::follow(command, &redactor, on_line).await? {
+            Ok(output_lines) => return Ok(output_lines),
+            Err(output_lines) => output_lines,
         };
-        let hint = if said.iter().any(|line| line.contains("exec format error")) {
+        let hint = if output_lines.iter().any(|line| line.contains("exec format error")) {
             format!(
                 "to build for {platform}, install QEMU's binfmt handlers, or point DOCKER_HOST at such a machine"
             )
         } else {
-            format!("mend {}; no host was changed", build.dockerfile.display())
+            format!("fix {}; no host was changed", build.dockerfile.display())
         };
         let failure = Failure::new(Code::BuildFailed, format!("could not build {}", service.name));
-        Err(self.blame(failure.details(said).details(context.note()).hint(hint)).await)
+        Err(self.explain(failure.details(output_lines).details(context.note()).hint(hint)).await)
     }
 
     fn choose_builder(&self, command: &mut Command) {
-        match self.make {
+        match self.kind {
             // Its default format drops some of a Dockerfile's instructions.
-            Make::Podman => command.arg("--format=docker"),
+            EngineKind::Podman => command.arg("--format=docker"),
             // Secrets need BuildKit. Later versions choose it wherever it is installed.
-            Make::Docker { major: ..23 } if !is_set("DOCKER_BUILDKIT") => {
+            EngineKind::Docker { major: ..23 } if !is_set("DOCKER_BUILDKIT") => {
                 command.env("DOCKER_BUILDKIT", "1")
             }
             // An attestation has the time in it, and would give every push another digest.
-            Make::Docker { .. } if !is_set("BUILDX_NO_DEFAULT_ATTESTATIONS") => {
+            EngineKind::Docker { .. } if !is_set("BUILDX_NO_DEFAULT_ATTESTATIONS") => {
                 command.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1")
             }
-            Make::Docker { .. } => command,
+            EngineKind::Docker { .. } => command,
         };
     }
 }

@@ -15,7 +15,7 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Build, SecretPaths};
 use tempfile::TempDir;
 
-use crate::engine::Make;
+use crate::engine::EngineKind;
 use crate::ignore::IgnoreFiles;
 
 pub struct Context {
@@ -33,8 +33,12 @@ struct FilteredCopy {
 }
 
 impl Context {
-    pub fn without(secrets: &SecretPaths, build: &Build, make: Make) -> Result<Self, Failure> {
-        let ignored = IgnoreFiles::of(build, make);
+    pub fn without(
+        secrets: &SecretPaths,
+        build: &Build,
+        kind: EngineKind,
+    ) -> Result<Self, Failure> {
+        let ignored = IgnoreFiles::of(build, kind);
         let mut left_out = secrets.within(&build.context);
         if is_in_history(&build.context, &left_out) {
             left_out.insert(".git".into());

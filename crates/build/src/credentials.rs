@@ -1,4 +1,4 @@
-//! The operator's own login for a registry, from where `docker login` or `podman login` left it.
+//! Finds the operator's login for a registry, where `docker login` or `podman login` stored it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// Room for a keychain to ask its question.
+/// Long enough for a keychain to prompt the user.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default, Deserialize)]
@@ -60,7 +60,7 @@ pub(crate) fn podman_files() -> Vec<PathBuf> {
 /// An error never quotes a file or a helper's output.
 pub async fn own_login(image: &ImageRef) -> Result<Option<RegistryLogin>, String> {
     let docker = docker_folder().map(|folder| folder.join("config.json"));
-    let mut trouble = None;
+    let mut first_error = None;
     for path in docker.into_iter().chain(podman_files()) {
         let Ok(bytes) = std::fs::read(&path) else { continue };
         let proof = match serde_json::from_slice::<Config>(&bytes) {
@@ -73,10 +73,10 @@ pub async fn own_login(image: &ImageRef) -> Result<Option<RegistryLogin>, String
                 return Ok(Some(RegistryLogin { server: image.registry().to_owned(), proof }));
             }
             Ok(None) => {}
-            Err(why) => trouble = trouble.or(Some(why)),
+            Err(why) => first_error = first_error.or(Some(why)),
         }
     }
-    trouble.map_or(Ok(None), Err)
+    first_error.map_or(Ok(None), Err)
 }
 
 /// Of the entries that are for the image, the most exact. Docker's may be URLs, and Podman's may

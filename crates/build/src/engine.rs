@@ -1,5 +1,6 @@
-//! The operator's Docker or Podman, through its own command, so that its contexts, `DOCKER_HOST`,
-//! builders and logins all apply.
+//! Runs the operator's `docker` or `podman` to inspect, tag, push and save images.
+//!
+//! It uses the command and not the API, so that contexts, `DOCKER_HOST`, builders and logins all apply.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -19,7 +20,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use crate::{Platform, lending};
+use crate::{Platform, temp_login};
 
 /// How many of a command's last lines its failure shows.
 const LAST_LINES: usize = 20;
@@ -32,7 +33,7 @@ const MAX_LINE: u64 = 1 << 20;
 pub type OutputSink<'a> = &'a (dyn Fn(String) + Sync);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Make {
+pub(crate) enum EngineKind {
     Docker { major: u32 },
     Podman,
 }
@@ -40,7 +41,7 @@ pub(crate) enum Make {
 #[derive(Debug, Clone)]
 pub struct Engine {
     program: OsString,
-    pub(crate) make: Make,
+    pub(crate) kind: EngineKind,
 }
 
 #[derive(Debug, Clone)]
@@ -52,7 +53,7 @@ pub struct LocalImage {
     pub platform: Platform,
     /// Where it has been pushed to or pulled from.
     pub digests: Vec<ImageRef>,
-    /// Of an image that was just built.
+    /// Set for an image that was just built.
     pub(crate) _tag: Option<Arc<TemporaryTag>>,
 }
 
@@ -104,7 +105,9 @@ impl LocalImage {
     fn read(description: &[u8]) -> Option<Self> {
         let mut image = serde_json::from_slice::<Vec<Inspected>>(description).ok()?.pop()?;
         // The ID of the parent, in an image of Docker's first builder.
-        image.config.as_object_mut().map(|config| config.remove("Image"));
+        if let Some(config) = image.config.as_object_mut() {
+            config.remove("Image");
+        }
         let ids = image.root.layers.unwrap_or_default();
         let content = json!([ids, image.os, image.architecture, image.config, image.healthcheck]);
         Some(Self {
@@ -112,13 +115,18 @@ impl LocalImage {
             key: Digest::of(blake3::hash(content.to_string().as_bytes())),
             layers: ids.iter().map(|id| Digest::of_layer(id)).collect::<Option<_>>()?,
             platform: Platform::new(&image.os, &image.architecture),
-            digests: image.repo_digests.iter().flatten().flat_map(|it| it.parse()).collect(),
+            digests: image
+                .repo_digests
+                .iter()
+                .flatten()
+                .flat_map(|digest| digest.parse())
+                .collect(),
             _tag: None,
         })
     }
 }
 
-impl Make {
+impl EngineKind {
     /// From what `--version` prints. Podman may be installed under the name `docker`.
     fn read(version: &str) -> Self {
         if version.to_lowercase().contains("podman") {
@@ -132,12 +140,13 @@ impl Make {
 impl Engine {
     pub async fn find() -> Result<Self, Failure> {
         let named = std::env::var_os("CUTOVER_BUILDER").filter(|name| !name.is_empty());
-        let programs = named.map_or_else(|| vec!["docker".into(), "podman".into()], |it| vec![it]);
+        let programs =
+            named.map_or_else(|| vec!["docker".into(), "podman".into()], |name| vec![name]);
         for program in &programs {
             let mut command = Command::new(program);
             if let Ok(output) = command.arg("--version").stdin(Stdio::null()).output().await {
-                let make = Make::read(&String::from_utf8_lossy(&output.stdout));
-                return Ok(Self { program: program.clone(), make });
+                let kind = EngineKind::read(&String::from_utf8_lossy(&output.stdout));
+                return Ok(Self { program: program.clone(), kind });
             }
         }
         let names: Vec<_> = programs.iter().map(|name| format!("`{}`", name.display())).collect();
@@ -149,10 +158,10 @@ impl Engine {
     /// The name of the program, if there is one and its engine answers.
     pub async fn check() -> Result<String, Failure> {
         let engine = Self::find().await?;
-        match engine.answers().await {
-            true => Ok(engine.program.display().to_string()),
-            false => Err(engine.silence()),
+        if !engine.answers().await {
+            return Err(engine.unreachable());
         }
+        Ok(engine.program.display().to_string())
     }
 
     async fn answers(&self) -> bool {
@@ -165,18 +174,18 @@ impl Engine {
         command
     }
 
-    /// An engine that does not answer has one mend, whatever was asked of it.
-    pub(crate) async fn blame(&self, failure: Failure) -> Failure {
-        if self.answers().await { failure } else { self.silence().details(failure.details) }
+    /// Replaces the failure if the engine does not answer, because then that is the cause.
+    pub(crate) async fn explain(&self, failure: Failure) -> Failure {
+        if self.answers().await { failure } else { self.unreachable().details(failure.details) }
     }
 
-    fn silence(&self) -> Failure {
+    fn unreachable(&self) -> Failure {
         let program = self.program.display();
         Failure::new(Code::NoBuilder, format!("`{program}` on this machine reaches no engine"))
             .hint(format!("start it, or set DOCKER_HOST or a context, until `{program} ps` works"))
     }
 
-    /// Gives the command's output, or else the lines of its complaint.
+    /// Returns the command's output, or else the lines of its standard error.
     async fn ask(mut command: Command) -> Result<Vec<u8>, Vec<String>> {
         let output = async { command.stderr(Stdio::piped()).spawn()?.wait_with_output().await };
         match output.await {
@@ -192,7 +201,7 @@ impl Engine {
     pub(crate) async fn follow(
         mut command: Command,
         redactor: &Redactor,
-        say: OutputSink<'_>,
+        on_line: OutputSink<'_>,
     ) -> io::Result<Result<Vec<String>, Vec<String>>> {
         let (output, input) = io::pipe()?;
         let mut child = command.stdout(input.try_clone()?).stderr(input).spawn()?;
@@ -208,7 +217,7 @@ impl Engine {
                 if !text.is_empty() {
                     last.drain(..last.len().saturating_sub(LAST_LINES - 1));
                     last.push_back(text.clone());
-                    say(text);
+                    on_line(text);
                 }
             }
         };
@@ -229,22 +238,22 @@ impl Engine {
     pub async fn inspect(&self, name: &str) -> Result<LocalImage, Failure> {
         let mut command = self.command(&["image", "inspect", name]);
         command.stdout(Stdio::piped());
-        let said = match Self::ask(command).await.map(|it| LocalImage::read(&it)) {
+        let output_lines = match Self::ask(command).await.map(|json| LocalImage::read(&json)) {
             Ok(Some(image)) => return Ok(image),
             Ok(None) => vec!["its description could not be read".to_owned()],
-            Err(said) => said,
+            Err(output_lines) => output_lines,
         };
         let message = format!("the image {name} is not on this machine");
-        let failure = Failure::new(Code::ImageUnavailable, message).details(said);
-        Err(self.blame(failure.hint("build or pull it here first")).await)
+        let failure = Failure::new(Code::ImageUnavailable, message).details(output_lines);
+        Err(self.explain(failure.hint("build or pull it here first")).await)
     }
 
     pub async fn tag(&self, image: &LocalImage, name: impl Display) -> Result<(), Failure> {
         let mut command = self.command(&["tag", &image.id, &name.to_string()]);
         command.stdout(Stdio::null());
-        Self::ask(command).await.map(drop).map_err(|said| {
+        Self::ask(command).await.map(drop).map_err(|output_lines| {
             Failure::new(Code::BuildFailed, format!("could not tag the image as {name}"))
-                .details(said)
+                .details(output_lines)
         })
     }
 
@@ -254,12 +263,12 @@ impl Engine {
         image: &LocalImage,
         name: &ImageRef,
         login: Option<&RegistryLogin>,
-        say: OutputSink<'_>,
+        on_line: OutputSink<'_>,
     ) -> Result<ImageRef, Failure> {
         for _ in 0..MAX_PUSHES {
             self.tag(image, name).await?;
-            let pushed = self.push_once(image, name, login, say).await?;
-            if self.make == Make::Podman {
+            let pushed = self.push_once(image, name, login, on_line).await?;
+            if self.kind == EngineKind::Podman {
                 return Ok(pushed);
             }
             // Docker pushes only by a tag, which another build may have moved meanwhile. With
@@ -280,35 +289,43 @@ impl Engine {
         image: &LocalImage,
         name: &ImageRef,
         login: Option<&RegistryLogin>,
-        say: OutputSink<'_>,
+        on_line: OutputSink<'_>,
     ) -> Result<ImageRef, Failure> {
         let mut command = self.command(&["push"]);
         let note = tempfile::NamedTempFile::new()?;
-        if self.make == Make::Podman {
+        if self.kind == EngineKind::Podman {
             command.arg("--digestfile").arg(note.path()).arg(&image.id);
         }
         command.arg(name.to_string());
-        let _loan = login.map(|login| lending::lend(login, self.make, &mut command)).transpose()?;
-        let failed = |said| {
-            Failure::new(Code::PushFailed, format!("could not push {name}")).details(said).hint(
-                format!("log in to {} on this machine, or add a `registry` block", name.registry()),
-            )
+        let _login =
+            login.map(|login| temp_login::apply(login, self.kind, &mut command)).transpose()?;
+        let failed = |output_lines| {
+            Failure::new(Code::PushFailed, format!("could not push {name}"))
+                .details(output_lines)
+                .hint(format!(
+                    "log in to {} on this machine, or add a `registry` block",
+                    name.registry()
+                ))
         };
-        let redactor = Redactor::new(login.into_iter().map(lending::secret));
-        let said = Self::follow(command, &redactor, say).await?.map_err(failed)?;
+        let redactor = Redactor::new(login.into_iter().map(temp_login::secret));
+        let output_lines = Self::follow(command, &redactor, on_line).await?.map_err(failed)?;
         let noted = fs_err::read_to_string(note.path())?;
-        let told = said.iter().rev().find_map(|line| line.split_once("digest: ")).map(|it| it.1);
+        let told = output_lines
+            .iter()
+            .rev()
+            .find_map(|line| line.split_once("digest: "))
+            .map(|(_, rest)| rest);
         let digest =
             noted.split_whitespace().chain(told.into_iter().flat_map(str::split_whitespace));
         let mut names = digest.flat_map(|digest| format!("{}@{digest}", name.repository()).parse());
-        names.next().ok_or_else(|| failed(vec!["the engine told no digest".to_owned()]))
+        names.next().ok_or_else(|| failed(vec!["the engine reported no digest".to_owned()]))
     }
 
     /// The archive has no name, so nothing is left of it however this process ends.
     pub(crate) async fn save(&self, image: &LocalImage) -> Result<File, Failure> {
-        let failed = |said| {
+        let failed = |output_lines| {
             Failure::new(Code::ImageUnavailable, "could not save the image on this machine")
-                .details(said)
+                .details(output_lines)
                 .hint("it needs room for a copy in TMPDIR")
         };
         let file = tempfile::tempfile().map_err(|error| failed(vec![error.to_string()]))?;
@@ -324,9 +341,9 @@ mod tests {
 
     #[test]
     fn an_engine_is_known_by_what_it_says_of_itself() {
-        let docker = Make::read("Docker version 20.10.24+dfsg1, build 297e128");
-        assert_eq!(docker, Make::Docker { major: 20 });
-        assert_eq!(Make::read("podman version 4.3.1"), Make::Podman);
+        let docker = EngineKind::read("Docker version 20.10.24+dfsg1, build 297e128");
+        assert_eq!(docker, EngineKind::Docker { major: 20 });
+        assert_eq!(EngineKind::read("podman version 4.3.1"), EngineKind::Podman);
     }
 
     #[test]

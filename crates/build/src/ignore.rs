@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cutover_spec::Build;
 use regex::Regex;
 
-use crate::engine::Make;
+use crate::engine::EngineKind;
 
 /// The ignore files that the builder may go by. Which one it takes depends on its kind and version,
 /// so a path counts as ignored only where all of them agree.
@@ -23,10 +23,10 @@ struct Rule {
 }
 
 impl IgnoreFiles {
-    pub fn of(build: &Build, make: Make) -> Self {
-        let endings: &[&str] = match make {
-            Make::Podman => &["containerignore", "dockerignore"],
-            Make::Docker { .. } => &["dockerignore"],
+    pub fn of(build: &Build, kind: EngineKind) -> Self {
+        let endings: &[&str] = match kind {
+            EngineKind::Podman => &["containerignore", "dockerignore"],
+            EngineKind::Docker { .. } => &["dockerignore"],
         };
         let mut in_context = endings.iter().map(|ending| build.context.join(format!(".{ending}")));
         let general = in_context.find(|path| path.is_file());

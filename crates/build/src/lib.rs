@@ -1,19 +1,20 @@
-//! Builds, pushes and packs, on the operator's machine, what is to be deployed. It knows no host.
+//! Builds and pushes images, and packs images and folders for transfer. It runs on the operator's
+//! machine, and knows no host.
 
+mod artifact;
 mod build;
 mod context;
 mod credentials;
 mod engine;
-mod folder;
-mod git;
 mod ignore;
-mod lending;
-mod parcel;
+mod listing;
 mod platform;
+mod revision;
+mod temp_login;
 
+pub use artifact::{Artifact, Block};
 pub use build::BuildRequest;
 pub use credentials::own_login;
 pub use engine::{Engine, LocalImage, OutputSink};
-pub use git::{Replaced, replaced, revision};
-pub use parcel::{Artifact, Block};
 pub use platform::Platform;
+pub use revision::{Replaced, replaced, revision};

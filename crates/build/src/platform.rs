@@ -1,4 +1,4 @@
-//! Operating systems and architectures, in the words of images.
+//! Names operating systems and architectures as images do.
 
 use std::fmt;
 use std::io::Read;

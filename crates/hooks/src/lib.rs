@@ -1,13 +1,14 @@
-//! Carries out a rollout's steps on one machine, and undoes them whatever becomes of the CLI.
+//! Runs a rollout's hooks on one machine, and runs their undos even if the CLI is gone.
 //!
 //! It needs no agent, engine or root. Its calls are in [`cutover_protocol::runner`].
 
-mod debts;
+mod context;
 mod haproxy;
 mod outbox;
 mod session;
 mod signals;
 mod task;
+mod undo;
 
-pub use debts::wind_up;
 pub use session::serve;
+pub use undo::wind_up;

@@ -1,4 +1,4 @@
-//! Answers on their way to a CLI, which may have stopped reading.
+//! Queues answers for a CLI that may have stopped reading.
 
 use std::sync::Arc;
 
@@ -54,9 +54,9 @@ impl Caller {
     }
 }
 
-/// Who hears a task's lines.
+/// Who receives a task's lines.
 #[derive(Clone, Copy)]
-pub enum Audience<'a> {
+pub enum Listener<'a> {
     /// It gets every line, and the task waits for it.
     Awaited(&'a Caller),
     /// It misses the lines that it is too slow for, so that it cannot hold up an undo.
@@ -64,8 +64,8 @@ pub enum Audience<'a> {
     Nobody,
 }
 
-impl Audience<'_> {
-    pub async fn tell(self, line: Line) {
+impl Listener<'_> {
+    pub async fn send(self, line: Line) {
         let (caller, place) = match self {
             Self::Awaited(caller) => {
                 (caller, caller.outbox.room.clone().acquire_owned().await.ok())
@@ -78,7 +78,7 @@ impl Audience<'_> {
         }
     }
 
-    pub async fn remark(self, text: String) {
-        self.tell(Line { text, is_aside: true }).await;
+    pub async fn note(self, text: String) {
+        self.send(Line { text, is_aside: true }).await;
     }
 }

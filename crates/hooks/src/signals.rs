@@ -1,4 +1,4 @@
-//! The signals that end a runner, and those that its commands must not inherit as ignored.
+//! Handles the signals that stop a runner, and keeps its commands from inheriting ignored ones.
 
 use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,4 +1,4 @@
-//! Copies a revision's static files to where the proxy serves them.
+//! Copies a revision's static files to the folder from which the proxy serves them.
 //!
 //! A copy holds only plain files and folders, so no path in it can lead out of it. It is named by a
 //! hash of all in it, and gets that name only when it is whole.
@@ -24,14 +24,14 @@ pub struct AssetCopy {
 }
 
 impl AssetCopy {
-    pub(crate) fn refusal(&self, why: &str) -> Failure {
+    pub(crate) fn unavailable(&self, why: &str) -> Failure {
         Failure::new(Code::AssetsUnavailable, format!("the assets' folder {} {why}", self.from))
             .hint("set `proxy.assets.from` to the folder that holds the built static files")
     }
 
-    /// From an archive in which `from` lies `depth` folders deep. Answers with the copy's name.
+    /// Copies from an archive in which `from` is `depth` folders deep. Returns the copy's name.
     pub(crate) fn copy_archive(&self, archive: impl Read, depth: usize) -> Result<String, Failure> {
-        let mut copy = Draft::begin(self)?;
+        let mut copy = PendingCopy::begin(self)?;
         let is_top = |part: &Component| matches!(part, Component::CurDir | Component::RootDir);
         let below_top =
             |path: &Path| path.components().skip(depth).skip_while(is_top).collect::<PathBuf>();
@@ -40,22 +40,22 @@ impl AssetCopy {
             let (name, kind) = (below_top(&entry.path()?), entry.header().entry_type());
             if kind.is_file() {
                 copy.add(&name, entry)?;
-            } else if let Some(twin) = entry.link_name()?.filter(|_| kind.is_hard_link()) {
-                let twin = below_top(&twin);
-                if is_public(&twin) && copy.folder.join(&twin).is_file() {
-                    copy.add(&name, fs::File::open(copy.folder.join(twin))?)?;
+            } else if let Some(target) = entry.link_name()?.filter(|_| kind.is_hard_link()) {
+                let target = below_top(&target);
+                if is_public(&target) && copy.folder.join(&target).is_file() {
+                    copy.add(&name, fs::File::open(copy.folder.join(target))?)?;
                 }
             }
         }
         copy.finish()
     }
 
-    /// Answers with the copy's name.
+    /// Copies from a folder of the host. Returns the copy's name.
     pub(crate) fn copy_folder(&self, root: &Path) -> Result<String, Failure> {
         if !root.is_dir() {
-            return Err(self.refusal(&format!("is not on the host, at {}", root.display())));
+            return Err(self.unavailable(&format!("is not on the host, at {}", root.display())));
         }
-        let mut copy = Draft::begin(self)?;
+        let mut copy = PendingCopy::begin(self)?;
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(root.join(&folder))? {
@@ -82,19 +82,19 @@ fn is_public(name: &Path) -> bool {
 }
 
 /// A copy that is under way. It removes itself unless it is finished.
-struct Draft<'a> {
-    order: &'a AssetCopy,
+struct PendingCopy<'a> {
+    request: &'a AssetCopy,
     folder: PathBuf,
-    /// Of each file's name and content.
+    /// The hash of each file's name and content.
     hashes: Vec<[u8; 32]>,
     bytes: u64,
 }
 
-impl<'a> Draft<'a> {
-    fn begin(order: &'a AssetCopy) -> io::Result<Self> {
-        let folder = order.store.join(format!("draft-{:x}", fastrand::u64(..)));
+impl<'a> PendingCopy<'a> {
+    fn begin(request: &'a AssetCopy) -> io::Result<Self> {
+        let folder = request.store.join(format!("draft-{:x}", fastrand::u64(..)));
         cutover_state::private_dir(&folder)?;
-        Ok(Self { order, folder, hashes: Vec::new(), bytes: 0 })
+        Ok(Self { request, folder, hashes: Vec::new(), bytes: 0 })
     }
 
     fn add(&mut self, name: &Path, content: impl Read) -> Result<(), Failure> {
@@ -106,7 +106,7 @@ impl<'a> Draft<'a> {
         let room = MAX_BYTES + 1 - self.bytes;
         self.bytes += io::copy(&mut content.take(room), &mut fs::File::create(&path)?)?;
         if self.bytes > MAX_BYTES || self.hashes.len() == MAX_FILES {
-            return Err(self.order.refusal("holds more than 2 GiB or 100,000 files"));
+            return Err(self.request.unavailable("holds more than 2 GiB or 100,000 files"));
         }
         let mut hasher = blake3::Hasher::new();
         hasher.update(name.as_os_str().as_encoded_bytes()).update(b"\0");
@@ -116,23 +116,25 @@ impl<'a> Draft<'a> {
 
     fn finish(mut self) -> Result<String, Failure> {
         if self.hashes.is_empty() {
-            return Err(self.order.refusal("holds no file that is neither a link nor hidden"));
+            return Err(self
+                .request
+                .unavailable("holds no file that is neither a link nor hidden"));
         }
         // The same files get the same name on every host, in whatever order they came.
         self.hashes.sort_unstable();
         let mut digest = blake3::hash(self.hashes.as_flattened()).to_string();
         digest.truncate(DIGEST_LENGTH);
-        let place = self.order.store.join(&digest);
+        let place = self.request.store.join(&digest);
         if !place.exists() {
             sync_file_system(&self.folder)?;
             fs::rename(&self.folder, place)?;
-            fs::File::open(&self.order.store)?.sync_all()?;
+            fs::File::open(&self.request.store)?.sync_all()?;
         }
         Ok(digest)
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for PendingCopy<'_> {
     fn drop(&mut self) {
         fs::remove_dir_all(&self.folder).ok();
     }
@@ -172,8 +174,8 @@ mod tests {
         }
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("outside"), "private").unwrap();
-        let order = AssetCopy { from: "/public".to_owned(), store: root.path().join("store") };
-        let digest = order.copy_archive(&archive.into_inner().unwrap()[..], 1).unwrap();
+        let request = AssetCopy { from: "/public".to_owned(), store: root.path().join("store") };
+        let digest = request.copy_archive(&archive.into_inner().unwrap()[..], 1).unwrap();
 
         let names = |folder: &Path| {
             let mut names: Vec<_> =
@@ -181,7 +183,7 @@ mod tests {
             names.sort();
             names
         };
-        assert_eq!(names(&order.store), [digest.as_str()]);
-        assert_eq!(names(&order.store.join(digest)), ["a.js", "twin.js"]);
+        assert_eq!(names(&request.store), [digest.as_str()]);
+        assert_eq!(names(&request.store.join(digest)), ["a.js", "twin.js"]);
     }
 }

@@ -1,4 +1,4 @@
-//! The uploaded binary that this process was started from.
+//! Locates the uploaded bundle that this process was started from.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! A command whose input and output the agent holds.
+//! Defines a command whose input and output the agent controls, as for `exec`, `run` and backups.
 
 use std::pin::Pin;
 
@@ -21,7 +21,7 @@ pub enum ExecRequest {
     },
     /// It ends when its console is dropped.
     OneOff(Box<Launch>),
-    /// On the volumes that this launch would mount.
+    /// Works on the volumes that this launch would mount.
     Volumes(Box<Launch>, VolumeWork),
 }
 
@@ -57,14 +57,14 @@ impl Console {
         let Self { mut input, mut output, control } = self;
         input.shutdown().await.ok();
         drop(input);
-        let mut said = Vec::new();
+        let mut output_text = Vec::new();
         while let Some(Chunk::Output(data) | Chunk::Error(data)) =
             output.next().await.transpose()?
         {
-            if said.len() < MAX_KEPT_OUTPUT {
-                said.extend(data.0);
+            if output_text.len() < MAX_KEPT_OUTPUT {
+                output_text.extend(data.0);
             }
         }
-        Ok((control.exit_code().await?, String::from_utf8_lossy(&said).into_owned()))
+        Ok((control.exit_code().await?, String::from_utf8_lossy(&output_text).into_owned()))
     }
 }

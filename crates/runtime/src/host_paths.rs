@@ -1,5 +1,6 @@
-//! Looks at paths of the host. The agent's container cannot see them, so this runs in a short-lived
-//! one that has the host's root mounted.
+//! Inspects and chowns paths of the host.
+//!
+//! The agent's container cannot see them, so this runs in a short-lived one with the host's root mounted.
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
@@ -21,7 +22,7 @@ pub fn inspect(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
     output.flush()
 }
 
-/// Gives those of the folders that are root's to a user.
+/// Changes the owner of those folders that belong to root.
 pub fn chown(user: u32, group: Option<u32>, folders: &[PathBuf]) -> io::Result<()> {
     for folder in folders {
         if fs_err::metadata(folder)?.uid() == 0 {

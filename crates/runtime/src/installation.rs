@@ -1,4 +1,5 @@
-//! What it takes to keep cutover's own two processes on a host.
+//! Defines [`Installation`], the trait that starts and removes the agent, the proxy and the
+//! gateways.
 
 use async_trait::async_trait;
 use cutover_protocol::Failure;
@@ -10,19 +11,19 @@ pub trait Installation: Send + Sync {
     /// Starts the agent of this build, in place of one of another build.
     async fn start_agent(&self) -> Result<(), Failure>;
 
-    /// The agent's last words, for when it does not come up.
+    /// The agent's last log lines, to show when it fails to start.
     async fn agent_log(&self) -> Vec<String>;
 
     /// Starts the proxy of this build, beside any other.
     async fn start_proxy(&self) -> Result<(), Failure>;
 
-    /// The last words of this build's proxy.
+    /// The last log lines of this build's proxy.
     async fn proxy_log(&self) -> Vec<String>;
 
     /// Ends the proxy of a build for good.
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure>;
 
-    /// Whether the engine itself answers for the accessories of a named group.
+    /// Whether the engine's own DNS resolves the accessories of a named group.
     fn names_accessories(&self) -> bool {
         false
     }

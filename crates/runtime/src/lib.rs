@@ -1,29 +1,32 @@
-//! Starts, stops, lists and watches replicas, and cutover's own two processes.
+//! Starts, stops, lists and watches replicas, and installs the agent and the proxy, on Docker,
+//! Podman or as plain processes.
 
 mod assets;
 mod bundle;
 mod console;
-mod dock;
 pub mod docker;
 pub mod host_paths;
 mod installation;
+mod instance;
+mod interface;
+mod launch;
+mod location;
+mod log_line;
 pub mod podman;
 mod ports;
 pub mod process;
-mod replicas;
 mod secret_files;
-mod site;
+mod staging;
 mod storage;
 mod systemd;
 
 pub use assets::AssetCopy;
 pub use bundle::Bundle;
 pub use console::{Console, Control, ExecRequest, Output, VolumeWork};
-pub use dock::StagingArea;
 pub use installation::Installation;
-pub use replicas::{
-    Address, Exit, Forward, ImageRequest, Instance, InstanceState, Launch, LaunchKind, LogSpan,
-    ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
-};
-pub use site::InstallLocation;
+pub use instance::{Address, Exit, Forward, Instance, InstanceState};
+pub use interface::{ImageRequest, LogSpan, ProgressSink, ResourceUsage, Runtime, RuntimeEvent};
+pub use launch::{Launch, LaunchKind};
+pub use location::InstallLocation;
+pub use staging::StagingArea;
 pub use storage::{Contents, MountState, Storage};

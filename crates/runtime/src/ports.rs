@@ -1,4 +1,4 @@
-//! Choosing the loopback port of a replica.
+//! Chooses a free loopback port for a replica.
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
@@ -9,7 +9,7 @@ use tokio::net::TcpSocket;
 
 /// Below the range from which the kernel picks ports for outgoing connections.
 const PORTS: std::ops::Range<u16> = 20000..32000;
-/// An earlier choice has been bound by its process long since.
+/// How many claims are kept. The process of an older one has long since bound its port.
 const MAX_CLAIMS: usize = 128;
 
 /// Until its process binds it, a port looks free to the other installations on this machine. The

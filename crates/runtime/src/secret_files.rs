@@ -1,5 +1,6 @@
-//! The secret files of one replica, in a folder of their own. What keeps the host's other users out
-//! is a private folder above it, which a container does not see.
+//! Writes the secret files of one replica to a folder of their own.
+//!
+//! A private parent folder, which the container does not see, keeps the host's other users out.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
@@ -7,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cutover_spec::ReplicaSpec;
-use cutover_state::private_dir;
+use cutover_state::{private_dir, remove_dir};
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 /// No secret can have this name.
@@ -50,18 +51,11 @@ pub fn write(folder: &Path, template: &ReplicaSpec, readers: Readers) -> io::Res
     folder.ancestors().take(3).try_for_each(|folder| fs_err::File::open(folder)?.sync_all())
 }
 
-pub fn remove(folder: &Path) -> io::Result<()> {
-    match fs_err::remove_dir_all(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
-}
-
 /// The folder of a one-off command, which goes when this is dropped.
-pub struct ScratchFolder(pub PathBuf);
+pub struct TempSecrets(pub PathBuf);
 
-impl Drop for ScratchFolder {
+impl Drop for TempSecrets {
     fn drop(&mut self) {
-        remove(&self.0).unwrap_or_else(|error| tracing::warn!("{error}"));
+        remove_dir(&self.0).unwrap_or_else(|error| tracing::warn!("{error}"));
     }
 }

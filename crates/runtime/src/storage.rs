@@ -1,4 +1,4 @@
-//! What the agent needs of a runtime whose replicas mount volumes and folders of the host.
+//! Defines [`Storage`], the trait that inspects, creates and removes volumes and host folders.
 
 use std::path::Path;
 
@@ -41,7 +41,7 @@ pub trait Storage: Send + Sync {
     /// The volumes that were created for a service.
     async fn owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
 
-    /// Removes those, and names them.
+    /// Removes the volumes that were created for a service, and returns their names.
     async fn remove_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;
 
     /// The volumes that were created for a group, each with the environment that it was for.

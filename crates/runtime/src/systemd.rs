@@ -1,4 +1,4 @@
-//! The unit that brings a part of cutover back after a crash or a reboot, where there is systemd.
+//! Installs the systemd unit that restarts the agent or Podman's API after a crash or a reboot.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -7,10 +7,10 @@ use cutover_state::StateDir;
 use tokio::process::Command;
 
 pub struct Unit {
-    part: &'static str,
+    component: &'static str,
     name: String,
     path: PathBuf,
-    is_users: bool,
+    is_user_unit: bool,
 }
 
 /// One word of a unit file, in which nothing is expanded.
@@ -25,29 +25,33 @@ impl Unit {
         std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0")
     }
 
-    pub fn of(home: &StateDir, part: &'static str) -> Option<Self> {
-        runs().then_some(())?;
-        let name = format!("{}.service", home.marked(&format!("cutover-{part}")));
-        let is_users = !rustix::process::geteuid().is_root();
-        let folder = if is_users {
+    pub fn of(home: &StateDir, component: &'static str) -> Option<Self> {
+        if !is_running() {
+            return None;
+        }
+        let name = format!("{}.service", home.marked(&format!("cutover-{component}")));
+        let is_user_unit = !rustix::process::geteuid().is_root();
+        let folder = if is_user_unit {
             std::env::home_dir()?.join(".config/systemd/user")
         } else {
             "/etc/systemd/system".into()
         };
-        Some(Self { part, path: folder.join(&name), name, is_users })
+        Some(Self { component, path: folder.join(&name), name, is_user_unit })
     }
 
     async fn systemctl(&self, arguments: &[&str]) -> bool {
-        succeeds(Command::new("systemctl").args(self.is_users.then_some("--user")).args(arguments))
-            .await
+        succeeds(
+            Command::new("systemctl").args(self.is_user_unit.then_some("--user")).args(arguments),
+        )
+        .await
     }
 
-    /// Says whether systemd runs the command now. A user's session may have no manager.
+    /// Returns whether systemd now runs the command. A user's session may have no systemd instance.
     pub async fn install(&self, command: &[&Path]) -> bool {
         let text = self.text(command, &std::env::var("PATH").unwrap_or_default());
         let has_folder =
             self.path.parent().is_some_and(|folder| std::fs::create_dir_all(folder).is_ok());
-        if self.is_users {
+        if self.is_user_unit {
             linger().await;
         }
         let started = has_folder
@@ -73,7 +77,7 @@ impl Unit {
     fn text(&self, command: &[&Path], search_path: &str) -> String {
         let words: Vec<_> =
             command.iter().map(|word| quoted(&word.to_string_lossy()).replace('$', "$$")).collect();
-        let (target, user) = if self.is_users {
+        let (target, user) = if self.is_user_unit {
             ("default.target", "")
         } else {
             ("multi-user.target", "User=root\n")
@@ -82,14 +86,14 @@ impl Unit {
             "[Unit]\nDescription=cutover {}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
              [Service]\n{user}ExecStart={}\nEnvironment={}\nRestart=always\nRestartSec=1\nKillMode=process\nOOMPolicy=continue\n\n\
              [Install]\nWantedBy={target}\n",
-            self.part,
+            self.component,
             words.join(" "),
             quoted(&format!("PATH={search_path}")),
         )
     }
 }
 
-pub fn runs() -> bool {
+pub fn is_running() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 
@@ -113,8 +117,12 @@ mod tests {
 
     #[test]
     fn a_path_stays_one_word_of_text() {
-        let unit =
-            Unit { part: "agent", name: String::new(), path: PathBuf::new(), is_users: true };
+        let unit = Unit {
+            component: "agent",
+            name: String::new(),
+            path: PathBuf::new(),
+            is_user_unit: true,
+        };
         let text = unit.text(&[Path::new("/a b/cutover"), Path::new("/%h/$X/\"")], "/bin");
         assert!(text.contains(r#"ExecStart="/a b/cutover" "/%%h/$$X/\"""#), "{text}");
     }

@@ -9,7 +9,7 @@ use crate::{pack, settle, unpack};
 const MANIFEST: &str = r#"{"format":1,"volumes":["conf","data","logs"]}"#;
 
 /// The message, after checking that nothing has changed or is left behind.
-fn refusal(root: &Path, input: impl Read) -> String {
+fn errors(root: &Path, input: impl Read) -> String {
     let before = snapshot(root);
     let error = unpack(root, input).unwrap_err();
     assert_eq!(snapshot(root), before, "{error}");
@@ -54,7 +54,7 @@ fn offsets(archive: &[u8]) -> impl Iterator<Item = usize> + use<> {
 fn an_archive_cut_anywhere_leaves_the_old_data() {
     let (archive, root) = (packed(new_data().path()), old_data());
     for at in offsets(&archive) {
-        let message = refusal(root.path(), &archive[..at]);
+        let message = errors(root.path(), &archive[..at]);
         assert!(message.contains("cut short"), "at {at}: {message}");
     }
 }
@@ -65,7 +65,7 @@ fn a_byte_flipped_anywhere_leaves_the_old_data() {
     for at in offsets(&archive) {
         let mut altered = archive.clone();
         altered[at] ^= 1;
-        let message = refusal(root.path(), &altered[..]);
+        let message = errors(root.path(), &altered[..]);
         assert!(message.contains("damaged") || at < 1024, "at {at}: {message}");
     }
 }
@@ -91,7 +91,7 @@ fn each_wrong_input_gets_its_own_mend() {
     ];
     let root = old_data();
     for (input, expected) in cases {
-        let message = refusal(root.path(), &input[..]);
+        let message = errors(root.path(), &input[..]);
         assert!(message.contains(expected), "{expected}: {message}");
     }
 }
@@ -118,7 +118,7 @@ fn no_entry_reaches_outside_its_staging() {
     let with =
         |entries| handmade(MANIFEST, &[&start[..], entries, &[(Directory, "logs", "")]].concat());
     for (entries, expected) in cases {
-        let message = refusal(root.path(), &with(entries)[..]);
+        let message = errors(root.path(), &with(entries)[..]);
         assert!(message.contains(expected), "{entries:?}: {message}");
     }
     unpack(root.path(), &with(&[])[..]).expect("only the added entries are at fault");
@@ -133,7 +133,7 @@ fn a_failure_to_read_is_not_blamed_on_the_archive() {
         }
     }
     let archive = packed(new_data().path());
-    assert_eq!(refusal(old_data().path(), archive[..4096].chain(Broken)), "the link broke");
+    assert_eq!(errors(old_data().path(), archive[..4096].chain(Broken)), "the link broke");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn any_other_bytes_leave_the_old_data() {
     let end = archive.iter().rposition(|byte| *byte != 0).unwrap();
     cutover_testkit::fuzz::bytes(30, &[&archive], |input| {
         if !input.starts_with(&archive[..=end]) {
-            refusal(root.path(), input);
+            errors(root.path(), input);
         }
     });
 }

@@ -1,4 +1,4 @@
-//! Gives each host the engine that it lacks: first a list of commands, and then their run.
+//! Installs the engine that each host is missing: first plans the commands, and then runs them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,16 +9,16 @@ use cutover_spec::Host;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::engine::{self, Lack};
+use super::engine::{self, Prerequisite};
+use super::facts::Facts;
 use super::finding::Level;
-use super::survey::Survey;
-use super::{recipe, targets_by_host};
+use super::{install_commands, targets_by_host};
 use crate::ssh::Connector;
 use crate::{Error, HostFailure, Partial, SshBackend, Target};
 
-const COMMAND_PATIENCE: Duration = Duration::from_mins(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(20);
 /// How long an engine that was started may take to answer.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 const LAST_LINES: usize = 8;
 
 /// What is to be run on one host.
@@ -42,13 +42,15 @@ impl Bootstrap {
         let plan = async |targets: Vec<&Target>| {
             let host = targets[0].host.clone();
             let failed = |failure| HostFailure::new(&host, failure);
-            let survey = Survey::take(&connector, &targets).await.map_err(failed)?;
-            let lacks: Vec<Lack> =
-                targets.iter().flat_map(|it| engine::lacks(&survey, survey.carrier(it))).collect();
-            let commands = recipe::commands(&survey, &lacks).map_err(failed)?;
+            let facts = Facts::gather(&connector, &targets).await.map_err(failed)?;
+            let missing: Vec<Prerequisite> = targets
+                .iter()
+                .flat_map(|target| engine::missing(&facts, facts.runtime_for(target)))
+                .collect();
+            let commands = install_commands::commands(&facts, &missing).map_err(failed)?;
             let targets: Vec<_> = targets.into_iter().cloned().collect();
             if commands.is_empty() {
-                works(&survey, &targets).map_err(failed)?;
+                works(&facts, &targets).map_err(failed)?;
             }
             Ok(Recipe { host, commands, targets })
         };
@@ -66,8 +68,9 @@ impl Bootstrap {
             self.wait_until_it_works(targets).await
         };
         let busy = self.recipes.iter().filter(|recipe| !recipe.commands.is_empty());
-        let runs =
-            busy.map(async |it| follow(it).await.map_err(|why| HostFailure::new(&it.host, why)));
+        let runs = busy.map(async |recipe| {
+            follow(recipe).await.map_err(|why| HostFailure::new(&recipe.host, why))
+        });
         Partial::of(runs).await.failures
     }
 
@@ -82,27 +85,26 @@ impl Bootstrap {
             "PATH=$PATH:/usr/sbin:/sbin; log=$(mktemp) || exit; trap '' HUP
              {command} >\"$log\" 2>&1; status=$?; tail \"$log\"; rm -f \"$log\"; exit $status"
         );
-        if self.connector.run(target, &script, COMMAND_PATIENCE, keep).await? {
+        if self.connector.run(target, &script, COMMAND_TIMEOUT, keep).await? {
             return Ok(());
         }
-        let hint = match last.iter().any(|line| line.starts_with("sudo:")) {
-            true => {
-                "let the user run sudo with no password, or run the commands on the host yourself"
-            }
-            false => "mend that on the host, and run this again",
+        let hint = if last.iter().any(|line| line.starts_with("sudo:")) {
+            "let the user run sudo with no password, or run the commands on the host yourself"
+        } else {
+            "fix that on the host, and run this again"
         };
         Err(Failure::new(Code::BootstrapFailed, format!("`{command}` failed"))
             .details(last)
             .hint(hint))
     }
 
-    /// Each look is a new login, which has the user's new groups.
+    /// Each attempt is a new login, so it has the user's new groups.
     async fn wait_until_it_works(&self, targets: &[Target]) -> Result<(), Failure> {
-        let deadline = Instant::now() + START_PATIENCE;
+        let deadline = Instant::now() + START_TIMEOUT;
         loop {
-            let survey = Survey::take(&self.connector, &Vec::from_iter(targets)).await?;
-            match works(&survey, targets) {
-                Err(_) if survey.has("docker_is_denied") => {
+            let facts = Facts::gather(&self.connector, &Vec::from_iter(targets)).await?;
+            match works(&facts, targets) {
+                Err(_) if facts.has("docker_is_denied") => {
                     return Err(Failure::new(Code::EngineDenied, "the user still may not use Docker")
                         .hint("end any shared SSH connection (`ssh -O exit HOST`), which keeps the old groups"));
                 }
@@ -113,11 +115,15 @@ impl Bootstrap {
     }
 }
 
-fn works(survey: &Survey, targets: &[Target]) -> Result<(), Failure> {
-    let mut findings = targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it)));
-    let Some(finding) = findings.find(|it| it.level == Level::Error) else { return Ok(()) };
-    let has_remedy = targets.iter().any(|it| !engine::lacks(survey, survey.carrier(it)).is_empty());
-    let hint = finding.hint.filter(|_| !has_remedy);
+fn works(facts: &Facts, targets: &[Target]) -> Result<(), Failure> {
+    let mut findings =
+        targets.iter().flat_map(|target| engine::findings(facts, facts.runtime_for(target)));
+    let Some(finding) = findings.find(|finding| finding.level == Level::Error) else {
+        return Ok(());
+    };
+    let has_remedy =
+        targets.iter().any(|target| !engine::missing(facts, facts.runtime_for(target)).is_empty());
+    let hint = if has_remedy { None } else { finding.hint };
     Err(Failure::new(Code::BootstrapFailed, finding.message)
         .hint(hint.unwrap_or("read the engine's log on the host (`journalctl -u docker`)".into())))
 }

@@ -1,4 +1,4 @@
-//! Checks all that a deploy needs of each host, and changes nothing.
+//! Runs every preflight check on each host. It changes nothing.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -10,10 +10,10 @@ use cutover_spec::{ArtifactSource, Host, Service};
 use futures_util::future::{join, join_all};
 use serde::Serialize;
 
+use super::facts::{Facts, HostRuntime};
 use super::finding::{Finding, Level, Topic};
-use super::outside::{self, Names};
-use super::peers::Ways;
-use super::survey::{Carrier, Survey};
+use super::peers::PeerCheck;
+use super::reachability::{self, Names};
 use super::{engine, machine, ports, targets_by_host};
 use crate::ssh::{Connector, direct_addresses};
 use crate::{Error, SshBackend, Target};
@@ -25,21 +25,21 @@ pub struct Examined {
 }
 
 /// A host that answered.
-struct Seen {
-    survey: Survey,
+struct ReachedHost {
+    facts: Facts,
     /// Where this machine reaches it with no jump host.
     direct: BTreeSet<IpAddr>,
 }
 
-impl Seen {
+impl ReachedHost {
     async fn of(connector: &Connector, targets: &[&Target]) -> Result<Self, Failure> {
-        let (survey, target) = (Survey::take(connector, targets).await?, targets[0]);
-        Ok(Self { survey, direct: direct_addresses(&target.host, &target.ssh).await })
+        let (facts, target) = (Facts::gather(connector, targets).await?, targets[0]);
+        Ok(Self { facts, direct: direct_addresses(&target.host, &target.ssh).await })
     }
 
     /// Only `local` is the machine that a loopback address means to us.
     fn addresses(&self, host: &Host) -> BTreeSet<IpAddr> {
-        let own = self.survey.addresses().filter(|it| *host == Host::Local || !it.is_loopback());
+        let own = self.facts.addresses().filter(|ip| *host == Host::Local || !ip.is_loopback());
         own.chain(self.direct.iter().copied()).collect()
     }
 }
@@ -47,35 +47,38 @@ impl Seen {
 pub async fn doctor(backend: &SshBackend, services: &[&Service]) -> Result<Vec<Examined>, Error> {
     let connector = Connector::new(Access::Look, &backend.hosts())?;
     let hosts = targets_by_host(backend);
-    let visits = join_all(hosts.iter().map(|targets| Seen::of(&connector, targets)));
-    let (visits, names) = join(visits, Names::resolve(services)).await;
-    let answered =
-        hosts.iter().zip(&visits).filter_map(|(it, seen)| Some((it, seen.as_ref().ok()?)));
-    let whereabouts = answered.clone().map(|(targets, seen)| {
-        let own: Vec<_> = seen.survey.addresses().filter(|it| !it.is_loopback()).collect();
-        (targets[0].host.clone(), own, seen.direct.clone())
+    let logins = join_all(hosts.iter().map(|targets| ReachedHost::of(&connector, targets)));
+    let (logins, names) = join(logins, Names::resolve(services)).await;
+    let answered = hosts
+        .iter()
+        .zip(&logins)
+        .filter_map(|(targets, reached)| Some((targets, reached.as_ref().ok()?)));
+    let addresses = answered.clone().map(|(targets, reached)| {
+        let own: Vec<_> = reached.facts.addresses().filter(|ip| !ip.is_loopback()).collect();
+        (targets[0].host.clone(), own, reached.direct.clone())
     });
-    let ways = Ways::of(services, whereabouts);
-    let fleet = answered.flat_map(|(targets, seen)| seen.addresses(&targets[0].host)).collect();
-    let builder = match services.iter().copied().any(needs_builder) {
-        false => None,
-        true => Some(match Engine::check().await {
+    let peers = PeerCheck::of(services, addresses);
+    let fleet =
+        answered.flat_map(|(targets, reached)| reached.addresses(&targets[0].host)).collect();
+    let mut builder = None;
+    if services.iter().copied().any(needs_builder) {
+        builder = Some(match Engine::check().await {
             Ok(program) => Topic::Builder.ok(format!("`{program}` works on this machine")),
             Err(failure) => Topic::Builder.failed(failure),
-        }),
-    };
-    let doctor = Doctor { connector, names, ways, fleet, builder };
+        });
+    }
+    let doctor = Doctor { connector, names, peers, fleet, builder };
 
-    let examine = async |(targets, visit): (&Vec<&Target>, Result<Seen, Failure>)| {
+    let examine = async |(targets, login): (&Vec<&Target>, Result<ReachedHost, Failure>)| {
         let runs_here = |service: &&Service| targets.iter().any(|target| target.serves(service));
         let services: Vec<_> = services.iter().copied().filter(runs_here).collect();
-        let findings = match visit {
-            Ok(seen) => doctor.examine(targets, &services, &seen).await,
+        let findings = match login {
+            Ok(reached) => doctor.examine(targets, &services, &reached).await,
             Err(failure) => vec![Topic::Ssh.failed(failure)],
         };
         Examined { host: targets[0].host.clone(), findings }
     };
-    Ok(join_all(hosts.iter().zip(visits).map(examine)).await)
+    Ok(join_all(hosts.iter().zip(logins).map(examine)).await)
 }
 
 fn needs_builder(service: &Service) -> bool {
@@ -85,7 +88,7 @@ fn needs_builder(service: &Service) -> bool {
 struct Doctor {
     connector: Connector,
     names: Names,
-    ways: Ways,
+    peers: PeerCheck,
     /// The addresses of all hosts.
     fleet: BTreeSet<IpAddr>,
     builder: Option<Finding>,
@@ -96,39 +99,43 @@ impl Doctor {
         &self,
         targets: &[&Target],
         services: &[&Service],
-        seen: &Seen,
+        reached: &ReachedHost,
     ) -> Vec<Finding> {
-        let (host, survey) = (&targets[0].host, &seen.survey);
-        let (platform, public) = (survey.text("platform"), seen.direct.first().copied());
-        let mut findings = vec![machine::folder(survey)];
-        findings
-            .extend(self.builder.clone().filter(|_| services.iter().copied().any(needs_builder)));
+        let (host, facts) = (&targets[0].host, &reached.facts);
+        let (platform, public) = (facts.text("platform"), reached.direct.first().copied());
+        let mut findings = vec![machine::folder(facts)];
+        if services.iter().copied().any(needs_builder) {
+            findings.extend(self.builder.clone());
+        }
         if *host != Host::Local {
-            findings.push(Topic::Ssh.ok(format!("logged in as {}", survey.text("user"))));
-            findings.push(machine::clock(survey));
+            findings.push(Topic::Ssh.ok(format!("logged in as {}", facts.text("user"))));
+            findings.push(machine::clock(facts));
         }
         findings.push(match self.connector.has_binary_for(platform).await {
             Ok(()) => Topic::Architecture.ok(platform),
             Err(failure) => Topic::Architecture.failed(failure),
         });
-        findings.extend(targets.iter().flat_map(|it| engine::findings(survey, survey.carrier(it))));
-        findings.extend(machine::disks(survey));
+        findings.extend(
+            targets.iter().flat_map(|target| engine::findings(facts, facts.runtime_for(target))),
+        );
+        findings.extend(machine::disks(facts));
 
-        let check_port = async |need: ports::Need| {
-            let inside = ports::finding(survey, &need);
-            match public.filter(|_| inside.level == Level::Ok && need.is_public()) {
-                Some(address) => {
-                    outside::firewall(address, need.listen.port).await.unwrap_or(inside)
+        let check_port = async |need: ports::PortNeed| {
+            let inside = ports::finding(facts, &need);
+            match public {
+                Some(address) if inside.level == Level::Ok && need.is_public() => {
+                    reachability::firewall(address, need.listen.port).await.unwrap_or(inside)
                 }
-                None => inside,
+                _ => inside,
             }
         };
-        let is_on_docker = targets.iter().any(|it| survey.carrier(it) == Carrier::Docker);
+        let is_on_docker =
+            targets.iter().any(|target| facts.runtime_for(target) == HostRuntime::Docker);
         let needs = ports::needs(services, host, is_on_docker);
         findings.extend(join_all(needs.into_iter().map(check_port)).await);
 
-        findings.extend(self.ways.findings(&self.connector, targets[0]).await);
-        let own = seen.addresses(host);
+        findings.extend(self.peers.findings(&self.connector, targets[0]).await);
+        let own = reached.addresses(host);
         for service in services {
             let mut new = self.names.findings(service, &own, public, &self.fleet);
             new.retain(|finding| !findings.contains(finding));

@@ -1,13 +1,13 @@
-//! Whether a host can run a runtime's replicas, now and after a reboot.
+//! Checks that a host can run a runtime's replicas, now and after a reboot.
 
 use cutover_protocol::podman::Info;
 
+use super::facts::{Facts, HostRuntime};
 use super::finding::{Finding, Topic};
-use super::survey::{Carrier, Survey};
 
-/// What keeps a runtime from working. `bootstrap` mends each.
+/// What a runtime needs of a host. `bootstrap` provides each that is missing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lack {
+pub enum Prerequisite {
     Docker,
     DockerRunning,
     DockerAtBoot,
@@ -17,62 +17,74 @@ pub enum Lack {
     Lingering,
 }
 
-pub fn lacks(survey: &Survey, carrier: Carrier) -> Vec<Lack> {
-    let (is_root, has_systemd) = (survey.has("is_root"), survey.has("has_systemd"));
-    let (answers, is_denied) = (survey.has("docker_version"), survey.has("docker_is_denied"));
-    let lingering = (Lack::Lingering, has_systemd && !is_root && !survey.has("lingers"));
-    let has = |program| survey.has_program(program);
+pub fn missing(facts: &Facts, runtime: HostRuntime) -> Vec<Prerequisite> {
+    let (is_root, has_systemd) = (facts.has("is_root"), facts.has("has_systemd"));
+    let (answers, is_denied) = (facts.has("docker_version"), facts.has("docker_is_denied"));
+    let lingering = (Prerequisite::Lingering, has_systemd && !is_root && !facts.has("lingers"));
+    let has = |program| facts.has_program(program);
     let has_tools = has("newuidmap") && (has("slirp4netns") || has("pasta"));
-    let candidates = match carrier {
-        Carrier::Processes => vec![lingering],
-        Carrier::Podman => vec![
-            (Lack::Podman, !has("podman")),
-            (Lack::RootlessTools, !is_root && !has_tools),
+    let candidates = match runtime {
+        HostRuntime::Processes => vec![lingering],
+        HostRuntime::Podman => vec![
+            (Prerequisite::Podman, !has("podman")),
+            (Prerequisite::RootlessTools, !is_root && !has_tools),
             lingering,
         ],
-        Carrier::Docker => vec![
-            (Lack::Docker, !answers && !is_denied && !survey.has_program("dockerd")),
-            (Lack::DockerRunning, !answers && !is_denied),
-            (Lack::DockerAtBoot, survey.get("docker_unit") == Some("disabled")),
-            (Lack::DockerGroup, !answers && !is_root),
+        HostRuntime::Docker => vec![
+            (Prerequisite::Docker, !answers && !is_denied && !facts.has_program("dockerd")),
+            (Prerequisite::DockerRunning, !answers && !is_denied),
+            (Prerequisite::DockerAtBoot, facts.get("docker_unit") == Some("disabled")),
+            (Prerequisite::DockerGroup, !answers && !is_root),
         ],
     };
-    candidates.into_iter().filter(|(_, applies)| *applies).map(|(lack, _)| lack).collect()
+    candidates
+        .into_iter()
+        .filter(|(_, applies)| *applies)
+        .map(|(prerequisite, _)| prerequisite)
+        .collect()
 }
 
-pub fn findings(survey: &Survey, carrier: Carrier) -> Vec<Finding> {
-    let lacks = lacks(survey, carrier);
+pub fn findings(facts: &Facts, runtime: HostRuntime) -> Vec<Finding> {
+    let missing = missing(facts, runtime);
     // The others follow from an engine that is missing or stopped.
-    let is_root_cause = |lack: &Lack| {
-        matches!(lack, Lack::Docker | Lack::DockerRunning | Lack::Podman | Lack::RootlessTools)
+    let is_root_cause = |prerequisite: &Prerequisite| {
+        matches!(
+            prerequisite,
+            Prerequisite::Docker
+                | Prerequisite::DockerRunning
+                | Prerequisite::Podman
+                | Prerequisite::RootlessTools
+        )
     };
-    if let Some(cause) = lacks.iter().copied().find(is_root_cause) {
-        return vec![cause.finding(survey)];
+    if let Some(cause) = missing.iter().copied().find(is_root_cause) {
+        return vec![cause.finding(facts)];
     }
-    let found = match carrier {
-        Carrier::Docker => docker(survey).into_iter().collect(),
-        Carrier::Podman => podman(survey),
-        Carrier::Processes => vec![processes(survey)],
+    let found = match runtime {
+        HostRuntime::Docker => docker(facts).into_iter().collect(),
+        HostRuntime::Podman => podman(facts),
+        HostRuntime::Processes => vec![processes(facts)],
     };
-    found.into_iter().chain(lacks.iter().map(|lack| lack.finding(survey))).collect()
+    found
+        .into_iter()
+        .chain(missing.iter().map(|prerequisite| prerequisite.finding(facts)))
+        .collect()
 }
 
-fn docker(survey: &Survey) -> Option<Finding> {
-    let (version, traits) = (survey.get("docker_version")?, survey.text("docker_traits"));
-    Some(match traits.contains("rootless") || traits.contains("Docker Desktop") {
-        false => Topic::Engine.ok(format!("Docker {version}")),
-        true => Topic::Engine.error(
+fn docker(facts: &Facts) -> Option<Finding> {
+    let (version, traits) = (facts.get("docker_version")?, facts.text("docker_traits"));
+    if !traits.contains("rootless") && !traits.contains("Docker Desktop") {
+        return Some(Topic::Engine.ok(format!("Docker {version}")));
+    }
+    Some(Topic::Engine.error(
             format!("Docker {version} is rootless or Docker Desktop, which keep the proxy off the host's network"),
-            "use Docker Engine running as root, `runtime: podman` or `runtime: process`",
-        ),
-    })
+            "use Docker Engine running as root, `runtime: podman` or `runtime: process`", ))
 }
 
-fn podman(survey: &Survey) -> Vec<Finding> {
-    let Ok(info) = serde_json::from_str::<Info>(survey.text("podman_info")) else {
-        let message = format!("Podman does not work: {}", survey.text("podman_error"));
+fn podman(facts: &Facts) -> Vec<Finding> {
+    let Ok(info) = serde_json::from_str::<Info>(facts.text("podman_info")) else {
+        let message = format!("Podman does not work: {}", facts.text("podman_error"));
         return vec![
-            Topic::Engine.error(message, "run `podman info` there, and mend what it says"),
+            Topic::Engine.error(message, "run `podman info` there, and fix what it reports"),
         ];
     };
     let kind = if info.is_rootless() { "rootless Podman" } else { "Podman" };
@@ -84,22 +96,22 @@ fn podman(survey: &Survey) -> Vec<Finding> {
         "without systemd, nothing starts Podman's containers after a reboot",
         "add the line that the first deploy prints to the host's init",
     );
-    [engine].into_iter().chain((!survey.has("has_systemd")).then_some(boot)).collect()
+    [engine].into_iter().chain((!facts.has("has_systemd")).then_some(boot)).collect()
 }
 
-fn processes(survey: &Survey) -> Finding {
-    match survey.has("has_systemd") {
-        true => Topic::Engine.ok("plain processes, under systemd"),
-        false => Topic::Boot.warning(
-            "without systemd, nothing starts plain processes after a reboot",
-            "deploy again after a reboot, or run the service in containers",
-        ),
+fn processes(facts: &Facts) -> Finding {
+    if facts.has("has_systemd") {
+        return Topic::Engine.ok("plain processes, under systemd");
     }
+    Topic::Boot.warning(
+        "without systemd, nothing starts plain processes after a reboot",
+        "deploy again after a reboot, or run the service in containers",
+    )
 }
 
-impl Lack {
-    fn finding(self, survey: &Survey) -> Finding {
-        let user = survey.text("user");
+impl Prerequisite {
+    fn finding(self, facts: &Facts) -> Finding {
+        let user = facts.text("user");
         let hint = |what: &str| format!("`cutover bootstrap` {what}");
         match self {
             Self::Docker => Topic::Engine.error("Docker is not installed", hint("installs it")),

@@ -1,4 +1,4 @@
-//! The outcome of one check of one host.
+//! Defines the result of one check on one host.
 
 use serde::Serialize;
 

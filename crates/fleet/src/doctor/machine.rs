@@ -1,21 +1,21 @@
-//! The checks of a host's rights, disks and clock.
+//! Checks a host's permissions, disk space and clock.
 
+use super::facts::{Disk, Facts};
 use super::finding::{Finding, Topic};
-use super::survey::{Disk, Survey};
 
 /// Room for cutover itself, twice over, as in an upgrade.
-const TOO_LITTLE: u64 = 200_000_000;
+const MIN_FREE: u64 = 200_000_000;
 /// Room for a few images.
-const LITTLE: u64 = 2_000_000_000;
+const LOW_FREE: u64 = 2_000_000_000;
 const TOLERATED_SKEW_SECONDS: u64 = 5;
 
-pub fn folder(survey: &Survey) -> Finding {
-    let (user, folder) = (survey.text("user"), survey.text("folder"));
+pub fn folder(facts: &Facts) -> Finding {
+    let (user, folder) = (facts.text("user"), facts.text("folder"));
     let elsewhere = "or name another folder in CUTOVER_HOME";
-    if !survey.has("folder_is_writable") {
+    if !facts.has("folder_is_writable") {
         let message = format!("{user} may not write to {folder}");
         Topic::Rights.error(message, format!("give it to that user with `chown`, {elsewhere}"))
-    } else if survey.has("folder_is_noexec") {
+    } else if facts.has("folder_is_noexec") {
         let message = format!("no program may run from {folder}");
         Topic::Rights.error(message, format!("mount it without `noexec`, {elsewhere}"))
     } else {
@@ -23,7 +23,7 @@ pub fn folder(survey: &Survey) -> Finding {
     }
 }
 
-pub fn disks(survey: &Survey) -> Vec<Finding> {
+pub fn disks(facts: &Facts) -> Vec<Finding> {
     let judge = |Disk { path, free, size }| {
         let message = match free {
             1_000_000_000.. => format!("{} GB free for {path}", free / 1_000_000_000),
@@ -31,20 +31,20 @@ pub fn disks(survey: &Survey) -> Vec<Finding> {
         };
         let hint = "free some room: `cutover prune` removes the revisions that are not kept";
         match free {
-            ..TOO_LITTLE => Topic::Disk.error(message, hint),
-            _ if free < LITTLE.max(size / 20) => Topic::Disk.warning(message, hint),
+            ..MIN_FREE => Topic::Disk.error(message, hint),
+            _ if free < LOW_FREE.max(size / 20) => Topic::Disk.warning(message, hint),
             _ => Topic::Disk.ok(message),
         }
     };
-    survey.disks().map(judge).collect()
+    facts.disks().map(judge).collect()
 }
 
-pub fn clock(survey: &Survey) -> Finding {
-    let seconds = survey.skew.unsigned_abs().as_secs();
+pub fn clock(facts: &Facts) -> Finding {
+    let seconds = facts.skew.unsigned_abs().as_secs();
     if seconds <= TOLERATED_SKEW_SECONDS {
         return Topic::Clock.ok("agrees with this machine's");
     }
-    let way = if survey.skew.is_positive() { "ahead of" } else { "behind" };
+    let way = if facts.skew.is_positive() { "ahead of" } else { "behind" };
     Topic::Clock.warning(
         format!("{seconds} s {way} this machine's, which upsets schedules, logs and certificates"),
         "run `sudo timedatectl set-ntp true` on the one that is wrong",
@@ -58,11 +58,11 @@ mod tests {
 
     #[test]
     fn a_disk_is_judged_by_its_room_and_its_share() {
-        let survey = Survey::of(
+        let facts = Facts::of(
             "disk 100000 9000000 /a b\ndisk 1000000 9000000 /c\ndisk 9000000 900000000 /d
              disk 9000000 20000000 /e",
         );
-        let findings = disks(&survey);
+        let findings = disks(&facts);
         let levels: Vec<_> = findings.iter().map(|it| it.level).collect();
         assert_eq!(levels, [Level::Error, Level::Warning, Level::Warning, Level::Ok]);
         assert_eq!(findings[0].message, "102 MB free for /a b");
@@ -70,8 +70,8 @@ mod tests {
 
     #[test]
     fn a_clock_may_be_a_few_seconds_off_either_way() {
-        assert_eq!(clock(&Survey::of("time -5")).level, Level::Ok);
-        assert!(clock(&Survey::of("time -90")).message.starts_with("90 s behind"));
-        assert!(clock(&Survey::of("time 6")).message.starts_with("6 s ahead"));
+        assert_eq!(clock(&Facts::of("time -5")).level, Level::Ok);
+        assert!(clock(&Facts::of("time -90")).message.starts_with("90 s behind"));
+        assert!(clock(&Facts::of("time 6")).message.starts_with("6 s ahead"));
     }
 }

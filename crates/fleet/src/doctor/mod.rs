@@ -1,15 +1,16 @@
-//! Whether hosts are fit for a deploy, and making them so. It needs only a shell there.
+//! Runs the preflight checks of `doctor`, and installs engines for `bootstrap`. Both need only a
+//! shell on the host.
 
 mod bootstrap;
 mod checks;
 mod engine;
+mod facts;
 mod finding;
+mod install_commands;
 mod machine;
-mod outside;
 mod peers;
 mod ports;
-mod recipe;
-mod survey;
+mod reachability;
 
 use cutover_spec::Host;
 

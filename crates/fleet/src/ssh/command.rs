@@ -1,4 +1,4 @@
-//! The command that runs a shell on a host: the system's `ssh`, with the user's own configuration.
+//! Builds the `ssh` command that runs a shell on a host, with the user's own configuration.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ use tokio::net::lookup_host;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-const DNS_PATIENCE: Duration = Duration::from_secs(10);
+const DNS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// They come after the user's options, because for `ssh` the first value wins.
 const OPTIONS: [&str; 4] = [
@@ -34,7 +34,7 @@ pub fn command(host: &Host, ssh: &Ssh, arguments: &[String]) -> Command {
 }
 
 pub async fn resolve(name: &str) -> BTreeSet<IpAddr> {
-    let found = timeout(DNS_PATIENCE, lookup_host((name, 0))).await.ok().and_then(Result::ok);
+    let found = timeout(DNS_TIMEOUT, lookup_host((name, 0))).await.ok().and_then(Result::ok);
     found.into_iter().flatten().map(|address| address.ip()).collect()
 }
 
@@ -85,7 +85,7 @@ mod tests {
         let command =
             command(&"root@[::1]:2222".parse().unwrap(), &ssh, &["a b; $(id)".to_owned()]);
         let words: Vec<_> =
-            command.as_std().get_args().map(|word| word.to_str().unwrap()).collect();
+            command.as_std().get_args().map(|line| line.to_str().unwrap()).collect();
         assert_eq!(words[..5], ["-l", "root", "-p", "2222", "-4"]);
         assert_eq!(words[words.len() - 3..], ["--", "::1", "exec sh 'a b; $(id)'"]);
     }

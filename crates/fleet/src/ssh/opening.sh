@@ -1,6 +1,6 @@
 #!/bin/sh
 # Starts the bridge of one build, or says that the host lacks it and runs the next line of input.
-# Arguments: the build's key, the errand, and CUTOVER_HOME or nothing.
+# Arguments: the build's key, the bridge request, and CUTOVER_HOME or nothing.
 # It is sent as one line through any login shell: end each command with a semicolon, and use no
 # single quote, backslash or exclamation mark.
 if [ -n "$3" ]; then export CUTOVER_HOME="$3"; fi;

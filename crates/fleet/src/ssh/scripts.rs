@@ -1,34 +1,24 @@
-//! The shell scripts that run on a host before cutover does, and what they say.
+//! Builds the shell scripts that start or upload cutover on a host, and parses their output.
 
 use std::path::Path;
 
 use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE, BridgeRequest};
 
-use super::payload::File;
+use super::bundle::BundleFile;
 
 /// Asks for the next file.
 pub const SEND: &str = "cutover:send";
 
 fn one_line(script: &str) -> String {
-    script
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let lines = script.lines().filter(|line| !line.starts_with('#'));
+    lines.map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
 /// The arguments for `sh`.
-pub fn opening(key: &str, errand: BridgeRequest, home: Option<&Path>) -> Vec<String> {
+pub fn opening(key: &str, request: BridgeRequest, home: Option<&Path>) -> Vec<String> {
     let home = home.map(|path| path.display().to_string()).unwrap_or_default();
-    vec![
-        "-c".into(),
-        one_line(include_str!("opening.sh")),
-        "sh".into(),
-        key.into(),
-        errand.to_string(),
-        home,
-    ]
+    let script = one_line(include_str!("opening.sh"));
+    vec!["-c".into(), script, "sh".into(), key.into(), request.to_string(), home]
 }
 
 /// The arguments for an `sh` that only tells its platform, as one that lacks the build does.
@@ -36,8 +26,9 @@ pub fn platform() -> Vec<String> {
     vec!["-c".into(), r#"echo; echo "cutover:missing nothing $(uname -sm)""#.into()]
 }
 
-pub fn upload(files: &[File]) -> String {
-    let put = |file: &File| format!("put {} {};", shell_words::quote(&file.path), file.bytes.len());
+pub fn upload(files: &[BundleFile]) -> String {
+    let put =
+        |file: &BundleFile| format!("put {} {};", shell_words::quote(&file.path), file.bytes.len());
     one_line(include_str!("upload.sh"))
         .replace("receive;", &files.iter().map(put).collect::<String>())
         + "\n"
@@ -57,15 +48,15 @@ pub fn launcher(build: &str, loader: Option<&str>) -> String {
     script + "exec \"$b/root/cutover\" \"$@\"\n"
 }
 
-/// What a host says when it lacks this build.
-pub struct Missing {
+/// What a host reports when it does not have this build.
+pub struct MissingBuild {
     pub is_installed: bool,
     pub has_other_builds: bool,
     /// As `uname -sm` prints it.
     pub platform: String,
 }
 
-impl Missing {
+impl MissingBuild {
     pub fn read(line: &str) -> Option<Self> {
         let (found, platform) = line.strip_prefix("cutover:missing ")?.split_once(' ')?;
         Some(Self {

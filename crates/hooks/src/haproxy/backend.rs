@@ -1,4 +1,4 @@
-//! What HAProxy says of a backend's servers.
+//! Reads and sets the state of the servers in an HAProxy backend.
 
 use std::collections::HashMap;
 
@@ -47,27 +47,30 @@ impl State {
         self.0.number("srv_admin_state") & (MAINTENANCE | DRAIN) == 0
     }
 
-    fn summary(&self, activity: &Activity) -> Server {
+    fn summary(&self, stats: &ServerStats) -> Server {
         let addresses = ["srv_addr", "srv_fqdn"].map(|column| self.0.text(column).to_owned());
-        let tracked = activity.0.text("tracked");
+        let tracked = stats.0.text("tracked");
         Server {
             name: self.0.text("srv_name").to_owned(),
-            addresses: addresses.into_iter().filter(|it| !it.is_empty() && it != "-").collect(),
+            addresses: addresses
+                .into_iter()
+                .filter(|text| !text.is_empty() && text != "-")
+                .collect(),
             is_enabled: self.is_enabled(),
             // Warming up, or running. One that is stopping (NOLB) takes no new clients.
             is_up: matches!(self.0.number("srv_op_state"), 1 | 2),
-            is_failing: activity.has_failed_check(),
+            is_failing: stats.has_failed_check(),
             has_weight: self.0.number("srv_uweight") > 0,
-            is_backup: activity.0.number("bck") > 0,
+            is_backup: stats.0.number("bck") > 0,
             tracks: (!tracked.is_empty()).then(|| tracked.to_owned()),
         }
     }
 }
 
 /// A row of `show stat`.
-pub struct Activity(Row);
+pub struct ServerStats(Row);
 
-impl Activity {
+impl ServerStats {
     pub fn requests(&self) -> u64 {
         self.0.number("scur").saturating_add(self.0.number("qcur"))
     }
@@ -124,27 +127,27 @@ impl<'a> Backend<'a> {
     }
 
     /// Only `show stat` says which servers are backups.
-    pub async fn survey(self) -> Result<Vec<Server>, Failure> {
+    pub async fn list_servers(self) -> Result<Vec<Server>, Failure> {
         let states = self.servers().await?;
         let Some(State(first)) = states.first() else { return Ok(Vec::new()) };
         let answer = self.socket.ask(&format!("show stat {} 4 -1", first.number("be_id"))).await?;
         let rows = Row::table(&answer, ',').unwrap_or_default();
-        let activities: Vec<_> = rows.into_iter().map(Activity).collect();
+        let all_stats: Vec<_> = rows.into_iter().map(ServerStats).collect();
         let mut servers = Vec::new();
         for state in &states {
             let name = state.0.text("srv_name");
-            let activity = activities.iter().find(|activity| activity.0.text("svname") == name);
-            servers.push(state.summary(activity.ok_or_else(|| self.socket.unexpected(&answer))?));
+            let stats = all_stats.iter().find(|stats| stats.0.text("svname") == name);
+            servers.push(state.summary(stats.ok_or_else(|| self.socket.unexpected(&answer))?));
         }
         Ok(servers)
     }
 
     pub async fn server(self, name: &str) -> Result<State, Failure> {
         let mut servers = self.servers().await?;
-        if let Some(index) = servers.iter().position(|it| it.0.text("srv_name") == name) {
+        if let Some(index) = servers.iter().position(|server| server.0.text("srv_name") == name) {
             return Ok(servers.swap_remove(index));
         }
-        let names: Vec<_> = servers.iter().map(|it| it.0.text("srv_name")).collect();
+        let names: Vec<_> = servers.iter().map(|server| server.0.text("srv_name")).collect();
         let message =
             format!("HAProxy's backend `{}` has no server `{}`", self.name, name.escape_debug());
         Err(Failure::new(Code::Balancer, message)
@@ -153,13 +156,13 @@ impl<'a> Backend<'a> {
     }
 
     /// It asks by number, since a frontend may have the backend's name.
-    pub async fn activity(self, server: &str) -> Result<Activity, Failure> {
+    pub async fn stats(self, server: &str) -> Result<ServerStats, Failure> {
         let State(row) = self.server(server).await?;
         let command = format!("show stat {} 4 {}", row.number("be_id"), row.number("srv_id"));
         let answer = self.socket.ask(&command).await?;
         let rows = Row::table(&answer, ',').unwrap_or_default();
         let row = rows.into_iter().find(|row| row.text("svname") == server);
-        row.map(Activity).ok_or_else(|| self.socket.unexpected(&answer))
+        row.map(ServerStats).ok_or_else(|| self.socket.unexpected(&answer))
     }
 
     pub async fn set(self, server: &State, state: &str) -> Result<(), Failure> {
@@ -168,10 +171,8 @@ impl<'a> Backend<'a> {
         if answer.is_empty() {
             return Ok(());
         }
-        Err(Failure::new(
-            Code::Balancer,
-            format!("HAProxy did not set {name} to {state}: {answer}"),
-        ))
+        let message = format!("HAProxy did not set {name} to {state}: {answer}");
+        Err(Failure::new(Code::Balancer, message))
     }
 }
 
@@ -191,8 +192,8 @@ mod tests {
             for row in Row::table(answer, ',').into_iter().flatten() {
                 let state = State(row);
                 assert!(!(state.is_in_maintenance() && state.is_enabled()));
-                let activity = Activity(state.0);
-                assert!(activity.requests() >= activity.0.number("scur"));
+                let stats = ServerStats(state.0);
+                assert!(stats.requests() >= stats.0.number("scur"));
             }
         });
     }

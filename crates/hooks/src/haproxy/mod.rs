@@ -1,4 +1,4 @@
-//! Taking a server out of HAProxy, and putting it back.
+//! Drains a server in HAProxy, and enables it again.
 //!
 //! Only the waits can be cut short. A command that was abandoned could take effect after its undo.
 
@@ -10,13 +10,13 @@ use std::time::Duration;
 use cutover_protocol::runner::{ListServers, Server, ServerName};
 use cutover_protocol::{Code, Failure};
 
-use self::backend::{Activity, Backend};
-use crate::task::{Context, Interruption};
+use self::backend::{Backend, ServerStats};
+use crate::context::{Context, Interruption};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub async fn survey(call: &ListServers) -> Result<Vec<Server>, Failure> {
-    Backend::open(&call.socket, &call.backend).await?.survey().await
+pub async fn list_servers(call: &ListServers) -> Result<Vec<Server>, Failure> {
+    Backend::open(&call.socket, &call.backend).await?.list_servers().await
 }
 
 pub async fn take_out(name: &ServerName, context: Context<'_>) -> Result<(), Failure> {
@@ -26,12 +26,12 @@ pub async fn take_out(name: &ServerName, context: Context<'_>) -> Result<(), Fai
     if !server.is_in_maintenance() {
         backend.set(&server, "drain").await?;
     }
-    let left = watch(backend, name, context, |it| it.requests() == 0).await?.requests();
+    let left = watch(backend, name, context, |stats| stats.requests() == 0).await?.requests();
     if left > 0 {
         let (ServerName { backend, server, .. }, timeout) = (name, context.timeout());
         let requests = if left == 1 { "request" } else { "requests" };
-        let remark = format!("{backend}/{server} still has {left} {requests} after {timeout}");
-        context.limit(context.audience.remark(remark)).await.ok();
+        let note = format!("{backend}/{server} still has {left} {requests} after {timeout}");
+        context.limit(context.listener.note(note)).await.ok();
     }
     Ok(())
 }
@@ -46,37 +46,37 @@ pub async fn put_back(
     if !was_up {
         return Ok(());
     }
-    let activity = watch(backend, name, context, Activity::is_healthy).await?;
-    if activity.is_healthy() {
+    let stats = watch(backend, name, context, ServerStats::is_healthy).await?;
+    if stats.is_healthy() {
         return Ok(());
     }
     let (ServerName { backend, server, .. }, timeout) = (name, context.timeout());
     let message =
         format!("{backend}/{server} is ready in HAProxy, but was not up within {timeout}");
     Err(Failure::new(Code::Balancer, message)
-        .details([activity.describe()])
+        .details([stats.describe()])
         .hint("it gets traffic once HAProxy's check passes; see why that fails"))
 }
 
-/// The server's activity once it is as wanted, or when the time is up.
+/// Polls the server's statistics until they are as wanted or the time is up, and returns the last.
 async fn watch(
     backend: Backend<'_>,
     name: &ServerName,
     context: Context<'_>,
-    is_wanted: fn(&Activity) -> bool,
-) -> Result<Activity, Failure> {
+    is_wanted: fn(&ServerStats) -> bool,
+) -> Result<ServerStats, Failure> {
     let watching = async {
         loop {
-            let activity = backend.activity(&name.server).await?;
-            if is_wanted(&activity) {
-                return Ok(activity);
+            let stats = backend.stats(&name.server).await?;
+            if is_wanted(&stats) {
+                return Ok(stats);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     };
     match context.limit(watching).await {
-        Ok(activity) => activity,
-        Err(Interruption::TimedOut) => backend.activity(&name.server).await,
+        Ok(stats) => stats,
+        Err(Interruption::TimedOut) => backend.stats(&name.server).await,
         Err(cancelled) => Err(context.failure(cancelled, "")),
     }
 }

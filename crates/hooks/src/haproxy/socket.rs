@@ -1,4 +1,4 @@
-//! HAProxy's runtime API, which takes one command on each connection.
+//! Sends commands to HAProxy's runtime API, one for each connection.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER: u64 = 16 << 20;
-const SOCKET_MEND: &str =
+const SOCKET_HINT: &str =
     "`load_balancer.haproxy.socket` must name a `stats socket` of haproxy.cfg";
 
 /// An absolute path, or `ADDRESS:PORT`.
@@ -48,7 +48,7 @@ impl Socket<'_> {
         let message = format!("{} does not answer as HAProxy's runtime API does", self.0);
         Failure::new(Code::Balancer, message)
             .details([format!("it said `{}`", start.escape_debug())])
-            .hint(SOCKET_MEND)
+            .hint(SOCKET_HINT)
     }
 
     fn unreachable(self, error: &io::Error) -> Failure {
@@ -67,7 +67,7 @@ impl Socket<'_> {
                 format!("nothing listens at {socket}"),
                 "start HAProxy, or correct `load_balancer.haproxy.socket`",
             ),
-            _ => (format!("HAProxy does not answer at {socket}: {error}"), SOCKET_MEND),
+            _ => (format!("HAProxy does not answer at {socket}: {error}"), SOCKET_HINT),
         };
         Failure::new(Code::Balancer, message).hint(hint)
     }

@@ -1,4 +1,4 @@
-//! One HTTP request, straight to its host. A redirect is an answer like any other.
+//! Runs an `http` step: one request, with no proxy and no redirects.
 
 use std::io::Read;
 use std::time::Duration;
@@ -14,27 +14,29 @@ use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, Transport};
 use ureq::{Agent, Error};
 
-use super::transcript::{Splitter, Transcript};
+use super::http_request;
+use super::output::{CapturedOutput, LineSplitter};
 use super::variables::Variables;
-use super::{Context, Interruption, failed, request};
+use crate::context::{Context, Interruption, failed};
 
 /// Enough to tell that a body is too long to keep.
 const MAX_BODY: u64 = 2 * MAX_OUTPUT as u64;
 
 pub async fn call(call: &HttpCall, context: Context<'_>) -> Result<Output, Failure> {
-    let request = request::build(call, Variables(&context.task.env))?;
+    let request = http_request::build(call, Variables(&context.task.env))?;
     let origin = origin(request.uri());
     let unanswered = |why| context.failure(why, &format!("{origin} did not answer"));
 
     let abandoned = CancellationToken::new();
-    let (gate, limit) = (Gate(abandoned.clone()), context.task.timeout);
+    let (cancel_check, limit) = (CancelCheck(abandoned.clone()), context.task.timeout);
     let _abandon = abandoned.drop_guard();
     let (sender, response) = oneshot::channel();
-    std::thread::Builder::new().spawn(move || sender.send(exchange(request, limit, gate)).ok())?;
+    std::thread::Builder::new()
+        .spawn(move || sender.send(exchange(request, limit, cancel_check)).ok())?;
     let response = context.limit(response).await.map_err(unanswered)?;
 
     match response.unwrap_or(Err(Error::ConnectionFailed)) {
-        Ok((status, body)) => judge(call, &origin, status, &body),
+        Ok((status, body)) => check_status(call, &origin, status, &body),
         Err(Error::Timeout(_)) => Err(unanswered(Interruption::TimedOut)),
         Err(error) => {
             Err(failed(format!("the request to {origin} failed: {}", http::describe(&error))))
@@ -42,25 +44,30 @@ pub async fn call(call: &HttpCall, context: Context<'_>) -> Result<Output, Failu
     }
 }
 
-/// All of a URL that is safe to show.
+/// The part of a URL that is safe to show.
 fn origin(url: &Uri) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}", url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default())
 }
 
-fn judge(call: &HttpCall, origin: &str, status: u16, body: &[u8]) -> Result<Output, Failure> {
-    let mut transcript = Transcript::default();
+fn check_status(
+    call: &HttpCall,
+    origin: &str,
+    status: u16,
+    body: &[u8],
+) -> Result<Output, Failure> {
+    let mut captured = CapturedOutput::default();
     let is_usual = call.statuses.is_empty() && (200..300).contains(&status);
     if is_usual || call.statuses.contains(&status) {
-        transcript.keep_output(body);
-        return Ok(transcript.into_output());
+        captured.keep_output(body);
+        return Ok(captured.into_output());
     }
-    let mut splitter = Splitter::default();
+    let mut splitter = LineSplitter::default();
     for line in splitter.feed(body).into_iter().chain(splitter.finish()) {
-        transcript.keep_line(line);
+        captured.keep_line(line);
     }
     let failure = failed(format!("{origin} answered with status {status}"));
-    let failure = failure.details(transcript.into_last_lines());
+    let failure = failure.details(captured.into_last_lines());
     Err(match status {
         300..400 => failure.hint("redirects are not followed: use the final URL, or set `status`"),
         _ => failure,
@@ -70,10 +77,10 @@ fn judge(call: &HttpCall, origin: &str, status: u16, body: &[u8]) -> Result<Outp
 fn exchange(
     request: Request<Vec<u8>>,
     limit: Duration,
-    gate: Gate,
+    cancel_check: CancelCheck,
 ) -> Result<(u16, Vec<u8>), Error> {
     let config = http::client_config(limit).proxy(None).max_redirects(0);
-    let connector = DefaultConnector::new().chain(gate);
+    let connector = DefaultConnector::new().chain(cancel_check);
     let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
     let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
     let response = if request.body().is_empty() && !expects_body {
@@ -89,9 +96,9 @@ fn exchange(
 /// A thread cannot be stopped. This keeps one that was still connecting from sending its request
 /// after the task has ended, and so after its undo.
 #[derive(Debug)]
-struct Gate(CancellationToken);
+struct CancelCheck(CancellationToken);
 
-impl<T: Transport> Connector<T> for Gate {
+impl<T: Transport> Connector<T> for CancelCheck {
     type Out = T;
 
     fn connect(&self, _: &ConnectionDetails, connection: Option<T>) -> Result<Option<T>, Error> {

@@ -1,4 +1,4 @@
-//! A shell command, in a process group of its own.
+//! Runs a `run` step: a shell command, in a process group of its own.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -15,10 +15,10 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::transcript::{Splitter, Transcript};
+use super::output::{CapturedOutput, LineSplitter};
 use super::variables::OWN_VARIABLES;
-use super::{Context, failed};
-use crate::outbox::Audience;
+use crate::context::{Context, failed};
+use crate::outbox::Listener;
 
 /// From TERM to KILL. It is short, because an undo waits for it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -26,14 +26,14 @@ const GRACE: Duration = Duration::from_secs(3);
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(script: &str, context: Context<'_>) -> Result<Output, Failure> {
-    let mut group = Group::start(script, context)?;
+    let mut group = ProcessGroup::start(script, context)?;
     let (stdout, stderr) = (group.shell.stdout.take(), group.shell.stderr.take());
-    let (transcript, ended) = (Mutex::default(), CancellationToken::new());
-    let relay = |is_aside| Relay {
+    let (captured, ended) = (Mutex::default(), CancellationToken::new());
+    let relay = |is_aside| OutputPump {
         is_aside,
-        splitter: Splitter::default(),
-        transcript: &transcript,
-        audience: context.audience,
+        splitter: LineSplitter::default(),
+        captured: &captured,
+        listener: context.listener,
         cancel: context.cancel,
     };
     let supervising = async {
@@ -43,23 +43,23 @@ pub async fn run(script: &str, context: Context<'_>) -> Result<Output, Failure> 
     };
     let (result, ..) = tokio::join!(
         supervising,
-        relay(false).carry(stdout, &ended),
-        relay(true).carry(stderr, &ended)
+        relay(false).pump(stdout, &ended),
+        relay(true).pump(stderr, &ended)
     );
-    let transcript: Transcript = transcript.into_inner();
+    let captured: CapturedOutput = captured.into_inner();
     match result {
-        Ok(()) => Ok(transcript.into_output()),
-        Err(failure) => Err(failure.details(transcript.into_last_lines())),
+        Ok(()) => Ok(captured.into_output()),
+        Err(failure) => Err(failure.details(captured.into_last_lines())),
     }
 }
 
-struct Group {
+struct ProcessGroup {
     shell: Child,
     /// None once the group has been ended, or left to itself.
     id: Option<Pid>,
 }
 
-impl Group {
+impl ProcessGroup {
     fn start(script: &str, context: Context<'_>) -> Result<Self, Failure> {
         let workdir = context.workdir();
         let mut command = Command::new("/bin/sh");
@@ -78,7 +78,7 @@ impl Group {
     /// Only a command that succeeds may leave something running: a retry or an undo follows any other.
     async fn supervise(&mut self, context: Context<'_>) -> Result<(), Failure> {
         let result = match context.limit(self.shell.wait()).await {
-            Ok(status) => judge(status),
+            Ok(status) => check_status(status),
             Err(interruption) => Err(context.failure(interruption, "did not end")),
         };
         if result.is_err() {
@@ -90,7 +90,7 @@ impl Group {
 
     async fn end(&mut self) {
         let Some(id) = self.id else { return };
-        for (signal, patience) in [(Signal::TERM, GRACE), (Signal::KILL, KILL_TIMEOUT)] {
+        for (signal, grace) in [(Signal::TERM, GRACE), (Signal::KILL, KILL_TIMEOUT)] {
             kill_process_group(id, signal).ok();
             let gone = async {
                 self.shell.wait().await.ok();
@@ -98,14 +98,14 @@ impl Group {
                     sleep(Duration::from_millis(10)).await;
                 }
             };
-            if timeout(patience, gone).await.is_ok() {
+            if timeout(grace, gone).await.is_ok() {
                 return;
             }
         }
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(id) = self.id {
             kill_process_group(id, Signal::KILL).ok();
@@ -113,7 +113,7 @@ impl Drop for Group {
     }
 }
 
-fn judge(status: io::Result<ExitStatus>) -> Result<(), Failure> {
+fn check_status(status: io::Result<ExitStatus>) -> Result<(), Failure> {
     let status = status?;
     match (status.code(), status.signal()) {
         (Some(0), _) => Ok(()),
@@ -122,18 +122,18 @@ fn judge(status: io::Result<ExitStatus>) -> Result<(), Failure> {
     }
 }
 
-/// Carries one of the command's two streams to the transcript and the audience.
-struct Relay<'a> {
+/// Copies one of the command's two streams to the captured output and to the listener.
+struct OutputPump<'a> {
     is_aside: bool,
-    splitter: Splitter,
-    transcript: &'a Mutex<Transcript>,
-    audience: Audience<'a>,
+    splitter: LineSplitter,
+    captured: &'a Mutex<CapturedOutput>,
+    listener: Listener<'a>,
     cancel: &'a CancellationToken,
 }
 
-impl Relay<'_> {
+impl OutputPump<'_> {
     /// A child in the background may keep the pipe open, so its end is not waited for.
-    async fn carry<Pipe>(mut self, pipe: Option<Pipe>, ended: &CancellationToken)
+    async fn pump<Pipe>(mut self, pipe: Option<Pipe>, ended: &CancellationToken)
     where
         Pipe: AsyncRead + AsFd + TryInto<Stdio> + Unpin,
     {
@@ -150,23 +150,23 @@ impl Relay<'_> {
         }
         self.pass_on(&rest[..length]).await;
         if let Some(line) = self.splitter.finish() {
-            self.tell(line).await;
+            self.send(line).await;
         }
     }
 
     async fn pass_on(&mut self, bytes: &[u8]) {
         if !self.is_aside {
-            self.transcript.lock().await.keep_output(bytes);
+            self.captured.lock().await.keep_output(bytes);
         }
         for line in self.splitter.feed(bytes) {
-            self.tell(line).await;
+            self.send(line).await;
         }
     }
 
-    async fn tell(&self, text: String) {
-        self.transcript.lock().await.keep_line(text.clone());
+    async fn send(&self, text: String) {
+        self.captured.lock().await.keep_line(text.clone());
         let line = Line { text, is_aside: self.is_aside };
-        self.cancel.run_until_cancelled(self.audience.tell(line)).await;
+        self.cancel.run_until_cancelled(self.listener.send(line)).await;
     }
 }
 

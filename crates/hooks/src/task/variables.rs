@@ -1,11 +1,11 @@
-//! `$NAME`, `${NAME}` and `$$`, in text that no shell reads.
+//! Expands `$NAME`, `${NAME}` and `$$` in text that no shell reads.
 
 use std::collections::BTreeMap;
 
 use cutover_protocol::Failure;
 use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
 
-use super::failed;
+use crate::context::failed;
 
 /// They would mislead a cutover that a step starts.
 pub const OWN_VARIABLES: [&str; 2] = [BUNDLE_VARIABLE, BUILD_VARIABLE];

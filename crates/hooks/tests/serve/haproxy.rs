@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 
 use crate::cli::{Cli, Machine, brief, until};
-use crate::debts::debt;
+use crate::undo::debt;
 
 const PROGRAM: &str = "/usr/sbin/haproxy";
 

@@ -1,4 +1,4 @@
-//! Commands in a container, and one-off containers.
+//! Runs commands in a container, and runs one-off containers.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,18 +9,17 @@ use bollard::errors::Error;
 use bollard::exec::{CreateExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
-    ResizeContainerTTYOptions, ResizeExecOptions,
+    AttachContainerOptions, RemoveContainerOptions, ResizeContainerTTYOptions, ResizeExecOptions,
 };
 use cutover_protocol::console::{Chunk, Data, Size};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Mount, MountSource, ReplicaName};
 use futures_util::{Stream, StreamExt};
 
-use super::engine::refused;
+use super::engine::engine_error;
 use super::replicas::start_failure;
 use super::{Docker, labels};
-use crate::secret_files::ScratchFolder;
+use crate::secret_files::TempSecrets;
 use crate::{
     Console, Contents, Control, ExecRequest, Launch, MountState, Output, Storage, VolumeWork,
 };
@@ -42,8 +41,8 @@ fn is_archived(state: &MountState, all: &[MountState]) -> bool {
     first == Some(state) && !all.iter().any(is_inside)
 }
 
-/// A host's folder goes by where it is mounted, which is the same on another host. No volume's name
-/// has a `+`.
+/// A host folder is named after where it is mounted, which is the same on another host. No volume's
+/// name has a `+`.
 fn name_in_archive(MountState { container, mount, .. }: &MountState) -> String {
     match &mount.source {
         MountSource::Volume(name) | MountSource::External(name) => name.clone(),
@@ -55,31 +54,30 @@ fn name_in_archive(MountState { container, mount, .. }: &MountState) -> String {
 }
 
 fn chunks(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Output {
-    let chunk = |read: Result<_, _>| match read.map_err(refused("pass on a command's output"))? {
-        LogOutput::StdErr { message } => Ok(Chunk::Error(Data(message.into()))),
-        other => Ok(Chunk::Output(Data(other.into_bytes().into()))),
-    };
+    let chunk =
+        |read: Result<_, _>| match read.map_err(engine_error("pass on a command's output"))? {
+            LogOutput::StdErr { message } => Ok(Chunk::Error(Data(message.into()))),
+            other => Ok(Chunk::Output(Data(other.into_bytes().into()))),
+        };
     output.map(chunk).boxed()
 }
 
 impl Docker {
     pub(super) async fn open_console(
         &self,
-        errand: ExecRequest,
+        request: ExecRequest,
         terminal: Option<Size>,
     ) -> Result<Console, Failure> {
-        let console = match errand {
+        let console = match request {
             ExecRequest::Inside { replica, command } => {
                 self.exec(&replica, command, terminal.is_some()).await?
             }
             ExecRequest::OneOff(launch) => {
                 let mut body = self.describe(&launch, None).await?;
-                body.labels
-                    .get_or_insert_default()
-                    .insert(labels::KIND.to_owned(), labels::ONE_OFF.to_owned());
-                let secrets = ScratchFolder(self.secrets_of(launch.name.as_str()));
+                labels::set(&mut body, labels::KIND, labels::ONE_OFF);
+                let secrets = TempSecrets(self.secrets_of(launch.name.as_str()));
                 let _unswept = self.write_secrets(&launch).await?;
-                self.write_fixtures(&launch)?;
+                self.write_ephemeral_mounts(&launch)?;
                 self.one_off(&launch.name, body, terminal.is_some(), Some(secrets)).await?
             }
             ExecRequest::Volumes(launch, work) => {
@@ -103,7 +101,7 @@ impl Docker {
         command: Vec<String>,
         tty: bool,
     ) -> Result<Console, Failure> {
-        let failed = || refused(format!("run a command in {replica}"));
+        let failed = || engine_error(format!("run a command in {replica}"));
         let options = CreateExecOptions {
             cmd: Some(command),
             attach_stdin: Some(true),
@@ -113,12 +111,8 @@ impl Docker {
             ..CreateExecOptions::default()
         };
         let id = self.api.create_exec(replica.as_str(), options).await.map_err(failed())?.id;
-        match self
-            .api
-            .start_exec(&id, Some(StartExecOptions { tty, ..Default::default() }))
-            .await
-            .map_err(failed())?
-        {
+        let options = StartExecOptions { tty, ..Default::default() };
+        match self.api.start_exec(&id, Some(options)).await.map_err(failed())? {
             StartExecResults::Attached { output, input } => Ok(Console {
                 input,
                 output: chunks(output),
@@ -163,7 +157,7 @@ impl Docker {
         };
         let arguments =
             vec!["volumes".to_owned(), format!("{work:?}").to_lowercase(), VOLUME_ROOT.to_owned()];
-        Ok(self.own_body(labels::ONE_OFF, arguments, host))
+        Ok(self.component_body(labels::ONE_OFF, arguments, host))
     }
 
     pub(super) async fn one_off(
@@ -171,20 +165,14 @@ impl Docker {
         name: &ReplicaName,
         mut body: ContainerCreateBody,
         tty: bool,
-        secrets: Option<ScratchFolder>,
+        secrets: Option<TempSecrets>,
     ) -> Result<Console, Failure> {
         (body.open_stdin, body.stdin_once, body.attach_stdin, body.tty) =
             (Some(true), Some(true), Some(true), Some(tty));
         // Its output may be a whole database.
         body.host_config.get_or_insert_default().log_config =
             Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None });
-        let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
-        let id = self
-            .api
-            .create_container(Some(options), body)
-            .await
-            .map_err(|error| start_failure(name, error))?
-            .id;
+        let id = self.create_container(name, body).await?;
         let control = OneOff { api: self.api.clone(), id, _secrets: secrets };
         let all = AttachContainerOptions {
             stream: true,
@@ -197,7 +185,7 @@ impl Docker {
             .api
             .attach_container(&control.id, Some(all))
             .await
-            .map_err(refused(format!("attach to {name}")))?;
+            .map_err(engine_error(format!("attach to {name}")))?;
         self.api
             .start_container(&control.id, None)
             .await
@@ -218,25 +206,22 @@ struct Exec {
 #[async_trait]
 impl Control for Exec {
     async fn resize(&self, size: Size) {
-        self.api
-            .resize_exec(
-                &self.id,
-                ResizeExecOptions { h: size.rows.into(), w: size.columns.into() },
-            )
-            .await
-            .ok();
+        let options = ResizeExecOptions { h: size.rows.into(), w: size.columns.into() };
+        self.api.resize_exec(&self.id, options).await.ok();
     }
 
     async fn exit_code(&self) -> Result<i32, Failure> {
         // The output may end a moment before the engine knows the exit code.
         loop {
             let ended = self.api.inspect_exec(&self.id).await;
-            let ended = ended.map_err(refused("say how a command ended"))?;
+            let ended = ended.map_err(engine_error("say how a command ended"))?;
             // Podman says 0 until then.
-            match ended.exit_code.filter(|_| ended.running != Some(true)) {
-                Some(code) => return Ok(code as i32),
-                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            if ended.running != Some(true)
+                && let Some(code) = ended.exit_code
+            {
+                return Ok(code as i32);
             }
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 }
@@ -244,7 +229,7 @@ impl Control for Exec {
 struct OneOff {
     api: bollard::Docker,
     id: String,
-    _secrets: Option<ScratchFolder>,
+    _secrets: Option<TempSecrets>,
 }
 
 #[async_trait]
@@ -258,7 +243,7 @@ impl Control for OneOff {
         match self.api.wait_container(&self.id, None).next().await {
             Some(Ok(ended)) => Ok(ended.status_code as i32),
             Some(Err(Error::DockerContainerWaitError { code, .. })) => Ok(code as i32),
-            Some(Err(error)) => Err(refused("say how a command ended")(error)),
+            Some(Err(error)) => Err(engine_error("say how a command ended")(error)),
             None => Err(Failure::new(Code::Engine, "the engine did not say how a command ended")),
         }
     }

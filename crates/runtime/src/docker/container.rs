@@ -1,4 +1,5 @@
-//! The engine's description of a replica, in both directions.
+//! Converts a replica's spec to the engine's container settings, and a container back to an
+//! [`Instance`].
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -12,14 +13,14 @@ use cutover_protocol::Failure;
 use cutover_spec::{Engine, NamedContainer, Port, Protocol, ReplicaName, ReplicaSpec};
 use cutover_state::StateDir;
 
-use super::raw::Inspected;
+use super::raw_api::Inspected;
 use super::{Docker, labels, network, rootless};
 use crate::{Instance, InstanceState, Launch, LaunchKind};
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
 impl Docker {
-    /// The replica's own container, or one of its others.
+    /// The settings of the replica's main container, or of the sidecar or init container `part`.
     pub(super) async fn describe(
         &self,
         replica: &Launch,
@@ -34,11 +35,11 @@ impl Docker {
             },
             None => self.describe_alone(replica).await?,
         };
-        self.mount_fixtures(replica, part, &mut body).await?;
+        self.add_ephemeral_mounts(replica, part, &mut body).await?;
         Ok(body)
     }
 
-    /// It has no restart policy: the agent alone starts replicas, after it has mended the routes.
+    /// It has no restart policy: only the agent starts replicas, after it has corrected the routes.
     async fn describe_alone(&self, launch: &Launch) -> Result<ContainerCreateBody, Failure> {
         let template = &launch.template;
         let mut ports = PortMap::new();
@@ -49,9 +50,8 @@ impl Docker {
             container: forward.container,
             protocol: Protocol::Tcp,
         });
-        let published =
-            template.ports.iter().copied().filter(|_| launch.kind == LaunchKind::Replica);
-        for port in published.chain(forwarded) {
+        let published = if launch.kind == LaunchKind::Replica { &template.ports[..] } else { &[] };
+        for port in published.iter().copied().chain(forwarded) {
             let protocol = match port.protocol {
                 Protocol::Tcp => "tcp",
                 Protocol::Udp => "udp",
@@ -69,6 +69,7 @@ impl Docker {
         binds.extend(self.secrets_bind(launch));
         let paths = template.file_variables(Path::new(ReplicaSpec::SECRETS_FOLDER));
         let paths = paths.map(|(name, path)| format!("{name}={path}"));
+        let variables = template.env().map(|(name, value)| format!("{name}={value}"));
         let mut labels = labels::of_launch(&self.home, launch);
         labels.extend(rootless::label(&forwards));
         let options = &template.app.options;
@@ -81,16 +82,11 @@ impl Docker {
         Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.app.command.is_empty()).then(|| template.app.command.clone()),
-            entrypoint: Some(template.app.entrypoint.clone()).filter(|it| !it.is_empty()),
+            entrypoint: (!template.app.entrypoint.is_empty())
+                .then(|| template.app.entrypoint.clone()),
             working_dir: template.app.working_dir.clone(),
-            user: template.app.run_as.map(|it| it.to_string()),
-            env: Some(
-                template
-                    .env()
-                    .map(|(name, value)| format!("{name}={value}"))
-                    .chain(paths)
-                    .collect(),
-            ),
+            user: template.app.run_as.map(|user| user.to_string()),
+            env: Some(variables.chain(paths).collect()),
             labels: Some(labels),
             exposed_ports: Some(ports.keys().cloned().collect()),
             stop_signal: template.stop.signal.map(|signal| format!("SIG{}", signal.name())),
@@ -98,7 +94,7 @@ impl Docker {
             networking_config: self.aliases(launch),
             host_config: Some(HostConfig {
                 network_mode: Some(network::name(&self.home, &launch.service.group)),
-                dns: gateway.map(|gateway| vec![gateway.address.to_string()]),
+                dns: gateway.map(|gateway| vec![gateway.addr().to_string()]),
                 port_bindings: Some(ports),
                 mounts: Some(mounts),
                 binds: Some(binds),
@@ -115,15 +111,15 @@ impl Docker {
         })
     }
 
-    /// An accessory's other names, on its own network only: that in an environment's files, and the
-    /// bare one. Where an anchor holds its network, its own name is one too.
+    /// An accessory's network aliases: the name in an environment's files, and the bare name. If a
+    /// pause container holds its network, its own name is an alias too.
     fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<NetworkingConfig> {
-        let declared = template.environment.as_ref().map(|it| service.as_declared(Some(it)));
+        let declared = template.environment.as_ref().map(|name| service.as_declared(Some(name)));
         let bare = template.has_bare_name.then(|| service.service.to_string());
         let own = template.extra_containers().next().map(|_| service.internal());
         let aliases: Vec<_> =
-            declared.map(|it| it.internal()).into_iter().chain(bare).chain(own).collect();
-        if aliases.is_empty() || !service.is_accessory() || self.engine == Engine::Podman {
+            declared.map(|name| name.internal()).into_iter().chain(bare).chain(own).collect();
+        if aliases.is_empty() || !template.kind.is_accessory() || self.engine == Engine::Podman {
             return None;
         }
         let endpoint = EndpointSettings { aliases: Some(aliases), ..EndpointSettings::default() };
@@ -155,7 +151,9 @@ pub fn instance(home: &StateDir, container: Inspected) -> Option<Instance> {
     let (revision, index) = labels::place(&service, &name, &labels).unzip();
     let state = container.state;
     let life = if state.is_running() {
-        let own = container.network_settings.and_then(|it| it.address_in(home, &service.group));
+        let own = container
+            .network_settings
+            .and_then(|settings| settings.address_in(&network::name(home, &service.group)));
         InstanceState::Running {
             started: state.started_at.parse().unwrap_or_default(),
             address: own.map(|own| rootless::address(own, &labels)),

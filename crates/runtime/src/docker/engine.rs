@@ -1,4 +1,4 @@
-//! The connection to the engine, and what its errors mean to a user.
+//! Connects to the engine, and turns its errors into messages for users.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use cutover_spec::Engine;
 use cutover_state::StateDir;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
+use crate::Bundle;
 use crate::ports::Ports;
-use crate::{Bundle, podman, site};
 
 pub(super) const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const CALL_TIMEOUT_SECONDS: u64 = 120;
@@ -25,27 +25,38 @@ pub struct Docker {
     info: OnceCell<SystemInfo>,
     podman_info: OnceCell<cutover_protocol::podman::Info>,
     /// Held from finding an image to pinning it, and while images are removed.
-    pub(super) image_turn: Mutex<()>,
-    /// The engine lets two networks be created under one name.
-    pub(super) network_turn: Mutex<()>,
-    /// Shared by those who have written secret files for a container that does not exist yet.
-    pub(super) secrets_turn: RwLock<()>,
+    pub(super) image_lock: Mutex<()>,
+    /// Held while a network is created, because the engine allows two with one name.
+    pub(super) network_lock: Mutex<()>,
+    /// Held for reading from writing a container's secret files until the container exists, so that
+    /// no sweep removes them.
+    pub(super) secrets_lock: RwLock<()>,
     pub(super) ports: std::sync::Mutex<Ports>,
 }
 
 /// Where Docker listens.
-pub fn usual_socket() -> PathBuf {
+pub fn docker_socket() -> PathBuf {
     let named = std::env::var("DOCKER_HOST").unwrap_or_default();
     named.strip_prefix("unix://").unwrap_or(DEFAULT_SOCKET).into()
+}
+
+/// Where an installation's own Podman API service listens.
+pub fn podman_socket(home: &StateDir) -> PathBuf {
+    home.podman().join("api.sock")
+}
+
+/// The engine that an installation runs on.
+pub fn engine_of(home: &StateDir) -> Engine {
+    if home.podman().exists() { Engine::Podman } else { Engine::Docker }
 }
 
 impl Docker {
     /// Finds the engine of this machine, and says exactly why it cannot be used.
     pub async fn connect(home: StateDir, bundle: Bundle) -> Result<Self, Failure> {
-        let engine = site::engine_of(&home);
+        let engine = engine_of(&home);
         let path = match engine {
-            Engine::Docker => usual_socket(),
-            Engine::Podman => podman::Service(&home).socket(),
+            Engine::Docker => docker_socket(),
+            Engine::Podman => podman_socket(&home),
         };
         let socket = &*path.to_string_lossy();
         let missing =
@@ -78,16 +89,16 @@ impl Docker {
             bundle,
             info: OnceCell::new(),
             podman_info: OnceCell::new(),
-            image_turn: Mutex::new(()),
-            network_turn: Mutex::new(()),
-            secrets_turn: RwLock::new(()),
+            image_lock: Mutex::new(()),
+            network_lock: Mutex::new(()),
+            secrets_lock: RwLock::new(()),
             ports: std::sync::Mutex::default(),
         })
     }
 
     /// Whether this is a Docker that is down. Its socket may accept all the same, where systemd holds it.
     pub async fn is_down(home: &StateDir, bundle: &Bundle) -> bool {
-        site::engine_of(home) == Engine::Docker
+        engine_of(home) == Engine::Docker
             && match Self::connect(home.clone(), bundle.clone()).await {
                 Ok(docker) => docker.api.ping().await.is_err(),
                 Err(_) => true,
@@ -99,17 +110,17 @@ impl Docker {
     }
 
     pub(super) async fn info(&self) -> Result<&SystemInfo, Failure> {
-        self.info.get_or_try_init(|| self.api.info()).await.map_err(refused("describe itself"))
+        self.info.get_or_try_init(|| self.api.info()).await.map_err(engine_error("describe itself"))
     }
 
-    /// What Podman 4 says only in its own words.
+    /// The facts that Podman 4 reports only through its own API.
     pub(super) async fn podman_info(&self) -> Result<&cutover_protocol::podman::Info, Failure> {
         let ask = || self.call("/v4.0.0/libpod/info", None);
-        self.podman_info.get_or_try_init(ask).await.map_err(refused("describe itself"))
+        self.podman_info.get_or_try_init(ask).await.map_err(engine_error("describe itself"))
     }
 }
 
-pub(super) fn words(error: Error) -> String {
+pub(super) fn error_text(error: Error) -> String {
     match error {
         Error::DockerResponseServerError { message, .. }
         | Error::DockerStreamError { error: message } => message,
@@ -123,10 +134,13 @@ pub(super) fn words(error: Error) -> String {
     }
 }
 
-/// Words an error as "the engine could not <verb>".
-pub(super) fn refused(verb: impl std::fmt::Display) -> impl FnOnce(Error) -> Failure {
+/// Maps an error to the message "the engine could not <verb>".
+pub(super) fn engine_error(verb: impl std::fmt::Display) -> impl FnOnce(Error) -> Failure {
     move |error| {
-        Failure::reported(Code::Engine, format!("the engine could not {verb}: {}", words(error)))
+        Failure::reported(
+            Code::Engine,
+            format!("the engine could not {verb}: {}", error_text(error)),
+        )
     }
 }
 
@@ -143,7 +157,7 @@ pub(super) fn is_name_taken(error: &Error) -> bool {
 pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if has_status(&error, 404) => Ok(None),
-        // Podman's answer for one that went during the call.
+        // Podman's answer for a container that was removed during the call.
         Err(Error::DockerResponseServerError { message, .. })
             if message.ends_with("no such container")
                 || message.ends_with("container has already been removed") =>

@@ -1,4 +1,5 @@
-//! A replica's scratch folders and given files: a folder of the state, which lasts as long as it does.
+//! Creates a replica's scratch folders and inline files, in a state folder that is removed with the
+//! replica.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
@@ -11,21 +12,25 @@ use cutover_spec::{EphemeralSource, FileContent, NamedContainer, ReplicaName, Re
 use cutover_state::private_dir;
 
 use super::{Docker, labels};
-use crate::{Launch, secret_files};
+use crate::Launch;
 
-/// It follows the replica's name, beside the folder of its secret files, and is swept with that.
+/// The folder's name is the replica's with this suffix. It is beside that of the secret files, and
+/// is swept with it.
 pub const SUFFIX: &str = "+fixtures";
 
 /// An image may run as any user. The private folder above keeps the host's other users out.
-fn open_folder(path: &Path, mode: u32) -> io::Result<()> {
+fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
     fs_err::create_dir_all(path)?;
     fs_err::set_permissions(path, Permissions::from_mode(mode))
 }
 
 /// It is on disk when this returns, since a replica is only started again after a power cut.
 fn write_file(root: &Path, path: &Path, text: &str) -> io::Result<()> {
-    let folders: Vec<_> = path.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
-    folders.iter().rev().filter(|it| **it != root).try_for_each(|it| open_folder(it, 0o755))?;
+    let folders: Vec<_> =
+        path.ancestors().skip(1).take_while(|dir| dir.starts_with(root)).collect();
+    for folder in folders.iter().rev().filter(|folder| **folder != root) {
+        create_folder(folder, 0o755)?;
+    }
     let mut file = fs_err::File::create(path)?;
     file.write_all(text.as_bytes())?;
     // It may be a script.
@@ -35,28 +40,29 @@ fn write_file(root: &Path, path: &Path, text: &str) -> io::Result<()> {
 }
 
 impl Docker {
-    pub(super) fn fixtures_of(&self, replica: &ReplicaName) -> PathBuf {
+    pub(super) fn ephemeral_folder(&self, replica: &ReplicaName) -> PathBuf {
         self.secrets_of(&format!("{replica}{SUFFIX}"))
     }
 
-    /// Where each fixture of one container is on the host.
-    fn places(
+    /// The host path of each ephemeral mount of one container.
+    fn host_paths(
         &self,
         replica: &ReplicaName,
         part: Option<&str>,
         template: &ReplicaSpec,
     ) -> Vec<PathBuf> {
-        let root = self.fixtures_of(replica);
-        let places =
-            template.app.ephemeral_mounts.iter().enumerate().map(|(at, it)| match &it.source {
+        let root = self.ephemeral_folder(replica);
+        let host_paths = template.app.ephemeral_mounts.iter().enumerate().map(|(at, mount)| {
+            match &mount.source {
                 EphemeralSource::Scratch { name, .. } => root.join(name),
                 _ => root.join(format!("{}.{at}", part.unwrap_or("_"))),
-            });
-        places.collect()
+            }
+        });
+        host_paths.collect()
     }
 
-    /// Gives the body of one of a replica's containers its fixtures.
-    pub(super) async fn mount_fixtures(
+    /// Adds the ephemeral mounts to the settings of one of a replica's containers.
+    pub(super) async fn add_ephemeral_mounts(
         &self,
         replica: &Launch,
         part: Option<&NamedContainer>,
@@ -68,14 +74,15 @@ impl Docker {
         // Nothing can read what an `init` container leaves in its image's volumes.
         let is_init = part.is_some_and(|part| replica.template.init.contains(part));
         if is_init || !scratch.is_empty() {
-            body.labels
-                .get_or_insert_default()
-                .insert(labels::HAS_SCRATCH.to_owned(), "true".to_owned());
+            labels::set(body, labels::HAS_SCRATCH, "true");
         }
-        let places =
-            template.app.ephemeral_mounts.iter().zip(self.places(&replica.name, name, template));
-        let places = places.filter(|(mount, _)| !scratch.contains(&mount.target));
-        let binds = places.map(|(mount, place)| {
+        let host_paths = template.app.ephemeral_mounts.iter().zip(self.host_paths(
+            &replica.name,
+            name,
+            template,
+        ));
+        let host_paths = host_paths.filter(|(mount, _)| !scratch.contains(&mount.target));
+        let binds = host_paths.map(|(mount, place)| {
             let is_open = matches!(mount.source, EphemeralSource::Scratch { read_only: false, .. });
             format!("{}:{}:{},z", place.display(), mount.target, if is_open { "rw" } else { "ro" })
         });
@@ -83,27 +90,32 @@ impl Docker {
         Ok(())
     }
 
-    /// For a replica that is yet to be created. The caller keeps them from being swept.
-    pub(super) fn write_fixtures(&self, Launch { name, template, .. }: &Launch) -> io::Result<()> {
-        if template.containers().all(|it| it.ephemeral_mounts.is_empty()) {
+    /// Writes them for a replica that does not exist yet. The caller must keep them from being
+    /// swept.
+    pub(super) fn write_ephemeral_mounts(
+        &self,
+        Launch { name, template, .. }: &Launch,
+    ) -> io::Result<()> {
+        if template.containers().all(|container| container.ephemeral_mounts.is_empty()) {
             return Ok(());
         }
-        let root = self.fixtures_of(name);
-        secret_files::remove(&root)?;
+        let root = self.ephemeral_folder(name);
+        cutover_state::remove_dir(&root)?;
         private_dir(&root)?;
-        let parts =
-            template.extra_containers().map(|it| (Some(&*it.name), template.of_container(it)));
+        let parts = template
+            .extra_containers()
+            .map(|part| (Some(&*part.name), template.of_container(part)));
         for (part, template) in parts.chain([(None, template.clone())]) {
-            let places = self.places(name, part, &template);
-            for (mount, place) in template.app.ephemeral_mounts.iter().zip(places) {
+            let host_paths = self.host_paths(name, part, &template);
+            for (mount, place) in template.app.ephemeral_mounts.iter().zip(host_paths) {
                 let write = |to: &Path, path: &str, content: &FileContent| {
                     write_file(&root, to, template.content_at(path, content))
                 };
                 match &mount.source {
-                    EphemeralSource::Scratch { .. } => open_folder(&place, 0o777)?,
+                    EphemeralSource::Scratch { .. } => create_folder(&place, 0o777)?,
                     EphemeralSource::File(content) => write(&place, &mount.target, content)?,
                     EphemeralSource::Folder(files) => {
-                        open_folder(&place, 0o755)?;
+                        create_folder(&place, 0o755)?;
                         for (file, content) in files {
                             write(&place.join(file), &format!("{}/{file}", mount.target), content)?;
                         }

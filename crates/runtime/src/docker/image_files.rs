@@ -11,7 +11,7 @@ use cutover_protocol::report::Image;
 use cutover_spec::RunAs;
 use futures_util::StreamExt;
 
-use super::engine::{found, refused, words};
+use super::engine::{engine_error, error_text, found};
 use super::{Docker, labels};
 
 const MAX_ARCHIVE_START: usize = 1 << 20;
@@ -33,7 +33,7 @@ fn parse_user(instruction: &str, passwd: &str) -> Option<RunAs> {
 }
 
 impl Docker {
-    /// Gives `read` the ID of a container of the image.
+    /// Calls `read` with the ID of a container of the image, which is never started.
     pub(super) async fn read_image<T, F>(
         &self,
         image: &Image,
@@ -45,7 +45,7 @@ impl Docker {
     {
         let body = ContainerCreateBody {
             image: Some(image.id.clone()),
-            // The engine wants one, though it never runs.
+            // The engine requires an entrypoint, though it never runs.
             entrypoint: Some(vec!["/none".to_owned()]),
             labels: Some(labels::of_kind(&self.home, labels::ONE_OFF)),
             host_config: Some(HostConfig {
@@ -55,15 +55,15 @@ impl Docker {
             ..ContainerCreateBody::default()
         };
         let api = self.api.clone();
-        // A task of its own, so that the container goes even where the caller does.
+        // It is a separate task, so that the container is removed even if the caller is cancelled.
         let work = tokio::spawn(async move {
             let created = api.create_container(None::<CreateContainerOptions>, body).await;
-            let id = created.map_err(refused("create a container to read the image from"))?.id;
+            let id = created.map_err(engine_error("create a container to read the image from"))?.id;
             let outcome = read(api.clone(), id.clone()).await;
             // Its only volumes are the nameless ones that the image declares.
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             if let Err(error) = api.remove_container(&id, Some(options)).await {
-                tracing::warn!("failed to remove the container {id}: {}", words(error));
+                tracing::warn!("failed to remove the container {id}: {}", error_text(error));
             }
             outcome
         });
@@ -80,7 +80,7 @@ impl Docker {
             while bytes.len() < MAX_ARCHIVE_START
                 && let Some(chunk) = chunks.next().await
                 && let Some(chunk) =
-                    found(chunk).map_err(refused(format!("read {path} in the image")))?
+                    found(chunk).map_err(engine_error(format!("read {path} in the image")))?
             {
                 bytes.extend(chunk);
             }
@@ -100,7 +100,7 @@ impl Docker {
 
     /// The user that the image runs as. None where it names none that it knows.
     pub(super) async fn image_user(&self, image: &Image) -> Result<Option<RunAs>, Failure> {
-        let found = self.look_up(&image.id).await?;
+        let found = self.inspect_image(&image.id).await?;
         let instruction = found.and_then(|image| image.config?.user).unwrap_or_default();
         let mut passwd = String::new();
         if instruction.starts_with(|first: char| !first.is_ascii_digit()) {

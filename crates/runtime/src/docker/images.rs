@@ -1,4 +1,4 @@
-//! Getting images, and keeping them for as long as a revision needs them.
+//! Pulls images, and pins them for as long as a revision needs them.
 //!
 //! A service pins an image with a tag of its own, so that the image outlives a moved tag and
 //! `docker image prune`. A tag that cutover pulled goes with the last pin; any other tag stays.
@@ -21,7 +21,7 @@ use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::Docker;
-use super::engine::{found, refused, words};
+use super::engine::{engine_error, error_text, found};
 use crate::{ImageRequest, ProgressSink};
 
 const PIN_REPOSITORY: &str = "localhost/cutover-kept";
@@ -79,49 +79,46 @@ fn credentials(RegistryLogin { server, proof }: RegistryLogin) -> DockerCredenti
 }
 
 impl Docker {
-    pub(super) async fn obtain(
+    pub(super) async fn fetch_image(
         &self,
         service: &ServiceName,
-        wish: ImageRequest,
+        request: ImageRequest,
         report: ProgressSink<'_>,
     ) -> Result<Image, Failure> {
         let unavailable = |message: String| Failure::new(Code::ImageUnavailable, message);
-        let (reference, login) = match wish {
+        let (reference, login) = match request {
             ImageRequest::Shipped(cargo) => return self.receive(service, &cargo, report).await,
             ImageRequest::Tag { image, pull: Pull::Always, login } => (image, login),
-            ImageRequest::Tag { image, pull, login } => match self
-                .pin(service, &image.to_string())
-                .await?
-            {
-                Some(present) => {
+            ImageRequest::Tag { image, pull, login } => {
+                if let Some(present) = self.pin(service, &image.to_string()).await? {
                     report(Progress::PullSkipped { policy: pull });
                     return Ok(present);
                 }
-                None if pull == Pull::Never => {
-                    return Err(unavailable(format!(
-                        "the image {image} is not on the host, and `pull` is never"
-                    ))
-                    .hint("send it from this machine with `pull: local`, or set `pull: missing`"));
+                if pull == Pull::Never {
+                    let message =
+                        format!("the image {image} is not on the host, and `pull` is never");
+                    let hint =
+                        "send it from this machine with `pull: local`, or set `pull: missing`";
+                    return Err(unavailable(message).hint(hint));
                 }
-                None => (image, login),
-            },
+                (image, login)
+            }
             ImageRequest::Exact { image, login } => {
                 if let Some(present) = self.pin(service, &image.id).await? {
                     return Ok(present);
                 }
-                let digest = image.digests.into_iter().next().ok_or_else(|| {
-                    unavailable(format!(
-                        "the image {} is not on the host, and came from no registry",
-                        short_id(&image.id)
-                    ))
-                    .hint(
-                        "load that image there, or push it to a registry and deploy it from there",
-                    )
-                })?;
+                let Some(digest) = image.digests.into_iter().next() else {
+                    let id = short_id(&image.id);
+                    let message =
+                        format!("the image {id} is not on the host, and came from no registry");
+                    let hint =
+                        "load that image there, or push it to a registry and deploy it from there";
+                    return Err(unavailable(message).hint(hint));
+                };
                 (digest, login)
             }
         };
-        let before = self.look_up(&reference.to_string()).await?.and_then(|image| image.id);
+        let before = self.inspect_image(&reference.to_string()).await?.and_then(|image| image.id);
         report(Progress::Pulling { image: reference.clone() });
         self.pull(&reference, login.filter(|login| login.server == reference.registry())).await?;
         let pinned = self.pin(service, &reference.to_string()).await?;
@@ -129,7 +126,7 @@ impl Docker {
             unavailable(format!("the image {reference} was removed as it arrived"))
         })?;
         if before.as_ref() != Some(&image.id) {
-            let _turn = self.image_turn.lock().await;
+            let _guard = self.image_lock.lock().await;
             let mut pulled = self.pulled()?;
             pulled.0.push((reference.clone(), image.id.clone()));
             store::write(&self.pulled_path(), &pulled)?;
@@ -169,15 +166,15 @@ impl Docker {
         loop {
             match tokio::time::timeout(PULL_SILENCE, steps.next()).await {
                 Ok(None) => return Ok(()),
-                Ok(Some(step)) => drop(step.map_err(words)?),
+                Ok(Some(step)) => drop(step.map_err(error_text)?),
                 Err(_) => return Err("the registry stopped answering".to_owned()),
             }
         }
     }
 
-    pub(super) async fn look_up(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
+    pub(super) async fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
         found(self.api.inspect_image(name).await)
-            .map_err(refused(format!("look for the image {name}")))
+            .map_err(engine_error(format!("look for the image {name}")))
     }
 
     pub(super) fn pin_repository(&self) -> String {
@@ -192,20 +189,21 @@ impl Docker {
 
     /// Finds an image that is present, and keeps it for the service.
     async fn pin(&self, service: &ServiceName, name: &str) -> Result<Option<Image>, Failure> {
-        let _turn = self.image_turn.lock().await;
-        let Some(inspected) = self.look_up(name).await? else { return Ok(None) };
+        let _guard = self.image_lock.lock().await;
+        let Some(inspected) = self.inspect_image(name).await? else { return Ok(None) };
         let tags = inspected.repo_tags.clone().unwrap_or_default();
         let image = image(inspected);
-        let (repository, tag) =
-            (self.pin_repository(), Self::pin_prefix(service) + short_id(&image.id));
-        if !tags.contains(&format!("{repository}:{tag}")) {
-            let options = TagImageOptions { repo: Some(repository), tag: Some(tag) };
-            self.api
-                .tag_image(&image.id, Some(options))
-                .await
-                .map_err(refused(format!("tag {name}")))?;
+        let tag = Self::pin_prefix(service) + short_id(&image.id);
+        if !tags.contains(&format!("{}:{tag}", self.pin_repository())) {
+            self.add_pin(&image, tag).await?;
         }
         Ok(Some(image))
+    }
+
+    pub(super) async fn add_pin(&self, image: &Image, tag: String) -> Result<(), Failure> {
+        let options = TagImageOptions { repo: Some(self.pin_repository()), tag: Some(tag) };
+        let tagged = self.api.tag_image(&image.id, Some(options)).await;
+        tagged.map_err(engine_error(format!("tag the image {}", short_id(&image.id))))
     }
 
     /// Unpins the images of one service, or of all, that are not in `kept`.
@@ -214,7 +212,7 @@ impl Docker {
         service: Option<&ServiceName>,
         kept: &[Image],
     ) -> Result<Vec<String>, Failure> {
-        let _turn = self.image_turn.lock().await;
+        let _guard = self.image_lock.lock().await;
         let repository = self.pin_repository();
         let prefix = format!("{repository}:{}", service.map(Self::pin_prefix).unwrap_or_default());
         let mut pulled = self.pulled()?;
@@ -228,11 +226,8 @@ impl Docker {
             if !own.is_empty() && !others.iter().any(|tag| tag.starts_with(&repository)) {
                 for (reference, _) in pulled.0.extract_if(.., |(_, pulled)| *pulled == id) {
                     let reference = reference.to_string();
-                    if self
-                        .look_up(&reference)
-                        .await?
-                        .is_some_and(|image| image.id.as_ref() == Some(&id))
-                    {
+                    let tagged = self.inspect_image(&reference).await?;
+                    if tagged.is_some_and(|image| image.id.as_ref() == Some(&id)) {
                         self.untag(&reference).await;
                     }
                 }
@@ -254,12 +249,13 @@ impl Docker {
     ) -> Result<Vec<(String, Vec<String>)>, Failure> {
         let filters = HashMap::from([("reference".to_owned(), vec![repository.to_owned()])]);
         let options = ListImagesOptions { filters: Some(filters), ..ListImagesOptions::default() };
-        let images = self.api.list_images(Some(options)).await.map_err(refused("list images"))?;
+        let images =
+            self.api.list_images(Some(options)).await.map_err(engine_error("list images"))?;
         Ok(images.into_iter().map(|image| (image.id, image.repo_tags)).collect())
     }
 
-    /// Says whether the image went with the tag. The engine refuses where a container uses it, and
-    /// then it is not ours to remove.
+    /// Removes a tag, and returns whether that removed the image. The engine refuses if a container
+    /// uses it, and then it is not ours to remove.
     pub(super) async fn untag(&self, tag: &str) -> bool {
         let outcome = self.api.remove_image(tag, None::<RemoveImageOptions>, None).await;
         outcome.is_ok_and(|items| items.iter().any(|item| item.deleted.is_some()))
@@ -271,7 +267,7 @@ impl Docker {
 
     /// Without the record no pulled tag is removed, which loses nothing.
     fn pulled(&self) -> Result<Pulled, Failure> {
-        let pulled = store::read_or_set_aside(&self.pulled_path(), |it| tracing::error!("{it}"))?;
+        let pulled = store::read_or_set_aside(&self.pulled_path(), |why| tracing::error!("{why}"))?;
         Ok(pulled.unwrap_or_default())
     }
 }

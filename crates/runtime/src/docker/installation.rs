@@ -1,13 +1,13 @@
-//! The agent and the proxy as containers, made from the uploaded binary.
+//! Installs, replaces and removes the agent, the proxy and the gateways as containers.
 
 use async_trait::async_trait;
 use bollard::query_parameters::ListNetworksOptions;
-use cutover_protocol::{Code, Failure};
+use cutover_protocol::Failure;
 use cutover_spec::{Engine, Group, ReplicaName};
 use futures_util::{StreamExt, TryStreamExt, future};
 
-use super::engine::refused;
-use super::own::{Part, REPOSITORY};
+use super::components::{Component, REPOSITORY};
+use super::engine::engine_error;
 use super::{Docker, engine_at, labels};
 use crate::{Installation, LogSpan, Runtime, podman};
 
@@ -16,15 +16,15 @@ impl Docker {
         if self.engine == Engine::Podman {
             return Ok(());
         }
-        let unsupported = |message: &str, hint: &str| {
-            Err(Failure::new(Code::UnsupportedHost, message).hint(hint))
-        };
         if engine_at(&self.socket).await == Some(Engine::Podman) {
-            return unsupported("it is Podman that answers as Docker", "write `runtime: podman`");
+            return Failure::unsupported_host(
+                "it is Podman that answers as Docker",
+                "write `runtime: podman`",
+            );
         }
         let is_desktop = self.info().await?.operating_system.as_deref() == Some("Docker Desktop");
         if is_desktop || self.is_rootless().await? {
-            return unsupported(
+            return Failure::unsupported_host(
                 "rootless Docker and Docker Desktop keep the proxy off the host's network, where it \
                  would see no client's address",
                 "use Docker Engine as root, `runtime: podman` or `runtime: process`",
@@ -33,13 +33,13 @@ impl Docker {
         Ok(())
     }
 
-    async fn last_words(&self, part: Part<'_>) -> Vec<String> {
-        let name = ReplicaName::observed(self.own_name(part));
+    async fn last_log_lines(&self, component: Component<'_>) -> Vec<String> {
+        let name = ReplicaName::observed(self.component_name(component));
         self.logs(&name, LogSpan::Last(5)).map(|line| line.text).collect().await
     }
 
     /// The engine keeps the images that a container still uses.
-    async fn remove_own_images(&self) -> Result<(), Failure> {
+    async fn remove_cutover_images(&self) -> Result<(), Failure> {
         for (_, tags) in self.tagged_in(&self.home.marked(REPOSITORY)).await? {
             for tag in tags {
                 self.untag(&tag).await;
@@ -68,24 +68,24 @@ impl Installation for Docker {
     async fn start_agent(&self) -> Result<(), Failure> {
         self.check_engine().await?;
         self.import().await?;
-        self.run(Part::Agent).await
+        self.run(Component::Agent).await
     }
 
     async fn agent_log(&self) -> Vec<String> {
-        self.last_words(Part::Agent).await
+        self.last_log_lines(Component::Agent).await
     }
 
     async fn proxy_log(&self) -> Vec<String> {
-        self.last_words(Part::Proxy { build: &self.bundle.build }).await
+        self.last_log_lines(Component::Proxy { build: &self.bundle.build }).await
     }
 
     async fn start_proxy(&self) -> Result<(), Failure> {
-        self.run(Part::Proxy { build: &self.bundle.build }).await
+        self.run(Component::Proxy { build: &self.bundle.build }).await
     }
 
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure> {
-        self.remove_container(&self.own_name(Part::Proxy { build })).await?;
-        self.untag(&self.own_image(build)).await;
+        self.remove_container(&self.component_name(Component::Proxy { build })).await?;
+        self.untag(&self.cutover_image(build)).await;
         Ok(())
     }
 
@@ -96,21 +96,20 @@ impl Installation for Docker {
     }
 
     async fn start_gateway(&self, group: &Group) -> Result<(), Failure> {
-        self.run(Part::Gateway(group)).await
+        self.run(Component::Gateway(group)).await
     }
 
     async fn remove_gateway(&self, group: &Group) -> Result<(), Failure> {
-        self.remove_container(&self.own_name(Part::Gateway(group))).await
+        self.remove_container(&self.component_name(Component::Gateway(group))).await
     }
 
     async fn remove_all(&self) -> Result<(), Failure> {
         // The agent goes first, or it would start the others again.
-        // Anchors go last, since others have their networks.
+        // Pause containers go last, because others use their networks.
         let agent = format!("{}=agent", labels::KIND);
-        for (label, are_anchors) in [(&*agent, false), (labels::KIND, false), (labels::KIND, true)]
-        {
+        for (label, are_pauses) in [(&*agent, false), (labels::KIND, false), (labels::KIND, true)] {
             let mut containers = self.containers(label).await?;
-            containers.retain(|(_, labels)| labels::is_anchor(labels) == are_anchors);
+            containers.retain(|(_, labels)| labels::is_pause(labels) == are_pauses);
             future::try_join_all(containers.iter().map(|(name, labels)| async {
                 // Asked to stop, a database leaves its volume clean.
                 if labels.contains_key(labels::GROUP) {
@@ -122,35 +121,31 @@ impl Installation for Docker {
         }
         let options = ListNetworksOptions { filters: Some(labels::filter(labels::KIND)) };
         for network in
-            self.api.list_networks(Some(options)).await.map_err(refused("list networks"))?
+            self.api.list_networks(Some(options)).await.map_err(engine_error("list networks"))?
         {
-            if let Some(name) = network
-                .name
-                .filter(|_| labels::are_ours(&self.home, &network.labels.unwrap_or_default()))
+            if labels::are_ours(&self.home, &network.labels.unwrap_or_default())
+                && let Some(name) = network.name
             {
-                self.api
-                    .remove_network(&name)
-                    .await
-                    .map_err(refused(format!("remove the network {name}")))?;
+                self.remove_network(&name).await?;
             }
         }
         if self.engine == Engine::Podman {
             // Its state is this user's own, and holds the socket.
             self.unpin(None, &[]).await?;
-            self.remove_own_images().await?;
+            self.remove_cutover_images().await?;
             podman::Service(&self.home).remove().await;
             return Ok(self.home.remove()?);
         }
         if self.home.is_installed() {
-            let name = self.own_name(Part::Wipe);
+            let name = self.component_name(Component::Wipe);
             self.import().await?;
-            self.run(Part::Wipe).await?;
+            self.run(Component::Wipe).await?;
             let wiped = self.api.wait_container(&name, None).try_for_each(|_| future::ok(())).await;
             self.remove_container(&name).await?;
-            wiped.map_err(refused(format!("empty {}", self.home.path().display())))?;
+            wiped.map_err(engine_error(format!("empty {}", self.home.path().display())))?;
             // Only root can remove the shared folder itself, and empty it does no harm.
             std::fs::remove_dir(self.home.path()).ok();
         }
-        self.remove_own_images().await
+        self.remove_cutover_images().await
     }
 }

@@ -1,7 +1,8 @@
-//! The labels by which cutover knows what is its own.
+//! Defines the labels that mark cutover's containers, networks and volumes, and reads them back.
 
 use std::collections::HashMap;
 
+use bollard::models::ContainerCreateBody;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 use cutover_state::StateDir;
 
@@ -17,21 +18,21 @@ const REPLICA: &str = "cutover.replica";
 pub const KIND: &str = "cutover.kind";
 /// In place of a revision: which of an accessory's stored specs it runs.
 const SPEC: &str = "cutover.spec";
-/// The service that a volume, a volume holder, a part or an anchor was created for.
+/// The service that a volume, a volume holder, or a pod's other container was created for.
 pub const OWNER: &str = "cutover.owner";
 /// The environment that a container or a volume is of, if any.
 pub const ENVIRONMENT: &str = "cutover.environment";
 const INSTALLATION: &str = "cutover.installation";
 
-pub const ACCESSORY: &str = "accessory";
+const ACCESSORY: &str = "accessory";
 const JOB: &str = "job";
 /// The kind of a container that lives as long as one command's connection.
 pub const ONE_OFF: &str = "one-off";
 /// The kind of a replica's sidecar or `init` container.
 pub const PART: &str = "part";
-/// The kind of the container that holds the network of a replica with parts.
-pub const ANCHOR: &str = "anchor";
-/// The replica that a part or an anchor belongs to.
+/// The kind of the pause container, which holds the network of a replica with several containers.
+pub const PAUSE: &str = "anchor";
+/// The replica that a sidecar, an init container or a pause container belongs to.
 pub const PART_OF: &str = "cutover.part-of";
 /// The kind of the container that keeps a service's volumes in use.
 pub const VOLUME_HOLDER: &str = "volume-holder";
@@ -49,7 +50,7 @@ pub fn of_launch(home: &StateDir, launch: &Launch) -> Labels {
     let Launch { service, revision, index, .. } = launch;
     let kind = match launch.kind {
         LaunchKind::Job => JOB,
-        LaunchKind::Replica if service.is_accessory() => ACCESSORY,
+        LaunchKind::Replica if launch.template.kind.is_accessory() => ACCESSORY,
         LaunchKind::Replica => "service",
     };
     let mut own = vec![(GROUP, service.group.to_string()), (SERVICE, service.service.to_string())];
@@ -61,14 +62,17 @@ pub fn of_launch(home: &StateDir, launch: &Launch) -> Labels {
         ]),
         None => own.push((SPEC, revision.to_string())),
     }
-    own.extend(launch.template.environment.as_ref().map(|it| (ENVIRONMENT, it.to_string())));
+    if let Some(environment) = &launch.template.environment {
+        own.push((ENVIRONMENT, environment.to_string()));
+    }
     (launch.template.labels.clone().into_iter())
         .chain(of_kind(home, kind))
         .chain(own.into_iter().map(|(key, value)| (key.to_owned(), value)))
         .collect()
 }
 
-/// Those of a part or an anchor. They lack the replica's own, so that no filter counts it twice.
+/// The labels of a sidecar, an init container or a pause container. They lack the replica's own
+/// labels, so that no filter counts it twice.
 pub fn of_part(home: &StateDir, kind: &str, Launch { name, service, .. }: &Launch) -> Labels {
     let own = [
         (GROUP, service.group.to_string()),
@@ -84,10 +88,16 @@ pub fn concerned(
     name: &str,
     labels: &Labels,
 ) -> Option<(ServiceName, ReplicaName)> {
-    match labels.get(PART_OF).filter(|_| are_ours(home, labels)) {
-        Some(replica) => Some((labels.get(OWNER)?.parse().ok()?, ReplicaName::observed(replica))),
-        None => Some((service(home, labels)?.0, ReplicaName::observed(name))),
+    match labels.get(PART_OF) {
+        Some(replica) if are_ours(home, labels) => {
+            Some((labels.get(OWNER)?.parse().ok()?, ReplicaName::observed(replica)))
+        }
+        _ => Some((service(home, labels)?.0, ReplicaName::observed(name))),
     }
+}
+
+pub fn set(body: &mut ContainerCreateBody, label: &str, value: impl ToString) {
+    body.labels.get_or_insert_default().insert(label.to_owned(), value.to_string());
 }
 
 /// A filter for whatever has a label, as `NAME` or `NAME=VALUE`.
@@ -95,8 +105,8 @@ pub fn filter(label: &str) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".to_owned(), vec![label.to_owned()])])
 }
 
-pub fn is_anchor(labels: &Labels) -> bool {
-    labels.get(KIND).is_some_and(|kind| kind == ANCHOR)
+pub fn is_pause(labels: &Labels) -> bool {
+    labels.get(KIND).is_some_and(|kind| kind == PAUSE)
 }
 
 pub fn are_ours(home: &StateDir, labels: &Labels) -> bool {
@@ -104,35 +114,32 @@ pub fn are_ours(home: &StateDir, labels: &Labels) -> bool {
         && labels.get(INSTALLATION) == home.mark().as_ref()
 }
 
-/// The service of a replica, an accessory, a job or a stray.
+/// The service of a replica, an accessory, a job or an unmanaged container.
 pub fn service(home: &StateDir, labels: &Labels) -> Option<(ServiceName, LaunchKind)> {
-    are_ours(home, labels).then_some(())?;
+    if !are_ours(home, labels) {
+        return None;
+    }
     let role = || labels.get(ROLE)?.parse().ok();
     let (role, kind) = match labels.get(KIND).map(String::as_str) {
         Some(ACCESSORY) => (None, LaunchKind::Replica),
         Some(JOB) => (Some(role()?), LaunchKind::Job),
-        Some(ONE_OFF | PART | ANCHOR | VOLUME_HOLDER) => return None,
+        Some(ONE_OFF | PART | PAUSE | VOLUME_HOLDER) => return None,
         _ => (Some(role()?), LaunchKind::Replica),
     };
-    Some((
-        ServiceName {
-            group: labels.get(GROUP)?.parse().ok()?,
-            service: labels.get(SERVICE)?.parse().ok()?,
-            role,
-        },
-        kind,
-    ))
+    let (group, service) = (labels.get(GROUP)?.parse().ok()?, labels.get(SERVICE)?.parse().ok()?);
+    Some((ServiceName { group, service, role }, kind))
 }
 
-/// The revision and index of a replica, where its name bears them out.
+/// The revision and index of a replica, if its name agrees with them.
 pub fn place(
     service: &ServiceName,
     name: &ReplicaName,
     labels: &Labels,
 ) -> Option<(Revision, u32)> {
-    let (revision, index) = match service.is_accessory() {
-        true => (labels.get(SPEC)?.parse().ok()?, 1),
-        false => (labels.get(REVISION)?.parse().ok()?, labels.get(REPLICA)?.parse().ok()?),
+    let (revision, index) = if service.is_accessory() {
+        (labels.get(SPEC)?.parse().ok()?, 1)
+    } else {
+        (labels.get(REVISION)?.parse().ok()?, labels.get(REPLICA)?.parse().ok()?)
     };
     let is_named_so =
         [1, 2].iter().any(|declared| service.replica(&revision, index, *declared) == *name);

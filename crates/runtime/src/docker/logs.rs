@@ -1,4 +1,4 @@
-//! A container's output as whole lines, so that a secret is never cut in two before it is masked.
+//! Reads a container's output as whole lines, so that no secret is cut in two before it is masked.
 
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ use futures_util::{FutureExt, Stream, StreamExt, stream};
 
 use super::Docker;
 use crate::LogSpan;
-use crate::replicas::log_line;
+use crate::log_line::log_line;
 
 /// A line that grows past this is ended there.
 const MAX_LINE: usize = 64 << 10;
@@ -46,7 +46,7 @@ impl Docker {
 
 async fn is_in_journal(api: &bollard::Docker, name: &ReplicaName) -> bool {
     let container = api.inspect_container(name.as_str(), None::<InspectContainerOptions>).await;
-    let driver = container.ok().and_then(|it| it.host_config?.log_config?.typ);
+    let driver = container.ok().and_then(|found| found.host_config?.log_config?.typ);
     driver.is_some_and(|driver| driver == "journald")
 }
 
@@ -65,7 +65,8 @@ fn read(
     options: LogsOptions,
 ) -> impl Stream<Item = LogLine> + use<> {
     let pieces = api.logs(name.as_str(), Some(options));
-    let pieces = pieces.take_while(|piece| ready(piece.is_ok())).filter_map(|it| ready(it.ok()));
+    let pieces =
+        pieces.take_while(|piece| ready(piece.is_ok())).filter_map(|piece| ready(piece.ok()));
     joined(pieces).filter_map(move |stamped| ready(log_line(&name, &stamped)))
 }
 

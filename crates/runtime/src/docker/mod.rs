@@ -1,30 +1,30 @@
-//! Replicas as containers, through the Engine API, which Podman speaks too.
+//! Runs replicas as containers, through the Docker Engine API, which Podman also serves.
 
-mod arrival;
 mod assets;
+mod components;
 mod console;
 mod container;
 mod engine;
 mod ephemeral_mounts;
-mod foreign;
-mod holder;
+mod foreign_data;
 mod image_files;
 mod images;
 mod installation;
 mod labels;
+mod load;
 mod logs;
 mod mounts;
 mod network;
-mod own;
 mod pod;
-mod raw;
+mod raw_api;
 mod replicas;
 mod rootless;
 mod secrets;
 mod storage;
+mod volume_holder;
 mod volumes;
 
+pub(crate) use components::started_at_boot;
 pub use engine::Docker;
-pub(crate) use engine::usual_socket;
-pub(crate) use own::started_at_boot;
-pub(crate) use raw::engine_at;
+pub(crate) use engine::{docker_socket, engine_of, podman_socket};
+pub(crate) use raw_api::engine_at;

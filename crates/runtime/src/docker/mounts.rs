@@ -1,4 +1,4 @@
-//! What a container mounts: its volumes, the host's paths, and the `VOLUME`s of its image.
+//! Builds a container's mounts: its volumes, host paths, and the `VOLUME`s of its image.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use cutover_spec::{
 };
 use cutover_state::StateDir;
 
-use super::engine::refused;
+use super::engine::engine_error;
 use super::{Docker, labels};
 use crate::{Launch, Storage};
 
@@ -27,11 +27,8 @@ fn mounts(
     for mount in all {
         let source = mount.source.on_host(&service.group);
         if let MountSource::Path(_) = mount.source {
-            binds.push(format!(
-                "{source}:{}:{}",
-                mount.target,
-                if mount.read_only { "ro" } else { "rw" }
-            ));
+            let mode = if mount.read_only { "ro" } else { "rw" };
+            binds.push(format!("{source}:{}:{mode}", mount.target));
             continue;
         }
         let mut labels = labels::of_kind(home, "volume");
@@ -62,11 +59,11 @@ fn mounts(
 /// The volume that holds a path of an accessory's image for which the file names none.
 pub(super) fn automatic(service: &ServiceName, path: &str) -> MountSource {
     let words: Vec<_> =
-        path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+        path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     MountSource::Volume(format!("{}.{}", service.service, words.join("-")))
 }
 
-/// Whether a fixture of the `replica` is scratch space that only one of its containers writes.
+/// Whether an ephemeral mount of `replica` is scratch space that only one of its containers writes.
 fn is_private_scratch(mount: &EphemeralMount, replica: &ReplicaSpec) -> bool {
     let EphemeralSource::Scratch { name, read_only: false } = &mount.source else { return false };
     let all = replica.containers().flat_map(|container| &container.ephemeral_mounts);
@@ -82,7 +79,10 @@ impl Docker {
         all: &[Mount],
     ) -> Result<(Vec<models::Mount>, Vec<String>), Failure> {
         let (mounts, binds) = mounts(&self.home, launch, all);
-        for mount in mounts.iter().filter(|_| self.engine == Engine::Podman) {
+        if self.engine != Engine::Podman {
+            return Ok((mounts, binds));
+        }
+        for mount in &mounts {
             let name = mount.source.clone().unwrap_or_default();
             if self.volume(&name).await?.is_none() {
                 let options = mount.volume_options.clone().unwrap_or_default();
@@ -98,7 +98,7 @@ impl Docker {
                 if let Err(error) = self.api.create_volume(request).await
                     && self.volume(&name).await?.is_none()
                 {
-                    return Err(refused(format!("create the volume {name}"))(error));
+                    return Err(engine_error(format!("create the volume {name}"))(error));
                 }
             }
         }
@@ -107,7 +107,7 @@ impl Docker {
 
     /// The paths that an image declares with `VOLUME`.
     pub(super) async fn image_volumes(&self, image: &Image) -> Result<Vec<String>, Failure> {
-        let found = self.look_up(&image.id).await?;
+        let found = self.inspect_image(&image.id).await?;
         let mut paths = found.and_then(|image| image.config?.volumes).unwrap_or_default();
         for path in &mut paths {
             *path = format!("/{}", path.trim_matches('/'));
@@ -125,7 +125,7 @@ impl Docker {
         template: &ReplicaSpec,
         image: &Image,
     ) -> Result<Vec<Mount>, Failure> {
-        if !service.is_accessory() {
+        if !template.kind.is_accessory() {
             return Ok(Vec::new());
         }
         let mount = |path: String| Mount {
@@ -152,16 +152,14 @@ impl Docker {
         container: &Launch,
         replica: &ReplicaSpec,
     ) -> Result<Vec<String>, Failure> {
-        let ephemeral_mounts = container.template.app.ephemeral_mounts.iter();
-        let private: Vec<_> =
-            ephemeral_mounts.filter(|it| is_private_scratch(it, replica)).collect();
-        let Some(image) = container.image.as_ref().filter(|_| !private.is_empty()) else {
-            return Ok(Vec::new());
+        let mut private = container.template.app.ephemeral_mounts.clone();
+        private.retain(|mount| is_private_scratch(mount, replica));
+        let volumes = match &container.image {
+            Some(image) if !private.is_empty() => self.image_volumes(image).await?,
+            _ => return Ok(Vec::new()),
         };
-        let volumes = self.image_volumes(image).await?;
-        let targets = private.into_iter().map(|mount| mount.target.clone());
-        Ok(targets
-            .filter(|target| volumes.iter().any(|path| Path::new(path) == Path::new(target)))
-            .collect())
+        private
+            .retain(|mount| volumes.iter().any(|path| Path::new(path) == Path::new(&mount.target)));
+        Ok(private.into_iter().map(|mount| mount.target).collect())
     }
 }

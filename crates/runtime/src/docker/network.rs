@@ -1,4 +1,4 @@
-//! One bridge network for each group.
+//! Creates one bridge network for each group, and chooses its subnet.
 
 use std::net::Ipv4Addr;
 
@@ -6,57 +6,46 @@ use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group};
 use cutover_state::StateDir;
+use ipnet::{IpAdd, Ipv4Net};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::engine::{found, refused};
+use super::engine::{engine_error, found};
 use super::{Docker, labels};
 
 pub fn name(home: &StateDir, group: &Group) -> String {
     home.marked(&format!("cutover.{group}"))
 }
 
-/// The fixed address of a named group's gateway. The addresses after it are the gateway's too.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Gateway {
-    pub address: Ipv4Addr,
-    pub prefix: u32,
+/// A smaller subnet's lower half has no room for the bridge, the gateway and its 120 names.
+const MAX_PREFIX: u8 = 24;
+/// Spare subnets come from here when the engine's own pools are used up.
+const SPARE_POOL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 208, 0, 0), 14);
+const SPARE_PREFIX: u8 = 22;
+
+/// The IPv4 subnets of a network.
+fn subnets(network: &NetworkInspect) -> impl Iterator<Item = Ipv4Net> {
+    let configs = network.ipam.iter().flat_map(|ipam| ipam.config.iter().flatten());
+    configs.filter_map(|config| config.subnet.as_ref()?.parse().ok())
 }
 
-/// A subnet whose lower half holds the bridge, the gateway and its 120 names.
-#[derive(Debug, Clone, Copy)]
-struct Subnet {
-    base: u32,
-    prefix: u32,
+fn subnet_for_gateway(network: &NetworkInspect) -> Option<Ipv4Net> {
+    subnets(network).find(|subnet| (1..=MAX_PREFIX).contains(&subnet.prefix_len()))
 }
 
-impl Subnet {
-    fn of(network: &NetworkInspect) -> Option<Self> {
-        Self::within(network.ipam.as_ref()?, 24)
-    }
+/// The addresses that the engine may give to containers. Only a named group has such a limit: its
+/// lower half is kept for the gateway.
+fn container_range(subnet: Ipv4Net, group: &Group) -> Option<Ipv4Net> {
+    if group.is_named() { subnet.subnets(subnet.prefix_len() + 1).ok()?.last() } else { None }
+}
 
-    fn within(ipam: &Ipam, longest_prefix: u32) -> Option<Self> {
-        ipam.config.iter().flatten().find_map(|config| {
-            let (base, prefix) = config.subnet.as_ref()?.split_once('/')?;
-            let prefix =
-                prefix.parse().ok().filter(|prefix| (1..=longest_prefix).contains(prefix))?;
-            Some(Self { base: base.parse::<Ipv4Addr>().ok()?.to_bits(), prefix })
-        })
-    }
-
-    fn at(self, offset: u32) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.base + offset)
-    }
-
-    fn config(self, group: &Group) -> IpamConfig {
-        let upper_half = format!("{}/{}", self.at(1 << (31 - self.prefix)), self.prefix + 1);
-        IpamConfig {
-            subnet: Some(format!("{}/{}", self.at(0), self.prefix)),
-            gateway: Some(self.at(1).to_string()),
-            ip_range: group.is_named().then_some(upper_half),
-            auxiliary_addresses: None,
-        }
+fn ipam_config(subnet: Ipv4Net, group: &Group) -> IpamConfig {
+    IpamConfig {
+        subnet: Some(subnet.to_string()),
+        gateway: Some(subnet.network().saturating_add(1).to_string()),
+        ip_range: container_range(subnet, group).map(|range| range.to_string()),
+        auxiliary_addresses: None,
     }
 }
 
@@ -73,15 +62,13 @@ struct PodmanSubnet {
 }
 
 impl Docker {
-    /// Gives the place of the gateway, where the group has one.
-    pub(super) async fn ensure_network(&self, group: &Group) -> Result<Option<Gateway>, Failure> {
-        let _turn = self.network_turn.lock().await;
-        let is_halved = |network: &NetworkInspect| {
-            network
-                .ipam
-                .iter()
-                .flat_map(|ipam| ipam.config.iter().flatten())
-                .any(|it| it.ip_range.as_ref().is_some_and(|range| !range.is_empty()))
+    /// Creates the group's network if it is missing. For a named group, returns the fixed address
+    /// of its gateway, with the subnet's prefix. The addresses after it are the gateway's too.
+    pub(super) async fn ensure_network(&self, group: &Group) -> Result<Option<Ipv4Net>, Failure> {
+        let _guard = self.network_lock.lock().await;
+        let has_ip_range = |network: &NetworkInspect| {
+            let mut configs = network.ipam.iter().flat_map(|ipam| ipam.config.iter().flatten());
+            configs.any(|config| config.ip_range.as_ref().is_some_and(|range| !range.is_empty()))
         };
         let mut network = match self.network(group).await? {
             Some(network) => network,
@@ -93,37 +80,40 @@ impl Docker {
         }
         // The engine chooses a subnet from the operator's pools, but allows fixed addresses only in
         // one that was asked for by name.
-        if self.engine == Engine::Docker && !is_halved(&network) {
-            let subnet = Subnet::of(&network).or_else(|| spare(&[])).ok_or_else(no_subnet)?;
-            let name = name(&self.home, group);
-            self.api
-                .remove_network(&name)
-                .await
-                .map_err(refused(format!("remove the network {name}")))?;
+        if self.engine == Engine::Docker && !has_ip_range(&network) {
+            let subnet =
+                subnet_for_gateway(&network).or_else(|| spare(&[])).ok_or_else(no_subnet)?;
+            self.remove_network(&name(&self.home, group)).await?;
             network = self.create_network(group, Some(subnet)).await?;
         }
-        let subnet = Subnet::of(&network).ok_or_else(no_subnet)?;
-        Ok(Some(Gateway { address: subnet.at(2), prefix: subnet.prefix }))
+        let subnet = subnet_for_gateway(&network).ok_or_else(no_subnet)?;
+        Ok(Some(Ipv4Net::new_assert(subnet.network().saturating_add(2), subnet.prefix_len())))
+    }
+
+    pub(super) async fn remove_network(&self, name: &str) -> Result<(), Failure> {
+        self.api
+            .remove_network(name)
+            .await
+            .map_err(engine_error(format!("remove the network {name}")))
     }
 
     async fn network(&self, group: &Group) -> Result<Option<NetworkInspect>, Failure> {
         let name = name(&self.home, group);
         let network = match self.engine {
             Engine::Docker => found(self.api.inspect_network(&name, None).await)
-                .map_err(refused(format!("look for the network {name}")))?,
-            Engine::Podman => {
-                self.podman_networks().await?.into_iter().find(|it| it.name.as_ref() == Some(&name))
-            }
+                .map_err(engine_error(format!("look for the network {name}")))?,
+            Engine::Podman => self
+                .podman_networks()
+                .await?
+                .into_iter()
+                .find(|found| found.name.as_ref() == Some(&name)),
         };
-        if network
-            .as_ref()
-            .is_some_and(|it| !labels::are_ours(&self.home, &it.labels.clone().unwrap_or_default()))
+        if let Some(found) = &network
+            && !labels::are_ours(&self.home, &found.labels.clone().unwrap_or_default())
         {
-            return Err(Failure::new(
-                Code::NameTaken,
-                format!("the network {name} is not cutover's"),
-            )
-            .hint("remove that network, or use another group"));
+            let message = format!("the network {name} is not cutover's");
+            return Err(Failure::new(Code::NameTaken, message)
+                .hint("remove that network, or use another group"));
         }
         Ok(network)
     }
@@ -131,16 +121,16 @@ impl Docker {
     async fn create_network(
         &self,
         group: &Group,
-        subnet: Option<Subnet>,
+        subnet: Option<Ipv4Net>,
     ) -> Result<NetworkInspect, Failure> {
         let name = name(&self.home, group);
-        let create = |subnet: Option<Subnet>| {
+        let create = |subnet: Option<Ipv4Net>| {
             self.api.create_network(NetworkCreateRequest {
                 name: name.clone(),
                 driver: Some("bridge".to_owned()),
                 labels: Some(self.network_labels(group)),
                 ipam: Some(Ipam {
-                    config: subnet.map(|it| vec![it.config(group)]),
+                    config: subnet.map(|subnet| vec![ipam_config(subnet, group)]),
                     ..Ipam::default()
                 }),
                 ..NetworkCreateRequest::default()
@@ -151,7 +141,7 @@ impl Docker {
         if created.as_ref().is_err_and(|error| error.to_string().contains("address pool")) {
             created = create(Some(spare(&[]).ok_or_else(no_subnet)?)).await;
         }
-        created.map_err(refused(format!("create the network {name}")))?;
+        created.map_err(engine_error(format!("create the network {name}")))?;
         self.network(group).await?.ok_or_else(no_subnet)
     }
 
@@ -161,10 +151,10 @@ impl Docker {
         let name = name(&self.home, group);
         // A network that no container uses has no bridge, and so no route.
         let others = self.podman_networks().await?;
-        let taken = others.iter().filter_map(|it| Subnet::within(it.ipam.as_ref()?, 32));
-        let subnet = spare(&taken.collect::<Vec<_>>()).ok_or_else(no_subnet)?;
-        let size = 1 << (32 - subnet.prefix);
-        let range = json!({"start_ip": subnet.at(size / 2), "end_ip": subnet.at(size - 2)});
+        let taken: Vec<_> = others.iter().flat_map(subnets).collect();
+        let subnet = spare(&taken).ok_or_else(no_subnet)?;
+        let range = container_range(subnet, group)
+            .map(|range| json!({"start_ip": range.network(), "end_ip": range.hosts().next_back()}));
         let request = json!({
             "name": name,
             "driver": "bridge",
@@ -172,26 +162,28 @@ impl Docker {
             "dns_enabled": !group.is_named(),
             "options": {"isolate": "true"},
             "subnets": [{
-                "subnet": format!("{}/{}", subnet.at(0), subnet.prefix),
-                "gateway": subnet.at(1),
-                "lease_range": group.is_named().then_some(range),
+                "subnet": subnet,
+                "gateway": subnet.network().saturating_add(1),
+                "lease_range": range,
             }],
         });
         let created = self.call::<IgnoredAny>("/v4.0.0/libpod/networks/create", Some(request));
-        created.await.map_err(refused(format!("create the network {name}")))?;
+        created.await.map_err(engine_error(format!("create the network {name}")))?;
         self.network(group).await?.ok_or_else(no_subnet)
     }
 
-    /// Asked in Docker's words, Podman 4 forgets that a network is isolated until it restarts.
+    /// Uses Podman's own API: after a call to the Docker-compatible one, Podman 4 forgets that a
+    /// network is isolated until it restarts.
     async fn podman_networks(&self) -> Result<Vec<NetworkInspect>, Failure> {
         let listed = self.call::<Vec<PodmanNetwork>>("/v4.0.0/libpod/networks/json", None).await;
         let describe = |PodmanNetwork { name, labels, subnets }| {
-            let config = |it: PodmanSubnet| IpamConfig { subnet: it.subnet, ..Default::default() };
+            let config =
+                |found: PodmanSubnet| IpamConfig { subnet: found.subnet, ..Default::default() };
             let config = subnets.map(|all| all.into_iter().map(config).collect());
             let ipam = Some(Ipam { config, ..Ipam::default() });
             NetworkInspect { name, labels, ipam, ..NetworkInspect::default() }
         };
-        Ok(listed.map_err(refused("list networks"))?.into_iter().map(describe).collect())
+        Ok(listed.map_err(engine_error("list networks"))?.into_iter().map(describe).collect())
     }
 
     fn network_labels(&self, group: &Group) -> labels::Labels {
@@ -206,31 +198,26 @@ fn no_subnet() -> Failure {
         .hint("remove unused networks (`docker network prune`), or widen the engine's `default-address-pools`")
 }
 
-fn spare(taken: &[Subnet]) -> Option<Subnet> {
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    Some(Subnet { base: spare_subnet(&routes, taken)?.to_bits(), prefix: SPARE_PREFIX })
+fn spare(taken: &[Ipv4Net]) -> Option<Ipv4Net> {
+    spare_subnet(&std::fs::read_to_string("/proc/net/route").unwrap_or_default(), taken)
 }
 
-const SPARE_PREFIX: u32 = 22;
-
-/// A part of 10.208.0.0/14 that no route of the host, the engine's bridges included, leads to.
-fn spare_subnet(route_table: &str, taken: &[Subnet]) -> Option<Ipv4Addr> {
-    let number = |hex: &str| u32::from_str_radix(hex, 16).ok().map(u32::from_be);
-    let routes: Vec<(u32, u32)> = (route_table.lines())
-        .filter_map(|line| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            Some((number(fields.get(1)?)?, number(fields.get(7)?)?))
-        })
-        .filter(|(_, mask)| *mask != 0)
-        .chain(taken.iter().map(|it| (it.base, u32::MAX << (32 - it.prefix))))
-        .collect();
-    let own_mask = u32::MAX << (32 - SPARE_PREFIX);
-    (0..256)
-        .map(|step| Ipv4Addr::new(10, 208, 0, 0).to_bits() + (step << (32 - SPARE_PREFIX)))
-        .find(|subnet| {
-            routes.iter().all(|(destination, mask)| (subnet ^ destination) & mask & own_mask != 0)
-        })
-        .map(Ipv4Addr::from_bits)
+/// The first spare subnet that overlaps neither `taken` nor a route of the host. The routes include
+/// the engine's bridges. The default route does not count.
+fn spare_subnet(route_table: &str, taken: &[Ipv4Net]) -> Option<Ipv4Net> {
+    let address =
+        |hex: &str| Some(Ipv4Addr::from(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes()));
+    let routes = route_table.lines().filter_map(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        Ipv4Net::with_netmask(address(fields.get(1)?)?, address(fields.get(7)?)?).ok()
+    });
+    let mut used: Vec<_> = routes.filter(|route| route.prefix_len() > 0).collect();
+    used.extend(taken);
+    let overlaps = |a: &Ipv4Net, b: &Ipv4Net| a.contains(b) || b.contains(a);
+    SPARE_POOL
+        .subnets(SPARE_PREFIX)
+        .ok()?
+        .find(|subnet| !used.iter().any(|other| overlaps(subnet, other)))
 }
 
 #[cfg(test)]
@@ -244,9 +231,18 @@ mod tests {
                      eth0 00000000 0100000A 0003 0 0 0 00000000\n\
                      br-1 0000D00A 00000000 0001 0 0 0 00FCFFFF\n\
                      vpn0 0005D00A 00000000 0001 0 0 0 00FFFFFF\n";
-        assert_eq!(spare_subnet(table, &[]), Some(Ipv4Addr::new(10, 208, 8, 0)));
-        let idle = Subnet { base: Ipv4Addr::new(10, 208, 9, 64).to_bits(), prefix: 26 };
-        assert_eq!(spare_subnet(table, &[idle]), Some(Ipv4Addr::new(10, 208, 12, 0)));
+        assert_eq!(spare_subnet(table, &[]), "10.208.8.0/22".parse().ok());
+        let idle = "10.208.9.64/26".parse().unwrap();
+        assert_eq!(spare_subnet(table, &[idle]), "10.208.12.0/22".parse().ok());
         assert_eq!(spare_subnet("eth0 0000000A 0 0001 0 0 0 000000FF", &[]), None);
+    }
+
+    #[test]
+    fn a_named_groups_containers_get_the_upper_half() {
+        let subnet = "10.208.4.0/22".parse().unwrap();
+        let config = ipam_config(subnet, &"shop".parse().unwrap());
+        assert_eq!(config.gateway.unwrap(), "10.208.4.1");
+        assert_eq!(config.ip_range.unwrap(), "10.208.6.0/23");
+        assert_eq!(ipam_config(subnet, &Group::default()).ip_range, None);
     }
 }

@@ -1,4 +1,4 @@
-//! The life of a container.
+//! Implements [`Runtime`] for containers: creates, starts, stops, removes and watches them.
 
 use std::collections::HashMap;
 use std::io;
@@ -21,12 +21,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::engine::{found, has_status, is_name_taken, refused, words};
-use super::pod::Parts;
+use super::engine::{engine_error, error_text, found, has_status, is_name_taken};
+use super::pod::PodLayout;
 use super::{Docker, container, labels};
 use crate::{
     AssetCopy, Console, ExecRequest, ImageRequest, Instance, Launch, LogSpan, ProgressSink,
-    ResourceUsage, Runtime, RuntimeEvent, Storage, secret_files,
+    ResourceUsage, Runtime, RuntimeEvent, Storage,
 };
 
 impl Docker {
@@ -36,27 +36,30 @@ impl Docker {
         label: &str,
     ) -> Result<Vec<(String, labels::Labels)>, Failure> {
         let listed = self.listed("label", label).await?;
-        Ok(listed
-            .into_iter()
-            .filter_map(|it| {
-                Some((it.names?.first()?.trim_start_matches('/').to_owned(), it.labels?))
-            })
-            .filter(|(_, labels)| labels::are_ours(&self.home, labels))
-            .collect())
+        let mut containers = Vec::new();
+        for container in listed {
+            let (name, labels) =
+                (container.name().to_owned(), container.labels.unwrap_or_default());
+            if !name.is_empty() && labels::are_ours(&self.home, &labels) {
+                containers.push((name, labels));
+            }
+        }
+        Ok(containers)
     }
 
-    async fn parts_of(&self, name: &ReplicaName) -> Result<Option<Parts>, Failure> {
-        Ok(self.inspected(name.as_str()).await?.as_ref().and_then(Parts::of))
+    async fn pod_layout(&self, name: &ReplicaName) -> Result<Option<PodLayout>, Failure> {
+        Ok(self.inspected(name.as_str()).await?.as_ref().and_then(PodLayout::of))
     }
 
+    /// Returns the container's ID.
     pub(super) async fn create_container(
         &self,
         name: &ReplicaName,
         body: ContainerCreateBody,
-    ) -> Result<(), Failure> {
+    ) -> Result<String, Failure> {
         let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
         match self.api.create_container(Some(options), body).await {
-            Ok(_) => Ok(()),
+            Ok(created) => Ok(created.id),
             Err(error) if is_name_taken(&error) => Err(Failure::new(
                 Code::NameTaken,
                 format!("a container that is not this installation's is named {name}"),
@@ -81,38 +84,40 @@ impl Docker {
             StopContainerOptions { signal: None, t: Some(grace.as_secs_f64().ceil() as i32) };
         let api = self.api.clone().with_timeout(self.api.timeout() + grace);
         let stopped = found(api.stop_container(name.as_str(), Some(options)).await);
-        stopped.map(drop).map_err(refused(format!("stop {name}")))
+        stopped.map(drop).map_err(engine_error(format!("stop {name}")))
     }
 
     /// Kills and removes a container. Where somebody else is at it, this waits for them.
     pub(super) async fn remove_container(&self, name: &str) -> Result<(), Failure> {
         if self.engine == Engine::Podman {
-            // Its forced removal is a stop, with the whole of its patience.
+            // Podman's forced removal would first wait for the whole stop timeout.
             let kill = KillContainerOptions { signal: "KILL".to_owned() };
             self.api.kill_container(name, Some(kill)).await.ok();
         }
         let found_labels = self.inspected(name).await?.and_then(|found| found.config.labels);
         let has_scratch = found_labels.is_some_and(|found| found.contains_key(labels::HAS_SCRATCH));
-        let mut patience = 0..200;
+        let mut retries = 0..200;
         loop {
             let options = RemoveContainerOptions { force: true, v: has_scratch, link: false };
             match found(self.api.remove_container(name, Some(options)).await) {
-                Err(error) if has_status(&error, 409) && patience.next().is_some() => {
+                Err(error) if has_status(&error, 409) && retries.next().is_some() => {
                     tokio::time::sleep(Duration::from_millis(25)).await;
                 }
-                other => return other.map(drop).map_err(refused(format!("remove {name}"))),
+                other => return other.map(drop).map_err(engine_error(format!("remove {name}"))),
             }
         }
     }
 }
 
 pub fn start_failure(name: &ReplicaName, error: bollard::errors::Error) -> Failure {
-    let words = words(error);
-    if words.contains("port is already allocated") || words.contains("address already in use") {
-        return Failure::new(Code::PortTaken, format!("a port of {name} is taken: {words}"))
+    let error_text = error_text(error);
+    if error_text.contains("port is already allocated")
+        || error_text.contains("address already in use")
+    {
+        return Failure::new(Code::PortTaken, format!("a port of {name} is taken: {error_text}"))
             .hint("stop what listens there (`ss -ltnp` shows it), or change `ports`");
     }
-    Failure::reported(Code::StartFailed, format!("{name} could not start: {words}"))
+    Failure::reported(Code::StartFailed, format!("{name} could not start: {error_text}"))
 }
 
 #[async_trait]
@@ -121,15 +126,15 @@ impl Runtime for Docker {
         &self,
         service: &ServiceName,
         template: &ReplicaSpec,
-        wish: Option<ImageRequest>,
+        request: Option<ImageRequest>,
         report: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure> {
         self.check_limits(template).await?;
         self.check_volumes(service, template).await?;
-        let Some(wish) = wish else { return Ok(None) };
-        let image = self.obtain(service, wish, report).await?;
+        let Some(request) = request else { return Ok(None) };
+        let image = self.fetch_image(service, request, report).await?;
         let automatic = self.automatic_mounts(service, template, &image).await?;
-        self.check_foreign_data(service, &[&template.app.mounts[..], &automatic].concat()).await?;
+        self.check_foreign_data(service, template, &automatic).await?;
         for mount in automatic {
             report(Progress::UncoveredVolume {
                 volume: mount.source.on_host(&service.group),
@@ -142,14 +147,14 @@ impl Runtime for Docker {
     async fn find_image(
         &self,
         _: &ServiceName,
-        wish: &ImageRequest,
+        request: &ImageRequest,
     ) -> Result<Option<Image>, Failure> {
-        let name = match wish {
+        let name = match request {
             ImageRequest::Tag { image, .. } => image.to_string(),
             ImageRequest::Exact { image, .. } => image.id.clone(),
             ImageRequest::Shipped(cargo) => return self.find_shipped(cargo).await,
         };
-        Ok(self.look_up(&name).await?.map(super::images::image))
+        Ok(self.inspect_image(&name).await?.map(super::images::image))
     }
 
     async fn lacking(
@@ -157,7 +162,7 @@ impl Runtime for Docker {
         service: &ServiceName,
         cargo: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        self.lacking_layers(service, cargo).await
+        self.missing_layers(service, cargo).await
     }
 
     async fn save_image(
@@ -179,9 +184,9 @@ impl Runtime for Docker {
     }
 
     async fn exposed_ports(&self, image: &Image) -> Vec<u16> {
-        let found = self.look_up(&image.id).await.ok().flatten();
-        let ports = found.and_then(|it| it.config?.exposed_ports).unwrap_or_default();
-        ports.iter().filter_map(|it| it.trim_end_matches("/tcp").parse().ok()).collect()
+        let found = self.inspect_image(&image.id).await.ok().flatten();
+        let ports = found.and_then(|found| found.config?.exposed_ports).unwrap_or_default();
+        ports.iter().filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect()
     }
 
     async fn release_images(
@@ -197,22 +202,22 @@ impl Runtime for Docker {
         _: &ServiceName,
         _: &ReplicaSpec,
         image: Option<&Image>,
-        order: AssetCopy,
+        request: AssetCopy,
     ) -> Result<String, Failure> {
         let image =
             image.ok_or_else(|| Failure::new(Code::Internal, "a container has no image"))?;
-        self.extract(image, order).await
+        self.extract(image, request).await
     }
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
         let name = &launch.name;
         let mut body = self.describe(launch, None).await?;
         let unswept = self.write_secrets(launch).await?;
-        let parts = Parts::of_launch(launch);
+        let parts = PodLayout::of_launch(launch);
         let is_plain = parts.is_none() && launch.template.app.ephemeral_mounts.is_empty();
-        let exists = !is_plain && self.is_mendable(launch, parts.as_ref()).await?;
+        let exists = !is_plain && self.is_restartable(launch, parts.as_ref()).await?;
         if !exists {
-            self.write_fixtures(launch)?;
+            self.write_ephemeral_mounts(launch)?;
         }
         if let Some(parts) = &parts {
             self.create_parts(launch, parts, &mut body).await?;
@@ -221,7 +226,7 @@ impl Runtime for Docker {
             Err(failure) if failure.code == Code::NameTaken => {
                 _ = self.inspect(name).await?.ok_or(failure)?
             }
-            other => other?,
+            other => drop(other?),
         }
         drop(unswept);
         match &parts {
@@ -231,14 +236,14 @@ impl Runtime for Docker {
     }
 
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
-        match self.parts_of(name).await? {
+        match self.pod_layout(name).await? {
             Some(parts) => self.start_pod(name, &parts).await,
             None => self.start_container(name).await,
         }
     }
 
     async fn stop(&self, name: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
-        match self.parts_of(name).await? {
+        match self.pod_layout(name).await? {
             Some(parts) => self.stop_pod(name, &parts, stop).await,
             None => self.stop_container(name, stop.timeout).await,
         }
@@ -250,20 +255,20 @@ impl Runtime for Docker {
 
     async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
         let own = self.inspected(name.as_str()).await?;
-        let may_have_parts = own.as_ref().is_none_or(|it| Parts::of(it).is_some());
-        if own.and_then(|it| container::instance(&self.home, it)).is_some() {
+        let may_have_parts = own.as_ref().is_none_or(|found| PodLayout::of(found).is_some());
+        if own.and_then(|found| container::instance(&self.home, found)).is_some() {
             self.remove_container(name.as_str()).await?;
         }
         if may_have_parts {
             self.remove_parts(name).await?;
         }
-        secret_files::remove(&self.fixtures_of(name))?;
-        Ok(secret_files::remove(&self.secrets_of(name.as_str()))?)
+        cutover_state::remove_dir(&self.ephemeral_folder(name))?;
+        Ok(cutover_state::remove_dir(&self.secrets_of(name.as_str()))?)
     }
 
     async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
         let Some(container) = self.inspected(name.as_str()).await? else { return Ok(None) };
-        match Parts::of(&container) {
+        match PodLayout::of(&container) {
             Some(parts) => self.inspect_pod(container, &parts).await,
             None => Ok(container::instance(&self.home, container)),
         }
@@ -310,8 +315,8 @@ impl Runtime for Docker {
             .boxed()
     }
 
-    async fn open(&self, errand: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
-        self.open_console(errand, terminal).await
+    async fn open(&self, request: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
+        self.open_console(request, terminal).await
     }
 
     async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {

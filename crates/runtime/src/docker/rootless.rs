@@ -1,4 +1,4 @@
-//! What differs where the engine is not root: the host reaches a container only by forwarded ports.
+//! Handles rootless engines, where the host reaches a container only through forwarded ports.
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use bollard::models::SystemInfoCgroupVersionEnum;
-use cutover_protocol::{Code, Failure};
+use cutover_protocol::Failure;
 use cutover_spec::{Check, Engine, ReplicaName, ReplicaSpec, Resources};
 use serde_json::Value;
 
@@ -14,9 +14,9 @@ use super::Docker;
 use super::labels::{self, Labels};
 use crate::{Address, Forward, Launch, LaunchKind};
 
-/// `CONTAINER_PORT:HOST_PORT`, parted by commas.
+/// The label that lists `CONTAINER_PORT:HOST_PORT` pairs, separated by commas.
 const FORWARDS: &str = "cutover.forwards";
-const CLEANUP_PATIENCE: Duration = Duration::from_secs(30);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Docker {
     pub(super) async fn is_rootless(&self) -> Result<bool, Failure> {
@@ -34,7 +34,7 @@ impl Docker {
         }
         let others = self.containers(labels::GROUP).await?;
         let taken: HashSet<_> =
-            others.iter().flat_map(|(_, labels)| forwards(labels)).map(|it| it.host).collect();
+            others.iter().flat_map(|(_, labels)| forwards(labels)).map(|port| port.host).collect();
         let mut ports = self.ports.lock().unwrap_or_else(PoisonError::into_inner);
         let choose = |container| Ok(Forward { container, host: ports.choose(&taken)? });
         reached_ports(&launch.template).into_iter().map(choose).collect()
@@ -45,8 +45,8 @@ impl Docker {
     pub(super) async fn await_cleanup(&self, name: &ReplicaName) -> Result<(), Failure> {
         if self.is_rootless().await? {
             let path = format!("/v4.0.0/libpod/containers/{name}/json");
-            let is_pending = |it: Value| it["State"]["Status"] == "stopped";
-            let deadline = Instant::now() + CLEANUP_PATIENCE;
+            let is_pending = |found: Value| found["State"]["Status"] == "stopped";
+            let deadline = Instant::now() + CLEANUP_TIMEOUT;
             while self.call(&path, None).await.is_ok_and(is_pending) && Instant::now() < deadline {
                 tokio::time::sleep(Duration::from_millis(25)).await;
             }
@@ -59,29 +59,28 @@ impl Docker {
         if reached_ports(template).len() > Forward::MAX && self.is_rootless().await? {
             let message =
                 format!("a rootless engine forwards at most {} ports of a replica", Forward::MAX);
-            return Err(Failure::new(Code::UnsupportedHost, message)
-                .hint("check fewer ports, or connect as root"));
+            return Failure::unsupported_host(message, "check fewer ports, or connect as root");
         }
         let is_v2 = self.info().await?.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
         if template.app.resources == Resources::default() || is_v2 || !self.is_rootless().await? {
             return Ok(());
         }
-        Err(Failure::new(
-            Code::UnsupportedHost,
+        Failure::unsupported_host(
             "a rootless engine cannot keep limits on cgroups v1",
+            "remove `resources`, connect as root, or boot the host with cgroups v2",
         )
-        .hint("remove `resources`, connect as root, or boot the host with cgroups v2"))
     }
 }
 
 fn reached_ports(template: &ReplicaSpec) -> BTreeSet<u16> {
-    let checks = template.containers().flat_map(|it| it.health.checks());
+    let checks = template.containers().flat_map(|container| container.health.checks());
     let checked = checks.filter_map(Check::port);
     template.proxy.iter().map(|proxy| proxy.port).chain(checked).collect()
 }
 
 pub fn label(forwards: &[Forward]) -> Option<(String, String)> {
-    let pairs: Vec<_> = forwards.iter().map(|it| format!("{}:{}", it.container, it.host)).collect();
+    let pairs: Vec<_> =
+        forwards.iter().map(|port| format!("{}:{}", port.container, port.host)).collect();
     (!pairs.is_empty()).then(|| (FORWARDS.to_owned(), pairs.join(",")))
 }
 
@@ -92,7 +91,7 @@ fn forwards(labels: &Labels) -> impl Iterator<Item = Forward> {
     })
 }
 
-/// That of a container with these labels, on any engine.
+/// The address of a container with these labels, on any engine.
 pub fn address(own: IpAddr, labels: &Labels) -> Address {
     let mut forwards = forwards(labels).peekable();
     match forwards.peek().copied() {

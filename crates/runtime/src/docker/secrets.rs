@@ -1,4 +1,5 @@
-//! A container's secret files: a folder of the state, which lasts as long as the container does.
+//! Writes and sweeps a container's secret files, in a state folder that is removed with the
+//! container.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -32,15 +33,15 @@ impl Docker {
         &self,
         launch: &Launch,
     ) -> Result<RwLockReadGuard<'_, ()>, Failure> {
-        let guard = self.secrets_turn.read().await;
+        let guard = self.secrets_lock.read().await;
         let folder = self.secrets_of(launch.name.as_str());
         secret_files::write(&folder, &launch.template, Readers::Anyone)?;
         Ok(guard)
     }
 
-    /// Removes those of containers that have gone in another way, as by `docker rm`.
+    /// Removes the files of containers that someone else has removed, as with `docker rm`.
     pub(super) async fn sweep_secrets(&self) -> Result<(), Failure> {
-        let Ok(_sole) = self.secrets_turn.try_write() else { return Ok(()) };
+        let Ok(_guard) = self.secrets_lock.try_write() else { return Ok(()) };
         let folders: Vec<_> =
             self.secrets_root().read_dir().into_iter().flatten().flatten().collect();
         if folders.is_empty() {
@@ -51,7 +52,7 @@ impl Docker {
         for folder in folders {
             let name = folder.file_name();
             if !names.contains(name.to_string_lossy().trim_end_matches(ephemeral_mounts::SUFFIX)) {
-                secret_files::remove(&folder.path())?;
+                cutover_state::remove_dir(&folder.path())?;
             }
         }
         Ok(())

@@ -41,12 +41,14 @@ impl Docker {
             cap_add: Some(["SYS_CHROOT", "DAC_READ_SEARCH"].map(str::to_owned).into()),
             ..HostConfig::default()
         };
-        let output =
-            self.run_helper(self.own_body(labels::ONE_OFF, arguments.collect(), host)).await?;
+        let output = self
+            .run_helper(self.component_body(labels::ONE_OFF, arguments.collect(), host))
+            .await?;
         Ok(serde_json::from_str(&output).map_err(std::io::Error::from)?)
     }
 
-    /// The engine creates what a container mounts, for root. This container then gives it away.
+    /// The engine creates a missing mount for root. A helper container then gives it to the app's
+    /// user.
     async fn create_for_user(
         &self,
         container: &Launch,
@@ -67,7 +69,7 @@ impl Docker {
         }
         let (mounts, binds) = self.mounts(container, &places).await?;
         let host = HostConfig { mounts: Some(mounts), binds: Some(binds), ..HostConfig::default() };
-        let mut body = self.own_body(labels::ONE_OFF, arguments, host);
+        let mut body = self.component_body(labels::ONE_OFF, arguments, host);
         // Where Docker remaps users, a number must mean the same here as in the app's container.
         body.host_config.get_or_insert_default().userns_mode = None;
         self.run_helper(body).await.map(drop)

@@ -1,11 +1,11 @@
-//! The engine's named volumes: checking, listing and removing those of a service.
+//! Checks, lists and removes a service's named volumes.
 
 use bollard::models::Volume;
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Driver, Group, Mount, MountSource, ReplicaSpec, ServiceName};
 
-use super::engine::{found, refused};
+use super::engine::{engine_error, found};
 use super::mounts::automatic;
 use super::{Docker, labels};
 
@@ -82,7 +82,7 @@ impl Docker {
                     "give the new volume another name, or remove the old one on the host".into(),
                 );
             }
-            if *read_only && !service.is_accessory() {
+            if *read_only && !template.kind.is_accessory() {
                 continue;
             }
             let is_another = |owner: &ServiceName| owner.is_accessory() && owner != service;
@@ -120,27 +120,26 @@ impl Docker {
 
     pub(super) async fn volume(&self, name: &str) -> Result<Option<Volume>, Failure> {
         found(self.api.inspect_volume(name).await)
-            .map_err(refused(format!("look for the volume {name}")))
+            .map_err(engine_error(format!("look for the volume {name}")))
     }
 
     async fn users_of(&self, volume: &str) -> Result<Vec<ServiceName>, Failure> {
         let containers = self.listed("volume", volume).await?;
-        Ok(containers
-            .into_iter()
-            .filter_map(|it| Some(labels::service(&self.home, &it.labels?)?.0))
-            .collect())
+        let labels = containers.into_iter().filter_map(|container| container.labels);
+        Ok(labels.filter_map(|labels| Some(labels::service(&self.home, &labels)?.0)).collect())
     }
 
     pub(super) async fn labelled_volumes(&self, label: &str) -> Result<Vec<Volume>, Failure> {
         let options = ListVolumesOptions { filters: Some(labels::filter(label)) };
-        let listed = self.api.list_volumes(Some(options)).await.map_err(refused("list volumes"))?;
+        let listed =
+            self.api.list_volumes(Some(options)).await.map_err(engine_error("list volumes"))?;
         let volumes = listed.volumes.into_iter().flatten();
-        Ok(volumes.filter(|it| labels::are_ours(&self.home, &it.labels)).collect())
+        Ok(volumes.filter(|volume| labels::are_ours(&self.home, &volume.labels)).collect())
     }
 
     pub(super) async fn remove_volume(&self, name: &str) -> Result<(), Failure> {
         self.api.remove_volume(name, None::<RemoveVolumeOptions>).await.map_err(|error| {
-            refused(format!("remove the volume {name}"))(error)
+            engine_error(format!("remove the volume {name}"))(error)
                 .hint("delete what else uses it, then run the command again")
         })
     }

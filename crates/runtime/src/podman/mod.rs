@@ -1,6 +1,6 @@
-//! What Podman needs on a host before it can be spoken to as Docker is.
+//! Checks a host's Podman, and serves its Docker-compatible API.
 
+mod preflight;
 mod service;
-mod survey;
 
 pub use service::Service;

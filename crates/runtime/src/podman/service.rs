@@ -1,5 +1,5 @@
-//! Podman's API, served for one installation alone, so that none of the host's own units is needed
-//! or changed.
+//! Starts and stops a Podman API service for one installation, so that none of the host's own units
+//! is needed or changed.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -16,17 +16,13 @@ use tokio::time::{Instant, sleep};
 use crate::docker;
 use crate::systemd::Unit;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// A process of Podman's outlives each `exec` by 5 minutes otherwise, and a check may run each second.
 const OVERRIDES: &str = "[engine]\nexit_command_delay = 10\n";
 
 pub struct Service<'a>(pub &'a StateDir);
 
 impl Service<'_> {
-    pub(crate) fn socket(&self) -> PathBuf {
-        self.file("api.sock")
-    }
-
     fn script(&self) -> PathBuf {
         self.file("serve.sh")
     }
@@ -40,7 +36,7 @@ impl Service<'_> {
     }
 
     pub async fn answers(&self) -> bool {
-        docker::engine_at(&self.socket()).await.is_some()
+        docker::engine_at(&docker::podman_socket(self.0)).await.is_some()
     }
 
     /// Starts it unless it runs. The answer is a warning where nothing will do so after a reboot.
@@ -50,7 +46,7 @@ impl Service<'_> {
         }
         let is_first = !self.0.is_installed();
         if is_first {
-            super::survey::check(self.0, lowest_port).await?;
+            super::preflight::check(self.0, lowest_port).await?;
         }
         let started = self.launch().await;
         if started.is_err() && is_first {
@@ -66,8 +62,8 @@ impl Service<'_> {
         private_dir(&self.0.podman())?;
         private_dir(&self.0.runtime())?;
         // Two commands may install at once, and neither may restart the other's service.
-        let turn = fs_err::File::create(self.file("install.lock"))?.into_parts().0;
-        turn.lock()?;
+        let lock = fs_err::File::create(self.file("install.lock"))?.into_parts().0;
+        lock.lock()?;
         let mut warning = None;
         if !self.is_running() {
             // A full disk must not keep it from starting.
@@ -78,11 +74,11 @@ impl Service<'_> {
                 Some(unit) if unit.install(&command).await => {}
                 _ => {
                     self.spawn()?;
-                    warning = Some(self.no_boot());
+                    warning = Some(self.no_boot_warning());
                 }
             }
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.answers().await {
             if Instant::now() > deadline {
                 let log = std::fs::read_to_string(self.file("log")).unwrap_or_default();
@@ -98,7 +94,7 @@ impl Service<'_> {
         Ok(warning)
     }
 
-    fn no_boot(&self) -> Failure {
+    fn no_boot_warning(&self) -> Failure {
         let script = shell_words::quote(&self.script().to_string_lossy()).into_owned();
         Failure::new(Code::UnsupportedHost, "no systemd will start cutover after a reboot")
             .hint(format!("have the host run `sh {script} &` as this user when it boots"))
@@ -148,7 +144,7 @@ impl Service<'_> {
             && self.is_running()
         {
             rustix::process::kill_process(pid, Signal::TERM).ok();
-            let deadline = Instant::now() + PATIENCE;
+            let deadline = Instant::now() + TIMEOUT;
             while self.is_running() && Instant::now() < deadline {
                 sleep(Duration::from_millis(20)).await;
             }

@@ -1,4 +1,4 @@
-//! A command in a replica's environment, on pipes or on a terminal.
+//! Runs a command in a process replica's environment, on pipes or on a terminal.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -16,9 +16,9 @@ use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
 
-use super::folder::Recipe;
-use super::keeper::exit_code;
-use crate::secret_files::ScratchFolder;
+use super::folder::ProcessSpec;
+use super::supervisor::exit_code;
+use crate::secret_files::TempSecrets;
 use crate::{Console, Control};
 
 /// A terminal reports its end as an error.
@@ -31,18 +31,17 @@ fn chunks(
 }
 
 pub fn open(
-    recipe: &Recipe,
+    spec: &ProcessSpec,
     bundle: &Path,
     terminal: Option<Size>,
-    secrets: Option<ScratchFolder>,
+    secrets: Option<TempSecrets>,
 ) -> Result<Console, Failure> {
     if let Some(size) = terminal {
-        return on_terminal(recipe, bundle, size, secrets)
-            .map_err(|error| recipe.not_started(error));
+        return on_terminal(spec, bundle, size, secrets).map_err(|error| spec.not_started(error));
     }
-    let mut command = recipe.command(bundle);
+    let mut command = spec.command(bundle);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| recipe.not_started(error))?;
+    let mut child = command.spawn().map_err(|error| spec.not_started(error))?;
     let (Some(input), Some(output), Some(errors)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -56,19 +55,19 @@ pub fn open(
 }
 
 fn on_terminal(
-    recipe: &Recipe,
+    spec: &ProcessSpec,
     bundle: &Path,
     size: Size,
-    secrets: Option<ScratchFolder>,
+    secrets: Option<TempSecrets>,
 ) -> pty_process::Result<Console> {
     let (ours, theirs) = pty_process::open()?;
     ours.resize(pty_process::Size::new(size.rows, size.columns))?;
-    let command = pty_process::Command::new(recipe.program()).args(recipe.command.iter().skip(1));
+    let command = pty_process::Command::new(spec.program()).args(spec.command.iter().skip(1));
     let command = command
-        .current_dir(&recipe.workdir)
+        .current_dir(&spec.workdir)
         .env_clear()
         .env("TERM", "xterm")
-        .envs(recipe.environment(bundle));
+        .envs(spec.environment(bundle));
     let child = Mutex::new(command.spawn(theirs)?);
     let terminal = Some(ours.as_fd().try_clone_to_owned()?);
     let (output, input) = ours.into_split();
@@ -82,7 +81,7 @@ fn on_terminal(
 struct Running {
     child: Mutex<Child>,
     terminal: Option<OwnedFd>,
-    _secrets: Option<ScratchFolder>,
+    _secrets: Option<TempSecrets>,
 }
 
 #[async_trait]

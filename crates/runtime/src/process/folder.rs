@@ -1,4 +1,4 @@
-//! The folder of one process replica, which the agent and the keeper share.
+//! Defines the files in a process replica's folder, which the agent and the supervisor share.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -14,9 +14,9 @@ use tokio::process::Command;
 use super::identity::Identity;
 use crate::{Launch, LaunchKind};
 
-/// Written by the agent, once.
+/// What to run. The agent writes it once.
 #[derive(Serialize, Deserialize)]
-pub struct Recipe {
+pub struct ProcessSpec {
     pub service: ServiceName,
     pub kind: LaunchKind,
     pub revision: Revision,
@@ -27,14 +27,15 @@ pub struct Recipe {
     pub workdir: PathBuf,
 }
 
-impl Stored for Recipe {
+impl Stored for ProcessSpec {
     const FORMAT: u32 = 1;
 }
 
-impl Recipe {
+impl ProcessSpec {
     /// `secrets` is the folder of its secret files.
     pub fn new(launch: &Launch, port: u16, workdir: PathBuf, secrets: &Path) -> Self {
         let template = &launch.template;
+        let variables = template.env().map(|(name, value)| (name.to_owned(), Secret::new(value)));
         let paths = template.file_variables(secrets).map(|(name, path)| (name, Secret::new(path)));
         Self {
             service: launch.service.clone(),
@@ -43,11 +44,7 @@ impl Recipe {
             index: launch.index,
             port,
             command: template.app.command.clone(),
-            env: template
-                .env()
-                .map(|(name, value)| (name.to_owned(), Secret::new(value)))
-                .chain(paths)
-                .collect(),
+            env: variables.chain(paths).collect(),
             workdir,
         }
     }
@@ -61,7 +58,7 @@ impl Recipe {
         all
     }
 
-    /// The recipe's command, as the leader of a group of its own.
+    /// The replica's command, as the leader of a new process group.
     pub fn command(&self, bundle: &Path) -> Command {
         let mut command = Command::new(self.program());
         command.args(self.command.iter().skip(1)).current_dir(&self.workdir).env_clear();
@@ -93,15 +90,15 @@ fn search_path(bundle: &Path) -> String {
     format!("{}:{inherited}", bundle.display())
 }
 
-/// Written by the keeper.
+/// The state of the latest run. The supervisor writes it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Run {
+pub enum RunState {
     Started { process: Identity, at: Timestamp },
     Ended { code: i32 },
 }
 
-impl Stored for Run {
+impl Stored for RunState {
     const FORMAT: u32 = 1;
 }
 
@@ -109,12 +106,12 @@ impl Stored for Run {
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    pub fn recipe_path(&self) -> PathBuf {
+    pub fn spec_path(&self) -> PathBuf {
         self.0.join("recipe.json")
     }
 
-    pub fn recipe(&self) -> Result<Recipe, Failure> {
-        store::read(&self.recipe_path())?
+    pub fn spec(&self) -> Result<ProcessSpec, Failure> {
+        store::read(&self.spec_path())?
             .ok_or_else(|| Failure::new(Code::StartFailed, format!("{} is gone", self.0.display())))
     }
 
@@ -122,11 +119,12 @@ impl Folder {
         self.0.join("run.json")
     }
 
-    pub fn run(&self) -> Option<Run> {
+    pub fn run(&self) -> Option<RunState> {
         store::read(&self.run_path()).ok().flatten()
     }
 
-    /// The keeper listens here and says nothing: a connection ends when the keeper does.
+    /// The supervisor listens here and sends nothing, so a connection ends when the supervisor
+    /// does.
     pub fn socket(&self) -> PathBuf {
         self.0.join("keeper.sock")
     }
@@ -146,14 +144,14 @@ mod tests {
 
     #[test]
     fn every_stored_recipe_opens() {
-        cutover_testkit::stored::assert_formats::<Recipe>(&[include_str!(
+        cutover_testkit::stored::assert_formats::<ProcessSpec>(&[include_str!(
             "../../samples/recipe.1.json"
         )]);
     }
 
     #[test]
     fn every_stored_run_opens() {
-        cutover_testkit::stored::assert_formats::<Run>(&[
+        cutover_testkit::stored::assert_formats::<RunState>(&[
             include_str!("../../samples/run.1-started.json"),
             include_str!("../../samples/run.1-ended.json"),
         ]);

@@ -1,4 +1,4 @@
-//! Naming a process so that a later one with its number is never taken for it.
+//! Identifies a process by its PID and start time, so that a reused PID is never mistaken for it.
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,8 @@
-//! The agent and the proxy as detached processes.
+//! Installs, replaces and removes the agent and the proxy as detached processes.
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,7 +11,6 @@ use cutover_spec::{Group, StopSpec};
 use cutover_state::{private_dir, socket};
 use futures_util::future;
 use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
@@ -24,16 +22,6 @@ use crate::{Installation, Runtime};
 /// Past this size a log of cutover's own starts afresh with its process.
 const MAX_LOG: u64 = 1 << 20;
 
-/// Leaves the session of whoever started this process, so that their hang-up or Ctrl-C passes it by.
-pub fn detach() {
-    rustix::process::setsid().ok();
-    // A signal that `nohup` or a script's `&` has ignored would stay so in every replica. One with a
-    // handler is reset when a program starts, and this handler does what the default would.
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
-        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into())).ok();
-    }
-}
-
 /// Kills the process that listens at a socket, and waits until it has gone.
 async fn kill_listener(path: &Path) {
     let Ok(mut stream) = socket::connect(path).await else { return };
@@ -44,24 +32,24 @@ async fn kill_listener(path: &Path) {
 }
 
 impl Processes {
-    fn log_of(&self, part: &str) -> PathBuf {
-        self.home.runtime().join(format!("{part}.log"))
+    fn log_of(&self, component: &str) -> PathBuf {
+        self.home.runtime().join(format!("{component}.log"))
     }
 
-    fn last_words(&self, part: &str) -> Vec<String> {
-        let log = std::fs::read_to_string(self.log_of(part)).unwrap_or_default();
+    fn last_log_lines(&self, component: &str) -> Vec<String> {
+        let log = std::fs::read_to_string(self.log_of(component)).unwrap_or_default();
         let lines: Vec<_> = log.lines().map(str::to_owned).collect();
         lines[lines.len().saturating_sub(5)..].to_vec()
     }
 
-    fn spawn(&self, part: &str, arguments: &[&Path]) -> Result<(), Failure> {
-        let path = self.log_of(part);
+    fn spawn(&self, component: &str, arguments: &[&Path]) -> Result<(), Failure> {
+        let path = self.log_of(component);
         if path.metadata().is_ok_and(|log| log.len() > MAX_LOG) {
             fs_err::remove_file(&path)?;
         }
         let log = std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
         let mut command = Command::new(self.bundle.launcher());
-        command.arg(part).args(arguments).current_dir("/").env_clear().envs(inherited());
+        command.arg(component).args(arguments).current_dir("/").env_clear().envs(inherited());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()?;
         Ok(())
     }
@@ -77,8 +65,8 @@ impl Installation for Processes {
     async fn start_agent(&self) -> Result<(), Failure> {
         private_dir(&self.home.runtime())?;
         // Two commands may install at once, and neither may kill the other's agent.
-        let turn = fs_err::File::create(self.home.runtime().join("install.lock"))?.into_parts().0;
-        turn.lock()?;
+        let lock = fs_err::File::create(self.home.runtime().join("install.lock"))?.into_parts().0;
+        lock.lock()?;
         if std::fs::read_link(self.bundle_link()).ok().as_ref() != Some(&self.bundle.folder) {
             kill_listener(&self.home.agent_socket()).await;
             std::fs::remove_file(self.bundle_link()).ok();
@@ -97,11 +85,11 @@ impl Installation for Processes {
     }
 
     async fn agent_log(&self) -> Vec<String> {
-        self.last_words("agent")
+        self.last_log_lines("agent")
     }
 
     async fn proxy_log(&self) -> Vec<String> {
-        self.last_words("proxy")
+        self.last_log_lines("proxy")
     }
 
     async fn start_proxy(&self) -> Result<(), Failure> {
@@ -114,10 +102,8 @@ impl Installation for Processes {
     }
 
     async fn start_gateway(&self, group: &Group) -> Result<(), Failure> {
-        Err(Failure::new(
-            Code::Internal,
-            format!("the processes of {group} have no network of their own"),
-        ))
+        let message = format!("the processes of {group} have no network of their own");
+        Err(Failure::new(Code::Internal, message))
     }
 
     async fn remove_gateway(&self, _: &Group) -> Result<(), Failure> {

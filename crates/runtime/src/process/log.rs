@@ -1,4 +1,4 @@
-//! A process's output on disk: stamped lines in two files of bounded size.
+//! Writes and reads a process's log: timestamped lines in two files of bounded size.
 
 use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
@@ -14,13 +14,13 @@ use futures_util::stream::{self, BoxStream};
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 
-use super::folder::{Folder, Run};
+use super::folder::{Folder, RunState};
 use crate::LogSpan;
-use crate::replicas::log_line;
+use crate::log_line::log_line;
 
 const MAX_FILE: u64 = 10 << 20;
-/// A keeper writes the last lines after its process has died, and then records the end.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(3);
+/// A supervisor writes the last lines after its process has exited, and then records the exit.
+const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(3);
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 fn older(path: &Path) -> PathBuf {
@@ -35,7 +35,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(path: PathBuf) -> Self {
-        Self { size: path.metadata().map_or(0, |it| it.len()), path, file: None }
+        Self { size: path.metadata().map_or(0, |found| found.len()), path, file: None }
     }
 
     /// A line that does not fit on the disk is lost, so that the process is never held up.
@@ -61,11 +61,10 @@ pub fn read(folder: Folder, replica: ReplicaName, span: LogSpan) -> BoxStream<'s
     tokio::task::spawn_blocking(move || {
         let mut reader = Reader { replica, partial: Vec::new() };
         match span {
-            LogSpan::Last(count) => reader
-                .last(&folder.log(), count)
-                .into_iter()
-                .try_for_each(|line| sender.blocking_send(line))
-                .ok(),
+            LogSpan::Last(count) => {
+                let lines = reader.last(&folder.log(), count);
+                lines.into_iter().try_for_each(|line| sender.blocking_send(line)).ok()
+            }
             LogSpan::Follow(after) => reader.follow(&folder, after, &sender),
         }
     });
@@ -82,7 +81,9 @@ impl Reader {
     fn next(&mut self, file: &mut BufReader<File>) -> Option<LogLine> {
         loop {
             file.read_until(b'\n', &mut self.partial).ok()?;
-            self.partial.ends_with(b"\n").then_some(())?;
+            if !self.partial.ends_with(b"\n") {
+                return None;
+            }
             if let Some(line) = log_line(&self.replica, &std::mem::take(&mut self.partial)) {
                 return Some(line);
             }
@@ -106,15 +107,16 @@ impl Reader {
         after: Timestamp,
         sender: &mpsc::Sender<LogLine>,
     ) -> Option<()> {
-        let inode = |metadata: std::io::Result<std::fs::Metadata>| metadata.ok().map(|it| it.ino());
+        let inode =
+            |metadata: std::io::Result<std::fs::Metadata>| metadata.ok().map(|found| found.ino());
         let mut open: Option<BufReader<File>> = None;
         let mut died = None;
         while !sender.is_closed() {
             // Both are looked at before the read, so that the read gets all that came before them.
             let running = match folder.run() {
-                Some(Run::Ended { .. }) => false,
-                Some(Run::Started { process, .. }) if process.is_alive() => true,
-                _ => died.get_or_insert_with(Instant::now).elapsed() < KEEPER_PATIENCE,
+                Some(RunState::Ended { .. }) => false,
+                Some(RunState::Started { process, .. }) if process.is_alive() => true,
+                _ => died.get_or_insert_with(Instant::now).elapsed() < SUPERVISOR_TIMEOUT,
             };
             let current = inode(folder.log().metadata());
             while let Some(line) = open.as_mut().and_then(|file| self.next(file)) {

@@ -1,17 +1,17 @@
-//! Replicas as plain processes.
+//! Runs replicas as plain processes.
 //!
-//! Each has a folder and a keeper: a small parent that outlives the agent, bounds the log and
-//! records the exit code.
+//! Each has a folder and a supervisor: a small parent process that outlives the agent, rotates the
+//! log and records the exit code.
 
 mod console;
-mod copies;
+mod file_copies;
 mod folder;
 mod identity;
 mod installation;
-pub mod keeper;
 mod log;
-mod meter;
 mod replicas;
+mod supervisor;
+mod usage;
 
-pub use installation::detach;
 pub use replicas::Processes;
+pub use supervisor::{detach, supervise};

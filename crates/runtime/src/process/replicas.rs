@@ -1,4 +1,4 @@
-//! The life of a process replica, as the agent sees it.
+//! Implements [`Runtime`] for plain processes: creates, starts, stops, removes and watches them.
 
 use std::collections::HashSet;
 use std::io;
@@ -16,20 +16,20 @@ use cutover_spec::{ReplicaName, ReplicaSpec, ServiceName, Signal, StopSpec};
 use cutover_state::{StateDir, private_dir, socket, store};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use rustix::process::Signal as Raw;
+use rustix::process::Signal as OsSignal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::Command;
 use tokio::sync::broadcast;
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
-use super::copies::Copies;
-use super::folder::{Folder, Recipe, Run};
-use super::{console, log, meter};
+use super::file_copies::FileCopies;
+use super::folder::{Folder, ProcessSpec, RunState};
+use super::{console, log, usage};
 use crate::assets::{AssetCopy, off_thread};
-use crate::dock::transfer_failed;
 use crate::ports::{Ports, is_free};
-use crate::secret_files::{self, Readers, ScratchFolder};
+use crate::secret_files::{self, Readers, TempSecrets};
+use crate::staging::transfer_failed;
 use crate::{
     Address, Bundle, Console, ExecRequest, Exit, ImageRequest, Instance, InstanceState, Launch,
     LaunchKind, LogSpan, ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
@@ -44,21 +44,21 @@ pub struct Processes {
     ports: Mutex<Ports>,
 }
 
-fn raw(signal: Signal) -> Raw {
+fn to_os_signal(signal: Signal) -> OsSignal {
     match signal {
-        Signal::Term => Raw::TERM,
-        Signal::Int => Raw::INT,
-        Signal::Quit => Raw::QUIT,
-        Signal::Hup => Raw::HUP,
-        Signal::Usr1 => Raw::USR1,
-        Signal::Usr2 => Raw::USR2,
-        Signal::Winch => Raw::WINCH,
-        Signal::Kill => Raw::KILL,
+        Signal::Term => OsSignal::TERM,
+        Signal::Int => OsSignal::INT,
+        Signal::Quit => OsSignal::QUIT,
+        Signal::Hup => OsSignal::HUP,
+        Signal::Usr1 => OsSignal::USR1,
+        Signal::Usr2 => OsSignal::USR2,
+        Signal::Winch => OsSignal::WINCH,
+        Signal::Kill => OsSignal::KILL,
     }
 }
 
-/// A replica of which only the name is known. That starts with its service's.
-fn stray(name: &ReplicaName, life: InstanceState) -> Option<Instance> {
+/// An instance of which only the name is known. The name starts with its service's.
+fn unmanaged_instance(name: &ReplicaName, life: InstanceState) -> Option<Instance> {
     let service = Vec::from_iter(name.as_str().split('.').take(3)).join(".").parse().ok()?;
     let kind = if name.as_str().ends_with(".scheduled.job") {
         LaunchKind::Job
@@ -68,9 +68,9 @@ fn stray(name: &ReplicaName, life: InstanceState) -> Option<Instance> {
     Some(Instance { name: name.clone(), kind, service, revision: None, index: 0, life })
 }
 
-async fn keeper_gone(folder: Folder) {
-    if let Ok(mut keeper) = socket::connect(&folder.socket()).await {
-        keeper.read_u8().await.ok();
+async fn supervisor_exited(folder: Folder) {
+    if let Ok(mut supervisor) = socket::connect(&folder.socket()).await {
+        supervisor.read_u8().await.ok();
     }
 }
 
@@ -90,7 +90,7 @@ impl Processes {
 
     /// Removes what the one-off commands of an earlier agent have left.
     pub fn remove_one_offs(&self) -> Result<(), Failure> {
-        Ok(secret_files::remove(&self.one_offs())?)
+        Ok(cutover_state::remove_dir(&self.one_offs())?)
     }
 
     fn folder(&self, name: &ReplicaName) -> Folder {
@@ -106,11 +106,11 @@ impl Processes {
     }
 
     /// Reports the end of the replica's present run.
-    fn watch_keeper(&self, name: &ReplicaName) {
+    fn watch_supervisor(&self, name: &ReplicaName) {
         let (folder, changes, name) = (self.folder(name), self.changes.clone(), name.clone());
-        if let Ok(Recipe { service, .. }) = folder.recipe() {
+        if let Ok(ProcessSpec { service, .. }) = folder.spec() {
             tokio::spawn(async move {
-                keeper_gone(folder).await;
+                supervisor_exited(folder).await;
                 changes.send(RuntimeEvent { service, name }).ok();
             });
         }
@@ -118,8 +118,8 @@ impl Processes {
 
     /// A port that nothing listens on, and that no replica will want back.
     fn free_port(&self) -> Result<u16, Failure> {
-        let recipes = self.names().into_iter().filter_map(|name| self.folder(&name).recipe().ok());
-        let taken: HashSet<_> = recipes.map(|recipe| recipe.port).collect();
+        let specs = self.names().into_iter().filter_map(|name| self.folder(&name).spec().ok());
+        let taken: HashSet<_> = specs.map(|spec| spec.port).collect();
         self.ports.lock().unwrap_or_else(PoisonError::into_inner).choose(&taken)
     }
 
@@ -129,21 +129,21 @@ impl Processes {
         template: &ReplicaSpec,
         copy: Option<&Image>,
     ) -> PathBuf {
-        let copy = copy.map(|copy| Copies::of(&self.home, service).path(&copy.id));
+        let copy = copy.map(|copy| FileCopies::of(&self.home, service).path(&copy.id));
         copy.or(template.workdir.clone()).or_else(std::env::home_dir).unwrap_or_else(|| "/".into())
     }
 
-    fn recipe(&self, launch: &Launch, secrets: &Path) -> Result<Recipe, Failure> {
+    fn spec(&self, launch: &Launch, secrets: &Path) -> Result<ProcessSpec, Failure> {
         let workdir = self.workdir(&launch.service, &launch.template, launch.image.as_ref());
-        Ok(Recipe::new(launch, self.free_port()?, workdir, secrets))
+        Ok(ProcessSpec::new(launch, self.free_port()?, workdir, secrets))
     }
 
-    fn write_recipe(&self, launch: &Launch) -> Result<(), Failure> {
+    fn write_spec(&self, launch: &Launch) -> Result<(), Failure> {
         let folder = self.folder(&launch.name);
         private_dir(&folder.0)?;
         let secrets = folder.secrets();
         secret_files::write(&secrets, &launch.template, Readers::Owner)?;
-        store::write(&folder.recipe_path(), &self.recipe(launch, &secrets)?)?;
+        store::write(&folder.spec_path(), &self.spec(launch, &secrets)?)?;
         Ok(())
     }
 }
@@ -154,32 +154,29 @@ impl Runtime for Processes {
         &self,
         service: &ServiceName,
         _: &ReplicaSpec,
-        wish: Option<ImageRequest>,
+        request: Option<ImageRequest>,
         _: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure> {
-        let Some(wish) = wish else { return Ok(None) };
+        let Some(request) = request else { return Ok(None) };
         if let (None, ImageRequest::Shipped(cargo)) =
-            (self.find_image(service, &wish).await?, &wish)
+            (self.find_image(service, &request).await?, &request)
         {
-            let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
+            let (copies, cargo) = (FileCopies::of(&self.home, service), cargo.clone());
             off_thread(move || copies.assemble(&cargo).map_err(transfer_failed)).await?;
         }
-        self.find_image(service, &wish).await?.map(Some).ok_or_else(|| {
-            Failure::new(
-                Code::FilesUnavailable,
-                "the revision's files have been removed from the host",
-            )
-            .hint("deploy them again")
+        self.find_image(service, &request).await?.map(Some).ok_or_else(|| {
+            let message = "the revision's files have been removed from the host";
+            Failure::new(Code::FilesUnavailable, message).hint("deploy them again")
         })
     }
 
     async fn find_image(
         &self,
         service: &ServiceName,
-        wish: &ImageRequest,
+        request: &ImageRequest,
     ) -> Result<Option<Image>, Failure> {
-        let copies = Copies::of(&self.home, service);
-        Ok(match wish {
+        let copies = FileCopies::of(&self.home, service);
+        Ok(match request {
             ImageRequest::Tag { .. } => None,
             ImageRequest::Exact { image, .. } => copies.find(&image.id),
             ImageRequest::Shipped(cargo) => copies.find(cargo.key.as_str()),
@@ -191,7 +188,7 @@ impl Runtime for Processes {
         service: &ServiceName,
         cargo: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        let (copies, cargo) = (Copies::of(&self.home, service), cargo.clone());
+        let (copies, cargo) = (FileCopies::of(&self.home, service), cargo.clone());
         off_thread(move || copies.lacking(&cargo).map_err(transfer_failed)).await
     }
 
@@ -201,7 +198,7 @@ impl Runtime for Processes {
         image: &Image,
         to: &mut (dyn AsyncWrite + Send + Unpin),
     ) -> io::Result<()> {
-        let (copies, id) = (Copies::of(&self.home, service), image.id.clone());
+        let (copies, id) = (FileCopies::of(&self.home, service), image.id.clone());
         let (mut reader, writer) = tokio::io::duplex(64 << 10);
         let writer = SyncIoBridge::new(writer);
         let packing = spawn_blocking(move || copies.pack(&id, writer));
@@ -216,7 +213,7 @@ impl Runtime for Processes {
         from: Box<dyn AsyncRead + Send + Unpin>,
     ) -> io::Result<Image> {
         let id = image.id.clone().try_into().map_err(io::Error::other)?;
-        let (copies, from) = (Copies::of(&self.home, service), SyncIoBridge::new(from));
+        let (copies, from) = (FileCopies::of(&self.home, service), SyncIoBridge::new(from));
         spawn_blocking(move || copies.unpack(&id, from)).await??;
         Ok(image.clone())
     }
@@ -226,7 +223,7 @@ impl Runtime for Processes {
         service: &ServiceName,
         kept: &[Image],
     ) -> Result<Vec<String>, Failure> {
-        let (copies, kept) = (Copies::of(&self.home, service), kept.to_vec());
+        let (copies, kept) = (FileCopies::of(&self.home, service), kept.to_vec());
         off_thread(move || Ok(copies.prune(&kept)?)).await
     }
 
@@ -235,60 +232,57 @@ impl Runtime for Processes {
         service: &ServiceName,
         template: &ReplicaSpec,
         copy: Option<&Image>,
-        order: AssetCopy,
+        request: AssetCopy,
     ) -> Result<String, Failure> {
-        let root = self.workdir(service, template, copy).join(&order.from);
-        off_thread(move || order.copy_folder(&root)).await
+        let root = self.workdir(service, template, copy).join(&request.from);
+        off_thread(move || request.copy_folder(&root)).await
     }
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
-        self.write_recipe(launch)?;
+        self.write_spec(launch)?;
         self.start(&launch.name).await
     }
 
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
         let folder = self.folder(name);
-        let port = folder.recipe()?.port;
+        let port = folder.spec()?.port;
         // Whatever took the port meanwhile would pass the replica's check and get its requests.
         if !is_free(port) {
             return Err(Failure::new(Code::PortTaken, format!("port {port} of {name} is taken")));
         }
         let mut command = Command::new(self.bundle.launcher());
-        command
-            .arg("keep")
-            .arg(&folder.0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.arg("keep").arg(&folder.0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let outcome = match command.spawn()?.stdout.take() {
             Some(output) => lines::Reader::new(output).next::<Result<(), Failure>>().await?,
             None => None,
         };
         outcome.ok_or_else(|| {
-            Failure::new(Code::StartFailed, format!("the keeper of {name} did not start"))
+            Failure::new(Code::StartFailed, format!("the supervisor of {name} did not start"))
         })??;
-        self.watch_keeper(name);
+        self.watch_supervisor(name);
         Ok(())
     }
 
     async fn stop(&self, name: &ReplicaName, stop: StopSpec) -> Result<(), Failure> {
         let folder = self.folder(name);
-        for (signal, patience) in
-            [(stop.signal.map_or(Raw::TERM, raw), stop.timeout), (Raw::KILL, KILL_TIMEOUT)]
-        {
-            if let Some(Run::Started { process, .. }) = folder.run() {
+        for (signal, grace) in [
+            (stop.signal.map_or(OsSignal::TERM, to_os_signal), stop.timeout),
+            (OsSignal::KILL, KILL_TIMEOUT),
+        ] {
+            if let Some(RunState::Started { process, .. }) = folder.run() {
                 // As in a container, the first process hears the signal and passes it on as it likes.
-                if signal == Raw::KILL {
+                if signal == OsSignal::KILL {
                     process.signal_group(signal)
                 } else {
                     process.signal(signal)
                 }
             }
-            if tokio::time::timeout(patience, keeper_gone(folder.clone())).await.is_ok() {
+            if tokio::time::timeout(grace, supervisor_exited(folder.clone())).await.is_ok() {
                 return Ok(());
             }
         }
-        if let Err(error) = store::read::<Run>(&folder.run_path()) {
+        if let Err(error) = store::read::<RunState>(&folder.run_path()) {
             let message = format!("the process of {name} is not known: {error}");
             return Err(Failure::new(Code::StateDamaged, message)
                 .hint("end that process yourself; the agent then replaces it"));
@@ -298,53 +292,45 @@ impl Runtime for Processes {
 
     async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
         self.stop(name, StopSpec { signal: Some(Signal::Kill), timeout: KILL_TIMEOUT }).await?;
-        match fs_err::remove_dir_all(self.folder(name).0) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(cutover_state::remove_dir(&self.folder(name).0)?)
     }
 
     async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
         let folder = self.folder(name);
-        let recipe = match store::read::<Recipe>(&folder.recipe_path()) {
+        let spec = match store::read::<ProcessSpec>(&folder.spec_path()) {
             Ok(None) => return Ok(None),
-            // The ledger has all that it had. As a stray, the replica is replaced.
+            // The service's record has the same spec, so the agent replaces the replica as an
+            // unmanaged one.
             Err(error @ store::Error::Damaged { .. }) => {
                 tracing::error!("{error}");
                 None
             }
             other => other?,
         };
-        let is_kept = socket::connect(&folder.socket()).await.is_ok();
-        let address = recipe.as_ref().map(|recipe| Address::Loopback(recipe.port));
+        let is_supervised = socket::connect(&folder.socket()).await.is_ok();
+        let address = spec.as_ref().map(|spec| Address::Loopback(spec.port));
         let life = match folder.run() {
-            Some(Run::Ended { code }) => {
+            Some(RunState::Ended { code }) => {
                 InstanceState::Exited(Exit { code: Some(code), ..Exit::default() })
             }
-            Some(Run::Started { at, .. }) if is_kept => {
+            Some(RunState::Started { at, .. }) if is_supervised => {
                 InstanceState::Running { started: at, address }
             }
-            None if is_kept => {
+            None if is_supervised => {
                 InstanceState::Running { started: jiff::Timestamp::default(), address: None }
             }
-            Some(Run::Started { process, .. }) => {
-                // Without its keeper nothing reads its output or sees it end.
-                process.signal_group(Raw::KILL);
+            Some(RunState::Started { process, .. }) => {
+                // Without its supervisor, nothing reads its output or sees it exit.
+                process.signal_group(OsSignal::KILL);
                 InstanceState::Exited(Exit::default())
             }
             None => InstanceState::Exited(Exit::default()),
         };
-        let Some(Recipe { service, kind, revision, index, .. }) = recipe else {
-            return Ok(stray(name, life));
+        let Some(ProcessSpec { service, kind, revision, index, .. }) = spec else {
+            return Ok(unmanaged_instance(name, life));
         };
-        Ok(Some(Instance {
-            name: name.clone(),
-            kind,
-            service,
-            revision: Some(revision),
-            index,
-            life,
-        }))
+        let revision = Some(revision);
+        Ok(Some(Instance { name: name.clone(), kind, service, revision, index, life }))
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Failure> {
@@ -357,31 +343,35 @@ impl Runtime for Processes {
 
     fn watch(&self) -> BoxStream<'static, RuntimeEvent> {
         let changes = self.changes.subscribe();
-        self.names().iter().for_each(|name| self.watch_keeper(name));
+        for name in self.names() {
+            self.watch_supervisor(&name);
+        }
         stream::unfold(changes, |mut changes| async { Some((changes.recv().await.ok()?, changes)) })
             .boxed()
     }
 
-    async fn open(&self, errand: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
-        let (recipe, secrets) = match errand {
+    async fn open(&self, request: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
+        let (spec, secrets) = match request {
             ExecRequest::Inside { replica, command } => {
-                (Recipe { command, ..self.folder(&replica).recipe()? }, None)
+                (ProcessSpec { command, ..self.folder(&replica).spec()? }, None)
             }
             ExecRequest::OneOff(launch) => {
-                let secrets = ScratchFolder(self.one_offs().join(launch.name.as_str()));
+                let secrets = TempSecrets(self.one_offs().join(launch.name.as_str()));
                 secret_files::write(&secrets.0, &launch.template, Readers::Owner)?;
-                (self.recipe(&launch, &secrets.0)?, Some(secrets))
+                (self.spec(&launch, &secrets.0)?, Some(secrets))
             }
             ExecRequest::Volumes(..) => {
                 return Err(Failure::new(Code::Usage, "a process has no volumes"));
             }
         };
-        console::open(&recipe, &self.bundle.folder, terminal, secrets)
+        console::open(&spec, &self.bundle.folder, terminal, secrets)
     }
 
     async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         match self.folder(name).run()? {
-            Run::Started { process, .. } if process.is_alive() => meter::of_group(process.pid()),
+            RunState::Started { process, .. } if process.is_alive() => {
+                usage::of_group(process.pid())
+            }
             _ => None,
         }
     }

@@ -1,0 +1,74 @@
+//! Lists a folder by its content. Times and owners are left out, so a fresh checkout gives the same
+//! listing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cutover_protocol::cargo::{Digest, EntryContent, FolderEntry, FolderListing};
+
+/// The hashes of all must fit in one message.
+const MAX_ENTRIES: usize = 200_000;
+
+#[derive(Default)]
+pub struct Listed {
+    pub listing: FolderListing,
+    /// A file of each content, and its length.
+    pub files: BTreeMap<Digest, (PathBuf, u64)>,
+}
+
+fn text(path: &Path) -> io::Result<String> {
+    let text = path.to_str().map(str::to_owned);
+    text.ok_or_else(|| io::Error::other(format!("the name {} is not UTF-8", path.display())))
+}
+
+/// Every path, each after its folder. Nothing is read before their number is known.
+fn walk(root: &Path) -> io::Result<Vec<(PathBuf, std::fs::Metadata)>> {
+    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs_err::read_dir(root.join(&folder))? {
+            let entry = entry?;
+            if entry.file_name() == ".git" {
+                continue;
+            }
+            if found.len() == MAX_ENTRIES {
+                return Err(io::Error::other(format!("it has more than {MAX_ENTRIES} entries")));
+            }
+            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
+            if metadata.is_dir() {
+                folders.push(path.clone());
+            }
+            found.push((path, metadata));
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}
+
+/// The paths of `left_out` are relative to the root.
+pub fn list(root: &Path, left_out: &BTreeSet<PathBuf>) -> io::Result<Listed> {
+    let mut listed = Listed::default();
+    for (name, metadata) in walk(root)? {
+        if left_out.contains(&name) {
+            continue;
+        }
+        let path = root.join(&name);
+        let content = if metadata.is_dir() {
+            EntryContent::Folder
+        } else if metadata.is_symlink() {
+            EntryContent::Link { target: text(&fs_err::read_link(&path)?)? }
+        } else if metadata.is_file() {
+            let mut hasher = blake3::Hasher::new();
+            let digest = Digest::of(hasher.update_reader(fs_err::File::open(&path)?)?.finalize());
+            listed.files.insert(digest.clone(), (path, hasher.count()));
+            EntryContent::File { digest, is_executable: metadata.permissions().mode() & 0o100 != 0 }
+        } else {
+            let message = format!("{} is not a file, a folder or a link", name.display());
+            return Err(io::Error::other(message));
+        };
+        listed.listing.push(FolderEntry { path: text(&name)?, content });
+    }
+    // A build that failed may leave an empty folder.
+    if listed.listing.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(listed) }
+}

@@ -1,0 +1,107 @@
+//! Defines what a runtime observes of a replica: its state, its exit and its address.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use cutover_spec::{ReplicaName, Revision, ServiceName};
+use jiff::Timestamp;
+
+use crate::LaunchKind;
+
+/// A container or process that carries a service's labels.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Instance {
+    pub name: ReplicaName,
+    pub kind: LaunchKind,
+    pub service: ServiceName,
+    /// None for an unmanaged container, whose name and labels are not those of a replica.
+    pub revision: Option<Revision>,
+    pub index: u32,
+    pub life: InstanceState,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum InstanceState {
+    /// `started` tells one run from the next.
+    Running {
+        started: Timestamp,
+        address: Option<Address>,
+    },
+    Exited(Exit),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub out_of_memory: bool,
+    /// The index of the sidecar that exited, where the replica's own container did not.
+    pub sidecar: Option<usize>,
+    /// Others of its containers still run.
+    pub lingers: bool,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.sidecar.is_some() { "has a sidecar that exited" } else { "exited" })?;
+        if let Some(code) = self.code {
+            write!(f, " with code {code}")?;
+        }
+        if self.out_of_memory { f.write_str(" (out of memory)") } else { Ok(()) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Address {
+    /// A container has all the ports of an address.
+    NamedContainer(IpAddr),
+    /// A process has one port of loopback.
+    Loopback(u16),
+    /// The host cannot reach a rootless container's address, so the engine forwards ports of loopback
+    /// to those of the proxy and the checks.
+    Forwarded { own: IpAddr, ports: [Forward; Forward::MAX] },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Forward {
+    pub container: u16,
+    pub host: u16,
+}
+
+impl Forward {
+    /// For one replica.
+    pub const MAX: usize = 8;
+}
+
+impl Address {
+    /// Where the port that the file names is found.
+    pub fn socket(self, port: u16) -> SocketAddr {
+        match self {
+            Self::NamedContainer(address) => (address, port).into(),
+            Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
+            Self::Forwarded { own, ports } => {
+                match ports.iter().find(|forward| forward.container == port) {
+                    Some(forward) => (Ipv4Addr::LOCALHOST, forward.host).into(),
+                    None => (own, port).into(),
+                }
+            }
+        }
+    }
+
+    /// Whether a connection to `socket` leads to this replica.
+    pub fn has(self, socket: SocketAddr) -> bool {
+        match self {
+            Self::Forwarded { ports, .. } => {
+                ports.iter().any(|forward| self.socket(forward.container) == socket)
+            }
+            _ => self.socket(socket.port()) == socket,
+        }
+    }
+
+    /// Where the other containers of its group reach it.
+    pub fn in_group(self) -> Option<IpAddr> {
+        match self {
+            Self::NamedContainer(own) | Self::Forwarded { own, .. } => Some(own),
+            Self::Loopback(_) => None,
+        }
+    }
+}

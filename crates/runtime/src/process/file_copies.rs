@@ -1,0 +1,216 @@
+//! Assembles, sends and prunes the copies of a service's `files`: one folder for each content, with
+//! its listing beside it.
+//!
+//! The agent treats a copy as a process's image, whose ID is the transfer's key. An app may write
+//! to its copy, so copies share no file, and a file that is reused from an earlier copy is checked.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+
+use cutover_archive::sync_file_system;
+use cutover_protocol::cargo::{Digest, EntryContent, FolderEntry, FolderListing, TransferManifest};
+use cutover_protocol::report::Image;
+use cutover_spec::ServiceName;
+use cutover_state::store::{self, Stored};
+use cutover_state::{StateDir, private_dir};
+use fs_err::os::unix::fs::OpenOptionsExt;
+use serde::{Deserialize, Serialize};
+
+use crate::StagingArea;
+
+/// The two parts of a copy that goes to another host.
+const LISTING: &str = "listing.json";
+const FILES: &str = "files";
+
+#[derive(Serialize, Deserialize)]
+struct Listed(FolderListing);
+
+impl Stored for Listed {
+    const FORMAT: u32 = 1;
+}
+
+pub struct FileCopies {
+    root: PathBuf,
+    staging: StagingArea,
+}
+
+fn files(listing: &FolderListing) -> impl Iterator<Item = (&Digest, &str)> {
+    listing.iter().filter_map(|entry| match &entry.content {
+        EntryContent::File { digest, .. } => Some((digest, entry.path.as_str())),
+        _ => None,
+    })
+}
+
+impl FileCopies {
+    pub fn of(home: &StateDir, service: &ServiceName) -> Self {
+        let root = home.runtime().join("files").join(service.to_string());
+        Self { root, staging: StagingArea::of(home, service) }
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.root.join(id)
+    }
+
+    pub fn find(&self, id: &str) -> Option<Image> {
+        self.path(id).is_dir().then(|| Image {
+            id: id.to_owned(),
+            digests: Vec::new(),
+            architecture: String::new(),
+            content: id.to_owned(),
+        })
+    }
+
+    /// The missing blobs: at first only the listing, and once that has arrived, the files.
+    pub fn lacking(&self, cargo: &TransferManifest) -> io::Result<Vec<Digest>> {
+        if self.find(cargo.key.as_str()).is_some() {
+            return Ok(Vec::new());
+        }
+        if !self.staging.has(&cargo.key) {
+            return Ok(vec![cargo.key.clone()]);
+        }
+        let (listing, reusable) = (self.listing(cargo)?, self.reusable(cargo));
+        let needed = files(&listing).map(|(digest, _)| digest);
+        let is_reusable = |digest: &Digest| {
+            let file = reusable.get(digest).and_then(|path| std::fs::File::open(path).ok());
+            let mut hasher = blake3::Hasher::new();
+            file.is_some_and(|file| hasher.update_reader(file).is_ok())
+                && Digest::of(hasher.finalize()) == *digest
+        };
+        Ok(self.staging.lacking(needed.filter(|digest| !is_reusable(digest))))
+    }
+
+    fn listing(&self, cargo: &TransferManifest) -> io::Result<FolderListing> {
+        Ok(serde_json::from_slice(&self.staging.read(&cargo.key)?)?)
+    }
+
+    /// The files of earlier copies, by the digest that each should have.
+    fn reusable(&self, cargo: &TransferManifest) -> BTreeMap<Digest, PathBuf> {
+        let mut found = BTreeMap::new();
+        let listings = if cargo.is_sparing { store::list(&self.root).ok() } else { None };
+        for (id, path) in listings.unwrap_or_default() {
+            let Ok(Some(Listed(listing))) = store::read(&path) else { continue };
+            let own = files(&listing).map(|(digest, file)| (digest, self.path(&id).join(file)));
+            let present = own.filter(|(_, file)| file.is_file());
+            found.extend(present.map(|(digest, file)| (digest.clone(), file)));
+        }
+        found
+    }
+
+    /// The copy gets its name only when it is whole, and on the disk.
+    pub fn assemble(&self, cargo: &TransferManifest) -> io::Result<()> {
+        let (listing, reusable) = (self.listing(cargo)?, self.reusable(cargo));
+        let draft = tempfile::tempdir_in(self.staging.path())?;
+        let mut links = Vec::new();
+        for FolderEntry { path: name, content } in &listing {
+            if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+                return Err(io::Error::other(format!("{name:?} is outside the folder")));
+            }
+            let path = draft.path().join(name);
+            match content {
+                EntryContent::Folder => fs_err::create_dir(path)?,
+                EntryContent::Link { target } => links.push((target, path)),
+                EntryContent::File { digest, is_executable } => {
+                    let source: Box<dyn Read> = match reusable.get(digest) {
+                        Some(own) if !self.staging.has(digest) => {
+                            Box::new(fs_err::File::open(own)?)
+                        }
+                        _ => Box::new(self.staging.unpack(digest)?),
+                    };
+                    if copy(source, &path, *is_executable)? != *digest {
+                        return Err(io::Error::other(format!("{name:?} changed on the way")));
+                    }
+                }
+            }
+        }
+        // Last, so that no file is written through one.
+        links.into_iter().try_for_each(|(target, path)| symlink(target, path))?;
+        private_dir(&self.root)?;
+        sync_file_system(draft.path())?;
+        let place = self.path(cargo.key.as_str());
+        fs_err::rename(draft.path(), &place)?;
+        store::write(&place.with_extension("json"), &Listed(listing))
+    }
+
+    /// Packs what was shipped, and nothing that the app has added since.
+    pub fn pack(&self, id: &str, to: impl Write) -> io::Result<()> {
+        let listed =
+            store::read(&self.path(id).with_extension("json")).map_err(io::Error::other)?;
+        let Listed(listing) = listed.ok_or(io::ErrorKind::NotFound)?;
+        let mut archive = tar::Builder::new(to);
+        archive.follow_symlinks(false);
+        archive.append_path_with_name(self.path(id).with_extension("json"), LISTING)?;
+        for FolderEntry { path, .. } in listing {
+            archive
+                .append_path_with_name(self.path(id).join(&path), Path::new(FILES).join(path))?;
+        }
+        archive.into_inner()?.flush()
+    }
+
+    /// Takes what [`Self::pack`] wrote on another host.
+    pub fn unpack(&self, id: &Digest, from: impl Read) -> io::Result<()> {
+        private_dir(self.staging.path())?;
+        let draft = tempfile::tempdir_in(self.staging.path())?;
+        fs_err::create_dir(draft.path().join(FILES))?;
+        tar::Archive::new(from).unpack(draft.path())?;
+        private_dir(&self.root)?;
+        sync_file_system(draft.path())?;
+        let place = self.path(id.as_str());
+        fs_err::rename(draft.path().join(FILES), &place)?;
+        fs_err::rename(draft.path().join(LISTING), place.with_extension("json"))
+    }
+
+    /// Removes all but `kept`, and names the copies that went.
+    pub fn prune(&self, kept: &[Image]) -> io::Result<Vec<String>> {
+        let mut removed = Vec::new();
+        let entries: Vec<_> = std::fs::read_dir(&self.root).into_iter().flatten().collect();
+        for entry in entries {
+            let path = entry?.path();
+            let id = path.file_stem().unwrap_or_default().to_string_lossy();
+            if kept.iter().any(|image| image.id == id) {
+                continue;
+            }
+            if !path.is_dir() {
+                fs_err::remove_file(&path)?;
+                continue;
+            }
+            // Half of a copy must never be found under its name.
+            let trash = self.root.join(format!("gone-{:x}", fastrand::u64(..)));
+            fs_err::rename(&path, &trash)?;
+            match fs_err::remove_dir_all(trash) {
+                Ok(()) => removed.push(format!("{id:.12}")),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        std::fs::remove_dir(&self.root).ok();
+        Ok(removed)
+    }
+}
+
+/// Copies to a new file, and returns the hash of what it wrote.
+fn copy(mut source: impl Read, path: &Path, is_executable: bool) -> io::Result<Digest> {
+    let mode = if is_executable { 0o755 } else { 0o644 };
+    let mut file = fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; 64 << 10]);
+    loop {
+        let read = source.read(&mut buffer)?;
+        if read == 0 {
+            return Ok(Digest::of(hasher.finalize()));
+        }
+        hasher.update(&buffer[..read]);
+        file.write_all(&buffer[..read])?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_stored_format_opens() {
+        cutover_testkit::stored::assert_formats::<Listed>(&[include_str!(
+            "../../samples/listing.1.json"
+        )]);
+    }
+}
