@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use cutover_protocol::proxy::{self, Description, Request, Route};
@@ -173,30 +173,6 @@ fn an_agent_refuses_a_spec_with_a_key_that_it_does_not_know() {
     // An upgrade needs these two, whatever a later release adds to them.
     assert!(ask(&agent, &json!({"ping": {"more": 1}}))["Ok"]["build"].is_string());
     assert_eq!(ask(&agent, &json!({"retire": {"more": 1}}))["Ok"], false);
-}
-
-#[test]
-fn no_deploy_goes_through_a_busy_agent_that_would_drop_keys() {
-    let local = Local::new(ARTIFACTS);
-    let mut project = local.project("hello");
-    project.deploy("v1").ok();
-    local.kill_agent();
-    let path = home(&local).agent_socket();
-    let listener = fs::remove_file(&path).and_then(|()| UnixListener::bind(&path)).unwrap();
-    let deploy = project.start_deploy("v2");
-
-    // As the first builds answer.
-    let bridge = listener.accept().unwrap().0;
-    fs::remove_file(&path).unwrap();
-    for line in BufReader::new(&bridge).lines().map(Result::unwrap) {
-        let reply = match line {
-            _ if line.contains("ping") => json!({"build": "first", "proxy": "current"}),
-            _ if line.contains("retire") => json!(false),
-            _ => panic!("the deploy went on: {line}"),
-        };
-        writeln!(&bridge, "{}", json!({"id": 0, "body": {"done": {"Ok": reply}}})).unwrap();
-    }
-    deploy.finish().exits(3).says("too old");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use cutover_state::StateDir;
 use tokio::net::UnixStream;
 
 use super::calls::{ask, greet, start};
-use crate::upgrade::replacement::{await_other_upgrade, check_proxy, postpone, refuse_downgrade};
+use crate::upgrade::replacement::{await_other_upgrade, check_proxy, refuse_downgrade};
 
 /// Other operators' builds stay, so that they need not be uploaded each time.
 const KEPT_BUNDLES: usize = 3;
@@ -152,7 +152,9 @@ impl Bridge {
             refuse_downgrade(&home)?;
             if ask(&mut agent, Retire {}).await == Some(false) {
                 if ask(&mut agent, Ping {}).await.is_some_and(|now| !now.is_retiring) {
-                    return postpone(&greeting).map(|()| Some(agent));
+                    // The busy agent refuses any setting that it does not know.
+                    say(&BridgeHello::Progress(Progress::UpgradePostponed));
+                    return Ok(Some(agent));
                 }
                 await_other_upgrade(&home).await;
                 return Box::pin(self.open(request)).await;

@@ -111,7 +111,6 @@ impl Session {
             Request::Ping(_) => reply(AgentInfo {
                 build: self.agent.build.clone(),
                 proxy: self.agent.proxies.standing(),
-                is_strict: true,
                 is_retiring: self.agent.leases.is_retiring(),
             }),
             Request::Retire(_) => {

@@ -26,19 +26,6 @@ pub fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
     Ok(())
 }
 
-/// A deploy may go on with a busy agent of another build, if that tells what it cannot do.
-pub fn postpone(greeting: &AgentInfo) -> Result<(), Failure> {
-    if !greeting.is_strict {
-        let message = "another command is at work in the host's agent, which is too old for this \
-                       deploy and must be replaced first";
-        return Err(
-            Failure::new(Code::Locked, message).hint("try again when that command has ended")
-        );
-    }
-    say(&BridgeHello::Progress(Progress::UpgradePostponed));
-    Ok(())
-}
-
 /// Waits until the other command has started its agent, or has given up.
 pub async fn await_other_upgrade(home: &StateDir) {
     say(&BridgeHello::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));

@@ -93,11 +93,7 @@ pub struct Ping {}
 pub struct AgentInfo {
     pub build: String,
     pub proxy: ProxyHandover,
-    /// It refuses a request with [unknown](crate::unknown) fields, where the first builds drop them.
-    #[serde(default)]
-    pub is_strict: bool,
     /// It has granted a [`Retire`].
-    #[serde(default)]
     pub is_retiring: bool,
 }
 
