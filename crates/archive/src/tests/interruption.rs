@@ -5,20 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use super::trees::{new_data, old_data, packed, snapshot};
 use crate::settle::settle_in_steps;
 use crate::unpack::unpack_in_steps;
-use crate::{Checkpoint, pack, settle, unpack};
+use crate::volume::Checkpoint;
+use crate::{pack, settle, unpack};
 
 /// Tells whether the work was still going at that step. Unwinding stands for a kill, since no
 /// clean-up runs on drop.
-fn killed_at(checkpoint: usize, work: impl FnOnce(Checkpoint) -> io::Result<()>) -> bool {
+fn killed_at(step: usize, work: impl FnOnce(Checkpoint) -> io::Result<()>) -> bool {
     let mut taken = 0;
     let mut count = || {
         taken += 1;
-        if taken == checkpoint {
+        if taken == step {
             resume_unwind(Box::new(()));
         }
     };
     let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut count)));
-    assert_eq!(outcome.is_err(), taken == checkpoint, "a panic that was not the kill");
+    assert_eq!(outcome.is_err(), taken == step, "a panic that was not the kill");
     outcome.map(Result::unwrap).is_err()
 }
 
@@ -26,16 +27,16 @@ fn killed_at(checkpoint: usize, work: impl FnOnce(Checkpoint) -> io::Result<()>)
 fn settle_killed_at_any_step_ends_with_the_new_data() {
     let source = new_data();
     let (archive, new) = (packed(source.path()), snapshot(source.path()));
-    for checkpoint in 1.. {
+    for step in 1.. {
         let root = old_data();
         unpack(root.path(), &archive[..]).unwrap();
-        let killed = killed_at(checkpoint, |checkpoint| settle_in_steps(root.path(), checkpoint));
+        let killed = killed_at(step, |step| settle_in_steps(root.path(), step));
         // The rerun is killed too, at a step that varies.
-        killed_at(1 + checkpoint % 7, |checkpoint| settle_in_steps(root.path(), checkpoint));
+        killed_at(1 + step % 7, |step| settle_in_steps(root.path(), step));
         settle(root.path()).unwrap();
-        assert_eq!(snapshot(root.path()), new, "killed at step {checkpoint}");
+        assert_eq!(snapshot(root.path()), new, "killed at step {step}");
         if !killed {
-            assert!(checkpoint > 25, "only {checkpoint} steps");
+            assert!(step > 25, "only {step} steps");
             break;
         }
     }
@@ -46,20 +47,18 @@ fn unpack_killed_at_any_step_ends_with_the_old_data_until_the_mark() {
     let source = new_data();
     let (archive, new) = (packed(source.path()), snapshot(source.path()));
     let mut outcomes = String::new();
-    for checkpoint in 1.. {
+    for step in 1.. {
         let root = old_data();
         let old = snapshot(root.path());
-        if !killed_at(checkpoint, |checkpoint| {
-            unpack_in_steps(root.path(), &archive[..], checkpoint).map(drop)
-        }) {
+        if !killed_at(step, |step| unpack_in_steps(root.path(), &archive[..], step).map(drop)) {
             break;
         }
-        killed_at(1 + checkpoint % 7, |checkpoint| settle_in_steps(root.path(), checkpoint));
+        killed_at(1 + step % 7, |step| settle_in_steps(root.path(), step));
         settle(root.path()).unwrap();
         outcomes.push(match snapshot(root.path()) {
             now if now == old => 'o',
             now if now == new => 'n',
-            now => panic!("killed at step {checkpoint}: {now:#?}"),
+            now => panic!("killed at step {step}: {now:#?}"),
         });
     }
     assert!(outcomes.len() > 15, "{outcomes}");
@@ -92,7 +91,7 @@ fn half_swapped_volumes_are_neither_packed_nor_restored_over() {
     let (source, root) = (new_data(), old_data());
     let archive = packed(source.path());
     unpack(root.path(), &archive[..]).unwrap();
-    assert!(killed_at(9, |checkpoint| settle_in_steps(root.path(), checkpoint)));
+    assert!(killed_at(9, |step| settle_in_steps(root.path(), step)));
     assert_eq!(pack(root.path(), io::sink()).unwrap_err().kind(), ErrorKind::ResourceBusy);
     assert_eq!(unpack(root.path(), &archive[..]).unwrap_err().kind(), ErrorKind::ResourceBusy);
     settle(root.path()).unwrap();
