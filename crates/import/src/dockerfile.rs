@@ -1,10 +1,10 @@
-//! What a Dockerfile says about the image of its last stage, or of a target.
+//! Reads the ports, volumes and health check of a Dockerfile's last stage, or of a target.
 
 use std::collections::HashMap;
 use std::path::Path;
 
+use cutover_spec::Problems;
 use cutover_spec::foreign::read_text;
-use cutover_spec::{Problem, Problems};
 
 use crate::Result;
 
@@ -29,7 +29,7 @@ pub(crate) struct Stage {
 pub(crate) fn read(path: &Path, target: Option<&str>) -> Result<Stage> {
     parse(&read_text(path)?, target).ok_or_else(|| {
         let message = format!("the file has over {MAX_STAGES} stages");
-        Problems(vec![Problem::new(path, message, "check that it is the right file, or split it")])
+        Problems::one(path, message, "check that it is the right file, or split it")
     })
 }
 

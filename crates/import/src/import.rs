@@ -1,46 +1,17 @@
-//! From the paths that the user names to the files that are to be written.
+//! Finds the files to import, detects their format, and translates them.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use cutover_spec::foreign::read_text;
-use cutover_spec::{Host, Problem, Problems};
-use serde::Serialize;
+use cutover_spec::{Problem, Problems};
 
 use crate::notes::{Notes, refuse_left_out};
-use crate::{Files, Note, Result, compose, kamal, manifests};
+use crate::{Format, Import, Imported, Result, compose, kamal, kubernetes};
 
 /// In the order that Compose looks for them.
 const COMPOSE_FILES: [&str; 4] =
     ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 const KAMAL_FILE: &str = "config/deploy.yml";
-
-pub struct Import {
-    /// Each is laid over those before it. With none, the usual names are tried.
-    pub sources: Vec<PathBuf>,
-    /// The folder that gets the files.
-    pub into: PathBuf,
-    /// In place of the source's own.
-    pub hosts: Option<Vec<Host>>,
-    /// The variables of the operator's shell.
-    pub shell: HashMap<String, String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    Compose,
-    Kamal,
-    Kubernetes,
-}
-
-pub struct Imported {
-    pub format: Format,
-    pub sources: Vec<PathBuf>,
-    /// They are valid, and not written yet. The last is the one that commands are given.
-    pub files: Files,
-    pub notes: Vec<Note>,
-}
 
 /// Refuses where the files would lack anything that holds data or changes what the app does.
 pub fn import(request: &Import) -> Result<Imported> {
@@ -61,13 +32,13 @@ pub fn import_in_part(request: &Import) -> Result<Imported> {
     let sources = match &request.sources[..] {
         [] => find(Path::new(""))?,
         [folder] if folder.is_dir() => match find(folder) {
-            Err(_) if manifests::is_manifest(folder) => vec![folder.clone()],
+            Err(_) if kubernetes::is_manifest(folder) => vec![folder.clone()],
             found => found?,
         },
         named => named.to_vec(),
     };
-    if manifests::is_manifest(&sources[0]) {
-        return manifests::import(&sources, request);
+    if kubernetes::is_manifest(&sources[0]) {
+        return kubernetes::import(&sources, request);
     }
     let (format, notes) = (format(&sources[0])?, Notes::default());
     let translate = if format == Format::Kamal { kamal::translate } else { compose::translate };
@@ -76,17 +47,13 @@ pub fn import_in_part(request: &Import) -> Result<Imported> {
     Ok(Imported { format, sources, files, notes: notes.finish() })
 }
 
-fn error(path: &Path, message: &str, hint: &str) -> Problems {
-    Problems(vec![Problem::new(path, message, hint)])
-}
-
 fn find(folder: &Path) -> Result<Vec<PathBuf>> {
     let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
     let here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
     match (COMPOSE_FILES.into_iter().find_map(present), present(KAMAL_FILE)) {
         (Some(compose), Some(kamal)) => {
             let message = format!("both {} and {} are here", compose.display(), kamal.display());
-            Err(error(here, &message, "name the one to import"))
+            Err(Problems::one(here, &message, "name the one to import"))
         }
         (Some(compose), None) => {
             let overrides = COMPOSE_FILES.map(|name| name.replace('.', ".override."));
@@ -94,15 +61,14 @@ fn find(folder: &Path) -> Result<Vec<PathBuf>> {
             Ok([compose].into_iter().chain(overlay).collect())
         }
         (None, Some(kamal)) => Ok(vec![kamal]),
-        (None, None) => Err(error(
-            here,
-            "there is no compose.yaml, docker-compose.yml or config/deploy.yml here",
-            "name the file to import",
-        )),
+        (None, None) => {
+            let message = "there is no compose.yaml, docker-compose.yml or config/deploy.yml here";
+            Err(Problems::one(here, message, "name the file to import"))
+        }
     }
 }
 
-/// By its keys as text, since a Kamal file is no YAML until its ERB is gone.
+/// Goes by the keys in the text, since a Kamal file is not YAML until its ERB is rendered.
 fn format(path: &Path) -> Result<Format> {
     let text = read_text(path)?;
     let lines = text.lines().map(|line| line.trim_start_matches([' ', '{', '"', '\'']));
@@ -112,7 +78,7 @@ fn format(path: &Path) -> Result<Format> {
     let has = |key| keys.contains(&key);
     let is_ours = text.lines().any(|line| line.starts_with("group:") || line.starts_with("hosts:"));
     if is_ours {
-        Err(error(path, "this is one of cutover's own files", "use it as it is, with `-f`"))
+        Err(Problems::one(path, "this is one of cutover's own files", "use it as it is, with `-f`"))
     } else if !has("services") && (has("service") || has("servers")) {
         Ok(Format::Kamal)
     } else {

@@ -1,20 +1,20 @@
-//! A first deploy.yml, from what a folder shows.
+//! Writes a first deploy.yml from a folder's Dockerfile and the user's answers.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cutover_spec::{FileKind, Host, ImageRef, Problem, Problems, ShortName};
 
+use crate::input::{InputFile, Place};
 use crate::notes::Notes;
-use crate::source::{File, Place};
-use crate::target::{Layout, Member, Yaml, folder_name, to_name, volume_name};
+use crate::output::{Layout, Member, Yaml, folder_name, to_name, volume_name};
 use crate::{Files, Result, dockerfile};
 
 /// Beside the file, so that it can be committed with it.
 const SCHEMA: &str = ".cutover/schema.json";
 const BUILD_FILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 
-/// What can be told without asking.
+/// What `init` finds out about a project without asking.
 pub struct Findings {
     /// That of git's `origin`, or else of the folder.
     pub service: Option<ShortName>,
@@ -52,7 +52,7 @@ impl Findings {
         })
     }
 
-    /// The one that serves plain HTTP, unless that is in doubt.
+    /// The port that serves plain HTTP, if there is exactly one candidate.
     pub fn port(&self) -> Option<u16> {
         let plain: Vec<_> =
             self.ports.iter().copied().filter(|it| ![443, 8443].contains(it)).collect();
@@ -83,7 +83,7 @@ pub struct Answers {
 /// The file, checked, and the schema where that is missing.
 pub fn init(findings: &Findings, answers: &Answers) -> Result<Files> {
     let folder = answers.path.parent().unwrap_or(Path::new(""));
-    let place = &Place::root(File { path: answers.path.clone(), base: folder.to_owned() });
+    let place = &Place::root(InputFile { path: answers.path.clone(), base: folder.to_owned() });
     let name = answers.service.as_str();
     let mut document = Member::new(name, name, false, place).document;
     document.header.push(format!("yaml-language-server: $schema={SCHEMA}"));

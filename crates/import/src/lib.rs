@@ -1,24 +1,26 @@
 //! Writes cutover's files from a Dockerfile, a Compose file, Kamal's or Kubernetes manifests.
 //!
-//! `source` reads another tool's files, `compose`, `kamal` and `manifests` translate them, and `target`
-//! checks and writes ours. Nothing here runs a command of those files.
+//! `input` reads another tool's files, `compose`, `kamal` and `kubernetes` translate them, and `output`
+//! validates and writes ours. Nothing here runs a command of those files.
 
 mod compose;
 mod dockerfile;
 mod import;
 mod init;
+mod input;
 mod kamal;
-mod manifests;
+mod kubernetes;
 mod notes;
-mod secrecy;
-mod source;
-mod target;
+mod output;
+mod request;
+mod secret_detection;
 
-pub use import::{Format, Import, Imported, import, import_in_part};
+pub use import::{import, import_in_part};
 pub use init::{Answers, Findings, init};
-pub use manifests::{is_manifest, load_manifests, shown_name};
+pub use kubernetes::{is_manifest, load_manifests, shown_name};
 pub use notes::{Note, NoteKind};
-pub use target::{Files, Written};
+pub use output::{Files, Written};
+pub use request::{Format, Import, Imported};
 
 use cutover_spec::Problems;
 

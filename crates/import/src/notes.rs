@@ -1,4 +1,4 @@
-//! What an import has to tell about the keys that it read.
+//! Collects the notes of an import: what was left out, and what the user should check.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use cutover_spec::{Problem, Problems};
 use serde::Serialize;
 
-use crate::source::Place;
+use crate::input::Place;
 
 /// It never holds a value that may be secret.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]

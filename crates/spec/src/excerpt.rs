@@ -1,9 +1,9 @@
-//! The source line under a problem, and which lines must never be shown.
+//! Shows the source line under a problem, unless it may hold a secret.
 
 use std::fmt;
 
 /// How many characters are shown on either side of the caret.
-const REACH: usize = 80;
+const CONTEXT: usize = 80;
 
 /// Keys that may hold secrets. They match as prefixes, which also covers `environment`.
 const PRIVATE_KEYS: [&str; 9] =
@@ -19,13 +19,13 @@ pub(crate) struct Excerpt {
 impl Excerpt {
     pub fn new(line: &str, number: usize, column: usize) -> Self {
         let before = column.saturating_sub(1);
-        let skipped = before.saturating_sub(REACH);
+        let skipped = before.saturating_sub(CONTEXT);
         let visible = |c: char| match c {
             '\t' => '→',
             _ if c.is_control() => '\u{fffd}',
             _ => c,
         };
-        let text = line.chars().skip(skipped).take(2 * REACH).map(visible).collect();
+        let text = line.chars().skip(skipped).take(2 * CONTEXT).map(visible).collect();
         Self { number, text, caret: before - skipped }
     }
 }
@@ -38,7 +38,7 @@ impl fmt::Display for Excerpt {
     }
 }
 
-/// For each line of a YAML file, whether it may be shown.
+/// Returns, for each line of a YAML file, whether it may be shown.
 ///
 /// This goes by indentation and not by the tree, because a file with a syntax error has no tree.
 /// It errs towards hiding: a line is shown only under a top-level `lower_case:` key, so that

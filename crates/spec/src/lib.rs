@@ -1,85 +1,61 @@
 //! Reads cutover's files into one validated model.
+//!
+//! `yaml` builds a tree that knows its lines, `parse` reads that tree into the types of `model`, and
+//! `inventory` reads Ansible's inventories. Nothing here runs a command or opens a connection.
 
-mod balancer;
-mod certificate;
-mod deploy;
-mod differences;
-mod dotenv;
-mod engine;
 mod excerpt;
 pub mod foreign;
-mod group;
-mod health;
-mod host;
-mod image;
+mod invalid;
 mod inventory;
-mod is_default;
-mod kubernetes;
-mod labels;
-mod layers;
-mod load;
-mod merged;
-mod names;
-mod notify;
-mod origin;
-mod policy;
-mod pool;
+mod model;
+mod parse;
 mod problem;
-mod proxy_options;
 mod redact;
-mod replica;
-mod rules;
-mod schedule;
-mod schema;
-mod secret;
-mod secret_paths;
-mod selector;
-mod service;
 mod source;
-mod step;
-mod strategy;
-mod tls;
-mod units;
 mod yaml;
 
-pub use balancer::{Balancer, BalancerProbe, Haproxy};
-pub use certificate::{Certificate, CertificateFault};
-pub use deploy::{container_option_keys, parse_hosts};
-pub use engine::Engine;
-pub use group::{GroupFile, MAX_MEMBERS, Member};
-pub use health::{Check, HealthSpec, ProbeSpec, Probes};
-pub use host::{Host, Ssh, SshLogin};
-pub use image::{ImageRef, Pull};
+pub use invalid::Invalid;
 pub use inventory::Inventory;
-pub use kubernetes::{Issuer, Kubernetes, KubernetesOptions};
-pub use labels::{LabelSelector, Labels, Requirement};
-pub use load::{
-    File, Loaded, LoadedGroup, Options, Purpose, load, load_any, load_group, load_merged,
+pub use model::artifact::{ArtifactSource, Build, Registry, Username};
+pub use model::engine::Engine;
+pub use model::group::{GroupFile, GroupMember, MAX_MEMBERS, Member, Membership};
+pub use model::host::Host;
+pub use model::image::{ImageRef, Pull};
+pub use model::kubernetes::{Issuer, Kubernetes, KubernetesOptions};
+pub use model::labels::{LabelSelector, Labels, Requirement};
+pub use model::names::{Environment, Group, ReplicaName, Revision, Role, ServiceName, ShortName};
+pub use model::notify::{Notify, NotifyEvent, Webhook, WebhookFormat};
+pub use model::peers::{Etcd, Peering};
+pub use model::proxy::certificate::{Certificate, CertificateError, crypto};
+pub use model::proxy::listen::Listen;
+pub use model::proxy::options::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
+pub use model::proxy::route::Proxy;
+pub use model::proxy::rules::{Assets, ErrorPages, ProxyRules, below};
+pub use model::proxy::tls::{Acme, CertificateSource, Tls};
+pub use model::replica::{
+    Check, ContainerOptions, ContainerSpec, Driver, EphemeralMount, EphemeralSource, FileContent,
+    HealthSpec, Mount, MountSource, NamedContainer, Port, ProbeSpec, Probes, Protocol, ReplicaSpec,
+    Resources, RestartPolicy, RunAs, RuntimeKind, Signal, StopSpec, WorkloadKind,
 };
-pub use merged::Merged;
-pub use names::{Environment, Group, Invalid, ReplicaName, Revision, Role, ServiceName, ShortName};
-pub use notify::{Notify, NotifyEvent, Webhook, WebhookFormat};
-pub use origin::{ArtifactSource, Build, Registry, Username};
-pub use policy::{Amount, RolloutPolicy, TrafficShare, Verify};
-pub use pool::{Etcd, GroupMember, Peering, Placement};
+pub use model::rollout::hooks::{Hook, HttpBody, HttpCall, Step, StepAction, Steps, WaitCondition};
+pub use model::rollout::load_balancer::{Balancer, BalancerProbe, Haproxy};
+pub use model::rollout::policy::{Amount, RolloutPolicy, TrafficShare, Verify};
+pub use model::rollout::strategy::{
+    BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy,
+};
+pub use model::schedule::Schedule;
+pub use model::secret::{Secret, SecretSource};
+pub use model::secret_paths::SecretPaths;
+pub use model::selector::Selector;
+pub use model::service::{
+    Backup, MAX_HOSTS, MAX_PORTS, MAX_REPLICAS, Placement, RevisionSource, Service,
+};
+pub use model::ssh::{Ssh, SshLogin};
+pub use model::units::parse_duration;
+pub use parse::load::{File, Loaded, LoadedGroup, load, load_any, load_group, load_merged};
+pub use parse::merged::Merged;
+pub use parse::options::{Options, Purpose};
+pub use parse::schema::{FileKind, schema};
+pub use parse::service::{container_option_keys, parse_hosts};
 pub use problem::{Problem, Problems};
-pub use proxy_options::{AppProtocol, ConnectionLimits, ProxyOptions, RequestLimits};
 pub use redact::Redactor;
-pub use replica::{
-    ContainerOptions, ContainerSpec, Driver, EphemeralMount, EphemeralSource, FileContent, Listen,
-    Mount, MountSource, NamedContainer, Port, Protocol, Proxy, ReplicaSpec, Resources,
-    RestartPolicy, RunAs, RuntimeKind, Signal, StopSpec, WorkloadKind,
-};
-pub use rules::{Assets, ErrorPages, ProxyRules, below};
-pub use schedule::Schedule;
-pub use schema::{FileKind, schema};
-pub use secret::{Secret, SecretSource};
-pub use secret_paths::SecretPaths;
-pub use selector::Selector;
-pub use service::{
-    Backup, MAX_HOSTS, MAX_PORTS, MAX_REPLICAS, Membership, RevisionSource, Service,
-};
-pub use step::{Hook, HttpBody, HttpCall, Step, StepAction, Steps, WaitCondition};
-pub use strategy::{BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy};
-pub use tls::{Acme, CertificateSource, Tls, crypto};
-pub use units::parse_duration;

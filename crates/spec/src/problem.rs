@@ -1,4 +1,4 @@
-//! What is wrong with a file, where, and how to mend it.
+//! Collects errors and warnings about files, each with its position and a hint.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -54,7 +54,9 @@ impl fmt::Display for Problem {
         write!(f, "{}", self.file.display())?;
         self.line.iter().chain(&self.column).try_for_each(|number| write!(f, ":{number}"))?;
         writeln!(f, ": {}", self.message)?;
-        self.excerpt.iter().try_for_each(|excerpt| writeln!(f, "{excerpt}"))?;
+        if let Some(excerpt) = &self.excerpt {
+            writeln!(f, "{excerpt}")?;
+        }
         write!(f, "  hint: {}", self.hint)
     }
 }
@@ -71,6 +73,12 @@ impl fmt::Display for Problems {
 }
 
 impl std::error::Error for Problems {}
+
+impl Problems {
+    pub fn one(file: &Path, message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        Self(vec![Problem::new(file, message, hint)])
+    }
+}
 
 /// Collects problems, so that reading goes on after each.
 #[derive(Default)]
@@ -106,6 +114,12 @@ impl Report {
         other.errors.into_inner().into_iter().for_each(|problem| self.error(|| problem));
     }
 
+    /// Takes its warnings too.
+    pub fn adopt(&self, other: Self) {
+        self.warnings.borrow_mut().append(&mut other.warnings.borrow_mut());
+        self.adopt_errors(other);
+    }
+
     /// The value and its warnings, if there was no error. Problems of `main` come first.
     pub fn finish<T>(self, main: &Path, value: Option<T>) -> Result<(T, Vec<Problem>), Problems> {
         let sorted = |mut problems: Vec<Problem>| {
@@ -118,7 +132,7 @@ impl Report {
         let mut errors = sorted(errors);
         if !overflow.is_empty() {
             let message = format!("there are more than {MAX_PROBLEMS} errors");
-            errors.push(Problem::new(main, message, "mend those above to see the rest"));
+            errors.push(Problem::new(main, message, "fix those above to see the rest"));
         }
         match value {
             Some(value) if errors.is_empty() => Ok((value, sorted(self.warnings.into_inner()))),

@@ -1,4 +1,4 @@
-//! A file's text: bounded in size, decoded, and with `\n` for every line end.
+//! Reads a file as text: limited in size, decoded, and with `\n` for every line end.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -23,13 +23,13 @@ pub(crate) struct Source {
 }
 
 pub(crate) enum Unreadable {
-    /// The fault of whoever named the file.
+    /// The path is wrong, so the error belongs where the file is named.
     Path(Invalid),
     Content(Box<Problem>),
 }
 
 impl Unreadable {
-    /// For a file that no other file names.
+    /// For a file that is not named in another file.
     pub fn problem(self, path: &Path) -> Problem {
         match self {
             Self::Content(problem) => *problem,
@@ -57,7 +57,7 @@ impl Source {
         })
     }
 
-    /// It is in no folder, and `path` is only what messages call it.
+    /// Reads a stream, which has no folder. `path` is only its name in messages.
     pub fn read_from(path: &Path, stream: impl Read) -> Result<Self, Unreadable> {
         // Devices and pipes have no length to ask for.
         let mut bytes = Vec::new();
@@ -81,7 +81,7 @@ impl Source {
         })
     }
 
-    /// For a file that no other file names.
+    /// For a file that is not named in another file.
     pub fn read_or_report(path: &Path, report: &Report) -> Option<Self> {
         Self::read(path).map_err(|unreadable| report.error(|| unreadable.problem(path))).ok()
     }
@@ -128,24 +128,11 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
-/// Reads UTF-8, or UTF-16 with a byte order mark. The error is the line of the first bad character.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. The error is the line of the first bad character.
 fn decode(bytes: &[u8]) -> Result<String, usize> {
-    // NUL is never valid here, so it also stands for what could not be decoded.
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0));
-        char::decode_utf16(units).map(|c| c.unwrap_or('\0')).collect::<String>()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => bytes
-            .utf8_chunks()
-            .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\0" }])
-            .collect(),
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.split_once('\0') {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.split_once(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some((before, _)) => Err(before.matches('\n').count() + 1),
         None => Ok(text),
     }

@@ -1,14 +1,14 @@
-//! `environment`, `env_file` and `secrets`.
+//! Translates `environment`, `env_file` and `secrets`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cutover_spec::foreign::{is_variable_name, read_as_env_file};
 
-use super::Context;
+use super::context::Context;
 use crate::Result;
-use crate::source::{Node, Origin, Place, Text, Value};
-use crate::target::{Member, Source, Yaml};
+use crate::input::{Node, Origin, Place, Text, Value};
+use crate::output::{Member, ValueSource, Yaml};
 
 /// A service's variables. They are read before any service is translated, since they show which names
 /// and ports of the others it uses.
@@ -28,7 +28,9 @@ impl Environment {
             let file = item.place.resolve(&path);
             if !file.exists() {
                 let message = format!("{path} does not exist; once it does, name it in `env.file`");
-                (!is_optional).then(|| item.leave_out(notes, message));
+                if !is_optional {
+                    item.leave_out(notes, message);
+                }
                 continue;
             }
             for (name, (text, place)) in context.variables.read_env_file(&file, context.budget)? {
@@ -94,7 +96,7 @@ pub(super) fn translate(
     Ok(())
 }
 
-/// One file that we read as Compose does stays where it is. Otherwise the values are copied.
+/// Refers to the env file if cutover reads it just as Compose does. Otherwise copies the values.
 fn env_files(environment: &Environment, member: &mut Member, context: &Context) {
     let (notes, files) = (context.notes, &environment.files);
     let values =
@@ -129,12 +131,12 @@ pub(super) fn secrets(owner: &Node, keys: &'static str, member: &mut Member, con
         let given = |key| declared?.setting_at(key, notes);
         let source = match (given("file"), given("environment")) {
             (Some((path, place)), _) => {
-                Some(Source::Fetched("file", Yaml::Path(place.resolve(&path))))
+                Some(ValueSource::Fetched("file", Yaml::Path(place.resolve(&path))))
             }
             (_, Some((variable, place))) => {
                 let text = context.variables.text_of(&variable);
-                Source::of(&variable, &text, place, notes)
-                    .map(|source| source.kept_private(&variable))
+                ValueSource::of(&variable, &text, place, notes)
+                    .map(|source| source.into_secret(&variable))
             }
             _ => None,
         };

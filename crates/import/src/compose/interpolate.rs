@@ -1,4 +1,4 @@
-//! `$NAME` and `${NAME:-default}`, and the env files that give them values.
+//! Expands `$NAME` and `${NAME:-default}`, with values from the shell and from env files.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,8 +7,8 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use crate::Result;
-use crate::secrecy::{is_harmless, is_secret_name};
-use crate::source::{Budget, HOLE, Origin, Place, Text, Variable, dotenv};
+use crate::input::{Budget, Origin, PLACEHOLDER, Place, Text, Variable, dotenv};
+use crate::secret_detection::{is_harmless, is_secret_name};
 
 const MAX_DEPTH: usize = 32;
 /// Linux passes no longer variable to a program.
@@ -31,11 +31,11 @@ impl Variables<'_> {
         budget: &Budget,
     ) -> Result<Self> {
         let mut variables = Self::default();
-        shell.iter().for_each(|(name, value)| variables.offer(name, value, Origin::Shell));
+        shell.iter().for_each(|(name, value)| variables.set_default(name, value, Origin::Shell));
         let path = folder.join(".env");
         if path.is_file() {
             for (name, (text, _)) in variables.read_env_file(&path, budget)? {
-                variables.offer(&name, &text.value(), Origin::Fixed);
+                variables.set_default(&name, &text.value(), Origin::Fixed);
             }
         }
         Ok(variables)
@@ -47,7 +47,7 @@ impl Variables<'_> {
         from_file.any(|variable| !is_harmless(&variable.name, &variable.value))
     }
 
-    fn offer(&mut self, name: &str, value: &str, origin: Origin) {
+    fn set_default(&mut self, name: &str, value: &str, origin: Origin) {
         let variable = || Rc::new(Variable { name: name.into(), value: value.into(), origin });
         self.own.entry(name.to_owned()).or_insert_with(variable);
     }
@@ -61,7 +61,7 @@ impl Variables<'_> {
             .map_or_else(|| Text::variable(name, "", Origin::Unset), |it| it.clone().into())
     }
 
-    /// A value may use ours, and failing that, those above it.
+    /// A value may use the project's variables, or else those that the file sets above it.
     pub fn read_env_file(
         &self,
         path: &Path,
@@ -83,20 +83,20 @@ impl Variables<'_> {
             }
             budget.spend_text(text.size(), &place)?;
             known.own.remove(&name);
-            known.offer(&name, &text.value(), Origin::Fixed);
+            known.set_default(&name, &text.value(), Origin::Fixed);
             values.insert(name, (text, place));
         }
         Ok(values)
     }
 
     pub fn expand(&self, template: &str, place: &Place) -> Result<Text> {
-        if template.contains(HOLE) {
+        if template.contains(PLACEHOLDER) {
             return Err(place.error("it holds a NUL character", "remove it"));
         }
         self.expand_within(template, 0).map_err(|(message, hint)| place.error(message, hint))
     }
 
-    fn expand_within(&self, mut rest: &str, depth: usize) -> Result<Text, Fault> {
+    fn expand_within(&self, mut rest: &str, depth: usize) -> Result<Text, ExpandError> {
         let (mut text, mut size_of_parts) = (Text::default(), 0);
         while let Some((before, after)) = rest.split_once('$') {
             text.push_str(before);
@@ -110,7 +110,7 @@ impl Variables<'_> {
             } else {
                 (self.text_of(name), after_name)
             };
-            // A part may be a copy of its variable, so the end is too late to count.
+            // The size is checked at each part, since a long row of parts could fill the memory.
             size_of_parts += part.size();
             text.push(part);
             if size_of_parts > MAX_SIZE && !text.variables().is_empty() {
@@ -124,7 +124,7 @@ impl Variables<'_> {
         Ok(text)
     }
 
-    fn braced(&self, inner: &str, depth: usize) -> Result<Text, Fault> {
+    fn braced(&self, inner: &str, depth: usize) -> Result<Text, ExpandError> {
         if depth == MAX_DEPTH {
             return Err(("its `${…}` are nested more than 32 deep", "flatten them"));
         }
@@ -153,11 +153,11 @@ impl Variables<'_> {
     }
 }
 
-/// A message and its mend.
-type Fault = (&'static str, &'static str);
+/// A message and its hint.
+type ExpandError = (&'static str, &'static str);
 
-const TOO_LONG: Fault = ("with its variables, it is longer than 128 KiB", "shorten it");
-const MALFORMED: Fault =
+const TOO_LONG: ExpandError = ("with its variables, it is longer than 128 KiB", "shorten it");
+const MALFORMED: ExpandError =
     ("its `${…}` is not valid", "write `${NAME}` or `${NAME:-DEFAULT}`, or `$$` for a dollar sign");
 
 fn split_name(text: &str) -> (&str, &str) {

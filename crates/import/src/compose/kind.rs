@@ -1,27 +1,28 @@
-//! What each of Compose's services is to us. Compose does not say, so this is a guess by stated rules.
+//! Guesses whether a Compose service is a service, an accessory or a one-off task.
 
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::context::{Context, Services};
 use super::env::Environment;
-use super::{Context, ports, volumes};
+use super::{ports, volumes};
 use crate::dockerfile::{self, Stage};
-use crate::source::{Node, Value};
+use crate::input::{Node, Value};
 
 /// The images of programs that keep data or speak no HTTP.
 #[rustfmt::skip]
-const STORES: [&str; 26] = [
+const DATA_STORES: [&str; 26] = [
     "postgres", "postgresql", "postgis", "pgvector", "timescaledb", "pgbouncer", "mysql", "mariadb",
     "mongo", "mongodb", "mssql", "cockroach", "cassandra", "clickhouse", "influxdb", "neo4j", "redis",
     "valkey", "memcached", "rabbitmq", "nats", "kafka", "zookeeper", "elasticsearch", "opensearch",
     "minio",
 ];
-/// In the names of their dashboards and exporters, such as `redis-commander`.
+/// Words in the names of their dashboards and exporters, such as `redis-commander`.
 const TOOLS: [&str; 7] =
     ["exporter", "commander", "express", "ui", "admin", "dashboards", "backup"];
 
-pub(super) enum Kind<'a> {
+pub(super) enum ServiceKind<'a> {
     /// Others may call it on this port, without its being published.
     Service {
         inner_port: Option<u16>,
@@ -36,26 +37,24 @@ pub(super) enum Kind<'a> {
     Task,
 }
 
-type Services<'a> = IndexMap<&'a str, &'a Node>;
-
 pub(super) fn of_all<'a>(
     services: &Services<'a>,
     context: &Context,
-) -> IndexMap<&'a str, Kind<'a>> {
+) -> IndexMap<&'a str, ServiceKind<'a>> {
     let order = in_order(services);
     let is_task = |name: &str| dependents(services, name).any(|(_, need)| waits_for_end(need));
     let kind = |name: &'a str, node: &Node| {
         if is_task(name) {
-            let can_carry = |other: &&str| {
-                let is_alike = identity(services[other]) == identity(node);
+            let can_run_it = |other: &&str| {
+                let is_alike = image_key(services[other]) == image_key(node);
                 is_alike
                     && !is_task(other)
                     && needs(services, other).contains(name)
-                    && !is_store(node)
+                    && !is_data_store(node)
             };
             let of =
-                order.iter().copied().find(can_carry).filter(|_| node.peek("command").is_some());
-            return of.map_or(Kind::Task, |of| Kind::Step { of });
+                order.iter().copied().find(can_run_it).filter(|_| node.peek("command").is_some());
+            return of.map_or(ServiceKind::Task, |of| ServiceKind::Step { of });
         }
         let others = || services.iter().filter(|(it, _)| **it != name).map(|(_, node)| *node);
         let shared: HashSet<_> = others().flat_map(volumes::written_names).collect();
@@ -63,32 +62,24 @@ pub(super) fn of_all<'a>(
         let keeps_data = !own.is_empty() && !own.iter().any(|name| shared.contains(name));
         let is_needed = dependents(services, name).next().is_some();
         let mut callers = context.environments.iter().filter(|(other, _)| **other != name);
-        let asked = callers.find_map(|(_, environment)| port_asked_of(name, environment));
-        let is_stock =
-            node.peek("build").is_none() && others().all(|it| identity(it) != identity(node));
-        let is_hidden = !ports::has_web_port(node) && asked.is_none();
-        if is_store(node) || (is_stock && is_hidden && (keeps_data || is_needed)) {
-            return Kind::Accessory;
+        let called_port = callers.find_map(|(_, environment)| port_called_by(name, environment));
+        let is_pulled_alone =
+            node.peek("build").is_none() && others().all(|it| image_key(it) != image_key(node));
+        let is_hidden = !ports::has_web_port(node) && called_port.is_none();
+        if is_data_store(node) || (is_pulled_alone && is_hidden && (keeps_data || is_needed)) {
+            return ServiceKind::Accessory;
         }
         let exposed =
             node.items_of("expose").into_iter().filter_map(|it| it.setting(context.notes));
         let exposed: Vec<u16> =
             exposed.filter_map(|it| it.trim_end_matches("/tcp").parse().ok()).collect();
         let of_image = || stage(node).filter(|_| is_needed)?.ports.first().copied();
-        Kind::Service {
-            inner_port: asked.or(exposed.first().copied()).or_else(of_image),
+        ServiceKind::Service {
+            inner_port: called_port.or(exposed.first().copied()).or_else(of_image),
             is_needed,
         }
     };
     services.iter().map(|(name, node)| (*name, kind(name, node))).collect()
-}
-
-/// The text under `keys`, which does not count as read.
-pub(super) fn peek(node: &Node, keys: &str) -> Option<String> {
-    match &keys.split('.').try_fold(node, Node::peek)?.value {
-        Value::Text(text) => Some(text.value()),
-        _ => None,
-    }
 }
 
 fn peek_entries<'a>(
@@ -111,7 +102,7 @@ fn dependents<'a>(
 }
 
 fn waits_for_end(need: &Node) -> bool {
-    peek(need, "condition").as_deref() == Some("service_completed_successfully")
+    need.peek_value("condition").as_deref() == Some("service_completed_successfully")
 }
 
 /// All that it depends on, directly or not.
@@ -146,30 +137,33 @@ pub(super) fn in_order<'a>(services: &Services<'a>) -> Vec<&'a str> {
 }
 
 /// Equal for services that run the same image.
-fn identity(node: &Node) -> [Option<String>; 3] {
-    match peek(node, "image") {
+fn image_key(node: &Node) -> [Option<String>; 3] {
+    match node.peek_value("image") {
         Some(image) => [Some(image), None, None],
-        None => ["build.context", "build.dockerfile", "build.target"].map(|keys| peek(node, keys)),
+        None => {
+            ["build.context", "build.dockerfile", "build.target"].map(|keys| node.peek_value(keys))
+        }
     }
 }
 
 fn stage(node: &Node) -> Option<Stage> {
     let context =
-        node.peek("build")?.place.resolve(&peek(node, "build.context").unwrap_or_default());
-    let file = peek(node, "build.dockerfile").unwrap_or("Dockerfile".to_owned());
-    dockerfile::read(&context.join(file), peek(node, "build.target").as_deref()).ok()
+        node.peek("build")?.place.resolve(&node.peek_value("build.context").unwrap_or_default());
+    let file = node.peek_value("build.dockerfile").unwrap_or("Dockerfile".to_owned());
+    dockerfile::read(&context.join(file), node.peek_value("build.target").as_deref()).ok()
 }
 
-fn is_store(node: &Node) -> bool {
-    let image = stage(node).map(|it| it.base).or_else(|| peek(node, "image")).unwrap_or_default();
+fn is_data_store(node: &Node) -> bool {
+    let image =
+        stage(node).map(|it| it.base).or_else(|| node.peek_value("image")).unwrap_or_default();
     let path = image.split('@').next().unwrap_or_default().replace("mssql/server", "mssql");
     let name = path.rsplit('/').next().unwrap_or_default().split(':').next().unwrap_or_default();
     let words: Vec<_> = name.trim_start_matches("cp-").split(['-', '_']).collect();
-    STORES.contains(&words[0]) && !words.iter().any(|word| TOOLS.contains(word))
+    DATA_STORES.contains(&words[0]) && !words.iter().any(|word| TOOLS.contains(word))
 }
 
 /// The port of a URL such as `http://api:8000` among the other's variables.
-fn port_asked_of(name: &str, other: &Environment) -> Option<u16> {
+fn port_called_by(name: &str, other: &Environment) -> Option<u16> {
     let start = format!("http://{name}");
     other.values.iter().find_map(|(text, _)| {
         let value = text.value();

@@ -1,15 +1,15 @@
-//! Compose's rules for laying one file, or one service, over another.
+//! Merges one Compose file, or one service, over another, by Compose's rules.
 
 use indexmap::IndexMap;
 
-use crate::source::{Node, Value};
+use crate::input::{Node, Value};
 
 const RESET: &str = "!reset";
 const OVERRIDE: &str = "!override";
 /// Other lists are joined.
 const REPLACED_LISTS: [&str; 3] = ["command", "entrypoint", "test"];
 
-/// Gives the keys that have two forms the one that merges.
+/// Converts each key that has a short and a long form to the form that can be merged.
 pub(super) fn normalize(service: &mut Node) {
     let Value::Map(entries) = &mut service.value else { return };
     for (key, node) in entries {
@@ -58,7 +58,7 @@ fn has_tag(node: &Node, tag: &str) -> bool {
     matches!(&node.value, Value::Map(entries) if entries.contains_key(tag))
 }
 
-/// What a value comes to with nothing beneath it.
+/// Resolves `!override` and `!reset` in a value that has nothing to be merged with.
 pub(super) fn untag(mut node: Node) -> Node {
     node.value = match node.value {
         Value::Map(mut entries) => match entries.shift_remove(OVERRIDE) {
@@ -77,7 +77,7 @@ fn untag_all(entries: IndexMap<String, Node>) -> impl Iterator<Item = (String, N
     entries.into_iter().filter(|(_, it)| !has_tag(it, RESET)).map(|(key, it)| (key, untag(it)))
 }
 
-/// `key` is the one that both stand under.
+/// `key` is the key of both values.
 pub(super) fn merge(mut base: Node, over: Node, key: &str) -> Node {
     if has_tag(&over, OVERRIDE) {
         return untag(over);

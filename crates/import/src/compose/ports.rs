@@ -1,14 +1,14 @@
-//! `ports`: a service's first web port goes behind the proxy, and the others are published.
+//! Translates `ports`: the first web port goes behind the proxy, and the others are published.
 
 use std::collections::HashSet;
 
 use cutover_spec::{Host, MAX_PORTS};
 
-use super::Context;
-use super::kind::{Kind, peek};
+use super::context::Context;
+use super::kind::ServiceKind;
+use crate::input::{Node, Place, Value};
 use crate::notes::Notes;
-use crate::source::{Node, Place, Value};
-use crate::target::{Member, Yaml};
+use crate::output::{Member, Yaml};
 
 /// Ports of a container on which no plain HTTP is expected.
 #[rustfmt::skip]
@@ -42,9 +42,9 @@ fn short_form(item: &Node) -> Option<String> {
         return Some(text.value());
     }
     let [address, published] =
-        ["host_ip", "published"].map(|key| peek(item, key).unwrap_or_default());
-    let protocol = peek(item, "protocol").unwrap_or("tcp".to_owned());
-    Some(format!("{address}:{published}:{}/{protocol}", peek(item, "target")?))
+        ["host_ip", "published"].map(|key| item.peek_value(key).unwrap_or_default());
+    let protocol = item.peek_value("protocol").unwrap_or("tcp".to_owned());
+    Some(format!("{address}:{published}:{}/{protocol}", item.peek_value("target")?))
 }
 
 fn parse(text: &str) -> Option<Vec<Port>> {
@@ -96,10 +96,10 @@ fn read<'a>(service: &'a Node, notes: &Notes) -> Vec<(Port, &'a Place)> {
     ports
 }
 
-/// Says which port the proxy sends requests to.
+/// Returns the port that the proxy sends requests to.
 pub(super) fn translate(
     service: &Node,
-    kind: &Kind,
+    kind: &ServiceKind,
     member: &mut Member,
     context: &Context,
 ) -> Option<u16> {
@@ -116,11 +116,8 @@ pub(super) fn translate(
             let message =
                 format!("it is published on loopback only; \"{open}\" would open it to all");
             notes.to_check(place, message);
-            document.push(
-                "ports",
-                open.trim_start_matches("0.0.0.0").trim_start_matches(':'),
-                place,
-            );
+            let loopback = open.trim_start_matches("0.0.0.0").trim_start_matches(':');
+            document.push("ports", loopback, place);
         } else {
             document.push("ports", open, place);
         }
@@ -142,7 +139,7 @@ pub(super) fn translate(
             notes.to_check(place, "taken for HTTP, and put behind the proxy for every host name");
             Some(port.target)
         }
-        (None, Kind::Service { inner_port: Some(port), .. }) => {
+        (None, ServiceKind::Service { inner_port: Some(port), .. }) => {
             document.set("proxy.port", Yaml::bare(port), &service.place);
             notes.to_check(
                 &service.place,
@@ -150,7 +147,7 @@ pub(super) fn translate(
             );
             Some(*port)
         }
-        (None, Kind::Service { is_needed, .. }) if *is_needed || is_pulled => {
+        (None, ServiceKind::Service { is_needed, .. }) if *is_needed || is_pulled => {
             notes.to_check(
                 &service.place,
                 "if the others call it, set `proxy.port` to its HTTP port",

@@ -1,4 +1,4 @@
-//! A project's files as one tree: interpolated, extended, and laid over each other.
+//! Reads a project's files into one tree, with variables, `extends` and overrides applied.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use cutover_spec::foreign::read_yaml;
 use super::interpolate::Variables;
 use super::merge::{merge, normalize, untag};
 use crate::Result;
-use crate::source::{Budget, Dialect, File, Node, Place, Value};
+use crate::input::{Budget, Dialect, InputFile, Node, Place, Value};
 
 const MAX_CHAIN: usize = 32;
 
@@ -40,10 +40,11 @@ impl Reader<'_> {
             return Ok(root.clone());
         }
         let tree = read_yaml(path, |text| Ok(text.to_owned()))?;
-        let place = Place::root(File { path: path.to_owned(), base: base.to_owned() });
-        let mut root = Node::of(tree, place, Dialect::Compose, self.budget, &mut |text, place| {
-            self.variables.expand(text, place)
-        })?;
+        let place = Place::root(InputFile { path: path.to_owned(), base: base.to_owned() });
+        let mut root =
+            Node::of(&tree, place, Dialect::Compose, self.budget, &mut |text, place| {
+                self.variables.expand(text, place)
+            })?;
         services(&mut root).for_each(normalize);
         Ok(self.files.entry(path.to_owned()).or_insert(root.into()).clone())
     }

@@ -1,13 +1,12 @@
-//! `volumes`.
+//! Translates `volumes`.
 
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::Context;
-use super::kind::peek;
-use crate::source::{Node, Value};
-use crate::target::{Member, Yaml, volume_name};
+use super::context::Context;
+use crate::input::{Node, Value};
+use crate::output::{Member, Yaml, volume_name};
 
 #[derive(Default)]
 struct Mount {
@@ -22,12 +21,12 @@ struct Mount {
 impl Mount {
     fn of(item: &Node) -> Option<Self> {
         let Value::Text(text) = &item.value else {
-            let kind = peek(item, "type").filter(|it| it == "volume" || it == "bind")?;
-            let source = peek(item, "source").unwrap_or_default();
+            let kind = item.peek_value("type").filter(|it| it == "volume" || it == "bind")?;
+            let source = item.peek_value("source").unwrap_or_default();
             let is_relative = kind == "bind" && !source.starts_with(['/', '.', '~']);
             return Some(Self {
                 source: if is_relative { format!("./{source}") } else { source },
-                target: peek(item, "target")?,
+                target: item.peek_value("target")?,
                 is_read_only: item.peek("read_only").and_then(Node::boolean) == Some(true),
                 other_options: Vec::new(),
             });
@@ -40,15 +39,12 @@ impl Mount {
             _ => return None,
         };
         let no_effect = ["", "ro", "rw", "cached", "delegated", "consistent"];
+        let others = options.split(',').filter(|option| !no_effect.contains(option));
         Some(Self {
             source: source.to_owned(),
             target: target.to_owned(),
             is_read_only: options.split(',').any(|it| it == "ro"),
-            other_options: options
-                .split(',')
-                .filter(|it| !no_effect.contains(it))
-                .map(str::to_owned)
-                .collect(),
+            other_options: others.map(str::to_owned).collect(),
         })
     }
 
@@ -129,7 +125,7 @@ pub(super) fn written_names(service: &Node) -> Vec<String> {
     mounts.filter(|it| it.is_named() && !it.is_read_only).map(|it| it.source).collect()
 }
 
-/// Says whether the member writes to anything that outlasts its container.
+/// Returns whether the member writes to anything that outlasts its container.
 pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) -> bool {
     let notes = context.notes;
     // Of two at one target, the later file's wins.
@@ -170,7 +166,7 @@ pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) 
     keeps_data
 }
 
-/// As against settings or scripts.
+/// Whether a path looks like that of data, and not of settings or scripts.
 fn holds_data(target: &str) -> bool {
     target.starts_with("/var/lib/")
         || target.starts_with("/bitnami")
@@ -182,13 +178,13 @@ enum Volume {
     External(String),
 }
 
-/// A deploy refuses to create a volume beside one of Compose's that it can tell by its name. One
-/// that it could not tell is mounted as external, so that nothing starts empty beside its data.
+/// A deploy refuses to create a volume if it finds Compose's under the expected name. A volume with
+/// another name is mounted as external, so that nothing starts empty beside its data.
 fn declared(name: &str, item: &Node, context: &Context) -> Volume {
     let entries = context.root.entries_of("volumes");
     let declared = entries.into_iter().find(|(key, _)| *key == name).map_or(item, |(_, node)| node);
     let given = |keys| declared.setting_at(keys, context.notes).map(|(name, _)| name);
-    if peek(declared, "driver").as_deref() == Some("local") {
+    if declared.peek_value("driver").as_deref() == Some("local") {
         given("driver");
     }
     if let Some(name) = given("external.name") {

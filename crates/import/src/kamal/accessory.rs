@@ -1,9 +1,10 @@
-//! `accessories`.
+//! Translates Kamal's `accessories`.
 
+use super::container;
+use super::context::Context;
 use super::role::Role;
-use super::{Context, container};
-use crate::source::Node;
-use crate::target::{Member, to_name};
+use crate::input::Node;
+use crate::output::{Member, to_name};
 
 pub(super) fn translate(
     name: &str,
@@ -34,7 +35,9 @@ pub(super) fn translate(
     }
     container::env(node, &mut member, context);
     container::command(node, &mut member, context);
-    node.get("port").inspect(|port| container::port(port, &mut member, context));
+    if let Some(port) = node.get("port") {
+        container::port(port, &mut member, context);
+    }
     container::volumes(&node.items_of("volumes"), &mut member, context);
     container::options(node, &mut member, context);
     for item in node.items_of("directories") {

@@ -1,11 +1,11 @@
-//! What roles and accessories have in common: hosts, variables, a command, volumes and `options`.
+//! Translates what roles and accessories share: hosts, variables, command, volumes and `options`.
 
 use std::path::Path;
 
-use super::Context;
+use super::context::Context;
+use crate::input::{Node, Place, Value};
 use crate::notes::Notes;
-use crate::source::{Node, Place, Value};
-use crate::target::{Member, Yaml, split_command, volume_name};
+use crate::output::{Member, Yaml, split_command, volume_name};
 
 const OPTIONS: [(&str, &str); 4] = [
     ("cpus", "resources.cpus"),
@@ -22,9 +22,7 @@ pub(super) fn hosts(hosts: &[String], place: &Place, member: &mut Member, contex
     // Kamal logs in as root, where ssh would take the operator's own name.
     let (user, place) = given("user").unwrap_or(("root".to_owned(), place));
     document.set("ssh.user", user, place);
-    given("port")
-        .into_iter()
-        .for_each(|(port, place)| document.set("ssh.port", Yaml::Bare(port), place));
+    document.copy_bare("ssh.port", given("port"));
     let Some(ssh) = ssh else { return };
     let mut options = Vec::new();
     let keys =
@@ -71,7 +69,7 @@ pub(super) fn command(owner: &Node, member: &mut Member, context: &Context) {
     let command = words
         .filter(|it| !it.is_empty())
         .and_then(|it| member.command(&it, &node.place, context.notes));
-    command.into_iter().for_each(|command| member.document.set("command", command, &node.place));
+    member.document.copy("command", command.zip(Some(&node.place)));
 }
 
 pub(super) fn volumes(items: &[&Node], member: &mut Member, context: &Context) {
@@ -108,7 +106,7 @@ pub(super) fn mount(source: &str, rest: &str, place: &Place, member: &mut Member
 /// Kamal gives each container anonymous volumes of its own, so no deploy keeps what is in them.
 pub(super) fn anonymous_volumes(member: &mut Member, context: &Context) {
     for path in std::mem::take(&mut member.image_volumes) {
-        // Its one container is not replaced by a deploy, so it does keep them.
+        // No deploy replaces an accessory's container, so it does keep them.
         if member.is_accessory {
             let volume = format!("{}:{path}", volume_name(&member.name, &path));
             member.document.push("volumes", volume, &member.place);
@@ -155,13 +153,13 @@ pub(super) fn skip_labels_and_logging(owner: &Node, notes: &Notes) {
 pub(super) fn options(owner: &Node, member: &mut Member, context: &Context) {
     let (Some(options), notes) = (owner.get("options"), context.notes) else { return };
     for (theirs, ours) in OPTIONS {
-        if let Some((value, place)) = options.setting_at(theirs, notes) {
-            member.document.set(ours, Yaml::Bare(value), place);
-        }
+        member.document.copy_bare(ours, options.setting_at(theirs, notes));
     }
-    options.get("restart").inspect(|it| it.skip());
+    options.skip_all(&["restart"]);
     volumes(&options.items_of("volume"), member, context);
-    options.items_of("publish").into_iter().for_each(|item| port(item, member, context));
+    for item in options.items_of("publish") {
+        port(item, member, context);
+    }
     if let Some(node) = options.get("health-cmd")
         && let Some(script) = node.text()
         && let Some(check) =

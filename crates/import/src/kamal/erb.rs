@@ -1,4 +1,4 @@
-//! ERB without Ruby: look-ups in `ENV` are resolved, and whatever else is computed is marked as that.
+//! Renders ERB without Ruby: look-ups in `ENV` are resolved, and other code is marked as unknown.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cutover_spec::foreign::read_yaml;
 
 use crate::Result;
+use crate::input::{Budget, Dialect, InputFile, Node, Origin, PLACEHOLDER, Place, Text, dotenv};
 use crate::notes::Notes;
-use crate::source::{Budget, Dialect, File, HOLE, Node, Origin, Place, Text, dotenv};
 
 /// Stands on both sides of a value's number while the YAML is parsed. It is for private use in Unicode.
 const MARK: char = '\u{e000}';
@@ -32,13 +32,13 @@ pub(super) fn read(
     budget: &Budget,
     notes: &Notes,
 ) -> Result<Node> {
-    let root = Place::root(File { path: path.to_owned(), base: base.to_owned() });
+    let root = Place::root(InputFile { path: path.to_owned(), base: base.to_owned() });
     let (loaded, values) = Default::default();
     let mut template =
         Template { root: root.clone(), shell, loaded, env_files, values, budget, notes };
     let tree = read_yaml(path, |text| template.render(text))?;
-    Node::of(tree, root, Dialect::Kamal, budget, &mut |marked, place| {
-        if marked.contains(HOLE) {
+    Node::of(&tree, root, Dialect::Kamal, budget, &mut |marked, place| {
+        if marked.contains(PLACEHOLDER) {
             return Err(place.error("it holds a NUL character", "remove it"));
         }
         let mut text = Text::default();

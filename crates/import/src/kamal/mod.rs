@@ -1,7 +1,8 @@
-//! Kamal's roles and accessories as a group, or a lone role as one file.
+//! Translates Kamal's roles and accessories into a group, or a single role into one file.
 
 mod accessory;
 mod container;
+mod context;
 mod erb;
 mod proxy;
 mod role;
@@ -9,12 +10,13 @@ mod secrets;
 
 use std::path::{Path, PathBuf};
 
-use cutover_spec::{Host, MAX_MEMBERS};
+use cutover_spec::MAX_MEMBERS;
 
+use self::context::Context;
 use self::secrets::Secrets;
+use crate::input::{Budget, InputFile, Node, Place, Value};
 use crate::notes::Notes;
-use crate::source::{Budget, File, Node, Place, Value};
-use crate::target::{BareNames, Project, folder_name, to_name};
+use crate::output::{BareNames, Project, folder_name, to_name};
 use crate::{Import, Result};
 
 #[rustfmt::skip]
@@ -38,16 +40,6 @@ const HARMLESS: [&str; 18] = [
     "proxy.buffering.memory", "proxy.buffering.requests", "proxy.buffering.responses",
 ];
 
-/// What the translation of every role and accessory looks at.
-struct Context<'a> {
-    root: &'a Node,
-    service: String,
-    secrets: Secrets<'a>,
-    /// In place of the file's.
-    hosts: Option<&'a [Host]>,
-    notes: &'a Notes,
-}
-
 pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) -> Result<Project> {
     let folder = sources[0].parent().unwrap_or(Path::new(""));
     let (base, budget) = (&project_folder(folder), &Budget::default());
@@ -59,28 +51,20 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         root = merge(root, read(path)?);
     }
     let Some((service, place)) = root.setting_at("service", notes) else {
-        return Err(root
-            .place
-            .error("the file has no `service` that can be read", "add `service: NAME`"));
+        let message = "the file has no `service` that can be read";
+        return Err(root.place.error(message, "add `service: NAME`"));
     };
     let secret_files = secret_files(&root, sources, notes);
     let secrets = Secrets::read(&secret_files, base, budget)?;
     originals.extend(secret_files);
-    let context = Context {
-        root: &root,
-        service: to_name(&service),
-        secrets,
-        hosts: request.hosts.as_deref(),
-        notes,
-    };
+    let hosts = request.hosts.as_deref();
+    let context = Context { root: &root, service: to_name(&service), secrets, hosts, notes };
 
     let roles = role::all(&root)?;
     let accessories = root.entries_of("accessories");
     if roles.len() + accessories.len() > MAX_MEMBERS {
-        return Err(place.error(
-            format!("there are more than {MAX_MEMBERS} roles and accessories"),
-            "split the file",
-        ));
+        let message = format!("there are more than {MAX_MEMBERS} roles and accessories");
+        return Err(place.error(message, "split the file"));
     }
     let mut members = Vec::new();
     for (name, node) in accessories {
@@ -99,9 +83,8 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     }
     if members.len() == accessory_count {
         let place = &root.peek("servers").unwrap_or(&root).place;
-        return Err(
-            place.error("no role has a server that can be read", "name the servers with `--hosts`")
-        );
+        let hint = "name the servers with `--hosts`";
+        return Err(place.error("no role has a server that can be read", hint));
     }
     context.secrets.finish()?;
     list_hooks(&root, notes);
@@ -113,13 +96,8 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         Some(name) => Some(to_name(&format!("{}-{name}", context.service))),
         None => (members.len() > 1).then_some(context.service),
     };
-    Ok(Project {
-        group,
-        place: place.clone(),
-        members,
-        bare_names: BareNames::Accessories,
-        originals,
-    })
+    let place = place.clone();
+    Ok(Project { group, place, members, bare_names: BareNames::Accessories, originals })
 }
 
 /// Kamal runs in the folder above `config`.
@@ -164,7 +142,7 @@ fn list_hooks(root: &Node, notes: &Notes) {
     let path = root.setting_at("hooks_path", notes).map_or(".kamal/hooks".to_owned(), |it| it.0);
     let entries = fs_err::read_dir(root.place.resolve(&path)).into_iter().flatten().flatten();
     for path in entries.map(|entry| entry.path()).filter(|path| path.extension().is_none()) {
-        let place = Place::root(File { path, base: PathBuf::new() });
+        let place = Place::root(InputFile { path, base: PathBuf::new() });
         notes.left_out(&place, "hooks are not run; run it from `steps`");
     }
 }

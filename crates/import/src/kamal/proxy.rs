@@ -1,18 +1,18 @@
-//! `proxy`, and the health check that Kamal keeps in it.
+//! Translates Kamal's `proxy`, including its health check.
 
-use super::Context;
+use super::context::Context;
 use super::role::Role;
-use crate::source::Node;
-use crate::target::{Member, Yaml};
+use crate::input::Node;
+use crate::output::{Member, Yaml};
 
-const ALIKE: [(&str, &str); 4] = [
+const RENAMED_KEYS: [(&str, &str); 4] = [
     ("app_port", "proxy.port"),
     ("response_timeout", "proxy.limits.app_timeout"),
     ("healthcheck.interval", "healthcheck.interval"),
     ("healthcheck.timeout", "healthcheck.probe_timeout"),
 ];
 
-/// Says whether the role has a proxy.
+/// Returns whether the role has a proxy.
 pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> bool {
     let Context { root, notes, .. } = *context;
     let is_primary =
@@ -48,16 +48,16 @@ pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> 
         if get("strip_path_prefix").and_then(Node::boolean) != Some(false) {
             document.set("proxy.strip_path", Yaml::bare(true), place);
         }
-        others.iter().for_each(|it| {
-            notes.left_out(place, format!("a service has one prefix, so not `{it}`"))
-        });
+        for other in others {
+            notes.left_out(place, format!("a service has one prefix, so not `{other}`"));
+        }
     }
     let (path, origin) = given("healthcheck.path").unwrap_or(("/up".to_owned(), place));
     if !document.has("healthcheck") {
         document.set("healthcheck.path", path, origin);
     }
-    for (theirs, ours) in ALIKE {
-        given(theirs).into_iter().for_each(|(it, place)| document.set(ours, Yaml::Bare(it), place));
+    for (theirs, ours) in RENAMED_KEYS {
+        document.copy_bare(ours, given(theirs));
     }
     if let Some((size, place)) = given("buffering.max_request_body").filter(|(it, _)| it != "0") {
         document.set("proxy.limits.body_size", Yaml::Bare(size.replace('_', "")), place);

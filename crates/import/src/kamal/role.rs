@@ -1,13 +1,14 @@
-//! `servers`, and all that a role takes from the top level.
+//! Translates a role of `servers`, with all that it inherits from the top level.
 
-use super::{Context, container, proxy};
+use super::context::Context;
+use super::{container, proxy};
 use crate::Result;
+use crate::input::Node;
 use crate::notes::Notes;
-use crate::source::Node;
-use crate::target::{Member, Yaml, relative, to_name};
+use crate::output::{Member, Yaml, relative, to_name};
 
 /// Top-level keys whose value means the same to us.
-const ALIKE: [(&str, &str); 5] = [
+const RENAMED_KEYS: [(&str, &str); 5] = [
     ("deploy_timeout", "healthcheck.timeout"),
     ("stop_timeout", "stop.timeout"),
     ("retain_containers", "rollout.keep"),
@@ -30,10 +31,10 @@ pub(super) fn all(root: &Node) -> Result<Vec<Role<'_>>> {
     let hint = "list them, or name the destination's file after this one";
     let servers =
         root.get("servers").ok_or_else(|| root.place.error("the file has no `servers`", hint))?;
-    Ok(match servers.is_map() {
-        true => servers.entries().into_iter().map(|(name, node)| Role { name, node }).collect(),
-        false => vec![Role { name: "web", node: servers }],
-    })
+    if !servers.is_map() {
+        return Ok(vec![Role { name: "web", node: servers }]);
+    }
+    Ok(servers.entries().into_iter().map(|(name, node)| Role { name, node }).collect())
 }
 
 impl Role<'_> {
@@ -76,14 +77,15 @@ pub(super) fn translate(role: &Role, context: &Context) -> Result<Option<Member>
     container::skip_labels_and_logging(node, notes);
     let has_proxy = proxy::translate(role, &mut member, context);
     let has_check = member.document.has("healthcheck");
-    for (theirs, ours) in ALIKE {
+    for (theirs, ours) in RENAMED_KEYS {
         let setting = node.setting_at(theirs, notes).or_else(|| root.setting_at(theirs, notes));
-        if let Some((value, place)) = setting.filter(|_| has_check || !ours.starts_with("health")) {
-            member.document.set(ours, Yaml::Bare(value), place);
+        if has_check || !ours.starts_with("health") {
+            member.document.copy_bare(ours, setting);
         }
     }
-    if let Some((delay, place)) = root.setting_at("readiness_delay", notes).filter(|_| !has_check) {
-        member.document.set("rollout.min_ready", Yaml::Bare(delay), place);
+    let delay = root.setting_at("readiness_delay", notes);
+    if !has_check {
+        member.document.copy_bare("rollout.min_ready", delay);
     }
     if let Some((time, place)) = root.setting_at("drain_timeout", notes) {
         if has_proxy {
@@ -116,14 +118,12 @@ fn image(member: &mut Member, context: &Context) -> Result<()> {
         let message = "Kamal builds the last commit, and cutover builds the folder as it is";
         notes.to_check(place, message);
     }
-    given("target")
-        .into_iter()
-        .for_each(|(it, place)| member.document.set("build.target", it, place));
+    member.document.copy("build.target", given("target"));
     if let Some(builder) = root.get("builder") {
         for (name, node) in builder.entries_of("args") {
-            node.text()
-                .into_iter()
-                .for_each(|it| member.set_build_argument(name, it, &node.place, notes));
+            if let Some(text) = node.text() {
+                member.set_build_argument(name, text, &node.place, notes);
+            }
         }
         for item in builder.items_of("secrets") {
             if let Some(name) = item.setting(notes) {

@@ -1,4 +1,4 @@
-//! `.kamal/secrets`: each value's way of being fetched is carried over, and none is fetched.
+//! Translates how `.kamal/secrets` fetches each value, without fetching any.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -9,10 +9,10 @@ use cutover_spec::Problems;
 use indexmap::IndexSet;
 
 use crate::Result;
+use crate::input::{Budget, Place, dotenv};
 use crate::notes::Notes;
-use crate::secrecy::{has_credentials, secret_words};
-use crate::source::{Budget, Place, dotenv};
-use crate::target::{Source, Yaml};
+use crate::output::{ValueSource, Yaml};
+use crate::secret_detection::{has_credentials, secret_words};
 
 /// Of one value, with all that it is made of.
 const MAX_SIZE: usize = 128 << 10;
@@ -42,18 +42,14 @@ pub(super) struct Secrets<'a> {
     /// Where Kamal runs its commands.
     root: PathBuf,
     budget: &'a Budget,
-    overspent: OnceCell<Problems>,
+    budget_error: OnceCell<Problems>,
 }
 
 impl<'a> Secrets<'a> {
     /// Later files win. One that is absent is passed over.
     pub fn read(paths: &[PathBuf], root: &Path, budget: &'a Budget) -> Result<Self> {
-        let mut secrets = Self {
-            by_name: HashMap::new(),
-            root: root.to_owned(),
-            budget,
-            overspent: OnceCell::new(),
-        };
+        let (by_name, budget_error) = Default::default();
+        let mut secrets = Self { by_name, root: root.to_owned(), budget, budget_error };
         for path in paths.iter().filter(|path| path.is_file()) {
             for dotenv::Assignment { name, raw, quote, place } in dotenv::read(path, budget)? {
                 let raw = raw.unwrap_or_default();
@@ -69,9 +65,8 @@ impl<'a> Secrets<'a> {
                     let message = "with the variables in it, it is over 128 KiB long or 32 deep";
                     return Err(place.error(message, "shorten it"));
                 }
-                secrets
-                    .by_name
-                    .insert(name.clone(), Secret { name, parts, place, size, depth }.into());
+                let secret = Secret { name: name.clone(), parts, place, size, depth };
+                secrets.by_name.insert(name, secret.into());
             }
         }
         Ok(secrets)
@@ -104,36 +99,36 @@ impl<'a> Secrets<'a> {
         parts
     }
 
-    /// Fails where [`Self::source`] has given up.
+    /// Fails if [`Self::source`] has exceeded the budget.
     pub fn finish(self) -> Result<()> {
-        self.overspent.into_inner().map_or(Ok(()), Err)
+        self.budget_error.into_inner().map_or(Ok(()), Err)
     }
 
     /// `place` is where the secret is asked for.
-    pub fn source(&self, name: &str, place: &Place, notes: &Notes) -> Source {
-        let from_shell = || Source::Fetched("env", name.into());
+    pub fn source(&self, name: &str, place: &Place, notes: &Notes) -> ValueSource {
+        let from_shell = || ValueSource::Fetched("env", name.into());
         let Some(mut secret) = self.by_name.get(name) else {
             notes
                 .to_check(place, "no secrets file sets it, so each deploy takes it from the shell");
             return from_shell();
         };
         if let Err(problems) = self.budget.spend_text(secret.size, place) {
-            self.overspent.get_or_init(|| problems);
+            self.budget_error.get_or_init(|| problems);
             return from_shell();
         }
         while let [Part::Earlier(earlier)] = &secret.parts[..] {
             secret = earlier;
         }
         if let Some(value) = secret.literal() {
-            return Source::Private { label: secret.name.clone(), value };
+            return ValueSource::Private { label: secret.name.clone(), value };
         }
         match &secret.parts[..] {
-            [Part::Shell(name)] => return Source::Fetched("env", name.as_str().into()),
+            [Part::Shell(name)] => return ValueSource::Fetched("env", name.as_str().into()),
             [Part::Output(command, _)] => {
                 let is_plain =
                     |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
                 if let Some(path) = command.trim().strip_prefix("cat ").filter(is_plain) {
-                    return Source::Fetched("file", Yaml::Path(self.root.join(path)));
+                    return ValueSource::Fetched("file", Yaml::Path(self.root.join(path)));
                 }
             }
             _ => {}
@@ -149,7 +144,7 @@ impl<'a> Secrets<'a> {
             notes.to_check(&secret.place, "its command still needs `kamal`");
         }
         lines.insert(format!("printf %s \"${}\"", secret.name));
-        Source::Script(self.root.clone(), Vec::from_iter(lines).join("; "))
+        ValueSource::Script(self.root.clone(), Vec::from_iter(lines).join("; "))
     }
 }
 
@@ -191,7 +186,7 @@ impl Secret {
                 }
             };
         }
-        // The frame of a URL is no secret. Any other text in a secrets file may be one.
+        // The parts of a URL around its password are no secret. Any other text here may be one.
         let masked = |part: &Part| {
             if let Part::Literal(text) = part { text.clone() } else { "$".to_owned() }
         };

@@ -1,4 +1,4 @@
-//! Which groups each host is in, and whose variables win.
+//! Works out which groups each host is in, and whose variables win.
 
 use indexmap::IndexSet;
 
@@ -15,7 +15,7 @@ pub(super) struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// Completes `all` and `ungrouped` first.
+    /// Also fills the groups `all` and `ungrouped`.
     pub fn of(listing: &mut Listing) -> Checked<Self> {
         adopt_orphans(listing);
         let depths = depths(listing)?;

@@ -1,4 +1,4 @@
-//! The INI format, which is Ansible's own: lines of hosts are shell words, and values are Python's.
+//! Parses the INI format, in which host lines are shell words and values are Python literals.
 
 use std::collections::{BTreeMap, BTreeSet};
 

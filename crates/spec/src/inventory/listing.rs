@@ -1,4 +1,4 @@
-//! An inventory as its file has it, in either format.
+//! Collects an inventory's hosts and groups while either format is parsed.
 
 use std::path::Path;
 use std::rc::Rc;

@@ -1,29 +1,34 @@
-//! From a host's variables to how it is reached.
+//! Turns a host's Ansible variables into an SSH login.
 
 use std::path::PathBuf;
 
-use super::Remarks;
+use super::Diagnostics;
 use super::pattern::is_address;
 use super::variables::{
     ADDRESS, CONNECTION, EXECUTABLE, HOST_KEY_CHECKING, KEY, OPTIONS, PORT, UNUSED, USER, Value,
     Variables,
 };
-use crate::host::{is_plain_word, stray_words};
-use crate::units::parse_port;
+use crate::model::host::is_plain_word;
+use crate::model::ssh::bare_arguments;
+use crate::model::units::parse_port;
 use crate::{Host, SshLogin};
 
 const MAX_VALUE: usize = 4096;
 
-/// What is said of a variable after its name, and the mend.
+/// The error is what a message says after the variable's name, and the hint.
 type Parsed<T> = Result<T, (&'static str, &'static str)>;
 
-pub(super) fn read(name: &str, variables: &Variables, remarks: &mut Remarks) -> (Host, SshLogin) {
+pub(super) fn read(
+    name: &str,
+    variables: &Variables,
+    diagnostics: &mut Diagnostics,
+) -> (Host, SshLogin) {
     for variable in variables.miscased() {
         let warning =
             variable.problem("has capitals here, so it is not used", "write it in lower case");
-        remarks.warnings.push(warning);
+        diagnostics.warnings.push(warning);
     }
-    let mut reader = Reader { variables, remarks };
+    let mut reader = Reader { variables, diagnostics };
     if reader.parse(&[CONNECTION], is_local) == Some(true) {
         return (Host::Local, SshLogin::at(name));
     }
@@ -42,18 +47,20 @@ pub(super) fn read(name: &str, variables: &Variables, remarks: &mut Remarks) -> 
 
 struct Reader<'a> {
     variables: &'a Variables,
-    remarks: &'a mut Remarks,
+    diagnostics: &'a mut Diagnostics,
 }
 
 impl Reader<'_> {
     fn parse<T>(&mut self, names: &[&str], parse: fn(&str) -> Parsed<T>) -> Option<T> {
         let variable = self.variables.get(names)?;
         let parsed = literal(&variable.value).and_then(parse);
-        parsed.map_err(|(what, hint)| self.remarks.errors.push(variable.problem(what, hint))).ok()
+        parsed
+            .map_err(|(what, hint)| self.diagnostics.errors.push(variable.problem(what, hint)))
+            .ok()
     }
 
     fn warn(&mut self, login: &SshLogin) {
-        let warnings = &mut self.remarks.warnings;
+        let warnings = &mut self.diagnostics.warnings;
         for (name, hint) in UNUSED {
             warnings.extend(self.variables.get(&[name]).map(|it| it.problem("is not used", hint)));
         }
@@ -135,7 +142,7 @@ fn key(text: &str) -> Parsed<Option<PathBuf>> {
 
 fn options(text: &str) -> Parsed<Vec<String>> {
     let words = shell_words::split(text).map_err(|_| ("has an open quote", "close it"))?;
-    if stray_words(&words).next().is_some() {
+    if bare_arguments(&words).next().is_some() {
         let hint = "put its flag before it, and quote a value with spaces: -o ProxyCommand=\"…\"";
         return Err(("has a word that ssh would take for the host", hint));
     }

@@ -1,4 +1,4 @@
-//! Ansible's inventories: which hosts and groups there are, and how each host is reached.
+//! Reads Ansible inventories: their hosts and groups, and how to log in to each host.
 //!
 //! Inventories hold passwords, so no message here shows a line or a value.
 
@@ -18,7 +18,7 @@ use wildmatch::WildMatch;
 pub(crate) use self::read::read;
 use crate::{Host, Problem, SshLogin};
 
-/// The places of the two groups that every inventory has.
+/// The indexes of the two groups that every inventory has.
 const ALL: usize = 0;
 const UNGROUPED: usize = 1;
 
@@ -34,12 +34,12 @@ pub(crate) struct Entry {
     pub login: SshLogin,
     /// Its groups and their ancestors.
     groups: Vec<usize>,
-    /// They count only once the host is used: an inventory may list Windows machines too.
-    pub remarks: Remarks,
+    /// Reported only if the host is used, since an inventory may list Windows machines too.
+    pub diagnostics: Diagnostics,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Remarks {
+pub(crate) struct Diagnostics {
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }

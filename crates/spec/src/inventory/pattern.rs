@@ -1,10 +1,10 @@
-//! A host as an inventory writes it: `web[01:20].example.com:2222`, `[2001:db8::1]:22`.
+//! Expands host patterns, such as `web[01:20].example.com:2222` and `[2001:db8::1]:22`.
 
 use std::net::Ipv6Addr;
 
 use crate::Invalid;
-use crate::host::is_plain_word;
-use crate::units::parse_port;
+use crate::model::host::is_plain_word;
+use crate::model::units::parse_port;
 
 /// The most hosts in an inventory.
 pub(super) const MAX_LISTED: usize = 10_000;

@@ -1,4 +1,4 @@
-//! From the file that `inventory` names to an [`Inventory`].
+//! Reads the file that `inventory` names, and applies Ansible's order of variables.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use super::hierarchy::Hierarchy;
 use super::listing::Listing;
 use super::variables::Variables;
 use super::vars_files::{VarsFiles, is_encrypted};
-use super::{ALL, Entry, Inventory, Remarks, ini, login, yaml};
+use super::{ALL, Diagnostics, Entry, Inventory, ini, login, yaml};
 use crate::Problem;
 use crate::problem::Report;
 use crate::source::Source;
@@ -25,13 +25,13 @@ pub(crate) fn read(field: &Field) -> Option<Inventory> {
         report.warn(Problem::new(&listing.path, message, "fill it again, or remove `inventory`"));
     }
     let hierarchy = Hierarchy::of(&mut listing).map_err(|it| report.error(|| *it)).ok()?;
-    let inventory = assemble(&listing, hierarchy, &folders);
-    check_namesakes(&inventory, &listing, report);
+    let inventory = apply_variables(&listing, hierarchy, &folders);
+    check_name_conflicts(&inventory, &listing, report);
     Some(inventory)
 }
 
 fn parse(source: Source, report: &Report) -> Option<Listing> {
-    if let Some((message, hint)) = obstacle(&source) {
+    if let Some((message, hint)) = unsupported_format(&source) {
         report.error(|| Problem::new(&source.path, message, hint).on_line(1));
         return None;
     }
@@ -42,19 +42,12 @@ fn parse(source: Source, report: &Report) -> Option<Listing> {
     } else {
         ini::read(&source.text, &mut listing, &own);
     }
-    match own.finish(&listing.path.clone(), Some(listing)) {
-        Ok((listing, warnings)) => {
-            warnings.into_iter().for_each(|warning| report.warn(warning));
-            Some(listing)
-        }
-        Err(errors) => {
-            errors.0.into_iter().for_each(|error| report.error(|| error));
-            None
-        }
-    }
+    let is_valid = !own.has_errors();
+    report.adopt(own);
+    is_valid.then_some(listing)
 }
 
-fn obstacle(source: &Source) -> Option<(&'static str, &'static str)> {
+fn unsupported_format(source: &Source) -> Option<(&'static str, &'static str)> {
     let message = if source.text.starts_with("#!") {
         "this inventory is a script, and cutover runs none"
     } else if is_encrypted(source) {
@@ -80,7 +73,7 @@ fn is_yaml(source: &Source) -> bool {
 }
 
 /// Gives each host its variables, in Ansible's order of precedence: the last wins.
-fn assemble(listing: &Listing, hierarchy: Hierarchy, folders: &[PathBuf]) -> Inventory {
+fn apply_variables(listing: &Listing, hierarchy: Hierarchy, folders: &[PathBuf]) -> Inventory {
     let of_each_group = |folder: &PathBuf| -> Vec<VarsFiles> {
         let folder = folder.join("group_vars");
         listing.groups.keys().map(|name| VarsFiles::read(&folder, name)).collect()
@@ -89,32 +82,33 @@ fn assemble(listing: &Listing, hierarchy: Hierarchy, folders: &[PathBuf]) -> Inv
 
     let mut hosts = indexmap::IndexMap::new();
     for ((name, host), groups) in listing.hosts.iter().zip(hierarchy.groups_of_hosts) {
-        let (mut variables, mut remarks) = (Variables::default(), Remarks::default());
+        let (mut variables, mut diagnostics) = (Variables::default(), Diagnostics::default());
         for &group in &groups {
             variables.overlay(&listing.groups[group].variables);
         }
         for files in &group_files {
-            files[ALL].apply(&mut variables, &mut remarks);
+            files[ALL].apply(&mut variables, &mut diagnostics);
         }
         for files in &group_files {
             for &group in groups.iter().filter(|group| **group != ALL) {
-                files[group].apply(&mut variables, &mut remarks);
+                files[group].apply(&mut variables, &mut diagnostics);
             }
         }
         variables.overlay(&host.variables);
         for folder in folders {
-            VarsFiles::read(&folder.join("host_vars"), name).apply(&mut variables, &mut remarks);
+            VarsFiles::read(&folder.join("host_vars"), name)
+                .apply(&mut variables, &mut diagnostics);
         }
-        remarks.warnings.extend(host.ignored_port.clone());
-        let (host, login) = login::read(name, &variables, &mut remarks);
-        hosts.insert(name.clone(), Entry { host, login, groups, remarks });
+        diagnostics.warnings.extend(host.ignored_port.clone());
+        let (host, login) = login::read(name, &variables, &mut diagnostics);
+        hosts.insert(name.clone(), Entry { host, login, groups, diagnostics });
     }
     let groups = listing.groups.iter().map(|(name, group)| (name.clone(), group.members.clone()));
     Inventory { hosts, groups: groups.collect() }
 }
 
 /// Ansible gives the variables of such a host to the whole group.
-fn check_namesakes(inventory: &Inventory, listing: &Listing, report: &Report) {
+fn check_name_conflicts(inventory: &Inventory, listing: &Listing, report: &Report) {
     for (name, host) in listing.hosts.iter().filter(|(name, _)| listing.groups.contains_key(*name))
     {
         if inventory.select(name) != Some(vec![&inventory.hosts[name]]) {

@@ -1,4 +1,4 @@
-//! The variables that bear on a connection. All others are dropped as they are read.
+//! Keeps the Ansible variables that affect a connection, and drops all others.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,7 +22,7 @@ pub(super) const EXECUTABLE: &str = "ansible_ssh_executable";
 pub(super) const PRIORITY: &str = "ansible_group_priority";
 
 const USE_A_KEY: &str = "log in with `ansible_ssh_private_key_file`, or with a key in ssh-agent";
-/// Each with a mend.
+/// The variables that cutover ignores, each with a hint.
 pub(super) const UNUSED: &[(&str, &str)] = &[
     ("ansible_password", USE_A_KEY),
     ("ansible_ssh_pass", USE_A_KEY),

@@ -1,10 +1,10 @@
-//! `group_vars/NAME` and `host_vars/NAME`: a YAML file, or a folder of them.
+//! Reads `group_vars/NAME` and `host_vars/NAME`: a YAML file, or a folder of them.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::variables::Variables;
-use super::{Remarks, yaml};
+use super::{Diagnostics, yaml};
 use crate::Problem;
 use crate::problem::Report;
 use crate::source::Source;
@@ -14,12 +14,12 @@ const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 /// Folders count too, since links can make them endless.
 const MAX_FILES: usize = 1000;
 /// Each host of a group gets a copy of them.
-const MAX_REMARKS: usize = 5;
+const MAX_DIAGNOSTICS: usize = 5;
 
 #[derive(Default)]
 pub(super) struct VarsFiles {
     variables: Variables,
-    remarks: Remarks,
+    diagnostics: Diagnostics,
 }
 
 pub(super) fn is_encrypted(source: &Source) -> bool {
@@ -38,19 +38,19 @@ impl VarsFiles {
                 Problem::new(&path, message, "check its links and permissions")
             }),
         }
-        let mut remarks = match report.finish(&path, Some(())) {
-            Ok(((), warnings)) => Remarks { warnings, errors: Vec::new() },
-            Err(errors) => Remarks { warnings: Vec::new(), errors: errors.0 },
+        let mut diagnostics = match report.finish(&path, Some(())) {
+            Ok(((), warnings)) => Diagnostics { warnings, errors: Vec::new() },
+            Err(errors) => Diagnostics { warnings: Vec::new(), errors: errors.0 },
         };
-        remarks.errors.truncate(MAX_REMARKS);
-        remarks.warnings.truncate(MAX_REMARKS);
-        Self { variables, remarks }
+        diagnostics.errors.truncate(MAX_DIAGNOSTICS);
+        diagnostics.warnings.truncate(MAX_DIAGNOSTICS);
+        Self { variables, diagnostics }
     }
 
-    pub fn apply(&self, variables: &mut Variables, remarks: &mut Remarks) {
+    pub fn apply(&self, variables: &mut Variables, diagnostics: &mut Diagnostics) {
         variables.overlay(&self.variables);
-        remarks.errors.extend_from_slice(&self.remarks.errors);
-        remarks.warnings.extend_from_slice(&self.remarks.warnings);
+        diagnostics.errors.extend_from_slice(&self.diagnostics.errors);
+        diagnostics.warnings.extend_from_slice(&self.diagnostics.warnings);
     }
 }
 

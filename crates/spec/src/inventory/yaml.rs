@@ -1,4 +1,4 @@
-//! The YAML format: groups, each with `hosts`, `children` and `vars`.
+//! Parses the YAML format: groups, each with `hosts`, `children` and `vars`.
 
 use std::path::Path;
 use std::rc::Rc;

@@ -58,7 +58,7 @@ impl Redactor {
         found
     }
 
-    /// A runner cuts a long line short, and ends it with `…`. The cut may fall inside a secret.
+    /// A hook runner truncates a long line, and ends it with `…`. The cut may fall inside a secret.
     fn find_cut_off(&self, text: &str) -> Option<Range<usize>> {
         let kept = text.strip_suffix('…')?.trim_end_matches(char::REPLACEMENT_CHARACTER).as_bytes();
         let start_of = |form: &Secret| {

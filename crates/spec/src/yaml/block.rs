@@ -1,4 +1,4 @@
-//! A map with a fixed set of keys.
+//! Reads a map with a fixed set of keys, and reports unknown and missing ones.
 
 use super::field::Field;
 use super::vocabulary::{dotted, nearest, quote_key};
@@ -22,7 +22,7 @@ impl<'a> Block<'a> {
         for (key, entry) in entries.iter().filter(|(key, _)| !known.contains(key)) {
             if !entry.refuse_if_unsupported(&dotted(kind, key)) {
                 let message = format!("{} is not a key of {}", quote_key(key), field.name());
-                entry.refuse(&message, &vocabulary.unknown_mend(kind, key));
+                entry.refuse(&message, &vocabulary.unknown_hint(kind, key));
             }
         }
         Self { field, known, entries }
@@ -31,7 +31,7 @@ impl<'a> Block<'a> {
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         debug_assert!(
             self.known.contains(&key)
-                || self.field.reader.vocabulary.unsupported_mend(key).is_some(),
+                || self.field.reader.vocabulary.unsupported_hint(key).is_some(),
             "`{key}` is read, but is not in the vocabulary"
         );
         self.entries.iter().find(|(name, _)| *name == key).map(|(_, field)| field)
@@ -65,6 +65,46 @@ impl<'a> Block<'a> {
 
     pub fn boolean(&self, key: &str) -> Option<bool> {
         self.get(key)?.boolean()
+    }
+
+    /// The items of the list under `key`. There are none if the key is absent.
+    pub fn items(&self, key: &str) -> Vec<Field<'a>> {
+        self.get(key).map(Field::items).unwrap_or_default()
+    }
+
+    /// Those of `keys` that the block has.
+    pub fn present(&self, keys: &[&str]) -> impl Iterator<Item = &Field<'a>> {
+        keys.iter().filter_map(|key| self.get(key))
+    }
+
+    /// Calls [`Field::error`], if the key is there.
+    pub fn error(&self, key: &str, message: &str, hint: &str) {
+        if let Some(field) = self.get(key) {
+            field.error(message, hint);
+        }
+    }
+
+    /// Calls [`Field::refuse`], if the key is there.
+    pub fn refuse(&self, key: &str, message: &str, hint: &str) {
+        if let Some(field) = self.get(key) {
+            field.refuse(message, hint);
+        }
+    }
+
+    /// Calls [`Field::warn`], if the key is there.
+    pub fn warn(&self, key: &str, message: &str, hint: &str) {
+        if let Some(field) = self.get(key) {
+            field.warn(message, hint);
+        }
+    }
+
+    pub fn parse_required<T>(
+        &self,
+        key: &str,
+        hint: &str,
+        parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        self.require(key, hint)?.parse(parse)
     }
 
     pub fn require(&self, key: &str, hint: &str) -> Option<&Field<'a>> {

@@ -1,14 +1,16 @@
 //! Reads one value as a type. A method that returns `None` has reported why, so a caller goes on
 //! with a default and the user gets every error at once.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::block::Block;
 use super::node::{Entry, Node, Place, Value};
 use super::vocabulary::{Vocabulary, dotted, nearest, quote_key};
+use crate::Invalid;
+use crate::model::units;
 use crate::problem::Report;
 use crate::source::{Source, normalize};
-use crate::{Invalid, units};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -32,7 +34,7 @@ pub(crate) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// How a message calls it.
+    /// Its name in messages.
     pub fn name(&self) -> String {
         if self.path.is_empty() { "the file".to_owned() } else { quote_key(&self.path) }
     }
@@ -45,11 +47,6 @@ impl<'a> Field<'a> {
     /// Whether an environment's own files wrote the value.
     pub fn is_in_overlay(&self) -> bool {
         self.node.place.source.is_overlay
-    }
-
-    /// The same value, with its problems going elsewhere.
-    pub fn read_by(&self, reader: Reader<'a>) -> Self {
-        Self { reader, ..self.clone() }
     }
 
     /// Reports an error in the value.
@@ -111,7 +108,7 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::Map(_))
     }
 
-    /// Text that is passed on to the app, where even `null` is only a word.
+    /// Reads text that is passed on to the app, in which even `null` is only a word.
     pub fn verbatim(&self) -> Option<&'a str> {
         let Some(text) = self.scalar() else {
             let hint = "write one value, in quotes if it holds `: ` or starts with `[` or `{`";
@@ -163,7 +160,7 @@ impl<'a> Field<'a> {
     /// Refuses `feature` if the vocabulary lists it as not supported, and says whether it did.
     pub fn refuse_if_unsupported(&self, feature: &str) -> bool {
         let message = format!("`{feature}` is not supported by this version");
-        let hint = self.reader.vocabulary.unsupported_mend(feature);
+        let hint = self.reader.vocabulary.unsupported_hint(feature);
         hint.inspect(|hint| self.refuse(&message, hint)).is_some()
     }
 
@@ -176,6 +173,36 @@ impl<'a> Field<'a> {
             _ if self.is_null() => Vec::new(),
             _ => vec![self.clone()],
         }
+    }
+
+    /// The items of a list, or none if there are more than `limit`. `what` names them in the error.
+    pub fn items_up_to(&self, limit: usize, what: &str) -> Vec<Self> {
+        let items = self.items();
+        if items.len() > limit {
+            let message = format!("{} has {} {what}", self.name(), items.len());
+            self.error(&message, &format!("use at most {limit}"));
+            return Vec::new();
+        }
+        items
+    }
+
+    /// The value of a key, if this is a map that has it. Reports nothing.
+    pub fn child(&self, key: &str) -> Option<Self> {
+        let Entry { place, node, .. } =
+            self.node.entries()?.iter().find(|entry| *entry.key == *key)?;
+        Some(Self { reader: self.reader, path: dotted(&self.path, key), key: place, node })
+    }
+
+    /// A map of texts whose keys the user chooses.
+    pub fn text_map(&self) -> BTreeMap<String, String> {
+        let entries = self.entries().into_iter().flatten();
+        entries.filter_map(|(key, value)| Some((key.into(), value.verbatim()?.into()))).collect()
+    }
+
+    /// Reads the value without reporting, for a second look at one that was read before.
+    pub fn quietly<T>(&self, read: impl FnOnce(&Field) -> T) -> T {
+        let reader = Reader { report: &Report::default(), ..self.reader };
+        read(&Field { reader, ..self.clone() })
     }
 
     /// The entries of a map whose keys the user chooses.

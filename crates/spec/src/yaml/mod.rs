@@ -1,8 +1,9 @@
-//! YAML as a tree of text that knows where it came from, and typed reading of that tree.
+//! Parses YAML into a tree of text that knows its files and lines, and reads typed values from it.
 
 mod block;
 mod field;
 mod node;
+mod quote;
 mod shape;
 mod syntax;
 mod tree;
@@ -10,7 +11,8 @@ mod vocabulary;
 
 pub(crate) use block::Block;
 pub(crate) use field::{Field, Reader};
-pub(crate) use node::{Entry, Node, Place, Value};
+pub use node::{Entry, Node, Place, Value};
+pub use quote::quote;
 pub(crate) use shape::{Key, Shape, key};
 pub(crate) use tree::{parse, parse_ansible, parse_foreign, parse_stream, read};
 pub(crate) use vocabulary::{Vocabulary, nearest, quote_key};

@@ -1,4 +1,4 @@
-//! The tree. Each node knows its own file, so that trees of several files can be merged.
+//! Defines the tree. Each node knows its own file, so that trees of several files can be merged.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -8,8 +8,8 @@ use crate::source::{Source, Unreadable};
 use crate::{Invalid, Problem};
 
 #[derive(Clone)]
-pub(crate) struct Place {
-    pub source: Rc<Source>,
+pub struct Place {
+    pub(crate) source: Rc<Source>,
     pub line: usize,
     pub column: usize,
 }
@@ -21,7 +21,7 @@ impl Place {
     }
 
     /// Reads the file that `key` names here.
-    pub fn open(&self, key: &str, path: &Path, report: &Report) -> Option<Source> {
+    pub(crate) fn open(&self, key: &str, path: &Path, report: &Report) -> Option<Source> {
         let problem = |unreadable| match unreadable {
             Unreadable::Content(problem) => *problem,
             Unreadable::Path(Invalid { problem, hint }) => {
@@ -41,13 +41,13 @@ impl Place {
 
 /// Cheap to clone: an alias shares the value of its anchor.
 #[derive(Clone)]
-pub(crate) struct Node {
+pub struct Node {
     pub place: Place,
     pub value: Value,
 }
 
 #[derive(Clone)]
-pub(crate) enum Value {
+pub enum Value {
     /// As typed. Whoever reads it decides whether it is a number, a boolean or text.
     Scalar {
         text: Rc<str>,
@@ -59,7 +59,7 @@ pub(crate) enum Value {
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub key: Rc<str>,
     pub place: Place,
     pub node: Node,
@@ -87,7 +87,7 @@ impl Node {
 
     /// The value, if it is a boolean in any of its spellings.
     pub fn boolean(&self) -> Option<bool> {
-        crate::units::parse_boolean(self.text()?).ok()
+        crate::model::units::parse_boolean(self.text()?).ok()
     }
 
     /// A value of a map. Unlike a `Block`, it reports nothing.

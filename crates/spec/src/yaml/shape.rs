@@ -1,4 +1,4 @@
-//! What a key holds. The schema, the merge of files and `validate --print` all go by this.
+//! Describes what a key may hold, for the schema, for merging and for `validate --print`.
 
 #[derive(Clone, Copy)]
 pub(crate) struct Key {

@@ -1,4 +1,4 @@
-//! The parser's errors, each with a mend.
+//! Explains the parser's syntax errors, each with a hint.
 
 use granit_parser::ErrorKind;
 
@@ -37,7 +37,7 @@ pub(super) fn explain(kind: &ErrorKind, place: &Place) -> Problem {
         ErrorKind::UnexpectedCharacter { .. } => {
             ("YAML does not allow this character here", "put the value in double quotes")
         }
-        _ => (&*format!("this is not valid YAML: {kind}"), general_mend(kind)),
+        _ => (&*format!("this is not valid YAML: {kind}"), general_hint(kind)),
     };
     place.problem(message, hint)
 }
@@ -56,7 +56,7 @@ fn odd_space(line: &str) -> Option<(usize, &'static str)> {
     }
 }
 
-fn general_mend(kind: &ErrorKind) -> &'static str {
+fn general_hint(kind: &ErrorKind) -> &'static str {
     match kind {
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation

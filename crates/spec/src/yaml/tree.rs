@@ -54,7 +54,7 @@ pub(crate) fn parse_stream(source: Source, report: &Report) -> Option<Vec<Node>>
     documents(Dialect::Foreign, &Rc::new(source.hidden()), report)
 }
 
-/// Those that are not empty.
+/// Returns the documents that are not empty.
 fn documents(dialect: Dialect, source: &Rc<Source>, report: &Report) -> Option<Vec<Node>> {
     let options = granit_parser::options! { emit_comments: false };
     let builder = Builder {

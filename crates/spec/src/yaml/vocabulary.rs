@@ -1,15 +1,14 @@
-//! The keys that a format has, and what to say about one that it lacks.
+//! Looks up the keys of a format, and suggests the right one for a typo.
 
 use super::shape::{Key, Shape, key};
-use crate::host::is_plain_word;
+use crate::model::host::is_plain_word;
 
 const MAX_KEY: usize = 64;
 
 pub(crate) struct Vocabulary {
     /// Each kind of block with its keys. The top level is `""`.
     pub blocks: &'static [(&'static str, &'static [Key])],
-    /// What the format has and this version lacks, as `block.key` or `block.key: value`, with a
-    /// mend.
+    /// The keys that are refused by name, as `block.key` or `block.key: value`, each with a hint.
     pub unsupported: &'static [(&'static [&'static str], &'static str)],
 }
 
@@ -33,11 +32,11 @@ impl Vocabulary {
         }
     }
 
-    pub fn unsupported_mend(&self, feature: &str) -> Option<&'static str> {
+    pub fn unsupported_hint(&self, feature: &str) -> Option<&'static str> {
         self.unsupported.iter().find(|(names, _)| names.contains(&feature)).map(|(_, hint)| *hint)
     }
 
-    pub fn unknown_mend(&self, block: &str, key: &str) -> String {
+    pub fn unknown_hint(&self, block: &str, key: &str) -> String {
         let homes: Vec<_> = (self.blocks.iter())
             .filter(|(name, _)| self.keys(name).contains(&key) && !is_seldom_meant(name))
             .map(|(name, _)| match *name {
@@ -63,7 +62,7 @@ fn is_seldom_meant(block: &str) -> bool {
     block.starts_with("steps.") || ["sidecars", "init", "liveness"].contains(&block)
 }
 
-/// The word that `typed` is most likely a slip for.
+/// Returns the word that `typed` is most likely a typo for.
 pub(crate) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     if typed.len() > MAX_KEY {
         return None;
@@ -81,7 +80,7 @@ pub(super) fn dotted(parent: &str, key: &str) -> String {
     if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
 }
 
-/// A key that is more than a word is often a slip such as `PASSWORD=value`, so it is not repeated.
+/// A key that is not a plain word is often a mistake such as `PASSWORD=value`, so it is not quoted.
 pub(crate) fn quote_key(key: &str) -> String {
     if key == "<<" || is_plain_word(key, "") { format!("`{key}`") } else { "this key".to_owned() }
 }

@@ -1,4 +1,4 @@
-//! Mutated files and words: each is read or refused with a mend, and what is read can be stored.
+//! Mutated files and words: each is read or refused with a hint, and what is read can be stored.
 
 use std::fmt::{Debug, Display};
 use std::fs;

@@ -49,7 +49,7 @@ fn what_would_be_missed_is_refused_by_name() {
         ("proxy: {host: a.example.com, tls: true}", "needs an issuer"),
         ("rollout: {on_failure: stop}", "`rollout.on_failure` does not apply"),
         ("steps: {before_deploy: [{run: ls}]}", "runs only `exec` steps"),
-        ("steps: {after_host: [{exec: ls}]}", "no hosts that take turns"),
+        ("steps: {after_host: [{exec: ls}]}", "does not deploy host by host"),
         ("volumes: [\"data:/data\"]", "on one node at a time"),
         ("volumes: [{name: a, path: /a, driver: rexray}]", "no such driver"),
         ("volumes: [\"/srv/data:/data\"]", "may not find its data"),

@@ -6,6 +6,7 @@ mod differences;
 mod dotenv;
 mod environments;
 mod extends;
+mod fingerprint;
 mod folder;
 mod fuzz;
 mod group;

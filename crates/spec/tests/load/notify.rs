@@ -32,7 +32,7 @@ fn a_bad_entry_is_refused_without_its_url() {
         ("{url: 'https://a/TOKEN', format: teams}", "teams"),
         ("{url: 'https://a/TOKEN', events: [crashed]}", "crashed"),
         ("{url: 'https://a/TOKEN', events: []}", "is empty"),
-        (&format!("[{}]", ["'https://a/TOKEN'"; 11].join(", ")), "over 10"),
+        (&format!("[{}]", ["'https://a/TOKEN'"; 11].join(", ")), "has 11 webhooks"),
     ] {
         with(notify).assert_only_error(5, part);
         assert!(!with(notify).messages().contains("KEN"), "{notify}");

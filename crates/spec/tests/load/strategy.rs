@@ -76,7 +76,7 @@ fn what_could_not_work_is_refused_on_its_line() {
         ),
         ("steps: {before_host: [{run: a, delegate_to: '-oProxyCommand=x'}]}", "is not a host"),
         ("steps: {before_host: [{exec: a, delegate_to: lb1}]}", "the service's own hosts"),
-        ("steps: {on_failure: [{exec: a}]}", "has been given up"),
+        ("steps: {on_failure: [{exec: a}]}", "is rolled back before"),
         ("steps: {after_host: [{http: example.test}]}", "not a URL"),
         ("steps: {after_host: [{wait_for: 5s}]}", "something to wait for"),
         ("load_balancer: {probe: 5s}", "readiness URL"),

@@ -47,7 +47,7 @@ fn markers_and_emptied_blocks_are_harmless() {
 }
 
 #[test]
-fn broken_yaml_has_a_line_and_a_mend() {
+fn broken_yaml_has_a_line_and_a_hint() {
     for (more, line, part) in [
         ("image: app:2", 5, "already set on line 3"),
         ("stop:\n\ttimeout: 1", 6, "indented with a tab"),

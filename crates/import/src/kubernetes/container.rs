@@ -1,0 +1,266 @@
+//! Translates a pod's containers. The one that gets the requests, or else the first, is the app.
+
+use cutover_spec::Kubernetes;
+
+use super::context::Context;
+use super::objects;
+use super::quantity::{format_size, thousandths};
+use super::rendered::RenderedSettings;
+use super::routing::Exposure;
+use super::workload::Workload;
+use crate::input::Node;
+use crate::output::{Document, KeyPath, Yaml};
+
+/// One container of a workload, and where its settings go in the document.
+pub(super) struct Container<'a> {
+    pub workload: &'a Workload<'a>,
+    pub node: &'a Node,
+    /// The top level, or its item of `sidecars` or `init`.
+    pub key_path: KeyPath,
+    pub is_own: bool,
+    pub exposure: &'a Exposure<'a>,
+    /// Those of a workload that cutover has rendered.
+    pub settings: Option<&'a RenderedSettings>,
+}
+
+impl Container<'_> {
+    pub fn name(&self) -> &str {
+        self.node.peek_str("name").unwrap_or_default()
+    }
+}
+
+fn is_sleep(hook: &Node) -> bool {
+    let words: Vec<_> = hook.peek("exec").map(|it| it.items_of("command")).unwrap_or_default();
+    let words: Vec<_> =
+        words.into_iter().filter_map(Node::literal).flat_map(str::split_whitespace).collect();
+    let program = |word: &str| word.rsplit('/').next().map(str::to_owned).unwrap_or_default();
+    hook.peek("sleep").is_some()
+        || match &words[..] {
+            [sleep, _] => program(sleep) == "sleep",
+            [shell, "-c", sleep, _] => {
+                ["sh", "bash"].contains(&&*program(shell)) && program(sleep) == "sleep"
+            }
+            _ => false,
+        }
+}
+
+impl Context<'_> {
+    pub fn pod(
+        &self,
+        workload: &Workload,
+        exposure: &Exposure,
+        settings: Option<&RenderedSettings>,
+        document: &mut Document,
+    ) {
+        let (pod, root) = (workload.pod, KeyPath::default());
+        let mut regular = pod.items_of("containers");
+        let serves = |it: &&Node| {
+            it.items_of("ports").iter().any(|it| {
+                exposure.port().is_some() && it.peek_str("containerPort") == exposure.port()
+            })
+        };
+        let own = regular.remove(regular.iter().position(serves).unwrap_or(0));
+        let mut add = |node, key_path, is_own| {
+            self.container(
+                &Container { workload, node, key_path, is_own, exposure, settings },
+                document,
+            );
+        };
+        add(own, root.clone(), true);
+        let mut sidecars = Vec::new();
+        for (at, node) in pod.items_of("initContainers").into_iter().enumerate() {
+            if node.literal_at("restartPolicy").is_some_and(|(it, _)| it == "Always") {
+                if pod.peek_str("restartPolicy").is_some_and(|it| it != "Always") {
+                    self.notes.left_out(&node.place, "a pod that is to end would wait for this sidecar; use `restartPolicy: Always` for the pod");
+                }
+                sidecars.push(node);
+                continue;
+            }
+            if !sidecars.is_empty() {
+                self.notes.left_out(
+                    &node.place,
+                    "no sidecar starts until all init containers have ended; list it before them",
+                );
+            }
+            add(node, root.at("init").item(at), false);
+        }
+        for (at, node) in sidecars.into_iter().chain(regular).enumerate() {
+            add(node, root.at("sidecars").item(at), false);
+        }
+        self.pod_settings(workload, document);
+    }
+
+    fn pod_settings(&self, workload: &Workload, document: &mut Document) {
+        let (pod, notes) = (workload.pod, self.notes);
+        document.copy_bare("stop.timeout", pod.literal_at("terminationGracePeriodSeconds"));
+        match (workload.kind(), pod.literal_at("restartPolicy")) {
+            ("CronJob", _) | (_, None | Some(("Always", _))) => {}
+            ("Pod", Some(("OnFailure", place))) => document.set("restart", "on_failure", place),
+            ("Pod", Some(("Never", place))) => document.set("restart", "never", place),
+            (kind, Some((_, place))) => {
+                notes.left_out(place, format!("a {kind} cannot have that policy; use Always"))
+            }
+        }
+        let is_ours = workload.cutover_label("service").is_some();
+        if is_ours {
+            pod.skip_all(&["hostAliases", "topologySpreadConstraints"]);
+            pod.skip_all(&["securityContext.fsGroup", "securityContext.fsGroupChangePolicy"]);
+            workload.object.skip_all(&["spec.startingDeadlineSeconds"]);
+        }
+        // With no token, the account is only a name.
+        let has_token =
+            pod.peek("automountServiceAccountToken").and_then(Node::boolean) != Some(false);
+        self.service_account(workload, has_token);
+        if let Some(secrets) = pod.get("imagePullSecrets").filter(|it| !it.items().is_empty()) {
+            secrets.skip();
+            notes.to_check(
+                &secrets.place,
+                "hosts pull with your own login in its place; run `docker login` here",
+            );
+        }
+        for (_, rule) in pod.entries_of("affinity") {
+            // So that each kind of rule is judged by itself.
+            rule.get("");
+        }
+        for (key, value) in pod.entries_of("nodeSelector") {
+            value.skip();
+            if !key.ends_with("kubernetes.io/os") || value.literal() != Some("linux") {
+                notes.left_out(
+                    &value.place,
+                    "hosts have no labels; remove it, and choose them with `--hosts`",
+                );
+            }
+        }
+    }
+
+    /// A service account with no role and no cloud identity can do no more than the default one.
+    fn service_account(&self, workload: &Workload, has_token: bool) {
+        let named = ["serviceAccount", "serviceAccountName"]
+            .into_iter()
+            .filter_map(|key| workload.pod.peek(key));
+        for node in named {
+            let is_it = |it: &&&Node| {
+                objects::kind(it) == "ServiceAccount" && Some(objects::name(it)) == node.literal()
+            };
+            let is_plain = |it: &&Node| {
+                it.peek_at("metadata.annotations").is_none_or(|it| it.entries().is_empty())
+            };
+            let has_roles =
+                self.objects.all.iter().any(|it| objects::kind(it).ends_with("RoleBinding"));
+            if !has_token
+                || (!has_roles && self.objects.all.iter().find(is_it).is_some_and(is_plain))
+            {
+                node.skip();
+            }
+        }
+    }
+
+    fn container(&self, container: &Container, document: &mut Document) {
+        let Container { node, key_path, .. } = container;
+        let (name, named) = node.literal_at("name").unwrap_or(("", &node.place));
+        if !container.is_own {
+            // The replica's own container has that name.
+            let name = if name == Kubernetes::OWN_CONTAINER { "app-2" } else { name };
+            document.put(key_path.at("name"), name, named);
+        }
+        let (image, place) = node.literal_at("image").unwrap_or(("", &node.place));
+        document.put(key_path.at("image"), image, place);
+        if let Some((policy, place)) = node.literal_at("imagePullPolicy") {
+            let policy = policy.replace("IfNotPresent", "missing").to_lowercase();
+            document.put(key_path.at("pull"), policy, place);
+        }
+        let env = self.env(container);
+        for (key, own) in [("command", "entrypoint"), ("args", "command")] {
+            let words: Option<Vec<_>> =
+                node.items_of(key).into_iter().map(|it| env.word(it, self.notes)).collect();
+            if let Some((words, list)) = words.filter(|it| !it.is_empty()).zip(node.get(key)) {
+                document.put(key_path.at(own), Yaml::list(words), &list.place);
+            }
+        }
+        if let Some((folder, place)) = node.literal_at("workingDir") {
+            document.put(key_path.at("working_dir"), folder, place);
+        }
+        self.user(container, document);
+        let secret_files = self.volumes(container, &env, document);
+        self.probes(container, &env, document);
+        env.write(key_path, &secret_files, document);
+        self.limits(container, document);
+        self.ports(container, document);
+        if let Some(hook) = node.at("lifecycle.preStop").filter(|it| is_sleep(it)) {
+            hook.skip();
+            if container.workload.cutover_label("service").is_none() {
+                self.notes.to_check(
+                    &hook.place,
+                    "not used, since a replica is drained before it is stopped; it may stay",
+                );
+            }
+        }
+    }
+
+    /// A container's own setting wins over its pod's.
+    fn user(
+        &self,
+        Container { node, workload, key_path, .. }: &Container,
+        document: &mut Document,
+    ) {
+        let contexts = [workload.pod, node].map(|it| it.get("securityContext"));
+        let id = |key| contexts.iter().flatten().filter_map(|it| it.literal_at(key)).next_back();
+        match (id("runAsUser"), id("runAsGroup")) {
+            (Some((user, at)), None) => document.put(key_path.at("run_as"), Yaml::bare(user), at),
+            (Some((user, at)), Some((group, _))) => {
+                document.put(key_path.at("run_as"), format!("{user}:{group}"), at)
+            }
+            (None, Some((_, at))) => {
+                self.notes.left_out(at, "a group needs a user; add `runAsUser`")
+            }
+            (None, None) => {}
+        }
+        let added = node.items_of("securityContext.capabilities.add");
+        for (at, capability) in added.into_iter().enumerate() {
+            if let Some(name) = capability.setting(self.notes) {
+                document.put(
+                    key_path.at("container").at("cap_add").item(at),
+                    name,
+                    &capability.place,
+                );
+            }
+        }
+        let profiles = contexts.iter().flatten().filter_map(|it| it.peek("seccompProfile"));
+        profiles.filter(|it| it.peek_str("type") == Some("RuntimeDefault")).for_each(Node::skip);
+    }
+
+    fn limits(&self, Container { node, key_path, .. }: &Container, document: &mut Document) {
+        for (key, own) in [("cpu", "cpus"), ("memory", "memory")] {
+            let Some((text, place)) = node.literal_at(&format!("resources.limits.{key}")) else {
+                continue;
+            };
+            let Some(amount) = thousandths(text) else {
+                self.notes.left_out(place, "it is not a quantity; write it as `500m` or `256Mi`");
+                continue;
+            };
+            let amount = match key {
+                "cpu" => (amount as f64 / 1000.0).to_string(),
+                _ => format_size(amount.div_ceil(1000)),
+            };
+            document.put(key_path.at("resources").at(own), Yaml::bare(amount), place);
+        }
+    }
+
+    /// Without a `hostPort`, a port only says what the container listens on.
+    fn ports(&self, container: &Container, document: &mut Document) {
+        for port in container.node.items_of("ports") {
+            port.skip_all(&["name", "containerPort", "hostPort", "hostIP", "protocol"]);
+            let Some(host) = port.peek_str("hostPort").filter(|it| *it != "0") else { continue };
+            let address = port.peek_str("hostIP").unwrap_or("0.0.0.0");
+            let address =
+                if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
+            let protocol = port
+                .peek_str("protocol")
+                .filter(|it| *it != "TCP")
+                .map(|it| format!("/{}", it.to_lowercase()));
+            let own = port.peek_str("containerPort").unwrap_or_default();
+            let published = format!("{address}:{host}:{own}{}", protocol.unwrap_or_default());
+            document.push("ports", published, &port.place);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Loads manifests for a command that is given them in place of deploy.yml. They are imported into
+//! a temporary folder, so that deploying and importing them mean the same.
+
+use std::path::{Path, PathBuf};
+
+use cutover_spec::{
+    File, Options, Problems, ReplicaSpec, RevisionSource, Secret, SecretSource, Service,
+};
+
+use super::{shown_name, translate};
+use crate::Result;
+use crate::notes::{Note, Notes, refuse_left_out};
+
+/// A group of one is that service.
+pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
+    let name = &shown_name(source);
+    let error = |message: &str, hint| Problems::one(name, message, hint);
+    let Some(hosts) = &options.hosts else {
+        return Err(error(
+            "manifests name no hosts",
+            "add `--hosts A,B`, or `--hosts local` for this machine",
+        ));
+    };
+    if options.environment.is_some() {
+        return Err(error(
+            "manifests have no environments",
+            "remove `-e`, or `cutover import` them first",
+        ));
+    }
+    let notes = Notes::default();
+    let (project, _) = translate(&[source.to_owned()], hosts, true, &notes)?;
+    if options.image.is_some() && project.members.len() > 1 {
+        return Err(error(
+            "--image is for one workload, and there are several",
+            "name the image in the manifest",
+        ));
+    }
+    // Only its owner may enter it, and it is gone before any host is reached.
+    let scratch = tempfile::tempdir()
+        .map_err(|it| error(&it.to_string(), "set TMPDIR to a folder of yours"))?;
+    let files = project.into_files(scratch.path(), &notes);
+    let notes = notes.finish();
+    refuse_left_out(&notes)?;
+    let (files, warnings) = (files?, notes.iter().map(Note::to_problem).collect());
+    files.write()?;
+    let written = files.list();
+    let services: Vec<_> =
+        written.iter().filter(|it| ["service", "accessory"].contains(&it.kind)).collect();
+    let main: &PathBuf = match (&services[..], written.last()) {
+        ([only], _) if only.kind == "service" => &only.path,
+        (_, last) => {
+            &last.ok_or_else(|| error("there is nothing to run in it", "add a workload"))?.path
+        }
+    };
+    let options =
+        Options { hosts: None, purpose: cutover_spec::Purpose::Release, ..options.clone() };
+    let mut file = cutover_spec::load_any(main, &options)?;
+    match &mut file {
+        File::Service(loaded) => {
+            detach(&mut loaded.service, name)?;
+            loaded.warnings = warnings;
+        }
+        File::Group(loaded) => {
+            loaded.group.members.iter_mut().try_for_each(|it| detach(&mut it.service, name))?;
+            loaded.warnings = warnings;
+        }
+    }
+    Ok(file)
+}
+
+/// Takes in what it would still read from the scratch folder. As in Kubernetes, only a change to the
+/// pod's template makes a new revision, and one to `replicas` does not.
+fn detach(service: &mut Service, name: &Path) -> Result<()> {
+    for (key, source) in std::mem::take(&mut service.secret_sources) {
+        let SecretSource::File(path) = source else { continue };
+        let text = fs_err::read_to_string(path);
+        let text = text.map_err(|it| Problems::one(name, it.to_string(), "try again"))?;
+        let is_file = key.contains('/') || service.template.secret_files.contains(&key);
+        let line = || text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
+        let value = if is_file { &text } else { line().unwrap_or(&text) };
+        service.template.secrets.insert(key, Secret::new(value));
+    }
+    (service.path, service.folder) = (name.to_owned(), PathBuf::from("."));
+    (service.revision, service.content_revision) =
+        (RevisionSource::Content, ReplicaSpec::fingerprint(&service.template));
+    Ok(())
+}

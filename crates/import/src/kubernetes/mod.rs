@@ -1,0 +1,92 @@
+//! Translates Kubernetes manifests. A key that is not read is refused, unless it is harmless.
+
+mod container;
+mod context;
+mod env;
+mod load;
+mod names;
+mod objects;
+mod probes;
+mod quantity;
+mod read;
+mod rendered;
+mod routing;
+mod unread;
+mod volumes;
+mod workload;
+
+use std::path::PathBuf;
+
+use cutover_spec::{Host, MAX_MEMBERS, Problems};
+
+use self::context::Context;
+pub use self::load::load_manifests;
+use self::objects::Objects;
+pub use self::read::{is_manifest, shown_name};
+use self::workload::Workload;
+use crate::notes::Notes;
+
+use crate::output::{BareNames, Project, to_name};
+use crate::{Format, Import, Imported, Result};
+
+/// The group of several workloads of the namespace `default`, since only a named one has internal names.
+const UNNAMED_GROUP: &str = "k8s";
+
+fn group(workloads: &[Workload]) -> Result<Option<String>> {
+    let of = |it: &Workload| {
+        it.cutover_label("group").unwrap_or(objects::namespace(it.object)).to_owned()
+    };
+    let first = of(&workloads[0]);
+    if let Some(other) = workloads.iter().find(|it| of(it) != first) {
+        let own = of(other).escape_debug().to_string();
+        let message = format!("it is in `{own}`, and an earlier workload in `{first}`");
+        return Err(other.object.place.error(message, "deploy each namespace by itself"));
+    }
+    Ok(match &*first {
+        "default" => (workloads.len() > 1).then(|| UNNAMED_GROUP.to_owned()),
+        named => Some(to_name(named)),
+    })
+}
+
+fn translate(
+    sources: &[PathBuf],
+    hosts: &[Host],
+    is_final: bool,
+    notes: &Notes,
+) -> Result<(Project, Vec<PathBuf>)> {
+    let (nodes, names) = read::objects(sources)?;
+    let objects = &Objects::new(&nodes)?;
+    let workloads = objects.workloads().map(Workload::new).collect::<Result<Vec<_>>>()?;
+    let Some(first) = workloads.first() else {
+        let hint = "add a Pod, ReplicaSet, ReplicationController, Deployment, DaemonSet, StatefulSet or CronJob";
+        return Err(Problems::one(&shown_name(&sources[0]), "there is nothing to run in it", hint));
+    };
+    if let Some(surplus) = workloads.get(MAX_MEMBERS) {
+        let message = format!("there are over {MAX_MEMBERS} workloads");
+        let hint = "deploy them in parts, each in a namespace of its own";
+        return Err(surplus.object.place.error(message, hint));
+    }
+    let context = Context { objects, hosts, group: group(&workloads)?, is_final, notes };
+    let mut members = workloads.iter().map(|it| context.member(it, &workloads)).collect::<Vec<_>>();
+    workload::order(&mut members, &workloads);
+    context.check_names(&workloads);
+    context.check_claims(&workloads);
+    objects.report_unread(notes);
+    let place = first.object.place.clone();
+    let (group, originals) = (context.group, names.clone());
+    Ok((Project { group, place, members, bare_names: BareNames::AsSet, originals }, names))
+}
+
+pub(crate) fn import(sources: &[PathBuf], request: &Import) -> Result<Imported> {
+    let notes = Notes::default();
+    let hosts = request.hosts.as_deref().unwrap_or(&[Host::Local]);
+    let (project, sources) = translate(sources, hosts, false, &notes)?;
+    if request.hosts.is_none() {
+        notes.to_check(
+            &project.place,
+            "manifests name no server, so `hosts` is this machine; `--hosts` sets it",
+        );
+    }
+    let files = project.into_files(&request.into, &notes)?;
+    Ok(Imported { format: Format::Kubernetes, sources, files, notes: notes.finish() })
+}

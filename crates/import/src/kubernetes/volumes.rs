@@ -1,0 +1,299 @@
+//! Translates a container's volume mounts.
+
+use std::collections::BTreeMap;
+
+use cutover_spec::{ContainerOptions, ReplicaSpec};
+
+use super::container::Container;
+use super::env::{Env, EnvValue};
+use super::quantity::{format_size, thousandths};
+
+use super::context::Context;
+use super::objects;
+use super::workload::Workload;
+use crate::input::{Node, Place};
+use crate::output::{Document, KeyPath, Yaml};
+
+/// A mount, with the item of `volumes` that it becomes.
+struct Mount<'a> {
+    container: &'a Container<'a>,
+    place: &'a Place,
+    target: &'a str,
+    /// Its `subPath`.
+    sub_path: Option<(&'a str, &'a Place)>,
+    key_path: KeyPath,
+}
+
+/// Whether a mode, in octal or as a cluster prints it, keeps other users from reading.
+fn is_private(mode: &str) -> bool {
+    let octal = mode.strip_prefix("0o").or(mode.strip_prefix('0'));
+    octal
+        .map_or(mode.parse().ok(), |it| u32::from_str_radix(it, 8).ok())
+        .is_some_and(|it| it & 0o004 == 0)
+}
+
+/// Whether a mount does what `shm_size` does: it gives one container a `/dev/shm` of some size.
+fn is_shared_memory(mount: &Mount, volume: &Node, mounts: &[&Node]) -> bool {
+    let users = mounts.iter().filter(|other| other.peek_str("name") == volume.peek_str("name"));
+    mount.target == ContainerOptions::SHM_PATH
+        && volume.peek_str("emptyDir.medium") == Some("Memory")
+        && volume.peek_str("emptyDir.sizeLimit").is_some()
+        && users.count() == 1
+}
+
+impl Context<'_> {
+    /// Returns the names of the files that became `env.secret_files`.
+    pub fn volumes(
+        &self,
+        container: &Container,
+        env: &Env,
+        document: &mut Document,
+    ) -> Vec<String> {
+        let (workload, mut secret_files) = (container.workload, Vec::new());
+        let volumes = workload.pod.items_of("volumes");
+        let templates = workload.object.at("spec.volumeClaimTemplates").inspect(|it| it.skip());
+        let mounts: Vec<_> = workload.mounts();
+        let is_mounted =
+            |volume: &Node| mounts.iter().any(|it| it.peek_str("name") == volume.peek_str("name"));
+        volumes.iter().filter(|it| !is_mounted(it)).for_each(|it| it.skip());
+        for (at, node) in container.node.items_of("volumeMounts").into_iter().enumerate() {
+            let [name, target] = ["name", "mountPath"].map(|key| node.str_at(key));
+            let sub_path = node.literal_at("subPath").filter(|it| !it.0.is_empty());
+            let key_path = container.key_path.at("volumes").item(at);
+            let mount = Mount { container, place: &node.place, target, sub_path, key_path };
+            let is_read_only = node.is_true("readOnly");
+            let volume =
+                volumes.iter().find(|it| it.literal_at("name").is_some_and(|it| it.0 == name));
+            let is_claimed =
+                templates.iter().flat_map(|it| it.items()).any(|it| objects::name(it) == name);
+            let claim = volume.and_then(|volume| volume.get("persistentVolumeClaim"));
+            let is_read_only = is_read_only | claim.is_some_and(|claim| claim.is_true("readOnly"));
+            let source = match volume {
+                _ if is_claimed => Some(("name", format!("{}-{name}", workload.service_name()))),
+                Some(volume) if is_shared_memory(&mount, volume, &mounts) => {
+                    let size = volume.literal_at("emptyDir.sizeLimit");
+                    volume.skip_all(&["emptyDir.medium"]);
+                    if let Some((size, place)) = size {
+                        let key_path = container.key_path.at("container").at("shm_size");
+                        let bytes = thousandths(size).map(|amount| amount.div_ceil(1000));
+                        document.put(key_path, bytes.map_or(size.to_owned(), format_size), place);
+                    }
+                    None
+                }
+                // The cluster's login, which it gives to every pod.
+                Some(volume) if name.starts_with("kube-api-access-") => {
+                    volume.skip();
+                    None
+                }
+                Some(volume) => match self.files(container, volume) {
+                    Some(files) => {
+                        secret_files.extend(self.mount_files(&mount, files, env, document));
+                        None
+                    }
+                    None => self.source(&mount, name, volume, document),
+                },
+                None => {
+                    self.notes.left_out(
+                        &node.place,
+                        "the pod has no volume of that name; add it to `volumes`",
+                    );
+                    None
+                }
+            };
+            if let Some((key, value)) = source {
+                document.put(mount.key_path.at(key), value, mount.place);
+                document.put(mount.key_path.at("path"), target, mount.place);
+                if is_read_only {
+                    document.put(mount.key_path.at("read_only"), Yaml::bare(true), mount.place);
+                }
+            }
+            if is_claimed {
+                self.check_whole(&mount);
+            }
+        }
+        secret_files
+    }
+
+    /// Workloads that mount different folders of one claim would all get its root.
+    pub fn check_claims(&self, workloads: &[Workload]) {
+        let mut folders = BTreeMap::new();
+        for workload in workloads {
+            let volumes = workload.pod.items_of("volumes");
+            for mount in workload.mounts() {
+                let volume =
+                    volumes.iter().find(|it| it.peek_str("name") == mount.peek_str("name"));
+                let Some(claim) =
+                    volume.and_then(|it| it.peek_str("persistentVolumeClaim.claimName"))
+                else {
+                    continue;
+                };
+                if *folders.entry(claim).or_insert(mount.peek_str("subPath"))
+                    != mount.peek_str("subPath")
+                {
+                    self.notes.left_out(
+                        &mount.place,
+                        "a volume is mounted whole; give each folder a claim of its own",
+                    );
+                }
+            }
+        }
+    }
+
+    /// A `subPath` can be dropped only if no other mount uses another part of the same volume.
+    fn check_whole(&self, Mount { container, sub_path, .. }: &Mount) {
+        let mounts = container.workload.mounts().into_iter();
+        let mounts: Vec<_> =
+            mounts.map(|it| (it.peek_str("name"), it.peek_str("subPath"))).collect();
+        let Some((folder, place)) = sub_path else { return };
+        let names: Vec<_> =
+            mounts.iter().filter(|it| it.1 == Some(folder)).map(|it| it.0).collect();
+        if mounts.iter().any(|(name, other)| names.contains(name) && *other != Some(folder)) {
+            self.notes
+                .left_out(place, "a volume is mounted whole; give each folder a volume of its own");
+        }
+    }
+
+    /// The key that names what is mounted, with its value.
+    fn source(
+        &self,
+        mount: &Mount,
+        name: &str,
+        volume: &Node,
+        document: &mut Document,
+    ) -> Option<(&'static str, String)> {
+        let Mount { container, place, key_path, .. } = mount;
+        let below = |path: &str| {
+            mount
+                .sub_path
+                .map_or(path.to_owned(), |(it, _)| format!("{}/{it}", path.trim_end_matches('/')))
+        };
+        if let Some((path, _)) = volume.literal_at("hostPath.path") {
+            return Some(("name", below(path)));
+        }
+        if let Some(export) = volume.get("nfs") {
+            let [server, path] = ["server", "path"].map(|key| export.str_at(key));
+            let rendered = container
+                .settings
+                .map(|it| &it.get("nfs")[format!("{}:{}", container.name(), mount.target)]);
+            let access = if export.is_true("readOnly") { ",ro" } else { "" };
+            let options = serde_json::json!({"type": "nfs", "o": format!("addr={server}{access}"), "device": format!(":{}", below(path))});
+            let original = rendered
+                .map(|it| &it["options"])
+                .filter(|it| it["type"] == "nfs" || it["type"] == "nfs4");
+            for (key, value) in original.unwrap_or(&options).as_object().into_iter().flatten() {
+                let value = value.as_str().unwrap_or_default();
+                document.put(key_path.at("options").named(key), value, place);
+            }
+            let own = format!("{}-{name}", container.workload.service_name());
+            let name = rendered.and_then(|volume| volume["name"].as_str());
+            return Some(("name", name.map_or(own, str::to_owned)));
+        }
+        if let Some((claim, _)) = volume.literal_at("persistentVolumeClaim.claimName") {
+            let Some(object) =
+                self.objects.find("PersistentVolumeClaim", claim, container.workload.object)
+            else {
+                if let Some((_, at)) = mount.sub_path {
+                    self.notes.left_out(at, "a volume is mounted whole; remove it");
+                }
+                self.notes.to_check(&volume.place, "its claim is not here, so the host must have a volume of that name; create it there");
+                document.put(key_path.at("external"), Yaml::bare(true), place);
+                return Some(("name", claim.to_owned()));
+            };
+            object.skip_all(&["spec"]);
+            let origins = ["spec.volumeName", "spec.dataSource", "spec.dataSourceRef"];
+            if let Some(origin) = origins.iter().find_map(|keys| object.at(keys)) {
+                let message = "this claim has data, and a host's volume would start empty; copy it into a \
+                               volume of the host with the claim's name, and take the claim out of the manifests";
+                self.notes.left_out(&origin.place, message);
+            }
+            self.notes.to_check(&object.place, "it becomes a volume of the host, with no limit on its size; copy the cluster's data yourself");
+            let own = objects::annotation(object, "cutover.volume").and_then(Node::literal);
+            return Some(("name", own.unwrap_or(claim).to_owned()));
+        }
+        // With no source at all, a volume is an empty folder.
+        let is_scratch =
+            volume.get("emptyDir").inspect(|it| _ = it.get("")).is_some() || volume.count() <= 3;
+        is_scratch.then(|| {
+            self.check_whole(mount);
+            ("scratch", name.to_owned())
+        })
+    }
+
+    /// Returns a volume's files by their paths, if it is made of ConfigMaps and Secrets.
+    fn files(&self, container: &Container, volume: &Node) -> Option<Vec<(String, EnvValue)>> {
+        let projected = volume.get("projected");
+        let holders = projected.map_or(vec![volume], |it| it.items_of("sources"));
+        let sources = holders.iter().flat_map(|holder| {
+            [("configMap", "ConfigMap"), ("secret", "Secret")]
+                .into_iter()
+                .filter_map(|(key, kind)| Some((holder.get(key)?, kind)))
+        });
+        let sources: Vec<_> = sources.collect();
+        let items = sources.iter().flat_map(|(it, _)| it.items_of("items"));
+        let modes = sources
+            .iter()
+            .map(|it| it.0)
+            .chain(projected)
+            .filter_map(|it| it.literal_at("defaultMode"));
+        for (_, place) in
+            modes.chain(items.filter_map(|it| it.literal_at("mode"))).filter(|it| is_private(it.0))
+        {
+            self.notes.left_out(place, "every user of the container may read such a file; remove it, if the app allows that");
+        }
+        let files = sources.iter().flat_map(|(source, kind)| {
+            let items = source.items_of("items");
+            let items: Vec<_> =
+                items.iter().map(|it| ["key", "path"].map(|key| it.str_at(key))).collect();
+            let keys: Vec<_> = items.iter().map(|[key, _]| *key).collect();
+            let values =
+                self.values(container, kind, source, Some(&keys[..]).filter(|it| !it.is_empty()));
+            let named = items.iter().filter_map(|[key, path]| {
+                Some((path.to_string(), values.iter().find(|it| it.0 == *key)?.1.clone()))
+            });
+            if items.is_empty() { values.clone() } else { named.collect() }
+        });
+        (projected.is_some() || !sources.is_empty()).then(|| files.collect())
+    }
+
+    /// Returns the files' names if they became `env.secret_files`.
+    fn mount_files(
+        &self,
+        mount: &Mount,
+        files: Vec<(String, EnvValue)>,
+        env: &Env,
+        document: &mut Document,
+    ) -> Vec<String> {
+        let Mount { container, place, target, key_path, .. } = mount;
+        let has_variable = |(name, found): &(String, EnvValue)| {
+            let path = env.0.get(&format!("{name}_FILE")).map(|it| &it.0);
+            !matches!(found, EnvValue::Plain(_))
+                && matches!(path, Some(EnvValue::Plain(it)) if *it == format!("{target}/{name}"))
+        };
+        let mut put = |key_path: KeyPath, name: &str, found: &EnvValue| {
+            let label = name.rsplit('/').next().unwrap_or(name);
+            document.put(key_path, found.yaml(label, str::to_owned), place);
+        };
+        let is_secrets_folder =
+            container.is_own && *target == ReplicaSpec::SECRETS_FOLDER && mount.sub_path.is_none();
+        if is_secrets_folder && !files.is_empty() && files.iter().all(has_variable) {
+            for (name, found) in &files {
+                put(container.key_path.at("env.secret_files").named(name), name, found);
+            }
+            return files.into_iter().map(|(name, _)| name).collect();
+        }
+        let folder = mount.sub_path.map(|(it, _)| format!("{it}/")).unwrap_or_default();
+        let below: Vec<_> =
+            files.iter().filter_map(|(name, it)| Some((name.strip_prefix(&folder)?, it))).collect();
+        put(key_path.at("path"), "", &EnvValue::Plain(target.to_string()));
+        let single =
+            files.iter().find(|(name, _)| mount.sub_path.is_some_and(|(path, _)| path == name));
+        match (single, &below[..]) {
+            (Some((_, found)), _) => put(key_path.at("content"), target, found),
+            (None, []) => document.put(key_path.at("files"), Yaml::Map(Vec::new()), place),
+            (None, _) => below
+                .iter()
+                .for_each(|(name, found)| put(key_path.at("files").named(name), name, found)),
+        }
+        Vec::new()
+    }
+}

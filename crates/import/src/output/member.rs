@@ -1,0 +1,127 @@
+//! Collects the settings and variables of one service or accessory.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use cutover_spec::foreign::is_variable_name;
+use indexmap::IndexMap;
+
+use super::{Document, Yaml};
+use crate::input::{Origin, Place, Text, Variable};
+use crate::notes::Notes;
+use crate::secret_detection::{is_harmless, is_secret};
+
+/// Where a variable gets its value.
+#[derive(Clone, PartialEq)]
+pub(crate) enum ValueSource {
+    /// Spelt out in the member's file.
+    Plain(String),
+    /// Kept in a file that git ignores. Equal values under one `label` share that file.
+    Private { label: String, value: String },
+    /// `{env: NAME}`, `{file: PATH}` or `{command: [...]}`
+    Fetched(&'static str, Yaml),
+    /// A script for `sh`, which starts in the given folder.
+    Script(PathBuf, String),
+}
+
+impl ValueSource {
+    /// A literal value is judged by its looks. A value from outside the file counts as secret.
+    pub fn of(name: &str, text: &Text, place: &Place, notes: &Notes) -> Option<Self> {
+        if text.has(Origin::Code) {
+            notes.left_out(place, "it is computed by Ruby, which is not run");
+            return None;
+        }
+        if let Some(Variable { name, origin, .. }) = text.sole_variable()
+            && matches!(origin, Origin::Shell | Origin::Unset)
+        {
+            if *origin == Origin::Unset {
+                notes.to_check(place, format!("${name} is not set now; each deploy needs it"));
+            }
+            return Some(Self::Fetched("env", name.as_str().into()));
+        }
+        for unset in text.variables().iter().filter(|it| it.origin == Origin::Unset) {
+            notes.to_check(place, format!("${} is not set, and was read as empty", unset.name));
+        }
+        let value = text.value();
+        let is_plain = text.variables().iter().all(|it| is_harmless(&it.name, &it.value));
+        Some(if is_plain && !is_secret(name, &value) {
+            Self::Plain(value)
+        } else {
+            let label = text.sole_variable().map_or(name, |it| &it.name).to_owned();
+            Self::Private { label, value }
+        })
+    }
+
+    /// For what is declared a secret, whatever it looks like.
+    pub fn into_secret(self, label: &str) -> Self {
+        match self {
+            Self::Plain(value) => Self::Private { label: label.to_owned(), value },
+            source => source,
+        }
+    }
+}
+
+pub(crate) struct Member {
+    /// What the group calls it, and its file's name.
+    pub name: String,
+    pub is_accessory: bool,
+    pub place: Place,
+    pub needs: Vec<String>,
+    pub document: Document,
+    pub variables: IndexMap<String, (ValueSource, Place)>,
+    /// Secrets under other keys than `env`: those keys, the secret's name, and its source.
+    pub secrets: Vec<(&'static str, String, ValueSource, Place)>,
+    /// What an env file of its own is to hold.
+    pub env_file: BTreeMap<String, String>,
+    /// The paths that its Dockerfile declares with `VOLUME`.
+    pub image_volumes: Vec<String>,
+}
+
+impl Member {
+    pub fn new(name: &str, service: &str, is_accessory: bool, place: &Place) -> Self {
+        let mut document = Document::default();
+        document.set("version", Yaml::bare(2), place);
+        if is_accessory {
+            document.set("kind", "accessory", place);
+        }
+        document.set("service", service, place);
+        Self {
+            name: name.to_owned(),
+            is_accessory,
+            place: place.clone(),
+            needs: Vec::new(),
+            document,
+            variables: IndexMap::new(),
+            secrets: Vec::new(),
+            env_file: BTreeMap::new(),
+            image_volumes: Vec::new(),
+        }
+    }
+
+    pub fn set_variable(&mut self, name: &str, source: ValueSource, place: &Place, notes: &Notes) {
+        if is_variable_name(name) {
+            self.variables.insert(name.to_owned(), (source, place.clone()));
+        } else {
+            notes.left_out(place, "a variable's name may have only letters, digits and `_`");
+        }
+    }
+
+    pub fn set_text(&mut self, name: &str, text: &Text, place: &Place, notes: &Notes) {
+        if let Some(source) = ValueSource::of(name, text, place, notes) {
+            self.set_variable(name, source, place, notes);
+        }
+    }
+
+    /// An argument stays in the image's history, so it has no private form.
+    pub fn set_build_argument(&mut self, name: &str, text: &Text, place: &Place, notes: &Notes) {
+        let value = text.value();
+        let is_plain = |it: &Variable| is_harmless(&it.name, &it.value) && !it.value.is_empty();
+        if text.variables().iter().all(|it| is_plain(it)) && !is_secret(name, &value) {
+            self.document.set_in("build.args", name, value, place);
+        } else {
+            let message =
+                "its value is unknown or may be secret; add it to `build.args` or `build.secrets`";
+            notes.left_out(place, message);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Generates cutover's files, validates them and writes them.
+
+mod check;
+mod command;
+mod document;
+mod files;
+mod layout;
+mod member;
+mod names;
+mod paths;
+mod project;
+
+pub(crate) use command::{Command, split_command};
+pub(crate) use document::{Document, KeyPath, Yaml};
+pub use files::{Files, Written};
+pub(crate) use layout::Layout;
+pub(crate) use member::{Member, ValueSource};
+pub(crate) use names::{to_name, volume_name};
+pub(crate) use paths::{folder_name, relative};
+pub(crate) use project::{BareNames, Project};

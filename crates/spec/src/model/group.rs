@@ -1,0 +1,84 @@
+//! Describes a group: services that are installed together.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Engine, Group, Host, RuntimeKind, Service, ServiceName, ShortName, Ssh};
+
+/// The most members that one group may have.
+pub const MAX_MEMBERS: usize = 100;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct GroupFile {
+    pub name: Group,
+    /// The absolute path of the file's folder.
+    pub folder: PathBuf,
+    /// In install order: each after those that it needs, and otherwise as listed.
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    /// What the group file calls it, which need not be its `service`.
+    pub name: ShortName,
+    /// The members that it needs directly, by their `name`.
+    pub needs: Vec<ShortName>,
+    pub service: Service,
+}
+
+/// A container member of a group, as far as the other members need to know it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GroupMember {
+    pub name: ServiceName,
+    pub is_accessory: bool,
+    pub hosts: Vec<Host>,
+    pub ssh: Ssh,
+    pub engine: Option<Engine>,
+    /// Whether its internal name can lead to it from another host.
+    pub is_reachable: bool,
+    /// The TCP ports that an accessory's file names.
+    pub ports: BTreeSet<u16>,
+}
+
+impl GroupMember {
+    fn of(service: &Service) -> Option<Self> {
+        let Service { name, hosts, ssh, engine, template, .. } = service;
+        (template.runtime == RuntimeKind::Docker).then(|| Self {
+            name: name.clone(),
+            is_accessory: service.is_accessory(),
+            hosts: hosts.clone(),
+            ssh: ssh.clone(),
+            engine: *engine,
+            // An accessory on several hosts has separate data on each, so no copy can stand for it.
+            is_reachable: template.proxy.is_some() || (service.is_accessory() && hosts.len() == 1),
+            ports: service.known_ports(),
+        })
+    }
+
+    /// Returns all container members if some host lacks a member that could be called from there.
+    /// Otherwise no request has to cross hosts, and the list is empty.
+    pub(crate) fn across_hosts<'a>(members: impl Iterator<Item = &'a Service>) -> Vec<Self> {
+        let members: Vec<_> = members.collect();
+        if members.iter().any(|it| it.peering.is_wanted == Some(false)) {
+            return Vec::new();
+        }
+        let all: Vec<_> = members.into_iter().filter_map(Self::of).collect();
+        let machines = |it: &Self| -> BTreeSet<_> {
+            it.hosts.iter().map(|host| it.ssh.machine(host)).collect()
+        };
+        let everywhere: BTreeSet<_> = all.iter().flat_map(machines).collect();
+        let spans = all.iter().any(|it| it.is_reachable && machines(it).len() < everywhere.len());
+        if spans { all } else { Vec::new() }
+    }
+}
+
+/// What a group file says of a member. It is empty outside a group. Hosts store it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// The `service` of every member, this one included.
+    pub declared: BTreeSet<ShortName>,
+    /// The members that it needs, directly or through others.
+    pub needs: BTreeSet<ServiceName>,
+}

@@ -1,0 +1,96 @@
+//! Describes the volumes and host paths that a container mounts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Group;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: MountSource,
+    /// An absolute path in the container.
+    pub target: String,
+    pub read_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Driver>,
+}
+
+impl Mount {
+    /// Whether it is a path of the host that does not outlast a reboot, and so holds no data to protect.
+    pub fn is_temporary(&self) -> bool {
+        const FOLDERS: [&str; 7] =
+            ["/dev", "/proc", "/run", "/sys", "/tmp", "/var/lock", "/var/run"];
+        let MountSource::Path(path) = &self.source else { return false };
+        FOLDERS.iter().any(|folder| Path::new(path).starts_with(folder))
+    }
+
+    /// Whether it is a lasting path of the host that the replica writes to.
+    pub fn is_host_data(&self) -> bool {
+        matches!(self.source, MountSource::Path(_)) && !self.read_only && !self.is_temporary()
+    }
+
+    /// Whether a replica could use it on any host. A read-only host path counts, as for
+    /// certificates or the time zone.
+    pub fn is_portable(&self) -> bool {
+        (matches!(self.source, MountSource::Path(_)) && self.read_only)
+            || self.driver.as_ref().is_some_and(Driver::is_shared)
+    }
+}
+
+/// How the engine creates a volume.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Driver {
+    pub name: String,
+    pub options: BTreeMap<String, String>,
+}
+
+impl Driver {
+    /// The engine's own, which passes its options to `mount`.
+    pub const LOCAL: &str = "local";
+
+    /// The server and the path of an NFS export.
+    pub fn nfs(&self) -> Option<(&str, &str)> {
+        let option = |key| self.options.get(key).map(String::as_str);
+        option("type").filter(|kind| self.name == Self::LOCAL && ["nfs", "nfs4"].contains(kind))?;
+        let (server, path) = option("device")?.rsplit_once(':')?;
+        let named =
+            option("o").and_then(|it| it.split(',').find_map(|it| it.strip_prefix("addr=")));
+        Some((named.or(Some(server).filter(|it| !it.is_empty()))?, path))
+    }
+
+    /// Whether every host finds the same data in it. A plug-in is taken to provide that.
+    fn is_shared(&self) -> bool {
+        let on_network = ["nfs", "nfs4", "cifs", "smb3", "ceph"];
+        self.name != Self::LOCAL
+            || self.options.get("type").is_some_and(|kind| on_network.contains(&kind.as_str()))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MountSource {
+    /// A volume of the group, by its bare name.
+    Volume(String),
+    /// A volume that exists already, by its whole name.
+    External(String),
+    /// An absolute path on the host.
+    Path(String),
+}
+
+impl MountSource {
+    /// The name or path as the file has it.
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Volume(name) | Self::External(name) | Self::Path(name)) = self;
+        name
+    }
+
+    /// The name or path that the engine knows it by.
+    pub fn on_host(&self, group: &Group) -> String {
+        match self {
+            Self::Volume(name) => format!("{group}.{name}"),
+            Self::External(name) | Self::Path(name) => name.clone(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Describes the readiness, liveness and startup probes of a container.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::is_default::is_default;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HealthSpec {
+    /// The readiness probe. Without one, a replica is ready while it runs.
+    pub check: Option<Check>,
+    /// How long a new replica has to pass its check.
+    pub timeout: Duration,
+    pub probe_timeout: Duration,
+    /// The time between probes once a replica has passed.
+    pub interval: Duration,
+    /// After this many failures in a row a replica leaves the route.
+    pub unready_after: u32,
+    /// After failing for this long a replica is replaced.
+    pub restart_after: Duration,
+    #[serde(default, rename = "refinements", skip_serializing_if = "is_default")]
+    pub probes: Probes,
+}
+
+impl HealthSpec {
+    /// The `restart_after` of a replica that its check never replaces.
+    pub const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
+
+    pub fn replaces_after(&self) -> Option<Duration> {
+        Some(self.restart_after).filter(|it| *it != Self::NEVER)
+    }
+
+    /// The readiness check, and the others.
+    pub fn checks(&self) -> impl Iterator<Item = &Check> {
+        let Probes { liveness, startup, .. } = &self.probes;
+        self.check.iter().chain(liveness.iter().chain(startup).map(|watch| &watch.check))
+    }
+}
+
+impl Default for HealthSpec {
+    fn default() -> Self {
+        Self {
+            check: None,
+            timeout: Duration::from_secs(30),
+            probe_timeout: Duration::from_secs(2),
+            interval: Duration::from_secs(1),
+            unready_after: 3,
+            restart_after: Duration::from_secs(60),
+            probes: Probes::default(),
+        }
+    }
+}
+
+/// The liveness and startup probes, and the rarely used settings of the readiness probe.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Probes {
+    /// From the start until the first probe.
+    pub delay: Duration,
+    /// So many passes in a row make it ready.
+    pub ready_after: u32,
+    /// A 3xx answer passes too.
+    pub allows_redirect: bool,
+    /// If it fails, the container is stopped, as if it had crashed.
+    pub liveness: Option<ProbeSpec>,
+    /// Like `liveness`, but it only has to pass once, and no other probe runs until then.
+    pub startup: Option<ProbeSpec>,
+}
+
+impl Default for Probes {
+    fn default() -> Self {
+        let (delay, liveness, startup) = Default::default();
+        Self { delay, ready_after: 1, allows_redirect: false, liveness, startup }
+    }
+}
+
+/// A liveness or startup probe. A 3xx answer passes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProbeSpec {
+    pub check: Check,
+    pub delay: Duration,
+    pub interval: Duration,
+    pub probe_timeout: Duration,
+    /// This many failures in a row stop the container.
+    pub failures: u32,
+}
+
+/// A process has the one port that it is told in `$PORT`, and every check goes there.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// Passes on a 2xx answer to a GET.
+    Http {
+        path: String,
+        port: u16,
+        headers: BTreeMap<String, String>,
+    },
+    Tcp {
+        port: u16,
+    },
+    /// Runs inside the replica, and passes on exit code 0.
+    Command(Vec<String>),
+}
+
+impl Check {
+    pub fn port(&self) -> Option<u16> {
+        match self {
+            Self::Http { port, .. } | Self::Tcp { port } => Some(*port),
+            Self::Command(_) => None,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Describes one service or accessory, as its file declares it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ArtifactSource, CertificateSource, Check, Engine, Etcd, GroupMember, Host, Kubernetes,
+    Membership, Notify, Peering, Protocol, Pull, Registry, ReplicaSpec, Revision, RolloutPolicy,
+    RolloutStrategy, SecretPaths, SecretSource, ServiceName, Ssh,
+};
+
+/// The most hosts that one file may list.
+pub const MAX_HOSTS: usize = 1000;
+/// The most replicas of one service on one host. Twice as many, in a rollout, fit on one bridge.
+pub const MAX_REPLICAS: u32 = 500;
+/// The most ports that one service may publish.
+pub const MAX_PORTS: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Service {
+    pub name: ServiceName,
+    /// The file, as the user would write it from the working directory.
+    pub path: PathBuf,
+    /// The absolute path of the file's folder.
+    pub folder: PathBuf,
+    /// On Kubernetes, only the placeholder [`Kubernetes::host`].
+    pub hosts: Vec<Host>,
+    pub kubernetes: Option<Kubernetes>,
+    pub ssh: Ssh,
+    /// `None` means whichever the host has, Docker first.
+    pub engine: Option<Engine>,
+    /// On each host; with [`Placement::Spread`], in all.
+    pub replicas: u32,
+    pub placement: Placement,
+    pub peering: Peering,
+    pub etcd: Option<Etcd>,
+    /// An accessory's `expose`.
+    pub exposed: BTreeSet<u16>,
+    /// The members of its group, itself included, where they must reach each other across hosts.
+    pub group_members: Vec<GroupMember>,
+    pub pull: Pull,
+    pub origin: ArtifactSource,
+    pub registry: Option<Registry>,
+    pub revision: RevisionSource,
+    /// A hash of the file as written, with its bases and overlays.
+    pub content_revision: Revision,
+    /// How many earlier revisions stay on a host for rollback.
+    pub keep: u32,
+    pub policy: RolloutPolicy,
+    pub strategy: RolloutStrategy,
+    /// Its `secrets` hold the values of `env.file`; those of `secret_sources` are still to be fetched.
+    pub template: ReplicaSpec,
+    pub secret_sources: BTreeMap<String, SecretSource>,
+    /// Those of `proxy.basic_auth`, by user.
+    pub password_sources: BTreeMap<String, SecretSource>,
+    /// The files that its build or its `files` must leave out.
+    pub secret_paths: SecretPaths,
+    pub membership: Membership,
+    /// Only an accessory has one.
+    pub backup: Option<Backup>,
+    pub notify: Vec<Notify>,
+}
+
+impl Service {
+    pub fn is_accessory(&self) -> bool {
+        self.template.kind.is_accessory()
+    }
+
+    /// The TCP ports that an accessory's file names.
+    pub fn known_ports(&self) -> BTreeSet<u16> {
+        if !self.is_accessory() {
+            return BTreeSet::new();
+        }
+        let checked = self.template.app.health.checks().filter_map(Check::port);
+        let published = self.template.ports.iter().filter(|it| it.protocol == Protocol::Tcp);
+        let ports = published.map(|it| it.container).chain(checked);
+        ports.chain(self.exposed.iter().copied()).collect()
+    }
+
+    /// The feature for which its own hosts must reach each other, if there is one.
+    pub fn reason_for_peers(&self) -> Option<&'static str> {
+        let proxy = self.template.proxy.as_ref();
+        let source = proxy.and_then(|it| it.tls.as_ref()).map(|tls| &tls.source);
+        match self.placement {
+            _ if self.hosts.len() < 2 => None,
+            Placement::Spread if proxy.is_some() => Some("`placement: spread`"),
+            Placement::Spread | Placement::Daemon if self.etcd.is_some() => Some("`etcd`"),
+            _ if matches!(source, Some(CertificateSource::Acme(_))) => {
+                Some("ordering certificates for several hosts")
+            }
+            _ => (self.peering.is_wanted == Some(true) && proxy.is_some()).then_some("`peers`"),
+        }
+    }
+
+    /// Whether its hosts get a port for each other, or for those of its group.
+    pub fn has_peers(&self) -> bool {
+        self.reason_for_peers().is_some() || !self.group_members.is_empty()
+    }
+
+    /// Adds what its group says. `group_members` are kept only if this service is one of them.
+    pub(crate) fn in_group(self, membership: Membership, group_members: &[GroupMember]) -> Self {
+        let is_listed = group_members.iter().any(|member| member.name == self.name);
+        let group_members = if is_listed { group_members.to_vec() } else { Vec::new() };
+        Self { membership, group_members, ..self }
+    }
+
+    /// Whether two entries of `hosts` mean one machine, whoever logs in there.
+    pub fn is_same_host(&self, one: &Host, other: &Host) -> bool {
+        self.ssh.machine(one) == self.ssh.machine(other)
+    }
+}
+
+/// Commands that run in the accessory's container.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Backup {
+    /// Writes the backup to its standard output.
+    pub dump: Vec<String>,
+    /// Reads it from its standard input.
+    pub restore: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RevisionSource {
+    /// Git's HEAD, or the content where there is no git.
+    Git,
+    Content,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    /// Every host runs `replicas`.
+    #[default]
+    Each,
+    /// `replicas` is the total.
+    Spread,
+    /// Every host runs one.
+    Daemon,
+}

@@ -1,0 +1,138 @@
+//! Refuses members of a group whose names, volumes, hosts, engines or routes conflict.
+
+use std::collections::{HashMap, HashSet};
+
+use super::listing::{Listing, MemberFile};
+use crate::problem::Report;
+use crate::{Group, Listen, MountSource, Proxy, Service, ServiceName};
+
+type Members<'a> = [(&'a MemberFile, &'a Service)];
+
+/// `services` has one item for each entry of `listing`, which is `None` if it could not be read.
+pub(super) fn check(listing: &Listing, services: &[Option<Service>], report: &Report) {
+    let members = &with_files(listing, services);
+    check_volumes(&listing.group, members, report);
+    check_hosts(members, report);
+    check_clusters(members, report);
+    check_engines(members, report);
+    check_routes(members, report);
+}
+
+pub(super) fn check_names(listing: &Listing, names: &[Option<ServiceName>], report: &Report) {
+    let members = with_files(listing, names);
+    for (index, (file, name)) in members.iter().enumerate() {
+        let found =
+            members[..index].iter().find_map(|(it, other)| Some((it, conflict(name, other)?)));
+        if let Some((other, (what, hint))) = found {
+            report_pair(other, file, &what, hint, report);
+        }
+    }
+}
+
+/// DNS ignores case, so these names do too.
+fn conflict(a: &ServiceName, b: &ServiceName) -> Option<(String, &'static str)> {
+    let rename = "change `service` in one of the two";
+    if a == b {
+        Some((format!("are both `{a}`"), "change `service` or `role` in one of the two"))
+    } else if !a.internal().eq_ignore_ascii_case(&b.internal()) {
+        None
+    } else if a.service != b.service || a.to_string().eq_ignore_ascii_case(&b.to_string()) {
+        Some((format!("have names that differ only in case, `{b}` and `{a}`"), rename))
+    } else if a.role.is_none() || b.role.is_none() {
+        Some((format!("would share the DNS name `{}`", a.internal()), rename))
+    } else {
+        None
+    }
+}
+
+fn check_volumes(group: &Group, members: &Members, report: &Report) {
+    let mut owners = HashMap::new();
+    for (file, accessory) in members.iter().copied().filter(|(_, member)| member.is_accessory()) {
+        let sources = accessory.template.app.mounts.iter().map(|mount| &mount.source);
+        for source in sources.filter(|source| !matches!(source, MountSource::Path(_))) {
+            let volume = source.on_host(group);
+            let owner = *owners.entry(volume.clone()).or_insert(file);
+            if owner.path != file.path {
+                let what = format!("both mount the volume `{volume}`");
+                report_pair(owner, file, &what, "give each accessory a volume of its own", report);
+            }
+        }
+    }
+}
+
+/// Members share one connection to a host, so its name must lead each to the same machine.
+fn check_hosts(members: &Members, report: &Report) {
+    let mut first_users = HashMap::new();
+    for (file, Service { hosts, ssh, .. }) in members.iter().copied() {
+        for host in hosts {
+            let (first_file, first) = *first_users.entry(host).or_insert((file, ssh));
+            let is_listed = first.listed(host).or(ssh.listed(host)).is_some();
+            if is_listed && first.machine(host) != ssh.machine(host) {
+                let what = format!("mean different machines by `{host}`");
+                report_pair(first_file, file, &what, "give both the same `inventory`", report);
+                break;
+            }
+        }
+    }
+}
+
+/// One command reaches all members, and their names are those of one namespace.
+fn check_clusters(members: &Members, report: &Report) {
+    let place = |it: &Service| it.kubernetes.clone().map(|it| (it.context, it.namespace));
+    let Some(((first_file, first), rest)) = members.split_first() else { return };
+    for (file, _) in rest.iter().filter(|(_, it)| place(it) != place(first)) {
+        let hint = "give all members the same `kubernetes`, or all `hosts`";
+        report_pair(first_file, file, "are not in one namespace of one cluster", hint, report);
+    }
+}
+
+/// Members share a network on a host, and a network is one engine's.
+fn check_engines(members: &Members, report: &Report) {
+    let mut first_choices = HashMap::new();
+    for (file, Service { hosts, engine, .. }) in members.iter().copied() {
+        let Some(engine) = engine else { continue };
+        for host in hosts {
+            let (first_file, first) = *first_choices.entry(host).or_insert((file, engine));
+            if first != engine {
+                let what = format!("ask for {first} and {engine} on `{host}`");
+                report_pair(first_file, file, &what, "give both the same `runtime`", report);
+                break;
+            }
+        }
+    }
+}
+
+fn check_routes(members: &Members, report: &Report) {
+    for (index, (file, service)) in members.iter().enumerate() {
+        let mut earlier = members[..index].iter().filter(|(_, other)| other.name != service.name);
+        let found = earlier.find_map(|(it, other)| Some((it, shared_route(service, other)?)));
+        if let Some((other, route)) = found {
+            let hint = "change `proxy.host` or `proxy.path` in one of the two";
+            report_pair(other, file, &format!("both claim {route}"), hint, report);
+        }
+    }
+}
+
+/// A name and path that both want on one listener of one host.
+fn shared_route(a: &Service, b: &Service) -> Option<String> {
+    let (one, other) = (a.template.proxy.as_ref()?, b.template.proxy.as_ref()?);
+    let path = Some(&one.rules.path).filter(|path| **path == other.rules.path)?;
+    let names: HashSet<_> = other.hosts.iter().collect();
+    let name = one.hosts.iter().find(|name| names.contains(name))?;
+    let host = a.hosts.iter().find(|host| {
+        let listen = |proxy: &Proxy| proxy.listen.unwrap_or(Listen::default_on(host));
+        listen(one) == listen(other)
+            && b.hosts.iter().any(|it| a.ssh.machine(host) == b.ssh.machine(it))
+    })?;
+    Some(format!("`{name}{path}` on {host}"))
+}
+
+fn with_files<'a, T>(listing: &'a Listing, items: &'a [Option<T>]) -> Vec<(&'a MemberFile, &'a T)> {
+    let pairs = listing.entries.iter().zip(items);
+    pairs.filter_map(|(entry, item)| entry.file.as_ref().zip(item.as_ref())).collect()
+}
+
+fn report_pair(first: &MemberFile, second: &MemberFile, what: &str, hint: &str, report: &Report) {
+    let message = format!("{} and {} {what}", first.path.display(), second.path.display());
+    report.error(|| second.place.problem(&message, hint));
+}

@@ -1,0 +1,135 @@
+//! Finds the group of a member whose own file was given to a command.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::conflicts;
+use super::file_kind::is_service_file;
+use super::listing::{Entry, Listing};
+use crate::parse::service;
+use crate::problem::Report;
+use crate::source::normalize;
+use crate::{Group, GroupMember, Membership, Options, Problem, Purpose, yaml};
+
+const FILE_NAMES: [&str; 2] = ["group.yml", "group.yaml"];
+
+/// Reports an error if the group is uncertain: in the wrong group, a database starts with no data.
+pub(crate) fn find(
+    member: &Path,
+    options: &Options,
+    report: &Report,
+) -> (Group, Membership, Vec<GroupMember>) {
+    let environment = options.environment.as_ref();
+    let outside = || {
+        let group = Group::default().in_environment(environment);
+        (group.unwrap_or_else(|_| Group::unknown()), Membership::default(), Vec::new())
+    };
+    // A pipe is in no folder.
+    let Ok(canonical) = member.canonicalize() else { return outside() };
+    let error = |message: String, hint| report.error(|| Problem::new(member, message, hint));
+    let (mut found, mut in_doubt, mut others) = (Vec::new(), false, Vec::new());
+    for path in candidates(member) {
+        let own = Report::default();
+        let root = yaml::read(&path, &own).filter(|root| !is_service_file(root));
+        let listing = root.as_ref().and_then(|root| Listing::read(root, environment, &own));
+        if own.has_errors() {
+            let message = format!("its group is not known while {} has errors", path.display());
+            error(message, "fix that file, or rename it if it is not one of cutover's");
+            report.adopt_errors(own);
+            in_doubt = true;
+        } else if let Some(listing) = listing {
+            let as_declared = || Listing::read(root.as_ref()?, None, &own)?.index_of(&canonical);
+            match listing.index_of(&canonical) {
+                Some(index) => found.push((path, listing, index)),
+                None if environment.is_some() && as_declared().is_some() => {
+                    let message = format!("the overlay of {} leaves it out", path.display());
+                    error(message, "list it there too, if this environment is to have it");
+                }
+                None => others.push(listing),
+            }
+        }
+    }
+    match &found[..] {
+        [] if in_doubt => (Group::unknown(), Membership::default(), Vec::new()),
+        [] => {
+            others.iter().for_each(|listing| warn_of_absent_files(listing, member, report));
+            outside()
+        }
+        [(path, listing, index), rest @ ..] => {
+            for (other, ..) in rest {
+                let message = format!("both {} and {} list it", path.display(), other.display());
+                error(message, "remove it from one of the two");
+            }
+            let membership = membership(listing, *index, report).unwrap_or_default();
+            (listing.group.clone(), membership, group_members(listing, options))
+        }
+    }
+}
+
+/// The group files that may list `member`. A link has two folders: its own and its target's.
+pub(crate) fn candidates(member: &Path) -> Vec<PathBuf> {
+    let target = member.canonicalize().ok();
+    let folders = [Some(member), target.as_deref()].into_iter().flatten().filter_map(Path::parent);
+    let mut seen = HashSet::new();
+    folders
+        .flat_map(|folder| [folder.to_owned(), folder.join("..")])
+        .flat_map(|folder| FILE_NAMES.map(|name| normalize(&folder.join(name))))
+        .filter(|path| !path.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound))
+        .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())))
+        .collect()
+}
+
+fn membership(listing: &Listing, own: usize, report: &Report) -> Option<Membership> {
+    let identify = |(index, entry): (usize, &Entry)| {
+        let file = entry.file.as_ref()?;
+        let name = service::identify(file.open(report)?, &listing.group);
+        if name.is_none() && index != own {
+            let message = format!("the name of the member {} cannot be read", file.path.display());
+            report.error(|| file.place.problem(&message, "fix its `service`, `role` and `kind`"));
+        }
+        name
+    };
+    let names: Vec<_> = listing.entries.iter().enumerate().map(identify).collect();
+    conflicts::check_names(listing, &names, report);
+    Some(listing.membership(own, &names.into_iter().collect::<Option<Vec<_>>>()?))
+}
+
+/// Ignores errors in other members' files, which their own commands report.
+fn group_members(listing: &Listing, options: &Options) -> Vec<GroupMember> {
+    let options = Options { image: None, purpose: Purpose::Address, ..options.clone() };
+    let read = |entry: &Entry| {
+        let report = Report::default();
+        service::read(&entry.read_file(&options, &report)?, &listing.group, &options, &report)
+    };
+    GroupMember::across_hosts(listing.entries.iter().filter_map(read).collect::<Vec<_>>().iter())
+}
+
+/// A listed file that does not exist may be a typo for `member`.
+fn warn_of_absent_files(listing: &Listing, member: &Path, report: &Report) {
+    let files = listing.entries.iter().filter_map(|entry| entry.file.as_ref());
+    for file in files.filter(|file| file.canonical.is_none()) {
+        let (absent, member) = (file.path.display(), member.display());
+        let message = format!("{absent} does not exist, and {member} is in the default group");
+        report.warn(file.place.problem(&message, "correct this path if it is meant for that file"));
+    }
+}
+
+/// Warns of members for which [`find`] would not come to the group file at `path`.
+pub(super) fn warn_if_hidden(path: &Path, listing: &Listing, report: &Report) {
+    let (group, canonical) = (&listing.group, path.canonicalize().ok());
+    let finds = |member| candidates(member).iter().any(|it| it.canonicalize().ok() == canonical);
+    let files = listing.entries.iter().filter_map(|entry| entry.file.as_ref());
+    let mut hidden = files.filter(|file| !finds(&file.path));
+    if FILE_NAMES.iter().any(|name| path.ends_with(name)) {
+        for file in hidden {
+            let message =
+                format!("addressed directly, {} will not be in `{group}`", file.path.display());
+            let hint = "move it beside the group file, or one folder below";
+            report.warn(file.place.problem(&message, hint));
+        }
+    } else if hidden.next().is_some() {
+        let message = format!("addressed directly, the members' files will not be in `{group}`");
+        report.warn(Problem::new(path, message, "name this file group.yml"));
+    }
+}

@@ -1,0 +1,162 @@
+//! Merges a file with the files that it `extends`, and with their environment overlays.
+//!
+//! From the bottom: the last base, its overlay, the file that extends it, that one's overlay, and so
+//! on up to the addressed file and its overlay.
+
+mod lint;
+mod merge;
+mod overlay;
+
+use std::rc::Rc;
+
+pub(crate) use overlay::{overlays, refuse_if_addressed};
+
+use crate::problem::Report;
+use crate::source::Source;
+use crate::yaml::{self, Entry, Node, Reader, Value};
+use crate::{Environment, Revision};
+
+/// The most files that one file may extend, directly or through others.
+const MAX_BASES: usize = 10;
+const EXTENDS: &str = "extends";
+
+pub(crate) struct Layered {
+    /// Its own place is that of the addressed file.
+    pub root: Node,
+    /// The files that were merged, from the lowest layer up.
+    pub sources: Vec<Rc<Source>>,
+}
+
+impl Layered {
+    pub fn content_revision(&self) -> Revision {
+        let texts: Vec<_> = self.sources.iter().map(|source| source.text.as_str()).collect();
+        Revision::of_content(texts.join("\0").as_bytes())
+    }
+}
+
+/// How the text of a base becomes a tree.
+pub(crate) type Parse = fn(Source, &Report) -> Option<Node>;
+
+/// The addressed file must have an overlay: that is what tells an environment from a typing error.
+pub(crate) fn of_service(
+    root: &Node,
+    environment: Option<&Environment>,
+    reader: Reader,
+    parse: Parse,
+) -> Option<Layered> {
+    let files = with_bases(root, reader, parse)?;
+    let mut layers = Vec::new();
+    for (index, file) in files.iter().enumerate() {
+        layers.push(file.clone());
+        let Some(environment) = environment else { continue };
+        let path = &file.place.source.path;
+        match overlay::read(path, environment, reader.report)? {
+            Some(overlay) => layers.extend(overlay_with_bases(&overlay, &files, reader)?),
+            None if index + 1 < files.len() => {}
+            None => {
+                reader.report.error(|| overlay::missing(path, environment));
+                return None;
+            }
+        }
+    }
+    lint::check(&layers, reader.report);
+    Some(stack(root, &layers, &["service", "role", "kind"], reader))
+}
+
+pub(crate) fn of_group(
+    root: &Node,
+    environment: Option<&Environment>,
+    reader: Reader,
+) -> Option<Layered> {
+    let mut layers = vec![root.clone()];
+    if let Some(environment) = environment {
+        layers.extend(overlay::read(&root.place.source.path, environment, reader.report)?);
+    }
+    Some(stack(root, &layers, &["group"], reader))
+}
+
+/// Returns the file and its bases, from the lowest up, each without its `extends`.
+fn with_bases(root: &Node, reader: Reader, parse: Parse) -> Option<Vec<Node>> {
+    let mut files = vec![root.clone()];
+    while let Some(file) = files.last().filter(|file| file.get(EXTENDS).is_some()).cloned() {
+        let entries = reader.root(&file).entries()?;
+        let (_, field) = entries.iter().find(|(key, _)| *key == EXTENDS)?;
+        let source = field.file()?;
+        if let Some(first) = files.iter().position(|it| it.place.source.is_same_file(&source)) {
+            let paths = files[first..].iter().map(|it| &it.place.source.path).chain([&source.path]);
+            let circle: Vec<_> = paths.map(|path| path.to_string_lossy()).collect();
+            let message = format!("`extends` goes in a circle: {}", circle.join(" -> "));
+            field.error(&message, "remove it from one of these files");
+            return None;
+        }
+        if files.len() > MAX_BASES {
+            let message = format!("`extends` goes more than {MAX_BASES} files deep");
+            field.error(&message, "join some of the files");
+            return None;
+        }
+        let source = if file.place.source.is_overlay { source.into_overlay() } else { source };
+        files.push(block_of_keys(parse(source, reader.report)?, reader.report)?);
+    }
+    Some(files.iter().rev().map(|file| without(file, |key| key == EXTENDS)).collect())
+}
+
+/// What an overlay extends is part of the environment too, so it cannot be one of the `common` files.
+fn overlay_with_bases(overlay: &Node, common: &[Node], reader: Reader) -> Option<Vec<Node>> {
+    let layers = with_bases(overlay, reader, yaml::parse)?;
+    let is_common =
+        |source: &&Rc<Source>| common.iter().any(|file| file.place.source.is_same_file(source));
+    let Some(source) = layers.iter().map(|it| &it.place.source).rfind(is_common) else {
+        return Some(layers);
+    };
+    let place = &overlay.get(EXTENDS).unwrap_or(overlay).place;
+    let message = format!("an overlay already lies over {}", source.path.display());
+    reader.report.error(|| place.problem(&message, "remove `extends`"));
+    None
+}
+
+fn block_of_keys(root: Node, report: &Report) -> Option<Node> {
+    if root.entries().is_none() {
+        let message = "the file is not a block of `key: value` lines";
+        report.error(|| root.place.bare_problem(message, "write it with the keys of deploy.yml"));
+        return None;
+    }
+    Some(root)
+}
+
+fn without(file: &Node, is_dropped: impl Fn(&str) -> bool) -> Node {
+    let Some(entries) = file.entries() else { return file.clone() };
+    let kept = entries.iter().filter(|entry| !is_dropped(&entry.key)).cloned();
+    Node { place: file.place.clone(), value: Value::Map(kept.collect()) }
+}
+
+/// No overlay may change the keys of `identity`: the environment is in the name already.
+fn stack(root: &Node, layers: &[Node], identity: &[&str], reader: Reader) -> Layered {
+    let lay = |lower: Node, upper: Node| {
+        // The loader says what is wrong with a file that is no block.
+        if lower.entries().is_none() {
+            return lower;
+        }
+        let renames = |Entry { key, node, .. }: &Entry| {
+            upper.place.source.is_overlay
+                && identity.contains(&&**key)
+                && lower.get(key).is_none_or(|own| own.text() != node.text())
+        };
+        let entries = upper.entries().unwrap_or_default();
+        let renaming: Vec<_> = entries.iter().filter(|entry| renames(entry)).collect();
+        for Entry { key, place, .. } in &renaming {
+            let message = format!("an overlay cannot change `{key}`");
+            let hint = "remove it: the environment's name is added to the group's";
+            reader.report.error(|| place.problem(&message, hint));
+        }
+        let upper = without(&upper, |key| renaming.iter().any(|entry| *entry.key == *key));
+        merge::files(&lower, &upper, reader)
+    };
+    let merged = layers.iter().map(|file| without(file, |key| key.starts_with("x-"))).reduce(lay);
+    Layered {
+        root: Node {
+            place: root.place.clone(),
+            value: merged.as_ref().unwrap_or(root).value.clone(),
+        },
+        sources: layers.iter().map(|file| file.place.source.clone()).collect(),
+    }
+}

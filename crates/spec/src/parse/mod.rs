@@ -1,0 +1,12 @@
+//! Reads deploy.yml and group.yml into the model, and reports every error at once.
+
+pub(crate) mod dotenv;
+mod group;
+mod layers;
+mod links;
+pub(crate) mod load;
+pub(crate) mod merged;
+pub(crate) mod options;
+pub(crate) mod schema;
+mod secret_search;
+pub(crate) mod service;

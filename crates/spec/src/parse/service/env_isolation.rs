@@ -1,0 +1,117 @@
+//! Refuses an environment that inherits another one's secrets, data or load balancer.
+
+use super::volumes;
+use crate::yaml::{Block, Field};
+use crate::{ArtifactSource, Mount, MountSource, Purpose};
+
+pub(super) fn check(file: &Block, purpose: Purpose, origin: &ArtifactSource) {
+    // A command that only looks or removes reads no secret, and pushes nothing.
+    if purpose == Purpose::Release {
+        check_secrets(&file.field);
+        if matches!(origin, ArtifactSource::Build { is_pushed: true, .. }) {
+            check_pushed_image(file);
+        }
+    }
+    if let Some(field) = file.get("volumes").filter(|field| !field.is_in_overlay()) {
+        field.items().iter().for_each(check_volume);
+    }
+    let haproxy = file.filled("load_balancer").and_then(|it| it.child("haproxy"));
+    let is_own = |haproxy: &Field| {
+        let mut keys = ["backend", "delegate_to"].into_iter().filter_map(|key| haproxy.child(key));
+        keys.any(|field| field.is_in_overlay())
+    };
+    if let Some(field) = haproxy.filter(|field| !is_own(field)) {
+        field.refuse(
+            "an environment cannot inherit `load_balancer.haproxy`: its deploys would take \
+             another's servers out",
+            "write its own `backend` or `delegate_to` in the overlay, or `load_balancer: null`",
+        );
+    }
+}
+
+/// Refuses the inherited secrets that the environment's app or hosts would be given.
+fn check_secrets(file: &Field) {
+    let own_or_null =
+        "write the environment's own in the overlay, or the same to share it, or `null`";
+    let proxy = file.child("proxy");
+    let passwords = proxy.iter().flat_map(|proxy| children(proxy, "basic_auth"));
+    let key = proxy.as_ref().and_then(|proxy| proxy.child("tls")?.child("key"));
+    for secret in env_secrets(file).into_iter().chain(passwords).chain(key) {
+        refuse_inherited(&secret, own_or_null);
+    }
+    // An overlay replaces a list whole.
+    let whole_list = |key| {
+        format!("list `{key}` in the overlay, with the environment's own secrets or the same ones")
+    };
+    for secret in mounted_secrets(file) {
+        refuse_inherited(&secret, &whole_list("volumes"));
+    }
+    for kind in ["sidecars", "init"] {
+        for container in file.child(kind).iter().flat_map(Field::items) {
+            for secret in env_secrets(&container).into_iter().chain(mounted_secrets(&container)) {
+                refuse_inherited(&secret, &whole_list(kind));
+            }
+        }
+    }
+}
+
+fn env_secrets<'a>(container: &Field<'a>) -> Vec<Field<'a>> {
+    let Some(env) = container.child("env") else { return Vec::new() };
+    let mut secrets = Vec::from_iter(env.child("file"));
+    secrets.extend(children(&env, "secrets"));
+    secrets.extend(children(&env, "secret_files"));
+    secrets
+}
+
+fn mounted_secrets<'a>(container: &Field<'a>) -> Vec<Field<'a>> {
+    let mut contents = Vec::new();
+    for volume in container.child("volumes").iter().flat_map(Field::items) {
+        contents.extend(volume.child("content"));
+        contents.extend(children(&volume, "files"));
+    }
+    // Any other content is plain text.
+    contents.retain(Field::is_map);
+    contents
+}
+
+fn refuse_inherited(secret: &Field, hint: &str) {
+    if !secret.is_in_overlay() && !secret.is_null() {
+        let message = format!(
+            "an environment cannot inherit {}, which may be another environment's secret",
+            secret.name()
+        );
+        secret.refuse(&message, hint);
+    }
+}
+
+fn check_pushed_image(file: &Block) {
+    if let Some(image) = file.get("image").filter(|image| !image.is_in_overlay()) {
+        image.refuse(
+            "an environment cannot inherit the `image` that it pushes: that would move another \
+             environment's tag",
+            "write an `image` with a tag of its own in the overlay, or the same to share the tag",
+        );
+    }
+}
+
+/// The values of the block under `key`.
+fn children<'a>(field: &Field<'a>, key: &str) -> Vec<Field<'a>> {
+    let entries = field.child(key).filter(Field::is_map).and_then(|block| block.entries());
+    entries.into_iter().flatten().map(|(_, value)| value).collect()
+}
+
+fn check_volume(item: &Field) {
+    let what = match item.quietly(volumes::mount) {
+        Some(Mount { source: MountSource::External(name), .. }) => {
+            format!("the external volume {name}")
+        }
+        Some(Mount { source: MountSource::Path(path), read_only: false, .. }) => {
+            format!("the host's {}", path.escape_debug())
+        }
+        _ => return,
+    };
+    item.error(
+        &format!("an environment cannot inherit {what}, which may hold another's data"),
+        "list this environment's `volumes` in the overlay; each has its own of a plain `NAME:/PATH`",
+    );
+}

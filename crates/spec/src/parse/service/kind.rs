@@ -1,0 +1,96 @@
+//! Reads `replicas`, `placement`, `singleton` and `schedule`: how many copies run, and when.
+
+use super::proxy;
+use crate::model::schedule::{check_cron, check_timezone};
+use crate::model::units::parse_count;
+use crate::yaml::{Block, Field};
+use crate::{MAX_REPLICAS, Placement, Schedule, WorkloadKind};
+
+/// The keys that a scheduled job cannot have, each with the reason.
+const RUNNING_KEYS: [(&str, &str); 8] = [
+    ("replicas", "runs once at each of its times"),
+    ("healthcheck", "is judged by its exit code"),
+    ("liveness", "is judged by its exit code"),
+    ("startup", "is judged by its exit code"),
+    ("restart", "runs once at each of its times"),
+    ("sidecars", "is one container"),
+    ("init", "is one container"),
+    ("ports", "takes no connections"),
+];
+
+/// Returns the kind of workload and the number of replicas.
+pub(super) fn read(file: &mut Block, host_count: usize) -> (WorkloadKind, u32) {
+    let is_singleton = file.boolean("singleton") == Some(true);
+    // An empty `schedule` is an error: ignored, it would run the job without end.
+    if let Some(field) = file.get("schedule") {
+        let kind = schedule(field).map_or(WorkloadKind::Singleton, WorkloadKind::Scheduled);
+        let message =
+            |key, reason| format!("`{key}` does not apply to a scheduled job, which {reason}");
+        let hint = "remove it, or remove `schedule`";
+        for (key, reason) in RUNNING_KEYS {
+            file.forbid(key, &message(key, reason), hint);
+        }
+        proxy::forbid(file, &message("proxy", "takes no requests"), hint);
+        return (kind, 0);
+    }
+
+    let replicas = file.parse("replicas", |text| parse_count(text, 0..=MAX_REPLICAS)).unwrap_or(1);
+    if !is_singleton {
+        return (WorkloadKind::Replicated, replicas);
+    }
+    if replicas != 1 {
+        let message = format!("a singleton has one replica, not {replicas}");
+        file.error("replicas", &message, "remove `replicas`, or remove `singleton`");
+    }
+    if host_count > 1 {
+        let message = format!(
+            "a singleton runs on one of its {host_count} hosts, so `proxy` would have nothing to \
+             route to on the rest"
+        );
+        proxy::forbid(file, &message, "use one host, or remove `proxy` or `singleton`");
+    }
+    (WorkloadKind::Singleton, 1)
+}
+
+fn schedule(field: &Field) -> Option<Schedule> {
+    let utc = || Some("UTC".to_owned());
+    let (cron, timezone) = if field.scalar().is_some() {
+        (field.parse(check_cron), utc())
+    } else {
+        let block = field.block("schedule")?;
+        let cron = block.parse_required(
+            "cron",
+            "add the times, as in `cron: \"*/5 * * * *\"`",
+            check_cron,
+        );
+        let timezone = block.get("timezone").map_or_else(utc, |it| it.parse(check_timezone));
+        (cron, timezone)
+    };
+    Some(Schedule { cron: cron?, timezone: timezone? })
+}
+
+/// Reads `placement`, and removes the keys that conflict with it.
+pub(super) fn placement(file: &mut Block, is_accessory: bool) -> Placement {
+    let choices =
+        [("each", Placement::Each), ("spread", Placement::Spread), ("daemon", Placement::Daemon)];
+    let placement = file.choice("placement", &choices).unwrap_or_default();
+    let Some(field) = file.get("placement").filter(|_| placement != Placement::Each) else {
+        return placement;
+    };
+    let is_singleton = file.get("singleton").and_then(Field::as_boolean) == Some(true);
+    let (what, hint) = if is_accessory {
+        ("an accessory stays with its data, and never moves", "write `each`, or remove it")
+    } else if is_singleton {
+        ("a singleton stays on one host", "remove `placement` or `singleton`")
+    } else if file.get("schedule").is_some() {
+        ("a scheduled job stays on one host", "remove `placement` or `schedule`")
+    } else {
+        if placement == Placement::Daemon {
+            let hint = "remove it, or use `placement: each`";
+            file.forbid("replicas", "a daemon runs exactly once on every host", hint);
+        }
+        return placement;
+    };
+    field.error(what, hint);
+    Placement::Each
+}
