@@ -51,28 +51,25 @@ impl Error {
         Self { overall: Some(Box::new(outcome.details(cause))), ..self }
     }
 
-    /// This failure, where every host is known to have gone back from it.
-    pub fn unless_unsure(mut self, unsure: Vec<HostFailure>) -> Self {
-        if unsure.is_empty() {
-            return self;
-        }
-        let hosts: BTreeSet<_> = unsure.iter().map(|it| &it.host).collect();
-        let cause = self.overall.map(|overall| format!("{overall}; ")).unwrap_or_default();
-        let message = format!("{cause}it is not known what runs on {}", listed(hosts));
-        for failure in unsure {
-            if !self
-                .hosts
-                .iter()
-                .any(|cause| cause.host == failure.host && cause.failure == failure.failure)
-            {
-                self.hosts.push(failure);
+    /// Adds the failures that it does not have yet.
+    pub fn add_hosts(&mut self, failures: Vec<HostFailure>) {
+        for new in failures {
+            if !self.hosts.iter().any(|old| old.host == new.host && old.failure == new.failure) {
+                self.hosts.push(new);
             }
         }
-        Self {
-            verification: self.verification,
-            report: self.report,
-            ..Self::mixed(message, self.hosts)
+    }
+
+    /// Adds the failures of hosts that are not known to have gone back, if there are any.
+    pub fn with_unknown_hosts(mut self, unknown: Vec<HostFailure>) -> Self {
+        if unknown.is_empty() {
+            return self;
         }
+        let hosts: BTreeSet<_> = unknown.iter().map(|failed| &failed.host).collect();
+        let cause = self.overall.as_ref().map(|overall| format!("{overall}; ")).unwrap_or_default();
+        let message = format!("{cause}it is not known what runs on {}", listed(hosts));
+        self.add_hosts(unknown);
+        Self { overall: Some(Box::new(Self::mixed_failure(message))), ..self }
     }
 
     /// One failure that stands for all.

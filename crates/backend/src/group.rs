@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+pub use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::report::ServiceStatus;
 use cutover_spec::{GroupFile, ShortName};
 use serde::Serialize;
@@ -17,14 +18,6 @@ pub struct GroupReport {
     pub rolled_back: Vec<ShortName>,
     #[serde(skip)]
     pub error: Option<Error>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MemberOutcome {
-    Applied,
-    Failed,
-    Skipped,
-    RolledBack,
 }
 
 impl GroupReport {

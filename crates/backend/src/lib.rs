@@ -26,8 +26,6 @@ pub use forecast::{
 };
 pub use interface::{Backend, Console, LineSink, LineStream};
 pub use operator::Operator;
-pub use outcome::{
-    AnalysisResult, Deployed, HistoryRecord, HostChange, HostReport, Outcome, Removed,
-};
+pub use outcome::{AnalysisResult, Deployed, HistoryRecord, HostChange, HostReport, Removed};
 pub use rollback::{AskSecrets, RollbackRequest, SecretChanges, SecretChoice};
 pub use words::{age, listed, word};

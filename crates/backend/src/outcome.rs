@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cutover_plan::analysis::{RevisionStats, Verdict};
+use cutover_plan::rollout::Outcome;
 use cutover_protocol::report::HistoryEntry;
 use cutover_spec::{Host, Revision, ServiceName, TrafficShare};
 use serde::Serialize;
@@ -47,24 +48,6 @@ pub struct HostReport {
     pub outcome: Outcome,
     /// From the start of its turn to the end.
     pub seconds: Option<f64>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    /// Its turn never came.
-    Untouched,
-    /// It ran what was asked for already.
-    Unchanged,
-    Changed,
-    /// It runs what it ran before.
-    Failed,
-    Unreachable,
-    /// It runs what it ran before, because of a failure elsewhere.
-    RolledBack,
-    /// It was to be rolled back, and that failed.
-    RollbackFailed,
-    Unknown,
 }
 
 /// How one step ended.

@@ -89,6 +89,10 @@ impl AgentClient {
         &self.target.host
     }
 
+    pub fn reaches(&self, target: &Target) -> bool {
+        (self.host(), self.target.runtime) == (&target.host, target.runtime)
+    }
+
     pub fn is_lost(&self) -> bool {
         self.calls.with(|calls| calls.is_none())
     }

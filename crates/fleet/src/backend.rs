@@ -1,6 +1,7 @@
 //! SSH hosts as a destination.
 
 use async_trait::async_trait;
+use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{Backend, Console, LineSink, LineStream, RollbackRequest};
 use cutover_protocol::agent::Since;
@@ -11,7 +12,7 @@ use cutover_protocol::{Failure, access};
 use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
-use crate::group::{self, GroupReport};
+use crate::commands::{deploy, group, plan, rollback, scale};
 use crate::{
     Deployed, Error, ExecTarget, HistoryRecord, OnHost, Operator, Partial, PlanReport, Removed,
     SshBackend, Tail,
@@ -35,7 +36,7 @@ impl Backend for SshBackend {
         base: Option<Revision>,
         holds: bool,
     ) -> Result<PlanReport> {
-        crate::plan(self, service, base, holds).await
+        plan::plan(self, service, base, holds).await
     }
 
     async fn plan_members(
@@ -43,7 +44,7 @@ impl Backend for SshBackend {
         services: &[&Service],
         base: Option<Revision>,
     ) -> Result<Vec<PlanReport>> {
-        crate::forecast::plan_members(self, services, base).await
+        plan::plan_members(self, services, base).await
     }
 
     async fn deploy(
@@ -52,27 +53,27 @@ impl Backend for SshBackend {
         base: Option<Revision>,
         holds: bool,
     ) -> Result<Deployed> {
-        crate::deploy(self, &operator(), service, base, holds).await
+        deploy::deploy(self, &operator(), service, base, holds).await
     }
 
     async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed> {
-        crate::apply_accessory(self, &operator(), accessory, action).await
+        deploy::apply_accessory(self, &operator(), accessory, action).await
     }
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {
-        crate::scale(self, &operator(), selector, replicas).await
+        scale::scale(self, &operator(), selector, replicas).await
     }
 
     async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Deployed> {
-        crate::switch(self, &operator(), selector, is_stopped).await
+        scale::switch(self, &operator(), selector, is_stopped).await
     }
 
     async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Deployed> {
-        crate::restart(self, files, &operator(), selector).await
+        scale::restart(self, files, &operator(), selector).await
     }
 
     async fn replace(&self, selector: &Selector, index: u32) -> Result<ServiceName> {
-        crate::replace(self, &operator(), selector, index).await
+        scale::replace(self, &operator(), selector, index).await
     }
 
     async fn rollback(
@@ -81,7 +82,7 @@ impl Backend for SshBackend {
         selector: &Selector,
         to: RollbackRequest,
     ) -> Result<Deployed> {
-        crate::rollback(self, files, &operator(), selector, to).await
+        rollback::rollback(self, files, &operator(), selector, to).await
     }
 
     async fn delete(&self, selector: &Selector, volumes: bool) -> Result<Vec<Removed>> {

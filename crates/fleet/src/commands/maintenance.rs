@@ -8,8 +8,8 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, ServiceName};
 
 use crate::commands::removal::lease_selected;
+use crate::lease::Lease;
 use crate::listed;
-use crate::lock::Lease;
 use crate::{Error, Operator, Partial, SshBackend};
 
 /// Answers with the hosts of each service that it applied to. A glob passes over the services that

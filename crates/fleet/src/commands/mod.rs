@@ -1,9 +1,15 @@
-//! The commands that roll nothing out: they read state, run something on a host, or remove things.
+//! One file for each command on SSH hosts, or for a few that belong together.
 
-pub(crate) mod backup;
-pub(crate) mod exec;
-pub(crate) mod logs;
-pub(crate) mod maintenance;
-pub(crate) mod removal;
-pub(crate) mod status;
-pub(crate) mod watch;
+pub mod backup;
+pub mod deploy;
+pub mod exec;
+pub mod group;
+pub mod hold;
+pub mod logs;
+pub mod maintenance;
+pub mod plan;
+pub mod removal;
+pub mod rollback;
+pub mod scale;
+pub mod status;
+pub mod watch;

@@ -8,9 +8,9 @@ use cutover_spec::{Group, Selector};
 use serde::Serialize;
 
 use crate::agent_client::AgentClient;
-use crate::fleet::selected;
+use crate::connect::selected;
+use crate::lease::{Lease, LockRequest};
 use crate::listed;
-use crate::lock::{Lease, LockRequest};
 use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]

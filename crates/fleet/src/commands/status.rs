@@ -8,7 +8,7 @@ use cutover_protocol::report::{ServiceStatus, Usage};
 use cutover_spec::{Host, Selector, Service};
 
 use crate::agent_client::AgentClient;
-use crate::drift::differences;
+use crate::release::drift::differences;
 use crate::{Error, HistoryRecord, HostFailure, OnHost, Partial, ProgressEvent, SshBackend};
 
 /// Asks every host that has an agent, and lists all that they answer.

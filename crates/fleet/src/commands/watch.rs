@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use crate::agent_client::AgentClient;
-use crate::drift::differences;
+use crate::release::drift::differences;
 use crate::ssh::Connector;
 use crate::{Error, HostFailure, OnHost, SshBackend, Target};
 

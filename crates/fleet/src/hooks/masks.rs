@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 
 use crate::agent_client::AgentClient;
 
-#[derive(Default)]
+/// Only [`Self::gather`] makes one.
 pub struct Masks {
     redactor: Redactor,
     /// A host did not tell its secrets, so no output is safe to show.
@@ -19,15 +19,17 @@ pub struct Masks {
 
 impl Masks {
     /// The hosts have the secrets of the revisions that run or are prepared, which need not be those of
-    /// the files. `files` are of one group, and `fetched` is what the command has fetched for them.
+    /// the files. `rolling` are those of the group's `files` whose hooks may run, and `fetched` is what
+    /// the command has fetched for them.
     pub async fn gather<'a>(
         clients: impl IntoIterator<Item = &'a AgentClient>,
+        rolling: &[&Service],
         files: &[&Service],
         fetched: &[Secret],
     ) -> Rc<Self> {
-        let Some(file) = files.iter().find(|file| file.strategy.steps.all().next().is_some())
+        let Some(file) = rolling.iter().find(|file| file.strategy.steps.all().next().is_some())
         else {
-            return Rc::default();
+            return Rc::new(Self { redactor: Redactor::default(), hides_output: false });
         };
         let (mut secrets, mut hides_output) = (fetched.to_vec(), false);
         for file in files {

@@ -1,16 +1,13 @@
-//! Keeping an `exec` step of `before_deploy` to one run in the whole fleet. Each agent sees to that on
-//! its own host.
+//! Keeps a migration, an `exec` step of `before_deploy`, from running on two hosts at once.
 
 use cutover_protocol::agent::Lock;
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::Action;
+use cutover_protocol::report::{Action, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Hook, Host, Service, Step, StepAction};
 
-use super::crew::{resolve, targets};
-use super::{Crossing, Seat};
+use super::connections::{resolve, targets};
 use crate::agent_client::AgentClient;
-use crate::rollout::Rollout;
 use crate::{Error, HostFailure, Partial, SshBackend};
 
 pub fn is_migration(hook: Hook, step: &Step) -> bool {
@@ -18,15 +15,15 @@ pub fn is_migration(hook: Hook, step: &Step) -> bool {
 }
 
 /// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
-pub async fn exclude_others(
+pub async fn lock_other_hosts(
     file: &Service,
-    rollout: &Rollout<'_>,
+    intent: &Intent,
     lost: &[HostFailure],
     backend: &SshBackend,
 ) -> Result<Vec<AgentClient>, Error> {
     let migrations: Vec<_> =
         file.strategy.steps.all().filter(|(hook, it)| is_migration(*hook, it)).collect();
-    if migrations.is_empty() || rollout.intent.action != Action::Deploy {
+    if migrations.is_empty() || intent.action != Action::Deploy {
         return Ok(Vec::new());
     }
     let is_left_out = |host: &&Host| !backend.hosts().contains(host);
@@ -42,13 +39,13 @@ pub async fn exclude_others(
     if let Some(HostFailure { host, failure }) = failures.iter().chain(lost).find(is_unseen) {
         let message =
             format!("{host} runs the migrations, and it is not known whether one runs now");
-        let hint = "mend that host; if it is off, or runs none, add `--assume-gone`";
+        let hint = "fix that host; if it is off, or runs none, add `--assume-gone`";
         return Err(Failure::new(Code::StepFailed, message)
             .details([failure.message.clone()])
             .hint(hint)
             .into());
     }
-    let holder = format!("{} (deploy to other hosts)", rollout.intent.user);
+    let holder = format!("{} (deploy to other hosts)", intent.user);
     let lock = || Lock {
         service: file.name.clone(),
         holder: holder.clone(),
@@ -57,13 +54,4 @@ pub async fn exclude_others(
     };
     Partial::of(clients.iter().map(|client| client.run(lock(), None))).await.whole()?;
     Ok(clients)
-}
-
-impl Crossing<'_> {
-    /// The host that has a record of this revision's migrations, such as a canary of an earlier command.
-    pub(super) fn migrated_at(&self) -> Option<Seat> {
-        let has_record =
-            |seat: &Seat| self.lease(*seat).locked.status.migrated.as_ref() == Some(&self.revision);
-        self.seats(&self.hosts).into_iter().find(has_record)
-    }
 }

@@ -1,90 +1,94 @@
-//! What a step is told, and what it registers for later ones.
+//! The variables that a step gets: `CUTOVER_*`, and what earlier steps have registered.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use cutover_protocol::report::Action;
 use cutover_protocol::runner::{MAX_OUTPUT, Output};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::Host;
+use cutover_spec::{Host, Revision, Service};
 
-use super::Crossing;
-use super::scope::Errand;
-use super::steps::Halt;
+use super::context::Invocation;
 
-pub type Variables = BTreeMap<String, String>;
+type Environment = BTreeMap<String, String>;
 
-impl Crossing<'_> {
-    pub(super) fn variables(&self, Errand { scope, executor, .. }: &Errand) -> Variables {
-        let host = self.host(scope.seat);
-        let names: Vec<_> = scope.seats.iter().map(|seat| self.host(*seat).name()).collect();
-        let old = self.lease(scope.seat).locked.status.revision.as_ref();
+pub struct Variables<'a> {
+    file: &'a Service,
+    action: Action,
+    revision: Revision,
+    /// What steps have registered for all hosts.
+    shared: RefCell<Environment>,
+    per_host: RefCell<BTreeMap<Host, Environment>>,
+}
+
+impl<'a> Variables<'a> {
+    pub fn new(file: &'a Service, action: Action, revision: Revision) -> Self {
+        Self { file, action, revision, shared: RefCell::default(), per_host: RefCell::default() }
+    }
+
+    pub fn of(&self, Invocation { context, executor, .. }: &Invocation) -> Environment {
+        let host = context.host();
+        let names: Vec<_> = context.leases.iter().map(|lease| lease.client.host().name()).collect();
+        let old = context.lease.locked.status.revision.as_ref();
         let (mut to, mut from) =
             (self.revision.to_string(), old.map(ToString::to_string).unwrap_or_default());
-        let is_reverting = scope.is_return && scope.is_per_host;
-        if is_reverting && self.action() != Action::Rollback {
+        let is_reverting = context.is_rollback && context.is_per_host();
+        if is_reverting && self.action != Action::Rollback {
             std::mem::swap(&mut to, &mut from);
         }
-        let error = Some(self.board.error().summary().message).filter(|_| self.board.has_trouble());
         let environment = self.file.template.environment.as_ref();
-        let told = [
+        let built_in = [
             ("HOST", host.name().to_owned()),
-            ("HOST_ADDRESS", self.address_of(host).to_owned()),
+            ("HOST_ADDRESS", address_of(self.file, host).to_owned()),
             ("HOSTS", names.join(" ")),
             ("SERVICE", self.file.name.to_string()),
             ("ENVIRONMENT", environment.map(ToString::to_string).unwrap_or_default()),
-            ("ACTION", if is_reverting { Action::Rollback } else { self.action() }.to_string()),
+            ("ACTION", if is_reverting { Action::Rollback } else { self.action }.to_string()),
             ("REVISION", to),
             ("PREVIOUS_REVISION", from),
-            ("BATCH", scope.batch.map(|number| number.to_string()).unwrap_or_default()),
-            ("ERROR", error.unwrap_or_default().replace('\0', "")),
+            ("BATCH", context.batch.map(|number| number.to_string()).unwrap_or_default()),
+            ("ERROR", context.error.as_deref().unwrap_or_default().replace('\0', "")),
         ];
-        let mut variables = self.shared.borrow().clone();
-        let suffix = fact_suffix(executor);
-        let facts = variables.iter().filter_map(|(name, value)| {
-            Some((name.strip_suffix(&suffix)?.to_owned(), value.clone()))
-        });
-        variables.extend(facts.collect::<Vec<_>>());
-        if scope.is_per_host {
-            variables.extend(self.own.borrow().get(&scope.seat).cloned().unwrap_or_default());
+        let (shared, suffix) = (self.shared.borrow(), fact_suffix(executor));
+        let mut variables = shared.clone();
+        for (name, value) in shared.iter() {
+            if let Some(name) = name.strip_suffix(&suffix) {
+                variables.insert(name.to_owned(), value.clone());
+            }
         }
-        variables.extend(told.map(|(name, value)| (format!("CUTOVER_{name}"), value)));
+        if context.is_per_host() {
+            variables.extend(self.per_host.borrow().get(host).cloned().unwrap_or_default());
+        }
+        variables.extend(built_in.map(|(name, value)| (format!("CUTOVER_{name}"), value)));
         variables
     }
 
-    pub(super) fn address_of<'h>(&'h self, host: &'h Host) -> &'h str {
-        if *host == Host::Local { "127.0.0.1" } else { self.file.ssh.address_of(host) }
-    }
-
-    pub(super) fn register(
+    pub fn register(
         &self,
-        errand: &Errand,
+        call: &Invocation,
         name: &str,
         is_fact: bool,
         Output(output): Output,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Failure> {
         let value = output.filter(|text| !text.contains('\0')).ok_or_else(|| {
             let message = format!("its output is not text of at most {} KiB", MAX_OUTPUT >> 10);
-            self.blame(
-                errand,
-                Failure::new(Code::StepFailed, message).hint("print less, or drop `register`"),
-            )
+            Failure::new(Code::StepFailed, message).hint("print less, or drop `register`")
         })?;
+        let (mut shared, mut per_host) = (self.shared.borrow_mut(), self.per_host.borrow_mut());
         if is_fact {
-            self.shared
-                .borrow_mut()
-                .insert(format!("{name}{}", fact_suffix(errand.executor)), value.clone());
+            shared.insert(format!("{name}{}", fact_suffix(call.executor)), value.clone());
         }
-        if is_fact || !errand.scope.is_per_host {
-            self.shared.borrow_mut().insert(name.to_owned(), value);
+        if is_fact || !call.context.is_per_host() {
+            shared.insert(name.to_owned(), value);
         } else {
-            self.own
-                .borrow_mut()
-                .entry(errand.scope.seat)
-                .or_default()
-                .insert(name.to_owned(), value);
+            per_host.entry(call.context.host().clone()).or_default().insert(name.to_owned(), value);
         }
         Ok(())
     }
+}
+
+pub fn address_of<'a>(file: &'a Service, host: &'a Host) -> &'a str {
+    if *host == Host::Local { "127.0.0.1" } else { file.ssh.address_of(host) }
 }
 
 /// Ends the name of a variable that is kept under a delegate.

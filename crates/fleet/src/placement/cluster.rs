@@ -18,9 +18,9 @@ use super::gathering::{
     Gathering, Guest, holds_a_lease, introduce, later, random_name, with_store,
 };
 use crate::agent_client::AgentClient;
+use crate::lease::Lease;
 use crate::listed;
-use crate::lock::Lease;
-use crate::rollout::{PreparedRevision, Rollout};
+use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
 use crate::{Error, Operator, Partial, SshBackend, Target};
 
 const SIZES: [usize; 2] = [5, 3];
@@ -162,14 +162,16 @@ impl Founding<'_> {
             .await
             .whole()?;
         if kept.is_none() {
-            let (rollout, picks) = self.prepare(&etcd, gathering, &self.lock().await?).await?;
-            rollout.finish(Ok(picks)).await.map_err(|error| with_ports(error, &etcd))?;
+            let (leased, wanted) = self.prepare(&etcd, gathering, &self.lock().await?).await?;
+            Driver::run_service(Executor::new(&leased, wanted))
+                .await
+                .map_err(|error| with_ports(error, &etcd))?;
         }
         Ok((etcd.members.into_iter().map(|member| member.host).collect(), kept.is_none()))
     }
 
-    async fn lock(&self) -> Result<Rollout<'_>, Error> {
-        Rollout::begin(self.engines, etcd::name()?, Action::Start, self.backend, self.operator)
+    async fn lock(&self) -> Result<LeasedService<'_>, Error> {
+        LeasedService::lock(self.engines, etcd::name()?, Action::Start, self.backend, self.operator)
             .await
     }
 
@@ -178,7 +180,7 @@ impl Founding<'_> {
         &self,
         old: &OwnEtcd,
         gathering: &Gathering,
-        present: &Rollout,
+        present: &LeasedService,
         unlisted: &[Host],
     ) -> bool {
         let is_sound = |member: &Peer| match gathering.find(&member.host) {
@@ -218,8 +220,8 @@ impl Founding<'_> {
         &self,
         etcd: &OwnEtcd,
         gathering: &Gathering<'_>,
-        all: &Rollout<'r>,
-    ) -> Result<(Rollout<'r>, Vec<PreparedRevision>), Error> {
+        all: &LeasedService<'r>,
+    ) -> Result<(LeasedService<'r>, Vec<PreparedRevision>), Error> {
         let (mut places, mut sources) = (Vec::new(), Vec::new());
         for member in &etcd.members {
             places.extend(all.leases.iter().position(|lease| lease.client.host().is(&member.host)));
@@ -229,14 +231,14 @@ impl Founding<'_> {
                     .map(|it| etcd::source(etcd, member.address, &it.introduction)),
             );
         }
-        let rollout = all.part(&places);
-        let calls = rollout
+        let leased = all.part(&places);
+        let calls = leased
             .leases
             .iter()
             .zip(sources)
-            .map(|(lease, source)| rollout.prepare_one(lease, source));
+            .map(|(lease, source)| leased.prepare_one(lease, source));
         let prepared = Partial::of(calls).await.whole()?;
-        Ok((rollout, PreparedRevision::all(prepared, &etcd::revision(etcd), 0)))
+        Ok((leased, PreparedRevision::all(prepared, &etcd::revision(etcd), 0)))
     }
 }
 

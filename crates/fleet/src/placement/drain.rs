@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_protocol::agent::{Commit, Drain, FailReadiness, Finish, PrepareSource, Status};
+use cutover_protocol::agent::{Drain, FailReadiness, PrepareSource, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
@@ -13,9 +13,9 @@ use serde::Serialize;
 use super::gathering::{introduce, knock};
 use super::placing::Order;
 use crate::agent_client::AgentClient;
-use crate::lock::Lease;
-use crate::rollout::{PreparedRevision, Rollout};
-use crate::{Deployed, Error, HostFailure, Operator, Partial, ProgressEvent, SshBackend, Target};
+use crate::lease::Lease;
+use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
+use crate::{Deployed, Error, HostFailure, Operator, ProgressEvent, SshBackend, Target};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Moved {
@@ -90,28 +90,35 @@ impl Shift<'_> {
             self.check_the_way(&own, &clients).await?;
         }
         let action = if self.is_drained { Action::Drain } else { Action::Resume };
-        let mut rollouts = Vec::new();
+        let mut members = Vec::new();
         for status in spread {
             let theirs =
                 clients.iter().filter(|client| others(status).any(|it| it.is(client.host())));
             let all = theirs.chain([&own]);
-            let mut rollout =
-                Rollout::begin(all, status.service.clone(), action, &backend, self.operator)
+            let mut leased =
+                LeasedService::lock(all, status.service.clone(), action, &backend, self.operator)
                     .await?;
-            rollout.current()?;
-            rollout
+            leased.current()?;
+            leased
                 .place(Order::Drain { host: self.host, is_drained: self.is_drained }, &backend)?;
-            rollouts.push(rollout);
+            members.push(leased);
         }
-        match self.start_elsewhere(&own, &rollouts).await {
-            Ok(picks) => {
-                try_join_all(rollouts.iter().zip(&picks).map(|(it, picks)| self.commit(it, picks)))
-                    .await
-            }
-            Err(cause) => {
-                let unsure = join_all(rollouts.iter().map(|rollout| rollout.abort(&cause))).await;
-                Err(cause.unless_unsure(unsure.concat()))
-            }
+        let prepared = try_join_all(members.iter().map(prepare)).await.map_err(Error::from);
+        join_all(members.iter().map(|leased| leased.abort_on_failure(prepared.clone()))).await;
+        let executors: Vec<_> = members
+            .iter()
+            .zip(prepared?)
+            .map(|(leased, wanted)| Executor::new(leased, wanted))
+            .collect();
+        if executors.is_empty() {
+            return self.mark(&own, &[]).await.map(|()| Vec::new());
+        }
+        let wave: Vec<_> = (0..executors.len()).collect();
+        let driver = Driver::new(executors, std::slice::from_ref(&wave));
+        driver.run_with_drain(async || self.mark(&own, &members).await).await;
+        match driver.error() {
+            Some(error) => Err(error),
+            None => wave.into_iter().map(|member| driver.result(member)).collect(),
         }
     }
 
@@ -128,22 +135,9 @@ impl Shift<'_> {
         Ok(knock(own, others.iter().filter_map(known).collect()).await?)
     }
 
-    /// Up to the commit. Nothing has stopped when it ends.
-    async fn start_elsewhere(
-        &self,
-        own: &AgentClient,
-        rollouts: &[Rollout<'_>],
-    ) -> Result<Vec<Vec<PreparedRevision>>, Error> {
-        let start = async |rollout: &Rollout<'_>| {
-            let is_stopped = |it: &ServiceStatus| it.health == Health::Stopped && it.counts().0 > 0;
-            let source = |lease: &Lease| PrepareSource::Switched {
-                is_stopped: is_stopped(&lease.locked.status),
-            };
-            let picks = rollout.pick_current(rollout.prepare(source).await?)?;
-            rollout.go_live(&picks).await.map(|_| picks)
-        };
-        let picks = try_join_all(rollouts.iter().map(start)).await?;
-        let leaving = rollouts.iter().filter_map(|it| it.leases.last());
+    /// Takes the host out of its balancers, and marks it as drained or not. Nothing has stopped yet.
+    async fn mark(&self, own: &AgentClient, members: &[LeasedService<'_>]) -> Result<(), Error> {
+        let leaving = members.iter().filter_map(|it| it.leases.last());
         let leaving: Vec<_> =
             leaving.filter(|it| self.is_drained && it.locked.status.desired > 0).collect();
         let withdraw = |lease: &&Lease| {
@@ -159,37 +153,17 @@ impl Shift<'_> {
             (own.sink)(ProgressEvent::Withdrawn { host: self.host.clone(), wait });
             tokio::time::sleep(wait).await;
         }
-        own.ask(Drain { is_drained: self.is_drained }).await?;
-        Ok(picks)
+        Ok(own.ask(Drain { is_drained: self.is_drained }).await?)
     }
+}
 
-    /// The hosts that gain come first, so that a command that is cut short leaves too many, not too few.
-    async fn commit(
-        &self,
-        rollout: &Rollout<'_>,
-        picks: &[PreparedRevision],
-    ) -> Result<Deployed, Error> {
-        let shrinks =
-            |at: &usize| picks[*at].prepared.replicas < rollout.leases[*at].locked.status.desired;
-        let (losing, gaining): (Vec<_>, Vec<_>) = (0..picks.len()).partition(shrinks);
-        for (places, has_sequel) in [(gaining, false), (losing, true)] {
-            let commit = async |at: usize| {
-                let lease = &rollout.leases[at];
-                // As for steps, it then answers only once the replicas have gone.
-                lease.run(Commit { turn: lease.generation(), has_sequel }).await?;
-                if has_sequel && !lease.locked.status.is_unfinished {
-                    lease.client.ask(Finish { turn: lease.generation() }).await?;
-                }
-                Ok(())
-            };
-            let failures = Partial::of(places.into_iter().map(commit)).await.failures;
-            if !failures.is_empty() {
-                return Err(Error::mixed(
-                    format!("the move of {} is not confirmed", rollout.service),
-                    failures,
-                ));
-            }
+/// Prepares each host's current revision, with its new share.
+async fn prepare(leased: &LeasedService<'_>) -> Result<Vec<PreparedRevision>, HostFailure> {
+    let source = |lease: &Lease| {
+        let status = &lease.locked.status;
+        PrepareSource::Switched {
+            is_stopped: status.health == Health::Stopped && status.counts().0 > 0,
         }
-        Ok(rollout.outcome(picks))
-    }
+    };
+    leased.as_current(leased.prepare(source).await?)
 }

@@ -15,17 +15,17 @@ use super::absence::down;
 use super::directory;
 use super::gathering::{Gathering, Guest, holds_a_lease, introduce, with_given};
 use crate::agent_client::AgentClient;
-use crate::rollout::Rollout;
-use crate::{Error, HostFailure, Partial, ProgressEvent, SshBackend, Target, host_change};
+use crate::rollout::LeasedService;
+use crate::{Error, HostFailure, Partial, ProgressEvent, SshBackend, Target};
 
 /// How long a host that joins a cluster has to get its lease, before the deploy warns.
 const JOINING: Duration = Duration::from_secs(5);
 
 /// A file, and its change.
-pub type Party<'a> = (&'a Service, &'a Rollout<'a>);
+pub type Party<'a> = (&'a Service, &'a LeasedService<'a>);
 
-fn fails_over((file, rollout): &Party) -> bool {
-    let is_clustered = file.etcd.is_some() || rollout.before().any(|it| it.failover.is_some());
+fn fails_over((file, leased): &Party) -> bool {
+    let is_clustered = file.etcd.is_some() || leased.before().any(|it| it.failover.is_some());
     file.placement != Placement::Each && is_clustered
 }
 
@@ -74,16 +74,15 @@ impl<'a> Joined<'a> {
             failures.into_iter().flatten().for_each(|it| warn(self.backend, it));
         }
         // Only all of a group's files, with their own hosts, tell that it needs no peers.
-        let is_sure = |(file, rollout): &&Party| {
+        let is_sure = |(file, leased): &&Party| {
             let has_all = file.membership.declared.len() <= self.parties.len();
             (has_all || file.peering.is_wanted == Some(false))
                 && !self.backend.overrides_hosts
-                && rollout.leases.len() == file.hosts.len()
+                && leased.leases.len() == file.hosts.len()
         };
         let parting = self.parties.iter().filter(|party| !joins(party)).filter(is_sure);
-        let leases = parting
-            .flat_map(|(_, rollout)| &rollout.leases)
-            .filter(|it| it.locked.status.has_peers);
+        let leases =
+            parting.flat_map(|(_, leased)| &leased.leases).filter(|it| it.locked.status.has_peers);
         join_all(
             leases.map(|lease| lease.client.ask(LeavePeers::Service(lease.generation().service))),
         )
@@ -109,7 +108,7 @@ async fn join(
 ) -> Result<bool, Error> {
     let Some((first, _)) = parties.first() else { return Ok(false) };
     let mut clients: Vec<&AgentClient> = Vec::new();
-    for lease in parties.iter().flat_map(|(_, rollout)| &rollout.leases) {
+    for lease in parties.iter().flat_map(|(_, leased)| &leased.leases) {
         clients.extend(
             clients.iter().all(|it| !it.host().is(lease.client.host())).then_some(lease.client),
         );
@@ -126,7 +125,7 @@ async fn join(
     };
     more.retain(|(_, seen)| seen.members.keys().any(is_concerned));
     // The next change to a member of theirs must count as later than this one.
-    let sequence = parties.iter().map(|(_, rollout)| rollout.intent.sequence).max().unwrap_or(0);
+    let sequence = parties.iter().map(|(_, leased)| leased.intent.sequence).max().unwrap_or(0);
     let behind =
         more.iter().filter(|(_, seen)| seen.last_sequence.is_some_and(|last| last < sequence));
     let raise = || RaiseSequence { group: first.name.group.clone(), sequence };
@@ -139,7 +138,7 @@ async fn join(
         network: files().find_map(|file| file.peering.network),
     };
     let mut gathering = Gathering::of([own.whole()?, more].concat(), &peering).await?;
-    host_change::check_one_copy(first, &gathering.guests)?;
+    super::data_left_behind::check_one_copy(first, &gathering.guests)?;
     let own: Vec<_> = files().copied().collect();
     let has_leftovers =
         directory::fill(&mut gathering, &own, leftovers == Leftovers::Keep, &backend.sink);
@@ -179,7 +178,7 @@ async fn join(
 
 /// The hosts outside the command that must hear of it. They are neither upgraded nor locked.
 fn bystanders(parties: &[Party], backend: &SshBackend) -> Vec<Target> {
-    let statuses = parties.iter().flat_map(|(_, rollout)| rollout.before());
+    let statuses = parties.iter().flat_map(|(_, leased)| leased.before());
     let mut known = down(statuses.map(|status| &status.failover));
     known.extend(backend.hosts().into_iter().chain(&backend.absent).map(Host::machine));
     let mut targets = Vec::new();

@@ -10,9 +10,9 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Placement, RolloutPolicy, Service, ServiceName};
 
 use super::absence::down;
-use super::turn::Track;
+use super::budget::BudgetSlots;
 use crate::listed;
-use crate::rollout::Rollout;
+use crate::rollout::LeasedService;
 use crate::{ProgressEvent, SshBackend};
 
 /// What a change leaves the pool to be.
@@ -162,7 +162,7 @@ impl Assignment {
     }
 }
 
-impl Rollout<'_> {
+impl LeasedService<'_> {
     /// Gives each lease its share and its part of the budget. It does nothing for `placement: each`.
     pub(crate) fn place(&mut self, order: Order, backend: &SshBackend) -> Result<(), Failure> {
         let seen: Vec<_> =
@@ -180,7 +180,7 @@ impl Rollout<'_> {
             (_, first) => first.map(|status| status.policy.clone()).unwrap_or_default(),
         };
         let policy = self.policy.as_ref().unwrap_or(&policy);
-        let (lanes, mut track) = (lanes(policy, &shares), Track::default());
+        let (lanes, mut slots) = (lanes(policy, &shares), BudgetSlots::default());
         for (lease, place) in self.leases.iter_mut().zip(places) {
             let status = &lease.locked.status;
             lease.allotment = match place {
@@ -191,7 +191,7 @@ impl Rollout<'_> {
                 None => status.pool.clone().map(|pool| HostShare { pool, share: status.desired }),
             };
             let lane = place.and_then(|place| lanes[place]).filter(|_| pool.is_spread());
-            lease.runner = lane.map(|lane| track.enter(lane));
+            lease.budget = lane.map(|lane| slots.join(lane));
         }
         Ok(())
     }
@@ -227,7 +227,7 @@ impl Rollout<'_> {
         if hosts.is_empty() {
             return Ok(earlier.filter(|missed| !missed.hosts.is_empty()));
         }
-        self.tell(ProgressEvent::Absent { service: self.service.clone(), hosts: hosts.clone() });
+        self.emit(ProgressEvent::Absent { service: self.service.clone(), hosts: hosts.clone() });
         let earlier = earlier.into_iter().flat_map(|missed| missed.hosts);
         hosts.extend(earlier.filter(|host| backend.absent.iter().all(|it| !it.is(host))));
         Ok(Some(Missed { hosts, intent: self.intent.clone() }))

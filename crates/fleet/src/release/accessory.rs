@@ -1,12 +1,12 @@
 //! Preparing an accessory, which only a restart recreates.
 
 use super::{Release, next_sequence};
-use crate::drift::differences;
-use crate::lock::Lease;
-use crate::rollout::{PreparedRevision, Rollout};
+use crate::lease::Lease;
+use crate::release::drift::differences;
+use crate::rollout::{LeasedService, PreparedRevision};
 use crate::transfer::artifacts::Supplier;
 use crate::{Error, EventSink, HostFailure, ProgressEvent, left_behind};
-use cutover_plan::revision::{self};
+use cutover_plan::revisions;
 use cutover_protocol::agent::PrepareSource;
 use cutover_protocol::report::Action;
 use futures_util::future::try_join_all;
@@ -15,11 +15,11 @@ impl Release<'_> {
     /// An accessory that exists is started as it is, so nothing is built for it.
     pub async fn supply_accessory(
         &mut self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         supplier: &mut Supplier<'_>,
     ) -> Result<(), Error> {
-        let is_absent = rollout.leases.iter().any(|lease| lease.current().is_none());
-        if is_absent || rollout.intent.action == Action::Restart {
+        let is_absent = leased.leases.iter().any(|lease| lease.current().is_none());
+        if is_absent || leased.intent.action == Action::Restart {
             self.supply(supplier).await?;
         }
         Ok(())
@@ -29,25 +29,25 @@ impl Release<'_> {
     /// else starts it as it is, and tells how its file has changed.
     pub async fn prepare_accessory(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         sink: &EventSink,
     ) -> Result<Vec<PreparedRevision>, HostFailure> {
-        left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
-        let pick = async |lease: &Lease<'_>| {
+        left_behind(self.service, leased.before()).into_iter().for_each(&**sink);
+        let one = async |lease: &Lease<'_>| {
             let host = lease.client.host();
             if let Some(current) =
-                lease.current().filter(|_| rollout.intent.action != Action::Restart)
+                lease.current().filter(|_| leased.intent.action != Action::Restart)
             {
                 let keys = differences(lease.client, self.service, &self.template).await?;
                 if !keys.is_empty() {
                     sink(ProgressEvent::FileChanged {
                         host: host.clone(),
-                        service: rollout.service.clone(),
+                        service: leased.service.clone(),
                         keys,
                         file: self.service.path.clone(),
                     });
                 }
-                let prepared = rollout
+                let prepared = leased
                     .prepare_one(lease, PrepareSource::Switched { is_stopped: false })
                     .await?;
                 return Ok(PreparedRevision {
@@ -56,10 +56,10 @@ impl Release<'_> {
                     prepared,
                 });
             }
-            let prepared = self.prepare_on(rollout, lease, None, Default::default()).await?;
-            let revision = revision::name(&self.base, std::slice::from_ref(&prepared.held));
-            Ok(PreparedRevision { revision, sequence: next_sequence([rollout]), prepared })
+            let prepared = self.prepare_on(leased, lease, None, Default::default()).await?;
+            let revision = revisions::name(&self.base, std::slice::from_ref(&prepared.held));
+            Ok(PreparedRevision { revision, sequence: next_sequence([leased]), prepared })
         };
-        try_join_all(rollout.leases.iter().map(pick)).await
+        try_join_all(leased.leases.iter().map(one)).await
     }
 }

@@ -9,7 +9,7 @@ use cutover_spec::{Host, ImageRef, Pull};
 
 use super::Release;
 use crate::HostFailure;
-use crate::rollout::Rollout;
+use crate::rollout::LeasedService;
 
 /// The tags that a command has resolved so far.
 pub type Resolved = tokio::sync::Mutex<Vec<Resolution>>;
@@ -44,13 +44,13 @@ impl<'a> Release<'a> {
     /// Prepares again each host that has another image under a tag than the first host.
     pub(super) fn agree_on_images<'r>(
         &'r self,
-        rollout: &'r Rollout<'r>,
+        leased: &'r LeasedService<'r>,
         lead: Option<&'r Host>,
         prepared: Vec<Prepared>,
         resolved: &mut Vec<Resolution>,
     ) -> Vec<impl Future<Output = Result<Prepared, HostFailure>> + use<'a, 'r>> {
         let mut agreements = Vec::new();
-        for (lease, prepared) in rollout.leases.iter().zip(prepared) {
+        for (lease, prepared) in leased.leases.iter().zip(prepared) {
             let (mut exact, mut difference) = (Exact::default(), None);
             for Found { container, tag, pull, image } in self.found_by_tag(&prepared) {
                 let mut chosen = image.clone();
@@ -73,7 +73,7 @@ impl<'a> Release<'a> {
             }
             agreements.push(async move {
                 let Some((tag, first)) = difference else { return Ok(prepared) };
-                let prepared = self.prepare_on(rollout, lease, lead, exact).await;
+                let prepared = self.prepare_on(leased, lease, lead, exact).await;
                 prepared.map_err(|failed| mismatch(failed, &tag, &first))
             });
         }

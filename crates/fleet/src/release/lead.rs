@@ -1,8 +1,9 @@
 //! Choosing the one host that runs a singleton or a schedule.
 
 use super::Release;
-use crate::rollout::Rollout;
-use crate::{Error, Partial, ProgressEvent, SshBackend, Target, host_change};
+use crate::placement::data_left_behind;
+use crate::rollout::LeasedService;
+use crate::{Error, Partial, ProgressEvent, SshBackend, Target};
 use cutover_protocol::agent::Status;
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::Health;
@@ -15,36 +16,36 @@ impl Release<'_> {
     /// It also fails where the service would come to a new host in place of one that has its data.
     pub async fn lead(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
-        let lead = self.choose_lead(rollout, backend).await?;
+        let lead = self.choose_lead(leased, backend).await?;
         let new_host = if !self.template.kind.runs_on_one_host() {
-            let absent = rollout.leases.iter().find(|lease| lease.current().is_none());
+            let absent = leased.leases.iter().find(|lease| lease.current().is_none());
             absent.map(|lease| lease.client.host())
         } else {
-            let mut known = rollout.before().filter_map(|status| status.lead.as_ref());
+            let mut known = leased.before().filter_map(|status| status.lead.as_ref());
             lead.as_ref().filter(|lead| !known.any(|known| self.service.is_same_host(known, lead)))
         };
         if let Some(host) = new_host {
-            host_change::check_service(self.service, rollout, host, backend).await?;
+            data_left_behind::check_service(self.service, leased, host, backend).await?;
         }
         Ok(lead)
     }
 
     async fn choose_lead(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
         let service = self.service;
-        let known = rollout.before().find_map(|status| status.lead.as_ref());
+        let known = leased.before().find_map(|status| status.lead.as_ref());
         let listed = known
             .and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
         if listed.is_some() || !self.template.kind.runs_on_one_host() {
             return Ok(listed.or(service.hosts.first()).cloned());
         }
-        if rollout.leases.len() < service.hosts.len() {
+        if leased.leases.len() < service.hosts.len() {
             let message = format!(
                 "{} runs on one host, and those of --limit do not know which",
                 service.name
@@ -54,13 +55,7 @@ impl Release<'_> {
                 .into());
         }
         if let Some(old) = known {
-            let target = Target {
-                host: old.clone(),
-                ssh: service.ssh.clone(),
-                runtime: self.template.runtime,
-                engine: service.engine,
-                lowest_port: None,
-            };
+            let target = Target::on(old.clone(), service);
             let Partial { answers, failures } =
                 backend.with(vec![target]).connect(Access::Look).await?;
             if let Some(silent) = failures.first().filter(|_| !backend.assumes_gone) {

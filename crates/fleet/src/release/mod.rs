@@ -1,6 +1,7 @@
 //! Preparing what a file declares, on all its hosts, under one name and with one image.
 
 mod accessory;
+pub mod drift;
 mod images;
 mod lead;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeSet;
 use cutover_backend::operator;
 use cutover_build::{Replaced, replaced};
 use cutover_plan::Goal;
-use cutover_plan::revision::{self, StoredRevision};
+use cutover_plan::revisions::{self, StoredRevision};
 use cutover_protocol::agent::{Declared, PrepareSource, Prepared, Settings};
 use cutover_protocol::cargo::TransferManifest;
 use cutover_protocol::report::ServiceStatus;
@@ -21,10 +22,10 @@ use futures_util::future::{join, try_join_all};
 
 use self::images::Exact;
 pub use self::images::Resolved;
-use crate::drift::template_on;
-use crate::lock::Lease;
+use crate::lease::Lease;
 use crate::placement::peering::Joined;
-use crate::rollout::{PreparedRevision, Rollout};
+use crate::release::drift::template_on;
+use crate::rollout::{LeasedService, PreparedRevision};
 use crate::transfer::artifacts::{Supplier, Supplies};
 use crate::{
     Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend, left_behind,
@@ -44,12 +45,12 @@ pub fn compared(prepared: &[Prepared]) -> Vec<Vec<StoredRevision>> {
 }
 
 /// A place after all that these rollouts' hosts know of.
-pub fn next_sequence<'a>(rollouts: impl IntoIterator<Item = &'a Rollout<'a>>) -> u64 {
-    let next = |rollout: &Rollout| match rollout.intent.sequence {
-        0 => crate::lock::next_sequence(&rollout.leases),
+pub fn next_sequence<'a>(members: impl IntoIterator<Item = &'a LeasedService<'a>>) -> u64 {
+    let next = |leased: &LeasedService| match leased.intent.sequence {
+        0 => crate::lease::next_sequence(&leased.leases),
         sequence => sequence,
     };
-    rollouts.into_iter().map(next).max().unwrap_or(0)
+    members.into_iter().map(next).max().unwrap_or(0)
 }
 
 impl<'a> Release<'a> {
@@ -107,14 +108,12 @@ impl<'a> Release<'a> {
     /// Carries out a prepared change, with its hosts told of each other before and after.
     pub async fn among_peers(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         backend: &SshBackend,
         change: impl Future<Output = Result<Deployed, Error>>,
     ) -> Result<Deployed, Error> {
-        let joined = match Joined::new(vec![(self.service, rollout)], backend).await {
-            Ok(joined) => joined,
-            Err(cause) => return Err(rollout.give_up(cause).await),
-        };
+        let joined = Joined::new(vec![(self.service, leased)], backend).await;
+        let joined = leased.abort_on_failure(joined).await?;
         let rolled = change.await?;
         if rolled.preview_token.is_none() {
             joined.settle().await;
@@ -180,14 +179,13 @@ impl<'a> Release<'a> {
     /// Ships first what is to be shipped. Where the host cannot use what it had of that, it gets all.
     async fn prepare_on(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         lease: &Lease<'_>,
         lead: Option<&Host>,
         exact: Exact,
     ) -> Result<Prepared, HostFailure> {
         let declared = self.declared(lease.client.host(), lead, exact);
-        let prepare =
-            |declared| rollout.prepare_one(lease, PrepareSource::File(Box::new(declared)));
+        let prepare = |declared| leased.prepare_one(lease, PrepareSource::File(Box::new(declared)));
         let parcel = match self.supplies.parcels.get(lease.client.host()) {
             Some(parcel) => {
                 parcel.as_ref().map_err(|failure| lease.client.blame(failure.clone()))?
@@ -215,51 +213,50 @@ impl<'a> Release<'a> {
 
     pub async fn prepare(
         &self,
-        rollout: &Rollout<'_>,
+        leased: &LeasedService<'_>,
         lead: Option<&Host>,
         next: u64,
         resolved: &Resolved,
         sink: &EventSink,
     ) -> Result<Vec<PreparedRevision>, HostFailure> {
         let prepare = async {
-            self.tell_what_it_undoes(rollout, sink).await;
-            let one = |lease| self.prepare_on(rollout, lease, lead, Exact::default());
-            try_join_all(rollout.leases.iter().map(one)).await
+            self.tell_what_it_undoes(leased, sink).await;
+            let one = |lease| self.prepare_on(leased, lease, lead, Exact::default());
+            try_join_all(leased.leases.iter().map(one)).await
         };
         // Members queue for the lock before they prepare, so the first of them decides on a tag, and
         // not the fastest.
         let (mut tags, prepared) = join(resolved.lock(), prepare).await;
-        let agreements = self.agree_on_images(rollout, lead, prepared?, &mut tags);
+        let agreements = self.agree_on_images(leased, lead, prepared?, &mut tags);
         drop(tags);
         let prepared = try_join_all(agreements).await?;
-        Ok(self.name(rollout, prepared, next, sink))
+        Ok(self.name(leased, prepared, next, sink))
     }
 
     /// Moves the hosts that fail from `rollout` to `lost`. Only a replicated service may lose any.
     pub async fn prepare_where_possible(
         &self,
-        rollout: &mut Rollout<'_>,
+        leased: &mut LeasedService<'_>,
         lost: &mut Vec<HostFailure>,
         next: u64,
         sink: &EventSink,
     ) -> Vec<PreparedRevision> {
-        self.tell_what_it_undoes(rollout, sink).await;
-        let mut sift = |rollout: &mut Rollout, Partial { answers, failures }: Partial<Prepared>| {
-            rollout
-                .leases
-                .retain(|lease| failures.iter().all(|it| it.host != *lease.client.host()));
+        self.tell_what_it_undoes(leased, sink).await;
+        let mut sift = |leased: &mut LeasedService,
+                        Partial { answers, failures }: Partial<Prepared>| {
+            leased.leases.retain(|lease| failures.iter().all(|it| it.host != *lease.client.host()));
             lost.extend(failures);
             answers
         };
         let lead = self.service.hosts.first();
         let calls =
-            rollout.leases.iter().map(|it| self.prepare_on(rollout, it, lead, Exact::default()));
+            leased.leases.iter().map(|it| self.prepare_on(leased, it, lead, Exact::default()));
         let prepared = Partial::of(calls).await;
-        let prepared = sift(rollout, prepared);
-        let agreements = self.agree_on_images(rollout, lead, prepared, &mut Vec::new());
+        let prepared = sift(leased, prepared);
+        let agreements = self.agree_on_images(leased, lead, prepared, &mut Vec::new());
         let prepared = Partial::of(agreements).await;
-        let prepared = sift(rollout, prepared);
-        self.name(rollout, prepared, next, sink)
+        let prepared = sift(leased, prepared);
+        self.name(leased, prepared, next, sink)
     }
 
     /// Warns where a host runs commits that this release lacks.
@@ -281,31 +278,32 @@ impl<'a> Release<'a> {
         }
     }
 
-    async fn tell_what_it_undoes(&self, rollout: &Rollout<'_>, sink: &EventSink) {
-        self.tell_if_older(rollout.before(), sink).await;
+    async fn tell_what_it_undoes(&self, leased: &LeasedService<'_>, sink: &EventSink) {
+        self.tell_if_older(leased.before(), sink).await;
         let replicas = self.service.replicas;
-        let mut counts = rollout.before().map(ServiceStatus::counts);
-        if let Some((from, _)) = counts.find(|(now, declared)| now != declared && *now != replicas)
+        let mut counts = leased.before().map(ServiceStatus::counts);
+        if let Some((from, _)) =
+            counts.find(|(now, declared)| revisions::undoes_scale(*now, *declared, replicas))
         {
             sink(ProgressEvent::CountRestored { from, to: replicas });
         }
-        left_behind(self.service, rollout.before()).into_iter().for_each(&**sink);
+        left_behind(self.service, leased.before()).into_iter().for_each(&**sink);
     }
 
     fn name(
         &self,
-        rollout: &Rollout,
+        leased: &LeasedService,
         prepared: Vec<Prepared>,
         next: u64,
         sink: &EventSink,
     ) -> Vec<PreparedRevision> {
         let held = compared(&prepared);
-        let revision = revision::name(&self.base, &held);
+        let revision = revisions::name(&self.base, &held);
         if revision != self.base
-            && rollout.before().all(|status| status.revision.as_ref() != Some(&revision))
+            && leased.before().all(|status| status.revision.as_ref() != Some(&revision))
         {
             sink(ProgressEvent::Suffixed { base: self.base.clone(), revision: revision.clone() });
         }
-        PreparedRevision::all(prepared, &revision, revision::sequence(&revision, &held, next))
+        PreparedRevision::all(prepared, &revision, revisions::sequence(&revision, &held, next))
     }
 }

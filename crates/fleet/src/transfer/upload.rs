@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 
 use crate::HostFailure;
 use crate::agent_client::Pending;
-use crate::lock::Lease;
+use crate::lease::Lease;
 
 /// How much may be on its way: enough to fill a long link, and little for other calls to wait behind.
 const WINDOW_BYTES: usize = 2 << 20;

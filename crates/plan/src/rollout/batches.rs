@@ -42,7 +42,7 @@ pub enum ExceededLimit {
 }
 
 /// `has_failed` has an entry for each host. A limit must be exceeded, not only reached.
-pub fn exceeded_limit(batching: &Batching, has_failed: &[bool]) -> Option<ExceededLimit> {
+pub(super) fn exceeded_limit(batching: &Batching, has_failed: &[bool]) -> Option<ExceededLimit> {
     let count = |hosts: &[bool]| hosts.iter().filter(|has_failed| **has_failed).count();
     let (tolerance, failed) = (batching.tolerance, count(has_failed));
     if tolerance.is_fatal {

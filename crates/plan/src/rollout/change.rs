@@ -1,6 +1,8 @@
 //! The input of a rollout: what one service is to do, and what is known of its hosts.
 
-use cutover_spec::{BatchStrategy, Batching, FailureLimits, Hook, RolloutPolicy, RolloutStrategy};
+use cutover_spec::{
+    BatchStrategy, Batching, FailureLimits, Hook, Revision, RolloutPolicy, RolloutStrategy,
+};
 
 use super::outcome::Outcome;
 
@@ -40,6 +42,16 @@ pub enum CurrentRevision {
     None,
     Other,
     Wanted,
+}
+
+impl CurrentRevision {
+    pub fn of(current: Option<&Revision>, wanted: &Revision) -> Self {
+        match current {
+            None => Self::None,
+            Some(current) if current == wanted => Self::Wanted,
+            Some(_) => Self::Other,
+        }
+    }
 }
 
 /// One host, after it has been locked and has prepared the change.

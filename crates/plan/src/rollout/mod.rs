@@ -14,7 +14,7 @@ mod step;
 mod task;
 mod waves;
 
-pub use batches::{Batch, ExceededLimit, batches, exceeded_limit};
+pub use batches::{Batch, ExceededLimit, batches};
 pub use change::{Command, CurrentRevision, HostChange, ServiceChange};
 pub use machine::Rollout;
 pub use outcome::{Conclusion, MemberOutcome, Outcome};

@@ -107,11 +107,10 @@ impl Phases<'_> {
             }
             Phase::Abort(hosts) => self.abort(hosts),
             Phase::EndTurn(host) => self.end_turn(*host),
-            Phase::RunUndos(scope) => {
-                let hosts = if let Scope::Host(host) = scope { vec![*host] } else { Vec::new() };
-                let has_undos = self.state.undo_scopes.remove(scope);
-                self.step(Operation::RunUndos(*scope), &hosts).only_if(has_undos)
-            }
+            Phase::RunUndos(scope) => match self.state.undo_scopes.remove(scope) {
+                Some(hosts) => self.step(Operation::RunUndos(*scope), &hosts),
+                None => Task::nothing(),
+            },
             Phase::Confirm => self.on_each(Operation::Confirm, &self.healthy_hosts()),
             Phase::DrainHost => self.step(Operation::DrainHost, &[]),
             Phase::Resolve => self.resolve(),

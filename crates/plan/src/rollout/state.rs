@@ -1,6 +1,6 @@
 //! Tracks what has become of each host of one service, and applies the failure policy to results.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use cutover_spec::{BatchStrategy, Batching, Hook, StepAction};
 
@@ -82,8 +82,8 @@ pub struct ServiceState {
     /// A step has failed, whether or not that stopped anything.
     pub(super) has_errors: bool,
     pub(super) has_migrated: bool,
-    /// The scopes in which an undo may have been registered.
-    pub(super) undo_scopes: BTreeSet<Scope>,
+    /// The scopes in which an undo may have been registered, each with its hosts.
+    pub(super) undo_scopes: BTreeMap<Scope, Vec<usize>>,
     pub(super) notices: VecDeque<Step>,
 }
 
@@ -100,7 +100,7 @@ impl ServiceState {
             is_stopped: false,
             has_errors: false,
             has_migrated: false,
-            undo_scopes: BTreeSet::new(),
+            undo_scopes: BTreeMap::new(),
             notices: VecDeque::new(),
             change,
         };
@@ -233,7 +233,7 @@ impl ServiceState {
             _ => false,
         };
         if has_undo {
-            self.undo_scopes.insert(step.scope());
+            self.undo_scopes.insert(step.scope(), step.hosts.clone());
         }
     }
 

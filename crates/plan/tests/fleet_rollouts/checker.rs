@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use cutover_plan::rollout::{
-    Command, Conclusion, MemberOutcome, Operation, Outcome, Rollout, Step, StepResult,
+    Command, Conclusion, MemberOutcome, Operation, Outcome, Rollout, Scope, Step, StepResult,
 };
 use cutover_spec::{Amount, BatchStrategy, Hook, OnFailure, StepAction};
 
@@ -392,11 +392,10 @@ impl<'a> Checker<'a> {
                         | Abort
                         | RunHook { hook: Hook::AfterDeploy, .. },
                     ) => {}
-                    (_, RunUndos(cutover_plan::rollout::Scope::Deploy)) => {}
-                    (_, RunUndos(_))
-                        if !step.hosts.is_empty()
-                            && (!is_in_turn || seen.failed.contains(&step.host())) => {}
-                    (_, RunUndos(_)) if !step.hosts.is_empty() => {
+                    (_, RunUndos(Scope::Deploy)) => {}
+                    (_, RunUndos(Scope::Host(host)))
+                        if !is_in_turn || seen.failed.contains(host) => {}
+                    (_, RunUndos(Scope::Host(_))) => {
                         seen.failed.insert(step.host());
                     }
                     (

@@ -1,11 +1,12 @@
-//! Leasing a service or a group on all of a command's hosts.
+//! Leases a service or a group on all of a command's hosts.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use cutover_plan::revision;
+use cutover_plan::revisions::{self, RevisionStatus, StoredRevision};
 use cutover_protocol::agent::{
-    Annotate, Generation, LeaseSubject, Lock, LockGroup, Locked, Method, Unlock,
+    Abort, Annotate, Generation, LeaseSubject, Lock, LockGroup, Locked, Method, ReleaseBudget,
+    Swap, Unlock,
 };
 use cutover_protocol::pool::HostShare;
 use cutover_protocol::report::Intent;
@@ -16,7 +17,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::agent_client::{AgentClient, Pending};
-use crate::placement::turn::Runner;
+use crate::placement::budget::BudgetShare;
 use crate::{Error, EventSource, HostFailure, Partial};
 
 /// How long the holder of the first host waits for a rival that started at the same moment to give way.
@@ -31,15 +32,50 @@ pub struct Lease<'a> {
     member: Option<ShortName>,
     /// Of a spread service or a daemon, once it has been placed.
     pub allotment: Option<HostShare>,
-    /// Its way to a part of a spread service's budget.
-    pub runner: Option<Rc<Runner>>,
+    /// Its share of a spread service's budget for surge and unavailability.
+    pub budget: Option<Rc<BudgetShare>>,
     /// A host that the service is deployed to, and that `--limit` leaves out.
     pub left_out: Option<Host>,
-    /// See [`Claim::allows_empty`].
+    /// See [`LockRequest::allows_empty`].
     pub allows_empty: bool,
 }
 
 impl Lease<'_> {
+    pub fn current(&self) -> Option<&StoredRevision> {
+        self.locked.held.iter().find(|stored| stored.standing == RevisionStatus::Current)
+    }
+
+    pub fn runs(&self, revision: &Revision) -> bool {
+        self.current().is_some_and(|stored| stored.revision == *revision)
+    }
+
+    /// Whether its share of a spread service grows.
+    pub fn gains_replicas(&self) -> bool {
+        let own = self.allotment.as_ref();
+        own.is_some_and(|own| own.pool.is_spread() && own.share > self.locked.status.desired)
+    }
+
+    /// Repeated, it shows that the new revision is still well.
+    pub async fn swap(&self) -> Result<(), HostFailure> {
+        let Some(budget) = &self.budget else {
+            return self.run(Swap { turn: self.generation(), budget: None }).await;
+        };
+        self.run(Swap { turn: self.generation(), budget: budget.take().await }).await?;
+        if budget.is_awaited() {
+            self.client.ask(ReleaseBudget { turn: self.generation() }).await?;
+        }
+        budget.release();
+        Ok(())
+    }
+
+    pub async fn abort(&self, reason: String) -> Result<(), HostFailure> {
+        let aborted = self.run(Abort { turn: self.generation(), reason, vacates: false }).await;
+        if let Some(budget) = &self.budget {
+            budget.release();
+        }
+        aborted
+    }
+
     pub fn place(&self) -> EventSource {
         EventSource { host: self.client.host().clone(), member: self.member.clone() }
     }
@@ -48,7 +84,7 @@ impl Lease<'_> {
     pub async fn renewed(&self) -> Result<Self, HostFailure> {
         let service = self.locked.turn.service.clone();
         let lock = Lock { service, holder: String::new(), wait: Duration::ZERO, resumes: None };
-        Ok(Self { locked: self.run(lock).await?, allotment: None, runner: None, ..self.clone() })
+        Ok(Self { locked: self.run(lock).await?, allotment: None, budget: None, ..self.clone() })
     }
 
     pub fn report(&self, progress: Progress) {
@@ -77,7 +113,7 @@ pub fn next_sequence(leases: &[Lease]) -> u64 {
     let held = leases.iter().flat_map(|lease| &lease.locked.held);
     let last = leases.iter().filter_map(|lease| lease.locked.last_sequence).max();
     let clock = jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0);
-    revision::next_sequence(held, clock).max(last.unwrap_or(0) + 1)
+    revisions::next_sequence(held, clock).max(last.unwrap_or(0) + 1)
 }
 
 /// Gives a command its number, unless one of the agents would refuse it.
@@ -92,7 +128,7 @@ pub fn numbered(intent: Intent, leases: &[Lease]) -> Intent {
 pub struct LockRequest {
     pub holder: String,
     pub wait: Duration,
-    /// See [`crate::Reach::left_out`].
+    /// See [`crate::SshBackend::left_out`].
     pub left_out: Vec<Host>,
     /// What is prepared under these leases may start with empty volumes where it had data.
     pub allows_empty: bool,
@@ -125,7 +161,7 @@ impl LockRequest {
                 locked,
                 member: member.cloned(),
                 allotment: None,
-                runner: None,
+                budget: None,
                 allows_empty: self.allows_empty,
             })
         };

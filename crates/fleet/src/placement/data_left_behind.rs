@@ -8,7 +8,7 @@ use cutover_spec::{Host, Mount, MountSource, Service};
 
 use crate::agent_client::AgentClient;
 use crate::placement::gathering::Guest;
-use crate::rollout::Rollout;
+use crate::rollout::LeasedService;
 use crate::{Error, HostFailure, Partial, SshBackend, Target};
 
 /// What the hosts of a member's group know of it.
@@ -23,14 +23,14 @@ struct Survey<'a> {
 /// `links` are all those of the command, and `rollout` is that of the accessory.
 pub async fn check_accessory(
     accessory: &Service,
-    rollout: &Rollout<'_>,
+    leased: &LeasedService<'_>,
     clients: &[AgentClient],
     backend: &SshBackend,
 ) -> Result<(), Error> {
     let mut survey = Survey::of(accessory);
     let runtime = accessory.template.runtime;
     survey.ask(clients.iter().filter(|client| client.target.runtime == runtime)).await?;
-    let absent = rollout.leases.iter().filter(|lease| lease.current().is_none());
+    let absent = leased.leases.iter().filter(|lease| lease.current().is_none());
     let new_hosts: Vec<_> = absent.map(|lease| lease.client.host()).collect();
     if new_hosts.is_empty() {
         return survey.check_no_copy();
@@ -53,7 +53,7 @@ pub async fn check_accessory(
 /// its own there, but not swap one for another.
 pub async fn check_service(
     service: &Service,
-    rollout: &Rollout<'_>,
+    leased: &LeasedService<'_>,
     new_host: &Host,
     backend: &SshBackend,
 ) -> Result<(), Error> {
@@ -61,7 +61,7 @@ pub async fn check_service(
         return Ok(());
     }
     let mut survey = Survey::of(service);
-    survey.ask(rollout.leases.iter().map(|lease| lease.client)).await?;
+    survey.ask(leased.leases.iter().map(|lease| lease.client)).await?;
     survey.ask_group(backend).await?;
     survey.check_no_data(&survey.earlier_hosts(), new_host)
 }

@@ -1,4 +1,4 @@
-//! Moving traffic to a gated revision in steps, and judging it over all hosts.
+//! Canary analysis: shifts traffic to a staged revision in steps, and judges it over all hosts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,17 +15,17 @@ use futures_util::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::lock::Lease;
-use crate::rollout::{PreparedRevision, Rollout};
+use super::leased::{LeasedService, PreparedRevision};
+use crate::lease::Lease;
 use crate::{Error, ProgressEvent};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// Those who watch get the figures of every so many looks.
-const LOOKS_PER_REMARK: u32 = 5;
-const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
-/// How many requests may fail between two looks, over all hosts, before the proxies stop sending more.
-const FUSE: u32 = 18;
-/// A revision that looks bad with all the traffic shares it with the old one, to tell whose fault it is.
+const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
+/// Those who watch get the figures of every so many measurements.
+const MEASUREMENTS_PER_ANNOTATION: u32 = 5;
+const BASELINE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many requests may fail between two measurements, over all hosts, before the proxies stop sending more.
+const BREAKER_LIMIT: u32 = 18;
+/// A revision that seems bad with all the traffic shares it with the old one, to tell whose fault it is.
 const CONTROL: TrafficShare = TrafficShare(5000);
 const CONTROL_TIME: Duration = Duration::from_secs(10);
 
@@ -43,17 +43,13 @@ pub fn figures_in_words(figures: &RevisionStats) -> String {
     )
 }
 
-fn is_condemned(step: &AnalysisResult) -> bool {
+fn has_failed(step: &AnalysisResult) -> bool {
     matches!(step.verdict, Verdict::Condemned(_))
 }
 
-fn largest(picks: &[PreparedRevision]) -> Option<&PreparedRevision> {
-    picks.iter().max_by_key(|pick| pick.prepared.replicas)
-}
-
 pub struct Analysis<'a> {
-    rollout: &'a Rollout<'a>,
-    witnesses: &'a [Lease<'a>],
+    leased: &'a LeasedService<'a>,
+    baseline: &'a [Lease<'a>],
     verify: Verify,
     revision: &'a Revision,
     is_proxied: bool,
@@ -66,79 +62,45 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    /// Swaps, after or under a verification. It gives how each step ended.
-    pub async fn swap(
-        rollout: &'a Rollout<'a>,
-        policy: &RolloutPolicy,
-        verify: Verify,
-        picks: &'a [PreparedRevision],
-    ) -> Result<Vec<AnalysisResult>, Error> {
-        Self::swap_batch(rollout, policy, verify, picks, &[]).await
-    }
-
-    /// The same for one batch. `earlier` are the steps of the batches before it.
-    pub async fn swap_batch(
-        rollout: &'a Rollout<'a>,
-        policy: &RolloutPolicy,
-        verify: Verify,
-        picks: &'a [PreparedRevision],
+    /// Gives how each step ended. `earlier` are the steps of earlier batches. With a `baseline` of hosts
+    /// that still run the old revision, the judged hosts have swapped already.
+    pub async fn run(
+        leased: &'a LeasedService<'a>,
+        largest: &'a PreparedRevision,
+        baseline: Option<&'a [Lease<'a>]>,
         earlier: &[AnalysisResult],
     ) -> Result<Vec<AnalysisResult>, Error> {
-        let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
+        let Some(policy @ RolloutPolicy { verify: Some(verify), .. }) = &leased.policy else {
+            return Ok(Vec::new());
+        };
+        let PreparedRevision { revision, prepared, .. } = largest;
         let is_old =
-            |it: &ServiceStatus| it.live > 0 && it.revision.as_ref() != Some(&pick.revision);
-        let has_old = pick.prepared.is_proxied && rollout.before().any(is_old);
-        let shares = shares(policy, pick.prepared.budget, pick.prepared.replicas, has_old);
-        Self::new(rollout, verify, pick, &[]).decide(&shares, earlier).await
-    }
-
-    /// Judges hosts that have swapped. `witnesses` still run the old revision, and give its figures.
-    pub async fn after_swap(
-        rollout: &'a Rollout<'a>,
-        verify: Verify,
-        picks: &'a [PreparedRevision],
-        witnesses: &'a [Lease<'a>],
-        earlier: &[AnalysisResult],
-    ) -> Result<Vec<AnalysisResult>, Error> {
-        let Some(pick) = largest(picks) else { return Ok(Vec::new()) };
-        Self::new(rollout, verify, pick, witnesses).decide(&[], earlier).await
-    }
-
-    fn new(
-        rollout: &'a Rollout<'a>,
-        verify: Verify,
-        pick: &'a PreparedRevision,
-        witnesses: &'a [Lease<'a>],
-    ) -> Self {
-        Self {
-            rollout,
-            witnesses,
-            verify,
-            revision: &pick.revision,
-            is_proxied: pick.prepared.is_proxied,
-            readings: vec![BTreeMap::new(); rollout.leases.len() + witnesses.len()],
+            |status: &ServiceStatus| status.live > 0 && status.revision.as_ref() != Some(revision);
+        let has_old = baseline.is_none() && prepared.is_proxied && leased.before().any(is_old);
+        let baseline = baseline.unwrap_or_default();
+        let mut analysis = Self {
+            leased,
+            baseline,
+            verify: *verify,
+            revision,
+            is_proxied: prepared.is_proxied,
+            readings: vec![BTreeMap::new(); leased.leases.len() + baseline.len()],
             new: RequestStats::default(),
             old: RequestStats::default(),
             earlier: EarlierStats::default(),
             steps: Vec::new(),
-        }
-    }
-
-    async fn decide(
-        mut self,
-        shares: &[TrafficShare],
-        earlier: &[AnalysisResult],
-    ) -> Result<Vec<AnalysisResult>, Error> {
+        };
         for step in earlier {
-            self.earlier.add(step.verdict, step.new, step.old);
+            analysis.earlier.add(step.verdict, step.new, step.old);
         }
-        match self.run(shares).await {
-            Ok(()) => Ok(self.steps),
-            Err(error) => Err(Error { verification: self.steps, ..error }),
+        match analysis.at_shares(&shares(policy, prepared.budget, prepared.replicas, has_old)).await
+        {
+            Ok(()) => Ok(analysis.steps),
+            Err(error) => Err(Error { verification: analysis.steps, ..error }),
         }
     }
 
-    async fn run(&mut self, shares: &[TrafficShare]) -> Result<(), Error> {
+    async fn at_shares(&mut self, shares: &[TrafficShare]) -> Result<(), Error> {
         if shares.is_empty() {
             return self.during_swap().await;
         }
@@ -146,7 +108,7 @@ impl<'a> Analysis<'a> {
             let judged = self.step(*share).await?;
             self.conclude(judged)?;
         }
-        Ok(self.rollout.swap().await?)
+        Ok(())
     }
 
     async fn step(&mut self, share: TrafficShare) -> Result<AnalysisResult, Error> {
@@ -156,7 +118,7 @@ impl<'a> Analysis<'a> {
         // neither condemn nor excuse the new one.
         let needs_control =
             |step: &AnalysisResult| share == TrafficShare::ALL && step.verdict.is_over_a_limit();
-        let is_final = |step: &AnalysisResult| is_condemned(step) || needs_control(step);
+        let is_final = |step: &AnalysisResult| has_failed(step) || needs_control(step);
         let end = Instant::now() + duration;
         let judged = self.watch(share, || Some(end), is_final).await?;
         if !needs_control(&judged) {
@@ -164,13 +126,11 @@ impl<'a> Analysis<'a> {
         }
         let least = CONTROL_TIME.min(duration);
         let time = end.saturating_duration_since(Instant::now()).max(least);
-        self.rollout.tell(ProgressEvent::Doubted {
-            service: self.rollout.service.clone(),
-            new: judged.new,
-        });
+        self.leased
+            .emit(ProgressEvent::Doubted { service: self.leased.service.clone(), new: judged.new });
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
-        let control = self.watch(CONTROL, || Some(end), is_condemned).await?;
+        let control = self.watch(CONTROL, || Some(end), has_failed).await?;
         let doubted = match control.verdict {
             Verdict::Unverified => judged,
             // Either an outage has ended, or the revision fails only under the whole load.
@@ -192,10 +152,10 @@ impl<'a> Analysis<'a> {
     /// Watches from the start of the swap until `for` after its end.
     async fn during_swap(&mut self) -> Result<(), Error> {
         self.begin(TrafficShare::ALL, self.verify.duration).await?;
-        let (rollout, duration, end) =
-            (self.rollout, self.verify.duration, std::cell::Cell::new(None));
+        let (leased, duration, end) =
+            (self.leased, self.verify.duration, std::cell::Cell::new(None));
         let swap = async {
-            rollout.swap().await?;
+            try_join_all(leased.leases.iter().map(Lease::swap)).await?;
             end.set(Some(Instant::now() + duration));
             std::future::pending().await
         };
@@ -203,7 +163,7 @@ impl<'a> Analysis<'a> {
         let enough = u64::from(self.verify.min_requests);
         let is_final = |step: &AnalysisResult| {
             let is_suspect = matches!(step.verdict, Verdict::Suspect(_));
-            is_condemned(step) || (is_suspect && end.get().is_some() && step.new.requests >= enough)
+            has_failed(step) || (is_suspect && end.get().is_some() && step.new.requests >= enough)
         };
         let judged = tokio::select! {
             failed = swap => return failed,
@@ -213,11 +173,11 @@ impl<'a> Analysis<'a> {
     }
 
     async fn begin(&mut self, share: TrafficShare, duration: Duration) -> Result<(), Error> {
-        self.look().await?;
+        self.measure().await?;
         (self.new, self.old) = Default::default();
         let share = Some(share).filter(|_| self.is_proxied);
-        self.rollout.tell(ProgressEvent::Verifying {
-            service: self.rollout.service.clone(),
+        self.leased.emit(ProgressEvent::Verifying {
+            service: self.leased.service.clone(),
             share,
             duration,
         });
@@ -226,8 +186,8 @@ impl<'a> Analysis<'a> {
 
     async fn shift(&mut self, share: TrafficShare, duration: Duration) -> Result<(), Error> {
         self.begin(share, duration).await?;
-        let leases = &self.rollout.leases;
-        let split = TrafficSplit { share, fuse: (FUSE / leases.len() as u32).max(2) };
+        let leases = &self.leased.leases;
+        let split = TrafficSplit { share, fuse: (BREAKER_LIMIT / leases.len() as u32).max(2) };
         try_join_all(
             leases.iter().map(|lease| lease.run(Shift { turn: lease.generation(), split })),
         )
@@ -235,33 +195,33 @@ impl<'a> Analysis<'a> {
         Ok(())
     }
 
-    /// Adds what each host has seen since the last look. It fails where a new replica has.
-    async fn look(&mut self) -> Result<(), Error> {
+    /// Adds what each host has seen since the last measurement. It fails where a new replica has.
+    async fn measure(&mut self) -> Result<(), Error> {
         let measure = |lease: &'a Lease<'a>| lease.client.ask(Measure { turn: lease.generation() });
-        // A witness that is silent or lost only makes the old revision's figures fewer.
-        let testify = async |lease| {
-            let reading = tokio::time::timeout(WITNESS_PATIENCE, measure(lease)).await;
+        // A baseline host that is silent or lost only makes the old revision's figures fewer.
+        let measure_baseline = async |lease| {
+            let reading = tokio::time::timeout(BASELINE_TIMEOUT, measure(lease)).await;
             reading.ok().and_then(Result::ok).unwrap_or_default()
         };
-        let (readings, testimonies) = tokio::join!(
-            try_join_all(self.rollout.leases.iter().map(measure)),
-            join_all(self.witnesses.iter().map(testify))
+        let (readings, baseline) = tokio::join!(
+            try_join_all(self.leased.leases.iter().map(measure)),
+            join_all(self.baseline.iter().map(measure_baseline))
         );
-        let readings = [readings?, testimonies].concat();
+        let readings = [readings?, baseline].concat();
         self.new.waiting.clear();
         self.old.waiting.clear();
         for (now, before) in readings.iter().zip(&self.readings) {
-            for (revision, tally) in now {
+            for (revision, stats) in now {
                 let side = if revision == self.revision { &mut self.new } else { &mut self.old };
-                side.add(&tally.since(before.get(revision).unwrap_or(&RequestStats::default())));
+                side.add(&stats.since(before.get(revision).unwrap_or(&RequestStats::default())));
             }
         }
         // A proxy that did not answer this time must not have its counts taken for new ones next time.
-        self.readings
-            .iter_mut()
-            .zip(readings)
-            .filter(|(_, now)| !now.is_empty())
-            .for_each(|(before, now)| *before = now);
+        for (before, now) in self.readings.iter_mut().zip(readings) {
+            if !now.is_empty() {
+                *before = now;
+            }
+        }
         Ok(())
     }
 
@@ -271,11 +231,11 @@ impl<'a> Analysis<'a> {
         end: impl Fn() -> Option<Instant>,
         is_final: impl Fn(&AnalysisResult) -> bool,
     ) -> Result<AnalysisResult, Error> {
-        let (began, mut looks) = (Timestamp::now(), 0);
+        let (began, mut measurements) = (Timestamp::now(), 0);
         loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(MEASURE_INTERVAL).await;
             let is_over = end().is_some_and(|end| Instant::now() >= end);
-            self.look().await?;
+            self.measure().await?;
             let (new, old) = (
                 RevisionStats::of(&self.new, &self.verify),
                 RevisionStats::of(&self.old, &self.verify),
@@ -283,19 +243,21 @@ impl<'a> Analysis<'a> {
             let (verdict, new, old) = self.earlier.judge(&self.verify, new, old, is_over);
             let judged = AnalysisResult { share, verdict, new, old };
             let ending = (is_over || is_final(&judged)).then_some(verdict);
-            if self.is_proxied && (ending.is_some() || looks % LOOKS_PER_REMARK == 0) {
-                let remark = Annotation::Assessment(AnalysisReport {
+            if self.is_proxied
+                && (ending.is_some() || measurements % MEASUREMENTS_PER_ANNOTATION == 0)
+            {
+                let annotation = Annotation::Assessment(AnalysisReport {
                     began,
                     share,
                     verdict: ending,
                     new,
                     old,
                 });
-                for lease in &self.rollout.leases {
-                    lease.annotate(&self.rollout.intent, remark.clone());
+                for lease in &self.leased.leases {
+                    lease.annotate(&self.leased.intent, annotation.clone());
                 }
             }
-            looks += 1;
+            measurements += 1;
             if ending.is_some() {
                 return Ok(judged);
             }
@@ -306,7 +268,7 @@ impl<'a> Analysis<'a> {
         self.steps.push(judged.clone());
         self.earlier.add(judged.verdict, judged.new, judged.old);
         let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
-            (&self.rollout.service, self.revision, self.verify);
+            (&self.leased.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
             Verdict::Condemned(AnalysisFault::Errors) | Verdict::Suspect(AnalysisFault::Errors) => {
                 (
@@ -319,7 +281,7 @@ impl<'a> Analysis<'a> {
             | Verdict::Suspect(AnalysisFault::Latency) => (
                 Code::VerifyFailed,
                 format!("its p99 is above {:?}", max_p99.unwrap_or_default()),
-                "mend the app, or raise `rollout.verify.max_p99`",
+                "fix the app, or raise `rollout.verify.max_p99`",
             ),
             _ if self.verify.needs_traffic
                 && judged.new.requests < u64::from(min_requests.max(1)) =>
@@ -331,7 +293,7 @@ impl<'a> Analysis<'a> {
                 )
             }
             _ => {
-                self.rollout.tell(ProgressEvent::Judged {
+                self.leased.emit(ProgressEvent::Judged {
                     service: service.clone(),
                     step: judged,
                     min_requests,

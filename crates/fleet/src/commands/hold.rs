@@ -1,17 +1,17 @@
-//! Holding a gated revision for preview, and ending the hold.
+//! `promote` and `abort`, which end the hold of a revision.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
-use cutover_protocol::agent::{DiscardHold, Hold, PrepareSource};
+use cutover_protocol::agent::{DiscardHold, PrepareSource};
 use cutover_protocol::report::{Action, HoldStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Revision, Selector, Service, ServiceName};
 use serde::Serialize;
 
+use super::deploy::roll_out;
 use crate::listed;
 use crate::placement::placing::Order;
-use crate::rollout::{PreparedRevision, Rollout};
+use crate::rollout::{LeasedService, PreparedRevision};
 use crate::{Deployed, Error, Operator, Partial, SshBackend};
 
 #[derive(Debug, Clone, Serialize)]
@@ -22,40 +22,9 @@ pub struct Aborted {
     pub hosts: Vec<Host>,
 }
 
-fn new_token() -> Result<String, Failure> {
-    let mut bytes = [0; 16];
-    fs_err::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
-}
-
-impl Rollout<'_> {
+impl LeasedService<'_> {
     fn holds(&self) -> impl Iterator<Item = &HoldStatus> {
         self.before().filter_map(|status| status.hold.as_ref())
-    }
-
-    /// Gates what was picked, and leaves it held. A rerun keeps the token.
-    pub(crate) async fn hold(&self, picks: &[PreparedRevision]) -> Result<Deployed, Error> {
-        let same =
-            self.holds().find(|hold| picks.iter().all(|pick| pick.revision == hold.revision));
-        let token = same.map_or_else(new_token, |hold| Ok(hold.token.clone()))?;
-        if let Err(cause) = self.stage(picks).await {
-            return Err(self.give_up(cause.into()).await);
-        }
-        let holds = self
-            .leases
-            .iter()
-            .map(|lease| lease.run(Hold { turn: lease.generation(), token: token.clone() }));
-        let failures = Partial::of(holds).await.failures;
-        if !failures.is_empty() {
-            return Err(Error::mixed(
-                format!(
-                    "the hold is not confirmed on {}",
-                    listed(failures.iter().map(|it| &it.host))
-                ),
-                failures,
-            ));
-        }
-        Ok(Deployed { preview_token: Some(token), ..self.outcome(picks) })
     }
 }
 
@@ -68,9 +37,10 @@ pub async fn promote(
     selector: &Selector,
 ) -> Result<Deployed, Error> {
     let (ref backend, clients, service) = backend.connect_to_pool(selector).await?;
-    let mut rollout = Rollout::begin(&clients, service, Action::Promote, backend, operator).await?;
-    let hold = rollout.holds().next().cloned().ok_or_else(|| {
-        Failure::new(Code::NotHeld, format!("no revision of {} is held", rollout.service))
+    let mut leased =
+        LeasedService::lock(&clients, service, Action::Promote, backend, operator).await?;
+    let hold = leased.holds().next().cloned().ok_or_else(|| {
+        Failure::new(Code::NotHeld, format!("no revision of {} is held", leased.service))
             .hint("`cutover deploy --hold` holds one")
     })?;
     // A host that has it as its current revision was promoted by an earlier, interrupted run.
@@ -78,7 +48,7 @@ pub async fn promote(
         status.hold.as_ref().map(|it| &it.revision).or(status.revision.as_ref())
             == Some(&hold.revision)
     };
-    let others: BTreeSet<_> = rollout
+    let others: BTreeSet<_> = leased
         .leases
         .iter()
         .filter(|it| !has_it(&&it.locked.status))
@@ -91,16 +61,16 @@ pub async fn promote(
         );
         return Err(failure.hint("run `cutover deploy --hold` again, or `cutover abort`").into());
     }
-    rollout.policy = Some(hold.policy);
-    rollout.place(Order::Held, backend)?;
-    let source = |lease: &crate::lock::Lease| match lease.locked.status.hold {
+    leased.policy = Some(hold.policy);
+    leased.place(Order::Held, backend)?;
+    let source = |lease: &crate::lease::Lease| match lease.locked.status.hold {
         Some(_) => PrepareSource::Held,
         None => PrepareSource::Switched { is_stopped: false },
     };
-    let prepared = rollout.prepare(source).await;
-    let picks =
+    let prepared = leased.prepare(source).await;
+    let wanted =
         prepared.map(|prepared| PreparedRevision::all(prepared, &hold.revision, hold.sequence));
-    rollout.finish_as_filed(picks, files, backend).await
+    roll_out(&leased, wanted, files, backend).await
 }
 
 pub async fn abort(
@@ -109,11 +79,11 @@ pub async fn abort(
     selector: &Selector,
 ) -> Result<Aborted, Error> {
     let (clients, service) = backend.connect_to_service(selector).await?;
-    let rollout = Rollout::begin(&clients, service, Action::Abort, backend, operator).await?;
+    let leased = LeasedService::lock(&clients, service, Action::Abort, backend, operator).await?;
     let holding: Vec<_> =
-        rollout.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
+        leased.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
     let discards = holding.iter().map(|lease| {
-        lease.run(DiscardHold { turn: lease.generation(), intent: rollout.intent.clone() })
+        lease.run(DiscardHold { turn: lease.generation(), intent: leased.intent.clone() })
     });
     let failures = Partial::of(discards).await.failures;
     if !failures.is_empty() {
@@ -123,8 +93,8 @@ pub async fn abort(
         ));
     }
     Ok(Aborted {
-        service: rollout.service.clone(),
-        revision: rollout.holds().next().map(|hold| hold.revision.clone()),
+        service: leased.service.clone(),
+        revision: leased.holds().next().map(|hold| hold.revision.clone()),
         hosts: holding.iter().map(|lease| lease.client.host().clone()).collect(),
     })
 }

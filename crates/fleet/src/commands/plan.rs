@@ -1,7 +1,7 @@
 //! What a deploy would do, worked out against the live hosts with nothing changed on them.
 
 use cutover_backend::HostTarget;
-use cutover_plan::revision;
+use cutover_plan::revisions;
 use cutover_protocol::agent::{Preview, Previewed};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::{Code, Failure, Progress};
@@ -78,7 +78,7 @@ async fn forecast(
     release.tell_if_older(previews.iter().map(|(_, seen)| &seen.status), &backend.sink).await;
 
     let held: Vec<_> = previews.iter().map(|(_, it)| it.held.clone()).collect();
-    let revision = revision::name(release.base(), &held);
+    let revision = revisions::name(release.base(), &held);
     let statuses: Vec<_> = previews.iter().map(|(host, it)| (host, &it.status)).collect();
     let deal = Assignment::of(&service.name, placing::Order::File(service), &statuses, backend)?;
     let mut hosts = Vec::new();

@@ -1,4 +1,4 @@
-//! The hosts of one command, connected.
+//! Connects to the hosts of one command, and finds the service that it means.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,57 +7,13 @@ use cutover_backend::{not_deployed, the_only};
 use cutover_protocol::Code;
 use cutover_protocol::agent::{NameClaim, Status};
 use cutover_protocol::bridge::Access;
-use cutover_spec::{Engine, Host, RuntimeKind, Selector, Service, ServiceName, Ssh};
+use cutover_spec::{Host, Selector, ServiceName};
 use futures_util::future::join_all;
 
 use crate::agent_client::AgentClient;
-use crate::lock::LockRequest;
+use crate::lease::LockRequest;
 use crate::ssh::Connector;
-use crate::{Error, EventSink, HostFailure, Operator, Partial, ProgressEvent};
-
-/// One installation of cutover, and the way to it.
-#[derive(Debug, Clone)]
-pub struct Target {
-    pub host: Host,
-    pub ssh: Ssh,
-    pub runtime: RuntimeKind,
-    pub engine: Option<Engine>,
-    /// The lowest that its services listen on.
-    pub lowest_port: Option<u16>,
-}
-
-impl Target {
-    /// The targets of all these services, each once.
-    pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
-        let mut targets: Vec<Self> = Vec::new();
-        for service in services {
-            let known: BTreeSet<_> =
-                targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
-            let new = service.hosts.iter().filter(|host| !known.contains(host));
-            targets.extend(new.map(|host| Self {
-                host: host.clone(),
-                ssh: service.ssh.clone(),
-                runtime: service.template.runtime,
-                engine: None,
-                lowest_port: None,
-            }));
-            for target in targets.iter_mut().filter(|it| it.serves(service)) {
-                let ports = service.template.listeners(&target.host).into_iter();
-                target.lowest_port = ports.map(|it| it.0.port).chain(target.lowest_port).min();
-                target.engine = target.engine.or(service.engine);
-            }
-        }
-        targets
-    }
-
-    pub fn serves(&self, service: &Service) -> bool {
-        self.runtime == service.template.runtime && service.hosts.contains(&self.host)
-    }
-
-    pub(crate) fn is_reached_by(&self, client: &AgentClient) -> bool {
-        (&self.host, self.runtime) == (&client.target.host, client.target.runtime)
-    }
-}
+use crate::{Error, EventSink, HostFailure, Operator, Partial, ProgressEvent, Target};
 
 /// Which hosts a command works on, and how.
 #[derive(Clone)]
@@ -109,13 +65,14 @@ impl SshBackend {
         &'a self,
         clients: &'a [AgentClient],
     ) -> impl Iterator<Item = &'a Target> {
-        self.targets
-            .iter()
-            .filter(|target| !clients.iter().any(|client| target.is_reached_by(client)))
+        self.targets.iter().filter(|target| !clients.iter().any(|client| client.reaches(target)))
     }
 
     /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
     pub(crate) async fn connect(&self, access: Access) -> Result<Partial<AgentClient>, Error> {
+        if self.targets.is_empty() {
+            return Ok(Partial::default());
+        }
         let connector = Connector::new(access, &self.hosts())?;
         let clients = self.targets.iter().map(|target| self.open(&connector, target));
         Ok(join_all(clients).await.into_iter().flatten().collect())

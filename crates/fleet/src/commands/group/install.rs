@@ -1,13 +1,13 @@
-//! `group install`
+//! `group install`: deploys all members, and leaves every service as it was if one fails.
 
-use cutover_plan::rollout::install_order;
+use cutover_backend::group::GroupReport;
+use cutover_plan::rollout::{MemberOutcome, install_order};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::{Action, Health};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Host, Member, Revision};
 
-use super::together::Together;
-use super::{GroupReport, MemberOutcome, lock, may_miss, tell_of_strangers};
+use super::members::{self, lock, may_miss, tell_of_strangers};
 use crate::agent_client::AgentClient;
 use crate::placement::peering::Joined;
 use crate::release::{Release, Resolved, next_sequence};
@@ -37,55 +37,58 @@ pub async fn install(
     let bare = backend.with(backend.unlinked(&clients).cloned().collect());
     clients.extend(bare.connect(Access::Deploy).await?.whole()?);
 
-    let rollouts =
+    let members =
         lock(&clients, group, "install", Action::Deploy, &releases, backend, operator).await?;
     tell_of_strangers(&clients, group, backend).await?;
-    for (release, rollout) in releases.iter_mut().zip(&rollouts) {
-        if rollout.service.is_accessory() {
-            crate::host_change::check_accessory(release.service, rollout, &clients, backend)
-                .await?;
-            release.supply_accessory(rollout, &mut supplier).await?;
+    for (release, leased) in releases.iter_mut().zip(&members) {
+        if leased.service.is_accessory() {
+            crate::placement::data_left_behind::check_accessory(
+                release.service,
+                leased,
+                &clients,
+                backend,
+            )
+            .await?;
+            release.supply_accessory(leased, &mut supplier).await?;
         }
     }
     let mut leads = Vec::new();
-    for (release, rollout) in releases.iter().zip(&rollouts) {
-        leads.push(if rollout.leases.is_empty() {
+    for (release, leased) in releases.iter().zip(&members) {
+        leads.push(if leased.leases.is_empty() {
             None
         } else {
-            release.lead(rollout, backend).await?
+            release.lead(leased, backend).await?
         });
     }
-    let (next, resolved) = (next_sequence(&rollouts), Resolved::default());
-    let prepare = async |at: usize| match rollouts[at].service.is_accessory() {
-        true => releases[at].prepare_accessory(&rollouts[at], &backend.sink).await,
+    let (next, resolved) = (next_sequence(&members), Resolved::default());
+    let prepare = async |at: usize| match members[at].service.is_accessory() {
+        true => releases[at].prepare_accessory(&members[at], &backend.sink).await,
         false => {
             let lead = leads[at].as_ref();
-            releases[at].prepare(&rollouts[at], lead, next, &resolved, &backend.sink).await
+            releases[at].prepare(&members[at], lead, next, &resolved, &backend.sink).await
         }
     };
 
-    let (mut together, mut joined) = (Together::new(&rollouts), None);
-    let went = async {
-        together
-            .prepare((0..rollouts.len()).filter(|at| !rollouts[*at].leases.is_empty()), prepare)
-            .await?;
-        let parties = releases.iter().map(|it| it.service).zip(&rollouts);
-        let parties: Vec<_> = parties.filter(|(_, rollout)| !rollout.leases.is_empty()).collect();
-        let first = releases.iter().position(|it| it.service.reason_for_peers().is_some());
-        joined = Some(Joined::new(parties, backend).await.map_err(|it| (first.unwrap_or(0), it))?);
+    let install = async {
+        let chosen = (0..members.len()).filter(|at| !members[*at].leases.is_empty());
+        let prepared = members::prepare(chosen, prepare).await?;
+        let parties = prepared.keys().map(|at| (releases[*at].service, &members[*at])).collect();
+        let first =
+            releases.iter().position(|release| release.service.reason_for_peers().is_some());
+        let joined =
+            Joined::new(parties, backend).await.map_err(|error| (first.unwrap_or(0), error))?;
         let fetched: Vec<_> = releases.iter().flat_map(Release::secrets).collect();
-        together.plot(group, &clients, &fetched, backend).await?;
-        for wave in install_order(group) {
-            together.go_live(&wave).await?;
+        let order = (prepared, install_order(group));
+        let report = members::roll_out(group, &members, order, &clients, &fetched, backend).await?;
+        if report.error.is_none() {
+            joined.settle().await;
         }
-        Ok(())
+        Ok(report)
     };
-    let went = went.await;
-    let error = together.end(went).await;
-    if let Some(joined) = joined.filter(|_| error.is_none()) {
-        joined.settle().await;
+    match install.await {
+        Ok(report) => Ok(report),
+        Err(failure) => Ok(members::not_started(group, &members, failure).await),
     }
-    Ok(GroupReport::new(group, &together.fates, error))
 }
 
 /// The report of an install that cannot begin, because an accessory is absent or stopped.
@@ -101,7 +104,7 @@ async fn check_accessories(
             .iter()
             .filter(|target| service.name.is_accessory() && target.serves(service));
         let lacking = Partial::of(targets.map(async |target| {
-            let Some(client) = clients.iter().find(|client| target.is_reached_by(client)) else {
+            let Some(client) = clients.iter().find(|client| client.reaches(target)) else {
                 return Ok(Some((&target.host, "is absent")));
             };
             let statuses = client

@@ -1,0 +1,550 @@
+//! Carries out single steps of one service's rollout, as calls to its agents and its hooks' runners.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use cutover_plan::rollout::{
+    self as plan, Command, Conclusion, CurrentRevision, Notice, Operation, Rollout, ServiceChange,
+    ServiceState, Step, StepResult, batches,
+};
+use cutover_protocol::agent::{
+    Abort, Commit, Delete, Finish, Hold, Prepare, PrepareSource, Status,
+};
+use cutover_protocol::report::{Action, Health, Intent};
+use cutover_protocol::rollout::{Annotation, Batch};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{Hook, Host, Service, StepAction};
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use super::analysis::Analysis;
+use super::leased::{LeasedService, PreparedRevision};
+use super::report::Report;
+use crate::agent_client::AgentClient;
+use crate::hooks::{
+    Balancers, HookContext, HookRunner, Masks, RunnerConnections, StepError, lock_other_hosts,
+};
+use crate::lease::Lease;
+use crate::{
+    Deployed, Error, EventSource, HookEvent, HostFailure, HostReport, Outcome, Partial,
+    ProgressEvent, SshBackend,
+};
+
+/// A host that is lost must not delay the command's end.
+const ANNOTATION_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Executor<'a> {
+    pub(super) leased: LeasedService<'a>,
+    pub(super) report: Report,
+    /// One for each lease.
+    revisions: Vec<PreparedRevision>,
+    /// For each of the report's hosts, the index of its lease, unless it was lost before the rollout.
+    lease_indexes: Vec<Option<usize>>,
+    /// What the hosts that are being reverted have prepared, each under its renewed lease.
+    reverts: RefCell<BTreeMap<usize, (Lease<'a>, PreparedRevision)>>,
+    /// All hosts record a revert as one command.
+    revert_time: OnceCell<jiff::Timestamp>,
+    hooks: Option<HookRunner<'a>>,
+    balancers: Balancers,
+    preview_token: Option<String>,
+    /// They hold the locks of the hosts outside `--limit`, so that no migration starts there.
+    _other_hosts: Vec<AgentClient>,
+}
+
+pub(super) struct StepContext<'a> {
+    pub step: &'a Step,
+    pub machine: &'a RefCell<Rollout>,
+    /// The report of the member whose failure stopped the group, or else the service's own.
+    pub cause: &'a Report,
+    pub cancel: &'a CancellationToken,
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(leased: &LeasedService<'a>, revisions: Vec<PreparedRevision>) -> Self {
+        let mut report = Report::default();
+        report.hosts.extend(
+            leased.leases.iter().zip(&revisions).map(|(lease, _)| lease.client.host().clone()),
+        );
+        Self {
+            leased: leased.clone(),
+            lease_indexes: (0..revisions.len()).map(Some).collect(),
+            report,
+            revisions,
+            reverts: RefCell::default(),
+            revert_time: OnceCell::new(),
+            hooks: None,
+            balancers: Balancers::default(),
+            preview_token: None,
+            _other_hosts: Vec::new(),
+        }
+    }
+
+    /// The revision is to be held for requests with this token, if there is one.
+    pub fn holding(self, preview_token: Option<String>) -> Self {
+        Self { preview_token, ..self }
+    }
+
+    /// Adds the hosts that could not be reached or prepared.
+    pub fn with_lost(mut self, lost: Vec<HostFailure>) -> Self {
+        self.report.hosts.extend(lost.iter().map(|failed| failed.host.clone()));
+        self.lease_indexes.resize(self.report.hosts.len(), None);
+        self.report.add(lost.into());
+        self
+    }
+
+    /// Takes the batches and hooks of the file, and connects to all that they need. No host has
+    /// changed when this fails.
+    pub async fn with_file(
+        mut self,
+        file: &'a Service,
+        masks: Rc<Masks>,
+        preconnected: Partial<AgentClient>,
+        backend: &SshBackend,
+    ) -> Result<Self, Error> {
+        let (leased, lost) = (&self.leased, self.report.error());
+        let Some(first) = self.revisions.first() else { return Err(lost) };
+        self._other_hosts = lock_other_hosts(file, &leased.intent, &lost.hosts, backend).await?;
+        let connections =
+            RunnerConnections::open(file, &leased.leases, preconnected, backend).await?;
+        self.report.add(connections.failures.clone().into());
+        self.hooks =
+            Some(HookRunner::new(file, leased.clone(), first.revision.clone(), connections, masks));
+
+        // Replicas that move are to serve on their new host before they leave the old one.
+        let mut order: Vec<_> = self.report.hosts.drain(..).zip(self.lease_indexes).collect();
+        order.sort_by_key(|(host, index)| {
+            let gains = index.is_some_and(|index| leased.leases[index].gains_replicas());
+            (!gains, file.hosts.iter().position(|listed| listed == host))
+        });
+        (self.report.hosts, self.lease_indexes) = order.into_iter().unzip();
+        Ok(self)
+    }
+
+    /// What the state machine is to do.
+    pub(super) fn change(&self) -> ServiceChange {
+        let command = match self.leased.intent.action {
+            _ if self.preview_token.is_some() => Command::Hold,
+            Action::Deploy => Command::Deploy,
+            Action::Promote => Command::Promote,
+            Action::Restart => Command::Restart,
+            Action::Rollback => Command::Rollback,
+            Action::Drain | Action::Resume => Command::Drain,
+            _ => Command::Scale,
+        };
+        let strategy = self.hooks.as_ref().map(|hooks| hooks.file.strategy.clone());
+        let hosts = (0..self.lease_indexes.len()).map(|host| self.host_change(host)).collect();
+        ServiceChange {
+            policy: self.leased.policy.clone(),
+            recreates: self.recreates(),
+            is_accessory: self.leased.service.is_accessory(),
+            ..ServiceChange::new(command, strategy.unwrap_or_default(), hosts)
+        }
+    }
+
+    fn host_change(&self, host: usize) -> plan::HostChange {
+        let name = &self.report.hosts[host];
+        let failure = self.report.last_failure(host).filter(|_| !self.fails_preflight(name));
+        let failure = failure.map(|failure| match failure.code {
+            Code::SshUnreachable | Code::LinkLost => Outcome::Unreachable,
+            _ => Outcome::Failed,
+        });
+        let Some(index) = self.lease_indexes[host] else {
+            return plan::HostChange {
+                failure: failure.or(Some(Outcome::Failed)),
+                ..Default::default()
+            };
+        };
+        let (lease, wanted) = (&self.leased.leases[index], &self.revisions[index]);
+        plan::HostChange {
+            current: CurrentRevision::of(
+                lease.current().map(|stored| &stored.revision),
+                &wanted.revision,
+            ),
+            changes: wanted.changes(lease),
+            replicas_before: lease.locked.status.desired,
+            replicas: wanted.prepared.replicas,
+            is_unfinished: lease.locked.status.is_unfinished,
+            failure,
+        }
+    }
+
+    /// Whether a runner that is missing on this host fails the preflight, and not only the host.
+    fn fails_preflight(&self, host: &Host) -> bool {
+        self.leased.intent.action == Action::Rollback
+            || self.hooks.as_ref().is_some_and(|hooks| hooks.connections.is_delegate(host))
+    }
+
+    fn recreates(&self) -> bool {
+        self.revisions.iter().any(|revision| revision.prepared.recreates)
+    }
+
+    fn lease(&self, host: usize) -> Option<&Lease<'a>> {
+        self.leased.leases.get((*self.lease_indexes.get(host)?)?)
+    }
+
+    pub(super) async fn execute(&self, context: StepContext<'_>) -> StepResult {
+        let step = context.step;
+        let was_lost = self.lease(step.host()).is_some_and(|lease| lease.client.is_lost());
+        self.record(step, self.carry_out(&context).await, was_lost)
+    }
+
+    /// Keeps a step's error for the report, and gives what the state machine needs to know of it.
+    pub(super) fn record(
+        &self,
+        step: &Step,
+        result: Result<(), StepError>,
+        was_lost: bool,
+    ) -> StepResult {
+        let error = match result {
+            Ok(()) => return StepResult::Done,
+            Err(StepError::Cancelled) => return StepResult::Cancelled,
+            Err(StepError::Failed(error)) => error,
+        };
+        let is_analysis =
+            matches!(step.operation, Operation::Analyze | Operation::AnalyzeSwapped { .. });
+        let result = if is_analysis && error.overall.is_none() {
+            let has_failed = |host: &usize| {
+                error.hosts.iter().any(|failed| failed.host == self.report.hosts[*host])
+            };
+            StepResult::HostsFailed(step.hosts.iter().copied().filter(has_failed).collect())
+        } else if was_lost {
+            StepResult::Unreachable
+        } else if self.lease(step.host()).is_some_and(|lease| lease.client.is_lost()) {
+            StepResult::Lost
+        } else {
+            StepResult::Failed
+        };
+        self.report.add(error);
+        result
+    }
+
+    async fn carry_out(&self, context: &StepContext<'_>) -> Result<(), StepError> {
+        let StepContext { step, cancel, .. } = context;
+        let change = || context.machine.borrow().member(step.member).change().clone();
+        let hooks = self.hooks.as_ref().zip(self.hook_context(context, &step.hosts));
+        match (&step.operation, &hooks) {
+            (Operation::Preflight, Some((hooks, _))) => self.preflight(hooks, context).await?,
+            (Operation::CheckCapacity { at_once }, Some((hooks, _))) => {
+                let is_in_service = |host: &Host| self.is_in_service(context, host);
+                Balancers::check_capacity(
+                    hooks,
+                    &self.report.names(&step.hosts),
+                    *at_once,
+                    &is_in_service,
+                )
+                .await?;
+            }
+            (Operation::RunHook { hook, index }, Some((hooks, hook_context))) => {
+                hooks.run(hook_context, *hook, *index).await?
+            }
+            (Operation::LeaveBalancer, Some((hooks, hook_context))) => {
+                let is_in_service = |host: &Host| self.is_in_service(context, host);
+                self.balancers.take_out(hooks, hook_context, &is_in_service).await?;
+            }
+            (Operation::RunUndos(_), Some((hooks, hook_context))) => {
+                let mut failures = hooks.run_undos(hook_context).await;
+                failures.extend(self.balancers.restore_readiness(hooks, hook_context).await.err());
+                StepError::unless_empty(failures)?;
+            }
+            (Operation::Begin, _) => self.begin(&change()),
+            (Operation::Pause(duration), _) => {
+                self.leased.emit(ProgressEvent::Pausing { duration: *duration });
+                tokio::time::sleep(*duration).await;
+            }
+            (Operation::Analyze | Operation::AnalyzeSwapped { .. }, _) => {
+                StepError::unless_cancelled(cancel, self.analyze(step)).await??
+            }
+            (Operation::End, _) => {
+                let result = self.result(context.machine.borrow().member(step.member));
+                if let Err(error) = result
+                    && !change().is_atomic
+                {
+                    let causes = error.hosts.iter().filter(|_| error.overall.is_some()).take(5);
+                    let causes =
+                        causes.map(|failed| format!("[{}] {}", failed.host, failed.failure));
+                    self.annotate_conclusion(error.summary().details(causes)).await;
+                }
+            }
+            (Operation::Announce(notice), _) => self.announce(*notice, context).await,
+            _ => StepError::unless_cancelled(cancel, self.call_agent(context)).await??,
+        }
+        Ok(())
+    }
+
+    /// The steps that are calls to one host's agent.
+    async fn call_agent(&self, context: &StepContext<'_>) -> Result<(), HostFailure> {
+        let (step, host) = (context.step, context.step.host());
+        let Some(&Some(index)) = self.lease_indexes.get(host) else { return Ok(()) };
+        let revert = self.reverts.borrow().get(&host).cloned();
+        let (lease, wanted) = match &revert {
+            Some((lease, wanted)) => (lease, wanted),
+            None => (&self.leased.leases[index], &self.revisions[index]),
+        };
+        let turn = lease.generation();
+        let reason = || {
+            let own = self.report.last_failure(host).filter(|_| !is_atomic(context));
+            own.map(|failure| failure.message).or(context.cause.message()).unwrap_or_default()
+        };
+        match step.operation {
+            Operation::StopOld => wanted.stop_old(lease).await?,
+            Operation::Stage => wanted.stage(lease).await?,
+            Operation::Swap | Operation::Confirm => lease.swap().await?,
+            Operation::Commit { has_sequel } => lease.run(Commit { turn, has_sequel }).await?,
+            Operation::Hold => {
+                lease
+                    .run(Hold { turn, token: self.preview_token.clone().unwrap_or_default() })
+                    .await?
+            }
+            Operation::Abort => lease.abort(reason()).await?,
+            // No failure of these three is reported: an abort follows, or the end of the lease serves.
+            Operation::StopNew => {
+                drop(lease.run(Abort { turn, reason: reason(), vacates: true }).await)
+            }
+            Operation::Dismiss => drop(lease.abort(format!("not started: {}", reason())).await),
+            Operation::Finish => drop(lease.client.ask(Finish { turn }).await),
+            Operation::CheckHealth => {
+                let statuses =
+                    lease.client.ask(Status { selector: (&self.leased.service).into() }).await?;
+                if statuses.iter().any(|status| status.health == Health::Down) {
+                    return Err(lease
+                        .client
+                        .blame(Failure::new(Code::Degraded, "it went down during the pause")));
+                }
+            }
+            Operation::Delete => {
+                let lease = lease.renewed().await?;
+                lease.run(Delete { turn: lease.generation(), volumes: false }).await?;
+            }
+            Operation::PrepareRevert => self.prepare_revert(host, lease).await?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn prepare_revert(&self, host: usize, lease: &Lease<'a>) -> Result<(), HostFailure> {
+        let old = self.leased.current_of(lease)?;
+        let renewed = lease.renewed().await?;
+        let (time, action) =
+            (*self.revert_time.get_or_init(jiff::Timestamp::now), Action::Rollback);
+        let prepare = Prepare {
+            turn: renewed.generation(),
+            intent: Intent { time, action, ..self.leased.intent.clone() },
+            source: PrepareSource::Previous,
+            allotment: None,
+            allows_empty: false,
+        };
+        let mut prepared = renewed.run(prepare).await?;
+        // The way back separates the same two revisions, whatever the old one's file said.
+        prepared.recreates = self.recreates();
+        let wanted =
+            PreparedRevision { revision: old.revision.clone(), sequence: old.sequence, prepared };
+        self.reverts.borrow_mut().insert(host, (renewed, wanted));
+        Ok(())
+    }
+
+    fn hook_context<'c>(
+        &'c self,
+        context: &StepContext<'c>,
+        hosts: &[usize],
+    ) -> Option<HookContext<'c>> {
+        let leases: Vec<_> = hosts.iter().filter_map(|host| self.lease(*host)).collect();
+        Some(HookContext {
+            lease: leases.first().copied().or(self.leased.leases.first())?,
+            leases,
+            scope: context.step.scope(),
+            batch: context.step.batch,
+            is_rollback: context.step.is_rollback,
+            error: self.report.message(),
+            cancel: context.cancel,
+        })
+    }
+
+    async fn preflight(
+        &self,
+        hooks: &HookRunner<'_>,
+        context: &StepContext<'_>,
+    ) -> Result<(), StepError> {
+        let step = context.step;
+        let mut failures = hooks.connections.failures.clone();
+        failures.retain(|failed| self.fails_preflight(&failed.host));
+        if failures.is_empty() || step.is_rollback {
+            failures.extend(hooks.recover_undos(&self.report.hosts).await.err());
+        }
+        if !failures.is_empty() || step.is_rollback {
+            return StepError::unless_empty(failures);
+        }
+        Balancers::check_servers(hooks, &self.report.names(&step.hosts)).await?;
+        let contexts: Vec<_> =
+            step.hosts.iter().filter_map(|host| self.hook_context(context, &[*host])).collect();
+        StepError::unless_empty(
+            Partial::of(contexts.iter().map(|context| hooks.attach(context))).await.failures,
+        )
+    }
+
+    /// Whether the host has replicas that serve. A host outside `--limit` is taken to have.
+    fn is_in_service(&self, context: &StepContext, host: &Host) -> bool {
+        let Some(host) = self.report.hosts.iter().position(|listed| listed == host) else {
+            return true;
+        };
+        let machine = context.machine.borrow();
+        let state = machine.member(context.step.member);
+        match state.outcome(host) {
+            Outcome::Changed | Outcome::Unchanged => !state.has_failed(host),
+            Outcome::Unknown => false,
+            _ => self.lease(host).is_some_and(|lease| lease.locked.status.live > 0),
+        }
+    }
+
+    fn begin(&self, change: &ServiceChange) {
+        let Some(PreparedRevision { revision, .. }) = self.revisions.first() else { return };
+        let mut holds = self.leased.before().filter_map(|status| status.hold.as_ref());
+        if let Some(hold) =
+            holds.find(|hold| self.revisions.iter().any(|wanted| wanted.revision != hold.revision))
+        {
+            self.leased.emit(ProgressEvent::HoldEnds { revision: hold.revision.clone() });
+        }
+        if change.is_atomic {
+            return;
+        }
+        // No host knows its batch, so each is told, for those who watch it.
+        let batches = batches(&change.batching(), change.hosts.len());
+        for (batch, number) in batches.iter().zip(1..) {
+            let changing = batch.hosts.clone().filter(|host| change.hosts[*host].changes);
+            for lease in changing.filter_map(|host| self.lease(host)) {
+                let turn = Annotation::Turn(Batch { number, of: batches.len() }, revision.clone());
+                lease.annotate(&self.leased.intent, turn);
+            }
+        }
+    }
+
+    async fn analyze(&self, step: &Step) -> Result<(), Error> {
+        let indexes = |hosts: &[usize]| -> Vec<_> {
+            hosts.iter().filter_map(|host| self.lease_indexes[*host]).collect()
+        };
+        let judged = indexes(&step.hosts);
+        let revisions = judged.iter().map(|index| &self.revisions[*index]);
+        let Some(largest) = revisions.max_by_key(|revision| revision.prepared.replicas) else {
+            return Ok(());
+        };
+        let baseline = match &step.operation {
+            Operation::AnalyzeSwapped { baseline } => {
+                Some(self.leased.part(&indexes(baseline)).leases)
+            }
+            _ => None,
+        };
+        let (judged, earlier) = (self.leased.part(&judged), self.report.verification());
+        let verification = Analysis::run(&judged, largest, baseline.as_deref(), &earlier).await?;
+        self.report.add(Error { verification, ..Error::default() });
+        Ok(())
+    }
+
+    async fn announce(&self, notice: Notice, context: &StepContext<'_>) {
+        let (report, hosts, host) = (&self.report, &context.step.hosts, context.step.host());
+        let steps =
+            |hook| self.hooks.as_ref().map_or(&[][..], |hooks| hooks.file.strategy.steps.at(hook));
+        let emit_for_hook = |hook, index: usize, news| {
+            if let Some(context) = self.hook_context(context, hosts) {
+                context.on_host(&steps(hook)[index].name).emit(news);
+            }
+        };
+        let event = match notice {
+            Notice::TurnStarted => return report.start_turns(hosts),
+            Notice::TurnEnded => return report.end_turn(host),
+            Notice::HookSkipped { hook, index } => {
+                return emit_for_hook(hook, index, HookEvent::Skipped);
+            }
+            Notice::HookPostponed { hook, index } => {
+                return emit_for_hook(hook, index, HookEvent::Postponed);
+            }
+            Notice::Batch { number, of } => {
+                ProgressEvent::Batch { number, of, hosts: report.names(hosts) }
+            }
+            Notice::Reverting => ProgressEvent::Returning { hosts: report.names(hosts) },
+            // An atomic change has no limits: its one error says it all.
+            Notice::HostFailed | Notice::TooManyFailed(_) if is_atomic(context) => return,
+            Notice::TooManyFailed(limit) => ProgressEvent::TooManyFailed(limit),
+            Notice::HostFailed => {
+                let member = self.leased.leases.first().and_then(|lease| lease.place().member);
+                let why =
+                    report.last_failure(host).map(|failure| failure.message).unwrap_or_default();
+                ProgressEvent::HostFailed {
+                    place: EventSource { host: report.hosts[host].clone(), member },
+                    why,
+                }
+            }
+            Notice::BlockedBy(other) => {
+                let code =
+                    report.last_failure(other).map_or(Code::Degraded, |failure| failure.code);
+                let message =
+                    format!("it did not go back, since {} could not", report.hosts[other]);
+                return report.add(
+                    HostFailure::new(&report.hosts[host], Failure::new(code, message)).into(),
+                );
+            }
+            Notice::RevertedForGroup => {
+                let why = "it was rolled back, since another member of its group failed";
+                return self.annotate_conclusion(Failure::new(Code::Degraded, why)).await;
+            }
+            Notice::MigrationsNotUndone => {
+                let migrations = steps(Hook::BeforeDeploy)
+                    .iter()
+                    .filter(|step| matches!(step.action, StepAction::Exec(_)));
+                let steps: Vec<_> = migrations.map(|step| step.name.clone()).collect();
+                if steps.is_empty() {
+                    return;
+                }
+                ProgressEvent::SchemaStays { steps }
+            }
+        };
+        self.leased.emit(event);
+    }
+
+    /// No host knows how the whole ended, so each is told, for those who watch it.
+    async fn annotate_conclusion(&self, failure: Failure) {
+        let annotate = async |lease: &Lease| {
+            let conclusion = Annotation::Conclusion(failure.clone());
+            lease.annotate(&self.leased.intent, conclusion).next().await.is_ok()
+        };
+        let told = join_all(self.leased.leases.iter().map(annotate));
+        tokio::time::timeout(ANNOTATION_TIMEOUT, told).await.ok();
+    }
+
+    /// An atomic change ends alike on all hosts, so it has no table of them.
+    pub(super) fn result(&self, state: &ServiceState) -> Result<Deployed, Error> {
+        let wanted = self.revisions.first().map(|wanted| &wanted.revision);
+        let row = |(index, host): (usize, &Host)| {
+            let before = self.lease(index).and_then(|lease| lease.locked.status.revision.as_ref());
+            let revision = if state.is_committed(index) { wanted } else { before }.cloned();
+            HostReport {
+                host: host.clone(),
+                revision,
+                outcome: state.outcome(index),
+                seconds: self.report.seconds(index),
+            }
+        };
+        let rows = self.report.hosts.iter().enumerate().map(row);
+        let report = if state.change().is_atomic { Vec::new() } else { rows.collect() };
+        let conclusion = state.conclusion();
+        if conclusion == Conclusion::Succeeded {
+            let (verification, preview_token) =
+                (self.report.verification(), self.preview_token.clone());
+            return Ok(Deployed {
+                verification,
+                report,
+                preview_token,
+                ..self.leased.deployed(&self.revisions)
+            });
+        }
+        let error = Error { report, ..self.report.error() };
+        Err(match wanted.and_then(|wanted| self.report.explain(&conclusion, wanted)) {
+            Some(explanation) => error.explained(explanation),
+            None => error,
+        })
+    }
+}
+
+fn is_atomic(context: &StepContext) -> bool {
+    context.machine.borrow().member(context.step.member).change().is_atomic
+}
