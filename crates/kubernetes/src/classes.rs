@@ -6,40 +6,40 @@
 use cutover_backend::listed;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Issuer;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::api::{Api, Kind, Object};
-use crate::pods::{items, text};
-use crate::release::Release;
-use crate::{manifest, names};
+use crate::api::{Api, Kind, Manifest, Object};
+use crate::manifest;
+use crate::resources::{Ingress, PersistentVolume, PersistentVolumeClaim};
+use crate::state::Release;
 
-fn is_default(class: &Value) -> bool {
-    let annotations = class["metadata"]["annotations"].as_object().into_iter().flatten();
-    annotations
-        .into_iter()
-        .any(|(key, value)| key.ends_with("/is-default-class") && value == "true")
+fn is_default(class: &Object) -> bool {
+    let mut annotations = class.metadata.annotations.iter();
+    annotations.any(|(key, value)| key.ends_with("/is-default-class") && value == "true")
 }
 
 /// `key` is that of the file.
-fn refusal(message: String, key: &str, classes: &[Value]) -> Failure {
+fn refusal(message: String, key: &str, classes: &[Object]) -> Failure {
     let hint = if classes.is_empty() {
         format!("the cluster has none; have one installed, or change `kubernetes.{key}`")
     } else {
-        format!("set `kubernetes.{key}` to one of: {}", listed(classes.iter().map(names::name)))
+        format!("set `kubernetes.{key}` to one of: {}", listed(classes.iter().map(Object::name)))
     };
     Failure::new(Code::ClusterRefused, message).hint(hint)
 }
 
 /// Some controllers say so in its status when they have taken it up.
-fn has_address(ingress: &Value) -> bool {
-    items(&ingress["status"]["loadBalancer"]["ingress"]).next().is_some()
+fn has_address(ingress: &Ingress) -> bool {
+    let addresses =
+        ingress.status.load_balancer.as_ref().and_then(|status| status.ingress.as_ref());
+    addresses.is_some_and(|addresses| !addresses.is_empty())
 }
 
 /// Why no controller would take up this Ingress, among these classes.
-pub fn unserved(ingress: &Value, classes: &[Value]) -> Option<Failure> {
-    let message = match ingress["spec"]["ingressClassName"].as_str() {
+pub fn unserved(ingress: &Ingress, classes: &[Object]) -> Option<Failure> {
+    let message = match ingress.spec.ingress_class_name.as_deref() {
         _ if has_address(ingress) => return None,
-        Some(name) if classes.iter().any(|class| names::name(class) == name) => return None,
+        Some(name) if classes.iter().any(|class| class.name() == name) => return None,
         Some(name) => {
             format!("there is no ingress class `{name}`, so nothing would serve the route")
         }
@@ -52,11 +52,12 @@ pub fn unserved(ingress: &Value, classes: &[Value]) -> Option<Failure> {
 
 pub async fn check_ingress(api: &Api, release: &Release) -> Result<(), Failure> {
     let Some(wanted) = manifest::ingress(release) else { return Ok(()) };
-    if let Some(classes) = api.list_if_allowed(Kind::IngressClass).await? {
-        let class = &wanted.body["spec"]["ingressClassName"];
-        let live = api.get(Kind::Ingress, wanted.name()).await?;
-        let live = live.filter(|live| live["spec"]["ingressClassName"] == *class);
-        if let Some(failure) = unserved(live.as_ref().unwrap_or(&wanted.body), &classes) {
+    if let Some(classes) = api.list_if_allowed(Kind::IngressClass, "").await? {
+        let wanted: Ingress = wanted.typed()?;
+        let live = Ingress::get(api, wanted.name()).await?;
+        let live =
+            live.filter(|live| live.spec.ingress_class_name == wanted.spec.ingress_class_name);
+        if let Some(failure) = unserved(&live.unwrap_or(wanted), &classes) {
             return Err(failure);
         }
     }
@@ -67,18 +68,19 @@ pub async fn check_ingress(api: &Api, release: &Release) -> Result<(), Failure> 
 }
 
 /// A warning for an Ingress that is in the cluster, where nothing shows that it is served.
-pub async fn doubt_ingress(api: &Api, release: &Release) -> Option<Failure> {
+pub async fn ingress_warning(api: &Api, release: &Release) -> Option<Failure> {
     let name = manifest::ingress(release)?.name().to_owned();
-    let live = api.get(Kind::Ingress, &name).await.ok()??;
-    let class = live["spec"]["ingressClassName"].as_str();
+    let live = Ingress::get(api, &name).await.ok()??;
+    let class = live.spec.ingress_class_name.as_deref();
     let is_known = has_address(&live)
         || match class {
             None => false,
-            Some(_) if api.list_if_allowed(Kind::IngressClass).await.ok()?.is_some() => true,
+            Some(_) if api.list_if_allowed(Kind::IngressClass, "").await.ok()?.is_some() => true,
             Some(_) => default_ingress_class(api).await.ok()?.as_deref() == class,
         };
-    let why = class
-        .map_or("it has no class".to_owned(), |it| format!("you may not read its class `{it}`"));
+    let why = class.map_or("it has no class".to_owned(), |name| {
+        format!("you may not read its class `{name}`")
+    });
     let message =
         format!("nothing shows that the Ingress {name} is served: {why}, and it has no address");
     let hint = "request a page of it; if none comes, correct `kubernetes.ingress_class`";
@@ -90,20 +92,19 @@ async fn default_ingress_class(api: &Api) -> Result<Option<String>, Failure> {
     let backend = json!({"service": {"name": "none", "port": {"number": 80}}});
     let spec = json!({"spec": {"defaultBackend": backend}});
     let sample = manifest::object(Kind::Ingress, "default-class.cutover", Default::default(), spec);
-    Ok(api.try_out(&sample).await?["spec"]["ingressClassName"].as_str().map(str::to_owned))
+    let created: Ingress = api.dry_run(&sample).await?.typed()?;
+    Ok(created.spec.ingress_class_name)
 }
 
 /// The server sets the default class only when it creates an Ingress, so a replacement must bring it.
-pub async fn with_default_class(api: &Api, mut object: Object) -> Result<Object, Failure> {
+pub async fn with_default_class(api: &Api, mut object: Manifest) -> Result<Manifest, Failure> {
     if object.kind == Kind::Ingress
         && object.body["spec"]["ingressClassName"].is_null()
-        && let Some(live) = api.get(object.kind, object.name()).await?
+        && let Some(live) = Ingress::get(api, object.name()).await?
     {
         // A policy of the cluster may refuse the sample.
-        object.body["spec"]["ingressClassName"] = match default_ingress_class(api).await {
-            Ok(class) => json!(class),
-            Err(_) => live["spec"]["ingressClassName"].clone(),
-        };
+        let class = default_ingress_class(api).await.unwrap_or(live.spec.ingress_class_name);
+        object.body["spec"]["ingressClassName"] = json!(class);
     }
     Ok(object)
 }
@@ -131,24 +132,26 @@ async fn check_issuer(api: &Api, issuer: &Issuer) -> Result<(), Failure> {
 }
 
 /// For a claim that is to be created. A disk that was made by hand needs no class to exist.
-pub async fn check_storage(api: &Api, claim: &Object) -> Result<(), Failure> {
+pub async fn check_storage(api: &Api, claim: &PersistentVolumeClaim) -> Result<(), Failure> {
     let (Some(classes), Some(disks)) = tokio::try_join!(
-        api.list_if_allowed(Kind::StorageClass),
-        api.list_if_allowed(Kind::PersistentVolume)
+        api.list_if_allowed(Kind::StorageClass, ""),
+        api.list_if_allowed(Kind::PersistentVolume, "")
     )?
     else {
         return Ok(());
     };
-    let named = text(&claim.body["spec"]["storageClassName"]);
-    let fits = |class: &Value| {
-        if named.is_empty() { is_default(class) } else { names::name(class) == named }
+    let named = claim.spec.storage_class_name.as_deref().unwrap_or_default();
+    let fits =
+        |class: &Object| if named.is_empty() { is_default(class) } else { class.name() == named };
+    let is_free = |disk: &PersistentVolume| {
+        disk.spec.storage_class_name == named
+            && disk.spec.claim_ref.as_ref().is_none_or(|holder| {
+                holder.name.as_deref() == Some(claim.name()) && holder.uid.is_none()
+            })
     };
-    let is_free = |disk: &Value| {
-        let holder = &disk["spec"]["claimRef"];
-        text(&disk["spec"]["storageClassName"]) == named
-            && (holder.is_null() || (holder["name"] == claim.name() && holder["uid"].is_null()))
-    };
-    if classes.iter().any(fits) || disks.iter().any(is_free) {
+    if classes.iter().any(fits)
+        || disks.into_iter().flat_map(Object::typed).any(|disk| is_free(&disk))
+    {
         return Ok(());
     }
     let lacks = match named {

@@ -1,11 +1,10 @@
-//! The names and labels of a service's objects.
+//! Gives a service's objects their names, labels and annotations.
 
 use cutover_spec::{Group, Labels, Revision, Role, ServiceName};
-use serde_json::Value;
 
 pub const GROUP: &str = "cutover.group";
-const SERVICE: &str = "cutover.service";
-const ROLE: &str = "cutover.role";
+pub const SERVICE: &str = "cutover.service";
+pub const ROLE: &str = "cutover.role";
 pub const KIND: &str = "cutover.kind";
 pub const REVISION: &str = "cutover.revision";
 /// The revision that a step's Job is of, before any suffix.
@@ -13,9 +12,19 @@ pub const BASE: &str = "cutover.base";
 
 /// The kind of what runs once, so that no Service leads to it.
 pub const JOB: &str = "job";
-pub const LEDGER: &str = "ledger";
+/// The kind of the ConfigMap with a service's record.
+pub const RECORD: &str = "ledger";
+/// A label that no node has. It stops a DaemonSet, which has no count to set to 0.
+pub const STOPPED: &str = "cutover.stopped";
 
-/// That of a CronJob or a StatefulSet, whose controllers add to it.
+/// The annotation of a Service with the names that its group calls it, separated by commas.
+pub const NAMES: &str = "cutover.names";
+/// The annotation of a claim with the volume's name as the file has it.
+pub const VOLUME: &str = "cutover.volume";
+pub const CLUSTER_ISSUER: &str = "cert-manager.io/cluster-issuer";
+pub const ISSUER: &str = "cert-manager.io/issuer";
+
+/// The longest name of a CronJob or a StatefulSet, whose controllers add to it.
 const MAX_NAME: usize = 52;
 
 pub fn digest(text: &str) -> String {
@@ -39,7 +48,7 @@ fn distinct(text: &str) -> String {
 /// name, and the second is then refused for the labels of the first.
 pub fn of_service(service: &ServiceName) -> String {
     let group = Some(service.group.as_str()).filter(|_| service.group.is_named());
-    let role = service.role.as_ref().filter(|it| **it != Role::default()).map(Role::as_str);
+    let role = service.role.as_ref().filter(|role| **role != Role::default()).map(Role::as_str);
     let parts: Vec<_> =
         [group, Some(service.service.as_str()), role].into_iter().flatten().collect();
     let name = plain(&parts.join("-"));
@@ -51,8 +60,8 @@ pub fn of_service(service: &ServiceName) -> String {
     }
 }
 
-/// Of its ledger and its Lease.
-pub fn of_records(service: &ServiceName) -> String {
+/// The name of both the ConfigMap with its record and its Lease.
+pub fn of_record(service: &ServiceName) -> String {
     format!("{}.cutover", of_service(service))
 }
 
@@ -80,16 +89,11 @@ pub fn of_key(key: &str) -> String {
     }
 }
 
-/// Those that all objects of a service have.
+/// The labels that all objects of a service have.
 pub fn labels(service: &ServiceName) -> Labels {
     let role = service.role.iter().map(|role| (ROLE, role.as_str()));
     let own = [(GROUP, service.group.as_str()), (SERVICE, service.service.as_str())];
     own.into_iter().chain(role).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
-}
-
-/// Those of its replicas.
-pub fn replica_labels(service: &ServiceName) -> Labels {
-    with(labels(service), KIND, if service.is_accessory() { "accessory" } else { "service" })
 }
 
 pub fn with(mut labels: Labels, key: &str, value: impl ToString) -> Labels {
@@ -97,31 +101,33 @@ pub fn with(mut labels: Labels, key: &str, value: impl ToString) -> Labels {
     labels
 }
 
-/// For the API: all objects of a service, and of no other.
+/// Selects all objects of a service, and of no other.
 pub fn selector(service: &ServiceName) -> String {
     let pairs = labels(service).into_iter().map(|(key, value)| format!("{key}={value}"));
-    pairs.chain(service.is_accessory().then(|| format!("!{ROLE}"))).collect::<Vec<_>>().join(",")
+    pairs.chain(service.role.is_none().then(|| format!("!{ROLE}"))).collect::<Vec<_>>().join(",")
 }
 
-pub fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
+pub fn replica_selector(service: &ServiceName) -> String {
+    format!("{},{KIND}!={JOB}", selector(service))
 }
 
-pub fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["labels"][key].as_str()
+/// Selects the Jobs of a service's hooks.
+pub fn hook_selector(service: &ServiceName) -> String {
+    format!("{},{BASE}", selector(service))
 }
 
-pub fn revision(object: &Value) -> Option<Revision> {
-    label(object, REVISION)?.parse().ok()
+/// Selects the objects of all members of a group.
+pub fn group_selector(group: &Group) -> String {
+    format!("{GROUP}={group}")
 }
 
-/// The service that an object is of.
-pub fn owner(object: &Value) -> Option<ServiceName> {
-    Some(ServiceName {
-        group: label(object, GROUP)?.parse().ok()?,
-        service: label(object, SERVICE)?.parse().ok()?,
-        role: label(object, ROLE).map(str::parse).transpose().ok()?,
-    })
+/// Selects the records of all services.
+pub fn record_selector() -> String {
+    format!("{KIND}={RECORD}")
+}
+
+pub fn group_record_selector(group: &Group) -> String {
+    format!("{GROUP}={group},{KIND}={RECORD}")
 }
 
 #[cfg(test)]

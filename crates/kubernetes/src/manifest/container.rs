@@ -1,14 +1,16 @@
-//! One container of a pod, with its probes.
+//! Builds one container of a pod, with its probes and ports.
 
 use std::path::Path;
 
-use cutover_spec::{Check, ContainerSpec, HealthSpec, ProbeSpec, Protocol, Pull, ReplicaSpec};
+use cutover_spec::{
+    Check, ContainerSpec, HealthSpec, Port, ProbeSpec, Protocol, Pull, ReplicaSpec,
+};
 use serde_json::{Value, json};
 
+use super::builder::{Manifests, quantity, seconds};
 use super::volumes::Volumes;
-use super::{Shape, quantity, seconds};
 use crate::names;
-use crate::release::{Part, Release};
+use crate::state::{PodContainer, Release};
 
 /// What the Service leads to, so that a new revision may listen on another port.
 pub const PORT_NAME: &str = "http";
@@ -27,7 +29,7 @@ pub fn literals(words: &[String]) -> Vec<String> {
 }
 
 /// A container that has no more than its name and its image.
-pub fn image(release: &Release, Part { name, template, pull, .. }: &Part) -> Value {
+pub fn image(release: &Release, PodContainer { name, template, pull, .. }: &PodContainer) -> Value {
     let pinned = release.pinned.get(name);
     let policy = match pull {
         Pull::Never => "Never",
@@ -37,10 +39,10 @@ pub fn image(release: &Release, Part { name, template, pull, .. }: &Part) -> Val
     json!({"name": name, "image": pinned.or(template.app.image.as_ref()), "imagePullPolicy": policy})
 }
 
-impl Shape<'_> {
-    /// All but what only a container that keeps running has.
-    pub(super) fn container(&self, part: &Part, volumes: &mut Volumes) -> Value {
-        let (Part { template, prefix, .. }, named) = (part, image(self.release, part));
+impl Manifests<'_> {
+    /// A container with no probes and no ports.
+    pub(super) fn container(&self, source: &PodContainer, volumes: &mut Volumes) -> Value {
+        let (PodContainer { template, prefix, .. }, named) = (source, image(self.release, source));
         let limits = json!({
             "cpu": template.app.resources.millicpus.map(|millis| format!("{millis}m")),
             "memory": template.app.resources.memory_bytes.map(quantity),
@@ -65,16 +67,15 @@ impl Shape<'_> {
             "securityContext": security_context(&template.app),
             "env": vars.chain(secrets).collect::<Vec<_>>(),
             "resources": (template.app.resources != Default::default()).then(|| json!({"limits": limits})),
-            "volumeMounts": volumes.mounts(self, part),
+            "volumeMounts": volumes.mounts(self, source),
         })
     }
 
-    /// Adds what a container that keeps running has.
-    pub(super) fn watched(
+    pub(super) fn with_probes_and_ports(
         &self,
         mut container: Value,
         template: &ReplicaSpec,
-        is_own: bool,
+        is_app: bool,
     ) -> Value {
         let health = &template.app.health;
         let readiness = health.check.clone().map(|check| ProbeSpec {
@@ -84,11 +85,10 @@ impl Shape<'_> {
             probe_timeout: health.probe_timeout,
             failures: health.unready_after,
         });
-        let replacing =
-            readiness.as_ref().filter(|_| is_own && !self.release.service.is_accessory());
+        let replacing = readiness.as_ref().filter(|_| is_app && !self.release.is_accessory());
         let liveness = health.probes.liveness.clone().or_else(|| as_liveness(replacing?, health));
         let probe =
-            |watch: Option<&ProbeSpec>| watch.map_or(Value::Null, |it| self.probe(it, template));
+            |spec: Option<&ProbeSpec>| spec.map_or(Value::Null, |spec| self.probe(spec, template));
         container["readinessProbe"] = probe(readiness.as_ref());
         if readiness.is_some() && health.probes.ready_after > 1 {
             container["readinessProbe"]["successThreshold"] = health.probes.ready_after.into();
@@ -99,8 +99,8 @@ impl Shape<'_> {
         container
     }
 
-    fn probe(&self, watch: &ProbeSpec, template: &ReplicaSpec) -> Value {
-        let mut probe = match &watch.check {
+    fn probe(&self, spec: &ProbeSpec, template: &ReplicaSpec) -> Value {
+        let mut probe = match &spec.check {
             Check::Command(words) => json!({"exec": {"command": literals(words)}}),
             Check::Tcp { port } => json!({"tcpSocket": {"port": port}}),
             Check::Http { path, port, headers } => {
@@ -109,7 +109,7 @@ impl Shape<'_> {
                 let implied =
                     host.into_iter().chain(tls.map(|_| ("X-Forwarded-Proto", "https".into())));
                 let implied = implied
-                    .filter(|(name, _)| !headers.keys().any(|it| it.eq_ignore_ascii_case(name)));
+                    .filter(|(name, _)| !headers.keys().any(|key| key.eq_ignore_ascii_case(name)));
                 let all =
                     implied.chain(headers.iter().map(|(name, value)| (&**name, value.clone())));
                 let all: Vec<_> =
@@ -117,10 +117,10 @@ impl Shape<'_> {
                 json!({"httpGet": {"path": path, "port": port, "httpHeaders": all}})
             }
         };
-        probe["initialDelaySeconds"] = json!(Some(seconds(watch.delay)).filter(|it| *it > 0));
-        probe["periodSeconds"] = seconds(watch.interval).into();
-        probe["timeoutSeconds"] = seconds(watch.probe_timeout).into();
-        probe["failureThreshold"] = watch.failures.into();
+        probe["initialDelaySeconds"] = json!(Some(seconds(spec.delay)).filter(|delay| *delay > 0));
+        probe["periodSeconds"] = seconds(spec.interval).into();
+        probe["timeoutSeconds"] = seconds(spec.probe_timeout).into();
+        probe["failureThreshold"] = spec.failures.into();
         probe
     }
 }
@@ -137,7 +137,7 @@ fn security_context(container: &ContainerSpec) -> Option<Value> {
     if context.is_empty() { None } else { Some(context.into()) }
 }
 
-/// `restart_after`, which a replica that is still starting is spared.
+/// The liveness probe that stands for `restart_after`. Its delay spares a replica that is starting.
 fn as_liveness(readiness: &ProbeSpec, health: &HealthSpec) -> Option<ProbeSpec> {
     let rounds = seconds(health.replaces_after()?).div_ceil(seconds(health.interval));
     let failures = readiness.failures + u32::try_from(rounds).ok()?;
@@ -151,16 +151,15 @@ fn ports(template: &ReplicaSpec) -> Vec<Value> {
             "containerPort": port.container,
             "protocol": if port.protocol == Protocol::Udp { "UDP" } else { "TCP" },
             "hostPort": port.host,
-            "hostIP": Some(port.address).filter(|it| !it.is_unspecified()),
+            "hostIP": Some(port.address).filter(|address| !address.is_unspecified()),
         })
     });
     let mut ports: Vec<_> = published.collect();
     if let Some(proxy) = &template.proxy {
-        match ports
-            .iter_mut()
-            .find(|it| it["containerPort"] == proxy.port && it["protocol"] == "TCP")
-        {
-            Some(port) => port["name"] = PORT_NAME.into(),
+        let is_proxied =
+            |port: &Port| port.container == proxy.port && port.protocol != Protocol::Udp;
+        match template.ports.iter().position(is_proxied) {
+            Some(index) => ports[index]["name"] = PORT_NAME.into(),
             None => ports.push(json!({"containerPort": proxy.port, "name": PORT_NAME})),
         }
     }

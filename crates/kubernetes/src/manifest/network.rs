@@ -1,20 +1,25 @@
-//! The Service and the Ingress.
+//! Builds the Service, the Ingress and the Secret with the user's certificate.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cutover_spec::{AppProtocol, CertificateSource, Issuer, Kubernetes};
 use serde_json::{Map, Value, json};
 
+use super::builder::{Manifests, object};
 use super::container::PORT_NAME;
-use super::object;
-use crate::api::{Kind, Object};
-use crate::names;
-use crate::release::Release;
+use crate::api::{Kind, Manifest};
+use crate::names::{self, CLUSTER_ISSUER, ISSUER, NAMES};
+use crate::state::Release;
 
-/// The annotation of a Service that has what its group calls it, parted by commas.
-pub const NAMES: &str = "cutover.names";
-pub const CLUSTER_ISSUER: &str = "cert-manager.io/cluster-issuer";
-pub const ISSUER: &str = "cert-manager.io/issuer";
+impl Manifests<'_> {
+    /// The objects that lead requests to the pods, and the budget that protects them.
+    pub fn network_objects(&self) -> Vec<Manifest> {
+        let release = self.release;
+        let all =
+            [service(release), tls_secret(release), ingress(release), self.disruption_budget()];
+        all.into_iter().flatten().collect()
+    }
+}
 
 /// Those that have a value, or null for none.
 fn annotations<const N: usize>(all: [(&str, Option<&str>); N]) -> Value {
@@ -34,12 +39,11 @@ pub fn internal_names(Release { service, template, .. }: &Release) -> Vec<String
     let mut all: Vec<_> =
         [service.internal(), declared.internal()].into_iter().chain(bare).collect();
     all.dedup();
-    all.retain(|_| declared.group.is_named());
-    all
+    if declared.group.is_named() { all } else { Vec::new() }
 }
 
 /// None for what takes no connections.
-pub fn service(release: &Release) -> Option<Object> {
+pub fn service(release: &Release) -> Option<Manifest> {
     let ports: Vec<_> = match &release.template.proxy {
         Some(proxy) => vec![json!({
             "name": PORT_NAME,
@@ -52,14 +56,14 @@ pub fn service(release: &Release) -> Option<Object> {
             .collect(),
     };
     ports.first()?;
-    let known_as = Some(internal_names(release).join(",")).filter(|it| !it.is_empty());
+    let known_as = Some(internal_names(release).join(",")).filter(|names| !names.is_empty());
     let annotations = annotations([
         (NAMES, known_as.as_deref()),
         (Kubernetes::TRAEFIK_PROTOCOL, speaks_h2c(release).then_some("h2c")),
     ]);
     let rest = json!({
         "metadata": {"annotations": annotations},
-        "spec": {"selector": names::replica_labels(&release.service), "ports": ports},
+        "spec": {"selector": release.replica_labels(), "ports": ports},
     });
     let (name, labels) = (names::of_service(&release.service), names::labels(&release.service));
     Some(object(Kind::Service, &name, labels, rest))
@@ -70,7 +74,7 @@ pub fn tls_name(release: &Release) -> String {
 }
 
 /// None for a service with no host name.
-pub fn ingress(release: &Release) -> Option<Object> {
+pub fn ingress(release: &Release) -> Option<Manifest> {
     let proxy = release.template.proxy.as_ref().filter(|proxy| !proxy.hosts.is_empty())?;
     let (name, options) = (names::of_service(&release.service), &release.settings.options);
     let paths = json!({"paths": [{
@@ -106,7 +110,7 @@ pub fn ingress(release: &Release) -> Option<Object> {
 }
 
 /// The user's own certificate.
-pub fn tls_secret(release: &Release) -> Option<Object> {
+pub fn tls_secret(release: &Release) -> Option<Manifest> {
     let CertificateSource::Own(own) = &release.template.proxy.as_ref()?.tls.as_ref()?.source else {
         return None;
     };

@@ -1,4 +1,4 @@
-//! The pods of a release: its replicas, and its one-off copies.
+//! Builds the pods of a release: its replicas, its one-off copies and its inspection pods.
 
 use std::time::Duration;
 
@@ -8,19 +8,19 @@ use cutover_protocol::cargo::{Proof, RegistryLogin};
 use cutover_spec::Labels;
 use serde_json::{Value, json};
 
+use super::builder::{Manifests, object, seconds};
 use super::container::{image, literals};
 use super::volumes::Volumes;
-use super::{Shape, object, seconds};
-use crate::api::{Kind, Object};
+use crate::api::{Kind, Manifest};
 use crate::names;
-use crate::release::{Part, Release};
+use crate::state::{PodContainer, Release};
 
 fn registry_name(release: &Release) -> String {
     format!("{}.registry", names::of_service(&release.service))
 }
 
 /// The login of the file's `registry`.
-pub fn registry_secret(release: &Release) -> Option<Object> {
+pub fn registry_secret(release: &Release) -> Option<Manifest> {
     let RegistryLogin { server, proof } = release.settings.login.as_ref()?;
     let login = match proof {
         Proof::Password { username, password } => {
@@ -40,8 +40,8 @@ pub fn registry_secret(release: &Release) -> Option<Object> {
 pub const SHOW_MOUNTS: [&str; 2] = ["cat", "/proc/self/mountinfo"];
 
 /// A pod that starts only where the node has this path, with this type.
-pub fn path_trial(release: &Release, path: &str, kind: &str) -> Vec<Object> {
-    let mut objects = image_trial(release, &release.parts()[..1]);
+pub fn path_inspection(release: &Release, path: &str, kind: &str) -> Vec<Manifest> {
+    let mut objects = image_inspection(release, &release.containers()[..1]);
     if let Some(pod) = objects.last_mut() {
         let spec = &mut pod.body["spec"];
         spec["volumes"] = json!([{"name": "tried", "hostPath": {"path": path, "type": kind}}]);
@@ -53,18 +53,20 @@ pub fn path_trial(release: &Release, path: &str, kind: &str) -> Vec<Object> {
 
 /// A pod that gets the images of these containers and prints their mounts, after the Secret that it
 /// needs. That is its own, since a wrong password must not reach the revision that runs.
-pub fn image_trial(release: &Release, parts: &[Part]) -> Vec<Object> {
+pub fn image_inspection(release: &Release, containers: &[PodContainer]) -> Vec<Manifest> {
     let name = format!("{}.pull", names::of_service(&release.service));
     let mut secret = registry_secret(release);
-    secret.iter_mut().for_each(|it| it.body["metadata"]["name"] = json!(name));
-    let container = |part: &Part| {
-        let mut container = image(release, part);
+    if let Some(secret) = &mut secret {
+        secret.body["metadata"]["name"] = json!(name);
+    }
+    let container = |source: &PodContainer| {
+        let mut container = image(release, source);
         container["command"] = json!(SHOW_MOUNTS);
         container["resources"] = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
         container
     };
-    let mut spec = release.bare_pod();
-    spec["containers"] = parts.iter().map(container).collect();
+    let mut spec = release.base_pod_spec();
+    spec["containers"] = containers.iter().map(container).collect();
     spec["imagePullSecrets"] = json!(secret.as_ref().map(|_| [json!({"name": name})]));
     (spec["restartPolicy"], spec["terminationGracePeriodSeconds"]) = ("Never".into(), 0.into());
     let labels = names::with(names::labels(&release.service), names::KIND, names::JOB);
@@ -74,20 +76,21 @@ pub fn image_trial(release: &Release, parts: &[Part]) -> Vec<Object> {
 impl Release {
     /// How long a pod goes on after it is told to stop. Kubernetes does not know when its last request
     /// has ended, and the app may die at once on its signal, so it gets all the time that they may take.
-    fn lingering(&self) -> Option<Duration> {
+    fn pre_stop_delay(&self) -> Option<Duration> {
         let proxy = self.template.proxy.as_ref()?;
-        Some(self.settings.options.endpoint_delay + proxy.drain_timeout).filter(|it| !it.is_zero())
+        let delay = self.settings.options.endpoint_delay + proxy.drain_timeout;
+        (!delay.is_zero()).then_some(delay)
     }
 
-    /// The longest that a pod takes to go.
-    pub fn grace(&self) -> Duration {
+    /// The longest that a pod takes to terminate.
+    pub fn grace_period(&self) -> Duration {
         Duration::from_secs(
-            self.lingering().map_or(0, seconds) + seconds(self.template.stop.timeout),
+            self.pre_stop_delay().map_or(0, seconds) + seconds(self.template.stop.timeout),
         )
     }
 
     /// As on a host, a pod gets no login to the cluster, and no variables of other services.
-    fn bare_pod(&self) -> Value {
+    fn base_pod_spec(&self) -> Value {
         let login = self.settings.login.as_ref();
         json!({
             "automountServiceAccountToken": false,
@@ -97,9 +100,19 @@ impl Release {
     }
 }
 
-impl Shape<'_> {
+impl Manifests<'_> {
+    /// The Secrets and the ConfigMap that the pods read. The first also stores the release.
+    pub fn config_objects(&self) -> Vec<Manifest> {
+        let data = json!({"data": self.release.secret_data()});
+        let secret = object(Kind::Secret, &self.secret, self.revision_labels(), data);
+        [Some(secret), self.config_map(), registry_secret(self.release)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     fn pod(&self, labels: Labels, own: Value, others: Vec<Value>, volumes: Volumes) -> Value {
-        let mut spec = self.release.bare_pod();
+        let mut spec = self.release.base_pod_spec();
         spec["containers"] = json!([own]);
         spec["initContainers"] = others.into();
         spec["volumes"] = volumes.list().into();
@@ -109,41 +122,43 @@ impl Shape<'_> {
                 .map(|group| json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"}))
         );
         spec["hostAliases"] = self.aliases.to_json();
-        spec["terminationGracePeriodSeconds"] = self.release.grace().as_secs().into();
+        spec["terminationGracePeriodSeconds"] = self.release.grace_period().as_secs().into();
         json!({"metadata": {"labels": names::with(labels, names::REVISION, self.revision)}, "spec": spec})
     }
 
     pub(super) fn replica(&self) -> Value {
         let (release, mut volumes) = (self.release, Volumes::default());
         let init = release.template.init.len();
-        let containers = release.parts().into_iter().enumerate().map(|(at, part)| {
-            let container = self.container(&part, &mut volumes);
-            if (1..=init).contains(&at) {
+        let containers = release.containers().into_iter().enumerate().map(|(index, source)| {
+            let container = self.container(&source, &mut volumes);
+            if (1..=init).contains(&index) {
                 return container;
             }
-            let mut container = self.watched(container, &part.template, at == 0);
-            // Such a one starts before the others, and is stopped after them.
-            container["restartPolicy"] = json!((at > 0).then_some("Always"));
+            let mut container = self.with_probes_and_ports(container, &source.template, index == 0);
+            // This makes it a sidecar, which starts before the app and is stopped after it.
+            container["restartPolicy"] = json!((index > 0).then_some("Always"));
             container
         });
         let mut others: Vec<_> = containers.collect();
         let mut own = others.remove(0);
-        own["lifecycle"] = json!(
-            release.lingering().map(|it| json!({"preStop": {"sleep": {"seconds": seconds(it)}}}))
-        );
+        if let Some(delay) = release.pre_stop_delay() {
+            own["lifecycle"] = json!({"preStop": {"sleep": {"seconds": seconds(delay)}}});
+        }
         let mut labels = release.template.labels.clone();
-        labels.extend(names::replica_labels(&release.service));
+        labels.extend(release.replica_labels());
         self.pod(labels, own, others, volumes)
     }
 
     /// The `spec` of a Job that runs the replica's own container once, with its own command or another.
     pub fn job(&self, command: Option<&[String]>, vars: &[(String, String)]) -> Value {
-        let (mut part, mut volumes) = (self.release.parts().remove(0), Volumes::default());
-        part.template.app.vars.extend(vars.iter().cloned());
-        let mut own = self.container(&part, &mut volumes);
-        command.into_iter().for_each(|words| own["args"] = literals(words).into());
+        let (mut source, mut volumes) = (self.release.containers().remove(0), Volumes::default());
+        source.template.app.vars.extend(vars.iter().cloned());
+        let mut own = self.container(&source, &mut volumes);
+        if let Some(words) = command {
+            own["args"] = literals(words).into();
+        }
         // Another's Service may select a step by the user's labels.
-        let mut labels = if command.is_none() { part.template.labels } else { Labels::new() };
+        let mut labels = if command.is_none() { source.template.labels } else { Labels::new() };
         labels.extend(names::with(names::labels(&self.release.service), names::KIND, names::JOB));
         let mut pod = self.pod(labels, own, Vec::new(), volumes);
         pod["spec"]["restartPolicy"] = "Never".into();

@@ -1,29 +1,28 @@
-//! A pod's volumes, and the claims and the ConfigMap behind them.
+//! Builds a pod's volumes, and the claims and the ConfigMap behind them.
 
 use cutover_spec::{
     ContainerOptions, EphemeralMount, EphemeralSource, FileContent, Mount, MountSource, ReplicaSpec,
 };
 use serde_json::{Value, json};
 
-use super::{Shape, object, quantity};
-use crate::api::{Kind, Object};
-use crate::names;
-use crate::release::Part;
+use super::builder::{Manifests, object, quantity};
+use crate::api::{Kind, Manifest};
+use crate::names::{self, VOLUME};
+use crate::state::PodContainer;
 
-/// The annotation of a claim that has the volume's name as the file has it.
-pub const VOLUME: &str = "cutover.volume";
 /// The root of a new file system has a `lost+found`, and databases refuse a folder that is not empty.
 const FOLDER_IN_CLAIM: &str = "data";
 const READABLE: u32 = 0o444;
 const RUNNABLE: u32 = 0o555;
 
-/// Each with its name.
+/// The name and the source of each of a pod's volumes.
 #[derive(Default)]
 pub struct Volumes(Vec<(String, Value)>);
 
 impl Volumes {
     fn add(&mut self, name: Option<&str>, source: Value) -> String {
-        let is_same = |(own, it): &&(String, Value)| name.map_or(*it == source, |name| own == name);
+        let is_same =
+            |(own, other): &&(String, Value)| name.map_or(*other == source, |name| own == name);
         if let Some((name, _)) = self.0.iter().find(is_same) {
             return name.clone();
         }
@@ -32,13 +31,14 @@ impl Volumes {
     }
 
     /// The `volumeMounts` of a container.
-    pub fn mounts(&mut self, shape: &Shape, part: &Part) -> Vec<Value> {
-        let template = &part.template;
-        let mut all: Vec<_> = template.app.mounts.iter().map(|it| self.mount(shape, it)).collect();
-        let left_to_runtime = shape.release.image_scratch.get(&part.name);
+    pub fn mounts(&mut self, manifests: &Manifests, container: &PodContainer) -> Vec<Value> {
+        let template = &container.template;
+        let mut all: Vec<_> =
+            template.app.mounts.iter().map(|mount| self.mount(manifests, mount)).collect();
+        let left_to_runtime = manifests.release.image_scratch.get(&container.name);
         for mount in &template.app.ephemeral_mounts {
             if !left_to_runtime.is_some_and(|paths| paths.contains(&mount.target)) {
-                all.push(self.ephemeral_mount(shape, part, mount));
+                all.push(self.ephemeral_mount(manifests, container, mount));
             }
         }
         if let Some(bytes) = template.app.options.shm_size {
@@ -52,7 +52,7 @@ impl Volumes {
             let items = template.secret_files.iter().map(|name| json!({"key": name, "path": name}));
             let items: Vec<_> = items.collect();
             let source =
-                json!({"secretName": shape.secret, "items": items, "defaultMode": READABLE});
+                json!({"secretName": manifests.secret, "items": items, "defaultMode": READABLE});
             let name = self.add(None, json!({"secret": source}));
             all.push(
                 json!({"name": name, "mountPath": ReplicaSpec::SECRETS_FOLDER, "readOnly": true}),
@@ -61,26 +61,27 @@ impl Volumes {
         all
     }
 
-    fn mount(&mut self, shape: &Shape, mount: &Mount) -> Value {
+    fn mount(&mut self, manifests: &Manifests, mount: &Mount) -> Value {
         let claim = |name: &str| json!({"persistentVolumeClaim": {"claimName": name}});
-        let (source, folder) = match (&mount.source, mount.driver.as_ref().and_then(|it| it.nfs()))
-        {
+        let nfs = mount.driver.as_ref().and_then(|driver| driver.nfs());
+        let (source, folder) = match (&mount.source, nfs) {
             (_, Some((server, path))) => (json!({"nfs": {"server": server, "path": path}}), None),
             (MountSource::Path(path), _) => {
-                let kind = shape.release.host_paths.get(path);
+                let kind = manifests.release.host_paths.get(path);
                 (json!({"hostPath": {"path": path, "type": kind}}), None)
             }
             (MountSource::External(name), _) => {
                 let mut source = claim(name);
                 // Otherwise the kubelet would give its files to that group too.
-                if mount.read_only && shape.group_of_claims().is_some() {
+                if mount.read_only && manifests.group_of_claims().is_some() {
                     source["persistentVolumeClaim"]["readOnly"] = true.into();
                 }
-                (source, shape.release.shared_claims.contains(name).then_some(FOLDER_IN_CLAIM))
+                (source, manifests.release.shared_claims.contains(name).then_some(FOLDER_IN_CLAIM))
             }
-            (MountSource::Volume(name), _) => {
-                (claim(&names::of_claim(&shape.release.service.group, name)), Some(FOLDER_IN_CLAIM))
-            }
+            (MountSource::Volume(name), _) => (
+                claim(&names::of_claim(&manifests.release.service.group, name)),
+                Some(FOLDER_IN_CLAIM),
+            ),
         };
         json!({
             "name": self.add(None, source),
@@ -90,7 +91,12 @@ impl Volumes {
         })
     }
 
-    fn ephemeral_mount(&mut self, shape: &Shape, part: &Part, mount: &EphemeralMount) -> Value {
+    fn ephemeral_mount(
+        &mut self,
+        manifests: &Manifests,
+        container: &PodContainer,
+        mount: &EphemeralMount,
+    ) -> Value {
         let target = &mount.target;
         let file = match &mount.source {
             EphemeralSource::Scratch { name, read_only } => {
@@ -100,14 +106,14 @@ impl Volumes {
             EphemeralSource::File(_) => Some("file"),
             EphemeralSource::Folder(_) => None,
         };
-        let config_map = names::of_revision(&shape.release.service, shape.revision);
+        let config_map = names::of_revision(&manifests.release.service, manifests.revision);
         let sources = mount.files().into_iter().map(|(path, content)| {
             let inside = file.or(path.get(target.len() + 1..));
             let items =
-                [json!({"key": names::of_key(&format!("{}{path}", part.prefix)), "path": inside})];
+                [json!({"key": names::of_key(&format!("{}{path}", container.prefix)), "path": inside})];
             match content {
                 FileContent::Text(_) => json!({"configMap": {"name": config_map, "items": items}}),
-                FileContent::Secret => json!({"secret": {"name": shape.secret, "items": items}}),
+                FileContent::Secret => json!({"secret": {"name": manifests.secret, "items": items}}),
             }
         });
         let source = json!({"sources": sources.collect::<Vec<_>>(), "defaultMode": RUNNABLE});
@@ -124,7 +130,7 @@ impl Volumes {
     }
 }
 
-impl Shape<'_> {
+impl Manifests<'_> {
     /// The group of a container that writes to a claim of cutover's as another user than root.
     pub(super) fn group_of_claims(&self) -> Option<u32> {
         let is_written_claim = |mount: &Mount| {
@@ -134,12 +140,12 @@ impl Shape<'_> {
         };
         let containers = self.release.template.containers();
         let writers = containers.filter(|container| container.mounts.iter().any(is_written_claim));
-        let run_as = writers.filter_map(|writer| writer.run_as).find(|it| it.user != 0)?;
+        let run_as = writers.filter_map(|writer| writer.run_as).find(|run_as| run_as.user != 0)?;
         Some(run_as.group.unwrap_or(run_as.user))
     }
 
-    /// They belong to no workload, so that nothing removes them with one.
-    pub fn claims(&self) -> Vec<Object> {
+    /// Claims belong to no workload, so that nothing removes them with one.
+    pub fn claims(&self) -> Vec<Manifest> {
         let (service, options) = (&self.release.service, &self.release.settings.options);
         let volumes =
             self.release.mounts().filter_map(|mount| match (&mount.source, &mount.driver) {
@@ -166,14 +172,14 @@ impl Shape<'_> {
     }
 
     /// The files that are no secret, if there are any.
-    pub fn config_map(&self) -> Option<Object> {
+    pub fn config_map(&self) -> Option<Manifest> {
         let mut data = serde_json::Map::new();
-        for part in self.release.parts() {
+        for container in self.release.containers() {
             for (path, content) in
-                part.template.app.ephemeral_mounts.iter().flat_map(EphemeralMount::files)
+                container.template.app.ephemeral_mounts.iter().flat_map(EphemeralMount::files)
             {
                 if let FileContent::Text(text) = content {
-                    data.insert(names::of_key(&format!("{}{path}", part.prefix)), json!(text));
+                    data.insert(names::of_key(&format!("{}{path}", container.prefix)), json!(text));
                 }
             }
         }

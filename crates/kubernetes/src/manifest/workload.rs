@@ -1,14 +1,11 @@
-//! The Deployment, DaemonSet, StatefulSet or CronJob, and its disruption budget.
+//! Builds the Deployment, DaemonSet, StatefulSet or CronJob, and its disruption budget.
 
 use cutover_spec::{Amount, WorkloadKind};
 use serde_json::{Value, json};
 
-use super::{Shape, object, seconds};
-use crate::api::{Kind, Object};
+use super::builder::{Manifests, object, seconds};
+use crate::api::{Kind, Manifest};
 use crate::names;
-
-/// A label that no node has. A DaemonSet has no count to set to 0.
-pub const STOPPED: &str = "cutover.stopped";
 
 fn amount(amount: Amount) -> Value {
     match amount {
@@ -17,8 +14,8 @@ fn amount(amount: Amount) -> Value {
     }
 }
 
-impl Shape<'_> {
-    pub fn workload(&self) -> Object {
+impl Manifests<'_> {
+    pub fn workload(&self) -> Manifest {
         let (release, kind) = (self.release, self.release.kind());
         let (service, template) = (&release.service, &release.template);
         let spec = match &template.kind {
@@ -43,8 +40,8 @@ impl Shape<'_> {
         let (service, template) = (&self.release.service, &self.release.template);
         let (settings, policy) = (&self.release.settings, &self.release.settings.policy);
         let mut spec = json!({
-            "selector": {"matchLabels": names::replica_labels(service)},
-            "minReadySeconds": Some(seconds(template.proving_time())).filter(|it| *it > 0),
+            "selector": {"matchLabels": self.release.replica_labels()},
+            "minReadySeconds": Some(seconds(template.proving_time())).filter(|seconds| *seconds > 0),
             "revisionHistoryLimit": settings.keep,
             "template": self.replica(),
         });
@@ -59,12 +56,13 @@ impl Shape<'_> {
                 Amount::Percent(percent) => Amount::Percent(percent.min(100)),
                 count => count,
             };
-            spec["updateStrategy"] = match stops_first || policy.max_surge.is_zero() {
-                true => rolling(none, width),
-                false => rolling(width, none),
+            spec["updateStrategy"] = if stops_first || policy.max_surge.is_zero() {
+                rolling(none, width)
+            } else {
+                rolling(width, none)
             };
             spec["template"]["spec"]["nodeSelector"] =
-                json!(self.is_stopped.then(|| json!({STOPPED: "true"})));
+                json!(self.is_stopped.then(|| json!({names::STOPPED: "true"})));
             return spec;
         }
         spec["replicas"] = if self.is_stopped { 0 } else { self.replicas }.into();
@@ -74,12 +72,13 @@ impl Shape<'_> {
             spec["podManagementPolicy"] = "Parallel".into();
             return spec;
         }
-        spec["strategy"] = match stops_first {
-            true => json!({"type": "Recreate"}),
-            false => rolling(policy.max_surge, policy.max_unavailable),
+        spec["strategy"] = if stops_first {
+            json!({"type": "Recreate"})
+        } else {
+            rolling(policy.max_surge, policy.max_unavailable)
         };
         // Old pods must not count, or the new ones would end up uneven.
-        let own = names::with(names::replica_labels(service), names::REVISION, self.revision);
+        let own = names::with(self.release.replica_labels(), names::REVISION, self.revision);
         spec["template"]["spec"]["topologySpreadConstraints"] = json!([{
             "maxSkew": 1,
             "topologyKey": "kubernetes.io/hostname",
@@ -89,24 +88,18 @@ impl Shape<'_> {
         spec
     }
 
-    /// It always lets one go, or no node could ever be drained.
-    pub fn disruption_budget(&self) -> Option<Object> {
+    /// The budget always allows one eviction, or no node could ever be drained.
+    pub fn disruption_budget(&self) -> Option<Manifest> {
         let (service, policy) = (&self.release.service, &self.release.settings.policy);
-        let most = Some(policy.max_unavailable)
-            .filter(|it| !it.is_zero() && !policy.recreates)
-            .unwrap_or(Amount::Count(1));
+        let allows_more = !policy.max_unavailable.is_zero() && !policy.recreates;
+        let most = if allows_more { policy.max_unavailable } else { Amount::Count(1) };
         let spec = json!({"spec": {
-            "selector": {"matchLabels": names::replica_labels(service)},
+            "selector": {"matchLabels": self.release.replica_labels()},
             "maxUnavailable": amount(most),
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         }});
-        (self.release.kind() == Kind::Deployment).then(|| {
-            object(
-                Kind::PodDisruptionBudget,
-                &names::of_service(service),
-                names::labels(service),
-                spec,
-            )
-        })
+        let (name, labels) = (names::of_service(service), names::labels(service));
+        (self.release.kind() == Kind::Deployment)
+            .then(|| object(Kind::PodDisruptionBudget, &name, labels, spec))
     }
 }

@@ -1,0 +1,7 @@
+//! Builds, pins and inspects a release's images.
+
+pub mod build;
+pub mod declared_volumes;
+pub mod inspection;
+pub mod pinning;
+mod registry;
