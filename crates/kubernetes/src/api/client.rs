@@ -37,7 +37,7 @@ impl Api {
     pub async fn connect(
         Kubernetes { context, namespace, .. }: &Kubernetes,
     ) -> Result<Self, Failure> {
-        // Another container of the process may have come first.
+        // Another part of the process may have come first.
         rustls::crypto::CryptoProvider::clone(&cutover_spec::crypto()).install_default().ok();
         let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
         let mut config = match Config::from_kubeconfig(&options).await {
@@ -213,7 +213,7 @@ impl Api {
         let what = format!("read the log of {pod}");
         let reader = match timeout(TIMEOUT, self.client.request_stream(request)).await {
             Ok(Ok(reader)) => Box::pin(reader),
-            Ok(Err(kube::Error::Api(it))) if [400, 404].contains(&it.code) => {
+            Ok(Err(kube::Error::Api(status))) if [400, 404].contains(&status.code) => {
                 return Ok(stream::empty().boxed());
             }
             Ok(Err(error)) => return Err(failed(&what, error)),

@@ -24,7 +24,7 @@ impl ContainerStatus {
     }
 
     pub fn started(&self) -> Option<Timestamp> {
-        Some(self.state.running.as_ref()?.started_at.as_ref()?.0)
+        Timestamp::from_second(self.state.running.as_ref()?.started_at.as_ref()?.0.as_second()).ok()
     }
 
     pub fn waiting_reason(&self) -> &str {
