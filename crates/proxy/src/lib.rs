@@ -1,49 +1,50 @@
-//! cutover's reverse proxy.
+//! The reverse proxy.
 //!
-//! - `control` runs on the calling thread. It answers the control socket, owns the listeners, and
-//!   deals each new connection to a worker.
-//! - `traffic` is the workers: a thread for each core, each with its own connections to the apps.
-//! - `routing` is all that the two share: a table that is swapped whole, and a few atomics for each
+//! - `control` runs on the calling thread. It serves the control socket, owns the listeners, and
+//!   dispatches each new connection to a `worker` thread, of which there is one for each core.
+//! - `http` serves the clients, and `upstream` talks to the apps. Both build on `message`, `tls`
+//!   and `net`.
+//! - `routing` is what the threads share: a table that is swapped whole, and a few atomics for each
 //!   target and revision. A request takes no lock that another thread wants.
-//! - `tls` ends TLS on a worker, with the certificates that came in the routes.
-//! - `seeing` is the access logs, written by a thread of their own, and the metrics.
-//! - [`gateway`] is a process of its own, one for each group. It answers the group's names, and
-//!   passes their connections to the proxy.
+//! - `telemetry` writes the access logs and the metrics.
+//! - [`gateway`] is a process of its own for each group. It resolves the group's internal names,
+//!   and passes their connections to the proxy.
 
 mod control;
-mod descriptors;
 pub mod gateway;
-mod link;
+mod http;
+mod lock_file;
+mod message;
+mod net;
 mod routing;
-mod seeing;
-mod sockets;
-mod tcp;
+mod telemetry;
 mod tls;
-mod traffic;
+mod upstream;
+mod worker;
 
 use cutover_protocol::Failure;
 use cutover_state::ProxyDir;
 
-/// Serves until a fatal error. Returns `Ok` at once if a proxy of this build already runs in `home`.
-pub fn run(home: ProxyDir, build: &str) -> Result<(), Failure> {
-    run_until(home, build, std::future::pending())
+/// Serves until a fatal error. Returns `Ok` at once if a proxy of this build already runs in `dir`.
+pub fn run(dir: ProxyDir, build: &str) -> Result<(), Failure> {
+    run_until(dir, build, std::future::pending())
 }
 
 /// As [`run`], but drops every connection and returns when `stop` completes, as if it were killed.
 pub fn run_until(
-    home: ProxyDir,
+    dir: ProxyDir,
     build: &str,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
-    descriptors::raise_limit();
-    cutover_state::private_dir(home.path())?;
-    let Some(_running) = control::lock_build(&home, build)? else {
+    net::open_files::raise_limit();
+    cutover_state::private_dir(dir.path())?;
+    let Some(_running) = lock_file::try_lock(&dir.path().join(format!("{build}.lock")))? else {
         return Ok(());
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         tokio::select! {
-            failure = control::serve(home, build) => failure.map(|never| match never {}),
+            failure = control::start::serve(dir, build) => failure.map(|never| match never {}),
             () = stop => Ok(()),
         }
     })

@@ -1,4 +1,4 @@
-//! The old proxy's side of an upgrade. [`Offer`] describes the steps.
+//! Hands the sockets and routes over to a new proxy. [`Offer`] describes the steps.
 
 use std::io;
 use std::time::Duration;
@@ -8,61 +8,67 @@ use cutover_protocol::{Code, Failure};
 use tokio::time::timeout;
 
 use super::state::{Change, State};
-use crate::link::Link;
+use crate::net::ControlConnection;
 
-/// How long a successor that has gone silent can hold up changes. It never holds up traffic.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long an unresponsive successor can delay route changes. It never delays traffic.
+pub const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The caller's lock on `state` keeps the routes as they were offered until the outcome is known.
-pub async fn offer(state: &mut State, mut link: Link) -> io::Result<()> {
+pub async fn offer(state: &mut State, mut connection: ControlConnection) -> io::Result<()> {
     if state.has_handed_over() {
-        return refuse(link, "the running proxy has already handed over").await;
+        return refuse(connection, "the running proxy has already handed over").await;
     }
-    let Ok(Ok(Some(Accepting { pid }))) = timeout(PATIENCE, propose(state, &mut link)).await else {
-        tracing::warn!("a new proxy did not take over; this one goes on");
-        return refuse(link, "the running proxy gave up waiting for the new one").await;
+    let Ok(Ok(Some(Accepting { pid }))) =
+        timeout(HANDOVER_TIMEOUT, propose(state, &mut connection)).await
+    else {
+        tracing::warn!("a new proxy did not take over; this one keeps serving");
+        return refuse(connection, "the running proxy gave up waiting for the new one").await;
     };
     state.stop_accepting().await;
     tracing::info!("handed over to process {pid}");
-    let released = link.send(&Ok::<(), Failure>(())).await;
-    state.succeeded_by(Successor(released.is_ok().then_some(link)));
+    let released = connection.send(&Ok::<(), Failure>(())).await;
+    state.successor = Some(Successor(released.is_ok().then_some(connection)));
     Ok(())
 }
 
-async fn propose(state: &State, link: &mut Link) -> io::Result<Option<Accepting>> {
+async fn propose(
+    state: &State,
+    connection: &mut ControlConnection,
+) -> io::Result<Option<Accepting>> {
     let mut listeners = Vec::new();
     for (listen, listener) in &state.listeners {
-        link.attach(listener.socket()).await?;
+        connection.attach(listener.socket()).await?;
         listeners.push(OfferedListener { listen: *listen });
     }
     let routes = state.routes.all().cloned().collect();
-    link.send(&Ok::<_, Failure>(Offer { listeners, routes, station: state.station.clone() }))
+    connection
+        .send(&Ok::<_, Failure>(Offer { listeners, routes, station: state.peer_listener.clone() }))
         .await?;
-    link.next().await
+    connection.next().await
 }
 
-async fn refuse(mut link: Link, reason: &str) -> io::Result<()> {
-    let refusal = Err::<(), _>(Failure::new(Code::ProxyDown, reason));
-    timeout(PATIENCE, link.send(&refusal)).await?
+async fn refuse(mut connection: ControlConnection, reason: &str) -> io::Result<()> {
+    let failure = Err::<(), _>(Failure::new(Code::ProxyDown, reason));
+    timeout(HANDOVER_TIMEOUT, connection.send(&failure)).await?
 }
 
-/// The proxy that took over, for as long as it answers.
-pub struct Successor(Option<Link>);
+/// The connection to the proxy that took over. `None` once that has stopped answering.
+pub struct Successor(Option<ControlConnection>);
 
 impl Successor {
-    /// Fails only where the successor refuses the change. If it has gone, the clients that are left
-    /// here still need the change.
-    pub async fn pass_on(&mut self, change: &Change) -> Result<(), Failure> {
-        let Some(link) = &mut self.0 else { return Ok(()) };
+    /// Fails only if the successor refuses the change. If it is gone, the change must still be
+    /// applied here, for the remaining clients.
+    pub async fn forward(&mut self, change: &Change) -> Result<(), Failure> {
+        let Some(connection) = &mut self.0 else { return Ok(()) };
         let request = match change {
             Change::Set(route) => Request::Set(route.clone()),
             Change::Remove(service) => Request::Remove(service.clone()),
         };
         let call = async {
-            link.send(&request).await?;
-            link.next().await
+            connection.send(&request).await?;
+            connection.next().await
         };
-        if let Ok(Ok(Some(outcome))) = timeout(PATIENCE, call).await {
+        if let Ok(Ok(Some(outcome))) = timeout(HANDOVER_TIMEOUT, call).await {
             return outcome;
         }
         tracing::warn!("the proxy that took over no longer answers");

@@ -1,4 +1,4 @@
-//! The sockets that clients connect to.
+//! Binds a listening socket, and dispatches its connections to the workers.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -9,9 +9,9 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::Listen;
 use tokio::task::JoinHandle;
 
-use crate::routing::Entrance;
-use crate::sockets;
-use crate::traffic::Workers;
+use super::workers::Workers;
+use crate::net::listen;
+use crate::routing::Entrypoint;
 
 pub struct Listener {
     socket: Arc<tokio::net::TcpListener>,
@@ -20,7 +20,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn start(listen: Listen, socket: TcpListener, workers: Arc<Workers>) -> io::Result<Self> {
-        let socket = Arc::new(sockets::register(socket)?);
+        let socket = Arc::new(listen::register(socket)?);
         Ok(Self { accepting: tokio::spawn(accept(socket.clone(), listen, workers)), socket })
     }
 
@@ -35,12 +35,12 @@ impl Listener {
     }
 }
 
-/// Has no `await` between accepting a connection and dealing it, so an abort loses none.
+/// Has no `await` between accepting a connection and dispatching it, so an abort loses none.
 async fn accept(socket: Arc<tokio::net::TcpListener>, listen: Listen, workers: Arc<Workers>) {
     loop {
-        let (stream, peer) = sockets::accept(&socket).await;
+        let (stream, peer) = listen::accept(&socket).await;
         match stream.into_std() {
-            Ok(stream) => workers.seat().fill(stream, peer, Entrance::Public(listen)),
+            Ok(stream) => workers.reserve().dispatch(stream, peer, Entrypoint::Public(listen)),
             Err(error) => tracing::warn!("failed to take a connection on {listen}: {error}"),
         }
     }
@@ -49,7 +49,7 @@ async fn accept(socket: Arc<tokio::net::TcpListener>, listen: Listen, workers: A
 /// `key` is the setting that chose the port.
 pub fn bind(listen: Listen, key: &str) -> Result<TcpListener, Failure> {
     let at = |address: IpAddr| {
-        sockets::listen(SocketAddr::new(address, listen.port), listen.address.is_none())
+        listen::bind(SocketAddr::new(address, listen.port), listen.address.is_none())
     };
     let bound = match listen.address {
         Some(address) => at(address),
@@ -88,22 +88,6 @@ fn explain(listen: Listen, key: &str, error: &io::Error) -> Failure {
     Failure::new(Code::PortTaken, format!("cannot listen on {listen}: {reason}")).hint(hint)
 }
 
-pub fn shared_with_peers(listen: Listen) -> Failure {
-    Failure::new(Code::PortTaken, format!("{listen} cannot be for both clients and other hosts"))
-        .hint("choose another with `peers.port` or `proxy.listen`")
-}
-
-/// Whether two different listeners would both claim some address.
-pub fn overlap(a: Listen, b: Listen) -> bool {
-    let share_address = match (a.address, b.address) {
-        (Some(a), Some(b)) => {
-            a.is_ipv4() == b.is_ipv4() && (a.is_unspecified() || b.is_unspecified())
-        }
-        _ => true,
-    };
-    a != b && a.port == b.port && share_address
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,21 +102,6 @@ mod tests {
             let failure = explain(Listen::PUBLIC, "proxy.listen", &kind.into());
             assert_eq!(failure.message, format!("cannot listen on port 80: {reason}"));
             assert!(failure.hint.unwrap().contains("`proxy.listen`"));
-        }
-    }
-
-    #[test]
-    fn listeners_overlap_where_one_covers_the_other() {
-        let at = |address: &str| Listen { address: address.parse().ok(), port: 80 };
-        for (a, b, expected) in [
-            ("all", "127.0.0.1", true),
-            ("all", "::", true),
-            ("0.0.0.0", "127.0.0.1", true),
-            ("0.0.0.0", "::1", false),
-            ("127.0.0.1", "127.0.0.2", false),
-            ("all", "all", false),
-        ] {
-            assert_eq!((overlap(at(a), at(b)), overlap(at(b), at(a))), (expected, expected));
         }
     }
 }

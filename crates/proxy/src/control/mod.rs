@@ -1,15 +1,12 @@
-//! All that is not a request's path: the start, the control socket, the listeners and the hand-over.
+//! Runs the control thread: startup, the control socket, listeners, routes and the handover.
 
-mod calls;
-mod drain;
+mod conflicts;
 mod handover;
-mod harvest;
 mod listener;
-mod metrics_address;
 mod routes;
 mod saved;
-mod start;
+mod server;
+pub mod start;
 mod state;
 mod takeover;
-
-pub use start::{lock_build, open_lock, serve};
+mod workers;

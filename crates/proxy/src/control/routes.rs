@@ -1,4 +1,4 @@
-//! The routes in memory, and the life of their targets.
+//! Builds the route table from the agent's routes, and tracks the targets that are draining.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,37 +7,37 @@ use std::time::Instant;
 use cutover_plan::tally::RequestStats;
 use cutover_protocol::peers::TunnelRequest;
 use cutover_protocol::proxy::{self, Route};
-use cutover_protocol::{Code, Failure};
+
 use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
 use cutover_state::ProxyDir;
 
-use super::harvest::Harvest;
-use super::{listener, metrics_address};
 use crate::routing::{
-    Counters, Meter, Relay, Routing, Rules, Service, ServiceId, Table, Target, Trial,
+    Canary, Relay, RevisionCounters, RouteTable, Routing, Rules, Service, ServiceCounters,
+    ServiceId, Target,
 };
+use crate::telemetry::StatsDelta;
 
 pub struct Routes {
     routing: Arc<Routing>,
     services: BTreeMap<ServiceName, (Route, Arc<Service>)>,
     /// Targets that have left their route and may have requests in flight.
-    left: Vec<Arc<Target>>,
+    removed: Vec<Arc<Target>>,
     epoch: Instant,
-    home: ProxyDir,
+    dir: ProxyDir,
     last_id: u64,
-    pub harvest: Harvest,
+    pub stats_delta: StatsDelta,
 }
 
 impl Routes {
-    pub fn new(routing: Arc<Routing>, home: ProxyDir) -> Self {
+    pub fn new(routing: Arc<Routing>, dir: ProxyDir) -> Self {
         Self {
             routing,
             services: BTreeMap::new(),
-            left: Vec::new(),
+            removed: Vec::new(),
             epoch: Instant::now(),
-            home,
+            dir,
             last_id: 0,
-            harvest: Harvest::default(),
+            stats_delta: StatsDelta::default(),
         }
     }
 
@@ -50,124 +50,97 @@ impl Routes {
     }
 
     pub fn uses(&self, listen: Listen) -> bool {
-        self.all().any(|route| route.listens().chain(route.options.metrics).any(|it| it == listen))
-    }
-
-    /// Fails if the route cannot stand beside those that are here.
-    pub fn check(&self, route: &Route) -> Result<(), Failure> {
-        metrics_address::check(route, self.all())?;
-        route.listens().try_for_each(|wanted| self.check_on(wanted, route))
-    }
-
-    fn check_on(&self, wanted: Listen, route: &Route) -> Result<(), Failure> {
-        let all_held = self.all().flat_map(|other| other.listens().map(move |held| (other, held)));
-        for (other, held) in all_held {
-            let is_tls = |route: &Route| route.https_listen() == Some(wanted);
-            if held == wanted && other.service != route.service && is_tls(route) != is_tls(other) {
-                return Err(mixed(wanted, &other.service, is_tls(other)));
-            }
-            if listener::overlap(wanted, held) {
-                return Err(overlapping(route, wanted, &other.service, held));
-            }
-            if held == wanted
-                && other.service != route.service
-                && other.rules.path == route.rules.path
-                && let Some(host) = route.hosts.iter().find(|host| other.hosts.contains(host))
-            {
-                let (service, path) = (&other.service, &route.rules.path);
-                let message = format!("`{host}{path}` on {held} is already routed to {service}");
-                let hint =
-                    format!("use another `proxy.host` or `proxy.path`, or delete {service} first");
-                return Err(Failure::new(Code::RouteTaken, message).hint(hint));
-            }
-        }
-        Ok(())
+        self.all()
+            .any(|route| route.listens().chain(route.options.metrics).any(|used| used == listen))
     }
 
     pub fn set(&mut self, route: Route) {
-        // An idle target would bring old counters back, beside the new ones of its siblings.
-        self.left.retain(|target| target.in_flight() > 0);
-        let mut counters = self.counters(&route.service, self.left.iter());
-        let mut harvest = std::mem::take(&mut self.harvest);
+        // Reusing an idle target would bring back old counters for a revision that has new ones.
+        self.removed.retain(|target| target.in_flight() > 0);
+        let mut counters = self.counters(&route.service, self.removed.iter());
+        let mut stats_delta = std::mem::take(&mut self.stats_delta);
         let mut counters_of = |revision: &Revision| {
-            let fresh = || harvest.plant(Counters::new(route.service.clone(), revision.clone()));
+            let fresh = || {
+                stats_delta.register(RevisionCounters::new(route.service.clone(), revision.clone()))
+            };
             counters.entry(revision.clone()).or_insert_with(fresh).clone()
         };
-        let on_trial = route.trial.as_ref().map(|trial| (trial, counters_of(&trial.revision)));
+        let canary_counters =
+            route.trial.as_ref().map(|canary| (canary, counters_of(&canary.revision)));
 
-        let (id, meter) = match self.services.get(&route.service) {
-            Some((_, old)) => (old.id, old.meter.clone()),
+        let (id, service_counters) = match self.services.get(&route.service) {
+            Some((_, old)) => (old.id, old.counters.clone()),
             None => {
                 self.last_id += 1;
-                (ServiceId(self.last_id), Arc::new(Meter::new(route.service.clone())))
+                (ServiceId(self.last_id), Arc::new(ServiceCounters::new(route.service.clone())))
             }
         };
         let mut known = self.take(&route.service);
-        known.append(&mut self.left);
-        let mut adopt = |wanted: &proxy::Target, wish: Option<TunnelRequest>| {
+        known.append(&mut self.removed);
+        let mut adopt = |wanted: &proxy::Target, tunnel: Option<TunnelRequest>| {
             let counters = counters_of(&wanted.revision);
             let same = |old: &Arc<Target>| {
                 old.name == wanted.name
                     && old.address == wanted.address
                     && old.protocol == wanted.protocol
-                    && old.wish == wish
+                    && old.tunnel == tunnel
                     && Arc::ptr_eq(&old.counters, &counters)
             };
             let target = match known.iter().position(same) {
                 Some(index) => known.swap_remove(index),
-                None => Arc::new(Target::new(wanted, wish, counters, self.epoch)),
+                None => Arc::new(Target::new(wanted, tunnel, counters, self.epoch)),
             };
             target.set_routed(true);
             target
         };
-        let targets = route.targets.iter().map(|it| adopt(it, None)).collect();
-        let trial = on_trial.map(|(trial, counters)| {
-            Arc::new(Trial {
-                targets: trial.targets.iter().map(|it| adopt(it, None)).collect(),
+        let targets = route.targets.iter().map(|target| adopt(target, None)).collect();
+        let canary = canary_counters.map(|(canary, counters)| {
+            Arc::new(Canary {
+                targets: canary.targets.iter().map(|target| adopt(target, None)).collect(),
                 counters,
-                share: trial.share,
-                preview_token: trial.preview_token.clone().filter(|token| !token.is_empty()),
+                share: canary.share,
+                preview_token: canary.preview_token.clone().filter(|token| !token.is_empty()),
             })
         });
         let relay = route.relay.as_ref().map(|relay| Relay {
-            peers: peers(&route).map(|(peer, wish)| adopt(&peer, Some(wish))).collect(),
-            is_sick: relay.is_sick,
+            peers: peers(&route).map(|(peer, tunnel)| adopt(&peer, Some(tunnel))).collect(),
+            is_unhealthy: relay.is_sick,
             ports: relay.ports.clone(),
         });
         for (revision, counters) in &counters {
-            let trial = route.trial.as_ref().filter(|trial| trial.revision == *revision);
-            counters.fuse.set_limit(trial.and_then(|trial| trial.fuse));
+            let canary = route.trial.as_ref().filter(|canary| canary.revision == *revision);
+            counters.breaker.set_limit(canary.and_then(|canary| canary.fuse));
         }
         let service = Arc::new(Service {
             id,
-            rules: Rules::of(&route, &self.home),
+            rules: Rules::of(&route, &self.dir),
             targets,
             hold: route.hold,
             options: route.options.clone(),
-            meter,
-            trial,
+            counters: service_counters,
+            canary,
             is_withdrawn: route.is_withdrawn,
             https: route.https.clone(),
             relay,
         });
         self.services.insert(route.service.clone(), (route, service));
-        (self.left, self.harvest) = (known, harvest);
+        (self.removed, self.stats_delta) = (known, stats_delta);
         self.publish();
     }
 
     pub fn remove(&mut self, service: &ServiceName) {
         let targets = self.take(service);
-        self.left.extend(targets);
+        self.removed.extend(targets);
         self.publish();
     }
 
-    /// Resets the fuse, since the caller now knows what blew it.
-    pub fn report(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
-        let busy = self.left.iter().filter(|target| target.in_flight() > 0);
-        let read = |(revision, counters): (Revision, Arc<Counters>)| {
-            let tally = counters.read();
-            counters.fuse.reset();
-            (revision, tally)
+    /// Also resets the circuit breaker, since the caller now sees the failures that opened it.
+    pub fn read_stats(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
+        let busy = self.removed.iter().filter(|target| target.in_flight() > 0);
+        let read = |(revision, counters): (Revision, Arc<RevisionCounters>)| {
+            let stats = counters.read();
+            counters.breaker.reset();
+            (revision, stats)
         };
         let own = self.counters(service, busy).into_iter();
         own.filter(|(revision, _)| *revision != Revision::of_peers()).map(read).collect()
@@ -179,32 +152,36 @@ impl Routes {
         if routed.any(|target| target.name == *replica) {
             return None;
         }
-        self.left.iter().find(|target| target.name == *replica && target.in_flight() > 0).cloned()
+        self.removed
+            .iter()
+            .find(|target| target.name == *replica && target.in_flight() > 0)
+            .cloned()
     }
 
-    /// Closes what is in flight to a replica, unless it is in a route.
-    pub fn cut(&mut self, replica: &ReplicaName) {
+    /// Aborts the requests in flight to a replica, unless it is in a route.
+    pub fn abort(&mut self, replica: &ReplicaName) {
         if self.draining(replica).is_none() {
             return;
         }
-        for target in self.left.extract_if(.., |target| target.name == *replica) {
+        for target in self.removed.extract_if(.., |target| target.name == *replica) {
             tracing::warn!("closing {} request(s) to {replica}", target.in_flight());
-            target.cut();
+            target.abort();
         }
-        self.routing.announce();
+        self.routing.notify_change();
     }
 
-    /// Those of the service's route and of its targets among `left`. A trial keeps its counters with
-    /// no target, or a crash would take its own evidence with it.
+    /// The counters of the service's route, and of its targets among `removed`. A canary keeps its
+    /// counters while it has no target, so that a crash does not erase its failures.
     fn counters<'a>(
         &'a self,
         service: &ServiceName,
-        left: impl Iterator<Item = &'a Arc<Target>>,
-    ) -> BTreeMap<Revision, Arc<Counters>> {
+        removed: impl Iterator<Item = &'a Arc<Target>>,
+    ) -> BTreeMap<Revision, Arc<RevisionCounters>> {
         let routed = self.services.get(service).map(|(_, routed)| routed);
-        let targets = routed.into_iter().flat_map(|routed| routed.all_targets()).chain(left);
-        let trial = routed.and_then(|routed| routed.trial.as_ref()).map(|trial| &trial.counters);
-        (targets.map(|target| &target.counters).chain(trial))
+        let targets = routed.into_iter().flat_map(|routed| routed.all_targets()).chain(removed);
+        let canary =
+            routed.and_then(|routed| routed.canary.as_ref()).map(|canary| &canary.counters);
+        (targets.map(|target| &target.counters).chain(canary))
             .filter(|counters| counters.service == *service)
             .map(|counters| (counters.revision.clone(), counters.clone()))
             .collect()
@@ -216,25 +193,25 @@ impl Routes {
     }
 
     fn publish(&mut self) {
-        let mut table = Table::default();
+        let mut table = RouteTable::default();
         for (route, service) in self.services.values() {
             table.insert(route, service);
         }
         self.routing.tls.update(self.all());
         self.routing.swap(table);
-        // In this order: a request that finds its target gone looks again at the table, and a count
-        // of 0 is final only once the target is marked.
-        self.left.retain(|target| {
+        // This must follow the swap: a request that finds its target removed reads the table again.
+        // A count of 0 is final only once the target is marked as removed.
+        self.removed.retain(|target| {
             target.set_routed(false);
             target.in_flight() > 0
         });
-        self.routing.announce();
+        self.routing.notify_change();
     }
 }
 
-/// Each other host, as a target. Which revision answers there is not known here.
+/// Makes a target of each other host. Which revision serves there is not known here.
 fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, TunnelRequest)> {
-    let has_preview = route.trial.as_ref().is_some_and(|trial| trial.preview_token.is_some());
+    let has_preview = route.trial.as_ref().is_some_and(|canary| canary.preview_token.is_some());
     let kinds = [false].into_iter().chain(has_preview.then_some(true));
     kinds.flat_map(move |is_preview| {
         route.relay.iter().flat_map(move |relay| {
@@ -251,30 +228,12 @@ fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, TunnelRequest)> 
     })
 }
 
-fn overlapping(route: &Route, wanted: Listen, service: &ServiceName, held: Listen) -> Failure {
-    if route.service == *service {
-        let message = format!("{service} cannot move from {held} to {wanted}: the two overlap");
-        return Failure::new(Code::PortTaken, message).hint(
-            "deploy once with another port in `proxy.listen`, or delete the service and deploy again",
-        );
-    }
-    let message = format!("cannot listen on {wanted}: it overlaps {held}, which {service} uses");
-    Failure::new(Code::PortTaken, message)
-        .hint("give both services the same `proxy.listen`, or different ports")
-}
-
-fn mixed(listen: Listen, service: &ServiceName, is_tls: bool) -> Failure {
-    let scheme = if is_tls { "HTTPS" } else { "plain HTTP" };
-    Failure::new(Code::PortTaken, format!("{listen} already speaks {scheme}, for {service}"))
-        .hint("choose another port with `proxy.listen` or `proxy.tls.port`")
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::routing::{Entrance, Miss};
+    use crate::routing::{Entrypoint, RouteMiss};
 
     #[test]
     fn over_https_the_prefix_of_a_plain_service_does_not_fall_to_its_neighbour() {
@@ -290,11 +249,11 @@ mod tests {
         }
         let table = routes.routing().table();
         let find = |port, path| {
-            let entrance = Entrance::Public(Listen { address: None, port });
-            table.find(&entrance, "a.test", path).map(Service::prefix)
+            let entrypoint = Entrypoint::Public(Listen { address: None, port });
+            table.find(&entrypoint, "a.test", path).map(Service::prefix)
         };
         assert_eq!([find(80, "/admin"), find(443, "/")], [Ok("/admin"), Ok("")]);
-        assert_eq!(find(443, "/admin/x"), Err(Miss::Unrouted));
-        assert_eq!(find(443, "//admin"), Err(Miss::UnclearPath));
+        assert_eq!(find(443, "/admin/x"), Err(RouteMiss::Unrouted));
+        assert_eq!(find(443, "//admin"), Err(RouteMiss::AmbiguousPath));
     }
 }

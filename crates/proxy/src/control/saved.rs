@@ -1,4 +1,4 @@
-//! The routes on disk, from which a proxy serves again with no agent.
+//! Saves the routes on disk, so that a restarted proxy serves without the agent.
 
 use std::io;
 use std::path::PathBuf;
@@ -21,36 +21,27 @@ struct SavedRoute {
 
 impl Stored for SavedRoute {
     const FORMAT: u32 = 3;
-
-    fn format(&self) -> u32 {
-        let has_temporary =
-            self.route.https.as_ref().is_some_and(|https| !https.temporary.is_empty());
-        if self.route.options.is_unbuffered || has_temporary {
-            return 3;
-        }
-        1 + u32::from(self.route.relay.is_some())
-    }
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedStation(PeerListener);
+struct SavedPeerListener(PeerListener);
 
-impl Stored for SavedStation {
+impl Stored for SavedPeerListener {
     const FORMAT: u32 = 1;
 }
 
-pub struct Saved {
+pub struct RouteStore {
     folder: PathBuf,
-    station: PathBuf,
+    peer_listener: PathBuf,
     boot_id: Option<String>,
 }
 
-impl Saved {
-    pub fn new(home: &ProxyDir) -> Self {
+impl RouteStore {
+    pub fn new(dir: &ProxyDir) -> Self {
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
         Self {
-            folder: home.routes(),
-            station: home.station(),
+            folder: dir.routes(),
+            peer_listener: dir.station(),
             boot_id: boot_id.ok().map(|id| id.trim().to_owned()),
         }
     }
@@ -68,8 +59,12 @@ impl Saved {
                 {
                     if boot_id != self.boot_id {
                         route.targets.clear();
-                        route.relay.iter_mut().for_each(|relay| relay.ports.clear());
-                        route.trial.iter_mut().for_each(|trial| trial.targets.clear());
+                        if let Some(relay) = &mut route.relay {
+                            relay.ports.clear();
+                        }
+                        if let Some(canary) = &mut route.trial {
+                            canary.targets.clear();
+                        }
                     }
                     routes.push(route);
                 }
@@ -91,7 +86,7 @@ impl Saved {
             cutover_state::private_dir(&folder)?;
             store::write(&path, &saved)
         };
-        if let Err(error) = off_thread(write).await {
+        if let Err(error) = run_blocking(write).await {
             tracing::error!("failed to save the route of {service}: {error}");
             self.remove(&service).await;
         }
@@ -99,24 +94,24 @@ impl Saved {
 
     pub async fn remove(&self, service: &ServiceName) {
         let path = self.path(service);
-        if let Err(error) = off_thread(move || store::remove(&path)).await {
+        if let Err(error) = run_blocking(move || store::remove(&path)).await {
             tracing::error!("failed to remove the saved route of {service}: {error}");
         }
     }
 
-    /// The agent sends it again, so one that cannot be read is as good as none.
-    pub fn station(&self) -> Option<PeerListener> {
-        let read = store::read::<SavedStation>(&self.station);
+    /// An unreadable file counts as none, since the agent sends the listener again.
+    pub fn peer_listener(&self) -> Option<PeerListener> {
+        let read = store::read::<SavedPeerListener>(&self.peer_listener);
         Some(read.inspect_err(|error| tracing::error!("{error}")).ok()??.0)
     }
 
-    pub async fn save_station(&self, station: Option<PeerListener>) {
-        let path = self.station.clone();
-        let write = move || match station {
-            Some(station) => store::write(&path, &SavedStation(station)),
+    pub async fn save_peer_listener(&self, peer_listener: Option<PeerListener>) {
+        let path = self.peer_listener.clone();
+        let write = move || match peer_listener {
+            Some(peer_listener) => store::write(&path, &SavedPeerListener(peer_listener)),
             None => store::remove(&path),
         };
-        if let Err(error) = off_thread(write).await {
+        if let Err(error) = run_blocking(write).await {
             tracing::error!("failed to save the port for other hosts: {error}");
         }
     }
@@ -127,7 +122,7 @@ impl Saved {
 }
 
 /// The calling thread also accepts connections, which must not wait for the disk.
-async fn off_thread(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+async fn run_blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
     spawn_blocking(work).await?
 }
 
@@ -145,8 +140,8 @@ mod tests {
     }
 
     #[test]
-    fn every_stored_station_opens() {
-        cutover_testkit::stored::assert_formats::<SavedStation>(&[include_str!(
+    fn every_stored_peer_listener_opens() {
+        cutover_testkit::stored::assert_formats::<SavedPeerListener>(&[include_str!(
             "../../samples/station.1.json"
         )]);
     }

@@ -1,9 +1,6 @@
-//! From nothing to serving, by a take-over or from the saved routes.
+//! Starts the proxy, by taking over from a running one or from the saved routes.
 
 use std::convert::Infallible;
-use std::fs::{File, TryLockError};
-use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use cutover_protocol::Failure;
@@ -11,32 +8,23 @@ use cutover_state::{ProxyDir, socket};
 use tokio::sync::Mutex;
 
 use super::state::State;
-use super::{calls, takeover};
-use crate::seeing::AccessLog;
+use super::{server, takeover};
+use crate::lock_file;
+use crate::telemetry::AccessLog;
 
-/// Locked while the file is open. `None` if a proxy of this build runs.
-pub fn lock_build(home: &ProxyDir, build: &str) -> io::Result<Option<File>> {
-    let file = open_lock(&home.path().join(format!("{build}.lock")))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
-}
-
-pub async fn serve(home: ProxyDir, build: &str) -> Result<Infallible, Failure> {
-    // Builds that start together, as after a reboot, take turns, so that one finds the other.
-    let starting = open_lock(&home.path().join("starting"))?;
+pub async fn serve(dir: ProxyDir, build: &str) -> Result<Infallible, Failure> {
+    // Builds that start together, as after a reboot, start one by one, so that one finds the other.
+    let starting = lock_file::open(&dir.path().join("starting"))?;
     starting.lock()?;
 
-    let mut state = State::new(&home, AccessLog::start(home.clone())?)?;
-    let mut predecessor = takeover::begin(&home, build, &mut state).await?;
+    let mut state = State::new(&dir, AccessLog::start(dir.clone())?)?;
+    let mut predecessor = takeover::begin(&dir, build, &mut state).await?;
     if predecessor.is_none() {
         state.restore()?;
     }
 
     // The last step that can fail comes before the old proxy stops. Calls wait in the backlog.
-    let path = home.socket(build);
+    let path = dir.socket(build);
     let ready = async {
         let socket = socket::listen(&path)?;
         if let Some(predecessor) = &mut predecessor {
@@ -58,9 +46,5 @@ pub async fn serve(home: ProxyDir, build: &str) -> Result<Infallible, Failure> {
     if let Some(predecessor) = predecessor {
         tokio::spawn(predecessor.follow(state.clone()));
     }
-    Ok(calls::serve(socket, state).await)
-}
-
-pub fn open_lock(path: &Path) -> io::Result<File> {
-    Ok(fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file())
+    Ok(server::serve(socket, state).await)
 }

@@ -1,4 +1,4 @@
-//! Keeps the routes, the listeners and the saved files in step.
+//! Applies each change to the routes, the listeners and the saved files together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,30 +13,26 @@ use cutover_spec::{Listen, ServiceName};
 use cutover_state::ProxyDir;
 
 use super::handover::Successor;
-use super::listener::{self, Listener};
+use super::listener::Listener;
 use super::routes::Routes;
-use super::saved::Saved;
-use crate::routing::Peering;
-use crate::seeing::AccessLog;
-use crate::traffic::Workers;
+use super::saved::RouteStore;
+use super::workers::Workers;
+use super::{conflicts, listener};
+use crate::routing::PeerPort;
+use crate::telemetry::AccessLog;
 
 pub struct State {
     pub routes: Routes,
     pub workers: Arc<Workers>,
     pub listeners: BTreeMap<Listen, Listener>,
     pub log: AccessLog,
-    pub station: Option<PeerListener>,
-    home: ProxyDir,
-    saved: Saved,
-    role: Role,
-    /// While the previous proxy runs: the services whose changes have come here directly.
-    told: Option<BTreeSet<ServiceName>>,
-}
-
-enum Role {
-    Accepting,
-    /// The ports and the files are another proxy's.
-    HandedOver(Successor),
+    pub peer_listener: Option<PeerListener>,
+    dir: ProxyDir,
+    store: RouteStore,
+    /// Set once this proxy has handed over. The ports and the files are then the successor's.
+    pub successor: Option<Successor>,
+    /// While the previous proxy runs: the services that the agent has changed here directly.
+    changed_directly: Option<BTreeSet<ServiceName>>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly every change is a `Set`")]
@@ -55,28 +51,28 @@ impl Change {
 }
 
 impl State {
-    pub fn new(home: &ProxyDir, log: AccessLog) -> io::Result<Self> {
+    pub fn new(dir: &ProxyDir, log: AccessLog) -> io::Result<Self> {
         let routing = Arc::default();
         Ok(Self {
-            workers: Arc::new(Workers::start(&routing, &log, home.path())?),
+            workers: Arc::new(Workers::start(&routing, &log, dir.path())?),
             log,
-            routes: Routes::new(routing, home.clone()),
+            routes: Routes::new(routing, dir.clone()),
             listeners: BTreeMap::new(),
-            station: None,
-            home: home.clone(),
-            saved: Saved::new(home),
-            role: Role::Accepting,
-            told: None,
+            peer_listener: None,
+            dir: dir.clone(),
+            store: RouteStore::new(dir),
+            successor: None,
+            changed_directly: None,
         })
     }
 
     /// Never waits, so nothing is accepted before every route is in place.
     pub fn restore(&mut self) -> Result<(), Failure> {
-        if let Err(failure) = self.open_station(self.saved.station()) {
+        if let Err(failure) = self.open_peer_listener(self.store.peer_listener()) {
             tracing::error!("skipped the port for other hosts: {failure}");
         }
-        for route in self.saved.load()? {
-            match self.make_room(&route) {
+        for route in self.store.load()? {
+            match self.open_listeners(&route) {
                 Ok(()) => self.routes.set(route),
                 Err(failure) => {
                     tracing::error!("skipped the route of {}: {failure}", route.service)
@@ -86,51 +82,59 @@ impl State {
         Ok(())
     }
 
-    /// Serves with the sockets and routes of the previous proxy.
+    /// Serves with the previous proxy's sockets and routes. It saves nothing: this proxy may still
+    /// fail to start, and the previous one may not read the newest format.
     pub fn inherit(
         &mut self,
         sockets: impl Iterator<Item = (Listen, TcpListener)>,
         routes: Vec<Route>,
-        station: Option<PeerListener>,
+        peer_listener: Option<PeerListener>,
     ) -> Result<(), Failure> {
-        routes.into_iter().for_each(|route| self.routes.set(route));
-        self.told = Some(BTreeSet::new());
-        sockets.into_iter().try_for_each(|(listen, socket)| self.accept_on(listen, socket))?;
-        self.open_station(station)
+        for route in routes {
+            self.routes.set(route);
+        }
+        self.changed_directly = Some(BTreeSet::new());
+        for (listen, socket) in sockets {
+            self.accept_on(listen, socket)?;
+        }
+        self.open_peer_listener(peer_listener)
     }
 
-    /// One that has handed over only takes the certificate, for the clients that it still has.
-    pub async fn set_station(&mut self, station: Option<PeerListener>) -> Result<(), Failure> {
-        if station != self.station {
-            self.open_station(station.clone())?;
+    /// After a handover this only updates the certificate, for the remaining clients.
+    pub async fn set_peer_listener(
+        &mut self,
+        peer_listener: Option<PeerListener>,
+    ) -> Result<(), Failure> {
+        if peer_listener != self.peer_listener {
+            self.open_peer_listener(peer_listener.clone())?;
             if !self.has_handed_over() {
-                self.saved.save_station(station).await;
+                self.store.save_peer_listener(peer_listener).await;
                 self.close_unused().await;
             }
         }
         Ok(())
     }
 
-    fn open_station(&mut self, station: Option<PeerListener>) -> Result<(), Failure> {
-        let mut peering = None;
-        if let Some(PeerListener { port, credentials }) = &station {
+    fn open_peer_listener(&mut self, peer_listener: Option<PeerListener>) -> Result<(), Failure> {
+        let mut peer_port = None;
+        if let Some(PeerListener { port, credentials }) = &peer_listener {
             let listen = Listen { address: None, port: *port };
             let tls = Tls::new(credentials, PeerIdentity::Proxy)?;
             if self.routes.uses(listen) {
-                return Err(listener::shared_with_peers(listen));
+                return Err(conflicts::shared_with_peers(listen));
             }
             if !self.has_handed_over() && !self.listeners.contains_key(&listen) {
                 self.accept_on(listen, listener::bind(listen, "peers.port")?)?;
             }
-            peering = Some(Arc::new(Peering { listen, tls, parlour: self.home.parlour() }));
+            peer_port = Some(Arc::new(PeerPort { listen, tls, agent_socket: self.dir.parlour() }));
         }
-        self.routes.routing().peering.store(peering);
-        self.station = station;
+        self.routes.routing().peer_port.store(peer_port);
+        self.peer_listener = peer_listener;
         Ok(())
     }
 
     fn is_for_peers(&self, listen: Listen) -> bool {
-        self.station.as_ref().is_some_and(|station| station.port == listen.port)
+        self.peer_listener.as_ref().is_some_and(|peer_listener| peer_listener.port == listen.port)
     }
 
     pub fn check(&self, route: &Route) -> Result<(), Failure> {
@@ -140,27 +144,31 @@ impl State {
     pub async fn change(&mut self, change: Change) -> Result<(), Failure> {
         let service = change.service().clone();
         self.apply(change).await?;
-        if let Some(told) = &mut self.told {
-            told.insert(service);
+        if let Some(changed_directly) = &mut self.changed_directly {
+            changed_directly.insert(service);
         }
         Ok(())
     }
 
-    /// Takes a change that the previous proxy passes on. Once the agent has spoken here of a
-    /// service, it sends all of that service's changes here, and a copy could only be stale.
-    pub async fn change_at_second_hand(&mut self, change: Change) -> Result<(), Failure> {
-        if self.told.as_ref().is_some_and(|told| told.contains(change.service())) {
+    /// Applies a change that the previous proxy forwards. Once the agent has changed a service
+    /// here, it sends all of that service's changes here, so a forwarded one is stale.
+    pub async fn change_from_predecessor(&mut self, change: Change) -> Result<(), Failure> {
+        if self
+            .changed_directly
+            .as_ref()
+            .is_some_and(|changed_directly| changed_directly.contains(change.service()))
+        {
             return Ok(());
         }
         self.apply(change).await
     }
 
     pub fn forget_predecessor(&mut self) {
-        self.told = None;
+        self.changed_directly = None;
     }
 
     pub fn has_handed_over(&self) -> bool {
-        matches!(self.role, Role::HandedOver(_))
+        self.successor.is_some()
     }
 
     pub async fn stop_accepting(&mut self) {
@@ -170,13 +178,9 @@ impl State {
         self.workers.hand_over();
     }
 
-    pub fn succeeded_by(&mut self, successor: Successor) {
-        self.role = Role::HandedOver(successor);
-    }
-
     async fn apply(&mut self, change: Change) -> Result<(), Failure> {
-        if let Role::HandedOver(successor) = &mut self.role {
-            successor.pass_on(&change).await?;
+        if let Some(successor) = &mut self.successor {
+            successor.forward(&change).await?;
             match change {
                 Change::Set(route) => self.routes.set(route),
                 Change::Remove(service) => self.routes.remove(&service),
@@ -185,13 +189,13 @@ impl State {
         }
         match change {
             Change::Set(route) => {
-                self.make_room(&route)?;
+                self.open_listeners(&route)?;
                 self.routes.set(route.clone());
-                self.saved.save(route).await;
+                self.store.save(route).await;
             }
             Change::Remove(service) => {
                 self.routes.remove(&service);
-                self.saved.remove(&service).await;
+                self.store.remove(&service).await;
                 self.log.remove(service);
             }
         }
@@ -209,7 +213,7 @@ impl State {
         }
     }
 
-    fn make_room(&mut self, route: &Route) -> Result<(), Failure> {
+    fn open_listeners(&mut self, route: &Route) -> Result<(), Failure> {
         for (listen, socket) in self.bind_for(route)? {
             self.accept_on(listen, socket)?;
         }
@@ -218,21 +222,27 @@ impl State {
 
     /// Checks a route, and binds the listeners that it lacks.
     fn bind_for(&self, route: &Route) -> Result<Vec<(Listen, TcpListener)>, Failure> {
-        self.routes.check(route)?;
-        let mut wanted = route.listens().chain(route.options.metrics);
-        if let Some(listen) = wanted.find(|listen| self.is_for_peers(*listen)) {
-            return Err(listener::shared_with_peers(listen));
+        conflicts::check(route, &Vec::from_iter(self.routes.all()))?;
+        if let Some(listen) =
+            route.listens().chain(route.options.metrics).find(|listen| self.is_for_peers(*listen))
+        {
+            return Err(conflicts::shared_with_peers(listen));
         }
-        let is_lacking =
-            |listen: &Listen| !self.has_handed_over() && !self.listeners.contains_key(listen);
-        let bind = |listen| {
-            let is_tls = route.https_listen() == Some(listen);
-            let key = if is_tls { "proxy.tls.port" } else { "proxy.listen" };
-            Ok((listen, listener::bind(listen, key)?))
-        };
-        let metrics = route.options.metrics.filter(is_lacking);
-        let metrics = metrics.map(|listen| Ok((listen, listener::bind(listen, "proxy.metrics")?)));
-        route.listens().filter(is_lacking).map(bind).chain(metrics).collect()
+        let wanted = [
+            (route.listen, "proxy.listen"),
+            (route.https_listen(), "proxy.tls.port"),
+            (route.options.metrics, "proxy.metrics"),
+        ];
+        let mut bound = Vec::new();
+        for (listen, key) in wanted {
+            if let Some(listen) = listen
+                && !self.has_handed_over()
+                && !self.listeners.contains_key(&listen)
+            {
+                bound.push((listen, listener::bind(listen, key)?));
+            }
+        }
+        Ok(bound)
     }
 
     fn accept_on(&mut self, listen: Listen, socket: TcpListener) -> io::Result<()> {

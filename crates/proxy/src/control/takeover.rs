@@ -1,4 +1,4 @@
-//! The new proxy's side of an upgrade. [`Offer`] describes the steps.
+//! Takes over the sockets and routes of the running proxy. [`Offer`] describes the steps.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -12,32 +12,32 @@ use cutover_state::{ProxyDir, socket};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::calls::unknown_request;
-use super::handover::PATIENCE;
+use super::handover::HANDOVER_TIMEOUT;
+use super::server::unknown_request;
 use super::state::{Change, State};
-use crate::link::Link;
+use crate::net::ControlConnection;
 
-/// The old proxy may first have to wait out another successor.
-const OFFER_TIMEOUT: Duration = PATIENCE.saturating_mul(2);
+/// The old proxy may first have to wait for another successor to time out.
+const OFFER_TIMEOUT: Duration = HANDOVER_TIMEOUT.saturating_mul(2);
 
-pub struct Predecessor(Link);
+pub struct Predecessor(ControlConnection);
 
-/// Takes the sockets and routes of the proxy that accepts in this home, if there is one.
+/// Takes over the sockets and routes of the active proxy in `dir`, if there is one.
 pub async fn begin(
-    home: &ProxyDir,
+    dir: &ProxyDir,
     build: &str,
     state: &mut State,
 ) -> Result<Option<Predecessor>, Failure> {
-    for other in home.builds().into_iter().filter(|other| other != build) {
+    for other in dir.builds().into_iter().filter(|other| other != build) {
         let failed = |reason: &dyn std::fmt::Display| {
             let message = format!("failed to take over from the proxy of build {other}: {reason}");
             Failure::new(Code::ProxyDown, message)
         };
-        let asked = timeout(OFFER_TIMEOUT, ask(&home.socket(&other))).await;
-        let (link, offer, sockets) = match asked.map_err(|_| failed(&"it does not answer"))? {
+        let asked = timeout(OFFER_TIMEOUT, request_offer(&dir.socket(&other))).await;
+        let (connection, offer, sockets) = match asked.map_err(|_| failed(&"it does not answer"))? {
             Ok(Some(answer)) => answer,
             Ok(None) => continue,
-            Err(error) if has_gone(&error) => continue,
+            Err(error) if is_disconnect(&error) => continue,
             Err(error) => return Err(failed(&error)),
         };
         if sockets.len() != offer.listeners.len() {
@@ -49,27 +49,29 @@ pub async fn begin(
             offer.routes,
             offer.station,
         )?;
-        return Ok(Some(Predecessor(link)));
+        return Ok(Some(Predecessor(connection)));
     }
     Ok(None)
 }
 
-/// `None` from a proxy that has handed over already.
-async fn ask(path: &Path) -> io::Result<Option<(Link, Offer, Vec<OwnedFd>)>> {
-    let mut link = Link::new(socket::connect(path).await?);
-    link.send(&Request::Describe).await?;
+/// Returns `None` if that proxy has already handed over.
+async fn request_offer(
+    path: &Path,
+) -> io::Result<Option<(ControlConnection, Offer, Vec<OwnedFd>)>> {
+    let mut connection = ControlConnection::new(socket::connect(path).await?);
+    connection.send(&Request::Describe).await?;
     let answer: Result<Description, Failure> =
-        link.next().await?.ok_or(ErrorKind::UnexpectedEof)?;
+        connection.next().await?.ok_or(ErrorKind::UnexpectedEof)?;
     if answer.map_err(io::Error::other)?.handed_over {
         return Ok(None);
     }
-    let mut link = Link::new(socket::connect(path).await?);
-    link.send(&Request::Handover).await?;
-    let (offer, sockets) = link.next_with_sockets::<Result<Offer, Failure>>().await?;
-    Ok(Some((link, offer.map_err(io::Error::other)?, sockets)))
+    let mut connection = ControlConnection::new(socket::connect(path).await?);
+    connection.send(&Request::Handover).await?;
+    let (offer, sockets) = connection.next_with_sockets::<Result<Offer, Failure>>().await?;
+    Ok(Some((connection, offer.map_err(io::Error::other)?, sockets)))
 }
 
-fn has_gone(error: &io::Error) -> bool {
+fn is_disconnect(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
     // The reader of lines wraps the socket's error in another.
     let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
@@ -80,21 +82,22 @@ fn has_gone(error: &io::Error) -> bool {
     matches!(kind, BrokenPipe | ConnectionRefused | ConnectionReset | NotFound | UnexpectedEof)
 }
 
-/// Gives way to the old proxy, after answering the clients that were accepted meanwhile.
+/// Abandons the takeover, after serving the clients that were accepted meanwhile.
 pub async fn withdraw(mut state: State) {
     state.stop_accepting().await;
-    state.workers.retire(PATIENCE).await;
+    state.workers.retire(HANDOVER_TIMEOUT).await;
 }
 
 impl Predecessor {
-    /// Fails only if the old proxy says that it goes on. If it has died, the ports are this one's.
+    /// Fails only if the old proxy says that it keeps serving. If it has died, this one has the
+    /// ports.
     pub async fn confirm(&mut self) -> Result<(), Failure> {
-        // One that has given up has closed, but its answer can still be read.
+        // If the old proxy has timed out and closed, its answer can still be read.
         let _ = self.0.send(&Accepting { pid: std::process::id() }).await;
         self.0.next().await.ok().flatten().unwrap_or(Ok(()))
     }
 
-    /// Applies the changes that the old proxy passes on, until it ends.
+    /// Applies the changes that the old proxy forwards, until it exits.
     pub async fn follow(mut self, state: Arc<Mutex<State>>) {
         while let Ok(Some(request)) = self.0.next().await {
             let change = match request {
@@ -102,7 +105,7 @@ impl Predecessor {
                 Request::Remove(service) => Ok(Change::Remove(service)),
                 _ => Err(unknown_request()),
             };
-            let outcome = async { state.lock().await.change_at_second_hand(change?).await }.await;
+            let outcome = async { state.lock().await.change_from_predecessor(change?).await }.await;
             if self.0.send(&outcome).await.is_err() {
                 break;
             }

@@ -1,11 +1,12 @@
-//! The gateway's block of addresses, and the network interface that has them.
+//! Adds the gateway's addresses to its network interface.
 
 use std::io;
 use std::net::Ipv4Addr;
 
 use cutover_protocol::{Code, Failure};
+use ipnet::{IpAdd, Ipv4Net};
 
-use super::MAX_NAMES;
+use super::name_table::MAX_NAMES;
 #[cfg(target_os = "linux")]
 use super::netlink::{add_address, index_of};
 
@@ -18,21 +19,20 @@ pub struct Interface {
 
 impl Interface {
     pub fn find(address: Ipv4Addr, prefix: u8) -> Result<Self, Failure> {
-        let host_bits = u32::MAX.checked_shr(prefix.into()).unwrap_or(0);
-        // The network's last address is for broadcasts.
-        if !address.to_bits() & host_bits <= MAX_NAMES.into() {
+        let last = address.saturating_add(u32::from(MAX_NAMES));
+        if !Ipv4Net::new(address, prefix).is_ok_and(|network| last < network.broadcast()) {
             let message = format!("{address}/{prefix} has no room for {MAX_NAMES} more addresses");
             return Err(Failure::new(Code::Internal, message));
         }
-        let index = (!address.is_loopback()).then(|| index_of(address)).transpose()?;
+        let index = if address.is_loopback() { None } else { Some(index_of(address)?) };
         Ok(Self { address, prefix, index })
     }
 
     pub fn address_of(&self, slot: u8) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.address.to_bits() + u32::from(slot))
+        self.address.saturating_add(u32::from(slot))
     }
 
-    /// An address is never taken off again, so that a client that remembers it is refused at once.
+    /// An address is never removed, so that a client that has cached it is refused at once.
     pub fn add(&self, slot: u8) -> io::Result<()> {
         let (Some(index), address) = (self.index, self.address_of(slot)) else { return Ok(()) };
         add_address(index, address, self.prefix).map_err(|error| {

@@ -1,4 +1,4 @@
-//! What the proxy has seen of one revision of one service.
+//! Counts the responses, failures and latencies of each revision and each service.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -7,35 +7,34 @@ use std::time::{Duration, Instant};
 
 use cutover_plan::tally::{RequestStats, bucket};
 use cutover_spec::{Revision, ServiceName};
-
 use hyper::StatusCode;
 
-use super::fuse::Fuse;
-use super::waiting::Waiting;
+use super::circuit_breaker::CircuitBreaker;
+use super::waiting::WaitingRequests;
 
-/// Shared by the revision's targets, and passed on from each route to the next.
-pub struct Counters {
+/// Shared by the revision's targets, and kept when the route changes.
+pub struct RevisionCounters {
     pub service: ServiceName,
     pub revision: Revision,
-    pub waiting: Waiting,
-    pub fuse: Fuse,
-    /// The requests that were split while it was on trial.
+    pub waiting: WaitingRequests,
+    pub breaker: CircuitBreaker,
+    /// The requests that were split between the tracks while it was the canary.
     splits: AtomicU64,
-    /// The answers from 1xx to 5xx.
+    /// The responses from 1xx to 5xx.
     classes: [AtomicU64; 5],
     latency_micros: AtomicU64,
     failed: AtomicU64,
-    /// Their sum is the number of answers.
+    /// A histogram, whose sum is the number of responses.
     latency: [AtomicU64; 1 << u8::BITS],
 }
 
-impl Counters {
+impl RevisionCounters {
     pub fn new(service: ServiceName, revision: Revision) -> Self {
         Self {
             service,
             revision,
-            waiting: Waiting::new(Instant::now()),
-            fuse: Fuse::default(),
+            waiting: WaitingRequests::new(Instant::now()),
+            breaker: CircuitBreaker::default(),
             splits: AtomicU64::new(0),
             classes: Default::default(),
             latency_micros: AtomicU64::new(0),
@@ -44,16 +43,16 @@ impl Counters {
         }
     }
 
-    pub fn count_answer(&self, latency: Duration, status: StatusCode) {
+    pub fn count_response(&self, latency: Duration, status: StatusCode) {
         self.latency[usize::from(bucket(latency))].fetch_add(1, Relaxed);
         self.latency_micros.fetch_add(latency.as_micros() as u64, Relaxed);
         if let Some(class) = self.classes.get(usize::from(status.as_u16() / 100) - 1) {
             class.fetch_add(1, Release);
         }
-        self.fuse.count(status.is_server_error());
+        self.breaker.count(status.is_server_error());
     }
 
-    /// The answers from 1xx to 5xx.
+    /// The responses from 1xx to 5xx.
     pub fn by_class(&self) -> [u64; 5] {
         self.classes.each_ref().map(|count| count.load(Acquire))
     }
@@ -64,7 +63,7 @@ impl Counters {
 
     pub fn count_failure(&self) {
         self.failed.fetch_add(1, Relaxed);
-        self.fuse.count(true);
+        self.breaker.count(true);
     }
 
     pub fn next_split(&self) -> u64 {
@@ -72,7 +71,7 @@ impl Counters {
     }
 
     pub fn read(&self) -> RequestStats {
-        // Written last and read first, so that there are never more errors than answers.
+        // Written last and read first, so that there are never more errors than responses.
         let [.., server_errors] = self.by_class();
         let counts = (0..=u8::MAX).zip(self.latency.iter().map(|count| count.load(Relaxed)));
         let latency = BTreeMap::from_iter(counts.filter(|(_, count)| *count > 0));
@@ -83,5 +82,35 @@ impl Counters {
             latency,
             waiting: self.waiting.by_age(Instant::now()),
         }
+    }
+}
+
+const FIRST_STATUS: u16 = 200;
+
+/// What is counted for a service as a whole. It is kept when the route changes.
+pub struct ServiceCounters {
+    pub service: ServiceName,
+    /// The responses that the proxy made itself, by status.
+    proxy_responses: [AtomicU64; 400],
+    pub dropped_lines: AtomicU64,
+}
+
+impl ServiceCounters {
+    pub fn new(service: ServiceName) -> Self {
+        let proxy_responses = std::array::from_fn(|_| AtomicU64::new(0));
+        Self { service, proxy_responses, dropped_lines: AtomicU64::new(0) }
+    }
+
+    pub fn count_proxy_response(&self, status: StatusCode) {
+        let index = status.as_u16().checked_sub(FIRST_STATUS);
+        if let Some(count) = index.and_then(|index| self.proxy_responses.get(usize::from(index))) {
+            count.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Each status that the proxy has sent, and how often.
+    pub fn proxy_responses(&self) -> impl Iterator<Item = (u16, u64)> {
+        let counts = self.proxy_responses.iter().map(|count| count.load(Relaxed));
+        (FIRST_STATUS..).zip(counts).filter(|(_, count)| *count > 0)
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a path lies below a prefix.
+//! Decides whether a path is under a route's prefix.
 //!
 //! Apps differ in how they read a path: some decode `%2F`, merge slashes, take `\` for `/`, drop
 //! `;parameters` or resolve `..`. A path goes to the app as it came, so it is routed only where all
@@ -10,27 +10,31 @@ use cutover_spec::below;
 use percent_encoding::percent_decode_str;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fit {
+pub enum PrefixMatch {
     Inside,
     Outside,
-    Unclear,
+    Ambiguous,
 }
 
-/// Some apps ignore case too. That is worth a refusal only where the prefix `is_guarded` by a password.
-pub fn fit(prefix: &str, path: &str, is_guarded: bool) -> Fit {
+/// Some apps also ignore case. That makes a path ambiguous only if the prefix has a password.
+pub fn classify(prefix: &str, path: &str, has_password: bool) -> PrefixMatch {
     let decoded = Cow::from(percent_decode_str(path));
     if loose_segments(&decoded).any(|segment| matches!(segment, b"." | b"..")) {
-        return Fit::Unclear;
+        return PrefixMatch::Ambiguous;
     }
     if below(prefix, path).is_some() {
-        return Fit::Inside;
+        return PrefixMatch::Inside;
     }
     let mut segments = loose_segments(&decoded);
     let is_next = |wanted: &[u8]| match segments.next() {
-        Some(segment) if is_guarded => segment.eq_ignore_ascii_case(wanted),
+        Some(segment) if has_password => segment.eq_ignore_ascii_case(wanted),
         segment => segment == Some(wanted),
     };
-    if loose_segments(prefix.as_bytes()).all(is_next) { Fit::Unclear } else { Fit::Outside }
+    if loose_segments(prefix.as_bytes()).all(is_next) {
+        PrefixMatch::Ambiguous
+    } else {
+        PrefixMatch::Outside
+    }
 }
 
 fn loose_segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -63,12 +67,16 @@ mod tests {
             "/a;x/b",
             "/a%5Cb",
         ];
-        for (paths, expected) in
-            [(&inside[..], Fit::Inside), (&outside, Fit::Outside), (&unclear, Fit::Unclear)]
-        {
-            paths.iter().for_each(|path| assert_eq!(fit("/a/b", path, false), expected, "{path}"));
+        for (paths, expected) in [
+            (&inside[..], PrefixMatch::Inside),
+            (&outside, PrefixMatch::Outside),
+            (&unclear, PrefixMatch::Ambiguous),
+        ] {
+            paths
+                .iter()
+                .for_each(|path| assert_eq!(classify("/a/b", path, false), expected, "{path}"));
         }
-        assert_eq!(fit("/a/b", "/A/b", true), Fit::Unclear);
+        assert_eq!(classify("/a/b", "/A/b", true), PrefixMatch::Ambiguous);
     }
 
     #[test]
@@ -79,16 +87,19 @@ mod tests {
             |path| {
                 let decoded = percent_decode_str(path).decode_utf8_lossy();
                 let mut resolved = Vec::new();
-                for segment in decoded.split('/').filter(|it| !["", "."].contains(it)) {
+                for segment in decoded.split('/').filter(|segment| !["", "."].contains(segment)) {
                     if segment == ".." {
                         resolved.pop();
                     } else {
                         resolved.push(segment);
                     }
                 }
-                let wrong =
-                    if resolved.starts_with(&["a", "b"]) { Fit::Outside } else { Fit::Inside };
-                assert_ne!(fit("/a/b", path, true), wrong);
+                let wrong = if resolved.starts_with(&["a", "b"]) {
+                    PrefixMatch::Outside
+                } else {
+                    PrefixMatch::Inside
+                };
+                assert_ne!(classify("/a/b", path, true), wrong);
             },
         );
     }

@@ -1,4 +1,4 @@
-//! A route's rules, in the form that requests need.
+//! Prepares a route's rules for use by requests.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use cutover_state::ProxyDir;
 use hyper::StatusCode;
 
 pub struct Rules {
-    pub given: rules::Rules,
+    pub config: rules::Rules,
     /// The folder of the service's sets of assets.
     pub asset_store: PathBuf,
     /// A browser sends a host's cookies to all of its ports, where other services may be.
@@ -20,22 +20,25 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// None for a route that has none, so that its requests pay for none.
-    pub fn of(route: &Route, home: &ProxyDir) -> Option<Arc<Self>> {
-        let given = Some(&route.rules).filter(|it| **it != rules::Rules::default())?;
+    /// Returns `None` for a route without rules, so that its requests skip them at no cost.
+    pub fn of(route: &Route, dir: &ProxyDir) -> Option<Arc<Self>> {
+        let config = &route.rules;
+        if *config == rules::Rules::default() {
+            return None;
+        }
         let page = |(status, page): (&String, &String)| {
             Some((status.parse().ok()?, Bytes::from(page.clone())))
         };
         Some(Arc::new(Self {
-            asset_store: home.assets(&route.service.to_string()),
+            asset_store: dir.assets(&route.service.to_string()),
             sticky_cookie: format!("cutover_sticky_{}", route.service),
-            maintenance_page: given.maintenance_page.clone().map(Bytes::from),
-            pages: given.pages.by_status.iter().filter_map(page).collect(),
-            given: given.clone(),
+            maintenance_page: config.maintenance_page.clone().map(Bytes::from),
+            pages: config.pages.by_status.iter().filter_map(page).collect(),
+            config: config.clone(),
         }))
     }
 
     pub fn page(&self, status: StatusCode) -> Option<Bytes> {
-        self.pages.iter().find(|(it, _)| *it == status).map(|(_, page)| page.clone())
+        self.pages.iter().find(|(code, _)| *code == status).map(|(_, page)| page.clone())
     }
 }

@@ -1,74 +1,57 @@
-//! From an entrance, a host name and a path to a service, and from a service to a target.
+//! Finds a request's service by entrypoint, host name and path.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use cutover_protocol::proxy::{Https, Route};
-use cutover_spec::{ConnectionLimits, Listen, ProxyOptions, ServiceName};
+use cutover_protocol::proxy::Route;
+use cutover_spec::{ConnectionLimits, Listen, ServiceName};
 
-use super::names::Names;
-use super::{Mark, Meter, Miss, Placement, Relay, Rules, Target, TargetId, Trial};
+use super::virtual_hosts::VirtualHosts;
+use super::{Canary, RouteMiss, Service, ServiceId};
 
-/// How a client came in, which bounds what it can reach.
+/// Where a client connected, which limits the services that it can reach.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Entrance {
+pub enum Entrypoint {
     Public(Listen),
     /// Through a gateway, to this service alone.
     Internal(Box<ServiceName>),
 }
 
 #[derive(Default)]
-pub struct Table {
-    public: BTreeMap<Listen, Listener>,
+pub struct RouteTable {
+    public: BTreeMap<Listen, ListenerRoutes>,
     by_id: BTreeMap<ServiceId, Arc<Service>>,
     internal: HashMap<ServiceName, Arc<Service>>,
-    /// The services that each address for metrics tells of.
-    measured: BTreeMap<Listen, Vec<Arc<Service>>>,
-    has_trials: bool,
+    /// The services that each metrics address reports on.
+    metrics_services: BTreeMap<Listen, Vec<Arc<Service>>>,
+    has_canaries: bool,
     has_https: bool,
     has_prefixes: bool,
 }
 
 #[derive(Default)]
-struct Listener {
-    names: Names,
-    /// For an HTTPS listener, the plain ones of its routes.
+struct ListenerRoutes {
+    hosts: VirtualHosts,
+    /// For an HTTPS listener, the plain listeners of its routes.
     plain: BTreeSet<Listen>,
     by_service: HashMap<ServiceName, Arc<Service>>,
     limits: Option<ConnectionLimits>,
 }
 
-/// Passed on from each route of a service to the next. A request that was admitted to one service,
-/// under its rules, can so never end up at another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ServiceId(pub u64);
-
-pub struct Service {
-    pub id: ServiceId,
-    pub rules: Option<Arc<Rules>>,
-    pub targets: Vec<Arc<Target>>,
-    pub hold: Duration,
-    pub options: ProxyOptions,
-    pub meter: Arc<Meter>,
-    pub trial: Option<Arc<Trial>>,
-    pub is_withdrawn: bool,
-    pub https: Option<Https>,
-    pub relay: Option<Relay>,
-}
-
-impl Table {
+impl RouteTable {
     pub fn insert(&mut self, route: &Route, service: &Arc<Service>) {
         self.internal.insert(route.service.clone(), service.clone());
         self.by_id.insert(service.id, service.clone());
         self.has_prefixes |= !service.prefix().is_empty();
-        self.has_trials |= service.trial.is_some();
+        self.has_canaries |= service.canary.is_some();
         if let Some(listen) = route.options.metrics {
-            self.measured.entry(listen).or_default().push(service.clone());
+            self.metrics_services.entry(listen).or_default().push(service.clone());
         }
         self.has_https |= service.https.is_some();
-        route.listens().for_each(|listen| self.insert_on(listen, route, service));
+        for listen in route.listens() {
+            self.insert_on(listen, route, service);
+        }
     }
 
     pub fn has_https(&self) -> bool {
@@ -81,7 +64,9 @@ impl Table {
         listener.limits = Some(listener.limits.map_or(limits, |others| others.widest(limits)));
         listener.by_service.insert(route.service.clone(), service.clone());
         listener.plain.extend(route.listen.filter(|plain| *plain != listen));
-        route.hosts.iter().for_each(|host| listener.names.insert(host, service));
+        for host in &route.hosts {
+            listener.hosts.insert(host, service);
+        }
     }
 
     pub fn get(&self, id: ServiceId) -> Option<&Service> {
@@ -92,22 +77,26 @@ impl Table {
         self.internal.get(name).map(Arc::as_ref)
     }
 
-    pub fn trial(&self, id: ServiceId) -> Option<&Arc<Trial>> {
-        if self.has_trials { self.get(id)?.trial.as_ref() } else { None }
+    pub fn canary(&self, id: ServiceId) -> Option<&Arc<Canary>> {
+        if self.has_canaries { self.get(id)?.canary.as_ref() } else { None }
     }
 
-    pub fn limits(&self, entrance: &Entrance) -> ConnectionLimits {
-        let limits = match entrance {
-            Entrance::Public(listen) => self.public.get(listen).and_then(|it| it.limits),
-            Entrance::Internal(name) => self.internal.get(name).map(|it| it.options.connection),
+    pub fn limits(&self, entrypoint: &Entrypoint) -> ConnectionLimits {
+        let limits = match entrypoint {
+            Entrypoint::Public(listen) => {
+                self.public.get(listen).and_then(|listener| listener.limits)
+            }
+            Entrypoint::Internal(name) => {
+                self.internal.get(name).map(|service| service.options.connection)
+            }
         };
         limits.unwrap_or_default()
     }
 
-    /// None unless the entrance is an address for metrics.
-    pub fn measured(&self, entrance: &Entrance) -> Option<&[Arc<Service>]> {
-        let Entrance::Public(listen) = entrance else { return None };
-        self.measured.get(listen).map(Vec::as_slice)
+    /// Returns `None` unless the entrypoint is a metrics address.
+    pub fn metrics_services(&self, entrypoint: &Entrypoint) -> Option<&[Arc<Service>]> {
+        let Entrypoint::Public(listen) = entrypoint else { return None };
+        self.metrics_services.get(listen).map(Vec::as_slice)
     }
 
     /// A service of a public listener, whatever its host names.
@@ -116,28 +105,39 @@ impl Table {
     }
 
     /// `host` is the value of a `Host` header.
-    pub fn find(&self, entrance: &Entrance, host: &str, path: &str) -> Result<&Service, Miss> {
-        let listener = match entrance {
-            Entrance::Public(listen) => self.public.get(listen).ok_or(Miss::Unrouted)?,
-            Entrance::Internal(name) => {
-                return self.internal(name).ok_or(Miss::Unrouted);
+    pub fn find(
+        &self,
+        entrypoint: &Entrypoint,
+        host: &str,
+        path: &str,
+    ) -> Result<&Service, RouteMiss> {
+        let listener = match entrypoint {
+            Entrypoint::Public(listen) => self.public.get(listen).ok_or(RouteMiss::Unrouted)?,
+            Entrypoint::Internal(name) => {
+                return self.internal(name).ok_or(RouteMiss::Unrouted);
             }
         };
-        let name = bare_name(host);
+        let name = normalize_host(host);
         if self.has_prefixes {
             self.check_plain_prefixes(listener, &name, path)?;
         }
-        listener.names.find(&name, path)
+        listener.hosts.find(&name, path)
     }
 
-    /// The paths of a service without TLS do not fall to its neighbour over HTTPS.
-    fn check_plain_prefixes(&self, secure: &Listener, name: &str, path: &str) -> Result<(), Miss> {
+    /// Over HTTPS, the paths of a service without TLS must not reach another service of that host
+    /// name.
+    fn check_plain_prefixes(
+        &self,
+        secure: &ListenerRoutes,
+        name: &str,
+        path: &str,
+    ) -> Result<(), RouteMiss> {
         for plain in secure.plain.iter().filter_map(|listen| self.public.get(listen)) {
-            match plain.names.find(name, path) {
-                Ok(it) if it.https.is_none() && !it.prefix().is_empty() => {
-                    return Err(Miss::Unrouted);
+            match plain.hosts.find(name, path) {
+                Ok(service) if service.https.is_none() && !service.prefix().is_empty() => {
+                    return Err(RouteMiss::Unrouted);
                 }
-                Err(Miss::UnclearPath) => return Err(Miss::UnclearPath),
+                Err(RouteMiss::AmbiguousPath) => return Err(RouteMiss::AmbiguousPath),
                 _ => {}
             }
         }
@@ -145,58 +145,14 @@ impl Table {
     }
 
     /// The services of a host name, the longest prefix first.
-    pub fn sharing(&self, listen: Listen, host: &str) -> &[Arc<Service>] {
-        self.public.get(&listen).map_or(&[], |listener| listener.names.sharing(&bare_name(host)))
+    pub fn services_of_host(&self, listen: Listen, host: &str) -> &[Arc<Service>] {
+        self.public
+            .get(&listen)
+            .map_or(&[], |listener| listener.hosts.services_of_host(&normalize_host(host)))
     }
 }
 
-impl Service {
-    /// Empty where it has all paths.
-    pub fn prefix(&self) -> &str {
-        self.rules.as_ref().map_or("", |rules| &rules.given.path)
-    }
-
-    /// The target that a sticky client had, while it works and is on the side that the client is due.
-    pub fn marked(
-        &self,
-        mark: Mark,
-        placement: &Placement,
-        except: &[TargetId],
-        now: Instant,
-    ) -> Option<&Arc<Target>> {
-        let side = self.sides(placement).into_iter().find(|side| !side.is_empty())?;
-        let target = side.iter().find(|target| target.mark == mark)?;
-        (!except.contains(&target.id) && !target.is_avoided(now)).then_some(target)
-    }
-
-    /// The least busy target, and among equals the one whose turn is longest ago. One that has just
-    /// failed comes last, since it would always be the least busy.
-    pub fn choose(
-        &self,
-        placement: &Placement,
-        except: &[TargetId],
-        now: Instant,
-    ) -> Option<&Arc<Target>> {
-        self.sides(placement).into_iter().find_map(|side| {
-            side.iter().filter(|target| !except.contains(&target.id)).min_by_key(|target| {
-                (target.is_avoided(now), target.in_flight(), target.last_turn())
-            })
-        })
-    }
-
-    /// How many targets of this host a request may try.
-    pub fn choices(&self, placement: &Placement) -> usize {
-        self.sides(placement).iter().map(|side| side.len()).sum()
-    }
-
-    /// Those of the trial too, and the other hosts.
-    pub fn all_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
-        let on_trial = self.trial.iter().flat_map(|trial| &trial.targets);
-        self.targets.iter().chain(on_trial).chain(self.relay.iter().flat_map(|it| &it.peers))
-    }
-}
-
-pub fn bare_name(host: &str) -> Cow<'_, str> {
+pub fn normalize_host(host: &str) -> Cow<'_, str> {
     let name = match host.rsplit_once(':') {
         Some((name, port)) if !port.ends_with(']') => name,
         _ => host,
@@ -223,7 +179,7 @@ mod tests {
             ("[::1]:80", "[::1]"),
             ("", ""),
         ] {
-            assert_eq!(bare_name(host), name);
+            assert_eq!(normalize_host(host), name);
         }
     }
 }

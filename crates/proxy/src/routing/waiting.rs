@@ -1,20 +1,20 @@
-//! The requests that have no answer yet, counted by when they began to wait.
+//! Counts the requests that are waiting for a response, by their age.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-/// An age is never given too high, and at most this much too low.
+/// A reported age is never too high, and at most this much too low.
 const TICK: Duration = Duration::from_millis(250);
 const SLOTS: u32 = 256;
 
-pub struct Waiting {
+pub struct WaitingRequests {
     epoch: Instant,
     /// A ring. Each slot has its tick in the high half, and a count in the low.
     slots: [AtomicU64; SLOTS as usize],
-    /// Those whose slot has passed to a later tick. Below 0 for a moment, where one of them ends
-    /// before it has been moved here.
+    /// The requests whose slot has been reused for a later tick. It is briefly negative if one of
+    /// them ends before it has been moved here.
     oldest: AtomicI64,
 }
 
@@ -22,7 +22,7 @@ fn split(slot: u64) -> (u32, u32) {
     ((slot >> 32) as u32, slot as u32)
 }
 
-impl Waiting {
+impl WaitingRequests {
     pub fn new(epoch: Instant) -> Self {
         Self { epoch, slots: std::array::from_fn(|_| AtomicU64::new(0)), oldest: AtomicI64::new(0) }
     }
@@ -50,7 +50,7 @@ impl Waiting {
         }
     }
 
-    /// In whole seconds.
+    /// The number of requests of each age, in whole seconds.
     pub fn by_age(&self, now: Instant) -> BTreeMap<u8, u64> {
         let now = self.tick(now);
         let ring = self.slots.iter().map(|slot| split(slot.load(Relaxed)));
@@ -81,7 +81,7 @@ mod tests {
     fn an_age_is_never_too_high() {
         let epoch = Instant::now();
         let at = |millis| epoch + Duration::from_millis(millis);
-        let waiting = Waiting::new(epoch);
+        let waiting = WaitingRequests::new(epoch);
         waiting.begin(at(999));
         for (now, age) in [(1000, 0), (1998, 0), (2000, 1), (10_000, 9), (900_000, 63)] {
             assert_eq!(waiting.by_age(at(now)), [(age, 1)].into(), "{now}");
@@ -92,7 +92,7 @@ mod tests {
     fn requests_that_outlast_the_ring_share_the_last_age_until_they_end() {
         let early = Instant::now();
         let late = early + TICK * SLOTS;
-        let waiting = Waiting::new(early);
+        let waiting = WaitingRequests::new(early);
         [early, early, late, early].into_iter().for_each(|since| waiting.begin(since));
         assert_eq!(waiting.by_age(late), [(0, 1), (63, 3)].into());
         [early, late, early, early].into_iter().for_each(|since| waiting.end(since));

@@ -1,4 +1,4 @@
-//! The certificates of one listener, by the name that a client asks for.
+//! Selects a listener's certificate by the server name that a client asks for (SNI).
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,15 +7,15 @@ use cutover_spec::Certificate;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-/// By entry of a route's `hosts`.
-pub type Wanted = BTreeMap<String, Certificate>;
+/// Keyed by the entries of a route's `hosts`.
+pub type CertificatesByHost = BTreeMap<String, Certificate>;
 
 #[derive(Debug)]
 pub struct Certificates(BTreeMap<String, Arc<CertifiedKey>>);
 
 impl Certificates {
-    /// Leaves out one that cannot be used, which must not take the others with it.
-    pub fn load(wanted: &Wanted) -> Self {
+    /// Skips a certificate that cannot be used, so that the others still work.
+    pub fn load(wanted: &CertificatesByHost) -> Self {
         let mut parsed = HashMap::new();
         let mut by_host = BTreeMap::new();
         for (host, certificate) in wanted {
@@ -42,7 +42,7 @@ impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         match hello.server_name() {
             Some(name) => self.find(name.trim_end_matches('.')).cloned(),
-            // Balancers in front often name nothing. `*` sorts first.
+            // Load balancers often send no server name. `*` sorts first.
             None => self.0.values().next().cloned(),
         }
     }

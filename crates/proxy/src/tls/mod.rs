@@ -1,8 +1,8 @@
-//! Ending TLS. Certificates come in the routes, so they are saved and handed over with them.
+//! Terminates TLS. Certificates come in the routes, so they are saved and handed over with them.
 
 mod certificates;
-mod front;
+mod listeners;
 mod stream;
 
-pub use front::Front;
+pub use listeners::TlsListeners;
 pub use stream::Stream;

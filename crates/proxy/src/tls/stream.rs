@@ -1,4 +1,4 @@
-//! A connection to a client, an app or another host, with or without TLS.
+//! Reads and writes a connection that may or may not use TLS.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -7,28 +7,22 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
-use tokio_rustls::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsStream};
 
-use super::Front;
-use crate::routing::Entrance;
-use crate::tcp::Tcp;
+use crate::net::TcpConnection;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// With TLS, what is written may rest in a buffer until it is flushed.
+/// With TLS, written bytes may stay in a buffer until they are flushed.
 pub enum Stream {
-    Plain(Tcp),
-    Tls(Box<TlsStream<Tcp>>),
+    Plain(TcpConnection),
+    Tls(Box<TlsStream<TcpConnection>>),
 }
 
 impl Stream {
-    /// Shakes hands if the entrance speaks TLS. None if that fails, which any stranger can cause, so
-    /// it is not logged.
-    pub async fn open(front: &Front, entrance: &Entrance, stream: Tcp) -> Option<Self> {
-        let acceptor = match entrance {
-            Entrance::Public(listen) => front.acceptor(*listen),
-            Entrance::Internal(_) => None,
-        };
+    /// Performs the TLS handshake if there is an acceptor. Returns `None` if that fails, which
+    /// anyone can cause, so it is not logged.
+    pub async fn accept(acceptor: Option<TlsAcceptor>, stream: TcpConnection) -> Option<Self> {
         let Some(acceptor) = acceptor else { return Some(Self::Plain(stream)) };
         // Boxed, since every plain connection would otherwise carry room for it.
         let handshake = Box::pin(async move {
@@ -42,14 +36,14 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
-    pub fn tcp(&self) -> &Tcp {
+    pub fn tcp(&self) -> &TcpConnection {
         match self {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream.get_ref().0,
         }
     }
 
-    pub fn into_tcp(self) -> Tcp {
+    pub fn into_tcp(self) -> TcpConnection {
         match self {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => match *stream {

@@ -1,4 +1,4 @@
-//! DNS over TCP: each message follows its length.
+//! Reads and writes DNS messages over TCP, where each follows its length.
 
 use std::io;
 

@@ -1,44 +1,30 @@
-//! The DNS server of a group's containers.
+//! Serves DNS to a group's containers, over UDP and TCP.
 
 mod frame;
 mod resolver;
 mod settings;
 mod upstream;
 
-use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use cutover_spec::Group;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use crate::sockets;
+use crate::net::listen;
 use resolver::Resolver;
-pub use settings::Dns;
-use upstream::Transport;
+pub use resolver::{SharedZone, Zone};
+pub use settings::DnsSettings;
+use upstream::{MAX_DATAGRAM, Transport};
 
 const MAX_CONNECTIONS: usize = 256;
 /// How long a connection has for each query and its answer.
-const TURN_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_DATAGRAM: usize = u16::MAX as usize;
-
-pub type Names = ArcSwap<Zone>;
-
-#[derive(Default)]
-pub struct Zone {
-    /// That of each listed name, which is in lower case and without its group.
-    pub addresses: HashMap<String, Ipv4Addr>,
-    /// A second name for the group.
-    pub alias: Option<Group>,
-    /// The names that are answered with no group too.
-    pub bare: HashSet<String>,
-}
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
     udp: Arc<UdpSocket>,
@@ -50,19 +36,19 @@ impl Server {
     pub async fn bind(
         address: Ipv4Addr,
         group: &Group,
-        names: Arc<Names>,
-        mut settings: Dns,
+        zone: Arc<SharedZone>,
+        mut settings: DnsSettings,
     ) -> io::Result<Self> {
         let address = SocketAddr::from((address, settings.port));
         let explain = |error: io::Error| {
             io::Error::new(error.kind(), format!("failed to serve DNS on {address}: {error}"))
         };
-        // A query would go round and round.
+        // Forwarding to itself would loop forever.
         settings.upstreams.retain(|upstream| *upstream != address);
         Ok(Self {
             udp: Arc::new(UdpSocket::bind(address).await.map_err(explain)?),
-            tcp: sockets::listen(address, false).and_then(sockets::register).map_err(explain)?,
-            resolver: Arc::new(Resolver::new(group, names, settings)),
+            tcp: listen::bind(address, false).and_then(listen::register).map_err(explain)?,
+            resolver: Arc::new(Resolver::new(group, zone, settings)),
         })
     }
 
@@ -77,7 +63,7 @@ impl Server {
         let mut buffer = vec![0; MAX_DATAGRAM];
         loop {
             let Ok((length, client)) = self.udp.recv_from(&mut buffer).await else {
-                sleep(sockets::ACCEPT_PAUSE).await;
+                sleep(listen::ACCEPT_PAUSE).await;
                 continue;
             };
             let query = buffer[..length].to_vec();
@@ -93,21 +79,24 @@ impl Server {
     }
 
     async fn serve_tcp(&self) -> Infallible {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let place = places.clone().acquire_owned().await;
-            let (mut client, _) = sockets::accept(&self.tcp).await;
+            let permit = permits.clone().acquire_owned().await;
+            let (mut client, _) = listen::accept(&self.tcp).await;
             let resolver = self.resolver.clone();
             tokio::spawn(async move {
                 let _ = client.set_nodelay(true);
-                while let Ok(Ok(())) = timeout(TURN_TIMEOUT, turn(&mut client, &resolver)).await {}
-                drop(place);
+                while let Ok(Ok(())) =
+                    timeout(QUERY_TIMEOUT, answer_one(&mut client, &resolver)).await
+                {
+                }
+                drop(permit);
             });
         }
     }
 }
 
-async fn turn(client: &mut TcpStream, resolver: &Resolver) -> io::Result<()> {
+async fn answer_one(client: &mut TcpStream, resolver: &Resolver) -> io::Result<()> {
     let query = frame::read(client).await?;
     let answer = resolver.answer(&query, Transport::Tcp).await;
     frame::write(client, &answer.ok_or(io::ErrorKind::InvalidData)?).await

@@ -1,11 +1,11 @@
-//! Where a gateway answers DNS, and whom it asks.
+//! Reads the upstream DNS servers and the search domains from resolv.conf.
 
 use std::net::{IpAddr, SocketAddr};
 
 const PORT: u16 = 53;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Dns {
+pub struct DnsSettings {
     pub port: u16,
     /// Asked in this order, for every name that is not listed.
     pub upstreams: Vec<SocketAddr>,
@@ -13,7 +13,7 @@ pub struct Dns {
     pub search: Vec<String>,
 }
 
-impl Dns {
+impl DnsSettings {
     /// Reads resolv.conf(5), skipping what it does not understand.
     pub fn from_resolv_conf(text: &str) -> Self {
         let mut dns = Self { port: PORT, upstreams: Vec::new(), search: Vec::new() };
@@ -38,11 +38,11 @@ mod tests {
 
     #[test]
     fn every_nameserver_counts_and_the_last_search_list() {
-        let dns = Dns::from_resolv_conf(
+        let dns = DnsSettings::from_resolv_conf(
             "# nameserver 192.0.2.9\ndomain old.test\nnameserver 127.0.0.11\nnameserver\t::1 ; near\n\
              nameserver nonsense\nnameserver\nsearch a.test b.test. # two\noptions ndots:0\n",
         );
-        assert_eq!(dns.upstreams, ["127.0.0.11:53", "[::1]:53"].map(|it| it.parse().unwrap()));
+        assert_eq!(dns.upstreams, ["127.0.0.11:53", "[::1]:53"].map(|text| text.parse().unwrap()));
         assert_eq!(dns.search, ["a.test", "b.test."]);
     }
 }

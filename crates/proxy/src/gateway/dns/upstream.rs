@@ -1,4 +1,4 @@
-//! Asks outside DNS, passing query and answer on as they are.
+//! Forwards queries to the upstream DNS servers, unchanged.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -9,10 +9,11 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{MAX_DATAGRAM, frame};
+use super::frame;
 
 /// For all servers together. Docker's resolver, which asks the gateway, waits 4 s.
 const TIMEOUT: Duration = Duration::from_millis(3500);
+pub const MAX_DATAGRAM: usize = u16::MAX as usize;
 const MAX_IN_FLIGHT: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ impl Upstreams {
 
     /// `None` if no server answers, or at once if too many queries wait already.
     pub async fn ask(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
-        let _place = self.in_flight.try_acquire().ok()?;
+        let _permit = self.in_flight.try_acquire().ok()?;
         for server in &self.servers {
             let exchange = async {
                 match transport {
@@ -71,8 +72,10 @@ async fn ask_by_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     if answers(&answer, query) { Ok(answer) } else { Err(io::ErrorKind::InvalidData.into()) }
 }
 
-/// By the header alone, since a server may leave the question out of an error.
+/// Compares only the headers, since a server may leave the question out of an error.
 fn answers(answer: &[u8], query: &[u8]) -> bool {
     let header = |bytes| Message::from_slice(bytes).ok().map(Message::header);
-    header(answer).zip(header(query)).is_some_and(|(it, query)| it.qr() && it.id() == query.id())
+    header(answer)
+        .zip(header(query))
+        .is_some_and(|(answer, query)| answer.qr() && answer.id() == query.id())
 }

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use cutover_protocol::gateway::{GatewayEntry, Request};
 use cutover_protocol::proxy::Route;
 use cutover_protocol::{Failure, lines};
-use cutover_proxy::gateway::{self, Dns};
+use cutover_proxy::gateway::{self, DnsSettings};
 use tokio::sync::oneshot;
 
 use super::{A, Answer, Outside, Transport, query};
@@ -27,7 +27,7 @@ pub struct Network {
     pub site: Site,
     pub address: Ipv4Addr,
     pub outside: Outside,
-    pub dns: Dns,
+    pub dns: DnsSettings,
     /// A port for services to list.
     pub port: u16,
 }
@@ -39,7 +39,8 @@ impl Network {
         let address = Ipv4Addr::new(127, process, NEXT.fetch_add(1, Ordering::Relaxed), 1);
         let outside = Outside::start();
         let search = vec!["Corp.test.".to_owned()];
-        let dns = Dns { port: free_address().port(), upstreams: vec![outside.address], search };
+        let dns =
+            DnsSettings { port: free_address().port(), upstreams: vec![outside.address], search };
         Self { site: Site::new(), address, outside, dns, port: free_address().port() }
     }
 

@@ -1,0 +1,140 @@
+//! Serves the control socket, on which the agent, gateways and new proxies call.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_protocol::proxy::{Description, Request};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{ReplicaName, ServiceName};
+use tokio::net::UnixListener;
+use tokio::sync::Mutex;
+
+use super::handover;
+use super::state::{Change, State};
+use super::workers::Workers;
+use crate::net::ControlConnection;
+use crate::routing::Entrypoint;
+
+pub async fn serve(socket: UnixListener, state: Arc<Mutex<State>>) -> Infallible {
+    let workers = state.lock().await.workers.clone();
+    loop {
+        let connection = ControlConnection::accept(&socket).await;
+        // A call runs to its end even if its caller disconnects, so no change is left half made.
+        tokio::spawn(answer(connection, state.clone(), workers.clone()));
+    }
+}
+
+async fn answer(
+    mut connection: ControlConnection,
+    state: Arc<Mutex<State>>,
+    workers: Arc<Workers>,
+) -> io::Result<()> {
+    let (request, mut sockets) = match connection.next_with_sockets::<Request>().await {
+        Ok(received) => received,
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+        Err(_) => return connection.send(&Err::<(), _>(unknown_request())).await,
+    };
+    let outcome = match request {
+        Request::Describe => {
+            let description = describe(&*state.lock().await);
+            return connection.send(&Ok::<_, Failure>(description)).await;
+        }
+        Request::Check(route) => state.lock().await.check(&route),
+        Request::Set(route) => state.lock().await.change(Change::Set(route)).await,
+        Request::Remove(service) => state.lock().await.change(Change::Remove(service)).await,
+        Request::Station(peer_listener) => {
+            state.lock().await.set_peer_listener(peer_listener).await
+        }
+        Request::Drain { replica, timeout } => {
+            drain(&state, &replica, timeout).await;
+            Ok(())
+        }
+        Request::Serve(service) => {
+            return accept_internal(connection, &workers, service, sockets.pop()).await;
+        }
+        Request::Tallies(service) => {
+            let stats = state.lock().await.routes.read_stats(&service);
+            return connection.send(&Ok::<_, Failure>(stats)).await;
+        }
+        Request::Harvest => {
+            let delta = state.lock().await.routes.stats_delta.take();
+            return connection.send(&Ok::<_, Failure>(delta)).await;
+        }
+        Request::Watch => return connection.next::<Request>().await.map(drop),
+        Request::Handover => return handover::offer(&mut *state.lock().await, connection).await,
+        Request::Retire { timeout } => retire(&state, timeout).await,
+    };
+    connection.send(&outcome).await
+}
+
+pub fn unknown_request() -> Failure {
+    Failure::new(Code::Internal, "the proxy does not know this request")
+}
+
+fn describe(state: &State) -> Description {
+    Description {
+        pid: std::process::id(),
+        handed_over: state.has_handed_over(),
+        carried: Arc::strong_count(&state.routes.routing().accessory_connections) - 1,
+        routes: state.routes.all().cloned().collect(),
+    }
+}
+
+/// Takes no lock on the state, which a handover or a slow disk can hold for seconds.
+async fn accept_internal(
+    mut connection: ControlConnection,
+    workers: &Workers,
+    service: ServiceName,
+    socket: Option<OwnedFd>,
+) -> io::Result<()> {
+    let refuse = |reason| Err::<(), _>(Failure::new(Code::ProxyDown, reason));
+    // The kernel drops an attached socket where no file descriptor is left.
+    let Some(stream) = socket.map(TcpStream::from) else {
+        return connection.send(&refuse("the connection did not arrive")).await;
+    };
+    if workers.have_handed_over() {
+        return connection.send(&refuse("the proxy has handed over")).await;
+    }
+    // Reserved before any `await`, so that a retirement that begins meanwhile waits for this
+    // client.
+    let reservation = workers.reserve();
+    connection.send(&Ok::<(), Failure>(())).await?;
+    let peer = stream.peer_addr()?;
+    reservation.dispatch(stream, peer, Entrypoint::Internal(Box::new(service)));
+    Ok(())
+}
+
+async fn retire(state: &Mutex<State>, timeout: Duration) -> Result<(), Failure> {
+    let (workers, log) = {
+        let state = state.lock().await;
+        if !state.has_handed_over() {
+            return Err(Failure::new(Code::Internal, "the proxy has not handed over"));
+        }
+        (state.workers.clone(), state.log.clone())
+    };
+    workers.retire(timeout).await;
+    log.flush().await;
+    Ok(())
+}
+
+/// Waits for the requests of a replica that has left its route, and aborts them after `timeout`.
+async fn drain(state: &Mutex<State>, replica: &ReplicaName, timeout: Duration) {
+    let mut deadline = pin!(tokio::time::sleep(timeout));
+    loop {
+        let (target, mut changes) = {
+            let routes = &state.lock().await.routes;
+            let Some(target) = routes.draining(replica) else { return };
+            (target, routes.routing().changes())
+        };
+        tokio::select! {
+            () = target.drained() => {}
+            _ = changes.changed() => {}
+            () = &mut deadline => return state.lock().await.routes.abort(replica),
+        }
+    }
+}

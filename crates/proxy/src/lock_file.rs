@@ -1,0 +1,19 @@
+//! Takes the file locks that keep a proxy or a gateway from running twice. Closing a file unlocks it.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+
+pub fn open(path: &Path) -> io::Result<File> {
+    Ok(fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file())
+}
+
+/// Returns `None` if the lock is taken.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

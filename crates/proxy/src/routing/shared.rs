@@ -1,0 +1,51 @@
+//! Publishes the route table and the TLS settings from the control thread to the workers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
+use cutover_net::Tls;
+use cutover_spec::Listen;
+use tokio::sync::watch;
+
+use super::RouteTable;
+use crate::tls::TlsListeners;
+
+#[derive(Default)]
+pub struct Routing {
+    table: ArcSwap<RouteTable>,
+    changes: watch::Sender<()>,
+    pub tls: TlsListeners,
+    pub peer_port: ArcSwapOption<PeerPort>,
+    /// See [`cutover_protocol::proxy::Description::carried`]. Each connection holds a clone.
+    pub accessory_connections: Arc<()>,
+}
+
+impl Routing {
+    /// Not to be held across an `await`.
+    pub fn table(&self) -> Guard<Arc<RouteTable>> {
+        self.table.load()
+    }
+
+    /// Takes a shared lock, so use it only in order to wait. Subscribe before reading the table, or
+    /// a change between the two is missed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn swap(&self, table: RouteTable) {
+        self.table.store(Arc::new(table));
+    }
+
+    /// Wakes those who wait for a change of the table, or of a target's state.
+    pub fn notify_change(&self) {
+        self.changes.send_replace(());
+    }
+}
+
+pub struct PeerPort {
+    pub listen: Listen,
+    pub tls: Tls,
+    /// The agent's socket for other agents.
+    pub agent_socket: PathBuf,
+}

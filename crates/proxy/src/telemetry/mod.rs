@@ -1,0 +1,9 @@
+//! Reports on the traffic: access logs, Prometheus metrics, and statistics for the agent's charts.
+
+mod access_log;
+mod metrics;
+mod stats_delta;
+
+pub use access_log::AccessLog;
+pub use metrics::{METRICS_CONTENT_TYPE, Metrics};
+pub use stats_delta::StatsDelta;

@@ -1,0 +1,119 @@
+//! Sends requests on one connection to an app, in the app's protocol.
+//!
+//! HTTP/1.1 is spoken here, on httparse, and not by hyper's client. That runs as a task of its own,
+//! and passing each request, head and frame between two tasks costs more than all else that the
+//! proxy does outside the kernel.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use cutover_spec::AppProtocol;
+use hyper::body::{Body, SizeHint};
+use hyper::http;
+use tokio_util::sync::CancellationToken;
+
+use super::h2c::H2c;
+use super::http1::Http1;
+use super::{SendResult, dial_peer};
+use crate::message::{BodyError, NextFrame, RequestBody};
+use crate::net::TcpConnection;
+use crate::routing::{Routing, Target};
+use crate::tls::Stream;
+
+/// A connection carries one request at a time, even with HTTP/2. Streams that shared one would
+/// share its window, so that slow clients could block the others, and would queue behind the app's
+/// limit on streams.
+///
+/// As a [`Body`], it yields the body of its last response.
+pub enum Sender {
+    Http1(Box<Http1>),
+    H2c(Box<H2c>),
+}
+
+impl Sender {
+    /// The connection closes when the sender is dropped and its request is over, or at
+    /// `abort_token`.
+    pub async fn connect(
+        routing: &Routing,
+        target: &Target,
+        abort_token: &CancellationToken,
+    ) -> io::Result<Self> {
+        let stream = match &target.tunnel {
+            Some(tunnel) => Box::pin(dial_peer(routing, target.address, tunnel)).await?,
+            None => Stream::Plain(TcpConnection::connect(target.address).await?),
+        };
+        Ok(match target.protocol {
+            AppProtocol::Http1 => Self::Http1(Box::new(Http1::new(stream, abort_token))),
+            AppProtocol::H2c => Self::H2c(Box::new(H2c::new(stream, abort_token).await?)),
+        })
+    }
+
+    /// Whether it can take another request.
+    pub fn is_ready(&self) -> bool {
+        match self {
+            Self::Http1(sender) => sender.is_ready(),
+            Self::H2c(sender) => sender.is_ready(),
+        }
+    }
+
+    /// Consumes `body`, unless the error is [`SendError::Unsent`].
+    pub async fn send(
+        &mut self,
+        head: &http::request::Parts,
+        body: &mut RequestBody,
+    ) -> SendResult {
+        match self {
+            Self::Http1(sender) => sender.send(head, std::mem::take(body)).await,
+
+            Self::H2c(sender) => Box::pin(sender.send(head, body)).await,
+        }
+    }
+
+    /// Call it when the response has been read to the end.
+    pub fn finish(&mut self) {
+        match self {
+            Self::Http1(sender) => sender.finish(),
+            Self::H2c(sender) => sender.body = None,
+        }
+    }
+
+    /// After a 101: what has been read past its head, and the socket.
+    pub fn into_upgraded(self) -> Option<(Bytes, Stream)> {
+        match self {
+            Self::Http1(sender) => sender.into_upgraded(),
+            Self::H2c(_) => None,
+        }
+    }
+}
+
+impl Body for Sender {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        match self.get_mut() {
+            Self::Http1(sender) => sender.poll_frame(cx),
+            Self::H2c(sender) => match &mut sender.body {
+                Some(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+                None => Poll::Ready(None),
+            },
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(sender) => sender.body.is_done(),
+            Self::H2c(sender) => sender.body.as_ref().is_none_or(Body::is_end_stream),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Http1(sender) => sender.body.length().map(SizeHint::with_exact),
+            Self::H2c(sender) => sender.body.as_ref().map(Body::size_hint),
+        }
+        .unwrap_or_default()
+    }
+}
