@@ -77,7 +77,7 @@ fn shop() {
     let deploy = web.start_deploy("9be07d3").within(Duration::from_secs(300));
     deploy.wait_for("batch 2");
     camera.take("rolling", "/", "batch 2 of 3");
-    camera.take("rolling-rollout", &page("rollout"), "being judged");
+    camera.take("rolling-rollout", &page("rollout"), "being analyzed");
     deploy.finish().ok();
 
     web.unset("rollout.serial").var("BROKEN_WHILE", "/").deploy("c03d5e1").exits(1);

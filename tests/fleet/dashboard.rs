@@ -107,9 +107,9 @@ pub fn a_browser_watches_a_rollout_rolls_it_back_and_is_told_of_a_silent_host() 
     browser.until_reading("#batches .batch:first-child", "succeeded");
     project.write("gate", "");
     deploy.finish().ok();
-    browser.until_reading("#journey", "succeeded");
-    browser.until_reading("#journey", "changed: env.vars.COLOUR, env.vars.VERSION");
-    browser.until_reading("#course", "new (v2)\n100%");
+    browser.until_reading("#rollout", "succeeded");
+    browser.until_reading("#rollout", "changed: env.vars.COLOUR, env.vars.VERSION");
+    browser.until_reading("#timeline", "new (v2)\n100%");
     load.finish_on("v2").none_failed();
 
     let load = Load::quick(&endpoints);
@@ -163,9 +163,9 @@ pub fn a_browser_watches_a_rollout_rolls_it_back_and_is_told_of_a_silent_host() 
     assert_eq!(browser.value("getComputedStyle(document.body).backgroundColor"), "rgb(15, 18, 24)");
 
     fleet.hosts[1].cut();
-    browser.until_reading("#concerns", "root@h2 is unreachable");
+    browser.until_reading("#problems", "root@h2 is unreachable");
     assert!(
-        browser.text("#concerns").contains("it does not answer"),
+        browser.text("#problems").contains("it does not answer"),
         "long before its link is lost"
     );
     assert_eq!(browser.count("#services .tile.unknown"), 2);

@@ -196,7 +196,7 @@ fn a_change_is_never_shown_as_better_or_worse_than_it_went() {
     dashboard.until_shown(&page("rollback"), &["<option selected>v1<"]);
 
     let stuck = project.unset("steps").var("UNREADY_WHILE", "/").start_deploy("v4");
-    dashboard.until_shown(&page("rollout"), &["deploy of v4", "under way"]);
+    dashboard.until_shown(&page("rollout"), &["deploy of v4", "in progress"]);
     local.kill_agent();
     stuck.finish();
     project.run("prune").ok();
@@ -205,6 +205,6 @@ fn a_change_is_never_shown_as_better_or_worse_than_it_went() {
     project.run("delete --yes").ok();
     until("nothing is left of it", || {
         let page = dashboard.get("/").text();
-        page.contains("Nothing is deployed") && !page.contains("concerns")
+        page.contains("Nothing is deployed") && !page.contains("problems")
     });
 }

@@ -1,25 +1,25 @@
-//! The dashboard: a live picture of the hosts, and pages that are rendered from it.
+//! The web dashboard: the live state of the fleet, and the pages that are rendered from it.
 //!
 //! All of it runs on one thread. No borrow is held across an `await`.
 
-mod board;
-mod change;
-mod concerns;
-mod guard;
-mod journey;
-mod lines;
+mod actions;
+mod auth;
+mod colors;
+mod fleet_state;
 mod live;
+mod log_tail;
 mod pages;
+mod problems;
+mod rollout_view;
 mod series;
 mod server;
-mod shades;
 mod site;
 mod summary;
 
-pub use board::{Board, Contact};
-pub use change::{Commands, Order, Teller};
-pub use concerns::{Concern, Level, concerns};
+pub use actions::{Commands, Order, Teller};
+pub use fleet_state::{Board, Contact};
 pub use live::Live;
+pub use problems::{Concern, Level, concerns};
 pub use server::{listen, serve};
 pub use site::Settings;
 pub use summary::{Cell, Standing, Summary, mark, summaries};

@@ -1,4 +1,4 @@
-//! A value whose readers can wait for its next change.
+//! Wraps a value so that its readers can wait for its next change.
 
 use tokio::sync::watch;
 

@@ -1,4 +1,4 @@
-//! The points of all hosts, summed into the lines of a chart.
+//! Sums the measurements of all hosts into the series of a chart.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,12 +25,12 @@ pub struct Requests {
 }
 
 impl Window {
-    /// The newest step is left out until every host has had the time to tell of it.
+    /// Leaves out the newest seconds, which not every host has reported yet.
     pub fn ending(now: i64, length: i64) -> Self {
         Self { from: now - 3 - length, to: now - 3 }
     }
 
-    /// The time that one point stands for, so that a chart has some 120.
+    /// The time that one point stands for, so that a chart has about 120.
     pub fn step(self, least: i64) -> i64 {
         ((self.to - self.from) / 120 + least - 1) / least * least
     }
@@ -50,7 +50,7 @@ struct Slot {
     steps: BTreeSet<i64>,
     requests: u64,
     errors: u64,
-    tally: RequestStats,
+    stats: RequestStats,
 }
 
 /// The percentile is that of all hosts' requests together.
@@ -67,7 +67,7 @@ pub fn requests<'a>(
             slot.requests += u64::from(traffic.requests);
             slot.errors += u64::from(traffic.errors);
             for (bucket, count) in &traffic.latency {
-                *slot.tally.latency.entry(*bucket).or_default() += u64::from(*count);
+                *slot.stats.latency.entry(*bucket).or_default() += u64::from(*count);
             }
         }
     }
@@ -77,7 +77,7 @@ pub fn requests<'a>(
         let seconds = (slot.steps.len() as i64 * TRAFFIC_STEP) as f64;
         line.per_second.push((at, slot.requests as f64 / seconds));
         line.errors_per_second.push((at, slot.errors as f64 / seconds));
-        line.p99.extend(slot.tally.p99().map(|p99| (at, p99.as_secs_f64())));
+        line.p99.extend(slot.stats.p99().map(|p99| (at, p99.as_secs_f64())));
     }
     lines
 }
@@ -101,7 +101,9 @@ pub fn usage<'a>(
                     None => points.push((at, value(load))),
                 }
             }
-            lines.extend((!points.is_empty()).then_some((*host, replica.as_str(), points)));
+            if !points.is_empty() {
+                lines.push((*host, replica.as_str(), points));
+            }
         }
     }
     lines

@@ -1,4 +1,4 @@
-//! HTTP on loopback. A page's own address also gives its updates, as server-sent events.
+//! Serves the dashboard on loopback. A page's URL also streams its updates, as server-sent events.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
@@ -20,15 +20,15 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::change::{Choices, Job, Verb};
-use crate::guard::{Admission, Guard};
+use crate::actions::{Choices, Job, Verb};
+use crate::auth::{Access, Auth};
 use crate::pages;
-use crate::site::{Address, Fields, Settings, Site, View};
+use crate::site::{Fields, Page, Settings, Site, View};
 
 const MAX_FORM: usize = 4096;
-const LEAST_PAUSE: Duration = Duration::from_millis(250);
-/// Ages and log lines move with no change of the board.
-const LONGEST_PAUSE: Duration = Duration::from_millis(750);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+/// Ages and log lines change even if the fleet's state does not.
+const MAX_PAUSE: Duration = Duration::from_millis(750);
 const HTML: &str = "text/html; charset=utf-8";
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/app.css", "text/css; charset=utf-8", include_str!("assets/app.css")),
@@ -58,19 +58,22 @@ pub async fn listen(port: u16) -> Result<TcpListener, Failure> {
     })
 }
 
-/// It needs a `LocalSet`. `invite` gets the first URL, and a new one whenever that is spent.
+/// Needs a `LocalSet`. `print_url` gets the first login URL, and a new one each time it is used.
 pub async fn serve(
     listener: TcpListener,
     settings: Settings,
-    invite: impl Fn(&str) + 'static,
+    print_url: impl Fn(&str) + 'static,
 ) -> Result<Infallible, Failure> {
-    let guard = Guard::new(listener.local_addr()?.port())?;
-    invite(&guard.url());
-    let server =
-        Rc::new(Server { site: Rc::new(Site::new(settings)), guard, invite: Box::new(invite) });
+    let auth = Auth::new(listener.local_addr()?.port())?;
+    print_url(&auth.url());
+    let server = Rc::new(Server {
+        site: Rc::new(Site::new(settings)),
+        auth,
+        print_url: Box::new(print_url),
+    });
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(LEAST_PAUSE).await;
+            sleep(MIN_PAUSE).await;
             continue;
         };
         stream.set_nodelay(true).ok();
@@ -91,27 +94,27 @@ pub async fn serve(
 
 struct Server {
     site: Rc<Site>,
-    guard: Guard,
-    invite: Box<dyn Fn(&str)>,
+    auth: Auth,
+    print_url: Box<dyn Fn(&str)>,
 }
 
-fn with(mut response: Response, name: HeaderName, value: &str) -> Response {
+fn with_header(mut response: Response, name: HeaderName, value: &str) -> Response {
     response.headers_mut().extend(value.parse().ok().map(|value| (name, value)));
     response
 }
 
-fn whole(status: StatusCode, kind: &str, body: impl Into<Bytes>) -> Response {
+fn full_response(status: StatusCode, kind: &str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Either::Left(Full::new(body.into())));
     *response.status_mut() = status;
-    with(response, CONTENT_TYPE, kind)
+    with_header(response, CONTENT_TYPE, kind)
 }
 
 fn plain(status: StatusCode, text: &'static str) -> Response {
-    whole(status, "text/plain; charset=utf-8", format!("{text}\n"))
+    full_response(status, "text/plain; charset=utf-8", format!("{text}\n"))
 }
 
 fn redirect(path: &str) -> Response {
-    with(plain(StatusCode::SEE_OTHER, "See other."), LOCATION, path)
+    with_header(plain(StatusCode::SEE_OTHER, "See other."), LOCATION, path)
 }
 
 fn fields(encoded: &[u8]) -> Fields {
@@ -122,59 +125,55 @@ impl Server {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         let (request, body) = request.into_parts();
         let query = fields(request.uri.query().unwrap_or_default().as_bytes());
-        let is_granted = match self.guard.admit(&request) {
-            Admission::Refused(why) => return plain(StatusCode::FORBIDDEN, why),
-            Admission::Moved(url) => return redirect(&url),
-            Admission::Anonymous => false,
-            Admission::Granted => true,
+        let is_granted = match self.auth.check(&request) {
+            Access::Refused(why) => return plain(StatusCode::FORBIDDEN, why),
+            Access::Moved(url) => return redirect(&url),
+            Access::Anonymous => false,
+            Access::Granted => true,
         };
         if let Some((_, kind, text)) = ASSETS.iter().find(|(path, ..)| *path == request.uri.path())
         {
-            return whole(StatusCode::OK, kind, *text);
+            return full_response(StatusCode::OK, kind, *text);
         }
         if request.method == Method::POST && request.uri.path() == "/session" {
             return self.open_session(&query);
         }
         // A browser's own navigation never has the key, so this page's script asks again with it.
         if !is_granted {
-            return whole(StatusCode::UNAUTHORIZED, HTML, pages::loader());
+            return full_response(StatusCode::UNAUTHORIZED, HTML, pages::loader());
         }
         let is_ours =
-            |it: &Address| it.service.iter().all(|it| self.site.settings.selector.matches(it));
-        let Some(address) = Address::parse(request.uri.path()).filter(is_ours) else {
-            return whole(StatusCode::NOT_FOUND, HTML, pages::not_found(&self.site));
+            |page: &Page| page.service.iter().all(|name| self.site.settings.selector.matches(name));
+        let Some(page) = Page::parse(request.uri.path()).filter(is_ours) else {
+            return full_response(StatusCode::NOT_FOUND, HTML, pages::not_found(&self.site));
         };
-        let wants_updates = request.headers.get(ACCEPT).is_some_and(|it| it == "text/event-stream");
-        match (request.method, &address.service, address.view) {
-            (method, Some(service), View::Confirm(verb)) => {
-                let form = match method {
-                    Method::POST => match Limited::new(body, MAX_FORM).collect().await {
-                        Ok(form) => Some(fields(&form.to_bytes())),
-                        Err(_) => {
-                            return plain(StatusCode::PAYLOAD_TOO_LARGE, "The form is too long.");
-                        }
-                    },
-                    _ => None,
-                };
-                self.change(service, verb, form)
+        let wants_updates =
+            request.headers.get(ACCEPT).is_some_and(|value| value == "text/event-stream");
+        match (request.method, &page.service, page.view) {
+            (Method::POST, Some(service), View::Confirm(verb)) => {
+                match Limited::new(body, MAX_FORM).collect().await {
+                    Ok(form) => self.change(service, verb, Some(fields(&form.to_bytes()))),
+                    Err(_) => plain(StatusCode::PAYLOAD_TOO_LARGE, "The form is too long."),
+                }
             }
+            (_, Some(service), View::Confirm(verb)) => self.change(service, verb, None),
             (Method::GET, ..) if wants_updates => {
-                let body = Either::Right(updates(self.site.clone(), address, query));
-                with(Response::new(body), CONTENT_TYPE, "text/event-stream")
+                let body = Either::Right(updates(self.site.clone(), page, query));
+                with_header(Response::new(body), CONTENT_TYPE, "text/event-stream")
             }
             (Method::GET | Method::HEAD, ..) => {
-                whole(StatusCode::OK, HTML, pages::whole(&self.site, &address, &query))
+                full_response(StatusCode::OK, HTML, pages::full(&self.site, &page, &query))
             }
             _ => plain(StatusCode::METHOD_NOT_ALLOWED, "This page can only be read."),
         }
     }
 
     fn open_session(&self, query: &Fields) -> Response {
-        let Some(key) = query.get("token").and_then(|token| self.guard.exchange(token)) else {
-            return plain(StatusCode::UNAUTHORIZED, "The token is wrong or spent.");
+        let Some(key) = query.get("token").and_then(|token| self.auth.exchange(token)) else {
+            return plain(StatusCode::UNAUTHORIZED, "The token is wrong or already used.");
         };
-        (self.invite)(&self.guard.url());
-        whole(StatusCode::OK, "text/plain; charset=utf-8", key.to_owned())
+        (self.print_url)(&self.auth.url());
+        full_response(StatusCode::OK, "text/plain; charset=utf-8", key.to_owned())
     }
 
     /// Without a form, it asks for the confirmation.
@@ -185,14 +184,19 @@ impl Server {
         };
         let choices = Choices::of(&self.site.settings.board.look(), service);
         let ask = |status, problem: Option<&str>| {
-            whole(status, HTML, pages::confirmation(&self.site, service, verb, &choices, problem))
+            full_response(
+                status,
+                HTML,
+                pages::confirmation(&self.site, service, verb, &choices, problem),
+            )
         };
         match form.map(|form| choices.order(verb, &form)) {
             None => ask(StatusCode::OK, None),
             Some(Err(problem)) => ask(StatusCode::CONFLICT, Some(&problem)),
-            Some(Ok(_)) if self.site.is_busy_with(service) => {
-                ask(StatusCode::CONFLICT, Some("The last command has not ended. Nothing was done."))
-            }
+            Some(Ok(_)) if self.site.is_busy_with(service) => ask(
+                StatusCode::CONFLICT,
+                Some("The last command is still running. Nothing was done."),
+            ),
             Some(Ok(order)) => {
                 let job = Job::start(commands.clone(), service.clone(), verb, order);
                 self.site.jobs.borrow_mut().insert(service.clone(), job);
@@ -202,25 +206,25 @@ impl Server {
     }
 }
 
-/// The live part of a page whenever it is different, and otherwise a sign of life. A slow reader gets
-/// fewer, and none piles up.
-fn updates(site: Rc<Site>, address: Address, query: Fields) -> Updates {
-    let state = (site, address, query, String::new(), Duration::ZERO);
-    let events = stream::unfold(state, |(site, address, query, last, pause)| async move {
+/// Sends the live part of a page when it differs, and otherwise a heartbeat. A slow reader gets
+/// fewer events, so none pile up.
+fn updates(site: Rc<Site>, page: Page, query: Fields) -> Updates {
+    let state = (site, page, query, String::new(), Duration::ZERO);
+    let events = stream::unfold(state, |(site, page, query, last, pause)| async move {
         if !pause.is_zero() {
             sleep(pause).await;
-            timeout(LONGEST_PAUSE - LEAST_PAUSE, site.settings.board.changed()).await.ok();
+            timeout(MAX_PAUSE - MIN_PAUSE, site.settings.board.changed()).await.ok();
         }
         let began = Instant::now();
-        let html = pages::live(&site, &address, &query).into_string();
-        // The hosts' news come in on this thread too, and must get their time.
-        let pause = LEAST_PAUSE.max(4 * began.elapsed());
+        let html = pages::live(&site, &page, &query).into_string();
+        // Updates from the hosts run on this thread too, and must not starve.
+        let pause = MIN_PAUSE.max(4 * began.elapsed());
         let event = if html == last {
             "event: same\ndata:\n\n".to_owned()
         } else {
             format!("data: {}\n\n", serde_json::Value::from(&*html))
         };
-        Some((Ok(Frame::data(event.into())), (site, address, query, html, pause)))
+        Some((Ok(Frame::data(event.into())), (site, page, query, html, pause)))
     });
     StreamBody::new(events.boxed_local())
 }

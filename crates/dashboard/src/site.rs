@@ -1,4 +1,4 @@
-//! What the pages are rendered from, and the address of each.
+//! Holds what the pages are rendered from, and maps paths to pages.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 use cutover_backend::Backend;
 use cutover_spec::{Selector, ServiceName};
 
-use crate::change::{Commands, Job, Verb};
-use crate::lines::Tails;
+use crate::actions::{Commands, Job, Verb};
+use crate::log_tail::LogTails;
 use crate::{Board, Live};
 
 pub struct Settings {
@@ -24,7 +24,7 @@ pub struct Settings {
 
 pub struct Site {
     pub settings: Settings,
-    pub tails: Tails,
+    pub tails: LogTails,
     pub jobs: RefCell<BTreeMap<ServiceName, Arc<Live<Job>>>>,
 }
 
@@ -43,8 +43,8 @@ pub enum View {
 }
 
 #[derive(Clone)]
-pub struct Address {
-    /// None for all.
+pub struct Page {
+    /// `None` for all services.
     pub service: Option<ServiceName>,
     pub view: View,
 }
@@ -61,14 +61,14 @@ impl View {
         }
     }
 
-    /// Every character of a service's name may stand in a path.
+    /// The page's path. A service's name needs no escaping.
     pub fn of(self, service: Option<&ServiceName>) -> String {
         let base = service.map(|service| format!("/services/{service}")).unwrap_or_default();
         format!("{base}/{}", self.word())
     }
 }
 
-impl Address {
+impl Page {
     pub fn parse(path: &str) -> Option<Self> {
         let mut views = vec![View::Home, View::History, View::Logs, View::Events];
         let (service, word) = match path.strip_prefix("/services/") {
@@ -85,10 +85,10 @@ impl Address {
 
 impl Site {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, tails: Tails::default(), jobs: RefCell::default() }
+        Self { settings, tails: LogTails::default(), jobs: RefCell::default() }
     }
 
-    /// Or why there are none for this service.
+    /// The error says why the service cannot be changed from here.
     pub fn commands_for(&self, service: &ServiceName) -> Result<&Rc<dyn Commands>, &'static str> {
         let commands = self.settings.commands.as_ref().ok_or("This dashboard is read-only.")?;
         commands.refusal(service).map_or(Ok(commands), Err)

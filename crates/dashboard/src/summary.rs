@@ -1,12 +1,12 @@
-//! A service over all hosts, as the overview and the terminal show it.
+//! Summarizes a service over all hosts, for the overview and for `status --watch`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_protocol::report::{Health, Outcome, ReplicaState, ReplicaStatus};
+use cutover_protocol::report::{Health, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_spec::{Revision, ServiceName};
 
-use crate::board::{Board, Contact, Presence};
-use crate::journey::Journey;
+use crate::fleet_state::{Board, Contact, HostStatus};
+use crate::rollout_view::RolloutView;
 
 pub struct Summary<'a> {
     pub service: &'a ServiceName,
@@ -16,9 +16,9 @@ pub struct Summary<'a> {
     pub desired: u32,
     /// Each that is committed somewhere or has a replica.
     pub revisions: BTreeSet<&'a Revision>,
-    /// The change that is under way or waits, in words.
+    /// Describes the change that is in progress or held.
     pub activity: Option<String>,
-    /// A command is at work on it.
+    /// A command is changing it.
     pub is_changing: bool,
     pub cells: Vec<Cell<'a>>,
 }
@@ -60,7 +60,7 @@ impl Standing {
     }
 }
 
-/// The sign of a state, for those who do not see its colour.
+/// A state's symbol, for those who cannot see its color.
 pub fn mark(state: ReplicaState) -> &'static str {
     match state {
         ReplicaState::Ready => "✓",
@@ -74,28 +74,27 @@ pub fn mark(state: ReplicaState) -> &'static str {
     }
 }
 
-pub fn summaries(board: &Board) -> Vec<Summary<'_>> {
-    board.services().into_iter().map(|service| Summary::of(board, service)).collect()
+pub fn summaries(fleet: &Board) -> Vec<Summary<'_>> {
+    fleet.services().into_iter().map(|service| Summary::of(fleet, service)).collect()
 }
 
 impl<'a> Summary<'a> {
-    pub(crate) fn of(board: &'a Board, service: &'a ServiceName) -> Self {
-        let presences = board.presences_of(service);
+    pub(crate) fn of(fleet: &'a Board, service: &'a ServiceName) -> Self {
+        let presences = fleet.host_statuses_of(service);
         let fresh: Vec<_> =
-            presences.iter().filter(|it| !it.is_stale).map(|it| it.status).collect();
-        let cells = cells(board, service, &presences);
-        let journey =
-            Journey::last(board, service).filter(|it| it.outcome == Some(Outcome::Running));
-        let holder = fresh.iter().find_map(|it| it.locked_by.as_ref());
-        let all = |healths: &[Health]| fresh.iter().all(|it| healths.contains(&it.health));
-        let has_gap = cells.iter().any(|it| it.is_stale || it.remark == Some(MISSING));
-        let is_changing = journey.is_some() || holder.is_some();
+            presences.iter().filter(|own| !own.is_stale).map(|own| own.status).collect();
+        let cells = cells(fleet, service, &presences);
+        let view =
+            RolloutView::last(fleet, service).filter(|last| last.outcome == Some(Outcome::Running));
+        let holder = fresh.iter().find_map(|status| status.locked_by.as_ref());
+        let all = |healths: &[Health]| fresh.iter().all(|status| healths.contains(&status.health));
+        let has_gap = cells.iter().any(|cell| cell.is_stale || cell.remark == Some(MISSING));
+        let all_deployed = fresh.iter().all(|status| status.is_deployed);
+        let is_changing = view.is_some() || holder.is_some();
         let standing = match () {
-            () if fresh.is_empty() && cells.iter().any(|it| it.is_stale) => Standing::Unknown,
+            () if fresh.is_empty() && cells.iter().any(|cell| cell.is_stale) => Standing::Unknown,
             () if fresh.is_empty() => Standing::NotDeployed,
-            () if fresh.iter().all(|it| it.is_deployed && it.health == Health::Down) => {
-                Standing::Down
-            }
+            () if all_deployed && all(&[Health::Down]) => Standing::Down,
             () if is_changing => Standing::Changing,
             () if all(&[Health::Stopped]) => Standing::Stopped,
             () if all(&[Health::Idle, Health::Stopped]) => Standing::Idle,
@@ -103,26 +102,24 @@ impl<'a> Summary<'a> {
             () if all(&[Health::Healthy, Health::Idle]) && !has_gap => Standing::Healthy,
             () => Standing::Degraded,
         };
-        let under_way = journey.map(|it| {
-            let batch = it.batch().map(|(number, of)| format!(", batch {number} of {of}"));
-            format!("{} by {}{}", it.title(), it.intent.user, batch.unwrap_or_default())
+        let in_progress = view.map(|rollout| {
+            let batch = rollout.batch().map(|(number, of)| format!(", batch {number} of {of}"));
+            format!("{} by {}{}", rollout.title(), rollout.intent.user, batch.unwrap_or_default())
         });
-        let held = fresh.iter().find_map(|it| it.hold.as_ref());
-        let replicas = fresh.iter().flat_map(|it| &it.replicas).flat_map(|it| &it.revision);
-        let wanted = presences.iter().map(|it| it.status).filter(|it| it.health != Health::Stopped);
-        let total =
-            fresh.iter().filter(|it| it.health != Health::Stopped).find_map(|it| it.spread());
+        let held = fresh.iter().find_map(|status| status.hold.as_ref());
+        let replicas =
+            fresh.iter().flat_map(|status| &status.replicas).flat_map(|replica| &replica.revision);
+        let committed = presences.iter().flat_map(|own| &own.status.revision);
+        let is_started = |status: &&ServiceStatus| status.health != Health::Stopped;
+        let wanted = presences.iter().map(|own| own.status).filter(is_started);
+        let total = fresh.iter().copied().filter(is_started).find_map(|status| status.spread());
         Self {
             service,
             standing,
-            live: fresh.iter().map(|it| it.live).sum(),
-            desired: total.map_or(wanted.map(|it| it.desired).sum(), |pool| pool.total),
-            revisions: presences
-                .iter()
-                .flat_map(|it| &it.status.revision)
-                .chain(replicas)
-                .collect(),
-            activity: (under_way.or(holder.map(|holder| format!("locked by {holder}"))))
+            live: fresh.iter().map(|status| status.live).sum(),
+            desired: total.map_or(wanted.map(|status| status.desired).sum(), |pool| pool.total),
+            revisions: committed.chain(replicas).collect(),
+            activity: (in_progress.or(holder.map(|holder| format!("locked by {holder}"))))
                 .or(held.map(|hold| format!("{} is held", hold.revision))),
             is_changing,
             cells,
@@ -132,23 +129,21 @@ impl<'a> Summary<'a> {
 
 const MISSING: &str = "not deployed";
 
-fn cells<'a>(board: &Board, service: &ServiceName, presences: &[Presence<'a>]) -> Vec<Cell<'a>> {
-    let (expected, mut cells) = (board.outline(service).hosts, Vec::new());
-    for host in &board.hosts {
-        let Some(&Presence { status, is_stale, .. }) = presences.iter().find(|it| it.host == host)
+fn cells<'a>(fleet: &Board, service: &ServiceName, presences: &[HostStatus<'a>]) -> Vec<Cell<'a>> {
+    let (expected, mut cells) = (fleet.info(service).hosts, Vec::new());
+    for host in &fleet.hosts {
+        let Some(&HostStatus { status, is_stale, .. }) =
+            presences.iter().find(|own| own.host == host)
         else {
-            let (is_stale, remark) = match board.contact(host) {
+            let (is_stale, remark) = match fleet.contact(host) {
                 Contact::Answering => (false, MISSING),
                 Contact::Connecting => (true, "connecting"),
                 Contact::Lost { .. } => (true, "unreachable"),
             };
-            let cell = Cell {
-                place: host.to_string(),
-                replicas: Vec::new(),
-                is_stale,
-                remark: Some(remark),
-            };
-            cells.extend(expected.contains(host).then_some(cell));
+            if expected.contains(host) {
+                let (place, remark) = (host.to_string(), Some(remark));
+                cells.push(Cell { place, replicas: Vec::new(), is_stale, remark });
+            }
             continue;
         };
         let remark = match () {
@@ -166,12 +161,9 @@ fn cells<'a>(board: &Board, service: &ServiceName, presences: &[Presence<'a>]) -
         if places.is_empty() {
             places.insert(host.to_string(), Vec::new());
         }
-        cells.extend(places.into_iter().map(|(place, replicas)| Cell {
-            place,
-            replicas,
-            is_stale,
-            remark,
-        }));
+        for (place, replicas) in places {
+            cells.push(Cell { place, replicas, is_stale, remark });
+        }
     }
     cells
 }

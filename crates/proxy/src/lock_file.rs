@@ -1,4 +1,4 @@
-//! Takes the file locks that keep a proxy or a gateway from running twice. Closing a file unlocks it.
+//! Locks a file until it is closed, so that a proxy or a gateway does not run twice.
 
 use std::fs::{File, TryLockError};
 use std::io;

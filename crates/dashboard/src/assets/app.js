@@ -1,10 +1,10 @@
 // @ts-check
 /// <reference lib="dom" />
-// Fetches the page with the session key, and keeps it like the one that the server renders. It
-// changes only what differs, so that focus, scrolling and selections stay.
+// Fetches the page with the session key, and keeps it in sync with the server. It changes only what
+// differs, so that focus, scrolling and selections stay.
 
-/** In milliseconds. The server says something every second. */
-const PATIENCE = 8000;
+/** In milliseconds. The server sends an event every second. */
+const STREAM_TIMEOUT = 8000;
 const RETRY = 1000;
 /** The session key's name in `localStorage`, which no other port can read. */
 const KEY = "cutover-session";
@@ -58,12 +58,12 @@ function updateChildren(parent, wanted) {
 }
 
 /** @type {(url: string, options?: RequestInit) => Promise<Response>} */
-function ask(url, options = {}) {
+function request(url, options = {}) {
   const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem(KEY)}` };
   return fetch(url, { ...options, headers });
 }
 
-/** Puts an answer in the place of the page. @type {(response: Response) => Promise<void>} */
+/** Replaces the page with a response. @type {(response: Response) => Promise<void>} */
 async function show(response) {
   const text = await response.text();
   if (response.headers.get("Content-Type")?.startsWith("text/html")) {
@@ -73,12 +73,12 @@ async function show(response) {
   } else {
     document.body.textContent = text;
   }
-  unveil();
+  stopLoading();
   listen();
 }
 
-/** Ends the wait. Where no page has come, that shows how to get in. */
-function unveil() {
+/** If no page has loaded, this shows how to log in. */
+function stopLoading() {
   document.getElementById("locked")?.removeAttribute("hidden");
   document.body.removeAttribute("aria-busy");
 }
@@ -90,24 +90,25 @@ async function load() {
     if (session.ok) localStorage.setItem(KEY, await session.text());
     history.replaceState(null, "", "/");
   }
-  await show(await ask(location.href));
+  await show(await request(location.href));
 }
 
 /** @type {(form: HTMLFormElement) => Promise<void>} */
 async function submit(form) {
   const body = new URLSearchParams();
   new FormData(form).forEach((value, name) => body.append(name, String(value)));
-  const response = await ask(form.action, { method: "POST", body });
+  const response = await request(form.action, { method: "POST", body });
   if (response.redirected) location.assign(response.url);
   else await show(response);
 }
 
 /**
- * Gives the data of each server-sent event. `EventSource` cannot send the key.
+ * Yields the data of each server-sent event. `EventSource` cannot send the key.
  * @param {AbortSignal} signal
  */
 async function* events(signal) {
-  const response = await ask(location.href, { headers: { Accept: "text/event-stream" }, signal });
+  const headers = { Accept: "text/event-stream" };
+  const response = await request(location.href, { headers, signal });
   if (!response.ok || !response.body) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
@@ -123,7 +124,7 @@ function stopListening() {
   clearTimeout(retry);
 }
 
-/** A browser gives one address only six connections, so a hidden tab gives its own up. */
+/** A browser allows six connections to one address, so a hidden tab closes its own. */
 async function listen() {
   stopListening();
   const live = document.getElementById("live");
@@ -140,10 +141,10 @@ async function listen() {
   };
   stream = new AbortController();
   const { signal } = stream;
-  retryAfter(PATIENCE);
+  retryAfter(STREAM_TIMEOUT);
   try {
     for await (const data of events(signal)) {
-      retryAfter(PATIENCE);
+      retryAfter(STREAM_TIMEOUT);
       if (!data) continue;
       const page = document.createElement("template");
       page.innerHTML = JSON.parse(data);
@@ -172,4 +173,4 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("visibilitychange", listen);
 addEventListener("pagehide", stopListening);
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
-load().catch(unveil);
+load().catch(stopLoading);

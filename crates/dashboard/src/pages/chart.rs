@@ -1,12 +1,11 @@
-//! A chart of lines, which fits any width with no script: its text is placed in percent, and only
-//! its lines are stretched.
+//! Renders a line chart that fits any width without a script: its lines stretch, its text does not.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::parts::clock;
+use super::components::local_time;
+use crate::colors::Color;
 use crate::series::Points;
-use crate::shades::Shade;
 
 /// Marks that are nearer than this, in percent of the width, share the later one's label.
 const LABEL_ROOM: f64 = 14.0;
@@ -17,13 +16,13 @@ pub enum Stroke {
     Dashes(usize),
     /// Wide and pale, so that other lines can lie on it.
     Band,
-    /// One of too many to name.
+    /// One of too many lines to label.
     Faint,
 }
 
 pub struct Line {
     pub label: String,
-    pub shade: Shade,
+    pub color: Color,
     pub stroke: Stroke,
     pub points: Points,
 }
@@ -45,8 +44,7 @@ pub struct Chart<'a> {
     /// In seconds.
     pub from: f64,
     pub to: f64,
-    /// The time between two points, beyond twice which a line has a gap. None where each value
-    /// lasts until the next.
+    /// The time between points. Twice that makes a gap. `None` if each value lasts until the next.
     pub step: Option<f64>,
     pub lines: Vec<Line>,
     /// Oldest first.
@@ -54,13 +52,11 @@ pub struct Chart<'a> {
     pub note: Option<String>,
 }
 
-fn figure(value: f64) -> String {
-    let decimals = if value >= 100.0 {
-        0
-    } else if value >= 1.0 {
-        1
-    } else {
-        2
+fn format_number(value: f64) -> String {
+    let decimals = match value {
+        100.0.. => 0,
+        1.0.. => 1,
+        _ => 2,
     };
     let text = format!("{value:.decimals$}");
     if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
@@ -81,9 +77,9 @@ impl Unit {
         }
     }
 
-    pub fn words(self, value: f64) -> String {
+    pub fn format(self, value: f64) -> String {
         let (scale, word) = self.scale(value);
-        figure(value / scale) + word
+        format_number(value / scale) + word
     }
 
     /// A round value above `highest`, whose half is round too.
@@ -91,22 +87,22 @@ impl Unit {
         let (scale, _) = self.scale(highest);
         let highest = (highest / scale).max(if self == Self::Count { 1.9 } else { 0.9 });
         let power = 10f64.powf(highest.log10().floor());
-        let round =
-            [2.0, 4.0, 6.0, 8.0, 10.0].map(|it| it * power).into_iter().find(|it| *it > highest);
+        let candidates = [2.0, 4.0, 6.0, 8.0, 10.0].map(|digit| digit * power);
+        let round = candidates.into_iter().find(|value| *value > highest);
         if self == Self::Share { 100.0 } else { round.unwrap_or(highest) * scale }
     }
 }
 
 impl Chart<'_> {
     /// In percent of the width.
-    fn across(&self, at: f64) -> f64 {
+    fn x_percent(&self, at: f64) -> f64 {
         (100.0 * (at - self.from) / (self.to - self.from)).clamp(0.0, 100.0)
     }
 
     fn path(&self, points: &Points, top: f64) -> String {
         let (mut path, mut last) = (String::new(), None);
         for (at, value) in points {
-            let (x, y) = (self.across(*at), 100.0 - 100.0 * value / top);
+            let (x, y) = (self.x_percent(*at), 100.0 - 100.0 * value / top);
             path += &match (last.replace(*at), self.step) {
                 (Some(_), None) => format!("H{x:.2}V{y:.1}"),
                 (Some(last), Some(step)) if at - last <= 2.0 * step => format!("L{x:.2} {y:.1}"),
@@ -134,8 +130,8 @@ impl Chart<'_> {
     fn time(&self, at: f64) -> String {
         match self.step {
             None if at == self.from => "0".to_owned(),
-            None => Unit::Seconds.words(at - self.from),
-            Some(_) => clock(Timestamp::from_second(at as i64).unwrap_or_default(), "%H:%M"),
+            None => Unit::Seconds.format(at - self.from),
+            Some(_) => local_time(Timestamp::from_second(at as i64).unwrap_or_default(), "%H:%M"),
         }
     }
 
@@ -146,9 +142,9 @@ impl Chart<'_> {
         let marks: Vec<_> = self.marks.iter().filter(|(at, _)| *at >= self.from).collect();
         let is_empty = self.lines.iter().all(|line| line.points.is_empty());
         let stroke = |line: &Line| match line.stroke {
-            Stroke::Dashes(pattern) => format!("line {} d{}", line.shade.class(), pattern % 5),
-            Stroke::Band => format!("line {} band", line.shade.class()),
-            Stroke::Faint => format!("line {} faint", line.shade.class()),
+            Stroke::Dashes(pattern) => format!("line {} d{}", line.color.class(), pattern % 5),
+            Stroke::Band => format!("line {} band", line.color.class()),
+            Stroke::Faint => format!("line {} faint", line.color.class()),
         };
         html! {
             figure .card.chart {
@@ -157,20 +153,20 @@ impl Chart<'_> {
                     p .blank.dim { "Nothing was measured in this time." }
                 } @else {
                     div .plot {
-                        svg role="img" aria-label={ (self.title) ", at most " (self.unit.words(highest)) } {
+                        svg role="img" aria-label={ (self.title) ", at most " (self.unit.format(highest)) } {
                             @for (down, part) in [("0%", 1.0), ("50%", 0.5), ("100%", 0.0)] {
                                 line .grid x1="0" x2="100%" y1=(down) y2=(down) {}
-                                text .end x="-6" y=(down) dy="4" { @if part > 0.0 { (self.unit.words(top * part)) } @else { "0" } }
+                                text .end x="-6" y=(down) dy="4" { @if part > 0.0 { (self.unit.format(top * part)) } @else { "0" } }
                             }
-                            @for (class, across, part) in [("start", "0%", 0.0), ("middle", "50%", 0.5), ("end", "100%", 1.0)] {
-                                text .(class) x=(across) y="100%" dy="17" { (self.time(self.from + part * (self.to - self.from))) }
+                            @for (class, x_percent, part) in [("start", "0%", 0.0), ("middle", "50%", 0.5), ("end", "100%", 1.0)] {
+                                text .(class) x=(x_percent) y="100%" dy="17" { (self.time(self.from + part * (self.to - self.from))) }
                             }
                             @for (index, (at, label)) in marks.iter().enumerate() {
-                                @let across = self.across(*at);
-                                @let x = format!("{across:.2}%");
+                                @let x_percent = self.x_percent(*at);
+                                @let x = format!("{x_percent:.2}%");
                                 line .mark x1=(x) x2=(x) y1="-4" y2="100%" { title { (label) } }
-                                @if marks.get(index + 1).is_none_or(|(next, _)| self.across(*next) - across > LABEL_ROOM) {
-                                    text .(if across > 90.0 { "end" } else { "middle" }) x=(x) y="-8" { (label) }
+                                @if marks.get(index + 1).is_none_or(|(next, _)| self.x_percent(*next) - x_percent > LABEL_ROOM) {
+                                    text .(if x_percent > 90.0 { "end" } else { "middle" }) x=(x) y="-8" { (label) }
                                 }
                             }
                             svg viewBox="0 0 100 100" preserveAspectRatio="none" {
@@ -186,7 +182,7 @@ impl Chart<'_> {
                             li {
                                 svg width="26" height="10" aria-hidden="true" { path class=(stroke(line)) d="M1 5H25" {} }
                                 (line.label)
-                                @if let Some(value) = self.latest(line) { b { (self.unit.words(value)) } }
+                                @if let Some(value) = self.latest(line) { b { (self.unit.format(value)) } }
                             }
                         }
                     }
@@ -211,7 +207,7 @@ mod tests {
             (Unit::Bytes, 3e9, "4 GiB"),
             (Unit::Share, 10.0, "100%"),
         ] {
-            assert_eq!(unit.words(unit.ceiling(highest)), top);
+            assert_eq!(unit.format(unit.ceiling(highest)), top);
         }
     }
 }

@@ -1,9 +1,9 @@
-//! The question before a change.
+//! Renders the form that confirms an action.
 
 use cutover_spec::{MAX_REPLICAS, Revision, ServiceName};
 use maud::{Markup, html};
 
-use crate::change::{Choices, Verb};
+use crate::actions::{Choices, Verb};
 use crate::site::View;
 
 pub fn render(
@@ -12,7 +12,8 @@ pub fn render(
     choices: &Choices,
     problem: Option<&str>,
 ) -> Markup {
-    let Choices { running, kept, usual, differences, held, replicas, is_total, .. } = choices;
+    let Choices { running, kept, default_rollback, differences, held, replicas, is_total, .. } =
+        choices;
     let name = |revision: &Option<Revision>| html! { @if let Some(revision) = revision { code { (revision) } } @else { "nothing" } };
     html! {
         form .card.confirm method="post" action=(View::Confirm(verb).of(Some(service))) {
@@ -24,21 +25,21 @@ pub fn render(
                 Verb::RollBack => {
                     p { "It runs " (name(running)) ". Every host returns to the chosen revision, with the settings that it had. Data and migrations stay as they are." }
                     label { "Revision" select name="to" required {
-                        @if usual.is_none() { option value="" { "Choose one" } }
-                        @for revision in kept { option selected[usual.as_ref() == Some(revision)] { (revision) } }
+                        @if default_rollback.is_none() { option value="" { "Choose one" } }
+                        @for revision in kept { option selected[default_rollback.as_ref() == Some(revision)] { (revision) } }
                     } }
                     label { "If its secrets differ from the current ones" select name="secrets" {
-                        option value="" { "Change nothing, and name them" }
+                        option value="" { "Change nothing, and list them" }
                         option value="current" { "Keep the current ones (--current-secrets)" }
-                        option value="old" { "Bring back the old ones (--old-secrets)" }
+                        option value="old" { "Restore the old ones (--old-secrets)" }
                     } }
                 },
                 Verb::Promote => p { "The held revision " (name(held)) " gets the traffic in place of " (name(running)) ", through its traffic steps." },
-                Verb::Abort => p { "The held revision " (name(held)) " is removed, and " (name(running)) " goes on serving." },
+                Verb::Abort => p { "The held revision " (name(held)) " is removed, and " (name(running)) " keeps serving." },
                 Verb::Scale => {
                     p { "The next deploy restores the file's count. With 0, nothing serves." }
                     label {
-                        @if *is_total { "Replicas in all" } @else { "Replicas on each host" }
+                        @if *is_total { "Replicas in total" } @else { "Replicas on each host" }
                         input name="replicas" type="number" min="0" max=(MAX_REPLICAS) value=[replicas] required;
                     }
                 },

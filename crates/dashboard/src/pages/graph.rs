@@ -1,4 +1,4 @@
-//! A group, from left to right: its routes, its members before what they need, and its volumes.
+//! Renders a group as a graph, from left to right: routes, members, what they need, and volumes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,15 +6,15 @@ use cutover_backend::listed;
 use cutover_spec::ServiceName;
 use maud::{Markup, html};
 
-use super::parts::Tone;
-use crate::board::Outline;
+use super::components::Tone;
+use crate::fleet_state::ServiceInfo;
 use crate::site::View;
 use crate::{Board, Summary};
 
 const WIDTH: usize = 168;
 const HEIGHT: usize = 46;
-const ACROSS: usize = WIDTH + 56;
-const DOWN: usize = HEIGHT + 16;
+const COLUMN_STEP: usize = WIDTH + 56;
+const ROW_STEP: usize = HEIGHT + 16;
 const MAX_LABEL: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,53 +33,54 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn new(outlines: &'a BTreeMap<&'a ServiceName, Outline>) -> Self {
+    fn new(infos: &'a BTreeMap<&'a ServiceName, ServiceInfo>) -> Self {
         let mut pairs = BTreeSet::new();
-        for (name, outline) in outlines {
+        for (name, info) in infos {
             let member = Node::Member(name);
-            let needs = || outline.needs.iter().filter_map(|need| outlines.get_key_value(need));
-            let is_direct =
-                |need: &ServiceName| needs().all(|(_, other)| !other.needs.contains(need));
-            pairs.extend(
-                needs().filter(|it| is_direct(it.0)).map(|it| (member, Node::Member(it.0))),
-            );
-            pairs.extend(outline.routes.iter().map(|route| (Node::Route(route), member)));
-            pairs.extend(outline.volumes.iter().map(|volume| (member, Node::Volume(volume))));
+            let needs = || info.needs.iter().filter_map(|need| infos.get_key_value(need));
+            for (need, _) in needs() {
+                // A need that follows from another is not drawn.
+                if needs().all(|(_, other)| !other.needs.contains(need)) {
+                    pairs.insert((member, Node::Member(need)));
+                }
+            }
+            pairs.extend(info.routes.iter().map(|route| (Node::Route(route), member)));
+            pairs.extend(info.volumes.iter().map(|volume| (member, Node::Volume(volume))));
         }
         let first = usize::from(pairs.iter().any(|(from, _)| matches!(from, Node::Route(_))));
         let mut depths: BTreeMap<_, _> =
-            outlines.keys().map(|it| (Node::Member(it), first)).collect();
-        // Members that were deployed from different files may need each other, so the rounds are counted.
-        for _ in 0..=outlines.len() {
+            infos.keys().map(|name| (Node::Member(name), first)).collect();
+        // Members from different files may need each other, so the rounds are limited.
+        for _ in 0..=infos.len() {
             for (from, to) in &pairs {
-                let next = (*depths.entry(*from).or_default() + 1).min(outlines.len() + 1);
+                let next = (*depths.entry(*from).or_default() + 1).min(infos.len() + 1);
                 let depth = depths.entry(*to).or_default();
                 *depth = next.max(*depth);
             }
         }
         let mut edges = Vec::new();
         for (at, (from, to)) in pairs.into_iter().enumerate() {
-            let bends: Vec<_> =
-                (depths[&from] + 1..depths[&to]).map(|it| (Node::Bend(at, it), it)).collect();
-            edges.push(
-                [from]
-                    .into_iter()
-                    .chain(bends.iter().map(|it| it.0))
-                    .chain([to])
-                    .collect::<Vec<_>>(),
-            );
-            depths.extend(bends);
+            let mut edge = vec![from];
+            for depth in depths[&from] + 1..depths[&to] {
+                edge.push(Node::Bend(at, depth));
+                depths.insert(Node::Bend(at, depth), depth);
+            }
+            edge.push(to);
+            edges.push(edge);
         }
         let mut columns = vec![Vec::new(); depths.values().max().map_or(0, |last| last + 1)];
-        depths.into_iter().for_each(|(node, depth)| columns[depth].push(node));
+        for (node, depth) in depths {
+            columns[depth].push(node);
+        }
         // Each node goes as near to those that lead to it as the others allow.
         for at in 1..columns.len() {
             let before = columns[at - 1].clone();
             columns[at].sort_by_cached_key(|node| {
                 let steps =
                     edges.iter().flat_map(|edge| edge.windows(2)).filter(|step| step[1] == *node);
-                let rows: Vec<_> =
-                    steps.filter_map(|step| before.iter().position(|it| *it == step[0])).collect();
+                let rows: Vec<_> = steps
+                    .filter_map(|step| before.iter().position(|other| *other == step[0]))
+                    .collect();
                 (100 * rows.iter().sum::<usize>()).checked_div(rows.len()).unwrap_or(usize::MAX)
             });
         }
@@ -87,16 +88,14 @@ impl<'a> Layout<'a> {
     }
 
     fn corners(&self) -> BTreeMap<Node<'a>, (usize, usize)> {
-        let rows = self.rows();
-        let of = |(across, column): (usize, &Vec<Node<'a>>)| {
-            let top = 2 + (rows - column.len()) * DOWN / 2;
-            column
-                .clone()
-                .into_iter()
-                .enumerate()
-                .map(move |(down, it)| (it, (2 + across * ACROSS, top + down * DOWN)))
-        };
-        self.columns.iter().enumerate().flat_map(of).collect()
+        let mut corners = BTreeMap::new();
+        for (across, column) in self.columns.iter().enumerate() {
+            let top = 2 + (self.rows() - column.len()) * ROW_STEP / 2;
+            for (down, node) in column.iter().enumerate() {
+                corners.insert(*node, (2 + across * COLUMN_STEP, top + down * ROW_STEP));
+            }
+        }
+        corners
     }
 
     fn rows(&self) -> usize {
@@ -109,7 +108,7 @@ fn path(edge: &[Node], corners: &BTreeMap<Node, (usize, usize)>) -> String {
     path += &format!("M{} {}", x + WIDTH, y + HEIGHT / 2);
     for step in edge.windows(2) {
         let (from, (x, to)) = (corners[&step[0]].1 + HEIGHT / 2, corners[&step[1]]);
-        let (middle, to) = (x.saturating_sub((ACROSS - WIDTH) / 2), to + HEIGHT / 2);
+        let (middle, to) = (x.saturating_sub((COLUMN_STEP - WIDTH) / 2), to + HEIGHT / 2);
         path += &format!("C{middle} {from} {middle} {to} {} {to}", x.saturating_sub(8));
         path += &match step[1] {
             Node::Bend(..) => format!("H{}", x + WIDTH),
@@ -119,7 +118,7 @@ fn path(edge: &[Node], corners: &BTreeMap<Node, (usize, usize)>) -> String {
     path
 }
 
-fn short(text: &str) -> String {
+fn truncate(text: &str) -> String {
     match text.char_indices().nth(MAX_LABEL) {
         Some(_) => text.chars().take(MAX_LABEL - 1).chain(['…']).collect(),
         None => text.to_owned(),
@@ -129,30 +128,30 @@ fn short(text: &str) -> String {
 fn shape((x, y): (usize, usize), radius: usize, name: &str, below: &str) -> Markup {
     html! {
         rect x=(x) y=(y) width=(WIDTH) height=(HEIGHT) rx=(radius) {}
-        text .name x=(x + WIDTH / 2) y=(y + 20) { (short(name)) }
+        text .name x=(x + WIDTH / 2) y=(y + 20) { (truncate(name)) }
         text x=(x + WIDTH / 2) y=(y + 36) { (below) }
     }
 }
 
-fn in_words(name: &ServiceName, outline: &Outline) -> String {
+fn tooltip(name: &ServiceName, info: &ServiceInfo) -> String {
     let parts = [
-        ("routes", listed(&outline.routes)),
-        ("needs", listed(&outline.needs)),
-        ("volumes", listed(&outline.volumes)),
+        ("routes", listed(&info.routes)),
+        ("needs", listed(&info.needs)),
+        ("volumes", listed(&info.volumes)),
     ];
-    let told = parts.iter().filter(|(_, list)| !list.is_empty());
-    told.fold(name.to_string(), |text, (kind, list)| format!("{text}; {kind}: {list}"))
+    let filled = parts.iter().filter(|(_, list)| !list.is_empty());
+    filled.fold(name.to_string(), |text, (kind, list)| format!("{text}; {kind}: {list}"))
 }
 
-pub fn render(board: &Board, members: &[&Summary]) -> Markup {
-    let outlines: BTreeMap<_, _> =
-        members.iter().map(|it| (it.service, board.outline(it.service))).collect();
-    let layout = Layout::new(&outlines);
+pub fn render(fleet: &Board, members: &[&Summary]) -> Markup {
+    let infos: BTreeMap<_, _> =
+        members.iter().map(|member| (member.service, fleet.info(member.service))).collect();
+    let layout = Layout::new(&infos);
     let corners = layout.corners();
-    let width = (layout.columns.len() * ACROSS + WIDTH + 4).saturating_sub(ACROSS);
+    let width = (layout.columns.len() * COLUMN_STEP + WIDTH + 4).saturating_sub(COLUMN_STEP);
     html! {
         div .card.scroll.graph tabindex="0" role="region" aria-label="Routes, needs and volumes" {
-            svg width=(width) height=((layout.rows() * DOWN + HEIGHT + 4).saturating_sub(DOWN)) {
+            svg width=(width) height=((layout.rows() * ROW_STEP + HEIGHT + 4).saturating_sub(ROW_STEP)) {
                 @for edge in &layout.edges {
                     @let is_need = matches!(edge[..], [Node::Member(_), .., Node::Member(_)]);
                     path .edge.need[is_need] d=(path(edge, &corners)) {}
@@ -161,12 +160,12 @@ pub fn render(board: &Board, members: &[&Summary]) -> Markup {
                     @match node {
                         Node::Route(route) => g .route { title { (route) } (shape(*corner, HEIGHT / 2, if *route == "*" { "any name" } else { route }, "route")) },
                         Node::Volume(volume) => g .volume { title { (volume) } (shape(*corner, 0, volume, "volume")) },
-                        Node::Member(name) => @if let Some(it) = members.iter().find(|it| it.service == *name) {
-                            @let tone = Tone::from(it.standing);
-                            @let count = if it.desired > 0 { format!(" {}/{}", it.live, it.desired) } else { String::new() };
+                        Node::Member(name) => @if let Some(member) = members.iter().find(|member| member.service == *name) {
+                            @let tone = Tone::from(member.standing);
+                            @let count = if member.desired > 0 { format!(" {}/{}", member.live, member.desired) } else { String::new() };
                             a .member.(tone.class()) href=(View::Home.of(Some(name))) {
-                                title { (in_words(name, &outlines[name])) }
-                                (shape(*corner, 8, name.to_string().split_once('.').unwrap_or_default().1, &format!("{} {}{count}", tone.sign(), it.standing.words())))
+                                title { (tooltip(name, &infos[name])) }
+                                (shape(*corner, 8, name.to_string().split_once('.').unwrap_or_default().1, &format!("{} {}{count}", tone.sign(), member.standing.words())))
                             }
                         },
                         Node::Bend(..) => {},
@@ -183,16 +182,20 @@ mod tests {
     use super::*;
 
     fn depths(members: &[(&str, &[&str])]) -> (Vec<usize>, usize) {
-        let name = |it: &str| format!("g.{it}.web").parse::<ServiceName>().unwrap();
-        let names: Vec<_> = members.iter().map(|(it, _)| name(it)).collect();
-        let outline = |needs: &[&str]| Outline {
-            needs: needs.iter().map(|it| name(it)).collect(),
-            ..Outline::default()
+        let name = |truncate: &str| format!("g.{truncate}.web").parse::<ServiceName>().unwrap();
+        let names: Vec<_> = members.iter().map(|(truncate, _)| name(truncate)).collect();
+        let info = |needs: &[&str]| ServiceInfo {
+            needs: needs.iter().map(|need| name(need)).collect(),
+            ..ServiceInfo::default()
         };
-        let outlines = names.iter().zip(members).map(|(name, it)| (name, outline(it.1))).collect();
-        let layout = Layout::new(&outlines);
+        let infos =
+            names.iter().zip(members).map(|(name, member)| (name, info(member.1))).collect();
+        let layout = Layout::new(&infos);
         (
-            names.iter().map(|it| layout.corners()[&Node::Member(it)].0 / ACROSS).collect(),
+            names
+                .iter()
+                .map(|name| layout.corners()[&Node::Member(name)].0 / COLUMN_STEP)
+                .collect(),
             layout.edges.len(),
         )
     }

@@ -1,33 +1,34 @@
-//! Who changed what, when, and how it ended.
+//! Renders the history: who changed what, when, and with what outcome.
 
 use cutover_backend::{HistoryRecord, listed};
 use cutover_spec::ServiceName;
 use maud::{Markup, html};
 
-use super::parts::{self, counted, moment, rollout_link, table};
+use super::components::{self, counted, rollout_link, table, time_tag};
 use crate::Board;
 
 const MAX_ROWS: usize = 200;
 
-pub fn render(board: &Board, only: Option<&ServiceName>) -> Markup {
-    let records = board.history(|service, _| only.is_none_or(|it| it == service));
+pub fn render(fleet: &Board, only: Option<&ServiceName>) -> Markup {
+    let records = fleet.history(|service, _| only.is_none_or(|only| only == service));
     let heads = ["Time", "Service", "Action", "Revision", "What changed", "By", "Outcome"];
-    let heads: Vec<_> = heads.into_iter().filter(|it| only.is_none() || *it != "Service").collect();
+    let heads: Vec<_> =
+        heads.into_iter().filter(|head| only.is_none() || *head != "Service").collect();
     let rows = html! {
         @for HistoryRecord { service, entry, hosts } in records.iter().rev().take(MAX_ROWS) {
             tr {
-                td { a href=(rollout_link(service, entry.intent.time)) { (moment(entry.intent.time, "%b %-d, %H:%M:%S")) } }
-                @if only.is_none() { td { (parts::service_link(service)) } }
+                td { a href=(rollout_link(service, entry.intent.time)) { (time_tag(entry.intent.time, "%b %-d, %H:%M:%S")) } }
+                @if only.is_none() { td { (components::service_link(service)) } }
                 td { (entry.intent.action) }
-                td { @if let Some(revision) = &entry.revision { (parts::revision(board, service, revision)) } }
+                td { @if let Some(revision) = &entry.revision { (components::revision(fleet, service, revision)) } }
                 td .long {
                     @if !entry.changes.is_empty() { div { (listed(&entry.changes)) } }
                     div .dim { (counted(entry.replicas as usize, "replica")) @if let Some(image) = &entry.image { " of " (image) } @if hosts.len() > 1 { " on " (hosts[0].name()) } }
                 }
                 td { (entry.intent.user) }
                 td .long {
-                    (parts::outcome(entry.outcome))
-                    @if board.hosts.len() > 1 {
+                    (components::outcome(entry.outcome))
+                    @if fleet.hosts.len() > 1 {
                         span .dim title=(listed(hosts)) { " on " @if hosts.len() > 2 { (hosts.len()) " hosts" } @else { (listed(hosts)) } }
                     }
                     @if let Some(reason) = &entry.reason { div { (reason) } }
@@ -39,7 +40,7 @@ pub fn render(board: &Board, only: Option<&ServiceName>) -> Markup {
         @if only.is_none() { h1 #title { "History" } }
         div #history {
             @if records.is_empty() { p .card.empty.dim { "Nothing has been changed yet." } } @else { (table("History", &heads, rows)) }
-            @if records.len() > MAX_ROWS { p .dim { "The last " (MAX_ROWS) " are shown. " code { "cutover history" } " has all." } }
+            @if records.len() > MAX_ROWS { p .dim { "The last " (MAX_ROWS) " are shown. " code { "cutover history" } " lists all." } }
         }
     }
 }

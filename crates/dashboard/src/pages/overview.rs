@@ -1,49 +1,49 @@
-//! Is everything up, what is changing, and what has failed?
+//! Renders the overview: what is up, what is changing, and what has failed.
 
 use std::collections::BTreeSet;
 
 use cutover_protocol::report::ReplicaState;
 use maud::{Markup, html};
 
+use super::components::{self, Tone, badge, counted, state_label};
 use super::graph;
-use super::parts::{self, Tone, badge, counted, state_words};
 use crate::site::View;
 use crate::{Board, Concern, Contact, Level, Standing, Summary, concerns, mark, summaries};
 
-pub fn render(board: &Board) -> Markup {
-    let summaries = summaries(board);
-    let concerns = concerns(board, &summaries);
-    let groups: BTreeSet<_> =
-        summaries.iter().map(|it| &it.service.group).filter(|it| it.is_named()).collect();
+pub fn render(fleet: &Board) -> Markup {
+    let summaries = summaries(fleet);
+    let concerns = concerns(fleet, &summaries);
+    let mut groups: BTreeSet<_> = summaries.iter().map(|summary| &summary.service.group).collect();
+    groups.retain(|group| group.is_named());
     html! {
-        (headline(board, &summaries, &concerns))
-        (parts::concerns(&concerns, true))
-        (hosts(board))
-        @if summaries.iter().all(|it| it.standing == Standing::NotDeployed) && !board.is_connecting() && concerns.is_empty() {
+        (headline(fleet, &summaries, &concerns))
+        (components::concerns(&concerns, true))
+        (hosts(fleet))
+        @if summaries.iter().all(|summary| summary.standing == Standing::NotDeployed) && !fleet.is_connecting() && concerns.is_empty() {
             section #nothing .card.empty {
                 p { "Run " code { @if groups.is_empty() { "cutover deploy" } @else { "cutover group install" } } " in another terminal, and it appears here." }
             }
         }
         @if !summaries.is_empty() {
             section #services aria-label="Services" .card {
-                @for summary in &summaries { (row(board, summary)) }
+                @for summary in &summaries { (row(fleet, summary)) }
             }
-            @if summaries.iter().flat_map(|it| &it.cells).any(|it| !it.replicas.is_empty()) { (legend()) }
+            @if summaries.iter().flat_map(|summary| &summary.cells).any(|cell| !cell.replicas.is_empty()) { (legend()) }
         }
         @for group in groups {
-            @let members: Vec<_> = summaries.iter().filter(|it| it.service.group == *group).collect();
-            section id={ "group-" (group) } { h2 { "Group " (group) } (graph::render(board, &members)) }
+            @let members: Vec<_> = summaries.iter().filter(|summary| summary.service.group == *group).collect();
+            section id={ "group-" (group) } { h2 { "Group " (group) } (graph::render(fleet, &members)) }
         }
     }
 }
 
-fn headline(board: &Board, summaries: &[Summary], concerns: &[Concern]) -> Markup {
-    let count = |standing| summaries.iter().filter(|it| it.standing == standing).count();
-    let faults = concerns.iter().filter(|it| it.level == Level::Fault).count();
+fn headline(fleet: &Board, summaries: &[Summary], concerns: &[Concern]) -> Markup {
+    let count = |standing| summaries.iter().filter(|summary| summary.standing == standing).count();
+    let faults = concerns.iter().filter(|concern| concern.level == Level::Fault).count();
     let (changing, absent) = (count(Standing::Changing), count(Standing::NotDeployed));
     let (tone, text) = match () {
         () if faults > 0 => (Tone::Bad, counted(faults, "fault")),
-        () if board.is_connecting() => (Tone::Quiet, "Connecting…".to_owned()),
+        () if fleet.is_connecting() => (Tone::Quiet, "Connecting…".to_owned()),
         () if changing > 0 => (Tone::Busy, format!("{} changing", counted(changing, "service"))),
         () if absent == summaries.len() => (Tone::Quiet, "Nothing is deployed".to_owned()),
         () if absent > 0 => (Tone::Warn, format!("{} not deployed", counted(absent, "service"))),
@@ -58,30 +58,30 @@ fn headline(board: &Board, summaries: &[Summary], concerns: &[Concern]) -> Marku
         }
         () => (Tone::Good, "Everything is up".to_owned()),
     };
-    let (live, desired) =
-        summaries.iter().fold((0, 0), |sum, it| (sum.0 + it.live, sum.1 + it.desired));
-    let answering = board.hosts.iter().filter(|it| board.answers(it));
+    let live: u32 = summaries.iter().map(|summary| summary.live).sum();
+    let desired: u32 = summaries.iter().map(|summary| summary.desired).sum();
+    let answering = fleet.hosts.iter().filter(|host| fleet.answers(host));
     html! {
         header #headline .headline {
             h1 .(tone.class()) aria-live="polite" { span .sign aria-hidden="true" { (tone.sign()) } (text) }
             p .dim {
                 (counted(summaries.len() - absent, "service")) " · " (live) " of " (counted(desired as usize, "replica")) " ready"
-                @if !board.is_cluster { " · " (answering.count()) " of " (counted(board.hosts.len(), "host")) " answering" }
+                @if !fleet.is_cluster { " · " (answering.count()) " of " (counted(fleet.hosts.len(), "host")) " answering" }
             }
         }
     }
 }
 
-fn hosts(board: &Board) -> Markup {
+fn hosts(fleet: &Board) -> Markup {
     html! {
         ul #hosts .hosts aria-label="Hosts" {
-            @for host in &board.hosts {
-                @let own = || board.presences().filter(|it| it.host == host).map(|it| it.status);
-                @let (tone, words) = match board.contact(host) {
+            @for host in &fleet.hosts {
+                @let own = || fleet.presences().filter(|own| own.host == host).map(|own| own.status);
+                @let (tone, words) = match fleet.contact(host) {
                     Contact::Lost { .. } => (Tone::Bad, " unreachable"),
                     Contact::Connecting => (Tone::Quiet, " connecting"),
-                    Contact::Answering if own().any(|it| it.is_drained) => (Tone::Warn, " drained"),
-                    Contact::Answering if own().any(|it| it.is_withdrawn) => (Tone::Warn, " out"),
+                    Contact::Answering if own().any(|status| status.is_drained) => (Tone::Warn, " drained"),
+                    Contact::Answering if own().any(|status| status.is_withdrawn) => (Tone::Warn, " out"),
                     Contact::Answering => (Tone::Good, ""),
                 };
                 li .plain[words.is_empty()] { (badge(tone, &format!("{host}{words}"))) }
@@ -90,24 +90,24 @@ fn hosts(board: &Board) -> Markup {
     }
 }
 
-fn row(board: &Board, summary: &Summary) -> Markup {
+fn row(fleet: &Board, summary: &Summary) -> Markup {
     let Summary { service, standing, live, desired, .. } = summary;
     html! {
         article .service id={ "service-" (service) } {
             header {
-                h2 { (parts::service_link(service)) }
+                h2 { (components::service_link(service)) }
                 p {
                     (badge((*standing).into(), standing.words()))
                     @if *desired > 0 { span .dim { (live) "/" (desired) " ready" } }
                     @if service.is_accessory() { span .dim { "accessory" } }
-                    @for revision in &summary.revisions { (parts::revision(board, service, revision)) }
+                    @for revision in &summary.revisions { (components::revision(fleet, service, revision)) }
                 }
             }
             div {
                 @if let Some(activity) = &summary.activity {
                     a .activity href=(View::Rollout.of(Some(service))) { (activity) }
                 }
-                ul .cells { @for cell in &summary.cells { (parts::cell(board, summary, cell, None)) } }
+                ul .cells { @for cell in &summary.cells { (components::cell(fleet, summary, cell, None)) } }
             }
         }
     }
@@ -120,7 +120,7 @@ fn legend() -> Markup {
             @for state in [Ready, Starting, Standby, Draining, Unready, Exited, CrashLoop, Stopped] {
                 li {
                     span .tile.s6.(cutover_backend::word(state)) aria-hidden="true" { (mark(state)) }
-                    @if state == Standby { "ready, with no traffic" } @else { (state_words(state)) }
+                    @if state == Standby { "ready, with no traffic" } @else { (state_label(state)) }
                 }
             }
             li { "Colour and letter: the revision" }

@@ -1,4 +1,4 @@
-//! One change: how far it is, what it did to the replicas and the traffic, and why it ended as it did.
+//! Renders one rollout: its progress, its replicas and traffic over time, and its outcome.
 
 use std::collections::BTreeMap;
 
@@ -11,46 +11,46 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::chart::{Chart, Line, Stroke, Unit};
-use super::parts::{self, Tone, badge, moment};
-use crate::change::Job;
-use crate::journey::{Journey, Part, Totals};
-use crate::shades::Shade;
+use super::components::{self, Tone, badge, time_tag};
+use crate::actions::Job;
+use crate::colors::Color;
+use crate::rollout_view::{HostRollout, RolloutView, Totals};
 use crate::site::{Fields, Site};
 use crate::{Board, Summary};
 
-pub fn render(site: &Site, board: &Board, service: &ServiceName, query: &Fields) -> Markup {
-    let asked = query.get("at").and_then(|it| it.parse().ok());
-    let journey = match asked {
-        Some(time) => Journey::at(board, service, time),
-        None => Journey::last_of_note(board, service),
+pub fn render(site: &Site, fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
+    let asked = query.get("at").and_then(|time| time.parse().ok());
+    let view = match asked {
+        Some(time) => RolloutView::at(fleet, service, time),
+        None => RolloutView::last_significant(fleet, service),
     };
     let job = site.jobs.borrow().get(service).filter(|_| asked.is_none()).cloned();
-    let last = Journey::times(board, service).pop();
+    let last = RolloutView::times(fleet, service).pop();
     html! {
-        @if let Some(job) = job.as_ref().map(|job| job.look()).filter(|job| is_news(job, last)) { (command(&job)) }
-        @match journey {
+        @if let Some(job) = job.as_ref().map(|job| job.look()).filter(|job| is_current(job, last)) { (command(&job)) }
+        @match view {
             None => p #none .card.empty.dim { "No such change is recorded." },
-            Some(journey) => {
-                (heading(board, service, &journey))
-                (failure(&journey))
-                @if journey.parts.is_empty() {
-                    p #forgotten .dim {
+            Some(view) => {
+                (heading(fleet, service, &view))
+                (failure(&view))
+                @if view.parts.is_empty() {
+                    p #no-details .dim {
                         "Only its outcome is known. "
-                        @if board.is_cluster { "On Kubernetes, a rollout is drawn only if the dashboard saw it." }
-                        @else { "A host keeps the course of its last five changes, for as long as its agent runs." }
+                        @if fleet.is_cluster { "On Kubernetes, a rollout has details only if the dashboard was running." }
+                        @else { "A host keeps the details of its last five changes, for as long as its agent runs." }
                     }
                 } @else {
-                    (charts(board, service, &journey))
-                    (verdicts(&journey))
-                    (batches(board, service, &journey, last == Some(journey.intent.time)))
+                    (charts(fleet, service, &view))
+                    (verdicts(&view))
+                    (batches(fleet, service, &view, last == Some(view.intent.time)))
                 }
             },
         }
     }
 }
 
-/// It is shown until it has ended and a later change than its own has come.
-fn is_news(job: &Job, last: Option<Timestamp>) -> bool {
+/// A command is shown until it has ended and a later change has begun.
+fn is_current(job: &Job, last: Option<Timestamp>) -> bool {
     let Some(((ended, _), last)) = job.ended.zip(last) else { return true };
     // A time in the future is from a clock that is ahead.
     last <= ended || last > Timestamp::now()
@@ -74,29 +74,28 @@ fn command(job: &Job) -> Markup {
     }
 }
 
-fn heading(board: &Board, service: &ServiceName, journey: &Journey) -> Markup {
-    let (intent, changes) = (
-        &journey.intent,
-        journey.records.iter().map(|it| &it.entry.changes).find(|it| !it.is_empty()),
-    );
+fn heading(fleet: &Board, service: &ServiceName, view: &RolloutView) -> Markup {
+    let intent = &view.intent;
+    let changes =
+        view.records.iter().map(|record| &record.entry.changes).find(|keys| !keys.is_empty());
     html! {
-        header #journey .journey {
-            h2 { span .sentence { (journey.title()) } (journey.outcome.map_or_else(|| badge(Tone::Warn, "not known: a host is unreachable"), parts::outcome)) }
+        header #rollout .rollout {
+            h2 { span .sentence { (view.title()) } (view.outcome.map_or_else(|| badge(Tone::Warn, "unknown: a host is unreachable"), components::outcome)) }
             p {
-                @if let (Some(from), Some(to)) = (&journey.from, &journey.to) {
-                    @if from != to { span { (parts::revision(board, service, from)) " → " (parts::revision(board, service, to)) } }
+                @if let (Some(from), Some(to)) = (&view.from, &view.to) {
+                    @if from != to { span { (components::revision(fleet, service, from)) " → " (components::revision(fleet, service, to)) } }
                 }
-                span .dim { "by " (intent.user) ", " (moment(intent.time, "%b %-d, %H:%M:%S")) " (" (age(intent.time)) " ago)" }
+                span .dim { "by " (intent.user) ", " (time_tag(intent.time, "%b %-d, %H:%M:%S")) " (" (age(intent.time)) " ago)" }
                 @if let Some(changes) = changes { span .dim { "changed: " (listed(changes)) } }
             }
         }
     }
 }
 
-fn failure(journey: &Journey) -> Markup {
-    let own = journey.failure();
+fn failure(view: &RolloutView) -> Markup {
+    let own = view.failure();
     html! {
-        @if let Some(reason) = journey.reason() {
+        @if let Some(reason) = view.reason() {
             section #why .card.why {
                 h3 { "Why it failed" @if let Some((Some(host), _)) = own { " on " (host) } }
                 p { (reason) }
@@ -105,72 +104,70 @@ fn failure(journey: &Journey) -> Markup {
                     @if let Some(hint) = &failure.hint { p .dim { "Hint: " (hint) } }
                 }
             }
-        } @else if journey.outcome == Some(Outcome::Interrupted) {
-            p #why .card.why { "It did not reach its end on every host: its command was stopped, or a host restarted." }
+        } @else if view.outcome == Some(Outcome::Interrupted) {
+            p #why .card.why { "It did not finish on every host: its command was stopped, or a host restarted." }
         }
     }
 }
 
-fn charts(board: &Board, service: &ServiceName, journey: &Journey) -> Markup {
-    let totals = journey.totals();
+fn charts(fleet: &Board, service: &ServiceName, view: &RolloutView) -> Markup {
+    let totals = view.totals();
     let (Some(first), Some(last)) = (totals.first(), totals.last()) else { return html! {} };
-    let goes_on = journey.outcome == Some(Outcome::Running)
-        || journey.parts.iter().any(|it| !it.is_stale && it.rollout.phase == Phase::Settling);
-    let end = if goes_on { last.at.max(Timestamp::now().as_second() as f64) } else { last.at };
+    let is_running = view.outcome == Some(Outcome::Running)
+        || view.parts.iter().any(|part| !part.is_stale && part.rollout.phase == Phase::Settling);
+    let end = if is_running { last.at.max(Timestamp::now().as_second() as f64) } else { last.at };
     let (from, to) = (first.at, first.at + Unit::Seconds.ceiling((end - first.at) * 1.02));
     let side = |word: &str, revision: &Option<Revision>| {
         let name = revision.as_ref().map(|revision| format!(" ({revision})")).unwrap_or_default();
-        (format!("{word}{name}"), board.shades.of(service, revision.as_ref()))
+        (format!("{word}{name}"), fleet.colors.of(service, revision.as_ref()))
     };
-    let line = |(label, shade): (String, Shade), stroke, value: fn(&Totals) -> f64| {
-        let points = totals
-            .iter()
-            .map(|it| (it.at, value(it)))
-            .chain([(if goes_on { end } else { to }, value(last))]);
-        Line { label, shade, stroke, points: points.collect() }
+    let line = |(label, color): (String, Color), stroke, value: fn(&Totals) -> f64| {
+        let mut points: Vec<_> = totals.iter().map(|total| (total.at, value(total))).collect();
+        points.push((if is_running { end } else { to }, value(last)));
+        Line { label, color, stroke, points }
     };
     let chart = |title, unit, lines| {
         Chart { title, unit, from, to, step: None, lines, marks: &[], note: None }.render()
     };
-    let (old, new) = (side("old", &journey.from), side("new", &journey.to));
-    let is_shifted = journey.from != journey.to && !board.outline(service).routes.is_empty();
+    let (old, new) = (side("old", &view.from), side("new", &view.to));
+    let is_shifted = view.from != view.to && !fleet.info(service).routes.is_empty();
     html! {
-        div #strategy .charts {
+        div #timeline .charts {
             (chart("Replicas", Unit::Count, vec![
-                line(("ready".to_owned(), Shade::NONE), Stroke::Band, |it| it.ready.into()),
-                line(new.clone(), Stroke::Dashes(0), |it| it.new.into()),
-                line(old.clone(), Stroke::Dashes(1), |it| it.old.into()),
+                line(("ready".to_owned(), Color::NONE), Stroke::Band, |total| total.ready.into()),
+                line(new.clone(), Stroke::Dashes(0), |total| total.new.into()),
+                line(old.clone(), Stroke::Dashes(1), |total| total.old.into()),
             ]))
             @if is_shifted {
                 (chart("Traffic weights", Unit::Share, vec![
-                    line(new, Stroke::Dashes(0), |it| it.share),
-                    line(old, Stroke::Dashes(1), |it| if it.ready > 0 { 100.0 - it.share } else { 0.0 }),
+                    line(new, Stroke::Dashes(0), |total| total.share),
+                    line(old, Stroke::Dashes(1), |total| if total.ready > 0 { 100.0 - total.share } else { 0.0 }),
                 ]))
             }
         }
     }
 }
 
-fn figures(side: &str, figures: &RevisionStats) -> Markup {
-    let rate = 100.0 * figures.errors() as f64 / figures.requests.max(1) as f64;
+fn stats_row(side: &str, stats: &RevisionStats) -> Markup {
+    let rate = 100.0 * stats.errors() as f64 / stats.requests.max(1) as f64;
     html! {
         tr {
             th scope="row" { (side) }
-            td { (figures.requests) }
-            td title={ "(" (figures.server_errors) " 5xx, " (figures.unanswered) " unanswered)" } { (figures.errors()) span .dim { " (" (Unit::Percent.words(rate)) ")" } }
-            td { (figures.p99_ms.map_or("–".to_owned(), |p99| Unit::Seconds.words(p99 / 1000.0))) }
+            td { (stats.requests) }
+            td title={ "(" (stats.server_errors) " 5xx, " (stats.unanswered) " unanswered)" } { (stats.errors()) span .dim { " (" (Unit::Percent.format(rate)) ")" } }
+            td { (stats.p99_ms.map_or("–".to_owned(), |p99| Unit::Seconds.format(p99 / 1000.0))) }
         }
     }
 }
 
-fn verdict(verdict: Option<Verdict>, goes_on: bool) -> Markup {
+fn verdict(verdict: Option<Verdict>, is_running: bool) -> Markup {
     match verdict {
-        None if goes_on => badge(Tone::Busy, "being judged"),
-        None => badge(Tone::Quiet, "cut short"),
+        None if is_running => badge(Tone::Busy, "being analyzed"),
+        None => badge(Tone::Quiet, "not finished"),
         Some(Verdict::Passed) => badge(Tone::Good, "passed"),
         Some(Verdict::Unverified) => badge(Tone::Warn, "too few requests"),
         Some(Verdict::Shared(fault)) => {
-            badge(Tone::Warn, &format!("over the limit on {}, as the old one is", word(fault)))
+            badge(Tone::Warn, &format!("over the limit on {}, like the old revision", word(fault)))
         }
         Some(Verdict::Suspect(fault) | Verdict::Condemned(fault)) => {
             badge(Tone::Bad, &format!("over the limit on {}", word(fault)))
@@ -178,8 +175,8 @@ fn verdict(verdict: Option<Verdict>, goes_on: bool) -> Markup {
     }
 }
 
-fn verdicts(journey: &Journey) -> Markup {
-    let steps = journey.assessments();
+fn verdicts(view: &RolloutView) -> Markup {
+    let steps = view.assessments();
     html! {
         @if !steps.is_empty() {
             section #verdicts {
@@ -188,12 +185,12 @@ fn verdicts(journey: &Journey) -> Markup {
                     @for (at, (batch, step)) in steps.iter().enumerate() {
                         div .card { table {
                             caption {
-                                @if let Some(batch) = batch.filter(|it| it.of > 1) { "Batch " (batch.number) ", at " } @else { "At " }
+                                @if let Some(batch) = batch.filter(|batch| batch.of > 1) { "Batch " (batch.number) ", at " } @else { "At " }
                                 (step.share) " "
-                                (verdict(step.verdict, journey.outcome == Some(Outcome::Running) && at + 1 == steps.len()))
+                                (verdict(step.verdict, view.outcome == Some(Outcome::Running) && at + 1 == steps.len()))
                             }
                             thead { tr { td {} @for head in ["Requests", "Failed", "p99"] { th scope="col" { (head) } } } }
-                            tbody { (figures("new", &step.new)) (figures("old", &step.old)) }
+                            tbody { (stats_row("new", &step.new)) (stats_row("old", &step.old)) }
                         } }
                     }
                 }
@@ -202,30 +199,30 @@ fn verdicts(journey: &Journey) -> Markup {
     }
 }
 
-fn progress(journey: &Journey, Part { host, rollout, is_stale }: &Part) -> Markup {
-    let ending =
-        journey.records.iter().find(|it| it.hosts.contains(host)).map(|it| it.entry.outcome);
+fn progress(view: &RolloutView, HostRollout { host, rollout, is_stale }: &HostRollout) -> Markup {
+    let record = view.records.iter().find(|record| record.hosts.contains(host));
+    let ending = record.map(|record| record.entry.outcome);
     match (rollout.phase, ending) {
         (Phase::Settling | Phase::Over, Some(Outcome::Failed)) if rollout.failure.is_none() => {
-            badge(Tone::Quiet, "given up")
+            badge(Tone::Quiet, "rolled back")
         }
-        (Phase::Settling | Phase::Over, Some(outcome)) => parts::outcome(outcome),
-        (Phase::Settling | Phase::Over, None) => badge(Tone::Quiet, "untouched"),
+        (Phase::Settling | Phase::Over, Some(outcome)) => components::outcome(outcome),
+        (Phase::Settling | Phase::Over, None) => badge(Tone::Quiet, "unchanged"),
         _ if *is_stale => badge(Tone::Warn, "unknown"),
-        _ if journey.outcome != Some(Outcome::Running) => badge(Tone::Warn, "interrupted"),
+        _ if view.outcome != Some(Outcome::Running) => badge(Tone::Warn, "interrupted"),
         (Phase::Waiting, _) => badge(Tone::Quiet, "waiting"),
         (Phase::Starting, _) => badge(Tone::Busy, "starting"),
-        (Phase::Trying, _) => badge(Tone::Busy, "on trial"),
+        (Phase::Trying, _) => badge(Tone::Busy, "canary"),
         (Phase::Swapping, _) => badge(Tone::Busy, "swapping"),
     }
 }
 
-/// The replicas that run now say nothing of an earlier change.
-fn batches(board: &Board, service: &ServiceName, journey: &Journey, is_last: bool) -> Markup {
-    let (summary, mut batches) = (Summary::of(board, service), BTreeMap::<_, Vec<_>>::new());
-    journey.parts.iter().for_each(|it| {
-        batches.entry(it.rollout.batch.filter(|it| it.of > 1)).or_default().push(it)
-    });
+/// Shows the current replicas only for the latest change.
+fn batches(fleet: &Board, service: &ServiceName, view: &RolloutView, is_last: bool) -> Markup {
+    let (summary, mut batches) = (Summary::of(fleet, service), BTreeMap::<_, Vec<_>>::new());
+    for part in &view.parts {
+        batches.entry(part.rollout.batch.filter(|batch| batch.of > 1)).or_default().push(part);
+    }
     html! {
         section #batches {
             h2 { @if batches.keys().any(Option::is_some) { "Batches" } @else { "Hosts" } }
@@ -236,9 +233,9 @@ fn batches(board: &Board, service: &ServiceName, journey: &Journey, is_last: boo
                         ul .cells {
                             @for part in hosts {
                                 @let place = part.host.to_string();
-                                @let cells: Vec<_> = summary.cells.iter().filter(|it| is_last && (board.is_cluster || it.place == place)).collect();
-                                @for cell in &cells { (parts::cell(board, &summary, cell, Some(progress(journey, part)))) }
-                                @if cells.is_empty() { li .cell { span .place { (place) } (progress(journey, part)) } }
+                                @let cells: Vec<_> = summary.cells.iter().filter(|cell| is_last && (fleet.is_cluster || cell.place == place)).collect();
+                                @for cell in &cells { (components::cell(fleet, &summary, cell, Some(progress(view, part)))) }
+                                @if cells.is_empty() { li .cell { span .place { (place) } (progress(view, part)) } }
                             }
                         }
                     }

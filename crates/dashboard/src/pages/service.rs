@@ -1,27 +1,29 @@
-//! One service: its heading on each of its pages, and its charts and replicas.
+//! Renders a service's heading, charts and replicas.
 
-use cutover_backend::{age, listed};
+use std::collections::BTreeSet;
+
+use cutover_backend::{HistoryRecord, age, listed};
 use cutover_protocol::charts::{Load, SPAN, TRAFFIC_STEP, USAGE_STEP};
-use cutover_protocol::report::{Action, Outcome};
-use cutover_spec::ServiceName;
+use cutover_protocol::report::{Action, Outcome, ServiceStatus};
+use cutover_spec::{Host, Revision, ServiceName};
 use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::chart::{Chart, Line, Stroke, Unit};
-use super::parts::{self, badge, state_words, table};
-use crate::change::{Choices, Verb};
+use super::components::{self, badge, state_label, table};
+use crate::actions::{Choices, Verb};
+use crate::colors::{self, Color};
 use crate::series::{self, Points, Requests, Window};
-use crate::shades::{self, Shade};
 use crate::site::{Fields, Site, View};
-use crate::{Board, Summary, concerns};
+use crate::{Board, Summary, problems};
 
 const RANGES: [(&str, i64); 3] = [("5m", 300), ("15m", 900), ("1h", SPAN)];
 /// More could not be told apart.
 const MAX_NAMED: usize = 6;
 const MAX_DRAWN: usize = 60;
 
-pub fn heading(site: &Site, board: &Board, service: &ServiceName, view: View) -> Markup {
-    let (summary, choices) = (Summary::of(board, service), Choices::of(board, service));
+pub fn heading(site: &Site, fleet: &Board, service: &ServiceName, view: View) -> Markup {
+    let (summary, choices) = (Summary::of(fleet, service), Choices::of(fleet, service));
     let tabs = [
         (View::Home, "Charts"),
         (View::Rollout, "Rollout"),
@@ -36,7 +38,7 @@ pub fn heading(site: &Site, board: &Board, service: &ServiceName, view: View) ->
                 p {
                     (badge(summary.standing.into(), summary.standing.words()))
                     span .dim { (summary.live) "/" (summary.desired) " ready" }
-                    @for revision in &summary.revisions { (parts::revision(board, service, revision)) }
+                    @for revision in &summary.revisions { (components::revision(fleet, service, revision)) }
                     @if let Some(activity) = &summary.activity {
                         a .activity href=(View::Rollout.of(Some(service))) { (activity) }
                     }
@@ -57,57 +59,60 @@ pub fn heading(site: &Site, board: &Board, service: &ServiceName, view: View) ->
     }
 }
 
-pub fn render(board: &Board, service: &ServiceName, query: &Fields) -> Markup {
-    let (summary, now) = (Summary::of(board, service), Timestamp::now().as_second());
-    let hosts = board.charts(service);
-    let traffic =
-        hosts.iter().flat_map(|(_, it)| it.traffic.values()).filter_map(|it| Some(it.front()?.0));
-    let usage =
-        hosts.iter().flat_map(|(_, it)| it.usage.values()).filter_map(|it| Some(it.front()?.0));
-    let known = now - traffic.chain(usage).min().unwrap_or(now);
+pub fn render(fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
+    let (summary, now) = (Summary::of(fleet, service), Timestamp::now().as_second());
+    let hosts = fleet.charts(service);
+    let mut known = 0;
+    for (_, charts) in &hosts {
+        let traffic = charts.traffic.values().filter_map(|points| Some(points.front()?.0));
+        let usage = charts.usage.values().filter_map(|points| Some(points.front()?.0));
+        known = known.max(now - traffic.chain(usage).min().unwrap_or(now));
+    }
     let asked =
-        RANGES.into_iter().find(|(name, _)| query.get("range").is_some_and(|it| it == name));
+        RANGES.into_iter().find(|(name, _)| query.get("range").is_some_and(|range| range == name));
     let (_, length) =
         asked.or(RANGES.into_iter().find(|(_, length)| *length >= known)).unwrap_or(RANGES[2]);
     html! {
-        (parts::concerns(&concerns::of_service(board, &summary), false))
+        (components::concerns(&problems::of_service(fleet, &summary), false))
         div #range .bar {
             h2 { "The last " (length / 60) " minutes" }
             nav .segments aria-label="Time range" {
                 @for (name, seconds) in RANGES { a href={ "?range=" (name) } aria-current=[(seconds == length).then_some("true")] { (name) } }
             }
         }
-        (charts(board, service, Window::ending(now, length)))
+        (charts(fleet, service, Window::ending(now, length)))
         h2 #replicas-heading { "Replicas" }
-        div #replicas { (replicas(board, &summary)) }
-        (facts(board, service))
+        div #replicas { (replicas(fleet, &summary)) }
+        (facts(fleet, service))
     }
 }
 
-/// When each revision came.
-fn marks(board: &Board, service: &ServiceName, window: Window) -> Vec<(f64, String)> {
-    let mut records = board.history(|name, entry| {
+/// Marks the time at which each revision was rolled out.
+fn marks(fleet: &Board, service: &ServiceName, window: Window) -> Vec<(f64, String)> {
+    let mut records = fleet.history(|name, entry| {
         let rolls = matches!(
             entry.intent.action,
             Action::Deploy | Action::Rollback | Action::Promote | Action::Restart
         );
         name == service && rolls && entry.intent.time.as_second() >= window.from
     });
-    records.sort_by_key(|it| (it.entry.intent.time, it.entry.outcome != Outcome::Failed));
-    records.dedup_by_key(|it| it.entry.intent.time);
-    let mark = |cutover_backend::HistoryRecord { entry, .. }| {
+    records
+        .sort_by_key(|record| (record.entry.intent.time, record.entry.outcome != Outcome::Failed));
+    records.dedup_by_key(|record| record.entry.intent.time);
+    let mark = |HistoryRecord { entry, .. }| {
         let sign = match (entry.outcome, entry.intent.action) {
             (Outcome::Failed | Outcome::Interrupted, _) => "✕",
             (_, Action::Rollback) => "↩",
             _ => "▲",
         };
-        let name = entry.revision.map_or(entry.intent.action.to_string(), |it| it.to_string());
+        let name =
+            entry.revision.map_or(entry.intent.action.to_string(), |revision| revision.to_string());
         (entry.intent.time.as_second() as f64, format!("{sign} {name:.10}"))
     };
     records.into_iter().map(mark).collect()
 }
 
-/// Of those that still run, or else ran last. They come last, to lie on top.
+/// Labels the highest of the most recent lines, and draws them last so that they are on top.
 fn name_the_highest(lines: Vec<Line>) -> Vec<Line> {
     let mut ranked: Vec<_> = lines.into_iter().enumerate().collect();
     ranked.sort_by_key(|(_, line)| {
@@ -116,20 +121,15 @@ fn name_the_highest(lines: Vec<Line>) -> Vec<Line> {
     ranked.truncate(MAX_DRAWN);
     let others = ranked.split_off(ranked.len().min(MAX_NAMED));
     ranked.sort_by_key(|(place, _)| *place);
-    let name = |(at, (_, line)): (usize, (usize, Line))| Line {
-        shade: Shade(at % shades::COUNT),
-        stroke: Stroke::Dashes(at),
-        ..line
-    };
-    others
-        .into_iter()
-        .map(|(_, line)| line)
-        .chain(ranked.into_iter().enumerate().map(name))
-        .collect()
+    let mut lines: Vec<_> = others.into_iter().map(|(_, line)| line).collect();
+    for (at, (_, line)) in ranked.into_iter().enumerate() {
+        lines.push(Line { color: Color(at % colors::COUNT), stroke: Stroke::Dashes(at), ..line });
+    }
+    lines
 }
 
-fn charts(board: &Board, service: &ServiceName, window: Window) -> Markup {
-    let (hosts, marks) = (board.charts(service), marks(board, service, window));
+fn charts(fleet: &Board, service: &ServiceName, window: Window) -> Markup {
+    let (hosts, marks) = (fleet.charts(service), marks(fleet, service, window));
     let requests = series::requests(&hosts, window);
     let chart = |title, unit, step: i64, lines: Vec<Line>| {
         let note = (step == USAGE_STEP && lines.len() > MAX_NAMED)
@@ -139,50 +139,42 @@ fn charts(board: &Board, service: &ServiceName, window: Window) -> Markup {
         Chart { title, unit, from, to, step, lines, marks: &marks, note }.render()
     };
     let by_revision = |title, unit, points: fn(&Requests) -> &Points| {
-        let line = |(revision, all): (&&cutover_spec::Revision, &Requests)| {
-            let shade = board.shades.of(service, Some(revision));
-            Line {
-                label: revision.to_string(),
-                shade,
-                stroke: Stroke::Dashes(shade.0),
-                points: points(all).clone(),
-            }
+        let line = |(revision, all): (&&Revision, &Requests)| {
+            let color = fleet.colors.of(service, Some(revision));
+            let (label, points) = (revision.to_string(), points(all).clone());
+            Line { label, color, stroke: Stroke::Dashes(color.0), points }
         };
         chart(title, unit, TRAFFIC_STEP, requests.iter().map(line).collect())
     };
     let by_replica = |title, unit, value: fn(&Load) -> f64| {
-        let line = |(host, replica, points): (&cutover_spec::Host, &str, Points)| {
+        let line = |(host, replica, points): (&Host, &str, Points)| {
             let own = replica.strip_prefix(&format!("{service}.")).unwrap_or(replica);
             let label =
                 if hosts.len() > 1 { format!("{} {own}", host.name()) } else { own.to_owned() };
-            Line { label, shade: Shade::NONE, stroke: Stroke::Faint, points }
+            Line { label, color: Color::NONE, stroke: Stroke::Faint, points }
         };
-        chart(
-            title,
-            unit,
-            USAGE_STEP,
-            name_the_highest(series::usage(&hosts, window, value).into_iter().map(line).collect()),
-        )
+        let lines = series::usage(&hosts, window, value).into_iter().map(line).collect();
+        chart(title, unit, USAGE_STEP, name_the_highest(lines))
     };
-    let is_served = !requests.is_empty() || !board.outline(service).routes.is_empty();
+    let is_served = !requests.is_empty() || !fleet.info(service).routes.is_empty();
     html! {
-        @if board.is_cluster {
+        @if fleet.is_cluster {
             p #on-cluster .dim { "On Kubernetes cutover sees no requests, and CPU and memory only since this dashboard started." }
         } @else if is_served {
             div #traffic .charts {
-                (by_revision("Requests", Unit::PerSecond, |it| &it.per_second))
-                (by_revision("Errors", Unit::PerSecond, |it| &it.errors_per_second))
-                (by_revision("Latency, p99", Unit::Seconds, |it| &it.p99))
+                (by_revision("Requests", Unit::PerSecond, |series| &series.per_second))
+                (by_revision("Errors", Unit::PerSecond, |series| &series.errors_per_second))
+                (by_revision("Latency, p99", Unit::Seconds, |series| &series.p99))
             }
         }
         div #usage .charts {
-            (by_replica("CPU", Unit::Percent, |it| it.cpu_percent.into()))
-            (by_replica("Memory", Unit::Bytes, |it| f64::from(it.memory_kib) * 1024.0))
+            (by_replica("CPU", Unit::Percent, |load| load.cpu_percent.into()))
+            (by_replica("Memory", Unit::Bytes, |load| f64::from(load.memory_kib) * 1024.0))
         }
     }
 }
 
-fn replicas(board: &Board, summary: &Summary) -> Markup {
+fn replicas(fleet: &Board, summary: &Summary) -> Markup {
     if summary.cells.iter().all(|cell| cell.replicas.is_empty()) {
         return html! { p .card.empty.dim { "No replica runs." } };
     }
@@ -190,9 +182,9 @@ fn replicas(board: &Board, summary: &Summary) -> Markup {
         @for cell in &summary.cells {
             @for replica in &cell.replicas {
                 tr {
-                    td { (parts::tile(board, summary, replica, cell.is_stale)) " " code { (replica.name) } }
+                    td { (components::tile(fleet, summary, replica, cell.is_stale)) " " code { (replica.name) } }
                     td { (cell.place) }
-                    td { @if cell.is_stale { "unknown" } @else { (state_words(replica.state)) } }
+                    td { @if cell.is_stale { "unknown" } @else { (state_label(replica.state)) } }
                     td { (replica.restarts) }
                     td { (replica.started.map_or("–".to_owned(), age)) }
                     td .long.dim { (replica.detail.as_deref().unwrap_or_default()) }
@@ -203,28 +195,22 @@ fn replicas(board: &Board, summary: &Summary) -> Markup {
     table("Replicas", &["Replica", "Host", "State", "Restarts", "Age", "Last check or exit"], rows)
 }
 
-fn facts(board: &Board, service: &ServiceName) -> Markup {
-    let (outline, presences) = (board.outline(service), board.presences_of(service));
-    let each = |fact: fn(&cutover_protocol::report::ServiceStatus) -> Option<String>| {
-        listed(
-            presences
-                .iter()
-                .filter_map(|it| fact(it.status))
-                .collect::<std::collections::BTreeSet<_>>(),
-        )
+fn facts(fleet: &Board, service: &ServiceName) -> Markup {
+    let (info, statuses) = (fleet.info(service), fleet.statuses_of(service));
+    let each = |fact: fn(&ServiceStatus) -> Option<String>| {
+        listed(statuses.iter().copied().filter_map(fact).collect::<BTreeSet<_>>())
     };
+    let certificates =
+        each(|status| (!status.certificates.is_empty()).then(|| listed(&status.certificates)));
     let facts = [
-        ("Image", each(|it| Some(it.image.as_ref()?.to_string()))),
-        ("Routes", listed(&outline.routes)),
-        ("Needs", listed(&outline.needs)),
-        ("Volumes", listed(&outline.volumes)),
-        ("Kept for a rollback", listed(Choices::of(board, service).kept)),
-        (
-            "Certificates",
-            each(|it| (!it.certificates.is_empty()).then(|| listed(&it.certificates))),
-        ),
-        ("Last run", each(|it| it.last_run.clone())),
-        ("Next run", each(|it| Some(format!("{:.0}", it.next_run?)))),
+        ("Image", each(|status| Some(status.image.as_ref()?.to_string()))),
+        ("Routes", listed(&info.routes)),
+        ("Needs", listed(&info.needs)),
+        ("Volumes", listed(&info.volumes)),
+        ("Kept for a rollback", listed(Choices::of(fleet, service).kept)),
+        ("Certificates", certificates),
+        ("Last run", each(|status| status.last_run.clone())),
+        ("Next run", each(|status| Some(format!("{:.0}", status.next_run?)))),
     ];
-    html! { dl #facts .facts { @for (name, text) in facts.iter().filter(|it| !it.1.is_empty()) { dt { (name) } dd { (text) } } } }
+    html! { dl #facts .facts { @for (name, text) in facts.iter().filter(|fact| !fact.1.is_empty()) { dt { (name) } dd { (text) } } } }
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cutover_plan::tally::RequestStats;
-use cutover_protocol::peers::TunnelRequest;
+use cutover_protocol::peers::{PeerRelay, TunnelRequest};
 use cutover_protocol::proxy::{self, Route};
-
 use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};
 use cutover_state::ProxyDir;
 
@@ -18,7 +17,7 @@ use crate::routing::{
 use crate::telemetry::StatsDelta;
 
 pub struct Routes {
-    routing: Arc<Routing>,
+    pub routing: Arc<Routing>,
     services: BTreeMap<ServiceName, (Route, Arc<Service>)>,
     /// Targets that have left their route and may have requests in flight.
     removed: Vec<Arc<Target>>,
@@ -39,10 +38,6 @@ impl Routes {
             last_id: 0,
             stats_delta: StatsDelta::default(),
         }
-    }
-
-    pub fn routing(&self) -> &Routing {
-        &self.routing
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Route> {
@@ -103,7 +98,10 @@ impl Routes {
             })
         });
         let relay = route.relay.as_ref().map(|relay| Relay {
-            peers: peers(&route).map(|(peer, tunnel)| adopt(&peer, Some(tunnel))).collect(),
+            peers: peers(&route, relay)
+                .into_iter()
+                .map(|(peer, tunnel)| adopt(&peer, Some(tunnel)))
+                .collect(),
             is_unhealthy: relay.is_sick,
             ports: relay.ports.clone(),
         });
@@ -210,22 +208,24 @@ impl Routes {
 }
 
 /// Makes a target of each other host. Which revision serves there is not known here.
-fn peers(route: &Route) -> impl Iterator<Item = (proxy::Target, TunnelRequest)> {
+fn peers(route: &Route, relay: &PeerRelay) -> Vec<(proxy::Target, TunnelRequest)> {
+    let mut targets = Vec::new();
     let has_preview = route.trial.as_ref().is_some_and(|canary| canary.preview_token.is_some());
-    let kinds = [false].into_iter().chain(has_preview.then_some(true));
-    kinds.flat_map(move |is_preview| {
-        route.relay.iter().flat_map(move |relay| {
-            relay.peers.iter().map(move |peer| {
-                let target = proxy::Target {
-                    name: ReplicaName::observed(peer.host.to_string()),
-                    revision: Revision::of_peers(),
-                    address: peer.address,
-                    protocol: relay.protocol,
-                };
-                (target, TunnelRequest::Replica { service: route.service.clone(), is_preview })
-            })
-        })
-    })
+    for peer in &relay.peers {
+        let target = proxy::Target {
+            name: ReplicaName::observed(peer.host.to_string()),
+            revision: Revision::of_peers(),
+            address: peer.address,
+            protocol: relay.protocol,
+        };
+        let tunnel =
+            |is_preview| TunnelRequest::Replica { service: route.service.clone(), is_preview };
+        targets.push((target.clone(), tunnel(false)));
+        if has_preview {
+            targets.push((target, tunnel(true)));
+        }
+    }
+    targets
 }
 
 #[cfg(test)]
@@ -247,7 +247,7 @@ mod tests {
             });
             routes.set(serde_json::from_value(route).unwrap());
         }
-        let table = routes.routing().table();
+        let table = routes.routing.table();
         let find = |port, path| {
             let entrypoint = Entrypoint::Public(Listen { address: None, port });
             table.find(&entrypoint, "a.test", path).map(Service::prefix)

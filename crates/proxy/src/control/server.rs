@@ -17,32 +17,32 @@ use tokio::sync::Mutex;
 use super::handover;
 use super::state::{Change, State};
 use super::workers::Workers;
-use crate::net::ControlConnection;
+use crate::net::ControlChannel;
 use crate::routing::Entrypoint;
 
 pub async fn serve(socket: UnixListener, state: Arc<Mutex<State>>) -> Infallible {
     let workers = state.lock().await.workers.clone();
     loop {
-        let connection = ControlConnection::accept(&socket).await;
+        let channel = ControlChannel::accept(&socket).await;
         // A call runs to its end even if its caller disconnects, so no change is left half made.
-        tokio::spawn(answer(connection, state.clone(), workers.clone()));
+        tokio::spawn(answer(channel, state.clone(), workers.clone()));
     }
 }
 
 async fn answer(
-    mut connection: ControlConnection,
+    mut channel: ControlChannel,
     state: Arc<Mutex<State>>,
     workers: Arc<Workers>,
 ) -> io::Result<()> {
-    let (request, mut sockets) = match connection.next_with_sockets::<Request>().await {
+    let (request, mut sockets) = match channel.next_with_sockets::<Request>().await {
         Ok(received) => received,
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-        Err(_) => return connection.send(&Err::<(), _>(unknown_request())).await,
+        Err(_) => return channel.send(&Err::<(), _>(unknown_request())).await,
     };
     let outcome = match request {
         Request::Describe => {
             let description = describe(&*state.lock().await);
-            return connection.send(&Ok::<_, Failure>(description)).await;
+            return channel.send(&Ok::<_, Failure>(description)).await;
         }
         Request::Check(route) => state.lock().await.check(&route),
         Request::Set(route) => state.lock().await.change(Change::Set(route)).await,
@@ -55,21 +55,21 @@ async fn answer(
             Ok(())
         }
         Request::Serve(service) => {
-            return accept_internal(connection, &workers, service, sockets.pop()).await;
+            return accept_internal(channel, &workers, service, sockets.pop()).await;
         }
         Request::Tallies(service) => {
             let stats = state.lock().await.routes.read_stats(&service);
-            return connection.send(&Ok::<_, Failure>(stats)).await;
+            return channel.send(&Ok::<_, Failure>(stats)).await;
         }
         Request::Harvest => {
             let delta = state.lock().await.routes.stats_delta.take();
-            return connection.send(&Ok::<_, Failure>(delta)).await;
+            return channel.send(&Ok::<_, Failure>(delta)).await;
         }
-        Request::Watch => return connection.next::<Request>().await.map(drop),
-        Request::Handover => return handover::offer(&mut *state.lock().await, connection).await,
+        Request::Watch => return channel.next::<Request>().await.map(drop),
+        Request::Handover => return handover::offer(&mut *state.lock().await, channel).await,
         Request::Retire { timeout } => retire(&state, timeout).await,
     };
-    connection.send(&outcome).await
+    channel.send(&outcome).await
 }
 
 pub fn unknown_request() -> Failure {
@@ -80,14 +80,14 @@ fn describe(state: &State) -> Description {
     Description {
         pid: std::process::id(),
         handed_over: state.has_handed_over(),
-        carried: Arc::strong_count(&state.routes.routing().accessory_connections) - 1,
+        carried: Arc::strong_count(&state.routes.routing.accessory_connections) - 1,
         routes: state.routes.all().cloned().collect(),
     }
 }
 
 /// Takes no lock on the state, which a handover or a slow disk can hold for seconds.
 async fn accept_internal(
-    mut connection: ControlConnection,
+    mut channel: ControlChannel,
     workers: &Workers,
     service: ServiceName,
     socket: Option<OwnedFd>,
@@ -95,15 +95,14 @@ async fn accept_internal(
     let refuse = |reason| Err::<(), _>(Failure::new(Code::ProxyDown, reason));
     // The kernel drops an attached socket where no file descriptor is left.
     let Some(stream) = socket.map(TcpStream::from) else {
-        return connection.send(&refuse("the connection did not arrive")).await;
+        return channel.send(&refuse("the connection did not arrive")).await;
     };
     if workers.have_handed_over() {
-        return connection.send(&refuse("the proxy has handed over")).await;
+        return channel.send(&refuse("the proxy has handed over")).await;
     }
-    // Reserved before any `await`, so that a retirement that begins meanwhile waits for this
-    // client.
+    // Reserve before any `await`, so that a retirement that begins meanwhile waits for this one.
     let reservation = workers.reserve();
-    connection.send(&Ok::<(), Failure>(())).await?;
+    channel.send(&Ok::<(), Failure>(())).await?;
     let peer = stream.peer_addr()?;
     reservation.dispatch(stream, peer, Entrypoint::Internal(Box::new(service)));
     Ok(())
@@ -129,7 +128,7 @@ async fn drain(state: &Mutex<State>, replica: &ReplicaName, timeout: Duration) {
         let (target, mut changes) = {
             let routes = &state.lock().await.routes;
             let Some(target) = routes.draining(replica) else { return };
-            (target, routes.routing().changes())
+            (target, routes.routing.changes())
         };
         tokio::select! {
             () = target.drained() => {}

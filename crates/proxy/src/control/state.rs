@@ -128,7 +128,7 @@ impl State {
             }
             peer_port = Some(Arc::new(PeerPort { listen, tls, agent_socket: self.dir.parlour() }));
         }
-        self.routes.routing().peer_port.store(peer_port);
+        self.routes.routing.peer_port.store(peer_port);
         self.peer_listener = peer_listener;
         Ok(())
     }
@@ -153,11 +153,7 @@ impl State {
     /// Applies a change that the previous proxy forwards. Once the agent has changed a service
     /// here, it sends all of that service's changes here, so a forwarded one is stale.
     pub async fn change_from_predecessor(&mut self, change: Change) -> Result<(), Failure> {
-        if self
-            .changed_directly
-            .as_ref()
-            .is_some_and(|changed_directly| changed_directly.contains(change.service()))
-        {
+        if self.changed_directly.as_ref().is_some_and(|known| known.contains(change.service())) {
             return Ok(());
         }
         self.apply(change).await

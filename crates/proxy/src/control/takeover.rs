@@ -15,12 +15,12 @@ use tokio::time::timeout;
 use super::handover::HANDOVER_TIMEOUT;
 use super::server::unknown_request;
 use super::state::{Change, State};
-use crate::net::ControlConnection;
+use crate::net::ControlChannel;
 
 /// The old proxy may first have to wait for another successor to time out.
 const OFFER_TIMEOUT: Duration = HANDOVER_TIMEOUT.saturating_mul(2);
 
-pub struct Predecessor(ControlConnection);
+pub struct Predecessor(ControlChannel);
 
 /// Takes over the sockets and routes of the active proxy in `dir`, if there is one.
 pub async fn begin(
@@ -34,7 +34,7 @@ pub async fn begin(
             Failure::new(Code::ProxyDown, message)
         };
         let asked = timeout(OFFER_TIMEOUT, request_offer(&dir.socket(&other))).await;
-        let (connection, offer, sockets) = match asked.map_err(|_| failed(&"it does not answer"))? {
+        let (channel, offer, sockets) = match asked.map_err(|_| failed(&"it does not answer"))? {
             Ok(Some(answer)) => answer,
             Ok(None) => continue,
             Err(error) if is_disconnect(&error) => continue,
@@ -44,31 +44,26 @@ pub async fn begin(
             return Err(failed(&"some of its sockets did not arrive"));
         }
         let listens = offer.listeners.iter().map(|listener| listener.listen);
-        state.inherit(
-            listens.zip(sockets.into_iter().map(Into::into)),
-            offer.routes,
-            offer.station,
-        )?;
-        return Ok(Some(Predecessor(connection)));
+        let sockets = listens.zip(sockets.into_iter().map(Into::into));
+        state.inherit(sockets, offer.routes, offer.station)?;
+        return Ok(Some(Predecessor(channel)));
     }
     Ok(None)
 }
 
 /// Returns `None` if that proxy has already handed over.
-async fn request_offer(
-    path: &Path,
-) -> io::Result<Option<(ControlConnection, Offer, Vec<OwnedFd>)>> {
-    let mut connection = ControlConnection::new(socket::connect(path).await?);
-    connection.send(&Request::Describe).await?;
+async fn request_offer(path: &Path) -> io::Result<Option<(ControlChannel, Offer, Vec<OwnedFd>)>> {
+    let mut channel = ControlChannel::new(socket::connect(path).await?);
+    channel.send(&Request::Describe).await?;
     let answer: Result<Description, Failure> =
-        connection.next().await?.ok_or(ErrorKind::UnexpectedEof)?;
+        channel.next().await?.ok_or(ErrorKind::UnexpectedEof)?;
     if answer.map_err(io::Error::other)?.handed_over {
         return Ok(None);
     }
-    let mut connection = ControlConnection::new(socket::connect(path).await?);
-    connection.send(&Request::Handover).await?;
-    let (offer, sockets) = connection.next_with_sockets::<Result<Offer, Failure>>().await?;
-    Ok(Some((connection, offer.map_err(io::Error::other)?, sockets)))
+    let mut channel = ControlChannel::new(socket::connect(path).await?);
+    channel.send(&Request::Handover).await?;
+    let (offer, sockets) = channel.next_with_sockets::<Result<Offer, Failure>>().await?;
+    Ok(Some((channel, offer.map_err(io::Error::other)?, sockets)))
 }
 
 fn is_disconnect(error: &io::Error) -> bool {
@@ -89,8 +84,7 @@ pub async fn withdraw(mut state: State) {
 }
 
 impl Predecessor {
-    /// Fails only if the old proxy says that it keeps serving. If it has died, this one has the
-    /// ports.
+    /// Fails only if the old proxy says that it keeps serving. If it died, this one has the ports.
     pub async fn confirm(&mut self) -> Result<(), Failure> {
         // If the old proxy has timed out and closed, its answer can still be read.
         let _ = self.0.send(&Accepting { pid: std::process::id() }).await;

@@ -10,24 +10,24 @@ use tokio::net::UnixListener;
 use tokio::sync::Mutex;
 
 use super::state::State;
-use crate::net::ControlConnection;
+use crate::net::ControlChannel;
 
 pub async fn serve(socket: UnixListener, state: Arc<Mutex<State>>) -> Infallible {
     loop {
-        let connection = ControlConnection::accept(&socket).await;
+        let channel = ControlChannel::accept(&socket).await;
         // A call runs to its end even if its caller disconnects, so no change is left half made.
-        tokio::spawn(answer(connection, state.clone()));
+        tokio::spawn(answer(channel, state.clone()));
     }
 }
 
-async fn answer(mut connection: ControlConnection, state: Arc<Mutex<State>>) -> io::Result<()> {
-    let outcome = match connection.next().await {
+async fn answer(mut channel: ControlChannel, state: Arc<Mutex<State>>) -> io::Result<()> {
+    let outcome = match channel.next().await {
         Ok(Some(Request::Set { service, listing: entry })) => {
             state.lock().await.set(service, entry).await
         }
-        Ok(Some(Request::Watch)) => return connection.next::<Request>().await.map(drop),
+        Ok(Some(Request::Watch)) => return channel.next::<Request>().await.map(drop),
         Ok(None) => return Ok(()),
         Err(_) => Err(Failure::new(Code::Internal, "the gateway does not know this request")),
     };
-    connection.send(&outcome).await
+    channel.send(&outcome).await
 }

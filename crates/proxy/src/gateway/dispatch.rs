@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::net::ControlConnection;
+use crate::net::ControlChannel;
 use crate::net::listen;
 
 /// How long a client waits while no proxy takes it, as when one restarts.
@@ -121,13 +121,12 @@ impl Dispatcher {
     /// There is no timeout here, because a slow proxy may still accept it.
     async fn offer(&self, build: &str, client: &TcpStream, request: &Request) -> bool {
         let send = async {
-            let mut connection =
-                ControlConnection::new(socket::connect(&self.dir.socket(build)).await?);
-            connection.attach(client.as_fd()).await?;
-            connection.send(request).await.map(|()| connection)
+            let mut channel = ControlChannel::new(socket::connect(&self.dir.socket(build)).await?);
+            channel.attach(client.as_fd()).await?;
+            channel.send(request).await.map(|()| channel)
         };
-        let Ok(mut connection) = send.await else { return false };
-        match connection.next::<Result<IgnoredAny, IgnoredAny>>().await {
+        let Ok(mut channel) = send.await else { return false };
+        match channel.next::<Result<IgnoredAny, IgnoredAny>>().await {
             Ok(answer) => answer.is_some_and(|answer| answer.is_ok()),
             // An unreadable answer may have been an acceptance.
             Err(error) => error.kind() == io::ErrorKind::InvalidData,

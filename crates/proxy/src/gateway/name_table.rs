@@ -18,8 +18,7 @@ pub struct NameTable {
     entries: BTreeMap<ServiceName, GatewayEntry>,
     /// Keyed by name in lower case, since DNS ignores case.
     slots: BTreeMap<String, u8>,
-    /// The oldest first, and reused last: a client may cache an address long after its name is
-    /// gone.
+    /// The oldest first. They are reused last, since a client may have cached the old name.
     freed: Vec<u8>,
 }
 

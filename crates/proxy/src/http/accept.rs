@@ -12,9 +12,9 @@ use super::client_socket::{ClientSocket, Protocol};
 use super::head_scan::HeadScan;
 use super::{http1, http2, peer_tunnel};
 use crate::message::Remote;
-use crate::net::TcpConnection;
+use crate::net::Tcp;
 use crate::routing::Entrypoint;
-use crate::tls::Stream;
+use crate::tls;
 use crate::worker::{ClientGuard, Worker};
 
 pub struct AcceptedConnection {
@@ -58,12 +58,12 @@ pub async fn serve_connection(worker: Rc<Worker>, accepted: AcceptedConnection) 
         Entrypoint::Public(listen) => worker.routing.tls.acceptor(*listen),
         Entrypoint::Internal(_) => None,
     };
-    let handshake = Stream::accept(acceptor, TcpConnection::new(stream));
+    let handshake = tls::accept(acceptor, Tcp::new(stream));
     let Some(Some(stream)) = state.until_closed(handshake).await else { return };
     let client = Rc::new(Client {
         worker,
         entrypoint,
-        remote: Remote { ip, ip_header, is_tls: stream.is_tls() },
+        remote: Remote { ip, ip_header, is_tls: matches!(stream, tls::Tls(_)) },
         limits,
         state,
         head_scan: HeadScan::default(),

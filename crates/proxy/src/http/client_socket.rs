@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
 use super::client::Client;
-use crate::tls::Stream;
+use crate::tls::{self, Stream};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
@@ -62,7 +62,7 @@ impl ClientSocket {
     /// socket cause a reset, which destroys what is still on its way to the client.
     pub async fn linger(mut self, silence: Duration) {
         let _ = self.stream.shutdown().await;
-        let mut stream = self.stream.into_tcp();
+        let mut stream = tls::into_tcp(self.stream);
         let mut discard = |cx: &mut Context<'_>| {
             let mut space = [MaybeUninit::uninit(); 16 << 10];
             let mut buffer = ReadBuf::uninit(&mut space);
@@ -116,7 +116,7 @@ impl AsyncWrite for ClientSocket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if self.client.begins_response.take() {
-            self.stream.tcp().defer_next_write();
+            tls::tcp(&self.stream).defer_next_write();
         }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
         self.on_write(written)

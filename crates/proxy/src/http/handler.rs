@@ -1,5 +1,5 @@
 //! Handles one request: answers it in the proxy, or forwards it to an app.
-//!
+
 use std::rc::Rc;
 
 use cutover_spec::AppProtocol;
@@ -11,7 +11,7 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 use super::client::Client;
 use super::match_route::match_route;
 use super::request_context::RequestContext;
-use super::response_body::ResponseBody;
+use super::response_body::{ProxyResponse, ResponseBody};
 use super::rules::{RulesOutcome, apply_rules, error_page};
 use super::select_upstream::UpstreamSelector;
 use super::send::SendTimeouts;
@@ -57,7 +57,7 @@ fn announce_close(
     client: &Client,
     version: Version,
     upload: Option<UploadProgress>,
-    response: &mut Response<ResponseBody>,
+    response: &mut ProxyResponse,
 ) {
     let closes = client.worker.status.has_handed_over()
         || upload.is_some_and(|upload| !upload.is_received())
@@ -77,7 +77,7 @@ async fn forward(
     client: &Rc<Client>,
     request: Request<RequestBody>,
     context: &mut RequestContext,
-) -> Result<Response<ResponseBody>, ProxyError> {
+) -> Result<ProxyResponse, ProxyError> {
     let (mut head, mut body) = request.into_parts();
     let version = head.version;
     let (host, service) = match_route(client, &mut head, &mut body, context)?;
@@ -101,16 +101,16 @@ async fn forward(
     if buffers && !body.is_empty() {
         Box::pin(body.buffer(&mut head.headers, storage, client.limits.client_timeout)).await?;
     }
-    let sticky_id = response_rules.as_ref().and_then(|response_rules| response_rules.sticky_id);
+    let sticky_id = response_rules.as_ref().and_then(|rules| rules.sticky_id);
     let selector = UpstreamSelector::new(client, service, &decision.choice, sticky_id);
     let timeouts =
         SendTimeouts { for_client: client.limits.client_timeout, for_app: context.app_timeout };
     let (mut head, checkout) = send::with_retries(selector, &head, body, timeouts).await?;
-    context.answered_by(checkout.in_flight.target());
+    context.answered_by(checkout.target());
 
     headers::for_client(&mut head, &checkout.connection.sender, version);
-    decision.mark_response(checkout.in_flight.target(), &mut head.headers);
-    let served_by = checkout.in_flight.target().sticky_id;
+    decision.mark_response(checkout.target(), &mut head.headers);
+    let served_by = checkout.target().sticky_id;
     let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
         let Checkout { in_flight, connection } = checkout;
         let upgraded = connection.sender.into_upgraded().filter(|_| may_upgrade);
@@ -119,14 +119,12 @@ async fn forward(
         client.tunnel.set(Some(Box::new(Tunnel { in_flight, unread, app, is_websocket })));
         ResponseBody::text("")
     } else {
-        let is_stream = checkout.connection.sender.size_hint().exact().is_none();
-        let body =
-            ResponseBody::from_app(checkout, is_stream && headers::is_event_stream(&head.headers));
+        let body = ResponseBody::from_app(checkout, &head.headers);
         if buffers { body.buffered(storage) } else { body }
     };
     let response = Response::from_parts(head, body);
     Ok(match response_rules {
-        Some(response_rules) => response_rules.finish(response, served_by),
+        Some(rules) => rules.finish(response, served_by),
         None => response,
     })
 }
@@ -135,7 +133,7 @@ async fn forward(
 fn speaks_http1(client: &Client, service: ServiceId, choice: &TrackChoice) -> bool {
     let table = client.worker.routing.table();
     table.get(service).is_some_and(|service| {
-        let builtin = service.tracks(choice).into_iter().flatten();
-        builtin.chain(service.peers(choice)).all(|target| target.protocol == AppProtocol::Http1)
+        let local = service.tracks(choice).into_iter().flatten();
+        local.chain(service.peers(choice)).all(|target| target.protocol == AppProtocol::Http1)
     })
 }

@@ -41,8 +41,7 @@ pub async fn serve(client: &Rc<Client>, socket: ClientSocket) -> Option<ClientSo
             Err(Command::ReleaseBuffers)
                 if matches!(state.wait(), (WaitingFor::NextRequest, Some(_))) =>
             {
-                // hyper would have finished by now, unless an upload has stalled after its
-                // response.
+                // hyper would have finished, unless an upload stalled after its response.
                 if state.is_closing() {
                     break Ok(());
                 }

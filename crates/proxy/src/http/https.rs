@@ -3,10 +3,10 @@
 use cutover_spec::{Listen, Tls};
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, StatusCode};
 
 use super::client::Client;
-use super::response_body::ResponseBody;
+use super::response_body::ProxyResponse;
 use super::responses;
 use crate::message::{forwarded, headers};
 use crate::routing::{Entrypoint, ServiceId, normalize_host};
@@ -14,7 +14,7 @@ use crate::routing::{Entrypoint, ServiceId, normalize_host};
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 /// Answers an HTTP-01 challenge for a host name, whatever paths its services have.
-pub fn acme_challenge<B>(client: &Client, request: &Request<B>) -> Option<Response<ResponseBody>> {
+pub fn acme_challenge<B>(client: &Client, request: &Request<B>) -> Option<ProxyResponse> {
     let token = token(request.uri().path())?;
     if client.remote.is_tls {
         return None;
@@ -39,11 +39,11 @@ pub fn redirect(
     service: ServiceId,
     host: &str,
     request: &Parts,
-) -> Option<Response<ResponseBody>> {
+) -> Option<ProxyResponse> {
     let Entrypoint::Public(listen) = client.entrypoint else { return None };
     let routing = &client.worker.routing;
     let table = routing.table();
-    if client.remote.is_tls || !table.has_https() {
+    if client.remote.is_tls || !table.has_https {
         return None;
     }
 

@@ -12,23 +12,21 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::select_upstream::CONNECT_TIMEOUT;
-use crate::net::TcpConnection;
-use crate::routing::{PeerPort, Routing, TrackChoice};
-use crate::tls::Stream;
+use crate::net::Tcp;
+use crate::routing::{PeerPort, Routing, Service, TrackChoice};
+use crate::tls::{self, Stream};
 use crate::upstream::{InFlight, dial_peer};
 use crate::worker::{ClientGuard, Worker};
 
 /// Generous, since an accessory has no other host to fall back on.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Returns `None` unless the peer has a certificate of this fleet. Anyone can cause that, so it is
-/// not logged.
+/// Returns `None` for a peer without this fleet's certificate. That is not logged: anyone can try.
 pub async fn accept(peer_port: &PeerPort, stream: TcpStream) -> Option<(Stream, TunnelRequest)> {
     cutover_net::tune(&stream).ok()?;
-    let handshake =
-        timeout(DIAL_TIMEOUT, cutover_net::hear(&peer_port.tls, TcpConnection::new(stream)));
+    let handshake = timeout(DIAL_TIMEOUT, cutover_net::hear(&peer_port.tls, Tcp::new(stream)));
     let (stream, tunnel) = handshake.await.ok()?.ok()?;
-    Some((Stream::Tls(Box::new(stream)), tunnel))
+    Some((tls::Tls(Box::new(stream)), tunnel))
 }
 
 pub async fn serve(
@@ -49,7 +47,7 @@ pub async fn serve(
                 Some((in_flight, app)) => {
                     _ = in_flight.abort_token().run_until_cancelled(splice(peer, Some(app))).await
                 }
-                None => splice(peer, None::<TcpConnection>).await,
+                None => splice(peer, None::<Tcp>).await,
             }
         }
         TunnelRequest::Port { service, port } => {
@@ -74,7 +72,7 @@ async fn connect_replica(
     worker: &Worker,
     name: &ServiceName,
     is_preview: bool,
-) -> Option<(InFlight, TcpConnection)> {
+) -> Option<(InFlight, Tcp)> {
     let mut failed = Vec::new();
     loop {
         let in_flight = {
@@ -89,20 +87,16 @@ async fn connect_replica(
             worker.pool.enter(service.choose(&choice, &failed, now)?, now)
         };
         let Some(in_flight) = in_flight else { continue };
-        match timeout(CONNECT_TIMEOUT, TcpConnection::connect(in_flight.target().address)).await {
+        match timeout(CONNECT_TIMEOUT, Tcp::connect(in_flight.target().address)).await {
             Ok(Ok(app)) => return Some((in_flight, app)),
             _ => failed.push(in_flight.target().id),
         }
     }
 }
 
-async fn connect_accessory(
-    routing: &Routing,
-    name: &ServiceName,
-    port: u16,
-) -> Option<TcpConnection> {
+async fn connect_accessory(routing: &Routing, name: &ServiceName, port: u16) -> Option<Tcp> {
     let address = *routing.table().internal(name)?.relay.as_ref()?.ports.get(&port)?;
-    timeout(DIAL_TIMEOUT, TcpConnection::connect(address)).await.ok()?.ok()
+    timeout(DIAL_TIMEOUT, Tcp::connect(address)).await.ok()?.ok()
 }
 
 /// Forwards a container's connection to the accessory's host. It drops `guard`, because a database
@@ -115,18 +109,12 @@ pub async fn to_accessory(
 ) {
     let _counted = worker.routing.accessory_connections.clone();
     drop(guard);
-    let address = {
-        let table = worker.routing.table();
-        table
-            .internal(&service)
-            .and_then(|route| Some(route.peers(&TrackChoice::NoCanary).next()?.address))
-    };
+    let host_of = |route: &Service| Some(route.peers(&TrackChoice::NoCanary).next()?.address);
+    let address = worker.routing.table().internal(&service).and_then(host_of);
     let Some((address, local)) = address.zip(client.local_addr().ok()) else { return };
     let tunnel = TunnelRequest::Port { service, port: local.port() };
     match timeout(DIAL_TIMEOUT, dial_peer(&worker.routing, address, &tunnel)).await {
-        Ok(Ok(mut peer)) => {
-            drop(copy_bidirectional(&mut TcpConnection::new(client), &mut peer).await)
-        }
+        Ok(Ok(mut peer)) => drop(copy_bidirectional(&mut Tcp::new(client), &mut peer).await),
         // A reset is the closest to the refused connection that it would get on that host.
         _ => drop(client.set_zero_linger()),
     }

@@ -6,23 +6,24 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::HeaderMap;
 use hyper::body::{Body, SizeHint};
 
-use crate::message::{BodyError, BufferedResponse, FileBody, Gzip, NextFrame, Storage, is_last};
+use crate::message::{
+    BodyError, BufferedResponse, FileBody, Gzip, NextFrame, Storage, headers, is_last,
+};
 use crate::upstream::Checkout;
 
 /// The kernel's buffers take a body of this size whole, so the app does not wait for it to be read.
 const FITS_IN_SOCKET: u64 = 32 << 10;
 
+pub type ProxyResponse = hyper::Response<ResponseBody>;
+
 /// A response's body. One from the app keeps its request in flight until it has been read.
 pub enum ResponseBody {
     Text(Full<Bytes>),
-    App {
-        checkout: Checkout,
-        is_event_stream: bool,
-    },
-    /// A body from the app that has been read to its end.
-    Ended,
+    App { checkout: Checkout, is_event_stream: bool },
+
     Buffered(BufferedResponse<Self>),
     File(Box<FileBody>),
     Gzip(Box<Gzip<Self>>),
@@ -41,8 +42,11 @@ impl ResponseBody {
         }
     }
 
-    pub fn from_app(checkout: Checkout, is_event_stream: bool) -> Self {
-        let is_empty = checkout.connection.sender.is_end_stream();
+    pub fn from_app(checkout: Checkout, headers: &HeaderMap) -> Self {
+        let sender = &checkout.connection.sender;
+        let is_empty = sender.is_end_stream();
+        let is_event_stream =
+            sender.size_hint().exact().is_none() && headers::is_event_stream(headers);
         let mut body = Self::App { checkout, is_event_stream };
         if is_empty {
             body.finish();
@@ -59,7 +63,7 @@ impl ResponseBody {
     }
 
     fn finish(&mut self) {
-        if let Self::App { checkout, .. } = std::mem::replace(self, Self::Ended) {
+        if let Self::App { checkout, .. } = std::mem::replace(self, Self::text("")) {
             checkout.finish();
         }
     }
@@ -78,7 +82,7 @@ impl Body for ResponseBody {
             Self::Buffered(body) => return Pin::new(body).poll_frame(cx),
             Self::File(file) => return Pin::new(&mut **file).poll_frame(cx),
             Self::Gzip(gzip) => return Pin::new(&mut **gzip).poll_frame(cx),
-            Self::Ended => return Poll::Ready(None),
+
             Self::App { checkout, is_event_stream } => (checkout, *is_event_stream),
         };
         let frame = ready!(Pin::new(&mut checkout.connection.sender).poll_frame(cx));
@@ -97,7 +101,7 @@ impl Body for ResponseBody {
         match self {
             Self::Text(text) => text.is_end_stream(),
             Self::App { checkout, .. } => checkout.connection.sender.is_end_stream(),
-            Self::Ended => true,
+
             Self::Buffered(body) => body.is_end_stream(),
             Self::File(file) => file.is_end_stream(),
             Self::Gzip(gzip) => gzip.is_end_stream(),
@@ -108,7 +112,7 @@ impl Body for ResponseBody {
         match self {
             Self::Text(text) => text.size_hint(),
             Self::App { checkout, .. } => checkout.connection.sender.size_hint(),
-            Self::Ended => SizeHint::with_exact(0),
+
             Self::Buffered(body) => body.size_hint(),
             Self::File(file) => file.size_hint(),
             Self::Gzip(_) => SizeHint::default(),

@@ -5,14 +5,14 @@ use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, LOCATION, WWW_AUTHENT
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 
-use super::response_body::ResponseBody;
+use super::response_body::{ProxyResponse, ResponseBody};
 use crate::message::ProxyError;
 
 pub fn text<const N: usize>(
     status: StatusCode,
     headers: [(HeaderName, &'static str); N],
     body: impl Into<Bytes>,
-) -> Response<ResponseBody> {
+) -> ProxyResponse {
     let mut response = Response::new(ResponseBody::text(body));
     *response.status_mut() = status;
     for (name, value) in headers {
@@ -21,7 +21,7 @@ pub fn text<const N: usize>(
     response
 }
 
-pub fn error(error: ProxyError) -> Response<ResponseBody> {
+pub fn error(error: ProxyError) -> ProxyResponse {
     let (status, message) = error.status_and_text();
     let mut response = text(status, [(CONTENT_TYPE, "text/plain; charset=utf-8")], message);
     if error == ProxyError::Unauthorized {
@@ -32,12 +32,7 @@ pub fn error(error: ProxyError) -> Response<ResponseBody> {
 }
 
 /// Sends the client to the same path at another origin.
-pub fn redirect(
-    request: &Parts,
-    is_https: bool,
-    name: &str,
-    port: Option<u16>,
-) -> Response<ResponseBody> {
+pub fn redirect(request: &Parts, is_https: bool, name: &str, port: Option<u16>) -> ProxyResponse {
     let is_known = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte);
     let scheme = if is_https { "https" } else { "http" };
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();

@@ -42,7 +42,7 @@ pub async fn with_retries(
             Ok(Err(failure)) => failure,
             Err(error) => {
                 if error == ProxyError::AppTimeout {
-                    checkout.in_flight.target().counters.count_failure();
+                    checkout.target().counters.count_failure();
                 }
                 return Err(error);
             }
@@ -54,10 +54,9 @@ pub async fn with_retries(
         match failure {
             SendError::Unsent if was_resent => break "it closed the connection".into(),
             SendError::Unsent => {
-                // A reused connection may just be stale. So the target is not blamed, and the pool
-                // is skipped.
+                // A reused connection may just be stale, which is not the target's fault.
                 if !is_reused {
-                    selector.mark_failed(checkout.in_flight.target());
+                    selector.mark_failed(checkout.target());
                 }
                 drop(checkout);
                 checkout = selector.checkout(Duration::ZERO).await?;
@@ -74,7 +73,7 @@ pub async fn with_retries(
             SendError::Lost(cause) | SendError::Invalid(cause) => break cause,
         }
     };
-    let target = checkout.in_flight.target();
+    let target = checkout.target();
     if target.log_throttle.allow() {
         tracing::warn!("{} sent no valid response: {cause}", target.name);
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, StatusCode};
 
 use super::client::Client;
-use super::response_body::ResponseBody;
+use super::response_body::ProxyResponse;
 use super::responses;
 use crate::message::{ProxyError, headers};
 use crate::routing::Entrypoint;
@@ -17,7 +17,7 @@ use crate::telemetry::{METRICS_CONTENT_TYPE, Metrics};
 const READINESS_PATH: &str = "/.cutover/ready";
 
 /// Returns `None` for any other request.
-pub fn readiness<B>(client: &Client, request: &Request<B>) -> Option<Response<ResponseBody>> {
+pub fn readiness<B>(client: &Client, request: &Request<B>) -> Option<ProxyResponse> {
     let rest = request.uri().path().strip_prefix(READINESS_PATH)?;
     let Entrypoint::Public(listen) = client.entrypoint else { return None };
     let table = client.worker.routing.table();
@@ -38,7 +38,7 @@ pub fn readiness<B>(client: &Client, request: &Request<B>) -> Option<Response<Re
 }
 
 /// Returns `None` unless the client connected to a metrics address.
-pub fn metrics<B>(client: &Client, request: &Request<B>) -> Option<Response<ResponseBody>> {
+pub fn metrics<B>(client: &Client, request: &Request<B>) -> Option<ProxyResponse> {
     let table = client.worker.routing.table();
     let services = table.metrics_services(&client.entrypoint)?;
     if request.uri().path() != "/metrics" {

@@ -41,42 +41,27 @@ impl ProxyError {
     }
 
     pub fn status_and_text(self) -> (StatusCode, &'static str) {
-        match self {
-            Self::BadHost => (StatusCode::BAD_REQUEST, "The request needs one valid Host.\n"),
-            Self::BadBody => (StatusCode::BAD_REQUEST, "The request's body is incomplete.\n"),
-            Self::UnknownHost => {
-                (StatusCode::NOT_FOUND, "No service has this host name and path.\n")
-            }
-            Self::AmbiguousPath => {
-                (StatusCode::BAD_REQUEST, "The path can be read in more than one way.\n")
-            }
-            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "A user and password are needed.\n"),
-            Self::Unsupported => {
-                (StatusCode::NOT_IMPLEMENTED, "This method or transfer coding is not supported.\n")
-            }
+        let (status, text) = match self {
+            Self::BadHost => (400, "The request needs one valid Host.\n"),
+            Self::BadBody => (400, "The request's body is incomplete.\n"),
+            Self::UnknownHost => (404, "No service has this host name and path.\n"),
+            Self::AmbiguousPath => (400, "The path can be read in more than one way.\n"),
+            Self::Unauthorized => (401, "A user and password are needed.\n"),
+            Self::Unsupported => (501, "This method or transfer coding is not supported.\n"),
             Self::AmbiguousFraming => {
-                (StatusCode::BAD_REQUEST, "The request has both a length and a transfer coding.\n")
+                (400, "The request has both a length and a transfer coding.\n")
             }
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "The request's body is too large.\n"),
-            Self::BodyTimeout => {
-                (StatusCode::REQUEST_TIMEOUT, "The request's body stopped coming.\n")
-            }
-            Self::AppTimeout => {
-                (StatusCode::GATEWAY_TIMEOUT, "The replica did not answer in time.\n")
-            }
-            Self::Overloaded => {
-                (StatusCode::SERVICE_UNAVAILABLE, "The proxy has too many connections.\n")
-            }
-            Self::BufferLost => {
-                (StatusCode::INTERNAL_SERVER_ERROR, "The proxy could not read the stored body.\n")
-            }
-            Self::NotMetrics => (StatusCode::NOT_FOUND, "The metrics are at /metrics.\n"),
-            Self::NoTarget => (StatusCode::SERVICE_UNAVAILABLE, "No replica is ready.\n"),
-            Self::Unreachable => (StatusCode::BAD_GATEWAY, "No replica can be reached.\n"),
-            Self::BadResponse => (StatusCode::BAD_GATEWAY, "The replica gave no valid answer.\n"),
-            Self::Aborted => {
-                (StatusCode::GATEWAY_TIMEOUT, "The replica was replaced before it answered.\n")
-            }
-        }
+            Self::TooLarge => (413, "The request's body is too large.\n"),
+            Self::BodyTimeout => (408, "The request's body stopped coming.\n"),
+            Self::AppTimeout => (504, "The replica did not answer in time.\n"),
+            Self::Overloaded => (503, "The proxy has too many connections.\n"),
+            Self::BufferLost => (500, "The proxy could not read the stored body.\n"),
+            Self::NotMetrics => (404, "The metrics are at /metrics.\n"),
+            Self::NoTarget => (503, "No replica is ready.\n"),
+            Self::Unreachable => (502, "No replica can be reached.\n"),
+            Self::BadResponse => (502, "The replica gave no valid answer.\n"),
+            Self::Aborted => (504, "The replica was replaced before it answered.\n"),
+        };
+        (StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), text)
     }
 }

@@ -69,8 +69,7 @@ pub fn is_websocket(headers: &HeaderMap) -> bool {
     has_token(headers, &UPGRADE, "websocket")
 }
 
-/// Validates the host. The name in an absolute URI overrides the header, and is removed from the
-/// URI.
+/// Validates the host. One in an absolute URI overrides the header, and is removed from the URI.
 pub fn take_host(head: &mut request::Parts) -> Result<HeaderValue, ProxyError> {
     if head.method == Method::CONNECT {
         return Err(ProxyError::Unsupported);

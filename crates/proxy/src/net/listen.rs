@@ -8,8 +8,7 @@ use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::LogThrottle;
 
-/// The pause after a failed accept, as when no file descriptor is left. Clients wait in the
-/// backlog.
+/// The pause after a failed accept, as when out of file descriptors. Clients wait in the backlog.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The kernel lowers it to `net.core.somaxconn`.

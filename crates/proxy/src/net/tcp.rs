@@ -1,8 +1,8 @@
 //! Wraps a TCP socket, to batch its short writes with those of the worker's other ready tasks.
 //!
-//! Where each request is read, handled and written in one go, the kernel's sending code and ours push
-//! each other out of the processor's caches, and the reader falls asleep between two writes and has
-//! to be woken for each. Writes that follow one another cost a tenth less for the whole request.
+//! If each request is read, handled and written in one go, the kernel's code and ours evict each
+//! other from the CPU's caches, and the reader must be woken for each write. Batching the writes
+//! makes a request about a tenth cheaper.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
@@ -30,18 +30,20 @@ thread_local! {
 
 /// Deferred bytes count as flushed. They are sent before any later write or a shutdown, and even if
 /// this is dropped first.
-pub struct TcpConnection(Rc<Shared>);
+pub struct Tcp(Rc<Shared>);
 
 struct Shared {
     stream: RefCell<TcpStream>,
     deferred: RefCell<Vec<u8>>,
     may_defer: Cell<bool>,
+    discards_if_closed: Cell<bool>,
 }
 
-impl TcpConnection {
+impl Tcp {
     pub fn new(stream: TcpStream) -> Self {
-        let (deferred, may_defer) = Default::default();
-        Self(Rc::new(Shared { stream: RefCell::new(stream), deferred, may_defer }))
+        let (deferred, may_defer, discards_if_closed) = Default::default();
+        let stream = RefCell::new(stream);
+        Self(Rc::new(Shared { stream, deferred, may_defer, discards_if_closed }))
     }
 
     /// Connects to an app on this host.
@@ -58,6 +60,11 @@ impl TcpConnection {
     /// Call it before the first write of a message, when the peer has read all that came before.
     pub fn defer_next_write(&self) {
         self.0.may_defer.set(true);
+    }
+
+    /// Makes writes succeed, and discard their bytes, once the peer has closed the connection.
+    pub fn set_discard_if_closed(&self, discards: bool) {
+        self.0.discards_if_closed.set(discards);
     }
 
     /// Whether the peer has neither closed it nor sent anything. That costs no system call.
@@ -109,7 +116,7 @@ async fn retry(socket: Rc<Shared>) {
     let deadline = Instant::now() + RETRY_LIMIT;
     while !socket.try_deferred() {
         if Instant::now() > deadline {
-            return TcpConnection(socket).abort();
+            return Tcp(socket).abort();
         }
         sleep(RETRY_PAUSE).await;
     }
@@ -130,7 +137,7 @@ impl Shared {
     }
 }
 
-impl AsyncRead for TcpConnection {
+impl AsyncRead for Tcp {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -140,7 +147,7 @@ impl AsyncRead for TcpConnection {
     }
 }
 
-impl AsyncWrite for TcpConnection {
+impl AsyncWrite for Tcp {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -149,8 +156,7 @@ impl AsyncWrite for TcpConnection {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
-    /// Uses `sendmsg`. tokio would call `writev`, which takes a detour through the kernel's file
-    /// layer.
+    /// Uses `sendmsg`, because tokio's `writev` takes a detour through the kernel's file layer.
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -166,6 +172,14 @@ impl AsyncWrite for TcpConnection {
             ready!(stream.poll_write_ready(cx))?;
             match stream.try_io(Interest::WRITABLE, send) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                    ) && self.0.discards_if_closed.get() =>
+                {
+                    return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
+                }
                 outcome => return Poll::Ready(outcome),
             }
         }
@@ -193,10 +207,10 @@ mod tests {
 
     use super::*;
 
-    async fn pair() -> (TcpConnection, TcpStream) {
+    async fn pair() -> (Tcp, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        (TcpConnection::new(near), listener.accept().await.unwrap().0)
+        (Tcp::new(near), listener.accept().await.unwrap().0)
     }
 
     #[tokio::test]

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -57,8 +56,7 @@ impl Service {
         (!except.contains(&target.id) && !target.is_backed_off(now)).then_some(target)
     }
 
-    /// The target with the fewest requests in flight, and among equals the least recently used. One
-    /// that has just failed comes last, since it would always have the fewest.
+    /// The least loaded target of the first track that has one.
     pub fn choose(
         &self,
         choice: &TrackChoice,
@@ -66,9 +64,8 @@ impl Service {
         now: Instant,
     ) -> Option<&Arc<Target>> {
         self.tracks(choice).into_iter().find_map(|track| {
-            track.iter().filter(|target| !except.contains(&target.id)).min_by_key(|target| {
-                (target.is_backed_off(now), target.in_flight(), target.last_used())
-            })
+            let candidates = track.iter().filter(|target| !except.contains(&target.id));
+            candidates.min_by_key(|target| target.load_rank(now))
         })
     }
 
@@ -135,9 +132,6 @@ impl Service {
             let may_ignore_backoff = !relay.is_unhealthy && !asked.contains(&peer.id);
             !failed.contains(&peer.id) && (may_ignore_backoff || !peer.is_backed_off(now))
         };
-        let peers = self.peers(choice).filter(is_candidate);
-        peers
-            .min_by_key(|peer| (peer.is_backed_off(now), peer.in_flight(), peer.last_used()))
-            .or(local)
+        self.peers(choice).filter(is_candidate).min_by_key(|peer| peer.load_rank(now)).or(local)
     }
 }

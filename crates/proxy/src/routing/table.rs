@@ -26,7 +26,7 @@ pub struct RouteTable {
     /// The services that each metrics address reports on.
     metrics_services: BTreeMap<Listen, Vec<Arc<Service>>>,
     has_canaries: bool,
-    has_https: bool,
+    pub has_https: bool,
     has_prefixes: bool,
 }
 
@@ -52,10 +52,6 @@ impl RouteTable {
         for listen in route.listens() {
             self.insert_on(listen, route, service);
         }
-    }
-
-    pub fn has_https(&self) -> bool {
-        self.has_https
     }
 
     fn insert_on(&mut self, listen: Listen, route: &Route, service: &Arc<Service>) {
@@ -124,8 +120,7 @@ impl RouteTable {
         listener.hosts.find(&name, path)
     }
 
-    /// Over HTTPS, the paths of a service without TLS must not reach another service of that host
-    /// name.
+    /// Over HTTPS, the paths of a service without TLS must not reach another service.
     fn check_plain_prefixes(
         &self,
         secure: &ListenerRoutes,

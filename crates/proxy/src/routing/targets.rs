@@ -79,7 +79,7 @@ impl Target {
         }
     }
 
-    /// Counts a request, unless the target has left its route. Each `true` needs one [`Self::exit`].
+    /// Counts a request, unless the target was removed. Each `true` needs one [`Self::exit`].
     pub fn enter(&self, now: Instant) -> bool {
         self.in_flight.fetch_add(1, SeqCst);
         if !self.is_routed() {
@@ -128,8 +128,10 @@ impl Target {
         self.aborted.store(true, SeqCst);
     }
 
-    pub fn last_used(&self) -> u64 {
-        self.last_used.load(Relaxed)
+    /// The lowest is chosen: the fewest requests in flight, and then the least recently used. One
+    /// that has just failed comes last, since it would always have the fewest.
+    pub fn load_rank(&self, now: Instant) -> (bool, usize, u64) {
+        (self.is_backed_off(now), self.in_flight(), self.last_used.load(Relaxed))
     }
 
     pub fn is_backed_off(&self, now: Instant) -> bool {

@@ -11,8 +11,7 @@ use crate::routing::{RevisionCounters, Service};
 
 pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A subset of the histogram's own bounds, so that counts are exact: each doubling from 1 ms to 67
-/// s.
+/// Each doubling from 1 ms to 67 s. These are bounds of the histogram too, so counts are exact.
 fn bucket_bounds() -> impl Iterator<Item = u8> {
     (7..=23).map(|doublings| doublings * 8)
 }
@@ -51,8 +50,7 @@ impl<'a> Metrics<'a> {
     }
 
     fn write_responses(&self, f: &mut Formatter) -> fmt::Result {
-        let name =
-            write_family_header(f, "cutover_responses_total", "counter", "Answers of replicas.")?;
+        let name = write_header(f, "cutover_responses_total", "counter", "Responses of replicas.")?;
         for Reading { labels, counters, .. } in &self.revisions {
             for (class, count) in (1..).zip(counters.by_class()) {
                 writeln!(f, r#"{name}{{{labels},class="{class}xx"}} {count}"#)?;
@@ -62,8 +60,8 @@ impl<'a> Metrics<'a> {
     }
 
     fn write_latency(&self, f: &mut Formatter) -> fmt::Result {
-        let help = "From the end of a request to the head of a replica's answer.";
-        let name = write_family_header(f, "cutover_response_seconds", "histogram", help)?;
+        let help = "From the end of a request to the head of a replica's response.";
+        let name = write_header(f, "cutover_response_seconds", "histogram", help)?;
         for Reading { labels, counters, stats, .. } in &self.revisions {
             for bound in bucket_bounds() {
                 let seconds = tally::floor(bound).as_secs_f64();
@@ -83,7 +81,7 @@ impl<'a> Metrics<'a> {
         [name, kind, help]: [&str; 3],
         value: impl Fn(&Reading) -> T,
     ) -> fmt::Result {
-        write_family_header(f, name, kind, help)?;
+        write_header(f, name, kind, help)?;
         self.revisions
             .iter()
             .try_for_each(|reading| writeln!(f, "{name}{{{}}} {}", reading.labels, value(reading)))
@@ -91,19 +89,16 @@ impl<'a> Metrics<'a> {
 
     fn write_services(&self, f: &mut Formatter) -> fmt::Result {
         let all_counters = || self.services.iter().map(|service| &service.counters);
-        let help = "Answers that the proxy gave itself.";
-        let name = write_family_header(f, "cutover_proxy_responses_total", "counter", help)?;
+        let help = "Responses that the proxy made itself.";
+        let name = write_header(f, "cutover_proxy_responses_total", "counter", help)?;
         for counters in all_counters() {
+            let service = &counters.service;
             for (status, count) in counters.proxy_responses() {
-                writeln!(
-                    f,
-                    r#"{name}{{service="{}",status="{status}"}} {count}"#,
-                    counters.service
-                )?;
+                writeln!(f, r#"{name}{{service="{service}",status="{status}"}} {count}"#)?;
             }
         }
         let help = "Lines of the access log that could not be written.";
-        let name = write_family_header(f, "cutover_access_log_dropped_total", "counter", help)?;
+        let name = write_header(f, "cutover_access_log_dropped_total", "counter", help)?;
         for counters in all_counters() {
             let count = counters.dropped_lines.load(Relaxed);
             writeln!(f, r#"{name}{{service="{}"}} {count}"#, counters.service)?;
@@ -116,8 +111,7 @@ impl Display for Metrics<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.write_responses(f)?;
         self.write_latency(f)?;
-        let failures =
-            ["cutover_failures_total", "counter", "Tries that a replica did not answer."];
+        let failures = ["cutover_failures_total", "counter", "Attempts that got no response."];
         self.write_per_revision(f, failures, |reading| reading.stats.failed)?;
         let in_flight = ["cutover_requests_in_flight", "gauge", "Open requests and streams."];
         self.write_per_revision(f, in_flight, |reading| reading.in_flight)?;
@@ -127,7 +121,7 @@ impl Display for Metrics<'_> {
     }
 }
 
-fn write_family_header<'a>(
+fn write_header<'a>(
     f: &mut Formatter,
     name: &'a str,
     kind: &str,

@@ -1,7 +1,6 @@
 //! Reports what was counted since the agent's last fetch, for its charts.
 //!
-//! Counters outlive their revision here, so that one that was rolled back between two fetches still
-//! shows.
+//! Counters outlive their revision here, so one that is rolled back between fetches still shows.
 
 use std::sync::Arc;
 

@@ -19,10 +19,8 @@ impl Certificates {
         let mut parsed = HashMap::new();
         let mut by_host = BTreeMap::new();
         for (host, certificate) in wanted {
-            match parsed
-                .entry(&certificate.chain)
-                .or_insert_with(|| certificate.load().ok().map(Arc::new))
-            {
+            let load = || certificate.load().ok().map(Arc::new);
+            match parsed.entry(&certificate.chain).or_insert_with(load) {
                 Some(key) => drop(by_host.insert(host.clone(), key.clone())),
                 None => tracing::error!("the certificate of {host} cannot be used"),
             }

@@ -25,8 +25,7 @@ struct TlsListener {
 }
 
 impl TlsListeners {
-    /// A listener whose certificates are unchanged keeps its sessions. Open connections are not
-    /// affected.
+    /// A listener with unchanged certificates keeps its sessions. Open connections are unaffected.
     pub fn update<'a>(&self, routes: impl Iterator<Item = &'a Route>) {
         let old = self.0.load();
         let mut new = BTreeMap::new();
@@ -47,10 +46,7 @@ impl TlsListeners {
 
     /// `name` is in lower case, with no port.
     pub fn has_certificate(&self, listen: Listen, name: &str) -> bool {
-        self.0
-            .load()
-            .get(&listen)
-            .is_some_and(|listener| listener.certificates.find(name).is_some())
+        self.0.load().get(&listen).is_some_and(|tls| tls.certificates.find(name).is_some())
     }
 }
 

@@ -5,4 +5,4 @@ mod listeners;
 mod stream;
 
 pub use listeners::TlsListeners;
-pub use stream::Stream;
+pub use stream::{Plain, Stream, Tls, accept, into_tcp, tcp};

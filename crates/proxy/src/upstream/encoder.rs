@@ -1,5 +1,4 @@
-//! Encodes a request as HTTP/1.1. Its framing is always written here, never copied from its
-//! headers.
+//! Encodes a request as HTTP/1.1. Framing is always written here, never copied from the headers.
 
 use std::future::poll_fn;
 use std::io::Write;

@@ -13,7 +13,6 @@ use hyper::{Request, Uri, Version};
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
-use super::socket::IgnoreClosed;
 use super::{SendError, SendResult};
 use crate::message::{BUFFER_SIZE, RequestBody, STREAM_WINDOW};
 use crate::tls::Stream;
@@ -31,7 +30,7 @@ impl H2c {
             .initial_connection_window_size(STREAM_WINDOW)
             .max_header_list_size(BUFFER_SIZE as u32)
             .max_send_buf_size(BUFFER_SIZE)
-            .handshake(TokioIo::new(IgnoreClosed(stream)));
+            .handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         tasks.execute(connection);
         Ok(Self { sender, body: None })

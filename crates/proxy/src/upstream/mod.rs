@@ -5,13 +5,13 @@ mod encoder;
 mod error;
 mod h2c;
 mod http1;
-mod peer;
+
 mod pool;
 mod response_head;
 mod sender;
 mod socket;
 
 pub use error::{SendError, SendResult};
-pub use peer::dial_peer;
+
 pub use pool::{Checkout, Connection, InFlight, MAX_IDLE, Pool, SAFE_IDLE};
-pub use sender::Sender;
+pub use sender::{Sender, dial_peer};

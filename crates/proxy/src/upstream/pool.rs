@@ -110,13 +110,12 @@ impl InFlight {
         &self.0.abort_token
     }
 
-    /// The target's flag is set before the worker cancels the token, and the app may stop in
-    /// between.
+    /// The flag is set before the worker cancels the token, and the app may stop in between.
     pub fn is_aborted(&self) -> bool {
         self.0.target.is_aborted() || self.0.abort_token.is_cancelled()
     }
 
-    /// Whether a new connection would reach the same replica. Another host chooses one for each tunnel.
+    /// Whether a new connection would reach the same replica. Another host chooses anew each time.
     pub fn can_reconnect(&self) -> bool {
         self.0.target.tunnel.is_none()
     }
@@ -138,6 +137,10 @@ impl Drop for InFlight {
 }
 
 impl Checkout {
+    pub fn target(&self) -> &Target {
+        self.in_flight.target()
+    }
+
     /// Ends a request whose response has been read to its end, and keeps the connection.
     pub fn finish(mut self) {
         self.connection.sender.finish();

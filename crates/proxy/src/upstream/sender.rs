@@ -5,22 +5,25 @@
 //! proxy does outside the kernel.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use cutover_protocol::peers::TunnelRequest;
 use cutover_spec::AppProtocol;
 use hyper::body::{Body, SizeHint};
 use hyper::http;
+use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
+use super::SendResult;
 use super::h2c::H2c;
 use super::http1::Http1;
-use super::{SendResult, dial_peer};
 use crate::message::{BodyError, NextFrame, RequestBody};
-use crate::net::TcpConnection;
+use crate::net::Tcp;
 use crate::routing::{Routing, Target};
-use crate::tls::Stream;
+use crate::tls::{self, Stream};
 
 /// A connection carries one request at a time, even with HTTP/2. Streams that shared one would
 /// share its window, so that slow clients could block the others, and would queue behind the app's
@@ -33,8 +36,7 @@ pub enum Sender {
 }
 
 impl Sender {
-    /// The connection closes when the sender is dropped and its request is over, or at
-    /// `abort_token`.
+    /// The connection closes when the sender is dropped and its request is over, or on abort.
     pub async fn connect(
         routing: &Routing,
         target: &Target,
@@ -42,8 +44,11 @@ impl Sender {
     ) -> io::Result<Self> {
         let stream = match &target.tunnel {
             Some(tunnel) => Box::pin(dial_peer(routing, target.address, tunnel)).await?,
-            None => Stream::Plain(TcpConnection::connect(target.address).await?),
+            None => tls::Plain(Tcp::connect(target.address).await?),
         };
+        // An app may respond and close before it has read the body, and failing at the write would
+        // lose that response. If there is none, the read fails.
+        tls::tcp(&stream).set_discard_if_closed(true);
         Ok(match target.protocol {
             AppProtocol::Http1 => Self::Http1(Box::new(Http1::new(stream, abort_token))),
             AppProtocol::H2c => Self::H2c(Box::new(H2c::new(stream, abort_token).await?)),
@@ -116,4 +121,16 @@ impl Body for Sender {
         }
         .unwrap_or_default()
     }
+}
+
+/// Opens a tunnel through another host's proxy, over mutual TLS.
+pub async fn dial_peer(
+    routing: &Routing,
+    address: SocketAddr,
+    tunnel: &TunnelRequest,
+) -> io::Result<Stream> {
+    let peer_port = routing.peer_port.load_full().ok_or(io::ErrorKind::NotConnected)?;
+    let stream = TcpStream::connect(address).await?;
+    cutover_net::tune(&stream)?;
+    Ok(tls::Tls(Box::new(cutover_net::dial(&peer_port.tls, Tcp::new(stream), tunnel).await?)))
 }

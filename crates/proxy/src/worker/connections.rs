@@ -59,8 +59,7 @@ impl Connections {
         Self { counts, capacity, entries, next_key, added }
     }
 
-    /// Returns `None` if the entrypoint is full, and all of its connections on this worker are
-    /// busy.
+    /// Returns `None` if the entrypoint is full, and its connections on this worker are all busy.
     pub fn admit(
         self: &Rc<Self>,
         entrypoint: &Entrypoint,
@@ -106,7 +105,7 @@ impl Connections {
         !idle.is_empty()
     }
 
-    /// Checks each connection once a tick. Sleeps while there is none, so an idle proxy never wakes.
+    /// Checks each connection once a tick. With none it sleeps, so an idle proxy never wakes.
     pub async fn enforce_timeouts(self: Rc<Self>, status: Arc<WorkerStatus>) {
         loop {
             while self.entries.borrow().is_empty() {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Default)]
 pub struct WorkerStatus {
     pub clients: AtomicUsize,
-    /// The first stage: each response closes its connection, which moves the client to the new proxy.
+    /// The first stage: each response closes its connection, so the client moves to the new proxy.
     pub handed_over: AtomicBool,
     /// The second stage: idle connections are closed.
     pub closes_idle: AtomicBool,

@@ -16,6 +16,7 @@ const RELEASE_BUFFERS_AFTER: Duration = Duration::from_millis(500);
 /// How long an aborted stream has to send its last bytes.
 pub const CLOSE_GRACE: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct ConnectionState {
     limits: ConnectionLimits,
     requests: Cell<u32>,
@@ -31,9 +32,10 @@ pub struct ConnectionState {
     waker: RefCell<Option<Waker>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
     /// Waits for the first bytes of a request.
+    #[default]
     Idle,
     Http1,
     Http2,
@@ -68,17 +70,7 @@ pub enum Command {
 
 impl ConnectionState {
     pub fn new(limits: ConnectionLimits) -> Self {
-        Self {
-            limits,
-            requests: Cell::new(0),
-            awaits_head: Cell::new(true),
-            is_blocked: Cell::new(false),
-            sent: Cell::new(0),
-            since: Cell::new(None),
-            mode: Cell::new(Mode::Idle),
-            command: Cell::new(None),
-            waker: RefCell::new(None),
-        }
+        Self { limits, awaits_head: Cell::new(true), ..Self::default() }
     }
 
     pub fn set_mode(&self, mode: Mode) {

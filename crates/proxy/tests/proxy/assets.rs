@@ -1,10 +1,12 @@
+//! Tests serving static assets.
+
 use std::fs;
 
 use cutover_protocol::rules::{AssetSet, Rules};
 use flate2::write::GzDecoder;
 
 use crate::compression::gunzip;
-use crate::rig::{App, Proxy, Site};
+use crate::harness::{App, Proxy, Site};
 
 fn large() -> String {
     (0..80_000).map(|number| format!("{number} ")).collect()

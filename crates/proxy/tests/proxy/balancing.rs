@@ -1,4 +1,6 @@
-use crate::rig::{App, Site};
+//! Tests how requests are balanced over targets.
+
+use crate::harness::{App, Site};
 
 #[test]
 fn sequential_requests_spread_evenly() {

@@ -1,4 +1,4 @@
-//! The app does not wait for a slow client, in either direction.
+//! Tests that the app does not wait for a slow client, in either direction.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::Secret;
 use hyper::HeaderMap;
 
-use crate::rig::{App, Client, Http2, LARGE, LONG, Site, read_body, wait_until};
+use crate::harness::{App, Client, Http2, LARGE, LONG, Site, read_body, wait_until};
 
 /// Returns once the proxy has begun to read the body, of which the last byte is left to send.
 fn begin_upload(site: &Site, body: &str) -> Client {

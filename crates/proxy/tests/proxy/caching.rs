@@ -1,10 +1,10 @@
-//! What a shared cache in front of the proxy may keep.
+//! Tests what a shared cache in front of the proxy may store.
 
 use cutover_protocol::proxy::Route;
 use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::Secret;
 
-use crate::rig::{App, Site};
+use crate::harness::{App, Site};
 
 #[test]
 fn a_cookie_of_the_proxy_is_only_on_an_answer_that_no_shared_cache_keeps() {

@@ -1,9 +1,11 @@
+//! Tests gzip compression.
+
 use std::io::Write;
 
 use cutover_protocol::rules::Rules;
 use flate2::write::GzDecoder;
 
-use crate::rig::{App, Client, Proxy, Site};
+use crate::harness::{App, Client, Proxy, Site};
 
 const GZIP: &str = "Accept-Encoding: br, gzip;q=0.5\r\n";
 const HTML: &str = "Reply-Content-Type: text/html; charset=utf-8\r\n";

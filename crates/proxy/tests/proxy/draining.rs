@@ -1,6 +1,8 @@
+//! Tests draining the replicas that leave a route.
+
 use std::time::Duration;
 
-use crate::rig::{App, LONG, Load, Site, wait_until};
+use crate::harness::{App, LONG, Load, Site, wait_until};
 
 #[test]
 fn swaps_under_load_fail_no_request_though_the_old_apps_die_at_once() {

@@ -1,10 +1,12 @@
+//! Tests retries and errors when apps fail.
+
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
 use cutover_protocol::proxy::Route;
 
-use crate::rig::{App, LONG, Site, free_address, target, wait_until};
+use crate::harness::{App, LONG, Site, free_address, target, wait_until};
 
 const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 

@@ -1,3 +1,5 @@
+//! Tests the handover from one proxy to the next.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
@@ -7,7 +9,7 @@ use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
 use tungstenite::Message;
 
-use crate::rig::{App, Client, LONG, Load, Site, free_address};
+use crate::harness::{App, Client, LONG, Load, Site, free_address};
 
 #[test]
 fn upgrades_under_load_fail_no_request() {
@@ -24,7 +26,7 @@ fn upgrades_under_load_fail_no_request() {
 }
 
 #[test]
-fn a_trial_is_handed_over() {
+fn a_canary_is_handed_over() {
     let (main, trial) = (App::start("old"), App::start("new"));
     let (site, old) = Site::serving(&[]);
     let route = site.trial(&[&main], &[&trial], 100, Some(3));

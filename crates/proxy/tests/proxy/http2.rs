@@ -1,11 +1,11 @@
-//! HTTP/2 from clients, and h2c to apps.
+//! Tests HTTP/2 from clients, and h2c to apps.
 
 use std::time::Duration;
 
 use cutover_protocol::proxy::{Request, Route};
 use hyper::HeaderMap;
 
-use crate::rig::{App, H2cApp, Http2, LONG, Proxy, Site, read_body, wait_until};
+use crate::harness::{App, H2cApp, Http2, LONG, Proxy, Site, read_body, wait_until};
 
 fn serving_h2c(app: &H2cApp) -> (Site, Proxy) {
     let (site, proxy) = Site::serving(&[]);

@@ -1,8 +1,8 @@
-//! Sizes, counts and time-outs.
+//! Tests the limits on sizes and connections, and the timeouts.
 
 use std::time::Duration;
 
-use crate::rig::{App, Client, Http2, Site, read_body, wait_until};
+use crate::harness::{App, Client, Http2, Site, read_body, wait_until};
 
 const SHORT: Duration = Duration::from_millis(100);
 
@@ -153,7 +153,7 @@ fn streams_that_wait_their_turn_on_a_slow_connection_are_not_reset() {
     let client = Http2::connect(site.address);
     let begin = |()| client.wait(client.start("GET", "/endless").0).unwrap().into_body();
     let mut bodies = [(); 14].map(begin);
-    // The pauses are the input: each stream gets far less than a buffer's worth in a time-out.
+    // The pauses are the input: each stream gets far less than a buffer's worth in a timeout.
     for turn in 0..60 {
         let body = &mut bodies[turn % 14];
         let data = client.wait(body.data()).unwrap().unwrap();

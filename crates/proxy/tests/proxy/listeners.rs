@@ -1,10 +1,12 @@
+//! Tests opening and closing listeners.
+
 use std::net::{Ipv6Addr, TcpListener, TcpStream};
 
 use cutover_protocol::Code;
 use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
 
-use crate::rig::{App, Client, Site};
+use crate::harness::{App, Client, Site};
 
 #[test]
 fn a_taken_port_is_refused_with_the_mend() {

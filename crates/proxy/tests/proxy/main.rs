@@ -1,28 +1,28 @@
-//! The proxy between real clients and real apps, on loopback.
+//! Tests the proxy between real clients and real apps, on loopback.
 
 mod assets;
 mod balancing;
 mod buffering;
 mod caching;
+mod canary;
 mod compression;
 mod draining;
 mod failures;
+mod forwarded;
 #[cfg(target_os = "linux")]
 mod gateway;
 mod handover;
+mod harness;
 mod http2;
 mod limits;
 mod listeners;
 mod messages;
-mod origin;
 mod paths;
 mod relay;
 mod restart;
-mod rig;
 mod routing;
 mod rules;
-mod seeing;
+mod stats;
 mod streams;
-mod tallies;
+mod telemetry;
 mod tls;
-mod trials;

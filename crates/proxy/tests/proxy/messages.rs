@@ -1,4 +1,6 @@
-use crate::rig::{App, Site};
+//! Tests how headers and bodies pass through.
+
+use crate::harness::{App, Site};
 
 #[test]
 fn the_app_sees_the_true_origin_and_no_hop_by_hop_header() {
@@ -72,7 +74,7 @@ fn a_large_body_arrives_whole_both_ways() {
 }
 
 #[test]
-fn http_1_0_works_on_either_side() {
+fn http_1_0_works_on_either_track() {
     let app = App::start("one");
     let (site, _proxy) = Site::serving(&[&app]);
     app.release();

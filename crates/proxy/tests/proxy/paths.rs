@@ -1,8 +1,10 @@
+//! Tests routing by path prefix.
+
 use cutover_protocol::Code;
 use cutover_protocol::proxy::{Https, Request, Route};
 use cutover_protocol::rules::Rules;
 
-use crate::rig::{App, LONG, Site, free_address};
+use crate::harness::{App, LONG, Site, free_address};
 
 fn at(path: &str) -> Rules {
     Rules { path: path.into(), ..Rules::default() }

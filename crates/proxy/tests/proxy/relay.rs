@@ -1,4 +1,4 @@
-//! Proxies that pass requests to each other, each standing for a host.
+//! Tests relaying requests between hosts, with a proxy for each.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use cutover_protocol::peers::{Credentials, Peer, PeerListener, PeerRelay};
 use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Certificate;
 
-use crate::rig::{App, LONG, Load, Proxy, Site, free_address};
+use crate::harness::{App, LONG, Load, Proxy, Site, free_address};
 
 struct Host {
     site: Site,

@@ -1,10 +1,12 @@
+//! Tests restarting from the saved routes.
+
 use std::fs;
 use std::net::TcpListener;
 
 use cutover_protocol::Code;
 use cutover_protocol::proxy::Request;
 
-use crate::rig::{App, Site};
+use crate::harness::{App, Site};
 
 fn edit_saved(site: &Site, pointer: &str, value: impl Into<serde_json::Value>) {
     let mut file: serde_json::Value =
@@ -36,7 +38,7 @@ fn targets_are_not_trusted_after_a_reboot() {
 }
 
 #[test]
-fn a_trial_outlives_a_restart_but_its_targets_not_a_reboot() {
+fn a_canary_outlives_a_restart_but_its_targets_not_a_reboot() {
     let (old, new) = (App::start("old"), App::start("new"));
     let (site, proxy) = Site::serving(&[]);
     proxy.set(site.trial(&[&old], &[&new], 100, Some(3)));
@@ -73,6 +75,18 @@ fn a_route_whose_port_is_taken_is_skipped_until_it_is_set_again() {
     drop(holder);
     proxy.set(site.route("a", &[&app]));
     assert_eq!(site.client().get("/").body, "one");
+}
+
+#[test]
+fn a_takeover_leaves_an_older_file_alone_until_the_route_changes() {
+    let app = App::start("one");
+    let (site, _old) = Site::serving(&[&app]);
+    edit_saved(&site, "/format", 1);
+    let before = fs::read(site.saved("a")).unwrap();
+    let new = site.start("two");
+    assert_eq!(fs::read(site.saved("a")).unwrap(), before);
+    new.set(site.route("a", &[]));
+    assert!(fs::read_to_string(site.saved("a")).unwrap().contains(r#""format": 3"#));
 }
 
 #[test]

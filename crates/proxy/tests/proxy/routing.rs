@@ -1,7 +1,9 @@
+//! Tests routing by host name.
+
 use cutover_protocol::Code;
 use cutover_protocol::proxy::{Request, Route};
 
-use crate::rig::{App, LONG, Site};
+use crate::harness::{App, LONG, Site};
 
 #[test]
 fn the_most_exact_name_wins() {

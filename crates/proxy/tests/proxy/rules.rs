@@ -1,4 +1,4 @@
-//! Redirects, basic auth, maintenance, pages and sticky sessions.
+//! Tests redirects, basic auth, maintenance, error pages and sticky sessions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use cutover_protocol::proxy::Route;
 use cutover_protocol::rules::{BasicAuthHashes, Rules};
 use cutover_spec::{ErrorPages, Secret};
 
-use crate::rig::{App, Client, Http2, Site};
+use crate::harness::{App, Client, Http2, Site};
 
 fn guarded() -> Rules {
     let users = [("ann", "open:sesame"), ("bob", "pässword"), ("eve", "")];
@@ -158,7 +158,7 @@ fn a_sticky_client_keeps_its_replica_until_that_dies_or_leaves() {
 }
 
 #[test]
-fn sticky_clients_keep_their_side_of_a_trial_and_their_replica_on_it() {
+fn sticky_clients_keep_their_track_of_a_canary_and_their_replica_on_it() {
     let [a, b, c, d] = ["old.1", "old.2", "new.1", "new.2"].map(App::start);
     let (site, proxy) = Site::serving(&[]);
     let trial =

@@ -1,9 +1,11 @@
+//! Tests WebSockets and streamed responses.
+
 use std::time::Duration;
 
 use tungstenite::Message;
 use tungstenite::protocol::frame::coding::CloseCode;
 
-use crate::rig::{App, LONG, Site, wait_until};
+use crate::harness::{App, LONG, Site, wait_until};
 
 #[test]
 fn an_event_arrives_before_its_stream_ends() {

@@ -1,4 +1,4 @@
-//! HTTPS: the choice of a protocol, HTTP/2 inside it, and the redirect.
+//! Tests HTTPS: protocol negotiation, HTTP/2 over TLS, and the redirect.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -9,7 +9,7 @@ use cutover_spec::{Acme, Certificate, Secret};
 use cutover_testkit::Authority;
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::rig::{
+use crate::harness::{
     App, H2cApp, Http2, LONG, Proxy, Site, free_address, read_body, slow_link, wait_until,
 };
 

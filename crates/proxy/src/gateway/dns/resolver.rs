@@ -45,8 +45,7 @@ impl Resolver {
         Self { group: group.clone(), zone, search, upstreams: Upstreams::new(upstreams) }
     }
 
-    /// Answers only a well-formed query with one question. Forwarding any other could leak a listed
-    /// name.
+    /// Ignores all but a well-formed query with one question, which could leak a listed name.
     pub async fn answer(&self, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
         let query = Message::from_slice(bytes).ok()?;
         let question = query.sole_question().ok()?;

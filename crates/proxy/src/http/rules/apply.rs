@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hyper::StatusCode;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode};
 
 use super::compression::AcceptedEncoding;
 use super::{assets, basic_auth, sticky, strip_prefix};
-use crate::http::response_body::ResponseBody;
+use crate::http::response_body::{ProxyResponse, ResponseBody};
 use crate::http::responses;
 use crate::message::{ProxyError, caching, forwarded};
 use crate::routing::{Rules, StickyId, normalize_host};
 
 pub enum RulesOutcome {
-    Respond(Response<ResponseBody>),
+    Respond(ProxyResponse),
     Forward(Box<ResponseRules>),
 }
 
@@ -60,12 +60,8 @@ pub async fn apply_rules(
 }
 
 impl ResponseRules {
-    pub fn finish(
-        self,
-        mut response: Response<ResponseBody>,
-        answered: StickyId,
-    ) -> Response<ResponseBody> {
-        // A shared cache would give a `public` answer to clients with no password, and the app cannot know.
+    pub fn finish(self, mut response: ProxyResponse, answered: StickyId) -> ProxyResponse {
+        // A shared cache would give a `public` response to clients that have no password.
         if self.rules.config.logins.is_some() {
             caching::make_private(response.headers_mut());
         }
@@ -76,10 +72,7 @@ impl ResponseRules {
     }
 }
 
-fn compress(
-    accepted: Option<AcceptedEncoding>,
-    response: Response<ResponseBody>,
-) -> Response<ResponseBody> {
+fn compress(accepted: Option<AcceptedEncoding>, response: ProxyResponse) -> ProxyResponse {
     match accepted {
         Some(accepted) => accepted.apply(response),
         None => response,
@@ -87,7 +80,7 @@ fn compress(
 }
 
 /// The response to an error, with the service's own page for its status if there is one.
-pub fn error_page(error: ProxyError, rules: Option<&Rules>) -> Response<ResponseBody> {
+pub fn error_page(error: ProxyError, rules: Option<&Rules>) -> ProxyResponse {
     let response = responses::error(error);
     match rules.and_then(|rules| rules.page(response.status())) {
         Some(page) => with_page(response, page),
@@ -95,7 +88,7 @@ pub fn error_page(error: ProxyError, rules: Option<&Rules>) -> Response<Response
     }
 }
 
-fn with_page(mut response: Response<ResponseBody>, page: Bytes) -> Response<ResponseBody> {
+fn with_page(mut response: ProxyResponse, page: Bytes) -> ProxyResponse {
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

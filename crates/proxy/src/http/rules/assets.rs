@@ -16,12 +16,12 @@ use hyper::{Method, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::task::spawn_blocking;
 
-use crate::http::response_body::ResponseBody;
+use crate::http::response_body::{ProxyResponse, ResponseBody};
 use crate::message::{Content, tokens};
 use crate::routing::Rules;
 
 /// Returns `None` if no revision has the file. The request then goes to the app.
-pub async fn answer(rules: &Rules, head: &Parts) -> Option<Response<ResponseBody>> {
+pub async fn answer(rules: &Rules, head: &Parts) -> Option<ProxyResponse> {
     if !matches!(head.method, Method::GET | Method::HEAD) {
         return None;
     }

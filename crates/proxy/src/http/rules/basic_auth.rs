@@ -12,9 +12,8 @@ const FORWARDED_USER: HeaderName = HeaderName::from_static("x-forwarded-user");
 /// The app gets the user's name, and not the password, which it might log.
 pub fn check(logins: &BasicAuthHashes, headers: &mut HeaderMap) -> Result<(), ProxyError> {
     let credentials = headers.remove(AUTHORIZATION).as_ref().and_then(decode);
-    let credentials = credentials
-        .filter(|credentials| logins.admit(credentials))
-        .ok_or(ProxyError::Unauthorized)?;
+    let credentials =
+        credentials.filter(|given| logins.admit(given)).ok_or(ProxyError::Unauthorized)?;
     let user = credentials.split(|byte| *byte == b':').next().unwrap_or_default();
     let user = HeaderValue::from_bytes(user).map_err(|_| ProxyError::Unauthorized)?;
     headers.insert(FORWARDED_USER, user);

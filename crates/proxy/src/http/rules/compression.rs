@@ -6,9 +6,9 @@ use hyper::header::{
     ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, VARY,
 };
 use hyper::http::request::Parts;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, StatusCode};
 
-use crate::http::response_body::ResponseBody;
+use crate::http::response_body::{ProxyResponse, ResponseBody};
 use crate::message::{Gzip, has_token, tokens};
 
 /// Anything shorter fits in one packet as it is.
@@ -31,7 +31,7 @@ impl AcceptedEncoding {
         }
     }
 
-    pub fn apply(self, mut response: Response<ResponseBody>) -> Response<ResponseBody> {
+    pub fn apply(self, mut response: ProxyResponse) -> ProxyResponse {
         let (status, length) = (response.status(), response.body().size_hint().exact());
         let headers = response.headers_mut();
         if status == StatusCode::NOT_MODIFIED {

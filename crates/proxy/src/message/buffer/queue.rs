@@ -12,21 +12,21 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::Storage;
-use super::storage::{BLOCK, BlockFile, MemoryClaim, PartialClaim};
+use super::storage::{BLOCK, BlockFile, Claim};
 
 /// From the oldest to the newest, its bytes are in `blocks`, `unplaced`, `tail` and `pushed`. One
 /// task may push while another pops.
 #[derive(Default)]
 pub struct Queue {
     blocks: VecDeque<Block>,
-    /// A full block that has no place yet. It stays here until its write has succeeded, so a failed
-    /// write loses nothing.
+    /// A full block with no place yet. It stays until it is written, so a failed write loses
+    /// nothing.
     unplaced: Bytes,
     /// The block that is being filled. Frames are copied into it, since a small frame can keep a
     /// large read buffer alive.
     tail: Vec<u8>,
     /// For `tail` and `unplaced`, of which only one has bytes at a time.
-    partial_claim: Option<PartialClaim>,
+    partial_claim: Option<Claim>,
     /// The last frame. A body of one frame is thus never copied.
     pushed: Bytes,
     len: u64,
@@ -35,7 +35,7 @@ pub struct Queue {
 }
 
 enum Block {
-    Memory { bytes: Bytes, _claim: MemoryClaim },
+    Memory { bytes: Bytes, _claim: Claim },
     Disk { offset: u64 },
 }
 
@@ -112,7 +112,7 @@ impl Queue {
     fn fill_tail(&mut self, storage: &Arc<Storage>) -> bool {
         let length = self.pushed.len().min(BLOCK - self.tail.len());
         let capacity = (self.tail.len() + length).next_power_of_two();
-        let claim = self.partial_claim.get_or_insert_with(|| PartialClaim::new(storage.clone()));
+        let claim = self.partial_claim.get_or_insert_with(|| storage.claim_partial());
         if !claim.grow_to(capacity as u64) {
             return false;
         }
@@ -125,10 +125,10 @@ impl Queue {
         true
     }
 
-    /// Keeps `unplaced` in memory, or begins to write it. Returns false where the body may do neither.
+    /// Keeps `unplaced` in memory, or begins to write it. Returns false if neither is allowed.
     fn place(&mut self, storage: &Arc<Storage>) -> bool {
         if self.bytes_in_memory < storage.limits.memory_per_body
-            && let Some(claim) = storage.claim_memory()
+            && let Some(claim) = storage.claim_block()
         {
             self.bytes_in_memory += BLOCK as u64;
             self.blocks.push_back(Block::Memory { bytes: take(&mut self.unplaced), _claim: claim });
@@ -282,7 +282,7 @@ mod tests {
             let (mut queue, mut unsent, mut popped) =
                 (Queue::default(), source.clone(), Vec::new());
             while popped.len() < source.len() {
-                // Each is polled only once, so pops meet writes that are under way, and the reverse.
+                // Each is polled once, so pops meet writes in progress, and the reverse.
                 for _ in 0..random.usize(..30) {
                     let room = poll_fn(|cx| Poll::Ready(queue.poll_make_room(cx, &storage))).await;
                     if room == Poll::Ready(true) {

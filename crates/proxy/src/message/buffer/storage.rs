@@ -45,18 +45,16 @@ pub struct Storage {
     pub(super) disk_threads: Handle,
     runtime: Option<Runtime>,
     folder: PathBuf,
-    memory_used: AtomicU64,
-    partial_used: AtomicU64,
+    memory_used: Arc<AtomicU64>,
+    partial_used: Arc<AtomicU64>,
     disk_used: AtomicU64,
     log_throttle: LogThrottle,
 }
 
-/// Counts one block against the limit on memory, until it is dropped.
-pub struct MemoryClaim(Arc<Storage>);
-
-/// Counts the block that one body is filling against the limit on those, until it is dropped.
-pub struct PartialClaim {
-    storage: Arc<Storage>,
+/// Counts bytes of memory against one of the limits, until it is dropped.
+pub struct Claim {
+    used: Arc<AtomicU64>,
+    limit: u64,
     bytes: u64,
 }
 
@@ -91,8 +89,16 @@ impl Storage {
         }))
     }
 
-    pub(super) fn claim_memory(self: &Arc<Self>) -> Option<MemoryClaim> {
-        add(&self.memory_used, BLOCK as u64, self.limits.memory).then(|| MemoryClaim(self.clone()))
+    /// Claims the memory for one whole block.
+    pub(super) fn claim_block(&self) -> Option<Claim> {
+        let mut claim =
+            Claim { used: self.memory_used.clone(), limit: self.limits.memory, bytes: 0 };
+        claim.grow_to(BLOCK as u64).then_some(claim)
+    }
+
+    /// An empty claim, for the block that a body is filling.
+    pub(super) fn claim_partial(&self) -> Claim {
+        Claim { used: self.partial_used.clone(), limit: self.limits.partial_blocks, bytes: 0 }
     }
 
     fn claim_disk(&self) -> io::Result<()> {
@@ -135,22 +141,11 @@ impl Drop for Storage {
     }
 }
 
-impl Drop for MemoryClaim {
-    fn drop(&mut self) {
-        self.0.memory_used.fetch_sub(BLOCK as u64, Relaxed);
-    }
-}
-
-impl PartialClaim {
-    pub fn new(storage: Arc<Storage>) -> Self {
-        Self { storage, bytes: 0 }
-    }
-
+impl Claim {
     /// Returns false where the limit does not allow that many.
     pub fn grow_to(&mut self, bytes: u64) -> bool {
         let more = bytes.saturating_sub(self.bytes);
-        let has_room =
-            more == 0 || add(&self.storage.partial_used, more, self.storage.limits.partial_blocks);
+        let has_room = more == 0 || add(&self.used, more, self.limit);
         if has_room {
             self.bytes += more;
         }
@@ -158,9 +153,9 @@ impl PartialClaim {
     }
 }
 
-impl Drop for PartialClaim {
+impl Drop for Claim {
     fn drop(&mut self) {
-        self.storage.partial_used.fetch_sub(self.bytes, Relaxed);
+        self.used.fetch_sub(self.bytes, Relaxed);
     }
 }
 

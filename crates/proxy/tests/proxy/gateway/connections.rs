@@ -1,3 +1,5 @@
+//! Tests passing connections from a gateway to the proxy.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixListener;
@@ -6,8 +8,8 @@ use std::time::Duration;
 use cutover_protocol::proxy::{Request, Route};
 use tungstenite::Message;
 
-use super::rig::{Network, internal};
-use crate::rig::{App, Client, LONG, Load};
+use super::harness::{Network, internal};
+use crate::harness::{App, Client, LONG, Load};
 
 #[test]
 fn a_name_reaches_its_own_service_whatever_the_host_and_is_not_public() {

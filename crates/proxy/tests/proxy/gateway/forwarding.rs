@@ -1,8 +1,10 @@
+//! Tests forwarding DNS queries upstream.
+
 use std::net::UdpSocket;
 use std::thread;
 
-use super::rig::{A, Answer, Network, SERVFAIL, TLSA, TRANSPORTS, Transport, query};
-use crate::rig::{free_address, wait_until};
+use super::harness::{A, Answer, Network, SERVFAIL, TLSA, TRANSPORTS, Transport, query};
+use crate::harness::{free_address, wait_until};
 
 #[test]
 fn other_names_are_forwarded_untouched_on_the_transport_that_they_came_by() {
@@ -13,7 +15,7 @@ fn other_names_are_forwarded_untouched_on_the_transport_that_they_came_by() {
     for transport in TRANSPORTS {
         for name in ["Far.test", "api", "shop", "shop.other", "bank.api", "shop.api.far.test"] {
             for kind in [A, TLSA] {
-                assert_eq!(gateway.ask(transport, name, kind), Answer::Outside, "{name}");
+                assert_eq!(gateway.ask(transport, name, kind), Answer::UpstreamDns, "{name}");
                 sent.push((transport, query(name, kind)));
             }
         }
@@ -42,7 +44,7 @@ fn a_silent_upstream_holds_up_no_other_query_and_ends_in_servfail() {
         let waiting = TRANSPORTS.map(|by| scope.spawn(move || gateway.ask(by, "silent.test", A)));
         wait_until(|| network.outside.heard().len() == 2);
         for transport in TRANSPORTS {
-            assert_eq!(gateway.ask(transport, "far.test", A), Answer::Outside);
+            assert_eq!(gateway.ask(transport, "far.test", A), Answer::UpstreamDns);
         }
         assert!(waiting.iter().all(|thread| !thread.is_finished()));
         for thread in waiting {
@@ -65,7 +67,7 @@ fn past_the_bound_on_queries_in_flight_only_listed_names_are_answered() {
     }
     assert_eq!(gateway.ask(Transport::Udp, "far.test", A), Answer::Error(SERVFAIL));
     assert_eq!(gateway.place("api"), api);
-    wait_until(|| gateway.ask(Transport::Udp, "far.test", A) == Answer::Outside);
+    wait_until(|| gateway.ask(Transport::Udp, "far.test", A) == Answer::UpstreamDns);
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn the_next_upstream_is_asked_where_one_is_down_and_with_none_it_is_servfail() {
     let mut network = Network::new();
     let (down, itself) = (free_address(), (network.address, network.dns.port).into());
     for (upstreams, answer) in [
-        (vec![down, itself, network.outside.address], Answer::Outside),
+        (vec![down, itself, network.outside.address], Answer::UpstreamDns),
         (vec![down], Answer::Error(SERVFAIL)),
         (vec![], Answer::Error(SERVFAIL)),
     ] {
@@ -107,7 +109,7 @@ fn what_is_not_one_whole_question_is_dropped() {
     for bad in &bad {
         assert!(Transport::Tcp.exchange(gateway.dns, &[bad]).is_err(), "{bad:?}");
         let first = Transport::Udp.exchange(gateway.dns, &[bad, &good]).unwrap();
-        assert_eq!(Answer::read(&good, &first), Answer::Outside);
+        assert_eq!(Answer::read(&good, &first), Answer::UpstreamDns);
     }
     assert_eq!(network.outside.heard(), vec![(Transport::Udp, good); bad.len()]);
 }

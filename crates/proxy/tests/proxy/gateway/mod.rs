@@ -1,7 +1,7 @@
-//! A gateway on loopback, where only Linux has a whole network of addresses.
+//! Tests a gateway on loopback, where only Linux has a whole network of addresses.
 
 mod connections;
 mod forwarding;
+mod harness;
 mod names;
 mod restart;
-mod rig;

@@ -1,10 +1,12 @@
+//! Tests resolving a group's names.
+
 use std::io::ErrorKind;
 use std::net::{IpAddr, TcpListener, TcpStream};
 
 use cutover_protocol::Code;
 use cutover_protocol::gateway::GatewayEntry;
 
-use super::rig::{A, AAAA, Answer, NXDOMAIN, Network, TLSA, TRANSPORTS, Transport};
+use super::harness::{A, AAAA, Answer, NXDOMAIN, Network, TLSA, TRANSPORTS, Transport};
 
 #[test]
 fn each_listed_name_has_an_address_of_its_own_after_the_gateways() {
@@ -53,7 +55,7 @@ fn a_name_goes_with_its_last_listing_and_its_address_is_not_the_next_ones() {
     assert!(TcpStream::connect(api).is_err());
 
     assert_eq!(gateway.set("shop.front.web", None), Ok(0));
-    assert_eq!(gateway.ask(Transport::Udp, "shop.api", A), Answer::Outside);
+    assert_eq!(gateway.ask(Transport::Udp, "shop.api", A), Answer::UpstreamDns);
     assert_ne!(gateway.list("next.web", &[]), api);
 }
 
@@ -71,6 +73,6 @@ fn a_listing_that_is_refused_changes_nothing() {
     assert_eq!(taken.code, Code::PortTaken);
     let foreign = gateway.set("bank.other.web", Some(listing)).unwrap_err();
     assert_eq!(foreign.message, "bank.other.web is not in the group shop");
-    assert_eq!(gateway.ask(Transport::Udp, "shop.db", A), Answer::Outside);
+    assert_eq!(gateway.ask(Transport::Udp, "shop.db", A), Answer::UpstreamDns);
     assert!(TcpStream::connect(api).is_ok());
 }

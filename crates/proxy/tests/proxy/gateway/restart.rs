@@ -1,11 +1,13 @@
+//! Tests restoring a gateway from its saved names.
+
 use std::fs;
 use std::io::Read;
 
 use cutover_protocol::Code;
 use cutover_protocol::gateway::Request;
 
-use super::rig::{A, Answer, Network, Transport, internal};
-use crate::rig::{App, Client};
+use super::harness::{A, Answer, Network, Transport, internal};
+use crate::harness::{App, Client};
 
 #[test]
 fn a_restart_keeps_every_address_and_connection_and_serves_with_no_agent() {
@@ -50,7 +52,7 @@ fn a_damaged_file_is_skipped_and_a_newer_one_stops_the_start() {
     let network = Network::new();
     network.start().list("api.web", &[]);
     fs::write(network.saved(), "{").unwrap();
-    assert_eq!(network.start().ask(Transport::Udp, "far.test", A), Answer::Outside);
+    assert_eq!(network.start().ask(Transport::Udp, "far.test", A), Answer::UpstreamDns);
 
     fs::write(network.saved(), r#"{"format": 2, "data": 0}"#).unwrap();
     assert_eq!(network.try_start().err().unwrap().code, Code::NewerVersion);

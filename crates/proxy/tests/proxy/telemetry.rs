@@ -1,4 +1,4 @@
-//! Access logs and metrics.
+//! Tests access logs and metrics.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -8,7 +8,7 @@ use cutover_protocol::access::AccessRecord;
 use cutover_protocol::proxy::{Request, Route};
 use cutover_spec::Listen;
 
-use crate::rig::{App, Client, Site, free_address, wait_until};
+use crate::harness::{App, Client, Site, free_address, wait_until};
 
 const SERVICE: &str = "default.a.web";
 

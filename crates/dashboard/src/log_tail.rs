@@ -1,4 +1,4 @@
-//! The recent output of replicas. It is followed only while a page shows it.
+//! Follows the logs of replicas, for as long as a page shows them.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -17,17 +17,17 @@ const MAX_LENGTH: usize = 2000;
 /// Long enough for a change of the filter, or a look at another page.
 const LINGER: Duration = Duration::from_secs(30);
 
-pub struct Tail {
-    /// By their time, and a number of their own.
+pub struct LogTail {
+    /// Keyed by time and sequence number.
     pub lines: BTreeMap<(Timestamp, u64), OnHost<LogLine>>,
-    /// Why a host's lines cannot be had, and when it last said so.
+    /// Why a host's logs cannot be read, and when that was last reported.
     failures: BTreeMap<Host, (Instant, String)>,
     count: u64,
     wanted: Instant,
 }
 
-impl Tail {
-    /// A host that keeps failing says so again at each try.
+impl LogTail {
+    /// Only recent ones: a host that keeps failing reports it again at each try.
     pub fn failures(&self) -> impl Iterator<Item = (&Host, &str)> {
         let recent = self.failures.iter().filter(|(_, (at, _))| at.elapsed() < LINGER);
         recent.map(|(host, (_, why))| (host, &**why))
@@ -47,32 +47,27 @@ impl Tail {
 }
 
 #[derive(Default, Clone)]
-pub struct Tails(Rc<RefCell<HashMap<String, Rc<RefCell<Tail>>>>>);
+pub struct LogTails(Rc<RefCell<HashMap<String, Rc<RefCell<LogTail>>>>>);
 
-impl Tails {
-    /// Starts to follow, or goes on for a while longer.
-    pub fn of(&self, destination: &Rc<dyn Backend>, selector: Selector) -> Rc<RefCell<Tail>> {
+impl LogTails {
+    /// Starts following the logs, or extends the time for which they are followed.
+    pub fn of(&self, destination: &Rc<dyn Backend>, selector: Selector) -> Rc<RefCell<LogTail>> {
         let key = selector.to_string();
         if let Some(tail) = self.0.borrow().get(&key) {
             tail.borrow_mut().wanted = Instant::now();
             return tail.clone();
         }
-        let tail = Tail {
-            lines: BTreeMap::new(),
-            failures: BTreeMap::new(),
-            count: 0,
-            wanted: Instant::now(),
-        };
-        let tail = Rc::new(RefCell::new(tail));
+        let (lines, failures, count) = Default::default();
+        let tail =
+            Rc::new(RefCell::new(LogTail { lines, failures, count, wanted: Instant::now() }));
         self.0.borrow_mut().insert(key.clone(), tail.clone());
         let (all, own, destination) = (self.clone(), tail.clone(), destination.clone());
         tokio::task::spawn_local(async move {
             let add = |news: Result<_, &HostFailure>| match news {
                 Ok(line) => own.borrow_mut().add(line),
                 Err(HostFailure { host, failure }) => {
-                    own.borrow_mut()
-                        .failures
-                        .insert(host.clone(), (Instant::now(), failure.to_string()));
+                    let failure = (Instant::now(), failure.to_string());
+                    own.borrow_mut().failures.insert(host.clone(), failure);
                 }
             };
             let unwanted = async {

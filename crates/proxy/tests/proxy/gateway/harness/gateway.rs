@@ -13,8 +13,8 @@ use cutover_protocol::{Failure, lines};
 use cutover_proxy::gateway::{self, DnsSettings};
 use tokio::sync::oneshot;
 
-use super::{A, Answer, Outside, Transport, query};
-use crate::rig::{App, LONG, Site, free_address, wait_until};
+use super::{A, Answer, Transport, UpstreamDns, query};
+use crate::harness::{App, LONG, Site, free_address, wait_until};
 
 /// The route of `shop.<service>`, with no public listener.
 pub fn internal(site: &Site, service: &str, apps: &[&App]) -> Route {
@@ -26,7 +26,7 @@ pub fn internal(site: &Site, service: &str, apps: &[&App]) -> Route {
 pub struct Network {
     pub site: Site,
     pub address: Ipv4Addr,
-    pub outside: Outside,
+    pub outside: UpstreamDns,
     pub dns: DnsSettings,
     /// A port for services to list.
     pub port: u16,
@@ -37,7 +37,7 @@ impl Network {
         static NEXT: AtomicU8 = AtomicU8::new(0);
         let process = (std::process::id() % 200 + 20) as u8;
         let address = Ipv4Addr::new(127, process, NEXT.fetch_add(1, Ordering::Relaxed), 1);
-        let outside = Outside::start();
+        let outside = UpstreamDns::start();
         let search = vec!["Corp.test.".to_owned()];
         let dns =
             DnsSettings { port: free_address().port(), upstreams: vec![outside.address], search };

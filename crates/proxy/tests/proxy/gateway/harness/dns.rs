@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::rig::{LONG, free_address};
+use crate::harness::{LONG, free_address};
 
 pub const A: u16 = 1;
 pub const AAAA: u16 = 28;
@@ -64,13 +64,13 @@ pub enum Answer {
     Address(Ipv4Addr),
     Empty,
     Error(u8),
-    Outside,
+    UpstreamDns,
 }
 
 impl Answer {
     pub fn read(query: &[u8], answer: &[u8]) -> Self {
-        if answer == Outside::answer(query) {
-            return Self::Outside;
+        if answer == UpstreamDns::answer(query) {
+            return Self::UpstreamDns;
         }
         assert_eq!((&answer[..2], &answer[12..query.len()]), (&query[..2], &query[12..]));
         assert!(answer[2] & answer[3] & 0x80 != 0, "a response that offers recursion");
@@ -86,15 +86,15 @@ impl Answer {
     }
 }
 
-type Heard = (Transport, Vec<u8>);
+type Received = (Transport, Vec<u8>);
 
 /// Stands for outside DNS. It ignores names that have `silent` in them.
-pub struct Outside {
+pub struct UpstreamDns {
     pub address: SocketAddr,
-    heard: Arc<Mutex<Vec<Heard>>>,
+    heard: Arc<Mutex<Vec<Received>>>,
 }
 
-impl Outside {
+impl UpstreamDns {
     pub fn start() -> Self {
         let outside = Self { address: free_address(), heard: Arc::default() };
         let heard = outside.heard.clone();
@@ -125,7 +125,7 @@ impl Outside {
         outside
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
+    pub fn heard(&self) -> Vec<Received> {
         self.heard.lock().unwrap().clone()
     }
 

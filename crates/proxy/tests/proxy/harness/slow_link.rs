@@ -1,4 +1,4 @@
-//! A way to the proxy on which answers travel slowly, so that they queue in the proxy's kernel.
+//! Slows the responses of the proxy, so that they queue in its kernel.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};

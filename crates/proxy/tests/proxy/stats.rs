@@ -1,8 +1,10 @@
+//! Tests the request statistics of each revision.
+
 use std::time::Duration;
 
 use cutover_protocol::proxy::Route;
 
-use crate::rig::{App, Proxy, Site, free_address, target, wait_until};
+use crate::harness::{App, Proxy, Site, free_address, target, wait_until};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -28,7 +30,7 @@ fn answers_are_counted_by_service_and_revision() {
 }
 
 #[test]
-fn a_tally_lasts_while_its_revision_has_a_target_or_a_request() {
+fn a_count_lasts_while_its_revision_has_a_target_or_a_request() {
     let [first, second, new] = ["old.1", "old.2", "new"].map(App::start);
     let (site, proxy) = Site::serving(&[&first]);
     let mut client = site.client();
@@ -46,7 +48,7 @@ fn a_tally_lasts_while_its_revision_has_a_target_or_a_request() {
 }
 
 #[test]
-fn a_trial_that_loses_its_last_target_keeps_its_tally() {
+fn a_canary_that_loses_its_last_target_keeps_its_count() {
     let new = App::start("new");
     let (site, proxy) = Site::serving(&[]);
     proxy.set(site.trial(&[], &[&new], 100, None));

@@ -1,4 +1,4 @@
-//! The small things that several pages show. None tells anything by its colour alone.
+//! Renders the badges, tiles and tables that pages share. None relies on color alone.
 
 use cutover_backend::word;
 use cutover_protocol::report::{Outcome, ReplicaState, ReplicaStatus};
@@ -47,7 +47,7 @@ pub fn badge(tone: Tone, text: &str) -> Markup {
 
 pub fn outcome(outcome: Outcome) -> Markup {
     match outcome {
-        Outcome::Running => badge(Tone::Busy, "under way"),
+        Outcome::Running => badge(Tone::Busy, "in progress"),
         Outcome::Succeeded => badge(Tone::Good, "succeeded"),
         Outcome::Failed => badge(Tone::Bad, "failed"),
         Outcome::Interrupted => badge(Tone::Warn, "interrupted"),
@@ -55,9 +55,9 @@ pub fn outcome(outcome: Outcome) -> Markup {
     }
 }
 
-pub fn revision(board: &Board, service: &ServiceName, revision: &Revision) -> Markup {
-    let shade = board.shades.of(service, Some(revision));
-    html! { span .revision { span .swatch.(shade.class()) aria-hidden="true" { (shade.letter()) } (revision) } }
+pub fn revision(fleet: &Board, service: &ServiceName, revision: &Revision) -> Markup {
+    let color = fleet.colors.of(service, Some(revision));
+    html! { span .revision { span .swatch.(color.class()) aria-hidden="true" { (color.letter()) } (revision) } }
 }
 
 pub fn service_link(service: &ServiceName) -> Markup {
@@ -69,44 +69,45 @@ pub fn rollout_link(service: &ServiceName, time: Timestamp) -> String {
 }
 
 /// In the zone of the operator's machine.
-pub fn clock(time: Timestamp, form: &str) -> String {
+pub fn local_time(time: Timestamp, form: &str) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime(form).to_string()
 }
 
-pub fn moment(time: Timestamp, form: &str) -> Markup {
-    html! { time datetime=(format!("{time:.3}")) title=(format!("{time:.3}")) { (clock(time, form)) } }
+pub fn time_tag(time: Timestamp, form: &str) -> Markup {
+    html! { time datetime=(format!("{time:.3}")) title=(format!("{time:.3}")) { (local_time(time, form)) } }
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn state_words(state: ReplicaState) -> String {
+pub fn state_label(state: ReplicaState) -> String {
     word(state).replace('_', " ")
 }
 
-pub fn tile(board: &Board, summary: &Summary, replica: &ReplicaStatus, is_stale: bool) -> Markup {
-    let shade = board.shades.of(summary.service, replica.revision.as_ref());
-    let (class, sign, words) = match is_stale {
-        true => ("unknown".to_owned(), "?", "unknown".to_owned()),
-        false => (word(replica.state), mark(replica.state), state_words(replica.state)),
+pub fn tile(fleet: &Board, summary: &Summary, replica: &ReplicaStatus, is_stale: bool) -> Markup {
+    let color = fleet.colors.of(summary.service, replica.revision.as_ref());
+    let (class, sign) = if is_stale {
+        ("unknown".to_owned(), "?")
+    } else {
+        (word(replica.state), mark(replica.state))
     };
-    let label = format!("{}: {words}", replica.name);
+    let label = format!("{}: {}", replica.name, class.replace('_', " "));
     html! {
-        span .tile.(shade.class()).(class) role="img" aria-label=(label) title=(label) {
-            @if summary.revisions.len() > 1 { small { (shade.letter()) } }
+        span .tile.(color.class()).(class) role="img" aria-label=(label) title=(label) {
+            @if summary.revisions.len() > 1 { small { (color.letter()) } }
             (sign)
         }
     }
 }
 
-pub fn cell(board: &Board, summary: &Summary, cell: &Cell, note: Option<Markup>) -> Markup {
-    let is_amiss = cell.remark.is_some() && summary.standing != Standing::NotDeployed;
+pub fn cell(fleet: &Board, summary: &Summary, cell: &Cell, note: Option<Markup>) -> Markup {
+    let has_problem = cell.remark.is_some() && summary.standing != Standing::NotDeployed;
     html! {
-        li .cell.amiss[is_amiss] {
+        li .cell.problem[has_problem] {
             span .place title=(cell.place) { (cell.place) }
             span .tiles {
-                @for replica in &cell.replicas { (tile(board, summary, replica, cell.is_stale)) }
+                @for replica in &cell.replicas { (tile(fleet, summary, replica, cell.is_stale)) }
                 @if let Some(remark) = cell.remark {
                     span .remark { (remark) }
                 } @else if cell.replicas.is_empty() {
@@ -121,7 +122,7 @@ pub fn cell(board: &Board, summary: &Summary, cell: &Cell, note: Option<Markup>)
 pub fn concerns(concerns: &[Concern], links: bool) -> Markup {
     html! {
         @if !concerns.is_empty() {
-            ul #concerns .concerns aria-label="Needs attention" {
+            ul #problems .problems aria-label="Needs attention" {
                 @for Concern { level, service, text, rollout } in concerns {
                     @let (tone, name) = if *level == Level::Fault { (Tone::Bad, "fault") } else { (Tone::Warn, "warning") };
                     li .(tone.class()) {

@@ -1,8 +1,10 @@
+//! Tests canary traffic, previews and the circuit breaker.
+
 use std::time::Duration;
 
 use cutover_protocol::proxy::Route;
 
-use crate::rig::{App, LONG, Proxy, Site, free_address, target};
+use crate::harness::{App, LONG, Proxy, Site, free_address, target};
 
 const TOKEN: &str = "Cutover-Preview: sesame\r\n";
 const ON_TRIAL: &str = "Cookie: a=1; cutover_default.a.web=new.trial\r\n";
@@ -30,7 +32,7 @@ fn with_cookie(app: &str, side: &str) -> String {
 }
 
 #[test]
-fn a_trial_gets_its_share_evenly_whatever_the_targets_and_however_often_the_route_is_set() {
+fn a_canary_gets_its_share_evenly_whatever_the_targets_and_however_often_the_route_is_set() {
     let [old, first, second] = ["old", "new.1", "new.2"].map(App::start);
     let (site, proxy) = Site::serving(&[]);
     let mut client = site.client();
@@ -44,7 +46,7 @@ fn a_trial_gets_its_share_evenly_whatever_the_targets_and_however_often_the_rout
 }
 
 #[test]
-fn a_cookie_keeps_a_browser_on_its_side_unless_it_is_from_another_rollout() {
+fn a_cookie_keeps_a_browser_on_its_track_unless_it_is_from_another_rollout() {
     let (site, _proxy, _old, _new) = start(50, None);
     assert_eq!(ask(&site, "/", ""), with_cookie("old", "main"));
     for _ in 0..3 {
@@ -65,7 +67,7 @@ fn with_no_share_or_all_of_it_the_cookie_is_neither_set_nor_heeded() {
 }
 
 #[test]
-fn only_the_token_reaches_a_trial_with_no_share() {
+fn only_the_token_reaches_a_canary_with_no_share() {
     let (site, proxy, old, new) = start(0, None);
     for (path, headers, answer) in [
         ("/", TOKEN, "new"),
@@ -90,7 +92,7 @@ fn only_the_token_reaches_a_trial_with_no_share() {
 }
 
 #[test]
-fn a_request_falls_back_on_the_other_side_unless_it_has_the_token() {
+fn a_request_falls_back_on_the_other_track_unless_it_has_the_token() {
     let (site, proxy, old, new) = start(50, None);
     proxy.set(Route { hold: LONG, ..site.trial(&[&old], &[], 50, None) });
     assert_eq!([ON_TRIAL, TOKEN].map(|headers| ask(&site, "/", headers)), ["old", "503"]);
@@ -106,7 +108,7 @@ fn a_request_falls_back_on_the_other_side_unless_it_has_the_token() {
 }
 
 #[test]
-fn a_blown_fuse_keeps_all_but_the_token_away_until_the_tallies_are_read() {
+fn a_tripped_breaker_keeps_all_but_the_token_away_until_the_stats_are_read() {
     let (site, proxy, old, new) = start(50, Some(2));
     assert_eq!([(); 2].map(|()| ask(&site, "/error", ON_TRIAL)), ["500"; 2]);
     assert_eq!([(); 3].map(|()| ask(&site, "/", TOKEN)), ["new"; 3]);
@@ -119,14 +121,14 @@ fn a_blown_fuse_keeps_all_but_the_token_away_until_the_tallies_are_read() {
 }
 
 #[test]
-fn a_fuse_holds_while_most_requests_succeed() {
+fn a_breaker_holds_while_most_requests_succeed() {
     let (site, _proxy, _old, _new) = start(100, Some(2));
     let answers = ["/", "/", "/", "/error", "/error", "/"].map(|path| ask(&site, path, ""));
     assert_eq!(answers, ["new", "new", "new", "500", "500", "new"]);
 }
 
 #[test]
-fn a_promotion_keeps_requests_connections_and_the_tally() {
+fn a_promotion_keeps_requests_connections_and_the_count() {
     let (site, proxy, _old, new) = start(100, None);
     let mut client = site.client();
     client.start("GET /held", "");
@@ -142,7 +144,7 @@ fn a_promotion_keeps_requests_connections_and_the_tally() {
 }
 
 #[test]
-fn an_aborted_trial_drains() {
+fn an_aborted_canary_drains() {
     let (site, proxy, old, new) = start(100, None);
     let mut held = site.client();
     held.start("GET /held", "");

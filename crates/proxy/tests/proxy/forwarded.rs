@@ -1,8 +1,8 @@
-//! The client's address.
+//! Tests the forwarding headers and trusted proxies.
 
-use crate::rig::{App, Site};
+use crate::harness::{App, Site};
 
-fn trusting(app: &App, networks: &[&str]) -> (Site, crate::rig::Proxy) {
+fn trusting(app: &App, networks: &[&str]) -> (Site, crate::harness::Proxy) {
     let networks = networks.iter().map(|network| network.parse().unwrap()).collect();
     Site::options(app, |it| it.trusted_proxies = networks)
 }

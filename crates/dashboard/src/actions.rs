@@ -1,4 +1,4 @@
-//! The changes that a page offers. The command line carries them out.
+//! Offers the actions on a service, such as rollback and scale, and runs them through the CLI.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -23,7 +23,7 @@ pub enum Order {
     Restart,
 }
 
-/// Takes each line of progress.
+/// Receives each line of a command's progress.
 pub type Teller = Arc<dyn Fn(String) + Send + Sync>;
 
 #[async_trait(?Send)]
@@ -31,8 +31,8 @@ pub trait Commands {
     /// Why this service cannot be changed from here, if it cannot.
     fn refusal(&self, service: &ServiceName) -> Option<&'static str>;
 
-    /// Gives the command's exit code.
-    async fn run(&self, service: &ServiceName, order: Order, tell: Teller) -> u8;
+    /// Returns the command's exit code.
+    async fn run(&self, service: &ServiceName, order: Order, progress: Teller) -> u8;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -58,53 +58,53 @@ impl Verb {
     }
 }
 
-/// What can be done to a service as it is now.
+/// The actions that a service's current state allows.
 pub struct Choices {
     pub running: Option<Revision>,
     /// What a rollback can return to.
     pub kept: Vec<Revision>,
     /// The one that `rollback` would choose, where all hosts agree on it.
-    pub usual: Option<Revision>,
+    pub default_rollback: Option<Revision>,
     /// The keys in which an accessory's file differs from it.
     pub differences: Vec<String>,
     pub held: Option<Revision>,
-    /// As `scale` counts them. None where it has no count to set.
+    /// The count that `scale` sets. `None` if the service cannot be scaled.
     pub replicas: Option<u32>,
     pub is_total: bool,
     is_running: bool,
 }
 
 impl Choices {
-    pub fn of(board: &Board, service: &ServiceName) -> Self {
-        let statuses: Vec<_> = board.presences_of(service).iter().map(|it| it.status).collect();
-        let first = statuses.iter().find(|it| it.is_deployed);
-        // Where hosts are mixed, the revision that some still run is the one to return to.
+    pub fn of(fleet: &Board, service: &ServiceName) -> Self {
+        let statuses = fleet.statuses_of(service);
+        let first = statuses.iter().copied().find(|status| status.is_deployed);
+        // If hosts differ, a revision that some of them still run can be rolled back to.
         let mut kept: Vec<Revision> = Vec::new();
-        for revision in statuses.iter().flat_map(|it| &it.kept) {
-            let has_it = |it: &&ServiceStatus| {
-                it.kept.contains(revision) || it.revision.as_ref() == Some(revision)
-            };
-            if statuses.iter().all(has_it) && !kept.contains(revision) {
+        for revision in statuses.iter().flat_map(|status| &status.kept) {
+            let is_on_all = statuses.iter().all(|status| {
+                status.kept.contains(revision) || status.revision.as_ref() == Some(revision)
+            });
+            if is_on_all && !kept.contains(revision) {
                 kept.push(revision.clone());
             }
         }
-        let is_fixed = |it: &&&ServiceStatus| {
-            service.is_accessory()
-                || it.is_singleton
-                || it.next_run.is_some()
-                || it.pool.as_ref().is_some_and(|pool| !pool.is_spread())
+        let can_scale = |status: &&ServiceStatus| {
+            !service.is_accessory()
+                && !status.is_singleton
+                && status.next_run.is_none()
+                && status.pool.as_ref().is_none_or(|pool| pool.is_spread())
         };
+        let previous = first.and_then(|status| status.previous.clone());
+        let all_agree = statuses.iter().all(|status| status.previous == previous);
         Self {
-            running: first.and_then(|it| it.revision.clone()),
-            usual: first
-                .and_then(|it| it.previous.clone())
-                .filter(|usual| statuses.iter().all(|it| it.previous.as_ref() == Some(usual))),
-            differences: first.map(|it| it.differences.clone()).unwrap_or_default(),
+            running: first.and_then(|status| status.revision.clone()),
+            default_rollback: if all_agree { previous } else { None },
+            differences: first.map(|status| status.differences.clone()).unwrap_or_default(),
             kept,
-            held: statuses.iter().find_map(|it| Some(it.hold.as_ref()?.revision.clone())),
-            replicas: first.filter(|it| !is_fixed(it)).map(|it| it.counts().0),
-            is_total: board.is_cluster || first.is_some_and(|it| it.spread().is_some()),
-            is_running: first.is_some_and(|it| it.health != Health::Stopped),
+            held: statuses.iter().find_map(|status| Some(status.hold.as_ref()?.revision.clone())),
+            replicas: first.filter(can_scale).map(|status| status.counts().0),
+            is_total: fleet.is_cluster || first.is_some_and(|status| status.spread().is_some()),
+            is_running: first.is_some_and(|status| status.health != Health::Stopped),
         }
     }
 
@@ -117,7 +117,7 @@ impl Choices {
         }
     }
 
-    /// What the user confirms. An order for another state than the present one is refused.
+    /// Identifies the state that the user confirms. A form for any other state is refused.
     pub fn state(&self) -> String {
         let name = |revision: &Option<Revision>| {
             revision.as_ref().map(Revision::to_string).unwrap_or_default()
@@ -128,9 +128,7 @@ impl Choices {
     pub fn order(&self, verb: Verb, form: &BTreeMap<String, String>) -> Result<Order, String> {
         let field = |name: &str| form.get(name).map_or("", |value| value.trim());
         if !self.offers(verb) || field("state") != self.state() {
-            return Err(
-                "The service has changed meanwhile. Nothing was done; look again.".to_owned()
-            );
+            return Err("The service has changed meanwhile. Nothing was done.".to_owned());
         }
         let secrets = match field("secrets") {
             "current" => Some(SecretChoice::Current),
@@ -141,14 +139,14 @@ impl Choices {
             Verb::Promote => Ok(Order::Promote),
             Verb::Abort => Ok(Order::Abort),
             Verb::Restart => Ok(Order::Restart),
-            Verb::RollBack => (self.kept.iter().find(|it| it.to_string() == field("to")))
-                .map(|revision| Order::RollBack(revision.clone(), secrets))
-                .ok_or_else(|| "Choose one of the revisions that are kept.".to_owned()),
-            Verb::Scale => (field("replicas").parse().ok().filter(|count| *count <= MAX_REPLICAS))
-                .map(Order::Scale)
-                .ok_or_else(|| {
-                    format!("Give a whole number of replicas, from 0 to {MAX_REPLICAS}.")
-                }),
+            Verb::RollBack => match self.kept.iter().find(|kept| kept.as_str() == field("to")) {
+                Some(revision) => Ok(Order::RollBack(revision.clone(), secrets)),
+                None => Err("Choose one of the revisions that are kept.".to_owned()),
+            },
+            Verb::Scale => match field("replicas").parse() {
+                Ok(count @ ..=MAX_REPLICAS) => Ok(Order::Scale(count)),
+                _ => Err(format!("Give a whole number of replicas, from 0 to {MAX_REPLICAS}.")),
+            },
         }
     }
 }
@@ -157,12 +155,12 @@ impl Choices {
 pub struct Job {
     pub verb: Verb,
     pub lines: VecDeque<String>,
-    /// With its exit code. None while it runs.
+    /// The time and the exit code. `None` while it runs.
     pub ended: Option<(Timestamp, u8)>,
 }
 
 impl Job {
-    /// It goes on whatever becomes of the page.
+    /// The command keeps running if the page is closed.
     pub fn start(
         commands: Rc<dyn Commands>,
         service: ServiceName,
@@ -170,15 +168,15 @@ impl Job {
         order: Order,
     ) -> Arc<Live<Self>> {
         let job = Arc::new(Live::new(Self { verb, lines: VecDeque::new(), ended: None }));
-        let (told, ended) = (job.clone(), job.clone());
-        let tell: Teller = Arc::new(move |line| {
-            told.amend(|job| {
+        let (output, ended) = (job.clone(), job.clone());
+        let progress: Teller = Arc::new(move |line| {
+            output.amend(|job| {
                 job.lines.push_back(line);
                 job.lines.drain(..job.lines.len().saturating_sub(MAX_LINES));
             });
         });
         tokio::task::spawn_local(async move {
-            let exit_code = commands.run(&service, order, tell).await;
+            let exit_code = commands.run(&service, order, progress).await;
             ended.amend(|job| job.ended = Some((Timestamp::now(), exit_code)));
         });
         job

@@ -1,4 +1,4 @@
-//! Logs and events: the last lines that pass a filter, the newest at the bottom.
+//! Renders the logs and the events, filtered, with the newest at the bottom.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -7,7 +7,7 @@ use cutover_spec::{Host, Selector, ServiceName};
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::parts::moment;
+use super::components::time_tag;
 use crate::Board;
 use crate::site::{Fields, Site};
 
@@ -23,7 +23,7 @@ struct Row<'a> {
     text: &'a str,
 }
 
-/// Words that a line must all have, and with a `-` before them, must not. Case does not count.
+/// Words that a line must contain or, after a `-`, must not. Case is ignored.
 struct Filter(Vec<(bool, String)>);
 
 impl Filter {
@@ -55,26 +55,20 @@ pub fn logs(site: &Site, service: Option<&ServiceName>, query: &Fields) -> Marku
     });
     html! {
         (render("Logs", service, query, rows))
-        @for (host, why) in tail.failures() { p .why { "The lines of " (host) " cannot be read: " (why) } }
+        @for (host, why) in tail.failures() { p .why { "The logs of " (host) " cannot be read: " (why) } }
     }
 }
 
-pub fn events(board: &Board, service: Option<&ServiceName>, query: &Fields) -> Markup {
-    let mut events: Vec<_> = board
-        .events()
-        .filter(|(_, it)| service.is_none() || it.service.as_ref() == service)
-        .collect();
+pub fn events(fleet: &Board, service: Option<&ServiceName>, query: &Fields) -> Markup {
+    let mut events: Vec<_> = fleet.events().collect();
+    events.retain(|(_, event)| service.is_none() || event.service.as_ref() == service);
     events.sort_by_key(|(_, event)| event.time);
     let rows = events.into_iter().rev().map(|(host, event)| {
         let subject = event.replica.as_ref().map(ToString::to_string);
         let subject =
             subject.or(event.service.as_ref().map(ToString::to_string)).unwrap_or_default();
-        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((
-            host,
-            event.time,
-            &subject,
-            &event.message,
-        ));
+        let identity = (host, event.time, &subject, &event.message);
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one(identity);
         Row { key, time: event.time, host, subject, kind: &event.kind, text: &event.message }
     });
     render("Events", service, query, rows)
@@ -101,13 +95,13 @@ fn render<'a>(
             ol {
                 @for Row { key, time, host, subject, kind, text } in rows.iter().rev() {
                     li id={ "line-" (key) } {
-                        span .dim { (moment(*time, "%b %-d %H:%M:%S")) " " (host) " " (subject.strip_prefix(&prefix).unwrap_or(subject)) } " "
+                        span .dim { (time_tag(*time, "%b %-d %H:%M:%S")) " " (host) " " (subject.strip_prefix(&prefix).unwrap_or(subject)) } " "
                         @if !kind.is_empty() { b .bad[["exited", "unready", "lost"].contains(kind)] { (kind) } " " }
-                        span .said { (text) }
+                        span .message { (text) }
                     }
                 }
                 @if rows.is_empty() {
-                    li #no-line .dim { @if words.trim().is_empty() { "Nothing yet. New lines appear here." } @else { "No recent line passes the filter." } }
+                    li #no-line .dim { @if words.trim().is_empty() { "Nothing yet. New lines appear here." } @else { "No recent line matches the filter." } }
                 }
             }
         }

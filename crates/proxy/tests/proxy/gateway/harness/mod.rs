@@ -3,5 +3,7 @@
 mod dns;
 mod gateway;
 
-pub use dns::{A, AAAA, Answer, NXDOMAIN, Outside, SERVFAIL, TLSA, TRANSPORTS, Transport, query};
+pub use dns::{
+    A, AAAA, Answer, NXDOMAIN, SERVFAIL, TLSA, TRANSPORTS, Transport, UpstreamDns, query,
+};
 pub use gateway::{Network, internal};

@@ -20,12 +20,12 @@ use super::{listen, open_files};
 
 const MAX_LINE: usize = 16 << 20;
 
-pub struct ControlConnection {
+pub struct ControlChannel {
     reader: lines::Reader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
 }
 
-impl ControlConnection {
+impl ControlChannel {
     pub fn new(stream: UnixStream) -> Self {
         let (reader, writer) = stream.into_split();
         Self { reader: lines::Reader::new(reader), writer }
