@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_protocol::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
 use cutover_spec::{Host, Revision};
 
@@ -113,7 +113,7 @@ pub fn usage<'a>(
 mod tests {
     use std::time::Duration;
 
-    use cutover_plan::tally::bucket;
+    use cutover_plan::analysis::bucket;
 
     use super::*;
 

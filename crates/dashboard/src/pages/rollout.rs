@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cutover_backend::{age, listed, word};
-use cutover_plan::verdict::{RevisionStats, Verdict};
+use cutover_plan::analysis::{RevisionStats, Verdict};
 use cutover_protocol::report::Outcome;
 use cutover_protocol::rollout::Phase;
 use cutover_spec::{Revision, ServiceName};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_protocol::peers::{PeerRelay, TunnelRequest};
 use cutover_protocol::proxy::{self, Route};
 use cutover_spec::{Listen, ReplicaName, Revision, ServiceName};

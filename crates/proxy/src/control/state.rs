@@ -200,12 +200,10 @@ impl State {
     }
 
     async fn close_unused(&mut self) {
-        let is_unused =
-            |listen: &&Listen| !self.routes.uses(**listen) && !self.is_for_peers(**listen);
-        for listen in self.listeners.keys().filter(is_unused).copied().collect::<Vec<_>>() {
-            if let Some(listener) = self.listeners.remove(&listen) {
-                listener.close().await;
-            }
+        let is_used = |listen: &Listen| self.routes.uses(*listen) || self.is_for_peers(*listen);
+        let unused: Vec<_> = self.listeners.keys().copied().filter(|key| !is_used(key)).collect();
+        for listener in unused.iter().filter_map(|listen| self.listeners.remove(listen)) {
+            listener.close().await;
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use crate::http::{AcceptedConnection, serve_connection};
-use crate::message::Storage;
+use crate::message::{BUFFER_LIMITS, Storage};
 use crate::routing::{Entrypoint, Routing};
 use crate::telemetry::AccessLog;
 use crate::upstream::Pool;
@@ -38,7 +38,7 @@ impl Reservation<'_> {
 impl Workers {
     /// Large bodies are buffered in `folder`.
     pub fn start(routing: &Arc<Routing>, log: &AccessLog, folder: &Path) -> io::Result<Self> {
-        let storage = Storage::new(folder.to_owned())?;
+        let storage = Storage::new(folder.to_owned(), BUFFER_LIMITS)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (counts, max_clients) =
             (Arc::<ConnectionCounts>::default(), files_for_clients() / cores);

@@ -60,7 +60,7 @@ pub async fn run_with(
 
     let interface = Interface::find(address, prefix)?;
     let state = State::restore(dir, group.clone(), interface).await?;
-    let server = dns::Server::bind(address, &group, state.zone(), dns).await?;
+    let server = dns::Server::bind(address, &group, state.zone.clone(), dns).await?;
     let socket = socket::listen(&path)?;
     tokio::select! {
         never = server.serve() => match never {},

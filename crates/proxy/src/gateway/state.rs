@@ -24,7 +24,7 @@ pub struct State {
     /// By slot and port.
     listeners: BTreeMap<(u8, u16), Listener>,
     dispatcher: Arc<Dispatcher>,
-    zone: Arc<SharedZone>,
+    pub zone: Arc<SharedZone>,
     path: PathBuf,
     unsaved: bool,
 }
@@ -60,10 +60,6 @@ impl State {
         };
         state.apply(saved.unwrap_or_default()).await?;
         Ok(state)
-    }
-
-    pub fn zone(&self) -> Arc<SharedZone> {
-        self.zone.clone()
     }
 
     /// Returns the number of services that have an entry.

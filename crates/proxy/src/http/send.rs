@@ -142,10 +142,8 @@ impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
         let counters = &self.in_flight.target().counters;
         counters.waiting.end(self.since);
-        if !self.is_over
-            && !self.in_flight.is_aborted()
-            && self.since.elapsed() >= MIN_WAIT_FOR_FAILURE
-        {
+        let client_left = !self.is_over && !self.in_flight.is_aborted();
+        if client_left && self.since.elapsed() >= MIN_WAIT_FOR_FAILURE {
             counters.count_failure();
         }
     }

@@ -10,7 +10,7 @@ use super::response_body::ProxyResponse;
 use super::responses;
 use crate::message::{ProxyError, headers};
 use crate::routing::Entrypoint;
-use crate::telemetry::{METRICS_CONTENT_TYPE, Metrics};
+use crate::telemetry::{METRICS_CONTENT_TYPE, render_metrics};
 
 /// By itself, it reports on the service of the request's host name that has the shortest prefix.
 /// Many balancers send no host name, so `/` and a service's full name may follow.
@@ -44,6 +44,6 @@ pub fn metrics<B>(client: &Client, request: &Request<B>) -> Option<ProxyResponse
     if request.uri().path() != "/metrics" {
         return Some(responses::error(ProxyError::NotMetrics));
     }
-    let text = Metrics::read(services).to_string();
+    let text = render_metrics(services);
     Some(responses::text(StatusCode::OK, [(CONTENT_TYPE, METRICS_CONTENT_TYPE)], text))
 }

@@ -12,7 +12,7 @@ pub mod headers;
 mod request_body;
 
 pub use body::{BUFFER_SIZE, BodyError, NextFrame, STREAM_WINDOW, is_last};
-pub use buffer::{BufferedResponse, Storage};
+pub use buffer::{BUFFER_LIMITS, BufferedResponse, Storage};
 pub use cookies::{cookies, pair_values};
 pub use error::ProxyError;
 pub use file_body::{Content, FileBody};

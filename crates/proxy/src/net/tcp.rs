@@ -103,6 +103,10 @@ impl Tcp {
     }
 }
 
+fn is_closed(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+}
+
 fn send_batch() {
     BATCH.with_borrow_mut(|batch| {
         for socket in batch.drain(..).filter(|socket| !socket.try_deferred()) {
@@ -172,12 +176,7 @@ impl AsyncWrite for Tcp {
             ready!(stream.poll_write_ready(cx))?;
             match stream.try_io(Interest::WRITABLE, send) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
-                    ) && self.0.discards_if_closed.get() =>
-                {
+                Err(error) if self.0.discards_if_closed.get() && is_closed(&error) => {
                     return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
                 }
                 outcome => return Poll::Ready(outcome),

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use cutover_plan::tally::{RequestStats, bucket};
+use cutover_plan::analysis::{RequestStats, bucket};
 use cutover_spec::{Revision, ServiceName};
 use hyper::StatusCode;
 

@@ -1,5 +1,6 @@
 //! Prepares a route's rules for use by requests.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ pub struct Rules {
     /// A browser sends a host's cookies to all of its ports, where other services may be.
     pub sticky_cookie: String,
     pub maintenance_page: Option<Bytes>,
-    pages: Vec<(StatusCode, Bytes)>,
+    pub error_pages: BTreeMap<StatusCode, Bytes>,
 }
 
 impl Rules {
@@ -33,12 +34,8 @@ impl Rules {
             asset_store: dir.assets(&route.service.to_string()),
             sticky_cookie: format!("cutover_sticky_{}", route.service),
             maintenance_page: config.maintenance_page.clone().map(Bytes::from),
-            pages: config.pages.by_status.iter().filter_map(page).collect(),
+            error_pages: config.pages.by_status.iter().filter_map(page).collect(),
             config: config.clone(),
         }))
-    }
-
-    pub fn page(&self, status: StatusCode) -> Option<Bytes> {
-        self.pages.iter().find(|(code, _)| *code == status).map(|(_, page)| page.clone())
     }
 }

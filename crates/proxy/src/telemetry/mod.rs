@@ -5,5 +5,5 @@ mod metrics;
 mod stats_delta;
 
 pub use access_log::AccessLog;
-pub use metrics::{METRICS_CONTENT_TYPE, Metrics};
+pub use metrics::{METRICS_CONTENT_TYPE, render_metrics};
 pub use stats_delta::StatsDelta;

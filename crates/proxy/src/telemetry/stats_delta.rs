@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_spec::{Revision, ServiceName};
 
 use crate::routing::RevisionCounters;

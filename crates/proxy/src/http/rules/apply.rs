@@ -60,13 +60,13 @@ pub async fn apply_rules(
 }
 
 impl ResponseRules {
-    pub fn finish(self, mut response: ProxyResponse, answered: StickyId) -> ProxyResponse {
+    pub fn finish(self, mut response: ProxyResponse, served_by: StickyId) -> ProxyResponse {
         // A shared cache would give a `public` response to clients that have no password.
         if self.rules.config.logins.is_some() {
             caching::make_private(response.headers_mut());
         }
-        if self.rules.config.is_sticky && self.sticky_id != Some(answered) {
-            sticky::set(&self.rules, answered, self.is_https, response.headers_mut());
+        if self.rules.config.is_sticky && self.sticky_id != Some(served_by) {
+            sticky::set(&self.rules, served_by, self.is_https, response.headers_mut());
         }
         compress(self.compression, response)
     }
@@ -82,8 +82,8 @@ fn compress(accepted: Option<AcceptedEncoding>, response: ProxyResponse) -> Prox
 /// The response to an error, with the service's own page for its status if there is one.
 pub fn error_page(error: ProxyError, rules: Option<&Rules>) -> ProxyResponse {
     let response = responses::error(error);
-    match rules.and_then(|rules| rules.page(response.status())) {
-        Some(page) => with_page(response, page),
+    match rules.and_then(|rules| rules.error_pages.get(&response.status())) {
+        Some(page) => with_page(response, page.clone()),
         None => response,
     }
 }

@@ -10,4 +10,4 @@ mod storage;
 
 pub use buffered::{Buffered, Filled};
 pub use response::BufferedResponse;
-pub use storage::Storage;
+pub use storage::{BUFFER_LIMITS, Storage};

@@ -237,7 +237,7 @@ mod tests {
     #[tokio::test]
     async fn each_limit_holds_and_what_is_popped_or_dropped_makes_room() {
         let folder = tempfile::tempdir().unwrap();
-        let storage = Storage::with_limits(folder.path().to_owned(), SMALL).unwrap();
+        let storage = Storage::new(folder.path().to_owned(), SMALL).unwrap();
         let [mut first, mut second, mut third] = std::array::from_fn(|_| Queue::default());
         // Each queue holds one more block, which has no place.
         assert_eq!(fill(&mut first, &storage).await, 2 + 4 + 1);
@@ -257,7 +257,7 @@ mod tests {
     #[tokio::test]
     async fn many_stalled_bodies_share_a_limit_on_their_partial_blocks() {
         let folder = tempfile::tempdir().unwrap();
-        let storage = Storage::with_limits(folder.path().to_owned(), SMALL).unwrap();
+        let storage = Storage::new(folder.path().to_owned(), SMALL).unwrap();
         let has_room =
             async |queue: &mut Queue| poll_fn(|cx| queue.poll_make_room(cx, &storage)).await;
         let mut queues: [Queue; 4] = Default::default();
@@ -277,7 +277,7 @@ mod tests {
             [("", 0), ("", 0), ("", 0), ("", u64::MAX), ("missing", 0)].into_iter().enumerate()
         {
             let limits = Limits { disk_left_free, ..SMALL };
-            let storage = Storage::with_limits(folder.path().join(path), limits).unwrap();
+            let storage = Storage::new(folder.path().join(path), limits).unwrap();
             let mut random = fastrand::Rng::with_seed(seed as u64);
             let (mut queue, mut unsent, mut popped) =
                 (Queue::default(), source.clone(), Vec::new());

@@ -30,7 +30,7 @@ pub struct Limits {
     pub disk_left_free: u64,
 }
 
-const LIMITS: Limits = Limits {
+pub const BUFFER_LIMITS: Limits = Limits {
     memory_per_body: 1 << 20,
     memory: 32 << 20,
     partial_blocks: 128 << 20,
@@ -69,11 +69,7 @@ pub struct BlockFile {
 }
 
 impl Storage {
-    pub fn new(folder: PathBuf) -> io::Result<Arc<Self>> {
-        Self::with_limits(folder, LIMITS)
-    }
-
-    pub(super) fn with_limits(folder: PathBuf, limits: Limits) -> io::Result<Arc<Self>> {
+    pub fn new(folder: PathBuf, limits: Limits) -> io::Result<Arc<Self>> {
         let runtime = Builder::new_current_thread().max_blocking_threads(DISK_THREADS).build()?;
         let (disk_threads, runtime) = (runtime.handle().clone(), Some(runtime));
         let (memory_used, partial_used, disk_used) = Default::default();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_protocol::Failure;
 use cutover_protocol::proxy::{self, Canary, Description, Request, Route, Target};
 use cutover_protocol::rules::Rules;
