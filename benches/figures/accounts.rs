@@ -1,5 +1,4 @@
-//! Many hosts at little cost: each account of one machine is a host, since plain processes live in
-//! the user's home.
+//! Makes many cheap hosts, one for each user account of a machine, on the process runtime.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! One service on some hosts, and the bare commands that cutover stands for there.
+//! Deploys one service, by cutover and by the equivalent bare commands.
 
 use std::thread;
 use std::time::Duration;

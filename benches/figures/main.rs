@@ -1,4 +1,4 @@
-//! Every benchmark, each beside its peer: `cargo bench [-- SECTION...]`.
+//! Runs the benchmarks, each against a comparable tool: `cargo bench [-- SECTION...]`.
 //!
 //! A section rewrites its own figures in `docs/benchmarks.md`, which also has the methods and the
 //! variables.
@@ -9,7 +9,7 @@ mod page;
 mod process;
 mod relay;
 mod sampling;
-mod screens;
+mod screenshots;
 mod sections;
 
 use std::process::ExitCode;
@@ -42,10 +42,10 @@ fn main() -> ExitCode {
     let chosen = SECTIONS.iter().filter(|it| names.is_empty() || names.contains(&it.name));
     let mut endings: Vec<_> = chosen.map(|it| attempt(it.name, || measure(it))).collect();
     if names.contains(&SCREENS) {
-        endings.push(attempt(SCREENS, screens::take));
+        endings.push(attempt(SCREENS, screenshots::take));
     }
     println!("## Summary\n");
-    for Ending { name, seconds, result } in &endings {
+    for SectionResult { name, seconds, result } in &endings {
         println!("{name:<12} {seconds:>4} s  {}", result.as_deref().unwrap_or("FAILED"));
     }
     if let Some(reason) = page::reason_to_keep() {
@@ -54,18 +54,18 @@ fn main() -> ExitCode {
     if endings.iter().all(|it| it.result.is_some()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-struct Ending {
+struct SectionResult {
     name: &'static str,
     seconds: u64,
     /// None after a panic.
     result: Option<String>,
 }
 
-fn attempt(name: &'static str, work: impl FnOnce() -> String + panic::UnwindSafe) -> Ending {
+fn attempt(name: &'static str, work: impl FnOnce() -> String + panic::UnwindSafe) -> SectionResult {
     println!("## {name}\n");
     let start = Instant::now();
     let result = panic::catch_unwind(work).ok();
-    Ending { name, seconds: start.elapsed().as_secs(), result }
+    SectionResult { name, seconds: start.elapsed().as_secs(), result }
 }
 
 fn measure(section: &Section) -> String {
@@ -76,8 +76,8 @@ fn measure(section: &Section) -> String {
 }
 
 fn boot(hosts: u8) -> Fleet {
-    if let Some(obstacle) = Fleet::obstacle() {
-        panic!("no hosts can run here: {obstacle}");
+    if let Some(reason) = Fleet::obstacle() {
+        panic!("no hosts can run here: {reason}");
     }
     Fleet::boot(ARTIFACTS, hosts)
 }

@@ -1,4 +1,4 @@
-//! What Linux counts of a process.
+//! Reads a process's CPU time and memory from Linux.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

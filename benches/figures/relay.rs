@@ -1,4 +1,6 @@
-//! Two relays for the way from the CLI to a host. This binary is both, when it is started as one.
+//! Relays the connection from the CLI to a host, to log it or to delay it.
+//!
+//! This binary acts as either relay when it is started as one.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};

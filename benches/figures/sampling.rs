@@ -1,4 +1,4 @@
-//! Taking samples. The sides of a comparison take turns within each round, so that their ratio holds
+//! Takes samples. The sides of a comparison alternate within each round, so that their ratio holds
 //! even while the machine's speed drifts.
 
 use std::env;

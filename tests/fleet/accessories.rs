@@ -1,4 +1,4 @@
-//! A stateful member keeps its container and its data.
+//! Tests that an accessory keeps its container and its data.
 
 use cutover_testkit::{Fleet, Host, Project, until, until_eq};
 

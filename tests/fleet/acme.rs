@@ -1,4 +1,4 @@
-//! Certificates from a real ACME authority, as curl meets them.
+//! Tests certificates from a real ACME server, with curl as the client.
 
 use std::time::Duration;
 

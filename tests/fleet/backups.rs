@@ -1,4 +1,4 @@
-//! A backup or a restore that goes wrong costs no data.
+//! Tests that a failed backup or restore loses no data.
 
 use std::fs;
 

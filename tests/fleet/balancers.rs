@@ -1,4 +1,4 @@
-//! Three web hosts behind a real HAProxy on a fourth.
+//! Tests rollouts of three web hosts behind a real HAProxy on a fourth.
 
 use std::time::{Duration, Instant};
 

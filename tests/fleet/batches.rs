@@ -1,4 +1,4 @@
-//! Batches, and the limits on failures, over three hosts.
+//! Tests batches and failure limits, over three hosts.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Real containers keep to a budget as the simulation says.
+//! Tests that real containers keep to the surge and unavailability limits, as the simulation does.
 
 use cutover_testkit::{Fleet, Host, Load, Project, until_eq};
 use serde_json::json;

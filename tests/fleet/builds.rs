@@ -1,4 +1,4 @@
-//! What goes into a build, and that the image which runs is that very build.
+//! Tests what goes into a build, and that the image which runs is that build.
 
 use cutover_testkit::{Fleet, Project};
 

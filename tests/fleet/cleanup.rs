@@ -1,4 +1,4 @@
-//! What a host keeps is bounded, and only what is ours is removed.
+//! Tests that what a host keeps is bounded, and that only what is cutover's is removed.
 
 use cutover_testkit::{Engine, Fleet, Load, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! The `container` block has its effect inside the container, on every kind of engine.
+//! Tests the effect of the `container` block inside the container, on every kind of engine.
 
 use cutover_testkit::{Engine, Fleet, Project};
 

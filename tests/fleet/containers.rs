@@ -1,4 +1,4 @@
-//! The keys that only a container has.
+//! Tests the keys that apply only to containers.
 
 use cutover_testkit::{Fleet, until, until_eq};
 

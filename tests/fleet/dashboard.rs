@@ -1,4 +1,4 @@
-//! `cutover ui` in a real browser.
+//! Tests `cutover ui` in a real browser.
 
 use std::io::{BufRead, BufReader, Write};
 use std::sync::mpsc;

@@ -1,4 +1,4 @@
-//! A member that had data never starts without it, and gets nobody else's.
+//! Tests that a member that had data never starts without it, and gets no other member's.
 
 use cutover_testkit::{Engine, Fleet, Host, Project, until, until_eq};
 

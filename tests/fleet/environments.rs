@@ -1,4 +1,4 @@
-//! Environments of one group on one host.
+//! Tests several environments of one group on one host.
 
 use cutover_testkit::Fleet;
 

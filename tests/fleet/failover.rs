@@ -1,4 +1,4 @@
-//! Spread services on a real etcd, while hosts lose their power and their cables.
+//! Tests spread services on a real etcd, while hosts lose their power and their network.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

@@ -1,4 +1,4 @@
-//! The main job, from a host that has only sshd and Docker.
+//! Tests the first deploy to a host that has only sshd and Docker.
 
 use std::collections::BTreeSet;
 

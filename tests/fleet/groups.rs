@@ -1,4 +1,4 @@
-//! Groups with accessories. What needs none is among the local tests.
+//! Tests groups with accessories. Groups without are among the local tests.
 
 use cutover_testkit::{Fleet, until_eq};
 

@@ -1,4 +1,4 @@
-//! The fleet itself does what the other tests rely on.
+//! Tests that the test fleet itself does what the other tests rely on.
 
 use cutover_testkit::{Fleet, Haproxy, json, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! The agent repairs replicas by itself.
+//! Tests that the agent replaces failed replicas by itself.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Several hosts move as one.
+//! Tests that a deploy to several hosts succeeds or fails on all of them.
 
 use cutover_testkit::{Fleet, Load, Value, until, until_eq};
 

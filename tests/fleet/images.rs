@@ -1,4 +1,4 @@
-//! Pull policies, and one image for all hosts.
+//! Tests pull policies, and that all hosts run the same image.
 
 use cutover_testkit::{Fleet, Host};
 

@@ -1,4 +1,4 @@
-//! A Compose project runs after `import`, with a real PostgreSQL and a real Redis.
+//! Tests that a Compose project runs after `import`, with a real PostgreSQL and a real Redis.
 
 use std::fs;
 

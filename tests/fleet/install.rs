@@ -1,4 +1,4 @@
-//! The binary as users get it.
+//! Tests installing the released binary, as users do.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! `GROUP.SERVICE` reaches a member from inside its group, and from nowhere else.
+//! Tests that `GROUP.SERVICE` reaches a member from inside its group, and from nowhere else.
 
 use cutover_testkit::{Fleet, Host, Outcome, Project, until, until_eq};
 

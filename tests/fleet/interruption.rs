@@ -1,4 +1,4 @@
-//! The CLI or its link may die at any moment.
+//! Tests killing the CLI or its connection at any moment.
 
 use cutover_testkit::{Fleet, Load, Signal, until, until_eq};
 

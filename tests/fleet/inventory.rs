@@ -1,4 +1,4 @@
-//! Ansible's inventories: read as Ansible reads them, and deployed through.
+//! Tests that Ansible inventories are read as Ansible reads them, and can be deployed to.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Singletons and schedules.
+//! Tests singletons and scheduled jobs.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! On a real cluster, no command loses data or starts without it, unless it is told to.
+//! Tests that on Kubernetes no command loses data or starts without it, unless it is told to.
 
 use cutover_testkit::{Cluster, Fleet, Project, Value, until};
 

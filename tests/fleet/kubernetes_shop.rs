@@ -1,4 +1,4 @@
-//! examples/shop on a real cluster, and what `render` prints.
+//! Tests examples/shop on a real cluster, and what `render` prints.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The real binary against hosts with sshd and Docker. Each test boots a fleet of its own.
+//! Tests the real binary against hosts with sshd and Docker. Each test boots a fleet of its own.
 //!
 //! `cargo test --test fleet -- --ignored` runs those that build a release.
 
@@ -12,22 +12,22 @@ mod batches;
 mod budgets;
 mod builds;
 mod campaign;
+mod canary;
 mod cleanup;
 mod container_options;
 mod containers;
-mod daily;
 mod dashboard;
 mod data;
-mod desired;
-mod diagnosis;
+mod doctor;
 mod environments;
 mod failover;
 mod first_deploy;
-mod fitness;
 mod groups;
 mod harness;
 mod healing;
+mod host_errors;
 mod hosts;
+mod image_transfer;
 mod images;
 mod import;
 mod install;
@@ -35,12 +35,12 @@ mod internal_names;
 mod interruption;
 mod inventory;
 mod jobs;
-mod judging;
 mod kubernetes;
 mod kubernetes_data;
 mod kubernetes_objects;
 mod kubernetes_shop;
 mod manifests;
+mod operations;
 mod outages;
 mod peers;
 mod podman;
@@ -49,9 +49,9 @@ mod proxy_resources;
 mod recreate;
 mod registries;
 mod routing;
+mod scaling;
 mod schema;
 mod secrets;
-mod shipping;
 mod shop;
 mod shop_app;
 mod shop_redeploy;
@@ -104,7 +104,7 @@ fn main() -> ExitCode {
         spread::holds_verdicts_batches_and_groups_keep_the_total,
         peers::web_on_two_hosts_uses_postgresql_and_an_api_on_a_third,
         acme::three_hosts_get_one_certificate_though_another_than_the_orderer_is_asked,
-        shipping::a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire,
+        image_transfer::a_dockerfile_serves_on_three_hosts_and_only_what_changed_crosses_the_wire,
         builds::no_secret_enters_an_image_and_the_image_that_runs_is_the_one_built,
         recreate::no_path_starts_a_replica_before_the_other_revision_has_stopped_on_all_hosts,
         tutorial::it_works_word_for_word,
@@ -147,16 +147,16 @@ fn main() -> ExitCode {
         outages::a_damaged_state_file_is_reported_and_what_runs_is_left_alone,
         jobs::a_singleton_never_runs_twice,
         jobs::a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps,
-        judging::a_release_that_fails_real_requests_is_undone_everywhere_before_100_meet_it,
-        judging::a_hold_survives_a_power_cut,
-        desired::scale_stop_and_start_hold_through_healing_and_a_reboot,
-        desired::restarts_fail_no_request,
+        canary::a_release_that_fails_real_requests_is_undone_everywhere_before_100_meet_it,
+        canary::a_hold_survives_a_power_cut,
+        scaling::scale_stop_and_start_hold_through_healing_and_a_reboot,
+        scaling::restarts_fail_no_request,
         healing::a_lost_replica_returns_while_the_others_serve_and_a_stray_goes,
         healing::an_unready_replica_leaves_the_route_and_is_replaced_only_if_it_stays_so,
         healing::a_crash_loop_backs_off_and_shows_its_exit_code,
         healing::replicas_that_all_fail_their_check_keep_serving,
-        daily::status_events_and_stats_describe_containers,
-        daily::exec_and_run_work_in_containers,
+        operations::status_events_and_stats_describe_containers,
+        operations::exec_and_run_work_in_containers,
         cleanup::a_removal_that_fails_after_the_swap_is_tried_again,
         cleanup::twelve_deploys_leave_only_the_kept_revisions,
         cleanup::host_reset_leaves_only_volumes_and_what_is_not_ours,
@@ -166,15 +166,15 @@ fn main() -> ExitCode {
         hosts::hosts_that_differ_are_reported_and_brought_together,
         images::images_come_by_the_pull_policy_and_a_rollback_needs_no_registry,
         images::hosts_never_run_different_images_under_one_tag,
-        shipping::members_share_a_build_and_local_images_need_no_registry,
+        image_transfer::members_share_a_build_and_local_images_need_no_registry,
         registries::a_password_opens_a_registry_and_is_found_nowhere,
         container_options::shm_size_and_cap_add_apply_on_docker_and_podman,
         containers::volumes_resources_and_stop_settings_reach_the_engine,
         containers::a_fixed_port_is_bound_to_loopback_and_its_service_stops_first,
         containers::a_worker_must_stay_up_and_a_crash_shows_its_last_words,
-        diagnosis::each_fault_of_a_host_has_its_own_code_message_and_hint,
-        fitness::doctor_finds_each_fault_and_changes_nothing,
-        fitness::bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated,
+        host_errors::each_fault_of_a_host_has_its_own_code_message_and_hint,
+        doctor::doctor_finds_each_fault_and_changes_nothing,
+        doctor::bootstrap_installs_the_engine_on_a_bare_host_and_can_be_repeated,
         first_deploy::a_plain_file_deploys_scales_and_rolls_back,
         inventory::a_deploy_logs_in_as_the_inventory_says_and_a_group_limits_it,
         inventory::inventories_are_read_as_ansible_reads_them,
@@ -203,9 +203,9 @@ fn main() -> ExitCode {
     // A test waits for about a third of its time.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     arguments.test_threads.get_or_insert(cores * 3 / 2);
-    if let Some(obstacle) = Fleet::obstacle() {
+    if let Some(reason) = Fleet::obstacle() {
         eprintln!(
-            "The {} tests on real sshd and Docker hosts were left out: {obstacle}.",
+            "The {} tests on real sshd and Docker hosts were left out: {reason}.",
             trials.len()
         );
         if std::env::var("CI").is_ok_and(|value| value == "true") {

@@ -1,4 +1,4 @@
-//! Kubernetes manifests on SSH hosts.
+//! Tests deploying Kubernetes manifests to SSH hosts.
 
 use cutover_testkit::{
     Fleet, Host, Load, MARKER, Outcome, Project, Value, assert_no_marker, until, until_eq,

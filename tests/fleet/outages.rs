@@ -1,4 +1,4 @@
-//! The host, its engine and cutover's own parts may fail too.
+//! Tests failures of the host, its engine, the agent and the proxy.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! A group's names, from the hosts that lack the member.
+//! Tests reaching a group's names from the hosts that lack the member.
 
 use std::path::Path;
 use std::{fs, thread};

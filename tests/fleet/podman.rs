@@ -1,4 +1,4 @@
-//! Podman in brief. `CUTOVER_TEST_ENGINE=podman` moves other tests to it; see docs/podman.md.
+//! Tests the basics on Podman. `CUTOVER_TEST_ENGINE=podman` runs other tests on it: docs/podman.md.
 
 use cutover_testkit::{Engine, Fleet, Host, Load, MARKER, Outcome, until, until_eq};
 

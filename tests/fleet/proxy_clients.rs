@@ -1,4 +1,4 @@
-//! Other people's clients and servers through the proxy. They are here because they are Debian's.
+//! Tests third-party clients and servers through the proxy. They need Debian's packages.
 
 use std::process::Command;
 

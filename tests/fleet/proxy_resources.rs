@@ -1,4 +1,4 @@
-//! The proxy's memory, disk and file descriptors, as Linux counts them.
+//! Tests the proxy's use of memory, disk and file descriptors, as Linux counts them.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

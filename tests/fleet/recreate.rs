@@ -1,4 +1,4 @@
-//! With `rollout.recreate`, two revisions never run at once, on any path.
+//! Tests that with `rollout.recreate`, two revisions never run at once, on any path.
 
 use cutover_testkit::{Fleet, Project};
 

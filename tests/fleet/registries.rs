@@ -1,4 +1,4 @@
-//! A registry with a password: pushing to it, pulling from it, and where the password may be.
+//! Tests pushing to and pulling from a private registry, and that its password does not leak.
 
 use cutover_testkit::{Engine, Fleet, MARKER, Project, assert_no_marker};
 

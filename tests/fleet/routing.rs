@@ -1,4 +1,4 @@
-//! Assets out of real images, and the rules that public requests meet and a group's do not.
+//! Tests assets from real images, and that rules apply to public requests but not internal ones.
 
 use cutover_testkit::{Fleet, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! `cutover schema`, judged by Python's jsonschema. It needs that package, and no host.
+//! Tests `cutover schema` with Python's jsonschema. It needs that package, and no host.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! On a Docker host, a secret is in the replica's environment or files and in the state, and nowhere else.
+//! Tests that on a Docker host, a secret is only in the replica's environment or files and in the
+//! state.
 
 use cutover_testkit::{Fleet, MARKER, assert_no_marker, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! examples/shop, from its own files, with a real PostgreSQL.
+//! Tests examples/shop from its own files, with a real PostgreSQL.
 
 use std::thread;
 

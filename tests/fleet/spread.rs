@@ -1,4 +1,4 @@
-//! `placement: spread` and `daemon`, with no cluster.
+//! Tests `placement: spread` and `daemon`, without etcd.
 
 use cutover_testkit::{Fleet, Host, Load, Project, until_eq};
 use serde_json::json;

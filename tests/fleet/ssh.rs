@@ -1,4 +1,4 @@
-//! It works wherever `ssh HOST` works.
+//! Tests that cutover works wherever `ssh HOST` works.
 
 use std::fs;
 use std::time::Duration;

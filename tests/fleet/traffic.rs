@@ -1,4 +1,4 @@
-//! No request fails because of us.
+//! Tests that no request fails during a deploy.
 
 use cutover_testkit::{Fleet, Load, until_eq};
 

@@ -1,4 +1,4 @@
-//! The tutorial, as it is written: its files, commands and outputs are taken from the page.
+//! Tests the tutorial as it is written, with the files, commands and outputs of its page.
 
 use cutover_testkit::{Fleet, Outcome, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! Whoever may use the engine may deploy, and all who do share one state.
+//! Tests that any user of the engine may deploy, and that all of them share one state.
 
 use cutover_testkit::{Engine, Fleet, Signal, until_eq};
 

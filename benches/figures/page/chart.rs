@@ -1,4 +1,4 @@
-//! A chart of horizontal bars, in titled groups. Each group has its own scale, from zero.
+//! Draws a chart of horizontal bars in titled groups. Each group has its own scale, from zero.
 
 use super::Unit;
 

@@ -1,4 +1,4 @@
-//! Putting a section's report into its own block of `docs/benchmarks.md`.
+//! Writes a section's report into its block of `docs/benchmarks.md`.
 
 mod chart;
 mod report;

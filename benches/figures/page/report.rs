@@ -1,4 +1,4 @@
-//! What a section has found: its tables, its targets and the bars of its chart.
+//! Collects a section's results: its tables, its targets and the bars of its chart.
 
 use super::Unit;
 use super::chart::Group;

@@ -1,4 +1,4 @@
-//! How a figure is written.
+//! Formats a measurement with its unit.
 
 #[derive(Clone, Copy)]
 pub struct Unit {

@@ -1,4 +1,4 @@
-//! How soon the dashboard shows a host whose cable is cut.
+//! Measures how soon the dashboard shows a host whose network is cut.
 
 use cutover_testkit::Dashboard;
 

@@ -1,4 +1,4 @@
-//! A failover, from a host's power cut until all replicas answer on the others.
+//! Measures a failover, from a host's power cut until all replicas answer on the others.
 //!
 //! The slow case is where that host is etcd's leader, since the next renews all leases.
 

@@ -1,4 +1,4 @@
-//! Healing, beside what the engine does alone on the same host.
+//! Measures healing, against the engine's own restarts on the same host.
 
 use std::thread;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! What the CLI uses to deploy to many hosts, beside a few.
+//! Measures the CLI's resource use in a deploy to many hosts, against one to a few.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,5 @@
-//! A rolling update and the replacement of a removed replica, by `kubectl` on a real cluster and by
-//! cutover on the same hosts.
+//! Measures a rolling update and the replacement of a removed replica, by `kubectl` on a real
+//! cluster and by cutover on the same hosts.
 
 use std::thread;
 use std::time::Instant;

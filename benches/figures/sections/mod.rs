@@ -1,4 +1,4 @@
-//! One module for each block of the page.
+//! Lists the benchmarks, one for each block of the page.
 
 mod batches;
 mod dashboard;

@@ -1,4 +1,4 @@
-//! The pure planner on a very large fleet, beside one of a tenth the size.
+//! Measures the pure planner on a very large fleet, against one of a tenth the size.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

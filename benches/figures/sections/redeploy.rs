@@ -1,4 +1,4 @@
-//! A redeploy, a deploy with no change and `status`, beside the bare commands that they stand for.
+//! Measures a redeploy, a deploy with no change and `status`, against the equivalent bare commands.
 
 use crate::boot;
 use crate::deployment::Deployment;

@@ -1,4 +1,4 @@
-//! What the agent and the proxy use while nothing happens, beside the engine.
+//! Measures what the agent and the proxy use while idle, against the engine.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! How often a plain deploy waits for its host, and what that costs on a slow link.
+//! Counts the round trips of a plain deploy, and measures what they cost on a slow link.
 
 use std::collections::BTreeMap;
 use std::fs;

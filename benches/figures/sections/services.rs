@@ -1,4 +1,4 @@
-//! A redeploy of one service on a crowded host, beside the same on a quiet one.
+//! Measures a redeploy of one service on a crowded host, against the same on a quiet one.
 
 use std::{slice, thread};
 

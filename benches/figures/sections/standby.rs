@@ -1,4 +1,4 @@
-//! A rollback from standby, beside the bare SSH connection.
+//! Measures a rollback from standby, against the bare SSH connection.
 
 use cutover_testkit::{Fleet, Host};
 

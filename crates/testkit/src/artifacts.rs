@@ -1,4 +1,4 @@
-//! The programs that tests run.
+//! Finds and builds the programs that tests run.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};

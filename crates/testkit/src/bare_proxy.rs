@@ -1,4 +1,4 @@
-//! The real proxy as a process by itself, with no agent, so that it can be measured.
+//! Runs the real proxy as a process without an agent, so that it can be measured.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -1,4 +1,4 @@
-//! `cutover ui`, as a client with no browser sees it.
+//! Runs `cutover ui`, and reads its pages without a browser.
 
 use crate::{Endpoint, Project, Reply, Running, Value, until};
 

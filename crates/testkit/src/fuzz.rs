@@ -1,4 +1,4 @@
-//! Seeded mutation of valid inputs.
+//! Fuzzes a parser with seeded mutations of valid inputs.
 //!
 //! As for proptest, `PROPTEST_CASES` sets the number of cases, and `PROPTEST_RNG_SEED` gives others.
 

@@ -1,4 +1,4 @@
-//! An HTTP/1.1 client that hides nothing: no retry, no redirect, no pool.
+//! Sends HTTP/1.1 requests with no retries, redirects or pooling, so that no failure is hidden.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,7 +13,7 @@ use tungstenite::protocol::Role;
 use tungstenite::{Message, WebSocket};
 
 use crate::namespaces::Namespaces;
-use crate::tls::{Authority, Wire, client_trusting};
+use crate::tls::{Authority, MaybeTls, client_trusting};
 use crate::wait::{PATIENCE, until};
 
 /// An address, and the host name to ask it for.
@@ -66,7 +66,7 @@ impl Endpoint {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.patience))?;
         stream.set_write_timeout(Some(self.patience))?;
-        let stream = Wire::new(stream, self.tls.as_ref(), &self.host)?;
+        let stream = MaybeTls::new(stream, self.tls.as_ref(), &self.host)?;
         Ok(Connection { stream: BufReader::new(stream), host: self.host.clone() })
     }
 
@@ -155,7 +155,7 @@ impl Reply {
 }
 
 pub struct Connection {
-    stream: BufReader<Wire>,
+    stream: BufReader<MaybeTls>,
     host: String,
 }
 
@@ -257,7 +257,7 @@ impl Events {
     }
 }
 
-pub struct Socket(WebSocket<Wire>);
+pub struct Socket(WebSocket<MaybeTls>);
 
 impl Socket {
     /// Whether a message makes it to the app and back.

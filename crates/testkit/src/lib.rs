@@ -6,20 +6,20 @@
 
 mod artifacts;
 mod bare_proxy;
+mod cleanup;
 mod clock;
 mod dashboard;
 mod fleet;
 pub mod fuzz;
 mod http;
-mod janitor;
 mod load;
 mod local;
-mod marker;
 mod namespaces;
 mod outcome;
 mod probe;
 mod project;
 mod running;
+mod secret_marker;
 pub mod stored;
 mod terminal;
 mod tls;
@@ -34,12 +34,12 @@ pub use fleet::{Browser, Cluster, Engine, Fleet, Haproxy, Host, Nameserver, Pebb
 pub use http::{Connection, Endpoint, Events, HeldPost, Reply, Socket};
 pub use load::{Client, Load, Report};
 pub use local::{FreePort, Local};
-pub use marker::{MARKER, assert_no_marker};
 pub use outcome::Outcome;
 pub use probe::{Answer, Probe};
 pub use project::Project;
 pub use running::Running;
 pub use rustix::process::Signal;
+pub use secret_marker::{MARKER, assert_no_marker};
 pub use serde_json::{Value, json};
 pub use terminal::Terminal;
 pub use tls::{Authority, Issued};

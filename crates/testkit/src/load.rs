@@ -1,4 +1,4 @@
-//! Steady traffic from clients that never retry, so that every lost request is counted.
+//! Sends steady traffic from clients that never retry, and counts every lost request.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

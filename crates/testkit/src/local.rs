@@ -1,4 +1,4 @@
-//! An installation of its own on this machine: plain processes on loopback, with no root or engine.
+//! Runs an isolated installation on this machine: processes on loopback, with no root or engine.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
@@ -9,7 +9,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
-use crate::janitor::Janitor;
+use crate::cleanup::Cleanup;
 use crate::{Artifacts, Endpoint, Project, until};
 
 /// A TCP port of loopback that nothing listens on, and that no other test will be given.
@@ -43,7 +43,7 @@ impl FreePort {
 pub struct Local {
     artifacts: Artifacts,
     root: PathBuf,
-    janitor: Option<Janitor>,
+    cleanup: Option<Cleanup>,
     listen: FreePort,
 }
 
@@ -51,10 +51,10 @@ impl Local {
     pub fn new(artifacts: Artifacts) -> Self {
         let folder = tempfile::Builder::new().prefix("cutover-local-").tempdir().unwrap();
         let root = folder.keep().canonicalize().unwrap();
-        let mut local = Self { artifacts, root, janitor: None, listen: FreePort::reserve() };
-        let project = local.project("janitor");
+        let mut local = Self { artifacts, root, cleanup: None, listen: FreePort::reserve() };
+        let project = local.project("cleanup");
         let script = r#""$1" host reset --yes; rm -rf "$2""#;
-        local.janitor = Some(Janitor::hire(script, |shell| {
+        local.cleanup = Some(Cleanup::register(script, |shell| {
             shell.arg(artifacts.cutover).arg(&local.root).current_dir(project.path("."));
             shell.env_clear().envs(project.environment());
         }));

@@ -1,4 +1,4 @@
-//! Ways into the namespaces of one machine of a fleet.
+//! Runs commands and opens sockets inside the namespaces of one machine of a fleet.
 
 use std::ffi::OsStr;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! How a command ended. Each failed assertion shows all that it printed.
+//! Asserts on a finished command's exit code and output, and shows that output on failure.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Watching an endpoint through an outage.
+//! Polls an endpoint through an outage, and records who answered when.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};

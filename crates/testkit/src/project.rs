@@ -1,4 +1,4 @@
-//! A folder with a `deploy.yml`, and the operator who runs cutover in it.
+//! Creates a folder with a `deploy.yml`, and runs cutover in it.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,4 @@
-//! A child process, and what it has printed so far.
+//! Runs a child process, and collects its output as it comes.
 
 use std::io::Read;
 use std::process::{Child, Command, Stdio};

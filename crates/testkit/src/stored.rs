@@ -1,3 +1,5 @@
+//! Checks that samples of the stored formats still open.
+//!
 //! A sample stands for the files on users' hosts. Add one for a new format, and never change one.
 
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-//! A child process on a terminal of its own, as an operator at a keyboard would start it.
+//! Runs a child process on a pseudo-terminal, as an operator at a keyboard would.
 
 use std::io::{Read, Write};
 use std::process::{Child, Command};

@@ -1,4 +1,4 @@
-//! A certificate authority of the test's own, and the client's side of TLS.
+//! Issues certificates from a test CA, and opens TLS client connections.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -67,12 +67,12 @@ pub(crate) fn client_trusting(root: CertificateDer<'static>) -> Arc<ClientConfig
     Arc::new(config)
 }
 
-pub(crate) enum Wire {
+pub(crate) enum MaybeTls {
     Plain(TcpStream),
     Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
 }
 
-impl Wire {
+impl MaybeTls {
     pub fn new(stream: TcpStream, tls: Option<&Arc<ClientConfig>>, host: &str) -> io::Result<Self> {
         let Some(config) = tls else { return Ok(Self::Plain(stream)) };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
@@ -88,7 +88,7 @@ impl Wire {
     }
 }
 
-impl Read for Wire {
+impl Read for MaybeTls {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Plain(stream) => stream.read(buffer),
@@ -97,7 +97,7 @@ impl Read for Wire {
     }
 }
 
-impl Write for Wire {
+impl Write for MaybeTls {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Plain(stream) => stream.write(bytes),

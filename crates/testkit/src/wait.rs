@@ -1,4 +1,4 @@
-//! Waiting for a condition.
+//! Waits for a condition, with a deadline.
 
 use std::fmt::Debug;
 use std::thread;

@@ -1,4 +1,4 @@
-//! A server on loopback that keeps what is posted to it.
+//! Runs a server on loopback that records what is posted to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,4 +1,4 @@
-//! A client that missed failures would make every other test pass.
+//! Tests that the load generator notices failures, without which every other test would pass.
 
 use std::process::Command;
 

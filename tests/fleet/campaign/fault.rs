@@ -1,4 +1,5 @@
-//! What breaks, and what an operator does about it. Nobody restarts a part of cutover's.
+//! Injects each fault, and repairs it as an operator would. No part of cutover is restarted by
+//! hand.
 
 use cutover_testkit::{Host, Running, Signal};
 

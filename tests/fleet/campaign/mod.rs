@@ -1,19 +1,19 @@
-//! Two operators change one service under load while something breaks, round after round.
+//! Runs the fault campaign: two operators change one service under load while something breaks.
 //!
 //! A round's number is its seed. `SEED` is the first, and `ROUNDS` says how many are run. The
 //! faults take turns, unless `FAULT` names one.
 
 mod fault;
-mod order;
-mod promises;
+mod invariants;
+mod operation;
 mod round;
-mod world;
+mod setup;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fault::Fault;
-use world::World;
+use setup::Setup;
 
 /// How often each thing happened.
 #[derive(Default)]
@@ -33,16 +33,16 @@ fn number(variable: &str) -> Option<u64> {
 pub fn every_promise_holds_through_every_fault() {
     let first = number("SEED").unwrap_or(0);
     let rounds = number("ROUNDS").unwrap_or(Fault::ALL.len() as u64);
-    let (mut counts, mut broken, mut world) = (Counts::default(), Vec::new(), None);
+    let (mut counts, mut broken, mut setup) = (Counts::default(), Vec::new(), None);
     for seed in first..first + rounds {
-        let standing = world.get_or_insert_with(World::new);
+        let current = setup.get_or_insert_with(Setup::new);
         let mut story = Vec::new();
-        let play = || round::play(standing, seed, Fault::of_round(seed), &mut counts, &mut story);
+        let play = || round::play(current, seed, Fault::of_round(seed), &mut counts, &mut story);
         if catch_unwind(AssertUnwindSafe(play)).is_err() {
             eprintln!("Round {seed} broke a promise:\n{}", story.join("\n"));
-            eprintln!("{}", standing.evidence());
+            eprintln!("{}", current.evidence());
             broken.push(seed);
-            world = None;
+            setup = None;
         } else if rounds > Fault::ALL.len() as u64 {
             println!("round {seed}: {}", story[0]);
         }

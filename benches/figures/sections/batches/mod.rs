@@ -1,4 +1,4 @@
-//! A rollout of three hosts behind HAProxy, one at a time, beside the playbook that does the same.
+//! Measures a rollout of three hosts behind HAProxy, one at a time, against an Ansible playbook.
 
 use cutover_testkit::{Fleet, Haproxy, Load, Outcome, until_eq};
 

@@ -1,4 +1,4 @@
-//! The scenarios, and one run of wrk or h2load.
+//! Defines the load scenarios, and runs wrk or h2load.
 
 use std::fs;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The proxy beside HAProxy and nginx.
+//! Measures the proxy against HAProxy and nginx.
 //!
 //! Each proxy has one core. The app, which is nginx, and the load share the others. A rate is
 //! requests for each second of the proxy's own CPU time, so it holds where the load cannot fill the

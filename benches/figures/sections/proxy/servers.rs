@@ -1,6 +1,8 @@
-//! The app, and the three proxies, set to do the same work: keep their connections to the app, set
-//! the same forwarding headers, and log nothing. nginx buffers bodies as cutover does, up to 1 MiB in
-//! memory and the rest in a file. HAProxy cannot, and streams them.
+//! Starts the app and the three proxies.
+//!
+//! All do the same work: they keep their connections to the app, set the same forwarding headers,
+//! and log nothing. nginx buffers bodies as cutover does, up to 1 MiB in memory and the rest in a
+//! file. HAProxy cannot, and streams them.
 
 use std::net::TcpStream;
 use std::path::PathBuf;

@@ -77,14 +77,14 @@ fn hosts(fleet: &Board) -> Markup {
         ul #hosts .hosts aria-label="Hosts" {
             @for host in &fleet.hosts {
                 @let own = || fleet.presences().filter(|own| own.host == host).map(|own| own.status);
-                @let (tone, words) = match fleet.contact(host) {
+                @let (tone, suffix) = match fleet.contact(host) {
                     Contact::Lost { .. } => (Tone::Bad, " unreachable"),
                     Contact::Connecting => (Tone::Quiet, " connecting"),
                     Contact::Answering if own().any(|status| status.is_drained) => (Tone::Warn, " drained"),
                     Contact::Answering if own().any(|status| status.is_withdrawn) => (Tone::Warn, " out"),
                     Contact::Answering => (Tone::Good, ""),
                 };
-                li .plain[words.is_empty()] { (badge(tone, &format!("{host}{words}"))) }
+                li .plain[suffix.is_empty()] { (badge(tone, &format!("{host}{suffix}"))) }
             }
         }
     }

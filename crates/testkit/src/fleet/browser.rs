@@ -1,4 +1,4 @@
-//! Headless Chromium on the operator's machine, driven over its DevTools protocol.
+//! Drives headless Chromium on the operator's machine, over its DevTools protocol.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 

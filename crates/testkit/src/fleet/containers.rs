@@ -1,4 +1,4 @@
-//! What a host's engine says of its containers, with no word from cutover.
+//! Inspects a host's containers through its engine, independently of cutover.
 
 use std::time::Duration;
 

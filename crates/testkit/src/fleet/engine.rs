@@ -1,4 +1,4 @@
-//! What runs the containers of a fleet's hosts.
+//! Selects the container engine of a fleet's hosts: Docker, Podman or rootless Podman.
 
 use super::Host;
 use crate::until;

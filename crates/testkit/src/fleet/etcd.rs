@@ -1,4 +1,4 @@
-//! Debian's etcd: as an image, and on the operator's machine.
+//! Runs Debian's etcd, as an image or on the operator's machine.
 
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
@@ -20,7 +20,7 @@ impl Fleet {
             for host in &self.hosts {
                 scope.spawn(move || {
                     fs::copy(program, host.file("/tmp/etcd")).unwrap();
-                    host.stand_in("etcd", Self::ETCD_IMAGE);
+                    host.substitute_image("etcd", Self::ETCD_IMAGE);
                 });
             }
         });

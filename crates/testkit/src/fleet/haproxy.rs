@@ -1,4 +1,4 @@
-//! A real HAProxy on one host, in front of the proxies of others.
+//! Runs a real HAProxy on one host, in front of the proxies of others.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

@@ -1,4 +1,4 @@
-//! A server of the fleet, with sshd and an engine.
+//! Controls one host of the fleet, with its sshd and its engine.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Images of the test app. No registry outside the fleet can be reached, so they are made here.
+//! Builds images of the test app, since a fleet can reach no outside registry.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! One machine that is switched on: a process tree in namespaces of its own.
+//! Boots one machine: a process tree in namespaces of its own.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,4 @@
-//! Linux hosts on one machine, each with its own sshd, engine, address and disk.
+//! Boots a fleet of Linux hosts on one machine, each with its own sshd, engine, address and disk.
 //!
 //! ```text
 //! operator, 10.77.0.1: ssh, cutover, the tests' sockets, the registry
@@ -11,6 +11,7 @@
 
 mod browser;
 mod containers;
+mod disk_template;
 mod engine;
 mod etcd;
 mod haproxy;
@@ -19,12 +20,11 @@ mod images;
 mod kubernetes;
 mod machine;
 mod nameserver;
+mod operator_engine;
 mod packages;
 mod pebble;
-mod stand_ins;
 mod state_disk;
-mod stock;
-mod workshop;
+mod substitute_images;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -39,7 +39,7 @@ use machine::Machine;
 pub use nameserver::Nameserver;
 pub use pebble::Pebble;
 
-use crate::janitor::Janitor;
+use crate::cleanup::Cleanup;
 use crate::namespaces::PATH;
 use crate::{Artifacts, Endpoint, Outcome, Project, Running, until};
 
@@ -47,7 +47,7 @@ use crate::{Artifacts, Endpoint, Outcome, Project, Running, until};
 pub struct Fleet {
     pub hosts: Vec<Host>,
     operator: Machine,
-    _janitor: Janitor,
+    _cleanup: Cleanup,
     artifacts: Artifacts,
     folder: PathBuf,
 }
@@ -106,7 +106,7 @@ impl Fleet {
         Self::install(&[]);
         let folder =
             tempfile::Builder::new().prefix("cutover-fleet-").tempdir_in("/tmp").unwrap().keep();
-        let janitor = Janitor::hire(include_str!("sweep.sh"), |shell| {
+        let cleanup = Cleanup::register(include_str!("cleanup.sh"), |shell| {
             shell.arg(&folder).env("PATH", PATH);
         });
         for key in ["user_key", "host_key"] {
@@ -132,9 +132,9 @@ impl Fleet {
         machine::ip(&operator.namespaces, "address add 10.77.0.1/24 dev switch");
         let hosts =
             (1..=count).map(|n| Host::new(&folder, &operator.namespaces, n, engine)).collect();
-        let fleet = Self { hosts, operator, _janitor: janitor, artifacts, folder };
+        let fleet = Self { hosts, operator, _cleanup: cleanup, artifacts, folder };
         if is_stocked {
-            fleet.stock();
+            fleet.copy_disk_template();
         }
         thread::scope(|scope| {
             for host in &fleet.hosts {

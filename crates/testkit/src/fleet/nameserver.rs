@@ -1,4 +1,4 @@
-//! The outside's DNS, as the hosts of a fleet see it.
+//! Runs the outside DNS server that the hosts of a fleet see.
 
 use std::net::UdpSocket;
 use std::sync::{Arc, Mutex};

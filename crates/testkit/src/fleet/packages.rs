@@ -1,4 +1,4 @@
-//! The Debian packages that a fleet is made of, and the programs that its tests compare with.
+//! Installs the Debian packages that a fleet needs, and the programs that its tests compare with.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! An ACME authority on the operator's machine: Debian's pebble.
+//! Runs pebble, an ACME server, on the operator's machine.
 
 use std::fs;
 use std::path::PathBuf;

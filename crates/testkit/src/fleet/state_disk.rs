@@ -1,4 +1,4 @@
-//! A small disk of its own for cutover's state, so that it can be filled.
+//! Puts cutover's state on a small disk of its own, which a test can fill.
 
 use super::Host;
 

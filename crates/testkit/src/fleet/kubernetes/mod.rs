@@ -1,5 +1,7 @@
-//! A real Kubernetes cluster on a fleet: the control plane and Traefik on the operator's machine, and
-//! containerd, a kubelet and kube-proxy on each host. It has no DNS, and makes no volumes by itself.
+//! Runs a real Kubernetes cluster on a fleet.
+//!
+//! The control plane and Traefik are on the operator's machine, and containerd, a kubelet and
+//! kube-proxy on each host. It has no DNS, and makes no volumes by itself.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The commands of daily work, on containers.
+//! Tests `status`, `events`, `stats`, `exec` and `run` on containers.
 
 use cutover_testkit::{Fleet, until};
 

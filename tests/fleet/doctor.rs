@@ -1,4 +1,4 @@
-//! `doctor` finds what is wrong with a host, and `bootstrap` gives a bare one its engine.
+//! Tests that `doctor` finds a host's problems, and that `bootstrap` installs an engine.
 
 use cutover_testkit::{Fleet, Project, until};
 

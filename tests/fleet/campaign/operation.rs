@@ -1,10 +1,10 @@
-//! What an operator asks for, and what may be live afterwards by its exit code.
+//! Draws an operator's command, and predicts what may be live afterwards from its exit code.
 
 use cutover_testkit::{Outcome, Project, Running};
 use fastrand::Rng;
 
 #[derive(Debug, Clone)]
-pub enum Order {
+pub enum Operation {
     Deploy { version: String, replicas: usize, rollout: &'static str, is_sick: bool },
     Scale(usize),
     Rollback,
@@ -26,7 +26,7 @@ impl Live {
 
 const ROLLOUTS: [&str; 4] = ["{}", "{max_surge: 1}", "{serial: 1}", "{standby: 2s}"];
 
-impl Order {
+impl Operation {
     pub fn draw(rng: &mut Rng, version: String) -> Self {
         let replicas = rng.usize(1..=3);
         match rng.u8(..10) {

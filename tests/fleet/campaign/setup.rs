@@ -1,16 +1,16 @@
-//! The fleet that the rounds play on.
+//! Sets up the fleet that the rounds run on.
 
 use std::time::Duration;
 
 use cutover_testkit::{Engine, Fleet, Host, MARKER, Project};
 
-use super::order::{Live, Order};
+use super::operation::{Live, Operation};
 use crate::ARTIFACTS;
 use crate::accessories::accessory;
 
 pub const SERVICE: &str = "hello";
 
-pub struct World {
+pub struct Setup {
     pub operators: [Project; 2],
     /// What each host was last seen to run.
     pub live: Vec<Live>,
@@ -29,7 +29,7 @@ pub fn keepsakes(host: &Host) -> String {
     )
 }
 
-impl World {
+impl Setup {
     pub fn new() -> Self {
         assert_eq!(Engine::chosen(), Engine::Docker, "the campaign needs Docker");
         let fleet = Fleet::boot(ARTIFACTS, 2);
@@ -51,7 +51,7 @@ impl World {
         });
         let (version, replicas) = ("first".to_owned(), 2);
         let live = Live { version: Some(version.clone()), replicas: Some(replicas) };
-        let first = Order::Deploy { version, replicas, rollout: "{}", is_sick: false };
+        let first = Operation::Deploy { version, replicas, rollout: "{}", is_sick: false };
         let start = std::time::Instant::now();
         first.start(&mut operators[0], "").finish().ok();
         let (pace, live) = (start.elapsed(), vec![live; fleet.hosts.len()]);

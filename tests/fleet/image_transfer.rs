@@ -1,4 +1,4 @@
-//! Images that are built or found on the operator's machine, and reach the hosts with no registry.
+//! Tests sending images from the operator's machine to the hosts, with no registry.
 
 use cutover_testkit::{Engine, Fleet, Host, Project, until_eq};
 

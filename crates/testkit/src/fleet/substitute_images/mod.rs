@@ -1,4 +1,4 @@
-//! Stand-ins for public images, made of Debian's packages. No registry outside can be reached.
+//! Builds substitutes for public images from Debian's packages, since no registry can be reached.
 
 use std::fs;
 use std::path::Path;
@@ -20,12 +20,12 @@ impl Fleet {
 impl Host {
     /// Debian's PostgreSQL, with the entrypoint, `VOLUME` and `STOPSIGNAL` of the public image.
     pub fn postgres_image(&self, tag: &str) {
-        self.stand_in("postgres", tag);
+        self.substitute_image("postgres", tag);
     }
 
     /// Debian's Redis, with the `VOLUME` of the public image.
     pub fn redis_image(&self, tag: &str) {
-        self.stand_in("redis", tag);
+        self.substitute_image("redis", tag);
     }
 
     /// Debian's `python3`, with a `pip` that has these wheels in place of PyPI.
@@ -35,10 +35,10 @@ impl Host {
         for wheel in fs::read_dir(wheels).unwrap().map(Result::unwrap) {
             fs::copy(wheel.path(), copy.join(wheel.file_name())).unwrap();
         }
-        self.stand_in("python", &format!("{tag} /tmp/wheels"));
+        self.substitute_image("python", &format!("{tag} /tmp/wheels"));
     }
 
-    pub(super) fn stand_in(&self, kind: &str, arguments: &str) {
+    pub(super) fn substitute_image(&self, kind: &str, arguments: &str) {
         fs::write(self.file("/tmp/import.sh"), IMPORT).unwrap();
         fs::write(self.file("/tmp/postgres.sh"), include_str!("postgres.sh")).unwrap();
         self.run(&format!("sh /tmp/import.sh {kind} {arguments}"));

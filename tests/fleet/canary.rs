@@ -1,4 +1,4 @@
-//! Judging a release by its traffic over several hosts, and holding one.
+//! Tests canary analysis over several hosts, and held deploys.
 
 use cutover_testkit::{Fleet, Load, until, until_eq};
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Removes what a fleet leaves outside its namespaces: sweep.sh FLEET_FOLDER
+# Removes what a fleet leaves outside its namespaces: cleanup.sh FLEET_FOLDER
 # After a killed test the machines may still be dying, so it tries for a while.
 fleet=$1
 

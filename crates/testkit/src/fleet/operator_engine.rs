@@ -1,4 +1,4 @@
-//! An engine on the operator's machine, and something to build with it.
+//! Runs Docker on the operator's machine, and provides a project to build with it.
 
 use std::fs;
 
@@ -10,14 +10,14 @@ impl Fleet {
     pub const DOCKERFILE: &str = "FROM scratch\nCOPY tree/ /\nENV PATH=/bin\nEXPOSE 80\n\
                                   ENTRYPOINT [\"/bin/tini-static\", \"--\"]\nCMD [\"/app\"]\n";
     /// It is not at the default socket: only `DOCKER_HOST` or a context leads there.
-    pub const OPERATOR_ENGINE: &str = "unix:///run/workshop.sock";
+    pub const OPERATOR_ENGINE: &str = "unix:///run/operator-engine.sock";
 
     /// It ends with the operator's machine.
     pub fn start_operator_engine(&self) {
         let (folder, address) = (self.folder.display(), Self::OPERATOR_ENGINE);
         let name = self.folder.file_name().unwrap().display();
         self.sh(&format!(
-            "setsid dockerd --host {address} --data-root {folder}/workshop --iptables=false \
+            "setsid dockerd --host {address} --data-root {folder}/operator-engine --iptables=false \
                --ip-forward=false --exec-opt native.cgroupdriver=cgroupfs \
                --cgroup-parent /{name}-operator --insecure-registry {} >/var/log/dockerd.log 2>&1 &",
             Self::REGISTRY

@@ -1,4 +1,4 @@
-//! Each thing that is wrong with a host gets its own message, with the host and the fix.
+//! Tests that each problem with a host gets its own message, with the host and a hint.
 
 use std::collections::BTreeSet;
 

@@ -1,11 +1,12 @@
-//! The checks after a round. What runs is asked of the engine and the proxy, not of cutover.
+//! Checks the invariants after a round. What runs is asked of the engine and the proxy, not of
+//! cutover.
 
 use std::collections::BTreeSet;
 
 use cutover_testkit::{Host, Outcome, assert_no_marker, until, until_eq};
 
-use super::order::{Live, Order};
-use super::world::{SERVICE, World, keepsakes};
+use super::operation::{Live, Operation};
+use super::setup::{SERVICE, Setup, keepsakes};
 
 /// What the host runs, if that is one revision, all of it routed, and nothing beside it.
 fn at_rest(host: &Host) -> Result<Live, String> {
@@ -32,12 +33,12 @@ fn at_rest(host: &Host) -> Result<Live, String> {
 /// With no command at work, every host comes to rest on what the exit codes allow, whichever of the
 /// commands came first, and no lock is left.
 #[track_caller]
-pub fn the_exit_codes_are_true(world: &mut World, ended: &[(&Order, &Outcome)]) {
-    until_eq(|| unsettled(world), [""; 0]);
-    for (host, live) in world.fleet.hosts.iter().zip(&mut world.live) {
-        let after = |commands: &mut dyn Iterator<Item = &(&Order, &Outcome)>| {
-            commands.fold(vec![live.clone()], |possible, (order, outcome)| {
-                possible.iter().flat_map(|before| order.forecast(outcome, before)).collect()
+pub fn the_exit_codes_are_true(setup: &mut Setup, ended: &[(&Operation, &Outcome)]) {
+    until_eq(|| unsettled(setup), [""; 0]);
+    for (host, live) in setup.fleet.hosts.iter().zip(&mut setup.live) {
+        let after = |commands: &mut dyn Iterator<Item = &(&Operation, &Outcome)>| {
+            commands.fold(vec![live.clone()], |possible, (operation, outcome)| {
+                possible.iter().flat_map(|before| operation.forecast(outcome, before)).collect()
             })
         };
         let possible = [after(&mut ended.iter()), after(&mut ended.iter().rev())].concat();
@@ -54,12 +55,12 @@ pub fn the_exit_codes_are_true(world: &mut World, ended: &[(&Order, &Outcome)]) 
 }
 
 /// Whatever keeps `status` from calling both services healthy and unlocked on every host.
-fn unsettled(world: &World) -> Vec<String> {
-    let status = world.operators[0].run("status '*' --json");
+fn unsettled(setup: &Setup) -> Vec<String> {
+    let status = setup.operators[0].run("status '*' --json");
     assert_no_marker(&status.printed());
     let answer = status.json();
     let services = answer["data"]["services"].as_array();
-    let Some(services) = services.filter(|all| all.len() == 2 * world.fleet.hosts.len()) else {
+    let Some(services) = services.filter(|all| all.len() == 2 * setup.fleet.hosts.len()) else {
         return vec![status.stdout];
     };
     let unsettled = services.iter().filter(|it| {
@@ -72,8 +73,8 @@ fn unsettled(world: &World) -> Vec<String> {
 /// The accessory and the stranger are as they were, the engine knows that agent and proxy run, and
 /// only sshd and the proxy can be reached.
 #[track_caller]
-pub fn nothing_else_is_touched(world: &World) {
-    for (host, before) in world.fleet.hosts.iter().zip(&world.keepsakes) {
+pub fn nothing_else_is_touched(setup: &Setup) {
+    for (host, before) in setup.fleet.hosts.iter().zip(&setup.keepsakes) {
         assert_eq!(&keepsakes(host), before, "on {}", host.name);
         until("the accessory runs", || host.inspect("default.db", ".State.Running") == "true");
         let own = "docker ps --format '{{.Label \"cutover.kind\"}}' | grep -cx 'agent\\|proxy'";

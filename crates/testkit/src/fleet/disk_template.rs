@@ -1,5 +1,7 @@
-//! Disks that have cutover's binary and image already. Sending and importing a development build is
-//! most of the work of a test, so one host does it, and the others get links to its files.
+//! Preloads each host's disk with cutover's binary and image.
+//!
+//! Sending and importing a development build is most of the work of a test, so one host does it,
+//! and the others get links to its files.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -19,7 +21,7 @@ const COPY: &str = r#"
 "#;
 
 /// It is switched off, and goes with this process.
-fn model(artifacts: Artifacts) -> Fleet {
+fn template(artifacts: Artifacts) -> Fleet {
     let fleet = Fleet::boot_on(Engine::Docker, artifacts, 1);
     fleet.project("model").deploy("v1").ok();
     let host = &fleet.hosts[0];
@@ -35,12 +37,15 @@ fn model(artifacts: Artifacts) -> Fleet {
 
 impl Fleet {
     /// Before its hosts are switched on.
-    pub(super) fn stock(&self) {
-        static MODEL: OnceLock<Fleet> = OnceLock::new();
-        let model = MODEL.get_or_init(|| model(self.artifacts));
+    pub(super) fn copy_disk_template(&self) {
+        static TEMPLATE: OnceLock<Fleet> = OnceLock::new();
+        let template = TEMPLATE.get_or_init(|| template(self.artifacts));
         for host in &self.hosts {
             let mut shell = Command::new("sh");
-            shell.args(["-ec", COPY, "sh"]).arg(model.disk(&model.hosts[0])).arg(self.disk(host));
+            shell
+                .args(["-ec", COPY, "sh"])
+                .arg(template.disk(&template.hosts[0]))
+                .arg(self.disk(host));
             Running::start(&mut shell).finish().ok();
         }
     }

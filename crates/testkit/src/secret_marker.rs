@@ -1,4 +1,4 @@
-//! A secret that is easy to find where it must not be.
+//! Provides a secret, and searches output for it in several encodings.
 
 pub const MARKER: &str = "mK7qMarkerZq93xWvTp4";
 

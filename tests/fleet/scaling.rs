@@ -1,4 +1,4 @@
-//! `scale`, `stop`, `start` and `restart` change what healing aims at.
+//! Tests that healing respects `scale`, `stop`, `start` and `restart`.
 
 use cutover_testkit::{Fleet, Load, until, until_eq};
 

@@ -1,4 +1,4 @@
-//! Pictures of each view of the dashboard.
+//! Takes screenshots of each view of the dashboard.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,12 +21,12 @@ fn folder() -> PathBuf {
     Path::new(ARTIFACTS.cache).join("screens")
 }
 
-struct Camera {
+struct Screenshotter {
     browser: Browser,
     dashboard: Dashboard,
 }
 
-impl Camera {
+impl Screenshotter {
     fn new(fleet: &Fleet, project: &Project) -> Self {
         let (mut browser, dashboard) = (fleet.browser(), Dashboard::start(project, ""));
         browser.open(&dashboard.urls()[1]);
@@ -65,43 +65,43 @@ fn shop() {
     let group = web.group("shop", &["web api", "api db", "worker db", "db"]);
     let page = |view: &str| format!("/services/shop.web.web/{view}");
 
-    let mut camera = Camera::new(&fleet, &group);
-    camera.take("empty", "/", "Nothing is deployed");
-    camera.take("empty-service", &page(""), "No replica runs");
+    let mut screenshots = Screenshotter::new(&fleet, &group);
+    screenshots.take("empty", "/", "Nothing is deployed");
+    screenshots.take("empty-service", &page(""), "No replica runs");
     group.run("group install --start-accessories --rev 4f1c2aa").ok();
     let endpoints = fleet.endpoints("shop");
     let load = Load::quick(&endpoints);
-    camera.take("healthy", "/", "Everything is up");
+    screenshots.take("healthy", "/", "Everything is up");
 
     web.set("rollout.serial", 1).set("rollout.traffic", "[25%]").set("rollout.verify.for", "12s");
     let deploy = web.start_deploy("9be07d3").within(Duration::from_secs(300));
     deploy.wait_for("batch 2");
-    camera.take("rolling", "/", "batch 2 of 3");
-    camera.take("rolling-rollout", &page("rollout"), "being analyzed");
+    screenshots.take("rolling", "/", "batch 2 of 3");
+    screenshots.take("rolling-rollout", &page("rollout"), "being analyzed");
     deploy.finish().ok();
 
     web.unset("rollout.serial").var("BROKEN_WHILE", "/").deploy("c03d5e1").exits(1);
-    camera.take("failing-verdict", &page("rollout"), "Why it failed");
+    screenshots.take("failing-verdict", &page("rollout"), "Why it failed");
     api.var("EXIT_AFTER_MS", 0).deploy("c03d5e1").exits(1);
-    camera.take("failing-gate", "/services/shop.api.web/rollout", "Why it failed");
+    screenshots.take("failing-gate", "/services/shop.api.web/rollout", "Why it failed");
     fleet.hosts[0]
         .sh("docker exec shop.worker.web.4f1c2aa touch /crash; docker kill shop.worker.web.4f1c2aa")
         .ok();
     for line in ["GET /cart 200 4ms", "<b>markup</b> stays text", "payment declined: order 1042"] {
         endpoints[0].connect().unwrap().request("POST", "/print", line.as_bytes()).unwrap();
     }
-    camera.take("logs", &page("logs"), "order 1042");
-    camera.take("events", "/events", "exited");
-    camera.take("history", "/history", "c03d5e1");
-    camera.take("confirm", &page("rollback"), "Roll back");
-    camera.take("service", &page(""), "c03d5e1");
+    screenshots.take("logs", &page("logs"), "order 1042");
+    screenshots.take("events", "/events", "exited");
+    screenshots.take("history", "/history", "c03d5e1");
+    screenshots.take("confirm", &page("rollback"), "Roll back");
+    screenshots.take("service", &page(""), "c03d5e1");
 
     drop(load);
-    camera.browser.open(&format!("http://{}/", camera.dashboard.endpoint.address));
-    camera.browser.until_reading("#headline", "3 of 3 hosts");
+    screenshots.browser.open(&format!("http://{}/", screenshots.dashboard.endpoint.address));
+    screenshots.browser.until_reading("#headline", "3 of 3 hosts");
     fleet.hosts[1].cut();
-    camera.browser.until_reading("#hosts", "root@h2 unreachable");
-    camera.take("failing", "/", "crash loop");
+    screenshots.browser.until_reading("#hosts", "root@h2 unreachable");
+    screenshots.take("failing", "/", "crash loop");
 }
 
 fn twenty_hosts() {
@@ -112,13 +112,13 @@ fn twenty_hosts() {
         project.start_deploy("4f1c2aa").within(Duration::from_secs(600)).finish().ok();
         project
     });
-    let mut camera = Camera::new(&accounts.fleet, &web);
-    until_eq(|| camera.browser.count("#services .tile.ready"), 200);
-    camera.take("large", "/", "Everything is up");
+    let mut screenshots = Screenshotter::new(&accounts.fleet, &web);
+    until_eq(|| screenshots.browser.count("#services .tile.ready"), 200);
+    screenshots.take("large", "/", "Everything is up");
     web.set("rollout.serial", "[1, 25%, 100%]").set("rollout.pause", "20s");
     let deploy = web.start_deploy("9be07d3");
     deploy.wait_for("batch 2");
-    camera.take("large-rolling", "/", "batch 3 of 3");
-    camera.take("large-rollout", "/services/default.web.web/rollout", "Batch 3 of 3");
-    camera.take("large-service", "/services/default.web.web/", "the highest");
+    screenshots.take("large-rolling", "/", "batch 3 of 3");
+    screenshots.take("large-rollout", "/services/default.web.web/rollout", "Batch 3 of 3");
+    screenshots.take("large-service", "/services/default.web.web/", "the highest");
 }
