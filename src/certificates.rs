@@ -11,8 +11,9 @@ use cutover_spec::{Host, Selector};
 
 use crate::output::{CommandError, CommandResult, Report};
 
-/// Among several hosts an order can fail only because one's turn had not come. This covers the next try.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// With several hosts, an order can fail just because another host was not deployed yet. This is long
+/// enough for the next attempt.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(25);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The certificates that hosts have reported as missing or expired, by name and host.
@@ -29,11 +30,11 @@ impl MissingCertificates {
         }
     }
 
-    /// Asks again, since each host reported at its own commit, and a certificate may have come since.
-    pub async fn refresh(&self, destination: &dyn Backend, selector: &Selector) {
-        let began = Instant::now();
+    /// Asks the hosts again, because a certificate may have been issued since a host committed.
+    pub async fn refresh(&self, backend: &dyn Backend, selector: &Selector) {
+        let started = Instant::now();
         while !self.lock().is_empty() {
-            let Ok(statuses) = destination.status(selector, &[]).await else { return };
+            let Ok(statuses) = backend.status(selector, &[]).await else { return };
             for OnHost { host, value } in &statuses.answers {
                 for status in &value.certificates {
                     if self.lock().contains_key(&(status.name.clone(), host.clone())) {
@@ -41,7 +42,7 @@ impl MissingCertificates {
                     }
                 }
             }
-            if destination.hosts().len() == 1 || began.elapsed() >= PATIENCE {
+            if backend.hosts().len() == 1 || started.elapsed() >= RETRY_TIMEOUT {
                 return;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -58,16 +59,16 @@ impl MissingCertificates {
         let message =
             format!("the release is live, but has no valid certificate for {}", listed(names));
         let details = missing.iter().map(|((_, host), status)| format!("[{host}] {status}"));
-        let hint = "check that each name's DNS leads to the hosts, and that port 80 is open; \
-            the hosts order again by themselves, and `cutover status --check` passes once it has come";
+        let hint = "check that each name's DNS points to the hosts, and that port 80 is open; \
+            the hosts retry by themselves, and `cutover status --check` passes once it is issued";
         Some(Failure::new(Code::NoCertificate, message).details(details).hint(hint))
     }
 
-    /// `done`, unless a certificate is missing.
-    pub fn conclude(&self, done: Report) -> CommandResult {
+    /// Turns the report into an error if a certificate is missing.
+    pub fn check(&self, report: Report) -> CommandResult {
         match self.failure() {
-            Some(failure) => Err(CommandError::from(failure).with(done)),
-            None => Ok(done),
+            Some(failure) => Err(CommandError::from(failure).with(report)),
+            None => Ok(report),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Loads the file that a command is given: a service, a group or Kubernetes manifests.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use cutover_protocol::{Code, Failure};
@@ -13,15 +14,17 @@ use crate::output::{CommandError, Output};
 const SERVICE_FILE: &str = "deploy.yml";
 const GROUP_FILE: &str = "group.yml";
 
-pub fn warn(warnings: &[Problem], output: &Output) {
-    warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
+pub fn warn(warnings: &[impl Display], output: &Output) {
+    for warning in warnings {
+        output.note(format!("warning: {warning}"));
+    }
 }
 
 pub fn members(group: &GroupFile) -> impl Iterator<Item = &Service> {
     group.members.iter().map(|member| &member.service)
 }
 
-/// All that a file describes.
+/// Every service in the file.
 pub fn services(file: &File) -> Vec<&Service> {
     match file {
         File::Service(loaded) => vec![&loaded.service],
@@ -36,15 +39,14 @@ pub fn warnings(file: &File) -> &[Problem] {
     }
 }
 
-/// For a command that takes no group.
+/// Refuses a group, for a command that takes one service.
 pub fn single_service(file: File, output: &Output) -> Result<Service, Failure> {
     match file {
         File::Service(loaded) => Ok(loaded.service),
         File::Group(_) => {
-            let message = format!(
-                "`cutover {}` takes one service, and the manifests make a group",
-                output.command
-            );
+            let command = &output.command;
+            let message =
+                format!("`cutover {command}` takes one service, but the manifests are a group");
             Err(Failure::new(Code::Usage, message)
                 .hint("`cutover import` gives each member a file of its own"))
         }
@@ -56,7 +58,7 @@ impl Plan {
         self.local_image.clone().flatten().or(self.image.clone())
     }
 
-    /// Gives the file `--local-image`. It must have been read with [`Self::chosen_image`].
+    /// Applies `--local-image` to a file, which must have been loaded with [`Self::chosen_image`].
     pub fn apply_to(&self, file: File) -> Result<File, CommandError> {
         let Some(local) = &self.local_image else { return Ok(file) };
         let usage = |message: &str| {
@@ -80,7 +82,7 @@ impl Plan {
 }
 
 impl Options {
-    /// Without `-f`: the service's file here, or else the group's.
+    /// The path of `-f`, or else deploy.yml or group.yml, whichever exists.
     pub fn path(&self) -> &Path {
         let found =
             [SERVICE_FILE, GROUP_FILE].map(Path::new).into_iter().find(|path| path.exists());
@@ -100,39 +102,45 @@ impl Options {
         self.file.as_deref().is_some_and(cutover_import::is_manifest)
     }
 
-    /// Standard input can be read only once, so a command that may have manifests calls this once.
+    /// Loads any kind of file. Call it only once if the file may be manifests on standard input.
     pub fn load(&self, purpose: Purpose, image: Option<ImageRef>) -> Result<File, Problems> {
-        let load = if self.has_manifests() {
-            cutover_import::load_manifests
-        } else {
-            cutover_spec::load_any
-        };
-        load(self.path(), &self.load_options(purpose, image))
+        if self.has_manifests() {
+            return cutover_import::load_manifests(self.path(), &self.load_options(purpose, image));
+        }
+        cutover_spec::load_any(self.path(), &self.load_options(purpose, image))
     }
 
-    /// A service's file, in full; or manifests, which may be those of a group.
-    fn releases(&self, image: Option<ImageRef>, output: &Output) -> Result<File, CommandError> {
-        let file = match self.has_manifests() {
-            true => self.load(Purpose::Release, image)?,
-            false => File::Service(
-                cutover_spec::load(self.path(), &self.load_options(Purpose::Release, image))?
-                    .into(),
-            ),
-        };
+    /// Like [`Self::load`], but refuses a group.yml.
+    pub fn load_service_or_manifests(
+        &self,
+        purpose: Purpose,
+        image: Option<ImageRef>,
+    ) -> Result<File, Problems> {
+        if self.has_manifests() {
+            return self.load(purpose, image);
+        }
+        Ok(File::Service(
+            cutover_spec::load(self.path(), &self.load_options(purpose, image))?.into(),
+        ))
+    }
+
+    /// Loads a service's file in full, or manifests, which may be a group. Prints the warnings.
+    fn load_release(&self, image: Option<ImageRef>, output: &Output) -> Result<File, CommandError> {
+        let file = self.load_service_or_manifests(Purpose::Release, image)?;
         warn(warnings(&file), output);
         Ok(file)
     }
 
-    pub fn release(&self, output: &Output) -> Result<Service, CommandError> {
-        Ok(single_service(self.releases(None, output)?, output)?)
+    pub fn load_service(&self, output: &Output) -> Result<Service, CommandError> {
+        Ok(single_service(self.load_release(None, output)?, output)?)
     }
 
-    /// With the image that the flags choose.
-    pub fn to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, CommandError> {
-        flags.apply_to(self.releases(flags.chosen_image(), output)?)
+    /// Loads the file with the image that the flags choose.
+    pub fn load_to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, CommandError> {
+        flags.apply_to(self.load_release(flags.chosen_image(), output)?)
     }
 
-    pub fn group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, CommandError> {
+    pub fn load_group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, CommandError> {
         let path = self.file.as_deref().unwrap_or(Path::new(GROUP_FILE));
         let loaded = match self.has_manifests().then(|| self.load(purpose, None)).transpose()? {
             None => cutover_spec::load_group(path, &self.load_options(purpose, None))?,
@@ -153,9 +161,12 @@ impl Options {
         Ok(loaded.group)
     }
 
-    /// The accessories among these, read in full so that they can be compared with what runs. One
-    /// whose files are not all at hand is left out.
-    pub fn accessories<'a>(&self, services: impl IntoIterator<Item = &'a Service>) -> Vec<Service> {
+    /// Loads the accessories among these services in full, to compare them with what runs. One that
+    /// cannot be loaded is skipped.
+    pub fn load_accessories<'a>(
+        &self,
+        services: impl IntoIterator<Item = &'a Service>,
+    ) -> Vec<Service> {
         let in_full = |file: &Service| {
             if self.has_manifests() {
                 return Some(file.clone());
@@ -164,6 +175,7 @@ impl Options {
                 cutover_spec::load(&file.path, &self.load_options(Purpose::Release, None)).ok()?;
             Some(Service { name: file.name.clone(), ..loaded.service })
         };
-        services.into_iter().filter(|file| file.name.is_accessory()).filter_map(in_full).collect()
+        let accessories = services.into_iter().filter(|file| file.template.kind.is_accessory());
+        accessories.filter_map(in_full).collect()
     }
 }

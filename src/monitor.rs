@@ -12,12 +12,12 @@ use crate::arguments::{Options, Selection};
 use crate::output::{CommandError, Output, still_out};
 use crate::scope::Scope;
 
-/// Asking takes a login on each host that runs an undo.
-const DEBTS_INTERVAL: Duration = Duration::from_secs(15);
+/// How often to look for pending undos. Each look costs an SSH login on every host that runs one.
+const UNDO_POLL_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Monitor {
     pub board: Rc<Live<Board>>,
-    pub destination: Rc<dyn Backend>,
+    pub backend: Rc<dyn Backend>,
     pub selector: Selector,
     pub files: Vec<Service>,
     options: Options,
@@ -29,7 +29,7 @@ impl Monitor {
         options: &Options,
         output: &Output,
     ) -> Result<Self, CommandError> {
-        // The progress of a connection would be told again at each of its tries.
+        // Progress is dropped, because each reconnection would print it again.
         let silent = Output::redirected(&output.command, options, Arc::new(drop));
         let scope = Scope::new(options, Duration::ZERO, &silent)?;
         let (selector, files) = (scope.selector_to_read(selection), scope.services());
@@ -39,46 +39,47 @@ impl Monitor {
             options: options.clone(),
             files: files.into_iter().cloned().collect(),
             selector,
-            destination: scope.backend.into(),
+            backend: scope.backend.into(),
         })
     }
 
-    /// Keeps the board up to date. It ends only where it cannot begin.
+    /// Keeps the board up to date. It returns only if watching cannot start.
     pub async fn follow(&self) -> Error {
-        let see = |sight| self.board.amend(|board| board.see(sight));
+        let apply = |update| self.board.amend(|board| board.see(update));
         let files: Vec<_> =
-            self.files.iter().filter(|it| self.selector.matches(&it.name)).collect();
-        let debts = async {
+            self.files.iter().filter(|file| self.selector.matches(&file.name)).collect();
+        let undos = async {
             loop {
-                let found = self.destination.outstanding(&files).await.unwrap_or_default();
+                let found = self.backend.outstanding(&files).await.unwrap_or_default();
                 self.board.amend(|board| board.still_out = still_out(&found));
-                let is_refused = found.failures.iter().any(|it| it.failure.is_refused_login());
-                tokio::time::sleep(DEBTS_INTERVAL * if is_refused { 20 } else { 1 }).await;
+                let is_refused = found.failures.iter().any(|host| host.failure.is_refused_login());
+                tokio::time::sleep(UNDO_POLL_INTERVAL * if is_refused { 20 } else { 1 }).await;
             }
         };
         let watch = async {
             loop {
-                let (edited, accessories) = (self.edited(), self.options.accessories(&self.files));
+                let times = self.modified_times();
+                let accessories = self.options.load_accessories(&self.files);
                 let edit = async {
-                    while self.edited() == edited {
+                    while self.modified_times() == times {
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                 };
                 tokio::select! {
-                    error = self.destination.watch(&self.selector, &accessories, &see) => break error,
+                    error = self.backend.watch(&self.selector, &accessories, &apply) => break error,
                     () = edit => {}
                 }
             }
         };
         tokio::select! {
             error = watch => error,
-            never = debts => never,
+            never = undos => never,
         }
     }
 
-    /// When each accessory's file was written. What runs is compared with the file as it is now.
-    fn edited(&self) -> Vec<Option<SystemTime>> {
-        let accessories = self.files.iter().filter(|file| file.name.is_accessory());
+    /// When each accessory's file was modified. An edit restarts the watch, to compare with the new file.
+    fn modified_times(&self) -> Vec<Option<SystemTime>> {
+        let accessories = self.files.iter().filter(|file| file.template.kind.is_accessory());
         accessories.map(|file| file.path.metadata().ok()?.modified().ok()).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// A command takes four descriptors for each host, and an agent some for each replica.
+/// A command needs four descriptors for each host, and an agent needs several for each replica.
 pub fn raise_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current =

@@ -9,18 +9,24 @@ use cutover_protocol::agent::NameClaim;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, Host, Purpose, RuntimeKind, Selector, Service, Ssh};
 
-use crate::arguments::{Options, Selection};
+use crate::arguments::{AllowEmpty, Locking, Options, Selection};
 use crate::load;
 use crate::output::{CommandError, Output, listed};
 
-/// How a command treats others.
+/// The flags that relax what a backend would otherwise refuse.
 #[derive(Clone, Copy, Default)]
 pub struct BackendOptions {
     pub wait_lock: Duration,
-    /// A host that does not answer is taken to run nothing.
+    /// Assume that a host that does not answer runs nothing.
     pub assumes_gone: bool,
-    /// A member may start with empty volumes where it had data.
+    /// Let a service start with empty volumes where it had data.
     pub allows_empty: bool,
+}
+
+impl BackendOptions {
+    pub fn new(locking: &Locking, data: &AllowEmpty, assumes_gone: bool) -> Self {
+        Self { wait_lock: locking.wait_lock, assumes_gone, allows_empty: data.allow_empty }
+    }
 }
 
 impl From<Duration> for BackendOptions {
@@ -30,7 +36,7 @@ impl From<Duration> for BackendOptions {
 }
 
 impl Options {
-    /// Where these services run. No command but this asks which kind of place that is.
+    /// Chooses the backend of these services. Nothing else tells SSH hosts from Kubernetes.
     pub fn backend<'a>(
         &self,
         services: impl IntoIterator<Item = &'a Service>,
@@ -38,7 +44,7 @@ impl Options {
         output: &Output,
     ) -> Result<Box<dyn Backend>, Failure> {
         let services: Vec<_> = services.into_iter().collect();
-        match services.first().and_then(|it| it.kubernetes.clone()) {
+        match services.first().and_then(|service| service.kubernetes.clone()) {
             Some(_) if !self.limit.is_empty() => Err(only_on_hosts("`--limit`")),
             Some(cluster) => {
                 Ok(Box::new(Cluster::new(cluster, wait_lock, allows_empty, output.sink())))
@@ -50,7 +56,7 @@ impl Options {
         }
     }
 
-    /// The hosts of these services, or where there are none, those of `--hosts`.
+    /// The hosts of these services, or without any service those of `--hosts`, filtered by `--limit`.
     pub fn ssh_backend<'a>(
         &self,
         services: impl IntoIterator<Item = &'a Service>,
@@ -58,36 +64,34 @@ impl Options {
         output: &Output,
     ) -> Result<SshBackend, Failure> {
         let services: Vec<_> = services.into_iter().collect();
-        if services.iter().any(|it| it.kubernetes.is_some()) {
+        if services.iter().any(|service| service.kubernetes.is_some()) {
             return Err(only_on_hosts(&format!("`cutover {}`", output.command)));
         }
         let mut targets = Target::of(services.iter().copied());
         if targets.is_empty() {
-            let bare = |host: &Host| Target {
+            let without_file = |host: &Host| Target {
                 host: host.clone(),
                 ssh: Ssh::default(),
                 runtime: RuntimeKind::Docker,
                 engine: None,
                 lowest_port: None,
             };
-            targets.extend(self.hosts.iter().flatten().map(bare));
+            targets.extend(self.hosts.iter().flatten().map(without_file));
         }
-        let means = |word: &String, target: &Target| {
+        let matches = |word: &String, target: &Target| {
             // Members of a group may each have an inventory of their own.
-            let own = services.iter().filter(|it| target.serves(it)).map(|it| &it.ssh);
+            let own = services.iter().filter(|file| target.serves(file)).map(|file| &file.ssh);
             own.chain([&target.ssh]).any(|ssh| ssh.is_called(&target.host, word.trim()))
         };
         if let Some(unknown) =
-            self.limit.iter().find(|word| !targets.iter().any(|target| means(word, target)))
+            self.limit.iter().find(|word| !targets.iter().any(|target| matches(word, target)))
         {
-            return Err(Failure::new(
-                Code::Usage,
-                format!("--limit names `{unknown}`, which matches none of the hosts"),
-            )
-            .hint(format!("the hosts are {}", listed(targets.iter().map(|target| &target.host)))));
+            let message = format!("--limit names `{unknown}`, which matches none of the hosts");
+            let hosts = listed(targets.iter().map(|target| &target.host));
+            return Err(Failure::new(Code::Usage, message).hint(format!("the hosts are {hosts}")));
         }
         let (targets, left_out): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| {
-            self.limit.is_empty() || self.limit.iter().any(|word| means(word, target))
+            self.limit.is_empty() || self.limit.iter().any(|word| matches(word, target))
         });
         let claim = |service: &&Service| NameClaim {
             group: service.name.group.clone(),
@@ -107,7 +111,8 @@ impl Options {
     }
 }
 
-/// For a command on what is deployed already. With `--hosts` and no `-e` it needs no file.
+/// The file and the backend of a command that acts on what is already deployed. With `--hosts` and
+/// no `-e`, the file is optional.
 pub struct Scope<T = Box<dyn Backend>> {
     file: Option<File>,
     pub backend: T,
@@ -124,7 +129,7 @@ impl Scope {
 }
 
 impl Scope<SshBackend> {
-    /// For a command that no cluster has.
+    /// For a command that does not exist on Kubernetes.
     pub fn of_hosts(
         options: &Options,
         wait_lock: Duration,
@@ -146,7 +151,7 @@ impl<T> Scope<T> {
         let file = has_file.then(|| options.load(Purpose::Address, None)).transpose()?;
         let mut services: Vec<_> = file.iter().flat_map(load::services).collect();
         if let Some(member) = &options.member {
-            services.retain(|it| it.name == *member);
+            services.retain(|service| service.name == *member);
             if services.is_empty() {
                 let message = format!("{} no longer describes {member}", options.path().display());
                 return Err(Failure::new(Code::Usage, message).into());
@@ -155,18 +160,19 @@ impl<T> Scope<T> {
         Ok(Self { backend: backend(services)?, file })
     }
 
-    /// All that the file describes.
+    /// Every service in the file.
     pub fn services(&self) -> Vec<&Service> {
         self.file.iter().flat_map(load::services).collect()
     }
 
-    /// That of the one service which the selector means, if the file describes it.
+    /// The service in the file that the selector matches, if there is exactly one.
     pub fn file_of(&self, selector: &Selector) -> Option<&Service> {
-        let mut meant = self.services().into_iter().filter(|it| selector.matches(&it.name));
-        meant.next().filter(|_| meant.next().is_none())
+        let mut matching = self.services();
+        matching.retain(|service| selector.matches(&service.name));
+        if let [only] = matching[..] { Some(only) } else { None }
     }
 
-    /// None unless the file is one service's.
+    /// The file's service, unless the file is a group.
     pub fn service(&self) -> Option<&Service> {
         match &self.file {
             Some(File::Service(loaded)) => Some(&loaded.service),
@@ -174,16 +180,17 @@ impl<T> Scope<T> {
         }
     }
 
-    /// With `-e`, no selector reaches beyond the environment.
+    /// The selector that was given. With `-e`, it is confined to that environment.
     fn selector(&self, selection: Selection) -> Option<Selector> {
-        let first = self.services().first().copied();
-        Some(match first.and_then(|it| Some((&it.name.group, it.template.environment.as_ref()?))) {
-            Some((group, environment)) => selection.selector?.confined(group, environment),
-            None => selection.selector?,
-        })
+        if let Some(first) = self.services().first()
+            && let Some(environment) = &first.template.environment
+        {
+            return Some(selection.selector?.confined(&first.name.group, environment));
+        }
+        selection.selector
     }
 
-    /// The services to look at: without a file or a selector, all.
+    /// For a command that only reads. Without a selector or a file, it selects every service.
     pub fn selector_to_read(&self, selection: Selection) -> Selector {
         self.selector(selection).unwrap_or_else(|| match &self.file {
             Some(File::Service(loaded)) => Selector::from(&loaded.service.name),
@@ -192,18 +199,14 @@ impl<T> Scope<T> {
         })
     }
 
-    /// The services to change, which are never guessed.
+    /// For a command that changes services. It never guesses which.
     pub fn selector_to_change(&self, selection: Selection) -> Result<Selector, Failure> {
-        let within_group = |selector: Selector| match self.services().first() {
-            Some(service) => selector.within(&service.name.group),
-            None => selector,
-        };
-        self.selector(selection)
-            .map(within_group)
-            .or_else(|| self.service().map(|service| Selector::from(&service.name)))
-            .ok_or_else(|| {
-                Failure::new(Code::Usage, "no service is named")
-                    .hint("give a selector, such as `hello`, or a service's file with `-f`")
-            })
+        match (self.selector(selection), self.services().first(), self.service()) {
+            (Some(selector), Some(first), _) => Ok(selector.within(&first.name.group)),
+            (Some(selector), None, _) => Ok(selector),
+            (None, _, Some(service)) => Ok(Selector::from(&service.name)),
+            (None, _, None) => Err(Failure::new(Code::Usage, "this command needs one service")
+                .hint("pass its name, such as `hello`, or its file with `-f`")),
+        }
     }
 }

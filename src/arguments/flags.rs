@@ -21,14 +21,14 @@ pub struct Selection {
 
 #[derive(Args)]
 pub struct Locking {
-    /// Wait this long for another holder of the lock, such as 30s or 5m
+    /// Wait this long if another command holds the lock, such as 30s or 5m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "0", hide_default_value = true)]
     pub wait_lock: Duration,
 }
 
 #[derive(Args)]
 pub struct Confirmation {
-    /// Confirm it
+    /// Confirm the action
     #[arg(short, long)]
     pub yes: bool,
 }
@@ -46,24 +46,24 @@ impl Confirmation {
 
 #[derive(Args, Default)]
 pub struct AllowEmpty {
-    /// Start with empty volumes or folders where it had data
+    /// Start even if volumes or folders that had data are now empty
     #[arg(long)]
     pub allow_empty: bool,
 }
 
 #[derive(Args)]
 pub struct Validate {
-    /// The image that the deploy will name
+    /// The image that the deploy will use
     #[arg(long)]
     pub image: Option<ImageRef>,
-    /// Print the file with its bases and overlays merged in, and with no secret
+    /// Print the file with its bases and overlays merged in, without secrets
     #[arg(long)]
     pub print: bool,
 }
 
 #[derive(Args)]
 pub struct Render {
-    /// The image to run, in place of the file's image or build
+    /// The image to run, instead of the file's image or build
     #[arg(long)]
     pub image: Option<ImageRef>,
     /// The revision's name [default: git's HEAD, or a hash of the file]
@@ -73,16 +73,16 @@ pub struct Render {
 
 #[derive(Args)]
 pub struct Plan {
-    /// The image to run, in place of the file's image or build
+    /// The image to run, instead of the file's image or build
     #[arg(long)]
     pub image: Option<ImageRef>,
-    /// Send an image of this machine's engine over SSH, with no registry [default: the file's]
+    /// Send an image from the local Docker or Podman over SSH, without a registry [default: the file's]
     #[arg(long, value_name = "IMAGE")]
     pub local_image: Option<Option<ImageRef>>,
     /// The revision's name [default: git's HEAD, or a hash of the file]
     #[arg(long, value_name = "REVISION", value_parser = Revision::requested)]
     pub rev: Option<Revision>,
-    /// Start and gate it, but give it only requests with a preview token, until `promote` or `abort`
+    /// Start the revision, but send it only requests with a preview token, until `promote` or `abort`
     #[arg(long)]
     pub hold: bool,
 }
@@ -94,7 +94,7 @@ pub struct Deploy {
     /// Show what would be done, as `plan` does
     #[arg(long)]
     pub dry_run: bool,
-    /// Take a host that does not answer to run no singleton, schedule or migration
+    /// Assume that a host that does not answer runs no singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
@@ -116,7 +116,7 @@ pub struct Bootstrap {
 pub struct Scale {
     #[command(flatten)]
     pub selection: Selection,
-    /// The number of replicas on each host; of a spread service, in all
+    /// The number of replicas on each host, or in total for a spread service
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)))]
     pub replicas: u32,
     #[command(flatten)]
@@ -136,10 +136,10 @@ pub struct RollbackTo {
     /// The revision to return to [default: the one before the running one]
     #[arg(long, value_name = "REVISION")]
     pub to_revision: Option<Revision>,
-    /// Where secrets differ, keep those of the running revision
+    /// If secrets differ, keep those of the running revision
     #[arg(long)]
     pub current_secrets: bool,
-    /// Where secrets differ, bring back those of the earlier revision
+    /// If secrets differ, bring back those of the earlier revision
     #[arg(long, conflicts_with = "current_secrets")]
     pub old_secrets: bool,
     #[command(flatten)]
@@ -168,17 +168,17 @@ pub struct Ui {
     /// A glob over GROUP.SERVICE.ROLE, or a service's name [default: all on the file's hosts]
     #[arg(value_parser = |text: &str| Ok::<_, std::convert::Infallible>(Selector::new(text)))]
     pub selector: Option<Selector>,
-    /// The port on 127.0.0.1; 0 takes any that is free
+    /// The port on 127.0.0.1; 0 picks a free one
     #[arg(long, default_value_t = 8787)]
     pub port: u16,
-    /// Offer no rollback, scale or other change
+    /// Disable rollback, scale and other changes
     #[arg(long)]
     pub read_only: bool,
 }
 
 #[derive(Args)]
 pub struct Check {
-    /// Exit 1 where anything is degraded or missing, or hosts are mixed
+    /// Exit 1 if anything is degraded or missing, or hosts run different revisions
     #[arg(long)]
     pub check: bool,
 }
@@ -187,13 +187,13 @@ pub struct Check {
 pub struct Logs {
     #[command(flatten)]
     pub selection: Selection,
-    /// Show the proxy's access log, as JSON lines, in place of the replicas' output
+    /// Show the proxy's access log, as JSON lines, instead of the replicas' output
     #[arg(long)]
     pub proxy: bool,
     /// How many recent lines of each replica, or of each access log
     #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=100_000))]
     pub tail: u32,
-    /// Go on as new lines come
+    /// Keep printing new lines
     #[arg(short = 'F', long)]
     pub follow: bool,
 }
@@ -223,7 +223,7 @@ pub struct LockedSelection {
 pub struct Start {
     #[command(flatten)]
     pub service: LockedSelection,
-    /// Take a host that does not answer to run no other copy of the accessory
+    /// Assume that a host that does not answer runs no other copy of the accessory
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
@@ -251,7 +251,7 @@ pub struct Events {
     /// How many recent events of each host [default: 100, or all with --since]
     #[arg(short = 'n', long, value_name = "N")]
     pub tail: Option<u32>,
-    /// Go on as new events come
+    /// Keep printing new events
     #[arg(short = 'F', long)]
     pub follow: bool,
 }
@@ -267,10 +267,10 @@ fn parse_since(text: &str) -> Result<Since, &'static str> {
 
 #[derive(Args)]
 pub struct Terminal {
-    /// Give the command a terminal [default: where input and output are one]
+    /// Give the command a terminal [default: if input and output are terminals]
     #[arg(short = 't', long)]
     pub tty: bool,
-    /// Give the command no terminal
+    /// Do not give the command a terminal
     #[arg(short = 'T', long, conflicts_with = "tty")]
     pub no_tty: bool,
 }
@@ -304,7 +304,7 @@ pub struct Run {
 pub struct Backup {
     /// The file on this machine, or - for a pipe
     pub path: PathBuf,
-    /// Stop the accessory and use an archive of its volumes and folders, in place of its `backup` commands
+    /// Stop the accessory and use an archive of its volumes and folders, instead of its `backup` commands
     #[arg(long)]
     pub stop: bool,
     #[command(flatten)]
@@ -321,7 +321,7 @@ pub struct Install {
     /// Create or start the accessories that are absent or stopped
     #[arg(long)]
     pub start_accessories: bool,
-    /// Take a host that does not answer to run no accessory, singleton, schedule or migration
+    /// Assume that a host that does not answer runs no accessory, singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,
     #[command(flatten)]
@@ -332,7 +332,7 @@ pub struct Install {
 
 #[derive(Args)]
 pub struct Uninstall {
-    /// Accepted as for `delete`, and not needed
+    /// Not needed; accepted because `delete` takes it
     #[arg(short, long, hide = true)]
     pub yes: bool,
     #[command(flatten)]
@@ -341,7 +341,7 @@ pub struct Uninstall {
 
 #[derive(Args)]
 pub struct OneHost {
-    /// As the file lists it, or its name alone
+    /// The host as the file lists it, or just its name
     pub host: Host,
     #[command(flatten)]
     pub locking: Locking,
@@ -352,13 +352,13 @@ pub struct Init {
     /// The service's name [default: that of git's origin, or of the folder]
     #[arg(long, value_name = "NAME")]
     pub service: Option<ShortName>,
-    /// Run this image, in place of building the Dockerfile
+    /// Run this image, instead of building the Dockerfile
     #[arg(long)]
     pub image: Option<ImageRef>,
     /// The port that the app serves HTTP on [default: the Dockerfile's EXPOSE]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     pub port: Option<u16>,
-    /// The app takes no requests, so it gets no proxy
+    /// The app serves no HTTP, so it gets no proxy
     #[arg(long, conflicts_with_all = ["port", "domain", "tls", "health_path"])]
     pub worker: bool,
     /// The site's names [default: any]
@@ -377,23 +377,23 @@ pub struct Init {
 
 #[derive(Args)]
 pub struct Import {
-    /// Each is laid over those before it; manifests may also be a folder, a URL or - [default: compose.yaml and the like, or config/deploy.yml]
+    /// The files, each overriding those before it; manifests may also be a folder, a URL or - [default: compose.yaml and the like, or config/deploy.yml]
     #[arg(value_name = "FILE")]
     pub sources: Vec<PathBuf>,
-    /// The folder that gets the new files
+    /// The folder to write the new files to
     #[arg(long, value_name = "FOLDER", default_value = ".")]
     pub into: PathBuf,
     /// Show what would be written and left out, and write nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Write the files even where that leaves out data, or changes what the app does
+    /// Write the files even if that leaves out data, or changes what the app does
     #[arg(long)]
     pub partial: bool,
 }
 
 #[derive(Args)]
 pub struct Completions {
-    /// The shell that is to read it
+    /// The shell to complete in
     pub shell: Shell,
 }
 
@@ -408,7 +408,7 @@ pub struct Schema {
 pub enum SchemaKind {
     /// deploy.yml, of a service or an accessory
     Service,
-    /// deploy.ENV.yml, or a base for `extends` that is not whole by itself
+    /// deploy.ENV.yml, or a base for `extends` that is not complete by itself
     Overlay,
     /// group.yml
     Group,

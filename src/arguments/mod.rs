@@ -42,10 +42,10 @@ pub struct Options {
     /// The service's file; or manifests: a file, a folder, a URL or - [default: ./deploy.yml, or ./group.yml for `group`]
     #[arg(short, long, global = true)]
     pub file: Option<PathBuf>,
-    /// Work on this environment: lay deploy.ENV.yml over deploy.yml, in the group GROUP-ENV
+    /// Work on this environment: merge deploy.ENV.yml over deploy.yml, in the group GROUP-ENV
     #[arg(short, long, global = true, visible_alias = "env", value_name = "ENV", value_parser = Environment::requested)]
     pub environment: Option<Environment>,
-    /// Work on these hosts, in place of the file's
+    /// Work on these hosts, instead of the file's
     #[arg(long, global = true, value_name = "A,B", value_parser = parse_hosts)]
     pub hosts: Option<Hosts>,
     /// Work on some of the file's hosts: names, groups of the inventory, or globs
@@ -71,19 +71,19 @@ pub enum Command {
 pub enum UserCommand {
     /// Write a deploy.yml for the Dockerfile in this folder
     Init(Init),
-    /// Write our files from a Compose file, Kamal's deploy.yml or Kubernetes manifests
+    /// Write deploy files from a Compose file, Kamal's deploy.yml or Kubernetes manifests
     Import(Import),
     /// Check the file, without connecting to anything
     Validate(Validate),
-    /// Check all that a deploy needs of each host, and change nothing
+    /// Run the preflight checks on each host, and change nothing
     Doctor,
-    /// Install and start the distribution's engine on the hosts that lack one
+    /// Install and start Docker or Podman on the hosts that lack it
     Bootstrap(Bootstrap),
     /// Show what a deploy would do on the live hosts, and change nothing
     Plan(Plan),
     /// Start the file's revision beside the running one, and swap once it is healthy
     Deploy(Deploy),
-    /// Give the held revision the traffic
+    /// Send the traffic to the held revision
     Promote(LockedSelection),
     /// Remove the held revision
     Abort(LockedSelection),
@@ -93,7 +93,7 @@ pub enum UserCommand {
     Stop(LockedSelection),
     /// Start what is stopped, or create an accessory from its file
     Start(Start),
-    /// Roll the running revision again, or apply a change to an accessory's file
+    /// Replace the replicas of the running revision, or apply a change to an accessory's file
     Restart(Restart),
     /// Answer public requests with a page and 503, or stop doing so
     #[command(subcommand)]
@@ -124,9 +124,9 @@ pub enum UserCommand {
     Prune(LockedSelection),
     /// Drain and remove a service
     Delete(Delete),
-    /// Print the Kubernetes manifests of the file, with no secret's value
+    /// Print the Kubernetes manifests of the file, without secret values
     Render(Render),
-    /// Run the planner on a model, to see what a budget does to a rollout
+    /// Simulate a rollout, to see the effect of max surge and max unavailable
     Simulate(Simulate),
     /// Print the JSON Schema of a file, for editors
     Schema(Schema),
@@ -136,7 +136,7 @@ pub enum UserCommand {
     /// Work on whole hosts
     #[command(subcommand)]
     Host(HostCommand),
-    /// Let spread replicas fail over, on etcd
+    /// Set up failover of spread replicas, with etcd
     #[command(subcommand)]
     Cluster(ClusterCommand),
     /// Print the script that completes cutover's commands in a shell
@@ -155,7 +155,7 @@ pub enum MaintenanceCommand {
         #[arg(long, value_name = "TEXT", value_parser = parse_message)]
         message: Option<String>,
     },
-    /// Give the app its requests back
+    /// Send requests to the app again
     Off(LockedSelection),
 }
 
@@ -168,9 +168,9 @@ fn parse_message(text: &str) -> Result<String, &'static str> {
 
 #[derive(Subcommand)]
 pub enum GroupCommand {
-    /// Deploy every member, in the order of their needs; if one fails, all stay as they were
+    /// Deploy every member, in dependency order; if one fails, all are rolled back
     Install(Install),
-    /// Show each member
+    /// Show the status of each member
     Status(Check),
     /// Undo the group's last change
     Rollback(RollbackTo),
@@ -180,9 +180,9 @@ pub enum GroupCommand {
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
-    /// Run etcd on 3 or 5 of the hosts, and have all join; run again, it replaces a lost member
+    /// Run etcd on 3 or 5 of the hosts, and join all hosts to it; run again, it replaces a lost member
     Init {
-        /// One that has /usr/local/bin/etcd [default: the cluster's, or etcd's own]
+        /// An image that has /usr/local/bin/etcd [default: the cluster's, or etcd's own]
         #[arg(long)]
         image: Option<ImageRef>,
         #[command(flatten)]
@@ -200,8 +200,8 @@ pub enum HostCommand {
     List,
     /// Move a host's spread replicas to the others, and keep them off it
     Drain(OneHost),
-    /// Give a drained host its share again
+    /// Move spread replicas back to a drained host
     Resume(OneHost),
-    /// Remove everything of cutover's from the hosts, with no drain; volumes stay
+    /// Remove cutover and all its services from the hosts, without draining; volumes stay
     Reset(Confirmation),
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 use cutover_plan::Budget;
-use cutover_plan::model::{Change, Event};
+use cutover_plan::simulate::{Change, Event};
 use cutover_spec::{Amount, Invalid, MAX_REPLICAS, RolloutPolicy};
 
 pub const MAX_ROUNDS: u32 = 1000;
@@ -28,18 +28,18 @@ pub struct Simulate {
     #[arg(long, value_name = "AMOUNT", default_value_t = RolloutPolicy::default().max_unavailable,
         value_parser = Amount::parse_unavailable)]
     pub max_unavailable: Amount,
-    /// Find the release broken after this round, and go back
+    /// Treat the release as broken after this round, and roll back
     #[arg(long, value_name = "ROUND", value_parser = value_parser!(u32).range(1..))]
     pub broken_after: Option<u32>,
-    /// Set up to 12 budgets side by side, each SURGE/UNAVAILABLE [default: 0/1,1/0,1/1,2/2,REPLICAS/0]
-    #[arg(long, value_name = "S/U", num_args = 0.., value_delimiter = ',', value_parser = written,
+    /// Compare up to 12 budgets, each SURGE/UNAVAILABLE [default: 0/1,1/0,1/1,2/2,REPLICAS/0]
+    #[arg(long, value_name = "S/U", num_args = 0.., value_delimiter = ',', value_parser = parse_budget,
         conflicts_with_all = ["max_surge", "max_unavailable"])]
     pub compare: Option<Vec<BudgetFlag>>,
-    /// Reconcile from cold instead, through up to 100 events: ROUND:crash=N, ROUND:desired=N, ROUND:add=N
-    #[arg(long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = event,
+    /// Simulate reconciliation from zero replicas instead, through up to 100 events: ROUND:crash=N, ROUND:desired=N, ROUND:add=N
+    #[arg(long = "event", value_name = "EVENT", value_delimiter = ',', value_parser = parse_event,
         conflicts_with_all = ROLLOUT_FLAGS)]
     pub events: Vec<Event>,
-    /// The rounds to reconcile for, up to 1000 [default: until the last event is made good]
+    /// The rounds to reconcile for, up to 1000 [default: until it recovers from the last event]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)),
         conflicts_with_all = ROLLOUT_FLAGS)]
     pub rounds: Option<u32>,
@@ -58,7 +58,7 @@ pub struct BudgetFlag {
 }
 
 impl BudgetFlag {
-    /// From the most frugal to the fastest.
+    /// The default of `--compare`, from the fewest extra replicas to the fastest.
     pub fn usual(replicas: u32) -> Vec<Self> {
         let counts = |(surge, unavailable)| Self {
             surge: Amount::Count(surge),
@@ -67,7 +67,7 @@ impl BudgetFlag {
         [(0, 1), (1, 0), (1, 1), (2, 2), (replicas, 0)].map(counts).into()
     }
 
-    /// None where both are written as 0.
+    /// None if both amounts are 0, because no rollout could then proceed.
     pub fn budget(self, replicas: u32) -> Option<Budget> {
         let can_move = !self.surge.is_zero() || !self.unavailable.is_zero();
         can_move.then(|| Budget::of(self.surge, self.unavailable, replicas))
@@ -80,7 +80,7 @@ impl fmt::Display for BudgetFlag {
     }
 }
 
-fn written(text: &str) -> Result<BudgetFlag, Invalid> {
+fn parse_budget(text: &str) -> Result<BudgetFlag, Invalid> {
     let malformed =
         || Invalid::new("this is not a budget", "write SURGE/UNAVAILABLE, such as 1/0 or 25%/25%");
     let (surge, unavailable) = text.split_once('/').ok_or_else(malformed)?;
@@ -90,7 +90,7 @@ fn written(text: &str) -> Result<BudgetFlag, Invalid> {
     })
 }
 
-fn event(text: &str) -> Result<Event, Invalid> {
+fn parse_event(text: &str) -> Result<Event, Invalid> {
     let malformed = || {
         Invalid::new("this is not an event", "write ROUND:crash=N, ROUND:desired=N or ROUND:add=N")
     };

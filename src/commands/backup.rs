@@ -9,42 +9,31 @@ use cutover_spec::{Purpose, Service};
 use serde_json::json;
 
 use crate::arguments::{Backup, Options};
-use crate::load::single_service;
+use crate::load::{single_service, warn};
 use crate::output::{CommandError, CommandResult, Output, Report, confirm, listed, size};
 
-fn setting(
+fn prepare(
     flags: &Backup,
     options: &Options,
     output: &Output,
 ) -> Result<(Service, SshBackend, BackupMethod), CommandError> {
-    let accessory = match options.has_manifests() {
-        true => single_service(options.load(Purpose::Address, None)?, output)?,
-        false => {
-            cutover_spec::load(options.path(), &options.load_options(Purpose::Address, None))?
-                .service
-        }
-    };
+    let file = options.load_service_or_manifests(Purpose::Address, None)?;
+    let accessory = single_service(file, output)?;
     let backend = options.ssh_backend([&accessory], flags.locking.wait_lock, output)?;
-    Ok((
-        accessory,
-        backend,
-        if flags.stop { BackupMethod::Volumes } else { BackupMethod::Commands },
-    ))
+    let method = if flags.stop { BackupMethod::Volumes } else { BackupMethod::Commands };
+    Ok((accessory, backend, method))
 }
 
-/// None for `-`.
+/// The local file, or None for a pipe.
 fn file(flags: &Backup) -> Option<&Path> {
     (flags.path != Path::new("-")).then_some(&flags.path)
 }
 
-fn done(accessory: &Service, flags: &Backup, transfer: &Transfer, line: String) -> Report {
+fn report(accessory: &Service, flags: &Backup, transfer: &Transfer, line: String) -> Report {
     let Transfer { host, bytes, .. } = transfer;
-    let file = flags.path.display().to_string();
-    let line = format!("{line} ({})", size(*bytes));
-    Report::new(
-        json!({"service": accessory.name, "host": host, "file": file, "bytes": bytes}),
-        [line],
-    )
+    let file = flags.path.to_string_lossy();
+    let data = json!({"service": accessory.name, "host": host, "file": file, "bytes": bytes});
+    Report::new(data, [format!("{line} ({})", size(*bytes))])
 }
 
 fn target<'a>(flags: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Failure> {
@@ -52,9 +41,8 @@ fn target<'a>(flags: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Fa
         if output.is_json || std::io::stdout().is_terminal() {
             let other = if output.is_json { "the JSON" } else { "the terminal" };
             let message = format!("the backup would go to standard output, which is {other}");
-            return Err(
-                Failure::new(Code::Usage, message).hint("name a file, or pipe it with no `--json`")
-            );
+            let hint = "name a file, or pipe it with no `--json`";
+            return Err(Failure::new(Code::Usage, message).hint(hint));
         }
         return Ok(BackupTarget::StandardOutput);
     };
@@ -69,36 +57,35 @@ fn target<'a>(flags: &'a Backup, output: &Output) -> Result<BackupTarget<'a>, Fa
 }
 
 pub async fn backup(flags: Backup, options: &Options, output: &Output) -> CommandResult {
-    let (accessory, backend, method) = setting(&flags, options, output)?;
+    let (accessory, backend, method) = prepare(&flags, options, output)?;
     let (operator, target) = (Operator::of_this_machine(), target(&flags, output)?);
     let transfer = cutover_fleet::backup(&backend, &operator, &accessory, target, method).await?;
     let place = file(&flags).map_or("standard output".into(), Path::to_string_lossy);
     let line = format!("backed up {} on {} to {place}", accessory.name, transfer.host);
-    let mut done = done(&accessory, &flags, &transfer, line);
+    let mut report = report(&accessory, &flags, &transfer, line);
     if let BackupTarget::StandardOutput = target {
-        for line in done.lines.drain(..) {
+        for line in report.lines.drain(..) {
             output.note(line);
         }
     }
-    Ok(done)
+    Ok(report)
 }
 
 pub async fn restore(flags: Backup, options: &Options, output: &Output) -> CommandResult {
-    let (accessory, backend, method) = setting(&flags, options, output)?;
-    let mut what = format!("replace the data of {} on {}", accessory.name, listed(backend.hosts()));
+    let (accessory, backend, method) = prepare(&flags, options, output)?;
+    let mut effect =
+        format!("replace the data of {} on {}", accessory.name, listed(backend.hosts()));
     for mount in accessory.template.containers().flat_map(|container| &container.mounts) {
         if method == BackupMethod::Volumes && mount.is_host_data() {
-            what +=
-                &format!(", and all that is in {}", mount.source.on_host(&accessory.name.group));
+            effect +=
+                &format!(", and everything in {}", mount.source.on_host(&accessory.name.group));
         }
     }
-    flags.confirmation.require(what)?;
+    flags.confirmation.require(effect)?;
     let (operator, path) = (Operator::of_this_machine(), file(&flags));
     let transfer = cutover_fleet::restore(&backend, &operator, &accessory, path, method).await?;
-    for warning in &transfer.warnings {
-        output.note(format!("warning: {warning}"));
-    }
+    warn(&transfer.warnings, output);
     let place = path.map_or("standard input".into(), Path::to_string_lossy);
     let line = format!("restored {} on {} from {place}", accessory.name, transfer.host);
-    Ok(done(&accessory, &flags, &transfer, line))
+    Ok(report(&accessory, &flags, &transfer, line))
 }

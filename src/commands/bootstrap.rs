@@ -14,22 +14,24 @@ pub async fn run(flags: Bootstrap, options: &Options, output: &Output) -> Comman
     let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
     let bootstrap = doctor::Bootstrap::plan(&backend).await?;
     let recipes = &bootstrap.recipes;
-    let busy = recipes.iter().filter(|recipe| !recipe.commands.is_empty()).count();
+    let unprepared = recipes.iter().filter(|recipe| !recipe.commands.is_empty()).count();
     let data = |ran: bool| json!({"hosts": recipes, "ran": ran});
-    let shown = recipes.iter().flat_map(|Recipe { host, commands, .. }| {
+    let preview = recipes.iter().flat_map(|Recipe { host, commands, .. }| {
         let what = if commands.is_empty() { "needs nothing" } else { "will run:" };
-        [format!("[{host}] {what}")].into_iter().chain(commands.iter().map(|it| format!("  {it}")))
+        [format!("[{host}] {what}")]
+            .into_iter()
+            .chain(commands.iter().map(|command| format!("  {command}")))
     });
-    if busy == 0 || flags.dry_run {
-        return Ok(Report::new(data(false), shown.chain(["nothing was changed".to_owned()])));
+    if unprepared == 0 || flags.dry_run {
+        return Ok(Report::new(data(false), preview.chain(["nothing was changed".to_owned()])));
     }
-    shown.for_each(|line| output.note(line));
+    preview.for_each(|line| output.note(line));
     if !flags.confirmation.yes && (output.is_json || !confirm("Run these commands?")) {
         let refusal = Failure::new(Code::Usage, "nothing was changed");
         let refusal = CommandError::from(refusal.hint("add `--yes` to run these commands"));
         return Err(refusal.with(Report::new(data(false), [])));
     }
     let failures = bootstrap.run(|host, command| output.note(format!("[{host}] {command}"))).await;
-    let line = format!("bootstrapped {} host(s)", busy - failures.len());
+    let line = format!("bootstrapped {} host(s)", unprepared - failures.len());
     CommandError::if_hosts_failed(failures, Report::new(data(true), [line]))
 }

@@ -6,13 +6,13 @@ use cutover_fleet::Operator;
 use cutover_fleet::placement::{self, ClusterReport};
 use cutover_protocol::pool::EtcdMember;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{File, ImageRef, Purpose};
+use cutover_spec::{ImageRef, Purpose};
 use serde_json::json;
 
 use super::host::Row;
 use crate::arguments::{ClusterCommand, Options};
-use crate::load::members;
-use crate::output::{CommandError, CommandResult, Output, Report, listed, table};
+use crate::load::services;
+use crate::output::{CommandError, CommandResult, Output, Report, json, listed, or_dash, table};
 use crate::scope::Scope;
 
 pub async fn run(command: ClusterCommand, options: &Options, output: &Output) -> CommandResult {
@@ -40,17 +40,10 @@ async fn init(
     output: &Output,
 ) -> CommandResult {
     let scope = Scope::of_hosts(options, wait_lock, output)?;
-    // Only a file that is read as for a deploy has etcd's certificates.
-    let names_etcd = scope.services().iter().any(|file| file.etcd.is_some());
-    let whole = names_etcd.then(|| {
-        cutover_spec::load_any(options.path(), &options.load_options(Purpose::Release, None))
-    });
-    let whole = whole.transpose()?;
-    let files = match &whole {
-        Some(File::Service(loaded)) => vec![&loaded.service],
-        Some(File::Group(loaded)) => members(&loaded.group).collect(),
-        None => scope.services(),
-    };
+    // etcd's certificates are only read when the file is loaded in full.
+    let has_etcd = scope.services().iter().any(|file| file.etcd.is_some());
+    let full_file = has_etcd.then(|| options.load(Purpose::Release, None)).transpose()?;
+    let files = full_file.as_ref().map_or_else(|| scope.services(), services);
     let formed =
         placement::init(&scope.backend, &Operator::of_this_machine(), &files, image).await?;
     let etcd = match (&formed.members[..], formed.changed) {
@@ -64,12 +57,12 @@ async fn init(
 
 async fn status(options: &Options, output: &Output) -> CommandResult {
     let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let report = placement::cluster_status(&backend).await?;
-    let ClusterReport { has_quorum, members, down, hosts, .. } = &report;
+    let ClusterReport { has_quorum, seen_from, members, down, hosts } =
+        &placement::cluster_status(&backend).await?;
     let rows = Row::all(&backend, hosts);
     let lease = |row: &Row| {
         let failover = row.found.and_then(|found| found.overview.as_ref()?.failover.as_ref());
-        let word = match failover.map(|it| &it.frozen) {
+        let word = match failover.map(|failover| &failover.frozen) {
             Some(None) => "holds a lease".to_owned(),
             Some(Some(why)) => format!("frozen: {why}"),
             None if down.contains(&row.host.machine()) => "down".to_owned(),
@@ -79,36 +72,35 @@ async fn status(options: &Options, output: &Output) -> CommandResult {
         format!("[{}] {word}", row.host)
     };
     let unlisted = down.iter().filter(|host| rows.iter().all(|row| !row.host.is(host)));
-    let well = members.iter().filter(|member| member.failure.is_none()).count();
-    let quorum = match has_quorum {
-        true => format!("quorum: yes, with {well} of {} member(s)", members.len()),
-        false => {
-            "quorum: no, so placement is frozen; what runs keeps running and healing".to_owned()
-        }
-    };
-    let lines = (table(["MEMBER", "ENDPOINT", "VERSION", "STATE"], members.iter().map(member))
-        .into_iter())
-    .chain(rows.iter().map(lease))
-    .chain(unlisted.map(|host| format!("[{host}] down")))
-    .chain([quorum]);
-    let mut data = json!(report);
-    data["hosts"] = rows.iter().map(Row::json).collect();
-    let done = Report::new(data, lines);
+    let healthy = members.iter().filter(|member| member.failure.is_none()).count();
+    let mut lines = table(["MEMBER", "ENDPOINT", "VERSION", "STATE"], members.iter().map(member));
+    lines.extend(rows.iter().map(lease).chain(unlisted.map(|host| format!("[{host}] down"))));
+    lines.push(if *has_quorum {
+        format!("quorum: yes, with {healthy} of {} member(s)", members.len())
+    } else {
+        "quorum: no, so placement is frozen; what runs keeps running and healing".to_owned()
+    });
+    let data = json!({
+        "has_quorum": has_quorum, "seen_from": seen_from, "down": down,
+        "members": members.iter().map(json::etcd_member).collect::<Vec<_>>(),
+        "hosts": rows.iter().map(Row::json).collect::<Vec<_>>(),
+    });
+    let report = Report::new(data, lines);
     let hint = "for a member that is lost for good, put another host in its place in `hosts`, and run `cutover cluster init`";
-    let failure = match (has_quorum, members.len() - well) {
-        (true, 0) => return CommandError::if_hosts_failed(hosts.failures.clone(), done),
+    let failure = match (has_quorum, members.len() - healthy) {
+        (true, 0) => return CommandError::if_hosts_failed(hosts.failures.clone(), report),
         (true, lost) => Failure::new(Code::Degraded, format!("{lost} member(s) of etcd are down")),
         (false, _) => Failure::new(Code::NoQuorum, "no host gets an answer from etcd"),
     };
-    Err(CommandError::from(failure.hint(hint)).with(done))
+    Err(CommandError::from(failure.hint(hint)).with(report))
 }
 
 fn member(EtcdMember { endpoint, host, is_leader, version, failure }: &EtcdMember) -> [String; 4] {
     let role = if *is_leader { "leader" } else { "follower" };
     [
-        host.as_ref().map_or("-".to_owned(), ToString::to_string),
+        or_dash(host.as_ref()),
         endpoint.clone(),
-        version.clone().unwrap_or("-".to_owned()),
+        or_dash(version.as_ref()),
         failure.as_ref().map_or(role.to_owned(), |why| format!("down: {why}")),
     ]
 }

@@ -15,11 +15,9 @@ pub async fn prune(flags: LockedSelection, options: &Options, output: &Output) -
     let selector = scope.selector_to_read(flags.selection);
     let removed =
         cutover_fleet::prune(&scope.backend, &Operator::of_this_machine(), &selector).await?;
-    let line = |Pruned { place, images }: &Pruned| match images.is_empty() {
-        true => format!("[{}] {}: nothing to prune", place.host, place.service),
-        false => {
-            format!("[{}] {}: removed the image(s) {}", place.host, place.service, listed(images))
-        }
+    let line = |Pruned { place, images }: &Pruned| match &images[..] {
+        [] => format!("[{}] {}: nothing to prune", place.host, place.service),
+        _ => format!("[{}] {}: removed the image(s) {}", place.host, place.service, listed(images)),
     };
     let none = removed.is_empty().then(|| format!("{selector} is not deployed; nothing to prune"));
     Ok(Report::new(json!({"removed": removed}), removed.iter().map(line).chain(none)))
@@ -30,12 +28,13 @@ pub async fn run(flags: Delete, options: &Options, output: &Output) -> CommandRe
     let selector = scope.selector_to_change(flags.selection)?;
     let volumes =
         if flags.volumes { "with all the data in its volumes" } else { "but not its volumes" };
-    flags
-        .confirmation
-        .require(format!("remove {selector} from {}, {volumes}", listed(scope.backend.hosts())))?;
+    let hosts = listed(scope.backend.hosts());
+    flags.confirmation.require(format!("remove {selector} from {hosts}, {volumes}"))?;
     let deleted = scope.backend.delete(&selector, flags.volumes).await?;
     let mut counts = BTreeMap::new();
-    deleted.iter().for_each(|it| *counts.entry(&it.service).or_insert(0) += 1);
+    for removed in &deleted {
+        *counts.entry(&removed.service).or_insert(0) += 1;
+    }
     let lines =
         counts.iter().map(|(service, hosts)| format!("deleted {service} on {hosts} host(s)"));
     let none = deleted.is_empty().then(|| format!("{selector} is not deployed"));

@@ -2,65 +2,62 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use cutover_fleet::{Deployed, Operator, Verdict};
-use cutover_spec::{File, Host, Listen, Selector, Service};
-
+use cutover_backend::{Deployed, Operator};
+use cutover_plan::analysis::Verdict;
 use cutover_protocol::report::Action;
+use cutover_spec::{File, Host, Listen, Selector, Service};
+use shell_words::quote;
 
-use crate::arguments::{Deploy, LockedSelection, Options};
+use crate::arguments::{Deploy, LockedSelection, Options, Plan};
 use crate::load::{members, single_service};
-use crate::notify::Notification;
+use crate::notify;
 use crate::output::{CommandResult, Output, Report, host_table};
 use crate::scope::{BackendOptions, Scope};
 
 /// Such as `default.hello.web rev=7db591d on 3 host(s)`.
-pub fn subject(deployed: &Deployed, before_revision: &str) -> String {
-    let revision = deployed
-        .revision
-        .as_ref()
-        .map(|revision| format!(" {before_revision}rev={revision}"))
-        .unwrap_or_default();
-    format!("{}{revision} on {} host(s)", deployed.service, deployed.hosts.len())
+pub fn subject(Deployed { service, revision, hosts, .. }: &Deployed, preposition: &str) -> String {
+    match revision {
+        Some(revision) => {
+            format!("{service} {preposition}rev={revision} on {} host(s)", hosts.len())
+        }
+        None => format!("{service} on {} host(s)", hosts.len()),
+    }
 }
 
-pub fn report(verb: &str, before_revision: &str, deployed: &Deployed) -> Report {
+/// The report of any command that changes one service.
+pub fn report(verb: &str, preposition: &str, deployed: &Deployed) -> Report {
     let verdicts = || deployed.verification.iter().map(|step| step.verdict);
     let is_unverified = verdicts().any(|verdict| verdict == Verdict::Unverified);
     let is_shared = verdicts().any(|verdict| matches!(verdict, Verdict::Shared(_)));
-    let remark = match deployed.changed {
-        true if is_shared => " (over a limit, as the old revision was)",
-        true if is_unverified => " (unverified: too little traffic)",
-        true => "",
-        false => " (no change)",
+    let remark = match (deployed.changed, is_shared, is_unverified) {
+        (false, ..) => " (no change)",
+        (_, true, _) => " (over a limit, as the old revision was)",
+        (_, _, true) => " (unverified: too little traffic)",
+        _ => "",
     };
-    let last = format!("{verb} {}{remark}", subject(deployed, before_revision));
+    let last = format!("{verb} {}{remark}", subject(deployed, preposition));
     Report::new(deployed, host_table(&deployed.report).into_iter().chain([last]))
 }
 
 pub async fn run(flags: Deploy, options: &Options, output: &Output) -> CommandResult {
-    let backend_options = BackendOptions {
-        wait_lock: flags.locking.wait_lock,
-        assumes_gone: flags.assume_gone,
-        allows_empty: flags.data.allow_empty,
-    };
-    let service = match options.to_deploy(&flags.release, output)? {
-        // Manifests, whose accessories are as much a part of them as the rest.
-        File::Group(loaded) if !flags.release.hold => {
-            let destination = options.backend(members(&loaded.group), backend_options, output)?;
-            let report = destination.install(&loaded.group, flags.release.rev, true).await?;
-            let certificates = output.missing_certificates();
-            certificates.refresh(&*destination, &Selector::of_group(&loaded.group.name)).await;
-            let done = super::group::conclude_report("install", &loaded.group, report)?;
-            return certificates.conclude(done);
+    let backend_options = BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone);
+    let file = options.load_to_deploy(&flags.release, output)?;
+    let (Plan { rev, hold, .. }, certificates) = (flags.release, output.missing_certificates());
+    let service = match file {
+        // Only manifests load as a group here. Their accessories are started too.
+        File::Group(loaded) if !hold => {
+            let backend = options.backend(members(&loaded.group), backend_options, output)?;
+            let installed = backend.install(&loaded.group, rev, true).await?;
+            certificates.refresh(&*backend, &Selector::of_group(&loaded.group.name)).await;
+            return certificates.check(super::group::report("install", &loaded.group, installed)?);
         }
         file => single_service(file, output)?,
     };
     let backend = options.backend([&service], backend_options, output)?;
-    let notification = Notification::on(Some(&service), Action::Deploy, flags.release.rev.clone());
-    let deployed = backend.deploy(&service, flags.release.rev, flags.release.hold).await;
-    output.missing_certificates().refresh(&*backend, &Selector::from(&service.name)).await;
-    notification.report(&deployed, output).await;
-    let deployed = deployed?;
+    let result = backend.deploy(&service, rev.clone(), hold).await;
+    certificates.refresh(&*backend, &Selector::from(&service.name)).await;
+    notify::service_changed(Some(&service), Action::Deploy, rev, &result, output).await;
+    let deployed = result?;
     if let Some(token) = &deployed.preview_token {
         let lines = [
             format!("preview token: {token}"),
@@ -76,47 +73,37 @@ pub async fn run(flags: Deploy, options: &Options, output: &Output) -> CommandRe
     if is_first && backend.hosts() == [&Host::Local] && !output.is_json {
         output.note(first_steps(&service, options));
     }
-    output.missing_certificates().conclude(report("deployed", "", &deployed))
+    certificates.check(report("deployed", "", &deployed))
 }
 
-/// Commands that can be pasted, with the program named as the user called it.
+/// Suggests commands to paste after a first local deploy, with the program named as the user ran it.
 fn first_steps(service: &Service, options: &Options) -> String {
-    let program = std::env::args_os()
-        .next()
-        .map_or("cutover".into(), |word| word.to_string_lossy().into_owned());
-    let file = options
-        .file
-        .iter()
-        .flat_map(|path| ["-f".to_owned(), cutover_import::shown_name(path).display().to_string()]);
-    let environment = options.environment.iter().flat_map(|it| ["-e".to_owned(), it.to_string()]);
-    let file: Vec<_> = file
-        .chain(environment)
-        .chain(options.hosts.iter().flat_map(|_| ["--hosts".into(), "local".into()]))
-        .collect();
-    let command = |words: &str| {
-        let words = [program.as_str()]
-            .into_iter()
-            .chain(words.split(' '))
-            .chain(file.iter().map(String::as_str));
-        format!("  {}\n", shell_words::join(words))
-    };
+    let program = std::env::args_os().next().unwrap_or("cutover".into());
+    let mut flags = String::new();
+    if let Some(path) = &options.file {
+        flags += &format!(" -f {}", quote(&cutover_import::shown_name(path).to_string_lossy()));
+    }
+    if let Some(environment) = &options.environment {
+        flags += &format!(" -e {environment}");
+    }
+    if options.hosts.is_some() {
+        flags += " --hosts local";
+    }
+    let command = |words: &str| format!("  {} {words}{flags}\n", quote(&program.to_string_lossy()));
     let curl = service.template.proxy.as_ref().map(|proxy| {
-        let listen = proxy.listen.unwrap_or(Listen::LOCAL);
-        let address =
-            SocketAddr::new(listen.address.unwrap_or(Ipv4Addr::LOCALHOST.into()), listen.port);
-        let name =
-            proxy.hosts.first().filter(|name| *name != "*").map(|name| name.replace('*', "www"));
-        format!(
-            "  curl {}http://{address}{}/\n",
-            name.map(|name| format!("-H 'Host: {name}' ")).unwrap_or_default(),
-            proxy.rules.path
-        )
+        let Listen { address, port } = proxy.listen.unwrap_or(Listen::LOCAL);
+        let address = SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+        let header = match proxy.hosts.first() {
+            Some(name) if name != "*" => format!("-H 'Host: {}' ", name.replace('*', "www")),
+            _ => String::new(),
+        };
+        format!("  curl {header}http://{address}{}/\n", proxy.rules.path)
     });
     let more = format!("scale --replicas {}", service.replicas + 2);
     let tries = ["status", &more, "deploy --rev two", "rollback", "logs"].map(command).concat();
     let (what, removal) = match options.environment {
         Some(_) => ("it", "delete --yes"),
-        None => ("it, and all else of cutover's on this machine", "host reset --yes"),
+        None => ("it, and everything else of cutover's on this machine", "host reset --yes"),
     };
     format!("\nTry:\n{}{tries}To remove {what}:\n{}", curl.unwrap_or_default(), command(removal))
 }
@@ -125,13 +112,11 @@ pub async fn promote(flags: LockedSelection, options: &Options, output: &Output)
     let scope = Scope::of_hosts(options, flags.locking.wait_lock, output)?;
     let selector = scope.selector_to_change(flags.selection)?;
     let operator = Operator::of_this_machine();
-    let deployed =
+    let result =
         cutover_fleet::promote(&scope.backend, &scope.services(), &operator, &selector).await;
     output.missing_certificates().refresh(&scope.backend, &selector).await;
-    Notification::on(scope.file_of(&selector), Action::Promote, None)
-        .report(&deployed, output)
-        .await;
-    output.missing_certificates().conclude(report("promoted", "", &deployed?))
+    notify::service_changed(scope.file_of(&selector), Action::Promote, None, &result, output).await;
+    output.missing_certificates().check(report("promoted", "", &result?))
 }
 
 pub async fn abort(flags: LockedSelection, options: &Options, output: &Output) -> CommandResult {

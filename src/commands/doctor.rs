@@ -4,23 +4,22 @@ use std::time::Duration;
 
 use cutover_fleet::doctor::{self, Examined, Finding, Level};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{File, Purpose};
+use cutover_spec::Purpose;
 use serde_json::json;
 
 use crate::arguments::Options;
-use crate::load::members;
-use crate::output::{CommandError, CommandResult, Output, Report, word};
+use crate::load::services;
+use crate::output::{CommandError, CommandResult, Output, Report, listed, word};
 use crate::scope::Scope;
 
 pub async fn run(options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::of_hosts(options, Duration::ZERO, output)?;
-    // Only a file that is read as for a deploy has its TLS.
-    let whole =
+    // The TLS settings are only read when the file is loaded in full.
+    let full_file =
         cutover_spec::load_any(options.path(), &options.load_options(Purpose::Release, None));
-    let services = match &whole {
+    let services = match &full_file {
         _ if scope.services().is_empty() => Vec::new(),
-        Ok(File::Service(loaded)) => vec![&loaded.service],
-        Ok(File::Group(loaded)) => members(&loaded.group).collect(),
+        Ok(file) => services(file),
         Err(_) => {
             let warning = "warning: `cutover validate` refuses the file, so TLS is not checked";
             output.note(output.hints.complete(warning));
@@ -28,29 +27,30 @@ pub async fn run(options: &Options, output: &Output) -> CommandResult {
         }
     };
     let mut hosts = doctor::doctor(&scope.backend, &services).await?;
-    for hint in hosts.iter_mut().flat_map(|it| &mut it.findings).filter_map(|it| it.hint.as_mut()) {
-        *hint = output.hints.complete(hint);
+    let (mut lines, mut errors, mut warnings, mut failed) = (Vec::new(), 0, 0, Vec::new());
+    for Examined { host, findings } in &mut hosts {
+        lines.push(format!("[{host}]"));
+        for Finding { check, level, message, hint } in &mut *findings {
+            lines.push(format!("  {:7}  {:12}  {message}", word(&level), word(check)));
+            if let Some(hint) = hint {
+                *hint = output.hints.complete(hint);
+                lines.push(format!("{:25}hint: {hint}", ""));
+            }
+        }
+        let count = |level| findings.iter().filter(|finding| finding.level == level).count();
+        errors += count(Level::Error);
+        warnings += count(Level::Warning);
+        if count(Level::Error) > 0 {
+            failed.push(host.clone());
+        }
     }
-    let count =
-        |level| hosts.iter().flat_map(|it| &it.findings).filter(|it| it.level == level).count();
-    let (errors, warnings) = (count(Level::Error), count(Level::Warning));
-    let summary = format!("{errors} error(s) and {warnings} warning(s) on {} host(s)", hosts.len());
-    let lines = hosts.iter().flat_map(describe).chain([summary]);
-    let done = Report::new(json!({"hosts": hosts, "errors": errors, "warnings": warnings}), lines);
-    let unfit: Vec<_> =
-        hosts.iter().filter(|it| it.findings.iter().any(|it| it.level == Level::Error)).collect();
-    if unfit.is_empty() {
-        return Ok(done);
+    lines.push(format!("{errors} error(s) and {warnings} warning(s) on {} host(s)", hosts.len()));
+    let report =
+        Report::new(json!({"hosts": hosts, "errors": errors, "warnings": warnings}), lines);
+    if failed.is_empty() {
+        return Ok(report);
     }
-    let unfit = crate::output::listed(unfit.iter().map(|it| &it.host));
-    Err(CommandError::from(Failure::new(Code::Unfit, format!("not fit for a deploy: {unfit}")))
-        .with(done))
-}
-
-fn describe(Examined { host, findings }: &Examined) -> Vec<String> {
-    let rows = findings.iter().flat_map(|Finding { check, level, message, hint }| {
-        let hint = hint.iter().map(|hint| format!("{:25}hint: {hint}", ""));
-        [format!("  {:7}  {:12}  {message}", word(level), word(check))].into_iter().chain(hint)
-    });
-    [format!("[{host}]")].into_iter().chain(rows).collect()
+    let failure =
+        Failure::new(Code::Unfit, format!("preflight checks failed on {}", listed(failed)));
+    Err(CommandError::from(failure).with(report))
 }

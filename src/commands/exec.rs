@@ -16,15 +16,15 @@ use crate::scope::Scope;
 
 pub async fn exec(flags: Exec, options: &Options, output: &Output) -> CommandResult {
     let job = Job::Exec { index: flags.replica, command: flags.command };
-    attend(job, flags.selection, flags.terminal, options, output).await
+    attach(job, flags.selection, flags.terminal, options, output).await
 }
 
 pub async fn run(flags: Run, options: &Options, output: &Output) -> CommandResult {
-    attend(Job::Run { command: flags.command }, flags.selection, flags.terminal, options, output)
-        .await
+    let job = Job::Run { command: flags.command };
+    attach(job, flags.selection, flags.terminal, options, output).await
 }
 
-async fn attend(
+async fn attach(
     job: Job,
     selection: Selection,
     terminal: Terminal,
@@ -32,7 +32,7 @@ async fn attend(
     output: &Output,
 ) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let visit = scope.backend.visit(&scope.selector_to_change(selection)?).await?;
+    let console = scope.backend.visit(&scope.selector_to_change(selection)?).await?;
     output.clear();
     let is_interactive = stdin().is_terminal() && stdout().is_terminal() && !output.is_json;
     let size = (terminal.tty || (is_interactive && !terminal.no_tty)).then(window_size);
@@ -44,7 +44,7 @@ async fn attend(
     }
     tokio::spawn(async move {
         if size.is_some() && !stdin().is_terminal() {
-            // A terminal's input has no end, and an engine would close its output too.
+            // The end of the input is not passed on: an engine would close the terminal's output too.
             let (typed, mut keys) = mpsc::channel(1);
             let pass_on = async {
                 while let Some(key @ Input::Data(_)) = keys.recv().await {
@@ -67,27 +67,20 @@ async fn attend(
         };
         let written = sink.write_all(&data.0).and_then(|()| sink.flush());
         written.map_err(|error| {
-            Failure::new(
-                Code::Internal,
-                format!("the command's output could not be written here: {error}"),
-            )
+            Failure::new(Code::Internal, format!("cannot write the command's output: {error}"))
         })
     };
-    let code = visit.run(job, size, receiver, &mut show).await?;
+    let code = console.run(job, size, receiver, &mut show).await?;
     let text = String::from_utf8_lossy;
-    let data = json!({"host": visit.host(), "exit_code": code, "stdout": text(&out), "stderr": text(&errors)});
+    let data = json!({"host": console.host(), "exit_code": code, "stdout": text(&out), "stderr": text(&errors)});
     Ok(Report { exit_code: code.try_into().unwrap_or(1), ..Report::new(data, []) })
 }
 
 fn window_size() -> Size {
-    let window = termios::tcgetwinsize(stdout())
-        .or_else(|_| termios::tcgetwinsize(stdin()))
-        .ok()
-        .filter(|it| it.ws_row > 0);
-    window.map_or(Size { rows: 24, columns: 80 }, |window| Size {
-        rows: window.ws_row,
-        columns: window.ws_col,
-    })
+    match termios::tcgetwinsize(stdout()).or_else(|_| termios::tcgetwinsize(stdin())) {
+        Ok(window) if window.ws_row > 0 => Size { rows: window.ws_row, columns: window.ws_col },
+        _ => Size { rows: 24, columns: 80 },
+    }
 }
 
 async fn follow_window(input: mpsc::Sender<Input>) -> Option<()> {
@@ -98,7 +91,7 @@ async fn follow_window(input: mpsc::Sender<Input>) -> Option<()> {
     }
 }
 
-/// While it lives, every key goes to the command, Ctrl-C included.
+/// Keeps the terminal in raw mode until dropped, so that every key goes to the command, even Ctrl-C.
 struct RawMode(Termios);
 
 impl RawMode {

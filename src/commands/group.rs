@@ -1,163 +1,123 @@
 //! Runs `group install`, `group status`, `group rollback` and `group uninstall`.
 
+use cutover_backend::OnHost;
 use cutover_backend::check::{findings, stray_copies};
 use cutover_backend::group::{self, GroupReport};
 use cutover_backend::totals::totals;
-use cutover_backend::{Error, OnHost, Partial};
 use cutover_protocol::report::{Action, Health, ReplicaState, ServiceStatus};
-use cutover_spec::{GroupFile, Host, Member, Purpose, Selector};
+use cutover_spec::{GroupFile, Member, Purpose, Selector};
 use serde_json::json;
 
-use super::status::{Out, conclude, remarks};
+use super::status::{Statuses, remarks};
 use crate::arguments::{GroupCommand, Options};
 use crate::load::members;
-use crate::notify::Notification;
+use crate::notify;
 use crate::output::{CommandError, CommandResult, Hints, Output, Report, listed, word};
 use crate::scope::BackendOptions;
 
 pub async fn run(command: GroupCommand, options: &Options, output: &Output) -> CommandResult {
-    let purpose = if matches!(command, GroupCommand::Install(_)) {
-        Purpose::Release
-    } else {
-        Purpose::Address
-    };
-    let file = options.group(purpose, output)?;
-    let backend = |backend_options| options.backend(members(&file), backend_options, output);
-    let (verb, report) = match command {
-        GroupCommand::Status(check) => return status(&file, check.check, options, output).await,
-        GroupCommand::Install(it) => {
-            let backend = backend(BackendOptions {
-                wait_lock: it.locking.wait_lock,
-                assumes_gone: it.assume_gone,
-                allows_empty: it.data.allow_empty,
-            })?;
-            let notification =
-                Notification::on_group(members(&file).collect(), Action::Deploy, it.rev.clone());
-            let report = backend.install(&file, it.rev, it.start_accessories).await;
-            output.missing_certificates().refresh(&*backend, &Selector::of_group(&file.name)).await;
-            ("install", told(notification, report, output).await?)
+    let is_install = matches!(command, GroupCommand::Install(_));
+    let purpose = if is_install { Purpose::Release } else { Purpose::Address };
+    let file = options.load_group(purpose, output)?;
+    let connect = |backend_options| options.backend(members(&file), backend_options, output);
+    let (selector, certificates) = (Selector::of_group(&file.name), output.missing_certificates());
+    let (verb, result) = match command {
+        GroupCommand::Status(flags) => return status(&file, flags.check, options, output).await,
+        GroupCommand::Install(flags) => {
+            let backend =
+                connect(BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone))?;
+            let result = backend.install(&file, flags.rev.clone(), flags.start_accessories).await;
+            certificates.refresh(&*backend, &selector).await;
+            notify::group_changed(&file, Action::Deploy, flags.rev, &result, output).await;
+            ("install", result)
         }
-        GroupCommand::Rollback(it) => {
-            let notification = Notification::on_group(
-                members(&file).collect(),
-                Action::Rollback,
-                it.to_revision.clone(),
-            );
-            let backend = backend(it.locking.wait_lock.into())?;
-            let report = backend.roll_back_group(&file, it.request(output)).await;
-            output.missing_certificates().refresh(&*backend, &Selector::of_group(&file.name)).await;
-            ("rollback", told(notification, report, output).await?)
+        GroupCommand::Rollback(flags) => {
+            let backend = connect(flags.locking.wait_lock.into())?;
+            let result = backend.roll_back_group(&file, flags.request(output)).await;
+            certificates.refresh(&*backend, &selector).await;
+            notify::group_changed(&file, Action::Rollback, flags.to_revision, &result, output)
+                .await;
+            ("rollback", result)
         }
-        GroupCommand::Uninstall(it) => {
-            ("uninstall", backend(it.locking.wait_lock.into())?.uninstall(&file).await?)
+        GroupCommand::Uninstall(flags) => {
+            ("uninstall", connect(flags.locking.wait_lock.into())?.uninstall(&file).await)
         }
     };
-    output.missing_certificates().conclude(conclude_report(verb, &file, report)?)
+    certificates.check(report(verb, &file, result?)?)
 }
 
-async fn told(
-    notification: Notification<'_>,
-    outcome: Result<GroupReport, Error>,
-    output: &Output,
-) -> Result<GroupReport, Error> {
-    let error = outcome.as_ref().map_or_else(Some, |report| report.error.as_ref());
-    if error.is_some() || output.has_changed_replicas() {
-        notification.report_end(error, output).await;
+pub fn report(verb: &str, file: &GroupFile, members: GroupReport) -> CommandResult {
+    let has_failed = members.error.is_some();
+    let mut line = format!("group {verb} report:");
+    for (label, names, is_shown_if_empty) in [
+        ("applied", &members.applied, true),
+        ("failed", &members.failed, has_failed),
+        ("skipped", &members.skipped, has_failed),
+        ("rolled back", &members.rolled_back, false),
+    ] {
+        if is_shown_if_empty || !names.is_empty() {
+            line += &format!(" {label} [{}]", listed(names));
+        }
     }
-    outcome
-}
-
-pub fn conclude_report(verb: &str, file: &GroupFile, report: GroupReport) -> CommandResult {
-    let mut data = json!(report);
-    data["group"] = json!(file.name);
-    let done = Report::new(data, [format!("group {verb} report: {}", summary(&report))]);
-    match report.error {
-        Some(error) => Err(CommandError::from(error).with(done)),
-        None => Ok(done),
+    let mut report = Report::new(&members, [line]);
+    report.data["group"] = json!(file.name);
+    match members.error {
+        Some(error) => Err(CommandError::from(error).with(report)),
+        None => Ok(report),
     }
-}
-
-fn summary(report: &GroupReport) -> String {
-    let has_failed = report.error.is_some();
-    let parts = [
-        ("applied", &report.applied, true),
-        ("failed", &report.failed, has_failed),
-        ("skipped", &report.skipped, has_failed),
-        ("rolled back", &report.rolled_back, false),
-    ];
-    let shown = parts.iter().filter(|(_, names, always)| *always || !names.is_empty());
-    shown
-        .map(|(label, names, _)| format!("{label} [{}]", listed(*names)))
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 async fn status(
     file: &GroupFile,
-    checks: bool,
+    check: bool,
     options: &Options,
     output: &Output,
 ) -> CommandResult {
-    let (backend, sink) =
-        (options.backend(members(file), BackendOptions::default(), output)?, output.sink());
-    let selector = Selector::of_group(&file.name);
-    let Partial { answers, failures } =
-        backend.status(&selector, &options.accessories(members(file))).await?;
-    group::strangers(file, &answers).into_iter().for_each(&*sink);
+    let backend = options.backend(members(file), BackendOptions::default(), output)?;
+    let (selector, files) = (Selector::of_group(&file.name), Vec::from_iter(members(file)));
+    let statuses = Statuses::fetch(&*backend, &selector, &files, options).await?;
+    group::strangers(file, &statuses.services).into_iter().for_each(&*output.sink());
+    statuses.warn_of_dropped_hosts(&files, options, output);
 
-    let (mut lines, mut found) = (Vec::new(), Vec::new());
+    let (mut blocks, mut problems) = (Vec::new(), Vec::new());
     for member @ Member { name, service, .. } in &file.members {
-        if options.hosts.is_none() {
-            cutover_fleet::left_behind(service, answers.iter().map(|it| &it.value))
-                .into_iter()
-                .for_each(&*sink);
-        }
-        let own: Vec<_> =
-            answers.iter().filter(|it| it.value.service == service.name).cloned().collect();
-        let hosts: Vec<&Host> =
-            backend.hosts().into_iter().filter(|it| service.hosts.contains(it)).collect();
-        let kind = if service.name.is_accessory() { "accessory" } else { "service" };
-        lines.extend((!lines.is_empty()).then(String::new));
-        lines.push(format!("=== {}/{name} ({kind}) ===", file.name));
+        let mut own = statuses.services.clone();
+        own.retain(|status| status.value.service == service.name);
+        let mut hosts = backend.hosts();
+        hosts.retain(|host| service.hosts.contains(host));
+        let kind = if service.template.kind.is_accessory() { "accessory" } else { "service" };
+        let mut lines = vec![format!("=== {}/{name} ({kind}) ===", file.name)];
         for host in &hosts {
             lines.push(format!("host: {host}"));
-            match own.iter().find(|it| it.host == **host) {
-                Some(OnHost { value, .. }) => lines.extend(block(member, value, &output.hints)),
-                None if failures.iter().any(|it| it.host == **host) => {
-                    lines.push("the host did not answer".to_owned())
-                }
-                None => lines.push("not installed".to_owned()),
+            match own.iter().find(|status| status.host == **host) {
+                Some(OnHost { value, .. }) => lines.extend(describe(member, value, &output.hints)),
+                None if statuses.has_answered(host) => lines.push("not installed".to_owned()),
+                None => lines.push("the host did not answer".to_owned()),
             }
         }
         lines.extend(totals(&own).map(|total| total.line()));
-        let strays = stray_copies(service, &own);
-        lines.extend(strays.clone());
-        found.extend(strays);
-        found.extend(
-            findings(&hosts, &own, &Selector::from(&service.name))
-                .into_iter()
-                .filter(|_| !hosts.is_empty()),
-        );
+        let extra_copies = stray_copies(service, &own);
+        blocks.push([lines, extra_copies.clone()].concat());
+        problems.extend(extra_copies);
+        if !hosts.is_empty() {
+            problems.extend(findings(&hosts, &own, &Selector::from(&service.name)));
+        }
     }
-    let out = Out::find(&*backend, &members(file).collect::<Vec<_>>()).await?;
-    lines.extend(out.lines.clone());
-    found.extend(out.lines);
-    let done = Report::new(json!({"services": answers, "still_out": out.debts}), lines);
-    conclude(CommandError::if_hosts_failed(failures, done)?, checks, &found)
+    statuses.into_result(blocks.join(&String::new()), problems, check)
 }
 
-fn block(member: &Member, status: &ServiceStatus, hints: &Hints) -> Vec<String> {
-    let is_remarkable = matches!(status.health, Health::Stopped | Health::Idle);
-    let state = if is_remarkable { format!(" ({})", word(status.health)) } else { String::new() };
+fn describe(member: &Member, status: &ServiceStatus, hints: &Hints) -> Vec<String> {
+    let is_inactive = matches!(status.health, Health::Stopped | Health::Idle);
+    let state = if is_inactive { format!(" ({})", word(status.health)) } else { String::new() };
     let mut lines =
         vec![format!("replicas: live {} / expected {}{state}", status.live, status.desired)];
-    lines.extend(
-        status.revision.iter().map(|revision| format!("revision: {}.{revision}", status.service)),
-    );
-    lines.extend(
-        (!status.volumes.is_empty()).then(|| format!("volumes: {}", listed(&status.volumes))),
-    );
-    lines.extend(status.replicas.iter().map(|replica| {
+    if let Some(revision) = &status.revision {
+        lines.push(format!("revision: {}.{revision}", status.service));
+    }
+    if !status.volumes.is_empty() {
+        lines.push(format!("volumes: {}", listed(&status.volumes)));
+    }
+    for replica in &status.replicas {
         let state = word(replica.state).replace('_', " ");
         let health = match (replica.state, &replica.check, &replica.detail) {
             (ReplicaState::Ready, Some(answer), _) => answer.clone(),
@@ -165,8 +125,8 @@ fn block(member: &Member, status: &ServiceStatus, hints: &Hints) -> Vec<String> 
             (_, _, Some(detail)) => format!("{state} ({detail})"),
             (_, _, None) => state,
         };
-        format!("health({}): {health}", replica.name)
-    }));
+        lines.push(format!("health({}): {health}", replica.name));
+    }
     lines.extend(remarks(status, Some(&member.service), hints));
     lines
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{HistoryRecord, Partial};
+use cutover_backend::{HistoryRecord, Partial};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
-use crate::output::{CommandError, CommandResult, Output, Report, listed, or_dash, table, word};
+use crate::output::{
+    CommandError, CommandResult, Output, Report, json, listed, or_dash, table, word,
+};
 use crate::scope::Scope;
 
 pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
@@ -28,12 +30,12 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
             format!("{}{place}{reason}", word(entry.outcome)),
         ]
     };
-    let lines = match answers.is_empty() {
-        true => Vec::from_iter(failures.is_empty().then(|| format!("{selector} has no history"))),
-        false => table(
-            ["TIME", "SERVICE", "ACTION", "REVISION", "IMAGE", "REPLICAS", "BY", "OUTCOME"],
-            answers.iter().map(row),
-        ),
+    let heading = ["TIME", "SERVICE", "ACTION", "REVISION", "IMAGE", "REPLICAS", "BY", "OUTCOME"];
+    let lines = match (&answers[..], &failures[..]) {
+        ([], []) => vec![format!("{selector} has no history")],
+        ([], _) => Vec::new(),
+        _ => table(heading, answers.iter().map(row)),
     };
-    CommandError::if_hosts_failed(failures, Report::new(json!({"entries": answers}), lines))
+    let entries: Vec<_> = answers.iter().map(json::history_entry).collect();
+    CommandError::if_hosts_failed(failures, Report::new(json!({"entries": entries}), lines))
 }

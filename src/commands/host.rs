@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use cutover_backend::{Deployed, OnHost, Operator, Partial};
+use cutover_fleet::SshBackend;
 use cutover_fleet::placement::{self, HostOverview};
-use cutover_fleet::{Deployed, OnHost, Operator, Partial, SshBackend};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
 use serde_json::{Value, json};
 
 use crate::arguments::{Confirmation, OneHost, Options};
-use crate::output::{CommandError, CommandResult, Output, Report, listed, size, table};
+use crate::output::{
+    CommandError, CommandResult, Output, Report, json, listed, or_dash, size, table,
+};
 use crate::scope::Scope;
 
 /// One host, or one installation of a host that has two.
@@ -20,60 +23,63 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn all(backend: &'a SshBackend, seen: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
-        let rows = |host: &'a Host| {
-            let own = seen.answers.iter().filter(|it| it.host == *host).map(
-                |OnHost { value, .. }| {
-                    let is_drained = value.overview.as_ref().is_some_and(|it| it.is_drained);
-                    Self {
-                        host,
-                        state: if is_drained { "drained" } else { "up" },
-                        found: Some(value),
-                    }
-                },
-            );
-            let own: Vec<_> = own.collect();
-            let is_silent = seen.failures.iter().any(|it| it.host == *host);
-            let state = if is_silent { "unreachable" } else { "empty" };
-            if own.is_empty() { vec![Self { host, state, found: None }] } else { own }
-        };
-        backend.hosts().into_iter().flat_map(rows).collect()
+    pub fn all(backend: &'a SshBackend, overviews: &'a Partial<OnHost<HostOverview>>) -> Vec<Self> {
+        let mut rows = Vec::new();
+        for host in backend.hosts() {
+            let own: Vec<_> = overviews.answers.iter().filter(|own| own.host == *host).collect();
+            if own.is_empty() {
+                let has_failed = overviews.failures.iter().any(|failure| failure.host == *host);
+                let state = if has_failed { "unreachable" } else { "empty" };
+                rows.push(Self { host, state, found: None });
+            }
+            for OnHost { value, .. } in own {
+                let is_drained = value.overview.as_ref().is_some_and(|host| host.is_drained);
+                let state = if is_drained { "drained" } else { "up" };
+                rows.push(Self { host, state, found: Some(value) });
+            }
+        }
+        rows
     }
 
     pub fn json(&self) -> Value {
-        let mut row = self.found.map_or(json!({}), |found| json!(found));
+        let overview = self.found.and_then(|found| found.overview.as_ref());
+        let mut row = overview.map_or(json!({}), json::host_overview);
         (row["host"], row["state"]) = (json!(self.host), json!(self.state));
+        if let Some(HostOverview { services, live, desired, .. }) = self.found {
+            (row["services"], row["live"], row["desired"]) =
+                (json!(services), json!(live), json!(desired));
+        }
         row
     }
 
     fn cells(&self) -> [String; 7] {
         let overview = self.found.and_then(|found| found.overview.as_ref());
-        let failover = overview.and_then(|it| it.failover.as_ref());
+        let failover = overview.and_then(|host| host.failover.as_ref());
         [
-            Some(self.host.to_string()),
-            Some(self.state.to_owned()),
-            self.found.map(|it| it.services.to_string()),
-            self.found.map(|it| format!("{}/{}", it.live, it.desired)),
-            overview.and_then(|it| Some(format!("{:.2} on {} core(s)", it.load?, it.cores))),
-            overview.and_then(|it| {
-                Some(format!("{} of {}", size(it.memory_used_bytes?), size(it.memory_bytes?)))
-            }),
-            failover.map(|it| if it.frozen.is_some() { "frozen" } else { "on" }.to_owned()),
+            self.host.to_string(),
+            self.state.to_owned(),
+            or_dash(self.found.map(|found| found.services)),
+            or_dash(self.found.map(|found| format!("{}/{}", found.live, found.desired))),
+            or_dash(
+                overview
+                    .and_then(|host| Some(format!("{:.2} on {} core(s)", host.load?, host.cores))),
+            ),
+            or_dash(overview.and_then(|host| {
+                Some(format!("{} of {}", size(host.memory_used_bytes?), size(host.memory_bytes?)))
+            })),
+            or_dash(failover.map(|etcd| if etcd.frozen.is_some() { "frozen" } else { "on" })),
         ]
-        .map(|cell| cell.unwrap_or("-".to_owned()))
     }
 }
 
 pub async fn list(options: &Options, output: &Output) -> CommandResult {
     let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
-    let seen = placement::hosts(&backend).await?;
-    let rows = Row::all(&backend, &seen);
+    let overviews = placement::hosts(&backend).await?;
+    let rows = Row::all(&backend, &overviews);
     let heading = ["HOST", "STATE", "SERVICES", "READY", "LOAD", "MEMORY", "FAILOVER"];
     let data = json!({"hosts": rows.iter().map(Row::json).collect::<Vec<_>>()});
-    CommandError::if_hosts_failed(
-        seen.failures.clone(),
-        Report::new(data, table(heading, rows.iter().map(Row::cells))),
-    )
+    let report = Report::new(data, table(heading, rows.iter().map(Row::cells)));
+    CommandError::if_hosts_failed(overviews.failures, report)
 }
 
 pub async fn drain(
@@ -92,32 +98,32 @@ pub async fn drain(
     let operator = Operator::of_this_machine();
     let moved =
         placement::drain(&scope.backend, &scope.services(), &operator, host, is_drained).await?;
-    let shares = |Deployed { service, hosts, .. }: &Deployed| {
-        format!(
-            "{service}: {}",
-            listed(hosts.iter().map(|it| format!("{} on {}", it.replicas, it.host)))
-        )
-    };
-    let staying = (is_drained && !moved.staying.is_empty())
-        .then(|| format!("not spread, and still running there: {}", listed(&moved.staying)));
-    let last = match is_drained {
-        true => output
-            .hints
-            .complete(&format!("drained {host}, until `cutover host resume {}`", host.name())),
-        false => format!("resumed {host}"),
-    };
-    let mut data = json!(moved);
-    data["host"] = json!(host);
-    Ok(Report::new(data, moved.services.iter().map(shares).chain(staying).chain([last])))
+    let mut lines = Vec::new();
+    for Deployed { service, hosts, .. } in &moved.services {
+        let shares = hosts.iter().map(|share| format!("{} on {}", share.replicas, share.host));
+        lines.push(format!("{service}: {}", listed(shares)));
+    }
+    if is_drained && !moved.staying.is_empty() {
+        lines.push(format!("not spread, and still running there: {}", listed(&moved.staying)));
+    }
+    let drained = format!("drained {host}, until `cutover host resume {}`", host.name());
+    lines.push(if is_drained {
+        output.hints.complete(&drained)
+    } else {
+        format!("resumed {host}")
+    });
+    let mut report = Report::new(&moved, lines);
+    report.data["host"] = json!(host);
+    Ok(report)
 }
 
-fn find<'a>(backend: &'a SshBackend, meant: &Host) -> Result<&'a Host, Failure> {
+fn find<'a>(backend: &'a SshBackend, given: &Host) -> Result<&'a Host, Failure> {
     let hosts = backend.hosts();
     let named: Vec<_> =
-        hosts.iter().filter(|host| host.name().eq_ignore_ascii_case(meant.name())).collect();
-    match (named.iter().find(|host| host.is(meant)), &named[..]) {
+        hosts.iter().filter(|host| host.name().eq_ignore_ascii_case(given.name())).collect();
+    match (named.iter().find(|host| host.is(given)), &named[..]) {
         (Some(host), _) | (None, [host]) => Ok(host),
-        _ => Err(Failure::new(Code::Usage, format!("`{meant}` does not name one of the hosts"))
+        _ => Err(Failure::new(Code::Usage, format!("`{given}` does not name one of the hosts"))
             .hint(format!("the hosts are {}", listed(hosts.iter())))),
     }
 }
@@ -128,13 +134,12 @@ pub async fn reset(
     output: &Output,
 ) -> CommandResult {
     let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
+    let hosts = backend.hosts();
     confirmation.require(format!(
         "remove every service, and cutover itself, from {}; volumes stay",
-        listed(backend.hosts())
+        listed(&hosts)
     ))?;
     cutover_fleet::reset(&backend).await?;
-    Ok(Report::new(
-        json!({"hosts": backend.hosts()}),
-        [format!("reset {} host(s); volumes stay", backend.hosts().len())],
-    ))
+    let line = format!("reset {} host(s); volumes stay", hosts.len());
+    Ok(Report::new(json!({"hosts": hosts}), [line]))
 }

@@ -7,13 +7,13 @@ use crate::arguments::{Import, Options};
 use crate::output::{CommandResult, Report, listed};
 
 pub fn run(flags: Import, options: &Options) -> CommandResult {
-    let texts = std::env::vars_os()
+    let variables = std::env::vars_os()
         .map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let request = cutover_import::Import {
         sources: options.file.iter().cloned().chain(flags.sources).collect(),
         into: flags.into,
         hosts: options.hosts.clone(),
-        shell: texts.flatten().collect(),
+        shell: variables.flatten().collect(),
     };
     let import =
         if flags.partial { cutover_import::import_in_part } else { cutover_import::import };
@@ -29,15 +29,19 @@ pub fn run(flags: Import, options: &Options) -> CommandResult {
     lines
         .extend(files.iter().map(|file| format!("{verb} {} ({})", file.path.display(), file.kind)));
     let (left_out, to_check): (Vec<_>, _) =
-        notes.iter().partition(|it| it.kind == NoteKind::LeftOut);
+        notes.iter().partition(|note| note.kind == NoteKind::LeftOut);
     for (heading, notes) in [("not carried over", &left_out), ("to check", &to_check)] {
-        lines.extend((!notes.is_empty()).then(|| format!("\n{heading}:")));
+        if !notes.is_empty() {
+            lines.push(format!("\n{heading}:"));
+        }
         lines.extend(notes.iter().map(|note| format!("  {note}")));
     }
-    if let Some(main) = files.last().filter(|_| !flags.dry_run) {
+    if let Some(main) = files.last()
+        && !flags.dry_run
+    {
         let command = match main.kind {
             "service" => "deploy",
-            _ if files.iter().any(|it| it.kind == "accessory") => {
+            _ if files.iter().any(|file| file.kind == "accessory") => {
                 "group install --start-accessories"
             }
             _ => "group install",

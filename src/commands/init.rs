@@ -1,7 +1,7 @@
 //! Runs `init`, which asks for what it cannot detect and writes a deploy.yml.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use cutover_import::{Answers, Findings};
@@ -18,20 +18,18 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
         let failure = Failure::new(Code::Usage, format!("{} exists already", path.display()));
         return Err(failure.hint("edit it, or name a new file with `-f`").into());
     }
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let findings = Findings::of(folder)?;
-    let answers = interview(flags, &findings, path, options, output)?;
+    let answers = gather_answers(flags, &findings, path, options, output)?;
     let files = cutover_import::init(&findings, &answers)?;
     files.write()?;
 
     let Answers { service, image, hosts, port, domains, .. } = &answers;
     let runs = image.as_ref().map_or("built here".to_owned(), ToString::to_string);
     let serves = port.map_or("a worker".to_owned(), |port| format!("port {port}"));
-    let mut lines = vec![format!(
-        "wrote {}: {service} ({runs}), {serves}, on {}",
-        path.display(),
-        listed(hosts)
-    )];
+    let (file, places) = (path.display(), listed(hosts));
+    let mut lines = vec![format!("wrote {file}: {service} ({runs}), {serves}, on {places}")];
     let files = files.list();
     let others = files.iter().filter(|file| file.kind == "schema");
     lines.extend(others.map(|file| format!("wrote {}, for editors", file.path.display())));
@@ -65,31 +63,30 @@ pub fn command_for(command: &str, path: &Path) -> String {
     }
 }
 
-/// Asks for what neither a flag nor the folder tells.
-fn interview(
+/// Asks for each setting that no flag gives and that cannot be detected in the folder.
+fn gather_answers(
     flags: Init,
     findings: &Findings,
     path: &Path,
     options: &Options,
     output: &Output,
 ) -> Result<Answers, Failure> {
-    let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal() && !output.is_json;
-    let mut asker = Asker { is_attended, missing: Vec::new() };
+    let mut prompter = Prompter { is_interactive: output.is_interactive, missing: Vec::new() };
     let image = match flags.image {
-        None if findings.dockerfile.is_none() => asker.ask(
-            "There is no Dockerfile here. Which image is to run?",
+        None if findings.dockerfile.is_none() => prompter.ask(
+            "There is no Dockerfile here. Which image should run?",
             "--image IMAGE",
             str::parse,
         )?,
         image => image,
     };
     let service = match flags.service.or(findings.service.clone()) {
-        None => asker.ask("What is the service called?", "--service NAME", str::parse)?,
+        None => prompter.ask("What is the service called?", "--service NAME", str::parse)?,
         service => service,
     };
     let hosts = match options.hosts.clone() {
-        None => asker.ask(
-            "Which servers is it to run on (USER@HOST, …)?",
+        None => prompter.ask(
+            "Which servers should it run on (USER@HOST, …)?",
             "--hosts USER@HOST",
             parse_hosts,
         )?,
@@ -101,14 +98,15 @@ fn interview(
         None => {
             let choices = if exposed.is_empty() { "a number".to_owned() } else { listed(exposed) };
             let question = format!("Which port does it serve HTTP on ({choices}, or `none`)?");
-            asker.ask(&question, "--port PORT (or --worker)", parse_port)?.flatten()
+            prompter.ask(&question, "--port PORT (or --worker)", parse_port)?.flatten()
         }
         port => port,
     };
-    let (Some(service), Some(hosts), []) = (service, hosts, &asker.missing[..]) else {
-        let questions = asker.missing.iter().map(|(question, _)| question.clone());
-        let flags = listed(asker.missing.iter().map(|(_, flag)| flag));
-        let failure = Failure::new(Code::Usage, "the folder does not tell all that is needed");
+    let (Some(service), Some(hosts), []) = (service, hosts, &prompter.missing[..]) else {
+        let questions = prompter.missing.iter().map(|(question, _)| question.clone());
+        let flags = listed(prompter.missing.iter().map(|(_, flag)| flag));
+        let failure =
+            Failure::new(Code::Usage, "some settings could not be detected in this folder");
         let hint = format!("pass {flags}, or run it on a terminal to be asked");
         return Err(Failure { details: questions.collect(), ..failure.hint(hint) });
     };
@@ -135,13 +133,13 @@ fn parse_port(text: &str) -> Result<Option<u16>, &'static str> {
     }
 }
 
-struct Asker {
-    is_attended: bool,
-    /// Each question that nobody is there to answer, with its flag.
+struct Prompter {
+    is_interactive: bool,
+    /// The questions that could not be asked for lack of a terminal, each with its flag.
     missing: Vec<(String, &'static str)>,
 }
 
-impl Asker {
+impl Prompter {
     /// Asks until the answer is valid.
     fn ask<T, E: Display>(
         &mut self,
@@ -149,7 +147,7 @@ impl Asker {
         flag: &'static str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, Failure> {
-        if !self.is_attended {
+        if !self.is_interactive {
             self.missing.push((question.to_owned(), flag));
             return Ok(None);
         }
@@ -158,10 +156,8 @@ impl Asker {
             let mut answer = String::new();
             if io::stdin().read_line(&mut answer)? == 0 {
                 writeln!(io::stderr())?;
-                return Err(Failure::new(
-                    Code::Usage,
-                    "no answer was given, so nothing was written",
-                ));
+                let message = "no answer was given, so nothing was written";
+                return Err(Failure::new(Code::Usage, message));
             }
             match parse(answer.trim()) {
                 Ok(value) => return Ok(Some(value)),

@@ -1,7 +1,8 @@
 //! Runs the commands that cutover starts itself: the agent, the proxy and their subprocesses.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
+use std::path::Path;
 
 use std::os::fd::AsFd;
 
@@ -20,16 +21,16 @@ use crate::arguments::{InternalCommand, VolumeAction};
 
 pub fn run(command: InternalCommand) -> ExitCode {
     tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    // Podman 4 starts a container without a mask.
+    // Podman 4 starts a container with an empty umask. Only an empty one is replaced.
     let mask = umask(Mode::WGRP | Mode::WOTH);
     if !mask.is_empty() {
         umask(mask);
     }
-    // A task that has panicked leaves its work undone for ever; a process that has ended is started again.
+    // Nothing restarts a task that panicked, so the agent exits and is restarted as a whole.
     if matches!(command, InternalCommand::Agent { .. }) {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -40,74 +41,72 @@ pub fn run(command: InternalCommand) -> ExitCode {
     match start(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            writeln!(std::io::stderr(), "{failure}").ok();
+            writeln!(io::stderr(), "{failure}").ok();
             ExitCode::FAILURE
         }
     }
 }
 
 fn start(command: InternalCommand) -> Result<(), Failure> {
+    use InternalCommand::*;
     match command {
-        InternalCommand::Demo => on_one_thread(super::demo::serve()),
-        InternalCommand::Bridge { request } => on_one_thread(cutover_agent::bridge::run(request)),
-        InternalCommand::Agent { home, processes: true } => {
+        Demo => on_one_thread(super::demo::serve()),
+        Bridge { request } => on_one_thread(cutover_agent::bridge::run(request)),
+        Agent { home, processes: true } => {
             on_one_thread(cutover_agent::run(StateDir::new(home), RuntimeKind::Process))
         }
-        InternalCommand::Agent { home, processes: false } => {
+        Agent { home, processes: false } => {
             crate::open_files::raise_limit();
             let outcome =
                 on_one_thread(cutover_agent::run(StateDir::new(&home), RuntimeKind::Docker));
-            // Only now have all its tasks ended, and with them its connections and leases.
+            // The first runtime had to end first, to close its connections and release its leases.
             if outcome.is_err() {
                 on_one_thread(cutover_agent::linger(StateDir::new(home)))?;
             }
             outcome
         }
-        InternalCommand::Proxy { home } => {
+        Proxy { home } => {
             process::detach();
             cutover_proxy::run(ProxyDir::new(home), &Bundle::of_this_process()?.build)
         }
-        InternalCommand::Gateway { home, group, address, prefix } => {
+        Gateway { home, group, address, prefix } => {
             on_one_thread(cutover_proxy::gateway::run(ProxyDir::new(home), group, address, prefix))
         }
-        InternalCommand::Volumes { action, root } => match action {
-            VolumeAction::Pack => cutover_archive::pack(
-                &root,
-                File::from(std::io::stdout().as_fd().try_clone_to_owned()?),
-            ),
-            VolumeAction::Unpack => {
-                cutover_archive::unpack(&root, std::io::stdin().lock()).map(|skipped| {
-                    for name in skipped {
-                        eprintln!(
-                            "the archive is of format 1 and lacks {name}, which stays as it is"
-                        );
-                    }
-                })
-            }
-            VolumeAction::Settle => cutover_archive::settle(&root),
-        }
-        .map_err(Failure::from),
-        InternalCommand::InspectPaths { root, paths } => Ok(host_paths::inspect(&root, &paths)?),
-        InternalCommand::Chown { user, group, folders } => {
-            Ok(host_paths::chown(user, group, &folders)?)
-        }
-        InternalCommand::Supervise { folder } => {
+        Volumes { action, root } => Ok(volumes(action, &root)?),
+        InspectPaths { root, paths } => Ok(host_paths::inspect(&root, &paths)?),
+        Chown { user, group, folders } => Ok(host_paths::chown(user, group, &folders)?),
+        Supervise { folder } => {
             on_one_thread(process::supervise(folder, &Bundle::of_this_process()?))
         }
-        InternalCommand::SendWebhooks => crate::notify::deliver(),
-        InternalCommand::Pause => loop {
+        SendWebhooks => crate::notify::send_webhooks(),
+        Pause => loop {
             std::thread::park();
         },
-        InternalCommand::Wipe { home } => on_one_thread(async {
+        Wipe { home } => on_one_thread(async {
             Docker::connect(StateDir::new(home), Bundle::of_this_process()?).await?.wipe().await
         }),
+    }
+}
+
+fn volumes(action: VolumeAction, root: &Path) -> io::Result<()> {
+    match action {
+        VolumeAction::Pack => {
+            cutover_archive::pack(root, File::from(io::stdout().as_fd().try_clone_to_owned()?))
+        }
+        VolumeAction::Unpack => {
+            for name in cutover_archive::unpack(root, io::stdin().lock())? {
+                eprintln!("the archive is of format 1 and lacks {name}, which stays as it is");
+            }
+            Ok(())
+        }
+        VolumeAction::Settle => cutover_archive::settle(root),
     }
 }
 
 fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
-    // A read of standard input cannot be cancelled, and must not be waited for.
+    // A read of standard input cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
     outcome
 }

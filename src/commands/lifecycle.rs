@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::deploy::report;
 use crate::arguments::{LockedSelection, Options, Restart, Start};
-use crate::notify::Notification;
+use crate::notify;
 use crate::output::{CommandError, CommandResult, Output, Report};
 use crate::scope::{BackendOptions, Scope};
 
@@ -16,28 +16,28 @@ pub async fn stop(flags: LockedSelection, options: &Options, output: &Output) ->
     Ok(report("stopped", "", &scope.backend.switch(&selector, true).await?))
 }
 
-/// The accessory's file, read in full, if the selector means the accessory that `-f` describes.
+/// Loads the accessory's file in full, if the selector names the accessory that `-f` describes.
 fn accessory(
     scope: &Scope,
     selector: &Selector,
     options: &Options,
     output: &Output,
 ) -> Result<Option<Service>, CommandError> {
-    let is_meant = |file: &&Service| {
-        file.name.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
+    let is_selected = |file: &&Service| {
+        file.template.kind.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
     };
     if options.has_manifests() {
-        return Ok(scope.services().into_iter().find(is_meant).cloned());
+        return Ok(scope.services().into_iter().find(is_selected).cloned());
     }
-    scope.service().filter(is_meant).map(|_| options.release(output)).transpose()
+    match scope.service().filter(is_selected) {
+        Some(_) => Ok(Some(options.load_service(output)?)),
+        None => Ok(None),
+    }
 }
 
 pub async fn start(flags: Start, options: &Options, output: &Output) -> CommandResult {
-    let backend_options = BackendOptions {
-        wait_lock: flags.service.locking.wait_lock,
-        assumes_gone: flags.assume_gone,
-        allows_empty: flags.data.allow_empty,
-    };
+    let backend_options =
+        BackendOptions::new(&flags.service.locking, &flags.data, flags.assume_gone);
     let scope = Scope::new(options, backend_options, output)?;
     let selector = scope.selector_to_change(flags.service.selection)?;
     let deployed = match accessory(&scope, &selector, options, output)? {
@@ -52,25 +52,18 @@ pub async fn start(flags: Start, options: &Options, output: &Output) -> CommandR
 }
 
 pub async fn restart(flags: Restart, options: &Options, output: &Output) -> CommandResult {
-    let backend_options = BackendOptions {
-        allows_empty: flags.data.allow_empty,
-        ..flags.service.locking.wait_lock.into()
-    };
+    let backend_options = BackendOptions::new(&flags.service.locking, &flags.data, false);
     let scope = Scope::new(options, backend_options, output)?;
     let selector = scope.selector_to_change(flags.service.selection)?;
     if let Some(index) = flags.replica {
         let service = scope.backend.replace(&selector, index).await?;
-        return Ok(Report::new(
-            json!({"service": service, "replica": index}),
-            [format!("restarted replica {index} of {service}")],
-        ));
+        let line = format!("restarted replica {index} of {service}");
+        return Ok(Report::new(json!({"service": service, "replica": index}), [line]));
     }
-    let deployed = match accessory(&scope, &selector, options, output)? {
+    let result = match accessory(&scope, &selector, options, output)? {
         Some(accessory) => scope.backend.apply_accessory(&accessory, Action::Restart).await,
         None => scope.backend.restart(&scope.services(), &selector).await,
     };
-    Notification::on(scope.file_of(&selector), Action::Restart, None)
-        .report(&deployed, output)
-        .await;
-    Ok(report("restarted", "", &deployed?))
+    notify::service_changed(scope.file_of(&selector), Action::Restart, None, &result, output).await;
+    Ok(report("restarted", "", &result?))
 }

@@ -6,11 +6,10 @@ use cutover_backend::{HostFailure, LineStream, OnHost};
 use cutover_fleet::Tail;
 use cutover_protocol::access::AccessRecord;
 use cutover_protocol::report::{Event, LogLine};
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arguments::{Events, Logs, Options};
-use crate::output::{CommandError, CommandResult, Output, Report, print};
+use crate::output::{CommandError, CommandResult, Output, Report, json, print};
 use crate::scope::Scope;
 
 pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandResult {
@@ -22,7 +21,7 @@ pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandRes
     let text = |OnHost { host, value: line }: &OnHost<LogLine>| {
         format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text)
     };
-    show("lines", &*tail, text, flags.follow, output).await
+    show("lines", &*tail, text, json::log_line, flags.follow, output).await
 }
 
 async fn requests(flags: Logs, options: &Options, output: &Output) -> CommandResult {
@@ -30,10 +29,10 @@ async fn requests(flags: Logs, options: &Options, output: &Output) -> CommandRes
     let selector = scope.selector_to_read(flags.selection);
     let tail = Tail::of_requests(&scope.backend, &selector, flags.tail).await?;
     if tail.recent.answers.is_empty() && flags.tail > 0 {
-        output.note("no request is logged; `proxy.access_log: true` turns the log on".to_owned());
+        output.note("no request is logged; `proxy.access_log: true` turns the log on");
     }
     let text = |line: &OnHost<AccessRecord>| serde_json::to_string(line).unwrap_or_default();
-    show("requests", &tail, text, flags.follow, output).await
+    show("requests", &tail, text, |line| json!(line), flags.follow, output).await
 }
 
 pub async fn events(flags: Events, options: &Options, output: &Output) -> CommandResult {
@@ -42,37 +41,33 @@ pub async fn events(flags: Events, options: &Options, output: &Output) -> Comman
     let tail =
         scope.backend.events(&scope.selector_to_read(flags.selection), flags.since, count).await?;
     let text = |OnHost { host, value: event }: &OnHost<Event>| {
-        let subject = event
-            .replica
-            .as_ref()
-            .map(ToString::to_string)
-            .or(event.service.as_ref().map(ToString::to_string));
-        format!(
-            "{:.3} [{host}] {}{}: {}",
-            event.time,
-            subject.map(|it| it + " ").unwrap_or_default(),
-            event.kind,
-            event.message
-        )
+        let subject = match (&event.replica, &event.service) {
+            (Some(replica), _) => format!("{replica} "),
+            (None, Some(service)) => format!("{service} "),
+            (None, None) => String::new(),
+        };
+        format!("{:.3} [{host}] {subject}{}: {}", event.time, event.kind, event.message)
     };
-    show("events", &*tail, text, flags.follow, output).await
+    show("events", &*tail, text, json::event, flags.follow, output).await
 }
 
-/// Following ends only when no host or no reader is left.
-async fn show<T: Serialize>(
+/// Prints the recent lines. With `follows`, it goes on until no host or no reader is left.
+async fn show<T>(
     key: &str,
-    feed: &dyn LineStream<T>,
+    stream: &dyn LineStream<T>,
     text: impl Fn(&OnHost<T>) -> String,
+    to_json: impl Fn(&OnHost<T>) -> Value,
     follows: bool,
     output: &Output,
 ) -> CommandResult {
-    let recent = feed.recent();
+    let recent = stream.recent();
     if !follows {
-        let done = Report::new(json!({key: recent.answers}), recent.answers.iter().map(text));
-        return CommandError::if_hosts_failed(recent.failures.clone(), done);
+        let objects: Vec<_> = recent.answers.iter().map(to_json).collect();
+        let report = Report::new(json!({key: objects}), recent.answers.iter().map(text));
+        return CommandError::if_hosts_failed(recent.failures.clone(), report);
     }
     let show = |line: &OnHost<T>| {
-        let is_read = if output.is_json { print(json!(line)) } else { print(text(line)) };
+        let is_read = if output.is_json { print(to_json(line)) } else { print(text(line)) };
         if !is_read {
             std::process::exit(0);
         }
@@ -81,5 +76,5 @@ async fn show<T: Serialize>(
         |lost: &HostFailure| output.note(format!("warning: [{}] {}", lost.host, lost.failure));
     recent.failures.iter().for_each(warn);
     recent.answers.iter().for_each(show);
-    Err(feed.follow(&|line| line.map_or_else(warn, |line| show(&line))).await.into())
+    Err(stream.follow(&|line| line.map_or_else(warn, |line| show(&line))).await.into())
 }

@@ -14,8 +14,8 @@ use crate::output::{CommandResult, Report};
 /// The sections that no argument describes.
 const APPENDIX: &str = include_str!("manual.roff");
 
-/// Without the commands that run on hosts, which are hidden from `--help` but would be completed.
-fn operator_commands() -> Command {
+/// Leaves out the internal commands, which `--help` hides but completions would offer.
+fn user_commands() -> Command {
     let whole = Arguments::command();
     let command = UserCommand::augment_subcommands(Options::augment_args(Command::new("cutover")));
     command.version(env!("CARGO_PKG_VERSION")).about(whole.get_about().cloned().unwrap_or_default())
@@ -28,7 +28,7 @@ fn printed(bytes: &[u8]) -> Report {
 
 pub fn completions(Completions { shell }: Completions) -> Report {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut operator_commands(), "cutover", &mut script);
+    clap_complete::generate(shell, &mut user_commands(), "cutover", &mut script);
     printed(&script)
 }
 
@@ -36,9 +36,9 @@ pub fn page() -> CommandResult {
     Ok(printed(&render().map_err(Failure::from)?))
 }
 
-/// One page for all commands, so that one file installs it.
+/// Renders one page for all commands, so that there is one file to install.
 fn render() -> io::Result<Vec<u8>> {
-    let command = operator_commands().subcommand_required(true).subcommand_value_name("COMMAND");
+    let command = user_commands().subcommand_required(true).subcommand_value_name("COMMAND");
     let (man, mut page) = (Man::new(command.clone()), Vec::new());
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;

@@ -13,19 +13,18 @@ pub async fn run(flags: Render, options: &Options, output: &Output) -> CommandRe
     let file = options.load(Purpose::Release, flags.image)?;
     if has_image && matches!(file, File::Group(_)) {
         let failure =
-            Failure::new(Code::Usage, "--image is for one service, and the file is a group's");
+            Failure::new(Code::Usage, "--image is for one service, but the file is a group");
         return Err(failure.hint("render that member's own file").into());
     }
     let services = services(&file);
-    if let Some(other) = services.iter().find(|it| it.kubernetes.is_none()) {
+    if let Some(other) = services.iter().find(|service| service.kubernetes.is_none()) {
         let failure = Failure::new(Code::Usage, format!("{} is for SSH hosts", other.name));
-        return Err(failure
-            .hint("write `kubernetes: {}` in place of `hosts`, in its file or an overlay")
-            .into());
+        let hint = "write `kubernetes: {}` in place of `hosts`, in its file or an overlay";
+        return Err(failure.hint(hint).into());
     }
     warn(warnings(&file), output);
     let rendered = cutover_kubernetes::render(&services, flags.rev).await?;
-    rendered.warnings.iter().for_each(|warning| output.note(format!("warning: {warning}")));
+    warn(&rendered.warnings, output);
     let data = json!({"manifests": rendered.objects, "warnings": rendered.warnings});
     let yaml = rendered.yaml()?;
     Ok(Report::new(data, [yaml.strip_suffix('\n').unwrap_or(&yaml).to_owned()]))

@@ -9,11 +9,8 @@ pub async fn run(flags: Scale, options: &Options, output: &Output) -> CommandRes
     let scope = Scope::new(options, flags.locking.wait_lock, output)?;
     let (selector, replicas) = (scope.selector_to_change(flags.selection)?, flags.replicas);
     let deployed = scope.backend.scale(&selector, replicas).await?;
-    let declared = scope
-        .services()
-        .into_iter()
-        .find(|file| file.name == deployed.service)
-        .map_or(deployed.declared, |file| file.replicas);
+    let file = scope.services().into_iter().find(|file| file.name == deployed.service);
+    let declared = file.map_or(deployed.declared, |file| file.replicas);
     let in_all = if deployed.is_spread { " in all" } else { "" };
     let lines = [
         format!("{} scaled to {replicas} replica(s){in_all}", subject(&deployed, "")),

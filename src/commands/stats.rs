@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{OnHost, Partial};
+use cutover_backend::{OnHost, Partial};
 use cutover_protocol::report::Usage;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
-use crate::output::{CommandError, CommandResult, Output, Report, size, table};
+use crate::output::{CommandError, CommandResult, Output, Report, json, or_dash, size, table};
 use crate::scope::Scope;
 
 pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
@@ -15,20 +15,19 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
     let selector = scope.selector_to_read(selection);
     let Partial { answers, failures } = cutover_fleet::stats(&scope.backend, &selector).await?;
     let row = |OnHost { host, value: usage }: &OnHost<Usage>| {
-        let limit = usage.memory_limit.map_or("-".to_owned(), size);
         [
             usage.replica.to_string(),
             format!("{:.1}%", usage.cpu_percent),
             size(usage.memory_bytes),
-            limit,
+            or_dash(usage.memory_limit.map(size)),
             host.to_string(),
         ]
     };
-    let lines = match answers.is_empty() {
-        true => {
-            Vec::from_iter(failures.is_empty().then(|| format!("no replica of {selector} runs")))
-        }
-        false => table(["REPLICA", "CPU", "MEMORY", "LIMIT", "HOST"], answers.iter().map(row)),
+    let lines = match (&answers[..], &failures[..]) {
+        ([], []) => vec![format!("no replica of {selector} runs")],
+        ([], _) => Vec::new(),
+        _ => table(["REPLICA", "CPU", "MEMORY", "LIMIT", "HOST"], answers.iter().map(row)),
     };
-    CommandError::if_hosts_failed(failures, Report::new(json!({"replicas": answers}), lines))
+    let replicas: Vec<_> = answers.iter().map(json::usage).collect();
+    CommandError::if_hosts_failed(failures, Report::new(json!({"replicas": replicas}), lines))
 }

@@ -1,10 +1,11 @@
 //! Runs `status`.
 
+use std::iter::repeat;
 use std::time::Duration;
 
 use cutover_backend::check::{findings, frozen, nothing, stray_copies};
 use cutover_backend::totals::totals;
-use cutover_backend::{Backend, OnHost, Partial};
+use cutover_backend::{Backend, HostFailure, OnHost, Partial};
 use cutover_protocol::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_protocol::runner::PendingUndo;
 use cutover_protocol::{Code, Failure};
@@ -12,135 +13,143 @@ use cutover_spec::{Host, Selector, Service};
 use serde_json::json;
 
 use crate::arguments::{Options, Status};
+use crate::output::json::{self, ServiceJson};
 use crate::output::{
-    CommandError, CommandResult, Hints, Output, Report, age, file_changed, listed, still_out,
-    table, word,
+    CommandError, CommandResult, Hints, Output, Report, age, file_changed, listed, or_dash,
+    still_out, table, word,
 };
 use crate::scope::Scope;
 
-pub async fn run(flags: Status, options: &Options, output: &Output) -> CommandResult {
+pub async fn run(mut flags: Status, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::new(options, Duration::ZERO, output)?;
-    let mut selection = flags.selection;
     if flags.labels.is_some() {
-        selection.selector.get_or_insert(Selector::new("*"));
+        flags.selection.selector.get_or_insert(Selector::new("*"));
     }
-    let selector = scope.selector_to_read(selection);
-    let files = scope.services();
-    let accessories = options.accessories(files.iter().copied());
-    let selected: Vec<_> =
-        files.iter().copied().filter(|file| selector.matches(&file.name)).collect();
-    let (found, out) = tokio::join!(
-        scope.backend.status(&selector, &accessories),
-        Out::find(&*scope.backend, &selected)
-    );
-    let (Partial { mut answers, failures }, out) = (found?, out?);
-    answers.retain(|it| flags.labels.iter().all(|labels| labels.matches(&it.value.labels)));
-    let nothing = match &flags.labels {
-        Some(labels) => format!("no service matches `{labels}`"),
-        None => nothing(&selector),
-    };
-    for file in files.iter().filter(|_| options.hosts.is_none()) {
-        cutover_fleet::left_behind(file, answers.iter().map(|it| &it.value))
-            .into_iter()
-            .for_each(&*output.sink());
+    let (selector, files) = (scope.selector_to_read(flags.selection), scope.services());
+    let mut statuses = Statuses::fetch(&*scope.backend, &selector, &files, options).await?;
+    let mut no_match = nothing(&selector);
+    if let Some(labels) = &flags.labels {
+        statuses.services.retain(|status| labels.matches(&status.value.labels));
+        no_match = format!("no service matches `{labels}`");
     }
+    statuses.warn_of_dropped_hosts(&files, options, output);
 
-    let mut answered = scope.backend.hosts();
-    answered.retain(|host| failures.iter().all(|it| it.host != **host));
-    let describe = |it: &OnHost<ServiceStatus>| {
-        describe(
-            it,
-            files.iter().copied().find(|file| file.name == it.value.service),
-            &output.hints,
-        )
-    };
-    let by_host = answered.iter().flat_map(|host| {
-        let own: Vec<_> =
-            answers.iter().filter(|it| it.host == **host).flat_map(describe).collect();
-        if own.is_empty() { vec![format!("[{host}] {nothing}")] } else { own }
-    });
-    let has_replicas = answers.iter().any(|it| !it.value.replicas.is_empty());
-    let mut lines = if flags.wide && has_replicas { rows(&answers) } else { by_host.collect() };
-    lines.extend(totals(&answers).map(|total| total.line()));
-    lines.extend(out.lines.clone());
-    let done = CommandError::if_hosts_failed(
-        failures,
-        Report::new(json!({"services": answers, "still_out": out.debts}), lines),
-    )?;
-    let found =
-        if answers.is_empty() { vec![nothing] } else { findings(&answered, &answers, &selector) };
-    let strays = files.iter().flat_map(|file| stray_copies(file, &answers)).collect();
-    conclude(done, flags.check.check, &[found, strays, out.lines].concat())
+    let services = &statuses.services;
+    let mut hosts = scope.backend.hosts();
+    hosts.retain(|host| statuses.has_answered(host));
+    let mut lines = Vec::new();
+    for host in &hosts {
+        let own: Vec<_> = services.iter().filter(|status| status.host == **host).collect();
+        if own.is_empty() {
+            lines.push(format!("[{host}] {no_match}"));
+        }
+        lines.extend(own.into_iter().flat_map(|status| describe(status, &files, &output.hints)));
+    }
+    if flags.wide && services.iter().any(|status| !status.value.replicas.is_empty()) {
+        lines = replica_table(services);
+    }
+    lines.extend(totals(services).map(|total| total.line()));
+    let mut problems =
+        if services.is_empty() { vec![no_match] } else { findings(&hosts, services, &selector) };
+    problems.extend(files.iter().flat_map(|file| stray_copies(file, services)));
+    statuses.into_result(lines, problems, flags.check.check)
 }
 
-/// The hosts that a step has taken out, and whose undo has not run.
-pub struct Out {
-    pub debts: Vec<serde_json::Value>,
-    pub lines: Vec<String>,
+/// What the hosts answered to `status` or `group status`.
+pub struct Statuses {
+    pub services: Vec<OnHost<ServiceStatus>>,
+    failures: Vec<HostFailure>,
+    undos: Partial<(Host, PendingUndo)>,
 }
 
-impl Out {
-    pub async fn find(backend: &dyn Backend, files: &[&Service]) -> Result<Self, CommandError> {
-        let found = backend.outstanding(files).await?;
-        let debt = |(on, owed): &(Host, PendingUndo)| {
-            let mut debt = json!(owed);
-            debt["on"] = json!(on);
-            debt
-        };
-        Ok(Self { debts: found.answers.iter().map(debt).collect(), lines: still_out(&found) })
+impl Statuses {
+    pub async fn fetch(
+        backend: &dyn Backend,
+        selector: &Selector,
+        files: &[&Service],
+        options: &Options,
+    ) -> Result<Self, CommandError> {
+        let accessories = options.load_accessories(files.iter().copied());
+        let selected: Vec<_> =
+            files.iter().copied().filter(|file| selector.matches(&file.name)).collect();
+        let (statuses, undos) =
+            tokio::join!(backend.status(selector, &accessories), backend.outstanding(&selected));
+        let Partial { answers, failures } = statuses?;
+        Ok(Self { services: answers, failures, undos: undos? })
+    }
+
+    pub fn has_answered(&self, host: &Host) -> bool {
+        self.failures.iter().all(|failure| failure.host != *host)
+    }
+
+    /// Warns of hosts that a service was deployed to, and that its file no longer lists.
+    pub fn warn_of_dropped_hosts(&self, files: &[&Service], options: &Options, output: &Output) {
+        if options.hosts.is_none() {
+            let statuses = || self.services.iter().map(|status| &status.value);
+            let events = files.iter().flat_map(|file| cutover_fleet::left_behind(file, statuses()));
+            events.for_each(&*output.sink());
+        }
+    }
+
+    /// With `check`, any problem or pending undo fails the command.
+    pub fn into_result(
+        self,
+        lines: Vec<String>,
+        problems: Vec<String>,
+        check: bool,
+    ) -> CommandResult {
+        let services: Vec<_> = self.services.into_iter().map(ServiceJson::from).collect();
+        let undos: Vec<_> = self.undos.answers.iter().map(json::pending_undo).collect();
+        let (data, undos) =
+            (json!({"services": services, "still_out": undos}), still_out(&self.undos));
+        let report = Report::new(data, [lines, undos.clone()].concat());
+        let report = CommandError::if_hosts_failed(self.failures, report)?;
+        let problems = [problems, undos].concat();
+        if check && !problems.is_empty() {
+            let failure = Failure::new(Code::Degraded, problems.join("; "));
+            return Err(CommandError::from(failure).with(report));
+        }
+        Ok(report)
     }
 }
 
-pub fn conclude(done: Report, checks: bool, findings: &[String]) -> CommandResult {
-    if checks && !findings.is_empty() {
-        return Err(
-            CommandError::from(Failure::new(Code::Degraded, findings.join("; "))).with(done)
-        );
-    }
-    Ok(done)
-}
-
-fn rows(statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
-    let replicas = statuses
-        .iter()
-        .flat_map(|it| it.value.replicas.iter().map(move |replica| (&it.host, replica)));
+fn replica_table(statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
+    let replicas =
+        statuses.iter().flat_map(|OnHost { host, value }| repeat(host).zip(&value.replicas));
     let row = |(host, replica): (&Host, &ReplicaStatus)| {
         [
             replica.name.to_string(),
             if replica.state == ReplicaState::Ready { "yes" } else { "no" }.to_owned(),
             word(replica.state),
             replica.restarts.to_string(),
-            replica.started.map_or("-".to_owned(), age),
-            replica.address.map_or("-".to_owned(), |address| address.to_string()),
+            or_dash(replica.started.map(age)),
+            or_dash(replica.address),
             replica.node.clone().unwrap_or_else(|| host.to_string()),
         ]
     };
     table(["REPLICA", "READY", "STATE", "RESTARTS", "AGE", "ADDRESS", "HOST"], replicas.map(row))
 }
 
-fn describe(
-    OnHost { host, value: status }: &OnHost<ServiceStatus>,
-    file: Option<&Service>,
-    hints: &Hints,
-) -> Vec<String> {
+fn describe(status: &OnHost<ServiceStatus>, files: &[&Service], hints: &Hints) -> Vec<String> {
+    let OnHost { host, value: status } = status;
     let ServiceStatus { service, live, declared, .. } = status;
+    let file = files.iter().copied().find(|file| file.name == *service);
     let revision = match &status.revision {
         _ if service.is_accessory() => "(accessory)".to_owned(),
         Some(revision) => format!("rev={revision}"),
         None => "rev=none".to_owned(),
     };
     let (ready, others): (Vec<_>, Vec<_>) =
-        status.replicas.iter().partition(|it| it.state == ReplicaState::Ready);
+        status.replicas.iter().partition(|replica| replica.state == ReplicaState::Ready);
     let names = listed(ready.iter().map(|replica| &replica.name));
-    let heading = format!(
-        "[{host}] {service} {revision} live={live}/{declared} [{names}] health={}",
-        word(status.health)
-    );
-    let below = others.into_iter().map(explain).chain(remarks(status, file, hints));
+    let health = word(status.health);
+    let heading =
+        format!("[{host}] {service} {revision} live={live}/{declared} [{names}] health={health}");
+    let below = others.into_iter().map(describe_replica).chain(remarks(status, file, hints));
     [heading].into_iter().chain(below.map(|line| format!("  {line}"))).collect()
 }
 
-/// What else there is to say of a service.
+/// The lines below a service's heading, other than those of its replicas.
 pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) -> Vec<String> {
     let is_elsewhere = status.health == Health::Idle && status.next_run.is_none();
     let (count, declared) = status.counts();
@@ -148,31 +157,31 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) ->
         (count != declared)
             .then(|| format!("scaled to {count}; the next deploy restores the file's count")),
         status.spread().filter(|_| status.is_drained).map(|_| "the host is drained".to_owned()),
-        frozen(status).map(|why| format!("placement is frozen, since etcd is out of reach: {why}")),
+        frozen(status).map(|why| format!("placement is frozen, since etcd is unreachable: {why}")),
         status.lead.as_ref().filter(|_| is_elsewhere).map(|lead| format!("it runs on {lead}")),
-        status.maintenance.as_ref().map(|it| {
-            let message = it.message.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
-            format!("in maintenance since {:.0}, by {}{message}", it.since, it.user)
+        status.maintenance.as_ref().map(|page| {
+            let message = page.message.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+            format!("in maintenance since {:.0}, by {}{message}", page.since, page.user)
         }),
         status.hold.as_ref().map(|hold| {
             format!("rev={} is held, with the preview token {}", hold.revision, hold.token)
         }),
         status
             .standby_until
-            .map(|time| format!("a rollback finds the standby running until {time:.0}")),
+            .map(|time| format!("the previous revision is on standby until {time:.0}")),
         status.is_withdrawn.then(|| "out of its balancer: its readiness URL fails".to_owned()),
         status.last_run.as_ref().map(|run| format!("last run: {run}")),
         status.next_run.map(|time| format!("next run: {time:.0}")),
         file.filter(|_| !status.differences.is_empty())
             .map(|file| file_changed(&status.differences, &file.path, hints)),
-        status.trouble.as_ref().map(|trouble| format!("trouble: {trouble}")),
+        status.trouble.as_ref().map(|trouble| format!("agent error: {trouble}")),
         status.locked_by.as_ref().map(|holder| format!("locked by {holder}")),
     ];
     let certificates = status.certificates.iter().map(ToString::to_string);
     remarks.into_iter().flatten().chain(certificates).collect()
 }
 
-fn explain(replica: &ReplicaStatus) -> String {
+fn describe_replica(replica: &ReplicaStatus) -> String {
     let mut line = format!("{}: {}", replica.name, word(replica.state).replace('_', " "));
     if replica.restarts > 0 {
         line += &format!(", {} restart(s)", replica.restarts);

@@ -5,11 +5,12 @@ use std::time::Duration;
 use console::{Term, truncate_str};
 use cutover_backend::OnHost;
 use cutover_dashboard::{Board, Cell, Contact, Level, Summary, concerns, mark, summaries};
-use cutover_protocol::report::ReplicaState;
+use cutover_protocol::report::{ReplicaState, ReplicaStatus};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
 use crate::monitor::Monitor;
+use crate::output::json::ServiceJson;
 use crate::output::{CommandResult, Output, listed, print, term_can_draw};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -18,28 +19,28 @@ const LEGEND: &str =
 
 pub async fn run(selection: Selection, options: &Options, output: &Output) -> CommandResult {
     let monitor = Monitor::new(selection, options, output)?;
-    let terminal = Some(Term::stdout()).filter(|it| it.is_term() && !output.is_json);
-    let terminal = terminal.filter(|_| term_can_draw());
+    let can_draw = Term::stdout().is_term() && term_can_draw() && !output.is_json;
+    let terminal = can_draw.then(Term::stdout);
     let show = async {
         let (mut shown, mut height) = (String::new(), 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let (text, gist) = match (&*monitor.board.look(), &terminal) {
+            let (text, fingerprint) = match (&*monitor.board.look(), &terminal) {
                 (board, None) if board.is_connecting() => continue,
                 (board, None) if output.is_json => {
                     let text = data(board);
                     (text.clone(), text)
                 }
-                (board, None) => (lines(board).join("\n") + "\n", gist(board)),
+                (board, None) => (lines(board).join("\n") + "\n", fingerprint(board)),
                 (board, Some(terminal)) => {
                     let text = fitted(lines(board), terminal.size());
                     (text.clone(), text)
                 }
             };
-            if gist == std::mem::replace(&mut shown, gist.clone()) {
+            if fingerprint == std::mem::replace(&mut shown, fingerprint.clone()) {
                 continue;
             }
-            // It is drawn over its last state, so nothing is to be restored after Ctrl-C.
+            // Drawing over the last frame leaves no terminal state to restore after Ctrl-C.
             let back = if height > 0 { format!("\x1b[{height}F\x1b[J") } else { String::new() };
             height = terminal.as_ref().map_or(0, |_| text.lines().count());
             if !print(back + &text) {
@@ -54,16 +55,17 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
 }
 
 fn data(board: &Board) -> String {
-    let answering = board.presences().filter(|it| !it.is_stale);
-    let services = answering.map(|it| OnHost { host: it.host.clone(), value: it.status });
+    let answering = board.presences().filter(|presence| !presence.is_stale);
+    let services = answering
+        .map(|own| ServiceJson::from(OnHost { host: own.host.clone(), value: own.status.clone() }));
     let lost =
         board.hosts.iter().filter(|host| matches!(board.contact(host), Contact::Lost { .. }));
     json!({"services": services.collect::<Vec<_>>(), "unreachable": lost.collect::<Vec<_>>()})
         .to_string()
 }
 
-/// All but the ages, which would print it every second.
-fn gist(board: &Board) -> String {
+/// What must change for a new frame to be printed. It leaves out the ages, which change every second.
+fn fingerprint(board: &Board) -> String {
     let summaries = summaries(board);
     let services: Vec<_> = summaries.iter().flat_map(service).collect();
     format!("{services:?} {}", concerns(board, &summaries).len())
@@ -81,9 +83,12 @@ fn lines(board: &Board) -> Vec<String> {
             if board.is_connecting() { "connecting" } else { "nothing is deployed" }.to_owned(),
         );
     }
-    let mut replicas = summaries.iter().flat_map(|it| &it.cells).flat_map(|it| &it.replicas);
-    lines.extend(replicas.any(|it| it.state != ReplicaState::Ready).then(|| LEGEND.to_owned()));
-    // A host's words must not move the cursor.
+    let mut replicas =
+        summaries.iter().flat_map(|summary| &summary.cells).flat_map(|cell| &cell.replicas);
+    if replicas.any(|replica| replica.state != ReplicaState::Ready) {
+        lines.push(LEGEND.to_owned());
+    }
+    // Text from a host must not be able to move the cursor.
     lines.iter().map(|line| line.replace(char::is_control, " ")).collect()
 }
 
@@ -91,7 +96,7 @@ fn service(summary: &Summary) -> Vec<String> {
     let Summary { service, standing, live, desired, revisions, activity, cells, .. } = summary;
     let revision =
         if revisions.is_empty() { String::new() } else { format!("  rev={}", listed(revisions)) };
-    let activity = activity.as_ref().map(|it| format!("  ({it})")).unwrap_or_default();
+    let activity = activity.as_ref().map(|text| format!("  ({text})")).unwrap_or_default();
     let mut lines = vec![format!(
         "{service}  {}  {live}/{desired} ready{revision}{activity}",
         standing.words()
@@ -99,22 +104,22 @@ fn service(summary: &Summary) -> Vec<String> {
     // Hosts that look alike share a line, so that many fit on a screen.
     let mut alike: Vec<(String, Vec<&str>)> = Vec::new();
     for cell in cells {
-        let tiles = tiles(cell, revisions.len() > 1);
-        match alike.iter_mut().find(|(theirs, _)| *theirs == tiles) {
+        let marks = marks_of(cell, revisions.len() > 1);
+        match alike.iter_mut().find(|(theirs, _)| *theirs == marks) {
             Some((_, places)) => places.push(&cell.place),
-            None => alike.push((tiles, vec![&cell.place])),
+            None => alike.push((marks, vec![&cell.place])),
         }
     }
     lines.extend(
-        alike.into_iter().map(|(tiles, places)| format!("  {tiles}  on {}", listed(places))),
+        alike.into_iter().map(|(marks, places)| format!("  {marks}  on {}", listed(places))),
     );
     lines
 }
 
-fn tiles(cell: &Cell, names_revisions: bool) -> String {
-    let of_revision = |replicas: &[&cutover_protocol::report::ReplicaStatus]| {
+fn marks_of(cell: &Cell, names_revisions: bool) -> String {
+    let of_revision = |replicas: &[&ReplicaStatus]| {
         let name = replicas[0].revision.as_ref().filter(|_| names_revisions);
-        let marks = replicas.iter().map(|it| if cell.is_stale { "?" } else { mark(it.state) });
+        let marks = replicas.iter().map(|own| if cell.is_stale { "?" } else { mark(own.state) });
         name.map(|name| format!("{name} ")).unwrap_or_default() + &marks.collect::<String>()
     };
     let runs = cell.replicas.chunk_by(|one, next| one.revision == next.revision).map(of_revision);
@@ -122,7 +127,7 @@ fn tiles(cell: &Cell, names_revisions: bool) -> String {
     runs.chain(remark.map(str::to_owned)).collect::<Vec<_>>().join("  ")
 }
 
-/// A line that wraps or scrolls could not be drawn over.
+/// Cuts the lines to the window, because a line that wraps or scrolls cannot be drawn over.
 fn fitted(mut lines: Vec<String>, (rows, columns): (u16, u16)) -> String {
     let room = usize::from(rows).saturating_sub(1).max(2);
     if lines.len() > room {

@@ -22,16 +22,16 @@ pub async fn run(flags: Ui, options: &Options, output: &Output) -> CommandResult
     let monitor = Monitor::new(selection, options, output)?;
     let listener = cutover_dashboard::listen(flags.port).await?;
     let members = monitor.files.iter().map(|file| file.name.clone()).collect();
-    let commands = Rc::new(AsTyped { options: options.clone(), members });
+    let commands = Rc::new(DashboardCommands { options: options.clone(), members });
     let settings = Settings {
         board: monitor.board.clone(),
-        destination: monitor.destination.clone(),
+        destination: monitor.backend.clone(),
         selector: monitor.selector.clone(),
         commands: (!flags.read_only).then_some(commands),
         label: label(&monitor.files, options),
     };
     let (is_json, is_first) = (output.is_json, Cell::new(true));
-    let invite = move |url: &str| {
+    let print_url = move |url: &str| {
         print(match (is_json, is_first.replace(false)) {
             (true, _) => json!({"url": url}).to_string(),
             (false, true) => {
@@ -44,7 +44,7 @@ pub async fn run(flags: Ui, options: &Options, output: &Output) -> CommandResult
         tokio::select! {
             biased;
             error = monitor.follow() => error.into(),
-            Err(failure) = cutover_dashboard::serve(listener, settings, invite) => failure.into(),
+            Err(failure) = cutover_dashboard::serve(listener, settings, print_url) => failure.into(),
         }
     };
     Err(tokio::task::LocalSet::new().run_until(serve).await)
@@ -60,31 +60,33 @@ fn label(files: &[Service], options: &Options) -> String {
     }
 }
 
-/// Runs a command as if it had been typed now, with the dashboard's own options.
-struct AsTyped {
+/// Runs the dashboard's buttons as if the user had typed the command, with the options of `ui`.
+struct DashboardCommands {
     options: Options,
-    /// What the file describes.
+    /// The services in the file.
     members: Vec<ServiceName>,
 }
 
 #[async_trait(?Send)]
-impl Commands for AsTyped {
-    /// Only a service's file knows all its hosts, and the steps around a change.
+impl Commands for DashboardCommands {
+    /// A change needs the service's file, which lists all its hosts and its hooks.
     fn refusal(&self, service: &ServiceName) -> Option<&'static str> {
         if self.options.path() == "-" {
-            return Some("A change reads the file again, and standard input is spent.");
+            return Some(
+                "A change reads the file again, but standard input can be read only once.",
+            );
         }
-        let is_strange = !self.members.is_empty() && !self.members.contains(service);
-        is_strange.then_some("To change it here, start the dashboard with its file.")
+        let is_unknown = !self.members.is_empty() && !self.members.contains(service);
+        is_unknown.then_some("To change it here, start the dashboard with its file.")
     }
 
     async fn run(&self, service: &ServiceName, order: Order, tell: Teller) -> u8 {
-        let member = self.members.iter().find(|it| *it == service).cloned();
+        let member = self.members.iter().find(|member| *member == service).cloned();
         let options = &Options { member, ..self.options.clone() };
         let selection = Selection { selector: Some(service.into()) };
         let locking = Locking { wait_lock: Duration::ZERO };
         let output = Output::redirected("ui", options, tell);
-        let outcome = match order {
+        let result = match order {
             Order::RollBack(revision, secrets) => {
                 let to = RollbackTo {
                     to_revision: Some(revision),
@@ -109,6 +111,6 @@ impl Commands for AsTyped {
                 lifecycle::restart(restart, options, &output).await
             }
         };
-        output.finish_redirected(outcome)
+        output.finish_redirected(result)
     }
 }

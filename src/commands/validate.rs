@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    ArtifactSource, File, Loaded, LoadedGroup, Merged, Placement, Purpose, Service,
+    ArtifactSource, File, Loaded, LoadedGroup, Merged, Placement, Purpose, Service, WorkloadKind,
 };
 use serde_json::{Value, json};
 
@@ -13,27 +13,25 @@ use crate::load::warn;
 use crate::output::{CommandResult, Output, Report, listed, word};
 
 pub async fn run(flags: Validate, options: &Options, output: &Output) -> CommandResult {
-    let (file, merged) = match flags.print {
-        true if options.has_manifests() => {
-            let failure =
-                Failure::new(Code::Usage, "`--print` shows our own files, and these are manifests");
-            return Err(failure.hint("`cutover import` writes what they come to").into());
-        }
-        true => cutover_spec::load_merged(
-            options.path(),
-            &options.load_options(Purpose::Release, flags.image),
-        )?,
-        false => (options.load(Purpose::Release, flags.image)?, Vec::new()),
+    if flags.print && options.has_manifests() {
+        let failure = Failure::new(Code::Usage, "`--print` does not work on manifests");
+        return Err(failure.hint("`cutover import` converts them to cutover's files").into());
+    }
+    let (file, merged) = if flags.print {
+        let load_options = options.load_options(Purpose::Release, flags.image);
+        cutover_spec::load_merged(options.path(), &load_options)?
+    } else {
+        (options.load(Purpose::Release, flags.image)?, Vec::new())
     };
-    let done = match file {
+    let report = match file {
         File::Service(loaded) => service(*loaded, output),
         File::Group(loaded) => group(loaded, options, output).await?,
     };
-    Ok(if flags.print { printed(done, &merged) } else { done })
+    Ok(if flags.print { with_merged_files(report, &merged) } else { report })
 }
 
-/// The output is YAML, with the summary in comments and a document for each file.
-fn printed(Report { mut data, lines, .. }: Report, merged: &[Merged]) -> Report {
+/// Turns the report into YAML: the summary as comments, and a document for each file.
+fn with_merged_files(Report { mut data, lines, .. }: Report, merged: &[Merged]) -> Report {
     data["files"] = json!(merged);
     let comment = |text: &str| format!("# {}", text.replace(char::is_control, "?"));
     let document = |file: &Merged| {
@@ -55,8 +53,8 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Report {
         (_, None) => word(template.runtime),
     };
     let count = match &template.kind {
-        cutover_spec::WorkloadKind::Accessory => "an accessory".to_owned(),
-        cutover_spec::WorkloadKind::Replicated => match service.placement {
+        WorkloadKind::Accessory => "an accessory".to_owned(),
+        WorkloadKind::Replicated => match service.placement {
             Placement::Each if service.kubernetes.is_none() => {
                 format!("{} replica(s)", service.replicas)
             }
@@ -65,17 +63,13 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Report {
             }
             Placement::Daemon => "a daemon".to_owned(),
         },
-        cutover_spec::WorkloadKind::Singleton => "a singleton".to_owned(),
-        cutover_spec::WorkloadKind::Scheduled(schedule) => {
+        WorkloadKind::Singleton => "a singleton".to_owned(),
+        WorkloadKind::Scheduled(schedule) => {
             format!("at `{}` ({})", schedule.cron, schedule.timezone)
         }
     };
-    let line = format!(
-        "{} is valid: {} ({runs}), {count} on {}",
-        service.path.display(),
-        service.name,
-        listed(&service.hosts)
-    );
+    let (path, hosts) = (service.path.display(), listed(&service.hosts));
+    let line = format!("{path} is valid: {} ({runs}), {count} on {hosts}", service.name);
     let data = json!({
         "service": service.name,
         "runtime": template.runtime,
@@ -86,11 +80,11 @@ fn service(Loaded { service, warnings }: Loaded, output: &Output) -> Report {
         "logins": logins(&service),
         "warnings": warnings,
     });
-    Report::new(data, [line].into_iter().chain(resolved(&service, "  ")))
+    Report::new(data, [line].into_iter().chain(login_lines(&service, "  ")))
 }
 
-/// Where each host is, if an inventory has a say in that.
-fn resolved(Service { hosts, ssh, .. }: &Service, indent: &str) -> Vec<String> {
+/// Each host's login, if it comes from an inventory.
+fn login_lines(Service { hosts, ssh, .. }: &Service, indent: &str) -> Vec<String> {
     let line = |host| match ssh.login(host) {
         Some(login) => format!("{indent}{host}: {login}"),
         None => format!("{indent}{host}: this machine"),
@@ -98,16 +92,16 @@ fn resolved(Service { hosts, ssh, .. }: &Service, indent: &str) -> Vec<String> {
     hosts.iter().filter(|_| ssh.inventory.is_some()).map(line).collect()
 }
 
-/// Without the raw options, which may hold a password.
+/// Each host's login as JSON. It leaves out the raw SSH options, which may hold a password.
 fn logins(Service { hosts, ssh, .. }: &Service) -> Vec<Value> {
     let login = |host| {
-        let it = ssh.login(host)?;
-        let identity = it.identity.as_ref().map(|path| path.to_string_lossy());
+        let login = ssh.login(host)?;
+        let identity = login.identity.as_ref().map(|path| path.to_string_lossy());
         Some(json!({
             "host": host,
-            "address": it.address,
-            "user": it.user,
-            "port": it.port,
+            "address": login.address,
+            "user": login.user,
+            "port": login.port,
             "identity": identity,
         }))
     };
@@ -125,10 +119,12 @@ async fn group(
         let service = &member.service;
         let revision = cutover_fleet::revision(service).await?;
         let full_name = service.name.replica(&revision, 1, 1);
-        let kind = if service.name.is_accessory() { "accessory" } else { "service" };
-        revisions.extend((!service.name.is_accessory()).then_some(revision));
+        let kind = if service.template.kind.is_accessory() { "accessory" } else { "service" };
+        if !service.template.kind.is_accessory() {
+            revisions.insert(revision);
+        }
         rows.push(format!("  {}: {full_name} ({kind})", member.name));
-        rows.extend(resolved(service, "    "));
+        rows.extend(login_lines(service, "    "));
         members.push(json!({
             "name": member.name,
             "service": service.name,
@@ -139,7 +135,7 @@ async fn group(
         }));
     }
     let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
-    let shared = revisions.first().filter(|_| revisions.len() == 1);
+    let shared = if revisions.len() == 1 { revisions.first() } else { None };
     let lines = [
         format!("{} is valid", cutover_import::shown_name(options.path()).display()),
         format!("group: {}", group.name),

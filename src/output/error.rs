@@ -31,9 +31,10 @@ impl CommandError {
     }
 
     pub fn with_hints(mut self, hints: &Hints) -> Self {
-        let hosts = self.error.hosts.iter_mut().map(|it| &mut it.failure);
-        let texts = hosts.chain(&mut self.error.overall).filter_map(|it| it.hint.as_mut());
-        for text in texts.chain(self.problems.iter_mut().map(|it| &mut it.hint)) {
+        let hosts = self.error.hosts.iter_mut().map(|host| &mut host.failure);
+        let texts =
+            hosts.chain(&mut self.error.overall).filter_map(|failure| failure.hint.as_mut());
+        for text in texts.chain(self.problems.iter_mut().map(|problem| &mut problem.hint)) {
             *text = hints.complete(text);
         }
         self
@@ -82,7 +83,7 @@ impl CommandError {
                 .chain([format!("{} error(s); nothing was changed", self.problems.len())])
                 .collect();
         }
-        let hosts = self.error.hosts.iter().map(|it| (format!("[{}] ", it.host), &*it.failure));
+        let hosts = self.error.hosts.iter().map(|own| (format!("[{}] ", own.host), &*own.failure));
         let all = hosts.chain(self.error.overall.iter().map(|overall| (String::new(), &**overall)));
         all.flat_map(|(place, failure)| {
             let details = failure.details.iter().map(|line| format!("  {line}"));

@@ -2,16 +2,17 @@
 //! meant for staging would run on production.
 
 use clap::CommandFactory;
+use shell_words::quote;
 
 use crate::arguments::{Arguments, Options};
 
 const PROGRAM: &str = "cutover";
 
-/// A host words many of them, and knows nothing of the command line.
+/// The flags are added at the end, because many hints come from a host, which does not know them.
 #[derive(Clone, Default)]
 pub struct Hints {
     environment: Option<String>,
-    /// Quoted. An environment is only known by its files.
+    /// The shell-quoted path of `-f`, without which `-e` would not find its overlay.
     file: Option<String>,
 }
 
@@ -19,7 +20,7 @@ impl Hints {
     pub fn new(options: &Options) -> Self {
         Self {
             environment: options.environment.as_ref().map(ToString::to_string),
-            file: options.file.as_ref().map(|it| shell_words::quote(&it.to_string_lossy()).into()),
+            file: options.file.as_ref().map(|path| quote(&path.to_string_lossy()).into()),
         }
     }
 
@@ -35,7 +36,9 @@ impl Hints {
             if !command.is_empty() && (lead.ends_with('`') || lead.ends_with(": ")) {
                 completed += &format!(" -e {environment}");
                 let arguments = after.split(['`', '\n']).next().unwrap_or_default();
-                if let Some(file) = self.file.as_ref().filter(|_| !arguments.contains(" -f ")) {
+                if let Some(file) = &self.file
+                    && !arguments.contains(" -f ")
+                {
                     completed += &format!(" -f {file}");
                 }
             }
@@ -45,7 +48,7 @@ impl Hints {
     }
 }
 
-/// That of the names of subcommands at the start of `text`, each with a space before it.
+/// The length of the subcommand names at the start of `text`, such as ` group install`.
 fn length_of_command(text: &str) -> usize {
     let (all, mut length) = (Arguments::command(), 0);
     let mut command = &all;

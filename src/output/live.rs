@@ -20,14 +20,20 @@ pub struct Live {
     /// A host gets its line with its first event, so that nothing draws over a prompt of `ssh`.
     lines: Mutex<BTreeMap<EventSource, ProgressBar>>,
     /// The line of a build or a push.
-    own: Mutex<Option<ProgressBar>>,
+    build_line: Mutex<Option<ProgressBar>>,
+}
+
+fn clear(lines: impl IntoIterator<Item = ProgressBar>) {
+    for line in lines {
+        line.finish_and_clear();
+    }
 }
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }
 
-/// What a host goes on to after a phase, or None if the event is itself a phase under way.
+/// The phase that follows this event, or None if the event reports a phase that is still running.
 fn next_phase(progress: &Progress) -> Option<&'static str> {
     Some(match progress {
         Progress::Uploading { .. }
@@ -76,11 +82,6 @@ impl Live {
         line.clone()
     }
 
-    /// A host that waits for nothing has no line.
-    fn rest(&self, place: &EventSource) {
-        self.lines().remove(place).iter().for_each(ProgressBar::finish_and_clear);
-    }
-
     pub fn show_step(&self, place: &EventSource, step: &str, news: &HookEvent) {
         match news {
             HookEvent::Said(_) => {}
@@ -88,23 +89,25 @@ impl Live {
             | HookEvent::Attached
             | HookEvent::Retrying { .. }
             | HookEvent::Failing(_) => self.line(place).set_message(step.to_owned()),
-            _ => {
-                self.rest(place);
-            }
+            _ => clear(self.lines().remove(place)),
         }
     }
 
-    /// The engine's lines pass through one line. A failure shows the last of them.
-    pub fn show_supply(&self, news: &BuildEvent) {
-        let mut own = self.own.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Shows the builder's output on one line. If the build fails, its error has the last lines.
+    pub fn show_build(&self, news: &BuildEvent) {
+        let mut line = self.build_line.lock().unwrap_or_else(PoisonError::into_inner);
         match news {
-            BuildEvent::Said(text) => own.iter().for_each(|line| line.set_message(text.clone())),
+            BuildEvent::Said(text) => {
+                if let Some(line) = &*line {
+                    line.set_message(text.clone());
+                }
+            }
             BuildEvent::Building { .. } | BuildEvent::Pushing { .. } => {
-                *own = Some(self.spinner(progress::supply(news)));
+                *line = Some(self.spinner(progress::build(news)));
             }
             _ => {
-                own.take().iter().for_each(ProgressBar::finish_and_clear);
-                self.above(&progress::supply(news));
+                clear(line.take());
+                self.above(&progress::build(news));
             }
         }
     }
@@ -117,21 +120,21 @@ impl Live {
                 line.set_length(total);
                 line.set_style(style(BAR));
             }
-            return self.lines().get(place).into_iter().for_each(|line| line.set_position(sent));
+            if let Some(line) = self.lines().get(place) {
+                line.set_position(sent);
+            }
+            return;
         }
         let line = self.line(place);
         let is_alone = self.lines().len() == 1;
         match next_phase(progress) {
             None => line.set_message(progress::progress(progress)),
             Some(next) => {
-                line.set_message(if is_alone && next.starts_with("waiting") {
-                    "working"
-                } else {
-                    next
-                });
+                let has_no_others = is_alone && next.starts_with("waiting");
+                line.set_message(if has_no_others { "working" } else { next });
                 self.above(&format!("{} {}", progress::place(place), progress::progress(progress)));
                 if next == DONE {
-                    self.rest(place);
+                    clear(self.lines().remove(place));
                 }
             }
         }
@@ -142,8 +145,7 @@ impl Live {
     }
 
     pub fn end(&self) {
-        let own = self.own.lock().unwrap_or_else(PoisonError::into_inner).take();
-        own.iter().for_each(ProgressBar::finish_and_clear);
-        std::mem::take(&mut *self.lines()).values().for_each(ProgressBar::finish_and_clear);
+        clear(self.build_line.lock().unwrap_or_else(PoisonError::into_inner).take());
+        clear(std::mem::take(&mut *self.lines()).into_values());
     }
 }

@@ -3,6 +3,7 @@
 mod error;
 mod format;
 mod hints;
+pub mod json;
 mod live;
 mod printer;
 mod progress;

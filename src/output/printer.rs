@@ -105,7 +105,7 @@ impl Output {
         let (write_line, summary) = (self.write_line.clone(), self.summary.clone());
         let show = move |event| match (&live, &event) {
             (Some(live), ProgressEvent::Host(place, progress)) => live.show(place, progress),
-            (Some(live), ProgressEvent::Supply(event)) => live.show_supply(event),
+            (Some(live), ProgressEvent::Supply(event)) => live.show_build(event),
             (Some(live), ProgressEvent::Step { place, step, news, .. }) => {
                 live.show_step(place, step, news);
                 live.above(&progress::event(&event, &hints));

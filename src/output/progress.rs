@@ -11,7 +11,7 @@ use cutover_spec::{Host, ServiceName};
 
 use super::{Hints, rollout, size, time};
 
-fn judged(
+fn analysis_result(
     service: &ServiceName,
     AnalysisResult { share, verdict, new, old }: &AnalysisResult,
     min_requests: u32,
@@ -41,14 +41,14 @@ pub fn file_changed(keys: &[String], file: &Path, hints: &Hints) -> String {
     format!("its file has changed ({}); {command} applies that", listed(keys))
 }
 
-fn removal(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
+fn removal_hint(service: &ServiceName, hosts: &[Host], hints: &Hints) -> String {
     hints.complete(&format!(
         "  to remove it: cutover delete {service} --hosts {} --yes",
         shell_words::quote(&listed(hosts).replace(", ", ","))
     ))
 }
 
-pub fn supply(news: &BuildEvent) -> String {
+pub fn build(news: &BuildEvent) -> String {
     match news {
         BuildEvent::Building { service, platform } => format!("building {service} for {platform}"),
         BuildEvent::LeftOut { files } => format!(
@@ -60,7 +60,7 @@ pub fn supply(news: &BuildEvent) -> String {
         BuildEvent::Pushing { image } => format!("pushing {image}"),
         BuildEvent::Pushed { image } => format!("push ok: {image}"),
         BuildEvent::NoLogin { server, why } => {
-            format!("warning: hosts get no login for {server}: {why}")
+            format!("warning: hosts get no registry login for {server}: {why}")
         }
     }
 }
@@ -68,7 +68,7 @@ pub fn supply(news: &BuildEvent) -> String {
 pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
     match event {
         ProgressEvent::Host(at, step) => format!("{} {}", place(at), progress(step)),
-        ProgressEvent::Supply(news) => supply(news),
+        ProgressEvent::Supply(news) => build(news),
         ProgressEvent::Suffixed { base, revision } => {
             format!(
                 "note: revision {base} is in use for another image or other settings, so this one is {revision}"
@@ -76,10 +76,10 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         }
         ProgressEvent::OlderCheckout { service, live, commits: Some(commits) } => format!(
             "warning: {service} runs rev={live}, which has {commits} commit(s) that this checkout \
-             lacks; this deploy replaces it, and so takes them away"
+             lacks; this deploy replaces it, and so reverts them"
         ),
         ProgressEvent::OlderCheckout { service, live, commits: None } => format!(
-            "warning: {service} runs rev={live}, which is no commit of this checkout and may be \
+            "warning: {service} runs rev={live}, which is not a commit of this checkout and may be \
              newer (`git fetch` would tell); this deploy replaces it"
         ),
         ProgressEvent::CountRestored { from, to } => {
@@ -91,14 +91,14 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             format!(
                 "warning: {service} may still run on {}, which the file no longer lists\n{}",
                 listed(hosts),
-                removal(service, hosts, hints)
+                removal_hint(service, hosts, hints)
             )
         }
         ProgressEvent::NoMember { service, hosts } => {
             format!(
                 "warning: {service} is still on {}, and the group no longer lists it\n{}",
                 listed(hosts),
-                removal(service, hosts, hints)
+                removal_hint(service, hosts, hints)
             )
         }
         ProgressEvent::FileChanged { host, service, keys, file } => {
@@ -115,7 +115,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             listed(names)
         ),
         ProgressEvent::HoldEnds { revision } => {
-            format!("note: this takes the place of the held rev={revision}")
+            format!("note: this replaces the held rev={revision}")
         }
         ProgressEvent::Verifying { service, share: Some(share), duration } => {
             format!("verifying {service} at {share} of the traffic for {}", time(*duration))
@@ -128,7 +128,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             figures_in_words(new)
         ),
         ProgressEvent::Judged { service, step, min_requests } => {
-            judged(service, step, *min_requests)
+            analysis_result(service, step, *min_requests)
         }
         ProgressEvent::Placed { service, host } => format!(
             "note: {service} will run on {host} alone; a copy on any host outside the file must be deleted by hand"
@@ -144,7 +144,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         ProgressEvent::TooManyFailed(excess) => format!("stopping: {}", rollout::excess(excess)),
         ProgressEvent::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
         ProgressEvent::SchemaStays { steps } => format!(
-            "note: the schema stayed as it is: a rollback neither runs nor undoes `{}`",
+            "note: migrations were not undone: a rollback neither runs nor undoes `{}`",
             steps.join("`, `")
         ),
         ProgressEvent::Recovered { on, owed } => {
@@ -153,7 +153,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         }
         ProgressEvent::StillOwed(on, why) => format!("warning: [{on}] {why}"),
         ProgressEvent::Absent { service, hosts } => format!(
-            "warning: down, and to fetch {service} from the others on return: {}",
+            "warning: these hosts are down, and will fetch {service} when they return: {}",
             listed(hosts)
         ),
         ProgressEvent::Apart { host, failure } => {
@@ -165,10 +165,10 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             )
         }
         ProgressEvent::Frozen { host, why } => {
-            format!("warning: [{host}] no replica fails over while etcd is out of reach: {why}")
+            format!("warning: [{host}] no replica fails over while etcd is unreachable: {why}")
         }
         ProgressEvent::PassedOver { revision } => format!(
-            "warning: rev={revision} is passed over, since not every host has it; to return to it, deploy it"
+            "warning: rev={revision} is skipped, since not every host has it; to return to it, deploy it"
         ),
         ProgressEvent::NoPorts { accessory } => format!(
             "warning: other hosts cannot reach {accessory}, since no port of it is known; list them in its `expose`"
@@ -180,7 +180,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             format!("[{host}] readiness URL fails; waiting {}", time(*wait))
         }
         ProgressEvent::NoWebhook { why } => format!(
-            "warning: a webhook of `notify` is not told of this, since its URL is not at hand: {why}"
+            "warning: a webhook of `notify` is skipped, since its URL could not be read: {why}"
         ),
         ProgressEvent::EmptySecret { name } => format!("warning: the secret {name} is empty"),
     }
@@ -203,7 +203,7 @@ pub fn progress(progress: &Progress) -> String {
             "the proxy is replaced later: an earlier one of this build still has clients".to_owned()
         }
         Progress::UpgradePostponed => {
-            "upgrade postponed: another command is at work in the running agent".to_owned()
+            "upgrade postponed: another command is using the running agent".to_owned()
         }
         Progress::WaitingForLock { holder } => format!("waiting for the lock, held by {holder}"),
         Progress::Pulling { image } => format!("pulling {image}"),
@@ -224,7 +224,7 @@ pub fn progress(progress: &Progress) -> String {
             "warning: the image keeps data in {path}, which no entry of `volumes` covers; the volume {volume} holds it"
         ),
         Progress::MountKept { name, path } => {
-            format!("{name} stays mounted at {path}, since a rollback does not take data back")
+            format!("{name} stays mounted at {path}, since a rollback does not revert data")
         }
         Progress::StopsFirst { port: Some(port) } => {
             format!(
@@ -255,9 +255,9 @@ pub fn progress(progress: &Progress) -> String {
             format!("stop-old pending: {trouble}; the agent keeps trying")
         }
         Progress::WentBack { revision: Some(revision), .. } => {
-            format!("given up: rev={revision} stays")
+            format!("rolled back: rev={revision} is still live")
         }
-        Progress::WentBack { is_deployed: true, .. } => "given up: it stays as it was".to_owned(),
+        Progress::WentBack { is_deployed: true, .. } => "rolled back: it runs as before".to_owned(),
         Progress::Halted => "stop ok".to_owned(),
         Progress::Transferred { bytes } => format!("transferred {}", size(*bytes)),
         Progress::VolumesRemoved { volumes } if volumes.is_empty() => {
@@ -266,7 +266,7 @@ pub fn progress(progress: &Progress) -> String {
         Progress::VolumesRemoved { volumes } => {
             format!("removed the volume(s) {}", listed(volumes))
         }
-        Progress::WentBack { .. } => "given up: nothing is deployed".to_owned(),
+        Progress::WentBack { .. } => "rolled back: nothing is deployed".to_owned(),
         Progress::Deleted => "delete ok".to_owned(),
     }
 }

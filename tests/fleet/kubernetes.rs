@@ -119,7 +119,7 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
         .var("PRINT_ENV", 1);
     let site = cluster.endpoint("app.test");
 
-    app.var("EXIT_AFTER_MS", 0).deploy("v0").exits(1).says("given up: nothing is deployed");
+    app.var("EXIT_AFTER_MS", 0).deploy("v0").exits(1).says("rolled back: nothing is deployed");
     assert_eq!(cluster.get("deploy,svc,ing,pdb -l cutover.group"), [] as [Value; 0]);
     // What rendered manifests have made outlasts failed attempts to take it over.
     cluster.ctl(&format!("create secret generic app --from-literal TOKEN={MARKER}")).ok();
@@ -137,8 +137,8 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
 
     let fails = |change: &dyn Fn(&mut Project) -> &mut Project, code: &str| {
         let mut sick = app.clone();
-        let outcome =
-            quietly(change(&mut sick), "deploy --rev sick --json").says("given up: rev=v1 stays");
+        let outcome = quietly(change(&mut sick), "deploy --rev sick --json")
+            .says("rolled back: rev=v1 is still live");
         assert_eq!(names(&cluster.pods("cutover.kind=service")), good);
         outcome.error(1, code).to_string()
     };
@@ -223,7 +223,7 @@ pub fn the_daily_commands_work_as_on_hosts_with_an_exec_credential() {
         || site.try_get("/").map(|it| it.header("x-version").to_owned()).unwrap_or_default(),
         "second",
     );
-    app.run("rollback").ok().says("the schema stayed").says("to rev=a ");
+    app.run("rollback").ok().says("migrations were not undone").says("to rev=a ");
     until_eq(
         || site.try_get("/").map(|it| it.header("x-version").to_owned()).unwrap_or_default(),
         "first",

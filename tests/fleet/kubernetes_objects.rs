@@ -67,7 +67,10 @@ fn a_failed_release_that_stops_first_is_gone_before_the_old_one_returns(
         }
         // It fails only once its pods are ready.
         sick.set("steps.after_batch", "[{name: smoke, exec: [sh, -c, exit 3]}]");
-        sick.deploy(revision).exits(1).says("`smoke` failed").says("given up: rev=v1 stays");
+        sick.deploy(revision)
+            .exits(1)
+            .says("`smoke` failed")
+            .says("rolled back: rev=v1 is still live");
         let pods = cluster.get("pods -l 'cutover.service=undone,cutover.kind!=job'");
         let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
         let revisions: Vec<_> =

@@ -62,7 +62,7 @@ fn abort_or_another_deploy_ends_a_hold() {
     project.run("abort").ok().says("no revision of default.hello.web is held");
 
     hold(&mut project, "v3");
-    project.deploy("v4").ok().says("takes the place of the held rev=v3");
+    project.deploy("v4").ok().says("replaces the held rev=v3");
     until_eq(|| local.running("hello"), ["v4"]);
     assert_eq!(load.finish_on("v4").none_failed().versions(), ["v1", "v4"].into());
 }

@@ -165,7 +165,7 @@ fn a_migration_outlives_its_command_and_its_agent_and_runs_once() {
     rerun.finish().ok().says("it ran for this revision");
     assert_eq!(logged(&project), ["migrating v2"]);
 
-    project.run("rollback").ok().says("the schema stayed");
+    project.run("rollback").ok().says("migrations were not undone");
     assert!(logged(&project).is_empty());
     project.deploy("v2").ok();
     assert_eq!(logged(&project), ["migrating v2"], "a rollback ends the record");
@@ -272,7 +272,7 @@ fn a_member_with_steps_goes_back_when_a_later_member_fails() {
     group
         .run("group install --rev v2")
         .exits(1)
-        .says("the schema stayed")
+        .says("migrations were not undone")
         .says("rolled back [api]");
     assert_eq!(logged(&api), ["migrate", "deploy", "rollback"]);
     assert_eq!(local.endpoint("api").version(), "v1");

@@ -25,7 +25,7 @@ fn a_release_that_passes_its_check_and_fails_its_requests_is_undone_early() {
         &[
             "health gate passed",
             "verifying default.hello.web at 100% of the traffic for 30m",
-            "given up: rev=v1 stays",
+            "rolled back: rev=v1 is still live",
             "error: verification failed: default.hello.web rev=v2",
             "more than 1% of its requests failed",
             "new: ",

@@ -35,7 +35,7 @@ pub struct Chart {
     pub title: String,
     /// One for each round, from round 0, which is the state before the first.
     pub bars: Vec<Bar>,
-    /// Without them there is one revision, drawn as the new one.
+    /// If false, there is only one revision, which is drawn as the new one.
     pub has_revisions: bool,
     /// The last round before the rollout turned back.
     pub turned_after: Option<u32>,

@@ -1,6 +1,6 @@
 //! Simulates reconciliation through crashes and scaling, with a row for each round.
 
-use cutover_plan::model::{Step, reconcile};
+use cutover_plan::simulate::{Step, reconcile};
 use cutover_protocol::{Code, Failure};
 
 use super::chart::{Bar, Chart};
@@ -11,10 +11,8 @@ use crate::output::{Report, table};
 pub fn run(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
     let Simulate { replicas, ready_rounds, ref events, .. } = *flags;
     if events.len() > MAX_EVENTS {
-        return Err(Failure::new(
-            Code::Usage,
-            format!("--event takes at most {MAX_EVENTS} events"),
-        ));
+        let message = format!("--event takes at most {MAX_EVENTS} events");
+        return Err(Failure::new(Code::Usage, message));
     }
     let last = events.iter().map(|event| event.round).fold(1, u32::max);
     let rounds = flags.rounds.unwrap_or(last + ready_rounds + 1);

@@ -1,7 +1,7 @@
 //! Simulates one rollout, or compares several budgets.
 
 use cutover_plan::Budget;
-use cutover_plan::model::{Round, Run, Setting, rollout};
+use cutover_plan::simulate::{Round, Run, Setting, rollout};
 use cutover_protocol::{Code, Failure};
 use serde::Serialize;
 use serde_json::json;
@@ -26,9 +26,9 @@ struct Simulated {
 
 pub fn one(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
     let written = BudgetFlag { surge: flags.max_surge, unavailable: flags.max_unavailable };
-    let it = Simulated::new(flags, written)?;
-    let (chart, run) = (it.chart(), &it.run);
-    let mut lines = vec![format!("{}; {}", heading(flags), it.budget()), String::new()];
+    let simulated = Simulated::new(flags, written)?;
+    let (chart, run) = (simulated.chart(), &simulated.run);
+    let mut lines = vec![format!("{}; {}", heading(flags), simulated.budget()), String::new()];
     lines.extend(terminal::draw(&chart));
     lines.extend([
         String::new(),
@@ -40,7 +40,7 @@ pub fn one(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
     if run.momentary_peak > run.peak {
         lines.push(format!("{} run for a moment, until a removal has ended", run.momentary_peak));
     }
-    lines.extend(it.broken_after.map(|round| match run.back_rounds {
+    lines.extend(simulated.broken_after.map(|round| match run.back_rounds {
         Some(back) => format!(
             "broken after round {round}: {} forward and {back} back, {} wasted",
             run.forward_rounds, run.wasted
@@ -51,7 +51,7 @@ pub fn one(flags: &Simulate) -> Result<(Report, Vec<Chart>), Failure> {
         "rollback window: old replicas are left for {} round(s), all of them for {}",
         run.some_old_rounds, run.all_old_rounds
     ));
-    Ok((Report::new(&it, lines), vec![chart]))
+    Ok((Report::new(&simulated, lines), vec![chart]))
 }
 
 pub fn compare(flags: &Simulate, given: &[BudgetFlag]) -> Result<(Report, Vec<Chart>), Failure> {
@@ -134,9 +134,14 @@ impl Simulated {
 
     fn chart(&self) -> Chart {
         let (run, desired) = (&self.run, self.replicas);
-        let bar = |it: &Round| Bar {
-            round: it.round,
-            counts: [it.old_ready, it.new_ready, it.old - it.old_ready, it.new - it.new_ready],
+        let bar = |round: &Round| Bar {
+            round: round.round,
+            counts: [
+                round.old_ready,
+                round.new_ready,
+                round.old - round.old_ready,
+                round.new - round.new_ready,
+            ],
             desired,
         };
         let start = Bar { round: 0, counts: [desired, 0, 0, 0], desired };

@@ -59,14 +59,14 @@ fn legend(charts: &[Chart]) -> Vec<String> {
 }
 
 struct Panel {
-    /// Where the count is 0.
+    /// The y coordinate of a count of 0.
     base: f64,
     rounds: u32,
     top: u32,
 }
 
 impl Panel {
-    /// Where a round begins.
+    /// The x coordinate of a round's left edge.
     fn x(&self, round: u32) -> f64 {
         LEFT + PLOT_WIDTH * f64::from(round) / f64::from(self.rounds + 1)
     }
