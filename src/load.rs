@@ -175,7 +175,7 @@ impl Options {
                 cutover_spec::load(&file.path, &self.load_options(Purpose::Release, None)).ok()?;
             Some(Service { name: file.name.clone(), ..loaded.service })
         };
-        let accessories = services.into_iter().filter(|file| file.template.kind.is_accessory());
+        let accessories = services.into_iter().filter(|file| file.is_accessory());
         accessories.filter_map(in_full).collect()
     }
 }

@@ -79,7 +79,7 @@ impl Monitor {
 
     /// When each accessory's file was modified. An edit restarts the watch, to compare with the new file.
     fn modified_times(&self) -> Vec<Option<SystemTime>> {
-        let accessories = self.files.iter().filter(|file| file.template.kind.is_accessory());
+        let accessories = self.files.iter().filter(|file| file.is_accessory());
         accessories.map(|file| file.path.metadata().ok()?.modified().ok()).collect()
     }
 }

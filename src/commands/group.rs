@@ -85,7 +85,7 @@ async fn status(
         own.retain(|status| status.value.service == service.name);
         let mut hosts = backend.hosts();
         hosts.retain(|host| service.hosts.contains(host));
-        let kind = if service.template.kind.is_accessory() { "accessory" } else { "service" };
+        let kind = if service.is_accessory() { "accessory" } else { "service" };
         let mut lines = vec![format!("=== {}/{name} ({kind}) ===", file.name)];
         for host in &hosts {
             lines.push(format!("host: {host}"));

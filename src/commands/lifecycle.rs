@@ -24,7 +24,7 @@ fn accessory(
     output: &Output,
 ) -> Result<Option<Service>, CommandError> {
     let is_selected = |file: &&Service| {
-        file.template.kind.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
+        file.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
     };
     if options.has_manifests() {
         return Ok(scope.services().into_iter().find(is_selected).cloned());

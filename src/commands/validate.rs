@@ -119,8 +119,8 @@ async fn group(
         let service = &member.service;
         let revision = cutover_fleet::revision(service).await?;
         let full_name = service.name.replica(&revision, 1, 1);
-        let kind = if service.template.kind.is_accessory() { "accessory" } else { "service" };
-        if !service.template.kind.is_accessory() {
+        let kind = if service.is_accessory() { "accessory" } else { "service" };
+        if !service.is_accessory() {
             revisions.insert(revision);
         }
         rows.push(format!("  {}: {full_name} ({kind})", member.name));
