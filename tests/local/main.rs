@@ -35,6 +35,7 @@ mod scale;
 mod secrets;
 mod shipped_files;
 mod simulate;
+mod snapshots;
 mod standby;
 mod starting;
 mod steps;

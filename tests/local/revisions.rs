@@ -71,5 +71,5 @@ fn a_checkout_that_is_behind_the_live_revision_says_so() {
     project.run("plan").ok().says(&warning);
     shop.run("group install").ok().says(&warning);
     project.run("deploy --rev 0123abc").ok().never_says("warning");
-    project.run("deploy").ok().says("rev=0123abc, which is no commit of this checkout");
+    project.run("deploy").ok().says("rev=0123abc, which is not a commit of this checkout");
 }
