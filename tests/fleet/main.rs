@@ -199,6 +199,10 @@ fn main() -> ExitCode {
         upgrade::data_in_anonymous_volumes_outlasts_the_upgrade_and_the_changelogs_steps,];
     trials.extend(slow.into_iter().map(|trial| trial.with_ignored_flag(true)));
 
+    if std::env::var("CUTOVER_TESTS").is_ok_and(|tier| tier == "quick") {
+        eprintln!("`cargo quick` skips the {} tests on real hosts.", trials.len());
+        return ExitCode::SUCCESS;
+    }
     let mut arguments = Arguments::from_args();
     // A test waits for about a third of its time.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
