@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_fleet::{BatchPlan, Difference, HookPlan, HostPlan, PlanReport, PlannedStep};
+use cutover_backend::{BatchPlan, Difference, HostPlan, PlanReport, PlannedStep, RolloutStep};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{File, GroupFile, Purpose};
 use serde_json::json;
@@ -24,9 +24,9 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Command
         let hint = "`cutover status` shows whether it runs, and how its file has changed";
         return Err(Failure::new(Code::Usage, message).hint(hint).into());
     }
-    let destination = options.backend([&service], BackendOptions::default(), output)?;
-    let forecast = destination.plan(&service, arguments.rev, arguments.hold).await?;
-    CommandError::if_hosts_failed(forecast.obstacles(), Report::new(&forecast, lines(&forecast)))
+    let backend = options.backend([&service], BackendOptions::default(), output)?;
+    let plan = backend.plan(&service, arguments.rev, arguments.hold).await?;
+    CommandError::if_hosts_failed(plan.obstacles(), Report::new(&plan, lines(&plan, false)))
 }
 
 /// Plans each member, in the order in which they are installed.
@@ -43,14 +43,14 @@ async fn group(
             .hint("leave the flag out, or give a member's file to `-f`")
             .into());
     }
-    let destination = options.backend(members(group), BackendOptions::default(), output)?;
+    let backend = options.backend(members(group), BackendOptions::default(), output)?;
     let (accessories, services): (Vec<_>, Vec<_>) =
         members(group).partition(|member| member.name.is_accessory());
-    let forecasts = destination.plan_members(&services, arguments.rev).await?;
+    let plans = backend.plan_members(&services, arguments.rev).await?;
     let mut text = Vec::new();
     for accessory in accessories {
-        let statuses = destination.status(&(&accessory.name).into(), &[]).await?.answers;
-        for host in destination.hosts().into_iter().filter(|host| accessory.hosts.contains(host)) {
+        let statuses = backend.status(&(&accessory.name).into(), &[]).await?.answers;
+        for host in backend.hosts().into_iter().filter(|host| accessory.hosts.contains(host)) {
             let own = statuses.iter().find(|status| status.host == *host);
             let state = own.map_or("absent".to_owned(), |status| word(status.value.health));
             text.push(format!(
@@ -59,27 +59,47 @@ async fn group(
             ));
         }
     }
-    for forecast in &forecasts {
+    for plan in &plans {
         if !text.is_empty() {
             text.push(String::new());
         }
-        text.extend(lines(forecast));
+        text.extend(lines(plan, true));
     }
-    let obstacles = forecasts.iter().flat_map(PlanReport::obstacles).collect();
-    let data = json!({"group": group.name, "members": forecasts});
+    let steps = PlanReport::steps_of_group(group, &plans);
+    if plans.iter().any(|plan| plan.changed) {
+        text.push(String::new());
+        text.extend(rollout(&steps, true));
+    }
+    let obstacles = plans.iter().flat_map(PlanReport::obstacles).collect();
+    let data = json!({"group": group.name, "members": plans, "rollout": steps});
     CommandError::if_hosts_failed(obstacles, Report::new(data, text))
 }
 
-fn lines(forecast: &PlanReport) -> Vec<String> {
-    let PlanReport { service, revision, hosts, .. } = forecast;
+/// A member of a group has its steps listed with the others'.
+fn lines(plan: &PlanReport, is_member: bool) -> Vec<String> {
+    let PlanReport { service, revision, hosts, .. } = plan;
     let mut lines = vec![format!("plan for {service} rev={revision} on {} host(s)", hosts.len())];
-    for (hosts, block) in blocks(forecast) {
+    for (hosts, block) in blocks(plan) {
         lines.extend([String::new(), format!("[{}]", listed(hosts.iter().map(|it| &it.host)))]);
         lines.extend(block.iter().map(|line| format!("  {line}")));
     }
     lines.push(String::new());
-    lines.extend(strategy(forecast));
-    lines.extend(outlook(forecast));
+    lines.extend(batches(plan));
+    if plan.changed && !is_member {
+        lines.extend(rollout(&plan.rollout, false));
+        lines.push(String::new());
+    }
+    lines.extend(outlook(plan));
+    lines
+}
+
+fn rollout(steps: &[RolloutStep], names_services: bool) -> Vec<String> {
+    let mut lines = vec!["rollout:".to_owned()];
+    for (RolloutStep { service, hosts, description, .. }, number) in steps.iter().zip(1..) {
+        let hosts = if hosts.is_empty() { String::new() } else { format!("[{}] ", listed(hosts)) };
+        let service = if names_services { format!("{service}: ") } else { String::new() };
+        lines.push(format!("  {number}. {hosts}{service}{description}"));
+    }
     lines
 }
 
@@ -88,10 +108,10 @@ fn duration(seconds: f64) -> String {
 }
 
 /// Hosts that are alike are told of together.
-fn blocks(forecast: &PlanReport) -> Vec<(Vec<&HostPlan>, Vec<String>)> {
+fn blocks(plan: &PlanReport) -> Vec<(Vec<&HostPlan>, Vec<String>)> {
     let mut blocks: Vec<(Vec<_>, _)> = Vec::new();
-    for host in &forecast.hosts {
-        let lines = block(host, forecast);
+    for host in &plan.hosts {
+        let lines = block(host, plan);
         match blocks.iter_mut().find(|(_, earlier)| *earlier == lines) {
             Some((hosts, _)) => hosts.push(host),
             None => blocks.push((vec![host], lines)),
@@ -100,11 +120,11 @@ fn blocks(forecast: &PlanReport) -> Vec<(Vec<&HostPlan>, Vec<String>)> {
     blocks
 }
 
-fn block(host: &HostPlan, forecast: &PlanReport) -> Vec<String> {
+fn block(host: &HostPlan, plan: &PlanReport) -> Vec<String> {
     let mut lines = vec![match &host.current {
         None => "not deployed yet".to_owned(),
-        Some(current) if *current == forecast.revision => format!("runs rev={current} already"),
-        Some(current) => format!("revision: {current} -> {}", forecast.revision),
+        Some(current) if *current == plan.revision => format!("runs rev={current} already"),
+        Some(current) => format!("revision: {current} -> {}", plan.revision),
     }];
     lines.extend(host.differences.iter().map(difference));
     if !host.steps.is_empty() {
@@ -150,27 +170,22 @@ fn step(step: &PlannedStep) -> String {
     }
 }
 
-/// The batches and the file's steps, where there are any.
-fn strategy(forecast: &PlanReport) -> Vec<String> {
+/// The batches, where there are several or their hosts take turns.
+fn batches(plan: &PlanReport) -> Vec<String> {
     let mut lines = Vec::new();
-    let most_out = forecast.batches.iter().max_by_key(|batch| batch.at_once);
+    let most_out = plan.batches.iter().max_by_key(|batch| batch.at_once);
     let is_batched =
-        forecast.batches.len() > 1 || most_out.is_some_and(|it| it.at_once < it.changing.len());
+        plan.batches.len() > 1 || most_out.is_some_and(|it| it.at_once < it.changing.len());
     if let Some(BatchPlan { at_once, out_percent, .. }) = most_out.filter(|_| is_batched) {
         lines.push("batches:".to_owned());
         lines.extend(
-            forecast
+            plan
                 .batches
                 .iter()
                 .zip(1..)
                 .map(|(it, number)| format!("  {number}. {}", batch(it))),
         );
         lines.push(format!("out at once: {at_once} host(s), {out_percent}% of the capacity"));
-    }
-    for HookPlan { hook, name, delegates } in &forecast.steps {
-        let place =
-            if delegates.is_empty() { String::new() } else { format!(" -> {}", listed(delegates)) };
-        lines.push(format!("{hook}: {name}{place}"));
     }
     lines.extend((!lines.is_empty()).then(String::new));
     lines
@@ -185,27 +200,27 @@ fn batch(BatchPlan { hosts, changing, at_once, out_percent }: &BatchPlan) -> Str
     }
 }
 
-fn outlook(forecast: &PlanReport) -> Vec<String> {
-    let has_step = |step| forecast.hosts.iter().any(|host| host.steps.contains(&step));
-    if !forecast.obstacles().is_empty() {
+fn outlook(plan: &PlanReport) -> Vec<String> {
+    let has_step = |step| plan.hosts.iter().any(|host| host.steps.contains(&step));
+    if !plan.obstacles().is_empty() {
         return vec!["the deploy would fail; nothing was changed".to_owned()];
     }
-    if !forecast.changed {
+    if !plan.changed {
         let unless = if has_step(PlannedStep::Pull) { ", unless the tag has moved" } else { "" };
         return vec![format!("a deploy would change nothing{unless}")];
     }
-    let mut lines = vec![format!("expected duration: {}", expected_duration(forecast))];
+    let mut lines = vec![format!("expected duration: {}", expected_duration(plan))];
     let is_replaced =
         |host: &HostPlan| host.current.is_some() && host.steps.contains(&PlannedStep::Commit);
-    if forecast.hosts.iter().any(is_replaced) {
-        lines.push(format!("instant rollback: {}", rollback_window(forecast)));
+    if plan.hosts.iter().any(is_replaced) {
+        lines.push(format!("instant rollback: {}", rollback_window(plan)));
     }
     lines.push("nothing was changed".to_owned());
     lines
 }
 
-fn expected_duration(forecast: &PlanReport) -> String {
-    match (forecast.expected_seconds, forecast.startup_seconds) {
+fn expected_duration(plan: &PlanReport) -> String {
+    match (plan.expected_seconds, plan.startup_seconds) {
         (None, _) => "not known, since it has never started on these hosts".to_owned(),
         (Some(0.0), _) => "only that of any pulls and drains".to_owned(),
         (Some(all), None) => format!("about {}", duration(all)),
@@ -217,8 +232,8 @@ fn expected_duration(forecast: &PlanReport) -> String {
     }
 }
 
-fn rollback_window(forecast: &PlanReport) -> String {
-    match forecast.instant_rollback_seconds {
+fn rollback_window(plan: &PlanReport) -> String {
+    match plan.instant_rollback_seconds {
         0.0 => "not after the deploy, since the old replicas do not all stay on standby".to_owned(),
         window => format!("for {} after the deploy", duration(window)),
     }

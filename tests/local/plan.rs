@@ -132,6 +132,32 @@ fn a_container_is_not_planned_against_the_installation_for_processes() {
     assert_eq!(steps(&plan), "install, pull, start 1, gate, swap, commit");
 }
 
+/// Each step of the rollout as its service, and its name or its hook.
+fn rollout(plan: &Value) -> String {
+    let step = |step: &Value| {
+        let service = step["service"].as_str().unwrap().split('.').nth(1).unwrap();
+        format!("{service} {}", step.get("hook").unwrap_or(&step["step"]).as_str().unwrap())
+    };
+    plan["rollout"].as_array().unwrap().iter().map(step).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn the_steps_of_the_rollout_are_listed_for_a_service_and_for_a_group() {
+    let local = Local::new(ARTIFACTS);
+    let (mut web, api) = (local.project("web"), local.project("api"));
+    assert_eq!(rollout(&plan(&web, "")), "web stage, web swap, web commit");
+    assert_eq!(rollout(&plan(&web, "--hold")), "web stage, web hold");
+
+    web.set("steps.before_host", "{name: warn, run: 'true', undo: 'true'}");
+    web.run("plan").ok().says_in_order(&["rollout:", "1. [local] before_host: warn", "5. [local] commit"]);
+    let group = api.group("shop", &["web api", "api"]);
+    assert_eq!(
+        rollout(&plan(&group, "")),
+        "api stage, api swap, web before_host, web stage, web swap, web undo, web commit, \
+         api confirm, api commit"
+    );
+}
+
 #[test]
 fn a_group_is_planned_member_by_member_and_no_look_suggests_a_change() {
     let local = Local::new(ARTIFACTS);

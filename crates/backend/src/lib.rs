@@ -6,7 +6,7 @@ pub mod check;
 mod choice;
 mod error;
 mod event;
-mod forecast;
+mod plan_report;
 pub mod group;
 mod interface;
 pub mod logins;
@@ -21,8 +21,8 @@ pub use answers::{OnHost, Partial};
 pub use choice::{not_deployed, refuse_accessory, the_only};
 pub use error::{Error, HostFailure};
 pub use event::{BuildEvent, EventSink, EventSource, HookEvent, ProgressEvent};
-pub use forecast::{
-    BatchPlan, Difference, HookPlan, HostPlan, HostTarget, PlanReport, PlannedStep, shares,
+pub use plan_report::{
+    BatchPlan, Difference, HookPlan, HostPlan, HostTarget, PlanReport, PlannedStep, RolloutStep, shares,
 };
 pub use interface::{Backend, Console, LineSink, LineStream};
 pub use operator::Operator;

@@ -10,8 +10,8 @@ use cutover_protocol::report::Health;
 use cutover_spec::{Host, Pull, Revision, RolloutPolicy, Service, TrafficShare};
 use serde::Serialize;
 
-use super::difference::differences;
-use super::{Difference, PlannedStep};
+use super::difference::{Difference, differences};
+use super::step::PlannedStep;
 
 #[derive(Debug, Serialize)]
 pub struct HostPlan {
@@ -26,6 +26,10 @@ pub struct HostPlan {
     pub locked_by: Option<String>,
     /// What would make the deploy fail before it starts.
     pub obstacle: Option<Failure>,
+    #[serde(skip)]
+    pub(super) replicas_before: u32,
+    #[serde(skip)]
+    pub(super) is_unfinished: bool,
     /// The starts that must be waited for one after another.
     #[serde(skip)]
     pub(super) waves: u32,
@@ -49,7 +53,7 @@ impl HostTarget<'_> {
         let status = seen.map(|seen| &seen.status);
         let old = status.filter(|it| it.health != Health::Stopped).map_or(0, |it| it.desired);
         let template = &self.service.template;
-        let mut forecast = HostPlan {
+        let mut plan = HostPlan {
             host: host.clone(),
             current: status.and_then(|status| status.revision.clone()),
             differences: seen.map_or_else(Vec::new, |it| differences(it, template, self.count)),
@@ -59,17 +63,19 @@ impl HostTarget<'_> {
             lowest: status.map_or(0, |status| status.live),
             locked_by: status.and_then(|status| status.locked_by.clone()),
             obstacle: seen.and_then(|seen| seen.obstacle.clone()),
+            replicas_before: old,
+            is_unfinished: status.is_some_and(|status| status.is_unfinished),
             waves: 0,
             instant_rollback: None,
         };
-        if forecast.current.as_ref() == Some(self.revision) {
-            forecast.scale(old);
+        if plan.current.as_ref() == Some(self.revision) {
+            plan.scale(old);
         } else {
             let hold = status.and_then(|status| status.hold.as_ref());
             let is_held = hold.is_some_and(|hold| hold.revision == *self.revision);
-            self.replace(&mut forecast, old, is_held);
+            self.replace(&mut plan, old, is_held);
         }
-        forecast
+        plan
     }
 
     fn preparation(&self, seen: Option<&Previewed>) -> Vec<PlannedStep> {
@@ -96,7 +102,7 @@ impl HostTarget<'_> {
     }
 
     /// A revision that `is_held` has its first replicas already.
-    fn replace(&self, forecast: &mut HostPlan, old: u32, is_held: bool) {
+    fn replace(&self, plan: &mut HostPlan, old: u32, is_held: bool) {
         let Service { name, template, policy, .. } = self.service;
         let count = self.count;
         let own = Goal::new(name, self.revision.clone(), template, policy, count, count).budget;
@@ -106,32 +112,32 @@ impl HostTarget<'_> {
             rehearse(&Deploy { old, new: count, budget, has_standby });
 
         if is_held {
-            forecast.include(Phase { waves: 0, ..gating });
+            plan.include(Phase { waves: 0, ..gating });
         } else {
-            forecast.include(gating);
-            forecast.stop_old(gating.removed);
+            plan.include(gating);
+            plan.stop_old(gating.removed);
             if gating.created > 0 {
-                forecast
+                plan
                     .steps
                     .extend([PlannedStep::Start { count: gating.created }, PlannedStep::Gate]);
             }
         }
         if self.holds {
-            forecast.steps.push(PlannedStep::Hold);
+            plan.steps.push(PlannedStep::Hold);
             return;
         }
-        forecast.include(serving);
+        plan.include(serving);
         if count > 0 {
-            forecast.steps.extend(self.going_live(budget, serving.created, old));
+            plan.steps.extend(self.going_live(budget, serving.created, old));
         }
-        forecast.steps.push(PlannedStep::Commit);
-        forecast.stop_old(committed.removed);
+        plan.steps.push(PlannedStep::Commit);
+        plan.stop_old(committed.removed);
         if standby > 0 {
             let seconds = policy.standby.as_secs_f64();
-            forecast.steps.push(PlannedStep::Standby { count: standby, seconds });
+            plan.steps.push(PlannedStep::Standby { count: standby, seconds });
         }
         let window = if standby == old { policy.standby } else { Duration::ZERO };
-        forecast.instant_rollback = (old > 0).then_some(window);
+        plan.instant_rollback = (old > 0).then_some(window);
     }
 
     /// From the gate to the commit, with `rest` replicas still to start.
