@@ -179,11 +179,7 @@ fn batches(plan: &PlanReport) -> Vec<String> {
     if let Some(BatchPlan { at_once, out_percent, .. }) = most_out.filter(|_| is_batched) {
         lines.push("batches:".to_owned());
         lines.extend(
-            plan
-                .batches
-                .iter()
-                .zip(1..)
-                .map(|(it, number)| format!("  {number}. {}", batch(it))),
+            plan.batches.iter().zip(1..).map(|(it, number)| format!("  {number}. {}", batch(it))),
         );
         lines.push(format!("out at once: {at_once} host(s), {out_percent}% of the capacity"));
     }

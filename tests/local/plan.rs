@@ -149,7 +149,11 @@ fn the_steps_of_the_rollout_are_listed_for_a_service_and_for_a_group() {
     assert_eq!(rollout(&plan(&web, "--hold")), "web stage, web hold");
 
     web.set("steps.before_host", "{name: warn, run: 'true', undo: 'true'}");
-    web.run("plan").ok().says_in_order(&["rollout:", "1. [local] before_host: warn", "5. [local] commit"]);
+    web.run("plan").ok().says_in_order(&[
+        "rollout:",
+        "1. [local] before_host: warn",
+        "5. [local] commit",
+    ]);
     let group = api.group("shop", &["web api", "api"]);
     assert_eq!(
         rollout(&plan(&group, "")),

@@ -1,10 +1,10 @@
-//! What several hosts say to one question.
+//! Collects the answers and the failures of several hosts.
 
 use cutover_spec::Host;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::{Error, HostFailure};
+use crate::{Error, HostFailure, listed};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct OnHost<T> {
@@ -45,6 +45,15 @@ impl<T> Partial<T> {
         calls: impl IntoIterator<Item = impl Future<Output = Result<T, HostFailure>>>,
     ) -> Self {
         join_all(calls).await.into_iter().collect()
+    }
+
+    /// For a change that may have left the hosts mixed. `message` gets the list of those that failed.
+    pub fn or_mixed(self, message: impl FnOnce(String) -> String) -> Result<(), Error> {
+        if self.failures.is_empty() {
+            return Ok(());
+        }
+        let hosts = listed(self.failures.iter().map(|failed| &failed.host));
+        Err(Error::mixed(message(hosts), self.failures))
     }
 
     pub fn whole(self) -> Result<Vec<T>, Error> {

@@ -1,4 +1,4 @@
-//! What is amiss in what the hosts run.
+//! Finds the problems that `status --check` reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,28 +33,31 @@ pub fn stray_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Vec<S
     found
 }
 
-/// All that `status --check` holds against the hosts.
+/// All problems that `status --check` reports.
 pub fn findings(
     hosts: &[&Host],
     statuses: &[OnHost<ServiceStatus>],
     selector: &Selector,
 ) -> Vec<String> {
     let mut by_service: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    statuses.iter().for_each(|it| by_service.entry(&it.value.service).or_default().push(it));
+    statuses
+        .iter()
+        .for_each(|status| by_service.entry(&status.value.service).or_default().push(status));
     let mut findings = Vec::from_iter(by_service.is_empty().then(|| nothing(selector)));
     findings.extend(totals(statuses).filter_map(|total| total.finding()));
     for (service, found) in by_service {
-        let unwell =
-            found.iter().filter(|it| matches!(it.value.health, Health::Degraded | Health::Down));
-        findings.extend(
-            unwell.map(|it| format!("{service} is {} on {}", word(it.value.health), it.host)),
-        );
+        let unwell = found
+            .iter()
+            .filter(|answer| matches!(answer.value.health, Health::Degraded | Health::Down));
+        findings.extend(unwell.map(|answer| {
+            format!("{service} is {} on {}", word(answer.value.health), answer.host)
+        }));
 
         for OnHost { host, value } in &found {
             findings.extend(
                 frozen(value).map(|_| format!("the placement of {service} is frozen on {host}")),
             );
-            let unwell = value.certificates.iter().filter(|it| !it.is_well());
+            let unwell = value.certificates.iter().filter(|certificate| !certificate.is_well());
             findings.extend(unwell.map(|it| {
                 let state = word(it.state).replace("valid", "not being renewed");
                 format!("the certificate for {} is {state} on {host}", it.name)
@@ -62,21 +65,23 @@ pub fn findings(
         }
 
         let is_named = *selector == Selector::from(service);
-        let is_expected =
-            |host: &Host| is_named || found.iter().any(|it| it.value.deployed_to.contains(host));
+        let is_expected = |host: &Host| {
+            is_named || found.iter().any(|answer| answer.value.deployed_to.contains(host))
+        };
         let missing = hosts
             .iter()
-            .filter(|host| is_expected(host) && found.iter().all(|it| it.host != ***host));
+            .filter(|host| is_expected(host) && found.iter().all(|answer| answer.host != ***host));
         findings.extend(missing.map(|host| format!("{service} is missing on {host}")));
 
-        let closed: Vec<_> = found.iter().filter(|it| it.value.maintenance.is_some()).collect();
+        let closed: Vec<_> =
+            found.iter().filter(|answer| answer.value.maintenance.is_some()).collect();
         if (1..found.len()).contains(&closed.len()) {
             let hosts = listed(closed.iter().map(|it| &it.host));
             findings.push(format!("{service} is in maintenance only on {hosts}"));
         }
 
         let revisions: BTreeSet<_> =
-            found.iter().filter_map(|it| it.value.revision.as_ref()).collect();
+            found.iter().filter_map(|answer| answer.value.revision.as_ref()).collect();
         if revisions.len() > 1 {
             findings
                 .push(format!("hosts run different revisions of {service}: {}", listed(revisions)));

@@ -1,4 +1,4 @@
-//! What a command tells while it runs.
+//! The progress events that a command emits while it runs.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What became of a group's members.
+//! Reports what became of a group's members.
 
 use std::collections::BTreeMap;
 
@@ -21,14 +21,14 @@ pub struct GroupReport {
 }
 
 impl GroupReport {
-    pub fn new(group: &GroupFile, fates: &[MemberOutcome], error: Option<Error>) -> Self {
-        let with = |fate| {
+    pub fn new(group: &GroupFile, outcomes: &[MemberOutcome], error: Option<Error>) -> Self {
+        let with = |outcome| {
             group
                 .members
                 .iter()
-                .zip(fates)
-                .filter(|(_, it)| **it == fate)
-                .map(|(it, _)| it.name.clone())
+                .zip(outcomes)
+                .filter(|(_, it)| **it == outcome)
+                .map(|(member, _)| member.name.clone())
                 .collect()
         };
         Self {

@@ -1,4 +1,4 @@
-//! The one interface behind which SSH hosts and a cluster stand.
+//! The `Backend` trait: the commands that work both on SSH hosts and on Kubernetes.
 
 use async_trait::async_trait;
 use cutover_protocol::Failure;
@@ -37,11 +37,11 @@ pub trait Backend {
         services: &[&Service],
         base: Option<Revision>,
     ) -> Result<Vec<PlanReport>> {
-        let mut forecasts = Vec::new();
+        let mut plans = Vec::new();
         for service in services {
-            forecasts.push(self.plan(service, base.clone(), false).await?);
+            plans.push(self.plan(service, base.clone(), false).await?);
         }
-        Ok(forecasts)
+        Ok(plans)
     }
 
     async fn deploy(

@@ -1,4 +1,4 @@
-//! The secrets that a file names for its registry and its build.
+//! Fetches the secrets that a file names for its registry and its build.
 
 use std::collections::BTreeMap;
 

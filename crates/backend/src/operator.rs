@@ -1,4 +1,4 @@
-//! What only the operator's machine knows: who they are, and the secrets.
+//! Names the operator, and fetches secrets on the operator's machine.
 
 use std::io::IsTerminal;
 use std::process::Stdio;

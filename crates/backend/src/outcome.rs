@@ -1,4 +1,4 @@
-//! What a command has done.
+//! The results of commands: what was deployed or removed, and the merged history.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The replicas of a spread service, summed for `status`.
+//! Sums the replicas of a spread service, for `status`.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub struct Total<'a> {
 }
 
 impl Total<'_> {
-    /// What `--check` holds against it.
+    /// The problem that `--check` reports, if there is one.
     pub fn finding(&self) -> Option<String> {
         let Self { service, desired, wanted, is_whole, .. } = self;
         (*is_whole && desired != wanted)
@@ -36,7 +36,9 @@ impl Total<'_> {
 
 pub fn totals(statuses: &[OnHost<ServiceStatus>]) -> impl Iterator<Item = Total<'_>> {
     let mut by_service: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for OnHost { value, .. } in statuses.iter().filter(|it| it.value.health != Health::Stopped) {
+    for OnHost { value, .. } in
+        statuses.iter().filter(|status| status.value.health != Health::Stopped)
+    {
         by_service
             .entry(&value.service)
             .or_default()
@@ -44,8 +46,11 @@ pub fn totals(statuses: &[OnHost<ServiceStatus>]) -> impl Iterator<Item = Total<
     }
     by_service.into_iter().filter_map(|(service, found)| {
         let (first, pool) = found.first()?;
-        let down =
-            first.failover.iter().flat_map(|it| &it.down).filter(|it| pool.place_of(it).is_some());
+        let down = first
+            .failover
+            .iter()
+            .flat_map(|failover| &failover.down)
+            .filter(|it| pool.place_of(it).is_some());
         Some(Total {
             service,
             live: found.iter().map(|(status, _)| status.live).sum(),

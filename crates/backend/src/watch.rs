@@ -1,4 +1,4 @@
-//! What a destination tells while it is watched.
+//! The updates that a backend sends while the dashboard watches it.
 
 use std::time::Duration;
 

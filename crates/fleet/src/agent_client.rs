@@ -1,4 +1,4 @@
-//! Calls to one host's agent, over one connection.
+//! Makes calls to one host's agent, over one connection.
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
@@ -35,7 +35,7 @@ impl Calls {
 pub struct AgentClient {
     pub target: Target,
     pub sink: EventSink,
-    /// Held from a shipment to its `Prepare`, so that the next finds the layers that they share.
+    /// Held from an upload to its `Prepare`, so that the next finds the layers that they share.
     pub shipping: tokio::sync::Mutex<()>,
     calls: Calls,
     /// Each call, with the raw bytes that follow it.
@@ -166,7 +166,7 @@ impl<M: Method> Pending<'_, M> {
     pub async fn next(&mut self) -> Result<Response<M>, HostFailure> {
         let failure = loop {
             match self.bodies.recv().await {
-                // An item of a later release is passed over.
+                // An item of a later release is skipped.
                 Some(Body::Item(item)) => match serde_json::from_value(item) {
                     Ok(item) => return Ok(Response::Item(item)),
                     Err(_) => continue,

@@ -1,4 +1,4 @@
-//! SSH hosts as a destination.
+//! Implements the `Backend` trait for SSH hosts.
 
 use async_trait::async_trait;
 use cutover_backend::group::GroupReport;

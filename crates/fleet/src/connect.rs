@@ -68,7 +68,7 @@ impl SshBackend {
         self.targets.iter().filter(|target| !clients.iter().any(|client| client.reaches(target)))
     }
 
-    /// Connects to all hosts. A host where nothing is installed has no link, and no failure.
+    /// Connects to all hosts. A host where nothing is installed has no client, and no failure.
     pub(crate) async fn connect(&self, access: Access) -> Result<Partial<AgentClient>, Error> {
         if self.targets.is_empty() {
             return Ok(Partial::default());
@@ -132,9 +132,9 @@ impl SshBackend {
         if let Some(client) = connected.answers.first().filter(|_| !connected.failures.is_empty()) {
             let statuses =
                 client.ask(Status { selector: selector.clone() }).await.unwrap_or_default();
-            is_pooled = !statuses.is_empty() && statuses.iter().all(|it| it.pool.is_some());
+            is_pooled = !statuses.is_empty() && statuses.iter().all(|status| status.pool.is_some());
         }
-        let backend = self.excusing(&mut connected, |_| is_pooled).await;
+        let backend = self.without_down_hosts(&mut connected, |_| is_pooled).await;
         let (clients, service) = backend.find_service(connected, selector).await?;
         Ok((backend, clients, service))
     }

@@ -26,11 +26,14 @@ impl Target {
     pub fn of<'a>(services: impl IntoIterator<Item = &'a Service>) -> Vec<Self> {
         let mut targets: Vec<Self> = Vec::new();
         for service in services {
-            let known: BTreeSet<_> =
-                targets.iter().filter(|it| it.serves(service)).map(|it| it.host.clone()).collect();
+            let known: BTreeSet<_> = targets
+                .iter()
+                .filter(|target| target.serves(service))
+                .map(|it| it.host.clone())
+                .collect();
             let new = service.hosts.iter().filter(|host| !known.contains(host));
             targets.extend(new.map(|host| Self::on(host.clone(), service)));
-            for target in targets.iter_mut().filter(|it| it.serves(service)) {
+            for target in targets.iter_mut().filter(|target| target.serves(service)) {
                 let ports = service.template.listeners(&target.host).into_iter();
                 target.lowest_port = ports.map(|it| it.0.port).chain(target.lowest_port).min();
                 target.engine = target.engine.or(service.engine);

@@ -193,8 +193,9 @@ impl LockRequest {
         let mut ordered: Vec<_> = clients.into_iter().enumerate().collect();
         ordered.sort_by_key(|(_, client)| client.host());
 
-        let is_held =
-            |at: &usize| leases[*at].as_ref().is_err_and(|it| it.failure.code == Code::Locked);
+        let is_held = |at: &usize| {
+            leases[*at].as_ref().is_err_and(|failed| failed.failure.code == Code::Locked)
+        };
         let first_held = ordered.iter().position(|(at, _)| is_held(at));
         if let Some(first) = first_held.filter(|first| *first > 0 || !self.wait.is_zero()) {
             join_all(

@@ -1,4 +1,4 @@
-//! Reaches hosts over SSH and coordinates them. It keeps no state on the operator's machine.
+//! Runs commands on hosts over SSH. It keeps no state on the operator's machine.
 
 mod agent_client;
 mod backend;

@@ -1,7 +1,7 @@
-//! How a spread service's replicas, and the budgets of its rollouts, are dealt over its hosts.
+//! Divides a spread service's replicas, and the budget of its rollouts, among its hosts.
 //!
-//! The hosts have a rank, which a deploy settles and each of them stores. All else is dealt round the
-//! open ones in that order, so every host works out the same shares by itself.
+//! The hosts have a rank, which a deploy settles and each of them stores. Replicas go round-robin to
+//! the open ones in that order, so every host works out the same shares by itself.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,14 @@ pub fn rank(service: &ServiceName, previous: &[Host], hosts: &[Host]) -> Vec<Hos
     let mut ranked = hosts.to_vec();
     ranked.sort_by_cached_key(|host| {
         let machine = host.machine();
-        let lot = *blake3::hash(format!("{service} {machine}").as_bytes()).as_bytes();
-        (places.get(&machine).copied().unwrap_or(usize::MAX), lot)
+        let hash = *blake3::hash(format!("{service} {machine}").as_bytes()).as_bytes();
+        (places.get(&machine).copied().unwrap_or(usize::MAX), hash)
     });
     ranked
 }
 
-/// What the one at `place` gets, where `count` are dealt one by one round `among`.
-fn dealt(count: u32, among: usize, place: usize) -> u32 {
+/// What the one at `place` gets, where `count` go round-robin to `among`.
+fn round_robin(count: u32, among: usize, place: usize) -> u32 {
     let among = among as u32;
     count / among + u32::from((place as u32) < count % among)
 }
@@ -31,40 +31,40 @@ fn dealt(count: u32, among: usize, place: usize) -> u32 {
 /// The replicas of each host, by rank. One that is drained or down is not open, and gets none.
 pub fn shares(total: u32, is_open: &[bool]) -> Vec<u32> {
     let open = is_open.iter().filter(|is_open| **is_open).count();
-    let mut places = (0..open).map(|place| dealt(total, open, place));
+    let mut places = (0..open).map(|place| round_robin(total, open, place));
     is_open.iter().map(|is_open| is_open.then(|| places.next()).flatten().unwrap_or(0)).collect()
 }
 
-/// A part of the fleet's budget. Hosts that have the same lane take turns with it.
+/// A part of the fleet's budget. Hosts that have the same slot take turns with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BudgetSlot {
     pub number: usize,
     pub budget: Budget,
 }
 
-/// The lane of each host that has replicas. Together the lanes have the fleet's budget.
+/// The slot of each host that has replicas. Together the slots have the fleet's budget.
 pub fn lanes(policy: &RolloutPolicy, shares: &[u32]) -> Vec<Option<BudgetSlot>> {
     let whole = Budget::of(policy.max_surge, policy.max_unavailable, shares.iter().sum());
     let tokens = whole.surge + whole.unavailable;
     let count = shares.iter().filter(|share| **share > 0).count().min(tokens as usize);
     let mut turns = 0..;
-    let lane = |share: &u32| {
+    let slot = |share: &u32| {
         let number = (*share > 0).then(|| turns.next())?? % count;
-        // The unavailable are dealt on from where the surge ran out.
-        let surge = dealt(whole.surge, count, number);
-        let unavailable = dealt(tokens, count, number) - surge;
+        // The unavailable continue from where the surge ran out.
+        let surge = round_robin(whole.surge, count, number);
+        let unavailable = round_robin(tokens, count, number) - surge;
         Some(BudgetSlot { number, budget: Budget { surge, unavailable } })
     };
-    shares.iter().map(lane).collect()
+    shares.iter().map(slot).collect()
 }
 
 /// What a host may use with no command to give it a turn: to heal, or to go back. One that shares its
-/// lane may start one more, and so never makes fewer serve.
+/// slot may start one more, and so never makes fewer serve.
 pub fn own_budget(policy: &RolloutPolicy, shares: &[u32], place: usize) -> Budget {
     let lanes = lanes(policy, shares);
     let is_alone = |own: &BudgetSlot| lanes.iter().flatten().filter(|it| *it == own).count() == 1;
     let own = lanes.get(place).copied().flatten().filter(is_alone);
-    own.map_or(Budget::start_first(1), |lane| lane.budget)
+    own.map_or(Budget::start_first(1), |slot| slot.budget)
 }
 
 /// A host, as the others see it during a failover.
@@ -87,8 +87,9 @@ pub fn failover(
     present: u32,
     is_steady: bool,
 ) -> u32 {
-    let is_open =
-        |it: &HostObservation| matches!(it, HostObservation::Up(_) | HostObservation::Unwatched);
+    let is_open = |host: &HostObservation| {
+        matches!(host, HostObservation::Up(_) | HostObservation::Unwatched)
+    };
     let shares = shares(total, &hosts.iter().map(is_open).collect::<Vec<_>>());
     let lacks = |(at, host): (usize, &HostObservation)| {
         at != place && matches!(host, HostObservation::Up(ready) if *ready < shares[at])

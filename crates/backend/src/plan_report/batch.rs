@@ -36,7 +36,11 @@ impl HookPlan {
 impl fmt::Display for HookPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.hook, self.name)?;
-        if self.delegates.is_empty() { Ok(()) } else { write!(f, " -> {}", listed(&self.delegates)) }
+        if self.delegates.is_empty() {
+            Ok(())
+        } else {
+            write!(f, " -> {}", listed(&self.delegates))
+        }
     }
 }
 
@@ -48,16 +52,28 @@ pub fn of(service: &Service, hosts: &[Host], change: &ServiceChange) -> Vec<Batc
         let changing: Vec<_> = changing.map(|host| hosts[host].clone()).collect();
         let at_once = batch.width.min(changing.len());
         let out_percent = (1000.0 * at_once as f64 / service.hosts.len() as f64).round() / 10.0;
-        plans.push(BatchPlan { hosts: hosts[batch.hosts].to_vec(), changing, at_once, out_percent });
+        plans.push(BatchPlan {
+            hosts: hosts[batch.hosts].to_vec(),
+            changing,
+            at_once,
+            out_percent,
+        });
     }
     plans
 }
 
 pub fn balancer_steps(service: &Service) -> impl Iterator<Item = HookPlan> {
     let balancer = &service.strategy.balancer;
-    let step = |name: &str, delegates| HookPlan { hook: Hook::BeforeHost, name: name.to_owned(), delegates };
+    let step = |name: &str, delegates| HookPlan {
+        hook: Hook::BeforeHost,
+        name: name.to_owned(),
+        delegates,
+    };
     let probe = balancer.probe.map(|_| step("fail the readiness URL", Vec::new()));
-    let haproxy = balancer.haproxy.as_ref().map(|haproxy| step("drain in HAProxy", haproxy.delegates.clone()));
+    let haproxy = balancer
+        .haproxy
+        .as_ref()
+        .map(|haproxy| step("drain in HAProxy", haproxy.delegates.clone()));
     probe.into_iter().chain(haproxy)
 }
 
@@ -71,11 +87,12 @@ pub fn hooks(service: &Service) -> Vec<HookPlan> {
 
 /// From the time of the slowest host's own rollout. The time that steps take is not known.
 pub fn duration(service: &Service, batches: &[BatchPlan], one_host: Duration) -> Duration {
-    let probe = service.strategy.balancer.probe.map(|it| it.before + it.after).unwrap_or_default();
+    let probe =
+        service.strategy.balancer.probe.map(|probe| probe.before + probe.after).unwrap_or_default();
     let working: Vec<_> = batches.iter().filter(|batch| batch.at_once > 0).collect();
     let forks = service.strategy.batching.forks.map_or(usize::MAX, |forks| forks as usize);
     let turns: usize =
-        working.iter().map(|it| it.changing.len().div_ceil(it.at_once.min(forks))).sum();
+        working.iter().map(|batch| batch.changing.len().div_ceil(batch.at_once.min(forks))).sum();
     let pauses = working.len().saturating_sub(1);
     (one_host + probe) * turns as u32 + service.strategy.batching.pause * pauses as u32
 }

@@ -1,4 +1,4 @@
-//! How a file differs from what runs, with the values that may be shown.
+//! Lists how a file differs from what runs, with the values that may be shown.
 
 use cutover_protocol::agent::Previewed;
 use cutover_spec::ReplicaSpec;

@@ -1,4 +1,4 @@
-//! What a deploy would do on one host. The counts come from the planner, run on a model.
+//! Works out what a deploy would do on one host, by running the host planner on a model.
 
 use std::time::Duration;
 
@@ -51,7 +51,8 @@ pub struct HostTarget<'a> {
 impl HostTarget<'_> {
     pub fn on(&self, host: &Host, seen: Option<&Previewed>) -> HostPlan {
         let status = seen.map(|seen| &seen.status);
-        let old = status.filter(|it| it.health != Health::Stopped).map_or(0, |it| it.desired);
+        let old =
+            status.filter(|status| status.health != Health::Stopped).map_or(0, |it| it.desired);
         let template = &self.service.template;
         let mut plan = HostPlan {
             host: host.clone(),
@@ -117,8 +118,7 @@ impl HostTarget<'_> {
             plan.include(gating);
             plan.stop_old(gating.removed);
             if gating.created > 0 {
-                plan
-                    .steps
+                plan.steps
                     .extend([PlannedStep::Start { count: gating.created }, PlannedStep::Gate]);
             }
         }

@@ -34,7 +34,9 @@ pub fn steps(members: &[PlannedChange], waves: &[Vec<usize>]) -> Vec<RolloutStep
     for round in Rollout::of_group(changes, waves).dry_run() {
         let mut merged: Vec<Step> = Vec::new();
         for step in round {
-            let is_alike = |other: &&mut Step| other.member == step.member && name(&other.operation) == name(&step.operation);
+            let is_alike = |other: &&mut Step| {
+                other.member == step.member && name(&other.operation) == name(&step.operation)
+            };
             match merged.iter_mut().find(is_alike) {
                 Some(other) => other.hosts.extend(step.hosts),
                 None => merged.push(step),
@@ -72,7 +74,9 @@ fn name(operation: &Operation) -> Option<(&'static str, String)> {
 fn describe(step: &Step, PlannedChange { file, hosts, .. }: &PlannedChange) -> Vec<RolloutStep> {
     let Some((name, words)) = name(&step.operation) else { return Vec::new() };
     let hooks: Vec<_> = match step.operation {
-        Operation::RunHook { hook, index } => vec![Some(HookPlan::of(hook, &file.strategy.steps.at(hook)[index]))],
+        Operation::RunHook { hook, index } => {
+            vec![Some(HookPlan::of(hook, &file.strategy.steps.at(hook)[index]))]
+        }
         Operation::LeaveBalancer => balancer_steps(file).map(Some).collect(),
         _ => vec![None],
     };

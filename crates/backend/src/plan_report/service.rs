@@ -41,7 +41,7 @@ impl PlanReport {
         hosts: Vec<HostPlan>,
         seen: impl Iterator<Item = &'a Previewed>,
     ) -> Self {
-        let startup = seen.filter_map(|it| median(&it.startups)).max();
+        let startup = seen.filter_map(|seen| median(&seen.startups)).max();
         let each_wave = startup.map(|startup| startup + service.template.proving_time());
         let planned = planned_change(service, &revision, &hosts);
         let batches = batch::of(service, &planned.hosts, &planned.change);
@@ -87,7 +87,7 @@ impl PlanReport {
 
     /// What would make the deploy fail before it starts.
     pub fn obstacles(&self) -> Vec<HostFailure> {
-        let obstacle = |it: &HostPlan| Some(HostFailure::new(&it.host, it.obstacle.clone()?));
+        let obstacle = |host: &HostPlan| Some(HostFailure::new(&host.host, host.obstacle.clone()?));
         self.hosts.iter().filter_map(obstacle).collect()
     }
 }
@@ -96,7 +96,9 @@ fn planned_change(file: &Service, revision: &Revision, hosts: &[HostPlan]) -> Pl
     let holds = hosts.iter().any(|host| host.steps.contains(&PlannedStep::Hold));
     let mut hosts: Vec<_> = hosts.iter().collect();
     // Hosts that gain replicas of a spread service go first.
-    hosts.sort_by_key(|host| file.placement == Placement::Spread && host.replicas <= host.replicas_before);
+    hosts.sort_by_key(|host| {
+        file.placement == Placement::Spread && host.replicas <= host.replicas_before
+    });
     let host_change = |host: &&HostPlan| HostChange {
         current: CurrentRevision::of(host.current.as_ref(), revision),
         changes: host.steps.iter().any(|step| *step != PlannedStep::Pull),
@@ -106,13 +108,18 @@ fn planned_change(file: &Service, revision: &Revision, hosts: &[HostPlan]) -> Pl
         failure: None,
     };
     let command = if holds { Command::Hold } else { Command::Deploy };
-    let mut change = ServiceChange::new(command, file.strategy.clone(), hosts.iter().map(host_change).collect());
+    let mut change =
+        ServiceChange::new(command, file.strategy.clone(), hosts.iter().map(host_change).collect());
     if file.kubernetes.is_some() {
         change.is_atomic = true;
     } else {
         (change.policy, change.recreates) = (Some(file.policy.clone()), file.policy.recreates);
     }
-    PlannedChange { file: file.clone(), hosts: hosts.iter().map(|host| host.host.clone()).collect(), change }
+    PlannedChange {
+        file: file.clone(),
+        hosts: hosts.iter().map(|host| host.host.clone()).collect(),
+        change,
+    }
 }
 
 fn median(times: &[Duration]) -> Option<Duration> {

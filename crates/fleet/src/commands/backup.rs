@@ -1,5 +1,5 @@
-//! Streaming an accessory's data to and from a local file, or a pipe. Live files are never copied: either the
-//! accessory's own commands do the work, or it is stopped.
+//! `backup` and `restore`: stream an accessory's data to and from a local file or a pipe. Live files are
+//! never copied: either the accessory's own commands do the work, or it is stopped.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::listed;
 use crate::{Error, HostFailure, Operator, SshBackend};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(3);
-const MAX_COMPLAINT: usize = 16 << 10;
+const MAX_STDERR: usize = 16 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BackupMethod {
@@ -78,21 +78,21 @@ fn job(
 }
 
 /// Counts bytes, and tells of them now and then.
-struct Tally<'a> {
+struct ByteCounter<'a> {
     client: &'a AgentClient,
     bytes: u64,
-    told: Instant,
+    last_report: Instant,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> ByteCounter<'a> {
     fn new(client: &'a AgentClient) -> Self {
-        Self { client, bytes: 0, told: Instant::now() }
+        Self { client, bytes: 0, last_report: Instant::now() }
     }
 
     fn add(&mut self, bytes: usize) {
         self.bytes += bytes as u64;
-        if self.told.elapsed() > REPORT_INTERVAL {
-            self.told = Instant::now();
+        if self.last_report.elapsed() > REPORT_INTERVAL {
+            self.last_report = Instant::now();
             self.client.report(None, Progress::Transferred { bytes: self.bytes });
         }
     }
@@ -141,20 +141,19 @@ async fn run(
     input: mpsc::Receiver<Input>,
     mut data: impl FnMut(&[u8]) -> Result<(), Failure>,
 ) -> Result<Vec<String>, HostFailure> {
-    let mut complaint = Vec::new();
+    let mut stderr = Vec::new();
     let output = |chunk| match chunk {
         Chunk::Output(bytes) => data(&bytes.0),
         Chunk::Error(bytes) => {
-            complaint.extend(bytes.0);
-            complaint.drain(..complaint.len().saturating_sub(MAX_COMPLAINT));
+            stderr.extend(bytes.0);
+            stderr.drain(..stderr.len().saturating_sub(MAX_STDERR));
             Ok(())
         }
     };
     let open =
         OpenConsole { service: accessory.name.clone(), job, terminal: None, masks_errors: true };
-    let code = client.attend(open, input, output).await?;
-    let mut lines: Vec<_> =
-        String::from_utf8_lossy(&complaint).lines().map(str::to_owned).collect();
+    let code = client.run_console(open, input, output).await?;
+    let mut lines: Vec<_> = String::from_utf8_lossy(&stderr).lines().map(str::to_owned).collect();
     lines.drain(..lines.len().saturating_sub(10));
     if code == 0 {
         return Ok(lines);
@@ -164,7 +163,7 @@ async fn run(
 }
 
 /// A hidden file beside `path`, which is removed unless it is persisted.
-fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
+fn temporary_file_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
     let unwritable = |why: &dyn std::fmt::Display| {
         usage(
             format!("cannot write {}: {why}", path.display()),
@@ -176,8 +175,8 @@ fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
     }
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let draft = tempfile::Builder::new().prefix(".cutover-backup-").tempfile_in(folder);
-    draft.map_err(|error| unwritable(&error))
+    let temporary = tempfile::Builder::new().prefix(".cutover-backup-").tempfile_in(folder);
+    temporary.map_err(|error| unwritable(&error))
 }
 
 /// A file appears, or is replaced, only once it is whole.
@@ -190,9 +189,11 @@ pub async fn backup(
 ) -> Result<Transfer, Error> {
     let dump = |backup: &Backup| Job::Exec { index: None, command: backup.dump.clone() };
     let job = job(backend, accessory, method, dump, Job::Archive)?;
-    let (mut draft, shown) = match target {
+    let (mut temporary, shown) = match target {
         BackupTarget::StandardOutput => (None, "standard output".to_owned()),
-        BackupTarget::File { path, .. } => (Some(draft_for(path)?), path.display().to_string()),
+        BackupTarget::File { path, .. } => {
+            (Some(temporary_file_for(path)?), path.display().to_string())
+        }
     };
     let local = |error: io::Error| {
         Failure::new(Code::BackupFailed, format!("could not write {shown} here: {error}"))
@@ -200,34 +201,35 @@ pub async fn backup(
     locked(backend, operator, accessory, ("backup", method), async |client| {
         let (input, receiver) = mpsc::channel(1);
         input.try_send(Input::End).ok();
-        let mut tally = Tally::new(client);
+        let mut counter = ByteCounter::new(client);
         run(client, accessory, job, receiver, |bytes| {
-            tally.add(bytes.len());
-            match &mut draft {
-                Some(draft) => draft.write_all(bytes).map_err(local),
+            counter.add(bytes.len());
+            match &mut temporary {
+                Some(temporary) => temporary.write_all(bytes).map_err(local),
                 None => io::stdout().write_all(bytes).map_err(local),
             }
         })
         .await?;
-        if tally.bytes == 0 {
+        if counter.bytes == 0 {
             let failure = Failure::new(Code::BackupFailed, "the backup is empty")
                 .hint("`backup.dump` must write it to its standard output");
             return Err(client.blame(failure));
         }
         let finish = || {
-            let (Some(draft), BackupTarget::File { path, may_replace }) = (draft, target) else {
+            let (Some(temporary), BackupTarget::File { path, may_replace }) = (temporary, target)
+            else {
                 return io::stdout().flush();
             };
-            draft.as_file().sync_all()?;
+            temporary.as_file().sync_all()?;
             if may_replace {
-                draft.persist(path)?
+                temporary.persist(path)?
             } else {
-                draft.persist_noclobber(path)?
+                temporary.persist_noclobber(path)?
             };
             Ok(())
         };
         finish().map_err(|error| client.blame(local(error)))?;
-        Ok(Transfer { host: client.host().clone(), bytes: tally.bytes, warnings: Vec::new() })
+        Ok(Transfer { host: client.host().clone(), bytes: counter.bytes, warnings: Vec::new() })
     })
     .await
 }
@@ -266,20 +268,20 @@ pub async fn restore(
     }?;
     locked(backend, operator, accessory, ("restore", method), async |client| {
         let (input, receiver) = mpsc::channel(1);
-        let mut tally = Tally::new(client);
+        let mut counter = ByteCounter::new(client);
         let send = async {
-            feed(start.as_slice().chain(source), &input, |bytes| tally.add(bytes)).await?;
+            feed(start.as_slice().chain(source), &input, |bytes| counter.add(bytes)).await?;
             std::future::pending::<io::Result<()>>().await
         };
-        let said = tokio::select! {
-            said = run(client, accessory, job, receiver, |_| Ok(())) => said?,
+        let stderr = tokio::select! {
+            stderr = run(client, accessory, job, receiver, |_| Ok(())) => stderr?,
             Err(error) = send => {
                 let message = format!("could not read {shown} here: {error}");
                 return Err(client.blame(Failure::new(Code::BackupFailed, message)));
             }
         };
-        let warnings = if method == BackupMethod::Volumes { said } else { Vec::new() };
-        Ok(Transfer { host: client.host().clone(), bytes: tally.bytes, warnings })
+        let warnings = if method == BackupMethod::Volumes { stderr } else { Vec::new() };
+        Ok(Transfer { host: client.host().clone(), bytes: counter.bytes, warnings })
     })
     .await
 }

@@ -11,11 +11,11 @@ use futures_util::future::join;
 
 use crate::agent_client::AgentClient;
 use crate::hooks::{Masks, preconnect};
+use crate::placement::assignment::PlacementChange;
 use crate::placement::data_left_behind;
-use crate::placement::placing::Order;
 use crate::release::{Release, Resolved, next_sequence};
 use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
-use crate::transfer::artifacts::Supplier;
+use crate::transfer::artifacts::ArtifactBuilder;
 use crate::{Deployed, Error, HostFailure, Operator, Partial, SshBackend};
 
 /// Where the file tolerates failures, a host that is lost before its turn counts as one.
@@ -29,13 +29,14 @@ pub async fn deploy(
     refuse_accessory(&file.name, "no deploy recreates one")?;
     let mut release = Release::fetch_to_run(file, base, &backend.sink).await?;
     release.check_hold(holds)?;
-    release.supply(&mut Supplier::new(backend)).await?;
+    release.build(&mut ArtifactBuilder::new(backend)).await?;
 
     let needs_all_hosts = holds || file.strategy.batching.tolerance.allows_no_failure();
     let (connected, runners) =
         join(backend.connect(Access::Deploy), preconnect(file, backend)).await;
     let (mut connected, runners) = (connected?, runners?);
-    let backend = &backend.excusing(&mut connected, |_| release.may_be_missed(holds)).await;
+    let backend =
+        &backend.without_down_hosts(&mut connected, |_| release.may_be_missed(holds)).await;
     let Partial { answers: clients, failures: mut lost } = connected;
     if clients.is_empty() || (needs_all_hosts && !lost.is_empty()) {
         return Err(lost.into());
@@ -44,7 +45,7 @@ pub async fn deploy(
     let leases = request.service(&clients, &file.name, None, Some(release.base())).await?;
     let mut leased = LeasedService::new(file.name.clone(), leases, operator.intent(Action::Deploy));
     leased.policy = Some(file.policy.clone());
-    leased.place(Order::File(file), backend)?;
+    leased.place(PlacementChange::File(file), backend)?;
 
     let lead = release.lead(&leased, backend).await?;
     let (next, sink) = (next_sequence([&leased]), &backend.sink);
@@ -61,7 +62,7 @@ pub async fn deploy(
         let executor = Executor::new(&leased, wanted).holding(token).with_lost(lost);
         Driver::run_service(executor.with_file(file, masks, runners, backend).await?).await
     };
-    release.among_peers(&leased, backend, change).await
+    release.with_peer_updates(&leased, backend, change).await
 }
 
 /// None where all hosts run the revision already, so that nothing is left to hold. A rerun keeps the token.
@@ -96,10 +97,12 @@ pub async fn apply_accessory(
         leased.current()?;
     }
     data_left_behind::check_accessory(accessory, &leased, &clients, backend).await?;
-    release.supply_accessory(&leased, &mut Supplier::new(backend)).await?;
+    release.build_for_accessory(&leased, &mut ArtifactBuilder::new(backend)).await?;
     let wanted =
         leased.abort_on_failure(release.prepare_accessory(&leased, &backend.sink).await).await?;
-    release.among_peers(&leased, backend, Driver::run_service(Executor::new(&leased, wanted))).await
+    release
+        .with_peer_updates(&leased, backend, Driver::run_service(Executor::new(&leased, wanted)))
+        .await
 }
 
 /// Locks a service that is deployed, on the hosts that it is placed on.
@@ -111,7 +114,7 @@ pub(super) async fn lock_deployed<'a>(
     operator: &Operator,
 ) -> Result<LeasedService<'a>, Error> {
     let mut leased = LeasedService::lock(clients, service, action, backend, operator).await?;
-    leased.place(Order::AsStored, backend)?;
+    leased.place(PlacementChange::AsStored, backend)?;
     Ok(leased)
 }
 

@@ -1,4 +1,4 @@
-//! Running a command on a host, with its input and output here.
+//! `exec` and `run`: run a command on a host, with its input and output on this machine.
 
 use cutover_protocol::Failure;
 use cutover_protocol::agent::{ConsoleInput, OpenConsole, Status};
@@ -18,7 +18,7 @@ const WINDOW: usize = 8;
 
 impl AgentClient {
     /// Gives the command's exit code. An error from `output` ends it.
-    pub(crate) async fn attend(
+    pub(crate) async fn run_console(
         &self,
         open: OpenConsole,
         mut input: mpsc::Receiver<Input>,
@@ -74,12 +74,14 @@ impl ExecTarget {
         if names.clone().next().is_some() {
             the_only(selector, names.collect())?;
         }
-        let visits = asked.answers.into_iter().filter_map(|(statuses, client)| {
+        let found = asked.answers.into_iter().filter_map(|(statuses, client)| {
             Some(Self { status: statuses.into_iter().next()?, client })
         });
-        visits.min_by_key(|visit| visit.status.live == 0).ok_or_else(|| match failures.is_empty() {
-            true => not_deployed(selector).into(),
-            false => failures.into(),
+        found.min_by_key(|candidate| candidate.status.live == 0).ok_or_else(|| {
+            match failures.is_empty() {
+                true => not_deployed(selector).into(),
+                false => failures.into(),
+            }
         })
     }
 
@@ -100,7 +102,7 @@ impl ExecTarget {
             terminal,
             masks_errors: false,
         };
-        Ok(self.client.attend(open, input, output).await?)
+        Ok(self.client.run_console(open, input, output).await?)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::deploy::roll_out;
 use crate::listed;
-use crate::placement::placing::Order;
+use crate::placement::assignment::PlacementChange;
 use crate::rollout::{LeasedService, PreparedRevision};
 use crate::{Deployed, Error, Operator, Partial, SshBackend};
 
@@ -45,14 +45,14 @@ pub async fn promote(
     })?;
     // A host that has it as its current revision was promoted by an earlier, interrupted run.
     let has_it = |status: &&cutover_protocol::report::ServiceStatus| {
-        status.hold.as_ref().map(|it| &it.revision).or(status.revision.as_ref())
+        status.hold.as_ref().map(|status| &status.revision).or(status.revision.as_ref())
             == Some(&hold.revision)
     };
     let others: BTreeSet<_> = leased
         .leases
         .iter()
-        .filter(|it| !has_it(&&it.locked.status))
-        .map(|it| it.client.host())
+        .filter(|lease| !has_it(&&lease.locked.status))
+        .map(|lease| lease.client.host())
         .collect();
     if !others.is_empty() {
         let failure = Failure::new(
@@ -62,7 +62,7 @@ pub async fn promote(
         return Err(failure.hint("run `cutover deploy --hold` again, or `cutover abort`").into());
     }
     leased.policy = Some(hold.policy);
-    leased.place(Order::Held, backend)?;
+    leased.place(PlacementChange::Held, backend)?;
     let source = |lease: &crate::lease::Lease| match lease.locked.status.hold {
         Some(_) => PrepareSource::Held,
         None => PrepareSource::Switched { is_stopped: false },
@@ -85,13 +85,9 @@ pub async fn abort(
     let discards = holding.iter().map(|lease| {
         lease.run(DiscardHold { turn: lease.generation(), intent: leased.intent.clone() })
     });
-    let failures = Partial::of(discards).await.failures;
-    if !failures.is_empty() {
-        return Err(Error::mixed(
-            format!("it is not known what runs on {}", listed(failures.iter().map(|it| &it.host))),
-            failures,
-        ));
-    }
+    Partial::of(discards)
+        .await
+        .or_mixed(|hosts| format!("it is not known what runs on {hosts}"))?;
     Ok(Aborted {
         service: leased.service.clone(),
         revision: leased.holds().next().map(|hold| hold.revision.clone()),

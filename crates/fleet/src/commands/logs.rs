@@ -1,4 +1,4 @@
-//! Logs and events: the recent lines of all hosts, merged by time, and then those that follow.
+//! `logs` and `events`: merge the recent lines of all hosts by time, and follow new ones.
 
 use cutover_protocol::access;
 use cutover_protocol::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
@@ -42,8 +42,8 @@ impl<T> Tail<T> {
         Ok(Self { recent: Partial { answers, failures }, selector: selector.clone(), sources })
     }
 
-    /// Tells a service that has said nothing from one that is not there.
-    async fn of_something(self) -> Result<Self, Error> {
+    /// Fails if there are no lines because the service is not deployed.
+    async fn unless_not_deployed(self) -> Result<Self, Error> {
         if self.recent.answers.is_empty() && self.recent.failures.is_empty() {
             let selector = &self.selector;
             let ask = self
@@ -57,7 +57,7 @@ impl<T> Tail<T> {
     }
 
     /// Hands on each new line, and the loss of each host, until no host is left.
-    async fn go_on<M: Method<Item = T>>(
+    async fn follow_with<M: Method<Item = T>>(
         &self,
         method: impl Fn(Timestamp) -> M,
         each: impl Fn(Result<OnHost<T>, &HostFailure>),
@@ -92,11 +92,11 @@ impl Tail<LogLine> {
             |line| line.time,
         )
         .await?;
-        logs.of_something().await
+        logs.unless_not_deployed().await
     }
 
     pub async fn follow(&self, each: impl Fn(Result<OnHost<LogLine>, &HostFailure>)) -> Error {
-        self.go_on(|after| Follow { selector: self.selector.clone(), after }, each).await
+        self.follow_with(|after| Follow { selector: self.selector.clone(), after }, each).await
     }
 }
 
@@ -107,7 +107,7 @@ impl Tail<access::AccessRecord> {
         tail: u32,
     ) -> Result<Self, Error> {
         let method = || AccessLog { selector: selector.clone(), tail, follow_after: None };
-        Self::open(backend, selector, method, |line| line.time).await?.of_something().await
+        Self::open(backend, selector, method, |line| line.time).await?.unless_not_deployed().await
     }
 
     pub async fn follow(
@@ -119,7 +119,7 @@ impl Tail<access::AccessRecord> {
             tail: 0,
             follow_after: Some(after),
         };
-        self.go_on(method, each).await
+        self.follow_with(method, each).await
     }
 }
 
@@ -134,7 +134,7 @@ impl Tail<Event> {
             backend,
             selector,
             || Events { selector: selector.clone(), since, tail, follow: false },
-            |it| it.time,
+            |event| event.time,
         )
         .await
     }
@@ -146,6 +146,6 @@ impl Tail<Event> {
             tail: u32::MAX,
             follow: true,
         };
-        self.go_on(method, each).await
+        self.follow_with(method, each).await
     }
 }

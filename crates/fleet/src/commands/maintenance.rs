@@ -9,10 +9,9 @@ use cutover_spec::{Host, Selector, ServiceName};
 
 use crate::commands::removal::lease_selected;
 use crate::lease::Lease;
-use crate::listed;
 use crate::{Error, Operator, Partial, SshBackend};
 
-/// Answers with the hosts of each service that it applied to. A glob passes over the services that
+/// Answers with the hosts of each service that it applied to. A glob skips the services that
 /// the public cannot reach.
 pub async fn maintenance(
     backend: &SshBackend,
@@ -29,7 +28,8 @@ pub async fn maintenance(
         let failure = Failure::new(Code::NotDeployed, format!("{selector} is not deployed"));
         return Err(failure.hint("`cutover status '*'` shows what is").into());
     }
-    leases.retain(|it| it.locked.status.is_public || it.locked.status.maintenance.is_some());
+    leases
+        .retain(|lease| lease.locked.status.is_public || lease.locked.status.maintenance.is_some());
     if leases.is_empty() {
         let message = format!("{selector} has no `proxy.host`, so no request would get the page");
         return Err(Failure::new(Code::Usage, message).hint("`cutover stop` stops it").into());
@@ -39,12 +39,9 @@ pub async fn maintenance(
         let (user, message) = (operator.name().to_owned(), message.clone());
         lease.client.ask(SetMaintenance { turn: lease.generation(), user, is_on, message }).await
     };
-    let failures = Partial::of(leases.iter().map(tell)).await.failures;
-    if !failures.is_empty() {
-        let hosts = listed(failures.iter().map(|it| &it.host));
-        let state = if is_on { "on" } else { "off" };
-        return Err(Error::mixed(format!("maintenance may not be {state} on {hosts}"), failures));
-    }
+    let state = if is_on { "on" } else { "off" };
+    let told = Partial::of(leases.iter().map(tell)).await;
+    told.or_mixed(|hosts| format!("maintenance may not be {state} on {hosts}"))?;
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for lease in &leases {
         hosts.entry(lease.generation().service).or_default().push(lease.client.host().clone());

@@ -1,4 +1,4 @@
-//! What a deploy would do, worked out against the live hosts with nothing changed on them.
+//! `plan`: works out what a deploy would do against the live hosts, and changes nothing on them.
 
 use cutover_backend::HostTarget;
 use cutover_plan::revisions;
@@ -8,9 +8,9 @@ use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Host, Revision, Service, WorkloadKind};
 
 use crate::agent_client::AgentClient;
-use crate::placement::placing::{self, Assignment};
+use crate::placement::assignment::{self, Assignment};
 use crate::release::Release;
-use crate::transfer::artifacts::Supplier;
+use crate::transfer::artifacts::ArtifactBuilder;
 use crate::{Error, Partial, PlanReport, ProgressEvent, SshBackend, left_behind};
 use cutover_backend::refuse_accessory;
 
@@ -26,11 +26,11 @@ pub async fn plan(
     refuse_accessory(&service.name, "no deploy recreates one")?;
     let mut release = Release::fetch(service, base, &backend.sink).await?;
     release.check_hold(holds)?;
-    release.supply(&mut Supplier::for_plan(backend)).await?;
-    forecast(backend, &release, holds).await
+    release.build(&mut ArtifactBuilder::for_plan(backend)).await?;
+    plan_release(backend, &release, holds).await
 }
 
-/// Members share their builds, as they do in an install. One with no host in `reach` is left out.
+/// Members share their builds, as they do in an install. One with no host in `backend` is left out.
 pub async fn plan_members(
     backend: &SshBackend,
     services: &[&Service],
@@ -40,8 +40,9 @@ pub async fn plan_members(
     for service in services {
         releases.push(Release::fetch(service, base.clone(), &backend.sink).await?);
     }
-    Release::supply_all(releases.iter_mut().collect(), &mut Supplier::for_plan(backend)).await?;
-    let mut forecasts = Vec::new();
+    Release::build_all(releases.iter_mut().collect(), &mut ArtifactBuilder::for_plan(backend))
+        .await?;
+    let mut plans = Vec::new();
     for release in &releases {
         let targets = release.service.hosts.iter().filter_map(|host| {
             backend
@@ -51,20 +52,20 @@ pub async fn plan_members(
         });
         let own = backend.with(targets.cloned().collect());
         if !own.targets.is_empty() {
-            forecasts.push(forecast(&own, release, false).await?);
+            plans.push(plan_release(&own, release, false).await?);
         }
     }
-    Ok(forecasts)
+    Ok(plans)
 }
 
-async fn forecast(
+async fn plan_release(
     backend: &SshBackend,
     release: &Release<'_>,
     holds: bool,
 ) -> Result<PlanReport, Error> {
     let service = release.service;
     let (ref backend, clients) =
-        backend.connect_excusing(Access::Preview, |_| release.may_be_missed(holds)).await?;
+        backend.connect_to_live_hosts(Access::Preview, |_| release.may_be_missed(holds)).await?;
     if !backend.absent.is_empty() {
         (backend.sink)(ProgressEvent::Absent {
             service: service.name.clone(),
@@ -72,21 +73,27 @@ async fn forecast(
         });
     }
     let previews = previews(&clients, release).await?;
-    if let Some(event) = left_behind(service, previews.iter().map(|(_, it)| &it.status)) {
+    if let Some(event) = left_behind(service, previews.iter().map(|(_, seen)| &seen.status)) {
         (backend.sink)(event);
     }
-    release.tell_if_older(previews.iter().map(|(_, seen)| &seen.status), &backend.sink).await;
+    release.warn_if_older(previews.iter().map(|(_, seen)| &seen.status), &backend.sink).await;
 
-    let held: Vec<_> = previews.iter().map(|(_, it)| it.held.clone()).collect();
+    let held: Vec<_> = previews.iter().map(|(_, seen)| seen.held.clone()).collect();
     let revision = revisions::name(release.base(), &held);
     let statuses: Vec<_> = previews.iter().map(|(host, it)| (host, &it.status)).collect();
-    let deal = Assignment::of(&service.name, placing::Order::File(service), &statuses, backend)?;
+    let assignment = Assignment::of(
+        &service.name,
+        assignment::PlacementChange::File(service),
+        &statuses,
+        backend,
+    )?;
     let mut hosts = Vec::new();
     for host in backend.hosts() {
-        let count = deal
+        let count = assignment
             .as_ref()
             .map_or_else(|| count_on(host, service, &previews), |it| it.share_of(host));
-        let budget = deal.as_ref().and_then(|deal| deal.budget_of(host, &service.policy));
+        let budget =
+            assignment.as_ref().and_then(|assignment| assignment.budget_of(host, &service.policy));
         let seen = previews.iter().find(|(it, _)| it == host).map(|(_, seen)| seen);
         hosts
             .push(HostTarget { service, revision: &revision, count, budget, holds }.on(host, seen));
@@ -114,8 +121,9 @@ fn count_on(host: &Host, service: &Service, previews: &Previews) -> u32 {
         WorkloadKind::Replicated | WorkloadKind::Accessory => service.replicas,
         WorkloadKind::Scheduled(_) => 0,
         WorkloadKind::Singleton => {
-            let known = previews.iter().find_map(|(_, it)| it.status.lead.as_ref());
-            let is_known = |it: &&Host| known.is_some_and(|known| service.is_same_host(it, known));
+            let known = previews.iter().find_map(|(_, seen)| seen.status.lead.as_ref());
+            let is_known =
+                |host: &&Host| known.is_some_and(|known| service.is_same_host(host, known));
             let lead = service.hosts.iter().find(is_known).or(service.hosts.first());
             u32::from(lead == Some(host))
         }

@@ -1,4 +1,4 @@
-//! The commands that take things away. Only `delete`, when asked, removes a volume.
+//! `prune`, `delete` and `reset`. Only `delete`, when asked, removes a volume.
 
 use cutover_backend::{Removed, the_only};
 use cutover_protocol::agent::{Delete, Prune};
@@ -83,21 +83,14 @@ pub async fn delete(
     if volumes && leases.len() > clients.len() {
         delete_all(false).await;
     }
-    let deletions = delete_all(volumes).await;
-    if !deletions.failures.is_empty() {
-        let hosts = listed(deletions.failures.iter().map(|it| &it.host));
-        return Err(Error::mixed(
-            format!("something may still run on {hosts}"),
-            deletions.failures,
-        ));
-    }
+    delete_all(volumes).await.or_mixed(|hosts| format!("something may still run on {hosts}"))?;
     Ok(leases.iter().filter(|lease| is_present(lease)).map(place).collect())
 }
 
 /// A reset takes all that a host has, so with `-e` it is only for hosts that have nothing else.
 async fn check_only(backend: &SshBackend, group: &Group) -> Result<(), Error> {
     let statuses = crate::status(backend, &Selector::new("*"), &[]).await?.whole()?;
-    let Some(other) = statuses.iter().find(|it| it.value.service.group != *group) else {
+    let Some(other) = statuses.iter().find(|status| status.value.service.group != *group) else {
         return Ok(());
     };
     let message =
@@ -117,7 +110,9 @@ pub async fn reset(backend: &SshBackend) -> Result<(), Error> {
         return Ok(());
     }
     let is_mixed = failures.len() < backend.targets.len();
-    let message =
-        format!("not all hosts were reset: {} failed", listed(failures.iter().map(|it| &it.host)));
+    let message = format!(
+        "not all hosts were reset: {} failed",
+        listed(failures.iter().map(|failed| &failed.host))
+    );
     Err(if is_mixed { Error::mixed(message, failures) } else { failures.into() })
 }

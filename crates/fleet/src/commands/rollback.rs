@@ -46,8 +46,9 @@ impl LeasedService<'_> {
         let held = self.held();
         let is_pooled = self.before().any(|status| status.pool.is_some());
         let each = held.chunks(1).filter(|_| is_pooled).filter_map(revisions::to_roll_back_to);
-        let lacks =
-            |it: &Revision| held.iter().any(|host| host.iter().all(|held| held.revision != *it));
+        let lacks = |revision: &Revision| {
+            held.iter().any(|host| host.iter().all(|held| held.revision != *revision))
+        };
         if let Some(revision) = each.filter(lacks).find(|it| it != target) {
             sink(ProgressEvent::PassedOver { revision });
         }

@@ -9,7 +9,7 @@ use cutover_spec::{Selector, Service, ServiceName};
 
 use super::deploy::{lock_deployed, roll_out};
 use crate::lease::Lease;
-use crate::placement::placing::Order;
+use crate::placement::assignment::PlacementChange;
 use crate::release::compared;
 use crate::rollout::{LeasedService, PreparedRevision};
 use crate::{Deployed, Error, Operator, Partial, SshBackend, listed};
@@ -25,7 +25,7 @@ pub async fn scale(
     let mut leased =
         LeasedService::lock(&clients, service, Action::Scale, backend, operator).await?;
     leased.running()?;
-    leased.place(Order::Total(replicas), backend)?;
+    leased.place(PlacementChange::Total(replicas), backend)?;
     leased.adjust(PrepareSource::Scaled { replicas }, backend).await
 }
 
@@ -81,7 +81,8 @@ pub async fn replace(
         leases.retain(|lease| lease.locked.status.desired > 0);
     }
     // Shares differ, so only some hosts may have that index.
-    let has_it = |lease: &&Lease| lease.locked.status.replicas.iter().any(|it| it.index == index);
+    let has_it =
+        |lease: &&Lease| lease.locked.status.replicas.iter().any(|replica| replica.index == index);
     if leased.before().any(|status| status.spread().is_some()) && leases.iter().any(has_it) {
         leases.retain(has_it);
     }

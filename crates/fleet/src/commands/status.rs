@@ -1,4 +1,4 @@
-//! The commands that change nothing. A host that fails hides none of the others.
+//! `status`, `stats` and `history`. A host that fails hides none of the others.
 
 use std::collections::BTreeSet;
 
@@ -53,8 +53,10 @@ pub fn left_behind<'a>(
     service: &Service,
     statuses: impl Iterator<Item = &'a ServiceStatus>,
 ) -> Option<ProgressEvent> {
-    let deployed_to: BTreeSet<_> =
-        statuses.filter(|it| it.service == service.name).flat_map(|it| &it.deployed_to).collect();
+    let deployed_to: BTreeSet<_> = statuses
+        .filter(|it| it.service == service.name)
+        .flat_map(|status| &status.deployed_to)
+        .collect();
     let is_dropped =
         |host: &&Host| !service.hosts.iter().any(|listed| service.is_same_host(listed, host));
     let hosts: Vec<_> = deployed_to.into_iter().filter(is_dropped).cloned().collect();

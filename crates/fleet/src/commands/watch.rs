@@ -1,4 +1,4 @@
-//! Watching hosts without end. Each has a loop of its own, which connects again when it must.
+//! Polls hosts for the dashboard. Each has a loop of its own, which reconnects when it must.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ use crate::release::drift::differences;
 use crate::ssh::Connector;
 use crate::{Error, HostFailure, OnHost, SshBackend, Target};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// For what seldom changes, and is long.
 const SLOW_INTERVAL: Duration = Duration::from_secs(5);
 /// A firewall such as ufw's `limit` turns an address away at six logins in 30 s.
@@ -33,17 +33,17 @@ const RECONNECT_LOCALLY: Duration = Duration::from_secs(1);
 const AFTER_REFUSAL: Duration = Duration::from_secs(300);
 const RECENT_EVENTS: u32 = 500;
 
-/// A plain look makes do with any installation, so two looks at one host could both find the same.
+/// `Access::Look` accepts any installation, so two connections to one host could both reach the same.
 fn connector(backend: &SshBackend) -> Result<Connector, Failure> {
     let has_twins = backend.targets.len() > backend.hosts().len();
     Connector::new(if has_twins { Access::Preview } else { Access::Look }, &backend.hosts())
 }
 
-/// Keeps a link to a host, and has `attend` use it until it is lost.
-async fn stay_with(
+/// Keeps a connection to a host, and has `use_client` use it until it is lost.
+async fn keep_connected(
     (backend, connector, target): (&SshBackend, &Connector, &Target),
     tell: impl Fn(HostUpdate),
-    attend: impl AsyncFn(&AgentClient) -> Result<Infallible, HostFailure>,
+    use_client: impl AsyncFn(&AgentClient) -> Result<Infallible, HostFailure>,
 ) {
     let reconnect = if target.host == Host::Local { RECONNECT_LOCALLY } else { RECONNECT };
     loop {
@@ -56,15 +56,15 @@ async fn stay_with(
                 continue;
             }
             Some(Ok(client)) => {
-                let Err(lost) = attend(&client).await;
+                let Err(lost) = use_client(&client).await;
                 lost.failure
             }
             Some(Err(refused)) => refused.failure,
         };
         let pause = match failure.code {
-            // An upgrade of the agent ends every link, and is no news unless the next one fails.
+            // An upgrade of the agent ends every connection, which is reported only if the next one fails.
             Code::LinkLost if began.elapsed() > reconnect => {
-                sleep(LOOK_INTERVAL).await;
+                sleep(POLL_INTERVAL).await;
                 continue;
             }
             _ if failure.is_refused_login() => AFTER_REFUSAL,
@@ -86,51 +86,52 @@ pub async fn state(
         Err(failure) => return failure.into(),
     };
     let watch = async |(installation, target): (usize, &Target)| {
-        let tell = |news| tell(WatchUpdate { host: target.host.clone(), installation, news });
-        let heard = Cell::new(None);
-        let hear = |event: Event| {
-            heard.set(Some(Since::Time(event.time)));
+        let tell =
+            |update| tell(WatchUpdate { host: target.host.clone(), installation, news: update });
+        let last_event = Cell::new(None);
+        let receive = |event: Event| {
+            last_event.set(Some(Since::Time(event.time)));
             tell(HostUpdate::Event(event));
         };
-        let attend = async |client: &AgentClient| {
-            let (selector, since) = (selector.clone(), heard.get());
+        let use_client = async |client: &AgentClient| {
+            let (selector, since) = (selector.clone(), last_event.get());
             let events = async {
                 let call =
                     Events { selector: selector.clone(), since, tail: RECENT_EVENTS, follow: true };
-                client.stream(call, hear).await.ok();
+                client.stream(call, receive).await.ok();
                 std::future::pending().await
             };
             tokio::select! {
-                lost = keep_looking(client, &selector, accessories, &tell) => lost,
+                lost = poll_status(client, &selector, accessories, &tell) => lost,
                 never = events => never,
             }
         };
-        stay_with((backend, &connector, target), tell, attend).await;
+        keep_connected((backend, &connector, target), tell, use_client).await;
     };
     join_all(backend.targets.iter().enumerate().map(watch)).await;
     Error::default()
 }
 
-async fn keep_looking(
+async fn poll_status(
     client: &AgentClient,
     selector: &Selector,
     accessories: &[Service],
     tell: &impl Fn(HostUpdate),
 ) -> Result<Infallible, HostFailure> {
-    let (mut after, mut slow_look) = (UpdateCursor::default(), Instant::now());
+    let (mut after, mut next_slow_poll) = (UpdateCursor::default(), Instant::now());
     let mut differing = BTreeMap::new();
     loop {
-        let look = async {
-            let (statuses, recalled) = tokio::join!(
+        let poll = async {
+            let (statuses, updates) = tokio::join!(
                 client.ask(Status { selector: selector.clone() }),
                 client.ask(PollUpdates { selector: selector.clone(), after })
             );
             // An older agent records nothing.
-            let (mut statuses, recalled) = (statuses?, recalled.ok());
-            if recalled.as_ref().is_some_and(|it| !it.rollouts.is_empty())
-                || slow_look <= Instant::now()
+            let (mut statuses, updates) = (statuses?, updates.ok());
+            if updates.as_ref().is_some_and(|updates| !updates.rollouts.is_empty())
+                || next_slow_poll <= Instant::now()
             {
-                slow_look = Instant::now() + SLOW_INTERVAL;
+                next_slow_poll = Instant::now() + SLOW_INTERVAL;
                 tell(HostUpdate::History(
                     client.ask(History { selector: selector.clone() }).await?,
                 ));
@@ -142,15 +143,15 @@ async fn keep_looking(
             for status in &mut statuses {
                 status.differences = differing.get(&status.service).cloned().unwrap_or_default();
             }
-            if let Some(recalled) = recalled {
-                after = recalled.until;
-                pass_on(recalled, tell);
+            if let Some(updates) = updates {
+                after = updates.until;
+                pass_on(updates, tell);
             }
             tell(HostUpdate::Statuses(statuses));
             Ok::<_, HostFailure>(())
         };
-        minding_silence(look, tell).await?;
-        sleep(LOOK_INTERVAL).await;
+        minding_silence(poll, tell).await?;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -167,7 +168,7 @@ fn pass_on(Updates { until, charts, rollouts }: Updates, tell: &impl Fn(HostUpda
     }
 }
 
-/// On links of their own: a flood of lines must not make a host look silent.
+/// On connections of their own: a flood of lines must not make a host look silent.
 pub async fn logs(
     backend: &SshBackend,
     selector: &Selector,
@@ -180,25 +181,25 @@ pub async fn logs(
     };
     let watch = async |target: &Target| {
         let seen = Cell::new(None);
-        let hear = |value: LogLine| {
+        let receive = |value: LogLine| {
             seen.set(seen.get().max(Some(value.time)));
             tell(Ok(OnHost { host: target.host.clone(), value }));
         };
-        let attend = async |client: &AgentClient| {
+        let use_client = async |client: &AgentClient| {
             loop {
                 let selector = selector.clone();
                 match seen.get() {
-                    Some(after) => client.stream(Follow { selector, after }, hear).await?,
-                    None => seen.set(Some(client.stream(Logs { selector, tail }, hear).await?)),
+                    Some(after) => client.stream(Follow { selector, after }, receive).await?,
+                    None => seen.set(Some(client.stream(Logs { selector, tail }, receive).await?)),
                 }
             }
         };
-        let mind = |news| {
-            if let HostUpdate::Lost(failure) = news {
+        let on_update = |update| {
+            if let HostUpdate::Lost(failure) = update {
                 tell(Err(&HostFailure::new(&target.host, failure)));
             }
         };
-        stay_with((backend, &connector, target), mind, attend).await;
+        keep_connected((backend, &connector, target), on_update, use_client).await;
     };
     join_all(backend.targets.iter().map(watch)).await;
     Error::default()

@@ -94,8 +94,12 @@ pub async fn outstanding(
 ) -> Result<Partial<(Host, PendingUndo)>, Error> {
     let mut wanted: Vec<Target> = Vec::new();
     for file in files {
-        let own: Vec<_> =
-            backend.targets.iter().filter(|it| it.serves(file)).map(|it| it.host.clone()).collect();
+        let own: Vec<_> = backend
+            .targets
+            .iter()
+            .filter(|target| target.serves(file))
+            .map(|it| it.host.clone())
+            .collect();
         let undone = file.strategy.steps.all().filter(|(_, step)| step.undo.is_some());
         let executors = undone
             .flat_map(|(_, step)| if step.delegates.is_empty() { &own } else { &step.delegates });
@@ -112,7 +116,8 @@ pub async fn outstanding(
     let asked =
         Partial::of(runners.iter().map(async |it| Ok(it.tag(it.ask(ListUndos {}).await?)))).await;
     failures.extend(asked.failures);
-    let is_ours = |it: &OnHost<PendingUndo>| files.iter().any(|file| file.name == it.value.service);
+    let is_ours =
+        |answer: &OnHost<PendingUndo>| files.iter().any(|file| file.name == answer.value.service);
     let ours = asked.answers.into_iter().flatten().filter(is_ours);
     Ok(Partial { answers: ours.map(|it| (it.host, it.value)).collect(), failures })
 }

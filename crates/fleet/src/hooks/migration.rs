@@ -32,10 +32,10 @@ pub async fn lock_other_hosts(
 
     let is_usual = |host: &Host| {
         let mut usual =
-            migrations.iter().filter_map(|(_, it)| it.delegates.first().or(file.hosts.first()));
+            migrations.iter().filter_map(|(_, step)| step.delegates.first().or(file.hosts.first()));
         usual.any(|usual| resolve(file, usual) == host)
     };
-    let is_unseen = |it: &&HostFailure| is_usual(&it.host) && !backend.assumes_gone;
+    let is_unseen = |failed: &&HostFailure| is_usual(&failed.host) && !backend.assumes_gone;
     if let Some(HostFailure { host, failure }) = failures.iter().chain(lost).find(is_unseen) {
         let message =
             format!("{host} runs the migrations, and it is not known whether one runs now");

@@ -1,4 +1,4 @@
-//! `cluster init` and `cluster leave`.
+//! `cluster init` and `cluster leave`, which set up the etcd that failover needs.
 //!
 //! etcd holds nothing but leases, so a member is replaced by forming etcd anew. That works with or
 //! without a quorum, and placement is frozen for the few seconds that it takes.
@@ -14,8 +14,8 @@ use cutover_spec::{Host, ImageRef, Peering, Placement, RuntimeKind, Selector, Se
 use serde::Serialize;
 
 use super::etcd;
-use super::gathering::{
-    Gathering, Guest, holds_a_lease, introduce, later, random_name, with_store,
+use super::peer_setup::{
+    PeerHost, PeerSetup, holds_a_lease, introduce, later, random_name, with_store,
 };
 use crate::agent_client::AgentClient;
 use crate::lease::Lease;
@@ -24,7 +24,7 @@ use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
 use crate::{Error, Operator, Partial, SshBackend, Target};
 
 const SIZES: [usize; 2] = [5, 3];
-const LEASE_PATIENCE: Duration = Duration::from_secs(30);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize)]
 pub struct Formed {
@@ -70,14 +70,14 @@ pub async fn init(
     let pooled = files.iter().find(|file| file.placement != Placement::Each);
     let runtime = pooled.map_or(RuntimeKind::Docker, |file| file.template.runtime);
     let clients = installations(backend, runtime).connect(Access::Deploy).await?.whole()?;
-    let wishes = files.iter().map(|file| &file.peering).find(|it| **it != Peering::default());
+    let peering_keys = files.iter().map(|file| &file.peering).find(|it| **it != Peering::default());
     let seen = introduce(&clients, None).await.whole()?;
-    let mut gathering = Gathering::of(seen, wishes.unwrap_or(&Peering::default())).await?;
-    let known = gathering.cluster_of(&hosts)?;
+    let mut setup = PeerSetup::of(seen, peering_keys.unwrap_or(&Peering::default())).await?;
+    let known = setup.cluster_of(&hosts)?;
     let (members, changed) = match given {
         Some(given) => {
             let cluster = with_store(known, Store::Given(given.clone()));
-            enrol(&mut gathering, cluster).await?;
+            configure(&mut setup, cluster).await?;
             (Vec::new(), false)
         }
         None => {
@@ -93,26 +93,24 @@ pub async fn init(
             let engines = engines.as_deref().unwrap_or(&clients);
             // etcd holds only leases, so one that is formed anew starts empty.
             let backend = &SshBackend { allows_empty: true, ..backend.clone() };
-            let founding =
-                Founding { backend, operator, engines, size: size.unwrap_or_default(), image };
-            founding.run(&mut gathering, known).await?
+            let etcd_setup =
+                EtcdSetup { backend, operator, engines, size: size.unwrap_or_default(), image };
+            etcd_setup.run(&mut setup, known).await?
         }
     };
-    Partial::of(clients.iter().map(|client| holds_a_lease(client, LEASE_PATIENCE)))
-        .await
-        .whole()?;
+    Partial::of(clients.iter().map(|client| holds_a_lease(client, LEASE_TIMEOUT))).await.whole()?;
     Ok(Formed { hosts: hosts.into_iter().cloned().collect(), members, changed })
 }
 
-async fn enrol(gathering: &mut Gathering<'_>, cluster: FailoverCluster) -> Result<(), Error> {
-    let hosts: Vec<_> = gathering.guests.iter().map(|guest| guest.client.host()).collect();
-    gathering.admit(&hosts, cluster);
-    gathering.enrol().await?;
-    let apart = gathering.knock(|_, _| true).await;
+async fn configure(setup: &mut PeerSetup<'_>, cluster: FailoverCluster) -> Result<(), Error> {
+    let hosts: Vec<_> = setup.peer_hosts.iter().map(|peer_host| peer_host.client.host()).collect();
+    setup.admit(&hosts, cluster);
+    setup.configure().await?;
+    let apart = setup.knock(|_, _| true).await;
     if apart.is_empty() { Ok(()) } else { Err(apart.into()) }
 }
 
-struct Founding<'a> {
+struct EtcdSetup<'a> {
     backend: &'a SshBackend,
     operator: &'a Operator,
     /// To the containers of each host.
@@ -121,11 +119,11 @@ struct Founding<'a> {
     image: Option<ImageRef>,
 }
 
-impl Founding<'_> {
+impl EtcdSetup<'_> {
     /// Gives the members, and whether etcd was formed.
     async fn run(
         &self,
-        gathering: &mut Gathering<'_>,
+        setup: &mut PeerSetup<'_>,
         known: Option<FailoverCluster>,
     ) -> Result<(Vec<Host>, bool), Error> {
         let present = self.lock().await?;
@@ -133,36 +131,38 @@ impl Founding<'_> {
             Store::Own(own) => Some(own.clone()),
             Store::Given(_) => None,
         });
-        let (unlisted, needed) = survey(gathering, known.as_ref()).await?;
-        let kept = old.clone().filter(|old| self.is_whole(old, gathering, &present, &unlisted));
+        let (unlisted, needed) = cluster_hosts(setup, known.as_ref()).await?;
+        let kept = old.clone().filter(|old| self.is_whole(old, setup, &present, &unlisted));
         if kept.is_none() && !unlisted.is_empty() {
             let message =
                 format!("etcd must be formed anew, and {} would not hear of it", listed(&unlisted));
             let hint = "name all hosts of the cluster with `--hosts`, or take those out with `cutover cluster leave`";
             return Err(Failure::new(Code::Usage, message).hint(hint).into());
         }
-        let etcd = kept.clone().map_or_else(|| self.plan(gathering, old), Ok)?;
+        let etcd = kept.clone().map_or_else(|| self.plan(setup, old), Ok)?;
         let mut cluster = with_store(known, Store::Own(etcd.clone()));
         if !cluster.hosts.iter().all(|host| needed.contains(host)) {
             cluster.hosts.retain(|host| needed.contains(host));
             cluster.changed = later(cluster.changed);
         }
         let is_member =
-            |lease: &Lease| etcd.members.iter().any(|it| it.host.is(lease.client.host()));
+            |lease: &Lease| etcd.members.iter().any(|member| member.host.is(lease.client.host()));
         let is_stale = |lease: &&Lease| {
             lease.locked.status.is_deployed && !(is_member(lease) && kept.is_some())
         };
         let stale: Vec<_> = present.leases.iter().filter(is_stale).collect();
         if kept.is_none() {
             // So that an image that cannot be had, or a port that is taken, ends no etcd that works.
-            self.prepare(&etcd, gathering, &present).await?;
+            self.prepare(&etcd, setup, &present).await?;
         }
-        enrol(gathering, cluster).await?;
-        Partial::of(stale.iter().map(|it| it.run(Delete { turn: it.generation(), volumes: true })))
-            .await
-            .whole()?;
+        configure(setup, cluster).await?;
+        Partial::of(
+            stale.iter().map(|lease| lease.run(Delete { turn: lease.generation(), volumes: true })),
+        )
+        .await
+        .whole()?;
         if kept.is_none() {
-            let (leased, wanted) = self.prepare(&etcd, gathering, &self.lock().await?).await?;
+            let (leased, wanted) = self.prepare(&etcd, setup, &self.lock().await?).await?;
             Driver::run_service(Executor::new(&leased, wanted))
                 .await
                 .map_err(|error| with_ports(error, &etcd))?;
@@ -179,18 +179,20 @@ impl Founding<'_> {
     fn is_whole(
         &self,
         old: &OwnEtcd,
-        gathering: &Gathering,
+        setup: &PeerSetup,
         present: &LeasedService,
         unlisted: &[Host],
     ) -> bool {
-        let is_sound = |member: &Peer| match gathering.find(&member.host) {
+        let is_sound = |member: &Peer| match setup.find(&member.host) {
             None => unlisted.contains(&member.host.machine()),
-            Some(guest) => {
-                let is_well =
-                    |it: &ServiceStatus| etcd::is_of(it, old) && it.health == Health::Healthy;
-                let mut own = present.leases.iter().filter(|it| it.client.host().is(&member.host));
-                etcd::next_port(guest.news.address) == member.address
-                    && own.any(|it| is_well(&it.locked.status))
+            Some(peer_host) => {
+                let is_well = |status: &ServiceStatus| {
+                    etcd::is_of(status, old) && status.health == Health::Healthy
+                };
+                let mut own =
+                    present.leases.iter().filter(|lease| lease.client.host().is(&member.host));
+                etcd::next_port(peer_host.config.address) == member.address
+                    && own.any(|lease| is_well(&lease.locked.status))
             }
         };
         old.members.len() >= self.size
@@ -199,17 +201,19 @@ impl Founding<'_> {
     }
 
     /// Members stay members, so that a host that is down still knows a way in when it returns.
-    fn plan(&self, gathering: &Gathering, old: Option<OwnEtcd>) -> Result<OwnEtcd, Failure> {
-        let was_member = |guest: &Guest| {
-            old.iter().flat_map(|it| &it.members).any(|it| it.host.is(guest.client.host()))
+    fn plan(&self, setup: &PeerSetup, old: Option<OwnEtcd>) -> Result<OwnEtcd, Failure> {
+        let was_member = |peer_host: &PeerHost| {
+            old.iter().flat_map(|etcd| &etcd.members).any(|it| it.host.is(peer_host.client.host()))
         };
-        let mut guests: Vec<_> = gathering.guests.iter().collect();
-        guests.sort_by_key(|guest| !was_member(guest));
-        let member =
-            |guest: &&Guest| Peer { address: etcd::next_port(guest.news.address), ..guest.peer() };
+        let mut peer_hosts: Vec<_> = setup.peer_hosts.iter().collect();
+        peer_hosts.sort_by_key(|peer_host| !was_member(peer_host));
+        let member = |peer_host: &&PeerHost| Peer {
+            address: etcd::next_port(peer_host.config.address),
+            ..peer_host.peer()
+        };
         let (image, authority) = old.map(|old| (old.image, old.authority)).unzip();
         Ok(OwnEtcd {
-            members: guests.iter().take(self.size).map(member).collect(),
+            members: peer_hosts.iter().take(self.size).map(member).collect(),
             image: self.image.clone().or(image).map_or_else(etcd::default_image, Ok)?,
             token: random_name(),
             authority: authority.map_or_else(cutover_net::found, Ok)?,
@@ -219,16 +223,16 @@ impl Founding<'_> {
     async fn prepare<'r>(
         &self,
         etcd: &OwnEtcd,
-        gathering: &Gathering<'_>,
+        setup: &PeerSetup<'_>,
         all: &LeasedService<'r>,
     ) -> Result<(LeasedService<'r>, Vec<PreparedRevision>), Error> {
         let (mut places, mut sources) = (Vec::new(), Vec::new());
         for member in &etcd.members {
             places.extend(all.leases.iter().position(|lease| lease.client.host().is(&member.host)));
             sources.extend(
-                gathering
+                setup
                     .find(&member.host)
-                    .map(|it| etcd::source(etcd, member.address, &it.introduction)),
+                    .map(|peer_host| etcd::source(etcd, member.address, &peer_host.info)),
             );
         }
         let leased = all.part(&places);
@@ -244,22 +248,26 @@ impl Founding<'_> {
 
 /// The cluster's hosts that are up and that the command does not name; and all that it must go on
 /// watching, which leaves out those that are down and that no service lists.
-async fn survey(
-    gathering: &Gathering<'_>,
+async fn cluster_hosts(
+    setup: &PeerSetup<'_>,
     known: Option<&FailoverCluster>,
 ) -> Result<(Vec<Host>, Vec<Host>), Error> {
-    let clients = || gathering.guests.iter().map(|guest| guest.client);
-    let surveys = Partial::of(clients().map(|client| client.ask(GetOverview {}))).await.whole()?;
-    let view = surveys.into_iter().filter_map(|it| it.failover).find(|it| it.frozen.is_none());
+    let clients = || setup.peer_hosts.iter().map(|peer_host| peer_host.client);
+    let overviews =
+        Partial::of(clients().map(|client| client.ask(GetOverview {}))).await.whole()?;
+    let view = overviews
+        .into_iter()
+        .filter_map(|status| status.failover)
+        .find(|failover| failover.frozen.is_none());
     let all = known.iter().flat_map(|cluster| &cluster.hosts);
     let is_up = |host: &&Host| view.as_ref().is_some_and(|view| !view.down.contains(host));
     let unlisted: Vec<_> =
-        all.filter(is_up).filter(|host| gathering.find(host).is_none()).cloned().collect();
+        all.filter(is_up).filter(|host| setup.find(host).is_none()).cloned().collect();
     let statuses =
         Partial::of(clients().map(|client| client.ask(Status { selector: Selector::new("*") })));
     let pools = statuses.await.whole()?.into_iter().flatten().filter_map(|status| status.pool);
-    let seated = pools.flat_map(|pool| pool.seats).map(|seat| seat.host.machine());
-    let needed = seated
+    let pool_hosts = pools.flat_map(|pool| pool.seats).map(|pool_host| pool_host.host.machine());
+    let needed = pool_hosts
         .chain(clients().map(|client| client.host().machine()))
         .chain(unlisted.clone())
         .collect();
@@ -268,7 +276,7 @@ async fn survey(
 
 fn with_ports(mut error: Error, etcd: &OwnEtcd) -> Error {
     let port = etcd.members.first().map_or(0, |member| member.address.port());
-    for failed in error.hosts.iter_mut().filter(|it| it.failure.code == Code::GateFailed) {
+    for failed in error.hosts.iter_mut().filter(|failed| failed.failure.code == Code::GateFailed) {
         failed.failure.hint = Some(format!(
             "let the hosts reach each other on TCP ports {port} and {}, and run the command again",
             port.saturating_add(1)
@@ -277,7 +285,7 @@ fn with_ports(mut error: Error, etcd: &OwnEtcd) -> Error {
     error
 }
 
-/// What runs stays where it is, until the next deploy deals it out again.
+/// What runs stays where it is, until the next deploy assigns the replicas again.
 pub async fn leave(backend: &SshBackend, operator: &Operator) -> Result<(), Error> {
     let clients = backend.connect(Access::Change).await?.whole()?;
     Partial::of(clients.iter().map(|client| client.ask(LeavePeers::Cluster))).await.whole()?;

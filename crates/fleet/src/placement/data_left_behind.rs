@@ -7,12 +7,12 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Mount, MountSource, Service};
 
 use crate::agent_client::AgentClient;
-use crate::placement::gathering::Guest;
+use crate::placement::peer_setup::PeerHost;
 use crate::rollout::LeasedService;
 use crate::{Error, HostFailure, Partial, SshBackend, Target};
 
 /// What the hosts of a member's group know of it.
-struct Survey<'a> {
+struct DataLocations<'a> {
     member: &'a Service,
     answers: Vec<(Host, Located)>,
     silent: Vec<HostFailure>,
@@ -20,33 +20,34 @@ struct Survey<'a> {
     asked: Vec<Host>,
 }
 
-/// `links` are all those of the command, and `rollout` is that of the accessory.
+/// `clients` are all those of the command, and `leased` is the accessory.
 pub async fn check_accessory(
     accessory: &Service,
     leased: &LeasedService<'_>,
     clients: &[AgentClient],
     backend: &SshBackend,
 ) -> Result<(), Error> {
-    let mut survey = Survey::of(accessory);
+    let mut locations = DataLocations::of(accessory);
     let runtime = accessory.template.runtime;
-    survey.ask(clients.iter().filter(|client| client.target.runtime == runtime)).await?;
+    locations.ask(clients.iter().filter(|client| client.target.runtime == runtime)).await?;
     let absent = leased.leases.iter().filter(|lease| lease.current().is_none());
     let new_hosts: Vec<_> = absent.map(|lease| lease.client.host()).collect();
     if new_hosts.is_empty() {
-        return survey.check_no_copy();
+        return locations.check_no_copy();
     }
-    survey.ask_group(backend).await?;
-    let earlier = survey.earlier_hosts();
-    let targets = earlier.iter().map(|host| survey.target(with_user_of(host, new_hosts[0])));
-    survey.connect(targets.collect(), backend).await?;
-    survey.check_no_copy()?;
-    survey.check_no_switch(&new_hosts)?;
-    survey.check_all_answer(&earlier, backend.assumes_gone)?;
+    locations.ask_group(backend).await?;
+    let earlier = locations.earlier_hosts();
+    let targets =
+        earlier.iter().map(|host| Target::on(with_user_of(host, new_hosts[0]), accessory));
+    locations.connect(targets.collect(), backend).await?;
+    locations.check_no_copy()?;
+    locations.check_no_switch(&new_hosts)?;
+    locations.check_all_answer(&earlier, backend.assumes_gone)?;
     if backend.allows_empty {
         return Ok(());
     }
-    survey.check_no_data(&earlier, new_hosts[0])?;
-    survey.check_not_blank(&new_hosts)
+    locations.check_no_data(&earlier, new_hosts[0])?;
+    locations.check_not_blank(&new_hosts)
 }
 
 /// For a service that is to run on `new_host` for the first time. It may gain a host, with volumes of
@@ -57,13 +58,13 @@ pub async fn check_service(
     new_host: &Host,
     backend: &SshBackend,
 ) -> Result<(), Error> {
-    if backend.allows_empty || service.name.is_accessory() || !keeps_data(service) {
+    if backend.allows_empty || service.is_accessory() || !keeps_data(service) {
         return Ok(());
     }
-    let mut survey = Survey::of(service);
-    survey.ask(leased.leases.iter().map(|lease| lease.client)).await?;
-    survey.ask_group(backend).await?;
-    survey.check_no_data(&survey.earlier_hosts(), new_host)
+    let mut locations = DataLocations::of(service);
+    locations.ask(leased.leases.iter().map(|lease| lease.client)).await?;
+    locations.ask_group(backend).await?;
+    locations.check_no_data(&locations.earlier_hosts(), new_host)
 }
 
 /// Whether it writes to a volume or a folder that only one host has.
@@ -72,16 +73,17 @@ fn keeps_data(member: &Service) -> bool {
     mounts.any(|mount| !mount.read_only && !mount.is_temporary() && !mount.is_portable())
 }
 
-/// For a deploy of another member, which would use the copy on its own host. `guests` are the hosts of
+/// For a deploy of another member, which would use the copy on its own host. `peer_hosts` are the hosts of
 /// its group.
-pub fn check_one_copy(member: &Service, guests: &[Guest]) -> Result<(), Error> {
+pub fn check_one_copy(member: &Service, peer_hosts: &[PeerHost]) -> Result<(), Error> {
     for accessory in
-        member.group_members.iter().filter(|it| it.name.is_accessory() && it.is_reachable)
+        member.group_members.iter().filter(|member| member.is_accessory && member.is_reachable)
     {
-        let copies =
-            guests.iter().filter(|guest| guest.introduction.members.contains_key(&accessory.name));
+        let copies = peer_hosts
+            .iter()
+            .filter(|peer_host| peer_host.info.members.contains_key(&accessory.name));
         let (listed, others): (Vec<_>, Vec<_>) =
-            copies.map(|guest| guest.client.host()).partition(|host| {
+            copies.map(|peer_host| peer_host.client.host()).partition(|host| {
                 accessory.hosts.iter().any(|listed| member.is_same_host(listed, host))
             });
         if let ([listed], [other, ..]) = (&listed[..], &others[..]) {
@@ -108,7 +110,7 @@ fn with_user_of(host: &Host, other: &Host) -> Host {
     host
 }
 
-impl<'a> Survey<'a> {
+impl<'a> DataLocations<'a> {
     fn of(member: &'a Service) -> Self {
         Self { member, answers: Vec::new(), silent: Vec::new(), asked: Vec::new() }
     }
@@ -119,17 +121,6 @@ impl<'a> Survey<'a> {
 
     fn is_listed(&self, host: &Host) -> bool {
         self.is_among(host, &self.member.hosts)
-    }
-
-    fn target(&self, host: Host) -> Target {
-        let Service { ssh, engine, template, .. } = self.member;
-        Target {
-            host,
-            ssh: ssh.clone(),
-            runtime: template.runtime,
-            engine: *engine,
-            lowest_port: None,
-        }
     }
 
     async fn ask<'l>(
@@ -151,7 +142,7 @@ impl<'a> Survey<'a> {
         for other in &self.member.group_members {
             for host in &other.hosts {
                 let (ssh, engine) = (other.ssh.clone(), other.engine);
-                targets.push(Target { ssh, engine, ..self.target(host.clone()) });
+                targets.push(Target { ssh, engine, ..Target::on(host.clone(), self.member) });
             }
         }
         self.connect(targets, backend).await
@@ -165,9 +156,6 @@ impl<'a> Survey<'a> {
                 self.asked.push(target.host.clone());
                 new.push(target);
             }
-        }
-        if new.is_empty() {
-            return Ok(());
         }
         let Partial { answers, failures } = backend.with(new).connect(Access::Upgrade).await?;
         self.silent.extend(failures);

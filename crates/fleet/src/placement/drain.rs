@@ -10,8 +10,8 @@ use cutover_spec::{Host, Selector, Service, ServiceName};
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
-use super::gathering::{introduce, knock};
-use super::placing::Order;
+use super::assignment::PlacementChange;
+use super::peer_setup::{introduce, knock};
 use crate::agent_client::AgentClient;
 use crate::lease::Lease;
 use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
@@ -24,7 +24,7 @@ pub struct Moved {
     pub staying: Vec<ServiceName>,
 }
 
-/// `reach` has the logins of the hosts that a file knows. `files` tell how long a balancer needs.
+/// `backend` has the logins of the hosts that a file knows. `files` tell how long a balancer needs.
 pub async fn drain(
     backend: &SshBackend,
     files: &[&Service],
@@ -42,15 +42,17 @@ pub async fn drain(
     for client in clients {
         let statuses = client.ask(Status { selector: Selector::new("*") }).await?;
         let (spread, staying): (Vec<_>, Vec<_>) =
-            statuses.into_iter().partition(|it| it.spread().is_some());
-        moved.staying.extend(staying.into_iter().filter(|it| it.is_deployed).map(|it| it.service));
-        let shift = Shift { host, is_drained, operator, files };
-        moved.services.extend(shift.run(client, &spread, backend).await?);
+            statuses.into_iter().partition(|status| status.spread().is_some());
+        moved
+            .staying
+            .extend(staying.into_iter().filter(|status| status.is_deployed).map(|it| it.service));
+        let drain = HostDrain { host, is_drained, operator, files };
+        moved.services.extend(drain.run(client, &spread, backend).await?);
     }
     Ok(moved)
 }
 
-struct Shift<'a> {
+struct HostDrain<'a> {
     host: &'a Host,
     is_drained: bool,
     operator: &'a Operator,
@@ -63,10 +65,10 @@ fn others(status: &ServiceStatus) -> impl Iterator<Item = &Host> {
         .pool
         .iter()
         .flat_map(|pool| pool.seats.iter().zip(0..).filter(|(_, at)| *at != pool.own));
-    seats.map(|(seat, _)| &seat.host)
+    seats.map(|(pool_host, _)| &pool_host.host)
 }
 
-impl Shift<'_> {
+impl HostDrain<'_> {
     async fn run(
         &self,
         own: AgentClient,
@@ -78,16 +80,16 @@ impl Shift<'_> {
             let listed = backend
                 .targets
                 .iter()
-                .find(|it| it.host.is(host) && it.runtime == own.target.runtime);
+                .find(|target| target.host.is(host) && target.runtime == own.target.runtime);
             let target = listed
                 .cloned()
                 .unwrap_or_else(|| Target { host: host.clone(), ..own.target.clone() });
-            targets.extend(targets.iter().all(|it| !it.host.is(host)).then_some(target));
+            targets.extend(targets.iter().all(|target| !target.host.is(host)).then_some(target));
         }
         let (backend, clients) =
-            backend.with(targets).connect_excusing(Access::Change, |_| true).await?;
+            backend.with(targets).connect_to_live_hosts(Access::Change, |_| true).await?;
         if self.is_drained {
-            self.check_the_way(&own, &clients).await?;
+            self.check_peers_reachable(&own, &clients).await?;
         }
         let action = if self.is_drained { Action::Drain } else { Action::Resume };
         let mut members = Vec::new();
@@ -99,8 +101,10 @@ impl Shift<'_> {
                 LeasedService::lock(all, status.service.clone(), action, &backend, self.operator)
                     .await?;
             leased.current()?;
-            leased
-                .place(Order::Drain { host: self.host, is_drained: self.is_drained }, &backend)?;
+            leased.place(
+                PlacementChange::Drain { host: self.host, is_drained: self.is_drained },
+                &backend,
+            )?;
             members.push(leased);
         }
         let prepared = try_join_all(members.iter().map(prepare)).await.map_err(Error::from);
@@ -123,23 +127,31 @@ impl Shift<'_> {
     }
 
     /// Requests that still come to the host will be passed on.
-    async fn check_the_way(&self, own: &AgentClient, others: &[AgentClient]) -> Result<(), Error> {
+    async fn check_peers_reachable(
+        &self,
+        own: &AgentClient,
+        others: &[AgentClient],
+    ) -> Result<(), Error> {
         let seen = introduce([own], None).await.whole()?;
         let entries = seen
             .iter()
-            .filter_map(|(_, it)| it.papers.as_ref())
-            .flat_map(|it| it.directory.values());
+            .filter_map(|(_, info)| info.papers.as_ref())
+            .flat_map(|config| config.directory.values());
         let known = |client: &AgentClient| {
-            entries.clone().flat_map(|it| &it.peers).find(|it| it.host.is(client.host())).cloned()
+            entries
+                .clone()
+                .flat_map(|endpoints| &endpoints.peers)
+                .find(|it| it.host.is(client.host()))
+                .cloned()
         };
         Ok(knock(own, others.iter().filter_map(known).collect()).await?)
     }
 
     /// Takes the host out of its balancers, and marks it as drained or not. Nothing has stopped yet.
     async fn mark(&self, own: &AgentClient, members: &[LeasedService<'_>]) -> Result<(), Error> {
-        let leaving = members.iter().filter_map(|it| it.leases.last());
+        let leaving = members.iter().filter_map(|member| member.leases.last());
         let leaving: Vec<_> =
-            leaving.filter(|it| self.is_drained && it.locked.status.desired > 0).collect();
+            leaving.filter(|lease| self.is_drained && lease.locked.status.desired > 0).collect();
         let withdraw = |lease: &&Lease| {
             own.ask(FailReadiness { turn: lease.generation(), is_withdrawn: true })
         };

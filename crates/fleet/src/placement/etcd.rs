@@ -1,4 +1,4 @@
-//! etcd as an accessory, with mutual TLS on both of its ports.
+//! Describes etcd as an accessory, with mutual TLS on both of its ports.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -51,7 +51,7 @@ pub fn is_of(status: &ServiceStatus, etcd: &OwnEtcd) -> bool {
 
 fn command(etcd: &OwnEtcd, own: SocketAddr) -> Vec<String> {
     let name = |address: SocketAddr| address.to_string().replace(['[', ']'], "");
-    let member = |it: SocketAddr| format!("{}=https://{}", name(it), next_port(it));
+    let member = |address: SocketAddr| format!("{}=https://{}", name(address), next_port(address));
     let all: Vec<_> = etcd.members.iter().map(|it| member(it.address)).collect();
     let [pair, root] = OwnEtcd::FILES.map(|file| format!("{CERTIFICATES}/{file}"));
     let mut words = vec![

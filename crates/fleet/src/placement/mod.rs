@@ -1,16 +1,16 @@
-//! Hosts as one pool: dealing out replicas, the way between hosts, drains, and the cluster.
+//! Places replicas on hosts, connects the hosts to each other, drains them, and sets up failover.
 
-pub(crate) mod absence;
+pub(crate) mod assignment;
 pub(crate) mod budget;
 mod cluster;
 pub(crate) mod data_left_behind;
-mod directory;
+pub(crate) mod down_hosts;
 mod drain;
+mod endpoints;
 mod etcd;
-pub(crate) mod gathering;
 mod overview;
-pub(crate) mod peering;
-pub(crate) mod placing;
+pub(crate) mod peer_setup;
+pub(crate) mod peer_updates;
 
 pub use self::cluster::{Formed, init, leave};
 pub use self::drain::{Moved, drain};

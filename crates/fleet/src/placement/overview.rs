@@ -1,4 +1,4 @@
-//! `host list` and `cluster status`
+//! `host list` and `cluster status`, which show each host's load and the state of etcd.
 
 use cutover_protocol::agent::{GetOverview, ListEtcdMembers, Status};
 use cutover_protocol::bridge::Access;
@@ -27,7 +27,7 @@ async fn overview(client: &AgentClient) -> Result<OnHost<HostOverview>, HostFail
         client.ask(Status { selector: Selector::new("*") })
     );
     let statuses = statuses?;
-    let running = statuses.iter().filter(|it| it.health != Health::Stopped);
+    let running = statuses.iter().filter(|status| status.health != Health::Stopped);
     let value = HostOverview {
         overview: overview.ok(),
         services: statuses.len(),
@@ -63,13 +63,12 @@ pub struct ClusterReport {
 pub async fn cluster_status(backend: &SshBackend) -> Result<ClusterReport, Error> {
     let clients = backend.connect(Access::Look).await?;
     let hosts = overviews(&clients).await;
-    let views = hosts
-        .answers
-        .iter()
-        .filter_map(|it| Some((&it.host, it.value.overview.as_ref()?.failover.as_ref()?)));
+    let views = hosts.answers.iter().filter_map(|answer| {
+        Some((&answer.host, answer.value.overview.as_ref()?.failover.as_ref()?))
+    });
     let best = views.min_by_key(|(_, view)| view.frozen.is_some());
     let found = best.and_then(|(host, view)| {
-        Some((clients.answers.iter().find(|it| it.host() == host)?, view))
+        Some((clients.answers.iter().find(|answer| answer.host() == host)?, view))
     });
     let Some((client, view)) = found else {
         let failure = Failure::new(Code::NoCluster, "no host that answers is in a cluster");

@@ -1,10 +1,10 @@
-//! Preparing an accessory, which only a restart recreates.
+//! Prepares an accessory, which only a restart recreates.
 
 use super::{Release, next_sequence};
 use crate::lease::Lease;
 use crate::release::drift::differences;
 use crate::rollout::{LeasedService, PreparedRevision};
-use crate::transfer::artifacts::Supplier;
+use crate::transfer::artifacts::ArtifactBuilder;
 use crate::{Error, EventSink, HostFailure, ProgressEvent, left_behind};
 use cutover_plan::revisions;
 use cutover_protocol::agent::PrepareSource;
@@ -13,14 +13,14 @@ use futures_util::future::try_join_all;
 
 impl Release<'_> {
     /// An accessory that exists is started as it is, so nothing is built for it.
-    pub async fn supply_accessory(
+    pub async fn build_for_accessory(
         &mut self,
         leased: &LeasedService<'_>,
-        supplier: &mut Supplier<'_>,
+        builder: &mut ArtifactBuilder<'_>,
     ) -> Result<(), Error> {
         let is_absent = leased.leases.iter().any(|lease| lease.current().is_none());
         if is_absent || leased.intent.action == Action::Restart {
-            self.supply(supplier).await?;
+            self.build(builder).await?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a file comes to on one host, and how what runs there differs from it.
+//! Adapts a file's spec to one host, and lists how what runs there differs from it.
 
 use crate::HostFailure;
 use crate::agent_client::AgentClient;

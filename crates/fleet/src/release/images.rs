@@ -25,7 +25,7 @@ pub struct Resolution {
 
 /// The images that a host is to take in place of what their tags stand for there.
 #[derive(Default)]
-pub struct Exact {
+pub struct PinnedImages {
     pub own: Option<Image>,
     /// By the names of the sidecars and `init` containers.
     pub containers: BTreeMap<String, Image>,
@@ -51,7 +51,7 @@ impl<'a> Release<'a> {
     ) -> Vec<impl Future<Output = Result<Prepared, HostFailure>> + use<'a, 'r>> {
         let mut agreements = Vec::new();
         for (lease, prepared) in leased.leases.iter().zip(prepared) {
-            let (mut exact, mut difference) = (Exact::default(), None);
+            let (mut pinned, mut difference) = (PinnedImages::default(), None);
             for Found { container, tag, pull, image } in self.found_by_tag(&prepared) {
                 let mut chosen = image.clone();
                 match resolved.iter().find(|first| first.tag == *tag && first.pull == pull) {
@@ -67,13 +67,13 @@ impl<'a> Release<'a> {
                 }
                 // Those that agree are named too, or their tags would be resolved a second time.
                 match container {
-                    Some(name) => drop(exact.containers.insert(name.clone(), chosen)),
-                    None => exact.own = Some(chosen),
+                    Some(name) => drop(pinned.containers.insert(name.clone(), chosen)),
+                    None => pinned.own = Some(chosen),
                 }
             }
             agreements.push(async move {
                 let Some((tag, first)) = difference else { return Ok(prepared) };
-                let prepared = self.prepare_on(leased, lease, lead, exact).await;
+                let prepared = self.prepare_on(leased, lease, lead, pinned).await;
                 prepared.map_err(|failed| mismatch(failed, &tag, &first))
             });
         }
@@ -84,7 +84,7 @@ impl<'a> Release<'a> {
     /// follows that.
     fn found_by_tag<'p>(&'p self, prepared: &'p Prepared) -> Vec<Found<'p>> {
         let mut found = Vec::new();
-        let is_supplied = !self.supplies.parcels.is_empty() || self.supplies.pushed.is_some();
+        let is_supplied = !self.artifacts.per_host.is_empty() || self.artifacts.pushed.is_some();
         if !is_supplied
             && let (Some(tag), Some(image)) = (&self.template.app.image, &prepared.image)
         {
@@ -92,7 +92,7 @@ impl<'a> Release<'a> {
         }
         for container in self.template.extra_containers() {
             if container.spec.image != self.template.app.image
-                && !self.supplies.pushed_containers.contains_key(&container.name)
+                && !self.artifacts.pushed_containers.contains_key(&container.name)
                 && let Some(tag) = &container.spec.image
                 && let Some(image) = prepared.container_images.get(&container.name)
             {

@@ -1,4 +1,4 @@
-//! Choosing the one host that runs a singleton or a schedule.
+//! Chooses the one host that runs a singleton or a scheduled job.
 
 use super::Release;
 use crate::placement::data_left_behind;

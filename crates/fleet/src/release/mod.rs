@@ -1,4 +1,4 @@
-//! Preparing what a file declares, on all its hosts, under one name and with one image.
+//! Prepares what a file declares on all its hosts, under one revision name and with one image.
 
 mod accessory;
 pub mod drift;
@@ -20,13 +20,13 @@ use cutover_spec::{
 };
 use futures_util::future::{join, try_join_all};
 
-use self::images::Exact;
+use self::images::PinnedImages;
 pub use self::images::Resolved;
 use crate::lease::Lease;
-use crate::placement::peering::Joined;
+use crate::placement::peer_updates::PeerUpdates;
 use crate::release::drift::template_on;
 use crate::rollout::{LeasedService, PreparedRevision};
-use crate::transfer::artifacts::{Supplier, Supplies};
+use crate::transfer::artifacts::{ArtifactBuilder, Artifacts};
 use crate::{
     Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend, left_behind,
 };
@@ -36,7 +36,7 @@ pub struct Release<'a> {
     pub service: &'a Service,
     template: ReplicaSpec,
     base: Revision,
-    supplies: Supplies,
+    artifacts: Artifacts,
     webhooks: Vec<Webhook>,
 }
 
@@ -44,7 +44,7 @@ pub fn compared(prepared: &[Prepared]) -> Vec<Vec<StoredRevision>> {
     prepared.iter().map(|prepared| prepared.held.clone()).collect()
 }
 
-/// A place after all that these rollouts' hosts know of.
+/// A place after all that these services' hosts know of.
 pub fn next_sequence<'a>(members: impl IntoIterator<Item = &'a LeasedService<'a>>) -> u64 {
     let next = |leased: &LeasedService| match leased.intent.sequence {
         0 => crate::lease::next_sequence(&leased.leases),
@@ -60,11 +60,11 @@ impl<'a> Release<'a> {
         sink: &EventSink,
     ) -> Result<Self, Failure> {
         let template = operator::with_secrets(service, sink).await?;
-        let base = match base.filter(|_| !service.name.is_accessory()) {
+        let base = match base.filter(|_| !service.is_accessory()) {
             Some(base) => base,
             None => cutover_build::revision(service).await?,
         };
-        Ok(Self { service, template, base, supplies: Supplies::default(), webhooks: Vec::new() })
+        Ok(Self { service, template, base, artifacts: Artifacts::default(), webhooks: Vec::new() })
     }
 
     /// The same, with the webhooks that hosts are to post to. A plan needs none.
@@ -78,20 +78,20 @@ impl<'a> Release<'a> {
     }
 
     /// Builds, finds or pushes what the hosts are to run, and finds the login for their pulls.
-    pub async fn supply(&mut self, supplier: &mut Supplier<'_>) -> Result<(), Error> {
-        self.supplies = supplier.supply(self.service).await?;
+    pub async fn build(&mut self, builder: &mut ArtifactBuilder<'_>) -> Result<(), Error> {
+        self.artifacts = builder.artifacts_for(self.service).await?;
         Ok(())
     }
 
     /// The same for the members of a group. Those that build come first, since another may run their image.
-    pub async fn supply_all(
+    pub async fn build_all(
         mut releases: Vec<&mut Self>,
-        supplier: &mut Supplier<'_>,
+        builder: &mut ArtifactBuilder<'_>,
     ) -> Result<(), Error> {
         releases
             .sort_by_key(|release| !matches!(release.service.origin, ArtifactSource::Build { .. }));
         for release in releases {
-            release.supply(supplier).await?;
+            release.build(builder).await?;
         }
         Ok(())
     }
@@ -106,17 +106,17 @@ impl<'a> Release<'a> {
     }
 
     /// Carries out a prepared change, with its hosts told of each other before and after.
-    pub async fn among_peers(
+    pub async fn with_peer_updates(
         &self,
         leased: &LeasedService<'_>,
         backend: &SshBackend,
         change: impl Future<Output = Result<Deployed, Error>>,
     ) -> Result<Deployed, Error> {
-        let joined = Joined::new(vec![(self.service, leased)], backend).await;
-        let joined = leased.abort_on_failure(joined).await?;
+        let peer_updates = PeerUpdates::new(vec![(self.service, leased)], backend).await;
+        let peer_updates = leased.abort_on_failure(peer_updates).await?;
         let rolled = change.await?;
         if rolled.preview_token.is_none() {
-            joined.settle().await;
+            peer_updates.settle().await;
         }
         Ok(rolled)
     }
@@ -138,7 +138,7 @@ impl<'a> Release<'a> {
             .hint("deploy it without `--hold`"))
     }
 
-    pub fn declared(&self, host: &Host, lead: Option<&Host>, exact: Exact) -> Declared {
+    pub fn declared(&self, host: &Host, lead: Option<&Host>, pinned: PinnedImages) -> Declared {
         let Service { pull, replicas, keep, hosts, membership, policy, name, .. } = self.service;
         let keep = if name.is_accessory() { 0 } else { *keep };
         let (lead, is_lead) =
@@ -147,20 +147,20 @@ impl<'a> Release<'a> {
             revision: self.base.clone(),
             template: template_on(host, &self.template, self.service),
             pull: *pull,
-            exact_image: self.supplies.pushed.clone().or(exact.own),
+            exact_image: self.artifacts.pushed.clone().or(pinned.own),
             exact_container_images: self
-                .supplies
+                .artifacts
                 .pushed_containers
                 .clone()
                 .into_iter()
-                .chain(exact.containers)
+                .chain(pinned.containers)
                 .collect(),
             cargo: self
-                .supplies
-                .parcels
+                .artifacts
+                .per_host
                 .get(host)
                 .and_then(|it| Some(it.as_ref().ok()?.cargo().clone())),
-            login: self.supplies.login.clone(),
+            login: self.artifacts.login.clone(),
             replicas: *replicas,
             keeps_webhooks: self.webhooks.len() < self.service.notify.len(),
             settings: Settings {
@@ -182,23 +182,23 @@ impl<'a> Release<'a> {
         leased: &LeasedService<'_>,
         lease: &Lease<'_>,
         lead: Option<&Host>,
-        exact: Exact,
+        pinned: PinnedImages,
     ) -> Result<Prepared, HostFailure> {
-        let declared = self.declared(lease.client.host(), lead, exact);
+        let declared = self.declared(lease.client.host(), lead, pinned);
         let prepare = |declared| leased.prepare_one(lease, PrepareSource::File(Box::new(declared)));
-        let parcel = match self.supplies.parcels.get(lease.client.host()) {
-            Some(parcel) => {
-                parcel.as_ref().map_err(|failure| lease.client.blame(failure.clone()))?
+        let artifact = match self.artifacts.per_host.get(lease.client.host()) {
+            Some(artifact) => {
+                artifact.as_ref().map_err(|failure| lease.client.blame(failure.clone()))?
             }
             None => return prepare(declared).await,
         };
         let _turn = lease.client.shipping.lock().await;
-        let is_whole = lease.ship(parcel, parcel.cargo()).await?;
+        let is_whole = lease.ship(artifact, artifact.cargo()).await?;
         match prepare(declared.clone()).await {
             Err(failed) if failed.failure.code == Code::TransferFailed && !is_whole => {
                 lease.report(Progress::ShippingWhole { why: failed.failure.message });
-                let cargo = TransferManifest { is_sparing: false, ..parcel.cargo().clone() };
-                lease.ship(parcel, &cargo).await?;
+                let cargo = TransferManifest { is_sparing: false, ..artifact.cargo().clone() };
+                lease.ship(artifact, &cargo).await?;
                 prepare(Declared { cargo: Some(cargo), ..declared }).await
             }
             prepared => prepared,
@@ -220,8 +220,8 @@ impl<'a> Release<'a> {
         sink: &EventSink,
     ) -> Result<Vec<PreparedRevision>, HostFailure> {
         let prepare = async {
-            self.tell_what_it_undoes(leased, sink).await;
-            let one = |lease| self.prepare_on(leased, lease, lead, Exact::default());
+            self.warn_of_what_it_undoes(leased, sink).await;
+            let one = |lease| self.prepare_on(leased, lease, lead, PinnedImages::default());
             try_join_all(leased.leases.iter().map(one)).await
         };
         // Members queue for the lock before they prepare, so the first of them decides on a tag, and
@@ -233,7 +233,7 @@ impl<'a> Release<'a> {
         Ok(self.name(leased, prepared, next, sink))
     }
 
-    /// Moves the hosts that fail from `rollout` to `lost`. Only a replicated service may lose any.
+    /// Moves the hosts that fail from `leased` to `lost`. Only a replicated service may lose any.
     pub async fn prepare_where_possible(
         &self,
         leased: &mut LeasedService<'_>,
@@ -241,16 +241,20 @@ impl<'a> Release<'a> {
         next: u64,
         sink: &EventSink,
     ) -> Vec<PreparedRevision> {
-        self.tell_what_it_undoes(leased, sink).await;
+        self.warn_of_what_it_undoes(leased, sink).await;
         let mut sift = |leased: &mut LeasedService,
                         Partial { answers, failures }: Partial<Prepared>| {
-            leased.leases.retain(|lease| failures.iter().all(|it| it.host != *lease.client.host()));
+            leased
+                .leases
+                .retain(|lease| failures.iter().all(|failed| failed.host != *lease.client.host()));
             lost.extend(failures);
             answers
         };
         let lead = self.service.hosts.first();
-        let calls =
-            leased.leases.iter().map(|it| self.prepare_on(leased, it, lead, Exact::default()));
+        let calls = leased
+            .leases
+            .iter()
+            .map(|lease| self.prepare_on(leased, lease, lead, PinnedImages::default()));
         let prepared = Partial::of(calls).await;
         let prepared = sift(leased, prepared);
         let agreements = self.agree_on_images(leased, lead, prepared, &mut Vec::new());
@@ -260,7 +264,7 @@ impl<'a> Release<'a> {
     }
 
     /// Warns where a host runs commits that this release lacks.
-    pub async fn tell_if_older(
+    pub async fn warn_if_older(
         &self,
         statuses: impl Iterator<Item = &ServiceStatus>,
         sink: &EventSink,
@@ -278,8 +282,8 @@ impl<'a> Release<'a> {
         }
     }
 
-    async fn tell_what_it_undoes(&self, leased: &LeasedService<'_>, sink: &EventSink) {
-        self.tell_if_older(leased.before(), sink).await;
+    async fn warn_of_what_it_undoes(&self, leased: &LeasedService<'_>, sink: &EventSink) {
+        self.warn_if_older(leased.before(), sink).await;
         let replicas = self.service.replicas;
         let mut counts = leased.before().map(ServiceStatus::counts);
         if let Some((from, _)) =

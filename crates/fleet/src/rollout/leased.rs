@@ -213,8 +213,8 @@ impl<'a> LeasedService<'a> {
             is_spread: self
                 .leases
                 .iter()
-                .flat_map(|it| &it.allotment)
-                .any(|it| it.pool.is_spread()),
+                .flat_map(|lease| &lease.allotment)
+                .any(|status| status.pool.is_spread()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Getting ready, on the operator's machine, what a service's hosts cannot get by themselves.
+//! Builds, finds or pushes the images and folders that a service's hosts cannot get by themselves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,25 +18,25 @@ use crate::{Error, HostFailure, Partial, ProgressEvent, SshBackend, Target, list
 
 /// What goes to a service's hosts beside its template.
 #[derive(Default)]
-pub struct Supplies {
+pub struct Artifacts {
     pub login: Option<RegistryLogin>,
     /// What the hosts are to pull, in place of whatever the tag stands for by then.
     pub pushed: Option<Image>,
     /// The same for the sidecars and `init` containers that name what another member has pushed.
     pub pushed_containers: BTreeMap<String, Image>,
     /// A host that could not be asked for its platform has that failure.
-    pub parcels: BTreeMap<Host, Result<Arc<Artifact>, Failure>>,
+    pub per_host: BTreeMap<Host, Result<Arc<Artifact>, Failure>>,
 }
 
 struct Built {
     build: Build,
     platform: Platform,
     image: LocalImage,
-    parcel: Arc<Artifact>,
+    artifact: Arc<Artifact>,
 }
 
 /// It serves one command, and asks each host and makes each build once.
-pub struct Supplier<'a> {
+pub struct ArtifactBuilder<'a> {
     backend: &'a SshBackend,
     /// For a plan, which builds, but neither tags nor pushes.
     is_dry: bool,
@@ -64,7 +64,7 @@ fn check_platform<'a>(
     if failures.is_empty() { Ok(()) } else { Err(failures.into()) }
 }
 
-impl<'a> Supplier<'a> {
+impl<'a> ArtifactBuilder<'a> {
     pub fn new(backend: &'a SshBackend) -> Self {
         let (engine, platforms, built, named, pushed) = Default::default();
         Self { backend, is_dry: false, engine, platforms, built, named, pushed }
@@ -74,8 +74,8 @@ impl<'a> Supplier<'a> {
         Self { is_dry: true, ..Self::new(backend) }
     }
 
-    fn tell(&self, news: BuildEvent) {
-        (self.backend.sink)(ProgressEvent::Supply(news));
+    fn emit(&self, event: BuildEvent) {
+        (self.backend.sink)(ProgressEvent::Supply(event));
     }
 
     async fn engine(&self) -> Result<&Engine, Failure> {
@@ -86,38 +86,39 @@ impl<'a> Supplier<'a> {
         self.backend.targets.iter().filter(|target| target.serves(service)).collect()
     }
 
-    pub async fn supply(&mut self, service: &Service) -> Result<Supplies, Error> {
-        let mut supplies = self.supply_own_image(service).await?;
+    pub async fn artifacts_for(&mut self, service: &Service) -> Result<Artifacts, Error> {
+        let mut artifacts = self.build_own_image(service).await?;
         for container in service.template.extra_containers() {
             let name = container.spec.image.as_ref();
             if name != service.template.app.image.as_ref()
                 && let Some(image) = name.and_then(|name| self.pushed_as(name))
             {
-                supplies.pushed_containers.insert(container.name.clone(), image);
+                artifacts.pushed_containers.insert(container.name.clone(), image);
             }
         }
-        Ok(supplies)
+        Ok(artifacts)
     }
 
     fn pushed_as(&self, name: &ImageRef) -> Option<Image> {
         self.pushed.iter().find(|(pushed, _)| pushed == name)?.1.clone()
     }
 
-    async fn supply_own_image(&mut self, service: &Service) -> Result<Supplies, Error> {
+    async fn build_own_image(&mut self, service: &Service) -> Result<Artifacts, Error> {
         match (&service.origin, &service.template.app.image) {
-            _ if self.targets(service).is_empty() => Ok(Supplies::default()),
+            _ if self.targets(service).is_empty() => Ok(Artifacts::default()),
             (ArtifactSource::Files(folder), _) => self.files(service, folder).await,
-            (_, None) => Ok(Supplies::default()),
+            (_, None) => Ok(Artifacts::default()),
             (ArtifactSource::Host, _) if self.is_dry || service.pull == Pull::Never => {
-                Ok(Supplies::default())
+                Ok(Artifacts::default())
             }
             (ArtifactSource::Host, Some(image)) => {
-                let is_for_it = service.registry.iter().any(|it| it.server == image.registry());
+                let is_for_it =
+                    service.registry.iter().any(|registry| registry.server == image.registry());
                 let written = if is_for_it { written_login(service).await? } else { None };
-                Ok(Supplies {
+                Ok(Artifacts {
                     pushed: self.pushed_as(image),
                     login: self.login(image, written).await,
-                    ..Supplies::default()
+                    ..Artifacts::default()
                 })
             }
             (ArtifactSource::Local, Some(image)) => self.local(service, image).await,
@@ -140,7 +141,7 @@ impl<'a> Supplier<'a> {
             return Some(login);
         }
         own_login(image).await.unwrap_or_else(|why| {
-            self.tell(BuildEvent::NoLogin { server: image.registry().to_owned(), why });
+            self.emit(BuildEvent::NoLogin { server: image.registry().to_owned(), why });
             None
         })
     }
@@ -149,7 +150,7 @@ impl<'a> Supplier<'a> {
     /// the file lets a rollout lose any.
     async fn platforms(&mut self, service: &Service) -> Result<BTreeMap<Host, Platform>, Error> {
         let targets = self.targets(service);
-        let unasked = targets.iter().filter(|it| !self.platforms.contains_key(&it.host));
+        let unasked = targets.iter().filter(|target| !self.platforms.contains_key(&target.host));
         let answers = Connector::platforms(&unasked.copied().collect::<Vec<_>>()).await?;
         let read = |uname: String| Platform::of_uname(&uname);
         self.platforms.extend(answers.into_iter().map(|(host, uname)| (host, uname.map(read))));
@@ -171,32 +172,32 @@ impl<'a> Supplier<'a> {
         Ok(answers.into_iter().collect())
     }
 
-    /// One parcel for all hosts.
-    fn for_all(&self, service: &Service, parcel: Artifact) -> Supplies {
-        let parcel = Arc::new(parcel);
-        self.for_each(service, |_| Some(parcel.clone()))
+    /// One artifact for all hosts.
+    fn for_all(&self, service: &Service, artifact: Artifact) -> Artifacts {
+        let artifact = Arc::new(artifact);
+        self.for_each(service, |_| Some(artifact.clone()))
     }
 
     fn for_each(
         &self,
         service: &Service,
-        parcel: impl Fn(&Host) -> Option<Arc<Artifact>>,
-    ) -> Supplies {
-        let parcels =
+        artifact: impl Fn(&Host) -> Option<Arc<Artifact>>,
+    ) -> Artifacts {
+        let per_host =
             self.targets(service).into_iter().filter_map(|Target { host, .. }| {
                 match self.platforms.get(host) {
                     Some(Err(failure)) => Some((host.clone(), Err(failure.clone()))),
-                    _ => Some((host.clone(), Ok(parcel(host)?))),
+                    _ => Some((host.clone(), Ok(artifact(host)?))),
                 }
             });
-        Supplies { parcels: parcels.collect(), ..Supplies::default() }
+        Artifacts { per_host: per_host.collect(), ..Artifacts::default() }
     }
 
-    async fn files(&mut self, service: &Service, folder: &Path) -> Result<Supplies, Error> {
+    async fn files(&mut self, service: &Service, folder: &Path) -> Result<Artifacts, Error> {
         let secrets = service.secret_paths.within(folder);
-        let parcel = Artifact::of_folder(folder, &secrets)?;
+        let artifact = Artifact::of_folder(folder, &secrets)?;
         if !secrets.is_empty() {
-            self.tell(BuildEvent::LeftOut { files: secrets.into_iter().collect() });
+            self.emit(BuildEvent::LeftOut { files: secrets.into_iter().collect() });
         }
         let program = service.template.app.command.first();
         let shipped = program.filter(|name| name.contains('/') && Path::new(name).is_relative());
@@ -208,10 +209,10 @@ impl<'a> Supplier<'a> {
             let others = hosts.iter().filter(|(host, _)| **host != Host::Local);
             check_platform(&format!("`{name}`"), &made_for, others)?;
         }
-        Ok(self.for_all(service, parcel))
+        Ok(self.for_all(service, artifact))
     }
 
-    async fn local(&mut self, service: &Service, name: &ImageRef) -> Result<Supplies, Error> {
+    async fn local(&mut self, service: &Service, name: &ImageRef) -> Result<Artifacts, Error> {
         let image = match self.named.iter().find(|(known, _)| known == name) {
             Some((_, image)) => image.clone(),
             None => self.engine().await?.inspect(&name.to_string()).await?,
@@ -228,20 +229,20 @@ impl<'a> Supplier<'a> {
         service: &Service,
         build: &Build,
         name: &ImageRef,
-    ) -> Result<Supplies, Error> {
+    ) -> Result<Artifacts, Error> {
         let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
-        let mut parcels = BTreeMap::new();
+        let mut per_host = BTreeMap::new();
         for platform in hosts.values().collect::<BTreeSet<_>>() {
-            let (image, parcel) = self.build(service, build, platform, login.as_ref()).await?;
+            let (image, artifact) = self.build(service, build, platform, login.as_ref()).await?;
             let alike = hosts.iter().filter(|(_, own)| *own == platform);
             check_platform("the image that the engine built", &image.platform, alike)?;
-            if parcels.is_empty() && !self.is_dry && *name != ImageRef::built() {
+            if per_host.is_empty() && !self.is_dry && *name != ImageRef::built() {
                 self.engine().await?.tag(&image, name).await?;
                 self.named.push((name.clone(), image));
             }
-            parcels.insert(platform, parcel);
+            per_host.insert(platform, artifact);
         }
-        Ok(self.for_each(service, |host| parcels.get(hosts.get(host)?).cloned()))
+        Ok(self.for_each(service, |host| per_host.get(hosts.get(host)?).cloned()))
     }
 
     async fn pushed(
@@ -249,7 +250,7 @@ impl<'a> Supplier<'a> {
         service: &Service,
         build: &Build,
         name: &ImageRef,
-    ) -> Result<Supplies, Error> {
+    ) -> Result<Artifacts, Error> {
         let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
         let platforms: Vec<_> = hosts.values().collect::<BTreeSet<_>>().into_iter().collect();
         let [platform] = platforms[..] else {
@@ -262,27 +263,27 @@ impl<'a> Supplier<'a> {
         };
         let (image, _) = self.build(service, build, platform, login.as_ref()).await?;
         check_platform("the image that the engine built", &image.platform, &hosts)?;
-        let exact = |id, digests| {
+        let pinned = |id, digests| {
             let (architecture, content) = (platform.architecture.clone(), image.key.to_string());
             Some(Image { id, digests, architecture, content })
         };
         if self.is_dry {
             let earlier = image.digests.iter().find(|it| it.is_in_repository_of(name));
             let id = earlier.map_or_else(|| image.id.clone(), ToString::to_string);
-            return Ok(Supplies { pushed: exact(id, Vec::new()), ..Supplies::default() });
+            return Ok(Artifacts { pushed: pinned(id, Vec::new()), ..Artifacts::default() });
         }
         let engine = self.engine().await?;
-        self.tell(BuildEvent::Pushing { image: name.clone() });
-        let digest = engine.push(&image, name, login.as_ref(), &self.say()).await?;
-        self.tell(BuildEvent::Pushed { image: digest.clone() });
+        self.emit(BuildEvent::Pushing { image: name.clone() });
+        let digest = engine.push(&image, name, login.as_ref(), &self.output_sink()).await?;
+        self.emit(BuildEvent::Pushed { image: digest.clone() });
         // An engine finds an image by its digest as by its ID, and only the digest is the same on all.
-        let pushed = exact(digest.to_string(), vec![digest]);
+        let pushed = pinned(digest.to_string(), vec![digest]);
         self.pushed.push((name.clone(), pushed.clone()));
         self.named.push((name.clone(), image));
-        Ok(Supplies { pushed, login: self.login(name, login).await, ..Supplies::default() })
+        Ok(Artifacts { pushed, login: self.login(name, login).await, ..Artifacts::default() })
     }
 
-    fn say(&self) -> impl Fn(String) + Sync + use<'a> {
+    fn output_sink(&self) -> impl Fn(String) + Sync + use<'a> {
         let sink = &self.backend.sink;
         |line| sink(ProgressEvent::Supply(BuildEvent::Said(line)))
     }
@@ -294,22 +295,27 @@ impl<'a> Supplier<'a> {
         platform: &Platform,
         login: Option<&RegistryLogin>,
     ) -> Result<(LocalImage, Arc<Artifact>), Failure> {
-        let is_same = |it: &&Built| it.build == *build && it.platform == *platform;
+        let is_same = |built: &&Built| built.build == *build && built.platform == *platform;
         if let Some(earlier) = self.built.iter().find(is_same) {
-            return Ok((earlier.image.clone(), earlier.parcel.clone()));
+            return Ok((earlier.image.clone(), earlier.artifact.clone()));
         }
         let engine = self.engine().await?;
         let secrets = &build_secrets(build).await?;
-        self.tell(BuildEvent::Building {
+        self.emit(BuildEvent::Building {
             service: service.name.clone(),
             platform: platform.to_string(),
         });
-        let order = BuildRequest { service, build, platform, secrets, login };
-        let image = engine.build(order, &self.say()).await?;
-        self.tell(BuildEvent::Built { service: service.name.clone(), layers: image.layers.len() });
-        let parcel = Arc::new(Artifact::of_image(engine, &image)?);
+        let request = BuildRequest { service, build, platform, secrets, login };
+        let image = engine.build(request, &self.output_sink()).await?;
+        self.emit(BuildEvent::Built { service: service.name.clone(), layers: image.layers.len() });
+        let artifact = Arc::new(Artifact::of_image(engine, &image)?);
         let (build, platform) = (build.clone(), platform.clone());
-        self.built.push(Built { build, platform, image: image.clone(), parcel: parcel.clone() });
-        Ok((image, parcel))
+        self.built.push(Built {
+            build,
+            platform,
+            image: image.clone(),
+            artifact: artifact.clone(),
+        });
+        Ok((image, artifact))
     }
 }

@@ -1,4 +1,4 @@
-//! Sending one host the pieces of a parcel that it lacks.
+//! Uploads to one host the layers or files of an artifact that it lacks.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -18,7 +18,7 @@ const WINDOW_BYTES: usize = 2 << 20;
 const WINDOW_CALLS: usize = 1024;
 
 /// A slice that the host has not yet confirmed.
-struct Flight<'a> {
+struct PendingSlice<'a> {
     call: Pending<'a, Deliver>,
     bytes: usize,
     /// The uncompressed bytes that have arrived with it.
@@ -26,10 +26,10 @@ struct Flight<'a> {
 }
 
 impl Lease<'_> {
-    /// Once this returns, the host can prepare the cargo. It says whether all of it was sent.
+    /// Once this returns, the host can prepare the artifact. It says whether all of it was sent.
     pub async fn ship(
         &self,
-        parcel: &Artifact,
+        artifact: &Artifact,
         cargo: &TransferManifest,
     ) -> Result<bool, HostFailure> {
         let offer = || self.client.ask(Offer { turn: self.generation(), cargo: cargo.clone() });
@@ -40,12 +40,12 @@ impl Lease<'_> {
         }
         let mut bytes = 0;
         // A host knows which files it lacks only once it has their listing.
-        if !parcel.is_image() && lacking.contains(&cargo.key) {
-            bytes += self.send(parcel, &lacking, |_| ()).await?;
+        if !artifact.is_image() && lacking.contains(&cargo.key) {
+            bytes += self.send(artifact, &lacking, |_| ()).await?;
             lacking = offer().await?;
         }
         let blame = |failure| self.client.blame(failure);
-        let total = parcel.length(&lacking).await.map_err(blame)?;
+        let total = artifact.length(&lacking).await.map_err(blame)?;
         if total > 0 {
             self.report(Progress::Shipping { sent: 0, total });
         }
@@ -56,23 +56,23 @@ impl Lease<'_> {
                 self.report(Progress::Shipping { sent, total });
             }
         };
-        bytes += self.send(parcel, &lacking, tell).await?;
+        bytes += self.send(artifact, &lacking, tell).await?;
         let pieces = lacking.iter().filter(|piece| **piece != cargo.key).count();
-        let of = parcel.count().await.map_err(blame)?;
-        self.report(Progress::Shipped { is_image: parcel.is_image(), pieces, of, bytes });
+        let of = artifact.count().await.map_err(blame)?;
+        self.report(Progress::Shipped { is_image: artifact.is_image(), pieces, of, bytes });
         Ok(pieces == of)
     }
 
     /// Gives the bytes that were sent, and tells `arrived` how many there were before compression.
     async fn send(
         &self,
-        parcel: &Artifact,
+        artifact: &Artifact,
         pieces: &[Digest],
         mut arrived: impl FnMut(u64),
     ) -> Result<u64, HostFailure> {
         let blame = |failure: Failure| self.client.blame(failure);
-        let mut blocks = pin!(parcel.blocks(pieces).await.map_err(blame)?);
-        let mut flights = VecDeque::<Flight>::new();
+        let mut blocks = pin!(artifact.blocks(pieces).await.map_err(blame)?);
+        let mut pending = VecDeque::<PendingSlice>::new();
         let (mut in_flight, mut sent, mut done, mut offset) = (0, 0, 0, 0);
         while let Some(block) = blocks.next().await.transpose().map_err(blame)? {
             for start in (0..block.bytes.length()).step_by(MAX_SLICE) {
@@ -82,25 +82,25 @@ impl Lease<'_> {
                 let (length, is_last) = (bytes.len(), block.is_last && ends_block);
                 let piece = block.piece.clone();
                 let call = Deliver { turn: self.generation(), piece, offset, length, is_last };
-                flights.push_back(Flight {
+                pending.push_back(PendingSlice {
                     call: self.client.start_with(call, bytes),
                     bytes: length,
                     completes: if ends_block { block.length } else { 0 },
                 });
                 offset = if is_last { 0 } else { offset + slice.length() };
                 (in_flight, sent) = (in_flight + length, sent + slice.length());
-                while (in_flight > WINDOW_BYTES || flights.len() > WINDOW_CALLS)
-                    && let Some(mut flight) = flights.pop_front()
+                while (in_flight > WINDOW_BYTES || pending.len() > WINDOW_CALLS)
+                    && let Some(mut slice_call) = pending.pop_front()
                 {
-                    flight.call.next().await?;
-                    (in_flight, done) = (in_flight - flight.bytes, done + flight.completes);
+                    slice_call.call.next().await?;
+                    (in_flight, done) = (in_flight - slice_call.bytes, done + slice_call.completes);
                     arrived(done);
                 }
             }
         }
-        for mut flight in flights {
-            flight.call.next().await?;
-            done += flight.completes;
+        for mut slice_call in pending {
+            slice_call.call.next().await?;
+            done += slice_call.completes;
             arrived(done);
         }
         Ok(sent)

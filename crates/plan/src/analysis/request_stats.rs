@@ -1,4 +1,4 @@
-//! What the proxy has seen of one revision's requests.
+//! Counts one revision's requests, errors and latencies, as the proxy sees them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

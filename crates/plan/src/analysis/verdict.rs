@@ -1,4 +1,4 @@
-//! Judging a revision by its real traffic.
+//! Gives the verdict on a revision, from the error rate and latency of its real traffic.
 //!
 //! A rate that is seen above a limit may be chance. The evidence that it is not is the log of a
 //! likelihood ratio: a healthy release reaches evidence `x` with a probability of about `e^-x` or less.
@@ -19,7 +19,7 @@ const QUIET_EVIDENCE: f64 = 5.0;
 /// A p99 above its limit means that more than this part of the requests is above it.
 const SLOW_LIMIT: f64 = 0.01;
 /// A request that has had no answer for this long, or for half of a short step, has failed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const UNANSWERED_AFTER: Duration = Duration::from_secs(10);
 
 /// One revision's requests in one step, over all hosts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -34,14 +34,15 @@ pub struct RevisionStats {
 }
 
 impl RevisionStats {
-    pub fn of(tally: &RequestStats, verify: &Verify) -> Self {
-        let overdue = tally.overdue(PATIENCE.min(verify.duration / 2).max(Duration::from_secs(1)));
+    pub fn of(stats: &RequestStats, verify: &Verify) -> Self {
+        let overdue =
+            stats.overdue(UNANSWERED_AFTER.min(verify.duration / 2).max(Duration::from_secs(1)));
         Self {
-            requests: tally.answered + tally.failed + overdue,
-            server_errors: tally.server_errors,
-            unanswered: tally.failed + overdue,
-            slow: verify.max_p99.map_or(0, |limit| tally.slower_than(limit)),
-            p99_ms: tally.p99().map(|p99| p99.as_micros() as f64 / 1000.0),
+            requests: stats.answered + stats.failed + overdue,
+            server_errors: stats.server_errors,
+            unanswered: stats.failed + overdue,
+            slow: verify.max_p99.map_or(0, |limit| stats.slower_than(limit)),
+            p99_ms: stats.p99().map(|p99| p99.as_micros() as f64 / 1000.0),
         }
     }
 
@@ -80,6 +81,8 @@ pub enum Verdict {
     Shared(AnalysisFault),
     /// It is over a limit, and the old revision has had too few requests to compare.
     Suspect(AnalysisFault),
+    /// It is over a limit, and worse than the old revision.
+    #[serde(rename = "condemned")]
     Condemned(AnalysisFault),
 }
 

@@ -1,4 +1,4 @@
-//! How long to wait before trying again.
+//! Computes the backoff before a failed replica is started again.
 
 use std::time::Duration;
 

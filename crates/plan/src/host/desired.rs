@@ -1,4 +1,4 @@
-//! What should run of one service on one host.
+//! The desired state: what should run of one service on one host.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Whether the new replicas of a rollout may be given traffic.
+//! The health gate: decides whether the new replicas of a rollout may be given traffic.
 
 use cutover_spec::ReplicaName;
 

@@ -1,4 +1,4 @@
-//! What runs of one service on one host.
+//! The observed state: what runs of one service on one host.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One safe step from what is observed towards what is desired.
+//! Plans one safe step from the observed state towards the desired one.
 
 use std::collections::BTreeSet;
 

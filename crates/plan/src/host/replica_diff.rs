@@ -1,4 +1,4 @@
-//! The one rule for the replicas of a revision: too few, create; too many, remove, unready first.
+//! Compares a revision's replicas with its count, and picks those to create or remove, unready first.
 
 use std::cmp::Reverse;
 

@@ -1,4 +1,4 @@
-//! The order in which a group's members are changed.
+//! Orders a group's members by what they need.
 
 use std::collections::BTreeSet;
 

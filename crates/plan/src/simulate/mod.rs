@@ -4,11 +4,11 @@
 //! removal ends within the round, so the room that it makes is used in the next one. Replicas are
 //! counted after the round's actions.
 
+mod dry_run;
 mod host;
 mod reconciliation;
-mod rehearsal;
 mod rollout;
 
+pub use dry_run::{Deploy, DryRun, Phase, rehearse};
 pub use reconciliation::{Change, Event, Reconciliation, Step, reconcile};
-pub use rehearsal::{Deploy, DryRun, Phase, rehearse};
 pub use rollout::{Round, Run, Setting, rollout};

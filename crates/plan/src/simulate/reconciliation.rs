@@ -1,4 +1,4 @@
-//! One revision kept at its count, from cold and through a list of events.
+//! Simulates keeping one revision at its count, from a cold start and through a list of events.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! A rollout from one revision to another, and perhaps back.
+//! Simulates a rollout from one revision to another on one host, and perhaps back.
 
 use serde::Serialize;
 

@@ -7,11 +7,11 @@ use cutover_protocol::report::{Action, Health};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Host, Member, Revision};
 
-use super::members::{self, lock, may_miss, tell_of_strangers};
+use super::members::{self, lock, may_miss, warn_of_former_members};
 use crate::agent_client::AgentClient;
-use crate::placement::peering::Joined;
+use crate::placement::peer_updates::PeerUpdates;
 use crate::release::{Release, Resolved, next_sequence};
-use crate::transfer::artifacts::Supplier;
+use crate::transfer::artifacts::ArtifactBuilder;
 use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 
 pub async fn install(
@@ -25,12 +25,12 @@ pub async fn install(
     for member in &group.members {
         releases.push(Release::fetch_to_run(&member.service, base.clone(), &backend.sink).await?);
     }
-    let mut supplier = Supplier::new(backend);
-    let services = releases.iter_mut().filter(|it| !it.service.name.is_accessory());
-    Release::supply_all(services.collect(), &mut supplier).await?;
+    let mut builder = ArtifactBuilder::new(backend);
+    let services = releases.iter_mut().filter(|it| !it.service.is_accessory());
+    Release::build_all(services.collect(), &mut builder).await?;
     // Nothing is put on a bare host before the accessories are known to be there.
     let (ref backend, mut clients) =
-        backend.connect_excusing(Access::Upgrade, |host| may_miss(group, host)).await?;
+        backend.connect_to_live_hosts(Access::Upgrade, |host| may_miss(group, host)).await?;
     if !start_accessories && let Some(report) = check_accessories(backend, &clients, group).await? {
         return Ok(report);
     }
@@ -39,7 +39,7 @@ pub async fn install(
 
     let members =
         lock(&clients, group, "install", Action::Deploy, &releases, backend, operator).await?;
-    tell_of_strangers(&clients, group, backend).await?;
+    warn_of_former_members(&clients, group, backend).await?;
     for (release, leased) in releases.iter_mut().zip(&members) {
         if leased.service.is_accessory() {
             crate::placement::data_left_behind::check_accessory(
@@ -49,7 +49,7 @@ pub async fn install(
                 backend,
             )
             .await?;
-            release.supply_accessory(leased, &mut supplier).await?;
+            release.build_for_accessory(leased, &mut builder).await?;
         }
     }
     let mut leads = Vec::new();
@@ -72,16 +72,17 @@ pub async fn install(
     let install = async {
         let chosen = (0..members.len()).filter(|at| !members[*at].leases.is_empty());
         let prepared = members::prepare(chosen, prepare).await?;
-        let parties = prepared.keys().map(|at| (releases[*at].service, &members[*at])).collect();
+        let deployed = prepared.keys().map(|at| (releases[*at].service, &members[*at])).collect();
         let first =
             releases.iter().position(|release| release.service.reason_for_peers().is_some());
-        let joined =
-            Joined::new(parties, backend).await.map_err(|error| (first.unwrap_or(0), error))?;
+        let peer_updates = PeerUpdates::new(deployed, backend)
+            .await
+            .map_err(|error| (first.unwrap_or(0), error))?;
         let fetched: Vec<_> = releases.iter().flat_map(Release::secrets).collect();
         let order = (prepared, install_order(group));
         let report = members::roll_out(group, &members, order, &clients, &fetched, backend).await?;
         if report.error.is_none() {
-            joined.settle().await;
+            peer_updates.settle().await;
         }
         Ok(report)
     };
@@ -97,12 +98,12 @@ async fn check_accessories(
     clients: &[AgentClient],
     group: &GroupFile,
 ) -> Result<Option<GroupReport>, Error> {
-    let (mut fates, mut failures) = (Vec::new(), Vec::new());
+    let (mut outcomes, mut failures) = (Vec::new(), Vec::new());
     for Member { service, .. } in &group.members {
         let targets = backend
             .targets
             .iter()
-            .filter(|target| service.name.is_accessory() && target.serves(service));
+            .filter(|target| service.is_accessory() && target.serves(service));
         let lacking = Partial::of(targets.map(async |target| {
             let Some(client) = clients.iter().find(|client| client.reaches(target)) else {
                 return Ok(Some((&target.host, "is absent")));
@@ -118,7 +119,11 @@ async fn check_accessories(
             })
         }));
         let lacking: Vec<(&Host, &str)> = lacking.await.whole()?.into_iter().flatten().collect();
-        fates.push(if lacking.is_empty() { MemberOutcome::Skipped } else { MemberOutcome::Failed });
+        outcomes.push(if lacking.is_empty() {
+            MemberOutcome::Skipped
+        } else {
+            MemberOutcome::Failed
+        });
         failures.extend(lacking.into_iter().map(|(host, state)| {
             let hosts = if backend.overrides_hosts {
                 format!(" --hosts {}", shell_words::quote(&host.to_string()))
@@ -139,5 +144,5 @@ async fn check_accessories(
             )
         }));
     }
-    Ok((!failures.is_empty()).then(|| GroupReport::new(group, &fates, Some(failures.into()))))
+    Ok((!failures.is_empty()).then(|| GroupReport::new(group, &outcomes, Some(failures.into()))))
 }

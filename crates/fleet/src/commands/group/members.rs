@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 
 use crate::agent_client::AgentClient;
 use crate::hooks::Masks;
-use crate::placement::placing::Order;
+use crate::placement::assignment::PlacementChange;
 use crate::release::Release;
 use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
 use crate::{Error, HostFailure, Operator, Partial, SshBackend};
@@ -44,19 +44,19 @@ pub async fn lock<'a>(
     for Member { name, service, .. } in &group.members {
         // In the order of the member's own file, whose first host decides on the image.
         let own = service.hosts.iter().filter_map(|host| {
-            clients.iter().find(|it| it.host() == host && it.target.serves(service))
+            clients.iter().find(|client| client.host() == host && client.target.serves(service))
         });
         let release = releases.iter().find(|release| release.service.name == service.name);
         let leases =
             claim.service(own, &service.name, Some(name), release.map(Release::base)).await?;
-        let action = if service.name.is_accessory() { Action::Start } else { action };
+        let action = if service.is_accessory() { Action::Start } else { action };
         let mut leased = LeasedService::new(service.name.clone(), leases, operator.intent(action));
         leased.policy = (action == Action::Deploy).then(|| service.policy.clone());
         match action {
             Action::Deploy if !leased.leases.is_empty() => {
-                leased.place(Order::File(service), backend)?
+                leased.place(PlacementChange::File(service), backend)?
             }
-            Action::Rollback => leased.place(Order::AsStored, backend)?,
+            Action::Rollback => leased.place(PlacementChange::AsStored, backend)?,
             _ => {}
         }
         members.push(leased);
@@ -64,7 +64,7 @@ pub async fn lock<'a>(
     Ok(members)
 }
 
-pub async fn tell_of_strangers(
+pub async fn warn_of_former_members(
     clients: &[AgentClient],
     group: &GroupFile,
     backend: &SshBackend,

@@ -10,7 +10,7 @@ use cutover_protocol::report::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::GroupFile;
 
-use super::members::{self, lock, may_miss, tell_of_strangers};
+use super::members::{self, lock, may_miss, warn_of_former_members};
 use crate::rollout::LeasedService;
 use crate::{Error, Operator, Partial, SshBackend};
 
@@ -22,7 +22,7 @@ pub async fn rollback(
     to: RollbackRequest,
 ) -> Result<GroupReport, Error> {
     let (ref backend, clients) =
-        backend.connect_excusing(Access::Change, |host| may_miss(group, host)).await?;
+        backend.connect_to_live_hosts(Access::Change, |host| may_miss(group, host)).await?;
     let members =
         lock(&clients, group, "rollback", Action::Rollback, &[], backend, operator).await?;
     let history = |leased: &LeasedService| {
@@ -67,8 +67,8 @@ pub async fn uninstall(
 ) -> Result<GroupReport, Error> {
     let clients = backend.connect(Access::Change).await?.whole()?;
     let members = lock(&clients, group, "uninstall", Action::Stop, &[], backend, operator).await?;
-    tell_of_strangers(&clients, group, backend).await?;
-    let mut fates = vec![MemberOutcome::Skipped; members.len()];
+    warn_of_former_members(&clients, group, backend).await?;
+    let mut outcomes = vec![MemberOutcome::Skipped; members.len()];
     for (at, leased) in
         members.iter().enumerate().rev().filter(|(_, it)| !it.service.is_accessory())
     {
@@ -76,16 +76,12 @@ pub async fn uninstall(
             .leases
             .iter()
             .map(|lease| lease.run(Delete { turn: lease.generation(), volumes: false }));
-        let failures = Partial::of(deletions).await.failures;
-        if !failures.is_empty() {
-            fates[at] = MemberOutcome::Failed;
-            return Ok(GroupReport::new(
-                group,
-                &fates,
-                Some(Error::mixed(format!("{} may still run", leased.service), failures)),
-            ));
+        let deleted = Partial::of(deletions).await;
+        if let Err(error) = deleted.or_mixed(|_| format!("{} may still run", leased.service)) {
+            outcomes[at] = MemberOutcome::Failed;
+            return Ok(GroupReport::new(group, &outcomes, Some(error)));
         }
-        fates[at] = MemberOutcome::Applied;
+        outcomes[at] = MemberOutcome::Applied;
     }
-    Ok(GroupReport::new(group, &fates, None))
+    Ok(GroupReport::new(group, &outcomes, None))
 }

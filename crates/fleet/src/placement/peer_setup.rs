@@ -1,4 +1,4 @@
-//! Giving hosts what they need to reach each other: one authority, their addresses, and a port.
+//! Configures mutual TLS between hosts: one certificate authority, their addresses, and a port.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -16,24 +16,24 @@ use crate::agent_client::AgentClient;
 use crate::ssh::direct_addresses;
 use crate::{HostFailure, Partial};
 
-/// Two commands that enrol at once may each bring an authority, and then need a second round.
+/// Two commands that configure hosts at once may each bring an authority, and then need a second round.
 const MAX_ROUNDS: usize = 3;
 
-pub struct Guest<'a> {
+pub struct PeerHost<'a> {
     pub client: &'a AgentClient,
-    pub introduction: PeerInfo,
-    /// What it is to be told.
-    pub news: PeerConfig,
+    pub info: PeerInfo,
+    /// The configuration that it is to get.
+    pub config: PeerConfig,
 }
 
-impl Guest<'_> {
+impl PeerHost<'_> {
     pub fn peer(&self) -> Peer {
-        Peer { host: self.client.host().clone(), address: self.news.address }
+        Peer { host: self.client.host().clone(), address: self.config.address }
     }
 }
 
-pub struct Gathering<'a> {
-    pub guests: Vec<Guest<'a>>,
+pub struct PeerSetup<'a> {
+    pub peer_hosts: Vec<PeerHost<'a>>,
 }
 
 pub async fn introduce<'a>(
@@ -54,10 +54,10 @@ async fn address(
     port: u16,
 ) -> Result<SocketAddr, HostFailure> {
     let had = seen.papers.as_ref().map(|papers| papers.address);
-    let port = peering.port.or(had.map(|it| it.port())).unwrap_or(port);
+    let port = peering.port.or(had.map(|address| address.port())).unwrap_or(port);
     let is_fit =
         |it: &_| seen.addresses.contains(it) && peering.network.is_none_or(|net| net.contains(it));
-    let chosen = match had.map(|it| it.ip()).filter(is_fit) {
+    let chosen = match had.map(|address| address.ip()).filter(is_fit) {
         Some(kept) => Some(kept),
         None => {
             let direct = direct_addresses(client.host(), &client.target.ssh).await;
@@ -75,28 +75,28 @@ async fn address(
     })
 }
 
-impl<'a> Gathering<'a> {
+impl<'a> PeerSetup<'a> {
     /// It changes nothing on a host.
     pub async fn of(
         seen: Vec<(&'a AgentClient, PeerInfo)>,
         peering: &Peering,
     ) -> Result<Self, HostFailure> {
-        let Some((first, _)) = seen.first() else { return Ok(Self { guests: Vec::new() }) };
-        let known = || seen.iter().filter_map(|(_, it)| it.papers.as_ref());
+        let Some((first, _)) = seen.first() else { return Ok(Self { peer_hosts: Vec::new() }) };
+        let known = || seen.iter().filter_map(|(_, info)| info.papers.as_ref());
         let authority = match known().next() {
             Some(papers) => papers.authority.clone(),
             None => cutover_net::found().map_err(|failure| first.blame(failure))?,
         };
         let roots = known().flat_map(|it| it.roots.clone()).chain([authority.chain.clone()]);
         let roots: BTreeSet<_> = roots.collect();
-        let port = known().next().map_or(Peering::DEFAULT_PORT, |it| it.address.port());
+        let port = known().next().map_or(Peering::DEFAULT_PORT, |peer| peer.address.port());
         let addresses =
             try_join_all(seen.iter().map(|(client, it)| address(client, it, peering, port)))
                 .await?;
-        let guest = |((client, introduction), address): ((&'a AgentClient, _), _)| {
+        let peer_host = |((client, info), address): ((&'a AgentClient, _), _)| {
             let (authority, roots, names) =
                 (authority.clone(), roots.clone(), [client.host().machine()].into());
-            let news = PeerConfig {
+            let config = PeerConfig {
                 authority,
                 roots,
                 address,
@@ -104,24 +104,24 @@ impl<'a> Gathering<'a> {
                 directory: Default::default(),
                 cluster: None,
             };
-            Guest { client, introduction, news }
+            PeerHost { client, info, config }
         };
-        Ok(Self { guests: seen.into_iter().zip(addresses).map(guest).collect() })
+        Ok(Self { peer_hosts: seen.into_iter().zip(addresses).map(peer_host).collect() })
     }
 
-    pub fn find(&self, host: &Host) -> Option<&Guest<'a>> {
-        self.guests.iter().find(|guest| guest.client.host().is(host))
+    pub fn find(&self, host: &Host) -> Option<&PeerHost<'a>> {
+        self.peer_hosts.iter().find(|peer_host| peer_host.client.host().is(host))
     }
 
     pub fn known(&self) -> impl Iterator<Item = &PeerConfig> {
-        self.guests.iter().filter_map(|guest| guest.introduction.papers.as_ref())
+        self.peer_hosts.iter().filter_map(|peer_host| peer_host.info.papers.as_ref())
     }
 
     /// The latest record of the cluster that any of these hosts is in.
     pub fn cluster_of(&self, hosts: &[&Host]) -> Result<Option<FailoverCluster>, HostFailure> {
         let mut latest: Option<(&AgentClient, &FailoverCluster)> = None;
-        for Guest { client, introduction, .. } in hosts.iter().filter_map(|host| self.find(host)) {
-            let Some(own) = introduction.papers.as_ref().and_then(|it| it.cluster.as_ref()) else {
+        for PeerHost { client, info, .. } in hosts.iter().filter_map(|host| self.find(host)) {
+            let Some(own) = info.papers.as_ref().and_then(|config| config.cluster.as_ref()) else {
                 continue;
             };
             match latest {
@@ -140,48 +140,56 @@ impl<'a> Gathering<'a> {
         Ok(latest.map(|(_, cluster)| cluster.clone()))
     }
 
-    /// Those of these hosts that are here become part of it.
+    /// Adds those of these hosts that are connected to the cluster.
     pub fn admit(&mut self, hosts: &[&Host], mut cluster: FailoverCluster) {
-        let is_meant = |guest: &Guest| hosts.iter().any(|host| host.is(guest.client.host()));
+        let is_meant =
+            |peer_host: &PeerHost| hosts.iter().any(|host| host.is(peer_host.client.host()));
         cluster.hosts.extend(
-            self.guests.iter().filter(|it| is_meant(it)).map(|it| it.client.host().machine()),
+            self.peer_hosts
+                .iter()
+                .filter(|peer_host| is_meant(peer_host))
+                .map(|lease| lease.client.host().machine()),
         );
-        for guest in self.guests.iter_mut().filter(|it| is_meant(it)) {
-            guest.news.cluster = Some(cluster.clone());
+        for peer_host in self.peer_hosts.iter_mut().filter(|it| is_meant(it)) {
+            peer_host.config.cluster = Some(cluster.clone());
         }
     }
 
-    /// Tells each host its news, unless it has them.
-    pub async fn enrol(&mut self) -> Result<(), HostFailure> {
+    /// Sends each host its configuration, unless it has that already.
+    pub async fn configure(&mut self) -> Result<(), HostFailure> {
         for _ in 0..MAX_ROUNDS {
-            let tell = async |Guest { client, introduction, news }: &mut Guest<'_>| {
-                let mut merged = introduction.papers.clone();
-                merged.iter_mut().for_each(|papers| papers.merge(news.clone()));
-                if merged.is_none() || merged != introduction.papers {
-                    introduction.papers = Some(client.ask(ConfigurePeers(news.clone())).await?);
+            let tell = async |PeerHost { client, info, config }: &mut PeerHost<'_>| {
+                let mut merged = info.papers.clone();
+                merged.iter_mut().for_each(|papers| papers.merge(config.clone()));
+                if merged.is_none() || merged != info.papers {
+                    info.papers = Some(client.ask(ConfigurePeers(config.clone())).await?);
                 }
                 Ok::<_, HostFailure>(())
             };
-            try_join_all(self.guests.iter_mut().map(tell)).await?;
+            try_join_all(self.peer_hosts.iter_mut().map(tell)).await?;
             let roots: BTreeSet<_> = self.known().flat_map(|papers| papers.roots.clone()).collect();
             if self.known().all(|papers| papers.roots == roots) {
                 break;
             }
-            self.guests.iter_mut().for_each(|guest| guest.news.roots = roots.clone());
+            self.peer_hosts.iter_mut().for_each(|peer_host| peer_host.config.roots = roots.clone());
         }
         Ok(())
     }
 
     /// Has each host try those of the others that `needs` names.
-    pub async fn knock(&self, needs: impl Fn(&Guest, &Guest) -> bool) -> Vec<HostFailure> {
-        let ask = |from: &Guest<'a>| {
+    pub async fn knock(&self, needs: impl Fn(&PeerHost, &PeerHost) -> bool) -> Vec<HostFailure> {
+        let ask = |from: &PeerHost<'a>| {
             let others = self
-                .guests
+                .peer_hosts
                 .iter()
                 .filter(|to| to.client.host() != from.client.host() && needs(from, to));
-            knock(from.client, others.map(Guest::peer).collect())
+            knock(from.client, others.map(PeerHost::peer).collect())
         };
-        join_all(self.guests.iter().map(ask)).await.into_iter().filter_map(Result::err).collect()
+        join_all(self.peer_hosts.iter().map(ask))
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect()
     }
 }
 
@@ -199,9 +207,11 @@ pub async fn knock(client: &AgentClient, peers: Vec<Peer>) -> Result<(), HostFai
     Err(client.blame(failure.details(silent.into_iter().map(|(_, why)| why)).hint(hint)))
 }
 
-pub async fn holds_a_lease(client: &AgentClient, patience: Duration) -> Result<(), HostFailure> {
-    let deadline = Instant::now() + patience;
-    while let Some(why) = client.ask(GetOverview {}).await?.failover.and_then(|it| it.frozen) {
+pub async fn holds_a_lease(client: &AgentClient, timeout: Duration) -> Result<(), HostFailure> {
+    let deadline = Instant::now() + timeout;
+    while let Some(why) =
+        client.ask(GetOverview {}).await?.failover.and_then(|failover| failover.frozen)
+    {
         if Instant::now() >= deadline {
             let failure = Failure::new(Code::NoQuorum, "it gets no lease from etcd").details([why]);
             return Err(client

@@ -1,4 +1,4 @@
-//! Which service a command means, and whether it is for that.
+//! Finds the one service that a selector means, and refuses a command that does not suit it.
 
 use std::collections::BTreeSet;
 

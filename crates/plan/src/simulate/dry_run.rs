@@ -1,4 +1,4 @@
-//! A deploy as an agent takes it: gate, serve, commit.
+//! Simulates a deploy as an agent takes it (gate, serve, commit), and counts its replicas.
 
 use super::host::{Done, Host, goal};
 use crate::{Budget, Desired, Goal, Stage};

@@ -1,4 +1,4 @@
-//! Dealing a spread service or a daemon over its hosts, for one change.
+//! Assigns the replicas of a spread service or a daemon to its hosts, for one change.
 
 use std::collections::BTreeSet;
 
@@ -9,15 +9,15 @@ use cutover_protocol::report::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Placement, RolloutPolicy, Service, ServiceName};
 
-use super::absence::down;
 use super::budget::BudgetSlots;
+use super::down_hosts::down;
 use crate::listed;
 use crate::rollout::LeasedService;
 use crate::{ProgressEvent, SshBackend};
 
-/// What a change leaves the pool to be.
+/// How a command changes the placement.
 #[derive(Clone, Copy)]
-pub enum Order<'a> {
+pub enum PlacementChange<'a> {
     File(&'a Service),
     AsStored,
     /// As the held revision's file has it.
@@ -30,7 +30,7 @@ pub enum Order<'a> {
 }
 
 pub struct Assignment {
-    /// Its `own` is nobody's yet.
+    /// Its `own` index is not set yet.
     pool: Pool,
     shares: Vec<u32>,
 }
@@ -39,15 +39,20 @@ pub struct Assignment {
 type Seen<'a> = [(&'a Host, &'a ServiceStatus)];
 
 /// A command may know a host by another name than the one that it was deployed under.
-fn place_in(pool: &Pool, host: &Host, status: &ServiceStatus, order: Order) -> Option<usize> {
-    let stored = status.pool.as_ref().filter(|_| !matches!(order, Order::File(_)));
+fn place_in(
+    pool: &Pool,
+    host: &Host,
+    status: &ServiceStatus,
+    order: PlacementChange,
+) -> Option<usize> {
+    let stored = status.pool.as_ref().filter(|_| !matches!(order, PlacementChange::File(_)));
     pool.place_of(host).or_else(|| pool.place_of(&stored?.seats.get(stored?.own)?.host))
 }
 
 fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
     let previous: Vec<_> =
-        stored.iter().flat_map(|it| &it.seats).map(|it| it.host.clone()).collect();
-    let seat = |host: Host| {
+        stored.iter().flat_map(|pool| &pool.seats).map(|it| it.host.clone()).collect();
+    let pool_host = |host: Host| {
         let was_drained =
             stored.and_then(|pool| Some(pool.seats[pool.place_of(&host)?].is_drained));
         PoolHost {
@@ -59,22 +64,22 @@ fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
         placement: file.placement,
         total: file.replicas,
         declared: file.replicas,
-        seats: rank(&file.name, &previous, &file.hosts).into_iter().map(seat).collect(),
+        seats: rank(&file.name, &previous, &file.hosts).into_iter().map(pool_host).collect(),
         own: 0,
         missed: stored.and_then(|pool| pool.missed.clone()),
     }
 }
 
 /// Whether hosts outside the command would have to change too.
-fn moves_replicas(order: Order, pool: &Pool, stored: Option<&Pool>) -> bool {
+fn moves_replicas(order: PlacementChange, pool: &Pool, stored: Option<&Pool>) -> bool {
     let basis = |pool: &Pool| {
-        let hosts = pool.seats.iter().map(|seat| seat.host.machine());
+        let hosts = pool.seats.iter().map(|pool_host| pool_host.host.machine());
         (pool.placement, pool.total, hosts.collect::<Vec<_>>())
     };
     match order {
-        Order::Total(_) | Order::Drain { .. } => true,
-        Order::File(_) => stored.is_none_or(|stored| basis(stored) != basis(pool)),
-        Order::AsStored | Order::Held => false,
+        PlacementChange::Total(_) | PlacementChange::Drain { .. } => true,
+        PlacementChange::File(_) => stored.is_none_or(|stored| basis(stored) != basis(pool)),
+        PlacementChange::AsStored | PlacementChange::Held => false,
     }
 }
 
@@ -82,40 +87,46 @@ impl Assignment {
     /// None for `placement: each`.
     pub fn of(
         service: &ServiceName,
-        order: Order,
+        order: PlacementChange,
         seen: &Seen,
         backend: &SshBackend,
     ) -> Result<Option<Self>, Failure> {
         let stored = seen.iter().filter_map(|(_, status)| match (order, &status.hold) {
-            (Order::Held, Some(hold)) => hold.pool.as_ref(),
+            (PlacementChange::Held, Some(hold)) => hold.pool.as_ref(),
             _ => status.pool.as_ref(),
         });
-        // A host that has yet to fetch a change has no word of it.
+        // A host that has yet to fetch a change does not know of it.
         let stored = stored
             .rev()
             .max_by_key(|pool| pool.missed.as_ref().map(|missed| missed.intent.position()));
         let mut pool = match (order, stored) {
-            (Order::File(file), _) if file.placement != Placement::Each => of_file(file, stored),
-            (Order::File(_), _) | (_, None) => return Ok(None),
-            (Order::Total(_), Some(pool)) if !pool.is_spread() => {
+            (PlacementChange::File(file), _) if file.placement != Placement::Each => {
+                of_file(file, stored)
+            }
+            (PlacementChange::File(_), _) | (_, None) => return Ok(None),
+            (PlacementChange::Total(_), Some(pool)) if !pool.is_spread() => {
                 let message = format!("{service} is a daemon, and runs once on every host");
                 let hint = "`cutover stop` and `cutover start` switch it off and on";
                 return Err(Failure::new(Code::Usage, message).hint(hint));
             }
-            (Order::Total(total), Some(pool)) => Pool { total, ..pool.clone() },
+            (PlacementChange::Total(total), Some(pool)) => Pool { total, ..pool.clone() },
             (_, Some(pool)) => pool.clone(),
         };
-        let is_reached = |seat: &&PoolHost| {
+        let is_reached = |pool_host: &&PoolHost| {
             let own = seen.iter().filter_map(|(host, status)| place_in(&pool, host, status, order));
             let mut named = backend
                 .hosts()
                 .into_iter()
                 .chain(&backend.absent)
                 .chain(own.map(|at| &pool.seats[at].host));
-            named.any(|host| host.is(&seat.host))
+            named.any(|host| host.is(&pool_host.host))
         };
-        let left_out =
-            listed(pool.seats.iter().filter(|seat| !is_reached(seat)).map(|seat| &seat.host));
+        let left_out = listed(
+            pool.seats
+                .iter()
+                .filter(|pool_host| !is_reached(pool_host))
+                .map(|pool_host| &pool_host.host),
+        );
         if pool.is_spread() && !left_out.is_empty() && moves_replicas(order, &pool, stored) {
             let message =
                 format!("{service} is spread over {left_out} too, and this changes their shares");
@@ -126,7 +137,7 @@ impl Assignment {
         down.extend(backend.absent.iter().cloned());
         for (host, status) in seen {
             let Some(place) = place_in(&pool, host, status, order) else {
-                if matches!(order, Order::Drain { host: meant, .. } if meant.is(host)) {
+                if matches!(order, PlacementChange::Drain { host: meant, .. } if meant.is(host)) {
                     let message =
                         format!("{service} runs on {host}, which its file no longer lists");
                     let hint = format!(
@@ -137,7 +148,7 @@ impl Assignment {
                 continue;
             };
             pool.seats[place].is_drained = match order {
-                Order::Drain { host: meant, is_drained } if meant.is(host) => is_drained,
+                PlacementChange::Drain { host: meant, is_drained } if meant.is(host) => is_drained,
                 _ => status.is_drained && pool.is_spread(),
             };
             down.retain(|it| !it.is(&pool.seats[place].host));
@@ -164,9 +175,13 @@ impl Assignment {
 
 impl LeasedService<'_> {
     /// Gives each lease its share and its part of the budget. It does nothing for `placement: each`.
-    pub(crate) fn place(&mut self, order: Order, backend: &SshBackend) -> Result<(), Failure> {
+    pub(crate) fn place(
+        &mut self,
+        order: PlacementChange,
+        backend: &SshBackend,
+    ) -> Result<(), Failure> {
         let seen: Vec<_> =
-            self.leases.iter().map(|it| (it.client.host(), &it.locked.status)).collect();
+            self.leases.iter().map(|lease| (lease.client.host(), &lease.locked.status)).collect();
         let Some(Assignment { mut pool, shares }) =
             Assignment::of(&self.service, order, &seen, backend)?
         else {
@@ -176,7 +191,7 @@ impl LeasedService<'_> {
             seen.iter().map(|(host, it)| place_in(&pool, host, it, order)).collect();
         pool.missed = self.missed(&pool, &places, backend)?;
         let policy = match (order, self.before().next()) {
-            (Order::File(file), _) => file.policy.clone(),
+            (PlacementChange::File(file), _) => file.policy.clone(),
             (_, first) => first.map(|status| status.policy.clone()).unwrap_or_default(),
         };
         let policy = self.policy.as_ref().unwrap_or(&policy);
@@ -208,7 +223,7 @@ impl LeasedService<'_> {
         let is_leased =
             |host: &Host| pool.place_of(host).is_some_and(|at| places.contains(&Some(at)));
         let back = earlier.iter().flat_map(|missed| &missed.hosts).find(|host| is_leased(host));
-        let runs = self.before().map(|it| (&it.revision, it.health == Health::Stopped));
+        let runs = self.before().map(|status| (&status.revision, status.health == Health::Stopped));
         let sets_revision =
             matches!(self.intent.action, Action::Deploy | Action::Rollback | Action::Promote);
         // Any other change would confirm the old revision there.

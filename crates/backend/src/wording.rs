@@ -1,4 +1,4 @@
-//! Words that the command line and the dashboard share.
+//! Formats states, ages and lists, for the command line and the dashboard.
 
 use jiff::Timestamp;
 use serde::Serialize;
