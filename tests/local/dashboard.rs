@@ -166,7 +166,7 @@ fn a_group_is_drawn_and_a_crash_loop_and_a_certificates_end_stand_out() {
     let dashboard = Dashboard::start(&group, "");
     let drawn = ["Group shop", "shop.web.web; routes: web.test; needs: shop.api.web", "edge need"];
     dashboard.until_shown("/", &drawn);
-    dashboard.until_shown("/", &["the certificate for web.test on local ends at"]);
+    dashboard.until_shown("/", &["the certificate for web.test on local expires at"]);
 
     assert_eq!(dashboard.post("/services/shop.web.web/scale", "state=v1/&replicas=2").status, 303);
     until_eq(|| [local.running("web").len(), local.running("api").len()], [2, 1]);

@@ -86,7 +86,7 @@ pub fn of_service(fleet: &Board, summary: &Summary) -> Vec<Concern> {
     report(Level::Warning, &|own| {
         let certificate = own.status.certificates.iter().find(expires_soon)?;
         let end = certificate.expires?;
-        Some(format!("the certificate for {} on {{}}  expires at  {end:.0}", certificate.name))
+        Some(format!("the certificate for {} on {{}} expires at {end:.0}", certificate.name))
     });
     report(Level::Warning, &|own| {
         let keys = Some(&own.status.differences).filter(|keys| !keys.is_empty())?;
