@@ -83,7 +83,7 @@ struct RootFs {
 
 pub struct SavedImage {
     pub config: Span,
-    /// From the bottom. Each is a tar archive, which may be compressed.
+    /// The lowest layer comes first. Each is a tar archive, which may be compressed.
     pub layers: Vec<Span>,
 }
 

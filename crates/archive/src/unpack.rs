@@ -116,7 +116,7 @@ fn discard_staging(volumes: &[Volume], error: io::Error, checkpoint: Checkpoint)
     }
 }
 
-/// One wait for the disk, in place of one for each file.
+/// Syncs the whole file system of `path`, which is faster than syncing each file.
 pub fn sync_file_system(path: &Path) -> io::Result<()> {
     let folder = fs::File::open(path)?;
     #[cfg(target_os = "linux")]

@@ -44,10 +44,9 @@ impl Engine {
         // builder refuses. The first build shows which it is, and the second comes from its cache.
         let is_buildx =
             matches!(self.kind, EngineKind::Docker { major: 23.. }) && is_set("BUILDX_BUILDER");
-        let mut output_lines = Vec::new();
+        let mut output = Vec::new();
         for loads in [is_buildx, true] {
-            output_lines =
-                self.run_build(&request, &context, (&tag, &id_file), loads, on_line).await?;
+            output = self.run_build(&request, &context, (&tag, &id_file), loads, on_line).await?;
             // With containerd's image store, some builders note an ID that the engine does not know.
             let id = fs_err::read_to_string(&id_file).unwrap_or_default();
             let found = match self.inspect(id.trim()).await {
@@ -64,9 +63,7 @@ impl Engine {
         }
         let message = format!("the build of {} left no image in the engine", service.name);
         let hint = "use a builder that can load its image, as with `docker buildx use default`";
-        Err(self
-            .explain(Failure::new(Code::BuildFailed, message).details(output_lines).hint(hint))
-            .await)
+        Err(self.explain(Failure::new(Code::BuildFailed, message).details(output).hint(hint)).await)
     }
 
     /// Returns the builder's last lines.
@@ -105,11 +102,11 @@ impl Engine {
 
         let own = secrets.values().chain(login.map(temp_login::secret));
         let redactor = Redactor::new(own.chain(service.template.secrets.values()));
-        let output_lines = match Self::follow(command, &redactor, on_line).await? {
-            Ok(output_lines) => return Ok(output_lines),
-            Err(output_lines) => output_lines,
-        };
-        let hint = if output_lines.iter().any(|line| line.contains("exec format error")) {
+        let (status, output) = Self::follow(command, &redactor, on_line).await?;
+        if status.success() {
+            return Ok(output);
+        }
+        let hint = if output.iter().any(|line| line.contains("exec format error")) {
             format!(
                 "to build for {platform}, install QEMU's binfmt handlers, or point DOCKER_HOST at such a machine"
             )
@@ -117,7 +114,7 @@ impl Engine {
             format!("fix {}; no host was changed", build.dockerfile.display())
         };
         let failure = Failure::new(Code::BuildFailed, format!("could not build {}", service.name));
-        Err(self.explain(failure.details(output_lines).details(context.note()).hint(hint)).await)
+        Err(self.explain(failure.details(output).details(context.note()).hint(hint)).await)
     }
 
     fn choose_builder(&self, command: &mut Command) {

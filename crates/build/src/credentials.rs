@@ -48,7 +48,7 @@ pub(crate) fn docker_folder() -> Option<PathBuf> {
     variable("DOCKER_CONFIG").or_else(|| Some(std::env::home_dir()?.join(".docker")))
 }
 
-/// In the order in which Podman reads them.
+/// Podman's login files, in the order in which it reads them.
 pub(crate) fn podman_files() -> Vec<PathBuf> {
     let config =
         variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
@@ -79,8 +79,8 @@ pub async fn own_login(image: &ImageRef) -> Result<Option<RegistryLogin>, String
     first_error.map_or(Ok(None), Err)
 }
 
-/// Of the entries that are for the image, the most exact. Docker's may be URLs, and Podman's may
-/// name a part of a registry.
+/// The most specific entry for the image. Docker's keys may be URLs, and Podman's may name a part
+/// of a registry.
 fn best<'a, T>(entries: &'a BTreeMap<String, T>, image: &ImageRef) -> Option<&'a T> {
     let exactness = |key: &str| {
         let url = key.strip_prefix("https://").or(key.strip_prefix("http://"));

@@ -1,6 +1,6 @@
-//! Runs the operator's `docker` or `podman` to inspect, tag, push and save images.
+//! Runs the operator's `docker` or `podman` to inspect, tag and save images.
 //!
-//! It uses the command and not the API, so that contexts, `DOCKER_HOST`, builders and logins all apply.
+//! It uses the command, not the API, so that contexts, `DOCKER_HOST`, builders and logins apply.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -8,10 +8,10 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-use cutover_protocol::cargo::{Digest, RegistryLogin};
+use cutover_protocol::cargo::Digest;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{ImageRef, Redactor};
 use serde::Deserialize;
@@ -20,12 +20,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use crate::{Platform, temp_login};
+use crate::Platform;
 
 /// How many of a command's last lines its failure shows.
 const LAST_LINES: usize = 20;
-/// How often a push is tried while others move its tag.
-const MAX_PUSHES: usize = 3;
 /// A longer line is split.
 const MAX_LINE: u64 = 1 << 20;
 
@@ -115,12 +113,7 @@ impl LocalImage {
             key: Digest::of(blake3::hash(content.to_string().as_bytes())),
             layers: ids.iter().map(|id| Digest::of_layer(id)).collect::<Option<_>>()?,
             platform: Platform::new(&image.os, &image.architecture),
-            digests: image
-                .repo_digests
-                .iter()
-                .flatten()
-                .flat_map(|digest| digest.parse())
-                .collect(),
+            digests: image.repo_digests.iter().flatten().flat_map(|name| name.parse()).collect(),
             _tag: None,
         })
     }
@@ -197,12 +190,12 @@ impl Engine {
         }
     }
 
-    /// Runs a long command, and gives its last lines, whether it worked or not.
+    /// Runs a long command, and returns its exit status and its last lines.
     pub(crate) async fn follow(
         mut command: Command,
         redactor: &Redactor,
         on_line: OutputSink<'_>,
-    ) -> io::Result<Result<Vec<String>, Vec<String>>> {
+    ) -> io::Result<(ExitStatus, Vec<String>)> {
         let (output, input) = io::pipe()?;
         let mut child = command.stdout(input.try_clone()?).stderr(input).spawn()?;
         drop(command);
@@ -232,100 +225,36 @@ impl Engine {
                 }
             }
         };
-        Ok(if status.success() { Ok(last.into()) } else { Err(last.into()) })
+        Ok((status, last.into()))
     }
 
     pub async fn inspect(&self, name: &str) -> Result<LocalImage, Failure> {
         let mut command = self.command(&["image", "inspect", name]);
         command.stdout(Stdio::piped());
-        let output_lines = match Self::ask(command).await.map(|json| LocalImage::read(&json)) {
+        let output = match Self::ask(command).await.map(|json| LocalImage::read(&json)) {
             Ok(Some(image)) => return Ok(image),
             Ok(None) => vec!["its description could not be read".to_owned()],
-            Err(output_lines) => output_lines,
+            Err(output) => output,
         };
         let message = format!("the image {name} is not on this machine");
-        let failure = Failure::new(Code::ImageUnavailable, message).details(output_lines);
+        let failure = Failure::new(Code::ImageUnavailable, message).details(output);
         Err(self.explain(failure.hint("build or pull it here first")).await)
     }
 
     pub async fn tag(&self, image: &LocalImage, name: impl Display) -> Result<(), Failure> {
         let mut command = self.command(&["tag", &image.id, &name.to_string()]);
         command.stdout(Stdio::null());
-        Self::ask(command).await.map(drop).map_err(|output_lines| {
+        Self::ask(command).await.map(drop).map_err(|output| {
             Failure::new(Code::BuildFailed, format!("could not tag the image as {name}"))
-                .details(output_lines)
+                .details(output)
         })
-    }
-
-    /// Pushes the image under `name`, and gives the name by which a host pulls this very image.
-    pub async fn push(
-        &self,
-        image: &LocalImage,
-        name: &ImageRef,
-        login: Option<&RegistryLogin>,
-        on_line: OutputSink<'_>,
-    ) -> Result<ImageRef, Failure> {
-        for _ in 0..MAX_PUSHES {
-            self.tag(image, name).await?;
-            let pushed = self.push_once(image, name, login, on_line).await?;
-            if self.kind == EngineKind::Podman {
-                return Ok(pushed);
-            }
-            // Docker pushes only by a tag, which another build may have moved meanwhile. With
-            // containerd's image store, an image's ID is its digest.
-            let LocalImage { id, digests, .. } = self.inspect(&image.id).await?;
-            if id == pushed.version() || digests.iter().any(|own| own.version() == pushed.version())
-            {
-                return Ok(pushed);
-            }
-        }
-        let message = format!("{name} stood for another image each time that it was pushed");
-        Err(Failure::new(Code::PushFailed, message)
-            .hint("let the other build that uses this tag end, then run the command again"))
-    }
-
-    async fn push_once(
-        &self,
-        image: &LocalImage,
-        name: &ImageRef,
-        login: Option<&RegistryLogin>,
-        on_line: OutputSink<'_>,
-    ) -> Result<ImageRef, Failure> {
-        let mut command = self.command(&["push"]);
-        let note = tempfile::NamedTempFile::new()?;
-        if self.kind == EngineKind::Podman {
-            command.arg("--digestfile").arg(note.path()).arg(&image.id);
-        }
-        command.arg(name.to_string());
-        let _login =
-            login.map(|login| temp_login::apply(login, self.kind, &mut command)).transpose()?;
-        let failed = |output_lines| {
-            Failure::new(Code::PushFailed, format!("could not push {name}"))
-                .details(output_lines)
-                .hint(format!(
-                    "log in to {} on this machine, or add a `registry` block",
-                    name.registry()
-                ))
-        };
-        let redactor = Redactor::new(login.into_iter().map(temp_login::secret));
-        let output_lines = Self::follow(command, &redactor, on_line).await?.map_err(failed)?;
-        let noted = fs_err::read_to_string(note.path())?;
-        let told = output_lines
-            .iter()
-            .rev()
-            .find_map(|line| line.split_once("digest: "))
-            .map(|(_, rest)| rest);
-        let digest =
-            noted.split_whitespace().chain(told.into_iter().flat_map(str::split_whitespace));
-        let mut names = digest.flat_map(|digest| format!("{}@{digest}", name.repository()).parse());
-        names.next().ok_or_else(|| failed(vec!["the engine reported no digest".to_owned()]))
     }
 
     /// The archive has no name, so nothing is left of it however this process ends.
     pub(crate) async fn save(&self, image: &LocalImage) -> Result<File, Failure> {
-        let failed = |output_lines| {
+        let failed = |output| {
             Failure::new(Code::ImageUnavailable, "could not save the image on this machine")
-                .details(output_lines)
+                .details(output)
                 .hint("it needs room for a copy in TMPDIR")
         };
         let file = tempfile::tempfile().map_err(|error| failed(vec![error.to_string()]))?;

@@ -9,6 +9,7 @@ mod engine;
 mod ignore;
 mod listing;
 mod platform;
+mod push;
 mod revision;
 mod temp_login;
 

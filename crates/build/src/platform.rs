@@ -33,7 +33,7 @@ impl Platform {
         Self::new("linux", &self.architecture)
     }
 
-    /// None for a script, and for anything else that it cannot be sure of.
+    /// The platform of an executable. None for a script, or if it is not recognised.
     pub fn of_program(path: &Path) -> Option<Self> {
         let mut head = [0; 20];
         std::fs::File::open(path).ok()?.read_exact(&mut head).ok()?;

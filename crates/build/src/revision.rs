@@ -156,16 +156,14 @@ impl<'a> Checkout<'a> {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        let output_lines = String::from_utf8_lossy(&output.stderr);
-        let fix = if output_lines.contains("safe.directory") {
+        let output = String::from_utf8_lossy(&output.stderr);
+        let fix = if output.contains("safe.directory") {
             let top = self.top.to_string_lossy();
             format!("run `git config --global --add safe.directory {}`", shell_words::quote(&top))
         } else {
             "repair it until `git status` works there".to_owned()
         };
-        Err(self
-            .failure("git fails", &fix)
-            .details(output_lines.lines().take(1).map(str::to_owned)))
+        Err(self.failure("git fails", &fix).details(output.lines().take(1).map(str::to_owned)))
     }
 
     fn failure(&self, what: &str, fix: &str) -> Failure {

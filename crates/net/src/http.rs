@@ -79,8 +79,8 @@ pub fn describe(error: &Error) -> String {
     reason
 }
 
-/// The TLS settings of a [`Connection`]. `root` is the PEM text of the roots that the service's file
-/// names, and `identity` is the client certificate to present.
+/// The TLS settings of a [`Connection`]. `root` is the PEM text of the roots that the service's
+/// file names, and `identity` is the client certificate to present.
 pub fn connector(
     root: Option<&str>,
     identity: Option<&Certificate>,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_spec::{ReplicaName, Revision};
 use serde::{Deserialize, Serialize};
 

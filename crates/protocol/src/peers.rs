@@ -87,6 +87,7 @@ pub struct PeerConfig {
 pub struct Endpoints {
     pub peers: Vec<Peer>,
     /// How the group's hosts that do not run the service reach it. None if they do not.
+    #[serde(rename = "approach")]
     pub approach: Option<PeerRoute>,
 }
 
@@ -123,7 +124,7 @@ pub enum Store {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnEtcd {
-    /// Each with the address for its clients.
+    /// The members, each with the address for its clients.
     pub members: Vec<Peer>,
     pub image: ImageRef,
     /// New whenever etcd is formed anew, so that no member of an earlier one gets in.

@@ -104,6 +104,7 @@ pub enum Progress {
         replicas: Vec<ReplicaName>,
     },
     /// The change was rolled back, and this revision is live again.
+    #[serde(rename = "went_back")]
     WentBack {
         revision: Option<Revision>,
         is_deployed: bool,

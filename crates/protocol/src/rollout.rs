@@ -1,7 +1,7 @@
 //! Records the timeline of one rollout on one host, for the dashboard. Agents keep the last few in
 //! memory.
 
-use cutover_plan::verdict::{RevisionStats, Verdict};
+use cutover_plan::analysis::{RevisionStats, Verdict};
 use cutover_spec::{Revision, TrafficShare};
 use serde::{Deserialize, Serialize};
 

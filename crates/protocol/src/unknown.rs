@@ -13,7 +13,7 @@ pub fn lost_field(sent: &Value, read: &impl Serialize) -> Option<String> {
     Some(path.join("."))
 }
 
-/// Gives the innermost key first.
+/// Returns the path with its innermost key first.
 fn lost<'a>(sent: &'a Value, kept: &Value) -> Option<Vec<&'a str>> {
     match sent {
         Value::Array(items) => {

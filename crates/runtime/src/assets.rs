@@ -40,7 +40,9 @@ impl AssetCopy {
             let (name, kind) = (below_top(&entry.path()?), entry.header().entry_type());
             if kind.is_file() {
                 copy.add(&name, entry)?;
-            } else if let Some(target) = entry.link_name()?.filter(|_| kind.is_hard_link()) {
+            } else if kind.is_hard_link()
+                && let Some(target) = entry.link_name()?
+            {
                 let target = below_top(&target);
                 if is_public(&target) && copy.folder.join(&target).is_file() {
                     copy.add(&name, fs::File::open(copy.folder.join(target))?)?;

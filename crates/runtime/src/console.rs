@@ -33,7 +33,7 @@ pub enum VolumeWork {
     Settle,
 }
 
-/// It ends with an error where a part may be missing.
+/// A command's output. It ends with an error if a part may be missing.
 pub type Output = BoxStream<'static, Result<Chunk, Failure>>;
 
 pub struct Console {

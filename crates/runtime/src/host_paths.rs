@@ -1,6 +1,6 @@
 //! Inspects and chowns paths of the host.
 //!
-//! The agent's container cannot see them, so this runs in a short-lived one with the host's root mounted.
+//! The agent's container cannot see them, so this runs in a short-lived one that mounts the root.
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
@@ -32,7 +32,7 @@ pub fn chown(user: u32, group: Option<u32>, folders: &[PathBuf]) -> io::Result<(
     Ok(())
 }
 
-/// In nanoseconds. With musl, the standard library does not ask for it.
+/// The creation time in nanoseconds. With musl, the standard library does not provide it.
 #[cfg(target_os = "linux")]
 fn time_of_birth(path: &Path) -> Option<u64> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, statx};

@@ -53,7 +53,7 @@ impl fmt::Display for Exit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Address {
     /// A container has all the ports of an address.
-    NamedContainer(IpAddr),
+    Container(IpAddr),
     /// A process has one port of loopback.
     Loopback(u16),
     /// The host cannot reach a rootless container's address, so the engine forwards ports of loopback
@@ -68,7 +68,7 @@ pub struct Forward {
 }
 
 impl Forward {
-    /// For one replica.
+    /// The most that one replica may have.
     pub const MAX: usize = 8;
 }
 
@@ -76,7 +76,7 @@ impl Address {
     /// Where the port that the file names is found.
     pub fn socket(self, port: u16) -> SocketAddr {
         match self {
-            Self::NamedContainer(address) => (address, port).into(),
+            Self::Container(address) => (address, port).into(),
             Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
             Self::Forwarded { own, ports } => {
                 match ports.iter().find(|forward| forward.container == port) {
@@ -100,7 +100,7 @@ impl Address {
     /// Where the other containers of its group reach it.
     pub fn in_group(self) -> Option<IpAddr> {
         match self {
-            Self::NamedContainer(own) | Self::Forwarded { own, .. } => Some(own),
+            Self::Container(own) | Self::Forwarded { own, .. } => Some(own),
             Self::Loopback(_) => None,
         }
     }

@@ -23,7 +23,7 @@ pub struct Launch {
     pub index: u32,
     pub template: ReplicaSpec,
     pub image: Option<Image>,
-    /// Those of its other containers, by their names.
+    /// The images of its sidecars and init containers, by their names.
     pub container_images: BTreeMap<String, Image>,
 }
 

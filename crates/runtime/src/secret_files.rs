@@ -3,13 +3,12 @@
 //! A private parent folder, which the container does not see, keeps the host's other users out.
 
 use std::fs::Permissions;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cutover_spec::ReplicaSpec;
-use cutover_state::{private_dir, remove_dir};
-use fs_err::os::unix::fs::OpenOptionsExt;
+use cutover_state::{private_dir, remove_dir, sync_parents, write_synced};
 
 /// No secret can have this name.
 const DRAFT: &str = ".draft";
@@ -41,14 +40,10 @@ pub fn write(folder: &Path, template: &ReplicaSpec, readers: Readers) -> io::Res
     }
     let draft = folder.join(DRAFT);
     for (name, secret) in template.files_of_secrets() {
-        let mut file =
-            fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(secret.expose().as_bytes())?;
-        file.set_permissions(Permissions::from_mode(file_mode))?;
-        file.sync_all()?;
+        write_synced(&draft, secret.expose().as_bytes(), file_mode)?;
         fs_err::rename(&draft, folder.join(name))?;
     }
-    folder.ancestors().take(3).try_for_each(|folder| fs_err::File::open(folder)?.sync_all())
+    sync_parents(&draft, 3)
 }
 
 /// The folder of a one-off command, which goes when this is dropped.

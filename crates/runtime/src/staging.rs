@@ -1,6 +1,6 @@
 //! Stages the blobs of a transfer until all have arrived.
 //!
-//! Nothing else reads them before that, so an interrupted transfer leaves only this folder, which is
+//! Nothing reads them before that, so an interrupted transfer leaves only this folder, which is
 //! removed when the lease ends.
 
 use std::io::{self, BufReader, Read, Write};

@@ -6,7 +6,24 @@ use std::process::Stdio;
 use cutover_state::StateDir;
 use tokio::process::Command;
 
-pub struct Unit {
+/// Whether the host runs systemd, and the user has not switched its use off.
+pub fn is_used() -> bool {
+    is_running() && std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0")
+}
+
+/// Returns whether systemd now runs the command. A user's session may have no systemd instance.
+pub async fn install(home: &StateDir, component: &'static str, command: &[&Path]) -> bool {
+    let Some(unit) = Unit::of(home, component) else { return false };
+    is_used() && unit.install(command).await
+}
+
+pub async fn remove(home: &StateDir, component: &'static str) {
+    if let Some(unit) = Unit::of(home, component) {
+        unit.remove().await;
+    }
+}
+
+struct Unit {
     component: &'static str,
     name: String,
     path: PathBuf,
@@ -21,11 +38,7 @@ fn quoted(word: &str) -> String {
 }
 
 impl Unit {
-    pub fn is_wanted() -> bool {
-        std::env::var_os("CUTOVER_SYSTEMD").is_none_or(|setting| setting != "0")
-    }
-
-    pub fn of(home: &StateDir, component: &'static str) -> Option<Self> {
+    fn of(home: &StateDir, component: &'static str) -> Option<Self> {
         if !is_running() {
             return None;
         }
@@ -46,8 +59,7 @@ impl Unit {
         .await
     }
 
-    /// Returns whether systemd now runs the command. A user's session may have no systemd instance.
-    pub async fn install(&self, command: &[&Path]) -> bool {
+    async fn install(&self, command: &[&Path]) -> bool {
         let text = self.text(command, &std::env::var("PATH").unwrap_or_default());
         let has_folder =
             self.path.parent().is_some_and(|folder| std::fs::create_dir_all(folder).is_ok());
@@ -65,7 +77,7 @@ impl Unit {
         started
     }
 
-    pub async fn remove(&self) {
+    async fn remove(&self) {
         if self.path.exists() {
             self.systemctl(&["disable", "--now", &self.name]).await;
             std::fs::remove_file(&self.path).ok();
@@ -93,7 +105,7 @@ impl Unit {
     }
 }
 
-pub fn is_running() -> bool {
+fn is_running() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 

@@ -5,5 +5,5 @@ mod layout;
 pub mod socket;
 pub mod store;
 
-pub use files::{if_exists, private_dir, remove_dir};
+pub use files::{if_exists, private_dir, remove_dir, sync_parents, write_synced};
 pub use layout::{ProxyDir, StateDir};

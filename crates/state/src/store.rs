@@ -1,13 +1,12 @@
 //! Reads and atomically writes versioned JSON files, which stay complete after any crash.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::if_exists;
+use crate::{if_exists, sync_parents, write_synced};
 
 /// A type that is kept in a file of its own, as `{"format": N, "data": …}`.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -78,26 +77,16 @@ pub fn read_or_set_aside<T: Stored>(
 pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
     let bytes = serde_json::to_vec_pretty(&Envelope { format: data.format(), data })?;
     let draft = path.with_extension("draft");
-    let written = (|| {
-        let mut file = fs_err::OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_all()?;
-        fs_err::rename(&draft, path)
-    })();
+    let written = write_synced(&draft, &bytes, 0o600).and_then(|()| fs_err::rename(&draft, path));
     if written.is_err() {
         let _ = std::fs::remove_file(&draft);
     }
-    written.and_then(|()| sync_parent(path))
+    written.and_then(|()| sync_parents(path, 1))
 }
 
 /// Removes a file durably, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    if_exists(fs_err::remove_file(path))?.map_or(Ok(()), |()| sync_parent(path))
+    if_exists(fs_err::remove_file(path))?.map_or(Ok(()), |()| sync_parents(path, 1))
 }
 
 /// The `.json` files of a folder, each with its name less the ending.
@@ -111,10 +100,6 @@ pub fn list(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     }
     files.sort();
     Ok(files)
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| fs_err::File::open(parent)?.sync_all())
 }
 
 #[cfg(test)]

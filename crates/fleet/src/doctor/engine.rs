@@ -37,11 +37,7 @@ pub fn missing(facts: &Facts, runtime: HostRuntime) -> Vec<Prerequisite> {
             (Prerequisite::DockerGroup, !answers && !is_root),
         ],
     };
-    candidates
-        .into_iter()
-        .filter(|(_, applies)| *applies)
-        .map(|(prerequisite, _)| prerequisite)
-        .collect()
+    candidates.into_iter().filter_map(|(item, is_missing)| is_missing.then_some(item)).collect()
 }
 
 pub fn findings(facts: &Facts, runtime: HostRuntime) -> Vec<Finding> {
@@ -59,15 +55,13 @@ pub fn findings(facts: &Facts, runtime: HostRuntime) -> Vec<Finding> {
     if let Some(cause) = missing.iter().copied().find(is_root_cause) {
         return vec![cause.finding(facts)];
     }
-    let found = match runtime {
+    let mut found = match runtime {
         HostRuntime::Docker => docker(facts).into_iter().collect(),
         HostRuntime::Podman => podman(facts),
         HostRuntime::Processes => vec![processes(facts)],
     };
+    found.extend(missing.iter().map(|prerequisite| prerequisite.finding(facts)));
     found
-        .into_iter()
-        .chain(missing.iter().map(|prerequisite| prerequisite.finding(facts)))
-        .collect()
 }
 
 fn docker(facts: &Facts) -> Option<Finding> {

@@ -114,7 +114,7 @@ mod tests {
     use crate::doctor::engine::missing;
     use crate::doctor::facts::HostRuntime;
 
-    fn recipe(facts: &str) -> Result<Vec<String>, Failure> {
+    fn for_docker(facts: &str) -> Result<Vec<String>, Failure> {
         let facts = Facts::of(facts);
         commands(&facts, &missing(&facts, HostRuntime::Docker))
     }
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn only_what_is_lacking_is_done_and_a_users_name_stays_one_word() {
         assert_eq!(
-            recipe("user a b\nsystem fedora\nprogram dnf\nprogram sudo\nhas_systemd").unwrap(),
+            for_docker("user a b\nsystem fedora\nprogram dnf\nprogram sudo\nhas_systemd").unwrap(),
             [
                 "sudo -n dnf install -y moby-engine",
                 "sudo -n systemctl enable --now docker",
@@ -130,8 +130,8 @@ mod tests {
             ]
         );
         let not_at_boot = "is_root\nhas_systemd\ndocker_version 28\ndocker_unit disabled";
-        assert_eq!(recipe(not_at_boot).unwrap(), ["systemctl enable --now docker"]);
-        assert_eq!(recipe("user a\ndocker_version 28").unwrap(), [""; 0]);
+        assert_eq!(for_docker(not_at_boot).unwrap(), ["systemctl enable --now docker"]);
+        assert_eq!(for_docker("user a\ndocker_version 28").unwrap(), [""; 0]);
     }
 
     #[test]
@@ -145,9 +145,10 @@ mod tests {
 
     #[test]
     fn what_cannot_be_done_is_said() {
-        let unknown = recipe("is_root\nsystem rocky\nsystem rhel fedora\nprogram dnf").unwrap_err();
+        let unknown =
+            for_docker("is_root\nsystem rocky\nsystem rhel fedora\nprogram dnf").unwrap_err();
         assert_eq!(unknown.message, "no Docker package is known for rocky");
-        let no_sudo = recipe("user a\ndocker_is_denied").unwrap_err();
+        let no_sudo = for_docker("user a\ndocker_is_denied").unwrap_err();
         assert_eq!(no_sudo.details, ["usermod -aG docker a"]);
     }
 }

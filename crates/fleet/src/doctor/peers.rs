@@ -30,11 +30,8 @@ impl PeerCheck {
         hosts: impl Iterator<Item = (Host, Vec<IpAddr>, BTreeSet<IpAddr>)>,
     ) -> Self {
         let peered: Vec<_> = services.iter().filter(|service| service.has_peers()).collect();
-        let peering = peered
-            .iter()
-            .map(|service| &service.peering)
-            .find(|found| **found != Peering::default());
-        let peering = peering.cloned().unwrap_or_default();
+        let configured = peered.iter().find(|service| service.peering != Peering::default());
+        let peering = configured.map(|service| service.peering.clone()).unwrap_or_default();
         let hosts =
             hosts.filter(|(host, ..)| peered.iter().any(|service| service.hosts.contains(host)));
         let hosts =

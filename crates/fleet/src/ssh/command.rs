@@ -52,7 +52,7 @@ async fn direct_name(host: &Host, ssh: &Ssh) -> Option<String> {
     let settings = String::from_utf8_lossy(&output.stdout);
     let setting = |key: &str| settings.lines().find_map(|line| line.strip_prefix(key));
     let is_direct = setting("proxyjump ").or(setting("proxycommand ")).is_none();
-    setting("hostname ").filter(|_| is_direct).map(str::to_owned)
+    if is_direct { setting("hostname ").map(str::to_owned) } else { None }
 }
 
 fn with_options(SshLogin { user, port, identity, options, .. }: &SshLogin) -> Command {

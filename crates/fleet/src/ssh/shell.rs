@@ -40,7 +40,8 @@ impl Shell {
         Ok(Self { child, input, output: BufReader::new(output), errors: collect(errors) })
     }
 
-    /// The next line that cutover's scripts print, skipping a profile's output. None if the shell ended.
+    /// The next line that cutover's scripts print, after any profile's. None if the shell has
+    /// ended.
     pub async fn next_marker_line(&mut self) -> Option<String> {
         let read = async {
             loop {

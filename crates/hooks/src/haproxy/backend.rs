@@ -48,14 +48,13 @@ impl State {
     }
 
     fn summary(&self, stats: &ServerStats) -> Server {
-        let addresses = ["srv_addr", "srv_fqdn"].map(|column| self.0.text(column).to_owned());
+        let mut addresses =
+            vec![self.0.text("srv_addr").to_owned(), self.0.text("srv_fqdn").to_owned()];
+        addresses.retain(|text| !text.is_empty() && text != "-");
         let tracked = stats.0.text("tracked");
         Server {
             name: self.0.text("srv_name").to_owned(),
-            addresses: addresses
-                .into_iter()
-                .filter(|text| !text.is_empty() && text != "-")
-                .collect(),
+            addresses,
             is_enabled: self.is_enabled(),
             // Warming up, or running. One that is stopping (NOLB) takes no new clients.
             is_up: matches!(self.0.number("srv_op_state"), 1 | 2),

@@ -20,7 +20,7 @@ use super::variables::OWN_VARIABLES;
 use crate::context::{Context, failed};
 use crate::outbox::Listener;
 
-/// From TERM to KILL. It is short, because an undo waits for it.
+/// The time between TERM and KILL. It is short, because an undo waits for it.
 const GRACE: Duration = Duration::from_secs(3);
 /// A process of another user's, or one that nobody reaps, outlasts KILL.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);

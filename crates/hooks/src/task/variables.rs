@@ -7,7 +7,7 @@ use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
 
 use crate::context::failed;
 
-/// They would mislead a cutover that a step starts.
+/// These are hidden from steps, because they would mislead a cutover that a step starts.
 pub const OWN_VARIABLES: [&str; 2] = [BUNDLE_VARIABLE, BUILD_VARIABLE];
 
 /// A task's variables, and behind them the runner's.
@@ -39,8 +39,8 @@ impl Variables<'_> {
     }
 
     fn value(self, name: &str) -> Result<String, Failure> {
-        let inherited = || std::env::var(name).ok().filter(|_| !OWN_VARIABLES.contains(&name));
-        self.0.get(name).cloned().or_else(inherited).ok_or_else(|| {
+        let inherited = if OWN_VARIABLES.contains(&name) { None } else { std::env::var(name).ok() };
+        self.0.get(name).cloned().or(inherited).ok_or_else(|| {
             failed(format!("the variable `{name}` is not set"))
                 .hint("`register` it in an earlier step, or write `$$` for a dollar sign")
         })

@@ -13,8 +13,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause before each retry, in seconds.
 const RETRY_DELAYS: [u64; 3] = [1, 4, 15];
 
-/// Returns whether the webhook accepted it, and blocks for a minute at most. `report` is told why each
-/// try failed, in words that show no more of the URL than its host.
+/// Returns whether the webhook accepted it, and blocks for a minute at most. `report` is told why
+/// each try failed, in words that show no more of the URL than its host.
 pub fn post(webhook: &Webhook, notice: &Notice, mut report: impl FnMut(&str)) -> bool {
     let (url, body) = (webhook.url.expose(), notice.body(webhook.format));
     let client = http::client_config(TIMEOUT).max_redirects(0).build().new_agent();

@@ -11,7 +11,7 @@ mod rollout;
 
 use std::collections::BTreeMap;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_spec::{Environment, Group, Host, Revision, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

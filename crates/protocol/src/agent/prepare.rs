@@ -117,7 +117,7 @@ pub struct Settings {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prepared {
     pub image: Option<Image>,
-    /// Those of its sidecars and `init` containers, by their names.
+    /// The images of its sidecars and `init` containers, by their names.
     #[serde(default)]
     pub container_images: BTreeMap<String, Image>,
     /// The host's revisions, compared with the one that was prepared.

@@ -15,7 +15,7 @@ use cutover_protocol::bridge::{BUILD_VARIABLE, BUNDLE_VARIABLE};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group};
 use cutover_state::StateDir;
-use futures_util::{TryStreamExt, future};
+use futures_util::TryStreamExt;
 
 use super::engine::{DEFAULT_SOCKET, engine_error, found, is_name_taken};
 use super::{Docker, labels, network};
@@ -88,11 +88,8 @@ impl Docker {
             ..CreateImageOptions::default()
         };
         let body = bollard::body_full(archive.into_inner()?.into());
-        let steps = self.api.create_image(Some(options), Some(body), None);
-        steps
-            .try_for_each(|_| future::ok(()))
-            .await
-            .map_err(engine_error("import cutover's own image"))
+        let steps = self.api.create_image(Some(options), Some(body), None).try_collect::<Vec<_>>();
+        steps.await.map(drop).map_err(engine_error("import cutover's own image"))
     }
 
     /// The settings that all containers of cutover's own binary share.
@@ -153,10 +150,9 @@ impl Docker {
             return Ok(self.component_body(component.subcommand(), arguments, host));
         };
 
-        let gateway = self
-            .ensure_network(group)
-            .await?
-            .ok_or_else(|| Failure::new(Code::Internal, format!("{group} has no gateway")))?;
+        let Some(gateway) = self.ensure_network(group).await? else {
+            return Err(Failure::new(Code::Internal, format!("{group} has no gateway")));
+        };
         arguments.extend([
             group.to_string(),
             gateway.addr().to_string(),

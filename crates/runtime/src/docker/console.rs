@@ -181,15 +181,10 @@ impl Docker {
             stderr: true,
             ..Default::default()
         };
-        let attached = self
-            .api
-            .attach_container(&control.id, Some(all))
-            .await
-            .map_err(engine_error(format!("attach to {name}")))?;
-        self.api
-            .start_container(&control.id, None)
-            .await
-            .map_err(|error| start_failure(name, error))?;
+        let attached = self.api.attach_container(&control.id, Some(all)).await;
+        let attached = attached.map_err(engine_error(format!("attach to {name}")))?;
+        let started = self.api.start_container(&control.id, None).await;
+        started.map_err(|error| start_failure(name, error))?;
         Ok(Console {
             input: attached.input,
             output: chunks(attached.output),

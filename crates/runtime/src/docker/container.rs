@@ -143,7 +143,7 @@ impl Docker {
     }
 }
 
-/// None for a container that is not of a service of this installation.
+/// Reads a container as an instance. None if it belongs to no service of this installation.
 pub fn instance(home: &StateDir, container: Inspected) -> Option<Instance> {
     let name = ReplicaName::observed(container.name.trim_start_matches('/'));
     let labels = container.config.labels?;

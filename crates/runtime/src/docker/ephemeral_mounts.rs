@@ -2,14 +2,14 @@
 //! replica.
 
 use std::fs::Permissions;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::ContainerCreateBody;
 use cutover_protocol::Failure;
 use cutover_spec::{EphemeralSource, FileContent, NamedContainer, ReplicaName, ReplicaSpec};
-use cutover_state::private_dir;
+use cutover_state::{private_dir, remove_dir, sync_parents, write_synced};
 
 use super::{Docker, labels};
 use crate::Launch;
@@ -31,12 +31,9 @@ fn write_file(root: &Path, path: &Path, text: &str) -> io::Result<()> {
     for folder in folders.iter().rev().filter(|folder| **folder != root) {
         create_folder(folder, 0o755)?;
     }
-    let mut file = fs_err::File::create(path)?;
-    file.write_all(text.as_bytes())?;
     // It may be a script.
-    file.set_permissions(Permissions::from_mode(0o555))?;
-    file.sync_all()?;
-    folders.iter().try_for_each(|folder| fs_err::File::open(folder)?.sync_all())
+    write_synced(path, text.as_bytes(), 0o555)?;
+    sync_parents(path, folders.len())
 }
 
 impl Docker {
@@ -100,7 +97,7 @@ impl Docker {
             return Ok(());
         }
         let root = self.ephemeral_folder(name);
-        cutover_state::remove_dir(&root)?;
+        remove_dir(&root)?;
         private_dir(&root)?;
         let parts = template
             .extra_containers()
@@ -123,6 +120,7 @@ impl Docker {
                 }
             }
         }
-        root.ancestors().take(3).try_for_each(|folder| fs_err::File::open(folder)?.sync_all())
+        fs_err::File::open(&root)?.sync_all()?;
+        sync_parents(&root, 2)
     }
 }

@@ -65,10 +65,10 @@ pub fn of_launch(home: &StateDir, launch: &Launch) -> Labels {
     if let Some(environment) = &launch.template.environment {
         own.push((ENVIRONMENT, environment.to_string()));
     }
-    (launch.template.labels.clone().into_iter())
-        .chain(of_kind(home, kind))
-        .chain(own.into_iter().map(|(key, value)| (key.to_owned(), value)))
-        .collect()
+    let mut labels = Labels::from_iter(launch.template.labels.clone());
+    labels.extend(of_kind(home, kind));
+    labels.extend(own.into_iter().map(|(key, value)| (key.to_owned(), value)));
+    labels
 }
 
 /// The labels of a sidecar, an init container or a pause container. They lack the replica's own

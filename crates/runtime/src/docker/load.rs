@@ -43,6 +43,10 @@ fn layers(image: &ImageInspect) -> Vec<Digest> {
     ids.map_while(|id| Digest::of_layer(id)).collect()
 }
 
+fn not_loaded() -> io::Error {
+    io::Error::other("the engine accepted the image, but does not have it")
+}
+
 fn pin_ending(cargo: &TransferManifest) -> String {
     format!("{:.16}", cargo.key)
 }
@@ -104,18 +108,11 @@ impl Docker {
             }
         }
         report(Progress::Loading);
-        let loaded = match self.load(&StagingArea::of(&self.home, service), cargo, &pin).await {
-            Ok(()) => self
-                .inspect_image(&pin)
-                .await?
-                .filter(|found| layers(found) == cargo.layers)
-                .ok_or_else(|| io::Error::other("the engine took the image, and does not have it")),
-            Err(error) => Err(error),
-        };
+        let loaded = self.load(&StagingArea::of(&self.home, service), cargo, &pin).await;
         if loaded.is_err() {
             self.untag(&pin).await;
         }
-        loaded.map(image).map_err(transfer_failed)
+        loaded.map_err(transfer_failed)
     }
 
     async fn load(
@@ -123,7 +120,7 @@ impl Docker {
         staging: &StagingArea,
         cargo: &TransferManifest,
         pin: &str,
-    ) -> io::Result<()> {
+    ) -> io::Result<Image> {
         let mut layers = BTreeMap::new();
         for layer in cargo.layers.iter().filter(|layer| staging.has(layer)) {
             layers.insert(layer.clone(), Span::whole(staging.open(layer)?)?);
@@ -146,7 +143,8 @@ impl Docker {
         });
         self.import_archive(reader).await?;
         drop(writing);
-        Ok(())
+        let found = self.inspect_image(pin).await.map_err(io::Error::other)?;
+        found.filter(|found| self::layers(found) == cargo.layers).map(image).ok_or_else(not_loaded)
     }
 
     /// Returns the last word of the engine's answer, which is the ID of an image that has no tag.
@@ -177,9 +175,7 @@ impl Docker {
     ) -> io::Result<Image> {
         let id = self.import_archive(from).await?;
         let found = self.inspect_image(&id).await.map_err(io::Error::other)?.map(image);
-        found
-            .filter(|found| found.architecture == saved.architecture)
-            .ok_or_else(|| io::Error::other("the engine took the image, and does not have it"))
+        found.filter(|found| found.architecture == saved.architecture).ok_or_else(not_loaded)
     }
 
     pub(super) async fn export(&self, id: &str, to: impl AsyncWrite + Unpin) -> io::Result<()> {

@@ -91,22 +91,17 @@ impl Docker {
     }
 
     pub(super) async fn remove_network(&self, name: &str) -> Result<(), Failure> {
-        self.api
-            .remove_network(name)
-            .await
-            .map_err(engine_error(format!("remove the network {name}")))
+        let removed = self.api.remove_network(name).await;
+        removed.map_err(engine_error(format!("remove the network {name}")))
     }
 
     async fn network(&self, group: &Group) -> Result<Option<NetworkInspect>, Failure> {
         let name = name(&self.home, group);
+        let has_name = |network: &NetworkInspect| network.name.as_ref() == Some(&name);
         let network = match self.engine {
             Engine::Docker => found(self.api.inspect_network(&name, None).await)
                 .map_err(engine_error(format!("look for the network {name}")))?,
-            Engine::Podman => self
-                .podman_networks()
-                .await?
-                .into_iter()
-                .find(|found| found.name.as_ref() == Some(&name)),
+            Engine::Podman => self.podman_networks().await?.into_iter().find(has_name),
         };
         if let Some(found) = &network
             && !labels::are_ours(&self.home, &found.labels.clone().unwrap_or_default())
@@ -214,10 +209,8 @@ fn spare_subnet(route_table: &str, taken: &[Ipv4Net]) -> Option<Ipv4Net> {
     let mut used: Vec<_> = routes.filter(|route| route.prefix_len() > 0).collect();
     used.extend(taken);
     let overlaps = |a: &Ipv4Net, b: &Ipv4Net| a.contains(b) || b.contains(a);
-    SPARE_POOL
-        .subnets(SPARE_PREFIX)
-        .ok()?
-        .find(|subnet| !used.iter().any(|other| overlaps(subnet, other)))
+    let mut candidates = SPARE_POOL.subnets(SPARE_PREFIX).ok()?;
+    candidates.find(|subnet| !used.iter().any(|other| overlaps(subnet, other)))
 }
 
 #[cfg(test)]

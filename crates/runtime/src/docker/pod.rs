@@ -23,7 +23,7 @@ use crate::{Exit, Instance, InstanceState, Launch, LaunchKind, LogSpan, Runtime}
 /// The label of the replica's own container that holds its [`PodLayout`].
 const PARTS: &str = "cutover.parts";
 const LAST_LINES: u32 = 20;
-/// What sidecars get to stop in, where the replica's own container has used all the time.
+/// The least time that sidecars get to stop, even if the main container has used all of it.
 const MIN_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct PodLayout {
     pause: ReplicaName,
     init: Vec<ReplicaName>,
     sidecars: Vec<ReplicaName>,
-    /// For each `init` container.
+    /// The time limit for each `init` container.
     timeout: Duration,
     /// The containers that are not started again after an exit with 0.
     may_end: Vec<ReplicaName>,

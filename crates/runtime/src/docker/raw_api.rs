@@ -1,6 +1,6 @@
 //! Makes the engine calls that bollard cannot.
 //!
-//! Its list of container states is closed, so one of Podman's extra states would fail a whole response.
+//! It knows only Docker's container states, so one of Podman's would fail a whole response.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

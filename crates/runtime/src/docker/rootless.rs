@@ -99,6 +99,6 @@ pub fn address(own: IpAddr, labels: &Labels) -> Address {
             own,
             ports: std::array::from_fn(|_| forwards.next().unwrap_or(first)),
         },
-        None => Address::NamedContainer(own),
+        None => Address::Container(own),
     }
 }

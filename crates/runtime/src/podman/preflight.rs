@@ -39,11 +39,7 @@ pub async fn check(home: &StateDir, lowest_port: Option<u16>) -> Result<(), Fail
             ),
         );
     }
-    if info.is_rootless()
-        && systemd::Unit::is_wanted()
-        && systemd::is_running()
-        && !systemd::linger().await
-    {
+    if info.is_rootless() && systemd::is_used() && !systemd::linger().await {
         return Failure::unsupported_host(
             "this user's containers would end at logout, and the user may not turn lingering on",
             "run `cutover bootstrap`, or `sudo loginctl enable-linger USER` on the host",
@@ -64,7 +60,9 @@ async fn podman_info() -> Result<Info, Failure> {
             .hint("run `cutover bootstrap`, or remove `runtime: podman`"),
         _ => broken(&error.to_string()),
     })?;
-    let output_text = String::from_utf8_lossy(&output.stderr);
-    let info = serde_json::from_slice(&output.stdout).ok().filter(|_| output.status.success());
-    info.ok_or_else(|| broken(output_text.lines().last().unwrap_or("its answer could not be read")))
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    match serde_json::from_slice(&output.stdout) {
+        Ok(info) if output.status.success() => Ok(info),
+        _ => Err(broken(stderr.lines().last().unwrap_or("its answer could not be read"))),
+    }
 }

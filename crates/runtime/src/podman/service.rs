@@ -8,13 +8,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use cutover_protocol::{Code, Failure};
-use cutover_state::{StateDir, private_dir};
+use cutover_state::{StateDir, private_dir, write_synced};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use crate::docker;
-use crate::systemd::Unit;
+use crate::{docker, systemd};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A process of Podman's outlives each `exec` by 5 minutes otherwise, and a check may run each second.
@@ -29,10 +28,6 @@ impl Service<'_> {
 
     fn file(&self, name: &str) -> PathBuf {
         self.0.podman().join(name)
-    }
-
-    fn unit(&self) -> Option<Unit> {
-        Unit::of(self.0, "podman")
     }
 
     pub async fn answers(&self) -> bool {
@@ -70,24 +65,20 @@ impl Service<'_> {
             self.write_files()
                 .or_else(|error| self.script().metadata().map(drop).or(Err(error)))?;
             let command = [Path::new("/bin/sh"), &self.script()];
-            match self.unit().filter(|_| Unit::is_wanted()) {
-                Some(unit) if unit.install(&command).await => {}
-                _ => {
-                    self.spawn()?;
-                    warning = Some(self.no_boot_warning());
-                }
+            if !systemd::install(self.0, "podman", &command).await {
+                self.spawn()?;
+                warning = Some(self.no_boot_warning());
             }
         }
         let deadline = Instant::now() + TIMEOUT;
         while !self.answers().await {
             if Instant::now() > deadline {
                 let log = std::fs::read_to_string(self.file("log")).unwrap_or_default();
-                let last = log.lines().last().unwrap_or("it said nothing");
-                return Err(Failure::reported(
-                    Code::NoEngine,
-                    format!("Podman's API did not start: {last}"),
-                )
-                .or_hint("`podman info` on the host shows whether Podman works for this user"));
+                let last = log.lines().last().unwrap_or("its log is empty");
+                let message = format!("Podman's API did not start: {last}");
+                return Err(Failure::reported(Code::NoEngine, message).or_hint(
+                    "`podman info` on the host shows whether Podman works for this user",
+                ));
             }
             sleep(Duration::from_millis(20)).await;
         }
@@ -116,8 +107,7 @@ impl Service<'_> {
                 continue;
             }
             let new = self.file(&format!("{name}.{}", std::process::id()));
-            fs_err::write(&new, text)?;
-            File::open(&new)?.sync_all()?;
+            write_synced(&new, text.as_bytes(), 0o644)?;
             fs_err::rename(new, self.file(name))?;
         }
         File::open(self.0.podman())?.sync_all()
@@ -136,9 +126,7 @@ impl Service<'_> {
 
     /// Ends it for good. Containers go on running.
     pub(crate) async fn remove(&self) {
-        if let Some(unit) = self.unit() {
-            unit.remove().await;
-        }
+        systemd::remove(self.0, "podman").await;
         let pid = std::fs::read_to_string(self.file("pid")).unwrap_or_default();
         if let Some(pid) = pid.trim().parse().ok().and_then(Pid::from_raw)
             && self.is_running()

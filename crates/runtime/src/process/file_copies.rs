@@ -124,8 +124,10 @@ impl FileCopies {
                 }
             }
         }
-        // Last, so that no file is written through one.
-        links.into_iter().try_for_each(|(target, path)| symlink(target, path))?;
+        // Links come last, so that no file is written through one.
+        for (target, path) in links {
+            symlink(target, path)?;
+        }
         private_dir(&self.root)?;
         sync_file_system(draft.path())?;
         let place = self.path(cargo.key.as_str());

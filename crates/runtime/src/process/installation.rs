@@ -16,8 +16,7 @@ use tokio::process::Command;
 
 use super::Processes;
 use super::folder::inherited;
-use crate::systemd::Unit;
-use crate::{Installation, Runtime};
+use crate::{Installation, Runtime, systemd};
 
 /// Past this size a log of cutover's own starts afresh with its process.
 const MAX_LOG: u64 = 1 << 20;
@@ -78,10 +77,10 @@ impl Installation for Processes {
             self.home.path(),
             Path::new("--processes"),
         ];
-        match Unit::of(&self.home, "agent").filter(|_| Unit::is_wanted()) {
-            Some(unit) if unit.install(&command).await => Ok(()),
-            _ => self.spawn("agent", &command[2..]),
+        if systemd::install(&self.home, "agent", &command).await {
+            return Ok(());
         }
+        self.spawn("agent", &command[2..])
     }
 
     async fn agent_log(&self) -> Vec<String> {
@@ -111,9 +110,7 @@ impl Installation for Processes {
     }
 
     async fn remove_all(&self) -> Result<(), Failure> {
-        if let Some(unit) = Unit::of(&self.home, "agent") {
-            unit.remove().await;
-        }
+        systemd::remove(&self.home, "agent").await;
         kill_listener(&self.home.agent_socket()).await;
         for build in self.home.proxy().builds() {
             self.remove_proxy(&build).await?;

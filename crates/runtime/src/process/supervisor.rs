@@ -61,7 +61,7 @@ pub async fn supervise(folder: PathBuf, bundle: &Bundle) -> Result<(), Failure> 
     Ok(store::write(&folder.run_path(), &RunState::Ended { code: exit_code(status) })?)
 }
 
-/// Starts a new session, so that a hang-up or Ctrl-C of whoever started this process does not reach it.
+/// Starts a new session, out of reach of the parent's hang-up or Ctrl-C.
 pub fn detach() {
     rustix::process::setsid().ok();
     // A signal that `nohup` or a script's `&` has ignored would stay so in every replica. One with a
