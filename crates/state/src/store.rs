@@ -10,13 +10,10 @@ use crate::{if_exists, sync_parents, write_synced};
 
 /// A type that is kept in a file of its own, as `{"format": N, "data": …}`.
 pub trait Stored: Serialize + DeserializeOwned {
-    /// Raise it whenever an older binary would misread or lose a part of the file.
+    /// The format that is written. It and all lower ones are read. Raise it whenever an older
+    /// binary would misread or lose a part of the file. A failed upgrade restarts the old binary,
+    /// so never rewrite a file just because its format is older.
     const FORMAT: u32;
-
-    /// A lower one, where older binaries can read all of this value.
-    fn format(&self) -> u32 {
-        Self::FORMAT
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +72,7 @@ pub fn read_or_set_aside<T: Stored>(
 
 /// Replaces a file atomically and durably. Only one writer may work on a path at a time.
 pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
-    let bytes = serde_json::to_vec_pretty(&Envelope { format: data.format(), data })?;
+    let bytes = serde_json::to_vec_pretty(&Envelope { format: T::FORMAT, data })?;
     let draft = path.with_extension("draft");
     let written = write_synced(&draft, &bytes, 0o600).and_then(|()| fs_err::rename(&draft, path));
     if written.is_err() {
