@@ -1,7 +1,7 @@
-//! What must hold for containers and processes alike. Both suites run these on a project of their own.
+//! Holds the checks that apply to both containers and processes. The local and fleet suites run them.
 
-pub mod console;
-pub mod looking;
+pub mod exec;
+pub mod inspection;
 
 use std::collections::BTreeSet;
 

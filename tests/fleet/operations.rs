@@ -3,24 +3,28 @@
 use cutover_testkit::{Fleet, until};
 
 use crate::ARTIFACTS;
-use crate::any_runtime::{console, looking};
+use crate::any_runtime::{exec, inspection};
 
 pub fn status_events_and_stats_describe_containers() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let mut project = fleet.project("hello");
     project.set("volumes", "['/srv:/host:ro']").var("SICK_WHILE", "/host/sick");
-    looking::deploy(project.set("resources.memory", "64M"));
-    looking::check_fails_while_a_service_is_unwell(&project, &host.endpoint("hello"), |is_sick| {
-        host.run(if is_sick { "touch /srv/sick" } else { "rm /srv/sick" });
-    });
-    looking::a_crash_shows_in_wide_status_and_events(&project, "root@h1", |address| {
+    inspection::deploy(project.set("resources.memory", "64M"));
+    inspection::check_fails_while_a_service_is_unwell(
+        &project,
+        &host.endpoint("hello"),
+        |is_sick| {
+            host.run(if is_sick { "touch /srv/sick" } else { "rm /srv/sick" });
+        },
+    );
+    inspection::a_crash_shows_in_wide_status_and_events(&project, "root@h1", |address| {
         let mut endpoint = host.loopback(80);
         endpoint.address = address.parse().unwrap();
         endpoint
     });
-    looking::stats_has_a_row_for_each_replica(&project, Some(64 << 20));
-    looking::events_hold_no_secret(&mut project);
+    inspection::stats_has_a_row_for_each_replica(&project, Some(64 << 20));
+    inspection::events_hold_no_secret(&mut project);
 
     host.run("docker exec -d default.hello.web.v1.2 sh -c 'while :; do :; done'");
     until("the busy replica stands out", || {
@@ -33,10 +37,10 @@ pub fn exec_and_run_work_in_containers() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let mut project = fleet.project("hello");
-    console::deploy(&mut project);
+    exec::deploy(&mut project);
     for verb in ["exec", "run"] {
-        console::streams_and_the_exit_code_pass_unchanged(&project, verb);
-        console::a_terminal_carries_keys_and_follows_its_size(&project, verb);
+        exec::streams_and_the_exit_code_pass_unchanged(&project, verb);
+        exec::a_terminal_carries_keys_and_follows_its_size(&project, verb);
     }
 
     project.run("exec --replica 2 -- touch /mark").ok();
@@ -48,5 +52,5 @@ pub fn exec_and_run_work_in_containers() {
     // Stopped containers count too, whatever their labels.
     let containers =
         || host.run("docker ps -a --no-trunc --format {{.Command}}").matches("/app").count();
-    console::a_one_off_copy_ends_with_its_cli(&project, "/app", containers);
+    exec::a_one_off_copy_ends_with_its_cli(&project, "/app", containers);
 }

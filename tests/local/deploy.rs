@@ -1,4 +1,4 @@
-//! Revisions, names and output of a deploy that goes well.
+//! Tests the revisions, names and output of a successful deploy.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! What is in flight on the old revision ends well, and holds nothing else up.
+//! Tests that requests in flight on the old revision finish, and delay nothing else.
 
 use cutover_testkit::{Load, Local, until, until_eq};
 

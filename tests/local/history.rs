@@ -1,4 +1,4 @@
-//! `cutover history`
+//! Tests `history`.
 
 use cutover_testkit::{Local, Signal, until_eq};
 

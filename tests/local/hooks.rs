@@ -1,4 +1,4 @@
-//! Steps around a deploy, on one host.
+//! Tests the hooks around a deploy, on one host.
 
 use std::fs;
 

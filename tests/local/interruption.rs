@@ -1,4 +1,4 @@
-//! The CLI may die at any moment.
+//! Tests that the CLI can be killed at any moment.
 
 use cutover_testkit::{Load, Local, Signal, until_eq};
 

@@ -1,4 +1,4 @@
-//! `cutover logs`
+//! Tests `logs`.
 
 use cutover_testkit::{Local, MARKER, Signal, Value, until, until_eq};
 

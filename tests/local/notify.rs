@@ -1,4 +1,4 @@
-//! `notify`
+//! Tests the webhooks of `notify`.
 
 use cutover_testkit::{Local, MARKER, Webhook, assert_no_marker, json, until};
 

@@ -1,4 +1,4 @@
-//! Routing and balancing, as a deployed service meets them.
+//! Tests routing and load balancing of a deployed service.
 
 use std::collections::BTreeMap;
 use std::thread;

@@ -1,4 +1,4 @@
-//! A revision that is named as a commit is that commit.
+//! Tests that a revision named after a commit is exactly that commit.
 
 use cutover_testkit::{Local, Project};
 

@@ -1,4 +1,4 @@
-//! `cutover rollback`
+//! Tests `rollback`.
 
 use cutover_testkit::{Load, Local, Project, until_eq};
 

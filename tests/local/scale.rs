@@ -1,4 +1,4 @@
-//! `cutover scale`
+//! Tests `scale`.
 
 use cutover_testkit::{Load, Local, until_eq};
 

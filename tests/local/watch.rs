@@ -1,4 +1,4 @@
-//! `status --watch`
+//! Tests `status --watch`.
 
 use cutover_testkit::{Local, Value, until};
 

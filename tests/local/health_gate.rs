@@ -1,4 +1,4 @@
-//! A new revision gets traffic only once it has proved itself, and a failure says why.
+//! Tests that a new revision gets traffic only after its health check passes, and that a failure says why.
 
 use std::fs;
 

@@ -1,35 +1,39 @@
-//! The commands of daily work, on processes.
+//! Tests `stop`, `start`, `restart`, `exec` and the other everyday commands, on processes.
 
 use std::fs;
 
 use cutover_testkit::{Endpoint, Local};
 
 use crate::ARTIFACTS;
-use crate::any_runtime::{console, looking};
+use crate::any_runtime::{exec, inspection};
 
 #[test]
 fn status_events_and_stats_describe_processes() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
     let sick = project.path("sick");
-    looking::deploy(project.var("SICK_WHILE", sick.display()));
-    looking::check_fails_while_a_service_is_unwell(&project, &local.endpoint("hello"), |is_sick| {
-        if is_sick { fs::write(&sick, "") } else { fs::remove_file(&sick) }.unwrap();
-    });
-    looking::a_crash_shows_in_wide_status_and_events(&project, "local", |address| {
+    inspection::deploy(project.var("SICK_WHILE", sick.display()));
+    inspection::check_fails_while_a_service_is_unwell(
+        &project,
+        &local.endpoint("hello"),
+        |is_sick| {
+            if is_sick { fs::write(&sick, "") } else { fs::remove_file(&sick) }.unwrap();
+        },
+    );
+    inspection::a_crash_shows_in_wide_status_and_events(&project, "local", |address| {
         Endpoint::new(address.parse().unwrap(), "hello.test")
     });
-    looking::stats_has_a_row_for_each_replica(&project, None);
-    looking::events_hold_no_secret(&mut project);
+    inspection::stats_has_a_row_for_each_replica(&project, None);
+    inspection::events_hold_no_secret(&mut project);
 }
 
 #[test]
 fn exec_works_beside_a_process() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
-    console::deploy(&mut project);
-    console::streams_and_the_exit_code_pass_unchanged(&project, "exec");
-    console::a_terminal_carries_keys_and_follows_its_size(&project, "exec");
+    exec::deploy(&mut project);
+    exec::streams_and_the_exit_code_pass_unchanged(&project, "exec");
+    exec::a_terminal_carries_keys_and_follows_its_size(&project, "exec");
     project.run("exec --replica 3 --json -- true").error(1, "no_replica");
 }
 
@@ -37,11 +41,11 @@ fn exec_works_beside_a_process() {
 fn run_starts_a_process_of_the_current_revision() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
-    console::deploy(&mut project);
-    console::streams_and_the_exit_code_pass_unchanged(&project, "run");
-    console::a_terminal_carries_keys_and_follows_its_size(&project, "run");
+    exec::deploy(&mut project);
+    exec::streams_and_the_exit_code_pass_unchanged(&project, "run");
+    exec::a_terminal_carries_keys_and_follows_its_size(&project, "run");
     let app = ARTIFACTS.app().display().to_string();
-    console::a_one_off_copy_ends_with_its_cli(&project, &app, || local.running("hello").len());
+    exec::a_one_off_copy_ends_with_its_cli(&project, &app, || local.running("hello").len());
 }
 
 /// A script's `cutover deploy &` ignores SIGINT, and the agent that it starts outlives it.

@@ -1,4 +1,4 @@
-//! The runner as a process: what it inherits, the signals that it gets, and what it leaves on a host.
+//! Tests the hook runner as a process: its environment, its signals, and what it leaves on a host.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};

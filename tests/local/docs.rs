@@ -1,4 +1,4 @@
-//! The manual keeps step with the program.
+//! Tests that the documentation matches the program.
 
 use std::collections::BTreeSet;
 

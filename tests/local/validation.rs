@@ -1,4 +1,4 @@
-//! What is settled before any connection.
+//! Tests the errors that are found before any connection is made.
 
 use cutover_testkit::{Local, Project};
 

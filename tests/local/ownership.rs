@@ -1,4 +1,4 @@
-//! The agent acts only on what it knows to be declared, and on the service that was meant.
+//! Tests that the agent acts only on what it knows to be declared, and only on the selected service.
 
 use std::fs;
 
