@@ -126,7 +126,7 @@ pub fn a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished
     cluster.apply(&app.clone().unset_var("EXIT_AFTER_MS").run("render --rev v1").ok().stdout);
     until("they serve", || app.run("status --check").code == Some(0));
     for _ in 0..2 {
-        app.var("EXIT_AFTER_MS", 0).deploy("v1").exits(1).says("it stays as it was");
+        app.var("EXIT_AFTER_MS", 0).deploy("v1").exits(1).says("rolled back: it runs as before");
     }
     until_eq(|| app.column("status", "live"), [2]);
     cluster.ctl("delete configmap app.cutover").ok();
