@@ -333,6 +333,7 @@ impl Phases<'_> {
                 Outcome::Unchanged
             };
         }
+        hosts.retain(|host| self.turn_of(*host).status != TurnStatus::Unprepared);
         let all = |operation: Operation| {
             Task::parallel(hosts.iter().map(|host| self.step(operation.clone(), &[*host])))
         };
@@ -419,7 +420,7 @@ impl Phases<'_> {
     fn revert(&mut self) -> Task {
         self.state.direction = Direction::Revert;
         for host in &mut self.state.hosts {
-            host.turn = Turn::default();
+            host.turn = Turn { status: TurnStatus::Unprepared, ..Turn::default() };
         }
         let mut tasks = Vec::new();
         for Batch { hosts, width } in self.batches().into_iter().rev() {

@@ -39,6 +39,8 @@ pub(super) struct Turn {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum TurnStatus {
+    /// It is committed, and has yet to prepare its revert.
+    Unprepared,
     #[default]
     Prepared,
     /// Its replicas may have changed.
@@ -257,6 +259,7 @@ impl ServiceState {
                 Operation::Analyze | Operation::AnalyzeSwapped { .. } => {
                     host.turn.status = TurnStatus::Analyzed;
                 }
+                Operation::PrepareRevert => host.turn.status = TurnStatus::Prepared,
                 Operation::Hold | Operation::Abort => host.turn.status = TurnStatus::Settled,
                 Operation::Commit { .. } | Operation::Delete => {
                     host.turn.status = TurnStatus::Settled;

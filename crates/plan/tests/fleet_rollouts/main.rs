@@ -8,7 +8,7 @@ mod checker;
 mod hosts;
 mod scenario;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_plan::rollout::{Operation, Rollout, Step, StepResult};
 use fastrand::Rng;
@@ -131,7 +131,8 @@ fn seeds() -> u64 {
 #[test]
 fn random_faults_break_no_rule_and_a_rerun_finishes_the_job() {
     let mut endings = BTreeMap::<String, u64>::new();
-    for seed in 0..seeds() {
+    // The extra seed blocks a revert under `recreate` before all hosts have prepared it, which is rare.
+    for seed in (0..seeds()).chain([12_821]).collect::<BTreeSet<_>>() {
         let mut rng = Rng::with_seed(seed);
         let scenario = Scenario::random(&mut rng);
         let changes = Fleet::new(&scenario).prepare(&scenario, true);
