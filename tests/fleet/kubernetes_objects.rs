@@ -143,4 +143,21 @@ fn a_worker_waits_for_the_proxied_members(cluster: &Cluster, image: &str) {
         "version: 2\ngroup: shop\nservices: [{name: jobs, file: jobs.yml}, {name: web, file: web.yml}]",
     );
     shop.run("group install -f group.yml").exits(1).says("failed [web] skipped [jobs]");
+    assert_eq!(cluster.get("deploy,svc,ing -l cutover.group=shop"), [] as [Value; 0]);
+
+    // The members go live together, go back together after a failure, and are rolled back together.
+    let assert_runs = |revision: &str| {
+        let all = format!("deploy -l cutover.group=shop,cutover.revision={revision}");
+        assert_eq!(cluster.get(&all).len(), 2, "{revision}");
+    };
+    let install =
+        |revision: &str| shop.run(&format!("group install -f group.yml --rev {revision}"));
+    member("web", "proxy: {host: shop.test, drain_timeout: 0}\n");
+    install("v1").ok().says("applied [jobs, web]");
+    install("v2").ok();
+    member("jobs", "env: {vars: {EXIT_AFTER_MS: 0}}\n");
+    install("v3").exits(1).says("failed [jobs]").says("rolled back [web]");
+    assert_runs("v2");
+    shop.run("group rollback -f group.yml").ok().says("applied [jobs, web]");
+    assert_runs("v1");
 }

@@ -28,10 +28,8 @@ async fn drift(claims: &ClaimCheck<'_>) -> Result<Vec<String>, Failure> {
     claims.run().await?;
     classes::check_ingress(api, manifests.release).await?;
     let mut drift = Vec::new();
-    for object in
-        [manifests.config_objects(), vec![manifests.workload()], manifests.network_objects()]
-            .concat()
-    {
+    let all = [manifests.config_objects(), vec![manifests.workload()], manifests.network_objects()];
+    for object in all.concat() {
         let object = classes::with_default_class(api, object).await?;
         let (now, then) =
             tokio::try_join!(api.get(object.kind, object.name()), api.dry_run(&object))?;
@@ -56,7 +54,7 @@ pub async fn plan(
     )?;
     resolved.warn_if_older(cluster, &snapshot).await;
     let (running, release) = (snapshot.current_release(), &mut resolved.release);
-    // Digests, path types and scratch paths are known only after a pull or a build, so the running ones stand in.
+    // These are known only after a pull or a build, so the running revision's stand in.
     if let Some(running) = running {
         release.keep_images_of(running);
         let pulls = !release.unpinned().is_empty() && file.origin == ArtifactSource::Host;
@@ -78,14 +76,10 @@ pub async fn plan(
     };
     let entries = snapshot.record.history.iter().rev();
     let startups = entries.filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
+    let holder = lease::holder(api, lease.as_ref()).await?;
     let seen = Previewed {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        status: status::of_snapshot(
-            &snapshot,
-            &file.name,
-            lease::holder(api, lease.as_ref()).await?,
-            None,
-        ),
+        status: status::of_snapshot(&snapshot, &file.name, holder, None),
         held: Vec::new(),
         has_image: true,
         running: running.map(|running| running.template.blanked()),

@@ -112,3 +112,39 @@ impl Workload {
         Some(&self.status.conditions.iter().find(is_failure)?.message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_daemon_set_has_the_same_counts_under_other_names() {
+        let deployment = json!({
+            "spec": {"replicas": 4},
+            "status": {"replicas": 3, "updatedReplicas": 2, "availableReplicas": 1},
+        });
+        let daemon_set = json!({"status": {
+            "desiredNumberScheduled": 4, "currentNumberScheduled": 3,
+            "updatedNumberScheduled": 2, "numberAvailable": 1,
+        }});
+        for (kind, json) in [(Kind::Deployment, deployment), (Kind::DaemonSet, daemon_set)] {
+            let counts = Workload::read(kind, json).unwrap().counts();
+            assert_eq!(counts, Counts { wanted: 4, all: 3, updated: 2, available: 1 }, "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_cron_jobs_pod_is_that_of_its_job() {
+        let pod = json!({"metadata": {"creationTimestamp": null}, "spec": {
+            "containers": [{"name": "app", "image": "report:1"}],
+            "volumes": [{"name": "a", "emptyDir": {}}, {"persistentVolumeClaim": {"claimName": "data"}}],
+        }});
+        let json = json!({"spec": {"suspend": true, "jobTemplate": {"spec": {"template": pod}}}});
+        let workload = Workload::read(Kind::CronJob, json).unwrap();
+        assert_eq!(*workload.pod_json(), pod);
+        assert_eq!(workload.pod().containers[0].image, "report:1");
+        assert!(workload.pod().mounts_claim("data") && workload.is_stopped());
+    }
+}

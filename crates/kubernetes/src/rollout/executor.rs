@@ -47,11 +47,7 @@ pub async fn run(rollouts: &mut [ServiceRollout<'_>]) -> (Vec<MemberOutcome>, Re
                 Operation::Commit { has_sequel } => rollout.commit(has_sequel).await,
                 Operation::Abort | Operation::Dismiss => rollout.undo(cause.as_ref()).await,
                 Operation::End if has_succeeded => rollout.finish().await,
-                Operation::Announce(notice) => {
-                    rollout.announce(notice);
-                    Ok(())
-                }
-                Operation::Finish | Operation::End => Ok(()),
+                Operation::Announce(_) | Operation::Finish | Operation::End => Ok(()),
                 // A cluster is one host with no load balancer, and its controllers do the rest.
                 ref other => Err(Failure::new(Code::Internal, format!("no cluster can {other:?}"))),
             };
@@ -64,10 +60,14 @@ pub async fn run(rollouts: &mut [ServiceRollout<'_>]) -> (Vec<MemberOutcome>, Re
             }
         }
     }
-    if cause.is_some() {
-        for rollout in rollouts {
+    let mut outcomes = machine.member_outcomes();
+    for (rollout, outcome) in rollouts.iter().zip(&mut outcomes) {
+        if cause.is_some() {
             rollout.remove_unused_service().await;
         }
+        if *outcome == MemberOutcome::RolledBack && !rollout.has_changed {
+            *outcome = MemberOutcome::Applied;
+        }
     }
-    (machine.member_outcomes(), cause.map_or(Ok(()), Err))
+    (outcomes, cause.map_or(Ok(()), Err))
 }

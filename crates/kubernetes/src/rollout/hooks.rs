@@ -52,7 +52,7 @@ pub struct HookRunner<'a> {
 }
 
 impl HookRunner<'_> {
-    pub fn report(&self, news: HookEvent) {
+    fn report(&self, news: HookEvent) {
         let (place, step) = (self.locked.source.clone(), self.step.name.clone());
         (self.locked.cluster.sink)(ProgressEvent::Step { place, delegate: None, step, news });
     }
@@ -83,11 +83,14 @@ impl HookRunner<'_> {
     }
 
     /// A Job that has succeeded stays as the record of that, until another revision is live.
-    pub async fn run(&self) -> Result<(), Failure> {
+    pub async fn run(&self, has_changed: bool) -> Result<(), Failure> {
         let (LockedService { api, service, lock, .. }, step) = (self.locked, self.step);
-        let StepAction::Exec(command) = &step.action else {
-            self.report(HookEvent::Skipped);
-            return Ok(());
+        let command = match &step.action {
+            StepAction::Exec(command) if has_changed || !step.needs_change => command,
+            _ => {
+                self.report(HookEvent::Skipped);
+                return Ok(());
+            }
         };
         let (manifest, mut retries) = (self.manifest(command), 0..step.retries);
         loop {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cutover_backend::{Deployed, HookEvent, HostChange, ProgressEvent};
+use cutover_backend::{Deployed, HostChange, ProgressEvent};
 use cutover_plan::revisions::{self, Record, RevisionStatus};
-use cutover_plan::rollout::{self, Command, CurrentRevision, Notice, ServiceChange};
+use cutover_plan::rollout::{self, Command, CurrentRevision, ServiceChange};
 use cutover_protocol::report::{Action, HistoryEntry, Outcome};
 use cutover_protocol::{Code, Failure, Progress, history};
-use cutover_spec::{Hook, Redactor, RolloutStrategy, Service};
+use cutover_spec::{Hook, Redactor, Service};
 use tokio::time::{Instant, sleep};
 
 use super::hooks::HookRunner;
@@ -36,7 +36,6 @@ pub struct ServiceRollout<'a> {
     locked: &'a LockedService<'a>,
     next: &'a PreparedRevision,
     previous: Option<&'a RevisionRecord>,
-    strategy: RolloutStrategy,
     file: Option<&'a Service>,
     phase: Phase,
     record: ServiceRecord,
@@ -49,7 +48,7 @@ pub struct ServiceRollout<'a> {
     claims: BTreeMap<String, String>,
     /// The monitor of its workload, and its pods when they had passed the health gate.
     staged: Option<(RolloutMonitor<'a>, Vec<Pod>)>,
-    has_changed: bool,
+    pub(super) has_changed: bool,
 }
 
 impl<'a> ServiceRollout<'a> {
@@ -66,10 +65,6 @@ impl<'a> ServiceRollout<'a> {
             locked,
             next,
             previous,
-            strategy: RolloutStrategy {
-                steps: file.map(|file| file.strategy.steps.clone()).unwrap_or_default(),
-                ..RolloutStrategy::default()
-            },
             file,
             phase: Phase::Checked,
             record: locked.snapshot.record.clone(),
@@ -115,22 +110,20 @@ impl<'a> ServiceRollout<'a> {
             Action::Rollback => Command::Rollback,
             _ => Command::Scale,
         };
+        let previous = self.previous.map(|previous| &previous.revision);
         let host = rollout::HostChange {
-            current: match self.previous {
-                None => CurrentRevision::None,
-                Some(_) if self.is_new() => CurrentRevision::Other,
-                Some(_) => CurrentRevision::Wanted,
-            },
-            changes: self.has_changed,
+            current: CurrentRevision::of(previous, &self.next.record.revision),
+            // Whether the cluster had drifted is known only after the apply, so `run_hook` asks again.
+            changes: true,
             replicas: self.next.record.replicas,
-            is_unfinished: self.record.is_unfinished,
             ..Default::default()
         };
+        let strategy = self.file.map(|file| file.strategy.clone()).unwrap_or_default();
         ServiceChange {
             policy: self.is_deploy().then(|| self.next.release.settings.policy.clone()),
             is_atomic: true,
             is_accessory: self.next.release.is_accessory(),
-            ..ServiceChange::new(command, self.strategy.clone(), vec![host])
+            ..ServiceChange::new(command, strategy, vec![host])
         }
     }
 
@@ -171,8 +164,9 @@ impl<'a> ServiceRollout<'a> {
 
     /// Removes the Service of a member whose first deploy never began.
     pub(super) async fn remove_unused_service(&self) {
-        if self.phase == Phase::Checked && self.locked.snapshot.is_absent() {
-            objects::sync(self.locked.api, &self.locked.service, None).await.ok();
+        let LockedService { api, service, snapshot, lock, .. } = self.locked;
+        if self.phase == Phase::Checked && snapshot.is_absent() && lock.check().await.is_ok() {
+            objects::sync(api, service, None).await.ok();
         }
     }
 
@@ -220,13 +214,11 @@ impl<'a> ServiceRollout<'a> {
         Ok(())
     }
 
-    fn hook(&self, hook: Hook, index: usize) -> HookRunner<'_> {
-        let (locked, next, step) = (self.locked, self.next, &self.strategy.steps.at(hook)[index]);
-        HookRunner { locked, next, aliases: &self.aliases, hook, index, step }
-    }
-
     pub(super) async fn run_hook(&self, hook: Hook, index: usize) -> Result<(), Failure> {
-        self.hook(hook, index).run().await.map_err(|cause| {
+        let Some(file) = self.file else { return Ok(()) };
+        let (locked, next, step) = (self.locked, self.next, &file.strategy.steps.at(hook)[index]);
+        let runner = HookRunner { locked, next, aliases: &self.aliases, hook, index, step };
+        runner.run(self.has_changed || self.record.is_unfinished).await.map_err(|cause| {
             if hook != Hook::AfterDeploy {
                 return cause;
             }
@@ -235,12 +227,6 @@ impl<'a> ServiceRollout<'a> {
             Failure::new(Code::LateStepFailed, message)
                 .hint("running the command again tries the step again")
         })
-    }
-
-    pub(super) fn announce(&self, notice: Notice) {
-        if let Notice::HookSkipped { hook, index } = notice {
-            self.hook(hook, index).report(HookEvent::Skipped);
-        }
     }
 
     /// Applies the workload, and waits until its pods have passed the health gate.
