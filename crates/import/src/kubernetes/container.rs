@@ -215,13 +215,14 @@ impl Context<'_> {
             }
             (None, None) => {}
         }
-        let added = node.items_of("securityContext.capabilities.add");
-        for (at, capability) in added.into_iter().enumerate() {
-            if let Some(name) = capability.setting(self.notes) {
+        if let Some(added) = node.at("securityContext.capabilities.add") {
+            let names: Vec<_> =
+                added.items().into_iter().filter_map(|name| name.setting(self.notes)).collect();
+            if !names.is_empty() {
                 document.put(
-                    key_path.at("container").at("cap_add").item(at),
-                    name,
-                    &capability.place,
+                    key_path.at("container").at("cap_add"),
+                    Yaml::list(names),
+                    &added.place,
                 );
             }
         }
