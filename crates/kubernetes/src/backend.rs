@@ -220,11 +220,11 @@ impl Backend for Cluster {
         &self,
         selector: &Selector,
         accessories: &[Service],
-        tell: &dyn Fn(WatchUpdate),
+        report: &dyn Fn(WatchUpdate),
     ) -> Error {
-        let tell = |news| tell(WatchUpdate { host: self.host.clone(), installation: 0, news });
+        let report = |news| report(WatchUpdate { host: self.host.clone(), installation: 0, news });
         match self.api().await {
-            Ok(api) => watch::watch(self, api, selector, accessories, &tell).await,
+            Ok(api) => watch::watch(self, api, selector, accessories, &report).await,
             Err(failure) => self.error(failure),
         }
     }
@@ -233,9 +233,9 @@ impl Backend for Cluster {
         &self,
         selector: &Selector,
         tail: u32,
-        tell: LineSink<'_, LogLine>,
+        report: LineSink<'_, LogLine>,
     ) -> Error {
-        watch::keep_following(async || self.logs(selector, tail).await, |line| line.time, tell)
+        watch::keep_following(async || self.logs(selector, tail).await, |line| line.time, report)
             .await
     }
 

@@ -18,7 +18,7 @@ fn is_default(class: &Object) -> bool {
     annotations.any(|(key, value)| key.ends_with("/is-default-class") && value == "true")
 }
 
-/// `key` is that of the file.
+/// `key` is the file's key that names the class.
 fn refusal(message: String, key: &str, classes: &[Object]) -> Failure {
     let hint = if classes.is_empty() {
         format!("the cluster has none; have one installed, or change `kubernetes.{key}`")
@@ -28,7 +28,7 @@ fn refusal(message: String, key: &str, classes: &[Object]) -> Failure {
     Failure::new(Code::ClusterRefused, message).hint(hint)
 }
 
-/// Some controllers say so in its status when they have taken it up.
+/// Some controllers write an address into the status of an Ingress that they serve.
 fn has_address(ingress: &Ingress) -> bool {
     let addresses =
         ingress.status.load_balancer.as_ref().and_then(|status| status.ingress.as_ref());
@@ -87,7 +87,7 @@ pub async fn ingress_warning(api: &Api, release: &Release) -> Option<Failure> {
     (!is_known).then(|| Failure::new(Code::Degraded, message).hint(hint))
 }
 
-/// The server gives it to any new Ingress, also in a dry run, which needs no more than `edit`.
+/// The server gives the class to any new Ingress, also in a dry run, which needs no more than `edit`.
 async fn default_ingress_class(api: &Api) -> Result<Option<String>, Failure> {
     let backend = json!({"service": {"name": "none", "port": {"number": 80}}});
     let spec = json!({"spec": {"defaultBackend": backend}});
@@ -131,7 +131,7 @@ async fn check_issuer(api: &Api, issuer: &Issuer) -> Result<(), Failure> {
     Err(Failure::new(Code::ClusterRefused, message).hint(hint))
 }
 
-/// For a claim that is to be created. A disk that was made by hand needs no class to exist.
+/// Fails if a new claim would get no disk. A disk that was made by hand needs no class to exist.
 pub async fn check_storage(api: &Api, claim: &PersistentVolumeClaim) -> Result<(), Failure> {
     let (Some(classes), Some(disks)) = tokio::try_join!(
         api.list_if_allowed(Kind::StorageClass, ""),

@@ -10,7 +10,7 @@ pub const REVISION: &str = "cutover.revision";
 /// The revision that a step's Job is of, before any suffix.
 pub const BASE: &str = "cutover.base";
 
-/// The kind of what runs once, so that no Service leads to it.
+/// The kind of the pods that run once. No Service selects it.
 pub const JOB: &str = "job";
 /// The kind of the ConfigMap with a service's record.
 pub const RECORD: &str = "ledger";
@@ -69,7 +69,7 @@ pub fn of_group_lease(group: &Group) -> String {
     format!("{}.group.cutover", distinct(group.as_str()))
 }
 
-/// Of a revision's Secret and ConfigMap.
+/// The name of a revision's Secret and ConfigMap.
 pub fn of_revision(service: &ServiceName, revision: &Revision) -> String {
     format!("{}.rev-{}", of_service(service), distinct(revision.as_str()))
 }

@@ -19,7 +19,7 @@ use crate::names;
 use crate::resources::Pod;
 use crate::state::StoredSecrets;
 
-/// How often a follower looks for containers that have started.
+/// How often `--follow` looks for containers that have started.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PARALLEL_READS: usize = 8;
 

@@ -47,7 +47,7 @@ pub async fn render(files: &[&Service], base: Option<Revision>) -> Result<Render
             .secrets
             .extend(file.secret_sources.keys().map(|key| (key.clone(), Secret::new(""))));
         let revision = match &base {
-            // No commit may restart a database.
+            // An accessory is named by its spec, so that a new commit does not restart a database.
             _ if template.kind.is_accessory() => template.fingerprint(),
             Some(base) => base.clone(),
             None => cutover_build::revision(file).await?,
@@ -182,7 +182,7 @@ fn settings(file: &Service) -> Value {
         });
         set(true, &format!("steps.{hook}"), steps.collect());
     }
-    // Both go by the names of containers.
+    // These two settings name containers.
     let containers = Release::of(file, template.clone(), None).containers();
     let (mut lenient, mut exports) = (Vec::new(), serde_json::Map::new());
     for PodContainer { name: container, template, .. } in &containers {

@@ -125,8 +125,8 @@ fn first_uncovered<'a>(paths: &'a [String], covered: &[&String]) -> Option<&'a S
     paths.iter().find(|path| !covered.iter().any(|target| is_same(target, path)))
 }
 
-/// Refuses to end an accessory's pod that has data in a `VOLUME` with no claim, as one may that was applied
-/// from manifests, or by an earlier cutover. Its file, or `next`, may call such a path scratch space.
+/// Refuses to end an accessory's pod that has data in a `VOLUME` with no claim. A pod from rendered
+/// manifests or from an earlier cutover may. Its file, or `next`, may call such a path scratch space.
 pub async fn check_data_in_pod(
     locked: &LockedService<'_>,
     next: Option<&Release>,

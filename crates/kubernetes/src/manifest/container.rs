@@ -12,7 +12,7 @@ use super::volumes::Volumes;
 use crate::names;
 use crate::state::{PodContainer, Release};
 
-/// What the Service leads to, so that a new revision may listen on another port.
+/// The Service leads to the port by this name, so that a new revision may listen on another port.
 pub const PORT_NAME: &str = "http";
 
 /// Kubernetes expands `$(NAME)`, and reads `$$` as `$`.

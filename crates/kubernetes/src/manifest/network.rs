@@ -21,7 +21,7 @@ impl Manifests<'_> {
     }
 }
 
-/// Those that have a value, or null for none.
+/// The annotations that have a value, or null if none has.
 fn annotations<const N: usize>(all: [(&str, Option<&str>); N]) -> Value {
     let set = all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into())));
     let set: Map<_, _> = set.collect();
@@ -42,7 +42,7 @@ pub fn internal_names(Release { service, template, .. }: &Release) -> Vec<String
     if declared.group.is_named() { all } else { Vec::new() }
 }
 
-/// None for what takes no connections.
+/// None for a service that takes no connections.
 pub fn service(release: &Release) -> Option<Manifest> {
     let ports: Vec<_> = match &release.template.proxy {
         Some(proxy) => vec![json!({

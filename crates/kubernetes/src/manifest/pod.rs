@@ -51,8 +51,8 @@ pub fn path_inspection(release: &Release, path: &str, kind: &str) -> Vec<Manifes
     objects
 }
 
-/// A pod that gets the images of these containers and prints their mounts, after the Secret that it
-/// needs. That is its own, since a wrong password must not reach the revision that runs.
+/// A pod that pulls the images of these containers and prints their mounts, after its pull Secret. It has
+/// a Secret of its own, since a wrong password must not reach the revision that runs.
 pub fn image_inspection(release: &Release, containers: &[PodContainer]) -> Vec<Manifest> {
     let name = format!("{}.pull", names::of_service(&release.service));
     let mut secret = registry_secret(release);
@@ -157,7 +157,7 @@ impl Manifests<'_> {
         if let Some(words) = command {
             own["args"] = literals(words).into();
         }
-        // Another's Service may select a step by the user's labels.
+        // A hook's pod lacks the user's labels, by which a foreign Service might select it.
         let mut labels = if command.is_none() { source.template.labels } else { Labels::new() };
         labels.extend(names::with(names::labels(&self.release.service), names::KIND, names::JOB));
         let mut pod = self.pod(labels, own, Vec::new(), volumes);

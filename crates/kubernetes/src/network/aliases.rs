@@ -32,7 +32,7 @@ impl HostAliases {
         Ok(Self(aliases))
     }
 
-    /// Those that its pods have.
+    /// The aliases that a workload's pods have.
     pub fn of_workload(workload: &Workload) -> Self {
         let pairs = workload.pod().host_aliases.iter().flat_map(|alias| {
             alias.hostnames.iter().flatten().map(|name| (name.clone(), alias.ip.clone()))

@@ -11,7 +11,7 @@ use crate::state::Release;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Fails where a name of the route still has none in the end. The release is live all the same.
+/// Fails where a name of the route has no certificate in time. The release is live all the same.
 pub async fn wait(api: &Api, release: &Release) -> Result<(), Failure> {
     let (Some(_), Some(proxy)) = (release.issuer(), &release.template.proxy) else { return Ok(()) };
     let (name, began) = (manifest::tls_name(release), Instant::now());

@@ -1,4 +1,5 @@
-//! Locks a service or a group with a Lease. No clocks are compared: a holder is alive if its Lease changes.
+//! Locks a service or a group with a Lease. No clocks are compared: a holder counts as alive while its
+//! Lease keeps changing.
 
 use std::time::Duration;
 
@@ -32,10 +33,10 @@ pub struct Lock {
 pub struct LockRequest {
     pub name: String,
     pub labels: Labels,
-    /// How a message calls what is locked.
+    /// What is locked, for messages.
     pub subject: String,
     pub holder: String,
-    /// Whose progress shows the wait for it.
+    /// The source of the event that reports a wait.
     pub source: EventSource,
 }
 
@@ -57,7 +58,7 @@ pub async fn holder(api: &Api, lease: Option<&Lease>) -> Result<Option<String>, 
 }
 
 impl LockRequest {
-    /// Creates the Lease, or replaces that version of it. Gives the new version, unless another came first.
+    /// Creates the Lease, or replaces that version of it. Gives the new version if it came first.
     async fn write(&self, api: &Api, version: Option<&str>) -> Result<Option<String>, Failure> {
         let spec = json!({"spec": {
             "holderIdentity": self.holder,

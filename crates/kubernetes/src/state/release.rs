@@ -42,7 +42,7 @@ pub struct Release {
     pub image_scratch: BTreeMap<String, Vec<String>>,
 }
 
-/// What a rollback leaves as it is.
+/// The settings of the last deployed file, which a rollback leaves as they are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub policy: RolloutPolicy,

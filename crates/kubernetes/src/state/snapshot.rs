@@ -29,7 +29,7 @@ impl PreparedRevision {
         Manifests { release: &self.release, revision, replicas, is_stopped, aliases, secret }
     }
 
-    /// An accessory's specs have names too, but only to tell them apart.
+    /// A revision's name for output. An accessory's revisions are never shown.
     pub fn shown(&self, revision: &Revision) -> Option<Revision> {
         (!self.release.is_accessory()).then(|| revision.clone())
     }
@@ -105,7 +105,7 @@ impl Snapshot {
         if rollback.is_none() && self.uncommitted().is_some() {
             return Some(Interrupted::Deploy);
         }
-        // A rollback with the current secrets has a new name, which is not kept. Its rerun finds that again.
+        // A rollback with the current secrets has a new name, which its rerun works out again.
         let begun = rollback.and_then(|entry| {
             revisions::find_kept(&self.record.revisions, entry.revision.as_ref()?)
         });

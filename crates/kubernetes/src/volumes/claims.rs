@@ -16,7 +16,7 @@ use crate::resources::{PersistentVolumeClaim as Claim, Workload};
 use crate::state::{Release, ServiceRecord, Snapshot};
 use crate::{classes, names};
 
-/// For an unbound claim to be deleted.
+/// How long an unbound claim may take to go.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn mismatch(message: String, hint: impl Into<String>) -> Failure {
@@ -41,7 +41,7 @@ pub struct ClaimCheck<'a> {
     pub api: &'a Api,
     pub snapshot: &'a Snapshot,
     pub manifests: &'a Manifests<'a>,
-    /// It comes from a file, and is no stored revision.
+    /// The release comes from a file, and is no stored revision.
     pub is_from_file: bool,
     pub allows_empty: bool,
 }
