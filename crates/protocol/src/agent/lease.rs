@@ -1,7 +1,7 @@
 //! Defines the calls that take and release the lease on a service or a group.
 
 use crate::report::ServiceStatus;
-use cutover_plan::revision::StoredRevision;
+use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{Group, Revision, ServiceName};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

@@ -7,7 +7,7 @@ use crate::cargo::{Digest, RegistryLogin, TransferManifest};
 use crate::pool::{HostShare, Pool};
 use crate::report::{Image, Intent};
 use cutover_plan::Budget;
-use cutover_plan::revision::StoredRevision;
+use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Webhook};
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use crate::Failure;
 use crate::charts::Charts;
 use crate::report::ServiceStatus;
 use crate::rollout::Rollout;
-use cutover_plan::revision::StoredRevision;
+use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{ReplicaSpec, Selector, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
