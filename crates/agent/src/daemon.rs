@@ -1,4 +1,4 @@
-//! The agent's start, and the loop that accepts connections.
+//! Starts the agent's process, and accepts its connections.
 
 use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -12,23 +12,14 @@ use cutover_runtime::process::{self, Processes};
 use cutover_runtime::{Bundle, Installation, Runtime, StagingArea};
 use cutover_spec::RuntimeKind;
 use cutover_state::{StateDir, private_dir, socket};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::time::Instant;
 
-use crate::acme::Certificates;
 use crate::agent::Agent;
-use crate::failover;
-use crate::peers::{self, Peers};
-use crate::proxy::Gateways;
-use crate::proxy::Proxies;
-use crate::rpc::leases::Leases;
 use crate::rpc::session;
-use crate::service::Surroundings;
-use crate::services::Services;
-use crate::telemetry::events::{EventKind, EventLog};
-use crate::telemetry::sampler::Sampler;
+use crate::{failover, peers};
 
-const ENGINE_PATIENCE: Duration = Duration::from_secs(2);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_LINGER: Duration = Duration::from_secs(20);
 
 /// Runs the agent of a home, unless one runs already. It returns when it has lost its runtime, to be
@@ -76,7 +67,7 @@ pub async fn linger(home: StateDir) -> Result<(), Failure> {
 
 /// Podman starts an agent beside its API, and restarts one that has ended without any pause.
 async fn reach_engine(home: &StateDir, bundle: &Bundle) -> Result<Docker, Failure> {
-    let deadline = Instant::now() + ENGINE_PATIENCE;
+    let deadline = Instant::now() + ENGINE_TIMEOUT;
     loop {
         match Docker::connect(home.clone(), bundle.clone()).await {
             Err(_) if Instant::now() < deadline => {
@@ -102,27 +93,9 @@ async fn serve<R: Runtime + Installation + 'static>(
     runtime: Arc<R>,
     engine_socket: Option<&Path>,
 ) -> Result<(), Failure> {
-    let proxies = Arc::new(Proxies::new(home.proxy(), build.clone(), runtime.clone()));
-    let events = EventLog::new(home.journal());
-    events.note(
-        EventKind::Agent,
-        None,
-        format!("the agent of build {build} started, and adopts what runs"),
-    );
-    let certificates = Arc::new(Certificates::load(home.acme()));
-    let peers = Arc::new(Peers::load(home, proxies.clone()));
     let changes = runtime.watch();
-    let services = Services::adopt(Surroundings {
-        home: home.clone(),
-        gateways: Arc::new(Gateways::new(home.proxy(), runtime.clone())),
-        runtime,
-        proxies: proxies.clone(),
-        certificates: certificates.clone(),
-        peers: peers.clone(),
-        events,
-        epoch: Instant::now(),
-    })
-    .await?;
+    let agent =
+        Agent::start(home, build, runtime, Arc::new(home.proxy()), jiff::Timestamp::now).await?;
 
     let listener = socket::listen(&home.agent_socket())?;
     if let Some(engine_socket) = engine_socket {
@@ -134,32 +107,27 @@ async fn serve<R: Runtime + Installation + 'static>(
             Permissions::from_mode(engine.mode() & 0o666),
         )?;
     }
-    let agent = Arc::new(Agent {
-        build,
-        services: services.clone(),
-        proxies: proxies.clone(),
-        certificates: certificates.clone(),
-        peers: peers.clone(),
-        leases: Leases::default(),
-        sampler: Sampler::default(),
-    });
     let peer_socket = socket::listen(&home.proxy().parlour())?;
+    let (services, deps) = (&agent.services, &agent.services.deps);
     tokio::select! {
-        () = accept(listener, agent.clone()) => Ok(()),
-        () = peers::rpc::serve(peer_socket, agent.clone()) => Ok(()),
-        () = peers.tend(&services) => Ok(()),
+        () = accept(listener, |stream| session::serve(agent.clone(), stream)) => Ok(()),
+        () = accept(peer_socket, |stream| peers::server::answer(agent.clone(), stream)) => Ok(()),
+        () = peers::directory::maintain(services) => Ok(()),
         () = failover::run(&agent) => Ok(()),
-        () = proxies.supervise(&services, &peers) => Ok(()),
-        () = certificates.renew(&services, &peers) => Ok(()),
-        () = agent.sampler.run(&services, &proxies) => Ok(()),
+        () = agent.supervise_proxy() => Ok(()),
+        () = deps.certificates.renew(&deps.peers) => Ok(()),
+        () = agent.sampler.run(services) => Ok(()),
         lost = services.observe(changes) => Err(lost),
     }
 }
 
-async fn accept(listener: UnixListener, agent: Arc<Agent>) {
+async fn accept<F: Future<Output: Send> + Send + 'static>(
+    listener: UnixListener,
+    serve: impl Fn(UnixStream) -> F,
+) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(session::serve(agent.clone(), stream))),
+            Ok((stream, _)) => drop(tokio::spawn(serve(stream))),
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -1,20 +1,25 @@
-//! Makes one host match its desired state, for ever.
+//! Runs on each host, and keeps its services in their desired state.
 //!
-//! The agent runs on one thread. No lock is held across an `await`, so whatever happens between two
-//! of them happens at once.
+//! The agent runs on one thread, and no lock on its state is held across an `await`. So whatever
+//! happens between two of them is atomic. Only the writes of state files run on another thread.
 
 mod acme;
 mod agent;
 pub mod bridge;
 mod daemon;
-mod dial;
+mod disk;
 mod failover;
+mod hooks;
+mod jobs;
 mod peers;
 mod probes;
 mod proxy;
+mod reconcile;
+mod rollout;
+mod routing;
 mod rpc;
 mod service;
-mod services;
+mod state;
 mod telemetry;
 mod upgrade;
 mod volumes;

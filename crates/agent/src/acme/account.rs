@@ -1,4 +1,4 @@
-//! The key by which certificate authorities know this host.
+//! Loads or creates the key by which certificate authorities know this host.
 
 use std::path::Path;
 
@@ -11,6 +11,8 @@ use ring::digest::{SHA256, digest};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
+
+use crate::disk::Disk;
 
 #[derive(Serialize, Deserialize)]
 struct SavedKey {
@@ -31,9 +33,9 @@ pub struct AccountKey {
 
 impl AccountKey {
     /// Nothing but an order in progress depends on the key, so a damaged one is replaced.
-    pub fn load_or_create(folder: &Path) -> Result<Self, Failure> {
+    pub fn load_or_create(folder: &Path, disk: &Disk) -> Result<Self, Failure> {
         let path = folder.join("account.json");
-        let saved = store::read_or_set_aside::<SavedKey>(&path, |it| tracing::error!("{it}"))?;
+        let saved = store::read_or_set_aside::<SavedKey>(&path, |why| tracing::error!("{why}"))?;
         let pkcs8 = saved.and_then(|saved| BASE64.decode(saved.pkcs8.expose()).ok());
         if let Some(key) = pkcs8.and_then(Self::from_pkcs8) {
             return Ok(key);
@@ -44,8 +46,13 @@ impl AccountKey {
         let made = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new()).ok();
         let key = made.and_then(|pkcs8| Self::from_pkcs8(pkcs8.as_ref().to_vec()));
         let key = key.ok_or_else(|| Failure::new(Code::Internal, "failed to make a key"))?;
-        cutover_state::private_dir(folder)?;
-        store::write(&path, &SavedKey { pkcs8: Secret::new(BASE64.encode(&key.pkcs8)) })?;
+        let (folder, saved) =
+            (folder.to_owned(), SavedKey { pkcs8: Secret::new(BASE64.encode(&key.pkcs8)) });
+        drop(disk.run(move || {
+            let written =
+                cutover_state::private_dir(&folder).and_then(|()| store::write(&path, &saved));
+            written.inspect_err(|error| tracing::error!("failed to save the ACME account: {error}"))
+        }));
         Ok(key)
     }
 
@@ -70,12 +77,12 @@ mod tests {
         )]);
     }
 
-    #[test]
-    fn a_stored_key_keeps_its_thumbprint_and_a_damaged_one_is_set_aside() {
+    #[tokio::test]
+    async fn a_stored_key_keeps_its_thumbprint_and_a_damaged_one_is_set_aside() {
         let folder = tempfile::tempdir().unwrap();
         let thumbprint = |text: &str| {
             std::fs::write(folder.path().join("account.json"), text).unwrap();
-            AccountKey::load_or_create(folder.path()).unwrap().thumbprint
+            AccountKey::load_or_create(folder.path(), &Disk::start()).unwrap().thumbprint
         };
         let stored = thumbprint(include_str!("../../samples/account.1.json"));
         assert_eq!(stored, "Tg2vBJ5dLMs8j85WM9YrBPmrhbVt2jzM0h9d5U3VbMw");

@@ -1,8 +1,7 @@
-//! Ordering and renewing certificates by ACME.
+//! Adds certificates to routes, and orders each one when it is due.
 //!
-//! It is the agent's work, since a host has only one agent, even while it has two proxies. A service
-//! has its route [dressed](Certificates::dress) with what there is, and says when the proxy has it.
-//! Only then is anything ordered, and no outcome takes anything from a route.
+//! It is the agent's work, since a host has only one agent, even while it has two proxies. A
+//! certificate is ordered only once the proxy has the route, and no outcome takes one from a route.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,7 +13,7 @@ use cutover_protocol::proxy::Route;
 use cutover_protocol::report::CertificateStatus;
 use cutover_spec::{Acme, Certificate, ServiceName};
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::account::AccountKey;
 use super::order::order;
@@ -22,15 +21,17 @@ use super::shared_order::SharedOrders;
 use super::temporary;
 
 use super::store::CertificateStore;
+use crate::disk::Disk;
 use crate::locked;
 use crate::peers::Peers;
-use crate::services::Services;
-use crate::telemetry::events::EventKind;
+use crate::telemetry::events::{EventKind, EventLog};
 
 /// The clock may be set, and a timer stands still while the machine sleeps.
-const MAX_REST: Duration = Duration::from_secs(60);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct Certificates {
+    disk: Disk,
+    events: EventLog,
     folder: PathBuf,
     account: Mutex<Option<AccountKey>>,
     pub(super) store: Mutex<CertificateStore>,
@@ -38,10 +39,13 @@ pub struct Certificates {
     pub(super) wanted: Mutex<BTreeMap<ServiceName, Wanted>>,
     /// The routes that the proxy has. It saves them, so they outlast this agent.
     routes: Mutex<BTreeMap<ServiceName, Route>>,
-    /// By name. They are kept apart from the shelf, so that no other host is given one.
+    /// By name. They are kept apart from the store, so that no other host is given one.
     self_signed: Mutex<BTreeMap<String, Certificate>>,
     pub(super) shared_orders: Mutex<SharedOrders>,
+    /// Wakes the renewal.
     pub(super) changed: Notify,
+    /// Ticks when routes may need other certificates or challenges.
+    pub(super) routes_outdated: watch::Sender<()>,
 }
 
 pub(super) struct Wanted {
@@ -60,9 +64,12 @@ pub(super) struct Due {
 }
 
 impl Certificates {
-    pub fn load(folder: PathBuf) -> Self {
+    pub fn load(folder: PathBuf, disk: Disk, events: EventLog) -> Self {
         Self {
-            store: Mutex::new(CertificateStore::load(folder.join("certificates"))),
+            store: Mutex::new(CertificateStore::load(folder.join("certificates"), disk.clone())),
+            disk,
+            events,
+            routes_outdated: watch::Sender::new(()),
             folder,
             account: Mutex::default(),
             wanted: Mutex::default(),
@@ -73,8 +80,12 @@ impl Certificates {
         }
     }
 
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.routes_outdated.subscribe()
+    }
+
     /// Gives a route that orders its certificates those that there are, and the answer to challenges.
-    pub fn add_certificates(&self, mut route: Route) -> Route {
+    pub fn add_to(&self, mut route: Route) -> Route {
         if let Some(https) = &mut route.https
             && let Some(acme) = &https.acme
         {
@@ -115,7 +126,7 @@ impl Certificates {
         made.get(name).cloned()
     }
 
-    /// Remembers how the proxy serves the service's names, by its own word or after a change.
+    /// Remembers how the proxy serves the service's names, as it reported or after a change.
     pub fn note_route(&self, service: &ServiceName, route: Option<&Route>) {
         match route {
             Some(route) => locked(&self.routes).insert(service.clone(), route.clone()),
@@ -145,7 +156,8 @@ impl Certificates {
         let describe = |name: &String| {
             let is_temporary = https.temporary.contains(name);
             let served = if is_temporary { None } else { temporary::certificate_in(route, name) };
-            let mut status = CertificateStatus::new(name, served.map(|it| it.expires));
+            let mut status =
+                CertificateStatus::new(name, served.map(|certificate| certificate.expires));
             status.is_temporary = is_temporary;
             if let Some(acme) = &https.acme {
                 let record = store.get(name);
@@ -159,14 +171,16 @@ impl Certificates {
     }
 
     /// Places each order as it falls due, one at a time.
-    pub async fn renew(&self, services: &Services, peers: &Peers) {
+    pub async fn renew(&self, peers: &Peers) {
         loop {
             let due = self.next_due();
             let left = due.as_ref().map(|due| due.time.duration_since(Timestamp::now()));
-            let rest = left.map_or(MAX_REST, |left| left.try_into().unwrap_or_default());
+            let wait = left.map_or(LONGEST_SLEEP, |left| left.try_into().unwrap_or_default());
             match due {
-                Some(due) if rest.is_zero() => self.place_shared(&due, services, peers).await,
-                _ => drop(tokio::time::timeout(rest.min(MAX_REST), self.changed.notified()).await),
+                Some(due) if wait.is_zero() => self.place_shared(&due, peers).await,
+                _ => drop(
+                    tokio::time::timeout(wait.min(LONGEST_SLEEP), self.changed.notified()).await,
+                ),
             }
         }
     }
@@ -182,7 +196,8 @@ impl Certificates {
             }
         }
         let due = |((name, _), (service, wanted)): ((&String, _), (&ServiceName, &Wanted))| Due {
-            time: locked(&self.shared_orders).turn(name, store.next_order(name, &wanted.acme)),
+            time: locked(&self.shared_orders)
+                .start_time(name, store.next_order(name, &wanted.acme)),
             service: service.clone(),
             name: name.clone(),
             acme: wanted.acme.clone(),
@@ -191,17 +206,20 @@ impl Certificates {
         all.into_iter().map(due).min_by_key(|due| due.time)
     }
 
-    pub(super) async fn place(&self, due: &Due, services: &Services) {
+    pub(super) async fn place(&self, due: &Due) {
         let Due { service, name, acme, .. } = due;
-        locked(&self.store).amend(name, |record| record.begin(acme, Timestamp::now()));
+        let saved = locked(&self.store).update(name, |record| record.begin(acme, Timestamp::now()));
+        saved.await.ok();
         let outcome = self.order(due).await;
         let message = match &outcome {
             Ok(Certificate { expires, .. }) => format!("issued for {name}, valid until {expires}"),
             Err(reason) => format!("the order for {name} failed: {reason}"),
         };
-        locked(&self.store).amend(name, |record| record.end(acme, outcome, Timestamp::now()));
-        services.events().of(service).note(EventKind::Certificate, None, message);
-        services.all().iter().for_each(|service| service.review_route());
+        let saved =
+            locked(&self.store).update(name, |record| record.end(acme, outcome, Timestamp::now()));
+        self.routes_outdated.send_replace(());
+        saved.await.ok();
+        self.events.of(service).note(EventKind::Certificate, None, message);
     }
 
     async fn order(&self, due: &Due) -> Result<Certificate, String> {
@@ -217,7 +235,9 @@ impl Certificates {
         let mut account = locked(&self.account);
         match &*account {
             Some(key) => Ok(key.clone()),
-            None => Ok(account.insert(AccountKey::load_or_create(&self.folder)?).clone()),
+            None => {
+                Ok(account.insert(AccountKey::load_or_create(&self.folder, &self.disk)?).clone())
+            }
         }
     }
 }

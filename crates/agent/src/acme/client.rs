@@ -1,4 +1,4 @@
-//! HTTPS to a certificate authority.
+//! Sends HTTPS requests to a certificate authority.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::dial::{Connection, Reason, connector};
+use cutover_net::http::{BoxError, Connection, connector};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY: usize = 1 << 20;
@@ -20,7 +20,7 @@ pub struct Client(TlsConnector);
 
 impl Client {
     /// Trusts only `root`, if there is one.
-    pub fn new(root: Option<&str>) -> Result<Self, Reason> {
+    pub fn new(root: Option<&str>) -> Result<Self, BoxError> {
         connector(root, None).map(Self)
     }
 }
@@ -43,7 +43,7 @@ impl HttpClient for Client {
 async fn exchange(
     connector: TlsConnector,
     mut request: Request<BodyWrapper<Bytes>>,
-) -> Result<BytesResponse, Reason> {
+) -> Result<BytesResponse, BoxError> {
     let uri = request.uri().clone();
     let authority = uri.authority().filter(|_| uri.scheme_str() == Some("https"));
     let authority = authority.ok_or("not an HTTPS address")?;

@@ -1,4 +1,4 @@
-//! One order of one certificate, by ACME's HTTP challenge. The proxy answers that by itself.
+//! Orders one certificate by ACME's HTTP challenge, which the proxy answers by itself.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::account::AccountKey;
 use super::client::Client;
-use crate::dial::Reason;
+use cutover_net::http::BoxError;
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(80));
@@ -27,7 +27,7 @@ pub async fn order(name: &str, acme: &Acme, key: &AccountKey) -> Result<Certific
     })
 }
 
-async fn obtain(name: &str, acme: &Acme, key: &AccountKey) -> Result<Certificate, Reason> {
+async fn obtain(name: &str, acme: &Acme, key: &AccountKey) -> Result<Certificate, BoxError> {
     let account = sign_in(acme, key).await?;
     let mut order = account.new_order(&NewOrder::new(&[Identifier::Dns(name.to_owned())])).await?;
     prove(&mut order).await?;
@@ -45,7 +45,7 @@ async fn obtain(name: &str, acme: &Acme, key: &AccountKey) -> Result<Certificate
 }
 
 /// An authority that knows the key gives its account, and any other makes one. So none is stored.
-async fn sign_in(acme: &Acme, key: &AccountKey) -> Result<Account, Reason> {
+async fn sign_in(acme: &Acme, key: &AccountKey) -> Result<Account, BoxError> {
     let pkcs8 = PrivatePkcs8KeyDer::from(key.pkcs8.clone());
     let key = (Key::from_pkcs8_der(pkcs8.clone_key())?, pkcs8.into());
     let builder = Account::builder_with_http(Box::new(Client::new(acme.root.as_deref())?));
@@ -56,7 +56,7 @@ async fn sign_in(acme: &Acme, key: &AccountKey) -> Result<Account, Reason> {
     Ok(account)
 }
 
-async fn prove(order: &mut Order) -> Result<(), Reason> {
+async fn prove(order: &mut Order) -> Result<(), BoxError> {
     let mut authorizations = order.authorizations();
     while let Some(authorization) = authorizations.next().await {
         let mut authorization = authorization?;

@@ -1,4 +1,4 @@
-//! What a host stores of one name, and when that calls for an order.
+//! Stores the certificates and failed orders of one name, and decides when to order next.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ struct Issued {
     renew_at: Timestamp,
 }
 
-/// The orders since the last that succeeded. Other settings start afresh, since they may be the mend.
+/// The orders since the last that succeeded. Other settings start afresh, since they may be the fix.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Tries {
     settings: Acme,
@@ -46,8 +46,9 @@ struct Tries {
 impl Record {
     /// Another authority's serves until this one has issued its own.
     pub fn certificate(&self, acme: &Acme) -> Option<&Certificate> {
-        let all = self.authorities.values().filter_map(|it| it.issued.as_ref());
-        let issued = self.issued(acme).or_else(|| all.max_by_key(|it| it.certificate.expires));
+        let all = self.authorities.values().filter_map(|entry| entry.issued.as_ref());
+        let issued =
+            self.issued(acme).or_else(|| all.max_by_key(|entry| entry.certificate.expires));
         issued.map(|issued| &issued.certificate)
     }
 
@@ -108,8 +109,8 @@ impl Record {
     /// Whether anything in it, a certificate or a pause, reaches beyond `time`.
     pub fn lasts_beyond(&self, time: Timestamp) -> bool {
         self.authorities.values().any(|AuthorityRecord { issued, tries }| {
-            issued.as_ref().is_some_and(|it| it.certificate.expires > time)
-                || tries.as_ref().is_some_and(|it| it.next > time)
+            issued.as_ref().is_some_and(|entry| entry.certificate.expires > time)
+                || tries.as_ref().is_some_and(|entry| entry.next > time)
         })
     }
 
@@ -118,7 +119,11 @@ impl Record {
     }
 
     fn tries(&self, acme: &Acme) -> Option<&Tries> {
-        self.authorities.get(&acme.directory)?.tries.as_ref().filter(|it| it.settings == *acme)
+        self.authorities
+            .get(&acme.directory)?
+            .tries
+            .as_ref()
+            .filter(|entry| entry.settings == *acme)
     }
 }
 
@@ -165,8 +170,8 @@ mod tests {
         let times: Vec<_> = (0..40).map(|_| order(&mut record, &one, Err("no".into()))).collect();
         assert_eq!(times[..7], [0, 15, 75, 315, 1275, 4875, 8475]);
         assert_eq!(times[39] - times[38], 3600);
-        let mended = Acme { root: Some("root".into()), ..one };
-        assert_eq!((record.next_order(&mended), record.failure(&mended)), (at(0), None));
+        let fixed = Acme { root: Some("root".into()), ..one };
+        assert_eq!((record.next_order(&fixed), record.failure(&fixed)), (at(0), None));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The records of all names, in memory and on disk.
+//! Keeps the certificate records of all names, in memory and on disk.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,19 +8,21 @@ use cutover_state::store;
 use jiff::{SignedDuration, Timestamp};
 
 use super::record::Record;
+use crate::disk::{Disk, Pending};
 
-/// A name in use is tried every hour, so a record that has been void for this long is of none.
-const KEPT_VOID: SignedDuration = SignedDuration::from_hours(90 * 24);
+/// A name in use is tried every hour, so a record that has been expired for this long is not in use.
+const KEPT_EXPIRED: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 pub struct CertificateStore {
+    disk: Disk,
     folder: PathBuf,
     records: BTreeMap<String, Record>,
 }
 
 impl CertificateStore {
     /// A record that cannot be read is as good as none: the name gets a new certificate.
-    pub fn load(folder: PathBuf) -> Self {
-        let long_ago = Timestamp::now().checked_sub(KEPT_VOID).unwrap_or(Timestamp::MIN);
+    pub fn load(folder: PathBuf, disk: Disk) -> Self {
+        let long_ago = Timestamp::now().checked_sub(KEPT_EXPIRED).unwrap_or(Timestamp::MIN);
         let mut records = BTreeMap::new();
         for (name, path) in store::list(&folder).unwrap_or_default() {
             match store::read::<Record>(&path) {
@@ -31,7 +33,7 @@ impl CertificateStore {
                 Err(error) => tracing::error!("skipped the certificate for {name}: {error}"),
             }
         }
-        Self { folder, records }
+        Self { disk, folder, records }
     }
 
     pub fn get(&self, name: &str) -> Option<&Record> {
@@ -42,19 +44,23 @@ impl CertificateStore {
         self.get(name).map_or(Timestamp::UNIX_EPOCH, |record| record.next_order(acme))
     }
 
-    /// A full disk must not keep a certificate from being renewed.
-    pub fn amend(&mut self, name: &str, change: impl FnOnce(&mut Record)) {
+    /// Changes a record in memory first, since a full disk must not keep a certificate from being renewed.
+    pub fn update(&mut self, name: &str, change: impl FnOnce(&mut Record)) -> Pending<()> {
         let record = self.records.entry(name.to_owned()).or_default();
         change(record);
-        let path = self.folder.join(format!("{name}.json"));
-        let save = || {
-            cutover_state::private_dir(&self.folder)?;
-            store::read_or_set_aside::<Record>(&path, |it| tracing::error!("{it}"))?;
-            Ok::<_, store::Error>(store::write(&path, record)?)
-        };
-        if let Err(error) = save() {
-            tracing::error!("failed to save the certificate for {name}: {error}");
-        }
+        let (folder, name, record) = (self.folder.clone(), name.to_owned(), record.clone());
+        self.disk.run(move || {
+            let path = folder.join(format!("{name}.json"));
+            let save = || {
+                cutover_state::private_dir(&folder)?;
+                store::read_or_set_aside::<Record>(&path, |why| tracing::error!("{why}"))?;
+                Ok::<_, store::Error>(store::write(&path, &record)?)
+            };
+            save().unwrap_or_else(|error| {
+                tracing::error!("failed to save the certificate for {name}: {error}")
+            });
+            Ok(())
+        })
     }
 }
 
@@ -62,15 +68,15 @@ impl CertificateStore {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_record_that_cannot_be_read_is_not_overwritten() {
+    #[tokio::test]
+    async fn a_record_that_cannot_be_read_is_not_overwritten() {
         let (folder, newer) = (tempfile::tempdir().unwrap(), r#"{"format": 2, "data": 0}"#);
         let path = |name| folder.path().join(name);
         std::fs::write(path("a.test.json"), newer).unwrap();
         std::fs::write(path("b.test.json"), "{").unwrap();
-        let mut store = CertificateStore::load(folder.path().to_owned());
+        let mut store = CertificateStore::load(folder.path().to_owned(), Disk::start());
         for name in ["a.test", "b.test"] {
-            store.amend(name, |_| ());
+            store.update(name, |_| ()).await.unwrap();
             assert!(store.get(name).is_some());
         }
         assert_eq!(std::fs::read_to_string(path("a.test.json")).unwrap(), newer);

@@ -1,4 +1,4 @@
-//! The few calls that a bridge makes of the agent itself.
+//! Makes the few calls of the agent that the bridge needs itself.
 
 use cutover_protocol::agent::{AgentInfo, Answer, Body, Call, Method, Ping};
 use cutover_protocol::{Code, Failure, lines};
@@ -25,10 +25,10 @@ pub async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Repl
     }
 }
 
-pub async fn greet(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
+pub async fn connect(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
     let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
-    let greeting = ask(&mut agent, Ping {}).await?;
-    Some((agent, greeting))
+    let info = ask(&mut agent, Ping {}).await?;
+    Some((agent, info))
 }
 
 /// Starts an installation's agent, and waits until an agent answers.
@@ -39,13 +39,13 @@ pub async fn start(
     installation.start_agent().await?;
     let deadline = Instant::now() + START_TIMEOUT;
     while Instant::now() < deadline {
-        if let Some(greeted) = greet(home).await {
-            return Ok(greeted);
+        if let Some(connected) = connect(home).await {
+            return Ok(connected);
         }
         sleep(Duration::from_millis(10)).await;
     }
     let log = installation.agent_log().await;
-    let last = log.last().map_or("it said nothing", String::as_str);
+    let last = log.last().map_or("its log is empty", String::as_str);
     Err(Failure::reported(Code::AgentDown, format!("cutover's agent did not start: {last}"))
         .details(log))
 }

@@ -1,5 +1,6 @@
-//! What `ssh` runs on a host: it finds or starts the agent, and joins it to its own input and output.
-//! For steps, it is the runner itself.
+//! Finds, starts or upgrades the agent, and joins it to standard input and output.
+//!
+//! For the steps of hooks, the bridge is the runner itself.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,15 +15,15 @@ use cutover_spec::{Engine, RuntimeKind};
 use cutover_state::StateDir;
 use tokio::net::UnixStream;
 
-use super::calls::{ask, greet, start};
+use super::calls::{ask, connect, start};
 use crate::upgrade::replacement::{await_other_upgrade, check_proxy, refuse_downgrade};
 
 /// Other operators' builds stay, so that they need not be uploaded each time.
 const KEPT_BUNDLES: usize = 3;
 
 /// An install goes on when the CLI has gone, so a closed output is no error.
-pub(crate) fn say(opening: &BridgeHello) {
-    if let Ok(line) = lines::encode(opening) {
+pub(crate) fn send_hello(hello: &BridgeHello) {
+    if let Ok(line) = lines::encode(hello) {
         std::io::stdout().write_all(&line).ok();
     }
 }
@@ -34,17 +35,18 @@ pub async fn run(request: BridgeRequest) -> Result<(), Failure> {
         Access::Reset => bridge.reset(request.engine).await.map(|()| None),
         Access::Steps | Access::Debts => {
             bridge.remove_bundles(KEPT_BUNDLES);
-            say(&BridgeHello::Ready);
-            cutover_hooks::serve(&bridge.debts(), tokio::io::stdin(), tokio::io::stdout()).await;
+            send_hello(&BridgeHello::Ready);
+            cutover_hooks::serve(&bridge.undo_folder(), tokio::io::stdin(), tokio::io::stdout())
+                .await;
             return Ok(());
         }
         _ => bridge.open(request).await,
     };
     match opened {
-        Err(failure) => say(&BridgeHello::Failed(failure)),
-        Ok(None) => say(&BridgeHello::Absent),
+        Err(failure) => send_hello(&BridgeHello::Failed(failure)),
+        Ok(None) => send_hello(&BridgeHello::Absent),
         Ok(Some(mut agent)) => {
-            say(&BridgeHello::Ready);
+            send_hello(&BridgeHello::Ready);
             let (mut from_agent, mut to_agent) = agent.split();
             // Each read is a trip to another thread, and a whole image may come this way.
             let mut input = tokio::io::BufReader::with_capacity(256 << 10, tokio::io::stdin());
@@ -59,12 +61,12 @@ pub async fn run(request: BridgeRequest) -> Result<(), Failure> {
 }
 
 /// One of a user's installations on a host.
-pub(crate) enum Place {
+pub(crate) enum Location {
     Containers(InstallLocation),
     Processes(StateDir),
 }
 
-impl Place {
+impl Location {
     pub fn home(&self) -> &StateDir {
         match self {
             Self::Containers(InstallLocation { home, .. }) | Self::Processes(home) => home,
@@ -86,7 +88,7 @@ impl Bridge {
         self.bundles().parent().unwrap_or(self.bundles())
     }
 
-    pub fn debts(&self) -> PathBuf {
+    pub fn undo_folder(&self) -> PathBuf {
         self.own_folder().join("steps")
     }
 
@@ -98,90 +100,97 @@ impl Bridge {
         Processes::new(self.process_home(), self.bundle.clone())
     }
 
-    /// None where nothing is installed, and the errand installs nothing.
-    async fn place(
+    /// None where nothing is installed, and the request installs nothing.
+    async fn location(
         &self,
         BridgeRequest { access, runtime, engine, .. }: BridgeRequest,
-    ) -> Result<Option<Place>, Failure> {
-        let processes = Place::Processes(self.process_home());
+    ) -> Result<Option<Location>, Failure> {
+        let processes = Location::Processes(self.process_home());
         let candidates = match (access, runtime) {
             (Access::Deploy | Access::Upgrade | Access::Preview, RuntimeKind::Process) => {
                 vec![processes]
             }
             (Access::Deploy | Access::Upgrade | Access::Preview, RuntimeKind::Docker) => {
-                vec![Place::Containers(InstallLocation::find(self.own_folder(), engine).await?)]
+                vec![Location::Containers(InstallLocation::find(self.own_folder(), engine).await?)]
             }
             _ => {
                 let sites = InstallLocation::installed(self.own_folder(), engine);
-                let mut all: Vec<_> = sites.map(Place::Containers).collect();
+                let mut all: Vec<_> = sites.map(Location::Containers).collect();
                 all.insert(if runtime == RuntimeKind::Process { 0 } else { all.len() }, processes);
                 all
             }
         };
-        Ok(candidates.into_iter().find(|it| access == Access::Deploy || it.home().is_installed()))
+        Ok(candidates
+            .into_iter()
+            .find(|location| access == Access::Deploy || location.home().is_installed()))
     }
 
-    pub async fn installation(&self, place: &Place) -> Result<Box<dyn Installation>, Failure> {
-        Ok(match place {
-            Place::Containers(site) => {
+    pub async fn installation(
+        &self,
+        location: &Location,
+    ) -> Result<Box<dyn Installation>, Failure> {
+        Ok(match location {
+            Location::Containers(site) => {
                 Box::new(Docker::connect(site.home.clone(), self.bundle.clone()).await?)
             }
-            Place::Processes(_) => Box::new(self.processes()),
+            Location::Processes(_) => Box::new(self.processes()),
         })
     }
 
     async fn open(&self, request: BridgeRequest) -> Result<Option<UnixStream>, Failure> {
         let access = request.access;
         let brings_build = matches!(access, Access::Deploy | Access::Upgrade);
-        let Some(place) = self.place(request).await? else { return Ok(None) };
-        let home = place.home().clone();
-        if let Place::Containers(InstallLocation { engine: Engine::Podman, .. }) = place
+        let Some(location) = self.location(request).await? else { return Ok(None) };
+        let home = location.home().clone();
+        if let Location::Containers(InstallLocation { engine: Engine::Podman, .. }) = location
             && !matches!(access, Access::Look | Access::Preview)
             && let Some(warning) = podman::Service(&home).start(request.lowest_port).await?
         {
-            say(&BridgeHello::Progress(Progress::HostWarning(warning)));
+            send_hello(&BridgeHello::Progress(Progress::HostWarning(warning)));
         }
         let mut retiring = None;
-        if let Some((mut agent, greeting)) = greet(&home).await {
+        if let Some((mut agent, info)) = connect(&home).await {
             if !brings_build {
                 return Ok(Some(agent));
             }
-            if greeting.build == self.bundle.build {
-                return check_proxy(&greeting).map(|()| Some(agent));
+            if info.build == self.bundle.build {
+                return check_proxy(&info).map(|()| Some(agent));
             }
             refuse_downgrade(&home)?;
             if ask(&mut agent, Retire {}).await == Some(false) {
                 if ask(&mut agent, Ping {}).await.is_some_and(|now| !now.is_retiring) {
                     // The busy agent refuses any setting that it does not know.
-                    say(&BridgeHello::Progress(Progress::UpgradePostponed));
+                    send_hello(&BridgeHello::Progress(Progress::UpgradePostponed));
                     return Ok(Some(agent));
                 }
                 await_other_upgrade(&home).await;
                 return Box::pin(self.open(request)).await;
             }
-            retiring = Some((agent, self.running_bundle(greeting.build)));
+            retiring = Some((agent, self.running_bundle(info.build)));
         }
-        let installation = self.installation(&place).await?;
+        let installation = self.installation(&location).await?;
         if access == Access::Look {
             return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
                 .details(installation.agent_log().await)
                 .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));
         }
         refuse_downgrade(&home)?;
-        let started = start(&*installation, &home).await.and_then(|(agent, greeting)| {
+        let started = start(&*installation, &home).await.and_then(|(agent, info)| {
             if brings_build {
-                check_proxy(&greeting)?;
+                check_proxy(&info)?;
             }
             Ok(agent)
         });
         match (started, retiring) {
             (Ok(agent), retiring) => {
-                say(&BridgeHello::Progress(Progress::Installed { replaced: retiring.is_some() }));
+                send_hello(&BridgeHello::Progress(Progress::Installed {
+                    replaced: retiring.is_some(),
+                }));
                 self.remove_bundles(KEPT_BUNDLES);
                 Ok(Some(agent))
             }
             (Err(failure), Some((_agent, bundle))) => {
-                Err(Self { bundle }.restore(&place, failure).await)
+                Err(Self { bundle }.restore(&location, failure).await)
             }
             (Err(failure), None) => Err(failure),
         }

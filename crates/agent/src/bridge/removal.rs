@@ -1,4 +1,4 @@
-//! Removing old builds from a host, or all that is cutover's.
+//! Removes old builds from a host, or all that is cutover's.
 
 use super::connect::Bridge;
 use cutover_protocol::Failure;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 impl Bridge {
     pub(super) async fn reset(&self, engine: Option<Engine>) -> Result<(), Failure> {
-        cutover_hooks::wind_up(&self.debts()).await?;
+        cutover_hooks::wind_up(&self.undo_folder()).await?;
         self.processes().remove_all().await?;
         let installed = InstallLocation::installed(self.own_folder(), engine).next();
         let site =
@@ -37,7 +37,7 @@ impl Bridge {
             |path: &PathBuf| path.join("root/cutover").exists() && Some(path) != in_use.as_ref();
         let mut bundles: Vec<_> = entries.map(|entry| entry.path()).filter(is_bundle).collect();
         bundles.sort_by_key(|path| {
-            (*path == self.bundle.folder, path.metadata().and_then(|it| it.modified()).ok())
+            (*path == self.bundle.folder, path.metadata().and_then(|file| file.modified()).ok())
         });
         for bundle in bundles.iter().rev().skip(keep) {
             std::fs::remove_dir_all(bundle).ok();

@@ -1,4 +1,4 @@
-//! Which services this host must fetch from others, and from whom.
+//! Decides which services this host has missed a change of, and from which host to fetch each.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -13,6 +13,8 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
 use super::presence::{ClusterView, Heartbeat, Presence};
+use super::share::set_behind;
+use super::sync;
 use crate::agent::Agent;
 use crate::telemetry::events::EventKind;
 
@@ -32,32 +34,43 @@ impl CatchUp {
         for (name, fetch) in self.fetches.extract_if(.., |_, fetch| fetch.is_finished()) {
             self.asked.extend(matches!(fetch.now_or_never(), Some(Ok(true))).then_some(name));
         }
-        let is_newcomer = agent.peers.read(|standing| standing.is_newcomer);
+        let is_newcomer = agent.services.deps.peers.read(|record| record.is_newcomer);
         let mut offers = BTreeMap::<_, Vec<(SocketAddr, &Heartbeat)>>::new();
         for peer in view.up.iter().filter(|peer| peer.address != own.address) {
-            for (name, word) in &peer.services {
+            for (name, heartbeat) in &peer.services {
                 let had = own.services.get(name);
-                let was_missed = word.missed.as_ref().is_some_and(|(hosts, time)| {
-                    let missed = Position { sequence: word.missed_sequence, time: *time };
+                let was_missed = heartbeat.missed.as_ref().is_some_and(|(hosts, time)| {
+                    let missed = Position { sequence: heartbeat.missed_sequence, time: *time };
                     hosts.iter().any(|host| own.names.contains(&host.machine()))
                         && missed.is_missed_by(had.and_then(Heartbeat::position))
                 });
                 if was_missed || (is_newcomer && had.is_none() && !self.asked.contains(name)) {
-                    offers.entry(name).or_default().push((peer.address, word));
+                    offers.entry(name).or_default().push((peer.address, heartbeat));
                 }
             }
         }
         for (name, had) in &own.services {
             let mut offered = offers.get(name).into_iter().flatten();
-            agent.services.get(name).set_behind(offered.any(|(_, it)| it.revision != had.revision));
+            set_behind(
+                &agent.services.get(name),
+                offered.any(|(_, theirs)| theirs.revision != had.revision),
+            );
         }
-        if is_newcomer && offers.is_empty() && view.is_steady {
-            agent.peers.write(|standing| standing.is_newcomer = false).ok();
+        if is_newcomer
+            && offers.is_empty()
+            && view.is_steady
+            && !agent.services.deps.upgrade.is_open()
+        {
+            // The heartbeat must not wait for the disk.
+            let peers = agent.services.deps.peers.clone();
+            tokio::spawn(async move { peers.write(|record| record.is_newcomer = false).await });
         }
         for (name, mut peers) in offers {
             // Any of the newest, so that one bad peer does not keep it waiting for ever.
             fastrand::shuffle(&mut peers);
-            let Some((from, _)) = peers.into_iter().max_by_key(|(_, word)| word.position()) else {
+            let Some((from, _)) =
+                peers.into_iter().max_by_key(|(_, heartbeat)| heartbeat.position())
+            else {
                 continue;
             };
             let start = || tokio::spawn(fetch(agent.clone(), name.clone(), from));
@@ -69,14 +82,16 @@ impl CatchUp {
 async fn fetch(agent: Arc<Agent>, name: ServiceName, from: SocketAddr) -> bool {
     let Err(failure) = under_lease(&agent, &name, from).await else { return true };
     let message = format!("what this host missed could not be fetched from {from}: {failure}");
-    agent.services.events().of(&name).note(EventKind::Cluster, None, message);
+    agent.services.get(&name).events.note(EventKind::Cluster, None, message);
     tokio::time::sleep(RETRY).await;
     false
 }
 
 async fn under_lease(agent: &Agent, name: &ServiceName, from: SocketAddr) -> Result<(), Failure> {
-    let (service, subject) = (agent.services.get(name), LeaseSubject::Service(name.clone()));
-    let _lease =
-        agent.leases.acquire(&subject, Some(service.clone()), HOLDER, RETRY, &drop).await?;
-    service.catch_up(from, &agent.services).await
+    agent.services.deps.upgrade.closed().await;
+    let (controller, subject) =
+        (agent.services.controller(name), LeaseSubject::Service(name.clone()));
+    let service = Some(controller.service.clone());
+    let _lease = agent.leases.acquire(&subject, service, HOLDER, RETRY, &drop).await?;
+    sync::catch_up(&controller, from, &agent.services).await
 }

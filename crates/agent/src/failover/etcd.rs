@@ -1,4 +1,4 @@
-//! The few calls of etcd's v3 API that failover needs, through its JSON gateway.
+//! Makes the few calls of etcd's v3 API that failover needs, through its JSON gateway.
 //!
 //! The gateway writes 64-bit numbers as strings and bytes in base64, and leaves out what is zero.
 
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::dial::{Connection, Reason};
+use cutover_net::http::{BoxError, Connection};
 
 /// Short, so that a lease outlasts a round over members that are dead.
 const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -53,9 +53,9 @@ impl Etcd {
     }
 
     /// The connection is put back only after a whole answer.
-    async fn exchange(&mut self, path: &str, request: Value) -> Result<Value, Reason> {
+    async fn exchange(&mut self, path: &str, request: Value) -> Result<Value, BoxError> {
         let uri: Uri = self.endpoint.parse()?;
-        let mut connection = match self.connection.take().filter(|it| !it.sender.is_closed()) {
+        let mut connection = match self.connection.take().filter(|open| !open.sender.is_closed()) {
             Some(connection) => connection,
             None => Connection::open(&self.connector, &uri).await?,
         };
@@ -71,7 +71,7 @@ impl Etcd {
         if error.is_some() || !head.status.is_success() || !answer.is_object() {
             let status =
                 format!("the answer is {}, and not that of etcd's JSON gateway", head.status);
-            return Err(error.map_or(status, |it| it.replace(char::is_control, " ")).into());
+            return Err(error.map_or(status, |text| text.replace(char::is_control, " ")).into());
         }
         self.connection = Some(connection);
         Ok(answer)

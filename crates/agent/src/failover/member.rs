@@ -1,5 +1,4 @@
-//! Failover. etcd only says which hosts are up: each agent works its own share out from that, and
-//! nothing is decided for it elsewhere. Without etcd's word, nothing moves.
+//! Sends this host's heartbeat to etcd each second, and acts on which hosts are up.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -16,19 +15,19 @@ use tokio::time::{Instant, sleep};
 
 use super::catch_up::CatchUp;
 use super::etcd::Etcd;
-use super::presence::{ClusterView, Presence};
-use super::presence::{EtcdSession, LEASE};
+use super::presence::{ClusterView, EtcdSession, LEASE, Presence};
+use super::share::{heartbeat, set_behind, update_share};
 use crate::agent::Agent;
-use crate::dial::connector;
 use crate::peers::{PeerCerts, Peers};
 use crate::service::Service;
 use crate::telemetry::events::EventKind;
+use cutover_net::http::connector;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// A surplus stays until no host has come or gone for this long, so one that flaps moves little.
 const SETTLING: Duration = Duration::from_secs(10);
 /// After this long without etcd, a host serves what it has, whatever it may have missed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ETCD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each member, with its host where cutover runs it. This host's own comes first.
 fn members(
@@ -40,7 +39,7 @@ fn members(
         Store::Own(own) => {
             let members = own.members.iter();
             let endpoints =
-                members.map(|it| (Some(it.host.clone()), format!("https://{}", it.address)));
+                members.map(|own| (Some(own.host.clone()), format!("https://{}", own.address)));
             (endpoints.collect(), connector(Some(&own.authority.chain), certs.etcd.as_ref()))
         }
         Store::Given(given) => {
@@ -49,7 +48,8 @@ fn members(
         }
     };
     let tls = tls.map_err(|why| Failure::new(Code::Internal, format!("TLS to etcd: {why}")))?;
-    endpoints.sort_by_key(|(host, _)| !host.iter().any(|it| config.names.contains(&it.machine())));
+    endpoints
+        .sort_by_key(|(host, _)| !host.iter().any(|host| config.names.contains(&host.machine())));
     Ok(endpoints
         .into_iter()
         .map(|(host, endpoint)| (host, Etcd::new(endpoint, tls.clone())))
@@ -57,7 +57,7 @@ fn members(
 }
 
 /// What a session in etcd is made from. None outside a cluster.
-fn grounds(
+fn cluster_config(
     peers: &Peers,
 ) -> Result<Option<(PeerConfig, FailoverCluster, Arc<PeerCerts>)>, Failure> {
     let Some(config) = peers.config() else { return Ok(None) };
@@ -66,7 +66,7 @@ fn grounds(
 }
 
 pub async fn etcd_members(peers: &Peers) -> Result<Vec<EtcdMember>, Failure> {
-    let Some((config, cluster, certs)) = grounds(peers)? else { return Ok(Vec::new()) };
+    let Some((config, cluster, certs)) = cluster_config(peers)? else { return Ok(Vec::new()) };
     let ask = |(host, mut etcd): (Option<Host>, Etcd)| async move {
         let (is_leader, version, failure) = match etcd.status().await {
             Ok(status) => (status.is_leader, status.version, status.trouble),
@@ -79,18 +79,19 @@ pub async fn etcd_members(peers: &Peers) -> Result<Vec<EtcdMember>, Failure> {
 
 /// Takes part in the host's cluster, whenever it has one.
 pub async fn run(agent: &Arc<Agent>) {
-    let mut changes = agent.peers.changes();
+    let peers = &agent.services.deps.peers;
+    let mut changes = peers.changes();
     loop {
         let frozen = Some("this host has not reached it yet".to_owned());
-        agent.peers.set_failover(Failover { frozen, down: Vec::new() });
+        peers.set_failover(Failover { frozen, down: Vec::new() });
         let mut member = Member::new(agent.clone());
-        while agent.peers.failover().is_some() {
+        while peers.failover().is_some() {
             if let Err(why) = member.beat().await {
                 member.freeze(why);
             }
             sleep(BEAT).await;
         }
-        agent.services.all().iter().for_each(|service| service.set_behind(false));
+        member.serve_as_is();
         drop(member);
         changes.changed().await.ok();
     }
@@ -127,27 +128,38 @@ impl Member {
         }
     }
 
+    /// Runs every service, whatever change it may have missed.
+    fn serve_as_is(&self) {
+        for service in self.agent.services.all() {
+            set_behind(&service, false);
+        }
+    }
+
     fn is_leased(&self, service: &Service) -> bool {
         self.agent.leases.holder(&LeaseSubject::Service(service.name.clone())).is_some()
     }
 
     async fn beat(&mut self) -> Result<(), String> {
-        let grounds = grounds(&self.agent.peers).map_err(|failure| failure.message)?;
-        let Some((config, cluster, certs)) = grounds else { return Ok(()) };
-        let is_same =
-            |it: &(Store, Arc<PeerCerts>)| it.0 == cluster.store && Arc::ptr_eq(&it.1, &certs);
+        let cluster_config =
+            cluster_config(&self.agent.services.deps.peers).map_err(|failure| failure.message)?;
+        let Some((config, cluster, certs)) = cluster_config else { return Ok(()) };
+        let is_same = |(store, old): &(Store, Arc<PeerCerts>)| {
+            *store == cluster.store && Arc::ptr_eq(old, &certs)
+        };
         if !self.basis.as_ref().is_some_and(is_same) {
             let members = members(&config, &cluster, &certs).map_err(|failure| failure.message)?;
             self.members = members.into_iter().map(|(_, etcd)| etcd).collect();
             self.basis = Some((cluster.store.clone(), certs));
         }
         let services = self.agent.services.all();
-        let word = |it: &Arc<Service>| Some((it.name.clone(), it.word(self.is_leased(it))?));
+        let entry =
+            |own: &Arc<Service>| Some((own.name.clone(), heartbeat(own, self.is_leased(own))?));
         let (address, names) = (config.address, config.names);
-        let own = Presence { address, names, services: services.iter().filter_map(word).collect() };
+        let own =
+            Presence { address, names, services: services.iter().filter_map(entry).collect() };
         self.renew(&format!("/cutover/{}/hosts", cluster.id), &own).await?;
 
-        let up = self.session.up.iter().map(|it| it.address).collect();
+        let up = self.session.up.iter().map(|host| host.address).collect();
         if self.up != up {
             (self.up, self.up_since) = (up, Instant::now());
         }
@@ -159,7 +171,9 @@ impl Member {
         let down = cluster.hosts.iter().filter(|host| view.find(host).is_none());
         self.report(Failover { frozen: None, down: down.cloned().collect() });
         self.catch_up.consider(&self.agent, &own, &view);
-        services.iter().filter(|it| !self.is_leased(it)).for_each(|it| it.take_share(&view));
+        for service in services.iter().filter(|service| !self.is_leased(service)) {
+            update_share(service, &view);
+        }
         Ok(())
     }
 
@@ -183,24 +197,25 @@ impl Member {
 
     fn freeze(&mut self, why: String) {
         self.up_since = Instant::now();
-        let down = self.agent.peers.failover().unwrap_or_default().down;
+        let down = self.agent.services.deps.peers.failover().unwrap_or_default().down;
         self.report(Failover { frozen: Some(why), down });
-        if self.last_heard.elapsed() >= PATIENCE {
-            self.agent.services.all().iter().for_each(|service| service.set_behind(false));
+        if self.last_heard.elapsed() >= ETCD_TIMEOUT {
+            self.serve_as_is();
         }
     }
 
     fn report(&self, now: Failover) {
-        let before = self.agent.peers.set_failover(now.clone());
-        let note = |text| self.agent.services.events().note(EventKind::Cluster, None, text);
+        let before = self.agent.services.deps.peers.set_failover(now.clone());
+        let note = |text| self.agent.services.deps.events.note(EventKind::Cluster, None, text);
         match (&before.frozen, &now.frozen) {
             (None, Some(why)) => note(format!("etcd is out of reach, so no replica moves: {why}")),
             (Some(_), None) => note("etcd answers".to_owned()),
             _ => {}
         }
         for (from, to, state) in [(&before, &now, "down"), (&now, &before, "up")] {
-            let hosts = to.down.iter().filter(|host| !from.down.contains(host));
-            hosts.for_each(|host| note(format!("{host} is {state}")));
+            for host in to.down.iter().filter(|host| !from.down.contains(host)) {
+                note(format!("{host} is {state}"));
+            }
         }
     }
 }

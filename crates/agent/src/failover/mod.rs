@@ -7,6 +7,8 @@ mod catch_up;
 mod etcd;
 mod member;
 mod presence;
+mod share;
+pub mod sync;
 
 pub use self::member::{etcd_members, run};
-pub use self::presence::{ClusterView, Heartbeat};
+pub use self::share::raise_sequence;

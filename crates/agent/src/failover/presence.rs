@@ -1,4 +1,4 @@
-//! What each host keeps in etcd, under its lease. It holds no secret.
+//! Defines what each host keeps in etcd under its lease, and renews that. It holds no secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -59,16 +59,16 @@ pub struct ClusterView<'a> {
 impl ClusterView<'_> {
     pub fn find(&self, host: &Host) -> Option<&Presence> {
         let machine = host.machine();
-        self.up.iter().find(|it| it.names.contains(&machine))
+        self.up.iter().find(|host| host.names.contains(&machine))
     }
 
-    pub fn observation(&self, service: &ServiceName, seat: &PoolHost) -> HostObservation {
-        match self.find(&seat.host) {
-            _ if seat.is_drained => HostObservation::Drained,
-            Some(host) => {
-                HostObservation::Up(host.services.get(service).map_or(0, |word| word.ready))
-            }
-            None if self.watched.contains(&seat.host.machine()) => HostObservation::Down,
+    pub fn observation(&self, service: &ServiceName, member: &PoolHost) -> HostObservation {
+        match self.find(&member.host) {
+            _ if member.is_drained => HostObservation::Drained,
+            Some(host) => HostObservation::Up(
+                host.services.get(service).map_or(0, |heartbeat| heartbeat.ready),
+            ),
+            None if self.watched.contains(&member.host.machine()) => HostObservation::Down,
             None => HostObservation::Unwatched,
         }
     }
@@ -110,10 +110,10 @@ impl EtcdSession {
         }
         if revision.is_none() || revision != self.read_at {
             let (revision, values) = etcd.list(folder).await?;
-            self.up = values.iter().filter_map(|it| serde_json::from_slice(it).ok()).collect();
+            self.up = values.iter().filter_map(|host| serde_json::from_slice(host).ok()).collect();
             self.read_at = Some(revision);
             // After a restart, a key may have gone with the earlier agent's lease.
-            self.written.take_if(|_| self.up.iter().all(|it| it.address != own.address));
+            self.written.take_if(|_| self.up.iter().all(|host| host.address != own.address));
         }
         Ok(())
     }

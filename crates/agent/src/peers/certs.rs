@@ -1,4 +1,4 @@
-//! The certificates that a host issues to itself. They live in memory, but for that of etcd's member.
+//! Issues the certificates with which this host talks to other hosts and to etcd.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -12,7 +12,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use jiff::Timestamp;
 
 pub struct PeerCerts {
-    pub station: PeerListener,
+    pub listener: PeerListener,
     /// For the way through another host's proxy, and then for its agent.
     pub outer: Tls,
     pub inner: Tls,
@@ -30,52 +30,48 @@ fn etcd_authority(config: &PeerConfig) -> Option<&Certificate> {
 }
 
 impl PeerCerts {
-    pub fn issue(config: &PeerConfig, etcd_folder: &Path) -> Result<Self, Failure> {
-        let credentials = |bearer| {
-            let certificate = issue(&config.authority, bearer)?;
+    pub fn issue(config: &PeerConfig) -> Result<Self, Failure> {
+        let credentials = |identity| {
+            let certificate = issue(&config.authority, identity)?;
             Ok::<_, Failure>(Credentials { certificate, roots: config.roots.clone() })
         };
-        let mut etcd = None;
-        if let Some(authority) = etcd_authority(config) {
-            let own = etcd.insert(issue(authority, PeerIdentity::Etcd(config.address.ip()))?);
-            // On a full disk the member goes on with the one that it has.
-            if let Err(error) = save(etcd_folder, own, authority) {
-                tracing::error!("failed to save the certificate for etcd: {error}");
-            }
-        }
-        let station = PeerListener {
+        let for_etcd = |authority| issue(authority, PeerIdentity::Etcd(config.address.ip()));
+        let etcd = etcd_authority(config).map(for_etcd).transpose()?;
+        let listener = PeerListener {
             port: config.address.port(),
             credentials: credentials(PeerIdentity::Proxy)?,
         };
         Ok(Self {
-            outer: Tls::new(&station.credentials, PeerIdentity::Proxy)?,
+            outer: Tls::new(&listener.credentials, PeerIdentity::Proxy)?,
             inner: Tls::new(&credentials(PeerIdentity::Agent)?, PeerIdentity::Agent)?,
-            station,
+            listener,
             etcd,
             address: config.address,
-            etcd_root: etcd_authority(config).map(|it| it.chain.clone()),
+            etcd_root: etcd_authority(config).map(|authority| authority.chain.clone()),
         })
     }
 
-    pub fn suit(&self, config: &PeerConfig) -> bool {
-        let Credentials { certificate, roots } = &self.station.credentials;
+    pub fn are_valid_for(&self, config: &PeerConfig) -> bool {
+        let Credentials { certificate, roots } = &self.listener.credentials;
         (self.address, roots) == (config.address, &config.roots)
-            && self.etcd_root.as_ref() == etcd_authority(config).map(|it| &it.chain)
+            && self.etcd_root.as_ref() == etcd_authority(config).map(|authority| &authority.chain)
             && !is_due(certificate, Timestamp::now())
     }
-}
 
-/// etcd reads its certificate for each connection. With the key in the same file, one rename renews both.
-fn save(folder: &Path, own: &Certificate, authority: &Certificate) -> io::Result<()> {
-    cutover_state::private_dir(folder)?;
-    let texts = [format!("{}{}", own.chain, own.key.expose()), authority.chain.clone()];
-    for (name, text) in OwnEtcd::FILES.into_iter().zip(texts) {
-        let draft = folder.join("draft");
-        let mut options = fs_err::OpenOptions::new();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs_err::rename(draft, folder.join(name))?;
+    /// etcd reads its certificate for each connection. With the key in the same file, one rename renews both.
+    pub fn save_for_etcd(&self, folder: &Path) -> io::Result<()> {
+        let (Some(own), Some(root)) = (&self.etcd, &self.etcd_root) else { return Ok(()) };
+        cutover_state::private_dir(folder)?;
+        let texts = [format!("{}{}", own.chain, own.key.expose()), root.clone()];
+        for (name, text) in OwnEtcd::FILES.into_iter().zip(texts) {
+            let draft = folder.join("draft");
+            let mut options = fs_err::OpenOptions::new();
+            let mut file =
+                options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            fs_err::rename(draft, folder.join(name))?;
+        }
+        Ok(())
     }
-    Ok(())
 }

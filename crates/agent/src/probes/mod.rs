@@ -1,3 +1,4 @@
 //! Runs the readiness, liveness and startup probes.
 
 pub mod probe;
+pub mod prober;

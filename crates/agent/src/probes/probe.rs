@@ -1,4 +1,4 @@
-//! One replica's health check, and the rhythm in which it runs.
+//! Runs one HTTP, TCP or command probe at its interval.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -26,9 +26,10 @@ use tokio::time::{Instant, sleep};
 const MAX_COMMANDS: usize = 3;
 const COMMAND_MEMORY: Duration = Duration::from_secs(300);
 /// How long a rootless engine has to find that nothing listens behind a forwarded port.
-const FORWARDER_PATIENCE: Duration = Duration::from_millis(500);
+const FORWARDER_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// What a check has come to. A replica that was never ready has no count of failures to reach.
+/// The readiness that a probe's results add up to. A replica that was never ready has no count of failures to reach.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
     Ready,
     NotYet,
@@ -82,9 +83,9 @@ impl Probe {
         })
     }
 
-    /// Probes for ever, and tells each result. Until the first pass it probes far more often than
+    /// Probes for ever, and reports each result. Until the first pass it probes far more often than
     /// the interval, since a deploy is waiting.
-    pub async fn watch(self, mut was_ready: bool, tell: impl Fn(Verdict, ProbeResult)) {
+    pub async fn watch(self, mut was_ready: bool, report: impl Fn(Verdict, ProbeResult)) {
         let Probes { delay, ready_after, .. } = self.health.probes;
         if !was_ready && !delay.is_zero() {
             sleep(delay).await;
@@ -103,7 +104,7 @@ impl Probe {
                 _ if was_ready && failures >= self.health.unready_after => Verdict::Unready,
                 _ => Verdict::NotYet,
             };
-            tell(verdict, result);
+            report(verdict, result);
             let is_awaited = !was_ready && !passed && began.elapsed() < self.health.timeout;
             sleep(if is_awaited { self.eager_pause(began) } else { self.health.interval }).await;
         }
@@ -126,7 +127,7 @@ impl Probe {
     }
 
     /// It has the time of all its failures, however often it is asked meanwhile.
-    pub async fn until_it_passes(&self, tell: impl Fn(ProbeResult)) -> Result<(), ProbeResult> {
+    pub async fn until_it_passes(&self, report: impl Fn(ProbeResult)) -> Result<(), ProbeResult> {
         sleep(self.health.probes.delay).await;
         let began = Instant::now();
         loop {
@@ -137,7 +138,7 @@ impl Probe {
                 {
                     return Err(last);
                 }
-                (_, reading) => tell(reading),
+                (_, result) => report(result),
             }
             sleep(self.eager_pause(began)).await;
         }
@@ -150,10 +151,10 @@ impl Probe {
         let mut failures = 0;
         loop {
             sleep(self.health.interval).await;
-            let (passed, reading) = self.once().await;
+            let (passed, result) = self.once().await;
             failures = if passed { 0 } else { failures + 1 };
             if failures >= self.health.unready_after {
-                return reading;
+                return result;
             }
         }
     }
@@ -190,7 +191,7 @@ impl Probe {
             (Check::Tcp { port }, Some(address)) => {
                 let socket = address.socket(*port);
                 let is_forwarded = matches!(address, Address::Forwarded { .. });
-                (format!("tcp {socket}"), self.timed(self.knock(socket, is_forwarded)).await)
+                (format!("tcp {socket}"), self.timed(self.open_tcp(socket, is_forwarded)).await)
             }
         };
         (answer.is_ok(), ProbeResult { asked, answer: answer.unwrap_or_else(|why| why) })
@@ -207,11 +208,11 @@ impl Probe {
     }
 
     /// A forwarder accepts every connection, and closes it where the app does not listen.
-    async fn knock(&self, socket: SocketAddr, is_forwarded: bool) -> Result<String, String> {
+    async fn open_tcp(&self, socket: SocketAddr, is_forwarded: bool) -> Result<String, String> {
         let stream = connect(socket).await?;
-        let patience = FORWARDER_PATIENCE.min(self.health.probe_timeout / 2);
+        let limit = FORWARDER_TIMEOUT.min(self.health.probe_timeout / 2);
         if is_forwarded
-            && let Ok(Ok(0) | Err(_)) = tokio::time::timeout(patience, stream.peek(&mut [0])).await
+            && let Ok(Ok(0) | Err(_)) = tokio::time::timeout(limit, stream.peek(&mut [0])).await
         {
             return Err("closed at once".to_owned());
         }
@@ -250,8 +251,9 @@ impl Probe {
         {
             result += &format!(" to {location}");
         }
-        let is_let_off = head.status.is_redirection() && self.health.probes.allows_redirect;
-        if head.status.is_success() || is_let_off { Ok(result) } else { Err(result) }
+        let is_allowed_redirect =
+            head.status.is_redirection() && self.health.probes.allows_redirect;
+        if head.status.is_success() || is_allowed_redirect { Ok(result) } else { Err(result) }
     }
 
     async fn ask_http1(
@@ -292,16 +294,16 @@ impl Probe {
     async fn run(&self, command: &[String]) -> Result<String, String> {
         let request =
             ExecRequest::Inside { replica: self.replica.clone(), command: command.to_vec() };
-        let (runtime, turn) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
+        let (runtime, permit) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
         // It goes on when the probe has timed out, because an engine cannot end it.
         let ran = tokio::spawn(tokio::time::timeout(COMMAND_MEMORY, async move {
-            let _turn = turn;
+            let _permit = permit;
             runtime.open(request, None).await?.finish().await
         }));
         let Ok(Ok(ran)) = ran.await else { return Err("it did not end".to_owned()) };
         match ran.map_err(|failure| failure.message)? {
             (0, _) => Ok("exit code 0".to_owned()),
-            (code, said) => Err(match said.lines().rfind(|line| !line.trim().is_empty()) {
+            (code, output) => Err(match output.lines().rfind(|line| !line.trim().is_empty()) {
                 Some(last) => format!("exit code {code} ({last})"),
                 None => format!("exit code {code}"),
             }),

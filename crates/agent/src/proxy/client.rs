@@ -1,4 +1,4 @@
-//! Keeping the proxy running, and telling it the routes.
+//! Sends routes to the proxy, and keeps it running.
 //!
 //! After an upgrade the old proxy finishes its connections beside the new one. Until it has, every
 //! change and every drain goes to both.
@@ -7,23 +7,23 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_protocol::agent::ProxyHandover;
-use cutover_protocol::proxy::{self, Description, Request, Route};
+use cutover_protocol::proxy::{Description, Request, Route};
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::Installation;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
-use cutover_state::ProxyDir;
+
 use futures_util::future::join_all;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::transport::Transport;
 use crate::locked;
-use crate::peers::Peers;
-use crate::services::Services;
-use crate::telemetry::events::EventKind;
+
+use crate::telemetry::events::{EventKind, EventLog};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well within the time that a bridge gives the agent, which answers only after this.
@@ -36,34 +36,45 @@ const MAX_MISSES: u32 = 3;
 const MIN_RETIREMENT: Duration = Duration::from_secs(30);
 
 pub struct Proxies {
-    home: ProxyDir,
+    transport: Arc<dyn Transport>,
     build: String,
     installation: Arc<dyn Installation>,
     /// The build that accepts connections. It is locked for writing during a hand-over, so that no
     /// change falls between two proxies.
     active: RwLock<Result<String, Failure>>,
-    standing: Mutex<ProxyHandover>,
+    handover: Mutex<ProxyHandover>,
 }
 
 impl Proxies {
-    pub fn new(home: ProxyDir, build: String, installation: Arc<dyn Installation>) -> Self {
+    pub fn new(
+        transport: Arc<dyn Transport>,
+        build: String,
+        installation: Arc<dyn Installation>,
+    ) -> Self {
         let active = RwLock::new(Ok(build.clone()));
-        Self { home, build, installation, active, standing: Mutex::default() }
+        Self { transport, build, installation, active, handover: Mutex::default() }
+    }
+
+    /// Whether a proxy of another build is here, as it is when this agent starts in an upgrade.
+    pub fn has_other_build(&self) -> bool {
+        self.transport.builds().iter().any(|build| *build != self.build)
     }
 
     /// As of the last election.
-    pub fn standing(&self) -> ProxyHandover {
-        locked(&self.standing).clone()
+    pub fn handover(&self) -> ProxyHandover {
+        locked(&self.handover).clone()
     }
 
     async fn call<T: DeserializeOwned>(
         &self,
         build: &str,
         request: &Request,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<T, Failure> {
-        let answer = timeout(patience, proxy::call(&self.home.socket(build), request)).await;
-        answer.unwrap_or_else(|_| Err(Failure::new(Code::ProxyDown, "the proxy does not answer")))
+        let down = |why: &str| Failure::new(Code::ProxyDown, why);
+        let answer = timeout(limit, self.transport.call(build, request)).await;
+        let answer = answer.map_err(|_| down("the proxy does not answer"))??;
+        T::deserialize(answer).map_err(|_| down("the proxy's answer cannot be read"))
     }
 
     async fn describe(&self, build: &str) -> Option<Description> {
@@ -75,38 +86,32 @@ impl Proxies {
         let active = self.active.read().await;
         let active = active.as_ref().map_err(Failure::clone)?;
         self.call::<IgnoredAny>(active, request, CALL_TIMEOUT).await?;
-        for build in self.home.builds().iter().filter(|build| *build != active) {
+        for build in self.transport.builds().iter().filter(|build| *build != active) {
             self.call::<IgnoredAny>(build, request, CALL_TIMEOUT).await.ok();
         }
         Ok(())
     }
 
     /// What all proxies have counted. One that is down has counted nothing.
-    pub async fn tallies(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
+    pub async fn request_stats(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
         let mut all = BTreeMap::<_, RequestStats>::new();
-        for build in self.home.builds() {
-            let counted = self
-                .call::<BTreeMap<Revision, RequestStats>>(
-                    &build,
-                    &Request::Tallies(service.clone()),
-                    CALL_TIMEOUT,
-                )
-                .await;
-            counted
-                .into_iter()
-                .flatten()
-                .for_each(|(revision, tally)| all.entry(revision).or_default().add(&tally));
+        for build in self.transport.builds() {
+            let request = Request::Tallies(service.clone());
+            let counted = self.call::<BTreeMap<_, _>>(&build, &request, CALL_TIMEOUT).await;
+            for (revision, stats) in counted.into_iter().flatten() {
+                all.entry(revision).or_default().add(&stats);
+            }
         }
         all
     }
 
     /// What all proxies have counted since the last time.
-    pub async fn harvest(&self) -> BTreeMap<(ServiceName, Revision), RequestStats> {
+    pub async fn stats_delta(&self) -> BTreeMap<(ServiceName, Revision), RequestStats> {
         let mut all = BTreeMap::<_, RequestStats>::new();
-        for build in self.home.builds() {
+        for build in self.transport.builds() {
             let grown = self.call::<Vec<_>>(&build, &Request::Harvest, CALL_TIMEOUT).await;
-            for (service, revision, tally) in grown.into_iter().flatten() {
-                all.entry((service, revision)).or_default().add(&tally);
+            for (service, revision, stats) in grown.into_iter().flatten() {
+                all.entry((service, revision)).or_default().add(&stats);
             }
         }
         all
@@ -115,13 +120,8 @@ impl Proxies {
     /// A proxy that is down has nothing in flight.
     pub async fn drain(&self, replica: ReplicaName, timeout: Duration) {
         let request = Request::Drain { replica, timeout };
-        let builds = self.home.builds();
-        join_all(
-            builds
-                .iter()
-                .map(|build| self.call::<IgnoredAny>(build, &request, timeout + CALL_TIMEOUT)),
-        )
-        .await;
+        let (builds, limit) = (self.transport.builds(), timeout + CALL_TIMEOUT);
+        join_all(builds.iter().map(|build| self.call::<IgnoredAny>(build, &request, limit))).await;
     }
 
     /// Has this build's proxy serve, or failing that any other, and gives the routes that it has.
@@ -132,19 +132,21 @@ impl Proxies {
             Some(_) => Ok(()),
             None => self.start().await,
         };
-        for build in [own.clone()].into_iter().chain(self.home.builds()) {
-            if let Some(description) = self.describe(&build).await.filter(|it| !it.handed_over) {
-                let standing = match started {
+        for build in [own.clone()].into_iter().chain(self.transport.builds()) {
+            if let Some(description) =
+                self.describe(&build).await.filter(|proxy| !proxy.handed_over)
+            {
+                let handover = match started {
                     _ if build == *own => ProxyHandover::Current,
                     Ok(()) => ProxyHandover::Postponed,
                     Err(failure) => ProxyHandover::Failed(self.give_up(failure).await),
                 };
-                *locked(&self.standing) = standing;
+                *locked(&self.handover) = handover;
                 *active = Ok(build);
                 return description.routes;
             }
         }
-        *locked(&self.standing) = ProxyHandover::Current;
+        *locked(&self.handover) = ProxyHandover::Current;
         let failure = started
             .err()
             .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy is being replaced"));
@@ -175,24 +177,28 @@ impl Proxies {
         Ok(())
     }
 
-    pub async fn supervise(self: &Arc<Self>, services: &Services, peers: &Peers) {
+    /// Replaces the active proxy whenever it ends, and retires the others. `longest_drain` is the longest
+    /// `drain_timeout` of any service, and `elected` is called when a proxy may have lost its routes.
+    pub async fn supervise(
+        self: &Arc<Self>,
+        events: &EventLog,
+        longest_drain: impl Fn() -> Duration,
+        elected: impl Fn(),
+    ) {
         let mut retiring: HashMap<String, JoinHandle<()>> = HashMap::new();
         loop {
             let active = self.active.read().await.clone().ok();
             retiring.retain(|_, task| !task.is_finished());
-            for build in
-                self.home.builds().into_iter().filter(|build| Some(build) != active.as_ref())
-            {
-                let drains =
-                    services.all().into_iter().filter_map(|service| service.drain_timeout());
-                let patience = drains.fold(MIN_RETIREMENT, Duration::max);
-                retiring
-                    .entry(build.clone())
-                    .or_insert_with(|| tokio::spawn(self.clone().retire(build, patience)));
+            for build in self.transport.builds() {
+                if Some(&build) != active.as_ref() {
+                    let retire =
+                        self.clone().retire(build.clone(), longest_drain().max(MIN_RETIREMENT));
+                    retiring.entry(build).or_insert_with(|| tokio::spawn(retire));
+                }
             }
             if let Some(build) = active {
-                let why = self.attend(&build).await;
-                services.events().note(
+                let why = self.watch(&build).await;
+                events.note(
                     EventKind::Proxy,
                     None,
                     format!("{why}; starting that of build {}", self.build),
@@ -201,13 +207,12 @@ impl Proxies {
                 sleep(Duration::from_secs(1)).await;
             }
             self.elect().await;
-            peers.review();
-            services.all().iter().for_each(|service| service.resend_route());
+            elected();
         }
     }
 
     /// Returns, with the reason, when the active proxy needs a successor. One that hangs is ended.
-    async fn attend(&self, build: &str) -> &'static str {
+    async fn watch(&self, build: &str) -> &'static str {
         let (began, mut misses) = (Instant::now(), 0);
         let checks = async {
             while misses < MAX_MISSES && (build == self.build || began.elapsed() < RETRY_INTERVAL) {
@@ -242,11 +247,15 @@ impl Proxies {
         self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout * 2 + CALL_TIMEOUT)
             .await
             .ok();
-        while self.describe(&build).await.is_some_and(|it| it.handed_over && it.carried > 0) {
+        while self
+            .describe(&build)
+            .await
+            .is_some_and(|proxy| proxy.handed_over && proxy.carried > 0)
+        {
             sleep(CHECK_INTERVAL).await;
         }
         match self.installation.remove_proxy(&build).await {
-            Ok(()) => drop(std::fs::remove_file(self.home.socket(&build))),
+            Ok(()) => self.transport.forget(&build),
             Err(failure) => tracing::warn!("{failure}"),
         }
     }

@@ -1,4 +1,4 @@
-//! Keeping a gateway running for each named group that has a service here.
+//! Keeps a gateway running for each named group that has a service here.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -14,15 +14,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::locked;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The task that starts a group's gateway again whenever it ends.
-type Keeper = Arc<tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>>;
+type Supervisor = Arc<tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>>;
 
 pub struct Gateways {
     home: ProxyDir,
     installation: Arc<dyn Installation>,
-    keepers: Mutex<BTreeMap<Group, Keeper>>,
+    supervisors: Mutex<BTreeMap<Group, Supervisor>>,
 }
 
 fn down(group: &Group) -> Failure {
@@ -32,7 +32,7 @@ fn down(group: &Group) -> Failure {
 
 impl Gateways {
     pub fn new(home: ProxyDir, installation: Arc<dyn Installation>) -> Self {
-        Self { home, installation, keepers: Mutex::default() }
+        Self { home, installation, supervisors: Mutex::default() }
     }
 
     /// Tells the gateway a service's names and ports. The gateway comes with the group's first listing,
@@ -43,29 +43,31 @@ impl Gateways {
         mut listing: Option<GatewayEntry>,
     ) -> Result<(), Failure> {
         let group = &service.group;
-        let keeper = locked(&self.keepers).entry(group.clone()).or_default().clone();
-        let mut keeper = keeper.lock().await;
+        let supervisor = locked(&self.supervisors).entry(group.clone()).or_default().clone();
+        let mut supervisor = supervisor.lock().await;
         let folder = self.home.gateway(group.as_str());
         if listing.is_none() && !folder.exists() {
             return Ok(());
         }
-        if let Some(listing) = listing.as_mut().filter(|_| self.installation.names_accessories()) {
+        if self.installation.names_accessories()
+            && let Some(listing) = &mut listing
+        {
             listing.address = None;
         }
         self.ensure(group).await?;
         let request = Request::Set { service: service.clone(), listing };
-        let listed = timeout(PATIENCE, self.call(group, &request))
+        let listed = timeout(TIMEOUT, self.call(group, &request))
             .await
             .ok()
             .flatten()
             .ok_or_else(|| down(group))??;
         if listed > 0 {
-            keeper.get_or_insert_with(|| {
-                AbortOnDropHandle::new(tokio::spawn(self.clone().keep(group.clone())))
+            supervisor.get_or_insert_with(|| {
+                AbortOnDropHandle::new(tokio::spawn(self.clone().supervise(group.clone())))
             });
             return Ok(());
         }
-        *keeper = None;
+        *supervisor = None;
         self.installation.remove_gateway(group).await?;
         Ok(fs_err::remove_dir_all(folder)?)
     }
@@ -83,7 +85,7 @@ impl Gateways {
             match deadline {
                 None => {
                     self.installation.start_gateway(group).await?;
-                    deadline = Some(Instant::now() + PATIENCE);
+                    deadline = Some(Instant::now() + TIMEOUT);
                 }
                 Some(deadline) if Instant::now() > deadline => return Err(down(group)),
                 Some(_) => sleep(Duration::from_millis(10)).await,
@@ -92,7 +94,7 @@ impl Gateways {
         Ok(())
     }
 
-    async fn keep(self: Arc<Self>, group: Group) {
+    async fn supervise(self: Arc<Self>, group: Group) {
         loop {
             self.call(&group, &Request::Watch).await;
             sleep(Duration::from_millis(300)).await;

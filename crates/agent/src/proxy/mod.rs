@@ -2,6 +2,8 @@
 
 mod client;
 mod gateways;
+mod transport;
 
 pub use self::client::Proxies;
 pub use self::gateways::Gateways;
+pub use self::transport::Transport;

@@ -1,4 +1,4 @@
-//! Joining a command on this host to the connection of a CLI.
+//! Passes a command's input and output over the connection of a CLI.
 
 use cutover_protocol::console::Input;
 use cutover_protocol::{Code, Failure};
@@ -15,7 +15,7 @@ use crate::rpc::responder::Responder;
 pub type InputQueue = UnboundedReceiver<(Input, Responder)>;
 
 /// Passes input and output until the command ends, and gives its exit code.
-pub async fn attend(
+pub async fn attach(
     console: Console,
     inputs: &mut InputQueue,
     responder: &Responder,
@@ -68,7 +68,7 @@ pub async fn receive(mut file: File, inputs: &mut InputQueue) -> Result<File, Fa
 }
 
 /// Runs the command on the input in `file`.
-pub async fn attend_with_file(
+pub async fn attach_to_file(
     console: Console,
     mut file: File,
     responder: &Responder,
@@ -111,10 +111,10 @@ async fn relay(
         control.exit_code().await
     });
     tokio::select! {
-            ended = &mut relay => ended,
-            fed = feed => {
-     fed?;
-     relay.await
-    }
+        ended = &mut relay => ended,
+        fed = feed => {
+            fed?;
+            relay.await
         }
+    }
 }

@@ -1,5 +1,6 @@
-//! Who may change a service or a group. A lease is a value that a connection owns, so it cannot
-//! outlive it.
+//! Grants the leases by which one command at a time may change a service or a group.
+//!
+//! A lease is a value that a connection owns, so it cannot outlive it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -12,10 +13,11 @@ use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::locked;
+use crate::rollout::abort::end_lease;
 use crate::service::Service;
 
-/// A command that has just ended may not have been seen to go.
-const PARTING: Duration = Duration::from_millis(300);
+/// The least wait for a lease, since the end of the last command may not have been seen yet.
+const MIN_WAIT: Duration = Duration::from_millis(300);
 /// Who holds every lease during a [`Retirement`].
 pub const UPGRADE: &str = "an upgrade of the agent";
 
@@ -23,27 +25,36 @@ pub const UPGRADE: &str = "an upgrade of the agent";
 pub struct Leases {
     slots: Mutex<BTreeMap<LeaseSubject, Slot>>,
     retirement: Mutex<Weak<()>>,
-    visitors: Arc<()>,
+    busy: Arc<()>,
 }
 
 #[derive(Default)]
 struct Slot {
     /// Waiters are served in order.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    queue: Arc<tokio::sync::Mutex<()>>,
     lease: Weak<Lease>,
 }
 
 pub struct Lease {
     /// None for a group.
-    pub service: Option<Arc<Service>>,
+    service: Option<Arc<Service>>,
     holder: String,
     since: Timestamp,
-    _turn: OwnedMutexGuard<()>,
+    guard: Option<OwnedMutexGuard<()>>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.service.iter().for_each(|service| service.interrupt());
+        let (Some(service), guard) = (self.service.take(), self.guard.take()) else { return };
+        if !service.state().record.is_in_transaction() {
+            return end_lease(&service);
+        }
+        // A commit that is being written decides what there is to roll back.
+        tokio::spawn(async move {
+            service.transaction_ended().await;
+            end_lease(&service);
+            drop(guard);
+        });
     }
 }
 
@@ -78,18 +89,20 @@ impl Leases {
         {
             return Ok(own);
         }
-        let turn = locked(&self.slots).entry(subject.clone()).or_default().turn.clone();
-        if let Some(holder) = self.holder(subject).filter(|_| !wait.is_zero()) {
+        let queue = locked(&self.slots).entry(subject.clone()).or_default().queue.clone();
+        if !wait.is_zero()
+            && let Some(holder) = self.holder(subject)
+        {
             report(Progress::WaitingForLock { holder });
         }
-        let Ok(turn) = tokio::time::timeout(wait.max(PARTING), turn.lock_owned()).await else {
+        let Ok(guard) = tokio::time::timeout(wait.max(MIN_WAIT), queue.lock_owned()).await else {
             return Err(held_by(self.holder(subject).as_deref().unwrap_or("another command")));
         };
         let lease = Arc::new(Lease {
             service,
             holder: holder.to_owned(),
             since: Timestamp::now(),
-            _turn: turn,
+            guard: Some(guard),
         });
         locked(&self.slots).entry(subject.clone()).or_default().lease = Arc::downgrade(&lease);
         Ok(lease)
@@ -104,8 +117,8 @@ impl Leases {
     }
 
     /// While the token lives, the agent is not replaced: a user's command runs under it.
-    pub fn visit(&self) -> Arc<()> {
-        self.visitors.clone()
+    pub fn prevent_upgrade(&self) -> Arc<()> {
+        self.busy.clone()
     }
 
     pub fn is_retiring(&self) -> bool {
@@ -115,13 +128,12 @@ impl Leases {
     /// None while a lease is held, a user's command runs, or another command is replacing the agent.
     pub fn retire(&self) -> Option<Retirement> {
         let mut retirement = locked(&self.retirement);
-        let is_idle = locked(&self.slots).values().all(|slot| slot.turn.try_lock().is_ok());
-        (is_idle && Arc::strong_count(&self.visitors) == 1 && retirement.strong_count() == 0).then(
-            || {
-                let token = Arc::new(());
-                *retirement = Arc::downgrade(&token);
-                Retirement { _token: token }
-            },
-        )
+        let is_idle = locked(&self.slots).values().all(|slot| slot.queue.try_lock().is_ok());
+        if !is_idle || Arc::strong_count(&self.busy) > 1 || retirement.strong_count() > 0 {
+            return None;
+        }
+        let token = Arc::new(());
+        *retirement = Arc::downgrade(&token);
+        Some(Retirement { _token: token })
     }
 }

@@ -1,6 +1,7 @@
 //! Answers the calls of the CLI.
 
 pub mod console;
+pub mod exec;
 pub mod leases;
 pub mod responder;
 pub mod session;

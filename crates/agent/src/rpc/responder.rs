@@ -1,4 +1,4 @@
-//! Where the items and the result of one call go.
+//! Sends the streamed items and the result of one call.
 
 use cutover_protocol::Failure;
 use cutover_protocol::agent::{Answer, Body};
@@ -13,8 +13,13 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn answer(&self, item: impl Serialize) -> Answer {
+    fn answer(&self, item: impl Serialize) -> Answer {
         Answer { id: self.id, body: Body::Item(serde_json::to_value(item).unwrap_or_default()) }
+    }
+
+    /// Drops the item where the reader is slow.
+    pub fn try_send(&self, item: impl Serialize) {
+        self.answers.try_send(self.answer(item)).ok();
     }
 
     /// Waits for a slow reader.

@@ -1,8 +1,8 @@
-//! One connection of a CLI: its calls, and the leases that end with it.
+//! Serves one connection of a CLI: dispatches its calls, and ends its leases with it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cutover_protocol::agent::{
     AgentInfo, Answer, Call, Deliver, Generation, LeaseSubject, Lock, Locked, OpenConsole, Request,
@@ -17,17 +17,23 @@ use cutover_runtime::ProgressSink;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::net::UnixStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::console::{self, InputQueue};
+use super::exec;
+use super::leases::{Lease, Retirement};
+use super::responder::Responder;
 use crate::agent::Agent;
-use crate::rpc::console::{self, InputQueue};
-use crate::rpc::leases::{Lease, Retirement};
-use crate::rpc::responder::Responder;
-use crate::service::Service;
-use crate::telemetry::{access_log, logs};
+use crate::peers::directory;
+use crate::rollout::{abort, canary, commit, env_isolation, prepare, preview, replace, stage};
+use crate::routing::{delivery, maintenance};
+use crate::service::{self, Controller, Service};
+use crate::telemetry::{access_log, logs, sampler, status};
+use crate::volumes::backup;
 use crate::{failover, locked};
 
 struct Session {
@@ -37,8 +43,8 @@ struct Session {
     inputs: tokio::sync::Mutex<InputQueue>,
 }
 
-pub async fn serve(agent: Arc<Agent>, stream: UnixStream) {
-    let (reader, mut writer) = stream.into_split();
+pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
+    let (reader, mut writer) = tokio::io::split(stream);
     let mut reader = lines::Reader::new(reader);
     let (answers, mut outbox) = mpsc::channel::<Answer>(128);
     let _writing = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -104,115 +110,145 @@ impl Session {
         request: Result<Request, Failure>,
         responder: &Responder,
     ) -> Result<Value, Failure> {
-        let Agent { services, peers, .. } = &*self.agent;
-        let report =
-            &|progress: Progress| drop(responder.answers.try_send(responder.answer(progress)));
+        let Agent { services, leases, .. } = &*self.agent;
+        let (deps, peers) = (&services.deps, &services.deps.peers);
+        let report = &|progress: Progress| responder.try_send(progress);
+        let leased = |generation: &Generation| self.leased(generation);
+        let service = |generation: &Generation| leased(generation).map(|own| own.service.clone());
         match request? {
             Request::Ping(_) => reply(AgentInfo {
                 build: self.agent.build.clone(),
-                proxy: self.agent.proxies.standing(),
-                is_retiring: self.agent.leases.is_retiring(),
+                proxy: deps.proxies.handover(),
+                is_retiring: leases.is_retiring(),
             }),
             Request::Retire(_) => {
                 let mut retirement = locked(&self.retirement);
-                *retirement = retirement.take().or_else(|| self.agent.leases.retire());
+                *retirement = retirement.take().or_else(|| leases.retire());
                 reply(retirement.is_some())
             }
-            Request::NameClaim(call) => reply(services.check_claim(&call).await?),
-            Request::Status(call) => {
-                let selected = services.select(&call.selector);
-                reply(
-                    selected
-                        .iter()
-                        .filter(|it| it.is_present())
-                        .map(|it| self.status(it))
-                        .collect::<Vec<_>>(),
-                )
-            }
-            Request::History(call) => reply(
-                services
-                    .select(&call.selector)
-                    .iter()
-                    .flat_map(|it| it.history())
-                    .collect::<Vec<_>>(),
+            Request::NameClaim(call) => reply(
+                env_isolation::check_name(&services.of_group(&call.group), &*deps.runtime, &call)
+                    .await?,
             ),
+            Request::Status(call) => {
+                let mut selected = services.select(&call.selector);
+                selected.retain(|service| service.state().is_present());
+                reply(selected.iter().map(|service| self.status(service)).collect::<Vec<_>>())
+            }
+            Request::History(call) => {
+                let mut entries = Vec::new();
+                for service in services.select(&call.selector) {
+                    let history = service.state().record.history.clone();
+                    entries.extend(history.into_iter().map(|entry| (service.name.clone(), entry)));
+                }
+                reply(entries)
+            }
             Request::Logs(call) => reply(logs::recent(services, &call, responder).await),
             Request::Follow(call) => logs::follow(services, &call, responder).await,
-            Request::AccessLog(call) => reply(access_log::tell(services, &call, responder).await),
-            Request::Events(call) => reply(services.events().tell(&call, responder).await),
-            Request::Stats(call) => reply(
-                join_all(services.select(&call.selector).iter().map(|it| it.usage()))
-                    .await
-                    .concat(),
-            ),
-            Request::PollUpdates(call) => reply(self.agent.sampler.recall(services, &call)),
-            Request::Compare(call) => reply(services.get(&call.service).differences(*call)),
+            Request::AccessLog(call) => {
+                reply(access_log::send_lines(services, &call, responder).await)
+            }
+            Request::Events(call) => reply(deps.events.send_events(&call, responder).await),
+            Request::Stats(call) => {
+                let selected = services.select(&call.selector);
+                reply(join_all(selected.iter().map(|own| sampler::usage(own))).await.concat())
+            }
+            Request::PollUpdates(call) => reply(self.agent.sampler.updates(services, &call)),
+            Request::Compare(call) => reply(preview::compare(&services.get(&call.service), *call)),
             Request::Preview(call) => {
-                let service = services.get(&call.service);
-                reply(service.preview(call.declared, self.status(&service), &services.all()).await?)
+                let controller = services.controller(&call.service);
+                let status = self.status(&controller.service);
+                reply(preview::preview(&controller, call.declared, status, &services.all()).await?)
             }
             Request::ListSecrets(call) => {
-                let members = services.all().into_iter().filter(|it| it.name.group == call.group);
-                reply(members.flat_map(|service| service.secrets()).collect::<Vec<_>>())
+                let mut secrets = Vec::new();
+                for service in services.of_group(&call.group) {
+                    secrets.extend(service.state().secrets().cloned());
+                }
+                reply(secrets)
             }
             Request::OpenConsole(call) => reply(self.open(*call, responder).await?),
             Request::ConsoleInput(_) | Request::Deliver(_) => Err(unknown("it")),
-            Request::LockGroup(call) => reply(
-                self.lease(LeaseSubject::Group(call.group), &call.holder, call.wait, report)
-                    .await?,
-            ),
+            Request::LockGroup(call) => {
+                let subject = LeaseSubject::Group(call.group);
+                reply(self.lease(subject, &call.holder, call.wait, report).await?)
+            }
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
             Request::Offer(call) => {
-                let service = self.leased(&call.turn)?;
-                reply(services.runtime().lacking(&service.name, &call.cargo).await?)
+                reply(deps.runtime.lacking(&service(&call.turn)?.name, &call.cargo).await?)
             }
-            Request::Prepare(call) => {
-                reply(self.leased(&call.turn)?.prepare(*call, &services.all(), report).await?)
+            Request::Prepare(call) => reply(
+                prepare::prepare(&*leased(&call.turn)?, *call, &services.all(), report).await?,
+            ),
+            Request::Exec(call) => {
+                reply(leased(&call.turn)?.hooks.run_step(*call, responder).await?)
             }
-            Request::Exec(call) => reply(self.leased(&call.turn)?.exec(*call, responder).await?),
-            Request::AwaitExec(call) => reply(self.leased(&call.turn)?.join_step(responder).await?),
+            Request::AwaitExec(call) => {
+                reply(leased(&call.turn)?.hooks.follow_step(responder).await.map(drop)?)
+            }
             Request::FailReadiness(call) => {
-                reply(self.leased(&call.turn)?.withdraw(call.is_withdrawn).await?)
+                reply(maintenance::withdraw(&*service(&call.turn)?, call.is_withdrawn).await?)
             }
-            Request::Finish(call) => reply(self.leased(&call.turn)?.finish()?),
-            Request::Stage(call) => reply(self.leased(&call.turn)?.stage(*call, report).await?),
-            Request::Shift(call) => reply(self.leased(&call.turn)?.shift(&call, report).await?),
-            Request::Measure(call) => reply(self.leased(&call.turn)?.measure(&call.turn).await?),
+            Request::Finish(call) => reply(commit::finish(&service(&call.turn)?).await?),
+            Request::Stage(call) => {
+                reply(stage::stage(&service(&call.turn)?, *call, report).await?)
+            }
+            Request::Shift(call) => {
+                reply(canary::shift(&*service(&call.turn)?, &call, report).await?)
+            }
+            Request::Measure(call) => {
+                reply(canary::measure(&*service(&call.turn)?, &call.turn).await?)
+            }
             Request::Annotate(call) => {
-                self.leased(&call.turn)?.annotate(*call);
+                let service = service(&call.turn)?;
+                service.history.annotate(&service.state(), *call);
                 reply(())
             }
-            Request::Hold(call) => reply(self.leased(&call.turn)?.hold(&call, report).await?),
+            Request::Hold(call) => reply(canary::hold(&service(&call.turn)?, &call, report).await?),
             Request::DiscardHold(call) => {
-                reply(self.leased(&call.turn)?.discard(&call, report).await?)
+                reply(canary::discard(&service(&call.turn)?, &call, report).await?)
             }
-            Request::Swap(call) => reply(self.leased(&call.turn)?.swap(&call, report).await?),
+            Request::Swap(call) => reply(stage::swap(&*service(&call.turn)?, &call, report).await?),
             Request::ReleaseBudget(call) => {
-                reply(self.leased(&call.turn)?.yield_budget(&call.turn).await?)
+                reply(stage::release_budget(&*service(&call.turn)?, &call.turn).await?)
             }
             Request::Commit(call) => {
-                let service = self.leased(&call.turn)?;
-                service.commit(&call, report).await?;
-                service.tell_certificates(report).await;
+                let service = service(&call.turn)?;
+                commit::commit(&service, &call, report).await?;
+                delivery::report_certificates(&service, report).await;
                 reply(())
             }
-            Request::Abort(call) => reply(self.leased(&call.turn)?.abort(*call, report).await?),
-            Request::SetMaintenance(call) => reply(self.leased(&call.turn)?.maintain(*call).await?),
-            Request::Prune(call) => reply(self.leased(&call.turn)?.tidy().await?),
-            Request::Delete(call) => reply(self.leased(&call.turn)?.delete(&call, report).await?),
-            Request::Replace(call) => reply(self.leased(&call.turn)?.replace(&call, report).await?),
-            Request::Pause(call) => reply(self.leased(&call.turn)?.pause(report).await?),
-            Request::Resume(call) => reply(self.leased(&call.turn)?.resume(report).await?),
-            Request::GetPeerInfo(call) => reply(peers.introduce(call.group, services).await),
-            Request::Locate(call) => reply(services.locate(&call.service).await?),
-            Request::ConfigurePeers(call) => reply(peers.enrol(call.0, services).await?),
-            Request::CheckPeers(call) => reply(peers.knock(call.0).await),
-            Request::LeavePeers(call) => reply(peers.part(&call)?),
-            Request::Drain(call) => reply(peers.write(|it| it.is_drained = call.is_drained)?),
+            Request::Abort(call) => {
+                reply(abort::abort(&*leased(&call.turn)?, *call, report).await?)
+            }
+            Request::SetMaintenance(call) => {
+                reply(maintenance::set_maintenance(&service(&call.turn)?, *call).await?)
+            }
+            Request::Prune(call) => reply(leased(&call.turn)?.gc.collect().await?),
+            Request::Delete(call) => {
+                reply(service::delete(&*leased(&call.turn)?, &call, report).await?)
+            }
+            Request::Replace(call) => {
+                reply(replace::replace(&*service(&call.turn)?, &call, report).await?)
+            }
+            Request::Pause(call) => reply(backup::pause(&*service(&call.turn)?, report).await?),
+            Request::Resume(call) => reply(backup::resume(&*service(&call.turn)?, report).await?),
+            Request::GetPeerInfo(call) => reply(directory::info(services, call.group).await),
+            Request::Locate(call) => reply(directory::locate(&services.get(&call.service)).await?),
+            Request::ConfigurePeers(call) => reply(directory::configure(services, call.0).await?),
+            Request::CheckPeers(call) => reply(peers.check(call.0).await),
+            Request::LeavePeers(call) => reply(peers.leave(&call).await?),
+            Request::Drain(call) => {
+                reply(peers.write(|record| record.is_drained = call.is_drained).await?)
+            }
             Request::GetOverview(_) => reply(peers.overview()),
             Request::RaiseSequence(call) => {
-                services.raise_sequence(&call.group, call.sequence);
+                deps.upgrade.close();
+                for service in services.of_group(&call.group) {
+                    failover::raise_sequence(&service, call.sequence);
+                    service.save().await.ok();
+                }
                 reply(())
             }
             Request::ListEtcdMembers(_) => reply(failover::etcd_members(peers).await?),
@@ -220,37 +256,38 @@ impl Session {
     }
 
     async fn store(&self, call: Deliver, bytes: Vec<u8>) -> Result<Value, Failure> {
-        reply(self.leased(&call.turn)?.dock().store(call, bytes).await?)
+        reply(self.leased(&call.turn)?.service.staging().store(call, bytes).await?)
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
-        let status = service.status();
+        let status = status::status(service);
         let holder = self.agent.leases.holder(&LeaseSubject::Service(service.name.clone()));
         ServiceStatus { locked_by: holder.or(status.locked_by), ..status }
     }
 
     async fn open(&self, call: OpenConsole, responder: &Responder) -> Result<i32, Failure> {
-        let visit = self.agent.leases.visit();
+        let busy = self.agent.leases.prevent_upgrade();
         let mut inputs = self.inputs.lock().await;
-        let service = self.agent.services.get(&call.service);
-        let mut whole_input = None;
-        if let Job::Restore { .. } = call.job {
-            whole_input = Some(console::receive(service.temporary_file()?, &mut inputs).await?);
+        let controller = self.agent.services.controller(&call.service);
+        if !matches!(call.job, Job::Restore { .. }) {
+            let (console, run) = exec::open(&controller, call).await?;
+            let code = console::attach(console, &mut inputs, responder).await?;
+            if let Some(run) = run {
+                run.end(code);
+            }
+            return Ok(code);
         }
-        let mut console = service.open(call.job, call.terminal).await?;
-        if call.masks_errors {
-            console.output = service.masking_errors(console.output);
-        }
-        let Some(file) = whole_input else {
-            return console::attend(console, &mut inputs, responder).await;
-        };
+        let file = tempfile::tempfile_in(self.agent.services.deps.home.runtime())?;
+        let file = console::receive(file.into(), &mut inputs).await?;
+        let subject = LeaseSubject::Service(call.service.clone());
+        let (console, _) = exec::open(&controller, call).await?;
         // A task of its own, so that it gets all of its input even where the CLI goes away. It keeps
         // the lease, so that no other command meets a database that is half restored.
-        let lease = locked(&self.leases).get(&LeaseSubject::Service(call.service)).cloned();
+        let lease = locked(&self.leases).get(&subject).cloned();
         let responder = responder.clone();
         let restore = tokio::spawn(async move {
-            let _held = (visit, lease);
-            console::attend_with_file(console, file, &responder).await
+            let _held = (busy, lease);
+            console::attach_to_file(console, file, &responder).await
         });
         restore.await.map_err(std::io::Error::from)?
     }
@@ -269,6 +306,7 @@ impl Session {
             };
             let lease = self.agent.leases.acquire(&subject, service, holder, wait, report).await?;
             locked(&self.leases).insert(subject, lease);
+            self.agent.services.deps.upgrade.close();
         }
         Ok(())
     }
@@ -277,26 +315,22 @@ impl Session {
         let (subject, began) = (LeaseSubject::Service(call.service.clone()), Instant::now());
         let is_new = !locked(&self.leases).contains_key(&subject);
         self.lease(subject.clone(), &call.holder, call.wait, report).await?;
-        let service = self.agent.services.get(&call.service);
+        let Controller { service, hooks, .. } = &*self.agent.services.controller(&call.service);
         let wait = call.wait.saturating_sub(began.elapsed());
-        if is_new && let Err(failure) = service.admit(call.resumes.as_ref(), wait, report).await {
+        if is_new && let Err(failure) = hooks.admit(call.resumes.as_ref(), wait, report).await {
             locked(&self.leases).remove(&subject);
             return Err(failure);
         }
-        let (turn, held) = service.next_turn()?;
+        let (turn, held) = prepare::next_generation(service)?;
         let last_sequence = Some(self.agent.services.last_sequence(&service.name.group));
-        Ok(Locked { turn, held, status: self.status(&service), last_sequence })
+        Ok(Locked { turn, held, status: self.status(service), last_sequence })
     }
 
-    fn leased(&self, turn: &Generation) -> Result<Arc<Service>, Failure> {
-        let service = locked(&self.leases)
-            .get(&LeaseSubject::Service(turn.service.clone()))
-            .and_then(|lease| lease.service.clone());
-        service.ok_or_else(|| {
-            Failure::new(
-                Code::Internal,
-                format!("this connection has no lease of {}", turn.service),
-            )
-        })
+    fn leased(&self, Generation { service, .. }: &Generation) -> Result<Arc<Controller>, Failure> {
+        if !locked(&self.leases).contains_key(&LeaseSubject::Service(service.clone())) {
+            let message = format!("this connection has no lease of {service}");
+            return Err(Failure::new(Code::Internal, message));
+        }
+        Ok(self.agent.services.controller(service))
     }
 }

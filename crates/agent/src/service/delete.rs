@@ -1,4 +1,4 @@
-//! Removing a service from the host.
+//! Removes a service from the host.
 
 use std::time::Duration;
 
@@ -6,57 +6,58 @@ use cutover_protocol::agent::Delete;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 
-use super::Service;
-use super::attempt::time_to_leave;
-use super::change::LAST_DRAIN;
-use super::picture::Picture;
+use super::controller::Controller;
+use super::handle::Service;
+use crate::rollout::wait::{LAST_DRAIN, still_leaving};
+use crate::state::{ServiceRecord, ServiceState};
 use crate::telemetry::events::EventKind;
+use crate::volumes::backup::check_restored;
 
-impl Service {
-    pub async fn delete(&self, call: &Delete, report: ProgressSink<'_>) -> Result<(), Failure> {
-        let (patience, stop) = self.amend(|picture| {
-            let stop = picture.ledger.current().map(|current| current.template.stop);
-            if picture.ledger.generation != call.turn.generation {
-                picture.check_turn(&call.turn)?;
-                // Half-swapped volumes must not be left to a later accessory of this name.
-                picture
-                    .check_settled()
-                    .or_else(|failure| if call.volumes { Ok(()) } else { Err(failure) })?;
-                picture.write(|ledger| ledger.delete())?;
+pub async fn delete(
+    controller: &Controller,
+    call: &Delete,
+    report: ProgressSink<'_>,
+) -> Result<(), Failure> {
+    let Controller { service, jobs, gc, .. } = controller;
+    let transaction = service.transaction().await;
+    // A repeated call finds the record deleted, and only goes on with the removal.
+    if service.state().record.generation != call.turn.generation {
+        service.state().record.check_generation(&call.turn)?;
+        // Half-restored volumes must not be left to a later accessory of this name.
+        if !call.volumes {
+            check_restored(&service.state())?;
+        }
+        let was_deployed = service.state().record.current().is_some();
+        let then = move |service: &Service, state: &mut ServiceState| {
+            if was_deployed {
+                service.events.note(EventKind::Change, None, "deleted");
             }
-            stop.iter().for_each(|_| self.events.note(EventKind::Change, None, "deleted"));
-            picture.attempt = None;
-            self.forget_rollouts();
-            Ok::<_, Failure>((
-                time_to_leave(&picture.ledger) + Duration::from_secs(60),
-                stop.unwrap_or_default(),
-            ))
-        })?;
-        self.remove_job(stop).await?;
-        if let Some(progress) = self.leaving_after(LAST_DRAIN).await {
-            report(progress);
-        }
-        let is_gone = |picture: &Picture| {
-            (picture.replicas.is_empty() && picture.obstacle().is_none()).then_some(())
+            state.rollout.take();
+            service.history.forget_rollouts();
         };
-        if self.until(patience, is_gone).await.is_none() {
-            let failure = self
-                .look()
-                .obstacle()
-                .unwrap_or_else(|| Failure::new(Code::Engine, "a replica does not stop"));
-            return Err(
-                failure.or_hint("the agent keeps trying; `cutover status` shows what is left")
-            );
-        }
-        self.tidy().await?;
-        if call.volumes {
-            let volumes = match self.around.runtime.storage() {
-                Some(storage) => storage.remove_volumes(&self.name).await?,
-                None => Vec::new(),
-            };
-            report(Progress::VolumesRemoved { volumes });
-        }
-        report(Progress::Deleted);
-        Ok(())
+        transaction.commit(ServiceRecord::delete, then).await?;
+    } else {
+        drop(transaction);
+        service.update(|state| state.rollout.take());
     }
+    let limit = service.state().record.time_to_leave() + Duration::from_secs(60);
+    jobs.remove_scheduled(limit).await?;
+    if let Some(progress) = still_leaving(service, LAST_DRAIN).await {
+        report(progress);
+    }
+    let is_gone = |state: &ServiceState| state.replicas.is_empty() && state.obstacle().is_none();
+    if !service.wait_until(limit, is_gone).await {
+        let failure = service.obstacle_or(Code::Engine, "a replica does not stop");
+        return Err(failure.or_hint("the agent keeps trying; `cutover status` shows what is left"));
+    }
+    gc.collect().await?;
+    if call.volumes {
+        let volumes = match service.deps.runtime.storage() {
+            Some(storage) => storage.remove_volumes(&service.name).await?,
+            None => Vec::new(),
+        };
+        report(Progress::VolumesRemoved { volumes });
+    }
+    report(Progress::Deleted);
+    Ok(())
 }

@@ -13,16 +13,15 @@ use cutover_spec::ServiceName;
 use jiff::Timestamp;
 
 use crate::rpc::responder::Responder;
-use crate::service::Service;
-use crate::services::Services;
+use crate::service::{Service, Services};
 
-const LOOKOUT: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How far each of a log's files has been read, by inode, which a rotation keeps.
 #[derive(Default)]
 struct ReadPosition(BTreeMap<u64, u64>);
 
-pub async fn tell(services: &Services, call: &AccessLog, responder: &Responder) -> Timestamp {
+pub async fn send_lines(services: &Services, call: &AccessLog, responder: &Responder) -> Timestamp {
     if let Some(after) = call.follow_after {
         follow(services, call, after, responder).await
     }
@@ -51,12 +50,12 @@ async fn follow(
             positions.insert(service.name.clone(), position);
             send(&service, lines.into_iter().filter(|line| line.time > after), responder).await;
         }
-        tokio::time::sleep(LOOKOUT).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
 async fn send(service: &Service, lines: impl Iterator<Item = AccessRecord>, responder: &Responder) {
-    let redactor = service.redactor();
+    let redactor = service.state().redactor();
     for line in lines {
         let path = redactor.apply(line.path);
         let user_agent = line.user_agent.map(|text| redactor.apply(text));
@@ -64,13 +63,13 @@ async fn send(service: &Service, lines: impl Iterator<Item = AccessRecord>, resp
     }
 }
 
-/// The last `most` of the lines after the bookmark.
+/// The last `most` of the lines after the position.
 async fn read(
     service: &Service,
     mut position: ReadPosition,
     most: usize,
 ) -> (Vec<AccessRecord>, ReadPosition) {
-    let paths = service.access_log();
+    let paths = service.deps.home.proxy().access_log(&service.name.to_string());
     let read = move || (position.advance(&paths, most), position);
     tokio::task::spawn_blocking(read).await.unwrap_or_default()
 }
@@ -78,7 +77,8 @@ async fn read(
 impl ReadPosition {
     fn advance(&mut self, paths: &[PathBuf; 2], most: usize) -> Vec<AccessRecord> {
         // The newer is opened first, so that a rotation in between shows one file twice, and skips none.
-        let mut files: Vec<_> = paths.iter().rev().filter_map(|it| File::open(it).ok()).collect();
+        let mut files: Vec<_> =
+            paths.iter().rev().filter_map(|path| File::open(path).ok()).collect();
         let (known, mut lines) = (std::mem::take(&mut self.0), VecDeque::new());
         while let Some(file) = files.pop() {
             let Ok(status) = file.metadata() else { continue };

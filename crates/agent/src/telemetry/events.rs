@@ -1,4 +1,4 @@
-//! What happened on this host, and why: lines of JSON in two files of bounded size.
+//! Keeps the event log of the host: lines of JSON in two files of bounded size.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
@@ -42,7 +42,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub fn word(self) -> String {
+    fn word(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 }
@@ -51,13 +51,13 @@ impl EventKind {
 #[derive(Clone)]
 pub struct EventLog {
     folder: Arc<PathBuf>,
-    news: broadcast::Sender<Event>,
+    updates: broadcast::Sender<Event>,
     service: Option<ServiceName>,
 }
 
 impl EventLog {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder: Arc::new(folder), news: broadcast::channel(256).0, service: None }
+        Self { folder: Arc::new(folder), updates: broadcast::channel(256).0, service: None }
     }
 
     pub fn of(&self, service: &ServiceName) -> Self {
@@ -71,9 +71,9 @@ impl EventLog {
         let (service, replica) = (self.service.clone(), replica.cloned());
         let event = Event { time: Timestamp::now(), service, replica, kind: kind.word(), message };
         if let Err(error) = self.append(&event) {
-            tracing::warn!("failed to write the journal: {error}");
+            tracing::warn!("failed to write the event log: {error}");
         }
-        self.news.send(event).ok();
+        self.updates.send(event).ok();
     }
 
     fn append(&self, event: &Event) -> std::io::Result<()> {
@@ -101,16 +101,17 @@ impl EventLog {
         lines.filter_map(|line| serde_json::from_slice(&line).ok())
     }
 
-    pub async fn tell(&self, call: &Events, responder: &Responder) -> Timestamp {
+    pub async fn send_events(&self, call: &Events, responder: &Responder) -> Timestamp {
         let since = match call.since {
             Some(Since::Time(time)) => time,
             Some(Since::Ago(age)) => Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN),
             None => Timestamp::MIN,
         };
-        let is_wanted = |it: &Event| {
-            it.time > since && it.service.as_ref().is_none_or(|name| call.selector.matches(name))
+        let is_wanted = |event: &Event| {
+            event.time > since
+                && event.service.as_ref().is_none_or(|name| call.selector.matches(name))
         };
-        let (mut news, until) = (self.news.subscribe(), Timestamp::now());
+        let (mut updates, until) = (self.updates.subscribe(), Timestamp::now());
         let mut past = VecDeque::new();
         for event in self.read().filter(is_wanted) {
             past.push_back(event);
@@ -123,7 +124,7 @@ impl EventLog {
             return until;
         }
         loop {
-            match news.recv().await {
+            match updates.recv().await {
                 Ok(event) if is_wanted(&event) => responder.send(event).await,
                 Ok(_) | Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return until,
@@ -137,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_journal_is_bounded_and_survives_a_torn_line() {
+    fn the_event_log_is_bounded_and_survives_a_torn_line() {
         let folder = tempfile::tempdir().unwrap();
         let events = EventLog::new(folder.path().to_owned());
         (0..3000).for_each(|_| events.note(EventKind::Agent, None, "x".repeat(5000)));

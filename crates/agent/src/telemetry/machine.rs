@@ -1,4 +1,4 @@
-//! What the kernel says of the whole host.
+//! Reads the host's addresses, load and memory from the kernel.
 
 use std::net::{IpAddr, UdpSocket};
 
@@ -12,7 +12,9 @@ pub fn addresses() -> Vec<IpAddr> {
         socket.connect(elsewhere).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
     });
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    let usable = interfaces.iter().filter(|it| !it.is_loopback() && !it.is_link_local());
+    let usable = interfaces
+        .iter()
+        .filter(|interface| !interface.is_loopback() && !interface.is_link_local());
     outward.chain(usable.map(if_addrs::Interface::ip)).collect()
 }
 

@@ -1,25 +1,30 @@
-//! Keeps the charts of all services filled, whether or not anybody watches.
+//! Samples the traffic, CPU and memory of all services.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use cutover_plan::tally::RequestStats;
+use cutover_plan::analysis::RequestStats;
 use cutover_protocol::agent::{PollUpdates, UpdateCursor, Updates};
 use cutover_protocol::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
+use cutover_protocol::report::Usage;
 use cutover_runtime::ResourceUsage;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::proxy::Proxies;
-use crate::services::Services;
+use crate::service::{Service, Services};
 
 /// A slow engine leaves gaps in the replicas' charts, and none in those of the traffic.
-const METER_PATIENCE: Duration = Duration::from_millis(2500);
+const METER_TIMEOUT: Duration = Duration::from_millis(2500);
 /// An engine may take a second over each, so they cannot go one by one.
 const METERS_AT_ONCE: usize = 128;
+
+/// The time over which `stats` measures CPU use.
+const SAMPLE: Duration = Duration::from_millis(500);
 
 type Readings = BTreeMap<(ServiceName, ReplicaName), (Instant, ResourceUsage)>;
 
@@ -30,13 +35,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub async fn run(&self, services: &Services, proxies: &Proxies) {
+    pub async fn run(&self, services: &Services) {
+        let proxies = &services.deps.proxies;
         // What was counted while no agent ran belongs to no one step.
-        proxies.harvest().await;
+        proxies.stats_delta().await;
         let mut before = Readings::new();
         loop {
             let at = next_step().await;
-            let mut points = traffic(proxies.harvest().await, at);
+            let mut points = traffic(proxies.stats_delta().await, at);
             if at % USAGE_STEP == 0 {
                 let now = read_meters(services).await;
                 for (key @ (service, replica), reading) in &now {
@@ -47,13 +53,13 @@ impl Sampler {
                 before = now;
             }
             for service in services.all() {
-                service.chart(points.remove(&service.name).unwrap_or_default(), at);
+                service.history.add_points(points.remove(&service.name).unwrap_or_default(), at);
             }
             self.charted.store(at, Ordering::Relaxed);
         }
     }
 
-    pub fn recall(
+    pub fn updates(
         &self,
         services: &Services,
         PollUpdates { selector, after }: &PollUpdates,
@@ -62,7 +68,7 @@ impl Sampler {
             UpdateCursor { time: Timestamp::now(), charted: self.charted.load(Ordering::Relaxed) };
         let (mut charts, mut rollouts) = (Vec::new(), Vec::new());
         for service in services.select(selector) {
-            let (points, changed) = service.recall(after);
+            let (points, changed) = service.history.since(after);
             charts.extend((!points.is_empty()).then(|| (service.name.clone(), points)));
             rollouts.extend(changed.into_iter().map(|rollout| (service.name.clone(), rollout)));
         }
@@ -79,31 +85,56 @@ async fn next_step() -> i64 {
 }
 
 fn traffic(
-    harvest: BTreeMap<(ServiceName, Revision), RequestStats>,
+    counted: BTreeMap<(ServiceName, Revision), RequestStats>,
     at: i64,
 ) -> BTreeMap<ServiceName, Charts> {
     let mut points = BTreeMap::<_, Charts>::new();
-    for ((service, revision), tally) in harvest {
-        points.entry(service).or_default().traffic.insert(revision, [(at, (&tally).into())].into());
+    for ((service, revision), stats) in counted {
+        points.entry(service).or_default().traffic.insert(revision, [(at, (&stats).into())].into());
     }
     points
 }
 
 async fn read_meters(services: &Services) -> Readings {
-    let of = |it: std::sync::Arc<crate::service::Service>| {
-        it.running().into_iter().map(move |(replica, _)| (it.name.clone(), replica))
+    let of = |service: Arc<Service>| {
+        running(&service).into_iter().map(move |(name, _)| (service.name.clone(), name))
     };
     let read = async |key: (ServiceName, ReplicaName)| {
-        let meter = services.runtime().meter(&key.1).await?;
+        let meter = services.deps.runtime.meter(&key.1).await?;
         Some((key, (Instant::now(), meter)))
     };
     stream::iter(services.all().into_iter().flat_map(of))
         .map(read)
         .buffer_unordered(METERS_AT_ONCE)
-        .take_until(sleep(METER_PATIENCE))
+        .take_until(sleep(METER_TIMEOUT))
         .filter_map(std::future::ready)
         .collect()
         .await
+}
+
+/// Each replica that has not exited, with its limit of memory.
+fn running(service: &Service) -> Vec<(ReplicaName, Option<u64>)> {
+    let state = service.state();
+    let limit = |replica| state.release_of(replica)?.template.app.resources.memory_bytes;
+    let running = state.replicas.iter().filter(|replica| !replica.planned.has_exited());
+    running.map(|replica| (replica.planned.name.clone(), limit(replica))).collect()
+}
+
+/// Measures what each replica of a service uses now.
+pub async fn usage(service: &Service) -> Vec<Usage> {
+    let measure = async |(replica, memory_limit): (ReplicaName, Option<u64>)| {
+        let (before, began) = (service.deps.runtime.meter(&replica).await?, Instant::now());
+        sleep(SAMPLE).await;
+        let ResourceUsage { cpu_time, memory_bytes } = service.deps.runtime.meter(&replica).await?;
+        let share = cpu_time.saturating_sub(before.cpu_time).div_duration_f64(began.elapsed());
+        Some(Usage {
+            replica,
+            cpu_percent: (share * 1000.0).round() / 10.0,
+            memory_bytes,
+            memory_limit,
+        })
+    };
+    join_all(running(service).into_iter().map(measure)).await.into_iter().flatten().collect()
 }
 
 /// None across a restart, which begins the count of CPU time afresh.

@@ -1,7 +1,7 @@
-//! Replacing an agent of another build, putting that off, or undoing it.
+//! Decides whether an agent of another build may be replaced, and restores it after a failed upgrade.
 
-use crate::bridge::calls::{START_TIMEOUT, greet, start};
-use crate::bridge::connect::{Bridge, Place, say};
+use crate::bridge::calls::{START_TIMEOUT, connect, start};
+use crate::bridge::connect::{Bridge, Location, send_hello};
 use crate::rpc::leases::UPGRADE;
 use cutover_protocol::agent::{AgentInfo, ProxyHandover};
 use cutover_protocol::bridge::BridgeHello;
@@ -13,13 +13,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// An older proxy would leave out what it does not know of a route, so no deploy may go on with it.
-pub fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
-    match &greeting.proxy {
+pub fn check_proxy(info: &AgentInfo) -> Result<(), Failure> {
+    match &info.proxy {
         ProxyHandover::Current => {}
-        ProxyHandover::Postponed => say(&BridgeHello::Progress(Progress::ProxyUpgradePostponed)),
+        ProxyHandover::Postponed => {
+            send_hello(&BridgeHello::Progress(Progress::ProxyUpgradePostponed))
+        }
         ProxyHandover::Failed(failure) => {
             let message = format!("{failure}; the old proxy goes on serving");
-            let hint = "mend what stopped it, and run the command again".to_owned();
+            let hint = "fix what stopped it, and run the command again".to_owned();
             return Err(Failure { message, hint: Some(hint), ..failure.clone() });
         }
     }
@@ -28,9 +30,10 @@ pub fn check_proxy(greeting: &AgentInfo) -> Result<(), Failure> {
 
 /// Waits until the other command has started its agent, or has given up.
 pub async fn await_other_upgrade(home: &StateDir) {
-    say(&BridgeHello::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
+    send_hello(&BridgeHello::Progress(Progress::WaitingForLock { holder: UPGRADE.to_owned() }));
     let deadline = Instant::now() + START_TIMEOUT;
-    while Instant::now() < deadline && greet(home).await.is_none_or(|(_, it)| it.is_retiring) {
+    while Instant::now() < deadline && connect(home).await.is_none_or(|(_, info)| info.is_retiring)
+    {
         sleep(Duration::from_millis(50)).await;
     }
 }
@@ -56,10 +59,10 @@ impl Bridge {
     }
 
     /// Starts this build's agent again after an upgrade from it has failed, and adds the outcome.
-    pub async fn restore(&self, place: &Place, failure: Failure) -> Failure {
-        let started = async { start(&*self.installation(place).await?, place.home()).await };
+    pub async fn restore(&self, location: &Location, failure: Failure) -> Failure {
+        let started = async { start(&*self.installation(location).await?, location.home()).await };
         let outcome = match started.await {
-            Ok((_, greeting)) if greeting.build == self.bundle.build => "was undone".to_owned(),
+            Ok((_, info)) if info.build == self.bundle.build => "was undone".to_owned(),
             Ok(_) => "another build has taken its place".to_owned(),
             Err(second) => format!("nothing heals until a deploy starts an agent ({second})"),
         };

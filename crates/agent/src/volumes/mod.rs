@@ -1,3 +1,5 @@
 //! Protects the data in a service's volumes and host folders.
 
+pub mod backup;
+pub mod mounts;
 pub mod rules;

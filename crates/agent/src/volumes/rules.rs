@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Contents, MountState};
-use cutover_spec::{Driver, Mount, MountSource, ReplicaSpec, ServiceName};
+use cutover_spec::{Driver, Mount, MountSource, ReplicaSpec, ServiceName, WorkloadKind};
 use serde::{Deserialize, Serialize};
 
 /// The volumes and host folders that a member has run with, by their names on the host.
@@ -54,12 +54,12 @@ pub fn record<'a>(known: &mut KnownMounts, states: impl IntoIterator<Item = &'a 
 /// A service may empty a folder of its own, such as one of uploads, and a database removes its socket.
 /// So the same folder, found empty, is lost only to an accessory that has no file left anywhere.
 pub fn lost<'a>(
-    service: &ServiceName,
+    kind: &WorkloadKind,
     known: &KnownMounts,
     states: &'a [MountState],
 ) -> Vec<&'a MountState> {
     let data = || states.iter().filter(|state| holds_data(state));
-    let is_wiped = service.is_accessory()
+    let is_wiped = kind.is_accessory()
         && data().all(|state| state.mount.read_only || state.contents.is_missing_or_empty());
     let is_lost = |state: &&MountState| match (known.get(&state.name), &state.contents) {
         (Some(_), Contents::Missing) => true,
@@ -345,10 +345,10 @@ mod tests {
             let mut known = KnownMounts::new();
             record(&mut known, &[state(mount, before.clone())]);
             let states = [state(mount, now.clone())];
-            let is_lost = |member| !lost(&name(member), &known, &states).is_empty();
-            let found = (is_lost("default.app.web"), is_lost("default.db"));
+            let is_lost = |kind| !lost(&kind, &known, &states).is_empty();
+            let found = (is_lost(WorkloadKind::Replicated), is_lost(WorkloadKind::Accessory));
             assert_eq!(found, (to_service, to_accessory), "{mount}: {before:?}, then {now:?}");
-            assert!(lost(&name("default.db"), &KnownMounts::new(), &states).is_empty());
+            assert!(lost(&WorkloadKind::Accessory, &KnownMounts::new(), &states).is_empty());
         }
     }
 
@@ -357,7 +357,7 @@ mod tests {
         let mut known = KnownMounts::new();
         record(&mut known, &[state("data:/data", FULL), state("socket:/socket", FULL)]);
         let states = [state("data:/data", FULL), state("socket:/socket", EMPTY)];
-        assert!(lost(&name("default.db"), &known, &states).is_empty());
+        assert!(lost(&WorkloadKind::Accessory, &known, &states).is_empty());
     }
 
     #[test]

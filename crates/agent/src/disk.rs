@@ -1,0 +1,36 @@
+//! Writes state files in order, off the thread that probes replicas and renews leases.
+
+use std::io;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
+
+/// The result of a write that is queued.
+pub type Pending<T> = BoxFuture<'static, io::Result<T>>;
+
+#[derive(Clone)]
+pub struct Disk {
+    queue: mpsc::UnboundedSender<Box<dyn FnOnce() + Send>>,
+}
+
+impl Disk {
+    pub fn start() -> Self {
+        let (queue, mut writes) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Some(write) = writes.recv().await {
+                tokio::task::spawn_blocking(write).await.ok();
+            }
+        });
+        Self { queue }
+    }
+
+    /// Queues `write` at once, after all earlier ones. It runs whether or not its result is awaited.
+    pub fn run<T: Send + 'static>(
+        &self,
+        write: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let (done, result) = oneshot::channel();
+        self.queue.send(Box::new(move || drop(done.send(write())))).ok();
+        Box::pin(async { result.await.map_err(io::Error::other)? })
+    }
+}

@@ -1,0 +1,192 @@
+//! Passes the running revision to a host that missed it.
+//!
+//! There it is a rollout like any other, whose steps the agent carries out in place of the CLI.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use cutover_plan::rollout::{Command, Operation, Rollout, ServiceChange};
+use cutover_protocol::agent::{
+    Commit, Declared, Generation, Prepare, PrepareSource, Settings, Stage, Swap,
+};
+use cutover_protocol::peers::{Endpoints, PeerConfig};
+use cutover_protocol::pool::{HostShare, Pool};
+use cutover_protocol::report::{Image, Intent, Maintenance};
+use cutover_protocol::unknown::lost_field;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::ImageRequest;
+use cutover_spec::{Host, Pull, ReplicaSpec, Revision, ServiceName};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::AsyncWrite;
+
+use crate::peers::rpc::PeerRequest;
+use crate::peers::{self, are_related};
+use crate::rollout::commit::commit;
+use crate::rollout::prepare::{next_generation, prepare};
+use crate::rollout::stage::{stage, swap};
+use crate::service::{Controller, Service, Services};
+use crate::state::Release;
+use crate::telemetry::events::EventKind;
+
+/// All that another host needs to run a service as this one does.
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    release: Release,
+    settings: Settings,
+    /// With the place of the host that asked.
+    pool: Pool,
+    intent: Intent,
+    maintenance: Option<Maintenance>,
+    directory: BTreeMap<ServiceName, Endpoints>,
+}
+
+/// None unless the service lists a host of these names.
+pub fn snapshot(service: &Service, names: &BTreeSet<Host>) -> Option<Snapshot> {
+    let mut directory = service.deps.peers.config()?.directory;
+    directory.retain(|name, _| are_related(name, &service.name));
+    let record = &service.state().record;
+    let pool = record.settings.pool.clone()?;
+    let own = names.iter().find_map(|name| pool.place_of(name))?;
+    Some(Snapshot {
+        release: record.current()?.clone(),
+        settings: record.settings.clone(),
+        intent: pool.missed.as_ref().map(|missed| &missed.intent).or(record.last_change())?.clone(),
+        pool: Pool { own, ..pool },
+        maintenance: record.maintenance.clone(),
+        directory,
+    })
+}
+
+/// Only the images of the running revision are sent.
+pub async fn send_image(
+    service: &Service,
+    image: &Image,
+    to: &mut (dyn AsyncWrite + Send + Unpin),
+) -> io::Result<()> {
+    if !service.state().record.current().is_some_and(|own| own.images().any(|own| own == image)) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    service.deps.runtime.save_image(&service.name, image, to).await
+}
+
+/// Fetches and rolls out what another host runs. The caller holds the lease.
+pub async fn catch_up(
+    controller: &Controller,
+    from: SocketAddr,
+    services: &Services,
+) -> Result<(), Failure> {
+    let service = &controller.service;
+    let Some(snapshot) = fetch_snapshot(service, from).await? else { return Ok(()) };
+    let Snapshot { release, settings, pool, intent, maintenance, directory } = snapshot;
+    // A command may have come first.
+    let position = service.state().record.position();
+    if service.state().record.current().is_some() && !intent.position().is_missed_by(position) {
+        return Ok(());
+    }
+    let message = format!("fetching rev={} from {from}", release.revision);
+    service.events.note(EventKind::Cluster, None, message);
+    let exact_image = match &release.image {
+        Some(image) => Some(fetch_image(service, &release.template, image, from).await?),
+        None => None,
+    };
+    let mut exact_container_images = BTreeMap::new();
+    for container in release.template.extra_containers() {
+        if let Some(image) = release.container_images.get(&container.name) {
+            let own = fetch_image(service, &release.template.of_container(container), image, from)
+                .await?;
+            exact_container_images.insert(container.name.clone(), own);
+        }
+    }
+    let Release { revision, base, sequence, template, declared, is_stopped, .. } = release;
+    let source = PrepareSource::File(Box::new(Declared {
+        revision: base,
+        template,
+        pull: Pull::Never,
+        exact_image,
+        exact_container_images,
+        cargo: None,
+        login: None,
+        replicas: declared,
+        settings,
+        keeps_webhooks: false,
+    }));
+    let allotment = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
+    let (turn, _) = next_generation(service)?;
+    let call = Prepare { turn: turn.clone(), intent, source, allotment, allows_empty: false };
+    prepare(controller, call, &services.all(), &drop).await?;
+    service.update(|state| {
+        state.rollout.set_stopped(is_stopped);
+        state.record.change(|record| record.maintenance = maintenance);
+    });
+    if let Some(config) = service.deps.peers.config() {
+        peers::directory::configure(services, PeerConfig { directory, ..config }).await?;
+    }
+    roll_out(service, turn, revision, sequence).await
+}
+
+/// Carries out the coordinator's steps for this one host. The end of the lease is its abort.
+pub async fn roll_out(
+    service: &Arc<Service>,
+    turn: Generation,
+    revision: Revision,
+    sequence: u64,
+) -> Result<(), Failure> {
+    let mut rollout = Rollout::of_service(ServiceChange::of_one_host(Command::Deploy));
+    let mut outcome = Ok(());
+    while let Some(step) = rollout.next_step() {
+        let (turn, revision) = (turn.clone(), revision.clone());
+        let result = match step.operation {
+            Operation::Stage => {
+                stage(
+                    service,
+                    Stage { turn, revision, sequence, budget: None, vacates: false },
+                    &drop,
+                )
+                .await
+            }
+            Operation::Swap => swap(service, &Swap { turn, budget: None }, &drop).await,
+            Operation::Confirm => service.state().rollout_for(&turn).map(drop),
+            Operation::Commit { has_sequel } => {
+                commit(service, &Commit { turn, has_sequel }, &drop).await
+            }
+            _ => Ok(()),
+        };
+        rollout.report(&step, (&result).into());
+        outcome = outcome.and(result);
+    }
+    outcome
+}
+
+fn not_fetched(error: io::Error) -> Failure {
+    Failure::reported(Code::PeerUnreachable, error.to_string())
+}
+
+async fn fetch_snapshot(service: &Service, from: SocketAddr) -> Result<Option<Snapshot>, Failure> {
+    let peers = &service.deps.peers;
+    let request = PeerRequest::Release { service: service.name.clone(), names: peers.names() };
+    let sent: Value = peers.ask(from, &request).await.map_err(not_fetched)?;
+    let read = Option::<Snapshot>::deserialize(&sent).ok();
+    read.filter(|read| lost_field(&sent, read).is_none()).ok_or_else(|| {
+        Failure::new(Code::NewerVersion, "it is of a later release; a deploy upgrades this host")
+    })
+}
+
+/// From this host or its registry if either has it, since the peer's may be for another architecture.
+async fn fetch_image(
+    service: &Service,
+    template: &ReplicaSpec,
+    image: &Image,
+    from: SocketAddr,
+) -> Result<Image, Failure> {
+    let (name, runtime) = (&service.name, &service.deps.runtime);
+    let exact = Some(ImageRequest::Exact { image: image.clone(), login: None });
+    if let Ok(Some(own)) = runtime.prepare(name, template, exact, &drop).await {
+        return Ok(own);
+    }
+    let request = PeerRequest::Image { service: name.clone(), image: image.clone() };
+    let stream = service.deps.peers.send(from, &request).await.map_err(not_fetched)?;
+    runtime.load_image(name, image, Box::new(stream)).await.map_err(not_fetched)
+}

@@ -1,0 +1,10 @@
+//! Runs one-off copies of a service: scheduled jobs, the `exec` steps of hooks, and `cutover run`.
+//!
+//! Every run is stored in the service's record before it starts, and its outcome when it ends.
+
+mod runner;
+mod schedule;
+mod transcript;
+
+pub use self::runner::{AttachedRun, Jobs};
+pub use self::schedule::run_schedule;

@@ -1,0 +1,127 @@
+//! Runs all probes of one run of a replica, and acts on their results.
+
+use std::sync::{Arc, Mutex};
+
+use cutover_plan::Condition;
+use cutover_runtime::Address;
+use cutover_spec::{ProbeSpec, Probes, ReplicaName, ReplicaSpec};
+use futures_util::future::join_all;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::probe::{Probe, ProbeResult, Verdict};
+use crate::locked;
+use crate::service::Service;
+use crate::state::Transition;
+use crate::telemetry::events::EventKind;
+
+/// None where no container has a probe.
+pub fn start(
+    service: &Arc<Service>,
+    name: &ReplicaName,
+    address: Option<Address>,
+    template: &ReplicaSpec,
+    was_ready: bool,
+) -> Option<AbortOnDropHandle<()>> {
+    let sidecars = template.sidecars.iter();
+    let sidecars = sidecars.map(|sidecar| (sidecar.name_in(name), template.of_container(sidecar)));
+    let mut probed: Vec<_> = sidecars.chain([(name.clone(), template.clone())]).collect();
+    probed.retain(|(_, template)| template.app.health.checks().next().is_some());
+    if probed.is_empty() {
+        return None;
+    }
+    let are_ready = Mutex::new(vec![was_ready; probed.len()]);
+    let prober =
+        Prober { service: service.clone(), replica: name.clone(), address, was_ready, are_ready };
+    Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        let containers = probed.iter().enumerate();
+        join_all(containers.map(|(index, (name, spec))| prober.run(index, name, spec))).await;
+    })))
+}
+
+struct Prober {
+    service: Arc<Service>,
+    replica: ReplicaName,
+    address: Option<Address>,
+    was_ready: bool,
+    /// For each container. The replica is ready when all are.
+    are_ready: Mutex<Vec<bool>>,
+}
+
+impl Prober {
+    async fn run(&self, index: usize, container: &ReplicaName, template: &ReplicaSpec) {
+        let (runtime, service) = (&self.service.deps.runtime, &self.service.name);
+        let probe = |template: &ReplicaSpec| {
+            Probe::new(runtime.clone(), service, container.clone(), self.address, template)
+        };
+        let probe_of = |spec: &ProbeSpec| probe(&Probe::template_for(spec, template));
+        let Probes { liveness, startup, .. } = &template.app.health.probes;
+        if !self.was_ready
+            && let Some(probe) = startup.as_ref().and_then(probe_of)
+        {
+            let report = |result| self.report(index, Verdict::NotYet, result);
+            while let Err(result) = probe.until_it_passes(report).await {
+                self.stop(container, template, "startup", result).await;
+            }
+        }
+        let readiness = async {
+            let Some(probe) = probe(template) else {
+                let result = ProbeResult { asked: container.to_string(), answer: "running".into() };
+                return self.report(index, Verdict::Ready, result);
+            };
+            probe.watch(self.was_ready, |verdict, result| self.report(index, verdict, result)).await
+        };
+        let liveness = async {
+            let Some(probe) = liveness.as_ref().and_then(probe_of) else { return };
+            loop {
+                self.stop(container, template, "liveness", probe.until_it_fails().await).await;
+            }
+        };
+        tokio::join!(readiness, liveness);
+    }
+
+    fn report(&self, index: usize, verdict: Verdict, result: ProbeResult) {
+        let mut are_ready = locked(&self.are_ready);
+        if verdict != Verdict::NotYet {
+            are_ready[index] = verdict == Verdict::Ready;
+        }
+        if verdict == Verdict::Ready && are_ready.contains(&false) {
+            return;
+        }
+        let Self { service, replica, .. } = self;
+        let (mut state, since) = (service.state(), service.now());
+        let redactor = state.redactor();
+        let result = ProbeResult {
+            asked: redactor.apply(result.asked),
+            answer: redactor.apply(result.answer),
+        };
+        let (kind, condition) =
+            match (verdict, state.replicas.get(replica).map(|own| own.planned.is_ready())) {
+                (Verdict::Ready, Some(false)) => (EventKind::Ready, Condition::Ready { since }),
+                (Verdict::Unready, Some(true)) => {
+                    (EventKind::Unready, Condition::Unready { since })
+                }
+                // Nothing has changed, so the reconciler is not woken.
+                _ => return state.replicas.apply(replica, Transition::Probed(result, None)),
+            };
+        drop(state);
+        service.events.note(kind, Some(replica), result.to_string());
+        service.update_replica(replica, Transition::Probed(result, Some(condition)));
+    }
+
+    /// The container's exit ends this prober, and is then treated as any other.
+    async fn stop(
+        &self,
+        container: &ReplicaName,
+        template: &ReplicaSpec,
+        probe: &str,
+        last: ProbeResult,
+    ) {
+        let why = format!("its {probe} check has failed, so it is stopped: {last}");
+        let why = self.service.state().redactor().apply(why);
+        self.service.update_replica(&self.replica, Transition::ProbeFailed);
+        self.service.events.note(EventKind::Unready, Some(container), why);
+        if let Err(failure) = self.service.deps.runtime.interrupt(container, template.stop).await {
+            tracing::warn!("{failure}");
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Makes what runs match what is desired, in one loop for each service.
+
+mod actions;
+pub mod desired;
+mod gate;
+mod observe;
+mod reconciler;
+
+pub use self::observe::adopt;
+pub use self::reconciler::start;

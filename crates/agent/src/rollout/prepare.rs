@@ -1,0 +1,149 @@
+//! Does all of a rollout that can fail before anything starts: the checks, the images and the assets.
+
+use std::net::{TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use cutover_plan::revisions::StoredRevision;
+use cutover_protocol::agent::{Generation, Prepare, PrepareSource, Prepared};
+use cutover_protocol::proxy::Request;
+use cutover_protocol::report::Action;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::ProgressSink;
+use cutover_spec::{Port, Protocol, ReplicaSpec};
+
+use super::source::Candidate;
+use super::{assets, env_isolation};
+use crate::routing::route::empty_route;
+use crate::service::{Controller, Service};
+use crate::state::ServiceState;
+use crate::volumes::backup::check_restored;
+
+/// What a new holder of the lease needs to know.
+pub fn next_generation(service: &Service) -> Result<(Generation, Vec<StoredRevision>), Failure> {
+    service.update(|state| {
+        // The operator may have repaired the file since.
+        if state.record.failure().is_some() {
+            state.record.read(&service.name);
+        }
+        let next =
+            Generation { service: service.name.clone(), generation: state.record.generation + 1 };
+        state.record.check_generation(&next)?;
+        Ok((next, state.stored_revisions(None)))
+    })
+}
+
+pub async fn prepare(
+    controller: &Controller,
+    call: Prepare,
+    neighbours: &[Arc<Service>],
+    report: ProgressSink<'_>,
+) -> Result<Prepared, Failure> {
+    let Controller { service, mounts, gc, .. } = controller;
+    let _no_gc = gc.suspend().await;
+    let (action, allows_empty) = (call.intent.action, call.allows_empty);
+    let is_restart = action == Action::Restart;
+    let is_from_file = matches!(call.source, PrepareSource::File(_));
+    let is_kept = matches!(call.source, PrepareSource::Kept { .. });
+    mounts.migrate().await?;
+    service.transaction_ended().await;
+    let candidate = begin(&mut service.state(), call)?;
+    let container_images = candidate.container_images();
+    let Candidate { mut release, settings, image, differing_secrets } = candidate;
+
+    env_isolation::check(&service.name, &release.template, neighbours)?;
+    check_route_and_ports(service, &release.template).await?;
+    let runtime = &service.deps.runtime;
+    for (container, request) in container_images {
+        let template = release.template.of_container(&container);
+        let image = runtime.prepare(&service.name, &template, Some(request), report).await?;
+        release.container_images.extend(image.map(|image| (container.name, image)));
+    }
+    if let Some(image) = runtime.prepare(&service.name, &release.template, image, report).await? {
+        release.set_image(image);
+    }
+    service.staging().clear();
+    if is_kept {
+        mounts.inherit(&mut release, report).await?;
+    } else if is_from_file || is_restart {
+        mounts.check_image_volumes(&release).await?;
+    }
+    let starts = {
+        let state = service.state();
+        state.rollout.active()?.needs_gate(&state.record)
+    };
+    let has_checked_mounts =
+        starts && mounts.check(&release, is_from_file.then_some(neighbours), allows_empty).await?;
+    release.assets = assets::copy(service, &release, action).await?;
+    service.update(|state| state.rollout.set_prepared(release.clone(), has_checked_mounts));
+    assets::publish(service, release.assets.clone()).await?;
+
+    let state = service.state();
+    Ok(Prepared {
+        is_proxied: release.template.proxy.is_some(),
+        budget: state.goal_under(&release, &settings).budget,
+        // A restart rolls the same spec, so it needs a name that nothing has.
+        held: state.stored_revisions((!is_restart).then_some(&release)),
+        image: release.image,
+        container_images: release.container_images,
+        replicas: release.replicas,
+        is_stopped: release.is_stopped,
+        differing_secrets,
+        recreates: settings.policy.recreates,
+    })
+}
+
+/// Makes what the call asks for the pending rollout.
+fn begin(state: &mut ServiceState, call: Prepare) -> Result<Candidate, Failure> {
+    state.record.check_generation(&call.turn)?;
+    if state.rollout.staged().is_some() {
+        return Err(Failure::new(Code::Internal, "another change is staged"));
+    }
+    check_restored(state)?;
+    let ends_hold = matches!(call.source, PrepareSource::File(_))
+        || matches!(call.intent.action, Action::Rollback | Action::Promote);
+    if !ends_hold && let Some(hold) = &state.record.hold {
+        let message = format!("rev={} of {} is held", hold.release.revision, state.name);
+        return Err(Failure::new(Code::Held, message)
+            .hint("end the hold first, with `cutover promote` or `cutover abort`"));
+    }
+    let keeps_count = matches!(call.source, PrepareSource::Previous);
+    let mut candidate = Candidate::resolve(state, call.source)?;
+    if !keeps_count {
+        candidate.place(state, call.allotment)?;
+    }
+    candidate.fix_count(state, call.intent.action)?;
+    let (release, settings) = (candidate.release.clone(), candidate.settings.clone());
+    state.rollout.prepare(call.intent, release, settings, state.replicas.serving_count());
+    Ok(candidate)
+}
+
+pub(super) async fn check_route_and_ports(
+    service: &Service,
+    template: &ReplicaSpec,
+) -> Result<(), Failure> {
+    if let Some(proxy) = &template.proxy {
+        service.deps.proxies.send(&Request::Check(empty_route(&service.name, proxy))).await?;
+    }
+    let state = service.state();
+    let running = state.replicas.iter().filter(|replica| !replica.planned.is_down());
+    let releases = running.filter_map(|replica| state.release_of(replica));
+    let ours: Vec<_> =
+        releases.flat_map(|release| &release.template.ports).map(|port| port.host).collect();
+    template.ports.iter().filter(|port| !ours.contains(&port.host)).try_for_each(check_port)
+}
+
+/// A service that stops first must not be stopped for a port that it cannot have.
+fn check_port(port: &Port) -> Result<(), Failure> {
+    let Some(number) = port.host else { return Ok(()) };
+    let bound = match port.protocol {
+        Protocol::Tcp => TcpListener::bind((port.address, number)).map(drop),
+        Protocol::Udp => UdpSocket::bind((port.address, number)).map(drop),
+    };
+    bound.map_err(|error| {
+        Failure::new(
+            Code::PortTaken,
+            format!("port {number} of {} cannot be published: {}", port.address, error.kind()),
+        )
+        .hint("stop what listens there (`ss -ltnp` shows it), or change `ports`")
+    })
+}

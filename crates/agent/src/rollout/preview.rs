@@ -1,0 +1,82 @@
+//! Reports what `prepare` would find, with nothing pulled, pinned or leased.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cutover_protocol::agent::{Compare, Declared, Previewed};
+use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::ImageRequest;
+use cutover_spec::{Pull, Secret};
+
+use super::prepare::check_route_and_ports;
+use super::source::Candidate;
+use super::{assets, env_isolation};
+use crate::service::{Controller, Service};
+
+const RECENT_STARTS: usize = 5;
+
+pub async fn preview(
+    controller: &Controller,
+    declared: Declared,
+    status: ServiceStatus,
+    neighbours: &[Arc<Service>],
+) -> Result<Previewed, Failure> {
+    let Controller { service, mounts, .. } = controller;
+    let candidate = Candidate::declared(&service.state(), declared);
+    let container_images = candidate.container_images();
+    let (mut release, runtime) = (candidate.release, &service.deps.runtime);
+    let shared = env_isolation::check(&service.name, &release.template, neighbours).err();
+    let mut obstacle = shared.or(check_route_and_ports(service, &release.template).await.err());
+    for (container, request) in container_images {
+        let image = runtime.find_image(&service.name, &request).await?;
+        release.container_images.extend(image.map(|image| (container.name, image)));
+    }
+    if let Some(request) = &candidate.image {
+        match (runtime.find_image(&service.name, request).await?, request) {
+            (Some(image), _) => release.set_image(image),
+            (None, ImageRequest::Tag { image, pull: Pull::Never, .. }) => {
+                let message = format!("{image} is not on the host, and `pull` is never");
+                obstacle.get_or_insert(Failure::new(Code::ImageUnavailable, message));
+            }
+            (None, _) => {}
+        }
+    }
+    if obstacle.is_none() {
+        obstacle = mounts.check_image_volumes(&release).await.err();
+    }
+    if obstacle.is_none() {
+        obstacle = mounts.check(&release, Some(neighbours), false).await.err();
+    }
+    let state = service.state();
+    release.assets = assets::stored_copy(&state.record, &release);
+    let current = state.record.current();
+    let startups = state
+        .record
+        .history
+        .iter()
+        .rev()
+        .filter_map(|entry| Duration::try_from_secs_f64(entry.startup?).ok());
+    Ok(Previewed {
+        obstacle: status.trouble.clone().or(obstacle),
+        status,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        held: state.stored_revisions(Some(&release)),
+        has_image: release.image.is_some(),
+        running: current.map(|current| current.template.blanked()),
+        differences: current.map(|current| current.differences(&release)).unwrap_or_default(),
+        startups: startups.take(RECENT_STARTS).collect(),
+    })
+}
+
+/// The keys in which the running revision differs from a file.
+pub fn compare(service: &Service, Compare { mut template, unfetched, .. }: Compare) -> Vec<String> {
+    let state = service.state();
+    let Some(current) = state.record.current() else { return Vec::new() };
+    template.migrate_kind(&service.name);
+    for name in unfetched {
+        let value = current.template.secrets.get(&name).cloned();
+        template.secrets.insert(name, value.unwrap_or_else(|| Secret::new("")));
+    }
+    current.template.differences(&template)
+}

@@ -1,0 +1,8 @@
+//! Computes what the proxy and the group's gateway must be told of a service.
+
+pub mod delivery;
+pub mod listing;
+pub mod maintenance;
+pub mod remote_endpoints;
+pub mod route;
+mod rules;

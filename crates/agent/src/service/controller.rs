@@ -1,0 +1,27 @@
+//! Wires together the parts of one service.
+
+use std::sync::Arc;
+
+use super::gc::GarbageCollector;
+use super::handle::Service;
+use crate::hooks::Hooks;
+use crate::jobs::Jobs;
+use crate::volumes::mounts::Mounts;
+
+pub struct Controller {
+    pub service: Arc<Service>,
+    pub mounts: Arc<Mounts>,
+    pub jobs: Arc<Jobs>,
+    pub hooks: Hooks,
+    pub gc: GarbageCollector,
+}
+
+impl Controller {
+    pub fn new(service: Arc<Service>) -> Arc<Self> {
+        let mounts = Arc::new(Mounts::new(service.clone()));
+        let jobs = Arc::new(Jobs::new(service.clone(), mounts.clone()));
+        let hooks = Hooks::new(service.clone(), jobs.clone());
+        let gc = GarbageCollector::new(service.clone(), mounts.clone());
+        Arc::new(Self { service, mounts, jobs, hooks, gc })
+    }
+}

@@ -1,0 +1,77 @@
+//! Removes the revisions, images, assets and mount records that nothing needs.
+
+use std::sync::Arc;
+
+use cutover_plan::revisions::RevisionStatus;
+use cutover_protocol::Failure;
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::handle::Service;
+use crate::rollout::assets;
+use crate::state::{JobRun, Release, Trigger};
+use crate::volumes::mounts::Mounts;
+
+pub struct GarbageCollector {
+    service: Arc<Service>,
+    mounts: Arc<Mounts>,
+    running: Mutex<()>,
+}
+
+impl GarbageCollector {
+    pub fn new(service: Arc<Service>, mounts: Arc<Mounts>) -> Self {
+        Self { service, mounts, running: Mutex::default() }
+    }
+
+    /// Keeps a collection from removing an image that is being prepared.
+    pub async fn suspend(&self) -> MutexGuard<'_, ()> {
+        self.running.lock().await
+    }
+
+    /// Names the images that were removed. It does nothing during a rollout.
+    pub async fn collect(&self) -> Result<Vec<String>, Failure> {
+        let (service, _running) = (&self.service, self.running.lock().await);
+        let kept: Vec<_> = {
+            let mut state = service.state();
+            if !state.record.exists() || state.rollout.pending().is_some() {
+                return Ok(Vec::new());
+            }
+            let mut in_use = state.revisions_in_use();
+            in_use.extend(state.record.hold.as_ref().map(|hold| hold.release.revision.clone()));
+            in_use.extend(state.rollout.previous().map(|(release, _)| release.revision.clone()));
+            let is_needed = |release: &Release| {
+                release.status != RevisionStatus::Abandoned || in_use.contains(&release.revision)
+            };
+            if !state.record.releases.iter().all(is_needed) {
+                state.record.change(|record| record.releases.retain(is_needed));
+            }
+            let running = state.record.jobs.iter().filter(|run| run.is_running());
+            let releases = state.record.releases.iter().chain(running.map(|run| &run.release));
+            releases.flat_map(Release::images).cloned().collect()
+        };
+        self.mounts.release_unused().await?;
+        assets::prune(service).await?;
+        let removed = service.deps.runtime.release_images(&service.name, &kept).await?;
+        self.remove_empty_record().await?;
+        Ok(removed)
+    }
+
+    async fn remove_empty_record(&self) -> std::io::Result<()> {
+        self.service.transaction_ended().await;
+        let removal = {
+            let mut state = self.service.state();
+            let is_over =
+                |run: &JobRun| matches!(run.trigger, Trigger::Command(_)) && !run.is_running();
+            let is_empty = state.record.releases.is_empty()
+                && state.record.history.is_empty()
+                && state.record.jobs.iter().all(is_over)
+                && state.replicas.is_empty()
+                && state.routing.route().is(&None)
+                && state.routing.listing().is(&None);
+            if !is_empty {
+                return Ok(());
+            }
+            state.record.remove()
+        };
+        removal.await
+    }
+}

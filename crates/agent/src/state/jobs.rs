@@ -1,0 +1,171 @@
+//! Stores the runs of a service's jobs: which are running, and how the last ones ended.
+
+use std::time::Duration;
+
+use cutover_protocol::runner::Output;
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{Launch, LaunchKind};
+use cutover_spec::{ReplicaName, ServiceName};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::release::Release;
+
+/// What started a run. Each trigger has one container name, so its runs can never overlap, whichever
+/// command or agent started them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    /// An `exec` step of a hook. The formats before 6 store no other runs.
+    #[default]
+    Step,
+    Schedule,
+    /// `cutover run`, with a random number.
+    Command(u32),
+}
+
+pub fn step_container(service: &ServiceName) -> ReplicaName {
+    ReplicaName::observed(format!("{service}.step.job"))
+}
+
+pub fn scheduled_container(service: &ServiceName) -> ReplicaName {
+    ReplicaName::observed(format!("{service}.scheduled.job"))
+}
+
+/// One run of a one-off copy of a revision.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobRun {
+    #[serde(default)]
+    pub trigger: Trigger,
+    /// The name and command of a step. They are empty for other triggers.
+    pub name: String,
+    pub command: Vec<String>,
+    pub release: Release,
+    /// Its success stands for every later run of this step and spec.
+    pub is_once: bool,
+    pub started: Timestamp,
+    pub timeout: Option<Duration>,
+    /// None while it runs.
+    #[serde(rename = "ending")]
+    pub outcome: Option<Result<Output, Failure>>,
+}
+
+impl JobRun {
+    pub fn new(trigger: Trigger, release: Release, started: Timestamp) -> Self {
+        let (name, command, is_once, timeout, outcome) = Default::default();
+        Self { trigger, name, command, release, is_once, started, timeout, outcome }
+    }
+
+    pub fn container(&self, service: &ServiceName) -> ReplicaName {
+        match self.trigger {
+            Trigger::Command(id) => {
+                ReplicaName::observed(format!("{service}.{}.run-{id:06x}", self.release.revision))
+            }
+            Trigger::Step => step_container(service),
+            Trigger::Schedule => scheduled_container(service),
+        }
+    }
+
+    /// An empty `command` leaves the revision's own.
+    pub fn launch(&self, service: &ServiceName, command: Vec<String>) -> Launch {
+        let mut launch = self.release.launch(service, self.container(service), 1);
+        launch.kind = LaunchKind::Job;
+        if !command.is_empty() {
+            launch.template.app.command = command;
+        }
+        launch
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.outcome.is_none()
+    }
+
+    pub fn summary(&self) -> String {
+        match &self.outcome {
+            None => format!("running since {:.0}", self.started),
+            Some(Ok(_)) => "exited with code 0".to_owned(),
+            Some(Err(failure)) => failure.message.clone(),
+        }
+    }
+
+    /// Describes a step as the holder of the service's lock.
+    pub fn holder(&self) -> String {
+        let Self { name, release, started, .. } = self;
+        format!("the step `{name}` of rev={}, running since {started:.0}", release.revision)
+    }
+
+    fn is_of(&self, release: &Release) -> bool {
+        self.release.base == release.base && self.release.has_same_spec(release)
+    }
+
+    fn is_same_step(&self, other: &Self) -> bool {
+        (self.trigger, &self.name, &self.command) == (other.trigger, &other.name, &other.command)
+            && self.is_of(&other.release)
+    }
+}
+
+/// Oldest first.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct JobLog(Vec<JobRun>);
+
+impl JobLog {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &JobRun> {
+        self.0.iter()
+    }
+
+    pub fn last(&self, trigger: Trigger) -> Option<&JobRun> {
+        self.iter().rfind(|run| run.trigger == trigger)
+    }
+
+    pub fn running(&self, trigger: Trigger) -> Option<&JobRun> {
+        self.last(trigger).filter(|run| run.is_running())
+    }
+
+    /// The earlier run that stands for `run`, if both run only once.
+    pub fn earlier(&self, run: &JobRun) -> Option<&JobRun> {
+        self.iter().find(|earlier| run.is_once && earlier.is_once && earlier.is_same_step(run))
+    }
+
+    /// Adds a run, and drops the ended ones that it supersedes.
+    pub fn add(&mut self, run: JobRun) {
+        self.0.retain(|old| match (old.trigger, run.trigger) {
+            (Trigger::Step, Trigger::Step) => {
+                old.is_once && old.is_of(&run.release) && !old.is_same_step(&run)
+            }
+            (Trigger::Schedule, Trigger::Schedule) => false,
+            (Trigger::Command(_), Trigger::Command(_)) => old.is_running(),
+            _ => true,
+        });
+        self.0.push(run);
+    }
+
+    pub fn end(&mut self, trigger: Trigger, outcome: Result<Output, Failure>) {
+        if let Some(run) = self.0.iter_mut().rfind(|run| run.trigger == trigger) {
+            run.outcome.get_or_insert(outcome);
+        }
+    }
+
+    pub fn forget(&mut self, trigger: Trigger) {
+        self.0.retain(|run| run.trigger != trigger);
+    }
+
+    /// Drops the ended runs of other specs than `current`. A scheduled run stays with its container.
+    pub(super) fn prune(&mut self, current: Option<&Release>) {
+        self.0.retain(|run| {
+            run.is_running()
+                || run.trigger == Trigger::Schedule
+                || current.is_some_and(|current| run.is_of(current))
+        });
+    }
+
+    /// A `cutover run` ends with the agent that holds its console.
+    pub(super) fn recover(&mut self, service: &ServiceName) {
+        for run in &mut self.0 {
+            run.release.template.migrate_kind(service);
+            if let Trigger::Command(_) = run.trigger {
+                run.outcome.get_or_insert(Err(Failure::new(Code::AgentDown, "the agent ended")));
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Describes a stored revision of a service.
+
+use std::collections::BTreeMap;
+
+use cutover_plan::revisions::{self, ReplicaCount, RevisionStatus};
+use cutover_protocol::report::{HistoryEntry, Image, Intent, Outcome};
+use cutover_protocol::rules::AssetSet;
+use cutover_runtime::{Launch, LaunchKind};
+use cutover_spec::{Mount, ReplicaName, ReplicaSpec, Revision, ServiceName};
+use serde::{Deserialize, Serialize};
+
+/// A revision, with all that is needed to run it again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub revision: Revision,
+    /// The revision that was asked for, before any suffix.
+    pub base: Revision,
+    pub sequence: u64,
+    #[serde(rename = "standing")]
+    pub status: RevisionStatus,
+    pub template: ReplicaSpec,
+    pub image: Option<Image>,
+    /// Those of its sidecars and `init` containers, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub container_images: BTreeMap<String, Image>,
+    pub assets: Option<AssetSet>,
+    /// The count in its file.
+    pub declared: u32,
+    /// The count that it last ran with.
+    pub replicas: u32,
+    pub is_stopped: bool,
+    /// It last ran spread, so its counts are a share and a total.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_spread: bool,
+    /// What it mounts at the `VOLUME`s of its image that its file did not mention. Only a revision that
+    /// was first stored in a format before 6 has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited_mounts: Vec<Mount>,
+}
+
+impl Release {
+    pub fn launch(&self, service: &ServiceName, name: ReplicaName, index: u32) -> Launch {
+        let Self { revision, mut template, image, container_images, inherited_mounts, .. } =
+            self.clone();
+        template.app.mounts.extend(inherited_mounts);
+        Launch {
+            name,
+            kind: LaunchKind::Replica,
+            service: service.clone(),
+            revision,
+            index,
+            template,
+            image,
+            container_images,
+        }
+    }
+
+    /// The launch of its first replica, which shows what any replica mounts.
+    pub fn first_launch(&self, service: &ServiceName) -> Launch {
+        self.launch(service, service.replica(&self.revision, 1, 1), 1)
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.image.iter().chain(self.container_images.values())
+    }
+
+    /// Those of all its containers.
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        let declared = self.template.containers().flat_map(|container| &container.mounts);
+        declared.chain(&self.inherited_mounts)
+    }
+
+    /// Sets the app's image. A container that names the same one gets it too, also where it was just built.
+    pub fn set_image(&mut self, image: Image) {
+        for container in self.template.extra_containers() {
+            if container.spec.image == self.template.app.image {
+                self.container_images
+                    .entry(container.name.clone())
+                    .or_insert_with(|| image.clone());
+            }
+        }
+        self.image = Some(image);
+    }
+
+    pub fn is_accessory(&self) -> bool {
+        self.template.kind.is_accessory()
+    }
+
+    /// The revision to show to users. An accessory's revisions are internal.
+    pub fn shown_revision(&self) -> Option<Revision> {
+        (!self.is_accessory()).then(|| self.revision.clone())
+    }
+
+    /// The history's line for a command that is under way.
+    pub fn entry(&self, intent: &Intent) -> HistoryEntry {
+        HistoryEntry {
+            intent: intent.clone(),
+            revision: self.shown_revision(),
+            image: self.template.app.image.clone(),
+            replicas: self.replicas,
+            outcome: Outcome::Running,
+            reason: None,
+            startup: None,
+            changes: Vec::new(),
+        }
+    }
+
+    /// The keys in which they differ. An image does so too where its tag has moved, and a process's
+    /// files count as one.
+    pub fn differences(&self, next: &Self) -> Vec<String> {
+        let mut keys = self.template.differences(&next.template);
+        let id = |release: &Self| release.image.as_ref().map(|image| image.id.clone());
+        if self.template.app.image == next.template.app.image && id(self) != id(next) {
+            keys.insert(
+                0,
+                if next.template.app.image.is_some() { "image" } else { "files" }.to_owned(),
+            );
+        }
+        keys
+    }
+
+    /// The image counts by its ID, whatever tag led to it.
+    pub fn has_same_spec(&self, other: &Self) -> bool {
+        let spec = |release: &Self| {
+            let mut template = release.template.clone();
+            template.app.image = None;
+            (release.images().map(|image| image.id.clone()).collect::<Vec<_>>(), template)
+        };
+        spec(self) == spec(other) && self.assets == other.assets
+    }
+}
+
+impl revisions::Record for Release {
+    fn revision(&self) -> &Revision {
+        &self.revision
+    }
+
+    fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    fn status(&self) -> RevisionStatus {
+        self.status
+    }
+
+    fn set_status(&mut self, status: RevisionStatus) {
+        self.status = status;
+    }
+
+    fn count(&self) -> ReplicaCount {
+        let Self { declared, replicas, is_stopped, .. } = *self;
+        ReplicaCount { declared, replicas, is_stopped }
+    }
+
+    fn set_count(&mut self, count: ReplicaCount) {
+        (self.declared, self.replicas, self.is_stopped) =
+            (count.declared, count.replicas, count.is_stopped);
+    }
+}

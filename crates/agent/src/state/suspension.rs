@@ -1,0 +1,46 @@
+//! Tracks why a service that is deployed and started must not run for now.
+
+use std::collections::BTreeSet;
+
+use cutover_protocol::Failure;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suspend {
+    /// For a backup or restore, for as long as its lease lasts.
+    Paused,
+    /// Until the host knows that it missed no revision, or has fetched that.
+    Behind,
+}
+
+#[derive(Default)]
+pub struct Suspension {
+    reasons: BTreeSet<Suspend>,
+    /// Why the last attempt to finish a restore failed.
+    restore_failure: Option<Failure>,
+}
+
+impl Suspension {
+    pub fn reason(&self) -> Option<Suspend> {
+        self.reasons.first().copied()
+    }
+
+    pub fn has(&self, reason: Suspend) -> bool {
+        self.reasons.contains(&reason)
+    }
+
+    pub fn set(&mut self, reason: Suspend, applies: bool) {
+        if applies {
+            self.reasons.insert(reason);
+        } else {
+            self.reasons.remove(&reason);
+        }
+    }
+
+    pub fn restore_failure(&self) -> Option<&Failure> {
+        self.restore_failure.as_ref()
+    }
+
+    pub fn set_restore_failure(&mut self, failure: Option<Failure>) {
+        self.restore_failure = failure;
+    }
+}

@@ -1,0 +1,144 @@
+//! Reports the status and health of a service and its replicas.
+
+use cutover_plan::{Condition, Moment, Traffic, revisions};
+use cutover_protocol::report::{Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_spec::{Check, WorkloadKind};
+
+use crate::routing::delivery::certificates;
+use crate::service::Service;
+use crate::state::{Hold, JobRun, Release, ServiceState, TrackedReplica, Trigger};
+
+pub fn status(service: &Service) -> ServiceStatus {
+    let (state, peers, now) = (&*service.state(), &service.deps.peers, service.now());
+    let (record, current) = (&state.record, state.record.current());
+    let template = current.map(|release| &release.template);
+    let (live, desired) =
+        (state.replicas.serving_count(), current.map_or(0, |current| current.replicas));
+    let pool = current.and(record.settings.pool.clone());
+    let trouble = state.trouble().cloned().or_else(|| pool.as_ref().and(peers.trouble()));
+    let spread = pool.as_ref().filter(|pool| pool.is_spread());
+    let kind = template.map(|template| &template.kind).filter(|kind| kind.runs_on_one_host());
+    let last_run = record.schedule().and(record.jobs.last(Trigger::Schedule));
+    let step = record.jobs.running(Trigger::Step);
+    let mut replicas: Vec<_> = state.replicas.iter().filter(|replica| replica.is_shown()).collect();
+    replicas.sort_by_key(|replica| (&replica.planned.revision, replica.planned.index));
+    let staying = || replicas.iter().filter(|replica| !replica.planned.removing);
+    let is_looping = staying().any(|replica| replica.is_crash_looping(now));
+    let complete = staying().filter(|replica| replica.planned.is_complete()).count() as u32;
+    ServiceStatus {
+        service: service.name.clone(),
+        is_deployed: current.is_some(),
+        revision: current.and_then(Release::shown_revision),
+        image: template.and_then(|template| template.app.image.clone()),
+        live,
+        desired,
+        declared: match (current, spread) {
+            (Some(current), None) => current.declared,
+            _ => desired,
+        },
+        health: match live {
+            0 if record.is_stopped() => Health::Stopped,
+            0 if matches!(last_run, Some(JobRun { outcome: Some(Err(_)), .. })) => Health::Degraded,
+            0 if desired == 0 && (kind.is_some() || record.hold.is_some()) => Health::Idle,
+            0 if desired == 0 && spread.is_some_and(|pool| pool.total > 0) => Health::Idle,
+            0 if desired == 0 && current.is_some() => Health::Stopped,
+            0 if complete > 0 && complete >= desired => Health::Idle,
+            0 => Health::Down,
+            _ if live + complete < desired || is_looping || trouble.is_some() => Health::Degraded,
+            _ => Health::Healthy,
+        },
+        locked_by: step.map(JobRun::holder),
+        running_step: step.map(|run| run.name.clone()),
+        migrated: record
+            .jobs
+            .iter()
+            .rfind(|run| run.is_once)
+            .map(|run| run.release.revision.clone()),
+        is_unfinished: record.is_unfinished,
+        is_withdrawn: state.routing.is_withdrawn(),
+        differences: Vec::new(),
+        kept: revisions::kept(&record.releases),
+        previous: revisions::to_roll_back_to(&[state.stored_revisions(None)]),
+        replicas: replicas.iter().map(|replica| replica_status(state, replica, now)).collect(),
+        deployed_to: record.settings.hosts.clone(),
+        lead: kind.and(record.settings.lead.clone()),
+        hold: record.hold.clone().map(|Hold { release, settings, token }| HoldStatus {
+            revision: release.revision,
+            sequence: release.sequence,
+            token,
+            policy: settings.policy,
+            pool: settings.pool,
+        }),
+        maintenance: record.maintenance.clone(),
+        is_public: template
+            .and_then(|template| template.proxy.as_ref())
+            .is_some_and(|proxy| !proxy.hosts.is_empty()),
+        standby_until: state
+            .on_standby()
+            .next()
+            .and(record.active_standby())
+            .map(|standby| standby.until),
+        last_run: last_run.map(JobRun::summary),
+        has_untold_rollback: state.rollout.has_untold_rollback(),
+        is_singleton: kind == Some(&WorkloadKind::Singleton),
+        next_run: record
+            .schedule()
+            .and_then(|schedule| schedule.next_after((service.deps.clock)())),
+        volumes: template.map(|template| template.volumes()).unwrap_or_default(),
+        routes: template.map(|template| template.routes()).unwrap_or_default(),
+        needs: record.settings.membership.needs.iter().cloned().collect(),
+        trouble,
+        certificates: certificates(service, state),
+        is_drained: peers.read(|record| record.is_drained),
+        has_peers: state.routing.remote().is_some(),
+        failover: peers.failover(),
+        policy: record.settings.policy.clone(),
+        labels: template.map(|template| template.labels.clone()).unwrap_or_default(),
+        pool,
+    }
+}
+
+fn replica_status(state: &ServiceState, replica: &TrackedReplica, now: Moment) -> ReplicaStatus {
+    let TrackedReplica { planned, history, address, .. } = replica;
+    let is_stopped = state.record.is_stopped() || state.suspension.reason().is_some();
+    let is_standby = || state.on_standby().any(|spare| spare.planned.name == planned.name);
+    let shown = match planned.condition {
+        _ if planned.removing => ReplicaState::Stopping,
+        Condition::Halting => ReplicaState::Stopping,
+        Condition::Exited { .. } if is_stopped => ReplicaState::Stopped,
+        _ if state.replicas.is_leaving(&planned.name) => ReplicaState::Draining,
+        Condition::Ready { .. } if planned.traffic == Traffic::Serving => ReplicaState::Ready,
+        Condition::Ready { .. } if is_standby() => ReplicaState::Standby,
+        Condition::Ready { .. } => ReplicaState::Waiting,
+        _ if replica.is_crash_looping(now) => ReplicaState::CrashLoop,
+        Condition::Creating | Condition::Starting { .. } => ReplicaState::Starting,
+        Condition::Unready { .. } => ReplicaState::Unready,
+        Condition::Exited { .. } => ReplicaState::Exited,
+    };
+    let failure = history.removal_failure.as_ref().or(history.start_failure.as_ref());
+    let has_crashed = matches!(shown, ReplicaState::Exited | ReplicaState::CrashLoop);
+    let probe = if planned.has_exited() { None } else { history.probe.as_ref() };
+    let port = state.release_of(replica).and_then(|release| {
+        match (&release.template.proxy, &release.template.app.health.check) {
+            (Some(proxy), _) => Some(proxy.port),
+            (_, Some(Check::Http { port, .. } | Check::Tcp { port })) => Some(*port),
+            _ => None,
+        }
+    });
+    ReplicaStatus {
+        name: planned.name.clone(),
+        revision: if state.is_accessory() { None } else { planned.revision.clone() },
+        index: planned.index,
+        node: None,
+        started: address.and(history.run),
+        state: shown,
+        address: address.zip(port).map(|(address, port)| address.socket(port)),
+        restarts: history.restarts,
+        check: probe.map(|result| result.answer.clone()),
+        detail: match (failure, history.exit) {
+            (Some(failure), _) => Some(failure.message.clone()),
+            (_, Some(exit)) if has_crashed => Some(exit.to_string()),
+            _ => probe.map(ToString::to_string),
+        },
+    }
+}
