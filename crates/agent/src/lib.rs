@@ -21,6 +21,8 @@ mod rpc;
 mod service;
 mod state;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 mod volumes;
 

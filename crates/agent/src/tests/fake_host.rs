@@ -1,0 +1,310 @@
+//! Fakes a host's runtime and proxy. Both outlive the agents that a test starts on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::{Mutex, MutexGuard};
+
+use async_trait::async_trait;
+use cutover_protocol::cargo::{Digest, TransferManifest};
+use cutover_protocol::console::Size;
+use cutover_protocol::proxy::{Description, Request, Route};
+use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::{Code, Failure};
+use cutover_runtime::{
+    Address, AssetCopy, Console, Control, ExecRequest, Exit, ImageRequest, Installation, Instance,
+    InstanceState, Launch, LogSpan, ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
+};
+use cutover_spec::{Group, ReplicaName, ReplicaSpec, ServiceName, StopSpec};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{broadcast, watch};
+
+use super::harness::{BUILD, clock};
+use crate::locked;
+use crate::proxy::Transport;
+
+#[derive(Default)]
+pub struct World {
+    pub containers: BTreeMap<ReplicaName, Instance>,
+    /// The name of each container, each time that it started.
+    pub starts: Vec<String>,
+    /// The revisions whose probes fail.
+    pub unready: BTreeSet<String>,
+    pub probes: usize,
+    pub route: Option<Route>,
+    /// The build of a proxy that no new one can take over from.
+    pub old_proxy: Option<String>,
+    /// What must never happen: a routed replica that is stopped, or a running job that is removed.
+    pub violations: Vec<String>,
+}
+
+pub struct FakeHost {
+    world: Mutex<World>,
+    events: broadcast::Sender<RuntimeEvent>,
+    /// While it is true, the proxy takes each route but does not answer.
+    pub is_proxy_slow: watch::Sender<bool>,
+}
+
+impl FakeHost {
+    pub fn new() -> Self {
+        let (world, is_proxy_slow) = Default::default();
+        Self { world, events: broadcast::Sender::new(1024), is_proxy_slow }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        locked(&self.world)
+    }
+
+    /// The revision of each container that runs.
+    pub fn running(&self) -> Vec<String> {
+        let world = self.world();
+        let running = world.containers.values().filter(|instance| is_running(instance));
+        running.map(|instance| instance.revision.as_ref().unwrap().to_string()).collect()
+    }
+
+    /// The revision of each target of the route.
+    pub fn routed(&self) -> Vec<String> {
+        let world = self.world();
+        let targets = world.route.iter().flat_map(|route| &route.targets);
+        targets.map(|target| target.revision.to_string()).collect()
+    }
+
+    /// How often a container has started whose name contains `part`.
+    pub fn starts(&self, part: &str) -> usize {
+        self.world().starts.iter().filter(|name| name.contains(part)).count()
+    }
+
+    /// Ends the first running container whose name contains `part`.
+    pub fn exit(&self, part: &str, code: i32) {
+        let name = (self.world().containers.values())
+            .find(|instance| is_running(instance) && instance.name.as_str().contains(part))
+            .map(|instance| instance.name.clone());
+        self.set(&name.expect("no such container runs"), exited(code));
+    }
+
+    fn set(&self, name: &ReplicaName, life: InstanceState) {
+        if let Some(instance) = self.world().containers.get_mut(name) {
+            instance.life = life;
+            let event = RuntimeEvent { service: instance.service.clone(), name: name.clone() };
+            self.events.send(event).ok();
+        }
+    }
+
+    fn runs(&self, name: &ReplicaName) -> bool {
+        self.world().containers.get(name).is_some_and(is_running)
+    }
+}
+
+fn is_running(instance: &Instance) -> bool {
+    matches!(instance.life, InstanceState::Running { .. })
+}
+
+fn exited(code: i32) -> InstanceState {
+    InstanceState::Exited(Exit { code: Some(code), ..Exit::default() })
+}
+
+struct ExitCode(i32);
+
+#[async_trait]
+impl Control for ExitCode {
+    async fn resize(&self, _: Size) {}
+
+    async fn exit_code(&self) -> Result<i32, Failure> {
+        Ok(self.0)
+    }
+}
+
+#[async_trait]
+impl Runtime for FakeHost {
+    async fn create(&self, launch: &Launch) -> Result<(), Failure> {
+        let Launch { name, kind, service, revision, index, .. } = launch.clone();
+        let instance =
+            Instance { name, kind, service, revision: Some(revision), index, life: exited(0) };
+        if self.world().containers.insert(launch.name.clone(), instance).is_some() {
+            self.world().violations.push(format!("{} was created twice", launch.name));
+        }
+        self.start(&launch.name).await
+    }
+
+    async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
+        self.world().starts.push(name.to_string());
+        let address = Some(Address::Loopback(self.world().starts.len() as u16));
+        self.set(name, InstanceState::Running { started: clock(), address });
+        Ok(())
+    }
+
+    async fn stop(&self, name: &ReplicaName, _: StopSpec) -> Result<(), Failure> {
+        if self.runs(name) {
+            let route = self.world().route.clone();
+            if route.is_some_and(|route| route.targets.iter().any(|target| target.name == *name)) {
+                self.world().violations.push(format!("{name} was stopped while it had traffic"));
+            }
+            self.set(name, exited(143));
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, name: &ReplicaName) -> Result<(), Failure> {
+        if self.runs(name) {
+            self.world().violations.push(format!("{name} was removed while it ran"));
+        }
+        self.world().containers.remove(name);
+        Ok(())
+    }
+
+    async fn inspect(&self, name: &ReplicaName) -> Result<Option<Instance>, Failure> {
+        Ok(self.world().containers.get(name).cloned())
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, Failure> {
+        Ok(self.world().containers.values().cloned().collect())
+    }
+
+    fn watch(&self) -> BoxStream<'static, RuntimeEvent> {
+        let next =
+            async |mut events: broadcast::Receiver<_>| Some((events.recv().await.ok()?, events));
+        stream::unfold(self.events.subscribe(), next).boxed()
+    }
+
+    /// A probe passes unless its revision is unready. A one-off exits with its first argument.
+    async fn open(&self, request: ExecRequest, _: Option<Size>) -> Result<Console, Failure> {
+        let mut world = self.world();
+        let code = match request {
+            ExecRequest::Inside { replica, .. } => {
+                world.probes += 1;
+                let revision = world.containers.get(&replica).and_then(|own| own.revision.as_ref());
+                i32::from(revision.is_none_or(|revision| world.unready.contains(revision.as_str())))
+            }
+            ExecRequest::OneOff(launch) => launch.template.app.command[1].parse().unwrap(),
+            ExecRequest::Volumes(..) => 0,
+        };
+        let (input, output) = (Box::pin(tokio::io::sink()), stream::empty().boxed());
+        Ok(Console { input, output, control: Box::new(ExitCode(code)) })
+    }
+
+    fn logs(&self, name: &ReplicaName, _: LogSpan) -> BoxStream<'static, LogLine> {
+        stream::iter([LogLine { time: clock(), replica: name.clone(), text: "a line".into() }])
+            .boxed()
+    }
+
+    async fn prepare(
+        &self,
+        _: &ServiceName,
+        _: &ReplicaSpec,
+        _: Option<ImageRequest>,
+        _: ProgressSink<'_>,
+    ) -> Result<Option<Image>, Failure> {
+        Ok(None)
+    }
+
+    async fn find_image(
+        &self,
+        _: &ServiceName,
+        _: &ImageRequest,
+    ) -> Result<Option<Image>, Failure> {
+        Ok(None)
+    }
+
+    async fn lacking(&self, _: &ServiceName, _: &TransferManifest) -> Result<Vec<Digest>, Failure> {
+        Ok(Vec::new())
+    }
+
+    async fn save_image(
+        &self,
+        _: &ServiceName,
+        _: &Image,
+        _: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn load_image(
+        &self,
+        _: &ServiceName,
+        _: &Image,
+        _: Box<dyn AsyncRead + Send + Unpin>,
+    ) -> io::Result<Image> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn release_images(&self, _: &ServiceName, _: &[Image]) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+
+    async fn copy_assets(
+        &self,
+        _: &ServiceName,
+        _: &ReplicaSpec,
+        _: Option<&Image>,
+        _: AssetCopy,
+    ) -> Result<String, Failure> {
+        Ok(String::new())
+    }
+
+    async fn meter(&self, _: &ReplicaName) -> Option<ResourceUsage> {
+        None
+    }
+}
+
+#[async_trait]
+impl Installation for FakeHost {
+    async fn start_proxy(&self) -> Result<(), Failure> {
+        Err(Failure::new(Code::ProxyDown, "the proxy did not start"))
+    }
+
+    async fn start_agent(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn agent_log(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn proxy_log(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn remove_proxy(&self, _: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn start_gateway(&self, _: &Group) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn remove_gateway(&self, _: &Group) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn remove_all(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Transport for FakeHost {
+    fn builds(&self) -> Vec<String> {
+        vec![self.world().old_proxy.clone().unwrap_or(BUILD.to_owned())]
+    }
+
+    async fn call(&self, build: &str, request: &Request) -> Result<Value, Failure> {
+        if self.builds() != [build] {
+            return Err(Failure::new(Code::ProxyDown, "no such proxy runs"));
+        }
+        match request {
+            Request::Describe => {
+                let routes = self.world().route.iter().cloned().collect();
+                return Ok(json!(Description { pid: 1, handed_over: false, carried: 0, routes }));
+            }
+            Request::Set(route) => self.world().route = Some(route.clone()),
+            Request::Remove(_) => self.world().route = None,
+            _ => {}
+        }
+        self.is_proxy_slow.subscribe().wait_for(|is_slow| !is_slow).await.ok();
+        Ok(Value::Null)
+    }
+
+    fn forget(&self, _: &str) {}
+}
