@@ -25,7 +25,7 @@ use cutover_net::http::connector;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// A surplus stays until no host has come or gone for this long, so one that flaps moves little.
-const SETTLING: Duration = Duration::from_secs(10);
+const STEADY_AFTER: Duration = Duration::from_secs(10);
 /// After this long without etcd, a host serves what it has, whatever it may have missed.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -166,7 +166,7 @@ impl Member {
         // Whatever ended this host's lease may have ended the others', and they need time to return.
         let none = BTreeSet::new();
         let watched = if self.leased_at.elapsed() < LEASE { &none } else { &cluster.hosts };
-        let is_steady = self.up_since.max(self.leased_at).elapsed() >= SETTLING;
+        let is_steady = self.up_since.max(self.leased_at).elapsed() >= STEADY_AFTER;
         let view = ClusterView { up: &self.session.up, watched, is_steady };
         let down = cluster.hosts.iter().filter(|host| view.find(host).is_none());
         self.report(Failover { frozen: None, down: down.cloned().collect() });

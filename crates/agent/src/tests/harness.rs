@@ -145,7 +145,7 @@ impl BlockedDisk {
 pub fn web(revision: &str) -> ReplicaSpec {
     let spec = json!({
         "runtime": "process", "command": ["serve", revision], "vars": {}, "secrets": {}, "mounts": [],
-        "ports": [], "resources": {}, "stop": StopSpec::default(),
+        "ports": [], "min_ready": seconds(0), "duty": "replicated", "resources": {}, "stop": StopSpec::default(),
         "health": HealthSpec { check: Some(Check::Command(vec!["check".into()])), ..HealthSpec::default() },
         "proxy": {"hosts": ["app.test"], "port": 3000, "drain_timeout": seconds(30)},
     });

@@ -323,7 +323,7 @@ impl Mounts {
         rules::check_missing(&states)?;
         let (missing, present): (Vec<_>, Vec<_>) =
             states.iter().partition(|state| state.contents == Contents::Missing);
-        // A member that only reads a volume may have come first, and left it to root.
+        // A service that only reads a volume may have come first, and left it to root.
         let known = self.known_mounts();
         let is_new = |state: &&MountState| match state.mount.source {
             _ if state.mount.read_only => false,

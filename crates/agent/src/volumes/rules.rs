@@ -1,4 +1,4 @@
-//! Decides whether a member may start with the volumes and folders that it would mount. Pure.
+//! Decides, with no I/O, whether a service may start with the volumes and folders that it mounts.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use cutover_runtime::{Contents, MountState};
 use cutover_spec::{Driver, Mount, MountSource, ReplicaSpec, ServiceName, WorkloadKind};
 use serde::{Deserialize, Serialize};
 
-/// The volumes and host folders that a member has run with, by their names on the host.
+/// The volumes and host folders that a service has run with, by their names on the host.
 pub type KnownMounts = BTreeMap<String, KnownMount>;
 
 /// A volume or a folder as it was last seen. Hosts store this.
@@ -26,7 +26,7 @@ fn describe(state: &MountState) -> String {
     }
 }
 
-/// Whether the member's data is gone when this is. A volume that only mounts a share from elsewhere
+/// Whether the service's data is gone when this is. A volume that only mounts a share from elsewhere
 /// can be created again, and has the same data.
 fn holds_data(MountState { mount, .. }: &MountState) -> bool {
     let is_share = mount.driver.as_ref().is_some_and(|driver| driver.name == Driver::LOCAL);
@@ -34,7 +34,7 @@ fn holds_data(MountState { mount, .. }: &MountState) -> bool {
     !is_share && !is_only_read && !mount.is_temporary()
 }
 
-/// Notes what a member has run with.
+/// Notes what a service has run with.
 pub fn record<'a>(known: &mut KnownMounts, states: impl IntoIterator<Item = &'a MountState>) {
     for state in states.into_iter().filter(|state| holds_data(state)) {
         let entry = known.entry(state.name.clone()).or_default();
@@ -49,7 +49,7 @@ pub fn record<'a>(known: &mut KnownMounts, states: impl IntoIterator<Item = &'a 
     }
 }
 
-/// What a member has run with, and is gone, or has been replaced by an empty folder.
+/// What a service has run with, and is gone, or has been replaced by an empty folder.
 ///
 /// A service may empty a folder of its own, such as one of uploads, and a database removes its socket.
 /// So the same folder, found empty, is lost only to an accessory that has no file left anywhere.
@@ -94,7 +94,7 @@ pub fn check_missing(states: &[MountState]) -> Result<(), Failure> {
         extension.is_some_and(|text| text != "d" && text.starts_with(char::is_alphabetic))
     };
     for MountState { mount, name, .. } in
-        states.iter().filter(|it| it.contents == Contents::Missing)
+        states.iter().filter(|state| state.contents == Contents::Missing)
     {
         let hint = match mount.source {
             MountSource::External(_) => "create that volume on the host, or drop `external: true`",
@@ -127,7 +127,7 @@ pub fn check_left_behind(
         let container = match &old.container {
             None => Some(&next_template.app),
             Some(name) => {
-                next_template.extra_containers().find(|it| it.name == *name).map(|it| &it.spec)
+                next_template.extra_containers().find(|own| own.name == *name).map(|own| &own.spec)
             }
         };
         // Where its whole container has gone, the file has said so.
