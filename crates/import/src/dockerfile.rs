@@ -64,15 +64,15 @@ fn parse(text: &str, target: Option<&str>) -> Option<Stage> {
                         None => (&**word, words.get(1).filter(|_| index == 0).cloned()),
                     };
                     let has_room = stage.variables.len() < MAX_KNOWN;
-                    let value = value.filter(|it| has_room && it.len().max(key.len()) <= 255);
-                    stage.variables.extend(value.map(|it| (key.to_owned(), it)));
+                    let value = value.filter(|value| has_room && value.len().max(key.len()) <= 255);
+                    stage.variables.extend(value.map(|value| (key.to_owned(), value)));
                 }
             }
             "EXPOSE" => {
                 for word in words.iter().map(|word| expand(word, &stage.variables)) {
                     let port = word.strip_suffix("/tcp").unwrap_or(&word).parse().ok();
-                    let port = port.filter(|it| *it != 0 && stage.ports.len() < MAX_KNOWN);
-                    stage.ports.extend(port.filter(|it| !stage.ports.contains(it)));
+                    let port = port.filter(|port| *port != 0 && stage.ports.len() < MAX_KNOWN);
+                    stage.ports.extend(port.filter(|port| !stage.ports.contains(port)));
                 }
             }
             "VOLUME" => {

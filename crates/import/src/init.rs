@@ -36,7 +36,7 @@ impl Findings {
         // A folder below the top is one app of several.
         let origin = prefix
             .as_ref()
-            .filter(|it| it.is_empty())
+            .filter(|prefix| prefix.is_empty())
             .and_then(|_| git(folder, &["remote", "get-url", "origin"]));
         let repository =
             origin.as_ref().and_then(|url| url.trim_end_matches('/').rsplit(['/', ':']).next());
@@ -55,7 +55,7 @@ impl Findings {
     /// The port that serves plain HTTP, if there is exactly one candidate.
     pub fn port(&self) -> Option<u16> {
         let plain: Vec<_> =
-            self.ports.iter().copied().filter(|it| ![443, 8443].contains(it)).collect();
+            self.ports.iter().copied().filter(|port| ![443, 8443].contains(port)).collect();
         plain.first().copied().filter(|_| plain.len() == 1)
     }
 }

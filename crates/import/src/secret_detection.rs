@@ -30,7 +30,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
 
 /// Whether a variable that a file spells out must stay out of git.
 pub(crate) fn is_secret(name: &str, value: &str) -> bool {
-    let names_a_file = ["_FILE", "_PATH"].iter().any(|it| name.ends_with(it));
+    let names_a_file = ["_FILE", "_PATH"].iter().any(|ending| name.ends_with(ending));
     let says_nothing = is_switch(value) || (names_a_file && value.starts_with('/'));
     (is_secret_name(name) && !says_nothing) || holds_secret(value)
 }
@@ -67,7 +67,7 @@ fn looks_random(word: &str) -> bool {
 pub(crate) fn has_credentials(value: &str) -> bool {
     let before_at = value.rsplit_once('@').map_or("", |(before, _)| before);
     let login = before_at.split_once("://").map_or(before_at, |(_, login)| login);
-    let has_password = login.split_once(':').is_some_and(|(_, it)| is_literal(it));
+    let has_password = login.split_once(':').is_some_and(|(_, password)| is_literal(password));
     let is_pair = |pair: &str| {
         pair.split_once(['=', ':'])
             .is_some_and(|(key, it)| is_secret_name(key) && is_literal(it) && !is_switch(it))

@@ -14,7 +14,7 @@ pub(super) fn translate(service: &Node, port: Option<u16>, member: &mut Member, 
     if let Some(block) = block.filter(|block| block.is_true("disable")) {
         block.skip();
     }
-    let test = block.filter(|it| !it.is_true("disable")).and_then(|it| it.get("test"));
+    let test = block.filter(|block| !block.is_true("disable")).and_then(|block| block.get("test"));
     let in_shell = |script| vec!["sh".into(), "-c".into(), script];
     let words = test.and_then(|test| match test.text() {
         Some(script) => Some(in_shell(script.clone())),

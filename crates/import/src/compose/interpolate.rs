@@ -129,8 +129,8 @@ impl Variables<'_> {
             return Err(("its `${…}` are nested more than 32 deep", "flatten them"));
         }
         let (name, rest) = split_name(inner);
-        let (needs_value, rest) = rest.strip_prefix(':').map_or((false, rest), |it| (true, it));
-        let found = self.get(name).filter(|it| !(needs_value && it.value.is_empty()));
+        let (needs_value, rest) = rest.strip_prefix(':').map_or((false, rest), |rest| (true, rest));
+        let found = self.get(name).filter(|found| !(needs_value && found.value.is_empty()));
         match (rest.split_at_checked(1), found) {
             _ if name.is_empty() => Err(MALFORMED),
             (None, _) if rest.is_empty() && !needs_value => Ok(self.text_of(name)),

@@ -56,23 +56,23 @@ pub(super) fn of_all<'a>(
                 order.iter().copied().find(can_run_it).filter(|_| node.peek("command").is_some());
             return of.map_or(ServiceKind::Task, |of| ServiceKind::Step { of });
         }
-        let others = || services.iter().filter(|(it, _)| **it != name).map(|(_, node)| *node);
+        let others = || services.iter().filter(|(key, _)| **key != name).map(|(_, node)| *node);
         let shared: HashSet<_> = others().flat_map(volumes::written_names).collect();
         let own = volumes::written_names(node);
         let keeps_data = !own.is_empty() && !own.iter().any(|name| shared.contains(name));
         let is_needed = dependents(services, name).next().is_some();
         let mut callers = context.environments.iter().filter(|(other, _)| **other != name);
         let called_port = callers.find_map(|(_, environment)| port_called_by(name, environment));
-        let is_pulled_alone =
-            node.peek("build").is_none() && others().all(|it| image_key(it) != image_key(node));
+        let is_pulled_alone = node.peek("build").is_none()
+            && others().all(|other| image_key(other) != image_key(node));
         let is_hidden = !ports::has_web_port(node) && called_port.is_none();
         if is_data_store(node) || (is_pulled_alone && is_hidden && (keeps_data || is_needed)) {
             return ServiceKind::Accessory;
         }
         let exposed =
-            node.items_of("expose").into_iter().filter_map(|it| it.setting(context.notes));
+            node.items_of("expose").into_iter().filter_map(|port| port.setting(context.notes));
         let exposed: Vec<u16> =
-            exposed.filter_map(|it| it.trim_end_matches("/tcp").parse().ok()).collect();
+            exposed.filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect();
         let of_image = || stage(node).filter(|_| is_needed)?.ports.first().copied();
         ServiceKind::Service {
             inner_port: called_port.or(exposed.first().copied()).or_else(of_image),
@@ -110,7 +110,7 @@ fn needs<'a>(services: &Services<'a>, name: &str) -> IndexSet<&'a str> {
     let direct = |name: &str| {
         let needed = peek_entries(services[name], "depends_on");
         needed
-            .filter_map(|(it, _)| Some(*services.get_key_value(it.as_str())?.0))
+            .filter_map(|(key, _)| Some(*services.get_key_value(key.as_str())?.0))
             .collect::<Vec<_>>()
     };
     let (mut found, mut pending) = (IndexSet::new(), direct(name));
@@ -129,8 +129,8 @@ pub(super) fn in_order<'a>(services: &Services<'a>) -> Vec<&'a str> {
     names.sort_by_key(|name| !ports::has_web_port(services[name]));
     for name in names {
         let mut needed: Vec<_> = needs(services, name).into_iter().collect();
-        needed.retain(|it| !order.contains(it));
-        needed.sort_by_cached_key(|it| needs(services, it).len());
+        needed.retain(|need| !order.contains(need));
+        needed.sort_by_cached_key(|need| needs(services, need).len());
         order.extend(needed.into_iter().chain([name]));
     }
     order.into_iter().collect()

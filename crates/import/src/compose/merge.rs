@@ -66,7 +66,7 @@ pub(super) fn untag(mut node: Node) -> Node {
             None => Value::Map(untag_all(entries).collect()),
         },
         Value::List(items) => {
-            Value::List(items.into_iter().filter(|it| !has_tag(it, RESET)).map(untag).collect())
+            Value::List(items.into_iter().filter(|item| !has_tag(item, RESET)).map(untag).collect())
         }
         value => value,
     };
@@ -74,7 +74,7 @@ pub(super) fn untag(mut node: Node) -> Node {
 }
 
 fn untag_all(entries: IndexMap<String, Node>) -> impl Iterator<Item = (String, Node)> {
-    entries.into_iter().filter(|(_, it)| !has_tag(it, RESET)).map(|(key, it)| (key, untag(it)))
+    entries.into_iter().filter(|(_, it)| !has_tag(it, RESET)).map(|(key, node)| (key, untag(node)))
 }
 
 /// `key` is the key of both values.

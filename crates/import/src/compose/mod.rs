@@ -96,7 +96,7 @@ fn active_services<'a>(context: &Context<'a>) -> Result<Services<'a>> {
         let is_named = |name: &str| name == "*" || names.iter().any(|own| own == name);
         profiles.is_empty() || enabled.split(',').map(str::trim).any(is_named)
     };
-    let Some(services) = root.get("services").filter(|it| it.is_map()) else {
+    let Some(services) = root.get("services").filter(|node| node.is_map()) else {
         let hint = "name a Compose file, or Kamal's deploy.yml";
         return Err(root.place.error("the file has no block of `services`", hint));
     };

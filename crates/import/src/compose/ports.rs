@@ -52,15 +52,15 @@ fn parse(text: &str) -> Option<Vec<Port>> {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
-            .filter(|it| (1..=MAX_RANGE).contains(&it.len()))
+            .filter(|range| (1..=MAX_RANGE).contains(&range.len()))
     };
     let mut parts = rest.rsplitn(3, ':');
     let targets = range(parts.next()?)?;
-    let mut published = match parts.next().filter(|it| !it.is_empty() && *it != "0") {
-        Some(text) => Some(range(text).filter(|it| it.len() == targets.len())?),
+    let mut published = match parts.next().filter(|port| !port.is_empty() && *port != "0") {
+        Some(text) => Some(range(text).filter(|range| range.len() == targets.len())?),
         None => None,
     };
-    let address = parts.next().filter(|it| !it.is_empty()).map(|address| {
+    let address = parts.next().filter(|address| !address.is_empty()).map(|address| {
         let is_bare_v6 = address.contains(':') && !address.starts_with('[');
         if is_bare_v6 { format!("[{address}]") } else { address.to_owned() }
     });

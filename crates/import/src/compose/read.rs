@@ -89,6 +89,6 @@ fn services(root: &mut Node) -> impl Iterator<Item = &mut Node> {
         &mut Node { value: Value::Map(ref mut entries), .. } => Some(entries),
         _ => None,
     };
-    let services = entries(root).and_then(|it| it.get_mut("services")).and_then(entries);
+    let services = entries(root).and_then(|root| root.get_mut("services")).and_then(entries);
     services.into_iter().flat_map(|services| services.values_mut())
 }

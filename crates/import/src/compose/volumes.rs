@@ -21,7 +21,7 @@ struct Mount {
 impl Mount {
     fn of(item: &Node) -> Option<Self> {
         let Value::Text(text) = &item.value else {
-            let kind = item.peek_value("type").filter(|it| it == "volume" || it == "bind")?;
+            let kind = item.peek_value("type").filter(|kind| kind == "volume" || kind == "bind")?;
             let source = item.peek_value("source").unwrap_or_default();
             let is_relative = kind == "bind" && !source.starts_with(['/', '.', '~']);
             return Some(Self {
@@ -43,7 +43,7 @@ impl Mount {
         Some(Self {
             source: source.to_owned(),
             target: target.to_owned(),
-            is_read_only: options.split(',').any(|it| it == "ro"),
+            is_read_only: options.split(',').any(|option| option == "ro"),
             other_options: others.map(str::to_owned).collect(),
         })
     }
@@ -122,7 +122,7 @@ pub(super) fn written_names(service: &Node) -> Vec<String> {
         return Vec::new();
     };
     let mounts = items.iter().filter_map(Mount::of);
-    mounts.filter(|it| it.is_named() && !it.is_read_only).map(|it| it.source).collect()
+    mounts.filter(|it| it.is_named() && !it.is_read_only).map(|mount| mount.source).collect()
 }
 
 /// Returns whether the member writes to anything that outlasts its container.
@@ -170,7 +170,7 @@ pub(super) fn translate(service: &Node, member: &mut Member, context: &Context) 
 fn holds_data(target: &str) -> bool {
     target.starts_with("/var/lib/")
         || target.starts_with("/bitnami")
-        || target.split('/').any(|it| it == "data")
+        || target.split('/').any(|part| part == "data")
 }
 
 enum Volume {

@@ -35,7 +35,7 @@ pub(crate) fn read(path: &Path, budget: &Budget) -> Result<Vec<Assignment>> {
             return fail("this line sets no variable", "write NAME=VALUE, or start it with `#`");
         }
         let quote =
-            rest.and_then(|it| it.trim_start().chars().next()).filter(|c| "'\"".contains(*c));
+            rest.and_then(|rest| rest.trim_start().chars().next()).filter(|c| "'\"".contains(*c));
         let raw = match (rest.map(str::trim_start), quote) {
             (Some(rest), Some(quote)) => {
                 let more = lines.by_ref().map(|(line, _)| line);

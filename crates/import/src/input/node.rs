@@ -218,7 +218,7 @@ impl Node {
         let is_secret = |it: &Variable| is_secret_name(&it.name) || has_credentials(&it.value);
         if text.has(Origin::Code) {
             notes.left_out(&self.place, "it is computed by Ruby, which is not run");
-        } else if let Some(secret) = text.variables().iter().find(|it| is_secret(it)) {
+        } else if let Some(secret) = text.variables().iter().find(|variable| is_secret(variable)) {
             notes.left_out(&self.place, format!("it holds ${}, which may be secret", secret.name));
         } else {
             for unset in text.variables().iter().filter(|it| it.origin == Origin::Unset) {
@@ -256,7 +256,7 @@ impl Node {
         1 + match &self.value {
             Value::List(items) => items.iter().map(Self::count).sum(),
             Value::Map(entries) => {
-                entries.iter().map(|(key, it)| key.len() / BYTES_PER_VALUE + it.count()).sum()
+                entries.iter().map(|(key, node)| key.len() / BYTES_PER_VALUE + node.count()).sum()
             }
             Value::Text(text) => text.size() / BYTES_PER_VALUE,
             Value::Null => 0,

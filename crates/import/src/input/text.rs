@@ -70,7 +70,7 @@ impl Text {
 
     /// The variable that is all of it.
     pub fn sole_variable(&self) -> Option<&Variable> {
-        self.variables.first().filter(|_| self.masked.len() == 1).map(|it| &**it)
+        self.variables.first().filter(|_| self.masked.len() == 1).map(|variable| &**variable)
     }
 
     pub fn has(&self, origin: Origin) -> bool {

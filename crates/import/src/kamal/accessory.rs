@@ -41,13 +41,13 @@ pub(super) fn translate(
     container::volumes(&node.items_of("volumes"), &mut member, context);
     container::options(node, &mut member, context);
     for item in node.items_of("directories") {
-        let parts = ["local", "remote"].map(|key| item.setting_at(key, notes).map(|it| it.0));
+        let parts = ["local", "remote"].map(|key| item.setting_at(key, notes).map(|found| found.0));
         let text = if let [Some(local), Some(remote)] = parts {
             Some(format!("{local}:{remote}"))
         } else {
             item.setting(notes)
         };
-        let Some((folder, rest)) = text.as_ref().and_then(|it| it.split_once(':')) else {
+        let Some((folder, rest)) = text.as_ref().and_then(|text| text.split_once(':')) else {
             item.leave_out(notes, "it is not FOLDER:PATH");
             continue;
         };
@@ -67,7 +67,7 @@ fn hosts(node: &Node, roles: &[Role], context: &Context) -> Vec<String> {
         let items = keys.into_iter().flat_map(|key| node.items_of(key));
         items
             .filter_map(|item| item.setting(context.notes))
-            .filter(|it| !it.is_empty())
+            .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()
     };
     let (names, tags) = (listed(["role", "roles"]), listed(["tag", "tags"]));

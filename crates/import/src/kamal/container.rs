@@ -26,7 +26,7 @@ pub(super) fn hosts(hosts: &[String], place: &Place, member: &mut Member, contex
     let Some(ssh) = ssh else { return };
     let mut options = Vec::new();
     let keys =
-        ssh.items_of("keys").into_iter().filter_map(|it| Some((it.setting(notes)?, &it.place)));
+        ssh.items_of("keys").into_iter().filter_map(|key| Some((key.setting(notes)?, &key.place)));
     for (index, (key, place)) in keys.enumerate() {
         match index {
             0 if key.starts_with("~/") => document.set("ssh.identity", key, place),
@@ -67,8 +67,8 @@ pub(super) fn command(owner: &Node, member: &mut Member, context: &Context) {
     let Some(node) = owner.get("cmd") else { return };
     let words = node.text().and_then(|line| split_command(line, &node.place, context.notes));
     let command = words
-        .filter(|it| !it.is_empty())
-        .and_then(|it| member.command(&it, &node.place, context.notes));
+        .filter(|words| !words.is_empty())
+        .and_then(|words| member.command(&words, &node.place, context.notes));
     member.document.copy("command", command.zip(Some(&node.place)));
 }
 

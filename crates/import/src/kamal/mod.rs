@@ -70,7 +70,7 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
     for (name, node) in accessories {
         members.extend(accessory::translate(name, node, &roles, &context));
     }
-    let needs: Vec<_> = members.iter().map(|it| it.name.clone()).collect();
+    let needs: Vec<_> = members.iter().map(|member| member.name.clone()).collect();
     let accessory_count = members.len();
     for role in &roles {
         if let Some(mut member) = role::translate(role, &context)? {
@@ -133,7 +133,7 @@ fn destination(sources: &[PathBuf]) -> Option<&str> {
 
 fn secret_files(root: &Node, sources: &[PathBuf], notes: &Notes) -> [PathBuf; 2] {
     let path =
-        root.setting_at("secrets_path", notes).map_or(".kamal/secrets".to_owned(), |it| it.0);
+        root.setting_at("secrets_path", notes).map_or(".kamal/secrets".to_owned(), |found| found.0);
     let own = destination(sources).map_or(path.clone(), |name| format!("{path}.{name}"));
     [format!("{path}-common"), own].map(|path| root.place.resolve(&path))
 }

@@ -19,13 +19,13 @@ pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> 
         root.setting_at("primary_role", notes).map_or("web".to_owned(), |it| it.0) == role.name;
     let (own, common) = (role.node.get("proxy"), root.get("proxy"));
     let by_default = is_primary && common.and_then(Node::boolean) != Some(false);
-    if !own.map_or(by_default, |it| it.boolean() != Some(false)) {
+    if !own.map_or(by_default, |node| node.boolean() != Some(false)) {
         return false;
     }
     // The role's own keys win, and the others count as read.
     let get = |keys: &str| {
         let found = [own, common].map(|block| block.and_then(|block| block.at(keys)));
-        found[1].filter(|it| found[0].is_some() && !it.is_map()).inspect(|it| it.skip());
+        found[1].filter(|node| found[0].is_some() && !node.is_map()).inspect(|node| node.skip());
         found[0].or(found[1])
     };
     let given = |keys: &str| get(keys).and_then(|node| Some((node.setting(notes)?, &node.place)));
@@ -36,7 +36,7 @@ pub(super) fn translate(role: &Role, member: &mut Member, context: &Context) -> 
         let items = keys.into_iter().filter_map(get).flat_map(Node::items);
         let texts: Vec<_> = items.filter_map(|item| item.setting(notes)).collect();
         let parts = texts.iter().flat_map(|text| text.split(',')).map(|it| it.trim().to_owned());
-        parts.filter(|it| !it.is_empty()).collect::<Vec<_>>()
+        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>()
     };
     match &listed(["host", "hosts"])[..] {
         [] => document.set("proxy.host", "*", place),

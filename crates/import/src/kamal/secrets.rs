@@ -59,8 +59,8 @@ impl<'a> Secrets<'a> {
                     None => secrets.parts(&raw),
                 };
                 let used = || parts.iter().flat_map(Part::uses);
-                let size = raw.len() + used().map(|it| it.size).sum::<usize>();
-                let depth = 1 + used().map(|it| it.depth).max().unwrap_or(0);
+                let size = raw.len() + used().map(|secret| secret.size).sum::<usize>();
+                let depth = 1 + used().map(|secret| secret.depth).max().unwrap_or(0);
                 if size > MAX_SIZE || depth > MAX_DEPTH {
                     let message = "with the variables in it, it is over 128 KiB long or 32 deep";
                     return Err(place.error(message, "shorten it"));
@@ -81,7 +81,7 @@ impl<'a> Secrets<'a> {
             let (part, after) = match split_command(after) {
                 _ if escaped.is_some() => (Part::Literal("$".to_owned()), after),
                 Some((command, after)) => {
-                    let names = command.split('$').skip(1).map(|it| split_name(it).0);
+                    let names = command.split('$').skip(1).map(|rest| split_name(rest).0);
                     let used = names.filter_map(|name| self.by_name.get(name).cloned());
                     (Part::Output(command.to_owned(), used.collect()), after)
                 }
@@ -179,7 +179,7 @@ impl Secret {
                 Part::Earlier(earlier) => format!("\"${}\"", earlier.name),
                 Part::Output(command, _) => {
                     let words: Vec<_> = command.split_whitespace().collect();
-                    let prints = ["echo", "printf"].iter().any(|it| words.first() == Some(it));
+                    let prints = ["echo", "printf"].iter().any(|name| words.first() == Some(name));
                     let is_safe =
                         secret_words(&words).is_empty() && (!prints || command.contains('$'));
                     is_safe.then(|| format!("$({command})"))?

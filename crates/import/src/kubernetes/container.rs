@@ -30,7 +30,7 @@ impl Container<'_> {
 }
 
 fn is_sleep(hook: &Node) -> bool {
-    let words: Vec<_> = hook.peek("exec").map(|it| it.items_of("command")).unwrap_or_default();
+    let words: Vec<_> = hook.peek("exec").map(|exec| exec.items_of("command")).unwrap_or_default();
     let words: Vec<_> =
         words.into_iter().filter_map(Node::literal).flat_map(str::split_whitespace).collect();
     let program = |word: &str| word.rsplit('/').next().map(str::to_owned).unwrap_or_default();
@@ -54,9 +54,9 @@ impl Context<'_> {
     ) {
         let (pod, root) = (workload.pod, KeyPath::default());
         let mut regular = pod.items_of("containers");
-        let serves = |it: &&Node| {
-            it.items_of("ports").iter().any(|it| {
-                exposure.port().is_some() && it.peek_str("containerPort") == exposure.port()
+        let serves = |node: &&Node| {
+            node.items_of("ports").iter().any(|port| {
+                exposure.port().is_some() && port.peek_str("containerPort") == exposure.port()
             })
         };
         let own = regular.remove(regular.iter().position(serves).unwrap_or(0));
@@ -69,8 +69,8 @@ impl Context<'_> {
         add(own, root.clone(), true);
         let mut sidecars = Vec::new();
         for (at, node) in pod.items_of("initContainers").into_iter().enumerate() {
-            if node.literal_at("restartPolicy").is_some_and(|(it, _)| it == "Always") {
-                if pod.peek_str("restartPolicy").is_some_and(|it| it != "Always") {
+            if node.literal_at("restartPolicy").is_some_and(|(policy, _)| policy == "Always") {
+                if pod.peek_str("restartPolicy").is_some_and(|policy| policy != "Always") {
                     self.notes.left_out(&node.place, "a pod that is to end would wait for this sidecar; use `restartPolicy: Always` for the pod");
                 }
                 sidecars.push(node);
@@ -111,7 +111,7 @@ impl Context<'_> {
         let has_token =
             pod.peek("automountServiceAccountToken").and_then(Node::boolean) != Some(false);
         self.service_account(workload, has_token);
-        if let Some(secrets) = pod.get("imagePullSecrets").filter(|it| !it.items().is_empty()) {
+        if let Some(secrets) = pod.get("imagePullSecrets").filter(|list| !list.items().is_empty()) {
             secrets.skip();
             notes.to_check(
                 &secrets.place,
@@ -142,8 +142,8 @@ impl Context<'_> {
             let is_it = |it: &&&Node| {
                 objects::kind(it) == "ServiceAccount" && Some(objects::name(it)) == node.literal()
             };
-            let is_plain = |it: &&Node| {
-                it.peek_at("metadata.annotations").is_none_or(|it| it.entries().is_empty())
+            let is_plain = |account: &&Node| {
+                account.peek_at("metadata.annotations").is_none_or(|map| map.entries().is_empty())
             };
             let has_roles =
                 self.objects.all.iter().any(|it| objects::kind(it).ends_with("RoleBinding"));
@@ -172,7 +172,7 @@ impl Context<'_> {
         let env = self.env(container);
         for (key, own) in [("command", "entrypoint"), ("args", "command")] {
             let words: Option<Vec<_>> =
-                node.items_of(key).into_iter().map(|it| env.word(it, self.notes)).collect();
+                node.items_of(key).into_iter().map(|arg| env.word(arg, self.notes)).collect();
             if let Some((words, list)) = words.filter(|it| !it.is_empty()).zip(node.get(key)) {
                 document.put(key_path.at(own), Yaml::list(words), &list.place);
             }
@@ -186,7 +186,7 @@ impl Context<'_> {
         env.write(key_path, &secret_files, document);
         self.limits(container, document);
         self.ports(container, document);
-        if let Some(hook) = node.at("lifecycle.preStop").filter(|it| is_sleep(it)) {
+        if let Some(hook) = node.at("lifecycle.preStop").filter(|hook| is_sleep(hook)) {
             hook.skip();
             if container.workload.cutover_label("service").is_none() {
                 self.notes.to_check(
@@ -203,7 +203,7 @@ impl Context<'_> {
         Container { node, workload, key_path, .. }: &Container,
         document: &mut Document,
     ) {
-        let contexts = [workload.pod, node].map(|it| it.get("securityContext"));
+        let contexts = [workload.pod, node].map(|node| node.get("securityContext"));
         let id = |key| contexts.iter().flatten().filter_map(|it| it.literal_at(key)).next_back();
         match (id("runAsUser"), id("runAsGroup")) {
             (Some((user, at)), None) => document.put(key_path.at("run_as"), Yaml::bare(user), at),
@@ -257,8 +257,8 @@ impl Context<'_> {
                 if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
             let protocol = port
                 .peek_str("protocol")
-                .filter(|it| *it != "TCP")
-                .map(|it| format!("/{}", it.to_lowercase()));
+                .filter(|name| *name != "TCP")
+                .map(|name| format!("/{}", name.to_lowercase()));
             let own = port.peek_str("containerPort").unwrap_or_default();
             let published = format!("{address}:{host}:{own}{}", protocol.unwrap_or_default());
             document.push("ports", published, &port.place);

@@ -49,10 +49,10 @@ impl Env {
         let tail = text.rsplit(')').next().unwrap_or(text).len();
         while let Some((before, after)) = rest.split_once('$') {
             whole += before;
-            let opened = after.strip_prefix('(').filter(|it| it.len() > tail);
-            let reference = opened.and_then(|it| it.split_once(')'));
+            let opened = after.strip_prefix('(').filter(|rest| rest.len() > tail);
+            let reference = opened.and_then(|rest| rest.split_once(')'));
             rest = match reference
-                .map(|(name, rest)| (name, self.0.get(name).map(|it| &it.0), rest))
+                .map(|(name, rest)| (name, self.0.get(name).map(|entry| &entry.0), rest))
             {
                 Some((_, Some(EnvValue::Unknown(variable)), _)) => {
                     return Some(EnvValue::Unknown(format!("WITH_{variable}")));
@@ -127,7 +127,7 @@ impl Context<'_> {
         let name = reference
             .literal_at("name")
             .or(reference.literal_at("secretName"))
-            .map_or("", |it| it.0);
+            .map_or("", |found| found.0);
         let is_optional = reference.is_true("optional");
         let object = self.objects.find(kind, name, container.workload.object);
         let keys = object.map(objects::keys).unwrap_or_default();
@@ -180,7 +180,7 @@ impl Context<'_> {
         let field = source.get("fieldRef")?;
         field.skip();
         let path = field.peek_str("fieldPath").unwrap_or_default();
-        let label = path.strip_prefix("metadata.labels['").and_then(|it| it.strip_suffix("']"));
+        let label = path.strip_prefix("metadata.labels['").and_then(|rest| rest.strip_suffix("']"));
         let value = match label {
             Some(key) => container.workload.labels.get(key).map_or("", String::as_str),
             None if path == "metadata.namespace" => objects::namespace(container.workload.object),

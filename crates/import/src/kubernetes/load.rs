@@ -37,7 +37,7 @@ pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
     }
     // Only its owner may enter it, and it is gone before any host is reached.
     let scratch = tempfile::tempdir()
-        .map_err(|it| error(&it.to_string(), "set TMPDIR to a folder of yours"))?;
+        .map_err(|cause| error(&cause.to_string(), "set TMPDIR to a folder of yours"))?;
     let files = project.into_files(scratch.path(), &notes);
     let notes = notes.finish();
     refuse_left_out(&notes)?;
@@ -45,7 +45,7 @@ pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
     files.write()?;
     let written = files.list();
     let services: Vec<_> =
-        written.iter().filter(|it| ["service", "accessory"].contains(&it.kind)).collect();
+        written.iter().filter(|file| ["service", "accessory"].contains(&file.kind)).collect();
     let main: &PathBuf = match (&services[..], written.last()) {
         ([only], _) if only.kind == "service" => &only.path,
         (_, last) => {
@@ -74,7 +74,7 @@ fn detach(service: &mut Service, name: &Path) -> Result<()> {
     for (key, source) in std::mem::take(&mut service.secret_sources) {
         let SecretSource::File(path) = source else { continue };
         let text = fs_err::read_to_string(path);
-        let text = text.map_err(|it| Problems::one(name, it.to_string(), "try again"))?;
+        let text = text.map_err(|error| Problems::one(name, error.to_string(), "try again"))?;
         let is_file = key.contains('/') || service.template.secret_files.contains(&key);
         let line = || text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
         let value = if is_file { &text } else { line().unwrap_or(&text) };

@@ -33,11 +33,11 @@ use crate::{Format, Import, Imported, Result};
 const UNNAMED_GROUP: &str = "k8s";
 
 fn group(workloads: &[Workload]) -> Result<Option<String>> {
-    let of = |it: &Workload| {
-        it.cutover_label("group").unwrap_or(objects::namespace(it.object)).to_owned()
+    let of = |workload: &Workload| {
+        workload.cutover_label("group").unwrap_or(objects::namespace(workload.object)).to_owned()
     };
     let first = of(&workloads[0]);
-    if let Some(other) = workloads.iter().find(|it| of(it) != first) {
+    if let Some(other) = workloads.iter().find(|other| of(other) != first) {
         let own = of(other).escape_debug().to_string();
         let message = format!("it is in `{own}`, and an earlier workload in `{first}`");
         return Err(other.object.place.error(message, "deploy each namespace by itself"));

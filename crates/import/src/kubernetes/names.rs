@@ -12,15 +12,15 @@ use crate::input::{Node, Value};
 fn is_other_name(word: &str, service: &Node) -> bool {
     let name = objects::name(service);
     let is_pod =
-        |it: &str| it.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok());
+        |word: &str| word.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok());
     let (pod, rest) =
         word.split_once('.').filter(|(first, _)| is_pod(first) && *first != name).unzip();
     let Some(suffix) = rest.unwrap_or(word).strip_prefix(name) else {
         return word.starts_with(&format!("{}_SERVICE_", name.to_uppercase().replace('-', "_")));
     };
     let beyond =
-        suffix.strip_prefix('.').and_then(|it| it.strip_prefix(objects::namespace(service)));
-    beyond.is_some_and(|it| it.is_empty() || it.starts_with(".svc"))
+        suffix.strip_prefix('.').and_then(|rest| rest.strip_prefix(objects::namespace(service)));
+    beyond.is_some_and(|rest| rest.is_empty() || rest.starts_with(".svc"))
         || (pod.is_some() && suffix.is_empty())
 }
 
@@ -40,7 +40,7 @@ fn obstacle(
         format!("on hosts it goes by its workload's name; rename it `{own}`, and call it so")
     } else if is_aliased {
         format!("on hosts it has no other name or variable; call it plain `{own}`")
-    } else if !is_served || port.node.peek_str("protocol").is_some_and(|it| it != "TCP") {
+    } else if !is_served || port.node.peek_str("protocol").is_some_and(|name| name != "TCP") {
         "between services, only one port of HTTP is carried; remove this one".into()
     } else if port.number != target {
         format!(
@@ -58,8 +58,8 @@ impl Context<'_> {
             workloads.iter().filter(|it| it.cutover_label("service").is_none()).collect();
         let words = foreign.iter().map(|workload| {
             let texts = self.settings_of(workload);
-            let words = texts.iter().flat_map(|it| {
-                it.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
+            let words = texts.iter().flat_map(|text| {
+                text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
             });
             words.map(str::to_owned).collect::<BTreeSet<_>>()
         });
@@ -69,13 +69,13 @@ impl Context<'_> {
                 || words.iter().enumerate().filter(|(other, _)| *other != at).flat_map(|it| it.1);
             let exposure = self.exposure(workload, workloads);
             for port in &exposure.ports {
-                let is_aliased = others().any(|it| is_other_name(it, port.service));
+                let is_aliased = others().any(|word| is_other_name(word, port.service));
                 let Some(obstacle) = obstacle(workload, &exposure, port, is_aliased) else {
                     continue;
                 };
                 let is_public = port.public_port().is_some()
-                    || exposure.routes.iter().any(|it| it.target == port.target);
-                if is_aliased || others().any(|it| it == objects::name(port.service)) {
+                    || exposure.routes.iter().any(|route| route.target == port.target);
+                if is_aliased || others().any(|word| word == objects::name(port.service)) {
                     self.notes.left_out(&port.node.place, obstacle);
                 } else if !is_public {
                     self.notes.to_check(&port.node.place, obstacle);
@@ -83,9 +83,9 @@ impl Context<'_> {
             }
         }
         let services = self.objects.of_kind("Service", workloads[0].object).into_iter();
-        for service in
-            services.filter(|it| !self.objects.is_used(it) && objects::name(it) != "kubernetes")
-        {
+        for service in services.filter(|service| {
+            !self.objects.is_used(service) && objects::name(service) != "kubernetes"
+        }) {
             let names_it =
                 |word: &String| word == objects::name(service) || is_other_name(word, service);
             if words.iter().flatten().any(names_it) {
@@ -103,7 +103,7 @@ impl Context<'_> {
                 .flat_map(|key| container.items_of(key))
                 .filter_map(Node::literal);
             let values =
-                container.items_of("env").into_iter().filter_map(|it| it.peek_str("value"));
+                container.items_of("env").into_iter().filter_map(|var| var.peek_str("value"));
             texts.extend(words.chain(values).map(str::to_owned));
         }
         let mut named = BTreeSet::new();
@@ -111,7 +111,7 @@ impl Context<'_> {
         let holders = ["ConfigMap", "Secret"]
             .into_iter()
             .flat_map(|kind| self.objects.of_kind(kind, workload.object));
-        for holder in holders.filter(|it| named.contains(objects::name(it))) {
+        for holder in holders.filter(|holder| named.contains(objects::name(holder))) {
             let quiet = Default::default();
             let values = objects::keys(holder).into_values();
             texts.extend(values.filter_map(|entry| Some(objects::value(entry, &quiet)?.0)));
@@ -122,7 +122,7 @@ impl Context<'_> {
 
 fn referred_names<'a>(node: &'a Node, names: &mut BTreeSet<&'a str>) {
     match &node.value {
-        Value::List(items) => items.iter().for_each(|it| referred_names(it, names)),
+        Value::List(items) => items.iter().for_each(|item| referred_names(item, names)),
         Value::Map(entries) => {
             for (key, it) in entries {
                 let refers = key.starts_with("configMap") || key.starts_with("secret");

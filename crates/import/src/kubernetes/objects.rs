@@ -45,7 +45,7 @@ pub(super) fn name(object: &Node) -> &str {
 }
 
 pub(super) fn namespace(object: &Node) -> &str {
-    object.peek_str("metadata.namespace").filter(|it| !it.is_empty()).unwrap_or("default")
+    object.peek_str("metadata.namespace").filter(|name| !name.is_empty()).unwrap_or("default")
 }
 
 fn key(object: &Node) -> Key<'_> {
@@ -106,8 +106,8 @@ impl<'a> Objects<'a> {
         }
         let mut objects = Self { all: nodes.iter().collect(), by_name, used: RefCell::default() };
         let made: BTreeSet<_> =
-            nodes.iter().filter(|it| objects.is_made_by_another(it)).map(key).collect();
-        objects.all.retain(|it| !made.contains(&key(it)));
+            nodes.iter().filter(|node| objects.is_made_by_another(node)).map(key).collect();
+        objects.all.retain(|node| !made.contains(&key(node)));
         Ok(objects)
     }
 
@@ -133,8 +133,8 @@ impl<'a> Objects<'a> {
             .iter()
             .copied()
             .filter(is_one)
-            .filter(|it| !is_test(it))
-            .inspect(|it| self.note_use(it))
+            .filter(|node| !is_test(node))
+            .inspect(|node| self.note_use(node))
     }
 
     /// Those in the namespace of `beside`.
@@ -146,8 +146,8 @@ impl<'a> Objects<'a> {
 
     /// One in the namespace of `beside`, which then counts as used.
     pub fn find(&self, wanted: &str, called: &str, beside: &Node) -> Option<&'a Node> {
-        let found = self.of_kind(wanted, beside).into_iter().find(|it| name(it) == called);
-        found.inspect(|it| self.note_use(it))
+        let found = self.of_kind(wanted, beside).into_iter().find(|node| name(node) == called);
+        found.inspect(|node| self.note_use(node))
     }
 
     pub fn note_use(&self, object: &'a Node) {
@@ -164,7 +164,7 @@ pub(super) fn keys(object: &Node) -> BTreeMap<&str, (&Node, bool)> {
     let is_secret = kind(object) == "Secret";
     let fields = [("data", is_secret), ("binaryData", true), ("stringData", false)];
     let entries = fields.into_iter().flat_map(|(field, is_encoded)| {
-        let entries = object.entries_of(field).into_iter().inspect(|(_, it)| it.skip());
+        let entries = object.entries_of(field).into_iter().inspect(|(_, node)| node.skip());
         entries.map(move |(key, node)| (key, (node, is_encoded)))
     });
     entries.collect()
@@ -177,7 +177,7 @@ pub(super) fn value((node, is_encoded): (&Node, bool), notes: &Notes) -> Option<
         String::from_utf8(BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).ok()?).ok()
     };
     let decoded = if is_encoded { text.and_then(decode) } else { text.map(str::to_owned) };
-    let decoded = decoded.filter(|it| !it.contains('\0'));
+    let decoded = decoded.filter(|text| !text.contains('\0'));
     if decoded.is_none() {
         let form = if is_encoded { "text in base64" } else { "text" };
         notes.left_out(

@@ -41,8 +41,8 @@ impl Context<'_> {
         }
         for (key, own) in [("livenessProbe", "liveness"), ("startupProbe", "startup")] {
             let Some(probe) = node.get(key) else { continue };
-            let is_derived =
-                settings.is_some_and(|it| it.get("healthcheck.restart_after") != "never");
+            let is_derived = settings
+                .is_some_and(|rendered| rendered.get("healthcheck.restart_after") != "never");
             if own == "liveness"
                 && container.is_own
                 && is_derived
@@ -88,7 +88,7 @@ impl Context<'_> {
             let (port, place) = port(socket);
             document.put(key_path.at("tcp"), port, &place);
         } else if let Some(command) = probe.at("exec.command") {
-            let words = command.items().into_iter().filter_map(|it| env.word(it, self.notes));
+            let words = command.items().into_iter().filter_map(|arg| env.word(arg, self.notes));
             document.put(key_path.at("command"), Yaml::list(words), &command.place);
         } else {
             probe.leave_out(

@@ -5,7 +5,7 @@ pub(super) fn thousandths(text: &str) -> Option<u128> {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number = &text[..text.len() - unit.len()];
     let (integer, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let power = |units: [&str; 5]| Some(units.iter().position(|it| *it == unit)? as u32 + 1);
+    let power = |units: [&str; 5]| Some(units.iter().position(|known| *known == unit)? as u32 + 1);
     let scale =
         match (unit, power(["k", "M", "G", "T", "P"]), power(["Ki", "Mi", "Gi", "Ti", "Pi"])) {
             ("m", ..) => 1,

@@ -15,7 +15,7 @@ const MAX_OBJECTS: usize = 5000;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn url(path: &Path) -> Option<&str> {
-    path.to_str().filter(|it| it.starts_with("https://") || it.starts_with("http://"))
+    path.to_str().filter(|text| text.starts_with("https://") || text.starts_with("http://"))
 }
 
 fn is_stdin(path: &Path) -> bool {
@@ -25,7 +25,7 @@ fn is_stdin(path: &Path) -> bool {
 /// Its name in messages. A URL is shown without the parts that may hold a token.
 pub fn shown_name(path: &Path) -> PathBuf {
     let Some((scheme, rest)) =
-        url(path).and_then(|it| it.split(['?', '#']).next()?.split_once("://"))
+        url(path).and_then(|url| url.split(['?', '#']).next()?.split_once("://"))
     else {
         return path.to_owned();
     };
@@ -38,7 +38,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
     let is_data =
         |it: &PathBuf| it.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json");
     let mut files: Vec<_> =
-        paths.filter(|it| is_data(it) && it.is_file()).take(MAX_FILES + 1).collect();
+        paths.filter(|file| is_data(file) && file.is_file()).take(MAX_FILES + 1).collect();
     files.sort();
     files
 }
@@ -48,7 +48,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 pub fn is_manifest(path: &Path) -> bool {
     let has_key = |text: String| {
         let is_key = |line: &str| {
-            line.split([' ', '{', ',', '"', '\'']).any(|it| it.starts_with("apiVersion"))
+            line.split([' ', '{', ',', '"', '\'']).any(|word| word.starts_with("apiVersion"))
         };
         let our_keys = ["version:", "service:", "services:", "extends:", "group:"];
         let is_ours = text.lines().any(|line| our_keys.iter().any(|key| line.starts_with(key)));
@@ -58,7 +58,7 @@ pub fn is_manifest(path: &Path) -> bool {
     is_stdin(path)
         || url(path).is_some()
         || is_file_of_them(path)
-        || files_in(path).iter().any(|it| is_file_of_them(it))
+        || files_in(path).iter().any(|file| is_file_of_them(file))
 }
 
 fn fetch(url: &str, name: &Path) -> Result<Vec<foreign::Node>> {

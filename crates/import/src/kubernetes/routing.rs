@@ -40,8 +40,8 @@ pub(super) fn port_number<'a>(containers: &[&'a Node], port: &'a str) -> Option<
     if port.starts_with(|c: char| c.is_ascii_digit()) && !port.contains(char::is_alphabetic) {
         return Some(port);
     }
-    let mut ports = containers.iter().flat_map(|it| it.items_of("ports"));
-    ports.find(|it| it.peek_str("name") == Some(port))?.peek_str("containerPort")
+    let mut ports = containers.iter().flat_map(|container| container.items_of("ports"));
+    ports.find(|entry| entry.peek_str("name") == Some(port))?.peek_str("containerPort")
 }
 
 fn selects(service: &Node, workload: &Workload) -> bool {
@@ -51,7 +51,7 @@ fn selects(service: &Node, workload: &Workload) -> bool {
 }
 
 fn annotations(object: &Node) -> Vec<(&str, &Node)> {
-    object.peek("metadata").map(|it| it.entries_of("annotations")).unwrap_or_default()
+    object.peek("metadata").map(|metadata| metadata.entries_of("annotations")).unwrap_or_default()
 }
 
 impl Port<'_> {
@@ -86,18 +86,18 @@ impl<'a> Context<'a> {
         let names = [node.peek_str("appProtocol"), node.peek_str("name"), Some(named)]
             .into_iter()
             .flatten();
-        let probes = containers
-            .iter()
-            .flat_map(|it| ["readinessProbe", "livenessProbe"].map(|key| it.peek(key)));
+        let probes = containers.iter().flat_map(|container| {
+            ["readinessProbe", "livenessProbe"].map(|key| container.peek(key))
+        });
         let mut probed =
-            probes.filter_map(|it| port_number(&containers, it?.peek_str("httpGet.port")?));
+            probes.filter_map(|probe| port_number(&containers, probe?.peek_str("httpGet.port")?));
         let is_http = names.into_iter().any(|it| {
             ["http", "web", "h2c", "ws"]
                 .contains(&it.split('-').next().unwrap_or(it).trim_start_matches("kubernetes.io/"))
-        }) || [number, target].iter().any(|it| ["80", "8080"].contains(it))
-            || probed.any(|it| it == target);
+        }) || [number, target].iter().any(|port| ["80", "8080"].contains(port))
+            || probed.any(|port| port == target);
         let is_http = is_http
-            && node.peek_str("protocol").is_none_or(|it| it == "TCP")
+            && node.peek_str("protocol").is_none_or(|name| name == "TCP")
             && workload.kind() != "StatefulSet";
         Some(Port { service, node, number, target, is_http })
     }
@@ -106,10 +106,10 @@ impl<'a> Context<'a> {
         let target = |backend: &Node| {
             let [name, number, called] =
                 ["service.name", "service.port.number", "service.port.name"]
-                    .map(|it| backend.peek_str(it));
-            let is_it = |it: &&Port| {
-                number == Some(it.number)
-                    || (called.is_some() && called == it.node.peek_str("name"))
+                    .map(|keys| backend.peek_str(keys));
+            let is_it = |port: &&Port| {
+                number == Some(port.number)
+                    || (called.is_some() && called == port.node.peek_str("name"))
             };
             let port =
                 ports.iter().filter(|it| Some(objects::name(it.service)) == name).find(is_it)?;
@@ -128,7 +128,7 @@ impl<'a> Context<'a> {
         });
         let routes = routes.filter_map(|(host, it)| {
             let (path, kind) =
-                (it.literal_at("path").map_or("/", |it| it.0), it.literal_at("pathType"));
+                (it.literal_at("path").map_or("/", |found| found.0), it.literal_at("pathType"));
             let target = target(it.peek("backend")?)?;
             if let Some(("Exact", place)) = kind {
                 self.notes.left_out(place, "a route takes all that is below its path; use Prefix");
@@ -157,7 +157,7 @@ impl<'a> Context<'a> {
                     "hosts would listen on all their addresses; remove it, and use a firewall",
                 );
             }
-            if all.iter().filter(|it| selects(service, it)).count() > 1 {
+            if all.iter().filter(|other| selects(service, other)).count() > 1 {
                 self.notes.left_out(&service.place, "it selects several workloads, and a route leads to one; make its selector narrower");
             }
             let nodes = service.items_of("spec.ports");
@@ -171,7 +171,7 @@ impl<'a> Context<'a> {
             }
         }
         let may_be_accessory = !["DaemonSet", "CronJob", "Pod"].contains(&workload.kind())
-            || workload.pod.peek_str("restartPolicy").is_none_or(|it| it == "Always")
+            || workload.pod.peek_str("restartPolicy").is_none_or(|policy| policy == "Always")
                 && workload.kind() == "Pod";
         let is_named = workload.cutover_label("group").is_some_and(|group| group != "default");
         Exposure { ports, routes, has_group: all.len() > 1 || is_named, may_be_accessory }
@@ -181,9 +181,9 @@ impl<'a> Context<'a> {
 impl Exposure<'_> {
     /// The port of the container that the proxy leads to.
     pub fn port(&self) -> Option<&str> {
-        let http = || self.ports.iter().filter(|it| it.is_http);
+        let http = || self.ports.iter().filter(|port| port.is_http);
         let port = http().find(|it| it.public_port().is_some()).or(http().find(|_| self.has_group));
-        self.routes.first().map(|it| it.target).or(port.map(|it| it.target))
+        self.routes.first().map(|route| route.target).or(port.map(|port| port.target))
     }
 
     /// Whether its group calls it by name, with another protocol than HTTP.
@@ -192,7 +192,7 @@ impl Exposure<'_> {
     }
 
     fn published(&self) -> impl Iterator<Item = (&Port<'_>, &str)> {
-        let others = self.ports.iter().filter(|it| Some(it.target) != self.port());
+        let others = self.ports.iter().filter(|port| Some(port.target) != self.port());
         others.filter_map(|port| Some((port, port.public_port()?)))
     }
 
@@ -206,10 +206,10 @@ impl Exposure<'_> {
         let is_internal =
             self.routes.is_empty() && value.ends_with(&format!(".{}", workload.service_name()));
         (name, value) == ("X-Forwarded-Proto", "https")
-            && self.routes.iter().any(|it| it.ingress.at("spec.tls").is_some())
+            && self.routes.iter().any(|route| route.ingress.at("spec.tls").is_some())
             || name == "Host"
                 && (is_internal
-                    || self.routes.iter().any(|it| it.host.replace('*', "www") == value))
+                    || self.routes.iter().any(|route| route.host.replace('*', "www") == value))
     }
 
     pub fn apply(
@@ -230,23 +230,23 @@ impl Exposure<'_> {
         }
         let is_accessory = self.is_raw() || workload.kind() == "StatefulSet";
         if is_accessory && !self.ports.is_empty() && workload.cutover_label("service").is_none() {
-            let targets: BTreeSet<_> = self.ports.iter().map(|it| it.target).collect();
+            let targets: BTreeSet<_> = self.ports.iter().map(|port| port.target).collect();
             let targets = targets.into_iter().map(Yaml::bare).collect();
             document.set("expose", Yaml::List(targets), place);
         }
         let Some(target) = self.port() else { return };
-        let ports = || self.ports.iter().filter(|it| it.target == target);
-        let public_port = ports().find_map(|it| Some((it, it.public_port()?)));
+        let ports = || self.ports.iter().filter(|port| port.target == target);
+        let public_port = ports().find_map(|port| Some((port, port.public_port()?)));
         for port in ports().filter(|it| {
             self.routes.is_empty()
-                && it.public_port().is_some_and(|it| Some(it) != public_port.map(|it| it.1))
+                && it.public_port().is_some_and(|it| Some(it) != public_port.map(|pair| pair.1))
         }) {
             notes.left_out(
                 &port.node.place,
                 "a service is served on one port of its hosts; keep one of them",
             );
         }
-        let mut hosts: Vec<_> = self.routes.iter().map(|it| it.host).collect();
+        let mut hosts: Vec<_> = self.routes.iter().map(|route| route.host).collect();
         match (self.routes.first(), public_port) {
             (None, Some((port, public_port))) => {
                 hosts.push("*");
@@ -267,7 +267,7 @@ impl Exposure<'_> {
         }
         let mut seen = BTreeSet::new();
         hosts.retain(|host| seen.insert(*host));
-        let at = self.routes.first().map_or(place, |it| it.place);
+        let at = self.routes.first().map_or(place, |route| route.place);
         if !hosts.is_empty() {
             document.set("proxy.host", Yaml::list(hosts), at);
         }
@@ -316,13 +316,13 @@ impl Exposure<'_> {
                 }
             }
             let entries = route.ingress.items_of("spec.tls");
-            entries.iter().for_each(|it| it.skip());
-            let covers = |it: &&Node| {
-                let hosts = it.items_of("hosts");
+            entries.iter().for_each(|entry| entry.skip());
+            let covers = |entry: &&Node| {
+                let hosts = entry.items_of("hosts");
                 let fits = |name: &str| {
                     name == route.host
-                        || name.strip_prefix("*.").is_some_and(|it| {
-                            route.host.split_once('.').is_some_and(|(_, rest)| rest == it)
+                        || name.strip_prefix("*.").is_some_and(|suffix| {
+                            route.host.split_once('.').is_some_and(|(_, rest)| rest == suffix)
                         })
                 };
                 hosts.is_empty() || hosts.into_iter().filter_map(Node::literal).any(fits)
@@ -353,7 +353,7 @@ fn certificate(
         return document.set("proxy.tls", Yaml::bare(true), place);
     }
     for (key, own) in [("tls.crt", "cert"), ("tls.key", "key")] {
-        match keys.get(key).and_then(|it| objects::value(*it, notes)) {
+        match keys.get(key).and_then(|entry| objects::value(*entry, notes)) {
             Some((value, at)) => {
                 let file = Yaml::Private { label: key.to_owned(), value };
                 document.set_in("proxy.tls", own, file, &at);

@@ -72,7 +72,7 @@ impl Objects<'_> {
         for object in &self.all {
             let (kind, place) = (objects::kind(object).escape_debug(), &object.place);
             let labels = object.peek_at("metadata.labels");
-            let is_ours = labels.is_some_and(|it| it.peek("cutover.service").is_some());
+            let is_ours = labels.is_some_and(|labels| labels.peek("cutover.service").is_some());
             if self.is_used(object) {
                 // Whatever is read of these does not make the rest of them count.
                 object.peek("metadata").into_iter().for_each(Node::skip);

@@ -28,8 +28,8 @@ struct Mount<'a> {
 fn is_private(mode: &str) -> bool {
     let octal = mode.strip_prefix("0o").or(mode.strip_prefix('0'));
     octal
-        .map_or(mode.parse().ok(), |it| u32::from_str_radix(it, 8).ok())
-        .is_some_and(|it| it & 0o004 == 0)
+        .map_or(mode.parse().ok(), |octal| u32::from_str_radix(octal, 8).ok())
+        .is_some_and(|bits| bits & 0o004 == 0)
 }
 
 /// Whether a mount does what `shm_size` does: it gives one container a `/dev/shm` of some size.
@@ -51,21 +51,21 @@ impl Context<'_> {
     ) -> Vec<String> {
         let (workload, mut secret_files) = (container.workload, Vec::new());
         let volumes = workload.pod.items_of("volumes");
-        let templates = workload.object.at("spec.volumeClaimTemplates").inspect(|it| it.skip());
+        let templates = workload.object.at("spec.volumeClaimTemplates").inspect(|node| node.skip());
         let mounts: Vec<_> = workload.mounts();
         let is_mounted =
             |volume: &Node| mounts.iter().any(|it| it.peek_str("name") == volume.peek_str("name"));
-        volumes.iter().filter(|it| !is_mounted(it)).for_each(|it| it.skip());
+        volumes.iter().filter(|volume| !is_mounted(volume)).for_each(|volume| volume.skip());
         for (at, node) in container.node.items_of("volumeMounts").into_iter().enumerate() {
             let [name, target] = ["name", "mountPath"].map(|key| node.str_at(key));
-            let sub_path = node.literal_at("subPath").filter(|it| !it.0.is_empty());
+            let sub_path = node.literal_at("subPath").filter(|found| !found.0.is_empty());
             let key_path = container.key_path.at("volumes").item(at);
             let mount = Mount { container, place: &node.place, target, sub_path, key_path };
             let is_read_only = node.is_true("readOnly");
             let volume =
                 volumes.iter().find(|it| it.literal_at("name").is_some_and(|it| it.0 == name));
             let is_claimed =
-                templates.iter().flat_map(|it| it.items()).any(|it| objects::name(it) == name);
+                templates.iter().flat_map(|list| list.items()).any(|it| objects::name(it) == name);
             let claim = volume.and_then(|volume| volume.get("persistentVolumeClaim"));
             let is_read_only = is_read_only | claim.is_some_and(|claim| claim.is_true("readOnly"));
             let source = match volume {
@@ -121,9 +121,9 @@ impl Context<'_> {
             let volumes = workload.pod.items_of("volumes");
             for mount in workload.mounts() {
                 let volume =
-                    volumes.iter().find(|it| it.peek_str("name") == mount.peek_str("name"));
+                    volumes.iter().find(|volume| volume.peek_str("name") == mount.peek_str("name"));
                 let Some(claim) =
-                    volume.and_then(|it| it.peek_str("persistentVolumeClaim.claimName"))
+                    volume.and_then(|volume| volume.peek_str("persistentVolumeClaim.claimName"))
                 else {
                     continue;
                 };
@@ -143,10 +143,10 @@ impl Context<'_> {
     fn check_whole(&self, Mount { container, sub_path, .. }: &Mount) {
         let mounts = container.workload.mounts().into_iter();
         let mounts: Vec<_> =
-            mounts.map(|it| (it.peek_str("name"), it.peek_str("subPath"))).collect();
+            mounts.map(|mount| (mount.peek_str("name"), mount.peek_str("subPath"))).collect();
         let Some((folder, place)) = sub_path else { return };
         let names: Vec<_> =
-            mounts.iter().filter(|it| it.1 == Some(folder)).map(|it| it.0).collect();
+            mounts.iter().filter(|mount| mount.1 == Some(folder)).map(|mount| mount.0).collect();
         if mounts.iter().any(|(name, other)| names.contains(name) && *other != Some(folder)) {
             self.notes
                 .left_out(place, "a volume is mounted whole; give each folder a volume of its own");
@@ -163,23 +163,23 @@ impl Context<'_> {
     ) -> Option<(&'static str, String)> {
         let Mount { container, place, key_path, .. } = mount;
         let below = |path: &str| {
-            mount
-                .sub_path
-                .map_or(path.to_owned(), |(it, _)| format!("{}/{it}", path.trim_end_matches('/')))
+            mount.sub_path.map_or(path.to_owned(), |(folder, _)| {
+                format!("{}/{folder}", path.trim_end_matches('/'))
+            })
         };
         if let Some((path, _)) = volume.literal_at("hostPath.path") {
             return Some(("name", below(path)));
         }
         if let Some(export) = volume.get("nfs") {
             let [server, path] = ["server", "path"].map(|key| export.str_at(key));
-            let rendered = container
-                .settings
-                .map(|it| &it.get("nfs")[format!("{}:{}", container.name(), mount.target)]);
+            let rendered = container.settings.map(|rendered| {
+                &rendered.get("nfs")[format!("{}:{}", container.name(), mount.target)]
+            });
             let access = if export.is_true("readOnly") { ",ro" } else { "" };
             let options = serde_json::json!({"type": "nfs", "o": format!("addr={server}{access}"), "device": format!(":{}", below(path))});
             let original = rendered
-                .map(|it| &it["options"])
-                .filter(|it| it["type"] == "nfs" || it["type"] == "nfs4");
+                .map(|volume| &volume["options"])
+                .filter(|options| options["type"] == "nfs" || options["type"] == "nfs4");
             for (key, value) in original.unwrap_or(&options).as_object().into_iter().flatten() {
                 let value = value.as_str().unwrap_or_default();
                 document.put(key_path.at("options").named(key), value, place);
@@ -211,8 +211,8 @@ impl Context<'_> {
             return Some(("name", own.unwrap_or(claim).to_owned()));
         }
         // With no source at all, a volume is an empty folder.
-        let is_scratch =
-            volume.get("emptyDir").inspect(|it| _ = it.get("")).is_some() || volume.count() <= 3;
+        let is_scratch = volume.get("emptyDir").inspect(|node| _ = node.get("")).is_some()
+            || volume.count() <= 3;
         is_scratch.then(|| {
             self.check_whole(mount);
             ("scratch", name.to_owned())
@@ -222,19 +222,19 @@ impl Context<'_> {
     /// Returns a volume's files by their paths, if it is made of ConfigMaps and Secrets.
     fn files(&self, container: &Container, volume: &Node) -> Option<Vec<(String, EnvValue)>> {
         let projected = volume.get("projected");
-        let holders = projected.map_or(vec![volume], |it| it.items_of("sources"));
+        let holders = projected.map_or(vec![volume], |node| node.items_of("sources"));
         let sources = holders.iter().flat_map(|holder| {
             [("configMap", "ConfigMap"), ("secret", "Secret")]
                 .into_iter()
                 .filter_map(|(key, kind)| Some((holder.get(key)?, kind)))
         });
         let sources: Vec<_> = sources.collect();
-        let items = sources.iter().flat_map(|(it, _)| it.items_of("items"));
+        let items = sources.iter().flat_map(|(source, _)| source.items_of("items"));
         let modes = sources
             .iter()
-            .map(|it| it.0)
+            .map(|source| source.0)
             .chain(projected)
-            .filter_map(|it| it.literal_at("defaultMode"));
+            .filter_map(|node| node.literal_at("defaultMode"));
         for (_, place) in
             modes.chain(items.filter_map(|it| it.literal_at("mode"))).filter(|it| is_private(it.0))
         {
@@ -243,12 +243,12 @@ impl Context<'_> {
         let files = sources.iter().flat_map(|(source, kind)| {
             let items = source.items_of("items");
             let items: Vec<_> =
-                items.iter().map(|it| ["key", "path"].map(|key| it.str_at(key))).collect();
+                items.iter().map(|item| ["key", "path"].map(|key| item.str_at(key))).collect();
             let keys: Vec<_> = items.iter().map(|[key, _]| *key).collect();
             let values =
                 self.values(container, kind, source, Some(&keys[..]).filter(|it| !it.is_empty()));
             let named = items.iter().filter_map(|[key, path]| {
-                Some((path.to_string(), values.iter().find(|it| it.0 == *key)?.1.clone()))
+                Some((path.to_string(), values.iter().find(|value| value.0 == *key)?.1.clone()))
             });
             if items.is_empty() { values.clone() } else { named.collect() }
         });
@@ -265,7 +265,7 @@ impl Context<'_> {
     ) -> Vec<String> {
         let Mount { container, place, target, key_path, .. } = mount;
         let has_variable = |(name, found): &(String, EnvValue)| {
-            let path = env.0.get(&format!("{name}_FILE")).map(|it| &it.0);
+            let path = env.0.get(&format!("{name}_FILE")).map(|entry| &entry.0);
             !matches!(found, EnvValue::Plain(_))
                 && matches!(path, Some(EnvValue::Plain(it)) if *it == format!("{target}/{name}"))
         };
@@ -281,7 +281,7 @@ impl Context<'_> {
             }
             return files.into_iter().map(|(name, _)| name).collect();
         }
-        let folder = mount.sub_path.map(|(it, _)| format!("{it}/")).unwrap_or_default();
+        let folder = mount.sub_path.map(|(folder, _)| format!("{folder}/")).unwrap_or_default();
         let below: Vec<_> =
             files.iter().filter_map(|(name, it)| Some((name.strip_prefix(&folder)?, it))).collect();
         put(key_path.at("path"), "", &EnvValue::Plain(target.to_string()));

@@ -22,7 +22,7 @@ pub(super) struct Workload<'a> {
 
 pub(super) fn labels_of(node: Option<&Node>) -> Labels {
     let entries =
-        node.map(Node::entries).unwrap_or_default().into_iter().inspect(|(_, it)| it.skip());
+        node.map(Node::entries).unwrap_or_default().into_iter().inspect(|(_, node)| node.skip());
     entries.map(|(key, it)| (key.to_owned(), it.literal().unwrap_or_default().to_owned())).collect()
 }
 
@@ -36,8 +36,8 @@ impl<'a> Workload<'a> {
             _ => (object.at("spec.template"), "spec.template."),
         };
         let has_containers = |pod: &&Node| !pod.items_of("containers").is_empty();
-        let Some((template, pod)) =
-            template.and_then(|it| Some((it, it.get("spec").filter(has_containers)?)))
+        let Some((template, pod)) = template
+            .and_then(|template| Some((template, template.get("spec").filter(has_containers)?)))
         else {
             let message = format!("it has no `{path}spec.containers`");
             return Err(object.place.error(message, "add a container"));
@@ -94,7 +94,7 @@ impl<'a> Workload<'a> {
         let mut requirements: Vec<_> = pairs.collect();
         for it in selector.items_of("matchExpressions") {
             let values =
-                it.items_of("values").into_iter().filter_map(Node::text).map(|it| it.value());
+                it.items_of("values").into_iter().filter_map(Node::text).map(|text| text.value());
             let (values, is_negated) = match it.literal_at("operator").map(|(word, _)| word) {
                 Some(word @ ("In" | "NotIn")) => (Some(values.collect()), word == "NotIn"),
                 Some(word @ ("Exists" | "DoesNotExist")) => (None, word == "DoesNotExist"),
@@ -106,7 +106,7 @@ impl<'a> Workload<'a> {
             let key = it.str_at("key").to_owned();
             requirements.push(Requirement { key, values, is_negated });
         }
-        match requirements.iter().find(|it| !it.matches(&self.labels)) {
+        match requirements.iter().find(|needed| !needed.matches(&self.labels)) {
             Some(unmet) => {
                 let key = unmet.key.escape_debug();
                 Err(selector.place.error(
@@ -127,20 +127,20 @@ impl<'a> Workload<'a> {
     fn is_bound_to_host(&self) -> bool {
         let mounts: Vec<_> = self.mounts();
         let is_written = |volume: &Node| {
-            mounts
-                .iter()
-                .any(|it| it.peek_str("name") == volume.peek_str("name") && !it.is_true("readOnly"))
+            mounts.iter().any(|mount| {
+                mount.peek_str("name") == volume.peek_str("name") && !mount.is_true("readOnly")
+            })
         };
-        let holds_data = |it: &&Node| {
-            it.peek("persistentVolumeClaim").is_some()
-                || (it.peek("hostPath").is_some() && is_written(it))
+        let holds_data = |volume: &&Node| {
+            volume.peek("persistentVolumeClaim").is_some()
+                || (volume.peek("hostPath").is_some() && is_written(volume))
         };
         self.has_host_port() || self.pod.items_of("volumes").iter().any(holds_data)
     }
 
     fn has_host_port(&self) -> bool {
         let mut ports = self.containers().into_iter().flat_map(|it| it.items_of("ports"));
-        ports.any(|it| it.peek_str("hostPort").is_some_and(|port| port != "0"))
+        ports.any(|entry| entry.peek_str("hostPort").is_some_and(|port| port != "0"))
     }
 }
 
@@ -151,7 +151,7 @@ impl Context<'_> {
         let exposure = self.exposure(workload, all);
         let is_accessory = workload.kind() == "StatefulSet" || exposure.is_raw();
         let (service, role) =
-            (workload.service_name(), workload.cutover_label("role").filter(|it| *it != "web"));
+            (workload.service_name(), workload.cutover_label("role").filter(|role| *role != "web"));
         if workload.cutover_label("service").is_none() && service != objects::name(object) {
             notes.to_check(
                 place,
@@ -318,15 +318,15 @@ fn schedule(workload: &Workload, notes: &Notes, document: &mut Document) {
 pub(super) fn order(members: &mut [Member], workloads: &[Workload]) {
     let named = |needed: &String| {
         let needed: ServiceName = needed.parse().ok()?;
-        let role = needed.role.as_ref().map(|it| it.as_str());
-        let at = workloads.iter().position(|it| {
-            (it.cutover_label("service"), it.cutover_label("role"))
+        let role = needed.role.as_ref().map(|role| role.as_str());
+        let at = workloads.iter().position(|workload| {
+            (workload.cutover_label("service"), workload.cutover_label("role"))
                 == (Some(needed.service.as_str()), role)
         })?;
         Some(members[at].name.clone())
     };
     let accessories: Vec<_> =
-        members.iter().filter(|it| it.is_accessory).map(|it| it.name.clone()).collect();
+        members.iter().filter(|it| it.is_accessory).map(|member| member.name.clone()).collect();
     let needs = members.iter().zip(workloads).map(|(member, workload)| {
         match workload.cutover_label("service") {
             Some(_) => member.needs.iter().filter_map(named).collect(),

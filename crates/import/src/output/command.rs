@@ -45,8 +45,8 @@ pub(crate) fn split_command(line: &Text, place: &Place, notes: &Notes) -> Option
     let are_unquoted =
         kept.chars().map(|c| (c, quoting.pass(c))).filter(|(c, _)| *c == PLACEHOLDER);
     let mut placeholders = are_unquoted.zip(line.variables());
-    let parted =
-        placeholders.find(|((_, is_bare), it)| *is_bare && it.value.contains([' ', '"', '\'']));
+    let parted = placeholders
+        .find(|((_, is_bare), variable)| *is_bare && variable.value.contains([' ', '"', '\'']));
     if let Some((_, variable)) = parted {
         notes.to_check(place, format!("${} is passed on as one word", variable.name));
     }
@@ -161,7 +161,7 @@ fn hide_passwords(command: &[Text]) -> Option<Command> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let passwords = [&words].into_iter().chain(&phrases).flat_map(|words| secret_words(words));
     let mut parts: Vec<_> =
-        passwords.flat_map(|it| it.split(PLACEHOLDER)).filter(|it| !it.is_empty()).collect();
+        passwords.flat_map(|it| it.split(PLACEHOLDER)).filter(|part| !part.is_empty()).collect();
     parts.sort_by_key(|part| (Reverse(part.len()), *part));
     parts.dedup();
     let mut command = command.to_vec();

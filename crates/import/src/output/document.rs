@@ -79,7 +79,7 @@ impl Yaml {
             // The layout puts a path in its place.
             Self::Private { .. } => "null".to_owned(),
             Self::List(items) => {
-                format!("[{}]", joined(items.iter().map(|it| it.render(at)).collect()))
+                format!("[{}]", joined(items.iter().map(|item| item.render(at)).collect()))
             }
             Self::Map(entries) => {
                 let entry = |(key, value): &(&str, Self)| format!("{key}: {}", value.render(at));
@@ -193,7 +193,7 @@ impl Document {
         let comment = |text| Line { text: format!("# {text}"), setting: None };
         let mut lines: Vec<_> = self.header.iter().map(comment).collect();
         let mut order: Vec<_> = (0..self.settings.len()).collect();
-        let rank = |key: &str| ORDER.iter().position(|it| *it == key).unwrap_or(ORDER.len());
+        let rank = |key: &str| ORDER.iter().position(|known| *known == key).unwrap_or(ORDER.len());
         order.sort_by_key(|index| rank(&self.settings[*index].keys[0]));
         self.block(&order, 0, at, &mut lines);
         lines

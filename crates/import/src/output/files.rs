@@ -57,7 +57,7 @@ impl Files {
 }
 
 fn create(file: &Written, text: &str, created: &mut Vec<PathBuf>) -> io::Result<()> {
-    let folders = file.path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty());
+    let folders = file.path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
     for folder in folders.collect::<Vec<_>>().into_iter().rev() {
         if !folder.is_dir() {
             fs_err::create_dir(folder)?;

@@ -39,7 +39,7 @@ impl ValueSource {
             }
             return Some(Self::Fetched("env", name.as_str().into()));
         }
-        for unset in text.variables().iter().filter(|it| it.origin == Origin::Unset) {
+        for unset in text.variables().iter().filter(|variable| variable.origin == Origin::Unset) {
             notes.to_check(place, format!("${} is not set, and was read as empty", unset.name));
         }
         let value = text.value();
@@ -47,7 +47,7 @@ impl ValueSource {
         Some(if is_plain && !is_secret(name, &value) {
             Self::Plain(value)
         } else {
-            let label = text.sole_variable().map_or(name, |it| &it.name).to_owned();
+            let label = text.sole_variable().map_or(name, |variable| &variable.name).to_owned();
             Self::Private { label, value }
         })
     }
@@ -116,7 +116,7 @@ impl Member {
     pub fn set_build_argument(&mut self, name: &str, text: &Text, place: &Place, notes: &Notes) {
         let value = text.value();
         let is_plain = |it: &Variable| is_harmless(&it.name, &it.value) && !it.value.is_empty();
-        if text.variables().iter().all(|it| is_plain(it)) && !is_secret(name, &value) {
+        if text.variables().iter().all(|variable| is_plain(variable)) && !is_secret(name, &value) {
             self.document.set_in("build.args", name, value, place);
         } else {
             let message =

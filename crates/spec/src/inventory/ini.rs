@@ -153,7 +153,7 @@ fn string(after_quote: &str, quote: char) -> Option<String> {
     let (mut characters, mut string) = (after_quote.chars(), String::new());
     loop {
         match characters.next()? {
-            '\\' => string.push(characters.next().filter(|it| "\\'\"".contains(*it))?),
+            '\\' => string.push(characters.next().filter(|c| "\\'\"".contains(*c))?),
             character if character == quote => break,
             character => string.push(character),
         }

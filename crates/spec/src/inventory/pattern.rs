@@ -37,7 +37,7 @@ pub(super) fn is_address(text: &str) -> bool {
 }
 
 fn split_port(pattern: &str) -> Result<(&str, Option<u16>), Invalid> {
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let Some((host, port)) = pattern.rsplit_once(':').filter(|(_, port)| is_number(port)) else {
         return Ok((pattern, None));
     };

@@ -52,7 +52,7 @@ fn unsupported_format(source: &Source) -> Option<(&'static str, &'static str)> {
         "this inventory is a script, and cutover runs none"
     } else if is_encrypted(source) {
         "this inventory is encrypted"
-    } else if source.path.extension().is_some_and(|it| it == "toml") {
+    } else if source.path.extension().is_some_and(|ending| ending == "toml") {
         "an inventory in TOML is not supported"
     } else {
         return None;

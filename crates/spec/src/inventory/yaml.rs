@@ -102,7 +102,7 @@ impl Reader<'_> {
             return None;
         }
         add(self.listing)
-            .map_err(|it| self.report.error(|| place.problem(&it.problem, &it.hint)))
+            .map_err(|invalid| self.report.error(|| place.problem(&invalid.problem, &invalid.hint)))
             .ok()
     }
 }

@@ -61,12 +61,12 @@ impl GroupMember {
     /// Otherwise no request has to cross hosts, and the list is empty.
     pub(crate) fn across_hosts<'a>(members: impl Iterator<Item = &'a Service>) -> Vec<Self> {
         let members: Vec<_> = members.collect();
-        if members.iter().any(|it| it.peering.is_wanted == Some(false)) {
+        if members.iter().any(|member| member.peering.is_wanted == Some(false)) {
             return Vec::new();
         }
         let all: Vec<_> = members.into_iter().filter_map(Self::of).collect();
-        let machines = |it: &Self| -> BTreeSet<_> {
-            it.hosts.iter().map(|host| it.ssh.machine(host)).collect()
+        let machines = |member: &Self| -> BTreeSet<_> {
+            member.hosts.iter().map(|host| member.ssh.machine(host)).collect()
         };
         let everywhere: BTreeSet<_> = all.iter().flat_map(machines).collect();
         let spans = all.iter().any(|it| it.is_reachable && machines(it).len() < everywhere.len());

@@ -66,7 +66,7 @@ impl Requirement {
         let compared = [("!=", true), ("==", false), ("=", false)]
             .into_iter()
             .find_map(|(sign, is_negated)| Some((text.split_once(sign)?, is_negated)));
-        let set = text.strip_suffix(')').and_then(|it| it.split_once('('));
+        let set = text.strip_suffix(')').and_then(|head| head.split_once('('));
         let (key, values, is_negated) = match (compared, set) {
             (Some(((key, value), is_negated)), _) => (key, Some(vec![value]), is_negated),
             (_, Some((head, list))) => match head.split_whitespace().collect::<Vec<_>>()[..] {
@@ -77,9 +77,9 @@ impl Requirement {
             },
             _ => text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true)),
         };
-        let value = |it: &str| check_value(it.trim()).map(|()| it.trim().to_owned());
+        let value = |raw: &str| check_value(raw.trim()).map(|()| raw.trim().to_owned());
         check_key(key.trim())?;
-        let values = values.map(|it| it.into_iter().map(value).collect()).transpose()?;
+        let values = values.map(|list| list.into_iter().map(value).collect()).transpose()?;
         Ok(Self { key: key.trim().to_owned(), values, is_negated })
     }
 }
@@ -93,7 +93,7 @@ pub struct LabelSelector {
 
 impl LabelSelector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.requirements.iter().all(|it| it.matches(labels))
+        self.requirements.iter().all(|requirement| requirement.matches(labels))
     }
 }
 
@@ -107,7 +107,7 @@ impl FromStr for LabelSelector {
             c == ',' && !is_in_set
         });
         let requirements =
-            parts.map(|it| Requirement::parse(it.trim())).collect::<Result<_, _>>()?;
+            parts.map(|part| Requirement::parse(part.trim())).collect::<Result<_, _>>()?;
         Ok(Self { text: text.to_owned(), requirements })
     }
 }

@@ -29,7 +29,7 @@ impl Peering {
             return own.iter().find(|address| network.contains(*address)).copied();
         }
         let direct = || direct.iter().filter(|address| !address.is_loopback());
-        direct().find(|it| own.contains(it)).or(direct().next()).or(own.first()).copied()
+        direct().find(|address| own.contains(address)).or(direct().next()).or(own.first()).copied()
     }
 }
 

@@ -74,15 +74,15 @@ impl Service {
             return BTreeSet::new();
         }
         let checked = self.template.app.health.checks().filter_map(Check::port);
-        let published = self.template.ports.iter().filter(|it| it.protocol == Protocol::Tcp);
-        let ports = published.map(|it| it.container).chain(checked);
+        let published = self.template.ports.iter().filter(|port| port.protocol == Protocol::Tcp);
+        let ports = published.map(|port| port.container).chain(checked);
         ports.chain(self.exposed.iter().copied()).collect()
     }
 
     /// The feature for which its own hosts must reach each other, if there is one.
     pub fn reason_for_peers(&self) -> Option<&'static str> {
         let proxy = self.template.proxy.as_ref();
-        let source = proxy.and_then(|it| it.tls.as_ref()).map(|tls| &tls.source);
+        let source = proxy.and_then(|proxy| proxy.tls.as_ref()).map(|tls| &tls.source);
         match self.placement {
             _ if self.hosts.len() < 2 => None,
             Placement::Spread if proxy.is_some() => Some("`placement: spread`"),

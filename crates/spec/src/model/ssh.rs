@@ -73,7 +73,7 @@ impl Ssh {
     /// The address and port, which tell machines apart whoever logs in. `local` has none.
     pub(crate) fn machine(&self, host: &Host) -> Option<(String, u16)> {
         let SshLogin { address, port, .. } = self.login(host)?;
-        let address = address.parse::<Ipv6Addr>().map_or(address, |it| it.to_string());
+        let address = address.parse::<Ipv6Addr>().map_or(address, |ip| ip.to_string());
         Some((address.to_lowercase(), port.unwrap_or(22)))
     }
 

@@ -59,8 +59,8 @@ pub fn load_any(path: &Path, options: &Options) -> Result<File, Problems> {
 /// As [`load_any`], and also gives the file as it was merged; for a group, then each member's.
 pub fn load_merged(path: &Path, options: &Options) -> Result<(File, Vec<Merged>), Problems> {
     let (file, group, services) = read_any(path, options)?;
-    let group = group.iter().map(|it| Merged::new(it, &group::VOCABULARY));
-    let services = services.iter().map(|it| Merged::new(it, &service::VOCABULARY));
+    let group = group.iter().map(|tree| Merged::new(tree, &group::VOCABULARY));
+    let services = services.iter().map(|tree| Merged::new(tree, &service::VOCABULARY));
     Ok((file, group.chain(services).collect()))
 }
 

@@ -59,7 +59,7 @@ impl Printer<'_> {
                     let key = self.vocabulary.below(item, &entry.key);
                     // A block that the loader did not look into may hold anything.
                     let (shape, hides) =
-                        key.map_or((Shape::Text, true), |it| (it.shape, it.is_private));
+                        key.map_or((Shape::Text, true), |known| (known.shape, known.is_private));
                     Entry {
                         node: self.show(&entry.node, shape, is_private || hides),
                         ..entry.clone()
@@ -82,13 +82,13 @@ impl Printer<'_> {
             Value::Scalar { .. } if is_private => {
                 Value::Scalar { text: HIDDEN.into(), plain: false }
             }
-            Value::Scalar { text, .. } if item.can_be(|it| matches!(it, Shape::Path)) => {
+            Value::Scalar { text, .. } if item.can_be(|shape| matches!(shape, Shape::Path)) => {
                 Value::Scalar { text: self.rebased(text, &node.place).into(), plain: false }
             }
             Value::Scalar { text, .. } => {
-                let is_typed = item.can_be(|it| {
+                let is_typed = item.can_be(|shape| {
                     matches!(
-                        it,
+                        shape,
                         Shape::Boolean | Shape::Count(..) | Shape::Number | Shape::Duration
                     )
                 });

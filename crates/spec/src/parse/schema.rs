@@ -75,7 +75,7 @@ fn describe(shape: Shape, vocabulary: &Vocabulary, is_merged: bool) -> Value {
         }
         Shape::Map(value) => json!({"type": "object", "additionalProperties": part(*value)}),
         Shape::Either(shapes) => {
-            any_of(shapes.iter().map(|it| describe(*it, vocabulary, is_merged)))
+            any_of(shapes.iter().map(|shape| describe(*shape, vocabulary, is_merged)))
         }
         Shape::Block(kind) => {
             let property = |key: &Key| {
@@ -97,7 +97,7 @@ fn describe(shape: Shape, vocabulary: &Vocabulary, is_merged: bool) -> Value {
 
 /// A list or a block reads as null when all of its lines are commented out.
 fn is_collection(shape: Shape) -> bool {
-    shape.can_be(|it| matches!(it, Shape::List(_) | Shape::Map(_) | Shape::Block(_)))
+    shape.can_be(|shape| matches!(shape, Shape::List(_) | Shape::Map(_) | Shape::Block(_)))
 }
 
 fn required(keys: &[Key]) -> Value {
@@ -114,7 +114,7 @@ fn requirements(shape: Shape, vocabulary: &Vocabulary) -> Value {
             json!({"required": required(keys), "properties": properties})
         }
         Shape::Either(shapes) if is_collection(shape) => {
-            let block = shapes.iter().find(|it| matches!(it, Shape::Block(_)));
+            let block = shapes.iter().find(|shape| matches!(shape, Shape::Block(_)));
             block.map_or(json!({}), |block| requirements(*block, vocabulary))
         }
         Shape::List(_) | Shape::Map(_) | Shape::Command => json!({}),

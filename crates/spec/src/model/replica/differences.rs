@@ -41,9 +41,9 @@ impl ReplicaSpec {
             options,
         } = app;
         let watches = |it: &HealthSpec| (it.probes.liveness.clone(), it.probes.startup.clone());
-        let readiness = |it: &HealthSpec| {
-            let probes = Probes { liveness: None, startup: None, ..it.probes };
-            HealthSpec { probes, ..it.clone() }
+        let readiness = |health: &HealthSpec| {
+            let probes = Probes { liveness: None, startup: None, ..health.probes };
+            HealthSpec { probes, ..health.clone() }
         };
         let schedule = |kind: &WorkloadKind| match kind {
             WorkloadKind::Scheduled(schedule) => Some(schedule.clone()),

@@ -247,7 +247,7 @@ impl ReplicaSpec {
     pub fn blanked(&self) -> Self {
         let mut template = self.clone();
         template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
-        let passwords = template.passwords_mut().into_iter().flat_map(|it| it.values_mut());
+        let passwords = template.passwords_mut().into_iter().flat_map(|users| users.values_mut());
         passwords.for_each(|value| *value = Secret::new(""));
         template
     }
@@ -257,7 +257,7 @@ impl ReplicaSpec {
     pub fn fingerprint(&self) -> Revision {
         let mut template = self.blanked().with_released_kind();
         if let Some(Tls { source: CertificateSource::Own(own), .. }) =
-            template.proxy.as_mut().and_then(|it| it.tls.as_mut())
+            template.proxy.as_mut().and_then(|proxy| proxy.tls.as_mut())
         {
             own.key = Secret::new("");
         }
@@ -279,10 +279,10 @@ impl ReplicaSpec {
                 let port = tls.port.unwrap_or(Tls::default_port_on(host));
                 all.push((Listen { port, ..listen }, "proxy.tls.port"));
             }
-            all.extend(proxy.options.metrics.map(|it| (it, "proxy.metrics")));
+            all.extend(proxy.options.metrics.map(|listen| (listen, "proxy.metrics")));
         }
-        for published in self.ports.iter().filter(|it| it.protocol == Protocol::Tcp) {
-            let address = Some(published.address).filter(|it| !it.is_unspecified());
+        for published in self.ports.iter().filter(|port| port.protocol == Protocol::Tcp) {
+            let address = Some(published.address).filter(|address| !address.is_unspecified());
             all.extend(published.host.map(|port| (Listen { address, port }, "ports")));
         }
         all
@@ -298,7 +298,7 @@ impl ReplicaSpec {
     pub fn can_move(&self) -> bool {
         self.kind == WorkloadKind::Replicated
             && self.fixed_port().is_none()
-            && self.containers().flat_map(|it| &it.mounts).all(Mount::is_portable)
+            && self.containers().flat_map(|container| &container.mounts).all(Mount::is_portable)
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.

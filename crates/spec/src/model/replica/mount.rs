@@ -55,9 +55,9 @@ impl Driver {
         let option = |key| self.options.get(key).map(String::as_str);
         option("type").filter(|kind| self.name == Self::LOCAL && ["nfs", "nfs4"].contains(kind))?;
         let (server, path) = option("device")?.rsplit_once(':')?;
-        let named =
-            option("o").and_then(|it| it.split(',').find_map(|it| it.strip_prefix("addr=")));
-        Some((named.or(Some(server).filter(|it| !it.is_empty()))?, path))
+        let named = option("o")
+            .and_then(|options| options.split(',').find_map(|option| option.strip_prefix("addr=")));
+        Some((named.or(Some(server).filter(|server| !server.is_empty()))?, path))
     }
 
     /// Whether every host finds the same data in it. A plug-in is taken to provide that.

@@ -29,7 +29,7 @@ impl HealthSpec {
     pub const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
     pub fn replaces_after(&self) -> Option<Duration> {
-        Some(self.restart_after).filter(|it| *it != Self::NEVER)
+        Some(self.restart_after).filter(|time| *time != Self::NEVER)
     }
 
     /// The readiness check, and the others.

@@ -22,7 +22,7 @@ pub(super) fn check_names(listing: &Listing, names: &[Option<ServiceName>], repo
     let members = with_files(listing, names);
     for (index, (file, name)) in members.iter().enumerate() {
         let found =
-            members[..index].iter().find_map(|(it, other)| Some((it, conflict(name, other)?)));
+            members[..index].iter().find_map(|(file, other)| Some((file, conflict(name, other)?)));
         if let Some((other, (what, hint))) = found {
             report_pair(other, file, &what, hint, report);
         }
@@ -80,7 +80,7 @@ fn check_hosts(members: &Members, report: &Report) {
 fn check_clusters(members: &Members, report: &Report) {
     let place = |it: &Service| it.kubernetes.clone().map(|it| (it.context, it.namespace));
     let Some(((first_file, first), rest)) = members.split_first() else { return };
-    for (file, _) in rest.iter().filter(|(_, it)| place(it) != place(first)) {
+    for (file, _) in rest.iter().filter(|(_, member)| place(member) != place(first)) {
         let hint = "give all members the same `kubernetes`, or all `hosts`";
         report_pair(first_file, file, "are not in one namespace of one cluster", hint, report);
     }
@@ -105,7 +105,7 @@ fn check_engines(members: &Members, report: &Report) {
 fn check_routes(members: &Members, report: &Report) {
     for (index, (file, service)) in members.iter().enumerate() {
         let mut earlier = members[..index].iter().filter(|(_, other)| other.name != service.name);
-        let found = earlier.find_map(|(it, other)| Some((it, shared_route(service, other)?)));
+        let found = earlier.find_map(|(file, other)| Some((file, shared_route(service, other)?)));
         if let Some((other, route)) = found {
             let hint = "change `proxy.host` or `proxy.path` in one of the two";
             report_pair(other, file, &format!("both claim {route}"), hint, report);
@@ -122,7 +122,7 @@ fn shared_route(a: &Service, b: &Service) -> Option<String> {
     let host = a.hosts.iter().find(|host| {
         let listen = |proxy: &Proxy| proxy.listen.unwrap_or(Listen::default_on(host));
         listen(one) == listen(other)
-            && b.hosts.iter().any(|it| a.ssh.machine(host) == b.ssh.machine(it))
+            && b.hosts.iter().any(|other| a.ssh.machine(host) == b.ssh.machine(other))
     })?;
     Some(format!("`{name}{path}` on {host}"))
 }

@@ -92,7 +92,7 @@ impl Listing {
             entries.push(Entry { name, file, needs: Vec::new() });
         }
         let names: Vec<_> =
-            blocks.iter().map(|it| it.get("name").and_then(Field::scalar)).collect();
+            blocks.iter().map(|block| block.get("name").and_then(Field::scalar)).collect();
         for (entry, block) in entries.iter_mut().zip(&blocks) {
             entry.needs = needs(block, &names);
         }

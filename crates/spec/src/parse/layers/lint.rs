@@ -27,7 +27,7 @@ fn check_overridden(layers: &[Node], keys: &[&str], is_error: bool, report: &Rep
     let Some(top) = nodes.next().filter(|it| !it.place.source.is_overlay && !it.is_null()) else {
         return;
     };
-    let Some(overridden) = nodes.find(|it| it.place.source.is_overlay) else { return };
+    let Some(overridden) = nodes.find(|node| node.place.source.is_overlay) else { return };
     let (key, other) = (keys.join("."), overridden.place.source.path.display());
     let message = format!("`{key}` here would win over that of {other}");
     let hint = format!("write `{key}` in this file's overlay too");
@@ -39,7 +39,7 @@ fn check_overridden(layers: &[Node], keys: &[&str], is_error: bool, report: &Rep
 fn check_image(layers: &[Node], report: &Report) {
     let last = |keys| layers.iter().enumerate().rev().find_map(|(n, it)| Some((n, at(it, keys)?)));
     let [image, build, push] = [&["image"][..], &["build"], &["build", "push"]]
-        .map(|keys| last(keys).filter(|it| !it.1.is_null()));
+        .map(|keys| last(keys).filter(|found| !found.1.is_null()));
     if let (Some((above, image)), Some((below, build))) = (image, build)
         && above > below
         && push.is_none_or(|(_, push)| push.boolean() == Some(false))

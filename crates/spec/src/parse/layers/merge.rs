@@ -41,8 +41,8 @@ fn merge(lower: Option<&Node>, upper: &Node, shape: Shape, reader: Reader) -> No
             (None, false) if entry.node.is_null() => unused_nulls.push(entry),
             (Some(_), false) if entry.node.is_null() => *slot = None,
             (old, _) => {
-                let mut old = old.as_ref().map(|it| it.node.clone());
-                if key.shape.can_be(|it| matches!(it, Shape::Block("build"))) {
+                let mut old = old.as_ref().map(|old| old.node.clone());
+                if key.shape.can_be(|shape| matches!(shape, Shape::Block("build"))) {
                     old = old.map(with_context);
                 }
                 let node = merge(old.as_ref(), &entry.node, key.shape, reader);
@@ -51,7 +51,7 @@ fn merge(lower: Option<&Node>, upper: &Node, shape: Shape, reader: Reader) -> No
         }
     }
     let merged: Rc<[Entry]> = merged.into_values().flatten().collect();
-    if shape.can_be(|it| matches!(it, Shape::Map(_))) {
+    if shape.can_be(|shape| matches!(shape, Shape::Map(_))) {
         warn_of_typos(&unused_nulls, &merged, reader);
     }
     Node { place: upper.place.clone(), value: Value::Map(merged) }

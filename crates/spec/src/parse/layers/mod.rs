@@ -82,7 +82,7 @@ fn with_bases(root: &Node, reader: Reader, parse: Parse) -> Option<Vec<Node>> {
         let entries = reader.root(&file).entries()?;
         let (_, field) = entries.iter().find(|(key, _)| *key == EXTENDS)?;
         let source = field.file()?;
-        if let Some(first) = files.iter().position(|it| it.place.source.is_same_file(&source)) {
+        if let Some(first) = files.iter().position(|file| file.place.source.is_same_file(&source)) {
             let paths = files[first..].iter().map(|it| &it.place.source.path).chain([&source.path]);
             let circle: Vec<_> = paths.map(|path| path.to_string_lossy()).collect();
             let message = format!("`extends` goes in a circle: {}", circle.join(" -> "));
@@ -105,7 +105,7 @@ fn overlay_with_bases(overlay: &Node, common: &[Node], reader: Reader) -> Option
     let layers = with_bases(overlay, reader, yaml::parse)?;
     let is_common =
         |source: &&Rc<Source>| common.iter().any(|file| file.place.source.is_same_file(source));
-    let Some(source) = layers.iter().map(|it| &it.place.source).rfind(is_common) else {
+    let Some(source) = layers.iter().map(|layer| &layer.place.source).rfind(is_common) else {
         return Some(layers);
     };
     let place = &overlay.get(EXTENDS).unwrap_or(overlay).place;

@@ -15,7 +15,7 @@ fn places(file: &Path, environment: &Environment) -> Vec<PathBuf> {
     let Some(own) = file.extension().map(|ending| ending.to_string_lossy()) else {
         return vec![file.with_added_extension(environment.as_str())];
     };
-    let others = ENDINGS.into_iter().filter(|it| ENDINGS.contains(&&*own) && *it != own);
+    let others = ENDINGS.into_iter().filter(|ending| ENDINGS.contains(&&*own) && *ending != own);
     let place = |ending| file.with_extension(format!("{environment}.{ending}"));
     [&*own].into_iter().chain(others).map(place).collect()
 }

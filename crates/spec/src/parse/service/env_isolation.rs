@@ -15,7 +15,7 @@ pub(super) fn check(file: &Block, purpose: Purpose, origin: &ArtifactSource) {
     if let Some(field) = file.get("volumes").filter(|field| !field.is_in_overlay()) {
         field.items().iter().for_each(check_volume);
     }
-    let haproxy = file.filled("load_balancer").and_then(|it| it.child("haproxy"));
+    let haproxy = file.filled("load_balancer").and_then(|block| block.child("haproxy"));
     let is_own = |haproxy: &Field| {
         let mut keys = ["backend", "delegate_to"].into_iter().filter_map(|key| haproxy.child(key));
         keys.any(|field| field.is_in_overlay())

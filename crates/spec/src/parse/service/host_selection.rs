@@ -110,8 +110,8 @@ fn report_diagnostics(entries: &[&Entry], report: &Report) {
         diagnostics
             .errors
             .iter()
-            .filter(|it| is_new(it))
-            .for_each(|it| report.error(|| it.clone()));
+            .filter(|problem| is_new(problem))
+            .for_each(|problem| report.error(|| problem.clone()));
         diagnostics.warnings.iter().filter(|it| is_new(it)).for_each(|it| report.warn(it.clone()));
     }
 }

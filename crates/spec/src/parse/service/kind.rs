@@ -63,7 +63,7 @@ fn schedule(field: &Field) -> Option<Schedule> {
             "add the times, as in `cron: \"*/5 * * * *\"`",
             check_cron,
         );
-        let timezone = block.get("timezone").map_or_else(utc, |it| it.parse(check_timezone));
+        let timezone = block.get("timezone").map_or_else(utc, |zone| zone.parse(check_timezone));
         (cron, timezone)
     };
     Some(Schedule { cron: cron?, timezone: timezone? })

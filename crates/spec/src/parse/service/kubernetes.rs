@@ -16,7 +16,7 @@ pub(super) fn read(file: &Block, has_other_hosts: bool) -> Option<Kubernetes> {
     let kubernetes = field.block("kubernetes").map(|block| {
         let default = KubernetesOptions::default();
         let size = |text: &str| {
-            let size = parse_size(text).filter(|it| (1 << 20..=i64::MAX as u64).contains(it));
+            let size = parse_size(text).filter(|bytes| (1 << 20..=i64::MAX as u64).contains(bytes));
             size.ok_or_else(|| not_a("a size of at least 1M", text, "write it as `500M` or `20G`"))
         };
         let issuer = |text: &str| match text.strip_prefix("Issuer/") {

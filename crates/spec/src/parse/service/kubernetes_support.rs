@@ -103,7 +103,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     let Some(Kubernetes { options, .. }) = &service.kubernetes else { return };
     let (root, template) = (&file.field, &service.template);
     let at = |keys: &str| at(root, keys);
-    let having = |keys: &str, value: &str| at(keys).filter(|it| it.scalar() == Some(value));
+    let having = |keys: &str, value: &str| at(keys).filter(|field| field.scalar() == Some(value));
     for (keys, reason, hint) in REFUSED {
         keys.iter().for_each(|keys| refuse(at(keys), reason, hint));
     }
@@ -114,7 +114,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
     }
     refuse(having("rollout.on_failure", "stop"), "has no finished hosts to keep", "remove it");
     let awaits_crashes =
-        service.notify.iter().any(|it| it.events.contains(&NotifyEvent::CrashLoop));
+        service.notify.iter().any(|hook| hook.events.contains(&NotifyEvent::CrashLoop));
     if let Some(field) = at("notify").filter(|_| awaits_crashes) {
         let message = "on Kubernetes no agent runs, so no crash loop is posted after a deploy";
         field.warn(message, "list the others: `events: [deployed, failed, rolled_back]`");
@@ -166,9 +166,9 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
         let message = "on Kubernetes, nothing can reach an accessory of which no port is known";
         file.warn("kind", message, "list its TCP ports in `expose`");
     }
-    let containers = ["sidecars", "init"].into_iter().filter_map(at).flat_map(|it| it.items());
+    let containers = ["sidecars", "init"].into_iter().filter_map(at).flat_map(|list| list.items());
     for container in containers.chain([root.clone()]) {
-        let volumes = self::at(&container, "volumes").map(|it| it.items()).unwrap_or_default();
+        let volumes = self::at(&container, "volumes").map(|list| list.items()).unwrap_or_default();
         for item in volumes.iter().filter(|item| !ephemeral_mounts::is_ephemeral(item)) {
             check_volume(item, service, is_release);
         }
@@ -179,14 +179,14 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
 }
 
 fn is_plain_cron(cron: &str) -> bool {
-    let is_special = |it: &str| it.ends_with(['L', 'W']) && !it.ends_with("JUL");
+    let is_special = |part: &str| part.ends_with(['L', 'W']) && !part.ends_with("JUL");
     cron.split(' ').count() <= 5
         && !cron.contains(['#', '+'])
         && !cron.to_uppercase().split([' ', ',']).any(is_special)
 }
 
 fn check_proxy(file: &Block, proxy: &Proxy, service: &Service, options: &KubernetesOptions) {
-    let is_ordered = proxy.tls.iter().any(|it| matches!(it.source, CertificateSource::Acme(_)));
+    let is_ordered = proxy.tls.iter().any(|tls| matches!(tls.source, CertificateSource::Acme(_)));
     let lacks_issuer = is_ordered && options.tls_issuer.is_none();
     if lacks_issuer && let Some(field) = at(&file.field, "proxy.tls") {
         let hint = "name cert-manager's in `kubernetes.tls_issuer`, or give `cert` and `key`";

@@ -42,7 +42,7 @@ fn parse_for_name(source: Source, report: &Report) -> Option<Node> {
 }
 
 pub(super) fn is_bare(file: &Block, has_internal_name: bool) -> bool {
-    let Some(field) = file.get("bare_name").filter(|it| it.boolean() == Some(true)) else {
+    let Some(field) = file.get("bare_name").filter(|field| field.boolean() == Some(true)) else {
         return false;
     };
     if !has_internal_name {

@@ -24,8 +24,8 @@ pub(super) fn read(file: &Block) -> Vec<Notify> {
 
 fn entry(field: &Field) -> Option<Notify> {
     let block = if field.is_map() { Some(field.block("notify")?) } else { None };
-    let format = block.as_ref().and_then(|it| it.choice("format", &FORMATS));
-    let events = match block.as_ref().and_then(|it| it.get("events")) {
+    let format = block.as_ref().and_then(|block| block.choice("format", &FORMATS));
+    let events = match block.as_ref().and_then(|block| block.get("events")) {
         Some(listed) => events(listed),
         None => EVENTS.map(|(_, event)| event).into(),
     };

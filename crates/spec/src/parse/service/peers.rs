@@ -76,7 +76,7 @@ fn parse_endpoint(text: &str) -> Result<String, Invalid> {
         let is_known = |c: char| c.is_ascii_alphanumeric() || ".-_[:]".contains(c);
         !name.is_empty() && name.chars().all(is_known) && parse_port(port).is_ok()
     };
-    if authority.and_then(|it| it.rsplit_once(':')).is_some_and(is_valid) {
+    if authority.and_then(|authority| authority.rsplit_once(':')).is_some_and(is_valid) {
         return Ok(url.to_owned());
     }
     let hint = "write `https://NAME:PORT`, with no user and no path";

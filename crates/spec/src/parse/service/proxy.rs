@@ -52,7 +52,7 @@ pub(super) fn read(file: &Block, has_internal_name: bool) -> (Option<Proxy>, Opt
 
 /// The ports that the proxy takes on any of the hosts.
 pub(super) fn listen_ports(proxy: Option<&Proxy>, hosts: &[Host]) -> BTreeSet<u16> {
-    let Some(proxy) = proxy.filter(|it| !it.hosts.is_empty()) else { return BTreeSet::new() };
+    let Some(proxy) = proxy.filter(|proxy| !proxy.hosts.is_empty()) else { return BTreeSet::new() };
     let ports_on = |host| {
         let secure = proxy.tls.as_ref().map(|tls| tls.port.unwrap_or(Tls::default_port_on(host)));
         [proxy.listen.unwrap_or(Listen::default_on(host)).port].into_iter().chain(secure)

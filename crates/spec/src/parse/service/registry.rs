@@ -8,7 +8,7 @@ use crate::{ImageRef, Options, Purpose, Registry, Username};
 pub(super) fn read(file: &Block, options: &Options) -> Option<Registry> {
     let block = file.block("registry")?;
     // The file's own image comes first, so that `--image` cannot send the password elsewhere.
-    let written = file.get("image").and_then(|it| it.scalar()?.parse::<ImageRef>().ok());
+    let written = file.get("image").and_then(|image| image.scalar()?.parse::<ImageRef>().ok());
     let image = written.as_ref().or(options.image.as_ref());
     let server = match block.get("server") {
         Some(field) => field.parse(parse_registry),

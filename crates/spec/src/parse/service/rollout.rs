@@ -78,7 +78,7 @@ fn forbid_what_cannot_apply(block: &mut Block, subject: &Subject) {
 fn read_budget(block: &Block, policy: &mut RolloutPolicy) -> bool {
     let surge = block.get("max_surge").map_or(Some(policy.max_surge), |it| it.parse(str::parse));
     let unavailable = (block.get("max_unavailable"))
-        .map_or(Some(policy.max_unavailable), |it| it.parse(Amount::parse_unavailable));
+        .map_or(Some(policy.max_unavailable), |field| field.parse(Amount::parse_unavailable));
     let (Some(surge), Some(unavailable)) = (surge, unavailable) else { return false };
     if surge.is_zero() && unavailable.is_zero() {
         let default = if block.get("max_unavailable").is_none() { " (its default)" } else { "" };

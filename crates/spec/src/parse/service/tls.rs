@@ -37,7 +37,7 @@ pub(super) fn read(parent: &Block, proxy: &Proxy, hosts: &[Host], purpose: Purpo
         return None;
     }
     check_port(field, port, proxy, hosts);
-    let source = match block.filter(|it| it.get("cert").or(it.get("key")).is_some()) {
+    let source = match block.filter(|block| block.get("cert").or(block.get("key")).is_some()) {
         Some(block) => CertificateSource::Own(own(block, &proxy.hosts)?),
         None => {
             check_orderable(field, &proxy.hosts);
@@ -76,8 +76,8 @@ fn acme(field: &Field, block: Option<&Block>) -> Option<Acme> {
     let directory = match (get("directory"), std::env::var(DIRECTORY_VARIABLE)) {
         (Some(directory), _) => directory.parse(parse_directory),
         (None, Ok(text)) if !text.is_empty() => {
-            field.check(parse_directory(&text).map_err(|it| {
-                Invalid::new(format!("{DIRECTORY_VARIABLE}: {}", it.problem), it.hint)
+            field.check(parse_directory(&text).map_err(|invalid| {
+                Invalid::new(format!("{DIRECTORY_VARIABLE}: {}", invalid.problem), invalid.hint)
             }))
         }
         (None, _) => Some(LETS_ENCRYPT.to_owned()),
@@ -98,7 +98,7 @@ pub(super) fn roots(field: &Field) -> Option<String> {
 
 fn parse_directory(text: &str) -> Result<String, Invalid> {
     let authority = text.strip_prefix("https://").and_then(|rest| rest.split('/').next());
-    let is_plain = |it: &str| !it.is_empty() && !it.contains('@');
+    let is_plain = |host: &str| !host.is_empty() && !host.contains('@');
     if authority.is_some_and(is_plain) && text.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Ok(text.to_owned());
     }

@@ -79,7 +79,7 @@ impl Certificate {
     pub fn covers(&self, host: &str) -> bool {
         let parent = host.split_once('.').map(|(_, parent)| parent);
         let matches = |name: &String| {
-            name == host || name.strip_prefix("*.").is_some_and(|it| Some(it) == parent)
+            name == host || name.strip_prefix("*.").is_some_and(|suffix| Some(suffix) == parent)
         };
         host == "*" || self.names.iter().any(matches)
     }
