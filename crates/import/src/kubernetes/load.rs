@@ -3,16 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
-use cutover_spec::{
-    File, Options, Problems, ReplicaSpec, RevisionSource, Secret, SecretSource, Service,
-};
+use cutover_spec::{File, Options, Problems, Runnable};
 
 use super::{shown_name, translate};
 use crate::Result;
 use crate::notes::{Note, Notes, refuse_left_out};
 
 /// A group of one is that service.
-pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
+pub fn load_manifests(source: &Path, options: &Options<Runnable>) -> Result<File<Runnable>> {
     let name = &shown_name(source);
     let error = |message: &str, hint| Problems::one(name, message, hint);
     let Some(hosts) = &options.hosts else {
@@ -52,36 +50,19 @@ pub fn load_manifests(source: &Path, options: &Options) -> Result<File> {
             &last.ok_or_else(|| error("there is nothing to run in it", "add a workload"))?.path
         }
     };
-    let options =
-        Options { hosts: None, purpose: cutover_spec::Purpose::Release, ..options.clone() };
-    let mut file = cutover_spec::load_any(main, &options)?;
+    let mut file = cutover_spec::load_any(main, &Options { hosts: None, ..options.clone() })?;
+    let detach = |service: &mut Runnable| {
+        service.detach(name).map_err(|cause| error(&cause.to_string(), "try again"))
+    };
     match &mut file {
         File::Service(loaded) => {
-            detach(&mut loaded.service, name)?;
+            detach(&mut loaded.service)?;
             loaded.warnings = warnings;
         }
         File::Group(loaded) => {
-            loaded.group.members.iter_mut().try_for_each(|it| detach(&mut it.service, name))?;
+            loaded.group.members.iter_mut().try_for_each(|member| detach(&mut member.service))?;
             loaded.warnings = warnings;
         }
     }
     Ok(file)
-}
-
-/// Takes in what it would still read from the scratch folder. As in Kubernetes, only a change to the
-/// pod's template makes a new revision, and one to `replicas` does not.
-fn detach(service: &mut Service, name: &Path) -> Result<()> {
-    for (key, source) in std::mem::take(&mut service.secret_sources) {
-        let SecretSource::File(path) = source else { continue };
-        let text = fs_err::read_to_string(path);
-        let text = text.map_err(|error| Problems::one(name, error.to_string(), "try again"))?;
-        let is_file = key.contains('/') || service.template.secret_files.contains(&key);
-        let line = || text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
-        let value = if is_file { &text } else { line().unwrap_or(&text) };
-        service.template.secrets.insert(key, Secret::new(value));
-    }
-    (service.path, service.folder) = (name.to_owned(), PathBuf::from("."));
-    (service.revision, service.content_revision) =
-        (RevisionSource::Content, ReplicaSpec::fingerprint(&service.template));
-    Ok(())
 }

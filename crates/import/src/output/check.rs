@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cutover_spec::{File, Options, Problem, Problems, Purpose, load_any};
+use cutover_spec::{Options, Problem, Problems, Purpose, load_any};
 
 use super::Layout;
 use crate::Result;
@@ -28,10 +28,9 @@ pub(super) fn remove_refused_settings(layout: &mut Layout, notes: &Notes) -> Res
         layout.files(root).write()?;
         let Some((main, ..)) = layout.documents.last() else { return Ok(()) };
         let options =
-            Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
+            Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
         let (is_valid, problems) = match load_any(&root.join(main), &options) {
-            Ok(File::Service(loaded)) => (true, loaded.warnings),
-            Ok(File::Group(loaded)) => (true, loaded.warnings),
+            Ok(file) => (true, file.warnings().to_vec()),
             Err(Problems(problems)) => (false, problems),
         };
         let tidy = |text: &str| text.replace(&format!("{}/", root.display()), "");

@@ -95,7 +95,7 @@ impl Folder {
             text += &format!("{kind}: {note}\n");
         }
         let options =
-            Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
+            Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
         let services = match load_any(&files.last().unwrap().path, &options).unwrap() {
             File::Service(loaded) => vec![loaded.service],
             File::Group(loaded) => loaded.group.members.into_iter().map(|it| it.service).collect(),

@@ -32,7 +32,7 @@ fn load(text: &str) -> Result<Service, String> {
         image: None,
         hosts: parse_hosts("a,b").ok(),
         environment: None,
-        purpose: Purpose::Release,
+        purpose: Purpose::RELEASE,
     };
     match load_manifests(&folder.path("app.yaml"), &options) {
         Ok(File::Service(loaded)) => Ok(loaded.service),

@@ -11,21 +11,35 @@ use crate::{Engine, Group, Host, RuntimeKind, Service, ServiceName, ShortName, S
 pub const MAX_MEMBERS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct GroupFile {
+pub struct GroupFile<S = Service> {
     pub name: Group,
     /// The absolute path of the file's folder.
     pub folder: PathBuf,
     /// In install order: each after those that it needs, and otherwise as listed.
-    pub members: Vec<Member>,
+    pub members: Vec<Member<S>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Member {
+pub struct Member<S = Service> {
     /// What the group file calls it, which need not be its `service`.
     pub name: ShortName,
     /// The members that it needs directly, by their `name`.
     pub needs: Vec<ShortName>,
-    pub service: Service,
+    pub service: S,
+}
+
+impl<S> GroupFile<S> {
+    /// In install order.
+    pub fn services(&self) -> impl Iterator<Item = &S> {
+        self.members.iter().map(|member| &member.service)
+    }
+
+    pub fn map<T>(self, convert: fn(S) -> T) -> GroupFile<T> {
+        let member =
+            |Member { name, needs, service }| Member { name, needs, service: convert(service) };
+        let members = self.members.into_iter().map(member).collect();
+        GroupFile { name: self.name, folder: self.folder, members }
+    }
 }
 
 /// A container member of a group, as far as the other members need to know it.

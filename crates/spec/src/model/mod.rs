@@ -14,6 +14,7 @@ pub(crate) mod peers;
 pub(crate) mod proxy;
 pub(crate) mod replica;
 pub(crate) mod rollout;
+pub(crate) mod runnable;
 pub(crate) mod schedule;
 pub(crate) mod secret;
 pub(crate) mod secret_paths;

@@ -6,28 +6,57 @@ use super::{group, secret_search, service};
 use crate::parse::layers::Layered;
 use crate::problem::Report;
 use crate::yaml::{self, Node};
-use crate::{GroupFile, Merged, Options, Problem, Problems, Purpose, Service};
+use crate::{GroupFile, Merged, Options, Problem, Problems, Service};
 
 #[derive(Debug, Clone)]
-pub struct Loaded {
-    pub service: Service,
+pub struct Loaded<S = Service> {
+    pub service: S,
     pub warnings: Vec<Problem>,
 }
 
 #[derive(Debug, Clone)]
-pub struct LoadedGroup {
-    pub group: GroupFile,
+pub struct LoadedGroup<S = Service> {
+    pub group: GroupFile<S>,
     pub warnings: Vec<Problem>,
 }
 
 #[derive(Debug, Clone)]
-pub enum File {
-    Service(Box<Loaded>),
-    Group(LoadedGroup),
+pub enum File<S = Service> {
+    Service(Box<Loaded<S>>),
+    Group(LoadedGroup<S>),
+}
+
+impl<S> File<S> {
+    /// The service, or the members of the group.
+    pub fn services(&self) -> Vec<&S> {
+        match self {
+            Self::Service(loaded) => vec![&loaded.service],
+            Self::Group(loaded) => loaded.group.services().collect(),
+        }
+    }
+
+    pub fn warnings(&self) -> &[Problem] {
+        match self {
+            Self::Service(loaded) => &loaded.warnings,
+            Self::Group(loaded) => &loaded.warnings,
+        }
+    }
+
+    pub fn map<T>(self, convert: fn(S) -> T) -> File<T> {
+        match self {
+            Self::Service(loaded) => {
+                let Loaded { service, warnings } = *loaded;
+                File::Service(Loaded { service: convert(service), warnings }.into())
+            }
+            Self::Group(LoadedGroup { group, warnings }) => {
+                File::Group(LoadedGroup { group: group.map(convert), warnings })
+            }
+        }
+    }
 }
 
 /// Reads the file of a service or an accessory, the files that it names, and its group's.
-pub fn load(path: &Path, options: &Options) -> Result<Loaded, Problems> {
+pub fn load<S>(path: &Path, options: &Options<S>) -> Result<Loaded<S>, Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if root.as_ref().is_some_and(group::is_group_file) {
@@ -37,7 +66,7 @@ pub fn load(path: &Path, options: &Options) -> Result<Loaded, Problems> {
 }
 
 /// Reads a group file and the file of every member.
-pub fn load_group(path: &Path, options: &Options) -> Result<LoadedGroup, Problems> {
+pub fn load_group<S>(path: &Path, options: &Options<S>) -> Result<LoadedGroup<S>, Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if let Some(root) = root.as_ref().filter(|root| group::is_service_file(root)) {
@@ -52,22 +81,25 @@ pub fn load_group(path: &Path, options: &Options) -> Result<LoadedGroup, Problem
 }
 
 /// Reads a file as whichever of the two it is.
-pub fn load_any(path: &Path, options: &Options) -> Result<File, Problems> {
+pub fn load_any<S>(path: &Path, options: &Options<S>) -> Result<File<S>, Problems> {
     Ok(read_any(path, options)?.0)
 }
 
 /// As [`load_any`], and also gives the file as it was merged; for a group, then each member's.
-pub fn load_merged(path: &Path, options: &Options) -> Result<(File, Vec<Merged>), Problems> {
+pub fn load_merged<S>(
+    path: &Path,
+    options: &Options<S>,
+) -> Result<(File<S>, Vec<Merged>), Problems> {
     let (file, group, services) = read_any(path, options)?;
     let group = group.iter().map(|tree| Merged::new(tree, &group::VOCABULARY));
     let services = services.iter().map(|tree| Merged::new(tree, &service::VOCABULARY));
     Ok((file, group.chain(services).collect()))
 }
 
-fn read_any(
+fn read_any<S>(
     path: &Path,
-    options: &Options,
-) -> Result<(File, Option<Layered>, Vec<Layered>), Problems> {
+    options: &Options<S>,
+) -> Result<(File<S>, Option<Layered>, Vec<Layered>), Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if root.as_ref().is_some_and(group::is_group_file) {
@@ -79,53 +111,56 @@ fn read_any(
     }
 }
 
-fn finish_service(
+fn finish_service<S>(
     path: &Path,
     root: Option<Node>,
-    options: &Options,
+    options: &Options<S>,
     report: Report,
-) -> Result<(Loaded, Layered), Problems> {
+) -> Result<(Loaded<S>, Layered), Problems> {
+    let wrap = options.purpose.wrap;
+    let options = &options.with_purpose(options.purpose.unwrapped());
     let service = root.and_then(|root| {
         let layered = service::layered(&root, options, &report)?;
         let (group, membership, group_members) = group::find(path, options, &report);
         let service = service::read(&layered, &group, options, &report)?;
         let mut service = service.in_group(membership, &group_members);
-        if options.purpose == Purpose::Release {
+        if options.purpose.is_release() {
             secret_search::fill_in(&root, [&mut service].into_iter());
         }
         Some((service, layered))
     });
     let ((service, layered), warnings) = report.finish(path, service)?;
-    Ok((Loaded { service, warnings }, layered))
+    Ok((Loaded { service: wrap(service), warnings }, layered))
 }
 
-fn finish_group(
+fn finish_group<S>(
     path: &Path,
     root: Option<Node>,
-    options: &Options,
+    options: &Options<S>,
     report: Report,
-) -> Result<(LoadedGroup, Layered, Vec<Layered>), Problems> {
-    let options = Options { image: None, ..options.clone() };
+) -> Result<(LoadedGroup<S>, Layered, Vec<Layered>), Problems> {
+    let wrap = options.purpose.wrap;
+    let options = Options { image: None, ..options.with_purpose(options.purpose.unwrapped()) };
     let group = root.as_ref().and_then(|root| group::read(root, &options, &report));
     let ((mut group, own, members), warnings) = report.finish(path, group)?;
     if let Some(root) = &root
-        && options.purpose == Purpose::Release
+        && options.purpose.is_release()
     {
         secret_search::fill_in(root, group.members.iter_mut().map(|member| &mut member.service));
     }
-    Ok((LoadedGroup { group, warnings }, own, members))
+    Ok((LoadedGroup { group: group.map(wrap), warnings }, own, members))
 }
 
-/// `release` is the command that deploys such a file. It is suggested only to one who came to deploy.
-fn wrong_kind(path: &Path, what: &str, release: &str, options: &Options) -> Problems {
+/// `release` is the command that deploys such a file. It is suggested only if a deploy was asked for.
+fn wrong_kind<S>(path: &Path, what: &str, release: &str, options: &Options<S>) -> Problems {
     let typed = path.to_string_lossy();
     let typed = shell_words::quote(&typed);
-    let hint = match options.purpose {
-        Purpose::Release => format!("use `cutover {release} -f {typed}`"),
-        Purpose::Address if release.starts_with("group") => {
-            "give a member's file to `-f`".to_owned()
-        }
-        Purpose::Address => format!("leave `group` out, as in `cutover status -f {typed}`"),
+    let hint = if options.purpose.is_release() {
+        format!("use `cutover {release} -f {typed}`")
+    } else if release.starts_with("group") {
+        "give a member's file to `-f`".to_owned()
+    } else {
+        format!("leave `group` out, as in `cutover status -f {typed}`")
     };
     Problems::one(path, format!("this is {what}"), hint)
 }

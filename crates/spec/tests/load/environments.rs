@@ -25,7 +25,7 @@ fn each_file_is_overlaid_before_the_next_extends_it() {
         .with("base.staging.yaml", vars("BCDE", 2))
         .with("staging.yml", vars("DE", 4))
         .with(OVERLAY, vars("E", 5) + "extends: staging.yml\nservice: app");
-    let values = |options: &Options| {
+    let values = |options: &Options<cutover_spec::Runnable>| {
         let service = folder.load(options).unwrap().service;
         (service.name.to_string(), service.template.app.vars.into_values().collect::<String>())
     };
@@ -104,7 +104,7 @@ fn what_could_lead_to_production_is_refused() {
 
 #[test]
 fn no_secret_is_inherited_unless_the_overlay_names_it() {
-    let looking = Options { purpose: Purpose::Address, ..staging() };
+    let looking = staging().with_purpose(Purpose::ADDRESS);
     for (base, key) in [
         ("env: {file: .env}", "env.file"),
         ("env: {secrets: {A: {env: A}}}", "env.secrets.A"),

@@ -5,22 +5,27 @@ use std::fs;
 use std::path::PathBuf;
 
 use cutover_spec::{
-    Loaded, LoadedGroup, Options, Problem, Problems, Purpose, Service, load, load_group,
+    Loaded, LoadedGroup, Options, Problem, Problems, Purpose, Runnable, Service, load, load_group,
 };
 use tempfile::TempDir;
 
-pub const RELEASE: Options =
-    Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
+pub const RELEASE: Options<Runnable> =
+    Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
 pub const ADDRESS: Options =
-    Options { image: None, hosts: None, environment: None, purpose: Purpose::Address };
+    Options { image: None, hosts: None, environment: None, purpose: Purpose::ADDRESS };
 
-pub fn staging() -> Options {
+pub fn staging() -> Options<Runnable> {
     Options { environment: "staging".parse().ok(), ..RELEASE }
 }
 
 /// Four lines each.
 pub const CONTAINER: &str = "version: 2\nservice: app\nimage: app:1\nhosts: [h1]\n";
 pub const PROCESS: &str = "version: 2\nservice: app\ncommand: ./app\nhosts: [local]\n";
+
+/// Tests move fields out of a service, which a `Runnable` does not allow.
+fn plain(loaded: Loaded<impl Into<Service>>) -> Loaded {
+    Loaded { service: loaded.service.into(), warnings: loaded.warnings }
+}
 
 pub struct Folder(TempDir);
 
@@ -47,7 +52,8 @@ impl Folder {
     }
 
     pub fn load_group(&self) -> Result<LoadedGroup, Problems> {
-        load_group(&self.path("group.yml"), &RELEASE)
+        let LoadedGroup { group, warnings } = load_group(&self.path("group.yml"), &RELEASE)?;
+        Ok(LoadedGroup { group: group.map(Service::from), warnings })
     }
 
     pub fn group_messages(&self) -> String {
@@ -55,7 +61,7 @@ impl Folder {
     }
 
     pub fn load_file(&self, name: &str) -> Result<Loaded, Problems> {
-        load(&self.path(name), &RELEASE)
+        load(&self.path(name), &RELEASE).map(plain)
     }
 
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -69,8 +75,8 @@ impl Folder {
         self.0.path().canonicalize().unwrap().join("app").join(name)
     }
 
-    pub fn load(&self, options: &Options) -> Result<Loaded, Problems> {
-        load(&self.path("deploy.yml"), options)
+    pub fn load(&self, options: &Options<impl Into<Service>>) -> Result<Loaded, Problems> {
+        load(&self.path("deploy.yml"), options).map(plain)
     }
 
     #[track_caller]

@@ -45,7 +45,11 @@ fn a_path_is_given_as_the_user_would_write_it() {
 fn given_hosts_apply_to_every_member_and_an_image_to_none() {
     let options = Options { image: "b".parse().ok(), hosts: parse_hosts("x").ok(), ..RELEASE };
     let folder = group_of(&[("a", ""), ("b", "")]);
-    let members = load_group(&folder.path("group.yml"), &options).unwrap().group.members;
+    let members = load_group(&folder.path("group.yml"), &options)
+        .unwrap()
+        .group
+        .map(cutover_spec::Service::from)
+        .members;
     assert_eq!(members.len(), 2);
     for Member { service, .. } in members {
         assert_eq!(Some(service.hosts), options.hosts);

@@ -37,7 +37,7 @@ fn a_member_is_the_same_either_way() {
     let members = folder.load_group().unwrap().group.members;
     for member in &members {
         assert_eq!(
-            cutover_spec::load(&member.service.path, &RELEASE).unwrap().service,
+            *cutover_spec::load(&member.service.path, &RELEASE).unwrap().service,
             member.service
         );
     }

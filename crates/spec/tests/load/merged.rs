@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::folder::{CONTAINER, Folder, RELEASE, staging};
 
-fn merged(folder: &Folder, options: &Options) -> Merged {
+fn merged<S>(folder: &Folder, options: &Options<S>) -> Merged {
     load_merged(&folder.path("deploy.yml"), options).unwrap().1.remove(0)
 }
 
@@ -26,7 +26,7 @@ steps:
         .with("common/base.yml", format!("{CONTAINER}{base}"))
         .with("common/.env", "D=hunter2")
         .with("deploy.staging.yml", "hosts: [h2]\nenv: {vars: {VERSION: 1.10}}");
-    let merged = merged(&folder, &Options { purpose: Purpose::Address, ..staging() });
+    let merged = merged(&folder, &staging().with_purpose(Purpose::ADDRESS));
     let yaml = folder.relative(merged.yaml.join("\n"));
     assert!(!format!("{yaml}{}", json!(merged)).contains("hunter2"), "{yaml}");
     assert_eq!(merged.content["replicas"], 3);

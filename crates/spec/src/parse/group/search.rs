@@ -97,7 +97,7 @@ fn membership(listing: &Listing, own: usize, report: &Report) -> Option<Membersh
 
 /// Ignores errors in other members' files, which their own commands report.
 fn group_members(listing: &Listing, options: &Options) -> Vec<GroupMember> {
-    let options = Options { image: None, purpose: Purpose::Address, ..options.clone() };
+    let options = Options { image: None, purpose: Purpose::ADDRESS, ..options.clone() };
     let read = |entry: &Entry| {
         let report = Report::default();
         service::read(&entry.read_file(&options, &report)?, &listing.group, &options, &report)

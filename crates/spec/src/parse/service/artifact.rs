@@ -15,7 +15,7 @@ use crate::{
 const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 
 pub(super) fn read(file: &Block, options: &Options, runtime: RuntimeKind) -> ArtifactSource {
-    let is_needed = options.purpose == Purpose::Release;
+    let is_needed = options.purpose.is_release();
     if runtime == RuntimeKind::Process {
         let files = file.get("files").and_then(|field| files_folder(field, is_needed));
         return files.map_or(ArtifactSource::Host, ArtifactSource::Files);
@@ -54,7 +54,7 @@ pub(super) fn listed_secrets(
             let Some(path) = item.path() else { continue };
             let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
             let is_inside = path.is_file() && parent.is_some_and(|it| it.starts_with(folder));
-            if !is_inside && purpose == Purpose::Release {
+            if !is_inside && purpose.is_release() {
                 let hint = "list the folder first, and then files in it, as in `[dist, dist/.env]`";
                 item.error("this is no file in the folder that `files` starts with", hint);
             }

@@ -24,8 +24,8 @@ pub(super) fn read(file: &Block, runtime: RuntimeKind, purpose: Purpose) -> Env 
     let mut env = Env::default();
     let Some(block) = file.block("env") else { return env };
     // Without `runtime`, a later `--image` may still make it a container.
-    let reserves_port = runtime == RuntimeKind::Process
-        && (purpose == Purpose::Release || file.get("runtime").is_some());
+    let reserves_port =
+        runtime == RuntimeKind::Process && (purpose.is_release() || file.get("runtime").is_some());
 
     // Some images want names such as `discovery.type`, though no shell could read them.
     let check_dotted = |name: &str| match runtime {
@@ -60,15 +60,15 @@ pub(super) fn read(file: &Block, runtime: RuntimeKind, purpose: Purpose) -> Env 
         env.sources.extend(secret_source(field).map(|source| (name.to_string(), source)));
         env.files.insert(name.to_string());
     }
-    match (block.get("file"), purpose) {
-        (Some(field), Purpose::Release) => {
+    match block.get("file") {
+        Some(field) if purpose.is_release() => {
             env.secrets = env_file(field, reserves_port).unwrap_or_default();
             if field.is_in_overlay() {
                 refuse_inherited_overrides(vars, &env.secrets);
             }
         }
-        (Some(field), Purpose::Address) => _ = field.text(),
-        (None, _) => {}
+        Some(field) => _ = field.text(),
+        None => {}
     }
     env.secrets.retain(|name, _| {
         let is_path = name.strip_suffix("_FILE").is_some_and(|name| env.files.contains(name));

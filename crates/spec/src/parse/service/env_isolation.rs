@@ -6,7 +6,7 @@ use crate::{ArtifactSource, Mount, MountSource, Purpose};
 
 pub(super) fn check(file: &Block, purpose: Purpose, origin: &ArtifactSource) {
     // A command that only looks or removes reads no secret, and pushes nothing.
-    if purpose == Purpose::Release {
+    if purpose.is_release() {
         check_secrets(&file.field);
         if matches!(origin, ArtifactSource::Build { is_pushed: true, .. }) {
             check_pushed_image(file);

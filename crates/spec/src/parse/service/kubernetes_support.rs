@@ -155,7 +155,7 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
         refuse(at("schedule"), "knows only five plain fields", hint);
     }
     // These checks apply only to a deploy, so that `status` still works on what is running.
-    let is_release = purpose == Purpose::Release;
+    let is_release = purpose.is_release();
     if let Some(proxy) = &template.proxy {
         check_proxy(file, proxy, service, options);
         if is_release {

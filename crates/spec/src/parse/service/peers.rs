@@ -58,7 +58,7 @@ pub(super) fn etcd(file: &Block, purpose: Purpose) -> Option<Etcd> {
         let message = format!("{} is for TLS, and an endpoint has none", field.name());
         field.refuse(&message, "write each endpoint with `https://`");
     }
-    if purpose == Purpose::Address {
+    if !purpose.is_release() {
         return Some(Etcd { endpoints, root: None, client: None });
     }
     let has_client = block.get("cert").or(block.get("key")).is_some();

@@ -1,13 +1,12 @@
 //! Reads the proxy's limits, trusted proxies, access log and metrics.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::Duration;
 
 use ipnet::IpNet;
 
 use super::ports::parse_listen;
 use crate::invalid::not_a;
-use crate::model::units::{parse_count, parse_duration, parse_size};
+use crate::model::units::{parse_count, parse_nonzero_duration, parse_size};
 use crate::yaml::{Block, Field};
 use crate::{AppProtocol, ConnectionLimits, Invalid, Listen, ProxyOptions, RequestLimits};
 
@@ -58,14 +57,14 @@ fn read_request_limits(limits: &Block) -> RequestLimits {
     RequestLimits {
         body_size: limits.parse("body_size", or_none(parse_body_size)).unwrap_or(default.body_size),
         app_timeout: limits
-            .parse("app_timeout", or_none(parse_timeout))
+            .parse("app_timeout", or_none(parse_nonzero_duration))
             .unwrap_or(default.app_timeout),
     }
 }
 
 fn read_connection_limits(limits: &Block) -> ConnectionLimits {
     let default = ConnectionLimits::default();
-    let timeout = |key| limits.parse(key, parse_timeout);
+    let timeout = |key| limits.parse(key, parse_nonzero_duration);
     let connections = limits.parse("connections", |text| parse_count(text, 100..=1_000_000));
     ConnectionLimits {
         connections: connections.unwrap_or(default.connections),
@@ -80,13 +79,6 @@ fn or_none<T>(
     parse: impl Fn(&str) -> Result<T, Invalid>,
 ) -> impl Fn(&str) -> Result<Option<T>, Invalid> {
     move |text| if text == "none" { Ok(None) } else { parse(text).map(Some) }
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
-    match parse_duration(text)? {
-        Duration::ZERO => Err(not_a("a time-out", text, "write a time above 0, up to `24h`")),
-        timeout => Ok(timeout),
-    }
 }
 
 /// Elsewhere 0 often means no limit, so it is not taken to forbid every body.

@@ -3,7 +3,7 @@
 use super::env::secret_source;
 use crate::model::image::parse_registry;
 use crate::yaml::Block;
-use crate::{ImageRef, Options, Purpose, Registry, Username};
+use crate::{ImageRef, Options, Registry, Username};
 
 pub(super) fn read(file: &Block, options: &Options) -> Option<Registry> {
     let block = file.block("registry")?;
@@ -14,7 +14,7 @@ pub(super) fn read(file: &Block, options: &Options) -> Option<Registry> {
         Some(field) => field.parse(parse_registry),
         None => image.map(|image| image.registry().to_owned()),
     };
-    if file.get("image").is_none() && image.is_none() && options.purpose == Purpose::Release {
+    if file.get("image").is_none() && image.is_none() && options.purpose.is_release() {
         block.require("server", "add `server: NAME`, such as `ghcr.io`: no `image` names one");
     }
     if let (Some(server), Some(image), None) = (&server, &written, file.get("build"))

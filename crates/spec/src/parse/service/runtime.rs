@@ -3,9 +3,7 @@
 use crate::invalid::not_a;
 use crate::model::units::{parse_cpus, parse_duration, parse_memory};
 use crate::yaml::Block;
-use crate::{
-    Engine, ImageRef, Invalid, Options, Pull, Purpose, Resources, RuntimeKind, Signal, StopSpec,
-};
+use crate::{Engine, ImageRef, Invalid, Options, Pull, Resources, RuntimeKind, Signal, StopSpec};
 
 /// The keys that only a container can honour, each with the reason.
 const CONTAINER_KEYS: [(&str, &str); 13] = [
@@ -80,7 +78,7 @@ fn accessory_runtime(file: &Block, options: &Options) -> RuntimeKind {
         }
         field.choice(&Engine::ALL.map(|engine| (engine.program(), ())));
     }
-    if !has_image(file, options) && options.purpose == Purpose::Release {
+    if !has_image(file, options) && options.purpose.is_release() {
         file.missing("image", "add `image: NAME:TAG`: an accessory is always a container");
     }
     RuntimeKind::Docker
@@ -96,7 +94,7 @@ fn runtime(file: &Block, options: &Options) -> RuntimeKind {
     let container_keys =
         || CONTAINER_KEYS.iter().filter_map(|(key, reason)| Some((file.filled(key)?, reason)));
     // A file whose image always comes from `--image` must still serve `status` and `logs`.
-    let image_left_out = options.purpose == Purpose::Address && container_keys().next().is_some();
+    let image_left_out = !options.purpose.is_release() && container_keys().next().is_some();
     let runtimes = [
         ("docker", RuntimeKind::Docker),
         ("podman", RuntimeKind::Docker),
@@ -110,7 +108,7 @@ fn runtime(file: &Block, options: &Options) -> RuntimeKind {
         None => RuntimeKind::Docker,
     };
     if runtime == RuntimeKind::Docker {
-        if !has_image && options.purpose == Purpose::Release {
+        if !has_image && options.purpose.is_release() {
             let hint = "add `image: NAME:TAG` or `build: .`, or pass --image; a plain process needs only `command`";
             file.missing("image", hint);
         }

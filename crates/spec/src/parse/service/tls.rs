@@ -29,7 +29,7 @@ pub(super) fn read(parent: &Block, proxy: &Proxy, hosts: &[Host], purpose: Purpo
     let block = block.as_ref();
     let port = block.and_then(|block| block.parse("port", parse_port));
     let redirect = block.and_then(|block| block.boolean("redirect")).unwrap_or(true);
-    if purpose == Purpose::Address {
+    if !purpose.is_release() {
         return None;
     }
     if proxy.hosts.is_empty() {
