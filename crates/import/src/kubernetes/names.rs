@@ -124,10 +124,9 @@ fn referred_names<'a>(node: &'a Node, names: &mut BTreeSet<&'a str>) {
     match &node.value {
         Value::List(items) => items.iter().for_each(|item| referred_names(item, names)),
         Value::Map(entries) => {
-            for (key, it) in entries {
-                let refers = key.starts_with("configMap") || key.starts_with("secret");
-                names.extend(it.peek_str("name").or(it.peek_str("secretName")).filter(|_| refers));
-                referred_names(it, names);
+            for (key, child) in entries {
+if key.starts_with("configMap") || key.starts_with("secret") { names.extend(child.peek_str("name").or(child.peek_str("secretName"))); }
+referred_names(child, names);
             }
         }
         _ => {}

@@ -92,18 +92,18 @@ impl<'a> Workload<'a> {
             is_negated: false,
         });
         let mut requirements: Vec<_> = pairs.collect();
-        for it in selector.items_of("matchExpressions") {
+        for term in selector.items_of("matchExpressions") {
             let values =
-                it.items_of("values").into_iter().filter_map(Node::text).map(|text| text.value());
-            let (values, is_negated) = match it.literal_at("operator").map(|(word, _)| word) {
+                term.items_of("values").into_iter().filter_map(Node::text).map(|text| text.value());
+            let (values, is_negated) = match term.literal_at("operator").map(|(word, _)| word) {
                 Some(word @ ("In" | "NotIn")) => (Some(values.collect()), word == "NotIn"),
                 Some(word @ ("Exists" | "DoesNotExist")) => (None, word == "DoesNotExist"),
                 _ => {
                     let hint = "use In, NotIn, Exists or DoesNotExist";
-                    return Err(it.place.error("it has no known `operator`", hint));
+                    return Err(term.place.error("it has no known `operator`", hint));
                 }
             };
-            let key = it.str_at("key").to_owned();
+            let key = term.str_at("key").to_owned();
             requirements.push(Requirement { key, values, is_negated });
         }
         match requirements.iter().find(|needed| !needed.matches(&self.labels)) {
