@@ -4,9 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{
-    ArtifactSource, File, GroupFile, ImageRef, Loaded, Problem, Problems, Purpose, Service,
-};
+use cutover_spec::{File, GroupFile, ImageRef, Problems, Purpose, Runnable, Service};
 
 use crate::arguments::{Options, Plan};
 use crate::output::{CommandError, Output};
@@ -20,27 +18,8 @@ pub fn warn(warnings: &[impl Display], output: &Output) {
     }
 }
 
-pub fn members(group: &GroupFile) -> impl Iterator<Item = &Service> {
-    group.members.iter().map(|member| &member.service)
-}
-
-/// Every service in the file.
-pub fn services(file: &File) -> Vec<&Service> {
-    match file {
-        File::Service(loaded) => vec![&loaded.service],
-        File::Group(loaded) => members(&loaded.group).collect(),
-    }
-}
-
-pub fn warnings(file: &File) -> &[Problem] {
-    match file {
-        File::Service(loaded) => &loaded.warnings,
-        File::Group(loaded) => &loaded.warnings,
-    }
-}
-
 /// Refuses a group, for a command that takes one service.
-pub fn single_service(file: File, output: &Output) -> Result<Service, Failure> {
+pub fn single_service<S>(file: File<S>, output: &Output) -> Result<S, Failure> {
     match file {
         File::Service(loaded) => Ok(loaded.service),
         File::Group(_) => {
@@ -59,7 +38,7 @@ impl Plan {
     }
 
     /// Applies `--local-image` to a file, which must have been loaded with [`Self::chosen_image`].
-    pub fn apply_to(&self, file: File) -> Result<File, CommandError> {
+    pub fn apply_to(&self, file: File<Runnable>) -> Result<File<Runnable>, CommandError> {
         let Some(local) = &self.local_image else { return Ok(file) };
         let usage = |message: &str| {
             Failure::new(Code::Usage, message).hint("name one image, as in `--local-image app:dev`")
@@ -67,17 +46,23 @@ impl Plan {
         if local.is_some() && self.image.is_some() {
             return Err(usage("--image and --local-image both name an image").into());
         }
-        let File::Service(loaded) = file else {
+        let File::Service(mut loaded) = file else {
             let failure =
                 Failure::new(Code::Usage, "--local-image is for one service, not a group");
             return Err(failure.hint("leave the flag out, or give a member's file to `-f`").into());
         };
-        let service = loaded.service;
-        if service.template.app.image.as_ref().is_none_or(|image| *image == ImageRef::built()) {
+        if loaded
+            .service
+            .template
+            .app
+            .image
+            .as_ref()
+            .is_none_or(|image| *image == ImageRef::built())
+        {
             return Err(usage("--local-image names no image, and neither does the file").into());
         }
-        let service = Service { origin: ArtifactSource::Local, ..service };
-        Ok(File::Service(Loaded { service, warnings: Vec::new() }.into()))
+        loaded.service.use_local_image();
+        Ok(File::Service(loaded))
     }
 }
 
@@ -89,7 +74,11 @@ impl Options {
         self.file.as_deref().or(found).unwrap_or(Path::new(SERVICE_FILE))
     }
 
-    pub fn load_options(&self, purpose: Purpose, image: Option<ImageRef>) -> cutover_spec::Options {
+    pub fn load_options<S>(
+        &self,
+        purpose: Purpose<S>,
+        image: Option<ImageRef>,
+    ) -> cutover_spec::Options<S> {
         cutover_spec::Options {
             image,
             hosts: self.hosts.clone(),
@@ -103,19 +92,24 @@ impl Options {
     }
 
     /// Loads any kind of file. Call it only once if the file may be manifests on standard input.
-    pub fn load(&self, purpose: Purpose, image: Option<ImageRef>) -> Result<File, Problems> {
+    pub fn load<S: From<Runnable>>(
+        &self,
+        purpose: Purpose<S>,
+        image: Option<ImageRef>,
+    ) -> Result<File<S>, Problems> {
         if self.has_manifests() {
-            return cutover_import::load_manifests(self.path(), &self.load_options(purpose, image));
+            let options = self.load_options(Purpose::RELEASE, image);
+            return Ok(cutover_import::load_manifests(self.path(), &options)?.map(S::from));
         }
         cutover_spec::load_any(self.path(), &self.load_options(purpose, image))
     }
 
     /// Like [`Self::load`], but refuses a group.yml.
-    pub fn load_service_or_manifests(
+    pub fn load_service_or_manifests<S: From<Runnable>>(
         &self,
-        purpose: Purpose,
+        purpose: Purpose<S>,
         image: Option<ImageRef>,
-    ) -> Result<File, Problems> {
+    ) -> Result<File<S>, Problems> {
         if self.has_manifests() {
             return self.load(purpose, image);
         }
@@ -125,22 +119,34 @@ impl Options {
     }
 
     /// Loads a service's file in full, or manifests, which may be a group. Prints the warnings.
-    fn load_release(&self, image: Option<ImageRef>, output: &Output) -> Result<File, CommandError> {
-        let file = self.load_service_or_manifests(Purpose::Release, image)?;
-        warn(warnings(&file), output);
+    fn load_release(
+        &self,
+        image: Option<ImageRef>,
+        output: &Output,
+    ) -> Result<File<Runnable>, CommandError> {
+        let file = self.load_service_or_manifests(Purpose::RELEASE, image)?;
+        warn(file.warnings(), output);
         Ok(file)
     }
 
-    pub fn load_service(&self, output: &Output) -> Result<Service, CommandError> {
+    pub fn load_service(&self, output: &Output) -> Result<Runnable, CommandError> {
         Ok(single_service(self.load_release(None, output)?, output)?)
     }
 
     /// Loads the file with the image that the flags choose.
-    pub fn load_to_deploy(&self, flags: &Plan, output: &Output) -> Result<File, CommandError> {
+    pub fn load_to_deploy(
+        &self,
+        flags: &Plan,
+        output: &Output,
+    ) -> Result<File<Runnable>, CommandError> {
         flags.apply_to(self.load_release(flags.chosen_image(), output)?)
     }
 
-    pub fn load_group(&self, purpose: Purpose, output: &Output) -> Result<GroupFile, CommandError> {
+    pub fn load_group<S: From<Runnable>>(
+        &self,
+        purpose: Purpose<S>,
+        output: &Output,
+    ) -> Result<GroupFile<S>, CommandError> {
         let path = self.file.as_deref().unwrap_or(Path::new(GROUP_FILE));
         let loaded = match self.has_manifests().then(|| self.load(purpose, None)).transpose()? {
             None => cutover_spec::load_group(path, &self.load_options(purpose, None))?,
@@ -148,14 +154,15 @@ impl Options {
             Some(File::Service(_)) => {
                 let failure =
                     Failure::new(Code::Usage, "the manifests have one workload, and no group");
-                let hint = match purpose {
-                    Purpose::Release => "use the command without `group`; `deploy` installs it",
-                    Purpose::Address => "use the command without `group`",
+                let hint = if purpose.is_release() {
+                    "use the command without `group`; `deploy` installs it"
+                } else {
+                    "use the command without `group`"
                 };
                 return Err(failure.hint(hint).into());
             }
         };
-        if purpose == Purpose::Release {
+        if purpose.is_release() {
             warn(&loaded.warnings, output);
         }
         Ok(loaded.group)
@@ -172,8 +179,8 @@ impl Options {
                 return Some(file.clone());
             }
             let loaded =
-                cutover_spec::load(&file.path, &self.load_options(Purpose::Release, None)).ok()?;
-            Some(Service { name: file.name.clone(), ..loaded.service })
+                cutover_spec::load(&file.path, &self.load_options(Purpose::RELEASE, None)).ok()?;
+            Some(Service { name: file.name.clone(), ..loaded.service.into() })
         };
         let accessories = services.into_iter().filter(|file| file.is_accessory());
         accessories.filter_map(in_full).collect()

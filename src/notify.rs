@@ -13,7 +13,6 @@ use cutover_spec::{Group, GroupFile, NotifyEvent, Revision, Service, ServiceName
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::load::members;
 use crate::output::Output;
 
 /// How long the command waits for the first attempt, because a CI job kills what it leaves running.
@@ -62,7 +61,7 @@ pub async fn group_changed(
 ) {
     let error = result.as_ref().map_or_else(Some, |report| report.error.as_ref());
     if error.is_some() || output.has_changed_replicas() {
-        let change = Change { files: members(group).collect(), service: None, action, revision };
+        let change = Change { files: group.services().collect(), service: None, action, revision };
         change.post(error, output).await;
     }
 }

@@ -1,5 +1,6 @@
 //! Works out what a command acts on: the backend (SSH hosts or Kubernetes) and the services.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use cutover_backend::Backend;
@@ -7,10 +8,9 @@ use cutover_fleet::{SshBackend, Target};
 use cutover_kubernetes::{Cluster, only_on_hosts};
 use cutover_protocol::agent::NameClaim;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{File, Host, Purpose, RuntimeKind, Selector, Service, Ssh};
+use cutover_spec::{File, Host, Purpose, Runnable, RuntimeKind, Selector, Service, Ssh};
 
 use crate::arguments::{AllowEmpty, Locking, Options, Selection};
-use crate::load;
 use crate::output::{CommandError, Output, listed};
 
 /// The flags that relax what a backend would otherwise refuse.
@@ -39,11 +39,11 @@ impl Options {
     /// Chooses the backend of these services. Nothing else tells SSH hosts from Kubernetes.
     pub fn backend<'a>(
         &self,
-        services: impl IntoIterator<Item = &'a Service>,
+        services: impl IntoIterator<Item = &'a (impl Borrow<Service> + 'a)>,
         BackendOptions { wait_lock, assumes_gone, allows_empty }: BackendOptions,
         output: &Output,
     ) -> Result<Box<dyn Backend>, Failure> {
-        let services: Vec<_> = services.into_iter().collect();
+        let services: Vec<&Service> = services.into_iter().map(Borrow::borrow).collect();
         match services.first().and_then(|service| service.kubernetes.clone()) {
             Some(_) if !self.limit.is_empty() => Err(only_on_hosts("`--limit`")),
             Some(cluster) => {
@@ -115,6 +115,8 @@ impl Options {
 /// no `-e`, the file is optional.
 pub struct Scope<T = Box<dyn Backend>> {
     file: Option<File>,
+    /// The same file in full, if it is manifests: those on standard input cannot be loaded again.
+    pub manifests: Option<File<Runnable>>,
     pub backend: T,
 }
 
@@ -148,8 +150,13 @@ impl<T> Scope<T> {
             || options.environment.is_some()
             || options.file.is_some()
             || options.path().exists();
-        let file = has_file.then(|| options.load(Purpose::Address, None)).transpose()?;
-        let mut services: Vec<_> = file.iter().flat_map(load::services).collect();
+        let manifests =
+            options.has_manifests().then(|| options.load(Purpose::RELEASE, None)).transpose()?;
+        let file = match &manifests {
+            Some(manifests) => Some(manifests.clone().map(Service::from)),
+            None => has_file.then(|| options.load(Purpose::ADDRESS, None)).transpose()?,
+        };
+        let mut services: Vec<_> = file.iter().flat_map(File::services).collect();
         if let Some(member) = &options.member {
             services.retain(|service| service.name == *member);
             if services.is_empty() {
@@ -157,12 +164,12 @@ impl<T> Scope<T> {
                 return Err(Failure::new(Code::Usage, message).into());
             }
         }
-        Ok(Self { backend: backend(services)?, file })
+        Ok(Self { backend: backend(services)?, file, manifests })
     }
 
     /// Every service in the file.
     pub fn services(&self) -> Vec<&Service> {
-        self.file.iter().flat_map(load::services).collect()
+        self.file.iter().flat_map(File::services).collect()
     }
 
     /// The service in the file that the selector matches, if there is exactly one.

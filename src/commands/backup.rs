@@ -17,7 +17,7 @@ fn prepare(
     options: &Options,
     output: &Output,
 ) -> Result<(Service, SshBackend, BackupMethod), CommandError> {
-    let file = options.load_service_or_manifests(Purpose::Address, None)?;
+    let file = options.load_service_or_manifests(Purpose::ADDRESS, None)?;
     let accessory = single_service(file, output)?;
     let backend = options.ssh_backend([&accessory], flags.locking.wait_lock, output)?;
     let method = if flags.stop { BackupMethod::Volumes } else { BackupMethod::Commands };

@@ -6,12 +6,11 @@ use cutover_fleet::Operator;
 use cutover_fleet::placement::{self, ClusterReport};
 use cutover_protocol::pool::EtcdMember;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{ImageRef, Purpose};
+use cutover_spec::{File, ImageRef, Purpose, Service};
 use serde_json::json;
 
 use super::host::Row;
 use crate::arguments::{ClusterCommand, Options};
-use crate::load::services;
 use crate::output::{CommandError, CommandResult, Output, Report, json, listed, or_dash, table};
 use crate::scope::Scope;
 
@@ -42,8 +41,9 @@ async fn init(
     let scope = Scope::of_hosts(options, wait_lock, output)?;
     // etcd's certificates are only read when the file is loaded in full.
     let has_etcd = scope.services().iter().any(|file| file.etcd.is_some());
-    let full_file = has_etcd.then(|| options.load(Purpose::Release, None)).transpose()?;
-    let files = full_file.as_ref().map_or_else(|| scope.services(), services);
+    let full_file = has_etcd.then(|| options.load(Purpose::RELEASE, None)).transpose()?;
+    let full_file = full_file.map(|file| file.map(Service::from));
+    let files = full_file.as_ref().map_or_else(|| scope.services(), File::services);
     let formed =
         placement::init(&scope.backend, &Operator::of_this_machine(), &files, image).await?;
     let etcd = match (&formed.members[..], formed.changed) {

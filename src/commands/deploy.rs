@@ -9,7 +9,7 @@ use cutover_spec::{File, Host, Listen, Selector, Service};
 use shell_words::quote;
 
 use crate::arguments::{Deploy, LockedSelection, Options, Plan};
-use crate::load::{members, single_service};
+use crate::load::single_service;
 use crate::notify;
 use crate::output::{CommandResult, Output, Report, host_table};
 use crate::scope::{BackendOptions, Scope};
@@ -46,7 +46,7 @@ pub async fn run(flags: Deploy, options: &Options, output: &Output) -> CommandRe
     let service = match file {
         // Only manifests load as a group here. Their accessories are started too.
         File::Group(loaded) if !hold => {
-            let backend = options.backend(members(&loaded.group), backend_options, output)?;
+            let backend = options.backend(loaded.group.services(), backend_options, output)?;
             let installed = backend.install(&loaded.group, rev, true).await?;
             certificates.refresh(&*backend, &Selector::of_group(&loaded.group.name)).await;
             return certificates.check(super::group::report("install", &loaded.group, installed)?);

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use cutover_fleet::doctor::{self, Examined, Finding, Level};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::Purpose;
+use cutover_spec::{Purpose, Service};
 use serde_json::json;
 
 use crate::arguments::Options;
-use crate::load::services;
 use crate::output::{CommandError, CommandResult, Output, Report, listed, word};
 use crate::scope::Scope;
 
@@ -16,10 +15,11 @@ pub async fn run(options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::of_hosts(options, Duration::ZERO, output)?;
     // The TLS settings are only read when the file is loaded in full.
     let full_file =
-        cutover_spec::load_any(options.path(), &options.load_options(Purpose::Release, None));
+        cutover_spec::load_any(options.path(), &options.load_options(Purpose::RELEASE, None));
+    let full_file = full_file.map(|file| file.map(Service::from));
     let services = match &full_file {
         _ if scope.services().is_empty() => Vec::new(),
-        Ok(file) => services(file),
+        Ok(file) => file.services(),
         Err(_) => {
             let warning = "warning: `cutover validate` refuses the file, so TLS is not checked";
             output.note(output.hints.complete(warning));

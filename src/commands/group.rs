@@ -5,48 +5,54 @@ use cutover_backend::check::{findings, stray_copies};
 use cutover_backend::group::{self, GroupReport};
 use cutover_backend::totals::totals;
 use cutover_protocol::report::{Action, Health, ReplicaState, ServiceStatus};
-use cutover_spec::{GroupFile, Member, Purpose, Selector};
+use cutover_spec::{GroupFile, Member, Purpose, Selector, Service};
 use serde_json::json;
 
 use super::status::{Statuses, remarks};
-use crate::arguments::{GroupCommand, Options};
-use crate::load::members;
+use crate::arguments::{GroupCommand, Install, Options};
 use crate::notify;
 use crate::output::{CommandError, CommandResult, Hints, Output, Report, listed, word};
 use crate::scope::BackendOptions;
 
 pub async fn run(command: GroupCommand, options: &Options, output: &Output) -> CommandResult {
-    let is_install = matches!(command, GroupCommand::Install(_));
-    let purpose = if is_install { Purpose::Release } else { Purpose::Address };
-    let file = options.load_group(purpose, output)?;
-    let connect = |backend_options| options.backend(members(&file), backend_options, output);
-    let (selector, certificates) = (Selector::of_group(&file.name), output.missing_certificates());
-    let (verb, result) = match command {
-        GroupCommand::Status(flags) => return status(&file, flags.check, options, output).await,
-        GroupCommand::Install(flags) => {
-            let backend =
-                connect(BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone))?;
-            let result = backend.install(&file, flags.rev.clone(), flags.start_accessories).await;
-            certificates.refresh(&*backend, &selector).await;
-            notify::group_changed(&file, Action::Deploy, flags.rev, &result, output).await;
-            ("install", result)
+    match command {
+        GroupCommand::Install(flags) => install(flags, options, output).await,
+        GroupCommand::Status(flags) => {
+            status(&options.load_group(Purpose::ADDRESS, output)?, flags.check, options, output)
+                .await
         }
         GroupCommand::Rollback(flags) => {
-            let backend = connect(flags.locking.wait_lock.into())?;
+            let file = options.load_group(Purpose::ADDRESS, output)?;
+            let backend =
+                options.backend(file.services(), flags.locking.wait_lock.into(), output)?;
             let result = backend.roll_back_group(&file, flags.request(output)).await;
-            certificates.refresh(&*backend, &selector).await;
+            let certificates = output.missing_certificates();
+            certificates.refresh(&*backend, &Selector::of_group(&file.name)).await;
             notify::group_changed(&file, Action::Rollback, flags.to_revision, &result, output)
                 .await;
-            ("rollback", result)
+            certificates.check(report("rollback", &file, result?)?)
         }
         GroupCommand::Uninstall(flags) => {
-            ("uninstall", connect(flags.locking.wait_lock.into())?.uninstall(&file).await)
+            let file = options.load_group(Purpose::ADDRESS, output)?;
+            let backend =
+                options.backend(file.services(), flags.locking.wait_lock.into(), output)?;
+            report("uninstall", &file, backend.uninstall(&file).await?)
         }
-    };
-    certificates.check(report(verb, &file, result?)?)
+    }
 }
 
-pub fn report(verb: &str, file: &GroupFile, members: GroupReport) -> CommandResult {
+async fn install(flags: Install, options: &Options, output: &Output) -> CommandResult {
+    let file = options.load_group(Purpose::RELEASE, output)?;
+    let backend_options = BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone);
+    let backend = options.backend(file.services(), backend_options, output)?;
+    let result = backend.install(&file, flags.rev.clone(), flags.start_accessories).await;
+    let (file, certificates) = (file.map(Service::from), output.missing_certificates());
+    certificates.refresh(&*backend, &Selector::of_group(&file.name)).await;
+    notify::group_changed(&file, Action::Deploy, flags.rev, &result, output).await;
+    certificates.check(report("install", &file, result?)?)
+}
+
+pub fn report<S>(verb: &str, file: &GroupFile<S>, members: GroupReport) -> CommandResult {
     let has_failed = members.error.is_some();
     let mut line = format!("group {verb} report:");
     for (label, names, is_shown_if_empty) in [
@@ -73,8 +79,8 @@ async fn status(
     options: &Options,
     output: &Output,
 ) -> CommandResult {
-    let backend = options.backend(members(file), BackendOptions::default(), output)?;
-    let (selector, files) = (Selector::of_group(&file.name), Vec::from_iter(members(file)));
+    let backend = options.backend(file.services(), BackendOptions::default(), output)?;
+    let (selector, files) = (Selector::of_group(&file.name), Vec::from_iter(file.services()));
     let statuses = Statuses::fetch(&*backend, &selector, &files, options).await?;
     group::strangers(file, &statuses.services).into_iter().for_each(&*output.sink());
     statuses.warn_of_dropped_hosts(&files, options, output);

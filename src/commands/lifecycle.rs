@@ -1,7 +1,7 @@
 //! Runs `stop`, `start` and `restart`.
 
 use cutover_protocol::report::Action;
-use cutover_spec::{Selector, Service};
+use cutover_spec::{Runnable, Selector, Service};
 use serde_json::json;
 
 use super::deploy::report;
@@ -22,14 +22,13 @@ fn accessory(
     selector: &Selector,
     options: &Options,
     output: &Output,
-) -> Result<Option<Service>, CommandError> {
-    let is_selected = |file: &&Service| {
-        file.is_accessory() && selector.matches(&file.name) && !selector.is_glob()
-    };
-    if options.has_manifests() {
-        return Ok(scope.services().into_iter().find(is_selected).cloned());
+) -> Result<Option<Runnable>, CommandError> {
+    let is_selected =
+        |file: &Service| file.is_accessory() && selector.matches(&file.name) && !selector.is_glob();
+    if let Some(manifests) = &scope.manifests {
+        return Ok(manifests.services().into_iter().find(|file| is_selected(file)).cloned());
     }
-    match scope.service().filter(is_selected) {
+    match scope.service().filter(|file| is_selected(file)) {
         Some(_) => Ok(Some(options.load_service(output)?)),
         None => Ok(None),
     }

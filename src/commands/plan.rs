@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use cutover_backend::{BatchPlan, Difference, HostPlan, PlanReport, PlannedStep, RolloutStep};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{File, GroupFile, Purpose};
+use cutover_spec::{File, GroupFile, Purpose, Runnable, Service};
 use serde_json::json;
 
 use crate::arguments::{Options, Plan};
-use crate::load::{members, warn, warnings};
+use crate::load::warn;
 use crate::output::{CommandError, CommandResult, Output, Report, listed, time, word};
 use crate::scope::BackendOptions;
 
 pub async fn run(arguments: Plan, options: &Options, output: &Output) -> CommandResult {
-    let file = options.load(Purpose::Release, arguments.chosen_image())?;
-    warn(warnings(&file), output);
+    let file = options.load(Purpose::RELEASE, arguments.chosen_image())?;
+    warn(file.warnings(), output);
     let service = match arguments.apply_to(file)? {
         File::Service(loaded) => loaded.service,
         File::Group(loaded) => return group(&loaded.group, arguments, options, output).await,
     };
-    if service.name.is_accessory() {
+    if service.is_accessory() {
         let message = format!("{} is an accessory, and no deploy recreates one", service.name);
         let hint = "`cutover status` shows whether it runs, and how its file has changed";
         return Err(Failure::new(Code::Usage, message).hint(hint).into());
@@ -31,7 +31,7 @@ pub async fn run(arguments: Plan, options: &Options, output: &Output) -> Command
 
 /// Plans each member, in the order in which they are installed.
 async fn group(
-    group: &GroupFile,
+    group: &GroupFile<Runnable>,
     arguments: Plan,
     options: &Options,
     output: &Output,
@@ -43,9 +43,9 @@ async fn group(
             .hint("leave the flag out, or give a member's file to `-f`")
             .into());
     }
-    let backend = options.backend(members(group), BackendOptions::default(), output)?;
+    let backend = options.backend(group.services(), BackendOptions::default(), output)?;
     let (accessories, services): (Vec<_>, Vec<_>) =
-        members(group).partition(|member| member.name.is_accessory());
+        group.services().partition(|member| member.is_accessory());
     let plans = backend.plan_members(&services, arguments.rev).await?;
     let mut text = Vec::new();
     for accessory in accessories {
@@ -65,7 +65,7 @@ async fn group(
         }
         text.extend(lines(plan, true));
     }
-    let steps = PlanReport::steps_of_group(group, &plans);
+    let steps = PlanReport::steps_of_group(&group.clone().map(Service::from), &plans);
     if plans.iter().any(|plan| plan.changed) {
         text.push(String::new());
         text.extend(rollout(&steps, true));

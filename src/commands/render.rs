@@ -5,24 +5,24 @@ use cutover_spec::{File, Purpose};
 use serde_json::json;
 
 use crate::arguments::{Options, Render};
-use crate::load::{services, warn, warnings};
+use crate::load::warn;
 use crate::output::{CommandResult, Output, Report};
 
 pub async fn run(flags: Render, options: &Options, output: &Output) -> CommandResult {
     let has_image = flags.image.is_some();
-    let file = options.load(Purpose::Release, flags.image)?;
+    let file = options.load(Purpose::RELEASE, flags.image)?;
     if has_image && matches!(file, File::Group(_)) {
         let failure =
             Failure::new(Code::Usage, "--image is for one service, but the file is a group");
         return Err(failure.hint("render that member's own file").into());
     }
-    let services = services(&file);
+    let services = file.services();
     if let Some(other) = services.iter().find(|service| service.kubernetes.is_none()) {
         let failure = Failure::new(Code::Usage, format!("{} is for SSH hosts", other.name));
         let hint = "write `kubernetes: {}` in place of `hosts`, in its file or an overlay";
         return Err(failure.hint(hint).into());
     }
-    warn(warnings(&file), output);
+    warn(file.warnings(), output);
     let rendered = cutover_kubernetes::render(&services, flags.rev).await?;
     warn(&rendered.warnings, output);
     let data = json!({"manifests": rendered.objects, "warnings": rendered.warnings});

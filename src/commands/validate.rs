@@ -18,12 +18,12 @@ pub async fn run(flags: Validate, options: &Options, output: &Output) -> Command
         return Err(failure.hint("`cutover import` converts them to cutover's files").into());
     }
     let (file, merged) = if flags.print {
-        let load_options = options.load_options(Purpose::Release, flags.image);
+        let load_options = options.load_options(Purpose::RELEASE, flags.image);
         cutover_spec::load_merged(options.path(), &load_options)?
     } else {
-        (options.load(Purpose::Release, flags.image)?, Vec::new())
+        (options.load(Purpose::RELEASE, flags.image)?, Vec::new())
     };
-    let report = match file {
+    let report = match file.map(Service::from) {
         File::Service(loaded) => service(*loaded, output),
         File::Group(loaded) => group(loaded, options, output).await?,
     };

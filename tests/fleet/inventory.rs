@@ -60,8 +60,11 @@ fn load(folder: &Path, inventory: &str, hosts: &str) -> Service {
         format!("version: 2\nservice: a\nimage: a:1\ninventory: {inventory}\nhosts: {hosts}");
     fs::write(&path, text).unwrap();
     let options =
-        Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
-    cutover_spec::load(&path, &options).unwrap_or_else(|problems| panic!("{problems}")).service
+        Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
+    cutover_spec::load(&path, &options)
+        .unwrap_or_else(|problems| panic!("{problems}"))
+        .service
+        .into()
 }
 
 fn members<'a>(list: &'a Value, group: &str) -> Vec<&'a str> {

@@ -14,8 +14,8 @@ const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shop");
 
 fn load(path: &Path) -> GroupFile {
     let options =
-        Options { image: None, hosts: None, environment: None, purpose: Purpose::Release };
-    load_group(path, &options).unwrap().group
+        Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
+    load_group(path, &options).unwrap().group.map(Service::from)
 }
 
 /// All but where it runs, and where its secrets come from.

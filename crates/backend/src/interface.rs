@@ -6,7 +6,7 @@ use cutover_protocol::agent::Since;
 use cutover_protocol::console::{Chunk, Input, Job, Size};
 use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
 use cutover_protocol::runner::PendingUndo;
-use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
+use cutover_spec::{GroupFile, Host, Revision, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
 use crate::group::GroupReport;
@@ -26,7 +26,7 @@ pub trait Backend {
 
     async fn plan(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<PlanReport>;
@@ -34,7 +34,7 @@ pub trait Backend {
     /// Plans those members of a group that are no accessories.
     async fn plan_members(
         &self,
-        services: &[&Service],
+        services: &[&Runnable],
         base: Option<Revision>,
     ) -> Result<Vec<PlanReport>> {
         let mut plans = Vec::new();
@@ -46,13 +46,13 @@ pub trait Backend {
 
     async fn deploy(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<Deployed>;
 
     /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
-    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed>;
+    async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed>;
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed>;
 
@@ -117,7 +117,7 @@ pub trait Backend {
 
     async fn install(
         &self,
-        group: &GroupFile,
+        group: &GroupFile<Runnable>,
         base: Option<Revision>,
         start_accessories: bool,
     ) -> Result<GroupReport>;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use cutover_protocol::report::{Action, Intent};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{ArtifactSource, Notify, ReplicaSpec, Secret, SecretSource, Service, Webhook};
+use cutover_spec::{
+    ArtifactSource, Notify, ReplicaSpec, Runnable, Secret, SecretSource, Service, Webhook,
+};
 use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
@@ -49,7 +51,7 @@ impl Operator {
 }
 
 /// The template, with every secret fetched. All that fail are reported together.
-pub async fn with_secrets(service: &Service, sink: &EventSink) -> Result<ReplicaSpec, Failure> {
+pub async fn with_secrets(service: &Runnable, sink: &EventSink) -> Result<ReplicaSpec, Failure> {
     let mut template = service.template.clone();
     let mut failures = Vec::new();
     for (name, source) in &service.secret_sources {

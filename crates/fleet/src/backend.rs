@@ -9,7 +9,7 @@ use cutover_protocol::console::{Chunk, Input, Job, Size};
 use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
 use cutover_protocol::runner::PendingUndo;
 use cutover_protocol::{Failure, access};
-use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
+use cutover_spec::{GroupFile, Host, Revision, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
 use crate::commands::{deploy, group, plan, rollback, scale};
@@ -32,7 +32,7 @@ impl Backend for SshBackend {
 
     async fn plan(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<PlanReport> {
@@ -41,7 +41,7 @@ impl Backend for SshBackend {
 
     async fn plan_members(
         &self,
-        services: &[&Service],
+        services: &[&Runnable],
         base: Option<Revision>,
     ) -> Result<Vec<PlanReport>> {
         plan::plan_members(self, services, base).await
@@ -49,14 +49,14 @@ impl Backend for SshBackend {
 
     async fn deploy(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<Deployed> {
         deploy::deploy(self, &operator(), service, base, holds).await
     }
 
-    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed> {
+    async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed> {
         deploy::apply_accessory(self, &operator(), accessory, action).await
     }
 
@@ -142,7 +142,7 @@ impl Backend for SshBackend {
 
     async fn install(
         &self,
-        group: &GroupFile,
+        group: &GroupFile<Runnable>,
         base: Option<Revision>,
         start_accessories: bool,
     ) -> Result<GroupReport> {

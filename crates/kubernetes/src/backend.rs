@@ -12,7 +12,7 @@ use cutover_protocol::Failure;
 use cutover_protocol::agent::Since;
 use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
 use cutover_protocol::runner::PendingUndo;
-use cutover_spec::{GroupFile, Host, Revision, Selector, Service, ServiceName};
+use cutover_spec::{GroupFile, Host, Revision, Runnable, Selector, Service, ServiceName};
 
 use crate::cluster::{Cluster, only_on_hosts};
 use crate::commands::events::Events;
@@ -49,7 +49,7 @@ impl Cluster {
 
     async fn deploy_file(
         &self,
-        file: &Service,
+        file: &Runnable,
         base: Option<Revision>,
         action: Action,
     ) -> Result<Deployed, Failure> {
@@ -99,7 +99,7 @@ impl Backend for Cluster {
 
     async fn plan(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<PlanReport> {
@@ -109,7 +109,7 @@ impl Backend for Cluster {
 
     async fn deploy(
         &self,
-        service: &Service,
+        service: &Runnable,
         base: Option<Revision>,
         holds: bool,
     ) -> Result<Deployed> {
@@ -117,7 +117,7 @@ impl Backend for Cluster {
         self.run(self.deploy_file(service, base, Action::Deploy)).await
     }
 
-    async fn apply_accessory(&self, accessory: &Service, action: Action) -> Result<Deployed> {
+    async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed> {
         self.run(self.deploy_file(accessory, None, action)).await
     }
 
@@ -246,7 +246,7 @@ impl Backend for Cluster {
 
     async fn install(
         &self,
-        group: &GroupFile,
+        group: &GroupFile<Runnable>,
         base: Option<Revision>,
         start_accessories: bool,
     ) -> Result<GroupReport> {

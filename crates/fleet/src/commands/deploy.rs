@@ -6,7 +6,7 @@ use cutover_backend::refuse_accessory;
 use cutover_protocol::Failure;
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::Action;
-use cutover_spec::{Revision, Service, ServiceName};
+use cutover_spec::{Revision, Runnable, Service, ServiceName};
 use futures_util::future::join;
 
 use crate::agent_client::AgentClient;
@@ -22,7 +22,7 @@ use crate::{Deployed, Error, HostFailure, Operator, Partial, SshBackend};
 pub async fn deploy(
     backend: &SshBackend,
     operator: &Operator,
-    file: &Service,
+    file: &Runnable,
     base: Option<Revision>,
     holds: bool,
 ) -> Result<Deployed, Error> {
@@ -86,7 +86,7 @@ fn preview_token(
 pub async fn apply_accessory(
     backend: &SshBackend,
     operator: &Operator,
-    accessory: &Service,
+    accessory: &Runnable,
     action: Action,
 ) -> Result<Deployed, Error> {
     let mut release = Release::fetch_to_run(accessory, None, &backend.sink).await?;

@@ -5,7 +5,7 @@ use cutover_plan::revisions;
 use cutover_protocol::agent::{Preview, Previewed};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::{Code, Failure, Progress};
-use cutover_spec::{Host, Revision, Service, WorkloadKind};
+use cutover_spec::{Host, Revision, Runnable, Service, WorkloadKind};
 
 use crate::agent_client::AgentClient;
 use crate::placement::assignment::{self, Assignment};
@@ -19,7 +19,7 @@ type Previews = Vec<(Host, Previewed)>;
 
 pub async fn plan(
     backend: &SshBackend,
-    service: &Service,
+    service: &Runnable,
     base: Option<Revision>,
     holds: bool,
 ) -> Result<PlanReport, Error> {
@@ -33,7 +33,7 @@ pub async fn plan(
 /// Members share their builds, as they do in an install. One with no host in `backend` is left out.
 pub async fn plan_members(
     backend: &SshBackend,
-    services: &[&Service],
+    services: &[&Runnable],
     base: Option<Revision>,
 ) -> Result<Vec<PlanReport>, Error> {
     let mut releases = Vec::new();

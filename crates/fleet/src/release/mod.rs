@@ -16,7 +16,7 @@ use cutover_protocol::cargo::TransferManifest;
 use cutover_protocol::report::ServiceStatus;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{
-    ArtifactSource, Host, Placement, ReplicaSpec, Revision, Secret, Service, Webhook,
+    ArtifactSource, Host, Placement, ReplicaSpec, Revision, Runnable, Secret, Service, Webhook,
 };
 use futures_util::future::{join, try_join_all};
 
@@ -55,7 +55,7 @@ pub fn next_sequence<'a>(members: impl IntoIterator<Item = &'a LeasedService<'a>
 
 impl<'a> Release<'a> {
     pub async fn fetch(
-        service: &'a Service,
+        service: &'a Runnable,
         base: Option<Revision>,
         sink: &EventSink,
     ) -> Result<Self, Failure> {
@@ -69,7 +69,7 @@ impl<'a> Release<'a> {
 
     /// The same, with the webhooks that hosts are to post to. A plan needs none.
     pub async fn fetch_to_run(
-        service: &'a Service,
+        service: &'a Runnable,
         base: Option<Revision>,
         sink: &EventSink,
     ) -> Result<Self, Failure> {

@@ -125,8 +125,10 @@ fn referred_names<'a>(node: &'a Node, names: &mut BTreeSet<&'a str>) {
         Value::List(items) => items.iter().for_each(|item| referred_names(item, names)),
         Value::Map(entries) => {
             for (key, child) in entries {
-if key.starts_with("configMap") || key.starts_with("secret") { names.extend(child.peek_str("name").or(child.peek_str("secretName"))); }
-referred_names(child, names);
+                if key.starts_with("configMap") || key.starts_with("secret") {
+                    names.extend(child.peek_str("name").or(child.peek_str("secretName")));
+                }
+                referred_names(child, names);
             }
         }
         _ => {}

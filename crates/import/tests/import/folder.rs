@@ -96,7 +96,10 @@ impl Folder {
         }
         let options =
             Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
-        let services = match load_any(&files.last().unwrap().path, &options).unwrap() {
+        let services = match load_any(&files.last().unwrap().path, &options)
+            .unwrap()
+            .map(Service::from)
+        {
             File::Service(loaded) => vec![loaded.service],
             File::Group(loaded) => loaded.group.members.into_iter().map(|it| it.service).collect(),
         };

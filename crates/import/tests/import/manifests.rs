@@ -35,7 +35,7 @@ fn load(text: &str) -> Result<Service, String> {
         purpose: Purpose::RELEASE,
     };
     match load_manifests(&folder.path("app.yaml"), &options) {
-        Ok(File::Service(loaded)) => Ok(loaded.service),
+        Ok(File::Service(loaded)) => Ok(loaded.service.into()),
         Ok(File::Group(_)) => Err("a group".to_owned()),
         Err(problems) => Err(problems.to_string().replace(folder.path("").to_str().unwrap(), "")),
     }

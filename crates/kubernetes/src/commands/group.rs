@@ -6,7 +6,7 @@ use cutover_plan::revisions::{self, NoRollback, ServiceHistory};
 use cutover_plan::rollout::install_order;
 use cutover_protocol::report::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{GroupFile, Revision, Selector, Service};
+use cutover_spec::{GroupFile, Revision, Runnable, Selector, Service};
 use futures_util::future::join_all;
 
 use super::{delete, status};
@@ -131,7 +131,7 @@ fn check_accessories(
 
 pub async fn install(
     cluster: &Cluster,
-    group: &GroupFile,
+    group: &GroupFile<Runnable>,
     base: Option<Revision>,
     start_accessories: bool,
 ) -> Result<GroupReport, Failure> {
@@ -139,6 +139,7 @@ pub async fn install(
     for member in &group.members {
         files.push(ResolvedFile::new(cluster, &member.service, base.clone()).await?);
     }
+    let group = &group.clone().map(Service::from);
     let statuses = statuses(cluster, group).await?;
     if !start_accessories && let Some(report) = check_accessories(cluster, group, &statuses) {
         return Ok(report);

@@ -6,7 +6,8 @@ use cutover_backend::{Difference, HostTarget, PlanReport, PlannedStep};
 use cutover_protocol::agent::Previewed;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    ArtifactSource, Batching, Revision, RolloutPolicy, RolloutStrategy, Service, WorkloadKind,
+    ArtifactSource, Batching, Revision, RolloutPolicy, RolloutStrategy, Runnable, Service,
+    WorkloadKind,
 };
 
 use super::status;
@@ -42,7 +43,7 @@ async fn drift(claims: &ClaimCheck<'_>) -> Result<Vec<String>, Failure> {
 
 pub async fn plan(
     cluster: &Cluster,
-    file: &Service,
+    file: &Runnable,
     base: Option<Revision>,
 ) -> Result<PlanReport, Failure> {
     let (mut resolved, api) = (ResolvedFile::new(cluster, file, base).await?, cluster.api().await?);
@@ -96,7 +97,7 @@ pub async fn plan(
         policy: RolloutPolicy { standby: Duration::ZERO, verify: None, ..file.policy.clone() },
         strategy: RolloutStrategy { batching: Batching::default(), ..file.strategy.clone() },
         template: next.release.template.clone(),
-        ..file.clone()
+        ..Service::clone(file)
     };
     let revision = &next.record.revision;
     let mut host = HostTarget { service, revision, count, budget: None, holds: false }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use cutover_protocol::cargo::{Proof, RegistryLogin};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    ArtifactSource, HealthSpec, Kubernetes, MountSource, ReplicaSpec, Revision, Secret, Service,
-    StepAction, WorkloadKind,
+    ArtifactSource, HealthSpec, Kubernetes, MountSource, ReplicaSpec, Revision, Runnable, Secret,
+    Service, StepAction, WorkloadKind,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ impl Rendered {
     }
 }
 
-pub async fn render(files: &[&Service], base: Option<Revision>) -> Result<Rendered, Failure> {
+pub async fn render(files: &[&Runnable], base: Option<Revision>) -> Result<Rendered, Failure> {
     let mut rendered = Rendered::default();
     for file in files {
         let mut template = file.template.clone();

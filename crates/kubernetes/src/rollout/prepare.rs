@@ -7,7 +7,7 @@ use cutover_build::{Replaced, replaced};
 use cutover_plan::revisions::{self, Adjustment, FixedCount, RevisionStatus};
 use cutover_protocol::report::Action;
 use cutover_protocol::{Code, Failure, history};
-use cutover_spec::{Group, Kubernetes, Revision, Service, StepAction};
+use cutover_spec::{Group, Kubernetes, Revision, Runnable, Service, StepAction};
 
 use crate::api::{Api, Kind};
 use crate::cluster::Cluster;
@@ -38,7 +38,7 @@ pub struct ResolvedFile<'a> {
 impl<'a> ResolvedFile<'a> {
     pub async fn new(
         cluster: &Cluster,
-        file: &'a Service,
+        file: &'a Runnable,
         base: Option<Revision>,
     ) -> Result<Self, Failure> {
         if file.origin.is_shipped() {

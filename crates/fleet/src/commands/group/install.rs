@@ -5,7 +5,7 @@ use cutover_plan::rollout::{MemberOutcome, install_order};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::report::{Action, Health};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{GroupFile, Host, Member, Revision};
+use cutover_spec::{GroupFile, Host, Member, Revision, Runnable, Service};
 
 use super::members::{self, lock, may_miss, warn_of_former_members};
 use crate::agent_client::AgentClient;
@@ -17,7 +17,7 @@ use crate::{Error, HostFailure, Operator, Partial, SshBackend};
 pub async fn install(
     backend: &SshBackend,
     operator: &Operator,
-    group: &GroupFile,
+    group: &GroupFile<Runnable>,
     base: Option<Revision>,
     start_accessories: bool,
 ) -> Result<GroupReport, Error> {
@@ -25,6 +25,7 @@ pub async fn install(
     for member in &group.members {
         releases.push(Release::fetch_to_run(&member.service, base.clone(), &backend.sink).await?);
     }
+    let group = &group.clone().map(Service::from);
     let mut builder = ArtifactBuilder::new(backend);
     let services = releases.iter_mut().filter(|it| !it.service.is_accessory());
     Release::build_all(services.collect(), &mut builder).await?;

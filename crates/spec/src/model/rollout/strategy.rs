@@ -13,16 +13,6 @@ pub struct RolloutStrategy {
 }
 
 impl RolloutStrategy {
-    /// All hosts at once, all or nothing, and nothing else to do.
-    pub fn is_plain(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Whether a step or a load balancer acts before or after each host's update.
-    pub fn has_turns(&self) -> bool {
-        self.steps.all().any(|(hook, _)| hook.is_per_host()) || self.balancer != Balancer::default()
-    }
-
     /// Every host that a step or a balancer is delegated to. Some may come twice.
     pub fn delegates(&self) -> impl Iterator<Item = &Host> {
         let balancers = self.balancer.haproxy.iter().flat_map(|haproxy| &haproxy.delegates);
