@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use cutover_backend::{Backend, OnHost, listed};
-use cutover_protocol::report::{CertificateState, CertificateStatus};
+use cutover_protocol::status::{CertificateState, CertificateStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cutover_backend::{Backend, Error};
-use cutover_dashboard::{Board, Live};
+use cutover_dashboard::{FleetState, Live};
 use cutover_spec::{Selector, Service};
 
 use crate::arguments::{Options, Selection};
@@ -16,7 +16,7 @@ use crate::scope::Scope;
 const UNDO_POLL_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Monitor {
-    pub board: Rc<Live<Board>>,
+    pub fleet: Rc<Live<FleetState>>,
     pub backend: Rc<dyn Backend>,
     pub selector: Selector,
     pub files: Vec<Service>,
@@ -35,7 +35,7 @@ impl Monitor {
         let (selector, files) = (scope.selector_to_read(selection), scope.services());
         let hosts = scope.backend.hosts().into_iter().cloned().collect();
         Ok(Self {
-            board: Rc::new(Live::new(Board::new(hosts, &files, &selector))),
+            fleet: Rc::new(Live::new(FleetState::new(hosts, &files, &selector))),
             options: options.clone(),
             files: files.into_iter().cloned().collect(),
             selector,
@@ -45,13 +45,13 @@ impl Monitor {
 
     /// Keeps the board up to date. It returns only if watching cannot start.
     pub async fn follow(&self) -> Error {
-        let apply = |update| self.board.amend(|board| board.see(update));
+        let apply = |update| self.fleet.update(|fleet| fleet.apply(update));
         let files: Vec<_> =
             self.files.iter().filter(|file| self.selector.matches(&file.name)).collect();
         let undos = async {
             loop {
                 let found = self.backend.outstanding(&files).await.unwrap_or_default();
-                self.board.amend(|board| board.still_out = still_out(&found));
+                self.fleet.update(|fleet| fleet.still_out = still_out(&found));
                 let is_refused = found.failures.iter().any(|host| host.failure.is_refused_login());
                 tokio::time::sleep(UNDO_POLL_INTERVAL * if is_refused { 20 } else { 1 }).await;
             }

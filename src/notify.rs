@@ -7,7 +7,7 @@ use std::time::Duration;
 use cutover_backend::group::GroupReport;
 use cutover_backend::{Deployed, Error, Operator, listed, operator};
 use cutover_net::webhook::Notice;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, GroupFile, NotifyEvent, Revision, Service, ServiceName, Webhook};
 use serde::{Deserialize, Serialize};

@@ -81,7 +81,7 @@ impl Options {
         let matches = |word: &String, target: &Target| {
             // Members of a group may each have an inventory of their own.
             let own = services.iter().filter(|file| target.serves(file)).map(|file| &file.ssh);
-            own.chain([&target.ssh]).any(|ssh| ssh.is_called(&target.host, word.trim()))
+            own.chain([&target.ssh]).any(|ssh| ssh.matches_limit(&target.host, word.trim()))
         };
         if let Some(unknown) =
             self.limit.iter().find(|word| !targets.iter().any(|target| matches(word, target)))

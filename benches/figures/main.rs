@@ -76,7 +76,7 @@ fn measure(section: &Section) -> String {
 }
 
 fn boot(hosts: u8) -> Fleet {
-    if let Some(reason) = Fleet::obstacle() {
+    if let Some(reason) = Fleet::unavailable_reason() {
         panic!("no hosts can run here: {reason}");
     }
     Fleet::boot(ARTIFACTS, hosts)

@@ -42,7 +42,7 @@ impl Screenshotter {
         for (suffix, width, scheme) in
             [("-phone", 375, "light"), ("-dark", 1280, "dark"), ("", 1280, "light")]
         {
-            self.browser.look(width, scheme);
+            self.browser.set_viewport(width, scheme);
             fs::write(folder().join(format!("{name}{suffix}.png")), self.browser.screenshot())
                 .unwrap();
         }

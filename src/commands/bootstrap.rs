@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_fleet::doctor::{self, Recipe};
+use cutover_fleet::doctor::{self, InstallPlan};
 use cutover_protocol::{Code, Failure};
 use serde_json::json;
 
@@ -13,10 +13,10 @@ use crate::scope::Scope;
 pub async fn run(flags: Bootstrap, options: &Options, output: &Output) -> CommandResult {
     let Scope { backend, .. } = Scope::of_hosts(options, Duration::ZERO, output)?;
     let bootstrap = doctor::Bootstrap::plan(&backend).await?;
-    let recipes = &bootstrap.recipes;
-    let unprepared = recipes.iter().filter(|recipe| !recipe.commands.is_empty()).count();
-    let data = |ran: bool| json!({"hosts": recipes, "ran": ran});
-    let preview = recipes.iter().flat_map(|Recipe { host, commands, .. }| {
+    let plans = &bootstrap.plans;
+    let unprepared = plans.iter().filter(|recipe| !recipe.commands.is_empty()).count();
+    let data = |ran: bool| json!({"hosts": plans, "ran": ran});
+    let preview = plans.iter().flat_map(|InstallPlan { host, commands, .. }| {
         let what = if commands.is_empty() { "needs nothing" } else { "will run:" };
         [format!("[{host}] {what}")]
             .into_iter()

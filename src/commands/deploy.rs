@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use cutover_backend::{Deployed, Operator};
 use cutover_plan::analysis::Verdict;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_spec::{File, Host, Listen, Selector, Service};
 use shell_words::quote;
 
@@ -81,7 +81,7 @@ fn first_steps(service: &Service, options: &Options) -> String {
     let program = std::env::args_os().next().unwrap_or("cutover".into());
     let mut flags = String::new();
     if let Some(path) = &options.file {
-        flags += &format!(" -f {}", quote(&cutover_import::shown_name(path).to_string_lossy()));
+        flags += &format!(" -f {}", quote(&cutover_import::display_name(path).to_string_lossy()));
     }
     if let Some(environment) = &options.environment {
         flags += &format!(" -e {environment}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_fleet::doctor::{self, Examined, Finding, Level};
+use cutover_fleet::doctor::{self, Finding, HostFindings, Level};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Purpose, Service};
 use serde_json::json;
@@ -28,7 +28,7 @@ pub async fn run(options: &Options, output: &Output) -> CommandResult {
     };
     let mut hosts = doctor::doctor(&scope.backend, &services).await?;
     let (mut lines, mut errors, mut warnings, mut failed) = (Vec::new(), 0, 0, Vec::new());
-    for Examined { host, findings } in &mut hosts {
+    for HostFindings { host, findings } in &mut hosts {
         lines.push(format!("[{host}]"));
         for Finding { check, level, message, hint } in &mut *findings {
             lines.push(format!("  {:7}  {:12}  {message}", word(&level), word(check)));

@@ -1,10 +1,10 @@
 //! Runs `group install`, `group status`, `group rollback` and `group uninstall`.
 
 use cutover_backend::OnHost;
-use cutover_backend::check::{findings, stray_copies};
+use cutover_backend::check::{findings, unlisted_copies};
 use cutover_backend::group::{self, GroupReport};
 use cutover_backend::totals::totals;
-use cutover_protocol::report::{Action, Health, ReplicaState, ServiceStatus};
+use cutover_protocol::status::{Action, Health, ReplicaState, ServiceStatus};
 use cutover_spec::{GroupFile, Member, Purpose, Selector, Service};
 use serde_json::json;
 
@@ -82,7 +82,7 @@ async fn status(
     let backend = options.backend(file.services(), BackendOptions::default(), output)?;
     let (selector, files) = (Selector::of_group(&file.name), Vec::from_iter(file.services()));
     let statuses = Statuses::fetch(&*backend, &selector, &files, options).await?;
-    group::strangers(file, &statuses.services).into_iter().for_each(&*output.sink());
+    group::former_members(file, &statuses.services).into_iter().for_each(&*output.sink());
     statuses.warn_of_dropped_hosts(&files, options, output);
 
     let (mut blocks, mut problems) = (Vec::new(), Vec::new());
@@ -102,7 +102,7 @@ async fn status(
             }
         }
         lines.extend(totals(&own).map(|total| total.line()));
-        let extra_copies = stray_copies(service, &own);
+        let extra_copies = unlisted_copies(service, &own);
         blocks.push([lines, extra_copies.clone()].concat());
         problems.extend(extra_copies);
         if !hosts.is_empty() {

@@ -16,7 +16,7 @@ pub fn run(flags: Import, options: &Options) -> CommandResult {
         shell: variables.flatten().collect(),
     };
     let import =
-        if flags.partial { cutover_import::import_in_part } else { cutover_import::import };
+        if flags.partial { cutover_import::import_partial } else { cutover_import::import };
     let Imported { format, sources, files, notes } = import(&request)?;
     files.check_absent("move it away, or name another folder with `--into`")?;
     if !flags.dry_run {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use cutover_import::{Answers, Findings};
+use cutover_import::{Answers, ProjectInfo};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::parse_hosts;
 use serde_json::json;
@@ -20,7 +20,7 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
     }
     let folder =
         path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let findings = Findings::of(folder)?;
+    let findings = ProjectInfo::of(folder)?;
     let answers = gather_answers(flags, &findings, path, options, output)?;
     let files = cutover_import::init(&findings, &answers)?;
     files.write()?;
@@ -66,7 +66,7 @@ pub fn command_for(command: &str, path: &Path) -> String {
 /// Asks for each setting that no flag gives and that cannot be detected in the folder.
 fn gather_answers(
     flags: Init,
-    findings: &Findings,
+    findings: &ProjectInfo,
     path: &Path,
     options: &Options,
     output: &Output,

@@ -1,6 +1,6 @@
 //! Runs `stop`, `start` and `restart`.
 
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_spec::{Runnable, Selector, Service};
 use serde_json::json;
 

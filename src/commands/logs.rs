@@ -5,7 +5,7 @@ use std::time::Duration;
 use cutover_backend::{HostFailure, LineStream, OnHost};
 use cutover_fleet::Tail;
 use cutover_protocol::access::AccessRecord;
-use cutover_protocol::report::{Event, LogLine};
+use cutover_protocol::status::{Event, LogLine};
 use serde_json::{Value, json};
 
 use crate::arguments::{Events, Logs, Options};

@@ -1,7 +1,7 @@
 //! Runs `rollback`.
 
 use cutover_backend::RollbackRequest;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 
 use super::deploy::report;
 use crate::arguments::{Options, Rollback, RollbackTo};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_backend::{OnHost, Partial};
-use cutover_protocol::report::Usage;
+use cutover_protocol::status::Usage;
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};

@@ -3,11 +3,11 @@
 use std::iter::repeat;
 use std::time::Duration;
 
-use cutover_backend::check::{findings, frozen, nothing, stray_copies};
+use cutover_backend::check::{findings, frozen, nothing, unlisted_copies};
 use cutover_backend::totals::totals;
 use cutover_backend::{Backend, HostFailure, OnHost, Partial};
-use cutover_protocol::report::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
-use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::hooks::PendingUndo;
+use cutover_protocol::status::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service};
 use serde_json::json;
@@ -51,7 +51,7 @@ pub async fn run(mut flags: Status, options: &Options, output: &Output) -> Comma
     lines.extend(totals(services).map(|total| total.line()));
     let mut problems =
         if services.is_empty() { vec![no_match] } else { findings(&hosts, services, &selector) };
-    problems.extend(files.iter().flat_map(|file| stray_copies(file, services)));
+    problems.extend(files.iter().flat_map(|file| unlisted_copies(file, services)));
     statuses.into_result(lines, problems, flags.check.check)
 }
 

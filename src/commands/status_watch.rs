@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use console::{Term, truncate_str};
 use cutover_backend::OnHost;
-use cutover_dashboard::{Board, Cell, Contact, Level, Summary, concerns, mark, summaries};
-use cutover_protocol::report::{ReplicaState, ReplicaStatus};
+use cutover_dashboard::{
+    Cell, FleetState, Reachability, Severity, Summary, problems, state_symbol, summaries,
+};
+use cutover_protocol::status::{ReplicaState, ReplicaStatus};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
@@ -25,15 +27,15 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
         let (mut shown, mut height) = (String::new(), 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let (text, fingerprint) = match (&*monitor.board.look(), &terminal) {
-                (board, None) if board.is_connecting() => continue,
-                (board, None) if output.is_json => {
-                    let text = data(board);
+            let (text, fingerprint) = match (&*monitor.fleet.read(), &terminal) {
+                (fleet, None) if fleet.is_connecting() => continue,
+                (fleet, None) if output.is_json => {
+                    let text = data(fleet);
                     (text.clone(), text)
                 }
-                (board, None) => (lines(board).join("\n") + "\n", fingerprint(board)),
-                (board, Some(terminal)) => {
-                    let text = fitted(lines(board), terminal.size());
+                (fleet, None) => (lines(fleet).join("\n") + "\n", fingerprint(fleet)),
+                (fleet, Some(terminal)) => {
+                    let text = fitted(lines(fleet), terminal.size());
                     (text.clone(), text)
                 }
             };
@@ -54,33 +56,35 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
     }
 }
 
-fn data(board: &Board) -> String {
-    let answering = board.presences().filter(|presence| !presence.is_stale);
+fn data(fleet: &FleetState) -> String {
+    let answering = fleet.host_statuses().filter(|presence| !presence.is_stale);
     let services = answering
         .map(|own| ServiceJson::from(OnHost { host: own.host.clone(), value: own.status.clone() }));
-    let lost =
-        board.hosts.iter().filter(|host| matches!(board.contact(host), Contact::Lost { .. }));
+    let lost = fleet
+        .hosts
+        .iter()
+        .filter(|host| matches!(fleet.reachability(host), Reachability::Lost { .. }));
     json!({"services": services.collect::<Vec<_>>(), "unreachable": lost.collect::<Vec<_>>()})
         .to_string()
 }
 
 /// What must change for a new frame to be printed. It leaves out the ages, which change every second.
-fn fingerprint(board: &Board) -> String {
-    let summaries = summaries(board);
+fn fingerprint(fleet: &FleetState) -> String {
+    let summaries = summaries(fleet);
     let services: Vec<_> = summaries.iter().flat_map(service).collect();
-    format!("{services:?} {}", concerns(board, &summaries).len())
+    format!("{services:?} {}", problems(fleet, &summaries).len())
 }
 
-fn lines(board: &Board) -> Vec<String> {
-    let (summaries, mut lines) = (summaries(board), Vec::new());
-    for concern in concerns(board, &summaries) {
-        let level = if concern.level == Level::Fault { "fault" } else { "warning" };
-        lines.push(format!("{level}: {}", concern.text));
+fn lines(fleet: &FleetState) -> Vec<String> {
+    let (summaries, mut lines) = (summaries(fleet), Vec::new());
+    for problem in problems(fleet, &summaries) {
+        let level = if problem.level == Severity::Fault { "fault" } else { "warning" };
+        lines.push(format!("{level}: {}", problem.text));
     }
     lines.extend(summaries.iter().flat_map(service));
     if summaries.is_empty() {
         lines.push(
-            if board.is_connecting() { "connecting" } else { "nothing is deployed" }.to_owned(),
+            if fleet.is_connecting() { "connecting" } else { "nothing is deployed" }.to_owned(),
         );
     }
     let mut replicas =
@@ -93,14 +97,12 @@ fn lines(board: &Board) -> Vec<String> {
 }
 
 fn service(summary: &Summary) -> Vec<String> {
-    let Summary { service, standing, live, desired, revisions, activity, cells, .. } = summary;
+    let Summary { service, health, live, desired, revisions, activity, cells, .. } = summary;
     let revision =
         if revisions.is_empty() { String::new() } else { format!("  rev={}", listed(revisions)) };
     let activity = activity.as_ref().map(|text| format!("  ({text})")).unwrap_or_default();
-    let mut lines = vec![format!(
-        "{service}  {}  {live}/{desired} ready{revision}{activity}",
-        standing.words()
-    )];
+    let mut lines =
+        vec![format!("{service}  {}  {live}/{desired} ready{revision}{activity}", health.label())];
     // Hosts that look alike share a line, so that many fit on a screen.
     let mut alike: Vec<(String, Vec<&str>)> = Vec::new();
     for cell in cells {
@@ -119,7 +121,8 @@ fn service(summary: &Summary) -> Vec<String> {
 fn marks_of(cell: &Cell, names_revisions: bool) -> String {
     let of_revision = |replicas: &[&ReplicaStatus]| {
         let name = replicas[0].revision.as_ref().filter(|_| names_revisions);
-        let marks = replicas.iter().map(|own| if cell.is_stale { "?" } else { mark(own.state) });
+        let marks =
+            replicas.iter().map(|own| if cell.is_stale { "?" } else { state_symbol(own.state) });
         name.map(|name| format!("{name} ")).unwrap_or_default() + &marks.collect::<String>()
     };
     let runs = cell.replicas.chunk_by(|one, next| one.revision == next.revision).map(of_revision);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cutover_backend::{SecretChoice, listed};
-use cutover_dashboard::{Commands, Order, Settings, Teller};
+use cutover_dashboard::{ActionRequest, Commands, LineWriter, Settings};
 use cutover_spec::{Selector, Service, ServiceName};
 use serde_json::json;
 
@@ -24,8 +24,8 @@ pub async fn run(flags: Ui, options: &Options, output: &Output) -> CommandResult
     let members = monitor.files.iter().map(|file| file.name.clone()).collect();
     let commands = Rc::new(DashboardCommands { options: options.clone(), members });
     let settings = Settings {
-        board: monitor.board.clone(),
-        destination: monitor.backend.clone(),
+        fleet: monitor.fleet.clone(),
+        backend: monitor.backend.clone(),
         selector: monitor.selector.clone(),
         commands: (!flags.read_only).then_some(commands),
         label: label(&monitor.files, options),
@@ -80,14 +80,14 @@ impl Commands for DashboardCommands {
         is_unknown.then_some("To change it here, start the dashboard with its file.")
     }
 
-    async fn run(&self, service: &ServiceName, order: Order, tell: Teller) -> u8 {
+    async fn run(&self, service: &ServiceName, order: ActionRequest, tell: LineWriter) -> u8 {
         let member = self.members.iter().find(|member| *member == service).cloned();
         let options = &Options { member, ..self.options.clone() };
         let selection = Selection { selector: Some(service.into()) };
         let locking = Locking { wait_lock: Duration::ZERO };
         let output = Output::redirected("ui", options, tell);
         let result = match order {
-            Order::RollBack(revision, secrets) => {
+            ActionRequest::RollBack(revision, secrets) => {
                 let to = RollbackTo {
                     to_revision: Some(revision),
                     current_secrets: secrets == Some(SecretChoice::Current),
@@ -96,16 +96,16 @@ impl Commands for DashboardCommands {
                 };
                 rollback::run(Rollback { selection, to }, options, &output).await
             }
-            Order::Promote => {
+            ActionRequest::Promote => {
                 deploy::promote(LockedSelection { selection, locking }, options, &output).await
             }
-            Order::Abort => {
+            ActionRequest::Abort => {
                 deploy::abort(LockedSelection { selection, locking }, options, &output).await
             }
-            Order::Scale(replicas) => {
+            ActionRequest::Scale(replicas) => {
                 scale::run(Scale { selection, replicas, locking }, options, &output).await
             }
-            Order::Restart => {
+            ActionRequest::Restart => {
                 let service = LockedSelection { selection, locking };
                 let restart = Restart { service, data: Default::default(), replica: None };
                 lifecycle::restart(restart, options, &output).await

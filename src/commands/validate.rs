@@ -137,7 +137,7 @@ async fn group(
     let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
     let shared = if revisions.len() == 1 { revisions.first() } else { None };
     let lines = [
-        format!("{} is valid", cutover_import::shown_name(options.path()).display()),
+        format!("{} is valid", cutover_import::display_name(options.path()).display()),
         format!("group: {}", group.name),
         format!("revision: {}", shared.map_or("each member's own", |revision| revision.as_str())),
         format!("order: {}", order.join(" -> ")),

@@ -3,11 +3,11 @@
 
 use cutover_backend::{HistoryRecord, OnHost};
 use cutover_protocol::Failure;
+use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::pool::{EtcdMember, Failover, Overview, Pool};
-use cutover_protocol::report::{
+use cutover_protocol::status::{
     CertificateStatus, Event, Health, LogLine, ReplicaStatus, ServiceStatus, Usage,
 };
-use cutover_protocol::runner::PendingUndo;
 use cutover_spec::{Host, ImageRef, Labels, Revision, RolloutPolicy, ServiceName};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -119,7 +119,7 @@ fn certificate(status: &CertificateStatus) -> Value {
     })
 }
 
-fn pool(Pool { placement, total, declared, seats: hosts, .. }: &Pool) -> Value {
+fn pool(Pool { placement, total, declared, ranked_hosts: hosts, .. }: &Pool) -> Value {
     let hosts: Vec<_> =
         hosts.iter().map(|own| json!({"host": own.host, "is_drained": own.is_drained})).collect();
     json!({"placement": placement, "total": total, "declared": declared, "seats": hosts})

@@ -51,7 +51,7 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
         Progress::OldStopped
         | Progress::PodsLeaving { .. }
-        | Progress::WentBack { .. }
+        | Progress::RolledBack { .. }
         | Progress::Held
         | Progress::OnStandby { .. }
         | Progress::Halted

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cutover_backend::{AskSecrets, EventSink, ProgressEvent};
-use cutover_dashboard::Teller;
+use cutover_dashboard::LineWriter;
 use cutover_protocol::{Code, Failure, Progress};
 use serde_json::json;
 
@@ -27,8 +27,8 @@ struct EventSummary {
 impl EventSummary {
     fn record(&self, event: &ProgressEvent) {
         let flag = match event {
-            ProgressEvent::Host(_, Progress::WentBack { is_deployed: true, .. })
-            | ProgressEvent::Returning { .. } => &self.has_rolled_back,
+            ProgressEvent::Host(_, Progress::RolledBack { is_deployed: true, .. })
+            | ProgressEvent::RollingBack { .. } => &self.has_rolled_back,
             ProgressEvent::Host(
                 _,
                 Progress::Starting { .. } | Progress::Swapped | Progress::OldStopped,
@@ -50,7 +50,7 @@ pub struct Output {
     /// Whether a user at a terminal can answer a prompt.
     pub is_interactive: bool,
     /// Receives the plain lines of progress and notes.
-    write_line: Teller,
+    write_line: LineWriter,
     summary: Arc<EventSummary>,
 }
 
@@ -71,7 +71,7 @@ impl Output {
     }
 
     /// For a command that the dashboard runs: all lines go to `write_line`.
-    pub fn redirected(command: &str, options: &Options, write_line: Teller) -> Self {
+    pub fn redirected(command: &str, options: &Options, write_line: LineWriter) -> Self {
         let output = Self::new(command.to_owned(), options);
         Self { is_json: false, live: None, is_interactive: false, write_line, ..output }
     }

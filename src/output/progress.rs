@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cutover_backend::word;
 use cutover_fleet::{
-    AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, figures_in_words, listed,
+    AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, describe_stats, listed,
 };
 use cutover_protocol::Progress;
 use cutover_spec::{Host, ServiceName};
@@ -16,7 +16,7 @@ fn analysis_result(
     AnalysisResult { share, verdict, new, old }: &AnalysisResult,
     min_requests: u32,
 ) -> String {
-    let figures = format!("\n  new: {}\n  old: {}", figures_in_words(new), figures_in_words(old));
+    let figures = format!("\n  new: {}\n  old: {}", describe_stats(new), describe_stats(old));
     match verdict {
         Verdict::Unverified => format!(
             "warning: {service} is unverified at {share}: fewer than {min_requests} requests{figures}"
@@ -94,7 +94,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
                 removal_hint(service, hosts, hints)
             )
         }
-        ProgressEvent::NoMember { service, hosts } => {
+        ProgressEvent::FormerMember { service, hosts } => {
             format!(
                 "warning: {service} is still on {}, and the group no longer lists it\n{}",
                 listed(hosts),
@@ -123,9 +123,9 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         ProgressEvent::Verifying { service, share: None, duration } => {
             format!("watching {service} for crashes for {}", time(*duration))
         }
-        ProgressEvent::Doubted { service, new } => format!(
+        ProgressEvent::ComparingWithOld { service, new } => format!(
             "note: {service} is over a limit, so the old revision gets traffic to compare\n  new: {}",
-            figures_in_words(new)
+            describe_stats(new)
         ),
         ProgressEvent::Judged { service, step, min_requests } => {
             analysis_result(service, step, *min_requests)
@@ -142,8 +142,8 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         }
         ProgressEvent::HostFailed { place: at, why } => format!("{} failed: {why}", place(at)),
         ProgressEvent::TooManyFailed(excess) => format!("stopping: {}", rollout::excess(excess)),
-        ProgressEvent::Returning { hosts } => format!("rolling back: {}", listed(hosts)),
-        ProgressEvent::SchemaStays { steps } => format!(
+        ProgressEvent::RollingBack { hosts } => format!("rolling back: {}", listed(hosts)),
+        ProgressEvent::MigrationsNotUndone { steps } => format!(
             "note: migrations were not undone: a rollback neither runs nor undoes `{}`",
             steps.join("`, `")
         ),
@@ -151,12 +151,12 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             let host = owed.host.as_ref().map(|host| format!(" for {host}")).unwrap_or_default();
             format!("[{on}] ran the undo of `{}`{host}, which an earlier command left", owed.step)
         }
-        ProgressEvent::StillOwed(on, why) => format!("warning: [{on}] {why}"),
+        ProgressEvent::UndoFailedAgain(on, why) => format!("warning: [{on}] {why}"),
         ProgressEvent::Absent { service, hosts } => format!(
             "warning: these hosts are down, and will fetch {service} when they return: {}",
             listed(hosts)
         ),
-        ProgressEvent::Apart { host, failure } => {
+        ProgressEvent::PeersUnreachable { host, failure } => {
             let hint =
                 failure.hint.as_ref().map(|hint| format!("\n  hint: {}", hints.complete(hint)));
             format!(
@@ -167,7 +167,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         ProgressEvent::Frozen { host, why } => {
             format!("warning: [{host}] no replica fails over while etcd is unreachable: {why}")
         }
-        ProgressEvent::PassedOver { revision } => format!(
+        ProgressEvent::RevisionSkipped { revision } => format!(
             "warning: rev={revision} is skipped, since not every host has it; to return to it, deploy it"
         ),
         ProgressEvent::NoPorts { accessory } => format!(
@@ -254,10 +254,12 @@ pub fn progress(progress: &Progress) -> String {
         Progress::OldLeaving { trouble: Some(trouble), .. } => {
             format!("stop-old pending: {trouble}; the agent keeps trying")
         }
-        Progress::WentBack { revision: Some(revision), .. } => {
+        Progress::RolledBack { revision: Some(revision), .. } => {
             format!("rolled back: rev={revision} is still live")
         }
-        Progress::WentBack { is_deployed: true, .. } => "rolled back: it runs as before".to_owned(),
+        Progress::RolledBack { is_deployed: true, .. } => {
+            "rolled back: it runs as before".to_owned()
+        }
         Progress::Halted => "stop ok".to_owned(),
         Progress::Transferred { bytes } => format!("transferred {}", size(*bytes)),
         Progress::VolumesRemoved { volumes } if volumes.is_empty() => {
@@ -266,7 +268,7 @@ pub fn progress(progress: &Progress) -> String {
         Progress::VolumesRemoved { volumes } => {
             format!("removed the volume(s) {}", listed(volumes))
         }
-        Progress::WentBack { .. } => "rolled back: nothing is deployed".to_owned(),
+        Progress::RolledBack { .. } => "rolled back: nothing is deployed".to_owned(),
         Progress::Deleted => "delete ok".to_owned(),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_fleet::{EventSource, ExceededLimit, HookEvent, HostFailure, HostReport, Partial};
-use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::hooks::PendingUndo;
 use cutover_spec::Host;
 
 use super::{table, time, word};

@@ -36,7 +36,7 @@ pub fn the_peak_and_the_lowest_ready_count_are_those_of_the_simulation() {
 
 /// The most containers that ran at once in the last rollout, by the engine's events.
 fn peak(host: &Host) -> i32 {
-    let events = host.starts_and_deaths("hello");
+    let events = host.container_events("hello");
     let changes = events.iter().map(|(_, action)| if action == "start" { 1 } else { -1 });
     counts_in_last_rollout(changes.collect()).into_iter().max().unwrap()
 }

@@ -150,7 +150,7 @@ pub fn a_browser_watches_a_rollout_rolls_it_back_and_is_told_of_a_silent_host() 
             .until_shown("/services/default.shop.web/", &charts)
             .contains("Requests, at most 0/s")
     );
-    browser.look(360, "dark");
+    browser.set_viewport(360, "dark");
     for path in ["", "rollout", "history", "logs", "events", "scale", "../../"] {
         browser.open(&page(path));
         assert_eq!(

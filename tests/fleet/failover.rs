@@ -63,7 +63,7 @@ pub fn replicas_follow_a_power_cut_and_the_host_returns_with_what_it_missed() {
     until_eq(|| dead.running("logs"), ["default.logs.web.v1"]);
     assert_eq!(dead.running("hello"), ["default.hello.web.v2.1", "default.hello.web.v2.2"]);
     assert_eq!(dead.endpoint("hello").get("/env/TOKEN").text(), MARKER);
-    assert_eq!(dead.starts_and_deaths("hello").len(), 2, "the old revision never started");
+    assert_eq!(dead.container_events("hello").len(), 2, "the old revision never started");
     assert_eq!(returned.finish_on("v2").none_failed().versions(), ["v2"].into());
     load.finish_on("v2").none_failed();
     until_eq(|| project.run("status --check").code, Some(0));

@@ -25,7 +25,7 @@ fn counts(host: &Host, service: &str) -> Vec<i32> {
         *count += if action == "start" { 1 } else { -1 };
         Some(*count)
     };
-    host.starts_and_deaths(service).into_iter().scan(0, step).collect()
+    host.container_events(service).into_iter().scan(0, step).collect()
 }
 
 pub fn a_lost_replica_returns_while_the_others_serve_and_a_stray_goes() {
@@ -125,7 +125,7 @@ pub fn a_crash_loop_backs_off_and_shows_its_exit_code() {
 
     // A busy machine only makes a pause longer.
     let pauses = || -> Vec<_> {
-        let events = host.starts_and_deaths("hello");
+        let events = host.container_events("hello");
         events[3..].chunks_exact(2).map(|pair| pair[1].0 - pair[0].0).collect()
     };
     until("it was started five times", || pauses().len() >= 5);

@@ -41,7 +41,7 @@ pub fn a_singleton_never_runs_twice() {
     runs_only(2, "v4");
 
     // The hosts share one clock, so their engines' accounts can be merged.
-    let mut all: Vec<_> = fleet.hosts.iter().flat_map(|it| it.starts_and_deaths("clock")).collect();
+    let mut all: Vec<_> = fleet.hosts.iter().flat_map(|it| it.container_events("clock")).collect();
     all.sort();
     let actions: Vec<_> = all.into_iter().map(|(_, action)| action).collect();
     assert_eq!(actions, ["start", "die"].repeat(6)[..11]);
@@ -111,5 +111,5 @@ pub fn a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps() {
     project.run("start").ok();
     until("it runs again", || notes(h1, "report").len() > before.len());
     assert_eq!(notes(h1, "report")[before.len()], "begin v2");
-    assert_eq!(h2.starts_and_deaths("report"), []);
+    assert_eq!(h2.container_events("report"), []);
 }

@@ -207,7 +207,7 @@ fn main() -> ExitCode {
     // A test waits for about a third of its time.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     arguments.test_threads.get_or_insert(cores * 3 / 2);
-    if let Some(reason) = Fleet::obstacle() {
+    if let Some(reason) = Fleet::unavailable_reason() {
         eprintln!(
             "The {} tests on real sshd and Docker hosts were left out: {reason}.",
             trials.len()

@@ -373,7 +373,7 @@ pub fn several_workloads_make_a_group_and_recreate_stops_all_first() {
         });
     }
     deploy_folder("v2");
-    let events = fleet.hosts[0].starts_and_deaths("web");
+    let events = fleet.hosts[0].container_events("web");
     let died = events.iter().rfind(|(_, event)| event == "die").unwrap().0.as_nanos() as i128;
     for host in &fleet.hosts {
         let started: jiff::Timestamp = serde_json::from_str(

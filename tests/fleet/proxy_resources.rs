@@ -124,12 +124,12 @@ pub fn running_out_of_file_descriptors_does_not_end_it() {
     // An agent ends a proxy that does not answer. These clients take any that comes free, and keep it.
     uploads.extend(stall(&port, 300));
     for _ in 0..5 {
-        assert_eq!(proxy.tally()["failed"], 0);
+        assert_eq!(proxy.request_stats()["failed"], 0);
     }
     drop(uploads);
     until("they are free again", || open_files(&proxy) < 256);
     assert_eq!(status(&port), 200);
-    assert_eq!(proxy.tally()["failed"], 0);
+    assert_eq!(proxy.request_stats()["failed"], 0);
 }
 
 /// Sends back each request's body, once it has all of it.
@@ -181,7 +181,7 @@ pub fn bodies_pass_whole_when_the_disk_is_full_or_a_write_fails() {
         assert!(buffered_bytes(&proxy) <= 4 << 20, "the disk is {fault}");
         assert!(read_body(&stream) == body.as_bytes(), "the disk is {fault}");
         until("the buffers are gone", || buffered_bytes(&proxy) == 0);
-        assert_eq!(proxy.tally()["failed"], 0);
+        assert_eq!(proxy.request_stats()["failed"], 0);
     }
 }
 

@@ -32,7 +32,7 @@ pub fn scale_stop_and_start_hold_through_healing_and_a_reboot() {
     two_serve("scaled");
     scaled.run("status --check").ok().says("live=2/3");
     paused.run("status --check").ok().says("health=stopped");
-    assert_eq!(host.starts_and_deaths("paused"), []);
+    assert_eq!(host.container_events("paused"), []);
     assert_eq!(host.endpoint("paused").get("/").status, 503);
 
     paused.run("start").ok();

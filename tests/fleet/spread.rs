@@ -81,7 +81,7 @@ pub fn a_drain_a_resume_and_a_scale_under_load_fail_no_request() {
 /// The most and the fewest that ran at once on all hosts, in a rollout of `total`.
 fn extremes(fleet: &Fleet, total: i32) -> [i32; 2] {
     let mut events: Vec<_> =
-        fleet.hosts.iter().flat_map(|it| it.starts_and_deaths("hello")).collect();
+        fleet.hosts.iter().flat_map(|it| it.container_events("hello")).collect();
     events.sort();
     let changes = events[events.len() - 2 * total as usize..].iter();
     let counts: Vec<_> = (changes.map(|(_, action)| if action == "start" { 1 } else { -1 }))

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cutover_protocol::Failure;
 use cutover_protocol::bridge::MARKER;
 use cutover_protocol::call::{Answer, Body, Call, Method};
-use cutover_protocol::runner::{RegisterUndo, RunTask, Task, Undo, Work};
+use cutover_protocol::hooks::{RegisterUndo, RunTask, Task, Undo, Work};
 use cutover_spec::{HttpBody, HttpCall};
 use cutover_testkit::{FreePort, Running, Signal, until};
 use rustix::process::{Pid, kill_process};
@@ -61,8 +61,8 @@ impl Runner {
     fn owe(&mut self, file: &str) {
         let (service, step) = ("default.shop.web".parse().unwrap(), "out".into());
         let task = task(Work::Run(format!("touch {file}")));
-        let debt = Undo { service, host: None, step, task, retries: 0, delay: Duration::ZERO };
-        self.ask(RegisterUndo { number: 1, debt }).unwrap();
+        let undo = Undo { service, host: None, step, task, retries: 0, delay: Duration::ZERO };
+        self.ask(RegisterUndo { number: 1, undo }).unwrap();
     }
 
     fn end_with(mut self, signal: Signal) {

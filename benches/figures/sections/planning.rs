@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use cutover_plan::placement::{lanes, rank, shares};
+use cutover_plan::placement::{budget_slots, rank, shares};
 use cutover_plan::rollout::batches;
 use cutover_plan::{
     Action, Budget, Condition, Desired, ExitInfo, Goal, Moment, Observed, Replica, Stage, Traffic,
@@ -78,7 +78,7 @@ impl Running {
         let ranked = rank(&self.service, &self.ranked, &self.hosts);
         let after_rank = Instant::now();
         let shares = shares(total, &vec![true; ranked.len()]);
-        let lanes = lanes(&RolloutPolicy::default(), &shares);
+        let budget_slots = budget_slots(&RolloutPolicy::default(), &shares);
         let after_shares = Instant::now();
         // One host at a time makes the most batches.
         let batching = Batching { serial: vec![Amount::Count(1)], ..Batching::default() };
@@ -86,7 +86,7 @@ impl Running {
         let after_batches = Instant::now();
         let mut created = 0;
         for place in batches.into_iter().flat_map(|batch| batch.hosts) {
-            let goal = |name| goal(name, shares[place], total, lanes[place].unwrap().budget);
+            let goal = |name| goal(name, shares[place], total, budget_slots[place].unwrap().budget);
             let desired =
                 Desired::Rollout { from: Some(goal("old")), to: goal("new"), stage: Stage::Gating };
             let plan =
@@ -113,7 +113,7 @@ fn goal(revision: &str, count: u32, declared: u32, budget: Budget) -> Goal {
         declared,
         budget,
         start_timeout: Duration::from_secs(30),
-        proving_time: Duration::ZERO,
+        min_ready_time: Duration::ZERO,
         restart_after: Some(Duration::from_secs(60)),
         is_stopped: false,
         standby: None,

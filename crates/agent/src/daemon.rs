@@ -107,7 +107,7 @@ async fn serve<R: Runtime + Installation + 'static>(
             Permissions::from_mode(engine.mode() & 0o666),
         )?;
     }
-    let peer_socket = socket::listen(&home.proxy().parlour())?;
+    let peer_socket = socket::listen(&home.proxy().agent_peer_socket())?;
     let (services, deps) = (&agent.services, &agent.services.deps);
     tokio::select! {
         () = accept(listener, |stream| session::serve(agent.clone(), stream)) => Ok(()),

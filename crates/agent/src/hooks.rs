@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_protocol::agent::{Exec, Executed};
-use cutover_protocol::runner::{Line, Output};
+use cutover_protocol::hooks::{Line, Output};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 use cutover_spec::Revision;
@@ -65,7 +65,7 @@ impl Hooks {
                 biased;
                 line = lines.recv() => {
                     let text = line.unwrap_or_else(|_| "…".to_owned());
-                    responder.send(Line { text, is_aside: false }).await;
+                    responder.send(Line { text, is_diagnostic: false }).await;
                 }
                 _ = &mut ended => break,
             }

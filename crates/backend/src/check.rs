@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_protocol::report::{Health, ServiceStatus};
+use cutover_protocol::status::{Health, ServiceStatus};
 use cutover_spec::{Host, Selector, Service};
 
 use crate::totals::totals;
@@ -21,7 +21,7 @@ pub fn frozen(status: &ServiceStatus) -> Option<&String> {
 }
 
 /// The copies of an accessory on hosts that its file does not list. The members there use that copy.
-pub fn stray_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
+pub fn unlisted_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Vec<String> {
     let mut found = Vec::new();
     for OnHost { host, value } in statuses {
         let is_listed = file.hosts.iter().any(|listed| file.is_same_host(listed, host));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_plan::analysis::RevisionStats;
 use cutover_plan::rollout::ExceededLimit;
-use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::{Failure, Progress};
 use cutover_spec::{Host, ImageRef, Revision, ServiceName, ShortName, TrafficShare};
 use jiff::Timestamp;
@@ -49,7 +49,7 @@ pub enum ProgressEvent {
         hosts: Vec<Host>,
     },
     /// It runs in a group's name, and the group's file no longer lists it.
-    NoMember {
+    FormerMember {
         service: ServiceName,
         hosts: Vec<Host>,
     },
@@ -76,7 +76,7 @@ pub enum ProgressEvent {
         duration: Duration,
     },
     /// It looks bad with all the traffic, so the old revision gets some back, for comparison.
-    Doubted {
+    ComparingWithOld {
         service: ServiceName,
         new: RevisionStats,
     },
@@ -110,11 +110,11 @@ pub enum ProgressEvent {
     },
     TooManyFailed(ExceededLimit),
     /// These were committed, and now go back.
-    Returning {
+    RollingBack {
         hosts: Vec<Host>,
     },
     /// A rollback does not undo what these `exec` steps did.
-    SchemaStays {
+    MigrationsNotUndone {
         steps: Vec<String>,
     },
     /// An undo that an earlier command left has run.
@@ -123,19 +123,19 @@ pub enum ProgressEvent {
         owed: PendingUndo,
     },
     /// It has failed again, on this host, for this reason.
-    StillOwed(Host, String),
+    UndoFailedAgain(Host, String),
     /// They are down, and will fetch the change from the others.
     Absent {
         service: ServiceName,
         hosts: Vec<Host>,
     },
     /// The names of a group may not work between this host and others.
-    Apart {
+    PeersUnreachable {
         host: Host,
         failure: Failure,
     },
     /// A rollback cannot return to it, since a host never had it.
-    PassedOver {
+    RevisionSkipped {
         revision: Revision,
     },
     /// etcd does not answer the host.

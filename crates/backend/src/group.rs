@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 pub use cutover_plan::rollout::MemberOutcome;
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
 use cutover_spec::{GroupFile, ShortName};
 use serde::Serialize;
 
@@ -42,7 +42,7 @@ impl GroupReport {
 }
 
 /// What runs in the group's name, and is no member's any more.
-pub fn strangers(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<ProgressEvent> {
+pub fn former_members(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<ProgressEvent> {
     let mut by_service = BTreeMap::<_, Vec<_>>::new();
     for OnHost { host, value } in statuses {
         if group.members.iter().all(|member| member.service.name != value.service) {
@@ -51,6 +51,6 @@ pub fn strangers(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<P
     }
     by_service
         .into_iter()
-        .map(|(service, hosts)| ProgressEvent::NoMember { service, hosts })
+        .map(|(service, hosts)| ProgressEvent::FormerMember { service, hosts })
         .collect()
 }

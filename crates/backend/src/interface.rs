@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Since;
 use cutover_protocol::console::{Chunk, Input, Job, Size};
-use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
-use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::hooks::PendingUndo;
+use cutover_protocol::status::{Action, Event, LogLine, ServiceStatus};
 use cutover_spec::{GroupFile, Host, Revision, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 

@@ -27,5 +27,5 @@ pub use plan_report::{
     shares,
 };
 pub use rollback::{AskSecrets, RollbackRequest, SecretChanges, SecretChoice};
-pub use selection::{not_deployed, refuse_accessory, the_only};
+pub use selection::{not_deployed, refuse_accessory, single_service};
 pub use wording::{age, listed, word};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Build, Secret, SecretSource, Service, Username};
 
@@ -18,7 +18,7 @@ fn unfetched(name: &str, why: &str) -> Failure {
 }
 
 /// That of the file's `registry` block.
-pub async fn written_login(service: &Service) -> Result<Option<RegistryLogin>, Failure> {
+pub async fn login_of_file(service: &Service) -> Result<Option<RegistryLogin>, Failure> {
     let Some(registry) = &service.registry else { return Ok(None) };
     let username = match &registry.username {
         Username::Written(name) => Secret::new(name),
@@ -30,7 +30,7 @@ pub async fn written_login(service: &Service) -> Result<Option<RegistryLogin>, F
     }
     Ok(Some(RegistryLogin {
         server: registry.server.clone(),
-        proof: Proof::Password { username, password },
+        proof: RegistryCredential::Password { username, password },
     }))
 }
 

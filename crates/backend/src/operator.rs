@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::Duration;
 
-use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::status::{Action, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
     ArtifactSource, Notify, ReplicaSpec, Runnable, Secret, SecretSource, Service, Webhook,

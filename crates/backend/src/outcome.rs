@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cutover_plan::analysis::{RevisionStats, Verdict};
 use cutover_plan::rollout::Outcome;
-use cutover_protocol::report::HistoryEntry;
+use cutover_protocol::status::HistoryEntry;
 use cutover_spec::{Host, Revision, ServiceName, TrafficShare};
 use serde::Serialize;
 

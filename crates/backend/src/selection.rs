@@ -12,7 +12,7 @@ pub fn not_deployed(service: impl std::fmt::Display) -> Failure {
         .hint("deploy it first (an accessory: `cutover start`), or name the hosts that have it with `--limit`")
 }
 
-pub fn the_only(
+pub fn single_service(
     selector: &Selector,
     mut services: BTreeSet<ServiceName>,
 ) -> Result<ServiceName, Failure> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_protocol::report::{Health, ServiceStatus};
+use cutover_protocol::status::{Health, ServiceStatus};
 use cutover_spec::ServiceName;
 
 use crate::OnHost;
@@ -56,7 +56,7 @@ pub fn totals(statuses: &[OnHost<ServiceStatus>]) -> impl Iterator<Item = Total<
             live: found.iter().map(|(status, _)| status.live).sum(),
             desired: found.iter().map(|(status, _)| status.desired).sum(),
             wanted: pool.total,
-            is_whole: found.len() + down.count() >= pool.seats.len(),
+            is_whole: found.len() + down.count() >= pool.ranked_hosts.len(),
         })
     })
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use cutover_protocol::charts::Charts;
-use cutover_protocol::report::{Event, HistoryEntry, ServiceStatus};
 use cutover_protocol::rollout::Rollout;
+use cutover_protocol::status::{Event, HistoryEntry, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, ServiceName};
 
@@ -33,7 +33,10 @@ pub enum HostUpdate {
 }
 
 /// Waits for `work` however long that takes, and tells of the silence once it is long.
-pub async fn minding_silence<T>(work: impl Future<Output = T>, tell: impl FnOnce(HostUpdate)) -> T {
+pub async fn report_if_silent<T>(
+    work: impl Future<Output = T>,
+    tell: impl FnOnce(HostUpdate),
+) -> T {
     let mut work = std::pin::pin!(work);
     if let Ok(done) = tokio::time::timeout(PATIENCE, &mut work).await {
         return done;

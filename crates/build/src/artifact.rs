@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cutover_archive::{SavedImage, Span};
-use cutover_protocol::cargo::{Digest, TransferManifest};
+use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Code, Failure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -56,14 +56,14 @@ enum Contents {
 }
 
 pub struct Artifact {
-    cargo: TransferManifest,
+    transfer: TransferManifest,
     contents: Contents,
     spool: Arc<Spool>,
 }
 
 /// The next part of a blob, compressed.
 pub struct Block {
-    pub piece: Digest,
+    pub blob: Digest,
     pub bytes: Span,
     /// How much of [`Artifact::length`] it stands for.
     pub length: u64,
@@ -127,10 +127,10 @@ impl Blob {
 impl Artifact {
     pub fn of_image(engine: &Engine, image: &LocalImage) -> Result<Self, Failure> {
         Ok(Self {
-            cargo: TransferManifest {
+            transfer: TransferManifest {
                 key: image.key.clone(),
                 layers: image.layers.clone(),
-                is_sparing: true,
+                reuses_blobs: true,
             },
             contents: Contents::Image(engine.clone(), image.clone().into(), OnceCell::new()),
             spool: Spool::new()?,
@@ -152,12 +152,12 @@ impl Artifact {
             .map(|(digest, (path, size))| (digest, Blob::new(Source::Path(path), size)))
             .collect();
         blobs.insert(key.clone(), Blob::plain(spool.put(&listing).map_err(pack_failed)?));
-        let cargo = TransferManifest { key, layers: Vec::new(), is_sparing: true };
-        Ok(Self { cargo, contents: Contents::Folder(blobs), spool })
+        let transfer = TransferManifest { key, layers: Vec::new(), reuses_blobs: true };
+        Ok(Self { transfer, contents: Contents::Folder(blobs), spool })
     }
 
-    pub fn cargo(&self) -> &TransferManifest {
-        &self.cargo
+    pub fn transfer(&self) -> &TransferManifest {
+        &self.transfer
     }
 
     pub fn is_image(&self) -> bool {
@@ -189,14 +189,14 @@ impl Artifact {
 
     async fn chosen(&self, names: &[Digest]) -> Result<Vec<(Digest, Arc<Blob>)>, Failure> {
         let blobs = self.blobs().await?;
-        let piece = |name: &Digest| Some((name.clone(), blobs.get(name)?.clone()));
-        let chosen: Option<_> = names.iter().map(piece).collect();
+        let blob = |name: &Digest| Some((name.clone(), blobs.get(name)?.clone()));
+        let chosen: Option<_> = names.iter().map(blob).collect();
         chosen.ok_or_else(|| Failure::new(Code::Internal, "a host asked for an unknown blob"))
     }
 
     /// The size of these blobs before compression.
     pub async fn length(&self, names: &[Digest]) -> Result<u64, Failure> {
-        Ok(self.chosen(names).await?.iter().map(|(_, piece)| piece.length).sum())
+        Ok(self.chosen(names).await?.iter().map(|(_, blob)| blob.length).sum())
     }
 
     /// The blocks of these blobs, in order.
@@ -204,18 +204,18 @@ impl Artifact {
         &self,
         names: &[Digest],
     ) -> Result<impl Stream<Item = Result<Block, Failure>> + use<>, Failure> {
-        let places = self.chosen(names).await?.into_iter().flat_map(|(name, piece)| {
-            (0..piece.blocks.len()).map(move |index| (name.clone(), piece.clone(), index))
+        let places = self.chosen(names).await?.into_iter().flat_map(|(name, blob)| {
+            (0..blob.blocks.len()).map(move |index| (name.clone(), blob.clone(), index))
         });
         let spool = self.spool.clone();
-        let pack = move |(name, piece, index): (Digest, Arc<Blob>, usize)| {
+        let pack = move |(name, blob, index): (Digest, Arc<Blob>, usize)| {
             let spool = spool.clone();
             tokio::task::spawn_blocking(move || {
                 Ok(Block {
-                    piece: name,
-                    bytes: piece.block(index, &spool).map_err(pack_failed)?,
-                    length: (piece.length - index as u64 * BLOCK).min(BLOCK),
-                    is_last: index + 1 == piece.blocks.len(),
+                    blob: name,
+                    bytes: blob.block(index, &spool).map_err(pack_failed)?,
+                    length: (blob.length - index as u64 * BLOCK).min(BLOCK),
+                    is_last: index + 1 == blob.blocks.len(),
                 })
             })
         };

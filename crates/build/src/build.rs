@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::transfer::RegistryLogin;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Build, ImageRef, Redactor, Secret, SecretSource, Service};
 use tokio::process::Command;

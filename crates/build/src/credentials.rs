@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_spec::{ImageRef, Secret};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
@@ -96,7 +96,7 @@ fn best<'a, T>(entries: &'a BTreeMap<String, T>, image: &ImageRef) -> Option<&'a
 }
 
 impl Config {
-    async fn proof(&self, image: &ImageRef) -> Result<Option<Proof>, String> {
+    async fn proof(&self, image: &ImageRef) -> Result<Option<RegistryCredential>, String> {
         match best(&self.cred_helpers, image).unwrap_or(&self.creds_store).as_str() {
             "" => Ok(best(&self.auths, image).and_then(Entry::proof)),
             helper => ask(helper, RegistryLogin::address(image.registry())).await,
@@ -104,16 +104,18 @@ impl Config {
     }
 }
 
-fn password(username: &str, password: &str) -> Option<Proof> {
-    let proof =
-        Proof::Password { username: Secret::new(username), password: Secret::new(password) };
+fn password(username: &str, password: &str) -> Option<RegistryCredential> {
+    let proof = RegistryCredential::Password {
+        username: Secret::new(username),
+        password: Secret::new(password),
+    };
     (!password.is_empty()).then_some(proof)
 }
 
 impl Entry {
-    fn proof(&self) -> Option<Proof> {
+    fn proof(&self) -> Option<RegistryCredential> {
         if !self.identitytoken.is_empty() {
-            return Some(Proof::IdentityToken(Secret::new(&self.identitytoken)));
+            return Some(RegistryCredential::IdentityToken(Secret::new(&self.identitytoken)));
         }
         let pair = String::from_utf8(BASE64_STANDARD.decode(&self.auth).ok()?).ok()?;
         let (name, secret) = pair.split_once(':').unwrap_or((&self.username, &self.password));
@@ -121,7 +123,7 @@ impl Entry {
     }
 }
 
-async fn ask(helper: &str, address: &str) -> Result<Option<Proof>, String> {
+async fn ask(helper: &str, address: &str) -> Result<Option<RegistryCredential>, String> {
     let program = format!("docker-credential-{helper}");
     let mut command = Command::new(&program);
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -137,7 +139,7 @@ async fn ask(helper: &str, address: &str) -> Result<Option<Proof>, String> {
         .map_err(|error| format!("could not run `{program}`: {error}"))?;
     match serde_json::from_slice::<Answer>(&output.stdout) {
         Ok(Answer { username, secret }) if username == "<token>" => {
-            Ok(Some(Proof::IdentityToken(Secret::new(secret))))
+            Ok(Some(RegistryCredential::IdentityToken(Secret::new(secret))))
         }
         Ok(Answer { username, secret }) => Ok(password(&username, &secret)),
         Err(_) if String::from_utf8_lossy(&output.stdout).contains("credentials not found") => {
@@ -182,7 +184,7 @@ mod tests {
         let proof = |json| serde_json::from_str::<Entry>(json).unwrap().proof();
         assert_eq!(proof(r#"{"auth": "bWU6YTpi"}"#), password("me", "a:b"));
         assert_eq!(proof(r#"{"username": "me", "password": "pw"}"#), password("me", "pw"));
-        let token = Proof::IdentityToken(Secret::new("t"));
+        let token = RegistryCredential::IdentityToken(Secret::new("t"));
         assert_eq!(proof(r#"{"auth": "bWU6", "identitytoken": "t"}"#), Some(token));
         assert_eq!(proof("{}"), None);
     }

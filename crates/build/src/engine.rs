@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-use cutover_protocol::cargo::Digest;
+use cutover_protocol::transfer::Digest;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{ImageRef, Redactor};
 use serde::Deserialize;

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cutover_protocol::cargo::{Digest, EntryContent, FolderEntry, FolderListing};
+use cutover_protocol::transfer::{Digest, EntryContent, FolderEntry, FolderListing};
 
 /// The hashes of all must fit in one message.
 const MAX_ENTRIES: usize = 200_000;

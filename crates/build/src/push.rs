@@ -1,6 +1,6 @@
 //! Pushes an image to a registry, and finds the digest that it got there.
 
-use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::transfer::RegistryLogin;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{ImageRef, Redactor};
 

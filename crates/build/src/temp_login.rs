@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_spec::Secret;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde_json::{Map, Value, json};
@@ -20,8 +20,8 @@ const CONFIG: &str = "config.json";
 
 pub fn secret(login: &RegistryLogin) -> &Secret {
     match &login.proof {
-        Proof::Password { password, .. } => password,
-        Proof::IdentityToken(token) => token,
+        RegistryCredential::Password { password, .. } => password,
+        RegistryCredential::IdentityToken(token) => token,
     }
 }
 
@@ -44,11 +44,11 @@ pub fn apply(
         RegistryLogin::address(&login.server)
     };
     let entry = match &login.proof {
-        Proof::Password { username, password } => {
+        RegistryCredential::Password { username, password } => {
             let pair = format!("{}:{}", username.expose(), password.expose());
             json!({"auth": BASE64_STANDARD.encode(pair)})
         }
-        Proof::IdentityToken(token) => json!({"identitytoken": token.expose()}),
+        RegistryCredential::IdentityToken(token) => json!({"identitytoken": token.expose()}),
     };
     let mut set = |section: &str, value: Option<Value>| {
         let own = config.get(section).and_then(Value::as_object);

@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cutover_backend::SecretChoice;
-use cutover_protocol::report::{Health, ServiceStatus};
+use cutover_protocol::status::{Health, ServiceStatus};
 use cutover_spec::{MAX_REPLICAS, Revision, ServiceName};
 use jiff::Timestamp;
 
-use crate::{Board, Live};
+use crate::{FleetState, Live};
 
 const MAX_LINES: usize = 300;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Order {
+pub enum ActionRequest {
     RollBack(Revision, Option<SecretChoice>),
     Promote,
     Abort,
@@ -24,7 +24,7 @@ pub enum Order {
 }
 
 /// Receives each line of a command's progress.
-pub type Teller = Arc<dyn Fn(String) + Send + Sync>;
+pub type LineWriter = Arc<dyn Fn(String) + Send + Sync>;
 
 #[async_trait(?Send)]
 pub trait Commands {
@@ -32,7 +32,7 @@ pub trait Commands {
     fn refusal(&self, service: &ServiceName) -> Option<&'static str>;
 
     /// Returns the command's exit code.
-    async fn run(&self, service: &ServiceName, order: Order, progress: Teller) -> u8;
+    async fn run(&self, service: &ServiceName, order: ActionRequest, progress: LineWriter) -> u8;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -75,7 +75,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    pub fn of(fleet: &Board, service: &ServiceName) -> Self {
+    pub fn of(fleet: &FleetState, service: &ServiceName) -> Self {
         let statuses = fleet.statuses_of(service);
         let first = statuses.iter().copied().find(|status| status.is_deployed);
         // If hosts differ, a revision that some of them still run can be rolled back to.
@@ -125,7 +125,11 @@ impl Choices {
         format!("{}/{}", name(&self.running), name(&self.held))
     }
 
-    pub fn order(&self, verb: Verb, form: &BTreeMap<String, String>) -> Result<Order, String> {
+    pub fn order(
+        &self,
+        verb: Verb,
+        form: &BTreeMap<String, String>,
+    ) -> Result<ActionRequest, String> {
         let field = |name: &str| form.get(name).map_or("", |value| value.trim());
         if !self.offers(verb) || field("state") != self.state() {
             return Err("The service has changed meanwhile. Nothing was done.".to_owned());
@@ -136,15 +140,15 @@ impl Choices {
             _ => None,
         };
         match verb {
-            Verb::Promote => Ok(Order::Promote),
-            Verb::Abort => Ok(Order::Abort),
-            Verb::Restart => Ok(Order::Restart),
+            Verb::Promote => Ok(ActionRequest::Promote),
+            Verb::Abort => Ok(ActionRequest::Abort),
+            Verb::Restart => Ok(ActionRequest::Restart),
             Verb::RollBack => match self.kept.iter().find(|kept| kept.as_str() == field("to")) {
-                Some(revision) => Ok(Order::RollBack(revision.clone(), secrets)),
+                Some(revision) => Ok(ActionRequest::RollBack(revision.clone(), secrets)),
                 None => Err("Choose one of the revisions that are kept.".to_owned()),
             },
             Verb::Scale => match field("replicas").parse() {
-                Ok(count @ ..=MAX_REPLICAS) => Ok(Order::Scale(count)),
+                Ok(count @ ..=MAX_REPLICAS) => Ok(ActionRequest::Scale(count)),
                 _ => Err(format!("Give a whole number of replicas, from 0 to {MAX_REPLICAS}.")),
             },
         }
@@ -165,19 +169,19 @@ impl Job {
         commands: Rc<dyn Commands>,
         service: ServiceName,
         verb: Verb,
-        order: Order,
+        order: ActionRequest,
     ) -> Arc<Live<Self>> {
         let job = Arc::new(Live::new(Self { verb, lines: VecDeque::new(), ended: None }));
         let (output, ended) = (job.clone(), job.clone());
-        let progress: Teller = Arc::new(move |line| {
-            output.amend(|job| {
+        let progress: LineWriter = Arc::new(move |line| {
+            output.update(|job| {
                 job.lines.push_back(line);
                 job.lines.drain(..job.lines.len().saturating_sub(MAX_LINES));
             });
         });
         tokio::task::spawn_local(async move {
             let exit_code = commands.run(&service, order, progress).await;
-            ended.amend(|job| job.ended = Some((Timestamp::now(), exit_code)));
+            ended.update(|job| job.ended = Some((Timestamp::now(), exit_code)));
         });
         job
     }

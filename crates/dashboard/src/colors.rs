@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_protocol::report::{HistoryEntry, Outcome, ServiceStatus};
+use cutover_protocol::status::{HistoryEntry, Outcome, ServiceStatus};
 use cutover_spec::{Revision, ServiceName};
 
 pub const COUNT: usize = 6;

@@ -6,8 +6,8 @@ use cutover_backend::watch::{HostUpdate, WatchUpdate};
 use cutover_backend::{HistoryRecord, OnHost};
 use cutover_protocol::Failure;
 use cutover_protocol::charts::Charts;
-use cutover_protocol::report::{Event, HistoryEntry, ServiceStatus};
 use cutover_protocol::rollout::{KEPT, Rollout};
+use cutover_protocol::status::{Event, HistoryEntry, ServiceStatus};
 use cutover_spec::{Host, Selector, Service, ServiceName};
 use jiff::Timestamp;
 
@@ -16,7 +16,7 @@ use crate::colors::Colors;
 /// For each host.
 const MAX_EVENTS: usize = 1000;
 
-pub struct Board {
+pub struct FleetState {
     pub hosts: Vec<Host>,
     /// What the files say should run.
     pub(crate) declared: BTreeMap<ServiceName, ServiceInfo>,
@@ -38,7 +38,7 @@ pub struct ServiceInfo {
 }
 
 #[derive(Clone, Default)]
-pub enum Contact {
+pub enum Reachability {
     #[default]
     Connecting,
     Answering,
@@ -51,7 +51,7 @@ pub enum Contact {
 /// One installation of cutover on a host. Its last state is kept while it is unreachable.
 #[derive(Default)]
 struct Installation {
-    contact: Contact,
+    reachability: Reachability,
     statuses: Vec<ServiceStatus>,
     history: Vec<(ServiceName, HistoryEntry)>,
     charts: BTreeMap<ServiceName, Charts>,
@@ -69,7 +69,7 @@ pub struct HostStatus<'a> {
 
 impl Installation {
     fn is_lost(&self) -> bool {
-        matches!(self.contact, Contact::Lost { .. })
+        matches!(self.reachability, Reachability::Lost { .. })
     }
 }
 
@@ -81,7 +81,7 @@ fn natural_sort_key(host: &Host) -> Vec<(usize, Vec<u8>)> {
         .collect()
 }
 
-impl Board {
+impl FleetState {
     pub fn new(mut hosts: Vec<Host>, files: &[&Service], selector: &Selector) -> Self {
         hosts.sort_by_cached_key(natural_sort_key);
         let info = |file: &&Service| {
@@ -103,7 +103,7 @@ impl Board {
         }
     }
 
-    pub fn see(&mut self, WatchUpdate { host, installation, news }: WatchUpdate) {
+    pub fn apply(&mut self, WatchUpdate { host, installation, news }: WatchUpdate) {
         let state = self.installations.entry((host, installation)).or_default();
         let now = Timestamp::now();
         match news {
@@ -111,12 +111,15 @@ impl Board {
                 for status in &statuses {
                     self.colors.assign_running(status);
                 }
-                (state.contact, state.statuses) = (Contact::Answering, statuses);
+                (state.reachability, state.statuses) = (Reachability::Answering, statuses);
             }
             HostUpdate::Lost(failure) => {
-                let since =
-                    if let Contact::Lost { since, .. } = state.contact { since } else { now };
-                state.contact = Contact::Lost { since, failure };
+                let since = if let Reachability::Lost { since, .. } = state.reachability {
+                    since
+                } else {
+                    now
+                };
+                state.reachability = Reachability::Lost { since, failure };
             }
             HostUpdate::History(history) => {
                 self.colors.assign_history(&history);
@@ -164,25 +167,25 @@ impl Board {
         self.hosts.iter().flat_map(|host| self.on_host(host).map(move |state| (host, state)))
     }
 
-    pub fn contact(&self, host: &Host) -> Contact {
-        let worst = self.on_host(host).max_by_key(|state| match state.contact {
-            Contact::Answering => 0,
-            Contact::Connecting => 1,
-            Contact::Lost { .. } => 2,
+    pub fn reachability(&self, host: &Host) -> Reachability {
+        let worst = self.on_host(host).max_by_key(|state| match state.reachability {
+            Reachability::Answering => 0,
+            Reachability::Connecting => 1,
+            Reachability::Lost { .. } => 2,
         });
-        worst.map(|state| state.contact.clone()).unwrap_or_default()
+        worst.map(|state| state.reachability.clone()).unwrap_or_default()
     }
 
     pub(crate) fn answers(&self, host: &Host) -> bool {
-        matches!(self.contact(host), Contact::Answering)
+        matches!(self.reachability(host), Reachability::Answering)
     }
 
     /// Some host has neither answered nor failed yet.
     pub fn is_connecting(&self) -> bool {
-        self.hosts.iter().any(|host| matches!(self.contact(host), Contact::Connecting))
+        self.hosts.iter().any(|host| matches!(self.reachability(host), Reachability::Connecting))
     }
 
-    pub fn presences(&self) -> impl Iterator<Item = HostStatus<'_>> {
+    pub fn host_statuses(&self) -> impl Iterator<Item = HostStatus<'_>> {
         self.all().flat_map(|(host, state)| {
             let is_stale = state.is_lost();
             state.statuses.iter().map(move |status| HostStatus { host, status, is_stale })
@@ -190,7 +193,7 @@ impl Board {
     }
 
     pub(crate) fn host_statuses_of<'a>(&'a self, name: &ServiceName) -> Vec<HostStatus<'a>> {
-        self.presences().filter(|own| own.status.service == *name).collect()
+        self.host_statuses().filter(|own| own.status.service == *name).collect()
     }
 
     pub(crate) fn statuses_of(&self, name: &ServiceName) -> Vec<&ServiceStatus> {
@@ -199,7 +202,7 @@ impl Board {
 
     /// Those that run, and those that the files declare.
     pub(crate) fn services(&self) -> BTreeSet<&ServiceName> {
-        self.presences().map(|own| &own.status.service).chain(self.declared.keys()).collect()
+        self.host_statuses().map(|own| &own.status.service).chain(self.declared.keys()).collect()
     }
 
     /// Taken from the service's file, or else from what was deployed.

@@ -16,10 +16,10 @@ mod server;
 mod site;
 mod summary;
 
-pub use actions::{Commands, Order, Teller};
-pub use fleet_state::{Board, Contact};
+pub use actions::{ActionRequest, Commands, LineWriter};
+pub use fleet_state::{FleetState, Reachability};
 pub use live::Live;
-pub use problems::{Concern, Level, concerns};
+pub use problems::{Problem, Severity, problems};
 pub use server::{listen, serve};
 pub use site::Settings;
-pub use summary::{Cell, Standing, Summary, mark, summaries};
+pub use summary::{Cell, ServiceHealth, Summary, state_symbol, summaries};

@@ -9,11 +9,11 @@ impl<T> Live<T> {
         Self(watch::Sender::new(value))
     }
 
-    pub fn look(&self) -> watch::Ref<'_, T> {
+    pub fn read(&self) -> watch::Ref<'_, T> {
         self.0.borrow()
     }
 
-    pub fn amend(&self, change: impl FnOnce(&mut T)) {
+    pub fn update(&self, change: impl FnOnce(&mut T)) {
         self.0.send_modify(change);
     }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cutover_backend::{Backend, HostFailure, OnHost};
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_spec::{Host, Selector};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -51,7 +51,7 @@ pub struct LogTails(Rc<RefCell<HashMap<String, Rc<RefCell<LogTail>>>>>);
 
 impl LogTails {
     /// Starts following the logs, or extends the time for which they are followed.
-    pub fn of(&self, destination: &Rc<dyn Backend>, selector: Selector) -> Rc<RefCell<LogTail>> {
+    pub fn of(&self, backend: &Rc<dyn Backend>, selector: Selector) -> Rc<RefCell<LogTail>> {
         let key = selector.to_string();
         if let Some(tail) = self.0.borrow().get(&key) {
             tail.borrow_mut().wanted = Instant::now();
@@ -61,7 +61,7 @@ impl LogTails {
         let tail =
             Rc::new(RefCell::new(LogTail { lines, failures, count, wanted: Instant::now() }));
         self.0.borrow_mut().insert(key.clone(), tail.clone());
-        let (all, own, destination) = (self.clone(), tail.clone(), destination.clone());
+        let (all, own, backend) = (self.clone(), tail.clone(), backend.clone());
         tokio::task::spawn_local(async move {
             let add = |news: Result<_, &HostFailure>| match news {
                 Ok(line) => own.borrow_mut().add(line),
@@ -76,7 +76,7 @@ impl LogTails {
                 }
             };
             tokio::select! {
-                _ = destination.watch_logs(&selector, TAIL, &add) => {}
+                _ = backend.watch_logs(&selector, TAIL, &add) => {}
                 () = unwanted => {}
             }
             all.0.borrow_mut().remove(&key);

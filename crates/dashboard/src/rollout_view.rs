@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_backend::HistoryRecord;
 use cutover_protocol::Failure;
-use cutover_protocol::report::{Action, Intent, Outcome};
 use cutover_protocol::rollout::{AnalysisReport, Batch, Frame, Rollout};
+use cutover_protocol::status::{Action, Intent, Outcome};
 use cutover_spec::{Host, Revision, ServiceName};
 use jiff::Timestamp;
 
-use crate::Board;
+use crate::FleetState;
 
 pub struct RolloutView<'a> {
     pub intent: Intent,
@@ -41,7 +41,7 @@ pub struct Totals {
 
 impl<'a> RolloutView<'a> {
     /// When each change began, oldest first.
-    pub fn times(fleet: &Board, service: &ServiceName) -> Vec<Timestamp> {
+    pub fn times(fleet: &FleetState, service: &ServiceName) -> Vec<Timestamp> {
         let history = fleet.history(|name, _| name == service);
         let mut times: Vec<_> = history.iter().map(|record| record.entry.intent.time).collect();
         // A change in progress may be reported before any history has it.
@@ -54,12 +54,12 @@ impl<'a> RolloutView<'a> {
         times
     }
 
-    pub fn last(fleet: &'a Board, service: &'a ServiceName) -> Option<Self> {
+    pub fn last(fleet: &'a FleetState, service: &'a ServiceName) -> Option<Self> {
         Self::at(fleet, service, *Self::times(fleet, service).last()?)
     }
 
     /// The last change, or the failed one before it if the last only rolled back its batches.
-    pub fn last_significant(fleet: &'a Board, service: &'a ServiceName) -> Option<Self> {
+    pub fn last_significant(fleet: &'a FleetState, service: &'a ServiceName) -> Option<Self> {
         let times = Self::times(fleet, service);
         let mut journeys = times.iter().rev().filter_map(|time| Self::at(fleet, service, *time));
         let last = journeys.next()?;
@@ -71,7 +71,7 @@ impl<'a> RolloutView<'a> {
         Some(journeys.next().filter(is_undone).unwrap_or(last))
     }
 
-    pub fn at(fleet: &'a Board, service: &'a ServiceName, time: Timestamp) -> Option<Self> {
+    pub fn at(fleet: &'a FleetState, service: &'a ServiceName, time: Timestamp) -> Option<Self> {
         let records = fleet.history(|name, entry| name == service && entry.intent.time == time);
         let own = fleet.rollouts(service).filter(|(_, rollout, _)| rollout.intent.time == time);
         let parts: Vec<_> =
@@ -82,11 +82,11 @@ impl<'a> RolloutView<'a> {
         );
         let recorded = records.first().map(|record| &record.entry.intent);
         let intent = recorded.or(parts.first().map(|part| &part.rollout.intent))?;
-        let presences = fleet.host_statuses_of(service);
+        let host_statuses = fleet.host_statuses_of(service);
 
         // An agent that restarts never closes its change, but its lock is gone.
         let is_last = Self::times(fleet, service).last() == Some(&time);
-        let mut locked = presences
+        let mut locked = host_statuses
             .iter()
             .filter(|own| is_last && !own.is_stale && own.status.locked_by.is_some());
         let running = || records.iter().filter(|record| record.entry.outcome == Outcome::Running);

@@ -182,7 +182,7 @@ impl Server {
             Ok(commands) => commands,
             Err(why) => return plain(StatusCode::FORBIDDEN, why),
         };
-        let choices = Choices::of(&self.site.settings.board.look(), service);
+        let choices = Choices::of(&self.site.settings.fleet.read(), service);
         let ask = |status, problem: Option<&str>| {
             full_response(
                 status,
@@ -213,7 +213,7 @@ fn updates(site: Rc<Site>, page: Page, query: Fields) -> Updates {
     let events = stream::unfold(state, |(site, page, query, last, pause)| async move {
         if !pause.is_zero() {
             sleep(pause).await;
-            timeout(MAX_PAUSE - MIN_PAUSE, site.settings.board.changed()).await.ok();
+            timeout(MAX_PAUSE - MIN_PAUSE, site.settings.fleet.changed()).await.ok();
         }
         let began = Instant::now();
         let html = pages::live(&site, &page, &query).into_string();

@@ -10,11 +10,11 @@ use cutover_spec::{Selector, ServiceName};
 
 use crate::actions::{Commands, Job, Verb};
 use crate::log_tail::LogTails;
-use crate::{Board, Live};
+use crate::{FleetState, Live};
 
 pub struct Settings {
-    pub board: Rc<Live<Board>>,
-    pub destination: Rc<dyn Backend>,
+    pub fleet: Rc<Live<FleetState>>,
+    pub backend: Rc<dyn Backend>,
     pub selector: Selector,
     /// None for a dashboard that only reads.
     pub commands: Option<Rc<dyn Commands>>,
@@ -95,6 +95,6 @@ impl Site {
     }
 
     pub fn is_busy_with(&self, service: &ServiceName) -> bool {
-        self.jobs.borrow().get(service).is_some_and(|job| job.look().ended.is_none())
+        self.jobs.borrow().get(service).is_some_and(|job| job.read().ended.is_none())
     }
 }

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_protocol::report::{Health, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_protocol::status::{Health, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_spec::{Revision, ServiceName};
 
-use crate::fleet_state::{Board, Contact, HostStatus};
+use crate::fleet_state::{FleetState, HostStatus, Reachability};
 use crate::rollout_view::RolloutView;
 
 pub struct Summary<'a> {
     pub service: &'a ServiceName,
-    pub standing: Standing,
+    pub health: ServiceHealth,
     /// On the hosts that answer.
     pub live: u32,
     pub desired: u32,
@@ -24,7 +24,7 @@ pub struct Summary<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum ServiceHealth {
     Healthy,
     Changing,
     Degraded,
@@ -45,8 +45,8 @@ pub struct Cell<'a> {
     pub remark: Option<&'static str>,
 }
 
-impl Standing {
-    pub fn words(self) -> &'static str {
+impl ServiceHealth {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Healthy => "healthy",
             Self::Changing => "changing",
@@ -61,7 +61,7 @@ impl Standing {
 }
 
 /// A state's symbol, for those who cannot see its color.
-pub fn mark(state: ReplicaState) -> &'static str {
+pub fn state_symbol(state: ReplicaState) -> &'static str {
     match state {
         ReplicaState::Ready => "✓",
         ReplicaState::Starting => "…",
@@ -74,16 +74,16 @@ pub fn mark(state: ReplicaState) -> &'static str {
     }
 }
 
-pub fn summaries(fleet: &Board) -> Vec<Summary<'_>> {
+pub fn summaries(fleet: &FleetState) -> Vec<Summary<'_>> {
     fleet.services().into_iter().map(|service| Summary::of(fleet, service)).collect()
 }
 
 impl<'a> Summary<'a> {
-    pub(crate) fn of(fleet: &'a Board, service: &'a ServiceName) -> Self {
-        let presences = fleet.host_statuses_of(service);
+    pub(crate) fn of(fleet: &'a FleetState, service: &'a ServiceName) -> Self {
+        let host_statuses = fleet.host_statuses_of(service);
         let fresh: Vec<_> =
-            presences.iter().filter(|own| !own.is_stale).map(|own| own.status).collect();
-        let cells = cells(fleet, service, &presences);
+            host_statuses.iter().filter(|own| !own.is_stale).map(|own| own.status).collect();
+        let cells = cells(fleet, service, &host_statuses);
         let view =
             RolloutView::last(fleet, service).filter(|last| last.outcome == Some(Outcome::Running));
         let holder = fresh.iter().find_map(|status| status.locked_by.as_ref());
@@ -91,16 +91,18 @@ impl<'a> Summary<'a> {
         let has_gap = cells.iter().any(|cell| cell.is_stale || cell.remark == Some(MISSING));
         let all_deployed = fresh.iter().all(|status| status.is_deployed);
         let is_changing = view.is_some() || holder.is_some();
-        let standing = match () {
-            () if fresh.is_empty() && cells.iter().any(|cell| cell.is_stale) => Standing::Unknown,
-            () if fresh.is_empty() => Standing::NotDeployed,
-            () if all_deployed && all(&[Health::Down]) => Standing::Down,
-            () if is_changing => Standing::Changing,
-            () if all(&[Health::Stopped]) => Standing::Stopped,
-            () if all(&[Health::Idle, Health::Stopped]) => Standing::Idle,
-            () if all(&[Health::Down, Health::Idle]) => Standing::Down,
-            () if all(&[Health::Healthy, Health::Idle]) && !has_gap => Standing::Healthy,
-            () => Standing::Degraded,
+        let health = match () {
+            () if fresh.is_empty() && cells.iter().any(|cell| cell.is_stale) => {
+                ServiceHealth::Unknown
+            }
+            () if fresh.is_empty() => ServiceHealth::NotDeployed,
+            () if all_deployed && all(&[Health::Down]) => ServiceHealth::Down,
+            () if is_changing => ServiceHealth::Changing,
+            () if all(&[Health::Stopped]) => ServiceHealth::Stopped,
+            () if all(&[Health::Idle, Health::Stopped]) => ServiceHealth::Idle,
+            () if all(&[Health::Down, Health::Idle]) => ServiceHealth::Down,
+            () if all(&[Health::Healthy, Health::Idle]) && !has_gap => ServiceHealth::Healthy,
+            () => ServiceHealth::Degraded,
         };
         let in_progress = view.map(|rollout| {
             let batch = rollout.batch().map(|(number, of)| format!(", batch {number} of {of}"));
@@ -109,13 +111,13 @@ impl<'a> Summary<'a> {
         let held = fresh.iter().find_map(|status| status.hold.as_ref());
         let replicas =
             fresh.iter().flat_map(|status| &status.replicas).flat_map(|replica| &replica.revision);
-        let committed = presences.iter().flat_map(|own| &own.status.revision);
+        let committed = host_statuses.iter().flat_map(|own| &own.status.revision);
         let is_started = |status: &&ServiceStatus| status.health != Health::Stopped;
-        let wanted = presences.iter().map(|own| own.status).filter(is_started);
+        let wanted = host_statuses.iter().map(|own| own.status).filter(is_started);
         let total = fresh.iter().copied().filter(is_started).find_map(|status| status.spread());
         Self {
             service,
-            standing,
+            health,
             live: fresh.iter().map(|status| status.live).sum(),
             desired: total.map_or(wanted.map(|status| status.desired).sum(), |pool| pool.total),
             revisions: committed.chain(replicas).collect(),
@@ -129,16 +131,20 @@ impl<'a> Summary<'a> {
 
 const MISSING: &str = "not deployed";
 
-fn cells<'a>(fleet: &Board, service: &ServiceName, presences: &[HostStatus<'a>]) -> Vec<Cell<'a>> {
+fn cells<'a>(
+    fleet: &FleetState,
+    service: &ServiceName,
+    host_statuses: &[HostStatus<'a>],
+) -> Vec<Cell<'a>> {
     let (expected, mut cells) = (fleet.info(service).hosts, Vec::new());
     for host in &fleet.hosts {
         let Some(&HostStatus { status, is_stale, .. }) =
-            presences.iter().find(|own| own.host == host)
+            host_statuses.iter().find(|own| own.host == host)
         else {
-            let (is_stale, remark) = match fleet.contact(host) {
-                Contact::Answering => (false, MISSING),
-                Contact::Connecting => (true, "connecting"),
-                Contact::Lost { .. } => (true, "unreachable"),
+            let (is_stale, remark) = match fleet.reachability(host) {
+                Reachability::Answering => (false, MISSING),
+                Reachability::Connecting => (true, "connecting"),
+                Reachability::Lost { .. } => (true, "unreachable"),
             };
             if expected.contains(host) {
                 let (place, remark) = (host.to_string(), Some(remark));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cutover_backend::{not_deployed, the_only};
+use cutover_backend::{not_deployed, single_service};
 use cutover_protocol::Code;
 use cutover_protocol::agent::{NameClaim, Status};
 use cutover_protocol::bridge::Access;
@@ -145,7 +145,7 @@ impl SshBackend {
         selector: &Selector,
     ) -> Result<(Vec<AgentClient>, ServiceName), Error> {
         let clients = connected.whole()?;
-        let service = the_only(selector, selected(&clients, selector).await?)?;
+        let service = single_service(selector, selected(&clients, selector).await?)?;
         let failures: Vec<_> = self
             .unlinked(&clients)
             .map(|it| HostFailure::new(&it.host, not_deployed(&service)))

@@ -9,8 +9,8 @@ use cutover_protocol::agent::{
     Swap, Unlock,
 };
 use cutover_protocol::pool::HostShare;
-use cutover_protocol::report::Intent;
 use cutover_protocol::rollout::Annotation;
+use cutover_protocol::status::Intent;
 use cutover_protocol::{Code, Progress};
 use cutover_spec::{Group, Host, Revision, ServiceName, ShortName};
 use futures_util::future::join_all;
@@ -31,7 +31,7 @@ pub struct Lease<'a> {
     /// In a command on a group, the member that its progress is shown under.
     member: Option<ShortName>,
     /// Of a spread service or a daemon, once it has been placed.
-    pub allotment: Option<HostShare>,
+    pub host_share: Option<HostShare>,
     /// Its share of a spread service's budget for surge and unavailability.
     pub budget: Option<Rc<BudgetShare>>,
     /// A host that the service is deployed to, and that `--limit` leaves out.
@@ -51,25 +51,26 @@ impl Lease<'_> {
 
     /// Whether its share of a spread service grows.
     pub fn gains_replicas(&self) -> bool {
-        let own = self.allotment.as_ref();
+        let own = self.host_share.as_ref();
         own.is_some_and(|own| own.pool.is_spread() && own.share > self.locked.status.desired)
     }
 
     /// Repeated, it shows that the new revision is still well.
     pub async fn swap(&self) -> Result<(), HostFailure> {
         let Some(budget) = &self.budget else {
-            return self.run(Swap { turn: self.generation(), budget: None }).await;
+            return self.run(Swap { generation: self.generation(), budget: None }).await;
         };
-        self.run(Swap { turn: self.generation(), budget: budget.take().await }).await?;
+        self.run(Swap { generation: self.generation(), budget: budget.take().await }).await?;
         if budget.is_awaited() {
-            self.client.ask(ReleaseBudget { turn: self.generation() }).await?;
+            self.client.ask(ReleaseBudget { generation: self.generation() }).await?;
         }
         budget.release();
         Ok(())
     }
 
     pub async fn abort(&self, reason: String) -> Result<(), HostFailure> {
-        let aborted = self.run(Abort { turn: self.generation(), reason, vacates: false }).await;
+        let aborted =
+            self.run(Abort { generation: self.generation(), reason, vacates: false }).await;
         if let Some(budget) = &self.budget {
             budget.release();
         }
@@ -82,9 +83,9 @@ impl Lease<'_> {
 
     /// The same lease, for the change after the one that it has committed.
     pub async fn renewed(&self) -> Result<Self, HostFailure> {
-        let service = self.locked.turn.service.clone();
+        let service = self.locked.generation.service.clone();
         let lock = Lock { service, holder: String::new(), wait: Duration::ZERO, resumes: None };
-        Ok(Self { locked: self.run(lock).await?, allotment: None, budget: None, ..self.clone() })
+        Ok(Self { locked: self.run(lock).await?, host_share: None, budget: None, ..self.clone() })
     }
 
     pub fn report(&self, progress: Progress) {
@@ -92,12 +93,16 @@ impl Lease<'_> {
     }
 
     /// Tells the agent, for those who watch it. Only a command that is about to end need wait for that.
-    pub fn annotate(&self, intent: &Intent, remark: Annotation) -> Pending<'_, Annotate> {
-        self.client.start(Annotate { turn: self.generation(), intent: intent.clone(), remark })
+    pub fn annotate(&self, intent: &Intent, annotation: Annotation) -> Pending<'_, Annotate> {
+        self.client.start(Annotate {
+            generation: self.generation(),
+            intent: intent.clone(),
+            annotation,
+        })
     }
 
     pub fn generation(&self) -> Generation {
-        self.locked.turn.clone()
+        self.locked.generation.clone()
     }
 
     pub async fn run<M: Method<Item = Progress>>(
@@ -160,7 +165,7 @@ impl LockRequest {
                 client,
                 locked,
                 member: member.cloned(),
-                allotment: None,
+                host_share: None,
                 budget: None,
                 allows_empty: self.allows_empty,
             })

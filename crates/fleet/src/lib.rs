@@ -32,4 +32,4 @@ pub use cutover_plan::analysis::{AnalysisFault, Verdict};
 pub use cutover_plan::rollout::{ExceededLimit, Outcome};
 pub use hooks::outstanding;
 pub use installation::Target;
-pub use rollout::figures_in_words;
+pub use rollout::describe_stats;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cutover_protocol::runner::Task;
+use cutover_protocol::hooks::Task;
 use cutover_protocol::{Code, Failure};
 use jiff::SignedDuration;
 use tokio_util::sync::CancellationToken;

@@ -1,6 +1,6 @@
 //! Runs a rollout's hooks on one machine, and runs their undos even if the CLI is gone.
 //!
-//! It needs no agent, engine or root. Its calls are in [`cutover_protocol::runner`].
+//! It needs no agent, engine or root. Its calls are in [`cutover_protocol::hooks`].
 
 mod context;
 mod haproxy;
@@ -11,4 +11,4 @@ mod task;
 mod undo;
 
 pub use session::serve;
-pub use undo::wind_up;
+pub use undo::run_leftover_undos;

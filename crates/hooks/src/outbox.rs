@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cutover_protocol::call::{Answer, Body};
-use cutover_protocol::runner::Line;
+use cutover_protocol::hooks::Line;
 use cutover_protocol::{Failure, lines};
 use serde::Serialize;
 use tokio::io::AsyncWrite;
@@ -79,6 +79,6 @@ impl Listener<'_> {
     }
 
     pub async fn note(self, text: String) {
-        self.send(Line { text, is_aside: true }).await;
+        self.send(Line { text, is_diagnostic: true }).await;
     }
 }

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use cutover_protocol::call::{Call, SILENCE_LIMIT};
-use cutover_protocol::runner::{Cancel, RecoverUndos, Request, RunTask, RunUndo};
+use cutover_protocol::hooks::{Cancel, RecoverUndos, Request, RunTask, RunUndo};
 use cutover_protocol::{Code, Failure, lines};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -80,7 +80,7 @@ impl Session {
             Some(Request::RunTask(call)) => self.perform(*call, caller),
             Some(Request::Cancel(call)) => self.cancel(&call, caller),
             Some(Request::RegisterUndo(call)) => {
-                caller.finish(self.registered.register(call.number, call.debt))
+                caller.finish(self.registered.register(call.number, call.undo))
             }
             Some(Request::RunUndo(call)) => self.run_undo(&call, caller),
             Some(Request::ListUndos(_)) => caller.finish(self.store.list()),

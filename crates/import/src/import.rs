@@ -15,7 +15,7 @@ const KAMAL_FILE: &str = "config/deploy.yml";
 
 /// Refuses where the files would lack anything that holds data or changes what the app does.
 pub fn import(request: &Import) -> Result<Imported> {
-    let imported = import_in_part(request)?;
+    let imported = import_partial(request)?;
     if let Err(Problems(mut problems)) = refuse_left_out(&imported.notes) {
         problems.push(Problem::new(
             &imported.sources[0],
@@ -28,7 +28,7 @@ pub fn import(request: &Import) -> Result<Imported> {
 }
 
 /// What cannot be carried over is left out and listed, whatever the format.
-pub fn import_in_part(request: &Import) -> Result<Imported> {
+pub fn import_partial(request: &Import) -> Result<Imported> {
     let sources = match &request.sources[..] {
         [] => find(Path::new(""))?,
         [folder] if folder.is_dir() => match find(folder) {

@@ -15,7 +15,7 @@ const SCHEMA: &str = ".cutover/schema.json";
 const BUILD_FILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 
 /// What `init` finds out about a project without asking.
-pub struct Findings {
+pub struct ProjectInfo {
     /// That of git's `origin`, or else of the folder.
     pub service: Option<ShortName>,
     pub dockerfile: Option<&'static str>,
@@ -27,7 +27,7 @@ pub struct Findings {
     pub is_in_git: bool,
 }
 
-impl Findings {
+impl ProjectInfo {
     pub fn of(folder: &Path) -> Result<Self> {
         let dockerfile = BUILD_FILES.into_iter().find(|name| folder.join(name).is_file());
         let stage = dockerfile.map(|name| dockerfile::read(&folder.join(name), None));
@@ -81,7 +81,7 @@ pub struct Answers {
 }
 
 /// The file, checked, and the schema where that is missing.
-pub fn init(findings: &Findings, answers: &Answers) -> Result<Files> {
+pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
     let folder = answers.path.parent().unwrap_or(Path::new(""));
     let place = &Place::root(InputFile { path: answers.path.clone(), base: folder.to_owned() });
     let name = answers.service.as_str();

@@ -15,11 +15,11 @@ mod output;
 mod request;
 mod secret_detection;
 
-pub use import::{import, import_in_part};
-pub use init::{Answers, Findings, init};
-pub use kubernetes::{is_manifest, load_manifests, shown_name};
+pub use import::{import, import_partial};
+pub use init::{Answers, ProjectInfo, init};
+pub use kubernetes::{display_name, is_manifest, load_manifests};
 pub use notes::{Note, NoteKind};
-pub use output::{Files, Written};
+pub use output::{Files, WrittenFile};
 pub use request::{Format, Import, Imported};
 
 use cutover_spec::Problems;

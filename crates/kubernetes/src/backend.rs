@@ -5,13 +5,13 @@ use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{
     Backend, Console, Deployed, Error, HistoryRecord, HostFailure, LineSink, LineStream, OnHost,
-    Partial, PlanReport, Removed, RollbackRequest, refuse_accessory, the_only,
+    Partial, PlanReport, Removed, RollbackRequest, refuse_accessory, single_service,
 };
 use cutover_plan::revisions::Adjustment;
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Since;
-use cutover_protocol::report::{Action, Event, LogLine, ServiceStatus};
-use cutover_protocol::runner::PendingUndo;
+use cutover_protocol::hooks::PendingUndo;
+use cutover_protocol::status::{Action, Event, LogLine, ServiceStatus};
 use cutover_spec::{GroupFile, Host, Revision, Runnable, Selector, Service, ServiceName};
 
 use crate::cluster::{Cluster, only_on_hosts};
@@ -43,8 +43,8 @@ impl Cluster {
         result
     }
 
-    async fn the_only(&self, selector: &Selector) -> Result<ServiceName> {
-        self.run(async { the_only(selector, status::services(self, selector).await?) }).await
+    async fn single_service(&self, selector: &Selector) -> Result<ServiceName> {
+        self.run(async { single_service(selector, status::services(self, selector).await?) }).await
     }
 
     async fn deploy_file(
@@ -122,13 +122,13 @@ impl Backend for Cluster {
     }
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {
-        let service = self.the_only(selector).await?;
+        let service = self.single_service(selector).await?;
         refuse_accessory(&service, "has no replicas")?;
         self.adjust(service, &[], Action::Scale, Adjustment::Scale(replicas)).await
     }
 
     async fn switch(&self, selector: &Selector, is_stopped: bool) -> Result<Deployed> {
-        let service = self.the_only(selector).await?;
+        let service = self.single_service(selector).await?;
         if is_stopped {
             self.adjust(service, &[], Action::Stop, Adjustment::Stop).await
         } else {
@@ -137,7 +137,7 @@ impl Backend for Cluster {
     }
 
     async fn restart(&self, files: &[&Service], selector: &Selector) -> Result<Deployed> {
-        let service = self.the_only(selector).await?;
+        let service = self.single_service(selector).await?;
         self.adjust(service, files, Action::Restart, Adjustment::Restart).await
     }
 
@@ -151,7 +151,7 @@ impl Backend for Cluster {
         selector: &Selector,
         to: RollbackRequest,
     ) -> Result<Deployed> {
-        let service = self.the_only(selector).await?;
+        let service = self.single_service(selector).await?;
         refuse_accessory(&service, "has no revisions")?;
         let file = files.iter().copied().find(|file| file.name == service);
         let work = async |locked: &LockedService<'_>| {
@@ -171,7 +171,7 @@ impl Backend for Cluster {
             // Of an accessory that was deleted, only claims are left, and no status shows those.
             0 => services.extend(selector.to_string().parse()),
             _ if selector.is_glob() => {}
-            _ => services = [the_only(selector, services)?].into(),
+            _ => services = [single_service(selector, services)?].into(),
         }
         let delete = async |service: ServiceName| {
             let work = async |locked: &LockedService<'_>| delete::delete(locked, volumes).await;
@@ -240,7 +240,7 @@ impl Backend for Cluster {
     }
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
-        let (service, api) = (self.the_only(selector).await?, self.run(self.api()).await?);
+        let (service, api) = (self.single_service(selector).await?, self.run(self.api()).await?);
         Ok(Box::new(PodExec { api: api.clone(), host: self.host.clone(), service }))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_backend::{EventSource, ProgressEvent, not_deployed};
-use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::status::{Action, Intent};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{ServiceName, ShortName};
 use tokio::time::{Instant, sleep};

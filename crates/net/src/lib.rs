@@ -6,4 +6,4 @@ mod tunnel;
 pub mod webhook;
 
 pub use authority::{PeerIdentity, found, is_due, issue, self_signed};
-pub use tunnel::{Tls, dial, hear, tune};
+pub use tunnel::{Tls, accept_tunnel, open_tunnel, set_keepalive};

@@ -84,7 +84,7 @@ impl Tls {
 }
 
 /// Sets `TCP_NODELAY` and keepalive on a socket to or from another host.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
+pub fn set_keepalive(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(stream, true)?;
     sockopt::set_tcp_keepidle(stream, PROBE_INTERVAL)?;
@@ -94,7 +94,11 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
 }
 
 /// Opens a tunnel. Fails with `ConnectionRefused` if the other host denies the request.
-pub async fn dial<S>(tls: &Tls, stream: S, request: &TunnelRequest) -> io::Result<TlsStream<S>>
+pub async fn open_tunnel<S>(
+    tls: &Tls,
+    stream: S,
+    request: &TunnelRequest,
+) -> io::Result<TlsStream<S>>
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
@@ -107,7 +111,7 @@ where
 }
 
 /// Accepts a tunnel and reads its request. The caller sends the answer.
-pub async fn hear<S>(tls: &Tls, stream: S) -> io::Result<(TlsStream<S>, TunnelRequest)>
+pub async fn accept_tunnel<S>(tls: &Tls, stream: S) -> io::Result<(TlsStream<S>, TunnelRequest)>
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {

@@ -43,7 +43,7 @@ pub struct BudgetSlot {
 }
 
 /// The slot of each host that has replicas. Together the slots have the fleet's budget.
-pub fn lanes(policy: &RolloutPolicy, shares: &[u32]) -> Vec<Option<BudgetSlot>> {
+pub fn budget_slots(policy: &RolloutPolicy, shares: &[u32]) -> Vec<Option<BudgetSlot>> {
     let whole = Budget::of(policy.max_surge, policy.max_unavailable, shares.iter().sum());
     let tokens = whole.surge + whole.unavailable;
     let count = shares.iter().filter(|share| **share > 0).count().min(tokens as usize);
@@ -61,9 +61,10 @@ pub fn lanes(policy: &RolloutPolicy, shares: &[u32]) -> Vec<Option<BudgetSlot>> 
 /// What a host may use with no command to give it a turn: to heal, or to go back. One that shares its
 /// slot may start one more, and so never makes fewer serve.
 pub fn own_budget(policy: &RolloutPolicy, shares: &[u32], place: usize) -> Budget {
-    let lanes = lanes(policy, shares);
-    let is_alone = |own: &BudgetSlot| lanes.iter().flatten().filter(|it| *it == own).count() == 1;
-    let own = lanes.get(place).copied().flatten().filter(is_alone);
+    let budget_slots = budget_slots(policy, shares);
+    let is_alone =
+        |own: &BudgetSlot| budget_slots.iter().flatten().filter(|it| *it == own).count() == 1;
+    let own = budget_slots.get(place).copied().flatten().filter(is_alone);
     own.map_or(Budget::start_first(1), |slot| slot.budget)
 }
 

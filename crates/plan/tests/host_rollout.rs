@@ -15,7 +15,7 @@ fn goal(revision: &str, count: u32) -> Goal {
         declared: 3,
         budget: Budget::start_first(count),
         start_timeout: 30 * SECOND,
-        proving_time: Duration::ZERO,
+        min_ready_time: Duration::ZERO,
         restart_after: Some(60 * SECOND),
         is_stopped: false,
         standby: None,
@@ -219,7 +219,7 @@ fn a_service_that_stops_first_never_runs_twice() {
 
 #[test]
 fn the_gate_fails_on_an_exit_a_relapse_or_the_deadline() {
-    let b = Goal { proving_time: 5 * SECOND, ..goal("b", 1) };
+    let b = Goal { min_ready_time: 5 * SECOND, ..goal("b", 1) };
     let began = 100 * SECOND;
     let failed = |why| Gate::Failed { replica: ReplicaName::observed("g.s.r.b.1"), why };
     let pending =
@@ -303,7 +303,7 @@ fn a_stopped_service_keeps_its_replicas_and_is_not_healed() {
 
 #[test]
 fn a_condemned_replica_serves_until_its_replacement_has_proven_itself() {
-    let a = Goal { proving_time: 5 * SECOND, ..goal("a", 2) };
+    let a = Goal { min_ready_time: 5 * SECOND, ..goal("a", 2) };
     let mut host = Model::running(&a);
     host.replica("a.1").is_condemned = true;
     (0..6).for_each(|_| drop(host.step(&Desired::Steady(a.clone()))));

@@ -1,7 +1,7 @@
 //! The figures that the planner gives on the model.
 
 use cutover_plan::Budget;
-use cutover_plan::simulate::{Change, Deploy, Event, Setting, reconcile, rehearse, rollout};
+use cutover_plan::simulate::{Change, Deploy, Event, Setting, reconcile, rollout, simulate_deploy};
 
 fn six(surge: u32, unavailable: u32) -> Setting {
     let budget = Budget { surge, unavailable };
@@ -121,7 +121,8 @@ fn a_gated_deploy_has_the_peak_and_the_low_of_a_plain_rollout() {
     for (surge, unavailable, waves) in [(0, 1, 6), (1, 0, 6), (1, 1, 3), (2, 2, 2), (6, 0, 1)] {
         let setting = six(surge, unavailable);
         let run = rollout(&setting);
-        let it = rehearse(&Deploy { old: 6, new: 6, budget: setting.budget, has_standby: true });
+        let it =
+            simulate_deploy(&Deploy { old: 6, new: 6, budget: setting.budget, has_standby: true });
         assert_eq!(it.gating.peak.max(it.serving.peak), run.peak, "{setting:?}");
         assert_eq!(it.gating.lowest.min(it.serving.lowest), run.lowest, "{setting:?}");
         assert_eq!(it.gating.waves + it.serving.waves, waves, "{setting:?}");

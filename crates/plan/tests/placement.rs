@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cutover_plan::Budget;
-use cutover_plan::placement::{HostObservation, failover, lanes, own_budget, rank, shares};
+use cutover_plan::placement::{HostObservation, budget_slots, failover, own_budget, rank, shares};
 use cutover_spec::{Amount, Host, RolloutPolicy, ServiceName};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -110,11 +110,11 @@ proptest! {
     fn the_lanes_have_the_fleets_budget_and_none_is_stuck(total in 1..60u32, count in 1..12usize, max_surge in amount(), max_unavailable in amount()) {
         let policy = RolloutPolicy { max_surge, max_unavailable, ..RolloutPolicy::default() };
         let (shares, whole) = (shares(total, &vec![true; count]), Budget::of(max_surge, max_unavailable, total));
-        let lanes = lanes(&policy, &shares);
-        let distinct: BTreeMap<_, _> = lanes.iter().flatten().map(|it| (it.number, it.budget)).collect();
+        let budget_slots = budget_slots(&policy, &shares);
+        let distinct: BTreeMap<_, _> = budget_slots.iter().flatten().map(|it| (it.number, it.budget)).collect();
         prop_assert_eq!(distinct.values().map(|it| it.surge).sum::<u32>(), whole.surge);
         prop_assert_eq!(distinct.values().map(|it| it.unavailable).sum::<u32>(), whole.unavailable);
-        for (lane, share) in lanes.iter().zip(&shares) {
+        for (lane, share) in budget_slots.iter().zip(&shares) {
             prop_assert_eq!(lane.is_some_and(|it| it.budget.surge + it.budget.unavailable > 0), *share > 0);
         }
         let alone = (0..count).map(|at| own_budget(&policy, &shares, at).unavailable);
@@ -125,8 +125,9 @@ proptest! {
 #[test]
 fn by_default_every_host_starts_its_whole_share_at_once() {
     let shares = shares(7, &[true, false, true, true]);
-    let budgets =
-        lanes(&RolloutPolicy::default(), &shares).into_iter().map(|it| Some(it?.budget.surge));
+    let budgets = budget_slots(&RolloutPolicy::default(), &shares)
+        .into_iter()
+        .map(|it| Some(it?.budget.surge));
     assert_eq!(budgets.collect::<Vec<_>>(), [Some(3), None, Some(2), Some(2)]);
 }
 

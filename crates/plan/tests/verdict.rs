@@ -14,20 +14,20 @@ fn a_release_is_condemned_only_for_what_is_its_own_fault() {
         ((0, 19), (0, 200), true, Verdict::Unverified),
         ((1, 1), (0, 200), true, Verdict::Unverified),
         ((2, 19), (0, 200), true, Verdict::Unverified),
-        ((19, 19), (0, 200), true, Verdict::Condemned(errors)),
-        ((3, 3), (0, 30), false, Verdict::Condemned(errors)),
+        ((19, 19), (0, 200), true, Verdict::Rejected(errors)),
+        ((3, 3), (0, 30), false, Verdict::Rejected(errors)),
         ((4, 15), (0, 0), true, Verdict::Suspect(errors)),
         ((2, 2), (0, 1), true, Verdict::Suspect(errors)),
         ((4, 4), (4, 4), true, Verdict::Shared(errors)),
-        ((6, 30), (1, 25), true, Verdict::Condemned(errors)),
-        ((6, 6), (8, 25), true, Verdict::Condemned(errors)),
-        ((20, 20), (0, 200), false, Verdict::Condemned(errors)),
+        ((6, 30), (1, 25), true, Verdict::Rejected(errors)),
+        ((6, 6), (8, 25), true, Verdict::Rejected(errors)),
+        ((20, 20), (0, 200), false, Verdict::Rejected(errors)),
         ((1, 20), (0, 200), true, Verdict::Passed),
         ((8, 200), (4, 2000), false, Verdict::Passed),
-        ((8, 200), (4, 2000), true, Verdict::Condemned(errors)),
+        ((8, 200), (4, 2000), true, Verdict::Rejected(errors)),
         ((20, 20), (200, 200), true, Verdict::Shared(errors)),
         ((55, 100), (500, 1000), true, Verdict::Shared(errors)),
-        ((100, 100), (50, 1000), false, Verdict::Condemned(errors)),
+        ((100, 100), (50, 1000), false, Verdict::Rejected(errors)),
         ((20, 20), (0, 0), false, Verdict::Suspect(errors)),
         ((90, 90), (1, 1), true, Verdict::Suspect(errors)),
         ((90, 90), (10, 10), true, Verdict::Shared(errors)),
@@ -42,7 +42,7 @@ fn a_release_is_condemned_only_for_what_is_its_own_fault() {
         let new = RevisionStats { slow, ..figures((0, requests)) };
         assert_eq!(
             judge(&Verify::default(), &new, &figures((0, 100)), false),
-            Verdict::Condemned(AnalysisFault::Latency)
+            Verdict::Rejected(AnalysisFault::Latency)
         );
     }
 }
@@ -63,10 +63,10 @@ fn after_steps(steps: &[[(u64, u64); 2]]) -> Verdict {
 fn failures_add_up_over_steps_and_a_shared_outage_does_not() {
     let (one_failure, healthy) = ([(1, 1), (0, 10)], [(0, 500), (0, 500)]);
     assert_eq!(after_steps(&[one_failure]), Verdict::Unverified);
-    assert_eq!(after_steps(&[one_failure; 2]), Verdict::Condemned(AnalysisFault::Errors));
+    assert_eq!(after_steps(&[one_failure; 2]), Verdict::Rejected(AnalysisFault::Errors));
     assert_eq!(
         after_steps(&[healthy, [(3, 3), (0, 30)]]),
-        Verdict::Condemned(AnalysisFault::Errors)
+        Verdict::Rejected(AnalysisFault::Errors)
     );
 
     let (small_share, outage) = ([(0, 20), (0, 380)], [(200, 200), (200, 200)]);
@@ -101,7 +101,7 @@ fn undone((least, most): Traffic, new_rate: f64, old_rate: f64) -> usize {
                 }
                 let is_over = look == 300;
                 let (verdict, ..) = earlier.judge(&Verify::default(), new, old, is_over);
-                if matches!(verdict, Verdict::Condemned(_) | Verdict::Suspect(_)) {
+                if matches!(verdict, Verdict::Rejected(_) | Verdict::Suspect(_)) {
                     return true;
                 }
                 if is_over {

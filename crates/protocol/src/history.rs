@@ -5,7 +5,7 @@ use cutover_plan::revisions::FixedCount;
 use cutover_spec::{Revision, ServiceName};
 
 use crate::failure::{Code, Failure};
-use crate::report::{HistoryEntry, Outcome};
+use crate::status::{HistoryEntry, Outcome};
 
 const MAX_ENTRIES: usize = 100;
 

@@ -62,8 +62,8 @@ mod tests {
     /// Each line is a number, and announces so many bytes.
     fn read(pieces: Vec<&[u8]>) -> Vec<Vec<u8>> {
         let mut stream: Box<dyn AsyncRead + Unpin + '_> = Box::new(tokio::io::empty());
-        for piece in pieces.into_iter().rev() {
-            stream = Box::new(piece.chain(stream));
+        for blob in pieces.into_iter().rev() {
+            stream = Box::new(blob.chain(stream));
         }
         let (mut reader, mut all) = (Reader::new(stream), Vec::new());
         while let Ok(Some(length)) = reader.next::<u8>().now_or_never().unwrap() {

@@ -25,7 +25,7 @@ pub const RELAY_LIFE: Duration = Duration::from_secs(1);
 pub enum TunnelRequest {
     /// Only to see that the host can be reached.
     #[serde(rename = "knock")]
-    Knock,
+    CheckReachable,
     /// A ready replica of that very host, so nothing is ever passed on twice.
     Replica { service: ServiceName, is_preview: bool },
     /// A port of an accessory.
@@ -63,7 +63,7 @@ pub struct PeerRelay {
     pub protocol: AppProtocol,
     /// All of the route's local targets are unhealthy, so the peers are tried first.
     #[serde(rename = "is_sick")]
-    pub is_sick: bool,
+    pub is_unhealthy: bool,
     /// Where each port of an accessory of this host leads.
     pub ports: BTreeMap<u16, SocketAddr>,
 }
@@ -88,7 +88,7 @@ pub struct Endpoints {
     pub peers: Vec<Peer>,
     /// How the group's hosts that do not run the service reach it. None if they do not.
     #[serde(rename = "approach")]
-    pub approach: Option<PeerRoute>,
+    pub peer_route: Option<PeerRoute>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -141,7 +141,7 @@ impl OwnEtcd {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PeerInfo {
     #[serde(rename = "papers")]
-    pub papers: Option<PeerConfig>,
+    pub peer_config: Option<PeerConfig>,
     /// The addresses of its interfaces, starting with that of the default route.
     pub addresses: Vec<IpAddr>,
     /// The group's members here, as they are prepared, or else as they run.

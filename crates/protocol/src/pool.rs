@@ -6,7 +6,7 @@ use cutover_plan::placement::{own_budget, shares};
 use cutover_spec::{Host, Placement, RolloutPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::report::Intent;
+use crate::status::Intent;
 
 /// All that a host needs to work out its share by itself.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,10 +18,10 @@ pub struct Pool {
     pub declared: u32,
     /// The hosts, in the order of their rank.
     #[serde(rename = "seats")]
-    pub seats: Vec<PoolHost>,
+    pub ranked_hosts: Vec<PoolHost>,
     /// This host's index among them.
     pub own: usize,
-    pub missed: Option<Missed>,
+    pub missed: Option<MissedChange>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct PoolHost {
 
 /// The hosts that were down for a change, and fetch it from the others when they return.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Missed {
+pub struct MissedChange {
     pub hosts: Vec<Host>,
     pub intent: Intent,
 }
@@ -43,7 +43,7 @@ impl Pool {
     }
 
     pub fn place_of(&self, host: &Host) -> Option<usize> {
-        self.seats.iter().position(|member| member.host.is(host))
+        self.ranked_hosts.iter().position(|member| member.host.is(host))
     }
 
     /// The replicas of each host, in the order of rank, while the hosts in `down` run none.
@@ -51,7 +51,7 @@ impl Pool {
         let is_open = |member: &PoolHost| {
             !member.is_drained && !down.iter().any(|host| host.is(&member.host))
         };
-        let is_open: Vec<_> = self.seats.iter().map(is_open).collect();
+        let is_open: Vec<_> = self.ranked_hosts.iter().map(is_open).collect();
         match self.placement {
             Placement::Spread => shares(self.total, &is_open),
             Placement::Each | Placement::Daemon => is_open.into_iter().map(u32::from).collect(),

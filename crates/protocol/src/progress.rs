@@ -4,7 +4,7 @@ use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, TrafficShare};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
-use crate::report::CertificateStatus;
+use crate::status::CertificateStatus;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -105,7 +105,7 @@ pub enum Progress {
     },
     /// The change was rolled back, and this revision is live again.
     #[serde(rename = "went_back")]
-    WentBack {
+    RolledBack {
         revision: Option<Revision>,
         is_deployed: bool,
     },

@@ -35,7 +35,7 @@ pub struct Route {
     pub options: ProxyOptions,
     /// A new revision that gets a part of the requests. `targets` get the rest.
     #[serde(rename = "trial")]
-    pub trial: Option<Canary>,
+    pub canary: Option<Canary>,
     /// Its readiness URL fails, so that a balancer in front sends its requests elsewhere.
     pub is_withdrawn: bool,
     pub https: Option<Https>,
@@ -90,7 +90,7 @@ pub struct Canary {
     /// the counts were last read, and they are at least half, it gets no more until the next read.
     /// So a bad release meets few requests before its verdict arrives.
     #[serde(rename = "fuse")]
-    pub fuse: Option<u32>,
+    pub breaker_threshold: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ pub enum Request {
     Remove(ServiceName),
     /// Opens, changes or closes the port for other hosts. Open connections go on.
     #[serde(rename = "station")]
-    Station(Option<PeerListener>),
+    SetPeerListener(Option<PeerListener>),
     /// Answers once nothing is in flight to a replica that has left its route. What remains after
     /// `timeout` is closed. A replica that returns to its route ends the drain, and nothing is closed.
     Drain { replica: ReplicaName, timeout: Duration },
@@ -132,11 +132,11 @@ pub enum Request {
     /// Returns a `BTreeMap<Revision, RequestStats>` for the revisions that the service has targets
     /// of, counted from when each entered the route.
     #[serde(rename = "tallies")]
-    Tallies(ServiceName),
+    GetRequestStats(ServiceName),
     /// Returns a `Vec<(ServiceName, Revision, RequestStats)>` of what was counted since the last
     /// such call, also for revisions that have left their route. It resets no circuit breaker.
     #[serde(rename = "harvest")]
-    Harvest,
+    TakeStatsDelta,
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].
@@ -172,7 +172,7 @@ pub struct Offer {
     pub listeners: Vec<OfferedListener>,
     pub routes: Vec<Route>,
     #[serde(rename = "station")]
-    pub station: Option<PeerListener>,
+    pub peer_listener: Option<PeerListener>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

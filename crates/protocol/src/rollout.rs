@@ -6,7 +6,7 @@ use cutover_spec::{Revision, TrafficShare};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
-use crate::report::Intent;
+use crate::status::Intent;
 
 /// How many are kept for each service.
 pub const KEPT: usize = 5;
@@ -128,8 +128,8 @@ impl Rollout {
         true
     }
 
-    pub fn note(&mut self, remark: Annotation) {
-        match remark {
+    pub fn note(&mut self, annotation: Annotation) {
+        match annotation {
             Annotation::Turn(batch, to) => (self.batch, self.to) = (Some(batch), Some(to)),
             Annotation::Conclusion(failure) => self.conclusion = Some(failure),
             Annotation::Assessment(assessment) => {

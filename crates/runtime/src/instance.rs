@@ -37,7 +37,7 @@ pub struct Exit {
     /// The index of the sidecar that exited, where the replica's own container did not.
     pub sidecar: Option<usize>,
     /// Others of its containers still run.
-    pub lingers: bool,
+    pub has_running_containers: bool,
 }
 
 impl fmt::Display for Exit {

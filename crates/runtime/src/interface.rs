@@ -4,9 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_protocol::cargo::{Digest, RegistryLogin, TransferManifest};
 use cutover_protocol::console::Size;
-use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::status::{Image, LogLine};
+use cutover_protocol::transfer::{Digest, RegistryLogin, TransferManifest};
 use cutover_protocol::{Failure, Progress};
 use cutover_spec::{ImageRef, Pull, ReplicaName, ReplicaSpec, ServiceName, StopSpec};
 use futures_util::stream::BoxStream;
@@ -38,10 +38,10 @@ pub trait Runtime: Send + Sync {
     ) -> Result<Option<Image>, Failure>;
 
     /// The blobs that must still arrive in the service's [`crate::StagingArea`] before `prepare`.
-    async fn lacking(
+    async fn missing_blobs(
         &self,
         service: &ServiceName,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure>;
 
     /// Writes an image of the service for [`Self::load_image`] on another host.

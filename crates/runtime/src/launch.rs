@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::{NamedContainer, ReplicaName, ReplicaSpec, Revision, ServiceName};
 use serde::{Deserialize, Serialize};
 

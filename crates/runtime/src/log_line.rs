@@ -1,6 +1,6 @@
 //! Parses a timestamped line of a container's or a process's log.
 
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_spec::ReplicaName;
 
 /// Reads `<time> <text>`, the form of the engine's log lines and of a supervisor's.

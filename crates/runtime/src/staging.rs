@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use cutover_protocol::agent::Deliver;
-use cutover_protocol::cargo::Digest;
+use cutover_protocol::transfer::Digest;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::ServiceName;
 use cutover_state::{StateDir, private_dir};
@@ -55,7 +55,7 @@ impl StagingArea {
     }
 
     fn append(&self, call: &Deliver, bytes: &[u8]) -> io::Result<()> {
-        let whole = self.0.join(call.piece.as_str());
+        let whole = self.0.join(call.blob.as_str());
         let part = whole.with_extension("part");
         let mut file = if call.offset == 0 {
             private_dir(&self.0)?;
@@ -70,28 +70,28 @@ impl StagingArea {
         if call.is_last { fs_err::rename(part, whole) } else { Ok(()) }
     }
 
-    pub(crate) fn has(&self, piece: &Digest) -> bool {
-        self.0.join(piece.as_str()).exists()
+    pub(crate) fn has(&self, blob: &Digest) -> bool {
+        self.0.join(blob.as_str()).exists()
     }
 
     /// The blobs that have not arrived, without duplicates.
-    pub(crate) fn lacking<'a>(&self, blobs: impl Iterator<Item = &'a Digest>) -> Vec<Digest> {
+    pub(crate) fn missing_blobs<'a>(&self, blobs: impl Iterator<Item = &'a Digest>) -> Vec<Digest> {
         let blobs: std::collections::BTreeSet<_> = blobs.collect();
-        blobs.into_iter().filter(|piece| !self.has(piece)).cloned().collect()
+        blobs.into_iter().filter(|blob| !self.has(blob)).cloned().collect()
     }
 
     /// Opens a blob as it arrived, still compressed.
-    pub(crate) fn open(&self, piece: &Digest) -> io::Result<std::fs::File> {
-        Ok(fs_err::File::open(self.0.join(piece.as_str()))?.into())
+    pub(crate) fn open(&self, blob: &Digest) -> io::Result<std::fs::File> {
+        Ok(fs_err::File::open(self.0.join(blob.as_str()))?.into())
     }
 
-    pub(crate) fn unpack(&self, piece: &Digest) -> io::Result<impl Read + use<>> {
-        Ok(MultiGzDecoder::new(BufReader::new(self.open(piece)?)))
+    pub(crate) fn unpack(&self, blob: &Digest) -> io::Result<impl Read + use<>> {
+        Ok(MultiGzDecoder::new(BufReader::new(self.open(blob)?)))
     }
 
-    pub(crate) fn read(&self, piece: &Digest) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self, blob: &Digest) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.unpack(piece)?.read_to_end(&mut bytes)?;
+        self.unpack(blob)?.read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 }

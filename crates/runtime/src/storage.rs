@@ -4,7 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use cutover_protocol::Failure;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::{ContainerSpec, Environment, Group, Mount, ReplicaName, ServiceName};
 use serde::{Deserialize, Serialize};
 

@@ -126,12 +126,12 @@ impl ProxyDir {
     }
 
     /// The settings of the port for other hosts.
-    pub fn station(&self) -> PathBuf {
+    pub fn peer_listener(&self) -> PathBuf {
         self.0.join("station.json")
     }
 
     /// The socket on which the agent takes the calls of other hosts' agents.
-    pub fn parlour(&self) -> PathBuf {
+    pub fn agent_peer_socket(&self) -> PathBuf {
         self.0.join("agent.peers")
     }
 

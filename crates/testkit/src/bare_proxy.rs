@@ -50,7 +50,7 @@ impl BareProxy {
     }
 
     /// What `verify` would read of the app.
-    pub fn tally(&self) -> Value {
+    pub fn request_stats(&self) -> Value {
         self.call(json!({"tallies": "default.app.web"}))["v1"].take()
     }
 

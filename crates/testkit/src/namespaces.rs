@@ -52,7 +52,7 @@ impl Namespaces {
     }
 
     /// For a [`Self::command`] that `spawn` starts in its own way. It can start no thread.
-    pub fn among_processes<T: Send>(&self, spawn: impl FnOnce() -> T + Send) -> T {
+    pub fn in_pid_namespace<T: Send>(&self, spawn: impl FnOnce() -> T + Send) -> T {
         within(&self.processes, spawn)
     }
 

@@ -39,7 +39,7 @@ impl Terminal {
                 .unwrap()
         };
         let child = match machine {
-            Some(machine) => machine.among_processes(spawn),
+            Some(machine) => machine.in_pid_namespace(spawn),
             None => spawn(),
         };
         let terminal = Self { pty: Arc::new(pty), child, screen: Arc::default() };

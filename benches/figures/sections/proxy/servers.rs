@@ -199,7 +199,7 @@ impl Contender {
     /// The answers that cutover has counted for `verify`.
     pub fn tallied(&self) -> Option<u64> {
         let Server::Ours(proxy) = &self.server else { return None };
-        Some(proxy.tally()["answered"].as_u64().unwrap())
+        Some(proxy.request_stats()["answered"].as_u64().unwrap())
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use cutover_protocol::Failure;
 use cutover_protocol::proxy::Route;
-use cutover_protocol::report::CertificateStatus;
+use cutover_protocol::status::CertificateStatus;
 use cutover_spec::{Acme, Certificate, ServiceName};
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 impl Bridge {
     pub(super) async fn reset(&self, engine: Option<Engine>) -> Result<(), Failure> {
-        cutover_hooks::wind_up(&self.undo_folder()).await?;
+        cutover_hooks::run_leftover_undos(&self.undo_folder()).await?;
         self.processes().remove_all().await?;
         let installed = InstallLocation::installed(self.own_folder(), engine).next();
         let site =

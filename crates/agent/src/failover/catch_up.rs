@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cutover_protocol::Failure;
 use cutover_protocol::agent::LeaseSubject;
-use cutover_protocol::report::Position;
+use cutover_protocol::status::Position;
 use cutover_spec::ServiceName;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;

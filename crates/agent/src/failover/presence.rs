@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_plan::placement::HostObservation;
 use cutover_protocol::pool::PoolHost;
-use cutover_protocol::report::Position;
+use cutover_protocol::status::Position;
 use cutover_spec::{Host, Revision, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

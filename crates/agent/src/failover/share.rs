@@ -51,7 +51,7 @@ pub fn update_share(service: &Service, view: &ClusterView) {
     let mut share = present;
     if pool.is_spread() && !current.is_stopped {
         let seen: Vec<_> =
-            pool.seats.iter().map(|host| view.observation(&service.name, host)).collect();
+            pool.ranked_hosts.iter().map(|host| view.observation(&service.name, host)).collect();
         share = failover(pool.total, &seen, pool.own, present, view.is_steady);
     }
     if let Some(missed) = &mut pool.missed {

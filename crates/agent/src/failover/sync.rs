@@ -13,7 +13,7 @@ use cutover_protocol::agent::{
 };
 use cutover_protocol::peers::{Endpoints, PeerConfig};
 use cutover_protocol::pool::{HostShare, Pool};
-use cutover_protocol::report::{Image, Intent, Maintenance};
+use cutover_protocol::status::{Image, Intent, Maintenance};
 use cutover_protocol::unknown::lost_field;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::ImageRequest;
@@ -107,15 +107,16 @@ pub async fn catch_up(
         pull: Pull::Never,
         exact_image,
         exact_container_images,
-        cargo: None,
+        transfer: None,
         login: None,
         replicas: declared,
         settings,
         keeps_webhooks: false,
     }));
-    let allotment = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
-    let (turn, _) = next_generation(service)?;
-    let call = Prepare { turn: turn.clone(), intent, source, allotment, allows_empty: false };
+    let host_share = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
+    let (generation, _) = next_generation(service)?;
+    let call =
+        Prepare { generation: generation.clone(), intent, source, host_share, allows_empty: false };
     prepare(controller, call, &services.all(), &drop).await?;
     service.update(|state| {
         state.rollout.set_stopped(is_stopped);
@@ -124,33 +125,33 @@ pub async fn catch_up(
     if let Some(config) = service.deps.peers.config() {
         peers::directory::configure(services, PeerConfig { directory, ..config }).await?;
     }
-    roll_out(service, turn, revision, sequence).await
+    roll_out(service, generation, revision, sequence).await
 }
 
 /// Carries out the coordinator's steps for this one host. The end of the lease is its abort.
 pub async fn roll_out(
     service: &Arc<Service>,
-    turn: Generation,
+    generation: Generation,
     revision: Revision,
     sequence: u64,
 ) -> Result<(), Failure> {
     let mut rollout = Rollout::of_service(ServiceChange::of_one_host(Command::Deploy));
     let mut outcome = Ok(());
     while let Some(step) = rollout.next_step() {
-        let (turn, revision) = (turn.clone(), revision.clone());
+        let (generation, revision) = (generation.clone(), revision.clone());
         let result = match step.operation {
             Operation::Stage => {
                 stage(
                     service,
-                    Stage { turn, revision, sequence, budget: None, vacates: false },
+                    Stage { generation, revision, sequence, budget: None, vacates: false },
                     &drop,
                 )
                 .await
             }
-            Operation::Swap => swap(service, &Swap { turn, budget: None }, &drop).await,
-            Operation::Confirm => service.state().rollout_for(&turn).map(drop),
-            Operation::Commit { has_sequel } => {
-                commit(service, &Commit { turn, has_sequel }, &drop).await
+            Operation::Swap => swap(service, &Swap { generation, budget: None }, &drop).await,
+            Operation::Confirm => service.state().rollout_for(&generation).map(drop),
+            Operation::Commit { has_later_hooks } => {
+                commit(service, &Commit { generation, has_later_hooks }, &drop).await
             }
             _ => Ok(()),
         };

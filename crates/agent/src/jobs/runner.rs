@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cutover_protocol::console::Size;
-use cutover_protocol::runner::Output;
+use cutover_protocol::hooks::Output;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Console, ExecRequest, Exit, Instance, InstanceState, Launch, LogSpan};
 use cutover_spec::ReplicaName;

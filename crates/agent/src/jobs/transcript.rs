@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_protocol::hooks::{MAX_OUTPUT, Output};
 
 const LAST_LINES: usize = 20;
 

@@ -26,13 +26,14 @@ pub async fn info(services: &Services, group: Option<Group>) -> PeerInfo {
             members.insert(service.name.clone(), peer_route(&service).await);
         }
     }
-    let (papers, etcd_folder) = (services.deps.peers.config(), services.deps.peers.etcd_folder());
+    let (peer_config, etcd_folder) =
+        (services.deps.peers.config(), services.deps.peers.etcd_folder());
     // etcd's mount is checked before the host has the certificates that go there.
     if let Err(error) = cutover_state::private_dir(&etcd_folder) {
         tracing::warn!("failed to make the folder for etcd's certificates: {error}");
     }
     let last_sequence = group.map(|group| services.last_sequence(&group));
-    PeerInfo { papers, addresses: machine::addresses(), members, etcd_folder, last_sequence }
+    PeerInfo { peer_config, addresses: machine::addresses(), members, etcd_folder, last_sequence }
 }
 
 /// What this host has of an accessory, and where else it knows it to be.

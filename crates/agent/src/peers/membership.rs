@@ -229,7 +229,9 @@ impl Peers {
                 Err(error) => tracing::error!("failed to save the certificate for etcd: {error}"),
             }
         }
-        self.proxies.send(&Request::Station(certs.map(|certs| certs.listener.clone()))).await
+        self.proxies
+            .send(&Request::SetPeerListener(certs.map(|certs| certs.listener.clone())))
+            .await
     }
 }
 

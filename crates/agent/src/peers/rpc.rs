@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cutover_protocol::lines;
 use cutover_protocol::peers::{Peer, TunnelRequest};
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::{Host, ServiceName};
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
@@ -46,14 +46,14 @@ pub(super) async fn in_time<T>(
     timeout(limit, work).await.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()))
 }
 
-async fn dial(
+async fn open_tunnel(
     certs: &PeerCerts,
     address: SocketAddr,
     tunnel: &TunnelRequest,
 ) -> io::Result<TlsStream<TcpStream>> {
     let stream = TcpStream::connect(address).await?;
-    cutover_net::tune(&stream)?;
-    cutover_net::dial(&certs.outer, stream, tunnel).await
+    cutover_net::set_keepalive(&stream)?;
+    cutover_net::open_tunnel(&certs.outer, stream, tunnel).await
 }
 
 impl Peers {
@@ -64,7 +64,9 @@ impl Peers {
     /// Those that cannot be reached, and why.
     pub async fn check(&self, peers: Vec<Peer>) -> Vec<(Host, String)> {
         let check = |Peer { host, address }| async move {
-            let reach = async { dial(&*self.own_certs()?, address, &TunnelRequest::Knock).await };
+            let reach = async {
+                open_tunnel(&*self.own_certs()?, address, &TunnelRequest::CheckReachable).await
+            };
             Some((host, format!("{address}: {}", in_time(DIAL_TIMEOUT, reach).await.err()?)))
         };
         join_all(peers.into_iter().map(check)).await.into_iter().flatten().collect()
@@ -78,8 +80,10 @@ impl Peers {
     ) -> io::Result<TlsStream<TlsStream<TcpStream>>> {
         let certs = self.own_certs()?;
         let open = async {
-            let mut stream =
-                certs.inner.connect(dial(&certs, address, &TunnelRequest::Agent).await?).await?;
+            let mut stream = certs
+                .inner
+                .connect(open_tunnel(&certs, address, &TunnelRequest::Agent).await?)
+                .await?;
             lines::send(&mut stream, request).await.map(|()| stream)
         };
         in_time(DIAL_TIMEOUT, open).await

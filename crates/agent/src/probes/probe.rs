@@ -78,7 +78,7 @@ impl Probe {
             health: template.app.health.clone(),
             protocol: protocol_of_check(template),
             commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
-            host: template.checked_host(service),
+            host: template.probe_host(service),
             scheme: if has_tls { "https" } else { "http" },
         })
     }

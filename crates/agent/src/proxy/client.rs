@@ -96,7 +96,7 @@ impl Proxies {
     pub async fn request_stats(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
         let mut all = BTreeMap::<_, RequestStats>::new();
         for build in self.transport.builds() {
-            let request = Request::Tallies(service.clone());
+            let request = Request::GetRequestStats(service.clone());
             let counted = self.call::<BTreeMap<_, _>>(&build, &request, CALL_TIMEOUT).await;
             for (revision, stats) in counted.into_iter().flatten() {
                 all.entry(revision).or_default().add(&stats);
@@ -109,7 +109,7 @@ impl Proxies {
     pub async fn stats_delta(&self) -> BTreeMap<(ServiceName, Revision), RequestStats> {
         let mut all = BTreeMap::<_, RequestStats>::new();
         for build in self.transport.builds() {
-            let grown = self.call::<Vec<_>>(&build, &Request::Harvest, CALL_TIMEOUT).await;
+            let grown = self.call::<Vec<_>>(&build, &Request::TakeStatsDelta, CALL_TIMEOUT).await;
             for (service, revision, stats) in grown.into_iter().flatten() {
                 all.entry((service, revision)).or_default().add(&stats);
             }

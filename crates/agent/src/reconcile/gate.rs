@@ -1,7 +1,7 @@
 //! Applies the health gate to a staged release, up to its commit, and rolls back one that fails.
 
 use cutover_plan::{Gate, GateFailure, Moment};
-use cutover_protocol::report::Outcome;
+use cutover_protocol::status::Outcome;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::LogSpan;
 use cutover_spec::ReplicaName;

@@ -38,11 +38,11 @@ pub async fn adopt(service: &Arc<Service>, instances: &[&Instance], route: Optio
         state.replicas.apply(&instance.name, Transition::Traffic(traffic));
     }
     let Some(old) = route else { return };
-    let mut new = Route { targets, trial: None, ..old.clone() };
+    let mut new = Route { targets, canary: None, ..old.clone() };
     if let Some(relay) = &mut new.relay {
         relay.ports.retain(|_, socket| addresses.iter().any(|address| address.has(*socket)));
     }
-    if old.trial.is_some() || old.targets.len() != new.targets.len() || old.relay != new.relay {
+    if old.canary.is_some() || old.targets.len() != new.targets.len() || old.relay != new.relay {
         service.deps.proxies.send(&Request::Set(new)).await.ok();
     }
 }

@@ -144,7 +144,7 @@ async fn send_route(service: &Service, route: Option<Route>, chosen: &[ReplicaNa
     let needs_proxy = {
         let mut state = service.state();
         let canaries =
-            route.iter().flat_map(|route| &route.trial).flat_map(|canary| &canary.targets);
+            route.iter().flat_map(|route| &route.canary).flat_map(|canary| &canary.targets);
         state.replicas.mark_exposed(canaries.map(|target| &target.name).chain(chosen));
         state.routing.forget_route();
         route.is_some()

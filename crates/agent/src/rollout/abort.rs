@@ -1,7 +1,7 @@
 //! Rolls back to the committed revision: when the CLI aborts, the gate fails or the lease ends.
 
 use cutover_protocol::agent::Abort;
-use cutover_protocol::report::{Action, Outcome};
+use cutover_protocol::status::{Action, Outcome};
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::ProgressSink;
 
@@ -40,7 +40,7 @@ pub async fn abort(
 ) -> Result<(), Failure> {
     let service = &controller.service;
     service.transaction_ended().await;
-    service.state().record.check_generation(&call.turn)?;
+    service.state().record.check_generation(&call.generation)?;
     if call.vacates {
         return stop_new_replicas(service, call.reason).await;
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cutover_protocol::Failure;
-use cutover_protocol::report::Action;
 use cutover_protocol::rules::AssetSet;
+use cutover_protocol::status::Action;
 use cutover_runtime::AssetCopy;
 use cutover_spec::Assets;
 

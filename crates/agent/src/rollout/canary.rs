@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cutover_plan::analysis::RequestStats;
 use cutover_plan::{Gate, Stage};
 use cutover_protocol::agent::{self, DiscardHold, Generation, Shift};
-use cutover_protocol::report::{HistoryEntry, Outcome};
+use cutover_protocol::status::{HistoryEntry, Outcome};
 use cutover_protocol::{Failure, Progress};
 use cutover_runtime::ProgressSink;
 use cutover_spec::Revision;
@@ -22,7 +22,7 @@ pub async fn shift(
     call: &Shift,
     report: ProgressSink<'_>,
 ) -> Result<(), Failure> {
-    service.state().rollout_for(&call.turn)?;
+    service.state().rollout_for(&call.generation)?;
     service.update(|state| state.rollout.set_split(call.split));
     routed(service).await?;
     report(Progress::Shifted { share: call.split.share });
@@ -56,10 +56,12 @@ async fn store_hold(service: &Arc<Service>, call: &agent::Hold) -> Result<(), Fa
     let (hold, entry) = {
         let state = service.state();
         // The call is a repetition.
-        if state.rollout.pending().is_none() && state.record.generation == call.turn.generation {
+        if state.rollout.pending().is_none()
+            && state.record.generation == call.generation.generation
+        {
             return Ok(());
         }
-        let pending = state.rollout_for(&call.turn)?;
+        let pending = state.rollout_for(&call.generation)?;
         let Phase::Staged { stage: Stage::Gating, gate: Gate::Passed { .. }, .. } = pending.phase
         else {
             return Err(out_of_order());
@@ -90,7 +92,7 @@ pub async fn discard(
     report: ProgressSink<'_>,
 ) -> Result<(), Failure> {
     let transaction = service.transaction().await;
-    service.state().record.check_generation(&call.turn)?;
+    service.state().record.check_generation(&call.generation)?;
     let Some(Hold { release, settings, .. }) = service.state().record.hold.clone() else {
         return Ok(());
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cutover_plan::{Gate, Stage};
 use cutover_protocol::agent::Commit;
-use cutover_protocol::report::Outcome;
+use cutover_protocol::status::Outcome;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 
@@ -35,7 +35,8 @@ pub async fn commit(
     }
     let drain = if was_standby { Duration::ZERO } else { LAST_DRAIN };
     let leaving =
-        still_leaving(service, if call.has_sequel { leave_timeout(service) } else { drain }).await;
+        still_leaving(service, if call.has_later_hooks { leave_timeout(service) } else { drain })
+            .await;
     let mut state = service.state();
     state.rollout.mark_rollback_told();
     let count = state.on_standby().count() as u32;
@@ -56,10 +57,10 @@ async fn store(service: &Arc<Service>, call: &Commit) -> Result<Replaced, Failur
         let state = service.state();
         let record = &state.record;
         // The call is a repetition.
-        if state.rollout.pending().is_none() && record.generation == call.turn.generation {
+        if state.rollout.pending().is_none() && record.generation == call.generation.generation {
             return Ok(Replaced::default());
         }
-        let pending = state.rollout_for(&call.turn)?;
+        let pending = state.rollout_for(&call.generation)?;
         match pending.phase {
             Phase::Staged { gate: Gate::Failed { .. }, .. } => {
                 return Err(Failure::new(
@@ -94,7 +95,7 @@ async fn store(service: &Arc<Service>, call: &Commit) -> Result<Replaced, Failur
         let is_change = record.current().is_none_or(|old| {
             (&old.revision, old.replicas) != (&release.revision, release.replicas)
         });
-        let is_unfinished = call.has_sequel && (record.is_unfinished || is_change);
+        let is_unfinished = call.has_later_hooks && (record.is_unfinished || is_change);
         let previous = record.current().map(|old| (old.clone(), record.settings.clone()));
         let stored_entry = entry.clone();
         let change = move |record: &mut ServiceRecord| {

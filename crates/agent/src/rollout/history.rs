@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_protocol::history;
-use cutover_protocol::report::{HistoryEntry, Outcome};
+use cutover_protocol::status::{HistoryEntry, Outcome};
 
 use crate::service::Service;
 use crate::state::{PendingRollout, Phase, ServiceState};

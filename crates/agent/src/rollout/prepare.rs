@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cutover_plan::revisions::StoredRevision;
 use cutover_protocol::agent::{Generation, Prepare, PrepareSource, Prepared};
 use cutover_protocol::proxy::Request;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::ProgressSink;
 use cutover_spec::{Port, Protocol, ReplicaSpec};
@@ -94,7 +94,7 @@ pub async fn prepare(
 
 /// Makes what the call asks for the pending rollout.
 fn begin(state: &mut ServiceState, call: Prepare) -> Result<Candidate, Failure> {
-    state.record.check_generation(&call.turn)?;
+    state.record.check_generation(&call.generation)?;
     if state.rollout.staged().is_some() {
         return Err(Failure::new(Code::Internal, "another change is staged"));
     }
@@ -109,7 +109,7 @@ fn begin(state: &mut ServiceState, call: Prepare) -> Result<Candidate, Failure> 
     let keeps_count = matches!(call.source, PrepareSource::Previous);
     let mut candidate = Candidate::resolve(state, call.source)?;
     if !keeps_count {
-        candidate.place(state, call.allotment)?;
+        candidate.place(state, call.host_share)?;
     }
     candidate.fix_count(state, call.intent.action)?;
     let (release, settings) = (candidate.release.clone(), candidate.settings.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_protocol::agent::{Compare, Declared, Previewed};
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::ImageRequest;
 use cutover_spec::{Pull, Secret};
@@ -63,7 +63,7 @@ pub async fn preview(
         version: env!("CARGO_PKG_VERSION").to_owned(),
         held: state.stored_revisions(Some(&release)),
         has_image: release.image.is_some(),
-        running: current.map(|current| current.template.blanked()),
+        running: current.map(|current| current.template.without_secrets()),
         differences: current.map(|current| current.differences(&release)).unwrap_or_default(),
         startups: startups.take(RECENT_STARTS).collect(),
     })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cutover_plan::Goal;
 use cutover_protocol::agent::Replace;
-use cutover_protocol::report::Outcome;
+use cutover_protocol::status::Outcome;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 use cutover_spec::ReplicaName;
@@ -22,7 +22,7 @@ pub async fn replace(
 ) -> Result<(), Failure> {
     let (goal, mut entry, others, old) = {
         let state = service.state();
-        state.record.check_generation(&call.turn)?;
+        state.record.check_generation(&call.generation)?;
         let current = state.record.current().filter(|current| !current.is_stopped);
         let current = current.ok_or_else(|| not_running(&state))?;
         let goal = state.goal(current);
@@ -66,7 +66,7 @@ pub async fn replace(
 /// Waits until the replica has gone and the count is whole again.
 async fn replace_one(service: &Service, goal: &Goal, old: &ReplicaName) -> Result<(), Failure> {
     service.update_replica(old, Transition::ReplaceRequested);
-    let starting = goal.start_timeout + goal.proving_time + Duration::from_secs(10);
+    let starting = goal.start_timeout + goal.min_ready_time + Duration::from_secs(10);
     let limit = service.state().record.time_to_leave() + starting;
     let mut detail = None;
     let outcome = service.wait_for(limit, |state| {

@@ -3,7 +3,7 @@
 use cutover_plan::revisions::{self, Adjustment, RevisionStatus};
 use cutover_protocol::agent::{Declared, PrepareSource, Settings};
 use cutover_protocol::pool::HostShare;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure, history};
 use cutover_runtime::ImageRequest;
 use cutover_spec::NamedContainer;
@@ -77,7 +77,7 @@ impl Candidate {
         if declared.keeps_webhooks && !state.record.settings.webhooks.is_empty() {
             settings.webhooks.clone_from(&state.record.settings.webhooks);
         }
-        let image = match (declared.cargo, declared.exact_image, &template.app.image) {
+        let image = match (declared.transfer, declared.exact_image, &template.app.image) {
             (Some(manifest), ..) => Some(ImageRequest::Shipped(manifest)),
             (None, Some(image), _) => Some(ImageRequest::Exact { image, login }),
             (None, None, tag) => tag.clone().map(|image| ImageRequest::Tag { image, pull, login }),

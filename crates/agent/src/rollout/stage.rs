@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cutover_plan::{Budget, Gate, Stage, revisions};
 use cutover_protocol::agent::{self, Generation, Swap};
-use cutover_protocol::report::{Action, Outcome};
+use cutover_protocol::status::{Action, Outcome};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 
@@ -92,7 +92,7 @@ async fn begin(
 }
 
 fn check_name(state: &ServiceState, call: &agent::Stage) -> Result<(), Failure> {
-    let pending = state.rollout_for(&call.turn)?;
+    let pending = state.rollout_for(&call.generation)?;
     // A revision that is returned to keeps its name, though it takes the present certificate.
     let is_return =
         pending.intent.action == Action::Rollback && pending.release.revision == call.revision;
@@ -107,7 +107,7 @@ fn check_name(state: &ServiceState, call: &agent::Stage) -> Result<(), Failure> 
 
 pub async fn swap(service: &Service, call: &Swap, report: ProgressSink<'_>) -> Result<(), Failure> {
     let (stage_before, goal, each) = service.update(|state| {
-        state.rollout_for(&call.turn)?;
+        state.rollout_for(&call.generation)?;
         state.rollout.set_budget(call.budget);
         let (before, pending) = (state.rollout.swap()?, state.rollout.active()?);
         Ok::<_, Failure>((

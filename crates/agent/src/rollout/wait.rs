@@ -56,7 +56,7 @@ pub async fn rolled_back(
             let held_out =
                 state.incoming().map_or(0, |held| state.goal(held.release).budget.unavailable);
             needed = live.min(goal.count.saturating_sub(held_out));
-            each += goal.start_timeout + goal.proving_time;
+            each += goal.start_timeout + goal.min_ready_time;
         }
         let current = state.record.current();
         (
@@ -75,6 +75,6 @@ pub async fn rolled_back(
             .hint("the agent keeps trying; `cutover status` shows how far it is"));
     }
     still_leaving(service, LAST_DRAIN).await;
-    report(Progress::WentBack { is_deployed: revision.is_some(), revision: shown });
+    report(Progress::RolledBack { is_deployed: revision.is_some(), revision: shown });
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_protocol::proxy::Route;
-use cutover_protocol::report::{CertificateState, CertificateStatus};
+use cutover_protocol::status::{CertificateState, CertificateStatus};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 

@@ -40,7 +40,7 @@ fn local_listing(state: &ServiceState) -> Option<GatewayEntry> {
 
 fn remote_listing(state: &ServiceState) -> Option<GatewayEntry> {
     let remote = state.routing.remote().filter(|remote| !remote.peers.is_empty())?;
-    let PeerRoute { ports, alias, is_bare, .. } = remote.approach.clone()?;
+    let PeerRoute { ports, alias, is_bare, .. } = remote.peer_route.clone()?;
     let names = [state.name.service.clone()].into();
     Some(GatewayEntry { names, ports, alias, address: None, is_bare })
 }

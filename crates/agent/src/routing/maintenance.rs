@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cutover_protocol::Failure;
 use cutover_protocol::agent::SetMaintenance;
-use cutover_protocol::report::Maintenance;
+use cutover_protocol::status::Maintenance;
 use jiff::Timestamp;
 
 use super::delivery::routed;
@@ -12,8 +12,8 @@ use crate::service::Service;
 use crate::telemetry::events::EventKind;
 
 pub async fn set_maintenance(service: &Arc<Service>, call: SetMaintenance) -> Result<(), Failure> {
-    let SetMaintenance { turn, user, is_on, message } = call;
-    service.state().record.check_generation(&turn)?;
+    let SetMaintenance { generation, user, is_on, message } = call;
+    service.state().record.check_generation(&generation)?;
     service.state().deployed()?;
     let before = service.state().record.maintenance.clone();
     if before.as_ref().map(|before| &before.message) != is_on.then_some(&message) {

@@ -22,10 +22,10 @@ pub(super) fn accessory_address(state: &ServiceState) -> Option<Address> {
 /// For an accessory, or a member of a group that runs only on other hosts, so that its name works here.
 pub fn remote_route(state: &ServiceState) -> Option<Route> {
     let (remote, address) = (state.routing.remote()?, accessory_address(state));
-    let PeerRoute { ports, protocol, options, .. } = remote.approach.as_ref()?;
+    let PeerRoute { ports, protocol, options, .. } = remote.peer_route.as_ref()?;
     let ports = ports.iter().filter_map(|port| Some((*port, address?.socket(*port)))).collect();
     let relay =
-        PeerRelay { peers: remote.peers.clone(), protocol: *protocol, is_sick: false, ports };
+        PeerRelay { peers: remote.peers.clone(), protocol: *protocol, is_unhealthy: false, ports };
     let (options, relay) = (options.clone(), Some(relay));
     Some(Route { hold: QUEUE_TIMEOUT, options, relay, ..bare_route(&state.name) })
 }

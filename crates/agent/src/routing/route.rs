@@ -25,7 +25,7 @@ pub fn bare_route(service: &ServiceName) -> Route {
         targets: Vec::new(),
         hold: Duration::ZERO,
         options: Default::default(),
-        trial: None,
+        canary: None,
         is_withdrawn: false,
         https: None,
         rules: Default::default(),
@@ -80,7 +80,7 @@ pub fn planned_route(state: &ServiceState, plan: &Plan) -> Option<Route> {
         Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
         // The old one must drain and stop, and the new one pass its gate.
         goal if goal.budget.allows_none(goal.count) => {
-            QUEUE_TIMEOUT + state.record.time_to_leave() + goal.start_timeout + goal.proving_time
+            QUEUE_TIMEOUT + state.record.time_to_leave() + goal.start_timeout + goal.min_ready_time
         }
         _ => QUEUE_TIMEOUT,
     };
@@ -91,7 +91,7 @@ pub fn planned_route(state: &ServiceState, plan: &Plan) -> Option<Route> {
         hold: incoming
             .map_or(Duration::ZERO, |new| queue_timeout(new.release))
             .max(queue_timeout(release)),
-        trial: canary,
+        canary,
         is_withdrawn: state.routing.is_withdrawn(),
         rules: rules::current(state, release, proxy),
         ..empty_route(&state.name, proxy)
@@ -102,7 +102,7 @@ pub fn planned_route(state: &ServiceState, plan: &Plan) -> Option<Route> {
 /// record does not know.
 pub fn surviving_route(state: &ServiceState) -> Option<Route> {
     let mut route =
-        Route { trial: None, is_withdrawn: false, ..state.routing.inherited_route()?.clone() };
+        Route { canary: None, is_withdrawn: false, ..state.routing.inherited_route()?.clone() };
     route.targets.retain(|target| {
         let address = state.replicas.get(&target.name).and_then(|replica| replica.address);
         address.is_some_and(|address| address.has(target.address))
@@ -132,7 +132,7 @@ fn canary(state: &ServiceState, incoming: &Incoming, candidates: &[ReplicaName])
         targets: targets(state, candidates, release),
         share: split.map_or(TrafficShare::NONE, |split| split.share),
         preview_token: hold.map(|hold| hold.token.clone()),
-        fuse: split.map(|split| split.fuse),
+        breaker_threshold: split.map(|split| split.breaker_threshold),
     })
 }
 
@@ -146,7 +146,7 @@ fn relay(state: &ServiceState, plan: &Plan, has_targets: bool) -> Option<PeerRel
     Some(PeerRelay {
         peers: if is_stopped { Vec::new() } else { remote.peers.clone() },
         protocol: release.template.proxy.as_ref()?.protocol,
-        is_sick: has_targets && !plan.route.iter().any(is_ready),
+        is_unhealthy: has_targets && !plan.route.iter().any(is_ready),
         ports: Default::default(),
     })
 }

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use cutover_protocol::report::Maintenance;
 use cutover_protocol::rules::{AssetSet, BasicAuthHashes, Rules};
+use cutover_protocol::status::Maintenance;
 use cutover_spec::{ErrorPages, Proxy};
 
 use crate::state::{Release, ServiceState};

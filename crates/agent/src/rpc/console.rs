@@ -75,9 +75,9 @@ pub async fn attach_to_file(
 ) -> Result<i32, Failure> {
     let Console { mut input, output, control } = console;
     let feed = async move {
-        let mut piece = vec![0; 64 << 10];
+        let mut blob = vec![0; 64 << 10];
         loop {
-            let length = match file.read(&mut piece).await {
+            let length = match file.read(&mut blob).await {
                 Ok(length) => length,
                 Err(error) => {
                     // To close the input would tell the command that it has got all of it.
@@ -88,7 +88,7 @@ pub async fn attach_to_file(
                 }
             };
             // A command that has stopped reading says why in its output.
-            if length == 0 || input.write_all(&piece[..length]).await.is_err() {
+            if length == 0 || input.write_all(&blob[..length]).await.is_err() {
                 input.shutdown().await.ok();
                 return Ok(());
             }

@@ -8,9 +8,9 @@ use cutover_protocol::agent::{
     AgentInfo, Answer, Call, Deliver, Generation, LeaseSubject, Lock, Locked, OpenConsole, Request,
     SILENCE_LIMIT,
 };
-use cutover_protocol::cargo::MAX_SLICE;
 use cutover_protocol::console::Job;
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
+use cutover_protocol::transfer::MAX_SLICE;
 use cutover_protocol::unknown::lost_field;
 use cutover_protocol::{Code, Failure, Progress, lines};
 use cutover_runtime::ProgressSink;
@@ -175,65 +175,76 @@ impl Session {
             }
             Request::Lock(call) => reply(self.lock(&call, report).await?),
             Request::Unlock(call) => reply(locked(&self.leases).remove(&call.0).map(drop)),
-            Request::Offer(call) => {
-                reply(deps.runtime.lacking(&service(&call.turn)?.name, &call.cargo).await?)
-            }
+            Request::Offer(call) => reply(
+                deps.runtime
+                    .missing_blobs(&service(&call.generation)?.name, &call.transfer)
+                    .await?,
+            ),
             Request::Prepare(call) => reply(
-                prepare::prepare(&*leased(&call.turn)?, *call, &services.all(), report).await?,
+                prepare::prepare(&*leased(&call.generation)?, *call, &services.all(), report)
+                    .await?,
             ),
             Request::Exec(call) => {
-                reply(leased(&call.turn)?.hooks.run_step(*call, responder).await?)
+                reply(leased(&call.generation)?.hooks.run_step(*call, responder).await?)
             }
             Request::AwaitExec(call) => {
-                reply(leased(&call.turn)?.hooks.follow_step(responder).await.map(drop)?)
+                reply(leased(&call.generation)?.hooks.follow_step(responder).await.map(drop)?)
             }
             Request::FailReadiness(call) => {
-                reply(maintenance::withdraw(&*service(&call.turn)?, call.is_withdrawn).await?)
+                reply(maintenance::withdraw(&*service(&call.generation)?, call.is_withdrawn).await?)
             }
-            Request::Finish(call) => reply(commit::finish(&service(&call.turn)?).await?),
+            Request::Finish(call) => reply(commit::finish(&service(&call.generation)?).await?),
             Request::Stage(call) => {
-                reply(stage::stage(&service(&call.turn)?, *call, report).await?)
+                reply(stage::stage(&service(&call.generation)?, *call, report).await?)
             }
             Request::Shift(call) => {
-                reply(canary::shift(&*service(&call.turn)?, &call, report).await?)
+                reply(canary::shift(&*service(&call.generation)?, &call, report).await?)
             }
             Request::Measure(call) => {
-                reply(canary::measure(&*service(&call.turn)?, &call.turn).await?)
+                reply(canary::measure(&*service(&call.generation)?, &call.generation).await?)
             }
             Request::Annotate(call) => {
-                let service = service(&call.turn)?;
+                let service = service(&call.generation)?;
                 service.history.annotate(&service.state(), *call);
                 reply(())
             }
-            Request::Hold(call) => reply(canary::hold(&service(&call.turn)?, &call, report).await?),
-            Request::DiscardHold(call) => {
-                reply(canary::discard(&service(&call.turn)?, &call, report).await?)
+            Request::Hold(call) => {
+                reply(canary::hold(&service(&call.generation)?, &call, report).await?)
             }
-            Request::Swap(call) => reply(stage::swap(&*service(&call.turn)?, &call, report).await?),
+            Request::DiscardHold(call) => {
+                reply(canary::discard(&service(&call.generation)?, &call, report).await?)
+            }
+            Request::Swap(call) => {
+                reply(stage::swap(&*service(&call.generation)?, &call, report).await?)
+            }
             Request::ReleaseBudget(call) => {
-                reply(stage::release_budget(&*service(&call.turn)?, &call.turn).await?)
+                reply(stage::release_budget(&*service(&call.generation)?, &call.generation).await?)
             }
             Request::Commit(call) => {
-                let service = service(&call.turn)?;
+                let service = service(&call.generation)?;
                 commit::commit(&service, &call, report).await?;
                 delivery::report_certificates(&service, report).await;
                 reply(())
             }
             Request::Abort(call) => {
-                reply(abort::abort(&*leased(&call.turn)?, *call, report).await?)
+                reply(abort::abort(&*leased(&call.generation)?, *call, report).await?)
             }
             Request::SetMaintenance(call) => {
-                reply(maintenance::set_maintenance(&service(&call.turn)?, *call).await?)
+                reply(maintenance::set_maintenance(&service(&call.generation)?, *call).await?)
             }
-            Request::Prune(call) => reply(leased(&call.turn)?.gc.collect().await?),
+            Request::Prune(call) => reply(leased(&call.generation)?.gc.collect().await?),
             Request::Delete(call) => {
-                reply(service::delete(&*leased(&call.turn)?, &call, report).await?)
+                reply(service::delete(&*leased(&call.generation)?, &call, report).await?)
             }
             Request::Replace(call) => {
-                reply(replace::replace(&*service(&call.turn)?, &call, report).await?)
+                reply(replace::replace(&*service(&call.generation)?, &call, report).await?)
             }
-            Request::Pause(call) => reply(backup::pause(&*service(&call.turn)?, report).await?),
-            Request::Resume(call) => reply(backup::resume(&*service(&call.turn)?, report).await?),
+            Request::Pause(call) => {
+                reply(backup::pause(&*service(&call.generation)?, report).await?)
+            }
+            Request::Resume(call) => {
+                reply(backup::resume(&*service(&call.generation)?, report).await?)
+            }
             Request::GetPeerInfo(call) => reply(directory::info(services, call.group).await),
             Request::Locate(call) => reply(directory::locate(&services.get(&call.service)).await?),
             Request::ConfigurePeers(call) => reply(directory::configure(services, call.0).await?),
@@ -256,7 +267,7 @@ impl Session {
     }
 
     async fn store(&self, call: Deliver, bytes: Vec<u8>) -> Result<Value, Failure> {
-        reply(self.leased(&call.turn)?.service.staging().store(call, bytes).await?)
+        reply(self.leased(&call.generation)?.service.staging().store(call, bytes).await?)
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
@@ -321,9 +332,9 @@ impl Session {
             locked(&self.leases).remove(&subject);
             return Err(failure);
         }
-        let (turn, held) = prepare::next_generation(service)?;
+        let (generation, held) = prepare::next_generation(service)?;
         let last_sequence = Some(self.agent.services.last_sequence(&service.name.group));
-        Ok(Locked { turn, held, status: self.status(service), last_sequence })
+        Ok(Locked { generation, held, status: self.status(service), last_sequence })
     }
 
     fn leased(&self, Generation { service, .. }: &Generation) -> Result<Arc<Controller>, Failure> {

@@ -21,8 +21,8 @@ pub async fn delete(
     let Controller { service, jobs, gc, .. } = controller;
     let transaction = service.transaction().await;
     // A repeated call finds the record deleted, and only goes on with the removal.
-    if service.state().record.generation != call.turn.generation {
-        service.state().record.check_generation(&call.turn)?;
+    if service.state().record.generation != call.generation.generation {
+        service.state().record.check_generation(&call.generation)?;
         // Half-restored volumes must not be left to a later accessory of this name.
         if !call.volumes {
             check_restored(&service.state())?;

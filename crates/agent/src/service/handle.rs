@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cutover_plan::Moment;
 use cutover_protocol::proxy::Route;
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{LogSpan, Runtime, StagingArea};
 use cutover_spec::{ReplicaName, ServiceName};

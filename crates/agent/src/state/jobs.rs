@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_protocol::runner::Output;
+use cutover_protocol::hooks::Output;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Launch, LaunchKind};
 use cutover_spec::{ReplicaName, ServiceName};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cutover_plan::revisions::{self, ReplicaCount, RevisionStatus};
-use cutover_protocol::report::{HistoryEntry, Image, Intent, Outcome};
 use cutover_protocol::rules::AssetSet;
+use cutover_protocol::status::{HistoryEntry, Image, Intent, Outcome};
 use cutover_runtime::{Launch, LaunchKind};
 use cutover_spec::{Mount, ReplicaName, ReplicaSpec, Revision, ServiceName};
 use serde::{Deserialize, Serialize};

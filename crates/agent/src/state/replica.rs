@@ -176,7 +176,11 @@ impl TrackedReplica {
             && template.is_some_and(ReplicaSpec::can_succeed);
         // With no code it has not run, so nothing says that it is done.
         let is_final = !was_halted && exit.code.is_some() && !restart.follows(has_succeeded);
-        self.planned.ending = ExitInfo { is_final, has_succeeded, lingers: exit.lingers };
+        self.planned.ending = ExitInfo {
+            is_final,
+            has_succeeded,
+            has_running_containers: exit.has_running_containers,
+        };
         (self.history.exit, self.address, self.probing) = (Some(exit), None, None);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cutover_plan::revisions::{Record, RevisionStatus};
 use cutover_plan::{Budget, Gate, Moment, Stage};
 use cutover_protocol::agent::{Settings, TrafficSplit};
-use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::status::{Action, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Revision;
 
@@ -140,7 +140,7 @@ impl PendingRollout {
     pub fn gate_timeout(&self, record: &ServiceRecord) -> Duration {
         let template = &self.release.template;
         let starting = template.app.health.timeout * (1 + template.init.len() as u32)
-            + template.proving_time();
+            + template.min_ready_time();
         let creating = Duration::from_secs(60 + u64::from(self.release.replicas));
         record.time_to_leave() + starting + creating
     }
@@ -154,7 +154,7 @@ pub struct RolloutState {
     /// What the last commit replaced, for as long as its lease lasts.
     previous: Option<(Release, Settings)>,
     /// A rollback was committed, and its command has not been answered.
-    has_untold_rollback: bool,
+    has_unreported_rollback: bool,
 }
 
 impl RolloutState {
@@ -182,8 +182,8 @@ impl RolloutState {
         self.previous.as_ref()
     }
 
-    pub fn has_untold_rollback(&self) -> bool {
-        self.has_untold_rollback
+    pub fn has_unreported_rollback(&self) -> bool {
+        self.has_unreported_rollback
     }
 
     pub fn prepare(
@@ -285,7 +285,7 @@ impl RolloutState {
 
     /// Ends the rollout as committed. `previous` is None where that changed nothing.
     pub fn commit(&mut self, previous: Option<(Release, Settings)>) {
-        self.has_untold_rollback =
+        self.has_unreported_rollback =
             self.take().is_some_and(|pending| pending.intent.action == Action::Rollback);
         self.previous = previous.or(self.previous.take());
         self.return_settings = None;
@@ -304,6 +304,6 @@ impl RolloutState {
     }
 
     pub fn mark_rollback_told(&mut self) {
-        self.has_untold_rollback = false;
+        self.has_unreported_rollback = false;
     }
 }

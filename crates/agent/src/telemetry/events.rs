@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cutover_protocol::agent::{Events, Since};
 use cutover_protocol::lines;
-use cutover_protocol::report::Event;
+use cutover_protocol::status::Event;
 use cutover_spec::{ReplicaName, ServiceName};
 use jiff::Timestamp;
 use tokio::sync::broadcast::{self, error::RecvError};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cutover_protocol::agent::{Follow, Logs};
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_runtime::LogSpan;
 use cutover_spec::ReplicaName;
 use futures_util::StreamExt;

@@ -79,8 +79,8 @@ impl MetricsHistory {
         }
     }
 
-    pub fn annotate(&self, state: &ServiceState, Annotate { intent, remark, .. }: Annotate) {
-        if let (Some(pending), Annotation::Turn(..)) = (state.rollout.pending(), &remark) {
+    pub fn annotate(&self, state: &ServiceState, Annotate { intent, annotation, .. }: Annotate) {
+        if let (Some(pending), Annotation::Turn(..)) = (state.rollout.pending(), &annotation) {
             self.open(state, pending);
             self.follow_rollout(state, false);
         }
@@ -88,7 +88,7 @@ impl MetricsHistory {
         if let Some((changed, rollout)) = rollouts.iter_mut().find(|(_, own)| own.intent == intent)
         {
             *changed = Timestamp::now();
-            rollout.note(remark);
+            rollout.note(annotation);
         }
     }
 

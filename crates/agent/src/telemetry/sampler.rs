@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_plan::analysis::RequestStats;
 use cutover_protocol::agent::{PollUpdates, UpdateCursor, Updates};
 use cutover_protocol::charts::{Charts, Load, TRAFFIC_STEP, USAGE_STEP};
-use cutover_protocol::report::Usage;
+use cutover_protocol::status::Usage;
 use cutover_runtime::ResourceUsage;
 use cutover_spec::{ReplicaName, Revision, ServiceName};
 use futures_util::future::join_all;

@@ -1,7 +1,7 @@
 //! Reports the status and health of a service and its replicas.
 
 use cutover_plan::{Condition, Moment, Traffic, revisions};
-use cutover_protocol::report::{Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
+use cutover_protocol::status::{Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_spec::{Check, WorkloadKind};
 
 use crate::routing::delivery::certificates;
@@ -79,7 +79,7 @@ pub fn status(service: &Service) -> ServiceStatus {
             .and(record.active_standby())
             .map(|standby| standby.until),
         last_run: last_run.map(JobRun::summary),
-        has_untold_rollback: state.rollout.has_untold_rollback(),
+        has_unreported_rollback: state.rollout.has_unreported_rollback(),
         is_singleton: kind == Some(&WorkloadKind::Singleton),
         next_run: record
             .schedule()

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use cutover_protocol::Code;
-use cutover_protocol::report::Outcome::Succeeded;
+use cutover_protocol::status::Outcome::Succeeded;
 use futures_util::FutureExt;
 
 use super::harness::{BlockedDisk, Cli, Host, deploy, name, outcomes, seconds, until};

@@ -5,10 +5,10 @@ use std::io;
 use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
-use cutover_protocol::cargo::{Digest, TransferManifest};
 use cutover_protocol::console::Size;
 use cutover_protocol::proxy::{Description, Request, Route};
-use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::status::{Image, LogLine};
+use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{
     Address, AssetCopy, Console, Control, ExecRequest, Exit, ImageRequest, Installation, Instance,
@@ -207,7 +207,11 @@ impl Runtime for FakeHost {
         Ok(None)
     }
 
-    async fn lacking(&self, _: &ServiceName, _: &TransferManifest) -> Result<Vec<Digest>, Failure> {
+    async fn missing_blobs(
+        &self,
+        _: &ServiceName,
+        _: &TransferManifest,
+    ) -> Result<Vec<Digest>, Failure> {
         Ok(Vec::new())
     }
 

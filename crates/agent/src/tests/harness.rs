@@ -10,7 +10,7 @@ use cutover_protocol::agent::{
     Answer, Body, Call, Commit, Declared, Generation, History, Lock, Method, PING_INTERVAL, Ping,
     Prepare, PrepareSource, Settings, Stage, Status, Swap,
 };
-use cutover_protocol::report::{Action, Intent, Outcome, ServiceStatus};
+use cutover_protocol::status::{Action, Intent, Outcome, ServiceStatus};
 use cutover_protocol::{Failure, lines};
 use cutover_runtime::Runtime;
 use cutover_spec::{Check, HealthSpec, Pull, ReplicaSpec, Selector, ServiceName, StopSpec};
@@ -210,7 +210,7 @@ impl Cli {
     pub async fn lock(agent: &Arc<Agent>, resumes: Option<&str>) -> Result<Self, Failure> {
         let (mut cli, resumes) = (Self::connect(agent), resumes.map(|name| name.parse().unwrap()));
         let lock = Lock { service: name(), holder: "ada".into(), wait: Duration::ZERO, resumes };
-        cli.generation = cli.call(lock).await?.turn.generation;
+        cli.generation = cli.call(lock).await?.generation.generation;
         Ok(cli)
     }
 
@@ -226,10 +226,10 @@ impl Cli {
             sequence: self.generation,
         };
         let call = Prepare {
-            turn: self.generation(),
+            generation: self.generation(),
             intent,
             source,
-            allotment: None,
+            host_share: None,
             allows_empty: false,
         };
         self.call(call).await.unwrap();
@@ -243,7 +243,7 @@ impl Cli {
             pull: Pull::Never,
             exact_image: None,
             exact_container_images: BTreeMap::new(),
-            cargo: None,
+            transfer: None,
             login: None,
             replicas: 2,
             settings: Settings { keep: 5, is_lead: true, ..Settings::default() },
@@ -260,7 +260,7 @@ impl Cli {
     ) -> impl Future<Output = Result<(), Failure>> + Unpin + use<> {
         let (revision, sequence) = (revision.parse().unwrap(), self.generation);
         self.call(Stage {
-            turn: self.generation(),
+            generation: self.generation(),
             revision,
             sequence,
             budget: None,
@@ -269,11 +269,11 @@ impl Cli {
     }
 
     pub fn swap(&self) -> impl Future<Output = Result<(), Failure>> + Unpin + use<> {
-        self.call(Swap { turn: self.generation(), budget: None })
+        self.call(Swap { generation: self.generation(), budget: None })
     }
 
     pub fn commit(&self) -> impl Future<Output = Result<(), Failure>> + Unpin + use<> {
-        self.call(Commit { turn: self.generation(), has_sequel: false })
+        self.call(Commit { generation: self.generation(), has_later_hooks: false })
     }
 
     pub async fn staged(agent: &Arc<Agent>, revision: &str) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cutover_protocol::Code;
 use cutover_protocol::agent::{Delete, Exec, OpenConsole, PrepareSource};
 use cutover_protocol::console::Job;
-use cutover_protocol::report::{Action, Health};
+use cutover_protocol::status::{Action, Health};
 use cutover_spec::WorkloadKind;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -25,7 +25,7 @@ pub async fn start_schedule(host: &Host, agent: &Arc<Agent>) {
 
 fn migration(cli: &Cli) -> Exec {
     Exec {
-        turn: cli.generation(),
+        generation: cli.generation(),
         revision: "v2".parse().unwrap(),
         step: "migrate".into(),
         command: vec!["migrate".into()],
@@ -82,7 +82,7 @@ fn a_stop_ends_the_scheduled_run_and_a_delete_leaves_nothing() {
         assert_eq!(host.fake.starts("scheduled"), 1);
 
         let cli = Cli::lock(agent, None).await.unwrap();
-        cli.call(Delete { turn: cli.generation(), volumes: false }).await.unwrap();
+        cli.call(Delete { generation: cli.generation(), volumes: false }).await.unwrap();
         assert!(host.fake.world().containers.is_empty() && !host.record_path().exists());
     });
 }

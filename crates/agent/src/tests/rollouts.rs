@@ -2,7 +2,7 @@
 
 use cutover_protocol::Code;
 use cutover_protocol::agent::SILENCE_LIMIT;
-use cutover_protocol::report::Outcome::{Failed, Interrupted, Succeeded};
+use cutover_protocol::status::Outcome::{Failed, Interrupted, Succeeded};
 use tokio::time::{Instant, sleep};
 
 use super::harness::{Cli, Host, deploy, outcomes, seconds, until, web};

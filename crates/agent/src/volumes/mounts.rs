@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cutover_protocol::agent::ProxyHandover;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Failure, Progress};
 use cutover_runtime::{Contents, Launch, MountState, ProgressSink, Storage};
 use cutover_spec::{Mount, MountSource};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cutover_plan::simulate::{Deploy, DryRun, Phase, rehearse};
+use cutover_plan::simulate::{Deploy, DryRun, Phase, simulate_deploy};
 use cutover_plan::{Budget, Goal};
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Previewed;
-use cutover_protocol::report::Health;
+use cutover_protocol::status::Health;
 use cutover_spec::{Host, Pull, Revision, RolloutPolicy, Service, TrafficShare};
 use serde::Serialize;
 
@@ -110,7 +110,7 @@ impl HostTarget<'_> {
         let budget = self.budget.unwrap_or(own);
         let has_standby = !policy.standby.is_zero();
         let DryRun { gating, serving, committed, standby } =
-            rehearse(&Deploy { old, new: count, budget, has_standby });
+            simulate_deploy(&Deploy { old, new: count, budget, has_standby });
 
         if is_held {
             plan.include(Phase { waves: 0, ..gating });

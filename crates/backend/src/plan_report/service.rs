@@ -42,7 +42,7 @@ impl PlanReport {
         seen: impl Iterator<Item = &'a Previewed>,
     ) -> Self {
         let startup = seen.filter_map(|seen| median(&seen.startups)).max();
-        let each_wave = startup.map(|startup| startup + service.template.proving_time());
+        let each_wave = startup.map(|startup| startup + service.template.min_ready_time());
         let planned = planned_change(service, &revision, &hosts);
         let batches = batch::of(service, &planned.hosts, &planned.change);
         let in_all = |seconds| batch::duration(service, &batches, Duration::from_secs_f64(seconds));

@@ -1,14 +1,14 @@
 //! Renders the badges, tiles and tables that pages share. None relies on color alone.
 
 use cutover_backend::word;
-use cutover_protocol::report::{Outcome, ReplicaState, ReplicaStatus};
+use cutover_protocol::status::{Outcome, ReplicaState, ReplicaStatus};
 use cutover_spec::{Revision, ServiceName};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 
 use crate::site::View;
-use crate::{Board, Cell, Concern, Level, Standing, Summary, mark};
+use crate::{Cell, FleetState, Problem, ServiceHealth, Severity, Summary, state_symbol};
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -29,14 +29,16 @@ impl Tone {
     }
 }
 
-impl From<Standing> for Tone {
-    fn from(standing: Standing) -> Self {
-        match standing {
-            Standing::Healthy => Self::Good,
-            Standing::Changing => Self::Busy,
-            Standing::Degraded | Standing::Unknown => Self::Warn,
-            Standing::Down => Self::Bad,
-            Standing::Stopped | Standing::Idle | Standing::NotDeployed => Self::Quiet,
+impl From<ServiceHealth> for Tone {
+    fn from(health: ServiceHealth) -> Self {
+        match health {
+            ServiceHealth::Healthy => Self::Good,
+            ServiceHealth::Changing => Self::Busy,
+            ServiceHealth::Degraded | ServiceHealth::Unknown => Self::Warn,
+            ServiceHealth::Down => Self::Bad,
+            ServiceHealth::Stopped | ServiceHealth::Idle | ServiceHealth::NotDeployed => {
+                Self::Quiet
+            }
         }
     }
 }
@@ -55,7 +57,7 @@ pub fn outcome(outcome: Outcome) -> Markup {
     }
 }
 
-pub fn revision(fleet: &Board, service: &ServiceName, revision: &Revision) -> Markup {
+pub fn revision(fleet: &FleetState, service: &ServiceName, revision: &Revision) -> Markup {
     let color = fleet.colors.of(service, Some(revision));
     html! { span .revision { span .swatch.(color.class()) aria-hidden="true" { (color.letter()) } (revision) } }
 }
@@ -85,12 +87,17 @@ pub fn state_label(state: ReplicaState) -> String {
     word(state).replace('_', " ")
 }
 
-pub fn tile(fleet: &Board, summary: &Summary, replica: &ReplicaStatus, is_stale: bool) -> Markup {
+pub fn tile(
+    fleet: &FleetState,
+    summary: &Summary,
+    replica: &ReplicaStatus,
+    is_stale: bool,
+) -> Markup {
     let color = fleet.colors.of(summary.service, replica.revision.as_ref());
     let (class, sign) = if is_stale {
         ("unknown".to_owned(), "?")
     } else {
-        (word(replica.state), mark(replica.state))
+        (word(replica.state), state_symbol(replica.state))
     };
     let label = format!("{}: {}", replica.name, class.replace('_', " "));
     html! {
@@ -101,8 +108,8 @@ pub fn tile(fleet: &Board, summary: &Summary, replica: &ReplicaStatus, is_stale:
     }
 }
 
-pub fn cell(fleet: &Board, summary: &Summary, cell: &Cell, note: Option<Markup>) -> Markup {
-    let has_problem = cell.remark.is_some() && summary.standing != Standing::NotDeployed;
+pub fn cell(fleet: &FleetState, summary: &Summary, cell: &Cell, note: Option<Markup>) -> Markup {
+    let has_problem = cell.remark.is_some() && summary.health != ServiceHealth::NotDeployed;
     html! {
         li .cell.problem[has_problem] {
             span .place title=(cell.place) { (cell.place) }
@@ -119,12 +126,12 @@ pub fn cell(fleet: &Board, summary: &Summary, cell: &Cell, note: Option<Markup>)
     }
 }
 
-pub fn concerns(concerns: &[Concern], links: bool) -> Markup {
+pub fn problems(problems: &[Problem], links: bool) -> Markup {
     html! {
-        @if !concerns.is_empty() {
+        @if !problems.is_empty() {
             ul #problems .problems aria-label="Needs attention" {
-                @for Concern { level, service, text, rollout } in concerns {
-                    @let (tone, name) = if *level == Level::Fault { (Tone::Bad, "fault") } else { (Tone::Warn, "warning") };
+                @for Problem { level, service, text, rollout } in problems {
+                    @let (tone, name) = if *level == Severity::Fault { (Tone::Bad, "fault") } else { (Tone::Warn, "warning") };
                     li .(tone.class()) {
                         span .sign role="img" aria-label=(name) { (tone.sign()) }
                         span .text { (text) }

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::components::Tone;
 use crate::fleet_state::ServiceInfo;
 use crate::site::View;
-use crate::{Board, Summary};
+use crate::{FleetState, Summary};
 
 const WIDTH: usize = 168;
 const HEIGHT: usize = 46;
@@ -143,7 +143,7 @@ fn tooltip(name: &ServiceName, info: &ServiceInfo) -> String {
     filled.fold(name.to_string(), |text, (kind, list)| format!("{text}; {kind}: {list}"))
 }
 
-pub fn render(fleet: &Board, members: &[&Summary]) -> Markup {
+pub fn render(fleet: &FleetState, members: &[&Summary]) -> Markup {
     let infos: BTreeMap<_, _> =
         members.iter().map(|member| (member.service, fleet.info(member.service))).collect();
     let layout = Layout::new(&infos);
@@ -161,11 +161,11 @@ pub fn render(fleet: &Board, members: &[&Summary]) -> Markup {
                         Node::Route(route) => g .route { title { (route) } (shape(*corner, HEIGHT / 2, if *route == "*" { "any name" } else { route }, "route")) },
                         Node::Volume(volume) => g .volume { title { (volume) } (shape(*corner, 0, volume, "volume")) },
                         Node::Member(name) => @if let Some(member) = members.iter().find(|member| member.service == *name) {
-                            @let tone = Tone::from(member.standing);
+                            @let tone = Tone::from(member.health);
                             @let count = if member.desired > 0 { format!(" {}/{}", member.live, member.desired) } else { String::new() };
                             a .member.(tone.class()) href=(View::Home.of(Some(name))) {
                                 title { (tooltip(name, &infos[name])) }
-                                (shape(*corner, 8, name.to_string().split_once('.').unwrap_or_default().1, &format!("{} {}{count}", tone.sign(), member.standing.words())))
+                                (shape(*corner, 8, name.to_string().split_once('.').unwrap_or_default().1, &format!("{} {}{count}", tone.sign(), member.health.label())))
                             }
                         },
                         Node::Bend(..) => {},

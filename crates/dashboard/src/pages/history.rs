@@ -5,11 +5,11 @@ use cutover_spec::ServiceName;
 use maud::{Markup, html};
 
 use super::components::{self, counted, rollout_link, table, time_tag};
-use crate::Board;
+use crate::FleetState;
 
 const MAX_ROWS: usize = 200;
 
-pub fn render(fleet: &Board, only: Option<&ServiceName>) -> Markup {
+pub fn render(fleet: &FleetState, only: Option<&ServiceName>) -> Markup {
     let records = fleet.history(|service, _| only.is_none_or(|only| only == service));
     let heads = ["Time", "Service", "Action", "Revision", "What changed", "By", "Outcome"];
     let heads: Vec<_> =

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::components::time_tag;
-use crate::Board;
+use crate::FleetState;
 use crate::site::{Fields, Site};
 
 const MAX_SHOWN: usize = 400;
@@ -43,7 +43,7 @@ impl Filter {
 
 pub fn logs(site: &Site, service: Option<&ServiceName>, query: &Fields) -> Markup {
     let selector = service.map_or_else(|| site.settings.selector.clone(), Selector::from);
-    let tail = site.tails.of(&site.settings.destination, selector);
+    let tail = site.tails.of(&site.settings.backend, selector);
     let tail = tail.borrow();
     let rows = tail.lines.iter().rev().map(|((time, key), OnHost { host, value })| Row {
         key: *key,
@@ -59,7 +59,7 @@ pub fn logs(site: &Site, service: Option<&ServiceName>, query: &Fields) -> Marku
     }
 }
 
-pub fn events(fleet: &Board, service: Option<&ServiceName>, query: &Fields) -> Markup {
+pub fn events(fleet: &FleetState, service: Option<&ServiceName>, query: &Fields) -> Markup {
     let mut events: Vec<_> = fleet.events().collect();
     events.retain(|(_, event)| service.is_none() || event.service.as_ref() == service);
     events.sort_by_key(|(_, event)| event.time);

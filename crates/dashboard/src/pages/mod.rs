@@ -22,7 +22,7 @@ pub fn full(site: &Site, page: &Page, query: &Fields) -> String {
 }
 
 pub fn live(site: &Site, Page { service, view }: &Page, query: &Fields) -> Markup {
-    let (fleet, service) = (&*site.settings.board.look(), service.as_ref());
+    let (fleet, service) = (&*site.settings.fleet.read(), service.as_ref());
     html! {
         @if let Some(service) = service { (service::heading(site, fleet, service, *view)) }
         @match (view, service) {

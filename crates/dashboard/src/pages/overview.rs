@@ -2,24 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use cutover_protocol::report::ReplicaState;
+use cutover_protocol::status::ReplicaState;
 use maud::{Markup, html};
 
 use super::components::{self, Tone, badge, counted, state_label};
 use super::graph;
 use crate::site::View;
-use crate::{Board, Concern, Contact, Level, Standing, Summary, concerns, mark, summaries};
+use crate::{
+    FleetState, Problem, Reachability, ServiceHealth, Severity, Summary, problems, state_symbol,
+    summaries,
+};
 
-pub fn render(fleet: &Board) -> Markup {
+pub fn render(fleet: &FleetState) -> Markup {
     let summaries = summaries(fleet);
-    let concerns = concerns(fleet, &summaries);
+    let problems = problems(fleet, &summaries);
     let mut groups: BTreeSet<_> = summaries.iter().map(|summary| &summary.service.group).collect();
     groups.retain(|group| group.is_named());
     html! {
-        (headline(fleet, &summaries, &concerns))
-        (components::concerns(&concerns, true))
+        (headline(fleet, &summaries, &problems))
+        (components::problems(&problems, true))
         (hosts(fleet))
-        @if summaries.iter().all(|summary| summary.standing == Standing::NotDeployed) && !fleet.is_connecting() && concerns.is_empty() {
+        @if summaries.iter().all(|summary| summary.health == ServiceHealth::NotDeployed) && !fleet.is_connecting() && problems.is_empty() {
             section #nothing .card.empty {
                 p { "Run " code { @if groups.is_empty() { "cutover deploy" } @else { "cutover group install" } } " in another terminal, and it appears here." }
             }
@@ -37,24 +40,24 @@ pub fn render(fleet: &Board) -> Markup {
     }
 }
 
-fn headline(fleet: &Board, summaries: &[Summary], concerns: &[Concern]) -> Markup {
-    let count = |standing| summaries.iter().filter(|summary| summary.standing == standing).count();
-    let faults = concerns.iter().filter(|concern| concern.level == Level::Fault).count();
-    let (changing, absent) = (count(Standing::Changing), count(Standing::NotDeployed));
+fn headline(fleet: &FleetState, summaries: &[Summary], problems: &[Problem]) -> Markup {
+    let count = |health| summaries.iter().filter(|summary| summary.health == health).count();
+    let faults = problems.iter().filter(|problem| problem.level == Severity::Fault).count();
+    let (changing, absent) = (count(ServiceHealth::Changing), count(ServiceHealth::NotDeployed));
     let (tone, text) = match () {
         () if faults > 0 => (Tone::Bad, counted(faults, "fault")),
         () if fleet.is_connecting() => (Tone::Quiet, "Connecting…".to_owned()),
         () if changing > 0 => (Tone::Busy, format!("{} changing", counted(changing, "service"))),
         () if absent == summaries.len() => (Tone::Quiet, "Nothing is deployed".to_owned()),
         () if absent > 0 => (Tone::Warn, format!("{} not deployed", counted(absent, "service"))),
-        () if count(Standing::Degraded) + count(Standing::Down) > 0 => {
+        () if count(ServiceHealth::Degraded) + count(ServiceHealth::Down) > 0 => {
             (Tone::Warn, "Not everything is up".to_owned())
         }
-        () if count(Standing::Stopped) > 0 => {
-            (Tone::Quiet, format!("{} stopped", counted(count(Standing::Stopped), "service")))
+        () if count(ServiceHealth::Stopped) > 0 => {
+            (Tone::Quiet, format!("{} stopped", counted(count(ServiceHealth::Stopped), "service")))
         }
-        () if !concerns.is_empty() => {
-            (Tone::Warn, format!("Everything is up, with {}", counted(concerns.len(), "warning")))
+        () if !problems.is_empty() => {
+            (Tone::Warn, format!("Everything is up, with {}", counted(problems.len(), "warning")))
         }
         () => (Tone::Good, "Everything is up".to_owned()),
     };
@@ -72,17 +75,17 @@ fn headline(fleet: &Board, summaries: &[Summary], concerns: &[Concern]) -> Marku
     }
 }
 
-fn hosts(fleet: &Board) -> Markup {
+fn hosts(fleet: &FleetState) -> Markup {
     html! {
         ul #hosts .hosts aria-label="Hosts" {
             @for host in &fleet.hosts {
-                @let own = || fleet.presences().filter(|own| own.host == host).map(|own| own.status);
-                @let (tone, suffix) = match fleet.contact(host) {
-                    Contact::Lost { .. } => (Tone::Bad, " unreachable"),
-                    Contact::Connecting => (Tone::Quiet, " connecting"),
-                    Contact::Answering if own().any(|status| status.is_drained) => (Tone::Warn, " drained"),
-                    Contact::Answering if own().any(|status| status.is_withdrawn) => (Tone::Warn, " out"),
-                    Contact::Answering => (Tone::Good, ""),
+                @let own = || fleet.host_statuses().filter(|own| own.host == host).map(|own| own.status);
+                @let (tone, suffix) = match fleet.reachability(host) {
+                    Reachability::Lost { .. } => (Tone::Bad, " unreachable"),
+                    Reachability::Connecting => (Tone::Quiet, " connecting"),
+                    Reachability::Answering if own().any(|status| status.is_drained) => (Tone::Warn, " drained"),
+                    Reachability::Answering if own().any(|status| status.is_withdrawn) => (Tone::Warn, " out"),
+                    Reachability::Answering => (Tone::Good, ""),
                 };
                 li .plain[suffix.is_empty()] { (badge(tone, &format!("{host}{suffix}"))) }
             }
@@ -90,14 +93,14 @@ fn hosts(fleet: &Board) -> Markup {
     }
 }
 
-fn row(fleet: &Board, summary: &Summary) -> Markup {
-    let Summary { service, standing, live, desired, .. } = summary;
+fn row(fleet: &FleetState, summary: &Summary) -> Markup {
+    let Summary { service, health, live, desired, .. } = summary;
     html! {
         article .service id={ "service-" (service) } {
             header {
                 h2 { (components::service_link(service)) }
                 p {
-                    (badge((*standing).into(), standing.words()))
+                    (badge((*health).into(), health.label()))
                     @if *desired > 0 { span .dim { (live) "/" (desired) " ready" } }
                     @if service.is_accessory() { span .dim { "accessory" } }
                     @for revision in &summary.revisions { (components::revision(fleet, service, revision)) }
@@ -119,7 +122,7 @@ fn legend() -> Markup {
         ul #legend .legend.dim aria-label="What the tiles mean" {
             @for state in [Ready, Starting, Standby, Draining, Unready, Exited, CrashLoop, Stopped] {
                 li {
-                    span .tile.s6.(cutover_backend::word(state)) aria-hidden="true" { (mark(state)) }
+                    span .tile.s6.(cutover_backend::word(state)) aria-hidden="true" { (state_symbol(state)) }
                     @if state == Standby { "ready, with no traffic" } @else { (state_label(state)) }
                 }
             }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cutover_backend::{age, listed, word};
 use cutover_plan::analysis::{RevisionStats, Verdict};
-use cutover_protocol::report::Outcome;
 use cutover_protocol::rollout::Phase;
+use cutover_protocol::status::Outcome;
 use cutover_spec::{Revision, ServiceName};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -16,9 +16,9 @@ use crate::actions::Job;
 use crate::colors::Color;
 use crate::rollout_view::{HostRollout, RolloutView, Totals};
 use crate::site::{Fields, Site};
-use crate::{Board, Summary};
+use crate::{FleetState, Summary};
 
-pub fn render(site: &Site, fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
+pub fn render(site: &Site, fleet: &FleetState, service: &ServiceName, query: &Fields) -> Markup {
     let asked = query.get("at").and_then(|time| time.parse().ok());
     let view = match asked {
         Some(time) => RolloutView::at(fleet, service, time),
@@ -27,7 +27,7 @@ pub fn render(site: &Site, fleet: &Board, service: &ServiceName, query: &Fields)
     let job = site.jobs.borrow().get(service).filter(|_| asked.is_none()).cloned();
     let last = RolloutView::times(fleet, service).pop();
     html! {
-        @if let Some(job) = job.as_ref().map(|job| job.look()).filter(|job| is_current(job, last)) { (command(&job)) }
+        @if let Some(job) = job.as_ref().map(|job| job.read()).filter(|job| is_current(job, last)) { (command(&job)) }
         @match view {
             None => p #none .card.empty.dim { "No such change is recorded." },
             Some(view) => {
@@ -74,7 +74,7 @@ fn command(job: &Job) -> Markup {
     }
 }
 
-fn heading(fleet: &Board, service: &ServiceName, view: &RolloutView) -> Markup {
+fn heading(fleet: &FleetState, service: &ServiceName, view: &RolloutView) -> Markup {
     let intent = &view.intent;
     let changes =
         view.records.iter().map(|record| &record.entry.changes).find(|keys| !keys.is_empty());
@@ -110,7 +110,7 @@ fn failure(view: &RolloutView) -> Markup {
     }
 }
 
-fn charts(fleet: &Board, service: &ServiceName, view: &RolloutView) -> Markup {
+fn charts(fleet: &FleetState, service: &ServiceName, view: &RolloutView) -> Markup {
     let totals = view.totals();
     let (Some(first), Some(last)) = (totals.first(), totals.last()) else { return html! {} };
     let is_running = view.outcome == Some(Outcome::Running)
@@ -169,7 +169,7 @@ fn verdict(verdict: Option<Verdict>, is_running: bool) -> Markup {
         Some(Verdict::Shared(fault)) => {
             badge(Tone::Warn, &format!("over the limit on {}, like the old revision", word(fault)))
         }
-        Some(Verdict::Suspect(fault) | Verdict::Condemned(fault)) => {
+        Some(Verdict::Suspect(fault) | Verdict::Rejected(fault)) => {
             badge(Tone::Bad, &format!("over the limit on {}", word(fault)))
         }
     }
@@ -218,7 +218,7 @@ fn progress(view: &RolloutView, HostRollout { host, rollout, is_stale }: &HostRo
 }
 
 /// Shows the current replicas only for the latest change.
-fn batches(fleet: &Board, service: &ServiceName, view: &RolloutView, is_last: bool) -> Markup {
+fn batches(fleet: &FleetState, service: &ServiceName, view: &RolloutView, is_last: bool) -> Markup {
     let (summary, mut batches) = (Summary::of(fleet, service), BTreeMap::<_, Vec<_>>::new());
     for part in &view.parts {
         batches.entry(part.rollout.batch.filter(|batch| batch.of > 1)).or_default().push(part);

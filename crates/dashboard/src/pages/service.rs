@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cutover_backend::{HistoryRecord, age, listed};
 use cutover_protocol::charts::{Load, SPAN, TRAFFIC_STEP, USAGE_STEP};
-use cutover_protocol::report::{Action, Outcome, ServiceStatus};
+use cutover_protocol::status::{Action, Outcome, ServiceStatus};
 use cutover_spec::{Host, Revision, ServiceName};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -15,14 +15,14 @@ use crate::actions::{Choices, Verb};
 use crate::colors::{self, Color};
 use crate::series::{self, Points, Requests, Window};
 use crate::site::{Fields, Site, View};
-use crate::{Board, Summary, problems};
+use crate::{FleetState, Summary, problems};
 
 const RANGES: [(&str, i64); 3] = [("5m", 300), ("15m", 900), ("1h", SPAN)];
 /// More could not be told apart.
 const MAX_NAMED: usize = 6;
 const MAX_DRAWN: usize = 60;
 
-pub fn heading(site: &Site, fleet: &Board, service: &ServiceName, view: View) -> Markup {
+pub fn heading(site: &Site, fleet: &FleetState, service: &ServiceName, view: View) -> Markup {
     let (summary, choices) = (Summary::of(fleet, service), Choices::of(fleet, service));
     let tabs = [
         (View::Home, "Charts"),
@@ -36,7 +36,7 @@ pub fn heading(site: &Site, fleet: &Board, service: &ServiceName, view: View) ->
             div {
                 h1 { (service) }
                 p {
-                    (badge(summary.standing.into(), summary.standing.words()))
+                    (badge(summary.health.into(), summary.health.label()))
                     span .dim { (summary.live) "/" (summary.desired) " ready" }
                     @for revision in &summary.revisions { (components::revision(fleet, service, revision)) }
                     @if let Some(activity) = &summary.activity {
@@ -59,7 +59,7 @@ pub fn heading(site: &Site, fleet: &Board, service: &ServiceName, view: View) ->
     }
 }
 
-pub fn render(fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
+pub fn render(fleet: &FleetState, service: &ServiceName, query: &Fields) -> Markup {
     let (summary, now) = (Summary::of(fleet, service), Timestamp::now().as_second());
     let hosts = fleet.charts(service);
     let mut known = 0;
@@ -73,7 +73,7 @@ pub fn render(fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
     let (_, length) =
         asked.or(RANGES.into_iter().find(|(_, length)| *length >= known)).unwrap_or(RANGES[2]);
     html! {
-        (components::concerns(&problems::of_service(fleet, &summary), false))
+        (components::problems(&problems::of_service(fleet, &summary), false))
         div #range .bar {
             h2 { "The last " (length / 60) " minutes" }
             nav .segments aria-label="Time range" {
@@ -88,7 +88,7 @@ pub fn render(fleet: &Board, service: &ServiceName, query: &Fields) -> Markup {
 }
 
 /// Marks the time at which each revision was rolled out.
-fn marks(fleet: &Board, service: &ServiceName, window: Window) -> Vec<(f64, String)> {
+fn marks(fleet: &FleetState, service: &ServiceName, window: Window) -> Vec<(f64, String)> {
     let mut records = fleet.history(|name, entry| {
         let rolls = matches!(
             entry.intent.action,
@@ -128,7 +128,7 @@ fn name_the_highest(lines: Vec<Line>) -> Vec<Line> {
     lines
 }
 
-fn charts(fleet: &Board, service: &ServiceName, window: Window) -> Markup {
+fn charts(fleet: &FleetState, service: &ServiceName, window: Window) -> Markup {
     let (hosts, marks) = (fleet.charts(service), marks(fleet, service, window));
     let requests = series::requests(&hosts, window);
     let chart = |title, unit, step: i64, lines: Vec<Line>| {
@@ -174,7 +174,7 @@ fn charts(fleet: &Board, service: &ServiceName, window: Window) -> Markup {
     }
 }
 
-fn replicas(fleet: &Board, summary: &Summary) -> Markup {
+fn replicas(fleet: &FleetState, summary: &Summary) -> Markup {
     if summary.cells.iter().all(|cell| cell.replicas.is_empty()) {
         return html! { p .card.empty.dim { "No replica runs." } };
     }
@@ -195,7 +195,7 @@ fn replicas(fleet: &Board, summary: &Summary) -> Markup {
     table("Replicas", &["Replica", "Host", "State", "Restarts", "Age", "Last check or exit"], rows)
 }
 
-fn facts(fleet: &Board, service: &ServiceName) -> Markup {
+fn facts(fleet: &FleetState, service: &ServiceName) -> Markup {
     let (info, statuses) = (fleet.info(service), fleet.statuses_of(service));
     let each = |fact: fn(&ServiceStatus) -> Option<String>| {
         listed(statuses.iter().copied().filter_map(fact).collect::<BTreeSet<_>>())

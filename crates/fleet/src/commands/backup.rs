@@ -114,11 +114,11 @@ async fn locked(
     if method == BackupMethod::Volumes {
         // An agent that is too old for this call is too old for the archive, and must not stop anything.
         lease.client.ask(Locate { service: service.clone() }).await?;
-        lease.run(Pause { turn: lease.generation() }).await?;
+        lease.run(Pause { generation: lease.generation() }).await?;
     }
     let done = work(lease.client).await;
     let resumed = if method == BackupMethod::Volumes {
-        lease.run(Resume { turn: lease.generation() }).await
+        lease.run(Resume { generation: lease.generation() }).await
     } else {
         Ok(())
     };

@@ -4,14 +4,14 @@ use cutover_protocol::Failure;
 use cutover_protocol::agent::{ConsoleInput, OpenConsole, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::console::{Chunk, Input, Job, Size};
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
 use cutover_spec::{Host, Selector};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::agent_client::{AgentClient, Response};
 use crate::{Error, HostFailure, Partial, SshBackend};
-use cutover_backend::{not_deployed, the_only};
+use cutover_backend::{not_deployed, single_service};
 
 /// How many pieces of input may be on their way.
 const WINDOW: usize = 8;
@@ -72,7 +72,7 @@ impl ExecTarget {
             .flat_map(|(statuses, _)| statuses)
             .map(|status| status.service.clone());
         if names.clone().next().is_some() {
-            the_only(selector, names.collect())?;
+            single_service(selector, names.collect())?;
         }
         let found = asked.answers.into_iter().filter_map(|(statuses, client)| {
             Some(Self { status: statuses.into_iter().next()?, client })
@@ -114,14 +114,11 @@ pub async fn feed(
     mut count: impl FnMut(usize),
 ) -> std::io::Result<()> {
     loop {
-        let mut piece = Vec::with_capacity(64 << 10);
-        let read = tokio::io::AsyncReadExt::read_buf(&mut source, &mut piece).await?;
+        let mut blob = Vec::with_capacity(64 << 10);
+        let read = tokio::io::AsyncReadExt::read_buf(&mut source, &mut blob).await?;
         count(read);
-        let next = if read == 0 {
-            Input::End
-        } else {
-            Input::Data(cutover_protocol::console::Data(piece))
-        };
+        let next =
+            if read == 0 { Input::End } else { Input::Data(cutover_protocol::console::Data(blob)) };
         if input.send(next).await.is_err() || read == 0 {
             return Ok(());
         }

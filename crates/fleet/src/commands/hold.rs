@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cutover_protocol::agent::{DiscardHold, PrepareSource};
-use cutover_protocol::report::{Action, HoldStatus};
+use cutover_protocol::status::{Action, HoldStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Revision, Selector, Service, ServiceName};
 use serde::Serialize;
@@ -44,7 +44,7 @@ pub async fn promote(
             .hint("`cutover deploy --hold` holds one")
     })?;
     // A host that has it as its current revision was promoted by an earlier, interrupted run.
-    let has_it = |status: &&cutover_protocol::report::ServiceStatus| {
+    let has_it = |status: &&cutover_protocol::status::ServiceStatus| {
         status.hold.as_ref().map(|status| &status.revision).or(status.revision.as_ref())
             == Some(&hold.revision)
     };
@@ -83,7 +83,7 @@ pub async fn abort(
     let holding: Vec<_> =
         leased.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
     let discards = holding.iter().map(|lease| {
-        lease.run(DiscardHold { turn: lease.generation(), intent: leased.intent.clone() })
+        lease.run(DiscardHold { generation: lease.generation(), intent: leased.intent.clone() })
     });
     Partial::of(discards)
         .await

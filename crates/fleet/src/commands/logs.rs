@@ -3,7 +3,7 @@
 use cutover_protocol::access;
 use cutover_protocol::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::{Event, LogLine};
+use cutover_protocol::status::{Event, LogLine};
 use cutover_spec::Selector;
 use jiff::Timestamp;
 

@@ -37,7 +37,10 @@ pub async fn maintenance(
 
     let tell = async |lease: &Lease| {
         let (user, message) = (operator.name().to_owned(), message.clone());
-        lease.client.ask(SetMaintenance { turn: lease.generation(), user, is_on, message }).await
+        lease
+            .client
+            .ask(SetMaintenance { generation: lease.generation(), user, is_on, message })
+            .await
     };
     let state = if is_on { "on" } else { "off" };
     let told = Partial::of(leases.iter().map(tell)).await;

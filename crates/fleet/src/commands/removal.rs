@@ -1,6 +1,6 @@
 //! `prune`, `delete` and `reset`. Only `delete`, when asked, removes a volume.
 
-use cutover_backend::{Removed, the_only};
+use cutover_backend::{Removed, single_service};
 use cutover_protocol::agent::{Delete, Prune};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::{Code, Failure};
@@ -21,7 +21,7 @@ pub struct Pruned {
 }
 
 fn place(lease: &Lease) -> Removed {
-    Removed { host: lease.client.host().clone(), service: lease.locked.turn.service.clone() }
+    Removed { host: lease.client.host().clone(), service: lease.locked.generation.service.clone() }
 }
 
 /// Leases every selected service before anything is changed.
@@ -36,7 +36,7 @@ pub(crate) async fn lease_selected<'a>(
         // Of an accessory that was deleted, only volumes are left, and no status shows those.
         0 => services.extend(selector.to_string().parse()),
         _ if selector.is_glob() => {}
-        _ => services = [the_only(selector, services)?].into(),
+        _ => services = [single_service(selector, services)?].into(),
     }
     for service in services {
         leases.extend(claim.service(clients, &service, None, None).await?);
@@ -58,7 +58,7 @@ pub async fn prune(
         lease_selected(&clients, backend.lock_request(operator, "prune"), selector).await?;
     let prune = async |lease: &Lease| {
         Ok(Pruned {
-            images: lease.client.ask(Prune { turn: lease.generation() }).await?,
+            images: lease.client.ask(Prune { generation: lease.generation() }).await?,
             place: place(lease),
         })
     };
@@ -76,7 +76,9 @@ pub async fn delete(
         lease_selected(&clients, backend.lock_request(operator, "delete"), selector).await?;
     let delete_all = |volumes| {
         Partial::of(
-            leases.iter().map(move |lease| lease.run(Delete { turn: lease.generation(), volumes })),
+            leases
+                .iter()
+                .map(move |lease| lease.run(Delete { generation: lease.generation(), volumes })),
         )
     };
     // A volume that several of them use can go only after all of them. What fails here fails again below.

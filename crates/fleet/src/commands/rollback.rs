@@ -7,7 +7,7 @@ use cutover_plan::revisions::{self, Interrupted, ServiceHistory, StoredRevision}
 use cutover_protocol::Failure;
 use cutover_protocol::agent::PrepareSource;
 use cutover_protocol::history::not_kept;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_spec::{Revision, Selector, Service};
 
 use super::deploy::{lock_deployed, roll_out};
@@ -50,7 +50,7 @@ impl LeasedService<'_> {
             held.iter().any(|host| host.iter().all(|held| held.revision != *revision))
         };
         if let Some(revision) = each.filter(lacks).find(|it| it != target) {
-            sink(ProgressEvent::PassedOver { revision });
+            sink(ProgressEvent::RevisionSkipped { revision });
         }
         let source = PrepareSource::Kept { revision: target.clone(), current_secrets: false };
         let prepared = self.prepare(|_| source.clone()).await?;
@@ -96,7 +96,7 @@ impl LeasedService<'_> {
     }
 
     pub(super) fn history(&self) -> ServiceHistory {
-        let untold = self.before().find(|status| status.has_untold_rollback);
+        let untold = self.before().find(|status| status.has_unreported_rollback);
         let target = untold.and_then(|status| status.revision.clone());
         let interrupted =
             target.map(|target| Interrupted::CommittedRollback { target, left: None });

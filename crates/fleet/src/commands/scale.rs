@@ -3,7 +3,7 @@
 use cutover_backend::refuse_accessory;
 use cutover_plan::revisions::{self, StoredRevision};
 use cutover_protocol::agent::{PrepareSource, Replace};
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Selector, Service, ServiceName};
 
@@ -87,7 +87,7 @@ pub async fn replace(
         leases.retain(has_it);
     }
     let replace = leases.iter().map(|lease| {
-        lease.run(Replace { turn: lease.generation(), intent: leased.intent.clone(), index })
+        lease.run(Replace { generation: lease.generation(), intent: leased.intent.clone(), index })
     });
     Partial::of(replace).await.whole()?;
     Ok(leased.service.clone())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cutover_protocol::agent::{History, Stats, Status};
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::{ServiceStatus, Usage};
+use cutover_protocol::status::{ServiceStatus, Usage};
 use cutover_spec::{Host, Selector, Service};
 
 use crate::agent_client::AgentClient;

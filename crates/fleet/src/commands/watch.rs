@@ -6,13 +6,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use cutover_backend::LineSink;
-use cutover_backend::watch::{HostUpdate, WatchUpdate, minding_silence};
+use cutover_backend::watch::{HostUpdate, WatchUpdate, report_if_silent};
 use cutover_protocol::agent::{
     Events, Follow, History, Logs, PollUpdates, Since, Status, UpdateCursor, Updates,
 };
 use cutover_protocol::bridge::Access;
 use cutover_protocol::charts::USAGE_STEP;
-use cutover_protocol::report::{Event, LogLine};
+use cutover_protocol::status::{Event, LogLine};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service};
 use futures_util::future::join_all;
@@ -47,7 +47,7 @@ async fn keep_connected(
 ) {
     let reconnect = if target.host == Host::Local { RECONNECT_LOCALLY } else { RECONNECT };
     loop {
-        let opened = minding_silence(backend.open(connector, target), &tell).await;
+        let opened = report_if_silent(backend.open(connector, target), &tell).await;
         let began = Instant::now();
         let failure = match opened {
             None => {
@@ -150,7 +150,7 @@ async fn poll_status(
             tell(HostUpdate::Statuses(statuses));
             Ok::<_, HostFailure>(())
         };
-        minding_silence(poll, tell).await?;
+        report_if_silent(poll, tell).await?;
         sleep(POLL_INTERVAL).await;
     }
 }

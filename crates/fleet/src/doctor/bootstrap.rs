@@ -23,7 +23,7 @@ const LAST_LINES: usize = 8;
 
 /// What is to be run on one host.
 #[derive(Debug, Serialize)]
-pub struct Recipe {
+pub struct InstallPlan {
     pub host: Host,
     pub commands: Vec<String>,
     #[serde(skip)]
@@ -32,7 +32,7 @@ pub struct Recipe {
 
 pub struct Bootstrap {
     connector: Connector,
-    pub recipes: Vec<Recipe>,
+    pub plans: Vec<InstallPlan>,
 }
 
 impl Bootstrap {
@@ -52,22 +52,22 @@ impl Bootstrap {
             if commands.is_empty() {
                 works(&facts, &targets).map_err(failed)?;
             }
-            Ok(Recipe { host, commands, targets })
+            Ok(InstallPlan { host, commands, targets })
         };
-        let recipes = Partial::of(targets_by_host(backend).into_iter().map(plan)).await.whole()?;
-        Ok(Self { connector, recipes })
+        let plans = Partial::of(targets_by_host(backend).into_iter().map(plan)).await.whole()?;
+        Ok(Self { connector, plans })
     }
 
     /// Works on all hosts side by side. `announce` hears of each command as it begins.
     pub async fn run(&self, announce: impl Fn(&Host, &str)) -> Vec<HostFailure> {
-        let follow = async |Recipe { host, commands, targets }: &Recipe| {
+        let follow = async |InstallPlan { host, commands, targets }: &InstallPlan| {
             for command in commands {
                 announce(host, command);
                 self.run_command(&targets[0], command).await?;
             }
             self.wait_until_it_works(targets).await
         };
-        let busy = self.recipes.iter().filter(|recipe| !recipe.commands.is_empty());
+        let busy = self.plans.iter().filter(|recipe| !recipe.commands.is_empty());
         let runs = busy.map(async |recipe| {
             follow(recipe).await.map_err(|why| HostFailure::new(&recipe.host, why))
         });

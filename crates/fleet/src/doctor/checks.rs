@@ -19,7 +19,7 @@ use crate::ssh::{Connector, direct_addresses};
 use crate::{Error, SshBackend, Target};
 
 #[derive(Debug, Serialize)]
-pub struct Examined {
+pub struct HostFindings {
     pub host: Host,
     pub findings: Vec<Finding>,
 }
@@ -44,7 +44,10 @@ impl ReachedHost {
     }
 }
 
-pub async fn doctor(backend: &SshBackend, services: &[&Service]) -> Result<Vec<Examined>, Error> {
+pub async fn doctor(
+    backend: &SshBackend,
+    services: &[&Service],
+) -> Result<Vec<HostFindings>, Error> {
     let connector = Connector::new(Access::Look, &backend.hosts())?;
     let hosts = targets_by_host(backend);
     let logins = join_all(hosts.iter().map(|targets| ReachedHost::of(&connector, targets)));
@@ -76,7 +79,7 @@ pub async fn doctor(backend: &SshBackend, services: &[&Service]) -> Result<Vec<E
             Ok(reached) => doctor.examine(targets, &services, &reached).await,
             Err(failure) => vec![Topic::Ssh.failed(failure)],
         };
-        Examined { host: targets[0].host.clone(), findings }
+        HostFindings { host: targets[0].host.clone(), findings }
     };
     Ok(join_all(hosts.iter().zip(logins).map(examine)).await)
 }

@@ -14,8 +14,8 @@ mod reachability;
 
 use cutover_spec::Host;
 
-pub use self::bootstrap::{Bootstrap, Recipe};
-pub use self::checks::{Examined, doctor};
+pub use self::bootstrap::{Bootstrap, InstallPlan};
+pub use self::checks::{HostFindings, doctor};
 pub use self::finding::{Finding, Level, Topic};
 use crate::{SshBackend, Target};
 

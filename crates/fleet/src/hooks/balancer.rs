@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cutover_protocol::agent::FailReadiness;
-use cutover_protocol::runner::{ListServers, Server, ServerName, Work};
+use cutover_protocol::hooks::{ListServers, Server, ServerName, Work};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{BalancerProbe, Haproxy, Host, Service};
 
@@ -109,7 +109,7 @@ impl Balancers {
         is_in_service: IsInService<'_>,
     ) -> Result<(), StepError> {
         // With no share, its readiness URL fails before and after, and nothing is replaced there.
-        if context.lease.allotment.as_ref().is_some_and(|own| own.share == 0) {
+        if context.lease.host_share.as_ref().is_some_and(|own| own.share == 0) {
             return Ok(());
         }
         let (file, host) = (hooks.file, context.host());
@@ -191,7 +191,10 @@ impl Balancers {
             self.hosts.borrow_mut().remove(context.host());
             return Ok(());
         }
-        lease.client.ask(FailReadiness { turn: lease.generation(), is_withdrawn: true }).await?;
+        lease
+            .client
+            .ask(FailReadiness { generation: lease.generation(), is_withdrawn: true })
+            .await?;
         self.hosts.borrow_mut().insert(context.host().clone(), true);
         context.on_host(PROBE).emit(HookEvent::Failing(probe.before));
         StepError::unless_cancelled(context.cancel, tokio::time::sleep(probe.before)).await
@@ -208,7 +211,7 @@ impl Balancers {
         if is_failing && let Some(probe) = hooks.file.strategy.balancer.probe {
             lease
                 .client
-                .ask(FailReadiness { turn: lease.generation(), is_withdrawn: false })
+                .ask(FailReadiness { generation: lease.generation(), is_withdrawn: false })
                 .await?;
             context.on_host(PROBE).emit(HookEvent::Passing(probe.after));
             tokio::time::sleep(probe.after).await;

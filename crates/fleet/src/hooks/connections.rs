@@ -1,7 +1,7 @@
 //! Connects to the runners of a file's steps: one on each delegate, and on each host that runs a step.
 
 use cutover_protocol::bridge::Access;
-use cutover_protocol::runner::{ListUndos, PendingUndo};
+use cutover_protocol::hooks::{ListUndos, PendingUndo};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Service, Step, StepAction};
 

@@ -2,7 +2,7 @@
 
 use cutover_protocol::agent::Lock;
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::{Action, Intent};
+use cutover_protocol::status::{Action, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Hook, Host, Service, Step, StepAction};
 

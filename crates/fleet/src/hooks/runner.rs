@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cutover_plan::rollout::Scope;
 use cutover_protocol::agent::{AwaitExec, Exec};
-use cutover_protocol::runner::{
+use cutover_protocol::hooks::{
     Cancel, Line, Output, RecoverUndos, RegisterUndo, RunTask, RunUndo, Task, Undo, Work,
 };
 use cutover_protocol::{Code, Failure};
@@ -196,7 +196,7 @@ impl<'a> HookRunner<'a> {
             self.blame(call, Failure::new(Code::StepFailed, "its host is not part of this command"))
         })?;
         let exec = Exec {
-            turn: lease.generation(),
+            generation: lease.generation(),
             revision: self.revision.clone(),
             step: step.name.clone(),
             command: command.to_vec(),
@@ -223,8 +223,8 @@ impl<'a> HookRunner<'a> {
         let is_unmasked = steps.0.is_empty();
         let is_quiet = is_unmasked
             || steps.all().any(|(_, step)| step.name == *name && step.register.is_some());
-        let show = |line| self.show(&call, Line { is_aside: false, ..line }, is_quiet);
-        let ended = lease.client.stream(AwaitExec { turn: lease.generation() }, show).await;
+        let show = |line| self.show(&call, Line { is_diagnostic: false, ..line }, is_quiet);
+        let ended = lease.client.stream(AwaitExec { generation: lease.generation() }, show).await;
         ended.map(drop).map_err(|mut failed| {
             if is_unmasked {
                 failed.failure.details.clear();
@@ -243,7 +243,7 @@ impl<'a> HookRunner<'a> {
     ) -> Result<(), HostFailure> {
         let (context, step) = (call.context, call.name.to_owned());
         let host = context.is_per_host().then(|| context.host().clone());
-        let debt = Undo {
+        let undo = Undo {
             service: self.file.name.clone(),
             host,
             step: step.clone(),
@@ -251,7 +251,7 @@ impl<'a> HookRunner<'a> {
             retries,
             delay,
         };
-        let registered = self.runner(call)?.ask(RegisterUndo { number, debt }).await;
+        let registered = self.runner(call)?.ask(RegisterUndo { number, undo }).await;
         registered.map_err(|failed| self.blame(call, *failed.failure))?;
         let mut undos = self.undos.borrow_mut();
         let undos = undos.entry(context.scope).or_default();
@@ -312,7 +312,7 @@ impl<'a> HookRunner<'a> {
                 let message =
                     format!("an earlier undo of `{}`{host} failed again: {why}", owed.step);
                 let masked = self.masks.failure(Failure::new(Code::UndoFailed, message));
-                self.leased.emit(ProgressEvent::StillOwed(on, masked.message));
+                self.leased.emit(ProgressEvent::UndoFailedAgain(on, masked.message));
             }
             Ok(())
         };
@@ -333,7 +333,7 @@ impl<'a> HookRunner<'a> {
     }
 
     fn show(&self, call: &Invocation, line: Line, is_quiet: bool) {
-        if (line.is_aside || !is_quiet)
+        if (line.is_diagnostic || !is_quiet)
             && let Some(text) = self.masks.output(line.text)
         {
             call.emit(HookEvent::Said(text));

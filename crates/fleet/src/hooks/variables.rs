@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use cutover_protocol::report::Action;
-use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_protocol::hooks::{MAX_OUTPUT, Output};
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Revision, Service};
 

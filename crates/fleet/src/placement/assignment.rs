@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use cutover_plan::Budget;
-use cutover_plan::placement::{lanes, rank};
-use cutover_protocol::pool::{HostShare, Missed, Pool, PoolHost};
-use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_plan::placement::{budget_slots, rank};
+use cutover_protocol::pool::{HostShare, MissedChange, Pool, PoolHost};
+use cutover_protocol::status::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Placement, RolloutPolicy, Service, ServiceName};
 
@@ -46,15 +46,15 @@ fn place_in(
     order: PlacementChange,
 ) -> Option<usize> {
     let stored = status.pool.as_ref().filter(|_| !matches!(order, PlacementChange::File(_)));
-    pool.place_of(host).or_else(|| pool.place_of(&stored?.seats.get(stored?.own)?.host))
+    pool.place_of(host).or_else(|| pool.place_of(&stored?.ranked_hosts.get(stored?.own)?.host))
 }
 
 fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
     let previous: Vec<_> =
-        stored.iter().flat_map(|pool| &pool.seats).map(|it| it.host.clone()).collect();
+        stored.iter().flat_map(|pool| &pool.ranked_hosts).map(|it| it.host.clone()).collect();
     let pool_host = |host: Host| {
         let was_drained =
-            stored.and_then(|pool| Some(pool.seats[pool.place_of(&host)?].is_drained));
+            stored.and_then(|pool| Some(pool.ranked_hosts[pool.place_of(&host)?].is_drained));
         PoolHost {
             is_drained: was_drained == Some(true) && file.placement == Placement::Spread,
             host,
@@ -64,7 +64,7 @@ fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
         placement: file.placement,
         total: file.replicas,
         declared: file.replicas,
-        seats: rank(&file.name, &previous, &file.hosts).into_iter().map(pool_host).collect(),
+        ranked_hosts: rank(&file.name, &previous, &file.hosts).into_iter().map(pool_host).collect(),
         own: 0,
         missed: stored.and_then(|pool| pool.missed.clone()),
     }
@@ -73,7 +73,7 @@ fn of_file(file: &Service, stored: Option<&Pool>) -> Pool {
 /// Whether hosts outside the command would have to change too.
 fn moves_replicas(order: PlacementChange, pool: &Pool, stored: Option<&Pool>) -> bool {
     let basis = |pool: &Pool| {
-        let hosts = pool.seats.iter().map(|pool_host| pool_host.host.machine());
+        let hosts = pool.ranked_hosts.iter().map(|pool_host| pool_host.host.machine());
         (pool.placement, pool.total, hosts.collect::<Vec<_>>())
     };
     match order {
@@ -118,11 +118,11 @@ impl Assignment {
                 .hosts()
                 .into_iter()
                 .chain(&backend.absent)
-                .chain(own.map(|at| &pool.seats[at].host));
+                .chain(own.map(|at| &pool.ranked_hosts[at].host));
             named.any(|host| host.is(&pool_host.host))
         };
         let left_out = listed(
-            pool.seats
+            pool.ranked_hosts
                 .iter()
                 .filter(|pool_host| !is_reached(pool_host))
                 .map(|pool_host| &pool_host.host),
@@ -147,11 +147,11 @@ impl Assignment {
                 }
                 continue;
             };
-            pool.seats[place].is_drained = match order {
+            pool.ranked_hosts[place].is_drained = match order {
                 PlacementChange::Drain { host: meant, is_drained } if meant.is(host) => is_drained,
                 _ => status.is_drained && pool.is_spread(),
             };
-            down.retain(|it| !it.is(&pool.seats[place].host));
+            down.retain(|it| !it.is(&pool.ranked_hosts[place].host));
         }
         let shares = pool.shares(&down);
         if pool.is_spread() && shares.iter().sum::<u32>() < pool.total {
@@ -168,7 +168,7 @@ impl Assignment {
 
     /// What the host may use in its turn. None unless the service is spread.
     pub fn budget_of(&self, host: &Host, policy: &RolloutPolicy) -> Option<Budget> {
-        let lane = lanes(policy, &self.shares)[self.pool.place_of(host)?];
+        let lane = budget_slots(policy, &self.shares)[self.pool.place_of(host)?];
         Some(lane.filter(|_| self.pool.is_spread())?.budget)
     }
 }
@@ -195,17 +195,17 @@ impl LeasedService<'_> {
             (_, first) => first.map(|status| status.policy.clone()).unwrap_or_default(),
         };
         let policy = self.policy.as_ref().unwrap_or(&policy);
-        let (lanes, mut slots) = (lanes(policy, &shares), BudgetSlots::default());
+        let (budget_slots, mut slots) = (budget_slots(policy, &shares), BudgetSlots::default());
         for (lease, place) in self.leases.iter_mut().zip(places) {
             let status = &lease.locked.status;
-            lease.allotment = match place {
+            lease.host_share = match place {
                 Some(own) => {
                     Some(HostShare { pool: Pool { own, ..pool.clone() }, share: shares[own] })
                 }
                 // The file no longer lists it, so it stays as it is.
                 None => status.pool.clone().map(|pool| HostShare { pool, share: status.desired }),
             };
-            let lane = place.and_then(|place| lanes[place]).filter(|_| pool.is_spread());
+            let lane = place.and_then(|place| budget_slots[place]).filter(|_| pool.is_spread());
             lease.budget = lane.map(|lane| slots.join(lane));
         }
         Ok(())
@@ -218,7 +218,7 @@ impl LeasedService<'_> {
         pool: &Pool,
         places: &[Option<usize>],
         backend: &SshBackend,
-    ) -> Result<Option<Missed>, Failure> {
+    ) -> Result<Option<MissedChange>, Failure> {
         let mut earlier = pool.missed.clone();
         let is_leased =
             |host: &Host| pool.place_of(host).is_some_and(|at| places.contains(&Some(at)));
@@ -245,6 +245,6 @@ impl LeasedService<'_> {
         self.emit(ProgressEvent::Absent { service: self.service.clone(), hosts: hosts.clone() });
         let earlier = earlier.into_iter().flat_map(|missed| missed.hosts);
         hosts.extend(earlier.filter(|host| backend.absent.iter().all(|it| !it.is(host))));
-        Ok(Some(Missed { hosts, intent: self.intent.clone() }))
+        Ok(Some(MissedChange { hosts, intent: self.intent.clone() }))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_protocol::agent::{Delete, GetOverview, LeavePeers, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::peers::{FailoverCluster, OwnEtcd, Peer, Store};
-use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::status::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, ImageRef, Peering, Placement, RuntimeKind, Selector, Service};
 use serde::Serialize;
@@ -27,7 +27,7 @@ const SIZES: [usize; 2] = [5, 3];
 const LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize)]
-pub struct Formed {
+pub struct ClusterFormed {
     pub hosts: Vec<Host>,
     /// The hosts that run etcd. None do where the file names one.
     pub members: Vec<Host>,
@@ -53,7 +53,7 @@ pub async fn init(
     operator: &Operator,
     files: &[&Service],
     image: Option<ImageRef>,
-) -> Result<Formed, Error> {
+) -> Result<ClusterFormed, Error> {
     let (hosts, given) = (backend.hosts(), files.iter().find_map(|file| file.etcd.as_ref()));
     if given.is_some() && image.is_some() {
         let failure = Failure::new(Code::Usage, "the file names an etcd, so none is run");
@@ -99,7 +99,7 @@ pub async fn init(
         }
     };
     Partial::of(clients.iter().map(|client| holds_a_lease(client, LEASE_TIMEOUT))).await.whole()?;
-    Ok(Formed { hosts: hosts.into_iter().cloned().collect(), members, changed })
+    Ok(ClusterFormed { hosts: hosts.into_iter().cloned().collect(), members, changed })
 }
 
 async fn configure(setup: &mut PeerSetup<'_>, cluster: FailoverCluster) -> Result<(), Error> {
@@ -157,7 +157,9 @@ impl EtcdSetup<'_> {
         }
         configure(setup, cluster).await?;
         Partial::of(
-            stale.iter().map(|lease| lease.run(Delete { turn: lease.generation(), volumes: true })),
+            stale
+                .iter()
+                .map(|lease| lease.run(Delete { generation: lease.generation(), volumes: true })),
         )
         .await
         .whole()?;
@@ -266,7 +268,8 @@ async fn cluster_hosts(
     let statuses =
         Partial::of(clients().map(|client| client.ask(Status { selector: Selector::new("*") })));
     let pools = statuses.await.whole()?.into_iter().flatten().filter_map(|status| status.pool);
-    let pool_hosts = pools.flat_map(|pool| pool.seats).map(|pool_host| pool_host.host.machine());
+    let pool_hosts =
+        pools.flat_map(|pool| pool.ranked_hosts).map(|pool_host| pool_host.host.machine());
     let needed = pool_hosts
         .chain(clients().map(|client| client.host().machine()))
         .chain(unlisted.clone())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cutover_protocol::agent::{Drain, FailReadiness, PrepareSource, Status};
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::status::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service, ServiceName};
 use futures_util::future::{join_all, try_join_all};
@@ -61,11 +61,11 @@ struct HostDrain<'a> {
 
 /// The service's other hosts.
 fn others(status: &ServiceStatus) -> impl Iterator<Item = &Host> {
-    let seats = status
+    let ranked_hosts = status
         .pool
         .iter()
-        .flat_map(|pool| pool.seats.iter().zip(0..).filter(|(_, at)| *at != pool.own));
-    seats.map(|(pool_host, _)| &pool_host.host)
+        .flat_map(|pool| pool.ranked_hosts.iter().zip(0..).filter(|(_, at)| *at != pool.own));
+    ranked_hosts.map(|(pool_host, _)| &pool_host.host)
 }
 
 impl HostDrain<'_> {
@@ -135,7 +135,7 @@ impl HostDrain<'_> {
         let seen = introduce([own], None).await.whole()?;
         let entries = seen
             .iter()
-            .filter_map(|(_, info)| info.papers.as_ref())
+            .filter_map(|(_, info)| info.peer_config.as_ref())
             .flat_map(|config| config.directory.values());
         let known = |client: &AgentClient| {
             entries
@@ -153,7 +153,7 @@ impl HostDrain<'_> {
         let leaving: Vec<_> =
             leaving.filter(|lease| self.is_drained && lease.locked.status.desired > 0).collect();
         let withdraw = |lease: &&Lease| {
-            own.ask(FailReadiness { turn: lease.generation(), is_withdrawn: true })
+            own.ask(FailReadiness { generation: lease.generation(), is_withdrawn: true })
         };
         try_join_all(leaving.iter().map(withdraw)).await?;
         let probe = |lease: &&Lease| {

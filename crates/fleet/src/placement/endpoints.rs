@@ -43,14 +43,15 @@ pub fn fill(setup: &mut PeerSetup, files: &[&Service], keeps: bool, sink: &Event
     }
     for (name, peers) in entries {
         let member = group.iter().find(|member| member.name == *name && member.is_reachable);
-        let approach = member.and_then(|member| setup.approach(member));
-        if keeps && approach.as_ref().is_some_and(|route| route.ports.is_empty()) {
+        let peer_route = member.and_then(|member| setup.peer_route(member));
+        if keeps && peer_route.as_ref().is_some_and(|route| route.ports.is_empty()) {
             sink(ProgressEvent::NoPorts { accessory: name.clone() });
         }
-        let callers = group.iter().filter(|_| approach.is_some()).flat_map(|member| &member.hosts);
+        let callers =
+            group.iter().filter(|_| peer_route.is_some()).flat_map(|member| &member.hosts);
         let told: Vec<_> =
             peers.iter().map(|peer| &peer.host).chain(callers).map(Host::machine).collect();
-        let entry = Endpoints { peers, approach };
+        let entry = Endpoints { peers, peer_route };
         for peer_host in setup
             .peer_hosts
             .iter_mut()
@@ -93,11 +94,12 @@ impl PeerSetup<'_> {
     }
 
     /// None before it has been prepared anywhere.
-    fn approach(&self, member: &GroupMember) -> Option<PeerRoute> {
+    fn peer_route(&self, member: &GroupMember) -> Option<PeerRoute> {
         let own = member.hosts.iter().filter_map(|host| self.find(host));
         let told = own.filter_map(|peer_host| peer_host.info.members.get(&member.name)?.as_ref());
-        let earlier =
-            self.known().filter_map(|config| config.directory.get(&member.name)?.approach.as_ref());
+        let earlier = self
+            .known()
+            .filter_map(|config| config.directory.get(&member.name)?.peer_route.as_ref());
         let found = told.chain(earlier).next()?.clone();
         Some(PeerRoute { ports: &found.ports | &member.ports, ..found })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_protocol::agent::{Declared, PrepareSource, Settings};
 use cutover_protocol::peers::{OwnEtcd, PeerInfo};
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
     Check, ContainerSpec, HealthSpec, Host, ImageRef, Mount, MountSource, Port, Protocol, Pull,
@@ -132,7 +132,7 @@ pub fn source(etcd: &OwnEtcd, own: SocketAddr, seen: &PeerInfo) -> PrepareSource
         pull: Pull::Missing,
         exact_image: None,
         exact_container_images: Default::default(),
-        cargo: None,
+        transfer: None,
         login: None,
         replicas: 1,
         keeps_webhooks: false,

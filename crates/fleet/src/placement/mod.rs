@@ -12,6 +12,6 @@ mod overview;
 pub(crate) mod peer_setup;
 pub(crate) mod peer_updates;
 
-pub use self::cluster::{Formed, init, leave};
+pub use self::cluster::{ClusterFormed, init, leave};
 pub use self::drain::{Moved, drain};
 pub use self::overview::{ClusterReport, HostOverview, cluster_status, hosts};

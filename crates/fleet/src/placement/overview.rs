@@ -3,7 +3,7 @@
 use cutover_protocol::agent::{GetOverview, ListEtcdMembers, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::pool::{EtcdMember, Overview};
-use cutover_protocol::report::Health;
+use cutover_protocol::status::Health;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector};
 use serde::Serialize;

@@ -53,7 +53,7 @@ async fn address(
     peering: &Peering,
     port: u16,
 ) -> Result<SocketAddr, HostFailure> {
-    let had = seen.papers.as_ref().map(|papers| papers.address);
+    let had = seen.peer_config.as_ref().map(|peer_config| peer_config.address);
     let port = peering.port.or(had.map(|address| address.port())).unwrap_or(port);
     let is_fit =
         |it: &_| seen.addresses.contains(it) && peering.network.is_none_or(|net| net.contains(it));
@@ -82,9 +82,9 @@ impl<'a> PeerSetup<'a> {
         peering: &Peering,
     ) -> Result<Self, HostFailure> {
         let Some((first, _)) = seen.first() else { return Ok(Self { peer_hosts: Vec::new() }) };
-        let known = || seen.iter().filter_map(|(_, info)| info.papers.as_ref());
+        let known = || seen.iter().filter_map(|(_, info)| info.peer_config.as_ref());
         let authority = match known().next() {
-            Some(papers) => papers.authority.clone(),
+            Some(peer_config) => peer_config.authority.clone(),
             None => cutover_net::found().map_err(|failure| first.blame(failure))?,
         };
         let roots = known().flat_map(|it| it.roots.clone()).chain([authority.chain.clone()]);
@@ -114,14 +114,15 @@ impl<'a> PeerSetup<'a> {
     }
 
     pub fn known(&self) -> impl Iterator<Item = &PeerConfig> {
-        self.peer_hosts.iter().filter_map(|peer_host| peer_host.info.papers.as_ref())
+        self.peer_hosts.iter().filter_map(|peer_host| peer_host.info.peer_config.as_ref())
     }
 
     /// The latest record of the cluster that any of these hosts is in.
     pub fn cluster_of(&self, hosts: &[&Host]) -> Result<Option<FailoverCluster>, HostFailure> {
         let mut latest: Option<(&AgentClient, &FailoverCluster)> = None;
         for PeerHost { client, info, .. } in hosts.iter().filter_map(|host| self.find(host)) {
-            let Some(own) = info.papers.as_ref().and_then(|config| config.cluster.as_ref()) else {
+            let Some(own) = info.peer_config.as_ref().and_then(|config| config.cluster.as_ref())
+            else {
                 continue;
             };
             match latest {
@@ -159,16 +160,17 @@ impl<'a> PeerSetup<'a> {
     pub async fn configure(&mut self) -> Result<(), HostFailure> {
         for _ in 0..MAX_ROUNDS {
             let tell = async |PeerHost { client, info, config }: &mut PeerHost<'_>| {
-                let mut merged = info.papers.clone();
-                merged.iter_mut().for_each(|papers| papers.merge(config.clone()));
-                if merged.is_none() || merged != info.papers {
-                    info.papers = Some(client.ask(ConfigurePeers(config.clone())).await?);
+                let mut merged = info.peer_config.clone();
+                merged.iter_mut().for_each(|peer_config| peer_config.merge(config.clone()));
+                if merged.is_none() || merged != info.peer_config {
+                    info.peer_config = Some(client.ask(ConfigurePeers(config.clone())).await?);
                 }
                 Ok::<_, HostFailure>(())
             };
             try_join_all(self.peer_hosts.iter_mut().map(tell)).await?;
-            let roots: BTreeSet<_> = self.known().flat_map(|papers| papers.roots.clone()).collect();
-            if self.known().all(|papers| papers.roots == roots) {
+            let roots: BTreeSet<_> =
+                self.known().flat_map(|peer_config| peer_config.roots.clone()).collect();
+            if self.known().all(|peer_config| peer_config.roots == roots) {
                 break;
             }
             self.peer_hosts.iter_mut().for_each(|peer_host| peer_host.config.roots = roots.clone());

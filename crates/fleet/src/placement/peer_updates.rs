@@ -103,7 +103,7 @@ enum Leftovers {
 }
 
 fn warn(backend: &SshBackend, HostFailure { host, failure }: HostFailure) {
-    (backend.sink)(ProgressEvent::Apart { host, failure: *failure });
+    (backend.sink)(ProgressEvent::PeersUnreachable { host, failure: *failure });
 }
 
 /// Says whether there are leftovers.
@@ -160,7 +160,7 @@ async fn join(
     let is_new = |peer_host: &PeerHost| {
         peer_host
             .info
-            .papers
+            .peer_config
             .as_ref()
             .and_then(|config| config.cluster.as_ref())
             .map(|cluster| &cluster.store)

@@ -8,7 +8,7 @@ use crate::transfer::artifacts::ArtifactBuilder;
 use crate::{Error, EventSink, HostFailure, ProgressEvent, left_behind};
 use cutover_plan::revisions;
 use cutover_protocol::agent::PrepareSource;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use futures_util::future::try_join_all;
 
 impl Release<'_> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cutover_protocol::agent::Prepared;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, ImageRef, Pull};
 

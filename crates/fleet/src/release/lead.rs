@@ -6,7 +6,7 @@ use crate::rollout::LeasedService;
 use crate::{Error, Partial, ProgressEvent, SshBackend, Target};
 use cutover_protocol::agent::Status;
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::Health;
+use cutover_protocol::status::Health;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
 

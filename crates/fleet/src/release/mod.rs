@@ -12,8 +12,8 @@ use cutover_build::{Replaced, replaced};
 use cutover_plan::Goal;
 use cutover_plan::revisions::{self, StoredRevision};
 use cutover_protocol::agent::{Declared, PrepareSource, Prepared, Settings};
-use cutover_protocol::cargo::TransferManifest;
-use cutover_protocol::report::ServiceStatus;
+use cutover_protocol::status::ServiceStatus;
+use cutover_protocol::transfer::TransferManifest;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{
     ArtifactSource, Host, Placement, ReplicaSpec, Revision, Runnable, Secret, Service, Webhook,
@@ -155,11 +155,11 @@ impl<'a> Release<'a> {
                 .into_iter()
                 .chain(pinned.containers)
                 .collect(),
-            cargo: self
+            transfer: self
                 .artifacts
                 .per_host
                 .get(host)
-                .and_then(|it| Some(it.as_ref().ok()?.cargo().clone())),
+                .and_then(|it| Some(it.as_ref().ok()?.transfer().clone())),
             login: self.artifacts.login.clone(),
             replicas: *replicas,
             keeps_webhooks: self.webhooks.len() < self.service.notify.len(),
@@ -193,13 +193,14 @@ impl<'a> Release<'a> {
             None => return prepare(declared).await,
         };
         let _turn = lease.client.shipping.lock().await;
-        let is_whole = lease.ship(artifact, artifact.cargo()).await?;
+        let is_whole = lease.ship(artifact, artifact.transfer()).await?;
         match prepare(declared.clone()).await {
             Err(failed) if failed.failure.code == Code::TransferFailed && !is_whole => {
                 lease.report(Progress::ShippingWhole { why: failed.failure.message });
-                let cargo = TransferManifest { is_sparing: false, ..artifact.cargo().clone() };
-                lease.ship(artifact, &cargo).await?;
-                prepare(Declared { cargo: Some(cargo), ..declared }).await
+                let transfer =
+                    TransferManifest { reuses_blobs: false, ..artifact.transfer().clone() };
+                lease.ship(artifact, &transfer).await?;
+                prepare(Declared { transfer: Some(transfer), ..declared }).await
             }
             prepared => prepared,
         }

@@ -7,8 +7,8 @@ use cutover_backend::{AnalysisResult, shares};
 use cutover_plan::analysis::RequestStats;
 use cutover_plan::analysis::{AnalysisFault, EarlierStats, RevisionStats, Verdict, judge};
 use cutover_protocol::agent::{Measure, Shift, TrafficSplit};
-use cutover_protocol::report::ServiceStatus;
 use cutover_protocol::rollout::{AnalysisReport, Annotation};
+use cutover_protocol::status::ServiceStatus;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, RolloutPolicy, TrafficShare, Verify};
 use futures_util::future::{join_all, try_join_all};
@@ -29,7 +29,7 @@ const BREAKER_LIMIT: u32 = 18;
 const CONTROL: TrafficShare = TrafficShare(5000);
 const CONTROL_TIME: Duration = Duration::from_secs(10);
 
-pub fn figures_in_words(figures: &RevisionStats) -> String {
+pub fn describe_stats(figures: &RevisionStats) -> String {
     let RevisionStats { requests, server_errors, unanswered, p99_ms, .. } = figures;
     if *requests == 0 {
         return "no requests".to_owned();
@@ -44,7 +44,7 @@ pub fn figures_in_words(figures: &RevisionStats) -> String {
 }
 
 fn has_failed(step: &AnalysisResult) -> bool {
-    matches!(step.verdict, Verdict::Condemned(_))
+    matches!(step.verdict, Verdict::Rejected(_))
 }
 
 pub struct Analysis<'a> {
@@ -126,8 +126,10 @@ impl<'a> Analysis<'a> {
         }
         let least = CONTROL_TIME.min(duration);
         let time = end.saturating_duration_since(Instant::now()).max(least);
-        self.leased
-            .emit(ProgressEvent::Doubted { service: self.leased.service.clone(), new: judged.new });
+        self.leased.emit(ProgressEvent::ComparingWithOld {
+            service: self.leased.service.clone(),
+            new: judged.new,
+        });
         self.shift(CONTROL, time).await?;
         let end = Instant::now() + time;
         let control = self.watch(CONTROL, || Some(end), has_failed).await?;
@@ -187,9 +189,10 @@ impl<'a> Analysis<'a> {
     async fn shift(&mut self, share: TrafficShare, duration: Duration) -> Result<(), Error> {
         self.begin(share, duration).await?;
         let leases = &self.leased.leases;
-        let split = TrafficSplit { share, fuse: (BREAKER_LIMIT / leases.len() as u32).max(2) };
+        let split =
+            TrafficSplit { share, breaker_threshold: (BREAKER_LIMIT / leases.len() as u32).max(2) };
         try_join_all(
-            leases.iter().map(|lease| lease.run(Shift { turn: lease.generation(), split })),
+            leases.iter().map(|lease| lease.run(Shift { generation: lease.generation(), split })),
         )
         .await?;
         Ok(())
@@ -197,7 +200,8 @@ impl<'a> Analysis<'a> {
 
     /// Adds what each host has seen since the last measurement. It fails where a new replica has.
     async fn measure(&mut self) -> Result<(), Error> {
-        let measure = |lease: &'a Lease<'a>| lease.client.ask(Measure { turn: lease.generation() });
+        let measure =
+            |lease: &'a Lease<'a>| lease.client.ask(Measure { generation: lease.generation() });
         // A baseline host that is silent or lost only makes the old revision's figures fewer.
         let measure_baseline = async |lease| {
             let reading = tokio::time::timeout(BASELINE_TIMEOUT, measure(lease)).await;
@@ -270,14 +274,12 @@ impl<'a> Analysis<'a> {
         let (service, revision, Verify { max_error_rate, max_p99, min_requests, .. }) =
             (&self.leased.service, self.revision, self.verify);
         let (code, why, hint) = match judged.verdict {
-            Verdict::Condemned(AnalysisFault::Errors) | Verdict::Suspect(AnalysisFault::Errors) => {
-                (
-                    Code::VerifyFailed,
-                    format!("more than {max_error_rate} of its requests failed"),
-                    "its check passes, so try its real paths: `deploy --hold` lets you",
-                )
-            }
-            Verdict::Condemned(AnalysisFault::Latency)
+            Verdict::Rejected(AnalysisFault::Errors) | Verdict::Suspect(AnalysisFault::Errors) => (
+                Code::VerifyFailed,
+                format!("more than {max_error_rate} of its requests failed"),
+                "its check passes, so try its real paths: `deploy --hold` lets you",
+            ),
+            Verdict::Rejected(AnalysisFault::Latency)
             | Verdict::Suspect(AnalysisFault::Latency) => (
                 Code::VerifyFailed,
                 format!("its p99 is above {:?}", max_p99.unwrap_or_default()),
@@ -306,8 +308,8 @@ impl<'a> Analysis<'a> {
             judged.share
         );
         let figures = [
-            format!("new: {}", figures_in_words(&judged.new)),
-            format!("old: {}", figures_in_words(&judged.old)),
+            format!("new: {}", describe_stats(&judged.new)),
+            format!("old: {}", describe_stats(&judged.old)),
         ];
         Err(Failure::new(code, message).details(figures).hint(hint).into())
     }

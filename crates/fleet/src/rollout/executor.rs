@@ -12,8 +12,8 @@ use cutover_plan::rollout::{
 use cutover_protocol::agent::{
     Abort, Commit, Delete, Finish, Hold, Prepare, PrepareSource, Status,
 };
-use cutover_protocol::report::{Action, Health, Intent};
 use cutover_protocol::rollout::{Annotation, Batch};
+use cutover_protocol::status::{Action, Health, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Hook, Host, Service, StepAction};
 use futures_util::future::join_all;
@@ -282,7 +282,7 @@ impl<'a> Executor<'a> {
             Some((lease, wanted)) => (lease, wanted),
             None => (&self.leased.leases[index], &self.revisions[index]),
         };
-        let turn = lease.generation();
+        let generation = lease.generation();
         let reason = || {
             let own = self.report.last_failure(host).filter(|_| !is_atomic(context));
             own.map(|failure| failure.message).or(context.cause.message()).unwrap_or_default()
@@ -291,19 +291,21 @@ impl<'a> Executor<'a> {
             Operation::StopOld => wanted.stop_old(lease).await?,
             Operation::Stage => wanted.stage(lease).await?,
             Operation::Swap | Operation::Confirm => lease.swap().await?,
-            Operation::Commit { has_sequel } => lease.run(Commit { turn, has_sequel }).await?,
+            Operation::Commit { has_later_hooks } => {
+                lease.run(Commit { generation, has_later_hooks }).await?
+            }
             Operation::Hold => {
                 lease
-                    .run(Hold { turn, token: self.preview_token.clone().unwrap_or_default() })
+                    .run(Hold { generation, token: self.preview_token.clone().unwrap_or_default() })
                     .await?
             }
             Operation::Abort => lease.abort(reason()).await?,
             // No failure of these three is reported: an abort follows, or the end of the lease serves.
             Operation::StopNew => {
-                drop(lease.run(Abort { turn, reason: reason(), vacates: true }).await)
+                drop(lease.run(Abort { generation, reason: reason(), vacates: true }).await)
             }
             Operation::Dismiss => drop(lease.abort(format!("not started: {}", reason())).await),
-            Operation::Finish => drop(lease.client.ask(Finish { turn }).await),
+            Operation::Finish => drop(lease.client.ask(Finish { generation }).await),
             Operation::CheckHealth => {
                 let statuses =
                     lease.client.ask(Status { selector: (&self.leased.service).into() }).await?;
@@ -315,7 +317,7 @@ impl<'a> Executor<'a> {
             }
             Operation::Delete => {
                 let lease = lease.renewed().await?;
-                lease.run(Delete { turn: lease.generation(), volumes: false }).await?;
+                lease.run(Delete { generation: lease.generation(), volumes: false }).await?;
             }
             Operation::PrepareRevert => self.prepare_revert(host, lease).await?,
             _ => {}
@@ -329,10 +331,10 @@ impl<'a> Executor<'a> {
         let (time, action) =
             (*self.revert_time.get_or_init(jiff::Timestamp::now), Action::Rollback);
         let prepare = Prepare {
-            turn: renewed.generation(),
+            generation: renewed.generation(),
             intent: Intent { time, action, ..self.leased.intent.clone() },
             source: PrepareSource::Previous,
-            allotment: None,
+            host_share: None,
             allows_empty: false,
         };
         let mut prepared = renewed.run(prepare).await?;
@@ -413,8 +415,9 @@ impl<'a> Executor<'a> {
         for (batch, number) in batches.iter().zip(1..) {
             let changing = batch.hosts.clone().filter(|host| change.hosts[*host].changes);
             for lease in changing.filter_map(|host| self.lease(host)) {
-                let turn = Annotation::Turn(Batch { number, of: batches.len() }, revision.clone());
-                lease.annotate(&self.leased.intent, turn);
+                let generation =
+                    Annotation::Turn(Batch { number, of: batches.len() }, revision.clone());
+                lease.annotate(&self.leased.intent, generation);
             }
         }
     }
@@ -461,7 +464,7 @@ impl<'a> Executor<'a> {
             Notice::Batch { number, of } => {
                 ProgressEvent::Batch { number, of, hosts: report.names(hosts) }
             }
-            Notice::Reverting => ProgressEvent::Returning { hosts: report.names(hosts) },
+            Notice::Reverting => ProgressEvent::RollingBack { hosts: report.names(hosts) },
             // An atomic change has no limits: its one error says it all.
             Notice::HostFailed | Notice::TooManyFailed(_) if is_atomic(context) => return,
             Notice::TooManyFailed(limit) => ProgressEvent::TooManyFailed(limit),
@@ -495,7 +498,7 @@ impl<'a> Executor<'a> {
                 if steps.is_empty() {
                     return;
                 }
-                ProgressEvent::SchemaStays { steps }
+                ProgressEvent::MigrationsNotUndone { steps }
             }
         };
         self.leased.emit(event);

@@ -4,7 +4,7 @@ use cutover_backend::not_deployed;
 use cutover_plan::Budget;
 use cutover_plan::revisions::{RevisionStatus, StoredRevision};
 use cutover_protocol::agent::{Prepare, PrepareSource, Prepared, Stage};
-use cutover_protocol::report::{Action, Health, Intent, ServiceStatus};
+use cutover_protocol::status::{Action, Health, Intent, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, RolloutPolicy, ServiceName};
 use futures_util::future::{join_all, try_join_all};
@@ -51,7 +51,13 @@ impl PreparedRevision {
             is_new.then(|| Budget::start_first(self.prepared.replicas))
         });
         lease
-            .run(Stage { turn: lease.generation(), revision, sequence, budget, vacates: false })
+            .run(Stage {
+                generation: lease.generation(),
+                revision,
+                sequence,
+                budget,
+                vacates: false,
+            })
             .await
     }
 
@@ -63,7 +69,7 @@ impl PreparedRevision {
         }
         lease
             .run(Stage {
-                turn: lease.generation(),
+                generation: lease.generation(),
                 revision,
                 sequence,
                 budget: None,
@@ -134,10 +140,16 @@ impl<'a> LeasedService<'a> {
         lease: &Lease<'_>,
         source: PrepareSource,
     ) -> Result<Prepared, HostFailure> {
-        let (intent, allotment) = (self.intent.clone(), lease.allotment.clone());
+        let (intent, host_share) = (self.intent.clone(), lease.host_share.clone());
         let allows_empty = lease.allows_empty;
         let prepared = lease
-            .run(Prepare { turn: lease.generation(), intent, source, allotment, allows_empty })
+            .run(Prepare {
+                generation: lease.generation(),
+                intent,
+                source,
+                host_share,
+                allows_empty,
+            })
             .await?;
         let is_same =
             |held: &StoredRevision| held.standing == RevisionStatus::Current && held.same_spec;
@@ -213,7 +225,7 @@ impl<'a> LeasedService<'a> {
             is_spread: self
                 .leases
                 .iter()
-                .flat_map(|lease| &lease.allotment)
+                .flat_map(|lease| &lease.host_share)
                 .any(|status| status.pool.is_spread()),
         }
     }

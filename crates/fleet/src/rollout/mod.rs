@@ -6,7 +6,7 @@ mod executor;
 mod leased;
 mod report;
 
-pub use analysis::figures_in_words;
+pub use analysis::describe_stats;
 pub use driver::Driver;
 pub use executor::Executor;
 pub use leased::{LeasedService, PreparedRevision};

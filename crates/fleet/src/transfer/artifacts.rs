@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use cutover_backend::logins::{build_secrets, written_login};
+use cutover_backend::logins::{build_secrets, login_of_file};
 use cutover_build::{Artifact, BuildRequest, Engine, LocalImage, Platform, own_login};
-use cutover_protocol::cargo::RegistryLogin;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
+use cutover_protocol::transfer::RegistryLogin;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{ArtifactSource, Build, Host, ImageRef, Pull, Service};
 use tokio::sync::OnceCell;
@@ -114,7 +114,7 @@ impl<'a> ArtifactBuilder<'a> {
             (ArtifactSource::Host, Some(image)) => {
                 let is_for_it =
                     service.registry.iter().any(|registry| registry.server == image.registry());
-                let written = if is_for_it { written_login(service).await? } else { None };
+                let written = if is_for_it { login_of_file(service).await? } else { None };
                 Ok(Artifacts {
                     pushed: self.pushed_as(image),
                     login: self.login(image, written).await,
@@ -230,7 +230,7 @@ impl<'a> ArtifactBuilder<'a> {
         build: &Build,
         name: &ImageRef,
     ) -> Result<Artifacts, Error> {
-        let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
+        let (hosts, login) = (self.platforms(service).await?, login_of_file(service).await?);
         let mut per_host = BTreeMap::new();
         for platform in hosts.values().collect::<BTreeSet<_>>() {
             let (image, artifact) = self.build(service, build, platform, login.as_ref()).await?;
@@ -251,7 +251,7 @@ impl<'a> ArtifactBuilder<'a> {
         build: &Build,
         name: &ImageRef,
     ) -> Result<Artifacts, Error> {
-        let (hosts, login) = (self.platforms(service).await?, written_login(service).await?);
+        let (hosts, login) = (self.platforms(service).await?, login_of_file(service).await?);
         let platforms: Vec<_> = hosts.values().collect::<BTreeSet<_>>().into_iter().collect();
         let [platform] = platforms[..] else {
             let message = format!(

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use cutover_build::Artifact;
 use cutover_protocol::agent::{Deliver, Offer};
-use cutover_protocol::cargo::{Digest, MAX_SLICE, TransferManifest};
+use cutover_protocol::transfer::{Digest, MAX_SLICE, TransferManifest};
 use cutover_protocol::{Failure, Progress};
 use futures_util::StreamExt;
 
@@ -30,17 +30,18 @@ impl Lease<'_> {
     pub async fn ship(
         &self,
         artifact: &Artifact,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<bool, HostFailure> {
-        let offer = || self.client.ask(Offer { turn: self.generation(), cargo: cargo.clone() });
+        let offer =
+            || self.client.ask(Offer { generation: self.generation(), transfer: transfer.clone() });
         let mut lacking = offer().await?;
-        if lacking.is_empty() && cargo.is_sparing {
+        if lacking.is_empty() && transfer.reuses_blobs {
             self.report(Progress::ShipSkipped);
             return Ok(false);
         }
         let mut bytes = 0;
         // A host knows which files it lacks only once it has their listing.
-        if !artifact.is_image() && lacking.contains(&cargo.key) {
+        if !artifact.is_image() && lacking.contains(&transfer.key) {
             bytes += self.send(artifact, &lacking, |_| ()).await?;
             lacking = offer().await?;
         }
@@ -57,7 +58,7 @@ impl Lease<'_> {
             }
         };
         bytes += self.send(artifact, &lacking, tell).await?;
-        let pieces = lacking.iter().filter(|piece| **piece != cargo.key).count();
+        let pieces = lacking.iter().filter(|blob| **blob != transfer.key).count();
         let of = artifact.count().await.map_err(blame)?;
         self.report(Progress::Shipped { is_image: artifact.is_image(), pieces, of, bytes });
         Ok(pieces == of)
@@ -80,8 +81,8 @@ impl Lease<'_> {
                 let ends_block = start + slice.length() == block.bytes.length();
                 let bytes = slice.bytes().map_err(|error| blame(error.into()))?;
                 let (length, is_last) = (bytes.len(), block.is_last && ends_block);
-                let piece = block.piece.clone();
-                let call = Deliver { turn: self.generation(), piece, offset, length, is_last };
+                let blob = block.blob.clone();
+                let call = Deliver { generation: self.generation(), blob, offset, length, is_last };
                 pending.push_back(PendingSlice {
                     call: self.client.start_with(call, bytes),
                     bytes: length,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cutover_protocol::runner::Server;
+use cutover_protocol::hooks::Server;
 use cutover_protocol::{Code, Failure};
 
 use super::socket::Socket;

@@ -7,7 +7,7 @@ mod socket;
 
 use std::time::Duration;
 
-use cutover_protocol::runner::{ListServers, Server, ServerName};
+use cutover_protocol::hooks::{ListServers, Server, ServerName};
 use cutover_protocol::{Code, Failure};
 
 use self::backend::{Backend, ServerStats};

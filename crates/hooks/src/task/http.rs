@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cutover_net::http;
 use cutover_protocol::Failure;
-use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_protocol::hooks::{MAX_OUTPUT, Output};
 use cutover_spec::HttpCall;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;

@@ -8,7 +8,7 @@ mod variables;
 mod wait_for;
 
 use cutover_protocol::Failure;
-use cutover_protocol::runner::{Output, Task, Work};
+use cutover_protocol::hooks::{Output, Task, Work};
 use tokio_util::sync::CancellationToken;
 
 use crate::context::{Context, Interruption};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cutover_protocol::runner::{MAX_OUTPUT, Output};
+use cutover_protocol::hooks::{MAX_OUTPUT, Output};
 
 /// The rest of a longer line is not shown.
 const MAX_LINE: usize = 4096;

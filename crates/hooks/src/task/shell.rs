@@ -7,7 +7,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use cutover_protocol::Failure;
-use cutover_protocol::runner::{Line, Output};
+use cutover_protocol::hooks::{Line, Output};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
@@ -29,8 +29,8 @@ pub async fn run(script: &str, context: Context<'_>) -> Result<Output, Failure> 
     let mut group = ProcessGroup::start(script, context)?;
     let (stdout, stderr) = (group.shell.stdout.take(), group.shell.stderr.take());
     let (captured, ended) = (Mutex::default(), CancellationToken::new());
-    let relay = |is_aside| OutputPump {
-        is_aside,
+    let relay = |is_diagnostic| OutputPump {
+        is_diagnostic,
         splitter: LineSplitter::default(),
         captured: &captured,
         listener: context.listener,
@@ -124,7 +124,7 @@ fn check_status(status: io::Result<ExitStatus>) -> Result<(), Failure> {
 
 /// Copies one of the command's two streams to the captured output and to the listener.
 struct OutputPump<'a> {
-    is_aside: bool,
+    is_diagnostic: bool,
     splitter: LineSplitter,
     captured: &'a Mutex<CapturedOutput>,
     listener: Listener<'a>,
@@ -155,7 +155,7 @@ impl OutputPump<'_> {
     }
 
     async fn pass_on(&mut self, bytes: &[u8]) {
-        if !self.is_aside {
+        if !self.is_diagnostic {
             self.captured.lock().await.keep_output(bytes);
         }
         for line in self.splitter.feed(bytes) {
@@ -165,7 +165,7 @@ impl OutputPump<'_> {
 
     async fn send(&self, text: String) {
         self.captured.lock().await.keep_line(text.clone());
-        let line = Line { text, is_aside: self.is_aside };
+        let line = Line { text, is_diagnostic: self.is_diagnostic };
         self.cancel.run_until_cancelled(self.listener.send(line)).await;
     }
 }

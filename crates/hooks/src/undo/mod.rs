@@ -5,6 +5,6 @@ mod registered;
 mod run;
 mod store;
 
-pub use recovery::{recover, wind_up};
+pub use recovery::{recover, run_leftover_undos};
 pub use registered::RegisteredUndos;
 pub use store::UndoStore;

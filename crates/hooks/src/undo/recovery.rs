@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cutover_protocol::runner::{PendingUndo, RecoverUndos, Work};
+use cutover_protocol::hooks::{PendingUndo, RecoverUndos, Work};
 use cutover_protocol::{Code, Failure};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -67,7 +67,7 @@ async fn run_claimed(claims: Vec<Claim>, undos: &[String]) -> Vec<PendingUndo> {
 }
 
 /// Tries for a while to run the undos that no runner has claimed, and then removes the folder.
-pub async fn wind_up(folder: &Path) -> Result<(), Failure> {
+pub async fn run_leftover_undos(folder: &Path) -> Result<(), Failure> {
     let mut orphans = Vec::new();
     for id in UndoStore::new(folder).ids()? {
         if let Ok(ClaimAttempt::Claimed(claim)) = id.try_claim() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cutover_protocol::runner::Undo;
+use cutover_protocol::hooks::Undo;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Host;
 use tokio::sync::Mutex;

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cutover_protocol::Failure;
-use cutover_protocol::runner::{PendingUndo, Undo};
+use cutover_protocol::hooks::{PendingUndo, Undo};
 use cutover_state::store::{self, Stored};
 use cutover_state::{if_exists, private_dir};
 use fs_err::os::unix::fs::OpenOptionsExt;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cutover_protocol::call::{Answer, Body, Call, Method};
-use cutover_protocol::runner::{Output, RunTask, Task, Work};
+use cutover_protocol::hooks::{Output, RunTask, Task, Work};
 use cutover_protocol::{Failure, agent, lines};
 use serde_json::from_value;
 use tempfile::TempDir;

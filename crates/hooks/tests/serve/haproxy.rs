@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cutover_protocol::runner::{ListServers, RegisterUndo, Server, ServerName, Work};
+use cutover_protocol::hooks::{ListServers, RegisterUndo, Server, ServerName, Work};
 use cutover_protocol::{Code, Failure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 
 use crate::cli::{Cli, Machine, brief, until};
-use crate::undo::debt;
+use crate::undo::undo;
 
 const PROGRAM: &str = "/usr/sbin/haproxy";
 
@@ -275,8 +275,8 @@ async fn a_server_is_back_when_the_cli_goes_in_the_middle_of_a_drain() {
     let (one, mut doomed) = (lb.name("web", "one"), lb.machine.connect());
     let _client = lb.get("/held").await;
     lb.app.arrivals.acquire().await.unwrap().forget();
-    let debt = debt(Some("h1"), lb.machine.task(put_back(&one, true)));
-    doomed.ask(RegisterUndo { number: 1, debt }).await.unwrap();
+    let undo = undo(Some("h1"), lb.machine.task(put_back(&one, true)));
+    doomed.ask(RegisterUndo { number: 1, undo }).await.unwrap();
     doomed.begin(lb.machine.task(Work::TakeOut(one))).await;
     until("it is out", async || !lb.state("one").await.0).await;
     doomed.close().await;

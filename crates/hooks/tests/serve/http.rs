@@ -1,6 +1,6 @@
 //! `http` steps.
 
-use cutover_protocol::runner::{MAX_OUTPUT, Work};
+use cutover_protocol::hooks::{MAX_OUTPUT, Work};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{HttpBody, HttpCall};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

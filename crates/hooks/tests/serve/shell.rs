@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cutover_protocol::Code;
-use cutover_protocol::runner::{Cancel, MAX_OUTPUT, RunTask, Task};
+use cutover_protocol::hooks::{Cancel, MAX_OUTPUT, RunTask, Task};
 
 use crate::cli::{Machine, brief, skip, until, with};
 
@@ -16,8 +16,12 @@ async fn lines_are_streamed_and_only_standard_output_is_kept() {
     let mut cli = machine.connect();
     let step = cli.begin(machine.script(r"echo one; printf careful >&2; printf 'two\r\n\n'")).await;
     let (lines, output) = cli.finish(step).await;
-    let said = |is_aside| {
-        lines.iter().filter(|it| it.is_aside == is_aside).map(|it| &*it.text).collect::<Vec<_>>()
+    let said = |is_diagnostic| {
+        lines
+            .iter()
+            .filter(|it| it.is_diagnostic == is_diagnostic)
+            .map(|it| &*it.text)
+            .collect::<Vec<_>>()
     };
     assert_eq!(said(false), ["one", "two", ""]);
     assert_eq!(said(true), ["careful"]);

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use cutover_protocol::Code;
 use cutover_protocol::call::SILENCE_LIMIT;
-use cutover_protocol::runner::{ListUndos, RecoverUndos, RegisterUndo, RunUndo, Task, Undo};
+use cutover_protocol::hooks::{ListUndos, RecoverUndos, RegisterUndo, RunUndo, Task, Undo};
 
 use crate::cli::{Cli, Machine, skip, until};
 
-pub fn debt(host: Option<&str>, task: Task) -> Undo {
+pub fn undo(host: Option<&str>, task: Task) -> Undo {
     let (service, host) =
         ("default.shop.web".parse().unwrap(), host.map(|host| host.parse().unwrap()));
     Undo { service, host, step: "take out".into(), task, retries: 0, delay: Duration::ZERO }
 }
 
 async fn owe(cli: &mut Cli, number: u64, host: Option<&str>, task: Task) {
-    cli.ask(RegisterUndo { number, debt: debt(host, task) }).await.unwrap();
+    cli.ask(RegisterUndo { number, undo: undo(host, task) }).await.unwrap();
 }
 
 fn recover(host: &str) -> RecoverUndos {
@@ -56,8 +56,8 @@ async fn an_undo_is_private_on_disk_until_it_has_run_once() {
 async fn an_undo_that_cannot_be_stored_is_refused() {
     let machine = Machine::new();
     machine.touch("steps");
-    let debt = debt(None, machine.script("true"));
-    let failure = machine.connect().ask(RegisterUndo { number: 1, debt }).await.unwrap_err();
+    let undo = undo(None, machine.script("true"));
+    let failure = machine.connect().ask(RegisterUndo { number: 1, undo }).await.unwrap_err();
     assert!(failure.message.starts_with("could not store its undo: "), "{failure}");
 }
 
@@ -121,9 +121,9 @@ async fn an_undo_that_fails_its_retries_stays_for_a_later_runner() {
     let machine = Machine::new();
     let mut cli = machine.connect();
     let task = machine.script("echo try >>log; test -e mended || exit 7");
-    let cutover_protocol::runner::Work::Run(script) = task.work.clone() else { unreachable!() };
+    let cutover_protocol::hooks::Work::Run(script) = task.work.clone() else { unreachable!() };
     let recover = |host| RecoverUndos { undos: vec![script.clone()], ..recover(host) };
-    cli.ask(RegisterUndo { number: 1, debt: Undo { retries: 2, ..debt(Some("h1"), task) } })
+    cli.ask(RegisterUndo { number: 1, undo: Undo { retries: 2, ..undo(Some("h1"), task) } })
         .await
         .unwrap();
     let failure = cli.ask(RunUndo { number: 1 }).await.unwrap_err();
@@ -150,8 +150,8 @@ async fn recovery_runs_a_killed_runners_undos_for_these_hosts_only() {
         owe(&mut cli, number, host, machine.script(&script)).await;
     }
     let other =
-        Undo { service: "default.shop.api".parse().unwrap(), ..debt(None, machine.script("true")) };
-    cli.ask(RegisterUndo { number: 3, debt: other }).await.unwrap();
+        Undo { service: "default.shop.api".parse().unwrap(), ..undo(None, machine.script("true")) };
+    cli.ask(RegisterUndo { number: 3, undo: other }).await.unwrap();
     kill(cli).await;
 
     let mut cli = machine.connect();
@@ -197,7 +197,7 @@ async fn winding_up_pays_orphans_and_removes_the_folder_whatever_fails() {
     let failure = machine.connect().ask(ListUndos {}).await.unwrap_err();
     assert!(failure.code == Code::StateDamaged && failure.message.contains("damaged.json"));
     for _ in 0..2 {
-        cutover_hooks::wind_up(&machine.path("steps")).await.unwrap();
+        cutover_hooks::run_leftover_undos(&machine.path("steps")).await.unwrap();
         assert!(machine.read("log") == "paid\n" && !machine.path("steps").exists());
     }
 }

@@ -1,6 +1,6 @@
 //! `wait_for` steps.
 
-use cutover_protocol::runner::Work;
+use cutover_protocol::hooks::Work;
 use cutover_spec::WaitCondition;
 use tokio::net::TcpSocket;
 

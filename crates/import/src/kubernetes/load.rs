@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use cutover_spec::{File, Options, Problems, Runnable};
 
-use super::{shown_name, translate};
+use super::{display_name, translate};
 use crate::Result;
 use crate::notes::{Note, Notes, refuse_left_out};
 
 /// A group of one is that service.
 pub fn load_manifests(source: &Path, options: &Options<Runnable>) -> Result<File<Runnable>> {
-    let name = &shown_name(source);
+    let name = &display_name(source);
     let error = |message: &str, hint| Problems::one(name, message, hint);
     let Some(hosts) = &options.hosts else {
         return Err(error(

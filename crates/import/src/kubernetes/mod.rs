@@ -22,7 +22,7 @@ use cutover_spec::{Host, MAX_MEMBERS, Problems};
 use self::context::Context;
 pub use self::load::load_manifests;
 use self::objects::Objects;
-pub use self::read::{is_manifest, shown_name};
+pub use self::read::{display_name, is_manifest};
 use self::workload::Workload;
 use crate::notes::Notes;
 
@@ -59,7 +59,11 @@ fn translate(
     let workloads = objects.workloads().map(Workload::new).collect::<Result<Vec<_>>>()?;
     let Some(first) = workloads.first() else {
         let hint = "add a Pod, ReplicaSet, ReplicationController, Deployment, DaemonSet, StatefulSet or CronJob";
-        return Err(Problems::one(&shown_name(&sources[0]), "there is nothing to run in it", hint));
+        return Err(Problems::one(
+            &display_name(&sources[0]),
+            "there is nothing to run in it",
+            hint,
+        ));
     };
     if let Some(surplus) = workloads.get(MAX_MEMBERS) {
         let message = format!("there are over {MAX_MEMBERS} workloads");

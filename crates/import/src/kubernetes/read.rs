@@ -23,7 +23,7 @@ fn is_stdin(path: &Path) -> bool {
 }
 
 /// Its name in messages. A URL is shown without the parts that may hold a token.
-pub fn shown_name(path: &Path) -> PathBuf {
+pub fn display_name(path: &Path) -> PathBuf {
     let Some((scheme, rest)) =
         url(path).and_then(|url| url.split(['?', '#']).next()?.split_once("://"))
     else {
@@ -77,7 +77,7 @@ fn fetch(url: &str, name: &Path) -> Result<Vec<foreign::Node>> {
 
 fn documents(path: &Path) -> Result<Vec<foreign::Node>> {
     match url(path) {
-        Some(url) => fetch(url, &shown_name(path)),
+        Some(url) => fetch(url, &display_name(path)),
         None if is_stdin(path) => read_documents(path, std::io::stdin().lock()),
         None => read_documents(path, read_text(path)?.as_bytes()),
     }
@@ -104,7 +104,7 @@ pub(super) fn objects(sources: &[PathBuf]) -> Result<(Vec<Node>, Vec<PathBuf>)> 
             return Err(Problems::one(source, message, "name a smaller folder"));
         }
         for file in files {
-            let root = Place::root(InputFile { path: shown_name(&file), base: PathBuf::new() });
+            let root = Place::root(InputFile { path: display_name(&file), base: PathBuf::new() });
             let trees = documents(&file)
                 .map_err(|Problems(found)| problems.extend(found))
                 .unwrap_or_default();
@@ -117,7 +117,7 @@ pub(super) fn objects(sources: &[PathBuf]) -> Result<(Vec<Node>, Vec<PathBuf>)> 
                 let mut verbatim = |text: &str, _: &Place| Ok(text.into());
                 objects.push(Node::of(&tree, place, Dialect::Kubernetes, budget, &mut verbatim)?);
             }
-            names.push(shown_name(&file));
+            names.push(display_name(&file));
         }
     }
     if problems.is_empty() { Ok((objects, names)) } else { Err(Problems(problems)) }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Written {
+pub struct WrittenFile {
     pub path: PathBuf,
     /// Such as `accessory` or `secret`.
     pub kind: &'static str,
@@ -19,15 +19,15 @@ pub struct Written {
 pub(super) const SECRET: &str = "secret";
 
 #[derive(Default)]
-pub struct Files(Vec<(Written, String)>);
+pub struct Files(Vec<(WrittenFile, String)>);
 
 impl Files {
     pub(crate) fn add(&mut self, path: &Path, kind: &'static str, text: String) {
         let path = path.strip_prefix(".").unwrap_or(path).to_owned();
-        self.0.push((Written { path, kind }, text));
+        self.0.push((WrittenFile { path, kind }, text));
     }
 
-    pub fn list(&self) -> Vec<Written> {
+    pub fn list(&self) -> Vec<WrittenFile> {
         self.0.iter().map(|(file, _)| file.clone()).collect()
     }
 
@@ -56,7 +56,7 @@ impl Files {
     }
 }
 
-fn create(file: &Written, text: &str, created: &mut Vec<PathBuf>) -> io::Result<()> {
+fn create(file: &WrittenFile, text: &str, created: &mut Vec<PathBuf>) -> io::Result<()> {
     let folders = file.path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
     for folder in folders.collect::<Vec<_>>().into_iter().rev() {
         if !folder.is_dir() {

@@ -12,7 +12,7 @@ mod project;
 
 pub(crate) use command::{Command, split_command};
 pub(crate) use document::{Document, KeyPath, Yaml};
-pub use files::{Files, Written};
+pub use files::{Files, WrittenFile};
 pub(crate) use layout::Layout;
 pub(crate) use member::{Member, ValueSource};
 pub(crate) use names::{to_name, volume_name};

@@ -64,7 +64,7 @@ fn what_keeps_data_or_speaks_no_http_is_an_accessory() {
   late: {image: acme/late, depends_on: {seed: {condition: service_completed_successfully}}}
 volumes: {html: {external: true, name: old_html}, index: {}}"#,
     );
-    let outcome = folder.with("db/Dockerfile", "FROM postgres:16").import_in_part();
+    let outcome = folder.with("db/Dockerfile", "FROM postgres:16").import_partial();
     let accessories = outcome.services.iter().filter(|it| it.name.is_accessory());
     let mut names: Vec<_> = accessories.map(|it| it.name.service.as_str()).collect();
     names.sort();
@@ -92,7 +92,7 @@ fn what_the_loader_would_refuse_is_listed_with_its_own_line() {
     healthcheck: {test: [CMD, "true"], intervall: 1s}
     x-note: ignored"#,
     );
-    let outcome = folder.import_in_part();
+    let outcome = folder.import_partial();
     insta::assert_snapshot!(outcome.text);
 }
 

@@ -40,7 +40,7 @@ fn what_the_app_would_miss_is_refused_by_name() {
         let folder = compose(line);
         let refusal = folder.refusal();
         assert!(refusal.contains(key), "{line}: {refusal}");
-        folder.import_in_part().says("left out: ");
+        folder.import_partial().says("left out: ");
     }
     for (line, key) in [
         ("ssh: {user: app}\nvolumes: ['./state:/state']", "/home/app/state"),

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cutover_import::{Import, Imported, NoteKind, import, import_in_part};
+use cutover_import::{Import, Imported, NoteKind, import, import_partial};
 use cutover_spec::{File, Options, Purpose, SecretSource, Service, load_any, parse_hosts};
 use tempfile::TempDir;
 
@@ -74,9 +74,9 @@ impl Folder {
 
     /// With `--partial`, and after checking that nothing less writes the files.
     #[track_caller]
-    pub fn import_in_part(&self) -> Outcome {
+    pub fn import_partial(&self) -> Outcome {
         assert!(self.refusal().contains("`--partial`"));
-        self.written(import_in_part(&self.request()).unwrap())
+        self.written(import_partial(&self.request()).unwrap())
     }
 
     /// Checks that the files are valid, and that no secret is in a note or in a file for git.

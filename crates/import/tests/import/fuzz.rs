@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Component;
 
-use cutover_import::import_in_part;
+use cutover_import::import_partial;
 use cutover_testkit::fuzz;
 
 use crate::folder::Folder;
@@ -30,7 +30,7 @@ fn mutate(cases: u64, folder: Folder, main: &'static str, name: &str, seeds: &[&
     folder.sources = vec![main];
     fuzz::bytes(cases, seeds, |input| {
         fs::write(folder.path(name), input).unwrap();
-        match import_in_part(&folder.request()) {
+        match import_partial(&folder.request()) {
             Ok(imported) => {
                 for file in imported.files.list() {
                     let inside = file.path.strip_prefix(folder.path("")).unwrap();

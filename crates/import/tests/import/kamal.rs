@@ -19,7 +19,7 @@ fn roles_an_accessory_erb_and_secrets() {
         .with("Dockerfile", "FROM ruby")
         .with("config/master.key", "hunter2-master")
         .with("vault.txt", "db hunter2-db\n");
-    let outcome = folder.import_in_part();
+    let outcome = folder.import_partial();
     insta::assert_snapshot!(outcome.text);
     let env = outcome.env("blog.job");
     assert_eq!(env["DATABASE_URL"], "postgres://blog:hunter2-db@blog-db/blog");
@@ -39,7 +39,7 @@ env: {clear: {A: base, B: base}, secret: [KEY, MIXED, ECHOED]}";
         .with(".kamal/secrets", "KEY=hunter2-production")
         .with(".kamal/secrets.staging", secrets);
     folder.sources = vec!["config/deploy.yml", "config/deploy.staging.yml"];
-    let outcome = folder.import_in_part();
+    let outcome = folder.import_partial();
     let values = ["base", "staging", "$ECHOED", "hunter2-staging", "$MIXED"];
     assert_eq!(Vec::from_iter(outcome.env("app").values()), values);
     outcome
@@ -56,7 +56,7 @@ fn servers_that_ruby_computes_must_be_named() {
     assert!(folder.refusal().contains("name the servers with `--hosts`"));
     folder.hosts = Some("a,b");
     folder
-        .import_in_part()
+        .import_partial()
         .says("hosts: [a, b]")
         .says("config/deploy.yml:3: servers: it is computed by Ruby");
 }

@@ -69,5 +69,5 @@ fn the_manifests_of_a_folder_count_together() {
 fn ranges_of_ports_are_counted() {
     let ranges: String = (0..101).map(|n| format!("127.0.0.{n}:1-100:1-100, ")).collect();
     let folder = Folder::compose(&format!("{SERVICE}    ports: [{ranges}]"));
-    folder.import_in_part().says("compose.yaml:4: services.w.ports: it comes to over 10000 ports");
+    folder.import_partial().says("compose.yaml:4: services.w.ports: it comes to over 10000 ports");
 }

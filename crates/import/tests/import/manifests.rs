@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_import::{import_in_part, load_manifests};
+use cutover_import::{import_partial, load_manifests};
 use cutover_spec::{Amount, File, Options, Purpose, Service, parse_hosts};
 
 use crate::folder::Folder;
@@ -198,7 +198,7 @@ fn what_helm_prints_for_a_new_chart_is_taken() {
 fn a_partial_import_lists_what_it_leaves_out() {
     let folder = manifests(&format!("{DEPLOYMENT}      hostNetwork: true\n"));
     assert!(folder.refusal().contains("hostNetwork"));
-    let imported = import_in_part(&folder.request()).unwrap();
+    let imported = import_partial(&folder.request()).unwrap();
     assert_eq!(
         Vec::from_iter(imported.notes.iter().map(|it| (it.line, &*it.key))),
         [(12, "spec.template.spec.hostNetwork")]
@@ -222,6 +222,6 @@ fn an_annotation_cannot_run_a_command_on_this_machine() {
 fn a_container_that_no_omission_mends_is_refused_with_the_cause() {
     let vars: String = (0..20).map(|n| format!("{{name: A{n}, value: b}}, ")).collect();
     let folder = manifests(&format!("{DEPLOYMENT}        - {{name: log, env: [{vars}]}}\n"));
-    let refusal = import_in_part(&folder.request()).err().unwrap().to_string();
+    let refusal = import_partial(&folder.request()).err().unwrap().to_string();
     assert!(refusal.contains("app.yaml:12") && refusal.contains("image"), "{refusal}");
 }

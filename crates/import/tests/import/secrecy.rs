@@ -28,7 +28,7 @@ secrets:
     let folder = folder.with(".env", "PLAIN=hunter2-env\nDB_PASSWORD=hunter2-db");
     let folder = folder.with("Dockerfile", "FROM a").with_variable("FROM_SHELL", "hunter2-shell");
     let folder = folder.with("token.txt", "hunter2-token");
-    let outcome = folder.import_in_part();
+    let outcome = folder.import_partial();
     let url = "postgres://app:hunter2-url@db/app";
     assert_eq!(
         Vec::from_iter(outcome.env("w").values()),

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use cutover_backend::{Error, HostFailure, LineSink, LineStream, OnHost, Partial};
 use cutover_protocol::Failure;
 use cutover_protocol::agent::Since;
-use cutover_protocol::report::{Event, HistoryEntry, Outcome};
+use cutover_protocol::status::{Event, HistoryEntry, Outcome};
 use cutover_spec::{Host, ReplicaName, Selector, ServiceName};
 use jiff::Timestamp;
 

@@ -1,10 +1,10 @@
 //! Installs, rolls back and uninstalls a group, under its lock and those of all its members.
 
-use cutover_backend::group::{GroupReport, MemberOutcome, strangers};
+use cutover_backend::group::{GroupReport, MemberOutcome, former_members};
 use cutover_backend::{Error, EventSource, HostFailure, OnHost, RollbackRequest};
 use cutover_plan::revisions::{self, NoRollback, ServiceHistory};
 use cutover_plan::rollout::install_order;
-use cutover_protocol::report::{Action, Health, ServiceStatus};
+use cutover_protocol::status::{Action, Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Revision, Runnable, Selector, Service};
 use futures_util::future::join_all;
@@ -98,7 +98,7 @@ async fn statuses(
 ) -> Result<Vec<OnHost<ServiceStatus>>, Failure> {
     let statuses = status::statuses(cluster, &Selector::of_group(&group.name), &[]).await?;
     let statuses = cluster.answers(statuses).answers;
-    strangers(group, &statuses).into_iter().for_each(&*cluster.sink);
+    former_members(group, &statuses).into_iter().for_each(&*cluster.sink);
     Ok(statuses)
 }
 

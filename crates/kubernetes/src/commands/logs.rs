@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cutover_backend::{Error, HostFailure, LineSink, LineStream, OnHost, Partial, not_deployed};
 use cutover_protocol::Failure;
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_spec::{Host, Redactor, ReplicaName, Selector};
 use futures_util::stream::{self, SelectAll};
 use futures_util::{StreamExt, TryStreamExt};

@@ -83,7 +83,7 @@ pub async fn plan(
         status: status::of_snapshot(&snapshot, &file.name, holder, None),
         held: Vec::new(),
         has_image: true,
-        running: running.map(|running| running.template.blanked()),
+        running: running.map(|running| running.template.without_secrets()),
         differences: running.map(|running| running.differences(&next.release)).unwrap_or_default(),
         startups: startups.take(RECENT_STARTS).collect(),
         obstacle,

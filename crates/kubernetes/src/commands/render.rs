@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
     ArtifactSource, HealthSpec, Kubernetes, MountSource, ReplicaSpec, Revision, Runnable, Secret,
@@ -58,7 +58,7 @@ pub async fn render(files: &[&Runnable], base: Option<Revision>) -> Result<Rende
 }
 
 fn add(rendered: &mut Rendered, file: &Service, template: ReplicaSpec, revision: &Revision) {
-    let blank = || Proof::IdentityToken(Secret::new(""));
+    let blank = || RegistryCredential::IdentityToken(Secret::new(""));
     let server = file.registry.as_ref().map(|registry| registry.server.clone());
     let login = server.map(|server| RegistryLogin { server, proof: blank() });
     let release = &Release::of(file, template, login);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_backend::HistoryRecord;
 use cutover_plan::revisions;
-use cutover_protocol::report::{Health, ReplicaState, ServiceStatus};
+use cutover_protocol::status::{Health, ReplicaState, ServiceStatus};
 use cutover_protocol::{Code, Failure, history};
 use cutover_spec::{Schedule, Secret, Selector, Service, ServiceName};
 use jiff::Timestamp;

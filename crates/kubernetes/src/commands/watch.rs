@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cutover_backend::watch::{HostUpdate, minding_silence};
+use cutover_backend::watch::{HostUpdate, report_if_silent};
 use cutover_backend::{Backend, Error, HistoryRecord, HostFailure, LineSink, LineStream, OnHost};
 use cutover_protocol::Code;
 use cutover_protocol::charts::{Charts, USAGE_STEP};
-use cutover_protocol::report::{HistoryEntry, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_protocol::rollout::{Frame, Phase, Rollout};
+use cutover_protocol::status::{HistoryEntry, Outcome, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_spec::{Selector, Service, ServiceName};
 use jiff::Timestamp;
 use tokio::time::sleep;
@@ -67,7 +67,7 @@ pub async fn watch(
                     async { Ok(status::history(cluster, selector).await.unwrap_or_default()) };
                 tokio::try_join!(status::statuses(cluster, selector, accessories), records)
             };
-            match minding_silence(both, report).await {
+            match report_if_silent(both, report).await {
                 Ok((statuses, records)) => {
                     for status in &statuses {
                         if let Some(rollout) = follow(&mut rollouts, status, &records) {

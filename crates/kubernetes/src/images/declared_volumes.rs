@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cutover_protocol::cargo::RegistryLogin;
 use cutover_protocol::console::{Chunk, Job};
+use cutover_protocol::transfer::RegistryLogin;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{EphemeralMount, EphemeralSource, Kubernetes};
 

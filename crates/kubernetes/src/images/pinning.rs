@@ -1,6 +1,6 @@
 //! Pins image tags to digests, so that every node runs the same images for as long as a revision is kept.
 
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{ImageRef, Pull};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cutover_net::http;
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_spec::ImageRef;
 use serde_json::Value;
 
@@ -49,7 +49,7 @@ impl Client {
             server => server,
         };
         let basic = match login.map(|login| login.proof) {
-            Some(Proof::Password { username, password }) => {
+            Some(RegistryCredential::Password { username, password }) => {
                 let pair = format!("{}:{}", username.expose(), password.expose());
                 Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
             }

@@ -104,7 +104,7 @@ impl Manifests<'_> {
             Check::Command(words) => json!({"exec": {"command": literals(words)}}),
             Check::Tcp { port } => json!({"tcpSocket": {"port": port}}),
             Check::Http { path, port, headers } => {
-                let host = template.checked_host(&self.release.service).map(|host| ("Host", host));
+                let host = template.probe_host(&self.release.service).map(|host| ("Host", host));
                 let tls = template.proxy.as_ref().and_then(|proxy| proxy.tls.as_ref());
                 let implied =
                     host.into_iter().chain(tls.map(|_| ("X-Forwarded-Proto", "https".into())));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_protocol::cargo::{Proof, RegistryLogin};
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_spec::Labels;
 use serde_json::{Value, json};
 
@@ -23,10 +23,10 @@ fn registry_name(release: &Release) -> String {
 pub fn registry_secret(release: &Release) -> Option<Manifest> {
     let RegistryLogin { server, proof } = release.settings.login.as_ref()?;
     let login = match proof {
-        Proof::Password { username, password } => {
+        RegistryCredential::Password { username, password } => {
             json!({"username": username, "password": password})
         }
-        Proof::IdentityToken(token) => json!({"identitytoken": token}),
+        RegistryCredential::IdentityToken(token) => json!({"identitytoken": token}),
     };
     let config = json!({"auths": {RegistryLogin::address(server): login}}).to_string();
     let rest = json!({

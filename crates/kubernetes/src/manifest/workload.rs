@@ -41,7 +41,7 @@ impl Manifests<'_> {
         let (settings, policy) = (&self.release.settings, &self.release.settings.policy);
         let mut spec = json!({
             "selector": {"matchLabels": self.release.replica_labels()},
-            "minReadySeconds": Some(seconds(template.proving_time())).filter(|seconds| *seconds > 0),
+            "minReadySeconds": Some(seconds(template.min_ready_time())).filter(|seconds| *seconds > 0),
             "revisionHistoryLimit": settings.keep,
             "template": self.replica(),
         });

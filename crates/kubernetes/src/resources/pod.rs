@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use cutover_protocol::Failure;
-use cutover_protocol::report::{ReplicaState, ReplicaStatus};
+use cutover_protocol::status::{ReplicaState, ReplicaStatus};
 use cutover_spec::{ImageRef, Kubernetes, ReplicaName, ServiceName};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;

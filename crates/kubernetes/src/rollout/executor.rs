@@ -44,7 +44,7 @@ pub async fn run(rollouts: &mut [ServiceRollout<'_>]) -> (Vec<MemberOutcome>, Re
                 Operation::Analyze => rollout.verify().await,
                 Operation::Swap => rollout.swap().await,
                 Operation::Confirm => rollout.confirm().await,
-                Operation::Commit { has_sequel } => rollout.commit(has_sequel).await,
+                Operation::Commit { has_later_hooks } => rollout.commit(has_later_hooks).await,
                 Operation::Abort | Operation::Dismiss => rollout.undo(cause.as_ref()).await,
                 Operation::End if has_succeeded => rollout.finish().await,
                 Operation::Announce(_) | Operation::Finish | Operation::End => Ok(()),

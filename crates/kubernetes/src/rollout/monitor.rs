@@ -198,7 +198,7 @@ impl<'a> RolloutMonitor<'a> {
         let (release, template) = (&self.wanted.release, &self.wanted.release.template);
         let timeout = LONG_TIMEOUT
             + template.app.health.timeout
-            + template.proving_time()
+            + template.min_ready_time()
             + release.grace_period();
         let Counts { wanted, updated, available, .. } = workload.counts();
         let lacks_pods = updated < wanted && stalled > Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! Checks all that can be known against a change before anything changes.
 
 use cutover_protocol::Failure;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 
 use super::{hooks, objects};
 use crate::api::Manifest;

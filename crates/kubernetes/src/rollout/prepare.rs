@@ -1,11 +1,11 @@
 //! Prepares the revision that each command is to run, by the rules of `cutover_plan::revisions`.
 
-use cutover_backend::logins::written_login;
+use cutover_backend::logins::login_of_file;
 use cutover_backend::operator::with_secrets;
 use cutover_backend::{ProgressEvent, RollbackRequest, SecretChanges, SecretChoice};
 use cutover_build::{Replaced, replaced};
 use cutover_plan::revisions::{self, Adjustment, FixedCount, RevisionStatus};
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure, history};
 use cutover_spec::{Group, Kubernetes, Revision, Runnable, Service, StepAction};
 
@@ -47,7 +47,7 @@ impl<'a> ResolvedFile<'a> {
                 .hint("push the image, and name it with `--image`"));
         }
         let template = with_secrets(file, &cluster.sink).await?;
-        let release = Release::of(file, template, written_login(file).await?);
+        let release = Release::of(file, template, login_of_file(file).await?);
         let base = match base {
             Some(base) if !release.is_accessory() => base,
             _ => cutover_build::revision(file).await?,
@@ -257,7 +257,7 @@ impl Rollback<'_> {
             let migrations = steps.filter(|(_, step)| matches!(step.action, StepAction::Exec(_)));
             let steps: Vec<_> = migrations.map(|(_, step)| step.name.clone()).collect();
             if !steps.is_empty() {
-                (cluster.sink)(ProgressEvent::SchemaStays { steps });
+                (cluster.sink)(ProgressEvent::MigrationsNotUndone { steps });
             }
         }
         Ok(prepared)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cutover_backend::{Deployed, HostChange, ProgressEvent};
 use cutover_plan::revisions::{self, Record, RevisionStatus};
 use cutover_plan::rollout::{self, Command, CurrentRevision, ServiceChange};
-use cutover_protocol::report::{Action, HistoryEntry, Outcome};
+use cutover_protocol::status::{Action, HistoryEntry, Outcome};
 use cutover_protocol::{Code, Failure, Progress, history};
 use cutover_spec::{Hook, Redactor, Service};
 use tokio::time::{Instant, sleep};
@@ -264,7 +264,7 @@ impl<'a> ServiceRollout<'a> {
         if self.is_new()
             && pods.iter().any(|pod| snapshot.pods.iter().all(|old| old.uid() != pod.uid()))
         {
-            let startup = began.elapsed().saturating_sub(next.release.template.proving_time());
+            let startup = began.elapsed().saturating_sub(next.release.template.min_ready_time());
             self.entry.startup = Some(startup.as_secs_f64());
         }
         self.staged = Some((monitor, pods));
@@ -327,7 +327,7 @@ impl<'a> ServiceRollout<'a> {
     }
 
     /// A commit that fails may have been stored all the same, so it is never undone.
-    pub(super) async fn commit(&mut self, has_sequel: bool) -> Result<(), Failure> {
+    pub(super) async fn commit(&mut self, has_later_hooks: bool) -> Result<(), Failure> {
         let (locked, PreparedRevision { record: next, release }) = (self.locked, self.next);
         let action = locked.intent.action;
         self.phase = Phase::Ended;
@@ -345,7 +345,7 @@ impl<'a> ServiceRollout<'a> {
             Action::Rollback => self.record.unreported_rollback,
             _ => None,
         };
-        self.record.is_unfinished |= self.has_changed && has_sequel && self.is_deploy();
+        self.record.is_unfinished |= self.has_changed && has_later_hooks && self.is_deploy();
         if !next.is_stopped {
             self.record.claims = self.claims.clone();
         }
@@ -421,8 +421,10 @@ impl<'a> ServiceRollout<'a> {
                         .any(|old| old.has_revision(&record.revision))
             });
             let revision = self.previous.and_then(|previous| failed.shown(&previous.revision));
-            locked
-                .report(Progress::WentBack { revision, is_deployed: !locked.snapshot.is_absent() });
+            locked.report(Progress::RolledBack {
+                revision,
+                is_deployed: !locked.snapshot.is_absent(),
+            });
         }
         self.entry.reason = cause.map(|cause| cause.message.clone());
         // A failure to write the history must not hide the cause.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use cutover_plan::revisions::{self, ReplicaCount, RevisionStatus, StoredRevision};
-use cutover_protocol::report::HistoryEntry;
+use cutover_protocol::status::HistoryEntry;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Revision, ServiceName};
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cutover_protocol::cargo::RegistryLogin;
+use cutover_protocol::transfer::RegistryLogin;
 use cutover_spec::{
     Amount, CertificateSource, ImageRef, Issuer, Kubernetes, KubernetesOptions, Labels, Mount,
     Placement, Pull, ReplicaSpec, RolloutPolicy, Secret, Service, ServiceName, WorkloadKind,
@@ -111,7 +111,7 @@ impl Release {
 
     /// Whether its old pods must have gone before a new one starts.
     pub fn stops_first(&self) -> bool {
-        self.template.runs_once() || self.settings.policy.recreates
+        self.template.is_exclusive() || self.settings.policy.recreates
     }
 
     /// The mounts of all its containers.
@@ -164,7 +164,7 @@ impl Release {
     }
 
     pub fn secret_data(&self) -> BTreeMap<String, String> {
-        let rest = Self { template: self.template.blanked(), ..self.clone() };
+        let rest = Self { template: self.template.without_secrets(), ..self.clone() };
         let rest = serde_json::to_string(&rest).unwrap_or_default();
         let values =
             self.template.secrets.iter().map(|(key, value)| (names::of_key(key), value.expose()));
@@ -214,7 +214,7 @@ mod tests {
         let mut stored = secret(sample.as_bytes());
         let mut release = Release::read(&stored).unwrap();
         assert_eq!(release.template.secrets["TOKEN"].expose(), "a token");
-        release.template = release.template.blanked().with_released_kind();
+        release.template = release.template.without_secrets().with_released_kind();
         cutover_testkit::stored::assert_whole(&serde_json::from_str(sample).unwrap(), &release);
 
         stored.data.remove("TOKEN");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cutover_plan::revisions::{self, Interrupted, ServiceHistory, StoredRevision};
 use cutover_protocol::Failure;
-use cutover_protocol::report::{Action, Outcome};
+use cutover_protocol::status::{Action, Outcome};
 use cutover_spec::{Revision, ServiceName};
 
 use super::record::{RevisionRecord, ServiceRecord};

@@ -1,6 +1,6 @@
 //! Defines the payload of a webhook. Its JSON is a released format: add fields, and change none.
 
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, NotifyEvent, Revision, ServiceName, WebhookFormat};
 use jiff::Timestamp;

@@ -83,7 +83,7 @@ pub enum Verdict {
     Suspect(AnalysisFault),
     /// It is over a limit, and worse than the old revision.
     #[serde(rename = "condemned")]
-    Condemned(AnalysisFault),
+    Rejected(AnalysisFault),
 }
 
 impl Verdict {
@@ -174,7 +174,7 @@ pub fn judge(verify: &Verify, new: &RevisionStats, old: &RevisionStats, is_over:
             return (0, if is_quiet { Verdict::Unverified } else { Verdict::Passed });
         }
         if new.is_worse_than(old, evidence) {
-            return (3, Verdict::Condemned(fault));
+            return (3, Verdict::Rejected(fault));
         }
         if old.1 < enough {
             let is_old_as_bad =
@@ -189,7 +189,7 @@ pub fn judge(verify: &Verify, new: &RevisionStats, old: &RevisionStats, is_over:
         if is_over
             && (!old.exceeds(limit, FINAL_EVIDENCE) || new.is_worse_than(old, FINAL_EVIDENCE))
         {
-            return (3, Verdict::Condemned(fault));
+            return (3, Verdict::Rejected(fault));
         }
         (1, Verdict::Shared(fault))
     };

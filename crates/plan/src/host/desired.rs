@@ -36,7 +36,7 @@ pub struct Goal {
     /// How long a replica has to become ready.
     pub start_timeout: Duration,
     /// How long a replica must stay ready before another is given up for it.
-    pub proving_time: Duration,
+    pub min_ready_time: Duration,
     /// How long a replica may fail its check before it is replaced. An accessory never is.
     pub restart_after: Option<Duration>,
     /// Its replicas stay, drained and not running.
@@ -54,7 +54,7 @@ impl Goal {
         count: u32,
         declared: u32,
     ) -> Self {
-        let budget = if template.runs_once() {
+        let budget = if template.is_exclusive() {
             Budget::stop_first(count)
         } else {
             Budget::of(policy.max_surge, policy.max_unavailable, count)
@@ -65,7 +65,7 @@ impl Goal {
             declared,
             budget,
             start_timeout: template.app.health.timeout,
-            proving_time: template.proving_time(),
+            min_ready_time: template.min_ready_time(),
             restart_after: template.app.health.replaces_after().filter(|_| !service.is_accessory()),
             is_stopped: false,
             standby: None,

@@ -35,12 +35,12 @@ pub fn gate(goal: &Goal, stage: Stage, began: Moment, observed: &Observed, now: 
             Condition::Starting { since } | Condition::Unready { since } => {
                 wakes.push((since.max(began) + goal.start_timeout, Some(replica)));
             }
-            Condition::Ready { since } if since + goal.proving_time <= now => {
+            Condition::Ready { since } if since + goal.min_ready_time <= now => {
                 (ready, proven) = (ready + 1, proven + 1);
             }
             Condition::Ready { since } => {
                 ready += 1;
-                wakes.push((since + goal.proving_time, None));
+                wakes.push((since + goal.min_ready_time, None));
             }
             Condition::Creating | Condition::Halting | Condition::Exited { .. } => {}
         }

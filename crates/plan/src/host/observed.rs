@@ -44,7 +44,7 @@ pub struct ExitInfo {
     pub is_final: bool,
     pub has_succeeded: bool,
     /// Others of its containers still run.
-    pub lingers: bool,
+    pub has_running_containers: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl Replica {
 
     /// Whether nothing of it runs.
     pub fn is_down(&self) -> bool {
-        self.has_exited() && !self.ending.lingers
+        self.has_exited() && !self.ending.has_running_containers
     }
 
     /// Whether it has done its work, and is to stay as it is.
@@ -103,10 +103,10 @@ impl Replica {
         !self.removing && self.revision.as_ref() == Some(revision)
     }
 
-    /// When it will have been ready for `proving_time`, if it is ready.
-    pub fn proven_at(&self, proving_time: Duration) -> Option<Moment> {
+    /// When it will have been ready for `min_ready_time`, if it is ready.
+    pub fn proven_at(&self, min_ready_time: Duration) -> Option<Moment> {
         match self.condition {
-            Condition::Ready { since } => Some(since + proving_time),
+            Condition::Ready { since } => Some(since + min_ready_time),
             _ => None,
         }
     }

@@ -135,8 +135,8 @@ impl<'a> Pass<'a> {
             return;
         }
         let kept = main.map_or(&[][..], |main| &main.kept);
-        let proving_time = main.map(|main| main.goal.proving_time).unwrap_or_default();
-        let proofs = || kept.iter().filter_map(|replica| replica.proven_at(proving_time));
+        let min_ready_time = main.map(|main| main.goal.min_ready_time).unwrap_or_default();
+        let proofs = || kept.iter().filter_map(|replica| replica.proven_at(min_ready_time));
         let proven = proofs().filter(|at| *at <= self.now).count();
 
         let own = main.map(|main| &main.goal.revision);
@@ -168,8 +168,9 @@ impl<'a> Pass<'a> {
         let present = (self.observed.replicas.iter())
             .filter(|replica| !is_gone(replica) || self.staying.contains(&replica.name))
             .count();
-        let is_running =
-            |r: &&Replica| !r.has_exited() || (r.ending.lingers && !self.staying.contains(&r.name));
+        let is_running = |r: &&Replica| {
+            !r.has_exited() || (r.ending.has_running_containers && !self.staying.contains(&r.name))
+        };
         let running = self.observed.replicas.iter().filter(is_running).count() as u32;
         let mut room = ceiling.saturating_sub(present as u32);
         for count in counts {

@@ -62,17 +62,17 @@ pub fn count<'a>(
         observed.replicas.iter().filter(|r| r.belongs_to(&goal.revision)).collect();
     kept.sort_by_key(|replica| usefulness(replica));
 
-    let is_sick = |replica: &Replica| sick_at(replica, goal).is_some_and(|at| at <= now);
-    let first_sick = kept.iter().position(|replica| is_sick(replica));
+    let is_unhealthy = |replica: &Replica| sick_at(replica, goal).is_some_and(|at| at <= now);
+    let first_sick = kept.iter().position(|replica| is_unhealthy(replica));
     // A condemned replica is well, so it is given up only for one that has proven itself.
     let any_condemned = kept.iter().any(|replica| replica.is_condemned);
     let proof = |replica: &Replica| {
-        replica.proven_at(goal.proving_time).filter(|at| any_condemned && *at > now)
+        replica.proven_at(goal.min_ready_time).filter(|at| any_condemned && *at > now)
     };
     let is_on_its_way = |replica: &&Replica| {
         let is_starting =
             matches!(replica.condition, Condition::Creating | Condition::Starting { .. });
-        (is_starting || proof(replica).is_some()) && !is_sick(replica)
+        (is_starting || proof(replica).is_some()) && !is_unhealthy(replica)
     };
     let replace_at = observed
         .futile
@@ -91,7 +91,8 @@ pub fn count<'a>(
     }
     kept.drain(..kept.len().saturating_sub(wanted));
     let missing = if goal.is_stopped { 0 } else { (wanted - kept.len()) as u32 };
-    let is_due = |replica: &&Replica| is_sick(replica) && !replica.is_ready() && replace_at <= now;
+    let is_due =
+        |replica: &&Replica| is_unhealthy(replica) && !replica.is_ready() && replace_at <= now;
     let expendable = kept.iter().copied().find(is_due);
     ReplicaDiff { goal, missing, expendable, kept, wake_at }
 }

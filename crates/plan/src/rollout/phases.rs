@@ -102,7 +102,7 @@ impl Phases<'_> {
             Phase::Analyze { hosts, is_swapped } => self.analyze(hosts, *is_swapped),
             Phase::Settle(hosts) => self.settle(hosts),
             Phase::CommitShrinking(hosts) => {
-                let commit = Operation::Commit { has_sequel: true };
+                let commit = Operation::Commit { has_later_hooks: true };
                 self.on_each(commit, hosts).only_if(!self.state.is_stopped)
             }
             Phase::Abort(hosts) => self.abort(hosts),
@@ -298,10 +298,12 @@ impl Phases<'_> {
             Command::Drain => {
                 let (shrinking, others): (_, Vec<_>) =
                     ready.iter().partition(|host| self.shrinks(**host));
-                let commit = self.on_each(Operation::Commit { has_sequel: false }, &others);
+                let commit = self.on_each(Operation::Commit { has_later_hooks: false }, &others);
                 Task::sequence([commit, self.phase(Phase::CommitShrinking(shrinking))])
             }
-            _ => self.on_each(Operation::Commit { has_sequel: self.has_sequel() }, &ready),
+            _ => {
+                self.on_each(Operation::Commit { has_later_hooks: self.has_later_hooks() }, &ready)
+            }
         };
         let ends = hosts.iter().map(|host| self.phase(Phase::EndTurn(*host)));
         let abort = self.phase(Phase::Abort(hosts.to_vec()));
@@ -450,7 +452,7 @@ impl Phases<'_> {
         let mut finished = self.healthy_hosts();
         finished.retain(|&host| match change.command {
             Command::Drain => self.shrinks(host) && !change.hosts[host].is_unfinished,
-            _ => self.has_sequel(),
+            _ => self.has_later_hooks(),
         });
         let finish = finished.iter().map(|host| self.step(Operation::Finish, &[*host]));
         let has_passed = !self.state.has_errors && !self.state.is_stopped;
@@ -491,7 +493,7 @@ impl Phases<'_> {
     }
 
     /// Whether any hook comes after a commit.
-    fn has_sequel(&self) -> bool {
+    fn has_later_hooks(&self) -> bool {
         self.is_forward()
             && self.hook_count(Hook::AfterBatch) + self.hook_count(Hook::AfterDeploy) > 0
     }

@@ -65,10 +65,10 @@ pub enum Operation {
     DrainHost,
     /// Stores the staged revision as held.
     Hold,
-    /// Stores the change as current. With `has_sequel` it waits until the old replicas have gone, and
+    /// Stores the change as current. With `has_later_hooks` it waits until the old replicas have gone, and
     /// the change counts as unfinished until [`Self::Finish`].
     Commit {
-        has_sequel: bool,
+        has_later_hooks: bool,
     },
     Finish,
     /// For `recreate`: stops the new replicas, before an abort starts the old ones on any host.

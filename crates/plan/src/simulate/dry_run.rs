@@ -33,7 +33,7 @@ pub struct Phase {
     pub lowest: u32,
 }
 
-pub fn rehearse(deploy: &Deploy) -> DryRun {
+pub fn simulate_deploy(deploy: &Deploy) -> DryRun {
     let old = goal("old", deploy.old, deploy.budget);
     let new = goal("new", deploy.new, deploy.budget);
     let mut host = Host::new(1);

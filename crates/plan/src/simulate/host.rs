@@ -17,7 +17,7 @@ pub fn goal(revision: &'static str, count: u32, budget: Budget) -> Goal {
         declared: count,
         budget,
         start_timeout: Duration::from_secs(1),
-        proving_time: Duration::ZERO,
+        min_ready_time: Duration::ZERO,
         restart_after: None,
         is_stopped: false,
         standby: None,

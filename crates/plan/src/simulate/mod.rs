@@ -9,6 +9,6 @@ mod host;
 mod reconciliation;
 mod rollout;
 
-pub use dry_run::{Deploy, DryRun, Phase, rehearse};
+pub use dry_run::{Deploy, DryRun, Phase, simulate_deploy};
 pub use reconciliation::{Change, Event, Reconciliation, Step, reconcile};
 pub use rollout::{Round, Run, Setting, rollout};

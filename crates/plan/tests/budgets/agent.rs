@@ -30,7 +30,7 @@ pub struct Agent {
 }
 
 impl Release {
-    pub fn new(revision: Revision, order: Order, proving_time: Duration) -> Self {
+    pub fn new(revision: Revision, order: Order, min_ready_time: Duration) -> Self {
         let amount = |written| match written {
             Written::Count(count) => Amount::Count(count),
             Written::Percent(percent) => Amount::Percent(percent),
@@ -41,7 +41,7 @@ impl Release {
             declared: 3,
             budget: Budget::of(amount(order.surge), amount(order.unavailable), order.replicas),
             start_timeout: Duration::from_secs(20),
-            proving_time,
+            min_ready_time,
             restart_after: Some(Duration::from_secs(10)),
             is_stopped: false,
             standby: None,

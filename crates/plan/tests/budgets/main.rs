@@ -73,7 +73,7 @@ fn story() -> impl Strategy<Value = Story> {
 
 fn deploy(agent: &mut Agent, revision: &str, order: Order, standby: bool) {
     let current = &agent.committed.goal;
-    let mut release = Release::new(revision.parse().unwrap(), order, current.proving_time);
+    let mut release = Release::new(revision.parse().unwrap(), order, current.min_ready_time);
     let is_replacement = release.goal.revision != current.revision;
     release.goal.standby = (standby && is_replacement).then(|| current.revision.clone());
     agent.begin(release);
@@ -81,10 +81,10 @@ fn deploy(agent: &mut Agent, revision: &str, order: Order, standby: bool) {
 
 /// Plays the story, after which nothing fails and nobody holds a release.
 fn play(story: Story) -> Agent {
-    let proving_time = Duration::from_secs(story.proving_seconds);
+    let min_ready_time = Duration::from_secs(story.proving_seconds);
     let mut agent = Agent {
         machine: Machine::new(story.delays),
-        committed: Release::new("r0".parse().unwrap(), story.first, proving_time),
+        committed: Release::new("r0".parse().unwrap(), story.first, min_ready_time),
         checker: Checker::default(),
         attempt: None,
         is_holding: false,
@@ -99,7 +99,7 @@ fn play(story: Story) -> Agent {
             Turn::Scale(replicas) => {
                 let Release { order, goal } = agent.committed.clone();
                 let order = Order { replicas, ..order };
-                let mut release = Release::new(goal.revision, order, proving_time);
+                let mut release = Release::new(goal.revision, order, min_ready_time);
                 release.goal.standby = goal.standby;
                 agent.begin(release);
             }

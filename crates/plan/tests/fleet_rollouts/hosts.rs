@@ -76,8 +76,8 @@ impl Agent {
             (Hold, Some((release, Phase::Staged))) => {
                 (self.held, self.attempt) = (Some(release), None)
             }
-            (Commit { has_sequel }, Some((release, Phase::Swapped))) => {
-                self.is_unfinished |= *has_sequel && self.committed != Some(release);
+            (Commit { has_later_hooks }, Some((release, Phase::Swapped))) => {
+                self.is_unfinished |= *has_later_hooks && self.committed != Some(release);
                 (self.replaced, self.committed, self.attempt) =
                     (self.committed, Some(release), None);
             }

@@ -1,6 +1,6 @@
 //! Defines the calls that take and release the lease on a service or a group.
 
-use crate::report::ServiceStatus;
+use crate::status::ServiceStatus;
 use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{Group, Revision, ServiceName};
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub struct Lock {
 pub struct Locked {
     /// What every call of a change under this lease must carry.
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub held: Vec<StoredRevision>,
     pub status: ServiceStatus,
     /// The highest `Intent::sequence` that the host knows of in the service's group. None from an

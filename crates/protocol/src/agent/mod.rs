@@ -25,12 +25,12 @@ pub use self::rollout::*;
 use crate::Failure;
 use crate::call::methods;
 pub use crate::call::{Answer, Body, Call, Method, PING_INTERVAL, SILENCE_LIMIT};
-use crate::cargo::Digest;
 use crate::console::Chunk;
+use crate::hooks::Line;
 use crate::peers::{PeerConfig, PeerInfo};
 use crate::pool::{EtcdMember, Overview};
-use crate::report::{Event, HistoryEntry, LogLine, ServiceStatus, Usage};
-use crate::runner::Line;
+use crate::status::{Event, HistoryEntry, LogLine, ServiceStatus, Usage};
+use crate::transfer::Digest;
 
 methods! {
     Ping: () => AgentInfo,

@@ -2,7 +2,7 @@
 
 use super::Generation;
 use crate::console::{Input, Job, Size};
-use crate::report::Intent;
+use crate::status::Intent;
 use cutover_spec::ServiceName;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SetMaintenance {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub user: String,
     pub is_on: bool,
     pub message: Option<String>,
@@ -20,13 +20,13 @@ pub struct SetMaintenance {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prune {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delete {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     /// Also removes the volumes that were created for the service.
     pub volumes: bool,
 }
@@ -35,7 +35,7 @@ pub struct Delete {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replace {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub intent: Intent,
     pub index: u32,
 }
@@ -44,14 +44,14 @@ pub struct Replace {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pause {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Ends a pause, and answers once the accessory is as it was before.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Resume {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Runs a command, and answers with its exit code. A connection has one at a time.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Generation;
-use crate::cargo::{Digest, RegistryLogin, TransferManifest};
 use crate::pool::{HostShare, Pool};
-use crate::report::{Image, Intent};
+use crate::status::{Image, Intent};
+use crate::transfer::{Digest, RegistryLogin, TransferManifest};
 use cutover_plan::Budget;
 use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Webhook};
@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offer {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     #[serde(rename = "cargo")]
-    pub cargo: TransferManifest,
+    pub transfer: TransferManifest,
 }
 
 /// Sends the next slice of a compressed blob. The raw bytes follow the call's line, so it may be
@@ -26,9 +26,9 @@ pub struct Offer {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Deliver {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     #[serde(rename = "piece")]
-    pub piece: Digest,
+    pub blob: Digest,
     pub offset: u64,
     pub length: usize,
     pub is_last: bool,
@@ -38,12 +38,12 @@ pub struct Deliver {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prepare {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub intent: Intent,
     pub source: PrepareSource,
     /// For a spread service or a daemon. It overrides the replica count of `source`.
     #[serde(rename = "allotment")]
-    pub allotment: Option<HostShare>,
+    pub host_share: Option<HostShare>,
     /// The service may start with empty volumes where it had data.
     #[serde(default)]
     pub allows_empty: bool,
@@ -86,7 +86,7 @@ pub struct Declared {
     pub exact_container_images: BTreeMap<String, Image>,
     /// What was shipped, to be used in place of the image, or as the process's folder.
     #[serde(rename = "cargo")]
-    pub cargo: Option<TransferManifest>,
+    pub transfer: Option<TransferManifest>,
     pub login: Option<RegistryLogin>,
     pub replicas: u32,
     pub settings: Settings,

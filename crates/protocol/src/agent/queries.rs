@@ -3,8 +3,8 @@
 use super::Declared;
 use crate::Failure;
 use crate::charts::Charts;
-use crate::report::ServiceStatus;
 use crate::rollout::Rollout;
+use crate::status::ServiceStatus;
 use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{ReplicaSpec, Selector, ServiceName};
 use jiff::Timestamp;

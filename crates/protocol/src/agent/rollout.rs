@@ -1,9 +1,9 @@
 //! Defines the calls that stage, swap, commit or abort a prepared change.
 
 use super::Generation;
-use crate::report::Intent;
+use crate::hooks::Output;
 use crate::rollout::Annotation;
-use crate::runner::Output;
+use crate::status::Intent;
 use cutover_plan::Budget;
 use cutover_spec::{Revision, TrafficShare};
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use std::time::Duration;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exec {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub revision: Revision,
     pub step: String,
     pub command: Vec<String>,
@@ -38,14 +38,14 @@ pub struct Executed {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AwaitExec {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Makes the service's readiness URL fail until the lease ends, or pass again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FailReadiness {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub is_withdrawn: bool,
 }
 
@@ -54,7 +54,7 @@ pub struct FailReadiness {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stage {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub revision: Revision,
     pub sequence: u64,
     /// This host's share of the fleet's rollout budget, from now on.
@@ -68,7 +68,7 @@ pub struct Stage {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shift {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub split: TrafficSplit,
 }
 
@@ -77,31 +77,31 @@ pub struct TrafficSplit {
     pub share: TrafficShare,
     /// The circuit breaker's threshold. See [`crate::proxy::Canary`].
     #[serde(rename = "fuse")]
-    pub fuse: u32,
+    pub breaker_threshold: u32,
 }
 
 /// Returns the proxy's request counts so far. Fails once a new replica has failed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Measure {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Adds a note for the dashboard. The rollout does not depend on it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Annotate {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub intent: Intent,
     #[serde(rename = "remark")]
-    pub remark: Annotation,
+    pub annotation: Annotation,
 }
 
 /// In place of `Swap` and `Commit`: the gated revision stays, for requests that carry the token.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hold {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub token: String,
 }
 
@@ -109,7 +109,7 @@ pub struct Hold {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DiscardHold {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub intent: Intent,
 }
 
@@ -117,7 +117,7 @@ pub struct DiscardHold {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Swap {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     /// As in [`Stage`].
     pub budget: Option<Budget>,
 }
@@ -126,32 +126,32 @@ pub struct Swap {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReleaseBudget {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Stores the change, and waits a short while for the old replicas to stop.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Commit {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     /// Hooks follow the commit. The call waits until the old replicas have stopped, and the change
     /// counts as unfinished until `Finish`.
     #[serde(rename = "has_sequel")]
-    pub has_sequel: bool,
+    pub has_later_hooks: bool,
 }
 
 /// All steps after the commit have passed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Finish {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
 }
 
 /// Abandons the change, and returns once the committed revision has the traffic again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Abort {
     #[serde(rename = "turn")]
-    pub turn: Generation,
+    pub generation: Generation,
     pub reason: String,
     /// For `rollout.recreate`: it only stops the new replicas. The old ones start with the next `Abort`.
     #[serde(default)]

@@ -38,7 +38,7 @@ async fn propose(state: &State, channel: &mut ControlChannel) -> io::Result<Opti
         listeners.push(OfferedListener { listen: *listen });
     }
     let routes = state.routes.all().cloned().collect();
-    let offer = Offer { listeners, routes, station: state.peer_listener.clone() };
+    let offer = Offer { listeners, routes, peer_listener: state.peer_listener.clone() };
     channel.send(&Ok::<_, Failure>(offer)).await?;
     channel.next().await
 }

@@ -61,7 +61,7 @@ impl Routes {
             counters.entry(revision.clone()).or_insert_with(fresh).clone()
         };
         let canary_counters =
-            route.trial.as_ref().map(|canary| (canary, counters_of(&canary.revision)));
+            route.canary.as_ref().map(|canary| (canary, counters_of(&canary.revision)));
 
         let (id, service_counters) = match self.services.get(&route.service) {
             Some((_, old)) => (old.id, old.counters.clone()),
@@ -102,12 +102,12 @@ impl Routes {
                 .into_iter()
                 .map(|(peer, tunnel)| adopt(&peer, Some(tunnel)))
                 .collect(),
-            is_unhealthy: relay.is_sick,
+            is_unhealthy: relay.is_unhealthy,
             ports: relay.ports.clone(),
         });
         for (revision, counters) in &counters {
-            let canary = route.trial.as_ref().filter(|canary| canary.revision == *revision);
-            counters.breaker.set_limit(canary.and_then(|canary| canary.fuse));
+            let canary = route.canary.as_ref().filter(|canary| canary.revision == *revision);
+            counters.breaker.set_limit(canary.and_then(|canary| canary.breaker_threshold));
         }
         let service = Arc::new(Service {
             id,
@@ -210,7 +210,7 @@ impl Routes {
 /// Makes a target of each other host. Which revision serves there is not known here.
 fn peers(route: &Route, relay: &PeerRelay) -> Vec<(proxy::Target, TunnelRequest)> {
     let mut targets = Vec::new();
-    let has_preview = route.trial.as_ref().is_some_and(|canary| canary.preview_token.is_some());
+    let has_preview = route.canary.as_ref().is_some_and(|canary| canary.preview_token.is_some());
     for peer in &relay.peers {
         let target = proxy::Target {
             name: ReplicaName::observed(peer.host.to_string()),

@@ -41,7 +41,7 @@ impl RouteStore {
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
         Self {
             folder: dir.routes(),
-            peer_listener: dir.station(),
+            peer_listener: dir.peer_listener(),
             boot_id: boot_id.ok().map(|id| id.trim().to_owned()),
         }
     }
@@ -62,7 +62,7 @@ impl RouteStore {
                         if let Some(relay) = &mut route.relay {
                             relay.ports.clear();
                         }
-                        if let Some(canary) = &mut route.trial {
+                        if let Some(canary) = &mut route.canary {
                             canary.targets.clear();
                         }
                     }

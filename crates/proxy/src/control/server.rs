@@ -47,7 +47,7 @@ async fn answer(
         Request::Check(route) => state.lock().await.check(&route),
         Request::Set(route) => state.lock().await.change(Change::Set(route)).await,
         Request::Remove(service) => state.lock().await.change(Change::Remove(service)).await,
-        Request::Station(peer_listener) => {
+        Request::SetPeerListener(peer_listener) => {
             state.lock().await.set_peer_listener(peer_listener).await
         }
         Request::Drain { replica, timeout } => {
@@ -57,11 +57,11 @@ async fn answer(
         Request::Serve(service) => {
             return accept_internal(channel, &workers, service, sockets.pop()).await;
         }
-        Request::Tallies(service) => {
+        Request::GetRequestStats(service) => {
             let stats = state.lock().await.routes.read_stats(&service);
             return channel.send(&Ok::<_, Failure>(stats)).await;
         }
-        Request::Harvest => {
+        Request::TakeStatsDelta => {
             let delta = state.lock().await.routes.stats_delta.take();
             return channel.send(&Ok::<_, Failure>(delta)).await;
         }

@@ -126,7 +126,11 @@ impl State {
             if !self.has_handed_over() && !self.listeners.contains_key(&listen) {
                 self.accept_on(listen, listener::bind(listen, "peers.port")?)?;
             }
-            peer_port = Some(Arc::new(PeerPort { listen, tls, agent_socket: self.dir.parlour() }));
+            peer_port = Some(Arc::new(PeerPort {
+                listen,
+                tls,
+                agent_socket: self.dir.agent_peer_socket(),
+            }));
         }
         self.routes.routing.peer_port.store(peer_port);
         self.peer_listener = peer_listener;

@@ -45,7 +45,7 @@ pub async fn begin(
         }
         let listens = offer.listeners.iter().map(|listener| listener.listen);
         let sockets = listens.zip(sockets.into_iter().map(Into::into));
-        state.inherit(sockets, offer.routes, offer.station)?;
+        state.inherit(sockets, offer.routes, offer.peer_listener)?;
         return Ok(Some(Predecessor(channel)));
     }
     Ok(None)

@@ -23,8 +23,9 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns `None` for a peer without this fleet's certificate. That is not logged: anyone can try.
 pub async fn accept(peer_port: &PeerPort, stream: TcpStream) -> Option<(Stream, TunnelRequest)> {
-    cutover_net::tune(&stream).ok()?;
-    let handshake = timeout(DIAL_TIMEOUT, cutover_net::hear(&peer_port.tls, Tcp::new(stream)));
+    cutover_net::set_keepalive(&stream).ok()?;
+    let handshake =
+        timeout(DIAL_TIMEOUT, cutover_net::accept_tunnel(&peer_port.tls, Tcp::new(stream)));
     let (stream, tunnel) = handshake.await.ok()?.ok()?;
     Some((tls::Tls(Box::new(stream)), tunnel))
 }
@@ -37,7 +38,7 @@ pub async fn serve(
     guard: ClientGuard,
 ) {
     match tunnel {
-        TunnelRequest::Knock => splice(peer, Some(tokio::io::empty())).await,
+        TunnelRequest::CheckReachable => splice(peer, Some(tokio::io::empty())).await,
         TunnelRequest::Agent => {
             splice(peer, cutover_state::socket::connect(&peer_port.agent_socket).await.ok()).await
         }

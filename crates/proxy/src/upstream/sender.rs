@@ -131,6 +131,8 @@ pub async fn dial_peer(
 ) -> io::Result<Stream> {
     let peer_port = routing.peer_port.load_full().ok_or(io::ErrorKind::NotConnected)?;
     let stream = TcpStream::connect(address).await?;
-    cutover_net::tune(&stream)?;
-    Ok(tls::Tls(Box::new(cutover_net::dial(&peer_port.tls, Tcp::new(stream), tunnel).await?)))
+    cutover_net::set_keepalive(&stream)?;
+    Ok(tls::Tls(Box::new(
+        cutover_net::open_tunnel(&peer_port.tls, Tcp::new(stream), tunnel).await?,
+    )))
 }

@@ -11,7 +11,7 @@ fn a_cookie_of_the_proxy_is_only_on_an_answer_that_no_shared_cache_keeps() {
     let (old, new) = (App::start("old"), App::start("new"));
     let (site, proxy) = Site::serving(&[]);
     let rules = Rules { is_sticky: true, ..Rules::default() };
-    proxy.set(Route { rules, ..site.trial(&[&old], &[&new], 50, None) });
+    proxy.set(Route { rules, ..site.canary(&[&old], &[&new], 50, None) });
     // The app's header, and the `Cache-Control` that comes with the cookies, if they come.
     for (header, expected) in [
         ("Cache-Control: public", None),
@@ -40,7 +40,7 @@ fn a_cookie_of_the_proxy_is_only_on_an_answer_that_no_shared_cache_keeps() {
 fn no_cache_keeps_the_answer_of_a_held_revision() {
     let (old, new) = (App::start("old"), App::start("new"));
     let (site, proxy) = Site::serving(&[]);
-    proxy.set(site.trial(&[&old], &[&new], 0, None));
+    proxy.set(site.canary(&[&old], &[&new], 0, None));
     let public =
         "Reply-Cache-Control: public, max-age=60\r\nReply-CDN-Cache-Control: max-age=60\r\n";
     for (path, token) in [

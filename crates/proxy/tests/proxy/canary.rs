@@ -10,10 +10,10 @@ const TOKEN: &str = "Cutover-Preview: sesame\r\n";
 const ON_TRIAL: &str = "Cookie: a=1; cutover_default.a.web=new.trial\r\n";
 const ON_MAIN: &str = "Cookie: cutover_default.a.web=new.main\r\n";
 
-fn start(percent: u16, fuse: Option<u32>) -> (Site, Proxy, App, App) {
+fn start(percent: u16, breaker_threshold: Option<u32>) -> (Site, Proxy, App, App) {
     let (old, new) = (App::start("old"), App::start("new"));
     let (site, proxy) = Site::serving(&[]);
-    proxy.set(site.trial(&[&old], &[&new], percent, fuse));
+    proxy.set(site.canary(&[&old], &[&new], percent, breaker_threshold));
     (site, proxy, old, new)
 }
 
@@ -38,7 +38,7 @@ fn a_canary_gets_its_share_evenly_whatever_the_targets_and_however_often_the_rou
     let mut client = site.client();
     for number in 0..40 {
         if number % 7 == 0 {
-            proxy.set(site.trial(&[&old], &[&first, &second], 10, None));
+            proxy.set(site.canary(&[&old], &[&first, &second], 10, None));
         }
         assert_eq!(client.get("/").body.starts_with("new"), number % 10 == 9, "{number}");
     }
@@ -83,7 +83,7 @@ fn only_the_token_reaches_a_canary_with_no_share() {
     ] {
         assert_eq!(ask(&site, path, headers), answer, "{path} {headers}");
     }
-    proxy.set(site.trial(&[], &[&new], 0, None));
+    proxy.set(site.canary(&[], &[&new], 0, None));
     assert_eq!(ask(&site, "/", ""), "503");
     proxy.set(site.route("a", &[&old]));
     assert_eq!(ask(&site, "/", TOKEN), "old");
@@ -94,14 +94,14 @@ fn only_the_token_reaches_a_canary_with_no_share() {
 #[test]
 fn a_request_falls_back_on_the_other_track_unless_it_has_the_token() {
     let (site, proxy, old, new) = start(50, None);
-    proxy.set(Route { hold: LONG, ..site.trial(&[&old], &[], 50, None) });
+    proxy.set(Route { hold: LONG, ..site.canary(&[&old], &[], 50, None) });
     assert_eq!([ON_TRIAL, TOKEN].map(|headers| ask(&site, "/", headers)), ["old", "503"]);
-    proxy.set(site.trial(&[], &[&new], 50, None));
+    proxy.set(site.canary(&[], &[&new], 50, None));
     assert_eq!(ask(&site, "/", ON_MAIN), "new");
     assert_eq!(ask(&site, "/", ""), with_cookie("new", "trial"));
 
-    let mut route = site.trial(&[&old], &[], 50, None);
-    route.trial.as_mut().unwrap().targets.push(target("new", free_address()));
+    let mut route = site.canary(&[&old], &[], 50, None);
+    route.canary.as_mut().unwrap().targets.push(target("new", free_address()));
     proxy.set(route);
     assert_eq!([ON_TRIAL, TOKEN].map(|headers| ask(&site, "/", headers)), ["old", "502"]);
     assert_eq!(proxy.tallies()["new"].failed, 2);
@@ -112,9 +112,9 @@ fn a_tripped_breaker_keeps_all_but_the_token_away_until_the_stats_are_read() {
     let (site, proxy, old, new) = start(50, Some(2));
     assert_eq!([(); 2].map(|()| ask(&site, "/error", ON_TRIAL)), ["500"; 2]);
     assert_eq!([(); 3].map(|()| ask(&site, "/", TOKEN)), ["new"; 3]);
-    proxy.set(site.trial(&[], &[&new], 50, Some(2)));
+    proxy.set(site.canary(&[], &[&new], 50, Some(2)));
     assert_eq!(ask(&site, "/", ""), "new");
-    proxy.set(site.trial(&[&old], &[&new], 50, Some(2)));
+    proxy.set(site.canary(&[&old], &[&new], 50, Some(2)));
     assert_eq!(["", "", ON_TRIAL].map(|cookie| ask(&site, "/", cookie)), ["old"; 3]);
     assert_eq!(proxy.tallies()["new"].server_errors, 2);
     assert_eq!(ask(&site, "/", ON_TRIAL), "new");
@@ -138,7 +138,7 @@ fn a_promotion_keeps_requests_connections_and_the_count() {
     proxy.drain(&new, Duration::ZERO);
     new.release();
     assert_eq!(client.response().body, "new");
-    proxy.set(site.trial(&[], &[&new], 100, None));
+    proxy.set(site.canary(&[], &[&new], 100, None));
     assert_eq!(client.get("/").body, "new");
     assert_eq!((new.accepted(), proxy.tallies()["new"].answered), (1, 2));
 }

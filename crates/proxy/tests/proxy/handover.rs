@@ -27,9 +27,9 @@ fn upgrades_under_load_fail_no_request() {
 
 #[test]
 fn a_canary_is_handed_over() {
-    let (main, trial) = (App::start("old"), App::start("new"));
+    let (main, canary) = (App::start("old"), App::start("new"));
     let (site, old) = Site::serving(&[]);
-    let route = site.trial(&[&main], &[&trial], 100, Some(3));
+    let route = site.canary(&[&main], &[&canary], 100, Some(3));
     old.set(route.clone());
     let new = site.start("two");
     assert_eq!(new.describe().routes, [route]);

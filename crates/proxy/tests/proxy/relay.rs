@@ -14,27 +14,32 @@ use crate::harness::{App, LONG, Load, Proxy, Site, free_address};
 struct Host {
     site: Site,
     proxy: Proxy,
-    station: SocketAddr,
+    peer_listener: SocketAddr,
 }
 
-fn station(port: u16, signer: &Certificate, trusted: &Certificate) -> Request {
+fn peer_listener(port: u16, signer: &Certificate, trusted: &Certificate) -> Request {
     let (certificate, roots) =
         (issue(signer, PeerIdentity::Proxy).unwrap(), [trusted.chain.clone()].into());
-    Request::Station(Some(PeerListener { port, credentials: Credentials { certificate, roots } }))
+    Request::SetPeerListener(Some(PeerListener {
+        port,
+        credentials: Credentials { certificate, roots },
+    }))
 }
 
 fn fleet<const N: usize>(authority: &Certificate) -> [Host; N] {
     std::array::from_fn(|_| {
         let (site, address) = (Site::new(), free_address());
         let proxy = site.start("one");
-        proxy.call(station(address.port(), authority, authority)).unwrap();
-        Host { site, proxy, station: address }
+        proxy.call(peer_listener(address.port(), authority, authority)).unwrap();
+        Host { site, proxy, peer_listener: address }
     })
 }
 
 fn relay(peers: &[&Host]) -> PeerRelay {
-    let peer =
-        |it: &&Host| Peer { host: it.station.to_string().parse().unwrap(), address: it.station };
+    let peer = |it: &&Host| Peer {
+        host: it.peer_listener.to_string().parse().unwrap(),
+        address: it.peer_listener,
+    };
     PeerRelay { peers: peers.iter().map(peer).collect(), ..PeerRelay::default() }
 }
 
@@ -96,7 +101,7 @@ fn a_replica_that_moves_from_host_to_host_under_load_fails_no_request() {
 fn replicas_that_fail_their_check_come_after_another_hosts_and_are_offered_to_none() {
     let ([a, b], near, far) = (fleet(&found().unwrap()), App::start("near"), App::start("far"));
     let sick = |host: &Host, app, other| {
-        let relay = Some(PeerRelay { is_sick: true, ..relay(&[other]) });
+        let relay = Some(PeerRelay { is_unhealthy: true, ..relay(&[other]) });
         host.proxy.set(Route { relay, ..host.site.route("a", &[app]) });
     };
     a.set(&[&near], &[&b]);
@@ -116,11 +121,11 @@ fn another_fleet_gets_nothing_and_nobody_gets_a_route_that_is_not_shared() {
     b.proxy.set(b.site.route("a", &[&app]));
     assert_eq!(a.site.client().get("/").status(), 503);
     b.set(&[&app], &[]);
-    a.proxy.call(station(a.station.port(), &found().unwrap(), &ours)).unwrap();
+    a.proxy.call(peer_listener(a.peer_listener.port(), &found().unwrap(), &ours)).unwrap();
     assert_eq!(a.site.client().get("/").status(), 503);
     assert_eq!(app.accepted(), 0);
     // A renewal needs no restart.
-    a.proxy.call(station(a.station.port(), &ours, &ours)).unwrap();
+    a.proxy.call(peer_listener(a.peer_listener.port(), &ours, &ours)).unwrap();
     assert_eq!(a.site.client().get("/").body, "far");
 }
 
@@ -139,6 +144,6 @@ fn the_port_outlasts_an_upgrade_and_a_restart_and_is_for_no_route() {
     drop(second);
     let third = b.site.start("three");
     ask();
-    let clash = third.call(station(b.site.address.port(), &authority, &authority));
+    let clash = third.call(peer_listener(b.site.address.port(), &authority, &authority));
     assert_eq!(clash.unwrap_err().code, Code::PortTaken);
 }

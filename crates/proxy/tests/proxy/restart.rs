@@ -41,13 +41,13 @@ fn targets_are_not_trusted_after_a_reboot() {
 fn a_canary_outlives_a_restart_but_its_targets_not_a_reboot() {
     let (old, new) = (App::start("old"), App::start("new"));
     let (site, proxy) = Site::serving(&[]);
-    proxy.set(site.trial(&[&old], &[&new], 100, Some(3)));
+    proxy.set(site.canary(&[&old], &[&new], 100, Some(3)));
     drop(proxy);
     let proxy = site.start("one");
     assert_eq!(site.client().get("/").body, "new");
     drop(proxy);
     edit_saved(&site, "/data/boot_id", "earlier");
-    assert_eq!(site.start("one").describe().routes, [site.trial(&[], &[], 100, Some(3))]);
+    assert_eq!(site.start("one").describe().routes, [site.canary(&[], &[], 100, Some(3))]);
 }
 
 #[test]

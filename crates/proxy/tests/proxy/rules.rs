@@ -161,14 +161,14 @@ fn a_sticky_client_keeps_its_replica_until_that_dies_or_leaves() {
 fn sticky_clients_keep_their_track_of_a_canary_and_their_replica_on_it() {
     let [a, b, c, d] = ["old.1", "old.2", "new.1", "new.2"].map(App::start);
     let (site, proxy) = Site::serving(&[]);
-    let trial =
-        |percent| Route { rules: sticky(), ..site.trial(&[&a, &b], &[&c, &d], percent, None) };
-    proxy.set(trial(50));
+    let canary =
+        |percent| Route { rules: sticky(), ..site.canary(&[&a, &b], &[&c, &d], percent, None) };
+    proxy.set(canary(50));
     let (mut client, mut jars) = (site.client(), <[Jar; 4]>::default());
     let before: Vec<_> = jars.iter_mut().map(|jar| jar.settle(&mut client, 2)).collect();
     assert_eq!(BTreeSet::from_iter(&before).len(), 4, "{before:?}");
 
-    proxy.set(trial(100));
+    proxy.set(canary(100));
     for (jar, before) in jars.iter_mut().zip(before) {
         let moves = before.starts_with("old");
         let after = jar.settle(&mut client, usize::from(moves));

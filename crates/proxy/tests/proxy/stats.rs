@@ -51,9 +51,9 @@ fn a_count_lasts_while_its_revision_has_a_target_or_a_request() {
 fn a_canary_that_loses_its_last_target_keeps_its_count() {
     let new = App::start("new");
     let (site, proxy) = Site::serving(&[]);
-    proxy.set(site.trial(&[], &[&new], 100, None));
+    proxy.set(site.canary(&[], &[&new], 100, None));
     site.client().post("/crash", "!");
-    proxy.set(site.trial(&[], &[], 100, None));
+    proxy.set(site.canary(&[], &[], 100, None));
     assert_eq!(counts(&proxy, "new"), [0, 0, 1]);
 }
 

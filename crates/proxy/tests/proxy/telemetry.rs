@@ -35,7 +35,7 @@ fn scrape(address: SocketAddr) -> String {
 fn a_request_is_logged_under_the_id_that_both_sides_see_and_with_no_token() {
     let (old, new) = (App::start("old"), App::start("new.1"));
     let (site, proxy) = Site::serving(&[]);
-    let mut route = site.trial(&[&old], &[&new], 0, None);
+    let mut route = site.canary(&[&old], &[&new], 0, None);
     route.options.access_log = true;
     proxy.set(route);
     let headers =

@@ -4,7 +4,7 @@ use std::io;
 
 use bollard::query_parameters::DownloadFromContainerOptions;
 use cutover_protocol::Failure;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::Engine;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};

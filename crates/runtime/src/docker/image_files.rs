@@ -7,7 +7,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions,
 };
 use cutover_protocol::Failure;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::RunAs;
 use futures_util::StreamExt;
 

@@ -12,8 +12,8 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::{
     CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
-use cutover_protocol::cargo::{Proof, RegistryLogin};
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
+use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{ImageRef, Pull, Secret, ServiceName};
 use cutover_state::store::{self, Stored};
@@ -69,10 +69,10 @@ fn credentials(RegistryLogin { server, proof }: RegistryLogin) -> DockerCredenti
     let serveraddress = Some(RegistryLogin::address(&server).to_owned());
     let anonymous = DockerCredentials { serveraddress, ..DockerCredentials::default() };
     match proof {
-        Proof::Password { username, password } => {
+        RegistryCredential::Password { username, password } => {
             DockerCredentials { username: text(username), password: text(password), ..anonymous }
         }
-        Proof::IdentityToken(token) => {
+        RegistryCredential::IdentityToken(token) => {
             DockerCredentials { identitytoken: text(token), ..anonymous }
         }
     }
@@ -87,7 +87,9 @@ impl Docker {
     ) -> Result<Image, Failure> {
         let unavailable = |message: String| Failure::new(Code::ImageUnavailable, message);
         let (reference, login) = match request {
-            ImageRequest::Shipped(cargo) => return self.receive(service, &cargo, report).await,
+            ImageRequest::Shipped(transfer) => {
+                return self.receive(service, &transfer, report).await;
+            }
             ImageRequest::Tag { image, pull: Pull::Always, login } => (image, login),
             ImageRequest::Tag { image, pull, login } => {
                 if let Some(present) = self.pin(service, &image.to_string()).await? {

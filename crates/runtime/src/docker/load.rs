@@ -11,8 +11,8 @@ use std::time::Duration;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{ImportImageOptions, ListImagesOptions};
 use cutover_archive::{SavedImage, Span};
-use cutover_protocol::cargo::{Digest, TransferManifest};
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
+use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Failure, Progress};
 use cutover_spec::ServiceName;
 use futures_util::{StreamExt, stream};
@@ -47,44 +47,48 @@ fn not_loaded() -> io::Error {
     io::Error::other("the engine accepted the image, but does not have it")
 }
 
-fn pin_ending(cargo: &TransferManifest) -> String {
-    format!("{:.16}", cargo.key)
+fn pin_ending(transfer: &TransferManifest) -> String {
+    format!("{:.16}", transfer.key)
 }
 
 impl Docker {
     /// Finds the image, whichever service it was transferred for.
     pub(super) async fn find_shipped(
         &self,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<Option<Image>, Failure> {
-        let ending = format!("-{}", pin_ending(cargo));
+        let ending = format!("-{}", pin_ending(transfer));
         let pinned = self.tagged_in(&self.pin_repository()).await?;
         let found = pinned.iter().find(|(_, tags)| tags.iter().any(|tag| tag.ends_with(&ending)));
         let Some((id, _)) = found else { return Ok(None) };
-        Ok(self.inspect_image(id).await?.filter(|found| layers(found) == cargo.layers).map(image))
+        Ok(self
+            .inspect_image(id)
+            .await?
+            .filter(|found| layers(found) == transfer.layers)
+            .map(image))
     }
 
     pub(super) async fn missing_layers(
         &self,
         service: &ServiceName,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        if self.find_shipped(cargo).await?.is_some() {
+        if self.find_shipped(transfer).await?.is_some() {
             return Ok(Vec::new());
         }
-        let shared = self.base_image(cargo).await?.map_or(0, |base_image| base_image.shared);
-        let needed = cargo.layers[shared..].iter().chain([&cargo.key]);
-        Ok(StagingArea::of(&self.home, service).lacking(needed))
+        let shared = self.base_image(transfer).await?.map_or(0, |base_image| base_image.shared);
+        let needed = transfer.layers[shared..].iter().chain([&transfer.key]);
+        Ok(StagingArea::of(&self.home, service).missing_blobs(needed))
     }
 
-    async fn base_image(&self, cargo: &TransferManifest) -> Result<Option<BaseImage>, Failure> {
-        if !cargo.is_sparing {
+    async fn base_image(&self, transfer: &TransferManifest) -> Result<Option<BaseImage>, Failure> {
+        if !transfer.reuses_blobs {
             return Ok(None);
         }
         let listed = self.api.list_images(None::<ListImagesOptions>).await;
         let compare = |id: String| async move {
             let own = layers(&self.inspect_image(&id).await.ok()??);
-            let shared = own.iter().zip(&cargo.layers).take_while(|(a, b)| a == b).count();
+            let shared = own.iter().zip(&transfer.layers).take_while(|(a, b)| a == b).count();
             (shared > 0).then_some(BaseImage { id, shared })
         };
         let ids = listed.map_err(engine_error("list images"))?.into_iter().map(|image| image.id);
@@ -96,19 +100,19 @@ impl Docker {
     pub(super) async fn receive(
         &self,
         service: &ServiceName,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
         report: ProgressSink<'_>,
     ) -> Result<Image, Failure> {
-        let tag = Self::pin_prefix(service) + &pin_ending(cargo);
+        let tag = Self::pin_prefix(service) + &pin_ending(transfer);
         let pin = format!("{}:{tag}", self.pin_repository());
         {
             let _guard = self.image_lock.lock().await;
-            if let Some(present) = self.find_shipped(cargo).await? {
+            if let Some(present) = self.find_shipped(transfer).await? {
                 return self.add_pin(&present, tag).await.map(|()| present);
             }
         }
         report(Progress::Loading);
-        let loaded = self.load(&StagingArea::of(&self.home, service), cargo, &pin).await;
+        let loaded = self.load(&StagingArea::of(&self.home, service), transfer, &pin).await;
         if loaded.is_err() {
             self.untag(&pin).await;
         }
@@ -118,23 +122,23 @@ impl Docker {
     async fn load(
         &self,
         staging: &StagingArea,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
         pin: &str,
     ) -> io::Result<Image> {
         let mut layers = BTreeMap::new();
-        for layer in cargo.layers.iter().filter(|layer| staging.has(layer)) {
+        for layer in transfer.layers.iter().filter(|layer| staging.has(layer)) {
             layers.insert(layer.clone(), Span::whole(staging.open(layer)?)?);
         }
         let driver = self.info().await.map_err(io::Error::other)?.driver.as_deref();
         if driver != Some(LAYER_REUSING_DRIVER)
-            && cargo.layers.iter().any(|layer| !layers.contains_key(layer))
+            && transfer.layers.iter().any(|layer| !layers.contains_key(layer))
         {
-            layers.extend(self.export_shared_layers(staging, cargo).await?);
+            layers.extend(self.export_shared_layers(staging, transfer).await?);
         }
-        let names: Vec<_> = cargo.layers.iter().map(|layer| format!("{layer}.tar")).collect();
+        let names: Vec<_> = transfer.layers.iter().map(|layer| format!("{layer}.tar")).collect();
         let manifest =
             serde_json::json!([{"Config": "config.json", "RepoTags": [pin], "Layers": names}]);
-        let config = staging.read(&cargo.key)?;
+        let config = staging.read(&transfer.key)?;
 
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
@@ -144,7 +148,10 @@ impl Docker {
         self.import_archive(reader).await?;
         drop(writing);
         let found = self.inspect_image(pin).await.map_err(io::Error::other)?;
-        found.filter(|found| self::layers(found) == cargo.layers).map(image).ok_or_else(not_loaded)
+        found
+            .filter(|found| self::layers(found) == transfer.layers)
+            .map(image)
+            .ok_or_else(not_loaded)
     }
 
     /// Returns the last word of the engine's answer, which is the ID of an image that has no tag.
@@ -193,14 +200,14 @@ impl Docker {
     async fn export_shared_layers(
         &self,
         staging: &StagingArea,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> io::Result<Vec<(Digest, Span)>> {
-        let base_image = self.base_image(cargo).await.map_err(io::Error::other)?;
+        let base_image = self.base_image(transfer).await.map_err(io::Error::other)?;
         let base_image =
             base_image.ok_or_else(|| io::Error::other("its lower layers have been removed"))?;
         let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(staging.path())?);
         self.export(&base_image.id, &mut file).await?;
-        let shared = &cargo.layers[..base_image.shared];
+        let shared = &transfer.layers[..base_image.shared];
         let hashes: Vec<_> = shared.iter().map(Digest::as_str).collect();
         let saved = SavedImage::read(file.into_std().await, &hashes)?;
         Ok(shared.iter().cloned().zip(saved.layers).collect())

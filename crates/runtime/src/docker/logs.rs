@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bollard::container::LogOutput;
 use bollard::query_parameters::{InspectContainerOptions, LogsOptions};
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_spec::{Engine, ReplicaName};
 use futures_util::future::ready;
 use futures_util::stream::BoxStream;

@@ -6,7 +6,7 @@ use bollard::models::{
     self, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest,
 };
 use cutover_protocol::Failure;
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_spec::{
     Engine, EphemeralMount, EphemeralSource, Mount, MountSource, ReplicaSpec, ServiceName,
 };

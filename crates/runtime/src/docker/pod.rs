@@ -250,19 +250,21 @@ impl Docker {
         };
         let failed = pod.sidecars.iter().zip(&sidecars).position(|part| !is_healthy(part));
         let has_running = sidecars.iter().flatten().any(State::is_running);
-        let lingers = pause.is_some()
+        let has_running_containers = pause.is_some()
             || has_running
             || matches!(instance.life, InstanceState::Running { .. });
         let life = match (instance.life, failed, pause) {
             // It has ended well only when all its containers have.
             (InstanceState::Exited(exit), ..) if !is_done || (failed.is_none() && !has_running) => {
-                InstanceState::Exited(Exit { lingers, ..exit })
+                InstanceState::Exited(Exit { has_running_containers, ..exit })
             }
             (_, Some(at), _) => {
                 let exit = sidecars[at].as_ref().map(State::exit).unwrap_or_default();
-                InstanceState::Exited(Exit { sidecar: Some(at), lingers, ..exit })
+                InstanceState::Exited(Exit { sidecar: Some(at), has_running_containers, ..exit })
             }
-            (_, _, None) => InstanceState::Exited(Exit { lingers, ..Exit::default() }),
+            (_, _, None) => {
+                InstanceState::Exited(Exit { has_running_containers, ..Exit::default() })
+            }
             (_, None, Some(pause)) => {
                 let starts = sidecars.iter().flatten().filter_map(started).chain(own_start);
                 let network = network::name(&self.home, &instance.service.group);

@@ -10,9 +10,9 @@ use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, RemoveContainerOptions,
     StatsOptions, StopContainerOptions,
 };
-use cutover_protocol::cargo::{Digest, TransferManifest};
 use cutover_protocol::console::Size;
-use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::status::{Image, LogLine};
+use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{Engine, ReplicaName, ReplicaSpec, ServiceName, StopSpec};
 use futures_util::future::ready;
@@ -152,17 +152,17 @@ impl Runtime for Docker {
         let name = match request {
             ImageRequest::Tag { image, .. } => image.to_string(),
             ImageRequest::Exact { image, .. } => image.id.clone(),
-            ImageRequest::Shipped(cargo) => return self.find_shipped(cargo).await,
+            ImageRequest::Shipped(transfer) => return self.find_shipped(transfer).await,
         };
         Ok(self.inspect_image(&name).await?.map(super::images::image))
     }
 
-    async fn lacking(
+    async fn missing_blobs(
         &self,
         service: &ServiceName,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        self.missing_layers(service, cargo).await
+        self.missing_layers(service, transfer).await
     }
 
     async fn save_image(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{ContainerCreateBody, HostConfig};
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
     ContainerSpec, Engine, Environment, Group, Mount, MountSource, ReplicaName, RunAs, ServiceName,

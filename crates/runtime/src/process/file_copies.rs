@@ -10,8 +10,10 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use cutover_archive::sync_file_system;
-use cutover_protocol::cargo::{Digest, EntryContent, FolderEntry, FolderListing, TransferManifest};
-use cutover_protocol::report::Image;
+use cutover_protocol::status::Image;
+use cutover_protocol::transfer::{
+    Digest, EntryContent, FolderEntry, FolderListing, TransferManifest,
+};
 use cutover_spec::ServiceName;
 use cutover_state::store::{self, Stored};
 use cutover_state::{StateDir, private_dir};
@@ -63,14 +65,14 @@ impl FileCopies {
     }
 
     /// The missing blobs: at first only the listing, and once that has arrived, the files.
-    pub fn lacking(&self, cargo: &TransferManifest) -> io::Result<Vec<Digest>> {
-        if self.find(cargo.key.as_str()).is_some() {
+    pub fn missing_blobs(&self, transfer: &TransferManifest) -> io::Result<Vec<Digest>> {
+        if self.find(transfer.key.as_str()).is_some() {
             return Ok(Vec::new());
         }
-        if !self.staging.has(&cargo.key) {
-            return Ok(vec![cargo.key.clone()]);
+        if !self.staging.has(&transfer.key) {
+            return Ok(vec![transfer.key.clone()]);
         }
-        let (listing, reusable) = (self.listing(cargo)?, self.reusable(cargo));
+        let (listing, reusable) = (self.listing(transfer)?, self.reusable(transfer));
         let needed = files(&listing).map(|(digest, _)| digest);
         let is_reusable = |digest: &Digest| {
             let file = reusable.get(digest).and_then(|path| std::fs::File::open(path).ok());
@@ -78,17 +80,17 @@ impl FileCopies {
             file.is_some_and(|file| hasher.update_reader(file).is_ok())
                 && Digest::of(hasher.finalize()) == *digest
         };
-        Ok(self.staging.lacking(needed.filter(|digest| !is_reusable(digest))))
+        Ok(self.staging.missing_blobs(needed.filter(|digest| !is_reusable(digest))))
     }
 
-    fn listing(&self, cargo: &TransferManifest) -> io::Result<FolderListing> {
-        Ok(serde_json::from_slice(&self.staging.read(&cargo.key)?)?)
+    fn listing(&self, transfer: &TransferManifest) -> io::Result<FolderListing> {
+        Ok(serde_json::from_slice(&self.staging.read(&transfer.key)?)?)
     }
 
     /// The files of earlier copies, by the digest that each should have.
-    fn reusable(&self, cargo: &TransferManifest) -> BTreeMap<Digest, PathBuf> {
+    fn reusable(&self, transfer: &TransferManifest) -> BTreeMap<Digest, PathBuf> {
         let mut found = BTreeMap::new();
-        let listings = if cargo.is_sparing { store::list(&self.root).ok() } else { None };
+        let listings = if transfer.reuses_blobs { store::list(&self.root).ok() } else { None };
         for (id, path) in listings.unwrap_or_default() {
             let Ok(Some(Listed(listing))) = store::read(&path) else { continue };
             let own = files(&listing).map(|(digest, file)| (digest, self.path(&id).join(file)));
@@ -99,8 +101,8 @@ impl FileCopies {
     }
 
     /// The copy gets its name only when it is whole, and on the disk.
-    pub fn assemble(&self, cargo: &TransferManifest) -> io::Result<()> {
-        let (listing, reusable) = (self.listing(cargo)?, self.reusable(cargo));
+    pub fn assemble(&self, transfer: &TransferManifest) -> io::Result<()> {
+        let (listing, reusable) = (self.listing(transfer)?, self.reusable(transfer));
         let draft = tempfile::tempdir_in(self.staging.path())?;
         let mut links = Vec::new();
         for FolderEntry { path: name, content } in &listing {
@@ -130,7 +132,7 @@ impl FileCopies {
         }
         private_dir(&self.root)?;
         sync_file_system(draft.path())?;
-        let place = self.path(cargo.key.as_str());
+        let place = self.path(transfer.key.as_str());
         fs_err::rename(draft.path(), &place)?;
         store::write(&place.with_extension("json"), &Listed(listing))
     }

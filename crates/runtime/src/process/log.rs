@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cutover_protocol::report::LogLine;
+use cutover_protocol::status::LogLine;
 use cutover_spec::ReplicaName;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};

@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cutover_protocol::cargo::{Digest, TransferManifest};
 use cutover_protocol::console::Size;
-use cutover_protocol::report::{Image, LogLine};
+use cutover_protocol::status::{Image, LogLine};
+use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Code, Failure, lines};
 use cutover_spec::{ReplicaName, ReplicaSpec, ServiceName, Signal, StopSpec};
 use cutover_state::{StateDir, private_dir, socket, store};
@@ -158,11 +158,11 @@ impl Runtime for Processes {
         _: ProgressSink<'_>,
     ) -> Result<Option<Image>, Failure> {
         let Some(request) = request else { return Ok(None) };
-        if let (None, ImageRequest::Shipped(cargo)) =
+        if let (None, ImageRequest::Shipped(transfer)) =
             (self.find_image(service, &request).await?, &request)
         {
-            let (copies, cargo) = (FileCopies::of(&self.home, service), cargo.clone());
-            off_thread(move || copies.assemble(&cargo).map_err(transfer_failed)).await?;
+            let (copies, transfer) = (FileCopies::of(&self.home, service), transfer.clone());
+            off_thread(move || copies.assemble(&transfer).map_err(transfer_failed)).await?;
         }
         self.find_image(service, &request).await?.map(Some).ok_or_else(|| {
             let message = "the revision's files have been removed from the host";
@@ -179,17 +179,17 @@ impl Runtime for Processes {
         Ok(match request {
             ImageRequest::Tag { .. } => None,
             ImageRequest::Exact { image, .. } => copies.find(&image.id),
-            ImageRequest::Shipped(cargo) => copies.find(cargo.key.as_str()),
+            ImageRequest::Shipped(transfer) => copies.find(transfer.key.as_str()),
         })
     }
 
-    async fn lacking(
+    async fn missing_blobs(
         &self,
         service: &ServiceName,
-        cargo: &TransferManifest,
+        transfer: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        let (copies, cargo) = (FileCopies::of(&self.home, service), cargo.clone());
-        off_thread(move || copies.lacking(&cargo).map_err(transfer_failed)).await
+        let (copies, transfer) = (FileCopies::of(&self.home, service), transfer.clone());
+        off_thread(move || copies.missing_blobs(&transfer).map_err(transfer_failed)).await
     }
 
     async fn save_image(

@@ -79,7 +79,7 @@ impl Ssh {
 
     /// Whether a word of `--limit` matches the host: as written, by its name, by a group of the
     /// inventory, or by a glob (`*`, `?`) over those.
-    pub fn is_called(&self, host: &Host, glob: &str) -> bool {
+    pub fn matches_limit(&self, host: &Host, glob: &str) -> bool {
         WildMatch::new(glob).matches(host.name())
             || glob == host.to_string()
             || self.inventory.as_ref().is_some_and(|inventory| inventory.calls(host, glob))

@@ -100,7 +100,8 @@ fn a_limit_is_a_host_a_group_or_a_glob() {
         ("a*", ""),
         ("ro*", ""),
     ] {
-        let meant: Vec<_> = hosts.iter().filter(|it| ssh.is_called(it, word)).cloned().collect();
+        let meant: Vec<_> =
+            hosts.iter().filter(|it| ssh.matches_limit(it, word)).cloned().collect();
         assert_eq!(names(&meant), expected, "{word}");
     }
 }

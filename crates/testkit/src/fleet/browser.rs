@@ -67,7 +67,7 @@ impl Browser {
         self.session = self.call("Target.attachToTarget", attach)["sessionId"].take();
         self.call("Runtime.enable", json!({}));
         self.call("Log.enable", json!({}));
-        self.look(1280, "light");
+        self.set_viewport(1280, "light");
     }
 
     /// Null where it fails, as it does while one page gives way to the next.
@@ -127,7 +127,7 @@ impl Browser {
     }
 
     /// Sets the window's width, and `light` or `dark`.
-    pub fn look(&mut self, width: u32, scheme: &str) {
+    pub fn set_viewport(&mut self, width: u32, scheme: &str) {
         let size = json!({"width": width, "height": 720, "deviceScaleFactor": 1, "mobile": false});
         self.call("Emulation.setDeviceMetricsOverride", size);
         let scheme = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});

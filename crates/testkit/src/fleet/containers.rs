@@ -40,7 +40,7 @@ impl Host {
     /// Each `start` and `die` of the service's containers, with its time since 1970, oldest first.
     /// The engine remembers 256 events of all kinds, and none from before its own start.
     #[track_caller]
-    pub fn starts_and_deaths(&self, service: &str) -> Vec<(Duration, String)> {
+    pub fn container_events(&self, service: &str) -> Vec<(Duration, String)> {
         let options = match self.engine {
             Engine::Docker => {
                 "-f event=die --until $(date +%s.%N) --format '{{.TimeNano}} {{.Action}}'"

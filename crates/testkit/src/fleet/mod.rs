@@ -58,7 +58,7 @@ impl Fleet {
     pub const IMAGE: &str = "app:1";
 
     /// Why no fleet can run here, if none can.
-    pub fn obstacle() -> Option<&'static str> {
+    pub fn unavailable_reason() -> Option<&'static str> {
         let succeeds = |program: &str, arguments: &[&str]| {
             Command::new(program)
                 .args(arguments)

@@ -3,7 +3,7 @@
 use cutover_backend::group::GroupReport;
 use cutover_plan::rollout::{MemberOutcome, install_order};
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::{Action, Health};
+use cutover_protocol::status::{Action, Health};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Host, Member, Revision, Runnable, Service};
 

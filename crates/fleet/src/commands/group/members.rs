@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cutover_backend::group::{GroupReport, strangers};
+use cutover_backend::group::{GroupReport, former_members};
 use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::agent::Status;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_spec::{GroupFile, Host, Member, Placement, Secret, Selector};
 use futures_util::future::try_join_all;
 
@@ -73,7 +73,7 @@ pub async fn warn_of_former_members(
         Ok(client.tag(client.ask(Status { selector: Selector::of_group(&group.name) }).await?))
     };
     let statuses = Partial::of(clients.iter().map(ask)).await.whole()?.concat();
-    strangers(group, &statuses).into_iter().for_each(&*backend.sink);
+    former_members(group, &statuses).into_iter().for_each(&*backend.sink);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use cutover_plan::revisions::{NoRollback, ServiceHistory, group_rollback};
 use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::agent::Delete;
 use cutover_protocol::bridge::Access;
-use cutover_protocol::report::Action;
+use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::GroupFile;
 
@@ -75,7 +75,7 @@ pub async fn uninstall(
         let deletions = leased
             .leases
             .iter()
-            .map(|lease| lease.run(Delete { turn: lease.generation(), volumes: false }));
+            .map(|lease| lease.run(Delete { generation: lease.generation(), volumes: false }));
         let deleted = Partial::of(deletions).await;
         if let Err(error) = deleted.or_mixed(|_| format!("{} may still run", leased.service)) {
             outcomes[at] = MemberOutcome::Failed;

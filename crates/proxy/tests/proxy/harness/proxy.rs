@@ -68,7 +68,7 @@ impl Site {
             targets: apps.iter().map(|app| app.target.clone()).collect(),
             hold: Duration::ZERO,
             options: Default::default(),
-            trial: None,
+            canary: None,
             is_withdrawn: false,
             https: None,
             rules: Default::default(),
@@ -82,15 +82,21 @@ impl Site {
     }
 
     /// Routes `a.test`, with the revision `new` on trial. The preview token is `sesame`.
-    pub fn trial(&self, main: &[&App], new: &[&App], percent: u16, fuse: Option<u32>) -> Route {
-        let trial = Canary {
+    pub fn canary(
+        &self,
+        main: &[&App],
+        new: &[&App],
+        percent: u16,
+        breaker_threshold: Option<u32>,
+    ) -> Route {
+        let canary = Canary {
             revision: "new".parse().unwrap(),
             targets: new.iter().map(|app| app.target.clone()).collect(),
             share: TrafficShare(percent * 100),
             preview_token: Some("sesame".into()),
-            fuse,
+            breaker_threshold,
         };
-        Route { trial: Some(trial), ..self.route("a", main) }
+        Route { canary: Some(canary), ..self.route("a", main) }
     }
 
     /// A proxy that routes `a.test` to `app`, with the settings that `change` makes.
@@ -145,7 +151,7 @@ impl Proxy {
 
     /// Those of the service `a`, by revision.
     pub fn tallies(&self) -> BTreeMap<String, RequestStats> {
-        call(&self.socket, &Request::Tallies("default.a.web".parse().unwrap())).unwrap()
+        call(&self.socket, &Request::GetRequestStats("default.a.web".parse().unwrap())).unwrap()
     }
 
     pub fn begin_drain(&self, app: &App) -> JoinHandle<Result<(), Failure>> {

@@ -234,7 +234,7 @@ impl ReplicaSpec {
     }
 
     /// The `Host` header of its probes: the route's name, which many apps insist on.
-    pub fn checked_host(&self, service: &ServiceName) -> Option<String> {
+    pub fn probe_host(&self, service: &ServiceName) -> Option<String> {
         let hosts = &self.proxy.as_ref()?.hosts;
         if hosts.is_empty() {
             return Some(service.as_declared(self.environment.as_ref()).internal());
@@ -244,7 +244,7 @@ impl ReplicaSpec {
     }
 
     /// Returns a copy whose secrets are empty.
-    pub fn blanked(&self) -> Self {
+    pub fn without_secrets(&self) -> Self {
         let mut template = self.clone();
         template.secrets.values_mut().for_each(|value| *value = Secret::new(""));
         let passwords = template.passwords_mut().into_iter().flat_map(|users| users.values_mut());
@@ -255,7 +255,7 @@ impl ReplicaSpec {
     /// A hash of the spec without its secrets. It must not change with an upgrade of cutover, or
     /// accessories would be restarted.
     pub fn fingerprint(&self) -> Revision {
-        let mut template = self.blanked().with_released_kind();
+        let mut template = self.without_secrets().with_released_kind();
         if let Some(Tls { source: CertificateSource::Own(own), .. }) =
             template.proxy.as_mut().and_then(|proxy| proxy.tls.as_mut())
         {
@@ -289,7 +289,7 @@ impl ReplicaSpec {
     }
 
     /// Whether no second copy may run beside the first, so that the old one must stop first.
-    pub fn runs_once(&self) -> bool {
+    pub fn is_exclusive(&self) -> bool {
         matches!(self.kind, WorkloadKind::Singleton | WorkloadKind::Accessory)
             || self.fixed_port().is_some()
     }
@@ -302,7 +302,7 @@ impl ReplicaSpec {
     }
 
     /// How long a new replica must stay ready to pass the gate, with or without a check.
-    pub fn proving_time(&self) -> Duration {
+    pub fn min_ready_time(&self) -> Duration {
         match self.app.health.check {
             Some(_) => self.min_ready,
             None => self.min_ready.max(Self::MIN_UPTIME),

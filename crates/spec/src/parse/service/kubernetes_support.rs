@@ -193,7 +193,7 @@ fn check_proxy(file: &Block, proxy: &Proxy, service: &Service, options: &Kuberne
         field.refuse("on Kubernetes, `proxy.tls` needs an issuer", hint);
     }
     let gap = options.endpoint_delay + proxy.drain_timeout;
-    if (service.template.runs_once() || service.policy.recreates) && gap > TOLERABLE_GAP {
+    if (service.template.is_exclusive() || service.policy.recreates) && gap > TOLERABLE_GAP {
         let message = format!(
             "on Kubernetes, each deploy leaves it down for {gap:?}, since its old pod lingers and must stop first"
         );

@@ -60,7 +60,7 @@ pub(super) fn read(mut block: Block, subject: &Subject) -> RolloutPolicy {
 fn forbid_what_cannot_apply(block: &mut Block, subject: &Subject) {
     let (what, cause, more): (_, _, &[_]) = if subject.is_scheduled {
         ("a scheduled job, which has no replicas to replace".into(), "`schedule`", &VERIFY_KEYS)
-    } else if !subject.template.runs_once() {
+    } else if !subject.template.is_exclusive() {
         return;
     } else if let Some(port) = subject.template.fixed_port() {
         let what = format!("a service that holds host port {port}, and so stops before it starts");

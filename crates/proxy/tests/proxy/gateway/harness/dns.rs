@@ -98,11 +98,11 @@ impl UpstreamDns {
     pub fn start() -> Self {
         let outside = Self { address: free_address(), heard: Arc::default() };
         let heard = outside.heard.clone();
-        let hear = move |transport, query: &[u8]| {
+        let accept_tunnel = move |transport, query: &[u8]| {
             heard.lock().unwrap().push((transport, query.to_vec()));
             (!query.windows(6).any(|word| word == b"silent")).then(|| Self::answer(query))
         };
-        let (udp, hear_udp) = (UdpSocket::bind(outside.address).unwrap(), hear.clone());
+        let (udp, hear_udp) = (UdpSocket::bind(outside.address).unwrap(), accept_tunnel.clone());
         thread::spawn(move || {
             let mut query = [0; 512];
             while let Ok((length, client)) = udp.recv_from(&mut query) {
@@ -116,7 +116,7 @@ impl UpstreamDns {
         thread::spawn(move || {
             let mut ignored = Vec::new();
             for mut stream in tcp.incoming().flatten() {
-                match hear(Transport::Tcp, &read_frame(&mut stream).unwrap()) {
+                match accept_tunnel(Transport::Tcp, &read_frame(&mut stream).unwrap()) {
                     Some(answer) => write_frame(&mut stream, &answer).unwrap(),
                     None => ignored.push(stream),
                 }

@@ -56,7 +56,7 @@ pub struct TransferManifest {
     pub layers: Vec<Digest>,
     /// Whether the host may reuse blobs from the images or folders that it has.
     #[serde(rename = "is_sparing")]
-    pub is_sparing: bool,
+    pub reuses_blobs: bool,
 }
 
 /// A folder's entries, each after the folder that holds it.
@@ -81,12 +81,12 @@ pub enum EntryContent {
 pub struct RegistryLogin {
     /// As [`cutover_spec::ImageRef::registry`] names it.
     pub server: String,
-    pub proof: Proof,
+    pub proof: RegistryCredential,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Proof {
+pub enum RegistryCredential {
     Password { username: Secret, password: Secret },
     IdentityToken(Secret),
 }

@@ -81,7 +81,7 @@ pub struct Line {
     pub text: String,
     /// It is not part of the task's [`Output`].
     #[serde(rename = "is_aside")]
-    pub is_aside: bool,
+    pub is_diagnostic: bool,
 }
 
 /// Standard output, without its final line ends. None where it exceeds [`MAX_OUTPUT`], or is not text.
@@ -93,7 +93,7 @@ pub struct Output(pub Option<String>);
 pub struct RegisterUndo {
     pub number: u64,
     #[serde(rename = "debt")]
-    pub debt: Undo,
+    pub undo: Undo,
 }
 
 /// An undo that must run, whatever becomes of the CLI. Runners store it.

@@ -46,7 +46,7 @@ pub struct ServiceStatus {
     pub last_run: Option<String>,
     /// A rollback was committed, but its command ended before it could report that.
     #[serde(rename = "has_untold_rollback")]
-    pub has_untold_rollback: bool,
+    pub has_unreported_rollback: bool,
     /// The name of an `exec` step that runs.
     pub running_step: Option<String>,
     /// The revision whose `before_deploy` has run an `exec` step here.
@@ -108,7 +108,7 @@ impl ServiceStatus {
             standby_until: None,
             next_run: None,
             last_run: None,
-            has_untold_rollback: false,
+            has_unreported_rollback: false,
             running_step: None,
             migrated: None,
             is_unfinished: false,
