@@ -40,7 +40,7 @@ fn a_member_is_in_the_environments_group_however_it_is_addressed() {
     let web = &group.members[1].service;
     assert_eq!((group.name.as_str(), web.replicas), ("shop-staging", 2));
     assert_eq!(web.membership.needs, ["shop-staging.db".parse().unwrap()].into());
-    assert_eq!(folder.load(&staging()).unwrap().service, *web);
+    assert_eq!(folder.load(&staging()).unwrap().service, **web);
 }
 
 #[test]

@@ -26,12 +26,8 @@ fn the_batches_reach_the_model() {
         Folder::container(&format!("rollout: {{{keys}}}")).service().strategy.batching,
         expected
     );
-    assert!(
-        Folder::container("steps: {after_host: []}\nrollout: {keep: 1}")
-            .service()
-            .strategy
-            .is_plain()
-    );
+    let service = Folder::container("steps: {after_host: []}\nrollout: {keep: 1}").service();
+    assert_eq!(service.strategy, cutover_spec::RolloutStrategy::default());
 }
 
 #[test]
