@@ -97,5 +97,5 @@ fn requests_that_an_app_drops_do_not_fill_the_proxys_log() {
         assert_eq!(connection.request("POST", "/drop", b"").unwrap().status, 502);
     }
     let log = std::fs::read_to_string(local.home().join("processes/runtime/proxy.log")).unwrap();
-    assert_eq!(log.matches("gave no valid answer").count(), 1, "{log}");
+    assert_eq!(log.matches("sent no valid response").count(), 1, "{log}");
 }

@@ -65,7 +65,7 @@ fn each_name_gets_its_certificate_and_plain_http_is_redirected() {
     assert!(echo.body == body);
 
     let mut rival = site.local.project("rival");
-    rival.set("proxy.listen", site.port.address()).deploy("v1").exits(1).says("speaks HTTPS");
+    rival.set("proxy.listen", site.port.address()).deploy("v1").exits(1).says("serves HTTPS");
 }
 
 #[test]
