@@ -25,8 +25,7 @@ pub fn unlisted_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Ve
     let mut found = Vec::new();
     for OnHost { host, value } in statuses {
         let is_listed = file.hosts.iter().any(|listed| file.is_same_host(listed, host));
-        if value.service == file.name && file.name.is_accessory() && value.is_deployed && !is_listed
-        {
+        if value.service == file.name && file.is_accessory() && value.is_deployed && !is_listed {
             found.push(format!("{} is on {host}, which its file does not list", file.name));
         }
     }

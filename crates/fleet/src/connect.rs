@@ -92,7 +92,7 @@ impl SshBackend {
                 let client = AgentClient::new(target.clone(), connection, self.sink.clone());
                 match connector.access {
                     // These reach a runner, which knows no services.
-                    Access::Steps | Access::Debts => Some(Ok(client)),
+                    Access::Steps | Access::Undos => Some(Ok(client)),
                     _ => Some(self.check_claim(&client).await.map(|()| client)),
                 }
             }

@@ -67,7 +67,7 @@ fn with_key(signed: &rcgen::Certificate, key: &KeyPair) -> Result<Certificate, F
 }
 
 /// A new authority, with its key.
-pub fn found() -> Result<Certificate, Failure> {
+pub fn new_authority() -> Result<Certificate, Failure> {
     let key = KeyPair::generate().map_err(failed)?;
     with_key(&authority_params(&key)?.self_signed(&key).map_err(failed)?, &key)
 }
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_certificate_is_due_long_before_it_ends() {
-        let certificate = issue(&found().unwrap(), PeerIdentity::Proxy).unwrap();
+        let certificate = issue(&new_authority().unwrap(), PeerIdentity::Proxy).unwrap();
         let in_days = |days: i64| Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
         let due = [-2, 0, 28, 31, 89].map(|days| is_due(&certificate, in_days(days)));
         assert_eq!(due, [true, false, false, true, true]);

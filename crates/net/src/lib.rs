@@ -5,5 +5,5 @@ pub mod http;
 mod tunnel;
 pub mod webhook;
 
-pub use authority::{PeerIdentity, found, is_due, issue, self_signed};
+pub use authority::{PeerIdentity, is_due, issue, new_authority, self_signed};
 pub use tunnel::{Tls, accept_tunnel, open_tunnel, set_keepalive};

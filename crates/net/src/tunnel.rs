@@ -129,7 +129,7 @@ mod tests {
     use cutover_spec::Certificate;
 
     use super::*;
-    use crate::{found, issue};
+    use crate::{issue, new_authority};
 
     fn tls(
         signer: &Certificate,
@@ -149,7 +149,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_same_kind_of_bearer_of_a_trusted_authority_gets_in() {
-        let (ours, theirs, agent) = (found().unwrap(), found().unwrap(), PeerIdentity::Agent);
+        let (ours, theirs, agent) =
+            (new_authority().unwrap(), new_authority().unwrap(), PeerIdentity::Agent);
         let server = tls(&ours, &[&ours], agent, agent);
         assert!(admits(&server, &server).await);
         assert!(!admits(&server, &tls(&ours, &[&ours], PeerIdentity::Proxy, agent)).await);

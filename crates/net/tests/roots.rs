@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_net::http::{self, Connection};
-use cutover_net::{PeerIdentity, found, issue};
+use cutover_net::{PeerIdentity, issue, new_authority};
 use cutover_spec::{Certificate, crypto};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -61,7 +61,7 @@ async fn child() {
 
 #[test]
 fn the_first_source_of_roots_that_applies_is_the_only_one() {
-    let (ours, other) = (found().unwrap(), found().unwrap());
+    let (ours, other) = (new_authority().unwrap(), new_authority().unwrap());
     let url = serve(&ours);
     let folder = tempfile::tempdir().unwrap();
     let (ours, other, unknown) = (Some(&*ours.chain), Some(&*other.chain), "UnknownIssuer");
@@ -75,10 +75,10 @@ fn the_first_source_of_roots_that_applies_is_the_only_one() {
     ] {
         let path = folder.path().join("roots.pem");
         std::fs::write(&path, cert_file.unwrap_or_default()).unwrap();
-        let found = outcomes(&url, cert_file.and(Some(&path)), root);
-        assert_eq!(found.len(), 2, "{found:?}");
-        for (outcome, words) in found.iter().zip(expected) {
-            assert!(outcome.contains(words), "{found:?}, not {expected:?}");
+        let results = outcomes(&url, cert_file.and(Some(&path)), root);
+        assert_eq!(results.len(), 2, "{results:?}");
+        for (outcome, words) in results.iter().zip(expected) {
+            assert!(outcome.contains(words), "{results:?}, not {expected:?}");
         }
     }
 }

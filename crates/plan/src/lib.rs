@@ -11,5 +11,3 @@ pub use host::{
     Action, Budget, Condition, Desired, ExitInfo, FailureStreak, Gate, GateFailure, Goal, Moment,
     Observed, Plan, Replica, Stage, Traffic, Wait, gate, plan,
 };
-pub use revisions as revision;
-pub use {analysis as tally, analysis as verdict, simulate as model};

@@ -70,7 +70,8 @@ pub enum Access {
     /// Needs no agent or engine: the stream belongs to a runner.
     Steps,
     /// Like `Steps` where cutover has been before, and uploads nothing elsewhere.
-    Debts,
+    #[serde(rename = "debts")]
+    Undos,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

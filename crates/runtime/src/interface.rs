@@ -109,7 +109,7 @@ pub trait Runtime: Send + Sync {
     /// Starts a command whose input and output the caller holds.
     async fn open(&self, request: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure>;
 
-    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage>;
+    async fn resource_usage(&self, name: &ReplicaName) -> Option<ResourceUsage>;
 
     /// None where replicas mount nothing.
     fn storage(&self) -> Option<&dyn Storage> {

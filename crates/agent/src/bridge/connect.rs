@@ -33,7 +33,7 @@ pub async fn run(request: BridgeRequest) -> Result<(), Failure> {
     writeln!(std::io::stdout(), "\n{MARKER}").ok();
     let opened = match request.access {
         Access::Reset => bridge.reset(request.engine).await.map(|()| None),
-        Access::Steps | Access::Debts => {
+        Access::Steps | Access::Undos => {
             bridge.remove_bundles(KEPT_BUNDLES);
             send_hello(&BridgeHello::Ready);
             cutover_hooks::serve(&bridge.undo_folder(), tokio::io::stdin(), tokio::io::stdout())

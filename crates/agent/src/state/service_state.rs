@@ -95,7 +95,7 @@ impl ServiceState {
 
     pub fn goal_under(&self, release: &Release, Settings { policy, pool, .. }: &Settings) -> Goal {
         let Release { revision, template, replicas, declared, is_stopped, .. } = release;
-        let goal = Goal::new(&self.name, revision.clone(), template, policy, *replicas, *declared);
+        let goal = Goal::new(revision.clone(), template, policy, *replicas, *declared);
         let standby = self.record.active_standby().map(|standby| standby.revision.clone());
         Goal {
             budget: pool.as_ref().and_then(|pool| pool.budget(policy)).unwrap_or(goal.budget),

@@ -100,8 +100,8 @@ async fn read_meters(services: &Services) -> Readings {
         running(&service).into_iter().map(move |(name, _)| (service.name.clone(), name))
     };
     let read = async |key: (ServiceName, ReplicaName)| {
-        let meter = services.deps.runtime.meter(&key.1).await?;
-        Some((key, (Instant::now(), meter)))
+        let usage = services.deps.runtime.resource_usage(&key.1).await?;
+        Some((key, (Instant::now(), usage)))
     };
     stream::iter(services.all().into_iter().flat_map(of))
         .map(read)
@@ -123,9 +123,11 @@ fn running(service: &Service) -> Vec<(ReplicaName, Option<u64>)> {
 /// Measures what each replica of a service uses now.
 pub async fn usage(service: &Service) -> Vec<Usage> {
     let measure = async |(replica, memory_limit): (ReplicaName, Option<u64>)| {
-        let (before, began) = (service.deps.runtime.meter(&replica).await?, Instant::now());
+        let (before, began) =
+            (service.deps.runtime.resource_usage(&replica).await?, Instant::now());
         sleep(SAMPLE).await;
-        let ResourceUsage { cpu_time, memory_bytes } = service.deps.runtime.meter(&replica).await?;
+        let ResourceUsage { cpu_time, memory_bytes } =
+            service.deps.runtime.resource_usage(&replica).await?;
         let share = cpu_time.saturating_sub(before.cpu_time).div_duration_f64(began.elapsed());
         Some(Usage {
             replica,

@@ -247,7 +247,7 @@ impl Runtime for FakeHost {
         Ok(String::new())
     }
 
-    async fn meter(&self, _: &ReplicaName) -> Option<ResourceUsage> {
+    async fn resource_usage(&self, _: &ReplicaName) -> Option<ResourceUsage> {
         None
     }
 }

@@ -104,9 +104,9 @@ impl HostTarget<'_> {
 
     /// A revision that `is_held` has its first replicas already.
     fn replace(&self, plan: &mut HostPlan, old: u32, is_held: bool) {
-        let Service { name, template, policy, .. } = self.service;
+        let Service { template, policy, .. } = self.service;
         let count = self.count;
-        let own = Goal::new(name, self.revision.clone(), template, policy, count, count).budget;
+        let own = Goal::new(self.revision.clone(), template, policy, count, count).budget;
         let budget = self.budget.unwrap_or(own);
         let has_standby = !policy.standby.is_zero();
         let DryRun { gating, serving, committed, standby } =

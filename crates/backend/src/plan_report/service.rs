@@ -68,7 +68,7 @@ impl PlanReport {
         let (mut members, mut waves) = (Vec::new(), install_order(group));
         for (index, file) in group.members.iter().map(|member| &member.service).enumerate() {
             let plan = plans.iter().find(|plan| plan.service == file.name);
-            if plan.is_none() && !file.name.is_accessory() {
+            if plan.is_none() && !file.is_accessory() {
                 waves.iter_mut().for_each(|wave| wave.retain(|member| *member != index));
             }
             members.push(plan.map(|plan| plan.planned.clone()).unwrap_or_else(|| {

@@ -55,7 +55,7 @@ fn job(
     archive: Job,
 ) -> Result<Job, Failure> {
     let name = &accessory.name;
-    if !name.is_accessory() {
+    if !accessory.is_accessory() {
         return Err(usage(
             format!("{name} is not an accessory"),
             "name an accessory's file with `-f`",

@@ -112,7 +112,7 @@ pub async fn outstanding(
         }
     }
     let Partial { answers: runners, mut failures } =
-        backend.with(wanted).connect(Access::Debts).await?;
+        backend.with(wanted).connect(Access::Undos).await?;
     let asked =
         Partial::of(runners.iter().map(async |it| Ok(it.tag(it.ask(ListUndos {}).await?)))).await;
     failures.extend(asked.failures);

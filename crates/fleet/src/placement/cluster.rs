@@ -218,7 +218,7 @@ impl EtcdSetup<'_> {
             members: peer_hosts.iter().take(self.size).map(member).collect(),
             image: self.image.clone().or(image).map_or_else(etcd::default_image, Ok)?,
             token: random_name(),
-            authority: authority.map_or_else(cutover_net::found, Ok)?,
+            authority: authority.map_or_else(cutover_net::new_authority, Ok)?,
         })
     }
 

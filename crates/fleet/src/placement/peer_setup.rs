@@ -85,7 +85,7 @@ impl<'a> PeerSetup<'a> {
         let known = || seen.iter().filter_map(|(_, info)| info.peer_config.as_ref());
         let authority = match known().next() {
             Some(peer_config) => peer_config.authority.clone(),
-            None => cutover_net::found().map_err(|failure| first.blame(failure))?,
+            None => cutover_net::new_authority().map_err(|failure| first.blame(failure))?,
         };
         let roots = known().flat_map(|it| it.roots.clone()).chain([authority.chain.clone()]);
         let roots: BTreeSet<_> = roots.collect();

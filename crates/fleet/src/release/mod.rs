@@ -123,8 +123,7 @@ impl<'a> Release<'a> {
 
     pub fn check_hold(&self, holds: bool) -> Result<(), Failure> {
         let (name, count) = (&self.service.name, self.service.replicas);
-        let goal =
-            Goal::new(name, self.base.clone(), &self.template, &self.service.policy, count, count);
+        let goal = Goal::new(self.base.clone(), &self.template, &self.service.policy, count, count);
         let why = match &self.template.proxy {
             _ if !holds => return Ok(()),
             None => "has no proxy, so nothing keeps work from a held replica",
@@ -139,8 +138,8 @@ impl<'a> Release<'a> {
     }
 
     pub fn declared(&self, host: &Host, lead: Option<&Host>, pinned: PinnedImages) -> Declared {
-        let Service { pull, replicas, keep, hosts, membership, policy, name, .. } = self.service;
-        let keep = if name.is_accessory() { 0 } else { *keep };
+        let Service { pull, replicas, keep, hosts, membership, policy, .. } = self.service;
+        let keep = if self.service.is_accessory() { 0 } else { *keep };
         let (lead, is_lead) =
             (lead.cloned(), lead.is_some_and(|lead| self.service.is_same_host(lead, host)));
         Declared {

@@ -127,7 +127,7 @@ impl Connector {
     fn uploads_to(&self, missing: &scripts::MissingBuild) -> bool {
         match self.access {
             Access::Deploy | Access::Steps => true,
-            Access::Reset | Access::Debts => missing.is_installed || missing.has_other_builds,
+            Access::Reset | Access::Undos => missing.is_installed || missing.has_other_builds,
             Access::Look | Access::Preview | Access::Change | Access::Upgrade => {
                 missing.is_installed
             }
@@ -137,7 +137,7 @@ impl Connector {
     /// On `local` the child is the hook runner itself. It must not be killed: it exits once its
     /// input ends and its undos have run.
     fn may_kill_child(&self, host: &Host) -> bool {
-        *host != Host::Local || !matches!(self.access, Access::Steps | Access::Debts)
+        *host != Host::Local || !matches!(self.access, Access::Steps | Access::Undos)
     }
 
     /// Returns the shell and its first marker line. Nothing has changed on a host before that line,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_spec::{Amount, ReplicaSpec, Revision, RolloutPolicy, ServiceName};
+use cutover_spec::{Amount, ReplicaSpec, Revision, RolloutPolicy};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Desired {
@@ -47,7 +47,6 @@ pub struct Goal {
 
 impl Goal {
     pub fn new(
-        service: &ServiceName,
         revision: Revision,
         template: &ReplicaSpec,
         policy: &RolloutPolicy,
@@ -66,7 +65,11 @@ impl Goal {
             budget,
             start_timeout: template.app.health.timeout,
             min_ready_time: template.min_ready_time(),
-            restart_after: template.app.health.replaces_after().filter(|_| !service.is_accessory()),
+            restart_after: if template.kind.is_accessory() {
+                None
+            } else {
+                template.app.health.replaces_after()
+            },
             is_stopped: false,
             standby: None,
         }

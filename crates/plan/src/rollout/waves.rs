@@ -28,7 +28,7 @@ pub fn install_order(group: &GroupFile) -> Vec<Vec<usize>> {
             .filter(|at| service.membership.needs.contains(&group.members[*at].service.name))
             .collect(),
         kind: match &service.template.proxy {
-            _ if service.name.is_accessory() => Kind::Accessory,
+            _ if service.is_accessory() => Kind::Accessory,
             Some(_) => Kind::Proxied,
             None => Kind::Worker,
         },

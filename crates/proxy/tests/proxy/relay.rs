@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cutover_net::{PeerIdentity, found, issue};
+use cutover_net::{PeerIdentity, issue, new_authority};
 use cutover_protocol::Code;
 use cutover_protocol::peers::{Credentials, Peer, PeerListener, PeerRelay};
 use cutover_protocol::proxy::{Request, Route};
@@ -55,7 +55,7 @@ impl Host {
 
 #[test]
 fn a_request_goes_to_a_host_that_has_a_replica_and_no_further() {
-    let ([a, b, c], app) = (fleet(&found().unwrap()), App::start("far"));
+    let ([a, b, c], app) = (fleet(&new_authority().unwrap()), App::start("far"));
     b.set(&[], &[&a, &c]);
     c.set(&[&app], &[&a, &b]);
     a.set(&[], &[&b]);
@@ -69,7 +69,7 @@ fn a_request_goes_to_a_host_that_has_a_replica_and_no_further() {
 
 #[test]
 fn a_request_that_a_replica_of_another_host_has_read_is_not_sent_again() {
-    let ([a, b], apps) = (fleet(&found().unwrap()), ["1", "2", "3"].map(App::start));
+    let ([a, b], apps) = (fleet(&new_authority().unwrap()), ["1", "2", "3"].map(App::start));
     b.set(&apps.each_ref(), &[]);
     a.set(&[], &[&b]);
     let mut client = a.site.client();
@@ -80,7 +80,7 @@ fn a_request_that_a_replica_of_another_host_has_read_is_not_sent_again() {
 
 #[test]
 fn a_replica_that_moves_from_host_to_host_under_load_fails_no_request() {
-    let [a, b, c] = fleet(&found().unwrap());
+    let [a, b, c] = fleet(&new_authority().unwrap());
     let mut app = App::start("0");
     b.set(&[&app], &[]);
     a.proxy.set(Route { hold: LONG, ..a.route(&[], &[&b, &c]) });
@@ -99,7 +99,8 @@ fn a_replica_that_moves_from_host_to_host_under_load_fails_no_request() {
 
 #[test]
 fn replicas_that_fail_their_check_come_after_another_hosts_and_are_offered_to_none() {
-    let ([a, b], near, far) = (fleet(&found().unwrap()), App::start("near"), App::start("far"));
+    let ([a, b], near, far) =
+        (fleet(&new_authority().unwrap()), App::start("near"), App::start("far"));
     let sick = |host: &Host, app, other| {
         let relay = Some(PeerRelay { is_unhealthy: true, ..relay(&[other]) });
         host.proxy.set(Route { relay, ..host.site.route("a", &[app]) });
@@ -115,13 +116,13 @@ fn replicas_that_fail_their_check_come_after_another_hosts_and_are_offered_to_no
 
 #[test]
 fn another_fleet_gets_nothing_and_nobody_gets_a_route_that_is_not_shared() {
-    let (ours, app) = (found().unwrap(), App::start("far"));
+    let (ours, app) = (new_authority().unwrap(), App::start("far"));
     let [a, b] = fleet(&ours);
     a.set(&[], &[&b]);
     b.proxy.set(b.site.route("a", &[&app]));
     assert_eq!(a.site.client().get("/").status(), 503);
     b.set(&[&app], &[]);
-    a.proxy.call(peer_listener(a.peer_listener.port(), &found().unwrap(), &ours)).unwrap();
+    a.proxy.call(peer_listener(a.peer_listener.port(), &new_authority().unwrap(), &ours)).unwrap();
     assert_eq!(a.site.client().get("/").status(), 503);
     assert_eq!(app.accepted(), 0);
     // A renewal needs no restart.
@@ -131,7 +132,7 @@ fn another_fleet_gets_nothing_and_nobody_gets_a_route_that_is_not_shared() {
 
 #[test]
 fn the_port_outlasts_an_upgrade_and_a_restart_and_is_for_no_route() {
-    let (authority, app) = (found().unwrap(), App::start("far"));
+    let (authority, app) = (new_authority().unwrap(), App::start("far"));
     let [a, b] = fleet(&authority);
     b.set(&[&app], &[]);
     let ask = || {

@@ -319,7 +319,7 @@ impl Runtime for Docker {
         self.open_console(request, terminal).await
     }
 
-    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {
+    async fn resource_usage(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         let options = StatsOptions { stream: false, one_shot: true };
         let stats = self.api.stats(name.as_str(), Some(options)).next().await?.ok()?;
         let memory = stats.memory_stats?;

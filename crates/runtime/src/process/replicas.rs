@@ -367,7 +367,7 @@ impl Runtime for Processes {
         console::open(&spec, &self.bundle.folder, terminal, secrets)
     }
 
-    async fn meter(&self, name: &ReplicaName) -> Option<ResourceUsage> {
+    async fn resource_usage(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         match self.folder(name).run()? {
             RunState::Started { process, .. } if process.is_alive() => {
                 usage::of_group(process.pid())
