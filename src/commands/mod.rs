@@ -17,7 +17,7 @@ pub mod internal;
 mod lifecycle;
 mod logs;
 mod maintenance;
-mod manual;
+mod man_page;
 mod plan;
 mod render;
 mod rollback;
@@ -93,7 +93,7 @@ async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> C
         Host(HostCommand::Resume(flags)) => host::drain(flags, false, options, output).await,
         Host(HostCommand::Reset(flags)) => host::reset(flags, options, output).await,
         Cluster(command) => cluster::run(command, options, output).await,
-        Completions(flags) => Ok(manual::completions(flags)),
-        Man => manual::page(),
+        Completions(flags) => Ok(man_page::completions(flags)),
+        Man => man_page::page(),
     }
 }

@@ -97,6 +97,12 @@ pub fn hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_
         until_eq(|| run(&new, "group status --check").code, Some(0));
     };
 
+    // An open console keeps the released agent in place, and the new build goes on with it.
+    let console = old.start("exec -f db/deploy.yml -- sh -c 'echo open; sleep 600'");
+    console.wait_for("open");
+    run(&new, "start -f db/deploy.yml").ok();
+    drop(console);
+
     // With nothing to change, the new build takes the hosts over and restarts nothing.
     run(&new, "group install --rev v2").ok().says("upgraded");
     runs("v2");

@@ -11,20 +11,20 @@
 mod attributes;
 mod errors;
 mod extract;
+mod finish_restore;
 mod format;
 mod input;
 mod pack;
 mod saved_image;
-mod settle;
 mod unpack;
 mod volume;
 
 #[cfg(test)]
 mod tests;
 
+pub use finish_restore::settle;
 pub use format::is_archive;
 pub use pack::pack;
 pub use saved_image::{SavedImage, Span};
-pub use settle::settle;
 pub use unpack::{sync_file_system, unpack};
 pub use volume::STAGING;

@@ -1,10 +1,10 @@
 //! The `Backend` trait, which SSH hosts and Kubernetes implement, with its events and results.
 
-mod answers;
 pub mod check;
 mod error;
 mod event;
 pub mod group;
+mod host_results;
 mod interface;
 pub mod logins;
 pub mod operator;
@@ -16,9 +16,9 @@ pub mod totals;
 pub mod watch;
 mod wording;
 
-pub use answers::{OnHost, Partial};
 pub use error::{Error, HostFailure};
 pub use event::{BuildEvent, EventSink, EventSource, HookEvent, ProgressEvent};
+pub use host_results::{OnHost, Partial};
 pub use interface::{Backend, Console, LineSink, LineStream};
 pub use operator::Operator;
 pub use outcome::{AnalysisResult, Deployed, HistoryRecord, HostChange, HostReport, Removed};

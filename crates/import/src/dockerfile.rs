@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use cutover_spec::Problems;
-use cutover_spec::foreign::read_text;
+use cutover_spec::other_tools::read_text;
 
 use crate::Result;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cutover_spec::foreign::read_text;
+use cutover_spec::other_tools::read_text;
 use cutover_spec::{Problem, Problems};
 
 use crate::notes::{Notes, refuse_left_out};

@@ -19,9 +19,9 @@ use crate::commands::events::Events;
 use crate::commands::logs::Logs;
 use crate::commands::{delete, group, plan, status, watch};
 use crate::exec::PodExec;
-use crate::locked::LockedService;
 use crate::rollout::executor;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
+use crate::service_lock::LockedService;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -11,13 +11,13 @@ mod cluster;
 mod commands;
 mod exec;
 mod images;
-mod locked;
 mod manifest;
 mod names;
 mod network;
 mod pod_monitor;
 mod resources;
 mod rollout;
+mod service_lock;
 mod state;
 mod volumes;
 

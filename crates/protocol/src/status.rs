@@ -47,6 +47,8 @@ pub struct ServiceStatus {
     /// A rollback was committed, but its command ended before it could report that.
     #[serde(rename = "has_untold_rollback")]
     pub has_unreported_rollback: bool,
+    /// The sequence of the revision that this rollback left, which may have been pruned since.
+    pub rollback_left: Option<u64>,
     /// The name of an `exec` step that runs.
     pub running_step: Option<String>,
     /// The revision whose `before_deploy` has run an `exec` step here.
@@ -109,6 +111,7 @@ impl ServiceStatus {
             next_run: None,
             last_run: None,
             has_unreported_rollback: false,
+            rollback_left: None,
             running_step: None,
             migrated: None,
             is_unfinished: false,

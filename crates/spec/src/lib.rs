@@ -4,10 +4,10 @@
 //! `inventory` reads Ansible's inventories. Nothing here runs a command or opens a connection.
 
 mod excerpt;
-pub mod foreign;
 mod invalid;
 mod inventory;
 mod model;
+pub mod other_tools;
 mod parse;
 mod problem;
 mod redact;

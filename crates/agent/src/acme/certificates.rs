@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use super::account::AccountKey;
 use super::order::order;
 use super::shared_order::SharedOrders;
-use super::temporary;
+use super::temporary_certificate;
 
 use super::store::CertificateStore;
 use crate::disk::Disk;
@@ -99,10 +99,10 @@ impl Certificates {
                 {
                     issued.push(certificate.clone());
                 } else if !present
-                    .is_some_and(|present| temporary::is_served_in_clear(present, name))
+                    .is_some_and(|present| temporary_certificate::is_served_in_clear(present, name))
                 {
-                    let served =
-                        present.and_then(|present| temporary::certificate_in(present, name));
+                    let served = present
+                        .and_then(|present| temporary_certificate::certificate_in(present, name));
                     interim.extend(served.cloned().or_else(|| self.self_signed(name)));
                     https.temporary.insert(name.clone());
                 }
@@ -155,7 +155,11 @@ impl Certificates {
         let store = locked(&self.store);
         let describe = |name: &String| {
             let is_temporary = https.temporary.contains(name);
-            let served = if is_temporary { None } else { temporary::certificate_in(route, name) };
+            let served = if is_temporary {
+                None
+            } else {
+                temporary_certificate::certificate_in(route, name)
+            };
             let mut status =
                 CertificateStatus::new(name, served.map(|certificate| certificate.expires));
             status.is_temporary = is_temporary;

@@ -7,7 +7,7 @@ mod order;
 mod record;
 mod shared_order;
 mod store;
-mod temporary;
+mod temporary_certificate;
 
 pub use self::certificates::Certificates;
 pub use self::shared_order::OrderMessage;

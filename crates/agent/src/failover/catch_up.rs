@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
 use super::presence::{ClusterView, Heartbeat, Presence};
-use super::share::set_behind;
+use super::rebalance::set_behind;
 use super::sync;
 use crate::agent::Agent;
 use crate::telemetry::events::EventKind;

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::catch_up::CatchUp;
 use super::etcd::Etcd;
 use super::presence::{ClusterView, EtcdSession, LEASE, Presence};
-use super::share::{heartbeat, set_behind, update_share};
+use super::rebalance::{heartbeat, set_behind, update_share};
 use crate::agent::Agent;
 use crate::peers::{PeerCerts, Peers};
 use crate::service::Service;

@@ -7,8 +7,8 @@ mod catch_up;
 mod etcd;
 mod member;
 mod presence;
-mod share;
+mod rebalance;
 pub mod sync;
 
 pub use self::member::{etcd_members, run};
-pub use self::share::raise_sequence;
+pub use self::rebalance::raise_sequence;

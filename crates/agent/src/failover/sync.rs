@@ -114,6 +114,7 @@ pub async fn catch_up(
         keeps_webhooks: false,
     }));
     let host_share = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
+    controller.retry_unreadable_record();
     let (generation, _) = next_generation(service)?;
     let call =
         Prepare { generation: generation.clone(), intent, source, host_share, allows_empty: false };

@@ -84,6 +84,9 @@ impl Jobs {
         );
         match (life, state.record.jobs.last(Trigger::Schedule)) {
             (_, Some(stored)) if stored.is_running() => return,
+            // A later run failed while the disk took no writes.
+            (InstanceState::Exited(exit), Some(JobRun { outcome: Some(Ok(_)), .. }))
+                if exit.code != Some(0) => {}
             (InstanceState::Exited(_), Some(_)) => return,
             (InstanceState::Running { started, .. }, _) => run.started = started,
             (InstanceState::Exited(exit), None) if self.was_end_reported() => {

@@ -38,7 +38,7 @@ pub async fn commit(
         still_leaving(service, if call.has_later_hooks { leave_timeout(service) } else { drain })
             .await;
     let mut state = service.state();
-    state.rollout.mark_rollback_told();
+    state.rollout.mark_rollback_reported();
     let count = state.on_standby().count() as u32;
     if had_old_replicas && count > 0 {
         report(Progress::OnStandby { count, duration: state.record.settings.policy.standby });

@@ -20,16 +20,11 @@ use crate::volumes::backup::check_restored;
 
 /// What a new holder of the lease needs to know.
 pub fn next_generation(service: &Service) -> Result<(Generation, Vec<StoredRevision>), Failure> {
-    service.update(|state| {
-        // The operator may have repaired the file since.
-        if state.record.failure().is_some() {
-            state.record.read(&service.name);
-        }
-        let next =
-            Generation { service: service.name.clone(), generation: state.record.generation + 1 };
-        state.record.check_generation(&next)?;
-        Ok((next, state.stored_revisions(None)))
-    })
+    let state = service.state();
+    let next =
+        Generation { service: service.name.clone(), generation: state.record.generation + 1 };
+    state.record.check_generation(&next)?;
+    Ok((next, state.stored_revisions(None)))
 }
 
 pub async fn prepare(

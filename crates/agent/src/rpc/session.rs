@@ -326,7 +326,9 @@ impl Session {
         let (subject, began) = (LeaseSubject::Service(call.service.clone()), Instant::now());
         let is_new = !locked(&self.leases).contains_key(&subject);
         self.lease(subject.clone(), &call.holder, call.wait, report).await?;
-        let Controller { service, hooks, .. } = &*self.agent.services.controller(&call.service);
+        let controller = self.agent.services.controller(&call.service);
+        controller.retry_unreadable_record();
+        let Controller { service, hooks, .. } = &*controller;
         let wait = call.wait.saturating_sub(began.elapsed());
         if is_new && let Err(failure) = hooks.admit(call.resumes.as_ref(), wait, report).await {
             locked(&self.leases).remove(&subject);

@@ -24,4 +24,12 @@ impl Controller {
         let gc = GarbageCollector::new(service.clone(), mounts.clone());
         Arc::new(Self { service, mounts, jobs, hooks, gc })
     }
+
+    /// Reads an unreadable record again, since the operator may have repaired its file.
+    pub fn retry_unreadable_record(&self) {
+        if self.service.state().record.failure().is_some() {
+            self.service.update(|state| state.record.read(&self.service.name));
+            self.jobs.resume();
+        }
+    }
 }

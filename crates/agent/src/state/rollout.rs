@@ -155,6 +155,8 @@ pub struct RolloutState {
     previous: Option<(Release, Settings)>,
     /// A rollback was committed, and its command has not been answered.
     has_unreported_rollback: bool,
+    /// The sequence of the revision that the last commit replaced.
+    replaced_sequence: Option<u64>,
 }
 
 impl RolloutState {
@@ -184,6 +186,11 @@ impl RolloutState {
 
     pub fn has_unreported_rollback(&self) -> bool {
         self.has_unreported_rollback
+    }
+
+    /// The sequence of the revision that an unreported rollback left.
+    pub fn rollback_left(&self) -> Option<u64> {
+        self.replaced_sequence.filter(|_| self.has_unreported_rollback)
     }
 
     pub fn prepare(
@@ -287,6 +294,9 @@ impl RolloutState {
     pub fn commit(&mut self, previous: Option<(Release, Settings)>) {
         self.has_unreported_rollback =
             self.take().is_some_and(|pending| pending.intent.action == Action::Rollback);
+        if let Some((replaced, _)) = &previous {
+            self.replaced_sequence = Some(replaced.sequence);
+        }
         self.previous = previous.or(self.previous.take());
         self.return_settings = None;
     }
@@ -303,7 +313,7 @@ impl RolloutState {
         self.return_settings = settings;
     }
 
-    pub fn mark_rollback_told(&mut self) {
+    pub fn mark_rollback_reported(&mut self) {
         self.has_unreported_rollback = false;
     }
 }

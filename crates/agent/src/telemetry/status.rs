@@ -80,6 +80,7 @@ pub fn status(service: &Service) -> ServiceStatus {
             .map(|standby| standby.until),
         last_run: last_run.map(JobRun::summary),
         has_unreported_rollback: state.rollout.has_unreported_rollback(),
+        rollback_left: state.rollout.rollback_left(),
         is_singleton: kind == Some(&WorkloadKind::Singleton),
         next_run: record
             .schedule()

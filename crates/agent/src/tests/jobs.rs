@@ -153,3 +153,41 @@ fn the_outcome_of_the_last_cutover_run_is_stored_without_its_arguments() {
     assert_eq!(runs[0]["ending"]["Err"]["message"], "exited with code 4");
     assert!(runs[1].is_null() && !runs.to_string().contains("hunter2"));
 }
+
+#[test]
+fn a_failed_run_that_was_not_stored_counts_after_a_restart() {
+    let host = Host::new();
+    let mut succeeded = json!(null);
+    host.with_agent(async |agent| {
+        start_schedule(&host, agent).await;
+        host.fake.exit("scheduled", 0);
+        until("it is stored", || host.stored()["data"]["steps"][0]["ending"].is_object()).await;
+        succeeded = host.stored();
+        sleep(seconds(60)).await;
+        assert_eq!(host.fake.starts("scheduled"), 2);
+    });
+    host.fake.exit("scheduled", 1);
+    std::fs::write(host.record_path(), succeeded.to_string()).unwrap();
+    host.with_agent(async |agent| {
+        sleep(seconds(1)).await;
+        let status = status(agent).await;
+        assert_eq!(status.health, Health::Degraded);
+        assert_eq!(status.last_run.unwrap(), "exited with code 1");
+    });
+}
+
+#[test]
+fn a_run_in_a_repaired_record_is_watched_to_its_end() {
+    let host = Host::new();
+    host.with_agent(async |agent| start_schedule(&host, agent).await);
+    let whole = host.stored();
+    std::fs::write(host.record_path(), "{").unwrap();
+    host.with_agent(async |agent| {
+        sleep(seconds(1)).await;
+        std::fs::write(host.record_path(), whole.to_string()).unwrap();
+        drop(Cli::lock(agent, None).await.unwrap());
+        host.fake.exit("scheduled", 0);
+        sleep(seconds(70)).await;
+        assert_eq!(host.fake.starts("scheduled"), 2);
+    });
+}

@@ -1,11 +1,12 @@
 //! Tests rollouts against lost leases, dying replicas and crashes of the agent.
 
 use cutover_protocol::Code;
-use cutover_protocol::agent::SILENCE_LIMIT;
+use cutover_protocol::agent::{PrepareSource, SILENCE_LIMIT};
+use cutover_protocol::status::Action;
 use cutover_protocol::status::Outcome::{Failed, Interrupted, Succeeded};
 use tokio::time::{Instant, sleep};
 
-use super::harness::{Cli, Host, deploy, outcomes, seconds, until, web};
+use super::harness::{Cli, Host, deploy, outcomes, seconds, status, until, web};
 use crate::failover::sync::roll_out;
 
 fn running_v1() -> Host {
@@ -163,5 +164,22 @@ fn a_catch_up_commits_a_healthy_revision_and_no_other() {
             host.settles_on(result).await;
             assert_eq!(host.stored_revision(), result);
         }
+    });
+}
+
+#[test]
+fn a_rollback_whose_command_died_tells_which_change_it_left() {
+    let host = Host::new();
+    host.with_agent(async |agent| {
+        deploy(agent, "v1").await;
+        deploy(agent, "v2").await;
+        let releases = host.stored()["data"]["releases"].as_array().unwrap().clone();
+        let left = releases.iter().find(|release| release["revision"] == "v2").unwrap();
+        let cli = Cli::lock(agent, None).await.unwrap();
+        let source =
+            PrepareSource::Kept { revision: "v1".parse().unwrap(), current_secrets: false };
+        cli.prepare(Action::Rollback, source).await;
+        cli.roll_out("v1").await;
+        assert_eq!(status(agent).await.rollback_left, Some(left["sequence"].as_u64().unwrap()));
     });
 }

@@ -3,7 +3,7 @@ use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::trees::{new_data, old_data, packed, snapshot};
-use crate::settle::settle_in_steps;
+use crate::finish_restore::settle_in_steps;
 use crate::unpack::unpack_in_steps;
 use crate::volume::Checkpoint;
 use crate::{pack, settle, unpack};

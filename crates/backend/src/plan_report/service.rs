@@ -110,10 +110,11 @@ fn planned_change(file: &Service, revision: &Revision, hosts: &[HostPlan]) -> Pl
     let command = if holds { Command::Hold } else { Command::Deploy };
     let mut change =
         ServiceChange::new(command, file.strategy.clone(), hosts.iter().map(host_change).collect());
+    change.policy = Some(file.policy.clone());
     if file.kubernetes.is_some() {
         change.is_atomic = true;
     } else {
-        (change.policy, change.recreates) = (Some(file.policy.clone()), file.policy.recreates);
+        change.recreates = file.policy.recreates;
     }
     PlannedChange {
         file: file.clone(),

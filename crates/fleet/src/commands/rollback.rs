@@ -96,10 +96,11 @@ impl LeasedService<'_> {
     }
 
     pub(super) fn history(&self) -> ServiceHistory {
-        let untold = self.before().find(|status| status.has_unreported_rollback);
-        let target = untold.and_then(|status| status.revision.clone());
-        let interrupted =
-            target.map(|target| Interrupted::CommittedRollback { target, left: None });
+        let unreported = self.before().find(|status| status.has_unreported_rollback);
+        let interrupted = unreported.and_then(|status| {
+            let (target, left) = (status.revision.clone()?, status.rollback_left);
+            Some(Interrupted::CommittedRollback { target, left })
+        });
         ServiceHistory { hosts: self.held(), interrupted }
     }
 

@@ -40,7 +40,7 @@ pub async fn differences(
         .ask(Compare {
             service: service.name.clone(),
             // `status` replaces no agent, so this may go to one of the last release.
-            template: template_on(client.host(), template, service).with_released_kind(),
+            template: template_on(client.host(), template, service),
             unfetched,
         })
         .await

@@ -3,7 +3,7 @@
 mod accessory;
 pub mod drift;
 mod images;
-mod lead;
+mod lead_host;
 
 use std::collections::BTreeSet;
 

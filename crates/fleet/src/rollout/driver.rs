@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use cutover_plan::rollout::{MemberOutcome, Operation, Rollout, Step};
+use cutover_plan::rollout::{Command, MemberOutcome, Operation, Rollout, Step};
 use cutover_protocol::Code;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -100,7 +100,9 @@ impl<'a> Driver<'a> {
         }
         let names =
             listed(unconfirmed.iter().map(|(member, _)| &self.members[*member].leased.service));
+        let is_drain = machine.member(unconfirmed[0].0).change().command == Command::Drain;
+        let what = if is_drain { "the move of" } else { "the group is mixed:" };
         let failures = unconfirmed.into_iter().flat_map(|(_, error)| error.hosts).collect();
-        Some(Error::mixed(format!("the group is mixed: {names} is not confirmed"), failures))
+        Some(Error::mixed(format!("{what} {names} is not confirmed"), failures))
     }
 }

@@ -19,8 +19,8 @@ use cutover_spec::{Hook, Host, Service, StepAction};
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::analysis::Analysis;
-use super::leased::{LeasedService, PreparedRevision};
+use super::canary_analysis::Analysis;
+use super::leased_service::{LeasedService, PreparedRevision};
 use super::report::Report;
 use crate::agent_client::AgentClient;
 use crate::hooks::{
@@ -541,7 +541,12 @@ impl<'a> Executor<'a> {
             });
         }
         let error = Error { report, ..self.report.error() };
-        Err(match wanted.and_then(|wanted| self.report.explain(&conclusion, wanted)) {
+        let LeasedService { intent, service, .. } = self.leased;
+        let change = wanted.map(|revision| match state.change().command {
+            Command::Scale | Command::Drain => format!("the {} of {service}", intent.action),
+            _ => format!("rev={revision}"),
+        });
+        Err(match change.and_then(|change| self.report.explain(&conclusion, &change)) {
             Some(explanation) => error.explained(explanation),
             None => error,
         })

@@ -1,12 +1,12 @@
 //! Carries out the steps of `cutover_plan::rollout` on leased hosts.
 
-mod analysis;
+mod canary_analysis;
 mod driver;
 mod executor;
-mod leased;
+mod leased_service;
 mod report;
 
-pub use analysis::describe_stats;
+pub use canary_analysis::describe_stats;
 pub use driver::Driver;
 pub use executor::Executor;
-pub use leased::{LeasedService, PreparedRevision};
+pub use leased_service::{LeasedService, PreparedRevision};

@@ -70,23 +70,23 @@ impl Report {
         self.times.borrow().get(&host).map(|time| time.as_millis() as f64 / 1000.0)
     }
 
-    /// None where the failures speak for themselves.
-    pub fn explain(&self, conclusion: &Conclusion, revision: &Revision) -> Option<Failure> {
+    /// None where the failures speak for themselves. `change` names what was asked for.
+    pub fn explain(&self, conclusion: &Conclusion, change: &str) -> Option<Failure> {
         let names = |hosts| listed(self.names(hosts));
         Some(Error::mixed_failure(match conclusion {
             Conclusion::Succeeded | Conclusion::Failed => return None,
             Conclusion::LateFailure => {
-                let message = format!("rev={revision} is live on all hosts, but a step failed");
+                let message = format!("{change} is live on all hosts, but a step failed");
                 return Some(Failure::new(Code::LateStepFailed, message));
             }
             Conclusion::Unknown(hosts) => format!("it is not known what runs on {}", names(hosts)),
             Conclusion::Mixed { live, others } => format!(
-                "hosts are mixed: rev={revision} is live on {}, but not confirmed on {}",
+                "hosts are mixed: {change} is live on {}, but not confirmed on {}",
                 names(live),
                 names(others)
             ),
             Conclusion::Down(hosts) => {
-                format!("rev={revision} is on all hosts, but down on {}", names(hosts))
+                format!("{change} is on all hosts, but down on {}", names(hosts))
             }
         }))
     }

@@ -1,4 +1,4 @@
 //! Builds images and other artifacts, and transfers them to the hosts.
 
 pub(crate) mod artifacts;
-mod upload;
+mod upload_layers;

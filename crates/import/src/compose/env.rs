@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cutover_spec::foreign::{is_variable_name, read_as_env_file};
+use cutover_spec::other_tools::{is_variable_name, read_as_env_file};
 
 use super::context::Context;
 use crate::Result;

@@ -10,7 +10,7 @@ mod merge;
 mod ports;
 mod read;
 mod service;
-mod unread;
+mod untranslated;
 mod values;
 mod volumes;
 
@@ -81,7 +81,7 @@ pub(crate) fn translate(sources: &[PathBuf], request: &Import, notes: &Notes) ->
         let hint = "name a file with one that keeps running";
         return Err(place.error("no service is left to import", hint));
     }
-    unread::list(&services, &kinds, &context);
+    untranslated::list(&services, &kinds, &context);
     let (group, members) = (Some(context.group), members.into_values().collect());
     Ok(Project { group, place, members, bare_names: BareNames::All, originals })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cutover_spec::foreign::read_yaml;
+use cutover_spec::other_tools::read_yaml;
 
 use super::interpolate::Variables;
 use super::merge::{merge, normalize, untag};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cutover_spec::foreign::read_text;
+use cutover_spec::other_tools::read_text;
 
 use super::{Budget, InputFile, Place};
 use crate::Result;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cutover_spec::foreign;
+use cutover_spec::other_tools;
 use indexmap::IndexMap;
 
 use super::budget::BYTES_PER_VALUE;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use cutover_spec::foreign::read_yaml;
+use cutover_spec::other_tools::read_yaml;
 
 use crate::Result;
 use crate::input::{Budget, Dialect, InputFile, Node, Origin, PLACEHOLDER, Place, Text, dotenv};

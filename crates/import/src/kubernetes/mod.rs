@@ -11,7 +11,7 @@ mod quantity;
 mod read;
 mod rendered;
 mod routing;
-mod unread;
+mod untranslated;
 mod volumes;
 mod workload;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cutover_net::http;
 use cutover_spec::Problems;
-use cutover_spec::foreign::{self, Value, read_documents, read_text};
+use cutover_spec::other_tools::{self, Value, read_documents, read_text};
 
 use crate::Result;
 use crate::input::{Budget, Dialect, InputFile, Node, Place};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cutover_spec::foreign::quote;
+use cutover_spec::other_tools::quote;
 
 use super::relative;
 use crate::input::Place;

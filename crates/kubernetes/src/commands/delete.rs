@@ -6,10 +6,10 @@ use cutover_protocol::{Code, Failure, Progress};
 
 use crate::api::Kind;
 use crate::images::declared_volumes::check_data_in_pod;
-use crate::locked::LockedService;
 use crate::names;
 use crate::resources::{Pod, Workload};
 use crate::rollout::objects;
+use crate::service_lock::LockedService;
 use crate::state::ServiceRecord;
 
 /// Says whether anything of the service ran.

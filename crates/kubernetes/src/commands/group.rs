@@ -11,10 +11,10 @@ use futures_util::future::join_all;
 
 use super::{delete, status};
 use crate::cluster::Cluster;
-use crate::locked::LockedService;
 use crate::names;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
 use crate::rollout::{ServiceRollout, executor};
+use crate::service_lock::LockedService;
 use crate::state::PreparedRevision;
 use crate::state::lease::LockRequest;
 

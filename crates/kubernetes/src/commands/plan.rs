@@ -113,5 +113,11 @@ pub async fn plan(
         }
         host.steps.push(PlannedStep::Commit);
     }
-    Ok(PlanReport::new(service, revision.clone(), vec![host], [&seen].into_iter()))
+    let policy = RolloutPolicy { verify: file.policy.verify, ..service.policy.clone() };
+    Ok(PlanReport::new(
+        &Service { policy, ..service.clone() },
+        revision.clone(),
+        vec![host],
+        [&seen].into_iter(),
+    ))
 }

@@ -14,9 +14,9 @@ use cutover_spec::{EphemeralMount, EphemeralSource, Kubernetes};
 use super::inspection::Inspection;
 use super::registry;
 use crate::exec::PodExec;
-use crate::locked::LockedService;
 use crate::manifest::SHOW_MOUNTS;
 use crate::resources::ContainerStatus;
+use crate::service_lock::LockedService;
 use crate::state::Release;
 
 /// The paths at which containerd or Docker has mounted a volume of its own making. None where the

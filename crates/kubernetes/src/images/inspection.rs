@@ -7,10 +7,10 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, Manifest, Object, poll_interval, without_timestamp};
-use crate::locked::LockedService;
 use crate::manifest;
 use crate::pod_monitor::{LONG_TIMEOUT, PodMonitor};
 use crate::resources::{ContainerStatus, Pod};
+use crate::service_lock::LockedService;
 use crate::state::Release;
 
 pub struct Inspection {

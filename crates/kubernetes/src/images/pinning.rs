@@ -5,8 +5,8 @@ use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{ImageRef, Pull};
 
 use super::{declared_volumes, inspection};
-use crate::locked::LockedService;
 use crate::resources::ContainerStatus;
+use crate::service_lock::LockedService;
 use crate::state::{PodContainer, Release};
 
 impl Release {

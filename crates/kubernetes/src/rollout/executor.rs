@@ -6,7 +6,7 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::Service;
 
 use super::service::ServiceRollout;
-use crate::locked::LockedService;
+use crate::service_lock::LockedService;
 use crate::state::PreparedRevision;
 
 /// Rolls out one service, with the hooks of its file if it has one.

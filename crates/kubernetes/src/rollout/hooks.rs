@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Kind, Manifest, poll_interval, with_retries, without_timestamp};
-use crate::locked::LockedService;
 use crate::network::aliases::HostAliases;
 use crate::pod_monitor::PodMonitor;
 use crate::resources::{Condition, ContainerStatus, Job, Pod, Workload};
+use crate::service_lock::LockedService;
 use crate::state::{PreparedRevision, StoredSecrets};
 use crate::{manifest, names};
 

@@ -7,8 +7,8 @@ use super::{hooks, objects};
 use crate::api::Manifest;
 use crate::classes;
 use crate::images::declared_volumes::check_data_in_pod;
-use crate::locked::LockedService;
 use crate::network::aliases::HostAliases;
+use crate::service_lock::LockedService;
 use crate::state::PreparedRevision;
 use crate::volumes::claims::ClaimCheck;
 

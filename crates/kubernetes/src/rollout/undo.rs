@@ -5,10 +5,10 @@ use cutover_protocol::Failure;
 use super::monitor::{Goal, RolloutMonitor};
 use super::objects;
 use crate::api::{Kind, Manifest, with_retries};
-use crate::locked::LockedService;
 use crate::names;
 use crate::network::aliases::HostAliases;
 use crate::resources::{Pod, Workload};
+use crate::service_lock::LockedService;
 use crate::state::PreparedRevision;
 
 pub struct Undo<'a> {

@@ -7,8 +7,8 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::MountSource;
 
 use crate::images::inspection;
-use crate::locked::LockedService;
 use crate::manifest;
+use crate::service_lock::LockedService;
 use crate::state::Release;
 
 /// Kubernetes has no type for "whatever exists", so each is tried in turn.

@@ -6,18 +6,18 @@
 
 mod batches;
 mod change;
-mod machine;
 mod outcome;
 mod phases;
 mod state;
+mod state_machine;
 mod step;
 mod task;
 mod waves;
 
 pub use batches::{Batch, ExceededLimit, batches};
 pub use change::{Command, CurrentRevision, HostChange, ServiceChange};
-pub use machine::Rollout;
 pub use outcome::{Conclusion, MemberOutcome, Outcome};
 pub use state::ServiceState;
+pub use state_machine::Rollout;
 pub use step::{Notice, Operation, Scope, Step, StepResult};
 pub use waves::install_order;

@@ -438,6 +438,8 @@ impl Phases<'_> {
     fn on_failure(&self) -> Task {
         let mut hosts = self.state.hosts_where(|host| host.outcome != Outcome::Unknown);
         hosts.retain(|host| self.state.change.hosts[*host].failure.is_none());
+        // A step that runs on one host takes the first, so those that answer come first.
+        hosts.sort_by_key(|host| self.state.outcome(*host) == Outcome::Unreachable);
         let is_undone = self.state.hosts.iter().all(|host| host.outcome != Outcome::Changed);
         let notice = self.announce(Notice::MigrationsNotUndone, &[]);
         let hooks = self.rollback_hooks(Hook::OnFailure, &hosts);
@@ -449,14 +451,17 @@ impl Phases<'_> {
             self.state.lifecycle = Lifecycle::Ended;
         }
         let change = &self.state.change;
+        let has_passed = !self.state.has_errors && !self.state.is_stopped;
         let mut finished = self.healthy_hosts();
         finished.retain(|&host| match change.command {
-            Command::Drain => self.shrinks(host) && !change.hosts[host].is_unfinished,
-            _ => self.has_later_hooks(),
+            Command::Drain => {
+                let is_committed = has_passed || self.state.outcome(host) == Outcome::Changed;
+                is_committed && self.shrinks(host) && !change.hosts[host].is_unfinished
+            }
+            _ => has_passed && self.has_later_hooks(),
         });
         let finish = finished.iter().map(|host| self.step(Operation::Finish, &[*host]));
-        let has_passed = !self.state.has_errors && !self.state.is_stopped;
-        Task::sequence([Task::parallel(finish).only_if(has_passed), self.step(Operation::End, &[])])
+        Task::sequence([Task::parallel(finish), self.step(Operation::End, &[])])
     }
 
     /// The hook's steps, up to the first that fails.

@@ -122,3 +122,11 @@ pub struct NameClaim {
     pub group: Group,
     pub environment: Option<Environment>,
 }
+
+/// Sends a spec as the released agent reads it, which serves this build for as long as it is busy.
+fn with_released_kind<S: serde::Serializer>(
+    spec: &cutover_spec::ReplicaSpec,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&spec.clone().with_released_kind(), serializer)
+}

@@ -77,6 +77,7 @@ pub enum PrepareSource {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Declared {
     pub revision: Revision,
+    #[serde(serialize_with = "super::with_released_kind")]
     pub template: ReplicaSpec,
     pub pull: Pull,
     /// The image that another host found under the tag, to be used in its place.

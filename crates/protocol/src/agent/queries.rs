@@ -101,6 +101,7 @@ pub struct Updates {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Compare {
     pub service: ServiceName,
+    #[serde(serialize_with = "super::with_released_kind")]
     pub template: ReplicaSpec,
     /// The secrets that the file names, but whose values could not be read.
     pub unfetched: Vec<String>,

@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn any_text_is_read_back_as_it_was() {
-        use crate::foreign::{Value, read_documents};
+        use crate::other_tools::{Value, read_documents};
         cutover_testkit::fuzz::text(
             300,
             &["a", "./a:b", "a: 'b' \"c\" \\ #d", "null", "-a"],

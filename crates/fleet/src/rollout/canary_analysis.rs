@@ -15,7 +15,7 @@ use futures_util::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::leased::{LeasedService, PreparedRevision};
+use super::leased_service::{LeasedService, PreparedRevision};
 use crate::lease::Lease;
 use crate::{Error, ProgressEvent};
 
