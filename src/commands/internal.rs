@@ -99,7 +99,7 @@ fn volumes(action: VolumeAction, root: &Path) -> io::Result<()> {
             }
             Ok(())
         }
-        VolumeAction::Settle => cutover_archive::finish_restore(root),
+        VolumeAction::Settle => cutover_archive::settle(root),
     }
 }
 

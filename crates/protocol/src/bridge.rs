@@ -70,7 +70,6 @@ pub enum Access {
     /// Needs no agent or engine: the stream belongs to a runner.
     Steps,
     /// Like `Steps` where cutover has been before, and uploads nothing elsewhere.
-    #[serde(rename = "debts")]
     Undos,
 }
 

@@ -71,7 +71,7 @@ fn a_byte_flipped_anywhere_leaves_the_old_data() {
 }
 
 #[test]
-fn each_wrong_input_gets_its_own_mend() {
+fn each_wrong_input_gets_its_own_hint() {
     let archive = packed(new_data().path());
     let mut altered = archive.clone();
     altered[archive.windows(8).position(|bytes| bytes == b"new logs").unwrap()] = b'N';

@@ -541,7 +541,7 @@ impl<'a> Executor<'a> {
             });
         }
         let error = Error { report, ..self.report.error() };
-        let LeasedService { intent, service, .. } = self.leased;
+        let LeasedService { intent, service, .. } = &self.leased;
         let change = wanted.map(|revision| match state.change().command {
             Command::Scale | Command::Drain => format!("the {} of {service}", intent.action),
             _ => format!("rev={revision}"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cutover_plan::rollout::Conclusion;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Host, Revision};
+use cutover_spec::Host;
 use tokio::time::Instant;
 
 use crate::{AnalysisResult, Error, HostFailure, listed};

@@ -284,7 +284,7 @@ async fn a_server_is_back_when_the_cli_goes_in_the_middle_of_a_drain() {
 }
 
 #[tokio::test]
-async fn each_mistake_has_its_own_message_and_mend() {
+async fn each_mistake_has_its_own_message_and_hint() {
     let Some(mut lb) = Balancer::start().await else { return };
     drop(UnixListener::bind(lb.machine.path("stale.sock")).unwrap());
     for (socket, backend, server, message, hint) in [

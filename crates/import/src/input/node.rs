@@ -43,7 +43,7 @@ impl Node {
 
     /// `expand` gives each single value its variables.
     pub fn of(
-        tree: &foreign::Node,
+        tree: &other_tools::Node,
         place: Place,
         dialect: Dialect,
         budget: &Budget,
@@ -56,18 +56,18 @@ impl Node {
         };
         let value = match &tree.value {
             _ if tree.is_null() => Value::Null,
-            foreign::Value::List(items) => {
+            other_tools::Value::List(items) => {
                 let items = items.iter().map(|item| child(None, item.place.line, item));
                 Value::List(items.collect::<Result<_>>()?)
             }
-            foreign::Value::Map(entries) => {
+            other_tools::Value::Map(entries) => {
                 let mut map = IndexMap::new();
-                for foreign::Entry { key, place, node } in entries.iter() {
+                for other_tools::Entry { key, place, node } in entries.iter() {
                     map.insert(key.to_string(), child(Some(key), place.line, node)?);
                 }
                 Value::Map(map)
             }
-            foreign::Value::Scalar { text, plain } => {
+            other_tools::Value::Scalar { text, plain } => {
                 let resolved = if *plain { dialect.resolve(text, &place) } else { None };
                 let text = expand(resolved.as_deref().unwrap_or(text), &place)?;
                 budget.spend(text.size() / BYTES_PER_VALUE, &place)?;

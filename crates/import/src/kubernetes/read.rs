@@ -61,7 +61,7 @@ pub fn is_manifest(path: &Path) -> bool {
         || files_in(path).iter().any(|file| is_file_of_them(file))
 }
 
-fn fetch(url: &str, name: &Path) -> Result<Vec<foreign::Node>> {
+fn fetch(url: &str, name: &Path) -> Result<Vec<other_tools::Node>> {
     let hint = "check the URL, or download the file";
     let unfetched = |why| Problems::one(name, format!("it could not be fetched: {why}"), hint);
     let client = http::client_config(FETCH_TIMEOUT)
@@ -75,7 +75,7 @@ fn fetch(url: &str, name: &Path) -> Result<Vec<foreign::Node>> {
     read_documents(name, response.into_body().into_reader())
 }
 
-fn documents(path: &Path) -> Result<Vec<foreign::Node>> {
+fn documents(path: &Path) -> Result<Vec<other_tools::Node>> {
     match url(path) {
         Some(url) => fetch(url, &display_name(path)),
         None if is_stdin(path) => read_documents(path, std::io::stdin().lock()),
@@ -84,9 +84,11 @@ fn documents(path: &Path) -> Result<Vec<foreign::Node>> {
 }
 
 /// The items of a `List`, as `kubectl get` prints them, stand for themselves.
-fn unpacked(tree: foreign::Node) -> Vec<foreign::Node> {
-    let is_list =
-        tree.get("kind").and_then(foreign::Node::text).is_some_and(|kind| kind.ends_with("List"));
+fn unpacked(tree: other_tools::Node) -> Vec<other_tools::Node> {
+    let is_list = tree
+        .get("kind")
+        .and_then(other_tools::Node::text)
+        .is_some_and(|kind| kind.ends_with("List"));
     match tree.get("items").map(|items| &items.value) {
         Some(Value::List(items)) if is_list => items.iter().cloned().flat_map(unpacked).collect(),
         _ => vec![tree],

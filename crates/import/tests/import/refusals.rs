@@ -7,7 +7,7 @@ use cutover_import::import;
 use crate::folder::Folder;
 
 #[test]
-fn each_refusal_has_a_place_and_a_mend() {
+fn each_refusal_has_a_place_and_a_hint() {
     let deep = format!("services: {{w: {{image: '{}a{}'}}}}", "${A:-".repeat(40), "}".repeat(40));
     let many: String = (0..101).map(|n| format!("\n  s{n}: {{image: a}}")).collect();
     let files = [

@@ -9,7 +9,7 @@ use cutover_spec::Listen;
 use crate::harness::{App, Client, Site};
 
 #[test]
-fn a_taken_port_is_refused_with_the_mend() {
+fn a_taken_port_is_refused_with_the_hint() {
     let site = Site::new();
     let proxy = site.start("one");
     let route = site.route("a", &[]);

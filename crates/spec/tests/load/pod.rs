@@ -56,7 +56,7 @@ fn with_a_liveness_check_readiness_replaces_nothing() {
 }
 
 #[test]
-fn bad_values_are_refused_with_a_mend() {
+fn bad_values_are_refused_with_a_hint() {
     for (line, part) in [
         ("labels: {'a b': c}", "not a label's name"),
         ("labels: {a: 'b c'}", "not a label"),

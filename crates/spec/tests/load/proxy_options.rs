@@ -47,7 +47,7 @@ fn bodies_are_buffered_unless_the_file_says_no() {
 }
 
 #[test]
-fn a_bad_value_is_refused_with_its_mend() {
+fn a_bad_value_is_refused_with_its_hint() {
     for (keys, part) in [
         ("protocol: grpc", "h2c"),
         ("protocol: h2c, buffer: true", "`proxy.buffer` does not apply"),
@@ -57,7 +57,7 @@ fn a_bad_value_is_refused_with_its_mend() {
         ("limits: {body_size: 0}", "or `none`"),
         ("limits: {header_size: 2M}", "from 1K to 1M"),
         ("limits: {connections: 5}", "from 100 to 1000000"),
-        ("limits: {idle_timeout: 0}", "above 0"),
+        ("limits: {idle_timeout: 0}", "at least `1ms`"),
         ("limits: {body_sise: 1M}", "body_size"),
     ] {
         let messages = with(keys).messages();
