@@ -66,7 +66,7 @@ async fn group(
         text.extend(lines(plan, true));
     }
     let steps = PlanReport::steps_of_group(&group.clone().map(Service::from), &plans);
-    if plans.iter().any(|plan| plan.changed) {
+    if plans.iter().any(|plan| plan.changed) || has_hooks(&steps) {
         text.push(String::new());
         text.extend(rollout(&steps, true));
     }
@@ -85,12 +85,17 @@ fn lines(plan: &PlanReport, is_member: bool) -> Vec<String> {
     }
     lines.push(String::new());
     lines.extend(batches(plan));
-    if plan.changed && !is_member {
+    if (plan.changed || has_hooks(&plan.rollout)) && !is_member {
         lines.extend(rollout(&plan.rollout, false));
         lines.push(String::new());
     }
     lines.extend(outlook(plan));
     lines
+}
+
+/// Some hooks run even where nothing changes.
+fn has_hooks(steps: &[RolloutStep]) -> bool {
+    steps.iter().any(|step| step.hook.is_some())
 }
 
 fn rollout(steps: &[RolloutStep], names_services: bool) -> Vec<String> {
@@ -203,7 +208,8 @@ fn outlook(plan: &PlanReport) -> Vec<String> {
     }
     if !plan.changed {
         let unless = if has_step(PlannedStep::Pull) { ", unless the tag has moved" } else { "" };
-        return vec![format!("a deploy would change nothing{unless}")];
+        let hooks = if has_hooks(&plan.rollout) { ", but would run hooks" } else { "" };
+        return vec![format!("a deploy would change nothing{unless}{hooks}")];
     }
     let mut lines = vec![format!("expected duration: {}", expected_duration(plan))];
     let is_replaced =

@@ -24,7 +24,7 @@ fn peak_and_lowest(plan: &Value) -> Value {
 
 #[test]
 fn a_host_with_nothing_gets_nothing() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let mut project = local.project("hello");
     project.set("replicas", 2);
     let planned = project.run("plan --rev v1").ok().says("duration: not known");
@@ -194,4 +194,14 @@ fn a_group_is_planned_member_by_member_and_no_look_suggests_a_change() {
             assert!(!printed.contains(change), "{look}: {printed}");
         }
     }
+}
+
+#[test]
+fn hooks_that_run_with_no_change_are_listed() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    project.run("plan --rev v1").ok().never_says("rollout:");
+    project.set("steps.after_deploy", "{name: tell, run: 'true'}");
+    project.run("plan --rev v1").ok().says_in_order(&["after_deploy: tell", "would run hooks"]);
 }

@@ -69,7 +69,7 @@ fn settle(project: &Project, replicas: usize) {
 
 #[test]
 fn help() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (project, mut transcript) = (local.project("hello"), Transcript::default());
     let mut commands = vec![String::new()];
     while let Some(command) = commands.pop() {
@@ -91,7 +91,7 @@ fn help() {
 
 #[test]
 fn validate() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (project, mut transcript) = (local.project("hello"), Transcript::default());
     let file = "version: 2\nservice: shop\nhosts: [local]\nimage: shop:1\n";
     project.write("deploy.yml", file);
@@ -109,7 +109,7 @@ fn validate() {
 
 #[test]
 fn deploy_scale_and_rollback() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (mut project, mut transcript) = (local.project("hello"), Transcript::default());
     transcript.run(project.var("VERSION", "v1"), "deploy --rev v1");
     transcript.run(&project, "deploy --rev v1");
@@ -127,7 +127,7 @@ fn deploy_scale_and_rollback() {
 
 #[test]
 fn plan() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (mut project, mut transcript) = (local.project("hello"), Transcript::default());
     transcript.run(project.set("replicas", 2), "plan --rev v1");
     project.deploy("v1").ok();
@@ -138,7 +138,7 @@ fn plan() {
 
 #[test]
 fn failed_deploy() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (mut project, mut transcript) = (local.project("hello"), Transcript::default());
     project.deploy("v1").ok();
     project.var("VERSION", "broken").var("NO_LISTEN", 1).var("EXIT_AFTER_MS", 0);
@@ -151,7 +151,7 @@ fn failed_deploy() {
 
 #[test]
 fn group() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let [mut api, mut web] = ["api", "web"].map(|name| local.project(name));
     let (group, mut transcript) = (api.group("shop", &["web api", "api"]), Transcript::default());
     transcript.run(&group, "group install --rev v1");
@@ -169,7 +169,7 @@ fn group() {
 
 #[test]
 fn json() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (mut project, mut transcript) = (local.project("hello"), Transcript::default());
     project.set("labels", "{tier: front}").deploy("v1").ok();
     transcript.run(project.var("VERSION", "v2"), "deploy --rev v2 --json");
@@ -183,7 +183,7 @@ fn json() {
 
 #[test]
 fn common_errors() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let (mut project, mut transcript) = (local.project("hello"), Transcript::default());
     for command in ["deplyo", "scale", "scale --json", "deploy -e staging", "status --limit h9"] {
         transcript.run(&project, command);

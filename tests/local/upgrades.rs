@@ -92,7 +92,7 @@ fn a_thousand_swaps_fail_no_request_and_spare_another_services_websocket() {
 
 #[test]
 fn an_upgrade_whose_proxy_does_not_start_is_undone() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let mut project = local.project("hello");
     project.deploy("v1").ok();
     let (before, load) = (bundle(&local), Load::quick(&[local.endpoint("hello")]));
@@ -114,7 +114,7 @@ fn an_upgrade_whose_proxy_does_not_start_is_undone() {
 
 #[test]
 fn an_upgrade_whose_agent_does_not_start_is_undone() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let mut project = local.project("hello");
     project.deploy("v1").ok();
     let (before, load) = (bundle(&local), Load::quick(&[local.endpoint("hello")]));
@@ -133,7 +133,7 @@ fn an_upgrade_whose_agent_does_not_start_is_undone() {
 
 #[test]
 fn a_lower_version_replaces_nothing() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let mut project = local.project("hello");
     project.deploy("v1").ok();
     let before = bundle(&local);
@@ -146,7 +146,7 @@ fn a_lower_version_replaces_nothing() {
 
 #[test]
 fn an_agent_refuses_a_spec_with_a_key_that_it_does_not_know() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     local.project("hello").deploy("v1").ok();
     let agent = UnixStream::connect(home(&local).agent_socket()).unwrap();
     let service = "default.hello.web";
@@ -177,7 +177,7 @@ fn an_agent_refuses_a_spec_with_a_key_that_it_does_not_know() {
 
 #[test]
 fn a_deploy_waits_while_another_replaces_the_agent() {
-    let local = Local::new(ARTIFACTS);
+    let local = Local::blank(ARTIFACTS);
     let mut project = local.project("hello");
     project.deploy("v1").ok();
     let other = UnixStream::connect(home(&local).agent_socket()).unwrap();

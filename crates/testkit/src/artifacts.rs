@@ -71,7 +71,7 @@ impl Artifacts {
     }
 
     /// The cache's folder for what is made from `source`. Other tests wait for it until the file drops.
-    fn locked_folder(&self, kind: &str, source: &str) -> (PathBuf, File) {
+    pub(crate) fn locked_folder(&self, kind: &str, source: &str) -> (PathBuf, File) {
         let mut hasher = DefaultHasher::new();
         source.hash(&mut hasher);
         let folder = Path::new(self.cache).join(format!("{kind}-{:x}", hasher.finish()));

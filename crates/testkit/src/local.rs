@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use crate::cleanup::Cleanup;
-use crate::{Artifacts, Endpoint, Project, until};
+use crate::{Artifacts, Endpoint, Project, Running, until};
 
 /// A TCP port of loopback that nothing listens on, and that no other test will be given.
 pub struct FreePort(UdpSocket);
@@ -48,7 +49,33 @@ pub struct Local {
 }
 
 impl Local {
+    /// It has this build already, since an upload would be most of a test's work.
     pub fn new(artifacts: Artifacts) -> Self {
+        let (local, uploaded) = (Self::blank(artifacts), Self::uploaded(artifacts));
+        fs::create_dir(local.home()).unwrap();
+        let mut link = Command::new("cp");
+        Running::start(link.arg("-Rs").arg(uploaded).arg(local.home())).finish().ok();
+        local
+    }
+
+    /// The `bin` folder that a first deploy leaves, made once for each build.
+    fn uploaded(artifacts: Artifacts) -> PathBuf {
+        let (folder, _lock) = artifacts.locked_folder("uploaded", artifacts.cutover);
+        let (bin, stamp) = (folder.join("bin"), folder.join("stamp"));
+        let built = format!("{:?}", fs::metadata(artifacts.cutover).unwrap().modified().unwrap());
+        if fs::read_to_string(&stamp).ok().as_ref() != Some(&built) {
+            let local = Self::blank(artifacts);
+            local.project("first").deploy("v1").ok();
+            fs::remove_dir_all(&bin).ok();
+            let mut copy = Command::new("cp");
+            Running::start(copy.arg("-R").arg(local.home().join("bin")).arg(&bin)).finish().ok();
+            fs::write(stamp, built).unwrap();
+        }
+        bin
+    }
+
+    /// A machine that has never seen cutover.
+    pub fn blank(artifacts: Artifacts) -> Self {
         let folder = tempfile::Builder::new().prefix("cutover-local-").tempdir().unwrap();
         let root = folder.keep().canonicalize().unwrap();
         let mut local = Self { artifacts, root, cleanup: None, listen: FreePort::reserve() };

@@ -59,9 +59,11 @@ fn name(operation: &Operation) -> Option<(&'static str, String)> {
         Operation::RunUndos(_) => ("undo", "run the undos"),
         Operation::CheckHealth => ("check_health", "check that the finished hosts are up"),
         Operation::StopOld => ("stop_old", "stop the old replicas"),
-        Operation::Stage => ("stage", "stage, up to the health gate"),
+        Operation::Stage => {
+            ("stage", "stage: start the new replicas, and wait until they are healthy")
+        }
         Operation::Analyze | Operation::AnalyzeSwapped { .. } => ("verify", "verify"),
-        Operation::Swap => ("swap", "swap"),
+        Operation::Swap => ("swap", "swap: put them in service"),
         Operation::Confirm => ("confirm", "confirm that it is still healthy"),
         Operation::Hold => ("hold", "hold"),
         Operation::Commit { .. } => ("commit", "commit"),

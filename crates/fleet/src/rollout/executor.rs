@@ -415,9 +415,8 @@ impl<'a> Executor<'a> {
         for (batch, number) in batches.iter().zip(1..) {
             let changing = batch.hosts.clone().filter(|host| change.hosts[*host].changes);
             for lease in changing.filter_map(|host| self.lease(host)) {
-                let generation =
-                    Annotation::Turn(Batch { number, of: batches.len() }, revision.clone());
-                lease.annotate(&self.leased.intent, generation);
+                let turn = Annotation::Turn(Batch { number, of: batches.len() }, revision.clone());
+                lease.annotate(&self.leased.intent, turn);
             }
         }
     }

@@ -61,6 +61,10 @@ fn parse_shm_size(text: &str, container: &ContainerSpec) -> Result<u64, Invalid>
         return Err(Invalid::new(problem, "remove one of the two"));
     }
     match parse_size(text) {
+        Some(1..4096) => Err(Invalid::new(
+            format!("`{text}` is less than one page of memory"),
+            "write it as `256m` or `1g`; a number with no unit is bytes",
+        )),
         Some(bytes) if bytes > 0 && i64::try_from(bytes).is_ok() => Ok(bytes),
         _ => Err(not_a("a size above 0", text, "write it as `256m` or `1g`")),
     }
