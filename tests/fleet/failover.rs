@@ -51,7 +51,7 @@ pub fn replicas_follow_a_power_cut_and_the_host_returns_with_what_it_missed() {
         host.run("printf 'FROM app:1\nENV NEWS=yes' | docker build -q -t app:2 -");
     }
     project.env("TOKEN", MARKER).set("env.secrets.TOKEN", "{env: TOKEN}").set("image", "app:2");
-    project.deploy("v2").ok().says(&format!("on return: root@{}", dead.name));
+    project.deploy("v2").ok().says(&format!("when they return: root@{}", dead.name));
     let mut logs = fleet.project("logs");
     logs.unset("proxy").set("placement", "daemon").deploy("v1").ok();
     fleet.project("plain").deploy("v1").exits(1);
@@ -176,7 +176,7 @@ pub fn on_an_etcd_of_the_users_losing_it_freezes_placement_and_nothing_else() {
     let _etcd = fleet.start_etcd(&mut project);
     until_eq(live, [2]);
     project.write("site/note", "two");
-    project.deploy("v2").ok().says("on return: root@h2");
+    project.deploy("v2").ok().says("when they return: root@h2");
     h2.join();
     until_eq(|| project.column("status", "revision"), ["v2", "v2"]);
     assert_eq!(

@@ -120,7 +120,7 @@ pub fn a_damaged_state_file_is_reported_and_what_runs_is_left_alone() {
     until_eq(|| host.running("other"), ["default.other.web.v1"]);
     until_eq(|| other.run("status --check").code, Some(0));
 
-    project.run("status --check").exits(1).says("trouble").says(file);
+    project.run("status --check").exits(1).says("agent error").says(file);
     project.run("scale --replicas 1 --json").error(1, "state_damaged");
     assert_eq!(start_times(host, "hello"), started);
     assert_eq!(serving(&host.endpoint("hello")).len(), 2);

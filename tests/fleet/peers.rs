@@ -68,7 +68,11 @@ pub fn web_on_two_hosts_uses_postgresql_and_an_api_on_a_third() {
     let known = h1.run("cat /var/lib/cutover/services/shop.worker.web.json");
     assert!(known.contains(&sequence.unwrap().to_string()), "{sequence:?}");
     let log = || h1.sh("docker logs shop.worker.web.v1").ok().never_says("failed").stdout;
-    until("all calls reach it", || log().matches("reached v2").count() == 3);
+    let reached = |style: &str| {
+        let line = log().lines().rfind(|line| line.starts_with(style)).map(str::to_owned);
+        line.unwrap_or_default().rsplit(' ').next().unwrap().to_owned()
+    };
+    until_eq(|| ["new", "kept", "slow"].map(reached), ["v2"; 3]);
     // Where the old proxy carries nothing it has gone, and it stays for the session at both ends.
     until_eq(|| [h1, h2, h3].map(proxies), [2, 1, 2]);
     goes_on();

@@ -545,10 +545,14 @@ impl<'a> Executor<'a> {
             Command::Scale | Command::Drain => format!("the {} of {service}", intent.action),
             _ => format!("rev={revision}"),
         });
-        Err(match change.and_then(|change| self.report.explain(&conclusion, &change)) {
-            Some(explanation) => error.explained(explanation),
-            None => error,
-        })
+        Err(
+            match change.and_then(|change| {
+                self.report.explain(&conclusion, &change, state.change().is_atomic)
+            }) {
+                Some(explanation) => error.explained(explanation),
+                None => error,
+            },
+        )
     }
 }
 

@@ -71,7 +71,12 @@ impl Report {
     }
 
     /// None where the failures speak for themselves. `change` names what was asked for.
-    pub fn explain(&self, conclusion: &Conclusion, change: &str) -> Option<Failure> {
+    pub fn explain(
+        &self,
+        conclusion: &Conclusion,
+        change: &str,
+        is_atomic: bool,
+    ) -> Option<Failure> {
         let names = |hosts| listed(self.names(hosts));
         Some(Error::mixed_failure(match conclusion {
             Conclusion::Succeeded | Conclusion::Failed => return None,
@@ -81,8 +86,10 @@ impl Report {
             }
             Conclusion::Unknown(hosts) => format!("it is not known what runs on {}", names(hosts)),
             Conclusion::Mixed { live, others } => format!(
-                "hosts are mixed: {change} is live on {}, but not confirmed on {}",
+                "hosts are mixed: {change} is live on {}, {} on {}",
                 names(live),
+                // An atomic change is mixed only by commits that got no answer.
+                if is_atomic { "but not confirmed" } else { "and not" },
                 names(others)
             ),
             Conclusion::Down(hosts) => {

@@ -96,10 +96,10 @@ pub fn load_merged<S>(
     Ok((file, group.chain(services).collect()))
 }
 
-fn read_any<S>(
-    path: &Path,
-    options: &Options<S>,
-) -> Result<(File<S>, Option<Layered>, Vec<Layered>), Problems> {
+/// A file, with the merged tree of its group's own keys and those of its services.
+type WithTrees<S> = (File<S>, Option<Layered>, Vec<Layered>);
+
+fn read_any<S>(path: &Path, options: &Options<S>) -> Result<WithTrees<S>, Problems> {
     let report = Report::default();
     let root = yaml::read(path, &report);
     if root.as_ref().is_some_and(group::is_group_file) {
