@@ -97,10 +97,10 @@ pub fn hosts_of_the_released_build_are_taken_over_with_no_failed_request_and_no_
         until_eq(|| run(&new, "group status --check").code, Some(0));
     };
 
-    // An open console keeps the released agent in place, and the new build goes on with it.
+    // An open console keeps the released agent in place, which cannot say where the data is.
     let console = old.start("exec -f db/deploy.yml -- sh -c 'echo open; sleep 600'");
     console.wait_for("open");
-    run(&new, "start -f db/deploy.yml").ok();
+    run(&new, "start -f db/deploy.yml --json").error(1, "newer_version");
     drop(console);
 
     // With nothing to change, the new build takes the hosts over and restarts nothing.

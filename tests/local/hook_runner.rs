@@ -112,7 +112,7 @@ fn a_delegate_keeps_three_builds() {
         fs::create_dir_all(bundles.join(build).join("root")).unwrap();
         fs::write(bundles.join(build).join("root/cutover"), "").unwrap();
     }
-    drop(Runner::start(&mut bridge(home.path(), "debts")));
+    drop(Runner::start(&mut bridge(home.path(), "undos")));
     assert_eq!(fs::read_dir(&bundles).unwrap().count(), 3);
     assert!(bundles.join("this").exists());
 }

@@ -6,7 +6,7 @@ use cutover_protocol::status::Action;
 use cutover_protocol::status::Outcome::{Failed, Interrupted, Succeeded};
 use tokio::time::{Instant, sleep};
 
-use super::harness::{Cli, Host, deploy, outcomes, seconds, status, until, web};
+use super::harness::{BlockedDisk, Cli, Host, deploy, outcomes, seconds, status, until, web};
 use crate::failover::sync::roll_out;
 
 fn running_v1() -> Host {
@@ -179,7 +179,15 @@ fn a_rollback_whose_command_died_tells_which_change_it_left() {
         let source =
             PrepareSource::Kept { revision: "v1".parse().unwrap(), current_secrets: false };
         cli.prepare(Action::Rollback, source).await;
-        cli.roll_out("v1").await;
+        cli.stage("v1").await.unwrap();
+        cli.swap().await.unwrap();
+        let disk = BlockedDisk::new(agent).await;
+        drop(cli.commit());
+        disk.pass(seconds(1)).await;
+        drop(cli);
+        disk.pass(seconds(1)).await;
+        drop(disk);
+        host.settles_on("v1").await;
         assert_eq!(status(agent).await.rollback_left, Some(left["sequence"].as_u64().unwrap()));
     });
 }
