@@ -39,6 +39,9 @@ pub struct MemberNames {
     /// Empty for the default network alone.
     #[serde(skip_serializing_if = "is_default")]
     pub networks: BTreeSet<NetworkName>,
+    /// Those of its networks that have no way out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub internal_networks: BTreeSet<NetworkName>,
     /// `bare_name: false`.
     #[serde(skip_serializing_if = "is_default")]
     pub hides_bare_name: bool,
@@ -65,6 +68,10 @@ impl MemberNames {
         self.networks.contains(network) || (self.networks.is_empty() && is_default(network))
     }
 
+    pub fn has_way_out(&self) -> bool {
+        !self.networks().is_subset(&self.internal_networks)
+    }
+
     pub fn shares_network(&self, other: &Self) -> bool {
         self.networks().iter().any(|network| other.is_on(network))
     }
@@ -74,6 +81,7 @@ impl MemberNames {
         if self.networks != other.networks {
             self.networks = &self.networks() | &other.networks();
         }
+        self.internal_networks.extend(other.internal_networks);
         self.aliases.extend(other.aliases);
         self.hides_bare_name &= other.hides_bare_name;
         self

@@ -1,4 +1,4 @@
-//! `aliases`, `bare_name`, `networks`, `expose` and `proxy.tcp`.
+//! `aliases`, `bare_name`, `networks`, `internal_networks`, `expose` and `proxy.tcp`.
 
 use std::time::Duration;
 
@@ -62,6 +62,9 @@ fn what_cannot_work_is_refused_at_its_line() {
         ("aliases: ['a..b']", "a host name"),
         ("networks: ['a/b']", "a network's name"),
         ("networks: [a, b, c, d]", "at most 3"),
+        ("internal_networks: [back]", "add it to `networks`"),
+        ("ports: ['1:2']\nnetworks: [a]\ninternal_networks: [a]", "no port is published"),
+        ("container: {dns: [192.0.2.1, 192.0.2.2]}\nnetworks: [a, b]", "room for 1"),
         ("expose: ['80:1', '80:2']", "leads to both 1 and 2"),
         ("expose: ['0.0.0.0:80:80']", "`ports` publishes"),
         ("expose: [8000-8010]", "PORT[:TARGET_PORT]"),
@@ -74,9 +77,44 @@ fn what_cannot_work_is_refused_at_its_line() {
     ] {
         pair(more, "").assert_only_error(5, part);
     }
-    for more in ["aliases: [a]", "networks: [a]"] {
+    for more in ["aliases: [a]", "networks: [a]", "internal_networks: [default]"] {
         Folder::container(more).assert_only_error(5, "in a group");
     }
+}
+
+#[test]
+fn the_members_of_a_network_agree_on_whether_it_is_internal() {
+    let db = "networks: [back]\ninternal_networks: [back]";
+    let folder = pair("networks: [back, front]\ninternal_networks: [back]", db);
+    assert_eq!(folder.group_messages(), "");
+    let api = folder.service();
+    assert!(api.template.networking.names.has_way_out());
+    assert!(!api.membership.names[&"db".parse().unwrap()].has_way_out());
+
+    let messages = pair("networks: [back, front]", db).group_messages();
+    assert!(messages.contains("whether the network `back` is internal"), "{messages}");
+    let default = "internal_networks: [default]";
+    assert!(pair("", default).group_messages().contains("`default` is internal"));
+    assert_eq!(pair("container: {network_mode: host}", default).group_messages(), "");
+}
+
+#[test]
+fn a_cluster_refuses_a_member_that_is_on_internal_networks_only() {
+    let messages = |networks: &str| {
+        let more = format!("kubernetes: {{}}\nnetworks: {networks}\ninternal_networks: [back]");
+        let file = format!("version: 2\nservice: api\nimage: a:1\n{more}\n");
+        Folder::group(&["name: api, file: deploy.yml"]).with("deploy.yml", file).messages()
+    };
+    assert!(messages("[back]").contains("`internal_networks` does not apply"));
+    assert!(!messages("[back, front]").contains("internal_networks"));
+}
+
+#[test]
+fn a_member_may_have_dns_servers_of_its_own_but_no_other_ndots() {
+    let own = "container: {dns: [127.0.0.1, 192.0.2.1], dns_opt: ['ndots:0']}";
+    assert_eq!(pair(own, "").messages(), "");
+    let folder = pair("container: {dns_opt: ['ndots:2']}", "");
+    assert!(folder.load_group().is_ok() && folder.messages().contains("`ndots` is always 0"));
 }
 
 #[test]

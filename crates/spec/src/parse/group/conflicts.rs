@@ -1,10 +1,12 @@
-//! Refuses members of a group whose names, volumes, hosts, engines or routes conflict.
+//! Refuses members of a group whose names, volumes, hosts, engines, networks or routes conflict.
 
 use std::collections::{HashMap, HashSet};
 
 use super::listing::{Definition, Listing};
 use crate::problem::Report;
-use crate::{Group, Host, Listen, MountSource, Proxy, Service, ServiceName};
+use crate::{
+    Group, Host, Listen, MountSource, NetworkMode, Proxy, RuntimeKind, Service, ServiceName,
+};
 
 type Members<'a> = [(&'a Definition, &'a Service)];
 
@@ -16,6 +18,7 @@ pub(super) fn check(listing: &Listing, services: &[Option<Service>], report: &Re
     check_hosts(members, report);
     check_clusters(members, report);
     check_engines(members, report);
+    check_networks(members, report);
     check_routes(members, report);
     check_tcp_ports(members, report);
 }
@@ -130,6 +133,29 @@ fn check_engines(members: &Members, report: &Report) {
                 let what = format!("ask for {first} and {engine} on `{host}`");
                 report_pair(first_file, file, &what, "give both the same `runtime`", report);
                 break;
+            }
+        }
+    }
+}
+
+/// A network is internal for all of its members, or for none.
+fn check_networks(members: &Members, report: &Report) {
+    let mut first_choices = HashMap::new();
+    for (file, Service { template, .. }) in members.iter().copied() {
+        if template.runtime != RuntimeKind::Docker
+            || template.app.options.network_mode != NetworkMode::Bridge
+        {
+            continue;
+        }
+        let names = &template.networking.names;
+        for network in names.networks() {
+            let is_internal = names.internal_networks.contains(&network);
+            let (first_file, first) =
+                *first_choices.entry(network.to_string()).or_insert((file, is_internal));
+            if first != is_internal {
+                let what = format!("disagree on whether the network `{network}` is internal");
+                let hint = "list it in `internal_networks` of both, or of neither";
+                report_pair(first_file, file, &what, hint, report);
             }
         }
     }

@@ -155,6 +155,10 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
         let hint = "use an accessory for one replica, or apply a StatefulSet of your own";
         field.refuse("cutover runs a stateful service only on hosts", hint);
     }
+    if !template.networking.names.has_way_out() {
+        let hint = "remove it, and write a NetworkPolicy for the pods' egress";
+        refuse(at("internal_networks"), "gives every pod a way out", hint);
+    }
     if template.restart != RestartPolicy::Always {
         refuse(at("restart"), "always restarts the pods of a workload", "remove it");
     }

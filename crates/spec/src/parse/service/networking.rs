@@ -1,4 +1,4 @@
-//! Reads `aliases`, `bare_name`, `networks`, `expose` and `proxy.tcp`.
+//! Reads `aliases`, `bare_name`, `networks`, `internal_networks`, `expose` and `proxy.tcp`.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -28,13 +28,14 @@ pub(super) fn read(
     {
         exposed.insert(plain.port);
     }
-    let names = MemberNames {
+    let mut names = MemberNames {
         aliases: aliases(file),
         networks: networks(file),
+        internal_networks: BTreeSet::new(),
         hides_bare_name: has_internal_name && file.boolean("bare_name") == Some(false),
     };
-    let used = [("aliases", !names.aliases.is_empty()), ("networks", !names.networks.is_empty())];
-    for (key, _) in used.into_iter().filter(|(_, is_used)| *is_used && !has_internal_name) {
+    names.internal_networks = internal_networks(file, &names);
+    for key in used_keys(&names).filter(|_| !has_internal_name) {
         let message = format!("`{key}` is for a container in a group");
         file.refuse(key, &message, "remove it, or list this file in a group.yml");
     }
@@ -44,6 +45,16 @@ pub(super) fn read(
         .filter(|block| !super::proxy::serves_http(block))
         .and_then(|block| block.parse("drain_timeout", parse_duration));
     (Networking { names, mappings, tcp_ports, drain_timeout }, exposed)
+}
+
+/// The keys that are set, of those that need a network of a group.
+fn used_keys(names: &MemberNames) -> impl Iterator<Item = &'static str> {
+    let keys = [
+        ("aliases", names.aliases.is_empty()),
+        ("networks", names.networks.is_empty()),
+        ("internal_networks", names.internal_networks.is_empty()),
+    ];
+    keys.into_iter().filter(|(_, is_empty)| !is_empty).map(|(key, _)| key)
 }
 
 /// A service with only `proxy.tcp` is ready when its first port takes a connection.
@@ -68,13 +79,17 @@ pub(super) fn check(file: &Block, service: &Service) {
     let tcp =
         file.get("proxy").and_then(|block| block.child("tcp")).filter(|_| !tcp_ports.is_empty());
     if template.app.options.network_mode != NetworkMode::Bridge {
-        let named =
-            [("aliases", names.aliases.is_empty()), ("networks", names.networks.is_empty())];
-        let named = named.into_iter().filter(|(_, is_empty)| !is_empty);
-        for field in named.filter_map(|(key, _)| file.get(key)).chain(&tcp) {
+        for field in used_keys(names).filter_map(|key| file.get(key)).chain(&tcp) {
             let message = format!("{} needs the group's network", field.name());
             field.refuse(&message, "remove it, or `container.network_mode`");
         }
+    } else if service.name.group.is_named() && service.kubernetes.is_none() {
+        check_resolver(file, service);
+    }
+    if !names.has_way_out() && !template.ports.is_empty() {
+        let message = "no port is published from internal networks, and it is on no other";
+        let hint = "remove `ports`, move it to `proxy.tcp`, or add a network that is not internal";
+        file.refuse("ports", message, hint);
     }
     if let Some((field, host)) = tcp.zip(service.hosts.first()) {
         let mut others = template.listeners(host);
@@ -103,6 +118,28 @@ pub(super) fn check(file: &Block, service: &Service) {
     }
 }
 
+/// A member's resolver asks the gateway of each of its networks first.
+fn check_resolver(file: &Block, service: &Service) {
+    let template = &service.template;
+    let options = &template.app.options;
+    let option = |key: &str| file.get("container")?.child(key);
+    let room = MemberNames::MAX_NETWORKS.saturating_sub(template.networking.names.networks().len());
+    if options.dns.len() > room
+        && let Some(field) = option("dns")
+    {
+        let message = format!(
+            "a container has three DNS servers at most, and its networks' gateways leave room for {room}"
+        );
+        field.refuse(&message, "list fewer servers, or fewer `networks`");
+    }
+    if options.dns_opt.iter().any(|text| text.starts_with("ndots") && text != "ndots:0")
+        && let Some(field) = option("dns_opt")
+    {
+        let message = "in a group `ndots` is always 0, so that no search domain hides a member";
+        field.warn(message, "remove it, and write outside names in full");
+    }
+}
+
 fn aliases(file: &Block) -> BTreeSet<String> {
     let items = file.get("aliases").map(|field| field.items_up_to(MAX_ALIASES, "aliases"));
     items.iter().flatten().filter_map(|item| item.parse(parse_alias)).collect()
@@ -123,6 +160,18 @@ fn networks(file: &Block) -> BTreeSet<NetworkName> {
     let items = field.items_up_to(MemberNames::MAX_NETWORKS, "networks");
     let names: BTreeSet<_> = items.iter().filter_map(|item| item.parse(str::parse)).collect();
     if names == [NetworkName::default()].into() { BTreeSet::new() } else { names }
+}
+
+fn internal_networks(file: &Block, names: &MemberNames) -> BTreeSet<NetworkName> {
+    let parse = |text: &str| -> Result<NetworkName, Invalid> {
+        let name: NetworkName = text.parse()?;
+        if !names.is_on(&name) {
+            let hint = "add it to `networks`, or remove it here";
+            return Err(not_a("one of its networks", text, hint));
+        }
+        Ok(name)
+    };
+    file.items("internal_networks").iter().filter_map(|item| item.parse(parse)).collect()
 }
 
 fn exposed(file: &Block) -> Vec<PortMapping> {
