@@ -108,7 +108,8 @@ pub fn a_declared_name_is_never_asked_of_outside_dns() {
     let fleet = Fleet::boot(ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let outside = fleet.start_nameserver();
-    let (api, mut store, mut worker) = (api(&fleet), accessory(&fleet, "store"), worker(&fleet));
+    let (mut api, mut store, mut worker) =
+        (api(&fleet), accessory(&fleet, "store"), worker(&fleet));
     store.var("VERSION", "store");
     worker.group("shop", &["store", "api", "worker"]);
     let get = |address: &str| {
@@ -158,9 +159,34 @@ pub fn a_declared_name_is_never_asked_of_outside_dns() {
     until_eq(|| get("shop.store").stdout, "store");
     until_eq(|| get("shop.api:8000").stdout, "v1");
 
+    // The next gateway starts while the host names itself, and nothing listens there.
+    let replace_resolv_conf = |text: &str| {
+        host.run(&format!(
+            "printf '{text}\\n' >/etc/resolv.new; mv /etc/resolv.new /etc/resolv.conf"
+        ))
+    };
+    replace_resolv_conf(&format!("nameserver {}", host.address));
     host.run(remove_gateway);
     until_eq(|| get("shop.api:8000").stdout, "v1");
-    until("other names resolve again", || outside_answers("later.test"));
+    // pasta keeps the server that the host had at its own start.
+    assert!(host.engine == Engine::RootlessPodman || !outside_answers("early.test"));
+
+    let deployed = api.set("container", "{dns: [127.0.0.1, 10.77.0.1]}").run("deploy --rev v2");
+    if matches!(host.engine, Engine::Podman | Engine::RootlessPodman) {
+        deployed.says("Podman does not take `container.dns`");
+    } else {
+        deployed.ok();
+        assert_eq!(resolve(host, "shop.api.web.v2", "own.test"), "10.77.0.1");
+        assert_eq!(fetch(host, "shop.api.web.v2", "api:8000", "any").ok().stdout, "v1");
+        api.run("run -- busybox nslookup -type=a job.test").says("10.77.0.1");
+    }
+
+    replace_resolv_conf("nameserver 10.77.0.1\\nsearch corp.test\\noptions ndots:1");
+    until("the gateway asks the host's new server", || outside_answers("later.test"));
+    worker.run("run -- busybox wget -qO- api:8000/env/VERSION").ok().says("v1");
+    let asked = outside.asked();
+    assert!(!asked.iter().any(|name| name == "api" || name == "api.corp.test"), "{asked:?}");
+    assert!(outside_answers("api.corp.test"));
     assert_eq!(host.sh("docker ps -aq -f label=cutover.kind=gateway").ok().lines().len(), 1);
 
     for member in [&store, &api] {
@@ -240,10 +266,14 @@ pub fn members_that_share_no_network_reach_each_other_neither_by_name_nor_by_add
     let fleet = Fleet::boot(ARTIFACTS, 1);
     let host = &fleet.hosts[0];
     let outside = fleet.start_nameserver();
-    accessory(&fleet, "db").var("VERSION", "db").set("networks", "[back]").set("aliases", "[pg]");
-    undeclared(&fleet, "cache").set("networks", "[back]");
+    let (mut db, mut cache) = (accessory(&fleet, "db"), undeclared(&fleet, "cache"));
+    db.var("VERSION", "db").set("networks", "[back]").set("aliases", "[pg]");
+    cache.set("networks", "[back]");
     let mut api = api(&fleet);
     api.set("networks", "[back, front]").var("UDP_PORT", 5353);
+    for member in [&mut db, &mut cache, &mut api] {
+        member.set("internal_networks", "[back]");
+    }
     let mut front = undeclared(&fleet, "worker");
     let shop = front.set("networks", "[front]").group("shop", &["db", "cache", "api", "worker"]);
     shop.run("group install --rev v1 --start-accessories").ok();
@@ -273,9 +303,27 @@ pub fn members_that_share_no_network_reach_each_other_neither_by_name_nor_by_add
         assert!(matches!(tried.stdout.trim(), "1" | "143"), "{tried}");
     }
 
+    // The second query goes straight to the outside server, so it shows whether packets get out.
+    for (container, has_way_out) in [(both, true), ("shop.db", false)] {
+        for (kind, server) in [("forwarded", ""), ("direct", "10.77.0.1")] {
+            let name = format!("{kind}.{container}.test");
+            let lookup =
+                format!("busybox timeout 2 busybox nslookup -type=a {name} {server}; true");
+            inside(host, container, &lookup).ok();
+            assert_eq!(outside.asked().contains(&name), has_way_out, "{name}");
+        }
+    }
+
     let gateways = || host.run("docker ps -aq -f label=cutover.kind=gateway").lines().count();
     assert_eq!(gateways(), 2);
     front.run("delete --yes").ok();
     api.set("networks", "[back]").deploy("v2").ok();
     until_eq(gateways, 1);
+    assert_eq!(fetch(host, "shop.db", "api:8000", "any").ok().stdout, "v2");
+
+    for member in [&mut db, &mut cache, &mut api] {
+        member.unset("internal_networks");
+    }
+    api.deploy("v3").says("cannot stop being internal");
+    assert_eq!(fetch(host, "shop.db", "api:8000", "any").ok().stdout, "v2");
 }

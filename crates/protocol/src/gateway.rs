@@ -4,13 +4,17 @@
 //! `Result<_, Failure>` on one line. A gateway outlives upgrades, so later agents speak this too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use cutover_spec::{Group, MemberNames, PortMapping, ServiceName, ShortName};
+use cutover_spec::{Group, MemberNames, NetworkName, PortMapping, ServiceName, ShortName};
 use serde::{Deserialize, Serialize};
 
 /// The answer to [`Request::Version`]. The first gateways do not know that request.
 pub const VERSION: usize = 2;
+
+/// This many addresses after its own, a gateway has a second DNS server. That one refuses all but the
+/// members' names, so that a resolver goes on to the servers of `container.dns`.
+pub const MEMBERS_ONLY_OFFSET: u8 = 121;
 
 /// What one service asks of its group's gateways.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +59,13 @@ impl GatewayEntry {
     }
 }
 
+/// Whether the services on a network say that it is internal.
+pub fn is_internal(entries: &BTreeMap<ServiceName, GatewayEntry>, network: &NetworkName) -> bool {
+    entries
+        .iter()
+        .any(|(own, entry)| entry.member(&own.service).internal_networks.contains(network))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(clippy::large_enum_variant, reason = "nearly every request is a `Set`")]
@@ -62,6 +73,9 @@ pub enum Request {
     /// Replaces or removes a service's entry. Returns the number of services that have one, and are
     /// on the gateway's network.
     Set { service: ServiceName, listing: Option<GatewayEntry> },
+    /// Says which DNS servers the host has now, and returns their number. The first such list is taken
+    /// for the one that the engine gave the gateway at its start. The first gateways do not know this.
+    SetHostDns(Vec<SocketAddr>),
     /// Returns [`VERSION`].
     Version,
     /// Never answers: the connection ends when the gateway does.

@@ -1,13 +1,14 @@
 //! Keeps a gateway running for each network of a named group that has a service here.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cutover_protocol::gateway::{GatewayEntry, Request, VERSION};
+use cutover_protocol::gateway::{GatewayEntry, Request, VERSION, is_internal};
 use cutover_protocol::{Code, Failure, lines};
 use cutover_runtime::Installation;
-use cutover_spec::{Group, Network, ServiceName};
+use cutover_spec::{Group, Network, ReplicaSpec, ServiceName};
 use cutover_state::{ProxyDir, socket};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::locked;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a gateway is told the host's DNS servers.
+const HOST_DNS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Gateways {
     home: ProxyDir,
@@ -40,6 +43,15 @@ impl Gateways {
         Self { home, installation, groups: Mutex::default() }
     }
 
+    /// See [`Installation::prepare_networks`].
+    pub async fn prepare_networks(
+        &self,
+        group: &Group,
+        template: &ReplicaSpec,
+    ) -> Result<(), Failure> {
+        self.installation.prepare_networks(group, template).await
+    }
+
     /// Tells the gateways a service's names and ports. A gateway comes with the first listing on its
     /// network, and goes with the last.
     pub async fn list(
@@ -56,13 +68,15 @@ impl Gateways {
             entries.insert(service.clone(), entry.clone());
         }
         for network in networks {
-            self.ensure(&network).await?;
+            self.ensure(&network, is_internal(entries, &network.name)).await?;
             if !supervisors.contains_key(&network) {
                 for (other, entry) in entries.iter().filter(|(other, _)| *other != service) {
                     self.set(&network, other, Some(entry.clone())).await?;
                 }
             }
             if self.set(&network, service, listing.clone()).await? > 0 {
+                // A replica that starts next gets the host's servers, as it would of the engine.
+                self.send_host_dns(&network).await;
                 supervisors.entry(network.clone()).or_insert_with(|| self.supervise(network));
             } else {
                 supervisors.remove(&network);
@@ -84,8 +98,9 @@ impl Gateways {
                 _ => continue,
             }
             supervisors.remove(&network);
-            let started = self.installation.start_gateway(&network).await;
-            let started = started.and(self.ensure(&network).await);
+            let is_internal = is_internal(entries, &network.name);
+            let started = self.installation.start_gateway(&network, is_internal).await;
+            let started = started.and(self.ensure(&network, is_internal).await);
             supervisors.insert(network.clone(), self.supervise(network.clone()));
             started?;
             for (service, entry) in entries.iter() {
@@ -117,6 +132,20 @@ impl Gateways {
         answer.ok().flatten().ok_or_else(|| down(network))?
     }
 
+    /// A gateway that does not take them keeps those that it has.
+    async fn send_host_dns(&self, network: &Network) {
+        if let Some(servers) = self.installation.host_dns_servers() {
+            timeout(TIMEOUT, self.call(network, &Request::SetHostDns(servers))).await.ok();
+        }
+    }
+
+    async fn follow_host_dns(&self, network: &Network) -> Infallible {
+        loop {
+            self.send_host_dns(network).await;
+            sleep(HOST_DNS_INTERVAL).await;
+        }
+    }
+
     async fn call(&self, network: &Network, request: &Request) -> Option<Result<usize, Failure>> {
         let mut stream =
             socket::connect(&self.home.gateway_socket(&network.to_string())).await.ok()?;
@@ -124,13 +153,13 @@ impl Gateways {
         lines::Reader::new(stream).next().await.ok()?
     }
 
-    async fn ensure(&self, network: &Network) -> Result<(), Failure> {
+    async fn ensure(&self, network: &Network, is_internal: bool) -> Result<(), Failure> {
         let path = self.home.gateway_socket(&network.to_string());
         let mut deadline = None;
         while socket::connect(&path).await.is_err() {
             match deadline {
                 None => {
-                    self.installation.start_gateway(network).await?;
+                    self.installation.start_gateway(network, is_internal).await?;
                     deadline = Some(Instant::now() + TIMEOUT);
                 }
                 Some(deadline) if Instant::now() > deadline => return Err(down(network)),
@@ -142,8 +171,9 @@ impl Gateways {
 
     /// Sends the entries again, since a gateway that starts may drop the addresses that it had saved.
     async fn revive(&self, network: &Network) -> Result<(), Failure> {
-        self.ensure(network).await?;
         let group = self.group(&network.group);
+        let is_internal = is_internal(&group.lock().await.entries, &network.name);
+        self.ensure(network, is_internal).await?;
         let gateways = group.lock().await;
         for (service, entry) in &gateways.entries {
             self.set(network, service, Some(entry.clone())).await?;
@@ -155,7 +185,11 @@ impl Gateways {
         let gateways = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                gateways.call(&network, &Request::Watch).await;
+                let watch = Request::Watch;
+                tokio::select! {
+                    _ = gateways.call(&network, &watch) => {}
+                    never = gateways.follow_host_dns(&network) => match never {},
+                }
                 sleep(Duration::from_millis(300)).await;
                 if let Err(failure) = gateways.revive(&network).await {
                     tracing::warn!("{failure}");

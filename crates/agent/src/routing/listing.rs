@@ -19,16 +19,19 @@ pub fn listing(state: &ServiceState) -> Option<GatewayEntry> {
     local_listing(state).or_else(|| remote_listing(state))
 }
 
-/// Replaces the group's gateways of an earlier version, if a change may need more than they do. They
-/// give every member, also a new one, what their release gave it.
-pub async fn upgrade_gateways(
+/// Checks the networks that a change needs, and replaces the group's gateways of an earlier version if
+/// it may need more than they do. They give every member, also a new one, what their release gave it.
+pub async fn prepare_networks(
     service: &Service,
     template: &ReplicaSpec,
     membership: &Membership,
 ) -> Result<(), Failure> {
+    let (gateways, group) = (&service.deps.gateways, &service.name.group);
+    gateways.prepare_networks(group, template).await?;
     let has_more_names = template.kind.is_stateful() || !membership.names.is_empty();
-    if has_more_names || !template.networking.mappings.is_empty() {
-        service.deps.gateways.replace_outdated(&service.name.group).await?;
+    let has_own_dns = !template.app.options.dns.is_empty();
+    if has_more_names || has_own_dns || !template.networking.mappings.is_empty() {
+        gateways.replace_outdated(group).await?;
     }
     Ok(())
 }

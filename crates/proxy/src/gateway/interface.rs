@@ -3,12 +3,12 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use cutover_protocol::gateway::MEMBERS_ONLY_OFFSET;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Protocol;
 use ipnet::{IpAdd, Ipv4Net};
 
 use super::capture::Capture;
-use super::name_table::MAX_NAMES;
 use super::netlink::{Rule, add_address};
 use super::packet::{TCP, UDP};
 
@@ -30,10 +30,11 @@ pub struct Interface {
 
 impl Interface {
     pub fn find(address: Ipv4Addr, prefix: u8) -> Result<Self, Failure> {
-        let last = address.saturating_add(u32::from(MAX_NAMES));
+        let last = address.saturating_add(u32::from(MEMBERS_ONLY_OFFSET));
         let subnet = Ipv4Net::new(address, prefix).ok().filter(|subnet| last < subnet.broadcast());
         let Some(subnet) = subnet else {
-            let message = format!("{address}/{prefix} has no room for {MAX_NAMES} more addresses");
+            let message =
+                format!("{address}/{prefix} has no room for {MEMBERS_ONLY_OFFSET} more addresses");
             return Err(Failure::new(Code::Internal, message));
         };
         let device = if address.is_loopback() { None } else { Some(device_of(address)?) };
@@ -69,7 +70,10 @@ impl Interface {
         let own = self.subnet.addr();
         let intercept = || {
             let captures = (Capture::syns(own)?, Capture::datagrams(own)?);
-            Rule { priority: OWN_ADDRESS, destination: Some(own), ..Rule::default() }.add()?;
+            for address in [own, self.address_of(MEMBERS_ONLY_OFFSET)] {
+                Rule { priority: OWN_ADDRESS, destination: Some(address), ..Rule::default() }
+                    .add()?;
+            }
             for protocol in [TCP, UDP] {
                 let (interface, ports) = (Some(name.as_str()), Some((protocol, 1, LAST_PORT)));
                 Rule { priority: OTHER_PORTS, interface, ports, drops: true, destination: None }
@@ -118,7 +122,7 @@ mod tests {
     #[test]
     fn the_block_must_end_before_the_broadcast_address() {
         let fits = |last, prefix| Interface::find([127, 0, 0, last].into(), prefix).is_ok();
-        assert!(fits(134, 24) && fits(255, 16) && fits(1, 25));
-        assert!(!fits(135, 24) && !fits(1, 26) && !fits(1, 32) && !fits(1, 200));
+        assert!(fits(133, 24) && fits(255, 16) && fits(1, 25));
+        assert!(!fits(134, 24) && !fits(1, 26) && !fits(1, 32) && !fits(1, 200));
     }
 }

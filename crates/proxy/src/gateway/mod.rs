@@ -22,9 +22,10 @@ mod tcp;
 mod udp;
 mod zone;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use cutover_protocol::gateway::MEMBERS_ONLY_OFFSET;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::Network;
 use cutover_state::{ProxyDir, socket};
@@ -39,7 +40,7 @@ pub use name_table::MAX_NAMES;
 use state::State;
 
 /// Serves until a fatal error. `address` must be on an interface, in a network of `prefix` bits in
-/// which nothing else uses the [`MAX_NAMES`] addresses after it.
+/// which nothing else uses the [`MEMBERS_ONLY_OFFSET`] addresses after it.
 pub async fn run(
     dir: ProxyDir,
     network: Network,
@@ -56,7 +57,7 @@ pub async fn run_with(
     network: Network,
     address: Ipv4Addr,
     prefix: u8,
-    dns: DnsSettings,
+    mut dns: DnsSettings,
 ) -> Result<(), Failure> {
     open_files::raise_limit();
     let folder = dir.gateway(&network.to_string());
@@ -73,7 +74,14 @@ pub async fn run_with(
     let dispatcher = Arc::new(Dispatcher::new(dir, interface.subnet));
     let state = State::restore(&folder, network, interface.clone(), dispatcher.clone()).await?;
     let zone = state.zone.clone();
-    let server = dns::Server::bind(address, zone.clone(), dns).await?;
+    let own = SocketAddr::from((address, dns.port));
+    // Forwarding to itself would loop forever.
+    dns.upstreams.retain(|upstream| *upstream != own);
+    let upstreams = Arc::new(dns::Upstreams::new(dns.upstreams));
+    let server = dns::Server::bind(own, zone.clone(), Some(upstreams.clone())).await?;
+    interface.add(MEMBERS_ONLY_OFFSET)?;
+    let second = SocketAddr::from((interface.address_of(MEMBERS_ONLY_OFFSET), dns.port));
+    let members_only = dns::Server::bind(second, zone.clone(), None).await?;
     let socket = socket::listen(&path)?;
     let state = Arc::new(Mutex::new(state));
     let other_ports = async {
@@ -85,7 +93,8 @@ pub async fn run_with(
     };
     tokio::select! {
         never = server.serve() => match never {},
+        never = members_only.serve() => match never {},
         never = other_ports => match never {},
-        never = control::serve(socket, state.clone()) => match never {},
+        never = control::serve(socket, state.clone(), upstreams) => match never {},
     }
 }

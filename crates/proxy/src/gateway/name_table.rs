@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_protocol::gateway::GatewayEntry;
+use cutover_protocol::gateway::{self, GatewayEntry, MEMBERS_ONLY_OFFSET};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, MemberNames, NetworkName, Role, ServiceName, ShortName};
 use cutover_state::store::Stored;
 use serde::{Deserialize, Serialize};
 
-/// How many addresses after its own a gateway may use.
-pub const MAX_NAMES: u8 = 120;
+/// How many addresses after its own a gateway gives to names.
+pub const MAX_NAMES: u8 = MEMBERS_ONLY_OFFSET - 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameTable {
@@ -90,6 +90,10 @@ impl NameTable {
 
     pub fn service_count(&self, network: &NetworkName) -> usize {
         self.slots.keys().map(|name| self.roles(name, network).len()).sum()
+    }
+
+    pub fn is_internal(&self, network: &NetworkName) -> bool {
+        gateway::is_internal(&self.entries, network)
     }
 
     pub fn slots(&self) -> &BTreeMap<String, u8> {

@@ -18,6 +18,8 @@ pub struct Zone {
     /// By whole name, in lower case.
     names: HashMap<String, Name>,
     members: HashMap<Ipv4Addr, Arc<Member>>,
+    /// The network has no way out, for DNS queries either.
+    pub is_internal: bool,
 }
 
 pub enum Name {
@@ -46,7 +48,7 @@ pub struct Role {
 
 impl Zone {
     pub fn new(table: &NameTable, network: &Network, interface: &Interface) -> Self {
-        let mut zone = Self::default();
+        let mut zone = Self { is_internal: table.is_internal(&network.name), ..Self::default() };
         for slot in 1..=MAX_NAMES {
             let unused = Member::new(interface.address_of(slot), &[], interface);
             zone.members.insert(unused.stable, Arc::new(unused));

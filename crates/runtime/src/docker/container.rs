@@ -32,11 +32,13 @@ impl Docker {
                         .collect(),
                 ),
                 exposed_ports: None,
-                networking_config: None,
                 ..self.describe_alone(&replica.of_container(part)).await?
             },
             None => self.describe_alone(replica).await?,
         };
+        if part.is_none() && replica.template.app.options.network_mode == NetworkMode::Bridge {
+            self.join_networks(replica, &mut body).await?;
+        }
         self.add_ephemeral_mounts(replica, part, &mut body).await?;
         Ok(body)
     }
@@ -87,7 +89,7 @@ impl Docker {
             Engine::Docker => (millicpus.map(|millis| millis * 1_000_000), None),
             Engine::Podman => (None, millicpus.map(|millis| millis * CPU_PERIOD_MICROS / 1000)),
         };
-        let mut body = ContainerCreateBody {
+        Ok(ContainerCreateBody {
             image: launch.image.as_ref().map(|image| image.id.clone()),
             cmd: (!template.app.command.is_empty()).then(|| template.app.command.clone()),
             entrypoint: (!template.app.entrypoint.is_empty())
@@ -112,11 +114,7 @@ impl Docker {
                 ..host
             }),
             ..body
-        };
-        if network_mode.is_none() {
-            self.join_networks(launch, &mut body).await?;
-        }
-        Ok(body)
+        })
     }
 }
 

@@ -7,14 +7,16 @@ use bollard::models::{
     ContainerCreateBody, EndpointSettings, Ipam, IpamConfig, NetworkConnectRequest,
     NetworkCreateRequest, NetworkInspect, NetworkingConfig,
 };
+use cutover_protocol::gateway::MEMBERS_ONLY_OFFSET;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Engine, Group, MemberNames, Network, PortMapping};
+use cutover_spec::{Engine, Group, MemberNames, Network, NetworkMode, PortMapping, ReplicaSpec};
 use cutover_state::StateDir;
 use ipnet::{IpAdd, Ipv4Net};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::components::Component;
 use super::engine::{engine_error, found};
 use super::raw_api::NetworkSettings;
 use super::{Docker, labels};
@@ -79,6 +81,7 @@ struct PodmanNetwork {
     name: Option<String>,
     labels: Option<labels::Labels>,
     subnets: Option<Vec<PodmanSubnet>>,
+    internal: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -87,18 +90,66 @@ struct PodmanSubnet {
 }
 
 impl Docker {
-    /// Puts a container on its member's networks, with their gateways as its name servers.
+    /// Refuses a spec that cannot have its networks as it describes them.
+    pub(super) async fn check_networks(
+        &self,
+        group: &Group,
+        template: &ReplicaSpec,
+    ) -> Result<(), Failure> {
+        let (names, options) = (&template.networking.names, &template.app.options);
+        if !group.is_named() || options.network_mode != NetworkMode::Bridge {
+            return Ok(());
+        }
+        // No server of the engine's asks them in turn. musl asks all at once, and takes the first
+        // answer, which may be an outside server's that no member has that name.
+        if self.engine == Engine::Podman && !options.dns.is_empty() {
+            return Failure::unsupported_host(
+                "Podman does not take `container.dns` in a group, whose names those servers could hide",
+                "remove it, and name those servers on the host, or use `extra_hosts`",
+            );
+        }
+        for network in Network::all_of(group, names) {
+            self.check_internal(&network, names.internal_networks.contains(&network.name)).await?;
+        }
+        Ok(())
+    }
+
+    /// No engine can change this setting of a network. So one that has the other is removed, unless it
+    /// has members, as its gateway shows.
+    async fn check_internal(&self, wanted: &Network, is_internal: bool) -> Result<(), Failure> {
+        let _guard = self.network_lock.lock().await;
+        let found = self.network(wanted).await?;
+        if found.is_none_or(|found| found.internal.unwrap_or(false) == is_internal) {
+            return Ok(());
+        }
+        if self.inspected(&self.component_name(Component::Gateway(wanted))).await?.is_none() {
+            return self.remove_network(&name(&self.home, wanted)).await;
+        }
+        let change = if is_internal { "become" } else { "stop being" };
+        let Network { group, name } = wanted;
+        let message =
+            format!("the network `{name}` of {group} is in use, and cannot {change} internal");
+        Err(Failure::new(Code::NameTaken, message)
+            .hint("give the network another name in `networks`, or delete its members first"))
+    }
+
+    /// Puts a container on its member's networks. Its name servers are their gateways, and then those
+    /// of `container.dns`.
     pub(super) async fn join_networks(
         &self,
         launch: &Launch,
         body: &mut ContainerCreateBody,
     ) -> Result<(), Failure> {
-        let names = &launch.template.networking.names;
+        self.check_networks(&launch.service.group, &launch.template).await?;
+        let (names, options) = (&launch.template.networking.names, &launch.template.app.options);
         let networks = Network::all_of(&launch.service.group, names);
+        let offset = if options.dns.is_empty() { 0 } else { u32::from(MEMBERS_ONLY_OFFSET) };
         let (mut servers, mut endpoints) = (Vec::new(), HashMap::new());
         for network in &networks {
-            servers
-                .extend(self.ensure_network(network).await?.map(|found| found.addr().to_string()));
+            let is_internal = names.internal_networks.contains(&network.name);
+            if let Some(gateway) = self.ensure_network(network, is_internal).await? {
+                servers.push(gateway.addr().saturating_add(offset).to_string());
+            }
             let endpoint = EndpointSettings { aliases: self.aliases(launch), ..Default::default() };
             endpoints.insert(name(&self.home, network), endpoint);
         }
@@ -112,7 +163,9 @@ impl Docker {
         let host = body.host_config.get_or_insert_default();
         host.network_mode = networks.first().map(|network| name(&self.home, network));
         if !servers.is_empty() {
+            servers.extend(options.dns.iter().map(ToString::to_string));
             host.dns = Some(servers);
+            host.dns_options = self.host_dns.member_options(&options.dns_opt);
         }
         Ok(())
     }
@@ -167,6 +220,7 @@ impl Docker {
     pub(super) async fn ensure_network(
         &self,
         wanted: &Network,
+        is_internal: bool,
     ) -> Result<Option<Ipv4Net>, Failure> {
         let _guard = self.network_lock.lock().await;
         let has_ip_range = |network: &NetworkInspect| {
@@ -175,8 +229,10 @@ impl Docker {
         };
         let mut network = match self.network(wanted).await? {
             Some(network) => network,
-            None if self.engine == Engine::Podman => self.create_podman_network(wanted).await?,
-            None => self.create_network(wanted, None).await?,
+            None if self.engine == Engine::Podman => {
+                self.create_podman_network(wanted, is_internal).await?
+            }
+            None => self.create_network(wanted, is_internal, None).await?,
         };
         if !wanted.group.is_named() {
             return Ok(None);
@@ -187,7 +243,7 @@ impl Docker {
             let subnet =
                 subnet_for_gateway(&network).or_else(|| spare(&[])).ok_or_else(no_subnet)?;
             self.remove_network(&name(&self.home, wanted)).await?;
-            network = self.create_network(wanted, Some(subnet)).await?;
+            network = self.create_network(wanted, is_internal, Some(subnet)).await?;
         }
         let subnet = subnet_for_gateway(&network).ok_or_else(no_subnet)?;
         Ok(Some(Ipv4Net::new_assert(subnet.network().saturating_add(2), subnet.prefix_len())))
@@ -219,6 +275,7 @@ impl Docker {
     async fn create_network(
         &self,
         wanted: &Network,
+        is_internal: bool,
         subnet: Option<Ipv4Net>,
     ) -> Result<NetworkInspect, Failure> {
         let name = name(&self.home, wanted);
@@ -226,6 +283,7 @@ impl Docker {
             self.api.create_network(NetworkCreateRequest {
                 name: name.clone(),
                 driver: Some("bridge".to_owned()),
+                internal: Some(is_internal),
                 labels: Some(self.network_labels(wanted)),
                 ipam: Some(Ipam {
                     config: subnet.map(|subnet| vec![ipam_config(subnet, &wanted.group)]),
@@ -245,7 +303,11 @@ impl Docker {
 
     /// Only Podman's own API can isolate a network, halve it and switch its DNS off. Its own pools
     /// give a /24, which is too small to halve.
-    async fn create_podman_network(&self, wanted: &Network) -> Result<NetworkInspect, Failure> {
+    async fn create_podman_network(
+        &self,
+        wanted: &Network,
+        is_internal: bool,
+    ) -> Result<NetworkInspect, Failure> {
         let name = name(&self.home, wanted);
         // A network that no container uses has no bridge, and so no route.
         let others = self.podman_networks().await?;
@@ -256,6 +318,7 @@ impl Docker {
         let request = json!({
             "name": name,
             "driver": "bridge",
+            "internal": is_internal,
             "labels": self.network_labels(wanted),
             "dns_enabled": !wanted.group.is_named(),
             "options": {"isolate": "true"},
@@ -274,12 +337,12 @@ impl Docker {
     /// network is isolated until it restarts.
     async fn podman_networks(&self) -> Result<Vec<NetworkInspect>, Failure> {
         let listed = self.call::<Vec<PodmanNetwork>>("/v4.0.0/libpod/networks/json", None).await;
-        let describe = |PodmanNetwork { name, labels, subnets }| {
+        let describe = |PodmanNetwork { name, labels, subnets, internal }| {
             let config =
                 |found: PodmanSubnet| IpamConfig { subnet: found.subnet, ..Default::default() };
             let config = subnets.map(|all| all.into_iter().map(config).collect());
             let ipam = Some(Ipam { config, ..Ipam::default() });
-            NetworkInspect { name, labels, ipam, ..NetworkInspect::default() }
+            NetworkInspect { name, labels, ipam, internal, ..NetworkInspect::default() }
         };
         Ok(listed.map_err(engine_error("list networks"))?.into_iter().map(describe).collect())
     }

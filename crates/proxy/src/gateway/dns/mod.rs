@@ -7,7 +7,7 @@ mod upstream;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use super::zone::SharedZone;
 use crate::net::listen;
 use resolver::Resolver;
 pub use settings::DnsSettings;
+pub use upstream::Upstreams;
 use upstream::{MAX_DATAGRAM, Transport};
 
 const MAX_CONNECTIONS: usize = 256;
@@ -32,21 +33,19 @@ pub struct Server {
 }
 
 impl Server {
+    /// With no `upstreams`, it refuses all but the members' names.
     pub async fn bind(
-        address: Ipv4Addr,
+        address: SocketAddr,
         zone: Arc<SharedZone>,
-        mut settings: DnsSettings,
+        upstreams: Option<Arc<Upstreams>>,
     ) -> io::Result<Self> {
-        let address = SocketAddr::from((address, settings.port));
         let explain = |error: io::Error| {
             io::Error::new(error.kind(), format!("failed to serve DNS on {address}: {error}"))
         };
-        // Forwarding to itself would loop forever.
-        settings.upstreams.retain(|upstream| *upstream != address);
         Ok(Self {
             udp: Arc::new(UdpSocket::bind(address).await.map_err(explain)?),
             tcp: listen::bind(address, false).and_then(listen::register).map_err(explain)?,
-            resolver: Arc::new(Resolver::new(zone, settings)),
+            resolver: Arc::new(Resolver::new(zone, upstreams)),
         })
     }
 

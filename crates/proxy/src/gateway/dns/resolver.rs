@@ -7,7 +7,6 @@ use domain::base::iana::{Class, Rcode, Rtype};
 use domain::base::{Message, MessageBuilder, StaticCompressor, Ttl};
 use domain::rdata::A;
 
-use super::settings::DnsSettings;
 use super::upstream::{Transport, Upstreams};
 use crate::gateway::zone::{Name, SharedZone};
 
@@ -16,25 +15,19 @@ const MAX_ADDRESSES: usize = 12;
 
 pub struct Resolver {
     zone: Arc<SharedZone>,
-    /// In lower case, each with a dot before it.
-    search: Vec<String>,
-    upstreams: Upstreams,
+    upstreams: Option<Arc<Upstreams>>,
 }
 
-enum Lookup {
+enum Lookup<'a> {
     Listed(Vec<Ipv4Addr>),
-    /// A listed name with a search domain appended.
-    WithSearchDomain,
-    OnAnotherNetwork,
-    External,
+    /// A member of another network, or an outside name that this server does not forward.
+    Refused,
+    External(&'a Upstreams),
 }
 
 impl Resolver {
-    pub fn new(zone: Arc<SharedZone>, settings: DnsSettings) -> Self {
-        let suffix =
-            |domain: &String| format!(".{}", domain.trim_matches('.').to_ascii_lowercase());
-        let search = settings.search.iter().map(suffix).collect();
-        Self { zone, search, upstreams: Upstreams::new(settings.upstreams) }
+    pub fn new(zone: Arc<SharedZone>, upstreams: Option<Arc<Upstreams>>) -> Self {
+        Self { zone, upstreams }
     }
 
     /// Ignores all but a well-formed query with one question, which could leak a listed name.
@@ -58,28 +51,24 @@ impl Resolver {
                 addresses.truncate(if wanted { MAX_ADDRESSES } else { 0 });
                 reply(query, Rcode::NOERROR, &addresses)
             }
-            // The client then tries the name itself. An address here would hide a running
-            // accessory, which the engine knows by that name only.
-            Lookup::WithSearchDomain => reply(query, Rcode::NXDOMAIN, &[]),
-            // The client then asks the gateway of its next network, if it has one.
-            Lookup::OnAnotherNetwork => reply(query, Rcode::REFUSED, &[]),
-            Lookup::External => {
-                let answer = self.upstreams.ask(bytes, transport).await;
+            // The client then asks its next server, if it has one.
+            Lookup::Refused => reply(query, Rcode::REFUSED, &[]),
+            Lookup::External(upstreams) => {
+                let answer = upstreams.ask(bytes, transport).await;
                 answer.or_else(|| reply(query, Rcode::SERVFAIL, &[]))
             }
         }
     }
 
-    fn lookup(&self, name: &str, client: IpAddr) -> Lookup {
+    fn lookup(&self, name: &str, client: IpAddr) -> Lookup<'_> {
         let zone = self.zone.load();
-        let mut stems = self.search.iter().filter_map(|suffix| name.strip_suffix(suffix));
         match zone.find(name) {
             Some(Name::Here(members)) => {
                 Lookup::Listed(members.iter().map(|member| member.address_for(client)).collect())
             }
-            Some(Name::Elsewhere) => Lookup::OnAnotherNetwork,
-            None if stems.any(|stem| zone.find(stem).is_some()) => Lookup::WithSearchDomain,
-            None => Lookup::External,
+            Some(Name::Elsewhere) => Lookup::Refused,
+            None if zone.is_internal => Lookup::Refused,
+            None => self.upstreams.as_deref().map_or(Lookup::Refused, Lookup::External),
         }
     }
 }
@@ -121,9 +110,7 @@ mod tests {
         let interface = Interface::find(Ipv4Addr::LOCALHOST, 24).unwrap();
         let names =
             SharedZone::from_pointee(Zone::new(&table, &"shop".parse().unwrap(), &interface));
-        let settings =
-            DnsSettings { port: 0, upstreams: Vec::new(), search: vec!["a.test".to_owned()] };
-        let resolver = Resolver::new(names.into(), settings);
+        let resolver = Resolver::new(names.into(), Some(Arc::new(Upstreams::new(Vec::new()))));
         let client = Ipv4Addr::LOCALHOST.into();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         cutover_testkit::fuzz::bytes(1000, &seeds, |input| {

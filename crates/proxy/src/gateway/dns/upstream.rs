@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use domain::base::Message;
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
@@ -23,26 +25,48 @@ pub enum Transport {
 }
 
 pub struct Upstreams {
-    servers: Vec<SocketAddr>,
+    /// What the engine gave the gateway. They lead to the servers that the host had at that time.
+    from_engine: Vec<SocketAddr>,
+    host_at_start: OnceLock<Vec<SocketAddr>>,
+    servers: ArcSwap<Vec<SocketAddr>>,
     in_flight: Semaphore,
 }
 
 impl Upstreams {
-    pub fn new(servers: Vec<SocketAddr>) -> Self {
-        Self { servers, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    pub fn new(from_engine: Vec<SocketAddr>) -> Self {
+        Self {
+            servers: ArcSwap::from_pointee(from_engine.clone()),
+            from_engine,
+            host_at_start: OnceLock::new(),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        }
+    }
+
+    /// Asks the host's servers directly, and first, while they differ from those at the start. Until
+    /// then the engine's way is better, since it also leads to servers that only the host reaches.
+    pub fn follow_host(&self, host: Vec<SocketAddr>) {
+        let has_changed = *self.host_at_start.get_or_init(|| host.clone()) != host;
+        let mut servers = if has_changed { host } else { Vec::new() };
+        for server in &self.from_engine {
+            if !servers.contains(server) {
+                servers.push(*server);
+            }
+        }
+        self.servers.store(Arc::new(servers));
     }
 
     /// `None` if no server answers, or at once if too many queries wait already.
     pub async fn ask(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
         let _permit = self.in_flight.try_acquire().ok()?;
-        for server in &self.servers {
+        let servers = self.servers.load_full();
+        for server in servers.iter() {
             let exchange = async {
                 match transport {
                     Transport::Udp => ask_by_udp(*server, query).await,
                     Transport::Tcp => ask_by_tcp(*server, query).await,
                 }
             };
-            if let Ok(Ok(answer)) = timeout(TIMEOUT / self.servers.len() as u32, exchange).await {
+            if let Ok(Ok(answer)) = timeout(TIMEOUT / servers.len() as u32, exchange).await {
                 return Some(answer);
             }
         }

@@ -3,7 +3,11 @@
 use std::net::UdpSocket;
 use std::thread;
 
-use super::harness::{A, Answer, Network, SERVFAIL, TLSA, TRANSPORTS, Transport, query};
+use cutover_protocol::gateway::Request;
+
+use super::harness::{
+    A, Answer, Network, SERVFAIL, TLSA, TRANSPORTS, Transport, UpstreamDns, query,
+};
 use crate::harness::{free_address, wait_until};
 
 #[test]
@@ -85,6 +89,25 @@ fn the_next_upstream_is_asked_where_one_is_down_and_with_none_it_is_servfail() {
             assert_eq!(gateway.ask(transport, "far.test", A), answer);
         }
     }
+}
+
+#[test]
+fn the_hosts_servers_are_asked_first_while_they_differ_from_those_at_the_start() {
+    let network = Network::new();
+    let gateway = network.start();
+    let (first, later) = (UpstreamDns::start(), UpstreamDns::start());
+    // How many queries the engine's server and the host's later one have had.
+    for (host, expected) in [
+        (first.address, [1, 0]),
+        (later.address, [1, 1]),
+        (free_address(), [2, 1]),
+        (first.address, [3, 1]),
+    ] {
+        assert_eq!(gateway.call(&Request::SetHostDns(vec![host])), Ok(1));
+        assert_eq!(gateway.ask(Transport::Udp, "far.test", A), Answer::UpstreamDns);
+        assert_eq!([network.outside.heard().len(), later.heard().len()], expected);
+    }
+    assert_eq!(first.heard(), []);
 }
 
 #[test]

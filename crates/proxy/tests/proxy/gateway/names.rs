@@ -1,13 +1,13 @@
 //! Tests resolving a group's names.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use cutover_protocol::Code;
-use cutover_protocol::gateway::{GatewayEntry, ReplicaAddress};
+use cutover_protocol::gateway::{GatewayEntry, MEMBERS_ONLY_OFFSET, ReplicaAddress};
 use cutover_spec::MemberNames;
 
-use super::harness::{A, AAAA, Answer, NXDOMAIN, Network, TLSA, TRANSPORTS, Transport};
+use super::harness::{A, AAAA, Answer, Network, REFUSED, TLSA, TRANSPORTS, Transport, query};
 
 #[test]
 fn each_listed_name_has_an_address_of_its_own_after_the_gateways() {
@@ -21,7 +21,7 @@ fn each_listed_name_has_an_address_of_its_own_after_the_gateways() {
 }
 
 #[test]
-fn a_listed_name_is_never_forwarded_in_any_case_type_or_search_domain() {
+fn a_listed_name_is_never_forwarded_in_any_case_or_type() {
     let network = Network::new();
     let gateway = network.start();
     gateway.list("api.web", &["store"]);
@@ -31,7 +31,6 @@ fn a_listed_name_is_never_forwarded_in_any_case_type_or_search_domain() {
         for kind in [AAAA, TLSA, 15, 65, 255, 65000] {
             assert_eq!(gateway.ask(transport, "shop.store", kind), Answer::Empty);
         }
-        assert_eq!(gateway.ask(transport, "shop.store.corp.TEST", A), Answer::Error(NXDOMAIN));
     }
     assert_eq!(network.outside.heard(), []);
 }
@@ -98,7 +97,7 @@ fn a_member_has_its_bare_name_and_aliases_before_it_is_listed_and_then_decides_t
     let stable = ask("shop.api");
     assert!(matches!(stable, Answer::Address(_)));
     assert!(ask("API") == stable && ask("api.shop.svc") == stable);
-    assert_eq!(ask("api.shop.svc.corp.test"), Answer::Error(NXDOMAIN));
+    assert_eq!(ask("api.corp.test"), Answer::UpstreamDns);
 
     let own = GatewayEntry { is_bare: false, ..telling_of("api", aliased("backend")) };
     gateway.set("shop.api.web", Some(own)).unwrap();
@@ -108,13 +107,43 @@ fn a_member_has_its_bare_name_and_aliases_before_it_is_listed_and_then_decides_t
 
 #[test]
 fn a_name_of_another_network_is_refused_and_not_forwarded() {
-    const REFUSED: u8 = 5;
     let network = Network::new();
     let gateway = network.start();
     let names = MemberNames { networks: ["back".parse().unwrap()].into(), ..aliased("postgres") };
     assert_eq!(gateway.set("shop.db", Some(telling_of("db", names))), Ok(0));
     for name in ["db", "shop.db", "postgres"] {
         assert_eq!(gateway.ask(Transport::Udp, name, A), Answer::Error(REFUSED));
+    }
+    assert_eq!(network.outside.heard(), []);
+}
+
+#[test]
+fn the_gateway_of_an_internal_network_answers_for_members_and_forwards_nothing() {
+    let network = Network::new();
+    let gateway = network.start();
+    let names = MemberNames { internal_networks: [Default::default()].into(), ..aliased("pg") };
+    gateway.set("shop.db", Some(telling_of("db", names))).unwrap();
+    for transport in TRANSPORTS {
+        assert!(matches!(gateway.ask(transport, "pg", A), Answer::Address(_)));
+        assert_eq!(gateway.ask(transport, "far.test", A), Answer::Error(REFUSED));
+    }
+    assert_eq!(network.outside.heard(), []);
+}
+
+#[test]
+fn the_second_server_answers_for_members_and_leaves_the_rest_to_the_clients_own_servers() {
+    let network = Network::new();
+    let gateway = network.start();
+    gateway.list("api.web", &[]);
+    let [a, b, c, d] = network.address.octets();
+    let second = SocketAddr::from(([a, b, c, d + MEMBERS_ONLY_OFFSET], network.dns.port));
+    for transport in TRANSPORTS {
+        let ask = |name: &str| {
+            let query = query(name, A);
+            Answer::read(&query, &transport.exchange(second, &[&query]).unwrap())
+        };
+        assert_eq!(ask("shop.api"), gateway.ask(transport, "shop.api", A));
+        assert_eq!(ask("far.test"), Answer::Error(REFUSED));
     }
     assert_eq!(network.outside.heard(), []);
 }

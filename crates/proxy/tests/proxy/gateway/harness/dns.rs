@@ -11,7 +11,7 @@ pub const A: u16 = 1;
 pub const AAAA: u16 = 28;
 pub const TLSA: u16 = 52;
 pub const SERVFAIL: u8 = 2;
-pub const NXDOMAIN: u8 = 3;
+pub const REFUSED: u8 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Transport {

@@ -38,9 +38,7 @@ impl Network {
         let process = (std::process::id() % 200 + 20) as u8;
         let address = Ipv4Addr::new(127, process, NEXT.fetch_add(1, Ordering::Relaxed), 1);
         let outside = UpstreamDns::start();
-        let search = vec!["Corp.test.".to_owned()];
-        let dns =
-            DnsSettings { port: free_address().port(), upstreams: vec![outside.address], search };
+        let dns = DnsSettings { port: free_address().port(), upstreams: vec![outside.address] };
         Self { site: Site::new(), address, outside, dns, port: free_address().port() }
     }
 
@@ -100,7 +98,11 @@ impl Gateway {
     }
 
     pub fn set(&self, service: &str, listing: Option<GatewayEntry>) -> Result<usize, Failure> {
-        let mut answer = self.begin(&Request::Set { service: service.parse().unwrap(), listing });
+        self.call(&Request::Set { service: service.parse().unwrap(), listing })
+    }
+
+    pub fn call(&self, request: &Request) -> Result<usize, Failure> {
+        let mut answer = self.begin(request);
         let mut line = String::new();
         answer.read_line(&mut line).unwrap();
         serde_json::from_str(&line).unwrap()

@@ -4,6 +4,6 @@ mod dns;
 mod gateway;
 
 pub use dns::{
-    A, AAAA, Answer, NXDOMAIN, SERVFAIL, TLSA, TRANSPORTS, Transport, UpstreamDns, query,
+    A, AAAA, Answer, REFUSED, SERVFAIL, TLSA, TRANSPORTS, Transport, UpstreamDns, query,
 };
 pub use gateway::{Network, internal};
