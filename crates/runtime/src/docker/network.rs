@@ -16,7 +16,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::components::Component;
 use super::engine::{engine_error, found};
 use super::raw_api::NetworkSettings;
 use super::{Docker, labels};
@@ -122,7 +121,7 @@ impl Docker {
         if found.is_none_or(|found| found.internal.unwrap_or(false) == is_internal) {
             return Ok(());
         }
-        if self.inspected(&self.component_name(Component::Gateway(wanted))).await?.is_none() {
+        if self.inspected(&self.gateway_name(wanted)).await?.is_none() {
             return self.remove_network(&name(&self.home, wanted)).await;
         }
         let change = if is_internal { "become" } else { "stop being" };
