@@ -20,6 +20,7 @@ pub mod podman;
 pub mod pool;
 mod progress;
 pub mod proxy;
+pub mod resolv_conf;
 pub mod rollout;
 pub mod rules;
 pub mod status;

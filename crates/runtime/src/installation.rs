@@ -1,9 +1,11 @@
 //! Defines [`Installation`], the trait that starts and removes the agent, the proxy and the
 //! gateways.
 
+use std::net::SocketAddr;
+
 use async_trait::async_trait;
 use cutover_protocol::Failure;
-use cutover_spec::Network;
+use cutover_spec::{Group, Network, ReplicaSpec};
 
 /// Every call may be repeated.
 #[async_trait]
@@ -23,8 +25,19 @@ pub trait Installation: Send + Sync {
     /// Ends the proxy of a build for good.
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure>;
 
-    /// Starts the gateway of a named group's network, in place of one of another build.
-    async fn start_gateway(&self, network: &Network) -> Result<(), Failure>;
+    /// Refuses a spec that cannot have its networks, and removes an unused one whose setting differs.
+    async fn prepare_networks(&self, _group: &Group, _spec: &ReplicaSpec) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The DNS servers that the host has now. None if they are unknown, or not for containers.
+    fn host_dns_servers(&self) -> Option<Vec<SocketAddr>> {
+        None
+    }
+
+    /// Starts the gateway of a named group's network, in place of one of another build. `is_internal`
+    /// counts only if the network is missing.
+    async fn start_gateway(&self, network: &Network, is_internal: bool) -> Result<(), Failure>;
 
     async fn remove_gateway(&self, network: &Network) -> Result<(), Failure>;
 

@@ -93,7 +93,7 @@ pub async fn prepare(
     };
     let has_checked_mounts =
         starts && mounts.check(&release, is_from_file.then_some(neighbours), allows_empty).await?;
-    listing::upgrade_gateways(service, &release.template, &settings.membership).await?;
+    listing::prepare_networks(service, &release.template, &settings.membership).await?;
     release.assets = assets::copy(service, &release, action).await?;
     service.update(|state| state.rollout.set_prepared(release.clone(), has_checked_mounts));
     assets::publish(service, release.assets.clone()).await?;

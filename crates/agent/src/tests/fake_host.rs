@@ -274,7 +274,7 @@ impl Installation for FakeHost {
         Ok(())
     }
 
-    async fn start_gateway(&self, _: &Network) -> Result<(), Failure> {
+    async fn start_gateway(&self, _: &Network, _: bool) -> Result<(), Failure> {
         Ok(())
     }
 

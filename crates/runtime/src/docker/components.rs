@@ -18,7 +18,7 @@ use cutover_state::StateDir;
 use futures_util::TryStreamExt;
 
 use super::engine::{DEFAULT_SOCKET, engine_error, found, is_name_taken};
-use super::{Docker, labels, network};
+use super::{Docker, host_dns, labels, network};
 
 pub const REPOSITORY: &str = "localhost/cutover";
 
@@ -28,7 +28,10 @@ pub enum Component<'a> {
     Proxy {
         build: &'a str,
     },
-    Gateway(&'a Network),
+    Gateway {
+        network: &'a Network,
+        is_internal: bool,
+    },
     /// Removes what only root may: the SSH user need not be root, but the state is root's.
     Wipe,
 }
@@ -38,7 +41,7 @@ impl Component<'_> {
         match self {
             Self::Agent => "agent",
             Self::Proxy { .. } => "proxy",
-            Self::Gateway(_) => "gateway",
+            Self::Gateway { .. } => "gateway",
             Self::Wipe => "wipe",
         }
     }
@@ -46,7 +49,7 @@ impl Component<'_> {
     fn name(self, home: &StateDir) -> String {
         home.marked(&match self {
             Component::Proxy { build } => format!("cutover-proxy-{build}"),
-            Component::Gateway(network) => format!("cutover-gateway-{network}"),
+            Component::Gateway { network, .. } => format!("cutover-gateway-{network}"),
             other => format!("cutover-{}", other.subcommand()),
         })
     }
@@ -73,6 +76,10 @@ impl Docker {
 
     pub(super) fn component_name(&self, component: Component) -> String {
         component.name(&self.home)
+    }
+
+    pub(super) fn gateway_name(&self, network: &Network) -> String {
+        self.component_name(Component::Gateway { network, is_internal: false })
     }
 
     pub(super) async fn import(&self) -> Result<(), Failure> {
@@ -129,15 +136,19 @@ impl Docker {
         let (home, capabilities) = match component {
             Component::Agent | Component::Wipe => (self.home.path(), None),
             Component::Proxy { .. } => (proxy_home.path(), strings(["NET_BIND_SERVICE"])),
-            Component::Gateway(_) => {
+            Component::Gateway { .. } => {
                 (proxy_home.path(), strings(["NET_BIND_SERVICE", "NET_ADMIN", "NET_RAW"]))
             }
         };
         // Podman's socket is in the home.
         let engine = (capabilities.is_none() && self.engine == Engine::Docker)
             .then(|| bind(&self.socket, Path::new(DEFAULT_SOCKET)));
+        let mut binds: Vec<_> = [bind(home, home)].into_iter().chain(engine).collect();
+        if matches!(component, Component::Agent) {
+            binds.extend(host_dns::binds());
+        }
         let mut host = HostConfig {
-            binds: Some([bind(home, home)].into_iter().chain(engine).collect()),
+            binds: Some(binds),
             network_mode: Some("host".to_owned()),
             log_config: self.log_config(&Default::default()).await?,
             restart_policy: (!matches!(component, Component::Wipe)).then(restart_always),
@@ -146,11 +157,11 @@ impl Docker {
             ..HostConfig::default()
         };
         let mut arguments = vec![component.subcommand().to_owned(), home.display().to_string()];
-        let Component::Gateway(network) = component else {
+        let Component::Gateway { network, is_internal } = component else {
             return Ok(self.component_body(component.subcommand(), arguments, host));
         };
 
-        let Some(gateway) = self.ensure_network(network).await? else {
+        let Some(gateway) = self.ensure_network(network, is_internal).await? else {
             return Err(Failure::new(Code::Internal, format!("{network} has no gateway")));
         };
         arguments.extend([

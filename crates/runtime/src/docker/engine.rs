@@ -10,6 +10,7 @@ use cutover_spec::Engine;
 use cutover_state::StateDir;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
+use super::host_dns::HostDns;
 use super::images::KnownImages;
 use crate::Bundle;
 use crate::ports::Ports;
@@ -23,6 +24,7 @@ pub struct Docker {
     pub(super) socket: PathBuf,
     pub(super) home: StateDir,
     pub(super) bundle: Bundle,
+    pub(super) host_dns: HostDns,
     info: OnceCell<SystemInfo>,
     podman_info: OnceCell<cutover_protocol::podman::Info>,
     /// Whether the daemon's own `log-opts` have a `max-size`.
@@ -93,6 +95,7 @@ impl Docker {
             socket: socket.into(),
             home,
             bundle,
+            host_dns: HostDns::new(engine),
             info: OnceCell::new(),
             podman_info: OnceCell::new(),
             has_bounded_logs: OnceCell::new(),

@@ -1,9 +1,11 @@
 //! Installs, replaces and removes the agent, the proxy and the gateways as containers.
 
+use std::net::SocketAddr;
+
 use async_trait::async_trait;
 use bollard::query_parameters::ListNetworksOptions;
 use cutover_protocol::Failure;
-use cutover_spec::{Engine, Network, ReplicaName};
+use cutover_spec::{Engine, Group, Network, ReplicaName, ReplicaSpec};
 use futures_util::{StreamExt, TryStreamExt, future};
 
 use super::components::{Component, REPOSITORY};
@@ -90,12 +92,20 @@ impl Installation for Docker {
         Ok(())
     }
 
-    async fn start_gateway(&self, network: &Network) -> Result<(), Failure> {
-        self.run(Component::Gateway(network)).await
+    async fn prepare_networks(&self, group: &Group, template: &ReplicaSpec) -> Result<(), Failure> {
+        self.check_networks(group, template).await
+    }
+
+    fn host_dns_servers(&self) -> Option<Vec<SocketAddr>> {
+        self.host_dns.servers()
+    }
+
+    async fn start_gateway(&self, network: &Network, is_internal: bool) -> Result<(), Failure> {
+        self.run(Component::Gateway { network, is_internal }).await
     }
 
     async fn remove_gateway(&self, network: &Network) -> Result<(), Failure> {
-        self.remove_container(&self.component_name(Component::Gateway(network))).await
+        self.remove_container(&self.gateway_name(network)).await
     }
 
     async fn remove_all(&self) -> Result<(), Failure> {

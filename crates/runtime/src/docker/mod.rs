@@ -8,6 +8,7 @@ mod container_options;
 mod engine;
 mod ephemeral_mounts;
 mod foreign_data;
+mod host_dns;
 mod image_archive;
 mod image_check;
 mod image_files;

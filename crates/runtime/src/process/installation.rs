@@ -100,7 +100,7 @@ impl Installation for Processes {
         Ok(())
     }
 
-    async fn start_gateway(&self, network: &Network) -> Result<(), Failure> {
+    async fn start_gateway(&self, network: &Network, _: bool) -> Result<(), Failure> {
         let message = format!("the processes of {network} have no network of their own");
         Err(Failure::new(Code::Internal, message))
     }

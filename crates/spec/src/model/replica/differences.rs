@@ -67,6 +67,7 @@ impl ReplicaSpec {
             ),
             ("aliases", names.aliases != other_names.aliases),
             ("networks", names.networks != other_names.networks),
+            ("internal_networks", names.internal_networks != other_names.internal_networks),
             ("expose", networking.mappings != other.networking.mappings),
             ("proxy.tcp", networking.tcp_ports != other.networking.tcp_ports),
             ("proxy.drain_timeout", networking.drain_timeout != other.networking.drain_timeout),

@@ -8,14 +8,6 @@ use crate::{NetworkMode, Placement, Service};
 /// `proxy_ports` are those on which the proxy listens.
 pub(super) fn check(file: &Block, service: &Service, proxy_ports: &BTreeSet<u16>) {
     let template = &service.template;
-    let has_gateway = service.name.group.is_named()
-        && service.kubernetes.is_none()
-        && template.app.options.network_mode == NetworkMode::Bridge;
-    if has_gateway && let Some(field) = file.get("container").and_then(|block| block.child("dns")) {
-        let message = "in a group, the DNS server is the group's gateway, which asks the host's";
-        field
-            .refuse(message, "remove it, and name those servers on the host, or use `extra_hosts`");
-    }
     let Some(field) = file.get("container").and_then(|block| block.child("network_mode")) else {
         return;
     };
