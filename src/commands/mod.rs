@@ -33,6 +33,7 @@ use cutover_protocol::{Code, Failure};
 
 use crate::arguments::{HostCommand, Options, UserCommand};
 use crate::output::{CommandResult, Output};
+use crate::scope::BackendOptions;
 
 pub fn run(command: UserCommand, options: &Options, output: &Output) -> CommandResult {
     // A worker thread serves the connections, so that leases are renewed even while this thread is
@@ -59,8 +60,12 @@ async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> C
         Validate(flags) => validate::run(flags, options, output).await,
         Doctor => doctor::run(options, output).await,
         Bootstrap(flags) => bootstrap::run(flags, options, output).await,
-        Plan(flags) => plan::run(flags, options, output).await,
-        Deploy(flags) if flags.dry_run => plan::run(flags.release, options, output).await,
+        Plan(flags) => plan::run(flags, BackendOptions::default(), options, output).await,
+        Deploy(flags) if flags.dry_run => {
+            let backend_options =
+                BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone);
+            plan::run(flags.release, backend_options, options, output).await
+        }
         Deploy(flags) => deploy::run(flags, options, output).await,
         Promote(flags) => deploy::promote(flags, options, output).await,
         Abort(flags) => deploy::abort(flags, options, output).await,

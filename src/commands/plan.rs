@@ -15,16 +15,21 @@ use crate::arguments::{Options, Plan};
 use crate::output::{CommandError, CommandResult, Output, Report, listed, time, word};
 use crate::scope::BackendOptions;
 
-pub async fn run(flags: Plan, options: &Options, output: &Output) -> CommandResult {
-    let (app, request) = (options.load_app(&flags, output)?, flags.request(false));
+pub async fn run(
+    flags: Plan,
+    backend_options: BackendOptions,
+    options: &Options,
+    output: &Output,
+) -> CommandResult {
+    let app = options.load_app(&flags, output)?;
+    let request = flags.request(backend_options.allows_empty);
     if !app.is_whole {
         let hint = "`cutover status` shows whether it runs, and how its file has changed";
         refuse_accessory(&app.members[0].service.name, "no deploy recreates one")
             .map_err(|failure| failure.hint(hint))?;
     }
-    let backend = options.backend(app.services(), BackendOptions::default(), output)?;
-    let services: Vec<_> = app.services().filter(|member| !member.is_accessory()).collect();
-    let plans = backend.plan(&services, &request).await?;
+    let backend = options.backend(app.services(), backend_options, output)?;
+    let plans = backend.plan(&app, &request).await?;
     match &plans[..] {
         [plan] if !app.is_whole => {
             CommandError::if_hosts_failed(plan.obstacles(), Report::new(plan, lines(plan, false)))

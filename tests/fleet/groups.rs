@@ -1,6 +1,6 @@
 //! Tests groups with accessories. Groups without are among the local tests.
 
-use cutover_testkit::{Fleet, Load, USER, until_eq};
+use cutover_testkit::{Cluster, Fleet, Host, Load, USER, Value, until_eq};
 
 use crate::ARTIFACTS;
 use crate::accessories::{accessory, id_and_start};
@@ -87,7 +87,10 @@ pub fn a_lone_service_that_gains_a_database_keeps_its_traffic_and_its_volume() {
     blog.set("volumes", "['uploads:/data']");
 
     db.run("start").ok();
-    blog.deploy("v2").exits(2).says("site.db would start without the data of default.db");
+    for command in ["plan --rev v2", "deploy --rev v2"] {
+        blog.run(command).exits(2).says("site.db would start without the data of default.db");
+    }
+    blog.run("deploy --rev v2 --dry-run --allow-empty").ok();
     db.run("delete --volumes --yes").ok();
 
     let mut worker = fleet.project("worker");
@@ -116,4 +119,36 @@ pub fn a_lone_service_that_gains_a_database_keeps_its_traffic_and_its_volume() {
     load.finish_on("v4").none_failed();
     assert_eq!(blog.run("exec web -- cat /data/upload").ok().lines(), ["kept"]);
     assert_eq!(host.run("docker volume ls -q"), "default.uploads\nsite.db-data");
+}
+
+/// A part of the test of claims on Kubernetes, whose cluster it shares.
+pub fn on_a_cluster_no_member_starts_beside_its_lone_self_or_without_its_claim(
+    cluster: &Cluster,
+    host: &Host,
+    image: &str,
+) {
+    cluster.add_volume("uploads", host);
+    let mut blog = cluster.project("blog", image);
+    blog.set("singleton", true).set("volumes", "['uploads:/data']").deploy("v1").ok();
+    blog.run("exec -- touch /data/upload").ok();
+    blog.write("group.yml", "{version: 2, group: site, services: {web: {file: deploy.yml}}}");
+    let unedited = blog.clone();
+    let is_refused = |exit: i32, why: &str| {
+        for command in ["plan --rev v2", "deploy --rev v2", "deploy web --rev v2"] {
+            unedited.run(command).exits(exit).says("default.blog.web").says(why);
+        }
+        assert_eq!(cluster.get("all,pvc,secret,cm,ing -l cutover.group=site"), [] as [Value; 0]);
+    };
+    is_refused(1, "in the claim default.uploads");
+    blog.set("volumes", "[{name: default.uploads, path: /data, external: true}]");
+    is_refused(2, "`cutover delete default.blog.web --yes`");
+    blog.set("proxy.host", "other.test");
+    is_refused(2, "both would use the claim default.uploads");
+
+    blog.run("delete default.blog.web --yes").ok();
+    blog.set("volumes", "['renamed:/data']");
+    is_refused(1, "in the claim default.uploads");
+    blog.set("volumes", "[{name: default.uploads, path: /data, external: true}]");
+    blog.deploy("v2").ok();
+    blog.run("exec web -- test -e /data/upload").ok();
 }

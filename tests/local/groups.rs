@@ -212,3 +212,27 @@ fn uninstall_goes_in_reverse_order_and_a_dropped_member_is_only_reported() {
     assert_eq!(shop.running(), ["", "", ""]);
     shop.group.run("group uninstall").ok().never_says("no longer lists");
 }
+
+#[test]
+fn the_roles_of_a_lone_service_join_a_group_together_or_not_at_all() {
+    let local = Local::new(ARTIFACTS);
+    let (mut blog, mut worker) = (local.project("blog"), local.project("worker"));
+    worker.unset("proxy").set("service", "blog").set("role", "worker");
+    blog.deploy("v1").ok();
+    let site = blog.group("site", &["blog", "worker"]);
+    // This host has no old worker, so only the group's file tells of that role.
+    for command in ["plan blog", "deploy blog", "deploy -f blog/deploy.yml"] {
+        site.run(command).exits(2).says("site.blog.worker must follow it");
+    }
+
+    fs::remove_file(site.path("group.yml")).unwrap();
+    worker.deploy("v1").ok();
+    blog.group("site", &["blog", "worker"]);
+    for command in ["plan worker", "deploy worker"] {
+        site.run(command).exits(2).says("takes the place of default.blog.worker");
+    }
+    site.run("plan").ok().says("site.blog.worker takes the traffic and the volumes of");
+    site.run("deploy --rev v2").ok();
+    assert_eq!(site.column("status '*'", "service"), ["site.blog.web", "site.blog.worker"]);
+    site.run("deploy worker --rev v3").ok();
+}

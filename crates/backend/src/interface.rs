@@ -24,10 +24,10 @@ pub trait Backend {
     /// A cluster counts as one.
     fn hosts(&self) -> Vec<&Host>;
 
-    /// Plans a deploy of these services, none of which is an accessory.
+    /// Plans a deploy of each member but the accessories, and fails where the deploy would be refused.
     async fn plan(
         &self,
-        services: &[&Runnable],
+        app: &GroupFile<Runnable>,
         request: &DeployRequest,
     ) -> Result<Vec<PlanReport>>;
 

@@ -32,10 +32,10 @@ impl Backend for SshBackend {
 
     async fn plan(
         &self,
-        services: &[&Runnable],
+        app: &GroupFile<Runnable>,
         request: &DeployRequest,
     ) -> Result<Vec<PlanReport>> {
-        plan::plan(self, services, request).await
+        plan::plan(self, app, request).await
     }
 
     async fn deploy(

@@ -20,8 +20,8 @@ use crate::commands::events::Events;
 use crate::commands::logs::Logs;
 use crate::commands::{delete, group, plan, status, watch};
 use crate::exec::PodExec;
-use crate::rollout::executor;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
+use crate::rollout::{executor, ungrouped};
 use crate::service_lock::LockedService;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -76,12 +76,14 @@ impl Backend for Cluster {
 
     async fn plan(
         &self,
-        services: &[&Runnable],
+        app: &GroupFile<Runnable>,
         request: &DeployRequest,
     ) -> Result<Vec<PlanReport>> {
         refuse_hold(request)?;
+        let files = app.clone().map(Service::from);
+        self.run(ungrouped::check(self, &Vec::from_iter(files.services()))).await?;
         let mut plans = Vec::new();
-        for service in services {
+        for service in app.services().filter(|member| !member.is_accessory()) {
             plans.push(self.run(plan::plan(self, service, request)).await?);
         }
         Ok(plans)
@@ -99,6 +101,7 @@ impl Backend for Cluster {
     async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed> {
         let request = DeployRequest::default();
         let mut resolved = self.run(ResolvedFile::new(self, accessory, &request)).await?;
+        self.run(ungrouped::check(self, &[resolved.file])).await?;
         let work = async |locked: &LockedService<'_>| {
             let sequence = prepare::next_sequence(locked.api, &accessory.name.group).await?;
             let next = resolved.prepare_accessory(locked, sequence).await?;

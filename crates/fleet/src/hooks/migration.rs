@@ -14,21 +14,22 @@ pub fn is_migration(hook: Hook, step: &Step) -> bool {
     hook == Hook::BeforeDeploy && matches!(step.action, StepAction::Exec(_))
 }
 
-/// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
-pub async fn lock_other_hosts(
+/// Connects to the file's hosts that the command leaves out, if the file has migrations. Fails where
+/// the host that usually runs them does not answer.
+pub async fn reach_other_hosts(
     file: &Service,
-    intent: &Intent,
     lost: &[HostFailure],
+    access: Access,
     backend: &SshBackend,
 ) -> Result<Vec<AgentClient>, Error> {
     let migrations: Vec<_> =
         file.strategy.steps.all().filter(|(hook, step)| is_migration(*hook, step)).collect();
-    if migrations.is_empty() || intent.action != Action::Deploy {
+    if migrations.is_empty() {
         return Ok(Vec::new());
     }
     let is_left_out = |host: &&Host| !backend.hosts().contains(host);
     let left_out = backend.with(targets(file, file.hosts.iter().filter(is_left_out)));
-    let Partial { answers: clients, failures } = left_out.connect(Access::Change).await?;
+    let Partial { answers: clients, failures } = left_out.connect(access).await?;
 
     let is_usual = |host: &Host| {
         let mut usual =
@@ -45,6 +46,20 @@ pub async fn lock_other_hosts(
             .hint(hint)
             .into());
     }
+    Ok(clients)
+}
+
+/// Leases the file's hosts that the command leaves out, which fails while one of them migrates.
+pub async fn lock_other_hosts(
+    file: &Service,
+    intent: &Intent,
+    lost: &[HostFailure],
+    backend: &SshBackend,
+) -> Result<Vec<AgentClient>, Error> {
+    if intent.action != Action::Deploy {
+        return Ok(Vec::new());
+    }
+    let clients = reach_other_hosts(file, lost, Access::Change, backend).await?;
     let holder = format!("{} (deploy to other hosts)", intent.user);
     let lock = || Lock {
         service: file.name.clone(),

@@ -12,5 +12,5 @@ pub use balancer::Balancers;
 pub use connections::{RunnerConnections, outstanding, preconnect};
 pub use context::{HookContext, StepError};
 pub use masks::Masks;
-pub use migration::lock_other_hosts;
+pub use migration::{lock_other_hosts, reach_other_hosts};
 pub use runner::HookRunner;

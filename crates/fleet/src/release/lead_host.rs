@@ -19,7 +19,8 @@ impl Release<'_> {
         leased: &LeasedService<'_>,
         backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
-        let lead = self.choose_lead(leased, backend).await?;
+        let known = leased.before().find_map(|status| status.lead.as_ref());
+        let lead = self.choose_lead(known, leased.leases.len(), backend).await?;
         let new_host = if !self.template.kind.runs_on_one_host() {
             let absent = leased.leases.iter().find(|lease| lease.current().is_none());
             absent.map(|lease| lease.client.host())
@@ -33,19 +34,20 @@ impl Release<'_> {
         Ok(lead)
     }
 
-    async fn choose_lead(
+    /// `known` is the lead according to the `host_count` hosts of the command. It changes nothing.
+    pub async fn choose_lead(
         &self,
-        leased: &LeasedService<'_>,
+        known: Option<&Host>,
+        host_count: usize,
         backend: &SshBackend,
     ) -> Result<Option<Host>, Error> {
         let service = self.service;
-        let known = leased.before().find_map(|status| status.lead.as_ref());
         let listed = known
             .and_then(|known| service.hosts.iter().find(|host| service.is_same_host(host, known)));
         if listed.is_some() || !self.template.kind.runs_on_one_host() {
             return Ok(listed.or(service.hosts.first()).cloned());
         }
-        if leased.leases.len() < service.hosts.len() {
+        if host_count < service.hosts.len() {
             let message = format!(
                 "{} runs on one host, and those of --limit do not know which",
                 service.name

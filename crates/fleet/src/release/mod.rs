@@ -18,8 +18,7 @@ use cutover_protocol::status::ServiceStatus;
 use cutover_protocol::transfer::TransferManifest;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::{
-    ArtifactSource, Host, Placement, ReplicaSpec, Revision, Runnable, Secret, SentFiles, Service,
-    Webhook,
+    ArtifactSource, Host, ReplicaSpec, Revision, Runnable, Secret, SentFiles, Service, Webhook,
 };
 use futures_util::future::{join, try_join_all};
 
@@ -152,11 +151,6 @@ impl<'a> Release<'a> {
 
     pub fn base(&self) -> &Revision {
         &self.base
-    }
-
-    /// Whether a host that is down could fetch it later. A hold is not passed on.
-    pub fn may_be_missed(&self, holds: bool) -> bool {
-        self.service.placement != Placement::Each && !holds
     }
 
     /// Carries out a prepared change, with its hosts told of each other before and after.

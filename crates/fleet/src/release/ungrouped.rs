@@ -35,6 +35,8 @@ pub struct Inheritance {
 #[derive(Default)]
 pub struct Predecessors<'a> {
     found: Vec<Predecessor<'a>>,
+    /// Namesakes of new members, which the address of a role outside the command may show to be the app's.
+    undecided: Vec<Predecessor<'a>>,
     /// All that is deployed in the default group on the command's hosts.
     outside: Vec<(&'a Host, ServiceStatus)>,
 }
@@ -68,6 +70,11 @@ impl Predecessor<'_> {
                 .iter()
                 .filter(is_evidence)
                 .any(|route| self.status.routes.contains(route))
+    }
+
+    /// Another role of the member's `service` in its group, on whichever hosts.
+    fn other_role(&self) -> Option<&ServiceName> {
+        self.member.membership.other_roles.first()
     }
 
     /// The command that works on it alone.
@@ -156,7 +163,15 @@ impl<'a> Predecessors<'a> {
         // The roles of one `service` are one app, so one address speaks for all of them.
         let proven = found.iter().filter(|old| old.has_same_address());
         let proven: BTreeSet<_> = proven.map(|old| old.member.name.service.clone()).collect();
-        found.retain(|old| proven.contains(&old.member.name.service));
+        let (found, others): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|old| proven.contains(&old.member.name.service));
+        let mut undecided = Vec::new();
+        for old in others.into_iter().filter(|old| old.other_role().is_some()) {
+            let own = old.client.ask(Status { selector: (&old.member.name).into() }).await?;
+            if !own.iter().any(|status| status.is_deployed) {
+                undecided.push(old);
+            }
+        }
 
         let mut announced = BTreeSet::new();
         for old in &found {
@@ -170,46 +185,59 @@ impl<'a> Predecessors<'a> {
                     .for_each(&*backend.sink);
             }
         }
-        Ok(Self { found, outside })
+        Ok(Self { found, undecided, outside })
     }
 
     /// Refuses to replace only a part of a `service`. Once the role with the address is gone, nothing shows
-    /// that the others were the app's.
+    /// that the others were the app's; and one that came before it would start on empty volumes.
     pub fn check_roles(&self, app: &GroupFile, backend: &SshBackend) -> Result<(), Failure> {
         if app.is_whole && backend.left_out.is_empty() && backend.absent.is_empty() {
             return Ok(());
         }
-        for Predecessor { member, status, .. } in &self.found {
-            let mut names: Vec<&ServiceName> = app.services().map(|it| &it.name).collect();
-            // A member by itself does not know all of its group, so what is deployed counts too.
-            if !app.is_whole {
-                names.extend(member.group_members.iter().map(|it| &it.name));
-                names.extend(self.outside.iter().map(|(_, it)| &it.service));
-            }
-            let is_other_role = |name: &ServiceName| {
-                !name.is_accessory()
-                    && name.service == member.name.service
-                    && name.role != member.name.role
+        let refuse = |message: String| {
+            let hint = "deploy the whole app on all its hosts this once, with no `--limit`";
+            Err(Failure::new(Code::Usage, message).hint(hint))
+        };
+        for old in &self.found {
+            let (member, replaced) = (&old.member.name, &old.status.service);
+            let is_other_role = |name: &&ServiceName| {
+                !name.is_accessory() && name.service == member.service && name.role != member.role
             };
-            if let Some(other) = names.into_iter().find(|name| is_other_role(name)) {
-                let message = format!(
-                    "{} cannot take the place of {} in a part of a deploy: {other} must follow it",
-                    member.name, status.service
-                );
-                let hint = "deploy the whole app on all its hosts this once, with no `--limit`";
-                return Err(Failure::new(Code::Usage, message).hint(hint));
+            // A member's file may be deployed before its group lists the other roles.
+            let mut deployed = self.outside.iter().map(|(_, status)| &status.service);
+            let unlisted = if app.is_whole { None } else { deployed.find(is_other_role) };
+            if let Some(other) = unlisted.or(old.other_role()) {
+                return refuse(format!(
+                    "{member} cannot take the place of {replaced} in a part of a deploy: {other} must follow it"
+                ));
+            }
+        }
+        for old in &self.undecided {
+            if let Some(other) = old.other_role() {
+                return refuse(format!(
+                    "a part of a deploy cannot tell whether {} takes the place of {}: that depends on {other}",
+                    old.member.name, old.status.service
+                ));
             }
         }
         Ok(())
     }
 
-    /// Refuses to create an accessory without the data of its namesake, which the predecessors may use.
+    /// [`Self::check_new_accessory`], if any of the leased hosts lacks the accessory.
     pub fn check_accessory(
         &self,
         accessory: &Service,
         leased: &LeasedService<'_>,
     ) -> Result<(), Failure> {
-        if self.found.is_empty() || leased.leases.iter().all(|lease| lease.current().is_some()) {
+        if leased.leases.iter().all(|lease| lease.current().is_some()) {
+            return Ok(());
+        }
+        self.check_new_accessory(accessory)
+    }
+
+    /// Refuses to create an accessory without the data of its namesake, which the predecessors may use.
+    pub fn check_new_accessory(&self, accessory: &Service) -> Result<(), Failure> {
+        if self.found.is_empty() {
             return Ok(());
         }
         for &(host, ref old) in &self.outside {

@@ -6,7 +6,7 @@ use cutover_plan::revisions::{RevisionStatus, StoredRevision};
 use cutover_protocol::agent::{Prepare, PrepareSource, Prepared, Stage};
 use cutover_protocol::status::{Action, Health, Intent, ServiceStatus};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Revision, RolloutPolicy, ServiceName};
+use cutover_spec::{Host, Revision, RolloutPolicy, ServiceName};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::agent_client::AgentClient;
@@ -76,6 +76,25 @@ impl PreparedRevision {
                 vacates: true,
             })
             .await
+    }
+}
+
+/// For `rollout.recreate`: refuses a new spec on one host while the service also runs on `left_out`.
+pub fn check_recreate(
+    service: &ServiceName,
+    left_out: Option<&Host>,
+    held: &[StoredRevision],
+) -> Result<(), Failure> {
+    let is_same =
+        |stored: &StoredRevision| stored.standing == RevisionStatus::Current && stored.same_spec;
+    match left_out {
+        Some(other) if !held.iter().any(is_same) => {
+            let message = format!(
+                "with `rollout.recreate`, two revisions of {service} never run at once, and --limit leaves out {other}"
+            );
+            Err(Failure::new(Code::Usage, message).hint("leave out `--limit`"))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -152,21 +171,9 @@ impl<'a> LeasedService<'a> {
                 takes_over,
             })
             .await?;
-        let is_same =
-            |held: &StoredRevision| held.standing == RevisionStatus::Current && held.same_spec;
-        let may_replace = matches!(self.intent.action, Action::Deploy | Action::Rollback);
-        if let Some(other) = &lease.left_out
-            && prepared.recreates
-            && may_replace
-            && !prepared.held.iter().any(is_same)
-        {
-            let message = format!(
-                "with `rollout.recreate`, two revisions of {} never run at once, and --limit leaves out {other}",
-                self.service
-            );
-            return Err(lease
-                .client
-                .blame(Failure::new(Code::Usage, message).hint("leave out `--limit`")));
+        if prepared.recreates && matches!(self.intent.action, Action::Deploy | Action::Rollback) {
+            check_recreate(&self.service, lease.left_out.as_ref(), &prepared.held)
+                .map_err(|failure| lease.client.blame(failure))?;
         }
         Ok(prepared)
     }

@@ -12,4 +12,4 @@ mod task;
 pub use canary_analysis::describe_stats;
 pub use driver::Driver;
 pub use executor::Executor;
-pub use leased_service::{LeasedService, PreparedRevision};
+pub use leased_service::{LeasedService, PreparedRevision, check_recreate};

@@ -13,7 +13,7 @@ use super::{delete, status};
 use crate::cluster::Cluster;
 use crate::names;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
-use crate::rollout::{ServiceRollout, executor};
+use crate::rollout::{ServiceRollout, executor, ungrouped};
 use crate::service_lock::LockedService;
 use crate::state::PreparedRevision;
 use crate::state::lease::LockRequest;
@@ -126,6 +126,7 @@ pub async fn deploy(
         files.push(ResolvedFile::new(cluster, service, request).await?);
     }
     let group = &group.clone().map(Service::from);
+    ungrouped::check(cluster, &Vec::from_iter(group.services())).await?;
     if group.is_whole {
         let (statuses, place) = (statuses(cluster, group).await?, (&[&cluster.host][..], false));
         if let Some(report) = check_accessories(group, request.accessories, &statuses, place) {

@@ -11,5 +11,6 @@ mod preflight;
 pub mod prepare;
 mod service;
 mod undo;
+pub mod ungrouped;
 
 pub use service::ServiceRollout;

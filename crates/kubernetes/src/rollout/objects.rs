@@ -34,7 +34,7 @@ pub async fn check(api: &Api, manifests: &Manifests<'_>) -> Result<Vec<Manifest>
 }
 
 /// Each route as its host name and its path.
-fn routes(ingress: &Ingress) -> BTreeSet<String> {
+pub fn routes(ingress: &Ingress) -> BTreeSet<String> {
     let mut routes = BTreeSet::new();
     for rule in ingress.spec.rules.iter().flatten() {
         for path in rule.http.iter().flat_map(|http| &http.paths) {

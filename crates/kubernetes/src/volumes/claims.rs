@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Group, Mount, MountSource};
+use cutover_spec::{Mount, MountSource};
 
 use tokio::time::{Instant, sleep};
 
@@ -23,7 +23,7 @@ fn mismatch(message: String, hint: impl Into<String>) -> Failure {
     Failure::new(Code::VolumeMismatch, message).hint(hint)
 }
 
-fn is_bound(claim: &Claim) -> bool {
+pub fn is_bound(claim: &Claim) -> bool {
     claim.spec.volume_name.as_ref().is_some_and(|disk| !disk.is_empty())
 }
 
@@ -119,19 +119,6 @@ impl ClaimCheck<'_> {
         }
         if self.was_in_use(name, volume).await? {
             return lost("is gone", "restore the claim; to start with no data");
-        }
-        let before_group = names::of_claim(&Group::default(), volume);
-        if release.template.environment.is_none()
-            && let Some(other) = Claim::get(self.api, &before_group).await?
-            && other.owner().is_some_and(|owner| owner.service == service.service)
-        {
-            return Err(mismatch(
-                format!("the claim {name} does not exist, but {before_group} does"),
-                format!(
-                    "to use its data, write `{{name: {before_group}, path: PATH, external: true}}`; \
-                     to start with no data, add `--allow-empty`"
-                ),
-            ));
         }
         Ok(())
     }
