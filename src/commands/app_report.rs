@@ -31,9 +31,14 @@ pub fn new(
         outdated(app, output).into_iter().map(|it| it.name.clone()).collect();
     outdated.retain(|name| members.applied.contains(name));
     members.applied.retain(|name| !outdated.contains(name));
+    // A replica that was missing is started again though its service stays as it was.
+    let is_unchanged = !has_failed
+        && !members.services.is_empty()
+        && members.services.iter().all(|deployed| !deployed.changed)
+        && !output.has_changed_replicas();
     let mut line = format!("{} report:", output.command);
     for (label, names, is_shown_if_empty) in [
-        ("applied", &members.applied, true),
+        (if is_unchanged { "no change" } else { "applied" }, &members.applied, true),
         ("not applied", &outdated, false),
         ("failed", &members.failed, has_failed),
         ("skipped", &members.skipped, has_failed),

@@ -77,10 +77,13 @@ async fn status(options: &Options, output: &Output) -> CommandResult {
     let healthy = members.iter().filter(|member| member.failure.is_none()).count();
     let mut lines = table(["MEMBER", "ENDPOINT", "VERSION", "STATE"], members.iter().map(member));
     lines.extend(rows.iter().map(lease).chain(unlisted.map(|host| format!("[{host}] down"))));
-    lines.push(if *has_quorum {
-        format!("quorum: yes, with {healthy} of {} member(s)", members.len())
-    } else {
-        "quorum: no, so placement is frozen; what runs keeps running and healing".to_owned()
+    let (count, is_own) = (members.len(), members.iter().all(|member| member.host.is_some()));
+    lines.push(match (has_quorum, is_own) {
+        (true, true) => format!("quorum: yes, with {healthy} of {count} member(s)"),
+        (true, false) => format!("quorum: yes; {healthy} of {count} endpoint(s) answer"),
+        (false, _) => {
+            "quorum: no, so placement is frozen; what runs keeps running and healing".to_owned()
+        }
     });
     let data = json!({
         "has_quorum": has_quorum, "seen_from": seen_from, "down": down,
@@ -89,10 +92,13 @@ async fn status(options: &Options, output: &Output) -> CommandResult {
     });
     let report = Report::new(data, lines);
     let hint = "for a member that is lost for good, put another host in its place in `hosts`, and run `cutover cluster init`";
-    let failure = match (has_quorum, members.len() - healthy) {
+    let failure = match (has_quorum, count - healthy) {
         (true, 0) => return CommandError::if_hosts_failed(hosts.failures.clone(), report),
         (true, lost) => Failure::new(Code::Degraded, format!("{lost} member(s) of etcd are down")),
-        (false, _) => Failure::new(Code::NoQuorum, "no host gets an answer from etcd"),
+        (false, lost @ 1..) => {
+            Failure::new(Code::NoQuorum, format!("{lost} of {count} member(s) of etcd are down"))
+        }
+        (false, 0) => Failure::new(Code::NoQuorum, "no host gets an answer from etcd"),
     };
     Err(CommandError::from(failure.hint(hint)).with(report))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cutover_backend::{HistoryRecord, Partial};
+use cutover_backend::{HistoryRecord, Partial, image_name};
 use serde_json::json;
 
 use crate::arguments::{Options, Selection};
@@ -25,7 +25,7 @@ pub async fn run(selection: Selection, options: &Options, output: &Output) -> Co
             service.to_string(),
             word(entry.intent.action),
             or_dash(entry.revision.as_ref()),
-            or_dash(entry.image.as_ref()),
+            or_dash(entry.image.as_ref().map(image_name)),
             entry.replicas.to_string(),
             entry.intent.user.clone(),
             format!("{}{place}{reason}", word(entry.outcome)),

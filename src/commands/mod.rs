@@ -13,6 +13,7 @@ mod history;
 mod host;
 mod import;
 mod init;
+mod interrupt;
 mod lifecycle;
 mod logs;
 mod maintenance;
@@ -31,6 +32,7 @@ mod validate;
 
 use cutover_protocol::{Code, Failure};
 
+use self::interrupt::InterruptHandler;
 use crate::arguments::{HostCommand, Options, UserCommand};
 use crate::output::{CommandResult, Output};
 use crate::scope::BackendOptions;
@@ -41,7 +43,14 @@ pub fn run(command: UserCommand, options: &Options, output: &Output) -> CommandR
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).enable_all().build().map_err(Failure::from)?;
     cutover_host::open_files::raise_limit();
-    let result = runtime.block_on(dispatch(command, options, output));
+    let result = runtime.block_on(async {
+        let handler = InterruptHandler::install(&command, output);
+        let result = dispatch(command, options, output).await;
+        if let Some(handler) = handler {
+            handler.remove().await;
+        }
+        result
+    });
     // A read of standard input cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
     result

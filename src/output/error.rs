@@ -40,6 +40,15 @@ impl CommandError {
         self
     }
 
+    /// Drops the lines of evidence that are on the screen already.
+    pub fn without_details(mut self, is_shown: impl Fn(&String) -> bool) -> Self {
+        let hosts = self.error.hosts.iter_mut().map(|host| &mut host.failure);
+        for failure in hosts.chain(&mut self.error.overall) {
+            failure.details.retain(|line| !is_shown(line));
+        }
+        self
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self.error.summary().code {
             Code::Usage | Code::InvalidFile => 2,

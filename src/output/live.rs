@@ -47,8 +47,8 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::Starting { .. } => return None,
         Progress::Running { .. } => "health gate",
         Progress::Shifted { .. } => "verifying",
-        Progress::Swapped => "draining the old replicas",
-        Progress::StopsFirst { .. } | Progress::OldLeaving { .. } => "stopping",
+        Progress::Swapped => "finishing",
+        Progress::StopsFirst(_) | Progress::OldLeaving { .. } => "stopping",
         Progress::OldStopped
         | Progress::PodsLeaving { .. }
         | Progress::RolledBack { .. }
@@ -113,7 +113,7 @@ impl Live {
     }
 
     pub fn show(&self, place: &EventSource, progress: &Progress) {
-        if let Progress::Shipping { sent, total, seconds } = *progress {
+        if let Progress::Shipping { ref path, sent, total, seconds } = *progress {
             if seconds == 0 {
                 let line = self.line(place);
                 line.reset();
@@ -122,7 +122,7 @@ impl Live {
             }
             if let Some(line) = self.lines().get(place) {
                 line.set_position(sent);
-                line.set_message(progress::shipped_so_far(sent, total, seconds));
+                line.set_message(progress::shipped_so_far(path.as_deref(), sent, total, seconds));
             }
             return;
         }

@@ -3,6 +3,7 @@
 mod error;
 mod format;
 mod hints;
+mod interruption;
 pub mod json;
 mod live;
 mod printer;
@@ -17,6 +18,7 @@ pub use cutover_backend::{age, listed, word};
 pub use self::error::{CommandError, CommandResult};
 pub use self::format::{or_dash, size, table, time};
 pub use self::hints::Hints;
+pub use self::interruption::Effect;
 pub use self::printer::{Output, usage};
 pub use self::progress::{file_changed, restart_command};
 pub use self::prompt::confirm;

@@ -1,22 +1,30 @@
 //! Sends progress to standard error as it happens, and prints the result at the end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use cutover_backend::{AskSecrets, EventSink, ProgressEvent};
+use cutover_backend::{AskSecrets, BuildEvent, EventSink, ProgressEvent};
 use cutover_dashboard::LineWriter;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::ServiceName;
 use serde_json::json;
 
+use super::interruption::{Effect, WorkInProgress};
 use super::live::Live;
 use super::streams::{eprint, print, term_can_draw};
 use super::{CommandError, CommandResult, Hints, progress, prompt};
 use crate::arguments::{Arguments, Options};
 use crate::certificates::MissingCertificates;
+
+/// More lines of a build than its failure quotes.
+const BUILD_LINES: usize = 40;
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Facts from a command's progress events that its result does not carry.
 #[derive(Default)]
@@ -25,34 +33,48 @@ struct EventSummary {
     has_rolled_back: AtomicBool,
     missing_certificates: MissingCertificates,
     outdated_accessories: Mutex<BTreeSet<ServiceName>>,
+    /// The last lines of a build or a push that has not succeeded.
+    build_log: Mutex<VecDeque<String>>,
+    work: Mutex<WorkInProgress>,
 }
 
 impl EventSummary {
     fn record(&self, event: &ProgressEvent) {
+        locked(&self.work).record(event);
         let flag = match event {
             ProgressEvent::Host(_, Progress::RolledBack { is_deployed: true, .. })
             | ProgressEvent::RollingBack { .. } => &self.has_rolled_back,
             ProgressEvent::Host(
                 _,
-                Progress::Starting { .. } | Progress::Swapped | Progress::OldStopped,
+                Progress::Starting { .. }
+                | Progress::Swapped
+                | Progress::OldStopped
+                | Progress::Deleted,
             ) => &self.has_changed_replicas,
             ProgressEvent::Host(place, Progress::Certificate(status)) => {
                 return self.missing_certificates.record(&place.host, status);
             }
             ProgressEvent::FileChanged { service, .. } => {
-                self.outdated_accessories().insert(service.clone());
+                locked(&self.outdated_accessories).insert(service.clone());
                 return;
+            }
+            ProgressEvent::Supply(BuildEvent::Said(line)) => {
+                let mut log = locked(&self.build_log);
+                if log.len() == BUILD_LINES {
+                    log.pop_front();
+                }
+                return log.push_back(line.clone());
+            }
+            ProgressEvent::Supply(BuildEvent::Built { .. } | BuildEvent::Pushed { .. }) => {
+                return locked(&self.build_log).clear();
             }
             _ => return,
         };
         flag.store(true, Ordering::Relaxed);
     }
-
-    fn outdated_accessories(&self) -> MutexGuard<'_, BTreeSet<ServiceName>> {
-        self.outdated_accessories.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub command: String,
     pub is_json: bool,
@@ -92,23 +114,38 @@ impl Output {
         self.summary.has_rolled_back.load(Ordering::Relaxed)
     }
 
-    /// Whether any replica was started or replaced.
+    /// Whether any replica was started, replaced or deleted.
     pub fn has_changed_replicas(&self) -> bool {
         self.summary.has_changed_replicas.load(Ordering::Relaxed)
     }
 
     /// Whether the accessory was found to run with other settings than its file has.
     pub fn is_outdated(&self, accessory: &ServiceName) -> bool {
-        self.summary.outdated_accessories().contains(accessory)
+        locked(&self.summary.outdated_accessories).contains(accessory)
     }
 
     pub fn missing_certificates(&self) -> &MissingCertificates {
         &self.summary.missing_certificates
     }
 
+    /// What to say of a command that Ctrl-C ends now.
+    pub fn interruption(&self, effect: Effect) -> Failure {
+        locked(&self.summary.work).failure(&self.command, effect)
+    }
+
+    /// Completes the hints. Where a build's whole log was printed, the error does not repeat its end.
+    fn to_show(&self, error: CommandError) -> CommandError {
+        let error = error.with_hints(&self.hints);
+        if self.is_json || self.live.is_some() {
+            return error;
+        }
+        let log = locked(&self.summary.build_log);
+        error.without_details(|line| log.contains(line))
+    }
+
     /// Like [`Self::finish`], for a redirected output. Returns the exit code.
     pub fn finish_redirected(self, result: CommandResult) -> u8 {
-        let (lines, code) = match result.map_err(|error| error.with_hints(&self.hints)) {
+        let (lines, code) = match result.map_err(|error| self.to_show(error)) {
             Ok(report) => (report.lines, report.exit_code),
             Err(error) => ([error.partial_lines(), error.lines()].concat(), error.exit_code()),
         };
@@ -120,6 +157,8 @@ impl Output {
         let (live, hints) = (self.live.clone(), self.hints.clone());
         let (write_line, summary) = (self.write_line.clone(), self.summary.clone());
         let show = move |event| match (&live, &event) {
+            // Only an interrupted command tells of it.
+            (_, ProgressEvent::Committing { .. }) => {}
             (Some(live), ProgressEvent::Host(place, progress)) => live.show(place, progress),
             (Some(live), ProgressEvent::Supply(event)) => live.show_build(event),
             (Some(live), ProgressEvent::Step { place, step, news, .. }) => {
@@ -158,7 +197,7 @@ impl Output {
 
     pub fn finish(self, result: CommandResult) -> ExitCode {
         self.clear();
-        let result = result.map_err(|error| error.with_hints(&self.hints));
+        let result = result.map_err(|error| self.to_show(error));
         if self.is_json {
             print(match &result {
                 Ok(report) => json!({"ok": true, "command": self.command, "data": report.data}),

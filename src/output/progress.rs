@@ -7,7 +7,7 @@ use cutover_backend::word;
 use cutover_fleet::{
     AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, describe_stats, listed,
 };
-use cutover_protocol::Progress;
+use cutover_protocol::{Progress, StopFirstReason};
 use cutover_spec::{Host, ServiceName};
 
 use super::{Hints, rollout, size, time};
@@ -129,6 +129,7 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
             "note: returning to the secrets of {revision}, which differ from the current ones: {}",
             listed(names)
         ),
+        ProgressEvent::Committing { service, host } => format!("[{host}] committing {service}"),
         ProgressEvent::HoldEnds { revision } => {
             format!("note: this replaces the held rev={revision}")
         }
@@ -202,11 +203,33 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
     }
 }
 
-/// Such as `20.00 MiB of 80.00 MiB, 4.00 MiB/s, 15s left`, or only the total at the start.
-pub fn shipped_so_far(sent: u64, total: u64, seconds: u64) -> String {
-    let Some(rate @ 1..) = sent.checked_div(seconds) else { return size(total) };
+/// Such as `./site: 20.00 MiB of 80.00 MiB, 4.00 MiB/s, 15s left`, with only the total at the start.
+pub fn shipped_so_far(path: Option<&str>, sent: u64, total: u64, seconds: u64) -> String {
+    let path = path.map(|path| format!("{path}: ")).unwrap_or_default();
+    let Some(rate @ 1..) = sent.checked_div(seconds) else { return path + &size(total) };
     let left = time(Duration::from_secs(total.saturating_sub(sent).div_ceil(rate)));
-    format!("{} of {}, {}/s, {left} left", size(sent), size(total), size(rate))
+    format!("{path}{} of {}, {}/s, {left} left", size(sent), size(total), size(rate))
+}
+
+fn stops_first(reason: &StopFirstReason) -> String {
+    let why = match reason {
+        StopFirstReason::Port(port) => format!("host port {port} can be bound only once"),
+        StopFirstReason::HostNetwork => "it listens on the host's network".to_owned(),
+        StopFirstReason::Accessory => "an accessory runs only once".to_owned(),
+        StopFirstReason::Singleton => "it is a singleton".to_owned(),
+        StopFirstReason::Stateful => "a stateful replica is replaced in place".to_owned(),
+        StopFirstReason::ImageVolume(path) => {
+            format!("two copies must not write to its image's volume {path}")
+        }
+        StopFirstReason::Recreate(mounts) if mounts.is_empty() => {
+            "it has `rollout.recreate`".to_owned()
+        }
+        StopFirstReason::Recreate(mounts) => {
+            format!("two copies must not write to {} (`rollout.recreate`)", listed(mounts))
+        }
+        StopFirstReason::Budget => "`rollout.max_unavailable` lets all replicas stop".to_owned(),
+    };
+    format!("stop-first: {why}, so the old one stops before the new one starts")
 }
 
 pub fn progress(progress: &Progress) -> String {
@@ -233,21 +256,19 @@ pub fn progress(progress: &Progress) -> String {
         Progress::Pulling { image } => format!("pulling {image}"),
         Progress::Pulled { image } => format!("pull ok: {image}"),
         Progress::PullSkipped { policy } => format!("pull skipped (present, policy={policy})"),
-        Progress::Shipping { sent, total, seconds } => {
-            format!("shipping {}", shipped_so_far(*sent, *total, *seconds))
+        Progress::Shipping { path, sent, total, seconds } => {
+            format!("shipping {}", shipped_so_far(path.as_deref(), *sent, *total, *seconds))
         }
-        Progress::Shipped { is_image: true, pieces, of, bytes } => {
+        Progress::Shipped { path: None, pieces, of, bytes } => {
             format!("ship ok: {pieces} of {of} layer(s), {} sent", size(*bytes))
         }
-        Progress::Shipped { of, bytes, .. } => {
-            format!("ship ok: {of} file(s), {} sent", size(*bytes))
+        Progress::Shipped { path: Some(path), of, bytes, .. } => {
+            format!("ship ok: {of} file(s), {} sent, for {path}", size(*bytes))
         }
         Progress::ShipSkipped => "ship skipped (present)".to_owned(),
         Progress::ShippingWhole { why } => format!("shipping all of it, since {why}"),
         Progress::Loading => "loading the image".to_owned(),
-        Progress::StopsFirst { port: None } => {
-            "stop-first: the old one stops before the new one starts".to_owned()
-        }
+        Progress::StopsFirst(reason) => stops_first(reason),
         Progress::UncoveredVolume { path, volume } => format!(
             "warning: the image keeps data in {path}, which no entry of `volumes` covers; the volume {volume} holds it"
         ),
@@ -268,11 +289,6 @@ pub fn progress(progress: &Progress) -> String {
         }
         Progress::MountKept { name, path } => {
             format!("{name} stays mounted at {path}, since a rollback does not revert data")
-        }
-        Progress::StopsFirst { port: Some(port) } => {
-            format!(
-                "stop-first: host port {port} can be bound only once, so the old replica stops first"
-            )
         }
         Progress::WaitingForRoom { leaving } => {
             format!("waiting for {} to drain and stop", listed(leaving))
@@ -322,7 +338,9 @@ mod tests {
 
     #[test]
     fn a_transfer_shows_its_bytes_its_rate_and_the_time_left() {
-        let line = |sent, seconds| progress(&Progress::Shipping { sent, total: 80 << 20, seconds });
+        let line = |sent, seconds| {
+            progress(&Progress::Shipping { path: None, sent, total: 80 << 20, seconds })
+        };
         assert_eq!([line(0, 0), line(0, 5)], ["shipping 80.00 MiB"; 2]);
         assert_eq!(line(20 << 20, 5), "shipping 20.00 MiB of 80.00 MiB, 4.00 MiB/s, 15s left");
     }

@@ -42,7 +42,7 @@ pub fn install_checks_accessories_and_every_group_command_leaves_them_alone() {
     assert_eq!(host.endpoint("web").version(), "v2");
     shop.run("plan").ok().says("no deploy applies its changes (env.vars.CACHE)");
     let outdated = shop.run("deploy --rev v2").exits(5).says("changes to shop.db are not applied");
-    assert_eq!(outdated.lines().last().unwrap(), "deploy report: applied [web] not applied [db]");
+    assert_eq!(outdated.lines().last().unwrap(), "deploy report: no change [web] not applied [db]");
     db.unset_var("CACHE");
     shop.run("group rollback").ok();
     assert_eq!(host.endpoint("web").version(), "v1");

@@ -26,6 +26,8 @@ fn bare_commands_mean_the_app_where_its_file_lists_deploy_yml() {
     shop.run("status web --check").ok().never_says("worker");
 
     shop.run("deploy --rev v1").ok().says("deploy report: applied [web, worker]");
+    shop.run("deploy --rev v1").ok().says("deploy report: no change [web, worker]");
+    assert_eq!(shop.run("deploy --rev v1 --json").data()["applied"], json!(["web", "worker"]));
     shop.run("plan --rev v2").ok().says("plan for shop.web.web").says("plan for shop.worker.web");
     let deployed = shop.run("deploy --rev v2 --json").data();
     assert_eq!(deployed["applied"], json!(["web", "worker"]));

@@ -10,7 +10,7 @@ use crate::ARTIFACTS;
 fn progress_goes_to_stderr_phase_by_phase() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
-    project.set("replicas", 3).deploy("v1").ok();
+    project.set("replicas", 3).deploy("v1").ok().never_says("stop-old");
 
     let names = "default.hello.web.v2.1, default.hello.web.v2.2, default.hello.web.v2.3";
     let deploy = project.deploy("v2").ok().never_says("\x1b").says_in_order(&[
@@ -113,4 +113,14 @@ fn a_port_that_is_taken_is_named_and_the_old_route_stays() {
     drop(squatter);
     project.deploy("v2").ok();
     assert_eq!(local.endpoint("hello").port(port.address().port()).version(), "v2");
+}
+
+#[test]
+fn a_deploy_that_stops_first_says_why() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("singleton", true).deploy("v1").ok().never_says("stop-first");
+    project.deploy("v2").ok().says("stop-first: it is a singleton");
+    project.unset("singleton").set("rollout.recreate", true);
+    project.deploy("v3").ok().says("stop-first: it has `rollout.recreate`");
 }

@@ -112,6 +112,7 @@ fn a_member_that_fails_takes_the_others_back_and_no_request_fails() {
     let failed = shop.start_install("v2").finish().exits(1).never_says("worker: starting");
     let report = "group install report: applied [] failed [web] skipped [worker] rolled back [api]";
     assert_eq!(failed.lines(), [report]);
+    assert_eq!(shop.worker.column("history", "reason")[1], "skipped, since shop.web.web failed");
     assert_eq!(shop.local.endpoint("api").version(), "v1");
     until_eq(|| shop.running(), ["v1", "v1", "v1"]);
 

@@ -48,7 +48,10 @@ fn without_a_rerun_the_host_goes_back_by_itself() {
     project.deploy("v1").ok();
     let deploy = project.set("rollout.min_ready", "20s").start_deploy("v2");
     until_eq(|| local.running("hello"), ["v1", "v2"]);
-    assert_ne!(deploy.end_with(Signal::INT).code, Some(0));
+    deploy.signal(Signal::INT);
+    let said = ["`cutover deploy` was interrupted", "nothing was committed", "`cutover status`"];
+    // The signal itself ends it, which is how a shell knows to end its script.
+    assert_eq!(deploy.finish().says_in_order(&said).code, None);
 
     until_eq(|| local.running("hello"), ["v1"]);
     project.run("status --check").ok().says("rev=v1");

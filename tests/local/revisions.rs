@@ -73,3 +73,13 @@ fn a_checkout_that_is_behind_the_live_revision_says_so() {
     project.run("deploy --rev 0123abc").ok().never_says("warning");
     project.run("deploy").ok().says("rev=0123abc, which is not a commit of this checkout");
 }
+
+#[test]
+fn only_a_suffix_on_a_name_that_was_chosen_gets_a_note() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("env.secrets.TOKEN", "{env: TOKEN}").env("TOKEN", "first").run("deploy").ok();
+    project.env("TOKEN", "second").run("deploy").ok().says("-2 on").never_says("note:");
+    project.run("deploy --rev r").ok();
+    project.env("TOKEN", "third").run("deploy --rev r").ok().says("so this one is r-2");
+}

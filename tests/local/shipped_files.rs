@@ -26,7 +26,7 @@ fn each_content_has_a_copy_and_a_rollback_needs_no_files() {
     project.write("dist/a b/$(c)", "");
     project.write("dist/.git/config", "not for hosts");
     project.sh("cd dist; chmod +x start; mkdir hollow; ln -s version link; seq 500000 >long").ok();
-    project.run("deploy --rev r").ok().says("ship ok: 4 file(s)");
+    project.run("deploy --rev r").ok().says("shipping ./dist: ").says("ship ok: 4 file(s)");
     assert_eq!(site.version(), "v1");
     let first = PathBuf::from(&inside(&project, "pwd")[0]);
     project.sh(&format!("diff -r --no-dereference -x .git dist {first:?}")).ok();

@@ -70,6 +70,11 @@ pub enum ProgressEvent {
         names: Vec<String>,
         keeps_current: bool,
     },
+    /// From here on the change outlasts the command: a host is about to store it, or a cluster to get it.
+    Committing {
+        service: ServiceName,
+        host: Host,
+    },
     /// A new change takes the place of a held one.
     HoldEnds {
         revision: Revision,

@@ -30,4 +30,4 @@ pub use plan_report::{
 pub use request::{AccessoryPolicy, DeployRequest, no_image_to_keep};
 pub use rollback::{AskSecrets, RollbackRequest, SecretChanges, SecretChoice};
 pub use selection::{not_deployed, refuse_accessory, single_service};
-pub use wording::{age, listed, word};
+pub use wording::{age, image_name, listed, word};

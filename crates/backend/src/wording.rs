@@ -1,5 +1,6 @@
-//! Formats states, ages and lists, for the command line and the dashboard.
+//! Formats states, ages, images and lists, for the command line and the dashboard.
 
+use cutover_spec::ImageRef;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -19,6 +20,11 @@ pub fn age(since: Timestamp) -> String {
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     }
+}
+
+/// An image that was built, and that its file does not name, has a name that only cutover uses.
+pub fn image_name(image: &ImageRef) -> String {
+    if *image == ImageRef::built() { "(built)".to_owned() } else { image.to_string() }
 }
 
 /// The items, with commas between them.

@@ -23,7 +23,8 @@ const PARTS_AHEAD: usize = 16;
 
 enum Contents {
     Image(Engine, Box<LocalImage>),
-    Folder(Arc<Listed>),
+    /// With its path, as the user knows it.
+    Folder(Arc<Listed>, String),
 }
 
 #[derive(Default)]
@@ -88,7 +89,11 @@ impl Artifact {
                     "`files` names the folder that your build fills, with only what the app needs",
                 )
         })?;
-        Ok(Self::new(listed.key(), Vec::new(), Contents::Folder(listed.into())))
+        let here = std::env::current_dir().unwrap_or_default();
+        let path =
+            root.strip_prefix(here).map_or(root.to_owned(), |rest| Path::new(".").join(rest));
+        let (key, path) = (listed.key(), path.display().to_string());
+        Ok(Self::new(key, Vec::new(), Contents::Folder(listed.into(), path)))
     }
 
     /// The files of a relative mount.
@@ -99,22 +104,26 @@ impl Artifact {
             Failure::new(Code::FilesUnavailable, format!("cannot send {}: {error}", files.path))
                 .hint("let your user read it, or list it in .gitignore")
         })?;
-        Ok(Self::new(listed.key(), Vec::new(), Contents::Folder(listed.into())))
+        Ok(Self::new(listed.key(), Vec::new(), Contents::Folder(listed.into(), files.path.clone())))
     }
 
     pub fn transfer(&self) -> &TransferManifest {
         &self.transfer
     }
 
-    pub fn is_image(&self) -> bool {
-        matches!(self.contents, Contents::Image(..))
+    /// The file or folder that it was made from. An image has none.
+    pub fn path(&self) -> Option<&str> {
+        match &self.contents {
+            Contents::Image(..) => None,
+            Contents::Folder(_, path) => Some(path),
+        }
     }
 
     /// How many different layers or files it has.
     pub fn count(&self) -> usize {
         match &self.contents {
             Contents::Image(_, image) => BTreeSet::from_iter(&image.layers).len(),
-            Contents::Folder(listed) => listed.count(),
+            Contents::Folder(listed, _) => listed.count(),
         }
     }
 
@@ -131,7 +140,7 @@ impl Artifact {
         let start = |name: Digest| {
             let (spool, span) = (spool.clone(), exported.remove(&name));
             let folder = match &self.contents {
-                Contents::Folder(listed) => Some(listed.clone()),
+                Contents::Folder(listed, _) => Some(listed.clone()),
                 Contents::Image(..) => None,
             };
             tokio::task::spawn_blocking(move || {

@@ -25,5 +25,5 @@ pub use builder::Builder;
 pub use credentials::own_login;
 pub use engine::{Engine, LocalImage};
 pub use platform::Platform;
-pub use revision::{Replaced, replaced, revision};
+pub use revision::{Replaced, outlasts_edits, replaced, revision};
 pub use segments::{Blob, Segment};

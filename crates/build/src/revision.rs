@@ -34,6 +34,12 @@ pub async fn revision(service: &Service) -> Result<Revision, Failure> {
     }
 }
 
+/// Whether edits leave the name as it is, so that a suffix is the usual way to tell them apart. That holds
+/// for a hash of the file, which covers neither code nor secrets, and for a checkout with changes.
+pub fn outlasts_edits(base: &Revision, service: &Service) -> bool {
+    *base == service.content_revision || base.as_str().contains("-dirty")
+}
+
 /// None outside a checkout, and before its first commit.
 async fn of_checkout(service: &Service) -> Result<Option<Revision>, Failure> {
     let Some(checkout) = Checkout::around(&service.folder) else { return Ok(None) };

@@ -1,6 +1,9 @@
 //! Defines the progress events that a host streams during a call.
 
-use cutover_spec::{ImageRef, Pull, ReplicaName, Revision, TrafficShare};
+use cutover_spec::{
+    ImageRef, Mount, Pull, ReplicaName, ReplicaSpec, Revision, RolloutPolicy, TrafficShare,
+    WorkloadKind,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
@@ -37,13 +40,15 @@ pub enum Progress {
     },
     /// The bytes that have arrived, counted before compression. It is reported once a second.
     Shipping {
+        /// The file or folder. An image has none.
+        path: Option<String>,
         sent: u64,
         total: u64,
         seconds: u64,
     },
     /// The layers that the host lacked, of all layers or files, and the bytes that were sent.
     Shipped {
-        is_image: bool,
+        path: Option<String>,
         pieces: usize,
         of: usize,
         bytes: u64,
@@ -54,11 +59,8 @@ pub enum Progress {
         why: String,
     },
     Loading,
-    /// The old replica stops before the new one starts: it holds this port of the host, or may run
-    /// only once.
-    StopsFirst {
-        port: Option<u16>,
-    },
+    /// The old replicas stop before the new ones start.
+    StopsFirst(StopFirstReason),
     /// The image declares a volume that the file does not mount.
     UncoveredVolume {
         path: String,
@@ -142,4 +144,64 @@ pub enum Progress {
         volumes: Vec<String>,
     },
     Deleted,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopFirstReason {
+    /// It holds this port of the host.
+    Port(u16),
+    HostNetwork,
+    Accessory,
+    Singleton,
+    Stateful,
+    /// The path of a `VOLUME` of its image, which nothing says that two copies may share.
+    ImageVolume(String),
+    /// `rollout.recreate`, with each mount that it writes to, as `SOURCE:PATH`.
+    Recreate(Vec<String>),
+    /// `rollout.max_unavailable` lets all stop.
+    Budget,
+}
+
+impl StopFirstReason {
+    /// For a service that is known to stop first, as far as its file tells why.
+    pub fn of(template: &ReplicaSpec, policy: &RolloutPolicy) -> Self {
+        if let Some(port) = template.fixed_port() {
+            return Self::Port(port);
+        }
+        let as_written = |mount: &Mount| {
+            let project = mount.project.as_ref().map(|project| project.path.as_str());
+            format!("{}:{}", project.unwrap_or(mount.source.name()), mount.target)
+        };
+        match template.kind {
+            _ if template.has_host_network() => Self::HostNetwork,
+            WorkloadKind::Accessory => Self::Accessory,
+            WorkloadKind::Singleton => Self::Singleton,
+            WorkloadKind::Stateful { .. } => Self::Stateful,
+            _ if policy.recreates => {
+                let mounts = template.containers().flat_map(|container| &container.mounts);
+                let written = mounts.filter(|mount| !mount.read_only && !mount.is_temporary());
+                Self::Recreate(written.map(as_written).collect())
+            }
+            _ => Self::Budget,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cutover_spec::{ContainerSpec, MountSource};
+
+    use super::*;
+
+    #[test]
+    fn a_service_that_is_recreated_names_the_mounts_that_it_writes_to() {
+        let volume = |name: &str| Mount::new(MountSource::Volume(name.into()), format!("/{name}"));
+        let socket = Mount::new(MountSource::Path("/run/app.sock".into()), "/app.sock");
+        let mounts = vec![Mount { read_only: true, ..volume("conf") }, socket, volume("data")];
+        let template = ReplicaSpec::new(ContainerSpec { mounts, ..ContainerSpec::default() });
+        let policy = RolloutPolicy { recreates: true, ..RolloutPolicy::default() };
+        let reason = StopFirstReason::of(&template, &policy);
+        assert_eq!(reason, StopFirstReason::Recreate(vec!["data:/data".into()]));
+    }
 }

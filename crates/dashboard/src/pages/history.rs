@@ -1,6 +1,6 @@
 //! Renders the history: who changed what, when, and with what outcome.
 
-use cutover_backend::{HistoryRecord, listed};
+use cutover_backend::{HistoryRecord, image_name, listed};
 use cutover_spec::ServiceName;
 use maud::{Markup, html};
 
@@ -23,7 +23,7 @@ pub fn render(fleet: &FleetState, only: Option<&ServiceName>) -> Markup {
                 td { @if let Some(revision) = &entry.revision { (components::revision(fleet, service, revision)) } }
                 td .long {
                     @if !entry.changes.is_empty() { div { (listed(&entry.changes)) } }
-                    div .dim { (counted(entry.replicas as usize, "replica")) @if let Some(image) = &entry.image { " of " (image) } @if hosts.len() > 1 { " on " (hosts[0].name()) } }
+                    div .dim { (counted(entry.replicas as usize, "replica")) @if let Some(image) = &entry.image { " of " (image_name(image)) } @if hosts.len() > 1 { " on " (hosts[0].name()) } }
                 }
                 td { (entry.intent.user) }
                 td .long {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cutover_backend::{HistoryRecord, age, listed};
+use cutover_backend::{HistoryRecord, age, image_name, listed};
 use cutover_protocol::charts::{Load, SPAN, TRAFFIC_STEP, USAGE_STEP};
 use cutover_protocol::status::{Action, Outcome, ServiceStatus};
 use cutover_spec::{Host, Revision, ServiceName};
@@ -203,7 +203,7 @@ fn facts(fleet: &FleetState, service: &ServiceName) -> Markup {
     let certificates =
         each(|status| (!status.certificates.is_empty()).then(|| listed(&status.certificates)));
     let facts = [
-        ("Image", each(|status| Some(status.image.as_ref()?.to_string()))),
+        ("Image", each(|status| status.image.as_ref().map(image_name))),
         ("Routes", listed(&info.routes)),
         ("Needs", listed(&info.needs)),
         ("Volumes", listed(&info.volumes)),

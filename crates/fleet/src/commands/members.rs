@@ -7,7 +7,7 @@ use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::agent::Status;
 use cutover_protocol::status::{Action, ServiceStatus};
 use cutover_spec::{GroupFile, Host, Member, Placement, Secret, Selector};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use crate::agent_client::AgentClient;
 use crate::hooks::Masks;
@@ -131,8 +131,26 @@ pub async fn roll_out(
     let driver = Driver::new(executors, &waves);
     driver.run().await;
     let error = if group.is_whole { driver.error() } else { driver.result(0).err() };
+    let outcomes = driver.member_outcomes();
+    dismiss_skipped(members, &outcomes).await;
     let services = rolled.into_iter().filter_map(|member| driver.result(member).ok()).collect();
-    Ok(GroupReport { services, ..GroupReport::new(group, &driver.member_outcomes(), error) })
+    Ok(GroupReport { services, ..GroupReport::new(group, &outcomes, error) })
+}
+
+/// Tells the hosts of the skipped members why their turn will not come. An agent whose lease just ends
+/// records what it has prepared as interrupted.
+async fn dismiss_skipped(members: &[LeasedService<'_>], outcomes: &[MemberOutcome]) {
+    let with = |wanted: MemberOutcome| {
+        let all = members.iter().zip(outcomes);
+        all.filter(move |(_, outcome)| **outcome == wanted).map(|(member, _)| member)
+    };
+    let Some(culprit) = with(MemberOutcome::Failed).next() else { return };
+    let reason = format!("skipped, since {} failed", culprit.service);
+    // A rollback that was only prepared leaves no entry.
+    let skipped =
+        with(MemberOutcome::Skipped).filter(|member| member.intent.action != Action::Rollback);
+    let leases = skipped.flat_map(|member| &member.leases);
+    join_all(leases.map(|lease| lease.abort(reason.clone()))).await;
 }
 
 /// The report of a command that has changed nothing.
@@ -143,6 +161,7 @@ pub async fn not_started(
 ) -> GroupReport {
     let mut outcomes = vec![MemberOutcome::Skipped; members.len()];
     outcomes[member] = MemberOutcome::Failed;
+    dismiss_skipped(members, &outcomes).await;
     GroupReport::new(
         group,
         &outcomes,

@@ -77,7 +77,40 @@ pub async fn cluster_status(backend: &SshBackend) -> Result<ClusterReport, Error
             ..failure.hint("`cutover cluster init` forms one").into()
         });
     };
-    let (has_quorum, down) = (view.frozen.is_none(), view.down.clone());
     let members = client.ask(ListEtcdMembers {}).await?;
+    // A host notices a lost quorum only after some seconds, and the members were asked just now.
+    let (has_quorum, down) =
+        (view.frozen.is_none() && may_have_quorum(&members), view.down.clone());
     Ok(ClusterReport { has_quorum, seen_from: client.host().clone(), members, down, hosts })
+}
+
+/// The endpoints of an etcd that cutover does not run need not be all its members.
+fn may_have_quorum(members: &[EtcdMember]) -> bool {
+    let healthy = members.iter().filter(|member| member.failure.is_none()).count();
+    let is_own = members.iter().all(|member| member.host.is_some());
+    if is_own { healthy > members.len() / 2 } else { healthy > 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quorum_needs_most_of_the_members_that_cutover_runs() {
+        for (host, healthy, expected) in [
+            (Some(Host::Local), 1, false),
+            (Some(Host::Local), 2, true),
+            (None, 0, false),
+            (None, 1, true),
+        ] {
+            let member = |index: u32| EtcdMember {
+                endpoint: String::new(),
+                host: host.clone(),
+                is_leader: false,
+                version: None,
+                failure: (index >= healthy).then(|| "no answer".to_owned()),
+            };
+            assert_eq!(may_have_quorum(&[0, 1, 2].map(member)), expected, "{host:?} {healthy}");
+        }
+    }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use cutover_backend::logins::login_of_file;
 use cutover_backend::{DeployRequest, listed, no_image_to_keep, operator};
-use cutover_build::{Artifact, Replaced, replaced};
+use cutover_build::{Artifact, Replaced, outlasts_edits, replaced};
 use cutover_plan::Goal;
 use cutover_plan::revisions::{self, StoredRevision};
 use cutover_protocol::agent::{Declared, PrepareSource, Prepared, Settings};
@@ -356,6 +356,7 @@ impl<'a> Release<'a> {
         let held = compared(&prepared);
         let revision = revisions::name(&self.base, &held);
         if revision != self.base
+            && !outlasts_edits(&self.base, self.service)
             && leased.before().all(|status| status.revision.as_ref() != Some(&revision))
         {
             sink(ProgressEvent::Suffixed { base: self.base.clone(), revision: revision.clone() });

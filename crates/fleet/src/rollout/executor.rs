@@ -300,6 +300,11 @@ impl<'a> Executor<'a> {
             let own = self.report.last_failure(host).filter(|_| !context.is_atomic());
             own.map(|failure| failure.message).or(context.cause.message()).unwrap_or_default()
         };
+        let is_stored = matches!(step.operation, Operation::Commit { .. } | Operation::Hold);
+        if is_stored && wanted.changes(lease) {
+            let (service, host) = (self.leased.service.clone(), lease.client.host().clone());
+            self.leased.emit(ProgressEvent::Committing { service, host });
+        }
         match step.operation {
             Operation::StopOld => wanted.stop_old(lease).await?,
             Operation::Stage => wanted.stage(lease).await?,

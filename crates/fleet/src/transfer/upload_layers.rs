@@ -89,10 +89,10 @@ impl Lease<'_> {
     ) -> Result<bool, HostFailure> {
         let blobs = artifact.blobs(lacking).await.map_err(|failure| self.client.blame(failure))?;
         let missing = self.find_missing(&blobs, reuses_cache).await?;
-        let bytes = (missing.listed + self.send(missing.gaps).await?) as u64;
-        let (is_image, of) = (artifact.is_image(), artifact.count());
-        let pieces = if is_image { lacking.len() - 1 } else { of };
-        self.report(Progress::Shipped { is_image, pieces, of, bytes });
+        let (path, of) = (artifact.path(), artifact.count());
+        let bytes = (missing.listed + self.send(missing.gaps, path).await?) as u64;
+        let pieces = if path.is_none() { lacking.len() - 1 } else { of };
+        self.report(Progress::Shipped { path: path.map(str::to_owned), pieces, of, bytes });
         Ok(pieces == of && !missing.is_partial)
     }
 
@@ -128,16 +128,23 @@ impl Lease<'_> {
     }
 
     /// Compresses on all cores while it sends, and returns the bytes that were sent.
-    async fn send(&self, missing: Vec<(Arc<Segment>, Gaps)>) -> Result<usize, HostFailure> {
-        let total = missing.iter().map(|(_, gaps)| size(gaps)).sum();
+    async fn send(
+        &self,
+        missing: Vec<(Arc<Segment>, Gaps)>,
+        path: Option<&str>,
+    ) -> Result<usize, HostFailure> {
+        let total: u64 = missing.iter().map(|(_, gaps)| size(gaps)).sum();
         let (began, mut reported) = (Instant::now(), 0);
+        let report = |sent, seconds| {
+            self.report(Progress::Shipping { path: path.map(str::to_owned), sent, total, seconds });
+        };
         if total > 0 {
-            self.report(Progress::Shipping { sent: 0, total, seconds: 0 });
+            report(0, 0);
         }
         let mut arrived = |sent| {
             let seconds = began.elapsed().as_secs();
             if seconds > std::mem::replace(&mut reported, seconds) {
-                self.report(Progress::Shipping { sent, total, seconds });
+                report(sent, seconds);
             }
         };
         let compress = |(segment, gaps): (Arc<Segment>, Gaps)| {

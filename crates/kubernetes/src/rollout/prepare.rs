@@ -5,7 +5,7 @@ use cutover_backend::operator::with_secrets;
 use cutover_backend::{
     DeployRequest, ProgressEvent, RollbackRequest, SecretChanges, SecretChoice, no_image_to_keep,
 };
-use cutover_build::{Replaced, replaced};
+use cutover_build::{Replaced, outlasts_edits, replaced};
 use cutover_plan::revisions::{self, Adjustment, FixedCount, RevisionStatus};
 use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure, history};
@@ -140,6 +140,7 @@ impl<'a> ResolvedFile<'a> {
             sink(ProgressEvent::CountRestored { from: current.replicas, to: replicas });
         }
         if revision != base
+            && !outlasts_edits(&base, self.file)
             && !next.release.is_accessory()
             && !snapshot.record.is_current(&revision)
         {

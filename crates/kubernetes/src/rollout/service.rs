@@ -6,7 +6,7 @@ use cutover_backend::{Deployed, HookEvent, HostChange, ProgressEvent};
 use cutover_plan::revisions::{self, Record, RevisionStatus};
 use cutover_plan::rollout::{self, Command, CurrentRevision, ServiceChange, TaskHosts};
 use cutover_protocol::status::{Action, HistoryEntry, Outcome};
-use cutover_protocol::{Code, Failure, Progress, history};
+use cutover_protocol::{Code, Failure, Progress, StopFirstReason, history};
 use cutover_spec::{Hook, Redactor, Service};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -184,6 +184,8 @@ impl<'a> ServiceRollout<'a> {
             preflight::check(locked, next).await?;
         }
         self.phase = Phase::Begun;
+        let (service, host) = (locked.service.clone(), locked.cluster.host.clone());
+        (locked.cluster.sink)(ProgressEvent::Committing { service, host });
         revisions::add_pending(&mut self.record.revisions, &next.record);
         self.save(Outcome::Running).await?;
         let running = locked.snapshot.running(next);
@@ -258,6 +260,11 @@ impl<'a> ServiceRollout<'a> {
         let (locked, next, snapshot) = (self.locked, self.next, &self.locked.snapshot);
         let (api, record, kind) = (locked.api, &next.record, next.release.kind());
         locked.lock.check().await?;
+        let has_old_pods = snapshot.pods.iter().any(|pod| pod.is_active() && !pod.is_job());
+        if next.release.stops_first() && self.is_new() && has_old_pods {
+            let reason = StopFirstReason::of(&next.release.template, &next.release.settings.policy);
+            locked.report(Progress::StopsFirst(reason));
+        }
         // A controller stops only its own pods first, and not those of a workload of another kind.
         let others: Vec<_> = snapshot.workloads.iter().filter(|other| other.kind != kind).collect();
         if next.release.stops_first() && !others.is_empty() {

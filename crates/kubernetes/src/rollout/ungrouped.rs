@@ -31,7 +31,7 @@ struct Namesake {
 
 /// Changes nothing. Claims come first, so that the files are right before the old service has to go.
 pub async fn check(cluster: &Cluster, members: &[&Service]) -> Result<(), Failure> {
-    let (api, mut namesakes) = (cluster.api().await?, Vec::new());
+    let (api, mut namesakes) = (cluster.api().await?, Vec::<Namesake>::new());
     for member in members {
         namesakes.extend(Namesake::find(api, member).await?);
     }
