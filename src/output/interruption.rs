@@ -41,6 +41,8 @@ impl WorkInProgress {
                     self.steps.remove(&(place.clone(), step.clone()));
                 }
             },
+            // Not every step reports its end, but a host goes on only after it.
+            ProgressEvent::Host(place, _) => self.steps.retain(|(own, _)| own != place),
             _ => {}
         }
     }
