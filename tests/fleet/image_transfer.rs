@@ -138,6 +138,8 @@ fn refusals_leave_bare_hosts_bare(fleet: &Fleet, project: &Project) {
     write_dockerfile(project, "RUN sleep 2 && echo the $((6 * 7))nd fault && false", "v0");
     let error = project.run("deploy --json").error(1, "build_failed");
     assert!(error["details"].to_string().contains("the 42nd fault"), "{error}");
+    // Its log has been printed, so the error quotes none of it.
+    project.run("deploy").exits(1).says("the 42nd fault").says(".web\n  hint: fix ");
 
     assert_eq!(fleet.hosts[0].run(&traces), before);
 }

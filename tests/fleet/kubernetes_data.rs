@@ -3,6 +3,7 @@
 use cutover_testkit::{Cluster, Engine, Fleet, Project, Value, until};
 
 use crate::ARTIFACTS;
+use crate::groups::on_a_cluster_no_member_starts_beside_its_lone_self_or_without_its_claim;
 use crate::kubernetes::names;
 
 /// The test app with `VOLUME /data`. Its commands are looked for in `path`.
@@ -33,6 +34,11 @@ pub fn volumes_claims_and_paths_of_nodes_keep_their_data_or_are_refused() {
     a_stopped_accessory_with_an_uncovered_volume_can_start(&cluster, &with_volume);
     a_claim_is_writable_its_own_and_never_replaced(&fleet, &cluster, &plain);
     a_path_of_the_nodes_is_not_invented(&fleet, &cluster, &plain);
+    on_a_cluster_no_member_starts_beside_its_lone_self_or_without_its_claim(
+        &cluster,
+        &fleet.hosts[0],
+        &plain,
+    );
 }
 
 fn an_images_volume_is_declared(fleet: &Fleet, cluster: &Cluster, plain: &str, image: &str) {

@@ -47,6 +47,7 @@ pub fn no_path_starts_a_replica_before_the_other_revision_has_stopped_on_all_hos
         .run("deploy --limit h1")
         .exits(2)
         .says(&format!("leaves out {USER}@h2"));
+    project.run("plan --limit h1").exits(2).says(&format!("leaves out {USER}@h2"));
     project.deploy("bad").exits(1);
     runs(&project, "v1");
 

@@ -16,6 +16,7 @@ pub enum Code {
     SshHostKey,
     SshUnreachable,
     LinkLost,
+    Interrupted,
     ClusterUnreachable,
     ClusterDenied,
     ClusterRefused,

@@ -72,8 +72,11 @@ async fn store(service: &Arc<Service>, call: &Commit) -> Result<Replaced, Failur
             _ => return Err(out_of_order()),
         }
         let (release, settings) = (pending.release.clone(), pending.settings.clone());
-        let is_replacement =
-            !pending.keeps_revision(record) && release.replicas > 0 && !release.is_accessory();
+        let has_run = record.current().is_some_and(|old| old.replicas > 0 && !old.is_stopped);
+        let is_replacement = has_run
+            && !pending.keeps_revision(record)
+            && release.replicas > 0
+            && !release.is_accessory();
         let replaced = Replaced {
             had_old_replicas: is_replacement
                 || state.replicas.iter().len() > release.replicas as usize,

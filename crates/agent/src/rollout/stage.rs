@@ -6,7 +6,7 @@ use std::time::Duration;
 use cutover_plan::{Budget, Gate, Stage, revisions};
 use cutover_protocol::agent::{self, Generation, Swap};
 use cutover_protocol::status::{Action, Outcome};
-use cutover_protocol::{Code, Failure, Progress};
+use cutover_protocol::{Code, Failure, Progress, StopFirstReason};
 use cutover_runtime::ProgressSink;
 
 use super::history;
@@ -66,7 +66,13 @@ async fn begin(
         let replaces = record.current().is_some() && !pending.keeps_revision(record);
         let goal = state.goal_under(&pending.release, &pending.settings);
         if is_first && replaces && call.budget.unwrap_or(goal.budget).allows_none(goal.count) {
-            report(Progress::StopsFirst { port: pending.release.template.fixed_port() });
+            let release = &pending.release;
+            report(Progress::StopsFirst(match release.inherited_mounts.first() {
+                Some(mount) if release.has_unshared_volume() => {
+                    StopFirstReason::ImageVolume(mount.target.clone())
+                }
+                _ => StopFirstReason::of(&release.template, &pending.settings.policy),
+            }));
         }
         let to_store = (is_first && !pending.changes_nothing(record))
             .then(|| (pending.release.clone(), history::entry(&state, pending, Outcome::Running)));

@@ -138,7 +138,7 @@ pub async fn deploy(
 }
 
 /// Refuses a `--limit` under which a member would go live without a task that it needs.
-fn check_tasks(app: &GroupFile, backend: &SshBackend) -> Result<(), Failure> {
+pub(super) fn check_tasks(app: &GroupFile, backend: &SshBackend) -> Result<(), Failure> {
     let takes_part = |service: &Service| backend.targets.iter().any(|it| it.serves(service));
     for task in app.services().filter(|it| it.template.kind.is_task() && !takes_part(it)) {
         let needs_it = |it: &&Service| takes_part(it) && it.membership.needs.contains(&task.name);

@@ -142,4 +142,7 @@ pub struct Membership {
     /// The aliases and networks of the members that have any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<ShortName, MemberNames>,
+    /// The other members with its `service`. Only a command needs them.
+    #[serde(skip)]
+    pub other_roles: BTreeSet<ServiceName>,
 }

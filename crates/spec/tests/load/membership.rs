@@ -44,6 +44,7 @@ fn a_member_is_the_same_either_way() {
     let membership = Membership {
         declared: ["app", "db"].map(|name| name.parse().unwrap()).into(),
         needs: ["shop.app.worker", "shop.db"].map(|name| name.parse().unwrap()).into(),
+        other_roles: ["shop.app.worker".parse().unwrap()].into(),
         ..Membership::default()
     };
     assert_eq!(members[2].service.membership, membership);

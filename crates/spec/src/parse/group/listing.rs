@@ -259,7 +259,12 @@ impl Listing {
         while let Some(next) = pending.pop() {
             pending.extend(self.entries[next].needs.iter().filter(|need| needed.insert(**need)));
         }
+        let own = &names[index];
+        let is_other_role = |name: &&ServiceName| {
+            !name.is_accessory() && name.service == own.service && name.role != own.role
+        };
         Membership {
+            other_roles: names.iter().filter(is_other_role).cloned().collect(),
             declared: names.iter().map(|name| name.service.clone()).collect(),
             names: Default::default(),
             needs: needed.into_iter().map(|need| names[need].clone()).collect(),
