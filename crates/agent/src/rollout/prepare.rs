@@ -22,7 +22,8 @@ use crate::service::{Controller, Service};
 use crate::state::ServiceState;
 use crate::takeover;
 use crate::volumes::backup::check_restored;
-use crate::volumes::inherited;
+use crate::volumes::check::{check_files, check_mounts};
+use crate::volumes::{image_volumes, inherited, rollback};
 
 /// What a new holder of the lease needs to know.
 pub fn next_generation(service: &Service) -> Result<(Generation, Vec<StoredRevision>), Failure> {
@@ -72,9 +73,9 @@ pub async fn prepare(
     }
     service.staging().clear();
     if is_kept {
-        mounts.inherit(&mut release, report).await?;
+        rollback::keep_data(service, &mut release, report).await?;
     }
-    mounts.keep_image_volumes(&mut release).await?;
+    image_volumes::keep(service, &mut release).await?;
     let starts_accessory = release.is_accessory() && !release.is_stopped;
     if (is_from_file || is_kept || starts_accessory)
         && let Some(foreign) = runtime.foreign()
@@ -82,17 +83,18 @@ pub async fn prepare(
         foreign.check_data(&release.first_launch(&service.name), &replaced).await?;
     }
     if !is_kept && (is_from_file || is_restart) {
-        mounts.check_image_volumes(&release).await?;
+        image_volumes::check(service, &release).await?;
     }
     if is_from_file {
-        mounts.check_files(&release).await?;
+        check_files(service, &release).await?;
     }
     let starts = {
         let state = service.state();
         state.rollout.active()?.needs_gate(&state.record)
     };
-    let has_checked_mounts =
-        starts && mounts.check(&release, is_from_file.then_some(neighbours), allows_empty).await?;
+    let has_checked_mounts = starts
+        && check_mounts(service, &release, is_from_file.then_some(neighbours), allows_empty)
+            .await?;
     listing::prepare_networks(service, &release.template, &settings.membership).await?;
     release.assets = assets::copy(service, &release, action).await?;
     service.update(|state| state.rollout.set_prepared(release.clone(), has_checked_mounts));

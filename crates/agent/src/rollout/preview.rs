@@ -14,7 +14,8 @@ use super::source::Candidate;
 use super::{assets, env_isolation};
 use crate::service::{Controller, Service};
 use crate::takeover;
-use crate::volumes::inherited;
+use crate::volumes::check::check_mounts;
+use crate::volumes::{image_volumes, inherited};
 
 const RECENT_STARTS: usize = 5;
 
@@ -24,7 +25,7 @@ pub async fn preview(
     status: ServiceStatus,
     neighbours: &[Arc<Service>],
 ) -> Result<Previewed, Failure> {
-    let Controller { service, mounts, .. } = controller;
+    let service = &controller.service;
     let left_behind = inherited::apply(&mut declared, service, neighbours, false).err();
     takeover::adopt_volumes(service, &mut declared.template)?;
     let candidate = Candidate::declared(&service.state(), declared);
@@ -47,15 +48,15 @@ pub async fn preview(
             (None, _) => {}
         }
     }
-    mounts.keep_image_volumes(&mut release).await?;
+    image_volumes::keep(service, &mut release).await?;
     if let (None, Some(foreign)) = (&obstacle, runtime.foreign()) {
         obstacle = foreign.check_data(&release.first_launch(&service.name), &[]).await.err();
     }
     if obstacle.is_none() {
-        obstacle = mounts.check_image_volumes(&release).await.err();
+        obstacle = image_volumes::check(service, &release).await.err();
     }
     if obstacle.is_none() {
-        obstacle = mounts.check(&release, Some(neighbours), false).await.err();
+        obstacle = check_mounts(service, &release, Some(neighbours), false).await.err();
     }
     let state = service.state();
     release.assets = assets::stored_copy(&state.record, &release);

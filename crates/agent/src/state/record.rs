@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::jobs::JobLog;
 use super::release::Release;
-use crate::volumes::rules::KnownMounts;
+use crate::volumes::known::KnownMounts;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceRecord {

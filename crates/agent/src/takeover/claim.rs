@@ -9,7 +9,7 @@ use cutover_spec::{Host, Mount, MountSource, ReplicaSpec, ServiceName};
 
 use super::record::{TakeoverRecord, mounts_at};
 use crate::service::Service;
-use crate::volumes::rules::is_anonymous;
+use crate::volumes::left_behind::is_anonymous;
 
 /// Applies any takeover to a file's spec, and gives the containers that the member replaces.
 pub async fn prepare(

@@ -1,17 +1,18 @@
-//! Checks a service's volumes and folders before any of its containers starts, and keeps them in use.
+//! Checks and creates a service's volumes and folders as its containers start, and keeps them in use.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
+use cutover_protocol::Failure;
 use cutover_protocol::agent::ProxyHandover;
-use cutover_protocol::status::Action;
-use cutover_protocol::{Failure, Progress};
-use cutover_runtime::{Contents, Launch, MountState, ProgressSink, Storage};
-use cutover_spec::{Mount, MountSource};
+use cutover_runtime::{Contents, Launch, MountState, Storage};
+use cutover_spec::MountSource;
 
-use super::rules::{self, KnownMounts};
-use crate::rollout::env_isolation::live_templates;
+use super::check::check_missing;
+use super::image_volumes::is_at;
+use super::inspect;
+use super::known::{self, KnownMounts};
+use super::rollback::store_inherited;
 use crate::service::Service;
 use crate::state::{Release, Trigger};
 
@@ -19,10 +20,6 @@ pub struct Mounts {
     service: Arc<Service>,
     /// Keeps replicas that start together from creating or holding the same volumes twice.
     busy: tokio::sync::Mutex<()>,
-}
-
-fn is_at(paths: &[String], mount: &Mount) -> bool {
-    paths.iter().any(|path| Path::new(path) == Path::new(&mount.target))
 }
 
 impl Mounts {
@@ -40,44 +37,6 @@ impl Mounts {
 
     fn current(&self) -> Option<Release> {
         self.service.state().record.current().cloned()
-    }
-
-    async fn mounts_of(&self, launch: &Launch) -> Result<Vec<MountState>, Failure> {
-        let Some(storage) = self.storage() else { return Ok(Vec::new()) };
-        storage.inspect_mounts(launch).await
-    }
-
-    async fn mounts_of_release(&self, release: &Release) -> Result<Vec<MountState>, Failure> {
-        self.mounts_of(&release.first_launch(&self.service.name)).await
-    }
-
-    /// The same, less the volumes that hold only the project's files, and so nothing that could be lost.
-    async fn mounts_with_data(
-        &self,
-        release: &Release,
-        storage: &dyn Storage,
-    ) -> Result<Vec<MountState>, Failure> {
-        let (launch, mut states) = (release.first_launch(&self.service.name), Vec::new());
-        for state in self.mounts_of(&launch).await? {
-            if !storage.has_only_placed_files(&launch, &state).await? {
-                states.push(state);
-            }
-        }
-        Ok(states)
-    }
-
-    /// Refuses a release from a file whose project files cannot all be placed.
-    pub async fn check_files(&self, release: &Release) -> Result<(), Failure> {
-        let (Some(storage), Some(_)) = (self.storage(), release.file_copies().next()) else {
-            return Ok(());
-        };
-        let launch = release.first_launch(&self.service.name);
-        let states = if storage.are_files_placed(&launch) {
-            Vec::new()
-        } else {
-            self.mounts_of(&launch).await?
-        };
-        storage.check_files(&launch, &states).await
     }
 
     /// All revisions share a volume, which has the project's files of the one that is coming, or else runs.
@@ -100,27 +59,6 @@ impl Mounts {
         }
     }
 
-    fn known_mounts(&self) -> KnownMounts {
-        self.service.state().record.mounts.clone().unwrap_or_default()
-    }
-
-    fn change_known_mounts(&self, change: impl FnOnce(&mut KnownMounts)) {
-        let mut known = self.known_mounts();
-        change(&mut known);
-        let record = &mut self.service.state().record;
-        if record.mounts.as_ref() != Some(&known) {
-            record.change(|record| record.mounts = Some(known));
-        }
-    }
-
-    fn set_inherited_mounts(&self, release: &Release) {
-        self.service.state().record.change(|record| {
-            if let Some(stored) = record.release_mut(&release.revision) {
-                stored.inherited_mounts.clone_from(&release.inherited_mounts);
-            }
-        });
-    }
-
     /// Migrates state of a format before 6, which has no record of mounts. Its revisions may also keep
     /// data in anonymous volumes, which the running one then goes on mounting by their names.
     pub async fn migrate(&self) -> Result<(), Failure> {
@@ -129,7 +67,7 @@ impl Mounts {
             return Ok(());
         }
         let (Some(mut current), Some(storage)) = (self.current(), self.storage()) else {
-            self.change_known_mounts(|_| ());
+            known::change(&self.service, |_| ());
             return Ok(());
         };
         let container = {
@@ -149,239 +87,19 @@ impl Mounts {
             current.inherited_mounts = storage.mounted_volumes(container).await?;
             current.inherited_mounts.retain(|mount| is_at(&paths, mount));
         }
-        let mut states = self.mounts_of_release(&current).await?;
+        let mut states = inspect::of_release(&self.service, &current).await?;
         let has_run = container.is_some() || current.replicas > 0;
         states.retain(|state| has_run || state.contents != Contents::Missing);
-        self.set_inherited_mounts(&current);
-        self.change_known_mounts(|known| rules::record(known, &states));
+        store_inherited(&self.service, &current);
+        known::change(&self.service, |known| known::record(known, &states));
         Ok(())
-    }
-
-    /// With `image_volumes: keep`, gives a volume to each `VOLUME` that the file does not mention.
-    pub async fn keep_image_volumes(&self, release: &mut Release) -> Result<(), Failure> {
-        let (Some(storage), Some(image)) = (self.storage(), &release.image) else { return Ok(()) };
-        if !release.template.keeps_image_volumes || release.is_accessory() || release.declared > 1 {
-            return Ok(());
-        }
-        let app = release.first_launch(&self.service.name).template.app;
-        for path in storage.uncovered_paths(&app, image).await? {
-            let source = MountSource::automatic(&self.service.name, &path);
-            release.inherited_mounts.push(Mount::new(source, path));
-        }
-        Ok(())
-    }
-
-    /// Refuses a service whose image declares a `VOLUME` that its file does not mention.
-    pub async fn check_image_volumes(&self, release: &Release) -> Result<(), Failure> {
-        let Some(storage) = self.storage() else { return Ok(()) };
-        if release.is_accessory() {
-            return Ok(());
-        }
-        let own = release.first_launch(&self.service.name);
-        let mut containers =
-            vec![(self.service.name.to_string(), &own.template.app, own.image.as_ref())];
-        for sidecar in &release.template.sidecars {
-            let subject = format!("the sidecar {} of {}", sidecar.name, self.service.name);
-            containers.push((subject, &sidecar.spec, release.container_images.get(&sidecar.name)));
-        }
-        for (subject, container, image) in containers {
-            if let Some(image) = image
-                && let Some(path) = storage.uncovered_paths(container, image).await?.first()
-            {
-                return Err(rules::uncovered_failure(&subject, path));
-            }
-        }
-        Ok(())
-    }
-
-    /// A rollback returns code and settings, and never data. So where the revision that it returns to
-    /// mounts nothing, that gets what the running one has written to.
-    pub async fn inherit(
-        &self,
-        release: &mut Release,
-        report: ProgressSink<'_>,
-    ) -> Result<(), Failure> {
-        let (Some(storage), Some(image), Some(current)) =
-            (self.storage(), &release.image, self.current())
-        else {
-            return Ok(());
-        };
-        let own = &release.template;
-        let image_volumes = storage.uncovered_paths(&own.app, image).await?;
-        let is_image_volume = |mount: &Mount| is_at(&image_volumes, mount);
-        let is_lacking = |mount: &Mount| {
-            let target = Path::new(&mount.target);
-            let has_it = own
-                .app
-                .mounts
-                .iter()
-                .any(|other| other.source == mount.source || target.starts_with(&other.target));
-            let is_scratch = own.app.ephemeral_targets().any(|scratch| target.starts_with(scratch));
-            is_image_volume(mount)
-                || !(has_it || is_scratch || mount.read_only || mount.is_temporary())
-        };
-        let mut states = Vec::new();
-        if current.mounts().any(is_lacking) {
-            states = self.mounts_with_data(&current, storage).await?;
-        }
-        let mut inherited = Vec::new();
-        for MountState { mount, name, contents, .. } in
-            states.into_iter().filter(|state| state.container.is_none())
-        {
-            let may_have_data =
-                matches!(contents, Contents::Folder { is_empty: false, .. } | Contents::Unknown);
-            if !is_lacking(&mount) || !(may_have_data || is_image_volume(&mount)) {
-                continue;
-            }
-            // An anonymous volume has the files of the running image, which would hide those of this one.
-            if is_image_volume(&mount)
-                && current.inherited_mounts.contains(&mount)
-                && rules::is_anonymous(&mount)
-                && current.image != release.image
-                && storage.image_has_files(image, &mount.target).await?
-            {
-                return Err(rules::uncovered_failure(
-                    &self.service.name.to_string(),
-                    &mount.target,
-                ));
-            }
-            report(Progress::MountKept { name, path: mount.target.clone() });
-            // Here it has the name of the first replica's volume.
-            let is_it =
-                |own: &&Mount| mount.per_replica && own.per_replica && own.target == mount.target;
-            inherited.push(current.mounts().find(is_it).cloned().unwrap_or(mount));
-        }
-        if inherited != release.inherited_mounts {
-            release.inherited_mounts = inherited;
-            self.set_inherited_mounts(release);
-            self.service.save().await?;
-        }
-        Ok(())
-    }
-
-    /// Checks a release before it is staged. `neighbours` are given for one that comes from a file.
-    /// Says whether its replicas can start with no further look at their mounts.
-    pub async fn check(
-        &self,
-        release: &Release,
-        neighbours: Option<&[Arc<Service>]>,
-        allows_empty: bool,
-    ) -> Result<bool, Failure> {
-        let states = self.mounts_of_release(release).await?;
-        let mut of_all = states.clone();
-        for index in (2..=release.replicas).filter(|_| release.has_volumes_per_replica()) {
-            let name = self.service.name.replica(&release.revision, index, release.declared);
-            let own = self.mounts_of(&release.launch(&self.service.name, name, index)).await?;
-            of_all.extend(own.into_iter().filter(|state| state.mount.per_replica));
-        }
-        let lost = rules::lost(&release.template.kind, &self.known_mounts(), &of_all);
-        if let Some(mount) = lost.first() {
-            let state = self.service.state();
-            let is_running = !state.replicas.are_all_down();
-            // A replica that stays would go on with the folder that has gone.
-            let is_restart = state
-                .rollout
-                .active()
-                .is_ok_and(|pending| pending.intent.action == Action::Restart);
-            let stays = is_running
-                && !is_restart
-                && state.record.current().is_some_and(|current| current.has_same_spec(release));
-            if !allows_empty || stays {
-                return Err(rules::lost_failure(&self.service.name, mount, is_running));
-            }
-        }
-        rules::check_missing(&states)?;
-        if let Some(neighbours) = neighbours {
-            let mut others = Vec::new();
-            for other in neighbours {
-                others.extend(
-                    live_templates(other).into_iter().map(|spec| (other.name.clone(), spec)),
-                );
-            }
-            rules::check_owners(&self.service.name, &release.template, &states, &others)?;
-            if !allows_empty {
-                rules::check_successor(&self.service.name, &release.template, &others)?;
-                self.check_left_behind(release, &states).await?;
-            }
-        }
-        if !lost.is_empty() {
-            self.change_known_mounts(|known| {
-                known.retain(|name, _| lost.iter().all(|state| state.name != *name))
-            });
-        }
-        let mut known = self.known_mounts();
-        let before = known.clone();
-        rules::record(&mut known, &of_all);
-        let is_there = |state: &MountState| {
-            state.contents != Contents::Missing
-                && state.mount.subpath.is_none()
-                && state.mount.project.is_none()
-        };
-        Ok(known == before && of_all.iter().all(is_there))
-    }
-
-    /// Refuses a release that would no longer see data that the current one has.
-    async fn check_left_behind(
-        &self,
-        release: &Release,
-        states: &[MountState],
-    ) -> Result<(), Failure> {
-        let (Some(current), Some(storage)) = (self.current(), self.storage()) else {
-            return Ok(());
-        };
-        // An accessory also mounts what its image declares.
-        let places = |release: &Release| {
-            Vec::from_iter(release.mounts().map(|mount| Mount { project: None, ..mount.clone() }))
-        };
-        if !current.is_accessory() && places(&current) == places(release) {
-            return Ok(());
-        }
-        let (name, anonymous) =
-            (&self.service.name, self.anonymous_volumes(&current, storage).await?);
-        let is_down = self.service.state().replicas.are_all_down();
-        rules::check_anonymous(name, &anonymous, states, is_down)?;
-        let mut running = self.mounts_with_data(&current, storage).await?;
-        running.retain(|state| !anonymous.contains(state));
-        rules::check_left_behind(name, &running, states, &release.template)?;
-        for (new, folder) in rules::covered_folders(&running, states) {
-            if storage.inspect_folder(&folder).await?.has_files() {
-                return Err(rules::covered_failure(name, new, &folder));
-            }
-        }
-        Ok(())
-    }
-
-    /// The anonymous volumes of all replicas of a revision that was first stored in a format before 6.
-    async fn anonymous_volumes(
-        &self,
-        current: &Release,
-        storage: &dyn Storage,
-    ) -> Result<Vec<MountState>, Failure> {
-        let mut all = current.clone();
-
-        if !current.inherited_mounts.iter().any(rules::is_anonymous) {
-            return Ok(Vec::new());
-        }
-        let runs = self.service.state().runs();
-        for (container, _) in runs {
-            for mount in storage.mounted_volumes(&container).await? {
-                let is_there =
-                    current.inherited_mounts.iter().any(|own| own.target == mount.target);
-                if is_there && !all.inherited_mounts.contains(&mount) {
-                    all.inherited_mounts.push(mount);
-                }
-            }
-        }
-        let mut states = self.mounts_of_release(&all).await?;
-        states.retain(|state| rules::is_anonymous(&state.mount));
-        Ok(states)
     }
 
     /// Fails where the data of a replica is lost.
     pub async fn check_data(&self, launch: &Launch) -> Result<Vec<MountState>, Failure> {
-        let states = self.mounts_of(launch).await?;
-        match rules::lost(&launch.template.kind, &self.known_mounts(), &states).first() {
-            Some(state) => Err(rules::lost_failure(&self.service.name, state, false)),
+        let states = inspect::of_launch(&self.service, launch).await?;
+        match known::lost(&launch.template.kind, &known::of(&self.service), &states).first() {
+            Some(state) => Err(known::lost_failure(&self.service.name, state, false)),
             None => Ok(states),
         }
     }
@@ -400,11 +118,11 @@ impl Mounts {
         self.migrate_once_upgraded().await?;
         let guard = self.busy.lock().await;
         let states = self.check_data(launch).await?;
-        rules::check_missing(&states)?;
+        check_missing(&states)?;
         let (missing, present): (Vec<_>, Vec<_>) =
             states.iter().partition(|state| state.contents == Contents::Missing);
         // A service that only reads a volume may have come first, and left it to root.
-        let known = self.known_mounts();
+        let known = known::of(&self.service);
         let is_new = |state: &&MountState| match state.mount.source {
             _ if state.mount.read_only => false,
             MountSource::Volume(_) => {
@@ -425,14 +143,14 @@ impl Mounts {
         let started = start.await?;
         // A job can still be starting when its service is deleted.
         if !states.is_empty() && self.service.state().is_present() && self.is_migrated() {
-            self.change_known_mounts(|known| rules::record(known, present));
+            known::change(&self.service, |known| known::record(known, present));
             if !missing.is_empty()
                 && let Err(failure) = self.record_mounts(launch).await
             {
                 tracing::warn!("{failure}");
             }
             // What is there during a first start may be gone by its end. The files count from the commit.
-            self.change_known_mounts(|all| {
+            known::change(&self.service, |all| {
                 for (_, mount) in all.iter_mut().filter(|(name, _)| !known.contains_key(*name)) {
                     mount.had_files = false;
                 }
@@ -444,13 +162,13 @@ impl Mounts {
 
     /// Names all that the launch mounts.
     async fn record_mounts(&self, launch: &Launch) -> Result<Vec<String>, Failure> {
-        let states = self.mounts_of(launch).await?;
+        let states = inspect::of_launch(&self.service, launch).await?;
         // What is lost keeps its record, or its replacement would pass for it.
-        let lost = rules::lost(&launch.template.kind, &self.known_mounts(), &states);
+        let lost = known::lost(&launch.template.kind, &known::of(&self.service), &states);
         let found = states
             .iter()
             .filter(|state| state.contents != Contents::Missing && !lost.contains(state));
-        self.change_known_mounts(|known| rules::record(known, found));
+        known::change(&self.service, |known| known::record(known, found));
         Ok(states.into_iter().map(|state| state.name).collect())
     }
 
@@ -491,21 +209,21 @@ impl Mounts {
                 needed.insert(name);
             }
         }
-        self.change_known_mounts(|known| known.retain(|name, _| needed.contains(name)));
+        known::change(&self.service, |known| known.retain(|name, _| needed.contains(name)));
         self.hold_volumes().await
     }
 
     async fn hold_volumes(&self) -> Result<(), Failure> {
         let Some(storage) = self.storage() else { return Ok(()) };
         let _guard = self.busy.lock().await;
-        let mut names: Vec<_> = self.known_mounts().into_keys().collect();
+        let mut names: Vec<_> = known::of(&self.service).into_keys().collect();
         names.retain(|name| !name.starts_with('/'));
         storage.hold_volumes(&self.service.name, &names).await
     }
 
     /// Starts the holder of its volumes again, where somebody has removed it.
     pub fn restore_volume_holder(self: &Arc<Self>) {
-        if !self.known_mounts().is_empty() {
+        if !known::of(&self.service).is_empty() {
             let mounts = self.clone();
             tokio::spawn(async move {
                 mounts.hold_volumes().await.inspect_err(|failure| tracing::warn!("{failure}"))
