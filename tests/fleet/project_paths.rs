@@ -64,6 +64,14 @@ pub fn edits_roll_and_go_back_and_what_the_app_wrote_stays() {
     app.set("volumes", format!("[{mounts}, './one.conf:/one.conf:ro']")).deploy("v6").ok();
     assert_has(&app, "broken");
 
+    // A copy of the app's file passes through the project, and the app's outlasts it.
+    app.sh("echo upload >src/upload").ok();
+    app.deploy("v7").ok();
+    app.sh("echo local >src/upload").ok();
+    app.deploy("v8").exits(2).says("/upload");
+    app.run("rollback").ok();
+    assert_has(&app, "broken");
+
     let mut db = fleet.project("db");
     db.sh("mkdir init && echo first >init/schema").ok();
     db.unset("proxy")

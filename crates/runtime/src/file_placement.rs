@@ -27,6 +27,8 @@ pub(crate) struct Job {
     pub placed: Placed,
     /// What was sent as data, and is never removed.
     pub seeded: BTreeSet<String>,
+    /// What the app had written before the project brought the same. It is never replaced or removed.
+    pub existing: BTreeSet<String>,
     /// The user, and any group, that gets what is root's among the project's files.
     pub owner: Option<(u32, Option<u32>)>,
     /// A file that is mounted by itself is overwritten, since running containers hold its inode.
@@ -42,6 +44,8 @@ pub(crate) enum Task {
     Check,
     /// Lists the first file that the app has written or that was seeded, if there is one.
     FindWritten,
+    /// Lists what [`Job::existing`] must be for a placement of this listing.
+    FindExisting,
 }
 
 /// Carries out the job in the file `job`, and prints its answer as JSON.
@@ -88,6 +92,9 @@ impl Job {
         if self.task == Task::FindWritten {
             return Ok(self.find_written(volume, "")?.into_iter().collect());
         }
+        if self.task == Task::FindExisting {
+            return self.find_existing(volume);
+        }
         if self.task == Task::Place {
             self.remove_dropped(volume)?;
             self.give_away(volume)?;
@@ -108,11 +115,34 @@ impl Job {
         self.placed.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether it may hold data though it is as it was sent.
+    fn is_data(&self, name: &str) -> bool {
+        self.seeded.contains(name) || self.existing.contains(name)
+    }
+
+    fn find_existing(&self, volume: &Path) -> io::Result<Vec<String>> {
+        let mut names = self.existing.clone();
+        names.retain(|name| volume.join(name).symlink_metadata().is_ok());
+        for FolderEntry { path: name, content } in &self.listing {
+            let (path, placed) = (volume.join(name), self.placed_at(name));
+            if *content != EntryContent::Folder
+                && !placed.contains(content)
+                && !is_diverted(volume, name)
+                && let Some(found) = if_exists(path.symlink_metadata())?
+                && is_any(&path, &found, std::slice::from_ref(content))?
+                && !is_any(&path, &found, placed)?
+            {
+                names.insert(name.clone());
+            }
+        }
+        Ok(names.into_iter().collect())
+    }
+
     fn remove_dropped(&self, volume: &Path) -> io::Result<()> {
         let listed: BTreeSet<_> = self.listing.iter().map(|entry| &entry.path).collect();
         for (name, contents) in self.placed.iter().rev() {
             let path = volume.join(name);
-            if listed.contains(name) || self.seeded.contains(name) || is_diverted(volume, name) {
+            if listed.contains(name) || self.is_data(name) || is_diverted(volume, name) {
                 continue;
             }
             match if_exists(path.symlink_metadata())? {
@@ -142,6 +172,9 @@ impl Job {
             // The app has deleted it, and the project has not changed it.
             None if placed == wanted => return Ok(true),
             None => false,
+            Some(found) if self.existing.contains(name) => {
+                return Ok(placed.contains(content) || is_any(&path, found, wanted)?);
+            }
             // The project has not changed it, so whatever the app made of it stays.
             Some(_) if placed == wanted => true,
             Some(found) if is_any(&path, found, wanted)? => true,
@@ -223,13 +256,16 @@ impl Job {
             let entry = entry?;
             let (name, found) =
                 (format!("{folder}{}", entry.file_name().to_string_lossy()), entry.metadata()?);
+            // No container sees what is beside a file that is mounted by itself.
+            if self.keeps_inodes && self.listing.iter().all(|own| own.path != name) {
+                continue;
+            }
             if found.is_dir() {
                 if let Some(written) = self.find_written(volume, &format!("{name}/"))? {
                     return Ok(Some(written));
                 }
             } else if found.len() > 0
-                && (self.seeded.contains(&name)
-                    || !is_any(&entry.path(), &found, self.placed_at(&name))?)
+                && (self.is_data(&name) || !is_any(&entry.path(), &found, self.placed_at(&name))?)
             {
                 return Ok(Some(name));
             }
@@ -248,11 +284,15 @@ mod tests {
         folder: TempDir,
         placed: Placed,
         seeded: BTreeSet<String>,
+        existing: BTreeSet<String>,
     }
 
     impl Volume {
         /// A name with no text is a folder.
         fn run(&mut self, task: Task, files: &[(&str, &str)]) -> Vec<String> {
+            if task == Task::Place {
+                self.existing = self.run(Task::FindExisting, files).into_iter().collect();
+            }
             let (copy, mut listing) = (TempDir::new().unwrap(), Vec::new());
             for (name, text) in files {
                 let content = if text.is_empty() {
@@ -274,6 +314,7 @@ mod tests {
                 listing,
                 placed: self.placed.clone(),
                 seeded: self.seeded.clone(),
+                existing: self.existing.clone(),
                 owner: None,
                 keeps_inodes: false,
             };
@@ -302,6 +343,7 @@ mod tests {
             folder: TempDir::new().unwrap(),
             placed: Placed::new(),
             seeded: BTreeSet::new(),
+            existing: BTreeSet::new(),
         };
         assert!(volume.run(Task::Place, files).is_empty());
         volume
@@ -339,6 +381,29 @@ mod tests {
             assert_eq!(volume.run(task, &[("both", "2"), ("own", "2")]), ["both", "own"]);
         }
         assert!(["both", "dropped", "own"].iter().all(|name| volume.read(name).unwrap() == "app"));
+    }
+
+    #[test]
+    fn a_file_stays_the_apps_though_the_project_has_had_a_copy_of_it() {
+        let mut volume = volume(&[("changed", "1")]);
+        let names = ["changed", "created", "dropped"];
+        for name in names {
+            volume.write(name, "app");
+        }
+        assert!(volume.run(Task::Place, &names.map(|name| (name, "app"))).is_empty());
+        assert_eq!(volume.run(Task::FindWritten, &[]).len(), 1);
+        let next = [("changed", "1"), ("created", "local")];
+        for task in [Task::Check, Task::Place] {
+            assert_eq!(volume.run(task, &next), ["changed", "created"]);
+        }
+        assert!(names.iter().all(|name| volume.read(name).unwrap() == "app"));
+
+        // Once it has been removed on the host, the project's takes its place.
+        fs_err::remove_file(volume.folder.path().join("created")).unwrap();
+        for text in ["2", "3"] {
+            assert!(volume.run(Task::Place, &[("created", text)]).is_empty());
+            assert_eq!(volume.read("created").unwrap(), text);
+        }
     }
 
     #[test]

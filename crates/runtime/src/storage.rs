@@ -1,5 +1,6 @@
 //! Defines [`Storage`], the trait that inspects, creates and removes volumes and host folders.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -79,7 +80,15 @@ pub trait FileStore {
     ) -> io::Result<()>;
 
     /// Fails where a copy is missing, or where the project has changed a file that the app has changed too.
-    async fn check_files(&self, launch: &Launch, states: &[MountState]) -> Result<(), Failure>;
+    ///
+    /// Git tracks all that is sent for the paths in `tracked`. So if nothing was ever placed for one, the
+    /// equal files that it finds there count as the project's from now on.
+    async fn check_files(
+        &self,
+        launch: &Launch,
+        states: &[MountState],
+        tracked: &BTreeSet<String>,
+    ) -> Result<(), Failure>;
 
     /// Whether these are the files that the service last placed. It asks no engine.
     fn are_files_placed(&self, launch: &Launch) -> bool;
@@ -93,6 +102,9 @@ pub trait FileStore {
         launch: &Launch,
         state: &MountState,
     ) -> Result<bool, Failure>;
+
+    /// Whether a mount has a file that differs from those sent for it. A plan sends none, and so finds none.
+    async fn has_unsent_files(&self, launch: &Launch, mount: &Mount) -> Result<bool, Failure>;
 }
 
 /// A mount, and what is behind it on the host.

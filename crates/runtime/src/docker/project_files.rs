@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use cutover_protocol::transfer::{Digest, FolderEntry};
+use cutover_protocol::transfer::{Digest, EntryContent, FolderEntry, FolderListing};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Mount, ProjectPath, ServiceName};
 use cutover_state::store::{self, Stored};
@@ -32,6 +32,9 @@ struct Record {
     /// Those that were ever sent with `send: true`.
     #[serde(default)]
     seeded: BTreeSet<String>,
+    /// See [`Job::existing`].
+    #[serde(default)]
+    existing: BTreeSet<String>,
 }
 
 impl Stored for Record {
@@ -50,6 +53,12 @@ impl Record {
                 contents.extend_from_within(..);
             }
         }
+    }
+
+    /// Takes the files that equal those of `listing` to be the project's, whoever has put them there.
+    fn assume_placed(&mut self, listing: FolderListing) {
+        self.files = listing.into_iter().map(|entry| (entry.path, vec![entry.content])).collect();
+        self.doubt(|_| true);
     }
 
     /// Allows for whatever a placement that breaks off may leave.
@@ -119,13 +128,16 @@ impl Docker {
         if let (Task::Place, false, Some(image)) = (task, mount.read_only, &container.image) {
             owner = self.owner_of(&container.template.app, image).await?;
         }
-        let is_named = |entry: &FolderEntry| mount.subpath.as_ref() == Some(&entry.path);
+        let is_named = |entry: &FolderEntry| {
+            mount.subpath.as_ref() == Some(&entry.path) && entry.content != EntryContent::Folder
+        };
         Ok(Job {
             task,
             keeps_inodes: matches!(&listing[..], [only] if is_named(only)),
             listing,
             placed: record.files.clone(),
             seeded: record.seeded.clone(),
+            existing: record.existing.clone(),
             owner: owner.map(|Owner { user, group }| (user, group)),
         })
     }
@@ -160,12 +172,19 @@ impl Docker {
         mount: &Mount,
         volume: &str,
         mut record: Record,
+        is_empty: bool,
     ) -> Result<(), Failure> {
         let service = container.service.to_string();
         // The folder may only be absent from the machine that deploys, so nothing is removed.
         let Some(key) = mount.project.as_ref().and_then(ProjectPath::copy) else {
             record.services.remove(&service);
             return Ok(self.write_record(volume, &record)?);
+        };
+        record.existing = if is_empty {
+            BTreeSet::new()
+        } else {
+            let job = self.job(Task::FindExisting, container, mount, &record).await?;
+            self.run_job(&job, container, mount).await?.into_iter().collect()
         };
         let job = self.job(Task::Place, container, mount, &record).await?;
         record.services.insert(service.clone(), String::new());
@@ -188,6 +207,7 @@ impl Docker {
                 record.files.insert(path, vec![content]);
             }
         }
+        record.existing.retain(|name| record.files.contains_key(name));
         record.services.insert(service, key.to_owned());
         Ok(self.write_record(volume, &record)?)
     }
@@ -247,7 +267,12 @@ impl FileStore for Docker {
         self.copies(service).load(key, from).await
     }
 
-    async fn check_files(&self, launch: &Launch, states: &[MountState]) -> Result<(), Failure> {
+    async fn check_files(
+        &self,
+        launch: &Launch,
+        states: &[MountState],
+        tracked: &BTreeSet<String>,
+    ) -> Result<(), Failure> {
         for project in launch.template.project_paths() {
             if project.copy().is_some_and(|key| self.copies(&launch.service).find(key).is_none()) {
                 return Err(transfer_failed(format!(
@@ -269,6 +294,13 @@ impl FileStore for Docker {
             let kept = self.run_job(&job, &container, &mount).await?;
             if !kept.is_empty() {
                 return Err(conflict(&project, state, &kept));
+            }
+            // A folder that is taken over has a checkout's files, which later edits must replace.
+            let _guard = self.placement_lock.lock().await;
+            let mut record = self.read_record(&state.name)?;
+            if record.files.is_empty() && tracked.contains(&project.path) {
+                record.assume_placed(job.listing);
+                self.write_record(&state.name, &record)?;
             }
         }
         Ok(())
@@ -294,7 +326,7 @@ impl FileStore for Docker {
             {
                 // An empty volume gets all files, whatever was placed before.
                 record.doubt(|_| is_empty);
-                self.place(&container, &mount, &volume, record).await?;
+                self.place(&container, &mount, &volume, record, is_empty).await?;
             }
         }
         Ok(())
@@ -312,6 +344,18 @@ impl FileStore for Docker {
             .job(Task::FindWritten, launch, &state.mount, &self.read_record(&state.name)?)
             .await?;
         Ok(self.run_job(&job, launch, &state.mount).await?.is_empty())
+    }
+
+    async fn has_unsent_files(&self, launch: &Launch, mount: &Mount) -> Result<bool, Failure> {
+        let Some(key) = mount.project.as_ref().and_then(ProjectPath::copy) else { return Ok(true) };
+        let copies = self.copies(&launch.service);
+        if copies.find(key).is_none() {
+            return Ok(false);
+        }
+        let mut record = Record::default();
+        record.assume_placed(copies.listing(key)?);
+        let job = self.job(Task::FindWritten, launch, mount, &record).await?;
+        Ok(!self.run_job(&job, launch, mount).await?.is_empty())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use cutover_spec::{EphemeralSource, FileContent, SentFiles, Service, holds_only_data};
+use cutover_spec::{EphemeralSource, FileContent, SentFiles, Service};
 
 use crate::folder::{ADDRESS, Folder};
 
@@ -55,11 +55,6 @@ fn local_data_and_secrets_stay_behind_with_and_without_a_checkout_unless_a_mount
         assert_eq!(service.template.app.mounts[1].project.as_ref().unwrap().files, SentFiles::None);
         assert_eq!(service.project_files[0].has_untracked, command != "add .");
         assert!(folder.messages().contains("`./data` starts empty"));
-        assert_eq!(
-            ["./src", "./data", "./pg", "./new"]
-                .map(|path| holds_only_data(&folder.path(""), path)),
-            [false, true, true, true]
-        );
         assert_eq!(volumes(&folder.load(&ADDRESS).unwrap().service), volumes(&service));
     }
 }
@@ -83,6 +78,23 @@ fn what_may_be_a_local_database_is_refused_until_the_file_or_git_says_what_it_is
 }
 
 #[test]
+fn text_that_a_checkout_does_not_track_is_sent_only_beside_tracked_files_of_its_kind() {
+    let folder = Folder::container("volumes: ['./site:/site']").with("site/index.php", "a");
+    for command in ["init -q", "add .", "-c user.name=t -c user.email=t@example.test commit -qm t"]
+    {
+        git(&folder, command);
+    }
+    assert!(folder.service().project_files[0].is_tracked);
+    let folder = folder.with("site/new.php", "b");
+    assert!(!folder.service().project_files[0].is_tracked);
+    assert_eq!(sent(&folder.service()), ["./site: index.php new.php"]);
+    let folder = folder.with("site/orders/17.json", "{}");
+    folder.assert_only_error(5, "git does not track orders/17.json");
+    let folder = folder.with(".gitignore", "orders");
+    assert_eq!(sent(&folder.service()), ["./site: index.php new.php"]);
+}
+
+#[test]
 fn a_file_in_a_written_folder_is_mounted_alone_only_if_it_is_the_projects_and_only_read() {
     let with = |item: &str| {
         Folder::container(&format!("volumes: ['./data:/data', '{item}']"))
@@ -102,10 +114,15 @@ fn a_folder_that_would_always_be_empty_is_refused() {
         .with(".gitignore", "dist")
         .with("dist/a", "a");
     folder.assert_only_error(5, "send: true");
-    Folder::container("volumes: ['~/no-such-keys:/keys:ro']")
-        .assert_only_error(5, "outside the project");
-    let saves = Folder::container("volumes: ['~/no-such-saves:/saves']").service();
-    assert_eq!(saves.template.app.mounts[0].project.as_ref().unwrap().path, "~/no-such-saves");
+}
+
+#[test]
+fn a_folder_of_the_home_is_left_to_the_host() {
+    for item in ["~/no-such-saves:/saves", "~/no-such-saves:/saves:ro"] {
+        let service = Folder::container(&format!("volumes: ['{item}']")).service();
+        let project = service.template.app.mounts[0].project.as_ref().unwrap();
+        assert_eq!((&*project.path, &project.files), ("~/no-such-saves", &SentFiles::None));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Describes a mount of a path of the project, such as `./conf`, and the files that are sent for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,11 @@ pub enum SentFiles {
 }
 
 impl ProjectPath {
+    /// Its path in the home of the host's login, if it starts with `~/` and nothing is sent for it.
+    pub fn in_home(&self) -> Option<&Path> {
+        Path::new(&self.path).strip_prefix("~").ok().filter(|_| self.files == SentFiles::None)
+    }
+
     pub fn copy(&self) -> Option<&str> {
         match &self.files {
             SentFiles::Copy(key) => Some(key),
@@ -48,6 +53,8 @@ pub struct ProjectFiles {
     pub is_file: bool,
     /// Some are not in git, and not ignored by it either.
     pub has_untracked: bool,
+    /// Git tracks all of them, so none is data. Of a single file that is only read, this is not asked.
+    pub is_tracked: bool,
 }
 
 impl ReplicaSpec {

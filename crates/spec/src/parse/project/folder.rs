@@ -1,5 +1,7 @@
 //! Lists the files of a mounted folder that belong to the project, and notices those that may be data.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -50,12 +52,19 @@ pub(super) fn is_like_data(path: &Path) -> bool {
     read.is_err() || (start.contains(&0) && !is_asset)
 }
 
+fn ending(path: &Path) -> Option<OsString> {
+    path.extension().map(ToOwned::to_owned)
+}
+
 struct Walk<'a> {
     search: &'a Search<'a>,
     root: &'a Path,
     owner: u32,
     untracked_bytes: u64,
     folders: Vec<PathBuf>,
+    tracked_endings: BTreeSet<Option<OsString>>,
+    /// The files with content that a checkout with commits does not track.
+    uncommitted: Vec<PathBuf>,
     found: Folder,
 }
 
@@ -66,8 +75,24 @@ impl Search<'_> {
         let rules = if self.takes_all { None } else { Unignored::above(root, self.project)? };
         let owner = self.project.metadata()?.uid();
         let (untracked_bytes, folders, found) = Default::default();
-        let mut walk = Walk { search: self, root, owner, untracked_bytes, folders, found };
+        let mut walk = Walk {
+            search: self,
+            root,
+            owner,
+            untracked_bytes,
+            folders,
+            tracked_endings: BTreeSet::new(),
+            uncommitted: Vec::new(),
+            found,
+        };
         walk.read(root, rules.as_ref())?;
+        // A new source file has tracked ones of its kind around it, and what an app writes has none.
+        let is_unusual = |name: &&PathBuf| !walk.tracked_endings.contains(&ending(name));
+        if let Some(name) = walk.uncommitted.iter().find(is_unusual) {
+            walk.found
+                .doubt
+                .get_or_insert((name.clone(), "is unlike the files that it tracks there"));
+        }
         let entries = if walk.found.has_content { walk.found.entries } else { walk.folders };
         Ok(Folder { entries, ..walk.found })
     }
@@ -104,8 +129,13 @@ impl Walk<'_> {
                 self.found.entries.push(name);
                 self.read(&path, rules)?;
             } else if metadata.is_file() || metadata.is_symlink() {
-                if !rules.is_some_and(|rules| rules.tracks(&path)) {
+                if rules.is_some_and(|rules| rules.tracks(&path)) {
+                    self.tracked_endings.extend((metadata.len() > 0).then(|| ending(&path)));
+                } else {
                     self.found.has_untracked = true;
+                    if metadata.len() > 0 && rules.is_some_and(|rules| rules.has_commits) {
+                        self.uncommitted.push(name.clone());
+                    }
                     if self.found.doubt.is_none() {
                         self.found.doubt =
                             self.doubt(&path, &metadata).map(|why| (name.clone(), why));

@@ -7,8 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-/// The files that git does not ignore, by their absolute paths, each with whether it is tracked.
-pub(super) struct Unignored(BTreeMap<PathBuf, bool>);
+/// The files that git does not ignore.
+pub(super) struct Unignored {
+    /// By their absolute paths, each with whether it is tracked.
+    files: BTreeMap<PathBuf, bool>,
+    /// Only then does it mean anything that a file is not tracked.
+    pub has_commits: bool,
+}
 
 fn git(folder: &Path) -> Command {
     let mut git = Command::new("git");
@@ -28,6 +33,12 @@ fn run(command: &mut Command) -> io::Result<Vec<u8>> {
     Ok(stdout)
 }
 
+/// Whether the checkout around `folder` tracks this file in it.
+pub(super) fn tracks_file(folder: &Path, name: &str) -> bool {
+    let arguments = ["--literal-pathspecs", "ls-files", "--error-unmatch", "--", name];
+    run(git(folder).args(arguments)).is_ok()
+}
+
 impl Unignored {
     /// None where neither a checkout nor a `.gitignore` above `folder` has a say.
     pub fn above(folder: &Path, project: &Path) -> io::Result<Option<Self>> {
@@ -37,7 +48,7 @@ impl Unignored {
                 && project.starts_with(top)
                 && run(git(project).args(["check-ignore", "-q", "."])).is_ok();
             if !ignores_project {
-                return Self::ask(git(folder), folder).map(Some);
+                return Self::of_checkout(folder).map(Some);
             }
         }
         let within = folder.ancestors().take_while(|above| above.starts_with(project));
@@ -48,12 +59,17 @@ impl Unignored {
     /// For a folder that is a checkout of its own, or has the first `.gitignore` on the way.
     pub fn starting_at(folder: &Path, has_rules: bool) -> io::Result<Option<Self>> {
         if folder.join(".git").exists() {
-            Self::ask(git(folder), folder).map(Some)
+            Self::of_checkout(folder).map(Some)
         } else if !has_rules && folder.join(".gitignore").is_file() {
             Self::without_checkout(folder, folder).map(Some)
         } else {
             Ok(None)
         }
+    }
+
+    fn of_checkout(folder: &Path) -> io::Result<Self> {
+        let has_commits = run(git(folder).args(["rev-parse", "-q", "--verify", "HEAD"])).is_ok();
+        Ok(Self { has_commits, ..Self::ask(git(folder), folder)? })
     }
 
     /// Git reads `.gitignore` only for a repository, so it is given an empty one.
@@ -71,15 +87,15 @@ impl Unignored {
         // Each entry is a letter, a space and a path. The letter `?` is for an untracked one.
         let entries = output.split(|byte| *byte == 0).filter_map(|entry| entry.split_at_checked(2));
         let file = |(tag, path): (&[u8], _)| (folder.join(OsStr::from_bytes(path)), tag[0] != b'?');
-        Ok(Self(entries.map(file).collect()))
+        Ok(Self { files: entries.map(file).collect(), has_commits: false })
     }
 
     /// Whether it is a file that is not ignored, or a folder that holds one.
     pub fn has(&self, path: &Path) -> bool {
-        self.0.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path))
+        self.files.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path))
     }
 
     pub fn tracks(&self, path: &Path) -> bool {
-        self.0.get(path) == Some(&true)
+        self.files.get(path) == Some(&true)
     }
 }

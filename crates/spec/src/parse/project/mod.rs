@@ -12,7 +12,6 @@ mod names;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use self::folder::Search;
 use super::layers::Layered;
 use super::secret_search;
 use super::service::{self, volumes};
@@ -88,27 +87,4 @@ impl Project {
             .filter(move |(_, usage)| usage.is_written && usage.is_home == is_home);
         written.map(|(folder, _)| folder.as_path()).filter(|folder| !folder.is_file())
     }
-}
-
-/// Whether a writable mount of `written`, a path from the folder `project`, is for the app's data alone:
-/// a folder with no file to send, or a file such as a database.
-pub fn holds_only_data(project: &Path, written: &str) -> bool {
-    if let Some(rest) = written.strip_prefix("~/") {
-        let file = std::env::home_dir().map(|home| home.join(rest)).filter(|path| path.is_file());
-        return file.is_none_or(|file| folder::is_like_data(&file));
-    }
-    let (Ok(project), Ok(path)) = (project.canonicalize(), project.join(written).canonicalize())
-    else {
-        return true;
-    };
-    if path.is_file() {
-        return folder::is_like_data(&path);
-    }
-    let search = Search {
-        project: &project,
-        takes_all: false,
-        is_secret: &|_| false,
-        is_separate: &|_| false,
-    };
-    !search.list(&path).is_ok_and(|folder| folder.has_content)
 }

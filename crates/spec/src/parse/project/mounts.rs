@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::folder::{Folder, Search, is_like_data};
-use super::{Project, kubernetes, locate, names};
+use super::{Project, git, kubernetes, locate, names};
 use crate::parse::layers::Layered;
 use crate::parse::service::{self, kubernetes_support, volumes};
 use crate::problem::Report;
@@ -43,6 +43,7 @@ impl Project {
     ) -> Service {
         for (container, field, mount) in volumes::all(&service::reader(report).root(&file.root)) {
             if let Some(path) = locate(&field, &mount) {
+                service.project_folder = Some(self.folder.clone());
                 let is_release = purpose.is_release();
                 Item { project: self, field, container, mount, path, is_release }
                     .resolve(&mut service);
@@ -81,10 +82,12 @@ impl Item<'_> {
             self.refuse_file_below(outer);
             return None;
         }
+        // The agent mounts the folder of the login's home in place of this volume.
+        let is_of_host = usage.is_home && !has_copy && service.kubernetes.is_none();
         let volume = match outer {
             _ if usage.is_written => Some(path),
             Some(outer) if !has_copy => Some(outer),
-            _ => (usage.send == Some(false)).then_some(path),
+            _ => (is_of_host || usage.send == Some(false)).then_some(path),
         };
         match volume {
             Some(volume) => self.add_volume(service, volume)?,
@@ -302,6 +305,7 @@ impl Item<'_> {
             entries: Vec::new(),
             is_file: false,
             has_untracked: false,
+            is_tracked: false,
         };
         if let (Some(file), Some(folder)) = (file_name(path), real.parent()) {
             if usage.send == Some(false) {
@@ -313,6 +317,7 @@ impl Item<'_> {
             }
             files = ProjectFiles {
                 root: folder.to_owned(),
+                is_tracked: self.is_release && usage.is_written && git::tracks_file(folder, &file),
                 entries: vec![file.into()],
                 is_file: true,
                 ..files
@@ -351,7 +356,7 @@ impl Item<'_> {
             return Err(Invalid::new(problem, both_ways()));
         }
         Ok(Listed {
-            files: ProjectFiles { entries, has_untracked, ..files },
+            files: ProjectFiles { entries, has_untracked, is_tracked: !has_untracked, ..files },
             has_content,
             has_unsent,
         })
