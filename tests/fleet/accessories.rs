@@ -127,4 +127,17 @@ pub fn volumes_have_one_owner_and_go_only_when_that_is_spelled_out() {
     assert_eq!(volumes(), ["default.own", "theirs"]);
     second.run("delete --volumes --yes").ok();
     assert_eq!(volumes(), ["theirs"]);
+
+    // No member `needs` it, so only its group's record says that the app has run with its data.
+    accessory(&fleet, "rows");
+    let shop = fleet.project("front").group("shop", &["rows", "front"]);
+    shop.run("deploy --rev v1").ok();
+    shop.run("delete rows --yes").ok();
+    host.run("docker volume rm shop.rows-data");
+    shop.run("deploy --rev v1").exits(1).says("shop.rows-data, which is gone");
+    assert_eq!(volumes(), ["theirs"]);
+    shop.run("deploy --rev v1 --allow-empty").ok();
+    shop.run("delete rows --volumes --yes").ok();
+    shop.run("deploy --rev v1").ok();
+    assert_eq!(volumes(), ["shop.rows-data", "theirs"]);
 }

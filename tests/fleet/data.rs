@@ -280,4 +280,15 @@ pub fn an_accessory_changes_its_host_only_when_told_to_and_all_members_follow() 
         .exits(2)
         .says(&format!("had its data on {USER}@h2"));
     blog.run("deploy --allow-empty").ok();
+
+    // With no peers, no host knows where the accessory of a blank one was.
+    let (mut rows, mut front) = (accessory(&fleet, "rows"), fleet.project("front"));
+    rows.set("hosts", format!("[{USER}@h2]")).set("peers", false);
+    front.set("hosts", format!("[{USER}@h1]")).set("peers", false);
+    let site = front.group("site", &["rows", "front"]);
+    site.run("deploy --rev v1").ok();
+    rows.run(&format!("host reset --hosts {USER}@h2 --yes")).ok();
+    h2.run("docker volume rm site.rows-data");
+    site.run("deploy --rev v1 --json").says("has nothing of the app").error(1, "accessory_absent");
+    site.run("deploy --rev v1 --allow-empty").ok();
 }

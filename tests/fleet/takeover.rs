@@ -116,8 +116,54 @@ pub fn compose_gets_the_host_back_unless_every_member_goes_live_on_its_data() {
     shop.run("delete 'shop.*' --yes").ok();
     shop.run("group install --start-accessories").ok();
     assert_has_the_data(host);
-    shop.run("delete 'shop.*' --volumes --yes").ok().says("since Compose created them");
+    shop.run("delete 'shop.*' --volumes --yes").ok().says("not removed, since");
     assert_eq!(host.run("cat /srv/shop/uploads/photo"), "photo");
+
+    data_is_found_after_compose_down(&fleet, host);
+}
+
+const DIARY: &str = r#"
+services:
+  pages:
+    image: app:1
+    volumes: ["./data:/data", "~/drafts:/drafts", "cache:/cache"]
+volumes: {cache: {}}
+"#;
+
+fn data_is_found_after_compose_down(fleet: &Fleet, host: &Host) {
+    compose_up(host, "/var/out/of/the/way/diary", DIARY);
+    host.run(
+        "docker exec diary-pages-1 sh -c 'echo page >/data/one; echo draft >/drafts/one'
+         cd /var/out/of/the/way/diary; docker compose down --timeout 0",
+    );
+    let diary = fleet.project("diary");
+    fs::remove_file(diary.path("deploy.yml")).unwrap();
+    diary.write("compose.yaml", DIARY);
+    let deploy = |flags: &str| diary.run(&format!("deploy --hosts root@h1 {flags}"));
+    let inside = |command: &str| {
+        host.run(&format!("docker exec {} busybox {command}", host.running("pages")[0]))
+    };
+
+    // The volume shows that the project has run here, though its folder is not found.
+    for flags in ["", "--take-over"] {
+        deploy(flags).exits(1).says("its folder with ./data was not found");
+    }
+    host.run("mv /var/out/of/the/way/diary /opt; cp -r /opt/diary /srv");
+    deploy("--take-over").exits(1).says("/opt/diary/data").says("/srv/diary/data");
+    host.run("rm -r /srv/diary");
+    deploy("").exits(1).says("/opt/diary/data").says("--take-over").says("--allow-empty");
+    assert_eq!(host.run("docker volume ls -q -f name=diary"), "diary_cache");
+
+    deploy("--allow-empty").ok();
+    assert_eq!((inside("ls /data"), inside("cat /drafts/one")), ("".into(), "draft".into()));
+    diary.run("delete 'diary.*' --volumes --yes --hosts root@h1").ok();
+
+    // On the server itself the folder may be anywhere, and have any name.
+    let folder = diary.path("").canonicalize().unwrap().display().to_string();
+    host.run(&format!("mkdir -p {folder}; mv /opt/diary/data {folder}; rm -r /opt/diary"));
+    deploy("--take-over").ok().says(&format!("taking over {folder}/data, at /data"));
+    deploy("").ok();
+    assert_eq!(inside("cat /data/one /drafts/one"), "page\ndraft");
 }
 
 const FORGE: &str = r#"

@@ -1,11 +1,14 @@
 //! Defines [`ForeignContainers`], the trait that finds, stops and starts what another tool has made.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use cutover_protocol::Failure;
 use cutover_spec::{Group, Mount, MountSource, ServiceName};
 use serde::{Deserialize, Serialize};
 
 use crate::Launch;
+use crate::project_search::{FoundProject, ProjectSearch};
 
 #[async_trait]
 pub trait ForeignContainers: Send + Sync {
@@ -15,17 +18,24 @@ pub trait ForeignContainers: Send + Sync {
         &self,
         launch: &Launch,
         replaced: &[ComposeContainer],
+        allows_empty: bool,
     ) -> Result<(), Failure>;
 
     /// The containers of all Compose projects, less those of `compose run`.
     async fn compose_containers(&self) -> Result<Vec<ComposeContainer>, Failure>;
 
-    /// The volume or folder that Compose has in place of this mount, if its own volume does not exist.
+    /// The volumes of these mounts that do not exist, by their bare names. Each comes with what Compose's
+    /// containers and volumes say that it has in its place.
     async fn compose_data(
         &self,
         service: &ServiceName,
-        mount: &Mount,
-    ) -> Result<Option<MountSource>, Failure>;
+        mounts: &[Mount],
+    ) -> Result<BTreeMap<String, Option<MountSource>>, Failure>;
+
+    /// Whether the engine has a volume, a network or an image that Compose has made for this project.
+    async fn has_leftovers(&self, project: &str) -> Result<bool, Failure>;
+
+    async fn find_project(&self, search: &ProjectSearch) -> Result<FoundProject, Failure>;
 
     /// Stops a container as its own settings say, and keeps the engine from starting it again.
     async fn disable(&self, container: &ComposeContainer) -> Result<(), Failure>;
@@ -40,6 +50,9 @@ pub struct ComposeContainer {
     pub name: String,
     pub project: String,
     pub service: String,
+    /// Its project's folder on the host.
+    #[serde(default)]
+    pub folder: Option<String>,
     /// Services of its project.
     pub depends_on: Vec<String>,
     pub is_running: bool,

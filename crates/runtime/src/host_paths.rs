@@ -13,7 +13,7 @@ pub(crate) const PLACEHOLDER: &str = ".cutover-new";
 
 /// A folder that has only these is empty: a new file system has the first, and a restore that broke
 /// off leaves the second.
-const NOT_DATA: [&str; 2] = ["lost+found", cutover_archive::STAGING];
+pub(crate) const NOT_DATA: [&str; 2] = ["lost+found", cutover_archive::STAGING];
 
 /// Prints the [`Contents`] of each path as a JSON list.
 pub fn inspect(root: &Path, paths: &[PathBuf]) -> io::Result<()> {

@@ -18,6 +18,7 @@ mod log_line;
 pub mod podman;
 mod ports;
 pub mod process;
+pub mod project_search;
 mod secret_files;
 mod segment_cache;
 mod staging;

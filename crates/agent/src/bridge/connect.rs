@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use cutover_protocol::agent::{Ping, Retire};
+use cutover_protocol::agent::{Ping, Retire, SetHome};
 use cutover_protocol::bridge::{Access, BridgeHello, BridgeRequest, MARKER};
 use cutover_protocol::{Code, Failure, Progress, lines};
 use cutover_runtime::docker::Docker;
@@ -46,6 +46,11 @@ pub async fn run(request: BridgeRequest) -> Result<(), Failure> {
         Err(failure) => send_hello(&BridgeHello::Failed(failure)),
         Ok(None) => send_hello(&BridgeHello::Absent),
         Ok(Some(mut agent)) => {
+            let home = std::env::home_dir();
+            if let Some(path) = home.as_deref().and_then(Path::to_str) {
+                // An agent of an earlier release refuses this, and has no use for it.
+                ask(&mut agent, SetHome { path: path.to_owned() }).await;
+            }
             send_hello(&BridgeHello::Ready);
             let (mut from_agent, mut to_agent) = agent.split();
             // Each read is a trip to another thread, and a whole image may come this way.

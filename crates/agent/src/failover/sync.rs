@@ -142,6 +142,7 @@ pub async fn catch_up(
         settings,
         keeps_webhooks: false,
         keeps_image: false,
+        data: Default::default(),
     }));
     let host_share = Some(HostShare { share: pool.shares(&[])[pool.own], pool });
     controller.retry_unreadable_record();
@@ -154,7 +155,7 @@ pub async fn catch_up(
         allows_empty: false,
         takes_over: false,
     };
-    prepare(controller, call, &services.all(), &drop).await?;
+    prepare(controller, call, &services.all(), None, &drop).await?;
     service.update(|state| {
         state.rollout.set_stopped(is_stopped);
         state.record.change(|record| record.maintenance = maintenance);

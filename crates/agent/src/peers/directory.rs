@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::membership::are_related;
 use crate::routing::remote_endpoints::peer_route;
-use crate::service::{Service, Services};
+use crate::service::Services;
 use crate::telemetry::machine;
 
 /// The clock may be set, and a timer stands still while the machine sleeps.
@@ -37,7 +37,12 @@ pub async fn info(services: &Services, group: Option<Group>) -> PeerInfo {
 }
 
 /// What this host has of an accessory, and where else it knows it to be.
-pub async fn locate(service: &Service) -> Result<Located, Failure> {
+pub async fn locate(services: &Services, name: &ServiceName) -> Result<Located, Failure> {
+    let (service, mut members) = (services.get(name), services.of_group(&name.group));
+    members.retain(|member| member.state().record.current().is_some());
+    let is_declared = members
+        .iter()
+        .any(|member| member.state().record.settings.membership.declared.contains(&name.service));
     let volumes = match service.deps.runtime.storage() {
         Some(storage) => storage.owned_volumes(&service.name).await?,
         None => Vec::new(),
@@ -50,6 +55,8 @@ pub async fn locate(service: &Service) -> Result<Located, Failure> {
         volumes,
         deployed_to: if is_deployed { record.settings.hosts.clone() } else { Vec::new() },
         reached_on: peers.into_iter().flatten().map(|peer| peer.host).collect(),
+        has_group: !members.is_empty(),
+        is_declared,
     })
 }
 

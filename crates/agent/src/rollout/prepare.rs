@@ -1,5 +1,6 @@
 //! Does all of a rollout that can fail before anything starts: the checks, the images and the assets.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ use crate::state::ServiceState;
 use crate::takeover;
 use crate::volumes::backup::check_restored;
 use crate::volumes::check::{check_files, check_mounts};
-use crate::volumes::{image_volumes, inherited, rollback};
+use crate::volumes::existing_data::{self, Command};
+use crate::volumes::{image_volumes, rollback};
 
 /// What a new holder of the lease needs to know.
 pub fn next_generation(service: &Service) -> Result<(Generation, Vec<StoredRevision>), Failure> {
@@ -38,9 +40,10 @@ pub async fn prepare(
     controller: &Controller,
     mut call: Prepare,
     neighbours: &[Arc<Service>],
+    home: Option<&str>,
     report: ProgressSink<'_>,
 ) -> Result<Prepared, Failure> {
-    let Controller { service, mounts, gc, .. } = controller;
+    let Controller { service, mounts, redirects, gc, .. } = controller;
     let _no_gc = gc.suspend().await;
     let (action, allows_empty) = (call.intent.action, call.allows_empty);
     let is_restart = action == Action::Restart;
@@ -48,10 +51,16 @@ pub async fn prepare(
     let is_kept = matches!(call.source, PrepareSource::Kept { .. });
     mounts.migrate().await?;
     service.transaction_ended().await;
+    let (mut replaced, mut tracked_paths) = (Vec::new(), BTreeSet::new());
     if let PrepareSource::File(declared) = &mut call.source {
-        inherited::apply(declared, service, neighbours, allows_empty)?;
+        let command = Command { neighbours, home, allows_empty, takes_over: call.takes_over };
+        let located = existing_data::locate(service, declared, &command, report).await?;
+        if !command.takes_over {
+            takeover::check_compose_is_stopped(service, &declared.template).await?;
+        }
+        redirects.set(located.pending);
+        (replaced, tracked_paths) = (located.replaced, declared.data.tracked_paths.clone());
     }
-    let replaced = takeover::prepare(service, &mut call, report).await?;
     let candidate = begin(&mut service.state(), call)?;
     let container_images = candidate.container_images();
     gc.forget_offered_files();
@@ -80,13 +89,13 @@ pub async fn prepare(
     if (is_from_file || is_kept || starts_accessory)
         && let Some(foreign) = runtime.foreign()
     {
-        foreign.check_data(&release.first_launch(&service.name), &replaced).await?;
+        foreign.check_data(&release.first_launch(&service.name), &replaced, allows_empty).await?;
     }
     if !is_kept && (is_from_file || is_restart) {
         image_volumes::check(service, &release).await?;
     }
     if is_from_file {
-        check_files(service, &release).await?;
+        check_files(service, &release, &tracked_paths).await?;
     }
     let starts = {
         let state = service.state();

@@ -13,9 +13,10 @@ use super::prepare::check_route_and_ports;
 use super::source::Candidate;
 use super::{assets, env_isolation};
 use crate::service::{Controller, Service};
-use crate::takeover;
 use crate::volumes::check::check_mounts;
-use crate::volumes::{image_volumes, inherited};
+use crate::volumes::existing_data::{self, Command};
+use crate::volumes::image_volumes;
+use crate::volumes::redirects::Redirects;
 
 const RECENT_STARTS: usize = 5;
 
@@ -24,10 +25,11 @@ pub async fn preview(
     mut declared: Declared,
     status: ServiceStatus,
     neighbours: &[Arc<Service>],
+    home: Option<&str>,
 ) -> Result<Previewed, Failure> {
     let service = &controller.service;
-    let left_behind = inherited::apply(&mut declared, service, neighbours, false).err();
-    takeover::adopt_volumes(service, &mut declared.template)?;
+    let command = Command { neighbours, home, allows_empty: false, takes_over: false };
+    let left_behind = existing_data::locate(service, &mut declared, &command, &|_| ()).await.err();
     let candidate = Candidate::declared(&service.state(), declared);
     let container_images = candidate.container_images();
     let (mut release, runtime) = (candidate.release, &service.deps.runtime);
@@ -50,7 +52,7 @@ pub async fn preview(
     }
     image_volumes::keep(service, &mut release).await?;
     if let (None, Some(foreign)) = (&obstacle, runtime.foreign()) {
-        obstacle = foreign.check_data(&release.first_launch(&service.name), &[]).await.err();
+        obstacle = foreign.check_data(&release.first_launch(&service.name), &[], false).await.err();
     }
     if obstacle.is_none() {
         obstacle = image_volumes::check(service, &release).await.err();
@@ -85,7 +87,7 @@ pub fn compare(
     service: &Service,
     Compare { mut template, unfetched, .. }: Compare,
 ) -> Result<Vec<String>, Failure> {
-    takeover::adopt_volumes(service, &mut template)?;
+    Redirects::stored(service)?.apply(&service.name, &mut template);
     let state = service.state();
     let Some(current) = state.record.current() else { return Ok(Vec::new()) };
     template.migrate_kind(&service.name);

@@ -1,7 +1,7 @@
 //! Serves one connection of a CLI: dispatches its calls, and ends its leases with it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cutover_protocol::agent::{
@@ -41,6 +41,8 @@ struct Session {
     leases: Mutex<BTreeMap<LeaseSubject, Arc<Lease>>>,
     retirement: Mutex<Option<Retirement>>,
     inputs: tokio::sync::Mutex<InputQueue>,
+    /// The home folder of its login.
+    home: OnceLock<String>,
 }
 
 pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
@@ -58,6 +60,7 @@ pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send
         leases: Mutex::default(),
         retirement: Mutex::default(),
         inputs: inputs.into(),
+        home: OnceLock::new(),
     });
     let mut calls = JoinSet::new();
     while let Ok(Ok(Some(Call { id, request }))) =
@@ -117,6 +120,7 @@ impl Session {
         let report = &|progress: Progress| responder.try_send(progress);
         let leased = |generation: &Generation| self.leased(generation);
         let service = |generation: &Generation| leased(generation).map(|own| own.service.clone());
+        let home = self.home.get().map(String::as_str);
         match request? {
             Request::Ping(_) => reply(AgentInfo {
                 build: self.agent.build.clone(),
@@ -127,6 +131,10 @@ impl Session {
                 let mut retirement = locked(&self.retirement);
                 *retirement = retirement.take().or_else(|| leases.retire());
                 reply(retirement.is_some())
+            }
+            Request::SetHome(call) => {
+                self.home.set(call.path).ok();
+                reply(())
             }
             Request::NameClaim(call) => reply(
                 env_isolation::check_name(&services.of_group(&call.group), &*deps.runtime, &call)
@@ -160,7 +168,10 @@ impl Session {
             Request::Preview(call) => {
                 let controller = services.controller(&call.service);
                 let status = self.status(&controller.service);
-                reply(preview::preview(&controller, call.declared, status, &services.all()).await?)
+                reply(
+                    preview::preview(&controller, call.declared, status, &services.all(), home)
+                        .await?,
+                )
             }
             Request::ListSecrets(call) => {
                 let mut secrets = Vec::new();
@@ -192,7 +203,7 @@ impl Session {
                 reply(service(&call.generation)?.staging().missing_chunks(*call).await?)
             }
             Request::Prepare(call) => reply(
-                prepare::prepare(&*leased(&call.generation)?, *call, &services.all(), report)
+                prepare::prepare(&*leased(&call.generation)?, *call, &services.all(), home, report)
                     .await?,
             ),
             Request::Exec(call) => {
@@ -234,9 +245,11 @@ impl Session {
                 reply(stage::release_budget(&*service(&call.generation)?, &call.generation).await?)
             }
             Request::Commit(call) => {
-                let service = service(&call.generation)?;
-                commit::commit(&service, &call, report).await?;
-                delivery::report_certificates(&service, report).await;
+                let controller = leased(&call.generation)?;
+                let service = &controller.service;
+                controller.redirects.commit(service).await?;
+                commit::commit(service, &call, report).await?;
+                delivery::report_certificates(service, report).await;
                 reply(())
             }
             Request::Abort(call) => {
@@ -252,7 +265,7 @@ impl Session {
                 reply(controller.gc.collect().await?)
             }
             Request::Delete(call) => {
-                reply(service::delete(&*leased(&call.generation)?, &call, report).await?)
+                reply(service::delete(&*leased(&call.generation)?, &call, services, report).await?)
             }
             Request::Replace(call) => {
                 reply(replace::replace(&*service(&call.generation)?, &call, report).await?)
@@ -264,7 +277,7 @@ impl Session {
                 reply(backup::resume(&*service(&call.generation)?, report).await?)
             }
             Request::GetPeerInfo(call) => reply(directory::info(services, call.group).await),
-            Request::Locate(call) => reply(directory::locate(&services.get(&call.service)).await?),
+            Request::Locate(call) => reply(directory::locate(services, &call.service).await?),
             Request::ConfigurePeers(call) => reply(directory::configure(services, call.0).await?),
             Request::CheckPeers(call) => reply(peers.check(call.0).await),
             Request::LeavePeers(call) => reply(peers.leave(&call).await?),

@@ -7,10 +7,12 @@ use super::handle::Service;
 use crate::hooks::Hooks;
 use crate::jobs::Jobs;
 use crate::volumes::mounts::Mounts;
+use crate::volumes::redirects::PendingRedirects;
 
 pub struct Controller {
     pub service: Arc<Service>,
     pub mounts: Arc<Mounts>,
+    pub redirects: PendingRedirects,
     pub jobs: Arc<Jobs>,
     pub hooks: Hooks,
     pub gc: GarbageCollector,
@@ -22,7 +24,7 @@ impl Controller {
         let jobs = Arc::new(Jobs::new(service.clone(), mounts.clone()));
         let hooks = Hooks::new(service.clone(), jobs.clone());
         let gc = GarbageCollector::new(service.clone(), mounts.clone());
-        Arc::new(Self { service, mounts, jobs, hooks, gc })
+        Arc::new(Self { service, mounts, redirects: Default::default(), jobs, hooks, gc })
     }
 
     /// Reads an unreadable record again, since the operator may have repaired its file.

@@ -8,15 +8,17 @@ use cutover_runtime::ProgressSink;
 
 use super::controller::Controller;
 use super::handle::Service;
+use super::registry::Services;
 use crate::rollout::wait::{LAST_DRAIN, still_leaving};
 use crate::state::{Release, ServiceRecord, ServiceState};
-use crate::takeover;
 use crate::telemetry::events::EventKind;
 use crate::volumes::backup::check_restored;
+use crate::volumes::{accessory_data, redirects};
 
 pub async fn delete(
     controller: &Controller,
     call: &Delete,
+    services: &Services,
     report: ProgressSink<'_>,
 ) -> Result<(), Failure> {
     let Controller { service, jobs, gc, .. } = controller;
@@ -24,6 +26,7 @@ pub async fn delete(
         let releases = &service.state().record.releases;
         releases.iter().flat_map(Release::mounts).map(|mount| mount.source.clone()).collect()
     };
+    accessory_data::remember(service).await?;
     let transaction = service.transaction().await;
     // A repeated call finds the record deleted, and only goes on with the removal.
     if service.state().record.generation != call.generation.generation {
@@ -59,14 +62,16 @@ pub async fn delete(
     gc.forget_offered_files();
     gc.collect().await?;
     service.staging().forget().await?;
+    let members = services.of_group(&service.name.group);
     if call.volumes {
         let volumes = match service.deps.runtime.storage() {
             Some(storage) => storage.remove_volumes(&service.name).await?,
             None => Vec::new(),
         };
         report(Progress::VolumesRemoved { volumes });
-        takeover::forget_volumes(service, &sources, report).await?;
+        redirects::forget(service, sources, &members, report).await?;
     }
+    accessory_data::forget(service, call.volumes, &members).await?;
     report(Progress::Deleted);
     Ok(())
 }

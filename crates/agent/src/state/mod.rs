@@ -2,6 +2,7 @@
 //!
 //! A part lends its contents out only for reading, and changes them only through its own methods.
 
+mod group_record;
 mod jobs;
 mod record;
 mod record_file;
@@ -13,6 +14,7 @@ mod routing;
 mod service_state;
 mod suspension;
 
+pub use self::group_record::{GroupRecord, Switch};
 pub use self::jobs::{JobRun, Trigger, scheduled_container};
 pub use self::record::{Hold, ServiceRecord};
 pub use self::record_file::RecordFile;

@@ -2,38 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use cutover_protocol::agent::{Prepare, PrepareSource};
+use cutover_protocol::agent::Declared;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::{ComposeContainer, ProgressSink};
 use cutover_spec::{Host, Mount, MountSource, ReplicaSpec, ServiceName};
 
-use super::record::{TakeoverRecord, mounts_at};
 use crate::service::Service;
+use crate::state::GroupRecord;
 use crate::volumes::left_behind::is_anonymous;
-
-/// Applies any takeover to a file's spec, and gives the containers that the member replaces.
-pub async fn prepare(
-    service: &Service,
-    call: &mut Prepare,
-    report: ProgressSink<'_>,
-) -> Result<Vec<ComposeContainer>, Failure> {
-    let PrepareSource::File(declared) = &mut call.source else { return Ok(Vec::new()) };
-    let template = &mut declared.template;
-    if !call.takes_over {
-        let record = TakeoverRecord::read(&service.deps, &service.name.group)?;
-        record.apply(&service.name, template);
-        return check_compose_is_stopped(service, template, &record).await.map(|()| Vec::new());
-    }
-    let replaced = claim(service, template, report).await?;
-    adopt_volumes(service, template)?;
-    if !call.allows_empty {
-        check_nothing_is_left(&service.name, template, &replaced)?;
-    }
-    Ok(replaced)
-}
+use crate::volumes::project_folders::search_for;
+use crate::volumes::redirects::{Redirects, mounts_at};
 
 /// Refuses a member that would start without something that its old container wrote to.
-fn check_nothing_is_left(
+pub fn check_nothing_is_left(
     member: &ServiceName,
     template: &ReplicaSpec,
     replaced: &[ComposeContainer],
@@ -63,19 +44,13 @@ fn check_nothing_is_left(
     )))
 }
 
-/// Makes a file's spec mount what was taken over.
-pub fn adopt_volumes(service: &Service, template: &mut ReplicaSpec) -> Result<(), Failure> {
-    TakeoverRecord::read(&service.deps, &service.name.group)?.apply(&service.name, template);
-    Ok(())
-}
-
 /// Refuses a deploy beside a Compose project that runs again on the data that was taken over.
-async fn check_compose_is_stopped(
+pub async fn check_compose_is_stopped(
     service: &Service,
     template: &ReplicaSpec,
-    record: &TakeoverRecord,
 ) -> Result<(), Failure> {
     let (name, deps) = (&service.name, &service.deps);
+    let record = GroupRecord::read(deps, &name.group)?;
     let is_new = service.state().record.current().is_none();
     let Some(foreign) = deps.runtime.foreign() else { return Ok(()) };
     if record.switch.is_some() {
@@ -83,7 +58,7 @@ async fn check_compose_is_stopped(
         let hint = "`cutover events` says why; finish it with `cutover deploy --take-over`";
         return Err(Failure::new(Code::Usage, message).hint(hint));
     }
-    if !is_new || *record == TakeoverRecord::default() {
+    if !is_new || record.redirects == Redirects::default() {
         return Ok(());
     }
     let is_shared = |theirs: &Mount| {
@@ -109,30 +84,36 @@ fn holds_a_port(container: &ComposeContainer, template: &ReplicaSpec) -> bool {
 
 /// Stores where Compose has the member's data, and gives the containers that the member replaces: those
 /// of its name, and those of the project that hold its ports, such as a proxy that it no longer needs.
-async fn claim(
+pub async fn claim(
     service: &Service,
-    template: &ReplicaSpec,
-    report: ProgressSink<'_>,
+    declared: &Declared,
+    home: Option<&str>,
 ) -> Result<Vec<ComposeContainer>, Failure> {
-    let (name, deps) = (&service.name, &service.deps);
+    let (name, deps, template) = (&service.name, &service.deps, &declared.template);
     let Some(foreign) = deps.runtime.foreign() else { return Ok(Vec::new()) };
     let mut switches = deps.takeovers.switches.lock().await;
-    let mut record = TakeoverRecord::read(deps, &name.group)?;
-    // An earlier attempt may have found the data elsewhere than it is now.
+    let (stored, mut found) = (Redirects::stored(service)?, Redirects::default());
     let is_new = service.state().record.current().is_none();
-    for mount in template.containers().flat_map(|container| &container.mounts) {
-        if let MountSource::Volume(bare) = &mount.source
-            && (is_new || !record.volumes.contains_key(bare))
-            && let Some(source) = foreign.compose_data(name, mount).await?
+    let mounts: Vec<_> = template.containers().flat_map(|it| &it.mounts).cloned().collect();
+    for (bare, source) in foreign.compose_data(name, &mounts).await? {
+        // An earlier attempt may have found the data elsewhere than it is now.
+        if let Some(source) = source
+            && (is_new || !stored.volumes.contains_key(&bare))
         {
-            record.volumes.insert(bare.clone(), source);
+            found.volumes.insert(bare, source);
         }
     }
     let mut containers = if is_new { foreign.compose_containers().await? } else { Vec::new() };
     let mut adopted = template.clone();
-    record.apply(name, &mut adopted);
-    if is_new && has_own_volumes(&adopted) {
-        check_project_exists(service, &containers)?;
+    found.apply(name, &mut adopted);
+    stored.apply(name, &mut adopted);
+    if is_new && has_own_volumes(&adopted) && !containers.iter().any(|it| it.is_in(&name.group)) {
+        let search = search_for(service, declared, home);
+        if !foreign.has_leftovers(&search.project).await?
+            && !foreign.find_project(&search).await?.has_folder
+        {
+            return Err(no_such_project(&search.project, &containers));
+        }
     }
     containers.retain(|container| {
         container.is_of(name) || (container.is_in(&name.group) && holds_a_port(container, template))
@@ -141,22 +122,32 @@ async fn claim(
         let mut anonymous = first.mounts.clone();
         anonymous.retain(|mount| is_anonymous(mount) && !mounts_at(template, &mount.target));
         if !anonymous.is_empty() {
-            record.anonymous.insert(name.clone(), anonymous);
+            found.anonymous.insert(name.clone(), anonymous);
         }
     }
     if is_new {
         let switch = switches.entry(name.group.clone()).or_default();
         switch.members.insert(name.clone());
         switch.add_containers(&containers);
-        record.apply(name, &mut adopted);
-        for mount in adopted.app.mounts.iter().filter(|mount| !template.app.mounts.contains(mount))
-        {
-            let (name, path) = (mount.source.on_host(&name.group), mount.target.clone());
-            report(Progress::MountTakenOver { name, path });
-        }
     }
-    record.write(deps, &name.group).await?;
+    found.store(service).await?;
     Ok(containers)
+}
+
+/// Names what a new member mounts in place of the volumes of its file.
+pub fn report_mounts(
+    service: &Service,
+    of_file: &ReplicaSpec,
+    adopted: &ReplicaSpec,
+    report: ProgressSink<'_>,
+) {
+    if service.state().record.current().is_some() {
+        return;
+    }
+    for mount in adopted.app.mounts.iter().filter(|mount| !of_file.app.mounts.contains(mount)) {
+        let (name, path) = (mount.source.on_host(&service.name.group), mount.target.clone());
+        report(Progress::MountTakenOver { name, path });
+    }
 }
 
 fn has_own_volumes(template: &ReplicaSpec) -> bool {
@@ -165,13 +156,8 @@ fn has_own_volumes(template: &ReplicaSpec) -> bool {
     template.app.mounts.iter().any(is_own)
 }
 
-/// A project is named after its folder, which may differ on the server, and only its containers say
-/// where its data folders are. Without them the member would start empty.
-fn check_project_exists(service: &Service, all: &[ComposeContainer]) -> Result<(), Failure> {
-    let group = &service.name.group;
-    if all.iter().any(|container| container.is_in(group)) {
-        return Ok(());
-    }
+/// A project is named after its folder, which may differ on the server. The member would start empty.
+fn no_such_project(name: &str, all: &[ComposeContainer]) -> Failure {
     let projects: BTreeSet<_> = all.iter().map(|container| container.project.as_str()).collect();
     let hint = if projects.is_empty() {
         "create its containers with `docker compose create`; to start empty, deploy without `--take-over`".to_owned()
@@ -179,8 +165,8 @@ fn check_project_exists(service: &Service, all: &[ComposeContainer]) -> Result<(
         let names = Vec::from_iter(projects).join(", ");
         format!("set `name` in the Compose file, or `group` in group.yml, to one of: {names}")
     };
-    let message = format!("the host has no container of a Compose project named {group}");
-    Err(Failure::new(Code::Usage, message).hint(hint))
+    let message = format!("no Compose project named {name} was found on the host");
+    Failure::new(Code::Usage, message).hint(hint)
 }
 
 /// Names the way out where a port is held by the project that the group is named after.
@@ -201,24 +187,4 @@ pub async fn hint_at_takeover(
         )),
         None => failure,
     }
-}
-
-/// After `delete --volumes`, no later member starts on this data unasked. It is Compose's, so it stays.
-pub async fn forget_volumes(
-    service: &Service,
-    sources: &[MountSource],
-    report: ProgressSink<'_>,
-) -> Result<(), Failure> {
-    let (name, deps) = (&service.name, &service.deps);
-    let _guard = deps.takeovers.switches.lock().await;
-    let mut record = TakeoverRecord::read(deps, &name.group)?;
-    let anonymous = record.anonymous.remove(name).into_iter().flatten().map(|mount| mount.source);
-    let named = record.volumes.extract_if(.., |_, source| sources.contains(source));
-    let left = anonymous.chain(named.map(|(_, source)| source));
-    let names: Vec<_> = left.map(|source| source.on_host(&name.group)).collect();
-    if !names.is_empty() {
-        record.write(deps, &name.group).await?;
-        report(Progress::ComposeDataLeft { names });
-    }
-    Ok(())
 }

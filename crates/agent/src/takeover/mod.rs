@@ -2,8 +2,9 @@
 //! containers give way to the members of a group.
 
 mod claim;
-mod record;
 mod switch;
 
-pub use claim::{adopt_volumes, forget_volumes, hint_at_takeover, prepare};
+pub use claim::{
+    check_compose_is_stopped, check_nothing_is_left, claim, hint_at_takeover, report_mounts,
+};
 pub use switch::{Takeovers, finish, finish_interrupted, stop_compose};

@@ -13,11 +13,11 @@ use cutover_spec::{Group, ServiceName};
 use cutover_state::store;
 use futures_util::future::{join_all, try_join_all};
 
-use super::record::{Switch, TakeoverRecord};
 use crate::agent::Agent;
 use crate::rollout::abort::end_lease;
 use crate::rollout::prepare::next_generation;
 use crate::service::{self, Controller, Service, Services};
+use crate::state::{GroupRecord, Switch};
 use crate::telemetry::events::EventKind;
 
 /// A step has a time limit of its own, and this is the longest that a file can give it.
@@ -26,7 +26,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(24 * 3600);
 /// The takeovers that commands have prepared, and not yet finished.
 #[derive(Default)]
 pub struct Takeovers {
-    /// It is held while a group's record is changed, and while containers stop or start.
+    /// It is held while a member claims its data, and while containers stop or start.
     pub(super) switches: tokio::sync::Mutex<BTreeMap<Group, Switch>>,
 }
 
@@ -42,7 +42,7 @@ pub async fn stop_compose(service: &Service, report: ProgressSink<'_>) -> Result
     let (Some(switch), Some(foreign)) = (switches.get(&name.group), deps.runtime.foreign()) else {
         return Ok(());
     };
-    let mut record = TakeoverRecord::read(deps, &name.group)?;
+    let record = GroupRecord::read(deps, &name.group)?;
     check_has_all_data(service, &record)?;
     let mut running = foreign.compose_containers().await?;
     running.retain(|container| container.is_in(&name.group) && container.is_running);
@@ -58,10 +58,13 @@ pub async fn stop_compose(service: &Service, report: ProgressSink<'_>) -> Result
         return Ok(());
     }
     // An earlier switch that could not be undone has the containers as they first were.
-    let stored = record.switch.get_or_insert_default();
-    stored.members.extend(switch.members.iter().cloned());
-    stored.add_containers(&switch.containers);
-    record.write(deps, &name.group).await?;
+    let Switch { members, containers } = switch.clone();
+    let add = move |record: &mut GroupRecord| {
+        let stored = record.switch.get_or_insert_default();
+        stored.members.extend(members);
+        stored.add_containers(&containers);
+    };
+    GroupRecord::change(deps, &name.group, add).await?;
     if !running.is_empty() {
         let containers = running_names(&running);
         let message = format!("takeover: stopping {}", containers.join(", "));
@@ -79,11 +82,11 @@ async fn disable_all(foreign: &dyn ForeignContainers, switch: &Switch) -> Result
 }
 
 /// A member that is new to the project may have been prepared before the one whose folder it shares.
-fn check_has_all_data(service: &Service, record: &TakeoverRecord) -> Result<(), Failure> {
+fn check_has_all_data(service: &Service, record: &GroupRecord) -> Result<(), Failure> {
     let pending = service.state().rollout.pending().map(|own| own.release.template.clone());
     let Some(prepared) = pending else { return Ok(()) };
     let mut adopted = prepared.clone();
-    record.apply(&service.name, &mut adopted);
+    record.redirects.apply(&service.name, &mut adopted);
     if adopted == prepared {
         return Ok(());
     }
@@ -117,15 +120,16 @@ async fn finish_switch(
     report: ProgressSink<'_>,
 ) -> Result<bool, Failure> {
     let deps = &services.deps;
-    let mut record = TakeoverRecord::read(deps, group)?;
-    let (Some(switch), Some(foreign)) = (record.switch.take(), deps.runtime.foreign()) else {
+    let record = GroupRecord::read(deps, group)?;
+    let end = |record: &mut GroupRecord| record.switch = None;
+    let (Some(switch), Some(foreign)) = (record.switch, deps.runtime.foreign()) else {
         return Ok(false);
     };
     let members: Vec<_> = switch.members.iter().map(|name| services.controller(name)).collect();
     join_all(members.iter().map(|member| member.service.transaction_ended())).await;
     let containers = running_names(&switch.containers);
     if members.iter().all(|member| member.service.state().record.current().is_some()) {
-        record.write(deps, group).await?;
+        GroupRecord::change(deps, group, end).await?;
         report(Progress::ComposeReplaced { containers });
         return Ok(false);
     }
@@ -134,7 +138,7 @@ async fn finish_switch(
         member.hooks.cancel_step().await;
         member.hooks.admit(None, LONGEST_STEP, report).await?;
     }
-    try_join_all(members.iter().map(|member| remove(member))).await?;
+    try_join_all(members.iter().map(|member| remove(member, services))).await?;
     // The engine goes on with a stop whose call has ended, and would undo a start.
     disable_all(foreign, &switch).await.ok();
     let mut failures = Vec::new();
@@ -145,7 +149,7 @@ async fn finish_switch(
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure.hint("start the project with `docker compose up -d --force-recreate`"));
     }
-    record.write(deps, group).await?;
+    GroupRecord::change(deps, group, end).await?;
     let message = format!("takeover of {group} undone: started {}", containers.join(", "));
     deps.events.note(EventKind::Change, None, message);
     report(Progress::ComposeRestored { containers });
@@ -158,16 +162,16 @@ fn note_failure(services: &Services, failure: &Failure) {
 }
 
 /// Returns once nothing of the member runs or listens. Its data stays.
-async fn remove(member: &Controller) -> Result<(), Failure> {
+async fn remove(member: &Controller, services: &Services) -> Result<(), Failure> {
     let (generation, _) = next_generation(&member.service)?;
-    service::delete(member, &Delete { generation, volumes: false }, &|_| ()).await
+    service::delete(member, &Delete { generation, volumes: false }, services, &|_| ()).await
 }
 
 /// Ends the takeovers that were under way when the last agent ended.
 pub async fn finish_interrupted(agent: &Agent) {
     let deps = &agent.services.deps;
     let finish = async |group: Group| {
-        let Some(switch) = TakeoverRecord::read(deps, &group)?.switch else { return Ok(false) };
+        let Some(switch) = GroupRecord::read(deps, &group)?.switch else { return Ok(false) };
         let mut leases = Vec::new();
         for name in &switch.members {
             let (subject, service) =
@@ -180,7 +184,7 @@ pub async fn finish_interrupted(agent: &Agent) {
         let _guard = deps.takeovers.switches.lock().await;
         finish_switch(&agent.services, &group, &|_| ()).await
     };
-    let stored = store::list(&deps.home.takeovers()).unwrap_or_default();
+    let stored = store::list(&deps.home.groups()).unwrap_or_default();
     for result in
         join_all(stored.iter().filter_map(|(name, _)| name.parse().ok()).map(finish)).await
     {

@@ -250,6 +250,7 @@ impl Cli {
             settings: Settings { keep: 5, is_lead: true, ..Settings::default() },
             keeps_webhooks: false,
             keeps_image: false,
+            data: Default::default(),
         };
         let cli = Self::lock(agent, Some(revision)).await.unwrap();
         cli.prepare(Action::Deploy, PrepareSource::File(Box::new(declared))).await;

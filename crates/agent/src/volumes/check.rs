@@ -1,5 +1,6 @@
 //! Checks a release's volumes and folders before it is staged.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use cutover_runtime::{Contents, MountState};
 use cutover_spec::MountSource;
 
 use super::ownership::{check_owners, check_successor};
-use super::{inspect, known, left_behind};
+use super::{accessory_data, inspect, known, left_behind};
 use crate::rollout::env_isolation::live_templates;
 use crate::service::Service;
 use crate::state::Release;
@@ -29,7 +30,8 @@ pub async fn check_mounts(
         let own = inspect::of_launch(service, &release.launch(&service.name, name, index)).await?;
         of_all.extend(own.into_iter().filter(|state| state.mount.per_replica));
     }
-    let lost = known::lost(&release.template.kind, &known::of(service), &of_all);
+    let lost =
+        known::lost(&release.template.kind, &accessory_data::with_earlier(service)?, &of_all);
     if let Some(mount) = lost.first() {
         let state = service.state();
         let is_running = !state.replicas.are_all_down();
@@ -72,7 +74,11 @@ pub async fn check_mounts(
 }
 
 /// Refuses a release from a file whose project files cannot all be placed.
-pub async fn check_files(service: &Service, release: &Release) -> Result<(), Failure> {
+pub async fn check_files(
+    service: &Service,
+    release: &Release,
+    tracked_paths: &BTreeSet<String>,
+) -> Result<(), Failure> {
     let (Some(storage), Some(_)) = (service.deps.runtime.storage(), release.file_copies().next())
     else {
         return Ok(());
@@ -83,7 +89,7 @@ pub async fn check_files(service: &Service, release: &Release) -> Result<(), Fai
     } else {
         inspect::of_launch(service, &launch).await?
     };
-    storage.check_files(&launch, &states).await
+    storage.check_files(&launch, &states, tracked_paths).await
 }
 
 /// The engine would make a folder of whatever is missing, even where the app expects a file.

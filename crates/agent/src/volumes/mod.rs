@@ -1,14 +1,17 @@
 //! Protects the data in a service's volumes and host folders.
 
+pub mod accessory_data;
 pub mod backup;
 pub mod check;
+pub mod existing_data;
 #[cfg(test)]
 mod fixtures;
 pub mod image_volumes;
-pub mod inherited;
 mod inspect;
 pub mod known;
 pub mod left_behind;
 pub mod mounts;
 mod ownership;
+pub mod project_folders;
+pub mod redirects;
 pub mod rollback;

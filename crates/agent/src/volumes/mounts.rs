@@ -10,9 +10,9 @@ use cutover_spec::MountSource;
 
 use super::check::check_missing;
 use super::image_volumes::is_at;
-use super::inspect;
 use super::known::{self, KnownMounts};
 use super::rollback::store_inherited;
+use super::{accessory_data, inspect};
 use crate::service::Service;
 use crate::state::{Release, Trigger};
 
@@ -210,7 +210,8 @@ impl Mounts {
             }
         }
         known::change(&self.service, |known| known.retain(|name, _| needed.contains(name)));
-        self.hold_volumes().await
+        self.hold_volumes().await?;
+        accessory_data::remember(&self.service).await
     }
 
     async fn hold_volumes(&self) -> Result<(), Failure> {

@@ -72,6 +72,9 @@ pub async fn deploy(
                 predecessors.check_accessory(release.service, leased)?;
             }
             data_left_behind::check_accessory(release.service, leased, &clients, backend).await?;
+            if request.accessories == AccessoryPolicy::CreateOnce {
+                release.check_host_is_not_blank(leased, &clients).await?;
+            }
             release.build_for_accessory(leased, &mut builder).await?;
         }
         if leased.leases.is_empty() {

@@ -35,6 +35,7 @@ use crate::transfer::{Digest, Gaps};
 methods! {
     Ping: () => AgentInfo,
     Retire: () => bool,
+    SetHome: () => (),
     NameClaim: () => (),
     Status: () => Vec<ServiceStatus>,
     History: () => Vec<(ServiceName, HistoryEntry)>,
@@ -119,6 +120,12 @@ pub enum ProxyHandover {
 /// held.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Retire {}
+
+/// Names the home folder of this connection's login. The bridge sends it, since only that runs as the login.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetHome {
+    pub path: String,
+}
 
 /// Checks that no service or volume with the group's name belongs to another environment.
 #[derive(Debug, Clone, Serialize, Deserialize)]

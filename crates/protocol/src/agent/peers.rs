@@ -25,6 +25,12 @@ pub struct Located {
     pub deployed_to: Vec<Host>,
     /// The other hosts to which its internal name leads from here.
     pub reached_on: Vec<Host>,
+    /// Some member of its group is deployed here.
+    #[serde(default)]
+    pub has_group: bool,
+    /// A member here was deployed from a group file that lists it.
+    #[serde(default)]
+    pub is_declared: bool,
 }
 
 /// Merges into the host's peer configuration, and returns the result once the peer port is open.

@@ -10,7 +10,7 @@ use crate::transfer::{BlobOutline, Digest, RegistryLogin, TransferManifest};
 use cutover_plan::Budget;
 use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{
-    Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, ServiceName, Webhook,
+    Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Service, ServiceName, Webhook,
 };
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +131,35 @@ pub struct Declared {
     /// The running revision's images stay, whatever `template` names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_image: bool,
+    #[serde(default)]
+    pub data: DataSources,
+}
+
+/// What the CLI knows of the data that a host may have for a service already.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataSources {
+    /// The volumes of the default group that stand for its own group's of the same names on this host.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub inherited_volumes: BTreeSet<String>,
+    /// Where its relative mounts start on the operator's machine, which may be this host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project_folder: Option<String>,
+    /// The relative mounts for which git tracks all that is sent.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub tracked_paths: BTreeSet<String>,
+}
+
+impl DataSources {
+    pub fn new(service: &Service, inherited_volumes: Option<&BTreeSet<String>>) -> Self {
+        let folder = service.project_folder.as_ref().and_then(|folder| folder.to_str());
+        let tracked = service.project_files.iter().filter(|files| files.is_tracked);
+        Self {
+            inherited_volumes: inherited_volumes.cloned().unwrap_or_default(),
+            project_folder: folder.map(str::to_owned),
+            tracked_paths: tracked.map(|files| files.path.clone()).collect(),
+        }
+    }
 }
 
 /// The settings that are not part of a revision, so changing them replaces no replica. Hosts store
@@ -147,9 +176,6 @@ pub struct Settings {
     /// What it was called before it joined its group, for as long as both run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<ServiceName>,
-    /// The volumes of the default group that stand for its own group's of the same names on this host.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub inherited_volumes: BTreeSet<String>,
     #[serde(default)]
     pub policy: RolloutPolicy,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,11 +1,15 @@
 //! Implements [`ForeignContainers`]: protects the data of other tools' containers, and stops and
 //! starts Compose's for a takeover.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::query_parameters::{ListVolumesOptions, StopContainerOptions};
+use bollard::models::Volume;
+use bollard::query_parameters::{
+    ListImagesOptions, ListNetworksOptions, ListVolumesOptions, StopContainerOptions,
+};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Mount, MountSource, ServiceName};
 use serde_json::{Value, json};
@@ -15,6 +19,7 @@ use super::engine::{engine_error, found};
 use super::raw_api::{Inspected, MountPoint};
 use super::{Docker, labels};
 use crate::foreign::is_same_name;
+use crate::project_search::{FoundProject, ProjectSearch};
 use crate::{ComposeContainer, Contents, ForeignContainers, Launch, Storage};
 
 const PROJECT: &str = "com.docker.compose.project";
@@ -47,6 +52,7 @@ fn compose_container(inspected: Inspected) -> Option<ComposeContainer> {
         name: inspected.name.trim_start_matches('/').to_owned(),
         project: label("project")?,
         service: label("service")?,
+        folder: label("project.working_dir"),
         depends_on: depends_on.map(str::to_owned).collect(),
         is_running: inspected.state.is_running(),
         restart_policy: inspected.host_config.restart_policy,
@@ -55,31 +61,75 @@ fn compose_container(inspected: Inspected) -> Option<ComposeContainer> {
     })
 }
 
+/// What the member's old container has at the place of this mount.
+fn mounted_source(
+    containers: &[ComposeContainer],
+    service: &ServiceName,
+    mount: &Mount,
+) -> Result<Option<MountSource>, Failure> {
+    let mut mounts = containers.iter().filter(|own| own.is_of(service)).flat_map(|own| &own.mounts);
+    let is_same_place = |theirs: &&Mount| {
+        Path::new(&theirs.target) == Path::new(&mount.target)
+            && (mount.read_only || !theirs.read_only)
+    };
+    match (mounts.find(is_same_place).map(|theirs| theirs.source.clone()), &mount.subpath) {
+        // A single file of the project is a path within the folder that holds it.
+        (Some(MountSource::Path(path)), Some(subpath)) => {
+            let Some(folder) = path.strip_suffix(&format!("/{subpath}")) else {
+                let message =
+                    format!("Compose has {path} at {}, and the file {subpath}", mount.target);
+                let hint = "write that path of the host under `volumes`";
+                return Err(Failure::new(Code::VolumeMismatch, message).hint(hint));
+            };
+            Ok(Some(MountSource::Path(folder.to_owned())))
+        }
+        (source, _) => Ok(source),
+    }
+}
+
+/// The volume that the project of the group's name declares under this key.
+fn declared_volume(volumes: &[Volume], service: &ServiceName, key: &str) -> Option<MountSource> {
+    let is_declared = |volume: &&Volume| {
+        let has = |label: &str, ours: &str| {
+            volume.labels.get(label).is_some_and(|name| is_same_name(name, ours))
+        };
+        volume.name == format!("{}_{key}", service.group)
+            || (has(PROJECT, service.group.as_str())
+                && (volume.name == key || has("com.docker.compose.volume", key)))
+    };
+    volumes.iter().find(is_declared).map(|volume| MountSource::External(volume.name.clone()))
+}
+
 #[async_trait]
 impl ForeignContainers for Docker {
     async fn check_data(
         &self,
         launch: &Launch,
         replaced: &[ComposeContainer],
+        allows_empty: bool,
     ) -> Result<(), Failure> {
-        let service = &launch.service;
+        let (service, mut mounts) = (&launch.service, Vec::new());
         for (_, container) in launch.containers() {
-            for mount in self.all_mounts(&container).await? {
-                let name = mount.source.on_host(&service.group);
-                if let Some(old) = self.compose_data(service, &mount).await? {
-                    let old = old.on_host(&service.group);
+            mounts.extend(self.all_mounts(&container).await?);
+        }
+        if !allows_empty {
+            for (bare, old) in self.compose_data(service, &mounts).await? {
+                if let Some(old) = old {
+                    let (name, old) =
+                        (MountSource::Volume(bare).on_host(&service.group), old.name());
                     let message = format!(
                         "the volume {name} does not exist, but Compose has left data in {old}"
                     );
-                    return Err(Failure::new(Code::VolumeMismatch, message).hint(format!(
-                        "to go on with that data, deploy with `--take-over`; to start empty, run `{} volume create {name}` on the host",
-                        self.engine.program()
-                    )));
+                    return Err(Failure::new(Code::VolumeMismatch, message).hint(
+                        "to go on with that data, deploy with `--take-over`; to start without it, add `--allow-empty`",
+                    ));
                 }
-                if launch.template.kind.is_accessory() && !mount.read_only && !mount.is_temporary()
-                {
-                    self.check_no_other_writer(service, &name, &mount.target, replaced).await?;
-                }
+            }
+        }
+        for mount in &mounts {
+            if launch.template.kind.is_accessory() && !mount.read_only && !mount.is_temporary() {
+                let name = mount.source.on_host(&service.group);
+                self.check_no_other_writer(service, &name, &mount.target, replaced).await?;
             }
         }
         Ok(())
@@ -100,35 +150,59 @@ impl ForeignContainers for Docker {
     async fn compose_data(
         &self,
         service: &ServiceName,
-        mount: &Mount,
-    ) -> Result<Option<MountSource>, Failure> {
-        let MountSource::Volume(bare) = &mount.source else { return Ok(None) };
-        if mount.driver.is_some()
-            || self.volume(&mount.source.on_host(&service.group)).await?.is_some()
-        {
-            return Ok(None);
-        }
-        // What a container has mounted is the data in use, whatever else has been left.
-        let containers = self.compose_containers().await?.into_iter();
-        let mut mounts = containers.filter(|own| own.is_of(service)).flat_map(|own| own.mounts);
-        let is_same_place = |theirs: &Mount| {
-            Path::new(&theirs.target) == Path::new(&mount.target)
-                && (mount.read_only || !theirs.read_only)
-        };
-        match (mounts.find(is_same_place).map(|theirs| theirs.source), &mount.subpath) {
-            // A single file of the project is a path within the folder that holds it.
-            (Some(MountSource::Path(path)), Some(subpath)) => {
-                let Some(folder) = path.strip_suffix(&format!("/{subpath}")) else {
-                    let message =
-                        format!("Compose has {path} at {}, and the file {subpath}", mount.target);
-                    let hint = "write that path of the host under `volumes`";
-                    return Err(Failure::new(Code::VolumeMismatch, message).hint(hint));
-                };
-                Ok(Some(MountSource::Path(folder.to_owned())))
+        mounts: &[Mount],
+    ) -> Result<BTreeMap<String, Option<MountSource>>, Failure> {
+        let (mut missing, mut data) = (Vec::new(), BTreeMap::new());
+        for mount in mounts {
+            if matches!(mount.source, MountSource::Volume(_))
+                && mount.driver.is_none()
+                && self.volume(&mount.source.on_host(&service.group)).await?.is_none()
+            {
+                missing.push(mount);
             }
-            (Some(source), _) => Ok(Some(source)),
-            (None, _) => Ok(self.compose_volume(service, bare).await?.map(MountSource::External)),
         }
+        if missing.is_empty() {
+            return Ok(data);
+        }
+        let (containers, volumes) = (self.compose_containers().await?, self.all_volumes().await?);
+        for mount in missing {
+            // What a container has mounted is the data in use, whatever else has been left.
+            let bare = mount.source.name();
+            if let Some(source) = mounted_source(&containers, service, mount)? {
+                data.insert(bare.to_owned(), Some(source));
+            } else {
+                data.entry(bare.to_owned())
+                    .or_insert_with(|| declared_volume(&volumes, service, bare));
+            }
+        }
+        Ok(data)
+    }
+
+    async fn has_leftovers(&self, project: &str) -> Result<bool, Failure> {
+        let is_its =
+            |all: &labels::Labels| all.get(PROJECT).is_some_and(|name| is_same_name(name, project));
+        let volumes = self.all_volumes().await?;
+        let options = ListNetworksOptions { filters: Some(labels::filter(PROJECT)) };
+        let networks =
+            self.api.list_networks(Some(options)).await.map_err(engine_error("list networks"))?;
+        let filters = Some(labels::filter(PROJECT));
+        let options = ListImagesOptions { filters, ..ListImagesOptions::default() };
+        let images =
+            self.api.list_images(Some(options)).await.map_err(engine_error("list images"))?;
+        // One that we have pinned, or with a registry's name, may have been built on another machine.
+        let is_local = |tag: &String| {
+            let name =
+                tag.trim_start_matches("docker.io/library/").trim_start_matches("localhost/");
+            !name.contains('/') && !name.starts_with("cutover-kept")
+        };
+        Ok(volumes.iter().any(|volume| is_its(&volume.labels))
+            || networks.iter().any(|network| network.labels.as_ref().is_some_and(is_its))
+            || images.iter().any(|it| is_its(&it.labels) && it.repo_tags.iter().any(is_local)))
+    }
+
+    async fn find_project(&self, search: &ProjectSearch) -> Result<FoundProject, Failure> {
+        let search = serde_json::to_string(search).map_err(std::io::Error::from)?;
+        self.read_host("find-project", vec![search]).await
     }
 
     async fn disable(&self, container: &ComposeContainer) -> Result<(), Failure> {
@@ -174,24 +248,9 @@ impl Docker {
         updated.map(drop).map_err(engine_error(format!("set the restart policy of {name}")))
     }
 
-    /// The volume that the project of the group's name declares under this key.
-    async fn compose_volume(
-        &self,
-        service: &ServiceName,
-        key: &str,
-    ) -> Result<Option<String>, Failure> {
+    async fn all_volumes(&self) -> Result<Vec<Volume>, Failure> {
         let listed = self.api.list_volumes(None::<ListVolumesOptions>).await;
-        for volume in listed.map_err(engine_error("list volumes"))?.volumes.into_iter().flatten() {
-            let has =
-                |label, ours| volume.labels.get(label).is_some_and(|name| is_same_name(name, ours));
-            if volume.name == format!("{}_{key}", service.group)
-                || (has(PROJECT, service.group.as_str())
-                    && (volume.name == key || has("com.docker.compose.volume", key)))
-            {
-                return Ok(Some(volume.name));
-            }
-        }
-        Ok(None)
+        Ok(listed.map_err(engine_error("list volumes"))?.volumes.unwrap_or_default())
     }
 
     /// Two databases on the same files would destroy them. A container that mounts them at another

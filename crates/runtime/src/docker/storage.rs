@@ -10,6 +10,7 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{
     ContainerSpec, Engine, Environment, Group, Mount, MountSource, ReplicaName, ServiceName,
 };
+use serde::de::DeserializeOwned;
 
 use super::image_files::Owner;
 use super::{Docker, labels, volumes};
@@ -43,7 +44,16 @@ impl Docker {
     }
 
     async fn inspect_paths(&self, paths: Vec<String>) -> Result<Vec<Contents>, Failure> {
-        let arguments = ["inspect-paths", HOST_ROOT].map(str::to_owned).into_iter().chain(paths);
+        self.read_host("inspect-paths", paths).await
+    }
+
+    /// Runs a helper that can read all of the host's files, and answers with JSON.
+    pub(super) async fn read_host<T: DeserializeOwned>(
+        &self,
+        command: &str,
+        more: Vec<String>,
+    ) -> Result<T, Failure> {
+        let arguments = [command, HOST_ROOT].map(str::to_owned).into_iter().chain(more);
         let host = HostConfig {
             binds: Some(vec![format!("/:{HOST_ROOT}:ro")]),
             cap_drop: Some(vec!["ALL".to_owned()]),

@@ -1,29 +1,31 @@
-//! Defines what a host stores of one group's takeover.
+//! Defines what a host stores for a group, beside the records of its members.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use cutover_protocol::Failure;
 use cutover_runtime::ComposeContainer;
-use cutover_spec::{Group, Mount, MountSource, ReplicaSpec, ServiceName};
+use cutover_spec::{Group, ServiceName};
 use cutover_state::private_dir;
 use cutover_state::store::{self, Stored};
 use serde::{Deserialize, Serialize};
 
 use crate::service::Dependencies;
+use crate::volumes::known::KnownMounts;
+use crate::volumes::redirects::Redirects;
 
 /// It outlasts the members, so that one that is deleted and deployed again finds its data.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct TakeoverRecord {
-    /// Where the data of the group's volumes is, by their bare names.
-    pub volumes: BTreeMap<String, MountSource>,
-    /// The anonymous volumes that Compose had where a member's file mounts nothing.
-    pub anonymous: BTreeMap<ServiceName, Vec<Mount>>,
+pub struct GroupRecord {
+    pub redirects: Redirects,
+    /// What each accessory has run with, for as long as any member is deployed here.
+    pub accessories: BTreeMap<ServiceName, KnownMounts>,
     /// From before the first of Compose's containers is stopped, until the takeover has ended.
     pub switch: Option<Switch>,
 }
 
-impl Stored for TakeoverRecord {
+impl Stored for GroupRecord {
     const FORMAT: u32 = 1;
 }
 
@@ -35,45 +37,36 @@ pub struct Switch {
 }
 
 fn path(deps: &Dependencies, group: &Group) -> PathBuf {
-    deps.home.takeovers().join(format!("{group}.json"))
+    deps.home.groups().join(format!("{group}.json"))
 }
 
-impl TakeoverRecord {
+impl GroupRecord {
     pub fn read(deps: &Dependencies, group: &Group) -> Result<Self, Failure> {
         Ok(store::read(&path(deps, group))?.unwrap_or_default())
     }
 
-    pub async fn write(self, deps: &Dependencies, group: &Group) -> Result<(), Failure> {
-        let (folder, path) = (deps.home.takeovers(), path(deps, group));
-        let write = move || {
-            if self == Self::default() {
-                return store::remove(&path);
+    /// The record is read, changed and written in one turn of the disk's queue, so members that change it
+    /// at the same time lose none of each other's changes.
+    pub async fn change<T: Send + 'static>(
+        deps: &Dependencies,
+        group: &Group,
+        change: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (folder, path) = (deps.home.groups(), path(deps, group));
+        let write = move || -> Result<T, Failure> {
+            let before: Self = store::read(&path)?.unwrap_or_default();
+            let mut record = before.clone();
+            let outcome = change(&mut record);
+            if record == Self::default() {
+                store::remove(&path)?;
+            } else if record != before {
+                private_dir(&folder)?;
+                store::write(&path, &record)?;
             }
-            private_dir(&folder)?;
-            store::write(&path, &self)
+            Ok(outcome)
         };
-        Ok(deps.disk.run(write).await?)
+        deps.disk.run(move || io::Result::Ok(write())).await?
     }
-
-    /// Makes a file's spec mount the data that was taken over, as if the file had named it.
-    pub fn apply(&self, member: &ServiceName, template: &mut ReplicaSpec) {
-        for mount in template.containers_mut().flat_map(|container| &mut container.mounts) {
-            if let MountSource::Volume(bare) = &mount.source
-                && let Some(source) = self.volumes.get(bare)
-            {
-                mount.source = source.clone();
-            }
-        }
-        for mount in self.anonymous.get(member).into_iter().flatten() {
-            if !mounts_at(template, &mount.target) {
-                template.app.mounts.push(mount.clone());
-            }
-        }
-    }
-}
-
-pub fn mounts_at(template: &ReplicaSpec, path: &str) -> bool {
-    template.app.targets().any(|target| Path::new(target) == Path::new(path))
 }
 
 impl Switch {
@@ -110,11 +103,11 @@ impl Switch {
 mod tests {
     use super::*;
 
-    const SAMPLE: &str = include_str!("../../samples/takeover.1.json");
+    const SAMPLE: &str = include_str!("../../samples/group.1.json");
 
     #[test]
     fn every_stored_format_opens() {
-        cutover_testkit::stored::assert_formats::<TakeoverRecord>(&[SAMPLE]);
+        cutover_testkit::stored::assert_formats::<GroupRecord>(&[SAMPLE]);
     }
 
     #[test]
