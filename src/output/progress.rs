@@ -285,7 +285,7 @@ pub fn progress(progress: &Progress) -> String {
             containers.join(", ")
         ),
         Progress::ComposeDataLeft { names } => {
-            format!("not removed, since Compose created them: {}", names.join(", "))
+            format!("not removed, since this app did not create them: {}", names.join(", "))
         }
         Progress::MountKept { name, path } => {
             format!("{name} stays mounted at {path}, since a rollback does not revert data")

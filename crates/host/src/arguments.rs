@@ -29,6 +29,8 @@ pub enum InternalCommand {
     #[command(hide = true)]
     InspectPaths { root: PathBuf, paths: Vec<PathBuf> },
     #[command(hide = true)]
+    FindProject { root: PathBuf, search: String },
+    #[command(hide = true)]
     Chown {
         #[arg(long)]
         user: u32,

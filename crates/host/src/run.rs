@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use cutover_protocol::Failure;
 use cutover_runtime::docker::Docker;
-use cutover_runtime::{Bundle, file_placement, host_paths, process};
+use cutover_runtime::{Bundle, file_placement, host_paths, process, project_search};
 use cutover_spec::RuntimeKind;
 use cutover_state::{ProxyDir, StateDir};
 use rustix::fs::Mode;
@@ -74,6 +74,7 @@ fn start(command: InternalCommand) -> Result<(), Failure> {
         )),
         Volumes { action, root } => Ok(volumes(action, &root)?),
         InspectPaths { root, paths } => Ok(host_paths::inspect(&root, &paths)?),
+        FindProject { root, search } => Ok(project_search::run(&root, &search)?),
         Chown { user, group, folders } => Ok(host_paths::chown(user, group, &folders)?),
         CreateSubpath { user, group, root, subpath } => {
             Ok(host_paths::create_subpath(user, group, &root, &subpath)?)

@@ -82,7 +82,7 @@ pub enum Progress {
     ComposeRestored {
         containers: Vec<String>,
     },
-    /// `delete --volumes` has not removed these, which Compose created.
+    /// `delete --volumes` has not removed these: Compose's, a lone service's, or a home's.
     ComposeDataLeft {
         names: Vec<String>,
     },

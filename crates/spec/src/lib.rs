@@ -66,7 +66,6 @@ pub use parse::load::{
 };
 pub use parse::merged::Merged;
 pub use parse::options::{Options, Purpose};
-pub use parse::project::holds_only_data;
 pub use parse::schema::{FileKind, schema};
 pub use parse::service::{container_option_keys, parse_hosts};
 pub use problem::{Problem, Problems};

@@ -68,9 +68,9 @@ impl StateDir {
         self.0.join("pool")
     }
 
-    /// One file for each group that has taken over a Compose project.
-    pub fn takeovers(&self) -> PathBuf {
-        self.0.join("takeovers")
+    /// One file for each group with redirected volumes, accessories or a takeover.
+    pub fn groups(&self) -> PathBuf {
+        self.0.join("groups")
     }
 
     /// The runtime's own state.
@@ -98,7 +98,7 @@ impl StateDir {
             self.journal(),
             self.acme(),
             self.pool(),
-            self.takeovers(),
+            self.groups(),
             self.proxy().0,
             self.runtime(),
             self.podman(),

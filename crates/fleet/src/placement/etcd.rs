@@ -154,6 +154,7 @@ pub fn source(etcd: &OwnEtcd, own: SocketAddr, seen: &PeerInfo) -> PrepareSource
         replicas: 1,
         keeps_webhooks: false,
         keeps_image: false,
+        data: Default::default(),
         settings: Settings { hosts, ..Settings::default() },
     }))
 }

@@ -13,7 +13,7 @@ use cutover_backend::{DeployRequest, listed, no_image_to_keep, operator};
 use cutover_build::{Artifact, Replaced, outlasts_edits, replaced};
 use cutover_plan::Goal;
 use cutover_plan::revisions::{self, StoredRevision};
-use cutover_protocol::agent::{Declared, PrepareSource, Prepared, Settings};
+use cutover_protocol::agent::{DataSources, Declared, PrepareSource, Prepared, Settings};
 use cutover_protocol::status::ServiceStatus;
 use cutover_protocol::transfer::TransferManifest;
 use cutover_protocol::{Code, Failure, Progress};
@@ -209,6 +209,7 @@ impl<'a> Release<'a> {
             replicas: *replicas,
             keeps_image: self.keeps_image,
             keeps_webhooks: self.webhooks.len() < self.service.notify.len(),
+            data: DataSources::new(self.service, self.inheritance.volumes.get(host)),
             settings: Settings {
                 keep,
                 hosts: hosts.clone(),
@@ -216,7 +217,6 @@ impl<'a> Release<'a> {
                 is_lead,
                 membership: membership.clone(),
                 replaces: self.inheritance.replaces.clone(),
-                inherited_volumes: self.inheritance.volumes.get(host).cloned().unwrap_or_default(),
                 policy: policy.clone(),
                 pool: None,
                 webhooks: self.webhooks.clone(),

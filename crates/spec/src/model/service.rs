@@ -61,6 +61,8 @@ pub struct Service {
     pub secret_paths: SecretPaths,
     /// What its relative mounts send. It is empty unless it was loaded for a release.
     pub project_files: Vec<ProjectFiles>,
+    /// The absolute path that its relative mounts start at, if it has any.
+    pub project_folder: Option<PathBuf>,
     pub membership: Membership,
     /// Only an accessory has one.
     pub backup: Option<Backup>,

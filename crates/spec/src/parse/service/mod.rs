@@ -203,6 +203,7 @@ pub(crate) fn read(
         password_sources,
         secret_paths,
         project_files: Vec::new(),
+        project_folder: None,
         membership: Membership::default(),
         backup,
         notify,
