@@ -39,6 +39,17 @@ fn a_startup_check_that_never_passes_fails_the_deploy() {
 }
 
 #[test]
+fn a_port_that_must_speak_http_fails_the_deploy_with_tls_though_its_check_passes() {
+    let local = Local::new(ARTIFACTS);
+    let mut app = local.project("app");
+    app.set("healthcheck", "{command: [/bin/true], require_http: true}").deploy("v1").ok();
+    let server = "exec openssl s_server -www -nocert -accept 127.0.0.1:$PORT";
+    app.set("command", format!("[/bin/sh, -c, '{server}']"));
+    app.deploy("v2").exits(1).says("speaks TLS").says("`app_protocol: tcp`");
+    assert_eq!(local.endpoint("app").version(), "v1");
+}
+
+#[test]
 fn a_replica_that_is_never_restarted_stays_down_until_it_is_started() {
     let local = Local::new(ARTIFACTS);
     let mut app = local.project("app");

@@ -1,18 +1,24 @@
 //! Runs all probes of one run of a replica, and acts on their results.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cutover_plan::Condition;
 use cutover_runtime::Address;
 use cutover_spec::{ProbeSpec, Probes, ReplicaName, ReplicaSpec};
 use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::plain_http::{self, Finding};
 use super::probe::{Probe, ProbeResult, Verdict};
 use crate::locked;
 use crate::service::Service;
 use crate::state::Transition;
 use crate::telemetry::events::EventKind;
+
+const IF_NOT_HTTP: &str = "if the port is not for plain HTTP, write `app_protocol: tcp` in its long \
+    form in Compose, `appProtocol: tcp` in a manifest, or `proxy.tcp` in cutover's own file";
 
 /// None where no container has a probe.
 pub fn start(
@@ -25,7 +31,10 @@ pub fn start(
     let sidecars = template.sidecars.iter();
     let sidecars = sidecars.map(|sidecar| (sidecar.name_in(name), template.of_container(sidecar)));
     let mut probed: Vec<_> = sidecars.chain([(name.clone(), template.clone())]).collect();
-    probed.retain(|(_, template)| template.app.health.checks().next().is_some());
+    probed.retain(|(_, template)| {
+        let health = &template.app.health;
+        health.checks().next().is_some() || health.probes.requires_http
+    });
     if probed.is_empty() {
         return None;
     }
@@ -54,7 +63,7 @@ impl Prober {
             Probe::new(runtime.clone(), service, container.clone(), self.address, template)
         };
         let probe_of = |spec: &ProbeSpec| probe(&Probe::template_for(spec, template));
-        let Probes { liveness, startup, .. } = &template.app.health.probes;
+        let Probes { liveness, startup, requires_http, .. } = &template.app.health.probes;
         if !self.was_ready
             && let Some(probe) = startup.as_ref().and_then(probe_of)
         {
@@ -64,6 +73,9 @@ impl Prober {
             }
         }
         let readiness = async {
+            if *requires_http && !self.was_ready {
+                self.until_it_speaks_http(index, container, template).await;
+            }
             let Some(probe) = probe(template) else {
                 let result = ProbeResult { asked: container.to_string(), answer: "running".into() };
                 return self.report(index, Verdict::Ready, result);
@@ -77,6 +89,37 @@ impl Prober {
             }
         };
         tokio::join!(readiness, liveness);
+    }
+
+    /// An answer in another protocol stops the container, since waiting would not change it.
+    async fn until_it_speaks_http(
+        &self,
+        index: usize,
+        container: &ReplicaName,
+        template: &ReplicaSpec,
+    ) {
+        let (Some(proxy), Some(address)) = (&template.proxy, self.address) else { return };
+        let (socket, began) = (address.socket(proxy.port), Instant::now());
+        let host = template.probe_host(&self.service.name).unwrap_or_else(|| socket.to_string());
+        // A first page may be slow, and silence must still be reported before the gate ends.
+        let limit = template.app.health.timeout / 4;
+        let result = |cause: &str| ProbeResult {
+            asked: format!("GET http://{socket}/"),
+            answer: format!("{cause}; {IF_NOT_HTTP}"),
+        };
+        loop {
+            match plain_http::ask(socket, &host, limit).await {
+                Finding::Http => return,
+                Finding::NoAnswer(why) => self.report(index, Verdict::NotYet, result(&why)),
+                Finding::Other(protocol) => {
+                    let result = result(&format!("port {} speaks {protocol}", proxy.port));
+                    self.report(index, Verdict::NotYet, result.clone());
+                    self.stop(container, template, "HTTP", result).await;
+                }
+            }
+            let pause = began.elapsed() / 8;
+            sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(250))).await;
+        }
     }
 
     fn report(&self, index: usize, verdict: Verdict, result: ProbeResult) {

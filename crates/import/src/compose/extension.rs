@@ -58,6 +58,12 @@ pub(super) fn hosts(given: Option<&[Host]>, context: &Context) -> Result<Hosts> 
     }
 }
 
+/// Whether the service is to run on Kubernetes.
+pub(super) fn is_for_cluster(service: &Node, context: &Context) -> bool {
+    let mut blocks = [service, context.root].into_iter().filter_map(|owner| owner.peek(EXTENSION));
+    blocks.any(|block| block.peek("kubernetes").is_some())
+}
+
 /// The top level's block, but for its `hosts`.
 pub(super) fn defaults(context: &Context) -> Document {
     let mut document = Document::default();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use cutover_spec::MAX_PORTS;
 
 use super::context::Context;
-use super::extension::EXTENSION;
+use super::extension::{self, EXTENSION};
 use super::http::{self, Evidence};
 use super::kind::{self, Kind};
 use super::routes;
@@ -155,7 +155,10 @@ pub(super) fn translate(
             || !(is_database || http::is_reverse_proxy(service, all)))
     {
         let port = ports.remove(at);
-        through_proxy(port, evidence, document, context.notes);
+        through_proxy(port, document);
+        if evidence != Evidence::Declared {
+            require_http(port, evidence, service, document, context);
+        }
         Some(port.target)
     } else {
         None
@@ -183,7 +186,7 @@ pub(super) fn translate(
     proxied
 }
 
-fn through_proxy(port: &Port, evidence: Evidence, document: &mut Document, notes: &Notes) {
+fn through_proxy(port: &Port, document: &mut Document) {
     let Port { address, published, target, place, .. } = port;
     let published = published.unwrap_or(80);
     document.set("proxy.host", "*", place);
@@ -192,12 +195,25 @@ fn through_proxy(port: &Port, evidence: Evidence, document: &mut Document, notes
         None | Some("0.0.0.0") => document.set("proxy.listen", Yaml::bare(published), place),
         Some(address) => document.set("proxy.listen", format!("{address}:{published}"), place),
     }
-    if evidence == Evidence::Usual {
+}
+
+/// Has each new replica prove what is only presumed. Even a URL with `http://` may be one of gRPC.
+fn require_http(
+    Port { published, target, place, .. }: &Port,
+    evidence: Evidence,
+    service: &Service,
+    document: &mut Document,
+    context: &Context,
+) {
+    if !extension::is_for_cluster(service.node, context) {
+        document.set("healthcheck.require_http", Yaml::bare(true), place);
+    } else if evidence < Evidence::Shown {
         let message = format!(
-            "port {target} is taken for HTTP, and goes through the proxy; say what it speaks, as in \
-             `{{published: {published}, target: {target}, app_protocol: http}}`, or `tcp`"
+            "a cluster cannot check that port {target} speaks HTTP; say what it speaks, as in \
+             `{{published: {}, target: {target}, app_protocol: http}}`, or `tcp`",
+            published.unwrap_or(80)
         );
-        notes.to_check(place, message);
+        context.notes.left_out(place, message);
     }
 }
 

@@ -10,10 +10,11 @@ use crate::output::{Document, KeyPath, Yaml};
 
 /// Manifests may be anybody's, so no key here runs a command or reads a file outside a container.
 #[rustfmt::skip]
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "healthcheck.timeout", "healthcheck.restart_after", "stop.timeout", "proxy.drain_timeout",
     "rollout.keep", "rollout.min_ready", "rollout.verify.for", "rollout.max_surge",
-    "rollout.max_unavailable", "rollout.recreate", "singleton", "bare_name", "aliases", "networks", "expose", "backup",
+    "rollout.max_unavailable", "rollout.recreate", "singleton", "bare_name", "aliases", "networks",
+    "internal_networks", "expose", "backup",
 ];
 const HOOKS: [&str; 4] = ["before_deploy", "before_batch", "after_batch", "after_deploy"];
 const STEP_KEYS: [&str; 6] = ["name", "exec", "timeout", "retries", "delay", "when"];

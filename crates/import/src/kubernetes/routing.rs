@@ -18,6 +18,8 @@ pub(super) struct Port<'a> {
     /// The container's.
     pub target: &'a str,
     is_http: bool,
+    /// A name or a probe shows that it is HTTP, and not only its number.
+    is_known_http: bool,
 }
 
 /// A rule of an Ingress that leads to one of those.
@@ -103,14 +105,15 @@ impl<'a> Context<'a> {
         });
         let mut probed =
             probes.filter_map(|probe| port_number(&containers, probe?.peek_str("httpGet.port")?));
-        let is_http = is_called(&["http", "web", "h2c", "ws"])
-            || [number, target].iter().any(|port| ["80", "8080"].contains(port))
-            || probed.any(|port| port == target);
+        let is_known_http =
+            is_called(&["http", "web", "h2c", "ws"]) || probed.any(|port| port == target);
+        let is_http =
+            is_known_http || [number, target].iter().any(|port| ["80", "8080"].contains(port));
         let is_http = is_http
             && (is_called(&["h2c"]) || !is_called(&["grpc", "http2", "https", "tcp", "tls"]))
             && node.peek_str("protocol").is_none_or(|name| name == "TCP")
             && workload.kind() != "StatefulSet";
-        Some(Port { service, node, number, target, is_http })
+        Some(Port { service, node, number, target, is_http, is_known_http })
     }
 
     fn routes<'w>(&self, ingress: &'w Node, ports: &[Port<'w>]) -> Vec<Route<'w>> {
@@ -294,6 +297,11 @@ impl Exposure<'_> {
             .any(|port| port.node.peek_str("appProtocol").is_some_and(|name| name.ends_with("h2c")))
         {
             document.set("proxy.protocol", "h2c", at);
+        } else if self.routes.is_empty()
+            && !workload.is_rendered()
+            && !ports().any(|port| port.is_known_http)
+        {
+            document.set("healthcheck.require_http", Yaml::bare(true), at);
         }
         self.apply_routes(context, workload, document);
     }

@@ -70,6 +70,22 @@ fn the_defaults_are_those_of_kubernetes() {
 }
 
 #[test]
+fn a_port_that_is_http_only_by_its_number_must_prove_it() {
+    for (port, expected) in [
+        ("port: 8080", (true, true)),
+        ("port: 8080, name: http", (true, false)),
+        ("port: 8080, appProtocol: tcp", (false, false)),
+    ] {
+        let spec = format!("{{type: LoadBalancer, selector: {{app: web}}, ports: [{{{port}}}]}}");
+        let service =
+            format!("{{apiVersion: v1, kind: Service, metadata: {{name: web}}, spec: {spec}}}");
+        let template = load(&format!("{DEPLOYMENT}---\n{service}")).unwrap().template;
+        let found = (template.proxy.is_some(), template.app.health.probes.requires_http);
+        assert_eq!(found, expected, "{port}");
+    }
+}
+
+#[test]
 fn only_the_template_makes_the_revision_and_no_secret_does() {
     let with = |replicas: u32, image: &str, secret: &str| {
         let text = DEPLOYMENT.replace("web:1", image).replacen(

@@ -49,6 +49,27 @@ fn only_plain_http_goes_through_the_proxy() {
     }
 }
 
+#[test]
+fn a_port_that_is_only_presumed_to_be_http_must_prove_it_whatever_the_check() {
+    let project = |keys: &str| Folder::compose(&format!("services: {{w: {{image: a, {keys}}}}}"));
+    for (keys, must_prove) in [
+        ("ports: ['5000:5000']", true),
+        ("ports: ['9:8080'], healthcheck: {test: check}", true),
+        ("ports: ['9:8080'], healthcheck: {disable: true}", true),
+        ("ports: ['9:8080'], x-cutover: {healthcheck: {command: check}}", true),
+        ("ports: ['9:7'], environment: ['URL=http://w:7']", true),
+        ("ports: [{published: 9, target: 8080, app_protocol: http}]", false),
+        ("ports: [{published: 9, target: 8080, app_protocol: tcp}]", false),
+    ] {
+        let outcome = project(keys).direct();
+        let probes = &outcome.service("w").template.app.health.probes;
+        assert_eq!((probes.requires_http, outcome.text.as_str()), (must_prove, ""), "{keys}");
+    }
+    let mut for_cluster = project("ports: ['9:8080'], x-cutover: {kubernetes: {}}");
+    for_cluster.hosts = None;
+    assert!(for_cluster.direct_refusal().contains("target: 8080, app_protocol: http}`, or `tcp`"));
+}
+
 fn labelled(keys: &str, more: &str) -> Folder {
     let networks = "networks: {edge: {external: true}}";
     Folder::compose(&format!(

@@ -16,6 +16,7 @@ ssh:
   options: [-o, ProxyJump=bastion]
 replicas: 1
 placement: each
+internal_networks: []
 revision: content
 env:
   file: app.env
@@ -53,6 +54,7 @@ healthcheck:
   interval: 2.5
   unready_after: 5
   restart_after: 1h
+  require_http: true
 proxy:
   enabled: true
   host: [Shop.Example.com., "*.shop.example.com"]

@@ -134,6 +134,18 @@ fn the_check_follows_the_ports() {
 }
 
 #[test]
+fn http_is_required_only_of_a_port_that_the_proxy_sends_it_to() {
+    for (proxy, applies) in
+        [("proxy: {host: a}", true), ("proxy: {host: a, protocol: h2c}", false), ("", false)]
+    {
+        let more = format!("healthcheck: {{enabled: false, require_http: true}}\n{proxy}");
+        let Loaded { service, warnings } = Folder::container(&more).load(&RELEASE).unwrap();
+        assert_eq!(service.template.app.health.probes.requires_http, applies, "{proxy}");
+        assert_eq!(warnings.is_empty(), applies, "{proxy}");
+    }
+}
+
+#[test]
 fn a_bundant_file_loads() {
     let folder = Folder::container("user: deploy\nproxy: {enabled: false, tls: false, image: p}");
     let Loaded { service, warnings } = folder.load(&RELEASE).unwrap();

@@ -88,6 +88,9 @@ pub struct Probes {
     pub ready_after: u32,
     /// A 3xx answer passes too.
     pub allows_redirect: bool,
+    /// The proxy's port must answer in plain HTTP/1 once, before the readiness probe begins.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requires_http: bool,
     /// If it fails, the container is stopped, as if it had crashed.
     pub liveness: Option<ProbeSpec>,
     /// Like `liveness`, but it only has to pass once, and no other probe runs until then.
@@ -118,8 +121,17 @@ pub struct ImageCheck {
 
 impl Default for Probes {
     fn default() -> Self {
-        let (delay, liveness, startup, from_image) = Default::default();
-        Self { delay, ready_after: 1, allows_redirect: false, liveness, startup, from_image }
+        let (delay, allows_redirect, requires_http, liveness, startup, from_image) =
+            Default::default();
+        Self {
+            delay,
+            ready_after: 1,
+            allows_redirect,
+            requires_http,
+            liveness,
+            startup,
+            from_image,
+        }
     }
 }
 

@@ -91,6 +91,8 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("bare_name", Boolean, "Its group also reaches it as SERVICE alone. Default: true."),
         key("aliases", List(&Text), "More names by which its group reaches it."),
         key("networks", List(&Text), "Members reach those that share one. Default: [default]."),
+        key("internal_networks", List(&Text),
+            "Those of its networks that have no way out. With no other, it cannot reach the outside."),
         key("image", Text, "The image to run, as NAME:TAG. --image wins."),
         key("pull", Words(&["missing", "always", "never", "local"]),
             "When to pull; local sends your own. Default: always for :latest or no tag, else missing."),
@@ -309,6 +311,8 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("delay", Duration, "The time from the start until the first probe. Default: 0."),
         key("ready_after", Count(1, 1000), "Passes in a row that make it ready. Default: 1."),
         key("allow_redirect", Boolean, "Lets a 3xx answer pass too."),
+        key("require_http", Boolean,
+            "proxy.port must first answer once in plain HTTP/1, with any status."),
     ]),
     ("proxy", &[
         key("enabled", Boolean, "Default: true where there is a proxy block."),

@@ -8,7 +8,7 @@ use super::proxy::DEFAULT_PORT;
 use crate::invalid::{not_a, valid_if};
 use crate::model::units::{parse_count, parse_duration, parse_nonzero_duration, parse_port};
 use crate::yaml::{Block, Field};
-use crate::{Check, HealthSpec, ImageTimings, Invalid, ProbeSpec, Probes, Proxy};
+use crate::{AppProtocol, Check, HealthSpec, ImageTimings, Invalid, ProbeSpec, Probes, Proxy};
 
 const MAX_CONSECUTIVE: u32 = 1000;
 const MAX_GRPC_SERVICE: usize = 127;
@@ -56,6 +56,7 @@ pub(super) fn read(file: &Block, proxy: Option<&Proxy>, app_port: Option<u16>) -
             delay: block.parse("delay", parse_duration).unwrap_or_default(),
             ready_after: consecutive(&block, "ready_after").unwrap_or(1),
             allows_redirect: block.boolean("allow_redirect") == Some(true),
+            requires_http: requires_http(&block, proxy),
             from_image,
             ..default.probes
         },
@@ -70,6 +71,16 @@ pub(super) fn of_sidecar(sidecar: &Block) -> HealthSpec {
         field.refuse(&message, "move it to the top level's `healthcheck`");
     }
     HealthSpec { restart_after: HealthSpec::default().restart_after, ..read(sidecar, None, None) }
+}
+
+fn requires_http(block: &Block, proxy: Option<&Proxy>) -> bool {
+    let is_asked_for = block.boolean("require_http") == Some(true);
+    let applies = proxy.is_some_and(|proxy| proxy.protocol == AppProtocol::Http1);
+    if is_asked_for && !applies {
+        let message = "`require_http` is not used: no proxy sends HTTP/1 to this container";
+        block.warn("require_http", message, "remove it");
+    }
+    is_asked_for && applies
 }
 
 fn consecutive(block: &Block, key: &str) -> Option<u32> {
