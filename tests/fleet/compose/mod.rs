@@ -90,6 +90,14 @@ const NOTES: &str = r#"services:
     image: app:1
     command: [/app, --token, "${TOKEN}"]
     healthcheck: {test: [CMD, test, -e, /app]}
+  tunnel:
+    image: app:1
+    cap_add: [NET_ADMIN]
+    ports: ["7100:81"]
+  inner:
+    image: app:1
+    network_mode: service:tunnel
+    environment: {PORT: 81}
 "#;
 
 pub fn a_compose_file_is_deployed_and_rolled_back_with_no_failed_request_and_one_writer() {
@@ -112,6 +120,7 @@ pub fn a_compose_file_is_deployed_and_rolled_back_with_no_failed_request_and_one
     let mut printed = notes.env("IMAGE", "notes:v1").run("deploy --hosts root@h1").ok().printed();
     let site = host.endpoint("any");
     assert_eq!(site.get("/env/TOKEN").text(), format!("prefix-{MARKER}"));
+    assert_eq!(host.endpoint("any").port(7100).get("/env/PORT").text(), "81");
     let steady = || host.inspect(&host.replicas("steady")[0], ".State.StartedAt");
     let started = steady();
 

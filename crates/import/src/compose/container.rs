@@ -19,6 +19,10 @@ const LIMITS: [(&str, &str); 6] = [
     ("deploy.resources.reservations.memory", "container.mem_reservation"),
 ];
 
+/// The keys of `container` that belong to the network, which all containers of a replica share.
+pub(super) const NETWORK_KEYS: [&str; 7] =
+    ["network_mode", "hostname", "domainname", "extra_hosts", "dns", "dns_search", "dns_opt"];
+
 pub(super) fn translate(
     service: &Service,
     all: &[Service],
@@ -31,13 +35,19 @@ pub(super) fn translate(
     let filled = |key| node.setting_at(key, notes).filter(|(value, _)| !value.is_empty());
     document.copy("run_as", filled("user"));
     document.copy("working_dir", filled("working_dir"));
-    options(node, document, context);
+    let is_own = |key: &&str| *key != "labels" && !NETWORK_KEYS.contains(key);
+    options(node, container_option_keys().filter(is_own), document, context);
     for (theirs, ours) in LIMITS {
         // To Compose, 0 is no limit.
         document.copy_bare(ours, filled(theirs).filter(|(limit, _)| limit.parse() != Ok(0.0)));
     }
     gpus(node, document, context);
     labels(service, all, document, context);
+}
+
+/// `service` is the one whose network the replica has.
+pub(super) fn network(service: &Node, document: &mut Document, context: &Context) {
+    options(service, NETWORK_KEYS.into_iter(), document, context);
 }
 
 fn entrypoint_and_command(service: &Node, member: &mut Member, context: &Context) {
@@ -70,17 +80,19 @@ fn entrypoint_and_command(service: &Node, member: &mut Member, context: &Context
 }
 
 /// The keys of our `container` block are Compose's own.
-fn options(service: &Node, document: &mut Document, context: &Context) {
-    for key in container_option_keys().filter(|key| *key != "labels") {
+fn options(
+    service: &Node,
+    keys: impl Iterator<Item = &'static str>,
+    document: &mut Document,
+    context: &Context,
+) {
+    for key in keys {
         let Some(node) = service.get(key) else { continue };
         let value = service.peek_value(key);
         match (key, value.as_deref()) {
             (_, Some("")) | ("network_mode", Some("bridge" | "default")) => node.skip(),
-            ("network_mode", Some(mode)) if mode.contains(':') => {
-                let message = "only the containers of one replica share a network; make it one of the \
-                               other's `sidecars`, under `x-cutover`";
-                node.leave_out(context.notes, message);
-            }
+            // It could not join that network, and has been refused.
+            ("network_mode", Some(mode)) if mode.contains(':') => {}
             _ if matches!(node.value, Value::List(_)) => {
                 for item in node.items() {
                     if let Some(value) = values::copy(key, item, context) {

@@ -83,9 +83,17 @@ pub(super) fn apply(service: &Node, hosts: &Hosts, member: &mut Member, context:
             "needs" => member
                 .needs
                 .extend(node.items().iter().filter_map(|item| item.setting(context.notes))),
+            // Replacing the list would part the service from its other data, and from its secrets.
+            "volumes" if !node.items().is_empty() => {
+                for item in node.items() {
+                    if let Some(value) = volume(item, context) {
+                        member.document.push("volumes", value, &item.place);
+                    }
+                }
+            }
             _ => {
                 if key == "healthcheck" && CHECKS.iter().any(|check| node.peek(check).is_some()) {
-                    for check in CHECKS {
+                    for check in CHECKS.into_iter().chain(["enabled"]) {
                         member.document.remove(&KeyPath::default().at("healthcheck").at(check));
                     }
                 }
@@ -129,6 +137,28 @@ fn set(document: &mut Document, above: KeyPath, key: &str, node: &Node, context:
     }
 }
 
+/// An item of `volumes`, in which a path of the project stays that of the same folder.
+fn volume(item: &Node, context: &Context) -> Option<Yaml> {
+    let in_project = |text: &str| {
+        let (path, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
+        Yaml::Mount(item.place.resolve(path), rest.to_owned())
+    };
+    let rebased = |value: Yaml| match value {
+        Yaml::Bare(text) if text.starts_with('.') => in_project(&text),
+        other => other,
+    };
+    Some(match value("", item, context)? {
+        Yaml::Block(entries) => {
+            let entry = |(key, value): (String, Yaml)| {
+                let value = if key == "name" { rebased(value) } else { value };
+                (key, value)
+            };
+            Yaml::Block(entries.into_iter().map(entry).collect())
+        }
+        other => rebased(other),
+    })
+}
+
 /// A path stays that of the same file, wherever our own file is written.
 fn value(key: &str, node: &Node, context: &Context) -> Option<Yaml> {
     let is_in_project =
@@ -137,6 +167,9 @@ fn value(key: &str, node: &Node, context: &Context) -> Option<Yaml> {
         Value::Text(text) if PATHS.contains(&key) && is_in_project(&text.value()) => {
             Some(Yaml::Path(node.place.resolve(&node.setting(context.notes)?)))
         }
+        Value::List(_) if key == "volumes" => Some(Yaml::List(
+            node.items().into_iter().filter_map(|item| volume(item, context)).collect(),
+        )),
         Value::List(_) => Some(Yaml::List(
             node.items().into_iter().filter_map(|item| value("", item, context)).collect(),
         )),

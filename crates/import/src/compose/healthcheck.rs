@@ -15,8 +15,14 @@ const START_TIME: Duration = Duration::from_secs(300);
 /// Compose leaves an unhealthy container running, so its check's own times are often too short for a start.
 const MIN_START_TIME: Duration = Duration::from_secs(120);
 
-/// `port` is the one behind the proxy.
-pub(super) fn translate(service: &Node, port: Option<u16>, member: &mut Member, context: &Context) {
+/// Returns how long a new container has to pass, unless it has no check. `port` is the one behind the
+/// proxy.
+pub(super) fn translate(
+    service: &Node,
+    port: Option<u16>,
+    member: &mut Member,
+    context: &Context,
+) -> Option<Duration> {
     let (block, notes) = (service.get("healthcheck"), context.notes);
     let place = &block.unwrap_or(service).place;
     let time = |key| duration(block?, key, notes).filter(|time| !time.is_zero());
@@ -46,7 +52,7 @@ pub(super) fn translate(service: &Node, port: Option<u16>, member: &mut Member, 
         let failing = interval.saturating_mul(retries);
         deadline = grace.unwrap_or_default().saturating_add(failing).max(MIN_START_TIME);
     } else if is_off && port.is_none() {
-        return;
+        return None;
     } else {
         document.copy_bare("healthcheck.image", (!is_off).then_some((true, place)));
         // Our own default asks for `/`, where the app may well have no page.
@@ -56,6 +62,20 @@ pub(super) fn translate(service: &Node, port: Option<u16>, member: &mut Member, 
         document.copy_bare("healthcheck.unready_after", retries.zip(Some(place)));
         deadline = deadline.saturating_add(grace.unwrap_or_default());
     }
+    Some(deadline)
+}
+
+/// Sets what holds for the whole replica, from the results of [`translate`].
+pub(super) fn limit_start(
+    service: &Node,
+    own: Option<Duration>,
+    of_sidecars: Option<Duration>,
+    member: &mut Member,
+) {
+    let Some(deadline) = own.max(of_sidecars) else { return };
+    let place = &service.peek("healthcheck").unwrap_or(service).place;
+    let document = &mut member.document;
+    document.copy_bare("healthcheck.enabled", own.is_none().then_some((false, place)));
     document.set("healthcheck.timeout", written(deadline.min(Duration::from_hours(24))), place);
     if !member.is_accessory {
         document.set("healthcheck.restart_after", "never", place);

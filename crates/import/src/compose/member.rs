@@ -1,10 +1,12 @@
-//! Translates one Compose service into a member of the group.
+//! Translates one Compose service, with any that share its network, into a member of the group.
 
 use super::context::Context;
 use super::extension::{self, EXTENSION, Hosts};
 use super::kind::{self, Kind};
+use super::pod::Pod;
 use super::service::Service;
-use super::{container, depends_on, healthcheck, image, names, ports, rollout, secrets, volumes};
+use super::volumes::{self, Mount};
+use super::{container, depends_on, healthcheck, image, names, ports, rollout, secrets};
 use crate::Result;
 use crate::output::{Document, KeyPath, Member, Yaml, to_name};
 
@@ -20,44 +22,49 @@ const IMPLIED: [(&str, &str); 6] = [
 ];
 
 pub(super) fn translate(
-    service: &Service,
+    pod: &Pod,
+    pods: &[Pod],
     all: &[Service],
     hosts: &Hosts,
     defaults: &Document,
     context: &Context,
 ) -> Result<Member> {
-    let (node, name, kind) = (service.node, to_name(service.name), kind::of(service, all));
-    let mut member = Member::new(&name, &name, kind == Kind::Accessory, &node.place);
-    member.needs = depends_on::needs(service, all, context.notes);
-    image::translate(service, all, &mut member, context)?;
-    service.environment.translate(&mut member, context);
-    container::translate(service, all, &mut member, context);
-    volumes::translate(service, &mut member, context);
-    secrets::mount(node, &mut member, context);
+    let service = pod.main;
+    let (node, kind) = (service.node, kind::of(service, all));
+    let is_for_cluster = extension::is_for_cluster(node, context);
+    let mut member = of_container(service, kind, all, context)?;
+    member.needs = depends_on::needs(pod, pods, context.notes);
+    container::network(pod.network.node, &mut member.document, context);
+    let mut start_time = None;
+    for sidecar in &pod.sidecars {
+        let mut own = of_container(sidecar, Kind::Service, all, context)?;
+        start_time = start_time.max(healthcheck::translate(sidecar.node, None, &mut own, context));
+        if is_for_cluster {
+            ignore_image_check(&mut own.document);
+        }
+        member.add_sidecar(own);
+    }
 
     let document = &mut member.document;
-    place(service, kind, hosts, document, context);
-    names::translate(service, all, document, context);
-    rollout::stop(service, kind, document, context);
-    rollout::restart(service, kind, document, context);
+    let mounts = volumes::of_replica(pod, document, context);
+    place(service, kind, &mounts, hosts, document, context);
+    names::translate(pod, pods, all, document, context);
+    rollout::stop(pod, kind, document, context);
+    rollout::restart(pod, kind, document, context);
     if kind == Kind::Task || kind::is_scheduled(service) {
         document.copy("kind", (kind == Kind::Task).then_some(("task", &node.place)));
         // Nothing waits for its check or calls its ports.
         node.skip_all(&["healthcheck", "deploy.update_config"]);
     } else {
-        let port = ports::translate(service, kind, all, document, context);
+        let port = ports::translate(pod, kind, all, document, context);
         if kind == Kind::Service {
-            rollout::replace(service, document, context);
+            rollout::replace(pod, &mounts, document, context);
         }
-        healthcheck::translate(node, port, &mut member, context);
+        let own = healthcheck::translate(node, port, &mut member, context);
+        healthcheck::limit_start(node, own, start_time, &mut member);
     }
     if kind != Kind::Accessory {
         let document = &mut member.document;
-        // On several hosts that would be several volumes, so the deploy asks what is meant.
-        let is_several = |hosts: &Yaml| matches!(hosts, Yaml::List(all) if all.len() > 1);
-        if !document.values("hosts").any(is_several) {
-            document.set("image_volumes", "keep", &node.place);
-        }
         // As in Compose, a commit that changes neither its image nor its settings does not replace
         // it. Where replacing it costs nothing, or where it is meant to run again, git names it.
         let is_interrupted =
@@ -72,22 +79,54 @@ pub(super) fn translate(
             }
         }
     }
-    if defaults.has("kubernetes") {
-        // A cluster does not look into an image.
-        for keys in ["image_volumes", "healthcheck.image"] {
-            member.document.remove(&KeyPath::default().at(keys));
-        }
+    if is_for_cluster {
+        ignore_image_check(&mut member.document);
     }
     extension::apply(node, hosts, &mut member, context);
+    let document = &mut member.document;
+    // On several hosts that would be several volumes, so the deploy asks what is meant.
+    let is_several = |hosts: &Yaml| matches!(hosts, Yaml::List(all) if all.len() > 1);
+    let has_one_host = !is_for_cluster && !document.values("hosts").any(is_several);
+    if kind != Kind::Accessory && has_one_host && !document.has("image_volumes") {
+        document.set("image_volumes", "keep", &node.place);
+    }
     Ok(member)
 }
 
+/// Translates the keys that each container of a replica has for itself.
+fn of_container(
+    service: &Service,
+    kind: Kind,
+    all: &[Service],
+    context: &Context,
+) -> Result<Member> {
+    let name = to_name(service.name);
+    let mut member = Member::new(&name, &name, kind == Kind::Accessory, &service.node.place);
+    image::translate(service, all, &mut member, context)?;
+    service.environment.translate(&mut member, context);
+    container::translate(service, all, &mut member, context);
+    volumes::translate(service, &mut member, context);
+    secrets::mount(service.node, &mut member, context);
+    Ok(member)
+}
+
+/// A cluster does not look into an image.
+fn ignore_image_check(document: &mut Document) {
+    document.remove(&KeyPath::default().at("healthcheck.image"));
+}
+
 /// Compose has one machine. So whatever has data, or reads another's, stays on the first host.
-fn place(service: &Service, kind: Kind, hosts: &Hosts, document: &mut Document, context: &Context) {
+fn place(
+    service: &Service,
+    kind: Kind,
+    mounts: &[Mount],
+    hosts: &Hosts,
+    document: &mut Document,
+    context: &Context,
+) {
     let (Hosts::Given(names) | Hosts::Listed(names)) = hosts else { return };
     let node = service.node;
-    let has_data =
-        kind == Kind::Accessory || service.mounts.iter().any(|mount| mount.is_on_one_host());
+    let has_data = kind == Kind::Accessory || mounts.iter().any(Mount::is_on_one_host);
     let has_own = matches!(hosts, Hosts::Listed(_))
         && node.peek(EXTENSION).is_some_and(|own| own.peek("hosts").is_some());
     let mut names = &names[..];

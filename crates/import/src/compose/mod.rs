@@ -14,6 +14,7 @@ mod kind;
 mod member;
 mod merge;
 mod names;
+mod pod;
 mod ports;
 mod read;
 mod rollout;
@@ -82,10 +83,12 @@ pub(crate) fn translate(
         }
     }
     let (hosts, defaults) = (extension::hosts(hosts, context)?, extension::defaults(context));
-    let mut members = Vec::new();
     for service in &services {
         originals.extend(service.environment.files.iter().map(|(path, _)| path.clone()));
-        members.push(member::translate(service, &services, &hosts, &defaults, context)?);
+    }
+    let (pods, mut members) = (pod::all(&services, notes), Vec::new());
+    for pod in &pods {
+        members.push(member::translate(pod, &pods, &services, &hosts, &defaults, context)?);
     }
     untranslated::list(&services, context);
     originals.extend(files_of_secrets(&root));

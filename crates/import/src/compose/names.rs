@@ -3,6 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::context::Context;
+use super::pod::Pod;
 use super::routes;
 use super::service::Service;
 use crate::input::{Node, Place};
@@ -48,24 +49,41 @@ pub(super) fn is_external(declared: &Node) -> bool {
     declared.peek("external").is_some_and(|node| node.is_map() || node.boolean() == Some(true))
 }
 
+fn is_internal(network: &str, context: &Context) -> bool {
+    context.declared("networks", network).is_some_and(|declared| declared.is_true("internal"))
+}
+
+fn has_no_bridge(service: &Service) -> bool {
+    service.node.peek_value("network_mode").is_some_and(|mode| ["host", "none"].contains(&&*mode))
+}
+
+/// Whether none of its networks has a way out.
+pub(super) fn is_internal_only(service: &Service, context: &Context) -> bool {
+    !has_no_bridge(service) && networks(service).iter().all(|name| is_internal(name, context))
+}
+
 pub(super) fn translate(
-    service: &Service,
+    pod: &Pod,
+    pods: &[Pod],
     all: &[Service],
     document: &mut Document,
     context: &Context,
 ) {
+    let service = pod.network;
     let (node, notes) = (service.node, context.notes);
-    let mut names = declared(service, all);
-    if node.peek_value("network_mode").is_some_and(|mode| ["host", "none"].contains(&&*mode)) {
-        return;
-    }
-    let of_container = ["-", "_"].map(|joint| [&context.project, service.name, "1"].join(joint));
-    for name in of_container {
-        if all.iter().flat_map(Service::settings).any(|text| text.contains(&name)) {
-            names.insert(name, &node.place);
+    let mut names = IndexMap::new();
+    for own in pod.services() {
+        names.extend(declared(own, all));
+        for name in ["-", "_"].map(|joint| [&context.project, own.name, "1"].join(joint)) {
+            if all.iter().flat_map(Service::settings).any(|text| text.contains(&name)) {
+                names.insert(name, &own.node.place);
+            }
         }
     }
-    let mut seen = IndexSet::from([to_name(service.name).to_lowercase(), String::new()]);
+    if has_no_bridge(service) {
+        return;
+    }
+    let mut seen = IndexSet::from([to_name(pod.main.name).to_lowercase(), String::new()]);
     for (name, place) in names {
         if seen.insert(name.to_lowercase()) {
             document.push("aliases", name, place);
@@ -76,10 +94,8 @@ pub(super) fn translate(
     for (_, attachment) in node.entries_of("networks") {
         attachment.skip_all(&["priority", "gw_priority"]);
     }
-    let mut has_way_out = false;
     for name in &networks(service) {
         let Some(declared) = context.declared("networks", name) else {
-            has_way_out = true;
             if *name != "default" {
                 let message = format!(
                     "`{}` is not declared; add it to the top level's `networks`",
@@ -89,11 +105,12 @@ pub(super) fn translate(
             }
             continue;
         };
-        has_way_out |= !declared.is_true("internal");
         // A proxy's network is external so that other projects can join it. This one needs nothing there.
-        let is_for_proxy =
-            |other: &Service| networks(other).contains(*name) && routes::is_asked_for(other);
-        if is_external(declared) && !all.iter().any(is_for_proxy) {
+        let is_for_proxy = |other: &Pod| {
+            networks(other.network).contains(*name)
+                && other.services().into_iter().any(routes::is_asked_for)
+        };
+        if is_external(declared) && !pods.iter().any(is_for_proxy) {
             let message = "the project gets networks of its own, and cannot join another's; remove \
                            `external`, and reach what is outside by a published port";
             notes.left_out(&declared.place, message);
@@ -107,15 +124,18 @@ pub(super) fn translate(
             notes.left_out(&declared.place, message);
         }
     }
-    if !has_way_out {
-        let message = "it is on `internal` networks only, and here it could reach the outside; \
-                       remove `internal` to accept that";
-        notes.left_out(place, message);
+    // Where every two services share a network, and each has a way out, networks change nothing.
+    let memberships: Vec<_> = pods.iter().map(|other| networks(other.network)).collect();
+    let separates =
+        memberships.iter().any(|one| memberships.iter().any(|other| one.is_disjoint(other)));
+    let confines = pods.iter().any(|other| is_internal_only(other.network, context));
+    let mut own = networks(service);
+    if separates || confines {
+        document.set("networks", Yaml::list(&own), place);
     }
-    // Where every two services share a network, networks keep nothing apart.
-    let memberships: Vec<_> = all.iter().map(networks).collect();
-    if memberships.iter().any(|one| memberships.iter().any(|other| one.is_disjoint(other))) {
-        document.set("networks", Yaml::list(networks(service)), place);
+    own.retain(|name| is_internal(name, context));
+    if confines && !own.is_empty() {
+        document.set("internal_networks", Yaml::list(own), place);
     }
 }
 

@@ -8,8 +8,9 @@ use super::context::Context;
 use super::extension::{self, EXTENSION};
 use super::http::{self, Evidence};
 use super::kind::{self, Kind};
-use super::routes;
+use super::pod::Pod;
 use super::service::Service;
+use super::{names, routes};
 use crate::input::{Node, Place, Value};
 use crate::notes::Notes;
 use crate::output::{Document, Yaml};
@@ -118,15 +119,24 @@ pub(super) fn read(service: &Node, notes: &Notes) -> Vec<Port> {
 
 /// Returns the port that the proxy sends requests to.
 pub(super) fn translate(
-    service: &Service,
+    pod: &Pod,
     kind: Kind,
     all: &[Service],
     document: &mut Document,
     context: &Context,
 ) -> Option<u16> {
+    let (service, own) = (pod.network, pod.main.node);
     let has_own_proxy = all.iter().any(http::reads_labels);
     let is_database = kind == Kind::Accessory || kind::has_image_of_data_store(service);
     let mut ports: Vec<_> = service.ports.iter().collect();
+    if names::is_internal_only(service, context)
+        && let Some(port) = service.ports.first()
+    {
+        let message = "as in Compose, a service on `internal` networks only publishes nothing; give \
+                       it another network too, or remove its ports";
+        context.notes.to_check(&port.place, message);
+        ports.clear();
+    }
     let candidates = ports.iter().enumerate().filter(|(_, port)| port.published.is_some());
     let candidates: Vec<_> = candidates.take(MAX_CANDIDATES).collect();
     let judged = candidates
@@ -135,9 +145,7 @@ pub(super) fn translate(
     // Of equals, the first.
     let best = judged.rev().max_by_key(|(_, evidence)| *evidence);
 
-    let proxied = if let Some(block) =
-        service.node.peek(EXTENSION).and_then(|own| own.peek("proxy"))
-    {
+    let proxied = if let Some(block) = own.peek(EXTENSION).and_then(|block| block.peek("proxy")) {
         let named = block.peek_value("port").and_then(|port| port.parse().ok());
         let port = named.or(best.map(|(at, _)| ports[at].target)).or_else(|| sole_port(service));
         let is_off = block.peek_value("enabled").as_deref() == Some("false");
@@ -148,7 +156,7 @@ pub(super) fn translate(
         port
     } else if kind != Kind::Service {
         None
-    } else if !has_own_proxy && let Some(port) = routes::translate(service, document, context) {
+    } else if !has_own_proxy && let Some(port) = route_of_labels(pod, document, context) {
         Some(port)
     } else if let Some((at, evidence)) = best
         && (evidence == Evidence::Declared
@@ -157,7 +165,7 @@ pub(super) fn translate(
         let port = ports.remove(at);
         through_proxy(port, document);
         if evidence != Evidence::Declared {
-            require_http(port, evidence, service, document, context);
+            require_http(port, evidence, own, document, context);
         }
         Some(port.target)
     } else {
@@ -181,9 +189,23 @@ pub(super) fn translate(
     }
     if proxied.is_some() {
         // An app that was reached directly may take as long as it likes.
-        document.set("proxy.limits.app_timeout", "none", &service.node.place);
+        document.set("proxy.limits.app_timeout", "none", &own.place);
     }
     proxied
+}
+
+/// Returns the port of the route that one of the services asks another proxy for.
+fn route_of_labels(pod: &Pod, document: &mut Document, context: &Context) -> Option<u16> {
+    let mut port = None;
+    for service in pod.services() {
+        let found = routes::translate(service, document, context);
+        if port.and(found).is_some() {
+            let message = "services that share a network have one route; remove the labels of one";
+            context.notes.left_out(&service.node.place, message);
+        }
+        port = found.or(port);
+    }
+    port
 }
 
 fn through_proxy(port: &Port, document: &mut Document) {
@@ -201,11 +223,11 @@ fn through_proxy(port: &Port, document: &mut Document) {
 fn require_http(
     Port { published, target, place, .. }: &Port,
     evidence: Evidence,
-    service: &Service,
+    service: &Node,
     document: &mut Document,
     context: &Context,
 ) {
-    if !extension::is_for_cluster(service.node, context) {
+    if !extension::is_for_cluster(service, context) {
         document.set("healthcheck.require_http", Yaml::bare(true), place);
     } else if evidence < Evidence::Shown {
         let message = format!(

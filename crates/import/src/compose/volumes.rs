@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::context::Context;
+use super::extension::EXTENSION;
 use super::names::is_external;
+use super::pod::Pod;
 use super::service::Service;
 use super::values;
-use crate::input::{Node, PLACEHOLDER, Text};
-use crate::output::{Member, Yaml, to_name, volume_name};
+use crate::input::{Node, PLACEHOLDER, Text, Value};
+use crate::output::{Document, Member, Yaml, to_name, volume_name};
 
 #[derive(Clone)]
 enum Source {
@@ -21,6 +23,7 @@ enum Source {
     Host(String),
     /// A path that is relative to the project, as seen from the working directory.
     Project(PathBuf),
+    /// Also our own scratch folders and files, which go with their replica too.
     Tmpfs,
 }
 
@@ -92,6 +95,26 @@ impl<'a> Mount<'a> {
         Some(Self { item, source, target, is_read_only: item.is_true("read_only"), relabels })
     }
 
+    /// Looks at an item of our own `volumes`, which is copied as it stands. The loader checks its form.
+    fn of_extension(item: &'a Node) -> Option<Self> {
+        let (source, target, is_read_only) = if let Value::Text(text) = &item.value {
+            let text = text.value();
+            let (source, rest) = text.split_once(':')?;
+            let (target, options) = rest.split_once(':').unwrap_or((rest, ""));
+            let is_read_only = options.split(',').any(|option| option == "ro");
+            (Some(source.to_owned()), target.to_owned(), is_read_only)
+        } else {
+            let is_read_only = item.peek_value("read_only").as_deref() == Some("true");
+            (item.peek_value("name"), item.peek_value("path")?, is_read_only)
+        };
+        let source = source.map_or(Source::Tmpfs, |source| Source::of(&source, "", item));
+        Some(Self { item, source, target, is_read_only, relabels: false })
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        matches!(self.source, Source::Anonymous(_))
+    }
+
     /// Whether it is the engine's, or another program's.
     pub fn is_socket(&self) -> bool {
         matches!(&self.source, Source::Host(path) if path.ends_with(".sock"))
@@ -120,7 +143,11 @@ impl<'a> Mount<'a> {
 
     /// Whether another host would have other files in it.
     pub fn is_on_one_host(&self) -> bool {
+        // With these keys of our own, the file has said what several hosts are to do.
+        let is_settled = self.item.peek_value("per_host").as_deref() == Some("true")
+            || ["driver", "options"].iter().any(|key| self.item.peek(key).is_some());
         match &self.source {
+            _ if is_settled => false,
             Source::Named(_) | Source::Anonymous(_) => true,
             // One that is not here is another service's data.
             Source::Project(path) => self.holds_data() || !path.exists(),
@@ -216,7 +243,37 @@ pub(super) fn read<'a>(name: &str, service: &'a Node, context: &Context) -> Vec<
         .collect()
 }
 
-/// Gives each service the mounts of those in its `volumes_from`, beneath its own.
+/// The `volumes` of a block of our own keys.
+fn of_extension(block: Option<&Node>) -> Vec<Mount<'_>> {
+    let items = block.and_then(|block| block.peek("volumes")).map(Node::items).unwrap_or_default();
+    items.into_iter().filter_map(Mount::of_extension).collect()
+}
+
+/// What any container of the member mounts, by Compose's keys or by `x-cutover`. `document` has the former.
+pub(super) fn of_replica<'a>(
+    pod: &Pod<'a>,
+    document: &Document,
+    context: &'a Context,
+) -> Vec<Mount<'a>> {
+    let (own, defaults) = (pod.main.node.peek(EXTENSION), context.root.peek(EXTENSION));
+    let mut mounts = of_extension(own);
+    if mounts.is_empty() && !document.has("volumes") {
+        mounts = of_extension(defaults);
+    }
+    for key in ["sidecars", "init"] {
+        let list = [own, defaults].into_iter().find_map(|block| block?.peek(key));
+        for container in list.map(Node::items).unwrap_or_default() {
+            mounts.extend(of_extension(Some(container)));
+        }
+    }
+    for service in pod.services() {
+        mounts.extend(service.mounts.iter().cloned());
+    }
+    mounts
+}
+
+/// Gives each service the mounts of those in its `volumes_from`, beneath its own, and takes away those
+/// that `x-cutover.volumes` replaces.
 pub(super) fn inherit(services: &mut [Service], context: &Context) {
     let own: Vec<_> = services
         .iter()
@@ -245,7 +302,13 @@ pub(super) fn inherit(services: &mut [Service], context: &Context) {
         }
         // Of two at one target, the later file's wins.
         let by_target = service.mounts.drain(..).map(|mount| (PathBuf::from(&mount.target), mount));
-        service.mounts = by_target.collect::<IndexMap<_, _>>().into_values().collect();
+        let mut by_target: IndexMap<_, _> = by_target.collect();
+        for own in of_extension(service.node.peek(EXTENSION)) {
+            if let Some(replaced) = by_target.shift_remove(Path::new(&own.target)) {
+                replaced.item.skip();
+            }
+        }
+        service.mounts = by_target.into_values().collect();
     }
 }
 

@@ -9,11 +9,11 @@ use crate::input::Place;
 
 /// The order of the top level. Below it, keys come as they were set.
 #[rustfmt::skip]
-const ORDER: [&str; 33] = [
-    "version", "group", "defaults", "services", "kind", "service", "role", "needs", "image", "pull",
-    "build", "entrypoint", "command", "working_dir", "run_as", "hosts", "ssh", "placement", "replicas",
-    "bare_name", "aliases", "networks", "labels", "env", "volumes", "image_volumes", "ports",
-    "container", "resources", "stop", "healthcheck", "liveness", "startup",
+const ORDER: [&str; 35] = [
+    "version", "group", "defaults", "services", "name", "kind", "service", "role", "needs", "image",
+    "pull", "build", "entrypoint", "command", "working_dir", "run_as", "hosts", "ssh", "placement", "replicas",
+    "bare_name", "aliases", "networks", "internal_networks", "labels", "env", "volumes",
+    "image_volumes", "ports", "container", "resources", "stop", "healthcheck", "liveness", "startup",
 ];
 
 #[derive(Clone, PartialEq)]
@@ -91,7 +91,7 @@ impl Yaml {
         }
     }
 
-    fn render(&self, at: &Path) -> String {
+    pub(super) fn render(&self, at: &Path) -> String {
         let joined = |parts: Vec<String>| parts.join(", ");
         let is_bare = |c: char| c.is_ascii_alphanumeric() || ".%".contains(c);
         match self {

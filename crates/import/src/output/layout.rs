@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use cutover_spec::{Options, Purpose, SecretPaths};
 
 use super::files::SECRET;
-use super::{Document, Files, Member, ValueSource, relative, to_name};
+use super::{Document, Files, Member, relative, to_name};
 use crate::notes::Notes;
 use crate::{Result, Use};
 
@@ -42,30 +42,8 @@ impl Layout {
 
     /// Moves a member's variables into its document, and its private values into `secrets`.
     pub(super) fn settle_variables(&mut self, member: &mut Member) {
+        member.write_variables(self.folder());
         let Member { name: owner, document, .. } = member;
-        let mut variables: Vec<_> = std::mem::take(&mut member.variables).into_iter().collect();
-        variables.sort_by_key(|(_, (source, _))| !matches!(source, ValueSource::Plain(_)));
-        let variables = variables.into_iter().map(|(name, (source, place))| {
-            let keys =
-                if matches!(source, ValueSource::Plain(_)) { "env.vars" } else { "env.secrets" };
-            (keys, name, source, place)
-        });
-        for (keys, name, source, place) in variables.chain(std::mem::take(&mut member.secrets)) {
-            let source = match source {
-                ValueSource::Private { label, value } => {
-                    ValueSource::Private { label, value: Self::as_line(&value) }
-                }
-                ValueSource::Script(start, script) => {
-                    let script = match relative(&start, self.folder()).to_string_lossy() {
-                        way if way == "." => script,
-                        way => format!("cd {}; {script}", shell_words::quote(&way)),
-                    };
-                    ValueSource::Script(start, script)
-                }
-                source => source,
-            };
-            document.set_in(keys, &name, source.into_content(), &place);
-        }
         for setting in &mut document.settings {
             setting.value.extract_secrets(&mut |label, text| {
                 self.secret_file(owner, label, text.to_owned())

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use cutover_spec::other_tools::parse_text;
 use cutover_spec::{File, Options, Problem, Problems, Redactor, Secret, load_tree};
 
-use super::Layout;
-use super::document::Line;
+use super::document::{Line, Setting};
+use super::{Layout, Yaml};
 use crate::Result;
 use crate::notes::Notes;
 
@@ -37,8 +37,6 @@ impl Layout {
             };
             let (mut refused, mut fatal) = (BTreeSet::new(), Vec::new());
             for problem in problems {
-                let (message, hint) =
-                    (redactor.apply(problem.message.clone()), redactor.apply(problem.hint.clone()));
                 let line = problem.line.filter(|_| problem.file == path);
                 let line = line.and_then(|number| lines.get(number.checked_sub(1)?));
                 let Some((index, depth)) = line.and_then(|line| Some((line.setting?, line.depth)))
@@ -47,6 +45,9 @@ impl Layout {
                     continue;
                 };
                 let setting = &self.document.settings[index];
+                let hint = hint_for_compose(&problem.hint, setting).unwrap_or(problem.hint.clone());
+                let (message, hint) =
+                    (redactor.apply(problem.message.clone()), redactor.apply(hint));
                 if loaded.is_ok() {
                     notes.to_check(&setting.origin, format!("{message}; {hint}"));
                 } else if is_essential(&setting.keys[..depth]) {
@@ -86,6 +87,30 @@ impl Layout {
         }
         Redactor::new(secrets.iter())
     }
+}
+
+/// Where a hint says to write a mount in our long form, which a Compose service takes only under
+/// `x-cutover`. The item there replaces the whole mount, so it needs that one's other keys too.
+fn hint_for_compose(hint: &str, Setting { keys, value, origin, .. }: &Setting) -> Option<String> {
+    let origin = origin.key();
+    let is_of_compose = origin.starts_with("services.") && !origin.contains(".x-cutover.");
+    let (before, rest) = hint.split_once("`{name: ").filter(|_| is_of_compose)?;
+    let (item, after) = rest.split_once("}`")?;
+    let mut item = format!("name: {item}");
+    if let Yaml::Map(entries) = value {
+        for (key, value) in entries {
+            if !["name", "path", "read_only"].contains(key) {
+                item += &format!(", {key}: {}", value.render(Path::new("")));
+            }
+        }
+    }
+    // A sidecar has no `x-cutover`, so the hint's other ways are left.
+    let is_of_sidecar = keys.iter().any(|key| key == "sidecars");
+    Some(match after.split_once("; otherwise ") {
+        Some((_, others)) if is_of_sidecar => others.to_owned(),
+        _ if is_of_sidecar => "mount a named volume, or an absolute path of the host".to_owned(),
+        _ => format!("{before}`x-cutover: {{volumes: [{{{item}}}]}}` under the service{after}"),
+    })
 }
 
 /// `keys` lead from the top of the file to a line.

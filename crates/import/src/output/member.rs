@@ -1,12 +1,14 @@
 //! Collects the settings and variables of one service or accessory.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use cutover_spec::Kubernetes;
 use cutover_spec::other_tools::is_variable_name;
 use indexmap::IndexMap;
 
-use super::{Document, Yaml};
+use super::document::ITEM;
+use super::{Document, KeyPath, Layout, Yaml, relative};
 use crate::input::{Node, Origin, Place, Text, Variable};
 use crate::notes::Notes;
 use crate::secret_detection::{is_harmless, is_secret};
@@ -120,6 +122,48 @@ impl Member {
             masks: BTreeMap::new(),
             image_volumes: Vec::new(),
         }
+    }
+
+    /// Moves its variables into its document, which is to be in `folder`.
+    pub(super) fn write_variables(&mut self, folder: &Path) {
+        let mut variables: Vec<_> = std::mem::take(&mut self.variables).into_iter().collect();
+        variables.sort_by_key(|(_, (source, _))| !matches!(source, ValueSource::Plain(_)));
+        let variables = variables.into_iter().map(|(name, (source, place))| {
+            let keys =
+                if matches!(source, ValueSource::Plain(_)) { "env.vars" } else { "env.secrets" };
+            (keys, name, source, place)
+        });
+        for (keys, name, source, place) in variables.chain(std::mem::take(&mut self.secrets)) {
+            let source = match source {
+                ValueSource::Private { label, value } => {
+                    ValueSource::Private { label, value: Layout::as_line(&value) }
+                }
+                ValueSource::Script(start, script) => {
+                    let script = match relative(&start, folder).to_string_lossy() {
+                        way if way == "." => script,
+                        way => format!("cd {}; {script}", shell_words::quote(&way)),
+                    };
+                    ValueSource::Script(start, script)
+                }
+                source => source,
+            };
+            self.document.set_in(keys, &name, source.into_content(), &place);
+        }
+    }
+
+    /// `other` must have only the keys that a sidecar takes, and no variable that a script gives.
+    pub fn add_sidecar(&mut self, mut other: Self) {
+        other.write_variables(Path::new(""));
+        let mut name = other.name.to_lowercase().replace('_', "-");
+        if name == Kubernetes::OWN_CONTAINER {
+            name += "-sidecar";
+        }
+        other.document.remove(&KeyPath::default().at("service"));
+        other.document.set("name", name, &other.place);
+        // Any number will do that no earlier item has.
+        let item = format!("{ITEM}{}", self.document.settings.len());
+        self.document.nest(&["sidecars", &item], other.document);
+        self.masks.extend(other.masks);
     }
 
     pub fn set_variable(&mut self, name: &str, source: ValueSource, place: &Place, notes: &Notes) {

@@ -23,10 +23,9 @@ fn what_the_app_would_miss_is_refused_by_name() {
         ("entrypoint: []", "app.entrypoint"),
         ("secrets: [a]\nsecrets: {a: {external: true}}", "app.secrets"),
         ("post_start: [{command: a}]", "app.post_start"),
-        ("network_mode: 'service:b'\n  b: {image: b}", "app.network_mode"),
+        ("network_mode: 'container:b'", "app.network_mode"),
         ("depends_on: [b]\n  b: {image: b, profiles: [off]}", "app.depends_on.b"),
         ("networks: {a: {ipv4_address: 10.0.0.2}}\nnetworks: {a: }", "a.ipv4_address"),
-        ("networks: [a]\nnetworks: {a: {internal: true}}", "app.networks"),
         ("networks: [a]\nnetworks: {a: {external: true}}", "networks.a"),
         ("networks: [a]\nnetworks: {a: {driver: macvlan}}", "networks.a"),
     ] {
@@ -79,10 +78,55 @@ fn a_lone_writer_of_a_volume_stops_first() {
         ("volumes: ['a:/data:ro', '/run/docker.sock:/run/docker.sock']", false),
         ("volumes: ['./data:/data']", true),
         ("volumes: ['a:/data']\n    deploy: {update_config: {order: start-first}}", false),
+        ("x-cutover: {volumes: ['b:/data']}", true),
+        ("x-cutover: {volumes: [{name: ./data, path: /data}]}", true),
+        ("x-cutover: {volumes: ['b:/b:ro', {scratch: c, path: /c}]}", false),
+        ("x-cutover: {sidecars: [{name: b, image: b, volumes: ['b:/data']}]}", true),
+        ("x-cutover: {volumes: ['b:/data'], replicas: 2}", false),
+        ("x-cutover: {replicas: 1}\n    scale: 2\n    volumes: ['a:/data']", true),
+        ("x-cutover: {volumes: ['a:/data:ro']}\n    volumes: ['a:/data']", false),
+        ("x-cutover: {volumes: ['b:/b:ro']}\n    volumes: ['a:/data']", true),
+        ("working_dir: /\nx-cutover: {volumes: ['b:/data']}", true),
     ] {
         let outcome = compose(&format!("ports: ['80:80']\n    {line}\nvolumes: {{a: }}")).import();
         assert_eq!(outcome.service("app").policy.recreates, recreates, "{line}");
     }
+}
+
+#[test]
+fn a_volume_on_several_hosts_is_refused_with_what_to_write_in_compose() {
+    let project = |more: &str| {
+        let part = "{type: volume, source: a, target: /data, volume: {subpath: part}}";
+        let own = format!("x-cutover: {{hosts: [a, b], {more}}}");
+        let mut folder =
+            compose(&format!("volumes: [{part}, '/etc/ssl:/ssl:ro']\n    {own}\nvolumes: {{a: }}"));
+        folder.hosts = None;
+        folder
+    };
+    let fix = "volumes: [{name: a, path: /data, per_host: true, subpath: part}]";
+    let refusal = project("").direct_refusal();
+    assert!(refusal.contains(&format!("`x-cutover: {{{fix}}}` under the service")), "{refusal}");
+
+    let outcome = project(fix).direct();
+    let app = outcome.service("app");
+    let targets = app.template.app.mounts.iter().map(|mount| mount.target.as_str());
+    assert_eq!((Vec::from_iter(targets), app.hosts.len()), (vec!["/ssl", "/data"], 2));
+    assert!(!app.template.keeps_image_volumes);
+}
+
+#[test]
+fn internal_networks_keep_a_service_in_and_publish_none_of_its_ports() {
+    let outcome = compose(
+        "networks: [back]
+    ports: ['80:80']
+  edge: {image: b, networks: [back, default], dns: 192.0.2.53}
+networks: {back: {internal: true}}",
+    )
+    .import();
+    outcome.says("    networks: [back]\n").says("    networks: [back, default]\n");
+    outcome.says("internal_networks: [back]").says("publishes nothing").says("192.0.2.53");
+    let template = &outcome.service("app").template;
+    assert!(template.proxy.is_none() && template.ports.is_empty());
 }
 
 #[test]

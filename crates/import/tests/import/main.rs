@@ -11,5 +11,6 @@ mod manifests;
 mod ports;
 mod refusals;
 mod secrecy;
+mod shared_network;
 mod values;
 mod variables;
