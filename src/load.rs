@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cutover_backend::{AccessoryPolicy, DeployRequest};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
-    File, GroupFile, ImageRef, Loaded, Problems, Purpose, Runnable, Selector, Service,
+    File, GroupFile, ImageRef, Loaded, Merged, Problems, Purpose, Runnable, Selector, Service,
 };
 
 use crate::arguments::{Options, Plan};
@@ -16,7 +16,7 @@ use crate::output::{CommandError, Output};
 use crate::selection::named;
 
 pub const SERVICE_FILE: &str = "deploy.yml";
-const GROUP_FILES: [&str; 2] = ["group.yml", "group.yaml"];
+pub const GROUP_FILES: [&str; 2] = ["group.yml", "group.yaml"];
 
 /// Whose files a command is given.
 #[derive(PartialEq)]
@@ -170,11 +170,26 @@ impl Options {
                 );
             }
             Format::Compose => {
-                cutover_import::load_compose(&self.paths(), &shell_variables(), &in_full)?
+                cutover_import::load_compose(&self.paths(), &shell_variables(), &in_full)?.file
             }
-            Format::Manifests => cutover_import::load_manifests(&self.paths(), &in_full)?,
+            Format::Manifests => cutover_import::load_manifests(&self.paths(), &in_full)?.file,
         };
         Ok(file.map(S::from))
+    }
+
+    /// Loads any kind of file in full, and also gives it as `validate --print` shows it.
+    pub fn load_merged(
+        &self,
+        image: Option<ImageRef>,
+    ) -> Result<(File<Runnable>, Vec<Merged>), Problems> {
+        let (paths, options) = (self.paths(), self.load_options(Purpose::RELEASE, image));
+        match self.format() {
+            Format::Own => cutover_spec::load_merged(&self.own_path()?, &options),
+            Format::Compose => {
+                cutover_import::load_compose(&paths, &shell_variables(), &options)?.with_merged()
+            }
+            Format::Manifests => cutover_import::load_manifests(&paths, &options)?.with_merged(),
+        }
     }
 
     /// Loads the app to deploy, or the member that the flags name, with the image that they choose. Prints

@@ -1,4 +1,4 @@
-//! Runs `init`, which asks for what it cannot detect and writes a deploy.yml.
+//! Runs `init`, which asks for what it cannot detect and writes a deploy.yml or a group.yml.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use cutover_spec::parse_hosts;
 use serde_json::json;
 
 use crate::arguments::{Init, Options};
+use crate::load::{Format, GROUP_FILES};
 use crate::output::{CommandResult, Output, Report, listed};
 
 pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
@@ -23,6 +24,8 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
     let findings = ProjectInfo::of(folder)?;
     let answers = gather_answers(flags, &findings, path, options, output)?;
     let files = cutover_import::init(&findings, &answers)?;
+    // Once the new file is there, commands no longer look for this one.
+    let compose_file = (options.format() == Format::Compose).then(|| options.path());
     files.write()?;
 
     let Answers { service, image, hosts, port, domains, .. } = &answers;
@@ -48,6 +51,12 @@ pub fn run(flags: Init, options: &Options, output: &Output) -> CommandResult {
     }
     if !findings.is_in_git {
         lines.push("with no git here, revisions are named by a hash of the file".into());
+    }
+    if let Some(other) = compose_file {
+        lines.push(format!(
+            "commands now read {file} in place of {}; for all of its services, such as a database, remove {file}",
+            other.display()
+        ));
     }
     lines.push(format!("next: {}", command_for("deploy", path)));
     let data =
@@ -114,6 +123,7 @@ fn gather_answers(
         flags.health_path.or(findings.health_path.clone().filter(|_| image.is_none()));
     Ok(Answers {
         path: path.to_owned(),
+        is_group: GROUP_FILES.iter().any(|name| path.ends_with(name)),
         service,
         image,
         hosts,

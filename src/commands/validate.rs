@@ -2,25 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use cutover_protocol::{Code, Failure};
+use cutover_protocol::Failure;
 use cutover_spec::{
     ArtifactSource, File, Loaded, LoadedGroup, Merged, Placement, Purpose, Service, WorkloadKind,
 };
 use serde_json::{Value, json};
 
 use crate::arguments::{Options, Validate};
-use crate::load::{Format, warn};
+use crate::load::warn;
 use crate::output::{CommandResult, Output, Report, listed, word};
 
 pub async fn run(flags: Validate, options: &Options, output: &Output) -> CommandResult {
-    if flags.print && options.format() != Format::Own {
-        let failure =
-            Failure::new(Code::Usage, "`--print` does not work on Compose files or manifests");
-        return Err(failure.hint("`cutover import` converts them to cutover's files").into());
-    }
     let (file, merged) = if flags.print {
-        let load_options = options.load_options(Purpose::RELEASE, flags.image);
-        cutover_spec::load_merged(&options.own_path()?, &load_options)?
+        options.load_merged(flags.image)?
     } else {
         (options.load(Purpose::RELEASE, flags.image)?, Vec::new())
     };

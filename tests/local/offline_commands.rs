@@ -61,6 +61,25 @@ rollout:
 }
 
 #[test]
+fn init_writes_a_group_to_which_a_database_is_one_more_line() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "shop");
+    project.write("Dockerfile", "FROM a\nEXPOSE 3000");
+    project.run("init -f group.yml --hosts a").ok().says("next: cutover deploy");
+    let file = read(&project, "group.yml");
+    let start = "group: shop\ndefaults:\n  hosts: [a]\nservices:\n  web:\n    build: .\n";
+    assert!(file.contains(start), "{file}");
+    let schema = project.run("schema group").ok().stdout;
+    assert_eq!(read(&project, ".cutover/group.schema.json"), schema);
+    project.write("group.yml", &format!("{file}  db: {{kind: accessory, image: 'postgres:17'}}"));
+    project.run("validate").ok().says("shop.web.web").says("shop.db").never_says("warning");
+
+    project.sh("rm group.yml").ok();
+    project.write("compose.yaml", "services: {db: {image: postgres}}");
+    project.run("init --hosts a").ok().says("read deploy.yml in place of compose.yaml");
+}
+
+#[test]
 fn init_asks_on_a_terminal_until_the_answers_are_valid() {
     let local = Local::new(ARTIFACTS);
     let project = bare_project(&local, "site");
@@ -151,6 +170,56 @@ fn compose_files_are_taken_where_there_is_none_of_ours() {
     project.write("deploy.yml", "version: 2\nservice: own\nimage: a");
     project.run("validate --hosts a").ok().says("default.own.web");
     project.run("validate -f deploy.yml -f prod.yaml").exits(2).says("`-f` is given twice");
+}
+
+#[test]
+fn compose_files_and_manifests_are_printed_with_their_own_lines_and_no_secret() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "shop");
+    project.write(".env", &format!("TOKEN={MARKER}\nWORD=open1sesame\n"));
+    let compose = r#"x-cutover: {hosts: [a]}
+services:
+  web:
+    image: a
+    command: serve $TOKEN --mode $WORD
+    environment: [URL=x://a:$TOKEN@b]
+    labels: {key: $TOKEN}
+    x-cutover: {role: api}
+  helper: {image: b, network_mode: "service:web", command: [wait, $TOKEN]}"#;
+    project.write("compose.yaml", compose);
+    let printed = project.run("validate --print").ok().says_in_order(&[
+        "group: shop",
+        r#"command: [serve, "[hidden]", --mode, "[hidden]"] # compose.yaml:5"#,
+    ]);
+    assert_no_marker(&printed.never_says("group.yml").never_says("sesame").printed());
+    let file = project.run("validate --print --json").data()["files"][0].take();
+    assert_no_marker(&file.to_string());
+    assert_eq!(file["file"], "compose.yaml");
+    assert_eq!(file["content"]["services"]["web"]["role"], "api");
+
+    let manifests = format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{A: {MARKER}}}}}\n---
+{{apiVersion: v1, kind: Pod, metadata: {{name: a}},
+  spec: {{containers: [{{name: a, image: 'a:1', envFrom: [{{secretRef: {{name: s}}}}]}}]}}}}"
+    );
+    project.write("app.yaml", &manifests);
+    let printed = project.run("validate --print -f app.yaml --hosts a").ok();
+    assert_no_marker(&printed.says("service: a").says("secrets:").printed());
+}
+
+#[test]
+fn the_network_policies_that_render_writes_are_imported_as_networks() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "shop");
+    let group = "version: 2
+group: shop
+defaults: {kubernetes: {}, image: 'a:1'}
+services: {api: {networks: [back]}, web: {networks: [front]}}";
+    project.write("group.yml", group);
+    project.write("app.yaml", &project.run("render").ok().says("kind: NetworkPolicy").stdout);
+    project.run("import app.yaml --hosts a --into out").ok();
+    let imported = read(&project, "out/group.yml");
+    assert!(imported.contains("networks: [back]") && imported.contains("networks: [front]"));
 }
 
 #[test]

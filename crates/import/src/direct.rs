@@ -6,22 +6,41 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use cutover_spec::{File, Loaded, Options, Problems, Revision, Runnable, Secret, Translated};
+use cutover_spec::{
+    File, Loaded, Merged, Options, Problems, Purpose, Revision, Runnable, Secret, Translated,
+};
 
 use crate::notes::{Note, Notes, refuse_left_out};
-use crate::output::{Member, Project, Yaml, with_warnings};
+use crate::output::{Layout, Member, Project, Yaml, with_warnings};
 use crate::{Result, Use, compose, display_name, kubernetes};
+
+/// What a deploy gets of another tool's files.
+pub struct Translation {
+    pub file: File<Runnable>,
+    layout: Layout,
+    /// As messages name them.
+    sources: Vec<PathBuf>,
+    options: Options,
+}
+
+impl Translation {
+    /// Also gives it in cutover's own keys, with no secret.
+    pub fn with_merged(self) -> Result<(File<Runnable>, Vec<Merged>)> {
+        let merged = self.layout.into_merged(&self.sources, &self.options)?;
+        Ok((self.file, merged))
+    }
+}
 
 /// Each file is laid over those before it.
 pub fn load_compose(
     sources: &[PathBuf],
     shell: &HashMap<String, String>,
     options: &Options<Runnable>,
-) -> Result<File<Runnable>> {
+) -> Result<Translation> {
     let notes = Notes::default();
     let project = translate_compose(sources, shell, options, &notes)?;
     let folder = sources[0].parent().unwrap_or(Path::new(""));
-    load(project, &sources[0], folder, options, notes)
+    load(project, sources.to_vec(), folder, options, notes)
 }
 
 /// For a command that only acts on what is deployed, and so works whatever a deploy would refuse.
@@ -51,7 +70,7 @@ fn translate_compose<S>(
 }
 
 /// A group of one is that service.
-pub fn load_manifests(sources: &[PathBuf], options: &Options<Runnable>) -> Result<File<Runnable>> {
+pub fn load_manifests(sources: &[PathBuf], options: &Options<Runnable>) -> Result<Translation> {
     let name = &display_name(&sources[0]);
     let error = |message, hint| Err(Problems::one(name, message, hint));
     let Some(hosts) = &options.hosts else {
@@ -79,24 +98,27 @@ pub fn load_manifests(sources: &[PathBuf], options: &Options<Runnable>) -> Resul
             document.set("revision", Yaml::from("content"), place);
         }
     }
-    Ok(match load(project, name, Path::new(""), options, notes)? {
+    let names = sources.iter().map(|path| display_name(path)).collect();
+    let translation = load(project, names, Path::new(""), options, notes)?;
+    let file = match translation.file {
         File::Group(mut loaded) if matches!(&loaded.group.members[..], [only] if !only.service.is_accessory()) =>
         {
             let service = loaded.group.members.remove(0).service;
             File::Service(Loaded { service, warnings: loaded.warnings }.into())
         }
         file => file,
-    })
+    };
+    Ok(Translation { file, ..translation })
 }
 
-/// `name` stands for the file in messages, and its paths start at `folder`.
+/// The first of `sources` stands for the file in messages, and its paths start at `folder`.
 fn load(
     project: Project,
-    name: &Path,
+    sources: Vec<PathBuf>,
     folder: &Path,
     options: &Options<Runnable>,
     notes: Notes,
-) -> Result<File<Runnable>> {
+) -> Result<Translation> {
     let mut extras: BTreeMap<_, _> =
         project.members.iter().map(|member| (member.name.clone(), extras(member))).collect();
     let first = project.members[0].name.clone();
@@ -132,11 +154,12 @@ fn load(
     };
     for (member, service) in services {
         let (revision, masks) = extras.remove(&member).unwrap_or_default();
-        service.set_translated(Translated { name, revision, masks, originals });
+        service.set_translated(Translated { name: &sources[0], revision, masks, originals });
     }
     let warnings =
         notes.iter().map(Note::to_problem).chain(file.warnings().iter().cloned()).collect();
-    Ok(with_warnings(file, warnings))
+    let options = without_hosts(options).with_purpose(Purpose::ADDRESS);
+    Ok(Translation { file: with_warnings(file, warnings), layout, sources, options })
 }
 
 /// Where its settings hold secrets: a revision that is no hash of those, and what to mask.

@@ -1,4 +1,4 @@
-//! Writes a first deploy.yml from a folder's Dockerfile and the user's answers.
+//! Writes a first deploy.yml or group.yml from a folder's Dockerfile and the user's answers.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,11 +7,14 @@ use cutover_spec::{FileKind, Host, ImageRef, Problem, Problems, ShortName};
 
 use crate::input::{InputFile, Place};
 use crate::notes::Notes;
-use crate::output::{Layout, Member, Yaml, folder_name, to_name, volume_name};
+use crate::output::{
+    BareNames, Document, KeyPath, Member, Project, Yaml, folder_name, to_name, volume_name,
+};
 use crate::{Files, Result, Use, dockerfile};
 
 /// Beside the file, so that it can be committed with it.
 const SCHEMA: &str = ".cutover/schema.json";
+const GROUP_SCHEMA: &str = ".cutover/group.schema.json";
 /// Images of web servers, with the port that each serves.
 const SERVERS: [(&str, u16); 5] =
     [("caddy", 80), ("httpd", 80), ("nginx", 80), ("nginx-unprivileged", 8080), ("tomcat", 8080)];
@@ -83,6 +86,8 @@ fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
 
 pub struct Answers {
     pub path: PathBuf,
+    /// The file is to be a group of the name `service`, with one member, to which others can be added.
+    pub is_group: bool,
     pub service: ShortName,
     /// With none, the Dockerfile is built.
     pub image: Option<ImageRef>,
@@ -100,9 +105,13 @@ pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
     let folder = answers.path.parent().unwrap_or(Path::new(""));
     let place = &Place::root(InputFile { path: answers.path.clone(), base: folder.to_owned() });
     let name = answers.service.as_str();
-    let mut document = Member::new(name, name, false, place).document;
-    document.set("version", Yaml::bare(2), place);
-    document.header.push(format!("yaml-language-server: $schema={SCHEMA}"));
+    let member_name = match answers.port {
+        _ if !answers.is_group => name,
+        Some(_) => "web",
+        None => "worker",
+    };
+    let mut member = Member::new(member_name, member_name, false, place);
+    let document = &mut member.document;
     match (&answers.image, findings.dockerfile) {
         (Some(image), _) => document.set("image", image.to_string(), place),
         (None, Some("Dockerfile") | None) => {
@@ -135,7 +144,7 @@ pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
     }
     if answers.image.is_none() && !findings.volumes.is_empty() {
         for path in &findings.volumes {
-            document.push_volume(format!("{}:{path}", volume_name(name, path)), place);
+            document.push_volume(format!("{}:{path}", volume_name(member_name, path)), place);
         }
         // An app that runs once may not expect a second copy of itself to have its files open.
         if answers.replicas == 1 {
@@ -144,8 +153,27 @@ pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
     }
     document.set("rollout.verify", Yaml::bare(true), place);
 
-    let mut layout = Layout::new(answers.path.clone(), Use::Import);
-    layout.document = document;
+    let mut defaults = Document::default();
+    if answers.is_group {
+        document.remove(&KeyPath::default().at("hosts"));
+        defaults.set("hosts", Yaml::list(&answers.hosts), place);
+    }
+    let project = Project {
+        group: answers.is_group.then(|| name.to_owned()),
+        place: place.clone(),
+        defaults,
+        members: vec![member],
+        bare_names: BareNames::AsSet,
+        originals: Vec::new(),
+    };
+    let (schema, kind) = if answers.is_group {
+        (GROUP_SCHEMA, FileKind::Group)
+    } else {
+        (SCHEMA, FileKind::Service)
+    };
+    let mut layout = project.into_layout(folder, Use::Import);
+    layout.path.clone_from(&answers.path);
+    layout.document.header.push(format!("yaml-language-server: $schema={schema}"));
     let notes = Notes::default();
     let checked = layout.check(&notes).map_err(|Problems(all)| all);
     let refused = notes.finish().into_iter().filter(|note| note.kind == crate::NoteKind::LeftOut);
@@ -155,8 +183,8 @@ pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
         return Err(Problems(problems));
     }
     let mut files = Files::default();
-    if folder.join(SCHEMA).symlink_metadata().is_err() {
-        files.add(&folder.join(SCHEMA), "schema", cutover_spec::schema(FileKind::Service));
+    if folder.join(schema).symlink_metadata().is_err() {
+        files.add(&folder.join(schema), "schema", cutover_spec::schema(kind));
     }
     layout.add_to(&mut files);
     Ok(files)

@@ -25,7 +25,9 @@ pub(super) fn words(node: &Node, context: &Context) -> Option<Command> {
     // Compose fills in the variables first, so one may give several words.
     note_unset(line, &node.place, context.notes);
     let words = split_command(&line.value().as_str().into(), &node.place, context.notes)?;
+    // A word keeps one variable, and those that are masked matter most.
     let secrets = line.variables().iter().filter(|variable| may_be_secret(variable));
+    let secrets = secrets.chain(line.variables().iter().filter(|variable| is_private(variable)));
     let hide = |word: Text| {
         let mut found = secrets.clone().filter(|secret| word.masked().contains(&secret.value));
         let Some(secret) = found.next() else {
@@ -48,6 +50,11 @@ pub(super) fn words(node: &Node, context: &Context) -> Option<Command> {
 
 fn may_be_secret(variable: &Variable) -> bool {
     is_secret(&variable.name, &variable.value)
+}
+
+/// Whether it must not be printed, as a password under an innocent name must not.
+fn is_private(variable: &Variable) -> bool {
+    !is_ordinary(&variable.name, &variable.value)
 }
 
 /// The command as a value of the file. Call it once the member has its own variables.
@@ -73,7 +80,7 @@ pub(super) fn command(
         note_unset(word, place, context.notes);
         let secrets = word.variables().iter().filter(|variable| may_be_secret(variable));
         member.masks.extend(secrets.map(|secret| (secret.name.clone(), secret.value.clone())));
-        let is_hidden = word.variables().iter().any(|variable| may_be_secret(variable))
+        let is_hidden = word.variables().iter().any(|variable| is_private(variable))
             || spelt_out.iter().any(|password| value.contains(password));
         list.push(if is_hidden { Yaml::Concealed(value.clone()) } else { value.as_str().into() });
     }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use cutover_spec::{Options, Purpose, SecretPaths};
 
+use super::document::Setting;
 use super::files::SECRET;
-use super::{Document, Files, Member, relative, to_name};
+use super::{Document, Files, Member, Yaml, relative, to_name};
 use crate::notes::Notes;
 use crate::{Result, Use};
 
@@ -74,7 +75,32 @@ impl Layout {
     pub fn check(&mut self, notes: &Notes) -> Result<()> {
         let options =
             Options { image: None, hosts: None, environment: None, purpose: Purpose::RELEASE };
-        self.load(&options, notes).map(drop)
+        let unchecked = self.take_absent_certificates(notes);
+        self.load(&options, notes)?;
+        self.document.settings.extend(unchecked);
+        Ok(())
+    }
+
+    /// Takes out each `proxy.tls` that names a file which is not here. As with any secret, only the
+    /// machine that deploys needs it.
+    fn take_absent_certificates(&mut self, notes: &Notes) -> Vec<Setting> {
+        let mut blocks = Vec::new();
+        for Setting { keys, value, origin, .. } in &self.document.settings {
+            if let Some((key, block)) = keys.split_last()
+                && matches!(block, [.., proxy, tls] if proxy == "proxy" && tls == "tls")
+                && let Yaml::Path(path) = value
+                && !path.exists()
+            {
+                let message = format!(
+                    "the file for `proxy.tls.{key}` does not exist now; `validate` and each deploy need it"
+                );
+                notes.to_check(origin, message);
+                blocks.push(block.to_vec());
+            }
+        }
+        let is_in_one =
+            |setting: &mut Setting| blocks.iter().any(|keys| setting.keys.starts_with(keys));
+        self.document.settings.extract_if(.., is_in_one).collect()
     }
 
     fn list_of_originals(&self) -> String {

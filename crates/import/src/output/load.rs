@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cutover_spec::other_tools::parse_text;
-use cutover_spec::{File, Options, Problem, Problems, Redactor, Secret, load_tree};
+use cutover_spec::{File, Merged, Options, Problem, Problems, Redactor, Secret, load_tree};
 
 use super::document::{Line, Setting};
 use super::{Layout, Yaml};
@@ -21,6 +21,15 @@ impl Layout {
     /// Takes out each setting that is refused, and lists it with the reason, at the place that it came
     /// from. The loader's warnings become notes too.
     pub fn load<S>(&mut self, options: &Options<S>, notes: &Notes) -> Result<File<S>> {
+        Ok(self.load_merged(options, notes)?.0)
+    }
+
+    /// The same, with the file as the loader has merged it.
+    pub(super) fn load_merged<S>(
+        &mut self,
+        options: &Options<S>,
+        notes: &Notes,
+    ) -> Result<(File<S>, Vec<Merged>)> {
         // The folder of an import may not exist yet.
         let folder = self.folder().ancestors().find(|folder| folder.is_dir());
         let folder = folder.unwrap_or(Path::new("")).to_owned();
@@ -32,7 +41,7 @@ impl Layout {
             let lines = self.document.lines(&folder);
             let loaded = self.load_lines(&path, &lines, options);
             let problems = match &loaded {
-                Ok(file) => file.warnings(),
+                Ok((file, _)) => file.warnings(),
                 Err(Problems(problems)) => problems,
             };
             let (mut refused, mut fatal) = (BTreeSet::new(), Vec::new());
@@ -59,7 +68,7 @@ impl Layout {
                 }
             }
             match loaded {
-                Ok(file) => return Ok(with_warnings(file, fatal)),
+                Ok((file, merged)) => return Ok((with_warnings(file, fatal), merged)),
                 // What later rounds refuse may only follow from what was taken out.
                 Err(_) if refused.is_empty() || round == MAX_ROUNDS => {
                     return Err(Problems(if fatal.is_empty() { causes } else { fatal }));
@@ -72,11 +81,16 @@ impl Layout {
         }
     }
 
-    fn load_lines<S>(&self, path: &Path, lines: &[Line], options: &Options<S>) -> Result<File<S>> {
+    fn load_lines<S>(
+        &self,
+        path: &Path,
+        lines: &[Line],
+        options: &Options<S>,
+    ) -> Result<(File<S>, Vec<Merged>)> {
         let text: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
         let secret = |(path, text): (&PathBuf, &String)| (path.clone(), Secret::new(text));
         let root = parse_text(path, &text, self.secrets.iter().map(secret).collect())?;
-        Ok(load_tree(&root, None, options)?.0)
+        load_tree(&root, None, options)
     }
 
     /// Messages quote values.

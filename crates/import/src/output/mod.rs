@@ -7,6 +7,7 @@ mod files;
 mod layout;
 mod load;
 mod member;
+mod merged;
 mod names;
 mod paths;
 mod project;

@@ -89,7 +89,7 @@ impl Folder {
             sources = compose_files(&self.path(""), &shell);
         }
         let options = Options { image: None, hosts, environment: None, purpose: Purpose::RELEASE };
-        load_compose(&sources, &shell, &options)
+        Ok(load_compose(&sources, &shell, &options)?.file)
     }
 
     /// What a deploy of the Compose files would get. Its text is the warnings.

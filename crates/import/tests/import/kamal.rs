@@ -144,4 +144,12 @@ fn a_certificate_comes_from_the_files_of_its_secrets() {
         .import()
         .says("cert: tls/a.crt\n    key: tls/a.key");
     assert!(with("CERT=$(cat tls/a.crt)\nKEY=$KEY").refusal().contains("write `KEY=$(cat PATH)`"));
+
+    // The key need not be on the machine that imports.
+    let folder = with("CERT=$(cat tls/a.crt)\nKEY=$(cat tls/absent.key)");
+    let imported = cutover_import::import(&folder.request()).unwrap();
+    assert!(imported.notes.iter().any(|note| note.message.contains("`proxy.tls.key` does not")));
+    imported.files.write().unwrap();
+    let written = fs::read_to_string(folder.path("deploy.yml")).unwrap();
+    assert!(written.contains("cert: tls/a.crt\n    key: tls/absent.key"), "{written}");
 }

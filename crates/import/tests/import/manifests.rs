@@ -37,7 +37,7 @@ fn load(text: &str) -> Result<Service, String> {
         environment: None,
         purpose: Purpose::RELEASE,
     };
-    match load_manifests(&[folder.path("app.yaml")], &options) {
+    match load_manifests(&[folder.path("app.yaml")], &options).map(|loaded| loaded.file) {
         Ok(File::Service(loaded)) => Ok(loaded.service.into()),
         Ok(File::Group(_)) => Err("a group".to_owned()),
         Err(problems) => Err(problems.to_string().replace(folder.path("").to_str().unwrap(), "")),
