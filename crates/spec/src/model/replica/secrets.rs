@@ -69,11 +69,15 @@ impl ReplicaSpec {
     }
 
     fn replace_in_commands(&mut self, other: &Self) {
-        let check = match &mut self.app.health.check {
-            Some(Check::Command(words)) => words.as_mut_slice(),
-            _ => &mut [],
-        };
-        for word in self.app.entrypoint.iter_mut().chain(&mut self.app.command).chain(check) {
+        let others = self.init.iter_mut().chain(&mut self.sidecars).map(|extra| &mut extra.spec);
+        let words = others.chain([&mut self.app]).flat_map(|container| {
+            let check = match &mut container.health.check {
+                Some(Check::Command(words)) => words.as_mut_slice(),
+                _ => &mut [],
+            };
+            container.entrypoint.iter_mut().chain(&mut container.command).chain(check)
+        });
+        for word in words {
             for (key, old) in
                 self.secrets.iter().filter(|(key, _)| key.starts_with(Self::IN_COMMAND))
             {

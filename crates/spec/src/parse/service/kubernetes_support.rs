@@ -57,7 +57,7 @@ const POD_OPTIONS: [&str; 4] = ["sysctls", "group_add", "pid", "ipc"];
 
 /// The keys that are ignored with a warning, each with the reason.
 #[rustfmt::skip]
-const UNUSED: [(&[&str], &str); 6] = [
+const UNUSED: [(&[&str], &str); 7] = [
     (&["ssh", "user", "inventory", "peers", "etcd"], "is not reached over SSH"),
     (
         &["rollout.serial", "rollout.pause", "rollout.forks", "rollout.strategy",
@@ -66,6 +66,7 @@ const UNUSED: [(&[&str], &str); 6] = [
         "has no batches of hosts",
     ),
     (&["rollout.standby"], "keeps no old pods"),
+    (&["healthcheck.require_http"], "has no such probe"),
     (
         &["proxy.listen", "proxy.access_log", "proxy.metrics", "proxy.compress", "proxy.buffer",
           "proxy.error_pages", "proxy.tls.port"],
