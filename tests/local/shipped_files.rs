@@ -66,7 +66,11 @@ fn each_content_has_a_copy_and_a_rollback_needs_no_files() {
 fn a_change_inside_a_file_sends_its_chunks_and_a_bad_cache_only_costs_bytes() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");
-    project.set("files", "dist").sh("mkdir dist; head -c 5000000 /dev/urandom >dist/noise").ok();
+    project.set("files", "dist").sh("mkdir dist").ok();
+    // Seeded, since about one file in a hundred has no segment that an edit leaves whole.
+    let mut noise = vec![0; 5_000_000];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    fs::write(project.path("dist/noise"), noise).unwrap();
     let (mut edits, cache) = (0, local.home().join("processes/runtime/segments"));
     let mut deploy_an_edit = || {
         edits += 1;
