@@ -85,6 +85,18 @@ pub fn edits_roll_and_go_back_and_what_the_app_wrote_stays() {
     db.run("restart").ok();
     assert_eq!(inside(&db, "busybox cat /init/schema"), "second\n");
 
+    // The same holds where the copy is the first file of its folder, and git tracks it.
+    let mut wiki = fleet.project("wiki");
+    wiki.set("volumes", "['./pages:/pages']").deploy("v1").ok();
+    inside(&wiki, "echo page >/pages/a");
+    for (text, revision, exit) in [("page", "v2", 0), ("local", "v3", 2)] {
+        wiki.sh(&format!("mkdir -p pages && echo {text} >pages/a")).ok();
+        wiki.commit();
+        wiki.deploy(revision).exits(exit);
+    }
+    assert_eq!(inside(&wiki, "busybox cat /pages/a"), "page\n");
+
+    wiki.run("delete --volumes --yes").ok();
     app.run("delete --volumes --yes").ok();
     db.run("delete --volumes --yes").ok();
     let (host, state) = (&fleet.hosts[0], fleet.hosts[0].state());

@@ -89,7 +89,13 @@ pub async fn check_files(
     } else {
         inspect::of_launch(service, &launch).await?
     };
-    storage.check_files(&launch, &states, tracked_paths).await
+    // Only a path that is new to the service can have a checkout's files. In any other, the app wrote them.
+    let (mut new_paths, current) =
+        (tracked_paths.clone(), service.state().record.current().cloned());
+    for project in current.iter().flat_map(Release::mounts).filter_map(|it| it.project.as_ref()) {
+        new_paths.remove(&project.path);
+    }
+    storage.check_files(&launch, &states, &new_paths).await
 }
 
 /// The engine would make a folder of whatever is missing, even where the app expects a file.
