@@ -184,7 +184,7 @@ services:
     command: serve $TOKEN --mode $WORD
     environment: [URL=x://a:$TOKEN@b]
     labels: {key: $TOKEN}
-    x-cutover: {role: api}
+    x-cutover: {role: api, steps: {before_deploy: [{exec: [migrate, $WORD]}]}}
   helper: {image: b, network_mode: "service:web", command: [wait, $TOKEN]}"#;
     project.write("compose.yaml", compose);
     let printed = project.run("validate --print").ok().says_in_order(&[

@@ -167,6 +167,9 @@ fn value(key: &str, node: &Node, context: &Context) -> Option<Yaml> {
         Value::Text(text) if PATHS.contains(&key) && is_in_project(&text.value()) => {
             Some(Yaml::Path(node.place.resolve(&node.setting(context.notes)?)))
         }
+        Value::Text(_) | Value::List(_) if values::COMMANDS.contains(&key) => {
+            values::copy(key, node, context)
+        }
         Value::List(_) if key == "volumes" => Some(Yaml::List(
             node.items().into_iter().filter_map(|item| volume(item, context)).collect(),
         )),

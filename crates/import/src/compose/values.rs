@@ -14,6 +14,10 @@ use crate::secret_detection::{
 };
 use crate::{Result, Use};
 
+/// Those of our own keys that hold a command.
+pub(super) const COMMANDS: [&str; 7] =
+    ["command", "entrypoint", "run", "exec", "undo", "dump", "restore"];
+
 pub(super) fn words(node: &Node, context: &Context) -> Option<Command> {
     let Value::Text(_) = &node.value else {
         return node.items().into_iter().map(|item| item.text().cloned()).collect();
@@ -115,8 +119,10 @@ pub(super) fn copy(key: &str, node: &Node, context: &Context) -> Option<Yaml> {
             // A volume's option `o` is a list of pairs, among which a share's password may be.
             let name = key.rsplit('.').next().unwrap_or(key);
             let may_be_spelt_out = is_secret_name(name) || name == "o" || value.contains("://");
-            let is_private = variables.any(|own| is_secret_setting(&own.name, &own.value))
-                || (may_be_spelt_out && is_secret(name, &value));
+            let is_command = COMMANDS.contains(&key);
+            let is_private = variables.any(|own| {
+                is_secret_setting(&own.name, &own.value) || (is_command && is_private(own))
+            }) || (may_be_spelt_out && is_secret(name, &value));
             match context.usage {
                 _ if !is_private => Some(Yaml::Bare(value)),
                 Use::Direct => Some(Yaml::Concealed(value)),
