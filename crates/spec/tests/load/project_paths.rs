@@ -95,6 +95,19 @@ fn text_that_a_checkout_does_not_track_is_sent_only_beside_tracked_files_of_its_
 }
 
 #[test]
+fn the_files_of_the_deploy_are_no_data_though_they_are_not_committed_yet() {
+    let folder = Folder::container("volumes: ['.:/app']").with("app.py", "a");
+    for command in
+        ["init -q", "add app.py", "-c user.name=t -c user.email=t@example.test commit -qm t"]
+    {
+        git(&folder, command);
+    }
+    let folder = folder.with("Dockerfile", "FROM a").with(".cutover/schema.json", "{}");
+    assert_eq!(folder.service().project_files.len(), 1);
+    folder.with("orders/17.yml", "a: b").assert_only_error(5, "git does not track orders/17.yml");
+}
+
+#[test]
 fn a_file_in_a_written_folder_is_mounted_alone_only_if_it_is_the_projects_and_only_read() {
     let with = |item: &str| {
         Folder::container(&format!("volumes: ['./data:/data', '{item}']"))
@@ -189,6 +202,22 @@ fn a_cluster_gets_read_only_text_and_refuses_the_rest() {
     assert_eq!(volumes(&service), ["a.path.data /data"]);
     with("'./conf:/conf'").assert_only_error(5, "`:ro`");
     with("'./bin:/b:ro'").assert_only_error(5, "b is binary");
+}
+
+#[test]
+fn an_environment_does_not_inherit_a_written_folder_of_the_home() {
+    for (item, overlay, is_refused) in [
+        ("'~/no-such-saves:/saves'", "replicas: 1", true),
+        ("'~/no-such-saves:/saves:ro'", "replicas: 1", false),
+        ("'~/no-such-saves:/saves'", "volumes: ['~/no-such-saves:/saves']", false),
+        ("{name: ~/no-such-saves, path: /saves, send: true}", "replicas: 1", false),
+    ] {
+        let folder = Folder::container(&format!("volumes: [{item}]"));
+        let messages = folder.with("deploy.staging.yml", overlay).staging_messages();
+        assert_eq!(messages.contains("cannot inherit the host's ~/"), is_refused, "{messages}");
+    }
+    let seeded = Folder::container("volumes: [{name: ~/no-such-saves, path: /saves, send: true}]");
+    assert_eq!(seeded.service().template.app.mounts[0].project.as_ref().unwrap().in_home(), None);
 }
 
 #[test]

@@ -28,9 +28,10 @@ pub enum SentFiles {
 }
 
 impl ProjectPath {
-    /// Its path in the home of the host's login, if it starts with `~/` and nothing is sent for it.
+    /// Its path in the home of the host's login, if it starts with `~/` and nothing is to be sent for it.
     pub fn in_home(&self) -> Option<&Path> {
-        Path::new(&self.path).strip_prefix("~").ok().filter(|_| self.files == SentFiles::None)
+        let is_of_host = self.files == SentFiles::None && !self.is_seed;
+        Path::new(&self.path).strip_prefix("~").ok().filter(|_| is_of_host)
     }
 
     pub fn copy(&self) -> Option<&str> {

@@ -56,6 +56,15 @@ fn ending(path: &Path) -> Option<OsString> {
     path.extension().map(ToOwned::to_owned)
 }
 
+/// Whether it describes the deploy, which is often written just before the first one.
+/// `name` is relative to the project.
+fn is_of_deploy(name: &Path) -> bool {
+    let text = name.to_string_lossy();
+    let is_known = [".yml", ".yaml", ".dockerignore"].iter().any(|end| text.ends_with(end))
+        || ["Dockerfile", "Containerfile"].iter().any(|start| text.starts_with(start));
+    name.starts_with(".cutover") || (is_known && !text.contains('/'))
+}
+
 struct Walk<'a> {
     search: &'a Search<'a>,
     root: &'a Path,
@@ -86,8 +95,12 @@ impl Search<'_> {
             found,
         };
         walk.read(root, rules.as_ref())?;
+        let project = self.project.canonicalize()?;
         // A new source file has tracked ones of its kind around it, and what an app writes has none.
-        let is_unusual = |name: &&PathBuf| !walk.tracked_endings.contains(&ending(name));
+        let is_unusual = |name: &&PathBuf| {
+            !walk.tracked_endings.contains(&ending(name))
+                && !root.join(name).strip_prefix(&project).is_ok_and(is_of_deploy)
+        };
         if let Some(name) = walk.uncommitted.iter().find(is_unusual) {
             walk.found
                 .doubt

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::folder::{Folder, Search, is_like_data};
 use super::{Project, git, kubernetes, locate, names};
 use crate::parse::layers::Layered;
-use crate::parse::service::{self, kubernetes_support, volumes};
+use crate::parse::service::{self, env_isolation, kubernetes_support, volumes};
 use crate::problem::Report;
 use crate::yaml::Field;
 use crate::{
@@ -84,6 +84,10 @@ impl Item<'_> {
         }
         // The agent mounts the folder of the login's home in place of this volume.
         let is_of_host = usage.is_home && !has_copy && service.kubernetes.is_none();
+        if is_of_host && is_inherited && self.is_release && !self.mount.read_only {
+            let path = self.mount.source.name().escape_debug();
+            env_isolation::refuse_inherited_data(&self.field, &format!("the host's {path}"));
+        }
         let volume = match outer {
             _ if usage.is_written => Some(path),
             Some(outer) if !has_copy => Some(outer),

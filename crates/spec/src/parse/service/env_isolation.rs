@@ -110,6 +110,10 @@ fn check_volume(item: &Field) {
         }
         _ => return,
     };
+    refuse_inherited_data(item, &what);
+}
+
+pub(crate) fn refuse_inherited_data(item: &Field, what: &str) {
     item.error(
         &format!("an environment cannot inherit {what}, which may hold another's data"),
         "list this environment's `volumes` in the overlay; each has its own of a plain `NAME:/PATH`",

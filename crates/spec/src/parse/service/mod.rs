@@ -9,7 +9,7 @@ mod container_options;
 mod container_values;
 mod containers;
 mod env;
-mod env_isolation;
+pub(super) mod env_isolation;
 mod ephemeral_mounts;
 mod host_selection;
 mod hosts;
