@@ -95,14 +95,14 @@ fn text_that_a_checkout_does_not_track_is_sent_only_beside_tracked_files_of_its_
 }
 
 #[test]
-fn the_files_of_the_deploy_are_no_data_though_they_are_not_committed_yet() {
+fn files_at_the_top_of_the_project_are_no_data_though_they_are_not_committed_yet() {
     let folder = Folder::container("volumes: ['.:/app']").with("app.py", "a");
     for command in
         ["init -q", "add app.py", "-c user.name=t -c user.email=t@example.test commit -qm t"]
     {
         git(&folder, command);
     }
-    let folder = folder.with("Dockerfile", "FROM a").with(".cutover/schema.json", "{}");
+    let folder = folder.with("NOTES.md", "a").with(".cutover/schema.json", "{}");
     assert_eq!(folder.service().project_files.len(), 1);
     folder.with("orders/17.yml", "a: b").assert_only_error(5, "git does not track orders/17.yml");
 }

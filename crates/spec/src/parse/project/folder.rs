@@ -56,13 +56,10 @@ fn ending(path: &Path) -> Option<OsString> {
     path.extension().map(ToOwned::to_owned)
 }
 
-/// Whether it describes the deploy, which is often written just before the first one.
-/// `name` is relative to the project.
-fn is_of_deploy(name: &Path) -> bool {
-    let text = name.to_string_lossy();
-    let is_known = [".yml", ".yaml", ".dockerignore"].iter().any(|end| text.ends_with(end))
-        || ["Dockerfile", "Containerfile"].iter().any(|start| text.starts_with(start));
-    name.starts_with(".cutover") || (is_known && !text.contains('/'))
+/// Whether it lies where a project keeps files of any kind: at its top, or in a tool's hidden folder
+/// there. `name` is relative to the project.
+fn is_at_top(name: &Path) -> bool {
+    name.components().count() == 1 || name.to_string_lossy().starts_with('.')
 }
 
 struct Walk<'a> {
@@ -98,8 +95,7 @@ impl Search<'_> {
         let project = self.project.canonicalize()?;
         // A new source file has tracked ones of its kind around it, and what an app writes has none.
         let is_unusual = |name: &&PathBuf| {
-            !walk.tracked_endings.contains(&ending(name))
-                && !root.join(name).strip_prefix(&project).is_ok_and(is_of_deploy)
+            !walk.tracked_endings.contains(&ending(name)) && !(root == project && is_at_top(name))
         };
         if let Some(name) = walk.uncommitted.iter().find(is_unusual) {
             walk.found
