@@ -28,6 +28,15 @@ pub fn sync_parents(path: &Path, count: usize) -> io::Result<()> {
     path.ancestors().skip(1).take(count).try_for_each(|dir| fs_err::File::open(dir)?.sync_all())
 }
 
+/// Opens a file that is only ever locked. One that exists can be locked on a read-only disk too.
+pub fn open_lock(path: &Path) -> io::Result<std::fs::File> {
+    let created = fs_err::OpenOptions::new().create(true).append(true).open(path);
+    match created {
+        Err(_) if path.is_file() => std::fs::File::open(path),
+        other => other.map(fs_err::File::into_file),
+    }
+}
+
 /// Removes a folder and its contents, if it exists.
 pub fn remove_dir(path: &Path) -> io::Result<()> {
     if_exists(fs_err::remove_dir_all(path)).map(drop)

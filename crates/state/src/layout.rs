@@ -1,6 +1,7 @@
 //! Names the files and folders of one installation.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::files::{if_exists, remove_dir};
@@ -13,6 +14,9 @@ impl StateDir {
     /// The home of a host's containers where `CUTOVER_HOME` is not set. It belongs to no user, so
     /// that all who may use the engine share its locks and history.
     pub const SHARED: &str = "/var/lib/cutover";
+
+    /// Where an agent in a container listens while it cannot in its home. It is the container's own.
+    pub const SPARE_SOCKET: &str = "/dev/shm/agent.sock";
 
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
@@ -87,6 +91,18 @@ impl StateDir {
         ProxyDir(self.0.join("proxy"))
     }
 
+    /// What no process but the agent writes, and no deploy could make again.
+    pub fn agent_files(&self) -> Vec<PathBuf> {
+        let [placed, pulled] = ["placed", "pulled.json"].map(|name| self.runtime().join(name));
+        vec![self.services(), self.groups(), self.pool(), self.acme(), placed, pulled]
+    }
+
+    /// Whether this is a container's mount of a folder that was removed. Nothing can be created in it,
+    /// and it never shows a new folder of that name.
+    pub fn is_stale_mount(&self) -> bool {
+        self.0.metadata().is_ok_and(|folder| folder.nlink() == 0)
+    }
+
     pub fn is_installed(&self) -> bool {
         self.agent_lock().exists() || self.runtime().exists()
     }
@@ -126,6 +142,11 @@ impl ProxyDir {
         &self.0
     }
 
+    /// See [`StateDir::is_stale_mount`].
+    pub fn is_in_stale_mount(&self) -> bool {
+        self.0.parent().is_some_and(|home| StateDir::new(home).is_stale_mount())
+    }
+
     /// One file for each service's route.
     pub fn routes(&self) -> PathBuf {
         self.0.join("routes")
@@ -163,6 +184,11 @@ impl ProxyDir {
     /// The control socket of the proxy of one build. During an upgrade two builds run.
     pub fn socket(&self, build: &str) -> PathBuf {
         self.0.join(format!("{build}.sock"))
+    }
+
+    /// Locked by the running proxy of one build.
+    pub fn lock(&self, build: &str) -> PathBuf {
+        self.0.join(format!("{build}.lock"))
     }
 
     /// The builds that have a control socket here, running or not.

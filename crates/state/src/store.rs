@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use crate::mirror::Mirror;
 use crate::{if_exists, sync_parents, write_synced};
 
 /// A type that is kept in a file of its own, as `{"format": N, "data": …}`.
@@ -35,14 +36,32 @@ struct Envelope<T> {
 
 /// Reads a file, or `None` where there is none.
 pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
+    let mirror = Mirror::covering(path);
+    if let Some(mirror) = &mirror
+        && let Some(text) = mirror.text(path)
+    {
+        return decode(path, text.as_bytes()).map(Some).inspect_err(|_| mirror.forget(path));
+    }
     let Some(bytes) = if_exists(fs_err::read(path))? else { return Ok(None) };
+    let data = decode(path, &bytes)?;
+    if let Some(mirror) = mirror {
+        mirror.adopt(path);
+    }
+    Ok(Some(data))
+}
+
+/// None for what is not a stored file.
+pub(crate) fn format_of(bytes: &[u8]) -> Option<u32> {
+    Some(serde_json::from_slice::<Envelope<IgnoredAny>>(bytes).ok()?.format)
+}
+
+fn decode<T: Stored>(path: &Path, bytes: &[u8]) -> Result<T, Error> {
     let damaged = |error: serde_json::Error| Error::Damaged {
         path: path.to_owned(),
         line: error.line(),
         column: error.column(),
     };
-    let outline: Envelope<serde::de::IgnoredAny> =
-        serde_json::from_slice(&bytes).map_err(damaged)?;
+    let outline: Envelope<IgnoredAny> = serde_json::from_slice(bytes).map_err(damaged)?;
     if outline.format > T::FORMAT {
         return Err(Error::Newer {
             path: path.to_owned(),
@@ -50,7 +69,7 @@ pub fn read<T: Stored>(path: &Path) -> Result<Option<T>, Error> {
             known: T::FORMAT,
         });
     }
-    Ok(Some(serde_json::from_slice::<Envelope<T>>(&bytes).map_err(damaged)?.data))
+    Ok(serde_json::from_slice::<Envelope<T>>(bytes).map_err(damaged)?.data)
 }
 
 /// Like [`read`], for a file that is about to be replaced and can be recreated. A damaged file is
@@ -72,9 +91,22 @@ pub fn read_or_set_aside<T: Stored>(
 
 /// Replaces a file atomically and durably. Only one writer may work on a path at a time.
 pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
-    let bytes = serde_json::to_vec_pretty(&Envelope { format: T::FORMAT, data })?;
+    let text = encode(data)?;
+    match Mirror::covering(path) {
+        Some(mirror) => mirror.write(path, text, T::FORMAT),
+        None => replace(path, &text),
+    }
+}
+
+/// The text of the file that would hold `data`.
+pub fn encode<T: Stored>(data: &T) -> io::Result<String> {
+    Ok(serde_json::to_string_pretty(&Envelope { format: T::FORMAT, data })?)
+}
+
+pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
     let draft = path.with_extension("draft");
-    let written = write_synced(&draft, &bytes, 0o600).and_then(|()| fs_err::rename(&draft, path));
+    let written =
+        write_synced(&draft, text.as_bytes(), 0o600).and_then(|()| fs_err::rename(&draft, path));
     if written.is_err() {
         let _ = std::fs::remove_file(&draft);
     }
@@ -83,6 +115,10 @@ pub fn write<T: Stored>(path: &Path, data: &T) -> io::Result<()> {
 
 /// Removes a file durably, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
+    Mirror::covering(path).map_or_else(|| unlink(path), |mirror| mirror.remove(path))
+}
+
+pub(crate) fn unlink(path: &Path) -> io::Result<()> {
     if_exists(fs_err::remove_file(path))?.map_or(Ok(()), |()| sync_parents(path, 1))
 }
 
