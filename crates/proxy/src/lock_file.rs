@@ -4,13 +4,9 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
 
-pub fn open(path: &Path) -> io::Result<File> {
-    Ok(fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file())
-}
-
 /// Returns `None` if the lock is taken.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = open(path)?;
+    let file = cutover_state::open_lock(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

@@ -1,16 +1,22 @@
 //! Saves the routes on disk, so that a restarted proxy serves without the agent.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use cutover_protocol::Failure;
 use cutover_protocol::peers::PeerListener;
 use cutover_protocol::proxy::Route;
 use cutover_spec::ServiceName;
-use cutover_state::ProxyDir;
 use cutover_state::store::{self, Stored};
+use cutover_state::{ProxyDir, private_dir};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
+
+/// Well within the time that the agent gives a call.
+const WRITE_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 struct SavedRoute {
@@ -39,11 +45,17 @@ pub struct RouteStore {
     folder: PathBuf,
     peer_listener: PathBuf,
     boot_id: Option<String>,
+    writing: Arc<Mutex<()>>,
 }
 
 impl RouteStore {
     pub fn new(dir: &ProxyDir) -> Self {
-        Self { folder: dir.routes(), peer_listener: dir.peer_listener(), boot_id: boot_id() }
+        Self {
+            folder: dir.routes(),
+            peer_listener: dir.peer_listener(),
+            boot_id: boot_id(),
+            writing: Arc::default(),
+        }
     }
 
     pub fn load(&self) -> Result<Vec<Route>, Failure> {
@@ -83,21 +95,19 @@ impl RouteStore {
         let (folder, service) = (self.folder.clone(), route.service.clone());
         let path = self.path(&service);
         let saved = SavedRoute { boot_id: self.boot_id.clone(), route };
-        let write = move || {
-            cutover_state::private_dir(&folder)?;
-            store::write(&path, &saved)
-        };
-        if let Err(error) = run_blocking(write).await {
-            tracing::error!("failed to save the route of {service}: {error}");
-            self.remove(&service).await;
-        }
+        self.in_order(move || {
+            let written = private_dir(&folder).and_then(|()| store::write(&path, &saved));
+            if let Err(error) = written {
+                tracing::error!("failed to save the route of {service}: {error}");
+                remove_route(&path);
+            }
+        })
+        .await;
     }
 
     pub async fn remove(&self, service: &ServiceName) {
         let path = self.path(service);
-        if let Err(error) = run_blocking(move || store::remove(&path)).await {
-            tracing::error!("failed to remove the saved route of {service}: {error}");
-        }
+        self.in_order(move || remove_route(&path)).await;
     }
 
     /// An unreadable file counts as none, since the agent sends the listener again.
@@ -108,13 +118,27 @@ impl RouteStore {
 
     pub async fn save_peer_listener(&self, peer_listener: Option<PeerListener>) {
         let path = self.peer_listener.clone();
-        let write = move || match peer_listener {
-            Some(peer_listener) => store::write(&path, &SavedPeerListener(peer_listener)),
-            None => store::remove(&path),
-        };
-        if let Err(error) = run_blocking(write).await {
-            tracing::error!("failed to save the port for other hosts: {error}");
-        }
+        self.in_order(move || {
+            let written = match peer_listener {
+                Some(peer_listener) => store::write(&path, &SavedPeerListener(peer_listener)),
+                None => store::remove(&path),
+            };
+            if let Err(error) = written {
+                tracing::error!("failed to save the port for other hosts: {error}");
+            }
+        })
+        .await;
+    }
+
+    /// Writes on another thread, since this one also accepts connections. A write that takes long goes
+    /// on by itself, or a disk that hangs would stop route changes and get the proxy replaced.
+    async fn in_order(&self, write: impl FnOnce() + Send + 'static) {
+        let writing = self.writing.clone();
+        let task = tokio::spawn(async move {
+            let _writing = writing.lock().await;
+            spawn_blocking(write).await.ok();
+        });
+        tokio::time::timeout(WRITE_WAIT, task).await.ok();
     }
 
     fn path(&self, service: &ServiceName) -> PathBuf {
@@ -122,9 +146,10 @@ impl RouteStore {
     }
 }
 
-/// The calling thread also accepts connections, which must not wait for the disk.
-async fn run_blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
-    spawn_blocking(work).await?
+fn remove_route(path: &Path) {
+    if let Err(error) = store::remove(path) {
+        tracing::error!("failed to remove a saved route: {error}");
+    }
 }
 
 #[cfg(test)]

@@ -42,6 +42,10 @@ async fn answer(
     };
     let outcome = match request {
         Request::Describe => {
+            if !workers.answer().await {
+                let ended = Failure::new(Code::ProxyDown, "a thread of the proxy has ended");
+                return channel.send(&Err::<(), _>(ended)).await;
+            }
             let description = describe(&*state.lock().await);
             return channel.send(&Ok::<_, Failure>(description)).await;
         }
@@ -70,6 +74,12 @@ async fn answer(
         Request::TakeStatsDelta => {
             let delta = state.lock().await.routes.stats_delta.take();
             return channel.send(&Ok::<_, Failure>(delta)).await;
+        }
+        Request::RestoreFiles => {
+            let mirror = state.lock().await.mirror.clone();
+            let restore = move || mirror.map(|mirror| mirror.restore()).unwrap_or_default();
+            let outcomes = tokio::task::spawn_blocking(restore).await?;
+            return channel.send(&Ok::<_, Failure>(outcomes)).await;
         }
         Request::Watch => return channel.next::<Request>().await.map(drop),
         Request::Handover => return handover::offer(&mut *state.lock().await, channel).await,

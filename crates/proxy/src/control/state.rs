@@ -11,6 +11,7 @@ use cutover_protocol::peers::PeerListener;
 use cutover_protocol::proxy::Route;
 use cutover_spec::{Listen, ServiceName};
 use cutover_state::ProxyDir;
+use cutover_state::mirror::Mirror;
 
 use super::handover::Successor;
 use super::listener::Listener;
@@ -29,6 +30,8 @@ pub struct State {
     pub peer_listener: Option<PeerListener>,
     dir: ProxyDir,
     store: RouteStore,
+    /// The saved files, for as long as they are this proxy's.
+    pub mirror: Option<Arc<Mirror>>,
     /// Set once this proxy has handed over. The ports and the files are then the successor's.
     pub successor: Option<Successor>,
     /// While the previous proxy runs: the services that the agent has changed here directly.
@@ -61,6 +64,7 @@ impl State {
             peer_listener: None,
             dir: dir.clone(),
             store: RouteStore::new(dir),
+            mirror: None,
             successor: None,
             changed_directly: None,
         })
@@ -176,6 +180,7 @@ impl State {
             listener.close().await;
         }
         self.workers.hand_over();
+        self.mirror = None;
     }
 
     async fn apply(&mut self, change: Change) -> Result<(), Failure> {

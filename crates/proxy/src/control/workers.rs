@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Builder;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use crate::http::{AcceptedConnection, serve_connection};
@@ -25,6 +25,7 @@ use crate::worker::{ClientGuard, ConnectionCounts, Connections, Worker, WorkerSt
 enum Task {
     Serve(AcceptedConnection),
     Connect(GatewayCall, ClientGuard),
+    Ping(oneshot::Sender<()>),
 }
 
 /// The threads end when this is dropped.
@@ -87,6 +88,17 @@ impl Workers {
         Reservation(least_busy.map(|(sender, status)| (sender, status.add_client())))
     }
 
+    /// Waits until each has answered, and so for ever if one hangs. False if one has ended.
+    pub async fn answer(&self) -> bool {
+        for (sender, _) in &self.0 {
+            let (ping, answer) = oneshot::channel();
+            if sender.send(Task::Ping(ping)).is_err() || answer.await.is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
     pub fn have_handed_over(&self) -> bool {
         self.0.iter().any(|(_, status)| status.has_handed_over())
     }
@@ -138,6 +150,10 @@ async fn work(worker: Rc<Worker>, mut incoming: mpsc::UnboundedReceiver<Task>) {
     });
     while let Some(task) = incoming.recv().await {
         match task {
+            Task::Ping(answer) => {
+                let _ = answer.send(());
+                continue;
+            }
             Task::Serve(accepted) => spawn_local(serve_connection(worker.clone(), accepted)),
             Task::Connect(call, guard) => {
                 spawn_local(stream::serve_gateway(worker.routing.clone(), call, guard))

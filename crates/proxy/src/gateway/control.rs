@@ -39,7 +39,11 @@ async fn answer(
             upstreams.follow_host(servers);
             Ok(count)
         }
-        Ok(Some(Request::Version)) => Ok(VERSION),
+        Ok(Some(Request::Version)) => {
+            // The agent asks this to learn that the gateway does not hang.
+            drop(state.lock().await);
+            Ok(VERSION)
+        }
         Ok(Some(Request::Watch)) => return channel.next::<Request>().await.map(drop),
         Ok(None) => return Ok(()),
         Err(_) => Err(Failure::new(Code::Internal, "the gateway does not know this request")),
