@@ -1,10 +1,14 @@
 //! Installs the systemd unit that restarts the agent or Podman's API after a crash or a reboot.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
+use std::time::Duration;
 
 use cutover_state::StateDir;
 use tokio::process::Command;
+
+/// Above the 90 s that systemd gives a unit to stop.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(100);
 
 /// Whether the host runs systemd, and the user has not switched its use off.
 pub fn is_used() -> bool {
@@ -23,7 +27,7 @@ pub async fn log(home: &StateDir, component: &'static str) -> Option<Vec<String>
     let field = if unit.is_user_unit { "_SYSTEMD_USER_UNIT" } else { "_SYSTEMD_UNIT" };
     let mut journalctl = Command::new("journalctl");
     journalctl.args(["--quiet", "--output=cat", "--lines=5", &format!("{field}={}", unit.name)]);
-    let output = journalctl.output().await.ok()?;
+    let output = run(&mut journalctl).await?;
     Some(String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect())
 }
 
@@ -122,15 +126,18 @@ fn is_running() -> bool {
 /// Keeps the user's units from ending with their last session, and says whether that holds now.
 pub async fn linger() -> bool {
     let user = rustix::process::geteuid().as_raw().to_string();
-    let shown = Command::new("loginctl").args(["show-user", "-pLinger", &user]).output().await;
-    shown.is_ok_and(|shown| shown.stdout.starts_with(b"Linger=yes"))
+    let shown = run(Command::new("loginctl").args(["show-user", "-pLinger", &user])).await;
+    shown.is_some_and(|shown| shown.stdout.starts_with(b"Linger=yes"))
         || succeeds(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).await
 }
 
 async fn succeeds(command: &mut Command) -> bool {
-    let status =
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().await;
-    status.is_ok_and(|status| status.success())
+    run(command).await.is_some_and(|output| output.status.success())
+}
+
+async fn run(command: &mut Command) -> Option<Output> {
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    tokio::time::timeout(COMMAND_TIMEOUT, output).await.ok()?.ok()
 }
 
 #[cfg(test)]

@@ -117,12 +117,24 @@ impl Docker {
             }
     }
 
+    /// Fails if Docker hangs. One that is down is reported by whatever needs it.
+    pub async fn refuse_silent() -> Result<(), Failure> {
+        let socket = docker_socket();
+        if !super::is_silent(&socket).await {
+            return Ok(());
+        }
+        let message = format!("the engine does not answer at {}", socket.display());
+        Err(Failure::new(Code::Engine, message)
+            .hint("what runs goes on serving; restart Docker (`sudo systemctl restart docker`)"))
+    }
+
     pub fn socket(&self) -> &Path {
         &self.socket
     }
 
     pub(super) async fn info(&self) -> Result<&SystemInfo, Failure> {
-        self.info.get_or_try_init(|| self.api.info()).await.map_err(engine_error("describe itself"))
+        let ask = || async { self.unless_silent(self.api.info()).await.flatten() };
+        self.info.get_or_try_init(ask).await.map_err(engine_error("describe itself"))
     }
 
     /// The facts that Podman 4 reports only through its own API.
@@ -142,6 +154,7 @@ pub(super) fn error_text(error: Error) -> String {
         }
         Error::HyperLegacyError { err } if err.is_connect() => "it is not running".to_owned(),
         Error::HyperLegacyError { .. } => "it closed the connection".to_owned(),
+        Error::RequestTimeoutError => "the engine does not answer".to_owned(),
         other => other.to_string(),
     }
 }

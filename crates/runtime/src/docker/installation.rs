@@ -1,17 +1,23 @@
 //! Installs, replaces and removes the agent, the proxy and the gateways as containers.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::query_parameters::ListNetworksOptions;
+use bollard::query_parameters::{KillContainerOptions, ListNetworksOptions};
 use cutover_protocol::Failure;
 use cutover_spec::{Engine, Group, Network, ReplicaName, ReplicaSpec};
+use cutover_state::StateDir;
+use cutover_state::mirror::Files;
 use futures_util::{StreamExt, TryStreamExt, future};
 
 use super::components::{Component, REPOSITORY};
 use super::engine::engine_error;
 use super::{Docker, engine_at, labels};
-use crate::{Installation, LogSpan, Runtime, podman};
+use crate::{Installation, Launch, LogSpan, Runtime, podman};
+
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Docker {
     async fn check_engine(&self) -> Result<(), Failure> {
@@ -38,7 +44,22 @@ impl Docker {
 
     async fn last_log_lines(&self, component: Component<'_>) -> Vec<String> {
         let name = ReplicaName::observed(self.component_name(component));
-        self.logs(&name, LogSpan::Last(5)).map(|line| line.text).collect().await
+        let lines = self.logs(&name, LogSpan::Last(5)).map(|line| line.text).collect::<Vec<_>>();
+        tokio::time::timeout(LOG_TIMEOUT, lines).await.unwrap_or_default()
+    }
+
+    /// Leaves a container of that name alone that is not cutover's.
+    async fn remove_component(&self, name: &str) -> Result<(), Failure> {
+        let found = self.inspected(name).await?.and_then(|found| found.config.labels);
+        if found.is_some_and(|found| labels::are_ours(&self.home, &found)) {
+            self.remove_container(name).await?;
+        }
+        Ok(())
+    }
+
+    async fn start_component(&self, component: Component<'_>) -> Result<(), Failure> {
+        let started = self.unless_silent(self.run(component)).await;
+        started.map_err(engine_error(format!("start {}", self.component_name(component))))?
     }
 
     /// The engine keeps the images that a container still uses.
@@ -70,8 +91,42 @@ impl Docker {
 impl Installation for Docker {
     async fn start_agent(&self) -> Result<(), Failure> {
         self.check_engine().await?;
-        self.import().await?;
-        self.run(Component::Agent).await
+        self.unless_silent(self.import()).await.map_err(engine_error("import an image"))??;
+        if self.take_left_files().await? {
+            self.kill_agent().await?;
+        }
+        self.start_component(Component::Agent).await
+    }
+
+    /// One that has ended meanwhile is no error, and one that stays is reported by its next start.
+    async fn kill_agent(&self) -> Result<(), Failure> {
+        let name = self.component_name(Component::Agent);
+        let kill = async {
+            self.api.unpause_container(&name).await.ok();
+            let options = KillContainerOptions { signal: "KILL".to_owned() };
+            self.api.kill_container(&name, Some(options)).await.ok();
+        };
+        self.unless_silent(kill).await.map_err(engine_error(format!("kill {name}")))
+    }
+
+    async fn spare_agent_socket(&self) -> Option<PathBuf> {
+        self.in_agent_container(StateDir::SPARE_SOCKET).await
+    }
+
+    async fn recreate_home(&self, files: &Files) -> Result<(), Failure> {
+        self.write_new_home(files).await
+    }
+
+    /// Podman's folder marks the installation as Podman's. The next command fills it.
+    fn restore_own_files(&self) -> Result<(), Failure> {
+        if self.engine == Engine::Podman {
+            cutover_state::private_dir(&self.home.podman())?;
+        }
+        Ok(())
+    }
+
+    fn restore_replica_files(&self, launch: &Launch) -> Result<bool, Failure> {
+        self.write_missing_mounts(launch)
     }
 
     async fn agent_log(&self) -> Vec<String> {
@@ -83,12 +138,12 @@ impl Installation for Docker {
     }
 
     async fn start_proxy(&self) -> Result<(), Failure> {
-        self.run(Component::Proxy { build: &self.bundle.build }).await
+        self.start_component(Component::Proxy { build: &self.bundle.build }).await
     }
 
     async fn remove_proxy(&self, build: &str) -> Result<(), Failure> {
-        self.remove_container(&self.component_name(Component::Proxy { build })).await?;
-        self.untag(&self.cutover_image(build)).await;
+        self.remove_component(&self.component_name(Component::Proxy { build })).await?;
+        self.unless_silent(self.untag(&self.cutover_image(build))).await.ok();
         Ok(())
     }
 
@@ -101,11 +156,11 @@ impl Installation for Docker {
     }
 
     async fn start_gateway(&self, network: &Network, is_internal: bool) -> Result<(), Failure> {
-        self.run(Component::Gateway { network, is_internal }).await
+        self.start_component(Component::Gateway { network, is_internal }).await
     }
 
     async fn remove_gateway(&self, network: &Network) -> Result<(), Failure> {
-        self.remove_container(&self.gateway_name(network)).await
+        self.remove_component(&self.gateway_name(network)).await
     }
 
     async fn remove_all(&self) -> Result<(), Failure> {

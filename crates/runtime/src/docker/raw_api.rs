@@ -28,6 +28,10 @@ use super::labels::Labels;
 use crate::Exit;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// An engine answers a ping however busy it is, so one that does not for this long hangs.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+/// How often the engine is pinged while a call is open.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -85,6 +89,7 @@ pub struct State {
     status: String,
     running: bool,
     pub started_at: String,
+    pub pid: Option<u32>,
     exit_code: Option<i64>,
     #[serde(rename = "OOMKilled")]
     oom_killed: bool,
@@ -160,18 +165,41 @@ pub async fn engine_at(socket: &Path) -> Option<Engine> {
     Some(if is_podman { Engine::Podman } else { Engine::Docker })
 }
 
+/// Whether an engine takes a connection, and then does not answer.
+pub async fn is_silent(socket: &Path) -> bool {
+    timeout(SILENCE_LIMIT, exchange(socket, "/_ping", None)).await.is_err()
+}
+
 fn escaped(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 
 impl Docker {
+    /// Gives up `work` when the engine hangs, which also frees the locks that it holds.
+    pub(super) async fn unless_silent<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let silence = async {
+            loop {
+                tokio::time::sleep(PING_INTERVAL).await;
+                if is_silent(&self.socket).await {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            () = silence => Err(Error::RequestTimeoutError),
+        }
+    }
+
     /// Sends a POST if there is a body, and otherwise a GET.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         path: &str,
         body: Option<Value>,
     ) -> Result<T, Error> {
-        let answer = timeout(self.api.timeout(), exchange(&self.socket, path, body)).await;
+        let answer = timeout(self.api.timeout(), exchange(&self.socket, path, body));
+        let answer = self.unless_silent(answer).await?;
         let answer = answer.map_err(|_| Error::RequestTimeoutError)??;
         if answer.status().is_success() {
             return Ok(serde_json::from_slice(answer.body())?);

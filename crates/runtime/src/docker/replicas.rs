@@ -59,7 +59,7 @@ impl Docker {
     ) -> Result<String, Failure> {
         let networks = self.take_later_networks(&mut body);
         let options = CreateContainerOptions { name: Some(name.to_string()), ..Default::default() };
-        match self.api.create_container(Some(options), body).await {
+        match self.unless_silent(self.api.create_container(Some(options), body)).await.flatten() {
             Ok(created) => self.connect_networks(&created.id, networks).await.map(|()| created.id),
             Err(error) if is_name_taken(&error) => Err(Failure::new(
                 Code::NameTaken,
@@ -72,7 +72,8 @@ impl Docker {
 
     pub(super) async fn start_container(&self, name: &ReplicaName) -> Result<(), Failure> {
         self.await_cleanup(name).await?;
-        let started = self.api.start_container(name.as_str(), None).await;
+        let start = self.api.start_container(name.as_str(), None);
+        let started = self.unless_silent(start).await.flatten();
         started.map_err(|error| start_failure(name, error))
     }
 
@@ -84,7 +85,8 @@ impl Docker {
         let options =
             StopContainerOptions { signal: None, t: Some(grace.as_secs_f64().ceil() as i32) };
         let api = self.api.clone().with_timeout(self.api.timeout() + grace);
-        let stopped = found(api.stop_container(name.as_str(), Some(options)).await);
+        let stop = api.stop_container(name.as_str(), Some(options));
+        let stopped = found(self.unless_silent(stop).await.flatten());
         stopped.map(drop).map_err(engine_error(format!("stop {name}")))
     }
 
@@ -93,14 +95,15 @@ impl Docker {
         if self.engine == Engine::Podman {
             // Podman's forced removal would first wait for the whole stop timeout.
             let kill = KillContainerOptions { signal: "KILL".to_owned() };
-            self.api.kill_container(name, Some(kill)).await.ok();
+            self.unless_silent(self.api.kill_container(name, Some(kill))).await.ok();
         }
         let found_labels = self.inspected(name).await?.and_then(|found| found.config.labels);
         let has_scratch = found_labels.is_some_and(|found| found.contains_key(labels::HAS_SCRATCH));
         let mut retries = 0..200;
         loop {
             let options = RemoveContainerOptions { force: true, v: has_scratch, link: false };
-            match found(self.api.remove_container(name, Some(options)).await) {
+            let remove = self.api.remove_container(name, Some(options));
+            match found(self.unless_silent(remove).await.flatten()) {
                 Err(error) if has_status(&error, 409) && retries.next().is_some() => {
                     tokio::time::sleep(Duration::from_millis(25)).await;
                 }
@@ -134,7 +137,9 @@ impl Runtime for Docker {
         self.check_options(&template.app.options).await?;
         self.check_volumes(service, template).await?;
         let Some(request) = request else { return Ok(None) };
-        let image = self.fetch_image(service, request, report).await?;
+        let fetched =
+            self.unless_silent(Box::pin(self.fetch_image(service, request, report))).await;
+        let image = fetched.map_err(engine_error("get the image"))??;
         self.check_user(&template.app, &image).await?;
         for mount in self.automatic_mounts(service, template, &image).await? {
             report(Progress::UncoveredVolume {
@@ -163,7 +168,8 @@ impl Runtime for Docker {
         _: &ServiceName,
         transfer: &TransferManifest,
     ) -> Result<Vec<Digest>, Failure> {
-        self.missing_layers(transfer).await
+        let missing = self.unless_silent(self.missing_layers(transfer)).await;
+        missing.map_err(engine_error("list images"))?
     }
 
     async fn save_image(
@@ -172,7 +178,7 @@ impl Runtime for Docker {
         image: &Image,
         to: &mut (dyn AsyncWrite + Send + Unpin),
     ) -> io::Result<()> {
-        self.export(&image.id, to).await
+        self.unless_silent(self.export(&image.id, to)).await.map_err(io::Error::other)?
     }
 
     async fn load_image(
@@ -181,7 +187,7 @@ impl Runtime for Docker {
         image: &Image,
         from: Box<dyn AsyncRead + Send + Unpin>,
     ) -> io::Result<Image> {
-        self.load_saved(image, from).await
+        self.unless_silent(self.load_saved(image, from)).await.map_err(io::Error::other)?
     }
 
     async fn exposed_ports(&self, image: &Image) -> Vec<u16> {
@@ -199,7 +205,8 @@ impl Runtime for Docker {
         service: &ServiceName,
         kept: &[Image],
     ) -> Result<Vec<String>, Failure> {
-        self.unpin(Some(service), kept).await
+        let removed = self.unless_silent(self.unpin(Some(service), kept)).await;
+        removed.map_err(engine_error("remove images"))?
     }
 
     async fn copy_assets(
@@ -211,7 +218,8 @@ impl Runtime for Docker {
     ) -> Result<String, Failure> {
         let image =
             image.ok_or_else(|| Failure::new(Code::Internal, "a container has no image"))?;
-        self.extract(image, request).await
+        let copied = self.unless_silent(self.extract(image, request)).await;
+        copied.map_err(engine_error("copy the assets"))?
     }
 
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
@@ -321,12 +329,14 @@ impl Runtime for Docker {
     }
 
     async fn open(&self, request: ExecRequest, terminal: Option<Size>) -> Result<Console, Failure> {
-        self.open_console(request, terminal).await
+        let opened = self.unless_silent(self.open_console(request, terminal)).await;
+        opened.map_err(engine_error("start the command"))?
     }
 
     async fn resource_usage(&self, name: &ReplicaName) -> Option<ResourceUsage> {
         let options = StatsOptions { stream: false, one_shot: true };
-        let stats = self.api.stats(name.as_str(), Some(options)).next().await?.ok()?;
+        let mut samples = self.api.stats(name.as_str(), Some(options));
+        let stats = self.unless_silent(samples.next()).await.ok()??.ok()?;
         let memory = stats.memory_stats.unwrap_or_default();
         // As `docker stats` does, this leaves out the cache that the kernel can take back.
         let parts = memory.stats.unwrap_or_default();

@@ -60,6 +60,10 @@ impl Service<'_> {
         let lock = fs_err::File::create(self.file("install.lock"))?.into_parts().0;
         lock.lock()?;
         let mut warning = None;
+        // Containers do not depend on a service that hangs, so it can be replaced.
+        if self.is_running() && docker::is_silent(&docker::podman_socket(self.0)).await {
+            self.remove().await;
+        }
         if !self.is_running() {
             // A full disk must not keep it from starting.
             self.write_files()

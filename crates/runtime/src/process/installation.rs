@@ -16,7 +16,10 @@ use tokio::process::Command;
 
 use super::Processes;
 use super::folder::inherited;
-use crate::{Installation, Runtime, systemd};
+use crate::file_copies::FileCopies;
+use crate::installation::copy_is_gone;
+use crate::secret_files::{self, Readers};
+use crate::{Installation, Launch, Runtime, systemd};
 
 /// Past this size a log of cutover's own starts afresh with its process.
 const MAX_LOG: u64 = 1 << 20;
@@ -81,6 +84,29 @@ impl Installation for Processes {
             return Ok(());
         }
         self.spawn("agent", &command[2..])
+    }
+
+    async fn kill_agent(&self) -> Result<(), Failure> {
+        kill_listener(&self.home.agent_socket()).await;
+        Ok(())
+    }
+
+    fn restore_own_files(&self) -> Result<(), Failure> {
+        if !self.bundle_link().is_symlink() {
+            fs_err::os::unix::fs::symlink(&self.bundle.folder, self.bundle_link())?;
+        }
+        Ok(())
+    }
+
+    /// A process finds its files by their paths, so it sees new ones.
+    fn restore_replica_files(&self, launch: &Launch) -> Result<bool, Failure> {
+        let secrets = self.folder(&launch.name).secrets();
+        secret_files::restore(&secrets, &launch.template, Readers::Owner)?;
+        let copies = FileCopies::of(&self.home, &launch.service);
+        if launch.image.as_ref().is_some_and(|copy| copies.find(&copy.id).is_none()) {
+            return Err(copy_is_gone("the app's folder"));
+        }
+        Ok(false)
     }
 
     async fn agent_log(&self) -> Vec<String> {
