@@ -1,11 +1,13 @@
 //! Assembles an agent from its parts, and runs their background loops.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cutover_protocol::Failure;
 use cutover_runtime::{Installation, Runtime};
 use cutover_state::StateDir;
+use cutover_state::mirror::Mirror;
 use jiff::Timestamp;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::acme::Certificates;
@@ -20,6 +22,12 @@ use crate::upgrade::window::UpgradeWindow;
 
 pub struct Agent {
     pub build: String,
+    pub installation: Arc<dyn Installation>,
+    pub mirror: Arc<Mirror>,
+    /// Has the files compared with the mirror at once.
+    pub files_are_due: Notify,
+    /// Why the agent cannot listen in its home.
+    pub home_failure: Mutex<Option<Failure>>,
     pub services: Services,
     pub leases: Leases,
     pub sampler: Sampler,
@@ -34,14 +42,17 @@ impl Agent {
         transport: Arc<dyn Transport>,
         clock: fn() -> Timestamp,
     ) -> Result<Arc<Self>, Failure> {
+        let mirror = Mirror::of(home.agent_files());
+        let installation: Arc<dyn Installation> = runtime.clone();
         let (disk, events) = (Disk::start(), EventLog::new(home.journal()));
         let message = format!("the agent of build {build} started, and adopts what runs");
         events.note(EventKind::Agent, None, message);
-        let proxies = Arc::new(Proxies::new(transport, build.clone(), runtime.clone()));
+        let proxies =
+            Arc::new(Proxies::new(transport, build.clone(), runtime.clone(), events.clone()));
         let deps = Dependencies {
             home: home.clone(),
             upgrade: UpgradeWindow::new(proxies.has_other_build()),
-            gateways: Arc::new(Gateways::new(home.proxy(), runtime.clone())),
+            gateways: Arc::new(Gateways::new(home.proxy(), runtime.clone(), events.clone())),
             certificates: Certificates::load(home.acme(), disk.clone(), events.clone()),
             peers: Arc::new(Peers::load(home, disk.clone(), proxies.clone())),
             takeovers: Default::default(),
@@ -55,6 +66,10 @@ impl Agent {
         let services = Services::adopt(Arc::new(deps)).await?;
         Ok(Arc::new(Self {
             build,
+            installation,
+            mirror,
+            files_are_due: Notify::new(),
+            home_failure: Mutex::default(),
             services,
             leases: Leases::default(),
             sampler: Sampler::default(),
@@ -75,6 +90,6 @@ impl Agent {
                 service.update(|state| state.routing.forget_route());
             }
         };
-        deps.proxies.supervise(&deps.events, longest_drain, resend).await;
+        deps.proxies.supervise(longest_drain, resend).await;
     }
 }

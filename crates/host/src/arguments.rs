@@ -19,6 +19,11 @@ pub enum InternalCommand {
         home: PathBuf,
         #[arg(long)]
         processes: bool,
+        /// This is the agent itself, and its parent is the watchdog.
+        #[arg(long)]
+        watched: bool,
+        #[arg(long)]
+        replaces_hung: bool,
     },
     #[command(hide = true)]
     Proxy { home: PathBuf },
@@ -53,6 +58,8 @@ pub enum InternalCommand {
     Supervise { folder: PathBuf },
     #[command(hide = true)]
     Wipe { home: PathBuf },
+    #[command(hide = true)]
+    RestoreState,
     #[command(hide = true, name = "anchor")]
     Pause,
 }

@@ -49,18 +49,22 @@ fn start(command: InternalCommand) -> Result<(), Failure> {
     match command {
         Demo => on_one_thread(crate::demo::serve()),
         Bridge { request } => on_one_thread(cutover_agent::bridge::run(request)),
-        Agent { home, processes: true } => {
-            on_one_thread(cutover_agent::run(StateDir::new(home), RuntimeKind::Process))
-        }
-        Agent { home, processes: false } => {
-            crate::open_files::raise_limit();
-            let outcome =
-                on_one_thread(cutover_agent::run(StateDir::new(&home), RuntimeKind::Docker));
-            // The first runtime had to end first, to close its connections and release its leases.
-            if outcome.is_err() {
-                on_one_thread(cutover_agent::linger(StateDir::new(home)))?;
+        Agent { home, processes, watched, replaces_hung } => {
+            let kind = if processes { RuntimeKind::Process } else { RuntimeKind::Docker };
+            if processes {
+                process::detach();
+            } else {
+                crate::open_files::raise_limit();
             }
-            outcome
+            let home = StateDir::new(home);
+            if watched {
+                return on_one_thread(cutover_agent::run(home, kind, replaces_hung));
+            }
+            on_one_thread(async {
+                // The agent has said why it ended, and that must stay the last line of the log.
+                let code = cutover_agent::watchdog::run(home, kind).await?;
+                std::process::exit(code)
+            })
         }
         Proxy { home } => {
             process::detach();
@@ -83,6 +87,7 @@ fn start(command: InternalCommand) -> Result<(), Failure> {
         Supervise { folder } => {
             on_one_thread(process::supervise(folder, &Bundle::of_this_process()?))
         }
+        RestoreState => Ok(cutover_state::mirror::write_missing(io::stdin().lock())?),
         Pause => loop {
             std::thread::park();
         },

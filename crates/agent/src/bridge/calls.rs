@@ -4,6 +4,7 @@ use cutover_protocol::agent::{AgentInfo, Answer, Body, Call, Method, Ping};
 use cutover_protocol::{Code, Failure, lines};
 use cutover_runtime::Installation;
 use cutover_state::{StateDir, socket};
+use std::path::Path;
 use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -25,10 +26,29 @@ pub async fn ask<M: Method>(agent: &mut UnixStream, method: M) -> Option<M::Repl
     }
 }
 
+/// What is at an agent's socket.
+pub enum Found {
+    Agent(UnixStream, Box<AgentInfo>),
+    /// It takes the connection, and does not answer.
+    Silent,
+    Nothing,
+}
+
+pub async fn find(path: &Path) -> Found {
+    let Ok(mut agent) = socket::connect(path).await else { return Found::Nothing };
+    let began = Instant::now();
+    match ask(&mut agent, Ping {}).await {
+        Some(info) => Found::Agent(agent, Box::new(info)),
+        None if began.elapsed() >= ANSWER_TIMEOUT => Found::Silent,
+        None => Found::Nothing,
+    }
+}
+
 pub async fn connect(home: &StateDir) -> Option<(UnixStream, AgentInfo)> {
-    let mut agent = socket::connect(&home.agent_socket()).await.ok()?;
-    let info = ask(&mut agent, Ping {}).await?;
-    Some((agent, info))
+    match find(&home.agent_socket()).await {
+        Found::Agent(agent, info) => Some((agent, *info)),
+        Found::Silent | Found::Nothing => None,
+    }
 }
 
 /// Starts an installation's agent, and waits until an agent answers.

@@ -15,7 +15,7 @@ use cutover_spec::{Engine, RuntimeKind};
 use cutover_state::StateDir;
 use tokio::net::UnixStream;
 
-use super::calls::{ask, connect, start};
+use super::calls::{Found, ask, connect, find, start};
 use crate::upgrade::replacement::{await_other_upgrade, check_proxy, refuse_downgrade};
 
 /// Other operators' builds stay, so that they need not be uploaded each time.
@@ -157,8 +157,14 @@ impl Bridge {
         {
             send_hello(&BridgeHello::Progress(Progress::HostWarning(warning)));
         }
-        let mut retiring = None;
-        if let Some((mut agent, info)) = connect(&home).await {
+        if let Location::Containers(InstallLocation { engine: Engine::Docker, .. }) = location
+            && (brings_build || access == Access::Preview)
+        {
+            Docker::refuse_silent().await?;
+        }
+        let (found, mut retiring) = (find(&home.agent_socket()).await, None);
+        let is_silent = matches!(found, Found::Silent);
+        if let Found::Agent(mut agent, info) = found {
             if !brings_build {
                 return Ok(Some(agent));
             }
@@ -178,12 +184,37 @@ impl Bridge {
             retiring = Some((agent, self.running_bundle(info.build)));
         }
         let installation = self.installation(&location).await?;
+        let only_reads = matches!(access, Access::Look | Access::Preview);
+        if is_silent && only_reads {
+            return Err(Failure::new(Code::AgentDown, "cutover's agent does not answer").hint(
+                "the proxy serves without it; one that hangs is replaced within a minute, and one \
+                 that is paused by the next deploy",
+            ));
+        }
+        if retiring.is_none()
+            && let Some(path) = installation.spare_agent_socket().await
+            && let Found::Agent(agent, _) = find(&path).await
+        {
+            if only_reads {
+                return Ok(Some(agent));
+            }
+            let message = format!("{} cannot be written", home.path().display());
+            return Err(Failure::new(Code::StateDamaged, message)
+                .details(installation.agent_log().await)
+                .hint("what runs is still healed; make that disk writable, or free some space"));
+        }
         if access == Access::Look {
             return Err(Failure::new(Code::AgentDown, "cutover's agent is not running")
                 .details(installation.agent_log().await)
                 .hint("the proxy serves without it, but nothing is healed; a deploy starts it"));
         }
         refuse_downgrade(&home)?;
+        if is_silent {
+            installation.kill_agent().await?;
+            let warning =
+                Failure::new(Code::AgentDown, "the agent did not answer, and is replaced");
+            send_hello(&BridgeHello::Progress(Progress::HostWarning(warning)));
+        }
         let started = start(&*installation, &home).await.and_then(|(agent, info)| {
             if brings_build {
                 check_proxy(&info)?;

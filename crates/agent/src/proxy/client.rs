@@ -4,6 +4,8 @@
 //! change and every drain goes to both.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,7 +20,7 @@ use futures_util::future::join_all;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::transport::Transport;
 use crate::locked;
@@ -43,6 +45,13 @@ pub struct Proxies {
     /// change falls between two proxies.
     active: RwLock<Result<String, Failure>>,
     handover: Mutex<ProxyHandover>,
+    /// The active proxy has missed its last check, so no service waits for it.
+    is_silent: AtomicBool,
+    events: EventLog,
+}
+
+fn silent() -> Failure {
+    Failure::new(Code::ProxyDown, "the proxy does not answer")
 }
 
 impl Proxies {
@@ -50,9 +59,18 @@ impl Proxies {
         transport: Arc<dyn Transport>,
         build: String,
         installation: Arc<dyn Installation>,
+        events: EventLog,
     ) -> Self {
         let active = RwLock::new(Ok(build.clone()));
-        Self { transport, build, installation, active, handover: Mutex::default() }
+        Self {
+            transport,
+            build,
+            installation,
+            active,
+            handover: Mutex::default(),
+            is_silent: false.into(),
+            events,
+        }
     }
 
     /// Whether a proxy of another build is here, as it is when this agent starts in an upgrade.
@@ -71,10 +89,10 @@ impl Proxies {
         request: &Request,
         limit: Duration,
     ) -> Result<T, Failure> {
-        let down = |why: &str| Failure::new(Code::ProxyDown, why);
         let answer = timeout(limit, self.transport.call(build, request)).await;
-        let answer = answer.map_err(|_| down("the proxy does not answer"))??;
-        T::deserialize(answer).map_err(|_| down("the proxy's answer cannot be read"))
+        let answer = answer.map_err(|_| silent())??;
+        T::deserialize(answer)
+            .map_err(|_| Failure::new(Code::ProxyDown, "the proxy's answer cannot be read"))
     }
 
     async fn describe(&self, build: &str) -> Option<Description> {
@@ -83,6 +101,9 @@ impl Proxies {
 
     /// Asks or tells every proxy. The answer is that of the active one.
     pub async fn send(&self, request: &Request) -> Result<(), Failure> {
+        if self.is_silent.load(Relaxed) {
+            return Err(silent());
+        }
         let active = self.active.read().await;
         let active = active.as_ref().map_err(Failure::clone)?;
         self.call::<IgnoredAny>(active, request, CALL_TIMEOUT).await?;
@@ -90,6 +111,23 @@ impl Proxies {
             self.call::<IgnoredAny>(build, request, CALL_TIMEOUT).await.ok();
         }
         Ok(())
+    }
+
+    /// The build of the proxy that serves, or should.
+    pub async fn active_build(&self) -> String {
+        self.active.read().await.clone().unwrap_or_else(|_| self.build.clone())
+    }
+
+    /// See [`Request::RestoreFiles`]. An earlier proxy does not know it.
+    pub async fn restore_files(&self) -> Vec<(PathBuf, Result<String, String>)> {
+        let build = self.active_build().await;
+        self.call(&build, &Request::RestoreFiles, CALL_TIMEOUT).await.unwrap_or_default()
+    }
+
+    /// Kills a proxy, which frees its ports.
+    pub async fn remove(&self, build: &str) {
+        let removed = self.installation.remove_proxy(build).await;
+        removed.unwrap_or_else(|failure| tracing::warn!("{failure}"));
     }
 
     /// What all proxies have counted. One that is down has counted nothing.
@@ -126,11 +164,24 @@ impl Proxies {
 
     /// Has this build's proxy serve, or failing that any other, and gives the routes that it has.
     pub async fn elect(&self) -> Vec<Route> {
-        let mut active = self.active.write().await;
+        // While none serves there is no hand-over, and a change fails at once rather than wait.
+        let is_down = self.active.read().await.is_err();
+        let held = if is_down { None } else { Some(self.active.write().await) };
         let own = &self.build;
-        let started = match self.describe(own).await {
-            Some(_) => Ok(()),
-            None => self.start().await,
+        let started = match self.call::<IgnoredAny>(own, &Request::Describe, CALL_TIMEOUT * 2).await
+        {
+            Ok(_) => Ok(()),
+            Err(failure) => {
+                if failure == silent() {
+                    self.events.note(EventKind::Proxy, None, "the proxy hung, and is replaced");
+                    self.remove(own).await;
+                }
+                self.start().await
+            }
+        };
+        let mut active = match held {
+            Some(active) => active,
+            None => self.active.write().await,
         };
         for build in [own.clone()].into_iter().chain(self.transport.builds()) {
             if let Some(description) =
@@ -147,9 +198,11 @@ impl Proxies {
             }
         }
         *locked(&self.handover) = ProxyHandover::Current;
-        let failure = started
-            .err()
-            .unwrap_or_else(|| Failure::new(Code::ProxyDown, "the proxy is being replaced"));
+        let failure = match started {
+            Ok(()) => Failure::new(Code::ProxyDown, "the proxy is being replaced"),
+            // It may run where it cannot be reached, and then only a new one helps.
+            Err(failure) => self.give_up(failure).await,
+        };
         tracing::warn!("{failure}");
         *active = Err(failure);
         Vec::new()
@@ -158,9 +211,7 @@ impl Proxies {
     /// Removes this build's proxy, or the engine would restart it until it took over unannounced.
     async fn give_up(&self, failure: Failure) -> Failure {
         let log = self.installation.proxy_log().await;
-        if let Err(failure) = self.installation.remove_proxy(&self.build).await {
-            tracing::warn!("{failure}");
-        }
+        self.remove(&self.build).await;
         failure.details(log)
     }
 
@@ -170,7 +221,7 @@ impl Proxies {
         while self.describe(&self.build).await.is_none() {
             if Instant::now() > deadline {
                 return Err(Failure::new(Code::ProxyDown, "the proxy did not start")
-                    .hint("its log says why: `docker logs` or `podman logs` of cutover-proxy-…, or runtime/proxy.log in the home"));
+                    .hint("its last log lines say why"));
             }
             sleep(Duration::from_millis(10)).await;
         }
@@ -178,12 +229,11 @@ impl Proxies {
     }
 
     /// Replaces the active proxy whenever it ends, and retires the others. `longest_drain` is the longest
-    /// `drain_timeout` of any service, and `elected` is called when a proxy may have lost its routes.
+    /// `drain_timeout` of any service, and `resend` is called when a proxy may not have its routes.
     pub async fn supervise(
         self: &Arc<Self>,
-        events: &EventLog,
         longest_drain: impl Fn() -> Duration,
-        elected: impl Fn(),
+        resend: impl Fn(),
     ) {
         let mut retiring: HashMap<String, JoinHandle<()>> = HashMap::new();
         loop {
@@ -197,8 +247,8 @@ impl Proxies {
                 }
             }
             if let Some(build) = active {
-                let why = self.watch(&build).await;
-                events.note(
+                let why = self.watch(&build, &resend).await;
+                self.events.note(
                     EventKind::Proxy,
                     None,
                     format!("{why}; starting that of build {}", self.build),
@@ -207,31 +257,39 @@ impl Proxies {
                 sleep(Duration::from_secs(1)).await;
             }
             self.elect().await;
-            elected();
+            self.is_silent.store(false, Relaxed);
+            resend();
         }
     }
 
     /// Returns, with the reason, when the active proxy needs a successor. One that hangs is ended.
-    async fn watch(&self, build: &str) -> &'static str {
-        let (began, mut misses) = (Instant::now(), 0);
-        let checks = async {
-            while misses < MAX_MISSES && (build == self.build || began.elapsed() < RETRY_INTERVAL) {
-                sleep(CHECK_INTERVAL).await;
-                misses = if self.describe(build).await.is_some() { 0 } else { misses + 1 };
+    async fn watch(&self, build: &str, resend: &impl Fn()) -> &'static str {
+        let checked = |has_answered: bool| {
+            // Each service then fails to send its route, and shows that until it succeeds.
+            if !self.is_silent.swap(!has_answered, Relaxed) && !has_answered {
+                resend();
             }
         };
         tokio::select! {
-            _ = self.call::<IgnoredAny>(build, &Request::Watch, Duration::MAX) => return "the proxy ended",
-            () = checks => {}
+            _ = self.call::<IgnoredAny>(build, &Request::Watch, Duration::MAX) => "the proxy ended",
+            () = sleep(RETRY_INTERVAL), if build != self.build => "an older proxy still serves",
+            () = self.until_hung(build, checked) => {
+                self.remove(build).await;
+                "the proxy hung"
+            }
         }
-        if misses < MAX_MISSES {
-            return "an older proxy still serves";
+    }
+
+    /// A proxy describes itself only once each of its threads has answered.
+    async fn until_hung(&self, build: &str, checked: impl Fn(bool)) {
+        let (mut misses, mut next) = (0, Instant::now() + CHECK_INTERVAL);
+        while misses < MAX_MISSES {
+            sleep_until(next).await;
+            next = Instant::now() + CHECK_INTERVAL;
+            let has_answered = self.describe(build).await.is_some() || self.transport.is_cut_off();
+            misses = if has_answered { 0 } else { misses + 1 };
+            checked(has_answered);
         }
-        self.installation
-            .remove_proxy(build)
-            .await
-            .unwrap_or_else(|failure| tracing::warn!("{failure}"));
-        "the proxy hung"
     }
 
     async fn retire(self: Arc<Self>, build: String, timeout: Duration) {
@@ -244,9 +302,11 @@ impl Proxies {
             None if build == self.build => return,
             _ => {}
         }
-        self.call::<IgnoredAny>(&build, &Request::Retire { timeout }, timeout * 2 + CALL_TIMEOUT)
-            .await
-            .ok();
+        let request = Request::Retire { timeout };
+        tokio::select! {
+            _ = self.call::<IgnoredAny>(&build, &request, timeout * 2 + CALL_TIMEOUT) => {}
+            () = self.until_hung(&build, |_| ()) => {}
+        }
         while self
             .describe(&build)
             .await

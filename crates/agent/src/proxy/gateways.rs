@@ -10,27 +10,57 @@ use cutover_protocol::{Code, Failure, lines};
 use cutover_runtime::Installation;
 use cutover_spec::{Group, Network, ReplicaSpec, ServiceName};
 use cutover_state::{ProxyDir, socket};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::locked;
+use crate::telemetry::events::{EventKind, EventLog};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a gateway is told the host's DNS servers.
 const HOST_DNS_INTERVAL: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
+/// A gateway that leaves so many checks in a row unanswered has hung.
+const MAX_MISSES: u32 = 3;
+
+/// The gateways that have missed their last check, or could not be started again.
+pub type Outages = BTreeMap<Network, Failure>;
 
 pub struct Gateways {
     home: ProxyDir,
     installation: Arc<dyn Installation>,
     groups: Mutex<BTreeMap<Group, Arc<tokio::sync::Mutex<GroupGateways>>>>,
+    outages: watch::Sender<Outages>,
+    events: EventLog,
 }
 
 #[derive(Default)]
 struct GroupGateways {
     /// Every gateway gets every entry, so that it knows which names are on other networks.
     entries: BTreeMap<ServiceName, GatewayEntry>,
-    /// For each gateway that has got them, the task that starts it again whenever it ends.
-    supervisors: BTreeMap<Network, AbortOnDropHandle<()>>,
+    supervisors: BTreeMap<Network, Supervisor>,
+}
+
+/// Starts a gateway again whenever it ends or hangs.
+struct Supervisor {
+    /// The gateway has got the entries of all services.
+    has_entries: bool,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// Ends an outage with the supervisor that has found it.
+struct OutageGuard<'a>(&'a Gateways, &'a Network);
+
+impl Drop for OutageGuard<'_> {
+    fn drop(&mut self) {
+        self.0.set_outage(self.1, None);
+    }
+}
+
+fn outage_of(outages: &Outages, group: &Group) -> Option<Failure> {
+    outages.iter().find(|(network, _)| network.group == *group).map(|(_, failure)| failure.clone())
 }
 
 fn down(network: &Network) -> Failure {
@@ -39,8 +69,25 @@ fn down(network: &Network) -> Failure {
 }
 
 impl Gateways {
-    pub fn new(home: ProxyDir, installation: Arc<dyn Installation>) -> Self {
-        Self { home, installation, groups: Mutex::default() }
+    pub fn new(home: ProxyDir, installation: Arc<dyn Installation>, events: EventLog) -> Self {
+        let outages = watch::Sender::new(Outages::new());
+        Self { home, installation, groups: Mutex::default(), outages, events }
+    }
+
+    /// Why a gateway of the group is being replaced, if one is.
+    pub fn outage(&self, group: &Group) -> Option<Failure> {
+        outage_of(&self.outages.borrow(), group)
+    }
+
+    pub fn outages(&self) -> watch::Receiver<Outages> {
+        self.outages.subscribe()
+    }
+
+    fn set_outage(&self, network: &Network, failure: Option<Failure>) {
+        self.outages.send_if_modified(|outages| match failure {
+            Some(failure) => outages.insert(network.clone(), failure).is_none(),
+            None => outages.remove(network).is_some(),
+        });
     }
 
     /// See [`Installation::prepare_networks`].
@@ -53,8 +100,29 @@ impl Gateways {
     }
 
     /// Tells the gateways a service's names and ports. A gateway comes with the first listing on its
-    /// network, and goes with the last.
+    /// network, and goes with the last. During an outage this fails at once.
     pub async fn list(
+        self: &Arc<Self>,
+        service: &ServiceName,
+        listing: Option<GatewayEntry>,
+    ) -> Result<(), Failure> {
+        let outage = async {
+            let mut outages = self.outages();
+            loop {
+                if let Some(failure) = self.outage(&service.group) {
+                    return failure;
+                }
+                outages.changed().await.ok();
+            }
+        };
+        tokio::select! {
+            biased;
+            failure = outage => Err(failure),
+            sent = self.send_listing(service, listing) => sent,
+        }
+    }
+
+    async fn send_listing(
         self: &Arc<Self>,
         service: &ServiceName,
         listing: Option<GatewayEntry>,
@@ -69,15 +137,18 @@ impl Gateways {
         }
         for network in networks {
             self.ensure(&network, is_internal(entries, &network.name)).await?;
-            if !supervisors.contains_key(&network) {
+            // Before the first call, since the gateway may hang already.
+            let supervisor =
+                supervisors.entry(network.clone()).or_insert_with(|| self.supervise(&network));
+            if !supervisor.has_entries {
                 for (other, entry) in entries.iter().filter(|(other, _)| *other != service) {
                     self.set(&network, other, Some(entry.clone())).await?;
                 }
+                supervisor.has_entries = true;
             }
             if self.set(&network, service, listing.clone()).await? > 0 {
                 // A replica that starts next gets the host's servers, as it would of the engine.
                 self.send_host_dns(&network).await;
-                supervisors.entry(network.clone()).or_insert_with(|| self.supervise(network));
             } else {
                 supervisors.remove(&network);
                 self.installation.remove_gateway(&network).await?;
@@ -101,7 +172,7 @@ impl Gateways {
             let is_internal = is_internal(entries, &network.name);
             let started = self.installation.start_gateway(&network, is_internal).await;
             let started = started.and(self.ensure(&network, is_internal).await);
-            supervisors.insert(network.clone(), self.supervise(network.clone()));
+            supervisors.insert(network.clone(), self.supervise(&network));
             started?;
             for (service, entry) in entries.iter() {
                 self.set(&network, service, Some(entry.clone())).await?;
@@ -155,6 +226,10 @@ impl Gateways {
 
     async fn ensure(&self, network: &Network, is_internal: bool) -> Result<(), Failure> {
         let path = self.home.gateway_socket(&network.to_string());
+        // One that still runs has lost its folder, and can never be reached.
+        if !self.home.gateway(&network.to_string()).exists() && !self.home.is_in_stale_mount() {
+            self.installation.remove_gateway(network).await?;
+        }
         let mut deadline = None;
         while socket::connect(&path).await.is_err() {
             match deadline {
@@ -181,20 +256,46 @@ impl Gateways {
         Ok(())
     }
 
-    fn supervise(self: &Arc<Self>, network: Network) -> AbortOnDropHandle<()> {
-        let gateways = self.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move {
+    async fn until_hung(&self, network: &Network) {
+        let (mut misses, mut next) = (0, Instant::now() + CHECK_INTERVAL);
+        while misses < MAX_MISSES {
+            sleep_until(next).await;
+            next = Instant::now() + CHECK_INTERVAL;
+            // The first gateways refuse the request, and that is an answer too.
+            let answer = timeout(CHECK_TIMEOUT, self.call(network, &Request::Version)).await;
+            let has_answered = matches!(answer, Ok(Some(_))) || self.home.is_in_stale_mount();
+            misses = if has_answered { 0 } else { misses + 1 };
+            self.set_outage(network, (!has_answered).then(|| down(network)));
+        }
+    }
+
+    /// Returns when the gateway has ended, or has been killed.
+    async fn watch(&self, network: &Network) -> Result<(), Failure> {
+        let request = Request::Watch;
+        tokio::select! {
+            _ = self.call(network, &request) => return Ok(()),
+            () = self.until_hung(network) => {}
+            never = self.follow_host_dns(network) => match never {},
+        }
+        let message = format!("the gateway of {network} hung, and is replaced");
+        self.events.note(EventKind::Proxy, None, message);
+        self.installation.remove_gateway(network).await
+    }
+
+    fn supervise(self: &Arc<Self>, network: &Network) -> Supervisor {
+        let (gateways, network) = (self.clone(), network.clone());
+        let task = tokio::spawn(async move {
+            let _guard = OutageGuard(&gateways, &network);
             loop {
-                let watch = Request::Watch;
-                tokio::select! {
-                    _ = gateways.call(&network, &watch) => {}
-                    never = gateways.follow_host_dns(&network) => match never {},
-                }
+                let ended = gateways.watch(&network).await;
                 sleep(Duration::from_millis(300)).await;
-                if let Err(failure) = gateways.revive(&network).await {
+                let failure = ended.and(gateways.revive(&network).await).err();
+                if let Some(failure) = &failure {
                     tracing::warn!("{failure}");
                 }
+                gateways.set_outage(&network, failure);
             }
-        }))
+        });
+        Supervisor { has_entries: false, _task: AbortOnDropHandle::new(task) }
     }
 }

@@ -15,6 +15,11 @@ pub trait Transport: Send + Sync {
 
     /// Removes the socket of a proxy that has gone.
     fn forget(&self, build: &str);
+
+    /// Whether the agent can reach no socket, so that a proxy's silence says nothing of the proxy.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -29,5 +34,9 @@ impl Transport for ProxyDir {
 
     fn forget(&self, build: &str) {
         std::fs::remove_file(self.socket(build)).ok();
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.is_in_stale_mount()
     }
 }

@@ -52,6 +52,7 @@ impl Reconciler {
     async fn run(mut self, needs: Vec<Arc<Service>>) {
         let service = self.controller.service.clone();
         let mut certificates = service.deps.certificates.changes();
+        let mut outages = service.deps.gateways.outages();
         join_all(needs.iter().map(wait_for_start)).await;
         loop {
             let wake_at = self.pass(&service).await;
@@ -59,6 +60,7 @@ impl Reconciler {
             tokio::select! {
                 () = service.changed() => {}
                 _ = certificates.changed() => {}
+                _ = outages.changed() => {}
                 () = sleep(wake_at.map_or(Duration::MAX, |at| at.saturating_sub(service.now()))) => {}
             }
         }
@@ -92,9 +94,11 @@ impl Reconciler {
         let gateway = state.routing.listing();
         let is_listed =
             (!state.record.exists() && gateway.failure().is_none()) || gateway.is(&listing(state));
+        // But healing does not wait for a gateway that is being replaced.
+        let may_start = is_listed || service.deps.gateways.outage(&service.name.group).is_some();
         let is_safe = |action: &Action| match action {
             Action::Drain(_) => is_routed,
-            Action::Create { .. } | Action::Restart(_) => is_fresh && is_listed,
+            Action::Create { .. } | Action::Restart(_) => is_fresh && may_start,
             Action::Halt(_) | Action::Remove(_) => is_fresh,
         };
         service.history.follow_rollout(state, false);
@@ -128,9 +132,14 @@ async fn send_listing(service: &Service) {
         let state = service.state();
         let (entry, gateway) = (listing(&state), state.routing.listing());
         // Without a record, an entry that an earlier agent made is left alone.
-        let is_ours =
-            state.record.exists() || entry.is_some() || matches!(gateway.sent(), Some(Some(_)));
-        if !is_ours || gateway.is(&entry) {
+        let is_ours = state.record.exists()
+            || entry.is_some()
+            || matches!(gateway.sent(), Some(Some(_)))
+            || gateway.failure().is_some();
+        // During an outage the call fails, which shows in `status` until one succeeds.
+        let is_down =
+            entry.is_some() && service.deps.gateways.outage(&service.name.group).is_some();
+        if !is_ours || (gateway.is(&entry) && !is_down) {
             return;
         }
         entry

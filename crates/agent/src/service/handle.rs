@@ -19,7 +19,7 @@ use tokio::sync::{Notify, OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
 use crate::acme::Certificates;
-use crate::disk::Disk;
+use crate::disk::{Disk, in_time};
 use crate::locked;
 use crate::peers::Peers;
 use crate::proxy::{Gateways, Proxies};
@@ -87,7 +87,7 @@ impl Service {
         let saver = service.clone();
         tokio::spawn(async move {
             while changes.changed().await.is_ok() {
-                saver.save().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+                saver.save().await.ok();
             }
         });
         service
@@ -172,11 +172,12 @@ impl Service {
     /// Returns once every change that was made in memory so far is durable.
     pub async fn save(&self) -> io::Result<()> {
         self.deps.upgrade.closed().await;
-        let _writing = self.writing.lock().await;
+        let _writing = in_time(async { Ok(self.writing.lock().await) }).await?;
         let Some(write) = self.state().record.save() else { return Ok(()) };
-        let version = write.await?;
-        self.state().record.mark_saved(version);
-        Ok(())
+        let written = write.await;
+        let record = &mut self.state().record;
+        record.note_write(written.as_ref().err());
+        written.map(|version| record.mark_saved(version))
     }
 
     /// Waits for earlier writes. The caller then checks the state and commits, with no `await` between.
@@ -214,7 +215,7 @@ pub struct Transaction {
 
 impl Transaction {
     /// Writes `change`, and then applies it and `then` to the state in one step. Once it has begun, it
-    /// runs to its end even if the caller is cancelled.
+    /// runs to its end even if the caller is cancelled, or its wait times out.
     pub async fn commit(
         self,
         change: impl Fn(&mut ServiceRecord) + Send + 'static,
@@ -226,10 +227,11 @@ impl Transaction {
             let written = write.await;
             service.update(|state| {
                 state.record.end_transaction(&change, written.is_ok());
+                state.record.note_write(written.as_ref().err());
                 written.map(|()| then(service, state))
             })
         });
-        Ok(task.await.map_err(io::Error::from)??)
+        Ok(in_time(async { task.await.map_err(io::Error::from)? }).await?)
     }
 
     pub async fn write(

@@ -7,14 +7,14 @@ use std::time::Duration;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::RuntimeEvent;
 use cutover_spec::{Group, Selector, ServiceName};
-use cutover_state::store;
+use cutover_state::{if_exists, store};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::controller::Controller;
 use super::handle::{Dependencies, Service};
-use crate::{locked, reconcile};
+use crate::{locked, reconcile, repair};
 
 /// The events do the work; this only catches one that was lost.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
@@ -27,9 +27,9 @@ pub struct Services {
 impl Services {
     /// Takes over what runs, and restarts none of it.
     pub async fn adopt(deps: Arc<Dependencies>) -> Result<Self, Failure> {
-        let routes = deps.proxies.elect().await;
+        let routes = repair::resume_routes(&deps).await;
         let instances = deps.runtime.list().await?;
-        let stored = store::list(&deps.home.services())?.into_iter();
+        let stored = if_exists(store::list(&deps.home.services()))?.into_iter().flatten();
         let names: BTreeSet<ServiceName> = (stored.filter_map(|(name, _)| name.parse().ok()))
             .chain(instances.iter().map(|instance| instance.service.clone()))
             .chain(routes.iter().map(|route| route.service.clone()))

@@ -1,7 +1,7 @@
 //! Keeps a service's record in memory, and tracks what of it has reached its file.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cutover_protocol::agent::Generation;
 use cutover_protocol::{Code, Failure};
@@ -28,6 +28,9 @@ pub struct RecordFile {
     version: watch::Sender<u64>,
     saved_version: u64,
     is_in_transaction: bool,
+    write_failure: Option<Failure>,
+    /// Why something of the service in the state folder cannot be written again.
+    repair_failure: Option<Failure>,
 }
 
 impl Deref for RecordFile {
@@ -42,8 +45,17 @@ impl RecordFile {
     pub fn load(service: &ServiceName, path: PathBuf, disk: Disk) -> Self {
         let (record, version, saved_version, is_in_transaction) = Default::default();
         let status = RecordStatus::Missing;
-        let mut file =
-            Self { path, disk, status, record, version, saved_version, is_in_transaction };
+        let mut file = Self {
+            path,
+            disk,
+            status,
+            record,
+            version,
+            saved_version,
+            is_in_transaction,
+            write_failure: None,
+            repair_failure: None,
+        };
         file.read(service);
         file
     }
@@ -69,6 +81,37 @@ impl RecordFile {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Why the disk lacks something that memory has. The service is looked after all the same.
+    pub fn disk_failure(&self) -> Option<&Failure> {
+        self.write_failure.as_ref().or(self.repair_failure.as_ref())
+    }
+
+    pub fn set_repair_failure(&mut self, failure: Option<Failure>) {
+        self.repair_failure = failure;
+    }
+
+    /// Keeps the outcome of the latest write, and logs the first of a series of failures.
+    pub fn note_write(&mut self, error: Option<&std::io::Error>) {
+        let failure = error.filter(|_| self.exists()).map(|error| {
+            Failure::reported(Code::StateDamaged, format!("the state cannot be written: {error}"))
+        });
+        if let (None, Some(failure)) = (&self.write_failure, &failure) {
+            tracing::warn!("{failure}");
+        }
+        self.write_failure = failure;
+    }
+
+    /// After a failed write, has the record written again in the background.
+    pub fn retry_write(&mut self) {
+        if self.write_failure.is_some() {
+            self.change(|_| ());
+        }
+    }
+
     /// Refuses a call for any generation but the next.
     pub fn check_generation(
         &self,
@@ -90,8 +133,8 @@ impl RecordFile {
         self.record.generation += 1;
     }
 
-    /// Changes the record in memory. If it has a file, that follows in the background. On a full disk
-    /// the change is stored with a later one.
+    /// Changes the record in memory. If it has a file, that follows in the background. A write that
+    /// fails is repeated.
     pub fn change(&mut self, change: impl FnOnce(&mut ServiceRecord)) {
         change(&mut self.record);
         self.version.send_modify(|version| *version += 1);
@@ -105,7 +148,7 @@ impl RecordFile {
     }
 
     pub fn remove(&mut self) -> Pending<()> {
-        self.status = RecordStatus::Missing;
+        (self.status, self.write_failure) = (RecordStatus::Missing, None);
         let path = self.path.clone();
         self.disk.run(move || store::remove(&path))
     }
@@ -142,7 +185,7 @@ impl RecordFile {
         let (path, mut record) = (self.path.clone(), self.record.clone());
         change(&mut record);
         self.is_in_transaction = true;
-        Ok(self.disk.run(move || store::write(&path, &record)))
+        Ok(self.disk.run_to_end(move || store::write(&path, &record)))
     }
 
     /// Makes the same change in memory, if it was written. The record may have had other changes
