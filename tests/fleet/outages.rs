@@ -127,3 +127,58 @@ pub fn a_damaged_state_file_is_reported_and_what_runs_is_left_alone() {
     assert_eq!(host.run(&format!("cat {file}")), damaged);
     load.finish_on("v1").none_failed();
 }
+
+pub fn parts_that_hang_are_replaced_or_named() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let project = fleet.project("hello");
+    let shop = project.group("shop", &["hello"]);
+    shop.run("group install --rev v1").ok();
+    let ids = || ["proxy", "gateway"].map(|kind| host.inspect(&host.own_container(kind), ".Id"));
+    let before = ids();
+    for id in &before {
+        host.run(&format!("kill -STOP {}", host.inspect(id, ".State.Pid")));
+    }
+    until("status shows it", || shop.run("group status --check").code == Some(1));
+    host.run("docker kill shop.hello.web.v1");
+    until_eq(|| shop.run("group status --check").code, Some(0));
+    until("both are gone", || {
+        before.iter().all(|id| host.sh(&format!("docker inspect {id}")).code != Some(0))
+    });
+    let journal = host.run(&format!("cat {}/journal/*.jsonl", host.state()));
+    assert!(journal.contains("the proxy hung") && journal.contains("hung, and is replaced"));
+
+    if host.engine.is_docker() {
+        host.run("kill -STOP $(cat /run/docker.pid)");
+        let deploy = shop.run("group install --rev v2");
+        host.run("kill -CONT $(cat /run/docker.pid)");
+        deploy.exits(1).says("the engine does not answer");
+    }
+}
+
+pub fn the_state_outlasts_its_folder_and_a_read_only_disk_stops_no_healing() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let (host, endpoint) = (&fleet.hosts[0], fleet.hosts[0].endpoint("hello"));
+    if !host.engine.is_docker() {
+        return;
+    }
+    let mut project = fleet.project("hello");
+    project.set("env.secret_files.TOKEN", "{env: TOKEN}").env("TOKEN", "a-long-token");
+    project.deploy("v1").ok();
+    let state = host.state();
+
+    host.run(&format!("rm -rf {state}"));
+    let token = "for id in $(docker ps -qf label=cutover.service=hello); do
+        docker exec $id busybox cat /run/secrets/TOKEN || echo none; done";
+    until_eq(|| host.sh(token).stdout, "a-long-token");
+    until_eq(|| project.run("status --check").code, Some(0));
+    project.run("events --since 1d").ok().says("written again from memory");
+    project.deploy("v2").ok();
+
+    host.run(&format!("mount --bind {state} {state}; mount -o remount,ro,bind {state}"));
+    host.run(&format!("docker restart {}", host.own_container("agent")));
+    host.run("docker kill default.hello.web.v2");
+    until("it serves again", || endpoint.try_get("/").is_ok_and(|reply| reply.status == 200));
+    until("status says why", || project.run("status").stdout.contains("Read-only file system"));
+    project.run("scale --replicas 2 --json").error(1, "state_damaged");
+}
