@@ -175,6 +175,8 @@ fn main() -> ExitCode {
         ssh::thirty_hosts_behind_a_bastion_with_a_low_max_startups_are_each_deployed_once,
         outages::no_name_reaches_another_service_when_containers_swap_addresses,
         outages::the_proxy_serves_without_the_agent_and_each_comes_back,
+        outages::parts_that_hang_are_replaced_or_named,
+        outages::the_state_outlasts_its_folder_and_a_read_only_disk_stops_no_healing,
         outages::a_damaged_state_file_is_reported_and_what_runs_is_left_alone,
         jobs::a_singleton_never_runs_twice,
         jobs::a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps,

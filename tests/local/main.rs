@@ -30,6 +30,7 @@ mod plan;
 mod probes;
 mod proxy;
 mod rendering;
+mod repair;
 mod revisions;
 mod rollback;
 mod routing;

@@ -15,6 +15,7 @@ mod peers;
 mod probes;
 mod proxy;
 mod reconcile;
+mod repair;
 mod rollout;
 mod routing;
 mod rpc;
@@ -26,8 +27,9 @@ mod telemetry;
 mod tests;
 mod upgrade;
 mod volumes;
+pub mod watchdog;
 
-pub use daemon::{linger, run};
+pub use daemon::run;
 
 /// A panic ends the agent, so no lock is ever seen poisoned.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -184,6 +184,9 @@ pub enum Request {
     /// such call, also for revisions that have left their route. It resets no circuit breaker.
     #[serde(rename = "harvest")]
     TakeStatsDelta,
+    /// Writes the saved files again that are missing or changed. Returns a
+    /// `Vec<(PathBuf, Result<String, String>)>` that says for each what was done, or what failed.
+    RestoreFiles,
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

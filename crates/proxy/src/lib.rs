@@ -40,7 +40,7 @@ pub fn run_until(
 ) -> Result<(), Failure> {
     net::open_files::raise_limit();
     cutover_state::private_dir(dir.path())?;
-    let Some(_running) = lock_file::try_lock(&dir.path().join(format!("{build}.lock")))? else {
+    let Some(_running) = lock_file::try_lock(&dir.lock(build))? else {
         return Ok(());
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -23,7 +23,7 @@ impl Bundle {
         })
     }
 
-    pub(crate) fn launcher(&self) -> PathBuf {
+    pub fn launcher(&self) -> PathBuf {
         self.folder.join("cutover")
     }
 

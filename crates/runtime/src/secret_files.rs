@@ -46,6 +46,12 @@ pub fn write(folder: &Path, template: &ReplicaSpec, readers: Readers) -> io::Res
     sync_parents(&draft, 3)
 }
 
+/// Writes them again if any is missing, and says whether it did.
+pub fn restore(folder: &Path, template: &ReplicaSpec, readers: Readers) -> io::Result<bool> {
+    let is_whole = template.files_of_secrets().all(|(name, _)| folder.join(name).exists());
+    if is_whole { Ok(false) } else { write(folder, template, readers).map(|()| true) }
+}
+
 /// The folder of a one-off command, which goes when this is dropped.
 pub struct TempSecrets(pub PathBuf);
 

@@ -150,6 +150,7 @@ impl ServiceState {
             .or(self.routing.listing().failure())
             .or(self.replicas.runtime_failure())
             .or(self.suspension.restore_failure())
+            .or(self.record.disk_failure())
     }
 
     /// Why nothing moves, as far as is known.

@@ -4,5 +4,6 @@ mod blocked_disk;
 mod fake_host;
 mod harness;
 mod jobs;
+mod repair;
 mod rollouts;
 mod upgrades;

@@ -150,7 +150,7 @@ impl Docker {
             engine_error(format!("remove the volume {name}"))(error)
                 .hint("delete what else uses it, then run the command again")
         })?;
-        cutover_state::if_exists(fs_err::remove_file(self.placed_record(name)))?;
+        cutover_state::store::remove(&self.placed_record(name))?;
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod installation;
 mod log;
 mod replicas;
 mod supervisor;
+mod supervisor_socket;
 mod usage;
 
 pub use replicas::Processes;

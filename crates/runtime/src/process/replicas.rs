@@ -91,7 +91,7 @@ impl Processes {
         Ok(cutover_state::remove_dir(&self.one_offs())?)
     }
 
-    fn folder(&self, name: &ReplicaName) -> Folder {
+    pub(super) fn folder(&self, name: &ReplicaName) -> Folder {
         Folder(self.root().join(name.as_str()))
     }
 

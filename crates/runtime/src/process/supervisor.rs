@@ -39,11 +39,7 @@ pub async fn supervise(folder: PathBuf, bundle: &Bundle) -> Result<(), Failure> 
     let (mut child, output, listener) = started?;
     let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
 
-    tokio::spawn(async move {
-        while let Ok((mut watcher, _)) = listener.accept().await {
-            tokio::spawn(async move { watcher.read_u8().await });
-        }
-    });
+    tokio::spawn(super::supervisor_socket::serve(folder.clone(), listener));
     let mut log = log::Writer::new(folder.log());
     let copy = tokio::spawn(async move {
         let (mut output, mut line) = (BufReader::new(output), Vec::new());
