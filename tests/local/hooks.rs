@@ -141,6 +141,34 @@ fn output_is_registered_as_text_and_retries_and_timeouts_hold() {
 }
 
 #[test]
+fn abort_ends_a_migration_whether_its_command_waits_or_has_gone() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    // It exits with 0 when it is stopped, which must not pass for a success.
+    let script = r#"trap "exit 0" TERM; echo ran >>log; echo working; sleep 600 & wait"#;
+    let step = json!({"name": "migrate", "exec": ["sh", "-c", script], "retries": 3});
+    project.set("steps.before_deploy", step);
+    for is_killed in [false, true] {
+        let deploy = project.start_deploy("v2");
+        deploy.wait_for("migrate: | working");
+        if is_killed {
+            deploy.signal(Signal::KILL);
+        }
+        project.run("scale --replicas 2").exits(3).says("`cutover abort`");
+        project.run("abort").ok().says("ended the step `migrate`").says("half done");
+        let ended = deploy.finish();
+        if !is_killed {
+            ended.exits(1).says("was aborted by");
+        }
+        assert_eq!(logged(&project), ["ran"]);
+        assert_eq!(local.running("hello"), ["v1"]);
+    }
+    project.run("history").ok().says("ended the step `migrate`");
+    project.run("scale --replicas 2").ok();
+}
+
+#[test]
 fn a_migration_outlives_its_command_and_its_agent_and_runs_once() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");

@@ -108,7 +108,7 @@ impl Hooks {
         }
         let message = format!("{} is locked by {}", self.service.name, run.holder());
         Err(Failure::new(Code::Locked, message).hint(
-            "a deploy of that revision attaches to it; any other command can wait with `--wait-lock 5m`",
+            "`cutover abort` ends it; a deploy of that revision attaches to it, and any other command can wait with `--wait-lock 5m`",
         ))
     }
 

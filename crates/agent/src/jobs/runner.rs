@@ -7,17 +7,18 @@ use cutover_protocol::console::Size;
 use cutover_protocol::hooks::Output;
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{Console, ExecRequest, Exit, Instance, InstanceState, Launch, LogSpan};
-use cutover_spec::ReplicaName;
+use cutover_spec::{ReplicaName, StopSpec};
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 use tokio::time::{sleep, timeout};
 
+use super::time_limit::TimeLimit;
 use super::transcript::Transcript;
 use crate::locked;
 use crate::rollout::wait::ROUTE_TIMEOUT;
 use crate::service::Service;
-use crate::state::{JobRun, Release, Trigger, scheduled_container};
+use crate::state::{JobRun, Release, ServiceState, Trigger, scheduled_container};
 use crate::telemetry::events::EventKind;
 use crate::volumes::mounts::Mounts;
 
@@ -25,6 +26,10 @@ use crate::volumes::mounts::Mounts;
 const RECHECK: Duration = Duration::from_secs(5);
 /// How long a scheduled run waits to be stored. A slow or full disk must not stop the schedule.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most that an aborted run gets between its stop signal and KILL.
+const ABORT_GRACE: Duration = Duration::from_secs(10);
+/// How long an abort waits for the runtime, beyond the run's own time to stop.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Jobs {
     service: Arc<Service>,
@@ -139,6 +144,30 @@ impl Jobs {
         Ok((self.mounts.start(&launch, open).await?, attached))
     }
 
+    /// Stops a run that is in progress, and stores it as failed with `why`. False if it has succeeded
+    /// before it could be stopped.
+    pub async fn abort(&self, run: &JobRun, why: String) -> Result<bool, Failure> {
+        let (service, trigger) = (&self.service, run.trigger);
+        self.request_stop(trigger, Failure::new(Code::Aborted, why));
+        let has_ended = |state: &ServiceState| {
+            state.record.jobs.running(trigger).is_none_or(|run| run.stop_reason.is_none())
+        };
+        let limit = run.release.template.stop.timeout + ABORT_TIMEOUT;
+        if !service.wait_until(limit, has_ended).await {
+            let message = format!("{} has not stopped yet", run.container(&service.name));
+            return Err(Failure::new(Code::Engine, message)
+                .hint("the agent goes on trying; `cutover status` shows whether it still runs"));
+        }
+        let state = service.state();
+        Ok(!matches!(state.record.jobs.last(trigger), Some(JobRun { outcome: Some(Ok(_)), .. })))
+    }
+
+    fn request_stop(&self, trigger: Trigger, reason: Failure) {
+        self.service.update(|state| {
+            state.record.change(|record| record.jobs.request_stop(trigger, reason));
+        });
+    }
+
     /// Removes the scheduled container of a deleted service, once its run has been stopped.
     pub async fn remove_scheduled(&self, limit: Duration) -> Result<(), Failure> {
         let (service, name) = (&self.service, scheduled_container(&self.service.name));
@@ -174,8 +203,9 @@ impl Jobs {
     }
 
     fn end(&self, trigger: Trigger, outcome: Result<Output, Failure>) {
+        let now = (self.service.deps.clock)();
         self.service
-            .update(|state| state.record.change(|record| record.jobs.end(trigger, outcome)));
+            .update(|state| state.record.change(|record| record.jobs.end(trigger, outcome, now)));
         // A scheduled run's container stays, with its log, until the next one starts.
         if trigger != Trigger::Schedule {
             self.service.request_gc();
@@ -237,7 +267,10 @@ impl Jobs {
         let name = run.container(&service.name);
         if run.keeps_container() {
             // Followers of the logs open them again when the start time changes.
-            self.add(JobRun { started: (service.deps.clock)(), ..run.clone() });
+            let now = (service.deps.clock)();
+            service.update(|state| {
+                state.record.change(|record| record.jobs.set_started(run.trigger, now));
+            });
         }
         if run.trigger == Trigger::Schedule {
             service.events.note(
@@ -255,7 +288,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Waits for the run to end, and stops it at its time limit.
+    /// Waits for the run to end, and stops it at its time limit or when it is aborted.
     async fn watch(
         &self,
         run: &JobRun,
@@ -271,18 +304,48 @@ impl Jobs {
             timeout(RECHECK, self.read(run, LogSpan::Last(3), transcript)).await.ok();
             exit
         };
-        let Some(limit) = run.timeout else { return outcome_of(to_its_end.await) };
-        let spent = Duration::try_from((self.service.deps.clock)().duration_since(run.started));
-        let left = limit.saturating_sub(spent.unwrap_or_default());
-        // An agent that finds it ended, but late, must still read how it went.
-        let left = if self.exit_of(name).await.is_some() { left.max(RECHECK) } else { left };
-        if let Ok(exit) = timeout(left, to_its_end).await {
-            return outcome_of(exit);
+        let reason = tokio::select! {
+            biased;
+            reason = self.until_it_must_stop(run, name) => reason,
+            exit = to_its_end => return outcome_of(exit),
+        };
+        // A later agent must not take the exit code of a stopped run for a success.
+        self.request_stop(run.trigger, reason.clone());
+        timeout(SAVE_TIMEOUT, self.service.save()).await.ok();
+        let mut stop = run.release.template.stop;
+        if reason.code == Code::Aborted {
+            stop = StopSpec { timeout: stop.timeout.min(ABORT_GRACE), ..stop };
         }
-        while self.service.deps.runtime.stop(name, run.release.template.stop).await.is_err() {
+        while self.service.deps.runtime.stop(name, stop).await.is_err() {
             sleep(RECHECK).await;
         }
-        Err(Failure::new(Code::StepFailed, format!("did not end within {limit:?}")))
+        if run.trigger == Trigger::Schedule {
+            timeout(RECHECK, self.read(run, LogSpan::Last(3), transcript)).await.ok();
+        }
+        Err(reason)
+    }
+
+    async fn until_it_must_stop(&self, run: &JobRun, name: &ReplicaName) -> Failure {
+        let (service, mut passes) = (&self.service, self.service.passes());
+        let time_limit = TimeLimit::new(run, (service.deps.clock)());
+        loop {
+            let (limit, left) = {
+                let state = service.state();
+                let stored = state.record.jobs.running(run.trigger);
+                if let Some(reason) = stored.and_then(|stored| stored.stop_reason.clone()) {
+                    return reason;
+                }
+                time_limit.whole_and_left(state.record.schedule())
+            };
+            if left.is_zero() {
+                // An agent that finds it ended, but late, must still read how it went.
+                if self.exit_of(name).await.is_some() {
+                    sleep(2 * RECHECK).await;
+                }
+                return Failure::new(Code::StepFailed, format!("did not end within {limit:?}"));
+            }
+            timeout(left, passes.changed()).await.ok();
+        }
     }
 
     async fn read(&self, run: &JobRun, span: LogSpan, transcript: &mut Transcript) {

@@ -21,14 +21,20 @@ pub async fn run_schedule(service: Arc<Service>, jobs: Arc<Jobs>) {
     loop {
         jobs.record_found_run();
         let (schedule, now) = (service.state().record.schedule().cloned(), clock());
-        due.take_if(|(planned, _)| Some(&*planned) != schedule.as_ref());
-        if due.take_if(|(_, at)| *at <= now).is_some() {
-            start(&service, &jobs).await;
+        due.take_if(|(planned, _)| {
+            !schedule.as_ref().is_some_and(|own| own.has_same_times(planned))
+        });
+        if let Some((_, at)) = due.take_if(|(_, at)| *at <= now) {
+            if make_way(&service, &jobs, at).await {
+                start(&service, &jobs).await;
+            } else {
+                service.events.note(EventKind::Job, None, "skipped: the last run has not ended");
+            }
         }
         if due.is_none()
             && let Some(schedule) = schedule
         {
-            due = schedule.next_after(now).map(|at| (schedule, at));
+            due = schedule.next_after(now.max(clock())).map(|at| (schedule, at));
         }
         let sleep = due.as_ref().map_or(Duration::MAX, |(_, at)| {
             Duration::try_from(at.duration_since(clock())).unwrap_or_default().min(LONGEST_SLEEP)
@@ -37,18 +43,31 @@ pub async fn run_schedule(service: Arc<Service>, jobs: Arc<Jobs>) {
     }
 }
 
+/// Stops a run of an earlier revision that is taken to hang, and says whether no run is in progress.
+async fn make_way(service: &Service, jobs: &Jobs, due: Timestamp) -> bool {
+    let (run, why) = {
+        let record = &service.state().record;
+        let Some(run) = record.jobs.running(Trigger::Schedule) else { return true };
+        let Some(current) = record.current().filter(|current| run.gives_way_to(current, due))
+        else {
+            return false;
+        };
+        let why = format!("outlasted its schedule, and was stopped for rev={}", current.revision);
+        (run.clone(), why)
+    };
+    jobs.abort(&run, why).await.is_ok()
+}
+
 async fn start(service: &Service, jobs: &Arc<Jobs>) {
-    if service.state().record.jobs.running(Trigger::Schedule).is_some() {
-        return service.events.note(EventKind::Job, None, "skipped: the last run has not ended");
-    }
     let cleared = jobs.clear(&scheduled_container(&service.name)).await;
     // No `await` lies between this check and the start, so a `stop` either prevents the run or waits for it.
-    let release = {
+    let next = {
         let record = &service.state().record;
-        record.schedule().and(record.current()).cloned()
+        record.schedule().map(Schedule::time_limit).zip(record.current().cloned())
     };
-    if let Some(release) = release {
-        let run = JobRun::new(Trigger::Schedule, release, (service.deps.clock)());
+    if let Some((limit, release)) = next {
+        let mut run = JobRun::new(Trigger::Schedule, release, (service.deps.clock)());
+        run.timeout = Some(limit);
         let launch = cleared.map(|()| run.launch(&service.name, Vec::new()));
         jobs.start(run, launch);
     }

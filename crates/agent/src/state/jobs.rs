@@ -45,16 +45,35 @@ pub struct JobRun {
     /// Its success stands for every later run of this step and spec.
     pub is_once: bool,
     pub started: Timestamp,
+    /// The time limit as it was at the start. A scheduled run that a format before 6 began has none.
     pub timeout: Option<Duration>,
     /// None while it runs.
     #[serde(rename = "ending")]
     pub outcome: Option<Result<Output, Failure>>,
+    /// Set while it is being stopped. This is then its outcome, whatever code it exits with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<Failure>,
+    /// Of a scheduled run: how long the longest run so far took that succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_success: Option<Duration>,
 }
 
 impl JobRun {
     pub fn new(trigger: Trigger, release: Release, started: Timestamp) -> Self {
         let (name, command, is_once, timeout, outcome) = Default::default();
-        Self { trigger, name, command, release, is_once, started, timeout, outcome }
+        let (stop_reason, longest_success) = (None, None);
+        Self {
+            trigger,
+            name,
+            command,
+            release,
+            is_once,
+            started,
+            timeout,
+            outcome,
+            stop_reason,
+            longest_success,
+        }
     }
 
     pub fn container(&self, service: &ServiceName) -> ReplicaName {
@@ -98,6 +117,23 @@ impl JobRun {
     /// Whether its container stays, with its log, until the next run of its trigger starts.
     pub fn keeps_container(&self) -> bool {
         self.trigger == Trigger::Schedule || self.is_task()
+    }
+
+    pub fn age(&self, now: Timestamp) -> Duration {
+        Duration::try_from(now.duration_since(self.started)).unwrap_or_default()
+    }
+
+    /// Whether this scheduled run is taken to hang, and is to make way for `current` at the time `due`.
+    ///
+    /// It must have made an earlier time be skipped, and have lasted twice as long as any run that
+    /// succeeded. Of a run that a format before 6 began, the second is not known. A revision that differs
+    /// only in its schedule cannot be a fix.
+    pub fn gives_way_to(&self, current: &Release, due: Timestamp) -> bool {
+        let WorkloadKind::Scheduled(schedule) = &self.release.template.kind else { return false };
+        self.timeout.is_some()
+            && schedule.next_after(self.started).is_some_and(|first| first < due)
+            && self.age(due) / 2 > self.longest_success.unwrap_or_default()
+            && self.release.differences(current).iter().any(|key| key != "schedule")
     }
 
     pub fn summary(&self) -> String {
@@ -167,7 +203,8 @@ impl JobLog {
     }
 
     /// Adds a run, and drops the ended ones that it supersedes.
-    pub fn add(&mut self, run: JobRun) {
+    pub fn add(&mut self, mut run: JobRun) {
+        run.longest_success = self.last(run.trigger).and_then(|last| last.longest_success);
         self.0.retain(|old| match (old.trigger, run.trigger) {
             (Trigger::Step, Trigger::Step) => {
                 old.is_once && old.is_of(&run.release) && !old.is_same_step(&run)
@@ -179,10 +216,29 @@ impl JobLog {
         self.0.push(run);
     }
 
-    pub fn end(&mut self, trigger: Trigger, outcome: Result<Output, Failure>) {
-        if let Some(run) = self.0.iter_mut().rfind(|run| run.trigger == trigger) {
-            run.outcome.get_or_insert(outcome);
+    fn running_mut(&mut self, trigger: Trigger) -> Option<&mut JobRun> {
+        self.0.iter_mut().rfind(|run| run.trigger == trigger).filter(|run| run.is_running())
+    }
+
+    pub fn set_started(&mut self, trigger: Trigger, started: Timestamp) {
+        if let Some(run) = self.running_mut(trigger) {
+            run.started = started;
         }
+    }
+
+    /// The first reason stays.
+    pub fn request_stop(&mut self, trigger: Trigger, reason: Failure) {
+        if let Some(run) = self.running_mut(trigger) {
+            run.stop_reason.get_or_insert(reason);
+        }
+    }
+
+    pub fn end(&mut self, trigger: Trigger, outcome: Result<Output, Failure>, now: Timestamp) {
+        let Some(run) = self.running_mut(trigger) else { return };
+        if trigger == Trigger::Schedule && outcome.is_ok() {
+            run.longest_success = run.longest_success.max(Some(run.age(now)));
+        }
+        (run.outcome, run.stop_reason) = (Some(outcome), None);
     }
 
     pub fn forget(&mut self, trigger: Trigger) {

@@ -1,26 +1,19 @@
-//! `promote` and `abort`, which end the hold of a revision.
+//! Ends the hold of a revision: `promote` takes it live, and `abort` discards it.
 
 use std::collections::BTreeSet;
 
+use cutover_backend::Aborted;
 use cutover_protocol::agent::{DiscardHold, PrepareSource};
 use cutover_protocol::status::{Action, HoldStatus};
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{Host, Revision, Selector, Service, ServiceName};
-use serde::Serialize;
+use cutover_spec::{Selector, Service, ServiceName};
 
 use super::one_service::roll_out;
+use crate::agent_client::AgentClient;
 use crate::listed;
 use crate::placement::assignment::PlacementChange;
 use crate::rollout::{LeasedService, PreparedRevision};
 use crate::{Deployed, Error, Operator, Partial, SshBackend};
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Aborted {
-    pub service: ServiceName,
-    /// None where nothing was held.
-    pub revision: Option<Revision>,
-    pub hosts: Vec<Host>,
-}
 
 impl LeasedService<'_> {
     fn holds(&self) -> impl Iterator<Item = &HoldStatus> {
@@ -73,13 +66,13 @@ pub async fn promote(
     roll_out(&leased, wanted, files, backend).await
 }
 
-pub async fn abort(
+pub(super) async fn discard(
+    clients: &[AgentClient],
+    service: ServiceName,
     backend: &SshBackend,
     operator: &Operator,
-    selector: &Selector,
 ) -> Result<Aborted, Error> {
-    let (clients, service) = backend.connect_to_service(selector).await?;
-    let leased = LeasedService::lock(&clients, service, Action::Abort, backend, operator).await?;
+    let leased = LeasedService::lock(clients, service, Action::Abort, backend, operator).await?;
     let holding: Vec<_> =
         leased.leases.iter().filter(|lease| lease.locked.status.hold.is_some()).collect();
     let discards = holding.iter().map(|lease| {
@@ -89,7 +82,8 @@ pub async fn abort(
         .await
         .or_mixed(|hosts| format!("it is not known what runs on {hosts}"))?;
     Ok(Aborted {
-        service: leased.service.clone(),
+        service: Some(leased.service.clone()),
+        ended: Vec::new(),
         revision: leased.holds().next().map(|hold| hold.revision.clone()),
         hosts: holding.iter().map(|lease| lease.client.host().clone()).collect(),
     })

@@ -1,5 +1,7 @@
 //! Builds the Deployment, DaemonSet, StatefulSet, CronJob or Job, and its disruption budget.
 
+use std::time::Duration;
+
 use cutover_spec::{Amount, WorkloadKind};
 use serde_json::{Value, json};
 
@@ -27,18 +29,20 @@ impl Manifests<'_> {
                 "startingDeadlineSeconds": 60,
                 "suspend": self.is_stopped,
                 "successfulJobsHistoryLimit": 1,
-                "jobTemplate": {"spec": self.job(None, &[])},
+                "jobTemplate": {"spec": self.job_within(schedule.time_limit())},
             }),
-            WorkloadKind::Task(task) => {
-                let mut job = self.job(None, &[]);
-                job["activeDeadlineSeconds"] = seconds(task.timeout).into();
-                job
-            }
+            WorkloadKind::Task(task) => self.job_within(task.timeout),
             _ => self.replicated(kind),
         };
         let mut labels = template.labels.clone();
         labels.extend(self.revision_labels());
         object(kind, &names::of_service(service), labels, json!({"spec": spec}))
+    }
+
+    fn job_within(&self, limit: Duration) -> Value {
+        let mut job = self.job(None, &[]);
+        job["activeDeadlineSeconds"] = seconds(limit).into();
+        job
     }
 
     fn replicated(&self, kind: Kind) -> Value {

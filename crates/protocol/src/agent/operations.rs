@@ -1,9 +1,10 @@
-//! Defines the calls that roll out no revision: maintenance, prune, delete, pause and consoles.
+//! Defines the calls that roll out no revision: maintenance, prune, delete, pause, the end of
+//! runs, and consoles.
 
 use super::Generation;
 use crate::console::{Input, Job, Size};
 use crate::status::Intent;
-use cutover_spec::ServiceName;
+use cutover_spec::{Revision, Selector, ServiceName};
 use serde::{Deserialize, Serialize};
 
 /// Begins or ends maintenance, and answers once the proxy knows.
@@ -52,6 +53,47 @@ pub struct Pause {
 pub struct Resume {
     #[serde(rename = "turn")]
     pub generation: Generation,
+}
+
+/// Ends the `exec` steps and tasks that run, and answers with them once they have stopped. It needs no
+/// lease, since a command that waits for one of them holds that.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AbortRuns {
+    pub selector: Selector,
+    pub intent: Intent,
+    /// Ends the scheduled runs instead.
+    pub is_scheduled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AbortedRun {
+    pub service: ServiceName,
+    /// A cluster does not know it of a scheduled run.
+    pub revision: Option<Revision>,
+    pub kind: RunKind,
+    /// The name of a step.
+    pub step: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunKind {
+    Step,
+    Task,
+    Scheduled,
+}
+
+impl AbortedRun {
+    /// Such as "ended the task".
+    pub fn summary(&self) -> String {
+        match self.kind {
+            RunKind::Step => {
+                format!("ended the step `{}`", self.step.as_deref().unwrap_or_default())
+            }
+            RunKind::Task => "ended the task".to_owned(),
+            RunKind::Scheduled => "ended the scheduled run".to_owned(),
+        }
+    }
 }
 
 /// Runs a command, and answers with its exit code. A connection has one at a time.

@@ -1,5 +1,7 @@
 //! Parses cron schedules, and computes when a job runs next.
 
+use std::time::Duration;
+
 use croner::Cron;
 use croner::errors::CronError;
 use croner::parser::{CronParser, Seconds, Year};
@@ -17,9 +19,27 @@ pub struct Schedule {
     pub cron: String,
     /// An IANA name.
     pub timezone: String,
+    /// How long a run may last. None stands for the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
 }
 
 impl Schedule {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_hours(24);
+
+    /// With the default time limit.
+    pub fn new(cron: impl Into<String>, timezone: impl Into<String>) -> Self {
+        Self { cron: cron.into(), timezone: timezone.into(), timeout: None }
+    }
+
+    pub fn time_limit(&self) -> Duration {
+        self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
+    }
+
+    pub fn has_same_times(&self, other: &Self) -> bool {
+        self.cron == other.cron && self.timezone == other.timezone
+    }
+
     /// The same times, written so that Kubernetes reads them alike. It knows no weekday 7, takes no
     /// `SAT-SUN`, wants its nicknames in lower case, and takes `*/1` for a plain `*`.
     pub fn for_kubernetes(&self) -> String {

@@ -142,20 +142,20 @@ pub(super) fn forbid_rollout_of_task(rollout: &Block) {
 }
 
 fn schedule(field: &Field) -> Option<Schedule> {
-    let utc = || Some("UTC".to_owned());
-    let (cron, timezone) = if field.scalar().is_some() {
-        (field.parse(check_cron), utc())
-    } else {
-        let block = field.block("schedule")?;
-        let cron = block.parse_required(
-            "cron",
-            "add the times, as in `cron: \"*/5 * * * *\"`",
-            check_cron,
-        );
-        let timezone = block.get("timezone").map_or_else(utc, |zone| zone.parse(check_timezone));
-        (cron, timezone)
-    };
-    Some(Schedule { cron: cron?, timezone: timezone? })
+    const UTC: &str = "UTC";
+    if field.scalar().is_some() {
+        return Some(Schedule::new(field.parse(check_cron)?, UTC));
+    }
+    let block = field.block("schedule")?;
+    let cron =
+        block.parse_required("cron", "add the times, as in `cron: \"*/5 * * * *\"`", check_cron);
+    let timezone = block
+        .get("timezone")
+        .map_or_else(|| Some(UTC.to_owned()), |zone| zone.parse(check_timezone));
+    // To write the default out changes nothing, and so must not make a new revision.
+    let timeout = block.parse("timeout", parse_nonzero_duration);
+    let timeout = timeout.filter(|timeout| *timeout != Schedule::DEFAULT_TIMEOUT);
+    Some(Schedule { cron: cron?, timezone: timezone?, timeout })
 }
 
 /// Reads `placement`, and removes the keys that conflict with it.
