@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cutover_testkit::{Local, Project, Running, Signal, until_eq};
+use cutover_testkit::{Local, Project, Running, Signal, json, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -64,4 +64,24 @@ fn a_silent_holder_loses_the_lock_and_changes_nothing_when_it_wakes() {
     assert!(matches!(woken.code, Some(1 | 4)), "{woken}");
     assert_eq!(local.endpoint("hello").version(), "v3");
     until_eq(|| local.running("hello"), ["v3"]);
+}
+
+#[test]
+fn a_step_may_call_cutover_while_rivals_are_refused() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    let before = r#"
+        "$CUTOVER" maintenance on || exit 1
+        "$CUTOVER" rollback; echo "nested rollback: $?"
+        CUTOVER_LOCK_TOKEN= "$CUTOVER" maintenance off; echo "rival: $?""#;
+    project.env("CUTOVER", ARTIFACTS.cutover);
+    project.set("steps.before_deploy", json!({"run": before}));
+    project.set("steps.after_deploy", json!({"run": r#""$CUTOVER" maintenance off"#}));
+    project
+        .deploy("v2")
+        .ok()
+        .says_in_order(&["nested rollback: 2", "rival: 3"])
+        .says("`rollback` of default.hello.web cannot run in a step of its own `deploy`");
+    assert_eq!(local.endpoint("hello").version(), "v2");
 }

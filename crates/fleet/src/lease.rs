@@ -17,6 +17,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::agent_client::{AgentClient, Pending};
+use crate::hooks::identify;
 use crate::placement::budget::BudgetShare;
 use crate::{Error, EventSource, HostFailure, Partial};
 
@@ -133,6 +134,7 @@ pub fn numbered(intent: Intent, leases: &[Lease]) -> Intent {
 
 /// Who asks for leases, and how long they wait.
 pub struct LockRequest {
+    pub command: String,
     pub holder: String,
     pub wait: Duration,
     /// See [`crate::SshBackend::left_out`].
@@ -198,6 +200,7 @@ impl LockRequest {
         subject: LeaseSubject,
         lock: impl AsyncFn(&'a AgentClient, Duration) -> Result<T, HostFailure>,
     ) -> Result<Vec<T>, Error> {
+        join_all(clients.iter().map(|client| identify(client, &self.command))).await;
         let deadline = Instant::now() + self.wait;
         let mut leases = join_all(clients.iter().map(|client| lock(client, Duration::ZERO))).await;
         let mut ordered: Vec<_> = clients.into_iter().enumerate().collect();

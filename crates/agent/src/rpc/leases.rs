@@ -3,15 +3,16 @@
 //! A lease is a value that a connection owns, so it cannot outlive it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use cutover_protocol::agent::LeaseSubject;
+use cutover_protocol::agent::{LOCKED_HINT, LeaseSubject};
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_runtime::ProgressSink;
 use jiff::Timestamp;
 use tokio::sync::OwnedMutexGuard;
 
+use super::caller::Caller;
 use crate::locked;
 use crate::rollout::abort::end_lease;
 use crate::service::Service;
@@ -41,6 +42,18 @@ pub struct Lease {
     holder: String,
     since: Timestamp,
     guard: Option<OwnedMutexGuard<()>>,
+    owner: OnceLock<Weak<Caller>>,
+}
+
+impl Lease {
+    pub fn set_owner(&self, caller: &Arc<Caller>) {
+        self.owner.get_or_init(|| Arc::downgrade(caller));
+    }
+
+    /// None once the connection that took it has ended.
+    pub fn owner(&self) -> Option<Arc<Caller>> {
+        self.owner.get()?.upgrade()
+    }
 }
 
 impl Drop for Lease {
@@ -73,12 +86,7 @@ impl Leases {
         report: ProgressSink<'_>,
     ) -> Result<Arc<Lease>, Failure> {
         let held_by = |holder: &str| {
-            let what = match subject {
-                LeaseSubject::Group(group) => format!("the group {group}"),
-                LeaseSubject::Service(service) => service.to_string(),
-            };
-            Failure::new(Code::Locked, format!("{what} is locked by {holder}"))
-                .hint("try again when that command has ended, or wait for it with `--wait-lock 5m`")
+            Failure::new(Code::Locked, format!("{subject} is locked by {holder}")).hint(LOCKED_HINT)
         };
         if self.is_retiring() {
             return Err(held_by(UPGRADE));
@@ -103,12 +111,13 @@ impl Leases {
             holder: holder.to_owned(),
             since: Timestamp::now(),
             guard: Some(guard),
+            owner: OnceLock::new(),
         });
         locked(&self.slots).entry(subject.clone()).or_default().lease = Arc::downgrade(&lease);
         Ok(lease)
     }
 
-    fn lease(&self, subject: &LeaseSubject) -> Option<Arc<Lease>> {
+    pub fn lease(&self, subject: &LeaseSubject) -> Option<Arc<Lease>> {
         locked(&self.slots).get(subject)?.lease.upgrade()
     }
 

@@ -5,8 +5,10 @@ use cutover_protocol::bridge::Access;
 use cutover_protocol::status::{Action, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Hook, Host, Service, Step, StepAction};
+use futures_util::future::join_all;
 
 use super::connections::{resolve, targets};
+use super::lock_token::identify;
 use crate::agent_client::AgentClient;
 use crate::{Error, HostFailure, Partial, SshBackend};
 
@@ -67,6 +69,7 @@ pub async fn lock_other_hosts(
         wait: backend.wait_lock,
         resumes: None,
     };
+    join_all(clients.iter().map(|client| identify(client, "deploy"))).await;
     Partial::of(clients.iter().map(|client| client.run(lock(), None))).await.whole()?;
     Ok(clients)
 }

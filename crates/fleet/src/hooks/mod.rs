@@ -3,6 +3,7 @@
 mod balancer;
 mod connections;
 mod context;
+mod lock_token;
 mod masks;
 mod migration;
 mod runner;
@@ -11,6 +12,7 @@ mod variables;
 pub use balancer::Balancers;
 pub use connections::{RunnerConnections, outstanding, preconnect};
 pub use context::{HookContext, StepError};
+pub use lock_token::identify;
 pub use masks::Masks;
 pub use migration::{lock_other_hosts, reach_other_hosts};
 pub use runner::HookRunner;

@@ -9,6 +9,7 @@ use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Revision, Service};
 
 use super::context::Invocation;
+use super::lock_token;
 
 type Environment = BTreeMap<String, String>;
 
@@ -60,6 +61,7 @@ impl<'a> Variables<'a> {
             variables.extend(self.per_host.borrow().get(host).cloned().unwrap_or_default());
         }
         variables.extend(built_in.map(|(name, value)| (format!("CUTOVER_{name}"), value)));
+        variables.extend([lock_token::variable()]);
         variables
     }
 

@@ -6,6 +6,24 @@ use cutover_spec::{Group, Revision, ServiceName};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+/// What to do about a lock that another command holds.
+pub const LOCKED_HINT: &str = "try again when that command has ended, or wait for it with `--wait-lock 5m`; \
+    if it waits for a migration or a task that hangs, `cutover abort` ends that";
+
+/// Says which command this connection belongs to, so that a command which one of its steps starts can
+/// work under its leases. It comes before the leases are asked for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Identify {
+    /// Its name, for a refusal.
+    pub command: String,
+    /// What its steps get.
+    pub token: String,
+    /// The tokens of the commands whose steps have started it.
+    pub outer_tokens: Vec<String>,
+    /// It leaves replicas and revisions alone, and so may run in the middle of a rollout.
+    pub may_share: bool,
+}
+
 /// Leases a group to this connection. One holder may take it through several connections.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LockGroup {
@@ -54,4 +72,13 @@ pub struct Unlock(pub LeaseSubject);
 pub enum LeaseSubject {
     Group(Group),
     Service(ServiceName),
+}
+
+impl std::fmt::Display for LeaseSubject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Group(group) => write!(f, "the group {group}"),
+            Self::Service(service) => write!(f, "{service}"),
+        }
+    }
 }
