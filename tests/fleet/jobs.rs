@@ -1,10 +1,11 @@
-//! Tests singletons, scheduled jobs and tasks.
+//! Tests singletons, scheduled jobs and tasks, and that commands which hang are ended.
 
 use std::fs;
 
-use cutover_testkit::{Engine, Fleet, Host, Project, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Project, Signal, until, until_eq};
 
 use crate::ARTIFACTS;
+use crate::accessories::accessory;
 use crate::any_runtime::events;
 
 pub fn a_singleton_never_runs_twice() {
@@ -114,6 +115,33 @@ pub fn a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps() {
     assert_eq!(h2.container_events("report"), []);
 }
 
+pub fn checks_and_dumps_that_nobody_waits_for_are_ended_in_their_container() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let mut db = accessory(&fleet, "db");
+    let check = "[sh, -c, 'test -e /data/jam || exit 0; echo >>/data/hung; sleep 777; true']";
+    db.set("healthcheck", format!("{{command: {check}, interval: 200ms, probe_timeout: 1s}}"));
+    db.set("backup.dump", "[sh, -c, 'echo half; sleep 777; true']").set("backup.restore", "cat");
+    db.run("start").ok();
+    let data = host.inspect("default.db-data", ".Mountpoint");
+    let is_hanging = || host.run("docker top default.db").contains("sleep 777");
+
+    for signal in [Signal::INT, Signal::KILL] {
+        let backup = db.start("backup out");
+        until("the dump hangs", is_hanging);
+        backup.end_with(signal);
+        until("the dump has ended", || !is_hanging());
+        assert_eq!(db.sh("ls -A").ok().lines(), ["deploy.yml"]);
+    }
+
+    db.run("exec -- sh -c ': >/data/jam'").ok();
+    let hung = || fs::read(host.file(&format!("{data}/hung"))).unwrap_or_default().len();
+    until("four checks have hung", || hung() >= 4);
+    host.run_as_in_a_container(&format!("rm {data}/jam"));
+    until("they have ended", || !is_hanging());
+    until_eq(|| db.run("status --check").code, Some(0));
+}
+
 pub fn a_task_runs_before_what_needs_it_on_hosts_and_on_a_cluster() {
     let fleet = Fleet::boot_preloaded_on(Engine::Docker20, ARTIFACTS, 2);
     let [mut task, mut web] = ["prepare", "web"].map(|name| fleet.project(name));
@@ -131,6 +159,14 @@ pub fn a_task_runs_before_what_needs_it_on_hosts_and_on_a_cluster() {
     let [mut task, mut web] = ["prepare", "web"].map(|name| cluster.project(name, &image));
     succeed_fail_and_roll_back(&mut task, &mut web, "echo at $VERSION; exit $CODE");
     until_eq(|| cluster.get("jobs").len(), 0);
+
+    task.set("command", "[sh, -c, 'echo working; sleep 777']");
+    task.set("task.retries", 2).set("stop.timeout", "1s");
+    let deploy = task.start_deploy("v4");
+    deploy.wait_for("| working");
+    task.run("abort").ok().says("ended the task").says("half done");
+    deploy.finish().exits(1).says("was aborted");
+    task.run("history").ok().says("ended the task");
 }
 
 fn succeed_fail_and_roll_back(task: &mut Project, web: &mut Project, script: &str) {

@@ -19,12 +19,8 @@ use hyper::http::response;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-/// How many check commands may hang in a replica at once, and for how long each counts.
-const MAX_COMMANDS: usize = 3;
-const COMMAND_MEMORY: Duration = Duration::from_secs(300);
 /// How long a rootless engine has to find that nothing listens behind a forwarded port.
 const FORWARDER_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -58,7 +54,6 @@ pub struct Probe {
     protocol: AppProtocol,
     /// That of the route, or an app that insists on HTTPS would answer with a redirect.
     scheme: &'static str,
-    commands: Arc<Semaphore>,
 }
 
 impl Probe {
@@ -77,7 +72,6 @@ impl Probe {
             check: template.app.health.check.clone()?,
             health: template.app.health.clone(),
             protocol: protocol_of_check(template),
-            commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
             host: template.probe_host(service),
             scheme: if has_tls { "https" } else { "http" },
         })
@@ -299,14 +293,9 @@ impl Probe {
     async fn run(&self, command: &[String]) -> Result<String, String> {
         let request =
             ExecRequest::Inside { replica: self.replica.clone(), command: command.to_vec() };
-        let (runtime, permit) = (self.runtime.clone(), self.commands.clone().acquire_owned().await);
-        // It goes on when the probe has timed out, because an engine cannot end it.
-        let ran = tokio::spawn(tokio::time::timeout(COMMAND_MEMORY, async move {
-            let _permit = permit;
-            runtime.open(request, None).await?.finish().await
-        }));
-        let Ok(Ok(ran)) = ran.await else { return Err("it did not end".to_owned()) };
-        match ran.map_err(|failure| failure.message)? {
+        // At the probe's timeout the console is dropped, which ends the command.
+        let ran = async { self.runtime.open(request, None).await?.finish().await };
+        match ran.await.map_err(|failure| failure.message)? {
             (0, _) => Ok("exit code 0".to_owned()),
             (code, output) => Err(match output.lines().rfind(|line| !line.trim().is_empty()) {
                 Some(last) => format!("exit code {code} ({last})"),

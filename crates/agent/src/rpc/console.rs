@@ -83,8 +83,9 @@ pub async fn attach_to_file(
                     // To close the input would tell the command that it has got all of it.
                     std::mem::forget(input);
                     let message = format!("the host could not read the backup: {error}");
-                    return Err(Failure::new(Code::BackupFailed, message)
-                        .hint("restart the accessory, which ends the command, and restore again"));
+                    return Err(Failure::new(Code::BackupFailed, message).hint(
+                        "the command is ended, and the data may be half restored; restore again",
+                    ));
                 }
             };
             // A command that has stopped reading says why in its output.

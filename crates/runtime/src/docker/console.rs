@@ -19,8 +19,10 @@ use cutover_spec::{Mount, MountSource, ReplicaName};
 use futures_util::{Stream, StreamExt};
 
 use super::engine::engine_error;
+use super::exec_guard::ExecGuard;
 use super::replicas::start_failure;
 use super::{Docker, labels};
+use crate::marked_processes::Mark;
 use crate::secret_files::TempSecrets;
 use crate::{
     Console, Contents, Control, ExecRequest, Launch, MountState, Output, Storage, VolumeWork,
@@ -108,8 +110,10 @@ impl Docker {
         tty: bool,
     ) -> Result<Console, Failure> {
         let failed = || engine_error(format!("run a command in {replica}"));
+        let mark = Mark::random();
         let options = CreateExecOptions {
             cmd: Some(command),
+            env: Some(vec![mark.variable()]),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
@@ -117,12 +121,13 @@ impl Docker {
             ..CreateExecOptions::default()
         };
         let id = self.api.create_exec(replica.as_str(), options).await.map_err(failed())?.id;
+        let guard = self.guard_exec(replica, &id, mark);
         let options = StartExecOptions { tty, ..Default::default() };
         match self.api.start_exec(&id, Some(options)).await.map_err(failed())? {
             StartExecResults::Attached { output, input } => Ok(Console {
                 input,
                 output: chunks(output),
-                control: Box::new(Exec { api: self.api.clone(), id }),
+                control: Box::new(Exec { api: self.api.clone(), id, guard }),
             }),
             StartExecResults::Detached => {
                 Err(Failure::new(Code::Engine, "the engine detached from the command"))
@@ -179,7 +184,7 @@ impl Docker {
         body.host_config.get_or_insert_default().log_config =
             Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None });
         let id = self.create_container(name, body).await?;
-        let control = OneOff { api: self.api.clone(), id, _secrets: secrets };
+        let control = OneOff::new(self.api.clone(), id, secrets);
         let all = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -202,6 +207,7 @@ impl Docker {
 struct Exec {
     api: bollard::Docker,
     id: String,
+    guard: ExecGuard,
 }
 
 #[async_trait]
@@ -220,6 +226,7 @@ impl Control for Exec {
             if ended.running != Some(true)
                 && let Some(code) = ended.exit_code
             {
+                self.guard.disarm();
                 return Ok(code as i32);
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -227,10 +234,16 @@ impl Control for Exec {
     }
 }
 
-struct OneOff {
+pub(super) struct OneOff {
     api: bollard::Docker,
     id: String,
     _secrets: Option<TempSecrets>,
+}
+
+impl OneOff {
+    pub(super) fn new(api: bollard::Docker, id: String, secrets: Option<TempSecrets>) -> Self {
+        Self { api, id, _secrets: secrets }
+    }
 }
 
 #[async_trait]
