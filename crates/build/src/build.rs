@@ -13,6 +13,7 @@ use tokio::process::Command;
 
 use crate::context::Context;
 use crate::engine::{EngineKind, OutputSink, TemporaryTag};
+use crate::temp_folder::TempFolder;
 use crate::temp_login::TempLogin;
 use crate::{Engine, LocalImage, Platform, cache};
 
@@ -42,7 +43,7 @@ impl Engine {
         }
         // No other build can move this tag, and the image cannot be pruned while it has it.
         let tag = Arc::new(TemporaryTag::new(self));
-        let folder = tempfile::tempdir()?;
+        let folder = TempFolder::new()?;
         let id_file = folder.path().join("id");
 
         // A buildx builder keeps the image to itself unless it is given `--load`, which the classic

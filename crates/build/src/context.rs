@@ -13,10 +13,10 @@ use std::process::{Command, Stdio};
 
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Build, SecretPaths};
-use tempfile::TempDir;
 
 use crate::engine::EngineKind;
 use crate::ignore::IgnoreFiles;
+use crate::temp_folder::TempFolder;
 
 pub struct Context {
     pub folder: PathBuf,
@@ -27,7 +27,7 @@ pub struct Context {
 }
 
 struct FilteredCopy {
-    temporary: TempDir,
+    temporary: TempFolder,
     /// Each after its parent, with the metadata of its original.
     folders: Vec<(PathBuf, Metadata)>,
 }
@@ -94,8 +94,7 @@ fn listed(paths: &BTreeSet<PathBuf>) -> String {
 
 impl FilteredCopy {
     fn of(build: &Build, ignored: &IgnoreFiles, left_out: &BTreeSet<PathBuf>) -> io::Result<Self> {
-        let private = Permissions::from_mode(0o700);
-        let temporary = tempfile::Builder::new().permissions(private).tempdir()?;
+        let temporary = TempFolder::new()?;
         // `TMPDIR` may be inside the context.
         let own = temporary.path().canonicalize()?;
         let mut copy = Self { temporary, folders: Vec::new() };

@@ -3,13 +3,14 @@
 //! It uses the command, not the API, so that contexts, `DOCKER_HOST`, builders and logins apply.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
+use cutover_backend::Cleanup;
 use cutover_protocol::transfer::Digest;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{ImageRef, Redactor};
@@ -65,6 +66,7 @@ pub struct LocalImage {
 pub(crate) struct TemporaryTag {
     program: OsString,
     pub name: String,
+    _cleanup: Cleanup,
 }
 
 impl TemporaryTag {
@@ -74,7 +76,9 @@ impl TemporaryTag {
 
     pub fn in_repository(engine: &Engine, repository: &str) -> Self {
         let name = format!("{repository}:tmp-{:016x}", fastrand::u64(..));
-        Self { program: engine.program.clone(), name }
+        let cleanup =
+            Cleanup::run(&[engine.program.as_os_str(), OsStr::new("rmi"), OsStr::new(&name)]);
+        Self { program: engine.program.clone(), name, _cleanup: cleanup }
     }
 }
 
@@ -217,6 +221,7 @@ impl Engine {
         let (output, input) = io::pipe()?;
         let mut child = command.stdout(input.try_clone()?).stderr(input).spawn()?;
         drop(command);
+        let _cleanup = child.id().map(Cleanup::terminate);
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(OwnedFd::from(output))?);
         let mut last = VecDeque::new();
         let relay = async {

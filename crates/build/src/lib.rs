@@ -17,6 +17,7 @@ mod push;
 pub mod registry;
 mod revision;
 mod segments;
+mod temp_folder;
 mod temp_login;
 mod variant;
 

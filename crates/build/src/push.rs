@@ -1,6 +1,6 @@
 //! Pushes an image to a registry, for one platform or several, and finds the digest that it got there.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cutover_protocol::transfer::RegistryLogin;
 use cutover_protocol::{Code, Failure};
@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use crate::engine::{EngineKind, OutputSink, TemporaryTag};
+use crate::temp_folder::TempFolder;
 use crate::temp_login::TempLogin;
 use crate::{Engine, LocalImage};
 
@@ -56,17 +57,25 @@ fn failure(name: &ImageRef) -> Failure {
     Failure::new(Code::PushFailed, format!("could not push {name}")).hint(hint)
 }
 
+/// An empty file, to which Podman writes the digest.
+fn digest_file(folder: &TempFolder) -> std::io::Result<PathBuf> {
+    let path = folder.path().join("digest");
+    fs_err::write(&path, "")?;
+    Ok(path)
+}
+
 impl Push<'_> {
     async fn image(&self, image: &LocalImage, name: &ImageRef) -> Result<ImageRef, Failure> {
         let engine = self.engine;
         for _ in 0..MAX_PUSHES {
             engine.tag(image, name).await?;
-            let (mut command, file) = (engine.command(&["push"]), tempfile::NamedTempFile::new()?);
+            let (mut command, folder) = (engine.command(&["push"]), TempFolder::new()?);
+            let file = digest_file(&folder)?;
             if engine.kind == EngineKind::Podman {
-                command.arg("--digestfile").arg(file.path()).arg(&image.id);
+                command.arg("--digestfile").arg(&file).arg(&image.id);
             }
             command.arg(name.to_string());
-            let pushed = digest(name, &self.run(command, name).await?, file.path())?;
+            let pushed = digest(name, &self.run(command, name).await?, &file)?;
             if engine.kind == EngineKind::Podman {
                 return Ok(pushed);
             }
@@ -85,7 +94,8 @@ impl Push<'_> {
 
     /// Lists images that the registry has under one name.
     async fn index(&self, digests: &[ImageRef], name: &ImageRef) -> Result<ImageRef, Failure> {
-        let (engine, file) = (self.engine, tempfile::NamedTempFile::new()?);
+        let (engine, folder) = (self.engine, TempFolder::new()?);
+        let file = digest_file(&folder)?;
         let mut create = engine.command(&["manifest", "create"]);
         let mut push = engine.command(&["manifest", "push"]);
         let (list, mut additions) = (TemporaryTag::new(engine), Vec::new());
@@ -96,7 +106,7 @@ impl Push<'_> {
                 let source = format!("docker://{digest}");
                 additions.push(engine.command(&["manifest", "add", &list.name, &source]));
             }
-            push.args(["--all=false", "--rm", "--digestfile"]).arg(file.path());
+            push.args(["--all=false", "--rm", "--digestfile"]).arg(&file);
             push.arg(&list.name).arg(format!("docker://{name}"));
         } else {
             let insecure = self.is_insecure(name.registry()).await.then_some("--insecure");
@@ -109,7 +119,7 @@ impl Push<'_> {
         for command in [create].into_iter().chain(additions) {
             self.run(command, name).await?;
         }
-        digest(name, &self.run(push, name).await?, file.path())
+        digest(name, &self.run(push, name).await?, &file)
     }
 
     /// `docker manifest` talks to the registry by itself, and does not know the daemon's settings.

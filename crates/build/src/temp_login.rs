@@ -1,8 +1,7 @@
 //! Gives `docker` or `podman` commands registry logins, without changing the operator's files.
 
-use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,13 +10,13 @@ use cutover_protocol::transfer::{RegistryCredential, RegistryLogin};
 use cutover_spec::Secret;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde_json::{Map, Value, json};
-use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::credentials::{
     AUTH_VARIABLE, VariableLogins, docker_folder, logins_of_variable, podman_files,
 };
 use crate::engine::EngineKind;
+use crate::temp_folder::TempFolder;
 
 const CONFIG: &str = "config.json";
 
@@ -25,7 +24,7 @@ const CONFIG: &str = "config.json";
 /// `DOCKER_AUTH_CONFIG`, which only the newest Docker reads by itself. It is removed on drop.
 pub struct TempLogin {
     /// None where there is no login to add.
-    folder: Option<TempDir>,
+    folder: Option<TempFolder>,
     kind: EngineKind,
     /// To be masked in the commands' output.
     pub secrets: Vec<Secret>,
@@ -59,7 +58,7 @@ impl TempLogin {
     }
 
     pub fn apply(&self, command: &mut Command) {
-        let Some(folder) = self.folder.as_ref().map(TempDir::path) else { return };
+        let Some(folder) = self.folder.as_ref().map(TempFolder::path) else { return };
         // It would overrule the file's login.
         command.env_remove(AUTH_VARIABLE);
         match self.kind {
@@ -69,8 +68,8 @@ impl TempLogin {
     }
 }
 
-fn write(added: &VariableLogins, kind: EngineKind) -> io::Result<TempDir> {
-    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+fn write(added: &VariableLogins, kind: EngineKind) -> io::Result<TempFolder> {
+    let folder = TempFolder::new()?;
     let own_folder = docker_folder().map(std::path::absolute).transpose()?;
     let mut own_files = if kind == EngineKind::Podman { podman_files() } else { Vec::new() };
     own_files.extend(own_folder.iter().map(|folder| folder.join(CONFIG)));

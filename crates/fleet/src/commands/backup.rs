@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use crate::agent_client::AgentClient;
 use crate::commands::exec::feed;
 use crate::listed;
+use crate::output_file::OutputFile;
 use crate::{Error, HostFailure, Operator, SshBackend};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(3);
@@ -108,8 +109,9 @@ async fn locked(
     work: impl AsyncFnOnce(&AgentClient) -> Result<Transfer, HostFailure>,
 ) -> Result<Transfer, Error> {
     let (clients, service) = backend.connect_to_service(&(&accessory.name).into()).await?;
-    let leases =
-        backend.lock_request(operator, command).service(&clients, &service, None, None).await?;
+    let flag = if method == BackupMethod::Volumes { " --stop" } else { "" };
+    let request = backend.lock_request(operator, format!("{command}{flag}"));
+    let leases = request.service(&clients, &service, None, None).await?;
     let lease = leases.first().ok_or_else(|| cutover_backend::not_deployed(&service))?;
     if method == BackupMethod::Volumes {
         // An agent that is too old for this call is too old for the archive, and must not stop anything.
@@ -162,8 +164,7 @@ async fn run(
     Err(client.blame(Failure::new(Code::BackupFailed, message).details(lines)))
 }
 
-/// A hidden file beside `path`, which is removed unless it is persisted.
-fn temporary_file_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
+fn temporary_file_for(path: &Path) -> Result<OutputFile, Failure> {
     let unwritable = |why: &dyn std::fmt::Display| {
         usage(
             format!("cannot write {}: {why}", path.display()),
@@ -175,8 +176,7 @@ fn temporary_file_for(path: &Path) -> Result<tempfile::NamedTempFile, Failure> {
     }
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let temporary = tempfile::Builder::new().prefix(".cutover-backup-").tempfile_in(folder);
-    temporary.map_err(|error| unwritable(&error))
+    OutputFile::create_in(folder).map_err(|error| unwritable(&error))
 }
 
 /// A file appears, or is replaced, only once it is whole.
@@ -220,13 +220,7 @@ pub async fn backup(
             else {
                 return io::stdout().flush();
             };
-            temporary.as_file().sync_all()?;
-            if may_replace {
-                temporary.persist(path)?
-            } else {
-                temporary.persist_noclobber(path)?
-            };
-            Ok(())
+            temporary.persist(path, may_replace)
         };
         finish().map_err(|error| client.blame(local(error)))?;
         Ok(Transfer { host: client.host().clone(), bytes: counter.bytes, warnings: Vec::new() })
