@@ -13,7 +13,7 @@ use cutover_spec::{File, GroupFile, Host, Purpose, Runnable, RuntimeKind, Select
 use crate::arguments::{AllowEmpty, Locking, Options};
 use crate::load::{Format, warn};
 use crate::output::{CommandError, Output, listed};
-use crate::selection::Subject;
+use crate::selection::{Subject, implied};
 
 /// The flags that relax what a backend would otherwise refuse.
 #[derive(Clone, Copy, Default)]
@@ -225,6 +225,11 @@ impl<T> Scope<T> {
         let mut matching = self.services();
         matching.retain(|service| self.selector.matches(&service.name));
         if let [only] = matching[..] { Some(only) } else { None }
+    }
+
+    /// The service of the file that is meant where none is named.
+    pub fn implied(&self, options: &Options) -> Option<&Service> {
+        implied(self.file.as_ref()?, options, |_| true).ok()
     }
 
     /// The file's group, unless the file is one service's.

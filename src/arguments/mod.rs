@@ -86,7 +86,7 @@ pub enum UserCommand {
     Deploy(Deploy),
     /// Send the traffic to the held revision
     Promote(LockedSelection),
-    /// Remove the held revision
+    /// End a migration, a task or a scheduled run, or remove the held revision
     Abort(LockedSelection),
     /// Change the number of replicas of the running revision
     Scale(Scale),

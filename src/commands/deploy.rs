@@ -1,4 +1,4 @@
-//! Runs `deploy`, and `promote` and `abort` for a held deploy.
+//! Runs `deploy`, and `promote` for a held deploy.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -141,23 +141,4 @@ pub async fn promote(flags: LockedSelection, options: &Options, output: &Output)
     output.missing_certificates().refresh(&scope.backend, &selector).await;
     notify::service_changed(scope.selected(), Action::Promote, None, &result, output).await;
     output.missing_certificates().check(report("promoted", "", &result?))
-}
-
-pub async fn abort(flags: LockedSelection, options: &Options, output: &Output) -> CommandResult {
-    let scope = Scope::of_hosts(
-        options,
-        Subject::ToChange(flags.selection),
-        flags.locking.wait_lock,
-        output,
-    )?;
-    let selector = scope.selector.clone();
-    let aborted =
-        cutover_fleet::abort(&scope.backend, &Operator::of_this_machine(), &selector).await?;
-    let line = match &aborted.revision {
-        Some(revision) => {
-            format!("aborted {} rev={revision} on {} host(s)", aborted.service, aborted.hosts.len())
-        }
-        None => format!("no revision of {} is held", aborted.service),
-    };
-    Ok(Report::new(&aborted, [line]))
 }

@@ -1,5 +1,6 @@
 //! Dispatches each command to the file that is named after it.
 
+mod abort;
 mod app_report;
 mod backup;
 mod bootstrap;
@@ -77,7 +78,7 @@ async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> C
         }
         Deploy(flags) => deploy::run(flags, options, output).await,
         Promote(flags) => deploy::promote(flags, options, output).await,
-        Abort(flags) => deploy::abort(flags, options, output).await,
+        Abort(flags) => abort::run(flags, options, output).await,
         Scale(flags) => scale::run(flags, options, output).await,
         Stop(flags) => lifecycle::stop(flags, options, output).await,
         Start(flags) => lifecycle::start(flags, options, output).await,

@@ -100,7 +100,7 @@ impl Commands for DashboardCommands {
                 deploy::promote(LockedSelection { selection, locking }, options, &output).await
             }
             ActionRequest::Abort => {
-                deploy::abort(LockedSelection { selection, locking }, options, &output).await
+                super::abort::run(LockedSelection { selection, locking }, options, &output).await
             }
             ActionRequest::Scale(replicas) => {
                 scale::run(Scale { selection, replicas, locking }, options, &output).await

@@ -177,6 +177,7 @@ fn main() -> ExitCode {
         outages::the_proxy_serves_without_the_agent_and_each_comes_back,
         outages::a_damaged_state_file_is_reported_and_what_runs_is_left_alone,
         jobs::a_singleton_never_runs_twice,
+        jobs::checks_and_dumps_that_nobody_waits_for_are_ended_in_their_container,
         jobs::a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps,
         canary::a_release_that_fails_real_requests_is_undone_everywhere_before_100_meet_it,
         canary::a_hold_survives_a_power_cut,

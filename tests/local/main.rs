@@ -4,6 +4,7 @@
 mod any_runtime;
 mod app;
 mod budgets;
+mod child_processes;
 mod dashboard;
 mod delete;
 mod deploy;

@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use crate::group::GroupReport;
 use crate::watch::WatchUpdate;
 use crate::{
-    DeployRequest, Deployed, Error, HistoryRecord, HostFailure, OnHost, Partial, PlanReport,
-    Removed, RollbackRequest,
+    Aborted, DeployRequest, Deployed, Error, HistoryRecord, HostFailure, OnHost, Partial,
+    PlanReport, Removed, RollbackRequest,
 };
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +40,10 @@ pub trait Backend {
 
     /// Creates or starts an accessory from its file; or, for a restart, recreates it from there.
     async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed>;
+
+    /// Ends the steps and tasks of the selected services. If none runs, it ends the scheduled run or the
+    /// hold of `member`, the one service that the command means.
+    async fn abort(&self, selector: &Selector, member: Option<&Selector>) -> Result<Aborted>;
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed>;
 

@@ -1,6 +1,8 @@
 //! The `Backend` trait, which SSH hosts and Kubernetes implement, with its events and results.
 
+mod aborted;
 pub mod check;
+mod cleanup;
 mod error;
 mod event;
 pub mod group;
@@ -17,6 +19,8 @@ pub mod totals;
 pub mod watch;
 mod wording;
 
+pub use aborted::Aborted;
+pub use cleanup::Cleanup;
 pub use error::{Error, HostFailure};
 pub use event::{BuildEvent, EventSink, EventSource, HookEvent, ProgressEvent};
 pub use host_results::{OnHost, Partial};

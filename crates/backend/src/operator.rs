@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use crate::{EventSink, ProgressEvent};
+use crate::{Cleanup, EventSink, ProgressEvent};
 
 /// The kernel's limit on one variable.
 const MAX_SECRET: u64 = 128 << 10;
@@ -172,10 +172,14 @@ async fn fetch_whole(source: &SecretSource) -> Result<String, String> {
             // A prompt must be seen on a terminal, and nothing may reach a CI log.
             let errors =
                 if std::io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() };
+            // Input that is no terminal is the calling script's.
+            let input =
+                if std::io::stdin().is_terminal() { Stdio::inherit() } else { Stdio::null() };
             let mut command = Command::new(program);
             command
                 .args(arguments)
                 .current_dir(folder)
+                .stdin(input)
                 .stdout(Stdio::piped())
                 .stderr(errors)
                 .kill_on_drop(true);
@@ -183,6 +187,7 @@ async fn fetch_whole(source: &SecretSource) -> Result<String, String> {
                 let mut child = command
                     .spawn()
                     .map_err(|error| format!("could not run `{program}`: {error}"))?;
+                let _cleanup = child.id().map(Cleanup::terminate);
                 let value = read(child.stdout.take().ok_or("it has no output")?).await?;
                 match child.wait().await.map_err(|error| error.to_string())? {
                     status if status.success() => Ok(value),

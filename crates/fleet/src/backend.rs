@@ -1,6 +1,7 @@
 //! Implements the `Backend` trait for SSH hosts.
 
 use async_trait::async_trait;
+use cutover_backend::Aborted;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{Backend, Console, DeployRequest, LineSink, LineStream, RollbackRequest};
@@ -12,7 +13,7 @@ use cutover_protocol::{Failure, access};
 use cutover_spec::{GroupFile, Host, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
-use crate::commands::{deploy, group, one_service, plan, rollback, scale};
+use crate::commands::{abort, deploy, group, one_service, plan, rollback, scale};
 use crate::{
     Deployed, Error, ExecTarget, HistoryRecord, OnHost, Operator, Partial, PlanReport, Removed,
     SshBackend, Tail,
@@ -48,6 +49,10 @@ impl Backend for SshBackend {
 
     async fn apply_accessory(&self, accessory: &Runnable, action: Action) -> Result<Deployed> {
         one_service::apply_accessory(self, &operator(), accessory, action).await
+    }
+
+    async fn abort(&self, selector: &Selector, member: Option<&Selector>) -> Result<Aborted> {
+        abort::abort(self, &operator(), selector, member).await
     }
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {

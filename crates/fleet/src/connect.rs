@@ -51,6 +51,7 @@ impl SshBackend {
         command: impl std::fmt::Display,
     ) -> LockRequest {
         LockRequest {
+            command: command.to_string(),
             holder: operator.as_holder(command),
             wait: self.wait_lock,
             allows_empty: self.allows_empty,

@@ -8,6 +8,7 @@ pub mod doctor;
 mod hooks;
 mod installation;
 mod lease;
+mod output_file;
 pub mod placement;
 mod release;
 mod rollout;
@@ -17,7 +18,7 @@ mod transfer;
 
 pub use commands::backup::{BackupMethod, BackupTarget, Transfer, backup, restore};
 pub use commands::exec::{ExecTarget, feed};
-pub use commands::hold::{Aborted, abort, promote};
+pub use commands::hold::promote;
 pub use commands::logs::Tail;
 pub use commands::maintenance::maintenance;
 pub use commands::removal::{Pruned, delete, prune, reset};

@@ -49,6 +49,8 @@ pub enum InternalCommand {
     },
     #[command(hide = true)]
     PlaceFiles { job: PathBuf, copy: PathBuf, volume: PathBuf },
+    #[command(hide = true)]
+    KillMarked { marks: Vec<u64> },
     #[command(hide = true, name = "keep")]
     Supervise { folder: PathBuf },
     #[command(hide = true)]

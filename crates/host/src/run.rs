@@ -8,7 +8,9 @@ use std::process::ExitCode;
 
 use cutover_protocol::Failure;
 use cutover_runtime::docker::Docker;
-use cutover_runtime::{Bundle, file_placement, host_paths, process, project_search};
+use cutover_runtime::{
+    Bundle, file_placement, host_paths, marked_processes, process, project_search,
+};
 use cutover_spec::RuntimeKind;
 use cutover_state::{ProxyDir, StateDir};
 use rustix::fs::Mode;
@@ -80,6 +82,7 @@ fn start(command: InternalCommand) -> Result<(), Failure> {
             Ok(host_paths::create_subpath(user, group, &root, &subpath)?)
         }
         PlaceFiles { job, copy, volume } => Ok(file_placement::run(&job, &copy, &volume)?),
+        KillMarked { marks } => Ok(marked_processes::kill(marks.into_iter().map(Into::into))?),
         Supervise { folder } => {
             on_one_thread(process::supervise(folder, &Bundle::of_this_process()?))
         }

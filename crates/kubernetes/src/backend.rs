@@ -1,6 +1,7 @@
 //! Implements `Backend` for a cluster: takes the locks, and hands each command to its module.
 
 use async_trait::async_trait;
+use cutover_backend::Aborted;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{
@@ -18,7 +19,7 @@ use cutover_spec::{GroupFile, Host, Runnable, Selector, Service, ServiceName};
 use crate::cluster::{Cluster, only_on_hosts};
 use crate::commands::events::Events;
 use crate::commands::logs::Logs;
-use crate::commands::{delete, group, plan, status, watch};
+use crate::commands::{abort, delete, group, plan, status, watch};
 use crate::exec::PodExec;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
 use crate::rollout::{executor, ungrouped};
@@ -108,6 +109,10 @@ impl Backend for Cluster {
             executor::run_one(locked, next, Some(accessory)).await
         };
         self.run(self.with_lock(accessory.name.clone(), &action.to_string(), action, work)).await
+    }
+
+    async fn abort(&self, selector: &Selector, member: Option<&Selector>) -> Result<Aborted> {
+        self.run(abort::abort(self, selector, member)).await
     }
 
     async fn scale(&self, selector: &Selector, replicas: u32) -> Result<Deployed> {

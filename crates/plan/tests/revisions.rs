@@ -198,7 +198,7 @@ fn spec() -> ReplicaSpec {
 fn only_a_replicated_workload_with_no_fixed_port_has_a_count_to_choose() {
     let port =
         serde_json::json!([{"address": "0.0.0.0", "host": 53, "container": 53, "protocol": "udp"}]);
-    let schedule = cutover_spec::Schedule { cron: "* * * * *".into(), timezone: "UTC".into() };
+    let schedule = cutover_spec::Schedule::new("* * * * *", "UTC");
     for (kind, has_port, replicas, is_lead, expected) in [
         (WorkloadKind::Replicated, false, 4, true, None),
         (WorkloadKind::Replicated, true, 1, true, None),

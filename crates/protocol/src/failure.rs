@@ -50,6 +50,7 @@ pub enum Code {
     LowTraffic,
     StepFailed,
     LateStepFailed,
+    Aborted,
     NoCertificate,
     PortUnreachable,
     UndoFailed,

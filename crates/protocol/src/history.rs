@@ -4,10 +4,31 @@
 use cutover_plan::revisions::FixedCount;
 use cutover_spec::{Revision, ServiceName};
 
+use crate::agent::AbortedRun;
 use crate::failure::{Code, Failure};
-use crate::status::{HistoryEntry, Outcome};
+use crate::status::{Action, HistoryEntry, Intent, Outcome};
 
 const MAX_ENTRIES: usize = 100;
+
+impl HistoryEntry {
+    pub fn of_aborted_run(intent: Intent, run: &AbortedRun, replicas: u32) -> Self {
+        Self {
+            intent,
+            revision: run.revision.clone(),
+            image: None,
+            replicas,
+            outcome: Outcome::Succeeded,
+            reason: Some(run.summary()),
+            startup: None,
+            changes: Vec::new(),
+        }
+    }
+
+    /// Such an entry is on one host, and is no change that the others would have to catch up with.
+    pub fn only_ended_a_run(&self) -> bool {
+        self.intent.action == Action::Abort && self.reason.is_some()
+    }
+}
 
 /// Adds an entry, or replaces the one of the same command. The oldest entries are dropped.
 pub fn record(history: &mut Vec<HistoryEntry>, entry: HistoryEntry) {

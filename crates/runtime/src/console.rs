@@ -19,7 +19,6 @@ pub enum ExecRequest {
         replica: ReplicaName,
         command: Vec<String>,
     },
-    /// It ends when its console is dropped.
     OneOff(Box<Launch>),
     /// Works on the volumes that this launch would mount.
     Volumes(Box<Launch>, VolumeWork),
@@ -36,6 +35,7 @@ pub enum VolumeWork {
 /// A command's output. It ends with an error if a part may be missing.
 pub type Output = BoxStream<'static, Result<Chunk, Failure>>;
 
+/// To drop it ends a command that still runs, with all that this has started.
 pub struct Console {
     /// The command's input ends when this is shut down and dropped.
     pub input: Pin<Box<dyn AsyncWrite + Send>>,

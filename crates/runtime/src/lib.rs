@@ -15,6 +15,7 @@ mod interface;
 mod launch;
 mod location;
 mod log_line;
+pub mod marked_processes;
 pub mod podman;
 mod ports;
 pub mod process;

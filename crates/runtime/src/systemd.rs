@@ -23,7 +23,7 @@ pub async fn log(home: &StateDir, component: &'static str) -> Option<Vec<String>
     let field = if unit.is_user_unit { "_SYSTEMD_USER_UNIT" } else { "_SYSTEMD_UNIT" };
     let mut journalctl = Command::new("journalctl");
     journalctl.args(["--quiet", "--output=cat", "--lines=5", &format!("{field}={}", unit.name)]);
-    let output = journalctl.output().await.ok()?;
+    let output = journalctl.stdin(Stdio::null()).output().await.ok()?;
     Some(String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect())
 }
 
@@ -122,7 +122,8 @@ fn is_running() -> bool {
 /// Keeps the user's units from ending with their last session, and says whether that holds now.
 pub async fn linger() -> bool {
     let user = rustix::process::geteuid().as_raw().to_string();
-    let shown = Command::new("loginctl").args(["show-user", "-pLinger", &user]).output().await;
+    let mut loginctl = Command::new("loginctl");
+    let shown = loginctl.args(["show-user", "-pLinger", &user]).stdin(Stdio::null()).output().await;
     shown.is_ok_and(|shown| shown.stdout.starts_with(b"Linger=yes"))
         || succeeds(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).await
 }

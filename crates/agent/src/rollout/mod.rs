@@ -5,7 +5,7 @@ pub mod assets;
 pub mod canary;
 pub mod commit;
 pub mod env_isolation;
-mod history;
+pub mod history;
 pub mod prepare;
 pub mod preview;
 mod progress;

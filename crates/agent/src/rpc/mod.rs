@@ -1,5 +1,6 @@
 //! Answers the calls of the CLI.
 
+pub mod caller;
 pub mod console;
 pub mod exec;
 pub mod leases;

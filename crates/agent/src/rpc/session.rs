@@ -23,11 +23,13 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::caller::Caller;
 use super::console::{self, InputQueue};
 use super::exec;
 use super::leases::{Lease, Retirement};
 use super::responder::Responder;
 use crate::agent::Agent;
+use crate::jobs::abort_runs;
 use crate::peers::directory;
 use crate::rollout::{abort, canary, commit, env_isolation, prepare, preview, replace, stage};
 use crate::routing::{delivery, maintenance};
@@ -39,6 +41,7 @@ use crate::{failover, locked, takeover};
 struct Session {
     agent: Arc<Agent>,
     leases: Mutex<BTreeMap<LeaseSubject, Arc<Lease>>>,
+    caller: Arc<Caller>,
     retirement: Mutex<Option<Retirement>>,
     inputs: tokio::sync::Mutex<InputQueue>,
     /// The home folder of its login.
@@ -58,6 +61,7 @@ pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send
     let session = Arc::new(Session {
         agent,
         leases: Mutex::default(),
+        caller: Arc::default(),
         retirement: Mutex::default(),
         inputs: inputs.into(),
         home: OnceLock::new(),
@@ -182,6 +186,11 @@ impl Session {
             }
             Request::OpenConsole(call) => reply(self.open(*call, responder).await?),
             Request::ConsoleInput(_) | Request::Deliver(_) => Err(unknown("it")),
+            Request::AbortRuns(call) => reply(abort_runs(&self.agent, *call).await?),
+            Request::Identify(call) => {
+                self.caller.identify(*call);
+                reply(())
+            }
             Request::LockGroup(call) => {
                 let subject = LeaseSubject::Group(call.group);
                 reply(self.lease(subject, &call.holder, call.wait, report).await?)
@@ -338,6 +347,7 @@ impl Session {
         // A task of its own, so that it gets all of its input even where the CLI goes away. It keeps
         // the lease, so that no other command meets a database that is half restored.
         let lease = locked(&self.leases).get(&subject).cloned();
+        let lease = lease.or_else(|| self.caller.shared(&subject));
         let responder = responder.clone();
         let restore = tokio::spawn(async move {
             let _held = (busy, lease);
@@ -353,12 +363,14 @@ impl Session {
         wait: Duration,
         report: ProgressSink<'_>,
     ) -> Result<(), Failure> {
-        if !locked(&self.leases).contains_key(&subject) {
+        let is_own = locked(&self.leases).contains_key(&subject);
+        if !is_own && !self.caller.share(&self.agent.leases, &subject)? {
             let service = match &subject {
                 LeaseSubject::Service(name) => Some(self.agent.services.get(name)),
                 LeaseSubject::Group(_) => None,
             };
             let lease = self.agent.leases.acquire(&subject, service, holder, wait, report).await?;
+            lease.set_owner(&self.caller);
             locked(&self.leases).insert(subject, lease);
             self.agent.services.deps.upgrade.close();
         }
@@ -373,6 +385,7 @@ impl Session {
         controller.retry_unreadable_record();
         let Controller { service, hooks, .. } = &*controller;
         let wait = call.wait.saturating_sub(began.elapsed());
+        let is_new = is_new && self.caller.shared(&subject).is_none();
         if is_new && let Err(failure) = hooks.admit(call.resumes.as_ref(), wait, report).await {
             locked(&self.leases).remove(&subject);
             return Err(failure);
@@ -383,7 +396,8 @@ impl Session {
     }
 
     fn leased(&self, Generation { service, .. }: &Generation) -> Result<Arc<Controller>, Failure> {
-        if !locked(&self.leases).contains_key(&LeaseSubject::Service(service.clone())) {
+        let subject = LeaseSubject::Service(service.clone());
+        if self.caller.shared(&subject).is_none() && !locked(&self.leases).contains_key(&subject) {
             let message = format!("this connection has no lease of {service}");
             return Err(Failure::new(Code::Internal, message));
         }

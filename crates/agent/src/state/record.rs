@@ -123,7 +123,8 @@ impl ServiceRecord {
 
     /// The last command that changed the service.
     pub fn last_change(&self) -> Option<&Intent> {
-        Some(&self.history.iter().rfind(|entry| entry.outcome == Outcome::Succeeded)?.intent)
+        let mut succeeded = self.history.iter().filter(|entry| entry.outcome == Outcome::Succeeded);
+        Some(&succeeded.rfind(|entry| !entry.only_ended_a_run())?.intent)
     }
 
     pub fn position(&self) -> Option<Position> {

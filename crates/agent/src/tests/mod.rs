@@ -3,6 +3,8 @@
 mod blocked_disk;
 mod fake_host;
 mod harness;
+mod hung_runs;
 mod jobs;
+mod nested_commands;
 mod rollouts;
 mod upgrades;

@@ -1,5 +1,6 @@
 //! One file for each command on SSH hosts, or for a few that belong together.
 
+pub mod abort;
 pub mod backup;
 pub mod deploy;
 pub mod exec;

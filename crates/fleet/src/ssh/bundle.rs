@@ -96,6 +96,7 @@ impl Bundles {
 /// Asks the loader which libraries a program needs, as `ldd` does.
 async fn libraries(loader: &str, program: &Path) -> Result<Vec<BundleFile>, Failure> {
     let mut command = tokio::process::Command::new(loader);
+    command.stdin(std::process::Stdio::null());
     let listed = command.arg("--list").arg(program).env_remove("LD_PRELOAD").output().await?;
     if !listed.status.success() {
         let stderr = String::from_utf8_lossy(&listed.stderr);

@@ -383,6 +383,8 @@ fn schedule(workload: &Workload, notes: &Notes, document: &mut Document) {
     let fields = cron.split_whitespace().map(|field| if field == "*/1" { "*" } else { field });
     document.set("schedule.cron", fields.collect::<Vec<_>>().join(" "), place);
     document.copy("schedule.timezone", object.literal_at("spec.timeZone"));
+    let deadline = object.literal_at("spec.jobTemplate.spec.activeDeadlineSeconds");
+    document.copy_bare("schedule.timeout", deadline);
     match object.literal_at("spec.concurrencyPolicy").unwrap_or(("Allow", &object.place)) {
         ("Forbid", _) => {}
         ("Allow", at) => notes.to_check(

@@ -1,5 +1,6 @@
 //! Reads, writes and deletes objects through the API server, in one namespace.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use cutover_protocol::{Code, Failure};
@@ -7,7 +8,7 @@ use cutover_spec::Kubernetes;
 use futures_util::stream::BoxStream;
 use futures_util::{AsyncBufReadExt, StreamExt, stream};
 use hyper::{Method, Request};
-use kube::config::{KubeConfigOptions, KubeconfigError};
+use kube::config::{ExecInteractiveMode, KubeConfigOptions, KubeconfigError};
 use kube::{Client, Config};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -50,6 +51,12 @@ impl Api {
             }
             Err(error) => return Err(unconfigured(error)),
         };
+        // A login plugin would read the calling script's input.
+        if let Some(plugin) = &mut config.auth_info.exec
+            && !std::io::stdin().is_terminal()
+        {
+            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+        }
         (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), None);
         let namespace = namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = Client::try_from(config).map_err(|error| failed("log in", error))?;

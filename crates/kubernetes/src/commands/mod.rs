@@ -1,5 +1,6 @@
 //! The commands, but for the changes of one service, which `rollout` carries out.
 
+pub mod abort;
 pub mod delete;
 pub mod events;
 pub mod group;

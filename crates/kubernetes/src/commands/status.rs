@@ -193,9 +193,9 @@ pub fn of_snapshot(
         }
     };
     let failure = damage.or(problem.map(|message| Failure::new(Code::Degraded, message)));
-    let schedule = workload.filter(|workload| workload.kind == Kind::CronJob).map(|cron| {
-        Schedule { cron: cron.spec.schedule.clone(), timezone: cron.spec.time_zone.clone() }
-    });
+    let schedule = workload
+        .filter(|workload| workload.kind == Kind::CronJob)
+        .map(|cron| Schedule::new(&cron.spec.schedule, &cron.spec.time_zone));
     let is_of_task = |pod: &Pod| {
         pod.controller(Kind::Job).is_some_and(|job| job.name == names::of_service(service))
     };

@@ -21,13 +21,13 @@ use crate::state::{PreparedRevision, StoredSecrets};
 use crate::{manifest, names};
 
 /// The annotation of a Job that has its step's name.
-const STEP: &str = "cutover.step";
+pub const STEP: &str = "cutover.step";
 /// The annotation of a task's Job that tells which revision it ran. All its Jobs have one name.
 const RUN: &str = "cutover.run";
 const LAST_LINES: usize = 20;
 
 /// The condition that says how a Job has ended.
-fn ending(job: &Job) -> Option<&Condition> {
+pub fn ending(job: &Job) -> Option<&Condition> {
     job.status.conditions.iter().find(|condition| {
         condition.status == "True" && matches!(condition.r#type.as_str(), "Complete" | "Failed")
     })
@@ -82,7 +82,8 @@ pub async fn check_none_running(
 fn still_runs(locked: &LockedService, job: &Job) -> Failure {
     let step = job.annotation(STEP).unwrap_or_default();
     let message = format!("{} is locked by the step `{step}`, which still runs", locked.service);
-    Failure::new(Code::Locked, message).hint(format!("wait for the {job} to end, or delete it"))
+    Failure::new(Code::Locked, message)
+        .hint(format!("wait for the {job} to end, or end it with `cutover abort`"))
 }
 
 /// One step of a hook, for the revision that is being rolled out.
@@ -232,7 +233,12 @@ impl HookRunner<'_> {
                     timeout(self.step.timeout, lines).await.ok();
                 }
             }
-            let Some(live) = live else { return Ok(Some("its Job was deleted".to_owned())) };
+            // Somebody has ended it on purpose, so it is not tried again.
+            let Some(live) = live else {
+                let message =
+                    format!("the step `{}` was aborted, and may be half done", self.step.name);
+                return Err(Failure::new(Code::Aborted, message).details(last_lines.take()));
+            };
             if let Some(ended) = ending(&live) {
                 let exit = pods.iter().flat_map(Pod::containers).find_map(ContainerStatus::exit);
                 return Ok((ended.r#type == "Failed").then(|| match ended.reason.as_str() {

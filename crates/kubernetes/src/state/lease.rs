@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use cutover_backend::{EventSource, ProgressEvent};
+use cutover_protocol::agent::LOCKED_HINT;
 use cutover_protocol::{Code, Failure, Progress};
 use cutover_spec::Labels;
 use jiff::Timestamp;
@@ -90,8 +91,11 @@ impl LockRequest {
             let version = lease.metadata.resource_version;
             if seen.as_ref().is_none_or(|(earlier, _)| *earlier != version) {
                 if seen.is_some() && began.elapsed() >= cluster.wait_lock {
-                    return Err(Failure::new(Code::Locked, format!("{} is locked by {holder}", self.subject))
-                        .hint("try again when that command has ended, or wait for it with `--wait-lock 5m`"));
+                    return Err(Failure::new(
+                        Code::Locked,
+                        format!("{} is locked by {holder}", self.subject),
+                    )
+                    .hint(LOCKED_HINT));
                 }
                 seen = Some((version, Instant::now()));
             }

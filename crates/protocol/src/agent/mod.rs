@@ -50,6 +50,8 @@ methods! {
     ListSecrets: () => Vec<cutover_spec::Secret>,
     OpenConsole as "open": Chunk => i32,
     ConsoleInput as "feed": () => (),
+    AbortRuns: () => Vec<AbortedRun>,
+    Identify: () => (),
     LockGroup: crate::Progress => (),
     Lock: crate::Progress => Locked,
     Unlock: () => (),

@@ -7,6 +7,7 @@ mod container;
 mod container_options;
 mod engine;
 mod ephemeral_mounts;
+mod exec_guard;
 mod foreign_data;
 mod host_dns;
 mod image_archive;

@@ -7,7 +7,7 @@ use cutover_spec::{Schedule, TaskSpec, WorkloadKind};
 use crate::folder::Folder;
 
 fn scheduled(cron: &str, timezone: &str) -> WorkloadKind {
-    WorkloadKind::Scheduled(Schedule { cron: cron.into(), timezone: timezone.into() })
+    WorkloadKind::Scheduled(Schedule::new(cron, timezone))
 }
 
 #[test]
@@ -23,6 +23,16 @@ fn the_duty_sets_the_replicas() {
     ] {
         let service = Folder::container(more).service();
         assert_eq!((service.template.kind, service.replicas), (kind, replicas), "{more}");
+    }
+}
+
+#[test]
+fn a_schedule_stores_only_a_limit_that_is_not_the_default() {
+    for (text, timeout) in [("1h", Some(Duration::from_hours(1))), ("24h", None)] {
+        let service =
+            Folder::container(&format!("schedule: {{cron: '@daily', timeout: {text}}}")).service();
+        let expected = Schedule { timeout, ..Schedule::new("@daily", "UTC") };
+        assert_eq!(service.template.kind, WorkloadKind::Scheduled(expected));
     }
 }
 
@@ -45,6 +55,7 @@ fn a_bad_duty_is_one_error() {
         ("schedule:", "has no value"),
         ("schedule: */5 * * * *", "quote"),
         ("schedule: {timezone: UTC}", "has no `cron`"),
+        ("schedule: {cron: '@daily', timeout: soon}", "soon"),
         ("schedule: '* * * *'", "MINUTE HOUR"),
         ("schedule: '0 0 0 * * * 2030'", "MINUTE HOUR"),
         ("schedule: '60 * * * *'", "minute 0-59"),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 /// `times` are in UTC: the start, and then the runs that follow it.
 #[track_caller]
 fn assert_runs(cron: &str, timezone: &str, times: &[&str]) {
-    let schedule = Schedule { cron: cron.into(), timezone: timezone.into() };
+    let schedule = Schedule::new(cron, timezone);
     let times: Vec<Timestamp> = times.iter().map(|it| format!("{it}Z").parse().unwrap()).collect();
     for pair in times.windows(2) {
         assert_eq!(schedule.next_after(pair[0]), Some(pair[1]), "{cron} after {}", pair[0]);
@@ -83,7 +83,7 @@ fn there_may_be_no_next_time() {
         ("@daily", "UTC", Timestamp::MAX),
         ("@hourly", "UTC", Timestamp::MAX),
     ] {
-        let schedule = Schedule { cron: cron.into(), timezone: timezone.into() };
+        let schedule = Schedule::new(cron, timezone);
         assert_eq!(schedule.next_after(time), None, "{schedule:?}");
     }
 }
@@ -101,7 +101,7 @@ fn kubernetes_gets_the_same_times_in_a_form_that_it_reads_alike() {
         ("0 0 13 * 1,*", "0 0 13 * 0,1,2,3,4,5,6"),
         ("@DAILY", "@daily"),
     ] {
-        let schedule = |cron: &str| Schedule { cron: cron.into(), timezone: "UTC".into() };
+        let schedule = |cron: &str| Schedule::new(cron, "UTC");
         assert_eq!(schedule(cron).for_kubernetes(), expected);
         let mut time = Timestamp::UNIX_EPOCH;
         for _ in 0..20 {

@@ -486,6 +486,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("cron", Text,
             "MINUTE HOUR DAY MONTH WEEKDAY, or @hourly, @daily and so on.").required(),
         key("timezone", Text, "An IANA name, such as Europe/Berlin. Default: UTC."),
+        key("timeout", Duration, "How long a run may last before it is stopped. Default: 24h."),
     ]),
     ("healthcheck.grpc", &[
         key("port", PORT, "The port of its gRPC server, which has no TLS.").required(),
