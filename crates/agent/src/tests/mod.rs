@@ -3,7 +3,9 @@
 mod blocked_disk;
 mod fake_host;
 mod harness;
+mod hung_runs;
 mod jobs;
+mod nested_commands;
 mod repair;
 mod rollouts;
 mod upgrades;
