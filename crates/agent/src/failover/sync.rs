@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cutover_plan::rollout::{Command, Operation, Rollout, ServiceChange};
 use cutover_protocol::agent::{
@@ -22,14 +23,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncWrite;
 
-use crate::peers::rpc::PeerRequest;
+use crate::peers::rpc::{PeerRequest, in_time};
 use crate::peers::{self, are_related};
 use crate::rollout::commit::commit;
 use crate::rollout::prepare::{next_generation, prepare};
 use crate::rollout::stage::{stage, swap};
+use crate::service::image_recovery::is_same_image;
 use crate::service::{Controller, Service, Services};
 use crate::state::Release;
 use crate::telemetry::events::EventKind;
+
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// All that another host needs to run a service as this one does.
 #[derive(Serialize, Deserialize)]
@@ -60,16 +64,19 @@ pub fn snapshot(service: &Service, names: &BTreeSet<Host>) -> Option<Snapshot> {
     })
 }
 
-/// Only the images of the running revision are sent.
+/// Only the images of the service's stored revisions are sent.
 pub async fn send_image(
     service: &Service,
     image: &Image,
     to: &mut (dyn AsyncWrite + Send + Unpin),
 ) -> io::Result<()> {
-    if !service.state().record.current().is_some_and(|own| own.images().any(|own| own == image)) {
-        return Err(io::ErrorKind::NotFound.into());
-    }
-    service.deps.runtime.save_image(&service.name, image, to).await
+    let own = {
+        let state = service.state();
+        let mut images = state.record.releases.iter().flat_map(Release::images);
+        images.find(|own| is_same_image(own, image)).cloned()
+    };
+    let own = own.ok_or(io::ErrorKind::NotFound)?;
+    service.deps.runtime.save_image(&service.name, &own, to).await
 }
 
 /// Only the files of the running revision are sent.
@@ -225,7 +232,18 @@ async fn fetch_image(
     if let Ok(Some(own)) = runtime.prepare(name, template, exact, &drop).await {
         return Ok(own);
     }
+    copy_image(service, image, from).await
+}
+
+/// Loads another host's image, and returns it as this host knows it.
+pub async fn copy_image(
+    service: &Service,
+    image: &Image,
+    from: SocketAddr,
+) -> Result<Image, Failure> {
+    let (name, runtime) = (&service.name, &service.deps.runtime);
     let request = PeerRequest::Image { service: name.clone(), image: image.clone() };
     let stream = service.deps.peers.send(from, &request).await.map_err(not_fetched)?;
-    runtime.load_image(name, image, Box::new(stream)).await.map_err(not_fetched)
+    let load = runtime.load_image(name, image, Box::new(stream));
+    in_time(IMAGE_TIMEOUT, load).await.map_err(not_fetched)
 }

@@ -41,7 +41,7 @@ pub enum PeerRequest {
     },
 }
 
-pub(super) async fn in_time<T>(
+pub async fn in_time<T>(
     limit: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {

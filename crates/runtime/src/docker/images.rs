@@ -122,23 +122,37 @@ impl Docker {
                 if let Some(present) = self.pin(service, &image.id).await? {
                     return Ok(present);
                 }
-                let Some(digest) = image.digests.into_iter().next() else {
-                    let id = short_id(&image.id);
-                    let message =
-                        format!("the image {id} is not on the host, and came from no registry");
-                    let hint =
-                        "load that image there, or push it to a registry and deploy it from there";
-                    return Err(unavailable(message).hint(hint));
-                };
-                (digest, login)
+                let id = short_id(&image.id);
+                let mut failure = unavailable(format!(
+                    "the image {id} is not on the host, and came from no registry"
+                ))
+                .hint("load that image there, or push it to a registry and deploy it from there");
+                for digest in image.digests {
+                    match self.pull_and_pin(service, digest, login.clone(), report).await {
+                        Ok(pulled) => return Ok(pulled),
+                        Err(other) => failure = other,
+                    }
+                }
+                return Err(failure);
             }
         };
+        self.pull_and_pin(service, reference, login, report).await
+    }
+
+    async fn pull_and_pin(
+        &self,
+        service: &ServiceName,
+        reference: ImageRef,
+        login: Option<RegistryLogin>,
+        report: ProgressSink<'_>,
+    ) -> Result<Image, Failure> {
         let before = self.inspect_image(&reference.to_string()).await?.and_then(|image| image.id);
         report(Progress::Pulling { image: reference.clone() });
         self.pull(&reference, login.filter(|login| login.server == reference.registry())).await?;
         let pinned = self.pin(service, &reference.to_string()).await?;
         let image = pinned.ok_or_else(|| {
-            unavailable(format!("the image {reference} was removed as it arrived"))
+            let message = format!("the image {reference} was removed as it arrived");
+            Failure::new(Code::ImageUnavailable, message)
         })?;
         if before.as_ref() != Some(&image.id) {
             let _guard = self.image_lock.lock().await;

@@ -1,78 +1,160 @@
-//! Keeps a service's volumes in use with an idle container, so that no prune removes them.
+//! Keeps a service's volumes and images in use with idle containers, so that no prune removes them.
 //!
-//! A prune removes stopped containers, and then every volume that no container has. A replica is
-//! stopped between two crashes, and a job between two runs. So an idle container has the volumes too.
+//! A prune removes stopped containers, and then every volume and image that no container has. A replica
+//! is stopped between two crashes, and a job between two runs. So each image has a holder that always
+//! runs, and the first of them has the volumes too.
 
-use bollard::models::{HostConfig, Mount, MountType};
+use std::io;
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType};
+use bollard::query_parameters::UploadToContainerOptions;
 use cutover_protocol::Failure;
-use cutover_spec::{ReplicaName, ServiceName};
+use cutover_protocol::status::Image;
+use cutover_spec::{Engine, ReplicaName, ServiceName};
 
 use super::components::restart_always;
-use super::{Docker, labels, volumes};
+use super::engine::engine_error;
+use super::{Docker, idle_program, labels, volumes};
+
+const PROGRAM: &str = ".cutover-idle";
+
+/// With no image, it runs cutover's own.
+struct Holder<'a> {
+    image: Option<&'a Image>,
+    volumes: &'a [&'a str],
+}
+
+fn archive_of(program: &[u8]) -> io::Result<Vec<u8>> {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_size(program.len() as u64);
+    header.set_mode(0o555);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_data(&mut header, PROGRAM, program)?;
+    archive.into_inner()
+}
 
 impl Docker {
-    pub(super) async fn replace_holder(
+    pub(super) async fn replace_holders(
         &self,
         service: &ServiceName,
         names: &[String],
+        images: &[Image],
     ) -> Result<(), Failure> {
         // The engine would create a volume that has gone, and it would pass for the real one. One
         // with a driver or options has its data elsewhere, and need not stay attached to this host.
-        let mut present = Vec::new();
+        let mut unheld = Vec::new();
         for name in names {
             if self.volume(name).await?.as_ref().is_some_and(volumes::is_plain) {
-                present.push(name.as_str());
+                unheld.push(name.as_str());
             }
         }
-        let mut wanted = None;
-        if !present.is_empty() {
-            wanted = Some(self.start_holder(service, &present).await?);
+        let mut wanted = Vec::new();
+        for (index, image) in images.iter().enumerate() {
+            if images[..index].iter().any(|earlier| earlier.id == image.id) {
+                continue;
+            }
+            // An image may be lost, or the disk full. Neither must keep older images from being removed.
+            let holder = Holder { image: Some(image), volumes: &unheld };
+            match self.start_holder(service, &holder).await {
+                Ok(name) => {
+                    wanted.push(name);
+                    unheld.clear();
+                }
+                Err(failure) => tracing::warn!("failed to hold an image of {service}: {failure}"),
+            }
         }
-        // The old holder goes last, so that the volumes are never unused.
+        if !unheld.is_empty() {
+            let holder = Holder { image: None, volumes: &unheld };
+            wanted.push(self.start_holder(service, &holder).await?);
+        }
+        // The old holders go last, so that nothing is ever unused.
         for (name, found) in self.containers(&format!("{}={service}", labels::OWNER)).await? {
             let is_holder =
                 found.get(labels::KIND).is_some_and(|kind| kind == labels::VOLUME_HOLDER);
-            if is_holder && wanted.as_ref() != Some(&name) {
+            if is_holder && !wanted.contains(&name) {
                 self.remove_container(&name).await?;
             }
         }
         Ok(())
     }
 
-    /// Returns the container's name, which depends on the volumes and on the build.
+    /// Returns the container's name, which depends on its image and its volumes.
     async fn start_holder(
         &self,
         service: &ServiceName,
-        volumes: &[&str],
+        holder: &Holder<'_>,
     ) -> Result<String, Failure> {
-        let hash = blake3::hash(format!("{} {volumes:?}", self.bundle.build).as_bytes()).to_hex();
+        let source = holder.image.map_or(&self.bundle.build, |image| &image.id);
+        let hash = blake3::hash(format!("{source} {:?}", holder.volumes).as_bytes()).to_hex();
         let name = self.home.marked(&format!("cutover-holder-{service}-{:.8}", hash.as_str()));
-        let container = ReplicaName::observed(&name);
-        match self.inspected(&name).await? {
-            Some(found) if found.state.is_running() => return Ok(name),
-            Some(_) => {}
-            None => {
-                let mount = |(index, volume): (usize, &&str)| Mount {
-                    typ: Some(MountType::VOLUME),
-                    source: Some(volume.to_string()),
-                    target: Some(format!("/volumes/{index}")),
-                    read_only: Some(true),
-                    ..Mount::default()
-                };
-                let host = HostConfig {
-                    mounts: Some(volumes.iter().enumerate().map(mount).collect()),
-                    network_mode: Some("none".to_owned()),
-                    cap_drop: Some(vec!["ALL".to_owned()]),
-                    restart_policy: Some(restart_always()),
-                    ..HostConfig::default()
-                };
-                let idle = vec![labels::PAUSE.to_owned()];
-                let mut body = self.component_body(labels::VOLUME_HOLDER, idle, host);
-                labels::set(&mut body, labels::OWNER, service);
-                self.create_container(&container, body).await?;
-            }
+        let found = self.inspected(&name).await?;
+        if found.as_ref().is_some_and(|found| found.state.is_running()) {
+            return Ok(name);
+        }
+        let unknown = || io::Error::other("no idle program is known for this architecture");
+        let program = holder.image.map(|_| idle_program::executable().ok_or_else(unknown));
+        let (program, container) = (program.transpose()?, ReplicaName::observed(&name));
+        if found.is_none() {
+            self.create_container(&container, self.holder_body(service, holder).await?).await?;
+        }
+        if let Some(program) = program {
+            let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
+            let archive = bollard::body_full(archive_of(&program)?.into());
+            let uploaded = self.api.upload_to_container(&name, Some(options), archive).await;
+            uploaded.map_err(engine_error(format!("copy a file to {name}")))?;
         }
         self.start_container(&container).await?;
         Ok(name)
+    }
+
+    async fn holder_body(
+        &self,
+        service: &ServiceName,
+        holder: &Holder<'_>,
+    ) -> Result<ContainerCreateBody, Failure> {
+        // No image has files there, which the engine would copy into an empty volume.
+        let mount = |(index, volume): (usize, &&str)| Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(volume.to_string()),
+            target: Some(format!("/.cutover-volumes/{index}")),
+            read_only: Some(true),
+            ..Mount::default()
+        };
+        let host = HostConfig {
+            mounts: Some(holder.volumes.iter().enumerate().map(mount).collect()),
+            network_mode: Some("none".to_owned()),
+            cap_drop: Some(vec!["ALL".to_owned()]),
+            restart_policy: Some(restart_always()),
+            log_config: self.log_config(&Default::default()).await?,
+            ..HostConfig::default()
+        };
+        let idle = vec![labels::PAUSE.to_owned()];
+        let mut body = self.component_body(labels::VOLUME_HOLDER, idle, host);
+        labels::set(&mut body, labels::OWNER, service);
+        let Some(image) = holder.image else { return Ok(body) };
+
+        // The engine would create a volume for each `VOLUME` of the image that nothing covers.
+        let covered = self.image_volumes(image).await?.into_iter();
+        let host = body.host_config.get_or_insert_default();
+        // Podman would copy the image's files there into memory.
+        let options = if self.engine == Engine::Podman { "notmpcopyup" } else { "" };
+        host.tmpfs = Some(covered.map(|path| (path, options.to_owned())).collect());
+        // The program is copied into it.
+        host.readonly_rootfs = None;
+        Ok(ContainerCreateBody {
+            image: Some(image.id.clone()),
+            entrypoint: Some(vec![format!("/{PROGRAM}")]),
+            user: Some("0".to_owned()),
+            working_dir: Some("/".to_owned()),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".to_owned()]),
+                ..HealthConfig::default()
+            }),
+            ..body
+        })
     }
 }
