@@ -1,6 +1,6 @@
 //! Tests that what a host keeps is bounded, and that only what is cutover's is removed.
 
-use cutover_testkit::{Engine, Fleet, Load, until, until_eq};
+use cutover_testkit::{Engine, Fleet, Host, Load, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -93,4 +93,92 @@ pub fn host_reset_leaves_only_volumes_and_what_is_not_ours() {
 
     project.deploy("v2").ok();
     host.run("docker exec default.hello.web.v2 test -e /data/row");
+}
+
+const HOLDERS: &str = "docker ps -q -f label=cutover.kind=volume-holder";
+
+/// Runs a script that the agent must not get between the steps of.
+fn unseen(host: &Host, script: &str) {
+    let agent = host.own_container("agent");
+    host.run(&format!("docker pause {agent}\n{script}\ndocker unpause {agent}"));
+}
+
+pub fn a_prune_spares_what_runs_and_a_lost_image_is_pulled_again() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let _registry = fleet.start_registry();
+    let (mut web, mut job) = (fleet.project("hello"), fleet.project("job"));
+    // Its image is in no registry, and no container of it runs.
+    job.unset("proxy").unset("healthcheck").set("schedule", "'0 0 1 1 *'").deploy("v1").ok();
+    for version in ["v1", "v2"] {
+        web.set("image", fleet.publish(&format!("hello:{version}"), version));
+        web.run(&format!("deploy --rev {version}")).ok();
+    }
+    web.run("prune").ok();
+    until_eq(|| host.run(HOLDERS).lines().count(), 2);
+
+    unseen(host, "docker kill default.hello.web.v2; docker system prune -af");
+    job.run("run -- sleep 0").ok();
+    let version = || host.endpoint("hello").get("/").header("x-version").to_owned();
+    until_eq(version, "v2");
+    web.run("events").ok().never_says("fetched again");
+    web.run("rollback").ok();
+    assert_eq!(version(), "v1");
+    web.run("events").ok().says("an image of rev=v1 had been removed, and was fetched again");
+
+    web.run("prune").ok();
+    let remove = format!("docker rm -f default.hello.web.v1 $({HOLDERS}); docker system prune -af");
+    unseen(host, &remove);
+    until("the replica is back", || host.running("hello").len() == 1);
+    until_eq(version, "v1");
+    job.run("run -- sleep 0").exits(1).says("has been removed").says("cutover deploy");
+}
+
+pub fn a_lost_image_comes_from_another_host() {
+    let fleet = Fleet::boot(ARTIFACTS, 2);
+    let host = &fleet.hosts[1];
+    let mut project = fleet.project("hello");
+    project.set("peers", true).deploy("v1").ok();
+    project.run("prune").ok();
+    let remove = format!("docker rm -f default.hello.web.v1 $({HOLDERS}); docker system prune -af");
+    unseen(host, &remove);
+    until("the replica is back", || host.running("hello").len() == 1);
+    project.run("events").ok().says("was fetched again from");
+    until("it is healthy", || project.run("status --check").code == Some(0));
+}
+
+pub fn networks_are_repaired_and_go_with_the_last_member() {
+    let fleet = Fleet::boot(ARTIFACTS, 1);
+    let host = &fleet.hosts[0];
+    let (mut api, mut worker) = (fleet.project("api"), fleet.project("worker"));
+    api.unset("proxy").set("proxy.port", 8000).var("PORT", 8000).var("VERSION", "v1");
+    let shop = worker.unset("proxy").unset("healthcheck").group("shop", &["worker", "api"]);
+    shop.run("group install --rev v1").ok();
+    let forward = shop.start("port-forward api 18000:8000");
+    forward.wait_for("forwarding 127.0.0.1:18000");
+    fleet.sh("curl -fsS http://127.0.0.1:18000/env/VERSION").ok().says("v1");
+    drop(forward);
+
+    let (caller, gateway) = ("shop.worker.web.v1", host.own_container("gateway"));
+    let call = format!("docker exec {caller} busybox wget -T 2 -qO- http://shop.api/env/VERSION");
+    let api_is_reached = || until_eq(|| host.sh(&call).stdout, "v1");
+    let (id, disconnect) = (host.inspect(caller, ".Id"), "docker network disconnect cutover.shop");
+    for container in [caller, &gateway] {
+        host.run(&format!("{disconnect} {container}"));
+        api_is_reached();
+    }
+    let all =
+        format!("for name in {caller} shop.api.web.v1 {gateway}; do {disconnect} $name; done");
+    unseen(host, &format!("{all}; docker network rm cutover.shop"));
+    api_is_reached();
+    assert_eq!(host.inspect(caller, ".Id"), id, "it was never replaced");
+
+    let networks = || host.run("docker network ls -f name=cutover --format {{.Name}}");
+    shop.run("delete api --yes").ok();
+    assert_eq!(networks(), "cutover.shop");
+    shop.run("group uninstall").ok();
+    assert_eq!(networks(), "");
+    assert_eq!(host.run("docker ps -aq -f name=shop"), "");
+    shop.run("group install --rev v1").ok();
+    api_is_reached();
 }

@@ -8,6 +8,7 @@ use cutover_runtime::ProgressSink;
 
 use super::controller::Controller;
 use super::handle::Service;
+use super::networks;
 use super::registry::Services;
 use crate::rollout::wait::{LAST_DRAIN, still_leaving};
 use crate::state::{Release, ServiceRecord, ServiceState};
@@ -72,6 +73,9 @@ pub async fn delete(
         redirects::forget(service, sources, &members, report).await?;
     }
     accessory_data::forget(service, call.volumes, &members).await?;
+    // The other hosts' members of its group, and their gateways here, go with its last own one.
+    service.deps.peers.review();
+    networks::remove_unused(services).await;
     report(Progress::Deleted);
     Ok(())
 }

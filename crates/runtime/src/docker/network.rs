@@ -7,6 +7,7 @@ use bollard::models::{
     ContainerCreateBody, EndpointSettings, Ipam, IpamConfig, NetworkConnectRequest,
     NetworkCreateRequest, NetworkInspect, NetworkingConfig,
 };
+use bollard::query_parameters::ListNetworksOptions;
 use cutover_protocol::gateway::MEMBERS_ONLY_OFFSET;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Engine, Group, MemberNames, Network, NetworkMode, PortMapping, ReplicaSpec};
@@ -27,6 +28,18 @@ pub fn name(home: &StateDir, network: &Network) -> String {
 
 /// The label that lists a container's networks, separated by commas, unless it has only the default.
 const NETWORKS: &str = "cutover.networks";
+
+/// The label that gives the address of a network's gateway, as a container was created with it.
+fn gateway_label(network: &Network) -> String {
+    format!("cutover.gateway.{network}")
+}
+
+/// Which of a gateway's DNS servers a container asks.
+pub(super) fn dns_server(gateway: Ipv4Net, template: &ReplicaSpec) -> String {
+    let has_own = !template.app.options.dns.is_empty();
+    let offset = if has_own { u32::from(MEMBERS_ONLY_OFFSET) } else { 0 };
+    gateway.addr().saturating_add(offset).to_string()
+}
 
 /// The addresses of a container with these labels, in the order of its networks.
 pub fn addresses(
@@ -142,12 +155,12 @@ impl Docker {
         self.check_networks(&launch.service.group, &launch.template).await?;
         let (names, options) = (&launch.template.networking.names, &launch.template.app.options);
         let networks = Network::all_of(&launch.service.group, names);
-        let offset = if options.dns.is_empty() { 0 } else { u32::from(MEMBERS_ONLY_OFFSET) };
         let (mut servers, mut endpoints) = (Vec::new(), HashMap::new());
         for network in &networks {
             let is_internal = names.internal_networks.contains(&network.name);
             if let Some(gateway) = self.ensure_network(network, is_internal).await? {
-                servers.push(gateway.addr().saturating_add(offset).to_string());
+                servers.push(dns_server(gateway, &launch.template));
+                labels::set(body, &gateway_label(network), gateway);
             }
             let endpoint = EndpointSettings { aliases: self.aliases(launch), ..Default::default() };
             endpoints.insert(name(&self.home, network), endpoint);
@@ -171,7 +184,7 @@ impl Docker {
 
     /// Docker's own DNS answers for an accessory from the moment that it starts, and so before its
     /// gateway knows the address. A mapped port needs the gateway's.
-    fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<Vec<String>> {
+    pub(super) fn aliases(&self, Launch { service, template, .. }: &Launch) -> Option<Vec<String>> {
         let networking = &template.networking;
         let is_direct = template.kind.is_accessory()
             && !networking.mappings.iter().any(PortMapping::changes_port);
@@ -228,10 +241,7 @@ impl Docker {
         };
         let mut network = match self.network(wanted).await? {
             Some(network) => network,
-            None if self.engine == Engine::Podman => {
-                self.create_podman_network(wanted, is_internal).await?
-            }
-            None => self.create_network(wanted, is_internal, None).await?,
+            None => self.create_missing_network(wanted, is_internal).await?,
         };
         if !wanted.group.is_named() {
             return Ok(None);
@@ -248,12 +258,71 @@ impl Docker {
         Ok(Some(Ipv4Net::new_assert(subnet.network().saturating_add(2), subnet.prefix_len())))
     }
 
+    /// Containers that had the network still ask its gateway's address for names, so it gets the same
+    /// subnet again if that is free. A gateway that had it cannot start on the new one.
+    async fn create_missing_network(
+        &self,
+        wanted: &Network,
+        is_internal: bool,
+    ) -> Result<NetworkInspect, Failure> {
+        let mut earlier = None;
+        if wanted.group.is_named() {
+            let (label, gateway) = (gateway_label(wanted), self.gateway_name(wanted));
+            let members = self.containers(&label).await?;
+            earlier = members.iter().find_map(|(_, all)| all.get(&label)?.parse::<Ipv4Net>().ok());
+            let found = self.inspected(&gateway).await?.and_then(|found| found.config.labels);
+            if found.is_some_and(|found| labels::are_ours(&self.home, &found)) {
+                self.remove_container(&gateway).await?;
+            }
+        }
+        if let Some(gateway) = earlier
+            && let Ok(network) = self.create_on(wanted, is_internal, Some(gateway.trunc())).await
+        {
+            return Ok(network);
+        }
+        self.create_on(wanted, is_internal, None).await
+    }
+
+    async fn create_on(
+        &self,
+        wanted: &Network,
+        is_internal: bool,
+        subnet: Option<Ipv4Net>,
+    ) -> Result<NetworkInspect, Failure> {
+        match self.engine {
+            Engine::Docker => self.create_network(wanted, is_internal, subnet).await,
+            Engine::Podman => self.create_podman_network(wanted, is_internal, subnet).await,
+        }
+    }
+
+    /// The names of this installation's networks.
+    pub(super) async fn own_networks(&self) -> Result<Vec<String>, Failure> {
+        let all: Vec<_> = match self.engine {
+            Engine::Docker => {
+                let options = ListNetworksOptions { filters: Some(labels::filter(labels::KIND)) };
+                let listed = self.api.list_networks(Some(options)).await;
+                let listed = listed.map_err(engine_error("list networks"))?;
+                listed.into_iter().map(|network| (network.name, network.labels)).collect()
+            }
+            Engine::Podman => {
+                let listed = self.podman_networks().await?;
+                listed.into_iter().map(|network| (network.name, network.labels)).collect()
+            }
+        };
+        let is_ours = |found: &labels::Labels| labels::are_ours(&self.home, found);
+        let own = all.into_iter().filter(|(_, found)| found.as_ref().is_some_and(is_ours));
+        Ok(own.filter_map(|(name, _)| name).collect())
+    }
+
     pub(super) async fn remove_network(&self, name: &str) -> Result<(), Failure> {
         let removed = self.api.remove_network(name).await;
         removed.map_err(engine_error(format!("remove the network {name}")))
     }
 
-    async fn network(&self, wanted: &Network) -> Result<Option<NetworkInspect>, Failure> {
+    pub(super) async fn network(
+        &self,
+        wanted: &Network,
+    ) -> Result<Option<NetworkInspect>, Failure> {
         let name = name(&self.home, wanted);
         let has_name = |network: &NetworkInspect| network.name.as_ref() == Some(&name);
         let network = match self.engine {
@@ -306,12 +375,13 @@ impl Docker {
         &self,
         wanted: &Network,
         is_internal: bool,
+        subnet: Option<Ipv4Net>,
     ) -> Result<NetworkInspect, Failure> {
         let name = name(&self.home, wanted);
         // A network that no container uses has no bridge, and so no route.
         let others = self.podman_networks().await?;
         let taken: Vec<_> = others.iter().flat_map(subnets).collect();
-        let subnet = spare(&taken).ok_or_else(no_subnet)?;
+        let subnet = subnet.or_else(|| spare(&taken)).ok_or_else(no_subnet)?;
         let range = container_range(subnet, &wanted.group)
             .map(|range| json!({"start_ip": range.network(), "end_ip": range.hosts().next_back()}));
         let request = json!({

@@ -30,7 +30,7 @@ const MIN_GRACE: Duration = Duration::from_secs(2);
 #[derive(Serialize, Deserialize)]
 pub struct PodLayout {
     #[serde(rename = "anchor")]
-    pause: ReplicaName,
+    pub(super) pause: ReplicaName,
     init: Vec<ReplicaName>,
     sidecars: Vec<ReplicaName>,
     /// The time limit for each `init` container.
