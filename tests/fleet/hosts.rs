@@ -79,11 +79,28 @@ pub fn hosts_that_differ_are_reported_and_brought_together() {
     let clear = &format!("--hosts {USER}@h2");
     project.set("hosts", format!("[{USER}@h1]"));
     project.run("status").ok().says(clear);
+    project.deploy("v2").ok().says(clear);
     let deploy = project.deploy("v3").ok().says(clear);
+    project.run("status --check").exits(1).says(clear);
     assert_eq!(versions(&fleet), ["v3", "v1"]);
     let printed = deploy.printed();
     let command = printed.split(['`', '\n']).find(|part| part.contains(clear)).unwrap();
     project.run(command.split_once("cutover ").unwrap().1).ok();
     until_eq(|| fleet.hosts[1].replicas("hello").len(), 0);
-    project.run("status").ok().never_says(&format!("{USER}@h2"));
+    project.run("status --check").ok().never_says(&format!("{USER}@h2"));
+
+    // No host that the group's file still lists has ever run this member.
+    fleet.project("web").set("hosts", format!("[{USER}@h1]")).set("peers", false);
+    let mut worker = fleet.project("worker");
+    worker.unset("proxy").set("hosts", format!("[{USER}@h2]")).set("peers", false);
+    worker.group("shop", &["web", "worker"]).run("deploy --rev v1").ok();
+    let (shop, clear) = (worker.group("shop", &["web"]), &format!("shop.worker.web {clear}"));
+    shop.run("deploy --rev v1").ok().says(clear);
+    shop.run("status --check").exits(1).says(clear);
+    fleet.hosts[1].run("kill $(cat /run/sshd.pid)");
+    until("sshd is gone", || fleet.hosts[1].endpoint("ssh").port(22).connect().is_err());
+    shop.run("deploy --rev v1").ok().says("--assume-gone");
+    shop.run("status --check").exits(1).says("which does not answer");
+    shop.run("deploy --rev v1 --assume-gone").ok();
+    shop.run("status --check").ok().never_says("worker");
 }

@@ -1,15 +1,13 @@
 //! `status`, `stats` and `history`. A host that fails hides none of the others.
 
-use std::collections::BTreeSet;
-
 use cutover_protocol::agent::{History, Stats, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::status::{ServiceStatus, Usage};
-use cutover_spec::{Host, Selector, Service};
+use cutover_spec::{Selector, Service};
 
 use crate::agent_client::AgentClient;
 use crate::release::drift::differences;
-use crate::{Error, HistoryRecord, HostFailure, OnHost, Partial, ProgressEvent, SshBackend};
+use crate::{Error, HistoryRecord, HostFailure, OnHost, Partial, SshBackend};
 
 /// Asks every host that has an agent, and lists all that they answer.
 async fn gather<T>(
@@ -46,21 +44,6 @@ pub async fn stats(
     selector: &Selector,
 ) -> Result<Partial<OnHost<Usage>>, Error> {
     gather(backend, async |client| client.ask(Stats { selector: selector.clone() }).await).await
-}
-
-/// The hosts that the service was deployed to, and that its file no longer lists.
-pub fn left_behind<'a>(
-    service: &Service,
-    statuses: impl Iterator<Item = &'a ServiceStatus>,
-) -> Option<ProgressEvent> {
-    let deployed_to: BTreeSet<_> = statuses
-        .filter(|status| status.service == service.name)
-        .flat_map(|status| &status.deployed_to)
-        .collect();
-    let is_dropped =
-        |host: &&Host| !service.hosts.iter().any(|listed| service.is_same_host(listed, host));
-    let hosts: Vec<_> = deployed_to.into_iter().filter(is_dropped).cloned().collect();
-    (!hosts.is_empty()).then(|| ProgressEvent::LeftBehind { service: service.name.clone(), hosts })
 }
 
 /// Oldest first.

@@ -6,6 +6,7 @@ mod cluster;
 pub(crate) mod data_left_behind;
 pub(crate) mod down_hosts;
 mod drain;
+pub mod dropped;
 mod endpoints;
 mod etcd;
 mod overview;

@@ -6,7 +6,7 @@ use crate::lease::Lease;
 use crate::release::drift::differences;
 use crate::rollout::{LeasedService, PreparedRevision};
 use crate::transfer::artifacts::ArtifactBuilder;
-use crate::{Error, EventSink, HostFailure, Partial, ProgressEvent, left_behind};
+use crate::{Error, EventSink, HostFailure, Partial, ProgressEvent};
 use cutover_plan::revisions;
 use cutover_protocol::agent::{Locate, PrepareSource};
 use cutover_protocol::status::Action;
@@ -70,7 +70,6 @@ impl Release<'_> {
         leased: &LeasedService<'_>,
         sink: &EventSink,
     ) -> Result<Vec<PreparedRevision>, HostFailure> {
-        left_behind(self.service, leased.before()).into_iter().for_each(&**sink);
         let one = async |lease: &Lease<'_>| {
             let host = lease.client.host();
             if let Some(current) =

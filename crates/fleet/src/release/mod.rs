@@ -30,9 +30,7 @@ use crate::placement::peer_updates::PeerUpdates;
 use crate::release::drift::template_on;
 use crate::rollout::{LeasedService, PreparedRevision};
 use crate::transfer::artifacts::{ArtifactBuilder, Artifacts};
-use crate::{
-    Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend, left_behind,
-};
+use crate::{Deployed, Error, EventSink, HostFailure, Partial, ProgressEvent, SshBackend};
 
 /// A file, with its secrets fetched and its revision known.
 pub struct Release<'a> {
@@ -343,7 +341,6 @@ impl<'a> Release<'a> {
         {
             sink(ProgressEvent::CountRestored { from, to: replicas });
         }
-        left_behind(self.service, leased.before()).into_iter().for_each(&**sink);
     }
 
     fn name(

@@ -12,9 +12,10 @@ use cutover_spec::{GroupFile, Host, MountSource, Selector, Service, ServiceName}
 
 use crate::agent_client::AgentClient;
 use crate::lease::{Lease, LockRequest};
+use crate::placement::dropped;
 use crate::release::drift::template_on;
 use crate::rollout::LeasedService;
-use crate::{Error, Partial, ProgressEvent, SshBackend, left_behind, listed};
+use crate::{Error, Partial, ProgressEvent, SshBackend, listed};
 
 /// A member as it runs on one host outside the group.
 struct Predecessor<'a> {
@@ -180,9 +181,8 @@ impl<'a> Predecessors<'a> {
                 let (member, service) = (old.member.name.clone(), old.status.service.clone());
                 let former = Service { name: service.clone(), ..old.member.clone() };
                 (backend.sink)(ProgressEvent::Replaces { member, service });
-                left_behind(&former, [&old.status].into_iter())
-                    .into_iter()
-                    .for_each(&*backend.sink);
+                let statuses = old.client.tag(vec![old.status.clone()]);
+                dropped::warn(backend, &[&former], None, &statuses).await;
             }
         }
         Ok(Self { found, undecided, outside })

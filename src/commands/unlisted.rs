@@ -1,0 +1,36 @@
+//! Reports, for `status` and `group status`, what runs where the file no longer lists it.
+
+use std::time::Duration;
+
+use cutover_backend::OnHost;
+use cutover_backend::unlisted::{self, Unlisted};
+use cutover_fleet::placement::dropped;
+use cutover_protocol::Failure;
+use cutover_protocol::status::ServiceStatus;
+use cutover_spec::{Group, Selector, Service};
+
+use crate::arguments::Options;
+use crate::output::Output;
+
+/// Warns of each, and returns the problems for `--check`. `group` is given where `files` are all of
+/// its members.
+pub async fn report(
+    (files, group): (&[&Service], Option<&Group>),
+    selector: &Selector,
+    statuses: &[OnHost<ServiceStatus>],
+    options: &Options,
+    output: &Output,
+) -> Result<Vec<String>, Failure> {
+    let mut found = unlisted::find(files, group, statuses);
+    found.retain(|own| selector.matches(&own.service));
+    // `--hosts` takes the place of the file's hosts, so nothing says which were dropped.
+    if options.hosts.is_some() || files.iter().any(|file| file.kubernetes.is_some()) {
+        found.retain(|own| own.is_confirmed && !own.is_member);
+    }
+    if found.iter().any(|own| !own.is_confirmed) {
+        let backend = options.ssh_backend(files.iter().copied(), Duration::ZERO, output)?;
+        found = dropped::confirm(&backend, files, statuses, found).await;
+    }
+    unlisted::warnings(&found).into_iter().for_each(&*output.sink());
+    Ok(found.iter().map(Unlisted::problem).collect())
+}
