@@ -1,6 +1,7 @@
 //! Defines the commands and their common options, for clap.
 
 mod flags;
+pub mod port_forward;
 pub mod simulate;
 
 use std::path::PathBuf;
@@ -117,6 +118,8 @@ pub enum UserCommand {
     Exec(Exec),
     /// Run a command in a one-off copy of the running revision
     Run(Run),
+    /// Reach a port of a replica or an accessory from this machine's loopback
+    PortForward(port_forward::PortForward),
     /// Write an accessory's data to a local file
     Backup(Backup),
     /// Replace an accessory's data with that of a local file

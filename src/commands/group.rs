@@ -1,7 +1,6 @@
 //! Runs `group install`, `group status`, `group rollback` and `group uninstall`.
 
 use cutover_backend::check::{findings, unlisted_copies};
-use cutover_backend::group;
 use cutover_backend::totals::totals;
 use cutover_backend::{AccessoryPolicy, DeployRequest, OnHost};
 use cutover_protocol::status::{Health, ReplicaState, ServiceStatus};
@@ -68,10 +67,11 @@ async fn status(
     let backend = options.backend(file.services(), BackendOptions::default(), output)?;
     let (selector, files) = (Selector::of_group(&file.name), Vec::from_iter(file.services()));
     let statuses = Statuses::fetch(&*backend, &selector, &files, options).await?;
-    group::former_members(file, &statuses.services).into_iter().for_each(&*output.sink());
-    statuses.warn_of_dropped_hosts(&files, options, output);
+    let app = (&files[..], Some(&file.name));
+    let mut problems =
+        super::unlisted::report(app, &selector, &statuses.services, options, output).await?;
 
-    let (mut blocks, mut problems) = (Vec::new(), Vec::new());
+    let mut blocks = Vec::new();
     for member @ Member { name, service, .. } in &file.members {
         let mut own = statuses.services.clone();
         own.retain(|status| status.value.service == service.name);
@@ -88,9 +88,7 @@ async fn status(
             }
         }
         lines.extend(totals(&own).map(|total| total.line()));
-        let extra_copies = unlisted_copies(service, &own);
-        blocks.push([lines, extra_copies.clone()].concat());
-        problems.extend(extra_copies);
+        blocks.push([lines, unlisted_copies(service, &own)].concat());
         if !hosts.is_empty() {
             problems.extend(findings(&hosts, &own, &Selector::from(&service.name)));
         }

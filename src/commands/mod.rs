@@ -19,6 +19,7 @@ mod logs;
 mod maintenance;
 mod man_page;
 mod plan;
+mod port_forward;
 mod render;
 mod rollback;
 mod scale;
@@ -28,6 +29,7 @@ mod stats;
 mod status;
 mod status_watch;
 mod ui;
+mod unlisted;
 mod validate;
 
 use cutover_protocol::{Code, Failure};
@@ -93,6 +95,7 @@ async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> C
         Stats(selection) => stats::run(selection, options, output).await,
         Exec(flags) => exec::exec(flags, options, output).await,
         Run(flags) => exec::run(flags, options, output).await,
+        PortForward(flags) => port_forward::run(flags, options, output).await,
         Backup(flags) => backup::backup(flags, options, output).await,
         Restore(flags) => backup::restore(flags, options, output).await,
         Prune(flags) => delete::prune(flags, options, output).await,

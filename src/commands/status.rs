@@ -3,8 +3,7 @@
 use std::iter::repeat;
 use std::time::Duration;
 
-use cutover_backend::check::{findings, frozen, nothing, unlisted_copies};
-use cutover_backend::group::former_members;
+use cutover_backend::check::{findings, frozen, nothing};
 use cutover_backend::totals::totals;
 use cutover_backend::{Backend, HostFailure, OnHost, Partial};
 use cutover_protocol::hooks::PendingUndo;
@@ -34,11 +33,10 @@ pub async fn run(mut flags: Status, options: &Options, output: &Output) -> Comma
         statuses.services.retain(|status| labels.matches(&status.value.labels));
         no_match = format!("no service matches `{labels}`");
     }
-    statuses.warn_of_dropped_hosts(&files, options, output);
     let group = scope.group().filter(|_| flags.labels.is_none());
-    if let Some(group) = group.filter(|group| selector == Selector::of_group(&group.name)) {
-        former_members(group, &statuses.services).into_iter().for_each(&*output.sink());
-    }
+    let app = (&files[..], group.map(|group| &group.name));
+    let unlisted =
+        super::unlisted::report(app, &selector, &statuses.services, options, output).await?;
     let mut members: Vec<_> = group.iter().flat_map(|group| group.services()).collect();
     members.retain(|member| selector.matches(&member.name));
 
@@ -70,7 +68,7 @@ pub async fn run(mut flags: Status, options: &Options, output: &Output) -> Comma
         if services.is_empty() { vec![no_match] } else { findings(&hosts, services, &selector) };
     missing.retain(|problem| !problems.contains(problem));
     problems.extend(missing);
-    problems.extend(files.iter().flat_map(|file| unlisted_copies(file, services)));
+    problems.extend(unlisted);
     statuses.into_result(lines, problems, flags.check.check)
 }
 
@@ -99,15 +97,6 @@ impl Statuses {
 
     pub fn has_answered(&self, host: &Host) -> bool {
         self.failures.iter().all(|failure| failure.host != *host)
-    }
-
-    /// Warns of hosts that a service was deployed to, and that its file no longer lists.
-    pub fn warn_of_dropped_hosts(&self, files: &[&Service], options: &Options, output: &Output) {
-        if options.hosts.is_none() {
-            let statuses = || self.services.iter().map(|status| &status.value);
-            let events = files.iter().flat_map(|file| cutover_fleet::left_behind(file, statuses()));
-            events.for_each(&*output.sink());
-        }
     }
 
     /// With `check`, any problem or pending undo fails the command.

@@ -99,9 +99,10 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         }
         ProgressEvent::LeftBehind { service, hosts } => {
             format!(
-                "warning: {service} may still run on {}, which the file no longer lists\n{}",
+                "warning: {service} may still run on {}, which the file no longer lists\n{}\n{}",
                 listed(hosts),
-                removal_hint(service, hosts, hints)
+                removal_hint(service, hosts, hints),
+                hints.complete("  if that host is off for good: cutover deploy --assume-gone")
             )
         }
         ProgressEvent::FormerMember { service, hosts } => {

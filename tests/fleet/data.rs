@@ -34,7 +34,8 @@ pub fn a_prune_spares_a_declared_volume_and_lost_data_is_never_replaced_by_none(
         .set("command", "[touch, /reports/one]")
         .deploy("v1")
         .ok();
-    until("the job has run", || !holder_of(host, "default.job.web").is_empty());
+    let holder = "docker ps -q -f label=cutover.kind=volume-holder -f volume=default.reports";
+    until("the job has run", || !host.run(holder).is_empty());
     job.run("stop").ok();
     db.run("stop").ok();
     // Podman's prune breaks off where the agent removes a run of the job at the same time.

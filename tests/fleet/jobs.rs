@@ -125,7 +125,7 @@ pub fn a_task_runs_before_what_needs_it_on_hosts_and_on_a_cluster() {
     // The failure on the first host kept it from the second.
     let runs = |host: &Host| fs::read_to_string(host.file("/srv/shop/runs")).unwrap();
     assert_eq!([0, 1].map(|at| runs(&fleet.hosts[at])), ["v1\nv2\nv3\nv1\n", "v1\nv3\nv1\n"]);
-    assert_eq!(fleet.hosts[0].sh("docker ps -aq -f name=shop.prepare").ok().stdout, "");
+    assert_eq!(fleet.hosts[0].sh("docker ps -aq -f name=^shop.prepare").ok().stdout, "");
 
     let (cluster, image) = (fleet.start_kubernetes(), fleet.publish("app:1", "v1"));
     let [mut task, mut web] = ["prepare", "web"].map(|name| cluster.project(name, &image));

@@ -201,6 +201,9 @@ fn uninstall_goes_in_reverse_order_and_a_dropped_member_is_only_reported() {
     for command in ["group install --rev v1", "group status"] {
         shop.group.run(command).ok().says("no longer lists").says(&format!("cutover {removal}"));
     }
+    for command in ["status --check", "group status --check"] {
+        shop.group.run(command).exits(1).says("the group no longer lists it");
+    }
     shop.group.run("group uninstall").ok().says(removal).says_in_order(&[
         "web: delete ok",
         "api: delete ok",

@@ -27,6 +27,7 @@ mod offline_commands;
 mod operations;
 mod ownership;
 mod plan;
+mod port_forward;
 mod probes;
 mod proxy;
 mod rendering;

@@ -115,6 +115,7 @@ async fn serve<R: Runtime + Installation + 'static>(
         () = accept(listener, |stream| session::serve(agent.clone(), stream)) => Ok(()),
         () = accept(peer_socket, |stream| peers::server::answer(agent.clone(), stream)) => Ok(()),
         () = peers::directory::maintain(services) => Ok(()),
+        () = crate::service::networks::maintain(services) => Ok(()),
         () = failover::run(&agent) => Ok(()),
         () = agent.supervise_proxy() => Ok(()),
         () = deps.certificates.renew(&deps.peers) => Ok(()),

@@ -1,14 +1,12 @@
 //! Reports what became of an app's members, and compares its file with what runs.
 
-use std::collections::BTreeMap;
-
 pub use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::status::{Health, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{GroupFile, Host, Service, ShortName};
 use serde::Serialize;
 
-use crate::{AccessoryPolicy, Deployed, Error, HostFailure, OnHost, ProgressEvent};
+use crate::{AccessoryPolicy, Deployed, Error, HostFailure, OnHost, ProgressEvent, unlisted};
 
 /// What became of each member. They are in install order.
 #[derive(Debug, Default, Serialize)]
@@ -58,16 +56,9 @@ impl GroupReport {
 
 /// What runs in the group's name, and is no member's any more.
 pub fn former_members(group: &GroupFile, statuses: &[OnHost<ServiceStatus>]) -> Vec<ProgressEvent> {
-    let mut by_service = BTreeMap::<_, Vec<_>>::new();
-    for OnHost { host, value } in statuses {
-        if group.members.iter().all(|member| member.service.name != value.service) {
-            by_service.entry(value.service.clone()).or_default().push(host.clone());
-        }
-    }
-    by_service
-        .into_iter()
-        .map(|(service, hosts)| ProgressEvent::FormerMember { service, hosts })
-        .collect()
+    let mut found = unlisted::find(&Vec::from_iter(group.services()), Some(&group.name), statuses);
+    found.retain(|own| own.is_confirmed && !own.is_member);
+    unlisted::warnings(&found)
 }
 
 /// The report of a deploy that cannot begin, because an accessory does not run and is not to be started.

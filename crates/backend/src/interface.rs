@@ -102,6 +102,12 @@ pub trait Backend {
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>>;
 
+    async fn port_forward(
+        &self,
+        selector: &Selector,
+        port: u16,
+    ) -> Result<Box<dyn crate::PortForward>>;
+
     /// Undoes the group's last change.
     async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport>;
 

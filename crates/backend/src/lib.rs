@@ -10,10 +10,12 @@ pub mod logins;
 pub mod operator;
 mod outcome;
 mod plan_report;
+mod port_forward;
 mod request;
 mod rollback;
 mod selection;
 pub mod totals;
+pub mod unlisted;
 pub mod watch;
 mod wording;
 
@@ -27,6 +29,7 @@ pub use plan_report::{
     BatchPlan, Difference, HookPlan, HostPlan, HostTarget, PlanReport, PlannedStep, RolloutStep,
     shares,
 };
+pub use port_forward::PortForward;
 pub use request::{AccessoryPolicy, DeployRequest, no_image_to_keep};
 pub use rollback::{AskSecrets, RollbackRequest, SecretChanges, SecretChoice};
 pub use selection::{not_deployed, refuse_accessory, single_service};

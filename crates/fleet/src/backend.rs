@@ -1,6 +1,7 @@
 //! Implements the `Backend` trait for SSH hosts.
 
 use async_trait::async_trait;
+use cutover_backend::PortForward;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{Backend, Console, DeployRequest, LineSink, LineStream, RollbackRequest};
@@ -12,6 +13,7 @@ use cutover_protocol::{Failure, access};
 use cutover_spec::{GroupFile, Host, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
+use crate::commands::port_forward::SshForward;
 use crate::commands::{deploy, group, one_service, plan, rollback, scale};
 use crate::{
     Deployed, Error, ExecTarget, HistoryRecord, OnHost, Operator, Partial, PlanReport, Removed,
@@ -128,6 +130,10 @@ impl Backend for SshBackend {
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
         Ok(Box::new(ExecTarget::find(self, selector).await?))
+    }
+
+    async fn port_forward(&self, selector: &Selector, port: u16) -> Result<Box<dyn PortForward>> {
+        Ok(Box::new(SshForward::connect(self, selector, port).await?))
     }
 
     async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {

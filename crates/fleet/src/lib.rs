@@ -21,7 +21,7 @@ pub use commands::hold::{Aborted, abort, promote};
 pub use commands::logs::Tail;
 pub use commands::maintenance::maintenance;
 pub use commands::removal::{Pruned, delete, prune, reset};
-pub use commands::status::{history, left_behind, stats, status};
+pub use commands::status::{history, stats, status};
 pub use connect::SshBackend;
 pub use cutover_backend::{
     AnalysisResult, BatchPlan, BuildEvent, Deployed, Difference, Error, EventSink, EventSource,

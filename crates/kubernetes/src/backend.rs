@@ -1,6 +1,7 @@
 //! Implements `Backend` for a cluster: takes the locks, and hands each command to its module.
 
 use async_trait::async_trait;
+use cutover_backend::PortForward;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{
@@ -20,6 +21,7 @@ use crate::commands::events::Events;
 use crate::commands::logs::Logs;
 use crate::commands::{delete, group, plan, status, watch};
 use crate::exec::PodExec;
+use crate::port_forward::PodForward;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
 use crate::rollout::{executor, ungrouped};
 use crate::service_lock::LockedService;
@@ -231,6 +233,11 @@ impl Backend for Cluster {
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
         let (service, api) = (self.single_service(selector).await?, self.run(self.api()).await?);
         Ok(Box::new(PodExec { api: api.clone(), host: self.host.clone(), service }))
+    }
+
+    async fn port_forward(&self, selector: &Selector, port: u16) -> Result<Box<dyn PortForward>> {
+        let (service, api) = (self.single_service(selector).await?, self.run(self.api()).await?);
+        Ok(Box::new(PodForward { api: api.clone(), service, port }))
     }
 
     async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {

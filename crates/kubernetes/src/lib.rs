@@ -15,6 +15,7 @@ mod manifest;
 mod names;
 mod network;
 mod pod_monitor;
+mod port_forward;
 mod resources;
 mod rollout;
 mod service_lock;

@@ -34,6 +34,9 @@ pub struct ServiceStatus {
     pub replicas: Vec<ReplicaStatus>,
     /// The hosts of the file that was deployed.
     pub deployed_to: Vec<Host>,
+    /// Where else it, or another member of its group, was deployed and may run.
+    #[serde(default, skip_serializing_if = "crate::agent::Placements::is_empty")]
+    pub elsewhere: crate::agent::Placements,
     /// The one host that runs a singleton or a schedule.
     pub lead: Option<Host>,
     pub is_singleton: bool,
@@ -113,6 +116,7 @@ impl ServiceStatus {
             previous: None,
             replicas: Vec::new(),
             deployed_to: Vec::new(),
+            elsewhere: Default::default(),
             lead: None,
             is_singleton: false,
             is_task: false,

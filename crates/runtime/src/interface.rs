@@ -121,6 +121,11 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// None where replicas are on the host's own network.
+    fn networks(&self) -> Option<&dyn crate::Networks> {
+        None
+    }
+
     /// None where no other tool has containers beside ours.
     fn foreign(&self) -> Option<&dyn ForeignContainers> {
         None

@@ -39,8 +39,13 @@ pub trait Storage: FileStore + Send + Sync {
     /// exists is given to that user only if it is root's.
     async fn create_mounts(&self, launch: &Launch, missing: &[&MountState]) -> Result<(), Failure>;
 
-    /// Keeps exactly these volumes in use for the service, so that no prune removes them.
-    async fn hold_volumes(&self, service: &ServiceName, names: &[String]) -> Result<(), Failure>;
+    /// Keeps exactly these volumes and images in use for the service, so that no prune removes them.
+    async fn hold(
+        &self,
+        service: &ServiceName,
+        volumes: &[String],
+        images: &[Image],
+    ) -> Result<(), Failure>;
 
     /// The volumes that were created for a service.
     async fn owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure>;

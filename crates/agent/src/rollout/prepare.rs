@@ -51,6 +51,9 @@ pub async fn prepare(
     let is_kept = matches!(call.source, PrepareSource::Kept { .. });
     mounts.migrate().await?;
     service.transaction_ended().await;
+    if let PrepareSource::Kept { revision, .. } = &call.source {
+        mounts.images.before_rollback(revision, report).await?;
+    }
     let (mut replaced, mut tracked_paths) = (Vec::new(), BTreeSet::new());
     if let PrepareSource::File(declared) = &mut call.source {
         let command = Command { neighbours, home, allows_empty, takes_over: call.takes_over };

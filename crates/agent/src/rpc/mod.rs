@@ -3,5 +3,6 @@
 pub mod console;
 pub mod exec;
 pub mod leases;
+mod port_forward;
 pub mod responder;
 pub mod session;

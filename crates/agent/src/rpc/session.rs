@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::console::{self, InputQueue};
 use super::exec;
 use super::leases::{Lease, Retirement};
+use super::port_forward::ForwardedPorts;
 use super::responder::Responder;
 use crate::agent::Agent;
 use crate::peers::directory;
@@ -43,6 +44,7 @@ struct Session {
     inputs: tokio::sync::Mutex<InputQueue>,
     /// The home folder of its login.
     home: OnceLock<String>,
+    ports: ForwardedPorts,
 }
 
 pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
@@ -61,6 +63,7 @@ pub async fn serve(agent: Arc<Agent>, stream: impl AsyncRead + AsyncWrite + Send
         retirement: Mutex::default(),
         inputs: inputs.into(),
         home: OnceLock::new(),
+        ports: ForwardedPorts::default(),
     });
     let mut calls = JoinSet::new();
     while let Ok(Ok(Some(Call { id, request }))) =
@@ -96,8 +99,11 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
 /// To carry out a part of a request would report a success for what was not done.
 fn read_request(sent: &Value) -> Result<Request, Failure> {
     let request = Request::deserialize(sent).map_err(|_| unknown("it"))?;
-    // An upgrade needs the first two, and the last is bulk data.
-    if matches!(request, Request::Ping(_) | Request::Retire(_) | Request::ConsoleInput(_)) {
+    // An upgrade needs the first two, and the others are bulk data.
+    if matches!(
+        request,
+        Request::Ping(_) | Request::Retire(_) | Request::ConsoleInput(_) | Request::WritePort(_)
+    ) {
         return Ok(request);
     }
     lost_field(sent, &request).map_or(Ok(request), |path| Err(unknown(&format!("`{path}`"))))
@@ -278,6 +284,18 @@ impl Session {
             }
             Request::GetPeerInfo(call) => reply(directory::info(services, call.group).await),
             Request::Locate(call) => reply(directory::locate(services, &call.service).await?),
+            Request::SetPlacements(call) => {
+                reply(service::placements::set(&*service(&call.generation)?, *call).await?)
+            }
+            Request::OpenPort(call) => {
+                reply(self.ports.open(&services.get(&call.service), call.port).await?)
+            }
+            Request::ReadPort(call) => reply(self.ports.read(call.connection).await?),
+            Request::WritePort(call) => reply(self.ports.write(call.connection, call.data).await?),
+            Request::ClosePort(call) => {
+                self.ports.close(call.connection);
+                reply(())
+            }
             Request::ConfigurePeers(call) => reply(directory::configure(services, call.0).await?),
             Request::CheckPeers(call) => reply(peers.check(call.0).await),
             Request::LeavePeers(call) => reply(peers.leave(&call).await?),

@@ -6,6 +6,9 @@ mod controller;
 mod delete;
 mod gc;
 mod handle;
+pub mod image_recovery;
+pub mod networks;
+pub mod placements;
 mod registry;
 
 pub use self::controller::Controller;

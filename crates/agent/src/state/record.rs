@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use cutover_plan::revisions::{self, RevisionStatus};
-use cutover_protocol::agent::Settings;
+use cutover_protocol::agent::{Placements, Settings};
 use cutover_protocol::history;
 use cutover_protocol::rules::AssetSet;
 use cutover_protocol::status::{HistoryEntry, Intent, Maintenance, Outcome, Position};
@@ -26,6 +26,9 @@ pub struct ServiceRecord {
     pub releases: Vec<Release>,
     /// The settings of the file that was last deployed.
     pub settings: Settings,
+    /// Where else it, or another member of its group, was deployed and may run.
+    #[serde(default, skip_serializing_if = "Placements::is_empty")]
+    pub elsewhere: Placements,
     /// The volumes may hold a restore that must be finished before anything uses them.
     pub is_restoring: bool,
     /// The hooks after the last change have not all passed.
@@ -158,6 +161,7 @@ impl ServiceRecord {
             release.status = RevisionStatus::Abandoned;
         }
         self.history.clear();
+        self.elsewhere.clear();
         self.jobs.prune(None);
         (self.maintenance, self.prepared_assets) = (None, None);
         self.mounts = Some(KnownMounts::new());

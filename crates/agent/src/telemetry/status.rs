@@ -72,6 +72,7 @@ pub fn status(service: &Service) -> ServiceStatus {
         previous: revisions::to_roll_back_to(&[state.stored_revisions(None)]),
         replicas: replicas.iter().map(|replica| replica_status(state, replica, now)).collect(),
         deployed_to: record.settings.hosts.clone(),
+        elsewhere: record.elsewhere.clone(),
         lead: kind.and(record.settings.lead.clone()),
         hold: record.hold.clone().map(|Hold { release, settings, token }| HoldStatus {
             revision: release.revision,

@@ -13,18 +13,20 @@ use super::image_volumes::is_at;
 use super::known::{self, KnownMounts};
 use super::rollback::store_inherited;
 use super::{accessory_data, inspect};
-use crate::service::Service;
+use crate::service::image_recovery::ImageRecovery;
+use crate::service::{Service, networks};
 use crate::state::{Release, Trigger};
 
 pub struct Mounts {
     service: Arc<Service>,
+    pub images: ImageRecovery,
     /// Keeps replicas that start together from creating or holding the same volumes twice.
     busy: tokio::sync::Mutex<()>,
 }
 
 impl Mounts {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, busy: Default::default() }
+        Self { images: ImageRecovery::new(service.clone()), service, busy: Default::default() }
     }
 
     fn storage(&self) -> Option<&dyn Storage> {
@@ -111,6 +113,10 @@ impl Mounts {
         launch: &Launch,
         start: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
+        self.images.before_start(launch).await?;
+        if let Err(failure) = networks::reconnect(&self.service, launch).await {
+            tracing::warn!("{failure}");
+        }
         let is_checked = self.service.state().rollout.active().is_ok_and(|pending| {
             pending.has_checked_mounts && pending.release.revision == launch.revision
         });
@@ -155,7 +161,7 @@ impl Mounts {
                     mount.had_files = false;
                 }
             });
-            self.hold_volumes().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+            self.hold().await.unwrap_or_else(|failure| tracing::warn!("{failure}"));
         }
         Ok(started)
     }
@@ -210,24 +216,25 @@ impl Mounts {
             }
         }
         known::change(&self.service, |known| known.retain(|name, _| needed.contains(name)));
-        self.hold_volumes().await?;
+        self.hold().await?;
         accessory_data::remember(&self.service).await
     }
 
-    async fn hold_volumes(&self) -> Result<(), Failure> {
+    async fn hold(&self) -> Result<(), Failure> {
         let Some(storage) = self.storage() else { return Ok(()) };
         let _guard = self.busy.lock().await;
         let mut names: Vec<_> = known::of(&self.service).into_keys().collect();
         names.retain(|name| !name.starts_with('/'));
-        storage.hold_volumes(&self.service.name, &names).await
+        let images: Vec<_> = self.current().iter().flat_map(Release::images).cloned().collect();
+        storage.hold(&self.service.name, &names, &images).await
     }
 
-    /// Starts the holder of its volumes again, where somebody has removed it.
+    /// Starts the holders of its volumes and images again, where somebody has removed them.
     pub fn restore_volume_holder(self: &Arc<Self>) {
-        if !known::of(&self.service).is_empty() {
+        if !known::of(&self.service).is_empty() || self.current().is_some() {
             let mounts = self.clone();
             tokio::spawn(async move {
-                mounts.hold_volumes().await.inspect_err(|failure| tracing::warn!("{failure}"))
+                mounts.hold().await.inspect_err(|failure| tracing::warn!("{failure}"))
             });
         }
     }

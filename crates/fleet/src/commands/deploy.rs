@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use cutover_backend::group::{GroupReport, check_accessories, former_members};
+use cutover_backend::group::{GroupReport, check_accessories};
 use cutover_backend::{AccessoryPolicy, DeployRequest};
 use cutover_plan::rollout::install_order;
 use cutover_protocol::bridge::Access;
@@ -15,8 +15,8 @@ use super::members::{self, MemberFailure, PreparedMembers, SoleService};
 use crate::agent_client::AgentClient;
 use crate::doctor::SiteCheck;
 use crate::hooks::preconnect;
-use crate::placement::data_left_behind;
 use crate::placement::peer_updates::PeerUpdates;
+use crate::placement::{data_left_behind, dropped};
 use crate::release::ungrouped::{self, Predecessors};
 use crate::release::{Release, Resolved, next_sequence};
 use crate::rollout::{LeasedService, PreparedRevision};
@@ -42,13 +42,13 @@ pub async fn deploy(
         .await?;
     let mut sites = SiteCheck::start(backend, &Vec::from_iter(app.services()));
     let (ref backend, clients, mut sole) = connect(backend, open, app, request).await?;
+    let mut statuses = Vec::new();
     let clients = if app.is_whole {
-        let statuses = members::statuses(&clients, app).await?;
+        statuses = members::statuses(&clients, app).await?;
         let place = (&backend.hosts()[..], backend.overrides_hosts);
         if let Some(report) = check_accessories(app, request.accessories, &statuses, place) {
             return Ok(report);
         }
-        former_members(app, &statuses).into_iter().for_each(&*backend.sink);
         let lost = |target: &Target| sole.lost.iter().any(|lost| lost.host == target.host);
         let reached =
             backend.with(backend.targets.iter().filter(|it| !lost(it)).cloned().collect());
@@ -114,6 +114,9 @@ pub async fn deploy(
                 sites.include(releases[*at].service, &members[*at], wanted);
             }
         }
+        let group = app.is_whole.then_some(&app.name);
+        let stored = dropped::warn_and_store(backend, &files, group, &members, statuses).await;
+        stored.map_err(|error| (0, error))?;
         let is_held = sole.preview_token.is_some();
         let deployed = prepared.keys().map(|at| (releases[*at].service, &members[*at])).collect();
         let first = releases.iter().position(|it| it.service.reason_for_peers().is_some());

@@ -52,8 +52,8 @@ impl AgentClient {
 
 /// The host on which a command is to run.
 pub struct ExecTarget {
-    client: AgentClient,
-    status: ServiceStatus,
+    pub(super) client: AgentClient,
+    pub(super) status: ServiceStatus,
 }
 
 impl ExecTarget {

@@ -10,6 +10,7 @@ pub mod maintenance;
 mod members;
 pub mod one_service;
 pub mod plan;
+pub mod port_forward;
 pub mod removal;
 pub mod rollback;
 pub mod scale;

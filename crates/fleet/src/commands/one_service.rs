@@ -8,7 +8,7 @@ use cutover_spec::{Runnable, Service, ServiceName};
 use crate::agent_client::AgentClient;
 use crate::hooks::Masks;
 use crate::placement::assignment::PlacementChange;
-use crate::placement::data_left_behind;
+use crate::placement::{data_left_behind, dropped};
 use crate::release::Release;
 use crate::rollout::{Driver, Executor, LeasedService, PreparedRevision};
 use crate::transfer::artifacts::ArtifactBuilder;
@@ -33,6 +33,9 @@ pub async fn apply_accessory(
     release.build_for_accessory(&leased, &mut ArtifactBuilder::new(backend)).await?;
     let wanted =
         leased.abort_on_failure(release.prepare_accessory(&leased, &backend.sink).await).await?;
+    let (files, members) = ([release.service], std::slice::from_ref(&leased));
+    let stored = dropped::warn_and_store(backend, &files, None, members, Vec::new()).await;
+    leased.abort_on_failure(stored).await?;
     release
         .with_peer_updates(&leased, backend, Driver::run_service(Executor::new(&leased, wanted)))
         .await

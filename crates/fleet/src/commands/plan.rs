@@ -12,13 +12,12 @@ use super::members;
 use crate::agent_client::AgentClient;
 use crate::hooks::reach_other_hosts;
 use crate::placement::assignment::{self, Assignment};
+use crate::placement::dropped;
 use crate::release::Release;
 use crate::release::ungrouped::Predecessors;
 use crate::rollout::check_recreate;
 use crate::transfer::artifacts::ArtifactBuilder;
-use crate::{
-    Error, HostFailure, Partial, PlanReport, ProgressEvent, SshBackend, Target, left_behind,
-};
+use crate::{Error, HostFailure, OnHost, Partial, PlanReport, ProgressEvent, SshBackend, Target};
 
 /// A host with no installation has none.
 type Previews = Vec<(Host, Previewed)>;
@@ -107,9 +106,10 @@ async fn plan_release(
             previews.iter().filter(|(asked, _)| asked == host).flat_map(|(_, it)| &it.held);
         (host, held.find(|stored| stored.standing == RevisionStatus::Current))
     }))?;
-    if let Some(event) = left_behind(service, previews.iter().map(|(_, seen)| &seen.status)) {
-        (backend.sink)(event);
-    }
+    let statuses = previews.iter().filter(|(_, seen)| seen.status.is_deployed);
+    let statuses =
+        statuses.map(|(host, seen)| OnHost { host: host.clone(), value: seen.status.clone() });
+    dropped::warn(backend, &[service], None, &Vec::from_iter(statuses)).await;
     release.warn_if_older(previews.iter().map(|(_, seen)| &seen.status), &backend.sink).await;
     if service.policy.recreates {
         for (host, seen) in &previews {

@@ -5,6 +5,8 @@
 mod lease;
 mod operations;
 mod peers;
+mod placements;
+mod port_forward;
 mod prepare;
 mod queries;
 mod rollout;
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 pub use self::lease::*;
 pub use self::operations::*;
 pub use self::peers::*;
+pub use self::placements::*;
+pub use self::port_forward::*;
 pub use self::prepare::*;
 pub use self::queries::*;
 pub use self::rollout::*;
@@ -82,6 +86,11 @@ methods! {
     ReleaseBudget as "yield": () => (),
     GetPeerInfo as "introduce": () => PeerInfo,
     Locate: () => Located,
+    SetPlacements: () => (),
+    OpenPort: () => u64,
+    ReadPort: () => crate::console::Data,
+    WritePort: () => (),
+    ClosePort: () => (),
     ConfigurePeers as "enrol": () => PeerConfig,
     CheckPeers as "knock": () => Vec<(Host, String)>,
     LeavePeers as "part": () => (),

@@ -34,7 +34,7 @@ pub const PART: &str = "part";
 pub const PAUSE: &str = "anchor";
 /// The replica that a sidecar, an init container or a pause container belongs to.
 pub const PART_OF: &str = "cutover.part-of";
-/// The kind of the container that keeps a service's volumes in use.
+/// The kind of a container that keeps a service's volumes or an image of it in use.
 pub const VOLUME_HOLDER: &str = "volume-holder";
 /// Marks a container whose anonymous volumes are scratch space, and are removed with it.
 pub const HAS_SCRATCH: &str = "cutover.has-scratch";

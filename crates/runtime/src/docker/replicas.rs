@@ -345,6 +345,10 @@ impl Runtime for Docker {
         Some(self)
     }
 
+    fn networks(&self) -> Option<&dyn crate::Networks> {
+        Some(self)
+    }
+
     fn storage(&self) -> Option<&dyn Storage> {
         Some(self)
     }

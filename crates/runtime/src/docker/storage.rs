@@ -254,8 +254,13 @@ impl Storage for Docker {
         Ok(())
     }
 
-    async fn hold_volumes(&self, service: &ServiceName, names: &[String]) -> Result<(), Failure> {
-        self.replace_holder(service, names).await
+    async fn hold(
+        &self,
+        service: &ServiceName,
+        volumes: &[String],
+        images: &[Image],
+    ) -> Result<(), Failure> {
+        self.replace_holders(service, volumes, images).await
     }
 
     async fn owned_volumes(&self, service: &ServiceName) -> Result<Vec<String>, Failure> {
