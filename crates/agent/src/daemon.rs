@@ -89,6 +89,7 @@ async fn serve<R: Runtime + Installation + 'static>(
         ended = home.serve(&agent, engine_socket) => ended,
         () = repair::check_files(&agent) => Ok(()),
         () = peers::directory::maintain(services) => Ok(()),
+        () = crate::service::networks::maintain(services) => Ok(()),
         () = failover::run(&agent) => Ok(()),
         () = agent.supervise_proxy() => Ok(()),
         () = deps.certificates.renew(&deps.peers) => Ok(()),

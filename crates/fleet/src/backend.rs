@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use cutover_backend::Aborted;
+use cutover_backend::PortForward;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{Backend, Console, DeployRequest, LineSink, LineStream, RollbackRequest};
@@ -13,6 +14,7 @@ use cutover_protocol::{Failure, access};
 use cutover_spec::{GroupFile, Host, Runnable, Selector, Service, ServiceName};
 use tokio::sync::mpsc;
 
+use crate::commands::port_forward::SshForward;
 use crate::commands::{abort, deploy, group, one_service, plan, rollback, scale};
 use crate::{
     Deployed, Error, ExecTarget, HistoryRecord, OnHost, Operator, Partial, PlanReport, Removed,
@@ -133,6 +135,10 @@ impl Backend for SshBackend {
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
         Ok(Box::new(ExecTarget::find(self, selector).await?))
+    }
+
+    async fn port_forward(&self, selector: &Selector, port: u16) -> Result<Box<dyn PortForward>> {
+        Ok(Box::new(SshForward::connect(self, selector, port).await?))
     }
 
     async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {

@@ -22,7 +22,7 @@ pub use commands::hold::promote;
 pub use commands::logs::Tail;
 pub use commands::maintenance::maintenance;
 pub use commands::removal::{Pruned, delete, prune, reset};
-pub use commands::status::{history, left_behind, stats, status};
+pub use commands::status::{history, stats, status};
 pub use connect::SshBackend;
 pub use cutover_backend::{
     AnalysisResult, BatchPlan, BuildEvent, Deployed, Difference, Error, EventSink, EventSource,

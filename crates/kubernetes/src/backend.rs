@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use cutover_backend::Aborted;
+use cutover_backend::PortForward;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{
@@ -21,6 +22,7 @@ use crate::commands::events::Events;
 use crate::commands::logs::Logs;
 use crate::commands::{abort, delete, group, plan, status, watch};
 use crate::exec::PodExec;
+use crate::port_forward::PodForward;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
 use crate::rollout::{executor, ungrouped};
 use crate::service_lock::LockedService;
@@ -236,6 +238,11 @@ impl Backend for Cluster {
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {
         let (service, api) = (self.single_service(selector).await?, self.run(self.api()).await?);
         Ok(Box::new(PodExec { api: api.clone(), host: self.host.clone(), service }))
+    }
+
+    async fn port_forward(&self, selector: &Selector, port: u16) -> Result<Box<dyn PortForward>> {
+        let (service, api) = (self.single_service(selector).await?, self.run(self.api()).await?);
+        Ok(Box::new(PodForward { api: api.clone(), service, port }))
     }
 
     async fn roll_back_group(&self, group: &GroupFile, to: RollbackRequest) -> Result<GroupReport> {
