@@ -1,11 +1,14 @@
 //! Counts one revision's requests, errors and latencies, as the proxy sees them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// All but `waiting` only ever grows.
+pub const MAX_FAILED_PATHS: usize = 32;
+
+/// All but `waiting` and `failed_paths` only ever grows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestStats {
     /// Requests that got the head of an answer from the app.
@@ -19,6 +22,10 @@ pub struct RequestStats {
     pub latency: BTreeMap<u8, u64>,
     /// The requests that are still without an answer, by their age in whole seconds.
     pub waiting: BTreeMap<u8, u64>,
+    /// How many requests got a 5xx or no answer, by their path without its query. It has at most
+    /// [`MAX_FAILED_PATHS`], so its sum may be less than the counts above.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_paths: BTreeMap<String, u64>,
 }
 
 /// Eight buckets for each doubling of the microseconds, so each is at most an eighth wide.
@@ -42,12 +49,18 @@ impl RequestStats {
         let grown = |(bucket, count): (&u8, &u64)| {
             (*bucket, count.saturating_sub(earlier.latency.get(bucket).copied().unwrap_or(0)))
         };
+        // A count that has fallen is of a path that was dropped, and has failed again since.
+        let failed_again = |(path, count): (&String, &u64)| {
+            let before = earlier.failed_paths.get(path).copied().unwrap_or(0);
+            (*count != before).then(|| (path.clone(), count.checked_sub(before).unwrap_or(*count)))
+        };
         Self {
             answered: self.answered - earlier.answered,
             server_errors: self.server_errors.saturating_sub(earlier.server_errors),
             failed: self.failed - earlier.failed,
             latency: self.latency.iter().map(grown).collect(),
             waiting: self.waiting.clone(),
+            failed_paths: self.failed_paths.iter().filter_map(failed_again).collect(),
         }
     }
 
@@ -60,6 +73,20 @@ impl RequestStats {
         {
             others.iter().for_each(|(key, count)| *own.entry(*key).or_default() += count);
         }
+        for (path, count) in &other.failed_paths {
+            *self.failed_paths.entry(path.clone()).or_default() += count;
+        }
+        if self.failed_paths.len() > MAX_FAILED_PATHS {
+            self.failed_paths = self.most_failed(MAX_FAILED_PATHS).into_iter().collect();
+        }
+    }
+
+    /// The paths that failed most often, from the worst.
+    pub fn most_failed(&self, limit: usize) -> Vec<(String, u64)> {
+        let mut paths = Vec::from_iter(self.failed_paths.clone());
+        paths.sort_by_key(|(_, count)| Reverse(*count));
+        paths.truncate(limit);
+        paths
     }
 
     /// The requests that have waited at least so long.
@@ -104,6 +131,22 @@ mod tests {
                 "{micros}"
             );
         }
+    }
+
+    #[test]
+    fn failed_paths_are_subtracted_and_added_within_their_bound() {
+        let stats = |paths: &[(&str, u64)]| RequestStats {
+            failed_paths: paths.iter().map(|(path, count)| (path.to_string(), *count)).collect(),
+            ..RequestStats::default()
+        };
+        let earlier = stats(&[("/same", 2), ("/more", 2), ("/again", 9), ("/dropped", 1)]);
+        let mut sum = stats(&[("/same", 2), ("/more", 5), ("/again", 1)]).since(&earlier);
+        assert_eq!(sum, stats(&[("/more", 3), ("/again", 1)]));
+        for number in 0..100 {
+            sum.add(&stats(&[(format!("/{number}").as_str(), 1), ("/more", 1)]));
+        }
+        assert_eq!(sum.failed_paths.len(), MAX_FAILED_PATHS);
+        assert_eq!(sum.most_failed(1), [("/more".to_owned(), 103)]);
     }
 
     #[test]

@@ -131,7 +131,7 @@ impl EarlierStats {
 
 /// So many bad requests of so many.
 #[derive(Clone, Copy)]
-struct Sample(u64, u64);
+pub(super) struct Sample(pub u64, pub u64);
 
 impl Sample {
     fn rate(self) -> f64 {
@@ -147,7 +147,7 @@ impl Sample {
             + term(self.1.saturating_sub(self.0), 1.0 - self.rate(), 1.0 - rate)
     }
 
-    fn exceeds(self, limit: f64, evidence: f64) -> bool {
+    pub fn exceeds(self, limit: f64, evidence: f64) -> bool {
         self.rate() > limit && self.against(limit) >= evidence
     }
 

@@ -94,7 +94,7 @@ pub struct ServiceChange {
     pub strategy: RolloutStrategy,
     /// In the order of their turns. Steps name hosts by their index here.
     pub hosts: Vec<HostChange>,
-    /// The new revision is analysed if this has `verify`.
+    /// The new revision is judged if this has `shadow` or `verify`.
     pub policy: Option<RolloutPolicy>,
     /// Two revisions must never run at once, on any of the hosts.
     pub recreates: bool,
@@ -151,6 +151,12 @@ impl ServiceChange {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// A hold gives no user the new revision, and a rollback must not be delayed.
+    pub(super) fn has_shadow(&self) -> bool {
+        matches!(self.command, Command::Deploy | Command::Promote)
+            && self.policy.as_ref().is_some_and(|policy| policy.shadow.is_some())
     }
 
     pub(super) fn waits_for_group(&self) -> bool {

@@ -27,6 +27,7 @@ pub(super) enum Phase {
     OnHost(usize, TurnPart),
     HooksPassed(usize),
     AbortIfFailed(usize),
+    Shadow(Vec<usize>),
     Analyze {
         hosts: Vec<usize>,
         is_swapped: bool,
@@ -99,6 +100,7 @@ impl Phases<'_> {
             Phase::AbortIfFailed(host) if self.state.is_interrupted(*host) => Task::nothing(),
             Phase::AbortIfFailed(host) if !self.turn_of(*host).has_failed => Task::nothing(),
             Phase::AbortIfFailed(host) => self.abort(&[*host]),
+            Phase::Shadow(hosts) => self.shadow(hosts),
             Phase::Analyze { hosts, is_swapped } => self.analyze(hosts, *is_swapped),
             Phase::Settle(hosts) => self.settle(hosts),
             Phase::CommitShrinking(hosts) => {
@@ -215,6 +217,8 @@ impl Phases<'_> {
 
         let mut tasks = vec![self.announce(Notice::TurnStarted, hosts)];
         tasks.extend([BeforeHost, PrepareRevert, StopOld, Stage].map(all));
+        let shadow = self.phase(Phase::Shadow(hosts.to_vec()));
+        tasks.push(shadow.only_if(change.has_shadow() && self.is_forward()));
         match change.policy.as_ref().filter(|policy| policy.verify.is_some()) {
             _ if change.command == Command::Hold => {}
             // No hook can fail a rollback, so it is committed before its `after_host`.
@@ -272,6 +276,27 @@ impl Phases<'_> {
         } else {
             Task::until_failure([leave, self.hooks(Hook::BeforeHost, &[host])])
         }
+    }
+
+    /// It starts again without any host that fails during it.
+    fn shadow(&self, hosts: &[usize]) -> Task {
+        let mut judged = hosts.to_vec();
+        judged.retain(|&host| {
+            let change = &self.state.change.hosts[host];
+            self.is_in_turn(host)
+                && self.turn_of(host).status != TurnStatus::Shadowed
+                && !self.state.is_interrupted(host)
+                && change.current != CurrentRevision::Wanted
+                && change.replicas > 0
+        });
+        if judged.is_empty() {
+            return Task::nothing();
+        }
+        Task::sequence([
+            self.step(Operation::Shadow, &judged),
+            Task::parallel(judged.iter().map(|host| self.phase(Phase::AbortIfFailed(*host)))),
+            self.phase(Phase::Shadow(hosts.to_vec())),
+        ])
     }
 
     /// The analysis starts again without any host that fails during it.

@@ -45,6 +45,8 @@ pub(super) enum TurnStatus {
     Prepared,
     /// Its replicas may have changed.
     Staged,
+    /// The shadow step has passed.
+    Shadowed,
     /// The analysis has passed.
     Analyzed,
     /// It has been committed, held or aborted.
@@ -206,9 +208,14 @@ impl ServiceState {
     pub(super) fn is_cancelled(&self, step: &Step) -> bool {
         use Operation::*;
         match step.operation {
-            RunTask | StopOld | Stage | Analyze | AnalyzeSwapped { .. } | Swap | Confirm => {
-                self.is_interrupted(step.host())
-            }
+            RunTask
+            | StopOld
+            | Stage
+            | Shadow
+            | Analyze
+            | AnalyzeSwapped { .. }
+            | Swap
+            | Confirm => self.is_interrupted(step.host()),
             RunHook { .. } | LeaveBalancer => {
                 self.is_stopped && self.batching.tolerance.is_fatal && !step.is_rollback
             }
@@ -260,6 +267,7 @@ impl ServiceState {
                 Operation::Analyze | Operation::AnalyzeSwapped { .. } => {
                     host.turn.status = TurnStatus::Analyzed;
                 }
+                Operation::Shadow => host.turn.status = TurnStatus::Shadowed,
                 Operation::PrepareRevert => host.turn.status = TurnStatus::Prepared,
                 Operation::Hold | Operation::Abort => host.turn.status = TurnStatus::Settled,
                 Operation::Commit { .. } | Operation::Delete => {
@@ -299,7 +307,7 @@ impl ServiceState {
                     if is_lost { Outcome::Unknown } else { Outcome::Changed },
                 );
             }
-            (Analyze | AnalyzeSwapped { .. }, _) => self.on_failed_analysis(step, result),
+            (Shadow | Analyze | AnalyzeSwapped { .. }, _) => self.on_failed_analysis(step, result),
             (Abort | Hold, _) => {
                 let host = &mut self.hosts[index];
                 if host.turn.status != TurnStatus::Prepared {

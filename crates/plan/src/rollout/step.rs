@@ -53,6 +53,8 @@ pub enum Operation {
     StopOld,
     /// Starts the new replicas with no traffic, and waits until they pass the health gate.
     Stage,
+    /// Sends the staged replicas requests whose answers reach no user, and judges them by those.
+    Shadow,
     /// Gives the staged replicas traffic, and judges them by it.
     Analyze,
     /// Judges hosts that have swapped, against the `baseline` hosts, which still run the old revision.

@@ -35,6 +35,7 @@ struct Seen {
     /// The hosts whose turn forward has started.
     started: BTreeSet<usize>,
     analyzed: BTreeSet<usize>,
+    shadowed: BTreeSet<usize>,
     /// The hooks that have passed on the way forward, each with its first host.
     passed: BTreeSet<(Hook, usize, usize)>,
     /// Something has failed that no limit tolerates.
@@ -132,7 +133,19 @@ impl<'a> Checker<'a> {
             "a host has two steps at once"
         );
         let is_forward = !step.is_rollback;
+        if is_forward && matches!(step.operation, Analyze | Swap) {
+            let has_shadow = file.policy.as_ref().is_some_and(|policy| policy.shadow.is_some());
+            let is_tested = |host: &usize| {
+                seen.shadowed.contains(host)
+                    || seen.before[*host].is_some_and(|old| old.0 == file.wanted[*host].0)
+            };
+            require!(
+                !has_shadow || step.hosts.iter().all(is_tested),
+                "a revision gets users before its shadow step has passed"
+            );
+        }
         match step.operation {
+            Shadow => require!(is_forward, "a rollback waits for a shadow step"),
             Begin => self.check_order_of_members(step.member, fleet)?,
             RunHook { hook, index } => self.check_hook(step, hook, index, fleet)?,
             RunTask => self.check_task(step, running, fleet)?,
@@ -411,6 +424,7 @@ impl<'a> Checker<'a> {
             (StepResult::Done, RunHook { hook, index }) if !step.is_rollback => {
                 seen.passed.insert((*hook, *index, step.host()));
             }
+            (StepResult::Done, Shadow) => seen.shadowed.extend(&step.hosts),
             (StepResult::Done, Analyze | AnalyzeSwapped { .. }) => {
                 seen.analyzed.extend(&step.hosts)
             }

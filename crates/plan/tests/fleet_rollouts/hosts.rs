@@ -74,7 +74,7 @@ impl Agent {
             (Swap, Some((release, Phase::Staged))) => {
                 self.attempt = Some((release, Phase::Swapped))
             }
-            (Analyze, Some((_, Phase::Staged))) => {}
+            (Shadow | Analyze, Some((_, Phase::Staged))) => {}
             (Confirm | AnalyzeSwapped { .. }, Some((_, Phase::Swapped))) => {}
             (Hold, Some((release, Phase::Staged))) => {
                 (self.held, self.attempt) = (Some(release), None)
@@ -199,7 +199,7 @@ impl Fleet {
                     service.agents[host].is_out_of_balancer = false;
                 }
             }
-            Analyze | AnalyzeSwapped { .. } => {
+            Shadow | Analyze | AnalyzeSwapped { .. } => {
                 for host in &step.hosts {
                     service.agents[*host].apply(&step.operation)?;
                 }

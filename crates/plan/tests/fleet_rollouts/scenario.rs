@@ -85,6 +85,8 @@ impl Member {
         let traffic = if rng.bool() { vec![TrafficShare(1000)] } else { Vec::new() };
         let policy =
             RolloutPolicy { verify: Some(Verify::default()), traffic, ..RolloutPolicy::default() };
+        // Decided without the generator, so that each seed keeps its scenario.
+        let policy = RolloutPolicy { shadow: (hosts % 2 == 1).then(Box::default), ..policy };
         let is_atomic =
             is_cluster || command == Command::Hold || strategy == RolloutStrategy::default();
         let may_lose = command == Command::Deploy && !is_atomic && !is_in_group;

@@ -3,4 +3,5 @@
 pub(crate) mod hooks;
 pub(crate) mod load_balancer;
 pub(crate) mod policy;
+pub(crate) mod shadow;
 pub(crate) mod strategy;

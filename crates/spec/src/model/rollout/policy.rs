@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
 use crate::invalid::not_a;
 use crate::model::units::parse_count;
+use crate::{Invalid, Shadow};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RolloutPolicy {
@@ -24,6 +24,8 @@ pub struct RolloutPolicy {
     /// No new replica starts on any host until all old ones have stopped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recreates: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<Box<Shadow>>,
 }
 
 impl Default for RolloutPolicy {
@@ -35,6 +37,7 @@ impl Default for RolloutPolicy {
             verify: None,
             standby: Duration::ZERO,
             recreates: false,
+            shadow: None,
         }
     }
 }

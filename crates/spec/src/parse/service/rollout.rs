@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::verify;
+use super::{shadow, verify};
 use crate::model::units::{parse_duration, parse_share};
 use crate::yaml::{Block, Field};
 use crate::{Amount, ReplicaSpec, RolloutPolicy, TrafficShare};
@@ -50,6 +50,10 @@ pub(super) fn read(mut block: Block, subject: &Subject) -> RolloutPolicy {
         }
     }
     policy.verify = verify::read(&block, has_proxy, traffic.is_some());
+    let stops_first = subject.template.is_exclusive()
+        || subject.template.kind.is_stateful()
+        || may_stop_all(&policy, subject.replicas);
+    policy.shadow = shadow::read(&block, has_proxy, !stops_first).map(Box::new);
     policy.standby = block.parse("standby", parse_duration).unwrap_or_default();
     if let Some(field) = block.get("standby").filter(|_| policy.standby > Duration::ZERO) {
         check_standby(field, &policy, subject);

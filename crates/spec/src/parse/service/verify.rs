@@ -48,7 +48,7 @@ pub(super) fn read(rollout: &Block, has_proxy: bool, has_steps: bool) -> Option<
     Some(Verify { needs_traffic: needs_traffic.unwrap_or(verify.needs_traffic), ..verify })
 }
 
-fn parse_switch(text: &str) -> Result<bool, Invalid> {
+pub(super) fn parse_switch(text: &str) -> Result<bool, Invalid> {
     let hint = "write `true`, `false`, or a block such as `{for: 30s}`";
     parse_boolean(text).map_err(|_| not_a("a boolean or a block", text, hint))
 }
