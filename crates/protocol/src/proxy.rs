@@ -9,10 +9,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use cutover_plan::analysis::shadow::Focus;
 use cutover_spec::{
     Acme, AppProtocol, Certificate, Listen, ProxyOptions, PublicPort, ReplicaName, Revision,
-    ServiceName, TrafficShare,
+    ServiceName, Shadow, TrafficShare,
 };
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +57,9 @@ pub struct Route {
     /// `proxy.tcp`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tcp_ports: Vec<PublicPort>,
+    /// Set if users' requests are to be kept for a shadow step, and copied during one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<Box<Shadow>>,
 }
 
 impl Route {
@@ -146,6 +151,21 @@ pub struct Target {
     pub protocol: AppProtocol,
 }
 
+/// One round of a shadow step. It names its own targets, so the route does not change for it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShadowRound {
+    pub service: ServiceName,
+    /// The same for all rounds of one step.
+    pub began: Timestamp,
+    pub settings: Shadow,
+    /// Those of the listed requests.
+    pub headers: Vec<(String, String)>,
+    pub old: Vec<Target>,
+    /// With none, the step ends.
+    pub new: Vec<Target>,
+    pub focus: Focus,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -184,6 +204,9 @@ pub enum Request {
     /// such call, also for revisions that have left their route. It resets no circuit breaker.
     #[serde(rename = "harvest")]
     TakeStatsDelta,
+    /// Starts the round's requests, and returns a `RoundReport` of those that have ended. A step ends
+    /// by itself a few seconds after its last round.
+    Shadow(Box<ShadowRound>),
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

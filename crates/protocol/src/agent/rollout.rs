@@ -5,6 +5,7 @@ use crate::hooks::Output;
 use crate::rollout::Annotation;
 use crate::status::Intent;
 use cutover_plan::Budget;
+use cutover_plan::analysis::shadow::Focus;
 use cutover_spec::{Revision, TrafficShare};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,27 @@ pub struct Stage {
     /// Starts nothing yet, and answers once all other revisions have stopped.
     #[serde(default)]
     pub vacates: bool,
+}
+
+/// Runs one round of the gated revision's shadow step. Fails once a new replica has failed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunShadow {
+    pub generation: Generation,
+    /// The same for all rounds of one step.
+    pub began: Timestamp,
+    pub focus: Focus,
+    /// Ends the step instead.
+    pub is_over: bool,
+}
+
+/// Returns the lines in which a new replica tells why its requests failed, with its secrets masked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadFailureLog {
+    pub generation: Generation,
+    /// The paths that failed.
+    pub paths: Vec<String>,
+    /// How far back to look.
+    pub within: Duration,
 }
 
 /// Gives the gated revision a part of the traffic, until the lease ends.

@@ -1,6 +1,7 @@
 //! Handles one request: answers it in the proxy, or forwards it to an app.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use cutover_spec::AppProtocol;
 use hyper::body::{Body, Incoming};
@@ -17,7 +18,7 @@ use super::select_upstream::UpstreamSelector;
 use super::send::SendTimeouts;
 use super::tracked_body::TrackedBody;
 use super::upgrade::Tunnel;
-use super::{canary, https, send, status_endpoints};
+use super::{canary, https, send, shadow, status_endpoints};
 use crate::message::{ProxyError, RequestBody, UploadProgress, headers};
 use crate::routing::{ServiceId, TrackChoice};
 use crate::upstream::Checkout;
@@ -102,10 +103,16 @@ async fn forward(
         Box::pin(body.buffer(&mut head.headers, storage, client.limits.client_timeout)).await?;
     }
     let sticky_id = response_rules.as_ref().and_then(|rules| rules.sticky_id);
-    let selector = UpstreamSelector::new(client, service, &decision.choice, sticky_id);
+    let selector = UpstreamSelector::new(client, service, &decision.choice, &head.uri, sticky_id);
     let timeouts =
         SendTimeouts { for_client: client.limits.client_timeout, for_app: context.app_timeout };
-    let (mut head, checkout) = send::with_retries(selector, &head, body, timeouts).await?;
+    let recorded_from = (context.is_recorded && body.is_empty()).then(Instant::now);
+    let sent = send::with_retries(selector, &head, body, timeouts).await;
+    if let Some(began) = recorded_from {
+        let response = sent.as_ref().map(|(response, _)| response);
+        shadow::record(client, service, &head, response, began.elapsed());
+    }
+    let (mut head, checkout) = sent?;
     context.answered_by(checkout.target());
 
     headers::for_client(&mut head, &checkout.connection.sender, version);

@@ -7,6 +7,7 @@ use super::client::Client;
 use super::request_context::RequestContext;
 use crate::message::{ProxyError, RequestBody, forwarded, headers};
 use crate::routing::{Entrypoint, RouteMiss, ServiceId};
+use crate::shadow::SHADOW_HEADER;
 
 /// Rewrites the head for the app, and returns the request's `Host` and its service.
 pub fn match_route(
@@ -29,6 +30,8 @@ pub fn match_route(
     headers::for_app(head, &host, body, service.options.trusts(client.remote.ip))?;
     if let Entrypoint::Public(_) = client.entrypoint {
         context.rules.clone_from(&service.rules);
+        // An app may skip work for a request that has it, so no client may send it.
+        head.headers.remove(SHADOW_HEADER);
     }
     let address =
         forwarded::set_headers(&client.remote, &service.options, &host, &mut head.headers);

@@ -22,6 +22,7 @@ mod responses;
 mod rules;
 mod select_upstream;
 mod send;
+mod shadow;
 mod status_endpoints;
 mod tracked_body;
 mod upgrade;

@@ -28,6 +28,8 @@ pub struct RequestContext {
     pub has_length: bool,
     pub app_timeout: Duration,
     pub may_buffer: bool,
+    /// Its route keeps and copies requests for `rollout.shadow`.
+    pub is_recorded: bool,
     /// The route's rules, if it is a public request.
     pub rules: Option<Arc<Rules>>,
     /// Set only if metrics or the access log are on, since the workers contend for it.
@@ -44,6 +46,7 @@ impl RequestContext {
             has_length: client.head_scan.take_has_length(),
             app_timeout: NO_TIMEOUT,
             may_buffer: false,
+            is_recorded: false,
             rules: None,
             counters: None,
             record: None,
@@ -62,6 +65,7 @@ impl RequestContext {
         let options = &service.options;
         self.app_timeout = options.request.app_timeout.unwrap_or(NO_TIMEOUT);
         self.may_buffer = !options.is_unbuffered;
+        self.is_recorded = service.recorder.is_some();
         if options.access_log || options.metrics.is_some() {
             self.counters = Some(service.counters.clone());
         }

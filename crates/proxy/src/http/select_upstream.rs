@@ -6,6 +6,7 @@ use std::io;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use hyper::Uri;
 use rustix::io::Errno;
 use tokio::time::{sleep, timeout};
 
@@ -32,6 +33,8 @@ pub struct UpstreamSelector<'a> {
     client: &'a Client,
     service: ServiceId,
     choice: &'a TrackChoice,
+    /// The request's, for the counts of failures.
+    uri: &'a Uri,
     /// The replica that a sticky client had.
     sticky_id: Option<StickyId>,
     started: Instant,
@@ -58,6 +61,7 @@ impl<'a> UpstreamSelector<'a> {
         client: &'a Client,
         service: ServiceId,
         choice: &'a TrackChoice,
+        uri: &'a Uri,
         sticky_id: Option<StickyId>,
     ) -> Self {
         Self {
@@ -65,6 +69,7 @@ impl<'a> UpstreamSelector<'a> {
             service,
             sticky_id,
             choice,
+            uri,
             started: Instant::now(),
             is_new: true,
             failed: Vec::new(),
@@ -91,7 +96,7 @@ impl<'a> UpstreamSelector<'a> {
         if !self.ever_failed.contains(&target.id) {
             self.ever_failed.push(target.id);
             if target.tunnel.is_none() {
-                target.counters.count_failure();
+                target.counters.count_failure(self.uri);
             }
         }
     }

@@ -7,6 +7,7 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use hyper::Uri;
 use hyper::http::{request, response};
 use tokio::time::timeout_at;
 
@@ -42,7 +43,7 @@ pub async fn with_retries(
             Ok(Err(failure)) => failure,
             Err(error) => {
                 if error == ProxyError::AppTimeout {
-                    checkout.target().counters.count_failure();
+                    checkout.target().counters.count_failure(&head.uri);
                 }
                 return Err(error);
             }
@@ -77,7 +78,7 @@ pub async fn with_retries(
     if target.log_throttle.allow() {
         tracing::warn!("{} sent no valid response: {cause}", target.name);
     }
-    target.counters.count_failure();
+    target.counters.count_failure(&head.uri);
     Err(ProxyError::BadResponse)
 }
 
@@ -95,7 +96,7 @@ async fn send_once(
         Some(upload) => Box::pin(during_upload(&mut sent, upload, timeouts)).await?,
         None => None,
     };
-    let mut wait = WaitGuard::begin(&checkout.in_flight);
+    let mut wait = WaitGuard::begin(&checkout.in_flight, &head.uri);
     let outcome = match early {
         Some(outcome) => Ok(outcome),
         None => timeout_at((wait.since + timeouts.for_app).into(), sent).await,
@@ -103,7 +104,7 @@ async fn send_once(
     wait.is_over = true;
     if let Ok(Ok(response)) = &outcome {
         let (now, counters) = (Instant::now(), &checkout.in_flight.target().counters);
-        counters.count_response(now - wait.since, response.status);
+        counters.count_response(now - wait.since, response.status, &head.uri);
         checkout.connection.last_response = Some(now);
     }
     outcome.map_err(|_| ProxyError::AppTimeout)
@@ -126,15 +127,16 @@ async fn during_upload(
 /// Counts a request as waiting. If it is dropped before `is_over`, the client has disconnected.
 struct WaitGuard<'a> {
     in_flight: &'a InFlight,
+    uri: &'a Uri,
     since: Instant,
     is_over: bool,
 }
 
 impl<'a> WaitGuard<'a> {
-    fn begin(in_flight: &'a InFlight) -> Self {
+    fn begin(in_flight: &'a InFlight, uri: &'a Uri) -> Self {
         let since = Instant::now();
         in_flight.target().counters.waiting.begin(since);
-        Self { in_flight, since, is_over: false }
+        Self { in_flight, uri, since, is_over: false }
     }
 }
 
@@ -144,7 +146,7 @@ impl Drop for WaitGuard<'_> {
         counters.waiting.end(self.since);
         let client_left = !self.is_over && !self.in_flight.is_aborted();
         if client_left && self.since.elapsed() >= MIN_WAIT_FOR_FAILURE {
-            counters.count_failure();
+            counters.count_failure(self.uri);
         }
     }
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use cutover_plan::analysis::{RequestStats, bucket};
 use cutover_spec::{Revision, ServiceName};
-use hyper::StatusCode;
+use hyper::{StatusCode, Uri};
 
 use super::circuit_breaker::CircuitBreaker;
+use super::failed_paths::FailedPaths;
 use super::waiting::WaitingRequests;
 
 /// Shared by the revision's targets, and kept when the route changes.
@@ -24,6 +25,7 @@ pub struct RevisionCounters {
     classes: [AtomicU64; 5],
     latency_micros: AtomicU64,
     failed: AtomicU64,
+    failed_paths: FailedPaths,
     /// A histogram, whose sum is the number of responses.
     latency: [AtomicU64; 1 << u8::BITS],
 }
@@ -39,11 +41,15 @@ impl RevisionCounters {
             classes: Default::default(),
             latency_micros: AtomicU64::new(0),
             failed: AtomicU64::new(0),
+            failed_paths: FailedPaths::default(),
             latency: std::array::from_fn(|_| AtomicU64::new(0)),
         }
     }
 
-    pub fn count_response(&self, latency: Duration, status: StatusCode) {
+    pub fn count_response(&self, latency: Duration, status: StatusCode, uri: &Uri) {
+        if status.is_server_error() {
+            self.failed_paths.count(uri.path());
+        }
         self.latency[usize::from(bucket(latency))].fetch_add(1, Relaxed);
         self.latency_micros.fetch_add(latency.as_micros() as u64, Relaxed);
         if let Some(class) = self.classes.get(usize::from(status.as_u16() / 100) - 1) {
@@ -61,7 +67,8 @@ impl RevisionCounters {
         Duration::from_micros(self.latency_micros.load(Relaxed))
     }
 
-    pub fn count_failure(&self) {
+    pub fn count_failure(&self, uri: &Uri) {
+        self.failed_paths.count(uri.path());
         self.failed.fetch_add(1, Relaxed);
         self.breaker.count(true);
     }
@@ -81,6 +88,7 @@ impl RevisionCounters {
             failed: self.failed.load(Relaxed),
             latency,
             waiting: self.waiting.by_age(Instant::now()),
+            failed_paths: self.failed_paths.read(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod canary;
 mod circuit_breaker;
 mod counters;
+mod failed_paths;
 mod prefix;
 mod rules;
 mod service;

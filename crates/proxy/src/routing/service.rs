@@ -8,6 +8,7 @@ use cutover_protocol::proxy::{Https, TcpTarget};
 use cutover_spec::{ProxyOptions, TrafficShare};
 
 use super::{Canary, Rules, ServiceCounters, StickyId, Target, TargetId, Track, TrackChoice};
+use crate::shadow::Recorder;
 
 /// Stays the same when a service's route changes. So a request that has passed one service's rules
 /// can never reach another service.
@@ -27,6 +28,7 @@ pub struct Service {
     pub is_withdrawn: bool,
     pub https: Option<Https>,
     pub relay: Option<Relay>,
+    pub recorder: Option<Recorder>,
 }
 
 /// See [`cutover_protocol::peers::PeerRelay`].

@@ -54,11 +54,17 @@ mod tests {
         let mut stats_delta = StatsDelta::default();
         let counters = stats_delta
             .register(RevisionCounters::new("a.b.c".parse().unwrap(), "v1".parse().unwrap()));
-        let mut failed = || Vec::from_iter(stats_delta.take().iter().map(|delta| delta.2.failed));
-        counters.count_failure();
-        assert_eq!([failed(), failed()], [[1], [0]]);
-        counters.count_failure();
+        let mut failed = || {
+            let deltas = stats_delta.take().into_iter();
+            Vec::from_iter(
+                deltas.map(|(.., new)| (new.failed, new.failed_paths.get("/a").copied())),
+            )
+        };
+        let uri = hyper::Uri::from_static("/a?token=1");
+        counters.count_failure(&uri);
+        assert_eq!([failed(), failed()], [[(1, Some(1))], [(0, None)]]);
+        counters.count_failure(&uri);
         drop(counters);
-        assert_eq!([failed(), failed()], [vec![1], vec![]]);
+        assert_eq!([failed(), failed()], [vec![(1, Some(1))], vec![]]);
     }
 }

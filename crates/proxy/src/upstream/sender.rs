@@ -46,10 +46,27 @@ impl Sender {
             Some(tunnel) => Box::pin(dial_peer(routing, target.address, tunnel)).await?,
             None => tls::Plain(Tcp::connect(target.address).await?),
         };
+        Self::over(stream, target.protocol, abort_token).await
+    }
+
+    /// As [`Self::connect`], to a replica of this host that need not be in any route.
+    pub async fn to_app(
+        address: SocketAddr,
+        protocol: AppProtocol,
+        abort_token: &CancellationToken,
+    ) -> io::Result<Self> {
+        Self::over(tls::Plain(Tcp::connect(address).await?), protocol, abort_token).await
+    }
+
+    async fn over(
+        stream: Stream,
+        protocol: AppProtocol,
+        abort_token: &CancellationToken,
+    ) -> io::Result<Self> {
         // An app may respond and close before it has read the body, and failing at the write would
         // lose that response. If there is none, the read fails.
         tls::tcp(&stream).set_discard_if_closed(true);
-        Ok(match target.protocol {
+        Ok(match protocol {
             AppProtocol::Http1 => Self::Http1(Box::new(Http1::new(stream, abort_token))),
             AppProtocol::H2c => Self::H2c(Box::new(H2c::new(stream, abort_token).await?)),
         })
