@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use cutover_backend::word;
 use cutover_fleet::{
-    AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, describe_stats, listed,
+    AnalysisResult, BuildEvent, EventSource, ProgressEvent, Verdict, describe_findings,
+    describe_stats, listed,
 };
 use cutover_protocol::{Progress, StopFirstReason};
 use cutover_spec::{Host, ServiceName};
@@ -132,6 +133,23 @@ pub fn event(event: &ProgressEvent, hints: &Hints) -> String {
         ProgressEvent::Committing { service, host } => format!("[{host}] committing {service}"),
         ProgressEvent::HoldEnds { revision } => {
             format!("note: this replaces the held rev={revision}")
+        }
+        ProgressEvent::Shadowing { service, duration } => {
+            format!("testing {service} with shadow requests for about {}", time(*duration))
+        }
+        ProgressEvent::Shadowed { service, verdict } if verdict.requests == 0 => format!(
+            "warning: the shadow test of {service} had no request to compare; list some in `rollout.shadow.requests`"
+        ),
+        ProgressEvent::Shadowed { service, verdict } => {
+            let (requests, paths) = (verdict.requests, verdict.paths);
+            let mut lines = vec![format!(
+                "shadow test passed for {service}: {requests} request(s) to {paths} path(s)"
+            )];
+            lines.extend(describe_findings(verdict).iter().map(|line| format!("  note: {line}")));
+            if verdict.untried > 0 {
+                lines.push(format!("  note: there was no time for {} more", verdict.untried));
+            }
+            lines.join("\n")
         }
         ProgressEvent::Verifying { service, share: Some(share), duration } => {
             format!("verifying {service} at {share} of the traffic for {}", time(*duration))

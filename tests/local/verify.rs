@@ -1,6 +1,8 @@
 //! A release is judged by its real requests. A window of 30 minutes must end early, or the test hangs.
 
-use cutover_testkit::{Load, Local, Project, Signal, json, until, until_eq};
+use cutover_testkit::{
+    Load, Local, MARKER, Project, Signal, assert_no_marker, json, until, until_eq,
+};
 
 use crate::ARTIFACTS;
 
@@ -47,6 +49,21 @@ fn a_release_that_passes_its_check_and_fails_its_requests_is_undone_early() {
     assert_eq!(project.column("history", "outcome").iter().filter(|it| *it == "failed").count(), 2);
     let failures = load.finish_on("v1").failures;
     assert!(failures.iter().all(|failure| failure.contains("500 from `v2`")), "{failures:?}");
+}
+
+#[test]
+fn a_failed_verification_shows_the_paths_that_failed_and_what_the_app_wrote() {
+    let local = Local::new(ARTIFACTS);
+    let (mut project, _load) = serving(&local, "30m");
+    project.set("env.secrets.TRACEBACK_DETAIL", "{env: DETAIL}").env("DETAIL", MARKER);
+    let failed = project.var("BROKEN_PATH", "/").deploy("v2").exits(1).says_in_order(&[
+        "error: verification failed",
+        "  / failed ",
+        "default.hello.web.v2 on local wrote:",
+        "Traceback (most recent call last):",
+        "KeyError",
+    ]);
+    assert_no_marker(&failed.printed());
 }
 
 #[test]

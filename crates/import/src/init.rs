@@ -151,6 +151,11 @@ pub fn init(findings: &ProjectInfo, answers: &Answers) -> Result<Files> {
             document.set("rollout.recreate", Yaml::bare(true), place);
         }
     }
+    // Some GETs write, so only the user can turn on copies of users' requests.
+    if answers.port.is_some() {
+        document.set("rollout.shadow.requests", Yaml::list(["/"]), place);
+        document.set("rollout.shadow.copy_traffic", Yaml::bare(false), place);
+    }
     document.set("rollout.verify", Yaml::bare(true), place);
 
     let mut defaults = Document::default();

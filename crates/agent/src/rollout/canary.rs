@@ -36,7 +36,14 @@ pub async fn measure(
 ) -> Result<BTreeMap<Revision, RequestStats>, Failure> {
     service.state().rollout_for(generation)?;
     service.state().rollout.mark_analysed();
-    Ok(service.deps.proxies.request_stats(&service.name).await)
+    let mut all = service.deps.proxies.request_stats(&service.name).await;
+    for stats in all.values_mut().filter(|stats| !stats.failed_paths.is_empty()) {
+        let redactor = service.state().redactor();
+        for (path, count) in std::mem::take(&mut stats.failed_paths) {
+            *stats.failed_paths.entry(redactor.apply(path)).or_default() += count;
+        }
+    }
+    Ok(all)
 }
 
 /// Stores the gated revision as held, so that it outlives the lease.

@@ -30,6 +30,7 @@ pub fn bare_route(service: &ServiceName) -> Route {
         replaces: None,
         tcp_targets: Vec::new(),
         tcp_ports: Vec::new(),
+        shadow: None,
     }
 }
 
@@ -91,6 +92,7 @@ pub fn planned_route(state: &ServiceState, plan: &Plan) -> Option<Route> {
         is_withdrawn: state.routing.is_withdrawn(),
         rules: rules::current(state, release, proxy),
         replaces: settings.replaces.clone(),
+        shadow: settings.policy.shadow.clone().filter(|shadow| shadow.copies_traffic),
         ..empty_route(&state.name, proxy)
     })
 }
@@ -103,9 +105,13 @@ pub(super) fn hold(state: &ServiceState, release: &Release) -> Duration {
     let queue_timeout = |release: &Release| match state.goal(release) {
         Goal { count: 0, is_stopped: false, .. } if runs_elsewhere => QUEUE_TIMEOUT,
         Goal { count: 0, .. } | Goal { is_stopped: true, .. } => Duration::ZERO,
-        // The old one must drain and stop, and the new one pass its gate.
+        // The old one must drain and stop, and the new one pass its gate. If its shadow step then
+        // refuses it, it must leave in turn, and the old one start again.
         goal if goal.budget.allows_none(goal.count) => {
-            QUEUE_TIMEOUT + state.record.time_to_leave() + goal.start_timeout + goal.min_ready_time
+            let replacing = state.record.time_to_leave() + goal.start_timeout + goal.min_ready_time;
+            let shadow = settings.policy.shadow.as_ref();
+            let testing = shadow.map_or(Duration::ZERO, |shadow| shadow.time_limit() + replacing);
+            QUEUE_TIMEOUT + replacing + testing
         }
         _ => QUEUE_TIMEOUT,
     };
@@ -131,7 +137,7 @@ pub fn surviving_route(state: &ServiceState) -> Option<Route> {
 }
 
 /// A replica whose spec is not stored is taken to listen where those of `usual` do.
-fn targets(state: &ServiceState, names: &[ReplicaName], usual: &Release) -> Vec<Target> {
+pub fn targets(state: &ServiceState, names: &[ReplicaName], usual: &Release) -> Vec<Target> {
     let target = |name: &ReplicaName| {
         let replica = state.replicas.get(name)?;
         let revision = replica.planned.revision.clone()?;

@@ -15,6 +15,7 @@ use futures_util::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::failure_log;
 use super::leased_service::{LeasedService, PreparedRevision};
 use crate::lease::Lease;
 use crate::{Error, ProgressEvent};
@@ -28,6 +29,7 @@ const BREAKER_LIMIT: u32 = 18;
 /// A revision that seems bad with all the traffic shares it with the old one, to tell whose fault it is.
 const CONTROL: TrafficShare = TrafficShare(5000);
 const CONTROL_TIME: Duration = Duration::from_secs(10);
+const MAX_SHOWN_PATHS: usize = 10;
 
 pub fn describe_stats(figures: &RevisionStats) -> String {
     let RevisionStats { requests, server_errors, unanswered, p99_ms, .. } = figures;
@@ -57,6 +59,8 @@ pub struct Analysis<'a> {
     readings: Vec<BTreeMap<Revision, RequestStats>>,
     new: RequestStats,
     old: RequestStats,
+    /// The new revision's requests in all steps, for the paths that failed.
+    all_new: RequestStats,
     earlier: EarlierStats,
     steps: Vec<AnalysisResult>,
 }
@@ -87,17 +91,37 @@ impl<'a> Analysis<'a> {
             readings: vec![BTreeMap::new(); leased.leases.len() + baseline.len()],
             new: RequestStats::default(),
             old: RequestStats::default(),
+            all_new: RequestStats::default(),
             earlier: EarlierStats::default(),
             steps: Vec::new(),
         };
         for step in earlier {
             analysis.earlier.add(step.verdict, step.new, step.old);
         }
-        match analysis.at_shares(&shares(policy, prepared.budget, prepared.replicas, has_old)).await
+        let began = Instant::now();
+        let shares = shares(policy, prepared.budget, prepared.replicas, has_old);
+        let Err(mut error) = analysis.at_shares(&shares).await else { return Ok(analysis.steps) };
+        if let Some(failure) = &mut error.overall
+            && failure.code == Code::VerifyFailed
         {
-            Ok(()) => Ok(analysis.steps),
-            Err(error) => Err(Error { verification: analysis.steps, ..error }),
+            failure.details.extend(analysis.evidence(began.elapsed()).await);
         }
+        Err(Error { verification: analysis.steps, ..error })
+    }
+
+    /// The paths that failed, and what the app wrote then on the host where most did.
+    async fn evidence(&self, within: Duration) -> Vec<String> {
+        let failed = self.all_new.most_failed(MAX_SHOWN_PATHS);
+        let describe = |(path, count): &(String, u64)| format!("{path} failed {count} request(s)");
+        let mut details: Vec<_> = failed.iter().map(describe).collect();
+        let worst = self.leased.leases.iter().zip(&self.readings).max_by_key(|(_, reading)| {
+            reading.get(self.revision).map(|stats| stats.server_errors + stats.failed)
+        });
+        if let Some((lease, _)) = worst {
+            let paths = failed.into_iter().map(|(path, _)| path).collect();
+            details.extend(failure_log::details(lease, paths, within).await);
+        }
+        details
     }
 
     async fn at_shares(&mut self, shares: &[TrafficShare]) -> Result<(), Error> {
@@ -216,8 +240,13 @@ impl<'a> Analysis<'a> {
         self.old.waiting.clear();
         for (now, before) in readings.iter().zip(&self.readings) {
             for (revision, stats) in now {
-                let side = if revision == self.revision { &mut self.new } else { &mut self.old };
-                side.add(&stats.since(before.get(revision).unwrap_or(&RequestStats::default())));
+                let grown = stats.since(before.get(revision).unwrap_or(&RequestStats::default()));
+                if revision == self.revision {
+                    self.new.add(&grown);
+                    self.all_new.add(&grown);
+                } else {
+                    self.old.add(&grown);
+                }
             }
         }
         // A proxy that did not answer this time must not have its counts taken for new ones next time.

@@ -19,7 +19,7 @@ use super::canary_analysis::Analysis;
 use super::leased_service::{LeasedService, PreparedRevision};
 use super::report::Report;
 use super::step_context::StepContext;
-use super::{announce, task};
+use super::{announce, shadow, task};
 use crate::agent_client::AgentClient;
 use crate::hooks::{
     Balancers, HookContext, HookRunner, Masks, RunnerConnections, StepError, lock_other_hosts,
@@ -195,8 +195,10 @@ impl<'a> Executor<'a> {
             Err(StepError::Cancelled) => return StepResult::Cancelled,
             Err(StepError::Failed(error)) => error,
         };
-        let is_analysis =
-            matches!(step.operation, Operation::Analyze | Operation::AnalyzeSwapped { .. });
+        let is_analysis = matches!(
+            step.operation,
+            Operation::Shadow | Operation::Analyze | Operation::AnalyzeSwapped { .. }
+        );
         let result = if is_analysis && error.overall.is_none() {
             let has_failed = |host: &usize| {
                 error.hosts.iter().any(|failed| failed.host == self.report.hosts[*host])
@@ -262,6 +264,9 @@ impl<'a> Executor<'a> {
             (Operation::Pause(duration), _) => {
                 self.leased.emit(ProgressEvent::Pausing { duration: *duration });
                 tokio::time::sleep(*duration).await;
+            }
+            (Operation::Shadow, _) => {
+                StepError::unless_cancelled(cancel, self.shadow(step)).await??
             }
             (Operation::Analyze | Operation::AnalyzeSwapped { .. }, _) => {
                 StepError::unless_cancelled(cancel, self.analyze(step)).await??
@@ -416,6 +421,14 @@ impl<'a> Executor<'a> {
             Outcome::Unknown => false,
             _ => self.lease(host).is_some_and(|lease| lease.locked.status.live > 0),
         }
+    }
+
+    async fn shadow(&self, step: &Step) -> Result<(), Error> {
+        let judged: Vec<_> =
+            step.hosts.iter().filter_map(|host| self.lease_indexes[*host]).collect();
+        let settings = self.leased.policy.as_ref().and_then(|policy| policy.shadow.as_deref());
+        let (Some(settings), Some(first)) = (settings, judged.first()) else { return Ok(()) };
+        shadow::run(&self.leased.part(&judged), &self.revisions[*first].revision, settings).await
     }
 
     async fn analyze(&self, step: &Step) -> Result<(), Error> {
