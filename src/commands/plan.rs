@@ -175,6 +175,9 @@ fn step(step: &PlannedStep) -> String {
         PlannedStep::StopOld { count } => format!("drain and stop {count} old replica(s)"),
         PlannedStep::Start { count } => format!("start {count} new replica(s)"),
         PlannedStep::Gate => "pass the health gate, on all hosts of the batch".to_owned(),
+        PlannedStep::Shadow { seconds } => {
+            format!("test them with shadow requests for about {}", duration(*seconds))
+        }
         PlannedStep::Traffic { percent, seconds } => {
             format!("give them {percent}% of the traffic, and verify for {}", duration(*seconds))
         }

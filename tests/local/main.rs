@@ -35,6 +35,7 @@ mod rollback;
 mod routing;
 mod scale;
 mod secrets;
+mod shadow;
 mod shipped_files;
 mod simulate;
 mod snapshots;

@@ -47,6 +47,9 @@ proxy:
   host: "*"
   port: 3000
 rollout:
+  shadow:
+    requests: [/]
+    copy_traffic: false
   verify: true
 "#;
     assert_eq!(read(&project, "deploy.yml"), expected);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_plan::analysis::RevisionStats;
+use cutover_plan::analysis::shadow::ShadowVerdict;
 use cutover_plan::rollout::ExceededLimit;
 use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::{Failure, Progress};
@@ -78,6 +79,15 @@ pub enum ProgressEvent {
     /// A new change takes the place of a held one.
     HoldEnds {
         revision: Revision,
+    },
+    Shadowing {
+        service: ServiceName,
+        duration: Duration,
+    },
+    /// The shadow step has not refused the release.
+    Shadowed {
+        service: ServiceName,
+        verdict: ShadowVerdict,
     },
     /// A service with no proxy has no share, and is watched for crashes alone.
     Verifying {

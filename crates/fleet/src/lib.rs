@@ -33,4 +33,4 @@ pub use cutover_plan::analysis::{AnalysisFault, Verdict};
 pub use cutover_plan::rollout::{ExceededLimit, Outcome};
 pub use hooks::outstanding;
 pub use installation::Target;
-pub use rollout::describe_stats;
+pub use rollout::{describe_findings, describe_stats};

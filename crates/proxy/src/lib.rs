@@ -5,7 +5,8 @@
 //! - `http` serves the clients, and `upstream` talks to the apps. Both build on `message`, `tls`
 //!   and `net`. `stream` passes on the connections that are not HTTP.
 //! - `routing` is what the threads share: a table that is swapped whole, and a few atomics for each
-//!   target and revision. A request takes no lock that another thread wants.
+//!   target and revision. A request that succeeds waits for no lock.
+//! - `shadow` tests a new revision with copies of requests.
 //! - `telemetry` writes the access logs and the metrics.
 //! - [`gateway`] is a process of its own for each network of a group. It resolves the group's internal names,
 //!   and passes their connections to the proxy.
@@ -18,6 +19,7 @@ mod lock_file;
 mod message;
 mod net;
 mod routing;
+mod shadow;
 mod stream;
 mod telemetry;
 mod tls;

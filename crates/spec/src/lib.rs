@@ -46,6 +46,7 @@ pub use model::replica::{
 pub use model::rollout::hooks::{Hook, HttpBody, HttpCall, Step, StepAction, Steps, WaitCondition};
 pub use model::rollout::load_balancer::{Balancer, BalancerProbe, Haproxy};
 pub use model::rollout::policy::{Amount, RolloutPolicy, TrafficShare, Verify};
+pub use model::rollout::shadow::Shadow;
 pub use model::rollout::strategy::{
     BatchStrategy, Batching, FailureLimits, OnFailure, RolloutStrategy,
 };

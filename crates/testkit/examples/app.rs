@@ -15,6 +15,7 @@
 //! | `HEALTH` | The status of `/health`, or `hang` |
 //! | `SICK_WHILE` | Answer 503 to `/health` alone while this path exists |
 //! | `BROKEN_WHILE` | Answer 500 to all but `/health` while this path exists |
+//! | `BROKEN_PATH` | Answer 500 to this path, and print a traceback that has `TRACEBACK_DETAIL` |
 //! | `INSIST_ON_HTTPS` | Answer 301 unless `X-Forwarded-Proto` is `https` |
 //! | `SLOW_MS` | Take this long over all but `/health` |
 //! | `EXIT_AFTER_MS` | Exit with code 7 |
@@ -134,6 +135,12 @@ fn serve(stream: TcpStream, started: Instant) -> io::Result<()> {
             _ if is_insecure && var("INSIST_ON_HTTPS").is_some() => (301, Vec::new()),
             ("health", _) => (health(), Vec::new()),
             _ if exists("BROKEN_WHILE") => (500, "broken".into()),
+            _ if var("BROKEN_PATH").is_some_and(|broken| broken[1..] == *path) => {
+                let detail = var("TRACEBACK_DETAIL").unwrap_or_default();
+                let frames = "  File \"views.py\", line 7, in page\n".repeat(30);
+                println!("Traceback (most recent call last):\n{frames}KeyError: {detail}");
+                (500, "broken".into())
+            }
             ("env", name) => var(name).map_or((404, Vec::new()), |value| (200, value.into())),
             ("head", _) => (200, head.clone().into()),
             ("posts", _) => (200, POSTS.load(Ordering::SeqCst).to_string().into()),

@@ -92,6 +92,12 @@ impl Proxies {
         Ok(())
     }
 
+    /// Asks the active proxy alone.
+    pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        let active = self.active.read().await.clone()?;
+        self.call(&active, request, CALL_TIMEOUT).await
+    }
+
     /// What all proxies have counted. One that is down has counted nothing.
     pub async fn request_stats(&self, service: &ServiceName) -> BTreeMap<Revision, RequestStats> {
         let mut all = BTreeMap::<_, RequestStats>::new();

@@ -221,6 +221,14 @@ impl Session {
             Request::Stage(call) => {
                 reply(stage::stage(&service(&call.generation)?, *call, report).await?)
             }
+            Request::RunShadow(call) => {
+                let service = service(&call.generation)?;
+                reply(crate::rollout::shadow::run_round(&service, *call).await?)
+            }
+            Request::ReadFailureLog(call) => {
+                let service = service(&call.generation)?;
+                reply(crate::rollout::failure_log::read(&service, &call).await?)
+            }
             Request::Shift(call) => {
                 reply(canary::shift(&*service(&call.generation)?, &call, report).await?)
             }

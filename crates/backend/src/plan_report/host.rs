@@ -152,6 +152,9 @@ impl HostTarget<'_> {
         let shares = shares(policy, budget, self.count, is_proxied && old > 0);
 
         let mut steps = Vec::new();
+        if let Some(shadow) = &policy.shadow {
+            steps.push(PlannedStep::Shadow { seconds: shadow.duration.as_secs_f64() });
+        }
         for share in &shares {
             steps.push(PlannedStep::Traffic { percent: f64::from(share.0) / 100.0, seconds });
         }

@@ -63,6 +63,7 @@ fn name(operation: &Operation) -> Option<(&'static str, String)> {
         Operation::Stage => {
             ("stage", "stage: start the new replicas, and wait until they are healthy")
         }
+        Operation::Shadow => ("shadow", "shadow: test them before they get any user"),
         Operation::Analyze | Operation::AnalyzeSwapped { .. } => ("verify", "verify"),
         Operation::Swap => ("swap", "swap: put them in service"),
         Operation::Confirm => ("confirm", "confirm that it is still healthy"),

@@ -14,6 +14,7 @@ pub enum PlannedStep {
     Start { count: u32 },
     Gate,
     RunTask,
+    Shadow { seconds: f64 },
     Traffic { percent: f64, seconds: f64 },
     Hold,
     Swap,
@@ -27,7 +28,9 @@ pub enum PlannedStep {
 impl PlannedStep {
     pub(super) fn seconds_of_watching(&self) -> f64 {
         match self {
-            Self::Traffic { seconds, .. } | Self::Verify { seconds } => *seconds,
+            Self::Traffic { seconds, .. } | Self::Verify { seconds } | Self::Shadow { seconds } => {
+                *seconds
+            }
             _ => 0.0,
         }
     }

@@ -64,6 +64,8 @@ methods! {
     FailReadiness as "withdraw": () => (),
     Finish: () => (),
     Stage: crate::Progress => (),
+    RunShadow: () => cutover_plan::analysis::shadow::RoundReport,
+    ReadFailureLog: () => Vec<LogLine>,
     Shift: crate::Progress => (),
     Measure: () => BTreeMap<Revision, RequestStats>,
     Annotate: () => (),

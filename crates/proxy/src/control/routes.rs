@@ -15,6 +15,7 @@ use crate::routing::{
     Canary, Relay, RevisionCounters, RouteTable, Routing, Rules, Service, ServiceCounters,
     ServiceId, Target,
 };
+use crate::shadow::Shadows;
 use crate::telemetry::StatsDelta;
 
 pub struct Routes {
@@ -28,6 +29,7 @@ pub struct Routes {
     dir: ProxyDir,
     last_id: u64,
     pub stats_delta: StatsDelta,
+    pub shadows: Shadows,
 }
 
 impl Routes {
@@ -41,6 +43,7 @@ impl Routes {
             dir,
             last_id: 0,
             stats_delta: StatsDelta::default(),
+            shadows: Shadows::default(),
         }
     }
 
@@ -126,6 +129,7 @@ impl Routes {
             is_withdrawn: route.is_withdrawn,
             https: route.https.clone(),
             relay,
+            recorder: self.shadows.recorder(&route),
         });
         self.services.insert(route.service.clone(), (route, service));
         (self.removed, self.stats_delta) = (known, stats_delta);
@@ -139,6 +143,7 @@ impl Routes {
             self.successors.extend(successor.map(|name| (removed.id, name)));
         }
         let targets = self.take(service);
+        self.shadows.remove(service);
         self.successors.retain(|_, name| self.services.contains_key(name));
         self.removed.extend(targets);
         self.publish();

@@ -67,6 +67,10 @@ async fn answer(
             let stats = state.lock().await.routes.read_stats(&service);
             return channel.send(&Ok::<_, Failure>(stats)).await;
         }
+        Request::Shadow(round) => {
+            let shadow = state.lock().await.routes.shadows.of(&round.service);
+            return channel.send(&shadow.run_round(*round).await).await;
+        }
         Request::TakeStatsDelta => {
             let delta = state.lock().await.routes.stats_delta.take();
             return channel.send(&Ok::<_, Failure>(delta)).await;

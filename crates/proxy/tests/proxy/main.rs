@@ -23,6 +23,7 @@ mod relay;
 mod restart;
 mod routing;
 mod rules;
+mod shadow;
 mod stats;
 mod streams;
 mod tcp;

@@ -26,6 +26,7 @@ fn answers_are_counted_by_service_and_revision() {
     }
     assert_eq!([counts(&proxy, "one"), counts(&proxy, "two")], [[4, 2, 0], [2, 1, 0]]);
     let tally = &proxy.tallies()["one"];
+    assert_eq!(tally.failed_paths, [("/error".to_owned(), 2)].into());
     assert_eq!((tally.latency.values().sum::<u64>(), tally.waiting.len()), (4, 0));
 }
 

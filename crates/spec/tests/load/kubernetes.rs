@@ -53,6 +53,7 @@ fn what_would_be_missed_is_refused_by_name() {
         ("volumes: [\"data:/data\"]", "on one node at a time"),
         ("volumes: [{name: a, path: /a, driver: rexray}]", "no such driver"),
         ("volumes: [\"/srv/data:/data\"]", "may not find its data"),
+        ("proxy: {host: a}\nrollout: {shadow: true}", "cannot copy the requests"),
         ("proxy: {host: a}\nrollout: {verify: True}", "does not count failed requests"),
         ("proxy: {host: a, limits: {body_size: 1M}}", "`proxy.limits` does not apply"),
         ("proxy: {host: a, trusted_proxies: [10.0.0.1]}", "`proxy.trusted_proxies` does not"),

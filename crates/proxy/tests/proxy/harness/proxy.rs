@@ -76,6 +76,7 @@ impl Site {
             relay: None,
             tcp_targets: Vec::new(),
             tcp_ports: Vec::new(),
+            shadow: None,
         }
     }
 
@@ -155,6 +156,13 @@ impl Proxy {
     /// Those of the service `a`, by revision.
     pub fn tallies(&self) -> BTreeMap<String, RequestStats> {
         call(&self.socket, &Request::GetRequestStats("default.a.web".parse().unwrap())).unwrap()
+    }
+
+    pub fn shadow(
+        &self,
+        round: &proxy::ShadowRound,
+    ) -> cutover_plan::analysis::shadow::RoundReport {
+        call(&self.socket, &Request::Shadow(Box::new(round.clone()))).unwrap()
     }
 
     pub fn begin_drain(&self, app: &App) -> JoinHandle<Result<(), Failure>> {

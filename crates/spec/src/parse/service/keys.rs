@@ -391,6 +391,8 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("recreate", Boolean, "Stops all old replicas, on all hosts, before any new one starts."),
         key("traffic", List(&SHARE),
             "Rising shares of the requests, each verified, such as [5%, 50%]."),
+        key("shadow", Either(&[Boolean, Block("rollout.shadow")]),
+            "Tests the new revision with copies of requests, before it gets any user."),
         key("verify", Either(&[Boolean, Block("rollout.verify")]),
             "Watches the new revision under real traffic, and undoes it if it fails."),
         key("on_low_traffic", LOW_TRAFFIC, "The same as verify.on_low_traffic."),
@@ -472,6 +474,13 @@ const BLOCKS: &[(&str, &[Key])] = &[
     ("load_balancer.probe", &[
         key("before", Duration, "How long the balancer needs to see a host fail.").required(),
         key("after", Duration, "How long it needs to see the host return. Default: the same."),
+    ]),
+    ("rollout.shadow", &[
+        key("for", Duration, "How long users' requests are copied. Default: 10s."),
+        key("requests", List(&ABSOLUTE), "Paths to GET from both revisions, such as [/, /pricing]."),
+        key("copy_traffic", Boolean,
+            "false sends only the listed requests, and keeps none of users'. Default: true."),
+        key("exclude", List(&ABSOLUTE), "Users' requests at or below these paths are not copied."),
     ]),
     ("rollout.verify", &[
         key("for", Duration, "How long each step is watched. Default: 30s."),

@@ -330,6 +330,7 @@ fn refuse_for_proxy(root: &Field, proxy: &Proxy, service: &Service) {
         let hint = "remove it; `rollout.min_ready` says for how long a new pod must stay up and pass its check";
         refuse(at(root, "rollout.verify"), "does not count failed requests", hint);
     }
+    refuse(at(root, "rollout.shadow"), "cannot copy the requests of an Ingress", "remove it");
     for keys in ["proxy.limits", "proxy.trusted_proxies"] {
         refuse(at(root, keys), "has no such field in an Ingress", BY_INGRESS);
     }

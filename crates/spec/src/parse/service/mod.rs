@@ -31,6 +31,7 @@ mod proxy_rules;
 mod registry;
 mod rollout;
 mod runtime;
+mod shadow;
 mod step_actions;
 mod steps;
 mod tls;

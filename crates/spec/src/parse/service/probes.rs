@@ -165,7 +165,7 @@ fn grpc(field: &Field) -> Option<Check> {
     Some(Check::Grpc { port, service: service.unwrap_or_default() })
 }
 
-fn parse_path(text: &str) -> Result<String, Invalid> {
+pub(super) fn parse_path(text: &str) -> Result<String, Invalid> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._~!$&'()*+,;=:@/?%[]".contains(c);
     let is_escape =
         |rest: &str| rest.get(..2).is_some_and(|hex| hex.chars().all(|c| c.is_ascii_hexdigit()));
