@@ -6,6 +6,7 @@ mod failover;
 mod healing;
 mod hosts;
 mod kubernetes;
+mod logs;
 mod planning;
 mod proxy;
 mod redeploy;
@@ -24,7 +25,7 @@ pub struct Section {
     pub measure: fn(samples: usize) -> Report,
 }
 
-pub const SECTIONS: [Section; 14] = [
+pub const SECTIONS: [Section; 15] = [
     Section { name: "redeploy", samples: 15, measure: redeploy::measure },
     Section { name: "round-trips", samples: 5, measure: round_trips::measure },
     Section { name: "transfer", samples: 3, measure: transfer::measure },
@@ -38,6 +39,7 @@ pub const SECTIONS: [Section; 14] = [
     Section { name: "services", samples: 7, measure: services::measure },
     Section { name: "planning", samples: 9, measure: planning::measure },
     Section { name: "dashboard", samples: 3, measure: dashboard::measure },
+    Section { name: "logs", samples: 5, measure: logs::measure },
     // Last, because it raises the limit on open files, which later hosts would inherit.
     Section { name: "proxy", samples: 3, measure: proxy::measure },
 ];
