@@ -1,10 +1,14 @@
 //! Runs `logs` and `events`.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fmt::Display;
 use std::time::Duration;
 
-use cutover_backend::{HostFailure, LineStream, OnHost};
+use cutover_backend::{HostFailure, LineStream, LogRequest, OnHost};
 use cutover_fleet::Tail;
 use cutover_protocol::access::AccessRecord;
+use cutover_protocol::agent::LogFilter;
 use cutover_protocol::status::{Event, LogLine};
 use serde_json::{Value, json};
 
@@ -13,23 +17,66 @@ use crate::output::{CommandError, CommandResult, Output, Report, json, print};
 use crate::scope::Scope;
 use crate::selection::Subject;
 
+const DEFAULT_TAIL: u32 = 100;
+/// `--json` prints one object, which must fit in memory.
+const MAX_JSON_LINES: usize = 100_000;
+
 pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandResult {
     if flags.proxy {
         return requests(flags, options, output).await;
     }
-    let scope = Scope::new(options, Subject::ToRead(flags.selection), Duration::ZERO, output)?;
-    let tail = scope.backend.logs(&scope.selector, flags.tail).await?;
-    let text = |OnHost { host, value: line }: &OnHost<LogLine>| {
-        format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text)
+    let Logs { selection, since, grep, revision, replica, probes, tail, follow, .. } = flags;
+    let grep = grep.map(|pattern| pattern.as_str().to_owned());
+    let is_search = since.is_some() || grep.is_some();
+    let request = LogRequest {
+        filter: LogFilter { since, grep, revision, replica, probes },
+        tail: tail.or((!is_search).then_some(DEFAULT_TAIL)),
+        follows: follow,
     };
-    show("lines", &*tail, text, json::log_line, flags.follow, output).await
+    let scope = Scope::new(options, Subject::ToRead(selection), Duration::ZERO, output)?;
+    let (lines, omitted) = (RefCell::new(VecDeque::new()), Cell::new(0_u64));
+    let failures = RefCell::new(Vec::new());
+    let each = |news: Result<OnHost<LogLine>, &HostFailure>| match news {
+        Err(lost) if follow => warn(lost, output),
+        Err(lost) => failures.borrow_mut().push(lost.clone()),
+        Ok(OnHost { host, value: line }) if !output.is_json => {
+            print_or_exit(format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text))
+        }
+        Ok(line) if follow => print_or_exit(json::log_line(&line)),
+        Ok(line) => {
+            let mut lines = lines.borrow_mut();
+            lines.push_back(line);
+            if request.tail.is_none() && lines.len() > MAX_JSON_LINES {
+                lines.pop_front();
+                omitted.set(omitted.get() + 1);
+            }
+        }
+    };
+    scope.backend.logs(&scope.selector, &request, &each).await?;
+    let mut data = json!({"lines": lines.take().iter().map(json::log_line).collect::<Vec<_>>()});
+    if omitted.get() > 0 {
+        data["omitted"] = json!(omitted.get());
+    }
+    CommandError::if_hosts_failed(failures.take(), Report { data, ..Report::default() })
+}
+
+/// Ends the command where its reader has gone, as `head` does.
+fn print_or_exit(line: impl Display) {
+    if !print(line) {
+        std::process::exit(0);
+    }
+}
+
+fn warn(lost: &HostFailure, output: &Output) {
+    output.note(format!("warning: [{}] {}", lost.host, lost.failure));
 }
 
 async fn requests(flags: Logs, options: &Options, output: &Output) -> CommandResult {
     let scope = Scope::of_hosts(options, Subject::ToRead(flags.selection), Duration::ZERO, output)?;
     let selector = scope.selector.clone();
-    let tail = Tail::of_requests(&scope.backend, &selector, flags.tail).await?;
-    if tail.recent.answers.is_empty() && flags.tail > 0 {
+    let count = flags.tail.unwrap_or(DEFAULT_TAIL);
+    let tail = Tail::of_requests(&scope.backend, &selector, count).await?;
+    if tail.recent.answers.is_empty() && count > 0 {
         output.note("no request is logged; `proxy.access_log: true` turns the log on");
     }
     let text = |line: &OnHost<AccessRecord>| serde_json::to_string(line).unwrap_or_default();
@@ -67,13 +114,9 @@ async fn show<T>(
         return CommandError::if_hosts_failed(recent.failures.clone(), report);
     }
     let show = |line: &OnHost<T>| {
-        let is_read = if output.is_json { print(to_json(line)) } else { print(text(line)) };
-        if !is_read {
-            std::process::exit(0);
-        }
+        if output.is_json { print_or_exit(to_json(line)) } else { print_or_exit(text(line)) }
     };
-    let warn =
-        |lost: &HostFailure| output.note(format!("warning: [{}] {}", lost.host, lost.failure));
+    let warn = |lost: &HostFailure| warn(lost, output);
     recent.failures.iter().for_each(warn);
     recent.answers.iter().for_each(show);
     Err(stream.follow(&|line| line.map_or_else(warn, |line| show(&line))).await.into())

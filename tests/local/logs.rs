@@ -1,6 +1,6 @@
 //! Tests `logs`.
 
-use cutover_testkit::{Local, MARKER, Signal, Value, until, until_eq};
+use cutover_testkit::{Local, MARKER, Signal, Value, assert_no_marker, json, until, until_eq};
 
 use crate::ARTIFACTS;
 
@@ -45,6 +45,69 @@ fn follow_goes_on_through_a_deploy_and_repeats_nothing() {
     let lines = follow.end_with(Signal::INT).lines();
     let text = |line: &String| serde_json::from_str::<Value>(line).unwrap()["text"].take();
     assert_eq!(lines.iter().map(text).collect::<Vec<_>>(), ["started v1", "started v2", "after"]);
+}
+
+#[test]
+fn output_outlasts_its_replicas_and_the_agent_until_the_service_is_deleted() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.write(".env", &format!("TOKEN={MARKER}"));
+    project.set("env.file", ".env").deploy("v1").ok();
+    let hello = local.endpoint("hello");
+    hello.get(&format!("/say/{MARKER}"));
+    project.var("NO_LISTEN", 1).var("EXIT_AFTER_MS", 0).deploy("bad").exits(1);
+    local.kill_agent();
+    hello.get("/say/with-no-agent");
+    project.unset_var("NO_LISTEN").unset_var("EXIT_AFTER_MS").deploy("v2").ok();
+
+    let texts = |flags: &str| project.column(&format!("logs {flags}"), "text");
+    assert_eq!(texts("--revision v1"), ["started v1", "[secret]", "with-no-agent"]);
+    assert_eq!(texts("--revision bad")[..2], ["started bad", "giving up, as told"]);
+    assert_eq!(texts("--since 1h --grep '^started v\\d$'"), ["started v1", "started v2"]);
+    assert_eq!(texts("--revision v1 --replica 1 --tail 1"), ["with-no-agent"]);
+    assert!(texts("--replica 2").is_empty() && texts("--since 2999-01-01T00:00:00Z").is_empty());
+    project.run("logs --grep '('").exits(2).says("unclosed group");
+
+    let folder = local.home().join("processes/logs/default.hello.web");
+    let store = cutover_logs::Store::open(folder.clone());
+    let query = cutover_logs::Query::default();
+    let snapshot = store.snapshot(&query, &mut Default::default());
+    let stored = cutover_logs::Search::new(vec![snapshot], query).flatten();
+    assert_no_marker(&format!("{:?}", stored.collect::<Vec<_>>()));
+
+    project.set("logs", "{keep: 1d, size: 10M}").deploy("v2").ok();
+    assert_eq!(project.column("logs --grep 'started v2'", "text"), ["started v2"]);
+    project.run("delete --yes").ok();
+    assert!(!folder.exists());
+}
+
+#[test]
+fn the_lines_of_probes_are_shown_only_if_asked_for() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    let lines =
+        ["cutover-health", "curl"].map(|by| format!(r#""GET /health HTTP/1.1" 200 "{by}""#));
+    for line in &lines {
+        let mut connection = local.endpoint("hello").connect().unwrap();
+        connection.request("POST", "/print", line.as_bytes()).unwrap();
+    }
+    until_eq(|| project.column("logs --grep GET --probes", "text"), lines.clone());
+    assert_eq!(project.column("logs --grep GET", "text"), lines[1..]);
+}
+
+#[test]
+fn a_flood_is_cut_with_a_note_and_keeps_its_last_lines() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    let script = r#"echo waiting; until test -e "$1"; do sleep 0.05; done
+        yes "$(printf %050000d 0)" | head -n 1500; echo the-end; exec sleep 600"#;
+    let command = json!(["sh", project.write("flood.sh", script), project.path("begin")]);
+    project.unset("proxy").unset("healthcheck").set("command", command).deploy("v1").ok();
+    until_eq(|| project.column("logs", "text"), ["waiting"]);
+    project.write("begin", "");
+    until_eq(|| project.column("logs --grep the-end", "text"), ["the-end"]);
+    project.run("logs --grep cutover").ok().says("lines are dropped here");
 }
 
 #[test]

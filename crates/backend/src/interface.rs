@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use crate::group::GroupReport;
 use crate::watch::WatchUpdate;
 use crate::{
-    DeployRequest, Deployed, Error, HistoryRecord, HostFailure, OnHost, Partial, PlanReport,
-    Removed, RollbackRequest,
+    DeployRequest, Deployed, Error, HistoryRecord, HostFailure, LogRequest, OnHost, Partial,
+    PlanReport, Removed, RollbackRequest,
 };
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -74,7 +74,14 @@ pub trait Backend {
     /// Oldest first.
     async fn history(&self, selector: &Selector) -> Result<Partial<HistoryRecord>>;
 
-    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>>;
+    /// Hands on the output of replicas as it arrives, merged by time, and the loss of each host. That
+    /// is no error, unless it follows and no host is left.
+    async fn logs(
+        &self,
+        selector: &Selector,
+        request: &LogRequest,
+        each: LineSink<'_, LogLine>,
+    ) -> Result<()>;
 
     async fn events(
         &self,

@@ -1,15 +1,26 @@
-//! `logs` and `events`: merge the recent lines of all hosts by time, and follow new ones.
+//! `logs --proxy` and `events`: merge the recent lines of all hosts by time, and follow new ones.
 
 use cutover_protocol::access;
-use cutover_protocol::agent::{AccessLog, Events, Follow, Logs, Method, Since, Status};
+use cutover_protocol::agent::{AccessLog, Events, Method, Since, Status};
 use cutover_protocol::bridge::Access;
-use cutover_protocol::status::{Event, LogLine};
+use cutover_protocol::status::Event;
 use cutover_spec::Selector;
 use jiff::Timestamp;
 
 use crate::agent_client::AgentClient;
 use crate::{Error, HostFailure, OnHost, Partial, SshBackend};
 use cutover_backend::not_deployed;
+
+/// Fails unless one of the hosts has a service of the selector.
+pub(super) async fn check_deployed<'a>(
+    clients: impl Iterator<Item = &'a AgentClient>,
+    selector: &Selector,
+) -> Result<(), Error> {
+    let ask = clients.map(|client| client.ask(Status { selector: selector.clone() }));
+    let statuses = Partial::of(ask).await.whole()?;
+    statuses.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
+    Ok(())
+}
 
 pub struct Tail<T> {
     pub recent: Partial<OnHost<T>>,
@@ -45,13 +56,7 @@ impl<T> Tail<T> {
     /// Fails if there are no lines because the service is not deployed.
     async fn unless_not_deployed(self) -> Result<Self, Error> {
         if self.recent.answers.is_empty() && self.recent.failures.is_empty() {
-            let selector = &self.selector;
-            let ask = self
-                .sources
-                .iter()
-                .map(|(client, _)| client.ask(Status { selector: selector.clone() }));
-            let statuses = Partial::of(ask).await;
-            statuses.whole()?.iter().flatten().next().ok_or_else(|| not_deployed(selector))?;
+            check_deployed(self.sources.iter().map(|(client, _)| client), &self.selector).await?;
         }
         Ok(self)
     }
@@ -76,27 +81,6 @@ impl<T> Tail<T> {
         ]
         .concat();
         if failures.is_empty() { not_deployed(&self.selector).into() } else { failures.into() }
-    }
-}
-
-impl Tail<LogLine> {
-    pub async fn of_logs(
-        backend: &SshBackend,
-        selector: &Selector,
-        tail: u32,
-    ) -> Result<Self, Error> {
-        let logs = Self::open(
-            backend,
-            selector,
-            || Logs { selector: selector.clone(), tail },
-            |line| line.time,
-        )
-        .await?;
-        logs.unless_not_deployed().await
-    }
-
-    pub async fn follow(&self, each: impl Fn(Result<OnHost<LogLine>, &HostFailure>)) -> Error {
-        self.follow_with(|after| Follow { selector: self.selector.clone(), after }, each).await
     }
 }
 

@@ -6,7 +6,7 @@ use crate::charts::Charts;
 use crate::rollout::Rollout;
 use crate::status::ServiceStatus;
 use cutover_plan::revisions::StoredRevision;
-use cutover_spec::{ReplicaSpec, Selector, ServiceName};
+use cutover_spec::{ReplicaSpec, Revision, Selector, ServiceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -28,11 +28,19 @@ pub struct ListSecrets {
     pub group: cutover_spec::Group,
 }
 
-/// Streams the last log lines of each replica, and returns the host's time that they reach up to.
+/// Streams the kept log lines that pass, oldest first, and returns the host's time that they reach up to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Logs {
     pub selector: Selector,
+    /// Only the last so many of each replica.
     pub tail: u32,
+    #[serde(default, skip_serializing_if = "LogFilter::is_empty")]
+    pub filter: LogFilter,
+}
+
+impl Logs {
+    /// The `tail` that leaves out no line.
+    pub const ALL: u32 = u32::MAX;
 }
 
 /// Streams every log line after a time on the host's clock, until cancelled.
@@ -40,6 +48,27 @@ pub struct Logs {
 pub struct Follow {
     pub selector: Selector,
     pub after: Timestamp,
+    #[serde(default, skip_serializing_if = "LogFilter::is_empty")]
+    pub filter: LogFilter,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogFilter {
+    pub since: Option<Since>,
+    /// A regular expression.
+    pub grep: Option<String>,
+    pub revision: Option<Revision>,
+    /// The index of a replica.
+    pub replica: Option<u32>,
+    /// The lines that probes have caused pass too.
+    pub probes: bool,
+}
+
+impl LogFilter {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Streams the last lines of each service's access log, and returns the time that they reach up to.
@@ -61,11 +90,20 @@ pub struct Events {
     pub follow: bool,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Since {
     Time(Timestamp),
     Ago(Duration),
+}
+
+impl Since {
+    pub fn time(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Time(time) => time,
+            Self::Ago(age) => now.checked_sub(age).unwrap_or(Timestamp::MIN),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

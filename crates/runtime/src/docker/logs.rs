@@ -11,6 +11,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 
 use super::Docker;
+use super::engine::has_status;
 use crate::LogSpan;
 use crate::log_line::log_line;
 
@@ -30,7 +31,7 @@ impl Docker {
                 read(&api, name, options).filter(is_new).boxed()
             }
             LogSpan::Last(count) => async move {
-                if is_podman && !is_in_journal(&api, &name).await {
+                if is_podman && driver(&api, &name).await.as_deref() != Some("journald") {
                     // Its `tail` of a file drops pieces, and joins them to the wrong lines. The
                     // file is small.
                     last(read(&api, name, all), count as usize).await.boxed()
@@ -42,12 +43,23 @@ impl Docker {
             .boxed(),
         }
     }
+
+    /// Docker answers 501 for a driver that it cannot read and keeps no copy of.
+    pub(super) async fn unreadable_driver(&self, name: &ReplicaName) -> Option<String> {
+        let driver = driver(&self.api, name).await?;
+        let options = LogsOptions { stdout: true, tail: "0".to_owned(), ..LogsOptions::default() };
+        let answer = self.api.logs(name.as_str(), Some(options)).boxed().next().await;
+        let is_unreadable = ["none", "passthrough"].contains(&driver.as_str())
+            || matches!(&answer, Some(Err(error)) if has_status(error, 501));
+        is_unreadable.then(|| {
+            format!("no line is kept: the engine cannot read its log driver `{driver}`; change `container.logging`")
+        })
+    }
 }
 
-async fn is_in_journal(api: &bollard::Docker, name: &ReplicaName) -> bool {
+async fn driver(api: &bollard::Docker, name: &ReplicaName) -> Option<String> {
     let container = api.inspect_container(name.as_str(), None::<InspectContainerOptions>).await;
-    let driver = container.ok().and_then(|found| found.host_config?.log_config?.typ);
-    driver.is_some_and(|driver| driver == "journald")
+    container.ok()?.host_config?.log_config?.typ
 }
 
 async fn last<T>(items: impl Stream<Item = T>, count: usize) -> impl Stream<Item = T> {
