@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use clap_complete::Shell;
+use cutover_logs::Pattern;
 use cutover_protocol::agent::Since;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{
@@ -202,11 +203,26 @@ pub struct Logs {
     #[command(flatten)]
     pub selection: Selection,
     /// Show the proxy's access log, as JSON lines, instead of the replicas' output
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["since", "grep", "revision", "replica", "probes"])]
     pub proxy: bool,
-    /// How many recent lines of each replica, or of each access log
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(..=100_000))]
-    pub tail: u32,
+    /// Only lines after an age, such as 10m or 2d, or a time, such as 2026-01-31T12:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
+    pub since: Option<Since>,
+    /// Only lines that match this regular expression
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    pub grep: Option<Pattern>,
+    /// Only lines of this revision
+    #[arg(long, value_name = "REVISION")]
+    pub revision: Option<Revision>,
+    /// Only lines of the replicas of this index
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub replica: Option<u32>,
+    /// Also show the lines that probes have caused
+    #[arg(long)]
+    pub probes: bool,
+    /// How many recent lines of each replica, or of each access log [default: 100, or all with --since or --grep]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(..=100_000))]
+    pub tail: Option<u32>,
     /// Keep printing new lines
     #[arg(short = 'F', long)]
     pub follow: bool,

@@ -50,6 +50,7 @@ impl Hooks {
             let mut run = JobRun::new(Trigger::Step, release, (service.deps.clock)());
             (run.name, run.command) = (call.step, call.command);
             (run.is_once, run.timeout) = (call.is_once, Some(call.timeout));
+            run.is_registered = call.is_logged == Some(false);
             if let Some(JobRun { outcome: Some(Ok(output)), started, .. }) =
                 state.record.jobs.earlier(&run)
             {

@@ -7,6 +7,7 @@ pub mod group;
 mod host_results;
 mod interface;
 pub mod logins;
+mod logs;
 pub mod operator;
 mod outcome;
 mod plan_report;
@@ -21,6 +22,7 @@ pub use error::{Error, HostFailure};
 pub use event::{BuildEvent, EventSink, EventSource, HookEvent, ProgressEvent};
 pub use host_results::{OnHost, Partial};
 pub use interface::{Backend, Console, LineSink, LineStream};
+pub use logs::{LogRequest, merge_by_time};
 pub use operator::Operator;
 pub use outcome::{AnalysisResult, Deployed, HistoryRecord, HostChange, HostReport, Removed};
 pub use plan_report::{

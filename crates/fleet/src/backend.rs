@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
-use cutover_backend::{Backend, Console, DeployRequest, LineSink, LineStream, RollbackRequest};
+use cutover_backend::{
+    Backend, Console, DeployRequest, LineSink, LineStream, LogRequest, RollbackRequest,
+};
 use cutover_protocol::agent::Since;
 use cutover_protocol::console::{Chunk, Input, Job, Size};
 use cutover_protocol::hooks::PendingUndo;
@@ -95,8 +97,13 @@ impl Backend for SshBackend {
         crate::history(self, selector).await
     }
 
-    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>> {
-        Ok(Box::new(Tail::of_logs(self, selector, tail).await?))
+    async fn logs(
+        &self,
+        selector: &Selector,
+        request: &LogRequest,
+        each: LineSink<'_, LogLine>,
+    ) -> Result<()> {
+        crate::commands::output::read(self, selector, request, each).await
     }
 
     async fn events(
@@ -153,7 +160,7 @@ macro_rules! feeds {
         }
     )*};
 }
-feeds!(LogLine, Event, access::AccessRecord);
+feeds!(Event, access::AccessRecord);
 
 #[async_trait(?Send)]
 impl Console for ExecTarget {

@@ -5,8 +5,8 @@ use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
 use cutover_backend::{
     Backend, Console, DeployRequest, Deployed, Error, HistoryRecord, HostFailure, LineSink,
-    LineStream, OnHost, Partial, PlanReport, Removed, RollbackRequest, refuse_accessory,
-    single_service,
+    LineStream, LogRequest, OnHost, Partial, PlanReport, Removed, RollbackRequest,
+    refuse_accessory, single_service,
 };
 use cutover_plan::revisions::Adjustment;
 use cutover_protocol::Failure;
@@ -17,7 +17,7 @@ use cutover_spec::{GroupFile, Host, Runnable, Selector, Service, ServiceName};
 
 use crate::cluster::{Cluster, only_on_hosts};
 use crate::commands::events::Events;
-use crate::commands::logs::Logs;
+use crate::commands::logs::{self, Logs};
 use crate::commands::{delete, group, plan, status, watch};
 use crate::exec::PodExec;
 use crate::rollout::prepare::{self, ResolvedFile, Rollback};
@@ -192,8 +192,13 @@ impl Backend for Cluster {
         Ok(self.run(status::history(self, selector)).await?.into_iter().map(Ok).collect())
     }
 
-    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>> {
-        Ok(Box::new(self.run(Logs::open(self, selector, tail)).await?))
+    async fn logs(
+        &self,
+        selector: &Selector,
+        request: &LogRequest,
+        each: LineSink<'_, LogLine>,
+    ) -> Result<()> {
+        self.run(Logs::read(self, selector, request, each)).await
     }
 
     async fn events(
@@ -224,8 +229,7 @@ impl Backend for Cluster {
         tail: u32,
         report: LineSink<'_, LogLine>,
     ) -> Error {
-        watch::keep_following(async || self.logs(selector, tail).await, |line| line.time, report)
-            .await
+        logs::watch(self, selector, tail, report).await
     }
 
     async fn visit(&self, selector: &Selector) -> Result<Box<dyn Console>> {

@@ -127,6 +127,11 @@ pub trait Runtime: Send + Sync {
     }
 
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine>;
+
+    /// Why `logs` can give nothing of a container, if that is so.
+    async fn log_obstacle(&self, _: &ReplicaName) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -24,6 +24,7 @@ pub use model::host::Host;
 pub use model::image::{ImageRef, Pull};
 pub use model::kubernetes::{Issuer, Kubernetes, KubernetesOptions, PodOptions, Toleration};
 pub use model::labels::{LabelSelector, Labels, Requirement};
+pub use model::logs::LogLimits;
 pub use model::names::{Environment, Group, ReplicaName, Revision, Role, ServiceName, ShortName};
 pub use model::networking::{
     MemberNames, Network, NetworkName, Networking, PortMapping, PublicPort,

@@ -58,6 +58,11 @@ impl StateDir {
         self.0.join("journal")
     }
 
+    /// One folder for each service's output.
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
     /// The ACME account's key, and the certificates that were ordered with it.
     pub fn acme(&self) -> PathBuf {
         self.0.join("acme")
@@ -96,6 +101,7 @@ impl StateDir {
         for folder in [
             self.services(),
             self.journal(),
+            self.logs(),
             self.acme(),
             self.pool(),
             self.groups(),

@@ -19,6 +19,7 @@ use crate::rollout::wait::ROUTE_TIMEOUT;
 use crate::service::Service;
 use crate::state::{JobRun, Release, Trigger, scheduled_container};
 use crate::telemetry::events::EventKind;
+use crate::telemetry::logs::remove_container;
 use crate::volumes::mounts::Mounts;
 
 /// The runtime's events tell of a job's end; this only catches one that was lost.
@@ -113,7 +114,7 @@ impl Jobs {
     /// next run is stored, or a later agent could take the old exit code for the new run's.
     pub async fn clear(&self, container: &ReplicaName) -> Result<(), Failure> {
         let _removing = self.removing.lock().await;
-        self.service.deps.runtime.remove(container).await
+        remove_container(&self.service, container).await
     }
 
     /// Records a run, and starts it in a task that outlives the caller.
@@ -210,7 +211,7 @@ impl Jobs {
         service.save().await.ok();
         let _removing = self.removing.lock().await;
         if !run.keeps_container() && service.state().record.jobs.running(run.trigger).is_none() {
-            service.deps.runtime.remove(&name).await.ok();
+            remove_container(service, &name).await.ok();
         }
     }
 

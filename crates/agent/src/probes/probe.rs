@@ -22,6 +22,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
+use crate::telemetry::logs::ProbeLog;
+
 /// How many check commands may hang in a replica at once, and for how long each counts.
 const MAX_COMMANDS: usize = 3;
 const COMMAND_MEMORY: Duration = Duration::from_secs(300);
@@ -59,6 +61,7 @@ pub struct Probe {
     /// That of the route, or an app that insists on HTTPS would answer with a redirect.
     scheme: &'static str,
     commands: Arc<Semaphore>,
+    log: ProbeLog,
 }
 
 impl Probe {
@@ -78,9 +81,15 @@ impl Probe {
             health: template.app.health.clone(),
             protocol: protocol_of_check(template),
             commands: Arc::new(Semaphore::new(MAX_COMMANDS)),
+            log: ProbeLog::default(),
             host: template.probe_host(service),
             scheme: if has_tls { "https" } else { "http" },
         })
+    }
+
+    /// Has it note the requests that pass, so that their lines in the app's log can be hidden.
+    pub fn noting(self, log: ProbeLog) -> Self {
+        Self { log, ..self }
     }
 
     /// Probes for ever, and reports each result. Until the first pass it probes far more often than
@@ -245,6 +254,7 @@ impl Probe {
                 .headers_mut()
                 .insert(name.parse::<HeaderName>().map_err(words)?, value.parse().map_err(words)?);
         }
+        let sent = jiff::Timestamp::now();
         let stream = TokioIo::new(connect(socket).await?);
         let head = match self.protocol {
             AppProtocol::Http1 => self.ask_http1(stream, request).await.map_err(words)?,
@@ -258,7 +268,11 @@ impl Probe {
         }
         let is_allowed_redirect =
             head.status.is_redirection() && self.health.probes.allows_redirect;
-        if head.status.is_success() || is_allowed_redirect { Ok(result) } else { Err(result) }
+        if !head.status.is_success() && !is_allowed_redirect {
+            return Err(result);
+        }
+        self.log.passed(path, head.status.as_u16(), sent);
+        Ok(result)
     }
 
     async fn ask_http1(

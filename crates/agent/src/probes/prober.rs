@@ -61,6 +61,7 @@ impl Prober {
         let (runtime, service) = (&self.service.deps.runtime, &self.service.name);
         let probe = |template: &ReplicaSpec| {
             Probe::new(runtime.clone(), service, container.clone(), self.address, template)
+                .map(|probe| probe.noting(self.service.kept_logs.probes_of(&self.replica)))
         };
         let probe_of = |spec: &ProbeSpec| probe(&Probe::template_for(spec, template));
         let Probes { liveness, startup, requires_http, .. } = &template.app.health.probes;

@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::service::{Controller, Service};
 use crate::state::{Release, ServiceState, Suspend, Transition};
 use crate::telemetry::events::EventKind;
+use crate::telemetry::logs::remove_container;
 
 /// An unmanaged container is not waited for.
 const UNMANAGED_STOP: StopSpec = StopSpec { signal: None, timeout: Duration::from_secs(1) };
@@ -162,7 +163,7 @@ async fn restart(service: &Service, launch: &Launch) -> Result<(), Failure> {
     service.events.note(EventKind::Created, Some(name), TOO_FEW);
     // What an accessory wrote outside its volumes is data too.
     if !launch.template.kind.is_accessory() {
-        runtime.remove(name).await?;
+        remove_container(service, name).await?;
     }
     runtime.create(launch).await
 }
@@ -214,7 +215,7 @@ async fn remove(service: Arc<Service>, stop: StopSpec, name: ReplicaName) {
     let attempt = || async {
         service.deps.runtime.stop(&name, stop).await?;
         service.update_replica(&name, Transition::Exited(Exit::default(), None, service.now()));
-        service.deps.runtime.remove(&name).await
+        remove_container(&service, &name).await
     };
     let mut pause = Duration::from_millis(250);
     while let Err(failure) = attempt().await {

@@ -153,8 +153,8 @@ impl Session {
                 }
                 reply(entries)
             }
-            Request::Logs(call) => reply(logs::recent(services, &call, responder).await),
-            Request::Follow(call) => logs::follow(services, &call, responder).await,
+            Request::Logs(call) => reply(logs::recent(services, &call, responder).await?),
+            Request::Follow(call) => reply(logs::follow(services, &call, responder).await?),
             Request::AccessLog(call) => {
                 reply(access_log::send_lines(services, &call, responder).await)
             }

@@ -6,6 +6,7 @@ use super::gc::GarbageCollector;
 use super::handle::Service;
 use crate::hooks::Hooks;
 use crate::jobs::Jobs;
+use crate::telemetry::logs;
 use crate::volumes::mounts::Mounts;
 use crate::volumes::redirects::PendingRedirects;
 
@@ -20,6 +21,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(service: Arc<Service>) -> Arc<Self> {
+        tokio::spawn(logs::collect(service.clone()));
         let mounts = Arc::new(Mounts::new(service.clone()));
         let jobs = Arc::new(Jobs::new(service.clone(), mounts.clone()));
         let hooks = Hooks::new(service.clone(), jobs.clone());

@@ -62,6 +62,7 @@ pub async fn delete(
     gc.forget_offered_files();
     gc.collect().await?;
     service.staging().forget().await?;
+    service.kept_logs.delete().await?;
     let members = services.of_group(&service.name.group);
     if call.volumes {
         let volumes = match service.deps.runtime.storage() {

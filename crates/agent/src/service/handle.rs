@@ -26,6 +26,7 @@ use crate::proxy::{Gateways, Proxies};
 use crate::state::{RecordFile, RoutingState, ServiceRecord, ServiceState, Transition};
 use crate::takeover::Takeovers;
 use crate::telemetry::events::EventLog;
+use crate::telemetry::logs::KeptLogs;
 use crate::telemetry::metrics_history::MetricsHistory;
 use crate::upgrade::window::UpgradeWindow;
 
@@ -52,6 +53,7 @@ pub struct Service {
     pub deps: Arc<Dependencies>,
     pub events: EventLog,
     pub history: MetricsHistory,
+    pub kept_logs: KeptLogs,
     state: Mutex<ServiceState>,
     /// The last plan has seen every change of the state.
     is_planned: AtomicBool,
@@ -75,6 +77,7 @@ impl Service {
         let service = Arc::new(Self {
             events: deps.events.of(&name),
             history: MetricsHistory::default(),
+            kept_logs: KeptLogs::new(&name, &deps),
             state: Mutex::new(ServiceState::new(name.clone(), record, routing)),
             is_planned: AtomicBool::new(false),
             needs_gc: AtomicBool::new(true),

@@ -30,8 +30,11 @@ impl Services {
         let routes = deps.proxies.elect().await;
         let instances = deps.runtime.list().await?;
         let stored = store::list(&deps.home.services())?.into_iter();
+        // Logs must expire also where nothing else is left of their service.
+        let logged = std::fs::read_dir(deps.home.logs()).into_iter().flatten().flatten();
         let names: BTreeSet<ServiceName> = (stored.filter_map(|(name, _)| name.parse().ok()))
             .chain(instances.iter().map(|instance| instance.service.clone()))
+            .chain(logged.filter_map(|folder| folder.file_name().to_str()?.parse().ok()))
             .chain(routes.iter().map(|route| route.service.clone()))
             .collect();
 

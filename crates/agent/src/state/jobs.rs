@@ -44,6 +44,9 @@ pub struct JobRun {
     pub release: Release,
     /// Its success stands for every later run of this step and spec.
     pub is_once: bool,
+    /// Its output becomes a variable, and is kept out of the logs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_registered: bool,
     pub started: Timestamp,
     pub timeout: Option<Duration>,
     /// None while it runs.
@@ -54,7 +57,8 @@ pub struct JobRun {
 impl JobRun {
     pub fn new(trigger: Trigger, release: Release, started: Timestamp) -> Self {
         let (name, command, is_once, timeout, outcome) = Default::default();
-        Self { trigger, name, command, release, is_once, started, timeout, outcome }
+        let is_registered = false;
+        Self { trigger, name, command, release, is_once, is_registered, started, timeout, outcome }
     }
 
     pub fn container(&self, service: &ServiceName) -> ReplicaName {

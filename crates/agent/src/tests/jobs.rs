@@ -32,6 +32,7 @@ fn migration(cli: &Cli) -> Exec {
         env: Default::default(),
         timeout: seconds(100),
         is_once: true,
+        is_logged: None,
     }
 }
 

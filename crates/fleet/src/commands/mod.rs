@@ -9,6 +9,7 @@ pub mod logs;
 pub mod maintenance;
 mod members;
 pub mod one_service;
+pub mod output;
 pub mod plan;
 pub mod removal;
 pub mod rollback;

@@ -187,10 +187,13 @@ pub async fn logs(
         };
         let use_client = async |client: &AgentClient| {
             loop {
-                let selector = selector.clone();
+                let (selector, filter) = (selector.clone(), Default::default());
                 match seen.get() {
-                    Some(after) => client.stream(Follow { selector, after }, receive).await?,
-                    None => seen.set(Some(client.stream(Logs { selector, tail }, receive).await?)),
+                    Some(after) => {
+                        client.stream(Follow { selector, after, filter }, receive).await?
+                    }
+                    None => seen
+                        .set(Some(client.stream(Logs { selector, tail, filter }, receive).await?)),
                 }
             }
         };

@@ -203,6 +203,7 @@ impl<'a> HookRunner<'a> {
             env: self.variables.of(call),
             timeout: step.timeout,
             is_once: is_migration(hook, step),
+            is_logged: step.register.is_some().then_some(false),
         };
         let running =
             lease.client.stream(exec, |line| self.show(call, line, step.register.is_some()));

@@ -220,6 +220,7 @@ impl<'a> Release<'a> {
                 policy: policy.clone(),
                 pool: None,
                 webhooks: self.webhooks.clone(),
+                logs: self.service.logs,
             },
         }
     }

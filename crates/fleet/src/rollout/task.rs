@@ -44,6 +44,7 @@ pub async fn run(
             env: Default::default(),
             timeout: task.spec.timeout,
             is_once,
+            is_logged: None,
         };
         let failure = match (lease.client.stream(exec, show).await, masks) {
             (Ok(executed), _) => {

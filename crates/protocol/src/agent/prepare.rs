@@ -10,7 +10,8 @@ use crate::transfer::{BlobOutline, Digest, RegistryLogin, TransferManifest};
 use cutover_plan::Budget;
 use cutover_plan::revisions::StoredRevision;
 use cutover_spec::{
-    Host, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Service, ServiceName, Webhook,
+    Host, LogLimits, Membership, Pull, ReplicaSpec, Revision, RolloutPolicy, Service, ServiceName,
+    Webhook,
 };
 use serde::{Deserialize, Serialize};
 
@@ -182,6 +183,8 @@ pub struct Settings {
     pub pool: Option<Pool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub webhooks: Vec<Webhook>,
+    #[serde(default, skip_serializing_if = "LogLimits::is_default")]
+    pub logs: LogLimits,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

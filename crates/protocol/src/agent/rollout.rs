@@ -26,6 +26,9 @@ pub struct Exec {
     pub timeout: Duration,
     /// A success is recorded, and later calls with this spec, step and command do not run again.
     pub is_once: bool,
+    /// False keeps its output out of the logs. An earlier agent ignores that, and would refuse true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_logged: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

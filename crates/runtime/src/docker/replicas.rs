@@ -352,4 +352,8 @@ impl Runtime for Docker {
     fn logs(&self, name: &ReplicaName, span: LogSpan) -> BoxStream<'static, LogLine> {
         self.lines(name.clone(), span)
     }
+
+    async fn log_obstacle(&self, name: &ReplicaName) -> Option<String> {
+        self.unreadable_driver(name).await
+    }
 }

@@ -8,6 +8,7 @@ pub(crate) mod image;
 mod is_default;
 pub(crate) mod kubernetes;
 pub(crate) mod labels;
+pub(crate) mod logs;
 pub(crate) mod names;
 pub(crate) mod networking;
 pub(crate) mod notify;

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ArtifactSource, CertificateSource, Check, Engine, Etcd, GroupMember, Host, Kubernetes,
-    Membership, Notify, Peering, ProjectFiles, Protocol, Pull, Registry, ReplicaSpec, Revision,
-    RolloutPolicy, RolloutStrategy, SecretPaths, SecretSource, ServiceName, ShortName, Ssh,
+    LogLimits, Membership, Notify, Peering, ProjectFiles, Protocol, Pull, Registry, ReplicaSpec,
+    Revision, RolloutPolicy, RolloutStrategy, SecretPaths, SecretSource, ServiceName, ShortName,
+    Ssh,
 };
 
 /// The most hosts that one file may list.
@@ -67,6 +68,7 @@ pub struct Service {
     /// Only an accessory has one.
     pub backup: Option<Backup>,
     pub notify: Vec<Notify>,
+    pub logs: LogLimits,
 }
 
 impl Service {

@@ -139,6 +139,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
             "Published ports, as [[ADDRESS:]HOST_PORT:]PORT[/udp]. On loopback by default."),
         RESOURCES,
         CONTAINER,
+        key("logs", Block("logs"), "How much of its output each host keeps."),
         key("stop", Block("stop"), "How a replica is stopped."),
         HEALTHCHECK,
         LIVENESS,
@@ -223,6 +224,10 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("format", Words(&["json", "slack"]), "Default: slack for hooks.slack.com, else json."),
         key("events", List(&Words(&["deployed", "failed", "rolled_back", "crash_loop"])),
             "What to post. Default: all."),
+    ]),
+    ("logs", &[
+        key("keep", Pattern("^[0-9]+[hd]$"), "For how long, in hours or days. Default: 7d."),
+        key("size", SIZE, "The most disk space, after compression. Default: 200M."),
     ]),
     ("registry", &[
         key("server", Text, "NAME[:PORT]. Default: that of image."),

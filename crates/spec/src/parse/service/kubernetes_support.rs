@@ -57,7 +57,7 @@ const POD_OPTIONS: [&str; 4] = ["sysctls", "group_add", "pid", "ipc"];
 
 /// The keys that are ignored with a warning, each with the reason.
 #[rustfmt::skip]
-const UNUSED: [(&[&str], &str); 7] = [
+const UNUSED: [(&[&str], &str); 8] = [
     (&["ssh", "user", "inventory", "peers", "etcd"], "is not reached over SSH"),
     (
         &["rollout.serial", "rollout.pause", "rollout.forks", "rollout.strategy",
@@ -65,6 +65,7 @@ const UNUSED: [(&[&str], &str); 7] = [
           "rollout.any_errors_fatal"],
         "has no batches of hosts",
     ),
+    (&["logs"], "keeps the logs of pods itself"),
     (&["rollout.standby"], "keeps no old pods"),
     (&["healthcheck.require_http"], "has no such probe"),
     (

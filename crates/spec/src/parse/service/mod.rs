@@ -18,6 +18,7 @@ mod kind;
 mod kubernetes;
 pub(super) mod kubernetes_support;
 mod load_balancer;
+mod logs;
 mod name;
 mod network_mode;
 mod networking;
@@ -207,6 +208,7 @@ pub(crate) fn read(
         membership: Membership::default(),
         backup,
         notify,
+        logs: logs::read(&file),
     };
     kind::check(&file, &service.template);
     peers::check(&file, &service);
