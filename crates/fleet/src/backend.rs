@@ -5,7 +5,9 @@ use cutover_backend::Aborted;
 use cutover_backend::PortForward;
 use cutover_backend::group::GroupReport;
 use cutover_backend::watch::WatchUpdate;
-use cutover_backend::{Backend, Console, DeployRequest, LineSink, LineStream, RollbackRequest};
+use cutover_backend::{
+    Backend, Console, DeployRequest, LineSink, LineStream, LogRequest, RollbackRequest,
+};
 use cutover_protocol::agent::Since;
 use cutover_protocol::console::{Chunk, Input, Job, Size};
 use cutover_protocol::hooks::PendingUndo;
@@ -102,8 +104,13 @@ impl Backend for SshBackend {
         crate::history(self, selector).await
     }
 
-    async fn logs(&self, selector: &Selector, tail: u32) -> Result<Box<dyn LineStream<LogLine>>> {
-        Ok(Box::new(Tail::of_logs(self, selector, tail).await?))
+    async fn logs(
+        &self,
+        selector: &Selector,
+        request: &LogRequest,
+        each: LineSink<'_, LogLine>,
+    ) -> Result<()> {
+        crate::commands::output::read(self, selector, request, each).await
     }
 
     async fn events(
@@ -164,7 +171,7 @@ macro_rules! feeds {
         }
     )*};
 }
-feeds!(LogLine, Event, access::AccessRecord);
+feeds!(Event, access::AccessRecord);
 
 #[async_trait(?Send)]
 impl Console for ExecTarget {

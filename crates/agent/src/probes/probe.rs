@@ -21,6 +21,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
+use crate::telemetry::logs::ProbeLog;
+
 /// How long a rootless engine has to find that nothing listens behind a forwarded port.
 const FORWARDER_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -54,6 +56,7 @@ pub struct Probe {
     protocol: AppProtocol,
     /// That of the route, or an app that insists on HTTPS would answer with a redirect.
     scheme: &'static str,
+    log: ProbeLog,
 }
 
 impl Probe {
@@ -72,9 +75,15 @@ impl Probe {
             check: template.app.health.check.clone()?,
             health: template.app.health.clone(),
             protocol: protocol_of_check(template),
+            log: ProbeLog::default(),
             host: template.probe_host(service),
             scheme: if has_tls { "https" } else { "http" },
         })
+    }
+
+    /// Has it note the requests that pass, so that their lines in the app's log can be hidden.
+    pub fn noting(self, log: ProbeLog) -> Self {
+        Self { log, ..self }
     }
 
     /// Probes for ever, and reports each result. Until the first pass it probes far more often than
@@ -239,6 +248,7 @@ impl Probe {
                 .headers_mut()
                 .insert(name.parse::<HeaderName>().map_err(words)?, value.parse().map_err(words)?);
         }
+        let sent = jiff::Timestamp::now();
         let stream = TokioIo::new(connect(socket).await?);
         let head = match self.protocol {
             AppProtocol::Http1 => self.ask_http1(stream, request).await.map_err(words)?,
@@ -252,7 +262,11 @@ impl Probe {
         }
         let is_allowed_redirect =
             head.status.is_redirection() && self.health.probes.allows_redirect;
-        if head.status.is_success() || is_allowed_redirect { Ok(result) } else { Err(result) }
+        if !head.status.is_success() && !is_allowed_redirect {
+            return Err(result);
+        }
+        self.log.passed(path, head.status.as_u16(), sent);
+        Ok(result)
     }
 
     async fn ask_http1(

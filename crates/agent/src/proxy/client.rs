@@ -128,6 +128,8 @@ impl Proxies {
     pub async fn remove(&self, build: &str) {
         let removed = self.installation.remove_proxy(build).await;
         removed.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+    }
+
     /// Asks the active proxy alone.
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
         let active = self.active.read().await.clone()?;

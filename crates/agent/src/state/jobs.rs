@@ -44,6 +44,9 @@ pub struct JobRun {
     pub release: Release,
     /// Its success stands for every later run of this step and spec.
     pub is_once: bool,
+    /// Its output becomes a variable, and is kept out of the logs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_registered: bool,
     pub started: Timestamp,
     /// The time limit as it was at the start. A scheduled run that a format before 6 began has none.
     pub timeout: Option<Duration>,
@@ -73,6 +76,7 @@ impl JobRun {
             outcome,
             stop_reason,
             longest_success,
+            is_registered: false,
         }
     }
 

@@ -218,6 +218,7 @@ impl<'a> Release<'a> {
                 policy: policy.clone(),
                 pool: None,
                 webhooks: self.webhooks.clone(),
+                logs: self.service.logs,
             },
         }
     }
