@@ -117,7 +117,7 @@ impl Change<'_> {
         let ending = match event {
             NotifyEvent::Deployed => "succeeded",
             NotifyEvent::RolledBack => "failed, and was rolled back",
-            NotifyEvent::Failed | NotifyEvent::CrashLoop => "failed",
+            _ => "failed",
         };
         let message =
             format!("{} of {subject}{revision} on {place} by {user} {ending}", self.action);
@@ -153,7 +153,7 @@ async fn spawn_sender(delivery: Delivery, output: &Output) -> std::io::Result<()
         }
     };
     if tokio::time::timeout(FIRST_ATTEMPT_TIMEOUT, first_attempts).await.is_err() {
-        output.note("note: a webhook has not answered yet; it is retried for up to a minute");
+        output.note("note: a webhook has not answered yet; it is retried in the background");
     }
     Ok(())
 }

@@ -1,13 +1,15 @@
 //! Runs `status`.
 
+use std::collections::BTreeSet;
 use std::iter::repeat;
 use std::time::Duration;
 
-use cutover_backend::check::{findings, frozen, nothing, unlisted_copies};
+use cutover_backend::check::{findings, nothing, unlisted_copies};
 use cutover_backend::group::former_members;
 use cutover_backend::totals::totals;
 use cutover_backend::{Backend, HostFailure, OnHost, Partial};
 use cutover_protocol::hooks::PendingUndo;
+use cutover_protocol::problem::Problem;
 use cutover_protocol::status::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service};
@@ -123,7 +125,8 @@ impl Statuses {
             (json!({"services": services, "still_out": undos}), still_out(&self.undos));
         let report = Report::new(data, [lines, undos.clone()].concat());
         let report = CommandError::if_hosts_failed(self.failures, report)?;
-        let problems = [problems, undos].concat();
+        let (mut problems, mut seen) = ([problems, undos].concat(), BTreeSet::new());
+        problems.retain(|problem| seen.insert(problem.clone()));
         if check && !problems.is_empty() {
             let failure = Failure::new(Code::Degraded, problems.join("; "));
             return Err(CommandError::from(failure).with(report));
@@ -176,7 +179,6 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) ->
         (count != declared)
             .then(|| format!("scaled to {count}; the next deploy restores the file's count")),
         status.spread().filter(|_| status.is_drained).map(|_| "the host is drained".to_owned()),
-        frozen(status).map(|why| format!("placement is frozen, since etcd is unreachable: {why}")),
         status.lead.as_ref().filter(|_| is_elsewhere).map(|lead| format!("it runs on {lead}")),
         status.maintenance.as_ref().map(|page| {
             let message = page.message.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
@@ -193,11 +195,16 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) ->
         status.next_run.map(|time| format!("next run: {time:.0}")),
         file.filter(|_| !status.differences.is_empty())
             .map(|file| file_changed(&file.name, &status.differences, &file.path, hints)),
-        status.failure.as_ref().map(|failure| format!("agent error: {failure}")),
         status.locked_by.as_ref().map(|holder| format!("locked by {holder}")),
     ];
     let certificates = status.certificates.iter().map(ToString::to_string);
-    remarks.into_iter().flatten().chain(certificates).collect()
+    let problems = status.current_problems().into_iter().map(describe_problem);
+    problems.chain(remarks.into_iter().flatten()).chain(certificates).collect()
+}
+
+fn describe_problem(Problem { since, message, .. }: Problem) -> String {
+    let since = since.map(|time| format!(" since {time:.0}")).unwrap_or_default();
+    format!("problem{since}: {message}")
 }
 
 fn describe_replica(replica: &ReplicaStatus) -> String {

@@ -72,7 +72,9 @@ fn data(fleet: &FleetState) -> String {
 fn fingerprint(fleet: &FleetState) -> String {
     let summaries = summaries(fleet);
     let services: Vec<_> = summaries.iter().flat_map(service).collect();
-    format!("{services:?} {}", problems(fleet, &summaries).len())
+    let kinds = fleet.host_statuses().flat_map(|own| &own.status.problems);
+    let kinds: Vec<_> = kinds.map(|problem| problem.kind).collect();
+    format!("{services:?} {kinds:?} {}", problems(fleet, &summaries).len())
 }
 
 fn lines(fleet: &FleetState) -> Vec<String> {

@@ -1,23 +1,19 @@
-//! Finds the problems that `status --check` reports.
+//! Words what `status --check` reports: each host's problems, and where hosts disagree.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cutover_protocol::status::{Health, ServiceStatus};
-use cutover_spec::{Host, Selector, Service};
+use cutover_protocol::problem::Problem;
+use cutover_protocol::status::ServiceStatus;
+use cutover_spec::{Host, Selector, Service, ServiceName};
 
 use crate::totals::totals;
-use crate::{OnHost, listed, word};
+use crate::{OnHost, listed};
 
 pub fn nothing(selector: &Selector) -> String {
     match selector.to_string().as_str() {
         "*" => "nothing is deployed".to_owned(),
         other => format!("{other} is not deployed"),
     }
-}
-
-/// Why etcd is out of reach, for a service that would fail over.
-pub fn frozen(status: &ServiceStatus) -> Option<&String> {
-    status.pool.as_ref().and(status.failover.as_ref())?.frozen.as_ref()
 }
 
 /// The copies of an accessory on hosts that its file does not list. The members there use that copy.
@@ -32,8 +28,68 @@ pub fn unlisted_copies(file: &Service, statuses: &[OnHost<ServiceStatus>]) -> Ve
     found
 }
 
-/// All problems that `status --check` reports.
+/// One problem, with all the hosts that have it.
+pub struct FleetProblem<'a> {
+    /// The first service that has it.
+    pub service: &'a ServiceName,
+    /// As the first of the hosts has it.
+    pub problem: Problem,
+    hosts: Vec<&'a Host>,
+}
+
+impl FleetProblem<'_> {
+    pub fn sentence(&self) -> String {
+        let mut hosts = listed(self.hosts.iter().take(3));
+        if self.hosts.len() > 3 {
+            hosts += &format!(" and {} more", self.hosts.len() - 3);
+        }
+        self.problem.sentence(self.service, &hosts)
+    }
+}
+
+/// Lists each problem once, however many hosts or services have it, the likeliest cause first.
+pub fn merge_problems<'a>(
+    statuses: impl IntoIterator<Item = (&'a Host, &'a ServiceStatus)>,
+) -> Vec<FleetProblem<'a>> {
+    let mut merged: Vec<FleetProblem> = Vec::new();
+    for (host, status) in statuses {
+        for problem in status.current_problems() {
+            let is_same = |known: &FleetProblem| {
+                let has_same_owner = if problem.kind.is_shared() {
+                    known.problem.message == problem.message
+                } else {
+                    *known.service == status.service
+                };
+                has_same_owner && known.problem.is_same(&problem)
+            };
+            match merged.iter().position(is_same) {
+                Some(known) if merged[known].hosts.contains(&host) => {}
+                Some(known) => merged[known].hosts.push(host),
+                None => merged.push(FleetProblem {
+                    service: &status.service,
+                    problem,
+                    hosts: vec![host],
+                }),
+            }
+        }
+    }
+    merged.sort_by_key(|merged| merged.problem.kind);
+    merged
+}
+
+/// All that `status --check` reports.
 pub fn findings(
+    hosts: &[&Host],
+    statuses: &[OnHost<ServiceStatus>],
+    selector: &Selector,
+) -> Vec<String> {
+    let problems = merge_problems(statuses.iter().map(|status| (&status.host, &status.value)));
+    let sentences = problems.iter().map(FleetProblem::sentence);
+    sentences.chain(disagreements(hosts, statuses, selector)).collect()
+}
+
+/// What no single host can know: that a service is missing somewhere, or differs between its hosts.
+pub fn disagreements(
     hosts: &[&Host],
     statuses: &[OnHost<ServiceStatus>],
     selector: &Selector,
@@ -45,24 +101,6 @@ pub fn findings(
     let mut findings = Vec::from_iter(by_service.is_empty().then(|| nothing(selector)));
     findings.extend(totals(statuses).filter_map(|total| total.finding()));
     for (service, found) in by_service {
-        let unwell = found
-            .iter()
-            .filter(|answer| matches!(answer.value.health, Health::Degraded | Health::Down));
-        findings.extend(unwell.map(|answer| {
-            format!("{service} is {} on {}", word(answer.value.health), answer.host)
-        }));
-
-        for OnHost { host, value } in &found {
-            findings.extend(
-                frozen(value).map(|_| format!("the placement of {service} is frozen on {host}")),
-            );
-            let unwell = value.certificates.iter().filter(|certificate| !certificate.is_well());
-            findings.extend(unwell.map(|answer| {
-                let state = word(answer.state).replace("valid", "not being renewed");
-                format!("the certificate for {} is {state} on {host}", answer.name)
-            }));
-        }
-
         let is_named = *selector == Selector::from(service);
         let is_expected = |host: &Host| {
             is_named || found.iter().any(|answer| answer.value.deployed_to.contains(host))
@@ -87,4 +125,33 @@ pub fn findings(
         }
     }
     findings
+}
+
+#[cfg(test)]
+mod tests {
+    use cutover_protocol::problem::ProblemKind;
+    use cutover_protocol::status::Health;
+
+    use super::*;
+
+    #[test]
+    fn a_problem_is_reported_once_for_all_hosts_and_services_that_share_it() {
+        let status = |host: &str, service: &str, kinds: &[ProblemKind]| {
+            let absent = ServiceStatus::absent(service.parse().unwrap());
+            let mut value = ServiceStatus { health: Health::Healthy, ..absent };
+            value.detect_problems(
+                kinds.iter().map(|kind| Problem::new(*kind, "it fails")).collect(),
+            );
+            OnHost { host: host.parse().unwrap(), value }
+        };
+        let statuses = [
+            status("h1", "shop.web.web", &[ProblemKind::Requests, ProblemKind::Disk]),
+            status("h1", "shop.db", &[ProblemKind::Disk]),
+            status("h2", "shop.web.web", &[ProblemKind::Requests]),
+        ];
+        assert_eq!(
+            findings(&[], &statuses, &Selector::new("*")),
+            ["on h1: it fails", "shop.web.web on h1, h2: it fails"]
+        );
+    }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cutover_backend::check::findings;
+use cutover_backend::check::{FleetProblem, disagreements, merge_problems};
 use cutover_backend::{OnHost, age, listed};
-use cutover_protocol::status::{CertificateStatus, Health, Outcome, ReplicaState};
+use cutover_protocol::problem::ProblemKind;
+use cutover_protocol::status::{CertificateStatus, Health, Outcome};
 use cutover_spec::{Host, Selector, ServiceName};
 use jiff::{SignedDuration, Timestamp};
 
@@ -44,6 +45,9 @@ pub fn problems(fleet: &FleetState, summaries: &[Summary]) -> Vec<Problem> {
     }
     all.extend(fleet.still_out.iter().map(|line| of_hosts(Severity::Warning, line.clone())));
     all.extend(summaries.iter().flat_map(|summary| of_service(fleet, summary)));
+    // Each service lists the problems of its hosts too.
+    let mut seen = BTreeSet::new();
+    all.retain(|problem| seen.insert(problem.text.clone()));
     all.sort_by_key(|problem| problem.level);
     all
 }
@@ -61,50 +65,61 @@ fn expires_soon(certificate: &&CertificateStatus) -> bool {
     certificate.is_well() && certificate.expires.is_some_and(is_near) && !awaits_renewal
 }
 
+/// The problems that the hosts list. Too few replicas are normal during a change, unless none is left.
+fn faults(summary: &Summary, host_statuses: &[HostStatus]) -> Vec<Problem> {
+    let is_down =
+        host_statuses.iter().any(|own| own.status.is_deployed && own.status.health == Health::Down);
+    let mut merged = merge_problems(host_statuses.iter().map(|own| (own.host, own.status)));
+    merged.retain(|found| {
+        found.problem.kind != ProblemKind::Replicas || is_down || !summary.is_changing
+    });
+    let fault = |found: &FleetProblem| {
+        let since = found.problem.since.map(|time| format!(" (for {})", age(time)));
+        let is_shared = found.problem.kind.is_shared();
+        let mut text = found.sentence();
+        if found.problem.kind == ProblemKind::CrashLoop {
+            text.extend(found.problem.evidence.lines.first().map(|line| format!(": {line}")));
+        }
+        // Services notice a shared problem a moment apart, and its text must be the same for all.
+        text.extend(since.filter(|_| !is_shared));
+        let service = (!is_shared).then(|| found.service.clone());
+        Problem { level: Severity::Fault, service, text, rollout: None }
+    };
+    merged.iter().map(fault).collect()
+}
+
 pub fn of_service(fleet: &FleetState, summary: &Summary) -> Vec<Problem> {
-    let (service, mut all) = (summary.service, Vec::new());
+    let service = summary.service;
+    let mut host_statuses = fleet.host_statuses_of(service);
+    host_statuses.retain(|own| !own.is_stale);
+    let mut all = faults(summary, &host_statuses);
     let mut add = |level, text, rollout| {
         all.push(Problem { level, service: Some(service.clone()), text, rollout });
     };
-    let mut host_statuses = fleet.host_statuses_of(service);
-    host_statuses.retain(|own| !own.is_stale);
-    // Reports a problem once for all the hosts that have it, with the first one's details.
-    let mut report = |level, find: &dyn Fn(&HostStatus) -> Option<String>| {
+    // Reports a warning once for all the hosts that have it, with the first one's details.
+    let mut report = |find: &dyn Fn(&HostStatus) -> Option<String>| {
         let having: Vec<_> = host_statuses.iter().filter(|own| find(own).is_some()).collect();
-        let text = having.first().and_then(|first| find(first));
-        text.map(|text| add(level, text.replacen("{}", &host_list(&having), 1), None)).is_some()
+        if let Some(text) = having.first().and_then(|first| find(first)) {
+            add(Severity::Warning, text.replacen("{}", &host_list(&having), 1), None);
+        }
     };
-    let is_looping = report(Severity::Fault, &|own| {
-        let looping =
-            own.status.replicas.iter().find(|replica| replica.state == ReplicaState::CrashLoop)?;
-        let why = looping.detail.as_ref().map(|detail| format!(", {detail}")).unwrap_or_default();
-        Some(format!("{service} is in a crash loop on {{}}: {} restart(s){why}", looping.restarts))
-    });
-    let has_error = report(Severity::Fault, &|own| {
-        Some(format!("{service} has an error on {{}}: {}", own.status.failure.as_ref()?))
-    });
-    report(Severity::Warning, &|own| {
+    report(&|own| {
         let certificate = own.status.certificates.iter().find(expires_soon)?;
         let end = certificate.expires?;
         Some(format!("the certificate for {} on {{}} expires at {end:.0}", certificate.name))
     });
-    report(Severity::Warning, &|own| {
+    report(&|own| {
         let keys = Some(&own.status.differences).filter(|keys| !keys.is_empty())?;
         Some(format!("{service} on {{}} has drifted from its file: {}", listed(keys)))
     });
-    report(Severity::Warning, &|own| {
+    report(&|own| {
         let since = own.status.maintenance.as_ref()?;
         Some(format!("{service} is in maintenance on {{}}, by {}", since.user))
     });
-    report(Severity::Warning, &|own| {
+    report(&|own| {
         own.status.is_withdrawn.then(|| format!("{service} is out of its balancer on {{}}"))
     });
-    report(Severity::Fault, &|own| {
-        let is_down = own.status.is_deployed && own.status.health == Health::Down;
-        (is_down && summary.is_changing && !is_looping)
-            .then(|| format!("{service} is down on {{}}"))
-    });
-    report(Severity::Warning, &|own| {
+    report(&|own| {
         let text =
             format!("the steps after the last change of {service} have not all passed on {{}}");
         (own.status.is_unfinished && !summary.is_changing).then_some(text)
@@ -130,12 +145,8 @@ pub fn of_service(fleet: &FleetState, summary: &Summary) -> Vec<Problem> {
         let tagged =
             |own: &HostStatus| OnHost { host: own.host.clone(), value: own.status.clone() };
         let statuses: Vec<_> = host_statuses.iter().map(tagged).collect();
-        let mut found = findings(&answering.collect::<Vec<_>>(), &statuses, &Selector::new("*"));
-        let is_explained = |line: &String| {
-            (is_looping || has_error)
-                && [" is degraded on ", " is down on "].iter().any(|phrase| line.contains(phrase))
-        };
-        found.retain(|line| !is_explained(line));
+        let mut found =
+            disagreements(&answering.collect::<Vec<_>>(), &statuses, &Selector::new("*"));
         if found.len() > MAX_FINDINGS {
             let more = found.split_off(MAX_FINDINGS).len();
             found.push(format!("{service} has {more} more faults"));

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Failure;
 use crate::pool::{Failover, Pool};
+use crate::problem::{AbnormalExit, Problem};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServiceStatus {
@@ -25,6 +26,9 @@ pub struct ServiceStatus {
     /// The count in the file that was deployed.
     pub declared: u32,
     pub health: Health,
+    /// What is wrong now, the likeliest cause first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
     pub locked_by: Option<String>,
     /// The revisions that a rollback can return to, newest first.
     pub kept: Vec<Revision>,
@@ -108,6 +112,7 @@ impl ServiceStatus {
             desired: 0,
             declared: 0,
             health: Health::Down,
+            problems: Vec::new(),
             locked_by: None,
             kept: Vec::new(),
             previous: None,
@@ -265,6 +270,9 @@ pub struct ReplicaStatus {
     pub check: Option<String>,
     /// The last check in full, or how it ended.
     pub detail: Option<String>,
+    /// It stays after the replica has been restarted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_exit: Option<AbnormalExit>,
     /// Where a pod runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cutover_plan::{Condition, ExitInfo, Moment, Replica, Traffic};
 use cutover_protocol::Failure;
+use cutover_protocol::problem::AbnormalExit;
 use cutover_runtime::{Address, Exit};
 use cutover_spec::{ReplicaName, ReplicaSpec, RestartPolicy, Revision};
 use jiff::Timestamp;
@@ -40,6 +41,10 @@ pub struct ReplicaHistory {
     pub restarts: u32,
     pub probe: Option<ProbeResult>,
     pub exit: Option<Exit>,
+    /// Neither a restart nor a later clean exit replaces it.
+    pub abnormal_exit: Option<AbnormalExit>,
+    /// When it last exited unasked, or stopped being ready.
+    pub failed_at: Option<Moment>,
     pub start_failure: Option<Failure>,
     pub removal_failure: Option<Failure>,
 }
@@ -138,6 +143,9 @@ impl TrackedReplica {
             }
             Transition::Probed(result, condition) => {
                 history.probe = Some(result);
+                if let Some(Condition::Unready { since }) = condition {
+                    history.failed_at = Some(since);
+                }
                 planned.condition = condition.unwrap_or(planned.condition);
             }
             Transition::Ready(since) => planned.condition = Condition::Ready { since },
@@ -170,6 +178,13 @@ impl TrackedReplica {
         } else {
             (if was_stable { 1 } else { self.planned.crashes + 1 }, Condition::Exited { at: now })
         };
+        if !was_halted && !self.planned.removing && template.is_some() {
+            self.history.failed_at = Some(now);
+            if let Some(code) = exit.code.filter(|code| *code != 0) {
+                let (time, out_of_memory) = (Timestamp::now(), exit.out_of_memory);
+                self.history.abnormal_exit = Some(AbnormalExit { time, code, out_of_memory });
+            }
+        }
         let restart = template.map_or(RestartPolicy::Always, |template| template.restart);
         let has_succeeded = !std::mem::take(&mut self.has_failed_probe)
             && (exit.code, exit.sidecar) == (Some(0), None)

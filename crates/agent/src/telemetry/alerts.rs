@@ -1,53 +1,71 @@
-//! Posts to webhooks what no command is there to report: a crash loop, and an interrupted rollout.
-
-use std::time::Duration;
+//! Posts to webhooks what no command is there to report: problems, and an interrupted rollout.
 
 use cutover_net::webhook::{self, Notice};
-use cutover_plan::Moment;
+use cutover_protocol::problem::ProblemKind;
 use cutover_spec::{NotifyEvent, Webhook};
 
-use super::events::EventKind;
-use crate::service::Service;
-use crate::state::{ServiceState, TrackedReplica};
-
-/// The least time between two posts of a service's crash loops.
-const QUIET: Duration = Duration::from_secs(600);
-
-#[derive(Default)]
-pub struct CrashLoopAlert {
-    last: Option<Moment>,
-    /// The loop that goes on has been posted.
-    is_posted: bool,
-}
+use super::events::{EventKind, EventLog};
+use super::health::{Announced, Change};
+use crate::peers::are_related;
+use crate::service::{Service, Services};
+use crate::state::{Release, ServiceState};
 
 fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-impl CrashLoopAlert {
-    /// Only the current revision counts. A new one that crashes fails its command, which says so itself.
-    pub fn check(&mut self, service: &Service, state: &ServiceState) {
-        let (webhooks, now) = (&state.record.settings.webhooks, service.now());
-        let (Some(current), [_, ..]) = (state.record.current(), &webhooks[..]) else { return };
-        let describe = |TrackedReplica { planned, history, .. }: &TrackedReplica| match &history
-            .start_failure
-        {
-            Some(failure) => format!("{} {failure}", planned.name),
-            None => format!("{} {}", planned.name, history.exit.unwrap_or_default()),
-        };
-        let own = state.replicas.of_revision(&current.revision);
-        let details: Vec<_> =
-            own.filter(|replica| replica.is_crash_looping(now)).take(20).map(describe).collect();
-        self.is_posted &= !details.is_empty();
-        if details.is_empty() || self.is_posted || self.last.is_some_and(|last| now < last + QUIET)
-        {
-            return;
+/// Records the beginning or end of a problem as an event, and posts it once to each webhook of the
+/// services that have it.
+pub fn announce(services: &Services, change: &Change) {
+    let (Change::Began(announced) | Change::Ended(announced)) = change;
+    let Announced { problem, services: names, .. } = announced;
+    let Some(first) = names.first() else { return };
+    let (host, is_shared) = (host_name(), problem.kind.is_shared());
+    let events = &services.deps.events;
+    let events = if is_shared { events.clone() } else { events.of(first) };
+    let sentence = problem.sentence(first, &host);
+    // A webhook gets the first of these events that it lists.
+    let (kind, choices, message): (_, &[NotifyEvent], _) = match change {
+        Change::Ended(_) => {
+            (EventKind::Resolved, &[NotifyEvent::Resolved], format!("resolved: {sentence}"))
         }
-        *self = Self { last: Some(now), is_posted: true };
-        let message = format!("{} is in a crash loop on {}", service.name, host_name());
-        let notice = Notice::new(NotifyEvent::CrashLoop, &service.name.group, message);
-        post(service, webhooks, Notice { revision: current.shown_revision(), details, ..notice });
+        Change::Began(_) if problem.kind == ProblemKind::CrashLoop => {
+            (EventKind::Problem, &[NotifyEvent::CrashLoop, NotifyEvent::Problem], sentence)
+        }
+        Change::Began(_) => (EventKind::Problem, &[NotifyEvent::Problem], sentence),
+    };
+    events.note(kind, None, problem.message.clone());
+    let mut told: Vec<Webhook> = Vec::new();
+    for service in names.iter().map(|name| services.get(name)) {
+        let revision = service.state().record.current().and_then(Release::shown_revision);
+        for webhook in webhooks(services, &service) {
+            let listed = choices.iter().copied().find(|event| webhook.events.contains(event));
+            let Some(event) = listed else { continue };
+            if told.iter().any(|known| known.url == webhook.url) {
+                continue;
+            }
+            let notice = Notice {
+                service: (!is_shared).then(|| service.name.clone()),
+                revision: revision.clone().filter(|_| !is_shared),
+                hosts: vec![host.clone()],
+                details: problem.evidence.lines.clone(),
+                problem: Some(problem.clone()),
+                ..Notice::new(event, &service.name.group, message.clone())
+            };
+            post(webhook.clone(), notice, events.clone());
+            told.push(webhook);
+        }
     }
+}
+
+/// A service whose record cannot be read has lost its own, so those of its group stand in.
+fn webhooks(services: &Services, service: &Service) -> Vec<Webhook> {
+    let is_unreadable = service.state().record.failure().is_some();
+    let mut owners = services.of_group(&service.name.group);
+    owners.retain(|other| {
+        other.name == service.name || (is_unreadable && are_related(&other.name, &service.name))
+    });
+    owners.iter().flat_map(|owner| owner.state().record.settings.webhooks.clone()).collect()
 }
 
 /// The lease has ended, and a staged revision is about to be rolled back.
@@ -65,27 +83,29 @@ pub fn post_interruption(service: &Service, state: &ServiceState) {
     let message =
         format!("{name} was rolled back{to} on {host}: the {action} by {user} was interrupted");
     let notice = Notice {
+        service: Some(name.clone()),
         action: Some(action),
         revision: pending.release.shown_revision(),
         user: Some(user),
+        hosts: vec![host],
         ..Notice::new(NotifyEvent::RolledBack, &name.group, message)
     };
-    post(service, &pending.settings.webhooks, notice);
+    for webhook in &pending.settings.webhooks {
+        if webhook.events.contains(&notice.event) {
+            post(webhook.clone(), notice.clone(), service.events.clone());
+        }
+    }
 }
 
-fn post(service: &Service, webhooks: &[Webhook], notice: Notice) {
-    let notice = Notice { service: Some(service.name.clone()), hosts: vec![host_name()], ..notice };
-    for webhook in webhooks.iter().filter(|webhook| webhook.events.contains(&notice.event)) {
-        let (webhook, notice, events) = (webhook.clone(), notice.clone(), service.events.clone());
-        tokio::spawn(async move {
-            let send = move || {
-                let mut last = String::new();
-                let is_delivered = webhook::post(&webhook, &notice, |why| last = why.to_owned());
-                (!is_delivered).then_some(last)
-            };
-            if let Ok(Some(why)) = tokio::task::spawn_blocking(send).await {
-                events.note(EventKind::Notify, None, why);
-            }
-        });
+/// It has a thread of its own, since an agent that ends would wait for a blocking task's retries.
+fn post(webhook: Webhook, notice: Notice, events: EventLog) {
+    let send = move || {
+        let mut last = String::new();
+        if !webhook::post(&webhook, &notice, |why| why.clone_into(&mut last)) {
+            events.note(EventKind::Notify, None, last);
+        }
+    };
+    if let Err(error) = std::thread::Builder::new().spawn(send) {
+        tracing::warn!("failed to post to a webhook: {error}");
     }
 }

@@ -1,18 +1,16 @@
 //! Keeps the event log of the host: lines of JSON in two files of bounded size.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use cutover_protocol::agent::{Events, Since};
-use cutover_protocol::lines;
 use cutover_protocol::status::Event;
 use cutover_spec::{ReplicaName, ServiceName};
 use jiff::Timestamp;
 use tokio::sync::broadcast::{self, error::RecvError};
 
+use super::line_log::LineLog;
 use crate::rpc::responder::Responder;
 
 const MAX_FILE: u64 = 2 << 20;
@@ -39,6 +37,9 @@ pub enum EventKind {
     Restore,
     Cluster,
     Notify,
+    Oom,
+    Problem,
+    Resolved,
 }
 
 impl EventKind {
@@ -50,14 +51,15 @@ impl EventKind {
 /// Writes for the host, or for one of its services.
 #[derive(Clone)]
 pub struct EventLog {
-    folder: Arc<PathBuf>,
+    lines: Arc<LineLog>,
     updates: broadcast::Sender<Event>,
     service: Option<ServiceName>,
 }
 
 impl EventLog {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder: Arc::new(folder), updates: broadcast::channel(256).0, service: None }
+        let lines = Arc::new(LineLog::new(&folder, FILES, MAX_FILE));
+        Self { lines, updates: broadcast::channel(256).0, service: None }
     }
 
     pub fn of(&self, service: &ServiceName) -> Self {
@@ -70,35 +72,15 @@ impl EventLog {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let (service, replica) = (self.service.clone(), replica.cloned());
         let event = Event { time: Timestamp::now(), service, replica, kind: kind.word(), message };
-        if let Err(error) = self.append(&event) {
+        if let Err(error) = self.lines.append(&event) {
             tracing::warn!("failed to write the event log: {error}");
         }
         self.updates.send(event).ok();
     }
 
-    fn append(&self, event: &Event) -> std::io::Result<()> {
-        let [older, newer] = FILES.map(|name| self.folder.join(name));
-        if newer.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
-            std::fs::rename(&newer, older)?;
-        }
-        // The newline comes first too, so that a line cut short by a power cut spoils no other.
-        let line = [&b"\n"[..], &lines::encode(event)?].concat();
-        std::fs::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(newer)?
-            .write_all(&line)
-    }
-
     /// Oldest first.
     pub fn read(&self) -> impl Iterator<Item = Event> + use<> {
-        let files = FILES.map(|name| std::fs::File::open(self.folder.join(name)));
-        let lines = files
-            .into_iter()
-            .flatten()
-            .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-        lines.filter_map(|line| serde_json::from_slice(&line).ok())
+        self.lines.read()
     }
 
     pub async fn send_events(&self, call: &Events, responder: &Responder) -> Timestamp {
@@ -135,6 +117,8 @@ impl EventLog {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,7 @@
-//! Reads the host's name, addresses, load and memory from the kernel.
+//! Reads the host's name, addresses, load, CPU time and memory from the kernel.
 
 use std::net::{IpAddr, UdpSocket};
+use std::time::Duration;
 
 /// Reserved for documentation. Connecting a UDP socket only looks a route up, and sends nothing.
 const ELSEWHERE: [(&str, &str); 2] = [("0.0.0.0:0", "192.0.2.1:9"), ("[::]:0", "[2001:db8::1]:9")];
@@ -24,6 +25,16 @@ pub fn name() -> String {
 
 pub fn load() -> Option<f64> {
     std::fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()
+}
+
+/// How long all cores together have been busy since the host booted.
+pub fn cpu_time() -> Option<Duration> {
+    let text = std::fs::read_to_string("/proc/stat").ok()?;
+    let fields = text.lines().next()?.split_whitespace().skip(1);
+    let ticks: Vec<u64> = fields.map_while(|field| field.parse().ok()).collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq, ..] = ticks[..] else { return None };
+    // The file counts in hundredths of a second.
+    Some(Duration::from_millis((user + nice + system + irq + softirq) * 10))
 }
 
 /// In bytes: what is in use, and all.

@@ -1,8 +1,12 @@
-//! Records and reports events, logs, metrics and alerts.
+//! Records and reports events, logs, metrics, problems and alerts.
 
 pub mod access_log;
 pub mod alerts;
+mod chart_log;
 pub mod events;
+mod figures;
+pub mod health;
+mod line_log;
 pub mod logs;
 pub mod machine;
 pub mod metrics_history;

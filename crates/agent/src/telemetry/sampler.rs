@@ -16,6 +16,8 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::chart_log::ChartLog;
+use super::{figures, health};
 use crate::service::{Service, Services};
 
 /// A slow engine leaves gaps in the replicas' charts, and none in those of the traffic.
@@ -26,7 +28,7 @@ const METERS_AT_ONCE: usize = 128;
 /// The time over which `stats` measures CPU use.
 const SAMPLE: Duration = Duration::from_millis(500);
 
-type Readings = BTreeMap<(ServiceName, ReplicaName), (Instant, ResourceUsage)>;
+pub(super) type Readings = BTreeMap<(ServiceName, ReplicaName), (Instant, ResourceUsage)>;
 
 #[derive(Default)]
 pub struct Sampler {
@@ -37,12 +39,23 @@ pub struct Sampler {
 impl Sampler {
     pub async fn run(&self, services: &Services) {
         let proxies = &services.deps.proxies;
+        let (mut log, now) = (ChartLog::new(&services.deps.home.journal()), Timestamp::now());
+        let mut stored = log.load(now.as_second()).await;
+        for service in services.all() {
+            let points = stored.remove(&service.name).unwrap_or_default();
+            service.history.add_points(points, now.as_second());
+        }
+        drop(stored);
         // What was counted while no agent ran belongs to no one step.
         proxies.stats_delta().await;
         let mut before = Readings::new();
         loop {
             let at = next_step().await;
-            let mut points = traffic(proxies.stats_delta().await, at);
+            let counted = proxies.stats_delta().await;
+            for service in services.all() {
+                health::count_requests(&service, &counted);
+            }
+            let mut points = traffic(counted, at);
             if at % USAGE_STEP == 0 {
                 let now = read_meters(services).await;
                 for (key @ (service, replica), reading) in &now {
@@ -50,8 +63,10 @@ impl Sampler {
                     let usage = &mut points.entry(service.clone()).or_default().usage;
                     usage.extend(load.map(|load| (replica.clone(), [(at, load)].into())));
                 }
+                figures::send(services, &now).await;
                 before = now;
             }
+            log.append(at, &points);
             for service in services.all() {
                 service.history.add_points(points.remove(&service.name).unwrap_or_default(), at);
             }

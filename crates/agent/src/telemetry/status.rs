@@ -1,14 +1,33 @@
-//! Reports the status and health of a service and its replicas.
+//! Reports the state of a service and its replicas. [`super::health`] adds the problems.
 
 use cutover_plan::{Condition, Moment, Traffic, revisions};
+use cutover_protocol::problem::Run;
 use cutover_protocol::status::{Health, HoldStatus, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_spec::{Check, MountSource, WorkloadKind};
 
 use crate::routing::delivery::certificates;
 use crate::service::Service;
-use crate::state::{Hold, JobRun, Release, ServiceState, TrackedReplica, Trigger};
+use crate::state::{Hold, JobRun, Release, ServiceRecord, ServiceState, TrackedReplica, Trigger};
 
-pub fn status(service: &Service) -> ServiceStatus {
+/// The latest run of a schedule or a task, and whether its failure counts against the service.
+pub(super) fn last_run(record: &ServiceRecord) -> Option<(&JobRun, bool)> {
+    let run = if record.current().is_none_or(|current| current.template.kind.is_task()) {
+        record.jobs.last_of_task()
+    } else {
+        record.schedule().and(record.jobs.last(Trigger::Schedule))
+    }?;
+    // The failed task of a deploy that went back says nothing of the revision that is current.
+    let has_failed = matches!(run.outcome, Some(Err(_)))
+        && (!run.is_task() || record.is_current(&run.release.revision));
+    Some((run, has_failed))
+}
+
+pub(super) fn progress(run: &JobRun) -> Run {
+    Run { started: run.started, is_running: run.is_running() }
+}
+
+/// Its `health` goes by the replicas and the last run alone.
+pub(super) fn without_problems(service: &Service) -> ServiceStatus {
     let (state, peers, now) = (&*service.state(), &service.deps.peers, service.now());
     let (record, current) = (&state.record, state.record.current());
     let template = current.map(|release| &release.template);
@@ -19,22 +38,12 @@ pub fn status(service: &Service) -> ServiceStatus {
     let spread = pool.as_ref().filter(|pool| pool.is_spread());
     let kind = template.map(|template| &template.kind).filter(|kind| kind.runs_on_one_host());
     let is_task = template.is_some_and(|template| template.kind.is_task());
-    let last_run = if is_task || current.is_none() {
-        record.jobs.last_of_task()
-    } else {
-        record.schedule().and(record.jobs.last(Trigger::Schedule))
-    };
-    // The failed task of a deploy that went back says nothing of the revision that is current.
-    let has_run_failed = last_run.is_some_and(|run| {
-        matches!(run.outcome, Some(Err(_)))
-            && (!run.is_task() || record.is_current(&run.release.revision))
-    });
+    let (last_run, has_run_failed) = last_run(record).unzip();
     let step = record.jobs.running(Trigger::Step);
     let mut replicas: Vec<_> = state.replicas.iter().filter(|replica| replica.is_shown()).collect();
     replicas.sort_by_key(|replica| (&replica.planned.revision, replica.planned.index));
-    let staying = || replicas.iter().filter(|replica| !replica.planned.removing);
-    let is_looping = staying().any(|replica| replica.is_crash_looping(now));
-    let complete = staying().filter(|replica| replica.planned.is_complete()).count() as u32;
+    let staying = replicas.iter().filter(|replica| !replica.planned.removing);
+    let complete = staying.filter(|replica| replica.planned.is_complete()).count() as u32;
     ServiceStatus {
         service: service.name.clone(),
         is_deployed: current.is_some(),
@@ -48,16 +57,17 @@ pub fn status(service: &Service) -> ServiceStatus {
         },
         health: match live {
             0 if record.is_stopped() => Health::Stopped,
-            0 if has_run_failed => Health::Degraded,
+            0 if has_run_failed == Some(true) => Health::Degraded,
             0 if is_task => Health::Idle,
             0 if desired == 0 && (kind.is_some() || record.hold.is_some()) => Health::Idle,
             0 if desired == 0 && spread.is_some_and(|pool| pool.total > 0) => Health::Idle,
             0 if desired == 0 && current.is_some() => Health::Stopped,
             0 if complete > 0 && complete >= desired => Health::Idle,
             0 => Health::Down,
-            _ if live + complete < desired || is_looping || failure.is_some() => Health::Degraded,
+            _ if live + complete < desired => Health::Degraded,
             _ => Health::Healthy,
         },
+        problems: Vec::new(),
         locked_by: step.map(JobRun::holder),
         running_step: step.map(|run| run.name.clone()),
         migrated: record
@@ -153,6 +163,7 @@ fn replica_status(state: &ServiceState, replica: &TrackedReplica, now: Moment) -
         state: shown,
         address: address.zip(port).map(|(address, port)| address.socket(port)),
         restarts: history.restarts,
+        last_exit: history.abnormal_exit,
         check: probe.map(|result| result.answer.clone()),
         detail: match (failure, history.exit) {
             (Some(failure), _) => Some(failure.message.clone()),

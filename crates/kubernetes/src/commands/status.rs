@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_backend::HistoryRecord;
 use cutover_plan::revisions;
-use cutover_protocol::status::{Health, ReplicaState, ServiceStatus};
+use cutover_protocol::problem::{MemoryKills, Problem};
+use cutover_protocol::status::{Health, ReplicaState, ReplicaStatus, ServiceStatus};
 use cutover_protocol::{Code, Failure, history};
 use cutover_spec::{Schedule, Secret, Selector, Service, ServiceName};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{Api, Kind, Object};
 use crate::cluster::Cluster;
 use crate::resources::{ContainerStatus, Ingress, Lease, Pod, Workload};
 use crate::state::{Release, ServiceRecord, Snapshot, lease};
 use crate::{classes, names};
+
+/// For how long an out-of-memory kill counts, as on hosts.
+const KILL_WINDOW: SignedDuration = SignedDuration::from_mins(30);
 
 /// What leads to the pods of all services.
 struct Network {
@@ -95,8 +99,8 @@ pub async fn statuses(
         if let Some(current) = snapshot.record.current() {
             if !current.is_stopped && status.failure.is_none() {
                 status.failure = network.problem(service, &current.network);
-                if status.failure.is_some() && status.health == Health::Healthy {
-                    status.health = Health::Degraded;
+                if let Some(problem) = status.failure.as_ref().map(Problem::agent_error) {
+                    status.add_problem(problem);
                 }
             }
             if let Some(file) = accessories.iter().find(|file| file.name == *service) {
@@ -212,7 +216,7 @@ pub fn of_snapshot(
     let wants_none = current.is_none_or(|current| current.is_stopped || current.replicas == 0);
     let mut labels = workload.map(|workload| workload.metadata.labels.clone()).unwrap_or_default();
     labels.retain(|key, _| !key.starts_with("cutover."));
-    ServiceStatus {
+    let mut status = ServiceStatus {
         is_deployed: revision.is_some(),
         revision: if service.is_accessory() { None } else { revision },
         image: workload.and_then(|workload| workload.pod().containers.first()?.image.parse().ok()),
@@ -224,7 +228,7 @@ pub fn of_snapshot(
             0 if current_run.is_some_and(has_failed) => Health::Degraded,
             0 if schedule.is_some() || is_task => Health::Idle,
             0 => Health::Down,
-            _ if live < desired || failure.is_some() => Health::Degraded,
+            _ if live < desired => Health::Degraded,
             _ => Health::Healthy,
         },
         locked_by,
@@ -248,5 +252,19 @@ pub fn of_snapshot(
         failure,
         labels,
         ..ServiceStatus::absent(service.clone())
-    }
+    };
+    let found = out_of_memory(&status.replicas, Timestamp::now());
+    status.detect_problems(Vec::from_iter(found));
+    status
+}
+
+/// A pod tells only of its last exit, so its earlier restarts are taken to have had the same cause.
+fn out_of_memory(replicas: &[ReplicaStatus], now: Timestamp) -> Option<Problem> {
+    let was_killed = |replica: &&ReplicaStatus| {
+        let exit = replica.last_exit.filter(|exit| exit.out_of_memory);
+        exit.is_some_and(|exit| now.duration_since(exit.time) < KILL_WINDOW)
+    };
+    let killed: Vec<_> = replicas.iter().filter(was_killed).collect();
+    let kills: u32 = killed.iter().map(|replica| replica.restarts.max(1)).sum();
+    (kills >= 2).then(|| Problem::out_of_memory(MemoryKills { kills, limit_bytes: None }, &killed))
 }

@@ -1,5 +1,6 @@
 //! Defines the payload of a webhook. Its JSON is a released format: add fields, and change none.
 
+use cutover_protocol::problem::Problem;
 use cutover_protocol::status::Action;
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Group, NotifyEvent, Revision, ServiceName, WebhookFormat};
@@ -15,7 +16,7 @@ pub struct Notice {
     pub event: NotifyEvent,
     pub time: Timestamp,
     pub group: Group,
-    /// None for a command on the whole group.
+    /// None for a command on the whole group, and for a problem that services share.
     pub service: Option<ServiceName>,
     pub action: Option<Action>,
     pub revision: Option<Revision>,
@@ -25,6 +26,7 @@ pub struct Notice {
     pub message: String,
     pub code: Option<Code>,
     pub details: Vec<String>,
+    pub problem: Option<Problem>,
 }
 
 impl Notice {
@@ -41,6 +43,7 @@ impl Notice {
             message,
             code: None,
             details: Vec::new(),
+            problem: None,
         }
     }
 

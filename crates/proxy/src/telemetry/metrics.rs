@@ -103,7 +103,7 @@ fn write_services(out: &mut String, services: &[Arc<Service>]) -> fmt::Result {
 }
 
 /// Starts a metric family, and returns its name.
-fn header<'a>(out: &mut String, name: &'a str, kind: &str, help: &str) -> &'a str {
+pub(super) fn header<'a>(out: &mut String, name: &'a str, kind: &str, help: &str) -> &'a str {
     *out += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
     name
 }

@@ -10,11 +10,13 @@ use crate::{Notify, NotifyEvent, WebhookFormat};
 const MAX_WEBHOOKS: usize = 10;
 const FORMATS: [(&str, WebhookFormat); 2] =
     [("json", WebhookFormat::Json), ("slack", WebhookFormat::Slack)];
-const EVENTS: [(&str, NotifyEvent); 4] = [
+const EVENTS: [(&str, NotifyEvent); 6] = [
     ("deployed", NotifyEvent::Deployed),
     ("failed", NotifyEvent::Failed),
     ("rolled_back", NotifyEvent::RolledBack),
     ("crash_loop", NotifyEvent::CrashLoop),
+    ("problem", NotifyEvent::Problem),
+    ("resolved", NotifyEvent::Resolved),
 ];
 
 pub(super) fn read(file: &Block) -> Vec<Notify> {

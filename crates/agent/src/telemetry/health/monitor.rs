@@ -1,0 +1,181 @@
+//! Holds what has been seen of the host, and runs the loops that watch, announce and store.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use cutover_protocol::Code;
+use cutover_protocol::figures::DiskUsage;
+use cutover_protocol::problem::{Problem, ProblemKind};
+use cutover_protocol::status::ServiceStatus;
+use cutover_runtime::EngineHealth;
+use cutover_state::{StateDir, store};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::announcements::Sighting;
+use super::record::HealthRecord;
+use super::{assess, disks, engine, reachability};
+use crate::locked;
+use crate::peers::are_related;
+use crate::service::{Service, Services};
+use crate::state::{Suspend, Trigger};
+use crate::telemetry::alerts;
+
+/// The pause of each loop.
+pub(super) const INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct HealthMonitor {
+    path: PathBuf,
+    host: Mutex<HostHealth>,
+    record: Mutex<HealthRecord>,
+    /// Has the record stored without delay.
+    announced: Notify,
+}
+
+/// The latest results of the loops that watch the host.
+#[derive(Default)]
+pub(super) struct HostHealth {
+    pub engine: Option<Problem>,
+    pub disks: Vec<DiskUsage>,
+    pub disk_problems: Vec<Problem>,
+    /// Each peer that does not answer, with the reason.
+    pub down_peers: BTreeMap<SocketAddr, String>,
+}
+
+impl HostHealth {
+    pub fn problems(&self) -> Vec<Problem> {
+        self.engine.iter().chain(&self.disk_problems).cloned().collect()
+    }
+}
+
+impl HealthMonitor {
+    /// A record that cannot be read costs no more than a repeated post.
+    pub fn load(home: &StateDir) -> Self {
+        let path = home.journal().join("health.json");
+        let stored =
+            store::read::<HealthRecord>(&path).inspect_err(|error| tracing::warn!("{error}"));
+        let record = Mutex::new(stored.ok().flatten().unwrap_or_default());
+        Self { path, host: Mutex::default(), record, announced: Notify::new() }
+    }
+
+    pub fn disks(&self) -> Vec<DiskUsage> {
+        self.host().disks.clone()
+    }
+
+    pub(super) fn host(&self) -> MutexGuard<'_, HostHealth> {
+        locked(&self.host)
+    }
+
+    pub(super) fn record(&self) -> MutexGuard<'_, HealthRecord> {
+        locked(&self.record)
+    }
+
+    fn snapshot(&self) -> Value {
+        json!(&*self.record())
+    }
+
+    /// Stores the record whenever it has changed. On a full disk, it is tried until there is room.
+    async fn keep_stored(&self) {
+        let mut stored = self.snapshot();
+        loop {
+            timeout(INTERVAL, self.announced.notified()).await.ok();
+            let snapshot = self.snapshot();
+            if snapshot != stored {
+                let (path, record) = (self.path.clone(), self.record().clone());
+                let write = tokio::task::spawn_blocking(move || store::write(&path, &record));
+                if let Ok(Ok(())) = write.await {
+                    stored = snapshot;
+                }
+            }
+        }
+    }
+}
+
+/// Runs for as long as the agent does. Plain processes have no `engine`.
+pub async fn run(services: &Services, engine: Option<&dyn EngineHealth>) {
+    let deps = &*services.deps;
+    let watch_engine = async {
+        if let Some(engine) = engine {
+            tokio::join!(engine::ping(deps, engine), engine::follow_kills(services, engine));
+        }
+    };
+    tokio::join!(
+        deps.health.keep_stored(),
+        watch_engine,
+        disks::watch(deps, engine),
+        reachability::watch(deps),
+        keep_announcing(services),
+    );
+}
+
+async fn keep_announcing(services: &Services) {
+    loop {
+        sleep(INTERVAL).await;
+        announce(services);
+    }
+}
+
+fn announce(services: &Services) {
+    let (deps, mut present) = (&services.deps, services.all());
+    present.retain(|service| service.state().is_present());
+    let mut sightings = Vec::new();
+    for service in &present {
+        let status = assess::status(services, service);
+        for problem in &status.problems {
+            let is_muted = is_muted(services, service, &status, problem);
+            let (service, problem) = (service.name.clone(), problem.clone());
+            sightings.push(Sighting { service, problem, is_muted });
+        }
+    }
+    let changes = {
+        let mut record = deps.health.record();
+        record.services.retain(|name, _| present.iter().any(|service| service.name == *name));
+        record.first_seen.retain(|name, _| present.iter().any(|service| service.name == *name));
+        record.announcements.update(&sightings, (deps.clock)())
+    };
+    for change in changes {
+        alerts::announce(services, &change);
+        deps.health.announced.notify_one();
+    }
+}
+
+/// Whether a problem is the normal course of a command, or another announcement says the same.
+fn is_muted(
+    services: &Services,
+    service: &Service,
+    status: &ServiceStatus,
+    problem: &Problem,
+) -> bool {
+    let of_kind = |kind| status.problems.iter().filter(move |other| other.kind == kind);
+    match problem.kind {
+        ProblemKind::Replicas => is_changing(service),
+        ProblemKind::HostDown => reachability::is_announced_elsewhere(service),
+        ProblemKind::Unreachable if problem.evidence.hosts.is_empty() => {
+            let members = services.of_group(&service.name.group);
+            members
+                .iter()
+                .any(|other| are_related(&other.name, &service.name) && is_changing(other))
+        }
+        ProblemKind::Unreachable => problem.evidence.hosts.iter().all(|host| {
+            let mut down = of_kind(ProblemKind::HostDown).flat_map(|other| &other.evidence.hosts);
+            down.any(|other| other.is(host))
+        }),
+        ProblemKind::Agent => match status.failure.as_ref().map(|failure| failure.code) {
+            Some(Code::Engine) => of_kind(ProblemKind::Engine).next().is_some(),
+            Some(Code::DiskFull) => of_kind(ProblemKind::Disk).next().is_some(),
+            _ => false,
+        },
+        _ => false,
+    }
+}
+
+fn is_changing(service: &Service) -> bool {
+    let state = service.state();
+    state.rollout.pending().is_some()
+        || state.suspension.has(Suspend::Paused)
+        || state.record.jobs.running(Trigger::Step).is_some()
+}
