@@ -5,6 +5,7 @@ use cutover_backend::{HistoryRecord, OnHost};
 use cutover_protocol::Failure;
 use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::pool::{EtcdMember, Failover, Overview, Pool};
+use cutover_protocol::problem::Problem;
 use cutover_protocol::status::{
     CertificateStatus, Event, Health, LogLine, ReplicaStatus, ServiceStatus, Usage,
 };
@@ -25,6 +26,7 @@ pub struct ServiceJson {
     desired: u32,
     declared: u32,
     health: Health,
+    problems: Vec<Problem>,
     locked_by: Option<String>,
     kept: Vec<Revision>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,6 +61,7 @@ pub struct ServiceJson {
 impl From<OnHost<ServiceStatus>> for ServiceJson {
     fn from(OnHost { host, value: status }: OnHost<ServiceStatus>) -> Self {
         Self {
+            problems: status.current_problems(),
             host,
             service: status.service,
             is_deployed: status.is_deployed,
@@ -106,6 +109,9 @@ fn replica(replica: &ReplicaStatus) -> Value {
         "state": replica.state, "address": replica.address, "restarts": replica.restarts,
         "started": replica.started, "check": replica.check, "detail": replica.detail,
     });
+    if let Some(exit) = replica.last_exit {
+        object["last_exit"] = json!(exit);
+    }
     if let Some(node) = &replica.node {
         object["node"] = json!(node);
     }

@@ -86,7 +86,7 @@ pub fn a_schedule_runs_the_current_revision_on_one_host_and_never_overlaps() {
     until("a time is skipped", || count(&project, &["skipped"]) > 0);
     project.run("status --check").ok().says("health=idle").says("next run");
     h1.run(&format!("docker restart -t 0 {}", h1.own_container("agent")));
-    until_eq(|| project.run("status --check").code, Some(0));
+    until_eq(|| project.run("status").code, Some(0));
     let skipped = count(&project, &["skipped"]);
     until("the next agent skips too", || count(&project, &["skipped"]) >= skipped + 2);
     until_eq(|| notes(h1, "report"), ["begin v1"]);

@@ -22,6 +22,7 @@ mod interruption;
 mod json;
 mod locks;
 mod logs;
+mod monitoring;
 mod notify;
 mod offline_commands;
 mod operations;

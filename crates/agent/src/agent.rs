@@ -15,6 +15,7 @@ use crate::proxy::{Gateways, Proxies, Transport};
 use crate::rpc::leases::Leases;
 use crate::service::{Dependencies, Service, Services};
 use crate::telemetry::events::{EventKind, EventLog};
+use crate::telemetry::health::HealthMonitor;
 use crate::telemetry::sampler::Sampler;
 use crate::upgrade::window::UpgradeWindow;
 
@@ -45,6 +46,7 @@ impl Agent {
             certificates: Certificates::load(home.acme(), disk.clone(), events.clone()),
             peers: Arc::new(Peers::load(home, disk.clone(), proxies.clone())),
             takeovers: Default::default(),
+            health: HealthMonitor::load(home),
             epoch: Instant::now(),
             runtime,
             proxies,

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::agent::Agent;
 use crate::rpc::session;
+use crate::telemetry::health;
 use crate::{failover, peers, takeover};
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -119,6 +120,7 @@ async fn serve<R: Runtime + Installation + 'static>(
         () = agent.supervise_proxy() => Ok(()),
         () = deps.certificates.renew(&deps.peers) => Ok(()),
         () = agent.sampler.run(services) => Ok(()),
+        () = health::run(services, deps.runtime.engine_health()) => Ok(()),
         lost = services.observe(changes) => Err(lost),
     }
 }

@@ -16,6 +16,7 @@ use cutover_spec::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::figures::HostFigures;
 use crate::peers::{PeerListener, PeerRelay};
 use crate::rules::Rules;
 use crate::{Code, Failure, lines};
@@ -184,6 +185,8 @@ pub enum Request {
     /// such call, also for revisions that have left their route. It resets no circuit breaker.
     #[serde(rename = "harvest")]
     TakeStatsDelta,
+    /// Replaces the agent's part of the metrics.
+    SetFigures(HostFigures),
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

@@ -121,6 +121,11 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// None where replicas are plain processes.
+    fn engine_health(&self) -> Option<&dyn crate::EngineHealth> {
+        None
+    }
+
     /// None where no other tool has containers beside ours.
     fn foreign(&self) -> Option<&dyn ForeignContainers> {
         None

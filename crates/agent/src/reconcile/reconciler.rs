@@ -15,7 +15,6 @@ use crate::jobs::run_schedule;
 use crate::routing::listing::listing;
 use crate::service::{Controller, Service};
 use crate::state::Suspend;
-use crate::telemetry::alerts::CrashLoopAlert;
 use crate::volumes::backup::RestoreFinisher;
 
 /// The wait after the runtime or the proxy has failed to answer.
@@ -31,8 +30,7 @@ pub fn start(controller: Arc<Controller>, needs: Vec<Arc<Service>>) {
     }
     controller.jobs.resume();
     tokio::spawn(run_schedule(controller.service.clone(), controller.jobs.clone()));
-    let (crash_loops, restore) = Default::default();
-    tokio::spawn(Reconciler { controller, crash_loops, restore }.run(needs));
+    tokio::spawn(Reconciler { controller, restore: Default::default() }.run(needs));
 }
 
 async fn wait_for_start(service: &Arc<Service>) {
@@ -44,7 +42,6 @@ async fn wait_for_start(service: &Arc<Service>) {
 
 struct Reconciler {
     controller: Arc<Controller>,
-    crash_loops: CrashLoopAlert,
     restore: RestoreFinisher,
 }
 
@@ -103,7 +100,6 @@ impl Reconciler {
         state.replicas.set_waits(plan.waits);
         let is_settled = state.rollout.pending().is_none() && state.replicas.leaving().count() == 0;
         service.history.follow_rollout(state, state.replicas.leaving().count() == 0);
-        self.crash_loops.check(service, state);
         if is_settled && service.take_gc_request() {
             let controller = self.controller.clone();
             tokio::spawn(async move {

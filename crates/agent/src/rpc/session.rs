@@ -32,7 +32,7 @@ use crate::peers::directory;
 use crate::rollout::{abort, canary, commit, env_isolation, prepare, preview, replace, stage};
 use crate::routing::{delivery, maintenance};
 use crate::service::{self, Controller, Service};
-use crate::telemetry::{access_log, logs, sampler, status};
+use crate::telemetry::{access_log, health, logs, sampler};
 use crate::volumes::backup;
 use crate::{failover, locked, takeover};
 
@@ -314,7 +314,7 @@ impl Session {
     }
 
     fn status(&self, service: &Service) -> ServiceStatus {
-        let status = status::status(service);
+        let status = health::status(&self.agent.services, service);
         let holder = self.agent.leases.holder(&LeaseSubject::Service(service.name.clone()));
         ServiceStatus { locked_by: holder.or(status.locked_by), ..status }
     }

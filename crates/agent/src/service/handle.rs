@@ -26,6 +26,7 @@ use crate::proxy::{Gateways, Proxies};
 use crate::state::{RecordFile, RoutingState, ServiceRecord, ServiceState, Transition};
 use crate::takeover::Takeovers;
 use crate::telemetry::events::EventLog;
+use crate::telemetry::health::HealthMonitor;
 use crate::telemetry::metrics_history::MetricsHistory;
 use crate::upgrade::window::UpgradeWindow;
 
@@ -40,6 +41,7 @@ pub struct Dependencies {
     pub certificates: Certificates,
     pub peers: Arc<Peers>,
     pub takeovers: Takeovers,
+    pub health: HealthMonitor,
     pub events: EventLog,
     /// The planner's time counts from here.
     pub epoch: Instant,

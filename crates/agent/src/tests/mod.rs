@@ -3,6 +3,7 @@
 mod blocked_disk;
 mod fake_host;
 mod harness;
+mod health;
 mod jobs;
 mod rollouts;
 mod upgrades;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cutover_protocol::agent::{Delete, GetOverview, LeavePeers, Status};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::peers::{FailoverCluster, OwnEtcd, Peer, Store};
-use cutover_protocol::status::{Action, Health, ServiceStatus};
+use cutover_protocol::status::{Action, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, ImageRef, Peering, Placement, RuntimeKind, Selector, Service};
 use serde::Serialize;
@@ -190,7 +190,7 @@ impl EtcdSetup<'_> {
             None => unlisted.contains(&member.host.machine()),
             Some(peer_host) => {
                 let is_well = |status: &ServiceStatus| {
-                    etcd::is_of(status, old) && status.health == Health::Healthy
+                    etcd::is_of(status, old) && status.has_sound_replicas()
                 };
                 let mut own =
                     present.leases.iter().filter(|lease| lease.client.host().is(&member.host));

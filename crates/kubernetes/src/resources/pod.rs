@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use cutover_protocol::Failure;
+use cutover_protocol::problem::AbnormalExit;
 use cutover_protocol::status::{ReplicaState, ReplicaStatus};
 use cutover_spec::{ImageRef, Kubernetes, ReplicaName, ServiceName};
 use jiff::Timestamp;
@@ -45,6 +46,17 @@ impl ContainerStatus {
     /// None unless its present run has ended.
     pub fn exit_code(&self) -> Option<i32> {
         Some(self.state.terminated.as_ref()?.exit_code)
+    }
+
+    fn abnormal_exit(&self) -> Option<AbnormalExit> {
+        let ended = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())?;
+        let time = Timestamp::from_second(ended.finished_at.as_ref()?.0.as_second()).ok()?;
+        let out_of_memory = ended.reason.as_deref() == Some("OOMKilled");
+        (ended.exit_code != 0).then_some(AbnormalExit {
+            time,
+            code: ended.exit_code,
+            out_of_memory,
+        })
     }
 
     /// Describes how its last finished run ended.
@@ -192,6 +204,8 @@ impl Pod {
             restarts: self.restarts(),
             started: self.started(),
             check: None,
+            last_exit: (self.containers().filter_map(ContainerStatus::abnormal_exit))
+                .max_by_key(|exit| exit.time),
             detail: if self.is_terminating() { None } else { detail },
             node: self.spec.node_name.clone(),
         }

@@ -71,6 +71,10 @@ async fn answer(
             let delta = state.lock().await.routes.stats_delta.take();
             return channel.send(&Ok::<_, Failure>(delta)).await;
         }
+        Request::SetFigures(figures) => {
+            state.lock().await.routes.routing.host_metrics.store(figures);
+            Ok(())
+        }
         Request::Watch => return channel.next::<Request>().await.map(drop),
         Request::Handover => return handover::offer(&mut *state.lock().await, channel).await,
         Request::Retire { timeout } => retire(&state, timeout).await,

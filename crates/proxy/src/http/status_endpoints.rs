@@ -44,6 +44,6 @@ pub fn metrics<B>(client: &Client, request: &Request<B>) -> Option<ProxyResponse
     if request.uri().path() != "/metrics" {
         return Some(responses::error(ProxyError::NotMetrics));
     }
-    let text = render_metrics(services);
+    let text = render_metrics(services) + &client.worker.routing.host_metrics.render(services);
     Some(responses::text(StatusCode::OK, [(CONTENT_TYPE, METRICS_CONTENT_TYPE)], text))
 }

@@ -9,6 +9,7 @@ use cutover_spec::Listen;
 use tokio::sync::watch;
 
 use super::RouteTable;
+use crate::telemetry::HostMetrics;
 use crate::tls::TlsListeners;
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Routing {
     table: ArcSwap<RouteTable>,
     changes: watch::Sender<()>,
     pub tls: TlsListeners,
+    pub host_metrics: HostMetrics,
     pub peer_port: ArcSwapOption<PeerPort>,
     /// See [`cutover_protocol::proxy::Description::carried`]. Each connection holds a clone.
     pub streams: Arc<()>,

@@ -6,6 +6,7 @@ mod console;
 mod container;
 mod container_options;
 mod engine;
+mod engine_health;
 mod ephemeral_mounts;
 mod foreign_data;
 mod host_dns;

@@ -98,7 +98,8 @@ impl State {
         let has_run = !["created", "configured", "initialized"].contains(&self.status.as_str());
         Exit {
             code: code.filter(|code| has_run || *code != 0),
-            out_of_memory: self.oom_killed,
+            // The engine also sets the flag when a child process was killed, however long ago.
+            out_of_memory: self.oom_killed && code == Some(128 + 9),
             ..Exit::default()
         }
     }
@@ -200,5 +201,18 @@ impl Docker {
     pub(super) async fn inspected(&self, name: &str) -> Result<Option<Inspected>, Failure> {
         found(self.call(&format!("/containers/{}/json", escaped(name)), None).await)
             .map_err(engine_error(format!("describe {name}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_exit_by_sigkill_is_blamed_on_a_lack_of_memory() {
+        for (code, expected) in [(137, true), (0, false), (1, false), (143, false)] {
+            let state = json!({"Status": "exited", "ExitCode": code, "OOMKilled": true});
+            assert_eq!(State::deserialize(state).unwrap().exit().out_of_memory, expected);
+        }
     }
 }

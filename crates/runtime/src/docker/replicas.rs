@@ -341,6 +341,10 @@ impl Runtime for Docker {
         })
     }
 
+    fn engine_health(&self) -> Option<&dyn crate::EngineHealth> {
+        Some(self)
+    }
+
     fn foreign(&self) -> Option<&dyn ForeignContainers> {
         Some(self)
     }

@@ -16,7 +16,7 @@ fn an_entry_is_a_url_or_a_block_and_slack_is_known_by_its_address() {
     let gist = |at: usize| notify[at].webhook().map(|it| (it.format, it.events.len()));
     assert_eq!(
         [0, 1, 2].map(gist),
-        [Some((WebhookFormat::Slack, 4)), Some((WebhookFormat::Json, 1)), None]
+        [Some((WebhookFormat::Slack, 6)), Some((WebhookFormat::Json, 1)), None]
     );
     assert_eq!(notify[1].events, [NotifyEvent::Failed].into());
     assert_eq!(notify[2].source, Some(SecretSource::Env("U".into())));

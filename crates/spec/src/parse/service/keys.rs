@@ -221,7 +221,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
     ("notify", &[
         key("url", Either(&[URL, Secret]), "Where to post, or where to fetch that.").required(),
         key("format", Words(&["json", "slack"]), "Default: slack for hooks.slack.com, else json."),
-        key("events", List(&Words(&["deployed", "failed", "rolled_back", "crash_loop"])),
+        key("events", List(&Words(&["deployed", "failed", "rolled_back", "crash_loop", "problem", "resolved"])),
             "What to post. Default: all."),
     ]),
     ("registry", &[

@@ -133,10 +133,11 @@ pub(super) fn check(file: &Block, service: &Service, purpose: Purpose) {
         keys.iter().filter(|keys| !is_used(**keys)).for_each(|keys| warn_unused(at(keys), reason));
     }
     refuse(having("rollout.on_failure", "stop"), "has no finished hosts to keep", "remove it");
-    let awaits_crashes =
-        service.notify.iter().any(|hook| hook.events.contains(&NotifyEvent::CrashLoop));
-    if let Some(field) = at("notify").filter(|_| awaits_crashes) {
-        let message = "on Kubernetes no agent runs, so no crash loop is posted after a deploy";
+    let of_agents = [NotifyEvent::CrashLoop, NotifyEvent::Problem, NotifyEvent::Resolved];
+    let awaits_agent =
+        service.notify.iter().any(|hook| of_agents.iter().any(|event| hook.events.contains(event)));
+    if let Some(field) = at("notify").filter(|_| awaits_agent) {
+        let message = "on Kubernetes no agent runs, so no crash loop or other problem is posted";
         field.warn(message, "list the others: `events: [deployed, failed, rolled_back]`");
     }
     if template.runtime == RuntimeKind::Process {
