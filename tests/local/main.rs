@@ -23,6 +23,7 @@ mod interruption;
 mod json;
 mod locks;
 mod logs;
+mod monitoring;
 mod notify;
 mod offline_commands;
 mod operations;

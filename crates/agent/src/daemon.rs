@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use crate::agent::Agent;
 use crate::repair::{self, Home};
 use crate::telemetry::events::EventKind;
+use crate::telemetry::health;
 use crate::{failover, peers, takeover, watchdog};
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -94,6 +95,7 @@ async fn serve<R: Runtime + Installation + 'static>(
         () = agent.supervise_proxy() => Ok(()),
         () = deps.certificates.renew(&deps.peers) => Ok(()),
         () = agent.sampler.run(services) => Ok(()),
+        () = health::run(services, deps.runtime.engine_health()) => Ok(()),
         lost = observe => Err(lost),
     }
 }

@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::figures::HostFigures;
 use crate::peers::{PeerListener, PeerRelay};
 use crate::rules::Rules;
 use crate::{Code, Failure, lines};
@@ -210,6 +211,8 @@ pub enum Request {
     /// Starts the round's requests, and returns a `RoundReport` of those that have ended. A step ends
     /// by itself a few seconds after its last round.
     Shadow(Box<ShadowRound>),
+    /// Replaces the agent's part of the metrics.
+    SetFigures(HostFigures),
     /// Never answers: the connection ends when the proxy does.
     Watch,
     /// From a newer proxy: passes it the listening sockets and the routes. See [`Offer`].

@@ -3,6 +3,7 @@
 mod blocked_disk;
 mod fake_host;
 mod harness;
+mod health;
 mod hung_runs;
 mod jobs;
 mod nested_commands;

@@ -85,6 +85,10 @@ async fn answer(
             let outcomes = tokio::task::spawn_blocking(restore).await?;
             return channel.send(&Ok::<_, Failure>(outcomes)).await;
         }
+        Request::SetFigures(figures) => {
+            state.lock().await.routes.routing.host_metrics.store(figures);
+            Ok(())
+        }
         Request::Watch => return channel.next::<Request>().await.map(drop),
         Request::Handover => return handover::offer(&mut *state.lock().await, channel).await,
         Request::Retire { timeout } => retire(&state, timeout).await,
