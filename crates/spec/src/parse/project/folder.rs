@@ -94,10 +94,10 @@ impl Search<'_> {
         walk.read(root, rules.as_ref())?;
         let project = self.project.canonicalize()?;
         // A new source file has tracked ones of its kind around it, and what an app writes has none.
-        let is_unusual = |name: &&PathBuf| {
-            !walk.tracked_endings.contains(&ending(name)) && !(root == project && is_at_top(name))
+        let is_usual = |name: &PathBuf| {
+            walk.tracked_endings.contains(&ending(name)) || (root == project && is_at_top(name))
         };
-        if let Some(name) = walk.uncommitted.iter().find(is_unusual) {
+        if let Some(name) = walk.uncommitted.iter().find(|name| !is_usual(name)) {
             walk.found
                 .doubt
                 .get_or_insert((name.clone(), "is unlike the files that it tracks there"));
