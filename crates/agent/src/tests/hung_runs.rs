@@ -118,6 +118,7 @@ fn abort_ends_a_migration_under_the_lease_of_another_and_is_no_change_to_catch_u
         deploy(agent, "v1").await;
         let cli = Cli::prepared(agent, "v2", web("v2")).await;
         let step = cli.call(Exec {
+            is_logged: None,
             generation: cli.generation(),
             revision: "v2".parse().unwrap(),
             step: "migrate".into(),
