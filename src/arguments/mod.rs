@@ -104,6 +104,8 @@ pub enum UserCommand {
     Rollback(Rollback),
     /// Show what runs on each host
     Status(Status),
+    /// Explain what is wrong, since when, and what changed just before
+    Why(Selection),
     /// Serve a live dashboard on this machine
     Ui(Ui),
     /// Show who changed what, when, and how it ended

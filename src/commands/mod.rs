@@ -32,6 +32,7 @@ mod status_watch;
 mod ui;
 mod unlisted;
 mod validate;
+mod why;
 
 use cutover_protocol::{Code, Failure};
 
@@ -89,6 +90,7 @@ async fn dispatch(command: UserCommand, options: &Options, output: &Output) -> C
         Rollback(flags) => rollback::run(flags, options, output).await,
         Status(flags) if flags.watch => status_watch::run(flags.selection, options, output).await,
         Status(flags) => status::run(flags, options, output).await,
+        Why(selection) => why::run(selection, options, output).await,
         Ui(flags) => ui::run(flags, options, output).await,
         History(selection) => history::run(selection, options, output).await,
         Logs(flags) => logs::logs(flags, options, output).await,

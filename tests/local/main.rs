@@ -51,6 +51,7 @@ mod upgrades;
 mod validation;
 mod verify;
 mod watch;
+mod why;
 
 use cutover_testkit::Artifacts;
 
