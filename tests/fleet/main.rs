@@ -59,6 +59,7 @@ mod secrets;
 mod shop;
 mod shop_app;
 mod shop_redeploy;
+mod shop_why;
 mod spread;
 mod ssh;
 mod systemd;
@@ -104,6 +105,7 @@ fn main() -> ExitCode {
     let mut trials = trials![
         campaign::every_promise_holds_through_every_fault,
         shop_redeploy::django_is_built_shipped_and_migrated_under_slow_uploads_with_no_failed_request,
+        shop_why::six_real_causes_fail_the_check_are_posted_and_are_named,
         traffic::twenty_changes_on_three_hosts_fail_no_request,
         kubernetes::the_hello_example_installs_scales_rolls_and_rolls_back_behind_traefik_with_no_failed_request,
         kubernetes::a_sick_release_is_undone_with_its_reason_and_a_killed_command_is_finished,

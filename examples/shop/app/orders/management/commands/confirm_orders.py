@@ -35,6 +35,9 @@ class Command(BaseCommand):
                     self.stdout.write(f"confirmed order {order.pk}")
                     continue
             except OperationalError as error:
+                # Waiting does not fix a wrong password, and a worker that waits looks healthy.
+                if "authentication failed" in str(error):
+                    raise
                 self.stderr.write(f"waiting for the database: {error}")
                 connection.close()
             time.sleep(0.5)
