@@ -48,11 +48,7 @@ pub async fn run(mut flags: Status, options: &Options, output: &Output) -> Comma
     let (mut lines, mut missing) = (Vec::new(), Vec::new());
     for host in &hosts {
         let own: Vec<_> = services.iter().filter(|status| status.host == **host).collect();
-        let mut absent = members.clone();
-        absent.retain(|member| {
-            member.hosts.contains(host)
-                && own.iter().all(|status| status.value.service != member.name)
-        });
+        let absent = absent_members(&members, host, services);
         if own.is_empty() && absent.is_empty() {
             lines.push(format!("[{host}] {no_match}"));
         }
@@ -72,6 +68,20 @@ pub async fn run(mut flags: Status, options: &Options, output: &Output) -> Comma
     problems.extend(missing);
     problems.extend(unlisted);
     statuses.into_result(lines, problems, flags.check.check)
+}
+
+/// The members that should be on a host that has answered, and are not.
+pub fn absent_members<'a>(
+    members: &[&'a Service],
+    host: &Host,
+    statuses: &[OnHost<ServiceStatus>],
+) -> Vec<&'a Service> {
+    let mut absent = members.to_vec();
+    absent.retain(|member| {
+        member.hosts.contains(host)
+            && !statuses.iter().any(|own| own.host == *host && own.value.service == member.name)
+    });
+    absent
 }
 
 /// What the hosts answered to `status` or `group status`.

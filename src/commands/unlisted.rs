@@ -1,4 +1,4 @@
-//! Reports, for `status` and `group status`, what runs where the file no longer lists it.
+//! Reports, for `status`, `group status` and `why`, what runs where the file no longer lists it.
 
 use std::time::Duration;
 
@@ -12,15 +12,27 @@ use cutover_spec::{Group, Selector, Service};
 use crate::arguments::Options;
 use crate::output::Output;
 
-/// Warns of each, and returns the problems for `--check`. `group` is given where `files` are all of
-/// its members.
+/// Warns of each, and returns the problems for `--check`.
 pub async fn report(
-    (files, group): (&[&Service], Option<&Group>),
+    app: (&[&Service], Option<&Group>),
     selector: &Selector,
     statuses: &[OnHost<ServiceStatus>],
     options: &Options,
     output: &Output,
 ) -> Result<Vec<String>, Failure> {
+    let found = find(app, selector, statuses, options, output).await?;
+    unlisted::warnings(&found).into_iter().for_each(&*output.sink());
+    Ok(found.iter().map(Unlisted::problem).collect())
+}
+
+/// `group` is given where `files` are all of its members.
+pub async fn find(
+    (files, group): (&[&Service], Option<&Group>),
+    selector: &Selector,
+    statuses: &[OnHost<ServiceStatus>],
+    options: &Options,
+    output: &Output,
+) -> Result<Vec<Unlisted>, Failure> {
     let mut found = unlisted::find(files, group, statuses);
     found.retain(|own| selector.matches(&own.service));
     // `--hosts` takes the place of the file's hosts, so nothing says which were dropped.
@@ -31,6 +43,5 @@ pub async fn report(
         let backend = options.ssh_backend(files.iter().copied(), Duration::ZERO, output)?;
         found = dropped::confirm(&backend, files, statuses, found).await;
     }
-    unlisted::warnings(&found).into_iter().for_each(&*output.sink());
-    Ok(found.iter().map(Unlisted::problem).collect())
+    Ok(found)
 }

@@ -34,7 +34,7 @@ pub struct FleetProblem<'a> {
     pub service: &'a ServiceName,
     /// As the first of the hosts has it.
     pub problem: Problem,
-    hosts: Vec<&'a Host>,
+    pub hosts: Vec<&'a Host>,
 }
 
 impl FleetProblem<'_> {

@@ -72,6 +72,11 @@ pub trait Backend {
         accessories: &[Service],
     ) -> Result<Partial<OnHost<ServiceStatus>>>;
 
+    /// The same with no accessories, but it soon gives up on a host that others have found to be down.
+    async fn quick_status(&self, selector: &Selector) -> Result<Partial<OnHost<ServiceStatus>>> {
+        self.status(selector, &[]).await
+    }
+
     /// The undos of steps that have not run, each with the host that is to run it.
     async fn outstanding(&self, files: &[&Service]) -> Result<Partial<(Host, PendingUndo)>>;
 

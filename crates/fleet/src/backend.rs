@@ -96,6 +96,10 @@ impl Backend for SshBackend {
         crate::status(self, selector, accessories).await
     }
 
+    async fn quick_status(&self, selector: &Selector) -> Result<Partial<OnHost<ServiceStatus>>> {
+        crate::commands::quick_status::quick_status(self, selector).await
+    }
+
     async fn outstanding(&self, files: &[&Service]) -> Result<Partial<(Host, PendingUndo)>> {
         crate::outstanding(self, files).await
     }

@@ -16,6 +16,7 @@ pub mod gateway;
 pub mod history;
 pub mod hooks;
 pub mod lines;
+pub mod log_excerpt;
 pub mod peers;
 pub mod podman;
 pub mod pool;

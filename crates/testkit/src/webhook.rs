@@ -1,4 +1,4 @@
-//! Runs a server on loopback that records what is posted to it.
+//! Runs a server that records what is posted to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -25,7 +25,10 @@ impl Webhook {
     /// It answers with these statuses in turn, and then with 200. For a 0 it gives no answer, and
     /// keeps the connection open.
     pub fn start(path: &str, statuses: &[u16]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), path, statuses)
+    }
+
+    pub(crate) fn on(listener: TcpListener, path: &str, statuses: &[u16]) -> Self {
         let url = format!("http://{}/{path}", listener.local_addr().unwrap());
         let posts = Arc::new(Mutex::new(Vec::new()));
         let (kept, mut statuses) = (posts.clone(), Vec::from(statuses).into_iter());

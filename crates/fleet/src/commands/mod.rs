@@ -13,6 +13,7 @@ pub mod one_service;
 pub mod output;
 pub mod plan;
 pub mod port_forward;
+pub mod quick_status;
 pub mod removal;
 pub mod rollback;
 pub mod scale;

@@ -31,6 +31,7 @@ mod pebble;
 mod state_disk;
 mod substitute_images;
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -47,7 +48,7 @@ pub use pebble::Pebble;
 
 use crate::cleanup::Cleanup;
 use crate::namespaces::{PATH, is_benchmark};
-use crate::{Artifacts, Endpoint, Outcome, Project, Running, until};
+use crate::{Artifacts, Endpoint, Outcome, Project, Running, Webhook, until};
 
 /// Fields drop in order: the machines end before their disks are removed.
 pub struct Fleet {
@@ -199,6 +200,12 @@ impl Fleet {
     /// Makes `name` resolve to a host, for the operator.
     pub fn alias(&self, name: &str, host: &Host) {
         self.sh(&format!("echo '{} {name}' >>/etc/hosts", host.address)).ok();
+    }
+
+    /// A webhook on the operator's machine, which the hosts reach too.
+    pub fn start_webhook(&self) -> Webhook {
+        let listener = self.operator.namespaces.in_network(|| TcpListener::bind("10.77.0.1:0"));
+        Webhook::on(listener.unwrap(), "", &[])
     }
 
     /// It serves at [`Self::REGISTRY`] until the result is dropped. Its images stay for the next one.
