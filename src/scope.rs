@@ -44,20 +44,6 @@ impl From<Duration> for BackendOptions {
     }
 }
 
-/// A takeover finds a folder of the project by the container of the member's name, and so would start a
-/// sidecar with an empty one.
-fn data_of_sidecar(Service { name, template, .. }: &Service) -> Option<Failure> {
-    let mut mounts = template.sidecars.iter().flat_map(|sidecar| &sidecar.spec.mounts);
-    let mount = mounts.find(|mount| {
-        let is_shared = template.app.mounts.iter().any(|own| own.source == mount.source);
-        mount.project.is_some() && !mount.read_only && !is_shared
-    })?;
-    let message =
-        format!("`--take-over` cannot find what a sidecar of {name} has at {}", mount.target);
-    let hint = "mount that folder by its absolute path on the host, or go on without its data with `--allow-empty`";
-    Some(Failure::new(Code::Usage, message).hint(hint))
-}
-
 impl Options {
     /// Chooses the backend of these services. Nothing else tells SSH hosts from Kubernetes.
     pub fn backend<'a>(
@@ -74,7 +60,6 @@ impl Options {
                 Ok(Box::new(Cluster::new(cluster, wait_lock, allows_empty, output.sink())))
             }
             None => {
-                let data_of_sidecar = services.iter().copied().find_map(data_of_sidecar);
                 let backend = self.ssh_backend(services, wait_lock, output)?;
                 if takes_over && backend.hosts().len() > 1 {
                     let message =
@@ -82,9 +67,6 @@ impl Options {
                     let hint =
                         "name only that host for this deploy, and add the others in the next";
                     return Err(Failure::new(Code::Usage, message).hint(hint));
-                }
-                if takes_over && let Some(failure) = data_of_sidecar.filter(|_| !allows_empty) {
-                    return Err(failure);
                 }
                 Ok(Box::new(SshBackend { assumes_gone, allows_empty, takes_over, ..backend }))
             }

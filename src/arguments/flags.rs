@@ -96,6 +96,9 @@ pub struct Plan {
     /// Start the revision, but send it only requests with a preview token, until `promote` or `abort`
     #[arg(long)]
     pub hold: bool,
+    /// Replace the running Compose project of this app's name, and keep its data
+    #[arg(long, conflicts_with = "hold")]
+    pub take_over: bool,
 }
 
 #[derive(Args)]
@@ -105,9 +108,6 @@ pub struct Deploy {
     /// Show what would be done, as `plan` does
     #[arg(long)]
     pub dry_run: bool,
-    /// Replace the running Compose project of this app's name, and keep its data
-    #[arg(long, conflicts_with_all = ["hold", "dry_run"])]
-    pub take_over: bool,
     /// Assume that a host that does not answer runs no singleton, schedule or migration
     #[arg(long)]
     pub assume_gone: bool,

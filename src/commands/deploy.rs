@@ -43,7 +43,7 @@ pub fn report(verb: &str, preposition: &str, deployed: &Deployed) -> Report {
 
 pub async fn run(flags: Deploy, options: &Options, output: &Output) -> CommandResult {
     let backend_options = BackendOptions {
-        takes_over: flags.take_over,
+        takes_over: flags.release.take_over,
         ..BackendOptions::new(&flags.locking, &flags.data, flags.assume_gone)
     };
     let app = options.load_app(&flags.release, output)?;

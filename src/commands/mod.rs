@@ -19,6 +19,7 @@ mod logs;
 mod maintenance;
 mod man_page;
 mod plan;
+mod plan_takeover;
 mod render;
 mod rollback;
 mod scale;

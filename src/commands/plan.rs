@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use cutover_backend::group::check_accessories;
 use cutover_backend::{
-    AccessoryPolicy, Backend, BatchPlan, Difference, HostPlan, Partial, PlanReport, PlannedStep,
-    RolloutStep, refuse_accessory,
+    AccessoryPolicy, Backend, BatchPlan, Difference, HostFailure, HostPlan, Partial, PlanReport,
+    PlannedStep, RolloutStep, refuse_accessory,
 };
 use cutover_protocol::status::Health;
 use cutover_spec::{GroupFile, Selector, Service};
 use serde_json::json;
 
+use super::plan_takeover;
 use crate::arguments::{Options, Plan};
 use crate::output::{CommandError, CommandResult, Output, Report, listed, time, word};
 use crate::scope::BackendOptions;
@@ -28,23 +29,32 @@ pub async fn run(
         refuse_accessory(&app.members[0].service.name, "no deploy recreates one")
             .map_err(|failure| failure.hint(hint))?;
     }
+    let backend_options = BackendOptions { takes_over: flags.take_over, ..backend_options };
     let backend = options.backend(app.services(), backend_options, output)?;
-    let plans = backend.plan(&app, &request).await?;
-    match &plans[..] {
-        [plan] if !app.is_whole => {
-            CommandError::if_hosts_failed(plan.obstacles(), Report::new(plan, lines(plan, false)))
-        }
-        _ => group(&app.map(Service::from), &plans, &*backend, request.accessories).await,
+    let mut plans = backend.plan(&app, &request).await?;
+    let (app, mut takeover) = (app.map(Service::from), None);
+    if flags.take_over {
+        let hosts = options.ssh_backend(app.services(), Duration::ZERO, output)?;
+        takeover = hosts.plan_takeover(&app, backend_options.allows_empty).await?;
+        plan_takeover::drop_settled_obstacles(&mut plans);
     }
+    let (mut obstacles, mut report) = match &plans[..] {
+        [plan] if !app.is_whole => (plan.obstacles(), Report::new(plan, lines(plan, false))),
+        _ => group(&app, &plans, &*backend, request.accessories).await?,
+    };
+    if let Some((host, takeover)) = takeover {
+        obstacles.extend(plan_takeover::add_to(&mut report, &host, takeover));
+    }
+    CommandError::if_hosts_failed(obstacles, report)
 }
 
-/// Shows each member, in the order in which they are installed.
+/// Shows each member, in the order in which they are installed, and gives the obstacles.
 async fn group(
     group: &GroupFile,
     plans: &[PlanReport],
     backend: &dyn Backend,
     policy: AccessoryPolicy,
-) -> CommandResult {
+) -> Result<(Vec<HostFailure>, Report), CommandError> {
     let accessories: Vec<_> = group.services().filter(|it| it.is_accessory()).cloned().collect();
     let Partial { answers: statuses, failures } =
         backend.status(&Selector::of_group(&group.name), &accessories).await?;
@@ -87,7 +97,7 @@ async fn group(
     obstacles.extend(plans.iter().flat_map(PlanReport::obstacles));
     let data =
         json!({"group": group.name, "accessories": states, "members": plans, "rollout": steps});
-    CommandError::if_hosts_failed(obstacles, Report::new(data, text))
+    Ok((obstacles, Report::new(data, text)))
 }
 
 /// A member of a group has its steps listed with the others'.

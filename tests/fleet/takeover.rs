@@ -58,6 +58,8 @@ fn assert_has_the_data(host: &Host) {
 fn refusals_stop_nothing(fleet: &Fleet, host: &Host, shop: &Project) {
     shop.run("group install --start-accessories").exits(1).says("deploy with `--take-over`");
     shop.run(TAKE_OVER).exits(2).says("Compose also runs shop-mailer-1");
+    let plan = shop.run("plan --take-over").exits(2).says("Compose also runs shop-mailer-1");
+    plan.says("stops shop-db-1, shop-web-1").says("keeps shop_db-data, at /data in shop.db");
     host.run("docker stop shop-mailer-1");
     let lacking =
         fleet.project("lacking/web").set("service", "web").set("proxy.host", "web.test").clone();
@@ -119,7 +121,45 @@ pub fn compose_gets_the_host_back_unless_every_member_goes_live_on_its_data() {
     shop.run("delete 'shop.*' --volumes --yes").ok().says("not removed, since");
     assert_eq!(host.run("cat /srv/shop/uploads/photo"), "photo");
 
+    a_companion_is_taken_over_and_gates_no_traffic(&fleet, host);
     data_is_found_after_compose_down(&fleet, host);
+}
+
+const BLOG: &str = r#"
+services:
+  site:
+    image: app:1
+    ports: ["80:80"]
+    volumes: ["./pages:/data", "~/drafts:/drafts"]
+  metrics:
+    image: app:1
+    network_mode: service:site
+    command: [sh, -c, "test ! -e /data/broken || exit 3; exec /app"]
+    environment: {PORT: 81}
+    volumes: ["./series:/data"]
+"#;
+
+/// Compose's containers stay, so that another project then shares `~/drafts` with them.
+fn a_companion_is_taken_over_and_gates_no_traffic(fleet: &Fleet, host: &Host) {
+    compose_up(host, "/srv/blog", BLOG);
+    let blog = fleet.project("blog");
+    fs::remove_file(blog.path("deploy.yml")).unwrap();
+    blog.write("compose.yaml", BLOG);
+    let run = |command: &str| blog.run(&format!("{command} --hosts root@h1"));
+    let plan = run("plan --take-over").ok().says("stops blog-metrics-1, blog-site-1");
+    plan.says("keeps /srv/blog/pages, at /data").says("keeps /srv/blog/series, at /data");
+    run("deploy --take-over").ok().says("taking over /srv/blog/series, at /data");
+    assert_eq!(host.inspect("blog-metrics-1", ".State.Running"), "false");
+
+    let (site, replica) = (host.endpoint("any"), host.running("site").remove(0));
+    let load = Load::quick(std::slice::from_ref(&site));
+    host.run(&format!("touch /srv/blog/series/broken; docker kill {replica}--metrics"));
+    let looping = "--metrics is in a crash loop: it exited with code 3";
+    until("the loop is reported", || run("status").printed().contains(looping));
+    run("status --check").exits(1).says("live=1/1");
+    run("events").ok().says("--metrics exited: this sidecar exited with code 3");
+    load.finish().none_failed();
+    run("delete 'blog.*' --yes").ok();
 }
 
 const DIARY: &str = r#"

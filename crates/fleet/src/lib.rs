@@ -31,6 +31,7 @@ pub use cutover_backend::{
 pub use cutover_build::revision;
 pub use cutover_plan::analysis::{AnalysisFault, Verdict};
 pub use cutover_plan::rollout::{ExceededLimit, Outcome};
+pub use cutover_runtime::docker::{KeptMount, TakeoverPlan};
 pub use hooks::outstanding;
 pub use installation::Target;
 pub use rollout::describe_stats;

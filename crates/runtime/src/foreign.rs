@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use cutover_protocol::Failure;
-use cutover_spec::{Group, Mount, MountSource, ServiceName};
+use cutover_protocol::{Code, Failure};
+use cutover_spec::{ContainerSpec, Group, Host, Mount, MountSource, ReplicaSpec, ServiceName};
 use serde::{Deserialize, Serialize};
 
 use crate::Launch;
@@ -73,6 +73,94 @@ impl ComposeContainer {
     pub fn is_of(&self, member: &ServiceName) -> bool {
         self.is_in(&member.group) && is_same_name(&self.service, member.service.as_str())
     }
+
+    /// Whether this member or one of its sidecars does its work.
+    pub fn is_part_of(&self, member: &ServiceName, template: &ReplicaSpec) -> bool {
+        compose_services(member, template).iter().any(|(name, _)| self.is_of(name))
+    }
+
+    pub fn holds_a_port_of(&self, template: &ReplicaSpec, host: &Host) -> bool {
+        let listeners = template.listeners(host).into_iter().map(|(listen, _)| listen.port);
+        let mut ports = listeners.chain(template.ports.iter().filter_map(|port| port.host));
+        self.is_running && ports.any(|port| self.ports.contains(&port))
+    }
+
+    /// A member also replaces what holds its ports in the project, such as a proxy that it no longer needs.
+    pub fn is_replaced_by(
+        &self,
+        member: &ServiceName,
+        template: &ReplicaSpec,
+        host: &Host,
+    ) -> bool {
+        self.is_part_of(member, template)
+            || (self.is_in(&member.group) && self.holds_a_port_of(template, host))
+    }
+
+    /// Refuses a container of `member` that would start without something that this one wrote to.
+    pub fn check_data_is_kept(
+        &self,
+        member: &ServiceName,
+        successor: &ContainerSpec,
+    ) -> Result<(), Failure> {
+        let is_kept = |theirs: &Mount| {
+            // A volume with a driver has its files elsewhere, and the file may ask for scratch space.
+            let is_elsewhere = |own: &Mount| own.driver.is_some() && own.target == theirs.target;
+            successor.mounts.iter().any(|own| has_source(own, theirs) || is_elsewhere(own))
+                || successor.ephemeral_mounts.iter().any(|own| own.target == theirs.target)
+        };
+        let mut written =
+            self.mounts.iter().filter(|mount| !mount.read_only && !mount.is_temporary());
+        let Some(left) = written.find(|mount| !is_kept(mount)) else { return Ok(()) };
+        let (source, target) = (left.source.name(), &left.target);
+        let message =
+            format!("{} has {source} at {target}, and {member} would start without it", self.name);
+        Err(Failure::new(Code::Usage, message).hint(format!(
+            "give it a volume at {target} that does not exist yet, or go on without that data with `--allow-empty`"
+        )))
+    }
+
+    /// The refusal of a takeover in which it runs, and no member replaces it.
+    pub fn not_replaced(&self) -> Failure {
+        let message = format!(
+            "Compose also runs {}, which this deploy does not replace on this host, and which would lose the others",
+            self.name
+        );
+        let hint = "deploy the whole app, with its profiles, or stop that container first";
+        Failure::new(Code::Usage, message).hint(hint)
+    }
+}
+
+/// Whether a mount of ours has the data of one of Compose's.
+pub(crate) fn has_source(own: &Mount, theirs: &Mount) -> bool {
+    match (&own.source, &own.subpath) {
+        (MountSource::Path(folder), Some(file)) => {
+            theirs.source.name() == format!("{folder}/{file}")
+        }
+        (source, _) => *source == theirs.source,
+    }
+}
+
+/// The engine names such a volume with 64 hexadecimal digits.
+pub fn is_anonymous(mount: &Mount) -> bool {
+    let MountSource::External(name) = &mount.source else { return false };
+    name.len() == 64 && name.chars().all(|digit| digit.is_ascii_hexdigit())
+}
+
+/// A member's own container and then its sidecars, each under the name that it would have as a member.
+/// Compose has a service for each.
+pub fn compose_services<'a>(
+    member: &ServiceName,
+    template: &'a ReplicaSpec,
+) -> Vec<(ServiceName, &'a ContainerSpec)> {
+    let mut all = vec![(member.clone(), &template.app)];
+    for sidecar in &template.sidecars {
+        // No sidecar may be named `app`, so the translation has renamed it.
+        let name = if sidecar.name == "app-sidecar" { "app" } else { sidecar.name.as_str() };
+        if let Ok(service) = name.parse() {
+            all.push((ServiceName { service, ..member.clone() }, &sidecar.spec));
+        }
+    }
+    all
 }
 
 /// Compose allows dots and runs of separators in a name, which an import has to respell.

@@ -4,44 +4,26 @@ use std::collections::BTreeSet;
 
 use cutover_protocol::agent::Declared;
 use cutover_protocol::{Code, Failure, Progress};
-use cutover_runtime::{ComposeContainer, ProgressSink};
+use cutover_runtime::{ComposeContainer, ProgressSink, compose_services, is_anonymous};
 use cutover_spec::{Host, Mount, MountSource, ReplicaSpec, ServiceName};
 
 use crate::service::Service;
 use crate::state::GroupRecord;
-use crate::volumes::left_behind::is_anonymous;
 use crate::volumes::project_folders::search_for;
 use crate::volumes::redirects::{Redirects, mounts_at};
 
-/// Refuses a member that would start without something that its old container wrote to.
+/// Refuses a member that would start without something that its old containers wrote to.
 pub fn check_nothing_is_left(
     member: &ServiceName,
     template: &ReplicaSpec,
     replaced: &[ComposeContainer],
 ) -> Result<(), Failure> {
-    let is_kept = |theirs: &Mount| {
-        let has_source = |own: &Mount| match (&own.source, &own.subpath) {
-            (MountSource::Path(folder), Some(file)) => {
-                theirs.source.name() == format!("{folder}/{file}")
-            }
-            (source, _) => *source == theirs.source,
-        };
-        // A volume with a driver has its files elsewhere, and the file may ask for scratch space.
-        let is_elsewhere = |own: &Mount| own.driver.is_some() && own.target == theirs.target;
-        template.app.mounts.iter().any(|own| has_source(own) || is_elsewhere(own))
-            || template.app.ephemeral_mounts.iter().any(|own| own.target == theirs.target)
-    };
-    let Some(old) = replaced.iter().find(|container| container.is_of(member)) else {
-        return Ok(());
-    };
-    let mut written = old.mounts.iter().filter(|mount| !mount.read_only && !mount.is_temporary());
-    let Some(left) = written.find(|mount| !is_kept(mount)) else { return Ok(()) };
-    let (source, target) = (left.source.name(), &left.target);
-    let message =
-        format!("{} has {source} at {target}, and {member} would start without it", old.name);
-    Err(Failure::new(Code::Usage, message).hint(format!(
-        "give it a volume at {target} that does not exist yet, or go on without that data with `--allow-empty`"
-    )))
+    for (name, successor) in compose_services(member, template) {
+        if let Some(old) = replaced.iter().find(|container| container.is_of(&name)) {
+            old.check_data_is_kept(member, successor)?;
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a deploy beside a Compose project that runs again on the data that was taken over.
@@ -66,7 +48,10 @@ pub async fn check_compose_is_stopped(
         !theirs.read_only && !theirs.is_temporary() && ours.any(|own| own.source == theirs.source)
     };
     for container in foreign.compose_containers().await? {
-        if container.is_running && container.is_of(name) && container.mounts.iter().any(is_shared) {
+        if container.is_running
+            && container.is_part_of(name, template)
+            && container.mounts.iter().any(is_shared)
+        {
             let message = format!("the container {} runs with the data of {name}", container.name);
             let hint = "deploy with `--take-over`, or stop Compose's project first";
             return Err(Failure::new(Code::VolumeMismatch, message).hint(hint));
@@ -75,15 +60,7 @@ pub async fn check_compose_is_stopped(
     Ok(())
 }
 
-fn holds_a_port(container: &ComposeContainer, template: &ReplicaSpec) -> bool {
-    // The CLI has filled in the ports that depend on the host.
-    let listeners = template.listeners(&Host::Local).into_iter().map(|(listen, _)| listen.port);
-    let mut ports = listeners.chain(template.ports.iter().filter_map(|port| port.host));
-    container.is_running && ports.any(|port| container.ports.contains(&port))
-}
-
-/// Stores where Compose has the member's data, and gives the containers that the member replaces: those
-/// of its name, and those of the project that hold its ports, such as a proxy that it no longer needs.
+/// Stores where Compose has the member's data, and gives the containers that the member replaces.
 pub async fn claim(
     service: &Service,
     declared: &Declared,
@@ -94,13 +71,16 @@ pub async fn claim(
     let mut switches = deps.takeovers.switches.lock().await;
     let (stored, mut found) = (Redirects::stored(service)?, Redirects::default());
     let is_new = service.state().record.current().is_none();
-    let mounts: Vec<_> = template.containers().flat_map(|it| &it.mounts).cloned().collect();
-    for (bare, source) in foreign.compose_data(name, &mounts).await? {
-        // An earlier attempt may have found the data elsewhere than it is now.
-        if let Some(source) = source
-            && (is_new || !stored.volumes.contains_key(&bare))
-        {
-            found.volumes.insert(bare, source);
+    let mut parts = compose_services(name, template);
+    parts.extend(template.init.iter().map(|init| (name.clone(), &init.spec)));
+    for (part, container) in parts {
+        for (bare, source) in foreign.compose_data(&part, &container.mounts).await? {
+            // An earlier attempt may have found the data elsewhere than it is now.
+            if let Some(source) = source
+                && (is_new || !stored.volumes.contains_key(&bare))
+            {
+                found.volumes.entry(bare).or_insert(source);
+            }
         }
     }
     let mut containers = if is_new { foreign.compose_containers().await? } else { Vec::new() };
@@ -115,9 +95,8 @@ pub async fn claim(
             return Err(no_such_project(&search.project, &containers));
         }
     }
-    containers.retain(|container| {
-        container.is_of(name) || (container.is_in(&name.group) && holds_a_port(container, template))
-    });
+    // The CLI has filled in the ports that depend on the host.
+    containers.retain(|container| container.is_replaced_by(name, template, &Host::Local));
     if let Some(first) = containers.iter().find(|container| container.is_of(name)) {
         let mut anonymous = first.mounts.clone();
         anonymous.retain(|mount| is_anonymous(mount) && !mounts_at(template, &mount.target));
@@ -144,7 +123,9 @@ pub fn report_mounts(
     if service.state().record.current().is_some() {
         return;
     }
-    for mount in adopted.app.mounts.iter().filter(|mount| !of_file.app.mounts.contains(mount)) {
+    let is_of_file = |mount: &Mount| of_file.containers().any(|own| own.mounts.contains(mount));
+    let mounts = adopted.containers().flat_map(|container| &container.mounts);
+    for mount in mounts.filter(|mount| !is_of_file(mount)) {
         let (name, path) = (mount.source.on_host(&service.name.group), mount.target.clone());
         report(Progress::MountTakenOver { name, path });
     }
@@ -153,7 +134,7 @@ pub fn report_mounts(
 fn has_own_volumes(template: &ReplicaSpec) -> bool {
     let is_own =
         |mount: &Mount| matches!(mount.source, MountSource::Volume(_)) && mount.driver.is_none();
-    template.app.mounts.iter().any(is_own)
+    template.containers().flat_map(|container| &container.mounts).any(is_own)
 }
 
 /// A project is named after its folder, which may differ on the server. The member would start empty.
@@ -179,8 +160,9 @@ pub async fn hint_at_takeover(
         return failure;
     };
     let containers = foreign.compose_containers().await.unwrap_or_default();
-    let holds =
-        |own: &&ComposeContainer| own.is_in(&service.name.group) && holds_a_port(own, template);
+    let holds = |own: &&ComposeContainer| {
+        own.is_in(&service.name.group) && own.holds_a_port_of(template, &Host::Local)
+    };
     match containers.iter().find(holds) {
         Some(ComposeContainer { name, project, .. }) => failure.hint(format!(
             "{name} has it; to replace Compose's project {project} and keep its data, deploy with `--take-over`"

@@ -47,12 +47,7 @@ pub async fn stop_compose(service: &Service, report: ProgressSink<'_>) -> Result
     let mut running = foreign.compose_containers().await?;
     running.retain(|container| container.is_in(&name.group) && container.is_running);
     if let Some(other) = running.iter().find(|container| !switch.has(container)) {
-        let message = format!(
-            "Compose also runs {}, which this deploy does not replace on this host, and which would lose the others",
-            other.name
-        );
-        let hint = "deploy the whole app, with its profiles, or stop that container first";
-        return Err(Failure::new(Code::Usage, message).hint(hint));
+        return Err(other.not_replaced());
     }
     if switch.containers.is_empty() || (running.is_empty() && record.switch.is_some()) {
         return Ok(());

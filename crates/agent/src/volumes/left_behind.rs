@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cutover_protocol::{Code, Failure};
-use cutover_runtime::{MountState, Storage};
+use cutover_runtime::{MountState, Storage, is_anonymous};
 use cutover_spec::{Mount, MountSource, ReplicaSpec, ServiceName};
 
 use super::inspect::{self, describe};
@@ -150,12 +150,6 @@ fn check_paths(
         )));
     }
     Ok(())
-}
-
-/// The engine names such a volume with 64 hexadecimal digits.
-pub fn is_anonymous(mount: &Mount) -> bool {
-    let MountSource::External(name) = &mount.source else { return false };
-    name.len() == 64 && name.chars().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// Where a volume is to take the place of the replicas' anonymous ones, their files must have been

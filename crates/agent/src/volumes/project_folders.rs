@@ -44,12 +44,12 @@ pub(super) async fn find(
 ) -> Result<Folders, Failure> {
     let mut folders = Folders::default();
     let Some(foreign) = service.deps.runtime.foreign() else { return Ok(folders) };
-    let new = new_volumes(service, declared, foreign).await?;
+    let new = new_volumes(service, declared, command, foreign).await?;
     if new.is_empty() {
         return Ok(folders);
     }
-    let containers = foreign.compose_containers().await?;
     if command.takes_over || !command.allows_empty {
+        let containers = foreign.compose_containers().await?;
         folders.of_compose =
             of_compose(service, declared, command, foreign, &containers, &new).await?;
     }
@@ -64,19 +64,17 @@ pub(super) async fn find(
             continue;
         }
         let path = Path::new(home).join(rest).display().to_string();
-        match other_writer(service, &containers, &path).filter(|_| !mount.read_only) {
-            None => _ = folders.in_home.volumes.insert(bare.to_owned(), MountSource::Path(path)),
-            Some(_) if command.allows_empty => {}
-            Some(other) => return Err(of_other_project(project, &path, other)),
-        }
+        folders.in_home.volumes.insert(bare.to_owned(), MountSource::Path(path));
     }
     Ok(folders)
 }
 
 /// A mount of each volume of a path that is new to the host, and that no container of Compose accounts for.
+/// A path with `~/` is left out only where Compose's container has another folder, which is then refused.
 async fn new_volumes(
     service: &Service,
     declared: &Declared,
+    command: &Command<'_>,
     foreign: &dyn ForeignContainers,
 ) -> Result<Vec<(Mount, ProjectPath)>, Failure> {
     let containers = declared.template.containers();
@@ -89,7 +87,15 @@ async fn new_volumes(
     }
     let mut missing = foreign.compose_data(&service.name, &mounts).await?;
     mounts.sort_by_key(|mount| mount.read_only);
-    mounts.retain(|mount| missing.remove(mount.source.name()) == Some(None));
+    mounts.retain(|mount| match missing.remove(mount.source.name()) {
+        Some(Some(theirs)) => {
+            mount.project.as_ref().and_then(ProjectPath::in_home).is_some_and(|rest| {
+                let is_same = |home: &str| Path::new(home).join(rest) == Path::new(theirs.name());
+                command.allows_empty || command.home.is_some_and(is_same)
+            })
+        }
+        other => other.is_some(),
+    });
     Ok(mounts.into_iter().filter_map(|mount| Some((mount.clone(), mount.project?))).collect())
 }
 
@@ -131,7 +137,9 @@ async fn of_compose(
         let failure = match &places[..] {
             [] if is_unfound => unfound(&search.project, project),
             [] => continue,
-            [place] => match other_writer(service, containers, &place.path) {
+            // Projects may share a folder of a home, as they may any other of the host.
+            [place] => match other_writer(service, containers, &place.path).filter(|_| !is_in_home)
+            {
                 Some(other) => of_other_project(project, &place.path, other),
                 None if command.takes_over => {
                     redirects.volumes.insert(bare.to_owned(), source_of(mount, place));
@@ -232,8 +240,8 @@ fn of_other_project(project: &ProjectPath, path: &str, other: &ComposeContainer)
         project.path
     );
     let how = format!(
-        "give the app the `name` or `group` {name} and deploy with `--take-over`, or share it by \
-         its absolute path"
+        "share it by its absolute path; or, only if this app is to replace all of {name}, give it that \
+         `name` or `group` and deploy with `--take-over`"
     );
     refusal(message, &how)
 }

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use cutover_protocol::{Failure, Progress};
-use cutover_runtime::{Contents, MountState, ProgressSink};
+use cutover_runtime::{Contents, MountState, ProgressSink, is_anonymous};
 use cutover_spec::Mount;
 
 use super::image_volumes::{is_at, uncovered_failure};
 use super::inspect;
-use super::left_behind::is_anonymous;
 use crate::service::Service;
 use crate::state::Release;
 

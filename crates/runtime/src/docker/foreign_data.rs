@@ -22,7 +22,7 @@ use crate::foreign::is_same_name;
 use crate::project_search::{FoundProject, ProjectSearch};
 use crate::{ComposeContainer, Contents, ForeignContainers, Launch, Storage};
 
-const PROJECT: &str = "com.docker.compose.project";
+pub(super) const PROJECT: &str = "com.docker.compose.project";
 /// The longest that a container's own `stop_grace_period` is waited for.
 const LONGEST_STOP: Duration = Duration::from_secs(600);
 /// How long the containers that depend on a restarted one wait for its health check.
@@ -37,7 +37,7 @@ fn mount_of(point: MountPoint) -> Option<Mount> {
     Some(Mount { read_only: !point.is_writable, ..Mount::new(source, point.destination) })
 }
 
-fn compose_container(inspected: Inspected) -> Option<ComposeContainer> {
+pub(super) fn compose_container(inspected: Inspected) -> Option<ComposeContainer> {
     let labels = inspected.config.labels?;
     let label = |key: &str| labels.get(&format!("com.docker.compose.{key}")).cloned();
     if label("oneoff").is_some_and(|value| value == "True") {
@@ -62,7 +62,7 @@ fn compose_container(inspected: Inspected) -> Option<ComposeContainer> {
 }
 
 /// What the member's old container has at the place of this mount.
-fn mounted_source(
+pub(super) fn mounted_source(
     containers: &[ComposeContainer],
     service: &ServiceName,
     mount: &Mount,

@@ -28,6 +28,7 @@ mod replicas;
 mod rootless;
 mod secrets;
 mod storage;
+mod takeover_plan;
 mod volume_holder;
 mod volumes;
 
@@ -35,3 +36,4 @@ pub(crate) use components::started_at_boot;
 pub use engine::Docker;
 pub(crate) use engine::{docker_socket, engine_of, podman_socket};
 pub(crate) use raw_api::engine_at;
+pub use takeover_plan::{KeptMount, TakeoverPlan};
