@@ -45,7 +45,8 @@ fn a_port_that_must_speak_http_fails_the_deploy_with_tls_though_its_check_passes
     app.set("healthcheck", "{command: [/bin/true], require_http: true}").deploy("v1").ok();
     let server = "exec openssl s_server -www -nocert -accept 127.0.0.1:$PORT";
     app.set("command", format!("[/bin/sh, -c, '{server}']"));
-    app.deploy("v2").exits(1).says("speaks TLS").says("`app_protocol: tcp`");
+    let failed = app.deploy("v2").exits(1).says("was stopped, since its HTTP check failed: port");
+    failed.says("speaks TLS").says("hint: if the port is not").never_says("exited with code");
     assert_eq!(local.endpoint("app").version(), "v1");
 }
 

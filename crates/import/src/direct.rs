@@ -14,6 +14,15 @@ use crate::notes::{Note, Notes, refuse_left_out};
 use crate::output::{Layout, Member, Project, Yaml, with_warnings};
 use crate::{Result, Use, compose, display_name, kubernetes};
 
+/// The errors of a Compose file and of manifests that need `--hosts`.
+pub(crate) const NO_HOSTS: [&str; 2] =
+    ["the Compose file names no server", "manifests name no hosts"];
+
+/// Whether a load has failed for want of `--hosts`. It has then not read the standard input.
+pub fn lacks_hosts(Problems(problems): &Problems) -> bool {
+    problems.iter().any(|problem| NO_HOSTS.contains(&problem.message.as_str()))
+}
+
 /// What a deploy gets of another tool's files.
 pub struct Translation {
     pub file: File<Runnable>,
@@ -74,10 +83,7 @@ pub fn load_manifests(sources: &[PathBuf], options: &Options<Runnable>) -> Resul
     let name = &display_name(&sources[0]);
     let error = |message, hint| Err(Problems::one(name, message, hint));
     let Some(hosts) = &options.hosts else {
-        return error(
-            "manifests name no hosts",
-            "add `--hosts A,B`, or `--hosts local` for this machine",
-        );
+        return error(NO_HOSTS[1], "add `--hosts A,B`, or `--hosts local` for this machine");
     };
     if options.environment.is_some() {
         return error(

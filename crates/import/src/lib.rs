@@ -18,7 +18,7 @@ mod request;
 mod secret_detection;
 
 pub use compose::{compose_files, is_compose_file};
-pub use direct::{Translation, address_compose, load_compose, load_manifests};
+pub use direct::{Translation, address_compose, lacks_hosts, load_compose, load_manifests};
 pub use import::{import, import_partial};
 pub use init::{Answers, ProjectInfo, init};
 pub use kubernetes::{display_name, is_manifest};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cutover_protocol::{Code, Failure};
+use cutover_protocol::{Code, Failure, GateReports, Progress};
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
@@ -35,13 +35,15 @@ pub struct PodMonitor<'a> {
     /// How long a pod that runs has to get ready. A Job's pod need not.
     timeout: Option<Duration>,
     by_uid: HashMap<String, PodHistory>,
+    began: Instant,
+    reports: GateReports,
 }
 
 impl<'a> PodMonitor<'a> {
     pub fn new(api: &'a Api, timeout: Option<Duration>, before: &[Pod]) -> Self {
         let history = |pod: &Pod| PodHistory { old_restarts: pod.restarts(), ..Default::default() };
         let by_uid = before.iter().map(|pod| (pod.uid().to_owned(), history(pod))).collect();
-        Self { api, timeout, by_uid }
+        Self { api, timeout, by_uid, began: Instant::now(), reports: GateReports::default() }
     }
 
     /// Fails for what keeps its containers from starting. With `awaits_room`, other pods are terminating.
@@ -153,11 +155,31 @@ impl<'a> PodMonitor<'a> {
         Err(Failure::new(Code::GateFailed, message).details(details).hint(hint))
     }
 
+    /// Shows the last check of a pod that runs and has not become ready, where that is due.
+    pub async fn show_wait(&mut self, pods: &[Pod]) -> Option<Progress> {
+        let wait_of = |pod: &Pod| {
+            let history = self.by_uid.get(pod.uid()).filter(|history| !history.was_ready)?;
+            Some(history.running_since?.elapsed())
+        };
+        let waits = pods.iter().filter_map(|pod| Some((wait_of(pod)?, pod)));
+        let (waited, pod) = waits.max_by_key(|(waited, _)| *waited)?;
+        let now = self.began.elapsed();
+        if !self.reports.is_due(waited, now) {
+            return None;
+        }
+        let check = self.last_check(pod).await;
+        self.reports.next(&pod.replica(), check, waited, now)
+    }
+
+    async fn last_check(&self, pod: &Pod) -> Option<String> {
+        let events = Event::of_object(self.api, pod.uid()).await.ok()?;
+        let failed = events.iter().rfind(|event| event.reason == "Unhealthy")?;
+        Some(failed.message.trim_end().to_owned())
+    }
+
     /// The container's last failed check and log lines. What cannot be read is left out.
     async fn last_output(&self, pod: &Pod, container: &ContainerStatus) -> Vec<String> {
-        let events = Event::of_object(self.api, pod.uid()).await.unwrap_or_default();
-        let check = events.iter().rfind(|event| event.reason == "Unhealthy");
-        let check = check.map(|event| format!("last check: {}", event.message.trim_end()));
+        let check = self.last_check(pod).await.map(|check| format!("last check: {check}"));
         let has_restarted = container.restart_count > 0 && container.exit_code().is_none();
         let query = format!("tailLines={LAST_LINES}&previous={has_restarted}");
         let lines = match self.api.log(pod.name(), &container.name, &query).await {

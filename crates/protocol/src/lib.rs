@@ -28,4 +28,4 @@ pub mod transfer;
 pub mod unknown;
 
 pub use failure::{Code, Failure};
-pub use progress::{Progress, StopFirstReason};
+pub use progress::{GateReports, Progress, StopFirstReason};

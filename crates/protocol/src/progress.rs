@@ -1,5 +1,7 @@
 //! Defines the progress events that a host streams during a call.
 
+use std::time::Duration;
+
 use cutover_spec::{
     ImageRef, Mount, Pull, ReplicaName, ReplicaSpec, Revision, RolloutPolicy, TrafficShare,
     WorkloadKind,
@@ -101,6 +103,12 @@ pub enum Progress {
     Running {
         replicas: Vec<ReplicaName>,
     },
+    /// The health gate has waited this long for a replica.
+    GateWaiting {
+        replica: ReplicaName,
+        seconds: u64,
+        last_check: String,
+    },
     GatePassed {
         targets: u32,
     },
@@ -116,7 +124,7 @@ pub enum Progress {
     Swapped,
     OnStandby {
         count: u32,
-        duration: std::time::Duration,
+        duration: Duration,
     },
     OldStopped,
     /// The agent finishes stopping these in the background.
@@ -144,6 +152,46 @@ pub enum Progress {
         volumes: Vec<String>,
     },
     Deleted,
+}
+
+/// Decides when a health gate that waits shows its last check: once it has waited 10 s, and then for
+/// each change, at least 30 s apart.
+#[derive(Default)]
+pub struct GateReports {
+    /// The time of the last one, and its check.
+    last: Option<(Duration, String)>,
+}
+
+impl GateReports {
+    const FIRST_AFTER: Duration = Duration::from_secs(10);
+    const PAUSE: Duration = Duration::from_secs(30);
+
+    /// The replica has `waited` so long. `now` is by any steady clock.
+    pub fn is_due(&self, waited: Duration, now: Duration) -> bool {
+        waited >= Self::FIRST_AFTER
+            && self.last.as_ref().is_none_or(|(at, _)| now >= *at + Self::PAUSE)
+    }
+
+    /// None where none is due, or the check is as it was. With no `check`, none has ended yet.
+    pub fn next(
+        &mut self,
+        replica: &ReplicaName,
+        check: Option<String>,
+        waited: Duration,
+        now: Duration,
+    ) -> Option<Progress> {
+        let last_check = check.unwrap_or_else(|| "no result yet".to_owned());
+        let is_known = self.last.as_ref().is_some_and(|(_, known)| *known == last_check);
+        if is_known || !self.is_due(waited, now) {
+            return None;
+        }
+        self.last = Some((now, last_check.clone()));
+        Some(Progress::GateWaiting {
+            replica: replica.clone(),
+            seconds: waited.as_secs(),
+            last_check,
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -193,6 +241,23 @@ mod tests {
     use cutover_spec::{ContainerSpec, MountSource};
 
     use super::*;
+
+    #[test]
+    fn a_gate_that_waits_shows_each_change_of_its_check_at_most_twice_a_minute() {
+        let (mut reports, replica) = (GateReports::default(), ReplicaName::observed("web"));
+        for (seconds, check, is_shown) in [
+            (9, "refused", false),
+            (10, "refused", true),
+            (39, "HTTP 503", false),
+            (40, "HTTP 503", true),
+            (200, "HTTP 503", false),
+            (201, "HTTP 500", true),
+        ] {
+            let time = Duration::from_secs(seconds);
+            let shown = reports.next(&replica, Some(check.to_owned()), time, time);
+            assert_eq!(shown.is_some(), is_shown, "{seconds}");
+        }
+    }
 
     #[test]
     fn a_service_that_is_recreated_names_the_mounts_that_it_writes_to() {

@@ -17,7 +17,19 @@ pub struct Instance {
     /// None for an unmanaged container, whose name and labels are not those of a replica.
     pub revision: Option<Revision>,
     pub index: u32,
+    /// It goes by its essential containers alone.
     pub state: InstanceState,
+    pub optional_sidecars: Vec<OptionalSidecar>,
+}
+
+/// A sidecar with `essential: false`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OptionalSidecar {
+    pub container: ReplicaName,
+    /// The start of its latest run. None where its container has been removed.
+    pub started: Option<Timestamp>,
+    /// None while it runs.
+    pub exit: Option<Exit>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

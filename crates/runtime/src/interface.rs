@@ -89,7 +89,7 @@ pub trait Runtime: Send + Sync {
     /// Creates a replica and starts it. Both this and `start` wait for its `init` containers.
     async fn create(&self, launch: &Launch) -> Result<(), Failure>;
 
-    /// Starts a replica that has exited.
+    /// Starts a replica that has exited, or one optional sidecar.
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure>;
 
     /// Returns once the replica has ended.

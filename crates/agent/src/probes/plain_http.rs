@@ -24,7 +24,9 @@ pub enum Finding {
     /// With the protocol that it has answered in.
     Other(&'static str),
     /// With the reason. The app may still be starting.
-    NoAnswer(String),
+    NoConnection(String),
+    /// It takes the connection. The app may be slow, or wait for a message of its own protocol.
+    Silent,
 }
 
 /// Any status passes, since the app need not have a page at `/`. `limit` is for the answer to begin.
@@ -34,7 +36,7 @@ pub async fn ask(socket: SocketAddr, host: &str, limit: Duration) -> Finding {
     );
     let answer = match exchange(socket, request.as_bytes(), limit).await {
         Ok(answer) => answer,
-        Err(error) => return Finding::NoAnswer(error.kind().to_string()),
+        Err(error) => return Finding::NoConnection(error.kind().to_string()),
     };
     let text = String::from_utf8_lossy(answer.trim_ascii_start()).to_lowercase();
     let (is_http, is_absent) = (text.starts_with(STATUS_LINE), STATUS_LINE.starts_with(&text));
@@ -51,7 +53,7 @@ pub async fn ask(socket: SocketAddr, host: &str, limit: Duration) -> Finding {
     } else if is_http {
         Finding::Http
     } else if is_absent {
-        Finding::NoAnswer("it takes the connection, and gives no answer".to_owned())
+        Finding::Silent
     } else {
         Finding::Other("another protocol")
     }
@@ -135,6 +137,6 @@ mod tests {
         ] {
             assert_eq!(finding(to_request, to_hello).await, expected, "{to_request:?}");
         }
-        assert!(matches!(finding("", "").await, Finding::NoAnswer(_)));
+        assert_eq!(finding("", "").await, Finding::Silent);
     }
 }

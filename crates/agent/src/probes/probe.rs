@@ -40,6 +40,28 @@ pub enum Verdict {
 pub struct ProbeResult {
     pub asked: String,
     pub answer: String,
+    /// What to change, where the answer tells.
+    pub hint: Option<&'static str>,
+}
+
+/// A probe for which the agent has stopped a container.
+pub struct FailedProbe {
+    /// Such as `liveness`.
+    pub kind: &'static str,
+    pub container: ReplicaName,
+    pub is_of_sidecar: bool,
+    pub last: ProbeResult,
+}
+
+/// A clause about the replica.
+impl std::fmt::Display for FailedProbe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { kind, container, last, .. } = self;
+        if self.is_of_sidecar {
+            write!(f, "has a sidecar, {container}, that ")?;
+        }
+        write!(f, "was stopped, since its {kind} check failed: {}", last.answer)
+    }
 }
 
 impl std::fmt::Display for ProbeResult {
@@ -199,7 +221,10 @@ impl Probe {
                 (format!("tcp {socket}"), self.timed(self.open_tcp(socket, is_forwarded)).await)
             }
         };
-        (answer.is_ok(), ProbeResult { asked, answer: answer.unwrap_or_else(|why| why) })
+        (
+            answer.is_ok(),
+            ProbeResult { asked, answer: answer.unwrap_or_else(|why| why), hint: None },
+        )
     }
 
     async fn timed(

@@ -1,5 +1,6 @@
 //! Runs all probes of one run of a replica, and acts on their results.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,11 +8,11 @@ use cutover_plan::Condition;
 use cutover_runtime::Address;
 use cutover_spec::{ProbeSpec, Probes, ReplicaName, ReplicaSpec};
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::plain_http::{self, Finding};
-use super::probe::{Probe, ProbeResult, Verdict};
+use super::probe::{FailedProbe, Probe, ProbeResult, Verdict};
 use crate::locked;
 use crate::service::Service;
 use crate::state::Transition;
@@ -19,6 +20,8 @@ use crate::telemetry::events::EventKind;
 
 const IF_NOT_HTTP: &str = "if the port is not for plain HTTP, write `app_protocol: tcp` in its long \
     form in Compose, `appProtocol: tcp` in a manifest, or `proxy.tcp` in cutover's own file";
+/// How long a port may be silent before that counts as its last result. It is still waited for.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// None where no container has a probe.
 pub fn start(
@@ -77,7 +80,11 @@ impl Prober {
                 self.until_it_speaks_http(index, container, template).await;
             }
             let Some(probe) = probe(template) else {
-                let result = ProbeResult { asked: container.to_string(), answer: "running".into() };
+                let result = ProbeResult {
+                    asked: container.to_string(),
+                    answer: "running".into(),
+                    hint: None,
+                };
                 return self.report(index, Verdict::Ready, result);
             };
             probe.watch(self.was_ready, |verdict, result| self.report(index, verdict, result)).await
@@ -103,16 +110,31 @@ impl Prober {
         let host = template.probe_host(&self.service.name).unwrap_or_else(|| socket.to_string());
         // A first page may be slow, and silence must still be reported before the gate ends.
         let limit = template.app.health.timeout / 4;
-        let result = |cause: &str| ProbeResult {
+        let result = |answer: String, hint: Option<&'static str>| ProbeResult {
             asked: format!("GET http://{socket}/"),
-            answer: format!("{cause}; {IF_NOT_HTTP}"),
+            answer,
+            hint,
         };
+        let silent =
+            result(format!("port {} gives no answer in HTTP", proxy.port), Some(IF_NOT_HTTP));
         loop {
-            match plain_http::ask(socket, &host, limit).await {
+            let mut asking = pin!(plain_http::ask(socket, &host, limit));
+            let finding = match timeout(SILENCE, &mut asking).await {
+                Ok(finding) => finding,
+                Err(_) => {
+                    self.report(index, Verdict::NotYet, silent.clone());
+                    asking.await
+                }
+            };
+            match finding {
                 Finding::Http => return,
-                Finding::NoAnswer(why) => self.report(index, Verdict::NotYet, result(&why)),
+                Finding::NoConnection(why) => {
+                    self.report(index, Verdict::NotYet, result(why, None))
+                }
+                Finding::Silent => self.report(index, Verdict::NotYet, silent.clone()),
                 Finding::Other(protocol) => {
-                    let result = result(&format!("port {} speaks {protocol}", proxy.port));
+                    let answer = format!("port {} speaks {protocol}", proxy.port);
+                    let result = result(answer, Some(IF_NOT_HTTP));
                     self.report(index, Verdict::NotYet, result.clone());
                     self.stop(container, template, "HTTP", result).await;
                 }
@@ -131,12 +153,8 @@ impl Prober {
             return;
         }
         let Self { service, replica, .. } = self;
+        let result = self.redacted(result);
         let (mut state, since) = (service.state(), service.now());
-        let redactor = state.redactor();
-        let result = ProbeResult {
-            asked: redactor.apply(result.asked),
-            answer: redactor.apply(result.answer),
-        };
         let (kind, condition) =
             match (verdict, state.replicas.get(replica).map(|own| own.planned.is_ready())) {
                 (Verdict::Ready, Some(false)) => (EventKind::Ready, Condition::Ready { since }),
@@ -151,17 +169,23 @@ impl Prober {
         service.update_replica(replica, Transition::Probed(result, Some(condition)));
     }
 
+    fn redacted(&self, ProbeResult { asked, answer, hint }: ProbeResult) -> ProbeResult {
+        let redactor = self.service.state().redactor();
+        ProbeResult { asked: redactor.apply(asked), answer: redactor.apply(answer), hint }
+    }
+
     /// The container's exit ends this prober, and is then treated as any other.
     async fn stop(
         &self,
         container: &ReplicaName,
         template: &ReplicaSpec,
-        probe: &str,
+        kind: &'static str,
         last: ProbeResult,
     ) {
-        let why = format!("its {probe} check has failed, so it is stopped: {last}");
-        let why = self.service.state().redactor().apply(why);
-        self.service.update_replica(&self.replica, Transition::ProbeFailed);
+        let (last, is_of_sidecar) = (self.redacted(last), *container != self.replica);
+        let why = format!("its {kind} check has failed, so it is stopped: {last}");
+        let probe = FailedProbe { kind, container: container.clone(), is_of_sidecar, last };
+        self.service.update_replica(&self.replica, Transition::ProbeFailed(probe));
         self.service.events.note(EventKind::Unready, Some(container), why);
         if let Err(failure) = self.service.deps.runtime.interrupt(container, template.stop).await {
             tracing::warn!("{failure}");

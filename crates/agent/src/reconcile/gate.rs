@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use tokio::time::timeout;
 
 use super::observe::INSPECT_TIMEOUT;
+use crate::probes::probe::ProbeResult;
 use crate::rollout::abort::roll_back;
 use crate::service::Service;
 use crate::state::{PendingRollout, Phase, ServiceState, TrackedReplica};
@@ -32,7 +33,7 @@ pub async fn check(service: &Service) -> Option<Moment> {
     let mut state = service.state();
     let pending = state.rollout.pending()?;
     if matches!(pending.gate(), Some(Gate::Failed { .. })) && !state.record.is_in_transaction() {
-        let failure = describe(pending, state.replicas.get(&name)?, why, log);
+        let failure = describe(&state, pending, state.replicas.get(&name)?, why, log);
         roll_back(service, &mut state, Outcome::Failed, failure);
     }
     None
@@ -65,6 +66,7 @@ fn exited_sidecar(state: &ServiceState, name: &ReplicaName) -> Option<ReplicaNam
 
 /// Says why a replica did not pass the gate.
 fn describe(
+    state: &ServiceState,
     pending: &PendingRollout,
     replica: &TrackedReplica,
     why: GateFailure,
@@ -74,9 +76,14 @@ fn describe(
     if let Some(failure) = &history.start_failure {
         return failure.clone();
     }
+    let stopped_for = history.failed_probe.as_ref();
+    let last_check = stopped_for.map(|probe| &probe.last).or(history.probe.as_ref());
     let (what, hint) = match why {
+        _ if let Some(probe) = stopped_for => {
+            (probe.to_string(), "see its last check and lines above, and fix the app or that check")
+        }
         GateFailure::Exited => (
-            history.exit.unwrap_or_default().to_string(),
+            state.describe_exit(replica, history.exit.unwrap_or_default()),
             "see its last lines above, and check `command` and `env`",
         ),
         GateFailure::Relapsed => {
@@ -87,7 +94,13 @@ fn describe(
             "a check needs a 2xx answer, an open port or exit code 0: fix the app or `healthcheck`, or raise `healthcheck.timeout`",
         ),
     };
-    let check = history.probe.iter().map(|result| format!("last check: {result}"));
+    // An exit of its own is not explained by a check that had not passed yet.
+    let is_due_to_check = stopped_for.is_some() || why == GateFailure::TimedOut;
+    let hint = match last_check {
+        Some(ProbeResult { hint: Some(own), .. }) if is_due_to_check => *own,
+        _ => hint,
+    };
+    let check = last_check.iter().map(|result| format!("last check: {result}"));
     let heading = if log.is_empty() { "it printed nothing" } else { "its last lines:" };
     let (code, test) = if pending.is_analysed && why != GateFailure::TimedOut {
         (Code::VerifyFailed, "verification")

@@ -5,6 +5,7 @@ pub mod desired;
 mod gate;
 mod observe;
 mod reconciler;
+mod sidecars;
 
 pub use self::observe::adopt;
 pub use self::reconciler::start;

@@ -11,6 +11,7 @@ use cutover_spec::ReplicaName;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::sidecars;
 use crate::probes::prober;
 use crate::routing::tcp::retain_running;
 use crate::service::Service;
@@ -88,19 +89,20 @@ fn observe(service: &Arc<Service>, state: &mut ServiceState, instance: &Instance
     let Instance { name, kind: LaunchKind::Replica, revision, index, .. } = instance else {
         return;
     };
-    let (ServiceState { record, replicas, .. }, now) = (state, service.now());
-    let release = revision.as_ref().and_then(|revision| record.release(revision));
-    let was_running = replicas.get(name).is_some_and(|replica| {
+    let running = state.replicas.get(name).filter(|replica| {
         replica.planned.condition != Condition::Halting
             && !replica.planned.has_exited()
             && replica.history.start_failure.is_none()
     });
-    replicas.track(name, revision.clone(), *index);
+    if let (Some(replica), InstanceState::Exited(exit)) = (running, &instance.state) {
+        service.events.note(EventKind::Exited, Some(name), state.describe_exit(replica, *exit));
+    }
+    state.replicas.track(name, revision.clone(), *index);
+    sidecars::observe(service, state, instance);
+    let (ServiceState { record, replicas, .. }, now) = (state, service.now());
+    let release = revision.as_ref().and_then(|revision| record.release(revision));
     match instance.state {
         InstanceState::Exited(exit) => {
-            if was_running {
-                service.events.note(EventKind::Exited, Some(name), exit.to_string());
-            }
             // A replica of a stopped service has not ended by itself, whoever finds it so.
             let template =
                 release.filter(|release| !release.is_stopped).map(|release| &release.template);

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{actions, desired, gate, observe};
+use super::{actions, desired, gate, observe, sidecars};
 use crate::jobs::run_schedule;
 use crate::routing::listing::listing;
 use crate::service::{Controller, Service};
@@ -77,7 +77,9 @@ impl Reconciler {
                 // Time has passed, so the actions come from a fresh plan.
                 continue;
             }
-            return self.act(service, plan, is_routed).into_iter().chain(gate_wake).min();
+            let plan_wake = self.act(service, plan, is_routed);
+            let sidecar_wake = sidecars::restart_due(&self.controller, &mut service.state());
+            return [plan_wake, gate_wake, sidecar_wake].into_iter().flatten().min();
         }
     }
 

@@ -12,6 +12,7 @@ mod replicas;
 mod rollout;
 mod routing;
 mod service_state;
+mod sidecars;
 mod suspension;
 
 pub use self::group_record::{GroupRecord, Switch};
@@ -23,4 +24,5 @@ pub use self::replica::{TrackedReplica, Transition};
 pub use self::rollout::{PendingRollout, Phase, out_of_order};
 pub use self::routing::RoutingState;
 pub use self::service_state::{Incoming, ServiceState};
+pub use self::sidecars::SidecarChange;
 pub use self::suspension::Suspend;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use cutover_plan::revisions::{RevisionStatus, StoredRevision};
-use cutover_plan::{Budget, Goal, Stage, Traffic};
+use cutover_plan::{Budget, Goal, Moment, Stage, Traffic};
 use cutover_protocol::agent::{Generation, Settings, TrafficSplit};
 use cutover_protocol::{Code, Failure};
+use cutover_runtime::Exit;
 use cutover_spec::{MAX_REPLICAS, Redactor, ReplicaName, Revision, Secret, ServiceName};
 use jiff::Timestamp;
 
@@ -131,6 +132,25 @@ impl ServiceState {
 
     pub fn release_of(&self, replica: &TrackedReplica) -> Option<&Release> {
         self.record.release(replica.planned.revision.as_ref()?)
+    }
+
+    /// How a replica has ended, as a clause. The exit code of a container that was stopped for a failed
+    /// probe says nothing of the cause.
+    pub fn describe_exit(&self, replica: &TrackedReplica, exit: Exit) -> String {
+        if let Some(probe) = &replica.history.failed_probe {
+            return probe.to_string();
+        }
+        let release = self.release_of(replica);
+        match exit.sidecar.and_then(|at| release?.template.sidecars.get(at)) {
+            Some(sidecar) => format!("{exit}: {}", sidecar.name),
+            None => exit.to_string(),
+        }
+    }
+
+    /// A sentence for each optional sidecar that keeps failing.
+    pub fn failing_sidecars(&self, now: Moment) -> Vec<String> {
+        let all = self.replicas.iter().flat_map(|replica| replica.failing_sidecars(now));
+        all.map(|(name, sidecar)| format!("the sidecar {name} {}", sidecar.describe())).collect()
     }
 
     /// Whether no other revision gets traffic. With none, replicas that the record never knew may.

@@ -12,7 +12,8 @@ use cutover_protocol::transfer::{Digest, TransferManifest};
 use cutover_protocol::{Code, Failure};
 use cutover_runtime::{
     Address, AssetCopy, Console, Control, ExecRequest, Exit, ImageRequest, Installation, Instance,
-    InstanceState, Launch, LogSpan, ProgressSink, ResourceUsage, Runtime, RuntimeEvent,
+    InstanceState, Launch, LogSpan, OptionalSidecar, ProgressSink, ResourceUsage, Runtime,
+    RuntimeEvent,
 };
 use cutover_spec::{Network, ReplicaName, ReplicaSpec, ServiceName, StopSpec};
 use futures_util::StreamExt;
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, watch};
 
-use super::harness::{BUILD, clock};
+use super::harness::{BUILD, clock, seconds};
 use crate::locked;
 use crate::proxy::Transport;
 
@@ -33,6 +34,8 @@ pub struct World {
     /// The revisions whose probes fail.
     pub unready: BTreeSet<String>,
     pub probes: usize,
+    /// The code with which an optional sidecar exits as soon as it is started again.
+    pub sidecar_exit: Option<i32>,
     pub route: Option<Route>,
     /// The build of a proxy that no new one can take over from.
     pub old_proxy: Option<String>,
@@ -84,6 +87,22 @@ impl FakeHost {
         self.set(&name.expect("no such container runs"), exited(code));
     }
 
+    /// Gives a new run to each optional sidecar whose name ends with `end`.
+    pub fn run_sidecars(&self, end: &str) {
+        let mut world = self.world();
+        let exit = world.sidecar_exit.map(|code| Exit { code: Some(code), ..Exit::default() });
+        for Instance { service, name, optional_sidecars, .. } in world.containers.values_mut() {
+            for sidecar in optional_sidecars.iter_mut() {
+                if sidecar.container.as_str().ends_with(end) {
+                    sidecar.started = sidecar.started.map(|last| last + seconds(1));
+                    sidecar.exit = exit;
+                    let event = RuntimeEvent { service: service.clone(), name: name.clone() };
+                    self.events.send(event).ok();
+                }
+            }
+        }
+    }
+
     fn set(&self, name: &ReplicaName, state: InstanceState) {
         if let Some(instance) = self.world().containers.get_mut(name) {
             instance.state = state;
@@ -120,8 +139,15 @@ impl Control for ExitCode {
 impl Runtime for FakeHost {
     async fn create(&self, launch: &Launch) -> Result<(), Failure> {
         let Launch { name, kind, service, revision, index, .. } = launch.clone();
+        let optional = launch.template.sidecars.iter().filter(|sidecar| !sidecar.is_essential);
+        let optional = optional.map(|sidecar| OptionalSidecar {
+            container: sidecar.name_in(&launch.name),
+            started: Some(clock()),
+            exit: None,
+        });
+        let (revision, optional_sidecars) = (Some(revision), optional.collect());
         let instance =
-            Instance { name, kind, service, revision: Some(revision), index, state: exited(0) };
+            Instance { name, kind, service, revision, index, state: exited(0), optional_sidecars };
         if self.world().containers.insert(launch.name.clone(), instance).is_some() {
             self.world().violations.push(format!("{} was created twice", launch.name));
         }
@@ -130,6 +156,7 @@ impl Runtime for FakeHost {
 
     async fn start(&self, name: &ReplicaName) -> Result<(), Failure> {
         self.world().starts.push(name.to_string());
+        self.run_sidecars(name.as_str());
         let address = Some(Address::Loopback(self.world().starts.len() as u16));
         self.set(name, InstanceState::Running { started: clock(), address });
         Ok(())

@@ -4,6 +4,7 @@ use cutover_spec::{Host, Problems};
 
 use super::context::Context;
 use super::values;
+use crate::direct::NO_HOSTS;
 use crate::input::{Node, Value};
 use crate::output::{Document, KeyPath, Member, Yaml};
 use crate::{Result, Use};
@@ -54,7 +55,7 @@ pub(super) fn hosts(given: Option<&[Host]>, context: &Context) -> Result<Hosts> 
     } else {
         let hint =
             "add `--hosts root@HOST`, or `x-cutover: {hosts: [root@HOST]}` at the top of the file";
-        Err(Problems::one(&place.file().path, "the Compose file names no server", hint))
+        Err(Problems::one(&place.file().path, NO_HOSTS[0], hint))
     }
 }
 

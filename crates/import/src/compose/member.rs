@@ -38,7 +38,14 @@ pub(super) fn translate(
     let mut start_time = None;
     for sidecar in &pod.sidecars {
         let mut own = of_container(sidecar, Kind::Service, all, context)?;
-        start_time = start_time.max(healthcheck::translate(sidecar.node, None, &mut own, context));
+        if is_for_cluster || pod.needs(sidecar, all) {
+            let time = healthcheck::translate(sidecar.node, None, &mut own, context);
+            start_time = start_time.max(time);
+        } else {
+            own.document.set("essential", Yaml::bare(false), &sidecar.node.place);
+            // Nothing waits for its check, and Compose does not act on one.
+            sidecar.node.skip_all(&["healthcheck"]);
+        }
         if is_for_cluster {
             ignore_image_check(&mut own.document);
         }
@@ -66,11 +73,12 @@ pub(super) fn translate(
     if kind != Kind::Accessory {
         let document = &mut member.document;
         // As in Compose, a commit that changes neither its image nor its settings does not replace
-        // it. Where replacing it costs nothing, or where it is meant to run again, git names it.
+        // it. Where replacing it costs nothing, or where it is meant to run again, each does.
         let is_interrupted =
             document.has("ports") || document.has_at(&KeyPath::default().at("rollout.recreate"));
         if kind == Kind::Service && (!document.has("build") || is_interrupted) {
-            document.set("revision", Yaml::from("content"), &node.place);
+            let source = if document.has("build") { "git_if_changed" } else { "content" };
+            document.set("revision", Yaml::from(source), &node.place);
         }
         for (ours, theirs) in IMPLIED {
             let path = KeyPath::default().at(ours);

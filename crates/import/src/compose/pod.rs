@@ -16,7 +16,7 @@ pub(super) struct Pod<'a> {
     pub main: &'a Service<'a>,
     /// The one whose network all use, and which therefore has the ports. It is one of the other two.
     pub network: &'a Service<'a>,
-    /// They start in this order, and before `main`.
+    /// They start in this order, and the essential ones before `main`.
     pub sidecars: Vec<&'a Service<'a>>,
 }
 
@@ -48,6 +48,16 @@ impl<'a> Pod<'a> {
 
     pub fn has(&self, name: &str) -> bool {
         self.services().iter().any(|service| service.name == name)
+    }
+
+    /// Whether the replica cannot do without a sidecar: it has the network, or a service waits until
+    /// it is healthy.
+    pub fn needs(&self, sidecar: &Service, all: &[Service]) -> bool {
+        let waits = |other: &Service| {
+            let need = other.node.peek("depends_on").and_then(|needs| needs.peek(sidecar.name));
+            need.and_then(|need| need.peek_value("condition")).as_deref() == Some("service_healthy")
+        };
+        sidecar.name == self.network.name || all.iter().any(waits)
     }
 
     /// Why one replica would not run these services as Compose does.

@@ -1,5 +1,7 @@
 //! Services that share a network, by `network_mode: service:NAME`, become one member.
 
+use cutover_spec::RevisionSource;
+
 use crate::folder::Folder;
 
 #[test]
@@ -17,7 +19,7 @@ fn a_service_that_joins_another_is_its_sidecar_and_its_alias() {
     volumes: ['state:/state']
     healthcheck: {test: check, start_period: 10m}
   db: {image: postgres}
-  late: {image: a, depends_on: [Tail_Net]}
+  late: {image: a, depends_on: {Tail_Net: {condition: service_healthy}}}
 volumes: {state: }",
     );
     let folder = folder.with("Dockerfile", "FROM a").with(".env", "KEY=hunter2-key");
@@ -30,10 +32,26 @@ volumes: {state: }",
     assert!(web.secret_sources.contains_key("tail-net:AUTH_KEY"));
     assert!(web.template.secret_values().any(|secret| secret.expose() == "hunter2-key"));
     assert_eq!(Vec::from_iter(&web.template.networking.names.aliases), ["tail_net"]);
-    assert!(sidecar.spec.health.check.is_some() && web.policy.recreates);
+    assert!(sidecar.is_essential && sidecar.spec.health.check.is_some() && web.policy.recreates);
+    assert_eq!(web.revision, RevisionSource::GitIfChanged);
     assert_eq!(web.template.app.health.timeout.as_secs(), 690);
     assert!(web.membership.needs.contains(&outcome.service("db").name));
     assert!(outcome.service("late").membership.needs.contains(&web.name));
+}
+
+#[test]
+fn a_service_that_only_joins_gates_nothing_and_takes_the_policy_that_is_stated() {
+    let folder = Folder::compose(
+        "services:
+  web: {image: a, ports: ['80:80'], restart: unless-stopped}
+  metrics: {image: b, network_mode: 'service:web', healthcheck: {test: check}}",
+    );
+    for outcome in [folder.direct(), folder.import()] {
+        let template = &outcome.service("web").template;
+        let [metrics] = &template.sidecars[..] else { panic!() };
+        assert!(!metrics.is_essential && metrics.spec.health.check.is_none());
+        assert!(template.restart.follows(true));
+    }
 }
 
 #[test]
@@ -49,6 +67,7 @@ fn a_service_that_sets_the_network_up_starts_first() {
         let template = &outcome.service("fetch").template;
         let sidecars = template.sidecars.iter().map(|sidecar| sidecar.name.as_str());
         assert_eq!(Vec::from_iter(sidecars), ["vpn", "index"]);
+        assert!(template.sidecars[0].is_essential && !template.sidecars[1].is_essential);
         assert!(template.app.options.cap_add.is_empty());
         assert!(template.sidecars[0].spec.options.cap_add.contains("NET_ADMIN"));
         assert_eq!(template.app.options.hostname.as_deref(), Some("box"));

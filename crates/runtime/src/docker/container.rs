@@ -147,5 +147,13 @@ pub fn instance(home: &StateDir, container: Inspected) -> Option<Instance> {
     } else {
         InstanceState::Exited(state.exit())
     };
-    Some(Instance { name, kind, service, revision, index: index.unwrap_or(0), state })
+    Some(Instance {
+        name,
+        kind,
+        service,
+        revision,
+        index: index.unwrap_or(0),
+        state,
+        optional_sidecars: Vec::new(),
+    })
 }

@@ -1,8 +1,8 @@
 //! Runs a replica that has sidecars or init containers, or must know its address when it starts.
 //!
 //! A pause container holds its network, so that any other container can restart without the rest.
-//! The replica counts as exited while a container that should run does not, and starting the
-//! replica starts only that container.
+//! The replica counts as exited while an essential container that should run does not, and starting
+//! the replica starts only what does not run.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use super::raw_api::{Inspected, State};
 use super::{Docker, container, labels};
-use crate::{Exit, Instance, InstanceState, Launch, LaunchKind, LogSpan, Runtime};
+use crate::{Exit, Instance, InstanceState, Launch, LaunchKind, LogSpan, OptionalSidecar, Runtime};
 
 /// The label of the replica's own container that holds its [`PodLayout`].
 const PARTS: &str = "cutover.parts";
@@ -33,6 +33,9 @@ pub struct PodLayout {
     pause: ReplicaName,
     init: Vec<ReplicaName>,
     sidecars: Vec<ReplicaName>,
+    /// Those of the sidecars that are not essential.
+    #[serde(default)]
+    optional: Vec<ReplicaName>,
     /// The time limit for each `init` container.
     timeout: Duration,
     /// The containers that are not started again after an exit with 0.
@@ -58,7 +61,9 @@ impl PodLayout {
                 may_end.push(name);
             }
         }
+        let optional = template.sidecars.iter().filter(|part| !part.is_essential);
         Some(Self {
+            optional: optional.map(|part| part.name_in(name)).collect(),
             pause: ReplicaName::observed(format!("{name}---anchor")),
             init: names(&template.init),
             sidecars: names(&template.sidecars),
@@ -211,10 +216,15 @@ impl Docker {
                 }
             }
         }
-        for name in pod.sidecars.iter().chain([own]) {
+        let essential = pod.sidecars.iter().filter(|name| !pod.optional.contains(name));
+        for name in essential.chain([own]).chain(&pod.optional) {
             let state = self.state_of(name).await?;
             if !state.is_some_and(|state| has_run(&state) && pod.is_done(name, &state)) {
-                self.start_container(name).await?;
+                let started = self.start_container(name).await;
+                // The agent finds an optional one exited, tries again, and reports why that fails.
+                if !pod.optional.contains(name) {
+                    started?;
+                }
             }
         }
         Ok(())
@@ -283,17 +293,33 @@ impl Docker {
         let pause =
             self.inspected(pod.pause.as_str()).await?.filter(|pause| pause.state.is_running());
         let sidecars = try_join_all(pod.sidecars.iter().map(|part| self.state_of(part))).await?;
-        let is_healthy = |(name, state): (_, &Option<State>)| {
-            state.as_ref().is_some_and(|state| state.is_running() || pod.is_done(name, state))
-        };
-        let failed = pod.sidecars.iter().zip(&sidecars).position(|part| !is_healthy(part));
+        let (mut failed, mut are_all_done) = (None, true);
+        let (mut starts, mut optional_sidecars) = (Vec::from_iter(own_start), Vec::new());
+        for (at, (name, state)) in pod.sidecars.iter().zip(&sidecars).enumerate() {
+            let state = state.as_ref();
+            let is_running = state.is_some_and(State::is_running);
+            let has_ended_well = state.is_some_and(|state| pod.is_done(name, state));
+            are_all_done &= has_ended_well;
+            if pod.optional.contains(name) {
+                optional_sidecars.push(OptionalSidecar {
+                    container: name.clone(),
+                    started: state.map(|state| started(state).unwrap_or_default()),
+                    exit: (!is_running).then(|| state.map(State::exit).unwrap_or_default()),
+                });
+                continue;
+            }
+            starts.extend(state.and_then(started));
+            if !is_running && !has_ended_well {
+                failed = failed.or(Some(at));
+            }
+        }
         let has_running = sidecars.iter().flatten().any(State::is_running);
         let has_running_containers = pause.is_some()
             || has_running
             || matches!(instance.state, InstanceState::Running { .. });
         let state = match (instance.state, failed, pause) {
             // It has ended well only when all its containers have.
-            (InstanceState::Exited(exit), ..) if !is_done || (failed.is_none() && !has_running) => {
+            (InstanceState::Exited(exit), ..) if !is_done || are_all_done => {
                 InstanceState::Exited(Exit { has_running_containers, ..exit })
             }
             (_, Some(at), _) => {
@@ -304,15 +330,14 @@ impl Docker {
                 InstanceState::Exited(Exit { has_running_containers, ..Exit::default() })
             }
             (_, None, Some(pause)) => {
-                let starts = sidecars.iter().flatten().filter_map(started).chain(own_start);
                 let (group, network) = (&instance.service.group, pause.network_settings);
                 InstanceState::Running {
-                    started: starts.max().unwrap_or_default(),
+                    started: starts.into_iter().max().unwrap_or_default(),
                     address: container::address(&self.home, group, network, &own_labels),
                 }
             }
         };
-        Ok(Some(Instance { state, ..instance }))
+        Ok(Some(Instance { state, optional_sidecars, ..instance }))
     }
 
     /// Removes all but the main container. The pause container goes last, because Podman keeps a

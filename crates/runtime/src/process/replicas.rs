@@ -63,7 +63,15 @@ fn unmanaged_instance(name: &ReplicaName, state: InstanceState) -> Option<Instan
     } else {
         LaunchKind::Replica
     };
-    Some(Instance { name: name.clone(), kind, service, revision: None, index: 0, state })
+    Some(Instance {
+        name: name.clone(),
+        kind,
+        service,
+        revision: None,
+        index: 0,
+        state,
+        optional_sidecars: Vec::new(),
+    })
 }
 
 async fn supervisor_exited(folder: Folder) {
@@ -324,7 +332,15 @@ impl Runtime for Processes {
             return Ok(unmanaged_instance(name, state));
         };
         let revision = Some(revision);
-        Ok(Some(Instance { name: name.clone(), kind, service, revision, index, state }))
+        Ok(Some(Instance {
+            name: name.clone(),
+            kind,
+            service,
+            revision,
+            index,
+            state,
+            optional_sidecars: Vec::new(),
+        }))
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Failure> {

@@ -157,6 +157,8 @@ pub struct Backup {
 pub enum RevisionSource {
     /// Git's HEAD, or the content where there is no git.
     Git,
+    /// The same, but a service whose image and settings have not changed keeps its name.
+    GitIfChanged,
     Content,
 }
 

@@ -25,6 +25,7 @@ fn only_a_template_that_uses_them_stores_their_fields() {
     for line in [
         "labels: {a: b}",
         "restart: never",
+        "sidecars: [{name: a, image: a, essential: false}]",
         "liveness: {tcp: 1}",
         "healthcheck: {tcp: 1, restart_after: never}",
     ] {
@@ -67,6 +68,7 @@ fn bad_values_are_refused_with_a_hint() {
         ("sidecars: [{name: a}]", "has no `image`"),
         ("sidecars: [{name: app, image: a}]", "another container"),
         ("sidecars: [{name: a, image: a, healthcheck: {tcp: 1, timeout: 5}}]", "the whole replica"),
+        ("sidecars: [{name: a, image: a, essential: false, liveness: {tcp: 1}}]", "has no checks"),
         ("init: [{name: A, image: a}]", "lower-case"),
         ("init: [{name: a, image: a, liveness: {tcp: 1}}]", "is not a key"),
         ("volumes: [{path: /a, files: {../b: c}}]", "not the name of a file"),

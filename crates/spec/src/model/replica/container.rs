@@ -48,6 +48,8 @@ impl ContainerSpec {
 pub struct NamedContainer {
     pub name: String,
     pub pull: Pull,
+    /// Whether the replica is down while it is. Only a sidecar can say otherwise.
+    pub is_essential: bool,
     pub spec: ContainerSpec,
 }
 

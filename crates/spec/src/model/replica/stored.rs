@@ -69,15 +69,18 @@ struct StoredPod {
 struct StoredContainer {
     name: String,
     pull: Pull,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_optional: bool,
     /// A replica that has only this container.
     template: ReplicaSpec,
 }
 
 impl From<ReplicaSpec> for StoredSpec {
     fn from(spec: ReplicaSpec) -> Self {
-        let store = |NamedContainer { name, pull, spec }| StoredContainer {
+        let store = |NamedContainer { name, pull, is_essential, spec }| StoredContainer {
             name,
             pull,
+            is_optional: !is_essential,
             template: ReplicaSpec::new(spec),
         };
         let app = spec.app;
@@ -119,9 +122,10 @@ impl From<ReplicaSpec> for StoredSpec {
 
 impl From<StoredSpec> for ReplicaSpec {
     fn from(stored: StoredSpec) -> Self {
-        let open = |StoredContainer { name, pull, template }| NamedContainer {
+        let open = |StoredContainer { name, pull, is_optional, template }| NamedContainer {
             name,
             pull,
+            is_essential: !is_optional,
             spec: template.app,
         };
         let pod = stored.pod;

@@ -97,7 +97,14 @@ fn container(
     let health = if kind == "sidecars" { probes::of_sidecar(block) } else { Default::default() };
     let spec = ContainerSpec { image, health, ..container_spec(block, &mut env, placement) };
     container_options::refuse_replica_keys(block);
-    let container = NamedContainer { name: name?, pull: pull?, spec };
+    let is_essential = kind != "sidecars" || block.boolean("essential") != Some(false);
+    if !is_essential {
+        for field in block.present(&["healthcheck", "liveness", "startup"]) {
+            let hint = "remove it, or remove `essential: false`";
+            field.refuse("a sidecar that is not essential has no checks", hint);
+        }
+    }
+    let container = NamedContainer { name: name?, pull: pull?, is_essential, spec };
     for (key, value) in env.secrets {
         shared.secrets.insert(container.secret_key(&key), value);
     }

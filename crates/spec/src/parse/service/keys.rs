@@ -129,8 +129,8 @@ const BLOCKS: &[(&str, &[Key])] = &[
         key("etcd", Block("etcd"), "An etcd that exists, for failover."),
         key("expose", List(&Either(&[PORT, Pattern("^[0-9]+(:[0-9]+)?(/(tcp|udp))?$")])),
             "Ports of its internal names, as PORT[:TARGET_PORT][/udp]. On hosts, all are open."),
-        key("revision", Words(&["git", "content"]),
-            "What names a revision: git's HEAD (the default), or a hash of the file."),
+        key("revision", Words(&["git", "git_if_changed", "content"]),
+            "What names a revision: git's HEAD (the default), that only after a change, or a hash of the file."),
         ENV,
         VOLUMES,
         key("image_volumes", Words(&["keep", "refuse"]),
@@ -160,6 +160,7 @@ const BLOCKS: &[(&str, &[Key])] = &[
     ("sidecars", &[
         NAME, IMAGE, PULL, ENTRYPOINT, COMMAND, WORKING_DIR, RUN_AS, ENV, VOLUMES, RESOURCES,
         CONTAINER, HEALTHCHECK, LIVENESS, STARTUP,
+        key("essential", Boolean, "false: the replica serves on while it is down. Default: true."),
     ]),
     ("init", &[
         NAME, IMAGE, PULL, ENTRYPOINT, COMMAND, WORKING_DIR, RUN_AS, ENV, VOLUMES, RESOURCES,

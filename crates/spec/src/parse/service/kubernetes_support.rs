@@ -231,6 +231,11 @@ fn check_container(container: &Field, is_app: bool) {
         "ignores an image's HEALTHCHECK",
         "write its `command` here",
     );
+    refuse(
+        at(container, "essential"),
+        "routes to a pod only while all its containers run",
+        "remove it",
+    );
     for key in POD_OPTIONS.iter().filter(|_| !is_app) {
         refuse(option(key), "has it for the whole pod", "move it to the top level's `container`");
     }

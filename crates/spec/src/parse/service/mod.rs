@@ -106,7 +106,11 @@ pub(crate) fn read(
         }
     };
 
-    let revisions = [("git", RevisionSource::Git), ("content", RevisionSource::Content)];
+    let revisions = [
+        ("git", RevisionSource::Git),
+        ("git_if_changed", RevisionSource::GitIfChanged),
+        ("content", RevisionSource::Content),
+    ];
     let revision = file.choice("revision", &revisions).unwrap_or(RevisionSource::Git);
     let mut rollout = file.block("rollout");
     let keep =
