@@ -28,7 +28,7 @@ pub enum Format {
 
 pub fn warn(warnings: &[impl Display], output: &Output) {
     for warning in warnings {
-        output.note(format!("warning: {warning}"));
+        output.note(output.hints.complete(&format!("warning: {warning}")));
     }
 }
 
@@ -48,6 +48,7 @@ impl Plan {
             revision: self.rev.clone(),
             holds: self.hold,
             keeps_image: self.no_build,
+            is_group_install: false,
             accessories: if allows_empty {
                 AccessoryPolicy::Create
             } else {

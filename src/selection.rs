@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::path::Path;
 
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{File, Selector, Service};
+use cutover_spec::{Engine, File, Selector, Service};
 
 use crate::arguments::{Options, Selection};
 use crate::load::SERVICE_FILE;
@@ -28,6 +28,9 @@ impl Subject {
         let (Self::ToRead(selection) | Self::ToChange(selection) | Self::AppToChange(selection)) =
             &self;
         let (selector, only_reads) = (selection.selector.clone(), matches!(self, Self::ToRead(_)));
+        if let (Some(selector), Some(file)) = (&selector, file) {
+            refuse_sidecar(selector, file)?;
+        }
         match (selector, file) {
             (Some(selector), Some(file)) if only_reads => Ok(resolve(selector, file)),
             (Some(selector), Some(file)) => Ok(resolve_within(selector, file)),
@@ -41,6 +44,36 @@ impl Subject {
             (None, Some(file)) => Ok(Selector::from(&implied(file, options, |_| true)?.name)),
         }
     }
+}
+
+/// Refuses the bare name of a sidecar that is no member's, and says how to reach it.
+fn refuse_sidecar<S: Borrow<Service>>(selector: &Selector, file: &File<S>) -> Result<(), Failure> {
+    let (all, resolved) = (services(file), resolve_within(selector.clone(), file));
+    if all.iter().any(|service| resolved.matches(&service.name)) {
+        return Ok(());
+    }
+    let name = selector.to_string().to_lowercase().replace('_', "-");
+    let has_it = |service: &&Service| service.template.sidecars.iter().any(|own| own.name == name);
+    let Some(owner) = all.into_iter().find(has_it) else { return Ok(()) };
+    let mut member = &owner.name.service;
+    if let File::Group(loaded) = file {
+        for listed in &loaded.group.members {
+            if Borrow::<Service>::borrow(&listed.service).name == owner.name {
+                member = &listed.name;
+            }
+        }
+    }
+    let shell = if owner.kubernetes.is_some() {
+        format!("`kubectl exec -it POD -c {name} -- sh`")
+    } else {
+        let engine = owner.engine.unwrap_or(Engine::Docker).program();
+        let filters = format!("-f label=cutover.owner={} -f 'name=--{name}$'", owner.name);
+        format!("`{engine} exec -it $({engine} ps -q {filters} | head -n 1) sh` on the host")
+    };
+    Err(Failure::new(Code::Usage, format!("{selector} is a sidecar of {member}")).hint(format!(
+        "commands take the name {member}, and `cutover logs {member}` shows the sidecar's output too; \
+         for a shell in it, run {shell}"
+    )))
 }
 
 /// A member's name means that member. With `-e`, any other selector is confined to that environment.
@@ -80,6 +113,7 @@ pub fn named<'a, S: Borrow<Service>>(
     file: &'a File<S>,
     selector: &Selector,
 ) -> Result<&'a S, Failure> {
+    refuse_sidecar(selector, file)?;
     let resolved = resolve_within(selector.clone(), file);
     let mut found = file.services();
     found.retain(|service| resolved.matches(&Borrow::<Service>::borrow(*service).name));

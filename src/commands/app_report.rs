@@ -2,7 +2,7 @@
 
 use cutover_backend::group::GroupReport;
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{GroupFile, Member};
+use cutover_spec::{GroupFile, Member, ShortName};
 use serde_json::json;
 
 use super::deploy;
@@ -36,9 +36,19 @@ pub fn new(
         && !members.services.is_empty()
         && members.services.iter().all(|deployed| !deployed.changed)
         && !output.has_changed_replicas();
+    let is_untouched = |name: &ShortName| {
+        let mut own = app.members.iter().filter(|member| member.name == *name);
+        let stays = |member: &Member| {
+            members.services.iter().any(|it| it.service == member.service.name && !it.changed)
+        };
+        !is_unchanged && own.any(stays) && !output.has_changed_replicas_of(name)
+    };
+    let (untouched, applied): (Vec<_>, Vec<_>) =
+        members.applied.iter().cloned().partition(is_untouched);
     let mut line = format!("{} report:", output.command);
     for (label, names, is_shown_if_empty) in [
-        (if is_unchanged { "no change" } else { "applied" }, &members.applied, true),
+        (if is_unchanged { "no change" } else { "applied" }, &applied, true),
+        ("unchanged", &untouched, false),
         ("not applied", &outdated, false),
         ("failed", &members.failed, has_failed),
         ("skipped", &members.skipped, has_failed),

@@ -53,7 +53,12 @@ async fn install(flags: Install, options: &Options, output: &Output) -> CommandR
     let backend = options.backend(file.services(), backend_options, output)?;
     let accessories =
         if flags.start_accessories { AccessoryPolicy::Create } else { AccessoryPolicy::Require };
-    let request = DeployRequest { revision: flags.rev, accessories, ..DeployRequest::default() };
+    let request = DeployRequest {
+        revision: flags.rev,
+        accessories,
+        is_group_install: true,
+        ..DeployRequest::default()
+    };
     let installed = deploy_app(&file, &*backend, request, output).await?;
     let report = app_report::new(&file.map(Service::from), installed, Vec::new(), output)?;
     output.missing_certificates().check(report)

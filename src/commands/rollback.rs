@@ -16,6 +16,7 @@ use crate::selection::Subject;
 impl RollbackTo {
     pub fn request(&self, output: &Output) -> RollbackRequest {
         RollbackRequest {
+            command: output.command.clone(),
             revision: self.to_revision.clone(),
             keeps_secrets: self.current_secrets,
             restores_secrets: self.old_secrets,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use cutover_plan::rollout::install_order;
 use cutover_protocol::Failure;
 use cutover_spec::{
     ArtifactSource, File, Loaded, LoadedGroup, Merged, Placement, Purpose, Service, WorkloadKind,
+    parse_hosts,
 };
 use serde_json::{Value, json};
 
@@ -13,10 +15,19 @@ use crate::load::warn;
 use crate::output::{CommandResult, Output, Report, listed, word};
 
 pub async fn run(flags: Validate, options: &Options, output: &Output) -> CommandResult {
-    let (file, merged) = if flags.print {
-        options.load_merged(flags.image)?
-    } else {
-        (options.load(Purpose::RELEASE, flags.image)?, Vec::new())
+    let load = |options: &Options| {
+        if flags.print {
+            options.load_merged(flags.image.clone())
+        } else {
+            options.load(Purpose::RELEASE, flags.image.clone()).map(|file| (file, Vec::new()))
+        }
+    };
+    let (file, merged) = match load(options) {
+        // Nothing connects to it, so any one server will do.
+        Err(problems) if cutover_import::lacks_hosts(&problems) => {
+            load(&Options { hosts: parse_hosts("HOST").ok(), ..options.clone() })?
+        }
+        loaded => loaded?,
     };
     let report = match file.map(Service::from) {
         File::Service(loaded) => service(*loaded, output),
@@ -131,7 +142,8 @@ async fn group(
             "logins": logins(service),
         }));
     }
-    let order: Vec<_> = group.members.iter().map(|member| member.name.as_str()).collect();
+    let order = install_order(&group).concat().into_iter();
+    let order: Vec<_> = order.map(|member| group.members[member].name.as_str()).collect();
     let shared = if revisions.len() == 1 { revisions.first() } else { None };
     let lines = [
         format!("{} is valid", cutover_import::display_name(&options.path()).display()),

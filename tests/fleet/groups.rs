@@ -32,7 +32,7 @@ pub fn install_checks_accessories_and_every_group_command_leaves_them_alone() {
     let first = id_and_start(host, "shop.db");
     web.unset_var("HEALTH").unset("healthcheck.timeout").var("VERSION", "v1");
     let installed = shop.run("group install --rev v1").ok();
-    assert_eq!(installed.lines(), ["group install report: applied [db, web]"]);
+    assert_eq!(installed.lines(), ["group install report: applied [web] unchanged [db]"]);
 
     db.var("CACHE", "large");
     web.var("VERSION", "v2");
@@ -113,7 +113,7 @@ pub fn a_lone_service_that_gains_a_database_keeps_its_traffic_and_its_volume() {
     until_eq(|| host.replicas("blog"), ["default.blog.web.v1"]);
 
     blog.write("group.yml", &group);
-    blog.deploy("v3").ok().says("deploy report: applied [db, web]");
+    blog.deploy("v3").ok().says("deploy report: applied [web] unchanged [db]");
     assert_eq!(host.replicas("blog"), ["site.blog.web.v3"]);
     blog.deploy("v4").ok().never_says("default.blog.web");
     load.finish_on("v4").none_failed();

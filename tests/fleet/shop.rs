@@ -46,7 +46,9 @@ pub fn rows_survive_installs_a_power_cut_a_restart_and_a_move_to_another_host() 
         .says(&format!("`cutover start -f group.yml shop.db --hosts {USER}@h1`"));
     let warnings = on(h1, "start db").ok().stderr.replace("warning: no systemd", "");
     assert!(!warnings.contains("warning"), "{warnings}");
-    on(h1, "group install").ok().says("group install report: applied [db, web, worker, report]");
+    on(h1, "group install")
+        .ok()
+        .says("group install report: applied [web, worker, report] unchanged [db]");
     on(h1, "group status --check").ok().says_in_order(&[
         "=== shop/db (accessory) ===",
         "volumes: pgdata",

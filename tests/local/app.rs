@@ -25,7 +25,7 @@ fn bare_commands_mean_the_app_where_its_file_lists_deploy_yml() {
     shop.run("status --check").exits(1).says("[local] shop.worker.web is not deployed");
     shop.run("status web --check").ok().never_says("worker");
 
-    shop.run("deploy --rev v1").ok().says("deploy report: applied [web, worker]");
+    shop.run("deploy --rev v1").ok().says("deploy report: applied [worker] unchanged [web]");
     shop.run("deploy --rev v1").ok().says("deploy report: no change [web, worker]");
     assert_eq!(shop.run("deploy --rev v1 --json").data()["applied"], json!(["web", "worker"]));
     shop.run("plan --rev v2").ok().says("plan for shop.web.web").says("plan for shop.worker.web");
@@ -47,6 +47,19 @@ fn bare_commands_mean_the_app_where_its_file_lists_deploy_yml() {
     shop.run("stop -f group.yml").exits(2).says("name one of: web, worker");
     shop.run("deploy wbe").exits(2).says("name one of: web, worker");
     shop.run("deploy --hold").exits(2).says("--hold is for one service");
+}
+
+#[test]
+fn the_lock_of_a_whole_app_names_the_command_that_was_run() {
+    let local = Local::new(ARTIFACTS);
+    let mut shop = shop(&local);
+    let hold = shop.write("hold", "");
+    shop.set("healthcheck.timeout", "30m").var("UNREADY_WHILE", hold.display());
+    let deploy = shop.start("deploy --rev v1");
+    deploy.wait_for("web: run ok");
+    shop.run("status").says("(deploy, pid").never_says("group install");
+    std::fs::remove_file(hold).unwrap();
+    deploy.finish().ok();
 }
 
 #[test]

@@ -122,5 +122,5 @@ fn a_deploy_that_stops_first_says_why() {
     project.set("singleton", true).deploy("v1").ok().never_says("stop-first");
     project.deploy("v2").ok().says("stop-first: it is a singleton");
     project.unset("singleton").set("rollout.recreate", true);
-    project.deploy("v3").ok().says("stop-first: it has `rollout.recreate`");
+    project.deploy("v3").ok().says("stop-first: its file lets no two revisions run at once");
 }

@@ -54,7 +54,7 @@ fn validate_shows_the_order_or_why_there_is_none() {
     shop.group.run("validate -f group.yml").ok().says_in_order(&[
         "group: shop",
         &format!("revision: {revision}"),
-        "order: worker -> api -> web",
+        "order: api -> web -> worker",
         &format!("shop.worker.web.{revision}"),
         &format!("shop.api.web.{revision}"),
         &format!("shop.web.web.{revision}"),

@@ -163,13 +163,30 @@ fn compose_files_are_taken_where_there_is_none_of_ours() {
     project.write("compose.yaml", "services: {web: {image: a}}");
     project.write("compose.override.yaml", "services: {dev: {image: a}}");
     project.write("prod.yaml", "services: {prod: {image: a}}\nx-cutover: {hosts: [b]}");
-    project.run("validate").exits(2).says("names no server");
+    project.run("validate").ok().says("compose.yaml is valid");
+    project.run("plan").exits(2).says("names no server");
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a},
+  spec: {containers: [{name: a, image: 'a:1'}]}}";
+    project.write("pod.yaml", pod);
+    project.run("validate -f pod.yaml").ok().says("on HOST");
     project.run("validate --hosts a").ok().says("compose.yaml is valid").says("web -> dev");
     project.run("validate -f compose.yaml -f prod.yaml").ok().says("order: web -> prod");
 
     project.write("deploy.yml", "version: 2\nservice: own\nimage: a");
     project.run("validate --hosts a").ok().says("default.own.web");
     project.run("validate -f deploy.yml -f prod.yaml").exits(2).says("`-f` is given twice");
+}
+
+#[test]
+fn the_name_of_a_sidecar_leads_to_its_member_by_a_command_that_can_be_pasted() {
+    let local = Local::new(ARTIFACTS);
+    let project = bare_project(&local, "shop");
+    let metrics = "metrics: {image: b, network_mode: 'service:web'}";
+    project.write("compose.yaml", &format!("services: {{web: {{image: a}}, {metrics}}}"));
+    for command in ["logs metrics", "exec metrics -- true", "deploy metrics"] {
+        let refused = project.run(&format!("--hosts local {command}")).exits(2);
+        refused.says("metrics is a sidecar of web").says("`cutover logs --hosts local web`");
+    }
 }
 
 #[test]

@@ -38,6 +38,26 @@ fn an_uncommitted_change_that_can_reach_the_release_marks_it() {
 }
 
 #[test]
+fn with_git_if_changed_new_code_is_named_after_its_commit_and_the_same_code_keeps_its_name() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.set("files", "dist").set("revision", "git_if_changed");
+    project.write("dist/page", "one");
+    let first = project.commit();
+    project.run("deploy").ok().says(&format!("rev={first} on"));
+
+    project.write("notes", "not shipped");
+    project.commit();
+    assert_eq!(planned(&project), first);
+    project.run("deploy").ok().says(&format!("rev={first} on")).says("(no change)");
+
+    project.write("dist/page", "two");
+    let third = project.commit();
+    project.run("deploy").ok().says(&format!("rev={third} on"));
+    project.run("deploy --rev chosen").ok().says("rev=chosen on");
+}
+
+#[test]
 fn a_checkout_that_git_cannot_read_is_an_error() {
     let local = Local::new(ARTIFACTS);
     let project = local.project("hello");

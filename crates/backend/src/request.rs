@@ -1,7 +1,7 @@
 //! Says what a deploy is to do, beyond what its files say.
 
 use cutover_protocol::{Code, Failure};
-use cutover_spec::{ArtifactSource, Revision, RuntimeKind, Service, ServiceName};
+use cutover_spec::{ArtifactSource, Revision, RevisionSource, RuntimeKind, Service, ServiceName};
 
 #[derive(Debug, Clone, Default)]
 pub struct DeployRequest {
@@ -12,6 +12,7 @@ pub struct DeployRequest {
     /// `--no-build`: each service keeps the image that it runs.
     pub keeps_image: bool,
     pub accessories: AccessoryPolicy,
+    pub is_group_install: bool,
 }
 
 /// What becomes of an accessory that does not run. No deploy recreates one that exists.
@@ -27,6 +28,16 @@ pub enum AccessoryPolicy {
 }
 
 impl DeployRequest {
+    /// The command that was run, as its locks name it.
+    pub fn command(&self) -> &'static str {
+        if self.is_group_install { "group install" } else { "deploy" }
+    }
+
+    /// Whether the service keeps the name of its running revision where nothing of it has changed.
+    pub fn keeps_unchanged_name_of(&self, service: &Service) -> bool {
+        self.revision.is_none() && service.revision == RevisionSource::GitIfChanged
+    }
+
     /// Whether the service is to keep its image. Fails where it has none that could be kept.
     pub fn keeps_image_of(&self, service: &Service) -> Result<bool, Failure> {
         let is_in_place = service.template.runtime == RuntimeKind::Process

@@ -9,6 +9,8 @@ use crate::{EventSink, ProgressEvent, listed};
 
 #[derive(Clone)]
 pub struct RollbackRequest {
+    /// The command that was run, as its locks name it.
+    pub command: String,
     /// None for the one before the running one.
     pub revision: Option<Revision>,
     /// `--current-secrets`

@@ -57,7 +57,7 @@ pub async fn deploy(
         clients
     };
 
-    let command = if app.is_whole { "group install" } else { "deploy" };
+    let command = request.command();
     let mut members =
         members::lock(&clients, app, command, Action::Deploy, &releases, backend, operator).await?;
     let files = Vec::from_iter(app.services());

@@ -24,7 +24,7 @@ pub async fn rollback(
     let (ref backend, clients) =
         backend.connect_to_live_hosts(Access::Change, |host| may_miss(group, host)).await?;
     let members =
-        lock(&clients, group, "group rollback", Action::Rollback, &[], backend, operator).await?;
+        lock(&clients, group, &to.command, Action::Rollback, &[], backend, operator).await?;
     let history = |leased: &LeasedService| {
         if leased.service.is_accessory() { ServiceHistory::default() } else { leased.history() }
     };

@@ -1,7 +1,7 @@
 //! `plan`: works out what a deploy would do against the live hosts, and changes nothing on them.
 
 use cutover_backend::{DeployRequest, HostTarget};
-use cutover_plan::revisions::{self, RevisionStatus};
+use cutover_plan::revisions::RevisionStatus;
 use cutover_protocol::agent::{Preview, Previewed};
 use cutover_protocol::bridge::Access;
 use cutover_protocol::{Code, Failure, Progress};
@@ -122,7 +122,7 @@ async fn plan_release(
     let lead = release.choose_lead(known, backend.targets.len(), backend).await?;
 
     let held: Vec<_> = previews.iter().map(|(_, seen)| seen.held.clone()).collect();
-    let revision = revisions::name(release.base(), &held);
+    let revision = release.revision_among(&held);
     let statuses: Vec<_> = previews.iter().map(|(host, seen)| (host, &seen.status)).collect();
     let assignment = Assignment::of(
         &service.name,

@@ -40,6 +40,7 @@ pub struct Release<'a> {
     template: ReplicaSpec,
     base: Revision,
     keeps_image: bool,
+    keeps_unchanged_name: bool,
     pub inheritance: Inheritance,
     artifacts: Artifacts,
     /// The files of its relative mounts.
@@ -85,6 +86,7 @@ impl<'a> Release<'a> {
             template,
             base,
             keeps_image,
+            keeps_unchanged_name: request.keeps_unchanged_name_of(service),
             inheritance,
             artifacts,
             mounted,
@@ -151,6 +153,14 @@ impl<'a> Release<'a> {
 
     pub fn base(&self) -> &Revision {
         &self.base
+    }
+
+    /// Its name among the revisions that the hosts have, which are compared with it.
+    pub fn revision_among(&self, held: &[Vec<StoredRevision>]) -> Revision {
+        match revisions::unchanged(held) {
+            Some(running) if self.keeps_unchanged_name => running.revision.clone(),
+            _ => revisions::name(&self.base, held),
+        }
     }
 
     /// Carries out a prepared change, with its hosts told of each other before and after.
@@ -354,7 +364,7 @@ impl<'a> Release<'a> {
         sink: &EventSink,
     ) -> Vec<PreparedRevision> {
         let held = compared(&prepared);
-        let revision = revisions::name(&self.base, &held);
+        let revision = self.revision_among(&held);
         if revision != self.base
             && !outlasts_edits(&self.base, self.service)
             && leased.before().all(|status| status.revision.as_ref() != Some(&revision))

@@ -161,8 +161,7 @@ pub async fn deploy(
         let revisions: Vec<_> = order.map(|index| revisions[index].clone()).collect();
         Ok(roll_out(cluster, group, members, &revisions).await)
     };
-    let command = if group.is_whole { "group install" } else { "deploy" };
-    with_locks(cluster, group, command, Action::Deploy, install).await
+    with_locks(cluster, group, request.command(), Action::Deploy, install).await
 }
 
 pub async fn roll_back(
@@ -201,7 +200,7 @@ pub async fn roll_back(
         let revisions: Vec<_> = order.into_iter().zip(prepared).collect();
         Ok(roll_out(cluster, group, members, &revisions).await)
     };
-    with_locks(cluster, group, "group rollback", Action::Rollback, roll_back).await
+    with_locks(cluster, group, &request.command, Action::Rollback, roll_back).await
 }
 
 pub async fn uninstall(cluster: &Cluster, group: &GroupFile) -> Result<GroupReport, Failure> {
