@@ -8,6 +8,7 @@ use cutover_runtime::{ExecRequest, ProgressSink, VolumeWork};
 use tokio::task::JoinHandle;
 
 use super::mounts::Mounts;
+use crate::rollout::progress::showing_checks;
 use crate::rollout::wait::halted;
 use crate::service::Service;
 use crate::state::{ServiceState, Suspend};
@@ -75,7 +76,8 @@ pub async fn resume(service: &Service, report: ProgressSink<'_>) -> Result<(), F
         return Ok(());
     };
     let limit = goal.start_timeout + Duration::from_secs(10);
-    if !service.wait_until(limit, |state| state.replicas.serving_count() > 0).await {
+    let serves = service.wait_until(limit, |state| state.replicas.serving_count() > 0);
+    if !showing_checks(service, report, serves).await {
         let message = format!("{} was started again, but is not ready", service.name);
         return Err(Failure::new(Code::GateFailed, message)
             .hint("`cutover logs` and `cutover status` say why"));
