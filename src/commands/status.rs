@@ -188,6 +188,7 @@ pub fn remarks(status: &ServiceStatus, file: Option<&Service>, hints: &Hints) ->
         status
             .standby_until
             .map(|time| format!("the previous revision is on standby until {time:.0}")),
+        (!status.failing_sidecars.is_empty()).then(|| status.failing_sidecars.join("; ")),
         status.is_withdrawn.then(|| "out of its balancer: its readiness URL fails".to_owned()),
         status.last_run.as_ref().map(|run| format!("last run: {run}")),
         status.next_run.map(|time| format!("next run: {time:.0}")),

@@ -41,6 +41,8 @@ pub struct ServiceJson {
     last_run: Option<String>,
     running_step: Option<String>,
     is_withdrawn: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failing_sidecars: Vec<String>,
     volumes: Vec<String>,
     differences: Vec<String>,
     trouble: Option<Failure>,
@@ -85,6 +87,7 @@ impl From<OnHost<ServiceStatus>> for ServiceJson {
             last_run: status.last_run,
             running_step: status.running_step,
             is_withdrawn: status.is_withdrawn,
+            failing_sidecars: status.failing_sidecars,
             volumes: status.volumes,
             differences: status.differences,
             trouble: status.failure,

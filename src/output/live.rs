@@ -45,7 +45,7 @@ fn next_phase(progress: &Progress) -> Option<&'static str> {
         | Progress::Rolling { .. }
         | Progress::Transferred { .. }
         | Progress::Starting { .. } => return None,
-        Progress::Running { .. } => "health gate",
+        Progress::Running { .. } | Progress::GateWaiting { .. } => "health gate",
         Progress::Shifted { .. } => "verifying",
         Progress::Swapped => "finishing",
         Progress::StopsFirst(_) | Progress::OldLeaving { .. } => "stopping",

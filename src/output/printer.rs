@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cutover_backend::{AskSecrets, BuildEvent, EventSink, ProgressEvent};
 use cutover_dashboard::LineWriter;
 use cutover_protocol::{Code, Failure, Progress};
-use cutover_spec::ServiceName;
+use cutover_spec::{ServiceName, ShortName};
 use serde_json::json;
 
 use super::interruption::{Effect, WorkInProgress};
@@ -30,6 +30,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Default)]
 struct EventSummary {
     has_changed_replicas: AtomicBool,
+    /// The members of which a replica was started, replaced or deleted.
+    changed_members: Mutex<BTreeSet<ShortName>>,
     has_rolled_back: AtomicBool,
     missing_certificates: MissingCertificates,
     outdated_accessories: Mutex<BTreeSet<ServiceName>>,
@@ -45,12 +47,15 @@ impl EventSummary {
             ProgressEvent::Host(_, Progress::RolledBack { is_deployed: true, .. })
             | ProgressEvent::RollingBack { .. } => &self.has_rolled_back,
             ProgressEvent::Host(
-                _,
+                place,
                 Progress::Starting { .. }
                 | Progress::Swapped
                 | Progress::OldStopped
                 | Progress::Deleted,
-            ) => &self.has_changed_replicas,
+            ) => {
+                locked(&self.changed_members).extend(place.member.clone());
+                &self.has_changed_replicas
+            }
             ProgressEvent::Host(place, Progress::Certificate(status)) => {
                 return self.missing_certificates.record(&place.host, status);
             }
@@ -119,6 +124,11 @@ impl Output {
         self.summary.has_changed_replicas.load(Ordering::Relaxed)
     }
 
+    /// The same for one member of a group.
+    pub fn has_changed_replicas_of(&self, member: &ShortName) -> bool {
+        locked(&self.summary.changed_members).contains(member)
+    }
+
     /// Whether the accessory was found to run with other settings than its file has.
     pub fn is_outdated(&self, accessory: &ServiceName) -> bool {
         locked(&self.summary.outdated_accessories).contains(accessory)
@@ -171,7 +181,11 @@ impl Output {
                 if seconds % 5 != 0 => {}
             (None, _) => write_line(progress::event(&event, &hints)),
         };
-        Arc::new(move |event| {
+        let own_hints = self.hints.clone();
+        Arc::new(move |mut event: ProgressEvent| {
+            if let ProgressEvent::Host(_, Progress::HostWarning(warning)) = &mut event {
+                warning.hint = warning.hint.as_ref().map(|hint| own_hints.complete(hint));
+            }
             summary.record(&event);
             show(event);
         })

@@ -222,14 +222,20 @@ fn stops_first(reason: &StopFirstReason) -> String {
             format!("two copies must not write to its image's volume {path}")
         }
         StopFirstReason::Recreate(mounts) if mounts.is_empty() => {
-            "it has `rollout.recreate`".to_owned()
+            "its file lets no two revisions run at once".to_owned()
         }
         StopFirstReason::Recreate(mounts) => {
-            format!("two copies must not write to {} (`rollout.recreate`)", listed(mounts))
+            format!("two copies must not write to {}", listed(mounts))
         }
-        StopFirstReason::Budget => "`rollout.max_unavailable` lets all replicas stop".to_owned(),
+        StopFirstReason::Budget => "its budget lets all replicas stop".to_owned(),
     };
-    format!("stop-first: {why}, so the old one stops before the new one starts")
+    let way_out = match reason {
+        StopFirstReason::Recreate(mounts) if !mounts.is_empty() => {
+            "; `:ro` on what it only reads avoids that, unless the file asks to stop first"
+        }
+        _ => "",
+    };
+    format!("stop-first: {why}, so the old one stops before the new one starts{way_out}")
 }
 
 pub fn progress(progress: &Progress) -> String {
@@ -295,6 +301,9 @@ pub fn progress(progress: &Progress) -> String {
         }
         Progress::Starting { count } => format!("starting {count} replica(s)"),
         Progress::Running { replicas } => format!("run ok: {}", listed(replicas)),
+        Progress::GateWaiting { replica, seconds, last_check } => {
+            format!("still waiting for {replica} after {seconds}s; last check: {last_check}")
+        }
         Progress::GatePassed { targets } => format!("health gate passed ({targets} target(s))"),
         Progress::Shifted { share } => format!("traffic {share} ok"),
         Progress::Held => "hold ok".to_owned(),
@@ -335,6 +344,16 @@ pub fn progress(progress: &Progress) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stopping_first_is_explained_with_no_key_that_compose_lacks() {
+        let line = stops_first(&StopFirstReason::Recreate(vec!["./conf:/conf".to_owned()]));
+        assert!(line.contains("./conf:/conf") && line.contains("`:ro`"), "{line}");
+        let others = [StopFirstReason::Recreate(Vec::new()), StopFirstReason::Budget];
+        for line in others.iter().map(stops_first).chain([line]) {
+            assert!(!line.contains("rollout."), "{line}");
+        }
+    }
 
     #[test]
     fn a_transfer_shows_its_bytes_its_rate_and_the_time_left() {

@@ -81,6 +81,22 @@ fn show(records: &[Sample]) -> String {
 }
 
 #[test]
+fn only_a_service_that_runs_unchanged_has_a_name_to_keep() {
+    for (before, expected) in [
+        ("", None),
+        ("a*", None),
+        ("a-2*=", Some("a-2")),
+        ("a= b*", None),
+        ("a* | b*=", Some("b")),
+        ("a*= | a*", None),
+    ] {
+        let hosts = hosts(before);
+        let kept = revisions::unchanged(&hosts).map(|stored| stored.revision.as_str());
+        assert_eq!(kept, expected, "{before}");
+    }
+}
+
+#[test]
 fn a_release_keeps_its_name_and_takes_no_other_specs() {
     for (before, expected) in [
         ("", "b"),

@@ -61,6 +61,9 @@ pub struct ServiceStatus {
     pub is_unfinished: bool,
     /// Its readiness URL fails, while a rollout has taken this host out of the load balancer.
     pub is_withdrawn: bool,
+    /// A sentence for each optional sidecar that keeps failing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_sidecars: Vec<String>,
     /// The names of its volumes, as the file has them.
     pub volumes: Vec<String>,
     /// The volumes and writable host paths of all its containers, with those that a rollback has kept.
@@ -128,6 +131,7 @@ impl ServiceStatus {
             migrated: None,
             is_unfinished: false,
             is_withdrawn: false,
+            failing_sidecars: Vec::new(),
             volumes: Vec::new(),
             data: Vec::new(),
             differences: Vec::new(),

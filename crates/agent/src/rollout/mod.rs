@@ -8,7 +8,7 @@ pub mod env_isolation;
 mod history;
 pub mod prepare;
 pub mod preview;
-mod progress;
+pub mod progress;
 pub mod replace;
 mod source;
 pub mod stage;

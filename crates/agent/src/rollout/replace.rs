@@ -10,6 +10,7 @@ use cutover_runtime::ProgressSink;
 use cutover_spec::ReplicaName;
 
 use super::history;
+use super::progress::showing_checks;
 use crate::rpc::exec::{not_running, replica_at};
 use crate::service::Service;
 use crate::state::Transition;
@@ -50,7 +51,7 @@ pub async fn replace(
             _ => Ok(()),
         }
     };
-    let replaced = replaced.await;
+    let replaced = showing_checks(service, report, replaced).await;
     (entry.outcome, entry.reason) = match &replaced {
         Ok(()) => (Outcome::Succeeded, Some(format!("only {old}"))),
         Err(failure) => (Outcome::Failed, Some(failure.message.clone())),

@@ -10,7 +10,7 @@ use cutover_protocol::{Code, Failure, Progress, StopFirstReason};
 use cutover_runtime::ProgressSink;
 
 use super::history;
-use super::progress::GateProgress;
+use super::progress::{GateProgress, showing_checks};
 use super::wait::{ROUTE_TIMEOUT, leave_timeout, still_leaving};
 use crate::service::Service;
 use crate::state::{ServiceRecord, ServiceState};
@@ -42,7 +42,7 @@ pub async fn stage(
         }
         Some(Ok(()))
     });
-    verdict.await.unwrap_or_else(|| {
+    showing_checks(service, report, verdict).await.unwrap_or_else(|| {
         let message = format!("the new replicas had not started after {limit:?}");
         Err(Failure::new(Code::GateFailed, message)
             .details(service.state().obstacle().map(|failure| failure.message))
@@ -154,7 +154,7 @@ pub async fn swap(service: &Service, call: &Swap, report: ProgressSink<'_>) -> R
         }
         Some(Ok(()))
     });
-    swapped.await.unwrap_or_else(|| {
+    showing_checks(service, report, swapped).await.unwrap_or_else(|| {
         Err(service.obstacle_or(Code::GateFailed, "a new replica was lost after the gate"))
     })
 }

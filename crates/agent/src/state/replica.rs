@@ -9,10 +9,11 @@ use cutover_spec::{ReplicaName, ReplicaSpec, RestartPolicy, Revision};
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::probes::probe::ProbeResult;
+use super::sidecars::{OptionalSidecars, Sidecar, SidecarChange};
+use crate::probes::probe::{FailedProbe, ProbeResult};
 
 /// An exit after a longer run is no part of a crash loop.
-const STABLE_UPTIME: Duration = Duration::from_secs(10);
+pub(super) const STABLE_UPTIME: Duration = Duration::from_secs(10);
 
 type Task = AbortOnDropHandle<()>;
 
@@ -42,6 +43,9 @@ pub struct ReplicaHistory {
     pub exit: Option<Exit>,
     pub start_failure: Option<Failure>,
     pub removal_failure: Option<Failure>,
+    /// Why the agent has stopped one of its containers in its latest run.
+    pub failed_probe: Option<FailedProbe>,
+    pub sidecars: OptionalSidecars,
 }
 
 /// Everything that can happen to a replica.
@@ -61,7 +65,9 @@ pub enum Transition<'a> {
     /// It counts as ready without a probe.
     Ready(Moment),
     /// A liveness or startup probe has failed, so it is about to be stopped.
-    ProbeFailed,
+    ProbeFailed(FailedProbe),
+    /// Something has happened to the optional sidecar with this container.
+    Sidecar(&'a ReplicaName, SidecarChange<'a>, Moment),
     Traffic(Traffic),
     Draining(Task),
     ReplaceRequested,
@@ -106,10 +112,20 @@ impl TrackedReplica {
             && (self.history.run, self.address) == (Some(run), address)
     }
 
-    /// Three quick exits make a loop, and a run that lasts ends it.
+    /// Three quick exits make a loop, and a run that lasts ends it. Its optional sidecars count too.
     pub fn is_crash_looping(&self, now: Moment) -> bool {
-        self.planned.crashes >= 3
-            && self.running_since.is_none_or(|since| now < since + STABLE_UPTIME)
+        let is_stable = self.running_since.is_some_and(|since| now >= since + STABLE_UPTIME);
+        (self.planned.crashes >= 3 && !is_stable) || self.failing_sidecars(now).next().is_some()
+    }
+
+    /// It runs, and is neither being stopped nor removed.
+    pub fn keeps_running(&self) -> bool {
+        self.running_since.is_some() && !self.is_busy
+    }
+
+    pub fn failing_sidecars(&self, now: Moment) -> impl Iterator<Item = (&ReplicaName, &Sidecar)> {
+        let all = self.history.sidecars.iter();
+        all.filter(move |(_, sidecar)| self.keeps_running() && sidecar.is_failing(now))
     }
 
     /// One that has stopped and is being removed is as good as gone.
@@ -124,6 +140,7 @@ impl TrackedReplica {
             Transition::Starting(now) => {
                 (self.is_busy, planned.condition) = (true, Condition::Creating);
                 (history.launched, history.start_failure) = (Some(now), None);
+                history.failed_probe = None;
             }
             Transition::StartEnded(failure) => {
                 (self.is_busy, history.start_failure) = (false, failure)
@@ -132,6 +149,7 @@ impl TrackedReplica {
                 if history.run.is_some_and(|earlier| earlier != run) || history.exit.is_some() {
                     history.restarts += 1;
                 }
+                history.failed_probe = None;
                 (history.run, history.probe, history.start_failure) = (Some(run), None, None);
                 (self.running_since, self.address, self.probing) = (Some(now), address, probing);
                 planned.condition = Condition::Starting { since: now };
@@ -141,7 +159,12 @@ impl TrackedReplica {
                 planned.condition = condition.unwrap_or(planned.condition);
             }
             Transition::Ready(since) => planned.condition = Condition::Ready { since },
-            Transition::ProbeFailed => self.has_failed_probe = true,
+            Transition::ProbeFailed(probe) => {
+                (self.has_failed_probe, history.failed_probe) = (true, Some(probe))
+            }
+            Transition::Sidecar(container, change, now) => {
+                history.sidecars.apply(container, change, now)
+            }
             Transition::Traffic(traffic) => (planned.traffic, self.draining) = (traffic, None),
             Transition::Draining(task) => {
                 (planned.traffic, self.draining) = (Traffic::Draining, Some(task))

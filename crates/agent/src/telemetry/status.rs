@@ -67,6 +67,7 @@ pub fn status(service: &Service) -> ServiceStatus {
             .map(|run| run.release.revision.clone()),
         is_unfinished: record.is_unfinished,
         is_withdrawn: state.routing.is_withdrawn(),
+        failing_sidecars: state.failing_sidecars(now),
         differences: Vec::new(),
         kept: revisions::kept(&record.releases),
         previous: revisions::to_roll_back_to(&[state.stored_revisions(None)]),
@@ -156,7 +157,7 @@ fn replica_status(state: &ServiceState, replica: &TrackedReplica, now: Moment) -
         check: probe.map(|result| result.answer.clone()),
         detail: match (failure, history.exit) {
             (Some(failure), _) => Some(failure.message.clone()),
-            (_, Some(exit)) if has_crashed => Some(exit.to_string()),
+            (_, Some(exit)) if has_crashed => Some(state.describe_exit(replica, exit)),
             _ => probe.map(ToString::to_string),
         },
     }

@@ -138,6 +138,9 @@ impl<'a> RolloutMonitor<'a> {
             let counts = workload.counts();
             if goal == Goal::Healthy {
                 self.check_pods(&workload, &pods).await?;
+                if let Some(progress) = self.pods.show_wait(&pods).await {
+                    report(progress);
+                }
             }
             if goal == Goal::Healthy && workload.is_observed() {
                 self.report_progress(counts, &pods, &mut reported, &report);

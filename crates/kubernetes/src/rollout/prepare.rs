@@ -36,6 +36,7 @@ pub struct ResolvedFile<'a> {
     pub release: Release,
     base: Revision,
     keeps_image: bool,
+    keeps_unchanged_name: bool,
 }
 
 impl<'a> ResolvedFile<'a> {
@@ -56,7 +57,13 @@ impl<'a> ResolvedFile<'a> {
             Some(base) if !release.is_accessory() => base.clone(),
             _ => cutover_build::revision(file).await?,
         };
-        Ok(Self { file, release, base, keeps_image })
+        Ok(Self {
+            file,
+            release,
+            base,
+            keeps_image,
+            keeps_unchanged_name: request.keeps_unchanged_name_of(file),
+        })
     }
 
     pub async fn build(&mut self, cluster: &Cluster) -> Result<(), Failure> {
@@ -98,12 +105,16 @@ impl<'a> ResolvedFile<'a> {
     /// Gives the release the name that its spec has already, or else a new one.
     pub fn named(&self, snapshot: &Snapshot, sequence: u64) -> PreparedRevision {
         let stored = snapshot.compared_with(&self.release);
-        let revision = revisions::name(&self.base, &stored);
+        let base = match revisions::unchanged(&stored) {
+            Some(running) if self.keeps_unchanged_name => &running.base,
+            _ => &self.base,
+        };
+        let revision = revisions::name(base, &stored);
         let network = [manifest::service(&self.release), manifest::ingress(&self.release)];
         let record = RevisionRecord {
             sequence: revisions::sequence(&revision, &stored, sequence),
             revision,
-            base: self.base.clone(),
+            base: base.clone(),
             status: RevisionStatus::Abandoned,
             declared: self.file.replicas,
             replicas: self.file.replicas,

@@ -8,6 +8,7 @@ mod observed;
 mod planner;
 mod replica_diff;
 
+pub use backoff::after_crashes;
 pub use desired::{Budget, Desired, Goal, Indexes, Stage};
 pub use gate::{Gate, GateFailure, gate};
 pub use observed::{Condition, ExitInfo, FailureStreak, Moment, Observed, Replica, Traffic};

@@ -10,7 +10,7 @@ mod stored;
 
 pub use adjustment::{Adjustment, FixedCount, ReplicaCount, fixed_count, undoes_scale};
 pub use kept_image::keep_image;
-pub use naming::{name, next_sequence, sequence};
+pub use naming::{name, next_sequence, sequence, unchanged};
 pub use records::{Record, add_pending, adjusted, commit, current, find, find_kept, kept};
 pub use rollback::{
     Interrupted, NoRollback, ServiceHistory, group_rollback, roll_back_spec, to_roll_back_to,

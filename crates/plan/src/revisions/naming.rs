@@ -36,6 +36,13 @@ pub fn name(base: &Revision, hosts: &[Vec<StoredRevision>]) -> Revision {
     }
 }
 
+/// The newest revision that runs, if its name stands for the spec that is deployed on every host.
+pub fn unchanged(hosts: &[Vec<StoredRevision>]) -> Option<&StoredRevision> {
+    let running = newest_running(hosts)?;
+    let mut copies = hosts.iter().flatten().filter(|stored| stored.revision == running.revision);
+    copies.all(|stored| stored.same_spec).then_some(running)
+}
+
 /// A sequence above those of all `known` revisions. It is never below the clock's reading, which
 /// orders deploys to hosts that know nothing of each other.
 pub fn next_sequence<'a>(known: impl Iterator<Item = &'a StoredRevision>, clock: u64) -> u64 {
