@@ -21,6 +21,7 @@ mod maintenance;
 mod man_page;
 mod plan;
 mod port_forward;
+mod plan_takeover;
 mod render;
 mod rollback;
 mod scale;

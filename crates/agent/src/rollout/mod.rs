@@ -9,7 +9,7 @@ pub mod failure_log;
 pub mod history;
 pub mod prepare;
 pub mod preview;
-mod progress;
+pub mod progress;
 pub mod replace;
 pub mod shadow;
 mod source;

@@ -33,6 +33,7 @@ mod restore;
 mod rootless;
 mod secrets;
 mod storage;
+mod takeover_plan;
 mod volume_holder;
 mod volumes;
 
@@ -40,3 +41,4 @@ pub(crate) use components::started_at_boot;
 pub use engine::Docker;
 pub(crate) use engine::{docker_socket, engine_of, podman_socket};
 pub(crate) use raw_api::{engine_at, is_silent};
+pub use takeover_plan::{KeptMount, TakeoverPlan};
