@@ -64,8 +64,14 @@ fn own_problems(service: &Service, replicas: &[ReplicaStatus], now: Timestamp) -
     if state.record.maintenance.is_some() {
         health.requests = Default::default();
     }
+    let mut crash_loop = Problem::crash_loop(&looping);
+    let sidecars = state.failing_sidecars(service.now());
+    if let (Some(problem), Some(first)) = (&mut crash_loop, sidecars.first()) {
+        problem.message.clone_from(first);
+        problem.evidence.lines.extend_from_slice(&sidecars);
+    }
     let problems = [
-        Problem::crash_loop(&looping),
+        crash_loop,
         out_of_memory(health.recent_kills(now), replicas),
         health.requests.problem(),
         job(&state, health, now),

@@ -47,7 +47,12 @@ pub fn of(state: &ServiceState) -> Vec<Container> {
         };
         all.push(container(planned.name.clone(), runs));
         for sidecar in &release.template.sidecars {
-            all.push(container(sidecar.name_in(&planned.name), runs));
+            let mut own = container(sidecar.name_in(&planned.name), runs);
+            // An optional one starts again while its replica runs on.
+            if let Some(optional) = history.sidecars.get(&own.source.name) {
+                own.start.0 = optional.run;
+            }
+            all.push(own);
         }
         for init in &release.template.init {
             all.push(container(init.name_in(&planned.name), replica.is_busy));
