@@ -115,7 +115,11 @@ fn an_http_2_client_that_is_sent_away_gets_the_end_of_its_download_on_a_slow_lin
     let retire = old.begin(Request::Retire { timeout: LONG });
     wait_until(|| {
         let Ok((response, _)) = client.try_start("GET", "/", &[]) else { return true };
-        assert_eq!(client.finish(response).0, 200);
+        match client.wait(response) {
+            Ok(response) => assert_eq!(response.status(), 200),
+            // The client's library had only queued it when the GOAWAY came.
+            Err(error) => assert_eq!(error.reason(), Some(h2::Reason::NO_ERROR)),
+        }
         false
     });
     assert_eq!(secure.http2().get("/").0, 200);
