@@ -13,7 +13,7 @@ use super::seconds_between;
 const CLEAR_AFTER: u64 = 30;
 /// The least seconds between two announcements of one problem.
 const QUIET: u64 = 600;
-/// For each service, and for all the shared problems of the host together.
+/// Of one kind, for each service and for the host. So no kind holds back another.
 const MAX_PER_HOUR: usize = 6;
 
 /// How many seconds a problem must last. Those with 0 take repeated failures to arise at all.
@@ -138,7 +138,8 @@ impl Announcements {
     }
 
     fn has_room(&self, key: &Key, now: Timestamp) -> bool {
-        let own = || self.recent.iter().filter(|(other, _)| other.service == key.service);
+        let is_alike = |other: &Key| other.service == key.service && other.kind == key.kind;
+        let own = || self.recent.iter().filter(|(other, _)| is_alike(other));
         own().count() < MAX_PER_HOUR
             && own().all(|(other, at)| other != key || seconds_between(now, *at) >= QUIET)
     }
@@ -206,12 +207,16 @@ mod tests {
     }
 
     #[test]
-    fn a_service_has_a_limit_that_takes_nothing_from_another() {
+    fn a_limit_takes_nothing_from_another_service_or_kind() {
         let named = |name: u8| {
             let sighting = seen("a", Certificate);
             Sighting { problem: sighting.problem.about(name), ..sighting }
         };
         let all = announced(|_| (0..20).map(named).chain([seen("b", Certificate)]).collect());
         assert_eq!(all.len(), MAX_PER_HOUR + 1);
+        let all = announced(|at| {
+            (0..20).map(named).chain((at >= 200).then(|| seen("a", CrashLoop))).collect()
+        });
+        assert_eq!(all[MAX_PER_HOUR..], ["200 +CrashLoop 1"]);
     }
 }
