@@ -139,7 +139,7 @@ pub fn count_requests(
     if !step.paths.is_empty() {
         let (redactor, paths) = (state.redactor(), std::mem::take(&mut step.paths));
         for (path, count) in paths {
-            let shown = redactor.apply(path).replace(char::is_control, " ");
+            let shown = requests::without_markup(&redactor.apply(path));
             *step.paths.entry(shown).or_default() += count;
         }
     }

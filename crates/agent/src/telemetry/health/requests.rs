@@ -45,6 +45,12 @@ pub fn step_of(stats: &RequestStats) -> FailedRequests {
     FailedRequests { total, failed, paths: worst(paths.collect()).into_iter().collect() }
 }
 
+/// A client chooses the path, and a chat shows it: it must be no URL, mention or markup there.
+pub fn without_markup(path: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-_.%:,+[]".contains(c);
+    path.replace(|c: char| !is_plain(c), "_").replace("://", "_//")
+}
+
 /// The paths with the most failures, those first.
 fn worst(paths: BTreeMap<String, u64>) -> Vec<(String, u64)> {
     let mut paths: Vec<_> = paths.into_iter().filter(|(_, count)| *count > 0).collect();
@@ -211,6 +217,19 @@ mod tests {
         ];
         for (what, entries, expected) in cases {
             assert_eq!(verdicts(entries, true), expected, "{what}");
+        }
+    }
+
+    #[test]
+    fn a_path_holds_no_url_mention_or_markup() {
+        for (path, shown) in [
+            ("/orders/:id/caf%C3%A9.json", "/orders/:id/caf%C3%A9.json"),
+            ("/[secret]/a", "/[secret]/a"),
+            ("/@everyone", "/_everyone"),
+            ("/[fix](https://a.test)", "/[fix]_https_//a.test_"),
+            ("/`a`\u{202e}\u{a0}\n", "/_a____"),
+        ] {
+            assert_eq!(without_markup(path), shown);
         }
     }
 
