@@ -1,10 +1,10 @@
 //! Posts to webhooks what no command is there to report: problems, and an interrupted rollout.
 
-use cutover_net::webhook::{self, Notice};
+use cutover_net::webhook::Notice;
 use cutover_protocol::problem::ProblemKind;
 use cutover_spec::{NotifyEvent, Webhook};
 
-use super::events::{EventKind, EventLog};
+use super::events::EventKind;
 use super::health::{Announced, Change};
 use crate::peers::are_related;
 use crate::service::{Service, Services};
@@ -52,7 +52,7 @@ pub fn announce(services: &Services, change: &Change) {
                 problem: Some(problem.clone()),
                 ..Notice::new(event, &service.name.group, message.clone())
             };
-            post(webhook.clone(), notice, events.clone());
+            services.deps.health.outbox.add(webhook.clone(), notice, &events);
             told.push(webhook);
         }
     }
@@ -92,20 +92,7 @@ pub fn post_interruption(service: &Service, state: &ServiceState) {
     };
     for webhook in &pending.settings.webhooks {
         if webhook.events.contains(&notice.event) {
-            post(webhook.clone(), notice.clone(), service.events.clone());
+            service.deps.health.outbox.add(webhook.clone(), notice.clone(), &service.events);
         }
-    }
-}
-
-/// It has a thread of its own, since an agent that ends would wait for a blocking task's retries.
-fn post(webhook: Webhook, notice: Notice, events: EventLog) {
-    let send = move || {
-        let mut last = String::new();
-        if !webhook::post(&webhook, &notice, |why| why.clone_into(&mut last)) {
-            events.note(EventKind::Notify, None, last);
-        }
-    };
-    if let Err(error) = std::thread::Builder::new().spawn(send) {
-        tracing::warn!("failed to post to a webhook: {error}");
     }
 }

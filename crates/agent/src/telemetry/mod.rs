@@ -10,5 +10,6 @@ mod line_log;
 pub mod logs;
 pub mod machine;
 pub mod metrics_history;
+mod outbox;
 pub mod sampler;
 pub mod status;

@@ -4,4 +4,4 @@ mod notice;
 mod post;
 
 pub use notice::Notice;
-pub use post::post;
+pub use post::{Posted, post};

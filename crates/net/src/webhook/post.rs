@@ -18,9 +18,18 @@ const RETRY_DELAYS: [u64; 3] = [1, 4, 15];
 /// The most that all pauses may add up to, whatever the server asks for.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-/// Returns whether the webhook accepted it, and blocks for six minutes at most. `report` is told why
-/// each try failed, in words that show no more of the URL than its host.
-pub fn post(webhook: &Webhook, notice: &Notice, mut report: impl FnMut(&str)) -> bool {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Posted {
+    Accepted,
+    /// Another try would end the same way.
+    Refused,
+    /// A later try may succeed, but not before this time has passed.
+    NotNow(Duration),
+}
+
+/// Blocks for six minutes at most. `report` is told why each try failed, in words that show no more
+/// of the URL than its host.
+pub fn post(webhook: &Webhook, notice: &Notice, mut report: impl FnMut(&str)) -> Posted {
     let (url, body) = (webhook.url.expose(), notice.body(webhook.format));
     let client = http::client_config(TIMEOUT).max_redirects(0).build().new_agent();
     let uri = url.parse::<Uri>().ok();
@@ -31,7 +40,7 @@ pub fn post(webhook: &Webhook, notice: &Notice, mut report: impl FnMut(&str)) ->
         let header = sent.as_ref().ok().and_then(|answer| answer.headers().get(RETRY_AFTER));
         let asked = header.and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()));
         let (why, is_transient) = match sent.map(|answer| answer.status().as_u16()) {
-            Ok(200..300) => return true,
+            Ok(200..300) => return Posted::Accepted,
             Ok(status) => (format!("it answered {status}"), matches!(status, 408 | 429 | 500..)),
             Err(
                 error @ (Error::Io(_)
@@ -44,12 +53,16 @@ pub fn post(webhook: &Webhook, notice: &Notice, mut report: impl FnMut(&str)) ->
         let message = format!("the webhook at {host} was not told: {why}");
         let Some(seconds) = (if is_transient { delays.next() } else { None }) else {
             report(&message);
-            return false;
+            return if is_transient {
+                Posted::NotNow(asked.unwrap_or_default())
+            } else {
+                Posted::Refused
+            };
         };
         let pause = Duration::from_secs(seconds).max(asked.unwrap_or_default());
         let Some(rest) = time_left.checked_sub(pause) else {
             report(&format!("{message}, and a wait of {} s is too long", pause.as_secs()));
-            return false;
+            return Posted::NotNow(pause);
         };
         time_left = rest;
         report(&format!("{message}; it is tried again"));
@@ -103,7 +116,8 @@ mod tests {
         let webhook = Webhook { url, format: WebhookFormat::Json, events: Default::default() };
         let notice = Notice::new(NotifyEvent::Failed, &"shop".parse().unwrap(), "it failed".into());
         let mut reports = Vec::new();
-        assert!(!post(&webhook, &notice, |why| reports.push(why.to_owned())));
+        let posted = post(&webhook, &notice, |why| reports.push(why.to_owned()));
+        assert_eq!(posted, Posted::NotNow(Duration::from_secs(3600)));
         assert!(matches!(&reports[..], [only] if only.contains("3600 s")), "{reports:?}");
     }
 }

@@ -24,6 +24,7 @@ use crate::peers::are_related;
 use crate::service::{Service, Services};
 use crate::state::{Suspend, Trigger};
 use crate::telemetry::alerts;
+use crate::telemetry::outbox::Outbox;
 
 /// The pause of each loop.
 pub(super) const INTERVAL: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub struct HealthMonitor {
     record: Mutex<HealthRecord>,
     /// Has the record stored without delay.
     announced: Notify,
+    pub(in crate::telemetry) outbox: Outbox,
 }
 
 /// The latest results of the loops that watch the host.
@@ -59,7 +61,13 @@ impl HealthMonitor {
         let stored =
             store::read::<HealthRecord>(&path).inspect_err(|error| tracing::warn!("{error}"));
         let record = Mutex::new(stored.ok().flatten().unwrap_or_default());
-        Self { path, host: Mutex::default(), record, announced: Notify::new() }
+        Self {
+            path,
+            host: Mutex::default(),
+            record,
+            announced: Notify::new(),
+            outbox: Outbox::default(),
+        }
     }
 
     pub fn disks(&self) -> Vec<DiskUsage> {
