@@ -64,9 +64,8 @@ fn deliver(Post { webhook, notice, events, queued }: Post) {
         let posted = webhook::post(&webhook, &notice, |why| why.clone_into(&mut last));
         (posted, last)
     };
-    let wait = |pause: Duration| std::thread::sleep(pause);
     let note = |message: String| events.note(EventKind::Notify, None, message);
-    repeat(|| queued.elapsed(), send, wait, note);
+    repeat(|| queued.elapsed(), send, std::thread::sleep, note);
 }
 
 /// `send` makes one round of tries, and says why it failed. Only the first failure is noted, and the last.
