@@ -15,6 +15,10 @@ use crate::probes::probe::{FailedProbe, ProbeResult};
 
 /// An exit after a longer run is no part of a crash loop.
 pub(super) const STABLE_UPTIME: Duration = Duration::from_secs(10);
+/// Three failures within this time are a problem too, though each run lasted longer.
+const FAILURE_WINDOW: Duration = Duration::from_secs(600);
+/// The exit codes after SIGKILL and SIGTERM, which come from outside the app.
+const KILLED: [i32; 2] = [137, 143];
 
 type Task = AbortOnDropHandle<()>;
 
@@ -46,6 +50,8 @@ pub struct ReplicaHistory {
     pub abnormal_exit: Option<AbnormalExit>,
     /// When it last exited unasked, or stopped being ready.
     pub failed_at: Option<Moment>,
+    /// When a stable run last failed by itself, or by its liveness probe. The latest is first.
+    pub app_failures: [Option<Moment>; 3],
     pub start_failure: Option<Failure>,
     pub removal_failure: Option<Failure>,
     /// Why the agent has stopped one of its containers in its latest run.
@@ -121,6 +127,10 @@ impl TrackedReplica {
     pub fn is_crash_looping(&self, now: Moment) -> bool {
         let is_stable = self.running_since.is_some_and(|since| now >= since + STABLE_UPTIME);
         (self.planned.crashes >= 3 && !is_stable) || self.failing_sidecars(now).next().is_some()
+    }
+
+    pub fn keeps_failing(&self, now: Moment) -> bool {
+        matches!(self.history.app_failures, [.., Some(first)] if now < first + FAILURE_WINDOW)
     }
 
     /// It runs, and is neither being stopped nor removed.
@@ -206,6 +216,10 @@ impl TrackedReplica {
             if let Some(code) = exit.code.filter(|code| *code != 0) {
                 let (time, out_of_memory) = (Timestamp::now(), exit.out_of_memory);
                 self.history.abnormal_exit = Some(AbnormalExit { time, code, out_of_memory });
+                if was_stable && (self.has_failed_probe || !KILLED.contains(&code)) {
+                    self.history.app_failures.rotate_right(1);
+                    self.history.app_failures[0] = Some(now);
+                }
             }
         }
         let restart = template.map_or(RestartPolicy::Always, |template| template.restart);

@@ -131,6 +131,23 @@ fn a_frozen_engine_is_a_problem_within_ten_seconds_and_keeps_no_deploy_from_runn
 }
 
 #[test]
+fn a_replica_that_crashes_every_minute_is_a_problem_while_it_runs_too() {
+    let host = Host::new();
+    with_monitor(&host, async |agent, _| {
+        deploy(agent, "v1").await;
+        sleep(seconds(60)).await;
+        for (code, is_problem) in [(1, false), (137, false), (1, false), (1, true)] {
+            host.fake.exit("v1", code);
+            sleep(seconds(60)).await;
+            assert_eq!(status(agent).await.live, status(agent).await.desired);
+            assert_eq!(kinds(agent).await == [ProblemKind::CrashLoop], is_problem);
+        }
+        sleep(seconds(600)).await;
+        assert_eq!((status(agent).await.health, announced(agent)), (Health::Healthy, [1, 1]));
+    });
+}
+
+#[test]
 fn a_killed_worker_is_an_event_and_a_second_one_a_problem() {
     let host = Host::new();
     with_monitor(&host, async |agent, engine| {

@@ -52,8 +52,9 @@ fn own_problems(service: &Service, replicas: &[ReplicaStatus], now: Timestamp) -
     let health = record.of(&service.name, &current.revision);
     // A replica that loops may be ready for a moment between its exits.
     let is_looping = |replica: &&ReplicaStatus| {
-        let tracked = state.replicas.get(&replica.name);
-        tracked.is_some_and(|own| !own.planned.removing && own.is_crash_looping(service.now()))
+        let tracked = state.replicas.get(&replica.name).filter(|own| !own.planned.removing);
+        let now = service.now();
+        tracked.is_some_and(|own| own.is_crash_looping(now) || own.keeps_failing(now))
     };
     let looping: Vec<_> = replicas.iter().filter(is_looping).collect();
     for replica in state.replicas.of_revision(&current.revision) {
