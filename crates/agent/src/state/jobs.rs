@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::release::Release;
 
+/// A job that is usually quick may have a backlog, so no younger run is taken to hang.
+const MIN_HUNG_AGE: Duration = Duration::from_hours(1);
+
 /// What started a run. Each trigger has one container name, so its runs can never overlap, whichever
 /// command or agent started them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,13 +133,13 @@ impl JobRun {
     /// Whether this scheduled run is taken to hang, and is to make way for `current` at the time `due`.
     ///
     /// It must have made an earlier time be skipped, and have lasted twice as long as any run that
-    /// succeeded. Of a run that a format before 6 began, the second is not known. A revision that differs
+    /// succeeded. With no success on record, nothing says how long is too long. A revision that differs
     /// only in its schedule cannot be a fix.
     pub fn gives_way_to(&self, current: &Release, due: Timestamp) -> bool {
         let WorkloadKind::Scheduled(schedule) = &self.release.template.kind else { return false };
-        self.timeout.is_some()
+        let Some(longest) = self.longest_success else { return false };
+        self.age(due) > longest.saturating_mul(2).max(MIN_HUNG_AGE)
             && schedule.next_after(self.started).is_some_and(|first| first < due)
-            && self.age(due) / 2 > self.longest_success.unwrap_or_default()
             && self.release.differences(current).iter().any(|key| key != "schedule")
     }
 

@@ -65,35 +65,37 @@ fn a_new_limit_applies_to_the_run_in_progress_and_does_not_restart_it() {
 }
 
 #[test]
-fn a_fix_replaces_a_run_that_has_outlasted_its_schedule_and_never_succeeded() {
+fn a_new_revision_leaves_a_first_run_to_its_time_limit() {
     let host = Host::new();
     host.with_agent(async |agent| {
-        deploy_job(agent, "v1", "v1", None).await;
+        deploy_job(agent, "v1", "v1", Some(seconds(4000))).await;
         until_run(&host, 1).await;
-        deploy_job(agent, "v2", "v2", None).await;
-        sleep(seconds(90)).await;
+        deploy_job(agent, "v2", "v2", Some(seconds(4000))).await;
+        sleep(seconds(3950)).await;
         assert_eq!(host.fake.running(), ["v1"]);
-        sleep(seconds(40)).await;
+        sleep(seconds(150)).await;
         assert_eq!(host.fake.running(), ["v2"]);
-        assert!(events(agent, "job").iter().any(|event| event.contains("stopped for rev=v2")));
     });
 }
 
 #[test]
-fn a_new_revision_gives_a_run_twice_the_time_of_the_longest_that_succeeded() {
-    let host = Host::new();
-    host.with_agent(async |agent| {
-        deploy_job(agent, "v1", "v1", None).await;
-        until_run(&host, 1).await;
-        sleep(seconds(200)).await;
-        host.fake.exit("scheduled", 0);
-        until_run(&host, 2).await;
-        deploy_job(agent, "v2", "v2", None).await;
-        sleep(seconds(390)).await;
-        assert_eq!(host.fake.running(), ["v1"]);
-        sleep(seconds(40)).await;
-        assert_eq!(host.fake.running(), ["v2"]);
-    });
+fn a_new_revision_gives_a_run_an_hour_or_twice_the_time_of_the_longest_that_succeeded() {
+    for (longest, allowed) in [(5, 3600), (2000, 4000)] {
+        let host = Host::new();
+        host.with_agent(async |agent| {
+            deploy_job(agent, "v1", "v1", None).await;
+            until_run(&host, 1).await;
+            sleep(seconds(longest)).await;
+            host.fake.exit("scheduled", 0);
+            until_run(&host, 2).await;
+            deploy_job(agent, "v2", "v2", None).await;
+            sleep(seconds(allowed - 30)).await;
+            assert_eq!(host.fake.running(), ["v1"]);
+            sleep(seconds(120)).await;
+            assert_eq!(host.fake.running(), ["v2"]);
+            assert!(events(agent, "job").iter().any(|event| event.contains("stopped for rev=v2")));
+        });
+    }
 }
 
 #[test]
