@@ -17,6 +17,8 @@ use super::engine::engine_error;
 use super::{Docker, idle_program, labels, volumes};
 
 const PROGRAM: &str = ".cutover-idle";
+/// Tools that act on every container unless a label says otherwise.
+const OPT_OUTS: [&str; 2] = ["traefik.enable", "com.centurylinklabs.watchtower.enable"];
 
 /// With no image, it runs cutover's own.
 struct Holder<'a> {
@@ -35,6 +37,13 @@ fn archive_of(program: &[u8]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_data(&mut header, PROGRAM, program)?;
     archive.into_inner()
+}
+
+/// A container inherits its image's labels, by which other tools would take a holder for the app. None
+/// can be left out, but each can be emptied.
+fn holder_labels(of_image: labels::Labels, own: labels::Labels) -> labels::Labels {
+    let emptied = of_image.into_keys().map(|key| (key, String::new()));
+    emptied.chain(OPT_OUTS.map(|key| (key.to_owned(), false.to_string()))).chain(own).collect()
 }
 
 impl Docker {
@@ -137,6 +146,8 @@ impl Docker {
         labels::set(&mut body, labels::OWNER, service);
         let Some(image) = holder.image else { return Ok(body) };
 
+        let of_image = self.image_settings(image).await?.labels.unwrap_or_default();
+        body.labels = Some(holder_labels(of_image, body.labels.take().unwrap_or_default()));
         // The engine would create a volume for each `VOLUME` of the image that nothing covers.
         let covered = self.image_volumes(image).await?.into_iter();
         let host = body.host_config.get_or_insert_default();
@@ -156,5 +167,22 @@ impl Docker {
             }),
             ..body
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_label_of_the_image_keeps_its_value() {
+        let rule = "traefik.http.routers.app.rule";
+        let of_image = [("traefik.enable", "true"), (rule, "Host(`a`)"), (labels::KIND, "service")];
+        let of_image = of_image.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let own = [(labels::KIND.to_owned(), labels::VOLUME_HOLDER.to_owned())];
+        let all = holder_labels(of_image.into(), own.into());
+        assert_eq!(all["traefik.enable"], "false");
+        assert_eq!(all[rule], "");
+        assert_eq!(all[labels::KIND], labels::VOLUME_HOLDER);
     }
 }
