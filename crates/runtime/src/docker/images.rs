@@ -202,7 +202,7 @@ impl Docker {
     }
 
     pub(super) async fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>, Failure> {
-        let image = match found(self.api.inspect_image(name).await) {
+        let image = match found(self.unless_silent(self.api.inspect_image(name)).await.flatten()) {
             Ok(Some(image)) if image.os.as_ref().is_some_and(|os| !os.is_empty()) => Some(image),
             Ok(Some(_)) | Err(Error::JsonDataError { .. } | Error::JsonSerdeError { .. })
                 if self.uses_containerd_store().await? =>

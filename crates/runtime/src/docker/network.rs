@@ -219,7 +219,8 @@ impl Docker {
                 container: container.to_owned(),
                 endpoint_config: Some(endpoint),
             };
-            if let Err(error) = self.api.connect_network(&network, request).await {
+            let connect = self.api.connect_network(&network, request);
+            if let Err(error) = self.unless_silent(connect).await.flatten() {
                 self.remove_container(container).await?;
                 return Err(engine_error(format!("connect a container to {network}"))(error));
             }
@@ -300,7 +301,8 @@ impl Docker {
         let all: Vec<_> = match self.engine {
             Engine::Docker => {
                 let options = ListNetworksOptions { filters: Some(labels::filter(labels::KIND)) };
-                let listed = self.api.list_networks(Some(options)).await;
+                let listed =
+                    self.unless_silent(self.api.list_networks(Some(options))).await.flatten();
                 let listed = listed.map_err(engine_error("list networks"))?;
                 listed.into_iter().map(|network| (network.name, network.labels)).collect()
             }
@@ -315,7 +317,7 @@ impl Docker {
     }
 
     pub(super) async fn remove_network(&self, name: &str) -> Result<(), Failure> {
-        let removed = self.api.remove_network(name).await;
+        let removed = self.unless_silent(self.api.remove_network(name)).await.flatten();
         removed.map_err(engine_error(format!("remove the network {name}")))
     }
 
@@ -326,8 +328,10 @@ impl Docker {
         let name = name(&self.home, wanted);
         let has_name = |network: &NetworkInspect| network.name.as_ref() == Some(&name);
         let network = match self.engine {
-            Engine::Docker => found(self.api.inspect_network(&name, None).await)
-                .map_err(engine_error(format!("look for the network {name}")))?,
+            Engine::Docker => {
+                found(self.unless_silent(self.api.inspect_network(&name, None)).await.flatten())
+                    .map_err(engine_error(format!("look for the network {name}")))?
+            }
             Engine::Podman => self.podman_networks().await?.into_iter().find(has_name),
         };
         if let Some(found) = &network
@@ -360,10 +364,11 @@ impl Docker {
                 ..NetworkCreateRequest::default()
             })
         };
-        let mut created = create(subnet).await;
+        let mut created = self.unless_silent(create(subnet)).await.flatten();
         // The engine's own pools end at about 30 networks.
         if created.as_ref().is_err_and(|error| error.to_string().contains("address pool")) {
-            created = create(Some(spare(&[]).ok_or_else(no_subnet)?)).await;
+            created =
+                self.unless_silent(create(Some(spare(&[]).ok_or_else(no_subnet)?))).await.flatten();
         }
         created.map_err(engine_error(format!("create the network {name}")))?;
         self.network(wanted).await?.ok_or_else(no_subnet)

@@ -141,14 +141,15 @@ impl Networks for Docker {
                     force: Some(true),
                 };
                 // Where this fails, the next call says why.
-                self.api.disconnect_network(&network, request).await.ok();
+                self.unless_silent(self.api.disconnect_network(&network, request)).await.ok();
             }
             let endpoint = EndpointSettings { aliases: self.aliases(launch), ..Default::default() };
             let request = NetworkConnectRequest {
                 container: container.to_string(),
                 endpoint_config: Some(endpoint),
             };
-            let connected = self.api.connect_network(&network, request).await;
+            let connected =
+                self.unless_silent(self.api.connect_network(&network, request)).await.flatten();
             connected.map_err(engine_error(format!("connect {name} to {network}")))?;
             left.push(wanted);
         }

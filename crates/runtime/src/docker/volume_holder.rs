@@ -113,7 +113,8 @@ impl Docker {
         if let Some(program) = program {
             let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
             let archive = bollard::body_full(archive_of(&program)?.into());
-            let uploaded = self.api.upload_to_container(&name, Some(options), archive).await;
+            let upload = self.api.upload_to_container(&name, Some(options), archive);
+            let uploaded = self.unless_silent(upload).await.flatten();
             uploaded.map_err(engine_error(format!("copy a file to {name}")))?;
         }
         self.start_container(&container).await?;

@@ -127,7 +127,7 @@ impl Docker {
     }
 
     pub(super) async fn volume(&self, name: &str) -> Result<Option<Volume>, Failure> {
-        found(self.api.inspect_volume(name).await)
+        found(self.unless_silent(self.api.inspect_volume(name)).await.flatten())
             .map_err(engine_error(format!("look for the volume {name}")))
     }
 
@@ -139,14 +139,18 @@ impl Docker {
 
     pub(super) async fn labelled_volumes(&self, label: &str) -> Result<Vec<Volume>, Failure> {
         let options = ListVolumesOptions { filters: Some(labels::filter(label)) };
-        let listed =
-            self.api.list_volumes(Some(options)).await.map_err(engine_error("list volumes"))?;
+        let listed = self
+            .unless_silent(self.api.list_volumes(Some(options)))
+            .await
+            .flatten()
+            .map_err(engine_error("list volumes"))?;
         let volumes = listed.volumes.into_iter().flatten();
         Ok(volumes.filter(|volume| labels::are_ours(&self.home, &volume.labels)).collect())
     }
 
     pub(super) async fn remove_volume(&self, name: &str) -> Result<(), Failure> {
-        self.api.remove_volume(name, None::<RemoveVolumeOptions>).await.map_err(|error| {
+        let remove = self.api.remove_volume(name, None::<RemoveVolumeOptions>);
+        self.unless_silent(remove).await.flatten().map_err(|error| {
             engine_error(format!("remove the volume {name}"))(error)
                 .hint("delete what else uses it, then run the command again")
         })?;
