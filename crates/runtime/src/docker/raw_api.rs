@@ -189,7 +189,12 @@ impl Docker {
         tokio::select! {
             biased;
             outcome = work => Ok(outcome),
-            () = silence => Err(Error::RequestTimeoutError),
+            () = silence => {
+                if self.engine == Engine::Podman {
+                    crate::podman::Service(&self.home).report_silence();
+                }
+                Err(Error::RequestTimeoutError)
+            }
         }
     }
 

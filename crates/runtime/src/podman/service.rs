@@ -34,6 +34,11 @@ impl Service<'_> {
         docker::engine_at(&docker::podman_socket(self.0)).await.is_some()
     }
 
+    /// Has the script check the service, and replace it if it hangs. The agent's container cannot signal it.
+    pub(crate) fn report_silence(&self) {
+        fs_err::write(self.file("silent"), "").unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+
     /// Starts it unless it runs. The answer is a warning where nothing will do so after a reboot.
     pub async fn start(&self, lowest_port: Option<u16>) -> Result<Option<Failure>, Failure> {
         if self.answers().await {
@@ -141,5 +146,50 @@ impl Service<'_> {
                 sleep(Duration::from_millis(20)).await;
             }
         }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use cutover_testkit::{until, until_eq};
+
+    use super::*;
+
+    /// Its service notes each start, and answers while there is a file `answers`.
+    const PODMAN: &str = r#"#!/bin/sh
+cd "$(dirname "$0")"
+case $1 in system) echo >>starts; exec sleep 60;; *) test -e answers;; esac"#;
+
+    #[test]
+    fn a_service_that_is_reported_is_replaced_only_if_it_still_does_not_answer() {
+        let root = tempfile::tempdir().unwrap();
+        let home = StateDir::new(root.path());
+        let service = Service(&home);
+        private_dir(&home.podman()).unwrap();
+        service.write_files().unwrap();
+        let settings = r#"export PATH="$folder:$PATH""#;
+        for (name, text) in [("settings", settings), ("text", PODMAN), ("answers", "")] {
+            std::fs::write(service.file(name), text).unwrap();
+        }
+        // A file that this process wrote may be open in another test's child, and so cannot run.
+        let mut script = std::process::Command::new("sh")
+            .args(["-c", "cp text podman && chmod +x podman && exec sh ./serve.sh"])
+            .current_dir(home.podman())
+            .spawn()
+            .unwrap();
+        let starts = || std::fs::read(service.file("starts")).unwrap_or_default().len();
+        until_eq(starts, 1_usize);
+
+        service.report_silence();
+        until("it is checked", || !service.file("silent").exists());
+        let first = std::fs::read_to_string(service.file("service.pid")).unwrap();
+        assert_eq!(starts(), 1);
+        assert!(Path::new("/proc").join(first.trim()).join("cwd").exists());
+
+        std::fs::remove_file(service.file("answers")).unwrap();
+        service.report_silence();
+        until_eq(starts, 2_usize);
+        rustix::process::kill_process(Pid::from_child(&script), Signal::TERM).unwrap();
+        script.wait().unwrap();
     }
 }
