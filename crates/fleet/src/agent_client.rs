@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cutover_protocol::agent::{Answer, Body, Call, Method, PING_INTERVAL, Ping, SILENCE_LIMIT};
 use cutover_protocol::{Code, Failure, Progress, lines};
@@ -37,6 +37,8 @@ pub struct AgentClient {
     pub sink: EventSink,
     /// Held from an upload to its `Prepare`, so that the next finds the layers that they share.
     pub shipping: tokio::sync::Mutex<()>,
+    /// Set once it has asked for a lock.
+    pub(crate) lock_token: OnceLock<Arc<String>>,
     calls: Calls,
     /// Each call, with the raw bytes that follow it.
     outbox: mpsc::UnboundedSender<(Call, Vec<u8>)>,
@@ -82,7 +84,8 @@ impl AgentClient {
         };
         let tasks = [tokio::spawn(write), tokio::spawn(read)].map(AbortOnDropHandle::new);
         let (shipping, next_id) = (Default::default(), AtomicU64::new(PING_ID + 1));
-        Self { target, sink, shipping, calls, outbox, next_id, _tasks: tasks }
+        let lock_token = OnceLock::new();
+        Self { target, sink, shipping, lock_token, calls, outbox, next_id, _tasks: tasks }
     }
 
     pub fn host(&self) -> &Host {
