@@ -64,6 +64,9 @@ impl Remedy {
 
 /// The words before a command for that host. `ssh.options` are left out, since they may hold a password.
 fn login(host: &Host, files: &[&Service]) -> Vec<String> {
+    // Hosts know each other without the user that logs in.
+    let mut listed = files.iter().flat_map(|file| &file.hosts);
+    let host = listed.find(|own| own.machine() == host.machine()).unwrap_or(host);
     let file = files.iter().find(|file| file.hosts.contains(host)).or(files.first());
     let ssh = file.map_or_else(Ssh::default, |file| file.ssh.clone());
     let Some(login) = ssh.login(host) else { return Vec::new() };
