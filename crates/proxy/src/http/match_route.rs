@@ -32,6 +32,8 @@ pub fn match_route(
         context.rules.clone_from(&service.rules);
         // An app may skip work for a request that has it, so no client may send it.
         head.headers.remove(SHADOW_HEADER);
+        // CGI-style servers treat `_` and `-` alike.
+        head.headers.remove("cutover_shadow");
     }
     let address =
         forwarded::set_headers(&client.remote, &service.options, &host, &mut head.headers);

@@ -39,10 +39,12 @@ fn a_replay_is_as_the_app_got_it_but_has_no_credentials_and_is_not_counted() {
     let settings = Shadow { excluded: vec!["/logout".into()], ..Shadow::default() };
     let rules = Rules { path: "/shop".into(), strips_path: true, ..Rules::default() };
     proxy.set(Route { shadow: Some(settings.clone().into()), ..site.ruled("a", &[&old], rules) });
-    client.get_with("/shop/cart?token=1&page=2", "Cookie: id=1\r\nCutover-Shadow: copy\r\n");
+    let headers = "Cookie: id=1\r\nCutover-Shadow: copy\r\nCutover_Shadow: copy\r\n";
+    client.get_with("/shop/cart?token=1&page=2", headers);
     client.get("/shop/logout/now");
     client.post("/shop/order", "!");
     assert_eq!(old.requests()[1].header("cutover-shadow"), None);
+    assert_eq!(old.requests()[1].header("cutover_shadow"), None);
 
     compare(&proxy, &round(&old, &new, settings));
     assert!(!new.requests().is_empty() && old.requests().len() > 4);
