@@ -13,7 +13,7 @@ use cutover_protocol::status::{Event, LogLine};
 use serde_json::{Value, json};
 
 use crate::arguments::{Events, Logs, Options};
-use crate::output::{CommandError, CommandResult, Output, Report, json, print};
+use crate::output::{CommandError, CommandResult, Output, Report, json, print, printable};
 use crate::scope::Scope;
 use crate::selection::Subject;
 
@@ -40,7 +40,8 @@ pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandRes
         Err(lost) if follow => warn(lost, output),
         Err(lost) => failures.borrow_mut().push(lost.clone()),
         Ok(OnHost { host, value: line }) if !output.is_json => {
-            print_or_exit(format!("{:.3} [{host}] {} | {}", line.time, line.replica, line.text))
+            let text = printable(&line.text);
+            print_or_exit(format!("{:.3} [{host}] {} | {text}", line.time, line.replica))
         }
         Ok(line) if follow => print_or_exit(json::log_line(&line)),
         Ok(line) => {
@@ -93,7 +94,9 @@ pub async fn events(flags: Events, options: &Options, output: &Output) -> Comman
             (None, Some(service)) => format!("{service} "),
             (None, None) => String::new(),
         };
-        format!("{:.3} [{host}] {subject}{}: {}", event.time, event.kind, event.message)
+        // It may quote the last lines of a replica or a job.
+        let message = printable(&event.message);
+        format!("{:.3} [{host}] {subject}{}: {message}", event.time, event.kind)
     };
     show("events", &*tail, text, json::event, flags.follow, output).await
 }

@@ -98,7 +98,8 @@ impl CommandError {
         let hosts = self.error.hosts.iter().map(|own| (format!("[{}] ", own.host), &*own.failure));
         let all = hosts.chain(self.error.overall.iter().map(|overall| (String::new(), &**overall)));
         all.flat_map(|(place, failure)| {
-            let details = failure.details.iter().map(|line| format!("  {line}"));
+            let lines = failure.details.iter().flat_map(|detail| detail.split('\n'));
+            let details = lines.map(|line| format!("  {}", super::printable(line)));
             let hint = failure.hint.iter().map(|hint| format!("  hint: {hint}"));
             [format!("error: {place}{}", failure.message)].into_iter().chain(details).chain(hint)
         })

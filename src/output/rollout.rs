@@ -30,7 +30,7 @@ pub fn step(place: &EventSource, delegate: Option<&Host>, step: &str, news: &Hoo
         HookEvent::Began => "started".to_owned(),
         HookEvent::Attached => "still running from an earlier command; attached".to_owned(),
         HookEvent::Said(line) => {
-            format!("| {}", line.replace(|c: char| c.is_control() && c != '\t', ""))
+            format!("| {}", super::printable(line))
         }
         HookEvent::Retrying { why } => format!("{why}; trying again"),
         HookEvent::Done => "ok".to_owned(),

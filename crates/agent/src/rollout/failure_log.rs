@@ -33,7 +33,7 @@ pub async fn read(service: &Service, call: &ReadFailureLog) -> Result<Vec<LogLin
     let since = Timestamp::now().checked_sub(call.within).unwrap_or(Timestamp::MIN);
     let mut reads = Vec::new();
     for name in &names {
-        let lines = service.logs(name, LogSpan::Last(SEARCHED_LINES)).map(printable);
+        let lines = service.logs(name, LogSpan::Last(SEARCHED_LINES)).map(shortened);
         reads.push(timeout(READ_TIMEOUT, lines.collect::<Vec<_>>()));
     }
     let mut best = (Relevance::None, Vec::new());
@@ -47,7 +47,7 @@ pub async fn read(service: &Service, call: &ReadFailureLog) -> Result<Vec<LogLin
     Ok(best.1)
 }
 
-fn printable(line: LogLine) -> LogLine {
-    let text = line.text.chars().filter(|c| !c.is_control() || *c == '\t').take(MAX_LINE).collect();
+fn shortened(line: LogLine) -> LogLine {
+    let text = line.text.chars().take(MAX_LINE).collect();
     LogLine { text, ..line }
 }
