@@ -111,6 +111,48 @@ fn a_flood_is_cut_with_a_note_and_keeps_its_last_lines() {
 }
 
 #[test]
+fn a_replica_is_healed_while_another_container_floods() {
+    let local = Local::new(ARTIFACTS);
+    let (mut hello, mut noisy) = (local.project("hello"), local.project("noisy"));
+    hello.deploy("v1").ok();
+    let script = r#"until test -e "$1"; do sleep 0.05; done; exec yes "$(printf %01000d 0)""#;
+    let command = json!(["sh", noisy.write("flood.sh", script), noisy.path("begin")]);
+    noisy.unset("proxy").unset("healthcheck").set("command", command).deploy("v1").ok();
+    noisy.write("begin", "");
+    until("it floods", || !noisy.column("logs --grep dropped --tail 1", "text").is_empty());
+
+    let endpoint = local.endpoint("hello");
+    endpoint.get("/say/last-words");
+    endpoint.try_get("/exit").ok();
+    until_eq(|| hello.column("logs", "text"), ["started v1", "last-words", "started v1"]);
+    until("it serves again", || endpoint.try_get("/").is_ok_and(|reply| reply.status == 200));
+    noisy.run("delete --yes").ok();
+}
+
+#[test]
+fn a_step_leaves_no_secret_that_only_the_cli_can_mask() {
+    let local = Local::new(ARTIFACTS);
+    let (mut web, mut api) = (local.project("web"), local.project("api"));
+    let shop = web.group("shop", &["api", "web"]);
+    api.set("env.secrets.KEY", format!("{{command: [echo, {MARKER}]}}"));
+    let seen = web.write("seen", &format!("seen {MARKER}\n"));
+    web.set("steps.before_deploy", json!([{"exec": ["cat", seen]}]));
+    shop.run("group install").ok().says("seen [secret]");
+    assert_no_marker(&web.run("logs").ok().says("started").printed());
+}
+
+#[test]
+fn a_line_cannot_control_the_terminal() {
+    let local = Local::new(ARTIFACTS);
+    let mut project = local.project("hello");
+    project.deploy("v1").ok();
+    let line = "\x1b[2J\x1b[31mred\x1b[0m\rover";
+    local.endpoint("hello").connect().unwrap().request("POST", "/print", line.as_bytes()).unwrap();
+    until_eq(|| project.column("logs --grep red", "text"), [line]);
+    project.run("logs").ok().says("| red over\n");
+}
+
+#[test]
 fn the_access_log_is_shown_and_followed_with_no_secret() {
     let local = Local::new(ARTIFACTS);
     let mut project = local.project("hello");

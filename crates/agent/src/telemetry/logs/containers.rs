@@ -58,8 +58,9 @@ pub fn of(state: &ServiceState) -> Vec<Container> {
             all.push(container(init.name_in(&planned.name), replica.is_busy));
         }
     }
-    // What `cutover run` prints and what a step registers is data, and may be a secret.
-    let runs = [Trigger::Step, Trigger::Schedule].map(|trigger| state.record.jobs.last(trigger));
+    // What `cutover run` prints and what a step registers is data, and may be a secret. A deploy's
+    // steps are left out too, since only the CLI has all the secrets that their output is masked with.
+    let runs = [state.record.jobs.last_of_task(), state.record.jobs.last(Trigger::Schedule)];
     for run in runs.into_iter().flatten().filter(|run| !run.is_registered) {
         let (name, revision) = (run.container(&state.name), run.release.revision.clone());
         all.push(Container {
