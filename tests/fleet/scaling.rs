@@ -27,9 +27,21 @@ pub fn scale_stop_and_start_hold_through_healing_and_a_reboot() {
     host.sh("docker start default.paused.web.v1.1").ok();
     until_eq(|| host.running("paused").len(), 0);
 
+    // One line is of a container that a deploy has removed, and one is still in the agent's memory.
+    let mut logged = fleet.project("logged");
+    for version in ["v1", "v2"] {
+        logged.deploy(version).ok();
+        host.endpoint("logged").get(&format!("/say/said-by-{version}"));
+    }
+    let mut lines = vec!["started v1", "said-by-v1", "started v2", "said-by-v2"];
+    until_eq(|| logged.column("logs", "text"), lines.clone());
+    until_eq(|| host.replicas("logged"), ["default.logged.web.v2"]);
+
     host.power_off();
     host.boot();
     two_serve("scaled");
+    lines.push("started v2");
+    until_eq(|| logged.column("logs", "text"), lines.clone());
     scaled.run("status --check").ok().says("live=2/3");
     paused.run("status --check").ok().says("health=stopped");
     assert_eq!(host.container_events("paused"), []);

@@ -41,10 +41,7 @@ pub fn new(diagnosis: &Diagnosis, command: Option<&str>) -> Report {
 
 /// Without colours, and without any character that moves the cursor or reorders the text.
 pub fn printable(text: &str) -> String {
-    let is_control =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let plain = console::strip_ansi_codes(text).replace('\t', "    ").replace(is_control, " ");
-    plain.trim_end().to_owned()
+    crate::output::printable(text).replace('\t', "    ").trim_end().to_owned()
 }
 
 fn make_printable(value: &mut Value) {
