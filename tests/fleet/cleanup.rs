@@ -160,7 +160,8 @@ pub fn networks_are_repaired_and_go_with_the_last_member() {
     drop(forward);
 
     let (caller, gateway) = ("shop.worker.web.v1", host.own_container("gateway"));
-    let call = format!("docker exec {caller} busybox wget -T 2 -qO- http://shop.api:8000/env/VERSION");
+    let call =
+        format!("docker exec {caller} busybox wget -T 2 -qO- http://shop.api:8000/env/VERSION");
     let api_is_reached = || until_eq(|| host.sh(&call).stdout, "v1");
     let (id, disconnect) = (host.inspect(caller, ".Id"), "docker network disconnect cutover.shop");
     for container in [caller, &gateway] {

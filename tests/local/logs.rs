@@ -77,6 +77,11 @@ fn output_outlasts_its_replicas_and_the_agent_until_the_service_is_deleted() {
 
     project.set("logs", "{keep: 1d, size: 10M}").deploy("v2").ok();
     assert_eq!(project.column("logs --grep 'started v2'", "text"), ["started v2"]);
+    // With no filter, only the revision that runs and the one that has gone last.
+    project.deploy("v3").ok();
+    project.deploy("v4").ok();
+    until_eq(|| project.column("logs", "text"), ["started v3", "started v4"]);
+    assert_eq!(project.column("logs --since 1h --grep 'started v2'", "text"), ["started v2"]);
     project.run("delete --yes").ok();
     assert!(!folder.exists());
 }

@@ -3,7 +3,7 @@
 //! Files and blocks are skipped by their times. Each stream that is being read holds one block.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,6 +26,8 @@ pub struct Query {
     pub until: Option<Timestamp>,
     pub pattern: Option<Pattern>,
     pub revision: Option<Revision>,
+    /// Only these revisions, and the one of the others that has written last.
+    pub running: Option<BTreeSet<Revision>>,
     pub index: Option<u32>,
     pub has_probes: bool,
     /// Only the last so many that pass, of each stream.

@@ -189,10 +189,21 @@ impl Store {
     /// What a search needs to read the lines after `positions`, which move to the end.
     pub fn snapshot(&self, query: &Query, positions: &mut Positions) -> Snapshot {
         let mut snapshot = Snapshot::default();
+        let mut streams = Vec::new();
         for (source, log) in &self.logs {
-            for stream in log.streams.iter().filter(|stream| !stream.is_empty()) {
-                snapshot.add(source, stream, query, positions);
-            }
+            let own = log.streams.iter().filter(|stream| !stream.is_empty());
+            streams.extend(own.map(|stream| (source, stream)));
+        }
+        if let Some(running) = &query.running {
+            let gone = streams.iter().filter(|(source, _)| !running.contains(&source.revision));
+            let last = gone.max_by_key(|(_, stream)| stream.latest());
+            let last = last.map(|(source, _)| source.revision.clone());
+            streams.retain(|(Source { revision, .. }, _)| {
+                running.contains(revision) || last.as_ref() == Some(revision)
+            });
+        }
+        for (source, stream) in streams {
+            snapshot.add(source, stream, query, positions);
         }
         snapshot
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cutover_spec::LogLimits;
+use jiff::Timestamp;
 
 use crate::block::{Block, Extent};
 use crate::file::{self, BlockReader, Frame};
@@ -57,6 +58,12 @@ impl Stream {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = COUNT.fetch_add(1, Ordering::Relaxed);
         Self { id, is_probes, files: Vec::new(), pending: Block::default() }
+    }
+
+    /// The time of its last line.
+    pub fn latest(&self) -> Timestamp {
+        let files = self.files.iter().map(|file| file.extent.latest);
+        files.fold(self.pending.extent.latest, Timestamp::max)
     }
 
     pub fn is_empty(&self) -> bool {

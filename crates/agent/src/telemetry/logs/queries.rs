@@ -78,12 +78,23 @@ async fn send(
     mut positions: Positions,
     responder: &Responder,
 ) -> io::Result<Positions> {
-    let collectors: Vec<_> = services.iter().map(|own| own.kept_logs.collector.clone()).collect();
+    // The tail of every revision in a week of deploys would bury that of the one which runs.
+    let is_plain = query.tail.is_some()
+        && query.after.is_none()
+        && query.pattern.is_none()
+        && query.revision.is_none();
+    let mut collectors = Vec::new();
+    for service in services {
+        let running = is_plain.then(|| {
+            service.state().live_releases().map(|release| release.revision.clone()).collect()
+        });
+        collectors.push((service.kept_logs.collector.clone(), Query { running, ..query.clone() }));
+    }
     // A value may have become a secret since its line was stored.
     let redactors: Arc<[_]> = services.iter().map(|own| own.kept_logs.redactor()).collect();
     let open = move || {
         let mut snapshots = Vec::new();
-        for collector in collectors {
+        for (collector, query) in collectors {
             snapshots.push(collector.with_store(|store| store.snapshot(&query, &mut positions)));
         }
         (Search::new(snapshots, query), positions)
