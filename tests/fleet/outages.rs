@@ -134,6 +134,15 @@ pub fn parts_that_hang_are_replaced_or_named() {
     let project = fleet.project("hello");
     let shop = project.group("shop", &["hello"]);
     shop.run("group install --rev v1").ok();
+    // The container's process is the watchdog, and its child the agent. No command runs meanwhile.
+    let watchdog = host.inspect(&host.own_container("agent"), ".State.Pid");
+    host.run(&format!(
+        "kill -STOP {watchdog} $(pgrep -P {watchdog}); docker kill shop.hello.web.v1"
+    ));
+    let site = host.endpoint("hello");
+    until("it serves again", || site.try_get("/").is_ok_and(|reply| reply.status == 200));
+    shop.run("events").ok().says("the agent hung, and was replaced");
+
     let ids = || ["proxy", "gateway"].map(|kind| host.inspect(&host.own_container(kind), ".Id"));
     let before = ids();
     for id in &before {
@@ -150,9 +159,10 @@ pub fn parts_that_hang_are_replaced_or_named() {
 
     if host.engine.is_docker() {
         host.run("kill -STOP $(cat /run/docker.pid)");
-        let deploy = shop.run("group install --rev v2");
+        let (deploy, check) = (shop.run("group install --rev v2"), shop.run("status --check"));
         host.run("kill -CONT $(cat /run/docker.pid)");
         deploy.exits(1).says("the engine does not answer");
+        check.exits(1).says("engine");
     }
 }
 
