@@ -170,7 +170,9 @@ pub struct ShadowRound {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answers with a [`Description`].
+    /// Answers once each of the proxy's threads has. It waits for no change, and so for no disk.
+    Ping,
+    /// Answers with a [`Description`], after the same check.
     Describe,
     /// Changes nothing, and fails where `Set` would: the port is taken, or another service has one
     /// of the names with the same path on that listener.

@@ -286,13 +286,15 @@ impl Proxies {
         }
     }
 
-    /// A proxy describes itself only once each of its threads has answered.
     async fn until_hung(&self, build: &str, checked: impl Fn(bool)) {
+        // A proxy of another build may not know a ping.
+        let request = if build == self.build { Request::Ping } else { Request::Describe };
         let (mut misses, mut next) = (0, Instant::now() + CHECK_INTERVAL);
         while misses < MAX_MISSES {
             sleep_until(next).await;
             next = Instant::now() + CHECK_INTERVAL;
-            let has_answered = self.describe(build).await.is_some() || self.transport.is_cut_off();
+            let has_answered = self.call::<IgnoredAny>(build, &request, CALL_TIMEOUT).await.is_ok()
+                || self.transport.is_cut_off();
             misses = if has_answered { 0 } else { misses + 1 };
             checked(has_answered);
         }

@@ -325,6 +325,7 @@ impl Transport for FakeHost {
             return Err(Failure::new(Code::ProxyDown, "no such proxy runs"));
         }
         match request {
+            Request::Ping => return Ok(json!(null)),
             Request::Describe => {
                 let routes = self.world().route.iter().cloned().collect();
                 return Ok(json!(Description { pid: 1, handed_over: false, carried: 0, routes }));

@@ -41,11 +41,11 @@ async fn answer(
         Err(_) => return channel.send(&Err::<(), _>(unknown_request())).await,
     };
     let outcome = match request {
+        Request::Ping | Request::Describe if !workers.answer().await => {
+            Err(Failure::new(Code::ProxyDown, "a thread of the proxy has ended"))
+        }
+        Request::Ping => Ok(()),
         Request::Describe => {
-            if !workers.answer().await {
-                let ended = Failure::new(Code::ProxyDown, "a thread of the proxy has ended");
-                return channel.send(&Err::<(), _>(ended)).await;
-            }
             let description = describe(&*state.lock().await);
             return channel.send(&Ok::<_, Failure>(description)).await;
         }

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use cutover_protocol::Code;
 use cutover_protocol::proxy::Request;
 
-use crate::harness::{App, Site};
+use crate::harness::{App, Site, wait_until};
 
 fn edit_saved(site: &Site, pointer: &str, value: impl Into<serde_json::Value>) {
     let mut file: serde_json::Value =
@@ -108,6 +108,20 @@ fn a_failed_save_keeps_the_swap_and_removes_the_stale_file() {
     proxy.set(site.route("a", &[&new]));
     assert_eq!(site.client().get("/").body, "new");
     assert!(!site.saved("a").exists());
+}
+
+#[test]
+fn a_proxy_whose_disk_hangs_serves_and_answers_its_ping() {
+    let (old, new) = (App::start("old"), App::start("new"));
+    let (site, proxy) = Site::serving(&[&old]);
+    let draft = site.saved("a").with_extension("draft");
+    assert!(std::process::Command::new("mkfifo").arg(&draft).status().unwrap().success());
+    let change = proxy.begin(Request::Set(site.route("a", &[&new])));
+    wait_until(|| site.client().get("/").body == "new");
+    assert_eq!(proxy.call(Request::Ping), Ok(()));
+    assert!(!change.is_finished());
+    fs::read(&draft).unwrap();
+    change.join().unwrap().unwrap();
 }
 
 #[test]
