@@ -78,6 +78,9 @@ impl Change<'_> {
         let event = match failure.as_ref().map(|failure| failure.code) {
             None => NotifyEvent::Deployed,
             Some(Code::Usage | Code::InvalidFile) => return,
+            Some(Code::Locked) if !output.has_changed_replicas() && !output.has_rolled_back() => {
+                return;
+            }
             Some(
                 Code::Mixed | Code::LateStepFailed | Code::NoCertificate | Code::PortUnreachable,
             ) => NotifyEvent::Failed,

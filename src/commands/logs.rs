@@ -1,15 +1,16 @@
 //! Runs `logs` and `events`.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
 use std::time::Duration;
 
-use cutover_backend::{HostFailure, LineStream, LogRequest, OnHost};
+use cutover_backend::{HostFailure, LineStream, LogRequest, OnHost, listed};
 use cutover_fleet::Tail;
 use cutover_protocol::access::AccessRecord;
 use cutover_protocol::agent::LogFilter;
 use cutover_protocol::status::{Event, LogLine};
+use cutover_spec::nearest;
 use serde_json::{Value, json};
 
 use crate::arguments::{Events, Logs, Options};
@@ -33,6 +34,7 @@ pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandRes
         tail: tail.or((!is_search).then_some(DEFAULT_TAIL)),
         follows: follow,
     };
+    let typed = selection.selector.as_ref().map(ToString::to_string);
     let scope = Scope::new(options, Subject::ToRead(selection), Duration::ZERO, output)?;
     let (lines, omitted) = (RefCell::new(VecDeque::new()), Cell::new(0_u64));
     let failures = RefCell::new(Vec::new());
@@ -53,12 +55,63 @@ pub async fn logs(flags: Logs, options: &Options, output: &Output) -> CommandRes
             }
         }
     };
-    scope.backend.logs(&scope.selector, &request, &each).await?;
+    let has_lines = Cell::new(false);
+    let watched = |news: Result<OnHost<LogLine>, &HostFailure>| {
+        has_lines.set(has_lines.get() || news.is_ok());
+        each(news);
+    };
+    let read = scope.backend.logs(&scope.selector, &request, &watched).await;
+    if !has_lines.get()
+        && let Some(near) = typed.and_then(|typed| near_name(&typed, &scope))
+    {
+        output.note(format!("note: the file has no such service; did you mean `{near}`?"));
+    }
+    read?;
+    if !has_lines.get() && request.tail != Some(0) && failures.borrow().is_empty() {
+        explain_no_lines(&request.filter, &scope, output).await;
+    }
     let mut data = json!({"lines": lines.take().iter().map(json::log_line).collect::<Vec<_>>()});
     if omitted.get() > 0 {
         data["omitted"] = json!(omitted.get());
     }
     CommandError::if_hosts_failed(failures.take(), Report { data, ..Report::default() })
+}
+
+/// The name that was likely meant, where the selector matches nothing in the file.
+fn near_name(typed: &str, scope: &Scope) -> Option<String> {
+    let files = scope.services();
+    if files.iter().any(|file| scope.selector.matches(&file.name)) {
+        return None;
+    }
+    let mut names: Vec<&str> = files.iter().map(|file| file.name.service.as_str()).collect();
+    if let Some(group) = scope.group() {
+        names.extend(group.members.iter().map(|member| member.name.as_str()));
+    }
+    nearest(typed, &names).map(str::to_owned)
+}
+
+/// Silence after a mistyped filter would read as "no errors".
+async fn explain_no_lines(filter: &LogFilter, scope: &Scope, output: &Output) {
+    let given = [
+        filter.since.is_some().then(|| "--since".to_owned()),
+        filter.grep.is_some().then(|| "--grep".to_owned()),
+        filter.revision.as_ref().map(|revision| format!("--revision {revision}")),
+        filter.replica.map(|index| format!("--replica {index}")),
+    ];
+    let given = listed(given.into_iter().flatten());
+    if given.is_empty() {
+        return;
+    }
+    output.note(format!("note: no line matched these filters: {given}"));
+    let Some(wanted) = &filter.revision else { return };
+    let Ok(history) = scope.backend.history(&scope.selector).await else { return };
+    let mut seen = BTreeSet::new();
+    let revisions = history.answers.iter().rev().filter_map(|own| own.entry.revision.as_ref());
+    let known: Vec<_> = revisions.filter(|revision| seen.insert(*revision)).collect();
+    if !known.is_empty() && !known.contains(&wanted) {
+        let latest = listed(known.iter().take(10));
+        output.note(format!("note: the history has no rev={wanted}; its latest are {latest}"));
+    }
 }
 
 /// Ends the command where its reader has gone, as `head` does.

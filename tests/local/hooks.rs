@@ -184,7 +184,7 @@ fn a_migration_outlives_its_command_and_its_agent_and_runs_once() {
     local.kill_agent();
     project.run("deploy --rev other").exits(3).says("locked by the step `migrate` of rev=v2");
     project.run("scale --replicas 2").exits(3);
-    project.run("status").ok().says("locked by the step `migrate`");
+    project.run("status").ok().says("locked by the step `migrate`").says("`cutover abort ");
 
     let rerun = project.start_deploy("v2");
     rerun.wait_for("attached");

@@ -65,6 +65,8 @@ fn output_outlasts_its_replicas_and_the_agent_until_the_service_is_deleted() {
     assert_eq!(texts("--revision bad")[..2], ["started bad", "giving up, as told"]);
     assert_eq!(texts("--since 1h --grep '^started v\\d$'"), ["started v1", "started v2"]);
     assert_eq!(texts("--revision v1 --replica 1 --tail 1"), ["with-no-agent"]);
+    project.run("logs --revision ba").ok().says("no line matched").says("its latest are ");
+    project.run("logs helo").says("did you mean `hello`?");
     assert!(texts("--replica 2").is_empty() && texts("--since 2999-01-01T00:00:00Z").is_empty());
     project.run("logs --grep '('").exits(2).says("unclosed group");
 

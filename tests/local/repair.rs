@@ -30,6 +30,7 @@ fn an_agent_that_is_stopped_together_with_its_watchdog_is_replaced() {
     until("the replica has ended", || local.running("hello").is_empty());
     until("it serves again", || endpoint.try_get("/").is_ok_and(|reply| reply.status == 200));
     project.run("events --since 1d").ok().says("the agent hung, and was replaced");
+    project.run("why").says("hung, and was replaced at ");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cutover_protocol::Failure;
+use cutover_protocol::status::Event;
 use cutover_runtime::docker::Docker;
 use cutover_runtime::process::Processes;
 use cutover_runtime::{Bundle, Installation, Runtime, StagingArea};
@@ -74,7 +75,8 @@ async fn serve<R: Runtime + Installation + 'static>(
 
     let (services, deps) = (&agent.services, &agent.services.deps);
     if replaces_hung {
-        deps.events.note(EventKind::Agent, None, "the agent hung, and was replaced");
+        deps.events.note(EventKind::Agent, None, Event::AGENT_REPLACED);
+        deps.health.announce_replacement();
     }
     let recovering = agent.clone();
     tokio::spawn(async move { takeover::finish_interrupted(&recovering).await });

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cutover_backend::check::{FleetProblem, disagreements, merge_problems};
 use cutover_backend::{OnHost, age, listed};
+use cutover_protocol::history::SKIPPED;
 use cutover_protocol::problem::ProblemKind;
 use cutover_protocol::status::{CertificateStatus, Health, Outcome};
 use cutover_spec::{Host, Selector, ServiceName};
@@ -157,6 +158,7 @@ pub fn of_service(fleet: &FleetState, summary: &Summary) -> Vec<Problem> {
     }
     if let Some(view) = RolloutView::last_significant(fleet, service)
         && matches!(view.outcome, Some(Outcome::Failed | Outcome::Interrupted))
+        && view.reason().is_none_or(|reason| !reason.starts_with(SKIPPED))
         && Timestamp::now().duration_since(view.intent.time) < FAILURE_NOTICE
     {
         let (title, time) = (view.title(), view.intent.time);

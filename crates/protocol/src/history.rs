@@ -9,6 +9,12 @@ use crate::failure::{Code, Failure};
 use crate::status::{Action, HistoryEntry, Intent, Outcome};
 
 const MAX_ENTRIES: usize = 100;
+/// Begins the reason of a member whose turn never came.
+pub const SKIPPED: &str = "skipped, since ";
+/// Ends the reason of a change that failed before a host's turn came.
+pub const NOT_REPLACED: &str = "; no replica here was replaced";
+/// In the reason of a change whose step was aborted.
+pub const HALF_DONE: &str = "may be half done";
 
 impl HistoryEntry {
     pub fn of_aborted_run(intent: Intent, run: &AbortedRun, replicas: u32) -> Self {
@@ -22,6 +28,18 @@ impl HistoryEntry {
             startup: None,
             changes: Vec::new(),
         }
+    }
+
+    pub fn was_skipped(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.starts_with(SKIPPED))
+    }
+
+    pub fn replaced_nothing(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.ends_with(NOT_REPLACED))
+    }
+
+    pub fn may_be_half_done(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.contains(HALF_DONE))
     }
 
     /// Such an entry is on one host, and is no change that the others would have to catch up with.

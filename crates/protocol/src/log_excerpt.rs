@@ -8,6 +8,8 @@ use crate::status::LogLine;
 
 /// On each side of the line that was found.
 const MAX_CONTEXT: usize = 100;
+/// Lines that must come again, where the first of two tracebacks lacks its start.
+const MIN_REPEAT: usize = 3;
 const TAIL: usize = 20;
 /// Lines that are closer than this were written together.
 const SAME_WRITE: SignedDuration = SignedDuration::from_millis(25);
@@ -61,10 +63,17 @@ pub fn find(lines: &[LogLine], paths: &[String]) -> (Relevance, Range<usize>) {
     }
     // Where the same lines come again and again, once is enough.
     let shown = &lines[start..end];
-    let repeats_after =
-        |period: &usize| shown.iter().zip(&shown[*period..]).all(|(a, b)| a.text == b.text);
-    let period = (1..=shown.len() / 2).find(repeats_after).unwrap_or(shown.len());
+    let repeats_after = |period: &usize| {
+        shown.iter().zip(&shown[*period..]).all(|(a, b)| without_digits(a).eq(without_digits(b)))
+    };
+    let longest = (shown.len() / 2).max(shown.len().saturating_sub(MIN_REPEAT));
+    let period = (1..=longest).find(repeats_after).unwrap_or(shown.len());
     (best, end - period..end)
+}
+
+/// Times, ports and counters differ between two tellings of one error.
+fn without_digits(line: &LogLine) -> impl Iterator<Item = char> {
+    line.text.chars().filter(|c| !c.is_ascii_digit())
 }
 
 fn relevance(lines: &[LogLine], paths: &[String]) -> Vec<Relevance> {
@@ -123,6 +132,9 @@ mod tests {
         assert_eq!(shown(&[&format!("{busy}{PYTHON}\n{busy}")]), PYTHON);
         assert_eq!(shown(&[&[PYTHON; 3].join("\n")]), PYTHON);
         assert_eq!(shown(&[&busy, GO]), GO);
+        let [first, second] = [38874, 38890].map(|port| format!("{port}: /pricing\n{PYTHON}"));
+        assert_eq!(shown(&[&format!("{first}\n{second}")]), second);
+        assert_eq!(shown(&[&format!("{PYTHON}\n{second}")]), second);
     }
 
     #[test]

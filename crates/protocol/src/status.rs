@@ -62,6 +62,8 @@ pub struct ServiceStatus {
     pub rollback_left: Option<u64>,
     /// The name of an `exec` step that runs.
     pub running_step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_started: Option<Timestamp>,
     /// The revision whose `before_deploy` has run an `exec` step here.
     pub migrated: Option<Revision>,
     /// The steps after its last change have not all passed.
@@ -137,6 +139,7 @@ impl ServiceStatus {
             has_unreported_rollback: false,
             rollback_left: None,
             running_step: None,
+            step_started: None,
             migrated: None,
             is_unfinished: false,
             is_withdrawn: false,
@@ -156,6 +159,14 @@ impl ServiceStatus {
             routes: Vec::new(),
             listen: None,
         }
+    }
+
+    /// Names the step or the task that runs, and how to end it.
+    pub fn describe_step(&self) -> Option<String> {
+        let (service, name) = (&self.service, self.running_step.as_ref()?);
+        let what = if self.is_task { "its task".to_owned() } else { format!("the step `{name}`") };
+        let since = self.step_started.map(|time| format!(" since {time:.0}")).unwrap_or_default();
+        Some(format!("running {what}{since}; `cutover abort {service}` ends it"))
     }
 
     /// The pool, where `replicas` is a total.
@@ -406,6 +417,10 @@ pub struct Event {
     pub kind: String,
     /// What happened, and why.
     pub message: String,
+}
+
+impl Event {
+    pub const AGENT_REPLACED: &str = "the agent hung, and was replaced";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -72,3 +72,4 @@ pub use parse::schema::{FileKind, schema};
 pub use parse::service::{container_option_keys, parse_hosts};
 pub use problem::{Problem, Problems};
 pub use redact::Redactor;
+pub use yaml::nearest;

@@ -15,6 +15,8 @@ const JUST_BEFORE: SignedDuration = SignedDuration::from_mins(30);
 /// For how long a change that failed is told of.
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
 const EVENTS_BEFORE: SignedDuration = SignedDuration::from_mins(5);
+/// An event of the whole host says less about one service, so it must be closer.
+const HOST_EVENTS_BEFORE: SignedDuration = SignedDuration::from_mins(1);
 const EVENTS_AFTER: SignedDuration = SignedDuration::from_secs(5);
 const MAX_EVENTS: usize = 2;
 /// The kinds of events that nobody asked for, on hosts and on Kubernetes. So are all `failed…`.
@@ -64,7 +66,9 @@ pub fn before(finding: &Finding, facts: &Facts) -> Option<Change> {
     let Kind::Problem(kind) = finding.kind else {
         // A command that did not end well is what leaves these behind.
         let mut history = facts.history.iter().flatten();
-        let last = history.rfind(|record| is_own(record) && !record.entry.only_ended_a_run());
+        let last = history.rfind(|record| {
+            is_own(record) && !record.entry.only_ended_a_run() && !record.entry.was_skipped()
+        });
         return last.map(|record| change(record, false));
     };
     let is_related = |record: &HistoryRecord| match &finding.owner {
@@ -83,7 +87,7 @@ pub fn before(finding: &Finding, facts: &Facts) -> Option<Change> {
     }
 }
 
-/// The latest recent change that failed, whose revision runs nowhere, and that no release has followed.
+/// The latest recent change that failed, that is live nowhere, and that no release has followed.
 pub fn undone(facts: &Facts) -> Option<&HistoryRecord> {
     let history = facts.history.as_deref()?;
     let mut failed: Vec<&HistoryRecord> = Vec::new();
@@ -96,9 +100,11 @@ pub fn undone(facts: &Facts) -> Option<&HistoryRecord> {
                 && later.entry.outcome == Outcome::Succeeded
         };
         if entry.outcome == Outcome::Failed
+            && !entry.was_skipped()
             && entry.revision.is_some()
             && facts.now.duration_since(entry.intent.time) < RECENT
-            && facts.statuses_of(service).all(|status| status.revision != entry.revision)
+            && (entry.replaced_nothing()
+                || facts.statuses_of(service).all(|status| status.revision != entry.revision))
             && !history[index..].iter().any(is_mended)
         {
             failed.push(record);
@@ -107,6 +113,7 @@ pub fn undone(facts: &Facts) -> Option<&HistoryRecord> {
     // Each member of a group has an entry of the command, whose reason may name the one that failed.
     let last = *failed.last()?;
     let reason = last.entry.reason.as_deref().unwrap_or_default();
+    failed.retain(|record| record.entry.intent.time == last.entry.intent.time);
     let named = failed.into_iter().rfind(|record| reason.contains(&record.service.to_string()));
     Some(named.unwrap_or(last))
 }
@@ -132,7 +139,9 @@ pub fn events_before(
             && event.replica.as_ref().is_none_or(|replica| finding.replicas.contains(replica));
         let is_told = (event.kind == "exited" && finding.evidence.exit.is_some())
             || chosen.iter().any(|later| later.value.kind == event.kind);
-        if window.contains(&event.time) && is_unasked && is_related && !is_told {
+        let is_close = event.service.is_some()
+            || event.time >= earlier(finding.since.unwrap_or(now), HOST_EVENTS_BEFORE);
+        if window.contains(&event.time) && is_close && is_unasked && is_related && !is_told {
             chosen.push(own.clone());
         }
     }

@@ -1,9 +1,9 @@
 //! Turns what the hosts said into a diagnosis, with the root cause first. It does no I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cutover_backend::unlisted::Unlisted;
-use cutover_backend::{HistoryRecord, HostFailure, OnHost};
+use cutover_backend::{HistoryRecord, HostFailure, OnHost, listed};
 use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::problem::ProblemKind;
 use cutover_protocol::status::{Health, ServiceStatus};
@@ -32,6 +32,8 @@ pub struct Facts {
     pub undos: Vec<(Host, PendingUndo)>,
     /// Oldest first. None where it could not be read.
     pub history: Option<Vec<HistoryRecord>>,
+    /// When an agent that hung was lately replaced, oldest first.
+    pub replaced_agents: Vec<OnHost<Timestamp>>,
 }
 
 impl Facts {
@@ -135,14 +137,34 @@ fn notes(facts: &Facts) -> Vec<String> {
         let names = Vec::from_iter(BTreeSet::from_iter(matching.map(|status| &status.service)));
         (!names.is_empty()).then(|| format!("{label}: {}", some_of(&names)))
     };
-    let locked = statuses().find_map(|status| {
-        Some(format!("{} is locked by {}", status.service, status.locked_by.as_ref()?))
+    let step = statuses()
+        .find_map(|status| Some(format!("{} is {}", status.service, status.describe_step()?)));
+    let replaced = facts.replaced_agents.last().map(|OnHost { host, value: time }| {
+        format!(
+            "the agent on {host} hung, and was replaced at {time:.0}; it healed nothing meanwhile"
+        )
     });
     let notes = [
         note("stopped", |status| status.health == Health::Stopped),
         note("in maintenance", |status| status.maintenance.is_some()),
-        locked,
+        replaced,
         facts.history.is_none().then(|| "the history could not be read".to_owned()),
     ];
-    notes.into_iter().flatten().collect()
+    step.into_iter().chain(locks(facts)).chain(notes.into_iter().flatten()).collect()
+}
+
+/// One line for each holder.
+fn locks(facts: &Facts) -> Vec<String> {
+    let mut by_holder = BTreeMap::<&str, (&str, BTreeSet<&ServiceName>)>::new();
+    for OnHost { value: status, .. } in &facts.statuses {
+        let Some(holder) = status.locked_by.as_deref() else { continue };
+        // One command takes its locks at slightly different times.
+        let who = holder.rsplit_once(" since ").map_or(holder, |(who, _)| who);
+        by_holder.entry(who).or_insert((holder, BTreeSet::new())).1.insert(&status.service);
+    }
+    let line = |(holder, names): (&str, BTreeSet<&ServiceName>)| {
+        let verb = if names.len() == 1 { "is" } else { "are" };
+        format!("{} {verb} locked by {holder}", listed(names))
+    };
+    by_holder.into_values().map(line).collect()
 }

@@ -9,10 +9,10 @@ use cutover_protocol::hooks::PendingUndo;
 use cutover_protocol::status::{Event, LogLine, ServiceStatus};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Selector, Service, ServiceName};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
 
-use super::changes::{event_window, events_before};
+use super::changes::{earlier, event_window, events_before};
 use super::diagnosis::{Diagnosis, Facts};
 use super::finding::{Finding, Kind};
 use super::log_lines::{Excerpt, LogQuery};
@@ -25,6 +25,8 @@ use crate::scope::{BackendOptions, Scope};
 
 /// For each read of history, events or logs. The verdict does not depend on those.
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
+/// For how long an agent that was replaced is told of.
+const REPLACEMENT_NOTICE: SignedDuration = SignedDuration::from_hours(1);
 
 pub struct Sources<'a> {
     pub scope: &'a Scope,
@@ -42,10 +44,11 @@ impl Sources<'_> {
 
         let group = scope.group();
         let app = (&files[..], group.map(|group| &group.name));
-        let (unlisted, undos, history) = tokio::join!(
+        let (unlisted, undos, history, replaced_agents) = tokio::join!(
             unlisted::find(app, selector, &statuses, options, output),
             self.undos(&hosts),
             self.history(&hosts),
+            self.replaced_agents(&hosts),
         );
         let undos = undos?;
         failures.extend(undos.failures);
@@ -69,6 +72,7 @@ impl Sources<'_> {
             unlisted: unlisted?,
             undos: undos.answers,
             history,
+            replaced_agents: replaced_agents.unwrap_or_default(),
         })
     }
 
@@ -80,10 +84,15 @@ impl Sources<'_> {
             let query = LogQuery::of_finding(finding, now);
             async move { Ok::<_, HostFailure>(self.excerpt(query).await) }
         });
+        // The lines of the revision that still runs say nothing of a change that never started one.
+        let failed = undone.as_ref().map(|undone| &undone.record);
+        let failed = failed
+            .filter(|record| !(record.entry.replaced_nothing() && record.entry.may_be_half_done()));
+        let undone_query = failed.map(LogQuery::of_change);
         let (logs, events, undone_log) = tokio::join!(
             Partial::of(reads),
             self.events(findings.first(), now),
-            self.excerpt(undone.as_ref().map(|undone| LogQuery::of_change(&undone.record))),
+            self.excerpt(undone_query),
         );
         for (finding, log) in findings.iter_mut().zip(logs.answers) {
             finding.log = log;
@@ -134,6 +143,24 @@ impl Sources<'_> {
         let read = limited.as_ref().unwrap_or(&self.scope.backend).history(&self.scope.selector);
         let Partial { answers, failures } = timeout(READ_TIMEOUT, read).await.ok()?.ok()?;
         (failures.is_empty() || !answers.is_empty()).then_some(answers)
+    }
+
+    async fn replaced_agents(&self, hosts: &[Host]) -> Option<Vec<OnHost<Timestamp>>> {
+        if hosts.is_empty() || self.scope.services().iter().any(|file| file.kubernetes.is_some()) {
+            return None;
+        }
+        let limited = self.limited_to(hosts).ok()?;
+        let since = Some(Since::Time(earlier(Timestamp::now(), REPLACEMENT_NOTICE)));
+        let backend = limited.as_ref().unwrap_or(&self.scope.backend);
+        let read = backend.events(&self.scope.selector, since, u32::MAX);
+        let stream = timeout(READ_TIMEOUT, read).await.ok()?.ok()?;
+        let mut times = Vec::new();
+        for OnHost { host, value: event } in &stream.recent().answers {
+            if event.kind == "agent" && event.message == Event::AGENT_REPLACED {
+                times.push(OnHost { host: host.clone(), value: event.time });
+            }
+        }
+        Some(times)
     }
 
     async fn events(

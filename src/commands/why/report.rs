@@ -157,7 +157,8 @@ fn undone_lines(Undone { record, log }: &Undone, has_room: bool) -> Vec<String> 
     if has_room {
         below.extend(log.iter().flat_map(log_lines));
     }
-    let heading = format!("the {} failed, and was undone", command(record));
+    let ending = if record.entry.may_be_half_done() { "" } else { ", and was undone" };
+    let heading = format!("the {} failed{ending}", command(record));
     [heading].into_iter().chain(indented(below)).collect()
 }
 

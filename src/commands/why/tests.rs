@@ -67,6 +67,7 @@ fn shop() -> Facts {
         unlisted: Vec::new(),
         undos: Vec::new(),
         history: Some(Vec::new()),
+        replaced_agents: Vec::new(),
     }
 }
 
@@ -342,6 +343,7 @@ fn a_failed_change_is_told_until_it_is_old_or_mended() {
         (failed(5), Some(WEB)),
         (failed(5).after(1, WEB, "scale v2 succeeded"), Some(WEB)),
         (skipped.because("skipped, since shop.web.web failed"), Some(WEB)),
+        (shop().after(5, WORKER, "deploy v3 failed").because("skipped, since x failed"), None),
         (failed(2000), None),
         (failed(5).after(1, WEB, "deploy v2 succeeded"), None),
         (shop().after(5, WEB, "deploy v2 failed"), None),
@@ -362,8 +364,8 @@ fn only_unasked_events_between_the_change_and_the_problem_are_shown() {
     };
     let events = [
         (4, Some(WEB), "lost"),
-        (2, None, "agent"),
         (2, Some(WEB), "oom"),
+        (1, None, "agent"),
         (1, Some(WEB), "oom"),
         (1, Some(WEB), "ready"),
         (1, Some(WORKER), "exited"),
@@ -374,6 +376,33 @@ fn only_unasked_events_between_the_change_and_the_problem_are_shown() {
         Vec::from_iter(shown.iter().map(|event| event.value.kind.as_str())),
         ["agent", "oom"]
     );
+    let distant = [event((2, None, "agent"))];
+    assert!(events_before(&diagnose(&facts).findings[0], &distant, facts.now).is_empty());
+}
+
+#[test]
+fn an_aborted_deploy_is_told_though_it_had_the_name_of_the_live_revision() {
+    let reason = "step `migrate` failed: it may be half done; no replica here was replaced";
+    let facts = shop().after(9, WEB, "deploy v3 failed").after(5, WEB, "deploy v2 failed");
+    let lines = report::new(&diagnose(&facts.because(reason)), None).lines;
+    assert!(lines[1].contains("rev=v2") && lines[1].ends_with(" failed"), "{lines:?}");
+    assert_eq!(lines[2].trim(), reason);
+}
+
+#[test]
+fn the_notes_name_a_running_step_all_that_is_locked_and_an_agent_that_hung() {
+    let mut facts = shop().edit(DB, |status| status.locked_by = Some("alice since 1".into()));
+    facts = facts.edit(WEB, |status| {
+        status.locked_by = Some("alice since 2".into());
+        (status.running_step, status.step_started) = (Some("migrate".into()), Some(minute(0)));
+    });
+    facts.replaced_agents.push(OnHost { host: host("h1"), value: minute(0) });
+    let notes = diagnose(&facts).notes;
+    assert!(
+        notes[0].contains("`migrate` since 1970-01-01T00:00:00Z; `cutover abort shop.web.web`")
+    );
+    assert_eq!(notes[1], "shop.db, shop.web.web are locked by alice since 2");
+    assert!(notes[2].starts_with("the agent on h1 hung"), "{notes:?}");
 }
 
 /// Each text is written at once, so many seconds after the onset.

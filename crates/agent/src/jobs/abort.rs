@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cutover_protocol::Failure;
 use cutover_protocol::agent::{AbortRuns, AbortedRun, RunKind};
+use cutover_protocol::history::HALF_DONE;
 use cutover_protocol::status::{HistoryEntry, Intent};
 use futures_util::future::join_all;
 
@@ -39,7 +40,7 @@ async fn abort_run(
     let running = service.state().record.jobs.running(trigger).cloned();
     let Some(run) = running else { return Ok(None) };
     service.deps.upgrade.close();
-    let why = format!("it was aborted by {}, and may be half done", intent.user);
+    let why = format!("it was aborted by {}, and {HALF_DONE}", intent.user);
     if !jobs.abort(&run, why).await? {
         return Ok(None);
     }

@@ -152,7 +152,10 @@ fn lost(launch: &Launch, cause: Failure) -> Failure {
     let (what, command) = if launch.template.kind.is_accessory() {
         (launch.service.to_string(), format!("run `cutover restart {}`", launch.service))
     } else {
-        (format!("rev={revision}"), "check that revision out, and run `cutover deploy`".to_owned())
+        (
+            format!("rev={revision}"),
+            "run `cutover deploy` with the file and the sources that it was made from".to_owned(),
+        )
     };
     let message =
         format!("what {what} runs has been removed, and cannot be fetched again: {cause}");

@@ -17,15 +17,25 @@ fn host_name() -> String {
 /// Records the beginning or end of a problem as an event, and posts it once to each webhook of the
 /// services that have it.
 pub fn announce(services: &Services, change: &Change) {
-    let (Change::Began(announced) | Change::Ended(announced)) = change;
+    let (Change::Began(announced) | Change::HeldBack(announced) | Change::Ended(announced)) =
+        change;
     let Announced { problem, services: names, .. } = announced;
     let Some(first) = names.first() else { return };
-    let (host, is_shared) = (host_name(), problem.kind.is_shared());
+    let (host, is_shared) = (host_name(), announced.is_shared());
     let events = &services.deps.events;
     let events = if is_shared { events.clone() } else { events.of(first) };
-    let sentence = problem.sentence(first, &host);
+    let sentence = if is_shared {
+        format!("on {host}: {}", problem.message)
+    } else {
+        problem.sentence(first, &host)
+    };
     // A webhook gets the first of these events that it lists.
     let (kind, choices, message): (_, &[NotifyEvent], _) = match change {
+        Change::HeldBack(_) => {
+            let message = format!("{} (a limit on posts delays this one)", problem.message);
+            events.note(EventKind::Problem, None, message);
+            return;
+        }
         Change::Ended(_) => {
             (EventKind::Resolved, &[NotifyEvent::Resolved], format!("resolved: {sentence}"))
         }
@@ -35,6 +45,10 @@ pub fn announce(services: &Services, change: &Change) {
         Change::Began(_) => (EventKind::Problem, &[NotifyEvent::Problem], sentence),
     };
     events.note(kind, None, problem.message.clone());
+    let mut details = problem.evidence.lines.clone();
+    if matches!(change, Change::Began(_)) {
+        details.push("`cutover why` says more".to_owned());
+    }
     let mut told: Vec<Webhook> = Vec::new();
     for service in names.iter().map(|name| services.get(name)) {
         let revision = service.state().record.current().and_then(Release::shown_revision);
@@ -48,7 +62,7 @@ pub fn announce(services: &Services, change: &Change) {
                 service: (!is_shared).then(|| service.name.clone()),
                 revision: revision.clone().filter(|_| !is_shared),
                 hosts: vec![host.clone()],
-                details: problem.evidence.lines.clone(),
+                details: details.clone(),
                 problem: Some(problem.clone()),
                 ..Notice::new(event, &service.name.group, message.clone())
             };

@@ -70,6 +70,7 @@ pub(super) fn without_problems(service: &Service) -> ServiceStatus {
         problems: Vec::new(),
         locked_by: step.map(JobRun::holder),
         running_step: step.map(|run| run.name.clone()),
+        step_started: step.map(|run| run.started),
         migrated: record
             .jobs
             .iter()

@@ -98,6 +98,7 @@ fn failing_requests_are_posted_once_across_a_restart_and_a_new_revision_resolves
     let post = server.post(1);
     assert_eq!(post["event"], "problem");
     assert_eq!(post["problem"]["evidence"]["requests"]["paths"]["/cart"], 50);
+    assert_eq!(post["details"][1], "`cutover why` says more");
 
     with_monitor(&host, async |agent, _| {
         sleep(seconds(120)).await;
@@ -110,6 +111,17 @@ fn failing_requests_are_posted_once_across_a_restart_and_a_new_revision_resolves
         assert_eq!(announced(agent), [1, 1]);
     });
     assert_eq!(server.post(2)["event"], "resolved");
+}
+
+#[test]
+fn an_agent_that_was_replaced_is_announced_once_and_fails_no_check() {
+    let host = Host::new();
+    with_monitor(&host, async |agent, _| {
+        deploy(agent, "v1").await;
+        agent.services.deps.health.announce_replacement();
+        sleep(seconds(60)).await;
+        assert_eq!((status(agent).await.health, announced(agent)), (Health::Healthy, [1, 0]));
+    });
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cutover_backend::group::GroupReport;
 use cutover_plan::rollout::MemberOutcome;
 use cutover_protocol::agent::Status;
+use cutover_protocol::history::SKIPPED;
 use cutover_protocol::status::{Action, ServiceStatus};
 use cutover_spec::{GroupFile, Host, Member, Placement, Secret, Selector};
 use futures_util::future::{join_all, try_join_all};
@@ -145,7 +146,7 @@ async fn dismiss_skipped(members: &[LeasedService<'_>], outcomes: &[MemberOutcom
         all.filter(move |(_, outcome)| **outcome == wanted).map(|(member, _)| member)
     };
     let Some(culprit) = with(MemberOutcome::Failed).next() else { return };
-    let reason = format!("skipped, since {} failed", culprit.service);
+    let reason = format!("{SKIPPED}{} failed", culprit.service);
     // A rollback that was only prepared leaves no entry.
     let skipped =
         with(MemberOutcome::Skipped).filter(|member| member.intent.action != Action::Rollback);

@@ -11,6 +11,7 @@ use cutover_plan::rollout::{
 use cutover_protocol::agent::{
     Abort, Commit, Delete, Finish, Hold, Prepare, PrepareSource, Status,
 };
+use cutover_protocol::history::NOT_REPLACED;
 use cutover_protocol::status::{Action, Health, Intent};
 use cutover_protocol::{Code, Failure};
 use cutover_spec::{Host, Service};
@@ -327,7 +328,7 @@ impl<'a> Executor<'a> {
             Operation::StopNew => {
                 drop(lease.run(Abort { generation, reason: reason(), vacates: true }).await)
             }
-            Operation::Dismiss => drop(lease.abort(format!("not started: {}", reason())).await),
+            Operation::Dismiss => drop(lease.abort(format!("{}{NOT_REPLACED}", reason())).await),
             Operation::Finish => drop(lease.client.ask(Finish { generation }).await),
             Operation::CheckHealth => {
                 let statuses =

@@ -15,4 +15,5 @@ pub use node::{Entry, Node, Place, Value};
 pub use quote::quote;
 pub(crate) use shape::{Key, Shape, key};
 pub(crate) use tree::{parse, parse_ansible, parse_foreign, parse_stream, read};
-pub(crate) use vocabulary::{Vocabulary, nearest, quote_key};
+pub use vocabulary::nearest;
+pub(crate) use vocabulary::{Vocabulary, quote_key};

@@ -66,7 +66,7 @@ fn is_seldom_meant(block: &str) -> bool {
 }
 
 /// Returns the word that `typed` is most likely a typo for.
-pub(crate) fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
+pub fn nearest<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     if typed.len() > MAX_KEY {
         return None;
     }

@@ -35,7 +35,7 @@ pub fn status(services: &Services, service: &Service) -> ServiceStatus {
     let before = record.first_seen.remove(&service.name).unwrap_or_default();
     let mut first_seen = BTreeMap::new();
     for problem in &mut status.problems {
-        let key = Key::of(&service.name, problem);
+        let key = Key::of(&service.name, status.revision.as_ref(), problem);
         let known = record.announcements.since(&key).or(before.get(&key).copied());
         let since = known.or(problem.since).unwrap_or(now);
         problem.since = Some(since);

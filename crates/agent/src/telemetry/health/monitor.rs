@@ -1,6 +1,6 @@
 //! Holds what has been seen of the host, and runs the loops that watch, announce and store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use cutover_protocol::Code;
 use cutover_protocol::figures::DiskUsage;
 use cutover_protocol::problem::{Problem, ProblemKind};
-use cutover_protocol::status::ServiceStatus;
+use cutover_protocol::status::{Event, ServiceStatus};
 use cutover_runtime::EngineHealth;
 use cutover_state::{StateDir, store};
 use serde_json::{Value, json};
@@ -46,6 +46,8 @@ pub(super) struct HostHealth {
     pub disk_problems: Vec<Problem>,
     /// Each peer that does not answer, with the reason.
     pub down_peers: BTreeMap<SocketAddr, String>,
+    /// This agent has replaced one that hung, and has yet to announce that.
+    pub replaces_hung: bool,
 }
 
 impl HostHealth {
@@ -72,6 +74,10 @@ impl HealthMonitor {
 
     pub fn disks(&self) -> Vec<DiskUsage> {
         self.host().disks.clone()
+    }
+
+    pub fn announce_replacement(&self) {
+        self.host().replaces_hung = true;
     }
 
     pub(super) fn host(&self) -> MutexGuard<'_, HostHealth> {
@@ -130,20 +136,45 @@ async fn keep_announcing(services: &Services) {
 fn announce(services: &Services) {
     let (deps, mut present) = (&services.deps, services.all());
     present.retain(|service| service.state().is_present());
-    let mut sightings = Vec::new();
+    let (mut sightings, mut in_doubt) = (Vec::new(), BTreeSet::new());
     for service in &present {
         let status = assess::status(services, service);
         for problem in &status.problems {
             let is_muted = is_muted(services, service, &status, problem);
             let (service, problem) = (service.name.clone(), problem.clone());
-            sightings.push(Sighting { service, problem, is_muted });
+            // The proxy's counts come some seconds after these.
+            if matches!(
+                problem.kind,
+                ProblemKind::Unreachable | ProblemKind::CrashLoop | ProblemKind::Replicas
+            ) {
+                in_doubt.insert(service.clone());
+            }
+            sightings.push(Sighting {
+                service,
+                revision: status.revision.clone(),
+                problem,
+                is_muted,
+            });
         }
     }
+    let replaces_hung = std::mem::take(&mut deps.health.host().replaces_hung);
+    let now = (deps.clock)();
     let changes = {
         let mut record = deps.health.record();
         record.services.retain(|name, _| present.iter().any(|service| service.name == *name));
         record.first_seen.retain(|name, _| present.iter().any(|service| service.name == *name));
-        record.announcements.update(&sightings, (deps.clock)())
+        for (name, health) in &record.services {
+            if health.requests.has_fresh_failures(now) {
+                in_doubt.insert(name.clone());
+            }
+        }
+        let mut changes = record.announcements.update(&sightings, &in_doubt, now);
+        if replaces_hung {
+            let problem = Problem::new(ProblemKind::Agent, Event::AGENT_REPLACED);
+            let names = present.iter().map(|service| service.name.clone()).collect();
+            changes.extend(record.announcements.once(problem, names, now));
+        }
+        changes
     };
     for change in changes {
         alerts::announce(services, &change);

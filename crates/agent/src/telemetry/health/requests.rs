@@ -12,6 +12,8 @@ use super::seconds_between;
 
 /// How far back failures count, in seconds. It is long, for the sake of quiet sites.
 const WINDOW: u64 = 900;
+/// For how many seconds a step with failures casts doubt on a recovery.
+const FRESH: u64 = 30;
 const MAX_STEPS: usize = 180;
 const MAX_PATHS: usize = 10;
 /// The problem ends after as many requests as would have had this many failures.
@@ -123,6 +125,12 @@ impl RequestHealth {
         None
     }
 
+    /// Whether 1% of a recent step has failed, though that is no problem yet.
+    pub fn has_fresh_failures(&self, now: Timestamp) -> bool {
+        let mut recent = self.steps.iter().filter(|(at, _)| seconds_between(now, *at) < FRESH);
+        recent.any(|(_, step)| step.failed * 100 >= step.total)
+    }
+
     pub fn problem(&self) -> Option<Problem> {
         let Failing { since, counts, .. } = self.failing.as_ref()?;
         let paths = worst(counts.paths.clone());
@@ -217,6 +225,16 @@ mod tests {
         ];
         for (what, entries, expected) in cases {
             assert_eq!(verdicts(entries, true), expected, "{what}");
+        }
+    }
+
+    #[test]
+    fn only_a_recent_share_of_failures_is_fresh() {
+        let at = |second: i64| Timestamp::from_second(second).unwrap();
+        for (total, second, expected) in [(10, 5, true), (10, 60, false), (5000, 5, false)] {
+            let mut health = RequestHealth::default();
+            health.count(FailedRequests { total, failed: 1, paths: BTreeMap::new() }, at(0));
+            assert_eq!(health.has_fresh_failures(at(second)), expected);
         }
     }
 
