@@ -194,7 +194,7 @@ fn has_files(folder: &Path, levels: u32) -> bool {
 mod tests {
     use super::*;
 
-    /// Each file is `PATH` or `PATH=TEXT`. The login is `ann`, who deploys from `/work/here`.
+    /// Each file is `PATH` or `PATH=TEXT`. The login is `ann`, who deploys from `/builds/here`.
     fn found(files: &[&str], path: &str) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
@@ -206,7 +206,7 @@ mod tests {
         let prefix = format!("{}/", root.display());
         let search = ProjectSearch {
             project: "my-shop".to_owned(),
-            known_folders: vec![format!("{prefix}work/here")],
+            known_folders: vec![format!("{prefix}builds/here")],
             searches: true,
             home: Some(format!("{prefix}home/ann")),
             paths: vec![path.to_owned()],
@@ -223,7 +223,7 @@ mod tests {
             ("opt/app", "compose.yml=name: 'my-shop' # live", true),
             ("opt/app", "compose.yml=name: a,.env=COMPOSE_PROJECT_NAME=my_shop", true),
             ("opt/my-shop", "compose.yml=name: ${NAME}", true),
-            ("work/here", "group.yml", true),
+            ("builds/here", "group.yml", true),
             ("srv/my-shop", "compose.yaml=name: my-shop-staging", false),
             ("srv/my-shop", "notes.yaml", false),
             ("srv/blog", "compose.yaml", false),
@@ -238,11 +238,11 @@ mod tests {
 
     #[test]
     fn only_a_path_with_files_is_data() {
-        let files = ["work/here/data/db/.gitkeep", "work/here/app.db", "work/shared/rows"];
+        let files = ["builds/here/data/db/.gitkeep", "builds/here/app.db", "builds/common/rows"];
         assert!(found(&files, "./data").is_empty());
         assert!(found(&files, "./absent").is_empty());
-        assert_eq!(found(&files, "./app.db"), ["work/here/app.db"]);
-        assert_eq!(found(&files, "../shared"), ["work/shared"]);
+        assert_eq!(found(&files, "./app.db"), ["builds/here/app.db"]);
+        assert_eq!(found(&files, "../common"), ["builds/common"]);
     }
 
     #[test]
