@@ -148,14 +148,13 @@ pub fn a_declared_name_is_never_asked_of_outside_dns() {
 
     // With the agent frozen, the killed accessory stays dead for as long as the test looks.
     let agent = host.run("docker ps -q -f label=cutover.kind=agent");
-    let agent = host.inspect(&agent, ".State.Pid");
-    host.run(&format!("kill -STOP {agent}; docker kill shop.store"));
+    host.run(&format!("docker pause {agent}; docker kill shop.store"));
     get("shop.store").exits(1);
     let remove_gateway = "docker rm -f $(docker ps -q -f label=cutover.kind=gateway)";
     host.run(remove_gateway);
     host.sh(&format!("docker exec {WORKER} busybox timeout 1 busybox nslookup shop.store"))
         .never_says("10.77.0.1\n");
-    host.run(&format!("kill -CONT {agent}"));
+    host.run(&format!("docker unpause {agent}"));
     until_eq(|| get("shop.store").stdout, "store");
     until_eq(|| get("shop.api:8000").stdout, "v1");
 
