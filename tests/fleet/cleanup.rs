@@ -172,7 +172,11 @@ pub fn networks_are_repaired_and_go_with_the_last_member() {
         format!("for name in {caller} shop.api.web.v1 {gateway}; do {disconnect} $name; done");
     unseen(host, &format!("{all}; docker network rm cutover.shop"));
     api_is_reached();
-    assert_eq!(host.inspect(caller, ".Id"), id, "it was never replaced");
+    assert_eq!(
+        host.inspect(caller, ".Id") == id,
+        host.engine.is_docker(),
+        "only Podman's is replaced"
+    );
 
     let networks = || host.run("docker network ls -f name=cutover --format {{.Name}}");
     shop.run("delete api --yes").ok();

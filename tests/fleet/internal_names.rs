@@ -304,10 +304,11 @@ pub fn members_that_share_no_network_reach_each_other_neither_by_name_nor_by_add
 
     // The second query goes straight to the outside server, so it shows whether packets get out.
     for (container, has_way_out) in [(both, true), ("shop.db", false)] {
-        for (kind, server) in [("forwarded", ""), ("direct", "10.77.0.1")] {
+        for (kind, program, server) in
+            [("forwarded", "ping -c 1", ""), ("direct", "nslookup -type=a", "10.77.0.1")]
+        {
             let name = format!("{kind}.{container}.test");
-            let lookup =
-                format!("busybox timeout 2 busybox nslookup -type=a {name} {server}; true");
+            let lookup = format!("busybox timeout 2 busybox {program} {name} {server}; true");
             inside(host, container, &lookup).ok();
             assert_eq!(outside.asked().contains(&name), has_way_out, "{name}");
         }

@@ -40,6 +40,8 @@ pub fn scale_stop_and_start_hold_through_healing_and_a_reboot() {
     host.power_off();
     host.boot();
     two_serve("scaled");
+    // These hosts keep their journal in memory, and so lose what Podman had logged.
+    lines.truncate(if host.engine.is_docker() { 4 } else { 2 });
     lines.push("started v2");
     until_eq(|| logged.column("logs", "text"), lines.clone());
     scaled.run("status --check").ok().says("live=2/3");

@@ -126,6 +126,8 @@ impl Networks for Docker {
         let (names, mut left) = (&template.networking.names, Vec::new());
         // Its own address, and those of its name servers, are fixed when a container is created.
         let mut is_outdated = template.asks_for(ReplicaField::Address);
+        // Podman empties the resolv.conf of a container that it disconnects, until its next start.
+        let has_lost_dns = self.engine == Engine::Podman && before.state.is_running();
         for wanted in Network::all_of(&service.group, names) {
             if self.is_on(&before, &wanted).await? {
                 continue;
@@ -154,9 +156,12 @@ impl Networks for Docker {
             left.push(wanted);
         }
         // What an accessory wrote outside its volumes is data too.
-        if is_outdated && !left.is_empty() && !template.kind.is_accessory() {
+        let is_replaced = (is_outdated || has_lost_dns) && !template.kind.is_accessory();
+        if !left.is_empty() && (is_replaced || has_lost_dns) {
             self.stop(name, template.stop).await?;
-            self.remove(name).await?;
+            if is_replaced {
+                self.remove(name).await?;
+            }
         }
         Ok(left)
     }
