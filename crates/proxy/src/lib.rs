@@ -22,6 +22,7 @@ mod routing;
 mod shadow;
 mod stream;
 mod telemetry;
+mod thread;
 mod tls;
 mod upstream;
 mod worker;

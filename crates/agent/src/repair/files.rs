@@ -66,11 +66,8 @@ fn restore_replica_files(agent: &Agent, service: &Service) -> Result<(), Failure
         let exists = planned.condition != Condition::Creating
             && !replica.is_busy
             && replica.history.start_failure.is_none();
-        if exists
-            && !state.replicas.is_leaving(&planned.name)
-            && let Some(release) = state.release_of(replica)
-        {
-            launches.push(release.launch(&state.name, planned.name.clone(), planned.index));
+        if exists && !state.replicas.is_leaving(&planned.name) {
+            launches.extend(state.launch_of(replica));
         }
     }
     drop(state);

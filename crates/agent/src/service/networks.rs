@@ -55,17 +55,8 @@ async fn repair(services: &Services, networks: &dyn Networks) -> Result<(), Fail
 
 /// A replica that does not run is reconnected as it starts.
 fn running(state: &ServiceState) -> Vec<Launch> {
-    let mut launches = Vec::new();
-    for replica in state.replicas.iter() {
-        if !replica.is_busy
-            && !replica.planned.has_exited()
-            && let Some(release) = state.release_of(replica)
-        {
-            let name = replica.planned.name.clone();
-            launches.push(release.launch(&state.name, name, replica.planned.index));
-        }
-    }
-    launches
+    let running = state.replicas.iter().filter(|own| !own.is_busy && !own.planned.has_exited());
+    running.filter_map(|replica| state.launch_of(replica)).collect()
 }
 
 /// Does nothing for a replica that has its networks, or has yet to be created.

@@ -6,7 +6,7 @@ use cutover_plan::revisions::{RevisionStatus, StoredRevision};
 use cutover_plan::{Budget, Goal, Moment, Stage, Traffic};
 use cutover_protocol::agent::{Generation, Settings, TrafficSplit};
 use cutover_protocol::{Code, Failure};
-use cutover_runtime::Exit;
+use cutover_runtime::{Exit, Launch};
 use cutover_spec::{MAX_REPLICAS, Redactor, ReplicaName, Revision, Secret, ServiceName};
 use jiff::Timestamp;
 
@@ -151,6 +151,12 @@ impl ServiceState {
     pub fn failing_sidecars(&self, now: Moment) -> Vec<String> {
         let all = self.replicas.iter().flat_map(|replica| replica.failing_sidecars(now));
         all.map(|(name, sidecar)| format!("the sidecar {name} {}", sidecar.describe())).collect()
+    }
+
+    /// None for a replica of a revision that is not stored.
+    pub fn launch_of(&self, replica: &TrackedReplica) -> Option<Launch> {
+        let (name, index) = (replica.planned.name.clone(), replica.planned.index);
+        Some(self.release_of(replica)?.launch(&self.name, name, index))
     }
 
     /// Whether no other revision gets traffic. With none, replicas that the record never knew may.

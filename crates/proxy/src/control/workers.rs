@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
-use tokio::runtime::Builder;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
@@ -59,24 +58,15 @@ impl Workers {
         let start_one = |index| {
             let (sender, incoming) = mpsc::unbounded_channel();
             let status = Arc::<WorkerStatus>::default();
-            let (started, outcome) = std::sync::mpsc::channel();
             let (routing, own_status) = (routing.clone(), status.clone());
             let (counts, log, storage) = (counts.clone(), log.clone(), storage.clone());
-            std::thread::Builder::new().name(format!("proxy-{index}")).spawn(move || {
-                let runtime =
-                    Builder::new_current_thread().enable_all().build_local(Default::default());
-                let runtime = match runtime {
-                    Ok(runtime) => runtime,
-                    Err(error) => return drop(started.send(Err(error))),
-                };
-                let _ = started.send(Ok(()));
+            crate::thread::spawn(format!("proxy-{index}"), async move || {
                 let pool = Pool::new(own_status.closing.clone());
                 let connections = Rc::new(Connections::new(counts, max_clients));
                 let worker =
                     Worker { routing, pool, connections, log, storage, status: own_status };
-                runtime.block_on(work(Rc::new(worker), incoming));
+                work(Rc::new(worker), incoming).await;
             })?;
-            outcome.recv().map_err(io::Error::other)??;
             Ok((sender, status))
         };
         (0..cores).map(start_one).collect::<io::Result<_>>().map(Self)

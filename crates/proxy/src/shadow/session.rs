@@ -13,7 +13,6 @@ use cutover_spec::below;
 use hyper::Request;
 use hyper::http::request::Parts;
 use jiff::Timestamp;
-use tokio::runtime::Builder;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -55,24 +54,15 @@ impl SessionHandle {
         let schedule = schedule(first, kept)?;
         let (rounds, round_calls) = mpsc::unbounded_channel();
         let (live, live_requests) = mpsc::channel(LIVE_QUEUE);
-        let (started, outcome) = std::sync::mpsc::channel();
-        std::thread::Builder::new().name("shadow".into()).spawn(move || {
-            let runtime =
-                Builder::new_current_thread().enable_all().build_local(Default::default());
-            let runtime = match runtime {
-                Ok(runtime) => runtime,
-                Err(error) => return drop(started.send(Err(error))),
-            };
-            let _ = started.send(Ok(()));
+        crate::thread::spawn("shadow".into(), async move || {
             let session = Session {
                 schedule: RefCell::new(schedule),
                 old: RefCell::default(),
                 new: RefCell::default(),
                 old_turn: Mutex::new(()),
             };
-            runtime.block_on(serve(Rc::new(session), round_calls, live_requests));
+            serve(Rc::new(session), round_calls, live_requests).await;
         })?;
-        outcome.recv().map_err(io::Error::other)??;
         Ok(Self { began: first.began, rounds, live })
     }
 
